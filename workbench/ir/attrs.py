@@ -1,0 +1,66 @@
+"""The attributes of calls, functions and modules."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir.node import Node
+from workbench.symbolic import Imm, PrimExpr
+
+
+class Attrs(Mapping[str, Any]):
+    """An immutable mapping, whose entries can also be read as `attrs.axis`."""
+
+    __slots__ = ("_entries",)
+
+    def __init__(self, entries: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(entries, Mapping | None) or not all(isinstance(key, str) for key in entries or ()):
+            raise WorkbenchError(f"attributes are a dictionary with string keys, not {entries!r}")
+        self._entries = {key: _frozen(value) for key, value in (entries or {}).items()}
+
+    def __getitem__(self, key: str) -> Any:
+        return self._entries[key]
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self._entries:
+            raise AttributeError(key)
+        return self._entries[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._entries.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+    def updated(self, entries: Mapping[str, Any]) -> "Attrs":
+        return Attrs({**self._entries, **Attrs(entries)})
+
+    def without(self, key: str) -> "Attrs":
+        return Attrs({name: value for name, value in self._entries.items() if name != key})
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Imm) and value.dtype in ("bool", "int32"):
+        return value.value  # TVMScript writes these bare, so the two spellings are one attribute
+    if value is None or isinstance(value, str | int | float | Attrs | PrimExpr | Node):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    if isinstance(value, Mapping):
+        return Attrs(value)
+    raise WorkbenchError(
+        f"an attribute holds numbers, strings, IR, or lists and dictionaries of them, not {type(value).__name__}"
+    )
+
+
+NO_ATTRS = Attrs()

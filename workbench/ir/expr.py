@@ -1,0 +1,338 @@
+"""Relax expressions.
+
+Nodes are frozen and compare by identity. A function body is a flat list of bindings whose operands are
+atoms, so only real nesting (branches, local functions) ever recurses. A variable does not point at its
+definition.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir.attrs import NO_ATTRS, Attrs
+from workbench.ir.dtypes import dtype_name
+from workbench.ir.node import Node
+from workbench.ir.origin import Origin
+from workbench.ir.relations import call_result, join
+from workbench.ir.struct_info import (
+    OBJECT,
+    Dims,
+    FuncStructInfo,
+    ObjectStructInfo,
+    PrimStructInfo,
+    ShapeSource,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    as_dims,
+)
+from workbench.symbolic import PrimExpr, as_prim
+
+emitter: ContextVar[Callable[["Expr"], "Expr"] | None] = ContextVar("emitter", default=None)
+"""Set while a function frame is open, to bind each computation as the user writes it."""
+
+
+def written(expr: "Expr") -> "Expr":
+    """What the user gets for a computation: its variable inside a frame, and `expr` itself elsewhere."""
+    emit = emitter.get()
+    return expr if emit is None else emit(expr)
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
+    return lambda self, other: Op.registry[name](*((other, self) if reflected else (self, other)))
+
+
+class Expr(Node):
+    __slots__ = ()
+    __array_ufunc__ = None  # so that `array @ value` defers to the methods below
+
+    if TYPE_CHECKING:
+
+        @property
+        def struct_info(self) -> StructInfo: ...
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", reflected=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", reflected=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __neg__(self) -> "Expr":
+        return Op.registry["negative"](self)
+
+    def astype(self, dtype: str) -> "Expr":
+        return Op.registry["astype"](self, dtype)
+
+    def __getitem__(self, index: int) -> "Expr":
+        return written(TupleGetItem(self, index))
+
+    def __iter__(self) -> Iterator["Expr"]:
+        if not isinstance(struct_info := self.struct_info, TupleStructInfo):
+            raise WorkbenchError(f"only a tuple can be unpacked, and this is {struct_info}")
+        return iter([self[index] for index in range(len(struct_info.fields))])
+
+    def __call__(self, *args: Any) -> "Expr":
+        return written(Call(self, tuple(map(as_expr, args))))
+
+
+class Op(Node):
+    """What the IR needs of an operator. `workbench.ops` declares them."""
+
+    registry: ClassVar[dict[str, "Op"]] = {}
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Expr:
+        raise NotImplementedError
+
+    def infer(self, call: "Call") -> StructInfo:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Var(Expr, ShapeSource):
+    name: str
+    struct_info: StructInfo = field()
+
+    def shape_rank(self) -> int:
+        if not isinstance(self.struct_info, ShapeStructInfo):
+            raise WorkbenchError(
+                f"`{self.name}` cannot be a tensor's shape, because it is {self.struct_info}"
+            )
+        return self.struct_info.ndim
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class GlobalVar(Expr):
+    """A function of the module, by name."""
+
+    name: str
+    struct_info: StructInfo = field(default=OBJECT)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ExternFunc(Expr):
+    """A function that is registered by name when the program runs."""
+
+    global_symbol: str
+    struct_info: StructInfo = field(default=FuncStructInfo(None, OBJECT, purity=False))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Expr):
+    """A tensor whose data is part of the program. `data` is read-only and never shared with the user."""
+
+    data: np.ndarray[Any, Any]
+    struct_info: StructInfo = field()
+
+    @classmethod
+    def of(cls, data: np.ndarray[Any, Any]) -> Self:
+        """Takes ownership of `data`."""
+        data.flags.writeable = False
+        return cls(data, TensorStructInfo(data.shape, dtype_name(data.dtype)))
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(np.ascontiguousarray(self.data).reshape(-1).view(np.uint8).data).digest()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ShapeExpr(Expr):
+    values: Dims
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", as_dims(self.values))
+
+    @property
+    def struct_info(self) -> StructInfo:
+        return ShapeStructInfo(self.values)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class PrimValue(Expr):
+    value: PrimExpr
+
+    @property
+    def struct_info(self) -> StructInfo:
+        return PrimStructInfo(self.value.dtype)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class StringImm(Expr):
+    value: str
+    struct_info: StructInfo = field(default=OBJECT, init=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class DataTypeImm(Expr):
+    value: str | None
+    struct_info: StructInfo = field(default=OBJECT, init=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Tuple(Expr):
+    fields: tuple[Expr, ...]
+
+    @property
+    def struct_info(self) -> StructInfo:
+        return TupleStructInfo(item.struct_info for item in self.fields)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class TupleGetItem(Expr):
+    tuple_value: Expr
+    index: int
+
+    @property
+    def struct_info(self) -> StructInfo:
+        whole = self.tuple_value.struct_info
+        if isinstance(whole, ObjectStructInfo):
+            return OBJECT
+        if not isinstance(whole, TupleStructInfo):
+            raise WorkbenchError(
+                f"only a tuple can be indexed, and this is {whole}. For a tensor, use R.take or R.strided_slice."
+            )
+        if not isinstance(self.index, int) or not 0 <= self.index < len(whole.fields):
+            raise WorkbenchError(f"a tuple of {len(whole.fields)} fields has no field {self.index!r}")
+        return whole.fields[self.index]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Call(Expr):
+    op: Op | Expr
+    args: tuple[Expr, ...]
+    attrs: Attrs = NO_ATTRS
+    sinfo_args: tuple[StructInfo, ...] = ()
+    _inferred: StructInfo | None = field(default=None, init=False)
+
+    @property
+    def struct_info(self) -> StructInfo:
+        """Inferred when it is first asked for, which is also when a mistake in the call is raised."""
+        if (inferred := self._inferred) is None:
+            inferred = self.op.infer(self) if isinstance(self.op, Op) else self._function_result(self.op)
+            object.__setattr__(self, "_inferred", inferred)
+        return inferred
+
+    def _function_result(self, callee: Expr) -> StructInfo:
+        signature = callee.struct_info
+        name = f"`{getattr(callee, 'name', 'the callee')}`"
+        if not isinstance(signature, FuncStructInfo):
+            raise WorkbenchError(f"{name} is not a function: it is {signature}")
+        if signature.params is None and self.sinfo_args:
+            return self.sinfo_args[0] if len(self.sinfo_args) == 1 else TupleStructInfo(self.sinfo_args)
+        arguments = [
+            PrimStructInfo(arg.value.dtype, arg.value) if isinstance(arg, PrimValue) else arg.struct_info
+            for arg in self.args
+        ]
+        return call_result(name, signature, arguments)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Binding(Node):
+    var: Var
+    value: Expr
+    origin: Origin = field(default_factory=Origin)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class MatchCast(Binding):
+    """Checks at run time that `value` has `var`'s struct info, and binds the symbols that are new in it."""
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class BindingBlock(Node):
+    bindings: tuple[Binding, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class DataflowBlock(BindingBlock):
+    """Pure bindings without control flow. Only `outputs` are visible after the block."""
+
+    outputs: frozenset[Var] = frozenset()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class SeqExpr(Expr):
+    """A scope: the body of a function or of a branch."""
+
+    blocks: tuple[BindingBlock, ...]
+    body: Expr
+    struct_info: StructInfo = field()
+    """That of `body`, less what mentions this scope's own symbols and variables."""
+
+    @property
+    def bindings(self) -> list[Binding]:
+        return [binding for block in self.blocks for binding in block.bindings]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class If(Expr):
+    cond: Expr
+    true_branch: SeqExpr
+    false_branch: SeqExpr
+
+    @property
+    def struct_info(self) -> StructInfo:
+        return join(self.true_branch.struct_info, self.false_branch.struct_info)
+
+
+class BaseFunc(Expr):
+    """What a module holds. A function is public if it has a `global_symbol` attribute."""
+
+    __slots__ = ()
+    attrs: Attrs
+
+    @property
+    def is_private(self) -> bool:
+        return "global_symbol" not in self.attrs
+
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
+        return replace(self, attrs=self.attrs.updated({key: value} if isinstance(key, str) else key))  # type: ignore[type-var]
+
+    def without_attr(self, key: str) -> Self:
+        return replace(self, attrs=self.attrs.without(key))  # type: ignore[type-var]
+
+
+UNFINISHED = "workbench.unfinished"
+"""A function attribute that says why the function has no result yet. It can be shown but not run."""
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Function(BaseFunc):
+    params: tuple[Var, ...]
+    body: SeqExpr
+    ret_struct_info: StructInfo
+    is_pure: bool = True
+    attrs: Attrs = NO_ATTRS
+
+    @property
+    def struct_info(self) -> StructInfo:
+        return FuncStructInfo(
+            [param.struct_info for param in self.params], self.ret_struct_info, self.is_pure
+        )
+
+
+def as_expr(value: Any) -> Expr:
+    """A Python value as an expression: a sequence is a tuple, a number a prim value."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, tuple | list):
+        return Tuple(tuple(map(as_expr, value)))
+    if isinstance(value, PrimExpr | Real | np.bool_):
+        return PrimValue(as_prim(value))
+    if isinstance(value, str):
+        return StringImm(value)
+    hint = " Make it a constant with R.const(array)." if hasattr(value, "__array__") else ""
+    raise WorkbenchError(f"expected a Relax value, not a Python {type(value).__name__}.{hint}")

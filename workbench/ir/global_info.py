@@ -1,0 +1,189 @@
+"""What a module knows about hardware: device meshes and virtual devices."""
+
+import json
+import math
+import operator
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir.attrs import Attrs
+from workbench.ir.node import Node
+
+MAX_MESH_DEVICES = 1 << 20
+
+
+class GlobalInfo(Node):
+    """An entry in a module's `global_infos`."""
+
+    __slots__ = ()
+
+
+GlobalInfos: TypeAlias = Mapping[str, tuple[GlobalInfo, ...]]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class DummyGlobalInfo(GlobalInfo):
+    """A global info with no content, as in TVM's own examples."""
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class DeviceMesh(GlobalInfo):
+    """An n-dimensional grid of device ids, listed in row-major order."""
+
+    shape: tuple[int, ...]
+    device_ids: tuple[int, ...]
+    device_range: range | None = field(compare=False)
+    """The range that the ids were given as. It only affects printing."""
+
+    def __init__(self, shape: Iterable[int], device_ids: Iterable[int]) -> None:
+        sizes = _integers(shape, "a mesh's shape")
+        count = math.prod(sizes)
+        if not sizes or min(sizes) < 1 or count > MAX_MESH_DEVICES:
+            raise WorkbenchError(
+                f"a mesh has one or more axes of positive size and at most {MAX_MESH_DEVICES} devices, "
+                f"so its shape cannot be {sizes}"
+            )
+        span = device_ids if isinstance(device_ids, range) and device_ids.step == 1 else None
+        ids = _integers(device_ids, "a mesh's device ids") if span is None else span
+        if len(ids) != count:
+            raise WorkbenchError(
+                f"a mesh of shape {sizes} needs {count} device ids, but {len(ids)} are given"
+            )
+        if min(ids) < 0:
+            raise WorkbenchError(f"a device id cannot be negative, but one is {min(ids)}")
+        if len(set(ids)) != count:
+            raise WorkbenchError(f"device {Counter(ids).most_common(1)[0][0]} is repeated in the mesh")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "device_ids", tuple(ids))
+        object.__setattr__(self, "device_range", span)
+
+
+def _integers(values: Any, what: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise WorkbenchError(f"{what} must be a sequence of integers, not {values!r}") from None
+
+
+# What TVM adds to a target that does not say otherwise.
+_FROM_THE_HOST = ("keys", "mtriple", "tag")
+_KIND_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "cuda": {"arch": "sm_50", "max_num_threads": 1024, "thread_warp_size": 32},
+    "metal": {
+        "max_function_args": 31,
+        "max_num_threads": 256,
+        "max_shared_memory_per_block": 32768,
+        "max_threads_per_block": 256,
+        "thread_warp_size": 16,
+    },
+    "vulkan": {"max_num_threads": 256, "max_threads_per_block": 256, "thread_warp_size": 1},
+}
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class Target(Node):
+    """A compilation target, from a string such as "cuda -arch=sm_80" or from TVM's dictionary."""
+
+    kind: str
+    options: Attrs = field(compare=False)
+    """Everything that was given, `kind` included, for printing."""
+    _chosen: Attrs
+
+    def __init__(self, target: "str | Mapping[str, Any] | Target") -> None:
+        if isinstance(target, Target):
+            target = target.options
+        options = Attrs(_read_target(target) if isinstance(target, str) else target)
+        kind = options.get("kind")
+        if not isinstance(kind, str) or not kind.isidentifier():
+            raise WorkbenchError(f'a target names its kind, such as "llvm" or "cuda"; {target!r} does not')
+        defaults = _KIND_DEFAULTS.get(kind, {})
+        chosen = {k: v for k, v in options.items() if k not in _FROM_THE_HOST and defaults.get(k) != v}
+        object.__setattr__(self, "kind", kind)
+        object.__setattr__(self, "options", options)
+        object.__setattr__(self, "_chosen", Attrs(chosen))
+
+
+def _read_target(text: str) -> dict[str, Any]:
+    try:
+        if text.lstrip().startswith("{"):
+            return dict(json.loads(text))
+        kind, *flags = shlex.split(text)
+    except ValueError:
+        raise WorkbenchError(f"cannot read the target {text!r}") from None
+    pairs = [flag.lstrip("-").partition("=") for flag in flags]
+    return {
+        "kind": kind,
+        **{key: int(value) if value.isdecimal() else value or True for key, _, value in pairs},
+    }
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class VDevice(GlobalInfo):
+    """A virtual device: a target, which device of that kind, and a memory scope."""
+
+    target: Target
+    vdevice_id: int
+    memory_scope: str
+
+    def __init__(
+        self,
+        target: str | Mapping[str, Any] | Target = "llvm",
+        vdevice_id: int = 0,
+        memory_scope: str = "global",
+    ) -> None:
+        if not isinstance(vdevice_id, Integral) or vdevice_id < 0 or not isinstance(memory_scope, str):
+            raise WorkbenchError(
+                f"a vdevice takes an id of 0 or more and a memory scope, not {vdevice_id!r} and {memory_scope!r}"
+            )
+        object.__setattr__(self, "target", Target(target))
+        object.__setattr__(self, "vdevice_id", int(vdevice_id))
+        object.__setattr__(self, "memory_scope", memory_scope)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class InfoRef(GlobalInfo):
+    """Text such as "mesh[0]" or "cuda:1", until a builder looks it up in its module."""
+
+    text: str
+
+    def resolve(self, infos: GlobalInfos) -> GlobalInfo:
+        key, bracket, rest = self.text.partition("[")
+        if bracket:
+            entries, index = infos.get(key, ()), rest.removesuffix("]")
+            if index.isdecimal() and int(index) < len(entries):
+                return entries[int(index)]
+            raise WorkbenchError(
+                f'"{self.text}" is not in the module, which has {len(entries)} global infos under "{key}". '
+                f'Declare it with I.module_global_infos({{"{key}": [...]}}).'
+            )
+        kind, index, *_ = *self.text.split(":"), "0"
+        found = find_vdevice(infos, kind, int(index)) if index.isdecimal() else None
+        if found is None:
+            raise WorkbenchError(
+                f'the vdevice "{self.text}" is not in the module. The number counts the entries of that kind in '
+                'I.module_global_infos({"vdevice": [...]}).'
+            )
+        return found
+
+
+def find_vdevice(infos: GlobalInfos, kind: str, index: int) -> VDevice | None:
+    """The `index`-th vdevice of a target kind. The kind "vdevice" counts them all."""
+    entries = [entry for entry in infos.get("vdevice", ()) if isinstance(entry, VDevice)]
+    entries = [entry for entry in entries if kind in ("vdevice", entry.target.kind)]
+    return entries[index] if 0 <= index < len(entries) else None
+
+
+def reference_to(info: GlobalInfo, infos: GlobalInfos) -> str | None:
+    """The text that resolves to `info`, if the module lists it."""
+    if isinstance(info, InfoRef):
+        return info.text
+    if isinstance(info, VDevice):
+        kind = info.target.kind
+        alike = [e for e in infos.get("vdevice", ()) if isinstance(e, VDevice) and e.target.kind == kind]
+        return f"{kind}:{alike.index(info)}:{info.memory_scope}" if info in alike else None
+    return next((f"{key}[{entries.index(info)}]" for key, entries in infos.items() if info in entries), None)

@@ -1,0 +1,36 @@
+"""Where a binding came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workbench.errors import Location
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Origin:
+    """A line of the user's code, or a pass and the origins of the bindings that it started from.
+
+    A binding that a pass leaves alone keeps its origin, so origins identify bindings across versions
+    of a module. They hold no IR, and take no part in structural equality.
+    """
+
+    location: Location | None = None
+    """The user's line. What a pass makes inherits it."""
+    pass_name: str | None = None
+    parents: tuple["Origin", ...] = ()
+
+    @classmethod
+    def derived(cls, pass_name: str, *parents: "Origin") -> "Origin":
+        return cls(parents[0].location if parents else None, pass_name, parents)
+
+    def lineage(self) -> Iterator["Origin"]:
+        """This origin and those it derives from, nearest first."""
+        found, seen = [self], {self}
+        for origin in found:
+            yield origin
+            found += [parent for parent in origin.parents if parent not in seen]
+            seen.update(origin.parents)
+
+    def __repr__(self) -> str:
+        passes = [origin.pass_name for origin in self.lineage() if origin.pass_name]
+        return ", then ".join([str(self.location or "unknown"), *dict.fromkeys(reversed(passes))])

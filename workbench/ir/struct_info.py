@@ -1,0 +1,211 @@
+"""Struct info: what is known about a value before the program runs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.ir.dtypes import as_dtype
+from workbench.ir.global_info import DeviceMesh, InfoRef, VDevice
+from workbench.ir.node import Node
+from workbench.ir.placement import Placement
+from workbench.symbolic import Dim, PrimExpr, as_dim
+
+
+class StructInfo(Node):
+    __slots__ = ()
+
+    def _fill(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+class ShapeSource(Node):
+    """What can stand for a shape that is only known at run time: a variable."""
+
+    __slots__ = ()
+
+    def shape_rank(self) -> int:
+        raise NotImplementedError
+
+
+class Dims(tuple[Dim, ...]):
+    """The sizes of a known shape. `values` is how TVM reads them."""
+
+    __slots__ = ()
+
+    @property
+    def values(self) -> tuple[Dim, ...]:
+        return self
+
+
+def as_dims(sizes: Any) -> Dims:
+    if isinstance(sizes, Dims):
+        return sizes
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+        raise WorkbenchError(f'a shape is a tuple of sizes, such as (2, "n"); not {sizes!r}')
+    dims = Dims(map(as_dim, sizes))
+    if any(isinstance(dim, int) and dim < 0 for dim in dims):
+        raise WorkbenchError(
+            f'the shape {dims} has a negative size. Name a size that varies, as in ("n", 4).'
+        )
+    return dims
+
+
+def _rank(known: int, stated: int) -> int:
+    if not isinstance(stated, int) or stated < -1:
+        raise WorkbenchError(f"ndim is a rank, or -1 for unknown; not {stated!r}")
+    if -1 not in (known, stated) and known != stated:
+        raise WorkbenchError(f"ndim is {stated}, but the shape has {known} dimensions")
+    return max(known, stated)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class ObjectStructInfo(StructInfo):
+    """Any value."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class PrimStructInfo(StructInfo):
+    """A scalar, and the expression that it equals if that is known."""
+
+    dtype: str
+    value: PrimExpr | None = None
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class ShapeStructInfo(StructInfo):
+    """A shape as a value. `values` is None and `ndim` is -1 where they are unknown."""
+
+    values: Dims | None
+    ndim: int
+
+    def __init__(self, values: Iterable[Any] | None = None, ndim: int = -1) -> None:
+        dims = None if values is None else as_dims(values)
+        self._fill(values=dims, ndim=_rank(-1 if dims is None else len(dims), ndim))
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class TensorStructInfo(StructInfo):
+    """A tensor. `shape` holds its sizes, or is a variable that holds them; unknown parts are None or -1."""
+
+    shape: Dims | ShapeSource | None
+    dtype: str | None
+    vdevice: VDevice | InfoRef | None
+    ndim: int
+
+    def __init__(
+        self,
+        shape: Iterable[Any] | ShapeSource | None = None,
+        dtype: Any = "float32",
+        vdevice: VDevice | InfoRef | str | None = None,
+        ndim: int = -1,
+    ) -> None:
+        if isinstance(shape, ShapeSource):
+            rank = shape.shape_rank()
+        elif shape is None:
+            rank = -1
+        else:
+            shape = as_dims(shape)
+            rank = len(shape)
+        if isinstance(vdevice, str):
+            vdevice = InfoRef(vdevice)
+        if not isinstance(vdevice, VDevice | InfoRef | None):
+            raise WorkbenchError(f'a vdevice is a VDevice or text such as "cuda:0", not {vdevice!r}')
+        self._fill(shape=shape, dtype=as_dtype(dtype), vdevice=vdevice, ndim=_rank(rank, ndim))
+
+    @property
+    def dims(self) -> Dims | None:
+        """The sizes, if they are known one by one."""
+        return self.shape if isinstance(self.shape, Dims) else None
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class DTensorStructInfo(StructInfo):
+    """A tensor spread over a mesh. `tensor_sinfo` describes the whole of it, not one device's part."""
+
+    tensor_sinfo: TensorStructInfo
+    device_mesh: DeviceMesh | InfoRef
+    placement: Placement
+
+    def __init__(
+        self,
+        tensor_sinfo: TensorStructInfo,
+        device_mesh: DeviceMesh | InfoRef | str,
+        placement: Placement | str,
+    ) -> None:
+        mesh = InfoRef(device_mesh) if isinstance(device_mesh, str) else device_mesh
+        if not isinstance(mesh, DeviceMesh | InfoRef):
+            raise WorkbenchError(f'a mesh is a DeviceMesh or text such as "mesh[0]", not {mesh!r}')
+        placement = placement if isinstance(placement, Placement) else Placement(placement)
+        if isinstance(mesh, DeviceMesh):
+            placement.check(mesh, tensor_sinfo.ndim)
+        self._fill(tensor_sinfo=tensor_sinfo, device_mesh=mesh, placement=placement)
+
+    @property
+    def mesh(self) -> DeviceMesh:
+        """`device_mesh`, for code that needs it to have been looked up."""
+        if not isinstance(self.device_mesh, DeviceMesh):
+            raise WorkbenchError(f'"{self.device_mesh.text}" only has a meaning inside a module')
+        return self.device_mesh
+
+    @property
+    def shape(self) -> Dims | ShapeSource | None:
+        return self.tensor_sinfo.shape
+
+    @property
+    def dtype(self) -> str | None:
+        return self.tensor_sinfo.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.tensor_sinfo.ndim
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class TupleStructInfo(StructInfo):
+    fields: tuple[StructInfo, ...]
+
+    def __init__(self, fields: Iterable[StructInfo] = ()) -> None:
+        self._fill(fields=tuple(fields))
+
+
+@dataclass(frozen=True, slots=True, repr=False, init=False)
+class FuncStructInfo(StructInfo):
+    """A function. `params` is None for an opaque one, such as a packed function."""
+
+    params: tuple[StructInfo, ...] | None
+    ret: StructInfo
+    purity: bool
+
+    def __init__(self, params: Iterable[StructInfo] | None, ret: StructInfo, purity: bool = True) -> None:
+        self._fill(params=None if params is None else tuple(params), ret=ret, purity=purity)
+
+
+OBJECT = ObjectStructInfo()
+VOID = TupleStructInfo()
+
+
+def as_struct_info(value: Any) -> StructInfo:
+    """Struct info as users write it, where a bare `R.Tensor` or `T.int64` counts as one."""
+    if isinstance(value, StructInfo):
+        return value
+    if isinstance(bare := getattr(value, "bare_struct_info", None), StructInfo):
+        return bare
+    raise WorkbenchError(f'expected struct info such as R.Tensor((2, 3), "float32"), not {value!r}')
+
+
+def tensor_of(struct_info: StructInfo) -> TensorStructInfo | None:
+    """The tensor that a Tensor or a DTensor describes."""
+    if isinstance(struct_info, DTensorStructInfo):
+        return struct_info.tensor_sinfo
+    return struct_info if isinstance(struct_info, TensorStructInfo) else None
+
+
+def leaves(struct_info: StructInfo) -> Iterator[StructInfo]:
+    """The parts that are not tuples, left to right."""
+    if isinstance(struct_info, TupleStructInfo):
+        for field in struct_info.fields:
+            yield from leaves(field)
+    else:
+        yield struct_info

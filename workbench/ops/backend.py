@@ -1,0 +1,29 @@
+"""What an operator's implementation may ask of the executor."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from workbench.ops.parameters import Array
+
+
+class Backend(Protocol):
+    """The `xp` that implementations are handed: `numpy` or `jax.numpy`, and the few things that they lack.
+
+    It is passed in so that this package never imports JAX.
+    """
+
+    lax: Any
+    """`jax.lax`, for implementations registered with `Operator.on_jax`."""
+
+    def __getattr__(self, name: str) -> Any: ...
+
+    def require(self, condition: Array, message: str) -> None:
+        """Make the run fail unless every element of `condition` is true. JAX would clamp or wrap silently."""
+
+    def erf(self, x: Array) -> Array: ...
+
+    def exact_divide(self, x: Array, y: Array) -> Array:
+        """Correctly rounded float division. XLA turns division by a scalar into a multiplication."""
+
+    def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
+        """A copy of `data` with `data[index]` combined with `updates` by "update", "add", "mul", "min" or "max"."""

@@ -1,0 +1,64 @@
+"""Sharding factors: which dimensions of an operator's tensors move together.
+
+A factor is any hashable label. Dimensions with the same label can be split alike, so that each device
+computes its part of the result from its parts of the operands. For a matrix product:
+
+    Factors(operands=[("i", "k"), ("k", "j")], results=[("i", "j")])
+
+A factor that no result has, like "k", is reduced away. None marks a dimension that must be whole.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from workbench.ir import DeviceMesh, Placement
+from workbench.ops.operands import TensorArg
+from workbench.symbolic import Dim
+
+Labels: TypeAlias = Sequence[Hashable | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Factors:
+    operands: Sequence[Labels]
+    """One entry for each tensor operand, those inside tuples included."""
+    results: Sequence[Labels]
+    sizes: Mapping[Hashable, Dim] = field(default_factory=dict)
+    """For a factor that is only the major part of a dimension, as in a reshape: its size."""
+
+    def allows(self, factor: Hashable, parts: int) -> bool:
+        """Whether splitting `factor` this many ways cuts each of its dimensions at the same elements."""
+        size = self.sizes.get(factor)
+        return not isinstance(size, int) or size % parts == 0
+
+    def result_placements(self, mesh: DeviceMesh, operands: Sequence[Placement | None]) -> list[Placement]:
+        """How the results lie if they follow the operands. In a conflict the later dimension wins, as in TVM."""
+        split: list[set[Hashable]] = [set() for _ in mesh.shape]
+        for labels, placement in zip(self.operands, operands, strict=True):
+            for axis, dim in enumerate(placement or ()):
+                if dim is not None and labels[dim] is not None:
+                    split[axis].add(labels[dim])
+        placements = []
+        for labels in self.results:
+            dims: list[int | None] = []
+            for axis, size in enumerate(mesh.shape):
+                dim = max((dim for dim, factor in enumerate(labels) if factor in split[axis]), default=None)
+                parts = size * math.prod(
+                    mesh.shape[earlier] for earlier in range(axis) if dims[earlier] == dim
+                )
+                dims.append(dim if dim is not None and self.allows(labels[dim], parts) else None)
+            placements.append(Placement(dims))
+        return placements
+
+
+def aligned(dims: Sequence[Dim], result: Sequence[Dim]) -> list[int | None]:
+    """Labels for an operand that is broadcast to `result`, whose dimensions are labelled by position."""
+    offset = len(result) - len(dims)
+    return [None if size == 1 and result[axis] != 1 else axis for axis, size in enumerate(dims, offset)]
+
+
+def pointwise(*_: object, tensors: Sequence[TensorArg], out: Sequence[Sequence[Dim]]) -> Factors:
+    """The rule of an operator that works element by element, with broadcasting."""
+    return Factors([aligned(x.dims or (), out[0]) for x in tensors], [range(len(dims)) for dims in out])

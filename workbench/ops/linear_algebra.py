@@ -1,0 +1,43 @@
+"""Matrix products."""
+
+from collections.abc import Hashable, Sequence
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, aligned
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, MaybeDType, Tensor
+from workbench.ops.rules import broadcast, common_dtype, require_same_size
+from workbench.symbolic import Dim
+
+
+def _matmul_result(x1: TensorArg, x2: TensorArg, *, out_dtype: str | None) -> StructInfo:
+    dtype = out_dtype or common_dtype(x1, x2)
+    if x1.dims is None or x2.dims is None:
+        return tensor(None, dtype)
+    for x in (x1, x2):
+        if x.ndim == 0:
+            raise WorkbenchError(f"{x.name} is a scalar; use R.multiply")
+    require_same_size(x1, -1, x2, -2 if x2.ndim > 1 else 0)
+    batch = broadcast([x1, x2], skip_last=2) or []
+    return tensor([*batch, *x1.dims[-2:-1], *x2.dims[1:][-1:]], dtype)
+
+
+def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]]) -> Factors:
+    rows: list[Hashable] = ["rows"] * (x1.ndim > 1)
+    columns: list[Hashable] = ["columns"] * (x2.ndim > 1)
+    batch = out[0][: len(out[0]) - len(rows + columns)]
+    left, right = (aligned((x.dims or ())[:-2], batch) for x in (x1, x2))
+    return Factors(
+        [[*left, *rows, "inner"], [*right, "inner", *columns]], [[*range(len(batch)), *rows, *columns]]
+    )
+
+
+@operator("matmul", infer=_matmul_result, factors=_matmul_factors)
+def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) -> Array:
+    """The matrix product, with NumPy's rules for vectors and batches."""
+    dtype = numpy_dtype(out_dtype) if out_dtype else x1.dtype
+    return xp.matmul(x1.astype(dtype), x2.astype(dtype)).astype(dtype)

@@ -1,0 +1,112 @@
+"""The annotations that an operator's parameters take.
+
+Each says how a user's argument is checked and stored, and for an operand, what the rules are handed.
+The annotated type is what the implementation receives.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Annotated, Any, TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir import Expr, ShapeExpr, StructInfo, as_expr, as_struct_info
+from workbench.ir.dtypes import as_dtype
+from workbench.ir.struct_info import as_dims
+from workbench.ops.operands import Operands
+from workbench.symbolic import Imm
+
+Array: TypeAlias = Any
+"""A NumPy array or a JAX array, whichever the executor uses."""
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A parameter that is stored in `Call.args`. One whose default is None may be left out."""
+
+    describes: str
+    read: Callable[[Operands, Expr, str], Any]
+    convert: Callable[[Any], Expr] = as_expr
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """A parameter that is stored in `Call.attrs`. `convert` raises TypeError or ValueError to refuse."""
+
+    describes: str
+    convert: Callable[[Any], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Types:
+    """The parameter that is stored in `Call.sinfo_args`, under any of the names that TVM has given it."""
+
+    describes: str = "struct info, or a list of it"
+    spellings = ("out_ty", "ty_args", "out_sinfo", "sinfo_args")
+
+    @staticmethod
+    def convert(value: Any) -> tuple[StructInfo, ...]:
+        return tuple(map(as_struct_info, value if isinstance(value, list | tuple) else [value]))
+
+
+def as_shape(value: Any) -> Expr:
+    return (
+        value
+        if isinstance(value, Expr)
+        else ShapeExpr(as_dims([value] if isinstance(value, Integral) else value))
+    )
+
+
+def optional(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else convert(value)
+
+
+def integers(value: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, value if isinstance(value, Iterable) else [value]))
+
+
+def _number(value: Any) -> float:
+    if not isinstance(value, Real | Imm):
+        raise TypeError(value)
+    return float(value)
+
+
+def _flag(value: Any) -> bool:
+    return (False, True)[(False, True).index(value)]
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value
+
+
+def _known_dtype(value: Any) -> str:
+    if (dtype := as_dtype(value)) is None:
+        raise WorkbenchError("a dtype is needed here")
+    return dtype
+
+
+def one_of(*choices: str | None) -> Attribute:
+    return Attribute("one of " + ", ".join(map(repr, choices)), lambda value: choices[choices.index(value)])
+
+
+Tensor: TypeAlias = Annotated[Array, Operand("a tensor", Operands.tensor)]
+Tensors: TypeAlias = Annotated[tuple[Array, ...], Operand("a tuple of tensors", Operands.tensor_list)]
+ShapeValue: TypeAlias = Annotated[tuple[int, ...], Operand("a shape", Operands.shape, as_shape)]
+Prim: TypeAlias = Annotated[Any, Operand("a scalar", Operands.scalar)]
+Prims: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of scalars", Operands.scalar_list)]
+Value: TypeAlias = Annotated[Any, Operand("any value", lambda operands, expr, name: expr)]
+"""The rules get the expression itself."""
+ResultTypes: TypeAlias = Annotated[tuple[StructInfo, ...], Types()]
+
+Int: TypeAlias = Annotated[int, Attribute("an integer", operator.index)]
+MaybeInt: TypeAlias = Annotated[int | None, Attribute("an integer or None", optional(operator.index))]
+Ints: TypeAlias = Annotated[tuple[int, ...], Attribute("one or more integers", integers)]
+MaybeInts: TypeAlias = Annotated[tuple[int, ...] | None, Attribute("integers or None", optional(integers))]
+Float: TypeAlias = Annotated[float, Attribute("a number", _number)]
+Flag: TypeAlias = Annotated[bool, Attribute("True or False", _flag)]
+Text: TypeAlias = Annotated[str, Attribute("a string", _text)]
+DType: TypeAlias = Annotated[str, Attribute("a dtype", _known_dtype)]
+MaybeDType: TypeAlias = Annotated[str | None, Attribute("a dtype or None", as_dtype)]

@@ -1,0 +1,1 @@
+"""Execution, on NumPy and on JAX."""

@@ -1,0 +1,38 @@
+"""The `xp` of the interpreter."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ops.parameters import Array
+
+_COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+
+class NumpyBackend:
+    lax: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def require(self, condition: Array, message: str) -> None:
+        if not np.all(condition):
+            raise WorkbenchError(message)
+
+    def erf(self, x: Array) -> Array:
+        return _erf(x.astype(np.float64)).astype(x.dtype)
+
+    def exact_divide(self, x: Array, y: Array) -> Array:
+        return x / y
+
+    def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
+        result = np.array(data)
+        if reduction == "update":
+            result[tuple(index)] = updates
+        else:
+            _COMBINERS[reduction].at(result, tuple(index), updates)
+        return result

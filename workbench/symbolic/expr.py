@@ -1,0 +1,263 @@
+"""Scalar expressions as they were written: symbols, literals, and operations on them.
+
+    n = Symbol.named("n")
+    (n + 1) // 2        # Apply("floordiv", (Apply("add", (n, 1)), 2))
+
+A static size is a plain `int`, so code that handles sizes takes a `Dim` and uses Python's operators.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Self, TypeAlias
+from weakref import WeakValueDictionary
+
+from workbench.errors import WorkbenchError
+
+Scalar: TypeAlias = bool | int | float
+Dim: TypeAlias = "int | PrimExpr"
+
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[["PrimExpr", Any], "PrimExpr"]:
+    def method(self: "PrimExpr", other: Any) -> "PrimExpr":
+        if not isinstance(other, PrimExpr | Real):
+            return NotImplemented  # type: ignore[no-any-return]
+        return combine(name, other, self) if reflected else combine(name, self, other)
+
+    return method
+
+
+class PrimExpr:
+    """A scalar expression. `a == b` builds a comparison, whose truth value is "written alike"."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the methods below
+    dtype: str
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+
+    def __neg__(self) -> "PrimExpr":
+        return self * -1
+
+    def __eq__(self, other: object) -> Any:
+        return _operator("eq")(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _operator("ne")(self, other)
+
+    def __hash__(self) -> int:
+        return hash(self.written_form())
+
+    def __bool__(self) -> bool:
+        raise WorkbenchError(f"`{self}` is only known when the program runs, so Python cannot branch on it")
+
+    def __index__(self) -> int:
+        raise WorkbenchError(f"`{self}` is only known when the program runs, so it is not a Python int")
+
+    def __repr__(self) -> str:
+        from workbench.symbolic.text import spell  # `text` builds on this module
+
+        return spell(self)
+
+    @property
+    def operands(self) -> tuple["PrimExpr", ...]:
+        return ()
+
+    def with_operands(self, operands: tuple["PrimExpr", ...]) -> "PrimExpr":
+        return self
+
+    def written_form(self) -> object:
+        """A hashable value that two expressions share exactly when they are written alike."""
+        return id(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
+class Symbol(PrimExpr):
+    """A scalar variable. Symbols are told apart by identity; the name is only a hint."""
+
+    name: str
+    dtype: str = "int64"
+
+    @classmethod
+    def named(cls, name: str, dtype: str = "int64") -> "Symbol":
+        """The symbol that the text `name` stands for, so that "n" means the same size in every cell."""
+        return _NAMED.setdefault((name, dtype), cls(name, dtype))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+_NAMED: WeakValueDictionary[tuple[str, str], Symbol] = WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Imm(PrimExpr):
+    """A literal with its dtype."""
+
+    value: Scalar
+    dtype: str = "int64"
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __index__(self) -> int:
+        return operator.index(self.value)  # type: ignore[arg-type]
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def written_form(self) -> object:
+        return repr(self.value), self.dtype  # `repr` makes NaN equal to itself and tells 0.0 from -0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Apply(PrimExpr):
+    """An operation on scalars."""
+
+    op: str
+    args: tuple[PrimExpr, ...]
+    dtype: str
+
+    def __bool__(self) -> bool:
+        if self.op not in ("eq", "ne"):
+            return PrimExpr.__bool__(self)
+        return (self.args[0].written_form() == self.args[1].written_form()) == (self.op == "eq")
+
+    @property
+    def operands(self) -> tuple[PrimExpr, ...]:
+        return self.args
+
+    def with_operands(self, operands: tuple[PrimExpr, ...]) -> PrimExpr:
+        return Apply(self.op, operands, self.dtype)
+
+    def written_form(self) -> object:
+        return self.op, self.dtype, *(arg.written_form() for arg in self.args)
+
+
+def literal(value: Any, dtype: str | None = None) -> Imm:
+    """A Python or NumPy number as a literal: by default a bool, an int64 or a float64."""
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if not isinstance(value, Real):
+        raise WorkbenchError(f"expected a number, not {value!r}")
+    if dtype is None:
+        dtype = "bool" if isinstance(value, bool) else "int64" if isinstance(value, Integral) else "float64"
+    if "float" not in dtype and not (math.isfinite(value) and value == math.floor(value)):
+        raise WorkbenchError(f"{value} is not an {dtype}")
+    return Imm(convert(value, dtype), dtype)
+
+
+def convert(value: Any, dtype: str) -> Scalar:
+    return bool(value) if dtype == "bool" else float(value) if "float" in dtype else int(value)
+
+
+def as_prim(value: Any, like: Any = None) -> PrimExpr:
+    """`value` as an expression. A Python number takes the dtype of `like` if it is of that kind."""
+    if isinstance(value, PrimExpr):
+        return value
+    dtype = like.dtype if isinstance(like, PrimExpr) else "bool"
+    fits = dtype != "bool" and (isinstance(value, Integral) or "float" in dtype)
+    return literal(value, dtype if fits else None)
+
+
+def _wider(first: str, second: str) -> str:
+    def rank(dtype: str) -> tuple[bool, int]:
+        return "float" in dtype, int("".join(filter(str.isdigit, dtype)) or 1)
+
+    return first if first == second else max(first, second, key=rank)
+
+
+def combine(op: str, left: Any, right: Any) -> PrimExpr:
+    """A binary operation, kept as written."""
+    first, second = as_prim(left, right), as_prim(right, left)
+    return Apply(op, (first, second), "bool" if op in COMPARISONS else _wider(first.dtype, second.dtype))
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
+    first, second = as_prim(if_true, if_false), as_prim(if_false, if_true)
+    return Apply("select", (as_prim(condition), first, second), _wider(first.dtype, second.dtype))
+
+
+def cast(dtype: str, value: Any) -> PrimExpr:
+    return Apply("cast", (as_prim(value),), dtype)
+
+
+def minimum(left: Dim, right: Dim) -> Dim:
+    return (
+        min(left, right) if isinstance(left, int) and isinstance(right, int) else combine("min", left, right)
+    )
+
+
+def maximum(left: Dim, right: Dim) -> Dim:
+    return (
+        max(left, right) if isinstance(left, int) and isinstance(right, int) else combine("max", left, right)
+    )
+
+
+def symbols_in(expr: Dim) -> Iterator[Symbol]:
+    """Each occurrence of a symbol, left to right."""
+    if isinstance(expr, Symbol):
+        yield expr
+    elif isinstance(expr, PrimExpr):
+        for operand in expr.operands:
+            yield from symbols_in(operand)
+
+
+def substitute(expr: PrimExpr, values: Mapping[Symbol, Any]) -> PrimExpr:
+    """Replace symbols, all at once."""
+    if isinstance(expr, Symbol):
+        return as_prim(values.get(expr, expr), expr)
+    return expr.with_operands(tuple(substitute(operand, values) for operand in expr.operands))
+
+
+def _truncated_quotient(left: Any, right: Any) -> Any:
+    if isinstance(left, float) or isinstance(right, float):
+        return left / right
+    return left // right if (left < 0) == (right < 0) else -(-left // right)
+
+
+SCALAR_OPERATIONS: Mapping[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", *COMPARISONS)},
+    "floormod": operator.mod,
+    "div": _truncated_quotient,
+    "mod": lambda left, right: left - right * math.trunc(_truncated_quotient(left, right)),
+    "min": min,
+    "max": max,
+    "and": lambda left, right: left and right,
+    "or": lambda left, right: left or right,
+    "not": operator.not_,
+    "cast": lambda value: value,
+}
+
+
+def evaluate(expr: "Dim | Scalar", values: Mapping[Symbol, Any]) -> Any:
+    """The Python number that `expr` comes to."""
+    if isinstance(expr, Symbol):
+        if expr not in values:
+            raise WorkbenchError(f"nothing gives `{expr}` a value")
+        return values[expr]
+    if isinstance(expr, Imm):
+        return expr.value
+    if not isinstance(expr, Apply):
+        return expr
+    if expr.op in ("select", "if_then_else"):
+        return evaluate(expr.args[1 if evaluate(expr.args[0], values) else 2], values)
+    if expr.op not in SCALAR_OPERATIONS:
+        raise WorkbenchError(f"`{expr}` can only be computed inside a kernel")
+    try:
+        return convert(SCALAR_OPERATIONS[expr.op](*(evaluate(arg, values) for arg in expr.args)), expr.dtype)
+    except ZeroDivisionError:
+        raise WorkbenchError(f"`{expr}` divides by zero") from None

@@ -1,0 +1,108 @@
+"""Scalar expressions to and from text, in TVMScript's spelling."""
+
+import ast
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, TypeVar
+
+from workbench.errors import WorkbenchError
+from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, combine
+
+_INFIX = {
+    "or": ("or", 1),
+    "and": ("and", 2),
+    **{
+        op: (sign, 4)
+        for op, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items()
+    },
+    "add": ("+", 5),
+    "sub": ("-", 5),
+    "mul": ("*", 6),
+    "floordiv": ("//", 6),
+    "floormod": ("%", 6),
+    "div": ("/", 6),
+}
+_NOT, _COMPARISON = 3, 4
+_CALLED = {"select": "Select", "div": "Div", "mod": "truncmod"}
+_SIZE_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "floormod",
+}
+
+
+class ScalarSpelling:
+    """Writes scalar expressions. A printer overrides what depends on where the text will stand."""
+
+    bare_integer = "int64"
+    """The dtype that an integer has when it is written without one."""
+
+    def symbol(self, symbol: Symbol) -> str:
+        return symbol.name
+
+    def literal(self, literal: Imm) -> str:
+        if literal.dtype in (self.bare_integer, "bool"):
+            return repr(literal.value)
+        finite = isinstance(literal.value, int) or math.isfinite(literal.value)
+        return f"T.{literal.dtype}({literal.value!r})" if finite else f'T.{literal.dtype}("{literal.value}")'
+
+    def scalar(self, expr: Dim, tighter_than: int = 0) -> str:
+        if isinstance(expr, Symbol):
+            return self.symbol(expr)
+        if not isinstance(expr, Apply):
+            return self.literal(expr if isinstance(expr, Imm) else Imm(expr.__index__()))
+        if expr.op == "not":
+            text, precedence = f"not {self.scalar(expr.args[0], _NOT)}", _NOT
+        elif expr.op in _INFIX and not (expr.op == "div" and "int" in expr.dtype):
+            sign, precedence = _INFIX[expr.op]
+            # Python would read `a < b == c` as a chain.
+            left = self.scalar(expr.args[0], precedence if precedence == _COMPARISON else precedence - 1)
+            text = f"{left} {sign} {self.scalar(expr.args[1], precedence)}"
+        else:
+            arguments = ", ".join(map(self.scalar, expr.args))
+            if expr.op == "cast":
+                return f'T.Cast("{expr.dtype}", {arguments})'
+            return f"T.{_CALLED.get(expr.op, expr.op)}({arguments})"
+        return text if precedence > tighter_than else f"({text})"
+
+
+spell: Callable[[Dim], str] = ScalarSpelling().scalar
+
+
+def as_dim(value: Any) -> Dim:
+    """A size as users write it: an integer, a symbolic expression, or text such as "n * 2"."""
+    if type(value) is int:
+        return value
+    if isinstance(value, TypeVar):  # TVM 0.27 declares a symbol as `n = TypeVar("n")`
+        return Symbol.named(value.__name__)
+    if isinstance(value, str):
+        try:
+            return as_dim(_read_size(ast.parse(value.strip(), mode="eval").body))
+        except (SyntaxError, ValueError, RecursionError):
+            raise WorkbenchError(f'cannot read {value!r} as a size: write one such as "n * 2 + 1"') from None
+    if isinstance(value, PrimExpr) and "int" in value.dtype:
+        return int(value.value) if isinstance(value, Imm) else value
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    raise WorkbenchError(f"a size is an integer or a symbol, not {value!r}")
+
+
+def _read_size(node: ast.expr) -> Dim:
+    match node:
+        case ast.Constant(value=int(value)):
+            return value
+        case ast.Name(id=name):
+            return Symbol.named(name)
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_read_size(operand)
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _SIZE_OPERATORS:
+            return combine(_SIZE_OPERATORS[type(op)], _read_size(left), _read_size(right))
+        case ast.Call(func=ast.Attribute(attr="int64" | "int32"), args=[operand]):
+            return _read_size(operand)
+        case ast.Call(func=ast.Attribute(attr="min" | "max" as name) | ast.Name(id="min" | "max" as name)):
+            left_size, right_size = map(_read_size, node.args)
+            return combine(name, left_size, right_size)
+    raise ValueError(node)
