@@ -1,0 +1,204 @@
+"""Scaled dot-product attention over (batch, sequence, head, feature) tensors.
+
+Keys and values may have fewer heads than the queries. Each then serves a run of neighbouring query heads.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import Call, Expr, StructInfo, tensor_of
+from workbench.ir.dtypes import is_integer
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, Labels
+from workbench.ops.nn.activations import softmax
+from workbench.ops.nn.attributes import MaybeCount, float_literal
+from workbench.ops.nn.channels import require_multiple
+from workbench.ops.nn.precision import as_real
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Attribute, Tensor, one_of, optional
+from workbench.ops.rules import require_dtype, require_same_size
+from workbench.symbolic import Imm, same_size
+
+Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(float_literal))]
+CausalMask: TypeAlias = Annotated[str | None, one_of(None, "TopLeft", "BottomRight")]
+
+_BATCH, _SEQUENCE, _HEAD, _FEATURE = range(4)
+
+
+def _result(query: TensorArg, key: TensorArg, value: TensorArg, bias: TensorArg | None = None) -> StructInfo:
+    for x in (query, key, value, bias):
+        if x is not None and x.dims is None:
+            raise WorkbenchError(f"{x.name} must be known to have rank 4")
+    batch, length, heads, _ = query.of_rank(4)
+    for x in (key, value):
+        require_multiple(query, "heads", heads, x.of_rank(4)[_HEAD], f"the number in {x.name}")
+        require_same_size(query, _BATCH, x, _BATCH)
+    require_same_size(query, _FEATURE, key, _FEATURE)
+    require_same_size(key, _SEQUENCE, value, _SEQUENCE)
+    if bias is not None:
+        for position, axis in enumerate((_BATCH, _HEAD, _SEQUENCE)):
+            if bias.of_rank(4)[position] != 1:
+                require_same_size(query, axis, bias, position)
+        require_same_size(key, _SEQUENCE, bias, 3)
+    return tensor([batch, length, heads, value.of_rank(4)[_FEATURE]], query.dtype)
+
+
+def _factors(
+    query: TensorArg, key: TensorArg, value: TensorArg, *bias: TensorArg, causal_mask: str | None
+) -> Factors:
+    # A mask counts rows from the start of the sequence, which a device's share of them would not know.
+    rows = "rows" if causal_mask is None else None
+    counts = [x.of_rank(4)[_HEAD] for x in (query, key, value)]
+    heads: str | None = "heads"
+    runs = counts[0]
+    if not all(count == 1 or same_size(count, runs) for count in counts):
+        fixed = [count for count in counts if isinstance(count, int)]
+        heads = heads if len(fixed) == len(counts) else None
+        runs = math.gcd(*(count for count in fixed if count != 1))
+    key_heads, value_heads = (None if count == 1 else heads for count in counts[1:])
+    operands: list[Labels] = [
+        ["batch", rows, heads, None],
+        ["batch", None, key_heads, None],
+        ["batch", None, value_heads, "features"],
+    ]
+    for x in bias:
+        labels = zip(("batch", heads, rows, None), x.of_rank(4), strict=True)
+        operands.append([None if size == 1 else label for label, size in labels])
+    return Factors(operands, [["batch", rows, heads, "features"]], {"heads": runs})
+
+
+def _visible(lag: Array, surplus: Array, causal_mask: str | None, window_size: int | None) -> Array:
+    """Whether a query sees the key `lag` places before it, given `surplus` more keys than queries."""
+    if causal_mask is None:
+        if window_size is not None:
+            raise UnsupportedError("a `window_size` has no meaning without a `causal_mask`")
+        return None
+    if causal_mask == "BottomRight":
+        lag = lag + abs(surplus)  # TVM shifts the diagonal to the right even when keys are the fewer
+    return lag >= 0 if window_size is None else (lag >= 0) & (lag < window_size)
+
+
+def _attend(xp: Backend, operands: Sequence[Array], bias: Array, scale: Imm | None, visible: Array) -> Array:
+    query, key, value = (as_real(x).swapaxes(_SEQUENCE, _HEAD) for x in operands)
+    heads, features = query.shape[1], query.shape[-1]
+    key, value = (
+        x if x.shape[1] == heads else xp.repeat(x, heads // x.shape[1], axis=1) for x in (key, value)
+    )
+    scores = xp.matmul(query, key.swapaxes(-1, -2))
+    scores = scores / math.sqrt(features) if scale is None else scores * float(scale)
+    if bias is not None:
+        scores = scores + as_real(bias)
+    if visible is not None:
+        scores = xp.where(visible, scores, -math.inf)
+    mixed = xp.matmul(softmax.implementation(xp, scores), value)
+    return mixed.swapaxes(_SEQUENCE, _HEAD).astype(operands[0].dtype)
+
+
+def _named_for_its_bias(call: Call) -> Call:
+    """Either name takes a bias or none, and TVM keeps the name that fits."""
+    fitting = attention_bias if len(call.args) == 4 else attention
+    return call if call.op is fitting else Call(fitting, call.args, call.attrs)
+
+
+def _attention(
+    xp: Backend,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor = None,
+    scale: Scale = None,
+    causal_mask: CausalMask = None,
+    window_size: MaybeCount = None,
+) -> Array:
+    """`softmax(query @ key.T * scale + bias) @ value` for each head. No scale means `features ** -0.5`."""
+    queries, keys = query.shape[_SEQUENCE], key.shape[_SEQUENCE]
+    visible = _visible(
+        xp.arange(queries)[:, None] - xp.arange(keys), keys - queries, causal_mask, window_size
+    )
+    return _attend(xp, (query, key, value), bias, scale, visible)
+
+
+attention, attention_bias = (
+    operator(name, infer=_result, factors=_factors, settle=_named_for_its_bias)(_attention)
+    for name in ("nn.attention", "nn.attention_bias")
+)
+
+
+def _is_vector(operand: Expr) -> bool:
+    whole = tensor_of(operand.struct_info)
+    return whole is not None and whole.ndim == 1
+
+
+def _with_key_bounds(call: Call) -> Call:
+    """`call` with all four bounds, in the order of the parameters. The keys' default to the queries'."""
+    starts, longest, *rest = call.args[3:]
+    if len(rest) == 2:
+        # TVM prints both lists of starts before both lengths, which is not the order that it takes them in.
+        if not _is_vector(longest) or _is_vector(rest[0]):
+            return call
+        bounds = (starts, rest[0], longest, rest[1])
+    elif rest and _is_vector(rest[0]):
+        bounds = (starts, longest, rest[0], longest)
+    else:
+        bounds = (starts, longest, starts, rest[0] if rest else longest)
+    return Call(call.op, (*call.args[:3], *bounds), call.attrs)
+
+
+def _ragged_result(queries: TensorArg, keys: TensorArg, values: TensorArg, *bounds: TensorArg) -> StructInfo:
+    for x in bounds:
+        require_dtype(x, is_integer, "an integer tensor")
+    for starts in bounds[::2]:
+        starts.of_rank(1)
+    require_same_size(bounds[0], 0, bounds[2], 0)
+    return _result(queries, keys, values)
+
+
+def _ragged_factors(queries: TensorArg, keys: TensorArg, values: TensorArg, *bounds: TensorArg) -> Factors:
+    masked = _factors(queries, keys, values, causal_mask="TopLeft")
+    return Factors([*masked.operands, *([None] * x.ndim for x in bounds)], masked.results, masked.sizes)
+
+
+def _locate(xp: Backend, total: int, starts: Array, longest: Array) -> tuple[Array, Array, Array]:
+    """The sequence of each of `total` packed tokens and its place in that, then each sequence's length."""
+    starts = starts.astype(np.int64)
+    if starts.size == 0:
+        raise WorkbenchError("the starts of the sequences must begin with 0, so they cannot be empty")
+    lengths = xp.diff(starts)
+    xp.require(
+        (starts[0] == 0) & (starts[-1] == total) & xp.all(lengths >= 0),
+        f"the starts of the sequences must rise from 0 to the number of tokens, {total}",
+    )
+    xp.require(lengths <= xp.max(longest), "a sequence is longer than its stated maximum")
+    sequence = xp.searchsorted(starts, xp.arange(total), side="right") - 1
+    return sequence, xp.arange(total) - starts[sequence], lengths
+
+
+@operator("nn.attention_var_len", infer=_ragged_result, factors=_ragged_factors, settle=_with_key_bounds)
+def attention_var_len(
+    xp: Backend,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    seqstart_q: Tensor,
+    max_seqlen_q: Tensor,
+    seqstart_k: Tensor = None,
+    max_seqlen_k: Tensor = None,
+    scale: Scale = None,
+    causal_mask: CausalMask = None,
+    window_size: MaybeCount = None,
+) -> Array:
+    """Attention within each of several sequences that are packed end to end."""
+    rows, row_places, row_counts = _locate(xp, queries.shape[_SEQUENCE], seqstart_q, max_seqlen_q)
+    columns, column_places, column_counts = _locate(xp, keys.shape[_SEQUENCE], seqstart_k, max_seqlen_k)
+    visible = rows[:, None] == columns
+    surplus = (column_counts - row_counts)[rows, None]
+    if (
+        causal := _visible(row_places[:, None] - column_places, surplus, causal_mask, window_size)
+    ) is not None:
+        visible = visible & causal
+    return _attend(xp, (queries, keys, values), None, scale, visible)

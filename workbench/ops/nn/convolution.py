@@ -1,0 +1,254 @@
+"""Convolutions and their transposes, in one, two and three dimensions.
+
+All six come down to one grouped correlation of (batch, channel, ...) data with (out, in, ...) weights. A
+transposed convolution is the correlation of its data, spread out by the strides, with the mirrored kernel.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any, TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import Operator, operator
+from workbench.ops.factors import Factors
+from workbench.ops.nn.attributes import Count, or_none, per_axis, per_side
+from workbench.ops.nn.channels import require_multiple
+from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
+from workbench.ops.nn.precision import holds_floats, widened
+from workbench.ops.nn.windows import SPATIAL_AXES, Slide, padded, require_room, slides, tap_views
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Ints, MaybeDType, Tensor
+from workbench.ops.rules import common_dtype
+from workbench.symbolic import Dim, same_size, simplify
+
+Correlate: TypeAlias = Callable[[Backend, Array, Array, Sequence[Slide], Sequence[int], int], Array]
+"""Takes the data, the kernel, the window, how far apart to spread the data, and the number of groups."""
+
+
+def _spread(xp: Backend, x: Array, steps: Sequence[int]) -> Array:
+    """`x` with zeros between its elements, which then lie `steps` apart along its last axes."""
+    for axis, step in enumerate(steps, x.ndim - len(steps)):
+        if step > 1:
+            line = xp.moveaxis(x, axis, -1)
+            size = line.shape[-1]
+            line = padded(xp, line[..., None], [(0, step - 1)]).reshape(*line.shape[:-1], size * step)
+            x = xp.moveaxis(line[..., : (size - 1) * step + 1], -1, axis)
+    return x
+
+
+def _correlate_by_taps(
+    xp: Backend, data: Array, kernel: Array, window: Sequence[Slide], spread: Sequence[int], groups: int
+) -> Array:
+    """One matrix product for each tap, so that no more than a copy of the data is ever unfolded."""
+    data = _spread(xp, data, spread)
+    batch, (outputs, inputs) = data.shape[0], kernel.shape[:2]
+    stops = [slide.stops(size) for slide, size in zip(window, data.shape[2:], strict=True)]
+    matrices = kernel.reshape(groups, outputs // groups, inputs, math.prod(kernel.shape[2:]))
+    total = xp.zeros((batch, groups, outputs // groups, math.prod(stops)), data.dtype)
+    for tap, view in enumerate(tap_views(xp, data, window)):
+        # BLAS is only used on a matrix whose rows are contiguous, hence the copy.
+        total += xp.matmul(matrices[..., tap].copy(), view.reshape(batch, groups, inputs, math.prod(stops)))
+    return total.reshape(batch, outputs, *stops)
+
+
+def _correlate_with_lax(
+    xp: Backend, data: Array, kernel: Array, window: Sequence[Slide], spread: Sequence[int], groups: int
+) -> Array:
+    # Accelerators convolve floats only, and XLA refuses a kernel with no taps.
+    if not holds_floats(data) or kernel.size == 0:
+        return _correlate_by_taps(xp, data, kernel, window, spread, groups)
+    return xp.lax.conv_general_dilated(
+        data,
+        kernel,
+        window_strides=[slide.stride for slide in window],
+        padding=[(slide.before, slide.after) for slide in window],
+        lhs_dilation=spread,
+        rhs_dilation=[slide.dilation for slide in window],
+        feature_group_count=groups,
+    )
+
+
+def _layouts(rank: int, data_layout: str, kernel_layout: str, out_layout: str | None) -> list[Layout]:
+    axes = SPATIAL_AXES[rank]
+    return [
+        read_layout(data_layout, "NC" + axes),
+        read_layout(kernel_layout, "OI" + axes),
+        read_layout(out_layout or data_layout, "NC" + axes),
+    ]
+
+
+def _result(
+    data: TensorArg,
+    weight: TensorArg,
+    *,
+    strides: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    data_layout: str,
+    kernel_layout: str,
+    out_layout: str,
+    out_dtype: str | None,
+    output_padding: Sequence[int] | None = None,
+) -> StructInfo:
+    """The rule of both kinds: only a transposed convolution has an `output_padding`."""
+    source, kernel, target = _layouts(len(strides), data_layout, kernel_layout, out_layout)
+    batch, channels, *sizes = source.sizes(data)
+    outputs, inputs, *taps = kernel.sizes(weight)
+    window = slides(taps, strides, dilation, padding)
+    stops: list[Dim]
+    if output_padding is None:
+        require_multiple(weight, "output channels", outputs, groups, "the number of groups")
+        inputs = simplify(inputs * groups)
+        stops = [slide.stops(size) for slide, size in zip(window, sizes, strict=True)]
+    else:
+        require_multiple(weight, "input channels", inputs, groups, "the number of groups")
+        if any(extra >= stride for extra, stride in zip(output_padding, strides, strict=True)):
+            raise WorkbenchError(
+                f"`output_padding` {list(output_padding)} must be less than the strides {list(strides)}"
+            )
+        outputs = outputs * groups
+        stops = [
+            (size - 1) * slide.stride + slide.span - slide.before - slide.after + extra
+            for slide, size, extra in zip(window, sizes, output_padding, strict=True)
+        ]
+    if same_size(channels, inputs) is False:
+        in_groups = f" in {groups} groups" if groups > 1 else ""
+        raise WorkbenchError(
+            f"{data.name} has {channels} channels (dimension {source.stored.index('C')}), "
+            f"but {weight.name} takes {inputs}{in_groups} (dimension {kernel.stored.index('I')})"
+        )
+    require_room(data, sizes, stops)
+    return tensor(target.stored_sizes([batch, outputs, *stops]), out_dtype or common_dtype(data, weight))
+
+
+def _factors(
+    *_: TensorArg, strides: Sequence[int], groups: int, data_layout: str, kernel_layout: str, out_layout: str
+) -> Factors:
+    source, kernel, target = _layouts(len(strides), data_layout, kernel_layout, out_layout)
+    batch = unblocked("N", source, target)
+    # A device's share of the channels would not fall into `groups` groups.
+    inputs = "in" if groups == 1 and "C" not in source.blocks and "I" not in kernel.blocks else None
+    outputs = "out" if groups == 1 and "C" not in target.blocks and "O" not in kernel.blocks else None
+    return Factors(
+        [source.labels({**batch, "C": inputs}), kernel.labels({"O": outputs, "I": inputs})],
+        [target.labels({**batch, "C": outputs})],
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Convolution:
+    """The attributes of one call, in the order of its parameters."""
+
+    strides: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    groups: int
+    data_layout: str
+    kernel_layout: str
+    out_layout: str | None
+    out_dtype: str | None
+    output_padding: Sequence[int] | None = None
+
+    def run(self, xp: Backend, data: Array, weight: Array, correlate: Correlate) -> Array:
+        rank = len(self.strides)
+        source, stored_kernel, target = _layouts(rank, self.data_layout, self.kernel_layout, self.out_layout)
+        dtype = numpy_dtype(self.out_dtype) if self.out_dtype else data.dtype
+        x, kernel = (
+            widened(source.unpack(data).astype(dtype)),
+            widened(stored_kernel.unpack(weight).astype(dtype)),
+        )
+        window = slides(kernel.shape[2:], self.strides, self.dilation, self.padding)
+        spread: Sequence[int] = [1] * rank
+        if self.output_padding is not None:
+            kernel, spread = self._mirrored(xp, kernel), self.strides
+            window = [
+                replace(
+                    slide,
+                    stride=1,
+                    before=slide.span - 1 - slide.before,
+                    after=slide.span - 1 - slide.after + extra,
+                )
+                for slide, extra in zip(window, self.output_padding, strict=True)
+            ]
+        return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups).astype(dtype))
+
+    def _mirrored(self, xp: Backend, kernel: Array) -> Array:
+        """A transposed convolution's kernel, whose groups lie along its inputs, as a correlation's."""
+        outputs, inputs, *taps = kernel.shape
+        by_group = kernel.reshape(outputs, self.groups, inputs // self.groups, *taps).swapaxes(0, 1)
+        regrouped = by_group.reshape(self.groups * outputs, inputs // self.groups, *taps)
+        return xp.flip(regrouped, tuple(range(2, kernel.ndim)))
+
+
+def _on_jax(xp: Backend, data: Array, weight: Array, **attributes: Any) -> Array:
+    return _Convolution(**attributes).run(xp, data, weight, _correlate_with_lax)
+
+
+def _declare(rank: int) -> tuple[Operator, Operator]:
+    axes, ones, zeros = SPATIAL_AXES[rank], (1,) * rank, (0,) * rank
+    steps, sides, image = per_axis(rank), per_side(rank), layout_of("NC" + axes)
+    declare = partial(operator, infer=_result, factors=_factors, settle=out_layout_follows("data_layout"))
+
+    @declare(f"nn.conv{rank}d")
+    def conv(
+        xp: Backend,
+        data: Tensor,
+        weight: Tensor,
+        strides: Annotated[Ints, steps] = ones,
+        padding: Annotated[Ints, sides] = zeros,
+        dilation: Annotated[Ints, steps] = ones,
+        groups: Count = 1,
+        data_layout: Annotated[str, image] = "NC" + axes,
+        kernel_layout: Annotated[str, layout_of("OI" + axes)] = "OI" + axes,
+        out_layout: Annotated[str | None, or_none(image)] = None,
+        out_dtype: MaybeDType = None,
+    ) -> Array:
+        """Slide `weight` over `data` without mirroring it, summing over each group's input channels."""
+        call = _Convolution(
+            strides, padding, dilation, groups, data_layout, kernel_layout, out_layout, out_dtype
+        )
+        return call.run(xp, data, weight, _correlate_by_taps)
+
+    @declare(f"nn.conv{rank}d_transpose")
+    def conv_transpose(
+        xp: Backend,
+        data: Tensor,
+        weight: Tensor,
+        strides: Annotated[Ints, steps] = ones,
+        padding: Annotated[Ints, sides] = zeros,
+        output_padding: Annotated[Ints, per_axis(rank, least=0)] = zeros,
+        dilation: Annotated[Ints, steps] = ones,
+        groups: Count = 1,
+        data_layout: Annotated[str, image] = "NC" + axes,
+        kernel_layout: Annotated[str, layout_of("IO" + axes)] = "IO" + axes,
+        out_layout: Annotated[str | None, or_none(image)] = None,
+        out_dtype: MaybeDType = None,
+    ) -> Array:
+        """The gradient of a convolution with respect to its data: each element adds in a scaled kernel."""
+        call = _Convolution(
+            strides,
+            padding,
+            dilation,
+            groups,
+            data_layout,
+            kernel_layout,
+            out_layout,
+            out_dtype,
+            output_padding,
+        )
+        return call.run(xp, data, weight, _correlate_by_taps)
+
+    conv.on_jax(_on_jax)
+    conv_transpose.on_jax(_on_jax)
+    return conv, conv_transpose
+
+
+conv1d, conv1d_transpose = _declare(1)
+conv2d, conv2d_transpose = _declare(2)
+conv3d, conv3d_transpose = _declare(3)

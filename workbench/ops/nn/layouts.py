@@ -1,0 +1,111 @@
+"""Layout strings, such as "NHWC" and "NCHW4c".
+
+A capital names an axis. A number and a small letter name a block that is split off that axis: "NCHW4c"
+keeps channel `c` at `[:, c // 4, :, :, c % 4]`. Each operator is written for one plain order of its axes,
+and a `Layout` carries sizes, sharding factors and arrays between that order and the stored one.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import Call
+from workbench.ops.backend import Backend
+from workbench.ops.factors import Labels
+from workbench.ops.operands import TensorArg
+from workbench.ops.parameters import Array, Attribute
+from workbench.symbolic import Dim, simplify
+
+_WELL_FORMED = re.compile(r"(?:[A-Z]|[1-9]\d*[a-z])+")
+_BLOCK = re.compile(r"(\d+)([a-z])")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    plain: str
+    """The axes in the order that the operator works in."""
+    stored: str
+    """A letter for each dimension of the tensor."""
+    blocks: Mapping[str, int]
+    """The size of the block of each axis that has one."""
+
+    def sizes(self, x: TensorArg) -> list[Dim]:
+        """The sizes of `x` in the plain order."""
+        sizes = dict(zip(self.stored, x.of_rank(len(self.stored)), strict=True))
+        for axis, block in self.blocks.items():
+            if isinstance(size := sizes[axis.lower()], int) and size != block:
+                raise WorkbenchError(
+                    f"dimension {self.stored.index(axis.lower())} of {x.name} is {size}, "
+                    f"but its layout has blocks of {block} there"
+                )
+            sizes[axis] = simplify(sizes[axis] * block)
+        return [sizes[axis] for axis in self.plain]
+
+    def stored_sizes(self, plain: Sequence[Dim]) -> list[Dim]:
+        """The inverse of `sizes`. A last block that is only partly used still counts."""
+        sizes = dict(zip(self.plain, plain, strict=True))
+        for axis, block in self.blocks.items():
+            sizes[axis], sizes[axis.lower()] = (sizes[axis] + block - 1) // block, block
+        return [sizes[letter] for letter in self.stored]
+
+    def labels(self, factors: Mapping[str, Hashable]) -> Labels:
+        """A label for each stored dimension, from the factors of the axes that can be split."""
+        return [factors.get(letter) for letter in self.stored]
+
+    def unpack(self, x: Array) -> Array:
+        """`x` in the plain order."""
+        sizes = [x.shape[self.stored.index(axis)] * self.blocks.get(axis, 1) for axis in self.plain]
+        return x.transpose([self.stored.index(letter) for letter in self._split]).reshape(sizes)
+
+    def pack(self, xp: Backend, x: Array) -> Array:
+        """The inverse of `unpack`. Zeros fill up a last block."""
+        if self.blocks:
+            spare = [-size % self.blocks.get(axis, 1) for axis, size in zip(self.plain, x.shape, strict=True)]
+            sizes = dict(zip(self.stored, self.stored_sizes(x.shape), strict=True))
+            x = xp.pad(x, [(0, count) for count in spare]).reshape([sizes[letter] for letter in self._split])
+        return x.transpose([self._split.index(letter) for letter in self.stored])
+
+    @property
+    def _split(self) -> str:
+        """The plain order, with each block right after its axis."""
+        return "".join(axis + axis.lower() * (axis in self.blocks) for axis in self.plain)
+
+
+@cache
+def read_layout(text: str, plain: str) -> Layout:
+    stored = re.sub(r"\d", "", text)
+    blocks = {letter.upper(): int(size) for size, letter in _BLOCK.findall(text)}
+    axes = sorted(filter(str.isupper, stored))
+    if not _WELL_FORMED.fullmatch(text) or axes != sorted(plain) or not set(blocks) <= set(plain):
+        raise WorkbenchError(f'the layout "{text}" is not an arrangement of the axes {plain}')
+    if len(stored) > len(plain) + len(blocks):
+        raise UnsupportedError(f'the layout "{text}" splits one axis twice')
+    return Layout(plain, stored, blocks)
+
+
+def layout_of(plain: str) -> Attribute:
+    """The attribute that names an arrangement of these axes."""
+
+    def convert(text: str) -> str:
+        read_layout(text, plain)
+        return text
+
+    return Attribute(f'a layout such as "{plain}"', convert)
+
+
+def unblocked(axes: str, *layouts: Layout) -> dict[str, Hashable]:
+    """A factor for each of `axes` that every layout keeps in one dimension. The others stay whole."""
+    return {axis: axis for axis in axes if not any(axis in layout.blocks for layout in layouts)}
+
+
+def out_layout_follows(source: str) -> Callable[[Call], Call]:
+    """The `settle` of an operator whose `out_layout` defaults to another attribute."""
+
+    def settle(call: Call) -> Call:
+        if call.attrs["out_layout"] is not None:
+            return call
+        return Call(call.op, call.args, call.attrs.updated({"out_layout": call.attrs[source]}))
+
+    return settle

@@ -1,0 +1,99 @@
+"""Loss functions."""
+
+from typing import Annotated
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ir.dtypes import is_integer
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
+from workbench.ops.nn.precision import as_real
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Int, Tensor, one_of
+from workbench.ops.rules import common_dtype, require_dtype, require_same_size
+
+
+def _cross_entropy_result(predictions: TensorArg, labels: TensorArg) -> StructInfo:
+    if predictions.dims is not None:
+        labels.of_rank(predictions.ndim)
+        for axis in range(predictions.ndim):
+            require_same_size(predictions, axis, labels, axis)
+    return tensor((), common_dtype(predictions, labels))
+
+
+def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
+    # The batch is averaged over, and the means of its parts do not add up to its mean.
+    labels = [None if axis == 0 and predictions.ndim > 1 else axis for axis in range(predictions.ndim)]
+    return Factors([labels, labels], [[]])
+
+
+@operator("nn.cross_entropy_with_logits", infer=_cross_entropy_result, factors=_cross_entropy_factors)
+def cross_entropy_with_logits(xp: Backend, predictions: Tensor, labels: Tensor) -> Array:
+    """Minus the sum of log-probabilities times labels, averaged over the batch. It applies no softmax."""
+    batch = predictions.shape[0] if predictions.ndim > 1 else 1
+    return (-xp.sum(as_real(predictions) * as_real(labels)) / batch).astype(predictions.dtype)
+
+
+def _class_axis(rank: int) -> int:
+    return min(1, rank - 1)
+
+
+def _sample_axes(rank: int) -> list[int]:
+    return [axis for axis in range(rank) if axis != _class_axis(rank)]
+
+
+def _nll_result(
+    predictions: TensorArg, targets: TensorArg, *weights: TensorArg, reduction: str
+) -> StructInfo:
+    require_dtype(targets, lambda dtype: is_integer(dtype) or dtype == "bool", "an integer tensor")
+    dtype = common_dtype(predictions, *weights)
+    for weight in weights:
+        weight.of_rank(1)
+    if predictions.dims is None:
+        return tensor(None if reduction == "none" else (), dtype)
+    if predictions.ndim == 0:
+        raise WorkbenchError(f"{predictions.name} is a scalar, so it has no axis for the classes")
+    for weight in weights:
+        require_same_size(predictions, _class_axis(predictions.ndim), weight, 0)
+    samples = _sample_axes(predictions.ndim)
+    targets.of_rank(len(samples))
+    for position, axis in enumerate(samples):
+        require_same_size(predictions, axis, targets, position)
+    return tensor([predictions.dims[axis] for axis in samples if reduction == "none"], dtype)
+
+
+def _nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, reduction: str) -> Factors:
+    # The means of the parts do not add up to the mean.
+    samples = [None if reduction == "mean" else axis for axis in _sample_axes(predictions.ndim)]
+    scores = [*samples[:1], None, *samples[1:]]
+    return Factors([scores, samples, *([None] for _ in weights)], [samples if reduction == "none" else []])
+
+
+@operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors)
+def nll_loss(
+    xp: Backend,
+    predictions: Tensor,
+    targets: Tensor,
+    weights: Tensor = None,
+    reduction: Annotated[str, one_of("none", "mean", "sum")] = "mean",
+    ignore_index: Int = -100,
+) -> Array:
+    """Minus the log-probability of each target class, weighted by class. A mean is over the weights."""
+    scores = xp.moveaxis(as_real(predictions), _class_axis(predictions.ndim), -1)
+    classes, targets = scores.shape[-1], targets.astype(np.int64)
+    counted = targets != ignore_index
+    xp.require(
+        ~counted | ((targets >= 0) & (targets < classes)), f"a target is not one of the {classes} classes"
+    )
+    targets = xp.where(counted, targets, 0)
+    weight = xp.where(
+        counted, xp.ones((), scores.dtype) if weights is None else xp.take(as_real(weights), targets), 0
+    )
+    # An ignored sample may well have a score of -inf, which a weight of zero would turn into NaN.
+    losses = xp.where(counted, -xp.take_along_axis(scores, targets[..., None], axis=-1)[..., 0] * weight, 0)
+    if reduction != "none":
+        losses = xp.sum(losses) / (xp.sum(weight) if reduction == "mean" else 1)
+    return losses.astype(predictions.dtype)

@@ -1,0 +1,71 @@
+"""Padding a tensor at its edges."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
+from workbench.ops.nn.windows import padded
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Float, Ints, Tensor, one_of
+
+_NUMPY_MODES: dict[str, Literal["reflect", "edge", "wrap"]] = {
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+def _pairs(pad_width: Sequence[int]) -> list[tuple[int, int]]:
+    return list(zip(pad_width[::2], pad_width[1::2], strict=True))
+
+
+def _result(data: TensorArg, *, pad_width: Sequence[int], pad_mode: str) -> StructInfo:
+    if data.dims is None:
+        raise WorkbenchError(f"the rank of {data.name} must be known")
+    if len(pad_width) != 2 * data.ndim:
+        raise WorkbenchError(
+            f"{data.name} has rank {data.ndim}, so `pad_width` needs {2 * data.ndim} numbers "
+            f"(before and after each axis), not {len(pad_width)}"
+        )
+    sizes = [size + sum(pair) for size, pair in zip(data.dims, _pairs(pad_width), strict=True)]
+    for axis, (size, result) in enumerate(zip(data.dims, sizes, strict=True)):
+        if isinstance(result, int) and result < 0:
+            raise WorkbenchError(
+                f"dimension {axis} of {data.name} is {size}, too short to lose {size - result}"
+            )
+        if size == 0 and result != 0 and pad_mode != "constant":
+            raise WorkbenchError(
+                f"dimension {axis} of {data.name} is 0, so it has nothing to pad itself with"
+            )
+    return tensor(sizes, data.dtype)
+
+
+def _factors(_: TensorArg, *, pad_width: Sequence[int]) -> Factors:
+    labels = [None if any(pair) else axis for axis, pair in enumerate(_pairs(pad_width))]
+    return Factors([labels], [labels])
+
+
+@operator("nn.pad", infer=_result, factors=_factors)
+def pad(
+    xp: Backend,
+    data: Tensor,
+    pad_width: Ints,
+    pad_mode: Annotated[str, one_of("constant", *_NUMPY_MODES)] = "constant",
+    pad_value: Float = 0.0,
+) -> Array:
+    """Extend each axis by the next two numbers of `pad_width`, before and after. A negative one crops."""
+    if pad_mode == "constant":
+        return padded(xp, data, _pairs(pad_width), pad_value)
+    for axis, (before, after) in enumerate(_pairs(pad_width)):
+        size = data.shape[axis]
+        if size and (before or after):
+            # The sources are found before any cropping, so a wrap still reaches what is cropped.
+            sources = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[pad_mode])
+            data = xp.take(data, sources[max(-before, 0) :][: before + size + after], axis=axis)
+    return data

@@ -1,0 +1,85 @@
+"""A window that slides over the last axes of a tensor, as in convolution and pooling."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ops.backend import Backend
+from workbench.ops.operands import TensorArg
+from workbench.ops.parameters import Array
+from workbench.symbolic import Dim
+
+SPATIAL_AXES = {1: "W", 2: "HW", 3: "DHW"}
+
+
+@dataclass(frozen=True, slots=True)
+class Slide:
+    """How the window moves along one axis."""
+
+    taps: Any
+    """How many elements it reads: an `int`, except that a rule may meet a symbolic kernel."""
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> Any:
+        """The number of elements from the first tap to the last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    def stops(self, size: Any) -> Any:
+        """How many places the window takes along an axis of this size."""
+        return (size + self.before + self.after - self.span) // self.stride + 1
+
+    def positions(self, size: int) -> Array:
+        """For each stop and each tap, the index that it reads. Padding lies outside `range(size)`."""
+        starts = np.arange(self.stops(size)) * self.stride - self.before
+        return starts[:, None] + np.arange(self.taps) * self.dilation
+
+
+def slides(
+    taps: Sequence[Dim], strides: Sequence[int], dilation: Sequence[int], padding: Sequence[int]
+) -> list[Slide]:
+    before, after = padding[: len(taps)], padding[len(taps) :]
+    return [Slide(*axis) for axis in zip(taps, strides, dilation, before, after, strict=True)]
+
+
+def require_room(data: TensorArg, sizes: Sequence[Dim], result: Sequence[Dim]) -> None:
+    """Refuse a window that leaves a spatial axis with a negative size."""
+    for axis, size, left in zip(SPATIAL_AXES[len(sizes)], sizes, result, strict=True):
+        if isinstance(left, int) and left < 0:
+            raise WorkbenchError(
+                f"axis {axis} of {data.name} is {size} long, "
+                f"so with this window and padding the result's would be {left}"
+            )
+
+
+def padded(xp: Backend, x: Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> Array:
+    """`x` with `fill` around its last axes. A negative width crops."""
+    if not any(before or after for before, after in widths):
+        return x
+    widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
+    grown = xp.pad(x, np.maximum(widths, 0), constant_values=np.array(fill).astype(x.dtype))
+    kept = [
+        slice(max(-before, 0), size + min(after, 0))
+        for size, (before, after) in zip(grown.shape, widths, strict=True)
+    ]
+    return grown[tuple(kept)]
+
+
+def tap_views(xp: Backend, x: Array, window: Sequence[Slide], fill: Any = 0) -> Iterator[Array]:
+    """For each tap in row-major order, what it reads at all of the window's stops."""
+    reads = [
+        [
+            slice(start, start + slide.stops(size) * slide.stride, slide.stride)
+            for start in range(0, slide.span, slide.dilation)
+        ]
+        for slide, size in zip(window, x.shape[-len(window) :], strict=True)
+    ]
+    x = padded(xp, x, [(slide.before, slide.after) for slide in window], fill)
+    return (x[..., *index] for index in itertools.product(*reads))
