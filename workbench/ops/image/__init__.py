@@ -1,0 +1,5 @@
+"""The operators of `R.image`."""
+
+from workbench.ops.image import resize, sampling
+
+__all__ = ["resize", "sampling"]

@@ -1,0 +1,152 @@
+"""Spatial transformers: making a grid of positions, and reading an image at them.
+
+A grid is (batch, coordinate, ...), whatever the image's layout. Its coordinates run from -1 to 1 across
+the image, and name the axes from the last: x, then y, then z.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Annotated
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
+from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
+from workbench.ops.image.parameters import IMAGE_LAYOUT, image_layout, image_size
+from workbench.ops.nn.layouts import unblocked
+from workbench.ops.nn.precision import as_real
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Flag, ShapeValue, Tensor, one_of
+from workbench.symbolic import Dim, same_size
+
+_BICUBIC_ALPHA = -0.75
+
+
+def _require_size(x: TensorArg, axis: int, wanted: Dim, meaning: str) -> None:
+    if x.dims is not None and same_size(x.dims[axis], wanted) is False:
+        raise WorkbenchError(
+            f"dimension {axis} of {x.name} is {x.dims[axis]}, but must be {wanted}: {meaning}"
+        )
+
+
+def _affine_result(data: TensorArg, size: Sequence[Dim] | None) -> StructInfo:
+    if size is None or len(size) not in (2, 3):
+        raise WorkbenchError("`size` must be known to hold 2 or 3 sizes")
+    batch, _, _ = data.of_rank(3)
+    _require_size(data, 1, len(size), "a row for each axis")
+    _require_size(data, 2, len(size) + 1, "a column for each axis, and one for the shift")
+    return tensor([batch, len(size), *size], data.dtype)
+
+
+def _affine_factors(_: TensorArg, size: Sequence[Dim]) -> Factors:
+    return Factors([["batch", None, None]], [["batch", None, *(None for _ in size)]])
+
+
+@operator("image.affine_grid", infer=_affine_result, factors=_affine_factors)
+def affine_grid(
+    xp: Backend, data: Tensor, size: Annotated[ShapeValue, image_size(2)], align_corners: Flag = True
+) -> Array:
+    """The grid that each affine matrix of a batch makes of an even grid of this size."""
+    matrices = as_real(data)
+    steps = [(2 * np.arange(count) + 1 - count) / max(count - align_corners, 1) for count in size]
+    points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(size)])
+    return xp.tensordot(matrices, points.astype(matrices.dtype), axes=1).astype(data.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class _Line:
+    """One spatial axis of the image that is being sampled."""
+
+    xp: Backend
+    size: int
+    padding_mode: str
+    align_corners: bool
+
+    def taps(self, coordinate: Array, method: str) -> Taps:
+        position = (coordinate + 1) * self._extent / 2 + self._edge
+        if method == "bicubic":
+            return [(self._folded(index), weight) for index, weight in cubic_taps(position, _BICUBIC_ALPHA)]
+        position = self._folded(position)
+        return (
+            linear_taps(position)
+            if method == "bilinear"
+            else [(self.xp.rint(position), self.xp.ones_like(position))]
+        )
+
+    @property
+    def _edge(self) -> float:
+        """Where the coordinate -1 lies: at the centre of the first pixel, or at its outer edge."""
+        return 0.0 if self.align_corners else -0.5
+
+    @property
+    def _extent(self) -> int:
+        return self.size - self.align_corners
+
+    def _folded(self, position: Array) -> Array:
+        """`position` brought onto the image, unless there are zeros around it."""
+        if self.padding_mode == "reflection" and self._extent:
+            phase = abs(position - self._edge) % (2 * self._extent)
+            position = self.xp.minimum(phase, 2 * self._extent - phase) + self._edge
+        return position if self.padding_mode == "zeros" else self.xp.clip(position, 0, self.size - 1)
+
+
+def _pixels_at(xp: Backend, image: Array, places: Sequence[Array]) -> Array:
+    """What a (batch, ..., channel) image holds at (batch, ...) whole-numbered places, and zero off it."""
+    inside = reduce(
+        xp.logical_and, ((at >= 0) & (at < size) for at, size in zip(places, image.shape[1:-1], strict=True))
+    )
+    batch = np.arange(image.shape[0]).reshape(image.shape[0], *(1 for _ in places))
+    found = image[batch, *(xp.where(inside, at, 0).astype(np.int64) for at in places)]
+    return xp.where(inside[..., None], found, xp.zeros((), image.dtype))
+
+
+def _sample_result(data: TensorArg, grid: TensorArg, *, layout: str) -> StructInfo:
+    stored = image_layout(layout)
+    batch, channels, *sizes = stored.sizes(data)
+    _, _, *points = grid.of_rank(len(stored.plain))
+    _require_size(grid, 0, batch, f"the batch of {data.name}")
+    _require_size(grid, 1, len(sizes), "a coordinate for each axis")
+    require_pixels(data, stored.plain[2:], sizes)
+    return tensor(stored.stored_sizes([batch, channels, *points]), data.dtype)
+
+
+def _sample_factors(*_: TensorArg, layout: str) -> Factors:
+    stored = image_layout(layout)
+    factors = unblocked(stored.plain, stored)
+    image = {axis: factors.get(axis) for axis in "NC"}
+    grid = [None if axis == "C" else factors.get(axis) for axis in stored.plain]
+    return Factors([stored.labels(image), grid], [stored.labels(factors)])
+
+
+@operator("image.grid_sample", infer=_sample_result, factors=_sample_factors)
+def grid_sample(
+    xp: Backend,
+    data: Tensor,
+    grid: Tensor,
+    method: Annotated[str, one_of("nearest", "bilinear", "bicubic")] = "bilinear",
+    layout: Annotated[str, IMAGE_LAYOUT] = "NCHW",
+    padding_mode: Annotated[str, one_of("zeros", "border", "reflection")] = "zeros",
+    align_corners: Flag = False,
+) -> Array:
+    """Read an image or a volume at each position of `grid`."""
+    stored = image_layout(layout)
+    image = xp.moveaxis(stored.unpack(data), 1, -1)
+    taps = [
+        _Line(xp, size, padding_mode, align_corners).taps(as_real(grid[:, -1 - axis]), method)
+        for axis, size in enumerate(image.shape[1:-1])
+    ]
+    if method == "nearest":
+        sampled = _pixels_at(xp, image, [place for [(place, _)] in taps])
+    else:
+        image, total = as_real(image), 0
+        for corner in itertools.product(*taps):
+            places, weights = zip(*corner, strict=True)
+            total = total + _pixels_at(xp, image, places) * reduce(xp.multiply, weights)[..., None]
+        sampled = as_pixels(xp, total, data.dtype)
+    return stored.pack(xp, xp.moveaxis(sampled, -1, 1))

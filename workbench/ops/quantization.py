@@ -1,0 +1,110 @@
+"""Linear quantization: `real = (quantized - zero_point) * scale`."""
+
+from collections.abc import Collection, Hashable
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ir.dtypes import is_integer, numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
+from workbench.ops.nn.channels import along
+from workbench.ops.nn.precision import finite_range, holds_floats
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, DType, Int, Tensor
+from workbench.ops.rules import require_dtype, require_same_size
+from workbench.symbolic import same_size
+
+_REAL = ("float16", "float32")
+_QUANTIZED = ("int8", "uint8", "int16", "uint16", "float8_e4m3fn", "float8_e5m2")
+_ZERO_POINTS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "float16")
+
+
+def _require_among(x: TensorArg, dtypes: Collection[str]) -> None:
+    require_dtype(x, dtypes.__contains__, "one of " + ", ".join(dtypes))
+
+
+def _may_be_single(parameter: TensorArg) -> bool:
+    return all(same_size(size, 1) is not False for size in parameter.dims or ())
+
+
+def _result(
+    data: TensorArg,
+    scale: TensorArg,
+    zero_point: TensorArg,
+    axis: int,
+    out_dtype: str,
+    choices: Collection[str],
+) -> StructInfo:
+    if out_dtype not in choices:
+        raise WorkbenchError(f"`out_dtype` must be one of {', '.join(choices)}, not {out_dtype}")
+    _require_among(scale, _REAL)
+    _require_among(zero_point, _ZERO_POINTS)
+    if data.dims is None:
+        raise WorkbenchError(f"the rank of {data.name} must be known")
+    if data.ndim:
+        data.axis(axis)
+    for parameter in (scale, zero_point):
+        if not _may_be_single(parameter):
+            parameter.of_rank(1)
+            require_same_size(data, data.axis(axis), parameter, 0)
+    return tensor(data.dims, out_dtype)
+
+
+def _quantize_result(
+    data: TensorArg, scale: TensorArg, zero_point: TensorArg, *, axis: int, out_dtype: str
+) -> StructInfo:
+    _require_among(data, _REAL)
+    return _result(data, scale, zero_point, axis, out_dtype, _QUANTIZED)
+
+
+def _dequantize_result(
+    data: TensorArg, scale: TensorArg, zero_point: TensorArg, *, axis: int, out_dtype: str
+) -> StructInfo:
+    _require_among(data, (*_QUANTIZED, "int32", *_REAL))
+    return _result(data, scale, zero_point, axis, out_dtype, _REAL)
+
+
+def _factors(data: TensorArg, *parameters: TensorArg, axis: int) -> Factors:
+    def labels(parameter: TensorArg) -> list[Hashable]:
+        per_index = data.ndim > 0 and parameter.ndim == 1 and parameter.dims != (1,)
+        return [data.axis(axis)] if per_index else [None] * parameter.ndim
+
+    return Factors([range(data.ndim), *map(labels, parameters)], [range(data.ndim)])
+
+
+def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) -> Array:
+    """A scale or a zero point, for the whole tensor or for each index of `axis`, ready to broadcast."""
+    return (parameter.reshape(()) if parameter.size == 1 else along(parameter, [axis], data.ndim)).astype(
+        dtype
+    )
+
+
+def _saturated(xp: Backend, x: Array, dtype: str) -> Array:
+    return xp.clip(x, *finite_range(numpy_dtype(dtype))).astype(numpy_dtype(dtype))
+
+
+@operator("quantize", infer=_quantize_result, factors=_factors)
+def quantize(
+    xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "int8"
+) -> Array:
+    """`data / scale + zero_point`, saturated. For integers the quotient is rounded, ties to even."""
+    quotient = xp.exact_divide(data.astype(np.float32), _against(data, scale, axis, np.float32))
+    if data.dtype == scale.dtype == np.float16:
+        # Which integer is nearest depends on the precision of the quotient, so this must be TVM's.
+        quotient = quotient.astype(np.float16).astype(np.float32)
+    steps = xp.rint(quotient) if is_integer(out_dtype) else quotient
+    return _saturated(xp, steps + _against(data, zero_point, axis, np.float32), out_dtype)
+
+
+@operator("dequantize", infer=_dequantize_result, factors=_factors)
+def dequantize(
+    xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "float32"
+) -> Array:
+    """`(data - zero_point) * scale`, computed in float32. A float16 result saturates."""
+    exact = np.float32 if holds_floats(data) or holds_floats(zero_point) else np.int64
+    steps = data.astype(exact) - _against(data, zero_point, axis, exact)
+    real = steps.astype(np.float32) * _against(data, scale, axis, np.float32)
+    return real if out_dtype == "float32" else _saturated(xp, real, out_dtype)
