@@ -1,6 +1,55 @@
 """Operators, one declaration each, grouped by family. Importing a family registers it."""
 
-from workbench.ops import linear_algebra, nn
+from workbench.ops import (
+    binary,
+    casts,
+    creation,
+    einsum,
+    image,
+    indexing,
+    joining,
+    linear_algebra,
+    nn,
+    quantization,
+    rearranging,
+    reductions,
+    reshaping,
+    sampling,
+    scans,
+    scatter,
+    sets,
+    shapes,
+    slicing,
+    sorting,
+    ternary,
+    unary,
+)
 from workbench.ops.declaration import Operator, composite, operator
 
-__all__ = ["Operator", "composite", "linear_algebra", "nn", "operator"]
+__all__ = [
+    "Operator",
+    "binary",
+    "casts",
+    "composite",
+    "creation",
+    "einsum",
+    "image",
+    "indexing",
+    "joining",
+    "linear_algebra",
+    "nn",
+    "operator",
+    "quantization",
+    "rearranging",
+    "reductions",
+    "reshaping",
+    "sampling",
+    "scans",
+    "scatter",
+    "sets",
+    "shapes",
+    "slicing",
+    "sorting",
+    "ternary",
+    "unary",
+]

@@ -26,4 +26,4 @@ class Backend(Protocol):
         """Correctly rounded float division. XLA turns division by a scalar into a multiplication."""
 
     def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
-        """A copy of `data` with `data[index]` combined with `updates` by "update", "add", "mul", "min" or "max"."""
+        """A copy of `data` with `updates` put at `index` by "update", "add", "mul", "min" or "max"."""

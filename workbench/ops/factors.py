@@ -9,7 +9,7 @@ A factor that no result has, like "k", is reduced away. None marks a dimension t
 """
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -27,6 +27,8 @@ class Factors:
     results: Sequence[Labels]
     sizes: Mapping[Hashable, Dim] = field(default_factory=dict)
     """For a factor that is only the major part of a dimension, as in a reshape: its size."""
+    reduction: str = "sum"
+    """How the parts combine when a reduced factor is split: "sum", "prod", "min", "max" or "avg"."""
 
     def allows(self, factor: Hashable, parts: int) -> bool:
         """Whether splitting `factor` this many ways cuts each of its dimensions at the same elements."""
@@ -34,7 +36,7 @@ class Factors:
         return not isinstance(size, int) or size % parts == 0
 
     def result_placements(self, mesh: DeviceMesh, operands: Sequence[Placement | None]) -> list[Placement]:
-        """How the results lie if they follow the operands. In a conflict the later dimension wins, as in TVM."""
+        """How the results lie if they follow the operands. As in TVM, a later dimension wins a clash."""
         split: list[set[Hashable]] = [set() for _ in mesh.shape]
         for labels, placement in zip(self.operands, operands, strict=True):
             for axis, dim in enumerate(placement or ()):
@@ -62,3 +64,16 @@ def aligned(dims: Sequence[Dim], result: Sequence[Dim]) -> list[int | None]:
 def pointwise(*_: object, tensors: Sequence[TensorArg], out: Sequence[Sequence[Dim]]) -> Factors:
     """The rule of an operator that works element by element, with broadcasting."""
     return Factors([aligned(x.dims or (), out[0]) for x in tensors], [range(len(dims)) for dims in out])
+
+
+def labels_except(rank: int, whole: Container[int]) -> list[int | None]:
+    """Dimensions labelled by position, other than those that must be whole."""
+    return [None if axis in whole else axis for axis in range(rank)]
+
+
+def whole_along_axis(
+    *_: object, axis: int, tensors: Sequence[TensorArg], out: Sequence[Sequence[Dim]]
+) -> Factors:
+    """The rule of an operator whose tensors share one rank, and that mixes elements only along `axis`."""
+    labels = labels_except(tensors[0].ndim, [tensors[0].axis(axis)])
+    return Factors([labels] * len(tensors), [labels] * len(out))

@@ -3,13 +3,15 @@
 from collections.abc import Hashable, Sequence
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Expr, StructInfo
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import composite, operator
 from workbench.ops.factors import Factors, aligned
+from workbench.ops.numerics import converted
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
+from workbench.ops.rearranging import permute_dims
 from workbench.ops.rules import broadcast, common_dtype, require_same_size
 from workbench.symbolic import Dim
 
@@ -41,3 +43,24 @@ def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) ->
     """The matrix product, with NumPy's rules for vectors and batches."""
     dtype = numpy_dtype(out_dtype) if out_dtype else x1.dtype
     return xp.matmul(x1.astype(dtype), x2.astype(dtype)).astype(dtype)
+
+
+def _outer_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
+    return tensor([*x1.of_rank(1), *x2.of_rank(1)], x1.dtype)
+
+
+def _outer_factors(x1: TensorArg, x2: TensorArg) -> Factors:
+    return Factors([["rows"], ["columns"]], [["rows", "columns"]])
+
+
+@operator("outer", infer=_outer_result, factors=_outer_factors)
+def outer(xp: Backend, x1: Tensor, x2: Tensor) -> Array:
+    """The product of each element of one vector with each of another, in the first one's dtype."""
+    return x1[:, None] * converted(xp, x2, x1.dtype)
+
+
+@composite("linear")
+def linear(data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: str | None = None) -> Expr:
+    """`data @ weight.T + bias`, for a weight that holds one row for each output feature."""
+    product = matmul(data, permute_dims(weight), out_dtype)
+    return product if bias is None else product + bias

@@ -21,10 +21,11 @@ from workbench.ir import (
     Tuple,
     TupleStructInfo,
     Var,
+    VDevice,
     tensor_of,
 )
 from workbench.ir.relations import mentioned, with_sizes
-from workbench.symbolic import Dim, Imm, PrimExpr, Scalar, Symbol, simplify
+from workbench.symbolic import Dim, Imm, PrimExpr, Scalar, Symbol, simplify, symbols_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,11 @@ def unknown_size() -> Dim:
 
 def unknown_sizes(rank: int) -> tuple[Dim, ...]:
     return tuple(unknown_size() for _ in range(rank))
+
+
+def is_known(size: Dim) -> bool:
+    """Whether the program can name this size: it mentions no stand-in."""
+    return not any(isinstance(symbol, _StandIn) for symbol in symbols_in(size))
 
 
 def tensor(dims: Sequence[Dim] | None, dtype: str | None, ndim: int = -1) -> TensorStructInfo:
@@ -153,7 +159,7 @@ class Operands:
                 leaf = TensorStructInfo(shape, leaf.dtype, vdevice, leaf.ndim)
         return with_sizes(leaf, None) if any(isinstance(name, _StandIn) for name in mentioned(leaf)) else leaf
 
-    def _vdevice(self) -> object:
+    def _vdevice(self) -> VDevice | None:
         placed = [
             (x.name, device) for x in self.tensors if (device := getattr(x.struct_info, "vdevice", None))
         ]

@@ -11,11 +11,20 @@ from numbers import Integral, Real
 from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, ShapeExpr, StructInfo, as_expr, as_struct_info
-from workbench.ir.dtypes import as_dtype
+from workbench.ir import (
+    Expr,
+    PrimStructInfo,
+    ShapeExpr,
+    StructInfo,
+    Tuple,
+    TupleStructInfo,
+    as_expr,
+    as_struct_info,
+)
+from workbench.ir.dtypes import as_dtype, is_integer
 from workbench.ir.struct_info import as_dims
-from workbench.ops.operands import Operands
-from workbench.symbolic import Imm
+from workbench.ops.operands import Operands, TensorArg
+from workbench.symbolic import Imm, PrimExpr, Scalar
 
 Array: TypeAlias = Any
 """A NumPy array or a JAX array, whichever the executor uses."""
@@ -88,6 +97,37 @@ def _known_dtype(value: Any) -> str:
     return dtype
 
 
+def _typed_scalar(operands: Operands, expr: Expr, name: str) -> TensorArg:
+    if not isinstance(struct_info := expr.struct_info, PrimStructInfo):
+        raise WorkbenchError(f"{name} must be a scalar")
+    return TensorArg(name, (), struct_info.dtype, struct_info)
+
+
+def _tensor_or_scalar(operands: Operands, expr: Expr, name: str) -> TensorArg:
+    read = _typed_scalar if isinstance(expr.struct_info, PrimStructInfo) else Operands.tensor
+    return read(operands, expr, name)
+
+
+def _integer(value: Scalar | PrimExpr, name: str) -> Scalar | PrimExpr:
+    if not (is_integer(value.dtype) if isinstance(value, PrimExpr) else isinstance(value, int)):
+        raise WorkbenchError(f"{name} must be an integer, not {value}")
+    return value
+
+
+def _integer_scalar(operands: Operands, expr: Expr, name: str) -> Scalar | PrimExpr:
+    return _integer(operands.scalar(expr, name), name)
+
+
+def _integer_scalars(operands: Operands, expr: Expr, name: str) -> tuple[Scalar | PrimExpr, ...]:
+    return tuple(_integer(value, f"each field of {name}") for value in operands.scalar_list(expr, name))
+
+
+def as_tuple(value: Any) -> Expr:
+    """A tuple operand, where a lone item stands for a tuple of one."""
+    expr = as_expr(value)
+    return expr if isinstance(expr.struct_info, TupleStructInfo) else Tuple((expr,))
+
+
 def one_of(*choices: str | None) -> Attribute:
     return Attribute("one of " + ", ".join(map(repr, choices)), lambda value: choices[choices.index(value)])
 
@@ -97,6 +137,11 @@ Tensors: TypeAlias = Annotated[tuple[Array, ...], Operand("a tuple of tensors", 
 ShapeValue: TypeAlias = Annotated[tuple[int, ...], Operand("a shape", Operands.shape, as_shape)]
 Prim: TypeAlias = Annotated[Any, Operand("a scalar", Operands.scalar)]
 Prims: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of scalars", Operands.scalar_list)]
+IntPrim: TypeAlias = Annotated[int, Operand("an integer", _integer_scalar)]
+IntPrims: TypeAlias = Annotated[tuple[int, ...], Operand("a tuple of integers", _integer_scalars, as_tuple)]
+TypedPrim: TypeAlias = Annotated[Any, Operand("a scalar", _typed_scalar)]
+"""A scalar whose dtype matters. The rules see a tensor of rank 0, but `Factors.operands` leaves it out."""
+TensorOrPrim: TypeAlias = Annotated[Array, Operand("a tensor or a scalar", _tensor_or_scalar)]
 Value: TypeAlias = Annotated[Any, Operand("any value", lambda operands, expr, name: expr)]
 """The rules get the expression itself."""
 ResultTypes: TypeAlias = Annotated[tuple[StructInfo, ...], Types()]

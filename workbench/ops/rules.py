@@ -1,28 +1,43 @@
 """Pieces of struct-info rules that several families share."""
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ir.dtypes import is_integer
 from workbench.ops.operands import TensorArg, tensor, unknown_size
-from workbench.symbolic import Dim, same_size
+from workbench.symbolic import Dim, at_most, maximum, minimum, same_size, simplify
 
 
 def like_input(x: TensorArg, *_: object) -> StructInfo:
     return tensor(x.dims, x.dtype)
 
 
+def like_input_along_axis(x: TensorArg, *_: object, axis: int) -> StructInfo:
+    """`like_input`, for an operator whose `axis` must be one of its operand's."""
+    x.axis(axis)
+    return like_input(x)
+
+
 def common_dtype(first: TensorArg, *others: TensorArg) -> str | None:
     """The dtype that the operands share. Relax never promotes."""
-    if any(x.dtype is None for x in (first, *others)):
-        return None
-    for other in others:
-        if other.dtype != first.dtype:
+    known = [x for x in (first, *others) if x.dtype is not None]
+    for left, right in pairwise(known):
+        if left.dtype != right.dtype:
             raise WorkbenchError(
-                f"{first.name} is {first.dtype}, but {other.name} is {other.dtype}. Convert one with R.astype."
+                f"{left.name} is {left.dtype}, but {right.name} is {right.dtype}. Convert one with R.astype."
             )
-    return first.dtype
+    return first.dtype if len(known) > len(others) else None
+
+
+def common_rank(operands: Sequence[TensorArg]) -> int:
+    """The rank that the operands must share, or -1 if none of them says."""
+    known = [x for x in operands if x.dims is not None]
+    for left, right in pairwise(known):
+        if left.ndim != right.ndim:
+            raise WorkbenchError(f"{left.name} has rank {left.ndim}, but {right.name} has rank {right.ndim}")
+    return known[0].ndim if known else -1
 
 
 def require_dtype(x: TensorArg, accepts: Callable[[str], bool], wanted: str) -> None:
@@ -30,11 +45,21 @@ def require_dtype(x: TensorArg, accepts: Callable[[str], bool], wanted: str) -> 
         raise WorkbenchError(f"{x.name} must be {wanted}, not {x.dtype}")
 
 
+def require_some(tensors: Sequence[TensorArg]) -> None:
+    if not tensors:
+        raise WorkbenchError("the tuple must hold at least one tensor")
+
+
+def require_indices(x: TensorArg) -> None:
+    require_dtype(x, is_integer, "of an integer dtype")
+
+
 def require_same_size(left: TensorArg, left_axis: int, right: TensorArg, right_axis: int) -> None:
     """Refuse sizes that provably differ. The executor checks the rest when it knows them."""
-    if left.dims is not None and right.dims is not None:
-        if same_size(left.dims[left_axis], right.dims[right_axis]) is False:
-            raise WorkbenchError(clash(left, left_axis, right, right_axis))
+    if left.dims is None or right.dims is None:
+        return
+    if same_size(left.dims[left_axis], right.dims[right_axis]) is False:
+        raise WorkbenchError(clash(left, left_axis, right, right_axis))
 
 
 def clash(left: TensorArg, left_axis: int, right: TensorArg, right_axis: int) -> str:
@@ -62,3 +87,31 @@ def broadcast(operands: Sequence[TensorArg], *, skip_last: int = 0) -> list[Dim]
         agreed = all(same_size(size, wide[0][1]) for _, size in wide)
         result.append(1 if not wide else wide[0][1] if agreed else unknown_size())
     return result[::-1]
+
+
+def with_size(dims: Sequence[Dim], axis: int, size: Dim) -> list[Dim]:
+    """`dims` with one size replaced."""
+    resized = list(dims)
+    resized[axis] = size
+    return resized
+
+
+def new_axis(axis: int, rank: int) -> int:
+    """An axis of a result of this rank, counted from the front."""
+    if not -rank <= axis < rank:
+        raise WorkbenchError(f"the result has rank {rank}, so it has no axis {axis}")
+    return axis % rank
+
+
+def smaller(left: Dim, right: Dim) -> Dim:
+    """The minimum of two sizes, decided now if it can be."""
+    return left if at_most(left, right) else right if at_most(right, left) else minimum(left, right)
+
+
+def larger(left: Dim, right: Dim) -> Dim:
+    """The maximum of two sizes, decided now if it can be."""
+    return right if at_most(left, right) else left if at_most(right, left) else maximum(left, right)
+
+
+def ceil_div(size: Dim, step: Dim) -> Dim:
+    return simplify((size + step - 1) // step)

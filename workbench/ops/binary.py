@@ -1,0 +1,147 @@
+"""Operators that combine two tensors element by element, with broadcasting."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import PrimStructInfo, StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import pointwise
+from workbench.ops.numerics import constant, countable, holds_floats, quotient, require_bits, widened
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, TensorOrPrim
+from workbench.ops.rules import broadcast, common_dtype
+
+Formula: TypeAlias = Callable[[Backend, Array, Array], Array]
+
+
+def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
+    """A scalar may stand in for one of the tensors, if it has the other's dtype."""
+    for scalar, other in ((x1, x2), (x2, x1)):
+        if not isinstance(scalar.struct_info, PrimStructInfo):
+            continue
+        if isinstance(other.struct_info, PrimStructInfo):
+            raise UnsupportedError(
+                "both operands are scalars. Combine them with Python's operators, as in n + 1."
+            )
+        if other.dtype not in (None, scalar.dtype):
+            raise WorkbenchError(
+                f"{other.name} is {other.dtype}, but {scalar.name} is a scalar of {scalar.dtype}. "
+                f'Write a number as R.const(1, "{other.dtype}").'
+            )
+
+
+def _arithmetic_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
+    _check_scalars(x1, x2)
+    return tensor(broadcast([x1, x2]), common_dtype(x1, x2))
+
+
+def _comparison_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
+    _check_scalars(x1, x2)
+    return tensor(broadcast([x1, x2]), "bool")
+
+
+def _in_one_dtype(xp: Backend, *operands: Array) -> list[Array]:
+    """Only a comparison mixes dtypes. As in TVM, a float wins over an integer, and then the wider dtype."""
+    arrays = [x for x in operands if hasattr(x, "dtype")]
+    dtype = max(arrays, key=lambda x: (holds_floats(x), x.dtype.itemsize, x.dtype.kind)).dtype
+    return [x.astype(dtype) if hasattr(x, "dtype") else constant(xp, x, dtype) for x in operands]
+
+
+def _declare(
+    name: str, summary: str, formula: Formula, infer: Callable[..., StructInfo] = _arithmetic_result
+) -> None:
+    def implementation(xp: Backend, x1: TensorOrPrim, x2: TensorOrPrim) -> Array:
+        x1, x2 = _in_one_dtype(xp, x1, x2)
+        result = formula(xp, countable(x1), countable(x2))
+        return result if infer is _comparison_result else result.astype(x1.dtype)
+
+    implementation.__doc__ = summary
+    operator(name, infer=infer, factors=pointwise)(implementation)
+
+
+def _library(function: str) -> Formula:
+    return lambda xp, x1, x2: getattr(xp, function)(x1, x2)
+
+
+def _on_floats(function: str) -> Formula:
+    def formula(xp: Backend, *operands: Array) -> Array:
+        return getattr(xp, function)(*(widened(x) if holds_floats(x) else x.astype(float) for x in operands))
+
+    return formula
+
+
+def _on_bits(function: str) -> Formula:
+    def formula(xp: Backend, x1: Array, x2: Array) -> Array:
+        require_bits(x1)
+        return getattr(xp, function)(x1, x2)
+
+    return formula
+
+
+def _floor_divide(xp: Backend, x1: Array, x2: Array) -> Array:
+    if holds_floats(x1):
+        # TVM floors the rounded quotient, so 1.0 // 0.1 is 10 where NumPy has 9.
+        return xp.floor(xp.exact_divide(widened(x1), widened(x2)))
+    return xp.where(x2 == 0, 0, xp.floor_divide(x1, x2))
+
+
+def _floor_mod(xp: Backend, x1: Array, x2: Array) -> Array:
+    if holds_floats(x1):
+        return widened(x1) - _floor_divide(xp, x1, x2) * widened(x2)
+    return xp.where(x2 == 0, 0, xp.mod(x1, x2))
+
+
+def _mod(xp: Backend, x1: Array, x2: Array) -> Array:
+    return xp.fmod(x1, x2) if holds_floats(x1) else xp.where(x2 == 0, 0, xp.fmod(x1, x2))
+
+
+def _power(xp: Backend, x1: Array, x2: Array) -> Array:
+    if holds_floats(x1):
+        return xp.power(widened(x1), widened(x2))
+    xp.require(x2 >= 0, "an integer cannot be raised to a negative power")
+    # Square and multiply. `jax.numpy.power` reads only the six lowest bits of an integer exponent.
+    result = xp.ones_like(x1)
+    for bit in range(np.iinfo(x2.dtype).max.bit_length()):
+        result, x1 = xp.where((x2 >> bit) & 1, result * x1, result), x1 * x1
+    return result
+
+
+_declare("add", "The sum.", _library("add"))
+_declare("subtract", "The difference.", _library("subtract"))
+_declare("multiply", "The product.", _library("multiply"))
+_declare("divide", "The quotient. Integers stay integers, and round toward zero.", quotient)
+_declare("mod", "The remainder of `divide`, which has the sign of the dividend.", _mod)
+_declare("floor_divide", "The quotient, rounded down.", _floor_divide)
+_declare("floor_mod", "The remainder of `floor_divide`, which has the sign of the divisor.", _floor_mod)
+_declare("power", "`x1` raised to `x2`.", _power)
+_declare("maximum", "The greater of the two values.", _library("maximum"))
+_declare("minimum", "The lesser of the two values.", _library("minimum"))
+_declare("atan2", "The angle of the point (x2, x1), in radians.", _on_floats("atan2"))
+_declare("log_add_exp", "log(exp(x1) + exp(x2)), without overflow.", _on_floats("logaddexp"))
+
+for _name, _relation in {
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+}.items():
+    _declare(_name, f"Whether `x1 {_relation} x2`.", _library(_name), _comparison_result)
+
+for _name, _meaning in {"and": "both", "or": "either", "xor": "exactly one"}.items():
+    _declare(
+        f"logical_{_name}", f"True where {_meaning} of the operands would be.", _library(f"logical_{_name}")
+    )
+    _declare(
+        f"bitwise_{_name}",
+        f"The bits that are set in {_meaning} of the operands.",
+        _on_bits(f"bitwise_{_name}"),
+    )
+
+_declare("left_shift", "`x1` shifted left by `x2` bits.", _on_bits("left_shift"))
+_declare("right_shift", "`x1` shifted right by `x2` bits, keeping its sign.", _on_bits("right_shift"))

@@ -1,0 +1,26 @@
+"""Changes of dtype."""
+
+from workbench.ir import StructInfo
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import pointwise
+from workbench.ops.numerics import converted
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, DType, Tensor
+
+
+def _cast_result(x: TensorArg, *, dtype: str) -> StructInfo:
+    return tensor(x.dims, dtype)
+
+
+@operator("astype", infer=_cast_result, factors=pointwise)
+def astype(xp: Backend, x: Tensor, dtype: DType) -> Array:
+    """The values in another dtype. A float becomes an integer by rounding toward zero."""
+    return converted(xp, x, numpy_dtype(dtype))
+
+
+@operator("wrap_param", infer=_cast_result, factors=pointwise)
+def wrap_param(xp: Backend, data: Tensor, dtype: DType = "float32") -> Array:
+    """A model's parameter in the dtype that the model computes in."""
+    return converted(xp, data, numpy_dtype(dtype))

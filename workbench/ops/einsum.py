@@ -1,0 +1,110 @@
+"""Sums of products in Einstein's notation."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
+from workbench.ops.numerics import countable, widened
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Tensors, Text
+from workbench.ops.rules import clash, common_dtype, require_same_size, require_some
+from workbench.symbolic import Dim, same_size
+
+Subscript: TypeAlias = str | int
+"""A letter, or for a dimension that `...` stands for, its negative position among those."""
+
+_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+def _read_term(term: str) -> tuple[str, bool, str]:
+    if (match := _TERM.fullmatch(term)) is None:
+        raise WorkbenchError(f"the subscripts {term!r} must be letters, with at most one `...`")
+    return match[1], bool(match[2]), match[3]
+
+
+def _operand_subscripts(term: str, x: TensorArg) -> list[Subscript]:
+    before, elides, after = _read_term(term)
+    elided = x.ndim - len(before + after)
+    if elided < 0 or (elided and not elides):
+        raise WorkbenchError(f"{x.name} has rank {x.ndim}, which does not fit the subscripts {term!r}")
+    return [*before, *range(-elided, 0), *after]
+
+
+def _read(subscripts: str, operands: Sequence[TensorArg]) -> tuple[list[list[Subscript]], list[Subscript]]:
+    """The subscript of each dimension of the operands, and of the result."""
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    if len(terms := given.split(",")) != len(operands):
+        raise WorkbenchError(f"{subscripts!r} describes {len(terms)} operands, but there are {len(operands)}")
+    inputs = [_operand_subscripts(term, x) for term, x in zip(terms, operands, strict=True)]
+    uses = Counter(subscript for term in inputs for subscript in term)
+    elided = sorted(subscript for subscript in uses if isinstance(subscript, int))
+    if not arrow:
+        return inputs, [
+            *elided,
+            *sorted(key for key, count in uses.items() if isinstance(key, str) and count == 1),
+        ]
+    before, elides, after = _read_term(wanted)
+    if elided and not elides:
+        raise WorkbenchError(f"the result of {subscripts!r} needs a `...` too")
+    for letter, count in Counter(before + after).items():
+        if count > 1 or letter not in uses:
+            raise WorkbenchError(
+                f"in {subscripts!r}, `{letter}` must be in an operand, and once in the result"
+            )
+    return inputs, [*before, *elided, *after]
+
+
+def _sizes(inputs: Sequence[Sequence[Subscript]], operands: Sequence[TensorArg]) -> dict[Subscript, Dim]:
+    """The size of each subscript. Between operands, a size of one broadcasts."""
+    sizes: dict[Subscript, Dim] = {}
+    sources: dict[Subscript, tuple[TensorArg, int]] = {}
+    for term, x in zip(inputs, operands, strict=True):
+        for axis, (subscript, size) in enumerate(zip(term, x.dims or (), strict=True)):
+            if (first := term.index(subscript)) != axis:
+                require_same_size(x, first, x, axis)
+            if sizes.get(subscript, 1) == 1:
+                sizes[subscript], sources[subscript] = size, (x, axis)
+            elif size != 1 and same_size(size, sizes[subscript]) is False:
+                raise WorkbenchError(clash(*sources[subscript], x, axis))
+    return sizes
+
+
+def _einsum_result(operands: Sequence[TensorArg], *, subscripts: str) -> StructInfo:
+    require_some(operands)
+    dtype = common_dtype(*operands)
+    if any(x.dims is None for x in operands):
+        return tensor(None, dtype)
+    inputs, output = _read(subscripts, operands)
+    sizes = _sizes(inputs, operands)
+    return tensor([sizes[subscript] for subscript in output], dtype)
+
+
+def _einsum_factors(operands: Sequence[TensorArg], *, subscripts: str) -> Factors:
+    inputs, output = _read(subscripts, operands)
+    sizes = _sizes(inputs, operands)
+    # A diagonal would need one mesh axis to split two dimensions of a tensor.
+    diagonals = {subscript for term in inputs for subscript in term if term.count(subscript) > 1}
+
+    def labels(term: Sequence[Subscript], dims: Sequence[Dim]) -> list[Subscript | None]:
+        return [
+            None if subscript in diagonals or (size == 1 and sizes[subscript] != 1) else subscript
+            for subscript, size in zip(term, dims, strict=True)
+        ]
+
+    return Factors(
+        [labels(term, x.dims or ()) for term, x in zip(inputs, operands, strict=True)],
+        [labels(output, [sizes[subscript] for subscript in output])],
+    )
+
+
+@operator("einsum", infer=_einsum_result, factors=_einsum_factors)
+def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
+    """The sum of products that the subscripts describe, as in NumPy."""
+    terms = [widened(countable(x)) for x in operands]
+    return xp.einsum(subscripts, *terms, optimize="greedy").astype(operands[0].dtype)

@@ -1,0 +1,192 @@
+"""Operators that read a tensor at positions given by other tensors.
+
+A negative index counts from the end, and one that is out of range fails the run.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ir.dtypes import is_float
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, aligned, labels_except
+from workbench.ops.numerics import along, checked_indices, positions
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Int, MaybeInt, Tensor, TensorOrPrim, Tensors, one_of
+from workbench.ops.rules import (
+    broadcast,
+    clash,
+    common_rank,
+    require_dtype,
+    require_indices,
+    require_same_size,
+    require_some,
+)
+from workbench.symbolic import Dim, at_most, same_size
+
+TakeMode: TypeAlias = Annotated[str, one_of("fast", "clip", "wrap", "nan")]
+
+
+def _take_result(x: TensorArg, indices: TensorArg, *, axis: int | None, mode: str) -> StructInfo:
+    require_indices(indices)
+    if mode == "nan":
+        require_dtype(x, is_float, "of a float dtype to hold NaN")
+    if axis is None and x.ndim != 1:
+        raise WorkbenchError(f"name an axis, since {x.name} is not known to be a vector")
+    if x.dims is None or indices.dims is None:
+        return tensor(None, x.dtype)
+    axis = x.axis(axis or 0)
+    return tensor([*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]], x.dtype)
+
+
+def _take_factors(
+    x: TensorArg, indices: TensorArg, *, axis: int | None, tensors: Sequence[TensorArg]
+) -> Factors:
+    axis = x.axis(axis or 0)
+    data, picks = labels_except(x.ndim, [axis]), range(x.ndim, x.ndim + indices.ndim)
+    return Factors([data, picks][: len(tensors)], [[*data[:axis], *picks, *data[axis + 1 :]]])
+
+
+@operator("take", infer=_take_result, factors=_take_factors)
+def take(
+    xp: Backend, x: Tensor, indices: TensorOrPrim, axis: MaybeInt = None, mode: TakeMode = "fast"
+) -> Array:
+    """The slices of one axis that `indices` names. `mode` says what an index outside the axis reads."""
+    axis, indices = (axis or 0) % x.ndim, xp.asarray(indices)
+    size = x.shape[axis]
+    if mode == "fast" or size == 0:
+        return along(x, axis, checked_indices(xp, indices, size))
+    indices = indices.astype(np.int64)
+    inside = indices % size if mode == "wrap" else xp.clip(indices, 0, size - 1)
+    taken = along(x, axis, inside)
+    if mode == "nan":
+        found = (inside == indices).reshape(indices.shape + (1,) * (x.ndim - 1 - axis))
+        return xp.where(found, taken, xp.asarray(np.nan, x.dtype))
+    return taken
+
+
+def check_element_indices(data: TensorArg, indices: TensorArg, axis: int) -> None:
+    """Off `axis`, an index reads its own position in `data`, so `data` must reach that far."""
+    require_indices(indices)
+    common_rank([data, indices])
+    axis = data.axis(axis)
+    for at, (size, reach) in enumerate(zip(data.dims or (), indices.dims or (), strict=False)):
+        if at != axis and at_most(reach, size) is False:
+            raise WorkbenchError(clash(data, at, indices, at))
+
+
+def element_labels(tensors: Sequence[TensorArg], axis: int) -> list[int | None]:
+    """Off `axis`, positions only line up after a split where every tensor has the same size."""
+    columns = enumerate(zip(*(x.dims or () for x in tensors), strict=True))
+    uneven = [at for at, sizes in columns if not all(same_size(sizes[0], size) for size in sizes)]
+    return labels_except(tensors[0].ndim, [axis, *uneven])
+
+
+def element_index(xp: Backend, data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The position in `data` of each element of `indices`: its own, but for the index along `axis`."""
+    index = [positions(xp, indices.shape, at) for at in range(data.ndim)]
+    index[axis] = checked_indices(xp, indices, data.shape[axis])
+    return tuple(index)
+
+
+def _gather_elements_result(data: TensorArg, indices: TensorArg, *, axis: int) -> StructInfo:
+    check_element_indices(data, indices, axis)
+    return tensor(indices.dims, data.dtype)
+
+
+def _gather_elements_factors(data: TensorArg, indices: TensorArg, *, axis: int) -> Factors:
+    axis = data.axis(axis)
+    shared = element_labels([data, indices], axis)
+    picks = [axis if at == axis else label for at, label in enumerate(shared)]
+    return Factors([shared, picks], [picks])
+
+
+@operator("gather_elements", infer=_gather_elements_result, factors=_gather_elements_factors)
+def gather_elements(xp: Backend, data: Tensor, indices: Tensor, axis: Int = 0) -> Array:
+    """One element for each index, which replaces that element's own position along `axis`."""
+    return data[element_index(xp, data, indices, axis)]
+
+
+def coordinate_count(data: TensorArg, indices: TensorArg, batch_dims: int = 0) -> int | None:
+    """How many axes of `data` the last dimension of `indices` addresses, if that is known."""
+    if indices.ndim == 0:
+        raise WorkbenchError(f"{indices.name} needs a last dimension, to hold the coordinates")
+    if data.dims is None or indices.dims is None or not isinstance(count := indices.dims[-1], int):
+        return None
+    if batch_dims + count > data.ndim:
+        raise WorkbenchError(
+            f"{indices.name} holds {count} coordinates, "
+            f"but {data.name} has {data.ndim - batch_dims} axes to index"
+        )
+    return count
+
+
+def coordinates(xp: Backend, indices: Array, sizes: Sequence[int]) -> list[Array]:
+    """The last dimension of `indices`, as one checked index for each of the axes that it addresses."""
+    return [checked_indices(xp, indices[..., at], sizes[at]) for at in range(indices.shape[-1])]
+
+
+def _gather_nd_result(data: TensorArg, indices: TensorArg, *, batch_dims: int) -> StructInfo:
+    require_dtype(indices, lambda dtype: dtype == "int64", "int64")
+    if batch_dims < 0 or 0 < indices.ndim <= batch_dims:
+        raise WorkbenchError(
+            f"batch_dims is {batch_dims}, but it counts dimensions of {indices.name} before the last"
+        )
+    count = coordinate_count(data, indices, batch_dims)
+    if count is None or data.dims is None or indices.dims is None:
+        return tensor(None, data.dtype)
+    for axis in range(batch_dims):
+        require_same_size(data, axis, indices, axis)
+    return tensor([*indices.dims[:-1], *data.dims[batch_dims + count :]], data.dtype)
+
+
+def _gather_nd_factors(
+    data: TensorArg, indices: TensorArg, *, batch_dims: int, out: Sequence[Sequence[Dim]]
+) -> Factors:
+    picks, rest = range(indices.ndim - 1), range(indices.ndim - 1, len(out[0]))
+    indexed = [None] * (data.ndim - batch_dims - len(rest))
+    return Factors([[*picks[:batch_dims], *indexed, *rest], [*picks, None]], [[*picks, *rest]])
+
+
+@operator("gather_nd", infer=_gather_nd_result, factors=_gather_nd_factors)
+def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -> Array:
+    """The slices at the coordinates that the last dimension of `indices` holds."""
+    picks = indices.shape[:-1]
+    batch = [positions(xp, picks, axis) for axis in range(batch_dims)]
+    index = (*batch, *coordinates(xp, indices, data.shape[batch_dims:]))
+    # With no coordinates at all, each pick is the whole of what follows the batch.
+    return data[None][(xp.zeros(picks, np.int64), *index)]
+
+
+def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> StructInfo:
+    require_some(indices)
+    for index in indices:
+        require_indices(index)
+    if 0 <= data.ndim < len(indices):
+        raise WorkbenchError(f"{data.name} has rank {data.ndim}, but there are {len(indices)} index tensors")
+    picks = broadcast(indices)
+    return tensor(
+        None if picks is None or data.dims is None else [*picks, *data.dims[len(indices) :]], data.dtype
+    )
+
+
+def _index_tensor_factors(
+    data: TensorArg, indices: Sequence[TensorArg], *, out: Sequence[Sequence[Dim]]
+) -> Factors:
+    picks = out[0][: len(out[0]) - data.ndim + len(indices)]
+    source: list[Hashable | None] = [*[None] * len(indices), *range(len(picks), len(out[0]))]
+    return Factors([source, *(aligned(index.dims or (), picks) for index in indices)], [range(len(out[0]))])
+
+
+def checked_index_tensors(xp: Backend, data: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(checked_indices(xp, index, size) for index, size in zip(indices, data.shape, strict=False))
+
+
+@operator("index_tensor", infer=_index_tensor_result, factors=_index_tensor_factors)
+def index_tensor(xp: Backend, data: Tensor, indices: Tensors) -> Array:
+    """`data[i, j, ...]`, for index tensors that broadcast together."""
+    return data[checked_index_tensors(xp, data, indices)]

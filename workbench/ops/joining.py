@@ -1,0 +1,155 @@
+"""Operators that join tensors into one, or cut one into several."""
+
+import operator as python_operator
+from collections.abc import Iterable, Sequence
+from itertools import combinations, pairwise
+from typing import Annotated, Any, TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo, TupleStructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, whole_along_axis
+from workbench.ops.numerics import along
+from workbench.ops.operands import TensorArg, tensor, unknown_size
+from workbench.ops.parameters import Array, Attribute, Int, MaybeInt, Tensor, Tensors, integers, one_of
+from workbench.ops.rules import (
+    ceil_div,
+    common_dtype,
+    common_rank,
+    larger,
+    new_axis,
+    require_same_size,
+    require_some,
+    smaller,
+    with_size,
+)
+from workbench.symbolic import Dim, same_size, simplify
+
+
+def _shared_sizes(tensors: Sequence[TensorArg], except_axis: int | None = None) -> list[Dim] | None:
+    """The sizes that all the tensors must have, as far as they are known."""
+    require_some(tensors)
+    if (rank := common_rank(tensors)) < 0:
+        return None
+    shared: list[Dim] = []
+    for axis, sizes in enumerate(zip(*(x.of_rank(rank) for x in tensors), strict=True)):
+        # Comparing one tensor for each distinct size keeps a long list of tensors cheap.
+        distinct = dict(zip(sizes, tensors, strict=True))
+        for left, right in combinations(distinct.values(), 2) if axis != except_axis else ():
+            require_same_size(left, axis, right, axis)
+        shared.append(sizes[0] if all(same_size(sizes[0], size) for size in distinct) else unknown_size())
+    return shared
+
+
+def _concat_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructInfo:
+    require_some(tensors)
+    dtype, rank = common_dtype(*tensors), 1 if axis is None else common_rank(tensors)
+    if rank < 0:
+        return tensor(None, dtype)
+    shapes = [x.of_rank(rank) for x in tensors]
+    axis = new_axis(axis or 0, rank)
+    total: Dim = 0
+    for dims in shapes:
+        total = simplify(total + dims[axis])
+    return tensor(with_size(_shared_sizes(tensors, axis) or shapes[0], axis, total), dtype)
+
+
+def _concat_factors(
+    tensors: Sequence[TensorArg], *, axis: int | None, out: Sequence[Sequence[Dim]]
+) -> Factors:
+    return whole_along_axis(axis=axis or 0, tensors=tensors, out=out)
+
+
+@operator("concat", infer=_concat_result, factors=_concat_factors)
+def concat(xp: Backend, tensors: Tensors, axis: MaybeInt = 0) -> Array:
+    """The tensors end to end along an axis that they already have."""
+    return xp.concatenate(tensors, axis or 0)
+
+
+def _stack_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructInfo:
+    dims = _shared_sizes(tensors)
+    if dims is not None:
+        dims.insert(new_axis(axis or 0, len(dims) + 1), len(tensors))
+    return tensor(dims, common_dtype(*tensors))
+
+
+def _stack_factors(tensors: Sequence[TensorArg], *, axis: int | None) -> Factors:
+    rank = tensors[0].ndim
+    labels: list[int | None] = list(range(rank))
+    labels.insert(new_axis(axis or 0, rank + 1), None)
+    return Factors([range(rank)] * len(tensors), [labels])
+
+
+@operator("stack", infer=_stack_result, factors=_stack_factors)
+def stack(xp: Backend, tensors: Tensors, axis: MaybeInt = 0) -> Array:
+    """Tensors of one shape side by side along a new axis."""
+    return xp.stack(tensors, axis or 0)
+
+
+def _as_cuts(value: Any) -> int | tuple[int, ...]:
+    return integers(value) if isinstance(value, Iterable) else python_operator.index(value)
+
+
+Cuts: TypeAlias = Annotated[int | tuple[int, ...], Attribute("a count, or a list of positions", _as_cuts)]
+
+
+def _pieces(size: Any, cuts: int | Sequence[int]) -> list[tuple[Any, Any]]:
+    """Where each piece of an axis starts and ends."""
+    if isinstance(cuts, int):
+        inner = [ceil_div(size, cuts) * piece for piece in range(1, cuts)]
+    else:
+        inner = [smaller(max(cut, 0), size) for cut in cuts]
+    return list(pairwise([0, *inner, size]))
+
+
+def _split_result(x: TensorArg, *, indices_or_sections: int | Sequence[int], axis: int) -> StructInfo:
+    cuts = indices_or_sections
+    if isinstance(cuts, int) and cuts < 1:
+        raise WorkbenchError(f"cannot split {x.name} into {cuts} sections")
+    if x.dims is None:
+        parts = [tensor(None, x.dtype)] * (cuts if isinstance(cuts, int) else len(cuts) + 1)
+    else:
+        size = x.dims[x.axis(axis)]
+        lengths = [simplify(end - start) for start, end in _pieces(size, cuts)]
+        if not isinstance(cuts, int):
+            lengths = [larger(length, 0) for length in lengths]
+        elif isinstance(lengths[-1], int) and lengths[-1] < 0:
+            raise WorkbenchError(
+                f"dimension {x.axis(axis)} of {x.name} is {size}, which sections of {lengths[0]} "
+                f"use up before the last of {cuts}"
+            )
+        parts = [tensor(with_size(x.dims, axis, length), x.dtype) for length in lengths]
+    return parts[0] if len(parts) == 1 else TupleStructInfo(parts)
+
+
+@operator("split", infer=_split_result, factors=whole_along_axis)
+def split(xp: Backend, x: Tensor, indices_or_sections: Cuts, axis: Int = 0) -> Array:
+    """Cut an axis at some positions, or into equal sections of which the last may be short."""
+    parts = tuple(along(x, axis, slice(*piece)) for piece in _pieces(x.shape[axis], indices_or_sections))
+    return parts[0] if len(parts) == 1 else parts
+
+
+Indexing: TypeAlias = Annotated[str | None, one_of("ij", "xy", None)]
+
+
+def _grid_axes(count: int, indexing: str | None) -> list[int]:
+    """The vector that runs along each axis of the grid."""
+    return [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else list(range(count))
+
+
+def _meshgrid_result(tensors: Sequence[TensorArg], *, indexing: str | None) -> StructInfo:
+    require_some(tensors)
+    dims = [tensors[vector].of_rank(1)[0] for vector in _grid_axes(len(tensors), indexing)]
+    return TupleStructInfo([tensor(dims, common_dtype(*tensors))] * len(tensors))
+
+
+def _meshgrid_factors(tensors: Sequence[TensorArg], *, indexing: str | None) -> Factors:
+    count = len(tensors)
+    return Factors([[vector] for vector in range(count)], [_grid_axes(count, indexing)] * count)
+
+
+@operator("meshgrid", infer=_meshgrid_result, factors=_meshgrid_factors)
+def meshgrid(xp: Backend, tensors: Tensors, indexing: Indexing = "ij") -> tuple[Array, ...]:
+    """Each vector broadcast over the grid that they span together. "xy" swaps the first two axes."""
+    return tuple(xp.meshgrid(*tensors, indexing=indexing or "ij"))

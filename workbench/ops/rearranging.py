@@ -1,0 +1,143 @@
+"""Operators that reorder or repeat the elements of one tensor."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, labels_except, pointwise, whole_along_axis
+from workbench.ops.numerics import positions
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Int, Ints, MaybeInt, MaybeInts, ShapeValue, Tensor
+from workbench.ops.rules import like_input, like_input_along_axis, require_dtype, require_same_size, with_size
+from workbench.symbolic import Dim, product, same_size
+
+
+def _order(x: TensorArg, axes: Sequence[int] | None) -> tuple[int, ...]:
+    if axes is not None and len(axes) != x.ndim:
+        rank = "an unknown rank" if x.dims is None else f"rank {x.ndim}"
+        raise WorkbenchError(f"the axes {list(axes)} must name every axis of {x.name}, which has {rank}")
+    return x.axes(axes)[:: -1 if axes is None else 1]
+
+
+def _permute_result(x: TensorArg, *, axes: Sequence[int] | None) -> StructInfo:
+    order = _order(x, axes)
+    return tensor(None if x.dims is None else [x.dims[axis] for axis in order], x.dtype)
+
+
+def _permute_factors(x: TensorArg, *, axes: Sequence[int] | None) -> Factors:
+    return Factors([range(x.ndim)], [_order(x, axes)])
+
+
+@operator("permute_dims", infer=_permute_result, factors=_permute_factors)
+def permute_dims(xp: Backend, x: Tensor, axes: MaybeInts = None) -> Array:
+    """The tensor with its axes in another order, reversed by default."""
+    return xp.transpose(x, axes)
+
+
+@operator("flip", infer=like_input_along_axis, factors=whole_along_axis)
+def flip(xp: Backend, data: Tensor, axis: Int) -> Array:
+    """The elements in reverse order along an axis."""
+    return xp.flip(data, axis)
+
+
+def _reverse_result(data: TensorArg, seq_lengths: TensorArg, *, seq_axis: int, batch_axis: int) -> StructInfo:
+    require_dtype(seq_lengths, lambda dtype: dtype in ("int32", "int64"), "int32 or int64")
+    seq_lengths.of_rank(1)
+    data.axes([seq_axis, batch_axis])
+    require_same_size(data, batch_axis, seq_lengths, 0)
+    return like_input(data)
+
+
+def _reverse_factors(data: TensorArg, seq_lengths: TensorArg, *, seq_axis: int, batch_axis: int) -> Factors:
+    labels = labels_except(data.ndim, [data.axis(seq_axis)])
+    return Factors([labels, [data.axis(batch_axis)]], [labels])
+
+
+@operator("reverse_sequence", infer=_reverse_result, factors=_reverse_factors)
+def reverse_sequence(
+    xp: Backend, data: Tensor, seq_lengths: Tensor, seq_axis: Int = 1, batch_axis: Int = 0
+) -> Array:
+    """Each sequence of a batch with its first `seq_lengths[i]` elements reversed."""
+    lengths = xp.minimum(seq_lengths.astype(np.int64), data.shape[seq_axis])[
+        positions(xp, data.shape, batch_axis)
+    ]
+    steps = positions(xp, data.shape, seq_axis)
+    return xp.take_along_axis(data, xp.where(steps < lengths, lengths - 1 - steps, steps), seq_axis)
+
+
+def _broadcast_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
+    if x.dims is not None and shape is not None:
+        if x.ndim > len(shape):
+            raise WorkbenchError(
+                f"{x.name} has rank {x.ndim}, so it cannot be broadcast to rank {len(shape)}"
+            )
+        for axis, (size, target) in enumerate(zip(x.dims, shape[len(shape) - x.ndim :], strict=True)):
+            if isinstance(size, int) and size != 1 and same_size(size, target) is False:
+                raise WorkbenchError(
+                    f"dimension {axis} of {x.name} is {size}, which does not broadcast to {target}"
+                )
+    return tensor(shape, x.dtype)
+
+
+@operator("broadcast_to", infer=_broadcast_result, factors=pointwise)
+def broadcast_to(xp: Backend, x: Tensor, shape: ShapeValue) -> Array:
+    """The tensor stretched to a shape, by NumPy's rules."""
+    return xp.broadcast_to(x, shape)
+
+
+def _require_counts(*repeats: int) -> None:
+    if any(count < 0 for count in repeats):
+        raise WorkbenchError(f"cannot repeat anything {min(repeats)} times")
+
+
+def _repeat_result(data: TensorArg, *, repeats: int, axis: int | None) -> StructInfo:
+    _require_counts(repeats)
+    if data.dims is None:
+        return tensor(None, data.dtype, ndim=1 if axis is None else -1)
+    if axis is None:
+        return tensor([product([*data.dims, repeats])], data.dtype)
+    return tensor(with_size(data.dims, axis, data.dims[data.axis(axis)] * repeats), data.dtype)
+
+
+def _repeat_factors(data: TensorArg, *, axis: int | None) -> Factors:
+    # Copies stay next to their original, so the operand's dimension is the major part of the result's.
+    dims = data.dims or ()
+    if axis is None:
+        return Factors(
+            [labels_except(data.ndim, range(1, data.ndim))],
+            [[0 if dims else None]],
+            dict(enumerate(dims[:1])),
+        )
+    return Factors([range(data.ndim)], [range(data.ndim)], {data.axis(axis): dims[axis]})
+
+
+@operator("repeat", infer=_repeat_result, factors=_repeat_factors)
+def repeat(xp: Backend, data: Tensor, repeats: Int, axis: MaybeInt = None) -> Array:
+    """Each element several times in a row, along an axis or in the flattened tensor."""
+    return xp.repeat(data, repeats, axis)
+
+
+def _tile_result(data: TensorArg, *, repeats: Sequence[int]) -> StructInfo:
+    _require_counts(*repeats)
+    if data.dims is None:
+        return tensor(None, data.dtype)
+    pairs = zip_longest(data.dims[::-1], repeats[::-1], fillvalue=1)
+    return tensor([size * count for size, count in pairs][::-1], data.dtype)
+
+
+def _tile_factors(data: TensorArg, *, repeats: Sequence[int]) -> Factors:
+    rank = max(data.ndim, len(repeats))
+    tiled = [axis for axis, count in enumerate(repeats, rank - len(repeats)) if count != 1]
+    labels = labels_except(rank, [*tiled, *range(rank - data.ndim)])
+    return Factors([labels[rank - data.ndim :]], [labels])
+
+
+@operator("tile", infer=_tile_result, factors=_tile_factors)
+def tile(xp: Backend, data: Tensor, repeats: Ints) -> Array:
+    """Copies of the whole tensor side by side. `repeats` counts them along the last axes."""
+    return xp.tile(data, repeats)

@@ -1,0 +1,133 @@
+"""Operators that copy a tensor with new values at positions given by other tensors."""
+
+from collections.abc import Sequence
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, labels_except
+from workbench.ops.indexing import (
+    check_element_indices,
+    checked_index_tensors,
+    coordinate_count,
+    coordinates,
+    element_index,
+    element_labels,
+)
+from workbench.ops.numerics import along, countable, quotient
+from workbench.ops.operands import Operands, TensorArg
+from workbench.ops.parameters import Array, Flag, Int, Operand, Tensor, as_tuple, one_of
+from workbench.ops.rules import (
+    broadcast,
+    common_dtype,
+    common_rank,
+    like_input,
+    require_indices,
+    require_same_size,
+)
+from workbench.symbolic import same_size
+
+_REDUCTIONS = ("update", "add", "mul", "min", "max")
+Reduction: TypeAlias = Annotated[str, one_of(*_REDUCTIONS)]
+ElementReduction: TypeAlias = Annotated[str, one_of(*_REDUCTIONS, "mean")]
+IndexTensors: TypeAlias = Annotated[
+    tuple[Array, ...], Operand("a tuple of tensors", Operands.tensor_list, as_tuple)
+]
+
+
+def _scatter(xp: Backend, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
+    return xp.scatter(countable(data), index, countable(updates), reduction).astype(data.dtype)
+
+
+def _elements_result(data: TensorArg, indices: TensorArg, updates: TensorArg, *, axis: int) -> StructInfo:
+    common_dtype(data, updates)
+    check_element_indices(data, indices, axis)
+    for at in range(common_rank([data, indices, updates])):
+        require_same_size(indices, at, updates, at)
+    return like_input(data)
+
+
+def _elements_factors(data: TensorArg, *_: object, axis: int, tensors: Sequence[TensorArg]) -> Factors:
+    labels = element_labels(tensors, data.axis(axis))
+    return Factors([labels] * 3, [labels])
+
+
+@operator("scatter_elements", infer=_elements_result, factors=_elements_factors)
+def scatter_elements(
+    xp: Backend,
+    data: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    axis: Int = 0,
+    reduction: ElementReduction = "update",
+) -> Array:
+    """Write each update where `gather_elements` would read, or combine it with what is there."""
+    if reduction != "mean":
+        return _scatter(xp, data, element_index(xp, data, indices, axis), updates, reduction)
+    # TVM averages each update with the value so far, so the order along the axis matters.
+    for step in range(indices.shape[axis]):
+        layer = slice(step, step + 1)
+        index = element_index(xp, data, along(indices, axis, layer), axis)
+        total = countable(data[index]) + countable(along(updates, axis, layer))
+        data = _scatter(
+            xp, data, index, quotient(xp, total, xp.full_like(total, 2)).astype(data.dtype), "update"
+        )
+    return data
+
+
+def _nd_result(data: TensorArg, indices: TensorArg, updates: TensorArg) -> StructInfo:
+    common_dtype(data, updates)
+    require_indices(indices)
+    if (count := coordinate_count(data, indices)) is not None:
+        picks = indices.ndim - 1
+        updates.of_rank(picks + data.ndim - count)
+        for axis in range(picks):
+            require_same_size(indices, axis, updates, axis)
+        for axis in range(count - data.ndim, 0):
+            require_same_size(data, axis, updates, axis)
+    return like_input(data)
+
+
+def _nd_factors(data: TensorArg, indices: TensorArg, updates: TensorArg) -> Factors:
+    picks = indices.ndim - 1
+    count = data.ndim - (updates.ndim - picks)
+    labels = labels_except(data.ndim, range(count))
+    return Factors([labels, [None] * indices.ndim, [*[None] * picks, *labels[count:]]], [labels])
+
+
+@operator("scatter_nd", infer=_nd_result, factors=_nd_factors)
+def scatter_nd(
+    xp: Backend, data: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction = "update"
+) -> Array:
+    """Write each update where `gather_nd` would read, or combine it with what is there."""
+    # The extra leading axis gives the picks their shape even if they hold no coordinates.
+    index = [xp.zeros(indices.shape[:-1], np.int64), *coordinates(xp, indices, data.shape)]
+    return _scatter(xp, data[None], index, updates, reduction)[0]
+
+
+def _index_put_result(data: TensorArg, indices: Sequence[TensorArg], values: TensorArg) -> StructInfo:
+    common_dtype(data, values)
+    for index in indices:
+        require_indices(index)
+    if data.dims is not None and len(indices) != data.ndim:
+        raise WorkbenchError(f"{data.name} has rank {data.ndim}, but there are {len(indices)} index tensors")
+    picks, written = broadcast(indices), broadcast([*indices, values])
+    if picks is None or written is None:
+        return like_input(data)
+    if len(written) > len(picks) or False in map(same_size, picks, written):
+        raise WorkbenchError(f"{values.name} does not broadcast to {tuple(picks)}, the shape of the indices")
+    return like_input(data)
+
+
+@operator("index_put", infer=_index_put_result)
+def index_put(
+    xp: Backend, data: Tensor, indices: IndexTensors, values: Tensor, accumulate: Flag = False
+) -> Array:
+    """A copy of the tensor after `data[i, j, ...] = values`, or `+=` if it accumulates."""
+    return _scatter(
+        xp, data, checked_index_tensors(xp, data, indices), values, "add" if accumulate else "update"
+    )

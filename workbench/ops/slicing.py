@@ -1,0 +1,161 @@
+"""Operators that read or replace evenly spaced ranges of a tensor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, labels_except, whole_along_axis
+from workbench.ops.operands import TensorArg, tensor, unknown_size
+from workbench.ops.parameters import Array, Flag, Int, IntPrim, IntPrims, Tensor
+from workbench.ops.rules import (
+    ceil_div,
+    common_dtype,
+    common_rank,
+    larger,
+    like_input,
+    require_dtype,
+    require_same_size,
+    smaller,
+)
+from workbench.symbolic import Dim, at_most, same_size, select, simplify
+
+_FAR = 2**63 - 1
+"""Importers write "to the end" as this position, which is past every size."""
+
+
+def _clamped(position: Any, size: Dim, lowest: int) -> Dim:
+    """A position counted from the front and kept inside the axis. Walking backward, `lowest` is -1."""
+    highest = simplify(size + lowest)
+    if isinstance(position, int) and abs(position) >= _FAR:
+        return highest if position > 0 else lowest
+    forward, backward = smaller(position, highest), larger(simplify(position + size), lowest)
+    known = at_most(0, position)
+    return select(position < 0, backward, forward) if known is None else forward if known else backward
+
+
+def slice_length(size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
+    """`len(range(size)[begin:end:step])`, for symbolic sizes too."""
+    if step == 0:
+        raise WorkbenchError("a stride cannot be zero")
+    if (forward := at_most(0, step)) is None:
+        return unknown_size()
+    lowest, direction = (0, 1) if forward else (-1, -1)
+    first, last = (begin, end)[::direction]
+    span = simplify(_clamped(last, size, lowest) - _clamped(first, size, lowest))
+    # Clamping keeps the order of two positions that count from the same end.
+    ordered = at_most(first, last) and (at_most(0, first) or at_most(last, -1))
+    return ceil_div(span if ordered else larger(span, 0), step * direction)
+
+
+def _inbound_length(x: TensorArg, axis: int, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
+    """The length of a slice that is promised to need no clamping. The promise is checked once it can be."""
+    actual = slice_length(size, begin, end, step)
+    promised = ceil_div(begin - end, -step) if at_most(step, -1) else ceil_div(end - begin, step)
+    if same_size(promised, actual) is False:
+        raise WorkbenchError(
+            f"assume_inbound is set, but {begin}:{end}:{step} is not inside dimension {axis} of {x.name}, "
+            f"which is {size}"
+        )
+    return promised
+
+
+def _static_axes(x: TensorArg, axes: Sequence[Dim]) -> tuple[int, ...]:
+    if len(static := [axis for axis in axes if isinstance(axis, int)]) != len(axes):
+        raise WorkbenchError(f"the axes must be constants, not {list(axes)}")
+    return x.axes(static)
+
+
+def _slice_result(
+    x: TensorArg,
+    axes: Sequence[Dim],
+    begin: Sequence[Dim],
+    end: Sequence[Dim],
+    strides: Sequence[Dim] | None = None,
+    *,
+    assume_inbound: bool,
+) -> StructInfo:
+    strides = [1] * len(axes) if strides is None else strides
+    for name, values in {"begin": begin, "end": end, "strides": strides}.items():
+        if len(values) != len(axes):
+            raise WorkbenchError(f"there are {len(axes)} axes, but `{name}` has {len(values)} entries")
+    if x.dims is None:
+        return like_input(x)
+    dims = list(x.dims)
+    for axis, *bounds in zip(_static_axes(x, axes), begin, end, strides, strict=True):
+        size = dims[axis]
+        dims[axis] = (
+            _inbound_length(x, axis, size, *bounds) if assume_inbound else slice_length(size, *bounds)
+        )
+    return tensor(dims, x.dtype)
+
+
+def _slice_factors(x: TensorArg, axes: Sequence[Dim], *_: object) -> Factors:
+    labels = labels_except(x.ndim, _static_axes(x, axes))
+    return Factors([labels], [labels])
+
+
+@operator("strided_slice", infer=_slice_result, factors=_slice_factors)
+def strided_slice(
+    xp: Backend,
+    x: Tensor,
+    axes: IntPrims,
+    begin: IntPrims,
+    end: IntPrims,
+    strides: IntPrims = None,  # type: ignore[assignment]
+    assume_inbound: Flag = False,
+) -> Array:
+    """`x[begin:end:stride]` along each of `axes`, by Python's rules."""
+    index = [slice(None)] * x.ndim
+    for axis, *bounds in zip(axes, begin, end, strides or [1] * len(axes), strict=True):
+        index[axis] = slice(*bounds)
+    return x[tuple(index)]
+
+
+def _dynamic_slice_result(x: TensorArg, *bounds: TensorArg) -> StructInfo:
+    for vector in bounds if x.dims is not None else ():
+        require_dtype(vector, lambda dtype: dtype == "int64", "int64")
+        if same_size(length := vector.of_rank(1)[0], x.ndim) is False:
+            raise WorkbenchError(f"{x.name} has rank {x.ndim}, but {vector.name} has {length} entries")
+    return tensor(None, x.dtype, x.ndim)
+
+
+@operator("dynamic_strided_slice", infer=_dynamic_slice_result, on_host=True)
+def dynamic_strided_slice(xp: Backend, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Array:
+    """A slice of every axis, whose bounds are the values of three vectors."""
+    xp.require(strides != 0, "a stride cannot be zero")
+    return x[tuple(map(slice, begin.tolist(), end.tolist(), strides.tolist()))]
+
+
+def _slice_scatter_result(
+    input_tensor: TensorArg, src: TensorArg, start: Dim, end: Dim, step: Dim, *, axis: int
+) -> StructInfo:
+    common_dtype(input_tensor, src)
+    common_rank([input_tensor, src])
+    if at_most(step, 0):
+        raise WorkbenchError(f"the step must be positive, not {step}")
+    if input_tensor.dims is not None and src.dims is not None:
+        axis = input_tensor.axis(axis)
+        for other in set(range(src.ndim)) - {axis}:
+            require_same_size(input_tensor, other, src, other)
+        length = slice_length(input_tensor.dims[axis], start, end, step)
+        if same_size(length, src.dims[axis]) is False:
+            raise WorkbenchError(
+                f"dimension {axis} of {src.name} is {src.dims[axis]}, but {start}:{end}:{step} "
+                f"selects {length} elements of {input_tensor.name}"
+            )
+    return like_input(input_tensor)
+
+
+@operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis)
+def slice_scatter(
+    xp: Backend, input_tensor: Tensor, src: Tensor, start: IntPrim, end: IntPrim, step: IntPrim, axis: Int = 0
+) -> Array:
+    """A copy of the tensor with `src` in the place of the slice `start:end:step` of one axis."""
+    targets = np.arange(input_tensor.shape[axis])[start:end:step]
+    result = xp.scatter(xp.moveaxis(input_tensor, axis, 0), [targets], xp.moveaxis(src, axis, 0), "update")
+    return xp.moveaxis(result, 0, axis)

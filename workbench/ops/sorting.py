@@ -1,0 +1,111 @@
+"""Operators that depend on the order of values. Sorts are stable, and NaN is the greatest value."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo, TupleStructInfo
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors, whole_along_axis
+from workbench.ops.numerics import along, widened
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
+from workbench.ops.reductions import all_or, kept_shape, reduced, reduced_factors
+from workbench.ops.rules import like_input_along_axis, smaller, with_size
+from workbench.symbolic import Dim
+
+Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
+
+
+def _order(xp: Backend, x: Array, axis: int, descending: bool = False) -> Array:
+    if descending:  # reversing before as well as after leaves equal values in their first order
+        return x.shape[axis] - 1 - xp.flip(_order(xp, xp.flip(x, axis), axis), axis)
+    return xp.argsort(widened(x), axis=axis, stable=True)
+
+
+@operator("sort", infer=like_input_along_axis, factors=whole_along_axis)
+def sort(xp: Backend, x: Tensor, axis: Int = -1, descending: Flag = False) -> Array:
+    """The values in order along an axis."""
+    ascending = xp.sort(widened(x), axis=axis).astype(x.dtype)
+    return xp.flip(ascending, axis) if descending else ascending
+
+
+def _argsort_result(data: TensorArg, *, axis: int, dtype: str) -> StructInfo:
+    data.axis(axis)
+    return tensor(data.dims, dtype)
+
+
+@operator("argsort", infer=_argsort_result, factors=whole_along_axis)
+def argsort(
+    xp: Backend, data: Tensor, axis: Int = -1, descending: Flag = False, dtype: DType = "int32"
+) -> Array:
+    """The positions that would put the values in order along an axis."""
+    return _order(xp, data, axis, descending).astype(numpy_dtype(dtype))
+
+
+def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: str) -> StructInfo:
+    dims: Sequence[Dim] | None = data.dims
+    if dims is not None:
+        size = dims[data.axis(axis)]
+        dims = with_size(dims, axis, size if k < 1 else smaller(k, size))
+    results = {"values": tensor(dims, data.dtype), "indices": tensor(dims, dtype)}
+    return results.get(ret_type) or TupleStructInfo(results.values())
+
+
+@operator("topk", infer=_topk_result, factors=whole_along_axis)
+def topk(
+    xp: Backend,
+    data: Tensor,
+    k: Int = 1,
+    axis: Int = -1,
+    ret_type: Returned = "both",
+    largest: Flag = True,
+    dtype: DType = "int32",
+) -> Array:
+    """The `k` greatest or least values along an axis, and their positions. A `k` below 1 takes them all."""
+    order = along(_order(xp, data, axis, largest), axis, slice(k if k > 0 else None))
+    results = {"values": xp.take_along_axis(data, order, axis), "indices": order.astype(numpy_dtype(dtype))}
+    return results.get(ret_type, tuple(results.values()))
+
+
+def _median_result(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> StructInfo:
+    values = reduced(x, axis=axis, keepdims=keepdims)
+    return TupleStructInfo([values, tensor(values.dims, "int64")]) if len(axis or ()) == 1 else values
+
+
+@operator("median", infer=_median_result, factors=reduced_factors(None))
+def median(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
+    """The middle value, or the lower of the middle two. Along exactly one axis, also its position."""
+    axes = all_or(axis, x)
+    count = math.prod(x.shape[at] for at in axes)
+    if count == 0:
+        raise WorkbenchError("an empty axis has no median")
+    others = tuple(size for at, size in enumerate(x.shape) if at not in axes)
+    rows = xp.moveaxis(x, axes, range(len(others), x.ndim)).reshape(*others, count)
+    middle = _order(xp, rows, -1)[..., (count - 1) // 2, None]
+    shape = kept_shape(x, axes) if keepdims else others
+    values = xp.take_along_axis(rows, middle, -1).reshape(shape)
+    return (values, middle.astype(np.int64).reshape(shape)) if len(axis or ()) == 1 else values
+
+
+def _bucketize_result(input_tensor: TensorArg, boundaries: TensorArg, *, out_int32: bool) -> StructInfo:
+    boundaries.of_rank(1)
+    return tensor(input_tensor.dims, "int32" if out_int32 else "int64")
+
+
+def _bucketize_factors(input_tensor: TensorArg, boundaries: TensorArg) -> Factors:
+    return Factors([range(input_tensor.ndim), [None]], [range(input_tensor.ndim)])
+
+
+@operator("bucketize", infer=_bucketize_result, factors=_bucketize_factors)
+def bucketize(
+    xp: Backend, input_tensor: Tensor, boundaries: Tensor, out_int32: Flag = False, right: Flag = False
+) -> Array:
+    """How many of the sorted boundaries are below each value. With `right`, equal ones count too."""
+    found = xp.searchsorted(widened(boundaries), widened(input_tensor), side="right" if right else "left")
+    return found.astype(np.int32 if out_int32 else np.int64)
