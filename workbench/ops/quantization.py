@@ -10,8 +10,9 @@ from workbench.ir.dtypes import is_integer, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.nn.channels import along
-from workbench.ops.nn.precision import finite_range, holds_floats
+from workbench.ops.nn.channels import spanning
+from workbench.ops.nn.precision import saturated
+from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Int, Tensor
 from workbench.ops.rules import require_dtype, require_same_size
@@ -77,13 +78,9 @@ def _factors(data: TensorArg, *parameters: TensorArg, axis: int) -> Factors:
 
 def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) -> Array:
     """A scale or a zero point, for the whole tensor or for each index of `axis`, ready to broadcast."""
-    return (parameter.reshape(()) if parameter.size == 1 else along(parameter, [axis], data.ndim)).astype(
+    return (parameter.reshape(()) if parameter.size == 1 else spanning(parameter, [axis], data.ndim)).astype(
         dtype
     )
-
-
-def _saturated(xp: Backend, x: Array, dtype: str) -> Array:
-    return xp.clip(x, *finite_range(numpy_dtype(dtype))).astype(numpy_dtype(dtype))
 
 
 @operator("quantize", infer=_quantize_result, factors=_factors)
@@ -96,7 +93,7 @@ def quantize(
         # Which integer is nearest depends on the precision of the quotient, so this must be TVM's.
         quotient = quotient.astype(np.float16).astype(np.float32)
     steps = xp.rint(quotient) if is_integer(out_dtype) else quotient
-    return _saturated(xp, steps + _against(data, zero_point, axis, np.float32), out_dtype)
+    return saturated(xp, steps + _against(data, zero_point, axis, np.float32), numpy_dtype(out_dtype))
 
 
 @operator("dequantize", infer=_dequantize_result, factors=_factors)
@@ -107,4 +104,4 @@ def dequantize(
     exact = np.float32 if holds_floats(data) or holds_floats(zero_point) else np.int64
     steps = data.astype(exact) - _against(data, zero_point, axis, exact)
     real = steps.astype(np.float32) * _against(data, scale, axis, np.float32)
-    return real if out_dtype == "float32" else _saturated(xp, real, out_dtype)
+    return real if out_dtype == "float32" else saturated(xp, real, numpy_dtype(out_dtype))

@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import dtype_name, is_integer
 from workbench.ops.backend import Backend
-from workbench.ops.nn.precision import finite_range
+from workbench.ops.nn.precision import saturated
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim
@@ -43,7 +42,7 @@ def cubic_taps(position: Array, alpha: float) -> Taps:
 
 def as_pixels(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
     """Interpolated values in `dtype`. A cubic overshoots, and must not wrap white around to black."""
-    return (xp.clip(x, *finite_range(dtype)) if is_integer(dtype_name(dtype)) else x).astype(dtype)
+    return saturated(xp, x, dtype) if dtype.kind in "iu" else x.astype(dtype)
 
 
 def require_pixels(data: TensorArg, axes: str, sizes: Sequence[Dim]) -> None:

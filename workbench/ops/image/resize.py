@@ -11,17 +11,17 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
-from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import Factors
 from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
 from workbench.ops.image.parameters import image_layout, image_size
 from workbench.ops.nn.attributes import float_literal
-from workbench.ops.nn.channels import along
+from workbench.ops.nn.channels import spanning
 from workbench.ops.nn.layouts import layout_of
 from workbench.ops.nn.precision import as_real
 from workbench.ops.nn.windows import SPATIAL_AXES
+from workbench.ops.numerics import dtype_or
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Float, Int, MaybeDType, ShapeValue, Tensor, one_of
 from workbench.symbolic import Dim, Imm
@@ -88,7 +88,7 @@ class _Resampling:
         if self.method == "nearest_neighbor":
             return pixels(_ROUNDINGS[self.rounding](positions))
         taps = self._taps(positions, x.shape[axis])
-        return sum(pixels(index) * along(weight, [axis], x.ndim) for index, weight in taps)
+        return sum(pixels(index) * spanning(weight, [axis], x.ndim) for index, weight in taps)
 
     def _taps(self, positions: Array, size: int) -> Taps:
         if self.method == "linear":
@@ -147,7 +147,7 @@ def _declare(rank: int, default_rounding: str) -> Operator:
         mode = coordinate_transformation_mode
         rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
         resampling = _Resampling(method, mode, rounding, cubic_alpha, cubic_exclude)
-        dtype = numpy_dtype(out_dtype) if out_dtype else data.dtype
+        dtype = dtype_or(out_dtype, data)
         interpolates = method != "nearest_neighbor"
         x = image_layout(layout).unpack(as_real(data) if interpolates else data)
         # TVM places pixels in float32, and the nearest of two depends on that rounding.
@@ -159,7 +159,9 @@ def _declare(rank: int, default_rounding: str) -> Operator:
         for axis in reversed(range(2, x.ndim)):
             positions = resampling.positions(x.shape[axis], size[axis - 2], crops[axis - 2], real)
             if mode == "tf_crop_and_resize":
-                outside = outside | along((positions < 0) | (positions > x.shape[axis] - 1), [axis], x.ndim)
+                outside = outside | spanning(
+                    (positions < 0) | (positions > x.shape[axis] - 1), [axis], x.ndim
+                )
             x = resampling.read(xp, x, axis, positions)
         x = as_pixels(xp, x, dtype) if interpolates else x.astype(dtype)
         if outside.any():

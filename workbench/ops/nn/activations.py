@@ -10,9 +10,9 @@ from workbench.ir import Expr, Op, StructInfo, TupleStructInfo
 from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
-from workbench.ops.factors import Factors, pointwise
-from workbench.ops.nn.channels import along
-from workbench.ops.nn.precision import widened
+from workbench.ops.factors import Factors, pointwise, whole_along_axis
+from workbench.ops.nn.channels import spanning
+from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
 from workbench.ops.rules import like_input, require_dtype, require_same_size
@@ -72,7 +72,7 @@ def _prelu_factors(data: TensorArg, alpha: TensorArg, *, axis: int) -> Factors:
 @_rounded_once
 def prelu(xp: Backend, data: Tensor, alpha: Tensor, axis: Int = 1) -> Array:
     """A leaky ReLU with a slope for each index of `axis`, or one slope for all."""
-    return xp.where(data > 0, data, data * along(alpha.astype(data.dtype), [axis], data.ndim))
+    return xp.where(data > 0, data, data * spanning(alpha.astype(data.dtype), [axis], data.ndim))
 
 
 @operator("nn.gelu", infer=_like_float_input, factors=pointwise)
@@ -124,16 +124,11 @@ def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
     return _like_float_input(data)
 
 
-def _softmax_factors(data: TensorArg, *, axis: int) -> Factors:
-    labels = [None if dim == data.axis(axis) else dim for dim in range(data.ndim)]
-    return Factors([labels], [labels])
-
-
 def _below_peak(xp: Backend, x: Array, axis: int) -> Array:
     return x - xp.max(x, axis=axis, keepdims=True, initial=-math.inf)
 
 
-@operator("nn.softmax", infer=_softmax_result, factors=_softmax_factors)
+@operator("nn.softmax", infer=_softmax_result, factors=whole_along_axis)
 @_rounded_once
 def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """Exponentials, scaled to sum to one along `axis`."""
@@ -141,7 +136,7 @@ def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
-@operator("nn.log_softmax", infer=_softmax_result, factors=_softmax_factors)
+@operator("nn.log_softmax", infer=_softmax_result, factors=whole_along_axis)
 @_rounded_once
 def log_softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """The logarithm of softmax, finite even where softmax rounds to zero."""

@@ -8,7 +8,7 @@ from workbench.ops.parameters import Array
 from workbench.symbolic import Dim
 
 
-def along(parameter: Array, axes: Sequence[int], rank: int) -> Array:
+def spanning(parameter: Array, axes: Sequence[int], rank: int) -> Array:
     """`parameter`, whose dimensions stand for `axes` in that order, ready to broadcast against the tensor."""
     targets = [axis % rank for axis in axes]
     sizes = dict(zip(targets, parameter.shape, strict=True))

@@ -12,15 +12,14 @@ from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
-from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import Factors
 from workbench.ops.nn.attributes import Count, or_none, per_axis, per_side
 from workbench.ops.nn.channels import require_multiple
 from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
-from workbench.ops.nn.precision import holds_floats, widened
 from workbench.ops.nn.windows import SPATIAL_AXES, Slide, padded, require_room, slides, tap_views
+from workbench.ops.numerics import dtype_or, holds_floats, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Ints, MaybeDType, Tensor
 from workbench.ops.rules import common_dtype
@@ -158,7 +157,7 @@ class _Convolution:
     def run(self, xp: Backend, data: Array, weight: Array, correlate: Correlate) -> Array:
         rank = len(self.strides)
         source, stored_kernel, target = _layouts(rank, self.data_layout, self.kernel_layout, self.out_layout)
-        dtype = numpy_dtype(self.out_dtype) if self.out_dtype else data.dtype
+        dtype = dtype_or(self.out_dtype, data)
         x, kernel = (
             widened(source.unpack(data).astype(dtype)),
             widened(stored_kernel.unpack(weight).astype(dtype)),

@@ -16,6 +16,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.factors import Labels
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Attribute
+from workbench.ops.rules import ceil_div
 from workbench.symbolic import Dim, simplify
 
 _WELL_FORMED = re.compile(r"(?:[A-Z]|[1-9]\d*[a-z])+")
@@ -47,7 +48,7 @@ class Layout:
         """The inverse of `sizes`. A last block that is only partly used still counts."""
         sizes = dict(zip(self.plain, plain, strict=True))
         for axis, block in self.blocks.items():
-            sizes[axis], sizes[axis.lower()] = (sizes[axis] + block - 1) // block, block
+            sizes[axis], sizes[axis.lower()] = ceil_div(sizes[axis], block), block
         return [sizes[letter] for letter in self.stored]
 
     def labels(self, factors: Mapping[str, Hashable]) -> Labels:

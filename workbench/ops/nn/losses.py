@@ -9,7 +9,7 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors
+from workbench.ops.factors import Factors, labels_except
 from workbench.ops.nn.precision import as_real
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
@@ -25,9 +25,9 @@ def _cross_entropy_result(predictions: TensorArg, labels: TensorArg) -> StructIn
 
 
 def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
-    # The batch is averaged over, and the means of its parts do not add up to its mean.
-    labels = [None if axis == 0 and predictions.ndim > 1 else axis for axis in range(predictions.ndim)]
-    return Factors([labels, labels], [[]])
+    # Of a batch, only the averaged axis splits: the devices' results combine in one way.
+    labels = labels_except(predictions.ndim, range(1, predictions.ndim))
+    return Factors([labels, labels], [[]], reduction="avg" if predictions.ndim > 1 else "sum")
 
 
 @operator("nn.cross_entropy_with_logits", infer=_cross_entropy_result, factors=_cross_entropy_factors)
@@ -66,7 +66,7 @@ def _nll_result(
 
 
 def _nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, reduction: str) -> Factors:
-    # The means of the parts do not add up to the mean.
+    # A mean divides by the weights of the targets, whose total differs from device to device.
     samples = [None if reduction == "mean" else axis for axis in _sample_axes(predictions.ndim)]
     scores = [*samples[:1], None, *samples[1:]]
     return Factors([scores, samples, *([None] for _ in weights)], [samples if reduction == "none" else []])

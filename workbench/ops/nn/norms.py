@@ -2,16 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TupleStructInfo, tensor_of
 from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, Labels
+from workbench.ops.factors import Factors, labels_except
 from workbench.ops.nn.attributes import Count
-from workbench.ops.nn.channels import along, require_multiple
+from workbench.ops.nn.channels import require_multiple, spanning
 from workbench.ops.nn.precision import as_real
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Float, Int, Ints, Tensor
@@ -49,10 +49,6 @@ def _rank_only(x: TensorArg) -> StructInfo:
     return tensor(None, x.dtype, x.ndim)
 
 
-def _whole_along(data: TensorArg, axes: Collection[int]) -> Labels:
-    return [None if axis in axes else axis for axis in range(data.ndim)]
-
-
 def _mean(xp: Backend, x: Array, axes: Sequence[int]) -> Array:
     # `np.mean` warns about an empty axis, even where the result is empty too.
     return xp.sum(x, axis=tuple(axes), keepdims=True) / math.prod(x.shape[axis] for axis in axes)
@@ -71,9 +67,9 @@ def _standardised(xp: Backend, x: Array, mean: Array, variance: Array, epsilon: 
 def _affine(x: Array, gamma: Array, beta: Array, axes: Sequence[int], center: bool, scale: bool) -> Array:
     """`x * gamma + beta` or the part of it that is asked for, rounded to the parameters' dtype."""
     if scale:
-        x = x * along(as_real(gamma), axes, x.ndim)
+        x = x * spanning(as_real(gamma), axes, x.ndim)
     if center:
-        x = x + along(as_real(beta), axes, x.ndim)
+        x = x + spanning(as_real(beta), axes, x.ndim)
     return x.astype(gamma.dtype)
 
 
@@ -83,7 +79,7 @@ def _layer_result(data: TensorArg, *parameters: TensorArg, axes: Sequence[int]) 
 
 
 def _layer_factors(data: TensorArg, *parameters: TensorArg, axes: Sequence[int]) -> Factors:
-    labels = _whole_along(data, data.axes(axes))
+    labels = labels_except(data.ndim, data.axes(axes))
     return Factors([labels, *([None] * len(axes) for _ in parameters)], [labels])
 
 
@@ -108,7 +104,7 @@ def rms_norm(xp: Backend, data: Tensor, weight: Tensor, axes: Ints = (-1,), epsi
     """Divide by the root mean square over `axes`, then scale by `weight`, which spans those axes."""
     x = as_real(data)
     unit = x / xp.sqrt(_mean(xp, xp.square(x), axes) + epsilon)
-    return (unit * along(as_real(weight), axes, x.ndim)).astype(data.dtype)
+    return (unit * spanning(as_real(weight), axes, x.ndim)).astype(data.dtype)
 
 
 def _instance_result(
@@ -123,7 +119,7 @@ def _instance_result(
 
 
 def _instance_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: Sequence[int]) -> Factors:
-    labels, channels = _whole_along(data, data.axes(axes)), [data.axis(channel_axis)]
+    labels, channels = labels_except(data.ndim, data.axes(axes)), [data.axis(channel_axis)]
     return Factors([labels, channels, channels], [labels])
 
 
@@ -163,7 +159,7 @@ def _group_result(
 
 
 def _group_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: Sequence[int]) -> Factors:
-    labels = _whole_along(data, data.axes([channel_axis, *axes]))
+    labels = labels_except(data.ndim, data.axes([channel_axis, *axes]))
     return Factors([labels, [None], [None]], [labels])
 
 
@@ -197,7 +193,7 @@ def _batch_result(data: TensorArg, *parameters: TensorArg, axis: int) -> StructI
 
 def _batch_factors(data: TensorArg, *parameters: TensorArg, axis: int, training: bool) -> Factors:
     channels = [data.axis(axis)]
-    labels = _whole_along(data, set(range(data.ndim)) - set(channels) if training else ())
+    labels = labels_except(data.ndim, set(range(data.ndim)) - set(channels) if training else ())
     return Factors([labels, *(channels for _ in parameters)], [labels, channels, channels])
 
 
@@ -225,6 +221,6 @@ def batch_norm(
             for moving, current in ((moving_mean, mean), (moving_var, variance))
         )
     else:
-        mean, variance = (along(as_real(moving), [axis], x.ndim) for moving in (moving_mean, moving_var))
+        mean, variance = (spanning(as_real(moving), [axis], x.ndim) for moving in (moving_mean, moving_var))
     result = _affine(_standardised(xp, x, mean, variance, epsilon), gamma, beta, [axis], center, scale)
     return result, moving_mean, moving_var

@@ -14,8 +14,8 @@ from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import Factors
 from workbench.ops.nn.attributes import or_none, per_axis, per_side
 from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
-from workbench.ops.nn.precision import finite_range, holds_floats, widened
 from workbench.ops.nn.windows import SPATIAL_AXES, Slide, require_room, slides, tap_views
+from workbench.ops.numerics import countable, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Ints, Tensor
 
@@ -56,17 +56,15 @@ def _layouts(layout: str, out_layout: str | None) -> tuple[Layout, Layout]:
 
 
 def _summable(x: Array) -> Array:
-    return x.astype(np.int64) if x.dtype == np.bool_ else widened(x)
+    return widened(countable(x))
 
 
 def _average(xp: Backend, total: Array, counts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
     """`total` over the number of elements in each window, which `counts` gives axis by axis."""
     count = np.maximum(math.prod(np.ix_(*counts)), 1)
-    if holds_floats(total):
-        return (total / count.astype(total.dtype)).astype(dtype)
-    wide = np.uint64 if dtype == np.uint64 else np.int64
-    total, count = total.astype(wide), count.astype(wide)
-    return ((total - xp.fmod(total, count)) // count).astype(dtype)  # Relax rounds integers towards zero
+    # An integer sum wraps in its own dtype, as in TVM, but the count may not fit there.
+    wide = total.dtype if holds_floats(total) or dtype == np.uint64 else np.int64
+    return quotient(xp, total.astype(wide), count.astype(wide)).astype(dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,9 +88,9 @@ class _Pooling:
             # A window that lies wholly in the padding gives the lowest finite value, as in TVM.
             filled = math.prod(np.ix_(*self._counts(x, with_padding=False))) > 0
             if not np.all(filled):
-                peaks = xp.where(filled, peaks, finite_range(data.dtype)[0])
+                peaks = xp.where(filled, peaks, float(limits(data.dtype)[0]))
         else:
-            peaks = fold(xp, x, self._window, "max", False if x.dtype == np.bool_ else np.iinfo(x.dtype).min)
+            peaks = fold(xp, x, self._window, "max", limits(x.dtype)[0])
         return target.pack(xp, peaks.astype(data.dtype))
 
     def average(self, xp: Backend, data: Array, fold: Fold) -> Array:
