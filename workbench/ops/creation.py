@@ -26,7 +26,7 @@ from workbench.ops.parameters import (
     Tensor,
     TypedPrim,
 )
-from workbench.ops.rules import ceil_div, common_dtype, like_input, new_axis, require_indices
+from workbench.ops.rules import common_dtype, like_input, new_axis, require_indices, step_count
 from workbench.symbolic import Dim, PrimExpr, at_most
 
 
@@ -104,7 +104,7 @@ def _steps(start: Any, end: Any, step: Any) -> Any:
         if not symbolic and not all(map(math.isfinite, scalars)):
             raise WorkbenchError(f"the start, end and step must be finite, not {scalars}")
         return unknown_size() if symbolic else max(math.ceil((end - start) / step), 0)
-    count = ceil_div(start - end, -step) if at_most(step, -1) else ceil_div(end - start, step)
+    count = step_count(start, end, step)
     return max(count, 0) if isinstance(count, int) else count
 
 

@@ -141,7 +141,8 @@ def _grid_axes(count: int, indexing: str | None) -> list[int]:
 def _meshgrid_result(tensors: Sequence[TensorArg], *, indexing: str | None) -> StructInfo:
     require_some(tensors)
     dims = [tensors[vector].of_rank(1)[0] for vector in _grid_axes(len(tensors), indexing)]
-    return TupleStructInfo([tensor(dims, common_dtype(*tensors))] * len(tensors))
+    typed = [x for x in tensors if x.dtype is not None]
+    return TupleStructInfo([tensor(dims, common_dtype(*typed) if typed else None)] * len(tensors))
 
 
 def _meshgrid_factors(tensors: Sequence[TensorArg], *, indexing: str | None) -> Factors:

@@ -115,3 +115,8 @@ def larger(left: Dim, right: Dim) -> Dim:
 
 def ceil_div(size: Dim, step: Dim) -> Dim:
     return simplify((size + step - 1) // step)
+
+
+def step_count(start: Dim, end: Dim, step: Dim) -> Dim:
+    """`len(range(start, end, step))`, given that the step leads toward the end."""
+    return ceil_div(start - end, -step) if at_most(step, -1) else ceil_div(end - start, step)

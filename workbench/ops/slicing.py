@@ -21,6 +21,7 @@ from workbench.ops.rules import (
     require_dtype,
     require_same_size,
     smaller,
+    step_count,
 )
 from workbench.symbolic import Dim, at_most, same_size, select, simplify
 
@@ -55,7 +56,8 @@ def slice_length(size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
 def _inbound_length(x: TensorArg, axis: int, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
     """The length of a slice that is promised to need no clamping. The promise is checked once it can be."""
     actual = slice_length(size, begin, end, step)
-    promised = ceil_div(begin - end, -step) if at_most(step, -1) else ceil_div(end - begin, step)
+    first, last = (position + size if at_most(position, -1) else position for position in (begin, end))
+    promised = step_count(first, last, step)
     if same_size(promised, actual) is False:
         raise WorkbenchError(
             f"assume_inbound is set, but {begin}:{end}:{step} is not inside dimension {axis} of {x.name}, "

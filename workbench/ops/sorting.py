@@ -16,7 +16,7 @@ from workbench.ops.numerics import along, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
 from workbench.ops.reductions import all_or, kept_shape, reduced, reduced_factors
-from workbench.ops.rules import like_input_along_axis, smaller, with_size
+from workbench.ops.rules import like_input_along_axis, with_size
 from workbench.symbolic import Dim
 
 Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
@@ -52,7 +52,7 @@ def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: st
     dims: Sequence[Dim] | None = data.dims
     if dims is not None:
         size = dims[data.axis(axis)]
-        dims = with_size(dims, axis, size if k < 1 else smaller(k, size))
+        dims = with_size(dims, axis, size if k < 1 else min(k, size) if isinstance(size, int) else k)
     results = {"values": tensor(dims, data.dtype), "indices": tensor(dims, dtype)}
     return results.get(ret_type) or TupleStructInfo(results.values())
 

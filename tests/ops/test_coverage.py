@@ -1,0 +1,36 @@
+"""No operator of TVM's is missing, and no array operator goes untested."""
+
+import re
+
+import tvm
+from ops.harness import tables
+
+from workbench.ir import Op
+from workbench.ops import Operator
+
+OUT_OF_SCOPE = re.compile(r"(vision|grad)\.")
+PLUMBING = re.compile(
+    r"call_|.*closure|print|assert_op|null_value|to_vdevice|hint_on_device|(builtin|memory|vm|inspect|dist|ccl)\."
+)
+"""These call, place and allocate rather than compute, so they are tested inside whole programs."""
+
+
+def declared() -> set[str]:
+    """The package's own operators. Other tests declare some of theirs."""
+    return {
+        name
+        for name, op in Op.registry.items()
+        if isinstance(op, Operator) and op.implementation.__module__.startswith("workbench.")
+    }
+
+
+def test_every_array_operator_of_tvm_is_declared() -> None:
+    registered = {
+        name.removeprefix("relax.") for name in tvm.ir.Op.list_op_names() if name.startswith("relax.")
+    }
+    wanted = {name for name in registered if not OUT_OF_SCOPE.match(name) and not PLUMBING.match(name)}
+    assert wanted - declared() == set()
+
+
+def test_every_array_operator_has_a_case() -> None:
+    assert {name for name in declared() if not PLUMBING.match(name)} == tables().cases.keys()
