@@ -2,10 +2,11 @@
 
 import linecache
 import os
+import sys
 import traceback
 from dataclasses import dataclass
 from types import FrameType
-from typing import Self
+from typing import Any, Self
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _EXCERPT_WIDTH = 120
@@ -75,7 +76,11 @@ class WorkbenchError(Exception):
         # The outermost frame is IPython's own.
         frames = [entry for entry in traceback.walk_tb(self.__traceback__) if is_user_frame(entry[0])][1:]
         callers = [
-            Location(source_name(frame), line, linecache.getline(frame.f_code.co_filename, line).strip())
+            Location(
+                source_name(filename := frame.f_code.co_filename),
+                line,
+                linecache.getline(filename, line).strip(),
+            )
             for frame, line in reversed(frames)
         ]
         callers = [caller for caller in callers if str(caller) != str(self.location)][:_CALLERS_SHOWN]
@@ -98,10 +103,13 @@ def is_user_frame(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
 
 
-cell_names: dict[str, str] = {}
-"""A notebook runs each cell from a temporary file. This maps those files to names such as `In[3]`."""
+def ipython_shell() -> Any:
+    """The running IPython shell, or None. IPython is never imported just to ask."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
-def source_name(frame: FrameType) -> str:
-    filename = frame.f_code.co_filename
-    return cell_names.get(filename, filename)
+def source_name(filename: str) -> str:
+    """What to call a file of code. A notebook runs each cell from a temporary file that nobody knows."""
+    shell = ipython_shell()
+    cell = shell and shell.compile.format_code_name(filename)
+    return " ".join(cell) if cell else filename

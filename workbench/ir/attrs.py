@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir.node import Node
+from workbench.ir.placement import Placement
 from workbench.symbolic import Imm, PrimExpr
 
 
@@ -52,7 +53,7 @@ def _frozen(value: Any) -> Any:
         return value.item()
     if isinstance(value, Imm) and value.dtype in ("bool", "int32"):
         return value.value  # TVMScript writes these bare, so the two spellings are one attribute
-    if value is None or isinstance(value, str | int | float | Attrs | PrimExpr | Node):
+    if value is None or isinstance(value, str | int | float | Attrs | PrimExpr | Node | Placement):
         return value
     if isinstance(value, list | tuple):
         return tuple(map(_frozen, value))

@@ -114,6 +114,18 @@ class Var(Expr, ShapeSource):
         return self.struct_info.ndim
 
 
+class Handle(Expr, ShapeSource):
+    """Stands for a variable that may be rebuilt. A builder resolves it, so no finished IR holds one."""
+
+    __slots__ = ()
+
+    def current(self) -> Var:
+        raise NotImplementedError
+
+    def shape_rank(self) -> int:
+        return self.current().shape_rank()
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class GlobalVar(Expr):
     """A function of the module, by name."""
@@ -142,6 +154,10 @@ class Constant(Expr):
         """Takes ownership of `data`."""
         data.flags.writeable = False
         return cls(data, TensorStructInfo(data.shape, dtype_name(data.dtype)))
+
+    def retyped(self, struct_info: StructInfo) -> Self:
+        """The same data on a mesh or a vdevice."""
+        return replace(self, struct_info=struct_info)
 
     @cached_property
     def digest(self) -> bytes:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from workbench.errors import WorkbenchError
-from workbench.ir.global_info import DeviceMesh
+
+if TYPE_CHECKING:
+    from workbench.ir.global_info import DeviceMesh
 
 _SPEC = re.compile(r"\s*(?:R|S\s*\[\s*(\d+)\s*\])\s*")
 
@@ -36,7 +38,7 @@ class Placement:
         object.__setattr__(self, "dims", dims)
 
     @classmethod
-    def replicated(cls, mesh: DeviceMesh) -> Self:
+    def replicated(cls, mesh: "DeviceMesh") -> Self:
         return cls([None] * len(mesh.shape))
 
     def __iter__(self) -> Iterator[int | None]:
@@ -51,7 +53,7 @@ class Placement:
     def axes_splitting(self, dim: int) -> tuple[int, ...]:
         return tuple(axis for axis, split in enumerate(self.dims) if split == dim)
 
-    def check(self, mesh: DeviceMesh, ndim: int) -> None:
+    def check(self, mesh: "DeviceMesh", ndim: int) -> None:
         """Raise unless this fits `mesh` and a tensor of rank `ndim`."""
         if len(self.dims) != len(mesh.shape):
             raise WorkbenchError(

@@ -118,13 +118,14 @@ def substitute_symbols(struct_info: StructInfo, values: Mapping[Symbol, Any]) ->
 
 
 def contradiction(expected: StructInfo, actual: StructInfo) -> str | None:
-    """Why no value can have both struct infos, or None if one might. Placements may differ."""
+    """Why no value can have both struct infos, or None if one might. A tensor can always be laid out anew."""
     if isinstance(expected, ObjectStructInfo) or isinstance(actual, ObjectStructInfo) or expected is actual:
         return None
     if isinstance(expected, DTensorStructInfo) and isinstance(actual, DTensorStructInfo):
         if expected.device_mesh != actual.device_mesh:
             return "they are on different meshes"
-        return contradiction(expected.tensor_sinfo, actual.tensor_sinfo)
+    if (left := tensor_of(expected)) and (right := tensor_of(actual)):
+        expected, actual = left, right
     if type(expected) is not type(actual):
         return f"it is {_kind(actual)}, not {_kind(expected)}"
     if isinstance(expected, TupleStructInfo) and isinstance(actual, TupleStructInfo):
@@ -146,6 +147,18 @@ def contradiction(expected: StructInfo, actual: StructInfo) -> str | None:
 
 def _kind(struct_info: StructInfo) -> str:
     return "a " + type(struct_info).__name__.removesuffix("StructInfo")
+
+
+def implies(specific: StructInfo, general: StructInfo) -> bool:
+    """Whether every value that has `specific` also has `general`."""
+    pairs = zip(leaves(specific), leaves(general), strict=False)
+    moved = any(
+        isinstance(left, DTensorStructInfo)
+        and isinstance(right, DTensorStructInfo)
+        and left.placement != right.placement
+        for left, right in pairs
+    )
+    return not moved and join(general, specific) == general
 
 
 def join(left: StructInfo, right: StructInfo) -> StructInfo:

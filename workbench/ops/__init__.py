@@ -2,6 +2,7 @@
 
 from workbench.ops import (
     binary,
+    calls,
     casts,
     creation,
     einsum,
@@ -11,6 +12,7 @@ from workbench.ops import (
     layout_transform,
     linear_algebra,
     nn,
+    placement,
     quantization,
     rearranging,
     reductions,
@@ -30,6 +32,7 @@ from workbench.ops.declaration import Operator, composite, operator
 __all__ = [
     "Operator",
     "binary",
+    "calls",
     "casts",
     "composite",
     "creation",
@@ -41,6 +44,7 @@ __all__ = [
     "linear_algebra",
     "nn",
     "operator",
+    "placement",
     "quantization",
     "rearranging",
     "reductions",

@@ -43,7 +43,7 @@ composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Parameter:
     name: str
     kind: Operand | Attribute | Types
@@ -174,6 +174,11 @@ class Operator(Op):
             position = parameters.index(variadic)
             parameters[position : position + 1] = [variadic] * (len(operands) - len(parameters) + 1)
         return list(zip(parameters, operands, strict=False))
+
+    def needs_keyword(self, operand: Parameter) -> bool:
+        """Whether an operand is passed by name, because it is keyword-only or follows an attribute."""
+        before = self.parameters[: self.parameters.index(operand)]
+        return operand.keyword_only or not all(isinstance(parameter.kind, Operand) for parameter in before)
 
     def _read(self, call: Call, operands: Operands) -> list[Any]:
         return [

@@ -1,1 +1,43 @@
-"""Execution, on NumPy and on JAX."""
+"""Execution, on NumPy and on JAX. JAX is imported when it is first needed."""
+
+from typing import TYPE_CHECKING
+
+from workbench.errors import WorkbenchError
+from workbench.ir import IRModule, as_module
+from workbench.runtime.program import interpret
+from workbench.runtime.values import Shape
+from workbench.sharding import propagate
+
+if TYPE_CHECKING:
+    from workbench.runtime.compiled import CompiledModule
+
+__all__ = ["Shape", "compile", "interpret", "set_cpu_devices"]
+
+
+def compile(
+    mod: IRModule, *, platform: str | None = None, results: str = "numpy", precision: str = "highest"
+) -> "CompiledModule":
+    """Run a module on JAX. Each function is compiled when it is first called with a new set of shapes.
+
+    `platform` is "cpu", "gpu" or "tpu". Without it the module runs on JAX's default platform if that has
+    enough devices, and otherwise on the virtual CPU devices. With `results="jax"`, results stay on their
+    devices. A `precision` of "high" or "default" lets an accelerator round the inputs of matrix products.
+    Sharding annotations that have not been propagated are propagated first.
+    """
+    from workbench.runtime.compiled import CompiledModule
+
+    options = {
+        "results": (results, ("numpy", "jax")),
+        "precision": (precision, ("highest", "high", "default")),
+    }
+    for option, (given, choices) in options.items():
+        if given not in choices:
+            raise WorkbenchError(f"`{option}` is one of {', '.join(choices)}; not {given!r}")
+    return CompiledModule(propagate(as_module(mod), only_annotated=True), platform, results, precision)
+
+
+def set_cpu_devices(count: int) -> None:
+    """Set the number of virtual CPU devices, before anything has run on JAX. It is 8 by default."""
+    from workbench.runtime import devices
+
+    devices.set_cpu_devices(count)

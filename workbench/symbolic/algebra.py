@@ -163,7 +163,7 @@ def _atom_order(atom: PrimExpr) -> tuple[bool, bool, str, int]:
     return True, isinstance(atom, Imm), repr(atom), 0
 
 
-def _term_order(term: Monomial) -> object:
+def _term_order(term: Monomial) -> tuple[int, tuple[object, ...]]:
     """Highest degree first, then by name: an order that multiplication keeps, as long division needs."""
     return -len(term), tuple(map(_atom_order, term))
 

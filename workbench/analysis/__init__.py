@@ -1,0 +1,21 @@
+"""Questions about IR: what it uses, whether it is pure, equal or well-formed."""
+
+from workbench.analysis.equality import assert_structural_equal, structural_equal, structural_hash
+from workbench.analysis.purity import FORCE_PURE, impure_call
+from workbench.analysis.uses import children, reachable, subexpressions, typed_values, uses
+from workbench.analysis.well_formed import check_well_formed, well_formed
+
+__all__ = [
+    "FORCE_PURE",
+    "assert_structural_equal",
+    "check_well_formed",
+    "children",
+    "impure_call",
+    "reachable",
+    "structural_equal",
+    "structural_hash",
+    "subexpressions",
+    "typed_values",
+    "uses",
+    "well_formed",
+]

@@ -1,0 +1,137 @@
+"""The rules that every module must keep. The builder enforces them; this checks what was made without it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from workbench.analysis.purity import impure_call, must_be_pure
+from workbench.analysis.uses import children, uses
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    Binding,
+    Call,
+    DataflowBlock,
+    Expr,
+    Function,
+    GlobalInfo,
+    GlobalVar,
+    If,
+    IRModule,
+    MatchCast,
+    SeqExpr,
+    StructInfo,
+    Tuple,
+    TupleGetItem,
+    Var,
+    as_module,
+)
+from workbench.ir.global_info import reference_to
+from workbench.ir.relations import contradiction, defined_symbols, mentioned, relink
+
+
+def well_formed(module: IRModule | Function) -> bool:
+    """Whether `check_well_formed` finds nothing."""
+    try:
+        check_well_formed(module)
+    except WorkbenchError:
+        return False
+    return True
+
+
+def check_well_formed(module: IRModule | Function) -> None:
+    """Raise an error that names the first binding to break a rule of scoping, form, purity or struct info."""
+    module = as_module(module)
+    for name, function in module.relax_functions().items():
+        checker = _Checker(module)
+        try:
+            checker.function(function, set())
+        except WorkbenchError as error:
+            at = checker.binding
+            place = f"`{name}`" if at is None else f"`{name}`, at `{at.var.name}`"
+            raise WorkbenchError(
+                f"ill-formed in {place}: {error.message}", at and at.origin.location
+            ) from None
+
+
+class _Checker:
+    def __init__(self, module: IRModule) -> None:
+        self.module = module
+        self.binding: Binding | None = None
+        self.defined: set[Var] = set()
+
+    def function(self, function: Function, outer: set[Any]) -> None:
+        visible = outer | {
+            symbol for param in function.params for symbol in defined_symbols(param.struct_info)
+        }
+        for param in function.params:
+            self.define(param, visible)
+        self.struct_info(function.ret_struct_info, visible)
+        self.scope(function.body, visible, must_be_pure(function))
+        if reason := contradiction(function.ret_struct_info, function.body.body.struct_info):
+            raise WorkbenchError(f"the result is not what the signature says: {reason}")
+
+    def scope(self, scope: SeqExpr, outer: set[Any], pure: bool) -> None:
+        visible, enclosing = set(outer), self.binding
+        for block in scope.blocks:
+            for binding in block.bindings:
+                self.binding = binding
+                self.value(binding, visible, pure, isinstance(block, DataflowBlock))
+            if isinstance(block, DataflowBlock):
+                own = {binding.var for binding in block.bindings}
+                if not block.outputs <= own:
+                    raise WorkbenchError("a dataflow block lists an output that it does not bind")
+                visible -= own - block.outputs
+        self.binding = enclosing
+        self.atoms([scope.body], visible)
+
+    def value(self, binding: Binding, visible: set[Any], pure: bool, in_dataflow: bool) -> None:
+        value = binding.value
+        if isinstance(value, Function):
+            self.function(value, visible | {binding.var})
+        elif isinstance(value, If):
+            if in_dataflow:
+                raise WorkbenchError("a dataflow block cannot branch")
+            self.atoms([value.cond], visible)
+            self.scope(value.true_branch, visible, pure)
+            self.scope(value.false_branch, visible, pure)
+        else:
+            self.atoms(children(value) if isinstance(value, Call | TupleGetItem) else [value], visible)
+            self.in_scope(uses(value), visible)
+            if (pure or in_dataflow) and impure_call(value):
+                raise WorkbenchError(
+                    f"a {'dataflow block' if in_dataflow else 'pure function'} has an impure call"
+                )
+        if isinstance(binding, MatchCast):
+            visible.update(defined_symbols(binding.var.struct_info))
+        if reason := contradiction(binding.var.struct_info, value.struct_info):
+            raise WorkbenchError(f"the value does not have its variable's struct info: {reason}")
+        self.define(binding.var, visible)
+
+    def atoms(self, exprs: Iterable[Expr], visible: set[Any]) -> None:
+        for expr in exprs:
+            if isinstance(expr, Call | TupleGetItem | If | SeqExpr | Function):
+                raise WorkbenchError(f"a nested {type(expr).__name__} must be bound to a variable first")
+            if isinstance(expr, Tuple):
+                self.atoms(expr.fields, visible)
+            else:
+                self.in_scope(uses(expr), visible)
+
+    def define(self, var: Var, visible: set[Any]) -> None:
+        if var in self.defined:
+            raise WorkbenchError(f"`{var.name}` is defined twice")
+        self.struct_info(var.struct_info, visible)
+        self.defined.add(var)
+        visible.add(var)
+
+    def struct_info(self, struct_info: StructInfo, visible: set[Any]) -> None:
+        self.in_scope(mentioned(struct_info), visible)
+        relink(struct_info, lambda variable: variable, self.listed)
+
+    def listed(self, info: GlobalInfo) -> GlobalInfo:
+        if self.module.global_infos and reference_to(info, self.module.global_infos) is None:
+            raise WorkbenchError(f"{info} is not among the module's global infos")
+        return info
+
+    def in_scope(self, names: Iterable[Any], visible: set[Any]) -> None:
+        for name in names:
+            if name.name not in self.module if isinstance(name, GlobalVar) else name not in visible:
+                raise WorkbenchError(f"`{name.name}` is used where it is not defined")

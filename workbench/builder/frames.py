@@ -1,0 +1,153 @@
+"""Frames: building IR with `with` blocks and plain Python calls.
+
+Each function of `I` and `R` that changes something hands an action to the active `Frames`. `IRBuilder`
+performs it once. A workspace also logs it, to perform it again when an earlier cell changes.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, Token
+from types import FrameType, TracebackType
+from typing import Any, Self, TypeAlias
+
+from workbench.builder.draft import Draft
+from workbench.builder.site import assigned_name, location_of, user_frame
+from workbench.errors import WorkbenchError
+from workbench.ir import BaseFunc, Expr, IRModule, Origin, Var
+from workbench.ir.expr import emitter
+
+Action: TypeAlias = Callable[[Draft], Any]
+
+_active: ContextVar["Frames | None"] = ContextVar("frames", default=None)
+
+
+class Frames:
+    """Receives the actions of `I` and `R` while it is active."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self._tokens: list[tuple[Token[Any], Token[Any]]] = []
+
+    @staticmethod
+    def active() -> "Frames | None":
+        return _active.get()
+
+    def activate(self) -> None:
+        self._tokens.append((_active.set(self), emitter.set(self.compute)))
+
+    def deactivate(self) -> None:
+        frames, emit = self._tokens.pop()
+        _active.reset(frames)
+        emitter.reset(emit)
+
+    def perform(self, action: Action, caller: FrameType) -> Any:
+        return self.run(action, Origin(location_of(caller)), assigned_name(caller))
+
+    def run(self, action: Action, origin: Origin, name: str) -> Any:
+        """Perform `action`. If it binds a value that has no name yet, the value takes `name`."""
+        self.draft.origin = origin
+        try:
+            with suspended():
+                result = action(self.draft)
+        except WorkbenchError as error:
+            # The frames between the user's line and the rule that complained would tell them nothing.
+            raise error.at(origin.location).with_traceback(None) from error.__cause__
+        if isinstance(result, Var) and name and not result.name:
+            self.draft.rename(result, name)
+        return result
+
+    def compute(self, expr: Expr) -> Expr:
+        """What the user gets for a computation that they write while these frames are active."""
+        if not self.draft.open_functions:
+            return expr
+        bound: Expr = self.perform(lambda draft: draft.compute(expr), user_frame())
+        return bound
+
+
+def perform(action: Action) -> Any:
+    caller = user_frame()
+    if (frames := _active.get()) is None:
+        raise WorkbenchError(
+            'no frame is open. Put this inside `with ws.function("main"):`, `with ws:` or `with IRBuilder():`.',
+            location_of(caller),
+        )
+    return frames.perform(action, caller)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Hide the open frames from code that builds IR of its own, such as the parser or a pass."""
+    frames, emit = _active.set(None), emitter.set(None)
+    try:
+        yield
+    finally:
+        _active.reset(frames)
+        emitter.reset(emit)
+
+
+class Frame:
+    """A `with` block that performs one action on entry and one on exit."""
+
+    def __init__(self, enter: Action, leave: Action) -> None:
+        self._enter, self._leave = enter, leave
+        self.var: Any = None
+        """After the block, the value that it bound: that of an `R.If` or a local function."""
+        self.output_vars: tuple[Expr, ...] = ()
+        """For a dataflow block, what was given to `R.output`."""
+
+    def __enter__(self) -> Self:
+        perform(self._enter)
+        open_frames.set((*open_frames.get(), self))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        open_frames.set(open_frames.get()[:-1])
+        # An unfinished frame has complaints of its own, which must not hide the error that cut it short.
+        with suppress(*([WorkbenchError] if error else [])):
+            self.var = perform(self._leave)
+
+
+open_frames: ContextVar[tuple[Frame, ...]] = ContextVar("open_frames", default=())
+
+
+class IRBuilder(Frames):
+    """TVM's one-shot builder: open frames inside `with IRBuilder() as builder:`, then call `builder.get()`."""
+
+    def __init__(self) -> None:
+        super().__init__(Draft())
+
+    def __enter__(self) -> Self:
+        self.activate()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.deactivate()
+
+    def get(self) -> IRModule | BaseFunc:
+        """The module or function that the outermost frame made."""
+        if self.draft.product is None:
+            raise WorkbenchError("the builder has made nothing yet: its outermost frame must close first")
+        return self.draft.product
+
+    @staticmethod
+    def current() -> Frames:
+        if (frames := _active.get()) is None:
+            raise WorkbenchError("no IRBuilder is open")
+        return frames
+
+    @staticmethod
+    def is_in_scope() -> bool:
+        return _active.get() is not None
+
+    @staticmethod
+    def name(name: str, value: Expr) -> Expr:
+        """Give a value a name other than that of its Python variable."""
+
+        def rename(draft: Draft) -> None:
+            if isinstance(var := draft.function.normalize(value), Var):
+                draft.function.rename(var, name)
+
+        perform(rename)
+        return value

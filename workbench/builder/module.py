@@ -1,0 +1,133 @@
+"""A module while it is being built."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from workbench.builder.function import FunctionBuilder, Mark
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    NO_ATTRS,
+    Attrs,
+    BaseFunc,
+    FuncStructInfo,
+    GlobalInfo,
+    GlobalVar,
+    InfoRef,
+    IRModule,
+    VDevice,
+)
+from workbench.ir.global_info import find_vdevice
+from workbench.ir.module import as_global_infos
+
+
+class ModuleMark(NamedTuple):
+    functions: dict[str, BaseFunc | FunctionBuilder]
+    declared: dict[str, GlobalVar]
+    open_functions: list[tuple[FunctionBuilder, Mark]]
+    attrs: Attrs
+    global_infos: Attrs
+
+
+class ModuleBuilder:
+    """A `strict` builder refuses a second setting of attributes or global infos, as TVM does.
+
+    Otherwise settings merge, which is what cells need.
+    """
+
+    def __init__(self, start: IRModule | None = None, *, strict: bool = True) -> None:
+        self.strict = strict
+        self.functions: dict[str, BaseFunc | FunctionBuilder] = (
+            dict(start.functions) if start is not None else {}
+        )
+        self.attrs = start.attrs if start is not None else NO_ATTRS
+        self.global_infos = start.global_infos if start is not None else NO_ATTRS
+        self.declared: dict[str, GlobalVar] = {}
+        """Functions that can be called but are not defined yet."""
+
+    def declare(self, name: str, signature: BaseFunc | FuncStructInfo) -> GlobalVar:
+        if name in self.functions or name in self.declared:
+            raise WorkbenchError(f"function `{name}` already exists")
+        if not isinstance(signature, BaseFunc | FuncStructInfo):
+            raise WorkbenchError(
+                f"`{name}` must be declared with a function or R.Callable(...), not {signature!r}"
+            )
+        self.declared[name] = GlobalVar(
+            name, signature.struct_info if isinstance(signature, BaseFunc) else signature
+        )
+        if isinstance(signature, BaseFunc):
+            self.functions[name] = signature
+        return self.declared[name]
+
+    def define(self, name: str, function: BaseFunc) -> None:
+        if name not in self.functions and name not in self.declared:
+            raise WorkbenchError(f"function `{name}` does not exist. Declare it first, with I.decl_function.")
+        if not isinstance(function, BaseFunc):
+            raise WorkbenchError(f"`{name}` must be defined as a function, not {type(function).__name__}")
+        self.declared.pop(name, None)
+        self.functions[name] = function
+
+    def add(self, name: str, function: BaseFunc) -> None:
+        """Define a function, whether or not it was declared."""
+        if name not in self.declared:
+            self.declare(name, function)
+        self.define(name, function)
+
+    def global_var(self, name: str) -> GlobalVar:
+        if name in self.declared:
+            return self.declared[name]
+        if name not in self.functions:
+            raise WorkbenchError(f"the module has no function `{name}`")
+        function = self.functions[name]
+        return GlobalVar(
+            name, function.struct_info if isinstance(function, BaseFunc) else function.signature()
+        )
+
+    def global_info(self, info: GlobalInfo) -> GlobalInfo:
+        return info.resolve(self.global_infos) if isinstance(info, InfoRef) else info
+
+    def set_attrs(self, attrs: Mapping[str, Any], allow_overwrite: bool) -> None:
+        if self.strict and self.attrs and not allow_overwrite:
+            raise WorkbenchError(
+                f"duplicate module attrs: they are already {self.attrs}. Pass allow_overwrite=True."
+            )
+        self.attrs = Attrs(attrs) if self.strict or allow_overwrite else self.attrs.updated(attrs)
+
+    def set_attr(self, key: str, value: Any, allow_overwrite: bool) -> None:
+        if self.strict and key in self.attrs and value is not None and not allow_overwrite:
+            raise WorkbenchError(f"duplicate module attr {key!r}. Pass allow_overwrite=True.")
+        self.attrs = self.attrs.without(key) if value is None else self.attrs.updated({key: value})
+
+    def set_global_infos(self, infos: Mapping[str, Any]) -> None:
+        if self.strict and self.global_infos:
+            raise WorkbenchError(f"duplicate module global_infos: they are already {self.global_infos}")
+        self.global_infos = self.global_infos.updated(as_global_infos(infos))
+
+    def lookup_vdevice(self, kind: str, index: int) -> VDevice | None:
+        if not self.global_infos:
+            raise WorkbenchError(
+                "the module's global infos are not defined. Set them with I.module_global_infos."
+            )
+        count = len(self.global_infos.get("vdevice", ()))
+        if not 0 <= index < count:
+            raise WorkbenchError(f"vdevice {index} was not found: the module's global infos list {count}")
+        return find_vdevice(self.global_infos, kind, index)
+
+    def finish(self) -> IRModule:
+        for name in self.declared:
+            if self.strict and name not in self.functions:
+                raise WorkbenchError(f"function `{name}` is declared but never defined")
+        functions = {name: f if isinstance(f, BaseFunc) else f.finish() for name, f in self.functions.items()}
+        return IRModule(functions, self.attrs, self.global_infos)
+
+    def builders(self) -> list[FunctionBuilder]:
+        return [function for function in self.functions.values() if isinstance(function, FunctionBuilder)]
+
+    def mark(self) -> ModuleMark:
+        marks = [(builder, builder.mark()) for builder in self.builders()]
+        return ModuleMark(dict(self.functions), dict(self.declared), marks, self.attrs, self.global_infos)
+
+    def rewind(self, mark: ModuleMark) -> None:
+        self.functions, self.declared = dict(mark.functions), dict(mark.declared)
+        self.attrs, self.global_infos = mark.attrs, mark.global_infos
+        for builder, function_mark in mark.open_functions:
+            builder.rewind(function_mark)

@@ -1,0 +1,80 @@
+"""Where in the user's Python a call was made, and what they are about to name its result.
+
+Both are read from the caller's bytecode, which exists even where its source does not.
+"""
+
+import dis
+import linecache
+import sys
+import weakref
+from bisect import bisect_right
+from dataclasses import dataclass
+from types import CodeType, FrameType
+
+from workbench.errors import Location, is_user_frame, source_name
+
+_STORES = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
+_VARIABLE_ACCESS = (*_STORES, "LOAD_NAME", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF")
+
+
+@dataclass(frozen=True, slots=True)
+class _Bytecode:
+    instructions: list[dis.Instruction]
+    offsets: list[int]
+
+    def index_at(self, offset: int) -> int:
+        return bisect_right(self.offsets, offset) - 1
+
+
+# Keyed by identity, because hashing a code object walks all its constants.
+_disassembled: dict[int, _Bytecode] = {}
+
+
+def _bytecode(code: CodeType) -> _Bytecode:
+    if id(code) not in _disassembled:
+        instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+        _disassembled[id(code)] = _Bytecode(instructions, [each.offset for each in instructions])
+        weakref.finalize(code, _disassembled.pop, id(code), None)
+    return _disassembled[id(code)]
+
+
+def user_frame() -> FrameType:
+    """The innermost frame that is not the workbench's own."""
+    frame = sys._getframe(1)
+    while not is_user_frame(frame) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def location_of(frame: FrameType, cell_id: str | None = None) -> Location:
+    bytecode = _bytecode(frame.f_code)
+    span = bytecode.instructions[bytecode.index_at(frame.f_lasti)].positions or dis.Positions()
+    filename, line = frame.f_code.co_filename, span.lineno or frame.f_lineno
+    end = span.end_col_offset if span.end_lineno == line else None
+    text = linecache.getline(filename, line)
+    return Location.from_utf8_span(source_name(filename), line, text, span.col_offset, end, cell_id)
+
+
+def assigned_name(frame: FrameType) -> str:
+    """`h` if the call that `frame` is making is the right-hand side of `h = ...`, else "".
+
+    A result that is returned at once takes the name that the caller gives it.
+    """
+    bytecode = _bytecode(frame.f_code)
+    following = bytecode.instructions[bytecode.index_at(frame.f_lasti) + 1]
+    if following.opname == "RETURN_VALUE" and frame.f_back and is_user_frame(frame.f_back):
+        return assigned_name(frame.f_back)
+    name = _variables(following)[0] if following.opname.startswith(_STORES) else ""
+    return "" if name == "_" else name
+
+
+def variables_between(frame: FrameType, start: int) -> list[str]:
+    """The variables that `frame`'s code mentions from offset `start` to where it is now."""
+    bytecode = _bytecode(frame.f_code)
+    passed = bytecode.instructions[bytecode.index_at(start) : bytecode.index_at(frame.f_lasti) + 1]
+    return [name for each in passed if each.opname.startswith(_VARIABLE_ACCESS) for name in _variables(each)]
+
+
+def _variables(instruction: dis.Instruction) -> tuple[str, ...]:
+    """Python 3.13 fuses two neighbouring accesses into one instruction."""
+    return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)

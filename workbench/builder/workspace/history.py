@@ -1,0 +1,156 @@
+"""A workspace's log through time: which block a new one replaces, undo, and the ends of notebook cells."""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any
+from warnings import warn_explicit
+
+from workbench.builder.site import location_of, user_frame
+from workbench.builder.workspace.log import Block, Cell, Read, Value, in_effect_order
+from workbench.builder.workspace.namespace import values_held
+from workbench.builder.workspace.notebook import Notebook
+from workbench.builder.workspace.recording import Recording
+from workbench.builder.workspace.replay import Applied, Replay
+from workbench.errors import WorkbenchError
+from workbench.ir import StructInfo, Var
+
+UNDO_DEPTH = 100
+
+
+class StaleWarning(UserWarning):
+    """A change to one cell has made another stale."""
+
+
+class History:
+    def __init__(self) -> None:
+        self.log: list[Block] = []
+        """Never changed in place, so its identity stands for a version of the workspace."""
+        self.replay = Replay()
+        self.recording: Recording | None = None
+        self._undoable: list[list[Block]] = []
+        self._warned: set[Block] = set()
+        self._notebook = Notebook.current()
+        if self._notebook:
+            self._notebook.listeners.add(self)
+        self.cell_starting(())
+
+    def catch_up(self) -> None:
+        """Bring the draft to the end of the log, unless a block is open or being replayed."""
+        if self.recording is None and self.replay.replaying is None:
+            self.replay.advance_to(in_effect_order(self.log))
+
+    def stale(self) -> list[Applied]:
+        self.catch_up()
+        return [done for done in self.replay.applied if done.problem]
+
+    # What values ask
+
+    def resolve(self, value: Value) -> Var:
+        if self.replay.replaying:
+            return self.replay.resolve(value, self.replay.replaying)
+        if self.recording:
+            return self.recording.resolve(value)
+        self.catch_up()
+        return self.replay.resolve(value, None)
+
+    def read(self, value: Value, aspect: Callable[[StructInfo], Any]) -> Any:
+        caller = user_frame()
+        var = self.recording.resolve_for_reading(value) if self.recording else self.resolve(value)
+        read = Read(value, aspect, aspect(var.struct_info), location_of(caller))
+        if self.recording:
+            self.recording.block.reads.append(read)
+        elif self._run is not None:
+            self._reads_before_block.append(read)
+        return read.seen
+
+    # Blocks
+
+    @property
+    def _run(self) -> object:
+        return self._notebook and self._notebook.run
+
+    def open_block(self, function: str | None, key: str | None, caller: FrameType) -> Recording:
+        cell_id = self._notebook.cell_id if self._notebook else None
+        slot = (function, key) if key is not None else cell_id or object()
+        this_run = [block for block in self.log if cell_id and block.cell.run is self._run]
+        cell = next((block.cell for block in this_run if key is None and block.cell.slot == slot), None)
+        if cell is None:
+            location = location_of(caller, cell_id)
+            cell = Cell(slot, key, cell_id, self._run, caller.f_code.co_qualname, location)
+
+        def is_replaced(other: Cell) -> bool:
+            return other is not cell and (other.slot == slot or self._is_earlier_run(other))
+
+        position = next((index for index, block in enumerate(self.log) if is_replaced(block.cell)), None)
+        if position is None:
+            position = self.log.index(this_run[-1]) + 1 if this_run else len(self.log)
+        later = [block for block in self.log[position:] if not is_replaced(block.cell)]
+        block = Block(cell, function)
+        self.recording = Recording(self, self.replay, block, self.log[:position], later, caller)
+        # What the cell read before its `with` line may have gone into the block just as well.
+        block.reads += [read for read in self._reads_before_block if read.value in self.replay.vars]
+        return self.recording
+
+    def close_block(self, succeeded: bool) -> None:
+        recording, self.recording = self.recording, None
+        assert recording is not None
+        if not succeeded:
+            recording.abandon()
+            return
+        self._change_to(recording.commit())
+        if self._run is None:
+            self._warn_of_stale_cells()
+
+    def remove(self, doomed: Callable[[Cell], bool]) -> bool:
+        kept = [block for block in self.log if not doomed(block.cell)]
+        if len(kept) == len(self.log):
+            return False
+        self._change_to(kept)
+        if self._run is None:
+            self._warn_of_stale_cells()
+        return True
+
+    def undo(self) -> None:
+        if not self._undoable:
+            raise WorkbenchError("there is nothing to undo")
+        self.log, self._undoable = self._undoable[-1], self._undoable[:-1]
+        self._changed_in = None
+
+    def _change_to(self, log: list[Block]) -> None:
+        # However many blocks a notebook cell has, one undo takes back all of them.
+        if self._changed_in is None or self._changed_in is not self._run:
+            self._undoable = [*self._undoable[1 - UNDO_DEPTH :], self.log]
+        self.log, self._changed_in = log, self._run if self._notebook and self._notebook.cell_id else None
+
+    def _is_earlier_run(self, cell: Cell) -> bool:
+        cell_id = self._notebook.cell_id if self._notebook else None
+        return cell_id is not None and cell.cell_id == cell_id and cell.run is not self._run
+
+    def _warn_of_stale_cells(self) -> None:
+        stale = self.stale()
+        fresh = [done for done in stale if done.block not in self._warned]
+        self._warned = {done.block for done in stale}
+        if fresh:
+            cells = ", ".join(dict.fromkeys(str(done.block.cell) for done in fresh))
+            location = fresh[0].block.cell.location
+            message = f"now stale, and left out of the module until run again: {cells}\n{fresh[0].problem}"
+            warn_explicit(message, StaleWarning, location.source, location.line)
+
+    # Notebook events
+
+    def cell_starting(self, deleted: Sequence[str]) -> None:
+        self._changed_in: object = None
+        self.remove(lambda cell: cell.cell_id in deleted)
+        self._changed_in = None
+        self._reads_before_block: list[Read] = []
+        self._at_cell_start = self.log, self._undoable
+
+    def cell_ended(self, succeeded: bool, namespace: Mapping[str, Any], variables: Sequence[str]) -> None:
+        if succeeded:
+            self.remove(self._is_earlier_run)  # the cell was edited, and has no block any more
+            for cell in {block.cell for block in self.log if block.cell.run is self._run}:
+                cell.names.update(values_held(cell, namespace, variables))
+        else:
+            self.log, self._undoable = self._at_cell_start
+        if self.log is not self._at_cell_start[0] or len(self._warned) != len(self.stale()):
+            self._warn_of_stale_cells()

@@ -1,0 +1,142 @@
+"""The module that a log of blocks comes to, kept up to date by redoing only what follows a change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.builder.draft import Draft
+from workbench.builder.frames import Frames
+from workbench.builder.module import ModuleBuilder, ModuleMark
+from workbench.builder.workspace.log import Block, Cell, Value, whole
+from workbench.errors import WorkbenchError
+from workbench.ir import Var
+
+
+class Mark(NamedTuple):
+    module: ModuleMark
+    values: int
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    block: Block
+    before: Mark
+    problem: WorkbenchError | None
+    """Why the block is stale, in which case it added nothing."""
+
+
+class Replay:
+    def __init__(self) -> None:
+        self.draft = Draft(ModuleBuilder(strict=False))
+        self.applied: list[Applied] = []
+        self.vars: dict[Value, Var] = {}
+        self.replaying: Block | None = None
+        self._frames = Frames(self.draft)
+
+    def advance_to(self, blocks: Sequence[Block]) -> None:
+        pairs = enumerate(zip(self.applied, blocks, strict=False))
+        kept = next(
+            (i for i, (done, block) in pairs if done.block is not block), min(len(self.applied), len(blocks))
+        )
+        if kept < len(self.applied):
+            self.rewind(self.applied[kept].before)
+            del self.applied[kept:]
+        for block in blocks[kept:]:
+            self._apply(block)
+
+    def mark(self) -> Mark:
+        return Mark(self.draft.module.mark(), len(self.vars))
+
+    def rewind(self, mark: Mark) -> None:
+        self.draft.close_frames()
+        self.draft.module.rewind(mark.module)
+        while len(self.vars) > mark.values:
+            self.vars.popitem()
+
+    def run_steps(self, block: Block) -> None:
+        for step in block.steps:
+            result = self._frames.run(
+                step.action, step.origin, step.value.hint if step.value is not None else ""
+            )
+            if step.value is not None:
+                self.vars[step.value] = result
+
+    def close(self, block: Block, before: Mark) -> None:
+        """Count a block whose steps have all run as applied."""
+        self.draft.close_frames()
+        for builder in self.draft.module.builders():
+            builder.settle_names()
+        self.applied.append(Applied(block, before, None))
+
+    def _apply(self, block: Block) -> None:
+        before, self.replaying = self.mark(), block
+        try:
+            self.run_steps(block)
+            self._check_reads(block)
+        except WorkbenchError as problem:
+            self.rewind(before)
+            self.applied.append(Applied(block, before, problem.with_traceback(None)))
+            for builder in self.draft.module.builders():
+                # An earlier return must not stand in for this one.
+                if builder.header.name in block.returns_from:
+                    builder.update(result=None, unfinished=f"{block.cell} is stale. Run it again")
+        except BaseException:
+            self.rewind(before)
+            raise
+        else:
+            self.close(block, before)
+        finally:
+            self.replaying = None
+
+    def _check_reads(self, block: Block) -> None:
+        for read in block.reads:
+            var = self.resolve(read.value, block)
+            if (now := read.aspect(var.struct_info)) != read.seen:
+                what = "struct info" if read.aspect is whole else "length"
+                raise WorkbenchError(
+                    f"it read the {what} of `{var.name or read.value.hint}`, which has changed\n"
+                    f"  then: {read.seen}\n  now:  {now}",
+                    read.location,
+                )
+
+    def resolve(self, value: Value, block: Block | None) -> Var:
+        """The variable that `value` stands for, in `block` or after all that is applied."""
+        name = block.inputs.get(value) if block else None
+        latest = self.latest_named(name, block) if block and name else None
+        if latest is None:
+            latest = value if value in self.vars else self.successor(value)
+        if latest is not None and latest in self.vars:
+            return self.vars[latest]
+        label = f"`{name or value.hint or 'a value'}`"
+        present = [done.block.cell for done in self.applied if done.block.cell.slot == value.cell.slot]
+        if latest is not None:
+            raise WorkbenchError(f"{label} comes from {latest.cell}, which is stale")
+        if present:
+            raise WorkbenchError(f"{label} came from {present[0]}, which no longer defines it")
+        raise WorkbenchError(f"{label} came from {value.cell}, which failed, was removed or was undone")
+
+    def latest_named(self, name: str, block: Block) -> Value | None:
+        """What a Python name would hold in `block` if the cells were run from the top."""
+        for done in reversed(self.applied):
+            cell = done.block.cell
+            alike = done.block.function == block.function and cell.python_scope == block.cell.python_scope
+            if alike and cell is not block.cell and name in cell.names:
+                return cell.names[name]
+        return None
+
+    def successor(self, value: Value) -> Value | None:
+        """What has taken the place of `value` in the current run of its cell: that which has its names."""
+        cell = self._current_run(value.cell)
+        if cell is None or cell is value.cell:
+            return cell and value
+        found = {cell.names[name] for name in value.cell.names_of(value) if name in cell.names}
+        if not found:
+            found = {
+                cell.params[n] for n, held in value.cell.params.items() if held is value and n in cell.params
+            }
+        return found.pop() if len(found) == 1 else None
+
+    def _current_run(self, cell: Cell) -> Cell | None:
+        return next(
+            (done.block.cell for done in reversed(self.applied) if done.block.cell.slot == cell.slot), None
+        )

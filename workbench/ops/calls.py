@@ -1,0 +1,206 @@
+"""Calls out of the program, and closures.
+
+When a program runs, every function value is a Python callable.
+"""
+
+import builtins
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    OBJECT,
+    VOID,
+    Attrs,
+    Call,
+    Expr,
+    ExternFunc,
+    StringImm,
+    StructInfo,
+    Tuple,
+    TupleStructInfo,
+    as_expr,
+    leaves,
+    tensor_of,
+)
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.expr import written
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import composite, operator
+from workbench.ops.externs import registered
+from workbench.ops.operands import TensorArg
+from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, Tensor, Types, Value
+from workbench.ops.rules import require_dtype
+
+
+def _as_extern(value: Any) -> Expr:
+    return ExternFunc(value) if isinstance(value, str) else as_expr(value)
+
+
+def _as_tuple(value: Any) -> Expr:
+    expr = as_expr(value)
+    return expr if isinstance(expr, Tuple) else Tuple((expr,))
+
+
+def _itself(operands: object, expr: Expr, name: str) -> Expr:
+    return expr
+
+
+class OutputTypes(Types):
+    """`out_ty`: several outputs are stored as one tuple."""
+
+    @staticmethod
+    def convert(value: Any) -> tuple[StructInfo, ...]:
+        types = Types.convert(value)
+        return types if len(types) == 1 else (TupleStructInfo(types),)
+
+
+EXTERN = Operand("the name of a registered function", _itself, _as_extern)
+Extern: TypeAlias = Annotated[Callable[..., Any], EXTERN]
+Arguments: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of values", _itself, _as_tuple)]
+Outputs: TypeAlias = Annotated[tuple[StructInfo, ...], OutputTypes()]
+
+
+def _stated(*_: Expr, ty_args: Sequence[StructInfo] = (), out_ty: Sequence[StructInfo] = ()) -> StructInfo:
+    types = ty_args or out_ty
+    return OBJECT if not types else types[0] if len(types) == 1 else TupleStructInfo(types)
+
+
+def allocatable(*_: Expr, out_ty: Sequence[StructInfo]) -> StructInfo:
+    """The rule of a call that passes its destinations, which must be allocated before it runs."""
+    for leaf in leaves(out_ty[0]):
+        tensor = tensor_of(leaf)
+        if tensor is None or tensor.dims is None or tensor.dtype is None:
+            raise WorkbenchError(f"each output needs a dtype and a shape expression, and one is {leaf}")
+    return out_ty[0]
+
+
+@composite("call_packed")
+def call_packed(func: str, *args: Any, **keywords: Any) -> Expr:
+    """Call a registered function that may have side effects. `ty_args` says what it returns."""
+    stated = [keywords.pop(spelling) for spelling in Types.spellings if spelling in keywords]
+    types = Types.convert(stated[0]) if stated and stated[0] is not None else ()
+    return written(Call(_as_extern(func), tuple(map(as_expr, args)), Attrs(keywords), types))
+
+
+@operator("call_pure_packed", infer=_stated, on_host=True)
+def call_pure_packed(xp: Backend, func: Extern, *args: Value, ty_args: ResultTypes = ()) -> Any:
+    """Call a registered function that has no side effects."""
+    return func(*args)
+
+
+@operator("call_dps_packed", infer=allocatable, on_host=True)
+def call_dps_packed(xp: Backend, func: Extern, args: Arguments, out_ty: Outputs) -> Any:
+    """Call a registered function that writes its results into its last arguments."""
+    tensors: list[Any] = [tensor_of(leaf) for leaf in leaves(out_ty[0])]
+    outputs = tuple(np.zeros(tensor.dims, numpy_dtype(tensor.dtype)) for tensor in tensors)
+    func(*args, *outputs)
+    return outputs if isinstance(out_ty[0], TupleStructInfo) else outputs[0]
+
+
+def _inplace_result(
+    func: Expr, *args: Expr, inplace_indices: Sequence[int], ty_args: Sequence[StructInfo]
+) -> StructInfo:
+    written_to = [index for index in inplace_indices if index != -1]
+    if (
+        not written_to
+        or len(set(written_to)) != len(written_to)
+        or not set(written_to) <= set(range(len(args)))
+    ):
+        raise WorkbenchError(
+            f"inplace_indices must name distinct arguments, at least one; not {list(inplace_indices)}"
+        )
+    return _stated(ty_args=ty_args)
+
+
+@operator("call_inplace_packed", infer=_inplace_result, on_host=True)
+def call_inplace_packed(
+    xp: Backend, func: Extern, *args: Value, inplace_indices: Ints, ty_args: ResultTypes
+) -> Any:
+    """Call a registered function that overwrites some arguments and returns them. It is given copies."""
+    return func(*(np.array(arg) if index in inplace_indices else arg for index, arg in enumerate(args)))
+
+
+@operator("call_builtin_with_ctx", infer=lambda *_, ty_args: _stated(ty_args=ty_args or [VOID]), pure=False)
+def call_builtin_with_ctx(xp: Backend, func: Extern, args: Arguments, *, ty_args: ResultTypes = ()) -> Any:
+    """Call a function of the runtime."""
+    return func(*args)
+
+
+def _unpack_arguments(call: Call) -> Call:
+    """TVM prints the arguments as one tuple, but reads them one by one."""
+    name, *args = call.args
+    return (
+        replace(call, args=(name, *args[0].fields)) if len(args) == 1 and isinstance(args[0], Tuple) else call
+    )
+
+
+@operator("call_py_func", infer=_stated, settle=_unpack_arguments, pure=False)
+def call_py_func(xp: Backend, py_func_name: Value, *args: Value, out_ty: Outputs) -> Any:
+    """Call a registered Python function."""
+    return registered(py_func_name)(*args)
+
+
+@operator("make_closure", infer=lambda func, args: OBJECT, on_host=True)
+def make_closure(xp: Backend, func: Value, args: Arguments) -> Callable[..., Any]:
+    """A function whose last parameters are fixed to `args`."""
+    return lambda *given: func(*given, *args)
+
+
+def _invoke(xp: Backend, closure: Value, args: Arguments, ty_args: ResultTypes = ()) -> Any:
+    """Call a closure."""
+    if not callable(closure):
+        raise WorkbenchError(f"expected a closure, not {type(closure).__name__}")
+    return closure(*args)
+
+
+invoke_closure = operator("invoke_closure", infer=_stated, pure=False)(_invoke)
+invoke_pure_closure = operator("invoke_pure_closure", infer=_stated, on_host=True)(_invoke)
+
+
+@operator("null_value", infer=lambda: OBJECT)
+def null_value(xp: Backend) -> None:
+    """No value: None when the program runs."""
+
+
+def _formatted(format: str, values: Sequence[Any]) -> str:
+    if not format:
+        return ", ".join(map(str, values))
+    # Not `str.format`, which would let pasted text walk the attributes of the values.
+    pieces = format.split("{}")
+    return pieces[0] + "".join(f"{value}{piece}" for value, piece in zip(values, pieces[1:], strict=False))
+
+
+@operator("print", infer=lambda *_: VOID, pure=False)
+def print(xp: Backend, *values: Value, format: Value = "") -> tuple[()]:
+    """Print the values, each in the place of a `{}` if there is a format."""
+    builtins.print(_formatted(format, values))
+    return ()
+
+
+def _assertion_result(condition: TensorArg, *_: Expr) -> StructInfo:
+    require_dtype(condition, lambda dtype: dtype == "bool", "a bool")
+    condition.of_rank(0)
+    return VOID
+
+
+def _spread_format_args(call: Call) -> Call:
+    """Hand-written calls give the values as a list, and may give the format by position."""
+    condition, *values, format = call.args
+    if len(values) == 2 and isinstance(values[1], StringImm) and getattr(format, "value", None) == "":
+        format = values.pop()
+    if len(values) == 1 and isinstance(values[0], Tuple):
+        values = list(values[0].fields)
+    args = (condition, *values, format)
+    return call if args == call.args else replace(call, args=args)
+
+
+@operator("assert_op", infer=_assertion_result, settle=_spread_format_args, pure=False)
+def assert_op(xp: Backend, condition: Tensor, *format_args: Value, format: Value = "") -> Array:
+    """Stop the program with a message unless the condition holds."""
+    if not condition:
+        raise WorkbenchError(f"assertion failed: {_formatted(format, format_args)}".removesuffix(": "))
+    return ()

@@ -1,0 +1,113 @@
+"""Operators that say where a tensor lives. The executor puts each result where its struct info says."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    DeviceMesh,
+    DTensorStructInfo,
+    Expr,
+    InfoRef,
+    Node,
+    Placement,
+    StructInfo,
+    TensorStructInfo,
+    VDevice,
+    tensor_of,
+)
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.factors import pointwise
+from workbench.ops.parameters import Array, Attribute, Tensor, Text, Value
+from workbench.ops.rules import like_input
+
+DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "webgpu": 15}
+"""DLPack's numbers."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Device(Node):
+    """A physical device, as `R.hint_on_device` names one."""
+
+    device_type: int
+    index: int
+
+    def spell(self) -> str:
+        return f"R.device(device_type={self.device_type}, index={self.index})"
+
+
+def device(device_type: str | int, index: int | None = None) -> Device:
+    if isinstance(device_type, str):
+        kind, _, number = device_type.partition(":")
+        if kind not in DEVICE_TYPES and kind != "llvm":
+            raise WorkbenchError(f"the device {device_type!r} is not one of {', '.join(DEVICE_TYPES)}")
+        return Device(DEVICE_TYPES.get(kind, 1), int(number or index or 0))
+    return Device(int(device_type), int(index or 0))
+
+
+def _instance_of(kind: type, describes: str) -> Attribute:
+    def convert(value: Any) -> Any:
+        if isinstance(value, str):
+            return device(value) if kind is Device else InfoRef(value)
+        if not isinstance(value, kind):
+            raise TypeError(value)
+        return value
+
+    return Attribute(describes, convert)
+
+
+Mesh: TypeAlias = Annotated[DeviceMesh, _instance_of(DeviceMesh, 'a mesh, or text such as "mesh[0]"')]
+Virtual: TypeAlias = Annotated[VDevice, _instance_of(VDevice, 'a vdevice, or text such as "cuda:0"')]
+Physical: TypeAlias = Annotated[Device, _instance_of(Device, "a device such as R.cpu(0)")]
+Layout: TypeAlias = Annotated[Placement, Attribute("a placement", Placement)]
+
+
+def _whole(value: Expr) -> TensorStructInfo:
+    if (tensor := tensor_of(value.struct_info)) is None:
+        raise WorkbenchError("only a tensor can be placed")
+    return tensor
+
+
+def _redistributed(value: Expr, *, device_mesh: DeviceMesh, placement: Placement) -> StructInfo:
+    return DTensorStructInfo(_whole(value), device_mesh, placement)
+
+
+def _annotated(value: Expr, *, device_mesh: DeviceMesh, placement: Placement) -> StructInfo:
+    placed = _redistributed(value, device_mesh=device_mesh, placement=placement)
+    return placed if isinstance(value.struct_info, DTensorStructInfo) else value.struct_info
+
+
+@operator("dist.annotate_sharding", infer=_annotated)
+def annotate_sharding(xp: Backend, value: Value, device_mesh: Mesh, placement: Layout) -> Array:
+    """Ask that a tensor lie on a mesh like this. `PropagateSharding` works out the other tensors."""
+    return value
+
+
+@operator("dist.redistribute", infer=_redistributed)
+def redistribute(xp: Backend, value: Value, device_mesh: Mesh, placement: Layout) -> Array:
+    """Move a tensor to another placement or another mesh."""
+    return value
+
+
+def _on_vdevice(data: Expr, *, dst_vdevice: VDevice) -> StructInfo:
+    tensor = _whole(data)
+    return TensorStructInfo(tensor.shape, tensor.dtype, dst_vdevice, tensor.ndim)
+
+
+@operator("to_vdevice", infer=_on_vdevice)
+def to_vdevice(xp: Backend, data: Value, dst_vdevice: Virtual) -> Array:
+    """Copy a tensor to a virtual device."""
+    return data
+
+
+@operator("hint_on_device", infer=like_input, factors=pointwise)
+def hint_on_device(xp: Backend, data: Tensor, dst_vdevice: Physical, memory_scope: Text = "global") -> Array:
+    """Record on which device a tensor should be. It moves nothing."""
+    return data
+
+
+@operator("builtin.stop_lift_params", infer=like_input, factors=pointwise)
+def stop_lift_params(xp: Backend, x: Tensor) -> Array:
+    """Mark where TVM must stop moving work on the weights ahead of time. It changes nothing."""
+    return x

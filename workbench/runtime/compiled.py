@@ -1,0 +1,149 @@
+"""A function on JAX, as users hold it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from workbench.analysis import reachable, typed_values
+from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.ir import Function, IRModule, StructInfo, Var, leaves, tensor_of
+from workbench.ir.relations import defined_symbols, restrict
+from workbench.runtime.driver import Driver, pack, unpack
+from workbench.runtime.machine import match_arguments
+from workbench.runtime.program import Program, Runnable
+from workbench.runtime.tracer import Tracer
+from workbench.runtime.values import Environment, map_tensors, matched
+
+_LOWERING_PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "rocm": "rocm", "tpu": "tpu"}
+
+
+class CompiledFunction(Runnable):
+    def __init__(self, driver: Driver, name: str, results: str, precision: str) -> None:
+        super().__init__(driver, name)
+        self._driver, self._results, self._precision = driver, results, precision
+
+    @property
+    def platform(self) -> str:
+        """Where the meshes are, and the tensors that have no vdevice: cpu, gpu or tpu."""
+        return self._driver.devices.platform
+
+    def place(self, **named: Any) -> dict[str, Any]:
+        """Copy arguments to their devices once, so that calls with the results move nothing."""
+        params = {param.name: param.struct_info for param in self._function.params}
+        if unknown := named.keys() - params.keys():
+            raise WorkbenchError(f"`{self.name}` has no parameter {min(unknown)!r}")
+        with self._settings():
+            return {
+                name: self._put(params[name], _checked(params[name], value, name))
+                for name, value in named.items()
+            }
+
+    def stablehlo(self, *args: Any, platform: str = "cpu", **named: Any) -> str:
+        """The function's StableHLO for "cpu", "cuda" or "tpu", none of which need be present.
+
+        Only the arguments' shapes and dtypes are used, so a `jax.ShapeDtypeStruct` will do for a tensor.
+        """
+        if platform not in _LOWERING_PLATFORMS:
+            raise WorkbenchError(f"the platform is one of {', '.join(_LOWERING_PLATFORMS)}; not {platform!r}")
+        given = pack(
+            map_tensors(
+                self._matched(self._in_order(args, named)), lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)
+            )
+        )  # type: ignore[no-untyped-call]
+        with self._settings():
+            traced = jax.jit(lambda packed: pack(self._trace(unpack(packed))[0])).trace(given)
+            return traced.lower(lowering_platforms=(_LOWERING_PLATFORMS[platform],)).as_text()
+
+    @property
+    def _function(self) -> Function:
+        if not isinstance(function := self._closure.function, Function):
+            raise UnsupportedError(f"`{self.name}` is not a Relax function")
+        return function
+
+    def _matched(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        env: Environment = {}
+        match_arguments(self.name, self._function, args, env)
+        return tuple(env[param] for param in self._function.params)
+
+    def _run(self, args: Sequence[Any]) -> Any:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(list(args))):
+            return self._run_in_users_trace(args)
+        with self._settings():
+            if self._results == "numpy":
+                return super()._run(args)
+            copied = map_tensors(self._matched(args), _unshared)
+            return self._put(self._function.ret_struct_info, self._closure(*copied))
+
+    def _put(self, struct_info: StructInfo, value: Any) -> Any:
+        return jax.block_until_ready(self._driver.put(struct_info, map_tensors(value, _unshared)))  # type: ignore[no-untyped-call]
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        """True 64-bit types and full precision, without touching the user's own settings."""
+        with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision(self._precision):
+            yield
+
+    def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
+        tracer = Tracer(self._driver.module, self._driver.devices, {})
+        try:
+            return tracer.function(self.name)(*args), tracer
+        except jax.errors.TracerBoolConversionError:
+            raise UnsupportedError(
+                f"`{self.name}` branches on a tensor's value, so JAX cannot trace it whole"
+            ) from None
+
+    def _run_in_users_trace(self, args: Sequence[Any]) -> Any:
+        """Inside the user's `jit`, `grad` or `vmap`, the function becomes part of their program."""
+        # Switching 64-bit types on for part of a trace breaks it, and leaving them off would narrow silently.
+        if not jax.config.values["jax_enable_x64"] and (
+            wide := _first_wide_tensor(self._driver.module, self.name)
+        ):
+            raise WorkbenchError(
+                f"`{wide}` is a 64-bit tensor, so inside a JAX transformation `{self.name}` needs "
+                'jax.config.update("jax_enable_x64", True)'
+            )
+        with jax.default_matmul_precision(self._precision):
+            result, tracer = self._trace(args)
+        for (holds, message), location in zip(tracer.xp.requirements, tracer.blame, strict=True):
+            jax.debug.callback(partial(_require, message, location), holds)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<function {self.name}, on JAX ({self.platform})>"
+
+
+def _checked(struct_info: StructInfo, value: Any, name: str) -> Any:
+    """One argument by itself: a size that depends on the others is checked when the function is called."""
+    return matched(restrict(struct_info, set(defined_symbols(struct_info))), value, name, {})
+
+
+def _unshared(array: Any) -> Any:
+    """JAX may use a NumPy array's memory as its own, and would then see the user's later writes."""
+    return array if isinstance(array, jax.Array) else np.array(array)
+
+
+def _require(message: str, location: Location | None, holds: Any) -> None:
+    if not np.all(holds):
+        raise WorkbenchError(message, location)
+
+
+def _first_wide_tensor(module: IRModule, name: str) -> str | None:
+    for value in (value for callee in reachable(module, [name]) for value in typed_values(module[callee])):
+        if any(
+            str(getattr(tensor_of(leaf), "dtype", "")).endswith("64") for leaf in leaves(value.struct_info)
+        ):
+            return value.name if isinstance(value, Var) else "a constant"
+    return None
+
+
+class CompiledModule(Program[CompiledFunction]):
+    def __init__(self, module: IRModule, platform: str | None, results: str, precision: str) -> None:
+        driver = Driver(module, platform)
+        super().__init__(
+            module, {name: CompiledFunction(driver, name, results, precision) for name in module}
+        )
+        self.platform = driver.devices.platform

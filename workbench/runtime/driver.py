@@ -1,0 +1,157 @@
+"""The host's side of running on JAX: it binds the symbols, moves the data, and calls compiled segments."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax.sharding import Sharding
+
+from workbench.analysis import typed_values, uses
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    OBJECT,
+    Binding,
+    Constant,
+    Function,
+    GlobalVar,
+    IRModule,
+    SeqExpr,
+    StructInfo,
+    TupleStructInfo,
+    Var,
+)
+from workbench.ir.relations import defined_symbols
+from workbench.runtime.devices import Devices, Place, place_of
+from workbench.runtime.machine import Batch, Machine, complete
+from workbench.runtime.partition import Partitioner, Run, places_in
+from workbench.runtime.tracer import Tracer
+from workbench.runtime.values import Environment, is_tensor
+
+_OWN_PLACE: Any = object()
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A shape or a scalar on its way through `jax.jit`, which compiles once for each value of it."""
+
+    value: Any
+
+    # By `repr`, because 1, 1.0 and True are equal, as are 0.0 and -0.0, and NaN is not equal to itself.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+def pack(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(pack, value))
+    return value if is_tensor(value) else Static(value)
+
+
+def unpack(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(unpack, value))
+    return value.value if isinstance(value, Static) else value
+
+
+class Driver(Machine):
+    def __init__(self, module: IRModule, platform: str | None) -> None:
+        super().__init__(module)
+        self.devices = Devices(_places_used(module.relax_functions().values()), platform)
+        self.partitioner = Partitioner(module)
+        self._placed: dict[tuple[Constant, Place], Any] = {}
+
+    def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
+        steps: list[Binding | Batch] = []
+        needed: set[Any] = set(uses(scope.body))
+        for step in reversed(self.partitioner.partition(scope)):
+            steps.append(step if isinstance(step, Binding) else Segment(self, step, needed))
+            needed.update(
+                use
+                for binding in ([step] if isinstance(step, Binding) else step.bindings)
+                for use in uses(binding)
+            )
+        return steps[::-1]
+
+    def put(self, struct_info: StructInfo, value: Any, place: Place = _OWN_PLACE) -> Any:
+        """`value` on `place`, laid out as its struct info says. By default each tensor goes to its own place."""
+        if type(value) is tuple:
+            fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
+            return tuple(self.put(field, item, place) for field, item in zip(fields, value, strict=True))
+        if not is_tensor(value):
+            return value
+        sharding = self.devices.storage(
+            struct_info, value.shape, place_of(struct_info) if place is _OWN_PLACE else place
+        )
+        return value if _is_held(value, sharding) else jax.device_put(value, sharding)
+
+    def placed_constant(self, constant: Constant, place: Place) -> Any:
+        if (constant, place) not in self._placed:
+            self._placed[constant, place] = self.put(constant.struct_info, constant.data, place)
+        return self._placed[constant, place]
+
+
+def _is_held(value: Any, sharding: Sharding) -> bool:
+    return isinstance(value, jax.Array) and value.sharding == sharding
+
+
+def _places_used(functions: Collection[Function]) -> set[Place]:
+    values = (value for function in functions for value in typed_values(function))
+    stated = {value.struct_info for value in values} | {function.ret_struct_info for function in functions}
+    return {place for struct_info in stated for place in places_in(struct_info)}
+
+
+class Segment:
+    """A run of bindings as one jitted function. Constants are its arguments too: closed over, they compile slowly."""
+
+    def __init__(self, driver: Driver, run: Run, needed_later: set[Any]) -> None:
+        self.bindings: Sequence[Binding] = run.bindings
+        self._driver, self._place = driver, run.place
+        own = dict.fromkeys(binding.var for binding in run.bindings)
+        used = dict.fromkeys(
+            use for binding in run.bindings for use in uses(binding) if not isinstance(use, GlobalVar)
+        )
+        self._inputs = [use for use in used if use not in own]
+        symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
+        self._outputs = [*(var for var in own if var in needed_later), *symbols]
+        self._constants = list(
+            dict.fromkeys(c for binding in run.bindings for c in driver.partitioner.constants(binding.value))
+        )
+        # Without this option XLA skips the rounding between two bfloat16 operators.
+        self._jitted = jax.jit(self._trace, compiler_options={"xla_allow_excess_precision": False})
+
+    def run(self, env: Environment) -> None:
+        driver, place = self._driver, self._place
+        # A symbol is absent if a `match_cast` in this segment is what binds it.
+        inputs = {
+            position: pack(
+                driver.put(name.struct_info, env[name], place) if isinstance(name, Var) else env[name]
+            )
+            for position, name in enumerate(self._inputs)
+            if name in env
+        }
+        constants = [driver.placed_constant(constant, place) for constant in self._constants]
+        with jax.default_device(driver.devices.first_device(place)):
+            # Queueing programs that have collectives, without waiting, deadlocks XLA's CPU client.
+            outputs, conditions, complaints = jax.block_until_ready(self._jitted(inputs, constants))  # type: ignore[no-untyped-call]
+        for holds, (message, location) in zip(conditions, complaints.value, strict=True):
+            if not holds:
+                raise WorkbenchError(message, location)
+        env.update(zip(self._outputs, unpack(outputs), strict=True))
+
+    def _trace(self, inputs: dict[int, Any], constants: list[Any]) -> tuple[Any, list[Any], Static]:
+        tracer = Tracer(
+            self._driver.module, self._driver.devices, dict(zip(self._constants, constants, strict=True))
+        )
+        env = {self._inputs[position]: unpack(value) for position, value in inputs.items()}
+        for binding in self.bindings:
+            complete(tracer.execute(binding, env))
+        conditions = [condition for condition, _ in tracer.xp.requirements]
+        complaints = [
+            (message, at) for (_, message), at in zip(tracer.xp.requirements, tracer.blame, strict=True)
+        ]
+        return pack(tuple(env[name] for name in self._outputs)), conditions, Static(complaints)

@@ -1,0 +1,51 @@
+"""Running one operator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir import Call, Expr, PrimStructInfo, PrimValue, StructInfo, Tuple, Var, leaves, tensor_of
+from workbench.ir.relations import sizes_of, substitute_symbols
+from workbench.ops import Operator
+from workbench.ops.backend import Backend
+from workbench.runtime.values import Environment, describe, is_tensor
+from workbench.symbolic import literal
+
+
+def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], env: Environment) -> Any:
+    keywords = dict(call.attrs)
+    if op.types:
+        keywords[op.types.name] = tuple(substitute_symbols(each, env) for each in call.sinfo_args)
+    elif not all(_is_static(arg.struct_info) for arg in call.args):
+        # The rule let through what it could not decide. Asked again with the real sizes, it checks the rest.
+        op.infer(replace(call, args=tuple(map(_as_it_is, call.args, values))))
+    positional = []
+    for parameter, value in op.by_parameter(values):
+        if op.needs_keyword(parameter):
+            keywords[parameter.name] = value
+        else:
+            positional.append(value)
+    return (op.implementation if xp.lax is None else op.jax_implementation)(xp, *positional, **keywords)
+
+
+def _is_static(struct_info: StructInfo) -> bool:
+    for leaf in leaves(struct_info):
+        sizes, tensor = sizes_of(leaf), tensor_of(leaf)
+        if (
+            sizes is None
+            or not all(isinstance(size, int) for size in sizes)
+            or (tensor and tensor.dtype is None)
+        ):
+            return False
+    return True
+
+
+def _as_it_is(operand: Expr, value: Any) -> Expr:
+    """A stand-in for an operand, with all the struct info of its value."""
+    if isinstance(operand, Tuple):
+        return Tuple(tuple(map(_as_it_is, operand.fields, value)))
+    if isinstance(struct_info := operand.struct_info, PrimStructInfo):
+        return PrimValue(literal(value, struct_info.dtype))
+    if isinstance(value, tuple) or is_tensor(value):
+        return Var(operand.name if isinstance(operand, Var) else "", describe(value))
+    return operand

@@ -1,0 +1,107 @@
+"""Cutting a scope into the runs of bindings that can each be one XLA program.
+
+A cut comes only where JAX forces one: where the devices change, where Python must see a value (a branch,
+a callback, a shape that depends on data), and where a program would take too long to compile.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from workbench.analysis import subexpressions, uses
+from workbench.ir import (
+    Binding,
+    Call,
+    Constant,
+    Expr,
+    FuncStructInfo,
+    Function,
+    GlobalVar,
+    If,
+    IRModule,
+    ObjectStructInfo,
+    SeqExpr,
+    StructInfo,
+    Var,
+    leaves,
+    tensor_of,
+)
+from workbench.ops import Operator
+from workbench.runtime.devices import Place, place_of
+
+MAX_SEGMENT_BINDINGS = 1500
+"""XLA's compile time grows much faster than a program's length beyond about this many operators."""
+
+
+@dataclass(slots=True)
+class Run:
+    place: Place
+    bindings: list[Binding] = field(default_factory=list)
+    length: int = 0
+    """Counting the bindings of the functions that it calls."""
+
+
+def places_in(struct_info: StructInfo) -> set[Place]:
+    return {place_of(leaf) for leaf in leaves(struct_info) if tensor_of(leaf)}
+
+
+class Partitioner:
+    def __init__(self, module: IRModule) -> None:
+        self._module = module
+        self._inlined: dict[str, Run | None] = {}
+
+    def partition(self, scope: SeqExpr) -> list[Binding | Run]:
+        steps: list[Binding | Run] = []
+        for binding in scope.bindings:
+            current = steps[-1] if steps and isinstance(steps[-1], Run) else None
+            run = self._alone(binding, current)
+            if run is None:
+                steps.append(binding)
+            elif (
+                current and current.place == run.place and current.length + run.length <= MAX_SEGMENT_BINDINGS
+            ):
+                current.bindings.append(binding)
+                current.length += run.length
+            else:
+                steps.append(run)
+        return steps
+
+    def constants(self, expr: Expr) -> Iterator[Constant]:
+        """Those of `expr`, and of the functions that are traced into it."""
+        for part in subexpressions(expr):
+            if isinstance(part, Constant):
+                yield part
+            elif isinstance(part, GlobalVar):
+                yield from self.constants(self._module[part.name])
+
+    def _alone(self, binding: Binding, current: Run | None) -> Run | None:
+        """The binding as a run of its own, or None if the host must take it."""
+        value, places = binding.value, places_in(binding.var.struct_info)
+        used = [use.struct_info for use in uses(binding) if isinstance(use, Var)]
+        if isinstance(value, If | Function) or not all(map(_is_data, [binding.var.struct_info, *used])):
+            return None
+        if not isinstance(value, Call):  # tuples and casts compute nothing, so they start no run
+            return Run(current.place, [binding]) if current and places <= {current.place} else None
+        if isinstance(value.op, Operator):
+            places = places or set().union(*map(places_in, used))
+            return (
+                None if value.op.on_host or len(places) > 1 else Run(next(iter(places), None), [binding], 1)
+            )
+        callee = self._as_one_run(value.op.name) if isinstance(value.op, GlobalVar) else None
+        return Run(callee.place, [binding], callee.length) if callee and places <= {callee.place} else None
+
+    def _as_one_run(self, name: str) -> Run | None:
+        """A function that can be traced into its caller."""
+        if name not in self._inlined:
+            self._inlined[name] = None  # what a recursive call finds
+            function = self._module[name]
+            steps = self.partition(function.body) if isinstance(function, Function) else []
+            runs = [step for step in steps if isinstance(step, Run)]
+            plumbing = all(
+                isinstance(step, Run) or not isinstance(step.value, Call | If | Function) for step in steps
+            )
+            self._inlined[name] = runs[0] if len(runs) == 1 and plumbing else None
+        return self._inlined[name]
+
+
+def _is_data(struct_info: StructInfo) -> bool:
+    return not any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))

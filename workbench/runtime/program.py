@@ -1,0 +1,69 @@
+"""A module that is ready to run, as users hold it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import Function, IRModule, as_module
+from workbench.runtime.machine import Machine
+from workbench.runtime.values import map_tensors
+
+
+class Runnable:
+    """One function. It takes its arguments by position or by name."""
+
+    def __init__(self, machine: Machine, name: str) -> None:
+        self.name, self._closure = name, machine.function(name)
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        try:
+            return self._run(self._in_order(args, named))
+        except WorkbenchError as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    def _run(self, args: Sequence[Any]) -> Any:
+        # A copy, so that no result is the user's own input or one of the module's constants.
+        return map_tensors(self._closure(*args), np.array)
+
+    def _in_order(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        function = self._closure.function
+        if not named or not isinstance(function, Function):
+            return args
+        remaining = [param.name for param in function.params[len(args) :]]
+        if unknown := named.keys() - remaining:
+            raise WorkbenchError(f"`{self.name}` has no parameter {min(unknown)!r} left to give")
+        if missing := [name for name in remaining if name not in named]:
+            raise WorkbenchError(f"`{self.name}` is not given {', '.join(missing)}")
+        return *args, *(named[name] for name in remaining)
+
+    def __repr__(self) -> str:
+        return f"<function {self.name}, on NumPy>"
+
+
+RunnableT = TypeVar("RunnableT", bound=Runnable)
+
+
+class Program(Generic[RunnableT]):
+    """The functions of a module, by name."""
+
+    def __init__(self, module: IRModule, functions: Mapping[str, RunnableT]) -> None:
+        self.module, self._functions = module, functions
+
+    def __getitem__(self, name: str) -> RunnableT:
+        self.module[name]  # the module says best what it lacks
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self._functions.values()))
+
+
+def interpret(mod: IRModule) -> Program[Runnable]:
+    """Run a module binding by binding on NumPy. Meshes and vdevices make no difference to it."""
+    module = as_module(mod)
+    machine = Machine(module)
+    return Program(module, {name: Runnable(machine, name) for name in module})

@@ -1,0 +1,10 @@
+"""TVMScript: the `I`, `R` and `T` namespaces, and text in and out.
+
+from workbench.script import ir as I, relax as R, tir as T
+"""
+
+from workbench.script import ir, relax, tir
+
+tirx = tir
+
+__all__ = ["ir", "relax", "tir", "tirx"]

@@ -1,0 +1,45 @@
+"""`R.nn`, `R.dist` and their like, which are views of the operator registry."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from workbench.errors import UnsupportedError
+from workbench.ir import Op
+from workbench.ops.declaration import composites
+
+
+class MissingOperator(UnsupportedError, AttributeError):
+    """`R` has no such name."""
+
+
+class Namespace:
+    def __init__(self, prefix: str, extras: Mapping[str, Any] | None = None) -> None:
+        self._prefix, self._extras = prefix, extras or {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        path = self._prefix + name
+        if found := self._extras.get(name) or composites.get(path) or Op.registry.get(path):
+            return found
+        names = [*Op.registry, *composites]
+        if any(known.startswith(path + ".") for known in names):
+            return Namespace(path + ".")
+        similar = [known for known in names if known.endswith("." + name)] or get_close_matches(
+            path, names, n=1, cutoff=0.75
+        )
+        raise MissingOperator(
+            f"the operator R.{path} is missing." + (f" Did you mean R.{similar[0]}?" if similar else "")
+        )
+
+    def __dir__(self) -> list[str]:
+        inside = [
+            name.removeprefix(self._prefix)
+            for name in (*Op.registry, *composites)
+            if name.startswith(self._prefix)
+        ]
+        return sorted({*self._extras, *(name.partition(".")[0] for name in inside)})
+
+    def __repr__(self) -> str:
+        return f"R.{self._prefix}".removesuffix(".")

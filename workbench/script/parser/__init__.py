@@ -1,0 +1,102 @@
+"""TVMScript text into IR. The parser reads; it never executes."""
+
+import ast
+import builtins
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import BaseFunc, IRModule
+from workbench.script import ir, relax, tir
+from workbench.script.metadata import read_metadata
+from workbench.script.parser.expressions import Members
+from workbench.script.parser.modules import ModuleParser, parse_function
+from workbench.script.parser.reader import Reader, is_docstring
+from workbench.script.source import Source
+from workbench.symbolic import Symbol
+
+_NAMESPACES = {"ir": ir, "relax": relax, "tir": tir, "tirx": tir}
+
+
+def _only(owner: str, **members: Any) -> Members:
+    def lookup(name: str) -> Any:
+        if name not in members:
+            raise UnsupportedError(f"TVMScript text cannot use `{owner}.{name}`")
+        return members[name]
+
+    return Members(lookup)
+
+
+_PRELUDE = {
+    "I": ir,
+    "R": relax,
+    "T": tir,
+    "TypeVar": Symbol.named,
+    "float": float,
+    "tvm": _only(
+        "tvm", ir=_only("tvm.ir", load_json=read_metadata), script=_only("tvm.script", ir_module=ir.ir_module)
+    ),
+}
+
+
+def parse(text: str) -> Any:
+    """The module that TVMScript text describes, or the function if it holds just one and no class."""
+    if not isinstance(text, str):
+        raise WorkbenchError(f"wb.parse takes the text as a string, not {type(text).__name__}")
+    source = Source("the text", text)
+    return _read(Reader(source, _PRELUDE, trusted=False), _top_level)
+
+
+def parse_definition(
+    source: Source, node: ast.ClassDef | ast.FunctionDef, names: Mapping[str, Any]
+) -> IRModule | BaseFunc:
+    """A decorated class or function of the user's, which sees the Python `names` around it."""
+    around = ChainMap(names, vars(builtins), {"TypeVar": Symbol.named})  # type: ignore[arg-type]
+    return _read(Reader(source, around, trusted=True), lambda reader: _definition(reader, node))
+
+
+def _read(reader: Reader, read: Callable[[Reader], IRModule | BaseFunc]) -> IRModule | BaseFunc:
+    reader.activate()
+    try:
+        return read(reader)
+    except RecursionError:
+        raise WorkbenchError("the text is nested too deeply") from None
+    except WorkbenchError as error:
+        raise error.with_traceback(None) from error.__cause__
+    finally:
+        reader.deactivate()
+
+
+def _definition(reader: Reader, node: ast.ClassDef | ast.FunctionDef) -> IRModule | BaseFunc:
+    return (
+        ModuleParser(reader, node).module()
+        if isinstance(node, ast.ClassDef)
+        else parse_function(reader, node)
+    )
+
+
+def _top_level(reader: Reader) -> IRModule | BaseFunc:
+    found: list[IRModule | BaseFunc] = []
+    for statement in reader.source.tree.body:
+        with reader.at(statement):
+            match statement:
+                case ast.ClassDef() | ast.FunctionDef() if found:
+                    raise WorkbenchError(
+                        "the text must hold one module or one function, and this is a second"
+                    )
+                case ast.ClassDef() | ast.FunctionDef():
+                    found.append(_definition(reader, statement))
+                case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                    reader.define(name, reader.evaluate(value))
+                case ast.Import() | ast.ImportFrom():
+                    for alias in statement.names:  # nothing is imported: an alias only renames a namespace
+                        if alias.name in _NAMESPACES and "script" in (getattr(statement, "module", "") or ""):
+                            reader.define(alias.asname or alias.name, _NAMESPACES[alias.name])
+                case _ if not is_docstring(statement):
+                    raise WorkbenchError(
+                        "TVMScript text holds imports, constants and one module; not this statement"
+                    )
+    if not found:
+        raise WorkbenchError("the text holds no `@I.ir_module` class and no function")
+    return found[0]

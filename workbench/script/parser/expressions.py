@@ -1,0 +1,226 @@
+"""The value of an expression in TVMScript.
+
+This is a small interpreter, not `eval`. Text can reach only the public names of `I`, `R` and `T` and
+what it has defined itself. The user's own decorated code is `trusted`, and may also use the Python
+objects around it.
+"""
+
+import ast
+import inspect
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from functools import reduce
+from numbers import Real
+from types import ModuleType
+from typing import Any
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import Expr, PrimValue, Tuple, Var
+from workbench.script import relax, tir
+from workbench.script.namespace import Namespace
+from workbench.script.scalars import ScalarType
+from workbench.script.source import Source
+from workbench.symbolic import Apply, PrimExpr, as_prim, combine
+
+_OPERATORS: Mapping[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_TENSOR_OPERATORS = {ast.Eq: "equal", ast.NotEq: "not_equal"}
+_TAKE_SIZES = (relax.Tensor, relax.DTensor, relax.Shape, relax.shape, relax.Prim)
+_MAX_INTEGER = 1 << 128
+
+
+class Members:
+    """Something in the text whose attributes are looked up by a function, such as `cls` or `tvm.ir`."""
+
+    def __init__(self, lookup: Callable[[str], Any]) -> None:
+        self.lookup = lookup
+
+
+class Evaluator:
+    def __init__(self, source: Source, names: Mapping[str, Any], trusted: bool) -> None:
+        self.source, self.trusted = source, trusted
+        self.names: ChainMap[str, Any] = ChainMap({}, names)  # type: ignore[arg-type]
+        self.scalars: dict[Var, PrimExpr] = {}
+        """Variables that are bound to a scalar, which sizes and arithmetic then use."""
+
+    def __call__(self, node: ast.expr) -> Any:
+        try:
+            return self._value(node)
+        except WorkbenchError as error:
+            raise error.at(self.source.location(node)) from error.__cause__
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+            # The functions of `R` are plain Python, and complain of a wrong argument in Python's way.
+            raise WorkbenchError(f"{type(error).__name__}: {error}", self.source.location(node)) from None
+
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant():
+                return node.value
+            case ast.Name():
+                return self._name(node.id)
+            case ast.Call():
+                return self._call(node)
+            case ast.Attribute():
+                return self._attribute(self(node.value), node.attr)
+            case ast.Tuple():
+                return tuple(self._items(node.elts))
+            case ast.List():
+                return self._items(node.elts)
+            case ast.Dict() if all(node.keys):
+                return {
+                    self(key): self(value) for key, value in zip(node.keys, node.values, strict=True) if key
+                }
+            case ast.Subscript():
+                return self._subscript(self(node.value), self(node.slice))
+            case ast.Slice():
+                return slice(*(part and self(part) for part in (node.lower, node.upper, node.step)))
+            case ast.UnaryOp(op=ast.Not()):
+                value = self._scalar(self(node.operand))
+                return (
+                    Apply("not", (value,), "bool") if isinstance(value, PrimExpr) else not self._plain(value)
+                )
+            case ast.UnaryOp():
+                return self._arithmetic(node.op, self(node.operand))
+            case ast.BinOp():
+                return self._arithmetic(node.op, self(node.left), self(node.right))
+            case ast.Compare():
+                values = [self(node.left), *map(self, node.comparators)]
+                return self._logical(
+                    "and", [self._arithmetic(op, *values[i : i + 2]) for i, op in enumerate(node.ops)]
+                )
+            case ast.BoolOp():
+                return self._logical(
+                    "and" if isinstance(node.op, ast.And) else "or", self._items(node.values)
+                )
+            case ast.Lambda():
+                return self._lambda(node)
+            case ast.ListComp(generators=[ast.comprehension(target=ast.Name(id=name), ifs=[]) as loop]) if (
+                self.trusted
+            ):
+                return [self._within({name: item}, node.elt) for item in self(loop.iter)]
+        raise UnsupportedError(f"TVMScript has no {type(node).__name__} expressions")
+
+    def _name(self, name: str) -> Any:
+        try:
+            return self.names[name]
+        except KeyError:
+            hint = " The text was printed without its constants: use script(show_meta=True)." * (
+                name == "metadata"
+            )
+            raise WorkbenchError(f"`{name}` is not defined.{hint}") from None
+
+    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred) and self.trusted:
+                items += self(node.value)
+            else:
+                items.append(self(node))
+        return items
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Members):
+            return owner.lookup(name)
+        if isinstance(owner, ModuleType) and not self.trusted:
+            # Only what a namespace exports: its other globals are the modules that it imported.
+            if name in owner.__all__ or (owner is relax and name not in vars(relax)):
+                return getattr(owner, name)
+            raise UnsupportedError(f"`{name}` is missing from {owner.__name__}")
+        if self.trusted or isinstance(owner, Namespace) or (isinstance(owner, Expr) and name == "astype"):
+            if self.trusted or not name.startswith("_"):
+                return getattr(owner, name)
+        raise WorkbenchError(f"TVMScript text cannot read the attribute `{name}` here")
+
+    def _call(self, node: ast.Call) -> Any:
+        callee = self(node.func)
+        args = self._items(node.args)
+        keywords = {keyword.arg: self(keyword.value) for keyword in node.keywords if keyword.arg}
+        if len(keywords) != len(node.keywords):
+            raise UnsupportedError("TVMScript has no `**` arguments")
+        if self.scalars and (
+            callee in _TAKE_SIZES or isinstance(callee, ScalarType) or callee in vars(tir).values()
+        ):
+            args = self._scalar(args)
+        return callee(*args, **keywords)
+
+    def _subscript(self, owner: Any, index: Any) -> Any:
+        if (
+            isinstance(owner, tuple)
+            and isinstance(index, int)
+            and all(isinstance(item, Expr) for item in owner)
+        ):
+            owner = Tuple(owner)
+        return owner[index]
+
+    def _scalar(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._scalar(item) for item in value]
+        if isinstance(value, PrimValue):
+            return value.value
+        return self.scalars.get(value, value) if isinstance(value, Var) else value
+
+    def _plain(self, value: Any) -> Any:
+        """Refuse the operands with which a few characters of text could fill the memory."""
+        if self.trusted or isinstance(value, PrimExpr | Expr | float):
+            return value
+        if isinstance(value, Real) and abs(value) < _MAX_INTEGER:
+            return value
+        raise WorkbenchError(
+            f"arithmetic in TVMScript is on tensors and scalars, not on this {type(value).__name__}"
+        )
+
+    def _arithmetic(self, op: ast.AST, *operands: Any) -> Any:
+        values = [
+            self._plain(self._scalar(value) if isinstance(value, Expr) else value) for value in operands
+        ]
+        if type(op) not in _OPERATORS:
+            raise UnsupportedError(f"TVMScript has no {type(op).__name__} operator")
+        if type(op) in _TENSOR_OPERATORS and any(isinstance(value, Expr) for value in values):
+            return getattr(relax, _TENSOR_OPERATORS[type(op)])(*values)
+        if isinstance(op, ast.Pow) and isinstance(values[1], int) and abs(values[1]) > 1024:
+            raise WorkbenchError("this power is too large")
+        return _OPERATORS[type(op)](*values)
+
+    def _logical(self, op: str, operands: list[Any]) -> Any:
+        if len(operands) == 1:
+            return operands[0]
+        values = self._scalar(operands)
+        if not any(isinstance(value, PrimExpr | Expr) for value in values):
+            return (all if op == "and" else any)(values)
+        return reduce(lambda left, right: combine(op, left, right), map(as_prim, values))
+
+    def _lambda(self, node: ast.Lambda) -> Callable[..., Any]:
+        parameters = [
+            inspect.Parameter(arg.arg, inspect.Parameter.POSITIONAL_OR_KEYWORD) for arg in node.args.args
+        ]
+        signature = inspect.Signature(parameters)
+
+        def function(*args: Any) -> Any:
+            return self._within(signature.bind(*args).arguments, node.body)
+
+        function.__signature__ = signature  # type: ignore[attr-defined]
+        return function
+
+    def _within(self, names: dict[str, Any], node: ast.expr) -> Any:
+        self.names = self.names.new_child(names)
+        try:
+            return self(node)
+        finally:
+            self.names = self.names.parents

@@ -1,0 +1,211 @@
+"""Reading `@R.function` definitions."""
+
+import ast
+from dataclasses import replace
+from typing import Any
+
+from workbench.builder import FunctionBuilder, Header
+from workbench.builder.frames import Frame
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import (
+    OBJECT,
+    Binding,
+    Expr,
+    FuncStructInfo,
+    Function,
+    PrimStructInfo,
+    PrimValue,
+    StructInfo,
+    Var,
+    as_expr,
+    as_struct_info,
+)
+from workbench.script import relax
+from workbench.script.function_frames import FunctionFrame
+from workbench.script.parser.expressions import Members
+from workbench.script.parser.reader import Reader, called_name, is_docstring
+from workbench.symbolic import Symbol
+
+
+class FunctionParser:
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.evaluate, self.draft = reader, reader.evaluate, reader.draft
+
+    def signature(self, node: ast.FunctionDef) -> FuncStructInfo:
+        with self.reader.scope():
+            self._begin(node, node.name)
+        return self.draft.open_functions.pop().signature()
+
+    def function(self, node: ast.FunctionDef, name: str) -> Function:
+        with self.reader.scope():
+            self._begin(node, name)
+            return self._finish(node)
+
+    def _begin(self, node: ast.FunctionDef, name: str) -> FunctionBuilder:
+        with self.reader.at(node):
+            self.draft.begin_function(replace(self._header(node), name=name))
+            arguments = node.args
+            if (
+                arguments.vararg
+                or arguments.kwarg
+                or arguments.kwonlyargs
+                or arguments.posonlyargs
+                or arguments.defaults
+            ):
+                raise WorkbenchError("a Relax function takes plain parameters, with no defaults, `*` or `/`")
+        builder = self.draft.function
+        for symbol in self.reader.source.type_parameters(node):
+            self.reader.define(symbol, Symbol.named(symbol))
+        for argument in arguments.args:
+            with self.reader.at(argument):
+                if argument.annotation is None:
+                    raise WorkbenchError(f"the parameter `{argument.arg}` needs struct info")
+                param = builder.add_param(argument.arg, self._struct_info(argument.annotation))
+                self._name(argument.arg, param)
+        if node.returns is not None:
+            with self.reader.at(node.returns):
+                builder.update(ret_struct_info=builder.link(self._struct_info(node.returns)))
+        return builder
+
+    def _header(self, node: ast.FunctionDef) -> Header:
+        for decorator in node.decorator_list:
+            made = self.evaluate(decorator)
+            if made is relax.function or isinstance(made, FunctionFrame):
+                return Header() if made is relax.function else made.header
+        if node.decorator_list or not self.evaluate.trusted:
+            raise WorkbenchError(f"`{node.name}` needs the decorator @R.function or @T.prim_func")
+        return Header()
+
+    def _finish(self, node: ast.FunctionDef) -> Function:
+        *statements, last = node.body
+        if not isinstance(last, ast.Return):
+            raise WorkbenchError("a function must end with `return`", self.reader.source.location(last))
+        self._statements(statements)
+        with self.reader.at(last.value or last):
+            self.draft.function.set_result(as_expr(() if last.value is None else self.evaluate(last.value)))
+        with self.reader.at(node):
+            return self.draft.open_functions.pop().finish()
+
+    def _struct_info(self, node: ast.expr) -> StructInfo:
+        value = self.evaluate(node)
+        return relax.Tuple() if value is None else as_struct_info(value)
+
+    def _statements(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            blamed = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
+            with self.reader.at(blamed or statement):
+                self._statement(statement)
+
+    def _statement(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.AnnAssign(target=target, value=ast.expr() as value):
+                self._assign(target, value, statement.annotation)
+            case ast.Assign(targets=[target], value=value):
+                self._assign(target, value, None)
+            case _ if is_docstring(statement):
+                pass
+            case ast.Expr(value=ast.Call() as call) if called_name(call) == "func_name":
+                pass  # the module has read it
+            case ast.Expr(value=value):
+                if isinstance(result := self.evaluate(value), Expr) and not self._is_unnamed(result):
+                    self.draft.function.emit(result)
+            case ast.With(items=[ast.withitem(context_expr=context, optional_vars=None)]):
+                frame = self.evaluate(context)
+                if not isinstance(frame, Frame) or called_name(context) != "dataflow":
+                    raise WorkbenchError("the only `with` in a Relax function is `with R.dataflow():`")
+                with frame:
+                    self._statements(statement.body)
+            case ast.If():
+                self._branches(statement)
+            case ast.FunctionDef():
+                self._local_function(statement)
+            case ast.Return():
+                raise WorkbenchError("`return` must be the last statement of its function")
+            case _:
+                raise UnsupportedError(f"a Relax function has no {type(statement).__name__} statements")
+
+    def _assign(self, target: ast.expr, node: ast.expr, annotation: ast.expr | None) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            return self._unpack(target.elts, node)
+        if not isinstance(target, ast.Name):
+            raise WorkbenchError("only a name, or a tuple of names, can be assigned to")
+        name, value = target.id, self.evaluate(node)
+        if isinstance(value, Symbol) and isinstance(node, ast.Call) and called_name(node) != "meta_var":
+            # `n = T.int64()` names the size that a signature writes as "n".
+            return self.reader.define(name, Symbol.named(name, value.dtype))
+        if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
+            return self.reader.define(name, value)
+        stated = annotation and self._struct_info(annotation)
+        if self._is_unnamed(value):
+            self.draft.function.annotate(value, stated)
+            self.draft.function.rename(value, name)
+        else:
+            value = self.draft.function.emit(as_expr(value), name, stated)
+        return self._name(name, value)
+
+    def _is_unnamed(self, value: Any) -> bool:
+        """Whether a call such as `R.match_cast(...)` has bound its own variable."""
+        return isinstance(value, Var) and not value.name
+
+    def _unpack(self, targets: list[ast.expr], node: ast.expr) -> None:
+        if isinstance(node, ast.Tuple) and all(
+            isinstance(item, ast.Call) and not item.args for item in node.elts
+        ):
+            if len(node.elts) == len(targets):  # `m, n = T.int64(), T.int64()`
+                for target, item in zip(targets, node.elts, strict=True):
+                    self._assign(target, item, None)
+                return
+        value = self.evaluate(node)
+        fields = list(value if isinstance(value, tuple | list) else self.draft.function.atom(as_expr(value)))
+        names = [target.id for target in targets if isinstance(target, ast.Name)]
+        if not len(names) == len(targets) == len(fields):
+            raise WorkbenchError(f"{len(fields)} values must be assigned to as many names")
+        for name, field in zip(names, fields, strict=True):
+            self._name(name, self.draft.function.emit(as_expr(field), name))
+
+    def _name(self, name: str, var: Var) -> None:
+        binding = self.draft.function.visible[var]
+        if binding is not None and isinstance(binding.value, PrimValue):
+            self.evaluate.scalars[var] = binding.value.value
+        elif isinstance(var.struct_info, PrimStructInfo) and var.struct_info.value is not None:
+            self.evaluate.scalars[var] = var.struct_info.value
+        self.reader.define(name, var)
+
+    def _branches(self, statement: ast.If) -> None:
+        names = {
+            _name_bound_by(branch[-1]) if branch else None for branch in (statement.body, statement.orelse)
+        }
+        if len(names) != 1 or (name := names.pop()) is None:
+            raise WorkbenchError("an `if` needs an `else`, and both must end by assigning to the same name")
+        self.draft.begin_if(as_expr(self.evaluate(statement.test)))
+        for position, branch in enumerate((statement.body, statement.orelse)):
+            self.draft.begin_branch(position)
+            with self.reader.scope():
+                self._statements(branch)
+            self.draft.end_branch()
+        var = self.draft.end_if()
+        self.draft.function.rename(var, name)
+        self._name(name, var)
+
+    def _local_function(self, node: ast.FunctionDef) -> None:
+        parent = self.draft.function
+        with self.reader.scope():
+            builder = self._begin(node, node.name)
+            var = parent.new_var(node.name, builder.signature() if node.returns else OBJECT)
+            if node.returns:  # only then can it call itself
+                builder.declare(var)
+                self.reader.define(node.name, var)
+            function = self._finish(node)
+        parent.retype(var, function.struct_info)
+        self._name(node.name, parent.append(Binding(var, function, self.draft.origin)))
+
+
+def _name_bound_by(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+        case ast.If():
+            return _name_bound_by(statement.body[-1])
+        case ast.FunctionDef():
+            return statement.name
+    return None

@@ -1,0 +1,107 @@
+"""IR into TVMScript, as TVM 0.27 spells it.
+
+Symbols are declared with `TypeVar`, not as `def main[n]`, so that the text is Python 3.11 as well.
+"""
+
+from workbench.ir import (
+    BaseFunc,
+    Binding,
+    BindingBlock,
+    Function,
+    GlobalInfo,
+    If,
+    IRModule,
+    Node,
+    SeqExpr,
+    Var,
+)
+from workbench.script.metadata import write_metadata
+from workbench.script.printer.functions import FunctionPrinter
+from workbench.script.printer.listing import Line, Listing, Variable
+from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
+
+__all__ = ["Line", "Listing", "Variable", "listing", "script"]
+
+_IMPORTS = {
+    "TypeVar(": "from typing import TypeVar",
+    "I.": "from tvm.script import ir as I",
+    "T.": "from tvm.script import tirx as T",
+    "R.": "from tvm.script import relax as R",
+}
+
+
+def script(node: Node, *, show_meta: bool = True) -> str:
+    printer = _Printer(node)
+    text = "\n".join(map(str, printer.listing.lines))
+    if not isinstance(node, IRModule | BaseFunc):
+        return text
+    imports = "".join(f"# {statement}\n" for prefix, statement in _IMPORTS.items() if prefix in text)
+    if not printer.module.constants:
+        return f"{imports}\n{text}"
+    if not show_meta:
+        return f"{imports}\n{text}\n\n# The constants are left out. script(show_meta=True) includes them."
+    metadata = write_metadata(list(printer.module.constants))
+    return f'metadata = tvm.ir.load_json("""{metadata}""")\n{imports}\n{text}'
+
+
+def listing(node: Node) -> Listing:
+    """The lines of `script(node)`, without its imports and the data of its constants."""
+    return _Printer(node).listing
+
+
+class _Printer:
+    def __init__(self, node: Node) -> None:
+        self.listing = Listing()
+        self.module = ModuleSpelling(node.global_infos if isinstance(node, IRModule) else None)
+        self._type_variables: dict[str, None] = {}
+        lines = self.listing.lines
+        if isinstance(node, IRModule):
+            self._module(node)
+        elif isinstance(node, BaseFunc):
+            self._function(node.attrs.get("global_symbol", "main"), node, 0)
+        else:
+            self._fragment(node)
+        lines[:0] = [Line(0, f'{name} = TypeVar("{name}")') for name in self._type_variables]
+
+    def _module(self, module: IRModule) -> None:
+        lines, spelling = self.listing.lines, Spelling(self.module)
+        lines += [Line(0, "@I.ir_module"), Line(0, "class Module:")]
+        if module.attrs:
+            lines.append(Line(1, f"I.module_attrs({spelling.attribute(module.attrs)})"))
+        if module.global_infos:
+            entries = (
+                f"{quoted(key)}: [{', '.join(map(spelling.global_info, module.global_infos[key]))}]"
+                for key in sorted(module.global_infos)
+            )
+            lines.append(Line(1, f"I.module_global_infos({{{', '.join(entries)}}})"))
+        # A name that is already an identifier must not lose it to one that is made into it.
+        for name in sorted(module, key=lambda name: not name.isidentifier()):
+            self.module.functions.of(name, name)
+        order = sorted(module, key=lambda name: (isinstance(module[name], Function), name == "main", name))
+        for position, name in enumerate(order):
+            lines += [Line(0, "")] * bool(position)
+            self._function(name, module[name], 1)
+        lines += [Line(1, "pass")] * (not order)
+
+    def _function(self, name: str, function: BaseFunc, depth: int) -> None:
+        assert isinstance(function, Function)
+        printer = FunctionPrinter(self.module, self.listing, name)
+        printer.top_level(function, depth)
+        self._type_variables.update(dict.fromkeys(printer.type_variables))
+
+    def _fragment(self, node: Node) -> None:
+        printer = FunctionPrinter(self.module, self.listing, None)
+        match node:
+            case Binding():
+                printer.binding(node, 0)
+            case If():
+                printer.binding(Binding(Var("result", node.struct_info), node), 0)
+            case BindingBlock():
+                printer.blocks((node,), 0)
+            case SeqExpr():
+                printer.blocks(node.blocks, 0)
+                printer.line(0, printer.expr(node.body))
+            case GlobalInfo():
+                printer.line(0, printer.global_info(node))
+            case _:
+                printer.line(0, printer.attribute(node))

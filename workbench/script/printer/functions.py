@@ -1,0 +1,143 @@
+"""The lines of a Relax function."""
+
+from workbench.ir import (
+    Binding,
+    BindingBlock,
+    DataflowBlock,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    MatchCast,
+    PrimStructInfo,
+    SeqExpr,
+    Var,
+)
+from workbench.ir.relations import defined_symbols
+from workbench.script.printer.listing import Line, Listing, Variable
+from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
+from workbench.symbolic import Symbol
+
+
+class FunctionPrinter(Spelling):
+    def __init__(self, module: ModuleSpelling, listing: Listing, name: str | None) -> None:
+        super().__init__(module)
+        self.lines, self.name = listing.lines, name
+        self.variables = listing.variables.setdefault(name, {})
+        self.type_variables: list[str] = []
+        """The signature's symbols, which the text must declare before the function."""
+        self._declared: set[Symbol] = set()
+        self._calls_module = False
+
+    def line(
+        self, depth: int, text: str, binding: Binding | None = None, annotation: tuple[int, int] | None = None
+    ) -> None:
+        self.lines.append(Line(depth, text, self.name, binding, annotation))
+
+    def top_level(self, function: Function, depth: int) -> None:
+        name = self.name or "main"
+        identifier = self.module.functions.of(name, name)
+        self._header(function, identifier, depth, is_private=function.is_private)
+        symbols = [symbol for symbol in self.names.assigned if isinstance(symbol, Symbol)]
+        self.type_variables = [self.symbol(symbol) for symbol in symbols if symbol not in self._declared]
+        self._declared.update(symbols)
+        if identifier != name:
+            self.line(depth + 1, f"R.func_name({quoted(name)})")
+        preamble_at = len(self.lines)
+        is_implied = function.attrs.get("global_symbol") == name
+        self._body(function.without_attr("global_symbol") if is_implied else function, depth + 1)
+        # Which symbols the body binds, and whether it calls its module, is known once it is written.
+        local = [
+            name for name in self.names.assigned if isinstance(name, Symbol) and name not in self._declared
+        ]
+        preamble = [f"{self.symbol(symbol)} = T.{symbol.dtype}()" for symbol in local]
+        preamble += ["cls = Module"] * self._calls_module
+        self.lines[preamble_at:preamble_at] = [Line(depth + 1, text, self.name) for text in preamble]
+
+    def expr(self, expr: Expr) -> str:
+        self._calls_module |= isinstance(expr, GlobalVar)
+        return super().expr(expr)
+
+    def _header(
+        self,
+        function: Function,
+        name: str,
+        depth: int,
+        binding: Binding | None = None,
+        *,
+        is_private: bool = False,
+    ) -> None:
+        options = ["pure=False"] * (not function.is_pure) + ["private=True"] * is_private
+        self.line(depth, f"@R.function({', '.join(options)})" if options else "@R.function")
+        scalars = {param: symbol for param in function.params if (symbol := _own_symbol(param)) is not None}
+        for param in function.params:
+            identifier = self.expr(param)
+            if param in scalars:
+                self.names.assigned[scalars[param]] = identifier
+        self._declared.update(scalars.values())
+        self.bare_symbols = {
+            s for param in function.params for s in defined_symbols(param.struct_info)
+        } - set(scalars.values())
+        params = []
+        for param in function.params:
+            stated = f"T.{scalars[param].dtype}" if param in scalars else self.struct_info(param.struct_info)
+            params.append(f"{self._define(param, stated, None)}: {stated}")
+        self.line(
+            depth,
+            f"def {name}({', '.join(params)}) -> {self.struct_info(function.ret_struct_info)}:",
+            binding,
+        )
+        self.bare_symbols = None
+
+    def _body(self, function: Function, depth: int) -> None:
+        if function.attrs:
+            self.line(depth, f"R.func_attr({self.attribute(function.attrs)})")
+        self.blocks(function.body.blocks, depth)
+        self.line(depth, f"return {self.expr(function.body.body)}")
+
+    def blocks(self, blocks: tuple[BindingBlock, ...], depth: int) -> None:
+        for block in blocks:
+            is_dataflow = isinstance(block, DataflowBlock)
+            if is_dataflow:
+                self.line(depth, "with R.dataflow():")
+            for binding in block.bindings:
+                self.binding(binding, depth + is_dataflow)
+            if isinstance(block, DataflowBlock):
+                outputs = [
+                    self.expr(binding.var) for binding in block.bindings if binding.var in block.outputs
+                ]
+                self.line(depth + 1, f"R.output({', '.join(outputs)})")
+
+    def binding(self, binding: Binding, depth: int) -> None:
+        value, stated = binding.value, self.struct_info(binding.var.struct_info)
+        name = self._define(binding.var, stated, binding)
+        if isinstance(value, Function):
+            self._header(value, name, depth, binding)
+            self._body(value, depth + 1)
+        elif isinstance(value, If):
+            self.line(depth, f"if {self.expr(value.cond)}:", binding)
+            self._branch(value.true_branch, name, stated, depth + 1)
+            self.line(depth, "else:")
+            self._branch(value.false_branch, name, stated, depth + 1)
+        elif isinstance(binding, MatchCast):
+            self._assignment(depth, name, stated, f"R.match_cast({self.expr(value)}, {stated})", binding)
+        else:
+            self._assignment(depth, name, stated, self.expr(value), binding)
+
+    def _branch(self, branch: SeqExpr, name: str, stated: str, depth: int) -> None:
+        self.blocks(branch.blocks, depth)
+        self._assignment(depth, name, stated, self.expr(branch.body), None)
+
+    def _assignment(self, depth: int, name: str, stated: str, value: str, binding: Binding | None) -> None:
+        self.line(depth, f"{name}: {stated} = {value}", binding, (len(name), len(name) + len(stated) + 2))
+
+    def _define(self, var: Var, stated: str, binding: Binding | None) -> str:
+        name = self.expr(var)
+        self.variables[name] = Variable(var, stated, binding)
+        return name
+
+
+def _own_symbol(param: Var) -> Symbol | None:
+    """The symbol that a parameter such as `stop: T.int64` is."""
+    value = param.struct_info.value if isinstance(param.struct_info, PrimStructInfo) else None
+    return value if isinstance(value, Symbol) and value.name == param.name else None

@@ -1,0 +1,31 @@
+"""Python identifiers for variables, symbols and functions, whatever they were called."""
+
+import keyword
+import unicodedata
+from collections.abc import Hashable
+
+from workbench.builder.names import NameSupply
+
+_RESERVED = ("I", "R", "T", "Module", "TypeVar", "cls", "float", "metadata", "range", "tvm")
+
+
+class Identifiers:
+    def __init__(self, reserved: tuple[str, ...] = _RESERVED) -> None:
+        self.assigned: dict[Hashable, str] = {}
+        self._supply = NameSupply()
+        for name in reserved:
+            self._supply.take(name)
+
+    def of(self, thing: Hashable, hint: str) -> str:
+        if thing not in self.assigned:
+            self.assigned[thing] = self._supply.take(_identifier(hint))
+        return self.assigned[thing]
+
+
+def _identifier(hint: str) -> str:
+    name = unicodedata.normalize("NFKC", hint)  # Python does, so two names could otherwise become one
+    if not name.isidentifier():
+        name = "".join(character if f"_{character}".isidentifier() else "_" for character in name)
+    if not name.isidentifier() or name.startswith("__"):  # a class body would mangle the latter
+        name = f"v{name}"
+    return f"{name}_" if keyword.iskeyword(name) else name

@@ -1,0 +1,245 @@
+"""How struct info, attributes and single expressions are written."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    OBJECT,
+    Call,
+    Constant,
+    DataTypeImm,
+    DeviceMesh,
+    DTensorStructInfo,
+    DummyGlobalInfo,
+    Expr,
+    ExternFunc,
+    FuncStructInfo,
+    GlobalInfo,
+    GlobalInfos,
+    GlobalVar,
+    Handle,
+    InfoRef,
+    Placement,
+    PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
+    ShapeStructInfo,
+    StringImm,
+    StructInfo,
+    Target,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+    VDevice,
+)
+from workbench.ir.global_info import reference_to
+from workbench.ops import Operator
+from workbench.ops.calls import EXTERN, OutputTypes
+from workbench.script.metadata import CONSTANTS_KEY
+from workbench.script.printer.names import Identifiers
+from workbench.symbolic import Dim, PrimExpr, ScalarSpelling, Symbol
+
+# TVM reads other scalar constants from the metadata only.
+_INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+
+
+def parenthesized(items: Iterable[str]) -> str:
+    parts = list(items)
+    return f"({parts[0]},)" if len(parts) == 1 else f"({', '.join(parts)})"
+
+
+class ModuleSpelling:
+    """What the functions of one printed text share."""
+
+    def __init__(self, global_infos: GlobalInfos | None = None) -> None:
+        self.global_infos = global_infos or {}
+        self.constants: dict[Constant, int] = {}
+        self.functions = Identifiers(reserved=("I", "R", "T"))
+
+
+class Spelling(ScalarSpelling):
+    """Writes the pieces of one function."""
+
+    def __init__(self, module: ModuleSpelling | None = None) -> None:
+        self.module = module or ModuleSpelling()
+        self.names = Identifiers()
+        self.bare_symbols: set[Symbol] | None = None
+        """Inside a signature, the symbols that need no quotes. Python has not defined the others yet."""
+
+    def symbol(self, symbol: Symbol) -> str:
+        return self.names.of(symbol, symbol.name)
+
+    def size(self, size: Dim) -> str:
+        if isinstance(size, int):
+            return str(size)
+        text = self.scalar(size)
+        return text if self.bare_symbols is None or size in self.bare_symbols else quoted(text)
+
+    def struct_info(self, struct_info: StructInfo) -> str:
+        match struct_info:
+            case TensorStructInfo():
+                return self._tensor(struct_info)
+            case DTensorStructInfo(tensor_sinfo=whole):
+                shape = self._shape(whole) or "None"
+                rest = map(self.attribute, (whole.dtype, struct_info.device_mesh, struct_info.placement))
+                return (
+                    f"R.DTensor({shape}, {', '.join(rest)}{f', ndim={whole.ndim}' * (whole.shape is None)})"
+                )
+            case ShapeStructInfo(values=None):
+                return f"R.Shape(ndim={struct_info.ndim})"
+            case ShapeStructInfo(values=tuple(values)):
+                return f"R.Shape([{', '.join(map(self.size, values))}])"
+            case PrimStructInfo(value=PrimExpr() as value):
+                return f"R.Prim(value={self.size(value)})"
+            case PrimStructInfo():
+                return f"T.{struct_info.dtype}"
+            case TupleStructInfo(fields=fields):
+                return f"R.Tuple({', '.join(map(self.struct_info, fields))})" if fields else "R.Tuple"
+            case FuncStructInfo(params=None, ret=result, purity=purity):
+                is_plain = result == OBJECT and not purity
+                return (
+                    "R.Callable"
+                    if is_plain
+                    else f"R.Callable(ret={self.struct_info(result)}, purity={purity})"
+                )
+            case FuncStructInfo(params=tuple(params), ret=result):
+                listed = parenthesized(map(self.struct_info, params))
+                return f"R.Callable({listed}, {self.struct_info(result)}, {struct_info.purity})"
+        return "R.Any"
+
+    def _shape(self, tensor: TensorStructInfo) -> str:
+        if isinstance(tensor.shape, Expr):
+            return self.expr(tensor.shape)
+        return "" if tensor.dims is None else parenthesized(map(self.size, tensor.dims))
+
+    def _tensor(self, tensor: TensorStructInfo) -> str:
+        parts = [
+            self._shape(tensor),
+            tensor.dtype and f'dtype="{tensor.dtype}"',
+            f"ndim={tensor.ndim}" if tensor.shape is None and tensor.ndim >= 0 else None,
+            tensor.vdevice and f"vdevice={self.attribute(tensor.vdevice)}",
+        ]
+        return f"R.Tensor({', '.join(filter(None, parts))})" if any(parts) else "R.Tensor"
+
+    def attribute(self, value: Any) -> str:
+        match value:
+            case str():
+                return quoted(value)
+            case float() if not math.isfinite(value):
+                return f'float("{value}")'
+            case int() | float() | None:
+                return repr(value)
+            case tuple():
+                return f"[{', '.join(map(self.attribute, value))}]"
+            case Mapping():
+                return (
+                    "{"
+                    + ", ".join(f"{quoted(key)}: {self.attribute(value[key])}" for key in sorted(value))
+                    + "}"
+                )
+            case Placement():
+                return quoted(str(value))
+            case GlobalInfo():
+                reference = reference_to(value, self.module.global_infos)
+                return quoted(reference) if reference else self.global_info(value)
+            case Target():
+                return f"T.target({self.attribute(value.options)})"
+            case PrimExpr():
+                return (
+                    f"T.int64({value})"
+                    if getattr(value, "value", None) is not None and value.dtype == "int64"
+                    else self.scalar(value)
+                )
+            case StructInfo():
+                return self.struct_info(value)
+            case Expr():
+                return self.expr(value)
+        text: str = value.spell()
+        return text
+
+    def global_info(self, info: GlobalInfo) -> str:
+        match info:
+            case DeviceMesh(device_range=span):
+                ids = list(info.device_ids) if span is None else f"I.Range({span.start}, {span.stop})"
+                return f"R.device_mesh({info.shape}, {ids})"
+            case VDevice():
+                return f"I.vdevice({self.attribute(info.target.options)}, {info.vdevice_id}, {quoted(info.memory_scope)})"
+            case InfoRef():
+                return quoted(info.text)
+        assert isinstance(info, DummyGlobalInfo)
+        return "I.dummy_global_info()"
+
+    def expr(self, expr: Expr) -> str:
+        match expr:
+            case Var():
+                return self.names.of(expr, expr.name)
+            case Handle():
+                return self.expr(expr.current())
+            case Call(op=Operator() as op):
+                return self._operator_call(op, expr)
+            case Call(op=ExternFunc(global_symbol=name)):
+                attrs = [f"{key}={self.attribute(value)}" for key, value in expr.attrs.items()]
+                return f"R.call_packed({', '.join([quoted(name), *map(self.expr, expr.args), *attrs, *self._ty_args(expr)])})"
+            case Call(op=Expr() as callee):
+                return f"{self.expr(callee)}({', '.join(map(self.expr, expr.args))})"
+            case Tuple():
+                return parenthesized(map(self.expr, expr.fields)) if expr.fields else "R.tuple()"
+            case TupleGetItem():
+                return f"{self.expr(expr.tuple_value)}[{expr.index}]"
+            case ShapeExpr():
+                return f"R.shape([{', '.join(map(self.size, expr.values))}])"
+            case PrimValue():
+                return self.scalar(expr.value)
+            case Constant():
+                return self._constant(expr)
+            case GlobalVar():
+                return f"cls.{self.module.functions.of(expr.name, expr.name)}"
+            case StringImm():
+                return f"R.str({quoted(expr.value)})"
+            case DataTypeImm():
+                return f"R.dtype({quoted(expr.value or 'void')})"
+            case ExternFunc():
+                return f"R.ExternFunc({quoted(expr.global_symbol)})"
+        raise WorkbenchError(f"a {type(expr).__name__} can only be printed as the value of a binding")
+
+    def _operator_call(self, op: Operator, call: Call) -> str:
+        parts = []
+        for parameter, arg in op.by_parameter(call.args):
+            if parameter.kind is EXTERN and isinstance(arg, ExternFunc):
+                parts.append(quoted(arg.global_symbol))
+            else:
+                parts.append(f"{parameter.name}=" * op.needs_keyword(parameter) + self.expr(arg))
+        parts += [f"{key}={self.attribute(value)}" for key, value in call.attrs.items()]
+        if op.types and isinstance(op.types.kind, OutputTypes):
+            (result,) = call.sinfo_args
+            several = (
+                result.fields if isinstance(result, TupleStructInfo) and len(result.fields) > 1 else None
+            )
+            parts.append(f"out_ty={self.attribute(several or result)}")
+        else:
+            parts += self._ty_args(call)
+        return f"{op!r}({', '.join(parts)})"
+
+    def _ty_args(self, call: Call) -> list[str]:
+        return [f"ty_args={parenthesized(map(self.struct_info, call.sinfo_args))}"] if call.sinfo_args else []
+
+    def _constant(self, constant: Constant) -> str:
+        data, struct_info = constant.data, constant.struct_info
+        if data.ndim or data.dtype.name not in _INLINE_DTYPES or np.isnan(data):
+            return f'metadata["{CONSTANTS_KEY}"][{self.module.constants.setdefault(constant, len(self.module.constants))}]'
+        # NumPy gives the shortest digits that come back to the same float32.
+        value = self.attribute(float(str(data[()])) if data.dtype.kind == "f" else data.item())
+        if isinstance(struct_info, DTensorStructInfo):
+            return f"R.dist.const({value}, {self.struct_info(struct_info)})"
+        return f'R.const({value}, "{data.dtype.name}")'

@@ -1,0 +1,99 @@
+"""`R`: Relax's frames, struct info and values, and every declared operator, under TVM's names."""
+
+import builtins
+import typing
+from functools import partial
+
+from workbench.ir import DeviceMesh, ExternFunc, ShapeExpr
+from workbench.ops.placement import device
+from workbench.script import values
+from workbench.script.function_frames import (
+    Else,
+    If,
+    Then,
+    arg,
+    dataflow,
+    emit,
+    func_attr,
+    func_name,
+    func_ret_struct_info,
+    func_ret_value,
+    function,
+    match_cast,
+    output,
+)
+from workbench.script.ir import Range
+from workbench.script.namespace import Namespace
+from workbench.script.struct_info import DTensor, Function as Callable, Object, Prim, Shape, Tensor, Tuple
+from workbench.script.values import (
+    const,
+    data_type as dtype,
+    make_tuple as tuple,
+    prim_value,
+    string as str,
+    tuple_item as TupleGetItem,
+)
+
+__all__ = [
+    "Any",
+    "Callable",
+    "DTensor",
+    "Else",
+    "ExternFunc",
+    "If",
+    "Object",
+    "Prim",
+    "Range",
+    "Shape",
+    "ShapeExpr",
+    "Tensor",
+    "Then",
+    "Tuple",
+    "TupleGetItem",
+    "arg",
+    "const",
+    "cpu",
+    "cuda",
+    "dataflow",
+    "device",
+    "device_mesh",
+    "dist",
+    "distributed",
+    "dtype",
+    "emit",
+    "emit_match_cast",
+    "func_attr",
+    "func_name",
+    "func_ret_struct_info",
+    "func_ret_ty",
+    "func_ret_type",
+    "func_ret_value",
+    "function",
+    "match_cast",
+    "output",
+    "prim_value",
+    "rocm",
+    "shape",
+    "str",
+    "tuple",
+]
+
+Any = Object
+shape = ShapeExpr
+device_mesh = DeviceMesh
+emit_match_cast = match_cast
+func_ret_ty = func_ret_type = func_ret_struct_info
+cpu, cuda, rocm = (partial(device, kind) for kind in ("cpu", "cuda", "rocm"))
+dist = distributed = Namespace(
+    "dist.", {"DTensor": DTensor, "const": values.distributed_const, "device_mesh": device_mesh}
+)
+
+_operators = Namespace("")
+
+
+def __getattr__(name: builtins.str) -> typing.Any:
+    return getattr(_operators, name)
+
+
+def __dir__() -> list[builtins.str]:
+    return [*__all__, *dir(_operators)]

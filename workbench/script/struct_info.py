@@ -1,0 +1,91 @@
+"""How struct info is written: `R.Tensor(...)`, `R.Shape(...)` and the rest."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    OBJECT,
+    DeviceMesh,
+    DTensorStructInfo,
+    FuncStructInfo,
+    Placement,
+    PrimStructInfo,
+    ShapeExpr,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    VDevice,
+    as_struct_info,
+)
+from workbench.ir.dtypes import as_dtype
+from workbench.symbolic import as_dim, as_prim
+
+Constructor = TypeVar("Constructor", bound=Callable[..., StructInfo])
+
+
+def _also_bare(constructor: Constructor) -> Constructor:
+    """`R.Tensor` without parentheses means `R.Tensor()`."""
+    constructor.bare_struct_info = constructor()  # type: ignore[attr-defined]
+    return constructor
+
+
+def _several(types: Any) -> list[StructInfo]:
+    return [as_struct_info(each) for each in (types if isinstance(types, list | tuple) else [types])]
+
+
+@_also_bare
+def Tensor(
+    shape: Any = None, dtype: Any = None, vdevice: VDevice | str | None = None, ndim: int = -1
+) -> TensorStructInfo:
+    """A tensor. A size is an integer, a symbol, or text such as "n * 2"."""
+    if isinstance(shape, str) and dtype is None:
+        shape, dtype = None, shape
+    return TensorStructInfo(shape.values if isinstance(shape, ShapeExpr) else shape, dtype, vdevice, ndim)
+
+
+def DTensor(
+    shape: Any = None,
+    dtype: Any = None,
+    device_mesh: DeviceMesh | str = "mesh[0]",
+    placement: Placement | str = "",
+    *,
+    ndim: int = -1,
+) -> DTensorStructInfo:
+    """A tensor on a mesh, such as `R.DTensor((8, 4), "float32", "mesh[0]", "S[0], R")`."""
+    return DTensorStructInfo(Tensor(shape, dtype, ndim=ndim), device_mesh, placement)
+
+
+@_also_bare
+def Shape(values: Iterable[Any] | None = None, ndim: int = -1) -> ShapeStructInfo:
+    return ShapeStructInfo(values, ndim)
+
+
+def Prim(dtype: Any = None, value: Any = None) -> PrimStructInfo:
+    known = None if value is None else as_prim(value if isinstance(value, float) else as_dim(value))
+    dtype = as_dtype(dtype) or (None if known is None else known.dtype)
+    if dtype is None:
+        raise WorkbenchError("R.Prim needs a dtype or a value")
+    return PrimStructInfo(dtype, known)
+
+
+@_also_bare
+def Tuple(*fields: Any) -> TupleStructInfo:
+    return TupleStructInfo(_several(fields[0]) if len(fields) == 1 else _several(fields))
+
+
+@_also_bare
+def Object() -> StructInfo:
+    return OBJECT
+
+
+@_also_bare
+def Function(
+    params: Any = None, ret: Any = None, purity: bool | None = None, derive_func: str | None = None
+) -> FuncStructInfo:
+    """`R.Callable`. Without `params` it is opaque, and impure unless it says otherwise."""
+    result = OBJECT if ret is None else as_struct_info(ret)
+    return FuncStructInfo(
+        None if params is None else _several(params), result, params is not None if purity is None else purity
+    )

@@ -1,0 +1,13 @@
+"""Sharding a module from its annotations."""
+
+from workbench.sharding import propagate
+from workbench.transform.passes import Pass
+
+
+def PropagateSharding() -> Pass:
+    """Make every tensor a DTensor, following `R.dist.annotate_sharding` forward and backward.
+
+    Where two annotations conflict, the result has an `R.dist.redistribute`. A sum over a split dimension
+    is typed as replicated, and its all-reduce stays implicit.
+    """
+    return Pass("PropagateSharding", lambda module, context: propagate(module))
