@@ -1,6 +1,6 @@
 """Linear quantization: `real = (quantized - zero_point) * scale`."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors
-from workbench.ops.nn.channels import spanning
+from workbench.ops.nn.channels import per_channel_factors, spanning
 from workbench.ops.nn.precision import saturated
 from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import TensorArg, tensor
@@ -39,6 +38,8 @@ def _result(
     out_dtype: str,
     choices: Collection[str],
 ) -> StructInfo:
+    if any(x.dtype is None for x in (data, scale, zero_point)):
+        return tensor(data.dims, None)  # as in TVM, although `out_dtype` would say
     if out_dtype not in choices:
         raise WorkbenchError(f"`out_dtype` must be one of {', '.join(choices)}, not {out_dtype}")
     _require_among(scale, _REAL)
@@ -68,14 +69,6 @@ def _dequantize_result(
     return _result(data, scale, zero_point, axis, out_dtype, _REAL)
 
 
-def _factors(data: TensorArg, *parameters: TensorArg, axis: int) -> Factors:
-    def labels(parameter: TensorArg) -> list[Hashable]:
-        per_index = data.ndim > 0 and parameter.ndim == 1 and parameter.dims != (1,)
-        return [data.axis(axis)] if per_index else [None] * parameter.ndim
-
-    return Factors([range(data.ndim), *map(labels, parameters)], [range(data.ndim)])
-
-
 def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) -> Array:
     """A scale or a zero point, for the whole tensor or for each index of `axis`, ready to broadcast."""
     return (parameter.reshape(()) if parameter.size == 1 else spanning(parameter, [axis], data.ndim)).astype(
@@ -83,7 +76,7 @@ def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) 
     )
 
 
-@operator("quantize", infer=_quantize_result, factors=_factors)
+@operator("quantize", infer=_quantize_result, factors=per_channel_factors)
 def quantize(
     xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "int8"
 ) -> Array:
@@ -96,7 +89,7 @@ def quantize(
     return saturated(xp, steps + _against(data, zero_point, axis, np.float32), numpy_dtype(out_dtype))
 
 
-@operator("dequantize", infer=_dequantize_result, factors=_factors)
+@operator("dequantize", infer=_dequantize_result, factors=per_channel_factors)
 def dequantize(
     xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "float32"
 ) -> Array:

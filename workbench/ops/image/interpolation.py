@@ -41,8 +41,13 @@ def cubic_taps(position: Array, alpha: float) -> Taps:
 
 
 def as_pixels(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
-    """Interpolated values in `dtype`. A cubic overshoots, and must not wrap white around to black."""
-    return saturated(xp, x, dtype) if dtype.kind in "iu" else x.astype(dtype)
+    """Interpolated values in `dtype`. For integers they are cut towards zero, as in TVM."""
+    if dtype.kind not in "iub":
+        return x.astype(dtype)
+    # A blend of equal pixels can fall just short of their value, and must not lose a whole level for that.
+    level = xp.rint(x)
+    x = xp.where(abs(x - level) <= 16 * np.finfo(x.dtype).eps * (16 + abs(level)), level, x)
+    return saturated(xp, x, dtype)  # a cubic overshoots, and white must not wrap around to black
 
 
 def require_pixels(data: TensorArg, axes: str, sizes: Sequence[Dim]) -> None:

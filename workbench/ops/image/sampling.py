@@ -20,7 +20,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
 from workbench.ops.image.parameters import IMAGE_LAYOUT, image_layout, image_size
 from workbench.ops.nn.layouts import unblocked
-from workbench.ops.nn.precision import as_real
+from workbench.ops.nn.precision import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, ShapeValue, Tensor, one_of
 from workbench.symbolic import Dim, same_size
@@ -53,6 +53,7 @@ def affine_grid(
     xp: Backend, data: Tensor, size: Annotated[ShapeValue, image_size(2)], align_corners: Flag = True
 ) -> Array:
     """The grid that each affine matrix of a batch makes of an even grid of this size."""
+    require_floats(data)
     matrices = as_real(data)
     steps = [(2 * np.arange(count) + 1 - count) / max(count - align_corners, 1) for count in size]
     points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(size)])

@@ -10,8 +10,8 @@ from workbench.ir import Expr, Op, StructInfo, TupleStructInfo
 from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
-from workbench.ops.factors import Factors, pointwise, whole_along_axis
-from workbench.ops.nn.channels import spanning
+from workbench.ops.factors import pointwise, whole_along_axis
+from workbench.ops.nn.channels import per_channel_factors, spanning
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
@@ -63,12 +63,7 @@ def _prelu_result(data: TensorArg, alpha: TensorArg, *, axis: int) -> StructInfo
     return _like_float_input(data)
 
 
-def _prelu_factors(data: TensorArg, alpha: TensorArg, *, axis: int) -> Factors:
-    slopes = [None if alpha.dims == (1,) else data.axis(axis)]
-    return Factors([range(data.ndim), slopes], [range(data.ndim)])
-
-
-@operator("nn.prelu", infer=_prelu_result, factors=_prelu_factors)
+@operator("nn.prelu", infer=_prelu_result, factors=per_channel_factors)
 @_rounded_once
 def prelu(xp: Backend, data: Tensor, alpha: Tensor, axis: Int = 1) -> Array:
     """A leaky ReLU with a slope for each index of `axis`, or one slope for all."""

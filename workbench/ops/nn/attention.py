@@ -17,12 +17,12 @@ from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels
 from workbench.ops.nn.activations import softmax
 from workbench.ops.nn.attributes import MaybeCount, float_literal
-from workbench.ops.nn.channels import require_multiple
-from workbench.ops.nn.precision import as_real
+from workbench.ops.nn.channels import may_or_may_not_broadcast, require_multiple
+from workbench.ops.nn.precision import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, one_of, optional
 from workbench.ops.rules import require_dtype, require_same_size
-from workbench.symbolic import Imm, same_size
+from workbench.symbolic import Dim, Imm, same_size
 
 Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(float_literal))]
 CausalMask: TypeAlias = Annotated[str | None, one_of(None, "TopLeft", "BottomRight")]
@@ -48,28 +48,40 @@ def _result(query: TensorArg, key: TensorArg, value: TensorArg, bias: TensorArg 
     return tensor([batch, length, heads, value.of_rank(4)[_FEATURE]], query.dtype)
 
 
+def _head_runs(counts: Sequence[Dim]) -> "Dim | None":
+    """Into how many like runs the operands' heads fall, if that is known. A lone head serves all."""
+    several = [count for count in counts if count != 1]
+    if all(same_size(count, counts[0]) for count in several):
+        return counts[0]
+    fixed = [count for count in several if isinstance(count, int)]
+    return math.gcd(*fixed) if len(fixed) == len(several) else None
+
+
 def _factors(
     query: TensorArg, key: TensorArg, value: TensorArg, *bias: TensorArg, causal_mask: str | None
 ) -> Factors:
-    # A mask counts rows from the start of the sequence, which a device's share of them would not know.
-    rows = "rows" if causal_mask is None else None
     counts = [x.of_rank(4)[_HEAD] for x in (query, key, value)]
-    heads: str | None = "heads"
-    runs = counts[0]
-    if not all(count == 1 or same_size(count, runs) for count in counts):
-        fixed = [count for count in counts if isinstance(count, int)]
-        heads = heads if len(fixed) == len(counts) else None
-        runs = math.gcd(*(count for count in fixed if count != 1))
-    key_heads, value_heads = (None if count == 1 else heads for count in counts[1:])
+    runs = _head_runs(counts)
+    whole = {"heads"} if runs is None else set()
+    if causal_mask is not None:
+        whole.add("rows")  # a device would not know which rows of the mask are its own
+    key_heads, value_heads = (None if count == 1 else "heads" for count in counts[1:])
     operands: list[Labels] = [
-        ["batch", rows, heads, None],
+        ["batch", "rows", "heads", None],
         ["batch", None, key_heads, None],
         ["batch", None, value_heads, "features"],
     ]
     for x in bias:
-        labels = zip(("batch", heads, rows, None), x.of_rank(4), strict=True)
-        operands.append([None if size == 1 else label for label, size in labels])
-    return Factors(operands, [["batch", rows, heads, "features"]], {"heads": runs})
+        sizes = dict(zip(("batch", "heads", "rows"), x.of_rank(4), strict=False))
+        full = dict(zip(("batch", "rows", "heads"), query.of_rank(4), strict=False))
+        whole.update(factor for factor, size in sizes.items() if may_or_may_not_broadcast(size, full[factor]))
+        operands.append([*(None if size == 1 else factor for factor, size in sizes.items()), None])
+
+    def splittable(labels: Labels) -> Labels:
+        return [None if label in whole else label for label in labels]
+
+    result = splittable(["batch", "rows", "heads", "features"])
+    return Factors(list(map(splittable, operands)), [result], {} if runs is None else {"heads": runs})
 
 
 def _visible(lag: Array, surplus: Array, causal_mask: str | None, window_size: int | None) -> Array:
@@ -84,13 +96,14 @@ def _visible(lag: Array, surplus: Array, causal_mask: str | None, window_size: i
 
 
 def _attend(xp: Backend, operands: Sequence[Array], bias: Array, scale: Imm | None, visible: Array) -> Array:
+    require_floats(*operands)
     query, key, value = (as_real(x).swapaxes(_SEQUENCE, _HEAD) for x in operands)
     heads, features = query.shape[1], query.shape[-1]
     key, value = (
         x if x.shape[1] == heads else xp.repeat(x, heads // x.shape[1], axis=1) for x in (key, value)
     )
     scores = xp.matmul(query, key.swapaxes(-1, -2))
-    scores = scores / math.sqrt(features) if scale is None else scores * float(scale)
+    scores = scores / math.sqrt(features or 1) if scale is None else scores * float(scale)
     if bias is not None:
         scores = scores + as_real(bias)
     if visible is not None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from workbench.errors import WorkbenchError
+from workbench.ops.factors import Factors, Labels, labels_except
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, product, same_size
 
 
 def spanning(parameter: Array, axes: Sequence[int], rank: int) -> Array:
@@ -14,6 +15,25 @@ def spanning(parameter: Array, axes: Sequence[int], rank: int) -> Array:
     sizes = dict(zip(targets, parameter.shape, strict=True))
     in_order = parameter.transpose([targets.index(axis) for axis in sorted(targets)])
     return in_order.reshape([sizes.get(axis, 1) for axis in range(rank)])
+
+
+def may_or_may_not_broadcast(size: Dim, full: Dim) -> bool:
+    """Whether only the run will tell if `size` is 1 or `full`. Such an axis cannot be split."""
+    return not isinstance(size, int) and not same_size(size, full)
+
+
+def per_channel_factors(data: TensorArg, *parameters: TensorArg, axis: int) -> Factors:
+    """The rule of an elementwise operator with parameters for all of `axis`, or for each index of it."""
+    axis = data.axis(axis) if data.ndim else 0
+    channels = data.dims[axis] if data.dims else 1
+    lengths = [product(parameter.dims or ()) for parameter in parameters]
+    in_doubt = any(may_or_may_not_broadcast(length, channels) for length in lengths)
+    labels = labels_except(data.ndim, [axis] * in_doubt)
+    followers: list[Labels] = [
+        [axis] if parameter.ndim == 1 and length != 1 and not in_doubt else [None] * parameter.ndim
+        for parameter, length in zip(parameters, lengths, strict=True)
+    ]
+    return Factors([labels, *followers], [labels])
 
 
 def require_multiple(x: TensorArg, what: str, size: Dim, divisor: Dim, of_what: str) -> None:

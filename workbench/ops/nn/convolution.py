@@ -21,7 +21,7 @@ from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read
 from workbench.ops.nn.windows import SPATIAL_AXES, Slide, padded, require_room, slides, tap_views
 from workbench.ops.numerics import dtype_or, holds_floats, widened
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Ints, MaybeDType, Tensor
+from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rules import common_dtype
 from workbench.symbolic import Dim, same_size, simplify
 
@@ -190,7 +190,8 @@ def _on_jax(xp: Backend, data: Array, weight: Array, **attributes: Any) -> Array
 
 
 def _declare(rank: int) -> tuple[Operator, Operator]:
-    axes, ones, zeros = SPATIAL_AXES[rank], (1,) * rank, (0,) * rank
+    axes = SPATIAL_AXES[rank]
+    ones, zeros = ((1,) * rank, (0,) * rank) if rank > 1 else (1, 0)
     steps, sides, image = per_axis(rank), per_side(rank), layout_of("NC" + axes)
     declare = partial(operator, infer=_result, factors=_factors, settle=out_layout_follows("data_layout"))
 
@@ -199,9 +200,9 @@ def _declare(rank: int) -> tuple[Operator, Operator]:
         xp: Backend,
         data: Tensor,
         weight: Tensor,
-        strides: Annotated[Ints, steps] = ones,
-        padding: Annotated[Ints, sides] = zeros,
-        dilation: Annotated[Ints, steps] = ones,
+        strides: Annotated[Any, steps] = ones,
+        padding: Annotated[Any, sides] = zeros,
+        dilation: Annotated[Any, steps] = ones,
         groups: Count = 1,
         data_layout: Annotated[str, image] = "NC" + axes,
         kernel_layout: Annotated[str, layout_of("OI" + axes)] = "OI" + axes,
@@ -219,10 +220,10 @@ def _declare(rank: int) -> tuple[Operator, Operator]:
         xp: Backend,
         data: Tensor,
         weight: Tensor,
-        strides: Annotated[Ints, steps] = ones,
-        padding: Annotated[Ints, sides] = zeros,
-        output_padding: Annotated[Ints, per_axis(rank, least=0)] = zeros,
-        dilation: Annotated[Ints, steps] = ones,
+        strides: Annotated[Any, steps] = ones,
+        padding: Annotated[Any, sides] = zeros,
+        output_padding: Annotated[Any, per_axis(rank, least=0)] = zeros,
+        dilation: Annotated[Any, steps] = ones,
         groups: Count = 1,
         data_layout: Annotated[str, image] = "NC" + axes,
         kernel_layout: Annotated[str, layout_of("IO" + axes)] = "IO" + axes,

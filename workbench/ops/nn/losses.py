@@ -10,7 +10,7 @@ from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except
-from workbench.ops.nn.precision import as_real
+from workbench.ops.nn.precision import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
 from workbench.ops.rules import common_dtype, require_dtype, require_same_size
@@ -33,6 +33,7 @@ def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
 @operator("nn.cross_entropy_with_logits", infer=_cross_entropy_result, factors=_cross_entropy_factors)
 def cross_entropy_with_logits(xp: Backend, predictions: Tensor, labels: Tensor) -> Array:
     """Minus the sum of log-probabilities times labels, averaged over the batch. It applies no softmax."""
+    require_floats(predictions)
     batch = predictions.shape[0] if predictions.ndim > 1 else 1
     return (-xp.sum(as_real(predictions) * as_real(labels)) / batch).astype(predictions.dtype)
 
@@ -48,7 +49,7 @@ def _sample_axes(rank: int) -> list[int]:
 def _nll_result(
     predictions: TensorArg, targets: TensorArg, *weights: TensorArg, reduction: str
 ) -> StructInfo:
-    require_dtype(targets, lambda dtype: is_integer(dtype) or dtype == "bool", "an integer tensor")
+    require_dtype(targets, is_integer, "an integer tensor")
     dtype = common_dtype(predictions, *weights)
     for weight in weights:
         weight.of_rank(1)
@@ -82,8 +83,11 @@ def nll_loss(
     ignore_index: Int = -100,
 ) -> Array:
     """Minus the log-probability of each target class, weighted by class. A mean is over the weights."""
+    require_floats(predictions)
     scores = xp.moveaxis(as_real(predictions), _class_axis(predictions.ndim), -1)
     classes, targets = scores.shape[-1], targets.astype(np.int64)
+    if classes == 0 and targets.size:
+        raise WorkbenchError("there are no classes for the targets to name")
     counted = targets != ignore_index
     xp.require(
         ~counted | ((targets >= 0) & (targets < classes)), f"a target is not one of the {classes} classes"

@@ -12,7 +12,7 @@ from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except
 from workbench.ops.nn.attributes import Count
 from workbench.ops.nn.channels import require_multiple, spanning
-from workbench.ops.nn.precision import as_real
+from workbench.ops.nn.precision import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Float, Int, Ints, Tensor
 from workbench.ops.rules import like_input, require_dtype, require_same_size
@@ -100,7 +100,13 @@ def layer_norm(
 
 
 @operator("nn.rms_norm", infer=_layer_result, factors=_layer_factors)
-def rms_norm(xp: Backend, data: Tensor, weight: Tensor, axes: Ints = (-1,), epsilon: Float = 1e-5) -> Array:
+def rms_norm(
+    xp: Backend,
+    data: Tensor,
+    weight: Tensor,
+    axes: Ints = -1,  # type: ignore[assignment]
+    epsilon: Float = 1e-5,
+) -> Array:
     """Divide by the root mean square over `axes`, then scale by `weight`, which spans those axes."""
     x = as_real(data)
     unit = x / xp.sqrt(_mean(xp, xp.square(x), axes) + epsilon)
@@ -136,6 +142,7 @@ def instance_norm(
     scale: Flag = True,
 ) -> Array:
     """Standardise over `axes`, then scale and shift each channel."""
+    require_floats(data)
     x = as_real(data)
     standard = _standardised(xp, x, *_moments(xp, x, axes), epsilon)
     return _affine(standard, gamma, beta, [channel_axis], center, scale)

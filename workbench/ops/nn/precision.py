@@ -8,14 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from workbench.errors import WorkbenchError
 from workbench.ops.backend import Backend
-from workbench.ops.numerics import limits
+from workbench.ops.numerics import holds_floats, limits
 from workbench.ops.parameters import Array
 
 
 def as_real(x: Array) -> Array:
     """`x` in float32 or float64, whichever keeps its values."""
     return x if x.dtype == np.float32 else x.astype(np.float32 if x.dtype.itemsize < 4 else np.float64)
+
+
+def require_floats(*operands: Array) -> None:
+    """For the operators that TVM gives a type to on integers too, although they have no meaning there."""
+    for x in operands:
+        if not holds_floats(x):
+            raise WorkbenchError(f"this operator needs floats, not {x.dtype}")
 
 
 def saturated(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
