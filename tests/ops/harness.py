@@ -112,6 +112,8 @@ class Case:
     """For a result that is less exact than its dtype."""
     mistyped: bool = False
     """TVM infers a type that the result does not have, so its inference and its text are no guide."""
+    lossy_text: bool = False
+    """TVM's text for the call leaves out an integer's width, so not even TVM reads it back."""
 
     def __str__(self) -> str:
         keywords = (f"{name}={value!r}" for name, value in self.kwargs.items())
@@ -165,9 +167,10 @@ def case(
     reference: Callable[..., Any] | None = None,
     tolerance: float = 0,
     mistyped: bool = False,
+    lossy_text: bool = False,
     **kwargs: Any,
 ) -> Case:
-    return Case(operator, args, kwargs, dtypes, reference, tolerance, mistyped)
+    return Case(operator, args, kwargs, dtypes, reference, tolerance, mistyped, lossy_text)
 
 
 def refusal(operator: str, *args: Any, says: str, tvm_accepts: bool = False, **kwargs: Any) -> Refusal:

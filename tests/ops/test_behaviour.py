@@ -63,9 +63,27 @@ def test_a_reshape_pattern_follows_its_operand_to_new_sizes() -> None:
     assert (call.struct_info.dims, replayed.struct_info.dims) == ((2, 3, 2), (5, 4, 2))
 
 
-def test_a_reshape_pattern_needs_sizes() -> None:
-    with pytest.raises(wb.WorkbenchError, match="match_cast"):
-        _ = R.reshape(ir.Var("x", ir.TensorStructInfo(ndim=2)), (-1,)).struct_info
+@pytest.mark.parametrize(
+    ("call", "says"),
+    [
+        (
+            lambda: R.reshape(ir.Var("x", ir.TensorStructInfo(ndim=2)), (-1,)),
+            "Name them first with R.match_cast",
+        ),
+        (lambda: R.add(n, 1), "both operands are scalars"),
+        (lambda: R.einsum([tensor(2)], "i->j"), "`j` must be in an operand"),  # this one crashes TVM
+        (lambda: R.strided_slice(tensor(4), [0], [0.5], [2]), "must be an integer, not 0.5"),
+        (lambda: R.strided_slice(tensor(4), [n], [0], [2]), "the axes must be constants"),
+        (lambda: R.unique(tensor(4), return_index=n), "must be constants"),
+        (lambda: R.arange(0, np.inf), "must be finite"),
+        (lambda: R.eye(2, 2.5), "must be an integer"),
+        (lambda: R.layout_transform(tensor(2, 3), lambda i, j: (i * n + j,)), "its own parameters, not `n`"),
+        (lambda: R.layout_transform(tensor(2), lambda *indices: indices), "cannot take *args"),
+    ],
+)
+def test_a_call_with_no_meaning_is_refused(call, says: str) -> None:
+    with pytest.raises(wb.WorkbenchError, match=re.escape(says)):
+        _ = call().struct_info
 
 
 @pytest.mark.parametrize(

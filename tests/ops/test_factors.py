@@ -27,6 +27,10 @@ def factors_of(case: Case, kind: str) -> Factors | None:
     return call.op.factors(call.op.settle(call), struct_info)
 
 
+def ranks(factors: Factors) -> list[int]:
+    return [len(labels) for labels in (*factors.operands, *factors.results)]
+
+
 def piece(array: np.ndarray, labels: Labels, factor: Hashable, index: int, count: int) -> np.ndarray:
     return np.split(array, count, list(labels).index(factor))[index] if factor in labels else array
 
@@ -88,12 +92,12 @@ def check_factors(case: Case, factors: Factors) -> int:
 def test_the_parts_of_a_split_factor_make_up_the_result(name: str) -> None:
     checked = 0
     for case in (case.typed() for case in tables().cases[name]):
-        rules = {repr(factors): factors for kind in KINDS if (factors := factors_of(case, kind))}
         static = factors_of(case, "static")
-        # A rule for vague operands is checked on these ones, unless it rests on a size that they leave open.
-        checked += sum(
-            check_factors(case, factors)
-            for factors in rules.values()
-            if factors == static or all(isinstance(size, int) for size in factors.sizes.values())
-        )
+        checked += check_factors(case, static)
+        # With sizes left open, a rule must still label every dimension of every tensor.
+        for factors in filter(None, (factors_of(case, kind) for kind in KINDS[1:])):
+            assert ranks(factors) == ranks(static), case
+        symbolic = factors_of(case, "symbolic")
+        if symbolic and (symbolic.operands, symbolic.results) != (static.operands, static.results):
+            check_factors(case, symbolic)
     assert checked, "no case has a factor that can be split"

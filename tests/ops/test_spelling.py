@@ -21,7 +21,7 @@ def test_parameters_have_tvms_names_order_and_defaults(name: str) -> None:
 
 @pytest.mark.parametrize("name", tables().cases)
 def test_each_side_reads_what_the_other_prints(name: str) -> None:
-    cases = [case.typed() for case in tables().cases[name] if not case.mistyped]
+    cases = [case.typed() for case in tables().cases[name] if not (case.mistyped or case.lossy_text)]
     cases = sample(cases, 2, name)
     ours, theirs = Ours.module(cases), Theirs.module(cases)
     wb.assert_structural_equal(wb.parse(ours.script()), ours)

@@ -51,8 +51,9 @@ def unusual_cases(name: str) -> Iterator[tuple[Case, Any]]:
     for case in [*sample(empty, 2, name), *sample(retyped, 1, name)]:
         try:
             yield case, run(wb.interpret, [case], case.draw())[0]
-        except wb.WorkbenchError:
-            continue
+        except wb.WorkbenchError as error:
+            # The change may well make the call a mistake, but a result that belies its type is a bug.
+            assert "`result0`" not in error.message, str(case)
 
 
 @pytest.mark.parametrize("name", tables().cases)

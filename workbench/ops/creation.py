@@ -21,6 +21,7 @@ from workbench.ops.parameters import (
     Int,
     IntPrim,
     MaybeDType,
+    MaybeIntPrim,
     Prim,
     ShapeValue,
     Tensor,
@@ -133,7 +134,7 @@ def _diagonals(xp: Backend, shape: tuple[int, ...]) -> Array:
 
 
 @operator("eye", infer=_eye_result, settle=_settle_eye)
-def eye(xp: Backend, n: IntPrim, m: Prim = None, k: IntPrim = 0, dtype: DType = "float32") -> Array:
+def eye(xp: Backend, n: IntPrim, m: MaybeIntPrim = None, k: IntPrim = 0, dtype: DType = "float32") -> Array:
     """An `n` by `m` matrix, square by default, with ones on diagonal `k` and zeros elsewhere."""
     return (_diagonals(xp, (n, m)) == k).astype(numpy_dtype(dtype))
 

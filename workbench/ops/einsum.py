@@ -40,7 +40,7 @@ def _read(subscripts: str, operands: Sequence[TensorArg]) -> tuple[list[list[Sub
     """The subscript of each dimension of the operands, and of the result."""
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     if len(terms := given.split(",")) != len(operands):
-        raise WorkbenchError(f"{subscripts!r} describes {len(terms)} operands, but there are {len(operands)}")
+        raise WorkbenchError(f"{subscripts!r} needs a tuple of length {len(terms)}, not {len(operands)}")
     inputs = [_operand_subscripts(term, x) for term, x in zip(terms, operands, strict=True)]
     uses = Counter(subscript for term in inputs for subscript in term)
     elided = sorted(subscript for subscript in uses if isinstance(subscript, int))

@@ -119,8 +119,8 @@ def coordinate_count(data: TensorArg, indices: TensorArg, batch_dims: int = 0) -
         return None
     if batch_dims + count > data.ndim:
         raise WorkbenchError(
-            f"{indices.name} holds {count} coordinates, "
-            f"but {data.name} has {data.ndim - batch_dims} axes to index"
+            f"the last dimension of {indices.name} is {count}, so {data.name} needs a rank of at least "
+            f"{batch_dims + count}, not {data.ndim}"
         )
     return count
 
@@ -167,7 +167,9 @@ def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> Struc
     for index in indices:
         require_indices(index)
     if 0 <= data.ndim < len(indices):
-        raise WorkbenchError(f"{data.name} has rank {data.ndim}, but there are {len(indices)} index tensors")
+        raise WorkbenchError(
+            f"{data.name} has rank {data.ndim}, but the tuple of indices has length {len(indices)}"
+        )
     picks = broadcast(indices)
     return tensor(
         None if picks is None or data.dims is None else [*picks, *data.dims[len(indices) :]], data.dtype

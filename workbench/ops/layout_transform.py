@@ -88,8 +88,8 @@ def _highest(index: PrimExpr, sizes: Mapping[Symbol, Dim]) -> Dim:
         case Apply(op="floormod", args=(_, Imm(value=int(n)))) if n > 0:
             return n - 1
     raise UnsupportedError(
-        f"cannot tell the range of `{index}`. An index map adds its parameters, "
-        "and applies *, // and % with positive constants."
+        f"cannot follow `{index}` in an index map. Each index must start at zero, and be a sum of "
+        "parameters under *, // and % by positive constants."
     )
 
 

@@ -4,11 +4,10 @@ from collections.abc import Hashable, Sequence
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, StructInfo
-from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.factors import Factors, aligned
-from workbench.ops.numerics import converted
+from workbench.ops.numerics import converted, dtype_or, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rearranging import permute_dims
@@ -41,8 +40,15 @@ def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]
 @operator("matmul", infer=_matmul_result, factors=_matmul_factors)
 def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) -> Array:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    dtype = numpy_dtype(out_dtype) if out_dtype else x1.dtype
-    return xp.matmul(x1.astype(dtype), x2.astype(dtype)).astype(dtype)
+    dtype = dtype_or(out_dtype, x1)
+    # NumPy has no fast product of narrow floats.
+    return xp.matmul(widened(x1.astype(dtype)), widened(x2.astype(dtype))).astype(dtype)
+
+
+@matmul.on_jax
+def _matmul_on_jax(xp: Backend, x1: Array, x2: Array, out_dtype: str | None) -> Array:
+    dtype = dtype_or(out_dtype, x1)
+    return xp.matmul(x1.astype(dtype), x2.astype(dtype))
 
 
 def _outer_result(x1: TensorArg, x2: TensorArg) -> StructInfo:

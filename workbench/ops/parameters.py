@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Annotated, Any, TypeAlias
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Expr,
@@ -21,7 +23,7 @@ from workbench.ir import (
     as_expr,
     as_struct_info,
 )
-from workbench.ir.dtypes import as_dtype, is_integer
+from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype
 from workbench.ir.struct_info import as_dims
 from workbench.ops.operands import Operands, TensorArg
 from workbench.symbolic import Imm, PrimExpr, Scalar
@@ -37,6 +39,8 @@ class Operand:
     describes: str
     read: Callable[[Operands, Expr, str], Any]
     convert: Callable[[Any], Expr] = as_expr
+    receive: Callable[[Any, Expr], Any] = lambda value, expr: value
+    """What the executor hands to the implementation, given the operand's value and its expression."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +107,11 @@ def _typed_scalar(operands: Operands, expr: Expr, name: str) -> TensorArg:
     return TensorArg(name, (), struct_info.dtype, struct_info)
 
 
+def _with_dtype(value: Any, expr: Expr) -> Any:
+    assert isinstance(expr.struct_info, PrimStructInfo)
+    return np.asarray(value).astype(numpy_dtype(expr.struct_info.dtype))[()]
+
+
 def _tensor_or_scalar(operands: Operands, expr: Expr, name: str) -> TensorArg:
     read = _typed_scalar if isinstance(expr.struct_info, PrimStructInfo) else Operands.tensor
     return read(operands, expr, name)
@@ -138,9 +147,11 @@ ShapeValue: TypeAlias = Annotated[tuple[int, ...], Operand("a shape", Operands.s
 Prim: TypeAlias = Annotated[Any, Operand("a scalar", Operands.scalar)]
 Prims: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of scalars", Operands.scalar_list)]
 IntPrim: TypeAlias = Annotated[int, Operand("an integer", _integer_scalar)]
+MaybeIntPrim: TypeAlias = Annotated[Any, Operand("an integer", _integer_scalar)]
 IntPrims: TypeAlias = Annotated[tuple[int, ...], Operand("a tuple of integers", _integer_scalars, as_tuple)]
-TypedPrim: TypeAlias = Annotated[Any, Operand("a scalar", _typed_scalar)]
-"""A scalar whose dtype matters. The rules see a tensor of rank 0, but `Factors.operands` leaves it out."""
+TypedPrim: TypeAlias = Annotated[Any, Operand("a scalar", _typed_scalar, receive=_with_dtype)]
+"""A scalar whose dtype matters. The implementation gets a NumPy scalar. The rules see a tensor of rank 0,
+which `Factors.operands` leaves out."""
 TensorOrPrim: TypeAlias = Annotated[Array, Operand("a tensor or a scalar", _tensor_or_scalar)]
 Value: TypeAlias = Annotated[Any, Operand("any value", lambda operands, expr, name: expr)]
 """The rules get the expression itself."""

@@ -114,7 +114,9 @@ def _index_put_result(data: TensorArg, indices: Sequence[TensorArg], values: Ten
     for index in indices:
         require_indices(index)
     if data.dims is not None and len(indices) != data.ndim:
-        raise WorkbenchError(f"{data.name} has rank {data.ndim}, but there are {len(indices)} index tensors")
+        raise WorkbenchError(
+            f"{data.name} has rank {data.ndim}, but the tuple of indices has length {len(indices)}"
+        )
     picks, written = broadcast(indices), broadcast([*indices, values])
     if picks is None or written is None:
         return like_input(data)

@@ -84,7 +84,7 @@ def _slice_result(
     strides = [1] * len(axes) if strides is None else strides
     for name, values in {"begin": begin, "end": end, "strides": strides}.items():
         if len(values) != len(axes):
-            raise WorkbenchError(f"there are {len(axes)} axes, but `{name}` has {len(values)} entries")
+            raise WorkbenchError(f"`axes` has length {len(axes)}, but `{name}` has length {len(values)}")
     if x.dims is None:
         return like_input(x)
     dims = list(x.dims)
@@ -122,7 +122,7 @@ def _dynamic_slice_result(x: TensorArg, *bounds: TensorArg) -> StructInfo:
     for vector in bounds if x.dims is not None else ():
         require_dtype(vector, lambda dtype: dtype == "int64", "int64")
         if same_size(length := vector.of_rank(1)[0], x.ndim) is False:
-            raise WorkbenchError(f"{x.name} has rank {x.ndim}, but {vector.name} has {length} entries")
+            raise WorkbenchError(f"{x.name} has rank {x.ndim}, but {vector.name} has length {length}")
     return tensor(None, x.dtype, x.ndim)
 
 

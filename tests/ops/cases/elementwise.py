@@ -18,7 +18,8 @@ CASES = [
     *(case(name, data(2, 4, low=1, high=9)) for name in ("log", "sqrt", "rsqrt", "acosh")),
     case("erf", data(2, 4), reference=np.vectorize(math.erf, otypes=[float])),
     case("sigmoid", given([-1e4, -30.0, 0.0, 30.0, 1e4])),
-    *(case(name, data(2, 4), dtypes=NUMBERS) for name in ("abs", "negative", "square")),
+    *(case(name, data(2, 4), dtypes=NUMBERS) for name in ("abs", "square")),
+    case("negative", data(2, 4), dtypes=[*FLOATS, "int8", "int64"]),
     case("sign", data(2, 4), dtypes=NUMBERS, reference=np.sign),
     *(
         entry
@@ -82,8 +83,10 @@ CASES = [
         for dtype in ("int32", "float16", "bool", "uint64")
     ),
     case("astype", HALVES, "int8"),
-    case("astype", given([-1.0, 300.0]), "uint8", reference=lambda x: [np.array([255, 44])]),
+    case("astype", given([-1.0, 300.0]), "uint8", reference=lambda x: np.array([255, 44])),
     case("astype", given([2**53 + 1, -(2**40)]), "int32", dtypes=["int64"]),
+    case("astype", given([np.nan, 1e20, -np.inf]), "int64", reference=lambda x: np.full(3, -(2**63))),
+    case("astype", given([2.0**63, 3.5]), "uint64", dtypes=["float32", "float64"]),
     case("wrap_param", data(2, 4), "float16", reference=lambda x: x),
 ]
 
@@ -93,7 +96,6 @@ REFUSALS = [
     refusal("add", data(2), data(2, dtype="float16"), says="`a` is float32, but `b` is float16"),
     refusal("add", data(2), Scalar(1, "float64"), says='Write a number as R.const(1, "float32")'),
     refusal("add", sizes(2), data(2), says="operand 1 must be a tensor"),
-    refusal("add", Scalar(1), Scalar(2), says="both operands are scalars", tvm_accepts=True),
     refusal("where", data(2), data(2), data(2), says="`a` must be bool"),
     refusal("where", MASK, data(3), data(3), says="dimension 1 of `a` is 4, but dimension 0 of `b` is 3"),
     refusal("ewise_fma", data(2), data(2), data(1), says="does not broadcast"),

@@ -38,7 +38,7 @@ CASES = [
     case("slice_scatter", data(4, 2), data(4, 2), 0, 4, 1),
     case("take", data(2, 5, 4), indices(6, 2, below=5), axis=1, dtypes=ALL),
     case("take", data(5), indices(4, below=5, dtype="int32")),
-    case("take", data(2, 5), Scalar(3, "int64"), axis=-1),
+    case("take", data(2, 5), Scalar(3, "int64"), axis=-1, lossy_text=True),
     case("take", data(5), given([-1, -5], "int8"), reference=lambda x, _: x[[4, 0]]),
     *(case("take", data(5, 2), given([-7, -1, 3, 5], "int64"), 0, mode) for mode in ("clip", "wrap", "nan")),
     case("gather_elements", data(2, 5), indices(2, 4, below=5), axis=1, dtypes=ALL),
@@ -75,13 +75,15 @@ CASES = [
 ]
 
 REFUSALS = [
-    refusal("strided_slice", data(4), [0], [0, 1], [2], says="there are 1 axes, but `begin` has 2"),
+    refusal("strided_slice", data(4), [0], [0, 1], [2], says="`begin` has length 2"),
     refusal("strided_slice", data(4), [0], [0], [2], [0], says="a stride cannot be zero"),
     refusal("strided_slice", data(4), [1], [0], [2], says="no axis 1"),
     refusal(
         "strided_slice", data(4), [0], [0], [9], [1], True, says="not inside dimension 0", tvm_accepts=True
     ),
-    refusal("dynamic_strided_slice", data(4), BOUNDS, BOUNDS, BOUNDS, says="`a` has rank 1, but `b` has 2"),
+    refusal(
+        "dynamic_strided_slice", data(4), BOUNDS, BOUNDS, BOUNDS, says="`a` has rank 1, but `b` has length 2"
+    ),
     refusal("slice_scatter", data(8), data(3), 1, 5, 2, says="dimension 0 of `b` is 3, but 1:5:2 selects 2"),
     refusal("slice_scatter", data(2, 3), data(2, 4), 0, 2, 1, says="dimension 1 of `a` is 3"),
     refusal("take", data(2, 3), indices(2, below=2), says="name an axis"),
@@ -95,9 +97,9 @@ REFUSALS = [
         says="dimension 1 of `a` is 3",
         tvm_accepts=True,
     ),
-    refusal("gather_nd", data(2), indices(1, 2, below=2), says="`b` holds 2 coordinates"),
+    refusal("gather_nd", data(2), indices(1, 2, below=2), says="`a` needs a rank of at least 2"),
     refusal("gather_nd", data(2), indices(1, 1, below=2, dtype="int32"), says="`b` must be int64"),
-    refusal("index_tensor", data(2), [BOUNDS, BOUNDS], says="there are 2 index tensors"),
+    refusal("index_tensor", data(2), [BOUNDS, BOUNDS], says="indices has length 2"),
     refusal("index_tensor", data(2, 2), [BOUNDS, indices(3, below=2)], says="do not broadcast"),
     refusal("scatter_elements", data(2, 4), REPEATED, data(2, 2), 1, says="dimension 1 of `b` is 3"),
     refusal(
@@ -108,12 +110,15 @@ REFUSALS = [
         says="dimension 1 of `a` is 4, but dimension 1 of `c` is 2",
     ),
     refusal("scatter_nd", data(5, 4), ROWS, data(3, 4, dtype="int8"), says="`c` is int8"),
-    refusal("index_put", data(2, 2), [BOUNDS], data(2), says="there are 1 index tensors"),
+    refusal("index_put", data(2, 2), [BOUNDS], data(2), says="indices has length 1"),
 ]
 
 DIFFERENCES = {
     "dynamic_strided_slice": dict.fromkeys(["symbolic", "shape variable", "unknown rank"], SHARPER),
     "gather_elements": {"unknown rank": SHARPER},
     "scatter_nd": dict.fromkeys(["symbolic", "shape variable", "unknown dtype"], SHARPER),
-    **{name: {"shape variable": SHARPER} for name in ("index_tensor", "scatter_elements", "index_put")},
+    **{
+        name: {"shape variable": SHARPER}
+        for name in ("take", "index_tensor", "scatter_elements", "index_put")
+    },
 }

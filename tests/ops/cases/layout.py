@@ -18,7 +18,7 @@ CASES = [
     case("flatten", data()),
     case("expand_dims", data(2, 4), 1, dtypes=ALL),
     case("expand_dims", data(2, 4), [-1, 0]),
-    case("squeeze", data(1, 2, 1, 4), dtypes=ALL),
+    case("squeeze", data(1, 4, 1, 6), dtypes=ALL),
     case("squeeze", data(1, 2, 1, 4), [-2]),
     case("permute_dims", data(2, 4, 6), dtypes=ALL),
     case("permute_dims", data(2, 4, 6), [1, -1, 0]),
@@ -72,7 +72,7 @@ REFUSALS = [
     refusal("split", data(2), 4, says="dimension 0 of `a` is 2", tvm_accepts=True),
     refusal("meshgrid", [data(2, 2), data(2)], says="`a` must have rank 1"),
     refusal("layout_transform", data(2, 3), lambda i: (i,), says="`a` must have rank 1"),
-    refusal("layout_transform", data(2), lambda i: (i + 1,), says="cannot tell the range of `i + 1`"),
+    refusal("layout_transform", data(2), lambda i: (i + 1,), says="cannot follow `1` in an index map"),
     refusal("layout_transform", data(2, dtype="int8"), lambda i: (i,), 0.5, says="cannot be padded with 0.5"),
 ]
 

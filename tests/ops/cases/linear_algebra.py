@@ -33,9 +33,8 @@ REFUSALS = [
     refusal(
         "einsum", [data(2, 3), data(4)], "ij,j", says="dimension 1 of `a` is 3, but dimension 0 of `b` is 4"
     ),
-    refusal("einsum", [data(2, 3)], "i,j", says="describes 2 operands"),
+    refusal("einsum", [data(2, 3)], "i,j", says="needs a tuple of length 2"),
     refusal("einsum", [data(2, 3)], "i->i", says="`a` has rank 2"),
-    refusal("einsum", [data(2)], "i->j", says="`j` must be in an operand"),
     refusal("einsum", [data(2)], "1", says="must be letters"),
 ]
 

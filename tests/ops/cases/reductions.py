@@ -39,6 +39,7 @@ CASES = [
         for name in ("argmax", "argmin")
         for options in ({}, {"axis": 1}, {"axis": -2, "keepdims": True}, {"keepdims": True})
     ),
+    *(case(name, WITH_NAN, reference=lambda x: np.array(1)) for name in ("argmax", "argmin")),
     case("collapse_sum_to", data(2, 4, 6), sizes(4, 1), dtypes=NUMBERS),
     case("collapse_sum_to", data(2, 4), sizes(2, 4)),
     case("collapse_sum_like", data(2, 4, 6), data(1, 6), dtypes=NUMBERS),
@@ -76,7 +77,8 @@ CASES = [
         for right in (False, True)
     ),
     case("unique", TIES, dtypes=NUMBERS),
-    case("unique", TIES, True, True, True, True),
+    case("unique", given([3, 1, 3, 0]), True, True, True, True),
+    case("unique", TIES, return_inverse=True, reference=lambda x: (np.arange(4), x.ravel())),
     case("unique", TIES, return_counts=True, axis=1),
     case(
         "unique",

@@ -1,0 +1,66 @@
+"""Write docs/operators.md from the operator declarations: `python tools/operator_reference.py`."""
+
+import importlib
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from workbench.ir import Op
+from workbench.ops import Operator
+from workbench.ops.declaration import composites
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
+
+INTRODUCTION = """\
+# Operators
+
+Every operator has TVM's name, parameters and defaults, and runs on both `wb.interpret` and `wb.compile`.
+[Operator differences](operator-differences.md) lists where the two projects part ways.
+
+- **Shards**: the operator has a factor rule, so a split of its operands can pass to its result. The others
+  need their operands whole.
+- **Host**: the operator has an effect, or a result whose shape depends on the data. It runs on NumPy, between
+  compiled segments.
+
+`python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.
+"""
+
+
+def summary(documented: object) -> str:
+    """The first paragraph of a docstring, as one cell of a table."""
+    return " ".join((inspect.getdoc(documented) or "").split("\n\n")[0].split()).replace("|", r"\|")
+
+
+def spelled(name: str, function: Callable[..., Any]) -> str:
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    return f"`R.{name}{inspect.Signature(parameters)}`".replace("'", '"')
+
+
+def rows() -> Iterator[tuple[str, list[str]]]:
+    """The module that declares each operator, and the operator's row."""
+    for name, op in Op.registry.items():
+        if isinstance(op, Operator):
+            marks = ["yes" if flag else "" for flag in (op.factor_rule, op.on_host)]
+            yield op.implementation.__module__, [spelled(name, op), summary(op.implementation), *marks]
+    for name, function in composites.items():
+        yield function.__module__, [spelled(name, function), summary(function), "as its parts", ""]
+
+
+def page() -> str:
+    families: dict[str, list[list[str]]] = defaultdict(list)
+    for module, row in rows():
+        if module.startswith("workbench.ops."):  # leaves out the operators that a user has declared
+            families[module].append(row)
+    lines = [INTRODUCTION]
+    for module in sorted(families):
+        title = module.removeprefix("workbench.ops.")
+        lines += [f"## `{title}`", "", summary(importlib.import_module(module)), ""]
+        lines += ["| Operator | Result | Shards | Host |", "|---|---|---|---|"]
+        lines += [*(f"| {' | '.join(row)} |" for row in sorted(families[module])), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
