@@ -40,7 +40,7 @@ _SHOWN_WIDTH = 400
 
 class _Tokens:
     def __init__(self, root: object, map_free_vars: bool) -> None:
-        self.tokens: list[Hashable] = []
+        self.tokens: list[object] = []
         self._landmarks: list[tuple[int, str, object]] = [(0, "", root)]
         self._numbers: dict[object, int] = {}
         self._renames = map_free_vars

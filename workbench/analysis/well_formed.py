@@ -48,7 +48,7 @@ def check_well_formed(module: IRModule | Function) -> None:
             at = checker.binding
             place = f"`{name}`" if at is None else f"`{name}`, at `{at.var.name}`"
             raise WorkbenchError(
-                f"ill-formed in {place}: {error.message}", at and at.origin.location
+                f"ill-formed in {place}: {error.message}", at.origin.location if at else None
             ) from None
 
 

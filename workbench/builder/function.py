@@ -5,7 +5,7 @@ grows, so `mark` and `rewind` cost no more than what they undo.
 """
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -428,9 +428,8 @@ class FunctionBuilder:
 
     def mark(self) -> Mark:
         scope = self._scopes[0]
-        return Mark(
-            self.header, *map(len, (self.params, scope.entries, scope.outputs, self.visible, self._names))
-        )
+        grown: tuple[Sized, ...] = self.params, scope.entries, scope.outputs, self.visible, self._names
+        return Mark(self.header, *map(len, grown))
 
     def rewind(self, mark: Mark) -> None:
         scope = self._scopes[0]

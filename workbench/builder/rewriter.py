@@ -13,7 +13,7 @@ shares every node that did not change with its input.
 from contextvars import ContextVar
 from dataclasses import replace
 
-from workbench.analysis import reachable
+from workbench.analysis import reachable, uses
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.builder.module import ModuleBuilder
 from workbench.errors import WorkbenchError
@@ -82,11 +82,19 @@ class Rewriter:
                 self.module.functions[name] = self.rewrite_function(function)
         return self.module.finish()
 
-    def rewrite_function(self, function: Function, parent: FunctionBuilder | None = None) -> Function:
+    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+        """A function of the module, or the local function that is `bound_to` a variable."""
         header = Header(is_pure=function.is_pure, attrs=function.attrs)
+        parent = None if bound_to is None else self.builder
         self.builder = builder = FunctionBuilder(self.module, header, parent, strict=False)
         for param in function.params:
             builder.adopt_param(self._successor(param, builder.link(self.rewrite_param(param))))
+        if bound_to is not None and bound_to in uses(function):
+            # It calls itself, so its new type is needed before its body is known.
+            builder.update(ret_struct_info=builder.link(function.ret_struct_info))
+            builder.replacements[bound_to] = itself = self._successor(bound_to, builder.signature())
+            builder.declare(itself)
+            builder.update(ret_struct_info=None)
         builder.set_result(self._rewrite_scope(function.body))
         stated = self.rewrite_return_type(function)
         builder.update(ret_struct_info=stated and builder.link(stated))
@@ -107,6 +115,8 @@ class Rewriter:
                 try:
                     var = self._rewrite(binding)
                 except WorkbenchError as error:
+                    if isinstance(binding.value, If | Function):  # a binding inside has been named
+                        raise
                     message = f"{self.pass_name}, at `{binding.var.name}`: {error.message}"
                     raise type(error)(message, error.location or binding.origin.location) from None
                 if var is not None and isinstance(block, DataflowBlock) and binding.var in block.outputs:
@@ -134,8 +144,7 @@ class Rewriter:
     def _rewrite_nested(self, binding: Binding) -> Expr:
         value, builder = binding.value, self.builder
         if isinstance(value, Function):
-            builder.declare(binding.var)
-            return self.rewrite_function(value, builder)
+            return self.rewrite_function(value, binding.var)
         if not isinstance(value, If):
             return value
         branches = []
@@ -147,6 +156,8 @@ class Rewriter:
 
     def _successor(self, var: Var, struct_info: StructInfo) -> Var:
         """`var` itself while its struct info holds, so that its uses need no rebuilding."""
+        if isinstance(declared := self.builder.replacements.get(var), Var):
+            return declared
         if struct_info == var.struct_info:
             return var
         self.builder.replacements[var] = successor = Var(var.name, struct_info)

@@ -33,6 +33,7 @@ from workbench.ir.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
     as_dims,
+    tensor_of,
 )
 from workbench.symbolic import PrimExpr, as_prim
 
@@ -106,6 +107,13 @@ class Var(Expr, ShapeSource):
     name: str
     struct_info: StructInfo = field()
 
+    def __bool__(self) -> bool:
+        if tensor_of(self.struct_info):
+            raise WorkbenchError(
+                "Python cannot branch on a tensor while the program is built. Use R.If or R.where."
+            )
+        return True
+
     def shape_rank(self) -> int:
         if not isinstance(self.struct_info, ShapeStructInfo):
             raise WorkbenchError(
@@ -121,6 +129,9 @@ class Handle(Expr, ShapeSource):
 
     def current(self) -> Var:
         raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return bool(self.current())
 
     def shape_rank(self) -> int:
         return self.current().shape_rank()

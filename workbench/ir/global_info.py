@@ -72,16 +72,26 @@ def _integers(values: Any, what: str) -> tuple[int, ...]:
 
 # What TVM adds to a target that does not say otherwise.
 _FROM_THE_HOST = ("keys", "mtriple", "tag")
+_THREADS = {"max_num_threads": 256, "max_threads_per_block": 256, "thread_warp_size": 1}
 _KIND_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "cuda": {"arch": "sm_50", "max_num_threads": 1024, "thread_warp_size": 32},
+    "rocm": {**_THREADS, "mcpu": "gfx900", "max_shared_memory_per_block": 65536, "thread_warp_size": 64},
     "metal": {
+        **_THREADS,
         "max_function_args": 31,
-        "max_num_threads": 256,
         "max_shared_memory_per_block": 32768,
-        "max_threads_per_block": 256,
         "thread_warp_size": 16,
     },
-    "vulkan": {"max_num_threads": 256, "max_threads_per_block": 256, "thread_warp_size": 1},
+    "vulkan": {**_THREADS, "supports_float32": True, "supports_int32": True},
+    "webgpu": {**_THREADS, "max_shared_memory_per_block": 32768, "supports_subgroups": False},
+    "opencl": {
+        **_THREADS,
+        "image_base_address_alignment": 64,
+        "max_function_args": 128,
+        "max_shared_memory_per_block": 16384,
+        "texture_depth_limit": 2048,
+        "texture_spatial_limit": 16384,
+    },
 }
 
 

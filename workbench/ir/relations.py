@@ -121,9 +121,8 @@ def contradiction(expected: StructInfo, actual: StructInfo) -> str | None:
     """Why no value can have both struct infos, or None if one might. A tensor can always be laid out anew."""
     if isinstance(expected, ObjectStructInfo) or isinstance(actual, ObjectStructInfo) or expected is actual:
         return None
-    if isinstance(expected, DTensorStructInfo) and isinstance(actual, DTensorStructInfo):
-        if expected.device_mesh != actual.device_mesh:
-            return "they are on different meshes"
+    if len({each.device_mesh for each in (expected, actual) if isinstance(each, DTensorStructInfo)}) > 1:
+        return "they are on different meshes"
     if (left := tensor_of(expected)) and (right := tensor_of(actual)):
         expected, actual = left, right
     if type(expected) is not type(actual):
@@ -153,9 +152,7 @@ def implies(specific: StructInfo, general: StructInfo) -> bool:
     """Whether every value that has `specific` also has `general`."""
     pairs = zip(leaves(specific), leaves(general), strict=False)
     moved = any(
-        isinstance(left, DTensorStructInfo)
-        and isinstance(right, DTensorStructInfo)
-        and left.placement != right.placement
+        isinstance(right, DTensorStructInfo) and getattr(left, "placement", None) != right.placement
         for left, right in pairs
     )
     return not moved and join(general, specific) == general
@@ -179,6 +176,8 @@ def join(left: StructInfo, right: StructInfo) -> StructInfo:
             tensor = join(left.tensor_sinfo, right.tensor_sinfo)
             assert isinstance(tensor, TensorStructInfo)
             return DTensorStructInfo(tensor, left.mesh, left.placement)
+        case _ if (first := tensor_of(left)) and (second := tensor_of(right)):
+            return join(first, second)
         case ShapeStructInfo(), ShapeStructInfo():
             return ShapeStructInfo(
                 _common_sizes(left.values, right.values), left.ndim if left.ndim == right.ndim else -1

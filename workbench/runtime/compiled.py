@@ -53,10 +53,10 @@ class CompiledFunction(Runnable):
             map_tensors(
                 self._matched(self._in_order(args, named)), lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)
             )
-        )  # type: ignore[no-untyped-call]
+        )
         with self._settings():
             traced = jax.jit(lambda packed: pack(self._trace(unpack(packed))[0])).trace(given)
-            return traced.lower(lowering_platforms=(_LOWERING_PLATFORMS[platform],)).as_text()
+            return str(traced.lower(lowering_platforms=(_LOWERING_PLATFORMS[platform],)).as_text())
 
     @property
     def _function(self) -> Function:
@@ -79,7 +79,7 @@ class CompiledFunction(Runnable):
             return self._put(self._function.ret_struct_info, self._closure(*copied))
 
     def _put(self, struct_info: StructInfo, value: Any) -> Any:
-        return jax.block_until_ready(self._driver.put(struct_info, map_tensors(value, _unshared)))  # type: ignore[no-untyped-call]
+        return jax.block_until_ready(self._driver.put(struct_info, map_tensors(value, _unshared)))
 
     @contextmanager
     def _settings(self) -> Iterator[None]:

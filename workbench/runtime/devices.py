@@ -126,11 +126,11 @@ def _require(
 
 def _spec(placement: Placement | None, names: Sequence[str]) -> PartitionSpec:
     if placement is None:
-        return PartitionSpec()  # type: ignore[no-untyped-call]
+        return PartitionSpec()
     rank = max((dim + 1 for dim in placement if dim is not None), default=0)
     return PartitionSpec(
         *(tuple(names[axis] for axis in placement.axes_splitting(dim)) or None for dim in range(rank))
-    )  # type: ignore[no-untyped-call]
+    )
 
 
 def _evenly(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:

@@ -27,6 +27,7 @@ from workbench.runtime.machine import Batch, Machine, complete
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Environment, is_tensor
+from workbench.symbolic import Symbol
 
 _OWN_PLACE: Any = object()
 
@@ -117,7 +118,7 @@ class Segment:
         )
         self._inputs = [use for use in used if use not in own]
         symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
-        self._outputs = [*(var for var in own if var in needed_later), *symbols]
+        self._outputs: list[Var | Symbol] = [*(var for var in own if var in needed_later), *symbols]
         self._constants = list(
             dict.fromkeys(c for binding in run.bindings for c in driver.partitioner.constants(binding.value))
         )
@@ -137,7 +138,7 @@ class Segment:
         constants = [driver.placed_constant(constant, place) for constant in self._constants]
         with jax.default_device(driver.devices.first_device(place)):
             # Queueing programs that have collectives, without waiting, deadlocks XLA's CPU client.
-            outputs, conditions, complaints = jax.block_until_ready(self._jitted(inputs, constants))  # type: ignore[no-untyped-call]
+            outputs, conditions, complaints = jax.block_until_ready(self._jitted(inputs, constants))
         for holds, (message, location) in zip(conditions, complaints.value, strict=True):
             if not holds:
                 raise WorkbenchError(message, location)

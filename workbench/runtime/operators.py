@@ -8,6 +8,7 @@ from workbench.ir import Call, Expr, PrimStructInfo, PrimValue, StructInfo, Tupl
 from workbench.ir.relations import sizes_of, substitute_symbols
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
+from workbench.ops.parameters import Operand
 from workbench.runtime.values import Environment, describe, is_tensor
 from workbench.symbolic import literal
 
@@ -20,7 +21,9 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
         # The rule let through what it could not decide. Asked again with the real sizes, it checks the rest.
         op.infer(replace(call, args=tuple(map(_as_it_is, call.args, values))))
     positional = []
-    for parameter, value in op.by_parameter(values):
+    for (parameter, operand), given in zip(op.by_parameter(call.args), values, strict=True):
+        assert isinstance(parameter.kind, Operand)
+        value = parameter.kind.receive(given, operand)
         if op.needs_keyword(parameter):
             keywords[parameter.name] = value
         else:

@@ -53,4 +53,4 @@ class Tracer(Machine):
             return value
         return jax.lax.with_sharding_constraint(
             value, self._devices.sharding(struct_info.mesh, struct_info.placement)
-        )  # type: ignore[no-untyped-call]
+        )

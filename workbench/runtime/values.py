@@ -6,7 +6,6 @@ and a function is a callable.
 
 import operator
 from collections.abc import Callable, Iterable
-from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -84,7 +83,7 @@ class Matcher:
                 )
             case ShapeStructInfo():
                 if not isinstance(value, tuple | list) or not all(
-                    isinstance(n, Integral) and n >= 0 for n in value
+                    isinstance(n, int | np.integer) and n >= 0 for n in value
                 ):
                     raise _wrong(name, "a shape, such as wb.Shape([2, 3])", value)
                 self._sizes(struct_info.values, struct_info.ndim, value, name)
@@ -117,9 +116,9 @@ class Matcher:
     def _scalar(self, struct_info: PrimStructInfo, value: Any, name: str) -> Any:
         dtype = struct_info.dtype
         value = value.item() if isinstance(value, np.generic) else value
-        if not isinstance(value, Real if is_float(dtype) else Integral):
+        if not isinstance(value, int | float if is_float(dtype) else int):
             raise _wrong(name, f"a number of type {dtype}", value)
-        if is_integer(dtype) and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        if is_integer(dtype) and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
             raise WorkbenchError(f"`{name}` is {value}, which does not fit in {dtype}")
         value = np.asarray(value, numpy_dtype(dtype)).item()
         if struct_info.value is not None:

@@ -96,7 +96,7 @@ def _in_frames() -> bool:
 def lookup_vdevice(target_kind: str = "vdevice", device_index: int = -1) -> VDevice | None:
     """The module's `device_index`-th vdevice of a target kind; "vdevice" counts them all."""
     frames = Frames.active()
-    found = frames and frames.draft.module.lookup_vdevice(target_kind, device_index)
+    found = frames.draft.module.lookup_vdevice(target_kind, device_index) if frames else None
     if found is None:
         warnings.warn(f"the module's vdevice list has no {target_kind}:{device_index}", stacklevel=2)
     return found

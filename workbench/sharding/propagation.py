@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from workbench.analysis import subexpressions, typed_values
-from workbench.builder import FunctionBuilder, Rewriter
+from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,
     Call,
@@ -52,19 +52,19 @@ class _Sharder(Rewriter):
     def __init__(self, module: IRModule, chosen: set[Function]) -> None:
         super().__init__(module)
         self.pass_name = "PropagateSharding"
-        self._chosen = chosen
+        self._functions = chosen
         self._graph: Graph | None = None
         self._constants: dict[Constant, Constant] = {}
         self._moved: dict[tuple[Expr, Layout], Var] = {}
-        self._result: StructInfo | None = None
-        """The struct info of the call that `rewrite_binding` has just returned."""
+        self._chosen_types: dict[Binding, StructInfo] = {}
+        """For each call of an operator, the struct info that was chosen for it."""
 
-    def rewrite_function(self, function: Function, parent: FunctionBuilder | None = None) -> Function:
-        if parent is None:
-            self._graph, self._constants = Graph(function) if function in self._chosen else None, {}
+    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+        if bound_to is None:
+            self._graph, self._constants = Graph(function) if function in self._functions else None, {}
             if self._graph:
                 solve(self._graph)
-        return super().rewrite_function(function, parent)
+        return super().rewrite_function(function, bound_to)
 
     def rewrite_param(self, param: Var) -> StructInfo:
         return self._solved(param)
@@ -77,13 +77,15 @@ class _Sharder(Rewriter):
         return super().rewrite_return_type(function) if is_laid_out or not self._graph else None
 
     def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
-        stated = self._result or super().rewrite_annotation(binding, value)
-        if stated is None or self._result or not self._graph:
+        if binding in self._chosen_types:
+            return self._chosen_types[binding]
+        stated = super().rewrite_annotation(binding, value)
+        if stated is None or not self._graph:
             return stated
         return _laid_out(stated, map(_layout_of, filter(tensor_of, leaves(value.struct_info))))
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
-        value, self._result = binding.value, None
+        value = binding.value
         if self._graph is None:
             return value
         if isinstance(value, Constant | Tuple):
@@ -127,14 +129,12 @@ class _Sharder(Rewriter):
             )
             for result, labels in zip(edge.results, factors.results or [()] * len(edge.results), strict=True)
         ]
-        sharded, self._result = (
-            replace(call, args=moved.fields),
-            _laid_out(binding.var.struct_info, iter(natural)),
-        )
+        sharded, result = replace(call, args=moved.fields), _laid_out(binding.var.struct_info, iter(natural))
         wanted = edge.results[0].mesh, edge.results[0].placement
-        if natural[0] == wanted or not tensor_of(self._result) or isinstance(binding, MatchCast):
+        if natural[0] == wanted or not tensor_of(result) or isinstance(binding, MatchCast):
+            self._chosen_types[binding] = result
             return sharded
-        computed, self._result = self.builder.emit(sharded, "", self._result), None
+        computed = self.builder.emit(sharded, f"{binding.var.name}_computed", result)
         return redistribute.call(computed, *wanted)
 
     def _move(self, operand: Expr, layouts: Iterator[Layout | None]) -> Expr:
@@ -166,7 +166,7 @@ class _Sharder(Rewriter):
     def _solved(self, expr: Var | Constant) -> StructInfo:
         tensors = self._graph.held_by(expr) if self._graph else []
         return _laid_out(
-            expr.struct_info, (tensor.mesh and (tensor.mesh, tensor.placement) for tensor in tensors)
+            expr.struct_info, ((tensor.mesh, tensor.placement) for tensor in tensors if tensor.mesh)
         )
 
 
@@ -206,7 +206,7 @@ def _laid_out(struct_info: StructInfo, layouts: Iterator[Layout | None]) -> Stru
     if isinstance(struct_info, TupleStructInfo):
         return TupleStructInfo(_laid_out(field, layouts) for field in struct_info.fields)
     tensor = tensor_of(struct_info)
-    layout = tensor and next(layouts, None)
+    layout = next(layouts, None) if tensor else None
     if tensor is None or layout is None:
         return struct_info
     return DTensorStructInfo(TensorStructInfo(tensor.shape, tensor.dtype, None, tensor.ndim), *layout)

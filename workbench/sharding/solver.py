@@ -44,8 +44,10 @@ def _spread_meshes(graph: Graph) -> None:
     for edge in (*reversed(edges), *edges):
         visit(edge)
     default = next(tensor.mesh for tensor in graph.tensors if tensor.is_fixed)
-    for each in (*graph.tensors, *edges):
-        each.mesh = each.mesh or default
+    for edge in edges:
+        edge.mesh = edge.mesh or default
+    for tensor in graph.tensors:
+        tensor.mesh = tensor.mesh or default
 
 
 def _spread_splits(graph: Graph) -> None:

@@ -111,6 +111,8 @@ class Diff(Displayable):
     def _key(line: Line, identities: dict[Binding, Binding]) -> Hashable:
         if line.binding in identities:
             return identities[line.binding]
+        if line.function is None and "= TypeVar(" in line.text:
+            return "TypeVar"
         return line.function, next(
             (prefix for prefix in _MATCHED_BY_PREFIX if line.text.startswith(prefix)), line.text
         )

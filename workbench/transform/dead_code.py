@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.analysis import impure_call, reachable, uses
+from workbench.analysis import children, impure_call, reachable, uses
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Expr, Function, If, IRModule, MatchCast, SeqExpr
-from workbench.ir.relations import defined_symbols, mentioned
-from workbench.symbolic import Symbol
+from workbench.ir.relations import mentioned
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -30,42 +29,27 @@ class _Eliminator(Rewriter):
         super().__init__(module)
         self._live: set[Binding] = set()
         for function in module.relax_functions().values():
-            self._mark_function(function, set(), set())
+            self._mark(function, set())
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         return binding.value if binding in self._live else None
 
-    def _mark_function(self, function: Function, known: set[Symbol], needed: set[Any]) -> None:
-        for param in function.params:
-            known = known | set(defined_symbols(param.struct_info))
-            needed.update(mentioned(param.struct_info))
-        self._mark_scope(function.body, known, needed)
-
-    def _mark_scope(self, scope: SeqExpr, known: set[Symbol], needed: set[Any]) -> None:
-        """Sweep backward. `known` has the symbols that are bound on entry; `needed` gathers what is used."""
-        known_before = []
-        for binding in scope.bindings:
-            known_before.append(known)
-            if isinstance(binding, MatchCast):
-                known = known | set(defined_symbols(binding.var.struct_info))
-        needed.update(uses(scope.body))
-        for binding, known in zip(reversed(scope.bindings), reversed(known_before), strict=True):
-            value = binding.value
-            new_symbols = (
-                set(defined_symbols(binding.var.struct_info)) - known
-                if isinstance(binding, MatchCast)
-                else ()
-            )
-            if binding.var not in needed and needed.isdisjoint(new_symbols) and not impure_call(value):
-                continue
-            self._live.add(binding)
-            needed.update(mentioned(binding.var.struct_info))
-            if isinstance(value, Function):
-                self._mark_function(value, known, needed)
-            elif isinstance(value, If):
-                needed.update(uses(value.cond))
-                self._mark_scope(value.true_branch, known, needed)
-                self._mark_scope(value.false_branch, known, needed)
-            else:
-                needed.update(uses(value))
-            needed.difference_update(new_symbols)
+    def _mark(self, expr: Expr, needed: set[Any]) -> None:
+        """Add to `needed` what the live parts of `expr` use, sweeping each scope backward."""
+        match expr:
+            case Function():
+                needed.update(mentioned(expr.struct_info))
+                self._mark(expr.body, needed)
+            case If():
+                for part in children(expr):
+                    self._mark(part, needed)
+            case SeqExpr():
+                needed.update(uses(expr.body))
+                for binding in reversed(expr.bindings):
+                    # A cast is a check, and may be what defines a symbol.
+                    if binding.var in needed or isinstance(binding, MatchCast) or impure_call(binding.value):
+                        self._live.add(binding)
+                        needed.update(mentioned(binding.var.struct_info))
+                        self._mark(binding.value, needed)
+            case _:
+                needed.update(uses(expr))

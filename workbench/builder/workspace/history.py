@@ -1,6 +1,7 @@
 """A workspace's log through time: which block a new one replaces, undo, and the ends of notebook cells."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 from warnings import warn_explicit
@@ -29,6 +30,8 @@ class History:
         self.recording: Recording | None = None
         self._undoable: list[list[Block]] = []
         self._warned: set[Block] = set()
+        self._changed_in: object = None
+        """The execution of a notebook cell that the last entry of `_undoable` precedes."""
         self._notebook = Notebook.current()
         if self._notebook:
             self._notebook.listeners.add(self)
@@ -72,7 +75,11 @@ class History:
     def open_block(self, function: str | None, key: str | None, caller: FrameType) -> Recording:
         cell_id = self._notebook.cell_id if self._notebook else None
         slot = (function, key) if key is not None else cell_id or object()
-        this_run = [block for block in self.log if cell_id and block.cell.run is self._run]
+        this_run = [
+            block
+            for block in self.log
+            if cell_id and block.cell.run is self._run and not block.cell.is_removed
+        ]
         cell = next((block.cell for block in this_run if key is None and block.cell.slot == slot), None)
         if cell is None:
             location = location_of(caller, cell_id)
@@ -102,10 +109,11 @@ class History:
             self._warn_of_stale_cells()
 
     def remove(self, doomed: Callable[[Cell], bool]) -> bool:
-        kept = [block for block in self.log if not doomed(block.cell)]
-        if len(kept) == len(self.log):
+        cells = {block.cell for block in self.log if not block.cell.is_removed and doomed(block.cell)}
+        if not cells:
             return False
-        self._change_to(kept)
+        vacated = {cell: Block(replace(cell, names={}, params={}, is_removed=True), None) for cell in cells}
+        self._change_to(list(dict.fromkeys(vacated.get(block.cell, block) for block in self.log)))
         if self._run is None:
             self._warn_of_stale_cells()
         return True
@@ -139,7 +147,7 @@ class History:
     # Notebook events
 
     def cell_starting(self, deleted: Sequence[str]) -> None:
-        self._changed_in: object = None
+        self._changed_in = None
         self.remove(lambda cell: cell.cell_id in deleted)
         self._changed_in = None
         self._reads_before_block: list[Read] = []

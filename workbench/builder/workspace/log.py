@@ -23,6 +23,8 @@ class Cell:
     names: dict[str, "Value"] = field(default_factory=dict)
     """How Python reached the cell's values when it ended: `h`, `outputs[0]`, `model.logits`."""
     params: dict[str, "Value"] = field(default_factory=dict)
+    is_removed: bool = False
+    """A removed cell keeps its place in the log, for when it is pasted back and run."""
 
     def __str__(self) -> str:
         if self.key is not None:

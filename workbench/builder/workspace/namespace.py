@@ -13,7 +13,7 @@ _MAX_ITEMS = 10_000
 
 def values_held(cell: Cell, namespace: Mapping[str, Any], variables: Iterable[str]) -> dict[str, Value]:
     """The cell's values that these variables hold, directly or inside lists, dictionaries and objects."""
-    found = {}
+    found: dict[str, Value] = {}
     level = [(name, namespace[name]) for name in dict.fromkeys(variables) if name in namespace]
     for _ in range(_MAX_DEPTH + 1):
         found.update((path, held) for path, held in level if isinstance(held, Value) and held.cell is cell)

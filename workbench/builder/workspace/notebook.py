@@ -3,7 +3,7 @@
 import re
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from workbench.errors import ipython_shell
 
@@ -16,7 +16,7 @@ class Listener(Protocol):
 class Notebook:
     """One for each shell. It does not keep its listeners alive."""
 
-    _of_shell: "weakref.WeakKeyDictionary[Any, Notebook]" = weakref.WeakKeyDictionary()
+    _of_shell: ClassVar["weakref.WeakKeyDictionary[Any, Notebook]"] = weakref.WeakKeyDictionary()
 
     def __init__(self, shell: Any) -> None:
         self._shell = weakref.proxy(shell)

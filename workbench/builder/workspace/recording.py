@@ -119,7 +119,7 @@ class Recording(Frames):
         frame, cell = self._caller, self.block.cell
         held = values_held(
             cell, ChainMap(frame.f_locals, frame.f_globals), variables_between(frame, self._entered_at)
-        )  # type: ignore[arg-type]
+        )
         cell.names.update(held)
         params = {param for builder in self.draft.module.builders() for param in builder.params}
         renamed = False

@@ -108,11 +108,11 @@ class Replay:
         if latest is not None and latest in self.vars:
             return self.vars[latest]
         label = f"`{name or value.hint or 'a value'}`"
-        present = [done.block.cell for done in self.applied if done.block.cell.slot == value.cell.slot]
+        cell = self._current_run(value.cell)
         if latest is not None:
             raise WorkbenchError(f"{label} comes from {latest.cell}, which is stale")
-        if present:
-            raise WorkbenchError(f"{label} came from {present[0]}, which no longer defines it")
+        if cell and not cell.is_removed:
+            raise WorkbenchError(f"{label} came from another run of {cell}, which no longer defines it")
         raise WorkbenchError(f"{label} came from {value.cell}, which failed, was removed or was undone")
 
     def latest_named(self, name: str, block: Block) -> Value | None:
@@ -128,7 +128,7 @@ class Replay:
         """What has taken the place of `value` in the current run of its cell: that which has its names."""
         cell = self._current_run(value.cell)
         if cell is None or cell is value.cell:
-            return cell and value
+            return None if cell is None else value
         found = {cell.names[name] for name in value.cell.names_of(value) if name in cell.names}
         if not found:
             found = {

@@ -11,7 +11,6 @@ import operator
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from functools import reduce
-from numbers import Real
 from types import ModuleType
 from typing import Any
 
@@ -41,7 +40,7 @@ _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_TENSOR_OPERATORS = {ast.Eq: "equal", ast.NotEq: "not_equal"}
+_TENSOR_OPERATORS: Mapping[type, str] = {ast.Eq: "equal", ast.NotEq: "not_equal"}
 _TAKE_SIZES = (relax.Tensor, relax.DTensor, relax.Shape, relax.shape, relax.Prim)
 _MAX_INTEGER = 1 << 128
 
@@ -143,9 +142,9 @@ class Evaluator:
             if name in owner.__all__ or (owner is relax and name not in vars(relax)):
                 return getattr(owner, name)
             raise UnsupportedError(f"`{name}` is missing from {owner.__name__}")
-        if self.trusted or isinstance(owner, Namespace) or (isinstance(owner, Expr) and name == "astype"):
-            if self.trusted or not name.startswith("_"):
-                return getattr(owner, name)
+        is_exported = isinstance(owner, Namespace) and not name.startswith("_")
+        if self.trusted or is_exported or (isinstance(owner, Expr) and name == "astype"):
+            return getattr(owner, name)
         raise WorkbenchError(f"TVMScript text cannot read the attribute `{name}` here")
 
     def _call(self, node: ast.Call) -> Any:
@@ -180,7 +179,7 @@ class Evaluator:
         """Refuse the operands with which a few characters of text could fill the memory."""
         if self.trusted or isinstance(value, PrimExpr | Expr | float):
             return value
-        if isinstance(value, Real) and abs(value) < _MAX_INTEGER:
+        if isinstance(value, int) and abs(value) < _MAX_INTEGER:
             return value
         raise WorkbenchError(
             f"arithmetic in TVMScript is on tensors and scalars, not on this {type(value).__name__}"

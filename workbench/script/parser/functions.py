@@ -70,8 +70,10 @@ class FunctionParser:
     def _header(self, node: ast.FunctionDef) -> Header:
         for decorator in node.decorator_list:
             made = self.evaluate(decorator)
-            if made is relax.function or isinstance(made, FunctionFrame):
-                return Header() if made is relax.function else made.header
+            if isinstance(made, FunctionFrame):
+                return made.header
+            if made is relax.function:
+                return Header()
         if node.decorator_list or not self.evaluate.trusted:
             raise WorkbenchError(f"`{node.name}` needs the decorator @R.function or @T.prim_func")
         return Header()
@@ -135,7 +137,7 @@ class FunctionParser:
             return self.reader.define(name, Symbol.named(name, value.dtype))
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
-        stated = annotation and self._struct_info(annotation)
+        stated = self._struct_info(annotation) if annotation else None
         if self._is_unnamed(value):
             self.draft.function.annotate(value, stated)
             self.draft.function.rename(value, name)
@@ -148,13 +150,11 @@ class FunctionParser:
         return isinstance(value, Var) and not value.name
 
     def _unpack(self, targets: list[ast.expr], node: ast.expr) -> None:
-        if isinstance(node, ast.Tuple) and all(
-            isinstance(item, ast.Call) and not item.args for item in node.elts
-        ):
-            if len(node.elts) == len(targets):  # `m, n = T.int64(), T.int64()`
-                for target, item in zip(targets, node.elts, strict=True):
-                    self._assign(target, item, None)
-                return
+        items = node.elts if isinstance(node, ast.Tuple) else []
+        if len(items) == len(targets) and all(isinstance(item, ast.Call) and not item.args for item in items):
+            for target, item in zip(targets, items, strict=True):  # `m, n = T.int64(), T.int64()`
+                self._assign(target, item, None)
+            return
         value = self.evaluate(node)
         fields = list(value if isinstance(value, tuple | list) else self.draft.function.atom(as_expr(value)))
         names = [target.id for target in targets if isinstance(target, ast.Name)]

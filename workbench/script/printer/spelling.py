@@ -128,7 +128,7 @@ class Spelling(ScalarSpelling):
             self._shape(tensor),
             tensor.dtype and f'dtype="{tensor.dtype}"',
             f"ndim={tensor.ndim}" if tensor.shape is None and tensor.ndim >= 0 else None,
-            tensor.vdevice and f"vdevice={self.attribute(tensor.vdevice)}",
+            f"vdevice={self.attribute(tensor.vdevice)}" if tensor.vdevice else None,
         ]
         return f"R.Tensor({', '.join(filter(None, parts))})" if any(parts) else "R.Tensor"
 
