@@ -16,13 +16,14 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 INTRODUCTION = """\
 # Operators
 
-Every operator has TVM's name, parameters and defaults, and runs on both `wb.interpret` and `wb.compile`.
+Every operator has TVM's name, parameters and defaults.
 [Operator differences](operator-differences.md) lists where the two projects part ways.
 
 - **Shards**: the operator has a factor rule, so a split of its operands can pass to its result. The others
   need their operands whole.
-- **Host**: the operator has an effect, or a result whose shape depends on the data. It runs on NumPy, between
-  compiled segments.
+- **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. An operator that runs "on the host" has an effect,
+  or a result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. The
+  operators marked "no" are those of lowered programs: they can be built, read, printed and compared.
 
 `python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.
 """
@@ -42,10 +43,16 @@ def rows() -> Iterator[tuple[str, list[str]]]:
     """The module that declares each operator, and the operator's row."""
     for name, op in Op.registry.items():
         if isinstance(op, Operator):
-            marks = ["yes" if flag else "" for flag in (op.factor_rule, op.on_host)]
+            marks = [
+                "yes" if op.factor_rule else "",
+                "no" if not op.runs else "on the host" if op.on_host else "yes",
+            ]
             yield op.implementation.__module__, [spelled(name, op), summary(op.implementation), *marks]
     for name, function in composites.items():
-        yield function.__module__, [spelled(name, function), summary(function), "as its parts", ""]
+        yield (
+            function.__module__,
+            [spelled(name, function), summary(function), "as its parts", "as its parts"],
+        )
 
 
 def page() -> str:
@@ -57,7 +64,7 @@ def page() -> str:
     for module in sorted(families):
         title = module.removeprefix("workbench.ops.")
         lines += [f"## `{title}`", "", summary(importlib.import_module(module)), ""]
-        lines += ["| Operator | Result | Shards | Host |", "|---|---|---|---|"]
+        lines += ["| Operator | Result | Shards | Runs |", "|---|---|---|---|"]
         lines += [*(f"| {' | '.join(row)} |" for row in sorted(families[module])), ""]
     return "\n".join(lines)
 

@@ -24,11 +24,11 @@ def declared() -> set[str]:
     }
 
 
-def test_every_array_operator_of_tvm_is_declared() -> None:
+def test_every_operator_of_tvm_is_declared() -> None:
     registered = {
         name.removeprefix("relax.") for name in tvm.ir.Op.list_op_names() if name.startswith("relax.")
     }
-    wanted = {name for name in registered if not OUT_OF_SCOPE.match(name) and not PLUMBING.match(name)}
+    wanted = {name for name in registered if not OUT_OF_SCOPE.match(name)}
     assert wanted - declared() == set()
 
 

@@ -20,6 +20,15 @@ _NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 }
 _NAMES = {dtype: name for name, dtype in _NUMPY_DTYPES.items()}
 DTYPES = tuple(_NUMPY_DTYPES)
+_DLPACK_CODES = {
+    "int": 0,
+    "uint": 1,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
+    "float": 2,
+    "bfloat": 4,
+    "bool": 6,
+}
 
 
 def as_dtype(dtype: Any) -> str | None:
@@ -47,6 +56,10 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return _NUMPY_DTYPES[dtype]
+
+
+def dlpack_code(dtype: str) -> int:
+    return next(code for kind, code in _DLPACK_CODES.items() if dtype.startswith(kind))
 
 
 def is_float(dtype: str) -> bool:

@@ -64,10 +64,12 @@ class Operator(Op):
         settle: Callable[[Call], Call] | None,
         pure: bool,
         on_host: bool,
+        runs: bool,
     ) -> None:
         self.name = name
         self.pure = pure
         self.on_host = on_host
+        self.runs = runs
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self._settle = infer, factors, settle
         _, *declared = inspect.signature(implementation, eval_str=True).parameters.values()
@@ -220,16 +222,17 @@ def operator(
     settle: Callable[[Call], Call] | None = None,
     pure: bool = True,
     on_host: bool = False,
+    runs: bool = True,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare `R.<name>`.
 
     `settle` returns its argument when there is nothing to fill in. An operator is `on_host` if it needs
     its operands' values to know its result's shape; it then runs on NumPy, between compiled segments, as
-    impure operators do.
+    impure operators do. One that no executor `runs` can still be built, parsed, printed and transformed.
     """
 
     def declare(implementation: Callable[..., Any]) -> Operator:
-        declared = Operator(name, implementation, infer, factors, settle, pure, on_host or not pure)
+        declared = Operator(name, implementation, infer, factors, settle, pure, on_host or not pure, runs)
         existing = Op.registry.get(name)
         # Re-running the cell that declares an operator is fine; taking another module's name is not.
         if isinstance(existing, Operator) and existing.implementation.__module__ != implementation.__module__:

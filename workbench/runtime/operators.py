@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from workbench.errors import UnsupportedError
 from workbench.ir import Call, Expr, PrimStructInfo, PrimValue, StructInfo, Tuple, Var, leaves, tensor_of
 from workbench.ir.relations import sizes_of, substitute_symbols
 from workbench.ops import Operator
@@ -14,6 +15,10 @@ from workbench.symbolic import literal
 
 
 def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], env: Environment) -> Any:
+    if not op.runs:
+        raise UnsupportedError(
+            f"{op!r} can be read and shown, but not run yet. Run the module from before its lowering."
+        )
     keywords = dict(call.attrs)
     if op.types:
         keywords[op.types.name] = tuple(substitute_symbols(each, env) for each in call.sinfo_args)

@@ -15,20 +15,17 @@ import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Constant, DeviceMesh, DTensorStructInfo, Placement, StructInfo, TensorStructInfo
-from workbench.ir.dtypes import DTYPES, numpy_dtype
+from workbench.ir.dtypes import DTYPES, dlpack_code, numpy_dtype
 
 CONSTANTS_KEY = "ir.GenericConst"
 
 _MAGIC = 0xDD5E40F096B4A13F
 _HEADER = struct.Struct("<QQiiiBBH")  # magic, 0, device type, device id, rank, dtype code, bits, lanes
-_CODES = {"int": 0, "uint": 1, "float8_e4m3fn": 10, "float8_e5m2": 12, "float": 2, "bfloat": 4, "bool": 6}
 _SHARDED, _REPLICATED = 0, 1
 
 
 def _code_and_bits(dtype: str) -> tuple[int, int]:
-    return next(code for kind, code in _CODES.items() if dtype.startswith(kind)), numpy_dtype(
-        dtype
-    ).itemsize * 8
+    return dlpack_code(dtype), numpy_dtype(dtype).itemsize * 8
 
 
 _DTYPE_OF = {_code_and_bits(dtype): dtype for dtype in DTYPES} | {(1, 1): "bool"}

@@ -1,0 +1,175 @@
+"""Views of a tensor's bytes, and the explicit allocation of lowered programs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import OBJECT, VOID, Call, DataTypeImm, Expr, ObjectStructInfo, StructInfo, Tuple
+from workbench.ir.dtypes import as_dtype, numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.operands import Operands, TensorArg, tensor
+from workbench.ops.parameters import Array, Operand, Prim, ResultTypes, ShapeValue, Tensor, Value, as_shape
+from workbench.ops.rules import like_input
+from workbench.symbolic import Dim, at_most, product
+
+_UNSET: Any = ()
+"""How TVM writes an argument of `view` that is left as it was. For the dtype it also writes `null_value`."""
+
+
+def _as_dtype(value: Any) -> Expr:
+    return value if isinstance(value, Expr) else DataTypeImm(as_dtype(value))
+
+
+def _read_dtype(operands: Operands, expr: Expr, name: str) -> str | None:
+    if isinstance(expr, DataTypeImm):
+        return expr.value
+    if not isinstance(expr.struct_info, ObjectStructInfo):
+        raise WorkbenchError(f"{name} must be a dtype")
+    return None
+
+
+def _or_unset(kind: Operand) -> Operand:
+    def convert(value: Any) -> Expr:
+        return Tuple(()) if value is None or value is _UNSET else kind.convert(value)
+
+    def read(operands: Operands, expr: Expr, name: str) -> Any:
+        return _UNSET if expr.struct_info == VOID else kind.read(operands, expr, name)
+
+    return Operand(f"{kind.describes}, or None", read, convert)
+
+
+_DTYPE = Operand("a dtype", _read_dtype, _as_dtype)
+DTypeValue: TypeAlias = Annotated[str, _DTYPE]
+
+
+def _view_result(data: TensorArg, shape: Sequence[Dim] | None, dtype: str | None, offset: Dim) -> StructInfo:
+    dims = data.dims if shape is _UNSET else shape
+    dtype = data.dtype if dtype is _UNSET or dtype is None else dtype
+    offset = 0 if offset is _UNSET else offset
+    if isinstance(offset, int) and offset < 0:
+        raise WorkbenchError(f"the offset cannot be negative, but is {offset}")
+    if dims is not None and data.dims is not None and dtype and data.dtype:
+        end = offset + product(dims) * numpy_dtype(dtype).itemsize
+        size = product(data.dims) * numpy_dtype(data.dtype).itemsize
+        if at_most(end, size) is False:
+            raise WorkbenchError(f"the view ends at byte {end}, but {data.name} has only {size}")
+    return tensor(dims, dtype)
+
+
+@operator("memory.view", infer=_view_result)
+def view(
+    xp: Backend,
+    data: Tensor,
+    shape: Annotated[Any, _or_unset(Operand("a shape", Operands.shape, as_shape))] = _UNSET,
+    dtype: Annotated[Any, _or_unset(_DTYPE)] = _UNSET,
+    relative_byte_offset: Annotated[Any, _or_unset(Operand("an integer", Operands.scalar))] = _UNSET,
+) -> Array:
+    """Some of a tensor's bytes, read with another shape or dtype."""
+    # A shape of rank 0 is an empty tuple too, but of a subclass.
+    shape = data.shape if type(shape) is tuple and not shape else shape
+    element, start = numpy_dtype(dtype) if dtype else data.dtype, relative_byte_offset or 0
+    length = math.prod(shape) * element.itemsize
+    raw = xp.ravel(data).view(np.uint8)
+    xp.require(start + length <= raw.size, f"the view ends at byte {start + length} of {raw.size}")
+    return raw[start : start + length].view(element).reshape(shape)
+
+
+@operator("memory.ensure_zero_offset", infer=like_input)
+def ensure_zero_offset(xp: Backend, data: Tensor) -> Array:
+    """The same tensor, starting at the first byte of its storage, as every tensor here does."""
+    return data
+
+
+def _storage(*_: object) -> StructInfo:
+    return OBJECT
+
+
+def _nothing(*_: object) -> StructInfo:
+    return VOID
+
+
+def _in_storage(
+    storage: Expr, offset: Dim, shape: Sequence[Dim] | None, dtype: str | None, *_: object
+) -> StructInfo:
+    return tensor(shape, dtype)
+
+
+def _without_types(call: Call) -> Call:
+    """TVM prints the result's struct info, which the operands already give, and cannot read it back."""
+    return replace(call, sinfo_args=()) if call.sinfo_args else call
+
+
+@operator(
+    "builtin.alloc_tensor",
+    infer=lambda shape, dtype, *_: tensor(shape, dtype),
+    settle=_without_types,
+    runs=False,
+)
+def builtin_alloc_tensor(
+    xp: Backend,
+    shape: ShapeValue,
+    dtype: DTypeValue,
+    runtime_device_index: Prim,
+    storage_scope: Value = "global",
+    *,
+    ty_args: ResultTypes = (),
+) -> None:
+    """A tensor with storage of its own."""
+
+
+@operator("memory.alloc_storage", infer=_storage, runs=False)
+def alloc_storage(
+    xp: Backend, size: ShapeValue, virtual_device_index: Prim, storage_scope: Value, dtype: DTypeValue
+) -> None:
+    """Storage that a memory plan shares among tensors."""
+
+
+@operator("vm.alloc_storage", infer=_storage, runs=False)
+def vm_alloc_storage(
+    xp: Backend,
+    shape: ShapeValue,
+    runtime_device_index: Prim,
+    dtype: DTypeValue,
+    storage_scope: Value = "global",
+) -> None:
+    """Storage, as the virtual machine allocates it."""
+
+
+def _alloc_tensor(
+    xp: Backend,
+    storage: Value,
+    offset: Prim,
+    shape: ShapeValue,
+    dtype: DTypeValue,
+    runtime_device_ind: Prim = 0,
+) -> None:
+    """A tensor inside a storage."""
+
+
+alloc_tensor = operator("memory.alloc_tensor", infer=_in_storage, runs=False)(_alloc_tensor)
+vm_alloc_tensor = operator("vm.alloc_tensor", infer=_in_storage, runs=False)(_alloc_tensor)
+
+
+@operator("memory.kill_storage", infer=_nothing, pure=False, runs=False)
+def kill_storage(xp: Backend, storage: Value) -> None:
+    """The end of a storage's life."""
+
+
+@operator("memory.kill_tensor", infer=_nothing, pure=False, runs=False)
+def kill_tensor(xp: Backend, tensor: Value) -> None:
+    """The end of a tensor's life."""
+
+
+@operator("vm.kill_object", infer=_nothing, pure=False, runs=False)
+def kill_object(xp: Backend, obj: Value) -> None:
+    """The end of any value's life."""
+
+
+@operator("vm.call_tir_dyn", infer=_nothing, pure=False, runs=False)
+def call_tir_dyn(xp: Backend, func: Value, args: Value) -> None:
+    """Call a kernel on allocated tensors, with its scalar arguments last, as a shape."""
