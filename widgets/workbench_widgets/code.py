@@ -1,0 +1,155 @@
+"""A listing as lines of classified tokens, in which each variable refers to what is known about it."""
+
+import keyword
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from workbench.script.printer import Line, Listing, Variable
+
+Kind: TypeAlias = Literal[
+    "plain", "keyword", "string", "number", "call", "type", "argument", "definition", "use"
+]
+
+SIGNATURE_WIDTH = 72
+"""A longer signature gets a line for each parameter."""
+_SOURCE_WIDTH = 160
+
+_TOKEN = re.compile(
+    r"""
+      (?P<string> "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )
+    | (?P<number> \d[\d.]*(?:e[-+]?\d+)? )
+    | (?P<word> @?(?:\w|[^\x00-\x7f])(?:[\w.]|[^\x00-\x7f])* )
+    | .[ ]*
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_TYPE = re.compile(r"R\.(?:D?Tensor|Tuple|Shape|Prim|Callable|Any)|T\.(?:Buffer|handle)")
+
+
+class Token(NamedTuple):
+    text: str
+    kind: Kind = "plain"
+    name: int | None = None
+    """For a variable, its place in the table of names."""
+    changed: bool = False
+
+
+class CodeLine(NamedTuple):
+    """A binding has all three parts: `x`, `: R.Tensor(...)` and ` = f(y)`. Any other line is all head."""
+
+    depth: int
+    head: Sequence[Token]
+    annotation: Sequence[Token] = ()
+    tail: Sequence[Token] = ()
+
+    def tokens(self, *, annotated: bool = True) -> list[Token]:
+        return [*self.head, *(self.annotation if annotated else ()), *self.tail]
+
+    def text(self, *, annotated: bool = True) -> str:
+        return text_of(self.tokens(annotated=annotated))
+
+
+class Name(NamedTuple):
+    """What hovering over a variable shows."""
+
+    function: str | None
+    name: str
+    struct_info: str
+    origin: str
+    source: str
+    """The user's own code for it."""
+
+
+@dataclass
+class Highlighter:
+    """Tokenizes the lines of one listing. Two highlighters may add to one table of names."""
+
+    listing: Listing
+    names: list[Name] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._places: dict[tuple[str | None, str], int] = {}
+        for function, variables in self.listing.variables.items():
+            for name, variable in variables.items():
+                self._places[function, name] = len(self.names)
+                self.names.append(Name(function, name, variable.struct_info, *_origin(variable)))
+
+    def line(self, line: Line) -> CodeLine:
+        if line.annotation is None:
+            return CodeLine(line.depth, self._tokens(line, 0, len(line.text)))
+        start, stop = line.annotation
+        spans = (0, start), (start, stop), (stop, len(line.text))
+        return CodeLine(line.depth, *(self._tokens(line, *span) for span in spans))
+
+    def _tokens(self, line: Line, start: int, stop: int) -> list[Token]:
+        return [self._classify(line, match) for match in _TOKEN.finditer(line.text, start, stop)]
+
+    def _classify(self, line: Line, match: re.Match[str]) -> Token:
+        text, following = match[0], line.text[match.end() : match.end() + 2]
+        if match.lastgroup == "string":
+            return Token(text, "string")
+        if match.lastgroup == "number" or text in ("True", "False", "None"):
+            return Token(text, "number")
+        if match.lastgroup is None:
+            return Token(text)
+        if keyword.iskeyword(text) or text.startswith("@"):
+            return Token(text, "keyword")
+        if following.startswith("=") and following != "==":
+            return Token(text, "argument")
+        if "." in text:
+            return Token(text, "type" if _TYPE.fullmatch(text) else "call")
+        names_a_function = line.text.startswith("def ") and match.start() == len("def ")
+        if names_a_function and line.binding is None:
+            return Token(text, "call")
+        if (place := self._places.get((line.function, text))) is None:
+            return Token(text)
+        return Token(text, "definition" if names_a_function or following == ": " else "use", place)
+
+
+def _origin(variable: Variable) -> tuple[str, str]:
+    if variable.binding is None:
+        return "a parameter", ""
+    origin = variable.binding.origin
+    if origin.location is None:
+        return f"made by {origin.pass_name}" if origin.pass_name else "", ""
+    source = origin.location.text.strip()
+    return f"from {origin!r}", source if len(source) <= _SOURCE_WIDTH else f"{source[:_SOURCE_WIDTH]}…"
+
+
+def text_of(tokens: Sequence[Token]) -> str:
+    return "".join(token.text for token in tokens)
+
+
+def is_long_signature(line: CodeLine) -> bool:
+    return bool(line.head) and line.head[0].text == "def" and len(line.text()) > SIGNATURE_WIDTH
+
+
+def one_parameter_a_line(signature: CodeLine) -> list[CodeLine]:
+    tokens = signature.head
+    nesting = list(_nesting(tokens))
+    first = nesting.index(1) + 1
+    closing = nesting.index(0, first)
+    if first == closing:
+        return [signature]
+    parameters: list[list[Token]] = [[]]
+    for token, depth in zip(tokens[first:closing], nesting[first:closing], strict=True):
+        if depth == 1 and token.text == ", ":
+            parameters.append([])
+        else:
+            parameters[-1].append(token)
+    return [
+        CodeLine(signature.depth, tokens[:first]),
+        *(CodeLine(signature.depth + 1, [*parameter, Token(",")]) for parameter in parameters),
+        CodeLine(signature.depth, tokens[closing:]),
+    ]
+
+
+def _nesting(tokens: Sequence[Token]) -> Iterator[int]:
+    """How many brackets are open after each token."""
+    depth = 0
+    for token in tokens:
+        if token.kind == "plain":
+            depth += (token.text[0] in "([{") - (token.text[0] in ")]}")
+        yield depth

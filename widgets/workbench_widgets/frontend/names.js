@@ -1,0 +1,62 @@
+// What happens around a variable under the pointer or the focus: a card about it, and marks on its mentions.
+
+import { element } from "./view.js";
+
+export const NAME = "[data-name]";
+const GAP = 6;
+
+export function nameAt(target) {
+  const token = target.closest(NAME);
+  return token && Number(token.dataset.name);
+}
+
+/** Gives `className` to the mentions of `name` under `root`, and takes it from all else. */
+export function markMentions(root, name, className) {
+  root.querySelectorAll(`.${className}`).forEach((token) => token.classList.remove(className));
+  root.querySelectorAll(`[data-name="${name}"]`).forEach((token) => token.classList.add(className));
+}
+
+/** Returns a function that puts the card away. */
+export function explainNames(region, names) {
+  // A popover is drawn above the page, so the edges of the output cannot clip it.
+  const card = element("div", "wb-card");
+  card.popover = "manual";
+  card.dataset.testid = "name-card";
+  card.setAttribute("role", "status");
+  region.after(card);
+  let explained = null;
+
+  function explain(token) {
+    explained = token;
+    markMentions(region, token?.dataset.name, "wb-mentioned");
+    if (!card.isConnected) return;
+    card.togglePopover(Boolean(token));
+    if (!token) return;
+    const [, name, structInfo, origin, source] = names[token.dataset.name];
+    card.replaceChildren(
+      element("div", "wb-card-type", element("b", "", name), `: ${structInfo}`),
+      element("div", "wb-card-origin", origin),
+      element("div", "wb-card-source", source),
+    );
+    placeBeside(card, token);
+  }
+
+  const dismiss = () => explain(null);
+  region.addEventListener("pointerover", (event) => explain(event.target.closest(NAME)));
+  region.addEventListener("focusin", (event) => event.target.matches(NAME) && explain(event.target));
+  region.addEventListener("pointerleave", dismiss);
+  region.addEventListener("focusout", dismiss);
+  region.addEventListener("scroll", () => explain(explained?.matches(":focus, :hover") ? explained : null));
+  return dismiss;
+}
+
+/** A definition's uses are below it and a use's definition is above, so the card takes the other side. */
+function placeBeside(card, token) {
+  card.style.left = "0";
+  const anchor = token.getBoundingClientRect();
+  const { width, height } = card.getBoundingClientRect();
+  const [above, below] = [anchor.top - GAP - height, anchor.bottom + GAP];
+  const goesAbove = token.matches(".wb-definition") ? above >= 0 : below + height > innerHeight;
+  card.style.left = `${Math.max(GAP, Math.min(anchor.left, innerWidth - width - GAP))}px`;
+  card.style.top = `${goesAbove ? above : below}px`;
+}

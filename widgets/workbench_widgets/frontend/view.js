@@ -1,0 +1,47 @@
+// What all views share: building elements, the frame, and traits.
+
+/** An element. Strings among its children become text, never markup. */
+export function element(name, className, ...children) {
+  const made = document.createElement(name);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** Draws a view's frame in `el`, and hides the static form that was shown in its place. */
+export function frame({ model, el }, kind, title, summary, ...controls) {
+  const standIn = `.${model.get("_static_class")}`;
+  const hide = element("style", "", `${standIn}, .jp-OutputArea-child:has(${standIn}) { display: none; }`);
+  const bar = element("div", "wb-bar", element("b", "", title), element("span", "wb-summary", summary), ...controls);
+  const root = element("div", "wb-view", bar);
+  root.dataset.testid = `${kind}-view`;
+  el.classList.add("wb-host");
+  el.append(hide, root);
+  return root;
+}
+
+export function setTrait(model, trait, value) {
+  model.set(trait, value);
+  model.save_changes();
+}
+
+/** Calls `apply` with a trait's value, now and whenever it changes. anywidget unsubscribes a removed view. */
+export function follow(model, trait, apply) {
+  const update = () => apply(model.get(trait));
+  model.on(`change:${trait}`, update);
+  update();
+}
+
+/** A checkbox for a Boolean trait. */
+export function toggle(model, trait, label) {
+  const box = element("input");
+  box.type = "checkbox";
+  box.dataset.testid = trait;
+  box.addEventListener("change", () => setTrait(model, trait, box.checked));
+  follow(model, trait, (value) => (box.checked = value));
+  return element("label", "wb-toggle", box, label);
+}

@@ -1,0 +1,46 @@
+"""HTML in which every string is text unless it was made here.
+
+JupyterLab strips stylesheets and `var(...)` colours from the outputs of an untrusted notebook. So what is
+built here has inline styles, inherited text colour, and translucent backgrounds that suit any theme.
+"""
+
+from html import escape
+
+MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px"
+RULE = "1px solid rgba(128,128,128,0.35)"
+SHADE = "background-color:rgba(128,128,128,0.1)"
+MUTED = "opacity:0.75"
+
+
+class Html(str):
+    """Markup that is safe to place in a page."""
+
+    __slots__ = ()
+
+
+def joined(*parts: str) -> Html:
+    return Html("".join(part if isinstance(part, Html) else escape(part) for part in parts))
+
+
+def tag(name: str, *children: str, **attributes: object) -> Html:
+    """An element. `class_` is written `class`, `data_device` is `data-device`, and None is left out."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Html(f"<{name}{written}>{joined(*children)}</{name}>")
+
+
+def panel(title: str, summary: str, *body: Html) -> Html:
+    """The frame of a static form."""
+    heading = tag("b", title), " ", tag("span", summary, style=MUTED)
+    bar = tag("div", *heading, style=f"padding:4px 10px;border-bottom:{RULE};{SHADE}")
+    # Without the classes, MathJax would typeset whatever lies between two dollar signs in the user's text.
+    return tag(
+        "div", bar, *body, class_="tex2jax_ignore mathjax_ignore", style=f"border:{RULE};border-radius:4px"
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

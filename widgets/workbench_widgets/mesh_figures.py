@@ -1,0 +1,121 @@
+"""The three figures of a mesh view. The widget and the static form show the same markup."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from workbench.ir import DeviceMesh
+from workbench.sharding.layout import Index, Layout, Split, device_at, positions
+from workbench_widgets.devices import chip, colour
+from workbench_widgets.grids import Axis, grids
+from workbench_widgets.layout_text import shard_size_text, slice_text, span_text
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, SHADE, Html, counted, joined, tag
+
+MAX_LISTED_DEVICES = 16
+_OWNERS_SHOWN = 8
+_OWNERS_A_ROW = 4
+_TENSOR_WIDTH, _TENSOR_HEIGHT, _SMALLEST_TILE, _STRIPE = 200, 120, 30, 10  # pixels
+
+
+def mesh_figure(mesh: DeviceMesh) -> Html:
+    axes = [Axis(f"axis {axis}", extent) for axis, extent in enumerate(mesh.shape)]
+    picture = grids(axes, lambda position: chip(device_at(mesh, position), size=28), longest=16)
+    return _figure("Device ids", picture, "wb-mesh-grid")
+
+
+def tensor_figure(layout: Layout) -> Html:
+    """The tensor tiled by owner. Every cut dimension is drawn, and the last of the rest to make two."""
+    splits = layout.splits
+    cut = [dim for dim, split in enumerate(splits) if split.blocks > 1]
+    whole = [dim for dim in reversed(range(len(splits))) if dim not in cut]
+    drawn = sorted(cut + whole[: max(2 - len(cut), 0)])
+
+    def axis(dim: int) -> Axis:
+        return Axis(f"dim {dim}", splits[dim].blocks, lambda block: span_text(splits[dim], block))
+
+    def tile(index: Index) -> Html:
+        blocks = dict(zip(drawn, index, strict=True))
+        width, height = (
+            _pixels(splits[drawn[place]], index[place], room) if len(drawn) >= -place else _SMALLEST_TILE
+            for place, room in ((-1, _TENSOR_WIDTH), (-2, _TENSOR_HEIGHT))
+        )
+        return _tile(layout, tuple(blocks.get(dim, 0) for dim in range(len(splits))), width, height)
+
+    return _figure(
+        "Blocks and their owners", grids(list(map(axis, drawn)), tile, longest=8), "wb-tensor-grid"
+    )
+
+
+def _pixels(split: Split, block: int, room: int) -> int:
+    size = split.span(block).size
+    is_known = isinstance(size, int) and isinstance(split.size, int)
+    share = int(size) / max(int(split.size), 1) if is_known else 1 / split.blocks
+    return max(round(room * share), _SMALLEST_TILE)
+
+
+def _tile(layout: Layout, block: Index, width: int, height: int) -> Html:
+    owners = list(itertools.islice(layout.owners(block), _OWNERS_SHOWN))
+    if layout.replicas > _OWNERS_SHOWN:
+        del owners[_OWNERS_A_ROW - 1 :]
+    labels = list(map(chip, owners))
+    if others := layout.replicas - len(owners):
+        labels.append(tag("span", f" +{others:,}", style=MUTED))
+    if any(split.span(index).size == 0 for split, index in zip(layout.splits, block, strict=True)):
+        labels.append(tag("span", " empty", style=MUTED))
+        look = "border:1px dashed rgba(128,128,128,0.6)"
+    elif layout.replicas == 1:
+        look = f"border:1px solid {colour(owners[0], 0.7)};background-color:{colour(owners[0], 0.16)}"
+    else:
+        look = f"border:1px solid rgba(128,128,128,0.6);{SHADE};background-image:{_stripes(owners)}"
+    rows = (
+        tag("div", *labels[start : start + _OWNERS_A_ROW], style="white-space:nowrap")
+        for start in range(0, len(labels), _OWNERS_A_ROW)
+    )
+    style = (
+        "display:flex;flex-direction:column;align-items:center;justify-content:center;box-sizing:border-box;"
+        f"margin:1px;padding:3px;min-width:{width}px;min-height:{height}px;border-radius:2px;{look}"
+    )
+    return tag("div", *rows, class_="wb-tile", style=style)
+
+
+def _stripes(owners: Sequence[int]) -> str:
+    """The owners' colours in turn. They slant, so that they cannot be taken for further cuts."""
+    bands = (
+        f"{colour(owner, 0.14)} {place * _STRIPE}px {(place + 1) * _STRIPE}px"
+        for place, owner in enumerate(owners)
+    )
+    return f"repeating-linear-gradient(135deg,{','.join(bands)})"
+
+
+def shard_table(layout: Layout) -> Html:
+    """Each device's slice and bytes. Of a large mesh, the first few and the last, which holds least."""
+    count = math.prod(layout.mesh.shape)
+    listed = count if count <= MAX_LISTED_DEVICES else MAX_LISTED_DEVICES // 2 - 1
+    rows = [_shard_row(layout, position) for position in itertools.islice(positions(layout.mesh), listed)]
+    if listed < count:
+        note = f"⋮ {counted(count - listed - 1, 'more device')}"
+        rows.append(tag("div", note, style=f"grid-column:1 / 5;padding:2px 8px;border-top:{RULE};{MUTED}"))
+        rows.append(_shard_row(layout, tuple(extent - 1 for extent in layout.mesh.shape)))
+    headings = (
+        tag("div", heading, style=f"padding:1px 8px;font-size:11px;{MUTED}")
+        for heading in ("device", "slice", "shape", "bytes")
+    )
+    table = tag(
+        "div", *headings, *rows, style="display:inline-grid;grid-template-columns:auto auto auto auto"
+    )
+    return _figure("What each device holds", table, "wb-shards")
+
+
+def _shard_row(layout: Layout, position: Index) -> Html:
+    shard = layout.shard_at(position)
+    style = f"padding:0 8px;line-height:22px;border-top:{RULE}"
+    cells = chip(shard.device, size=16), slice_text(layout, shard), *shard_size_text(layout, shard)
+    return joined(
+        *(tag("div", cell, class_="wb-cell", data_device=shard.device, style=style) for cell in cells)
+    )
+
+
+def _figure(caption: str, picture: Html, name: str) -> Html:
+    heading = tag("div", caption, style="margin-bottom:4px;font-weight:bold")
+    body = tag("div", picture, style=MONOSPACE)
+    return tag("div", heading, body, class_=name, style="max-width:100%;margin:8px 14px 0 0;overflow-x:auto")

@@ -1,0 +1,43 @@
+"""Which view an object gets when it ends a cell."""
+
+from typing import Any
+
+from workbench.builder import Workspace
+from workbench.errors import WorkbenchError, ipython_shell
+from workbench.ir import BaseFunc, Handle, IRModule
+from workbench.tracing import Diff
+from workbench_widgets.diff_view import DiffView
+from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
+from workbench_widgets.module_view import ModuleView
+from workbench_widgets.view import View, plain_text, publish
+
+
+def display(obj: object) -> None:
+    """Show `obj` in the notebook: as its view if it has one, and otherwise as its repr."""
+    if ipython_shell() is None:
+        print(plain_text(obj))
+    elif isinstance(form := _form_of(obj), View):
+        form._ipython_display_()
+    else:
+        publish({"text/plain": form})
+
+
+def mimebundle(obj: object) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `display` shows, as the one output that a caller of `_repr_mimebundle_` expects."""
+    form = _form_of(obj)
+    return form._repr_mimebundle_() if isinstance(form, View) else ({"text/plain": form}, {})
+
+
+def _form_of(obj: object) -> View | str:
+    if isinstance(obj, Handle):
+        try:
+            obj.current()
+        except WorkbenchError as gone:  # its cell is stale or deleted, which needs saying but no traceback
+            return gone.message
+    if isinstance(obj, View):
+        return obj
+    if isinstance(obj, IRModule | BaseFunc | Workspace):
+        return ModuleView(obj)
+    if isinstance(obj, Diff):
+        return DiffView(obj)
+    return MeshView(obj) if is_on_a_mesh(obj) else plain_text(obj)

@@ -1,0 +1,36 @@
+"""Lines of code in a static form."""
+
+from workbench_widgets.code import CodeLine, Kind, Token
+from workbench_widgets.markup import MUTED, Html, counted, joined, tag
+
+MAX_LINES = 200
+
+# Mid tones, because a static form cannot know whether its page is light or dark.
+_STYLES: dict[Kind, str] = {
+    "keyword": "color:#a45bd0",
+    "string": "color:#c2662d",
+    "number": "color:#2f9461",
+    "call": "color:#3b7fdb",
+    "type": "color:#1a929c",
+    "argument": MUTED,
+}
+
+
+def static_line(line: CodeLine, *, annotated: bool, indent: int = 4, change_style: str = "") -> Html:
+    """A line that wraps with a hanging indent."""
+    tokens = (_token(token, change_style) for token in line.tokens(annotated=annotated))
+    hang = (line.depth + 1) * indent * 0.6  # a monospace character is about 0.6 em wide
+    style = f"white-space:pre-wrap;word-wrap:break-word;padding-left:{hang:.1f}em;text-indent:-{hang:.1f}em"
+    return tag("div", " " * indent * line.depth if line.head else " ", *tokens, style=style)
+
+
+def _token(token: Token, change_style: str) -> Html:
+    style = change_style if token.changed else _STYLES.get(token.kind)
+    return tag("span", token.text, style=style) if style else joined(token.text)
+
+
+def overflow_note(total: int) -> Html:
+    if total <= MAX_LINES:
+        return Html()
+    text = f"… and {counted(total - MAX_LINES, 'more line')}. Run the cell to see them."
+    return tag("div", text, style=f"padding:4px 10px;{MUTED}")

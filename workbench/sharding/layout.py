@@ -1,0 +1,154 @@
+"""Which part of a tensor each device of a mesh holds, from the tensor's type alone.
+
+A dimension that mesh axes split is cut into as many blocks as those axes have positions together. Blocks
+have the rounded-up size, so the last ones may be short or empty: 5 rows over 4 devices are 2, 2, 1 and 0.
+Nothing here visits every device unless it is asked to, so a mesh of a million costs what one of four does.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from workbench.ir import DeviceMesh, DTensorStructInfo
+from workbench.ir.dtypes import DTYPES, numpy_dtype
+from workbench.symbolic import Dim, Symbol, exact_quotient, minimum, product, simplify
+
+Index: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The elements `start:stop` of one dimension."""
+
+    start: Dim
+    stop: Dim
+
+    @property
+    def size(self) -> Dim:
+        return simplify(self.stop - self.start)
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """How one dimension of a tensor is cut."""
+
+    size: Dim
+    axes: tuple[int, ...]
+    """The mesh axes that cut it, major first."""
+    blocks: int
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the blocks have one size, whatever values the symbols take."""
+        return exact_quotient(self.size, self.blocks) is not None
+
+    @property
+    def block_size(self) -> Dim:
+        exact = exact_quotient(self.size, self.blocks)
+        return simplify((self.size + self.blocks - 1) // self.blocks) if exact is None else exact
+
+    def span(self, block: int) -> Span:
+        return Span(self._boundary(block), self._boundary(block + 1))
+
+    def _boundary(self, block: int) -> Dim:
+        if block == self.blocks:
+            return self.size
+        offset = simplify(self.block_size * block)
+        # The first block always fits.
+        return offset if block <= 1 or self.is_even else minimum(offset, self.size)
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """What one device holds."""
+
+    device: int
+    position: Index
+    """Where the device is in the mesh."""
+    block: Index
+    """Which block it has of each dimension."""
+    spans: tuple[Span, ...]
+    nbytes: "Dim | None"
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return tuple(span.size for span in self.spans)
+
+
+class Layout:
+    """A DTensor's blocks and their owners. Sizes that the type leaves open are called `d0`, `d1`, ..."""
+
+    def __init__(self, struct_info: DTensorStructInfo) -> None:
+        self.mesh = struct_info.mesh
+        self.placement = struct_info.placement
+        self.tensor = struct_info.tensor_sinfo
+
+    @cached_property
+    def splits(self) -> tuple[Split, ...]:
+        """One for each dimension, and so none if the rank is unknown."""
+        sizes = self.tensor.dims or [Symbol.named(f"d{dim}") for dim in range(self.tensor.ndim)]
+        cutting = map(self.placement.axes_splitting, range(len(sizes)))
+        return tuple(
+            Split(size, axes, math.prod(self._extents(axes)))
+            for size, axes in zip(sizes, cutting, strict=True)
+        )
+
+    @property
+    def replica_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, dim in enumerate(self.placement) if dim is None)
+
+    @property
+    def replicas(self) -> int:
+        """How many devices hold each block."""
+        return math.prod(self._extents(self.replica_axes))
+
+    def nbytes(self, shape: Iterable[Dim]) -> "Dim | None":
+        """The size of a piece of this tensor, or None if its dtype or rank is unknown."""
+        dtype = self.tensor.dtype
+        if dtype is None or dtype not in DTYPES or self.tensor.ndim < 0:
+            return None
+        return product([numpy_dtype(dtype).itemsize, *shape])
+
+    def shard_at(self, position: Index) -> Shard:
+        block = tuple(
+            _ravel([position[axis] for axis in split.axes], self._extents(split.axes))
+            for split in self.splits
+        )
+        spans = tuple(map(Split.span, self.splits, block))
+        nbytes = self.nbytes(span.size for span in spans)
+        return Shard(device_at(self.mesh, position), position, block, spans, nbytes)
+
+    def shards(self) -> Iterator[Shard]:
+        """Every device's share, in mesh order."""
+        return map(self.shard_at, positions(self.mesh))
+
+    def owners(self, block: Index) -> Iterator[int]:
+        """The devices that hold a block, in mesh order."""
+        choices: list[Sequence[int]] = [range(extent) for extent in self.mesh.shape]
+        for split, index in zip(self.splits, block, strict=True):
+            for axis in reversed(split.axes):
+                index, along_axis = divmod(index, self.mesh.shape[axis])
+                choices[axis] = [along_axis]
+        return (device_at(self.mesh, position) for position in itertools.product(*choices))
+
+    def _extents(self, axes: Iterable[int]) -> list[int]:
+        return [self.mesh.shape[axis] for axis in axes]
+
+
+def positions(mesh: DeviceMesh) -> Iterator[Index]:
+    """The coordinates of a mesh's devices, in the order of its ids."""
+    return itertools.product(*map(range, mesh.shape))
+
+
+def device_at(mesh: DeviceMesh, position: Index) -> int:
+    return mesh.device_ids[_ravel(position, mesh.shape)]
+
+
+def _ravel(index: Sequence[int], extents: Sequence[int]) -> int:
+    flat = 0
+    for along_axis, extent in zip(index, extents, strict=True):
+        flat = flat * extent + along_axis
+    return flat
