@@ -23,6 +23,7 @@ from workbench.ir import (
     DataflowBlock,
     Dims,
     Expr,
+    FuncStructInfo,
     GlobalInfo,
     GlobalVar,
     Handle,
@@ -33,6 +34,7 @@ from workbench.ir import (
     SeqExpr,
     Var,
 )
+from workbench.ir.kernel import Buffer
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, simplify, substitute, symbols_in
 
 _SHOWN_WIDTH = 400
@@ -56,6 +58,10 @@ class _Tokens:
         match node:
             case Var() | Symbol():
                 self._variable(node)
+            case Buffer():
+                is_new = node not in self._numbers
+                emit(self._number(node))
+                self.add((node.shape, node.dtype, node.scope) if is_new else ())
             case Handle():
                 self.add(node.current())
             case Dims():
@@ -93,6 +99,9 @@ class _Tokens:
             case BaseFunc():
                 with self._scope():
                     self._function(node)
+            case FuncStructInfo():
+                with self._scope():  # its parameters bind symbols of their own
+                    self.add(("function type", node.params, node.ret, node.purity))
             case IRModule():
                 self._module(node)
             case _ if dataclasses.is_dataclass(node):

@@ -20,6 +20,7 @@ from workbench.ir import (
     as_expr,
     as_struct_info,
 )
+from workbench.ir.relations import defined_symbols, substitute_symbols
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
 from workbench.script.parser.expressions import Members
@@ -54,18 +55,34 @@ class FunctionParser:
             ):
                 raise WorkbenchError("a Relax function takes plain parameters, with no defaults, `*` or `/`")
         builder = self.draft.function
-        for symbol in self.reader.source.type_parameters(node):
-            self.reader.define(symbol, Symbol.named(symbol))
+        own = self._shadowing_symbols(node, builder)
+        for symbol in map(Symbol.named, self.reader.source.type_parameters(node)):
+            self.reader.define(symbol.name, own.get(symbol, symbol))
         for argument in arguments.args:
             with self.reader.at(argument):
                 if argument.annotation is None:
                     raise WorkbenchError(f"the parameter `{argument.arg}` needs struct info")
-                param = builder.add_param(argument.arg, self._struct_info(argument.annotation))
+                stated = substitute_symbols(self._struct_info(argument.annotation), own)
+                param = builder.add_param(argument.arg, stated)
+                for symbol in defined_symbols(stated):
+                    self.evaluate.names.maps[0].setdefault(symbol.name, symbol)
                 self._name(argument.arg, param)
         if node.returns is not None:
             with self.reader.at(node.returns):
-                builder.update(ret_struct_info=builder.link(self._struct_info(node.returns)))
+                stated = substitute_symbols(self._struct_info(node.returns), own)
+                builder.update(ret_struct_info=builder.link(stated))
         return builder
+
+    def _shadowing_symbols(self, node: ast.FunctionDef, builder: FunctionBuilder) -> dict[Symbol, Symbol]:
+        """As in TVM, a local function's "n" in quotes is its own size, while a bare `n` is the outer one."""
+        if builder.parent is None:
+            return {}
+        parts = (part for argument in node.args.args for part in ast.walk(argument))
+        quoted = [
+            part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)
+        ]
+        named = map(Symbol.named, [*quoted, *self.reader.source.type_parameters(node)])
+        return {symbol: Symbol(symbol.name) for symbol in named if symbol in builder.visible}
 
     def _header(self, node: ast.FunctionDef) -> Header:
         for decorator in node.decorator_list:
@@ -134,7 +151,10 @@ class FunctionParser:
         name, value = target.id, self.evaluate(node)
         if isinstance(value, Symbol) and isinstance(node, ast.Call) and called_name(node) != "meta_var":
             # `n = T.int64()` names the size that a signature writes as "n".
-            return self.reader.define(name, Symbol.named(name, value.dtype))
+            known = self.evaluate.names.maps[0].get(name)
+            return self.reader.define(
+                name, known if isinstance(known, Symbol) else Symbol.named(name, value.dtype)
+            )
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
         stated = self._struct_info(annotation) if annotation else None

@@ -75,9 +75,9 @@ class FunctionPrinter(Spelling):
             if param in scalars:
                 self.names.assigned[scalars[param]] = identifier
         self._declared.update(scalars.values())
-        self.bare_symbols = {
-            s for param in function.params for s in defined_symbols(param.struct_info)
-        } - set(scalars.values())
+        if binding is None or scalars:  # a local function's other symbols are declared before it
+            stated_alone = {s for param in function.params for s in defined_symbols(param.struct_info)}
+            self.bare_symbols = stated_alone - set(scalars.values())
         params = []
         for param in function.params:
             stated = f"T.{scalars[param].dtype}" if param in scalars else self.struct_info(param.struct_info)
