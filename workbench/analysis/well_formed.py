@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.analysis.kernels import check_kernel
 from workbench.analysis.purity import impure_call, must_be_pure
 from workbench.analysis.uses import children, uses
 from workbench.errors import WorkbenchError
@@ -17,6 +18,7 @@ from workbench.ir import (
     If,
     IRModule,
     MatchCast,
+    PrimFunc,
     SeqExpr,
     StructInfo,
     Tuple,
@@ -40,6 +42,12 @@ def well_formed(module: IRModule | Function) -> bool:
 def check_well_formed(module: IRModule | Function) -> None:
     """Raise an error that names the first binding to break a rule of scoping, form, purity or struct info."""
     module = as_module(module)
+    for name, kernel in module.functions.items():
+        if isinstance(kernel, PrimFunc):
+            try:
+                check_kernel(kernel)
+            except WorkbenchError as error:
+                raise WorkbenchError(f"ill-formed in `{name}`: {error.message}", error.location) from None
     for name, function in module.relax_functions().items():
         checker = _Checker(module)
         try:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from workbench.builder.function import COMPUTATIONS, FunctionBuilder, Header
+from workbench.builder.kernel import KernelBuilder
 from workbench.builder.module import ModuleBuilder
 from workbench.builder.scope import Scope
 from workbench.errors import WorkbenchError
@@ -14,6 +15,7 @@ from workbench.ir import (
     IRModule,
     MatchCast,
     Origin,
+    PrimFunc,
     SeqExpr,
     StructInfo,
     TupleGetItem,
@@ -31,6 +33,7 @@ class Draft:
     def __init__(self, module: ModuleBuilder | None = None) -> None:
         self.open_module = module
         self.open_functions: list[FunctionBuilder] = []
+        self.open_kernel: KernelBuilder | None = None
         self.product: IRModule | BaseFunc | None = None
         """What the outermost frame made, once it has closed."""
         self.origin = Origin()
@@ -54,7 +57,15 @@ class Draft:
         self.open_functions[-1].origin = self.origin
         return self.open_functions[-1]
 
+    @property
+    def kernel(self) -> KernelBuilder:
+        if self.open_kernel is None:
+            raise WorkbenchError("this needs a kernel frame: `with T.prim_func():`")
+        self.open_kernel.location = self.origin.location
+        return self.open_kernel
+
     def close_frames(self) -> None:
+        self.open_kernel = None
         self.open_functions.clear()
         self._open_ifs.clear()
         self._unclaimed.clear()
@@ -87,6 +98,24 @@ class Draft:
         else:
             self.open_module.add(name, builder.finish())
         return None
+
+    def begin_kernel(self, is_private: bool) -> None:
+        if self.open_kernel or self.open_functions:
+            raise WorkbenchError("a kernel cannot be defined inside another function")
+        self.open_kernel = KernelBuilder(is_private)
+
+    def finish_kernel(self) -> PrimFunc:
+        builder, self.open_kernel = self.kernel, None
+        return builder.finish()
+
+    def end_kernel(self) -> None:
+        name, kernel = self.kernel.name, self.finish_kernel()
+        if self.open_module is None:
+            self.product = kernel
+        elif name is None:
+            raise WorkbenchError('a kernel in a module needs a name. Give it one with T.func_name("add").')
+        else:
+            self.open_module.add(name, kernel)
 
     def resume_function(self, name: str, changes: dict[str, bool]) -> None:
         """Open a function of the module that stays unfinished between visits."""

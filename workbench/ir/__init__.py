@@ -36,6 +36,7 @@ from workbench.ir.global_info import (
     Target,
     VDevice,
 )
+from workbench.ir.kernel import PrimFunc
 from workbench.ir.module import IRModule, as_module
 from workbench.ir.node import Node
 from workbench.ir.origin import Origin
@@ -91,6 +92,7 @@ __all__ = [
     "Op",
     "Origin",
     "Placement",
+    "PrimFunc",
     "PrimStructInfo",
     "PrimValue",
     "SeqExpr",

@@ -1,11 +1,19 @@
 """How scalars are written: `T.int64(4)`, `n = T.int64()`, `T.min(n, 4)`."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from workbench.builder.frames import Frames
 from workbench.builder.site import assigned_name, user_frame
+from workbench.errors import WorkbenchError
 from workbench.ir import PrimStructInfo
-from workbench.ir.dtypes import as_dtype
+from workbench.ir.dtypes import as_dtype, is_float, numpy_dtype
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops.numerics import limits
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, as_prim, cast as _cast, combine, literal, select
 
 
@@ -34,29 +42,102 @@ class ScalarType:
         return f"T.{self.dtype}"
 
 
-def _binary(op: str) -> Callable[[Any, Any], PrimExpr]:
-    return lambda a, b: combine(op, a, b)
+def var(dtype: str) -> PrimExpr:
+    """The older spelling of `T.int32()`."""
+    return ScalarType(_known(dtype))()
 
 
-minimum, maximum, floordiv, floormod = map(_binary, ("min", "max", "floordiv", "floormod"))
-Div = truncdiv = _binary("div")
-truncmod = _binary("mod")
-Select = select
+def _known(dtype: Any) -> str:
+    if (name := as_dtype(getattr(dtype, "dtype", dtype))) is None:
+        raise WorkbenchError("a dtype is needed here")
+    return name
+
+
+def _operands(*values: Any) -> list[PrimExpr]:
+    """A number takes the dtype of the expression beside it. With none, it is 32 bits wide in a kernel."""
+    like = next((value for value in values if isinstance(value, PrimExpr)), None)
+    frames = Frames.active()
+    if like is None and frames and frames.draft.open_kernel:
+        return [kernel_scalar(value) for value in values]
+    return [as_prim(value, like) for value in values]
+
+
+def binary(op: str) -> Callable[[Any, Any], PrimExpr]:
+    return lambda a, b: combine(op, *_operands(a, b))
+
+
+def unary(op: str, dtype: str | None = None) -> Callable[..., PrimExpr]:
+    """`dtype` is that of the result, if it is not the operand's. Older text states it, as a keyword."""
+
+    def apply(x: Any, **_: str) -> PrimExpr:
+        (operand,) = _operands(x)
+        return Apply(op, (operand,), dtype or operand.dtype)
+
+    return apply
 
 
 def ceildiv(a: Any, b: Any) -> PrimExpr:
-    return floordiv(as_prim(a, b) + b - 1, b)
+    dividend, divisor = _operands(a, b)
+    return (dividend + divisor - 1) // divisor
 
 
-def if_then_else(condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
-    """Unlike `T.Select`, it computes only the side that it takes."""
-    chosen = select(condition, if_true, if_false)
+def Select(condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
+    return select(condition, *_operands(if_true, if_false))
+
+
+def if_then_else(condition: Any, if_true: Any, if_false: Any, dtype: str | None = None) -> PrimExpr:
+    """Unlike `T.Select`, it promises TVM's compiler to compute only the side that it takes."""
+    chosen = Select(condition, if_true, if_false)
     return Apply("if_then_else", chosen.operands, chosen.dtype)
 
 
 def Cast(dtype: str, value: Any) -> PrimExpr:
-    return _cast(as_dtype(dtype) or dtype, value)
+    return _cast(_known(dtype), *_operands(value))
 
 
 def cast(value: Any, dtype: str) -> PrimExpr:
     return Cast(dtype, value)
+
+
+def absolute(value: Any) -> PrimExpr:
+    (x,) = _operands(value)
+    return unary("fabs")(x) if is_float(x.dtype) else select(x >= 0, x, 0 - x)
+
+
+def isinf(value: Any) -> PrimExpr:
+    (x,) = _operands(value)
+    return combine("eq", absolute(x), math.inf) if is_float(x.dtype) else literal(False)
+
+
+def isfinite(value: Any) -> PrimExpr:
+    (x,) = _operands(value)
+    return absolute(x) < math.inf if is_float(x.dtype) else literal(True)
+
+
+def every(*conditions: Any) -> PrimExpr:
+    return reduce(binary("and"), map(as_prim, conditions))
+
+
+def some(*conditions: Any) -> PrimExpr:
+    return reduce(binary("or"), map(as_prim, conditions))
+
+
+def likely(condition: Any) -> PrimExpr:
+    """The condition itself. The hint is not kept."""
+    return as_prim(condition)
+
+
+def constant(dtype: str, value: Any) -> PrimExpr:
+    return literal(value, _known(dtype))
+
+
+def min_value(dtype: str) -> PrimExpr:
+    return constant(dtype, np.asarray(limits(numpy_dtype(_known(dtype)))[0]))
+
+
+def max_value(dtype: str) -> PrimExpr:
+    return constant(dtype, np.asarray(limits(numpy_dtype(_known(dtype)))[1]))
+
+
+def infinity(dtype: str) -> PrimExpr:
+    return constant(dtype, math.inf)

@@ -45,6 +45,17 @@ class PrimExpr:
     __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
     __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
+    __lshift__, __rlshift__ = _operator("shift_left"), _operator("shift_left", reflected=True)
+    __rshift__, __rrshift__ = _operator("shift_right"), _operator("shift_right", reflected=True)
+
+    def __invert__(self) -> "PrimExpr":
+        return Apply("bitwise_not", (self,), self.dtype)
+
+    def astype(self, dtype: str) -> "PrimExpr":
+        return self if dtype == self.dtype else cast(dtype, self)
 
     def __neg__(self) -> "PrimExpr":
         return self * -1
@@ -169,6 +180,8 @@ def as_prim(value: Any, like: Any = None) -> PrimExpr:
     if isinstance(value, PrimExpr):
         return value
     dtype = like.dtype if isinstance(like, PrimExpr) else "bool"
+    if "int" in dtype and isinstance(value, float):
+        return literal(value, "float32")  # as in TVM, `i * 0.5` is a float32
     fits = dtype != "bool" and (isinstance(value, Integral) or "float" in dtype)
     return literal(value, dtype if fits else None)
 

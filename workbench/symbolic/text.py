@@ -52,6 +52,8 @@ class ScalarSpelling:
     def scalar(self, expr: Dim, tighter_than: int = 0) -> str:
         if isinstance(expr, Symbol):
             return self.symbol(expr)
+        if not isinstance(expr, Apply | Imm | Integral):
+            return repr(expr)  # a leaf from a higher layer, such as a load
         if not isinstance(expr, Apply):
             return self.literal(expr if isinstance(expr, Imm) else Imm(expr.__index__()))
         if expr.op == "not":

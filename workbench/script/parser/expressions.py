@@ -17,6 +17,7 @@ from typing import Any
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Expr, PrimValue, Tuple, Var
 from workbench.script import relax, tir
+from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
@@ -37,6 +38,12 @@ _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.Invert: operator.invert,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
@@ -108,6 +115,13 @@ class Evaluator:
                 return self._logical(
                     "and" if isinstance(node.op, ast.And) else "or", self._items(node.values)
                 )
+            case ast.IfExp():
+                condition = self._scalar(self(node.test))
+                if isinstance(condition, PrimExpr):
+                    return tir.if_then_else(condition, *self._scalar([self(node.body), self(node.orelse)]))
+                if isinstance(condition, Expr):
+                    raise UnsupportedError("to branch on a Relax value, write an `if` statement")
+                return self(node.body if condition else node.orelse)
             case ast.Lambda():
                 return self._lambda(node)
             case ast.ListComp(generators=[ast.comprehension(target=ast.Name(id=name), ifs=[]) as loop]) if (
@@ -142,8 +156,8 @@ class Evaluator:
             if name in owner.__all__ or (owner is relax and name not in vars(relax)):
                 return getattr(owner, name)
             raise UnsupportedError(f"`{name}` is missing from {owner.__name__}")
-        is_exported = isinstance(owner, Namespace) and not name.startswith("_")
-        if self.trusted or is_exported or (isinstance(owner, Expr) and name == "astype"):
+        is_exported = isinstance(owner, Namespace | Axes) and not name.startswith("_")
+        if self.trusted or is_exported or (isinstance(owner, Expr | PrimExpr) and name == "astype"):
             return getattr(owner, name)
         raise WorkbenchError(f"TVMScript text cannot read the attribute `{name}` here")
 
@@ -193,7 +207,7 @@ class Evaluator:
             raise UnsupportedError(f"TVMScript has no {type(op).__name__} operator")
         if type(op) in _TENSOR_OPERATORS and any(isinstance(value, Expr) for value in values):
             return getattr(relax, _TENSOR_OPERATORS[type(op)])(*values)
-        if isinstance(op, ast.Pow) and isinstance(values[1], int) and abs(values[1]) > 1024:
+        if isinstance(op, ast.Pow | ast.LShift) and isinstance(values[1], int) and abs(values[1]) > 1024:
             raise WorkbenchError("this power is too large")
         return _OPERATORS[type(op)](*values)
 

@@ -6,12 +6,13 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import BaseFunc, GlobalVar, IRModule
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.functions import FunctionParser
+from workbench.script.parser.kernels import KernelParser
 from workbench.script.parser.reader import Reader, called_name, is_docstring
 
 
 def parse_function(reader: Reader, node: ast.FunctionDef) -> BaseFunc:
     if _is_kernel(node):
-        raise UnsupportedError("kernels (@T.prim_func) are not supported yet", reader.source.location(node))
+        return KernelParser(reader).kernel(node, _function_name(node))
     return FunctionParser(reader).function(node, _function_name(node))
 
 

@@ -12,11 +12,13 @@ from workbench.ir import (
     If,
     IRModule,
     Node,
+    PrimFunc,
     SeqExpr,
     Var,
 )
 from workbench.script.metadata import write_metadata
 from workbench.script.printer.functions import FunctionPrinter
+from workbench.script.printer.kernels import KernelPrinter
 from workbench.script.printer.listing import Line, Listing, Variable
 from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
 
@@ -84,9 +86,14 @@ class _Printer:
         lines += [Line(1, "pass")] * (not order)
 
     def _function(self, name: str, function: BaseFunc, depth: int) -> None:
-        assert isinstance(function, Function)
-        printer = FunctionPrinter(self.module, self.listing, name)
-        printer.top_level(function, depth)
+        printer: FunctionPrinter | KernelPrinter
+        if isinstance(function, PrimFunc):
+            printer = KernelPrinter(self.module, self.listing, name)
+            printer.top_level(function, depth)
+        else:
+            assert isinstance(function, Function)
+            printer = FunctionPrinter(self.module, self.listing, name)
+            printer.top_level(function, depth)
         self._type_variables.update(dict.fromkeys(printer.type_variables))
 
     def _fragment(self, node: Node) -> None:

@@ -2,7 +2,8 @@
 
 import keyword
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from workbench.builder.names import NameSupply
 
@@ -20,6 +21,15 @@ class Identifiers:
         if thing not in self.assigned:
             self.assigned[thing] = self._supply.take(_identifier(hint))
         return self.assigned[thing]
+
+    @contextmanager
+    def local(self) -> Iterator[None]:
+        """The names that are given out inside are free again after."""
+        assigned, taken = len(self.assigned), len(self._supply)
+        yield
+        self._supply.rewind(taken)
+        while len(self.assigned) > assigned:
+            self.assigned.popitem()
 
 
 def _identifier(hint: str) -> str:

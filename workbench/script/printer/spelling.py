@@ -38,10 +38,12 @@ from workbench.ir import (
     TupleStructInfo,
     Var,
     VDevice,
+    leaves,
 )
 from workbench.ir.global_info import reference_to
 from workbench.ops import Operator
 from workbench.ops.calls import EXTERN, OutputTypes
+from workbench.ops.kernel_calls import call_tir
 from workbench.script.metadata import CONSTANTS_KEY
 from workbench.script.printer.names import Identifiers
 from workbench.symbolic import Dim, PrimExpr, ScalarSpelling, Symbol
@@ -229,7 +231,10 @@ class Spelling(ScalarSpelling):
             parts.append(f"out_ty={self.attribute(several or result)}")
         else:
             parts += self._ty_args(call)
-        return f"{op!r}({', '.join(parts)})"
+        is_distributed = op is call_tir and any(
+            isinstance(leaf, DTensorStructInfo) for leaf in leaves(call.sinfo_args[0])
+        )
+        return f"{'R.dist.call_tir' if is_distributed else repr(op)}({', '.join(parts)})"
 
     def _ty_args(self, call: Call) -> list[str]:
         return [f"ty_args={parenthesized(map(self.struct_info, call.sinfo_args))}"] if call.sinfo_args else []

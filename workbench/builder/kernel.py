@@ -1,0 +1,111 @@
+"""A kernel while it is being built. The `T` frames and the parser both act on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from workbench.analysis.kernels import check_kernel
+from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.ir import NO_ATTRS, Attrs
+from workbench.ir.kernel import Allocate, Block, Body, Buffer, For, IfThenElse, PrimFunc, Span, Stmt
+from workbench.symbolic import PrimExpr, Symbol
+
+
+@dataclass(slots=True)
+class _Open:
+    """A body that is being filled, and the statement that will hold it in its field `part`."""
+
+    owner: Any
+    part: str
+    statements: list[Stmt] = field(default_factory=list)
+
+
+class KernelBuilder:
+    def __init__(self, is_private: bool) -> None:
+        self.name: str | None = None
+        self.location: Location | None = None
+        """The line of the statements that are added next."""
+        self._is_private = is_private
+        self._attrs = NO_ATTRS
+        self._params: list[Buffer | Symbol] = []
+        self._open = [_Open(PrimFunc((), ()), "body")]
+
+    # The signature
+
+    def add_param(self, param: Buffer | Symbol) -> None:
+        self._params.append(param)
+
+    def match_handle(self, handle: Symbol, buffer: Buffer) -> None:
+        """Put `buffer` in the place of a parameter that was declared as `T.handle`."""
+        positions = [position for position, param in enumerate(self._params) if param is handle]
+        if not positions or handle.dtype != "handle":
+            raise WorkbenchError(f"`{handle.name}` is not a T.handle parameter that is still unmatched")
+        self._params[positions[0]] = buffer
+
+    def add_attrs(self, attrs: Attrs) -> None:
+        if self._is_private and "global_symbol" in attrs:
+            raise WorkbenchError("a private function cannot have a global_symbol")
+        self._attrs = self._attrs.updated(attrs)
+
+    # Statements
+
+    def add(self, statement: Stmt) -> None:
+        if self._open[-1].part == "":
+            raise WorkbenchError("`with T.If(...):` holds only `with T.Then():` and `with T.Else():`")
+        self._open[-1].statements.append(replace(statement, location=statement.location or self.location))
+
+    def begin(self, statement: Stmt, part: str = "body") -> None:
+        """Start a statement. What is added until `end` becomes its field `part`, unless that is ""."""
+        self._open.append(_Open(replace(statement, location=self.location), part))
+
+    def end(self) -> None:
+        closed = self._open.pop()
+        self.add(replace(closed.owner, **{closed.part: tuple(closed.statements)} if closed.part else {}))
+
+    def begin_part(self, kind: type[Block | IfThenElse], part: str) -> None:
+        """Start a second body of the innermost statement: a block's `init`, or a branch."""
+        owner = self._open[-1].owner
+        if not isinstance(owner, kind) or getattr(owner, part):
+            frame = "T.sblock" if kind is Block else "T.If"
+            raise WorkbenchError(f"this must come once, directly inside `with {frame}(...):`")
+        self._open.append(_Open(None, part))
+
+    def end_part(self) -> None:
+        closed = self._open.pop()
+        body: Body = tuple(closed.statements)
+        self._open[-1].owner = replace(self._open[-1].owner, **{closed.part: body})
+
+    def update_block(self, change: Callable[[Block], Block]) -> None:
+        if not isinstance(block := self._open[-1].owner, Block):
+            raise WorkbenchError("this must be directly inside `with T.sblock(...):`")
+        self._open[-1].owner = change(block)
+
+    def loop_span(self, var: PrimExpr) -> Span:
+        for opened in self._open:
+            if isinstance(loop := opened.owner, For) and loop.var is var:
+                return loop.span
+        raise WorkbenchError(f"`{var}` is not the variable of an enclosing loop")
+
+    def add_scratch(self, buffer: Buffer) -> None:
+        """Give the buffer to the innermost block, or else to the kernel."""
+        opened = next(each for each in reversed(self._open) if isinstance(each.owner, Block | PrimFunc))
+        opened.owner = replace(opened.owner, scratch=(*opened.owner.scratch, buffer))
+
+    def allocate(self, buffer: Buffer) -> None:
+        """`T.alloc_buffer` is a statement now. At the head of a block it is also the older spelling of scratch."""
+        if isinstance(self._open[-1].owner, Block | PrimFunc) and not self._open[-1].statements:
+            self.add_scratch(buffer)
+        else:
+            self.add(Allocate(buffer))
+
+    def finish(self) -> PrimFunc:
+        for param in self._params:
+            if param.dtype == "handle":
+                raise UnsupportedError(f"the handle `{param.name}` needs a T.match_buffer")
+        attrs = self._attrs
+        if self.name and not self._is_private and "global_symbol" not in attrs:
+            attrs = attrs.updated({"global_symbol": self.name})
+        root = self._open[0]
+        kernel = PrimFunc(tuple(self._params), tuple(root.statements), root.owner.scratch, attrs)
+        check_kernel(kernel)
+        return kernel

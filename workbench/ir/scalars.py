@@ -1,0 +1,95 @@
+"""The typing of scalars in kernels: a bare integer is an int32, a bare float a float32, and mixed dtypes are cast."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir.dtypes import is_float, is_integer
+from workbench.symbolic import Apply, Imm, PrimExpr, cast, combine, evaluate, literal
+from workbench.symbolic.expr import COMPARISONS
+
+UNARY_MATH = (
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "exp", "exp2"),
+    *("exp10", "fabs", "floor", "log", "log1p", "log2", "log10", "nearbyint", "round", "rsqrt", "sigmoid"),
+    *("sin", "sinh", "sqrt", "tan", "tanh", "trunc"),
+)
+BINARY_MATH = ("atan2", "copysign", "fmod", "hypot", "nextafter", "pow")
+BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right", "popcount")
+LOGICAL = ("and", "or", "not")
+CHOICES = ("select", "if_then_else")
+ARITHMETIC = ("add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max")
+OPERATIONS = frozenset(
+    (*UNARY_MATH, *BINARY_MATH, *BITWISE, *LOGICAL, *CHOICES, *ARITHMETIC, *COMPARISONS, "cast", "isnan")
+)
+
+
+def kernel_scalar(value: Any, dtype: str | None = None) -> PrimExpr:
+    """A number or an expression as a kernel holds it, cast to `dtype` if one is given."""
+    expr = _typed(value) if isinstance(value, PrimExpr) else _bare(value, dtype)
+    return expr if dtype is None else _as_dtype(expr, dtype)
+
+
+def kernel_condition(value: Any) -> PrimExpr:
+    if (condition := kernel_scalar(value)).dtype != "bool":
+        raise WorkbenchError(f"a condition must be a bool, and `{condition}` is {condition.dtype}")
+    return condition
+
+
+def in_common_dtype(left: PrimExpr, right: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+    dtype = combine("add", left, right).dtype
+    return _as_dtype(left, dtype), _as_dtype(right, dtype)
+
+
+def _bare(value: Any, dtype: str | None) -> Imm:
+    if not isinstance(value, Real | np.bool_):
+        raise WorkbenchError(f"expected a scalar, not a {type(value).__name__}")
+    if isinstance(value, bool | np.bool_):
+        return literal(value)
+    if isinstance(value, Integral):
+        return literal(value, "int32" if -(2**31) <= int(value) < 2**31 else "int64")
+    return literal(value, dtype if dtype and is_float(dtype) else "float32")
+
+
+def _as_dtype(expr: PrimExpr, dtype: str) -> PrimExpr:
+    if expr.dtype == dtype:
+        return expr
+    if isinstance(expr, Imm) and is_integer(expr.dtype) and (is_float(dtype) or _fits(expr.value, dtype)):
+        return literal(expr.value, dtype)
+    return cast(dtype, expr)
+
+
+def _fits(value: Any, dtype: str) -> bool:
+    return is_integer(dtype) and bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+
+
+def _typed(expr: PrimExpr) -> PrimExpr:
+    if isinstance(expr, Imm) and is_integer(expr.dtype) and not _fits(expr.value, expr.dtype):
+        raise WorkbenchError(f"{expr.value} does not fit in {expr.dtype}")
+    if not isinstance(expr, Apply):
+        return expr
+    op, args = expr.op, tuple(map(_typed, expr.args))
+    if op == "cast":
+        return Apply(op, args, expr.dtype)
+    if op in LOGICAL:
+        return Apply(op, tuple(map(kernel_condition, args)), "bool")
+    if op in CHOICES:
+        sides = in_common_dtype(*args[1:])
+        return Apply(op, (kernel_condition(args[0]), *sides), sides[0].dtype)
+    if op in ("shift_left", "shift_right"):
+        args = args[0], _as_dtype(args[1], args[0].dtype)
+    elif len(args) == 2:
+        args = in_common_dtype(*args)
+    if op in BITWISE and is_float(args[0].dtype):
+        raise WorkbenchError(f"T.{op} works on integers, and `{args[0]}` is {args[0].dtype}")
+    typed = Apply(op, args, "bool" if op in COMPARISONS or op == "isnan" else args[0].dtype)
+    # Printed bare, two integers would be combined by Python as the text is read.
+    if (op in ARITHMETIC or op in COMPARISONS) and all(_is_plain_integer(arg) for arg in args):
+        value = evaluate(typed, {})
+        return literal(value, typed.dtype) if typed.dtype == "bool" or _fits(value, typed.dtype) else typed
+    return typed
+
+
+def _is_plain_integer(expr: PrimExpr) -> bool:
+    return isinstance(expr, Imm) and expr.dtype in ("int32", "int64")
