@@ -2,8 +2,8 @@
 
 from workbench.analysis.equality import assert_structural_equal, structural_equal, structural_hash
 from workbench.analysis.purity import FORCE_PURE, impure_call
-from workbench.analysis.uses import children, reachable, subexpressions, typed_values, uses
-from workbench.analysis.well_formed import check_well_formed, well_formed
+from workbench.analysis.usage import children, reachable, subexpressions, typed_values, uses
+from workbench.analysis.well_formedness import check_well_formed, well_formed
 
 __all__ = [
     "FORCE_PURE",

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from workbench.builder.function import COMPUTATIONS, FunctionBuilder, Header
+from workbench.builder.body import COMPUTATIONS
+from workbench.builder.function import FunctionBuilder, Header
 from workbench.builder.kernel import KernelBuilder
 from workbench.builder.module import ModuleBuilder
 from workbench.builder.scope import Scope

@@ -1,60 +1,32 @@
 """The one builder. Frames, the parser and passes all make functions through it.
 
-It flattens what it is given, infers struct info, and refuses what would be ill-formed. Its state only
-grows, so `mark` and `rewind` cost no more than what they undo.
+Its state only grows, so `mark` and `rewind` cost no more than what they undo.
 """
 
 import copy
-from collections.abc import Iterable, Sized
+from collections.abc import Sized
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from workbench.analysis import FORCE_PURE, impure_call, uses
-from workbench.builder.names import NameSupply
-from workbench.builder.scope import Scope
+from workbench.analysis import FORCE_PURE
+from workbench.builder.body import BodyBuilder, Surroundings, stated_and_found
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     NO_ATTRS,
     OBJECT,
     UNFINISHED,
     Attrs,
-    BaseFunc,
-    Binding,
-    Call,
-    Constant,
     Expr,
     FuncStructInfo,
     Function,
-    GlobalInfo,
-    GlobalVar,
-    Handle,
-    If,
-    MatchCast,
-    Origin,
     PrimStructInfo,
-    PrimValue,
     SeqExpr,
-    ShapeExpr,
     StructInfo,
-    TensorStructInfo,
     Tuple,
-    TupleGetItem,
     Var,
-    tensor_of,
 )
-from workbench.ir.relations import contradiction, defined_symbols, implies, mentioned, relink, restrict
-from workbench.ops import Operator
+from workbench.ir.relations import contradiction, defined_symbols, implies, mentioned, restrict
 from workbench.symbolic import Symbol
-
-COMPUTATIONS = (Call, TupleGetItem, If, BaseFunc)
-"""The expressions that cannot be operands."""
-
-
-class Surroundings(Protocol):
-    """What a function needs of its module."""
-
-    def global_var(self, name: str) -> GlobalVar: ...
-    def global_info(self, info: GlobalInfo) -> GlobalInfo: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,37 +52,17 @@ class Mark(NamedTuple):
     names: int
 
 
-class FunctionBuilder:
-    """Builds one function. A local function's builder shares what its `parent` can see.
-
-    A `strict` builder refuses a dataflow variable after its block, as TVM does. Otherwise the variable
-    becomes an output.
-    """
-
+class FunctionBuilder(BodyBuilder):
     def __init__(
-        self,
-        module: Surroundings,
-        header: Header,
-        parent: "FunctionBuilder | None" = None,
-        *,
-        strict: bool = True,
+        self, module: Surroundings, header: Header, parent: BodyBuilder | None = None, *, strict: bool = True
     ) -> None:
-        self.module, self.header, self.parent, self.strict = module, header, parent, strict
+        super().__init__(module, parent, strict)
+        self.header = header
         self.params: list[Var] = []
-        self.origin = Origin()
-        """Stamped on each new binding."""
-        self.replacements: dict[Var, Expr] = parent.replacements if parent else {}
-        """Applied to every operand: how a pass redirects the uses of a variable."""
-        self.visible: dict[Var | Symbol, Binding | None] = parent.visible if parent else {}
-        self._names: NameSupply = parent._names if parent else NameSupply()
-        self._provisional: dict[Var, str] = parent._provisional if parent else {}
-        self._confined: set[Var] = parent._confined if parent else set()
-        self._bound_already: dict[Expr, Var] = {}
-        self._scopes = [Scope(len(self.visible))]
 
     @property
-    def scope(self) -> Scope:
-        return self._scopes[-1]
+    def allows_effects(self) -> bool:
+        return not self.header.is_pure or bool(self.header.attrs.get(FORCE_PURE))
 
     def update(self, **changes: Any) -> None:
         self.header = replace(self.header, **changes)
@@ -120,8 +72,6 @@ class FunctionBuilder:
         header = self.header
         result = header.ret_struct_info or OBJECT if header.result is None else self._returns(header.result)
         return FuncStructInfo([param.struct_info for param in self.params], result, header.is_pure)
-
-    # Parameters and bindings
 
     def add_param(self, name: str, struct_info: StructInfo) -> Var:
         if not isinstance(name, str) or not name:
@@ -136,207 +86,6 @@ class FunctionBuilder:
         self.params.append(param)
         self._define(param, None, defined_symbols(param.struct_info))
         return param
-
-    def new_var(self, name: str, struct_info: StructInfo) -> Var:
-        """A variable whose name is only a hint until `settle_names`."""
-        var = Var(name, struct_info)
-        self._provisional[var] = "lv" if self.scope.in_dataflow else "gv"
-        return var
-
-    def emit(self, expr: Expr, name: str = "", annotation: StructInfo | None = None) -> Var:
-        value = self.normalize(expr)
-        return self.append(Binding(self.new_var(name, self.annotate(value, annotation)), value, self.origin))
-
-    def match_cast(self, expr: Expr, struct_info: StructInfo, name: str = "") -> Var:
-        value, struct_info = self.normalize(expr), self.link(struct_info)
-        if reason := contradiction(struct_info, value.struct_info):
-            raise WorkbenchError(f"R.match_cast can never succeed: {reason}\n{_versus(value, struct_info)}")
-        new = set(defined_symbols(struct_info))
-        self._require_visible(name for name in mentioned(struct_info) if name not in new)
-        return self.append(MatchCast(self.new_var(name, struct_info), value, self.origin))
-
-    def annotate(self, value: Expr, annotation: StructInfo | None) -> StructInfo:
-        """The struct info of a variable for `value`: the annotation if there is one and it can be true."""
-        inferred = value.struct_info
-        if annotation is None or annotation == inferred:
-            return inferred
-        annotation = self.link(annotation)
-        if reason := contradiction(annotation, inferred):
-            raise WorkbenchError(
-                f"the value does not fit its annotation: {reason}\n{_versus(value, annotation)}"
-            )
-        self._require_visible(mentioned(annotation))
-        return annotation
-
-    def append(self, binding: Binding) -> Var:
-        """Add a binding whose value is normalised."""
-        in_dataflow = self.scope.in_dataflow
-        if in_dataflow and isinstance(binding.value, If):
-            raise WorkbenchError("a dataflow block cannot hold an `if`")
-        if call := impure_call(binding.value):
-            callee = (
-                call.op
-                if isinstance(call.op, Operator)
-                else f"`{getattr(call.op, 'name', 'a packed function')}`"
-            )
-            if in_dataflow:
-                raise WorkbenchError(f"{callee} has side effects, so it cannot be called in a dataflow block")
-            if self.header.is_pure and not self.header.attrs.get(FORCE_PURE):
-                raise WorkbenchError(f"{callee} has side effects, so this function needs `pure=False`")
-        self.scope.entries.append((binding, in_dataflow))
-        symbols = defined_symbols(binding.var.struct_info) if isinstance(binding, MatchCast) else ()
-        self._define(binding.var, binding, symbols)
-        return binding.var
-
-    def discard_last(self) -> None:
-        binding, _ = self.scope.entries.pop()
-        del self.visible[binding.var], self._provisional[binding.var]
-
-    def declare(self, var: Var) -> None:
-        """Make a local function's variable visible to its own body, before it is bound."""
-        self.visible[var] = None
-
-    def _define(self, var: Var, binding: Binding | None, symbols: Iterable[Symbol]) -> None:
-        self.visible[var] = binding
-        for symbol in symbols:
-            self.visible.setdefault(symbol, binding)
-        if var not in self._provisional:
-            self._names.take(var.name)
-
-    # Normal form
-
-    def normalize(self, expr: Expr) -> Expr:
-        """`expr` with atoms for operands, and the very same node if it had them already."""
-        match expr:
-            case Var() | Handle():
-                return self._variable(expr)
-            case Call():
-                return self._call(expr)
-            case Tuple():
-                fields = tuple(map(self.atom, expr.fields))
-                return expr if fields == expr.fields else Tuple(fields)
-            case TupleGetItem():
-                whole = self.atom(expr.tuple_value)
-                return expr if whole is expr.tuple_value else TupleGetItem(whole, expr.index)
-            case GlobalVar():
-                current = self.module.global_var(expr.name)
-                return expr if current.struct_info == expr.struct_info else current
-            case Constant():
-                struct_info = self.link(expr.struct_info)
-                return expr if struct_info == expr.struct_info else expr.retyped(struct_info)
-            case ShapeExpr() | PrimValue():
-                self._require_visible(uses(expr))
-            case If():
-                condition = self.condition(expr.cond)
-                return expr if condition is expr.cond else If(condition, expr.true_branch, expr.false_branch)
-        return expr
-
-    def atom(self, expr: Expr) -> Expr:
-        """`expr` as an operand. A computation is bound to a variable, once however often it is used."""
-        if not isinstance(expr, COMPUTATIONS):
-            return self.normalize(expr)
-        var = self._bound_already.get(expr)
-        if var is None or var not in self.visible or var in self._confined:
-            var = self._bound_already[expr] = self.emit(expr)
-        return var
-
-    def condition(self, expr: Expr) -> Expr:
-        condition = self.atom(expr)
-        struct_info = tensor_of(condition.struct_info) or condition.struct_info
-        if all(
-            contradiction(kind, struct_info)
-            for kind in (PrimStructInfo("bool"), TensorStructInfo((), "bool"))
-        ):
-            raise WorkbenchError(f"a condition must be one bool, not {condition.struct_info}")
-        return condition
-
-    def link(self, struct_info: StructInfo) -> StructInfo:
-        """Look up the meshes, vdevices and shape variables that `struct_info` refers to."""
-
-        def shape(variable: Expr) -> Any:
-            found = self._variable(variable)
-            return found.values if isinstance(found, ShapeExpr) else found
-
-        return relink(struct_info, shape, self.module.global_info)
-
-    def _call(self, call: Call) -> Call:
-        op = self.atom(call.op) if isinstance(call.op, Expr) else call.op
-        args = tuple(map(self.atom, call.args))
-        infos = {k: self.module.global_info(v) for k, v in call.attrs.items() if isinstance(v, GlobalInfo)}
-        attrs = (
-            call.attrs.updated(infos) if any(call.attrs[k] is not v for k, v in infos.items()) else call.attrs
-        )
-        types = tuple(map(self.link, call.sinfo_args))
-        self._require_visible(name for struct_info in types for name in mentioned(struct_info))
-        if op is not call.op or args != call.args or attrs is not call.attrs or types != call.sinfo_args:
-            call = Call(op, args, attrs, types)
-        return op.settle(call) if isinstance(op, Operator) else call
-
-    def _variable(self, expr: Expr) -> Expr:
-        var = expr.current() if isinstance(expr, Handle) else expr
-        assert isinstance(var, Var)
-        if var in self.replacements:
-            return self.replacements[var]
-        self._require_visible([var])
-        symbol = var.struct_info.value if isinstance(var.struct_info, PrimStructInfo) else None
-        is_own_symbol = isinstance(symbol, Symbol) and symbol.name == var.name and self.visible[var] is None
-        return PrimValue(symbol) if symbol is not None and is_own_symbol else var
-
-    def _require_visible(self, names: Iterable[Any]) -> None:
-        for name in names:
-            if name in self._confined:
-                raise WorkbenchError(
-                    f"`{name.name}` is local to its dataflow block. Pass it to R.output there."
-                )
-            if name in self.visible:
-                continue
-            if isinstance(name, Symbol):
-                raise WorkbenchError(
-                    f"nothing defines the size `{name}`: no parameter or R.match_cast has it"
-                )
-            here = f"`{self.header.name}`" if self.header.name else "this one"
-            raise WorkbenchError(
-                f"`{name.name or 'this value'}` belongs to another function or branch, so {here} cannot use it. "
-                "Pass it in as a parameter."
-            )
-
-    # Dataflow blocks and branches
-
-    def begin_dataflow(self) -> None:
-        if self.scope.in_dataflow:
-            raise WorkbenchError("dataflow blocks cannot be nested")
-        self.scope.dataflow_start = len(self.scope.entries)
-
-    def output(self, exprs: Iterable[Expr]) -> None:
-        if not self.scope.in_dataflow:
-            raise WorkbenchError("R.output belongs inside `with R.dataflow():`")
-        own = set(self.scope.dataflow_vars())
-        for var in map(self.normalize, exprs):
-            if not isinstance(var, Var) or (self.strict and var not in own):
-                raise WorkbenchError(
-                    f"R.output takes variables of its own dataflow block, and `{var}` is not one"
-                )
-            self.scope.outputs.append(var)
-
-    def end_dataflow(self) -> None:
-        if self.strict:
-            self._confined |= set(self.scope.dataflow_vars()) - set(self.scope.outputs)
-        self.scope.dataflow_start = None
-
-    def begin_branch(self) -> None:
-        self._scopes.append(Scope(len(self.visible)))
-
-    def end_branch(self, result: Expr) -> SeqExpr:
-        result = self.atom(result)
-        scope = self._scopes.pop()
-        self._forget(scope.visible_before)
-        return SeqExpr(scope.blocks(result), result, restrict(result.struct_info, self.visible))
-
-    def _forget(self, count: int) -> None:
-        while len(self.visible) > count:
-            self.visible.popitem()
-
-    # The finished function
 
     def set_result(self, expr: Expr) -> None:
         result = self.atom(expr)
@@ -396,7 +145,7 @@ class FunctionBuilder:
             return inferred
         if reason := contradiction(declared, result.struct_info):
             raise WorkbenchError(
-                f"the result is not what the signature says: {reason}\n{_versus(result, declared)}"
+                f"the result is not what the signature says: {reason}\n{stated_and_found(result, declared)}"
             )
         return declared
 
@@ -407,24 +156,6 @@ class FunctionBuilder:
             *self.params,
             *(s for param in self.params for s in defined_symbols(param.struct_info)),
         }
-
-    def rename(self, var: Var, name: str) -> None:
-        """Name a variable that no finished function holds yet, which is why it may still change."""
-        if var in self._provisional:
-            object.__setattr__(var, "name", name)
-
-    def retype(self, var: Var, annotation: StructInfo) -> None:
-        """Annotate the variable that was bound last, and so has no uses yet."""
-        object.__setattr__(var, "struct_info", self.annotate(var, annotation))
-
-    def settle_names(self) -> None:
-        """Make the names unique. Parameters choose first, and unnamed values last."""
-        params = set(self.params)
-        for var in sorted(self._provisional, key=lambda var: (var not in params, not var.name)):
-            self.rename(
-                var, self._names.take(var.name) if var.name else self._names.take(self._provisional[var], "")
-            )
-        self._provisional.clear()
 
     def mark(self) -> Mark:
         scope = self._scopes[0]
@@ -444,7 +175,3 @@ class FunctionBuilder:
         self._names.rewind(mark.names)
         self._provisional.clear()
         self._bound_already = {expr: var for expr, var in self._bound_already.items() if var in self.visible}
-
-
-def _versus(value: Expr, stated: StructInfo) -> str:
-    return f"  stated: {stated}\n  found:  {value.struct_info}"

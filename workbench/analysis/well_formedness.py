@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.analysis.kernels import check_kernel
 from workbench.analysis.purity import impure_call, must_be_pure
-from workbench.analysis.uses import children, uses
+from workbench.analysis.usage import children, uses
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
