@@ -40,7 +40,7 @@ function render({ model, el }) {
   const headings = ["before", "after"].map((side) => element("div", "", side));
   root.append(element("div", "wb-headings", ...headings), rows.element);
 
-  navigate(rows.element, NAME, "Differences", explainNames(rows.element, names));
+  navigate(rows.element, `${NAME}, .wb-fold`, "Differences", explainNames(rows.element, names));
   follow(model, "show_struct_info", (shown) => root.classList.toggle("wb-annotated", shown));
   return () => rows.dispose();
 }

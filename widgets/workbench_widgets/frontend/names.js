@@ -38,7 +38,7 @@ export function explainNames(region, names) {
       element("div", "wb-card-origin", origin),
       element("div", "wb-card-source", source),
     );
-    placeBeside(card, token);
+    placeBeside(card, token, region);
   }
 
   const dismiss = () => explain(null);
@@ -50,13 +50,29 @@ export function explainNames(region, names) {
   return dismiss;
 }
 
-/** A definition's uses are below it and a use's definition is above, so the card takes the other side. */
-function placeBeside(card, token) {
+/** To the right of the code if there is room. Otherwise on the side where fewer of the mentions can be. */
+function placeBeside(card, token, region) {
   card.style.left = "0";
   const anchor = token.getBoundingClientRect();
   const { width, height } = card.getBoundingClientRect();
+  const moveTo = (left, top) => Object.assign(card.style, { left: `${left}px`, top: `${top}px` });
+
+  const level = Math.min(anchor.top - GAP, innerHeight - height - GAP);
+  const margin = endOfText(region, level, level + height) + 3 * GAP;
+  if (margin + width <= region.getBoundingClientRect().right) return moveTo(margin, level);
+
   const [above, below] = [anchor.top - GAP - height, anchor.bottom + GAP];
   const goesAbove = token.matches(".wb-definition") ? above >= 0 : below + height > innerHeight;
-  card.style.left = `${Math.max(GAP, Math.min(anchor.left, innerWidth - width - GAP))}px`;
-  card.style.top = `${goesAbove ? above : below}px`;
+  moveTo(Math.max(GAP, Math.min(anchor.left, innerWidth - width - GAP)), goesAbove ? above : below);
+}
+
+/** How far right the text reaches between two heights. */
+function endOfText(region, top, bottom) {
+  const text = new Range();
+  const ends = [...region.querySelectorAll(".wb-line")].map((line) => {
+    text.selectNodeContents(line);
+    const box = text.getBoundingClientRect();
+    return box.bottom > top && box.top < bottom ? box.right : 0;
+  });
+  return Math.max(...ends);
 }
