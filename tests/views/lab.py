@@ -1,0 +1,222 @@
+"""Real JupyterLab under headless Chromium, for the browser tests and for `tools/screenshots.py`.
+
+The server listens on loopback only and keeps all its state in a temporary folder.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from ast import literal_eval
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+TOUR = Path(__file__).resolve().parents[2] / "notebooks" / "tour.ipynb"
+PATIENCE_SECONDS = 180
+THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
+
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_FOLDERS = (
+    "IPYTHONDIR",
+    "JUPYTER_CONFIG_DIR",
+    "JUPYTER_DATA_DIR",
+    "JUPYTER_RUNTIME_DIR",
+    "JUPYTERLAB_SETTINGS_DIR",
+    "JUPYTERLAB_WORKSPACES_DIR",
+)
+_SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},  # so that cells out of sight are in the page too
+    "apputils-extension/notification": {"fetchNews": "false"},
+}
+_OPTIONS = (
+    "--ip=127.0.0.1",
+    "--port=0",
+    "--no-browser",
+    "--allow-root",
+    "--expose-app-in-browser",
+    "--LabApp.news_url=None",
+    "--LabApp.extension_manager=readonly",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+)
+_PANEL = "jupyterapp.shell.currentWidget"
+_KERNEL = f"{_PANEL}.sessionContext.session.kernel"
+
+
+@contextmanager
+def jupyterlab():
+    executable = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if executable is None:
+        raise RuntimeError(f"driving JupyterLab needs one of {', '.join(_BROWSERS)} on PATH")
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        _server(Path(home)) as (root, url, token),
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=executable) as browser,
+    ):
+        yield Lab(browser, root, url, token)
+
+
+@contextmanager
+def _server(home):
+    folders = {name: home / name.lower() for name in _FOLDERS}
+    for plugin, settings in _SETTINGS.items():
+        path = folders["JUPYTERLAB_SETTINGS_DIR"] / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(settings))
+    root, log, token = home / "notebooks", home / "server.log", secrets.token_hex(16)
+    root.mkdir()
+    environment = {**os.environ, **{name: str(path) for name, path in folders.items()}}
+    environment |= {"JUPYTER_TOKEN": token, "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-m", "jupyterlab", *_OPTIONS]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, cwd=root, env=environment, stdout=output, stderr=output) as server,
+    ):
+        try:
+            port = _port_of(server, folders["JUPYTER_RUNTIME_DIR"], log)
+            yield root, f"http://127.0.0.1:{port}", token
+        finally:
+            server.terminate()
+
+
+def _port_of(server, runtime, log):
+    """Waits until the server accepts connections."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            port = json.loads((runtime / f"jpserver-{server.pid}.json").read_text())["port"]
+            socket.create_connection(("127.0.0.1", port)).close()
+        except (OSError, ValueError):
+            time.sleep(0.1)
+        else:
+            return port
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+class Lab:
+    def __init__(self, browser, root, url, token):
+        self._browser, self._root, self._url, self._token = browser, root, url, token
+
+    @contextmanager
+    def open(self, source, *, width=1100, height=1000, scale=1):
+        """A copy of the notebook at the path `source`, or a new one whose cells `source` lists."""
+        name = secrets.token_hex(4)
+        path = self._root / f"{name}.ipynb"
+        if isinstance(source, Path):
+            shutil.copy(source, path)
+        else:
+            kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+            cells = list(map(nbformat.v4.new_code_cell, source))
+            nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
+        viewport = {"width": width, "height": height}
+        with self._browser.new_context(viewport=viewport, device_scale_factor=scale) as context:
+            notebook = Notebook(context.new_page())
+            notebook.load(f"{self._url}/lab/workspaces/{name}/tree/{path.name}?token={self._token}")
+            try:
+                yield notebook
+            finally:
+                notebook.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
+
+
+class Notebook:
+    def __init__(self, page):
+        self.page = page
+        self.page_errors, self.outside_requests = [], []
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.on("pageerror", lambda error: self.page_errors.append(error.stack or error.message))
+        page.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
+
+    def _refuse(self, route):
+        self.outside_requests.append(route.request.url)
+        route.abort()
+
+    def load(self, url):
+        self.page.goto(url)
+        self.page.wait_for_function(
+            f"window.jupyterapp?.shell.currentWidget?.context?.isReady"
+            f" && {_PANEL}.sessionContext.session?.kernel?.connectionStatus === 'connected'"
+        )
+        self.page.evaluate(f"async () => {{ await jupyterapp.restored; await {_KERNEL}.info; }}")
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def command(self, name, **arguments):
+        return self.page.evaluate(
+            "([name, args]) => jupyterapp.commands.execute(name, args)", [name, arguments]
+        )
+
+    def set_theme(self, theme):
+        self.command("apputils:change-theme", theme=THEMES[theme])
+        self.page.wait_for_selector(f'body[data-jp-theme-name="{THEMES[theme]}"]', state="attached")
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def sources(self):
+        return self.page.evaluate(f"{_PANEL}.content.widgets.map(cell => cell.model.sharedModel.source)")
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
+
+    def run_all(self):
+        self._run("notebook:run-all-cells")
+
+    def run(self, index, source=None):
+        """Runs a cell, after replacing its text if `source` is given."""
+        self._select(index)
+        if source is not None:
+            self.page.evaluate(
+                f"text => {_PANEL}.content.activeCell.model.sharedModel.setSource(text)", source
+            )
+        self._run("notebook:run-cell")
+
+    def append(self, source):
+        """Adds a cell at the end and runs it. Returns its index."""
+        last = len(self.sources()) - 1
+        self._select(last)
+        self.command("notebook:insert-cell-below")
+        self.run(last + 1, source)
+        return last + 1
+
+    def delete(self, index):
+        self._select(index)
+        self.command("notebook:delete-cell")
+
+    def evaluate(self, expression):
+        """The value in the kernel of an expression whose repr is a Python literal."""
+        reply = self.page.evaluate(
+            f"""async value => {{
+                const request = {{code: "", silent: true, user_expressions: {{value}}}};
+                return (await {_KERNEL}.requestExecute(request).done).content.user_expressions.value;
+            }}""",
+            f"repr({expression})",
+        )
+        if reply["status"] != "ok":
+            raise RuntimeError(f"{expression} raised {reply['ename']}: {reply['evalue']}")
+        return literal_eval(literal_eval(reply["data"]["text/plain"]))
+
+    def eventually(self, condition):
+        """Whether a condition comes true in the kernel. A later request can overtake a widget's message."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.evaluate(condition):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.1)
+        return True
+
+    def _select(self, index):
+        self.page.evaluate(
+            f"index => {{ {_PANEL}.content.deselectAll(); {_PANEL}.content.activeCellIndex = index; }}", index
+        )
+
+    def _run(self, command):
+        if self.command(command) is False:
+            errors = self.page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').all_inner_texts()
+            raise RuntimeError("\n".join(["a cell raised:", *errors]))

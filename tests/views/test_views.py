@@ -1,0 +1,297 @@
+"""What the views send to the browser, and their static forms."""
+
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+from corpus_cases import SUPPORTED, Case
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+import workbench as wb
+from workbench.script import ir as I, relax as R
+from workbench.script.printer import listing
+from workbench_widgets import DiffView, MeshView, ModuleView, display
+from workbench_widgets.code import Highlighter, text_of
+from workbench_widgets.comparison import compare
+from workbench_widgets.showing import mimebundle
+from workbench_widgets.view import PLAIN_TEXT_LIMIT
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+MARKUP = "<img src=x onerror=alert(1)>"
+MESH = wb.DeviceMesh((2, 2), range(4))
+
+
+class StaticForm(HTMLParser):
+    def __init__(self, view):
+        super().__init__()
+        self.tags, self.pieces, self.devices = set(), [], []
+        self.feed(view.static_html())
+        self.text = "".join(self.pieces)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        if ("class", "wb-chip") in attrs:
+            self.devices.append((int(dict(attrs)["data-device"]), dict(attrs)["style"].split(";")[-1]))
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+
+def corpus(name):
+    return wb.parse(Case(name).text())
+
+
+def dtensor(shape, placement, mesh=MESH, **tensor):
+    return wb.DTensorStructInfo(wb.TensorStructInfo(shape, **tensor), mesh, placement)
+
+
+def chain(length, odd_one=None):
+    ws = wb.Workspace()
+    with ws.function("main"):
+        value = R.arg("x", R.Tensor((4,), "float32"))
+        for index in range(length):
+            value = (R.exp if index == odd_one else R.sin)(value)
+        R.func_ret_value(value)
+    return ws.module
+
+
+def content(view):
+    return json.loads(view.get_state()["_content"])
+
+
+def pairs_of(diff):
+    return [pair for run in compare(diff)[0] for pair in run.pairs]
+
+
+def marked(line):
+    return text_of([token for token in line.tokens() if token.changed])
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    yield InteractiveShell.instance()
+    InteractiveShell.clear_instance()
+
+
+def outputs_of(show, obj):
+    with capture_output() as captured:
+        show(obj)
+    return [output.data for output in captured.outputs]
+
+
+# Modules
+
+
+def test_tokens_spell_every_corpus_listing_and_define_each_name():
+    for case in SUPPORTED:
+        module = wb.parse(case.text())
+        printed = listing(module)
+        highlighter = Highlighter(printed)
+        lines = list(map(highlighter.line, printed.lines))
+        assert [line.text() for line in lines] == [line.text for line in printed.lines], case
+        defined = {token.name for line in lines for token in line.head if token.kind == "definition"}
+        assert defined == set(range(len(highlighter.names))), case
+        assert "class Module:" in StaticForm(ModuleView(module)).text
+
+
+def test_a_string_or_a_keyword_argument_is_no_use_of_a_variable():
+    ws = wb.Workspace()
+    with ws.function("axis"):
+        axis = R.arg("axis", R.Tensor((4,), "float32"))
+        R.func_attr({"axis": "axis"})
+        R.func_ret_value(R.nn.softmax(axis, axis=0))
+    tokens = [token for _, *parts in content(ModuleView(ws))["lines"] for part in parts for token in part]
+    assert [kind for text, kind, *_ in tokens if text == "axis"] == ["call", "definition", "use", "argument"]
+
+
+def test_annotations_are_left_out_and_a_long_signature_is_wrapped():
+    module = corpus("sharded/mesh_2d_propagated")
+    compact = StaticForm(ModuleView(module))
+    assert "act = R.nn.relu(h)" in compact.text
+    assert "act: R.DTensor((6, 8)" in StaticForm(ModuleView(module, show_struct_info=True)).text
+    heads = ["".join(token[0] for token in line[1]) for line in content(ModuleView(module["main"]))["lines"]]
+    assert [head.split(":")[0] for head in heads[1:5]] == ["def main(", "x", "w1", "w2"]
+    assert heads[5].startswith(") -> R.Tuple(")
+
+
+def test_a_name_tells_its_struct_info_and_its_origin():
+    sharded = wb.transform.PropagateSharding()(corpus("sharded/megatron_mlp_annotated"))
+    names = {name: rest for _, name, *rest in content(ModuleView(sharded))["names"]}
+    struct_info, origin, source = names["hidden"]
+    assert struct_info == 'R.DTensor((3, 10), "float32", "mesh[0]", "S[1]")'
+    assert origin.endswith("line 12, then PropagateSharding")
+    assert source.endswith("R.nn.gelu(gv2)")
+    assert names["x"][1] == "a parameter"
+
+
+def test_the_selection_names_a_variable():
+    module = corpus("sharded/mesh_2d_propagated")
+    view = ModuleView(module)
+    assert view.selected is None
+    view.set_state({"selection": ["main", "w1"]})
+    assert view.selection == ("main", "w1")
+    assert view.selected is module["main"].params[1]
+    with pytest.raises(wb.WorkbenchError, match="no variable 'w9'"):
+        view.selection = ("main", "w9")
+
+
+def test_stale_cells_come_first_and_their_values_explain_themselves(shell):
+    ws = wb.Workspace()
+    with ws.function("main", key="input"):
+        x = R.arg("x", R.Tensor((4, 4), "float32"))
+    with ws.function("main", key="square"):
+        square = x @ x
+    with ws.function("main", key="input"):
+        x = R.arg("x", R.Tensor((4, 5), "float32"))
+    text = StaticForm(ModuleView(ws)).text
+    assert text.index("Stale: the block with key 'square'") < text.index("class Module")
+    assert ws.stale[0].reason in text
+    assert "stale" in outputs_of(display, square)[0]["text/plain"]
+
+
+def test_static_forms_and_plain_text_are_capped(shell):
+    module = chain(1000)
+    assert "807 more lines" in StaticForm(ModuleView(module)).text
+    assert "more lines" in StaticForm(DiffView(wb.diff(chain(1), module))).text
+    text = outputs_of(display, module)[0]["text/plain"]
+    assert text.startswith(repr(module)[:PLAIN_TEXT_LIMIT])
+    assert len(text) < PLAIN_TEXT_LIMIT + 50 < len(repr(module))
+
+
+# Diffs
+
+
+def test_a_change_of_struct_info_alone_is_shown_and_marked():
+    module = corpus("sharded/megatron_mlp_annotated")
+    diff = wb.diff(module, wb.transform.PropagateSharding()(module))
+    rows = {pair.after.head[0].text: pair for pair in pairs_of(diff) if pair.after}
+    assert rows["hidden"].is_retyped
+    assert marked(rows["hidden"].after) == 'R.DTensor"mesh[0]", "S[1]"'
+    assert marked(rows["w_out"].after) == 'R.DTensor"mesh[0]", "S[0]"'
+    text = StaticForm(DiffView(diff)).text
+    assert diff.summary() in text
+    assert rows["hidden"].after.text() in text
+
+
+def test_unchanged_runs_are_folded_around_a_change():
+    diff = wb.diff(chain(40), chain(40, odd_one=20))
+    runs, _ = compare(diff)
+    assert [run.is_folded for run in runs] == [True, False, True]
+    assert [pair.kind for pair in runs[1].pairs] == ["same", "same", "changed", "same", "same"]
+    changed = runs[1].pairs[2]
+    assert (marked(changed.before), marked(changed.after), changed.is_retyped) == ("R.sin", "R.exp", False)
+    assert StaticForm(DiffView(diff)).text.count("unchanged lines") == 2
+
+
+def test_parameters_are_aligned_by_name():
+    def taking(*names):
+        params = ", ".join(f'{name}: R.Tensor((4,), "float32")' for name in names)
+        return wb.parse(f"@R.function\ndef main({params}):\n    return a")
+
+    pairs = pairs_of(wb.diff(taking("a", "c"), taking("a", "b", "c")))
+    assert [(pair.kind, pair.after.head[0].text) for pair in pairs if pair.kind != "same"] == [("added", "b")]
+
+
+# Meshes
+
+
+@pytest.mark.parametrize(
+    ("struct_info", "expected"),
+    [
+        (dtensor((6, 512), "S[0], R"), ["[3:6, :]", "(3, 512)", "6 KiB", "2 copies, along mesh axis 1"]),
+        (dtensor((5,), "S[0], S[0]"), ["[4:5]", "[5:5]", "empty", "mesh axes 0 and 1, of at most 2 each"]),
+        (dtensor(("n", "2 * m"), "S[0], S[1]"), ["[ceil(n/2):n, 0:m]", "≤ (ceil(n/2), m)"]),
+        (dtensor((), "R, R", dtype="bfloat16"), ["Every device holds the whole tensor", "2 B"]),
+        (dtensor(None, "R, R"), ["unknown shape", "? B"]),
+        (dtensor(None, "R, S[2]", ndim=3), ["[:, :, 0:ceil(d2/2)]"]),
+        (dtensor((2, 2, 2), "S[0], S[1], S[2]", wb.DeviceMesh((2, 2, 2), range(8))), ["dim 0 = 1:2"]),
+    ],
+    ids=["replicas", "uneven", "symbolic", "scalar", "unknown rank", "unknown sizes", "three cuts"],
+)
+def test_a_layout_is_spelled_out(struct_info, expected):
+    text = StaticForm(MeshView(struct_info)).text
+    assert [phrase for phrase in expected if phrase not in text] == []
+
+
+def test_devices_come_in_mesh_order_and_keep_their_colours():
+    permuted = wb.DeviceMesh((2, 2), [3, 1, 0, 2])
+    devices = StaticForm(MeshView(dtensor((4, 4), "S[1], S[0]", permuted))).devices
+    in_the_mesh, on_the_tensor, in_the_table = [3, 1, 0, 2], [3, 0, 1, 2], [3, 1, 0, 2]
+    assert [device for device, _ in devices] == in_the_mesh + on_the_tensor + in_the_table
+    assert set(devices) == set(StaticForm(MeshView(MESH)).devices)
+    assert len({colour for _, colour in devices}) == 4
+
+
+@pytest.mark.parametrize("shape", [(4096,), (64, 64), (8, 8, 8, 8), (2,) * 12], ids=str)
+def test_a_large_mesh_is_summarised(shape):
+    placement = [0] + [None] * (len(shape) - 1)
+    form = StaticForm(MeshView(dtensor((50257, 768), placement, wb.DeviceMesh(shape, range(4096)))))
+    assert len(form.devices) < 200
+    assert "4,088 more devices" in form.text
+    assert form.devices[-1][0] == 4095
+
+
+def test_showing_a_workspace_value_is_no_read(shell):
+    ws = wb.Workspace()
+    with ws.function("main", key="input"):
+        x = R.arg("x", dtensor((4, 4), "S[0], R"))
+    with ws.function("main", key="look"):
+        assert "[2:4, :]" in outputs_of(display, x)[0]["text/html"]
+        R.func_ret_value(x)
+    with ws.function("main", key="input"):
+        x = R.arg("x", dtensor((8, 4), "S[0], R"))
+    assert ws.stale == []
+    assert "[4:8, :]" in StaticForm(MeshView(x)).text
+
+
+# All views
+
+
+def test_markup_in_names_and_attributes_stays_text():
+    ws = wb.Workspace()
+    with ws:
+        I.module_attrs({MARKUP: MARKUP})
+    with ws.function(MARKUP):
+        x = R.arg(MARKUP, dtensor((4,), "S[0], R"))
+        R.func_ret_value(x)
+    for view in ModuleView(ws), MeshView(x), DiffView(wb.diff(chain(1), ws.module)):
+        form = StaticForm(view)
+        assert form.tags <= {"div", "span", "b"}
+        assert MARKUP in form.text
+
+
+def test_an_object_with_a_view_shows_its_static_form_and_then_its_widget(shell):
+    module = corpus("sharded/mesh_2d_propagated")
+    function = module["main"]
+    for obj in module, function, function.params[0], MESH, wb.Workspace(), wb.diff(module, module):
+        static, live = outputs_of(shell.display_formatter.format, obj)
+        assert static.keys() == {"text/html", "text/plain"}
+        assert static["text/plain"] == repr(obj)
+        assert live.keys() == {WIDGET, "text/plain"}
+        assert mimebundle(obj)[0].keys() == {WIDGET, "text/html", "text/plain"}
+
+
+def test_anything_else_shows_its_repr(shell):
+    for obj in R.Tensor((2,), "float32"), dtensor((2,), "R", "mesh[0]"), chain(1)["main"].params[0], 3:
+        assert outputs_of(display, obj) == [{"text/plain": repr(obj)}] == [mimebundle(obj)[0]]
+
+
+def test_without_ipython_the_repr_is_printed(capsys):
+    display(MESH)
+    assert capsys.readouterr().out == f"{MESH!r}\n"
+
+
+@pytest.mark.parametrize("view", [ModuleView, MeshView, DiffView])
+def test_a_view_refuses_what_it_cannot_show(view):
+    with pytest.raises(wb.WorkbenchError, match="not TensorStructInfo"):
+        view(R.Tensor((2,), "float32"))
+
+
+def test_importing_the_workbench_loads_no_widget_library():
+    code = "import sys, workbench; print([name for name in sys.modules if 'widget' in name])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
