@@ -62,4 +62,4 @@ def assert_same(got, expected, rtol=1e-5, atol=1e-6):
 
 
 ALL = [Case(f"{path.parent.parent.name}/{path.parent.name}") for path in sorted(ROOT.glob("*/*/case.json"))]
-SUPPORTED = [case for case in ALL if "prim_func" not in case.text()]
+SUPPORTED = [case for case in ALL if not case.name.startswith("lowered/")]

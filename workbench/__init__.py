@@ -26,6 +26,7 @@ from workbench.ir import (
 )
 from workbench.ops.externs import register_func
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
+from workbench.runtime.kernels import kernel_tiers
 from workbench.script.parser import parse
 from workbench.tracing import diff
 
@@ -52,6 +53,7 @@ __all__ = [
     "compile",
     "diff",
     "interpret",
+    "kernel_tiers",
     "parse",
     "register_func",
     "set_cpu_devices",

@@ -92,7 +92,7 @@ class KernelBuilder:
         opened.owner = replace(opened.owner, scratch=(*opened.owner.scratch, buffer))
 
     def allocate(self, buffer: Buffer) -> None:
-        """`T.alloc_buffer` is a statement now. At the head of a block it is also the older spelling of scratch."""
+        """`T.alloc_buffer` is a statement, but at the head of a block it is the older spelling of scratch."""
         if isinstance(self._open[-1].owner, Block | PrimFunc) and not self._open[-1].statements:
             self.add_scratch(buffer)
         else:

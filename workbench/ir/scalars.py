@@ -1,4 +1,4 @@
-"""The typing of scalars in kernels: a bare integer is an int32, a bare float a float32, and mixed dtypes are cast."""
+"""The typing of scalars in kernels: bare numbers are 32 bits wide, and mixed dtypes are cast."""
 
 from numbers import Integral, Real
 from typing import Any

@@ -24,6 +24,7 @@ from workbench.ir import (
     GlobalVar,
     If,
     IRModule,
+    PrimFunc,
     PrimValue,
     SeqExpr,
     ShapeExpr,
@@ -35,6 +36,7 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
 from workbench.ops.externs import registered
+from workbench.runtime.kernels import Kernel
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
 from workbench.runtime.values import Environment, Matcher, Shape, map_tensors, matched
@@ -146,7 +148,7 @@ class Machine:
     def call(self, callee: Closure, args: Sequence[Any]) -> Task:
         function, env = callee.function, dict(callee.captured)
         if not isinstance(function, Function):
-            raise UnsupportedError(f"`{callee.name}` is not a Relax function")
+            raise UnsupportedError(f"the kernel `{callee.name}` can only be called through R.call_tir")
         match_arguments(callee.name, function, args, env)
         result = yield from self.scope(function.body, env)
         return matched(function.ret_struct_info, result, f"the result of {callee.name}", env)
@@ -219,7 +221,8 @@ class Machine:
             case PrimValue():
                 return evaluate(expr.value, env)
             case GlobalVar():
-                return self.function(expr.name)
+                callee = self.module[expr.name]
+                return Kernel(expr.name, callee) if isinstance(callee, PrimFunc) else self.function(expr.name)
             case ExternFunc():
                 return registered(expr.global_symbol)
             case StringImm() | DataTypeImm():

@@ -209,6 +209,8 @@ class Evaluator:
             return getattr(relax, _TENSOR_OPERATORS[type(op)])(*values)
         if isinstance(op, ast.Pow | ast.LShift) and isinstance(values[1], int) and abs(values[1]) > 1024:
             raise WorkbenchError("this power is too large")
+        if isinstance(op, ast.cmpop) and isinstance(values[1], PrimExpr):
+            values[0] = as_prim(*values)  # Python would turn `0 <= i` into `i >= 0`
         return _OPERATORS[type(op)](*values)
 
     def _logical(self, op: str, operands: list[Any]) -> Any:

@@ -1,0 +1,102 @@
+"""Running kernels as array programs.
+
+For each set of sizes a kernel is specialised, its loops are tested for dependences, and a plan is made, which
+one executor follows on NumPy or under JAX's tracing. `reference` says what the result must be.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, get_args
+
+import numpy as np
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import IRModule, PrimFunc, as_module
+from workbench.ir.kernel import Buffer, written_buffers
+from workbench.ops.backend import Backend
+from workbench.runtime.kernels.arguments import bind_symbols
+from workbench.runtime.kernels.executor import execute
+from workbench.runtime.kernels.plan import Plan, Tier
+from workbench.runtime.kernels.planner import plan
+from workbench.runtime.kernels.specialize import specialize
+from workbench.symbolic import Imm, Scalar, Symbol, literal, symbols_in
+
+__all__ = ["BlockTier", "Kernel", "kernel_tiers"]
+
+_TYPICAL_SIZE = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A kernel as a value."""
+
+    name: str
+    function: PrimFunc
+
+    def run(self, xp: Backend, args: Sequence[Any], outputs: Collection[int]) -> list[Any]:
+        """The arguments as they are once the kernel has run. It may only write to those at `outputs`."""
+        params = self.function.params
+        try:
+            symbols = bind_symbols(self.function, args)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"calling `{self.name}`: {error.message}") from None
+        buffers = {param: arg for param, arg in zip(params, args, strict=True) if isinstance(param, Buffer)}
+        written = written_buffers(self.function.body) & buffers.keys()
+        for position, param in enumerate(params):
+            if param in written and position not in outputs:
+                raise WorkbenchError(
+                    f"`{self.name}` writes to its input `{param.name}`. To allow that, use R.call_tir_inplace."
+                )
+        with np.errstate(all="ignore"):
+            after = execute(xp, self.plan(symbols), buffers, written)
+        return [after[p] if isinstance(p, Buffer) else arg for p, arg in zip(params, args, strict=True)]
+
+    def plan(self, symbols: Mapping[Symbol, Scalar]) -> Plan:
+        values = tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
+        with np.errstate(all="ignore"):
+            return _plan(self.function, values)
+
+    def __call__(self, *args: Any) -> Any:
+        raise UnsupportedError(f"the kernel `{self.name}` can only be called through R.call_tir")
+
+
+@lru_cache(maxsize=512)
+def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...]) -> Plan:
+    """Keyed on literals, which unlike Python's numbers tell 0.0 from -0.0."""
+    return plan(specialize(kernel, {symbol: value.value for symbol, value in values}))
+
+
+@dataclass(frozen=True, slots=True)
+class BlockTier:
+    """How one block of a kernel runs. Stores outside any block go by the name of their buffer."""
+
+    kernel: str
+    block: str
+    tier: Tier
+    reason: str
+
+
+def kernel_tiers(mod: IRModule | PrimFunc, /, **sizes: Scalar) -> list[BlockTier]:
+    """Which tier each block takes, and why: "view", "gather", "dot", "reduce" or "loop".
+
+    A kernel is planned for the sizes that it is called with. Give those by name; any other counts as 64.
+    """
+    kernels = {name: f for name, f in as_module(mod).functions.items() if isinstance(f, PrimFunc)}
+    symbols = {name: _signature_symbols(kernel) for name, kernel in kernels.items()}
+    if unknown := sizes.keys() - {symbol.name for found in symbols.values() for symbol in found}:
+        raise WorkbenchError(f"no kernel has a size or a scalar parameter named `{min(unknown)}`")
+    rows: dict[tuple[str, str], BlockTier] = {}
+    order = get_args(Tier).index
+    for name, kernel in kernels.items():
+        values = {symbol: sizes.get(symbol.name, _TYPICAL_SIZE) for symbol in symbols[name]}
+        for choice in Kernel(name, kernel).plan(values).choices:
+            known = rows.get((name, choice.block))
+            if known is None or order(choice.tier) > order(known.tier):
+                rows[name, choice.block] = BlockTier(name, choice.block, choice.tier, choice.reason)
+    return list(rows.values())
+
+
+def _signature_symbols(kernel: PrimFunc) -> list[Symbol]:
+    stated = (size for p in kernel.params for size in (p.shape if isinstance(p, Buffer) else [p]))
+    return [symbol for size in stated for symbol in symbols_in(size)]

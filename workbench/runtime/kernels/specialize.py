@@ -1,0 +1,200 @@
+"""A kernel for one set of sizes, in the few forms that the planner has to understand.
+
+Sizes become numbers. Every loop counts from zero in steps of one. Axes, windows and integer `Let`s are
+substituted away, predicates and `init` become `if`s, and a block keeps only its name.
+"""
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir.dtypes import is_float
+from workbench.ir.kernel import (
+    Allocate,
+    Assert,
+    Block,
+    Body,
+    Buffer,
+    For,
+    IfThenElse,
+    Let,
+    Load,
+    PrimFunc,
+    Span,
+    Stmt,
+    Store,
+    While,
+    loads,
+)
+from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
+from workbench.runtime.kernels.arithmetic import apply, constant
+from workbench.runtime.kernels.intervals import Interval, bounds
+from workbench.runtime.numpy_backend import NumpyBackend
+from workbench.symbolic import Apply, Imm, PrimExpr, Scalar, Symbol, combine, literal
+
+_MAX_PADDED_TRIPS = 1 << 24
+"""A loop whose length varies runs to its greatest length under a mask, if that is known to be below this."""
+_MAX_INLINED_NODES = 256
+"""A chain of `Let`s that each use the last one twice would double in size at every step."""
+
+
+@dataclass(slots=True)
+class Specialized:
+    body: Body = ()
+    shapes: dict[Buffer, tuple[int, ...]] = field(default_factory=dict)
+    ranges: dict[PrimExpr, Interval] = field(default_factory=dict)
+    """Of every loop variable."""
+
+
+def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialized:
+    specializer = _Specializer(symbols)
+    for param in kernel.params:
+        if isinstance(param, Buffer):
+            specializer.measure(param)
+    specializer.result.body = specializer.body((*map(Allocate, kernel.scratch), *kernel.body))
+    return specializer.result
+
+
+class _Specializer:
+    def __init__(self, symbols: Mapping[Symbol, Scalar]) -> None:
+        self.result = Specialized()
+        self._values: dict[Symbol, PrimExpr] = {s: literal(value, s.dtype) for s, value in symbols.items()}
+        self._corners: dict[Buffer, Load] = {}
+        """For each window, the element of its source at which it starts."""
+
+    def measure(self, buffer: Buffer) -> None:
+        sizes = [self._scalar(size) for size in buffer.shape]
+        if not all(isinstance(size, Imm) for size in sizes):
+            raise UnsupportedError(f"the shape of `{buffer.name}` changes while the kernel runs")
+        self.result.shapes[buffer] = shape = tuple(map(int, sizes))
+        if min(shape, default=0) < 0:
+            raise WorkbenchError(f"`{buffer.name}` would have the shape {shape}")
+
+    def body(self, body: Body) -> Body:
+        made: list[Stmt] = []
+        for statement in body:
+            try:
+                made += [
+                    each if each.location else replace(each, location=statement.location)
+                    for each in self._statement(statement)
+                ]
+            except WorkbenchError as error:
+                raise error.at(statement.location) from None
+        return tuple(made)
+
+    def _statement(self, statement: Stmt) -> Iterator[Stmt]:
+        match statement:
+            case Store(target=target, value=value):
+                yield Store(self._load(target), self._scalar(value))
+            case Let(var=var, value=value):
+                self._values[var] = yield from self._held(var.name, self._scalar(value))
+            case Allocate(buffer=buffer):
+                self.measure(buffer)
+                yield statement
+            case Assert(condition=condition):
+                yield Assert(self._scalar(condition), statement.message)
+            case While(condition=condition):
+                yield While(self._scalar(condition), self.body(statement.body))
+            case IfThenElse(condition=condition):
+                yield from self._branch(self._scalar(condition), statement.then, statement.otherwise)
+            case For():
+                yield from self._loop(statement)
+            case Block(predicate=PrimExpr() as predicate):
+                yield from self._branch(self._scalar(predicate), (replace(statement, predicate=None),))
+            case Block():
+                yield Block(statement.name, body=tuple(self._block(statement)))
+
+    def _held(self, name: str, value: PrimExpr) -> Generator[Stmt, None, PrimExpr]:
+        """An expression that keeps the value that `value` has now."""
+        if not is_float(value.dtype) and not list(loads(value)) and _size(value) <= _MAX_INLINED_NODES:
+            return value
+        yield (held := Let(Symbol(name, value.dtype), value))
+        return held.var
+
+    def _branch(self, condition: PrimExpr, then: Body, otherwise: Body = ()) -> Body:
+        if isinstance(condition, Imm):
+            return self.body(then if condition.value else otherwise)
+        return (IfThenElse(condition, self.body(then), self.body(otherwise)),)
+
+    def _loop(self, loop: For) -> Iterator[Stmt]:
+        start = yield from self._held("start", self._scalar(loop.span.start))
+        stop = yield from self._held("stop", self._scalar(loop.span.stop))
+        count = _folded("floordiv", _folded("add", _folded("sub", stop, start), loop.step - 1), loop.step)
+        fewest, most = bounds(count, self.result.ranges)
+        if most <= 0:
+            return
+        counter: PrimExpr = literal(0, count.dtype) if most == 1 else Symbol(loop.var.name, count.dtype)
+        if isinstance(counter, Symbol):
+            self.result.ranges[counter] = Interval(0, most - 1)
+        position = _folded("add", start, _folded("mul", counter, loop.step))
+        self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
+        body = (
+            self.body(loop.body) if fewest == most else self._branch(_folded("lt", counter, count), loop.body)
+        )
+        if isinstance(counter, Symbol):
+            trips = literal(most, count.dtype) if fewest == most or most < _MAX_PADDED_TRIPS else count
+            body = (For(counter, Span(literal(0, count.dtype), trips), body),)
+        yield from body
+
+    def _block(self, block: Block) -> Iterator[Stmt]:
+        for axis in block.axes:
+            value = self._scalar(kernel_scalar(axis.value, axis.var.dtype))
+            self._values[axis.var] = yield from self._held(axis.var.name, value)
+        yield from self.body(tuple(map(Allocate, block.scratch)))
+        for window in block.windows:
+            corner = []
+            for part in window.source.extents:
+                start = self._scalar(part.start if isinstance(part, Span) else part)
+                corner.append((yield from self._held("start", start)))
+            self._corners[window.buffer] = Load(window.source.buffer, tuple(corner))
+        if block.init:
+            at_start = [
+                _folded("eq", self._values[axis.var], self._scalar(axis.domain.start))
+                for axis in block.axes
+                if axis.kind == "reduce"
+            ]
+            is_first = reduce(lambda left, right: _folded("and", left, right), at_start or [literal(True)])
+            yield from self._branch(is_first, block.init)
+        yield from self.body(block.body)
+
+    def _load(self, load: Load) -> Load:
+        load = load.with_operands(tuple(map(self._scalar, load.indices)))
+        while (corner := self._corners.get(load.buffer)) is not None:
+            offsets = [*[0] * (len(corner.indices) - len(load.indices)), *load.indices]
+            pairs = zip(corner.indices, offsets, strict=True)
+            load = corner.with_operands(tuple(_folded("add", start, offset) for start, offset in pairs))
+        return load
+
+    def _scalar(self, expr: PrimExpr) -> PrimExpr:
+        if isinstance(expr, Symbol):
+            return self._values[expr]
+        if isinstance(expr, Load):
+            return self._load(expr)
+        return _fold(expr.with_operands(tuple(map(self._scalar, expr.operands))))
+
+
+def _size(expr: PrimExpr) -> int:
+    return 1 + sum(map(_size, expr.operands))
+
+
+def _folded(op: str, left: PrimExpr, right: PrimExpr | int) -> PrimExpr:
+    """Integer arithmetic that leaves no `+ 0` or `* 1` to hide an expression from the facts about it."""
+    left, right = in_common_dtype(left, kernel_scalar(right))
+    neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(op)
+    if isinstance(right, Imm) and right.value == neutral:
+        return left
+    if op == "add" and isinstance(left, Imm) and left.value == 0:
+        return right
+    return _fold(combine(op, left, right))
+
+
+def _fold(expr: PrimExpr) -> PrimExpr:
+    if not isinstance(expr, Apply):
+        return expr
+    if expr.op in CHOICES:
+        return expr.args[1 if expr.args[0] else 2] if isinstance(expr.args[0], Imm) else expr
+    operands = [constant(arg) for arg in expr.args if isinstance(arg, Imm)]
+    if len(operands) < len(expr.args):
+        return expr
+    return Imm(apply(NumpyBackend(), expr.op, operands, expr.dtype).item(), expr.dtype)
