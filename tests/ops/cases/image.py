@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from ops.formulas import catmull_rom_resize, linear_resize
-from ops.harness import ALL, FULL_SWEEP, Case, case, data, given, refusal, sample, seeded
+from ops.harness import ALL, FLOATS, FULL_SWEEP, Case, case, data, given, refusal, sample, seeded
 
 MODES = (
     "half_pixel",
@@ -50,12 +50,13 @@ def samplings() -> Iterator[Case]:
     choices = itertools.product(
         ("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True)
     )
-    # TVM takes many seconds to build each bicubic reflection.
+    # TVM takes many seconds to build a reflection, unless it reads few pixels.
     affordable = [choice for choice in choices if FULL_SWEEP or choice[:2] != ("bicubic", "reflection")]
     for method, padding, aligned in sample(affordable, 6, "grid_sample"):
         options = {"method": method, "padding_mode": padding, "align_corners": aligned, "tolerance": 1e-4}
+        options["dtypes"] = ["float32"] if padding == "reflection" else FLOATS
         yield case("image.grid_sample", IMAGE, data(2, 2, 4, 6, low=-3, high=3), **options)
-        if method != "bicubic":
+        if method != "bicubic" and (FULL_SWEEP or (method, padding) != ("bilinear", "reflection")):
             volume, grid = data(2, 1, 3, 4, 5), data(2, 3, 2, 4, 3, low=-1.5, high=1.5)
             yield case("image.grid_sample", volume, grid, layout="NCDHW", **options)
 

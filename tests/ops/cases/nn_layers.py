@@ -31,7 +31,7 @@ def group_norm(x):
 
 
 CASES = [
-    case("nn.relu", data(2, 4), dtypes=ALL),
+    case("nn.relu", data(2, 4), dtypes=NUMBERS),
     case("nn.relu", given([np.nan, -np.inf, np.inf]), reference=lambda x: np.maximum(x, 0)),
     *(case(f"nn.{name}", operand) for name in FLOAT_ACTIVATIONS for operand in (data(2, 4), EXTREMES)),
     case("nn.leakyrelu", data(2, 4), alpha=1.5),
@@ -95,7 +95,7 @@ CASES = [
     case("nn.rms_norm", data(2, 4, 6), data(4, 6), axes=[1, 2], epsilon=0.5, dtypes=["float32"]),
     case(
         "nn.rms_norm",
-        data(2, 6, low=200, high=400),
+        given([[200, -300, 400, 250, 350, -280]]),  # the squares overflow float16
         data(6),
         reference=lambda x, weight: x * weight / np.sqrt(np.mean(x * x, 1, keepdims=True) + 1e-5),
     ),

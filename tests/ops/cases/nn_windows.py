@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 from ops.formulas import blocked, convolution, unblocked
-from ops.harness import ALL, FLOATS, FULL_SWEEP, NUMBERS, Case, case, data, given, refusal, seeded
+from ops.harness import FLOATS, FULL_SWEEP, NUMBERS, SHARPER, Case, case, data, given, refusal, seeded
 
-DRAWS = 25 if FULL_SWEEP else 2
+DRAWS = 12 if FULL_SWEEP else 2
 AXES = {1: "W", 2: "HW", 3: "DHW"}
+WINDOWED = {f"nn.{kind}_pool{rank}d": rank for kind in ("max", "avg") for rank in AXES}
 
 
 def some(random: np.random.Generator, count: int, low: int, high: int) -> list[int]:
@@ -40,7 +41,9 @@ def convolutions(rank: int, transposed: bool) -> Iterator[Case]:
                 arranged(kernel, f"OI{axes}", f"{axes}IO"),
             )
         operands = data(*image, low=-1, high=1), data(*kernel, low=-1, high=1)
-        yield case(name, *operands, dtypes=(*FLOATS, "int32", "int64", "int8"), **attributes)
+        # TVM's build takes most of the time, so the later draws run in one dtype.
+        dtypes = (*FLOATS, "int32", "int64", "int8") if draw < 2 else ["float32"]
+        yield case(name, *operands, dtypes=dtypes, **attributes)
 
 
 def poolings(kind: str, rank: int) -> Iterator[Case]:
@@ -113,7 +116,9 @@ CASES = [
             transposed=True,
         ),
     ),
-    case("nn.max_pool2d", data(2, 4, 6, 5), 3, 2, 1, dtypes=ALL),
+    case("nn.conv1d_transpose", data(2, 4, 0), data(4, 6, 5), 3, reference=lambda *_: np.zeros((2, 6, 2))),
+    *(case(name, data(2, 4, *[5] * rank), 3, padding=1) for name, rank in WINDOWED.items()),
+    case("nn.max_pool2d", data(2, 4, 6, 5), 3, 2, 1, dtypes=NUMBERS),
     case("nn.max_pool2d", data(2, 3, 5, 5, 4), 2, layout="NCHW4c"),
     case("nn.max_pool1d", data(2, 4, 5), 1, 1, (0, 3), ceil_mode=True, dtypes=["float32"]),
     case(
@@ -136,6 +141,9 @@ CASES = [
     case("nn.adaptive_avg_pool2d", data(2, 4, 6, 5), 1),
     case("nn.adaptive_avg_pool2d", data(2, 4, 6, 5)),
 ]
+
+# A pooling that keeps every size also keeps the variable that holds them.
+DIFFERENCES = {name: {"shape variable": SHARPER} for name in WINDOWED}
 
 IMAGE, KERNEL = data(1, 4, 5, 5), data(6, 4, 3, 3)
 

@@ -40,6 +40,15 @@ def _spread(xp: Backend, x: Array, steps: Sequence[int]) -> Array:
     return x
 
 
+def _transposed(slide: Slide, size: int, output_padding: int) -> Slide:
+    """How the mirrored kernel slides over an axis of this size, once that is spread out by the stride."""
+    overlap = slide.span - 1
+    # The result's size counts `size - 1` gaps between the elements, even when that makes -1.
+    shortfall = slide.stride - 1 if size == 0 else 0
+    after = overlap - slide.after + output_padding - shortfall
+    return replace(slide, stride=1, before=overlap - slide.before, after=after)
+
+
 def _correlate_by_taps(
     xp: Backend, data: Array, kernel: Array, window: Sequence[Slide], spread: Sequence[int], groups: int
 ) -> Array:
@@ -58,8 +67,8 @@ def _correlate_by_taps(
 def _correlate_with_lax(
     xp: Backend, data: Array, kernel: Array, window: Sequence[Slide], spread: Sequence[int], groups: int
 ) -> Array:
-    # Accelerators convolve floats only, and XLA refuses a kernel with no taps.
-    if not holds_floats(data) or kernel.size == 0:
+    # Accelerators convolve floats only, and XLA does not take every empty operand.
+    if not holds_floats(data) or 0 in (data.size, kernel.size):
         return _correlate_by_taps(xp, data, kernel, window, spread, groups)
     return xp.lax.conv_general_dilated(
         data,
@@ -166,15 +175,7 @@ class _Convolution:
         spread: Sequence[int] = [1] * rank
         if self.output_padding is not None:
             kernel, spread = self._mirrored(xp, kernel), self.strides
-            window = [
-                replace(
-                    slide,
-                    stride=1,
-                    before=slide.span - 1 - slide.before,
-                    after=slide.span - 1 - slide.after + extra,
-                )
-                for slide, extra in zip(window, self.output_padding, strict=True)
-            ]
+            window = list(map(_transposed, window, x.shape[2:], self.output_padding))
         return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups).astype(dtype))
 
     def _mirrored(self, xp: Backend, kernel: Array) -> Array:
