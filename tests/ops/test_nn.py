@@ -32,13 +32,13 @@ def test_tvms_conditional_size_for_ceil_mode_is_read_and_run() -> None:
     dialect, builder = Theirs(), tvm.relax.BlockBuilder()
     call = dialect.call(case("nn.max_pool1d", data(1, 1, 5), 1, 2, ceil_mode=True).typed(), "symbolic")
     with builder.function("main", dialect.params):
-        builder.emit_func_output(builder.emit(tvm.relax.op.sum(builder.emit(call))))
+        builder.emit_func_output(builder.emit(call))
     text = builder.get().script()
     assert "if_then_else" in text
     main = wb.interpret(wb.parse(text))["main"]
     for size in (4, 5):
         x = np.arange(size, dtype="float32").reshape(1, 1, size)
-        np.testing.assert_array_equal(main(x), x[..., ::2].sum())
+        np.testing.assert_array_equal(main(x), x[..., ::2])
 
 
 @pytest.mark.parametrize(
