@@ -147,3 +147,14 @@ class Model:
 print(Model.script())"""
     assert "R.exp(x)" in notebook.run("m", "WIDTH = 3" + cell % "exp")
     assert 'R.Tensor((5,), dtype="float32") = R.sin(x)' in notebook.run("m", "WIDTH = 5" + cell % "sin")
+
+
+def test_a_size_that_another_cell_read_counts(notebook):
+    notebook.run("d", "rows = x.struct_info.shape[0]")
+    notebook.run("e", "twice = 2 * rows")
+    notebook.run("f", block('R.zeros((twice,), "float32")'))
+    assert "read the struct info of `x`" in notebook.run("a", params(3))
+
+
+def test_starting_again_with_a_new_workspace_is_quiet(notebook):
+    assert notebook.run("setup", "ws = wb.Workspace()") == notebook.run("a", params(2)) == ""

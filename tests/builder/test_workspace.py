@@ -332,3 +332,153 @@ def test_any_history_of_edits_equals_building_afresh(seed):
             versions.append(ops)
         fresh, fresh_held = build(versions[-1])
         assert ws.upto(held[5]).script() == fresh.upto(fresh_held[5]).script()
+
+
+def test_a_longer_list_is_not_taken_for_the_old_one(ws):
+    x = start(ws)
+    with ws.function("main", key="heads"):
+        heads = [R.exp(x) for _ in range(2)]
+    with ws.function("main", key="join"):
+        R.func_ret_value(R.concat(heads))
+    with pytest.warns(wb.StaleWarning, match="join"), ws.function("main", key="heads"):
+        heads = [R.exp(x) for _ in range(3)]
+
+
+def test_an_alias_is_followed(ws):
+    x = start(ws)
+    with ws.function("main", key="last step"):
+        out = x
+    with ws.function("main"):
+        R.func_ret_value(out)
+    with ws.function("main", key="last step"):
+        out = R.sin(x)
+    np.testing.assert_allclose(run(ws.module), np.sin(X))
+
+
+def test_a_helper_can_own_its_block(ws):
+    def layer(h, key, op):
+        with ws.function("main", key=key):
+            return op(h)
+
+    x = start(ws)
+    out = layer(layer(x, "first", R.exp), "second", R.sin)
+    layer(x, "first", R.tanh)
+    np.testing.assert_allclose(run(ws.upto(out)), np.sin(np.tanh(X)))
+
+
+def test_moving_a_block_keeps_the_order_of_parameters(ws):
+    x = start(ws)
+    with ws.function("main", key="body"):
+        w = R.arg("w", R.Tensor((4,), "float32"))
+    with ws.function("main"):
+        v = R.arg("v", R.Tensor((4,), "float32"))
+    with ws.function("main", key="body"):
+        w = R.arg("w", R.Tensor((4,), "float32"))
+        R.func_ret_value(x * w - v)
+    assert [param.name for param in ws.module["main"].params] == ["x", "w", "v"]
+
+
+def test_a_caller_is_checked_against_its_callees_final_form(ws):
+    x = start(ws)
+    with ws.function("main", key="body"):
+        R.func_ret_value(x)
+    with ws.function("helper"):
+        t = R.arg("t", R.Tensor((2, 4), "float32"))
+        R.func_ret_value(-t)
+    with ws.function("main", key="body"):
+        y = ws.global_var("helper")(x)
+        R.func_ret_value(y)
+    with ws.function("helper"):
+        R.func_ret_value(R.sum(t, axis=0))
+    assert y.struct_info.shape == (4,)
+    assert list(ws.upto(t)) == ["helper"]
+    with pytest.warns(wb.StaleWarning, match="takes 2 arguments"), ws.function("helper"):
+        R.arg("extra", R.Tensor((), "float32"))
+
+
+def test_a_decorated_function_joins_the_workspace(ws):
+    with ws:
+
+        @R.function
+        def double(t: R.Tensor((2, 4), "float32")):
+            return t + t
+
+    x = start(ws)
+    with ws.function("main"):
+        R.func_ret_value(double(x))
+    assert "cls.double(x)" in ws.module.script()
+    np.testing.assert_allclose(run(ws.module), 2 * X)
+
+
+def test_a_block_that_read_a_changed_attribute_is_stale(ws):
+    with ws.cell("settings"):
+        I.module_attrs({"scale": 2.0})
+    with ws.function("main"):
+        R.func_ret_value(R.const(I.module_get_attr("scale")))
+    with pytest.warns(wb.StaleWarning, match="from 2.0 to 3.0"), ws.cell("settings"):
+        I.module_attrs({"scale": 3.0})
+
+
+def test_a_branch_can_end_with_an_earlier_value(ws):
+    x = start(ws)
+    with ws.function("main"):
+        with R.If(R.const(True)) as choice:
+            with R.Then():
+                first, _ = R.exp(x), R.sin(x)
+                R.emit(first)
+            with R.Else():
+                R.emit(x)
+        R.func_ret_value(choice.var)
+    np.testing.assert_allclose(run(ws.module), np.exp(X))
+
+
+class Page:
+    """Cells that all rebind `h`, run at the top level as a notebook runs them."""
+
+    def __init__(self, cells):
+        self.cells, self.namespace = cells, {"R": R, "ws": wb.Workspace()}
+        for key in cells:
+            self.run(key)
+
+    def run(self, key):
+        exec(f'with ws.function("main", key={key!r}):\n    {self.cells[key]}', self.namespace)
+
+    def result(self):
+        return run(self.namespace["ws"].module)
+
+
+@pytest.mark.filterwarnings("ignore::workbench.StaleWarning")
+@pytest.mark.parametrize("seed", range(100))
+def test_cells_that_are_edited_inserted_and_removed_come_to_what_the_page_says(seed):
+    rng = random.Random(seed)
+
+    def step():
+        return f"h = R.{rng.choice(['sin', 'cos', 'tanh', 'atan'])}(h) + h"
+
+    cells = {
+        "first": 'h = R.arg("x", R.Tensor((2, 4), "float32"))',
+        "a": step(),
+        "b": step(),
+        "last": "R.func_ret_value(h)",
+    }
+    page = Page(cells)
+    for turn in range(10):
+        keys = list(page.cells)
+        action, key = rng.choice(["edit", "rerun", "insert", "remove"]), rng.choice(keys[1:-1] or keys)
+        if action == "insert":
+            position = rng.randrange(1, len(keys))
+            keys.insert(position, f"new{turn}")
+            page.cells = {each: page.cells.get(each) or step() for each in keys}
+            for each in keys:  # only running the page in order can tell where a new cell is
+                page.run(each)
+        elif action == "rerun" or key in ("first", "last"):
+            page.run(rng.choice(keys))
+        elif action == "edit":
+            page.cells[key] = step()
+            page.run(key)
+        else:
+            del page.cells[key]
+            page.namespace["ws"].remove(key)
+            for cell in page.namespace["ws"].stale:
+                page.run(cell.key)
+        np.testing.assert_allclose(page.result(), Page(page.cells).result(), rtol=1e-6)

@@ -147,7 +147,7 @@ def test_every_kind_of_struct_info_survives():
     function = round_trip(
         wb.parse(function_of("t = k * 2\nreturn (R.add(a, a), R.shape([t + 1]), r)", params))
     )
-    assert function.ret_struct_info.fields[0].shape is function.params[0]
+    assert function.body.body.struct_info.fields[0].shape is function.params[0]
 
 
 def test_tvm_reads_our_sharded_constants():

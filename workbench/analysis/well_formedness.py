@@ -1,6 +1,7 @@
 """The rules that every module must keep. The builder enforces them; this checks what was made without it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from workbench.analysis.kernels import check_kernel
@@ -13,7 +14,6 @@ from workbench.ir import (
     DataflowBlock,
     Expr,
     Function,
-    GlobalInfo,
     GlobalVar,
     If,
     IRModule,
@@ -26,8 +26,7 @@ from workbench.ir import (
     Var,
     as_module,
 )
-from workbench.ir.global_info import reference_to
-from workbench.ir.relations import contradiction, defined_symbols, mentioned, relink
+from workbench.ir.relations import contradiction, defined_symbols, mentioned
 
 
 def well_formed(module: IRModule | Function) -> bool:
@@ -104,6 +103,9 @@ class _Checker:
         else:
             self.atoms(children(value) if isinstance(value, Call | TupleGetItem) else [value], visible)
             self.in_scope(uses(value), visible)
+            if isinstance(value, Call) and isinstance(value.op, GlobalVar):
+                # What the call believes of its callee may date from before the callee changed.
+                value = replace(value, op=self.module.get_global_var(value.op.name))
             if (pure or in_dataflow) and impure_call(value):
                 raise WorkbenchError(
                     f"a {'dataflow block' if in_dataflow else 'pure function'} has an impure call"
@@ -132,12 +134,6 @@ class _Checker:
 
     def struct_info(self, struct_info: StructInfo, visible: set[Any]) -> None:
         self.in_scope(mentioned(struct_info), visible)
-        relink(struct_info, lambda variable: variable, self.listed)
-
-    def listed(self, info: GlobalInfo) -> GlobalInfo:
-        if self.module.global_infos and reference_to(info, self.module.global_infos) is None:
-            raise WorkbenchError(f"{info} is not among the module's global infos")
-        return info
 
     def in_scope(self, names: Iterable[Any], visible: set[Any]) -> None:
         for name in names:

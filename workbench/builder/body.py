@@ -42,6 +42,7 @@ class Surroundings(Protocol):
     """What a function needs of its module."""
 
     def global_var(self, name: str) -> GlobalVar: ...
+    def name_of(self, function: BaseFunc) -> str | None: ...
     def global_info(self, info: GlobalInfo) -> GlobalInfo: ...
 
 
@@ -169,6 +170,8 @@ class BodyBuilder:
         """`expr` as an operand. A computation is bound to a variable, once however often it is used."""
         if not isinstance(expr, COMPUTATIONS):
             return self.normalize(expr)
+        if isinstance(expr, BaseFunc) and (name := self.module.name_of(expr)):
+            return self.module.global_var(name)
         var = self._bound_already.get(expr)
         if var is None or var not in self.visible or var in self._confined:
             var = self._bound_already[expr] = self.emit(expr)

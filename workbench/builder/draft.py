@@ -38,6 +38,8 @@ class Draft:
         self.product: IRModule | BaseFunc | None = None
         """What the outermost frame made, once it has closed."""
         self.origin = Origin()
+        self.rank = 0
+        """Where among a function's parameters those that are added now belong."""
         self._open_ifs: list[_OpenIf] = []
         self._unclaimed: dict[Expr, tuple[Scope, bool]] = {}
 
@@ -127,6 +129,7 @@ class Draft:
         if not isinstance(builder, FunctionBuilder):
             raise WorkbenchError(f"`{name}` was defined whole, so it cannot be carried on")
         builder.update(**changes)
+        builder.rank = self.rank
         self.open_functions.append(builder)
 
     def suspend_function(self) -> None:
@@ -151,9 +154,11 @@ class Draft:
         value = builder.normalize(expr)
         if self._unclaimed.pop(value, None) == (builder.scope, builder.scope.in_dataflow):
             assert isinstance(value, Var)
-            if annotation is None:
+            is_last = builder.scope.entries[-1][0].var is value
+            # In a branch the last binding is the result, so emitting an earlier value must bind it again.
+            if annotation is None and (is_last or not self._open_ifs):
                 return value
-            if builder.scope.entries[-1][0].var is value:
+            if annotation is not None and is_last:
                 builder.retype(value, annotation)
                 return value
         return builder.emit(value, "", annotation)

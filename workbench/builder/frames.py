@@ -4,7 +4,7 @@ Each function of `I` and `R` that changes something hands an action to the activ
 performs it once. A workspace also logs it, to perform it again when an earlier cell changes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from types import FrameType, TracebackType
@@ -72,6 +72,21 @@ def perform(action: Action) -> Any:
             location_of(caller),
         )
     return frames.perform(action, caller)
+
+
+def observe(what: str, query: Action) -> Any:
+    """Ask the draft something for the user's Python, which goes stale if a replay gets another answer."""
+    seen: list[Any] = []
+
+    def ask(draft: Draft) -> Any:
+        answer = query(draft)
+        if not seen:
+            seen.append(answer)
+        elif answer != seen[0]:
+            raise WorkbenchError(f"it read {what}, which has changed from {seen[0]} to {answer}")
+        return answer
+
+    return perform(ask)
 
 
 @contextmanager
@@ -151,3 +166,7 @@ class IRBuilder(Frames):
 
         perform(rename)
         return value
+
+    @staticmethod
+    def name_many(names: Sequence[str], values: Sequence[Expr]) -> list[Expr]:
+        return [IRBuilder.name(name, value) for name, value in zip(names, values, strict=True)]

@@ -59,6 +59,9 @@ class FunctionBuilder(BodyBuilder):
         super().__init__(module, parent, strict)
         self.header = header
         self.params: list[Var] = []
+        self.rank = 0
+        """Parameters are in the order of the rank that they were added under."""
+        self._ranks: list[int] = []
 
     @property
     def allows_effects(self) -> bool:
@@ -71,7 +74,7 @@ class FunctionBuilder(BodyBuilder):
         """The function's type, as far as it is known."""
         header = self.header
         result = header.ret_struct_info or OBJECT if header.result is None else self._returns(header.result)
-        return FuncStructInfo([param.struct_info for param in self.params], result, header.is_pure)
+        return FuncStructInfo([param.struct_info for param in self._ranked_params()], result, header.is_pure)
 
     def add_param(self, name: str, struct_info: StructInfo) -> Var:
         if not isinstance(name, str) or not name:
@@ -84,6 +87,7 @@ class FunctionBuilder(BodyBuilder):
 
     def adopt_param(self, param: Var) -> Var:
         self.params.append(param)
+        self._ranks[len(self.params) - 1 :] = [self.rank]
         self._define(param, None, defined_symbols(param.struct_info))
         return param
 
@@ -120,12 +124,12 @@ class FunctionBuilder(BodyBuilder):
         else:
             result, returns = header.result, self._returns(header.result)
         scope = self._scopes[0]
-        body = SeqExpr(scope.blocks(result), result, restrict(result.struct_info, self._in_signature()))
+        body = SeqExpr(scope.blocks(result), result, self._outward(result))
         if self.parent:
             self._forget(scope.visible_before)
         else:
             self.settle_names()
-        return Function(tuple(self.params), body, returns, header.is_pure, attrs)
+        return Function(self._ranked_params(), body, returns, header.is_pure, attrs)
 
     def cut_at(self, results: list[Var]) -> Function:
         """The function that stops as soon as it has `results`, and returns them."""
@@ -138,9 +142,13 @@ class FunctionBuilder(BodyBuilder):
         cut._scopes = [replace(self._scopes[0], entries=entries[:end])]
         return cut.finish()
 
+    def _ranked_params(self) -> tuple[Var, ...]:
+        ranked = sorted(zip(self._ranks, self.params, strict=False), key=lambda pair: pair[0])
+        return tuple(param for _, param in ranked)
+
     def _returns(self, result: Expr) -> StructInfo:
         """As in TVM, the declared struct info gives way to an inferred one that says more."""
-        declared, inferred = self.header.ret_struct_info, restrict(result.struct_info, self._in_signature())
+        declared, inferred = self.header.ret_struct_info, self._outward(result)
         if declared is None or implies(inferred, declared):
             return inferred
         if reason := contradiction(declared, result.struct_info):
@@ -148,6 +156,12 @@ class FunctionBuilder(BodyBuilder):
                 f"the result is not what the signature says: {reason}\n{stated_and_found(result, declared)}"
             )
         return declared
+
+    def _outward(self, result: Expr) -> StructInfo:
+        """What callers can know of the result. As in TVM, a shape that is a variable is not part of it."""
+        return restrict(
+            result.struct_info, {name for name in self._in_signature() if isinstance(name, Symbol)}
+        )
 
     def _in_signature(self) -> set[Any]:
         outer = list(self.visible)[: self._scopes[0].visible_before] if self.parent else []

@@ -82,6 +82,18 @@ class ModuleBuilder:
             name, function.struct_info if isinstance(function, BaseFunc) else function.signature()
         )
 
+    def name_of(self, function: BaseFunc) -> str | None:
+        return next((name for name, held in self.functions.items() if held is function), None)
+
+    def include(self, made: IRModule | BaseFunc, name: str) -> None:
+        """Take in what a decorator has made, in the place of functions with the same names."""
+        module = made if isinstance(made, IRModule) else IRModule({name: made})
+        self.functions.update(module.functions)
+        self.attrs, self.global_infos = (
+            self.attrs.updated(module.attrs),
+            self.global_infos.updated(module.global_infos),
+        )
+
     def global_info(self, info: GlobalInfo) -> GlobalInfo:
         return info.resolve(self.global_infos) if isinstance(info, InfoRef) else info
 

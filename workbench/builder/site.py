@@ -4,12 +4,14 @@ Both are read from the caller's bytecode, which exists even where its source doe
 """
 
 import dis
+import itertools
 import linecache
 import sys
 import weakref
 from bisect import bisect_right
 from dataclasses import dataclass
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 from workbench.errors import Location, is_user_frame, source_name
 
@@ -62,17 +64,40 @@ def assigned_name(frame: FrameType) -> str:
     """
     bytecode = _bytecode(frame.f_code)
     following = bytecode.instructions[bytecode.index_at(frame.f_lasti) + 1]
+    if following.opname == "JUMP_FORWARD":  # the first arm of `h = a if c else b`
+        following = bytecode.instructions[bytecode.index_at(following.argval)]
     if following.opname == "RETURN_VALUE" and frame.f_back and is_user_frame(frame.f_back):
         return assigned_name(frame.f_back)
     name = _variables(following)[0] if following.opname.startswith(_STORES) else ""
     return "" if name == "_" else name
 
 
-def variables_between(frame: FrameType, start: int) -> list[str]:
-    """The variables that `frame`'s code mentions from offset `start` to where it is now."""
+class Variables(NamedTuple):
+    mentioned: set[str]
+    assigned: set[str]
+
+
+def variables_of_block(frame: FrameType) -> Variables:
+    """The Python variables in the body of the `with` statement that `frame` is entering."""
     bytecode = _bytecode(frame.f_code)
-    passed = bytecode.instructions[bytecode.index_at(start) : bytecode.index_at(frame.f_lasti) + 1]
-    return [name for each in passed if each.opname.startswith(_VARIABLE_ACCESS) for name in _variables(each)]
+    start = bytecode.index_at(frame.f_lasti)
+    header, in_body, found = _line(bytecode.instructions[start]), False, Variables(set(), set())
+    for each in itertools.islice(bytecode.instructions, start, None):
+        # The call of `__exit__` belongs to the header's line again.
+        if in_body and 0 < _line(each) <= header:
+            break
+        in_body = in_body or _line(each) > header
+        if each.opname.startswith(_VARIABLE_ACCESS):
+            found.mentioned.update(_variables(each))
+        if each.opname.startswith(_STORES):
+            found.assigned.update(_variables(each)[: each.opname.count("STORE")])
+        if isinstance(each.argval, CodeType):  # a comprehension or a lambda
+            found.mentioned.update(each.argval.co_names, each.argval.co_freevars)
+    return found
+
+
+def _line(instruction: dis.Instruction) -> int:
+    return (instruction.positions and instruction.positions.lineno) or 0
 
 
 def _variables(instruction: dis.Instruction) -> tuple[str, ...]:

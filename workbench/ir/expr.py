@@ -78,6 +78,8 @@ class Expr(Node):
         return Op.registry["astype"](self, dtype)
 
     def __getitem__(self, index: int) -> "Expr":
+        if isinstance(index, int) and index < 0 and isinstance(whole := self.struct_info, TupleStructInfo):
+            index += len(whole.fields)
         return written(TupleGetItem(self, index))
 
     def __iter__(self) -> Iterator["Expr"]:

@@ -171,6 +171,8 @@ class InfoRef(GlobalInfo):
                 f'"{self.text}" is not in the module, which has {len(entries)} global infos under "{key}". '
                 f'Declare it with I.module_global_infos({{"{key}": [...]}}).'
             )
+        if key != "vdevice" and key in infos:
+            raise WorkbenchError(f'say which of the module\'s "{key}" is meant, as in "{key}[0]"')
         kind, index, *_ = *self.text.split(":"), "0"
         found = find_vdevice(infos, kind, int(index)) if index.isdecimal() else None
         if found is None:

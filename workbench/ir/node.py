@@ -3,15 +3,23 @@
 from typing import Any
 
 
+def _views() -> Any:
+    from workbench_widgets import showing
+
+    return showing
+
+
 class Displayable:
     """Shows its widget when it ends a notebook cell."""
 
     __slots__ = ()
 
     def _ipython_display_(self) -> None:
-        from workbench_widgets import display
+        _views().display(self)
 
-        display(self)
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        bundle: tuple[dict[str, Any], dict[str, Any]] = _views().mimebundle(self)
+        return bundle
 
 
 class Node(Displayable):
@@ -24,6 +32,10 @@ class Node(Displayable):
         from workbench.script.printer import script
 
         return script(self, show_meta=show_meta)
+
+    def show(self) -> None:
+        """Print the script, as TVM's method of this name does."""
+        print(repr(self))
 
     def __repr__(self) -> str:
         return self.script(show_meta=False)

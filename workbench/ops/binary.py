@@ -30,7 +30,7 @@ def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
         if other.dtype not in (None, scalar.dtype):
             raise WorkbenchError(
                 f"{other.name} is {other.dtype}, but {scalar.name} is a scalar of {scalar.dtype}. "
-                f'Write a number as R.const(1, "{other.dtype}").'
+                f'Write a number as R.const(number, "{other.dtype}").'
             )
 
 

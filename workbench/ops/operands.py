@@ -174,7 +174,7 @@ class Operands:
         whole = tensor_of(struct_info)
         if whole is None:
             hint = (
-                ' Write a number as R.const(1.0, "float32").'
+                " Write a number as R.const(number, dtype), and `==` as R.equal."
                 if isinstance(struct_info, PrimStructInfo)
                 else ""
             )

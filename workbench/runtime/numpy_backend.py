@@ -1,6 +1,5 @@
 """The `xp` of the interpreter."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from workbench.errors import WorkbenchError
 from workbench.ops.parameters import Array
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
-_erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
 class NumpyBackend:
@@ -24,7 +22,9 @@ class NumpyBackend:
             raise WorkbenchError(message)
 
     def erf(self, x: Array) -> Array:
-        return _erf(x.astype(np.float64)).astype(x.dtype)
+        from scipy.special import erf  # slow to import, and few programs need it
+
+        return erf(x.astype(np.float64)).astype(x.dtype)
 
     def exact_divide(self, x: Array, y: Array) -> Array:
         return x / y

@@ -8,6 +8,7 @@ from functools import lru_cache
 from types import FrameType
 from typing import Any
 
+from workbench.builder.frames import Frames, perform
 from workbench.builder.site import user_frame
 from workbench.errors import WorkbenchError, source_name
 from workbench.script.source import Source
@@ -39,9 +40,14 @@ def parse_decorated(definition: Any) -> Any:
     )
     source = _source(filename, caller)
     node = _definition_at(source, line, definition.__name__)
-    return parse_definition(
+    made = parse_definition(
         source, node, ChainMap(dict(caller.f_locals), *_enclosing_locals(caller), caller.f_globals)
     )
+    frames = Frames.active()
+    module = frames.draft.open_module if frames and not frames.draft.open_functions else None
+    if module and not module.strict:  # directly inside `with ws:`
+        perform(lambda draft: draft.module.include(made, definition.__name__))
+    return made
 
 
 def _in_module_class(body: FrameType) -> bool:

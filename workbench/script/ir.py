@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from workbench.builder.frames import Frame, Frames, perform
+from workbench.builder.frames import Frame, Frames, observe, perform
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Attrs,
@@ -71,8 +71,9 @@ def module_attrs(attrs: Mapping[str, Any], allow_overwrite: bool = False) -> Non
 
 def module_get_attr(attr_key: str) -> Any:
     """One of the module's attributes, or None."""
-    frames = Frames.active()
-    return frames and frames.draft.module.attrs.get(attr_key)
+    if not _in_frames():
+        return None
+    return observe(f"the attribute {attr_key!r}", lambda draft: draft.module.attrs.get(attr_key))
 
 
 def module_set_attr(attr_key: str, attr_value: Any, allow_overwrite: bool = False) -> None:
@@ -95,8 +96,9 @@ def _in_frames() -> bool:
 
 def lookup_vdevice(target_kind: str = "vdevice", device_index: int = -1) -> VDevice | None:
     """The module's `device_index`-th vdevice of a target kind; "vdevice" counts them all."""
-    frames = Frames.active()
-    found = frames.draft.module.lookup_vdevice(target_kind, device_index) if frames else None
+    found: VDevice | None = None
+    if _in_frames():
+        found = observe("a vdevice", lambda draft: draft.module.lookup_vdevice(target_kind, device_index))
     if found is None:
         warnings.warn(f"the module's vdevice list has no {target_kind}:{device_index}", stacklevel=2)
     return found

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -112,14 +111,6 @@ def isinf(value: Any) -> PrimExpr:
 def isfinite(value: Any) -> PrimExpr:
     (x,) = _operands(value)
     return absolute(x) < math.inf if is_float(x.dtype) else literal(True)
-
-
-def every(*conditions: Any) -> PrimExpr:
-    return reduce(binary("and"), map(as_prim, conditions))
-
-
-def some(*conditions: Any) -> PrimExpr:
-    return reduce(binary("or"), map(as_prim, conditions))
 
 
 def likely(condition: Any) -> PrimExpr:

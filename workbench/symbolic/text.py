@@ -2,12 +2,13 @@
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, combine
+from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, cast, combine, select
 
 _INFIX = {
     "or": ("or", 1),
@@ -25,13 +26,20 @@ _INFIX = {
 }
 _NOT, _COMPARISON = 3, 4
 _CALLED = {"select": "Select", "div": "Div", "mod": "truncmod"}
-_SIZE_OPERATORS = {
+_SIZE_OPERATORS: Mapping[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
     ast.FloorDiv: "floordiv",
     ast.Mod: "floormod",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
 }
+_SIZE_CALLS = {"min": "min", "max": "max", "Div": "div", "truncdiv": "div", "truncmod": "mod"}
 
 
 class ScalarSpelling:
@@ -104,7 +112,19 @@ def _read_size(node: ast.expr) -> Dim:
             return combine(_SIZE_OPERATORS[type(op)], _read_size(left), _read_size(right))
         case ast.Call(func=ast.Attribute(attr="int64" | "int32"), args=[operand]):
             return _read_size(operand)
-        case ast.Call(func=ast.Attribute(attr="min" | "max" as name) | ast.Name(id="min" | "max" as name)):
-            left_size, right_size = map(_read_size, node.args)
-            return combine(name, left_size, right_size)
+        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), args=[left, right]) if (
+            name in _SIZE_CALLS
+        ):
+            return combine(_SIZE_CALLS[name], _read_size(left), _read_size(right))
+        case ast.Call(func=ast.Attribute(attr="Select" | "if_then_else" as name), args=[_, _, _]):
+            chosen = select(*map(_read_size, node.args))
+            return chosen if name == "Select" else Apply(name, chosen.operands, chosen.dtype)
+        case ast.Call(func=ast.Attribute(attr="Cast"), args=[ast.Constant(value=str(dtype)), operand]):
+            return cast(dtype, _read_size(operand))
+        case ast.Compare(left=left, ops=[test], comparators=[right]) if type(test) in _SIZE_OPERATORS:
+            return combine(_SIZE_OPERATORS[type(test)], _read_size(left), _read_size(right))
+        case ast.BoolOp(op=connective, values=values):
+            return reduce(
+                partial(combine, "and" if isinstance(connective, ast.And) else "or"), map(_read_size, values)
+            )
     raise ValueError(node)

@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.analysis import children, impure_call, reachable, uses
 from workbench.builder import Rewriter
+from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Expr, Function, If, IRModule, MatchCast, SeqExpr
 from workbench.ir.relations import mentioned
 from workbench.transform.passes import Pass, PassContext
@@ -12,6 +13,8 @@ from workbench.transform.passes import Pass, PassContext
 
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Remove unused pure bindings, and the private functions that no public or entry function reaches."""
+    if isinstance(entry_functions, str | IRModule):
+        raise WorkbenchError('write DeadCodeElimination()(mod), or DeadCodeElimination(["main"])(mod)')
     entries = list(entry_functions or ())
 
     def eliminate(module: IRModule, context: PassContext) -> IRModule:

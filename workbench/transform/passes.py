@@ -69,7 +69,7 @@ class Sequential(Pass):
 
     def __init__(self, passes: Iterable[Pass] = (), opt_level: int = 0, name: str = "sequential") -> None:
         super().__init__(name, self._run, opt_level)
-        self.passes = tuple(passes)
+        self.passes = (passes,) if isinstance(passes, Pass) else tuple(passes)
         for each in self.passes:
             if not isinstance(each, Pass):
                 raise WorkbenchError(

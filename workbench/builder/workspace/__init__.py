@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.analysis import reachable
 from workbench.builder.frames import Frame, Frames
 from workbench.builder.site import location_of, user_frame
 from workbench.builder.workspace.history import History, StaleWarning
 from workbench.builder.workspace.log import Block, Value
 from workbench.errors import Location, WorkbenchError
-from workbench.ir import Expr, GlobalVar, IRModule
+from workbench.ir import Expr, Function, GlobalVar, IRModule
 from workbench.ir.node import Displayable
 
 __all__ = ["StaleCell", "StaleWarning", "Workspace"]
@@ -99,12 +100,14 @@ class Workspace(Displayable):
         module = self._history.replay.draft.module
         for builder in module.builders():
             if builder.header.name and all(var in builder.visible for var in results):
-                return module.finish().with_functions({builder.header.name: builder.cut_at(results)})
+                return _with_cut(module.finish(), builder.header.name, builder.cut_at(results))
         raise WorkbenchError("these values are not all at the top level of one function of this workspace")
 
     def global_var(self, name: str) -> GlobalVar:
         """A function of the module, to call from another: `ws.global_var("helper")(x)`."""
         self._history.catch_up()
+        if self._history.recording:
+            self._history.recording.require_function(name)
         return self._history.replay.draft.module.global_var(name)
 
     @property
@@ -137,6 +140,14 @@ class Workspace(Displayable):
 
     def __repr__(self) -> str:
         return "\n".join([repr(self.module), *map(str, self.stale)])
+
+
+def _with_cut(module: IRModule, name: str, cut: Function) -> IRModule:
+    """The other functions stay, except those that call this one and so expect its real result."""
+    kept = {other: module[other] for other in module if name not in reachable(module, [other])}
+    cut_module = IRModule({**module.functions, name: cut})
+    needed = {other: cut_module[other] for other in reachable(cut_module, [name])}
+    return IRModule({**kept, **needed}, module.attrs, module.global_infos)
 
 
 class _BlockFrame(AbstractContextManager[None]):

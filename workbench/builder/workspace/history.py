@@ -1,21 +1,27 @@
 """A workspace's log through time: which block a new one replaces, undo, and the ends of notebook cells."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Number
 from types import FrameType
 from typing import Any
 from warnings import warn_explicit
 
+import numpy as np
+
 from workbench.builder.site import location_of, user_frame
-from workbench.builder.workspace.log import Block, Cell, Read, Value, in_effect_order
+from workbench.builder.workspace.log import Block, Cell, Read, Value
 from workbench.builder.workspace.namespace import values_held
-from workbench.builder.workspace.notebook import Notebook
+from workbench.builder.workspace.notebook import CellEnd, Notebook
+from workbench.builder.workspace.ordering import in_effect_order
 from workbench.builder.workspace.recording import Recording
 from workbench.builder.workspace.replay import Applied, Replay
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, Var
+from workbench.ir import Constant, StructInfo, Var
 
 UNDO_DEPTH = 100
+_MADE_OF_SIZES = (Number, tuple, list, StructInfo, Constant, np.ndarray)
 
 
 class StaleWarning(UserWarning):
@@ -30,6 +36,9 @@ class History:
         self.recording: Recording | None = None
         self._undoable: list[list[Block]] = []
         self._warned: set[Block] = set()
+        self._serials = itertools.count()
+        self._derived: dict[str, tuple[object, list[Read]]] = {}
+        """Python variables that were set by a cell which read struct info: their values, and those reads."""
         self._changed_in: object = None
         """The execution of a notebook cell that the last entry of `_undoable` precedes."""
         self._notebook = Notebook.current()
@@ -62,8 +71,8 @@ class History:
         read = Read(value, aspect, aspect(var.struct_info), location_of(caller))
         if self.recording:
             self.recording.block.reads.append(read)
-        elif self._run is not None:
-            self._reads_before_block.append(read)
+        if self._run is not None:
+            self._reads_in_cell.append(read)
         return read.seen
 
     # Blocks
@@ -83,7 +92,9 @@ class History:
         cell = next((block.cell for block in this_run if key is None and block.cell.slot == slot), None)
         if cell is None:
             location = location_of(caller, cell_id)
-            cell = Cell(slot, key, cell_id, self._run, caller.f_code.co_qualname, location)
+            serial = next(self._serials)
+            rank = next((block.cell.rank for block in self.log if block.cell.slot == slot), serial)
+            cell = Cell(slot, key, cell_id, self._run, serial, rank, caller.f_code.co_qualname, location)
 
         def is_replaced(other: Cell) -> bool:
             return other is not cell and (other.slot == slot or self._is_earlier_run(other))
@@ -94,9 +105,20 @@ class History:
         later = [block for block in self.log[position:] if not is_replaced(block.cell)]
         block = Block(cell, function)
         self.recording = Recording(self, self.replay, block, self.log[:position], later, caller)
-        # What the cell read before its `with` line may have gone into the block just as well.
-        block.reads += [read for read in self._reads_before_block if read.value in self.replay.vars]
+        # A size reaches the block just as well from before its `with` line, or through another cell's variable.
+        variables = self.recording.variables
+        reads = [
+            *self._reads_in_cell,
+            *self._reads_behind(variables.mentioned - variables.assigned, caller.f_globals),
+        ]
+        block.reads += [read for read in dict.fromkeys(reads) if self.replay.var_of(read.value) is not None]
+        if self._notebook:
+            self._notebook.built_with.append(self)
         return self.recording
+
+    def _reads_behind(self, variables: Iterable[str], namespace: Mapping[str, Any]) -> list[Read]:
+        derived = [(name, *self._derived[name]) for name in variables if name in self._derived]
+        return [read for name, held, reads in derived if namespace.get(name) is held for read in reads]
 
     def close_block(self, succeeded: bool) -> None:
         recording, self.recording = self.recording, None
@@ -112,7 +134,10 @@ class History:
         cells = {block.cell for block in self.log if not block.cell.is_removed and doomed(block.cell)}
         if not cells:
             return False
-        vacated = {cell: Block(replace(cell, names={}, params={}, is_removed=True), None) for cell in cells}
+        vacated = {
+            cell: Block(replace(cell, names={}, params={}, unnamed_result=None, is_removed=True), None)
+            for cell in cells
+        }
         self._change_to(list(dict.fromkeys(vacated.get(block.cell, block) for block in self.log)))
         if self._run is None:
             self._warn_of_stale_cells()
@@ -150,15 +175,29 @@ class History:
         self._changed_in = None
         self.remove(lambda cell: cell.cell_id in deleted)
         self._changed_in = None
-        self._reads_before_block: list[Read] = []
+        self._reads_in_cell: list[Read] = []
         self._at_cell_start = self.log, self._undoable
 
-    def cell_ended(self, succeeded: bool, namespace: Mapping[str, Any], variables: Sequence[str]) -> None:
-        if succeeded:
-            self.remove(self._is_earlier_run)  # the cell was edited, and has no block any more
-            for cell in {block.cell for block in self.log if block.cell.run is self._run}:
-                cell.names.update(values_held(cell, namespace, variables))
+    def cell_ended(self, end: CellEnd) -> None:
+        if end.succeeded:
+            self._note_what_python_holds(end)
+            # A cell that was edited may have no block any more. One that now builds another workspace, as
+            # when the notebook is run from the top, says nothing about this one.
+            if not end.built_with or self in end.built_with:
+                self.remove(self._is_earlier_run)
         else:
             self.log, self._undoable = self._at_cell_start
         if self.log is not self._at_cell_start[0] or len(self._warned) != len(self.stale()):
             self._warn_of_stale_cells()
+
+    def _note_what_python_holds(self, end: CellEnd) -> None:
+        cells = {block.cell for block in self.log if block.cell.run is self._run}
+        for path, value in values_held(end.namespace, end.mentioned).items() if cells else ():
+            if value.cell in cells:
+                value.cell.names[path] = value
+        reads = [*self._reads_in_cell, *self._reads_behind(end.mentioned - end.assigned, end.namespace)]
+        for name in end.assigned:
+            self._derived.pop(name, None)
+            held = end.namespace.get(name)
+            if reads and isinstance(held, _MADE_OF_SIZES) and not values_held(end.namespace, [name]):
+                self._derived[name] = held, reads

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from workbench.builder.frames import Action
 from workbench.errors import Location
@@ -18,11 +18,17 @@ class Cell:
     cell_id: str | None
     run: object
     """Tells one execution of a notebook cell from the next."""
+    serial: int
+    """Counts all runs of all cells."""
+    rank: int
+    """The `serial` of the slot's first run. It orders parameters, so that no edit reorders a signature."""
     python_scope: str
     location: Location
     names: dict[str, "Value"] = field(default_factory=dict)
     """How Python reached the cell's values when it ended: `h`, `outputs[0]`, `model.logits`."""
     params: dict[str, "Value"] = field(default_factory=dict)
+    unnamed_result: "Value | None" = None
+    """Its last value if no name holds it, as when a helper ends its block with `return layer(h)`."""
     is_removed: bool = False
     """A removed cell keeps its place in the log, for when it is pasted back and run."""
 
@@ -30,6 +36,10 @@ class Cell:
         if self.key is not None:
             return f"the block with key {self.key!r}"
         return self.location.source if self.cell_id else f"the block at {self.location}"
+
+    @property
+    def is_rerun(self) -> bool:
+        return self.rank != self.serial
 
     def names_of(self, value: "Value") -> list[str]:
         return [name for name, held in self.names.items() if held is value]
@@ -73,8 +83,12 @@ class Value(Handle):
         count = self._resolver.read(self, _field_count)  # unpacking does not depend on the fields' sizes
         return super().__iter__() if count is None else iter([self[index] for index in range(count)])
 
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = f" Use `.struct_info.{name}`." if name in ("shape", "dtype", "ndim") else ""
+        raise AttributeError(f"a Relax value has no attribute {name!r}.{hint}")
+
     def __repr__(self) -> str:
-        return f"{self.name}: {self.current().struct_info}"
+        return f"{self.name or 'a value'}: {self.current().struct_info}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +98,7 @@ class Step:
     value: Value | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Read:
     value: Value
     aspect: Callable[[StructInfo], Any]
@@ -94,18 +108,17 @@ class Read:
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """One `with` statement on a workspace. It does not change once the statement has ended."""
+    """One `with` statement on a workspace. Its steps do not change once the statement has ended."""
 
     cell: Cell
     function: str | None
     steps: list[Step] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
-    inputs: dict[Value, str | None] = field(default_factory=dict)
-    """The values that it takes from other cells, each with the Python name that it took it by, if any."""
+    inputs: dict[Value, tuple[str, ...]] = field(default_factory=dict)
+    """The values that it takes from other cells, each with the Python names that it reached it by."""
+    builds_on: set[Hashable] = field(default_factory=set)
+    """The slots of the cells that those values have come from, in any replay."""
+    defines: set[str] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
     returns_from: list[str] = field(default_factory=list)
     only_settings: bool = False
-
-
-def in_effect_order(blocks: list[Block]) -> list[Block]:
-    """Settings apply to the whole module, so a mesh declared last serves the cells that ran first."""
-    return sorted(blocks, key=lambda block: not block.only_settings)

@@ -1,16 +1,27 @@
 """What IPython says about cells: which one is running, how it ended, and which were deleted."""
 
-import re
+import ast
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from workbench.errors import ipython_shell
 
 
+@dataclass(frozen=True, slots=True)
+class CellEnd:
+    succeeded: bool
+    namespace: Mapping[str, Any]
+    mentioned: set[str]
+    assigned: set[str]
+    built_with: Sequence["Listener"]
+
+
 class Listener(Protocol):
     def cell_starting(self, deleted: Sequence[str]) -> None: ...
-    def cell_ended(self, succeeded: bool, namespace: Mapping[str, Any], variables: Sequence[str]) -> None: ...
+    def cell_ended(self, end: CellEnd) -> None: ...
 
 
 class Notebook:
@@ -25,6 +36,8 @@ class Notebook:
         """Stands for the execution in progress, and is None between cells."""
         # The event for the cell that is running now has already passed.
         self.cell_id: str | None = self._request_metadata().get("cellId")
+        self.built_with: list[Listener] = []
+        """Those on which the running cell has opened a block."""
         self._nested = 0
         shell.events.register("pre_run_cell", self._starting)
         shell.events.register("post_run_cell", self._ended)
@@ -55,9 +68,19 @@ class Notebook:
             return
         if self.run is None or result is None:  # IPython announces the end of a blank cell, but not its start
             return
-        variables = re.findall(r"[^\W\d]\w*", result.info.raw_cell or "")
+        names = self._names_in(result.info.raw_cell) if result.success and self.listeners else []
+        assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        end = CellEnd(
+            result.success, self._shell.user_ns, {name.id for name in names}, assigned, self.built_with
+        )
         try:
             for listener in list(self.listeners):
-                listener.cell_ended(result.success, self._shell.user_ns, variables)
+                listener.cell_ended(end)
         finally:
-            self.run = self.cell_id = None
+            self.run, self.cell_id, self.built_with = None, None, []
+
+    def _names_in(self, cell: str) -> list[ast.Name]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has already warned of whatever it dislikes in the cell
+            tree = ast.parse(self._shell.transform_cell(cell))
+        return [node for node in ast.walk(tree) if isinstance(node, ast.Name)]

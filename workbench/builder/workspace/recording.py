@@ -1,18 +1,20 @@
 """A `with` block on a workspace, while it runs."""
 
-import re
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from workbench.analysis import uses
 from workbench.builder.frames import Action, Frames
-from workbench.builder.site import assigned_name, location_of, variables_between
-from workbench.builder.workspace.log import Block, Resolver, Step, Value, in_effect_order
+from workbench.builder.site import assigned_name, location_of, variables_of_block
+from workbench.builder.workspace.log import Block, Resolver, Step, Value
 from workbench.builder.workspace.namespace import values_held
+from workbench.builder.workspace.ordering import in_effect_order, with_prerequisites
 from workbench.builder.workspace.replay import Replay
 from workbench.errors import WorkbenchError
-from workbench.ir import Origin, Var
+from workbench.ir import GlobalVar, Origin, Var
 
 
 class _NeedsLaterBlocks(WorkbenchError):
@@ -35,15 +37,19 @@ class Recording(Frames):
     ) -> None:
         super().__init__(replay.draft)
         self.block, self.earlier, self.later = block, list(earlier), list(later)
-        self._resolver, self._replay = resolver, replay
-        self._caller, self._entered_at = caller, caller.f_lasti
+        self._resolver, self._replay, self._caller = resolver, replay, caller
+        self.variables = variables_of_block(caller)
+        self._held_at_entry = self._held_by(self.variables.mentioned)
         self._values: dict[Var, Value] = {}
         self._start()
 
     def _start(self) -> None:
         settings = [block for block in self.later if block.only_settings]
         self._replay.advance_to(in_effect_order(self.earlier + settings))
-        self._before = self._replay.mark()
+        self._before = self._replay.begin(self.block)
+
+    def _held_by(self, variables: Iterable[str]) -> dict[str, Value]:
+        return values_held(ChainMap(self._caller.f_locals, self._caller.f_globals), variables)
 
     def perform(self, action: Action, caller: FrameType) -> Any:
         origin, name = Origin(location_of(caller, self.block.cell.cell_id)), assigned_name(caller)
@@ -59,30 +65,18 @@ class Recording(Frames):
             result = self.run(action, origin, name)
         value = None
         if isinstance(result, Var):
-            if result not in self._values:
-                self._values[result] = Value(self._resolver, self.block.cell, "")
-            value = self._values[result]
+            value = self._values.setdefault(result, Value(self._resolver, self.block.cell, ""))
             value.hint = value.hint or name or result.name
             self._replay.vars[value] = result
         self.block.steps.append(Step(action, origin, value))
         return result if value is None else value
 
+    # What the block takes from other cells
+
     def resolve(self, value: Value) -> Var:
-        replay, block = self._replay, self.block
-        if value.cell is block.cell:
-            return replay.resolve(value, block)
-        block.inputs.setdefault(value, None)
-        if value.cell.slot == block.cell.slot or any(
-            later.cell.slot == value.cell.slot for later in self.later
-        ):
-            # Python holds what this cell, or one after it, bound last time, as when `h = f(h)` runs again.
-            names = [
-                name for name in value.cell.names_of(value) if replay.latest_named(name, block) is not None
-            ]
-            if len({replay.latest_named(name, block) for name in names}) != 1:
-                raise _NeedsLaterBlocks(self._needed_for(value))
-            block.inputs[value] = names[0]
-        return replay.resolve(value, block)
+        if value.cell is not self.block.cell and value not in self.block.inputs:
+            self.block.inputs[value] = tuple(self._names_to_follow(value))
+        return self._replay.resolve(value, self.block)
 
     def resolve_for_reading(self, value: Value) -> Var:
         """As `resolve`, for the user's own code: no action is under way that would have to start again."""
@@ -92,19 +86,48 @@ class Recording(Frames):
             self._move_earlier(needed.blocks)
             return self.resolve(value)
 
-    def _needed_for(self, value: Value) -> list[Block]:
-        """The later blocks that make `value`. Cells are in the order of their first runs, not the page's."""
-        slots, needed = {value.cell.slot}, []
-        for block in reversed(self.later):
-            if block.cell.slot in slots:
-                needed.append(block)
-                slots.update(used.cell.slot for used in block.inputs)
-        if self.block.cell.slot in slots:
-            source = (
-                "an earlier run of this cell" if not needed else f"{value.cell}, which builds on this cell"
-            )
+    def _names_to_follow(self, value: Value) -> list[str]:
+        """The Python names through which the block reaches `value`, as if the cells had run from the top.
+
+        Python itself holds what ran last, which may be what this very cell bound, as when `h = f(h)` runs again.
+        """
+        replay, block = self._replay, self.block
+        names = [name for name, held in self._held_at_entry.items() if held is value]
+        var = replay.var_of(value)
+        if var is None:
+            names = names or value.cell.names_of(value)
+        defined = {name: latest for name in names if (latest := replay.latest_named(name, block)) is not None}
+        if var is not None:
+            # An earlier cell that ran again has taken back a name that a later one had rebound.
+            is_taken_back = block.cell.is_rerun and block.cell.python_scope == "<module>"
+            taken_back = [
+                name
+                for name, latest in defined.items()
+                if is_taken_back and latest.cell.serial < value.cell.serial
+            ]
+            return taken_back or [name for name, latest in defined.items() if replay.vars.get(latest) is var]
+        slot = value.cell.slot
+        needed, slots = with_prerequisites(
+            self.later, lambda later: later.cell.slot == slot and not later.cell.is_removed
+        )
+        is_circular = block.cell.slot in {slot, *slots}
+        is_ours = any(later.function == block.function for later in needed if later.cell.slot == slot)
+        if needed and not is_circular and (is_ours or not defined):
+            raise _NeedsLaterBlocks(needed)
+        if is_circular and not defined:
+            source = f"{value.cell}, which builds on this cell" if needed else "an earlier run of this cell"
             raise WorkbenchError(f"`{value.hint or 'a value'}` comes from {source}")
-        return needed[::-1]
+        return list(defined)
+
+    def require_function(self, name: str) -> None:
+        """Bring in the later blocks that build a function which this block is about to call."""
+        needed, slots = with_prerequisites(
+            self.later, lambda later: name in later.defines and name != self.block.function
+        )
+        if needed and self.block.cell.slot not in slots:
+            self._move_earlier(needed)
+            for callee in {callee for block in needed for callee in block.calls}:
+                self.require_function(callee)
 
     def _move_earlier(self, blocks: list[Block]) -> None:
         self.abandon()
@@ -114,56 +137,71 @@ class Recording(Frames):
         self._replay.run_steps(self.block)
         self._values = {self._replay.vars[value]: value for value in self._values.values()}
 
+    # What it leaves for them
+
     def _adopt_python_names(self) -> bool:
         """Record how Python holds this block's values, and name them so. True if any name changed."""
-        frame, cell = self._caller, self.block.cell
-        held = values_held(
-            cell, ChainMap(frame.f_locals, frame.f_globals), variables_between(frame, self._entered_at)
-        )
+        cell = self.block.cell
+        held = {
+            path: value
+            for path, value in self._held_by(self.variables.mentioned).items()
+            if value.cell is cell
+        }
         cell.names.update(held)
         params = {param for builder in self.draft.module.builders() for param in builder.params}
         renamed = False
         for name, value in held.items():
             var = self._replay.vars[value]
-            if (
-                name.isidentifier()
-                and held.get(var.name) is not value
-                and var in self._values
-                and var not in params
-            ):
+            is_renamable = var in self._values and var not in params
+            if name.isidentifier() and is_renamable and held.get(var.name) is not value:
                 value.hint, renamed = name, True
                 self.draft.rename(var, name)
         return renamed
 
+    def _adopt_aliases(self) -> None:
+        """After `out = h`, later cells must follow `out`, which the next run may bind to something else."""
+        cell = self.block.cell
+        for path, value in self._held_by(self.variables.assigned).items():
+            if value.cell is not cell:
+                with suppress(WorkbenchError):  # the block never used it, and it may be of no use any more
+                    var = self.resolve(value)
+                    cell.names[path] = alias = Value(self._resolver, cell, "")
+                    self._replay.vars[alias] = var
+                    self.block.steps.append(Step(_current(value), Origin(cell.location), alias))
+
     def commit(self) -> list[Block]:
         """End the block, and return the new log."""
-        block, replay, module = self.block, self._replay, self.draft.module
         self._adopt_python_names()
-        mentioned = set(variables_between(self._caller, self._entered_at))
-        for value in [value for value, name in block.inputs.items() if name is None]:
-            current = value if value in replay.vars else replay.successor(value)
-            names = (name for name in value.cell.names_of(value) if re.split(r"[.\[]", name)[0] in mentioned)
-            block.inputs[value] = next(
-                (name for name in names if replay.latest_named(name, block) is current), None
-            )
-        before = dict(self._before.module.open_functions)
+        last = next((step.value for step in reversed(self.block.steps) if step.value is not None), None)
+        self.block.cell.unnamed_result = None if last is None or self.block.cell.names_of(last) else last
+        self._adopt_aliases()
+        block, module, before = self.block, self.draft.module, self._before.module
+        block.defines = {
+            name for name, function in module.functions.items() if before.functions.get(name) is not function
+        }
+        marks = dict(before.open_functions)
         for builder in module.builders():
-            mark = before.get(builder)
+            name, mark = builder.header.name or "", marks.get(builder)
+            if builder.mark() != mark:
+                block.defines.add(name)
             block.cell.params.update(
                 (p.name, self._values[p]) for p in builder.params[mark.params if mark else 0 :]
             )
-            new_result = builder.header.result is not (mark.header.result if mark else None)
-            if builder.header.name and new_result:
-                block.returns_from.append(builder.header.name)
-        state = self._before.module
-        block.only_settings = (
-            not block.function
-            and not block.inputs
-            and not self._values
-            and (module.functions, module.declared) == (state.functions, state.declared)
+            if builder.header.result is not (mark.header.result if mark else None):
+                block.returns_from.append(name)
+            added = builder.scope.entries[mark.entries if mark else 0 :] if len(module.functions) > 1 else []
+            block.calls.update(
+                use.name for binding, _ in added for use in uses(binding) if isinstance(use, GlobalVar)
+            )
+        block.only_settings = not (
+            block.function or block.inputs or block.defines or module.declared != before.declared
         )
-        replay.close(block, self._before)
+        self._replay.close(block, self._before)
         return [*self.earlier, block, *self.later]
 
     def abandon(self) -> None:
         self._replay.rewind(self._before)
+
+
+def _current(value: Value) -> Action:
+    return lambda draft: value.current()

@@ -44,7 +44,8 @@ class Replay:
         for block in blocks[kept:]:
             self._apply(block)
 
-    def mark(self) -> Mark:
+    def begin(self, block: Block) -> Mark:
+        self.draft.rank = block.cell.rank
         return Mark(self.draft.module.mark(), len(self.vars))
 
     def rewind(self, mark: Mark) -> None:
@@ -69,7 +70,7 @@ class Replay:
         self.applied.append(Applied(block, before, None))
 
     def _apply(self, block: Block) -> None:
-        before, self.replaying = self.mark(), block
+        before, self.replaying = self.begin(block), block
         try:
             self.run_steps(block)
             self._check_reads(block)
@@ -101,19 +102,29 @@ class Replay:
 
     def resolve(self, value: Value, block: Block | None) -> Var:
         """The variable that `value` stands for, in `block` or after all that is applied."""
-        name = block.inputs.get(value) if block else None
-        latest = self.latest_named(name, block) if block and name else None
-        if latest is None:
-            latest = value if value in self.vars else self.successor(value)
+        names = block.inputs.get(value, ()) if block else ()
+        named = [latest for name in names if block and (latest := self.latest_named(name, block)) is not None]
+        if len({self.vars.get(latest) for latest in named}) > 1:
+            raise WorkbenchError(
+                f"{' and '.join(f'`{name}`' for name in names)} were one value, and now differ"
+            )
+        latest = named[0] if named else self._successor(value)
         if latest is not None and latest in self.vars:
+            if block:
+                block.builds_on.add(latest.cell.slot)
             return self.vars[latest]
-        label = f"`{name or value.hint or 'a value'}`"
+        label = f"`{names[0] if names else value.hint}`" if names or value.hint else "a value"
         cell = self._current_run(value.cell)
         if latest is not None:
             raise WorkbenchError(f"{label} comes from {latest.cell}, which is stale")
         if cell and not cell.is_removed:
             raise WorkbenchError(f"{label} came from another run of {cell}, which no longer defines it")
-        raise WorkbenchError(f"{label} came from {value.cell}, which failed, was removed or was undone")
+        fate = "was removed" if cell else "failed or was undone"
+        raise WorkbenchError(f"{label} came from {value.cell}, which {fate}. Run a cell that defines it.")
+
+    def var_of(self, value: Value) -> Var | None:
+        successor = self._successor(value)
+        return None if successor is None else self.vars.get(successor)
 
     def latest_named(self, name: str, block: Block) -> Value | None:
         """What a Python name would hold in `block` if the cells were run from the top."""
@@ -124,16 +135,21 @@ class Replay:
                 return cell.names[name]
         return None
 
-    def successor(self, value: Value) -> Value | None:
+    def _successor(self, value: Value) -> Value | None:
         """What has taken the place of `value` in the current run of its cell: that which has its names."""
+        if value in self.vars:
+            return value
         cell = self._current_run(value.cell)
         if cell is None or cell is value.cell:
             return None if cell is None else value
-        found = {cell.names[name] for name in value.cell.names_of(value) if name in cell.names}
+        names = value.cell.names_of(value)
+        found = {cell.names[name] for name in names if name in cell.names}
         if not found:
             found = {
                 cell.params[n] for n, held in value.cell.params.items() if held is value and n in cell.params
             }
+        if not found and value is value.cell.unnamed_result:
+            return cell.unnamed_result
         return found.pop() if len(found) == 1 else None
 
     def _current_run(self, cell: Cell) -> Cell | None:

@@ -9,6 +9,7 @@ from workbench.builder.frames import Frame
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
     OBJECT,
+    VOID,
     Binding,
     Expr,
     FuncStructInfo,
@@ -119,6 +120,10 @@ class FunctionParser:
         match statement:
             case ast.AnnAssign(target=target, value=ast.expr() as value):
                 self._assign(target, value, statement.annotation)
+            case ast.AnnAssign(target=ast.Name(id=name)) if self._struct_info(statement.annotation) == VOID:
+                self._name(
+                    name, self.draft.function.emit(as_expr(()), name)
+                )  # how TVM prints `e = R.tuple()`
             case ast.Assign(targets=[target], value=value):
                 self._assign(target, value, None)
             case _ if is_docstring(statement):
@@ -132,8 +137,7 @@ class FunctionParser:
                 frame = self.evaluate(context)
                 if not isinstance(frame, Frame) or called_name(context) != "dataflow":
                     raise WorkbenchError("the only `with` in a Relax function is `with R.dataflow():`")
-                with frame:
-                    self._statements(statement.body)
+                self._dataflow(frame, statement.body)
             case ast.If():
                 self._branches(statement)
             case ast.FunctionDef():
@@ -143,6 +147,15 @@ class FunctionParser:
             case _:
                 raise UnsupportedError(f"a Relax function has no {type(statement).__name__} statements")
 
+    def _dataflow(self, frame: Frame, body: list[ast.stmt]) -> None:
+        with self.reader.scope(), frame:
+            self._statements(body)
+            defined = self.evaluate.names.maps[0]
+        # A name that is no output goes back to what it meant. If it is new it stays, to explain its misuse.
+        for name, value in defined.items():
+            if not isinstance(value, Var) or value in frame.output_vars or name not in self.evaluate.names:
+                self.reader.define(name, value)
+
     def _assign(self, target: ast.expr, node: ast.expr, annotation: ast.expr | None) -> None:
         if isinstance(target, ast.Tuple | ast.List):
             return self._unpack(target.elts, node)
@@ -151,9 +164,12 @@ class FunctionParser:
         name, value = target.id, self.evaluate(node)
         if isinstance(value, Symbol) and isinstance(node, ast.Call) and called_name(node) != "meta_var":
             # `n = T.int64()` names the size that a signature writes as "n".
-            known = self.evaluate.names.maps[0].get(name)
+            known = self.evaluate.names.get(name)
             return self.reader.define(
-                name, known if isinstance(known, Symbol) else Symbol.named(name, value.dtype)
+                name,
+                known
+                if isinstance(known, Symbol) and known in self.draft.function.visible
+                else Symbol.named(name, value.dtype),
             )
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
