@@ -92,13 +92,22 @@ def generate(seed):
 
 
 def run_as_python(source, args):
-    """The source is Python too. TVM is no oracle for it: it fails to lift these closures, or crashes on the branches."""
+    """TVM cannot build these closures and branches, but the source is Python too."""
     R = SimpleNamespace(
-        Tensor=lambda *_, **__: None, function=lambda **_: lambda f: f, dataflow=nullcontext, output=lambda _: None,
-        match_cast=lambda x, _: x, const=np.float32, shape=tuple, permute_dims=np.transpose,
+        Tensor=lambda *_, **__: None,
+        function=lambda **_: lambda f: f,
+        dataflow=nullcontext,
+        output=lambda _: None,
+        match_cast=lambda x, _: x,
+        const=np.float32,
+        shape=tuple,
+        permute_dims=np.transpose,
         strided_slice=lambda x, _, begin, end, **__: x[begin[0] : end[0]],
-        **{name: getattr(np, name) for name in ("abs", "concat", "reshape", "sin", "split", "sum", "tanh", "where")},
-    )  # fmt: skip
+        **{
+            name: getattr(np, name)
+            for name in ("abs", "concat", "reshape", "sin", "split", "sum", "tanh", "where")
+        },
+    )
     namespace = {
         "R": R,
         "I": SimpleNamespace(ir_module=lambda cls: cls),

@@ -21,9 +21,9 @@ Every operator has TVM's name, parameters and defaults.
 
 - **Shards**: the operator has a factor rule, so a split of its operands can pass to its result. The others
   need their operands whole.
-- **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. An operator that runs "on the host" has an effect,
-  or a result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. The
-  operators marked "no" are those of lowered programs: they can be built, read, printed and compared.
+- **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. One that runs "on the host" has an effect, or a
+  result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. Those
+  marked "no" are the operators of lowered programs: they can be built, read, printed and compared.
 
 `python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.
 """

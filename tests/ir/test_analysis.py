@@ -60,10 +60,23 @@ def test_the_corpus_programs_all_differ():
 
 def test_struct_infos():
     kinds = [
-        R.Object(), R.Tensor(), R.Tensor(ndim=1), R.Tensor(dtype="int8"), R.Tensor((2,)), R.Tensor(("n",)), R.Tensor(("m",)),
-        R.Shape(), R.Shape([2]), R.Prim("int64"), R.Prim(value="n"), R.Tuple(), R.Tuple(R.Tuple()), R.Callable(),
-        R.Tensor((2,), vdevice=wb.VDevice("llvm")), R.DTensor((2,), None, wb.DeviceMesh((1,), [0]), "R"),
-    ]  # fmt: skip
+        R.Object(),
+        R.Tensor(),
+        R.Tensor(ndim=1),
+        R.Tensor(dtype="int8"),
+        R.Tensor((2,)),
+        R.Tensor(("n",)),
+        R.Tensor(("m",)),
+        R.Shape(),
+        R.Shape([2]),
+        R.Prim("int64"),
+        R.Prim(value="n"),
+        R.Tuple(),
+        R.Tuple(R.Tuple()),
+        R.Callable(),
+        R.Tensor((2,), vdevice=wb.VDevice("llvm")),
+        R.DTensor((2,), None, wb.DeviceMesh((1,), [0]), "R"),
+    ]
     for left, right in itertools.product(kinds, repeat=2):
         assert wb.structural_equal(left, right) == (left is right)
     assert wb.structural_equal(R.Tensor(("n * 2",)), R.Tensor(("n + n",)))

@@ -30,7 +30,8 @@ VIEWS = {
 }
 LOWERED = [
     's = R.memory.alloc_storage(R.shape([8]), 0, "global", "float32"); '
-    'out = R.memory.alloc_tensor(s, 0, R.shape([2]), "float32"); R.memory.kill_tensor(out); R.memory.kill_storage(s)',
+    'out = R.memory.alloc_tensor(s, 0, R.shape([2]), "float32"); '
+    "R.memory.kill_tensor(out); R.memory.kill_storage(s)",
     's = R.vm.alloc_storage(R.shape([8]), 0, "uint8"); out = R.vm.alloc_tensor(s, 0, R.shape([2]), "int8"); '
     "R.vm.kill_object(s)",
     'out = R.builtin.alloc_tensor(R.shape([2]), "float32", 0)',

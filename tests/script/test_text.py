@@ -141,7 +141,8 @@ def test_awkward_names_survive():
 
 
 def test_every_kind_of_struct_info_survives():
-    params = """s: R.Shape(ndim=2), a: R.Tensor(s, "int8"), b: R.Tensor, c: R.Tensor(ndim=2), d: R.Tensor(("n * 2", "k")),
+    params = """s: R.Shape(ndim=2), a: R.Tensor(s, "int8"), b: R.Tensor, c: R.Tensor(ndim=2),
+        d: R.Tensor(("n * 2", "k")),
         e: R.Shape(["n"]), k: R.Prim("int64"), v: R.Prim(value="m"), f: R.Object, g: R.Tuple(), h: R.Callable,
         i: R.Callable((R.Tensor(("j",), "int8"),), R.Tensor(("j + 1",), "int8"), False), r: T.float32"""
     function = round_trip(

@@ -5,7 +5,7 @@ import workbench as wb
 
 @pytest.fixture
 def apply_pass():
-    """Runs a pass, and checks what every pass owes: an untouched input, and a well-formed result that prints."""
+    """Runs a pass, and checks for an untouched input and a well-formed result that prints."""
 
     def apply(each, module):
         text = module.script()

@@ -64,7 +64,7 @@ def typed_values(expr: Expr) -> Iterator[Var | Constant]:
 
 
 def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:
-    """The functions that `entries` can come to call, themselves included. Callees come before their callers."""
+    """The functions that `entries` can come to call, themselves included. Callees come first."""
     found: dict[str, None] = {}
     seen = set()
     pending = [(name, False) for name in reversed(list(entries))]

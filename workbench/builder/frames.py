@@ -68,7 +68,7 @@ def perform(action: Action) -> Any:
     caller = user_frame()
     if (frames := _active.get()) is None:
         raise WorkbenchError(
-            'no frame is open. Put this inside `with ws.function("main"):`, `with ws:` or `with IRBuilder():`.',
+            'no frame is open. Use `with ws.function("main"):`, `with ws:` or `with IRBuilder():`.',
             location_of(caller),
         )
     return frames.perform(action, caller)
@@ -128,7 +128,7 @@ open_frames: ContextVar[tuple[Frame, ...]] = ContextVar("open_frames", default=(
 
 
 class IRBuilder(Frames):
-    """TVM's one-shot builder: open frames inside `with IRBuilder() as builder:`, then call `builder.get()`."""
+    """TVM's one-shot builder: open frames inside `with IRBuilder() as builder:`, then `builder.get()`."""
 
     def __init__(self) -> None:
         super().__init__(Draft())

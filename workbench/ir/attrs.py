@@ -60,7 +60,7 @@ def _frozen(value: Any) -> Any:
     if isinstance(value, Mapping):
         return Attrs(value)
     raise WorkbenchError(
-        f"an attribute holds numbers, strings, IR, or lists and dictionaries of them, not {type(value).__name__}"
+        f"an attribute holds numbers, strings, IR, or lists and dicts of them, not {type(value).__name__}"
     )
 
 

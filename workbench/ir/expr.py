@@ -231,7 +231,7 @@ class TupleGetItem(Expr):
             return OBJECT
         if not isinstance(whole, TupleStructInfo):
             raise WorkbenchError(
-                f"only a tuple can be indexed, and this is {whole}. For a tensor, use R.take or R.strided_slice."
+                f"only a tuple can be indexed, and this is {whole}. R.take and R.strided_slice index tensors."
             )
         if not isinstance(self.index, int) or not 0 <= self.index < len(whole.fields):
             raise WorkbenchError(f"a tuple of {len(whole.fields)} fields has no field {self.index!r}")

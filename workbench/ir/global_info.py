@@ -148,7 +148,7 @@ class VDevice(GlobalInfo):
     ) -> None:
         if not isinstance(vdevice_id, Integral) or vdevice_id < 0 or not isinstance(memory_scope, str):
             raise WorkbenchError(
-                f"a vdevice takes an id of 0 or more and a memory scope, not {vdevice_id!r} and {memory_scope!r}"
+                f"a vdevice takes an id from 0 and a scope, not {vdevice_id!r} and {memory_scope!r}"
             )
         object.__setattr__(self, "target", Target(target))
         object.__setattr__(self, "vdevice_id", int(vdevice_id))
@@ -177,7 +177,7 @@ class InfoRef(GlobalInfo):
         found = find_vdevice(infos, kind, int(index)) if index.isdecimal() else None
         if found is None:
             raise WorkbenchError(
-                f'the vdevice "{self.text}" is not in the module. The number counts the entries of that kind in '
+                f'the vdevice "{self.text}" is not in the module. The number counts that kind in '
                 'I.module_global_infos({"vdevice": [...]}).'
             )
         return found

@@ -57,7 +57,7 @@ class Placement:
         """Raise unless this fits `mesh` and a tensor of rank `ndim`."""
         if len(self.dims) != len(mesh.shape):
             raise WorkbenchError(
-                f'the placement "{self}" needs one entry for each axis of its mesh, whose shape is {mesh.shape}'
+                f'the placement "{self}" needs one entry for each axis of its {mesh.shape} mesh'
             )
         for dim in self.dims:
             if dim is not None and dim >= ndim:

@@ -220,6 +220,7 @@ def call_result(name: str, callee: FuncStructInfo, arguments: Sequence[StructInf
     for position, (param, argument) in enumerate(zip(callee.params, arguments, strict=True)):
         if reason := contradiction(in_callers_terms(param), argument):
             raise WorkbenchError(
-                f"argument {position} does not fit {name}: {reason}\n  expected: {param}\n  given:    {argument}"
+                f"argument {position} does not fit {name}: {reason}\n"
+                f"  expected: {param}\n  given:    {argument}"
             )
     return in_callers_terms(callee.ret)

@@ -114,12 +114,14 @@ def _require(
     found = _devices(platform)
     if not found:
         raise WorkbenchError(
-            f"{user} needs a {platform.upper()}, and JAX finds none. Install JAX's build for it if there is one. {way_out}"
+            f"{user} needs a {platform.upper()}, and JAX finds none. "
+            f"Install JAX's build for it if there is one. {way_out}"
         )
     if len(found) < count:
         more = f"Restart the kernel, and call wb.set_cpu_devices({count}) before anything runs."
         raise WorkbenchError(
-            f"{user} needs {count} {platform} devices, and JAX has {len(found)}. {more if platform == 'cpu' else way_out}"
+            f"{user} needs {count} {platform} devices, and JAX has {len(found)}. "
+            + (more if platform == "cpu" else way_out)
         )
     return found
 

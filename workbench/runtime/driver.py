@@ -79,7 +79,7 @@ class Driver(Machine):
         return steps[::-1]
 
     def put(self, struct_info: StructInfo, value: Any, place: Place = _OWN_PLACE) -> Any:
-        """`value` on `place`, laid out as its struct info says. By default each tensor goes to its own place."""
+        """`value` on `place`, laid out as its struct info says. By default, each tensor on its own."""
         if type(value) is tuple:
             fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
             return tuple(self.put(field, item, place) for field, item in zip(fields, value, strict=True))
@@ -107,7 +107,7 @@ def _places_used(functions: Collection[Function]) -> set[Place]:
 
 
 class Segment:
-    """A run of bindings as one jitted function. Constants are its arguments too: closed over, they compile slowly."""
+    """A run of bindings as one jitted function. Constants are arguments, since closures compile slowly."""
 
     def __init__(self, driver: Driver, run: Run, needed_later: set[Any]) -> None:
         self.bindings: Sequence[Binding] = run.bindings

@@ -90,7 +90,7 @@ def module_global_infos(global_infos: Mapping[str, Sequence[GlobalInfo]]) -> Non
 
 
 def _in_frames() -> bool:
-    """Python runs the body of a decorated class before the decorator reads it, and then settings do nothing."""
+    """Python runs the body of a decorated class before it is parsed, and then settings do nothing."""
     return Frames.active() is not None and not in_class_body()
 
 

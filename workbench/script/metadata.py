@@ -85,7 +85,8 @@ def write_metadata(constants: Sequence[Constant]) -> str:
     entries = writer.add("ffi.Array", [writer.constant(constant) for constant in constants])
     root = writer.add("ffi.Map", [writer.add("ffi.String", CONSTANTS_KEY), entries])
     nodes = ",\n".join(f"    {json.dumps(node)}" for node in writer.nodes)
-    return f'{{\n  "root_index": {root},\n  "nodes": [\n{nodes}\n  ],\n  "metadata": {{"tvm_version": "0.27.0"}}\n}}'
+    version = json.dumps({"tvm_version": "0.27.0"})
+    return f'{{\n  "root_index": {root},\n  "nodes": [\n{nodes}\n  ],\n  "metadata": {version}\n}}'
 
 
 class _Writer:

@@ -51,7 +51,7 @@ def _spread_meshes(graph: Graph) -> None:
 
 
 def _spread_splits(graph: Graph) -> None:
-    """Breadth first from the fixed tensors. An edge passes on one factor a mesh axis: the first to reach it."""
+    """Breadth first from the fixed tensors. For each mesh axis, an edge passes the first factor to reach it."""
     passing: dict[Edge, dict[int, Hashable]] = {edge: {} for edge in graph.edges.values()}
     pending = deque(tensor for tensor in graph.tensors if tensor.splits)
     while pending:

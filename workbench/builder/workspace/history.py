@@ -105,7 +105,7 @@ class History:
         later = [block for block in self.log[position:] if not is_replaced(block.cell)]
         block = Block(cell, function)
         self.recording = Recording(self, self.replay, block, self.log[:position], later, caller)
-        # A size reaches the block just as well from before its `with` line, or through another cell's variable.
+        # A size also reaches the block from before its `with` line, or through another cell's variable.
         variables = self.recording.variables
         reads = [
             *self._reads_in_cell,

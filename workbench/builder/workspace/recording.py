@@ -89,7 +89,7 @@ class Recording(Frames):
     def _names_to_follow(self, value: Value) -> list[str]:
         """The Python names through which the block reaches `value`, as if the cells had run from the top.
 
-        Python itself holds what ran last, which may be what this very cell bound, as when `h = f(h)` runs again.
+        Python holds what ran last, which may be what this cell bound, as when `h = f(h)` runs again.
         """
         replay, block = self._replay, self.block
         names = [name for name, held in self._held_at_entry.items() if held is value]

@@ -176,7 +176,8 @@ class Spelling(ScalarSpelling):
                 ids = list(info.device_ids) if span is None else f"I.Range({span.start}, {span.stop})"
                 return f"R.device_mesh({info.shape}, {ids})"
             case VDevice():
-                return f"I.vdevice({self.attribute(info.target.options)}, {info.vdevice_id}, {quoted(info.memory_scope)})"
+                fields = info.target.options, info.vdevice_id, info.memory_scope
+                return f"I.vdevice({', '.join(map(self.attribute, fields))})"
             case InfoRef():
                 return quoted(info.text)
         assert isinstance(info, DummyGlobalInfo)
@@ -192,7 +193,8 @@ class Spelling(ScalarSpelling):
                 return self._operator_call(op, expr)
             case Call(op=ExternFunc(global_symbol=name)):
                 attrs = [f"{key}={self.attribute(value)}" for key, value in expr.attrs.items()]
-                return f"R.call_packed({', '.join([quoted(name), *map(self.expr, expr.args), *attrs, *self._ty_args(expr)])})"
+                parts = [quoted(name), *map(self.expr, expr.args), *attrs, *self._ty_args(expr)]
+                return f"R.call_packed({', '.join(parts)})"
             case Call(op=Expr() as callee):
                 return f"{self.expr(callee)}({', '.join(map(self.expr, expr.args))})"
             case Tuple():
@@ -242,7 +244,8 @@ class Spelling(ScalarSpelling):
     def _constant(self, constant: Constant) -> str:
         data, struct_info = constant.data, constant.struct_info
         if data.ndim or data.dtype.name not in _INLINE_DTYPES or np.isnan(data):
-            return f'metadata["{CONSTANTS_KEY}"][{self.module.constants.setdefault(constant, len(self.module.constants))}]'
+            index = self.module.constants.setdefault(constant, len(self.module.constants))
+            return f'metadata["{CONSTANTS_KEY}"][{index}]'
         # NumPy gives the shortest digits that come back to the same float32.
         value = self.attribute(float(str(data[()])) if data.dtype.kind == "f" else data.item())
         if isinstance(struct_info, DTensorStructInfo):
