@@ -1,17 +1,17 @@
 import pytest
-from corpus_cases import DIALECTS, SUPPORTED
+from corpus_cases import ALL, DIALECTS, SUPPORTED
 
 import workbench as wb
 
-pytestmark = pytest.mark.parametrize("case", SUPPORTED, ids=str)
 
-
+@pytest.mark.parametrize("case", SUPPORTED, ids=str)
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_gives_tvms_answers(case, dialect, executor):
     case.check(executor(wb.parse(case.text(dialect))))
 
 
+@pytest.mark.parametrize("case", ALL, ids=str)
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_round_trips(case, dialect):
     module = wb.parse(case.text(dialect))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import UnsupportedError, WorkbenchError
 
 _registered: dict[str, Callable[..., Any]] = {}
 
@@ -22,6 +22,8 @@ def register_func(name: str, function: Callable[..., Any] | None = None) -> Any:
 
 
 def registered(name: str) -> Callable[..., Any]:
+    if name not in _registered and name.startswith("vm.builtin."):
+        raise UnsupportedError(f'"{name}" cannot be run yet. Run the module from before its lowering.')
     if name not in _registered:
         raise WorkbenchError(
             f'no function is registered as "{name}". Add one with wb.register_func("{name}", ...).'

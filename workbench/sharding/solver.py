@@ -51,7 +51,7 @@ def _spread_meshes(graph: Graph) -> None:
 
 
 def _spread_splits(graph: Graph) -> None:
-    """Breadth first from the fixed tensors. For each mesh axis, an edge passes the first factor to reach it."""
+    """Breadth first from the fixed tensors. On each mesh axis, an edge passes the first factor that comes."""
     passing: dict[Edge, dict[int, Hashable]] = {edge: {} for edge in graph.edges.values()}
     pending = deque(tensor for tensor in graph.tensors if tensor.splits)
     while pending:

@@ -192,7 +192,8 @@ class Spelling(ScalarSpelling):
             case Call(op=Operator() as op):
                 return self._operator_call(op, expr)
             case Call(op=ExternFunc(global_symbol=name)):
-                attrs = [f"{key}={self.attribute(value)}" for key, value in expr.attrs.items()]
+                # No declaration says that an attribute here is a vdevice, so a reference would read as text.
+                attrs = [f"{key}={Spelling().attribute(value)}" for key, value in expr.attrs.items()]
                 parts = [quoted(name), *map(self.expr, expr.args), *attrs, *self._ty_args(expr)]
                 return f"R.call_packed({', '.join(parts)})"
             case Call(op=Expr() as callee):
