@@ -24,7 +24,7 @@ from workbench.ir.kernel import (
     Window,
 )
 from workbench.ir.scalars import CHOICES, OPERATIONS, kernel_condition
-from workbench.symbolic import Apply, PrimExpr, Symbol, same_size
+from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, same_size
 
 
 def check_kernel(kernel: PrimFunc) -> None:
@@ -149,7 +149,7 @@ def _same_dtype(left: PrimExpr, right: PrimExpr) -> None:
 def _check_window(window: Window) -> None:
     buffer, source = window.buffer, window.source
     sizes = [part.stop - part.start if isinstance(part, Span) else 1 for part in source.extents]
-    wanted = [*[1] * (len(sizes) - len(buffer.shape)), *buffer.shape]
+    wanted: list[Dim] = [*[1] * (len(sizes) - len(buffer.shape)), *buffer.shape]
     if len(wanted) != len(sizes) or False in map(same_size, wanted, sizes):
         raise WorkbenchError(
             f"`{buffer.name}` does not have the shape of its region of `{source.buffer.name}`"

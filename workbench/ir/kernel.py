@@ -13,6 +13,7 @@ from workbench.errors import Location, WorkbenchError
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import is_integer
 from workbench.ir.expr import BaseFunc
+from workbench.ir.node import Node
 from workbench.ir.scalars import kernel_scalar
 from workbench.ir.struct_info import VOID, FuncStructInfo, PrimStructInfo, StructInfo, TensorStructInfo
 from workbench.symbolic import PrimExpr, Symbol
@@ -23,7 +24,7 @@ AxisKind: TypeAlias = Literal["spatial", "reduce", "scan", "opaque"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Buffer:
+class Buffer(Node):
     """A dense row-major array. Indexing it gives a `Load`, or a `Region` if there is a slice."""
 
     name: str
@@ -34,6 +35,10 @@ class Buffer:
     @property
     def struct_info(self) -> TensorStructInfo:
         return TensorStructInfo(self.shape, self.dtype)
+
+    def spell(self) -> str:
+        """How it is written in an attribute, outside the text of its kernel."""
+        return self.name
 
     def __getitem__(self, key: Any) -> "Load | Region":
         parts = tuple(key) if isinstance(key, tuple | list) else (key,)

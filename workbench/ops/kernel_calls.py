@@ -1,7 +1,7 @@
 """Calls of kernels. The call allocates the outputs, so it is pure although the kernel is not."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias, TypeGuard
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -80,7 +80,7 @@ def _check_signature(func: GlobalVar, given: Sequence[StructInfo], tir_vars: Exp
     call_result(f"`{func.name}`", signature, given)
 
 
-def _is_integer(struct_info: StructInfo) -> bool:
+def _is_integer(struct_info: StructInfo) -> TypeGuard[PrimStructInfo]:
     return isinstance(struct_info, PrimStructInfo) and "int" in struct_info.dtype
 
 

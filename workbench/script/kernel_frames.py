@@ -185,7 +185,7 @@ def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
 
 def bind(value: Any, type_annotation: ScalarType | None = None) -> Symbol:
     """Compute a scalar once, and name it for the rest of the enclosing body."""
-    expr = kernel_scalar(value, type_annotation and type_annotation.dtype)
+    expr = kernel_scalar(value, type_annotation.dtype if type_annotation else None)
     statement = nodes.Let(Symbol(_python_name("v"), expr.dtype), expr)
     _act(lambda kernel: kernel.add(statement))
     return statement.var
@@ -264,9 +264,18 @@ def _span(start: Any, stop: Any) -> Span:
 
 def _loops_of(kind: LoopKind) -> Callable[..., LoopFrame]:
     def loop(
-        start: Any, stop: Any = None, *, annotations: Mapping[str, Any] | None = None, step: Any = None
+        start: Any,
+        stop: Any = None,
+        *,
+        annotations: Mapping[str, Any] | None = None,
+        step: Any = None,
+        unroll: bool | int | None = None,
     ) -> LoopFrame:
-        return LoopFrame([_loop("i", start, stop, step, kind=kind, annotations=Attrs(annotations))])
+        """`unroll` is TVM's shorthand for two of the annotations."""
+        hints = Attrs(annotations)
+        if unroll is not None:
+            hints = hints.updated({"disable_unroll": True} if unroll is False else {"pragma_unroll": unroll})
+        return LoopFrame([_loop("i", start, stop, step, kind=kind, annotations=hints)])
 
     return loop
 

@@ -1,6 +1,8 @@
 """`T`: kernels and scalar expressions, under TVM's names. `__all__` is all that pasted text can reach."""
 
 from workbench.ir import Target as target
+from workbench.ops.layout_transform import IndexMap
+from workbench.script.ir import meta_var
 from workbench.script.kernel_frames import (
     Assert,
     Axes,
@@ -45,7 +47,6 @@ from workbench.script.scalars import (
     cast,
     ceildiv,
     constant,
-    every as all,
     if_then_else,
     infinity,
     isfinite,
@@ -53,7 +54,6 @@ from workbench.script.scalars import (
     likely,
     max_value,
     min_value,
-    some as any,
     unary,
     var,
 )
@@ -90,11 +90,9 @@ __all__ = [
     "abs",
     "acos",
     "acosh",
-    "all",
     "alloc_buffer",
     "alloc_local",
     "alloc_shared",
-    "any",
     "arg",
     "asin",
     "asinh",
@@ -140,6 +138,7 @@ __all__ = [
     "handle",
     "hypot",
     "if_then_else",
+    "index_map",
     "infinity",
     "init",
     "int8",
@@ -158,6 +157,7 @@ __all__ = [
     "match_buffer",
     "max",
     "max_value",
+    "meta_var",
     "min",
     "min_value",
     "nearbyint",
@@ -204,6 +204,7 @@ float16, float32, float64 = (ScalarType(f"float{bits}") for bits in (16, 32, 64)
 float8_e4m3fn, float8_e5m2 = ScalarType("float8_e4m3fn"), ScalarType("float8_e5m2")
 bfloat16, bool, handle = ScalarType("bfloat16"), ScalarType("bool"), ScalarType("handle")
 IntImm = FloatImm = constant
+index_map = IndexMap.of
 
 axis, let = Axes(), LetType()
 block, block_attr = sblock, sblock_attr  # their names up to TVM 0.23

@@ -46,7 +46,7 @@ class Kernel:
         for position, param in enumerate(params):
             if param in written and position not in outputs:
                 raise WorkbenchError(
-                    f"`{self.name}` writes to its input `{param.name}`. To allow that, use R.call_tir_inplace."
+                    f"`{self.name}` writes to its input `{param.name}`, which needs R.call_tir_inplace"
                 )
         with np.errstate(all="ignore"):
             after = execute(xp, self.plan(symbols), buffers, written)

@@ -34,17 +34,26 @@ def _truncmod(xp: Backend, x: Array, y: Array) -> Array:
 
 
 _SYNONYMS = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "min": "minimum", "max": "maximum",
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
-
-        "gt": "greater",
-        "ge": "greater_equal",
-        "and": "logical_and",
-        "or": "logical_or",
-        "not": "logical_not"
-    ,
-    "shift_left": "left_shift", "shift_right": "right_shift", "bitwise_not": "invert",
-    "round": "rint", "nearbyint": "rint", "pow": "power",
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "min": "minimum",
+    "max": "maximum",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "and": "logical_and",
+    "or": "logical_or",
+    "not": "logical_not",
+    "shift_left": "left_shift",
+    "shift_right": "right_shift",
+    "bitwise_not": "invert",
+    "round": "rint",
+    "nearbyint": "rint",
+    "pow": "power",
 }
 _MATH = frozenset((*UNARY_MATH, *BINARY_MATH))
 _FORMULAS: Mapping[str, Formula] = {

@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import pairwise
 
 from workbench.ir.kernel import (
     Allocate,
@@ -152,7 +153,7 @@ class Dependences:
         around = _path((loop,), reset)
         guards = [
             outer.condition
-            for outer, inner in zip(around, around[1:], strict=False)
+            for outer, inner in pairwise(around)
             if isinstance(outer, IfThenElse) and inner in outer.then
         ]
 

@@ -1,4 +1,4 @@
-"""Where NumPy and JAX part ways: NumPy changes arrays in place and loops in Python, and JAX can do neither."""
+"""Where the backends part ways: NumPy changes arrays in place and loops in Python; JAX does neither."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -30,7 +30,7 @@ class NumpyEngine:
         self.xp = xp
 
     def writable(self, data: Array) -> Array:
-        return np.array(data)
+        return np.array(data, order="C")
 
     def snapshot(self, value: Array) -> Array:
         """`value`, safe from later writes to the buffer that it may be a view of."""

@@ -271,7 +271,9 @@ class _Executor:
             # Both factors, because a masked lane may hold an infinity, and zero times that is NaN.
             factors = [self._where(self._all(before), factor, identity) for factor in factors]
         total = (
-            self._contract(*factors, summed) if len(factors) == 2 else self._reduce(factors[0], op, summed)
+            self._contract(factors[0], factors[1], summed)
+            if len(factors) == 2
+            else self._reduce(factors[0], op, summed)
         )
         for part in mask:
             if not axes_of(part) & summed:

@@ -1,4 +1,4 @@
-"""Moving elements between buffers and lanes: by slices where the indices allow it, and by gathers elsewhere."""
+"""Moving elements between buffers and lanes: by slices where the indices allow it, or else by gathers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ def axes_of(value: Array) -> set[int]:
 
 
 class LaneSpace:
-    """The lane axes that are open. A value is a scalar, or has `rank` axes, each of its lane's width or of 1."""
+    """The open lane axes. A value is a scalar, or has `rank` axes, each of its lane's width or of 1."""
 
     def __init__(self, engine: NumpyEngine, rank: int) -> None:
         self.engine, self.rank = engine, rank
@@ -56,10 +56,7 @@ class LaneSpace:
 
     def spread(self, value: Array, axes: set[int]) -> Array:
         """`value`, repeated along those of `axes` that it does not vary along."""
-        shape = self.shape(axes | axes_of(value))
-        return (_NUMPY if is_known(value) and self.engine.xp.lax is None else self.engine.xp).broadcast_to(
-            value, shape
-        )
+        return self.engine.xp.broadcast_to(value, self.shape(axes | axes_of(value)))
 
     def axes(self, index: Index) -> set[int]:
         if isinstance(index, Strided):

@@ -6,6 +6,7 @@ runs once for all of them. A branch becomes a mask over the lanes.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, TypeAlias, TypeVar
 
 from workbench.errors import Location
@@ -117,10 +118,10 @@ class Plan:
 
 
 def as_run(strides: Mapping[Key, int], widths: Mapping[Key, int]) -> tuple[int, list[Key]] | None:
-    """If these lanes visit evenly spaced, rising positions: the spacing, and the lanes from slowest to fastest."""
+    """If these lanes visit evenly spaced, rising positions: the spacing, and the lanes from the slowest."""
     lanes = sorted(
         (lane for lane in strides if widths.get(lane, 1) > 1), key=strides.__getitem__, reverse=True
     )
     step = strides[lanes[-1]] if lanes else 1
-    nested = all(strides[a] == strides[b] * widths[b] for a, b in zip(lanes, lanes[1:], strict=False))
+    nested = all(strides[a] == strides[b] * widths[b] for a, b in pairwise(lanes))
     return (step, lanes) if nested and step > 0 else None

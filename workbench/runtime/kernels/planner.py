@@ -40,6 +40,7 @@ from workbench.runtime.kernels.plan import (
     as_run,
 )
 from workbench.runtime.kernels.specialize import Specialized
+from workbench.runtime.kernels.tuple_updates import Extremum
 from workbench.symbolic import Apply, PrimExpr, Symbol, symbols_in
 
 MAX_TEMPORARY_BYTES = 16 << 20
@@ -115,6 +116,8 @@ class _Planner:
                 return (Repeat(self._value(condition, context), writes, body, statement.location),)
             case For():
                 return (self._loop(statement, context),)
+            case Extremum():
+                return self.steps(statement.expanded(), context)
         assert isinstance(statement, Block)
         return self.steps(statement.body, replace(context, block=statement.name))
 

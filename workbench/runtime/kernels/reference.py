@@ -1,4 +1,4 @@
-"""What a kernel means: one statement and one element at a time. The array programs are tested against this."""
+"""What a kernel means, one element at a time. The array programs are tested against this."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -67,7 +67,8 @@ class _Interpreter:
                 raise WorkbenchError(f"assertion failed: {statement.message}")
             case For():
                 start, stop = self._integers(statement.expressions)
-                for self._values[statement.var] in range(start, stop, statement.step):
+                for position in range(start, stop, statement.step):
+                    self._values[statement.var] = position
                     self.run(statement.body)
             case While():
                 while self._value(statement.condition):

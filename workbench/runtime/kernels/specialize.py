@@ -30,8 +30,9 @@ from workbench.ir.kernel import (
 from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
 from workbench.runtime.kernels.arithmetic import apply, constant
 from workbench.runtime.kernels.intervals import Interval, bounds
+from workbench.runtime.kernels.tuple_updates import simplify_tuple_update
 from workbench.runtime.numpy_backend import NumpyBackend
-from workbench.symbolic import Apply, Imm, PrimExpr, Scalar, Symbol, combine, literal
+from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal
 
 _MAX_PADDED_TRIPS = 1 << 24
 """A loop whose length varies runs to its greatest length under a mask, if that is known to be below this."""
@@ -48,7 +49,7 @@ class Specialized:
 
 
 def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialized:
-    specializer = _Specializer(symbols)
+    specializer = _Specializer(kernel, symbols)
     for param in kernel.params:
         if isinstance(param, Buffer):
             specializer.measure(param)
@@ -57,8 +58,9 @@ def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialize
 
 
 class _Specializer:
-    def __init__(self, symbols: Mapping[Symbol, Scalar]) -> None:
+    def __init__(self, kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> None:
         self.result = Specialized()
+        self._kernel_wide = {each for each in (*kernel.params, *kernel.scratch) if isinstance(each, Buffer)}
         self._values: dict[Symbol, PrimExpr] = {s: literal(value, s.dtype) for s, value in symbols.items()}
         self._corners: dict[Buffer, Load] = {}
         """For each window, the element of its source at which it starts."""
@@ -103,7 +105,8 @@ class _Specializer:
             case Block(predicate=PrimExpr() as predicate):
                 yield from self._branch(self._scalar(predicate), (replace(statement, predicate=None),))
             case Block():
-                yield Block(statement.name, body=tuple(self._block(statement)))
+                body = simplify_tuple_update(tuple(self._block(statement)), self._kernel_wide)
+                yield Block(statement.name, body=body)
 
     def _held(self, name: str, value: PrimExpr) -> Generator[Stmt, None, PrimExpr]:
         """An expression that keeps the value that `value` has now."""
@@ -118,8 +121,9 @@ class _Specializer:
         return (IfThenElse(condition, self.body(then), self.body(otherwise)),)
 
     def _loop(self, loop: For) -> Iterator[Stmt]:
-        start = yield from self._held("start", self._scalar(loop.span.start))
-        stop = yield from self._held("stop", self._scalar(loop.span.stop))
+        dtype = "int32" if loop.var.dtype == "int32" else "int64"  # in which `stop - start` can be negative
+        start = yield from self._held("start", self._scalar(kernel_scalar(loop.span.start, dtype)))
+        stop = yield from self._held("stop", self._scalar(kernel_scalar(loop.span.stop, dtype)))
         count = _folded("floordiv", _folded("add", _folded("sub", stop, start), loop.step - 1), loop.step)
         fewest, most = bounds(count, self.result.ranges)
         if most <= 0:
@@ -161,7 +165,7 @@ class _Specializer:
     def _load(self, load: Load) -> Load:
         load = load.with_operands(tuple(map(self._scalar, load.indices)))
         while (corner := self._corners.get(load.buffer)) is not None:
-            offsets = [*[0] * (len(corner.indices) - len(load.indices)), *load.indices]
+            offsets: list[Dim] = [*[0] * (len(corner.indices) - len(load.indices)), *load.indices]
             pairs = zip(corner.indices, offsets, strict=True)
             load = corner.with_operands(tuple(_folded("add", start, offset) for start, offset in pairs))
         return load
@@ -178,7 +182,7 @@ def _size(expr: PrimExpr) -> int:
     return 1 + sum(map(_size, expr.operands))
 
 
-def _folded(op: str, left: PrimExpr, right: PrimExpr | int) -> PrimExpr:
+def _folded(op: str, left: PrimExpr, right: Dim) -> PrimExpr:
     """Integer arithmetic that leaves no `+ 0` or `* 1` to hide an expression from the facts about it."""
     left, right = in_common_dtype(left, kernel_scalar(right))
     neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(op)

@@ -12,7 +12,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from functools import reduce
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Expr, PrimValue, Tuple, Var
@@ -21,7 +21,7 @@ from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
-from workbench.symbolic import Apply, PrimExpr, as_prim, combine
+from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim, combine
 
 _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -132,12 +132,13 @@ class Evaluator:
 
     def _name(self, name: str) -> Any:
         try:
-            return self.names[name]
+            value = self.names[name]
         except KeyError:
             hint = " The text was printed without its constants: use script(show_meta=True)." * (
                 name == "metadata"
             )
             raise WorkbenchError(f"`{name}` is not defined.{hint}") from None
+        return Symbol.named(value.__name__) if isinstance(value, TypeVar) else value
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []

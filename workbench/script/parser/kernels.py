@@ -1,6 +1,7 @@
 """Reading `@T.prim_func` definitions. Each statement is said to the `T` frames."""
 
 import ast
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -189,7 +190,7 @@ class KernelParser:
         if called_name(call) not in _DECLARATIONS:
             return False
         callee = self.evaluate(call.func)
-        return getattr(callee, "func", callee).__module__ == frames.__name__
+        return inspect.getmodule(getattr(callee, "func", callee)) is frames
 
     def _assign_value(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 from workbench.ir.kernel import (
     Allocate,
@@ -46,6 +47,9 @@ class KernelPrinter(Spelling):
 
     def literal(self, literal: Imm) -> str:
         return f"T.bool({literal.value})" if literal.dtype == "bool" else super().literal(literal)
+
+    def attribute(self, value: Any) -> str:
+        return self._buffer(value) if isinstance(value, Buffer) else super().attribute(value)
 
     def top_level(self, kernel: PrimFunc, depth: int) -> None:
         identifier = self.module.functions.of(self.name, self.name)
