@@ -15,6 +15,10 @@ def shape_variable(tensor: relax.TensorType) -> bool:
     return isinstance(tensor.shape, relax.Var)
 
 
+def rank_without_sizes(tensor: relax.TensorType) -> bool:
+    return tensor.ndim >= 0 and not isinstance(tensor.shape, relax.ShapeExpr)
+
+
 def sizes_not_static(tensor: relax.TensorType) -> bool:
     if not isinstance(tensor.shape, relax.ShapeExpr):
         return shape_variable(tensor)

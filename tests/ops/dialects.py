@@ -16,7 +16,15 @@ from workbench import ir
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.symbolic import Symbol, evaluate, literal
 
-KINDS = ("static", "symbolic", "shape variable", "unknown rank", "unknown dtype")
+KINDS = (
+    "static",
+    "symbolic",
+    "shape variable",
+    "rank only",
+    "unknown rank",
+    "rankless variable",
+    "unknown dtype",
+)
 
 
 class Inferred(NamedTuple):
@@ -57,12 +65,17 @@ class Dialect:
         if isinstance(spec, Sizes):
             return shape
         dtype = None if kind == "unknown dtype" else spec.dtype
-        self.params.append(self.tensor(name, None if kind == "unknown rank" else shape, dtype))
+        rank = len(spec.shape) if kind == "rank only" else -1
+        self.params.append(
+            self.tensor(name, None if kind in ("rank only", "unknown rank") else shape, dtype, rank)
+        )
         return self.params[-1]
 
     def _shape(self, shape: Sequence[int], kind: str, name: str) -> Any:
-        if kind in ("shape variable", "unknown rank"):
-            return self.shape_variable(name, len(shape) if kind == "shape variable" else -1)
+        if kind in ("shape variable", "rank only"):
+            return self.shape_variable(name, len(shape))
+        if kind in ("unknown rank", "rankless variable"):
+            return self.shape_variable(name, -1)
         if kind == "symbolic":
             shape = [self.symbols.setdefault(n, self.symbol(f"n{n}")) if n > 1 else n for n in shape]
         return self.shape(shape)
@@ -81,9 +94,10 @@ class Ours(Dialect):
     def shape_variable(self, name: str, rank: int) -> ir.Var:
         return ir.Var(name, ir.ShapeStructInfo(ndim=rank))
 
-    def tensor(self, name: str, shape: ir.Expr | None, dtype: str | None) -> ir.Var:
+    def tensor(self, name: str, shape: ir.Expr | None, dtype: str | None, rank: int) -> ir.Var:
         return ir.Var(
-            name, ir.TensorStructInfo(shape.values if isinstance(shape, ir.ShapeExpr) else shape, dtype)
+            name,
+            ir.TensorStructInfo(shape.values if isinstance(shape, ir.ShapeExpr) else shape, dtype, ndim=rank),
         )
 
     def result_type(self, call: ir.Call) -> ir.StructInfo:
@@ -131,8 +145,8 @@ class Theirs(Dialect):
     def shape_variable(self, name: str, rank: int) -> Any:
         return relax.Var(name, relax.ShapeType(ndim=rank))
 
-    def tensor(self, name: str, shape: Any, dtype: str | None) -> Any:
-        return relax.Var(name, relax.TensorType(shape, dtype))
+    def tensor(self, name: str, shape: Any, dtype: str | None, rank: int) -> Any:
+        return relax.Var(name, relax.TensorType(shape, dtype, ndim=rank))
 
     def result_type(self, call: Any) -> Any:
         return relax.BlockBuilder().normalize(call).ty
@@ -146,7 +160,7 @@ class Theirs(Dialect):
             is_shape = isinstance(leaf, relax.ShapeType)
             shape = leaf if is_shape else leaf.shape
             if isinstance(shape, relax.Var):
-                sizes = shape.name if leaf.ndim >= 0 else None  # we keep no shape of unknown rank
+                sizes = shape.name
             elif shape is None or shape.values is None:
                 sizes = None
             else:

@@ -4,7 +4,7 @@ Each module in `cases/` is a table, and is found without being listed anywhere:
 
     CASES = [case("take", data(4, 6), indices(2, below=6), axis=1, dtypes=ALL)]
     REFUSALS = [refusal("add", data(2, 3), data(4), says="dimension 1 of `a` is 3")]
-    DIFFERENCES = {"take": {"unknown dtype": "why TVM infers something else for such operands"}}
+    DIFFERENCES = {"take": {"unknown dtype": "how TVM is wrong, or crashes, for such operands"}}
 
 A case is a call as a user would write it. From it the tests check inference against TVM's for each kind
 of operand, the text in both directions, values on both executors, and the sharding factors. Operands are
@@ -35,9 +35,6 @@ FLOATS = ("float32", "float64", *NARROW_FLOATS)
 INTEGERS = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64")
 NUMBERS = (*FLOATS, *INTEGERS)
 ALL = (*NUMBERS, "bool")
-
-SHARPER = "TVM refuses these operands, or infers less about the result"
-"""The commonest entry of DIFFERENCES. Unlike other reasons, it is checked."""
 
 Item = TypeVar("Item")
 

@@ -12,8 +12,8 @@ from ops.results import run
 import workbench as wb
 from workbench import ir
 from workbench.ops.layout_transform import IndexMap
-from workbench.ops.slicing import slice_length
 from workbench.script import relax as R
+from workbench.script.parser import parse
 from workbench.symbolic import Symbol, evaluate
 
 n, m = Symbol("n"), Symbol("m")
@@ -31,11 +31,36 @@ def spread(placement: str, mesh: tuple[int, ...], *dims: object) -> ir.Var:
 def test_a_symbolic_slice_is_as_long_as_pythons() -> None:
     bounds = [-(2**63) + 1, -5, -1, 0, 2, 2**63 - 1, n, n - 2, m, m - n, -m - 1]
     for begin, end, step in itertools.product(bounds, bounds, [1, 3, -1, -2]):
-        length = slice_length(n, begin, end, step)
-        for sizes in itertools.product([0, 1, 6], [0, 3, 8]):
+        # The operand does not show `m` to be a size, so it may be negative.
+        (length,) = R.strided_slice(tensor(n), [0], [begin], [end], [step]).struct_info.dims
+        for sizes in itertools.product([0, 1, 6], [-7, -2, 0, 3, 8]):
             values = dict(zip((n, m), sizes, strict=True))
             expected = range(values[n])[evaluate(begin, values) : evaluate(end, values) : step]
             assert evaluate(length, values) == len(expected), (begin, end, step, values)
+
+
+@pytest.mark.parametrize("executor", ["interpret", "compile"])
+@pytest.mark.parametrize("stop", [-9, -2, 3])
+def test_a_scalar_parameter_can_be_a_negative_bound(executor: str, stop: int) -> None:
+    module = parse("""
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((8,), "float32"), k: T.int64):
+        once = R.strided_slice(x, [0], [0], [k])
+        twice = R.strided_slice(once, [0], [0], [k])
+        return twice
+""")
+    x = np.arange(8, dtype=np.float32)
+    np.testing.assert_array_equal(getattr(wb, executor)(module)["main"](x, stop), x[:stop][:stop])
+
+
+@pytest.mark.parametrize("rank", [2, -1])
+def test_a_shape_variable_that_every_operand_has_is_kept(rank: int) -> None:
+    shape = ir.Var("shape", ir.ShapeStructInfo(ndim=rank))
+    x = ir.Var("x", ir.TensorStructInfo(shape, "float32"))
+    for call in (R.add(x, x), R.where(R.less(x, x), x, x), R.exp(x), R.astype(x, "int32")):
+        assert call.struct_info.shape is shape
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import pytest
 from ops.dialects import KINDS, Dialect, Inferred, Ours, Theirs
-from ops.harness import SHARPER, Case, Refusal, tables
+from ops.harness import Case, Refusal, tables
 
 from workbench.errors import WorkbenchError
 
@@ -34,15 +34,6 @@ def allows(vague: Sequence[Inferred], exact: Sequence[Inferred]) -> bool:
     )
 
 
-def sharper(ours: list | None, theirs: list | None) -> bool:
-    if ours is None or theirs is None:
-        return ours is not None
-    sizes_kept = all(
-        left.sizes in (None, right.sizes) for left, right in zip(theirs[0], ours[0], strict=False)
-    )
-    return sizes_kept and all(map(allows, theirs, ours))
-
-
 def variants(case: Case) -> Iterator[tuple[str, list[int] | None]]:
     """Each kind for all of the operands, and then for one operand at a time."""
     count = len(case.operands)
@@ -63,7 +54,7 @@ def test_inference_is_tvms_but_for_the_listed_differences(name: str) -> None:
                 assert kind != "static" or ours != theirs, f"TVM types {case} correctly"
             elif ours != theirs:
                 used.add(kind)
-                if kind not in listed or (listed[kind] == SHARPER and not sharper(ours, theirs)):
+                if kind not in listed:
                     unexplained.setdefault(kind, f"{kind} {only or ''}: {case}: {ours}, but in TVM {theirs}")
     assert not unexplained, "\n".join(unexplained.values())
     assert used == listed.keys(), f"{name} no longer differs for {listed.keys() - used}"

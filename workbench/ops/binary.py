@@ -11,9 +11,9 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.numerics import constant, countable, holds_floats, quotient, require_bits, widened
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, TensorOrPrim
-from workbench.ops.rules import broadcast, common_dtype
+from workbench.ops.rules import broadcast_result, common_dtype
 
 Formula: TypeAlias = Callable[[Backend, Array, Array], Array]
 
@@ -36,12 +36,12 @@ def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
 
 def _arithmetic_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
     _check_scalars(x1, x2)
-    return tensor(broadcast([x1, x2]), common_dtype(x1, x2))
+    return broadcast_result([x1, x2], common_dtype(x1, x2))
 
 
 def _comparison_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
     _check_scalars(x1, x2)
-    return tensor(broadcast([x1, x2]), "bool")
+    return broadcast_result([x1, x2], "bool")
 
 
 def _in_one_dtype(xp: Backend, *operands: Array) -> list[Array]:

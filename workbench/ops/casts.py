@@ -6,12 +6,13 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.numerics import converted
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, DType, Tensor
+from workbench.ops.rules import shaped_like
 
 
 def _cast_result(x: TensorArg, *, dtype: str) -> StructInfo:
-    return tensor(x.dims, dtype)
+    return shaped_like(x, dtype)
 
 
 @operator("astype", infer=_cast_result, factors=pointwise)

@@ -27,7 +27,15 @@ from workbench.ops.parameters import (
     Tensor,
     TypedPrim,
 )
-from workbench.ops.rules import common_dtype, like_input, new_axis, require_indices, step_count
+from workbench.ops.rules import (
+    common_dtype,
+    like_input,
+    new_axis,
+    require_indices,
+    require_listed_sizes,
+    shaped_like,
+    step_count,
+)
 from workbench.symbolic import Dim, PrimExpr, at_most
 
 
@@ -36,7 +44,7 @@ def _filled_result(shape: Sequence[Dim] | None, *, dtype: str | None) -> StructI
 
 
 def _filled_like_result(x: TensorArg, *, dtype: str | None) -> StructInfo:
-    return tensor(x.dims, dtype or x.dtype)
+    return shaped_like(x, dtype or x.dtype)
 
 
 def _declare_filled(name: str) -> None:
@@ -47,7 +55,7 @@ def _declare_filled(name: str) -> None:
         return getattr(xp, name)(x.shape, dtype_or(dtype, x))
 
     filled.__doc__, filled_like.__doc__ = f"A tensor of {name}.", f"A tensor of {name} with the shape of `x`."
-    operator(name, infer=_filled_result, factors=pointwise)(filled)
+    operator(name, infer=_filled_result, factors=pointwise, result_shape="shape")(filled)
     operator(f"{name}_like", infer=_filled_like_result, factors=pointwise)(filled_like)
 
 
@@ -65,7 +73,7 @@ def _full_result(shape: Sequence[Dim] | None, fill_value: TensorArg, *, dtype: s
     return tensor(shape, dtype or fill_value.dtype)
 
 
-@operator("full", infer=_full_result, factors=pointwise)
+@operator("full", infer=_full_result, factors=pointwise, result_shape="shape")
 def full(xp: Backend, shape: ShapeValue, fill_value: Tensor, dtype: MaybeDType = None) -> Array:
     """A tensor whose every element is one value."""
     return xp.broadcast_to(converted(xp, fill_value, dtype_or(dtype, fill_value)), shape)
@@ -140,7 +148,10 @@ def eye(xp: Backend, n: IntPrim, m: MaybeIntPrim = None, k: IntPrim = 0, dtype: 
 
 
 def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
-    return tensor(x.of_rank(2), dtype or x.dtype)
+    if x.shape_variable is None:
+        require_listed_sizes(x)
+    x.of_rank(2)
+    return shaped_like(x, dtype or x.dtype)
 
 
 @operator("eye_like", infer=_eye_like_result)

@@ -28,6 +28,7 @@ from workbench.ir import (
     Placement,
     StructInfo,
     TensorStructInfo,
+    Var,
     leaves,
     tensor_of,
 )
@@ -62,11 +63,13 @@ class Operator(Op):
         infer: Callable[..., StructInfo],
         factors: Callable[..., Factors] | None,
         settle: Callable[[Call], Call] | None,
+        result_shape: str | None,
         pure: bool,
         on_host: bool,
         runs: bool,
     ) -> None:
         self.name = name
+        self.result_shape = result_shape
         self.pure = pure
         self.on_host = on_host
         self.runs = runs
@@ -137,6 +140,7 @@ class Operator(Op):
         try:
             arguments = self._read(call, operands)
             result = map_leaves(_ask(self.infer_rule, arguments, self.keywords(call)), operands.complete)
+            result = self._with_shape_variable(call, result)
             if (mesh := operands.mesh()) is None:
                 return result
         except WorkbenchError as error:
@@ -182,6 +186,14 @@ class Operator(Op):
         before = self.parameters[: self.parameters.index(operand)]
         return operand.keyword_only or not all(isinstance(parameter.kind, Operand) for parameter in before)
 
+    def _with_shape_variable(self, call: Call, result: StructInfo) -> StructInfo:
+        """A rule sees a shape of unknown rank as None, so it cannot hand the variable on by itself."""
+        if self.result_shape is not None and isinstance(result, TensorStructInfo) and result.ndim < 0:
+            for parameter, arg in self.by_parameter(call.args):
+                if parameter.name == self.result_shape and isinstance(arg, Var):
+                    return TensorStructInfo(arg, result.dtype, result.vdevice)
+        return result
+
     def _read(self, call: Call, operands: Operands) -> list[Any]:
         return [
             parameter.kind.read(operands, arg, label(arg, position))  # type: ignore[union-attr]
@@ -220,6 +232,7 @@ def operator(
     infer: Callable[..., StructInfo],
     factors: Callable[..., Factors] | None = None,
     settle: Callable[[Call], Call] | None = None,
+    result_shape: str | None = None,
     pure: bool = True,
     on_host: bool = False,
     runs: bool = True,
@@ -229,10 +242,13 @@ def operator(
     `settle` returns its argument when there is nothing to fill in. An operator is `on_host` if it needs
     its operands' values to know its result's shape; it then runs on NumPy, between compiled segments, as
     impure operators do. One that no executor `runs` can still be built, parsed, printed and transformed.
+    `result_shape` names the operand, if there is one, whose value is the shape of the result.
     """
 
     def declare(implementation: Callable[..., Any]) -> Operator:
-        declared = Operator(name, implementation, infer, factors, settle, pure, on_host or not pure, runs)
+        declared = Operator(
+            name, implementation, infer, factors, settle, result_shape, pure, on_host or not pure, runs
+        )
         existing = Op.registry.get(name)
         # Re-running the cell that declares an operator is fine; taking another module's name is not.
         if isinstance(existing, Operator) and existing.implementation.__module__ != implementation.__module__:

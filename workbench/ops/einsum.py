@@ -13,7 +13,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.numerics import countable, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Tensors, Text
-from workbench.ops.rules import clash, common_dtype, require_same_size, require_some
+from workbench.ops.rules import clash, common_dtype, require_known_dtype, require_same_size, require_some
 from workbench.symbolic import Dim, same_size
 
 Subscript: TypeAlias = str | int
@@ -77,6 +77,8 @@ def _sizes(inputs: Sequence[Sequence[Subscript]], operands: Sequence[TensorArg])
 
 def _einsum_result(operands: Sequence[TensorArg], *, subscripts: str) -> StructInfo:
     require_some(operands)
+    if any(x.dtype is not None for x in operands):
+        require_known_dtype(*operands)
     dtype = common_dtype(*operands)
     if any(x.dims is None for x in operands):
         return tensor(None, dtype)

@@ -21,6 +21,7 @@ from workbench.ops.rules import (
     broadcast,
     clash,
     common_rank,
+    if_listed,
     require_dtype,
     require_indices,
     require_same_size,
@@ -40,7 +41,7 @@ def _take_result(x: TensorArg, indices: TensorArg, *, axis: int | None, mode: st
     if x.dims is None or indices.dims is None:
         return tensor(None, x.dtype)
     axis = x.axis(axis or 0)
-    return tensor([*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]], x.dtype)
+    return tensor(if_listed([*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]], x, indices), x.dtype)
 
 
 def _take_factors(
@@ -95,7 +96,7 @@ def element_index(xp: Backend, data: Array, indices: Array, axis: int) -> tuple[
 
 def _gather_elements_result(data: TensorArg, indices: TensorArg, *, axis: int) -> StructInfo:
     check_element_indices(data, indices, axis)
-    return tensor(indices.dims, data.dtype)
+    return tensor(None if data.dims is None else indices.dims, data.dtype)
 
 
 def _gather_elements_factors(data: TensorArg, indices: TensorArg, *, axis: int) -> Factors:
@@ -171,9 +172,9 @@ def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> Struc
             f"{data.name} has rank {data.ndim}, but the tuple of indices has length {len(indices)}"
         )
     picks = broadcast(indices)
-    return tensor(
-        None if picks is None or data.dims is None else [*picks, *data.dims[len(indices) :]], data.dtype
-    )
+    if picks is None or data.dims is None or not all(index.lists_sizes for index in indices):
+        return tensor(None, data.dtype)
+    return tensor(if_listed([*picks, *data.dims[len(indices) :]], data), data.dtype)
 
 
 def _index_tensor_factors(

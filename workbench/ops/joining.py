@@ -19,8 +19,10 @@ from workbench.ops.rules import (
     common_rank,
     larger,
     new_axis,
+    require_known_rank,
     require_same_size,
     require_some,
+    shaped_like,
     smaller,
     with_size,
 )
@@ -46,7 +48,7 @@ def _concat_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructI
     require_some(tensors)
     dtype, rank = common_dtype(*tensors), 1 if axis is None else common_rank(tensors)
     if rank < 0:
-        return tensor(None, dtype)
+        return shaped_like(tensors[0], dtype) if len(tensors) == 1 else tensor(None, dtype)
     shapes = [x.of_rank(rank) for x in tensors]
     axis = new_axis(axis or 0, rank)
     total: Dim = 0
@@ -69,6 +71,7 @@ def concat(xp: Backend, tensors: Tensors, axis: MaybeInt = 0) -> Array:
 
 def _stack_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructInfo:
     dims = _shared_sizes(tensors)
+    require_known_rank(tensors[0])
     if dims is not None:
         dims.insert(new_axis(axis or 0, len(dims) + 1), len(tensors))
     return tensor(dims, common_dtype(*tensors))
@@ -108,7 +111,8 @@ def _split_result(x: TensorArg, *, indices_or_sections: int | Sequence[int], axi
     if isinstance(cuts, int) and cuts < 1:
         raise WorkbenchError(f"cannot split {x.name} into {cuts} sections")
     if x.dims is None:
-        parts = [tensor(None, x.dtype)] * (cuts if isinstance(cuts, int) else len(cuts) + 1)
+        count = cuts if isinstance(cuts, int) else len(cuts) + 1
+        parts = [shaped_like(x, x.dtype) if count == 1 else tensor(None, x.dtype)] * count
     else:
         size = x.dims[x.axis(axis)]
         lengths = [simplify(end - start) for start, end in _pieces(size, cuts)]
@@ -140,9 +144,13 @@ def _grid_axes(count: int, indexing: str | None) -> list[int]:
 
 def _meshgrid_result(tensors: Sequence[TensorArg], *, indexing: str | None) -> StructInfo:
     require_some(tensors)
+    require_known_rank(*tensors)
     dims = [tensors[vector].of_rank(1)[0] for vector in _grid_axes(len(tensors), indexing)]
     typed = [x for x in tensors if x.dtype is not None]
-    return TupleStructInfo([tensor(dims, common_dtype(*typed) if typed else None)] * len(tensors))
+    # TVM gives no sizes once a dtype is unknown.
+    sizes = dims if len(typed) == len(tensors) else None
+    grid = tensor(sizes, common_dtype(*typed) if typed else None, len(dims))
+    return TupleStructInfo([grid] * len(tensors))
 
 
 def _meshgrid_factors(tensors: Sequence[TensorArg], *, indexing: str | None) -> Factors:

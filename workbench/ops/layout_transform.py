@@ -21,6 +21,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, optional
+from workbench.ops.rules import require_known_dtype
 from workbench.symbolic import (
     Apply,
     Dim,
@@ -108,7 +109,9 @@ def _new_shape(index_map: IndexMap, dims: tuple[Dim, ...]) -> list[Any]:
 
 
 def _transform_result(x: TensorArg, *, index_map: IndexMap, pad_value: float | None) -> StructInfo:
-    if isinstance(pad_value, float) and not is_float(x.dtype or "float"):
+    if pad_value is not None:
+        require_known_dtype(x)
+    if isinstance(pad_value, float) and x.dtype is not None and not is_float(x.dtype):
         raise WorkbenchError(f"{x.name} is {x.dtype}, so it cannot be padded with {pad_value}")
     dims = _new_shape(index_map, x.of_rank(len(index_map.inputs)))
     return tensor(None if x.dims is None else dims, x.dtype, len(dims))

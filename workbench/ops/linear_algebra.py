@@ -11,7 +11,7 @@ from workbench.ops.numerics import converted, dtype_or, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rearranging import permute_dims
-from workbench.ops.rules import broadcast, common_dtype, require_same_size
+from workbench.ops.rules import broadcast, common_dtype, if_listed, require_known_rank, require_same_size
 from workbench.symbolic import Dim
 
 
@@ -24,7 +24,7 @@ def _matmul_result(x1: TensorArg, x2: TensorArg, *, out_dtype: str | None) -> St
             raise WorkbenchError(f"{x.name} is a scalar; use R.multiply")
     require_same_size(x1, -1, x2, -2 if x2.ndim > 1 else 0)
     batch = broadcast([x1, x2], skip_last=2) or []
-    return tensor([*batch, *x1.dims[-2:-1], *x2.dims[1:][-1:]], dtype)
+    return tensor(if_listed([*batch, *x1.dims[-2:-1], *x2.dims[1:][-1:]], x1, x2), dtype)
 
 
 def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]]) -> Factors:
@@ -52,6 +52,7 @@ def _matmul_on_jax(xp: Backend, x1: Array, x2: Array, out_dtype: str | None) -> 
 
 
 def _outer_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
+    require_known_rank(x1, x2)
     return tensor([*x1.of_rank(1), *x2.of_rank(1)], x1.dtype)
 
 

@@ -1,6 +1,6 @@
 """Operands as an operator's rules see them.
 
-A rule never meets meshes, vdevices or shape variables. A tensor of known rank always has `dims`: where
+A rule need not know of meshes, vdevices or shape variables. A tensor of known rank always has `dims`: where
 its sizes are unknown they are stand-in symbols, and a result that mentions one is known by rank only.
 """
 
@@ -40,6 +40,17 @@ class TensorArg:
     @property
     def ndim(self) -> int:
         return -1 if self.dims is None else len(self.dims)
+
+    @property
+    def lists_sizes(self) -> bool:
+        """Whether the struct info gives the sizes one by one, so that `dims` holds no stand-in."""
+        whole = tensor_of(self.struct_info)
+        return whole is None or whole.dims is not None
+
+    @property
+    def shape_variable(self) -> Var | None:
+        whole = tensor_of(self.struct_info)
+        return whole.shape if whole is not None and isinstance(whole.shape, Var) else None
 
     def axis(self, axis: int) -> int:
         """`axis` counted from the front. With an unknown rank it is returned as it is."""

@@ -14,7 +14,12 @@ from workbench.ops.nn.precision import saturated
 from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Int, Tensor
-from workbench.ops.rules import require_dtype, require_same_size
+from workbench.ops.rules import (
+    require_dtype,
+    require_known_rank,
+    require_listed_sizes,
+    require_provably_same_size,
+)
 from workbench.symbolic import same_size
 
 _REAL = ("float16", "float32")
@@ -26,8 +31,8 @@ def _require_among(x: TensorArg, dtypes: Collection[str]) -> None:
     require_dtype(x, dtypes.__contains__, "one of " + ", ".join(dtypes))
 
 
-def _may_be_single(parameter: TensorArg) -> bool:
-    return all(same_size(size, 1) is not False for size in parameter.dims or ())
+def _is_single(parameter: TensorArg) -> bool:
+    return all(same_size(size, 1) for size in parameter.dims or ())
 
 
 def _result(
@@ -44,14 +49,15 @@ def _result(
         raise WorkbenchError(f"`out_dtype` must be one of {', '.join(choices)}, not {out_dtype}")
     _require_among(scale, _REAL)
     _require_among(zero_point, _ZERO_POINTS)
-    if data.dims is None:
-        raise WorkbenchError(f"the rank of {data.name} must be known")
+    require_known_rank(data)
     if data.ndim:
         data.axis(axis)
     for parameter in (scale, zero_point):
-        if not _may_be_single(parameter):
+        require_listed_sizes(parameter)
+        if not _is_single(parameter):
+            require_listed_sizes(data)
             parameter.of_rank(1)
-            require_same_size(data, data.axis(axis), parameter, 0)
+            require_provably_same_size(data, data.axis(axis), parameter, 0)
     return tensor(data.dims, out_dtype)
 
 

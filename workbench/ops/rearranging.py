@@ -84,7 +84,7 @@ def _broadcast_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
     return tensor(shape, x.dtype)
 
 
-@operator("broadcast_to", infer=_broadcast_result, factors=pointwise)
+@operator("broadcast_to", infer=_broadcast_result, factors=pointwise, result_shape="shape")
 def broadcast_to(xp: Backend, x: Tensor, shape: ShapeValue) -> Array:
     """The tensor stretched to a shape, by NumPy's rules."""
     return xp.broadcast_to(x, shape)

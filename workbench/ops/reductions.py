@@ -14,6 +14,7 @@ from workbench.ops.factors import Factors, Labels, aligned, labels_except
 from workbench.ops.numerics import countable, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Flag, MaybeInt, MaybeInts, ShapeValue, Tensor
+from workbench.ops.rules import if_listed, shaped_like
 from workbench.symbolic import Dim, same_size
 
 Axes: TypeAlias = tuple[int, ...]
@@ -25,9 +26,8 @@ def reduced(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> Tens
     if x.dims is None:
         return tensor(() if axis is None and not keepdims else None, x.dtype)
     axes = x.axes(axis)
-    return tensor(
-        [1 if at in axes else size for at, size in enumerate(x.dims) if keepdims or at not in axes], x.dtype
-    )
+    dims = [1 if at in axes else size for at, size in enumerate(x.dims) if keepdims or at not in axes]
+    return tensor(dims if axis is None else if_listed(dims, x), x.dtype)
 
 
 def reduced_factors(reduction: str | None) -> Callable[..., Factors]:
@@ -145,6 +145,8 @@ def _collapse_result(data: TensorArg, shape: Sequence[Dim] | None) -> StructInfo
 
 
 def _collapse_like_result(data: TensorArg, collapse_target: TensorArg) -> StructInfo:
+    if collapse_target.dims is None:
+        return shaped_like(collapse_target, data.dtype)
     return _collapse_result(data, collapse_target.dims)
 
 
@@ -157,7 +159,7 @@ def _collapse_factors(
     return Factors([range(data.ndim), kept][: len(tensors)], [kept])
 
 
-@operator("collapse_sum_to", infer=_collapse_result, factors=_collapse_factors)
+@operator("collapse_sum_to", infer=_collapse_result, factors=_collapse_factors, result_shape="shape")
 def collapse_sum_to(xp: Backend, data: Tensor, shape: ShapeValue) -> Array:
     """Sum over the axes along which a tensor of `shape` would be broadcast to `data`."""
     padded = (1,) * (data.ndim - len(shape)) + tuple(shape)

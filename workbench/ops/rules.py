@@ -4,14 +4,33 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise, zip_longest
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import StructInfo, TensorStructInfo
 from workbench.ir.dtypes import is_integer
-from workbench.ops.operands import TensorArg, tensor, unknown_size
+from workbench.ops.operands import TensorArg, tensor, unknown_size, unknown_sizes
 from workbench.symbolic import Dim, at_most, maximum, minimum, same_size, simplify
 
 
+def shaped_like(x: TensorArg, dtype: str | None) -> TensorStructInfo:
+    """A result with the shape of `x`. With no rank there are no stand-ins to carry a shape variable."""
+    return TensorStructInfo(x.shape_variable, dtype) if x.dims is None else tensor(x.dims, dtype)
+
+
 def like_input(x: TensorArg, *_: object) -> StructInfo:
-    return tensor(x.dims, x.dtype)
+    return shaped_like(x, x.dtype)
+
+
+def if_listed(dims: Sequence[Dim] | None, *operands: TensorArg) -> Sequence[Dim] | None:
+    """`dims` if every operand lists its sizes, and otherwise only their rank.
+
+    More may follow, but many of TVM's operators stop there, and a sharper type would not be equal to the
+    annotation that TVM prints.
+    """
+    return dims if dims is None or all(x.lists_sizes for x in operands) else unknown_sizes(len(dims))
+
+
+def like_listed_input(x: TensorArg) -> StructInfo:
+    """`like_input`, for an operator that does not keep a shape variable."""
+    return tensor(if_listed(x.dims, x), x.dtype)
 
 
 def like_input_along_axis(x: TensorArg, *_: object, axis: int) -> StructInfo:
@@ -45,6 +64,24 @@ def require_dtype(x: TensorArg, accepts: Callable[[str], bool], wanted: str) -> 
         raise WorkbenchError(f"{x.name} must be {wanted}, not {x.dtype}")
 
 
+def require_known_rank(*operands: TensorArg) -> None:
+    for x in operands:
+        if x.dims is None:
+            raise WorkbenchError(f"the rank of {x.name} must be known. State it with R.match_cast.")
+
+
+def require_known_dtype(*operands: TensorArg) -> None:
+    for x in operands:
+        if x.dtype is None:
+            raise WorkbenchError(f"the dtype of {x.name} must be known. State it with R.match_cast.")
+
+
+def require_listed_sizes(*operands: TensorArg) -> None:
+    for x in operands:
+        if not x.lists_sizes:
+            raise WorkbenchError(f"the sizes of {x.name} must be known. State them with R.match_cast.")
+
+
 def require_some(tensors: Sequence[TensorArg]) -> None:
     if not tensors:
         raise WorkbenchError("the tuple must hold at least one tensor")
@@ -60,6 +97,17 @@ def require_same_size(left: TensorArg, left_axis: int, right: TensorArg, right_a
         return
     if same_size(left.dims[left_axis], right.dims[right_axis]) is False:
         raise WorkbenchError(clash(left, left_axis, right, right_axis))
+
+
+def require_provably_same_size(left: TensorArg, left_axis: int, right: TensorArg, right_axis: int) -> None:
+    """Also refuse listed sizes that only may be equal, for the operators where TVM does."""
+    require_same_size(left, left_axis, right, right_axis)
+    if left.dims is None or right.dims is None or not (left.lists_sizes and right.lists_sizes):
+        return
+    if not same_size(left.dims[left_axis], right.dims[right_axis]):
+        raise WorkbenchError(
+            f"{clash(left, left_axis, right, right_axis)}. If they are equal, state it with R.match_cast."
+        )
 
 
 def clash(left: TensorArg, left_axis: int, right: TensorArg, right_axis: int) -> str:
@@ -87,6 +135,14 @@ def broadcast(operands: Sequence[TensorArg], *, skip_last: int = 0) -> list[Dim]
         agreed = all(same_size(size, wide[0][1]) for _, size in wide)
         result.append(1 if not wide else wide[0][1] if agreed else unknown_size())
     return result[::-1]
+
+
+def broadcast_result(operands: Sequence[TensorArg], dtype: str | None) -> TensorStructInfo:
+    """The result of an elementwise operator. It keeps a shape variable only if every operand has it."""
+    variable = operands[0].shape_variable
+    if variable is not None and all(x.shape_variable is variable for x in operands):
+        return shaped_like(operands[0], dtype)
+    return tensor(if_listed(broadcast(operands), *operands), dtype)
 
 
 def with_size(dims: Sequence[Dim], axis: int, size: Dim) -> list[Dim]:

@@ -9,7 +9,12 @@ from workbench.ops.factors import Factors
 from workbench.ops.numerics import checked_indices, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Tensor
-from workbench.ops.rules import require_dtype, require_indices, require_same_size
+from workbench.ops.rules import (
+    if_listed,
+    require_dtype,
+    require_indices,
+    require_provably_same_size,
+)
 from workbench.symbolic import same_size
 
 
@@ -23,8 +28,11 @@ def _multinomial_result(
     for column in (uniform_sample, sample_indices):
         if same_size(width := column.of_rank(2)[1], 1) is False:
             raise WorkbenchError(f"dimension 1 of {column.name} must be 1, not {width}")
-    require_same_size(uniform_sample, 0, sample_indices, 0)
-    return tensor([uniform_sample.of_rank(2)[0], 1], dtype)
+    require_provably_same_size(uniform_sample, 0, sample_indices, 0)
+    operands = (prob, uniform_sample, sample_indices)
+    if any(x.dims is None for x in operands):
+        return tensor(None, dtype)
+    return tensor(if_listed([uniform_sample.of_rank(2)[0], 1], *operands), dtype)
 
 
 def _multinomial_factors(*_: object) -> Factors:

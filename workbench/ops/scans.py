@@ -9,14 +9,15 @@ from workbench.ops.factors import Factors, whole_along_axis
 from workbench.ops.numerics import along, converted, countable, dtype_or, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, MaybeDType, MaybeInt, Tensor
+from workbench.ops.rules import shaped_like
 from workbench.symbolic import Dim, product
 
 
 def _scan_result(data: TensorArg, *, axis: int | None, dtype: str | None) -> StructInfo:
     if axis is None:
-        return tensor(None if data.dims is None else [product(data.dims)], dtype or data.dtype, ndim=1)
+        return tensor(None if data.dims is None else [product(data.dims)], dtype or data.dtype)
     data.axis(axis)
-    return tensor(data.dims, dtype or data.dtype)
+    return shaped_like(data, dtype or data.dtype)
 
 
 def _scan_factors(data: TensorArg, *, axis: int | None, out: Sequence[Sequence[Dim]]) -> Factors:

@@ -25,8 +25,10 @@ from workbench.ops.rules import (
     broadcast,
     common_dtype,
     common_rank,
-    like_input,
+    like_listed_input,
     require_indices,
+    require_known_dtype,
+    require_provably_same_size,
     require_same_size,
 )
 from workbench.symbolic import same_size
@@ -48,7 +50,7 @@ def _elements_result(data: TensorArg, indices: TensorArg, updates: TensorArg, *,
     check_element_indices(data, indices, axis)
     for at in range(common_rank([data, indices, updates])):
         require_same_size(indices, at, updates, at)
-    return like_input(data)
+    return like_listed_input(data)
 
 
 def _elements_factors(data: TensorArg, *_: object, axis: int, tensors: Sequence[TensorArg]) -> Factors:
@@ -80,16 +82,22 @@ def scatter_elements(
 
 
 def _nd_result(data: TensorArg, indices: TensorArg, updates: TensorArg) -> StructInfo:
+    require_known_dtype(data, updates)
     common_dtype(data, updates)
     require_indices(indices)
+    if indices.lists_sizes and indices.dims and not isinstance(indices.dims[-1], int):
+        raise WorkbenchError(
+            f"the last dimension of {indices.name} counts the coordinates, so it must be a constant, "
+            f"not {indices.dims[-1]}"
+        )
     if (count := coordinate_count(data, indices)) is not None:
         picks = indices.ndim - 1
         updates.of_rank(picks + data.ndim - count)
         for axis in range(picks):
-            require_same_size(indices, axis, updates, axis)
+            require_provably_same_size(indices, axis, updates, axis)
         for axis in range(count - data.ndim, 0):
-            require_same_size(data, axis, updates, axis)
-    return like_input(data)
+            require_provably_same_size(data, axis, updates, axis)
+    return like_listed_input(data)
 
 
 def _nd_factors(data: TensorArg, indices: TensorArg, updates: TensorArg) -> Factors:
@@ -119,10 +127,10 @@ def _index_put_result(data: TensorArg, indices: Sequence[TensorArg], values: Ten
         )
     picks, written = broadcast(indices), broadcast([*indices, values])
     if picks is None or written is None:
-        return like_input(data)
+        return like_listed_input(data)
     if len(written) > len(picks) or False in map(same_size, picks, written):
         raise WorkbenchError(f"{values.name} does not broadcast to {tuple(picks)}, the shape of the indices")
-    return like_input(data)
+    return like_listed_input(data)
 
 
 @operator("index_put", infer=_index_put_result)

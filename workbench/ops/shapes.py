@@ -10,6 +10,7 @@ from workbench.ops.declaration import operator
 from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, ShapeValue, Tensor
+from workbench.ops.rules import require_known_rank, require_listed_sizes
 from workbench.symbolic import Dim
 
 
@@ -44,6 +45,9 @@ def shape_to_tensor(xp: Backend, expr: ShapeValue) -> Array:
 
 
 def _tensor_to_shape_result(expr: TensorArg) -> StructInfo:
+    require_known_rank(expr)
+    if expr.shape_variable is not None:  # TVM accepts a vector with no shape, but not this
+        require_listed_sizes(expr)
     (rank,) = expr.of_rank(1)
     return ShapeStructInfo(ndim=rank if isinstance(rank, int) else -1)
 

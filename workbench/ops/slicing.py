@@ -17,45 +17,71 @@ from workbench.ops.rules import (
     common_dtype,
     common_rank,
     larger,
-    like_input,
     require_dtype,
+    require_listed_sizes,
     require_same_size,
     smaller,
     step_count,
 )
-from workbench.symbolic import Dim, at_most, same_size, select, simplify
+from workbench.symbolic import (
+    Apply,
+    Dim,
+    Symbol,
+    at_most,
+    maximum,
+    minimum,
+    same_size,
+    select,
+    simplify,
+    symbols_in,
+)
 
 _FAR = 2**63 - 1
 """Importers write "to the end" as this position, which is past every size."""
 
 
-def _clamped(position: Any, size: Dim, lowest: int) -> Dim:
+def _size_symbols(size: Dim) -> set[Symbol]:
+    """The symbols that a size shows not to be negative. An earlier slice puts the others under a select."""
+    if isinstance(size, Apply) and size.op != "select":
+        return {symbol for arg in size.args for symbol in _size_symbols(arg)}
+    return {size} if isinstance(size, Symbol) else set()
+
+
+def _has_free_sign(bound: Dim, x: TensorArg) -> bool:
+    """Whether a bound may mention a scalar parameter, which unlike a size can be negative."""
+    return not set(symbols_in(bound)) <= {symbol for size in x.dims or () for symbol in _size_symbols(size)}
+
+
+def _clamped(position: Any, x: TensorArg, size: Dim, lowest: int) -> Dim:
     """A position counted from the front and kept inside the axis. Walking backward, `lowest` is -1."""
     highest = simplify(size + lowest)
     if isinstance(position, int) and abs(position) >= _FAR:
         return highest if position > 0 else lowest
+    if _has_free_sign(position, x):
+        return minimum(maximum(select(position < 0, position + size, position), lowest), highest)
     forward, backward = smaller(position, highest), larger(simplify(position + size), lowest)
     known = at_most(0, position)
     return select(position < 0, backward, forward) if known is None else forward if known else backward
 
 
-def slice_length(size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
-    """`len(range(size)[begin:end:step])`, for symbolic sizes too."""
+def _slice_length(x: TensorArg, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
+    """`len(range(size)[begin:end:step])`, for an axis of `x` whose size may be symbolic."""
     if step == 0:
         raise WorkbenchError("a stride cannot be zero")
-    if (forward := at_most(0, step)) is None:
+    if (forward := at_most(0, step)) is None or _has_free_sign(step, x):
         return unknown_size()
     lowest, direction = (0, 1) if forward else (-1, -1)
     first, last = (begin, end)[::direction]
-    span = simplify(_clamped(last, size, lowest) - _clamped(first, size, lowest))
+    span = simplify(_clamped(last, x, size, lowest) - _clamped(first, x, size, lowest))
     # Clamping keeps the order of two positions that count from the same end.
-    ordered = at_most(first, last) and (at_most(0, first) or at_most(last, -1))
+    signs_known = not (_has_free_sign(first, x) or _has_free_sign(last, x))
+    ordered = signs_known and at_most(first, last) and (at_most(0, first) or at_most(last, -1))
     return ceil_div(span if ordered else larger(span, 0), step * direction)
 
 
 def _inbound_length(x: TensorArg, axis: int, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
     """The length of a slice that is promised to need no clamping. The promise is checked once it can be."""
-    actual = slice_length(size, begin, end, step)
+    actual = _slice_length(x, size, begin, end, step)
     first, last = (position + size if at_most(position, -1) else position for position in (begin, end))
     promised = step_count(first, last, step)
     if same_size(promised, actual) is False:
@@ -86,12 +112,12 @@ def _slice_result(
         if len(values) != len(axes):
             raise WorkbenchError(f"`axes` has length {len(axes)}, but `{name}` has length {len(values)}")
     if x.dims is None:
-        return like_input(x)
+        return tensor(None, x.dtype)
     dims = list(x.dims)
     for axis, *bounds in zip(_static_axes(x, axes), begin, end, strides, strict=True):
         size = dims[axis]
         dims[axis] = (
-            _inbound_length(x, axis, size, *bounds) if assume_inbound else slice_length(size, *bounds)
+            _inbound_length(x, axis, size, *bounds) if assume_inbound else _slice_length(x, size, *bounds)
         )
     return tensor(dims, x.dtype)
 
@@ -121,7 +147,8 @@ def strided_slice(
 def _dynamic_slice_result(x: TensorArg, *bounds: TensorArg) -> StructInfo:
     for vector in bounds if x.dims is not None else ():
         require_dtype(vector, lambda dtype: dtype == "int64", "int64")
-        if same_size(length := vector.of_rank(1)[0], x.ndim) is False:
+        require_listed_sizes(vector)
+        if not same_size(length := vector.of_rank(1)[0], x.ndim):
             raise WorkbenchError(f"{x.name} has rank {x.ndim}, but {vector.name} has length {length}")
     return tensor(None, x.dtype, x.ndim)
 
@@ -144,13 +171,13 @@ def _slice_scatter_result(
         axis = input_tensor.axis(axis)
         for other in set(range(src.ndim)) - {axis}:
             require_same_size(input_tensor, other, src, other)
-        length = slice_length(input_tensor.dims[axis], start, end, step)
+        length = _slice_length(input_tensor, input_tensor.dims[axis], start, end, step)
         if same_size(length, src.dims[axis]) is False:
             raise WorkbenchError(
                 f"dimension {axis} of {src.name} is {src.dims[axis]}, but {start}:{end}:{step} "
                 f"selects {length} elements of {input_tensor.name}"
             )
-    return like_input(input_tensor)
+    return tensor(input_tensor.dims, input_tensor.dtype)
 
 
 @operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis)

@@ -16,7 +16,7 @@ from workbench.ops.numerics import along, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
 from workbench.ops.reductions import all_or, kept_shape, reduced, reduced_factors
-from workbench.ops.rules import like_input_along_axis, with_size
+from workbench.ops.rules import if_listed, like_input_along_axis, shaped_like, with_size
 from workbench.symbolic import Dim
 
 Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
@@ -37,7 +37,7 @@ def sort(xp: Backend, x: Tensor, axis: Int = -1, descending: Flag = False) -> Ar
 
 def _argsort_result(data: TensorArg, *, axis: int, dtype: str) -> StructInfo:
     data.axis(axis)
-    return tensor(data.dims, dtype)
+    return shaped_like(data, dtype)
 
 
 @operator("argsort", infer=_argsort_result, factors=whole_along_axis)
@@ -52,7 +52,8 @@ def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: st
     dims: Sequence[Dim] | None = data.dims
     if dims is not None:
         size = dims[data.axis(axis)]
-        dims = with_size(dims, axis, size if k < 1 else min(k, size) if isinstance(size, int) else k)
+        kept = size if k < 1 else min(k, size) if isinstance(size, int) else k
+        dims = if_listed(with_size(dims, axis, kept), data)
     results = {"values": tensor(dims, data.dtype), "indices": tensor(dims, dtype)}
     return results.get(ret_type) or TupleStructInfo(results.values())
 
@@ -95,7 +96,7 @@ def median(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = Fals
 
 def _bucketize_result(input_tensor: TensorArg, boundaries: TensorArg, *, out_int32: bool) -> StructInfo:
     boundaries.of_rank(1)
-    return tensor(input_tensor.dims, "int32" if out_int32 else "int64")
+    return tensor(if_listed(input_tensor.dims, input_tensor), "int32" if out_int32 else "int64")
 
 
 def _bucketize_factors(input_tensor: TensorArg, boundaries: TensorArg) -> Factors:

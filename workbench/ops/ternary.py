@@ -8,13 +8,21 @@ from workbench.ops.factors import pointwise
 from workbench.ops.numerics import constant, holds_floats, limits, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Prim, Tensor
-from workbench.ops.rules import broadcast, clash, common_dtype, common_rank, like_input, require_dtype
+from workbench.ops.rules import (
+    broadcast,
+    broadcast_result,
+    clash,
+    common_dtype,
+    common_rank,
+    like_input,
+    require_dtype,
+)
 from workbench.symbolic import same_size
 
 
 def _where_result(condition: TensorArg, x1: TensorArg, x2: TensorArg) -> StructInfo:
     require_dtype(condition, lambda dtype: dtype == "bool", "bool")
-    return tensor(broadcast([condition, x1, x2]), common_dtype(x1, x2))
+    return broadcast_result([condition, x1, x2], common_dtype(x1, x2))
 
 
 @operator("where", infer=_where_result, factors=pointwise)

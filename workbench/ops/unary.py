@@ -9,9 +9,9 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.numerics import countable, holds_floats, require_bits, widened
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Tensor
-from workbench.ops.rules import like_input, require_dtype
+from workbench.ops.rules import like_input, require_dtype, shaped_like
 
 Formula: TypeAlias = Callable[[Backend, Array], Array]
 
@@ -22,7 +22,7 @@ def _float_result(x: TensorArg) -> StructInfo:
 
 
 def _bool_result(x: TensorArg) -> StructInfo:
-    return tensor(x.dims, "bool")
+    return shaped_like(x, "bool")
 
 
 def _declare(

@@ -1,7 +1,7 @@
 """Creation, and shapes as values."""
 
 import numpy as np
-from ops.harness import ALL, NUMBERS, SHARPER, Scalar, case, data, given, indices, refusal, sizes
+from ops.harness import ALL, NUMBERS, Scalar, case, data, given, indices, refusal, sizes
 
 CASES = [
     *(case(name, sizes(2, 4), dtype) for name in ("zeros", "ones") for dtype in ("float16", "int64", "bool")),
@@ -61,7 +61,7 @@ REFUSALS = [
 ]
 
 DIFFERENCES = {
-    "eye_like": {"unknown rank": SHARPER},
-    "shape_to_tensor": {"unknown rank": "TVM gives the vector a length of -1"},
-    "tensor_to_shape": dict.fromkeys(["shape variable", "unknown rank"], SHARPER),
+    "shape_to_tensor": dict.fromkeys(
+        ["unknown rank", "rankless variable"], "TVM gives the vector a length of -1"
+    )
 }

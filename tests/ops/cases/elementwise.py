@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from ops.harness import ALL, FLOATS, INTEGERS, NUMBERS, SHARPER, Scalar, case, data, given, refusal, sizes
+from ops.harness import ALL, FLOATS, INTEGERS, NUMBERS, Scalar, case, data, given, refusal, sizes
 
 BITS = (*INTEGERS, "bool")
 HALVES = given([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 2.4, -2.6])
@@ -94,27 +94,10 @@ REFUSALS = [
     refusal("exp", data(2, dtype="int32"), says="`a` must be of a float dtype, not int32"),
     refusal("add", data(2, 3), data(4), says="dimension 1 of `a` is 3, but dimension 0 of `b` is 4"),
     refusal("add", data(2), data(2, dtype="float16"), says="`a` is float32, but `b` is float16"),
-    refusal("add", data(2), Scalar(1, "float64"), says='Write a number as R.const(1, "float32")'),
+    refusal("add", data(2), Scalar(1, "float64"), says='Write a number as R.const(number, "float32")'),
     refusal("add", sizes(2), data(2), says="operand 1 must be a tensor"),
     refusal("where", data(2), data(2), data(2), says="`a` must be bool"),
     refusal("where", MASK, data(3), data(3), says="dimension 1 of `a` is 4, but dimension 0 of `b` is 3"),
     refusal("ewise_fma", data(2), data(2), data(1), says="does not broadcast"),
     refusal("ewise_fma", data(2), data(2, 2), data(2), says="`a` has rank 1, but `b` has rank 2"),
 ]
-
-DIFFERENCES = {
-    # TVM forgets a shape variable when the other operand has rank 0.
-    name: {"shape variable": SHARPER}
-    for name in (
-        "add",
-        "subtract",
-        "maximum",
-        "minimum",
-        "divide",
-        "mod",
-        "floor_divide",
-        "floor_mod",
-        "power",
-        "where",
-    )
-}

@@ -1,7 +1,7 @@
 """Slices, gathers and scatters."""
 
 import numpy as np
-from ops.harness import ALL, NUMBERS, SHARPER, Scalar, case, data, given, indices, refusal
+from ops.harness import ALL, NUMBERS, Scalar, case, data, given, indices, refusal
 
 REPEATED = given([[0, 2, 2], [1, 1, 1]], "int64")
 ROWS = given([[2], [0], [2]], "int64")
@@ -112,13 +112,3 @@ REFUSALS = [
     refusal("scatter_nd", data(5, 4), ROWS, data(3, 4, dtype="int8"), says="`c` is int8"),
     refusal("index_put", data(2, 2), [BOUNDS], data(2), says="indices has length 1"),
 ]
-
-DIFFERENCES = {
-    "dynamic_strided_slice": dict.fromkeys(["symbolic", "shape variable", "unknown rank"], SHARPER),
-    "gather_elements": {"unknown rank": SHARPER},
-    "scatter_nd": dict.fromkeys(["symbolic", "shape variable", "unknown dtype"], SHARPER),
-    **{
-        name: {"shape variable": SHARPER}
-        for name in ("take", "index_tensor", "scatter_elements", "index_put")
-    },
-}

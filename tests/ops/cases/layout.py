@@ -1,7 +1,7 @@
 """Reshaping, rearranging, joining and splitting."""
 
 import numpy as np
-from ops.harness import ALL, NUMBERS, SHARPER, case, data, given, refusal, sizes
+from ops.harness import ALL, NUMBERS, case, data, given, refusal, sizes
 
 CASES = [
     *(
@@ -75,9 +75,3 @@ REFUSALS = [
     refusal("layout_transform", data(2), lambda i: (i + 1,), says="cannot follow `1` in an index map"),
     refusal("layout_transform", data(2, dtype="int8"), lambda i: (i,), 0.5, says="cannot be padded with 0.5"),
 ]
-
-DIFFERENCES = {
-    "stack": {"unknown rank": SHARPER},
-    "meshgrid": dict.fromkeys(["unknown rank", "unknown dtype"], SHARPER),
-    "layout_transform": {"unknown dtype": SHARPER},
-}

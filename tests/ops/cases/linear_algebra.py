@@ -1,7 +1,7 @@
 """Products of matrices and tensors."""
 
 import numpy as np
-from ops.harness import NUMBERS, SHARPER, case, data, refusal
+from ops.harness import NUMBERS, case, data, refusal
 
 CASES = [
     *(
@@ -39,7 +39,5 @@ REFUSALS = [
 ]
 
 DIFFERENCES = {
-    "matmul": {"shape variable": SHARPER},
-    "outer": {"unknown rank": SHARPER},
-    "einsum": {"unknown dtype": SHARPER, "shape variable": "TVM gives a lone operand's rank to the result"},
+    "einsum": dict.fromkeys(["shape variable", "rank only"], "TVM gives an operand's rank to the result")
 }

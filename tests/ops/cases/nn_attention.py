@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ops.crashes import CRASHES, guarded, shape_variable
+from ops.crashes import CRASHES, guarded, rank_without_sizes
 from ops.formulas import attention, packed_attention
 from ops.harness import case, data, given, refusal
 
@@ -69,8 +69,8 @@ CASES = [
     ),
 ]
 NAMES = ("attention", "attention_bias", "attention_var_len")
-CASES = guarded(CASES, **dict.fromkeys(NAMES, shape_variable))
-DIFFERENCES = {f"nn.{name}": {"shape variable": CRASHES} for name in NAMES}
+CASES = guarded(CASES, **dict.fromkeys(NAMES, rank_without_sizes))
+DIFFERENCES = {f"nn.{name}": dict.fromkeys(["shape variable", "rank only"], CRASHES) for name in NAMES}
 
 REFUSALS = [
     refusal("nn.attention", small(6, 4, 3), KEY, VALUE, says="`a` must have rank 4"),

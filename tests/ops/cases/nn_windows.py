@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from ops.formulas import blocked, convolution, unblocked
-from ops.harness import FLOATS, FULL_SWEEP, NUMBERS, SHARPER, Case, case, data, given, refusal, seeded
+from ops.harness import FLOATS, FULL_SWEEP, NUMBERS, Case, case, data, given, refusal, seeded
 
 DRAWS = 12 if FULL_SWEEP else 2
 AXES = {1: "W", 2: "HW", 3: "DHW"}
@@ -142,8 +142,6 @@ CASES = [
     case("nn.adaptive_avg_pool2d", data(2, 4, 6, 5)),
 ]
 
-# A pooling that keeps every size also keeps the variable that holds them.
-DIFFERENCES = {name: {"shape variable": SHARPER} for name in WINDOWED}
 
 IMAGE, KERNEL = data(1, 4, 5, 5), data(6, 4, 3, 3)
 

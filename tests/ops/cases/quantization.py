@@ -53,11 +53,6 @@ CASES = [
     ),
 ]
 
-UNPROVEN = "TVM refuses a scale or a zero point unless it can prove that its length fits"
-DIFFERENCES = {
-    name: dict.fromkeys(("symbolic", "shape variable", "unknown rank"), UNPROVEN)
-    for name in ("quantize", "dequantize")
-}
 
 REFUSALS = [
     refusal(

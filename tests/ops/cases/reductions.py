@@ -1,7 +1,7 @@
 """Reductions, scans, sorting, sets and sampling."""
 
 import numpy as np
-from ops.harness import ALL, FLOATS, INTEGERS, NUMBERS, SHARPER, case, data, given, indices, refusal, sizes
+from ops.harness import ALL, FLOATS, INTEGERS, NUMBERS, case, data, given, indices, refusal, sizes
 
 AXES = [{}, {"axis": 1}, {"axis": [-1, 0], "keepdims": True}]
 TIES = given([[3, 1, 3, 0, 1, 3], [2, 2, 0, 2, 0, 1]])
@@ -123,12 +123,11 @@ REFUSALS = [
     ),
 ]
 
+UNFLATTENED = "TVM forgets to flatten when there is no axis"
 DIFFERENCES = {
-    **{name: {"shape variable": SHARPER} for name in ("sum", "prod", "topk", "bucketize")},
-    **{
-        name: {"shape variable": "TVM forgets to flatten when there is no axis", "unknown rank": SHARPER}
-        for name in ("cumsum", "cumprod")
-    },
-    "median": dict.fromkeys(["shape variable", "unknown rank"], "TVM adds positions for several axes too"),
-    "multinomial_from_uniform": dict.fromkeys(["symbolic", "shape variable", "unknown rank"], SHARPER),
+    **{name: dict.fromkeys(["shape variable", "rank only"], UNFLATTENED) for name in ("cumsum", "cumprod")},
+    "median": dict.fromkeys(
+        ["shape variable", "rank only", "unknown rank", "rankless variable"],
+        "TVM adds positions for several axes too",
+    ),
 }

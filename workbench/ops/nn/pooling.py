@@ -18,6 +18,7 @@ from workbench.ops.nn.windows import SPATIAL_AXES, Slide, require_room, slides, 
 from workbench.ops.numerics import countable, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Ints, Tensor
+from workbench.ops.rules import if_listed, like_input
 
 Fold: TypeAlias = Callable[[Backend, Array, Sequence[Slide], str, Any], Array]
 """Takes the data, the window, "add" or "max", and that operation's identity, which also fills the padding."""
@@ -140,7 +141,7 @@ def _result(
     window = _window(pool_size, strides, dilation, padding, ceil_mode)
     stops = [slide.stops(size) for slide, size in zip(window, sizes, strict=True)]
     require_room(data, sizes, stops)
-    return tensor(target.stored_sizes([batch, channels, *stops]), data.dtype)
+    return tensor(if_listed(target.stored_sizes([batch, channels, *stops]), data), data.dtype)
 
 
 def _adaptive_result(
@@ -148,6 +149,8 @@ def _adaptive_result(
 ) -> StructInfo:
     source, target = _layouts(layout, out_layout)
     batch, channels, *sizes = source.sizes(data)
+    if data.dims is None and data.shape_variable is not None and not output_size and layout == out_layout:
+        return like_input(data)
     return tensor(target.stored_sizes([batch, channels, *(output_size or sizes)]), data.dtype)
 
 
