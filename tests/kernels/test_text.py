@@ -152,6 +152,14 @@ def test_mistakes_are_shown_at_their_line(statement, says):
     assert raised.value.location.line == 4
 
 
+def test_an_attribute_may_name_a_buffer_that_is_gone():
+    body = 'with T.sblock("b"):\n Gone = T.Buffer((2,))\n T.sblock_attr({"placeholders": [Gone]})\n A[0] = '
+    function = kernel("A: T.Buffer((2,))", body + "1")
+    wb.assert_structural_equal(wb.parse(function.script()), function)
+    with pytest.raises(wb.WorkbenchError, match="is used where nothing defines it"):
+        kernel("A: T.Buffer((2,))", body + "Gone[0]")
+
+
 def test_a_handle_needs_its_buffer():
     with pytest.raises(wb.UnsupportedError, match=r"the handle `a` needs a T\.match_buffer"):
         kernel("a: T.handle", "pass")

@@ -121,6 +121,17 @@ SCHEDULES = {
                 A[i, 0] = second
         """,
     ),
+    "a tiled layout": (
+        "gather",
+        """
+        Tiles = T.alloc_buffer((2, 6, 4))
+        for i, k in T.grid(6, 8):
+            with T.sblock("C"):
+                Tiles[k // 4, i, k % 4] = A[i, k]
+        for i, j in T.grid(6, 4):
+            B[i, j] = Tiles[1, i, j]
+        """,
+    ),
     "windows": (
         "dot",
         """
@@ -216,6 +227,16 @@ def test_argmax_and_argmin_are_reductions(better, nearer, elements, run, monkeyp
     assert_agrees(run, function, [x, *outputs])
     x[:, 1] = np.nan
     np.testing.assert_array_equal(run(function, [x, *outputs])[1], np.argmax(x, axis=1))
+
+
+def test_an_argmax_whose_best_value_is_also_raised_elsewhere_stays_in_order():
+    body = ARGMAX.format(better=">", nearer="<", start=-2) + "    Best[i] = T.max(Best[i], X[i, 6 - k])"
+    function = kernel(
+        'X: T.Buffer((4, 7), "float32"), Index: T.Buffer((4,), "int32"), Best: T.Buffer((4,), "float32")',
+        body,
+    )
+    assert tiers(function)["argmax"] == "loop"
+    assert_agrees(on_numpy, function, arrays(function))
 
 
 TAKE = 'X: T.Buffer((4,), "float32"), Rows: T.Buffer((3,), "int64"), Out: T.Buffer((3,), "float32")'

@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 from workbench.ir.kernel import (
     Allocate,
@@ -32,6 +32,7 @@ from workbench.ir.kernel import (
 from workbench.runtime.kernels.intervals import NEVER, Interval, bounds
 from workbench.runtime.kernels.linear import Atom, Linear, expressions_in, flat_offset, linear, reach
 from workbench.runtime.kernels.specialize import Specialized
+from workbench.runtime.kernels.tuple_updates import Extremum
 from workbench.symbolic import Apply, Imm, PrimExpr, combine, symbols_in
 
 _COMBINERS = {"add": "add", "mul": "mul", "min": "min", "max": "max"}
@@ -78,12 +79,21 @@ def _chain(expr: PrimExpr, op: str) -> Iterator[PrimExpr]:
 class Dependences:
     def __init__(self, kernel: Specialized) -> None:
         self._kernel = kernel
-        self.offsets = cache(self._offsets)
+        self.offsets, self._signatures = cache(self._offsets), cache(self._signatures_of)
 
     def _offsets(self, load: Load) -> list[Linear]:
         """Each index, and last the offset into the flattened buffer."""
         indices = [linear(index, self._kernel.ranges) for index in load.indices]
         return [*indices, flat_offset(indices, self._kernel.shapes[load.buffer])]
+
+    def _signatures_of(self, load: Load) -> list[Linear]:
+        """Numbers that are the same whenever the element is.
+
+        Pairs of indices are among them, because in `B[c // 4, w, c % 4]` only a pair gives `c` back.
+        """
+        offsets, shape = self.offsets(load), self._kernel.shapes[load.buffer]
+        pairs = permutations(range(len(shape)), 2)
+        return [*offsets, *(offsets[high] * shape[low] + offsets[low] for high, low in pairs)]
 
     def verdict(self, loop: For) -> Verdict:
         if not isinstance(loop.span.stop, Imm):
@@ -104,7 +114,7 @@ class Dependences:
         return all(
             any(
                 self._apart(*pair, inside)
-                for pair in zip(self.offsets(target), self.offsets(other), strict=True)
+                for pair in zip(self._signatures(target), self._signatures(other), strict=True)
             )
             for target in targets
             for other in targets.union(inside.loads.get(buffer, ()))
@@ -137,6 +147,8 @@ class Dependences:
         updates = [update for store in stores if (update := accumulation(store))]
         resets = stores[: len(stores) - len(updates)]
         if len({update.op for update in updates}) != 1 or len(inside.loads[buffer]) != len(updates):
+            return False
+        if buffer in inside.paired and len(updates) > 1:
             return False
         if not resets:
             return True
@@ -190,6 +202,9 @@ class _Inside:
         found = list(statements(loop.body))
         self.loop = loop
         self.private = {each.buffer for each in found if isinstance(each, Allocate)}
+        extrema = [each for each in found if isinstance(each, Extremum)]
+        self.paired = {store.target.buffer for each in extrema for store in (each.best, each.index)}
+        """An argmax reads its own best value, so any other update of its buffers has an order to keep."""
         self.held = {each.var for each in found if isinstance(each, Let)}
         self._defined = {loop.var, *self.held, *(each.var for each in found if isinstance(each, For))}
         self.stores: dict[Buffer, list[Store]] = {}

@@ -204,7 +204,8 @@ class KernelParser:
             self._store(target, value)
         elif _declares_size(node, value):
             self.reader.define(target.id, Symbol.named(target.id, value.dtype))
-        elif isinstance(node, ast.Call) and called_name(node) == "meta_var":
+        elif isinstance(node, ast.Call) and called_name(node) in ("meta_var", "Buffer"):
+            # After fusion an attribute may name a buffer that is gone, which TVM declares with T.Buffer.
             self.reader.define(target.id, value)
         else:
             self._new_scalar(target, value, annotation and self.evaluate(annotation), following)

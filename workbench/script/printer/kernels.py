@@ -49,7 +49,9 @@ class KernelPrinter(Spelling):
         return f"T.bool({literal.value})" if literal.dtype == "bool" else super().literal(literal)
 
     def attribute(self, value: Any) -> str:
-        return self._buffer(value) if isinstance(value, Buffer) else super().attribute(value)
+        if not isinstance(value, Buffer):
+            return super().attribute(value)
+        return self._buffer(value) if value in self.names.assigned else f"T.Buffer({self._layout(value)})"
 
     def top_level(self, kernel: PrimFunc, depth: int) -> None:
         identifier = self.module.functions.of(self.name, self.name)
