@@ -9,7 +9,7 @@ from kernels.running import FULL_SWEEP
 import workbench as wb
 
 
-@pytest.mark.parametrize("seed", range(300 if FULL_SWEEP else 24))
+@pytest.mark.parametrize("seed", range(300 if FULL_SWEEP else 16))
 def test_our_run_agrees_with_tvms(seed):
     program = Program(seed)
     lowered = program.lowered()

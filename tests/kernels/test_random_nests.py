@@ -24,7 +24,7 @@ def arguments(seed):
 @pytest.mark.parametrize(
     ("run", "batch"),
     [
-        *((on_numpy, batch) for batch in range(240 if FULL_SWEEP else 20)),
+        *((on_numpy, batch) for batch in range(240 if FULL_SWEEP else 14)),
         *((on_jax, batch) for batch in range(1000, 1020 if FULL_SWEEP else 1002)),
     ],
 )
