@@ -129,7 +129,7 @@ def breaks_its_signature(x):
         (breaks_its_signature, "dimension 0 is 4, not 5"),
         (lambda x: R.print(x), "needs `pure=False`"),
         (lambda x: R.output(x), "belongs inside"),
-        (lambda x: x + 1.0, r"Write a number as R\.const"),
+        (lambda x: x + 1.0, r"Write R\.const\(1\.0, dtype\)"),
         (lambda x: x + np.ones(4, "float32"), r"R\.const\(array\)"),
         (lambda x: x + R.const(1), "`x` is float32, but operand 2 is int32"),
         (lambda x: x[0], "only a tuple can be indexed"),

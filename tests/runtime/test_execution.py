@@ -5,7 +5,7 @@ import textwrap
 import jax
 import numpy as np
 import pytest
-from corpus_cases import Case
+from corpus_cases import Case, assert_same
 
 import workbench as wb
 from workbench.script import relax as R
@@ -273,3 +273,39 @@ def test_a_user_declared_operator_prints_parses_and_runs():
         np.testing.assert_array_equal(wb.compile(module)["main"](X), 3 * X)
     finally:
         del scale.registry[scale.name]
+
+
+@pytest.mark.parametrize("name", ["control/if_on_data", "control/local_closures", "kernels/stencil_edges"])
+def test_branches_closures_and_kernels_compose(name):
+    case = Case(name)
+    case.check({"main": lambda *args: np.asarray(jax.jit(wb.compile(wb.parse(case.text()))["main"])(*args))})
+
+
+def test_a_recursion_on_data_is_refused_inside_a_trace():
+    case = Case("control/mutual_recursion")
+    with pytest.raises(wb.UnsupportedError, match="recursion"):
+        jax.jit(wb.compile(wb.parse(case.text()))["main"])(*map(case.value, case.spec["calls"][0]["args"]))
+
+
+def test_a_view_has_a_gradient():
+    main = wb.compile(module_of(f"x: {VECTOR}", "return R.sum(R.memory.view(x, [2], None, 4))"))["main"]
+    assert jax.grad(main)(X).tolist() == [0, 1, 1, 0]
+
+
+@both_executors
+def test_what_tvm_legalizes_into_packed_calls_runs(executor, capsys):
+    import tvm
+
+    lines = (
+        'R.print(x, format="x is {}")',
+        'R.assert_op(R.const(True), [x], "{}")',
+        "return R.unique(x, return_counts=True), R.nonzero(x), R.shape_to_tensor(R.shape_of(x))",
+    )
+    module = module_of(f"x: {VECTOR}", *lines, options="pure=False")
+    legalized = tvm.relax.transform.LegalizeOps()(tvm.script.from_source(module.script())).script(
+        show_meta=True
+    )
+    assert "relax.run.unique" in legalized
+    result = executor(wb.parse(legalized))["main"](X)
+    assert capsys.readouterr().out == "x is [0. 1. 2. 3.]\n"
+    assert_same(result, wb.interpret(module)["main"](X))

@@ -192,3 +192,14 @@ def test_decorators_see_the_python_around_them():
     assert wb.interpret(round_trip(Model))["main"](np.ones((2, 3), "float32")).tolist() == [2, 3, 4] * 2
     assert wb.interpret(lone)["lone"](bias).tolist() == [0]
     assert Model["double"].is_private and not lone.is_pure
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("int32", "3"), ("int64", "T.int64(3)"), ("float32", "3.0")])
+def test_a_scalar_beside_a_tensor_keeps_its_width(dtype, number):
+    import tvm
+
+    text = function_of(f"return R.add(x, {number})", f'x: R.Tensor((2,), "{dtype}")')
+    function = round_trip(wb.parse(text))
+    tvm.ir.assert_structural_equal(tvm.script.from_source(function.script()), tvm.script.from_source(text))
+    printed_by_tvm = wb.parse(tvm.script.from_source(text).script())
+    assert wb.compile(printed_by_tvm)["main"](np.ones(2, dtype)).tolist() == [4, 4]

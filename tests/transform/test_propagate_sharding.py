@@ -10,6 +10,8 @@ import workbench as wb
 from workbench.script import ir as I, relax as R
 from workbench.transform import PropagateSharding
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
+
 SEEDS = range(300 if os.environ.get("WORKBENCH_SWEEP") == "full" else 24)
 
 

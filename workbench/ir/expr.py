@@ -48,7 +48,12 @@ def written(expr: "Expr") -> "Expr":
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
-    return lambda self, other: Op.registry[name](*((other, self) if reflected else (self, other)))
+    def method(self: "Expr", other: Any) -> "Expr":
+        if isinstance(other, Real):
+            raise WorkbenchError(f"Relax does not promote numbers. Write R.const({other}, dtype).")
+        return Op.registry[name](*((other, self) if reflected else (self, other)))
+
+    return method
 
 
 class Expr(Node):

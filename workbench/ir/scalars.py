@@ -77,9 +77,7 @@ def _typed(expr: PrimExpr) -> PrimExpr:
     if op in CHOICES:
         sides = in_common_dtype(*args[1:])
         return Apply(op, (kernel_condition(args[0]), *sides), sides[0].dtype)
-    if op in ("shift_left", "shift_right"):
-        args = args[0], _as_dtype(args[1], args[0].dtype)
-    elif len(args) == 2:
+    if len(args) == 2:
         args = in_common_dtype(*args)
     if op in BITWISE and is_float(args[0].dtype):
         raise WorkbenchError(f"T.{op} works on integers, and `{args[0]}` is {args[0].dtype}")

@@ -1,12 +1,13 @@
 """Operators that combine two tensors element by element, with broadcasting."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import PrimStructInfo, StructInfo
+from workbench.ir import Call, PrimStructInfo, PrimValue, StructInfo, tensor_of
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
@@ -14,6 +15,7 @@ from workbench.ops.numerics import constant, countable, holds_floats, quotient, 
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, TensorOrPrim
 from workbench.ops.rules import broadcast_result, common_dtype
+from workbench.symbolic import Imm
 
 Formula: TypeAlias = Callable[[Backend, Array, Array], Array]
 
@@ -32,6 +34,23 @@ def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
                 f"{other.name} is {other.dtype}, but {scalar.name} is a scalar of {scalar.dtype}. "
                 f'Write a number as R.const(number, "{other.dtype}").'
             )
+
+
+def _widen_literals(call: Call) -> Call:
+    """TVM prints an int64 scalar bare, although it reads a bare integer as an int32."""
+    if not any(isinstance(arg, PrimValue) for arg in call.args):
+        return call
+    is_wide = any(getattr(tensor_of(arg.struct_info), "dtype", None) == "int64" for arg in call.args)
+    args = tuple(
+        PrimValue(Imm(arg.value.value))
+        if is_wide
+        and isinstance(arg, PrimValue)
+        and isinstance(arg.value, Imm)
+        and arg.value.dtype == "int32"
+        else arg
+        for arg in call.args
+    )
+    return call if args == call.args else replace(call, args=args)
 
 
 def _arithmetic_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
@@ -60,7 +79,7 @@ def _declare(
         return result if infer is _comparison_result else result.astype(x1.dtype)
 
     implementation.__doc__ = summary
-    operator(name, infer=infer, factors=pointwise)(implementation)
+    operator(name, infer=infer, factors=pointwise, settle=_widen_literals)(implementation)
 
 
 def _library(function: str) -> Formula:

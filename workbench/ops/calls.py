@@ -97,7 +97,12 @@ def call_dps_packed(xp: Backend, func: Extern, args: Arguments, out_ty: Outputs)
     """Call a registered function that writes its results into its last arguments."""
     tensors: list[Any] = [tensor_of(leaf) for leaf in leaves(out_ty[0])]
     outputs = tuple(np.zeros(tensor.dims, numpy_dtype(tensor.dtype)) for tensor in tensors)
-    func(*args, *outputs)
+    if hasattr(func, "run"):  # the name of one of the module's own kernels
+        outputs = tuple(
+            func.run(xp, [*args, *outputs], range(len(args), len(args) + len(outputs)))[len(args) :]
+        )
+    else:
+        func(*args, *outputs)
     return outputs if isinstance(out_ty[0], TupleStructInfo) else outputs[0]
 
 

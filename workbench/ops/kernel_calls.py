@@ -34,6 +34,8 @@ class RunnableKernel(Protocol):
 
 
 def _as_kernel(value: Any) -> Expr:
+    if isinstance(value, str):  # as the oldest tutorials write it
+        return GlobalVar(value)
     if not isinstance(value, GlobalVar):
         raise WorkbenchError("expected a kernel of the module, such as `cls.matmul`")
     return value
@@ -113,6 +115,8 @@ def _inplace_result(
     for index, output in pairs:
         if index != -1 and (reason := contradiction(output, inputs[index])):
             raise WorkbenchError(f"argument {index} cannot hold its output: {reason}")
+    if isinstance(args, Tuple) and any(args.fields.count(args.fields[index]) > 1 for index in reused):
+        raise WorkbenchError("a tensor that is overwritten cannot also be another of the arguments")
     _check_signature(func, [*inputs, *(output for index, output in pairs if index == -1)], tir_vars)
     return result
 

@@ -73,10 +73,10 @@ def view(
     # A shape of rank 0 is an empty tuple too, but of a subclass.
     shape = data.shape if type(shape) is tuple and not shape else shape
     element, start = numpy_dtype(dtype) if dtype else data.dtype, relative_byte_offset or 0
-    length = math.prod(shape) * element.itemsize
-    raw = xp.ravel(data).view(np.uint8)
-    xp.require(start + length <= raw.size, f"the view ends at byte {start + length} of {raw.size}")
-    return raw[start : start + length].view(element).reshape(shape)
+    flat, count = xp.ravel(data), math.prod(shape)
+    if element == data.dtype and start % element.itemsize == 0:  # going through bytes would lose the gradient
+        return flat[start // element.itemsize :][:count].reshape(shape)
+    return flat.view(np.uint8)[start:][: count * element.itemsize].view(element).reshape(shape)
 
 
 @operator("memory.ensure_zero_offset", infer=like_input)

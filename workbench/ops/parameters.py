@@ -16,6 +16,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import (
     Expr,
     PrimStructInfo,
+    PrimValue,
     ShapeExpr,
     StructInfo,
     Tuple,
@@ -112,6 +113,13 @@ def _with_dtype(value: Any, expr: Expr) -> Any:
     return np.asarray(value).astype(numpy_dtype(expr.struct_info.dtype))[()]
 
 
+def _as_narrow_scalar(value: Any) -> Expr:
+    """Beside a tensor, TVM reads a Python number as 32 bits wide."""
+    if type(value) is float or (type(value) is int and -(2**31) <= value < 2**31):
+        return PrimValue(Imm(value, f"{type(value).__name__}32"))
+    return as_expr(value)
+
+
 def _tensor_or_scalar(operands: Operands, expr: Expr, name: str) -> TensorArg:
     read = _typed_scalar if isinstance(expr.struct_info, PrimStructInfo) else Operands.tensor
     return read(operands, expr, name)
@@ -152,7 +160,8 @@ IntPrims: TypeAlias = Annotated[tuple[int, ...], Operand("a tuple of integers", 
 TypedPrim: TypeAlias = Annotated[Any, Operand("a scalar", _typed_scalar, receive=_with_dtype)]
 """A scalar whose dtype matters. The implementation gets a NumPy scalar. The rules see a tensor of rank 0,
 which `Factors.operands` leaves out."""
-TensorOrPrim: TypeAlias = Annotated[Array, Operand("a tensor or a scalar", _tensor_or_scalar)]
+TENSOR_OR_SCALAR = Operand("a tensor or a scalar", _tensor_or_scalar, _as_narrow_scalar)
+TensorOrPrim: TypeAlias = Annotated[Array, TENSOR_OR_SCALAR]
 Value: TypeAlias = Annotated[Any, Operand("any value", lambda operands, expr, name: expr)]
 """The rules get the expression itself."""
 ResultTypes: TypeAlias = Annotated[tuple[StructInfo, ...], Types()]

@@ -11,12 +11,15 @@ import numpy as np
 from workbench.analysis import reachable, typed_values
 from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.ir import Function, IRModule, StructInfo, Var, leaves, tensor_of
+from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
-from workbench.runtime.driver import Driver, pack, unpack
+from workbench.runtime.driver import Driver
 from workbench.runtime.machine import match_arguments
+from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Environment, map_tensors, matched
+from workbench.symbolic import PrimExpr
 
 _LOWERING_PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "rocm": "rocm", "tpu": "tpu"}
 
@@ -89,21 +92,16 @@ class CompiledFunction(Runnable):
 
     def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
         tracer = Tracer(self._driver.module, self._driver.devices, {})
-        try:
-            return tracer.function(self.name)(*args), tracer
-        except jax.errors.TracerBoolConversionError:
-            raise UnsupportedError(
-                f"`{self.name}` branches on a tensor's value, so JAX cannot trace it whole"
-            ) from None
+        return map_tensors(tracer.function(self.name)(*args), jax.numpy.asarray), tracer
 
     def _run_in_users_trace(self, args: Sequence[Any]) -> Any:
         """Inside the user's `jit`, `grad` or `vmap`, the function becomes part of their program."""
         # Switching 64-bit types on for part of a trace breaks it, and leaving them off would narrow silently.
         if not jax.config.values["jax_enable_x64"] and (
-            wide := _first_wide_tensor(self._driver.module, self.name)
+            wide := _first_wide_value(self._driver.module, self.name)
         ):
             raise WorkbenchError(
-                f"`{wide}` is a 64-bit tensor, so inside a JAX transformation `{self.name}` needs "
+                f"{wide} has 64-bit values, so inside a JAX transformation `{self.name}` needs "
                 'jax.config.update("jax_enable_x64", True)'
             )
         with jax.default_matmul_precision(self._precision):
@@ -131,13 +129,26 @@ def _require(message: str, location: Location | None, holds: Any) -> None:
         raise WorkbenchError(message, location)
 
 
-def _first_wide_tensor(module: IRModule, name: str) -> str | None:
-    for value in (value for callee in reachable(module, [name]) for value in typed_values(module[callee])):
-        if any(
-            str(getattr(tensor_of(leaf), "dtype", "")).endswith("64") for leaf in leaves(value.struct_info)
-        ):
-            return value.name if isinstance(value, Var) else "a constant"
+def _first_wide_value(module: IRModule, name: str) -> str | None:
+    for callee in reachable(module, [name]):
+        function = module[callee]
+        if isinstance(function, PrimFunc):
+            scalars = (expr for statement in statements(function.body) for expr in statement.expressions)
+            if any(map(_computes_wide_data, scalars)):
+                return f"the kernel `{callee}`"
+        for value in typed_values(function):
+            if any(
+                str(getattr(tensor_of(leaf), "dtype", "")).endswith("64")
+                for leaf in leaves(value.struct_info)
+            ):
+                return f"`{value.name}`" if isinstance(value, Var) else "a constant"
     return None
+
+
+def _computes_wide_data(expr: PrimExpr) -> bool:
+    """Arithmetic on indices alone does not count: it is mostly done on the host."""
+    is_wide = expr.dtype.endswith("64") and next(loads(expr), None) is not None
+    return is_wide or any(map(_computes_wide_data, expr.operands))
 
 
 class CompiledModule(Program[CompiledFunction]):

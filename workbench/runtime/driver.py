@@ -1,7 +1,6 @@
 """The host's side of running on JAX: it binds the symbols, moves the data, and calls compiled segments."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -24,39 +23,13 @@ from workbench.ir import (
 from workbench.ir.relations import defined_symbols
 from workbench.runtime.devices import Devices, Place, place_of
 from workbench.runtime.machine import Batch, Machine, complete
+from workbench.runtime.packing import Static, pack, unpack
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Environment, is_tensor
 from workbench.symbolic import Symbol
 
 _OWN_PLACE: Any = object()
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True, eq=False)
-class Static:
-    """A shape or a scalar on its way through `jax.jit`, which compiles once for each value of it."""
-
-    value: Any
-
-    # By `repr`, because 1, 1.0 and True are equal, as are 0.0 and -0.0, and NaN is not equal to itself.
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and repr(self.value) == repr(other.value)
-
-    def __hash__(self) -> int:
-        return hash(repr(self.value))
-
-
-def pack(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(pack, value))
-    return value if is_tensor(value) else Static(value)
-
-
-def unpack(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(unpack, value))
-    return value.value if isinstance(value, Static) else value
 
 
 class Driver(Machine):

@@ -37,6 +37,7 @@ from workbench.ops import Operator
 from workbench.ops.backend import Backend
 from workbench.ops.externs import registered
 from workbench.runtime.kernels import Kernel
+from workbench.runtime.legalized import LEGALIZED
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
 from workbench.runtime.values import Environment, Matcher, Shape, map_tensors, matched
@@ -137,6 +138,11 @@ class Machine:
         # The user's function may keep the array that it returned, and write to it later.
         return map_tensors(result, np.array) if op.on_host else result
 
+    def branch(self, choice: If, env: Environment) -> Task:
+        return self.scope(
+            choice.true_branch if self.value(choice.cond, env) else choice.false_branch, dict(env)
+        )
+
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         env[binding.var] = matched(binding.var.struct_info, value, binding.var.name, env)
 
@@ -190,8 +196,8 @@ class Machine:
                         if isinstance(callee, Closure)
                         else self._call_python(callee, args)
                     )
-                case If(cond=condition, true_branch=then, false_branch=otherwise):
-                    result = yield self.scope(then if self.value(condition, env) else otherwise, dict(env))
+                case If() as choice:
+                    result = yield self.branch(choice, env)
                 case Function() as function:
                     result = Closure(
                         self, binding.var.name, function, {n: env[n] for n in uses(binding) if n in env}
@@ -224,7 +230,10 @@ class Machine:
                 callee = self.module[expr.name]
                 return Kernel(expr.name, callee) if isinstance(callee, PrimFunc) else self.function(expr.name)
             case ExternFunc():
-                return registered(expr.global_symbol)
+                name = expr.global_symbol
+                if name in self.module and not self.module[name].is_private:
+                    return self.value(GlobalVar(name), env)
+                return LEGALIZED.get(name) or registered(name)
             case StringImm() | DataTypeImm():
                 return expr.value
         raise WorkbenchError(f"a nested {type(expr).__name__} must be bound to a variable before it can run")

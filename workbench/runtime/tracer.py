@@ -1,18 +1,30 @@
 """The machine that JAX traces."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from workbench.errors import Location, UnsupportedError
-from workbench.ir import Binding, Call, Constant, DTensorStructInfo, IRModule, StructInfo, TupleStructInfo
+from workbench.ir import (
+    Binding,
+    Call,
+    Constant,
+    DTensorStructInfo,
+    If,
+    IRModule,
+    SeqExpr,
+    StructInfo,
+    TupleStructInfo,
+)
 from workbench.ops import Operator
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
-from workbench.runtime.machine import Machine
+from workbench.runtime.machine import Machine, Task, complete
 from workbench.runtime.operators import run_operator
+from workbench.runtime.packing import pack, unpack
 from workbench.runtime.values import Environment, is_tensor, map_tensors
 
 
@@ -25,9 +37,10 @@ class Tracer(Machine):
         self.blame: list[Location | None] = []
         """The user's line for each of `xp.requirements`."""
         self._devices, self._constants = devices, constants
+        self._open_branches: set[If] = set()
 
     def constant(self, constant: Constant) -> Any:
-        return self._constants[constant] if constant in self._constants else jnp.asarray(constant.data)
+        return self._constants.get(constant, constant.data)
 
     def to_host(self, value: Any) -> Any:
         raise UnsupportedError(
@@ -40,6 +53,31 @@ class Tracer(Machine):
         values = [map_tensors(self.value(arg, env), jnp.asarray) for arg in call.args]
         with jax.named_scope(op.name):
             return run_operator(self.xp, op, call, values, env)
+
+    def branch(self, choice: If, env: Environment) -> Task:
+        """The driver cuts at branches, so only the user's own trace comes here."""
+        condition = self.value(choice.cond, env)
+        if not isinstance(condition, jax.core.Tracer):
+            return (yield super().branch(choice, env))
+        if choice in self._open_branches:
+            raise UnsupportedError("JAX cannot trace a recursion whose depth depends on a tensor's value")
+
+        def arm(scope: SeqExpr) -> tuple[Any, Any]:
+            inner = Tracer(self.module, self._devices, self._constants)
+            inner._open_branches = {*self._open_branches, choice}
+            result = map_tensors(complete(inner.scope(scope, dict(env))), jnp.asarray)
+            return pack(result), jnp.all(jnp.array([True, *(holds for holds, _ in inner.xp.requirements)]))
+
+        try:
+            result, holds = jax.lax.cond(
+                condition, partial(arm, choice.true_branch), partial(arm, choice.false_branch)
+            )
+        except TypeError:
+            raise UnsupportedError(
+                "JAX can trace an `if` on a tensor only if both branches give the same shapes"
+            ) from None
+        self.xp.require(holds, "a check of bounds failed inside this `if`")
+        return unpack(result)
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         super().bind(binding, value, env)

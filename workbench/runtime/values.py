@@ -117,7 +117,7 @@ class Matcher:
         dtype = struct_info.dtype
         value = value.item() if isinstance(value, np.generic) else value
         if not isinstance(value, int | float if is_float(dtype) else int):
-            raise _wrong(name, f"a number of type {dtype}", value)
+            raise _wrong(name, f"a number of type {dtype} (static, under `jax.jit`)", value)
         if is_integer(dtype) and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
             raise WorkbenchError(f"`{name}` is {value}, which does not fit in {dtype}")
         value = np.asarray(value, numpy_dtype(dtype)).item()

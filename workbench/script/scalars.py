@@ -62,7 +62,11 @@ def _operands(*values: Any) -> list[PrimExpr]:
 
 
 def binary(op: str) -> Callable[[Any, Any], PrimExpr]:
-    return lambda a, b: combine(op, *_operands(a, b))
+    def apply(a: Any, b: Any) -> PrimExpr:
+        has_dtype = isinstance(a, PrimExpr) or isinstance(b, PrimExpr)
+        return combine(op, a, b) if has_dtype else combine(op, *_operands(a, b))
+
+    return apply
 
 
 def unary(op: str, dtype: str | None = None) -> Callable[..., PrimExpr]:
@@ -100,7 +104,8 @@ def cast(value: Any, dtype: str) -> PrimExpr:
 
 def absolute(value: Any) -> PrimExpr:
     (x,) = _operands(value)
-    return unary("fabs")(x) if is_float(x.dtype) else select(x >= 0, x, 0 - x)
+    zero = literal(0, x.dtype)
+    return unary("fabs")(x) if is_float(x.dtype) else select(x >= zero, x, zero - x)
 
 
 def isinf(value: Any) -> PrimExpr:

@@ -175,27 +175,37 @@ def convert(value: Any, dtype: str) -> Scalar:
     return bool(value) if dtype == "bool" else float(value) if "float" in dtype else int(value)
 
 
-def as_prim(value: Any, like: Any = None) -> PrimExpr:
-    """`value` as an expression. A Python number takes the dtype of `like` if it is of that kind."""
+def as_prim(value: Any, like: Any = None, *, narrow: bool = False) -> PrimExpr:
+    """`value` as an expression. A Python number takes the dtype of `like` if it is of that kind.
+
+    As in TVM it is at least 32 bits wide, so that `byte * 2` does not wrap, unless it may be `narrow`.
+    """
     if isinstance(value, PrimExpr):
         return value
     dtype = like.dtype if isinstance(like, PrimExpr) else "bool"
     if "int" in dtype and isinstance(value, float):
         return literal(value, "float32")  # as in TVM, `i * 0.5` is a float32
     fits = dtype != "bool" and (isinstance(value, Integral) or "float" in dtype)
+    if fits and not narrow and _bits(dtype) < 32 and ("float" in dtype) != isinstance(value, Integral):
+        dtype = "float32" if "float" in dtype else "int32"
     return literal(value, dtype if fits else None)
 
 
+def _bits(dtype: str) -> int:
+    return int("".join(filter(str.isdigit, dtype.partition("_")[0])) or 1)
+
+
 def _wider(first: str, second: str) -> str:
-    def rank(dtype: str) -> tuple[bool, int]:
-        return "float" in dtype, int("".join(filter(str.isdigit, dtype)) or 1)
+    def rank(dtype: str) -> tuple[bool, int, bool]:
+        return "float" in dtype, _bits(dtype), dtype.startswith("u")
 
     return first if first == second else max(first, second, key=rank)
 
 
 def combine(op: str, left: Any, right: Any) -> PrimExpr:
     """A binary operation, kept as written."""
-    first, second = as_prim(left, right), as_prim(right, left)
+    narrow = op.startswith(("bitwise", "shift"))
+    first, second = as_prim(left, right, narrow=narrow), as_prim(right, left, narrow=narrow)
     return Apply(op, (first, second), "bool" if op in COMPARISONS else _wider(first.dtype, second.dtype))
 
 
@@ -232,7 +242,7 @@ def symbols_in(expr: Dim) -> Iterator[Symbol]:
 def substitute(expr: PrimExpr, values: Mapping[Symbol, Any]) -> PrimExpr:
     """Replace symbols, all at once."""
     if isinstance(expr, Symbol):
-        return as_prim(values.get(expr, expr), expr)
+        return as_prim(values.get(expr, expr), expr, narrow=True)
     return expr.with_operands(tuple(substitute(operand, values) for operand in expr.operands))
 
 

@@ -66,7 +66,7 @@ _FORMULAS: Mapping[str, Formula] = {
     "popcount": lambda xp, x: xp.bitwise_count(x.astype(f"uint{8 * x.dtype.itemsize}")),
     "exp10": lambda xp, x: xp.power(x.dtype.type(10), x),
     "rsqrt": lambda xp, x: 1 / xp.sqrt(x),
-    "sigmoid": lambda xp, x: 1 / (1 + xp.exp(-x)),
+    "sigmoid": lambda xp, x: 1 / (1 + xp.exp(-x)) if xp.lax is None else xp.lax.logistic(x),
 }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.errors import Location, WorkbenchError
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.kernel import Allocate, Assert, Buffer, Let
-from workbench.ir.scalars import CHOICES
+from workbench.ir.scalars import CHOICES, UNARY_MATH
 from workbench.ops.backend import Backend
 from workbench.ops.numerics import limits, widened
 from workbench.ops.parameters import Array
@@ -25,6 +25,7 @@ Mask: TypeAlias = tuple[Array, ...]
 """A lane is active where all of these hold. They are kept apart, because together they span more axes."""
 State: TypeAlias = tuple[list[Array], Array]
 
+_CAN_BLOW_UP = frozenset((*UNARY_MATH, "pow", "div"))
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
@@ -198,7 +199,15 @@ class _Executor:
             if undecided is None:
                 return first
             mask = undecided
-        return self._apply(expr.op, [first, *(self._value(arg, mask) for arg in expr.args[1:])], expr.dtype)
+        operands = [first, *(self._value(arg, mask) for arg in expr.args[1:])]
+        if expr.op in _CAN_BLOW_UP and is_float(expr.dtype):
+            operands = [self._harmless_where_masked(operand, mask) for operand in operands]
+        return self._apply(expr.op, operands, expr.dtype)
+
+    def _harmless_where_masked(self, operand: Array, mask: Mask) -> Array:
+        """A masked lane's value is discarded, but a NaN or an infinity in it would still spoil a gradient."""
+        parts = [] if is_known(operand) else [part for part in mask if axes_of(part) <= axes_of(operand)]
+        return self._where(self._all(parts), operand, operand.dtype.type(0.5)) if parts else operand
 
     def _apply(self, op: str, operands: Sequence[Array], dtype: str) -> Array:
         return apply(self._space.backend(*operands), op, operands, dtype)

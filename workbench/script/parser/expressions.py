@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Expr, PrimValue, Tuple, Var
+from workbench.ir.kernel import Buffer
 from workbench.script import relax, tir
 from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace
@@ -49,6 +50,11 @@ _OPERATORS: Mapping[type, Callable[..., Any]] = {
 }
 _TENSOR_OPERATORS: Mapping[type, str] = {ast.Eq: "equal", ast.NotEq: "not_equal"}
 _TAKE_SIZES = (relax.Tensor, relax.DTensor, relax.Shape, relax.shape, relax.Prim)
+_READABLE: Mapping[str, tuple[type, ...]] = {
+    "astype": (Expr, PrimExpr),
+    "shape": (Buffer,),
+    "dtype": (Buffer, PrimExpr),
+}
 _MAX_INTEGER = 1 << 128
 
 
@@ -158,7 +164,7 @@ class Evaluator:
                 return getattr(owner, name)
             raise UnsupportedError(f"`{name}` is missing from {owner.__name__}")
         is_exported = isinstance(owner, Namespace | Axes) and not name.startswith("_")
-        if self.trusted or is_exported or (isinstance(owner, Expr | PrimExpr) and name == "astype"):
+        if self.trusted or is_exported or isinstance(owner, _READABLE.get(name, ())):
             return getattr(owner, name)
         raise WorkbenchError(f"TVMScript text cannot read the attribute `{name}` here")
 

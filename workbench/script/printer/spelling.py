@@ -44,6 +44,7 @@ from workbench.ir.global_info import reference_to
 from workbench.ops import Operator
 from workbench.ops.calls import EXTERN, OutputTypes
 from workbench.ops.kernel_calls import call_tir
+from workbench.ops.parameters import TENSOR_OR_SCALAR
 from workbench.script.metadata import CONSTANTS_KEY
 from workbench.script.printer.names import Identifiers
 from workbench.symbolic import Dim, PrimExpr, ScalarSpelling, Symbol
@@ -223,6 +224,8 @@ class Spelling(ScalarSpelling):
         for parameter, arg in op.by_parameter(call.args):
             if parameter.kind is EXTERN and isinstance(arg, ExternFunc):
                 parts.append(quoted(arg.global_symbol))
+            elif parameter.kind is TENSOR_OR_SCALAR and isinstance(arg, PrimValue):
+                parts.append(self.attribute(arg.value))  # a bare integer would come back as an int32
             else:
                 parts.append(f"{parameter.name}=" * op.needs_keyword(parameter) + self.expr(arg))
         parts += [f"{key}={self.attribute(value)}" for key, value in call.attrs.items()]
