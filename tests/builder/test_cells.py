@@ -158,3 +158,16 @@ def test_a_size_that_another_cell_read_counts(notebook):
 
 def test_starting_again_with_a_new_workspace_is_quiet(notebook):
     assert notebook.run("setup", "ws = wb.Workspace()") == notebook.run("a", params(2)) == ""
+
+
+def test_the_cell_that_makes_the_first_workspace_can_also_build():
+    manager, client = start_new_kernel(startup_timeout=120)
+    try:
+        notebook = Notebook(client)
+        setup = "import workbench as wb\nfrom workbench.script import relax as R\nws = wb.Workspace()\n"
+        notebook.run("a", setup + params(2) + block("R.exp(x)"))
+        notebook.run("a", params(2) + block("R.sin(x)"))
+        assert notebook.calls() == ["sin"]
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)

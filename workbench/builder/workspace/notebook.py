@@ -32,10 +32,11 @@ class Notebook:
     def __init__(self, shell: Any) -> None:
         self._shell = weakref.proxy(shell)
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
-        self.run: object = object()
+        # The event for a cell that is running now has already passed.
+        running = shell.displayhook.exec_result
+        self.run: object = running and object()
         """Stands for the execution in progress, and is None between cells."""
-        # The event for the cell that is running now has already passed.
-        self.cell_id: str | None = self._request_metadata().get("cellId")
+        self.cell_id: str | None = running and running.info.cell_id
         self.built_with: list[Listener] = []
         """Those on which the running cell has opened a block."""
         self._nested = 0
