@@ -32,7 +32,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.externs import registered
 from workbench.ops.operands import TensorArg
-from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, Tensor, Types, Value
+from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, Tensor, Types, Value, itself
 from workbench.ops.rules import require_dtype
 
 
@@ -45,10 +45,6 @@ def _as_tuple(value: Any) -> Expr:
     return expr if isinstance(expr, Tuple) else Tuple((expr,))
 
 
-def _itself(operands: object, expr: Expr, name: str) -> Expr:
-    return expr
-
-
 class OutputTypes(Types):
     """`out_ty`: several outputs are stored as one tuple."""
 
@@ -58,9 +54,9 @@ class OutputTypes(Types):
         return types if len(types) == 1 else (TupleStructInfo(types),)
 
 
-EXTERN = Operand("the name of a registered function", _itself, _as_extern)
+EXTERN = Operand("the name of a registered function", itself, _as_extern)
 Extern: TypeAlias = Annotated[Callable[..., Any], EXTERN]
-Arguments: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of values", _itself, _as_tuple)]
+Arguments: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of values", itself, _as_tuple)]
 Outputs: TypeAlias = Annotated[tuple[StructInfo, ...], OutputTypes()]
 
 
@@ -106,18 +102,20 @@ def call_dps_packed(xp: Backend, func: Extern, args: Arguments, out_ty: Outputs)
     return outputs if isinstance(out_ty[0], TupleStructInfo) else outputs[0]
 
 
-def _inplace_result(
-    func: Expr, *args: Expr, inplace_indices: Sequence[int], ty_args: Sequence[StructInfo]
-) -> StructInfo:
-    written_to = [index for index in inplace_indices if index != -1]
-    if (
-        not written_to
-        or len(set(written_to)) != len(written_to)
-        or not set(written_to) <= set(range(len(args)))
-    ):
+def overwritten_arguments(inplace_indices: Sequence[int], count: int) -> list[int]:
+    """Which of `count` arguments an in-place call writes to. An index of -1 asks for a new output."""
+    found = [index for index in inplace_indices if index != -1]
+    if not found or len(set(found)) != len(found) or not set(found) <= set(range(count)):
         raise WorkbenchError(
             f"inplace_indices must name distinct arguments, at least one; not {list(inplace_indices)}"
         )
+    return found
+
+
+def _inplace_result(
+    func: Expr, *args: Expr, inplace_indices: Sequence[int], ty_args: Sequence[StructInfo]
+) -> StructInfo:
+    overwritten_arguments(inplace_indices, len(args))
     return _stated(ty_args=ty_args)
 
 

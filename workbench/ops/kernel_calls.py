@@ -21,9 +21,9 @@ from workbench.ir import (
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import call_result, contradiction
 from workbench.ops.backend import Backend
-from workbench.ops.calls import Outputs, allocatable
+from workbench.ops.calls import Outputs, allocatable, overwritten_arguments
 from workbench.ops.declaration import composite, operator
-from workbench.ops.parameters import Array, Attribute, Ints, Operand, Text, as_shape, as_tuple
+from workbench.ops.parameters import Array, Attribute, Ints, Operand, Text, as_shape, as_tuple, itself
 
 
 class RunnableKernel(Protocol):
@@ -41,13 +41,9 @@ def _as_kernel(value: Any) -> Expr:
     return value
 
 
-def _itself(operands: object, expr: Expr, name: str) -> Expr:
-    return expr
-
-
-Kernel: TypeAlias = Annotated[RunnableKernel, Operand("a kernel", _itself, _as_kernel)]
-Inputs: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of values", _itself, as_tuple)]
-Sizes: TypeAlias = Annotated[tuple[int, ...] | None, Operand("a shape", _itself, as_shape)]
+Kernel: TypeAlias = Annotated[RunnableKernel, Operand("a kernel", itself, _as_kernel)]
+Inputs: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of values", itself, as_tuple)]
+Sizes: TypeAlias = Annotated[tuple[int, ...] | None, Operand("a shape", itself, as_shape)]
 Options: TypeAlias = Annotated[Mapping[str, Any] | None, Attribute("a dictionary", Attrs)]
 
 
@@ -106,11 +102,7 @@ def _inplace_result(
     outputs = list(leaves(result))
     if len(inplace_indices) != len(outputs):
         raise WorkbenchError(f"there are {len(outputs)} outputs, but {len(inplace_indices)} inplace_indices")
-    reused = [index for index in inplace_indices if index != -1]
-    if not reused or len(set(reused)) != len(reused) or not set(reused) <= set(range(len(inputs))):
-        raise WorkbenchError(
-            f"inplace_indices must name distinct arguments, at least one; not {list(inplace_indices)}"
-        )
+    reused = overwritten_arguments(inplace_indices, len(inputs))
     pairs = list(zip(inplace_indices, outputs, strict=True))
     for index, output in pairs:
         if index != -1 and (reason := contradiction(output, inputs[index])):

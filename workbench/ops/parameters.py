@@ -139,6 +139,11 @@ def _integer_scalars(operands: Operands, expr: Expr, name: str) -> tuple[Scalar 
     return tuple(_integer(value, f"each field of {name}") for value in operands.scalar_list(expr, name))
 
 
+def itself(operands: Operands, expr: Expr, name: str) -> Expr:
+    """Hands the rules the expression as it is."""
+    return expr
+
+
 def as_tuple(value: Any) -> Expr:
     """A tuple operand, where a lone item stands for a tuple of one."""
     expr = as_expr(value)
@@ -162,7 +167,7 @@ TypedPrim: TypeAlias = Annotated[Any, Operand("a scalar", _typed_scalar, receive
 which `Factors.operands` leaves out."""
 TENSOR_OR_SCALAR = Operand("a tensor or a scalar", _tensor_or_scalar, _as_narrow_scalar)
 TensorOrPrim: TypeAlias = Annotated[Array, TENSOR_OR_SCALAR]
-Value: TypeAlias = Annotated[Any, Operand("any value", lambda operands, expr, name: expr)]
+Value: TypeAlias = Annotated[Any, Operand("any value", itself)]
 """The rules get the expression itself."""
 ResultTypes: TypeAlias = Annotated[tuple[StructInfo, ...], Types()]
 
