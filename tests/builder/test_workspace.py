@@ -482,3 +482,14 @@ def test_cells_that_are_edited_inserted_and_removed_come_to_what_the_page_says(s
             for cell in page.namespace["ws"].stale:
                 page.run(cell.key)
         np.testing.assert_allclose(page.result(), Page(page.cells).result(), rtol=1e-6)
+
+
+def test_a_tuple_of_operands_reads_no_size(ws):
+    x = start(ws)
+    with ws.function("main"):
+        rows = R.const(np.array([0]))
+        updated = R.index_put(x, (rows, rows), R.take(R.flatten(x), rows))
+        again = R.index_put(updated, (R.argmax(x, axis=0), R.argmin(x, axis=0) * rows), R.sum(x, axis=0))
+    start(ws, (2, 6))
+    assert not ws.stale
+    assert again.struct_info.shape == (2, 6)

@@ -147,7 +147,9 @@ def itself(operands: Operands, expr: Expr, name: str) -> Expr:
 def as_tuple(value: Any) -> Expr:
     """A tuple operand, where a lone item stands for a tuple of one."""
     expr = as_expr(value)
-    return expr if isinstance(expr.struct_info, TupleStructInfo) else Tuple((expr,))
+    # Asking a tuple for its struct info would count, in a workspace, as the cell reading its fields' sizes.
+    is_tuple = isinstance(expr, Tuple) or isinstance(expr.struct_info, TupleStructInfo)
+    return expr if is_tuple else Tuple((expr,))
 
 
 def one_of(*choices: str | None) -> Attribute:
