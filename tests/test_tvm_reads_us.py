@@ -1,19 +1,11 @@
 """Real TVM reads what we print as the module that it printed itself."""
 
-import re
-
 import pytest
 import tvm
 from corpus_cases import SUPPORTED
+from tvm_oracle import without_type_parameters
 
 import workbench as wb
-
-
-def without_type_parameters(text):
-    """`def main[n]` in TVM's other spelling, which Python 3.11 can parse too."""
-    symbols = {name for listed in re.findall(r"def \w+\[(.*?)\]\(", text) for name in listed.split(", ")}
-    declarations = "".join(f'{name} = TypeVar("{name}")\n' for name in sorted(symbols))
-    return re.sub(r"(def \w+)\[.*?\]\(", r"\1(", text).replace("@I.ir_module", declarations + "@I.ir_module")
 
 
 @pytest.mark.parametrize("case", [c for c in SUPPORTED if c.spec["reparse"]["tvm27"] == "ok"], ids=str)

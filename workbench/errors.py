@@ -58,6 +58,10 @@ class Location:
 class WorkbenchError(Exception):
     """The base of every error that a user's input can cause."""
 
+    pass_name: str | None = None
+    binding: str | None = None
+    """If a pass raised the error: its name, and that of the binding that it was looking at."""
+
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
         self.message = message

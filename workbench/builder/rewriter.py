@@ -10,18 +10,22 @@ The rewriter redirects later uses, infers struct info again where operands chang
 shares every node that did not change with its input.
 """
 
+from collections import defaultdict
 from contextvars import ContextVar
 from dataclasses import replace
 
-from workbench.analysis import reachable, uses
+from workbench.analysis import reachable, structural_equal, structural_hash, uses
+from workbench.builder.blame import blaming
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.builder.module import ModuleBuilder
-from workbench.errors import WorkbenchError
+from workbench.builder.names import NameSupply
 from workbench.ir import (
+    BaseFunc,
     Binding,
     DataflowBlock,
     Expr,
     Function,
+    GlobalVar,
     If,
     IRModule,
     MatchCast,
@@ -42,12 +46,33 @@ class Rewriter:
     def __init__(self, module: IRModule) -> None:
         self.original, self.module = module, ModuleBuilder(module)
         self.pass_name = running_pass.get() or type(self).__name__
+        self._current: Binding | None = None
+        self._absorbed: list[Origin] = []
+        self._merged: defaultdict[Var, list[Origin]] = defaultdict(list)
+        self._added: defaultdict[int, list[str]] = defaultdict(list)
+        self._function_names = NameSupply()
+        for name in module:
+            self._function_names.take(name)
 
     # What a pass overrides
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         """The binding's new value, over the old variables or new ones. None removes the binding."""
         return binding.value
+
+    def follow_binding(self, binding: Binding, var: Var | None) -> None:
+        """Emit what must come after an old binding. `var` is its new variable, unless it was removed."""
+
+    def stays_in_dataflow(self, binding: Binding, was: bool) -> bool:
+        """Whether the binding, and what is emitted for it, goes in a dataflow block."""
+        return was
+
+    def stays_output(self, binding: Binding) -> bool:
+        """Whether an output of a dataflow block remains one even if nothing after the block uses it."""
+        return True
+
+    def rewrite_header(self, function: Function) -> Header:
+        return Header(is_pure=function.is_pure, attrs=function.attrs)
 
     def rewrite_param(self, param: Var) -> StructInfo:
         return param.struct_info
@@ -73,7 +98,28 @@ class Rewriter:
     # What it calls
 
     def replace_uses(self, var: Var, value: Expr) -> None:
-        self.builder.replacements[var] = self.builder.atom(value)
+        """Use `value` wherever `var` was used. If `var`'s binding is the current one, it merges into it."""
+        self.builder.replacements[var] = successor = self.builder.atom(value)
+        if self._current and self._current.var is var and isinstance(successor, Var):
+            self._merged[successor].append(self._current.origin)
+
+    def absorb(self, *bindings: Binding) -> None:
+        """Record that the current binding now does the work of these too."""
+        self._absorbed += [binding.origin for binding in bindings]
+
+    def definition(self, expr: Expr) -> Binding | None:
+        """The new function's binding of a variable, old or new. None for a parameter or any other atom."""
+        found = self.builder.normalize(expr) if isinstance(expr, Var) else None
+        return self.builder.visible.get(found) if isinstance(found, Var) else None
+
+    def add_function(self, name: str, function: BaseFunc) -> GlobalVar:
+        """Put a function in the module under a name like `name`, unless an equal one was added before."""
+        alike = self._added[structural_hash(function)]
+        found = next((n for n in alike if structural_equal(self.module.functions[n], function)), None)
+        if found is None:
+            alike.append(found := self._function_names.take(name, ""))
+            self.module.functions[found] = function
+        return self.module.global_var(found)
 
     def rewrite_module(self) -> IRModule:
         # Callees first, so that a call sees its callee's new signature.
@@ -84,7 +130,7 @@ class Rewriter:
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         """A function of the module, or the local function that is `bound_to` a variable."""
-        header = Header(is_pure=function.is_pure, attrs=function.attrs)
+        header = self.rewrite_header(function)
         parent = None if bound_to is None else self.builder
         self.builder = builder = FunctionBuilder(self.module, header, parent, strict=False)
         for param in function.params:
@@ -100,33 +146,32 @@ class Rewriter:
         builder.update(ret_struct_info=stated and builder.link(stated))
         rebuilt = builder.finish()
         self.builder = parent or builder
-        same_signature = (rebuilt.params, rebuilt.ret_struct_info) == (
-            function.params,
-            function.ret_struct_info,
-        )
-        return function if same_signature and _same_scope(rebuilt.body, function.body) else rebuilt
+        unchanged = _signature(rebuilt) == _signature(function) and _same_scope(rebuilt.body, function.body)
+        return function if unchanged else rebuilt
 
     def _rewrite_scope(self, scope: SeqExpr) -> Expr:
-        builder = self.builder
+        builder, enclosing = self.builder, (self._current, self._absorbed, self.builder.origin)
         for block in scope.blocks:
-            if isinstance(block, DataflowBlock):
-                builder.begin_dataflow()
+            outputs = block.outputs if isinstance(block, DataflowBlock) else None
             for binding in block.bindings:
-                try:
+                if self.stays_in_dataflow(binding, outputs is not None) != builder.scope.in_dataflow:
+                    builder.end_dataflow() if builder.scope.in_dataflow else builder.begin_dataflow()
+                with blaming(self.pass_name, binding):
                     var = self._rewrite(binding)
-                except WorkbenchError as error:
-                    if isinstance(binding.value, If | Function):  # a binding inside has been named
-                        raise
-                    message = f"{self.pass_name}, at `{binding.var.name}`: {error.message}"
-                    raise type(error)(message, error.location or binding.origin.location) from None
-                if var is not None and isinstance(block, DataflowBlock) and binding.var in block.outputs:
+                    self.follow_binding(binding, var)
+                if var is not None and outputs and binding.var in outputs and self.stays_output(binding):
                     builder.scope.outputs.append(var)
             builder.end_dataflow()
-        return self.rewrite_result(scope.body)
+        self._current, self._absorbed, builder.origin = enclosing
+        result = self.rewrite_result(scope.body)
+        if self._merged:
+            builder.scope.entries[:] = [(self._with_merges(b), kind) for b, kind in builder.scope.entries]
+        return result
 
     def _rewrite(self, binding: Binding) -> Var | None:
         builder = self.builder
-        builder.origin = derived = Origin.derived(self.pass_name, binding.origin)
+        self._current, self._absorbed = binding, []
+        builder.origin = Origin.helping(self.pass_name, binding.origin)
         proposed = self.rewrite_binding(binding)
         if proposed is None:
             return None
@@ -138,8 +183,16 @@ class Rewriter:
         if var is binding.var and value is binding.value:
             return builder.append(binding)
         # A binding whose operands were merely redirected is still the same binding.
-        origin = binding.origin if proposed is binding.value and var is binding.var else derived
+        is_same = proposed is binding.value and var is binding.var
+        origin = (
+            binding.origin if is_same else Origin.derived(self.pass_name, binding.origin, *self._absorbed)
+        )
         return builder.append(replace(binding, var=var, value=value, origin=origin))
+
+    def _with_merges(self, binding: Binding) -> Binding:
+        if merged := self._merged.pop(binding.var, None):
+            return replace(binding, origin=Origin.merged(self.pass_name, binding.origin, *merged))
+        return binding
 
     def _rewrite_nested(self, binding: Binding) -> Expr:
         value, builder = binding.value, self.builder
@@ -164,5 +217,12 @@ class Rewriter:
         return successor
 
 
+def _signature(function: Function) -> tuple[object, ...]:
+    return function.params, function.ret_struct_info, function.is_pure, function.attrs
+
+
 def _same_scope(left: SeqExpr, right: SeqExpr) -> bool:
-    return left.body is right.body and left.bindings == right.bindings
+    def contents(scope: SeqExpr) -> list[object]:
+        return [(block.bindings, getattr(block, "outputs", None)) for block in scope.blocks]
+
+    return left.body is right.body and contents(left) == contents(right)

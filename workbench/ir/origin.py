@@ -18,10 +18,23 @@ class Origin:
     """The user's line. What a pass makes inherits it."""
     pass_name: str | None = None
     parents: tuple["Origin", ...] = ()
+    continues: tuple["Origin", ...] = ()
+    """The parents whose value this binding should hold: not what was fused into it, or what it only helps."""
 
     @classmethod
     def derived(cls, pass_name: str, *parents: "Origin") -> "Origin":
-        return cls(parents[0].location if parents else None, pass_name, parents)
+        """Of a binding that holds the value of its first parent."""
+        return cls(parents[0].location if parents else None, pass_name, parents, parents[:1])
+
+    @classmethod
+    def helping(cls, pass_name: str, parent: "Origin") -> "Origin":
+        """Of a binding that a pass made on the way to its parent's value."""
+        return cls(parent.location, pass_name, (parent,))
+
+    @classmethod
+    def merged(cls, pass_name: str, *parents: "Origin") -> "Origin":
+        """Of a binding that stands for all of its parents, because they had one value."""
+        return cls(parents[0].location, pass_name, parents, parents)
 
     def lineage(self) -> Iterator["Origin"]:
         """This origin and those it derives from, nearest first."""

@@ -16,7 +16,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -39,6 +39,10 @@ from workbench.ops.operands import Operands, label, unknown_sizes
 from workbench.ops.parameters import Attribute, Operand, Types
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+Memory: TypeAlias = Literal["value", "view", "allocates", "kills"]
+"""What an operator has to do with memory. Most just make a value. A view is its first operand's bytes, so
+it keeps them alive. What allocates gives new memory each time, so two such calls never merge."""
 
 composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
@@ -67,12 +71,16 @@ class Operator(Op):
         pure: bool,
         on_host: bool,
         runs: bool,
+        memory: Memory,
     ) -> None:
         self.name = name
         self.result_shape = result_shape
         self.pure = pure
         self.on_host = on_host
         self.runs = runs
+        self.memory = memory
+        self.loop_nest: Callable[..., Any] | None = None
+        self.builtin_lowering: Callable[[Call], Expr] | None = None
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self._settle = infer, factors, settle
         _, *declared = inspect.signature(implementation, eval_str=True).parameters.values()
@@ -98,6 +106,16 @@ class Operator(Op):
         """Register a second implementation, for where JAX and NumPy part ways."""
         self.jax_implementation = implementation
         return implementation
+
+    def as_loop_nest(self, rule: Rule) -> Rule:
+        """Register what `LegalizeOps` makes of a call: the result as index expressions over the operands."""
+        self.loop_nest = rule
+        return rule
+
+    def as_builtin(self, rule: Rule) -> Rule:
+        """Register what `LowerRuntimeBuiltin` makes of a call: `rule(call)` gives its replacement."""
+        self.builtin_lowering = rule
+        return rule
 
     def __call__(self, *args: Any, **kwargs: Any) -> Expr:
         return written(self.call(*args, **kwargs))
@@ -236,6 +254,7 @@ def operator(
     pure: bool = True,
     on_host: bool = False,
     runs: bool = True,
+    memory: Memory = "value",
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare `R.<name>`.
 
@@ -247,7 +266,16 @@ def operator(
 
     def declare(implementation: Callable[..., Any]) -> Operator:
         declared = Operator(
-            name, implementation, infer, factors, settle, result_shape, pure, on_host or not pure, runs
+            name,
+            implementation,
+            infer,
+            factors,
+            settle,
+            result_shape,
+            pure,
+            on_host or not pure,
+            runs,
+            memory,
         )
         existing = Op.registry.get(name)
         # Re-running the cell that declares an operator is fine; taking another module's name is not.

@@ -61,7 +61,7 @@ def _view_result(data: TensorArg, shape: Sequence[Dim] | None, dtype: str | None
     return tensor(dims, dtype)
 
 
-@operator("memory.view", infer=_view_result)
+@operator("memory.view", infer=_view_result, memory="view")
 def view(
     xp: Backend,
     data: Tensor,
@@ -79,7 +79,7 @@ def view(
     return flat.view(np.uint8)[start:][: count * element.itemsize].view(element).reshape(shape)
 
 
-@operator("memory.ensure_zero_offset", infer=like_input)
+@operator("memory.ensure_zero_offset", infer=like_input, memory="view")
 def ensure_zero_offset(xp: Backend, data: Tensor) -> Array:
     """The same tensor, starting at the first byte of its storage, as every tensor here does."""
     return data
@@ -108,6 +108,7 @@ def _without_types(call: Call) -> Call:
     "builtin.alloc_tensor",
     infer=lambda shape, dtype, *_: tensor(shape, dtype),
     settle=_without_types,
+    memory="allocates",
     runs=False,
 )
 def builtin_alloc_tensor(
@@ -122,14 +123,14 @@ def builtin_alloc_tensor(
     """A tensor with storage of its own."""
 
 
-@operator("memory.alloc_storage", infer=_storage, runs=False)
+@operator("memory.alloc_storage", infer=_storage, memory="allocates", runs=False)
 def alloc_storage(
     xp: Backend, size: ShapeValue, virtual_device_index: Prim, storage_scope: Value, dtype: DTypeValue
 ) -> None:
     """Storage that a memory plan shares among tensors."""
 
 
-@operator("vm.alloc_storage", infer=_storage, runs=False)
+@operator("vm.alloc_storage", infer=_storage, memory="allocates", runs=False)
 def vm_alloc_storage(
     xp: Backend,
     shape: ShapeValue,
@@ -151,21 +152,25 @@ def _alloc_tensor(
     """A tensor inside a storage."""
 
 
-alloc_tensor = operator("memory.alloc_tensor", infer=_in_storage, runs=False)(_alloc_tensor)
-vm_alloc_tensor = operator("vm.alloc_tensor", infer=_in_storage, runs=False)(_alloc_tensor)
+alloc_tensor = operator("memory.alloc_tensor", infer=_in_storage, memory="allocates", runs=False)(
+    _alloc_tensor
+)
+vm_alloc_tensor = operator("vm.alloc_tensor", infer=_in_storage, memory="allocates", runs=False)(
+    _alloc_tensor
+)
 
 
-@operator("memory.kill_storage", infer=_nothing, pure=False, runs=False)
+@operator("memory.kill_storage", infer=_nothing, pure=False, memory="kills", runs=False)
 def kill_storage(xp: Backend, storage: Value) -> None:
     """The end of a storage's life."""
 
 
-@operator("memory.kill_tensor", infer=_nothing, pure=False, runs=False)
+@operator("memory.kill_tensor", infer=_nothing, pure=False, memory="kills", runs=False)
 def kill_tensor(xp: Backend, tensor: Value) -> None:
     """The end of a tensor's life."""
 
 
-@operator("vm.kill_object", infer=_nothing, pure=False, runs=False)
+@operator("vm.kill_object", infer=_nothing, pure=False, memory="kills", runs=False)
 def kill_object(xp: Backend, obj: Value) -> None:
     """The end of any value's life."""
 

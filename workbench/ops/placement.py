@@ -78,7 +78,7 @@ def _annotated(value: Expr, *, device_mesh: DeviceMesh, placement: Placement) ->
     return placed if isinstance(value.struct_info, DTensorStructInfo) else value.struct_info
 
 
-@operator("dist.annotate_sharding", infer=_annotated)
+@operator("dist.annotate_sharding", infer=_annotated, memory="view")
 def annotate_sharding(xp: Backend, value: Value, device_mesh: Mesh, placement: Layout) -> Array:
     """Ask that a tensor lie on a mesh like this. `PropagateSharding` works out the other tensors."""
     return value
@@ -101,13 +101,13 @@ def to_vdevice(xp: Backend, data: Value, dst_vdevice: Virtual) -> Array:
     return data
 
 
-@operator("hint_on_device", infer=like_input, factors=pointwise)
+@operator("hint_on_device", infer=like_input, factors=pointwise, memory="view")
 def hint_on_device(xp: Backend, data: Tensor, dst_vdevice: Physical, memory_scope: Text = "global") -> Array:
     """Record on which device a tensor should be. It moves nothing."""
     return data
 
 
-@operator("builtin.stop_lift_params", infer=like_input, factors=pointwise)
+@operator("builtin.stop_lift_params", infer=like_input, factors=pointwise, memory="view")
 def stop_lift_params(xp: Backend, x: Tensor) -> Array:
     """Mark where TVM must stop moving work on the weights ahead of time. It changes nothing."""
     return x

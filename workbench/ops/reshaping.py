@@ -94,7 +94,14 @@ def _reshape_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
     return tensor(shape, x.dtype)
 
 
-@operator("reshape", infer=_reshape_result, factors=_regrouped, settle=_settle_reshape, result_shape="shape")
+@operator(
+    "reshape",
+    infer=_reshape_result,
+    factors=_regrouped,
+    settle=_settle_reshape,
+    result_shape="shape",
+    memory="view",
+)
 def reshape(xp: Backend, x: Tensor, shape: ShapePattern) -> Array:
     """The elements in another shape. In a tuple, 0 copies the operand's size and -1 takes what is left."""
     return x.reshape(shape)

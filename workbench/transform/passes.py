@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from workbench.analysis import check_well_formed
+from workbench.builder.blame import blaming
 from workbench.builder.frames import suspended
 from workbench.builder.rewriter import running_pass
 from workbench.errors import WorkbenchError
@@ -55,7 +56,7 @@ class Pass:
     def __call__(self, mod: IRModule) -> IRModule:
         token = running_pass.set(self.name)
         try:
-            with suspended():
+            with suspended(), blaming(self.name):
                 return self._transform(as_module(mod), PassContext.current())
         finally:
             running_pass.reset(token)

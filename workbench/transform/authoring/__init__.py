@@ -1,0 +1,3 @@
+"""What users write passes with."""
+
+__all__: list[str] = []

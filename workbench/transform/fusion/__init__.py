@@ -1,0 +1,3 @@
+"""Passes that join neighbouring kernels into one."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Passes that make memory explicit, down to the builtins of TVM's virtual machine."""
+
+__all__: list[str] = []
