@@ -1,5 +1,7 @@
 """Passes that tidy the bindings of a function, and change none of its computations."""
 
 from workbench.transform.cleanup.dead_code import DeadCodeElimination
+from workbench.transform.cleanup.non_dataflow import ToNonDataflow
+from workbench.transform.cleanup.purity_checking import RemovePurityChecking
 
-__all__: list[str] = ["DeadCodeElimination"]
+__all__ = ["DeadCodeElimination", "RemovePurityChecking", "ToNonDataflow"]
