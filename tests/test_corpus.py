@@ -1,10 +1,10 @@
 import pytest
-from corpus_cases import ALL, DIALECTS, SUPPORTED
+from corpus_cases import ALL, DIALECTS
 
 import workbench as wb
 
 
-@pytest.mark.parametrize("case", SUPPORTED, ids=str)
+@pytest.mark.parametrize("case", ALL, ids=str)
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_gives_tvms_answers(case, dialect, executor):

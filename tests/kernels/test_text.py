@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 import tvm
-from corpus_cases import ALL, DIALECTS
 from kernels.running import kernel
 
 import workbench as wb
@@ -172,11 +171,3 @@ def test_well_formedness_checks_kernels_that_were_made_by_hand():
     for statement, says in [(escaped, "`i` is used where nothing defines it"), (mistyped, "is int64")]:
         with pytest.raises(wb.WorkbenchError, match=f"ill-formed in `total`: .*{says}"):
             wb.check_well_formed(replace(function, body=(statement,)))
-
-
-@pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("case", [case for case in ALL if case.name.startswith("lowered/")], ids=str)
-def test_lowered_programs_name_what_is_missing(case, dialect):
-    call = case.spec["calls"][0]
-    with pytest.raises(wb.WorkbenchError, match=r"R\.\w+\.alloc_\w+ .* not run yet|vm\.builtin\.\w+"):
-        wb.interpret(wb.parse(case.text(dialect)))[call["function"]](*map(case.value, call["args"]))

@@ -79,8 +79,8 @@ def test_a_view_reads_the_bytes(view, executor):
 
 
 def test_running_a_lowered_operator_is_refused_at_its_line():
-    with pytest.raises(wb.UnsupportedError, match=r"not run yet(.|\n)*R\.builtin\.alloc_tensor"):
-        wb.compile(wb.parse(TEMPLATE % ("", LOWERED[2])))["main"](X)
+    with pytest.raises(wb.UnsupportedError, match=r"not run yet(.|\n)*R\.ccl"):
+        wb.compile(wb.parse(TEMPLATE % ("", LOWERED[6])))["main"](X)
 
 
 @pytest.mark.parametrize(

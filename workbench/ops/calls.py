@@ -5,7 +5,7 @@ When a program runs, every function value is a Python callable.
 
 import builtins
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -34,6 +34,25 @@ from workbench.ops.externs import registered
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, Tensor, Types, Value, itself
 from workbench.ops.rules import require_dtype
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """A call that an operator leaves to the executor, whose stack is deeper than Python's."""
+
+    function: Any
+    args: Sequence[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class BoundFunction:
+    """A function whose last parameters are fixed."""
+
+    function: Callable[..., Any]
+    last: Sequence[Any]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args, *self.last)
 
 
 def _as_extern(value: Any) -> Expr:
@@ -85,7 +104,7 @@ def call_packed(func: str, *args: Any, **keywords: Any) -> Expr:
 @operator("call_pure_packed", infer=_stated, on_host=True)
 def call_pure_packed(xp: Backend, func: Extern, *args: Value, ty_args: ResultTypes = ()) -> Any:
     """Call a registered function that has no side effects."""
-    return func(*args)
+    return Invocation(func, args)
 
 
 @operator("call_dps_packed", infer=allocatable, on_host=True)
@@ -130,7 +149,7 @@ def call_inplace_packed(
 @operator("call_builtin_with_ctx", infer=lambda *_, ty_args: _stated(ty_args=ty_args or [VOID]), pure=False)
 def call_builtin_with_ctx(xp: Backend, func: Extern, args: Arguments, *, ty_args: ResultTypes = ()) -> Any:
     """Call a function of the runtime."""
-    return func(*args)
+    return Invocation(func, args)
 
 
 def _unpack_arguments(call: Call) -> Call:
@@ -150,14 +169,12 @@ def call_py_func(xp: Backend, py_func_name: Value, *args: Value, out_ty: Outputs
 @operator("make_closure", infer=lambda func, args: OBJECT, on_host=True)
 def make_closure(xp: Backend, func: Value, args: Arguments) -> Callable[..., Any]:
     """A function whose last parameters are fixed to `args`."""
-    return lambda *given: func(*given, *args)
+    return BoundFunction(func, args)
 
 
 def _invoke(xp: Backend, closure: Value, args: Arguments, ty_args: ResultTypes = ()) -> Any:
     """Call a closure."""
-    if not callable(closure):
-        raise WorkbenchError(f"expected a closure, not {type(closure).__name__}")
-    return closure(*args)
+    return Invocation(closure, args)
 
 
 invoke_closure = operator("invoke_closure", infer=_stated, pure=False)(_invoke)

@@ -40,9 +40,10 @@ from workbench.ops.parameters import Attribute, Operand, Types
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-Memory: TypeAlias = Literal["value", "view", "allocates", "kills"]
+Memory: TypeAlias = Literal["value", "view", "allocates", "writes", "kills"]
 """What an operator has to do with memory. Most just make a value. A view is its first operand's bytes, so
-it keeps them alive. What allocates gives new memory each time, so two such calls never merge."""
+it keeps them alive. What allocates gives new memory each time, so two such calls never merge. What
+writes changes its operands' bytes, and what kills ends its operand's variable."""
 
 composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
@@ -265,6 +266,7 @@ def operator(
     """
 
     def declare(implementation: Callable[..., Any]) -> Operator:
+        needs_host = on_host or (not pure and memory == "value")
         declared = Operator(
             name,
             implementation,
@@ -273,7 +275,7 @@ def operator(
             settle,
             result_shape,
             pure,
-            on_host or not pure,
+            needs_host,
             runs,
             memory,
         )

@@ -23,7 +23,7 @@ def register_func(name: str, function: Callable[..., Any] | None = None) -> Any:
 
 def registered(name: str) -> Callable[..., Any]:
     if name not in _registered and name.startswith("vm.builtin."):
-        raise UnsupportedError(f'"{name}" cannot be run yet. Run the module from before its lowering.')
+        raise UnsupportedError(f'"{name}" is not among the builtins that run. Run an earlier stage.')
     if name not in _registered:
         raise WorkbenchError(
             f'no function is registered as "{name}". Add one with wb.register_func("{name}", ...).'

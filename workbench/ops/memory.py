@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, TypeAlias
 
-import numpy as np
-
 from workbench.errors import WorkbenchError
 from workbench.ir import OBJECT, VOID, Call, DataTypeImm, Expr, ObjectStructInfo, StructInfo, Tuple
 from workbench.ir.dtypes import as_dtype, numpy_dtype
 from workbench.ops.backend import Backend
+from workbench.ops.calls import Invocation
 from workbench.ops.declaration import operator
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Operand, Prim, ResultTypes, ShapeValue, Tensor, Value, as_shape
 from workbench.ops.rules import like_input
+from workbench.ops.storage import Storage, View, reinterpret
 from workbench.symbolic import Dim, at_most, product
 
 _UNSET: Any = ()
@@ -73,15 +73,16 @@ def view(
     # A shape of rank 0 is an empty tuple too, but of a subclass.
     shape = data.shape if type(shape) is tuple and not shape else shape
     element, start = numpy_dtype(dtype) if dtype else data.dtype, relative_byte_offset or 0
-    flat, count = xp.ravel(data), math.prod(shape)
-    if element == data.dtype and start % element.itemsize == 0:  # going through bytes would lose the gradient
-        return flat[start // element.itemsize :][:count].reshape(shape)
-    return flat.view(np.uint8)[start:][: count * element.itemsize].view(element).reshape(shape)
+    if isinstance(data, View):
+        return replace(
+            View.within(data.storage, data.start + start, shape, element), is_allocated=data.is_allocated
+        )
+    return reinterpret(xp, data, shape, element, start)
 
 
 @operator("memory.ensure_zero_offset", infer=like_input, memory="view")
 def ensure_zero_offset(xp: Backend, data: Tensor) -> Array:
-    """The same tensor, starting at the first byte of its storage, as every tensor here does."""
+    """The same tensor. Kernels here take one that starts anywhere in its storage."""
     return data
 
 
@@ -109,7 +110,6 @@ def _without_types(call: Call) -> Call:
     infer=lambda shape, dtype, *_: tensor(shape, dtype),
     settle=_without_types,
     memory="allocates",
-    runs=False,
 )
 def builtin_alloc_tensor(
     xp: Backend,
@@ -119,26 +119,30 @@ def builtin_alloc_tensor(
     storage_scope: Value = "global",
     *,
     ty_args: ResultTypes = (),
-) -> None:
+) -> View:
     """A tensor with storage of its own."""
+    element = numpy_dtype(dtype)
+    return View.within(Storage(math.prod(shape) * element.itemsize), 0, shape, element)
 
 
-@operator("memory.alloc_storage", infer=_storage, memory="allocates", runs=False)
+@operator("memory.alloc_storage", infer=_storage, memory="allocates")
 def alloc_storage(
     xp: Backend, size: ShapeValue, virtual_device_index: Prim, storage_scope: Value, dtype: DTypeValue
-) -> None:
-    """Storage that a memory plan shares among tensors."""
+) -> Storage:
+    """Storage of `size` bytes, which a memory plan shares among tensors. The dtype is only a hint."""
+    return Storage(math.prod(size))
 
 
-@operator("vm.alloc_storage", infer=_storage, memory="allocates", runs=False)
+@operator("vm.alloc_storage", infer=_storage, memory="allocates")
 def vm_alloc_storage(
     xp: Backend,
     shape: ShapeValue,
     runtime_device_index: Prim,
     dtype: DTypeValue,
     storage_scope: Value = "global",
-) -> None:
-    """Storage, as the virtual machine allocates it."""
+) -> Storage:
+    """Storage for elements of this shape and dtype, as the virtual machine allocates it."""
+    return Storage(math.prod(shape) * numpy_dtype(dtype).itemsize)
 
 
 def _alloc_tensor(
@@ -148,33 +152,37 @@ def _alloc_tensor(
     shape: ShapeValue,
     dtype: DTypeValue,
     runtime_device_ind: Prim = 0,
-) -> None:
+) -> View:
     """A tensor inside a storage."""
+    return View.within(storage, offset, shape, numpy_dtype(dtype))
 
 
-alloc_tensor = operator("memory.alloc_tensor", infer=_in_storage, memory="allocates", runs=False)(
-    _alloc_tensor
-)
-vm_alloc_tensor = operator("vm.alloc_tensor", infer=_in_storage, memory="allocates", runs=False)(
-    _alloc_tensor
-)
+alloc_tensor = operator("memory.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)
+vm_alloc_tensor = operator("vm.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)
 
 
-@operator("memory.kill_storage", infer=_nothing, pure=False, memory="kills", runs=False)
-def kill_storage(xp: Backend, storage: Value) -> None:
-    """The end of a storage's life."""
+@operator("memory.kill_storage", infer=_nothing, pure=False, memory="kills")
+def kill_storage(xp: Backend, storage: Value) -> tuple[()]:
+    """End the variable of a storage. The tensors inside it live on."""
+    return ()
 
 
-@operator("memory.kill_tensor", infer=_nothing, pure=False, memory="kills", runs=False)
-def kill_tensor(xp: Backend, tensor: Value) -> None:
-    """The end of a tensor's life."""
+@operator("memory.kill_tensor", infer=_nothing, pure=False, memory="kills")
+def kill_tensor(xp: Backend, tensor: Value) -> tuple[()]:
+    """End the variable of a tensor. Its views live on."""
+    return ()
 
 
-@operator("vm.kill_object", infer=_nothing, pure=False, memory="kills", runs=False)
-def kill_object(xp: Backend, obj: Value) -> None:
-    """The end of any value's life."""
+@operator("vm.kill_object", infer=_nothing, pure=False, memory="kills")
+def kill_object(xp: Backend, obj: Value) -> tuple[()]:
+    """End any variable."""
+    return ()
 
 
-@operator("vm.call_tir_dyn", infer=_nothing, pure=False, runs=False)
-def call_tir_dyn(xp: Backend, func: Value, args: Value) -> None:
+@operator("vm.call_tir_dyn", infer=_nothing, pure=False, memory="writes")
+def call_tir_dyn(xp: Backend, func: Value, args: Value) -> Invocation:
     """Call a kernel on allocated tensors, with its scalar arguments last, as a shape."""
+    *tensors, sizes = args
+    if not isinstance(sizes, tuple):
+        raise WorkbenchError("the last argument of call_tir_dyn must be a shape of the kernel's scalars")
+    return Invocation(func, (*tensors, *sizes))

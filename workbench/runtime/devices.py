@@ -81,14 +81,20 @@ class Devices:
         platform = _PLATFORM_OF_TARGET[place.target.kind]
         return _require(platform, place.vdevice_id + 1, f"the vdevice {place}", _RETARGET)[place.vdevice_id]
 
+    def located(self, place: Place) -> Any:
+        """A JAX mesh or device. A lowered program may name a device that no struct info has."""
+        if place not in self._located:
+            self._located[place] = self._locate(place)
+        return self._located[place]
+
     def first_device(self, place: Place) -> Any:
-        located = self._located[place]
+        located = self.located(place)
         return located.devices.flat[0] if isinstance(located, Mesh) else located
 
     def sharding(self, place: Place, placement: Placement | None = None) -> Sharding:
         key = place, placement.dims if placement else ()
         if key not in self._shardings:
-            located = self._located[place]
+            located = self.located(place)
             self._shardings[key] = (
                 NamedSharding(located, _spec(placement, located.axis_names))
                 if isinstance(located, Mesh)

@@ -21,9 +21,11 @@ from workbench.ir import (
     Var,
 )
 from workbench.ir.relations import defined_symbols
+from workbench.ops.storage import View
 from workbench.runtime.devices import Devices, Place, place_of
 from workbench.runtime.machine import Batch, Machine, complete
-from workbench.runtime.packing import Static, pack, unpack
+from workbench.runtime.memory import victim_of
+from workbench.runtime.packing import Heap, Saved, Static
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Environment, is_tensor
@@ -35,8 +37,8 @@ _OWN_PLACE: Any = object()
 class Driver(Machine):
     def __init__(self, module: IRModule, platform: str | None) -> None:
         super().__init__(module)
-        self.devices = Devices(_places_used(module.relax_functions().values()), platform)
-        self.partitioner = Partitioner(module)
+        places = _places_used(module.relax_functions().values())
+        self.devices, self.partitioner = Devices(places, platform), Partitioner(module, places)
         self._placed: dict[tuple[Constant, Place], Any] = {}
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
@@ -52,11 +54,13 @@ class Driver(Machine):
         return steps[::-1]
 
     def put(self, struct_info: StructInfo, value: Any, place: Place = _OWN_PLACE) -> Any:
-        """`value` on `place`, laid out as its struct info says. By default, each tensor on its own."""
+        """`value` on `place`, laid out as its struct info says. By default, on any place that it states."""
         if type(value) is tuple:
             fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
             return tuple(self.put(field, item, place) for field, item in zip(fields, value, strict=True))
-        if not is_tensor(value):
+        if not is_tensor(value) or isinstance(value, View):
+            return value
+        if place is _OWN_PLACE and place_of(struct_info) is None and isinstance(value, jax.Array):
             return value
         sharding = self.devices.storage(
             struct_info, value.shape, place_of(struct_info) if place is _OWN_PLACE else place
@@ -91,7 +95,11 @@ class Segment:
         )
         self._inputs = [use for use in used if use not in own]
         symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
-        self._outputs: list[Var | Symbol] = [*(var for var in own if var in needed_later), *symbols]
+        killed = [var for var in map(victim_of, run.bindings) if var is not None]
+        self._outputs: list[Var | Symbol] = [
+            *(var for var in (*own, *killed) if var in needed_later),
+            *symbols,
+        ]
         self._constants = list(
             dict.fromkeys(c for binding in run.bindings for c in driver.partitioner.constants(binding.value))
         )
@@ -99,33 +107,40 @@ class Segment:
         self._jitted = jax.jit(self._trace, compiler_options={"xla_allow_excess_precision": False})
 
     def run(self, env: Environment) -> None:
-        driver, place = self._driver, self._place
+        driver, place, heap = self._driver, self._place, Heap()
         # A symbol is absent if a `match_cast` in this segment is what binds it.
         inputs = {
-            position: pack(
+            position: heap.pack(
                 driver.put(name.struct_info, env[name], place) if isinstance(name, Var) else env[name]
             )
             for position, name in enumerate(self._inputs)
             if name in env
         }
         constants = [driver.placed_constant(constant, place) for constant in self._constants]
+        memory = heap.save(move=lambda array: driver.put(OBJECT, array, place))
         with jax.default_device(driver.devices.first_device(place)):
             # Queueing programs that have collectives, without waiting, deadlocks XLA's CPU client.
-            outputs, conditions, complaints = jax.block_until_ready(self._jitted(inputs, constants))
-        for holds, (message, location) in zip(conditions, complaints.value, strict=True):
+            outputs, memory, checks = jax.block_until_ready(self._jitted(inputs, constants, memory))
+        for holds, complaint in checks:
             if not holds:
-                raise WorkbenchError(message, location)
-        env.update(zip(self._outputs, unpack(outputs), strict=True))
+                raise WorkbenchError(*complaint.value)
+        heap.load(memory)
+        env.update(zip(self._outputs, heap.unpack(outputs), strict=True))
 
-    def _trace(self, inputs: dict[int, Any], constants: list[Any]) -> tuple[Any, list[Any], Static]:
+    def _trace(
+        self, inputs: dict[int, Any], constants: list[Any], memory: Saved
+    ) -> tuple[Any, Saved, list[tuple[Any, Static]]]:
         tracer = Tracer(
             self._driver.module, self._driver.devices, dict(zip(self._constants, constants, strict=True))
         )
-        env = {self._inputs[position]: unpack(value) for position, value in inputs.items()}
+        heap = Heap()
+        heap.load(memory)
+        before = heap.snapshot()
+        env = {self._inputs[position]: heap.unpack(value) for position, value in inputs.items()}
         for binding in self.bindings:
             complete(tracer.execute(binding, env))
-        conditions = [condition for condition, _ in tracer.xp.requirements]
-        complaints = [
-            (message, at) for (_, message), at in zip(tracer.xp.requirements, tracer.blame, strict=True)
+        checks = [
+            (holds, Static((message, at)))
+            for (holds, message), at in zip(tracer.xp.requirements, tracer.blame, strict=True)
         ]
-        return pack(tuple(env[name] for name in self._outputs)), conditions, Static(complaints)
+        return heap.pack(tuple(env[name] for name in self._outputs)), heap.save(since=before), checks

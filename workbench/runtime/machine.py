@@ -3,7 +3,7 @@
 Scopes run as generators on a stack of our own, so a program may recurse deeper than Python can.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -35,12 +35,14 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
+from workbench.ops.calls import BoundFunction, Invocation
 from workbench.ops.externs import registered
+from workbench.runtime.builtins import BUILTINS, Builtin
 from workbench.runtime.kernels import Kernel
-from workbench.runtime.legalized import LEGALIZED
+from workbench.runtime.memory import Killed, UseAfterKill, call_python, in_storage, writes_in_place
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
-from workbench.runtime.values import Environment, Matcher, Shape, map_tensors, matched
+from workbench.runtime.values import Environment, Matcher, Shape, contents, map_tensors, matched
 from workbench.symbolic import evaluate
 
 MAX_CALL_DEPTH = 100_000
@@ -67,7 +69,7 @@ class Closure:
     captured: Environment
 
     def __call__(self, *args: Any) -> Any:
-        return complete(self.machine.call(self, args))
+        return contents(self.machine.xp, complete(self.machine.call(self, args)))
 
 
 def complete(task: Task) -> Any:
@@ -117,6 +119,7 @@ class Machine:
 
     def __init__(self, module: IRModule) -> None:
         self.module = module
+        self._tracks_writes = writes_in_place(module)
         self._schedules: dict[SeqExpr, list[tuple[Binding | Batch, list[Var]]]] = {}
 
     # What the JAX machines override
@@ -129,22 +132,26 @@ class Machine:
 
     def to_host(self, value: Any) -> Any:
         """`value` as Python code may see it: in NumPy arrays that it cannot change."""
-        return map_tensors(value, read_only)
+        return map_tensors(contents(Machine.xp, value), read_only)
 
     def operate(self, op: Operator, call: Call, env: Environment) -> Any:
-        values = [self.to_host(self.value(arg, env)) for arg in call.args]
+        values = [self.value(arg, env) for arg in call.args]
+        if op.memory == "value":
+            values = list(map(self.to_host, values))
         with np.errstate(all="ignore"):
             result = run_operator(Machine.xp, op, call, values, env)
         # The user's function may keep the array that it returned, and write to it later.
         return map_tensors(result, np.array) if op.on_host else result
 
     def branch(self, choice: If, env: Environment) -> Task:
-        return self.scope(
-            choice.true_branch if self.value(choice.cond, env) else choice.false_branch, dict(env)
-        )
+        inner, is_true = dict(env), contents(self.xp, self.value(choice.cond, env))
+        result = yield from self.scope(choice.true_branch if is_true else choice.false_branch, inner)
+        env.update((var, value) for var, value in inner.items() if isinstance(value, Killed) and var in env)
+        return result
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
-        env[binding.var] = matched(binding.var.struct_info, value, binding.var.name, env)
+        value = matched(binding.var.struct_info, value, binding.var.name, env)
+        env[binding.var] = in_storage(value) if self._tracks_writes else value
 
     # Functions and scopes
 
@@ -154,8 +161,10 @@ class Machine:
     def call(self, callee: Closure, args: Sequence[Any]) -> Task:
         function, env = callee.function, dict(callee.captured)
         if not isinstance(function, Function):
-            raise UnsupportedError(f"the kernel `{callee.name}` can only be called through R.call_tir")
+            raise UnsupportedError(f"the kernel `{callee.name}` can only be called from a Relax function")
         match_arguments(callee.name, function, args, env)
+        if self._tracks_writes:
+            env.update((param, in_storage(env[param])) for param in function.params)
         result = yield from self.scope(function.body, env)
         return matched(function.ret_struct_info, result, f"the result of {callee.name}", env)
 
@@ -189,13 +198,13 @@ class Machine:
             match binding.value:
                 case Call(op=Operator() as op) as call:
                     result = self.operate(op, call, env)
-                case Call(op=Expr() as target, args=operands):
+                    if isinstance(result, Invocation):
+                        result = yield from self._apply(result.function, result.args)
+                    elif op.memory == "kills" and isinstance(victim := call.args[0], Var):
+                        env[victim] = Killed.by(binding)
+                case Call(op=Expr() as target, args=operands, attrs=attrs):
                     callee, args = self.value(target, env), [self.value(operand, env) for operand in operands]
-                    result = (
-                        (yield self.call(callee, args))
-                        if isinstance(callee, Closure)
-                        else self._call_python(callee, args)
-                    )
+                    result = yield from self._apply(callee, args, attrs.get("inplace_indices", ()))
                 case If() as choice:
                     result = yield self.branch(choice, env)
                 case Function() as function:
@@ -207,15 +216,35 @@ class Machine:
                     result = self.value(value, env)
             self.bind(binding, result, env)
         except WorkbenchError as error:
-            raise error.at(binding.origin.location) from error.__cause__
+            blamed = error.seen_from(binding) if isinstance(error, UseAfterKill) else error
+            blamed.binding = blamed.binding or binding.var.name
+            raise blamed.at(binding.origin.location) from error.__cause__
 
-    def _call_python(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-        return map_tensors(function(*self.to_host(tuple(args))), np.array)
+    def _apply(self, callee: Any, args: Sequence[Any], overwritten: Collection[int] = ()) -> Task:
+        match callee:
+            case Closure():
+                return (yield self.call(callee, args))
+            case BoundFunction():
+                return (yield from self._apply(callee.function, (*args, *callee.last)))
+            case Kernel():
+                return callee.run_in_place(self.xp, args)
+            case Builtin():
+                result = callee.implementation(
+                    self.xp, *(self.to_host(tuple(args)) if callee.on_host else args)
+                )
+                if isinstance(result, Invocation):
+                    return (yield from self._apply(result.function, result.args))
+                return result
+        if not callable(callee):
+            raise WorkbenchError(f"expected a function or a closure, not {type(callee).__name__}")
+        return call_python(callee, args, self.to_host(tuple(args)), overwritten)
 
     def value(self, expr: Expr, env: Environment) -> Any:
         match expr:
             case Var():
-                return env[expr]
+                if isinstance(value := env[expr], Killed):
+                    raise UseAfterKill(f"`{expr.name}` is used after {value.killer} killed it")
+                return value
             case Constant():
                 return self.constant(expr)
             case Tuple():
@@ -233,7 +262,7 @@ class Machine:
                 name = expr.global_symbol
                 if name in self.module and not self.module[name].is_private:
                     return self.value(GlobalVar(name), env)
-                return LEGALIZED.get(name) or registered(name)
+                return BUILTINS.get(name) or registered(name)
             case StringImm() | DataTypeImm():
                 return expr.value
         raise WorkbenchError(f"a nested {type(expr).__name__} must be bound to a variable before it can run")

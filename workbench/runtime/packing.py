@@ -1,10 +1,12 @@
 """Values on their way through JAX's transformations, which take only arrays as data."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import jax
 
+from workbench.ops.storage import Storage, View, Write
 from workbench.runtime.values import is_tensor
 
 
@@ -33,3 +35,69 @@ def unpack(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(unpack, value))
     return value.value if isinstance(value, Static) else value
+
+
+Saved: TypeAlias = dict[int, tuple[Static, list[Any]]]
+"""For each storage by its number: its size and where its writes start, and their arrays."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Numbered:
+    """Stands for a storage, so that two views of it still share it on the other side."""
+
+    number: int
+
+
+class Heap:
+    """The storages that values refer to, on one side of `jax.jit`. Both sides number them alike."""
+
+    def __init__(self) -> None:
+        self._storages: list[Storage] = []
+        self._numbers: dict[Storage, int] = {}
+
+    def pack(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self.pack, value))
+        if isinstance(value, View):
+            return Static((self._number(value.storage), replace(value, storage=_NO_STORAGE)))
+        return Static(self._number(value)) if isinstance(value, Storage) else pack(value)
+
+    def unpack(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self.unpack, value))
+        match value := unpack(value):
+            case _Numbered(number):
+                return self._storages[number]
+            case _Numbered(number), View() as view:
+                return replace(view, storage=self._storages[number])
+        return value
+
+    def snapshot(self) -> Sequence[object]:
+        return [storage.writes for storage in self._storages]
+
+    def save(self, since: Sequence[object] = (), move: Callable[[Any], Any] = lambda array: array) -> Saved:
+        """The storages that are new, or have been written, since a snapshot."""
+        return {
+            number: (
+                Static((storage.nbytes, [write.start for write in storage.writes])),
+                [move(write.array) for write in storage.writes],
+            )
+            for number, storage in enumerate(self._storages)
+            if number >= len(since) or storage.writes is not since[number]
+        }
+
+    def load(self, saved: Mapping[int, tuple[Static, list[Any]]]) -> None:
+        for number, (layout, arrays) in sorted(saved.items()):
+            nbytes, starts = layout.value
+            if number == len(self._storages):
+                self._number(Storage(nbytes))
+            self._storages[number].writes = tuple(map(Write, starts, arrays))
+
+    def _number(self, storage: Storage) -> _Numbered:
+        if storage not in self._numbers:
+            self._numbers[storage] = len(self._storages)
+            self._storages.append(storage)
+        return _Numbered(self._numbers[storage])
+
+
+_NO_STORAGE = Storage(0)

@@ -4,7 +4,7 @@ A cut comes only where JAX forces one: where the devices change, where Python mu
 a callback, a shape that depends on data), and where a program would take too long to compile.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from workbench.analysis import subexpressions, uses
@@ -27,6 +27,8 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.runtime.devices import Place, place_of
+from workbench.runtime.homes import Homes
+from workbench.runtime.memory import victim_of
 
 MAX_SEGMENT_BINDINGS = 1500
 """XLA's compile time grows much faster than a program's length beyond about this many operators."""
@@ -45,8 +47,8 @@ def places_in(struct_info: StructInfo) -> set[Place]:
 
 
 class Partitioner:
-    def __init__(self, module: IRModule) -> None:
-        self._module = module
+    def __init__(self, module: IRModule, places: Collection[Place]) -> None:
+        self._module, self._homes = module, Homes(module, places)
         self._inlined: dict[str, Run | None] = {}
 
     def partition(self, scope: SeqExpr) -> list[Binding | Run]:
@@ -76,11 +78,15 @@ class Partitioner:
     def _alone(self, binding: Binding, current: Run | None) -> Run | None:
         """The binding as a run of its own, or None if the host must take it."""
         value, places = binding.value, places_in(binding.var.struct_info)
-        used = [use.struct_info for use in uses(binding) if isinstance(use, Var)]
-        if isinstance(value, If | Function) or not all(map(_is_data, [binding.var.struct_info, *used])):
+        operands = [use for use in uses(binding) if isinstance(use, Var)]
+        used, home = [var.struct_info for var in operands], self._homes.note(binding)
+        if isinstance(value, If | Function) or not all(map(self._is_traceable, [binding.var, *operands])):
             return None
-        if not isinstance(value, Call):  # tuples and casts compute nothing, so they start no run
+        # Tuples, casts and kills compute nothing, so they start no run.
+        if not isinstance(value, Call) or victim_of(binding) is not None:
             return Run(current.place, [binding]) if current and places <= {current.place} else None
+        if home:
+            return Run(home.place, [binding], home.work)
         if isinstance(value.op, Operator):
             places = places or set().union(*map(places_in, used))
             return (
@@ -88,6 +94,10 @@ class Partitioner:
             )
         callee = self._as_one_run(value.op.name) if isinstance(value.op, GlobalVar) else None
         return Run(callee.place, [binding], callee.length) if callee and places <= {callee.place} else None
+
+    def _is_traceable(self, var: Var) -> bool:
+        opaque = (isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(var.struct_info))
+        return var in self._homes or not any(opaque)
 
     def _as_one_run(self, name: str) -> Run | None:
         """A function that can be traced into its caller."""
@@ -101,7 +111,3 @@ class Partitioner:
             )
             self._inlined[name] = runs[0] if len(runs) == 1 and plumbing else None
         return self._inlined[name]
-
-
-def _is_data(struct_info: StructInfo) -> bool:
-    return not any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))

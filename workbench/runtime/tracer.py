@@ -24,8 +24,8 @@ from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
 from workbench.runtime.machine import Machine, Task, complete
 from workbench.runtime.operators import run_operator
-from workbench.runtime.packing import pack, unpack
-from workbench.runtime.values import Environment, is_tensor, map_tensors
+from workbench.runtime.packing import Heap, pack, unpack
+from workbench.runtime.values import Environment, contents, map_tensors
 
 
 class Tracer(Machine):
@@ -50,13 +50,15 @@ class Tracer(Machine):
     def operate(self, op: Operator, call: Call, env: Environment) -> Any:
         if op.on_host:
             return super().operate(op, call, env)
-        values = [map_tensors(self.value(arg, env), jnp.asarray) for arg in call.args]
+        values = [self.value(arg, env) for arg in call.args]
+        if op.memory == "value":
+            values = [map_tensors(contents(self.xp, value), jnp.asarray) for value in values]
         with jax.named_scope(op.name):
             return run_operator(self.xp, op, call, values, env)
 
     def branch(self, choice: If, env: Environment) -> Task:
         """The driver cuts at branches, so only the user's own trace comes here."""
-        condition = self.value(choice.cond, env)
+        condition = contents(self.xp, self.value(choice.cond, env))
         if not isinstance(condition, jax.core.Tracer):
             return (yield super().branch(choice, env))
         if choice in self._open_branches:
@@ -65,7 +67,12 @@ class Tracer(Machine):
         def arm(scope: SeqExpr) -> tuple[Any, Any]:
             inner = Tracer(self.module, self._devices, self._constants)
             inner._open_branches = {*self._open_branches, choice}
-            result = map_tensors(complete(inner.scope(scope, dict(env))), jnp.asarray)
+            heap = Heap()
+            heap.pack(tuple(env.values()))
+            before = heap.snapshot()
+            result = map_tensors(contents(self.xp, complete(inner.scope(scope, dict(env)))), jnp.asarray)
+            if heap.save(since=before):
+                raise UnsupportedError("JAX cannot trace an `if` that writes to a storage from outside it")
             return pack(result), jnp.all(jnp.array([True, *(holds for holds, _ in inner.xp.requirements)]))
 
         try:
@@ -87,7 +94,11 @@ class Tracer(Machine):
     def _constrained(self, struct_info: StructInfo, value: Any) -> Any:
         if isinstance(struct_info, TupleStructInfo):
             return tuple(map(self._constrained, struct_info.fields, value))
-        if not isinstance(struct_info, DTensorStructInfo) or not is_tensor(value) or not value.size:
+        if (
+            not isinstance(struct_info, DTensorStructInfo)
+            or not isinstance(value, jax.Array)
+            or not value.size
+        ):
             return value
         return jax.lax.with_sharding_constraint(
             value, self._devices.sharding(struct_info.mesh, struct_info.placement)

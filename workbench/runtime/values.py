@@ -1,7 +1,7 @@
 """Values while a program runs, and checking them against struct info.
 
-A tensor is a NumPy or JAX array, a shape is a `Shape`, a tuple is a tuple, a scalar is a Python number
-and a function is a callable.
+A tensor is a NumPy or JAX array, or a `View` of a storage. A shape is a `Shape`, a tuple is a tuple, a
+scalar is a Python number and a function is a callable.
 """
 
 import operator
@@ -23,6 +23,8 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ir.dtypes import dtype_name, is_float, is_integer, numpy_dtype
+from workbench.ops.backend import Backend
+from workbench.ops.storage import View
 from workbench.symbolic import Dim, Symbol, evaluate
 
 Environment: TypeAlias = dict[Any, Any]
@@ -54,6 +56,11 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value) if is_tensor(value) else value
 
 
+def contents(xp: Backend, value: Any) -> Any:
+    """`value` with arrays in the place of views."""
+    return map_tensors(value, lambda tensor: tensor.read(xp) if isinstance(tensor, View) else tensor)
+
+
 def describe(value: Any) -> StructInfo:
     if is_tensor(value):
         return TensorStructInfo(value.shape, dtype_name(value.dtype))
@@ -75,6 +82,8 @@ class Matcher:
         if tensor := tensor_of(struct_info):
             return self._tensor(tensor, value, name)
         match struct_info:
+            case TupleStructInfo(fields=()) if value is None:  # what a Python function returns for nothing
+                return ()
             case TupleStructInfo(fields=fields):
                 if not isinstance(value, tuple | list) or len(value) != len(fields):
                     raise _wrong(name, f"a tuple of {len(fields)} fields", value)

@@ -15,11 +15,14 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule, PrimFunc, as_module
 from workbench.ir.kernel import Buffer, written_buffers
 from workbench.ops.backend import Backend
+from workbench.ops.storage import View
 from workbench.runtime.kernels.arguments import bind_symbols
 from workbench.runtime.kernels.executor import execute
+from workbench.runtime.kernels.in_place import check_overlaps
 from workbench.runtime.kernels.plan import Plan, Tier
 from workbench.runtime.kernels.planner import plan
 from workbench.runtime.kernels.specialize import specialize
+from workbench.runtime.values import contents, map_tensors
 from workbench.symbolic import Imm, Scalar, Symbol, literal, symbols_in
 
 __all__ = ["BlockTier", "Kernel", "kernel_tiers"]
@@ -52,13 +55,28 @@ class Kernel:
             after = execute(xp, self.plan(symbols), buffers, written)
         return [after[p] if isinstance(p, Buffer) else arg for p, arg in zip(params, args, strict=True)]
 
+    def run_in_place(self, xp: Backend, args: Sequence[Any]) -> tuple[()]:
+        """A direct call, whose results are written into the storage of its arguments."""
+        params, written = self.function.params, written_buffers(self.function.body)
+        views = {
+            param: arg
+            for param, arg in zip(params, args, strict=False)
+            if isinstance(param, Buffer) and isinstance(arg, View)
+        }
+        check_overlaps(self.name, self.function, views, written)
+        outputs = [position for position, param in enumerate(params) if param in views and param in written]
+        after = self.run(xp, map_tensors(contents(xp, tuple(args)), xp.asarray), outputs)
+        for position in outputs:
+            args[position].write(after[position])
+        return ()
+
     def plan(self, symbols: Mapping[Symbol, Scalar]) -> Plan:
         values = tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
         with np.errstate(all="ignore"):
             return _plan(self.function, values)
 
     def __call__(self, *args: Any) -> Any:
-        raise UnsupportedError(f"the kernel `{self.name}` can only be called through R.call_tir")
+        raise UnsupportedError(f"the kernel `{self.name}` can only be called from a Relax function")
 
 
 @lru_cache(maxsize=512)

@@ -1,0 +1,99 @@
+"""What the machine needs to run lowered programs: tensors that can be written, and variables that end."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from workbench.analysis import subexpressions
+from workbench.errors import WorkbenchError
+from workbench.ir import Binding, Call, Expr, ExternFunc, GlobalVar, IRModule, PrimFunc, Var
+from workbench.ops import Operator
+from workbench.ops.storage import View
+from workbench.runtime.values import map_tensors
+
+_writes_in_place: WeakKeyDictionary[IRModule, bool] = WeakKeyDictionary()
+
+
+def kernel_called(module: IRModule, expr: Expr) -> PrimFunc | None:
+    """The kernel that `expr` calls with its outputs among the arguments, under any of TVM's spellings."""
+    match expr:
+        case Call(op=GlobalVar(name=name)):
+            pass
+        case Call(op=Operator(memory="writes"), args=(GlobalVar(name=name), *_)):
+            pass
+        case Call(op=ExternFunc(global_symbol="vm.builtin.call_tir_dyn"), args=(GlobalVar(name=name), *_)):
+            pass
+        case Call(op=ExternFunc(global_symbol=name)) if name in module and not module[name].is_private:
+            pass
+        case _:
+            return None
+    return kernel if isinstance(kernel := module.functions.get(name), PrimFunc) else None
+
+
+def writes_in_place(module: IRModule) -> bool:
+    """Whether a kernel is called directly, and so may write to any tensor that it is given."""
+    if module not in _writes_in_place:
+        parts = (part for function in module.relax_functions().values() for part in subexpressions(function))
+        _writes_in_place[module] = any(kernel_called(module, part) for part in parts)
+    return _writes_in_place[module]
+
+
+def in_storage(value: Any) -> Any:
+    """Give each array a storage, so that a write to it is seen under all of its names."""
+    return map_tensors(value, lambda tensor: tensor if isinstance(tensor, View) else View.holding(tensor))
+
+
+def call_python(
+    function: Callable[..., Any], args: Sequence[Any], arrays: Sequence[Any], overwritten: Collection[int]
+) -> Any:
+    """Call a registered function on `arrays`, the contents of `args`. It may write to allocated tensors."""
+    destinations = [
+        position
+        for position, arg in enumerate(args)
+        if position in overwritten or (isinstance(arg, View) and arg.is_allocated)
+    ]
+    given = [np.array(array) if position in destinations else array for position, array in enumerate(arrays)]
+    result = function(*given)
+    for position in destinations:
+        if (
+            isinstance(view := args[position], View)
+            and given[position].tobytes() != arrays[position].tobytes()
+        ):
+            view.write(given[position].copy())
+    # The function may keep the array that it returned, and write to it later.
+    return map_tensors(result, np.array)
+
+
+def victim_of(binding: Binding) -> Var | None:
+    """The variable that a binding kills."""
+    match binding.value:
+        case Call(op=Operator(memory="kills"), args=(Var() as victim,)):
+            return victim
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Killed:
+    """The value of a variable after its kill."""
+
+    killer: str
+
+    @classmethod
+    def by(cls, binding: Binding) -> Self:
+        assert isinstance(binding.value, Call)
+        return cls(f"`{binding.var.name}` ({binding.value.op!r}{_line_of(binding)})")
+
+
+class UseAfterKill(WorkbenchError):
+    def seen_from(self, user: Binding) -> WorkbenchError:
+        return WorkbenchError(f"{self.message}, in `{user.var.name} = {user.value!r}`")
+
+
+def _line_of(binding: Binding) -> str:
+    origin = binding.origin
+    if origin.pass_name:
+        return f", made by {origin.pass_name}"
+    return f", at {origin.location}" if origin.location else ""
