@@ -1,0 +1,70 @@
+"""Putting values in the place of parameters, without losing what a call would have bound and checked."""
+
+from collections.abc import Mapping
+
+from workbench.builder.substitution import Copier
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    Expr,
+    Function,
+    IRModule,
+    PrimStructInfo,
+    PrimValue,
+    StructInfo,
+    Tuple,
+    TupleStructInfo,
+    Var,
+)
+from workbench.ir.relations import defined_symbols, implies, mentioned, sizes_of
+from workbench.symbolic import Dim, Symbol
+
+
+def sizes_given_by(arguments: Mapping[Var, Expr]) -> dict[Symbol, Dim]:
+    """The value of each symbol that stands alone in a parameter whose argument has a known size there."""
+    sizes: dict[Symbol, Dim] = {}
+
+    def match(wanted: StructInfo, found: StructInfo) -> None:
+        if isinstance(wanted, TupleStructInfo) and isinstance(found, TupleStructInfo):
+            for pair in zip(wanted.fields, found.fields, strict=False):
+                match(*pair)
+        for size, value in zip(sizes_of(wanted) or (), sizes_of(found) or (), strict=False):
+            if isinstance(size, Symbol):
+                sizes.setdefault(size, value)
+
+    for param, argument in arguments.items():
+        match(param.struct_info, known_about(argument))
+    return sizes
+
+
+def pass_arguments(copier: Copier, arguments: Mapping[Var, Expr]) -> None:
+    """Have `copier` replace each parameter by its argument, through a cast unless it is known to fit."""
+    builder = copier.builder
+    copier.values.update(arguments)
+    for param, argument in arguments.items():
+        wanted = copier.struct_info(param.struct_info)
+        if any(name not in builder.visible for name in {*mentioned(wanted)} - {*defined_symbols(wanted)}):
+            # It has a size such as `n * 2`, and only a later argument says what `n` is.
+            signature = TupleStructInfo(copier.struct_info(each.struct_info) for each in arguments)
+            builder.match_cast(Tuple(tuple(arguments.values())), signature, "arguments")
+        copier.values[param] = checked(copier, argument, param.struct_info, param.name)
+
+
+def checked(copier: Copier, value: Expr, stated: StructInfo, name: str) -> Expr:
+    """`value`, cast to the copy of `stated` if only running can tell whether it has that struct info."""
+    wanted = copier.struct_info(stated)
+    return value if implies(known_about(value), wanted) else copier.builder.match_cast(value, wanted, name)
+
+
+def known_about(value: Expr) -> StructInfo:
+    """Its struct info, with the values of scalars."""
+    if isinstance(value, Tuple):
+        return TupleStructInfo(map(known_about, value.fields))
+    return (
+        PrimStructInfo(value.value.dtype, value.value) if isinstance(value, PrimValue) else value.struct_info
+    )
+
+
+def relax_function(module: IRModule, name: str) -> Function:
+    if not isinstance(function := module[name], Function):
+        raise WorkbenchError(f"`{name}` is a kernel, not a Relax function")
+    return function

@@ -1,0 +1,128 @@
+"""Fixing some of a function's parameters."""
+
+from collections.abc import Mapping
+from itertools import chain, repeat
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis import uses
+from workbench.builder import FunctionBuilder, ModuleBuilder
+from workbench.builder.body import stated_and_found
+from workbench.builder.substitution import Copier, header_of
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    OBJECT,
+    Constant,
+    DTensorStructInfo,
+    Expr,
+    Function,
+    GlobalVar,
+    Handle,
+    IRModule,
+    Origin,
+    PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
+    ShapeStructInfo,
+    StructInfo,
+    Tuple,
+    TupleStructInfo,
+    Var,
+    as_expr,
+    tensor_of,
+)
+from workbench.ir.relations import contradiction, with_sizes
+from workbench.ir.struct_info import as_dims
+from workbench.runtime import Shape
+from workbench.script.values import const
+from workbench.symbolic import literal
+from workbench.transform.functions.arguments import (
+    known_about,
+    pass_arguments,
+    relax_function,
+    sizes_given_by,
+)
+from workbench.transform.passes import Pass, PassContext
+
+
+def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
+    """Replace parameters, given by name or as variables, with values. Their shapes fix the symbols in them."""
+    if not isinstance(params, Mapping):
+        raise WorkbenchError(f"BindParams takes a dictionary from parameters to values, not {params!r}")
+    given = dict(params)
+
+    def bind(module: IRModule, context: PassContext) -> IRModule:
+        function = relax_function(module, func_name)
+        if not given:
+            return module
+        _require_no_callers(module, func_name)
+        arguments = _arguments(function, given)
+        builder = FunctionBuilder(ModuleBuilder(module), header_of(function), strict=False)
+        builder.origin = Origin(pass_name="BindParams")
+        copier = Copier(builder, {**sizes_given_by(arguments), **arguments})
+        for param, value in arguments.items():
+            wanted = copier.struct_info(param.struct_info)
+            if reason := contradiction(wanted, known_about(value)):
+                raise WorkbenchError(
+                    f"the value for `{param.name}` does not fit: {reason}\n{stated_and_found(value, wanted)}"
+                )
+        copier.parameters(function)
+        pass_arguments(copier, {param: builder.atom(value) for param, value in arguments.items()})
+        return module.with_functions({func_name: copier.finish(function)})
+
+    return Pass("BindParams", bind)
+
+
+def _require_no_callers(module: IRModule, name: str) -> None:
+    for caller, function in module.relax_functions().items():
+        if any(isinstance(use, GlobalVar) and use.name == name for use in uses(function)):
+            raise WorkbenchError(f"`{name}` cannot lose parameters, because `{caller}` calls it with them")
+
+
+def _arguments(function: Function, given: Mapping[str | Var, Any]) -> dict[Var, Expr]:
+    """The value of each parameter that is given one, in the order of the signature."""
+    by_key: dict[Any, Var] = {key: param for param in function.params for key in (param, param.name)}
+    found: dict[Var, Expr] = {}
+    for key, value in given.items():
+        param = by_key.get(key.current() if isinstance(key, Handle) else key)
+        if param is None:
+            listed = ", ".join(param.name for param in function.params) or "none"
+            raise WorkbenchError(
+                f"`{getattr(key, 'name', key)}` is not a parameter; the function has {listed}"
+            )
+        if param in found:
+            raise WorkbenchError(f"`{param.name}` is given twice, by name and as a variable")
+        try:
+            found[param] = _as_value(value, param.struct_info)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"the value for `{param.name}`: {error.message}") from None
+    return {param: found[param] for param in function.params if param in found}
+
+
+def _as_value(value: Any, wanted: StructInfo) -> Expr:
+    """What a Python value means depends on the parameter: `(2, 3)` may be a shape, a tuple or a tensor."""
+    if isinstance(value, Constant):
+        return _placed(value, wanted)
+    if isinstance(value, Expr):
+        return value
+    if isinstance(wanted, PrimStructInfo) and isinstance(value, Real | np.bool_):
+        return PrimValue(literal(value, wanted.dtype))
+    if isinstance(wanted, ShapeStructInfo) or isinstance(value, Shape):
+        return ShapeExpr(as_dims(value))
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        return _placed(const(value), wanted)
+    if tensor := tensor_of(wanted):
+        return _placed(const(value, tensor.dtype), wanted)
+    if isinstance(value, tuple | list):
+        fields = wanted.fields if isinstance(wanted, TupleStructInfo) else ()
+        return Tuple(tuple(map(_as_value, value, chain(fields, repeat(OBJECT)))))
+    return as_expr(value)
+
+
+def _placed(constant: Constant, wanted: StructInfo) -> Constant:
+    """The constant on the parameter's mesh, so that what is computed from it stays there."""
+    if isinstance(wanted, DTensorStructInfo) and not contradiction(wanted, constant.struct_info):
+        return constant.retyped(with_sizes(wanted, constant.data.shape))
+    return constant

@@ -1,0 +1,70 @@
+"""Fixing the symbols in shapes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.analysis import uses
+from workbench.builder import Rewriter
+from workbench.builder.substitution import substituted
+from workbench.errors import WorkbenchError
+from workbench.ir import Function, IRModule, Var
+from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, literal
+from workbench.transform.functions.arguments import relax_function
+from workbench.transform.passes import Pass, PassContext
+
+
+def BindSymbolicVars(binding_map: Mapping[str | Symbol, Any], func_name: str | None = None) -> Pass:
+    """Replace symbols, given by name or as themselves, with sizes: in one function, or in all that have them."""
+    if not isinstance(binding_map, Mapping):
+        raise WorkbenchError(
+            f"BindSymbolicVars takes a dictionary from symbols to sizes, not {binding_map!r}"
+        )
+    given = dict(binding_map)
+
+    def bind(module: IRModule, context: PassContext) -> IRModule:
+        names = module.relax_functions() if func_name is None else [func_name]
+        functions = [relax_function(module, name) for name in names]
+        symbols = {f: list({use: None for use in uses(f) if isinstance(use, Symbol)}) for f in functions}
+        everywhere = [symbol for found in symbols.values() for symbol in found]
+        for key in given:
+            if not _meant_by(key, everywhere):
+                listed = ", ".join(sorted({symbol.name for symbol in everywhere})) or "none"
+                place = "the module" if func_name is None else f"`{func_name}`"
+                raise WorkbenchError(f"{place} has no symbol `{key}`; it has {listed}")
+        return _Binder(module, {f: _sizes(given, found) for f, found in symbols.items()}).rewrite_module()
+
+    return Pass("BindSymbolicVars", bind, opt_level=1)
+
+
+def _meant_by(key: str | Symbol, symbols: list[Symbol]) -> list[Symbol]:
+    return [symbol for symbol in symbols if (symbol.name == key if isinstance(key, str) else symbol is key)]
+
+
+def _sizes(given: Mapping[str | Symbol, Any], symbols: list[Symbol]) -> dict[Symbol, Dim]:
+    sizes: dict[Symbol, Dim] = {}
+    for key, value in given.items():
+        meant = _meant_by(key, symbols)
+        if len(meant) > 1:
+            raise WorkbenchError(
+                f"{len(meant)} symbols of one function are named `{key}`. Give the symbol itself."
+            )
+        for symbol in meant:
+            if symbol in sizes:
+                raise WorkbenchError(f"`{symbol}` is given twice, by name and as a symbol")
+            sizes[symbol] = (
+                as_dim(value) if isinstance(value, str | PrimExpr) else literal(value, symbol.dtype)
+            )
+    return sizes
+
+
+class _Binder(Rewriter):
+    """The other functions are rewritten too, because what their calls return may now be known better."""
+
+    def __init__(self, module: IRModule, sizes: Mapping[Function, Mapping[Symbol, Dim]]) -> None:
+        super().__init__(module)
+        self._sizes = sizes
+
+    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+        if bound_to is None and (sizes := self._sizes.get(function)):
+            return substituted(self.module, function, sizes)
+        return super().rewrite_function(function, bound_to)

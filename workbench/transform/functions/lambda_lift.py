@@ -1,0 +1,191 @@
+"""Moving local functions up into their module.
+
+What a function captures becomes its last parameters: first the variables, then each symbol that no
+parameter defines. Its binding becomes `R.make_closure`, or vanishes if it captures nothing.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from workbench.analysis import reachable, uses
+from workbench.builder import FunctionBuilder, ModuleBuilder, Rewriter
+from workbench.builder.substitution import Copier, header_of
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    FuncStructInfo,
+    Function,
+    GlobalVar,
+    If,
+    IRModule,
+    Origin,
+    PrimStructInfo,
+    PrimValue,
+    SeqExpr,
+    StructInfo,
+    Var,
+)
+from workbench.ir.relations import defined_symbols, mentioned, restrict
+from workbench.ops.calls import invoke_closure, invoke_pure_closure, make_closure
+from workbench.symbolic import Symbol
+from workbench.transform.passes import Pass, PassContext
+
+
+def LambdaLift() -> Pass:
+    """Make every local function a private function of the module, and a closure if it captures anything."""
+
+    def lift(module: IRModule, context: PassContext) -> IRModule:
+        names = _lifted_names(module)
+        return _Lifter(module, names).rewrite_module() if names else module
+
+    return Pass("LambdaLift", lift, opt_level=1)
+
+
+class _Lifter(Rewriter):
+    def __init__(self, module: IRModule, names: Mapping[str, list[str]]) -> None:
+        super().__init__(module)
+        self._names = names
+        self._next_names: Iterator[str] = iter(())
+
+    def rewrite_module(self) -> IRModule:
+        for name in reachable(self.original, self.original):
+            if isinstance(function := self.original[name], Function):
+                self._next_names = iter(self._names.get(name, ()))
+                self.module.functions[name] = self.rewrite_function(function)
+        return self.module.finish()
+
+    def rewrite_binding(self, binding: Binding) -> Expr | None:
+        match binding.value:
+            case Function() as function:
+                lifted, captured = self._lift(binding, function)
+                if captured:
+                    return make_closure.call(lifted, captured)
+                self.replace_uses(binding.var, lifted)
+                return None
+            case Call(op=Var(struct_info=FuncStructInfo() as signature) as callee) as call:
+                if not isinstance(self.builder.normalize(callee).struct_info, FuncStructInfo):
+                    invoke = invoke_pure_closure if signature.purity else invoke_closure
+                    return invoke.call(callee, call.args, ty_args=[call.struct_info])
+        return binding.value
+
+    def _lift(self, binding: Binding, function: Function) -> tuple[GlobalVar, list[Expr]]:
+        """Define the module's function, and give it with the arguments that stand for what it captured."""
+        name, enclosing = next(self._next_names), self.builder
+        free = _free_names(binding, enclosing)
+        known = {
+            var: found for var in free if isinstance(found := enclosing.replacements.get(var), GlobalVar)
+        }
+        variables = [var for var in free if isinstance(var, Var) and var not in known]
+        defined = {s for var in (*function.params, *variables) for s in defined_symbols(var.struct_info)}
+        symbols = [symbol for symbol in free if isinstance(symbol, Symbol) and symbol not in defined]
+
+        builder = FunctionBuilder(self.module, header_of(function), strict=False)
+        builder.origin = Origin.helping(self.pass_name, binding.origin)
+        closer = _Closer(builder, known, binding.var, name, [*variables, *map(PrimValue, symbols)])
+        closed = closer.close(function, variables, symbols, self.module)
+        self.module.define(name, self.rewrite_function(closed))
+        self.builder = enclosing
+        return self.module.global_var(name), closer.captured
+
+
+def _free_names(binding: Binding, builder: FunctionBuilder) -> list[Any]:
+    """What a local function takes from around it. A shape variable comes before the tensors that it shapes."""
+    found: dict[Any, None] = {}
+
+    def add(name: Any) -> None:
+        if name not in found and name is not binding.var:
+            for inner in mentioned(name.struct_info) if isinstance(name, Var) else ():
+                add(inner)
+            found[name] = None
+
+    for use in uses(binding.value):
+        if isinstance(use, Var) or use in builder.visible:
+            add(use)
+    return list(found)
+
+
+class _Closer(Copier):
+    """Copies a local function into one that captures nothing, and that calls itself by its new name."""
+
+    def __init__(
+        self,
+        builder: FunctionBuilder,
+        values: Mapping[Any, Any],
+        itself: Var,
+        name: str,
+        captured: list[Expr],
+    ) -> None:
+        super().__init__(builder, values)
+        self._itself, self._name, self.captured = itself, name, captured
+
+    def close(
+        self, function: Function, variables: list[Var], symbols: list[Symbol], module: ModuleBuilder
+    ) -> Function:
+        builder = self.builder
+        # A parameter's shape cannot be a later parameter, so a cast states it instead.
+        late = set(variables)
+        loosened = [param for param in function.params if not late.isdisjoint(mentioned(param.struct_info))]
+        for param in (*function.params, *variables):
+            stated = _without_variables(param.struct_info) if param in loosened else param.struct_info
+            self.values[param] = builder.adopt_param(builder.new_var(param.name, self.struct_info(stated)))
+        for symbol in symbols:
+            builder.adopt_param(builder.new_var(symbol.name, PrimStructInfo(symbol.dtype, symbol)))
+        for param in loosened:
+            stated = self.struct_info(param.struct_info)
+            self.values[param] = builder.match_cast(self.values[param], stated, param.name)
+        builder.update(ret_struct_info=_without_variables(function.ret_struct_info))
+        module.declare(self._name, builder.signature())
+        return self.finish(replace(function, ret_struct_info=builder.signature().ret))
+
+    def expr(self, expr: Expr) -> Expr:
+        if isinstance(expr, Call) and expr.op is self._itself:
+            return Call(self._lifted(), tuple(map(self.expr, (*expr.args, *self.captured))))
+        if expr is not self._itself:
+            return super().expr(expr)
+        if not self.captured:
+            return self._lifted()
+        closure = make_closure.call(self._lifted(), [*map(self.expr, self.captured)])
+        return self.builder.emit(closure, self._itself.name, self.struct_info(expr.struct_info))
+
+    def _lifted(self) -> GlobalVar:
+        return self.builder.module.global_var(self._name)
+
+
+def _without_variables(struct_info: StructInfo) -> StructInfo:
+    return restrict(struct_info, {name for name in mentioned(struct_info) if isinstance(name, Symbol)})
+
+
+def _lifted_names(module: IRModule) -> dict[str, list[str]]:
+    """For each function, the new names of its local functions, in the order in which they are written."""
+    paths = [path for name, f in module.relax_functions().items() for path in _paths(f.body, (name,))]
+    chosen: dict[int, str] = {}
+    taken = set(module)
+    for spell in (lambda path: f"{path[0]}_{path[-1]}", "_".join):
+        proposed = {index: spell(path) for index, path in enumerate(paths) if index not in chosen}
+        counts = Counter(proposed.values())
+        chosen |= {index: name for index, name in proposed.items() if counts[name] == 1 and name not in taken}
+        taken.update(chosen.values())
+    numbered: defaultdict[str, Iterator[int]] = defaultdict(count)
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for index, path in enumerate(paths):
+        if index not in chosen:
+            stem = "_".join(path)
+            chosen[index] = next(name for n in numbered[stem] if (name := f"{stem}_{n}") not in taken)
+            taken.add(chosen[index])
+        names[path[0]].append(chosen[index])
+    return names
+
+
+def _paths(scope: SeqExpr, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """The names that lead to each local function."""
+    for binding in scope.bindings:
+        if isinstance(value := binding.value, Function):
+            yield (inner := (*path, binding.var.name))
+            yield from _paths(value.body, inner)
+        elif isinstance(value, If):
+            yield from _paths(value.true_branch, path)
+            yield from _paths(value.false_branch, path)
