@@ -1,0 +1,115 @@
+"""Giving each value one name.
+
+A binding is trivial if a variable holds its value already: an alias, a cast that checks nothing, a field of
+a tuple that was packed in sight, or a parameter's fields packed again in order.
+"""
+
+from functools import cached_property
+
+from workbench.analysis import uses
+from workbench.builder import Rewriter
+from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
+from workbench.ir.relations import implies
+from workbench.transform.cleanup.known_symbols import with_known_symbols
+from workbench.transform.cleanup.lifetimes import Lifetimes, bindings_in
+from workbench.transform.cleanup.overwriting import overwritable
+from workbench.transform.passes import Pass
+
+
+def CanonicalizeBindings() -> Pass:
+    """Remove trivial bindings, put in constants and known sizes, and trim the outputs of dataflow blocks."""
+    return Pass("CanonicalizeBindings", lambda module, _: canonicalized(module), opt_level=1)
+
+
+def canonicalized(module: IRModule) -> IRModule:
+    # Without an alias that forgot its type, a later cast may turn out to be trivial.
+    while True:
+        result = _Canonicalizer(module).rewrite_module()
+        if result.functions == module.functions:
+            return module
+        module = result
+
+
+class _Canonicalizer(Rewriter):
+    _lifetimes: Lifetimes
+    _sources: dict[Var, Var | Constant]
+
+    def rewrite_module(self) -> IRModule:
+        resolved = {
+            name: with_known_symbols(self.module, function, self.pass_name)
+            for name, function in self.original.relax_functions().items()
+        }
+        self.original = self.original.with_functions(resolved)
+        return super().rewrite_module()
+
+    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+        if bound_to is None:
+            self._lifetimes = Lifetimes(function)
+            self._sources = _sources(function, self._lifetimes)
+        return super().rewrite_function(function, bound_to)
+
+    def rewrite_binding(self, binding: Binding) -> Expr | None:
+        if isinstance(source := self._sources.get(binding.var), Var):
+            self.replace_uses(binding.var, source)
+            return None
+        return binding.value
+
+    def follow_binding(self, binding: Binding, var: Var | None) -> None:
+        source = self._sources.get(binding.var)
+        if isinstance(source, Constant) and not self._needs_its_variable(binding.var):
+            self.replace_uses(binding.var, source)
+        if isinstance(binding.value, Function):
+            # TVM lets a closure capture only outputs, even inside their block.
+            captured = (self.builder.normalize(use) for use in uses(binding.value) if isinstance(use, Var))
+            self.builder.scope.outputs += [use for use in captured if isinstance(use, Var)]
+
+    def stays_output(self, binding: Binding) -> bool:
+        return False
+
+    def _needs_its_variable(self, var: Var) -> bool:
+        return self._lifetimes.is_killed(var) or var in self._overwritable
+
+    @cached_property
+    def _overwritable(self) -> set[Var]:
+        return overwritable(self.original)
+
+
+def _sources(function: Function, lifetimes: Lifetimes) -> dict[Var, Var | Constant]:
+    """For each variable that has one, the earlier variable or the constant that can take its place."""
+    sources: dict[Var, Var | Constant] = {}
+    known: dict[Expr, Expr] = {}
+    for binding in bindings_in(function):
+        var, source = binding.var, _simplified(binding.value, known)
+        known[var] = known.get(source, source)
+        if not isinstance(source, Var | Constant) or not _adds_nothing(binding, source):
+            continue
+        if isinstance(source, Var) and isinstance(earlier := sources.get(source), Var):
+            source = earlier
+        if isinstance(source, Constant) or lifetimes.merge(var, into=source):
+            sources[var] = source
+    return sources
+
+
+def _adds_nothing(binding: Binding, source: Expr) -> bool:
+    stated = binding.var.struct_info
+    if isinstance(binding, MatchCast) and stated != binding.value.struct_info:
+        return False
+    return implies(source.struct_info, stated)
+
+
+def _simplified(value: Expr, known: dict[Expr, Expr]) -> Expr:
+    """`value`, seen through the packing and unpacking of tuples."""
+    if isinstance(value, TupleGetItem):
+        whole = known.get(value.tuple_value, value.tuple_value)
+        return whole.fields[value.index] if isinstance(whole, Tuple) else value
+    if isinstance(value, Tuple) and value.fields:
+        wholes = {_taken_from(known.get(item, item), index, known) for index, item in enumerate(value.fields)}
+        if len(wholes) == 1 and isinstance(whole_parameter := wholes.pop(), Var):
+            return whole_parameter
+    return value
+
+
+def _taken_from(item: Expr, index: int, known: dict[Expr, Expr]) -> Expr | None:
+    if isinstance(item, TupleGetItem) and item.index == index:
+        return known.get(item.tuple_value, item.tuple_value)
+    return None

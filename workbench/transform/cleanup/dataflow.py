@@ -1,0 +1,67 @@
+"""Gathering runs of pure bindings into dataflow blocks."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from workbench.analysis import impure_call, subexpressions
+from workbench.builder import Rewriter
+from workbench.errors import WorkbenchError
+from workbench.ir import Binding, DataflowBlock, If, IRModule, MatchCast, SeqExpr
+from workbench.ir.relations import implies
+from workbench.transform.cleanup.canonical_bindings import canonicalized
+from workbench.transform.passes import Pass
+
+
+def ConvertToDataflow(min_size: int = 2) -> Pass:
+    """Make a block of each run of at least `min_size` pure bindings, then canonicalise the bindings.
+
+    A run that touches a dataflow block joins it, however short it is.
+    """
+    if not isinstance(min_size, int):
+        raise WorkbenchError(
+            f"min_size is a number of bindings, not {type(min_size).__name__}. Write ConvertToDataflow()(mod)."
+        )
+    return Pass(
+        "ConvertToDataflow", lambda module, _: canonicalized(_Gatherer(module, min_size).rewrite_module())
+    )
+
+
+class _Gatherer(Rewriter):
+    def __init__(self, module: IRModule, min_size: int) -> None:
+        super().__init__(module)
+        parts = [part for function in module.relax_functions().values() for part in subexpressions(function)]
+        arms = {
+            arm for part in parts if isinstance(part, If) for arm in (part.true_branch, part.false_branch)
+        }
+        self._gathered = {
+            binding
+            for part in parts
+            if isinstance(part, SeqExpr)
+            for binding in _in_runs(part, min_size, is_arm=part in arms)
+        }
+
+    def stays_in_dataflow(self, binding: Binding, was: bool) -> bool:
+        return was or binding in self._gathered
+
+
+def _in_runs(scope: SeqExpr, min_size: int, is_arm: bool) -> Iterator[Binding]:
+    bindings = scope.bindings
+    if is_arm and bindings and _widens_result(bindings[-1], scope):
+        bindings.pop()  # canonicalising adds such casts, and a second run must not count them
+    in_blocks = {
+        each for block in scope.blocks if isinstance(block, DataflowBlock) for each in block.bindings
+    }
+    for is_dataflow, group in groupby(bindings, _fits_dataflow):
+        run = list(group)
+        if is_dataflow and (len(run) >= min_size or not in_blocks.isdisjoint(run)):
+            yield from run
+
+
+def _fits_dataflow(binding: Binding) -> bool:
+    return not isinstance(binding.value, If) and not impure_call(binding.value)
+
+
+def _widens_result(binding: Binding, scope: SeqExpr) -> bool:
+    found, stated = binding.value.struct_info, binding.var.struct_info
+    is_result_cast = isinstance(binding, MatchCast) and binding.var is scope.body
+    return is_result_cast and found != stated and implies(found, stated)

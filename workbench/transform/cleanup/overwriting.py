@@ -1,0 +1,79 @@
+"""Which variables hold memory that something may write to, so that their value depends on when it is read.
+
+Whatever may share memory is joined in a graph: an alias and its source, a tuple and its fields, a view and
+its base, a function and its parameters, result and arguments. Writing spreads along the edges from
+allocations, from the operands of in-place calls, and from kernels, which write when called directly.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from workbench.analysis import children, uses
+from workbench.ir import Call, Expr, ExternFunc, Function, GlobalVar, If, IRModule, Tuple, Var
+from workbench.ops import Operator
+from workbench.ops.kernel_calls import call_tir_inplace
+from workbench.transform.cleanup.lifetimes import bindings_in
+
+Holder: TypeAlias = Var | str
+"""A variable, or the name of one of the module's functions."""
+
+
+def overwritable(module: IRModule) -> set[Var]:
+    """The variables of all of the module's functions whose memory may change after they are bound."""
+    functions = module.relax_functions()
+    values: list[tuple[Holder, Expr]] = [*functions.items()]
+    values += [(each.var, each.value) for function in functions.values() for each in bindings_in(function)]
+    neighbours: defaultdict[Holder, list[Holder]] = defaultdict(list)
+    pending: list[Holder] = [name for name in module if name not in functions]
+    for holder, value in values:
+        for other in _holders(_shared_with(value), module):
+            neighbours[holder].append(other)
+            neighbours[other].append(holder)
+        if isinstance(value, Call) and (_allocates(value) or _written_operands(value)):
+            pending += [holder, *_holders(_written_operands(value), module)]
+    found = set()
+    while pending:
+        if (holder := pending.pop()) not in found:
+            found.add(holder)
+            pending += neighbours[holder]
+    return {holder for holder in found if isinstance(holder, Var)}
+
+
+def _shared_with(value: Expr) -> Iterable[Expr]:
+    match value:
+        case Function():
+            return *value.params, value.body.body, *(use for use in uses(value) if isinstance(use, Var))
+        case If():
+            return value.true_branch.body, value.false_branch.body
+        case Call(op=Operator(memory="value", on_host=False)):
+            return ()
+        case Call():
+            return children(value)
+    return (value,)
+
+
+def _allocates(call: Call) -> bool:
+    return isinstance(call.op, Operator) and call.op.memory == "allocates"
+
+
+def _written_operands(call: Call) -> list[Expr]:
+    if "inplace_indices" not in call.attrs:
+        return []
+    _, *operands = children(call)
+    if call.op is call_tir_inplace:
+        if not isinstance(operands[0], Tuple):
+            return operands[:1]
+        operands = list(operands[0].fields)
+    return [operand for index, operand in enumerate(operands) if index in call.attrs["inplace_indices"]]
+
+
+def _holders(exprs: Iterable[Expr], module: IRModule) -> Iterator[Holder]:
+    for expr in exprs:
+        match expr:
+            case Var():
+                yield expr
+            case GlobalVar(name=name) | ExternFunc(global_symbol=name) if name in module:
+                yield name
+            case _:
+                yield from _holders(children(expr), module)
