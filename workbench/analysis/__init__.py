@@ -2,7 +2,7 @@
 
 from workbench.analysis.equality import assert_structural_equal, structural_equal, structural_hash
 from workbench.analysis.purity import FORCE_PURE, impure_call
-from workbench.analysis.usage import children, reachable, subexpressions, typed_values, uses
+from workbench.analysis.usage import children, nested_bindings, reachable, subexpressions, typed_values, uses
 from workbench.analysis.well_formedness import check_well_formed, well_formed
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "check_well_formed",
     "children",
     "impure_call",
+    "nested_bindings",
     "reachable",
     "structural_equal",
     "structural_hash",

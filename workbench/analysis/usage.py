@@ -52,6 +52,17 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
         yield from subexpressions(child)
 
 
+def nested_bindings(expr: Expr) -> Iterator[Binding]:
+    """Every binding in `expr`. Those of a branch or a local function come before the one that holds them."""
+    if isinstance(expr, SeqExpr):
+        for binding in expr.bindings:
+            yield from nested_bindings(binding.value)
+            yield binding
+    elif isinstance(expr, If | Function):
+        for child in children(expr):
+            yield from nested_bindings(child)
+
+
 def typed_values(expr: Expr) -> Iterator[Var | Constant]:
     """Every parameter, bound variable and constant in `expr`."""
     for part in subexpressions(expr):

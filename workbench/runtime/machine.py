@@ -119,7 +119,7 @@ class Machine:
 
     def __init__(self, module: IRModule) -> None:
         self.module = module
-        self._tracks_writes = writes_in_place(module)
+        self.tracks_writes = writes_in_place(module)
         self._schedules: dict[SeqExpr, list[tuple[Binding | Batch, list[Var]]]] = {}
 
     # What the JAX machines override
@@ -151,7 +151,7 @@ class Machine:
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         value = matched(binding.var.struct_info, value, binding.var.name, env)
-        env[binding.var] = in_storage(value) if self._tracks_writes else value
+        env[binding.var] = in_storage(value) if self.tracks_writes else value
 
     # Functions and scopes
 
@@ -163,7 +163,7 @@ class Machine:
         if not isinstance(function, Function):
             raise UnsupportedError(f"the kernel `{callee.name}` can only be called from a Relax function")
         match_arguments(callee.name, function, args, env)
-        if self._tracks_writes:
+        if self.tracks_writes:
             env.update((param, in_storage(env[param])) for param in function.params)
         result = yield from self.scope(function.body, env)
         return matched(function.ret_struct_info, result, f"the result of {callee.name}", env)
