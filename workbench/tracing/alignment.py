@@ -1,95 +1,190 @@
-"""Which binding of one function is which binding of another."""
+"""Which function of one module is which of another, and which binding is which."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
-from workbench.analysis import structural_hash, uses
-from workbench.ir import Binding, Call, Function, GlobalVar, Op, Origin
-from workbench.ir.relations import defined_symbols
+from workbench.analysis import structural_hash
+from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast
+from workbench.ir.relations import contradiction
+from workbench.tracing.ancestry import Ancestry
+from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of, scopes_of
 
-
-class Alignment:
-    """Pairs bindings by origin where one function came from the other, and else by what they compute."""
-
-    def __init__(self, before: Function, after: Function) -> None:
-        self.earlier: dict[Binding, Binding] = {}
-        """For each binding of `after` that has one, its counterpart in `before`."""
-        self._counterparts: dict[Any, Any] = {}
-        self._pair_parameters(before, after)
-        self._unpaired = dict.fromkeys(before.body.bindings)
-        bindings = after.body.bindings
-        self._pair_by_origin(bindings)
-        # In one sweep, because a binding is recognised by its operands having been paired before it.
-        by_content = self._index(lambda old: self._content(old, {}))
-        by_name = self._index(lambda old: (old.var.name, _operator(old)))
-        by_operands = self._index(lambda old: _operands(old, {}))
-        wanted_names = {(new.var.name, _operator(new)) for new in bindings}
-        for new in bindings:
-            if new not in self.earlier:
-                same = by_content[self._content(new, self._counterparts)]
-                alike = by_operands[_operands(new, self._counterparts)]
-                self._pair(
-                    new,
-                    *sorted(same, key=lambda old: old.var.name != new.var.name),
-                    *by_name[new.var.name, _operator(new)],
-                    *(
-                        old
-                        for old in alike
-                        if old.var.name == new.var.name or (old.var.name, _operator(old)) not in wanted_names
-                    ),
-                )
-
-    def is_changed(self, new: Binding) -> bool:
-        return self._content(new, self._counterparts) != self._content(self.earlier[new], {})
-
-    def _pair_parameters(self, before: Function, after: Function) -> None:
-        named = {param.name: param for param in before.params}
-        by_position = len(before.params) == len(after.params) and set(named) != {p.name for p in after.params}
-        for position, new in enumerate(after.params):
-            if (old := before.params[position] if by_position else named.get(new.name)) is not None:
-                self._pair_variables(new, old)
-
-    def _pair_variables(self, new: Any, old: Any) -> None:
-        self._counterparts[new] = old
-        for symbols in zip(defined_symbols(new.struct_info), defined_symbols(old.struct_info), strict=False):
-            self._counterparts.setdefault(*symbols)
-
-    def _pair_by_origin(self, bindings: list[Binding]) -> None:
-        by_origin: defaultdict[Origin, list[Binding]] = self._index(lambda old: old.origin)
-        # A pass may make several bindings from one. The one that has kept its variable's name is the heir.
-        for must_keep_name in (True, False):
-            for new in bindings:
-                if new not in self.earlier:
-                    related = (old for origin in new.origin.lineage() for old in by_origin.get(origin, ()))
-                    if must_keep_name:
-                        self._pair(new, *(old for old in related if old.var.name == new.var.name))
-                    else:
-                        self._pair(new, *(old for old in related if _operator(old) == _operator(new)))
-
-    def _pair(self, new: Binding, *candidates: Binding) -> None:
-        if (old := next((old for old in candidates if old in self._unpaired), None)) is not None:
-            del self._unpaired[old]
-            self.earlier[new] = old
-            self._pair_variables(new.var, old.var)
-
-    def _index(self, key: Callable[[Binding], Any]) -> defaultdict[Any, list[Binding]]:
-        index = defaultdict(list)
-        for old in self._unpaired:
-            index[key(old)].append(old)
-        return index
-
-    @staticmethod
-    def _content(binding: Binding, counterparts: dict[Any, Any]) -> Hashable:
-        return structural_hash(binding, map_free_vars=True), _operands(binding, counterparts)
+Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
 
 
-def _operands(binding: Binding, counterparts: dict[Any, Any]) -> tuple[Any, ...]:
-    return tuple(
-        use.name if isinstance(use, GlobalVar) else counterparts.get(use, use) for use in uses(binding.value)
+class Place(NamedTuple):
+    owner: Binding | None
+    """The `if` or the local function that the binding is directly in."""
+    arm: int
+    role: str
+
+
+def places_in(expr: Expr, owner: Binding | None = None) -> Iterator[tuple[Binding, Place]]:
+    """The bindings of a function at every depth, in the order of its text."""
+    for arm, scope in enumerate(scopes_of(expr)):
+        for block in scope.blocks:
+            outputs = block.outputs if isinstance(block, DataflowBlock) else None
+            place, as_output = (
+                Place(owner, arm, "plain" if outputs is None else "dataflow"),
+                Place(owner, arm, "output"),
+            )
+            for binding in block.bindings:
+                yield binding, as_output if outputs and binding.var in outputs else place
+                if scopes_of(binding.value):
+                    yield from places_in(binding.value, binding)
+
+
+def pair_functions(before: IRModule, after: IRModule) -> dict[str, str]:
+    """The old name of each function of `after` that has one. Only a private function can be renamed."""
+    names = {name: name for name in after if name in before}
+    for key in (structural_hash, _outline):
+        taken = set(names.values())
+        gone = [name for name in before if name not in taken and before[name].is_private]
+        come = [name for name in after if name not in names and after[name].is_private]
+        if gone and come:
+            alike = defaultdict(list)
+            for name in reversed(gone):
+                alike[key(before[name])].append(name)
+            names |= {name: found.pop() for name in come if (found := alike[key(after[name])])}
+    return names
+
+
+def _outline(function: BaseFunc) -> Hashable:
+    """What is left to know a function by when its callees were renamed too."""
+    if not isinstance(function, Function):
+        return function
+    return structural_hash(function.struct_info), *(
+        operator_of(binding) for binding, _ in places_in(function)
     )
 
 
-def _operator(binding: Binding) -> object:
-    value = binding.value
-    return value.op if isinstance(value, Call) and isinstance(value.op, Op) else type(value)
+class Alignment:
+    """Pairs two versions' bindings one to one: by origin where they are related, and else by structure."""
+
+    def __init__(
+        self, before: Function, after: Function, function_names: dict[str, str], ancestry: Ancestry
+    ) -> None:
+        self.before, self.after, self._function_names = before, after, function_names
+        self.old_places, self.new_places = dict(places_in(before)), dict(places_in(after))
+        self.old = Fingerprints()
+        self._start(by_position=True)
+        self.is_in_step = self._pair_in_step()
+        """Whether each binding is the same as the one at its position."""
+        if not self.is_in_step:
+            names = [{param.name for param in function.params} for function in (before, after)]
+            self._start(by_position=len(before.params) == len(after.params) and names[0] != names[1])
+            self._pair_by_origin(ancestry)
+            self._pair_by_structure(ancestry)
+
+    @cached_property
+    def changed(self) -> set[Binding]:
+        """The bindings of `after` that differ from their counterparts."""
+        if self.is_in_step:
+            return set()
+        return {new for new, old in self.earlier.items() if self.new.binding(new) != self.old.binding(old)}
+
+    def _start(self, *, by_position: bool) -> None:
+        self.earlier: dict[Binding, Binding] = {}
+        """For each binding of `after` that has one, its counterpart in `before`."""
+        self.unpaired = dict.fromkeys(self.old_places)
+        self.new = Fingerprints(self._function_names)
+        """Reads `after` in the variables and symbols of `before`."""
+        named = {param.name: param for param in self.before.params}
+        if by_position:
+            self._pair_parameters(self.after, self.before)
+            return
+        for param in self.after.params:
+            if param.name in named:
+                self.new.identify(param, named[param.name], defines_symbols=True)
+
+    def _pair_parameters(self, new: Function, old: Function) -> None:
+        for params in zip(new.params, old.params, strict=False):
+            self.new.identify(*params, defines_symbols=True)
+
+    def _pair(self, new: Binding, old: Binding) -> None:
+        del self.unpaired[old]
+        self.earlier[new] = old
+        self.new.identify(new.var, old.var, defines_symbols=isinstance(new, MatchCast))
+        if isinstance(new.value, Function) and isinstance(old.value, Function):
+            self._pair_parameters(new.value, old.value)
+
+    def _pair_in_step(self) -> bool:
+        """A renaming may swap names, which would mislead every other way of pairing."""
+        if len(self.old_places) != len(self.new_places) or len(self.before.params) != len(self.after.params):
+            return False
+        nesting = []
+        for new, old in zip(self.new_places, self.old_places, strict=True):
+            self._pair(new, old)
+            if scopes_of(new.value):
+                nesting.append((new, old))  # its results are yet to be paired
+            elif self.new.binding(new) != self.old.binding(old):
+                return False
+        return all(self.new.binding(new) == self.old.binding(old) for new, old in nesting)
+
+    def _pair_by_origin(self, ancestry: Ancestry) -> None:
+        # Of several bindings that continue one, the one that has kept its name is the heir.
+        for must_keep_name in (True, False):
+            for new in self._waiting():
+                for old in ancestry.continued(new):
+                    if old in self.unpaired and (old.var.name == new.var.name or not must_keep_name):
+                        self._pair(new, old)
+                        break
+
+    def _pair_by_structure(self, ancestry: Ancestry) -> None:
+        """Each sweep goes forward, because a binding is recognised by its operands having been paired."""
+        if not self.unpaired or not self._waiting():
+            return
+        wanted = {(new.var.name, operator_of(new)) for new in self._waiting()}
+        same_and_named = self._finder(lambda b, read: (b.var.name, self._content(b, read)))
+        same = self._finder(self._content)
+        named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
+        named = self._finder(lambda b, _: b.var.name)
+        alike_operands = self._finder(
+            lambda b, read: tuple(map(read.value, operands_of(b.value))) or b,
+            lambda old: (old.var.name, operator_of(old)) not in wanted,
+        )
+
+        def loosely(new: Binding) -> Binding | None:
+            if (found := same_and_named(new) or same(new)) or ancestry.origins(new):
+                return found
+            if found := named_and_alike(new):
+                return found
+            found = named(new)
+            fits = found and not contradiction(found.var.struct_info, new.var.struct_info)
+            return found if fits else alike_operands(new)
+
+        for find in (same_and_named, same):
+            for new in self._waiting():
+                is_ready = all(var in self.new.variables for var in operands_of(new.value))
+                if is_ready and (old := find(new)):
+                    self._pair(new, old)
+        for new in self._waiting():
+            if old := loosely(new):
+                self._pair(new, old)
+
+    def _content(self, binding: Binding, read: Fingerprints) -> Hashable:
+        owner, arm, _ = (self.old_places if read is self.old else self.new_places)[binding]
+        return type(binding), read.value(binding.value), owner and read.value(owner.var), arm
+
+    def _finder(
+        self, key: Key, is_free: Callable[[Binding], bool] = lambda old: True
+    ) -> Callable[[Binding], Binding | None]:
+        """Finds the first unpaired old binding with a new one's key. The index is made on demand."""
+        index: defaultdict[Hashable, deque[Binding]] = defaultdict(deque)
+        unindexed = filter(is_free, list(self.unpaired))
+
+        def find(new: Binding) -> Binding | None:
+            for old in unindexed:
+                if old in self.unpaired:
+                    index[key(old, self.old)].append(old)
+            found = index.get(key(new, self.new))
+            while found and found[0] not in self.unpaired:
+                found.popleft()
+            return found[0] if found else None
+
+        return find
+
+    def _waiting(self) -> list[Binding]:
+        return [new for new in self.new_places if new not in self.earlier]

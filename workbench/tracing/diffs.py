@@ -1,27 +1,22 @@
-"""What differs between two modules: as bindings, and as the rows of a side-by-side listing."""
+"""What differs between two modules: as bindings, as links between them, in words, and side by side."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
-from workbench.analysis import structural_equal
+from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Function, IRModule, as_module
 from workbench.ir.node import Displayable
-from workbench.script.printer import Line, Listing, listing
-from workbench.tracing.alignment import Alignment
+from workbench.script.printer import Listing, listing
+from workbench.tracing import details
+from workbench.tracing.alignment import Alignment, pair_functions, places_in
+from workbench.tracing.ancestry import Ancestry
+from workbench.tracing.details import Detail
+from workbench.tracing.kinship import inferred_sources
+from workbench.tracing.rows import Row, SideBySide, unified
 
-_CONTEXT_LINES = 2
-_MATCHED_BY_PREFIX = (
-    "def ",
-    "return ",
-    "R.output(",
-    "R.func_attr(",
-    "I.module_attrs(",
-    "I.module_global_infos(",
-    "@R.function",
-)
+_NOTES_SHOWN = 40
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -37,11 +32,15 @@ class Change:
         return f"{self.function}.{self.name}"
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    kind: Literal["same", "changed", "added", "removed"]
-    before: Line | None
-    after: Line | None
+@dataclass(frozen=True, slots=True, repr=False)
+class Link:
+    """Bindings of the old module, and those of the new one that they became."""
+
+    before: tuple[Binding, ...]
+    after: tuple[Binding, ...]
+
+    def __repr__(self) -> str:
+        return " -> ".join(", ".join(b.var.name for b in side) for side in (self.before, self.after))
 
 
 class Diff(Displayable):
@@ -49,73 +48,128 @@ class Diff(Displayable):
 
     def __init__(self, before: IRModule, after: IRModule) -> None:
         self.before, self.after = before, after
-        self.added: list[Change] = []
-        self.removed: list[Change] = []
-        self.changed: list[Change] = []
+        self._old_names = pair_functions(before, after)
+        self._old_homes, self._new_homes = _homes(before), _homes(after)
+        self._ancestry = Ancestry(self._old_homes)
+        self._alignments: dict[str, Alignment] = {}
         self._earlier: dict[Binding, Binding] = {}
-        old_functions, new_functions = before.relax_functions(), after.relax_functions()
-        for name in {**old_functions, **new_functions}:
-            self._compare(name, old_functions.get(name), new_functions.get(name))
-
-    def _compare(self, name: str, old: Function | None, new: Function | None) -> None:
-        alignment = Alignment(old, new) if old and new else None
-        earlier = alignment.earlier if alignment else {}
-        self._earlier.update(earlier)
-        paired = set(earlier.values())
-        self.removed += [
-            Change(name, b.var.name, b, None) for b in (old.body.bindings if old else ()) if b not in paired
+        for name, old_name in self._old_names.items():
+            old, new = before[old_name], after[name]
+            if isinstance(old, Function) and old is new:
+                self._earlier.update((binding, binding) for binding, _ in places_in(old))
+            elif isinstance(old, Function) and isinstance(new, Function):
+                self._alignments[name] = Alignment(old, new, self._old_names, self._ancestry)
+                self._earlier.update(self._alignments[name].earlier)
+        self._paired = set(self._earlier.values())
+        changed = {binding for each in self._alignments.values() for binding in each.changed}
+        self.removed = [
+            Change(home, b.var.name, b, None) for b, home in self._old_homes.items() if b not in self._paired
         ]
-        for binding in new.body.bindings if new else ():
-            if alignment is None or binding not in earlier:
-                self.added.append(Change(name, binding.var.name, None, binding))
-            elif alignment.is_changed(binding):
-                self.changed.append(Change(name, binding.var.name, earlier[binding], binding))
-
-    @cached_property
-    def _differs(self) -> bool:
-        return not structural_equal(self.before, self.after)
+        self.added = [
+            Change(home, b.var.name, None, b) for b, home in self._new_homes.items() if b not in self._earlier
+        ]
+        self.changed = [
+            Change(home, b.var.name, self._earlier[b], b)
+            for b, home in self._new_homes.items()
+            if b in changed
+        ]
 
     def __bool__(self) -> bool:
-        return self._differs
+        return bool(self.added or self.removed or self.changed or self._outer_details)
+
+    # Following bindings
+
+    def counterparts(self, binding: Binding) -> list[Binding]:
+        """The bindings of `before` whose value a binding of `after` should hold."""
+        if binding not in self._new_homes:
+            raise WorkbenchError("this is not a binding of the diff's second module")
+        paired = [self._earlier[binding]] if binding in self._earlier else []
+        if paired == [binding]:
+            return paired
+        return list(dict.fromkeys([*paired, *self._ancestry.continued(binding)]))
+
+    def sources(self, binding: Binding) -> list[Binding]:
+        """All the bindings of `before` that a binding of `after` came from, its counterparts first."""
+        found = self.counterparts(binding)
+        for origin in self._ancestry.origins(binding):
+            group = self._ancestry.with_origin[origin]
+            if origin is not binding.origin or not found:
+                # Of those that share an origin, the ones that carried on unchanged gave rise to nothing.
+                found += group if len(group) == 1 else [old for old in group if old not in self._intact]
+        return list(dict.fromkeys([*found, *self._inferred_sources.get(binding, ())]))
 
     @cached_property
-    def listings(self) -> tuple[Listing, Listing]:
-        return listing(self.before), listing(self.after)
+    def merged(self) -> list[Link]:
+        """Many to one: bindings that were fused, or found to be the same."""
+        links = (Link(tuple(self.sources(new)), (new,)) for new in self._new_homes)
+        return [link for link in links if len(link.before) > 1]
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """Both listings whole, with each line beside its counterpart."""
-        old, new = (each.lines for each in self.listings)
-        changed = {change.after for change in self.changed}
-        themselves = {binding: binding for binding in self._earlier.values()}
-        matcher = SequenceMatcher(
-            None,
-            [self._key(line, themselves) for line in old],
-            [self._key(line, self._earlier) for line in new],
-            autojunk=False,
+    def split(self) -> list[Link]:
+        """One to many: a binding that was legalised, decomposed, lowered or inlined into several."""
+        links = _by_source(
+            (old, new) for new in self._new_homes for old in self.sources(new) if self._stayed(old, new)
         )
-        rows = []
-        for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-            if tag != "equal":
-                rows += [Row("removed", line, None) for line in old[old_start:old_end]]
-                rows += [Row("added", None, line) for line in new[new_start:new_end]]
-                continue
-            for left, right in zip(old[old_start:old_end], new[new_start:new_end], strict=True):
-                differs = (
-                    right.binding in changed if right.binding in self._earlier else left.text != right.text
-                )
-                rows.append(Row("changed" if differs and self else "same", left, right))
-        return rows
+        return [link for link in links if len(link.after) > 1]
 
-    @staticmethod
-    def _key(line: Line, identities: dict[Binding, Binding]) -> Hashable:
-        if line.binding in identities:
-            return identities[line.binding]
-        if line.function is None and "= TypeVar(" in line.text:
-            return "TypeVar"
-        return line.function, next(
-            (prefix for prefix in _MATCHED_BY_PREFIX if line.text.startswith(prefix)), line.text
+    @cached_property
+    def moved(self) -> list[Link]:
+        """A binding, and its copies in other functions: it was lifted, grouped for fusion, or inlined."""
+        return _by_source(
+            (old, new)
+            for new in self._new_homes
+            for old in self.counterparts(new)
+            if not self._stayed(old, new)
         )
+
+    def _stayed(self, old: Binding, new: Binding) -> bool:
+        return self._old_homes[old] == self._old_names.get(self._new_homes[new])
+
+    @cached_property
+    def _intact(self) -> set[Binding]:
+        return {old for new, old in self._earlier.items() if new.origin is old.origin}
+
+    @cached_property
+    def _inferred_sources(self) -> dict[Binding, list[Binding]]:
+        found = defaultdict(list)
+        for alignment in self._alignments.values():
+            if not any(map(self._ancestry.origins, alignment.new_places)):
+                for new, old in inferred_sources(alignment):
+                    found[new].append(old)
+        return found
+
+    # In words
+
+    @cached_property
+    def details(self) -> list[Detail]:
+        """Each difference in the module, its functions, its kernels and its changed bindings."""
+        return self._outer_details + [
+            replace(detail, function=change.function, binding=change.name)
+            for change in self.changed
+            if change.after is not None
+            for detail in details.of_binding(self._alignments[change.function], change.after)
+        ]
+
+    @cached_property
+    def _outer_details(self) -> list[Detail]:
+        before, after = self.before, self.after
+        return [
+            *details.of_attributes("module attribute", before.attrs, after.attrs),
+            *details.of_attributes("global infos", before.global_infos, after.global_infos),
+            *(replace(each, function=name) for name, found in self._by_function() for each in found),
+        ]
+
+    def _by_function(self) -> Iterator[tuple[str, Iterable[Detail]]]:
+        kept = set(self._old_names.values())
+        for name in self.before:
+            if name not in kept:
+                yield name, details.of_whole_functions(self.before[name], None)
+        for name, new in self.after.functions.items():
+            old = self.before[self._old_names[name]] if name in self._old_names else None
+            if name in self._alignments:
+                yield name, details.of_function(self._alignments[name])
+            elif old is not new:
+                yield name, details.of_whole_functions(old, new)
 
     def summary(self) -> str:
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
@@ -125,20 +179,47 @@ class Diff(Displayable):
         )
 
     def __repr__(self) -> str:
-        return "\n".join([self.summary(), *self._unified()])
+        if not self:
+            return self.summary()
+        links = {"split": self.split, "merged": self.merged, "moved": self.moved}
+        notes = [*map(repr, self.details), *(f"{how}: {link}" for how in links for link in links[how])]
+        if len(notes) > _NOTES_SHOWN:
+            notes[_NOTES_SHOWN:] = [f"and {len(notes) - _NOTES_SHOWN} more"]
+        return "\n".join([self.summary(), *(f"  * {note}" for note in notes), *unified(self.rows)])
 
-    def _unified(self) -> Iterator[str]:
-        differing = [index for index, row in enumerate(self.rows) if row.kind != "same"]
-        shown = {
-            index + offset for index in differing for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
+    # Side by side
+
+    @cached_property
+    def listings(self) -> tuple[Listing, Listing]:
+        return listing(self.before), listing(self.after)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """Both listings whole, with each line beside its counterpart."""
+        differing = {each.function for each in self._outer_details}
+        differing |= {change.function for change in (*self.added, *self.changed)}
+        shrunk = {change.function for change in self.removed}
+        unchanged = {
+            name
+            for new, old in self._old_names.items()
+            if new not in differing and old not in shrunk
+            for name in (new, old)
         }
-        for index, row in enumerate(self.rows):
-            if index not in shown:
-                yield from ["  ..."] * (index - 1 in shown)
-            elif row.kind == "same":
-                yield f"  {row.after}"
-            else:
-                yield from (f"{sign} {line}" for sign, line in (("-", row.before), ("+", row.after)) if line)
+        rows = SideBySide(self.listings, self._old_names, self._alignments, unchanged).rows()
+        return list(rows) if self else [replace(row, kind="same") for row in rows]
+
+
+def _homes(module: IRModule) -> dict[Binding, str]:
+    """Every binding at every depth, and the function that it is in."""
+    functions = module.relax_functions()
+    return {binding: name for name in functions for binding, _ in places_in(functions[name])}
+
+
+def _by_source(pairs: Iterable[tuple[Binding, Binding]]) -> list[Link]:
+    heirs = defaultdict(list)
+    for old, new in pairs:
+        heirs[old].append(new)
+    return [Link((old,), tuple(found)) for old, found in heirs.items()]
 
 
 def diff(a: IRModule, b: IRModule) -> Diff:

@@ -1,0 +1,45 @@
+"""What origins say about how the bindings of a later module descend from those of an earlier one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from workbench.ir import Binding, Origin
+
+
+class Ancestry:
+    """Of the earlier module's `bindings`. Several can share an origin, as those of one line do."""
+
+    def __init__(self, bindings: Iterable[Binding]) -> None:
+        self.with_origin: defaultdict[Origin, list[Binding]] = defaultdict(list)
+        self._named: defaultdict[tuple[Origin, str], list[Binding]] = defaultdict(list)
+        for binding in bindings:
+            self.with_origin[binding.origin].append(binding)
+            self._named[binding.origin, binding.var.name].append(binding)
+
+    def origins(self, binding: Binding) -> list[Origin]:
+        """The earlier origins that a later binding came from."""
+        return self._nearest(binding.origin, lambda origin: origin.parents)
+
+    def continued(self, binding: Binding) -> list[Binding]:
+        """The earlier bindings whose value a later one should hold, as far as that is certain."""
+        origins = self._nearest(binding.origin, lambda origin: origin.continues)
+        return [old for origin in origins for old in self._singled_out(origin, binding)]
+
+    def _singled_out(self, origin: Origin, heir: Binding) -> list[Binding]:
+        if len(group := self.with_origin[origin]) == 1:
+            return group
+        named = self._named.get((origin, heir.var.name), [])
+        return [old for old in named if old.var is heir.var] or named
+
+    def _nearest(self, start: Origin, earlier: Callable[[Origin], tuple[Origin, ...]]) -> list[Origin]:
+        if start in self.with_origin:
+            return [start]
+        found, seen, pending = [], set(), [start]
+        while pending:
+            if (origin := pending.pop()) not in seen:
+                seen.add(origin)
+                if origin in self.with_origin:
+                    found.append(origin)
+                else:
+                    pending += reversed(earlier(origin))
+        return found

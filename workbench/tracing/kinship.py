@@ -1,0 +1,50 @@
+"""One-to-many and many-to-one links, read from the structure of functions whose origins are unrelated."""
+
+from collections.abc import Hashable, Iterator
+
+from workbench.analysis import impure_call
+from workbench.ir import Binding, Call, Var
+from workbench.ops import Operator
+from workbench.tracing.alignment import Alignment
+from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of, scopes_of
+
+
+def inferred_sources(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
+    """Pairs of a new binding and an old one that it came from, other than its own counterpart."""
+    gone = {old.var: old for old in alignment.unpaired}
+    come = {new.var: new for new in alignment.new_places if new not in alignment.earlier}
+    for new, old in _duplicates(alignment) if gone else ():
+        del gone[old.var]
+        yield new, old
+    # Where the operator changed, what fed it on one side only was fused into it or split off from it.
+    for new, old in alignment.earlier.items():
+        if operator_of(new) != operator_of(old):
+            yield from ((new, absorbed) for absorbed in _take_feeders(old, gone))
+            yield from ((helper, old) for helper in _take_feeders(new, come))
+
+
+def _duplicates(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
+    """Each removed binding that computed what a surviving one does, after the survivor's new version."""
+    later = {old: new for new, old in alignment.earlier.items()}
+    read = Fingerprints()
+    survivors: dict[Hashable, Binding] = {}
+    for old in filter(_can_merge, alignment.old_places):
+        content = read.value(old.value)
+        if old in later:
+            survivors.setdefault(content, old)
+        elif twin := survivors.get(content):
+            read.identify(old.var, twin.var)
+            yield later[twin], old
+
+
+def _can_merge(binding: Binding) -> bool:
+    value = binding.value
+    allocates = isinstance(value, Call) and isinstance(value.op, Operator) and value.op.memory == "allocates"
+    return not (allocates or scopes_of(value) or impure_call(value))
+
+
+def _take_feeders(consumer: Binding, available: dict[Var, Binding]) -> list[Binding]:
+    found = [consumer]
+    for binding in found:
+        found += [available.pop(var) for var in operands_of(binding.value) if var in available]
+    return found[1:]
