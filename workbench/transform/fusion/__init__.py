@@ -1,3 +1,7 @@
 """Passes that join neighbouring kernels into one."""
 
-__all__: list[str] = []
+from workbench.transform.fusion.fuse_ops import FuseOps
+from workbench.transform.fusion.fuse_tir import FuseTIR
+from workbench.transform.fusion.op_patterns import AnnotateTIROpPattern
+
+__all__ = ["AnnotateTIROpPattern", "FuseOps", "FuseTIR"]

@@ -1,0 +1,193 @@
+"""Making one kernel of a function that only calls kernels: their loop nests, one after another."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeAlias
+
+from workbench.builder.names import NameSupply
+from workbench.ir import (
+    Attrs,
+    Constant,
+    Expr,
+    Function,
+    IRModule,
+    MatchCast,
+    PrimFunc,
+    StructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+    tensor_of,
+)
+from workbench.ir.kernel import Axis, Block, Buffer, For, Load, Region, Span, Stmt, Store, Window
+from workbench.ir.relations import defined_symbols, sizes_of
+from workbench.ir.scalars import kernel_scalar
+from workbench.symbolic import Apply, Symbol, as_prim, literal
+from workbench.transform.fusion.kernel_call import KernelCall, kernel_call
+
+Held: TypeAlias = "Buffer | tuple[Held, ...] | None"
+"""Where a value of the function is in the kernel. A shape or a scalar is in no buffer."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Composition:
+    """A kernel whose parameters stand for `inputs`, `scalars` and `outputs`, in the function's terms."""
+
+    kernel: PrimFunc
+    inputs: tuple[Expr, ...]
+    scalars: tuple[Symbol, ...]
+    outputs: tuple[StructInfo, ...]
+
+
+class _NotComposable(Exception):
+    pass
+
+
+def compose(module: IRModule, function: Function) -> Composition | None:
+    """None if the function does more than call kernels, or if the shape of one of its tensors is unknown."""
+    try:
+        return _Composer(module, function).finish()
+    except _NotComposable:
+        return None
+
+
+class _Composer:
+    def __init__(self, module: IRModule, function: Function) -> None:
+        self._function = function
+        self._inputs: dict[Buffer, Expr] = {}
+        self._types: dict[Buffer, StructInfo] = {}
+        self._scratch: list[Buffer] = []
+        self._body: list[Stmt] = []
+        self._block_names = NameSupply()
+        self._held: dict[Expr, Held] = {param: self._input(param, param.name) for param in function.params}
+        for binding in function.body.bindings:
+            if isinstance(binding, MatchCast):
+                raise _NotComposable
+            call = kernel_call(module, binding.value)
+            self._held[binding.var] = self._inline(call, binding.var) if call else self._find(binding.value)
+
+    def finish(self) -> Composition:
+        outputs: list[Buffer] = []
+        for buffer in _buffers(self._find(self._function.body.body)):
+            is_taken = buffer in self._inputs or buffer in outputs
+            outputs.append(self._copied(buffer, f"{buffer.name}_out") if is_taken else buffer)
+        if not outputs:
+            raise _NotComposable
+        sizes = {size for buffer in self._inputs for size in buffer.shape}
+        defined = (symbol for param in self._function.params for symbol in defined_symbols(param.struct_info))
+        scalars = tuple(symbol for symbol in dict.fromkeys(defined) if symbol not in sizes)
+        kernel = PrimFunc(
+            (*self._inputs, *scalars, *outputs),
+            tuple(self._body),
+            tuple(buffer for buffer in self._scratch if buffer not in outputs),
+            Attrs({"tirx.noalias": True}),
+        )
+        return Composition(
+            kernel, tuple(self._inputs.values()), scalars, tuple(map(self._types.__getitem__, outputs))
+        )
+
+    def _find(self, expr: Expr) -> Held:
+        match expr:
+            case Tuple():
+                return tuple(map(self._find, expr.fields))
+            case TupleGetItem() if isinstance(whole := self._find(expr.tuple_value), tuple):
+                return whole[expr.index]
+            case Constant() if expr not in self._held:
+                self._held[expr] = self._input(expr, "constant")
+        if expr not in self._held:
+            raise _NotComposable
+        return self._held[expr]
+
+    def _input(self, expr: Expr, name: str) -> Held:
+        if isinstance(struct_info := expr.struct_info, TupleStructInfo):
+            indices = range(len(struct_info.fields))
+            return tuple(self._input(TupleGetItem(expr, index), f"{name}_{index}") for index in indices)
+        if tensor_of(struct_info) is None and sizes_of(struct_info) is not None:
+            return None
+        self._inputs[buffer := self._buffer(name, struct_info)] = expr
+        return buffer
+
+    def _buffer(self, name: str, struct_info: StructInfo) -> Buffer:
+        tensor = tensor_of(struct_info)
+        if tensor is None or tensor.dims is None or tensor.dtype is None:
+            raise _NotComposable
+        buffer = Buffer(name, tuple(kernel_scalar(as_prim(size)) for size in tensor.dims), tensor.dtype)
+        self._types[buffer] = struct_info
+        return buffer
+
+    def _inline(self, call: KernelCall, var: Var) -> Held:
+        kernel, is_tuple = call.kernel, len(call.outputs) > 1
+        given: dict[Any, Any] = {
+            s: kernel_scalar(as_prim(value), s.dtype) for s, value in call.symbols.items()
+        }
+        for param, arg in zip(kernel.params, call.args, strict=False):
+            if isinstance(param, Buffer):
+                given[param] = self._find(arg)
+        results = []
+        for index, (position, struct_info) in enumerate(call.outputs):
+            param, name = kernel.params[position], f"{var.name}_{index}" if is_tuple else var.name
+            if param in given:  # The operands of an in-place call keep their values.
+                given[param] = self._copied(given[param], name)
+            else:
+                given[param] = self._buffer(name, struct_info)
+                self._scratch.append(given[param])
+            results.append(given[param])
+        copy = _Copier(given, self._block_names)
+        self._scratch += copy(kernel.scratch)
+        self._body += copy(kernel.body)
+        return tuple(results) if isinstance(var.struct_info, TupleStructInfo) else results[0]
+
+    def _copied(self, source: Buffer, name: str) -> Buffer:
+        self._scratch.append(target := self._buffer(name, self._types[source]))
+        axes = [
+            Axis(Symbol(f"v{dim}"), "spatial", Span(literal(0), size), Symbol(f"i{dim}"))
+            for dim, size in enumerate(source.shape)
+        ]
+        index = tuple(axis.var for axis in axes)
+        store = Store(Load(target, index), Load(source, index))
+        nest: Stmt = Block(self._block_names.take("copy"), tuple(axes), (store,))
+        for axis in reversed(axes):
+            assert isinstance(axis.value, Symbol)
+            nest = For(axis.value, axis.domain, (nest,))
+        self._body.append(nest)
+        return target
+
+
+def _buffers(held: Held) -> Iterator[Buffer]:
+    if held is None:
+        raise _NotComposable
+    if isinstance(held, Buffer):
+        yield held
+    else:
+        for field in held:
+            yield from _buffers(field)
+
+
+class _Copier:
+    """Copies parts of a kernel, with `given` for its parameters. All that it defines itself is made anew."""
+
+    def __init__(self, given: Mapping[Any, Any], block_names: NameSupply) -> None:
+        self._copies, self._block_names = dict(given), block_names
+
+    def __call__(self, node: Any) -> Any:
+        match node:
+            case Symbol() | Buffer():
+                if node not in self._copies:
+                    self._copies[node] = self._rebuilt(node)
+                return self._copies[node]
+            case Apply():
+                # Arithmetic on sizes that have become numbers is done now, as the parser would do it.
+                return kernel_scalar(node.with_operands(self(node.args)))
+            case tuple():
+                return tuple(map(self, node))
+            case Attrs():
+                return Attrs({key: self(value) for key, value in node.items()})
+            case Block():
+                return replace(self._rebuilt(node), name=self._block_names.take(node.name))
+            case Stmt() | Load() | Span() | Region() | Axis() | Window():
+                return self._rebuilt(node)
+        return node
+
+    def _rebuilt(self, node: Any) -> Any:
+        return replace(node, **{field.name: self(getattr(node, field.name)) for field in fields(node)})

@@ -1,0 +1,173 @@
+"""Turning each primitive function into one kernel."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from workbench.analysis import reachable, subexpressions
+from workbench.builder import Rewriter
+from workbench.builder.function import FunctionBuilder, Header
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    GlobalVar,
+    IRModule,
+    Origin,
+    PrimFunc,
+    PrimValue,
+    StructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+)
+from workbench.ir.relations import defined_symbols, substitute_symbols
+from workbench.ops.kernel_calls import call_tir
+from workbench.symbolic import Dim, Symbol, as_prim
+from workbench.transform.fusion.composition import Composition, compose
+from workbench.transform.fusion.fuse_ops import PRIMITIVE
+from workbench.transform.fusion.kernel_call import operand_type, symbol_values
+from workbench.transform.passes import Pass, PassContext
+
+
+def FuseTIR() -> Pass:
+    """Make one kernel of each `Primitive` function that only calls kernels, and remove the unused kernels.
+
+    The kernel takes the function's place. A function that must remain, because it is public, is used as a
+    value, or is given tensors of unknown shape, becomes a call of the kernel.
+    """
+
+    def fuse(module: IRModule, context: PassContext) -> IRModule:
+        compositions = {
+            name: composition
+            for name, function in module.relax_functions().items()
+            if function.attrs.get(PRIMITIVE) and "Codegen" not in function.attrs
+            if (composition := compose(module, function))
+        }
+        return (
+            _without_unused_kernels(_Fuser(module, compositions).rewrite_module()) if compositions else module
+        )
+
+    return Pass("FuseTIR", fuse)
+
+
+class _Fuser(Rewriter):
+    def __init__(self, module: IRModule, compositions: Mapping[str, Composition]) -> None:
+        self._functions, self._compositions = module.relax_functions(), compositions
+        remaining = self._must_remain()
+        self._replaced = {name for name in compositions if name not in remaining}
+        kept = {name: module[name] for name in module if name not in self._replaced}
+        super().__init__(IRModule(kept, module.attrs, module.global_infos))
+        self._kernels = {name: self.add_function(name, each.kernel) for name, each in compositions.items()}
+
+    def _must_remain(self) -> set[str]:
+        remaining = {name for name, function in self._functions.items() if not function.is_private}
+        for function in self._functions.values():
+            parts = subexpressions(function)
+            for part in parts:
+                if isinstance(part, GlobalVar):
+                    remaining.add(part.name)
+                elif (name := self._primitive_called(part)) and self._knows_sizes(name, part):
+                    next(parts)  # the callee, which comes next and is not used as a value
+        return remaining
+
+    def _primitive_called(self, expr: Expr) -> str | None:
+        match expr:
+            case Call(op=GlobalVar(name=name)) if name in self._compositions:
+                return name
+        return None
+
+    def _knows_sizes(self, name: str, call: Expr) -> bool:
+        assert isinstance(call, Call)
+        known = self._sizes(name, call.args)
+        return all(
+            s in known for param in self._functions[name].params for s in defined_symbols(param.struct_info)
+        )
+
+    def _sizes(self, name: str, args: Sequence[Expr]) -> dict[Symbol, Dim]:
+        return symbol_values(
+            (param.struct_info for param in self._functions[name].params), map(operand_type, args)
+        )
+
+    def rewrite_module(self) -> IRModule:
+        # No signature changes, so any order will do.
+        for name, function in self.original.relax_functions().items():
+            is_fused = name in self._compositions
+            self.module.functions[name] = self._wrapper(name) if is_fused else self.rewrite_function(function)
+        return self.module.finish()
+
+    def rewrite_binding(self, binding: Binding) -> Expr | None:
+        match binding.value:
+            case Call(op=GlobalVar(name=name), args=args) if name in self._replaced:
+                self.absorb(*self._functions[name].body.bindings)
+                return self._kernel_call(name, args)
+        return binding.value
+
+    def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
+        return binding.var.struct_info
+
+    def _wrapper(self, name: str) -> Function:
+        function = self._functions[name]
+        header = Header(
+            is_pure=function.is_pure,
+            attrs=function.attrs.without(PRIMITIVE),
+            ret_struct_info=function.ret_struct_info,
+        )
+        self.builder = builder = FunctionBuilder(self.module, header, strict=False)
+        for param in function.params:
+            builder.adopt_param(param)
+        result, bindings = function.body.body, function.body.bindings
+        origins = [binding.origin for binding in sorted(bindings, key=lambda each: each.var is not result)]
+        origin = Origin.derived(self.pass_name, *origins)
+        builder.origin = replace(origin, continues=())
+        value = builder.normalize(self._kernel_call(name, function.params))
+        builder.origin = origin if isinstance(result, Var) else builder.origin
+        builder.set_result(builder.emit(value, getattr(result, "name", "")))
+        return builder.finish()
+
+    def _kernel_call(self, name: str, args: Sequence[Expr]) -> Expr:
+        function, composition, sizes = (
+            self._functions[name],
+            self._compositions[name],
+            self._sizes(name, args),
+        )
+        arguments: dict[Expr, Expr] = dict(zip(function.params, args, strict=True))
+
+        def in_caller(source: Expr) -> Expr:
+            if not isinstance(source, TupleGetItem):
+                return arguments.get(source, source)
+            whole = in_caller(source.tuple_value)
+            return (
+                whole.fields[source.index] if isinstance(whole, Tuple) else TupleGetItem(whole, source.index)
+            )
+
+        operands = [
+            *map(in_caller, composition.inputs),
+            *(PrimValue(as_prim(sizes[symbol], symbol)) for symbol in composition.scalars),
+        ]
+        outputs = [substitute_symbols(output, sizes) for output in composition.outputs]
+        call = call_tir.call(self._kernels[name], operands, outputs)
+        result = function.body.body.struct_info
+        if not isinstance(result, TupleStructInfo):
+            return call
+        if len(outputs) == 1:
+            return _packed(result, iter([call]))
+        if not any(isinstance(field, TupleStructInfo) for field in result.fields):
+            return call
+        return _packed(result, (TupleGetItem(call, index) for index in range(len(outputs))))
+
+
+def _packed(struct_info: StructInfo, tensors: Iterator[Expr]) -> Expr:
+    """A kernel's flat outputs, in the tuples that the function returned them in."""
+    if isinstance(struct_info, TupleStructInfo):
+        return Tuple(tuple(_packed(field, tensors) for field in struct_info.fields))
+    return next(tensors)
+
+
+def _without_unused_kernels(module: IRModule) -> IRModule:
+    roots = [name for name, f in module.functions.items() if not (isinstance(f, PrimFunc) and f.is_private)]
+    used = set(reachable(module, roots))
+    return IRModule(
+        {name: module[name] for name in module if name in used}, module.attrs, module.global_infos
+    )

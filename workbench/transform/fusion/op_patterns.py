@@ -1,0 +1,126 @@
+"""What kind of computation a kernel is, as far as fusion cares: told from its index expressions."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from workbench.ir import IRModule, PrimFunc
+from workbench.ir.kernel import Block, Body, Load, Store, loads, statements
+from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, symbols_in
+from workbench.transform.passes import Pass, PassContext
+
+OP_PATTERN = "op_pattern"
+
+
+class OpPattern(IntEnum):
+    """TVM's numbers. The higher the number, the less the kernel fuses with."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    ANCHOR = 4
+    """A matmul, a convolution or a softmax, which only takes in the elementwise work that follows it."""
+    OPAQUE = 8
+
+
+def AnnotateTIROpPattern() -> Pass:
+    """Give each kernel the `op_pattern` attribute that `FuseOps` goes by, unless it has one."""
+
+    def annotate(module: IRModule, context: PassContext) -> IRModule:
+        annotated = {
+            name: kernel.with_attr(OP_PATTERN, int(_kernel_pattern(kernel)))
+            for name, kernel in module.functions.items()
+            if isinstance(kernel, PrimFunc) and OP_PATTERN not in kernel.attrs
+        }
+        return module.with_functions(annotated) if annotated else module
+
+    return Pass("AnnotateTIROpPattern", annotate)
+
+
+def _kernel_pattern(kernel: PrimFunc) -> OpPattern:
+    pattern = OpPattern.ELEMENTWISE
+    for block in _outer_blocks(kernel.body):
+        if block is None:
+            return OpPattern.OPAQUE
+        stores = [each for each in statements(block.body) if isinstance(each, Store)]
+        own = _block_pattern(block, stores)
+        is_output = any(store.target.buffer in kernel.params for store in stores)
+        finishes_reduction = pattern is OpPattern.REDUCTION and own <= OpPattern.INJECTIVE and is_output
+        pattern = OpPattern.ANCHOR if finishes_reduction else max(pattern, own)
+    return pattern
+
+
+def _outer_blocks(body: Body) -> Iterator[Block | None]:
+    """The blocks that compute, and None for each store that is in no block."""
+    for statement in body:
+        if isinstance(statement, Block) and (statement.axes or not _has_blocks(statement.body)):
+            yield statement
+        elif isinstance(statement, Store):
+            yield None
+        else:
+            for inner in statement.bodies:
+                yield from _outer_blocks(inner)
+
+
+def _has_blocks(body: Body) -> bool:
+    return any(isinstance(statement, Block) for statement in statements(body))
+
+
+def _block_pattern(block: Block, stores: list[Store]) -> OpPattern:
+    if len({store.target.indices for store in stores}) != 1 or _has_blocks(block.body):
+        return OpPattern.OPAQUE
+    store = stores[-1]
+    read = [load for each in statements(block.body) for expr in each.expressions for load in loads(expr)]
+    accesses = {_access_pattern(load, store.target) for load in read}
+    if accesses == {OpPattern.ELEMENTWISE, OpPattern.BROADCAST}:
+        return OpPattern.ELEMENTWISE  # as in adding a bias
+    if OpPattern.OPAQUE not in accesses:
+        return max(accesses, default=OpPattern.ELEMENTWISE)
+    reduced = {axis.var for axis in block.axes if axis.kind == "reduce"}
+    if not reduced:
+        return OpPattern.OPAQUE
+    slides = any(
+        not isinstance(index, Symbol) and not reduced.isdisjoint(symbols_in(index))
+        for load in read
+        for index in load.indices
+    )
+    return OpPattern.ANCHOR if slides or _is_contraction(store) else OpPattern.REDUCTION
+
+
+def _access_pattern(load: Load, target: Load) -> OpPattern:
+    """How the element that is read follows from the element that is written."""
+    if load.indices == target.indices:
+        return OpPattern.ELEMENTWISE
+    remaining = iter(target.indices)
+    varying = [
+        index
+        for index, size in zip(load.indices, load.buffer.shape, strict=True)
+        if not (isinstance(index, Imm) and isinstance(size, Imm) and size.value == 1)
+    ]
+    if all(isinstance(index, Symbol) and index in remaining for index in varying):
+        return OpPattern.BROADCAST
+    is_plain = all(isinstance(index, Symbol) for index in target.indices)
+    reads_data = any(list(loads(index)) for index in load.indices)
+    if is_plain and not reads_data and set(symbols_in(load)) <= set(target.indices):
+        return OpPattern.INJECTIVE
+    return OpPattern.OPAQUE
+
+
+def _is_contraction(store: Store) -> bool:
+    """Whether it is `C[i, j] += A[i, k] * B[k, j]`: each factor serves several elements of the result."""
+    match _uncast(store.value):
+        case Apply(op="add", args=(total, term)) if _uncast(total) == store.target:
+            product, written = _uncast(term), set(symbols_in(store.target))
+            return (
+                isinstance(product, Apply)
+                and product.op == "mul"
+                and all(
+                    isinstance(factor, Load) and not written <= set(symbols_in(factor))
+                    for factor in map(_uncast, product.args)
+                )
+            )
+    return False
+
+
+def _uncast(expr: PrimExpr) -> PrimExpr:
+    return _uncast(expr.args[0]) if isinstance(expr, Apply) and expr.op == "cast" else expr
