@@ -54,9 +54,10 @@ def check_well_formed(module: IRModule | Function) -> None:
         except WorkbenchError as error:
             at = checker.binding
             place = f"`{name}`" if at is None else f"`{name}`, at `{at.var.name}`"
-            raise WorkbenchError(
-                f"ill-formed in {place}: {error.message}", at.origin.location if at else None
-            ) from None
+            found = WorkbenchError(f"ill-formed in {place}: {error.message}")
+            if at is not None:
+                found.location, found.binding = at.origin.location, at.var.name
+            raise found from None
 
 
 class _Checker:

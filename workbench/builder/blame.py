@@ -31,7 +31,8 @@ class blaming:
         else:
             message = f"{culprit}: the pass raised {type(error).__name__}: {error}"
             blamed, cause = WorkbenchError(message, _users_line(frames) or built_at), error
-        blamed.pass_name, blamed.binding = self._pass_name, binding.var.name if binding else None
+        blamed.pass_name = self._pass_name
+        blamed.binding = binding.var.name if binding else getattr(error, "binding", None)
         raise blamed from cause
 
 
