@@ -6,10 +6,11 @@ a tuple that was packed in sight, or a parameter's fields packed again in order.
 
 from functools import cached_property
 
-from workbench.analysis import uses
+from workbench.analysis import children, uses
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
+from workbench.transform.cleanup.casts import casts_a_call
 from workbench.transform.cleanup.known_symbols import with_known_symbols
 from workbench.transform.cleanup.lifetimes import Lifetimes, bindings_in
 from workbench.transform.cleanup.overwriting import overwritable
@@ -52,6 +53,8 @@ class _Canonicalizer(Rewriter):
         if isinstance(source := self._sources.get(binding.var), Var):
             self.replace_uses(binding.var, source)
             return None
+        if casts_a_call(binding) and any(use in self._sources for use in uses(binding.value)):
+            return self.builder.atom(binding.value)
         return binding.value
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
@@ -101,11 +104,13 @@ def _simplified(value: Expr, known: dict[Expr, Expr]) -> Expr:
     """`value`, seen through the packing and unpacking of tuples."""
     if isinstance(value, TupleGetItem):
         whole = known.get(value.tuple_value, value.tuple_value)
-        return whole.fields[value.index] if isinstance(whole, Tuple) else value
+        is_packed_here = isinstance(whole, Tuple) and value.index < len(whole.fields)
+        return children(whole)[value.index] if is_packed_here else value
     if isinstance(value, Tuple) and value.fields:
         wholes = {_taken_from(known.get(item, item), index, known) for index, item in enumerate(value.fields)}
-        if len(wholes) == 1 and isinstance(whole_parameter := wholes.pop(), Var):
-            return whole_parameter
+        parameter = wholes.pop()  # nothing else is still a variable when all that is known is put in
+        if not wholes and isinstance(parameter, Var) and implies(parameter.struct_info, value.struct_info):
+            return parameter
     return value
 
 

@@ -9,7 +9,7 @@ from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, Origin, SeqExpr, Var
 from workbench.symbolic import Symbol
-from workbench.transform.cleanup.lifetimes import Lifetimes
+from workbench.transform.cleanup.lifetimes import Lifetimes, bindings_in
 from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass, PassContext
 
@@ -59,6 +59,7 @@ class _Repeats:
         """By the last binding of a dataflow block, its outputs that are repeats. Later uses keep them."""
         self._call_only, self._changing = call_only, changing
         self._lifetimes, self._merged = Lifetimes(function), Substitution({})
+        self._bound = {binding.var for binding in bindings_in(function)}
         self._used = {part for part in subexpressions(function) if isinstance(part, Var)}
         self._scope(function.body, ChainMap())
 
@@ -92,7 +93,7 @@ class _Repeats:
         value = binding.value
         if (self._call_only and not isinstance(value, Call)) or impure_call(value):
             return False
-        is_alias = isinstance(value, Var) and not isinstance(binding, MatchCast)
+        is_alias = value in self._bound and not isinstance(binding, MatchCast)
         if is_alias and (is_output or binding.var not in self._used):
             return False  # this is what a merge leaves behind
         return self._changing.isdisjoint((binding.var, *uses(value)))

@@ -9,7 +9,8 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Binding, DataflowBlock, If, IRModule, MatchCast, SeqExpr
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.canonical_bindings import canonicalized
-from workbench.transform.passes import Pass
+from workbench.transform.cleanup.casts import block_local_casts, with_calls_bound
+from workbench.transform.passes import Pass, PassContext
 
 
 def ConvertToDataflow(min_size: int = 2) -> Pass:
@@ -19,11 +20,15 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
     """
     if not isinstance(min_size, int):
         raise WorkbenchError(
-            f"min_size is a number of bindings, not {type(min_size).__name__}. Write ConvertToDataflow()(mod)."
+            f"min_size is a number, not {type(min_size).__name__}. Write ConvertToDataflow()(mod)."
         )
-    return Pass(
-        "ConvertToDataflow", lambda module, _: canonicalized(_Gatherer(module, min_size).rewrite_module())
-    )
+
+    def convert(module: IRModule, context: PassContext) -> IRModule:
+        gathered = _Gatherer(module, min_size).rewrite_module()
+        entering = block_local_casts(gathered) - block_local_casts(module)
+        return canonicalized(with_calls_bound(gathered, entering))
+
+    return Pass("ConvertToDataflow", convert)
 
 
 class _Gatherer(Rewriter):

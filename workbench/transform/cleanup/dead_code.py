@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.analysis import children, impure_call, reachable, uses
+from workbench.analysis import children, impure_call, reachable, subexpressions, uses
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Expr, Function, If, IRModule, MatchCast, SeqExpr
+from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, SeqExpr
 from workbench.ir.relations import mentioned
 from workbench.transform.passes import Pass, PassContext
 
@@ -49,10 +49,15 @@ class _Eliminator(Rewriter):
             case SeqExpr():
                 needed.update(uses(expr.body))
                 for binding in reversed(expr.bindings):
-                    # A cast is a check, and may be what defines a symbol.
-                    if binding.var in needed or isinstance(binding, MatchCast) or impure_call(binding.value):
+                    if binding.var in needed or _stays_if_unused(binding):
                         self._live.add(binding)
                         needed.update(mentioned(binding.var.struct_info))
                         self._mark(binding.value, needed)
             case _:
                 needed.update(uses(expr))
+
+
+def _stays_if_unused(binding: Binding) -> bool:
+    """A cast is a check, and may define a symbol. As in TVM, an effect counts even inside a closure."""
+    calls = (part for part in subexpressions(binding.value) if isinstance(part, Call))
+    return isinstance(binding, MatchCast) or any(map(impure_call, calls))

@@ -8,7 +8,6 @@ from workbench.builder.substitution import Copier, header_of
 from workbench.ir import (
     Binding,
     BindingBlock,
-    Call,
     Expr,
     Function,
     If,
@@ -21,11 +20,12 @@ from workbench.ir import (
 )
 from workbench.ir.relations import sizes_of
 from workbench.symbolic import Dim, Symbol
+from workbench.transform.cleanup.casts import casts_a_call
 from workbench.transform.cleanup.lifetimes import bindings_in
 
 
 def with_known_symbols(module: Surroundings, function: Function, pass_name: str) -> Function:
-    """`function` without the symbols that only rename a size. An `If` keeps its type, by casts in its arms."""
+    """`function` without the symbols that only rename a size. Casts in its arms keep an `If`'s type."""
     if not any(isinstance(each, MatchCast) or isinstance(each.value, If) for each in bindings_in(function)):
         return function
     resolver = _Resolver(FunctionBuilder(module, header_of(function), strict=False), pass_name)
@@ -49,7 +49,7 @@ class _Resolver(Copier):
         return result
 
     def binding(self, binding: Binding) -> Var:
-        if isinstance(binding, MatchCast) and self._learn(binding) and isinstance(binding.value, Call):
+        if isinstance(binding, MatchCast) and self._learn(binding) and casts_a_call(binding):
             # On its own the call can outlive a cast that has nothing left to check.
             self.builder.origin = Origin.helping(self._pass_name, binding.origin)
             binding = MatchCast(binding.var, self.builder.atom(self.value(binding)), binding.origin)

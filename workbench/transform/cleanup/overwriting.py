@@ -22,8 +22,12 @@ Holder: TypeAlias = Var | str
 def overwritable(module: IRModule) -> set[Var]:
     """The variables of all of the module's functions whose memory may change after they are bound."""
     functions = module.relax_functions()
-    values: list[tuple[Holder, Expr]] = [*functions.items()]
-    values += [(each.var, each.value) for function in functions.values() for each in bindings_in(function)]
+    values: list[tuple[Holder, Expr]] = [
+        (binding.var, binding.value) for function in functions.values() for binding in bindings_in(function)
+    ]
+    # The parameters and results of a function meet only at its calls.
+    called = set(_holders(functions.values(), module))
+    values += [(name, function) for name, function in functions.items() if name in called]
     neighbours: defaultdict[Holder, list[Holder]] = defaultdict(list)
     pending: list[Holder] = [name for name in module if name not in functions]
     for holder, value in values:
