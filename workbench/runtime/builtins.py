@@ -45,6 +45,8 @@ BUILTINS: Mapping[str, Builtin] = {
     "vm.builtin.reshape": Builtin(_reshape, is_traceable=True),
     "vm.builtin.shape_of": Builtin(lambda xp, tensor: Shape(tensor.shape), is_traceable=True),
     "vm.builtin.call_tir_dyn": Builtin(lambda xp, f, *args: memory.call_tir_dyn.implementation(xp, f, args)),
+    "vm.builtin.ensure_zero_offset": Builtin(memory.ensure_zero_offset.implementation, is_traceable=True),
+    "runtime.TVMTensorCreateView": Builtin(memory.view.implementation, is_traceable=True),
     # It is a copy, and the driver runs it on the device that it names.
     TO_DEVICE: Builtin(lambda xp, tensor, *device: contents(xp, tensor)),
     "vm.builtin.make_closure": Builtin(lambda xp, function, *args: BoundFunction(function, args)),

@@ -1,0 +1,72 @@
+"""Making the destinations of kernels explicit.
+
+y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tensor(...)
+                                                    cls.exp(x, alloc)
+                                                    y = alloc
+"""
+
+from collections.abc import Iterator
+from itertools import repeat
+
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleStructInfo,
+    VDevice,
+    leaves,
+)
+from workbench.ops.calls import call_dps_packed
+from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
+from workbench.ops.memory import builtin_alloc_tensor, call_tir_dyn
+from workbench.transform.lowering.lowerer import Lowerer, fields_of, is_distributed
+from workbench.transform.passes import Pass
+
+_DESTINATION_PASSING = (call_tir, call_tir_inplace, call_tir_with_grad, call_dps_packed)
+
+
+def CallTIRRewrite() -> Pass:
+    """Allocate the outputs of `call_tir`, its variants and `call_dps_packed`, and call the callee itself."""
+    return Pass("CallTIRRewrite", lambda module, _: _DestinationPasser(module).rewrite_module())
+
+
+class _DestinationPasser(Lowerer):
+    def gains_effects(self, binding: Binding) -> bool:
+        call = binding.value
+        return isinstance(call, Call) and call.op in _DESTINATION_PASSING and not is_distributed(call)
+
+    def rewrite_binding(self, binding: Binding) -> Expr:
+        if not isinstance(call := binding.value, Call) or not self.gains_effects(binding):
+            return call
+        callee, inputs, *tir_vars = call.args
+        args, outputs = [self.builder.atom(field) for field in fields_of(inputs)], []
+        indices = call.attrs.get("inplace_indices", repeat(-1))
+        for tensor, index in zip(leaves(call.struct_info), indices, strict=False):
+            if index == -1:
+                args.append(self._allocate(tensor))
+            outputs.append(args[index])
+        if tir_vars:
+            self.builder.emit(call_tir_dyn.call(callee, (*args, *tir_vars)), "_")
+        else:
+            self.builder.emit(Call(callee, tuple(args)), "_")
+        return _nested_like(call.struct_info, iter(outputs))
+
+    def _allocate(self, tensor: StructInfo) -> Expr:
+        assert isinstance(tensor, TensorStructInfo)
+        assert tensor.dims is not None
+        index, scope = 0, "global"
+        if isinstance(vdevice := tensor.vdevice, VDevice):
+            listed = self.original.global_infos.get("vdevice", ())
+            index, scope = listed.index(vdevice) if vdevice in listed else 0, vdevice.memory_scope
+        allocation = builtin_alloc_tensor.call(ShapeExpr(tensor.dims), tensor.dtype, index, scope)
+        return self.builder.emit(allocation, "alloc", tensor)
+
+
+def _nested_like(struct_info: StructInfo, tensors: Iterator[Expr]) -> Expr:
+    if isinstance(struct_info, TupleStructInfo):
+        return Tuple(tuple(_nested_like(field, tensors) for field in struct_info.fields))
+    return next(tensors)

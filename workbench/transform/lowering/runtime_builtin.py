@@ -1,0 +1,62 @@
+"""Replacing operators by the builtins of TVM's virtual machine."""
+
+from collections.abc import Callable
+
+from workbench.analysis import impure_call, nested_bindings, uses
+from workbench.builder.blame import blaming
+from workbench.ir import OBJECT, Binding, Call, Expr, ExternFunc, IRModule, MatchCast, StructInfo
+from workbench.ops import Operator
+from workbench.transform.lowering import builtin_rules  # noqa: F401  (it registers them)
+from workbench.transform.lowering.lowerer import Lowerer, is_distributed
+from workbench.transform.passes import Pass
+
+
+def LowerRuntimeBuiltin() -> Pass:
+    """Replace each call of an operator that has a rule, given with `@op.as_builtin`, by what that makes."""
+    return Pass("LowerRuntimeBuiltin", lambda module, _: _BuiltinLowerer(module).rewrite_module())
+
+
+class _BuiltinLowerer(Lowerer):
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        bindings = (b for function in module.relax_functions().values() for b in nested_bindings(function))
+        self._typed = {use for binding in bindings if _reads_types(binding.value) for use in uses(binding)}
+
+    def gains_effects(self, binding: Binding) -> bool:
+        if not isinstance(call := binding.value, Call) or not (rule := _rule_for(call)):
+            return False
+        with blaming(self.pass_name, binding):
+            return impure_call(rule(call)) is not None
+
+    def rewrite_binding(self, binding: Binding) -> Expr:
+        if not isinstance(call := binding.value, Call) or not (rule := _rule_for(call)):
+            return call
+        current = self.builder.normalize(call)
+        assert isinstance(current, Call)
+        return rule(current)
+
+    def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
+        if isinstance(value, Call) and _rule_for(binding.value) and not isinstance(binding, MatchCast):
+            if isinstance(value.op, Operator) and value.op.memory == "allocates":
+                return None  # its device index says where it is
+            # A builtin that says it returns any object is believed only if nothing needs to know more.
+            if value.struct_info == OBJECT and (binding.var in self._typed or not value.sinfo_args):
+                return binding.var.struct_info
+        return super().rewrite_annotation(binding, value)
+
+
+def _rule_for(value: Expr) -> Callable[[Call], Expr] | None:
+    match value:
+        case Call(op=Operator(builtin_lowering=rule)) if rule and not is_distributed(value):
+            return rule
+    return None
+
+
+def _reads_types(value: Expr) -> bool:
+    """Whether inferring `value` can depend on the struct info of its operands."""
+    match value:
+        case Call(op=ExternFunc()):
+            return False
+        case Call(op=Operator(pure=False)):
+            return _rule_for(value) is None
+    return True
