@@ -13,8 +13,8 @@ from workbench.ir import (
     IRModule,
     ShapeExpr,
     ShapeStructInfo,
+    StructInfo,
     Tuple,
-    Var,
     tensor_of,
 )
 from workbench.ir.dtypes import numpy_dtype
@@ -38,31 +38,28 @@ def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
         )
 
     def decompose(module: IRModule, context: PassContext) -> IRModule:
-        if func_name is not None and not isinstance(module[func_name], Function):
+        if func_name is None:
+            return _Decomposer(module).rewrite_module()
+        if not isinstance(function := module[func_name], Function):
             raise WorkbenchError(f"`{func_name}` is a kernel, which holds no operators")
-        return _Decomposer(module, func_name).rewrite_module()
+        return module.with_functions({func_name: _Decomposer(module).rewrite_function(function)})
 
     return Pass("DecomposeOpsForInference", decompose)
 
 
 class _Decomposer(Rewriter):
-    def __init__(self, module: IRModule, only: str | None) -> None:
-        super().__init__(module)
-        self._only = None if only is None else module[only]
-        self._is_chosen = True
-
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            self._is_chosen = self._only in (None, function)
-        return super().rewrite_function(function, bound_to)
-
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         call = binding.value
-        if not self._is_chosen or not isinstance(call, Call):
+        if not isinstance(call, Call):
             return call
         if call.op is batch_norm:
             return _batch_norm(call)
         return self._tensor_to_shape(call, binding.var.name) if call.op is tensor_to_shape else call
+
+    def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
+        # A batch norm's parts can say more than the whole did, and no signature should change for that.
+        is_decomposed = isinstance(binding.value, Call) and isinstance(value, Tuple)
+        return binding.var.struct_info if is_decomposed else super().rewrite_annotation(binding, value)
 
     def _tensor_to_shape(self, call: Call, name: str) -> Expr:
         """Give each size a symbol, so that later calls can allocate their results."""

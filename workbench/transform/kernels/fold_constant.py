@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis import children, impure_call, subexpressions, uses
+from workbench.analysis import subexpressions, uses
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -15,14 +15,12 @@ from workbench.ir import (
     Constant,
     DataTypeImm,
     Expr,
-    Function,
     GlobalInfo,
     GlobalVar,
     IRModule,
     MatchCast,
     PrimFunc,
     PrimValue,
-    SeqExpr,
     ShapeExpr,
     ShapeStructInfo,
     StringImm,
@@ -36,8 +34,10 @@ from workbench.ir import (
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import implies, mentioned
 from workbench.ops import Operator
+from workbench.ops.placement import to_vdevice
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import contents, matched
+from workbench.transform.kernels.overwritten import overwritten_variables
 from workbench.transform.passes import Pass, PassContext
 
 _MAX_BYTES = 16 * 2**20
@@ -53,7 +53,7 @@ def FoldConstant() -> Pass:
         try:
             return _Folder(module, reveals_sizes=True).rewrite_module()
         except WorkbenchError:
-            # A size that became known contradicts a later call. That is for a run to report, if it gets there.
+            # A size that became known contradicts a later call, which is for a run to report.
             return _Folder(module, reveals_sizes=False).rewrite_module()
 
     return Pass("FoldConstant", fold)
@@ -64,7 +64,7 @@ class _Folder(Rewriter):
         super().__init__(module)
         self._reveals_sizes = reveals_sizes
         self._machine = Machine(module)
-        self._overwritten = _overwritten(module)
+        self._overwritten = overwritten_variables(module)
         self._known: dict[Expr, Expr] = {}
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
@@ -75,6 +75,7 @@ class _Folder(Rewriter):
         if folded is None or not self._can_stand_for(folded, binding):
             return value
         self._known[var] = folded
+        folded = _on_its_device(folded)
         if isinstance(folded, Constant):
             self.replace_uses(var, folded)
             return None
@@ -149,40 +150,11 @@ def _literal(value: Any, struct_info: StructInfo) -> Expr:
     return Constant.of(np.array(value, order="C")).retyped(struct_info)
 
 
-def _overwritten(module: IRModule) -> set[Any]:
-    """The variables whose memory may be written to or freed, under their own name or another."""
-    parts = [part for function in module.relax_functions().values() for part in subexpressions(function)]
-    found: set[Any] = set()
-    if not any(map(_writes, parts)):
-        return found
-
-    def sweep(expr: Expr, result_is_written: bool) -> None:
-        if isinstance(expr, SeqExpr):
-            sweep(expr.body, result_is_written)
-            for binding in reversed(expr.bindings):
-                sweep(binding.value, binding.var in found)
-        elif isinstance(expr, Function):
-            sweep(expr.body, True)
-        elif isinstance(expr, Call):
-            op = expr.op
-            runs_other_code = not isinstance(op, Operator) or op.on_host
-            is_view = isinstance(op, Operator) and op.memory == "view"
-            if runs_other_code or _writes(expr) or (is_view and result_is_written):
-                found.update(uses(expr))
-        else:
-            found.update([expr] if result_is_written else [])
-            for child in children(expr):
-                sweep(child, result_is_written)
-
-    called = {part.name for part in parts if isinstance(part, GlobalVar)}
-    for name, function in module.relax_functions().items():
-        sweep(function.body, name in called)
-    return found
-
-
-def _writes(expr: Expr) -> bool:
-    if not isinstance(expr, Call):
-        return False
-    if isinstance(expr.op, Operator):
-        return "inplace_indices" in expr.attrs or expr.op.memory in ("writes", "kills")
-    return impure_call(expr) is not None
+def _on_its_device(folded: Expr) -> Expr:
+    """Text has no way to give a constant a vdevice, so a copy puts it there."""
+    if isinstance(folded, Tuple):
+        return Tuple(tuple(map(_on_its_device, folded.fields)))
+    vdevice = getattr(folded.struct_info, "vdevice", None)
+    if vdevice is None or not isinstance(folded, Constant):
+        return folded
+    return to_vdevice.call(Constant.of(folded.data), vdevice)
