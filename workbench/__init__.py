@@ -1,6 +1,6 @@
 """A notebook workbench for TVM's Relax IR: build a module, see it, shard it, and run it on JAX."""
 
-from workbench import transform
+from workbench import extend, transform
 from workbench.analysis import (
     assert_structural_equal,
     check_well_formed,
@@ -11,47 +11,88 @@ from workbench.analysis import (
 from workbench.builder import StaleWarning, Workspace
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
+    Binding,
+    BindingBlock,
+    Call,
+    Constant,
+    DataflowBlock,
+    DataTypeImm,
     DeviceMesh,
     DTensorStructInfo,
+    Expr,
+    ExternFunc,
     FuncStructInfo,
+    Function,
+    GlobalVar,
+    If,
     IRModule,
+    MatchCast,
     ObjectStructInfo,
     Placement,
+    PrimFunc,
     PrimStructInfo,
+    PrimValue,
+    SeqExpr,
+    ShapeExpr,
     ShapeStructInfo,
+    StringImm,
     StructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
     VDevice,
 )
 from workbench.ops.externs import register_func
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
 from workbench.script.parser import parse
-from workbench.tracing import diff
+from workbench.tracing import diff, trace
 
 __all__ = [
+    "Binding",
+    "BindingBlock",
+    "Call",
+    "Constant",
     "DTensorStructInfo",
+    "DataTypeImm",
+    "DataflowBlock",
     "DeviceMesh",
+    "Expr",
+    "ExternFunc",
     "FuncStructInfo",
+    "Function",
+    "GlobalVar",
     "IRModule",
+    "If",
+    "MatchCast",
     "ObjectStructInfo",
     "Placement",
+    "PrimFunc",
     "PrimStructInfo",
+    "PrimValue",
+    "SeqExpr",
     "Shape",
+    "ShapeExpr",
     "ShapeStructInfo",
     "StaleWarning",
+    "StringImm",
     "StructInfo",
     "TensorStructInfo",
+    "Tuple",
+    "TupleGetItem",
     "TupleStructInfo",
     "UnsupportedError",
     "VDevice",
+    "Var",
     "WorkbenchError",
     "Workspace",
     "assert_structural_equal",
     "check_well_formed",
     "compile",
     "diff",
+    "extend",
     "interpret",
     "kernel_tiers",
     "parse",
@@ -59,6 +100,7 @@ __all__ = [
     "set_cpu_devices",
     "structural_equal",
     "structural_hash",
+    "trace",
     "transform",
     "well_formed",
 ]

@@ -1,5 +1,6 @@
 """Seeing what passes did."""
 
 from workbench.tracing.diffs import Diff, diff
+from workbench.tracing.traces import Trace, trace
 
-__all__ = ["Diff", "diff"]
+__all__ = ["Diff", "Trace", "diff", "trace"]

@@ -1,0 +1,103 @@
+"""Running a module on NumPy while keeping, or slightly disturbing, the value of each binding."""
+
+import contextlib
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from workbench.analysis import uses
+from workbench.ir import Binding, Call, IRModule, Var
+from workbench.ops import Operator
+from workbench.ops.numerics import holds_floats
+from workbench.ops.storage import View
+from workbench.runtime.machine import Machine
+from workbench.runtime.values import Environment, contents, map_tensors
+
+MAX_OCCURRENCES = 64
+"""How many values are kept of a binding that runs again and again."""
+
+
+def run_quietly(machine: Machine, function: str, args: Sequence[Any]) -> Any:
+    """A trace runs a program many times, and nobody wants to see its prints that often."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return machine.function(function)(*args)
+
+
+class Recorder(Machine):
+    """The value of an allocated tensor is what a call writes to it, and not what its storage held before."""
+
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        self.values: defaultdict[Binding, list[Any]] = defaultdict(list)
+        """In the order in which the bindings first got a value."""
+        self._allocations: dict[Var, Binding] = {}
+        self._unwritten: dict[Var, object] = {}
+
+    def keep(self, binding: Binding, value: Any) -> Any:
+        """Returns the value that the program goes on with."""
+        if len(self.values[binding]) < MAX_OCCURRENCES:
+            self.values[binding].append(value)
+        return value
+
+    def bind(self, binding: Binding, value: Any, env: Environment) -> None:
+        super().bind(binding, value, env)
+        var = binding.var
+        match binding.value:
+            case Call(op=Operator(memory="allocates")):
+                self._allocations[var] = binding
+                if isinstance(env[var], View):
+                    self._unwritten[var] = env[var].storage.writes
+            case Call(op=Operator(memory="kills")):
+                pass
+            case _:
+                operands = [use for use in uses(binding.value) if isinstance(use, Var)]
+                # A view or a tuple that is made ahead of the write has no value to compare yet.
+                unwritten = [use for use in operands if not self._keep_if_written(use, env.get(use))]
+                if not unwritten:
+                    held = contents(self.xp, env[var])
+                    if (kept := self.keep(binding, held)) is not held and not self.tracks_writes:
+                        env[var] = kept
+
+    def _keep_if_written(self, var: Var, view: Any) -> bool:
+        if (
+            var in self._unwritten
+            and isinstance(view, View)
+            and view.storage.writes is not self._unwritten[var]
+        ):
+            del self._unwritten[var]
+            held = view.read(self.xp)
+            if (kept := self.keep(self._allocations[var], held)) is not held:
+                view.write(kept)
+        return var not in self._unwritten
+
+
+class NoisyRecorder(Recorder):
+    """Rounds every computed float differently, as another order of operations would.
+
+    How far that moves a value says how far a correct pass may move it. The noise is a function of the
+    number, and whole numbers get none, so exact comparisons and `floor` give what they gave.
+    """
+
+    def __init__(self, module: IRModule, seed: int) -> None:
+        super().__init__(module)
+        self._multiplier = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
+
+    def keep(self, binding: Binding, value: Any) -> Any:
+        is_computed = isinstance(binding.value, Call)
+        return super().keep(binding, self.disturbed(value) if is_computed else value)
+
+    def disturbed(self, value: Any) -> Any:
+        return map_tensors(value, self._disturbed)
+
+    def _disturbed(self, array: Any) -> Any:
+        if not holds_floats(array):
+            return array
+        with np.errstate(all="ignore"):
+            wide = np.asarray(array, np.float64)
+            steps = (wide.view(np.uint64) * self._multiplier >> np.uint64(62)) - 1.5
+            noisy = wide * (1 + steps * float(ml_dtypes.finfo(array.dtype).eps))  # type: ignore[no-untyped-call]
+            return np.where(wide == np.round(wide), wide, noisy).astype(array.dtype)

@@ -1,0 +1,48 @@
+"""One step of a trace."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from workbench.analysis import nested_bindings, structural_equal
+from workbench.ir import IRModule
+from workbench.tracing.diffs import Diff
+
+
+class Counts(NamedTuple):
+    functions: int
+    kernels: int
+    bindings: int
+
+    @classmethod
+    def of(cls, module: IRModule) -> "Counts":
+        functions = module.relax_functions().values()
+        bindings = sum(1 for function in functions for _ in nested_bindings(function))
+        return cls(len(functions), len(module.functions) - len(functions), bindings)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """What one pass did. The two modules share all that it left alone."""
+
+    pass_name: str
+    before: IRModule
+    after: IRModule
+    seconds: float | None = None
+    """None if the pass ran elsewhere."""
+
+    @cached_property
+    def changed(self) -> bool:
+        return not structural_equal(self.before, self.after)
+
+    @cached_property
+    def counts(self) -> Counts:
+        """Of the module after the pass."""
+        return Counts.of(self.after)
+
+    @cached_property
+    def diff(self) -> Diff:
+        return Diff(self.before, self.after)
+
+    def __repr__(self) -> str:
+        return f"<step {self.pass_name}: {self.diff.summary()}>"

@@ -1,0 +1,93 @@
+"""Whether two values of a program are the same, up to rounding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ops.numerics import holds_floats
+from workbench.runtime.values import is_tensor
+
+RELATIVE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
+_FOR_NARROWER = 0.25
+_NOISE_MARGIN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """Integers and bools must be equal. A float may be off by `atol + rtol * |expected|`.
+
+    By default `rtol` suits the dtype, and `atol` is that share of the tensor's median magnitude.
+    """
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.rtol is None and self.atol is None
+
+    def difference(self, expected: Any, actual: Any, noisy: Sequence[Any] = ()) -> str | None:
+        """How `actual` differs, or None. It may stray as the `noisy` versions of `expected` do."""
+        if type(expected) is tuple and type(actual) is tuple and len(expected) == len(actual):
+            for index, pair in enumerate(zip(expected, actual, strict=True)):
+                fields = [each[index] for each in noisy if type(each) is tuple and len(each) == len(actual)]
+                if found := self.difference(*pair, noisy=fields):
+                    return f"in field {index}, {found}"
+            return None
+        if _described(expected) != _described(actual):
+            return f"it is {_described(actual)}, and was {_described(expected)}"
+        if not is_tensor(expected) and not isinstance(expected, float):
+            return None
+        alike = [np.asarray(each) for each in noisy if _described(each) == _described(expected)]
+        return self._in_elements(np.asarray(expected), np.asarray(actual), alike)
+
+    def _in_elements(self, expected: Any, actual: Any, noisy: Sequence[Any]) -> str | None:
+        if holds_floats(expected):
+            with np.errstate(all="ignore"):
+                expected, actual, rtol = expected.astype(float), actual.astype(float), self._rtol(expected)
+                wrong = (expected != actual) & ~(np.isnan(expected) & np.isnan(actual))
+                if wrong.any():
+                    close = np.abs(actual - expected) <= self._allowed(expected, rtol, noisy)
+                    wrong &= ~(close & np.isfinite(expected))
+        else:
+            # Where rounding alone decides an `argmax` or a comparison, either answer is right.
+            wrong = np.logical_and.reduce([expected != actual, *(each == expected for each in noisy)])
+        if not wrong.any():
+            return None
+        first = tuple(map(int, np.argwhere(wrong)[0]))
+        example = (
+            f"is {actual[first]:.7g}, and was {expected[first]:.7g}"
+            if holds_floats(expected)
+            else (f"is {actual[first]}, and was {expected[first]}")
+        )
+        if not first:
+            return f"it {example}"
+        return f"{wrong.sum()} of {wrong.size} elements differ: {list(first)} {example}"
+
+    def _rtol(self, array: Any) -> float:
+        return RELATIVE.get(array.dtype.name, _FOR_NARROWER) if self.rtol is None else self.rtol
+
+    def _allowed(self, expected: Any, rtol: float, noisy: Sequence[Any]) -> Any:
+        allowed = rtol * np.abs(expected) + (rtol * _median(expected) if self.atol is None else self.atol)
+        if not noisy:
+            return allowed
+        strayed = np.nan_to_num(np.max([np.abs(each.astype(float) - expected) for each in noisy], axis=0))
+        return allowed + _NOISE_MARGIN * np.maximum(strayed, _median(strayed))
+
+
+def _median(array: Any) -> float:
+    """Not the mean or the maximum, which one masked element of -1e9 would set."""
+    finite = np.abs(array[np.isfinite(array)])
+    return float(np.median(finite)) if finite.size else 0.0
+
+
+def _described(value: Any) -> str:
+    if is_tensor(value):
+        return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
+    if type(value) is tuple:
+        return f"a tuple of {len(value)}"
+    if isinstance(value, int | str | tuple | None):
+        return repr(value)
+    return "a function" if callable(value) else f"a {type(value).__name__}"
