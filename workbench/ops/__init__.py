@@ -33,6 +33,9 @@ from workbench.ops import (
 )
 from workbench.ops.declaration import Operator, composite, operator
 
+# isort: split
+from workbench.ops import loop_nests  # last, because it adds to the operators above
+
 __all__ = [
     "Operator",
     "binary",
@@ -49,6 +52,7 @@ __all__ = [
     "kernel_calls",
     "layout_transform",
     "linear_algebra",
+    "loop_nests",
     "memory",
     "nn",
     "operator",

@@ -81,6 +81,7 @@ class Operator(Op):
         self.runs = runs
         self.memory = memory
         self.loop_nest: Callable[..., Any] | None = None
+        self.kernel_name = name.rpartition(".")[2]
         self.builtin_lowering: Callable[[Call], Expr] | None = None
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self._settle = infer, factors, settle
@@ -109,9 +110,23 @@ class Operator(Op):
         return implementation
 
     def as_loop_nest(self, rule: Rule) -> Rule:
-        """Register what `LegalizeOps` makes of a call: the result as index expressions over the operands."""
+        """Register what `LegalizeOps` makes of a call: the result as index expressions over the operands.
+
+            @double.as_loop_nest
+            def _(x):
+                return te.compute(x.shape, lambda *at: x[at] * 2)
+
+        The rule takes the operands by position: a `te.Tensor` for a tensor, an expression for a scalar, and
+        a tuple for a tuple or a shape. By keyword it takes whichever attributes it names, and `out`, which
+        has the result's `shape` and `dtype`, or is a tuple of such. It returns a tensor for each result, or
+        None to leave the call as it is. It is only asked when every shape and dtype is known.
+        """
         self.loop_nest = rule
         return rule
+
+    def index_expressions(self, call: Call, operands: Sequence[Any], out: Any) -> Any:
+        """What the loop-nest rule makes of a call. None if it declines, or if there is no rule."""
+        return self.loop_nest and _ask(self.loop_nest, operands, {**self.keywords(call), "out": out})
 
     def as_builtin(self, rule: Rule) -> Rule:
         """Register what `LowerRuntimeBuiltin` makes of a call: `rule(call)` gives its replacement."""

@@ -3,8 +3,8 @@
 from workbench.script import ir as I, relax as R, tir as T
 """
 
-from workbench.script import ir, relax, tir
+from workbench.script import ir, relax, te, tir
 
 tirx = tir
 
-__all__ = ["ir", "relax", "tir", "tirx"]
+__all__ = ["ir", "relax", "te", "tir", "tirx"]

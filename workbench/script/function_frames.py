@@ -6,6 +6,7 @@ from typing import Any
 from workbench.builder import Header
 from workbench.builder.draft import Draft
 from workbench.builder.frames import Frame, open_frames, perform
+from workbench.builder.te_calls import emit_te_action
 from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, Expr, as_expr, as_struct_info
 from workbench.script.decorators import Decorator, parse_decorated
@@ -86,6 +87,15 @@ def emit(value: Any, annotate_struct_info: Any = None, *, annotate_ty: Any = Non
     """Bind a value to a variable. Inside a frame a call is bound anyway, so this is optional."""
     expr, stated = as_expr(value), annotate_struct_info or annotate_ty
     return perform(lambda draft: draft.emit(expr, stated and as_struct_info(stated)))
+
+
+def emit_te(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Add the kernel that `func` describes to the module, and bind a call of it.
+
+    `func` gets the arguments, with a `te.Tensor` for each tensor, and returns one or more from `te.compute`.
+    The keywords `primfunc_name_hint` and `primfunc_attrs` are the kernel's name and attributes.
+    """
+    return perform(emit_te_action(func, args, kwargs))
 
 
 def match_cast(value: Any, struct_info: Any) -> Any:

@@ -18,7 +18,7 @@ from workbench.ops.parameters import Array, Float, Int, Tensor
 from workbench.ops.rules import like_input, require_dtype, require_same_size
 
 # The pair that keeps a mean of 0 and a variance of 1 from layer to layer (Klambauer et al., 2017).
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _rounded_once(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -89,8 +89,8 @@ def gelu_tanh(xp: Backend, data: Tensor) -> Array:
 def selu(xp: Backend, data: Tensor) -> Array:
     """The self-normalising exponential linear unit."""
     # An overflow in the branch that is not taken would still make the gradient NaN.
-    decay = _SELU_ALPHA * xp.expm1(xp.where(data > 0, 0, data))
-    return _SELU_SCALE * xp.where(data > 0, data, decay)
+    decay = SELU_ALPHA * xp.expm1(xp.where(data > 0, 0, data))
+    return SELU_SCALE * xp.where(data > 0, data, decay)
 
 
 @operator("nn.silu", infer=_like_float_input, factors=pointwise)

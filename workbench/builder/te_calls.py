@@ -1,0 +1,145 @@
+"""Calling a function of tensor expressions on Relax values, which adds its kernel to the module."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+from string import ascii_uppercase
+from typing import Any, Protocol
+
+from workbench.analysis import structural_equal
+from workbench.builder.draft import Draft
+from workbench.builder.function import FunctionBuilder
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    BaseFunc,
+    Call,
+    DTensorStructInfo,
+    Expr,
+    GlobalVar,
+    Placement,
+    PrimFunc,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from workbench.ops.operands import Operands, label
+from workbench.ops.te.operands import KernelCall, KernelOperands, as_results
+
+
+class KernelHost(Protocol):
+    """Where a call and its kernel go. A pass's `Rewriter` is one."""
+
+    @property
+    def builder(self) -> FunctionBuilder: ...
+    def add_function(self, name: str, function: BaseFunc) -> GlobalVar: ...
+
+
+def call_te(host: KernelHost, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
+    """`R.emit_te` for a pass: `host` is its rewriter, and the `R.call_tir` is returned, not bound."""
+    return _Application.of(func, args, kwargs).resolved(host.builder).call(host)
+
+
+def emit_te_action(func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Callable[[Draft], Expr]:
+    """What `R.emit_te` does to a draft. A workspace performs it again, perhaps on other shapes."""
+    written = _Application.of(func, args, kwargs)
+    first: list[tuple[_Application, PrimFunc]] = []
+
+    def emit(draft: Draft) -> Expr:
+        application = written.resolved(draft.function)
+        if not first:
+            first.append((application, application.traced()[0].kernel))
+        elif not structural_equal(first[0][0].traced()[0].kernel, first[0][1]):
+            raise WorkbenchError(
+                f"`{written.name}` reads a Python variable that has changed since. "
+                "Run this cell again, or give the value to R.emit_te as an argument."
+            )
+        return draft.compute(application.call(_DraftHost(draft)))
+
+    return emit
+
+
+@dataclass(frozen=True, slots=True)
+class _Application:
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    name: str
+    attrs: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> "_Application":
+        if not callable(func):
+            raise WorkbenchError(f"expected a function of tensor expressions, not {func!r}")
+        own = dict(kwargs)
+        name = own.pop("primfunc_name_hint", None) or getattr(func, "__name__", "")
+        attrs = own.pop("primfunc_attrs", None) or {}
+        # Lists and dictionaries are copied, because the user may go on to change them.
+        given = _map_values((tuple(args), own), lambda value: value)
+        return cls(func, *given, name if name.isidentifier() else "te_func", dict(attrs))
+
+    def resolved(self, builder: FunctionBuilder) -> "_Application":
+        args, kwargs = _map_values((self.args, self.kwargs), builder.atom)
+        return replace(self, args=args, kwargs=kwargs)
+
+    def traced(self) -> tuple[KernelCall, StructInfo]:
+        operands, names = KernelOperands(), _operand_names()
+        args, kwargs = _map_values((self.args, self.kwargs), lambda value: operands.read(value, next(names)))
+        results = as_results(self.func(*args, **kwargs), f"`{self.name}`")
+        made = operands.kernel_call(results)
+        placed = Operands()
+        for position, value in enumerate(operands.tensors.values()):
+            placed.tensor(value, label(value, position))
+        mesh, types = placed.mesh(), []
+        for result in results:
+            whole = TensorStructInfo(result.shape, result.dtype)
+            types.append(
+                placed.complete(whole)
+                if mesh is None
+                else DTensorStructInfo(whole, mesh, Placement.replicated(mesh))
+            )
+        kernel = replace(made.kernel, attrs=made.kernel.attrs.updated(self.attrs))
+        return replace(made, kernel=kernel), types[0] if len(types) == 1 else TupleStructInfo(types)
+
+    def call(self, host: KernelHost) -> Call:
+        made, out_ty = self.traced()
+        return made.through(host.add_function(self.name, made.kernel), out_ty)
+
+
+def _map_values(given: Any, change: Callable[[Expr], Any]) -> Any:
+    """`given` with each Relax value changed, in lists, tuples and dictionaries too."""
+    if isinstance(given, Expr):
+        return change(given)
+    if type(given) in (tuple, list):
+        return type(given)(_map_values(item, change) for item in given)
+    if type(given) is dict:
+        return {key: _map_values(item, change) for key, item in given.items()}
+    return given
+
+
+def _operand_names() -> Iterator[str]:
+    yield from ascii_uppercase
+    yield from (f"input{position}" for position in count(len(ascii_uppercase)))
+
+
+@dataclass(frozen=True, slots=True)
+class _DraftHost:
+    draft: Draft
+
+    @property
+    def builder(self) -> FunctionBuilder:
+        return self.draft.function
+
+    def add_function(self, name: str, function: BaseFunc) -> GlobalVar:
+        """Under the first of `name`, `name1`, `name2`, ... that is free or holds an equal kernel."""
+        module = self.draft.module
+        reserved = {*module.declared, *(builder.header.name for builder in self.draft.open_functions)}
+
+        def is_available(candidate: str) -> bool:
+            held = module.functions.get(candidate)
+            if held is None:
+                return candidate not in reserved
+            return isinstance(held, PrimFunc) and structural_equal(held, function)
+
+        found = next(filter(is_available, (f"{name}{number or ''}" for number in count())))
+        module.functions.setdefault(found, function)
+        return module.global_var(found)

@@ -1,0 +1,136 @@
+"""What the families of loop nests share."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from workbench.ir import Op
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops import te
+from workbench.ops.declaration import Operator, Rule
+from workbench.ops.te import Tensor
+from workbench.symbolic import Dim, PrimExpr, literal, product, same_size
+
+Index: TypeAlias = Sequence[Dim]
+Formula: TypeAlias = Callable[[Index], Any]
+"""The element at an index."""
+
+
+def loop_nest(*names: str, kernel: str | None = None) -> Callable[[Rule], Rule]:
+    """Register a rule on these operators. `kernel` is TVM's name for the kernel, if it is not theirs."""
+
+    def register(rule: Rule) -> Rule:
+        for name in names:
+            op = Op.registry[name]
+            assert isinstance(op, Operator)
+            op.as_loop_nest(rule)
+            op.kernel_name = kernel or op.kernel_name
+        return rule
+
+    return register
+
+
+def fill(out: Tensor, name: str, formula: Formula) -> Tensor:
+    """A tensor with the shape and the dtype of `out`."""
+    return te.compute(out.shape, lambda *at: kernel_scalar(formula(at), out.dtype), name)
+
+
+def rounded(total: Tensor, out: Tensor) -> Tensor:
+    """`total`, which may have been accumulated in a wider dtype, in that of `out`."""
+    return total if total.dtype == out.dtype else fill(out, "T_cast", total.__getitem__)
+
+
+# Scalars
+
+
+def wide(x: PrimExpr) -> PrimExpr:
+    """A narrow float in float32 and a bool in int32, so that a formula or a sum rounds once, at its end."""
+    if x.dtype == "bool":
+        return x.astype("int32")
+    return x.astype("float32") if is_float(x.dtype) and numpy_dtype(x.dtype).itemsize < 4 else x
+
+
+def number(value: float, dtype: str) -> PrimExpr:
+    """A literal. One that an integer dtype cannot hold is truncated, and wraps."""
+    return literal(value if is_float(dtype) else np.asarray(value).astype(numpy_dtype(dtype)), dtype)
+
+
+def size_as(size: Dim, dtype: str) -> PrimExpr:
+    return kernel_scalar(size, dtype)
+
+
+def log_add_exp(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    # Equal infinities have no difference.
+    excess = te.intrinsic("log1p", te.intrinsic("exp", te.min(a, b) - te.max(a, b)))
+    return te.if_then_else(a == b, a + math.log(2), te.max(a, b) + excess)
+
+
+# Indices
+
+
+def provably_equal(left: Sequence[Dim], right: Sequence[Dim]) -> bool:
+    return len(left) == len(right) and all(map(same_size, left, right))
+
+
+def broadcast_index(shape: Sequence[Dim], at: Index) -> list[Dim]:
+    """Where a tensor of this shape is read, for the element `at` of what it is broadcast to."""
+    return [0 if size == 1 else i for size, i in zip(shape, at[len(at) - len(shape) :], strict=True)]
+
+
+def picked(at: Index, axes: Sequence[int]) -> list[Dim]:
+    return [at[axis] for axis in axes]
+
+
+def without(at: Index, axes: Sequence[int]) -> list[Dim]:
+    """`at` less these axes, which are counted from the front."""
+    return [i for axis, i in enumerate(at) if axis not in axes]
+
+
+def from_front(axes: Sequence[int] | None, rank: int) -> list[int]:
+    return list(range(rank)) if axes is None else [axis % rank for axis in axes]
+
+
+def raveled(at: Index, shape: Sequence[Dim]) -> Dim:
+    """The position of an element in row-major order."""
+    digits = [(i, size) for i, size in zip(at, shape, strict=True) if size != 1]
+    position: Dim = digits[0][0] if digits else 0
+    for i, size in digits[1:]:
+        position = position * size + i
+    return position
+
+
+def unraveled(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
+    """The inverse of `raveled`."""
+    at: list[Dim] = []
+    for axis, size in enumerate(shape):
+        if size == 1 or 0 in shape:
+            at.append(0)
+        else:
+            digits = position // product(shape[axis + 1 :])
+            at.append(digits if product(shape[:axis]) == 1 else digits % size)
+    return at
+
+
+def folded(
+    reducer: te.Reducer,
+    name: str,
+    shape: Sequence[Dim],
+    axes: Sequence[int],
+    term: Formula,
+    *,
+    keepdims: bool = False,
+    init: Any = None,
+) -> Tensor:
+    """`term`, which is defined over `shape`, reduced along `axes`."""
+    over = {axis: te.reduce_axis((0, shape[axis]), f"k{axis}") for axis in sorted(axes)}
+
+    def element(*at: Dim) -> PrimExpr:
+        others = iter(without(at, axes) if keepdims else at)
+        index = [over[axis] if axis in over else next(others) for axis in range(len(shape))]
+        return reducer(term(index), list(over.values()), init=init)
+
+    kept = [1 if axis in over else size for axis, size in enumerate(shape)]
+    return te.compute(kept if keepdims else without(shape, axes), element, name)

@@ -1,0 +1,81 @@
+"""Sums, products, maxima and minima over axes that the result does not have."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops.numerics import limits
+from workbench.ops.te.scalars import if_then_else, intrinsic
+from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, literal, simplify
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ReduceAxis(Symbol):
+    """A variable that a reduction runs over."""
+
+    start: Dim = 0
+    stop: Dim = 0
+
+
+def reduce_axis(dom: tuple[Any, Any], name: str = "rv") -> ReduceAxis:
+    """An axis over `range(*dom)`."""
+    if not isinstance(dom, tuple | list) or len(dom) != 2:
+        raise WorkbenchError(f"the range of `{name}` is a pair, such as (0, n); not {dom!r}")
+    start, stop = (simplify(as_dim(end)) for end in dom)
+    return ReduceAxis(name, "int64", start, stop)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Reduction(PrimExpr):
+    """`init`, combined by `op` with `term` at each point of `axes`."""
+
+    op: str
+    axes: tuple[ReduceAxis, ...]
+    init: PrimExpr
+    term: PrimExpr
+
+    @property
+    def dtype(self) -> str:  # type: ignore[override]
+        return self.term.dtype
+
+    @property
+    def operands(self) -> tuple[PrimExpr, ...]:
+        return self.init, self.term
+
+    def __repr__(self) -> str:
+        return f"reduce({self.op}, {self.term}, axis={list(self.axes)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Reducer:
+    """`te.sum(A[i, k], axis=k)` is a reduction, and `te.max(a, b)` combines two scalars."""
+
+    op: str
+
+    def __call__(self, expr: Any, axis: Any, where: Any = None, init: Any = None) -> PrimExpr:
+        if not isinstance(axis, ReduceAxis | tuple | list):
+            return intrinsic(self.op, expr, axis)
+        axes = (axis,) if isinstance(axis, ReduceAxis) else tuple(axis)
+        if not all(isinstance(each, ReduceAxis) for each in axes) or len(set(axes)) < len(axes):
+            raise WorkbenchError(f"a reduction runs over distinct axes from te.reduce_axis, not {list(axes)}")
+        term = kernel_scalar(expr)
+        if where is not None:
+            term = if_then_else(where, term, self.identity(term.dtype))
+        first = self.identity(term.dtype) if init is None else kernel_scalar(init, term.dtype)
+        return Reduction(self.op, axes, first, term)
+
+    def identity(self, dtype: str) -> PrimExpr:
+        if self.op in ("add", "mul"):
+            return literal(int(self.op == "mul"), dtype)
+        element, is_min = numpy_dtype(dtype), self.op == "min"
+        if is_float(dtype) and np.isinf(np.asarray(math.inf).astype(element)):
+            return literal(math.inf if is_min else -math.inf, dtype)
+        return literal(np.asarray(limits(element)[is_min]), dtype)
+
+
+sum, prod, max, min = map(Reducer, ("add", "mul", "max", "min"))

@@ -1,0 +1,114 @@
+"""Tensors that are given, and tensors that are defined by a formula for each element."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir.dtypes import as_dtype, is_integer
+from workbench.ir.scalars import kernel_scalar
+from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, simplify
+
+
+class Position(Symbol):
+    """One index of the element that a formula defines."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    """Its element at `axes` is `body`. A placeholder has neither. Indexing it gives a scalar."""
+
+    name: str
+    shape: tuple[Dim, ...]
+    dtype: str
+    axes: tuple[Symbol, ...] = field(default=(), repr=False)
+    body: PrimExpr | None = field(default=None, repr=False)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, key: Any) -> PrimExpr:
+        parts = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if len(parts) != self.ndim:
+            raise WorkbenchError(
+                f"`{self.name}` has {self.ndim} dimensions, but is indexed with {len(parts)}"
+            )
+        indices = tuple(map(kernel_scalar, parts))
+        for index in indices:
+            if not is_integer(index.dtype):
+                raise WorkbenchError(f"an index of `{self.name}` must be an integer, and `{index}` is not")
+        return Element(self, tuple(kernel_scalar(index, "int64") for index in indices))
+
+    def __call__(self, *indices: Any) -> PrimExpr:
+        return self[indices]
+
+    def __iter__(self) -> NoReturn:
+        # Python would otherwise count through `__getitem__` for ever.
+        raise TypeError(f"`{self.name}` cannot be iterated. Index it inside te.compute.")
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Element(PrimExpr):
+    """One element of a tensor."""
+
+    tensor: Tensor
+    indices: tuple[PrimExpr, ...]
+
+    @property
+    def dtype(self) -> str:  # type: ignore[override]
+        return self.tensor.dtype
+
+    @property
+    def operands(self) -> tuple[PrimExpr, ...]:
+        return self.indices
+
+    def with_operands(self, operands: tuple[PrimExpr, ...]) -> PrimExpr:
+        return Element(self.tensor, operands)
+
+    def written_form(self) -> object:
+        return self.tensor, *(index.written_form() for index in self.indices)
+
+    def __repr__(self) -> str:
+        return f"{self.tensor.name}[{', '.join(map(repr, self.indices)) or '()'}]"
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """A tensor that the kernel is given. It is float32 by default."""
+    return Tensor(name, _sizes(shape, name), as_dtype(dtype) or "float32")
+
+
+def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "") -> Tensor:
+    """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`. TVM's `tag` is not kept."""
+    sizes = _sizes(shape, name)
+    axes = tuple(map(Position, _axis_names(fcompute, len(sizes), name)))
+    value = fcompute(*axes)
+    if isinstance(value, tuple | list):
+        raise UnsupportedError(f"the formula of `{name}` gives several values. Use one te.compute for each.")
+    body = kernel_scalar(value)
+    return Tensor(name, sizes, body.dtype, axes, body)
+
+
+def _sizes(shape: Any, name: str) -> tuple[Dim, ...]:
+    sizes = tuple(simplify(as_dim(size)) for size in (shape if _is_sequence(shape) else [shape]))
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise WorkbenchError(f"`{name}` cannot have the shape {sizes}")
+    return sizes
+
+
+def _is_sequence(shape: Any) -> bool:
+    return isinstance(shape, Iterable) and not isinstance(shape, str)
+
+
+def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+    """The loops are named after the formula's parameters."""
+    signature = inspect.signature(fcompute)
+    try:
+        given = signature.bind(*range(rank)).arguments
+    except TypeError:
+        raise WorkbenchError(f"`{name}` has {rank} dimensions, but its formula takes {signature}") from None
+    named = [parameter for parameter, position in given.items() if isinstance(position, int)]
+    return [*named, *(f"ax{position}" for position in range(len(named), rank))]
