@@ -1,125 +1,221 @@
 """The pass machinery. A pass takes a module and returns another; it never changes its input."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar, Token
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Self
+from importlib import import_module
+from typing import Any, TypeAlias, overload
 
 from workbench.analysis import check_well_formed
 from workbench.builder.blame import blaming
 from workbench.builder.frames import suspended
 from workbench.builder.rewriter import running_pass
-from workbench.errors import WorkbenchError
-from workbench.ir import BaseFunc, Function, IRModule, as_module
+from workbench.builder.site import location_of, user_frame
+from workbench.errors import Location, WorkbenchError, source_name
+from workbench.ir import BaseFunc, IRModule, as_module
+from workbench.transform.context import PassContext, PassInfo
 
+__all__ = ["Pass", "PassContext", "Required", "Sequential", "function_pass", "module_pass"]
 
-class PassContext:
-    """Settings for the passes that run inside `with PassContext(...):`."""
-
-    def __init__(
-        self,
-        opt_level: int = 2,
-        required_pass: Iterable[str] = (),
-        disabled_pass: Iterable[str] = (),
-        *,
-        config: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.opt_level, self.config = opt_level, dict(config or {})
-        self.required_pass, self.disabled_pass = frozenset(required_pass), frozenset(disabled_pass)
-        self._tokens: list[Token[PassContext | None]] = []
-
-    @staticmethod
-    def current() -> "PassContext":
-        return _context.get() or PassContext()
-
-    def __enter__(self) -> Self:
-        self._tokens.append(_context.set(self))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _context.reset(self._tokens.pop())
-
-    def enables(self, candidate: "Pass") -> bool:
-        is_wanted = candidate.name in self.required_pass or candidate.opt_level <= self.opt_level
-        return is_wanted and candidate.name not in self.disabled_pass
-
-
-_context: ContextVar[PassContext | None] = ContextVar("pass_context", default=None)
+Transform: TypeAlias = Callable[[IRModule, PassContext], IRModule]
+Required: TypeAlias = "Iterable[str | Pass] | None"
 
 
 class Pass:
+    """`required` lists what a `Sequential` runs first: passes, or names of passes in `wb.transform`."""
+
     def __init__(
-        self, name: str, transform: Callable[[IRModule, PassContext], IRModule], opt_level: int = 0
+        self, name: str, transform: Transform, opt_level: int = 0, required: Required = None
     ) -> None:
+        if isinstance(required, str | Pass):
+            raise WorkbenchError(f"`required` is a list of passes or of their names, not {required!r}")
         self.name, self.opt_level, self._transform = name, opt_level, transform
+        self._required = tuple(required or ())
+
+    @property
+    def info(self) -> PassInfo:
+        names = (each if isinstance(each, str) else each.name for each in self._required)
+        return PassInfo(self.opt_level, self.name, tuple(names))
 
     def __call__(self, mod: IRModule) -> IRModule:
+        with blaming(self.name):
+            module = as_module(mod)
+        context, info = PassContext.current(), self.info
+        if self.name not in context.required_pass:
+            votes = [each.should_run(module, info) for each in context.instruments]
+            if not all(votes):
+                return module
+        for each in context.instruments:
+            each.run_before_pass(module, info)
         token = running_pass.set(self.name)
         try:
             with suspended(), blaming(self.name):
-                return self._transform(as_module(mod), PassContext.current())
+                module = self._transform(module, context)
         finally:
             running_pass.reset(token)
+        for each in context.instruments:
+            each.run_after_pass(module, info)
+        return module
+
+    def prerequisites(self) -> Iterator["Pass"]:
+        """The passes that this one requires, each after those that it requires itself."""
+        for each in self._required:
+            required = each if isinstance(each, Pass) else self._named(each)
+            yield from required.prerequisites()
+            yield required
+
+    def _named(self, name: str) -> "Pass":
+        try:
+            found = getattr(import_module("workbench.transform"), name)()
+        except (AttributeError, TypeError):
+            found = None
+        if not isinstance(found, Pass):
+            raise WorkbenchError(
+                f"the pass {self.name} requires {name!r}, but wb.transform.{name}() makes no pass. "
+                "List the pass itself in `required`."
+            )
+        return found
 
     def __repr__(self) -> str:
         return f"<pass {self.name}>"
 
 
 class Sequential(Pass):
-    """Run, in order, those of `passes` that the context enables."""
+    """Run, in order, those of `passes` that the context enables. A slice of it is a `Sequential` too."""
 
-    def __init__(self, passes: Iterable[Pass] = (), opt_level: int = 0, name: str = "sequential") -> None:
-        super().__init__(name, self._run, opt_level)
-        self.passes = (passes,) if isinstance(passes, Pass) else tuple(passes)
+    def __init__(
+        self,
+        passes: Iterable[Pass] | None = (),
+        opt_level: int = 0,
+        name: str = "sequential",
+        required: Required = None,
+    ) -> None:
+        super().__init__(name, self._run, opt_level, required)
+        self.passes: tuple[Pass, ...] = (passes,) if isinstance(passes, Pass) else tuple(passes or ())
         for each in self.passes:
             if not isinstance(each, Pass):
                 raise WorkbenchError(
                     f"{each!r} is not a pass. Call it to make one, as in DeadCodeElimination()."
                 )
 
-    def _run(self, module: IRModule, context: PassContext) -> IRModule:
+    def schedule(self, context: PassContext) -> Iterator[Pass]:
+        """What runs in this context: each enabled pass, after those that it requires."""
         for each in filter(context.enables, self.passes):
+            yield from each.prerequisites()
+            yield each
+
+    def _run(self, module: IRModule, context: PassContext) -> IRModule:
+        for each in self.schedule(context):
             module = each(module)
         return module
 
+    def __iter__(self) -> Iterator[Pass]:
+        return iter(self.passes)
+
+    def __len__(self) -> int:
+        return len(self.passes)
+
+    @overload
+    def __getitem__(self, index: int) -> Pass: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | slice) -> Pass:
+        if isinstance(index, slice):
+            return Sequential(self.passes[index], self.opt_level, self.name, self._required)
+        return self.passes[index]
+
+    def __repr__(self) -> str:
+        return f"<pass {self.name}: {', '.join(each.name for each in self.passes)}>"
+
 
 def module_pass(
-    pass_func: Callable[[IRModule, PassContext], IRModule] | None = None,
-    opt_level: int = 0,
-    name: str | None = None,
+    pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Required = None
 ) -> Any:
-    """Make a pass of `f(mod, context)`. What it returns is checked to be a well-formed module."""
+    """Make a pass of `f(mod, context)`, or a class of passes of one that has `transform_module`."""
     if pass_func is None:
-        return partial(module_pass, opt_level=opt_level, name=name)
-    title = name or pass_func.__name__
-
-    def checked(module: IRModule, context: PassContext) -> IRModule:
-        result = pass_func(module, context)
-        if not isinstance(result, IRModule):
-            raise WorkbenchError(f"the pass {title} must return a module, not {type(result).__name__}")
-        try:
-            check_well_formed(result)
-        except WorkbenchError as error:
-            raise WorkbenchError(
-                f"the pass {title} left the module {error.message}", error.location
-            ) from None
-        return result
-
-    return Pass(title, checked, opt_level)
+        return partial(module_pass, opt_level=opt_level, name=name, required=required)
+    return _decorate(pass_func, "transform_module", lambda transform: transform, opt_level, name, required)
 
 
 def function_pass(
-    pass_func: Callable[[Function, IRModule, PassContext], BaseFunc] | None = None,
-    opt_level: int = 0,
-    name: str | None = None,
+    pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Required = None
 ) -> Any:
-    """Make a pass of `f(function, mod, context)`, which is applied to each Relax function."""
+    """Like `module_pass`, of `f(function, mod, context)` or `transform_function`, for each Relax function."""
     if pass_func is None:
-        return partial(function_pass, opt_level=opt_level, name=name)
+        return partial(function_pass, opt_level=opt_level, name=name, required=required)
+    return _decorate(pass_func, "transform_function", _for_each_function, opt_level, name, required)
 
+
+def _for_each_function(transform: Callable[..., BaseFunc]) -> Transform:
     def each_function(module: IRModule, context: PassContext) -> IRModule:
-        return module.with_functions(
-            {key: pass_func(f, module, context) for key, f in module.relax_functions().items()}
-        )
+        changed = {}
+        for name, function in module.relax_functions().items():
+            if not isinstance(result := transform(function, module, context), BaseFunc):
+                raise WorkbenchError(f"it must return a function for `{name}`, not {type(result).__name__}")
+            if result is not function:
+                changed[name] = result
+        return module.with_functions(changed) if changed else module
 
-    return module_pass(each_function, opt_level, name or pass_func.__name__)
+    return each_function
+
+
+def _decorate(
+    target: Any,
+    method: str,
+    adapt: Callable[[Any], Transform],
+    opt_level: int,
+    name: str | None,
+    required: Required,
+) -> Pass | type[Pass]:
+    if not (hasattr(target, method) if isinstance(target, type) else callable(target)):
+        raise WorkbenchError(f"a pass is made of a function, or of a class with `{method}`; not {target!r}")
+    title: str = name or str(getattr(target, "__name__", type(target).__name__))
+    written_at = location_of(user_frame())
+    if not isinstance(target, type):
+        return Pass(title, partial(_run_checked, adapt(target), title, written_at), opt_level, required)
+
+    class Decorated(Pass):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self._instance = target(*args, **kwargs)
+            transform = adapt(getattr(self._instance, method))
+            super().__init__(title, partial(_run_checked, transform, title, written_at), opt_level, required)
+
+        def __getattr__(self, attribute: str) -> Any:
+            return getattr(object.__getattribute__(self, "_instance"), attribute)
+
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(Decorated, attribute, getattr(target, attribute))
+    return Decorated
+
+
+def _run_checked(
+    transform: Transform, name: str, written_at: Location, module: IRModule, context: PassContext
+) -> IRModule:
+    try:
+        with blaming(name):
+            return _checked(transform(module, context), name)
+    except WorkbenchError as error:
+        line = _line_reached(error, written_at.source) or written_at
+        if error.pass_name == name and str(error.at(line).location) != str(line):
+            error.message += f"\n  in the pass, at {line}: {line.text.strip()}"
+        raise
+
+
+def _checked(result: object, name: str) -> IRModule:
+    if not isinstance(result, IRModule):
+        raise WorkbenchError(f"the pass {name} must return a module, not {type(result).__name__}")
+    try:
+        check_well_formed(result)
+    except WorkbenchError as error:
+        error.message = f"the pass {name} left the module {error.message}"
+        raise
+    return result
+
+
+def _line_reached(error: BaseException, source: str) -> Location | None:
+    """The last line of `source` that ran on the way to an error, or to the one that it rewords."""
+    for each in filter(None, (error.__context__, error)):
+        for frame in reversed(traceback.extract_tb(each.__traceback__)):
+            if source_name(frame.filename) == source:
+                return Location(source, frame.lineno or 0, frame.line or "")
+    return None

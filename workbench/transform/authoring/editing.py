@@ -1,0 +1,103 @@
+"""The rewriter under mutators and patterns: it takes a lone function, and clears away what was absorbed."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from workbench.analysis import children, impure_call, uses
+from workbench.builder import Rewriter
+from workbench.builder.frames import suspended
+from workbench.errors import WorkbenchError
+from workbench.ir import Binding, Expr, Function, GlobalVar, If, IRModule, MatchCast, SeqExpr, Var, as_expr
+from workbench.ir.relations import mentioned
+
+Subject = TypeVar("Subject", IRModule, Function)
+
+
+def require_subject(subject: object) -> None:
+    if not isinstance(subject, IRModule | Function):
+        raise WorkbenchError(f"expected a module or a Relax function, not {type(subject).__name__}")
+
+
+class Editor(Rewriter):
+    """Asks `edit` for the new value of each binding, which it shows over the new variables."""
+
+    def __init__(self, subject: IRModule | Function, edit: Callable[[Binding], Any], name: str) -> None:
+        require_subject(subject)
+        super().__init__(subject if isinstance(subject, IRModule) else IRModule())
+        if self.pass_name == type(self).__name__:
+            self.pass_name = name
+        self.is_lone_function = isinstance(subject, Function)
+        self._edit = edit
+        self._superseded: set[Var] = set()
+
+    def run(self, subject: Subject) -> Subject:
+        with suspended():
+            if isinstance(subject, Function):
+                return self._whole_function(self.welcome(subject))
+            result = self.rewrite_module()
+        is_same = len(result.functions) == len(subject.functions) and result.functions == subject.functions
+        return subject if is_same else result
+
+    def welcome(self, value: Any) -> Any:
+        """A user's value as an expression. With no module, the functions it names are taken on trust."""
+        expr = as_expr(value)
+        if self.is_lone_function:
+            self.module.declared.update((use.name, use) for use in uses(expr) if isinstance(use, GlobalVar))
+        return expr
+
+    def supersede(self, *bindings: Binding) -> None:
+        """The current binding does their work, so they go unless something else uses them."""
+        self.absorb(*bindings)
+        self._superseded.update(binding.var for binding in bindings)
+
+    def rewrite_binding(self, binding: Binding) -> Expr | None:
+        value = self.builder.normalize(binding.value)
+        shown = binding if value is binding.value else type(binding)(binding.var, value, binding.origin)
+        proposed = self._edit(shown)
+        if proposed is binding.var:
+            raise WorkbenchError("a binding cannot be its own value. Return None to leave it as it is.")
+        return binding.value if proposed is None or proposed is value else self.welcome(proposed)
+
+    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+        if bound_to is None:
+            return self._whole_function(function)
+        return super().rewrite_function(function, bound_to)
+
+    def _whole_function(self, function: Function) -> Function:
+        self._superseded = set()
+        function = super().rewrite_function(function)
+        if not self._superseded:
+            return function
+        sweeper = _Sweeper(self, self._superseded)
+        sweeper.mark(function)
+        return sweeper.rewrite_function(function)
+
+
+class _Sweeper(Rewriter):
+    """Removes those of the `candidates` that nothing needs, and leaves any other dead code alone."""
+
+    def __init__(self, editor: Editor, candidates: set[Var]) -> None:
+        super().__init__(IRModule())
+        self.module, self.pass_name = editor.module, editor.pass_name
+        self._unneeded = set(candidates)
+
+    def rewrite_binding(self, binding: Binding) -> Expr | None:
+        return None if binding.var in self._unneeded else binding.value
+
+    def mark(self, expr: Expr) -> None:
+        if isinstance(expr, Function | If):
+            for part in children(expr):
+                self.mark(part)
+        elif isinstance(expr, SeqExpr):
+            self.mark(expr.body)
+            for binding in reversed(expr.bindings):
+                if binding.var not in self._unneeded or not is_plain(binding):
+                    self._unneeded.difference_update([binding.var], mentioned(binding.var.struct_info))
+                    self.mark(binding.value)
+        else:
+            self._unneeded.difference_update(uses(expr))
+
+
+def is_plain(binding: Binding) -> bool:
+    """Whether a binding only names a value: it checks nothing, and has no side effect."""
+    return not isinstance(binding, MatchCast) and not impure_call(binding.value)
