@@ -8,7 +8,7 @@ from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, SeqExpr
 from workbench.ir.relations import mentioned
-from workbench.transform.passes import Pass, PassContext
+from workbench.transform.passes import Pass
 
 
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
@@ -16,15 +16,15 @@ def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     if isinstance(entry_functions, str | IRModule):
         raise WorkbenchError('write DeadCodeElimination()(mod), or DeadCodeElimination(["main"])(mod)')
     entries = list(entry_functions or ())
+    return Pass("DeadCodeElimination", lambda module, _: without_dead_code(module, entries), opt_level=1)
 
-    def eliminate(module: IRModule, context: PassContext) -> IRModule:
-        module = _Eliminator(module).rewrite_module()
-        kept = set(reachable(module, [*entries, *(name for name in module if not module[name].is_private)]))
-        return IRModule(
-            {name: module[name] for name in module if name in kept}, module.attrs, module.global_infos
-        )
 
-    return Pass("DeadCodeElimination", eliminate, opt_level=1)
+def without_dead_code(module: IRModule, entries: Iterable[str]) -> IRModule:
+    module = _Eliminator(module).rewrite_module()
+    kept = set(reachable(module, [*entries, *(name for name in module if not module[name].is_private)]))
+    return IRModule(
+        {name: module[name] for name in module if name in kept}, module.attrs, module.global_infos
+    )
 
 
 class _Eliminator(Rewriter):
