@@ -83,7 +83,11 @@ class Substitution:
                 return expr if fields == expr.fields else Tuple(fields)
             case TupleGetItem():
                 whole = self.expr(expr.tuple_value)
-                return expr if whole is expr.tuple_value else TupleGetItem(whole, expr.index)
+                if whole is expr.tuple_value:
+                    return expr
+                return (
+                    whole.fields[expr.index] if isinstance(whole, Tuple) else TupleGetItem(whole, expr.index)
+                )
             case Call():
                 op = self.expr(expr.op) if isinstance(expr.op, Expr) else expr.op
                 args, types = tuple(map(self.expr, expr.args)), tuple(map(self.struct_info, expr.sinfo_args))

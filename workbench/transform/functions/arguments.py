@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from workbench.analysis import uses
 from workbench.builder.substitution import Copier
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Expr,
     Function,
+    GlobalVar,
     IRModule,
     PrimStructInfo,
     PrimValue,
@@ -68,3 +70,11 @@ def relax_function(module: IRModule, name: str) -> Function:
     if not isinstance(function := module[name], Function):
         raise WorkbenchError(f"`{name}` is a kernel, not a Relax function")
     return function
+
+
+def caller_of(module: IRModule, name: str) -> str | None:
+    """A function that refers to `name`, and so relies on its parameters."""
+    for caller, function in module.relax_functions().items():
+        if any(isinstance(use, GlobalVar) and use.name == name for use in uses(function)):
+            return caller
+    return None

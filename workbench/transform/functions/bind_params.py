@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis import uses
 from workbench.builder import FunctionBuilder, ModuleBuilder
 from workbench.builder.body import stated_and_found
 from workbench.builder.substitution import Copier, header_of
@@ -18,7 +17,6 @@ from workbench.ir import (
     DTensorStructInfo,
     Expr,
     Function,
-    GlobalVar,
     Handle,
     IRModule,
     Origin,
@@ -39,6 +37,7 @@ from workbench.runtime import Shape
 from workbench.script.values import const
 from workbench.symbolic import literal
 from workbench.transform.functions.arguments import (
+    caller_of,
     known_about,
     pass_arguments,
     relax_function,
@@ -48,7 +47,7 @@ from workbench.transform.passes import Pass, PassContext
 
 
 def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
-    """Replace parameters, given by name or as variables, with values. Their shapes fix the symbols in them."""
+    """Replace parameters, given by name or as variables, with values. Their shapes fix symbols too."""
     if not isinstance(params, Mapping):
         raise WorkbenchError(f"BindParams takes a dictionary from parameters to values, not {params!r}")
     given = dict(params)
@@ -57,7 +56,10 @@ def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
         function = relax_function(module, func_name)
         if not given:
             return module
-        _require_no_callers(module, func_name)
+        if caller := caller_of(module, func_name):
+            raise WorkbenchError(
+                f"`{func_name}` cannot lose parameters, because `{caller}` calls it with them"
+            )
         arguments = _arguments(function, given)
         builder = FunctionBuilder(ModuleBuilder(module), header_of(function), strict=False)
         builder.origin = Origin(pass_name="BindParams")
@@ -73,12 +75,6 @@ def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
         return module.with_functions({func_name: copier.finish(function)})
 
     return Pass("BindParams", bind)
-
-
-def _require_no_callers(module: IRModule, name: str) -> None:
-    for caller, function in module.relax_functions().items():
-        if any(isinstance(use, GlobalVar) and use.name == name for use in uses(function)):
-            raise WorkbenchError(f"`{name}` cannot lose parameters, because `{caller}` calls it with them")
 
 
 def _arguments(function: Function, given: Mapping[str | Var, Any]) -> dict[Var, Expr]:

@@ -7,14 +7,15 @@ from workbench.analysis import uses
 from workbench.builder import Rewriter
 from workbench.builder.substitution import substituted
 from workbench.errors import WorkbenchError
-from workbench.ir import Function, IRModule, Var
-from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, literal
-from workbench.transform.functions.arguments import relax_function
+from workbench.ir import Expr, Function, IRModule, PrimStructInfo, PrimValue, Var
+from workbench.ir.relations import defined_symbols
+from workbench.symbolic import Dim, Imm, PrimExpr, Symbol, as_dim, as_prim, literal
+from workbench.transform.functions.arguments import caller_of, relax_function
 from workbench.transform.passes import Pass, PassContext
 
 
 def BindSymbolicVars(binding_map: Mapping[str | Symbol, Any], func_name: str | None = None) -> Pass:
-    """Replace symbols, given by name or as themselves, with sizes: in one function, or in all that have them."""
+    """Replace symbols, given by name or as themselves, with sizes, in one function or in all."""
     if not isinstance(binding_map, Mapping):
         raise WorkbenchError(
             f"BindSymbolicVars takes a dictionary from symbols to sizes, not {binding_map!r}"
@@ -31,7 +32,7 @@ def BindSymbolicVars(binding_map: Mapping[str | Symbol, Any], func_name: str | N
                 listed = ", ".join(sorted({symbol.name for symbol in everywhere})) or "none"
                 place = "the module" if func_name is None else f"`{func_name}`"
                 raise WorkbenchError(f"{place} has no symbol `{key}`; it has {listed}")
-        return _Binder(module, {f: _sizes(given, found) for f, found in symbols.items()}).rewrite_module()
+        return _Binder(module, {f: _sizes(given, f, found) for f, found in symbols.items()}).rewrite_module()
 
     return Pass("BindSymbolicVars", bind, opt_level=1)
 
@@ -40,10 +41,14 @@ def _meant_by(key: str | Symbol, symbols: list[Symbol]) -> list[Symbol]:
     return [symbol for symbol in symbols if (symbol.name == key if isinstance(key, str) else symbol is key)]
 
 
-def _sizes(given: Mapping[str | Symbol, Any], symbols: list[Symbol]) -> dict[Symbol, Dim]:
+def _sizes(given: Mapping[str | Symbol, Any], function: Function, symbols: list[Symbol]) -> dict[Symbol, Dim]:
+    """A name means the signature's symbol, even if a local function or an inlined body has another."""
+    in_signature = list(
+        {symbol for param in function.params for symbol in defined_symbols(param.struct_info)}
+    )
     sizes: dict[Symbol, Dim] = {}
     for key, value in given.items():
-        meant = _meant_by(key, symbols)
+        meant = _meant_by(key, in_signature) or _meant_by(key, symbols)
         if len(meant) > 1:
             raise WorkbenchError(
                 f"{len(meant)} symbols of one function are named `{key}`. Give the symbol itself."
@@ -66,5 +71,17 @@ class _Binder(Rewriter):
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None and (sizes := self._sizes.get(function)):
-            return substituted(self.module, function, sizes)
+            return substituted(self.module, function, {**sizes, **self._fixed_scalars(function, sizes)})
         return super().rewrite_function(function, bound_to)
+
+    def _fixed_scalars(self, function: Function, sizes: Mapping[Symbol, Dim]) -> dict[Var, Expr]:
+        """A parameter such as `k: T.int64` is its symbol and goes with it, unless a caller still passes it."""
+        scalars: dict[Var, Expr] = {
+            param: PrimValue(as_prim(sizes[symbol]))
+            for param in function.params
+            if isinstance(param.struct_info, PrimStructInfo)
+            for symbol in defined_symbols(param.struct_info)
+            if symbol.name == param.name and symbol in sizes and isinstance(sizes[symbol], int | Imm)
+        }
+        name = next(name for name in self.original if self.original[name] is function)
+        return {} if scalars and caller_of(self.original, name) else scalars

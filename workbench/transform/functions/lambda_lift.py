@@ -1,17 +1,17 @@
 """Moving local functions up into their module.
 
-What a function captures becomes its last parameters: first the variables, then each symbol that no
-parameter defines. Its binding becomes `R.make_closure`, or vanishes if it captures nothing.
+What a function captures becomes its last parameters, in the order of use: variables, and each symbol that no
+other parameter defines. Its binding becomes `R.make_closure`, or vanishes if it captures nothing.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from workbench.analysis import reachable, uses
-from workbench.builder import FunctionBuilder, ModuleBuilder, Rewriter
+from workbench.builder import FunctionBuilder, Rewriter
 from workbench.builder.substitution import Copier, header_of
 from workbench.ir import (
     Binding,
@@ -75,34 +75,36 @@ class _Lifter(Rewriter):
     def _lift(self, binding: Binding, function: Function) -> tuple[GlobalVar, list[Expr]]:
         """Define the module's function, and give it with the arguments that stand for what it captured."""
         name, enclosing = next(self._next_names), self.builder
-        free = _free_names(binding, enclosing)
+        free = _free_names(function, binding.var, enclosing)
         known = {
             var: found for var in free if isinstance(found := enclosing.replacements.get(var), GlobalVar)
         }
         variables = [var for var in free if isinstance(var, Var) and var not in known]
         defined = {s for var in (*function.params, *variables) for s in defined_symbols(var.struct_info)}
-        symbols = [symbol for symbol in free if isinstance(symbol, Symbol) and symbol not in defined]
+        captured = [each for each in free if each not in known and each not in defined]
 
         builder = FunctionBuilder(self.module, header_of(function), strict=False)
         builder.origin = Origin.helping(self.pass_name, binding.origin)
-        closer = _Closer(builder, known, binding.var, name, [*variables, *map(PrimValue, symbols)])
-        closed = closer.close(function, variables, symbols, self.module)
+        closer = _Closer(builder, known, binding.var, name)
+        closer.add_parameters(function, captured)
+        self.module.declare(name, builder.signature())
+        closed = closer.finish(replace(function, ret_struct_info=builder.signature().ret))
         self.module.define(name, self.rewrite_function(closed))
         self.builder = enclosing
         return self.module.global_var(name), closer.captured
 
 
-def _free_names(binding: Binding, builder: FunctionBuilder) -> list[Any]:
-    """What a local function takes from around it. A shape variable comes before the tensors that it shapes."""
+def _free_names(function: Function, bound_to: Var, builder: FunctionBuilder) -> list[Any]:
+    """What a local function takes from around it. A shape variable comes before what it shapes."""
     found: dict[Any, None] = {}
 
     def add(name: Any) -> None:
-        if name not in found and name is not binding.var:
+        if name not in found and name is not bound_to and name not in function.params:
             for inner in mentioned(name.struct_info) if isinstance(name, Var) else ():
                 add(inner)
             found[name] = None
 
-    for use in uses(binding.value):
+    for use in chain(uses(function.body), uses(function)):
         if isinstance(use, Var) or use in builder.visible:
             add(use)
     return list(found)
@@ -111,35 +113,28 @@ def _free_names(binding: Binding, builder: FunctionBuilder) -> list[Any]:
 class _Closer(Copier):
     """Copies a local function into one that captures nothing, and that calls itself by its new name."""
 
-    def __init__(
-        self,
-        builder: FunctionBuilder,
-        values: Mapping[Any, Any],
-        itself: Var,
-        name: str,
-        captured: list[Expr],
-    ) -> None:
+    def __init__(self, builder: FunctionBuilder, values: Mapping[Any, Any], itself: Var, name: str) -> None:
         super().__init__(builder, values)
-        self._itself, self._name, self.captured = itself, name, captured
+        self._itself, self._name = itself, name
+        self.captured: list[Expr] = []
+        """The arguments for the new parameters, as the enclosing function writes them."""
 
-    def close(
-        self, function: Function, variables: list[Var], symbols: list[Symbol], module: ModuleBuilder
-    ) -> Function:
+    def add_parameters(self, function: Function, captured: list[Var | Symbol]) -> None:
         builder = self.builder
+        self.captured = [each if isinstance(each, Var) else PrimValue(each) for each in captured]
         # A parameter's shape cannot be a later parameter, so a cast states it instead.
-        late = set(variables)
-        loosened = [param for param in function.params if not late.isdisjoint(mentioned(param.struct_info))]
-        for param in (*function.params, *variables):
-            stated = _without_variables(param.struct_info) if param in loosened else param.struct_info
-            self.values[param] = builder.adopt_param(builder.new_var(param.name, self.struct_info(stated)))
-        for symbol in symbols:
-            builder.adopt_param(builder.new_var(symbol.name, PrimStructInfo(symbol.dtype, symbol)))
+        later = {each for each in captured if isinstance(each, Var)}
+        loosened = [param for param in function.params if not later.isdisjoint(mentioned(param.struct_info))]
+        for each in (*function.params, *captured):
+            if isinstance(each, Symbol):
+                builder.add_param(each.name, PrimStructInfo(each.dtype, each))
+            else:
+                stated = _without_variables(each.struct_info) if each in loosened else each.struct_info
+                self.values[each] = builder.adopt_param(builder.new_var(each.name, self.struct_info(stated)))
         for param in loosened:
             stated = self.struct_info(param.struct_info)
             self.values[param] = builder.match_cast(self.values[param], stated, param.name)
         builder.update(ret_struct_info=_without_variables(function.ret_struct_info))
-        module.declare(self._name, builder.signature())
-        return self.finish(replace(function, ret_struct_info=builder.signature().ret))
 
     def expr(self, expr: Expr) -> Expr:
         if isinstance(expr, Call) and expr.op is self._itself:
