@@ -338,7 +338,8 @@ EXAMPLES = {
         """,
     ),
     "kernels": program(
-        "a = R.call_tir(Module.increment, (x,), VEC); b = R.call_tir(Module.increment, (x,), VEC); return (a, b)",
+        "a = R.call_tir(Module.increment, (x,), VEC); b = R.call_tir(Module.increment, (x,), VEC); "
+        "return (a, b)",
         others=KERNEL,
     ),
     "kernel by name": program('return R.call_dps_packed("increment", (x,), VEC)', others=KERNEL),

@@ -31,15 +31,11 @@ TVM_DIFFERS = {
 
 
 def settled_by_tvm(theirs, name):
-    """TVM's result once it stops changing, since ours needs no second run. Its CSE goes on to merge aliases."""
+    """TVM's result once it stops changing. Its CSE runs once, or it goes on to merge its own aliases."""
     each = getattr(tvm.relax.transform, name)()
     for _ in range(1 if name == "EliminateCommonSubexpr" else 3):
         theirs = each(theirs)
     return theirs
-
-
-def is_well_formed(theirs):
-    return tvm.relax.analysis.check_well_formed(theirs)
 
 
 @pytest.mark.parametrize("case", corpus_cases.ALL, ids=str)
@@ -97,7 +93,8 @@ def test_random_programs_merge_as_in_tvm(seed):
     theirs = settled_by_tvm(to_tvm(module), "EliminateCommonSubexpr")
     result = cleanup.EliminateCommonSubexpr()(module)
     wb.check_well_formed(result)
-    if is_well_formed(theirs):
+    # With nested scopes, TVM's result may use a variable where it is not defined.
+    if tvm.relax.analysis.check_well_formed(theirs):
         wb.assert_structural_equal(result, from_tvm(theirs))
 
 

@@ -117,7 +117,8 @@ NEVER_MERGED = {
     "through a view": "a = R.exp(x); b = R.exp(x); v = R.reshape(b, R.shape([4])); Module.bump(v)",
     "through a tuple": "a = R.exp(x); b = R.exp(x); t = (b, c); v = t[0]; Module.bump(v)",
     "through a function": "a = R.exp(x); b = R.exp(x); d = Module.bumping(b)",
-    "through a branch": "a = R.exp(x); b = R.exp(x)\nif c:\n    r = b\nelse:\n    r = R.sin(x)\nModule.bump(r)",
+    "through a branch": "a = R.exp(x); b = R.exp(x)\n"
+    "if c:\n    r = b\nelse:\n    r = R.sin(x)\nModule.bump(r)",
     "packed in place": "a = R.exp(x); b = R.exp(x); "
     'd = R.call_inplace_packed("f", x, b, inplace_indices=[1], sinfo_args=VEC)',
     "constants": "a = R.const([1.0, 2, 3, 4]); b = R.const([1.0, 2, 3, 4]); Module.bump(b)",

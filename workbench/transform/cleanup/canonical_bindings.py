@@ -6,13 +6,13 @@ a tuple that was packed in sight, or a parameter's fields packed again in order.
 
 from functools import cached_property
 
-from workbench.analysis import children, uses
+from workbench.analysis import children, nested_bindings, uses
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.casts import casts_a_call
 from workbench.transform.cleanup.known_symbols import with_known_symbols
-from workbench.transform.cleanup.lifetimes import Lifetimes, bindings_in
+from workbench.transform.cleanup.lifetimes import Lifetimes
 from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass
 
@@ -81,7 +81,7 @@ def _sources(function: Function, lifetimes: Lifetimes) -> dict[Var, Var | Consta
     """For each variable that has one, the earlier variable or the constant that can take its place."""
     sources: dict[Var, Var | Constant] = {}
     known: dict[Expr, Expr] = {}
-    for binding in bindings_in(function):
+    for binding in nested_bindings(function):
         var, source = binding.var, _simplified(binding.value, known)
         known[var] = known.get(source, source)
         if not isinstance(source, Var | Constant) or not _adds_nothing(binding, source):

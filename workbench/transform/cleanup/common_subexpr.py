@@ -3,13 +3,20 @@
 from collections import ChainMap
 from dataclasses import dataclass
 
-from workbench.analysis import impure_call, structural_equal, structural_hash, subexpressions, uses
+from workbench.analysis import (
+    impure_call,
+    nested_bindings,
+    structural_equal,
+    structural_hash,
+    subexpressions,
+    uses,
+)
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, Origin, SeqExpr, Var
 from workbench.symbolic import Symbol
-from workbench.transform.cleanup.lifetimes import Lifetimes, bindings_in
+from workbench.transform.cleanup.lifetimes import Lifetimes
 from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass, PassContext
 
@@ -59,7 +66,7 @@ class _Repeats:
         """By the last binding of a dataflow block, its outputs that are repeats. Later uses keep them."""
         self._call_only, self._changing = call_only, changing
         self._lifetimes, self._merged = Lifetimes(function), Substitution({})
-        self._bound = {binding.var for binding in bindings_in(function)}
+        self._bound = {binding.var for binding in nested_bindings(function)}
         self._used = {part for part in subexpressions(function) if isinstance(part, Var)}
         self._scope(function.body, ChainMap())
 

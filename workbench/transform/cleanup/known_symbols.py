@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from workbench.analysis import nested_bindings
 from workbench.builder.body import Surroundings
 from workbench.builder.function import FunctionBuilder
 from workbench.builder.substitution import Copier, header_of
@@ -21,12 +22,13 @@ from workbench.ir import (
 from workbench.ir.relations import sizes_of
 from workbench.symbolic import Dim, Symbol
 from workbench.transform.cleanup.casts import casts_a_call
-from workbench.transform.cleanup.lifetimes import bindings_in
 
 
 def with_known_symbols(module: Surroundings, function: Function, pass_name: str) -> Function:
     """`function` without the symbols that only rename a size. Casts in its arms keep an `If`'s type."""
-    if not any(isinstance(each, MatchCast) or isinstance(each.value, If) for each in bindings_in(function)):
+    if not any(
+        isinstance(each, MatchCast) or isinstance(each.value, If) for each in nested_bindings(function)
+    ):
         return function
     resolver = _Resolver(FunctionBuilder(module, header_of(function), strict=False), pass_name)
     resolver.parameters(function)

@@ -1,25 +1,10 @@
 """When two variables of one value may become one. A kill ends a variable, and so would end them both."""
 
 import math
-from collections.abc import Iterator
 
-from workbench.analysis import uses
-from workbench.ir import Binding, Call, Expr, Function, If, SeqExpr, Var
+from workbench.analysis import nested_bindings, uses
+from workbench.ir import Binding, Call, Function, Var
 from workbench.ops import Operator
-
-
-def bindings_in(expr: Expr) -> Iterator[Binding]:
-    """Every binding in `expr`, in order. Those of a branch or a local function precede its own."""
-    match expr:
-        case Function():
-            yield from bindings_in(expr.body)
-        case If():
-            yield from bindings_in(expr.true_branch)
-            yield from bindings_in(expr.false_branch)
-        case SeqExpr():
-            for binding in expr.bindings:
-                yield from bindings_in(binding.value)
-                yield binding
 
 
 class Lifetimes:
@@ -28,7 +13,7 @@ class Lifetimes:
     def __init__(self, function: Function) -> None:
         self._needed_until: dict[object, float] = {}
         self._killed_at: dict[object, float] = {}
-        bindings = list(bindings_in(function))
+        bindings = list(nested_bindings(function))
         if not any(map(_kills, bindings)):
             return
         for position, binding in enumerate(bindings):

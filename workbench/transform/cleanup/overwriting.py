@@ -9,11 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from workbench.analysis import children, uses
+from workbench.analysis import children, nested_bindings, uses
 from workbench.ir import Call, Expr, ExternFunc, Function, GlobalVar, If, IRModule, Tuple, Var
 from workbench.ops import Operator
 from workbench.ops.kernel_calls import call_tir_inplace
-from workbench.transform.cleanup.lifetimes import bindings_in
 
 Holder: TypeAlias = Var | str
 """A variable, or the name of one of the module's functions."""
@@ -23,7 +22,9 @@ def overwritable(module: IRModule) -> set[Var]:
     """The variables of all of the module's functions whose memory may change after they are bound."""
     functions = module.relax_functions()
     values: list[tuple[Holder, Expr]] = [
-        (binding.var, binding.value) for function in functions.values() for binding in bindings_in(function)
+        (binding.var, binding.value)
+        for function in functions.values()
+        for binding in nested_bindings(function)
     ]
     # The parameters and results of a function meet only at its calls.
     called = set(_holders(functions.values(), module))
