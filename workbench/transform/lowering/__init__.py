@@ -5,6 +5,7 @@ from workbench.transform.lowering.call_tir import CallTIRRewrite
 from workbench.transform.lowering.dataflow_reshape import RewriteDataflowReshape
 from workbench.transform.lowering.kills import KillAfterLastUse
 from workbench.transform.lowering.memory_plan import StaticPlanBlockMemory
+from workbench.transform.lowering.pipeline import vm_pipeline
 from workbench.transform.lowering.runtime_builtin import LowerRuntimeBuiltin
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "LowerRuntimeBuiltin",
     "RewriteDataflowReshape",
     "StaticPlanBlockMemory",
+    "vm_pipeline",
 ]

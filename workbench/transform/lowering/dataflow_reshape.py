@@ -17,9 +17,11 @@ from workbench.ir import (
     Tuple,
     Var,
 )
+from workbench.ir.struct_info import Dims
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.reshaping import reshape
 from workbench.symbolic import product, same_size
+from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.lowering.lowerer import scopes
 from workbench.transform.lowering.reshape_kernels import reshaped_buffers
 from workbench.transform.passes import Pass
@@ -35,33 +37,32 @@ class _ReshapeFinder(Rewriter):
         super().__init__(module)
         self._reshaped_buffers = cache(reshaped_buffers)
         self._interior = {var for f in module.relax_functions().values() for var in _dataflow_locals(f)}
+        self._overwritable = overwritable(module)
 
     def rewrite_binding(self, binding: Binding) -> Expr:
-        match binding.value:
-            case Call(args=(GlobalVar(name=name), Tuple(fields=args), *_)) as call if (
-                call.op is call_tir and binding.var in self._interior
-            ):
-                return self._as_reshape(call, self.original[name], args) or call
+        data = self._reshaped_by(binding.value) if binding.var in self._interior else None
+        # A write to either tensor would be seen through the other, once they share their bytes.
+        if data is None or data in self._overwritable or binding.var in self._overwritable:
+            return binding.value
+        match data.struct_info, binding.value.struct_info:
+            case TensorStructInfo(shape=Dims() as old) as before, TensorStructInfo(
+                shape=Dims() as new
+            ) as after:
+                is_alike = (before.dtype, before.vdevice) == (after.dtype, after.vdevice)
+                if is_alike and same_size(product(old), product(new)):
+                    return Call(reshape, (data, ShapeExpr(new)))
         return binding.value
 
-    def _as_reshape(self, call: Call, kernel: Expr, args: tuple[Expr, ...]) -> Call | None:
-        if not isinstance(kernel, PrimFunc) or not (buffers := self._reshaped_buffers(kernel)):
-            return None
-        source, target = buffers
-        data = next((arg for arg, param in zip(args, kernel.params, strict=False) if param is source), None)
-        if data is None or kernel.params[len(args)] is not target:
-            return None
-        before, after = data.struct_info, call.struct_info
-        if not isinstance(before, TensorStructInfo) or not isinstance(after, TensorStructInfo):
-            return None
-        if (
-            before.dims is None
-            or after.dims is None
-            or not same_size(product(before.dims), product(after.dims))
-        ):
-            return None
-        is_alike = (before.dtype, before.vdevice) == (after.dtype, after.vdevice)
-        return Call(reshape, (data, ShapeExpr(after.dims))) if is_alike else None
+    def _reshaped_by(self, value: Expr) -> Expr | None:
+        """The operand of a call whose kernel does nothing but copy it to the output."""
+        match value:
+            case Call(args=(GlobalVar(name=name), Tuple(fields=args), *_)) if value.op is call_tir:
+                kernel = self.original[name]
+                if isinstance(kernel, PrimFunc) and (buffers := self._reshaped_buffers(kernel)):
+                    source, target = buffers
+                    inputs = dict(zip(kernel.params, args, strict=False))
+                    return inputs.get(source) if kernel.params[len(args)] is target else None
+        return None
 
 
 def _dataflow_locals(function: Function) -> list[Var]:
