@@ -75,7 +75,7 @@ class _Binder(Rewriter):
         return super().rewrite_function(function, bound_to)
 
     def _fixed_scalars(self, function: Function, sizes: Mapping[Symbol, Dim]) -> dict[Var, Expr]:
-        """A parameter such as `k: T.int64` is its symbol and goes with it, unless a caller still passes it."""
+        """A parameter such as `k: T.int64` is its symbol and goes with it, unless a caller passes it."""
         scalars: dict[Var, Expr] = {
             param: PrimValue(as_prim(sizes[symbol]))
             for param in function.params
