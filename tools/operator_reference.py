@@ -24,6 +24,8 @@ Every operator has TVM's name, parameters and defaults.
 - **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. One that runs "on the host" has an effect, or a
   result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. Those
   marked "no" are the operators of lowered programs: they can be built, read, printed and compared.
+- **Loop nest**: `LegalizeOps` turns the operator into a [kernel](kernels.md#index-expressions). The others
+  stay as they are.
 
 `python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.
 """
@@ -46,12 +48,13 @@ def rows() -> Iterator[tuple[str, list[str]]]:
             marks = [
                 "yes" if op.factor_rule else "",
                 "no" if not op.runs else "on the host" if op.on_host else "yes",
+                "yes" if op.loop_nest else "",
             ]
             yield op.implementation.__module__, [spelled(name, op), summary(op.implementation), *marks]
     for name, function in composites.items():
         yield (
             function.__module__,
-            [spelled(name, function), summary(function), "as its parts", "as its parts"],
+            [spelled(name, function), summary(function), *["as its parts"] * 3],
         )
 
 
@@ -64,7 +67,7 @@ def page() -> str:
     for module in sorted(families):
         title = module.removeprefix("workbench.ops.")
         lines += [f"## `{title}`", "", summary(importlib.import_module(module)), ""]
-        lines += ["| Operator | Result | Shards | Runs |", "|---|---|---|---|"]
+        lines += ["| Operator | Result | Shards | Runs | Loop nest |", "|---|---|---|---|---|"]
         lines += [*(f"| {' | '.join(row)} |" for row in sorted(families[module])), ""]
     return "\n".join(lines)
 

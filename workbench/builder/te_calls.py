@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from string import ascii_uppercase
-from typing import Any, Protocol
+from typing import Any
 
 from workbench.analysis import structural_equal
 from workbench.builder.draft import Draft
 from workbench.builder.function import FunctionBuilder
+from workbench.builder.rewriter import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
-    BaseFunc,
     Call,
     DTensorStructInfo,
     Expr,
@@ -26,34 +26,30 @@ from workbench.ops.operands import Operands, label
 from workbench.ops.te.operands import KernelCall, KernelOperands, as_results
 
 
-class KernelHost(Protocol):
-    """Where a call and its kernel go. A pass's `Rewriter` is one."""
-
-    @property
-    def builder(self) -> FunctionBuilder: ...
-    def add_function(self, name: str, function: BaseFunc) -> GlobalVar: ...
-
-
-def call_te(host: KernelHost, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
-    """`R.emit_te` for a pass: `host` is its rewriter, and the `R.call_tir` is returned, not bound."""
-    return _Application.of(func, args, kwargs).resolved(host.builder).call(host)
+def call_te(rewriter: Rewriter, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
+    """`R.emit_te` for a pass. The `R.call_tir` is returned, and not yet bound."""
+    application = _Application.of(func, args, kwargs).resolved(rewriter.builder)
+    made, out_ty = application.traced()
+    return made.through(rewriter.add_function(application.name, made.kernel), out_ty)
 
 
 def emit_te_action(func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Callable[[Draft], Expr]:
     """What `R.emit_te` does to a draft. A workspace performs it again, perhaps on other shapes."""
     written = _Application.of(func, args, kwargs)
+    # `func` runs again at each replay, when the variables that it captures may hold something else.
     first: list[tuple[_Application, PrimFunc]] = []
 
     def emit(draft: Draft) -> Expr:
         application = written.resolved(draft.function)
-        if not first:
-            first.append((application, application.traced()[0].kernel))
-        elif not structural_equal(first[0][0].traced()[0].kernel, first[0][1]):
+        if first and not structural_equal(first[0][0].traced()[0].kernel, first[0][1]):
             raise WorkbenchError(
                 f"`{written.name}` reads a Python variable that has changed since. "
                 "Run this cell again, or give the value to R.emit_te as an argument."
             )
-        return draft.compute(application.call(_DraftHost(draft)))
+        made, out_ty = application.traced()
+        if not first:
+            first.append((application, made.kernel))
+        return draft.compute(made.through(_add_kernel(draft, written.name, made.kernel), out_ty))
 
     return emit
 
@@ -74,8 +70,8 @@ class _Application:
         name = own.pop("primfunc_name_hint", None) or getattr(func, "__name__", "")
         attrs = own.pop("primfunc_attrs", None) or {}
         # Lists and dictionaries are copied, because the user may go on to change them.
-        given = _map_values((tuple(args), own), lambda value: value)
-        return cls(func, *given, name if name.isidentifier() else "te_func", dict(attrs))
+        args, own = _map_values((tuple(args), own), lambda value: value)
+        return cls(func, args, own, name if name.isidentifier() else "te_func", dict(attrs))
 
     def resolved(self, builder: FunctionBuilder) -> "_Application":
         args, kwargs = _map_values((self.args, self.kwargs), builder.atom)
@@ -100,10 +96,6 @@ class _Application:
         kernel = replace(made.kernel, attrs=made.kernel.attrs.updated(self.attrs))
         return replace(made, kernel=kernel), types[0] if len(types) == 1 else TupleStructInfo(types)
 
-    def call(self, host: KernelHost) -> Call:
-        made, out_ty = self.traced()
-        return made.through(host.add_function(self.name, made.kernel), out_ty)
-
 
 def _map_values(given: Any, change: Callable[[Expr], Any]) -> Any:
     """`given` with each Relax value changed, in lists, tuples and dictionaries too."""
@@ -121,25 +113,16 @@ def _operand_names() -> Iterator[str]:
     yield from (f"input{position}" for position in count(len(ascii_uppercase)))
 
 
-@dataclass(frozen=True, slots=True)
-class _DraftHost:
-    draft: Draft
+def _add_kernel(draft: Draft, name: str, kernel: PrimFunc) -> GlobalVar:
+    """Under the first of `name`, `name1`, `name2`, ... that is free or holds an equal kernel."""
+    module = draft.module
+    reserved = {*module.declared, *(builder.header.name for builder in draft.open_functions)}
 
-    @property
-    def builder(self) -> FunctionBuilder:
-        return self.draft.function
+    def is_available(candidate: str) -> bool:
+        if (held := module.functions.get(candidate)) is None:
+            return candidate not in reserved
+        return isinstance(held, PrimFunc) and structural_equal(held, kernel)
 
-    def add_function(self, name: str, function: BaseFunc) -> GlobalVar:
-        """Under the first of `name`, `name1`, `name2`, ... that is free or holds an equal kernel."""
-        module = self.draft.module
-        reserved = {*module.declared, *(builder.header.name for builder in self.draft.open_functions)}
-
-        def is_available(candidate: str) -> bool:
-            held = module.functions.get(candidate)
-            if held is None:
-                return candidate not in reserved
-            return isinstance(held, PrimFunc) and structural_equal(held, function)
-
-        found = next(filter(is_available, (f"{name}{number or ''}" for number in count())))
-        module.functions.setdefault(found, function)
-        return module.global_var(found)
+    found = next(filter(is_available, (f"{name}{number or ''}" for number in count())))
+    module.functions.setdefault(found, kernel)
+    return module.global_var(found)

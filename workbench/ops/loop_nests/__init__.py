@@ -6,6 +6,7 @@ the operator would complain, its rule declines and the operator stays.
 
 from workbench.ops.loop_nests import (
     activations,
+    attention,
     convolution,
     creation,
     elementwise,
@@ -19,6 +20,7 @@ from workbench.ops.loop_nests import (
 
 __all__ = [
     "activations",
+    "attention",
     "convolution",
     "creation",
     "elementwise",

@@ -75,6 +75,13 @@ def provably_equal(left: Sequence[Dim], right: Sequence[Dim]) -> bool:
     return len(left) == len(right) and all(map(same_size, left, right))
 
 
+def broadcasts_to(shape: Sequence[Dim], target: Sequence[Dim]) -> bool:
+    """Whether each size is known to be 1 or the target's. Any other may turn out to be either, or a mistake."""
+    return all(
+        size == 1 or same_size(size, full) for size, full in zip(shape[::-1], target[::-1], strict=False)
+    )
+
+
 def broadcast_index(shape: Sequence[Dim], at: Index) -> list[Dim]:
     """Where a tensor of this shape is read, for the element `at` of what it is broadcast to."""
     return [0 if size == 1 else i for size, i in zip(shape, at[len(at) - len(shape) :], strict=True)]

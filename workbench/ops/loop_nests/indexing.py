@@ -99,7 +99,7 @@ def _strided_slice(
     out: Tensor,
 ) -> Tensor | None:
     walks: dict[int, tuple[Dim, int]] = {}
-    for axis, first, stride in zip(map(int, axes), begin, strides or [1] * len(axes), strict=True):
+    for axis, first, stride in zip(map(int, axes), begin, strides or [literal(1)] * len(axes), strict=True):
         if not isinstance(step := simplify(stride), int):
             return None
         walks[axis % x.ndim] = _first_position(simplify(first), x.shape[axis], step, assume_inbound), step

@@ -1,13 +1,13 @@
 """Operators that move elements without changing them."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Any
 
 from workbench.ops import te
 from workbench.ops.loop_nests.common import (
     Index,
     broadcast_index,
+    broadcasts_to,
     fill,
     from_front,
     loop_nest,
@@ -68,10 +68,7 @@ def _permute_dims(x: Tensor, *, axes: Sequence[int] | None, out: Tensor) -> Tens
 
 @loop_nest("broadcast_to")
 def _broadcast_to(x: Tensor, shape: Sequence[Dim], *, out: Tensor) -> Tensor | None:
-    # A symbolic size that is not the target's may turn out to be 1, or equal to it, or a mistake.
-    if not all(
-        size == 1 or same_size(size, target) for size, target in zip(x.shape[::-1], shape[::-1], strict=False)
-    ):
+    if not broadcasts_to(x.shape, shape):
         return None
     return fill(out, "T_broadcast_to", lambda at: x[broadcast_index(x.shape, at)])
 
@@ -130,7 +127,9 @@ def _piecewise(i: Dim, starts: Sequence[Dim], piece: Callable[[int], PrimExpr], 
 def _concat(tensors: Sequence[Tensor], *, axis: int | None, out: Tensor) -> Tensor:
     along = axis or 0
     parts = [x for x in tensors if x.shape[along] != 0] or tensors[:1]
-    starts = list(accumulate((x.shape[along] for x in parts), lambda a, b: simplify(a + b), initial=0))
+    starts: list[Dim] = [0]
+    for x in parts:
+        starts.append(simplify(starts[-1] + x.shape[along]))
 
     def element(at: Index) -> PrimExpr:
         def piece(n: int) -> PrimExpr:

@@ -75,7 +75,7 @@ def _declare(kind: str, reducer: te.Reducer) -> None:
                 is_full = not overhang and (with_padding or not (slide.before or slide.after))
                 span = (-slide.before, size + slide.after) if with_padding else (0, size)
                 counts.append(slide.taps if is_full else _taps_within(slide, stop, *span))
-            return math.prod(counts)  # type: ignore[no-any-return]
+            return math.prod(counts)
 
         def fold(at: Index) -> PrimExpr:
             init = neutral

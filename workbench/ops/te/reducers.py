@@ -58,9 +58,9 @@ class Reducer:
     op: str
 
     def __call__(self, expr: Any, axis: Any, where: Any = None, init: Any = None) -> PrimExpr:
-        if not isinstance(axis, ReduceAxis | tuple | list):
+        axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+        if self.op in ("max", "min") and not isinstance(axis, ReduceAxis | tuple | list):
             return intrinsic(self.op, expr, axis)
-        axes = (axis,) if isinstance(axis, ReduceAxis) else tuple(axis)
         if not all(isinstance(each, ReduceAxis) for each in axes) or len(set(axes)) < len(axes):
             raise WorkbenchError(f"a reduction runs over distinct axes from te.reduce_axis, not {list(axes)}")
         term = kernel_scalar(expr)
