@@ -50,7 +50,7 @@ def test_only_what_was_absorbed_is_removed():
     function = wb.parse(text_of("dead = R.exp(x)", "p = x * y", "q = p + x", "return q"))
     assert names(fuse(function)) == ["dead", "q"]
     [link] = wb.diff(function, fuse(function)).merged
-    assert repr(link) == "q, p -> q"
+    assert repr(link) == "q + p -> q"
 
 
 @pytest.mark.parametrize(("other_arm", "kept"), [("R.exp(x)", ["r"]), ("R.exp(p)", ["p", "r"])])

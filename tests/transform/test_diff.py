@@ -275,3 +275,10 @@ def test_a_binding_of_another_module_is_refused():
     module = wb.parse(TEXT)
     with pytest.raises(wb.WorkbenchError, match="second module"):
         wb.diff(module, wb.parse(TEXT)).sources(module.body.bindings[0])
+
+
+def test_a_pasted_inlining_pairs_the_call_with_the_callees_result():
+    inlined = edited((r"b = R.sin\(a\)", "p = R.abs(a)\n    q = R.cos(p)"), (r"\(b,", "(q,"), text=TEXT)
+    assert summary(inlined) == [["p"], [], ["q"]]
+    assert names_in(inlined.split) == [(["b"], ["p", "q"])]
+    assert inlined.counterparts(inlined.added[0].after) == []

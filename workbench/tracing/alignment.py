@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from workbench.analysis import structural_hash
-from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast
+from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast, Var
 from workbench.ir.relations import contradiction
 from workbench.tracing.ancestry import Ancestry
 from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of, scopes_of
@@ -133,47 +133,53 @@ class Alignment:
                         break
 
     def _pair_by_structure(self, ancestry: Ancestry) -> None:
-        """Each sweep goes forward, because a binding is recognised by its operands having been paired."""
+        """The surest evidence first. A binding is recognised by its operands having been paired before it."""
         if not self.unpaired or not self._waiting():
             return
-        wanted = {(new.var.name, operator_of(new)) for new in self._waiting()}
         same_and_named = self._finder(lambda b, read: (b.var.name, self._content(b, read)))
         same = self._finder(self._content)
-        named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
-        named = self._finder(lambda b, _: b.var.name)
-        alike_operands = self._finder(
-            lambda b, read: tuple(map(read.value, operands_of(b.value))) or b,
-            lambda old: (old.var.name, operator_of(old)) not in wanted,
-        )
-
-        def loosely(new: Binding) -> Binding | None:
-            if (found := same_and_named(new) or same(new)) or ancestry.origins(new):
-                return found
-            if found := named_and_alike(new):
-                return found
-            found = named(new)
-            fits = found and not contradiction(found.var.struct_info, new.var.struct_info)
-            return found if fits else alike_operands(new)
-
         for find in (same_and_named, same):
             for new in self._waiting():
                 is_ready = all(var in self.new.variables for var in operands_of(new.value))
                 if is_ready and (old := find(new)):
                     self._pair(new, old)
-        for new in self._waiting():
-            if old := loosely(new):
+        # The rest is guessing, which is only for bindings whose origins say nothing.
+        strangers = [new for new in self._waiting() if not ancestry.origins(new)]
+        named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
+        named = self._finder(lambda b, _: b.var.name)
+        for new in strangers:
+            if old := same_and_named(new) or same(new) or named_and_alike(new) or _fitting(named(new), new):
                 self._pair(new, old)
+        self._pair_by_consumers(strangers)
+        same_operands = self._finder(lambda b, read: tuple(map(read.value, operands_of(b.value))) or b)
+        for new in strangers:
+            if new not in self.earlier and (old := same(new) or _fitting(same_operands(new), new)):
+                self._pair(new, old)
+
+    def _pair_by_consumers(self, candidates: list[Binding]) -> None:
+        """Backward: two bindings that counterparts read in the same position are counterparts too."""
+        come = {new.var: new for new in candidates if new not in self.earlier}
+        gone = {old.var: old for old in self.unpaired}
+
+        def pair_inputs(new: Expr, old: Expr) -> None:
+            if len(mine := _inputs(new)) == len(theirs := _inputs(old)):
+                for var, other in zip(mine, theirs, strict=True):
+                    if var in come and _fitting(gone.get(other), come[var]):
+                        self._pair(come.pop(var), gone.pop(other))
+
+        pair_inputs(self.after, self.before)
+        for new in reversed(self.new_places) if come and gone else ():
+            if new in self.earlier and operator_of(new) == operator_of(self.earlier[new]):
+                pair_inputs(new.value, self.earlier[new].value)
 
     def _content(self, binding: Binding, read: Fingerprints) -> Hashable:
         owner, arm, _ = (self.old_places if read is self.old else self.new_places)[binding]
-        return type(binding), read.value(binding.value), owner and read.value(owner.var), arm
+        return isinstance(binding, MatchCast), read.value(binding.value), owner and read.value(owner.var), arm
 
-    def _finder(
-        self, key: Key, is_free: Callable[[Binding], bool] = lambda old: True
-    ) -> Callable[[Binding], Binding | None]:
+    def _finder(self, key: Key) -> Callable[[Binding], Binding | None]:
         """Finds the first unpaired old binding with a new one's key. The index is made on demand."""
         index: defaultdict[Hashable, deque[Binding]] = defaultdict(deque)
-        unindexed = filter(is_free, list(self.unpaired))
+        unindexed = iter(list(self.unpaired))
 
         def find(new: Binding) -> Binding | None:
             for old in unindexed:
@@ -188,3 +194,13 @@ class Alignment:
 
     def _waiting(self) -> list[Binding]:
         return [new for new in self.new_places if new not in self.earlier]
+
+
+def _fitting(old: Binding | None, new: Binding) -> Binding | None:
+    """`old`, unless its value cannot be that of `new`."""
+    return old if old and not contradiction(old.var.struct_info, new.var.struct_info) else None
+
+
+def _inputs(expr: Expr) -> list[Var]:
+    """The variables that `expr` reads, and those that its scopes give."""
+    return [var for part in (expr, *(scope.body for scope in scopes_of(expr))) for var in operands_of(part)]

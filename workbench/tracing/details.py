@@ -63,8 +63,8 @@ def of_whole_functions(old: BaseFunc | None, new: BaseFunc | None) -> Iterator[D
         yield Detail(_kind(new), f"the {_kind(old)} became a {_kind(new)}", old, new)
     else:
         yield from of_attributes("function attribute", old.attrs, new.attrs)
-        bare = [replace(each, attrs=Attrs()) for each in (old, new)]  # type: ignore[type-var]
-        if not structural_equal(*bare):
+        left, right = (replace(each, attrs=Attrs()) for each in (old, new))  # type: ignore[type-var]
+        if not structural_equal(left, right):
             yield Detail("kernel", "the kernel's buffers or loops changed", old, new)
 
 

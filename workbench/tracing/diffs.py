@@ -40,7 +40,7 @@ class Link:
     after: tuple[Binding, ...]
 
     def __repr__(self) -> str:
-        return " -> ".join(", ".join(b.var.name for b in side) for side in (self.before, self.after))
+        return " -> ".join(" + ".join(b.var.name for b in side) for side in (self.before, self.after))
 
 
 class Diff(Displayable):
@@ -101,7 +101,7 @@ class Diff(Displayable):
     @cached_property
     def merged(self) -> list[Link]:
         """Many to one: bindings that were fused, or found to be the same."""
-        links = (Link(tuple(self.sources(new)), (new,)) for new in self._new_homes)
+        links = (Link(tuple(self.sources(new)), (new,)) for new in self._new_homes if self.counterparts(new))
         return [link for link in links if len(link.before) > 1]
 
     @cached_property

@@ -15,6 +15,7 @@ from workbench.ir import (
     Function,
     GlobalVar,
     If,
+    MatchCast,
     Op,
     PrimStructInfo,
     PrimValue,
@@ -80,7 +81,8 @@ class Fingerprints:
     def binding(self, binding: Binding) -> Hashable:
         """All that a binding's own lines say."""
         results = [self.value(scope.body) for scope in scopes_of(binding.value)]
-        return type(binding), self.value(binding.value), self.struct_info(binding.var.struct_info), *results
+        is_cast = isinstance(binding, MatchCast)
+        return is_cast, self.value(binding.value), self.struct_info(binding.var.struct_info), *results
 
     def struct_info(self, struct_info: StructInfo) -> Hashable:
         if (found := self._struct_infos.get(struct_info)) is None:

@@ -27,7 +27,8 @@ def _duplicates(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
     """Each removed binding that computed what a surviving one does, after the survivor's new version."""
     later = {old: new for new, old in alignment.earlier.items()}
     read = Fingerprints()
-    survivors: dict[Hashable, Binding] = {}
+    # An alias's content is the variable that it stands for.
+    survivors: dict[Hashable, Binding] = {old.var: old for old in later}
     for old in filter(_can_merge, alignment.old_places):
         content = read.value(old.value)
         if old in later:

@@ -143,7 +143,9 @@ def unified(rows: Sequence[Row]) -> Iterator[str]:
         if index not in shown or (line := row.after or row.before) is None:
             continue
         if index - 1 not in shown or index == 0:
-            yield f"@@ {line.function or 'module'} @@"
+            ahead = (each.after or each.before for each in rows[index : index + _CONTEXT_LINES + 2])
+            functions = [each.function for each in ahead if each and each.function]
+            yield f"@@ {functions[-1] if functions else 'module'} @@"
         if row.kind == "same":
             yield f"  {line}".rstrip()
         else:
