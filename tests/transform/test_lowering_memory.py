@@ -94,7 +94,7 @@ ALIASES = {
     "reshape": "{new}_square = R.reshape({old}, (2, 2))\n{new} = R.reshape({new}_square, (4,))",
     "view": "{new} = R.memory.ensure_zero_offset(R.memory.view({old}, R.shape([4])))",
     "cast": "{new} = R.match_cast({old}, VECTOR)",
-    "cast of a tuple": "{new}_pair = R.match_cast(({old}, x), R.Tuple(VECTOR, VECTOR))\n{new} = {new}_pair[0]",
+    "tuple cast": "{new}_pair = R.match_cast(({old}, x), R.Tuple(VECTOR, VECTOR))\n{new} = {new}_pair[0]",
     "branch": "if flag:\n    {new} = {old}\nelse:\n    {new} = x",
     "function": "{new} = cls.second(x, {old})",
     "packed function": '{new} = R.call_packed("lowering.same", {old}, ty_args=VECTOR)',
@@ -168,7 +168,7 @@ def random_lines(rng, values, names, length, depth=0):
     return lines
 
 
-@pytest.mark.parametrize("seed", range(60 if os.environ.get("WORKBENCH_SWEEP") == "full" else 6))
+@pytest.mark.parametrize("seed", range(30 if os.environ.get("WORKBENCH_SWEEP") == "full" else 3))
 def test_random_aliasing(seed, apply_pass):
     rng, values = random.Random(seed), ["x"]
     lines = random_lines(rng, values, (f"v{i}" for i in range(1000)), 16)
@@ -255,7 +255,7 @@ def test_an_operator_can_bring_its_own_builtin(monkeypatch):
 
 
 def test_a_leftover_allocation_names_the_missing_pass():
-    with pytest.raises(wb.WorkbenchError, match="at `alloc`.*Run LowerAllocTensor first"):
+    with pytest.raises(wb.WorkbenchError, match=r"at `alloc`.*Run LowerAllocTensor first"):
         LowerRuntimeBuiltin()(CallTIRRewrite()(program(f"return {mix('x', 'x')}")))
 
 

@@ -9,18 +9,19 @@ import pytest
 import workbench as wb
 
 WHOLE = os.environ.get("WORKBENCH_SWEEP") == "full"
-RUNS = [
-    (case, dialect)
-    for case in corpus_cases.ALL
-    if not case.name.startswith("sharded/")
-    for dialect in corpus_cases.DIALECTS
-]
+UNSHARDED = [case for case in corpus_cases.ALL if not case.name.startswith("sharded/")]
 SHARDED = [case for case in corpus_cases.ALL if case.name.startswith("sharded/")]
 
 
-@pytest.mark.parametrize(("case", "dialect"), RUNS if WHOLE else random.Random(4).sample(RUNS, 6), ids=str)
-def test_every_prefix_gives_the_answers(case, dialect):
-    module = wb.parse(case.text(dialect))
+@pytest.mark.parametrize("case", UNSHARDED if WHOLE else random.Random(4).sample(UNSHARDED, 4), ids=str)
+def test_every_prefix_gives_the_answers(case):
+    older, newer = (wb.parse(case.text(dialect)) for dialect in corpus_cases.DIALECTS)
+    check_every_prefix(case, newer)
+    if not wb.structural_equal(older, newer):
+        check_every_prefix(case, older)
+
+
+def check_every_prefix(case, module):
     for each in wb.transform.vm_pipeline().passes:
         before, module = module, each(module)
         if module.functions == before.functions:
@@ -29,10 +30,9 @@ def test_every_prefix_gives_the_answers(case, dialect):
         wb.assert_structural_equal(each(module), module)
         reread = wb.parse(module.script())
         wb.assert_structural_equal(reread, module)
-        # The two are equal, so each executor takes one, and they swap with the dialect.
-        first, second = (module, reread) if dialect == "tvm25" else (reread, module)
-        case.check(wb.interpret(first))
-        case.check(wb.compile(second))
+        # The two are equal, so each executor takes one.
+        case.check(wb.interpret(reread))
+        case.check(wb.compile(module))
 
 
 @pytest.mark.parametrize("case", SHARDED if WHOLE else SHARDED[2:6:3], ids=str)

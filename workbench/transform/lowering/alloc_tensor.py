@@ -57,7 +57,7 @@ class Allocation(NamedTuple):
 def multiplied(factors: Iterable[Dim]) -> Dim:
     """A product as written, from left to right, which is how TVM spells a storage's size."""
     first, *others = [factor for factor in factors if not (isinstance(factor, int) and factor == 1)] or [1]
-    return math.prod(others, start=first)  # type: ignore[arg-type]
+    return math.prod(others, start=first)
 
 
 class _OwnStorage(Lowerer):

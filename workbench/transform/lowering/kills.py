@@ -43,8 +43,8 @@ def KillAfterLastUse() -> Pass:
 class _SecondNameRemover(Rewriter):
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
-            parts = (part for scope in scopes(function) for part in (*scope.bindings, scope.body))
-            self._used = {use for part in parts for use in uses(part)}
+            self._used = {use for binding in nested_bindings(function) for use in uses(binding)}
+            self._used.update(use for scope in scopes(function) for use in uses(scope.body))
         return super().rewrite_function(function, bound_to)
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
