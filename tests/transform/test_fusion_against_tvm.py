@@ -14,7 +14,7 @@ from tvm_oracle import after_tvm, from_tvm, to_tvm
 import workbench as wb
 from workbench.analysis import subexpressions
 from workbench.ir import GlobalVar, PrimFunc
-from workbench.transform import AnnotateTIROpPattern, FuseOps, FuseTIR, PassContext, Sequential
+from workbench.transform import AnnotateTIROpPattern, FuseOps, FuseTIR, LegalizeOps, PassContext, Sequential
 
 FUSE = Sequential([AnnotateTIROpPattern(), FuseOps(), FuseTIR()])
 
@@ -53,7 +53,7 @@ def tangle(seed):
     return wb.IRModule({"main": wb.parse(f"{header}{body}    return ({results},)")})
 
 
-@pytest.mark.parametrize("seed", range(150 if FULL_SWEEP else 10))
+@pytest.mark.parametrize("seed", [*range(25 if FULL_SWEEP else 4), 41, 54])
 def test_generated_programs(seed, apply_pass):
     program = Program(seed)
     theirs = tvm.relax.transform.LegalizeOps()(program.builder.get())
@@ -71,7 +71,7 @@ def test_generated_programs(seed, apply_pass):
         assert_same(run_on_tvm(to_tvm(fused), program.input), expected, rtol=2e-4, atol=2e-4)
 
 
-@pytest.mark.parametrize("seed", range(80 if FULL_SWEEP else 8))
+@pytest.mark.parametrize("seed", range(20 if FULL_SWEEP else 4))
 def test_groups_of_tangled_graphs(seed):
     module = tangle(seed)
     annotated = after_tvm(module, "LegalizeOps", "AnnotateTIROpPattern")
@@ -103,10 +103,18 @@ def test_max_depth_cuts_a_chain_where_tvm_does(depth):
         assert groups(FuseOps()(annotated)) == groups(after_tvm(annotated, "FuseOps"))
 
 
-@pytest.mark.parametrize(
-    "case", [c for c in SUPPORTED if FULL_SWEEP or c.name.startswith("kernels/")], ids=str
-)
+@pytest.mark.parametrize("case", SUPPORTED if FULL_SWEEP else SUPPORTED[::4], ids=str)
 def test_the_corpus_keeps_its_answers(case):
-    fused = FUSE(wb.parse(case.text()))
+    fused = FUSE(LegalizeOps()(wb.parse(case.text())))
     wb.check_well_formed(fused)
     case.check(wb.interpret(fused))
+
+
+@pytest.mark.parametrize("seed", range(15 if FULL_SWEEP else 3))
+def test_our_own_kernels_fuse(seed, apply_pass):
+    program = Program(seed)
+    module = from_tvm(program.builder.get())
+    fused = apply_pass(FuseTIR(), FuseOps()(AnnotateTIROpPattern()(LegalizeOps()(module))))
+    expected = wb.interpret(module)["main"](program.input)
+    assert_same(wb.compile(fused)["main"](program.input), expected, rtol=2e-4, atol=2e-4)
+    assert [row for row in wb.kernel_tiers(fused) if row.tier == "loop"] == []

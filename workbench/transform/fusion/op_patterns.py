@@ -67,7 +67,7 @@ def _has_blocks(body: Body) -> bool:
 
 
 def _block_pattern(block: Block, stores: list[Store]) -> OpPattern:
-    if len({store.target.indices for store in stores}) != 1 or _has_blocks(block.body):
+    if len({store.target.indices for store in stores}) != 1:
         return OpPattern.OPAQUE
     store = stores[-1]
     read = [load for each in statements(block.body) for expr in each.expressions for load in loads(expr)]

@@ -37,7 +37,7 @@ from workbench.ops import Operator
 from workbench.ops.placement import to_vdevice
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import contents, matched
-from workbench.transform.kernels.overwritten import overwritten_variables
+from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass, PassContext
 
 _MAX_BYTES = 16 * 2**20
@@ -64,12 +64,12 @@ class _Folder(Rewriter):
         super().__init__(module)
         self._reveals_sizes = reveals_sizes
         self._machine = Machine(module)
-        self._overwritten = overwritten_variables(module)
+        self._overwritable = overwritable(module)
         self._known: dict[Expr, Expr] = {}
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         var, value = binding.var, binding.value
-        if isinstance(binding, MatchCast) or var in self._overwritten:
+        if isinstance(binding, MatchCast) or var in self._overwritable:
             return value
         folded = self._evaluated(value) if isinstance(value, Call) else self._constant(value)
         if folded is None or not self._can_stand_for(folded, binding):
