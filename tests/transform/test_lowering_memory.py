@@ -54,6 +54,11 @@ class Module:
         for i in range(4):
             b[i] = a[i]
 
+    @T.prim_func(private=True)
+    def pick(a: T.Buffer((4,), "float32"), index: T.int32, b: T.Buffer((4,), "float32")):
+        for i in range(4):
+            b[i] = a[index]
+
     @R.function(private=True)
     def second(a: VECTOR, b: VECTOR) -> VECTOR:
         return b
@@ -209,6 +214,10 @@ def test_a_copy_that_is_written_to_stays_a_copy(written, read, apply_pass):
         return d
     """
     check_every_stage(program(body), apply_pass, [RewriteDataflowReshape(), *LOWERING])
+
+
+def test_an_integer_takes_the_width_of_its_parameter(apply_pass):
+    check_every_stage(program("return R.call_tir(cls.pick, (x, R.prim_value(2)), VECTOR)"), apply_pass)
 
 
 def test_a_kill_in_the_input_is_respected(apply_pass):

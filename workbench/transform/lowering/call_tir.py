@@ -12,6 +12,9 @@ from workbench.ir import (
     Binding,
     Call,
     Expr,
+    FuncStructInfo,
+    PrimStructInfo,
+    PrimValue,
     ShapeExpr,
     StructInfo,
     TensorStructInfo,
@@ -23,6 +26,7 @@ from workbench.ir import (
 from workbench.ops.calls import call_dps_packed
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
 from workbench.ops.memory import builtin_alloc_tensor, call_tir_dyn
+from workbench.symbolic import cast
 from workbench.transform.lowering.lowerer import Lowerer, fields_of, is_distributed
 from workbench.transform.passes import Pass
 
@@ -52,7 +56,7 @@ class _DestinationPasser(Lowerer):
         if tir_vars:
             self.builder.emit(call_tir_dyn.call(callee, (*args, *tir_vars)), "_")
         else:
-            self.builder.emit(Call(callee, tuple(args)), "_")
+            self.builder.emit(Call(callee, _fitted(args, callee.struct_info)), "_")
         return _nested_like(call.struct_info, iter(outputs))
 
     def _allocate(self, tensor: StructInfo) -> Expr:
@@ -64,6 +68,18 @@ class _DestinationPasser(Lowerer):
             index, scope = listed.index(vdevice) if vdevice in listed else 0, vdevice.memory_scope
         allocation = builtin_alloc_tensor.call(ShapeExpr(tensor.dims), tensor.dtype, index, scope)
         return self.builder.emit(allocation, "alloc", tensor)
+
+
+def _fitted(args: list[Expr], signature: StructInfo) -> tuple[Expr, ...]:
+    """`call_tir` passes an integer whatever its width, but a direct call must give the parameter's own."""
+    if not isinstance(signature, FuncStructInfo) or signature.params is None:
+        return tuple(args)
+    return tuple(
+        PrimValue(cast(param.dtype, arg.value))
+        if isinstance(arg, PrimValue) and isinstance(param, PrimStructInfo) and param.dtype != arg.value.dtype
+        else arg
+        for arg, param in zip(args, signature.params, strict=True)
+    )
 
 
 def _nested_like(struct_info: StructInfo, tensors: Iterator[Expr]) -> Expr:
