@@ -149,3 +149,32 @@ def test_mistakes_are_named(func, says):
 def test_an_operand_needs_its_sizes():
     with pytest.raises(wb.WorkbenchError, match=r"R\.match_cast"):
         module_of(lambda x: R.emit_te(row_sums, x), x=R.Tensor(dtype="float32", ndim=2))
+
+
+def start(ws, shape):
+    with ws.function("main", key="params"):
+        x = R.arg("x", R.Tensor(shape, "float32"))
+    return x
+
+
+def test_a_workspace_makes_the_kernel_again_for_new_shapes():
+    ws = wb.Workspace()
+    x = start(ws, (2, 2))
+    with ws.function("main"):
+        sums = R.emit_te(row_sums, x)
+        R.func_ret_value(sums)
+    start(ws, ("n", 4))
+    assert not ws.stale
+    assert sorted(ws.module) == ["main", "row_sums"]
+    assert "sums: R.Tensor" in ws.module.script()
+    np.testing.assert_array_equal(wb.interpret(ws.module)["main"](X), X.sum(1))
+
+
+def test_a_replay_never_reads_a_captured_variable_that_has_changed():
+    ws, factor = wb.Workspace(), 2
+    x = start(ws, (2, 2))
+    with ws.function("main"):
+        R.func_ret_value(R.emit_te(lambda A: te.compute(A.shape, lambda i, j: A[i, j] * factor), x))
+    factor = 3
+    with pytest.warns(Warning, match="reads a Python variable that has changed"):
+        start(ws, (3, 4))

@@ -164,3 +164,15 @@ def test_a_users_operator_declares_its_own_loop_nest(monkeypatch):
     shifted.as_loop_nest(lambda x: te.compute((4, 3), lambda i, j: x[j, i]))
     with pytest.raises(wb.WorkbenchError, match=r"the loop nest of R\.shifted gives"):
         LegalizeOps()(module)
+
+
+def test_repeated_calls_keep_their_own_operands_and_attributes():
+    module = module_of(
+        'x: R.Tensor(("n", 4), "float32")',
+        "twice = R.concat([x, x])",
+        "pads = (R.nn.pad(twice, [1, 0, 0, 0], pad_value=0.0), R.nn.pad(twice, [1, 0, 0, 0], pad_value=1.0))",
+        "return (R.exp(R.exp(twice)), pads[0], pads[1])",
+    )
+    results = (wb.interpret(each)["main"](X) for each in (LegalizeOps()(module), module))
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-6)

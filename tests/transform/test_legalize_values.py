@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tvm
 from ops.dialects import Ours
-from ops.harness import ALL, NARROW_FLOATS, Scalar, sample, tables
+from ops.harness import ALL, FULL_SWEEP, NARROW_FLOATS, Scalar, seeded, tables
 from ops.results import assert_close
 from tvm_oracle import to_tvm
 
@@ -15,6 +15,12 @@ from workbench import ir
 from workbench.transform import LegalizeOps
 
 NAMES = [name for name in tables().cases if getattr(ir.Op.registry[name], "loop_nest", None)]
+
+
+def sample(items, count, seed):
+    """A few of the items, and four times as many in the full sweep."""
+    order = seeded(seed).permutation(len(items))
+    return [items[index] for index in order[: count * (4 if FULL_SWEEP else 1)]]
 
 
 def symbolic_module(case):
@@ -105,22 +111,22 @@ def test_other_dtypes_extreme_values_and_empty_tensors(name):
         for dtype in (ALL if case.tensors and all(x.values is None for x in case.tensors) else case.dtypes)
     ]
     empty = [resized(case.typed(), size, 0) for case in cases for size in sizes_in(case)]
-    for case in [*sample(retyped, 3, name), *sample(empty, 2, name)]:
+    for case in [*sample(retyped, 2, name), *sample(empty, 1, name)]:
         if (module := accepted(lambda case: Ours.module([case]), case)) is not None:
             assert_same_meaning(case, module, case.draw())
-    for seed, case in enumerate(sample([case.typed() for case in cases], 2, name)):
+    for seed, case in enumerate(sample([case.typed() for case in cases], 1, name)):
         assert_same_meaning(case, Ours.module([case]), with_extremes(case.draw(), seed))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_symbolic_sizes_that_may_be_zero_or_one(name):
-    for case in sample([case.typed() for case in tables().cases[name]], 2, name):
+    for case in sample([case.typed() for case in tables().cases[name]], 1, name):
         if (made := accepted(symbolic_module, case)) is None:
             continue
         module, sizes = made
         legal = assert_same_meaning(case, module, [*case.draw(), sizes])
         wb.assert_structural_equal(wb.parse(legal.script()), legal)
-        for old, new in sample([(old, new) for old in sizes for new in (0, 1)], 2, name):
+        for old, new in sample([(old, new) for old in sizes for new in (0, 1)], 1, name):
             smaller = resized(case, old, new)
             assert_same_meaning(
                 smaller, module, [*smaller.draw(), tuple(new if n == old else n for n in sizes)]
@@ -132,13 +138,14 @@ def one_case_each(count, seed):
 
 
 def test_compiled_kernels_give_the_same_values():
-    for case in one_case_each(12, "compile"):
+    for case in one_case_each(8, "compile"):
         assert_same_meaning(case, Ours.module([case]), case.draw(), wb.compile)
 
 
 def test_tvm_builds_our_kernels_and_agrees():
-    for case in one_case_each(10, "tvm"):
-        module, arrays = Ours.module([case]), case.draw()
+    for case in one_case_each(8, "tvm"):
+        # In TVM, what `T.max` makes of NaN depends on the order of its operands.
+        module, arrays = Ours.module([case]), [np.where(x == x, x, x.dtype.type(0)) for x in case.draw()]
         legal = LegalizeOps()(module)
         if not has_kernel(legal) or any(x.dtype in NARROW_FLOATS for x in case.tensors):
             continue

@@ -76,7 +76,7 @@ def provably_equal(left: Sequence[Dim], right: Sequence[Dim]) -> bool:
 
 
 def broadcasts_to(shape: Sequence[Dim], target: Sequence[Dim]) -> bool:
-    """Whether each size is known to be 1 or the target's. Any other may turn out to be either, or a mistake."""
+    """Whether each size is known to be 1 or the target's. Another may turn out either, or a mistake."""
     return all(
         size == 1 or same_size(size, full) for size, full in zip(shape[::-1], target[::-1], strict=False)
     )

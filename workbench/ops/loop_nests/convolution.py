@@ -7,6 +7,7 @@ from workbench.ops import te
 from workbench.ops.loop_nests.common import Index, loop_nest, rounded, wide
 from workbench.ops.loop_nests.windows import Arranged, framed, is_blocked, tap_axes, tapped
 from workbench.ops.nn.windows import SPATIAL_AXES, slides
+from workbench.ops.rules import larger
 from workbench.ops.te import Tensor
 from workbench.symbolic import Dim, PrimExpr, exact_quotient, literal, same_size
 
@@ -39,7 +40,9 @@ def _convolution(
     window, zero = slides(kernel.shape[2:], strides, dilation, padding), literal(0, data.dtype)
     if is_transposed:
         # It is the correlation of the data, spread out by the strides, with the mirrored kernel.
-        sizes = [stops + slide.span - 1 for stops, slide in zip(result.shape[2:], window, strict=True)]
+        sizes = [
+            larger(stops + slide.span - 1, 0) for stops, slide in zip(result.shape[2:], window, strict=True)
+        ]
         x = framed(x, sizes, [slide.span - 1 - slide.before for slide in window], zero, strides)
         window = [replace(slide, stride=1) for slide in window]
     else:

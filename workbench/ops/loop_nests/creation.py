@@ -4,7 +4,7 @@ from typing import Any
 
 from workbench.ir.dtypes import is_float
 from workbench.ir.scalars import kernel_scalar
-from workbench.ops.loop_nests.common import Index, fill, loop_nest, without
+from workbench.ops.loop_nests.common import Index, fill, loop_nest, number, without
 from workbench.ops.te import Tensor
 from workbench.symbolic import Dim, Imm, PrimExpr, literal, select
 
@@ -55,8 +55,10 @@ def _triu(x: Tensor, k: Dim) -> Tensor:
 
 @loop_nest("one_hot")
 def _one_hot(indices: Tensor, on_value: PrimExpr, off_value: PrimExpr, *, axis: int, out: Tensor) -> Tensor:
+    on, off = (number(x.value, x.dtype) if isinstance(x, Imm) else x for x in (on_value, off_value))
+
     def element(at: Index) -> PrimExpr:
         chosen = indices[without(at, [axis % out.ndim])].astype("int64")
-        return select(chosen == at[axis], on_value, off_value)
+        return select(chosen == at[axis], on, off)
 
     return fill(out, "T_one_hot", element)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from workbench.builder import Rewriter
 from workbench.builder.te_calls import call_te
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, Expr, IRModule, Op, TupleStructInfo, leaves, tensor_of
+from workbench.ir import Binding, Call, Expr, IRModule, Op, Tuple, TupleStructInfo, leaves, tensor_of
 from workbench.ops import Operator
 from workbench.ops.te import Tensor
 from workbench.ops.te.operands import KernelOperands, as_results, is_concrete, placeholder_for
@@ -48,6 +48,8 @@ class _Legalizer(Rewriter):
     ) -> None:
         super().__init__(module)
         self._custom, self._skipped, self._warns = custom, skipped, warns
+        self._by_signature: dict[object, Call] = {}
+        """Layers repeat, so the kernel for tensors of the same types is only worked out once."""
 
     def rewrite_binding(self, binding: Binding) -> Expr:
         call = binding.value
@@ -68,7 +70,7 @@ class _Legalizer(Rewriter):
         if not all(is_concrete(each.struct_info) for each in (call, *call.args)):
             return written
         if rule is None:
-            return written if (legal := self._kernel_call(op, call)) is None else legal
+            return written if (legal := self._shared_kernel_call(op, call)) is None else legal
         if not isinstance(replacement := rule(_BlockBuilder(self, op), call), Expr):
             raise WorkbenchError(f"the rule for {op} must return an expression, not {replacement!r}")
         return written if replacement is call else _BlockBuilder(self, op).normalize(replacement)
@@ -76,6 +78,20 @@ class _Legalizer(Rewriter):
     def _is_expected(self, op: object) -> bool:
         """Whether the operator computes with tensors, unlike one that calls, allocates or moves something."""
         return isinstance(op, Operator) and op not in self._skipped and bool(op.loop_nest or op.factor_rule)
+
+    def _shared_kernel_call(self, op: Operator, call: Call) -> Call | None:
+        types = tuple(arg.struct_info for arg in call.args)
+        if not all(map(tensor_of, types)):
+            return self._kernel_call(op, call)
+        # The text tells -0.0 from 0.0, and the attributes themselves what their text leaves out.
+        signature = op, types, call.sinfo_args, call.attrs, repr(dict(call.attrs))
+        if (earlier := self._by_signature.get(signature)) is not None:
+            kernel, args = earlier.args
+            assert isinstance(args, Tuple)
+            return replace(earlier, args=(kernel, Tuple((*call.args, *args.fields[len(types) :]))))
+        if (made := self._kernel_call(op, call)) is not None:
+            self._by_signature[signature] = made
+        return made
 
     def _kernel_call(self, op: Operator, call: Call) -> Call | None:
         types = list(leaves(call.struct_info))
