@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from tvm_oracle import after_tvm
+import tvm
+from corpus_cases import SUPPORTED
+from tvm_oracle import after_tvm, to_tvm
 
 import workbench as wb
 from workbench import ir
@@ -176,3 +178,21 @@ def test_repeated_calls_keep_their_own_operands_and_attributes():
     results = (wb.interpret(each)["main"](X) for each in (LegalizeOps()(module), module))
     for actual, expected in zip(*results, strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in SUPPORTED if not case.name.startswith("kernels/")], ids=str
+)
+def test_the_corpus_keeps_its_answers(case):
+    case.check(wb.interpret(LegalizeOps()(wb.parse(case.text()))))
+
+
+def test_tvm_builds_reductions_over_symbolic_sizes_that_may_be_empty():
+    module = module_of(
+        'x: R.Tensor(("n", "k"), "float32")', "return R.prod(R.nn.softmax(R.concat([x, x], 1)), 1)"
+    )
+    main = tvm.relax.VirtualMachine(tvm.compile(to_tvm(LegalizeOps()(module)), "llvm"), tvm.cpu())["main"]
+    for x in (X, X[:, :0]):
+        np.testing.assert_allclose(
+            main(tvm.runtime.tensor(x)).numpy(), wb.interpret(module)["main"](x), rtol=1e-5
+        )
