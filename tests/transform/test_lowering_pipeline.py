@@ -46,4 +46,4 @@ def test_distributed_calls_stay_and_still_run(case):
 def test_the_pipeline_is_flat_and_wholly_enabled():
     passes = wb.transform.vm_pipeline().passes
     assert not any(isinstance(each, wb.transform.Sequential) for each in passes)
-    assert all(map(wb.transform.PassContext(opt_level=0).enables, passes))
+    assert all(map(wb.transform.PassContext().enables, passes))
