@@ -134,7 +134,9 @@ def test_symbolic_sizes_that_may_be_zero_or_one(name):
 
 
 def one_case_each(count, seed):
-    return [tables().cases[name][-1].typed() for name in sample(NAMES, count, seed)]
+    """A case with a reference of its own may crash TVM, as by dividing an integer by zero."""
+    plain = ([case for case in tables().cases[name] if case.reference is None] for name in NAMES)
+    return sample([cases[-1].typed() for cases in plain if cases], count, seed)
 
 
 def test_compiled_kernels_give_the_same_values():

@@ -163,7 +163,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "greater_equal": _comparison("ge"),
     "logical_and": _logical(te.all),
     "logical_or": _logical(te.any),
-    "logical_xor": _logical(operator.ne),
+    "logical_xor": _logical(operator.xor),
 }
 for _name, _formula in _BINARY.items():
     declare(_name, _formula)
