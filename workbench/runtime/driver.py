@@ -7,6 +7,7 @@ import jax
 from jax.sharding import Sharding
 
 from workbench.analysis import typed_values, uses
+from workbench.analysis.lowered import victim_of
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     OBJECT,
@@ -24,7 +25,6 @@ from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
 from workbench.runtime.devices import Devices, Place, place_of
 from workbench.runtime.machine import Batch, Machine, complete
-from workbench.runtime.memory import victim_of
 from workbench.runtime.packing import Heap, Saved, Static
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.tracer import Tracer

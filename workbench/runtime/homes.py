@@ -4,12 +4,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from workbench.analysis import uses
+from workbench.analysis.lowered import kernel_called
 from workbench.ir import Binding, Call, Expr, ExternFunc, IRModule, PrimValue, Var, VDevice
 from workbench.ops import Operator
 from workbench.ops.placement import DEVICE_TYPES
 from workbench.runtime.builtins import BUILTINS, TO_DEVICE
 from workbench.runtime.devices import Place, place_of
-from workbench.runtime.memory import kernel_called
 from workbench.symbolic import Imm
 
 _DEVICE_INDICES = ("runtime_device_index", "virtual_device_index")

@@ -8,29 +8,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from workbench.analysis import subexpressions
+from workbench.analysis.lowered import kernel_called
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, Expr, ExternFunc, GlobalVar, IRModule, PrimFunc, Var
-from workbench.ops import Operator
+from workbench.ir import Binding, Call, IRModule
 from workbench.ops.storage import View
 from workbench.runtime.values import map_tensors
 
 _writes_in_place: WeakKeyDictionary[IRModule, bool] = WeakKeyDictionary()
-
-
-def kernel_called(module: IRModule, expr: Expr) -> PrimFunc | None:
-    """The kernel that `expr` calls with its outputs among the arguments, under any of TVM's spellings."""
-    match expr:
-        case Call(op=GlobalVar(name=name)):
-            pass
-        case Call(op=Operator(memory="writes"), args=(GlobalVar(name=name), *_)):
-            pass
-        case Call(op=ExternFunc(global_symbol="vm.builtin.call_tir_dyn"), args=(GlobalVar(name=name), *_)):
-            pass
-        case Call(op=ExternFunc(global_symbol=name)) if name in module and not module[name].is_private:
-            pass
-        case _:
-            return None
-    return kernel if isinstance(kernel := module.functions.get(name), PrimFunc) else None
 
 
 def writes_in_place(module: IRModule) -> bool:
@@ -65,14 +49,6 @@ def call_python(
             view.write(given[position].copy())
     # The function may keep the array that it returned, and write to it later.
     return map_tensors(result, np.array)
-
-
-def victim_of(binding: Binding) -> Var | None:
-    """The variable that a binding kills."""
-    match binding.value:
-        case Call(op=Operator(memory="kills"), args=(Var() as victim,)):
-            return victim
-    return None
 
 
 @dataclass(frozen=True, slots=True)

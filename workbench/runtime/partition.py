@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from workbench.analysis import subexpressions, uses
+from workbench.analysis.lowered import victim_of
 from workbench.ir import (
     Binding,
     Call,
@@ -28,7 +29,6 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.runtime.devices import Place, place_of
 from workbench.runtime.homes import Homes
-from workbench.runtime.memory import victim_of
 
 MAX_SEGMENT_BINDINGS = 1500
 """XLA's compile time grows much faster than a program's length beyond about this many operators."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis import nested_bindings, subexpressions
+from workbench.analysis import check_well_formed, nested_bindings, subexpressions
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Function, If, IRModule
+from workbench.ir import Function, If, IRModule, Tuple
 from workbench.ops.numerics import holds_floats
 from workbench.runtime.machine import Machine, match_arguments
 from workbench.runtime.values import is_tensor
@@ -104,7 +104,13 @@ class Checker:
     def _in_result(self, step: Step, reason: str, expected: Any, actual: Any) -> Divergence:
         """Every binding is as it was, so the function returns another value."""
         function = entry(step.after, self._function)
-        returned = set(subexpressions(function.body.body))
+        result = function.body.body
+        if isinstance(result, Tuple) and type(expected) is tuple and len(expected) == len(actual):
+            differences = map(self._tolerance.difference, expected, actual)
+            result = next(
+                (field for field, found in zip(result.fields, differences, strict=True) if found), result
+            )
+        returned = set(subexpressions(result))
         binding = next((b for b in reversed(function.body.bindings) if b.var in returned), None)
         name, location = (binding.var.name, binding.origin.location) if binding else (None, None)
         reason = f"the result differs: {reason}"
@@ -157,6 +163,10 @@ def _is_finite(value: Any) -> bool:
 
 def _failure(step: Step, error: Exception) -> Divergence:
     if not isinstance(error, WorkbenchError):
+        try:
+            check_well_formed(step.after)
+        except WorkbenchError as cause:
+            return _failure(step, cause)
         return Divergence(step.pass_name, None, f"running it raises {error!r}", step=step)
     reason = f"running it fails: {error.message}"
     return Divergence(step.pass_name, error.binding, reason, location=error.location, step=step)

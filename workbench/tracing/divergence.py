@@ -78,13 +78,10 @@ def locate(
         if binding not in harmless:
             # If it is right by itself, then it was wrongly made to stand for `old`.
             named, module = (old, step.before) if binding in agreeing else (binding, step.after)
-            owner, location = function_of(module, named), named.origin.location
-            return Divergence(step.pass_name, named.var.name, reason, owner, location, step, expected, actual)
+            owner = next(name for name in module if named in nested_bindings(module[name]))
+            name, location = named.var.name, named.origin.location
+            return Divergence(step.pass_name, name, reason, owner, location, step, expected, actual)
     return None
-
-
-def function_of(module: IRModule, binding: Binding) -> str:
-    return next(name for name, f in module.relax_functions().items() if binding in nested_bindings(f))
 
 
 def _first_difference(

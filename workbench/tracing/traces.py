@@ -178,7 +178,8 @@ def trace(
     error = None
     if isinstance(passes, list | tuple) and (not passes or any(map(_is_meant_as_pass, passes))):
         original = as_module(mod)
-        steps, error = _run(Sequential(passes).passes, original)
+        listed = (needed for each in Sequential(passes) for needed in (*each.prerequisites(), each))
+        steps, error = _run(listed, original)
     else:
         stages = ([] if mod is None else [(_ORIGINAL, as_module(mod))]) + named_stages(passes)
         if not stages:
@@ -211,9 +212,9 @@ def _run(passes: Iterable[Pass], module: IRModule) -> tuple[list[Step], Workbenc
 
 
 def _flattened(passes: Iterable[Pass]) -> Iterator[Pass]:
-    enables = PassContext.current().enables
+    context = PassContext.current()
     for each in passes:
-        yield from _flattened(filter(enables, each.passes)) if isinstance(each, Sequential) else [each]
+        yield from _flattened(each.schedule(context)) if isinstance(each, Sequential) else [each]
 
 
 def _default_function(module: IRModule) -> str:

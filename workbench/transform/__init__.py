@@ -1,22 +1,106 @@
 """Passes, under TVM's names, and the means to write more."""
-# ruff: noqa: F403, F405
 
-from workbench.transform.authoring import *
-from workbench.transform.cleanup import *
-from workbench.transform.functions import *
-from workbench.transform.fusion import *
-from workbench.transform.kernels import *
-from workbench.transform.lowering import *
-from workbench.transform.passes import Pass, PassContext, Sequential, function_pass, module_pass
+from workbench.transform.authoring import (
+    DFPattern,
+    DumpIR,
+    Mutator,
+    PassInfo,
+    PassInstrument,
+    PassTimingInstrument,
+    PrintAfterAll,
+    PrintBeforeAll,
+    Visitor,
+    is_call_tir,
+    is_const,
+    is_gv,
+    is_op,
+    is_tuple,
+    is_tuple_get_item,
+    pass_instrument,
+    pattern_pass,
+    rewrite_call,
+    wildcard,
+)
+from workbench.transform.cleanup import (
+    CanonicalizeBindings,
+    ConvertToDataflow,
+    DeadCodeElimination,
+    EliminateCommonSubexpr,
+    RemovePurityChecking,
+    ToNonDataflow,
+)
+from workbench.transform.context import PassContext
+from workbench.transform.functions import (
+    BindParams,
+    BindSymbolicVars,
+    InlinePrivateFunctions,
+    LambdaLift,
+    RealizeVDevice,
+    UpdateVDevice,
+)
+from workbench.transform.fusion import AnnotateTIROpPattern, FuseOps, FuseTIR
+from workbench.transform.kernels import DecomposeOpsForInference, FoldConstant, LegalizeOps
+from workbench.transform.lowering import (
+    CallTIRRewrite,
+    KillAfterLastUse,
+    LowerAllocTensor,
+    LowerRuntimeBuiltin,
+    RewriteDataflowReshape,
+    StaticPlanBlockMemory,
+    vm_pipeline,
+)
+from workbench.transform.passes import Pass, Sequential, function_pass, module_pass
 from workbench.transform.propagate_sharding import PropagateSharding
 
 __all__ = [
+    "AnnotateTIROpPattern",
+    "BindParams",
+    "BindSymbolicVars",
+    "CallTIRRewrite",
+    "CanonicalizeBindings",
+    "ConvertToDataflow",
+    "DFPattern",
     "DeadCodeElimination",
+    "DecomposeOpsForInference",
+    "DumpIR",
+    "EliminateCommonSubexpr",
+    "FoldConstant",
+    "FuseOps",
+    "FuseTIR",
+    "InlinePrivateFunctions",
+    "KillAfterLastUse",
+    "LambdaLift",
+    "LegalizeOps",
+    "LowerAllocTensor",
+    "LowerRuntimeBuiltin",
+    "Mutator",
     "Pass",
     "PassContext",
+    "PassInfo",
+    "PassInstrument",
+    "PassTimingInstrument",
+    "PrintAfterAll",
+    "PrintBeforeAll",
     "PropagateSharding",
+    "RealizeVDevice",
+    "RemovePurityChecking",
+    "RewriteDataflowReshape",
     "Sequential",
+    "StaticPlanBlockMemory",
+    "ToNonDataflow",
     "UpdateVDevice",
+    "Visitor",
     "function_pass",
+    "is_call_tir",
+    "is_const",
+    "is_gv",
+    "is_op",
+    "is_tuple",
+    "is_tuple_get_item",
     "module_pass",
+    "pass_instrument",
+    "pattern_pass",
+    "rewrite_call",
+    "vm_pipeline",
+    "wildcard",
 ]

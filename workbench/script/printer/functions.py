@@ -1,8 +1,11 @@
 """The lines of a Relax function."""
 
+from workbench.analysis import nested_bindings, subexpressions
 from workbench.ir import (
+    VOID,
     Binding,
     BindingBlock,
+    Call,
     DataflowBlock,
     Expr,
     Function,
@@ -28,6 +31,7 @@ class FunctionPrinter(Spelling):
         """The signature's symbols, which the text must declare before the function."""
         self._declared: set[Symbol] = set()
         self._calls_module = False
+        self._statements: set[Binding] = set()
 
     def line(
         self, depth: int, text: str, binding: Binding | None = None, annotation: tuple[int, int] | None = None
@@ -35,7 +39,7 @@ class FunctionPrinter(Spelling):
         self.lines.append(Line(depth, text, self.name, binding, annotation))
 
     def top_level(self, function: Function, depth: int) -> None:
-        name = self.name or "main"
+        name, self._statements = self.name or "main", _statements(function)
         identifier = self.module.functions.of(name, name)
         self._header(function, identifier, depth, is_private=function.is_private)
         symbols = [symbol for symbol in self.names.assigned if isinstance(symbol, Symbol)]
@@ -109,6 +113,9 @@ class FunctionPrinter(Spelling):
                 self.line(depth + 1, f"R.output({', '.join(outputs)})")
 
     def binding(self, binding: Binding, depth: int) -> None:
+        if binding in self._statements:
+            self.line(depth, self.expr(binding.value), binding)
+            return
         value, stated = binding.value, self.struct_info(binding.var.struct_info)
         name = self._define(binding.var, stated, binding)
         if isinstance(value, Function):
@@ -135,6 +142,16 @@ class FunctionPrinter(Spelling):
         name = self.expr(var)
         self.variables[name] = Variable(var, stated, binding)
         return name
+
+
+def _statements(function: Function) -> set[Binding]:
+    """The calls that are made only for their effect, which need no name."""
+    calls = [b for b in nested_bindings(function) if type(b) is Binding and b.var.struct_info == VOID]
+    calls = [b for b in calls if isinstance(b.value, Call) and b.value.struct_info == VOID]
+    parts = list(subexpressions(function)) if calls else []
+    blocks = (block for part in parts if isinstance(part, SeqExpr) for block in part.blocks)
+    used = {*parts, *(var for block in blocks if isinstance(block, DataflowBlock) for var in block.outputs)}
+    return {binding for binding in calls if binding.var not in used}
 
 
 def _own_symbol(param: Var) -> Symbol | None:

@@ -7,13 +7,13 @@ a tuple that was packed in sight, or a parameter's fields packed again in order.
 from functools import cached_property
 
 from workbench.analysis import children, nested_bindings, uses
+from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.casts import casts_a_call
 from workbench.transform.cleanup.known_symbols import with_known_symbols
 from workbench.transform.cleanup.lifetimes import Lifetimes
-from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass
 
 

@@ -11,13 +11,13 @@ from workbench.analysis import (
     subexpressions,
     uses,
 )
+from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, Origin, SeqExpr, Var
 from workbench.symbolic import Symbol
 from workbench.transform.cleanup.lifetimes import Lifetimes
-from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass, PassContext
 
 

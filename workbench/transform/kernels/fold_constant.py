@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis import subexpressions, uses
+from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -37,7 +38,6 @@ from workbench.ops import Operator
 from workbench.ops.placement import to_vdevice
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import contents, matched
-from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.passes import Pass, PassContext
 
 _MAX_BYTES = 16 * 2**20

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,
@@ -21,7 +22,6 @@ from workbench.ir.struct_info import Dims
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.reshaping import reshape
 from workbench.symbolic import product, same_size
-from workbench.transform.cleanup.overwriting import overwritable
 from workbench.transform.lowering.lowerer import scopes
 from workbench.transform.lowering.reshape_kernels import reshaped_buffers
 from workbench.transform.passes import Pass

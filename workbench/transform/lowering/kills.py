@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from workbench.analysis import nested_bindings, uses
+from workbench.analysis.lowered import victim_of
 from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,
@@ -22,7 +23,6 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.memory import alloc_storage, kill_object, kill_storage, kill_tensor, vm_alloc_storage
-from workbench.runtime.memory import victim_of
 from workbench.transform.cleanup.canonical_bindings import canonicalized
 from workbench.transform.lowering.lowerer import Lowerer, scopes
 from workbench.transform.passes import Pass, PassContext

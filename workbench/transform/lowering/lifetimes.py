@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from workbench.analysis import uses
+from workbench.analysis.lowered import kernel_called
 from workbench.ir import (
     Binding,
     Call,
@@ -26,7 +27,6 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.memory import builtin_alloc_tensor
-from workbench.runtime.memory import kernel_called
 
 Owners: TypeAlias = "Var | tuple[Owners, ...]"
 """The allocations and holders whose bytes a value is, nested as the value is."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from workbench.analysis import children, nested_bindings, uses
+from workbench.analysis.usage import children, nested_bindings, uses
 from workbench.ir import Call, Expr, ExternFunc, Function, GlobalVar, If, IRModule, Tuple, Var
 from workbench.ops import Operator
 from workbench.ops.kernel_calls import call_tir_inplace
