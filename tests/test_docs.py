@@ -27,3 +27,8 @@ def test_the_examples_of_frames_run():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+\.\w+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_examples_of_traces_and_diffs_run():
+    assert run_examples("docs/traces.md")["found"].function == "main"
+    assert run_examples("docs/diffs.md")["difference"]

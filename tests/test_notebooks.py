@@ -49,10 +49,19 @@ for name, axis in split_along.items():
 
 assert str(sharded["main"].params[0].struct_info.shape) == "(n,)"
 assert sharded.script().count("redistribute") == 1
+
+T = wb.transform
+fusion = [T.LegalizeOps(), T.AnnotateTIROpPattern(), T.FuseOps(), T.FuseTIR()]
+lowered = T.Sequential([*fusion, T.vm_pipeline()])(ws.module)
+assert "fused_" in lowered.script() and "R.vm.alloc_storage" in lowered.script()
+main = wb.compile(lowered)["main"]
+placed = main.place(**weights)
+for case in cases:
+    assert generate(case["prompt"]) == case["ids"] + case["greedy_ids"]
 """
 
 
-def test_distilgpt2_gives_the_reference_logits_and_tokens_from_quarters_of_its_weights():
+def test_distilgpt2_gives_the_reference_logits_and_tokens_sharded_and_lowered():
     cases = json.loads((ROOT / "tests/references/distilgpt2.json").read_text())["cases"]
     outputs = run_with_checks("distilgpt2.ipynb", f"cases = {cases!r}\n{DISTILGPT2_CHECKS}")
     assert cases[0]["greedy_text"] in outputs["generate"][0].data["text/plain"]

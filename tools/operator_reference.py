@@ -23,7 +23,7 @@ Every operator has TVM's name, parameters and defaults.
   need their operands whole.
 - **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. One that runs "on the host" has an effect, or a
   result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. Those
-  marked "no" are the operators of lowered programs: they can be built, read, printed and compared.
+  marked "no" are collectives: they can be built, read, printed and compared.
 - **Loop nest**: `LegalizeOps` turns the operator into a [kernel](kernels.md#index-expressions). The others
   stay as they are.
 

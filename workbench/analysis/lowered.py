@@ -1,6 +1,7 @@
 """Recognising the steps of a program whose memory is explicit."""
 
-from workbench.ir import Binding, Call, Expr, ExternFunc, GlobalVar, IRModule, PrimFunc, Var
+from workbench.analysis.usage import nested_bindings
+from workbench.ir import Binding, Call, Expr, ExternFunc, Function, GlobalVar, IRModule, PrimFunc, Var
 from workbench.ops import Operator
 
 
@@ -26,3 +27,11 @@ def victim_of(binding: Binding) -> Var | None:
         case Call(op=Operator(memory="kills"), args=(Var() as victim,)):
             return victim
     return None
+
+
+def has_explicit_memory(module: IRModule, function: Function) -> bool:
+    calls = (binding.value for binding in nested_bindings(function) if isinstance(binding.value, Call))
+    return any(
+        getattr(call.op, "memory", None) in ("allocates", "kills") or kernel_called(module, call)
+        for call in calls
+    )

@@ -4,7 +4,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from workbench.analysis import subexpressions, typed_values
+from workbench.analysis.lowered import has_explicit_memory
 from workbench.builder import Rewriter
+from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
     Call,
@@ -45,6 +47,10 @@ def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
         return not only_annotated and any(isinstance(leaf, DTensorStructInfo) for leaf in parts)
 
     chosen = {f for f in module.relax_functions().values() if is_annotated(f) or has_dtensor(f)}
+    lowered = {function for function in chosen if has_explicit_memory(module, function)}
+    if lowered and not only_annotated:
+        raise WorkbenchError("the module's memory is explicit already. Shard it before CallTIRRewrite.")
+    chosen -= lowered
     return _Sharder(module, chosen).rewrite_module() if chosen else module
 
 

@@ -54,9 +54,9 @@ class _DestinationPasser(Lowerer):
                 args.append(self._allocate(tensor))
             outputs.append(args[index])
         if tir_vars:
-            self.builder.emit(call_tir_dyn.call(callee, (*args, *tir_vars)), "_")
+            self.builder.emit(call_tir_dyn.call(callee, (*args, *tir_vars)), "call")
         else:
-            self.builder.emit(Call(callee, _fitted(args, callee.struct_info)), "_")
+            self.builder.emit(Call(callee, _fitted(args, callee.struct_info)), "call")
         return _nested_like(call.struct_info, iter(outputs))
 
     def _allocate(self, tensor: StructInfo) -> Expr:

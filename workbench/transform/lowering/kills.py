@@ -74,7 +74,7 @@ class _KillInserter(Lowerer):
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
         for kill, victim in sorted(self._kills.get(binding, ()), key=lambda k: _KILLS_IN_ORDER.index(k[0])):
-            self.builder.emit(kill.call(victim), "_")
+            self.builder.emit(kill.call(victim), f"kill_{victim.name}")
 
 
 def _last_users(scope: SeqExpr) -> dict[object, Binding | None]:
