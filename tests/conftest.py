@@ -1,11 +1,29 @@
 import os
 
+import pytest
+
+import workbench as wb
+
 # JAX must never look for a cluster to join, or for hardware that a test did not ask for.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 def pytest_configure():
-    import workbench as wb
-
     # Some tests use JAX before the workbench does, which would start it with one device.
     wb.set_cpu_devices(8)
+
+
+@pytest.fixture
+def apply_pass():
+    """Runs a pass, and checks for an untouched input and a well-formed result that prints."""
+
+    def apply(each, module):
+        text = module.script()
+        result = each(module)
+        assert module.script() == text
+        wb.check_well_formed(result)
+        wb.assert_structural_equal(wb.parse(result.script()), result)
+        wb.assert_structural_equal(each(result), result)
+        return result
+
+    return apply

@@ -23,7 +23,7 @@ Every operator has TVM's name, parameters and defaults.
   need their operands whole.
 - **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. One that runs "on the host" has an effect, or a
   result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. Those
-  marked "no" are collectives: they can be built, read, printed and compared.
+  marked "per device" belong in the function that [each device of a mesh runs](sharding.md).
 - **Loop nest**: `LegalizeOps` turns the operator into a [kernel](kernels.md#index-expressions). The others
   stay as they are.
 
@@ -47,7 +47,7 @@ def rows() -> Iterator[tuple[str, list[str]]]:
         if isinstance(op, Operator):
             marks = [
                 "yes" if op.factor_rule else "",
-                "no" if not op.runs else "on the host" if op.on_host else "yes",
+                "per device" if op.per_device else "on the host" if op.on_host else "yes",
                 "yes" if op.loop_nest else "",
             ]
             yield op.implementation.__module__, [spelled(name, op), summary(op.implementation), *marks]

@@ -78,11 +78,6 @@ def test_a_view_reads_the_bytes(view, executor):
         assert_same(executor(module)["main"](X), VIEWS[view])
 
 
-def test_running_a_lowered_operator_is_refused_at_its_line():
-    with pytest.raises(wb.UnsupportedError, match=r"not run yet(.|\n)*R\.ccl"):
-        wb.compile(wb.parse(TEMPLATE % ("", LOWERED[6])))["main"](X)
-
-
 @pytest.mark.parametrize(
     "field",
     ["ndim", "dtype_code", "dtype_bits", "dtype_lanes", "byte_offset", "elem_offset", "shape_i", "stride_i"],

@@ -112,9 +112,9 @@ class Rewriter:
         found = self.builder.normalize(expr) if isinstance(expr, Var) else None
         return self.builder.visible.get(found) if isinstance(found, Var) else None
 
-    def add_function(self, name: str, function: BaseFunc) -> GlobalVar:
-        """Put a function in the module under a name like `name`, unless an equal one was added before."""
-        alike = self._added[structural_hash(function)]
+    def add_function(self, name: str, function: BaseFunc, *, share: bool = True) -> GlobalVar:
+        """Put a function in the module under a name like `name`, or `share` an equal one that was added."""
+        alike = self._added[structural_hash(function)] if share else []
         found = next((n for n in alike if structural_equal(self.module.functions[n], function)), None)
         if found is None:
             alike.append(found := self._function_names.take(name, ""))

@@ -20,6 +20,8 @@ class Origin:
     parents: tuple["Origin", ...] = ()
     continues: tuple["Origin", ...] = ()
     """The parents whose value this binding should hold: not what was fused into it, or what it only helps."""
+    reason: str | None = None
+    """Why the pass made it, if the pass says."""
 
     @classmethod
     def derived(cls, pass_name: str, *parents: "Origin") -> "Origin":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from workbench.errors import WorkbenchError
+from workbench.symbolic import Dim, exact_quotient, simplify
 
 if TYPE_CHECKING:
     from workbench.ir.global_info import DeviceMesh
@@ -63,3 +64,9 @@ class Placement:
             if dim is not None and dim >= ndim:
                 rank = "unknown rank" if ndim < 0 else f"rank {ndim}"
                 raise WorkbenchError(f'the placement "{self}" splits dimension {dim} of a tensor of {rank}')
+
+
+def block_size(size: Dim, blocks: int) -> Dim:
+    """The size of each block of a dimension that is cut this many ways: rounded up, if it is uneven."""
+    exact = exact_quotient(size, blocks)
+    return simplify((size + blocks - 1) // blocks) if exact is None else exact

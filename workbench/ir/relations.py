@@ -1,10 +1,12 @@
 """How struct infos relate to each other, and to the symbols and variables that they mention."""
 
+import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir.global_info import GlobalInfo
+from workbench.ir.placement import block_size
 from workbench.ir.struct_info import (
     OBJECT,
     Dims,
@@ -75,6 +77,20 @@ def with_sizes(leaf: StructInfo, sizes: Sequence[Dim] | None) -> StructInfo:
         case PrimStructInfo():
             return PrimStructInfo(leaf.dtype, None if sizes is None else as_prim(sizes[0]))
     return leaf
+
+
+def block_type(struct_info: StructInfo) -> StructInfo:
+    """What one device holds: each DTensor as a plain tensor of its block's shape, padding included."""
+
+    def block(leaf: StructInfo) -> StructInfo:
+        if not isinstance(leaf, DTensorStructInfo):
+            return leaf
+        if (dims := leaf.tensor_sinfo.dims) is None:
+            return with_sizes(leaf.tensor_sinfo, None)
+        cuts = (map(leaf.mesh.shape.__getitem__, leaf.placement.axes_splitting(d)) for d in range(len(dims)))
+        return with_sizes(leaf.tensor_sinfo, list(map(block_size, dims, map(math.prod, cuts))))
+
+    return map_leaves(struct_info, block)
 
 
 def defined_symbols(struct_info: StructInfo) -> Iterator[Symbol]:

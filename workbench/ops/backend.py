@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from workbench.ir import DeviceMesh
 from workbench.ops.parameters import Array
 
 
@@ -14,6 +15,12 @@ class Backend(Protocol):
 
     lax: Any
     """`jax.lax`, for implementations registered with `Operator.on_jax`."""
+
+    mesh: DeviceMesh | None
+    """Inside a per-device function, the mesh that runs it."""
+
+    def index_along(self, mesh_axes: Sequence[int]) -> Array:
+        """This device's place among those that differ from it only along `mesh_axes`."""
 
     def __getattr__(self, name: str) -> Any: ...
 

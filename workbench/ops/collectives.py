@@ -1,83 +1,266 @@
-"""The operators of per-worker programs, which TVM's distributed lowering leaves."""
+"""What the devices of a mesh do together, in a function that each of them runs on its own blocks.
 
-from typing import Annotated
+Each operator acts within the groups of devices that differ only along `mesh_axes`, of which the first is
+the major one. A dimension that does not split evenly is padded with copies of its last element, so every
+device has a block of one size and no operator ever sees a value that the whole tensor lacks.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import DTensorStructInfo, Expr, Placement, StructInfo
+from workbench.ir import DeviceMesh, StructInfo
+from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
-from workbench.ops.calls import Arguments, Outputs, allocatable
 from workbench.ops.declaration import operator
-from workbench.ops.operands import Operands, TensorArg, tensor
-from workbench.ops.parameters import Flag, Int, Tensor, Value, one_of
-from workbench.ops.rules import like_input
+from workbench.ops.numerics import holds_floats, quotient, widened
+from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.parameters import Array, Int, IntPrim, Ints, Tensor, one_of
+from workbench.ops.placement import Mesh
+from workbench.symbolic import Dim, at_most
+
+Reduction: TypeAlias = Annotated[str, one_of("sum", "prod", "min", "max", "avg")]
 
 
-def _require_workers(num_workers: int) -> None:
-    if num_workers < 1:
-        raise WorkbenchError(f"there must be at least one worker, not {num_workers}")
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """How a simulated device asks for the arrays of its group. It goes on with `combine` of them."""
+
+    array: Array
+    mesh_axes: Sequence[int]
+    combine: Callable[[Sequence[Array]], Array]
 
 
-def _gathered(x: TensorArg, *, num_workers: int) -> StructInfo:
-    _require_workers(num_workers)
+def axis_names(mesh_axes: Sequence[int]) -> tuple[str, ...]:
+    """What JAX calls them."""
+    return tuple(f"axis{axis}" for axis in mesh_axes)
+
+
+def group_size(mesh: DeviceMesh, mesh_axes: Sequence[int]) -> int:
+    if len(set(mesh_axes)) != len(mesh_axes) or not set(mesh_axes) <= set(range(len(mesh.shape))):
+        raise WorkbenchError(f"{list(mesh_axes)} are not distinct axes of a {mesh.shape} mesh")
+    return math.prod(mesh.shape[axis] for axis in mesh_axes)
+
+
+def _resized(x: TensorArg, parts: int, split: int | None = None, join: tuple[int, Dim] | None = None) -> Any:
+    """`x` with one dimension cut into blocks, and one put together from blocks to a given size."""
     if x.dims is None:
-        return tensor(None, x.dtype)
-    return tensor([x.dims[x.axis(0)] * num_workers, *x.dims[1:]], x.dtype)
-
-
-def _scattered(x: TensorArg, *, num_workers: int, axis: int) -> StructInfo:
-    _require_workers(num_workers)
-    if x.dims is None:
-        raise WorkbenchError(f"the shape of {x.name} must be known")
-    dims, axis = list(x.dims), x.axis(axis)
-    if isinstance(size := dims[axis], int) and size % num_workers:
-        raise WorkbenchError(
-            f"dimension {axis} of {x.name} is {size}, which {num_workers} workers cannot share evenly"
-        )
-    dims[axis] //= num_workers
+        raise WorkbenchError(f"the rank of {x.name} must be known")
+    dims = list(x.dims)
+    if split is not None:
+        dims[x.axis(split)] = block_size(dims[x.axis(split)], parts)
+    if join is not None:
+        axis, size = x.axis(join[0]), join[1]
+        if at_most(size, dims[axis] * parts) is False:
+            raise WorkbenchError(f"{parts} blocks of {dims[axis]} cannot make a dimension of {size}")
+        dims[axis] = size
     return tensor(dims, x.dtype)
 
 
-def _replica_to_shard(value: Expr, *, num_workers: int, axis: int) -> StructInfo:
-    operands = Operands()
-    x = operands.tensor(value, "the input")
-    local, given = _scattered(x, num_workers=num_workers, axis=axis), value.struct_info
-    if not isinstance(given, DTensorStructInfo):
-        return operands.complete(local)
-    if given.placement.dims != (None,):
-        raise WorkbenchError("the input must be replicated on a mesh of one axis")
-    return DTensorStructInfo(given.tensor_sinfo, given.mesh, Placement([x.axis(axis)]))
+def _same(x: TensorArg, *_: object, device_mesh: DeviceMesh, mesh_axes: Sequence[int]) -> StructInfo:
+    group_size(device_mesh, mesh_axes)
+    return x.struct_info
 
 
-@operator("ccl.allreduce", infer=like_input, runs=False)
-def allreduce(
+def _cut(x: TensorArg, *, axis: int, device_mesh: DeviceMesh, mesh_axes: Sequence[int]) -> Any:
+    return _resized(x, group_size(device_mesh, mesh_axes), split=axis)
+
+
+def _joined(x: TensorArg, size: Dim, *, axis: int, device_mesh: DeviceMesh, mesh_axes: Sequence[int]) -> Any:
+    return _resized(x, group_size(device_mesh, mesh_axes), join=(axis, size))
+
+
+def _transposed(
+    x: TensorArg, size: Dim, *, split_axis: int, concat_axis: int, device_mesh: DeviceMesh, mesh_axes: Ints
+) -> Any:
+    if x.dims is not None and x.axis(split_axis) == x.axis(concat_axis):
+        raise WorkbenchError("split_axis and concat_axis must differ")
+    return _resized(x, group_size(device_mesh, mesh_axes), split_axis, (concat_axis, size))
+
+
+def _permuted(x: TensorArg, *, device_mesh: DeviceMesh, mesh_axes: Ints, target_axes: Ints) -> StructInfo:
+    if sorted(mesh_axes) != sorted(target_axes):
+        raise WorkbenchError("target_axes must be mesh_axes in another order")
+    return _same(x, device_mesh=device_mesh, mesh_axes=mesh_axes)
+
+
+def padded(xp: Backend, x: Array, axis: int, parts: int) -> Array:
+    """`x` with its last element along `axis` repeated, until that dimension splits evenly."""
+    widths = [(0, -size % parts if at == axis % x.ndim else 0) for at, size in enumerate(x.shape)]
+    if not any(after for _, after in widths):
+        return x
+    return xp.pad(x, widths, mode="edge" if x.size else "constant")
+
+
+def first(x: Array, axis: int, size: int) -> Array:
+    return x[(slice(None),) * (axis % x.ndim) + (slice(size),)]
+
+
+def _block(xp: Backend, x: Array, axis: int, parts: int, index: Array) -> Array:
+    x = padded(xp, x, axis, parts)
+    size = x.shape[axis] // parts
+    if xp.lax is None:
+        return np.take(x, np.arange(size) + index * size, axis)
+    return xp.lax.dynamic_slice_in_dim(x, index * size, size, axis % x.ndim)
+
+
+def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
+    """Over the first axis, which has one entry for each device."""
+    wide = widened(stacked)
+    if op_type == "avg":
+        return _averaged(xp, xp.sum(wide, 0), len(stacked)).astype(stacked.dtype)
+    return xp.asarray(getattr(xp, op_type)(wide, 0)).astype(stacked.dtype)
+
+
+def _averaged(xp: Backend, total: Array, count: int) -> Array:
+    return quotient(xp, total, xp.asarray(count, total.dtype))
+
+
+@operator("dist.local_slice", infer=_cut, per_device=True)
+def local_slice(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Array:
+    """Each device keeps its own block of a dimension that all of them hold. Nothing is sent."""
+    return _block(xp, x, axis, group_size(device_mesh, mesh_axes), xp.index_along(mesh_axes))
+
+
+@operator("dist.fill_padding", infer=_same, per_device=True)
+def fill_padding(
+    xp: Backend, x: Tensor, size: IntPrim, axis: Int, value: Int, device_mesh: Mesh, mesh_axes: Ints
+) -> Array:
+    """Put `value` where a device's block lies past the `size` of the whole dimension. Nothing is sent."""
+    is_real = xp.arange(x.shape[axis]) + xp.index_along(mesh_axes) * x.shape[axis] < size
+    trailing = x.ndim - 1 - axis % x.ndim
+    return xp.where(is_real.reshape(is_real.shape + (1,) * trailing), x, xp.asarray(value, x.dtype))
+
+
+@operator("dist.discount_padding", infer=lambda x, *_: x.struct_info)
+def discount_padding(xp: Backend, mean: Tensor, size: IntPrim, padded_size: IntPrim) -> Array:
+    """Turn a mean over `padded_size` elements, of which all but `size` are zero, into one over `size`."""
+    return (widened(mean) * (padded_size / size)).astype(mean.dtype) if size else mean
+
+
+@operator("dist.all_reduce", infer=_same, collective="all_reduce")
+def all_reduce(xp: Backend, x: Tensor, op_type: Reduction, device_mesh: Mesh, mesh_axes: Ints) -> Any:
+    """Combine the group's tensors, and give each device the result."""
+    return Exchange(x, mesh_axes, lambda group: _reduced(xp, np.stack(group), op_type))
+
+
+@all_reduce.on_jax
+def _all_reduce(xp: Backend, x: Array, op_type: str, device_mesh: DeviceMesh, mesh_axes: Ints) -> Array:
+    names = axis_names(mesh_axes)
+    if not x.size:
+        return x
+    if op_type == "prod":  # JAX has no such collective
+        return _reduced(xp, xp.lax.all_gather(x, names), op_type)
+    if op_type in ("min", "max"):
+        return _extreme(xp, x, op_type, names)
+    total = xp.lax.psum(x, names)
+    total = _averaged(xp, total, group_size(device_mesh, mesh_axes)) if op_type == "avg" else total
+    return total.astype(x.dtype)
+
+
+def _extreme(xp: Backend, x: Array, op_type: str, names: Sequence[str]) -> Array:
+    """XLA's collective can drop a NaN, so floats go as integers that sort alike, with NaN the winner."""
+    combine = getattr(xp.lax, f"p{op_type}")
+    if not holds_floats(x):
+        return combine(x.astype(np.uint8) if x.dtype == np.bool_ else x, names).astype(x.dtype)
+    integer = np.iinfo(f"int{x.dtype.itemsize * 8}")
+
+    def ordered(bits: Array) -> Array:
+        return xp.where(bits < 0, bits ^ integer.max, bits)
+
+    keys = xp.where(xp.isnan(x), getattr(integer, op_type), ordered(x.view(integer.dtype)))
+    return ordered(combine(keys.astype(integer.dtype), names)).view(x.dtype)
+
+
+@operator("dist.reduce_scatter", infer=_cut, collective="reduce_scatter")
+def reduce_scatter(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Any:
+    """Add up the group's tensors, and give each device its own block of the sum."""
+
+    def combine(group: Sequence[Array]) -> Array:
+        return _block(xp, _reduced(xp, np.stack(group), "sum"), axis, len(group), xp.index_along(mesh_axes))
+
+    return Exchange(x, mesh_axes, combine)
+
+
+@reduce_scatter.on_jax
+def _reduce_scatter(xp: Backend, x: Array, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints) -> Array:
+    parts = group_size(device_mesh, mesh_axes)
+    if not x.size:
+        return _block(xp, x, axis, parts, 0)
+    summable = padded(xp, x.astype(np.int32) if x.dtype == np.bool_ else x, axis, parts)
+    total = xp.lax.psum_scatter(summable, axis_names(mesh_axes), scatter_dimension=axis % x.ndim, tiled=True)
+    return total.astype(x.dtype)
+
+
+@operator("dist.all_gather", infer=_joined, collective="all_gather")
+def all_gather(xp: Backend, x: Tensor, size: IntPrim, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Any:
+    """Join the group's blocks into a dimension of `size`, without its padding, on each device."""
+    return Exchange(x, mesh_axes, lambda group: first(np.concatenate(group, axis), axis, size))
+
+
+@all_gather.on_jax
+def _all_gather(xp: Backend, x: Array, size: int, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints) -> Any:
+    if not x.size:
+        return first(xp.concatenate([x] * group_size(device_mesh, mesh_axes), axis), axis, size)
+    return first(xp.lax.all_gather(x, axis_names(mesh_axes), axis=axis % x.ndim, tiled=True), axis, size)
+
+
+@operator("dist.all_to_all", infer=_transposed, collective="all_to_all")
+def all_to_all(
     xp: Backend,
     x: Tensor,
-    op_type: Annotated[str, one_of("sum", "prod", "min", "max", "avg")] = "sum",
-    in_group: Flag = True,
-) -> None:
-    """Combine the workers' tensors, and give each the result."""
+    size: IntPrim,
+    split_axis: Int,
+    concat_axis: Int,
+    device_mesh: Mesh,
+    mesh_axes: Ints,
+) -> Any:
+    """Move the group's split from `concat_axis`, which then has `size`, to `split_axis`."""
+
+    def combine(group: Sequence[Array]) -> Array:
+        blocks = [_block(xp, each, split_axis, len(group), xp.index_along(mesh_axes)) for each in group]
+        return first(np.concatenate(blocks, concat_axis), concat_axis, size)
+
+    return Exchange(x, mesh_axes, combine)
 
 
-@operator("ccl.allgather", infer=_gathered, runs=False)
-def allgather(xp: Backend, x: Tensor, num_workers: Int, in_group: Flag = True) -> None:
-    """Join the workers' tensors along the first axis, and give each the result."""
+@all_to_all.on_jax
+def _all_to_all(
+    xp: Backend,
+    x: Array,
+    size: int,
+    split_axis: int,
+    concat_axis: int,
+    device_mesh: DeviceMesh,
+    mesh_axes: Ints,
+) -> Array:
+    parts = group_size(device_mesh, mesh_axes)
+    if not x.size:
+        return _all_gather(xp, _block(xp, x, split_axis, parts, 0), size, concat_axis, device_mesh, mesh_axes)
+    even, names = padded(xp, x, split_axis, parts), axis_names(mesh_axes)
+    return first(
+        xp.lax.all_to_all(even, names, split_axis % x.ndim, concat_axis % x.ndim, tiled=True),
+        concat_axis,
+        size,
+    )
 
 
-@operator("ccl.broadcast_from_worker0", infer=like_input, runs=False)
-def broadcast_from_worker0(xp: Backend, x: Tensor) -> None:
-    """Give every worker the first one's tensor."""
+@operator("dist.permute", infer=_permuted, collective="permute")
+def permute(xp: Backend, x: Tensor, device_mesh: Mesh, mesh_axes: Ints, target_axes: Ints) -> Any:
+    """The i-th device, counting along `mesh_axes`, sends its tensor to the i-th along `target_axes`."""
+    return Exchange(x, mesh_axes, lambda group: group[xp.index_along(target_axes)])
 
 
-@operator("ccl.scatter_from_worker0", infer=_scattered, runs=False)
-def scatter_from_worker0(xp: Backend, x: Tensor, num_workers: Int, axis: Int = 0) -> None:
-    """Give every worker its part of the first one's tensor."""
-
-
-@operator("dist.redistribute_replica_to_shard", infer=_replica_to_shard, runs=False)
-def redistribute_replica_to_shard(xp: Backend, input: Value, num_workers: Int, axis: Int) -> None:
-    """Have every worker keep its own part of a tensor that all of them hold."""
-
-
-@operator("dist.call_tir_local_view", infer=allocatable, runs=False)
-def call_tir_local_view(xp: Backend, gvar: Value, args: Arguments, out_ty: Outputs) -> None:
-    """Call a kernel that is written for one worker's parts of the DTensors."""
+@permute.on_jax
+def _permute(xp: Backend, x: Array, device_mesh: DeviceMesh, mesh_axes: Ints, target_axes: Ints) -> Array:
+    axes = sorted(mesh_axes)
+    grid = np.arange(group_size(device_mesh, axes)).reshape([device_mesh.shape[axis] for axis in axes])
+    senders, receivers = (
+        grid.transpose([axes.index(axis) for axis in order]).ravel().tolist()
+        for order in (mesh_axes, target_axes)
+    )
+    return xp.lax.ppermute(x, axis_names(axes), list(zip(senders, receivers, strict=True))) if x.size else x

@@ -34,6 +34,7 @@ from workbench.ir import (
 )
 from workbench.ir.expr import written
 from workbench.ir.relations import map_leaves
+from workbench.ops.backend import Backend
 from workbench.ops.factors import Factors
 from workbench.ops.operands import Operands, label, unknown_sizes
 from workbench.ops.parameters import Attribute, Operand, Types
@@ -71,14 +72,16 @@ class Operator(Op):
         result_shape: str | None,
         pure: bool,
         on_host: bool,
-        runs: bool,
+        per_device: bool,
+        collective: str | None,
         memory: Memory,
     ) -> None:
         self.name = name
         self.result_shape = result_shape
         self.pure = pure
         self.on_host = on_host
-        self.runs = runs
+        self.collective = collective
+        self.per_device = per_device or collective is not None
         self.memory = memory
         self.loop_nest: Callable[..., Any] | None = None
         self.kernel_name = name.rpartition(".")[2]
@@ -108,6 +111,10 @@ class Operator(Op):
         """Register a second implementation, for where JAX and NumPy part ways."""
         self.jax_implementation = implementation
         return implementation
+
+    def run(self, xp: Backend, *args: Any, **keywords: Any) -> Any:
+        """Compute on arrays, with the implementation that suits `xp`."""
+        return (self.implementation if xp.lax is None else self.jax_implementation)(xp, *args, **keywords)
 
     def as_loop_nest(self, rule: Rule) -> Rule:
         """Register what `LegalizeOps` makes of a call: the result as index expressions over the operands.
@@ -269,14 +276,16 @@ def operator(
     result_shape: str | None = None,
     pure: bool = True,
     on_host: bool = False,
-    runs: bool = True,
+    per_device: bool = False,
+    collective: str | None = None,
     memory: Memory = "value",
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare `R.<name>`.
 
     `settle` returns its argument when there is nothing to fill in. An operator is `on_host` if it needs
     its operands' values to know its result's shape; it then runs on NumPy, between compiled segments, as
-    impure operators do. One that no executor `runs` can still be built, parsed, printed and transformed.
+    impure operators do. One that is `per_device` depends on which device of a mesh runs it, and a
+    `collective` also communicates, in the way that it names.
     `result_shape` names the operand, if there is one, whose value is the shape of the result.
     """
 
@@ -291,7 +300,8 @@ def operator(
             result_shape,
             pure,
             needs_host,
-            runs,
+            per_device,
+            collective,
             memory,
         )
         existing = Op.registry.get(name)

@@ -102,6 +102,8 @@ def _einsum_factors(operands: Sequence[TensorArg], *, subscripts: str) -> Factor
     return Factors(
         [labels(term, x.dims or ()) for term, x in zip(inputs, operands, strict=True)],
         [labels(output, [sizes[subscript] for subscript in output])],
+        reduction="sum",
+        ignores_identity=True,
     )
 
 

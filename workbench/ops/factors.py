@@ -27,8 +27,15 @@ class Factors:
     results: Sequence[Labels]
     sizes: Mapping[Hashable, Dim] = field(default_factory=dict)
     """For a factor that is only the major part of a dimension, as in a reshape: its size."""
-    reduction: str = "sum"
-    """How the parts combine when a reduced factor is split: "sum", "prod", "min", "max" or "avg"."""
+    reduction: str | None = None
+    """How the parts combine when a reduced factor is split: "sum", "prod", "min", "max" or "avg".
+    None if they do not, as when a bias would be added to each. Then each device gets that factor whole."""
+    ignores_identity: bool = False
+    """Whether zeros along a reduced factor, in every operand that has it, add nothing; or ones, to a product.
+    Then that factor can be split unevenly."""
+
+    def is_reduced(self, factor: Hashable) -> bool:
+        return not any(factor in labels for labels in self.results)
 
     def allows(self, factor: Hashable, parts: int) -> bool:
         """Whether splitting `factor` this many ways cuts each of its dimensions at the same elements."""

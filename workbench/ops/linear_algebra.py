@@ -33,7 +33,10 @@ def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]
     batch = out[0][: len(out[0]) - len(rows + columns)]
     left, right = (aligned((x.dims or ())[:-2], batch) for x in (x1, x2))
     return Factors(
-        [[*left, *rows, "inner"], [*right, "inner", *columns]], [[*range(len(batch)), *rows, *columns]]
+        [[*left, *rows, "inner"], [*right, "inner", *columns]],
+        [[*range(len(batch)), *rows, *columns]],
+        reduction="sum",
+        ignores_identity=True,
     )
 
 

@@ -42,7 +42,7 @@ def reduced_factors(reduction: str | None) -> Callable[..., Factors]:
         # Each device would truncate its own mean of integers.
         if reduction is None or (reduction == "avg" and "float" not in (x.dtype or "")):
             return Factors([kept], results)
-        return Factors([range(x.ndim)], results, reduction=reduction)
+        return Factors([range(x.ndim)], results, reduction=reduction, ignores_identity=True)
 
     return rule
 
@@ -156,7 +156,7 @@ def _collapse_factors(
     if not all(map(is_known, [*(data.dims or ()), *out[0]])):  # which axes are summed is not known yet
         return Factors([[None] * x.ndim for x in tensors], [[None] * len(out[0])])
     kept: Labels = aligned(out[0], data.dims or ())
-    return Factors([range(data.ndim), kept][: len(tensors)], [kept])
+    return Factors([range(data.ndim), kept][: len(tensors)], [kept], reduction="sum", ignores_identity=True)
 
 
 @operator("collapse_sum_to", infer=_collapse_result, factors=_collapse_factors, result_shape="shape")

@@ -19,14 +19,15 @@ from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Environment, map_tensors, matched
+from workbench.sharding import with_workers
 from workbench.symbolic import PrimExpr
 
 _LOWERING_PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "rocm": "rocm", "tpu": "tpu"}
 
 
 class CompiledFunction(Runnable):
-    def __init__(self, driver: Driver, name: str, results: str, precision: str) -> None:
-        super().__init__(driver, name)
+    def __init__(self, driver: Driver, name: str, entry: str, results: str, precision: str) -> None:
+        super().__init__(driver, name, entry)
         self._driver, self._results, self._precision = driver, results, precision
 
     @property
@@ -92,7 +93,7 @@ class CompiledFunction(Runnable):
 
     def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
         tracer = Tracer(self._driver.module, self._driver.devices, {})
-        return map_tensors(tracer.function(self.name)(*args), jax.numpy.asarray), tracer
+        return map_tensors(tracer.function(self._closure.name)(*args), jax.numpy.asarray), tracer
 
     def _run_in_users_trace(self, args: Sequence[Any]) -> Any:
         """Inside the user's `jit`, `grad` or `vmap`, the function becomes part of their program."""
@@ -153,8 +154,13 @@ def _computes_wide_data(expr: PrimExpr) -> bool:
 
 class CompiledModule(Program[CompiledFunction]):
     def __init__(self, module: IRModule, platform: str | None, results: str, precision: str) -> None:
-        driver = Driver(module, platform)
+        runnable, entries = with_workers(module)
+        driver = Driver(runnable, platform)
         super().__init__(
-            module, {name: CompiledFunction(driver, name, results, precision) for name in module}
+            module,
+            {
+                name: CompiledFunction(driver, name, entry, results, precision)
+                for name, entry in entries.items()
+            },
         )
         self.platform = driver.devices.platform

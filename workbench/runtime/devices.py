@@ -13,6 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding,
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, VDevice
+from workbench.ops.collectives import axis_names
 
 Place: TypeAlias = DeviceMesh | VDevice | None
 """Where a tensor lives. None is the platform's first device."""
@@ -74,8 +75,7 @@ class Devices:
             return self._all[0]
         if isinstance(place, DeviceMesh):
             grid = np.array([self._all[device] for device in place.device_ids]).reshape(place.shape)
-            names = tuple(f"axis{axis}" for axis in range(grid.ndim))
-            return Mesh(grid, names, axis_types=(AxisType.Auto,) * grid.ndim)
+            return Mesh(grid, axis_names(range(grid.ndim)), axis_types=(AxisType.Auto,) * grid.ndim)
         if place.target.kind not in _PLATFORM_OF_TARGET:
             raise UnsupportedError(f'JAX cannot run on the target "{place.target.kind}". {_RETARGET}')
         platform = _PLATFORM_OF_TARGET[place.target.kind]
@@ -96,7 +96,7 @@ class Devices:
         if key not in self._shardings:
             located = self.located(place)
             self._shardings[key] = (
-                NamedSharding(located, _spec(placement, located.axis_names))
+                NamedSharding(located, partition_spec(placement))
                 if isinstance(located, Mesh)
                 else SingleDeviceSharding(located)
             )
@@ -132,13 +132,11 @@ def _require(
     return found
 
 
-def _spec(placement: Placement | None, names: Sequence[str]) -> PartitionSpec:
+def partition_spec(placement: Placement | None) -> PartitionSpec:
     if placement is None:
         return PartitionSpec()
     rank = max((dim + 1 for dim in placement if dim is not None), default=0)
-    return PartitionSpec(
-        *(tuple(names[axis] for axis in placement.axes_splitting(dim)) or None for dim in range(rank))
-    )
+    return PartitionSpec(*(axis_names(placement.axes_splitting(dim)) or None for dim in range(rank)))
 
 
 def _evenly(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.special
 
+from workbench.ir import DeviceMesh
+from workbench.ops.collectives import axis_names
 from workbench.ops.parameters import Array
 
 _COMBINERS = {"update": "set", "add": "add", "mul": "multiply", "min": "min", "max": "max"}
@@ -15,9 +17,13 @@ _COMBINERS = {"update": "set", "add": "add", "mul": "multiply", "min": "min", "m
 class JaxBackend:
     lax: Any = jax.lax
 
-    def __init__(self) -> None:
+    def __init__(self, mesh: DeviceMesh | None = None) -> None:
+        self.mesh = mesh
         self.requirements: list[tuple[Array, str]] = []
         """Traced code cannot raise, so it returns these conditions and the driver checks them."""
+
+    def index_along(self, mesh_axes: Sequence[int]) -> Array:
+        return jax.lax.axis_index(axis_names(mesh_axes))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(jnp, name)

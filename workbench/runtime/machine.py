@@ -18,6 +18,7 @@ from workbench.ir import (
     Call,
     Constant,
     DataTypeImm,
+    DeviceMesh,
     Expr,
     ExternFunc,
     Function,
@@ -36,18 +37,22 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
 from workbench.ops.calls import BoundFunction, Invocation
+from workbench.ops.collectives import Exchange
 from workbench.ops.externs import registered
+from workbench.ops.per_device import Launch
 from workbench.runtime.builtins import BUILTINS, Builtin
 from workbench.runtime.kernels import Kernel
+from workbench.runtime.lockstep import Device, block_at, joined, run_together
 from workbench.runtime.memory import Killed, UseAfterKill, call_python, in_storage, writes_in_place
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
 from workbench.runtime.values import Environment, Matcher, Shape, contents, map_tensors, matched
+from workbench.sharding.layout import Index, positions
 from workbench.symbolic import evaluate
 
 MAX_CALL_DEPTH = 100_000
 
-Task: TypeAlias = Generator["Task", Any, Any]
+Task: TypeAlias = Generator["Task | Exchange", Any, Any]
 """Yields each task that it needs done first, and is sent that task's result."""
 
 
@@ -73,15 +78,24 @@ class Closure:
 
 
 def complete(task: Task) -> Any:
+    return run_together({(): _until_exchanges(task)})[()]
+
+
+def _until_exchanges(task: Task) -> Device:
+    """Runs a task and all that it needs, and stops only to wait for other devices."""
     stack, result = [task], None
     while stack:
         try:
-            stack.append(stack[-1].send(result))
-            result = None
+            needed, result = stack[-1].send(result), None
         except StopIteration as finished:
             stack.pop()
             result = finished.value
-        if len(stack) > MAX_CALL_DEPTH:
+            continue
+        if isinstance(needed, Exchange):
+            result = yield needed
+        elif len(stack) < MAX_CALL_DEPTH:
+            stack.append(needed)
+        else:
             raise WorkbenchError(
                 f"the program nests more than {MAX_CALL_DEPTH} calls and branches: does it ever end?"
             )
@@ -139,7 +153,7 @@ class Machine:
         if op.memory == "value":
             values = list(map(self.to_host, values))
         with np.errstate(all="ignore"):
-            result = run_operator(Machine.xp, op, call, values, env)
+            result = run_operator(self.xp, op, call, values, env)
         # The user's function may keep the array that it returned, and write to it later.
         return map_tensors(result, np.array) if op.on_host else result
 
@@ -148,6 +162,24 @@ class Machine:
         result = yield from self.scope(choice.true_branch if is_true else choice.false_branch, inner)
         env.update((var, value) for var, value in inner.items() if isinstance(value, Killed) and var in env)
         return result
+
+    def launch(self, launch: Launch) -> Any:
+        workers = {position: self.worker(launch.mesh, position) for position in positions(launch.mesh)}
+        results = run_together(
+            {
+                position: _until_exchanges(
+                    worker.on_device(launch.function, block_at(position, launch.arg_types, launch.args))
+                )
+                for position, worker in workers.items()
+            }
+        )
+        return joined(launch.result_type, results)
+
+    def worker(self, mesh: DeviceMesh, position: Index) -> "Machine":
+        """The machine of one simulated device."""
+        worker = Machine(self.module)
+        worker.xp = NumpyBackend(mesh, position)
+        return worker
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         value = matched(binding.var.struct_info, value, binding.var.name, env)
@@ -167,6 +199,9 @@ class Machine:
             env.update((param, in_storage(env[param])) for param in function.params)
         result = yield from self.scope(function.body, env)
         return matched(function.ret_struct_info, result, f"the result of {callee.name}", env)
+
+    def on_device(self, function: Any, blocks: Sequence[Any]) -> Task:
+        return contents(self.xp, (yield from self._apply(function, blocks)))
 
     def scope(self, scope: SeqExpr, env: Environment) -> Task:
         for step, last_used in self._schedule(scope):
@@ -200,6 +235,10 @@ class Machine:
                     result = self.operate(op, call, env)
                     if isinstance(result, Invocation):
                         result = yield from self._apply(result.function, result.args)
+                    elif isinstance(result, Launch):
+                        result = self.launch(result)
+                    elif isinstance(result, Exchange):
+                        result = yield result
                     elif op.memory == "kills" and isinstance(victim := call.args[0], Var):
                         env[victim] = Killed.by(binding)
                 case Call(op=Expr() as target, args=operands, attrs=attrs):

@@ -6,13 +6,22 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.ir import DeviceMesh
 from workbench.ops.parameters import Array
+from workbench.sharding.layout import Index, index_along
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 class NumpyBackend:
     lax: Any = None
+
+    def __init__(self, mesh: DeviceMesh | None = None, position: Index = ()) -> None:
+        self.mesh, self.position = mesh, position
+
+    def index_along(self, mesh_axes: Sequence[int]) -> Array:
+        assert self.mesh is not None
+        return index_along(self.mesh, self.position, mesh_axes)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)

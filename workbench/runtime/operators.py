@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.errors import UnsupportedError
+from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, PrimStructInfo, PrimValue, StructInfo, Tuple, Var, leaves, tensor_of
 from workbench.ir.relations import sizes_of, substitute_symbols
 from workbench.ops import Operator
@@ -15,9 +15,10 @@ from workbench.symbolic import literal
 
 
 def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], env: Environment) -> Any:
-    if not op.runs:
-        raise UnsupportedError(
-            f"{op!r} can be read and shown, but not run yet. Run the module from before its lowering."
+    if op.per_device and (xp.mesh is None or call.attrs.get("device_mesh", xp.mesh) != xp.mesh):
+        raise WorkbenchError(
+            f"{op!r} needs to know its workers. Give the module a mesh with I.module_global_infos, "
+            "or call this function with R.dist.call_per_device on the mesh that it names."
         )
     keywords = dict(call.attrs)
     if op.types:
@@ -33,7 +34,7 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
             keywords[parameter.name] = value
         else:
             positional.append(value)
-    return (op.implementation if xp.lax is None else op.jax_implementation)(xp, *positional, **keywords)
+    return op.run(xp, *positional, **keywords)
 
 
 def _is_static(struct_info: StructInfo) -> bool:

@@ -7,7 +7,7 @@ a callback, a shape that depends on data), and where a program would take too lo
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from workbench.analysis import subexpressions, uses
+from workbench.analysis import nested_bindings, subexpressions, uses
 from workbench.analysis.lowered import victim_of
 from workbench.ir import (
     Binding,
@@ -27,6 +27,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops import Operator
+from workbench.ops.per_device import call_per_device
 from workbench.runtime.devices import Place, place_of
 from workbench.runtime.homes import Homes
 
@@ -87,6 +88,9 @@ class Partitioner:
             return Run(current.place, [binding]) if current and places <= {current.place} else None
         if home:
             return Run(home.place, [binding], home.work)
+        if value.op is call_per_device:
+            body = self._module.functions.get(getattr(value.args[0], "name", ""))
+            return Run(value.attrs.device_mesh, [binding], sum(1 for _ in nested_bindings(body or value)))
         if isinstance(value.op, Operator):
             places = places or set().union(*map(places_in, used))
             return (

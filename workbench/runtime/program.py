@@ -9,13 +9,14 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Function, IRModule, as_module
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import map_tensors
+from workbench.sharding import with_workers
 
 
 class Runnable:
     """One function. It takes its arguments by position or by name."""
 
-    def __init__(self, machine: Machine, name: str) -> None:
-        self.name, self._closure = name, machine.function(name)
+    def __init__(self, machine: Machine, name: str, entry: str) -> None:
+        self.name, self._closure = name, machine.function(entry)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         try:
@@ -65,5 +66,6 @@ class Program(Generic[RunnableT]):
 def interpret(mod: IRModule) -> Program[Runnable]:
     """Run a module binding by binding on NumPy. Meshes and vdevices make no difference to it."""
     module = as_module(mod)
-    machine = Machine(module)
-    return Program(module, {name: Runnable(machine, name) for name in module})
+    runnable, entries = with_workers(module)
+    machine = Machine(runnable)
+    return Program(module, {name: Runnable(machine, name, entry) for name, entry in entries.items()})

@@ -1,6 +1,6 @@
 """The machine that JAX traces."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from workbench.ir import (
     Binding,
     Call,
     Constant,
+    DeviceMesh,
     DTensorStructInfo,
     If,
     IRModule,
@@ -20,20 +21,28 @@ from workbench.ir import (
     TupleStructInfo,
 )
 from workbench.ops import Operator
+from workbench.ops.per_device import Launch
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
 from workbench.runtime.machine import Machine, Task, complete
 from workbench.runtime.operators import run_operator
 from workbench.runtime.packing import Heap, pack, unpack
+from workbench.runtime.shard_map import shard_map
 from workbench.runtime.values import Environment, contents, map_tensors
 
 
 class Tracer(Machine):
     xp: JaxBackend
 
-    def __init__(self, module: IRModule, devices: Devices, constants: Mapping[Constant, Any]) -> None:
+    def __init__(
+        self,
+        module: IRModule,
+        devices: Devices,
+        constants: Mapping[Constant, Any],
+        mesh: DeviceMesh | None = None,
+    ) -> None:
         super().__init__(module)
-        self.xp = JaxBackend()
+        self.xp = JaxBackend(mesh)
         self.blame: list[Location | None] = []
         """The user's line for each of `xp.requirements`."""
         self._devices, self._constants = devices, constants
@@ -65,7 +74,7 @@ class Tracer(Machine):
             raise UnsupportedError("JAX cannot trace a recursion whose depth depends on a tensor's value")
 
         def arm(scope: SeqExpr) -> tuple[Any, Any]:
-            inner = Tracer(self.module, self._devices, self._constants)
+            inner = Tracer(self.module, self._devices, self._constants, self.xp.mesh)
             inner._open_branches = {*self._open_branches, choice}
             heap = Heap()
             heap.pack(tuple(env.values()))
@@ -85,6 +94,19 @@ class Tracer(Machine):
             ) from None
         self.xp.require(holds, "a check of bounds failed inside this `if`")
         return unpack(result)
+
+    def launch(self, launch: Launch) -> Any:
+        worker = Tracer(self.module, self._devices, self._constants, launch.mesh)
+
+        def body(blocks: Sequence[Any]) -> tuple[Any, list[Any]]:
+            result = complete(worker.on_device(launch.function, blocks))
+            return result, [holds for holds, _ in worker.xp.requirements]
+
+        result, conditions = shard_map(self.xp, launch, self._devices.located(launch.mesh), body)
+        for holds, (_, message) in zip(conditions, worker.xp.requirements, strict=True):
+            self.xp.require(holds, message)
+        self.blame += worker.blame
+        return result
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         super().bind(binding, value, env)

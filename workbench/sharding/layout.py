@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from workbench.ir import DeviceMesh, DTensorStructInfo
 from workbench.ir.dtypes import DTYPES, numpy_dtype
+from workbench.ir.placement import block_size
 from workbench.symbolic import Dim, Symbol, exact_quotient, minimum, product, simplify
 
 Index: TypeAlias = tuple[int, ...]
@@ -47,8 +48,7 @@ class Split:
 
     @property
     def block_size(self) -> Dim:
-        exact = exact_quotient(self.size, self.blocks)
-        return simplify((self.size + self.blocks - 1) // self.blocks) if exact is None else exact
+        return block_size(self.size, self.blocks)
 
     def span(self, block: int) -> Span:
         return Span(self._boundary(block), self._boundary(block + 1))
@@ -112,11 +112,11 @@ class Layout:
             return None
         return product([numpy_dtype(dtype).itemsize, *shape])
 
+    def block_at(self, position: Index) -> Index:
+        return tuple(index_along(self.mesh, position, split.axes) for split in self.splits)
+
     def shard_at(self, position: Index) -> Shard:
-        block = tuple(
-            _ravel([position[axis] for axis in split.axes], self._extents(split.axes))
-            for split in self.splits
-        )
+        block = self.block_at(position)
         spans = tuple(map(Split.span, self.splits, block))
         nbytes = self.nbytes(span.size for span in spans)
         return Shard(device_at(self.mesh, position), position, block, spans, nbytes)
@@ -144,11 +144,12 @@ def positions(mesh: DeviceMesh) -> Iterator[Index]:
 
 
 def device_at(mesh: DeviceMesh, position: Index) -> int:
-    return mesh.device_ids[_ravel(position, mesh.shape)]
+    return mesh.device_ids[index_along(mesh, position, range(len(position)))]
 
 
-def _ravel(index: Sequence[int], extents: Sequence[int]) -> int:
+def index_along(mesh: DeviceMesh, position: Index, axes: Iterable[int]) -> int:
+    """A device's place among those that differ from it only along `axes`, of which the first is major."""
     flat = 0
-    for along_axis, extent in zip(index, extents, strict=True):
-        flat = flat * extent + along_axis
+    for axis in axes:
+        flat = flat * mesh.shape[axis] + position[axis]
     return flat

@@ -50,7 +50,6 @@ from workbench.transform.lowering import (
     vm_pipeline,
 )
 from workbench.transform.passes import Pass, Sequential, function_pass, module_pass
-from workbench.transform.propagate_sharding import PropagateSharding
 
 __all__ = [
     "AnnotateTIROpPattern",

@@ -146,6 +146,8 @@ def _factors(
     return Factors(
         [source.labels({**batch, "C": inputs}), kernel.labels({"O": outputs, "I": inputs})],
         [target.labels({**batch, "C": outputs})],
+        reduction="sum",
+        ignores_identity=True,
     )
 
 

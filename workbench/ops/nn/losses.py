@@ -27,7 +27,9 @@ def _cross_entropy_result(predictions: TensorArg, labels: TensorArg) -> StructIn
 def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
     # Of a batch, only the averaged axis splits: the devices' results combine in one way.
     labels = labels_except(predictions.ndim, range(1, predictions.ndim))
-    return Factors([labels, labels], [[]], reduction="avg" if predictions.ndim > 1 else "sum")
+    return Factors(
+        [labels, labels], [[]], reduction="avg" if predictions.ndim > 1 else "sum", ignores_identity=True
+    )
 
 
 @operator("nn.cross_entropy_with_logits", infer=_cross_entropy_result, factors=_cross_entropy_factors)
@@ -70,7 +72,8 @@ def _nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, redu
     # A mean divides by the weights of the targets, whose total differs from device to device.
     samples = [None if reduction == "mean" else axis for axis in _sample_axes(predictions.ndim)]
     scores = [*samples[:1], None, *samples[1:]]
-    return Factors([scores, samples, *([None] for _ in weights)], [samples if reduction == "none" else []])
+    operands = [scores, samples, *([None] for _ in weights)]
+    return Factors(operands, [samples if reduction == "none" else []], reduction="sum")
 
 
 @operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors)

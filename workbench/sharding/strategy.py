@@ -1,0 +1,123 @@
+"""Which factors of one call to split, given how its operands lie and how its results must."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from workbench.ir import DeviceMesh, TensorStructInfo
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.factors import Factors, Labels
+from workbench.sharding.routes import Axes, Splits, route
+from workbench.symbolic import Dim, exact_quotient, same_size
+
+_TYPICAL_SIZE = 512
+"""What a symbolic size counts as, when two ways to move data are weighed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lying:
+    """A tensor, and how it is cut."""
+
+    tensor: TensorStructInfo
+    splits: Splits
+    pending: Axes = ()
+    """The mesh axes along which the devices hold parts that are still to be combined by `reduction`."""
+    reduction: str = "sum"
+
+    @property
+    def dims(self) -> Sequence[Dim]:
+        return self.tensor.dims or ()
+
+    def cost_to(self, mesh: DeviceMesh, target: Splits) -> float:
+        elements = math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in self.dims)
+        nbytes = max(elements, 1) * numpy_dtype(self.tensor.dtype or "float32").itemsize
+        return nbytes * route(mesh, self.dims, self.splits, target, self.pending, self.reduction).cost
+
+
+@dataclass(frozen=True, slots=True)
+class Strategy:
+    mesh: DeviceMesh
+    factors: Factors
+    cutting: dict[Hashable, Axes]
+    """The mesh axes that split each factor that is split."""
+
+    def splits(self, labels: Labels) -> Splits:
+        return tuple(self.cutting.get(label, ()) for label in labels)
+
+    def parts(self, factor: Hashable) -> int:
+        return math.prod(self.mesh.shape[axis] for axis in self.cutting.get(factor, ()))
+
+    @property
+    def reduced(self) -> list[Hashable]:
+        """The split factors that no result has."""
+        return [factor for factor in self.cutting if self.factors.is_reduced(factor)]
+
+    def result(self, tensor: TensorStructInfo, labels: Labels) -> Lying:
+        """How a result lies as soon as each device has computed it."""
+        pending = sorted(axis for factor in self.reduced for axis in self.cutting[factor])
+        return Lying(tensor, self.splits(labels), tuple(pending), self.factors.reduction or "sum")
+
+
+def whole(tensors: Sequence[Lying], results: Sequence[Lying]) -> Factors:
+    """The factors of a call that nothing can split."""
+    return Factors([[None] * len(x.splits) for x in tensors], [[None] * len(x.splits) for x in results])
+
+
+def best_strategy(
+    mesh: DeviceMesh, factors: Factors, operands: Sequence[Lying], results: Sequence[Lying]
+) -> Strategy:
+    """The one that sends least, and of those the one that shares out the most work."""
+    labelled = list(zip((*operands, *results), (*factors.operands, *factors.results), strict=True))
+
+    def cost(strategy: Strategy) -> tuple[int, float, int]:
+        sent = sum(x.cost_to(mesh, strategy.splits(labels)) for x, labels in labelled[: len(operands)])
+        for wanted, labels in labelled[len(operands) :]:
+            sent += strategy.result(wanted.tensor, labels).cost_to(mesh, wanted.splits)
+        # Whoever splits a contraction alike in all its operands has asked for its all-reduce.
+        honoured = sum(
+            all(axis in x.splits[list(labels).index(factor)] for x, labels in labelled if factor in labels)
+            for factor in strategy.reduced
+            for axis in strategy.cutting[factor]
+        )
+        return -honoured, round(sent, 3), -sum(map(len, strategy.cutting.values()))
+
+    feasible = (
+        strategy
+        for strategy in _strategies(mesh, factors, labelled)
+        if all(_can_split(strategy, factor, labelled) for factor in strategy.cutting)
+    )
+    return min(feasible, key=cost)
+
+
+def _strategies(
+    mesh: DeviceMesh, factors: Factors, labelled: Sequence[tuple[Lying, Labels]]
+) -> Iterator[Strategy]:
+    """Each mesh axis splits nothing, or a factor that it splits in some operand or result."""
+    offered: list[dict[Hashable, None]] = [{None: None} for _ in mesh.shape]
+    for x, labels in labelled:
+        for label, axes in zip(labels, x.splits, strict=True):
+            for axis in axes:
+                offered[axis][label] = None
+    for choice in product(*offered):
+        cutting = {
+            factor: tuple(axis for axis, chosen in enumerate(choice) if chosen == factor)
+            for factor in choice
+            if factor is not None
+        }
+        yield Strategy(mesh, factors, cutting)
+
+
+def _can_split(strategy: Strategy, factor: Hashable, labelled: Sequence[tuple[Lying, Labels]]) -> bool:
+    factors, parts = strategy.factors, strategy.parts(factor)
+    if factors.is_reduced(factor) and factors.reduction is None:
+        return False
+    if factor in factors.sizes:  # the padding of its dimensions would not line up
+        return exact_quotient(factors.sizes[factor], parts) is not None
+    size, *others = (x.dims[list(labels).index(factor)] for x, labels in labelled if factor in labels)
+    if not all(same_size(size, other) for other in others):  # one may turn out to be broadcast
+        return False
+    if not factors.is_reduced(factor) or exact_quotient(size, parts) is not None:
+        return True
+    # Padding repeats a real element, which changes no maximum. Anything else must be masked.
+    return factors.reduction in ("min", "max") or factors.ignores_identity
