@@ -62,7 +62,7 @@ class Boundaries:
         if isinstance(op, Operator):
             if not op.on_host and not any(map(tensor_of, leaves(result))):  # it reads only a shape
                 return call
-            reason = f"{op!r} {'runs on the host' if op.on_host else 'has a size that only its run tells'}"
+            reason = f"{op!r} {'runs on the host' if op.on_host else 'has sizes that are not known'}"
         else:
             assert isinstance(op, Expr) and isinstance(op.struct_info, FuncStructInfo)
             wanted = op.struct_info.params or wanted

@@ -30,6 +30,7 @@ from workbench.transform.cleanup import (
     ToNonDataflow,
 )
 from workbench.transform.context import PassContext
+from workbench.transform.distributed import LowerDistIR, PropagateSharding
 from workbench.transform.functions import (
     BindParams,
     BindSymbolicVars,
@@ -71,6 +72,7 @@ __all__ = [
     "LambdaLift",
     "LegalizeOps",
     "LowerAllocTensor",
+    "LowerDistIR",
     "LowerRuntimeBuiltin",
     "Mutator",
     "Pass",
