@@ -17,18 +17,18 @@ def script(entry: str) -> str:
 
     def add_after_its_imports(name: str) -> None:
         if name not in sources:
-            source = _read(name)
+            source = read(name)
             for imported in _IMPORT.findall(source):
                 add_after_its_imports(imported)
             sources[name] = source
 
     add_after_its_imports(entry)
-    return f"const SOURCES = {json.dumps(list(sources.items()))};\n{_read('loader.js')}"
+    return f"const SOURCES = {json.dumps(list(sources.items()))};\n{read('loader.js')}"
 
 
 def styles(*names: str) -> str:
-    return "\n".join(map(_read, ("view.css", *names)))
+    return "\n".join(map(read, ("view.css", *names)))
 
 
-def _read(name: str) -> str:
+def read(name: str) -> str:
     return (_FRONTEND / name).read_text(encoding="utf-8")

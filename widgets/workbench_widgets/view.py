@@ -1,17 +1,31 @@
 """What all views share: a live widget, and a static form for when there is no kernel to serve it."""
 
 import json
+import os
 import uuid
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
 
 import anywidget
 import traitlets
 from IPython.display import display as display_in_ipython
 
+from workbench.errors import WorkbenchError
+from workbench_widgets import standalone
 from workbench_widgets.markup import Html, tag
 
 PLAIN_TEXT_LIMIT = 20_000
+
+Question: TypeAlias = tuple[Any, ...]
+"""The name of one of a view's `@answers` methods, then its arguments."""
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def answers(method: Method) -> Method:
+    """Let the view's script call a method, by its name without the underscore. See `kernel.js`."""
+    method.is_answer = True  # type: ignore[attr-defined]
+    return method
 
 
 class View(anywidget.AnyWidget):
@@ -19,15 +33,37 @@ class View(anywidget.AnyWidget):
 
     # One string, because ipywidgets would walk nested lists in Python, element by element, to find buffers.
     _content = traitlets.Unicode().tag(sync=True)
+    _ready_answers = traitlets.Unicode().tag(sync=True)
     _static_class = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: object, content: Mapping[str, Any], **traits: Any) -> None:
         self._plain_text = plain_text(subject)
         super().__init__(
-            _content=json.dumps(content, separators=(",", ":")),
+            _content=compact(content),
             _static_class=f"wb-static-{uuid.uuid4().hex}",
             **traits,
         )
+        self._ready_answers = self._answered(self._first_questions())
+        self.on_msg(self._reply)
+
+    def _first_questions(self) -> Iterable[Question]:
+        """What the first paint needs. It is sent ahead, because a kernel that is busy cannot answer."""
+        return ()
+
+    def _reply(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
+        try:
+            reply = {"answer": compact(self._answer(*message["question"]))}
+        except Exception as error:  # nothing that is raised here would reach a cell
+            reply = {"error": str(error) if isinstance(error, WorkbenchError) else repr(error)}
+        self.send({"id": message.get("id"), **reply})
+
+    def _answer(self, name: str, *args: Any) -> Any:
+        if not getattr(method := getattr(type(self), f"_{name}", None), "is_answer", False) or method is None:
+            raise WorkbenchError(f"a {type(self).__name__} has no answer to {name!r}")
+        return method(self, *args)
+
+    def _answered(self, questions: Iterable[Question]) -> str:
+        return compact({compact(question): self._answer(*question) for question in questions})
 
     def static_html(self) -> str:
         """The view without its interactions, as HTML that needs no script, stylesheet or kernel."""
@@ -48,6 +84,31 @@ class View(anywidget.AnyWidget):
         """Every form in one bundle, for callers that take a single output."""
         widget, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
         return {**widget, "text/html": self.static_html(), "text/plain": self._plain_text}, metadata
+
+
+class SavableView(View):
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the view as one interactive page, which needs no kernel and no network."""
+        traits = {
+            name: getattr(self, name) for name in self.keys if name.startswith("_content") or name[0] != "_"
+        }
+        traits = {name: value for name, value in traits.items() if name != "layout"}
+        traits |= {
+            "_static_class": self._static_class,
+            "_ready_answers": self._answered(self._all_questions()),
+        }
+        title = type(self).__name__.removesuffix("View")
+        text = standalone.page(title, str(self._esm), str(self._css), traits, self._static_form())  # type: ignore[attr-defined]
+        Path(path).write_text(text, encoding="utf-8")
+
+    def _all_questions(self) -> Iterable[Question]:
+        """All that the script may ask of a saved page."""
+        raise NotImplementedError
+
+
+def compact(value: Any) -> str:
+    """As JavaScript's `JSON.stringify` writes it."""
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
 
 def plain_text(subject: object) -> str:
