@@ -22,4 +22,5 @@ def page(title: str, script: str, styles: str, traits: Mapping[str, Any], static
         tag("style", Html(f"{assets.read('standalone.css')}\n{styles}")),
     )
     code = tag("script", Html(f"const VIEW = {view};\n{assets.read('standalone.js')}"), type="module")
-    return f"<!doctype html>\n{tag('html', head, tag('body', tag('noscript', static_form), tag('main'), code), lang='en')}"
+    body = tag("body", tag("noscript", static_form), tag("main"), code)
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}"

@@ -58,7 +58,8 @@ class View(anywidget.AnyWidget):
         self.send({"id": message.get("id"), **reply})
 
     def _answer(self, name: str, *args: Any) -> Any:
-        if not getattr(method := getattr(type(self), f"_{name}", None), "is_answer", False) or method is None:
+        method = getattr(type(self), f"_{name}", None)
+        if method is None or not hasattr(method, "is_answer"):
             raise WorkbenchError(f"a {type(self).__name__} has no answer to {name!r}")
         return method(self, *args)
 
@@ -89,16 +90,11 @@ class View(anywidget.AnyWidget):
 class SavableView(View):
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write the view as one interactive page, which needs no kernel and no network."""
-        traits = {
-            name: getattr(self, name) for name in self.keys if name.startswith("_content") or name[0] != "_"
-        }
-        traits = {name: value for name, value in traits.items() if name != "layout"}
-        traits |= {
-            "_static_class": self._static_class,
-            "_ready_answers": self._answered(self._all_questions()),
-        }
+        own = set(self.keys) - set(anywidget.AnyWidget.class_trait_names()) - {"_esm", "_css"}
+        traits = {name: getattr(self, name) for name in sorted(own)}
+        traits["_ready_answers"] = self._answered(self._all_questions())
         title = type(self).__name__.removesuffix("View")
-        text = standalone.page(title, str(self._esm), str(self._css), traits, self._static_form())  # type: ignore[attr-defined]
+        text = standalone.page(title, str(self._esm), str(self._css), traits, self._static_form())
         Path(path).write_text(text, encoding="utf-8")
 
     def _all_questions(self) -> Iterable[Question]:

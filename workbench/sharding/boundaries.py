@@ -66,7 +66,7 @@ class Boundaries:
         else:
             assert isinstance(op, Expr) and isinstance(op.struct_info, FuncStructInfo)
             wanted = op.struct_info.params or wanted
-            reason = f"`{getattr(op, 'name', 'the packed function')}` takes it in another placement"
+            reason = f"`{getattr(op, 'name', 'a packed function')}` takes it otherwise"
         args = tuple(self._moved(arg, each, reason) for arg, each in zip(call.args, wanted, strict=True))
         return call if args == call.args else replace(call, args=args)
 
