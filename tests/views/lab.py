@@ -220,3 +220,10 @@ class Notebook:
         if self.command(command) is False:
             errors = self.page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').all_inner_texts()
             raise RuntimeError("\n".join(["a cell raised:", *errors]))
+
+
+def assert_fits(view):
+    overflowing = """view => [view, ...view.querySelectorAll("*")]
+        .filter(part => part.clientWidth && part.scrollWidth > part.clientWidth + 1)
+        .map(part => part.className)"""
+    assert view.evaluate(overflowing) == []

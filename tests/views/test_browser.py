@@ -2,9 +2,8 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
-from views.lab import TOUR, jupyterlab
+from views.lab import TOUR, assert_fits
 
 LARGE = """\
 import ipywidgets
@@ -36,25 +35,12 @@ ipywidgets.VBox([ipywidgets.HBox([module, mesh]), diff])
 """
 
 
-@pytest.fixture(scope="module")
-def lab():
-    with jupyterlab() as lab:
-        yield lab
-
-
 def cell_with(notebook, text):
     return next((index, source) for index, source in enumerate(notebook.sources()) if text in source)
 
 
 def name(view, text):
     return view.locator("[data-name]").get_by_text(text, exact=True)
-
-
-def assert_fits(view):
-    overflowing = """view => [view, ...view.querySelectorAll("*")]
-        .filter(part => part.clientWidth && part.scrollWidth > part.clientWidth + 1)
-        .map(part => part.className)"""
-    assert view.evaluate(overflowing) == []
 
 
 def test_the_tour(lab):
