@@ -1,9 +1,9 @@
-"""A listing as lines of classified tokens, in which each variable refers to what is known about it."""
+"""A listing as lines of classified tokens, in which each variable carries what is known about it."""
 
 import keyword
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.script.printer import Line, Listing, Variable
@@ -28,11 +28,22 @@ _TOKEN = re.compile(
 _TYPE = re.compile(r"R\.(?:D?Tensor|Tuple|Shape|Prim|Callable|Any)|T\.(?:Buffer|handle)")
 
 
+class Name(NamedTuple):
+    """What hovering over a variable shows."""
+
+    function: str | None
+    name: str
+    struct_info: str
+    origin: str
+    source: str
+    """The user's own code for it."""
+
+
 class Token(NamedTuple):
     text: str
     kind: Kind = "plain"
-    name: int | None = None
-    """For a variable, its place in the table of names."""
+    name: Name | None = None
+    """Each mention of a variable has this, so that a line can be sent and drawn without any other."""
     changed: bool = False
 
 
@@ -51,30 +62,11 @@ class CodeLine(NamedTuple):
         return text_of(self.tokens(annotated=annotated))
 
 
-class Name(NamedTuple):
-    """What hovering over a variable shows."""
-
-    function: str | None
-    name: str
-    struct_info: str
-    origin: str
-    source: str
-    """The user's own code for it."""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Highlighter:
-    """Tokenizes the lines of one listing. Two highlighters may add to one table of names."""
+    """Tokenizes a listing's lines on request. It does no work for the lines that nobody asks for."""
 
     listing: Listing
-    names: list[Name] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._places: dict[tuple[str | None, str], int] = {}
-        for function, variables in self.listing.variables.items():
-            for name, variable in variables.items():
-                self._places[function, name] = len(self.names)
-                self.names.append(Name(function, name, variable.struct_info, *_origin(variable)))
 
     def line(self, line: Line) -> CodeLine:
         if line.annotation is None:
@@ -103,9 +95,10 @@ class Highlighter:
         names_a_function = line.text.startswith("def ") and match.start() == len("def ")
         if names_a_function and line.binding is None:
             return Token(text, "call")
-        if (place := self._places.get((line.function, text))) is None:
+        if (variable := self.listing.variables.get(line.function, {}).get(text)) is None:
             return Token(text)
-        return Token(text, "definition" if names_a_function or following == ": " else "use", place)
+        name = Name(line.function, text, variable.struct_info, *_origin(variable))
+        return Token(text, "definition" if names_a_function or following == ": " else "use", name)
 
 
 def _origin(variable: Variable) -> tuple[str, str]:

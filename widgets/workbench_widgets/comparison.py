@@ -9,7 +9,6 @@ from workbench.tracing import Diff
 from workbench_widgets.code import (
     CodeLine,
     Highlighter,
-    Name,
     Token,
     is_long_signature,
     one_parameter_a_line,
@@ -34,9 +33,8 @@ class Run(NamedTuple):
     pairs: list[Pair]
 
 
-def compare(diff: Diff) -> tuple[list[Run], list[Name]]:
-    names: list[Name] = []
-    old, new = (Highlighter(listing, names) for listing in diff.listings)
+def compare(diff: Diff) -> list[Run]:
+    old, new = map(Highlighter, diff.listings)
     pairs: list[Pair] = []
     for row in diff.rows:
         before = old.line(row.before) if row.before else None
@@ -44,7 +42,7 @@ def compare(diff: Diff) -> tuple[list[Run], list[Name]]:
         pair = Pair(row.kind, before, after)
         is_long = any(line and is_long_signature(line) for line in (before, after))
         pairs += map(_marked, _by_parameter(pair) if is_long else [pair])
-    return _runs(pairs), names
+    return _runs(pairs)
 
 
 def _by_parameter(signatures: Pair) -> Iterator[Pair]:

@@ -30,8 +30,8 @@ class DiffView(View):
         if not isinstance(diff, Diff):
             raise WorkbenchError(f"a DiffView shows the result of wb.diff(a, b), not {type(diff).__name__}")
         self._summary = diff.summary()
-        self._runs, names = compare(diff)
-        super().__init__(diff, {"summary": self._summary, "runs": self._runs, "names": names}, **traits)
+        self._runs = compare(diff)
+        super().__init__(diff, {"summary": self._summary, "runs": self._runs}, **traits)
 
     def _static_form(self) -> Html:
         entries: list[Pair | int] = []

@@ -56,7 +56,6 @@ class ModuleView(View):
             "summary": self._summary,
             "stale": self._stale,
             "lines": self._lines,
-            "names": highlighter.names,
         }
         super().__init__(subject, content, **traits)
 

@@ -1,5 +1,6 @@
 // Lines of tokens, as `code.py` makes them.
 
+import { attachName } from "./names.js";
 import { element } from "./view.js";
 
 /** Keeping a longer string on one line could make the line wider than the view. */
@@ -20,10 +21,6 @@ function drawToken([text, kind, name, changed]) {
   if (kind === "plain" && !changed) return text;
   const token = element(changed ? "mark" : "span", `wb-${kind}`, text);
   if (kind === "string" && text.length <= LONGEST_UNBROKEN) token.classList.add("wb-unbroken");
-  if (name !== null) token.dataset.name = name;
+  if (name) attachName(token, name);
   return token;
-}
-
-export function defines([, head], name) {
-  return head.some((token) => token[1] === "definition" && token[2] === name);
 }

@@ -31,7 +31,7 @@ function drawFold(rows, pairs) {
 }
 
 function render({ model, el }) {
-  const { summary, runs, names } = JSON.parse(model.get("_content"));
+  const { summary, runs } = JSON.parse(model.get("_content"));
   const root = frame({ model, el }, "diff", "Diff", summary, toggle(model, "show_struct_info", "all struct info"));
   const rows = new RowWindow(drawPair);
   for (const [isFolded, pairs] of runs) {
@@ -40,7 +40,7 @@ function render({ model, el }) {
   const headings = ["before", "after"].map((side) => element("div", "", side));
   root.append(element("div", "wb-headings", ...headings), rows.element);
 
-  navigate(rows.element, `${NAME}, .wb-fold`, "Differences", explainNames(rows.element, names));
+  navigate(rows.element, `${NAME}, .wb-fold`, "Differences", explainNames(rows.element));
   follow(model, "show_struct_info", (shown) => root.classList.toggle("wb-annotated", shown));
   return () => rows.dispose();
 }

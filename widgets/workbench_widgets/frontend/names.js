@@ -5,19 +5,32 @@ import { element } from "./view.js";
 export const NAME = "[data-name]";
 const GAP = 6;
 
-export function nameAt(target) {
-  const token = target.closest(NAME);
-  return token && Number(token.dataset.name);
+const names = new WeakMap();
+
+/** A variable, `[function, name]`, as one string. A printed name has no dot, so no two are alike. */
+export function keyOf(variable) {
+  return variable ? `${variable[0]}.${variable[1]}` : null;
 }
 
-/** Gives `className` to the mentions of `name` under `root`, and takes it from all else. */
-export function markMentions(root, name, className) {
-  root.querySelectorAll(`.${className}`).forEach((token) => token.classList.remove(className));
-  root.querySelectorAll(`[data-name="${name}"]`).forEach((token) => token.classList.add(className));
+/** Makes `token` a mention of `name`, which is a `Name` of code.py. */
+export function attachName(token, name) {
+  token.dataset.name = keyOf(name);
+  names.set(token, name);
+}
+
+/** The variable, `[function, name]`, that `target` mentions, or null. */
+export function variableAt(target) {
+  return names.get(target.closest(NAME))?.slice(0, 2) ?? null;
+}
+
+/** Gives `className` to the mentions of `variable` under `root`, and takes it from all else. */
+export function markMentions(root, variable, className) {
+  const key = keyOf(variable);
+  for (const token of root.querySelectorAll(NAME)) token.classList.toggle(className, token.dataset.name === key);
 }
 
 /** Returns a function that puts the card away. */
-export function explainNames(region, names) {
+export function explainNames(region) {
   // A popover is drawn above the page, so the edges of the output cannot clip it.
   const card = element("div", "wb-card");
   card.popover = "manual";
@@ -28,11 +41,11 @@ export function explainNames(region, names) {
 
   function explain(token) {
     explained = token;
-    markMentions(region, token?.dataset.name, "wb-mentioned");
+    markMentions(region, names.get(token), "wb-mentioned");
     if (!card.isConnected) return;
     card.togglePopover(Boolean(token));
     if (!token) return;
-    const [, name, structInfo, origin, source] = names[token.dataset.name];
+    const [, name, structInfo, origin, source] = names.get(token);
     card.replaceChildren(
       element("div", "wb-card-type", element("b", "", name), `: ${structInfo}`),
       element("div", "wb-card-origin", origin),
