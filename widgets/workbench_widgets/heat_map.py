@@ -1,0 +1,95 @@
+"""An array as a small picture, and the legend of its colours. Both suit a static form as they are."""
+
+import base64
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from workbench_widgets.markup import MUTED, RULE, Html, tag
+
+WIDTH, HEIGHT = 192, 96
+"""Of a map, in pixels. An array with more columns or rows than this is pooled."""
+_LARGEST_CELL = 24
+
+# Lightness runs one way from zero in both ramps, so magnitudes can be read without telling hues apart.
+_ONE_SIGN = ((247, 244, 236), (240, 170, 110), (200, 70, 50), (90, 10, 40))
+_BOTH_SIGNS = ((10, 45, 100), (45, 115, 190), (140, 190, 225), *_ONE_SIGN)
+_NOT_FINITE = (0, 200, 90)
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """The values at the two ends of the colours. Maps that are to be compared share one."""
+
+    low: float
+    high: float
+    has_non_finite: bool = False
+
+    @classmethod
+    def of(cls, *arrays: Any) -> Self:
+        values = np.concatenate([_pooled(array).ravel() for array in arrays])
+        finite = values[np.isfinite(values)]
+        reach = float(np.abs(finite).max(initial=0))
+        return cls(-reach if (finite < 0).any() else 0.0, reach, finite.size < values.size)
+
+    def colours(self, values: Any) -> Any:
+        """An RGB triple for each value."""
+        ramp = np.array(_BOTH_SIGNS if self.low < 0 else _ONE_SIGN)
+        reach = self.high or 1.0
+        stops = np.linspace(self.low / reach, 1, len(ramp))
+        is_finite = np.isfinite(values)
+        shares = np.where(is_finite, values, 0) / reach
+        channels = np.stack([np.interp(shares, stops, channel) for channel in ramp.T], axis=-1)
+        return np.where(is_finite[..., None], channels.round(), _NOT_FINITE).astype(np.uint8)
+
+
+def heat_map(array: Any, scale: Scale, label: str) -> Html:
+    """The last axis runs across, and all the others down. `label` is for readers who cannot see it."""
+    cells = _pooled(array)
+    if not cells.size:
+        return tag("div", "no elements", style=MUTED)
+    rows, columns = cells.shape
+    pixels = scale.colours(cells).repeat(min(HEIGHT // rows, _LARGEST_CELL), axis=0)
+    return _image(pixels.repeat(min(WIDTH // columns, _LARGEST_CELL), axis=1), label)
+
+
+def legend(scale: Scale) -> Html:
+    ramp = scale.colours(np.tile(np.linspace(scale.low, scale.high, 64), (8, 1)))
+    parts: list[str] = [f"{scale.low:.3g} ", _image(ramp, "to"), f" {scale.high:.3g}"]
+    if scale.has_non_finite:
+        parts += [", ", _image(scale.colours(np.full((8, 8), np.nan)), "green:"), " NaN or ∞"]
+    return tag("div", *parts, style="font-size:11px")
+
+
+def _pooled(array: Any) -> Any:
+    """A matrix that fits a map. A cell keeps its most extreme element, as a mean would hide one outlier."""
+    values = np.atleast_1d(np.asarray(array))
+    if not values.size:
+        return np.empty((0, 0))
+    cells = values.reshape(-1, values.shape[-1])
+    cells = cells if cells.dtype == np.float32 else cells.astype(np.float64)
+    for axis, limit in (1, WIDTH), (0, HEIGHT):
+        if cells.shape[axis] > limit:
+            starts = np.arange(limit) * cells.shape[axis] // limit
+            least, most = (pick.reduceat(cells, starts, axis) for pick in (np.minimum, np.maximum))
+            cells = np.where(-least > most, least, most)
+    return cells.astype(np.float64)
+
+
+def _image(pixels: Any, label: str) -> Html:
+    source = f"data:image/png;base64,{base64.b64encode(_png(pixels)).decode()}"
+    return tag("img", src=source, alt=label, style=f"border:{RULE};max-width:98%;vertical-align:middle")
+
+
+def _png(pixels: Any) -> bytes:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    height, width, _ = pixels.shape
+    eight_bit_rgb = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    unfiltered = b"".join(b"\0" + row.tobytes() for row in pixels)
+    chunks = chunk(b"IHDR", eight_bit_rgb), chunk(b"IDAT", zlib.compress(unfiltered)), chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks)
