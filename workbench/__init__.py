@@ -48,7 +48,7 @@ from workbench.ops.externs import register_func
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
 from workbench.script.parser import parse
-from workbench.tracing import diff, trace
+from workbench.tracing import diff, trace, values
 
 __all__ = [
     "Binding",
@@ -102,5 +102,6 @@ __all__ = [
     "structural_hash",
     "trace",
     "transform",
+    "values",
     "well_formed",
 ]

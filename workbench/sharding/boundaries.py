@@ -71,7 +71,7 @@ class Boundaries:
         return call if args == call.args else replace(call, args=args)
 
     def _moved(self, expr: Expr, wanted: StructInfo, reason: str | None, *, is_last: bool = False) -> Expr:
-        """`expr`, lying as `wanted` says, or whole if that says nothing. The last step can be left unbound."""
+        """`expr`, lying as `wanted` says, or whole if that says nothing. With `is_last`, left unbound."""
         given = expr.struct_info
         if isinstance(given, TupleStructInfo):
             return self._fields_moved(expr, given, wanted, reason)

@@ -5,19 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from workbench.analysis import check_well_formed, nested_bindings, subexpressions
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Function, If, IRModule, Tuple
-from workbench.ops.numerics import holds_floats
-from workbench.runtime.machine import Machine, match_arguments
-from workbench.runtime.values import is_tensor
+from workbench.ir import If, IRModule, Tuple
+from workbench.runtime.machine import match_arguments
 from workbench.tracing.divergence import Divergence, locate, noisy_runs
-from workbench.tracing.inputs import candidate_inputs
-from workbench.tracing.recording import run_quietly
+from workbench.tracing.inputs import candidate_inputs, entry
+from workbench.tracing.recording import Runner
 from workbench.tracing.steps import Step
-from workbench.tracing.tolerance import Tolerance
+from workbench.tracing.tolerance import Tolerance, is_finite
 
 _SAMPLES_OF_BRANCHES = 4
 
@@ -40,12 +36,6 @@ class _Reference:
         ours, theirs = ([p.name for p in entry(m, self.function).params] for m in (self.module, module))
         named = dict(zip(ours, self.args, strict=True))
         return [named[name] for name in theirs] if named.keys() >= set(theirs) else self.args
-
-
-def entry(module: IRModule, name: str) -> Function:
-    if not isinstance(function := module[name], Function):
-        raise WorkbenchError(f"`{name}` is a kernel, and a trace runs a Relax function")
-    return function
 
 
 class Checker:
@@ -80,7 +70,7 @@ class Checker:
 
     def _check(self, reference: _Reference, step: Step) -> Divergence | None:
         try:
-            result = run_quietly(Machine(step.after), self._function, reference.args_for(step.after))
+            result = Runner(step.after).run(self._function, reference.args_for(step.after))
         except UnsupportedError:
             raise
         except Exception as error:
@@ -135,7 +125,7 @@ class Checker:
         return [self._made_up(module, sizes, seed) for seed in range(_SAMPLES_OF_BRANCHES if branches else 1)]
 
     def _reference(self, module: IRModule, args: Sequence[Any]) -> _Reference:
-        return _Reference(module, self._function, args, run_quietly(Machine(module), self._function, args))
+        return _Reference(module, self._function, args, Runner(module).run(self._function, args))
 
     def _made_up(self, module: IRModule, sizes: Mapping[str, int], seed: int) -> _Reference:
         """The first candidate that gives finite results, since NaN would hide a difference."""
@@ -145,20 +135,14 @@ class Checker:
                 ran.append(self._reference(module, args))
             except WorkbenchError as error:
                 errors.append(error)
-            if ran and (_is_finite(ran[-1].result) or len(ran) == 2):
-                return ran[-1] if _is_finite(ran[-1].result) else ran[0]
+            if ran and (is_finite(ran[-1].result) or len(ran) == 2):
+                return ran[-1] if is_finite(ran[-1].result) else ran[0]
         if ran:
             return ran[0]
         raise type(errors[0])(
             f"`{self._function}` fails on made-up inputs, so pass `inputs`: {errors[0].message}",
             errors[0].location,
         )
-
-
-def _is_finite(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_finite, value))
-    return not (is_tensor(value) and holds_floats(value)) or bool(np.isfinite(value).all())
 
 
 def _failure(step: Step, error: Exception) -> Divergence:

@@ -9,7 +9,7 @@ from workbench.analysis import nested_bindings, subexpressions, uses
 from workbench.errors import Location
 from workbench.ir import Binding, Call, IRModule, SeqExpr, Var
 from workbench.ops import Operator
-from workbench.tracing.recording import NoisyRecorder, Recorder, run_quietly
+from workbench.tracing.recording import NoisyRecorder, Recorder
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 
@@ -46,7 +46,7 @@ def noisy_runs(module: IRModule, function: str, args: Sequence[Any]) -> list[tup
     for seed in range(NOISY_RUNS):
         recorder = NoisyRecorder(module, seed)
         try:
-            runs.append((recorder, run_quietly(recorder, function, recorder.disturbed(tuple(args)))))
+            runs.append((recorder, recorder.run(function, recorder.disturbed(tuple(args)))))
         except Exception:
             continue
     return runs
@@ -57,9 +57,9 @@ def locate(
 ) -> Divergence | None:
     """Run both sides of a step on their `args`, and blame the first binding whose difference matters."""
     before, after = Recorder(step.before), Recorder(step.after)
-    run_quietly(before, function, args[0])
+    before.run(function, args[0])
     try:
-        run_quietly(after, function, args[1])
+        after.run(function, args[1])
         finished = True
     except Exception:  # the values so far may hold the cause
         finished = False

@@ -1,4 +1,4 @@
-"""Arguments for a function, made up from its signature."""
+"""Which function to run, and its arguments: as they were given, or made up from its signature."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Function,
+    IRModule,
     PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
@@ -42,6 +43,26 @@ _RECIPES = [
     for integers, is_positive in ((range(1, 7), False), (range(1, 3), True), (range(1), True))
 ]
 """From the most telling to the most likely to be valid as indices, divisors and arguments of `log`."""
+
+
+def entry(module: IRModule, name: str) -> Function:
+    if not isinstance(function := module[name], Function):
+        raise WorkbenchError(f"`{name}` is a kernel, and a trace runs a Relax function")
+    return function
+
+
+def default_function(module: IRModule) -> str:
+    public = [name for name, function in module.relax_functions().items() if not function.is_private]
+    return public[0] if len(public) == 1 and "main" not in module else "main"
+
+
+def in_order(function: Function, inputs: Any) -> list[Any]:
+    if isinstance(inputs, list | tuple):
+        return list(inputs)
+    names = [param.name for param in function.params]
+    if not isinstance(inputs, Mapping) or inputs.keys() != set(names):
+        raise WorkbenchError(f"`inputs` is a list or a dictionary of the arguments {', '.join(names)}")
+    return [inputs[name] for name in names]
 
 
 def candidate_inputs(function: Function, sizes: Mapping[str, int], seed: int) -> Iterator[list[Any]]:

@@ -16,18 +16,26 @@ from workbench.ops.numerics import holds_floats
 from workbench.ops.storage import View
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import Environment, contents, map_tensors
+from workbench.sharding import with_workers
 
 MAX_OCCURRENCES = 64
 """How many values are kept of a binding that runs again and again."""
 
 
-def run_quietly(machine: Machine, function: str, args: Sequence[Any]) -> Any:
-    """A trace runs a program many times, and nobody wants to see its prints that often."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        return machine.function(function)(*args)
+class Runner(Machine):
+    """Runs a module at any stage."""
+
+    def __init__(self, module: IRModule) -> None:
+        runnable, self.entries = with_workers(module)
+        super().__init__(runnable)
+
+    def run(self, function: str, args: Sequence[Any]) -> Any:
+        """A trace runs a program many times, and nobody wants to see its prints that often."""
+        with contextlib.redirect_stdout(io.StringIO()):
+            return self.function(self.entries.get(function, function))(*args)
 
 
-class Recorder(Machine):
+class Recorder(Runner):
     """The value of an allocated tensor is what a call writes to it, and not what its storage held before."""
 
     def __init__(self, module: IRModule) -> None:

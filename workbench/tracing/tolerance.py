@@ -77,6 +77,12 @@ class Tolerance:
         return allowed + _NOISE_MARGIN * np.maximum(strayed, _median(strayed))
 
 
+def is_finite(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_finite, value))
+    return not (is_tensor(value) and holds_floats(value)) or bool(np.isfinite(value).all())
+
+
 def _median(array: Any) -> float:
     """Not the mean or the maximum, which one masked element of -1e9 would set."""
     finite = np.abs(array[np.isfinite(array)])

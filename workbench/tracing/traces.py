@@ -10,9 +10,10 @@ from typing import Any
 from workbench.analysis import nested_bindings
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import Binding, IRModule, as_module
-from workbench.tracing.checking import Checker, entry
+from workbench.tracing.checking import Checker
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.dumps import named_stages
+from workbench.tracing.inputs import default_function, entry, in_order
 from workbench.tracing.steps import Counts, Step
 from workbench.tracing.tolerance import Tolerance
 from workbench.transform import Pass, PassContext, Sequential
@@ -186,8 +187,8 @@ def trace(
             raise WorkbenchError("wb.trace is given no module")
         original = stages[0][1]
         steps = [Step(name, before, after) for (_, before), (name, after) in pairwise(stages)]
-    function = function or _default_function(original)
-    args = None if inputs is None else _in_order(original, function, inputs)
+    function = function or default_function(original)
+    args = None if inputs is None else in_order(entry(original, function), inputs)
     traced = Trace(original, steps, error, Checker(function, args, sizes or {}, Tolerance(rtol, atol)))
     if args is not None:
         _ = traced.first_divergence
@@ -215,17 +216,3 @@ def _flattened(passes: Iterable[Pass]) -> Iterator[Pass]:
     context = PassContext.current()
     for each in passes:
         yield from _flattened(each.schedule(context)) if isinstance(each, Sequential) else [each]
-
-
-def _default_function(module: IRModule) -> str:
-    public = [name for name, function in module.relax_functions().items() if not function.is_private]
-    return public[0] if len(public) == 1 and "main" not in module else "main"
-
-
-def _in_order(module: IRModule, function: str, inputs: Any) -> list[Any]:
-    if isinstance(inputs, list | tuple):
-        return list(inputs)
-    names = [param.name for param in entry(module, function).params]
-    if not isinstance(inputs, Mapping) or inputs.keys() != set(names):
-        raise WorkbenchError(f"`inputs` is a list or a dictionary of the arguments {', '.join(names)}")
-    return [inputs[name] for name in names]
