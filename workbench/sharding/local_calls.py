@@ -3,10 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from workbench.ir import BaseFunc, Call, GlobalVar, IRModule, ShapeExpr, StructInfo, tensor_of
+from workbench.ir import (
+    BaseFunc,
+    Call,
+    GlobalVar,
+    IRModule,
+    PrimValue,
+    ShapeExpr,
+    StructInfo,
+    Tuple,
+    tensor_of,
+)
 from workbench.ops import Operator
 from workbench.ops.factors import Factors
+from workbench.sharding.kernel_factors import KernelCall, kernel_call
+from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.strategy import Strategy
+from workbench.symbolic import as_prim
 
 AddFunction = Callable[[str, BaseFunc], GlobalVar]
 
@@ -14,13 +27,19 @@ AddFunction = Callable[[str, BaseFunc], GlobalVar]
 def factors_of(module: IRModule, call: Call, result: StructInfo) -> Factors | None:
     """Which dimensions of the call's tensors move together. None if they must all be whole."""
     assert isinstance(call.op, Operator)
-    return call.op.factors(call, result)
+    found = kernel_call(module, call)
+    return found.factors if found else call.op.factors(call, result)
 
 
 def local_call(
-    module: IRModule, add_function: AddFunction, call: Call, strategy: Strategy, result: StructInfo
+    module: IRModule,
+    add_function: AddFunction,
+    call: Call,
+    blocks: Tuple,
+    strategy: Strategy,
+    result: StructInfo,
 ) -> Call:
-    """`call`, whose tensor operands are already blocks, with all else that it says of the whole made local.
+    """`call` on `blocks` of its operands, with all else that it says of the whole made local.
 
     `result` is the type of the blocks that it is to give.
     """
@@ -30,6 +49,21 @@ def local_call(
         ShapeExpr(block.dims)
         if parameter.name == op.result_shape and block and block.dims is not None
         else arg
-        for parameter, arg in op.by_parameter(call.args)
+        for parameter, arg in op.by_parameter(blocks.fields)
     )
-    return replace(call, args=args, sinfo_args=(result,) if call.sinfo_args else ())
+    local = replace(call, args=args, sinfo_args=(result,) if call.sinfo_args else ())
+    found = kernel_call(module, call)
+    return with_local_kernel(local, found, strategy, add_function) if found else local
+
+
+def with_local_kernel(call: Call, found: KernelCall, strategy: Strategy, add_function: AddFunction) -> Call:
+    """`call`, of the kernel that each device runs under `strategy`."""
+    parts = {extent: strategy.parts(label) for extent, label in found.reading.labels.items()}
+    if all(count == 1 for count in parts.values()):
+        return call
+    callee, inputs, *rest = call.args
+    assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
+    kernel, untold = local_kernel(found.kernel, parts, len(inputs.fields))
+    sizes = (PrimValue(as_prim(found.symbols[symbol])) for symbol in untold)
+    local = add_function(f"{callee.name}_local", kernel)
+    return replace(call, args=(local, Tuple((*inputs.fields, *sizes)), *rest))

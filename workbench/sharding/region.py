@@ -217,9 +217,7 @@ class Region:
             strategy.result(x.tensor, labels) for x, labels in zip(wanted, factors.results, strict=True)
         ]
         result_type = retyped(var.struct_info, map(self._mover.block_type, results))
-        local = local_call(
-            self._original, self._add_function, replace(call, args=args.fields), strategy, result_type
-        )
+        local = local_call(self._original, self._add_function, call, args, strategy, result_type)
         is_final = all((x.splits, x.pending) == (y.splits, ()) for x, y in zip(results, wanted, strict=True))
         name = var.name if is_final else f"{var.name}_partial" if strategy.reduced else f"{var.name}_local"
         block = self._with_type(local, result_type, name)

@@ -1,0 +1,120 @@
+"""The kernel that one device runs: the whole one, with its split loops and buffers shrunk to a block.
+
+Symbols go on standing for the whole sizes, so a mean still divides by the whole count.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from workbench.ir import Attrs
+from workbench.ir.kernel import (
+    Allocate,
+    Assert,
+    Axis,
+    Block,
+    Body,
+    Buffer,
+    For,
+    IfThenElse,
+    Let,
+    Load,
+    PrimFunc,
+    Region,
+    Span,
+    Stmt,
+    Store,
+    While,
+)
+from workbench.ir.placement import block_size
+from workbench.sharding.kernel_accesses import Extent
+from workbench.symbolic import PrimExpr, Symbol, as_prim, symbols_in
+
+
+def local_kernel(
+    kernel: PrimFunc, parts: Mapping[Extent | Axis, int], input_count: int
+) -> tuple[PrimFunc, list[Symbol]]:
+    """The kernel, and the sizes that no buffer tells any more. It takes those after its inputs."""
+    shrinker = _Shrinker(parts)
+    params = [shrinker.buffer(param) if isinstance(param, Buffer) else param for param in kernel.params]
+    shapes = [param.shape if isinstance(param, Buffer) else (param,) for param in params]
+    sizes = [size for shape in shapes for size in shape]
+    told = {size for size in sizes if isinstance(size, Symbol)}
+    untold = list(dict.fromkeys(s for size in sizes for s in symbols_in(size) if s not in told))
+    params[input_count:input_count] = untold
+    attrs = Attrs({key: value for key, value in kernel.attrs.items() if key != "global_symbol"})
+    scratch = tuple(map(shrinker.buffer, kernel.scratch))
+    return PrimFunc(tuple(params), shrinker.body(kernel.body), scratch, attrs), untold
+
+
+class _Shrinker:
+    def __init__(self, parts: Mapping[Extent | Axis, int]) -> None:
+        self._parts = parts
+        self._buffers: dict[Buffer, Buffer] = {}
+
+    def buffer(self, buffer: Buffer) -> Buffer:
+        if buffer not in self._buffers:
+            shape = tuple(self._size((buffer, dim), size) for dim, size in enumerate(buffer.shape))
+            self._buffers[buffer] = replace(buffer, shape=shape)
+        return self._buffers[buffer]
+
+    def body(self, body: Body) -> Body:
+        return tuple(map(self._statement, body))
+
+    def _size(self, extent: Extent | Axis, size: PrimExpr) -> PrimExpr:
+        parts = self._parts.get(extent, 1)
+        return self._scalar(size) if parts == 1 else as_prim(block_size(size, parts), size)
+
+    def _span(self, extent: Extent | Axis, span: Span) -> Span:
+        return Span(self._scalar(span.start), self._size(extent, span.stop))
+
+    def _scalar(self, expr: PrimExpr) -> PrimExpr:
+        if isinstance(expr, Load):
+            return self._load(expr)
+        return expr.with_operands(tuple(map(self._scalar, expr.operands)))
+
+    def _load(self, load: Load) -> Load:
+        return Load(self.buffer(load.buffer), tuple(map(self._scalar, load.indices)))
+
+    def _statement(self, old: Stmt) -> Stmt:
+        match old:
+            case Store():
+                return replace(old, target=self._load(old.target), value=self._scalar(old.value))
+            case Let():
+                return replace(old, value=self._scalar(old.value))
+            case Allocate():
+                return replace(old, buffer=self.buffer(old.buffer))
+            case Assert():
+                return replace(old, condition=self._scalar(old.condition))
+            case For():
+                return replace(old, span=self._span(old, old.span), body=self.body(old.body))
+            case While():
+                return replace(old, condition=self._scalar(old.condition), body=self.body(old.body))
+            case IfThenElse():
+                then, otherwise = map(self.body, old.bodies)
+                return replace(old, condition=self._scalar(old.condition), then=then, otherwise=otherwise)
+        assert isinstance(old, Block)
+        return replace(
+            old,
+            axes=tuple(
+                replace(axis, domain=self._span(axis, axis.domain), value=self._scalar(axis.value))
+                for axis in old.axes
+            ),
+            body=self.body(old.body),
+            init=self.body(old.init),
+            predicate=None if old.predicate is None else self._scalar(old.predicate),
+            scratch=tuple(map(self.buffer, old.scratch)),
+            reads=old.reads and tuple(map(self._region, old.reads)),
+            writes=old.writes and tuple(map(self._region, old.writes)),
+        )
+
+    def _region(self, region: Region) -> Region:
+        buffer = self.buffer(region.buffer)
+
+        def extent(dim: int, old: PrimExpr | Span) -> PrimExpr | Span:
+            if not isinstance(old, Span):
+                return self._scalar(old)
+            if self._parts.get((region.buffer, dim), 1) > 1:
+                return Span(as_prim(0, buffer.shape[dim]), buffer.shape[dim])
+            return Span(self._scalar(old.start), self._scalar(old.stop))
+
+        return Region(buffer, tuple(extent(*pair) for pair in enumerate(region.extents)))
