@@ -9,6 +9,7 @@ from workbench.analysis import (
     well_formed,
 )
 from workbench.builder import StaleWarning, Workspace
+from workbench.cluster import local_cluster
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
     Binding,
@@ -95,6 +96,7 @@ __all__ = [
     "extend",
     "interpret",
     "kernel_tiers",
+    "local_cluster",
     "parse",
     "register_func",
     "set_cpu_devices",

@@ -1,6 +1,6 @@
 """Python functions that programs call by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from workbench.errors import UnsupportedError, WorkbenchError
@@ -19,6 +19,10 @@ def register_func(name: str, function: Callable[..., Any] | None = None) -> Any:
         raise WorkbenchError(f"register_func takes a name and a function, not {name!r} and {function!r}")
     _registered[name] = function
     return function
+
+
+def registered_among(names: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    return {name: _registered[name] for name in names if name in _registered}
 
 
 def registered(name: str) -> Callable[..., Any]:

@@ -17,7 +17,9 @@ from workbench.runtime.driver import Driver
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
+from workbench.runtime.sources import Source, as_sources
 from workbench.runtime.tracer import Tracer
+from workbench.runtime.transfers import fetched
 from workbench.runtime.values import Environment, map_tensors, matched
 from workbench.sharding import with_workers
 from workbench.symbolic import PrimExpr
@@ -36,7 +38,11 @@ class CompiledFunction(Runnable):
         return self._driver.devices.platform
 
     def place(self, **named: Any) -> dict[str, Any]:
-        """Copy arguments to their devices once, so that calls with the results move nothing."""
+        """Copy arguments to their devices once, so that calls with the results move nothing.
+
+        A tensor may be anything that can be sliced, such as a memory map or a safetensors slice, or a
+        function from a tuple of slices to that block. Only the blocks of this process's devices are read.
+        """
         params = {param.name: param.struct_info for param in self._function.params}
         if unknown := named.keys() - params.keys():
             raise WorkbenchError(f"`{self.name}` has no parameter {min(unknown)!r}")
@@ -78,7 +84,7 @@ class CompiledFunction(Runnable):
             return self._run_in_users_trace(args)
         with self._settings():
             if self._results == "numpy":
-                return super()._run(args)
+                return map_tensors(self._closure(*args), lambda tensor: np.array(fetched(tensor)))
             copied = map_tensors(self._matched(args), _unshared)
             return self._put(self._function.ret_struct_info, self._closure(*copied))
 
@@ -117,12 +123,13 @@ class CompiledFunction(Runnable):
 
 def _checked(struct_info: StructInfo, value: Any, name: str) -> Any:
     """One argument by itself: a size that depends on the others is checked when the function is called."""
-    return matched(restrict(struct_info, set(defined_symbols(struct_info))), value, name, {})
+    own = restrict(struct_info, set(defined_symbols(struct_info)))
+    return matched(own, as_sources(struct_info, value, name), name, {})
 
 
 def _unshared(array: Any) -> Any:
     """JAX may use a NumPy array's memory as its own, and would then see the user's later writes."""
-    return array if isinstance(array, jax.Array) else np.array(array)
+    return array if isinstance(array, jax.Array | Source) else np.array(array)
 
 
 def _require(message: str, location: Location | None, holds: Any) -> None:

@@ -16,7 +16,7 @@ from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, V
 from workbench.ops.collectives import axis_names
 
 Place: TypeAlias = DeviceMesh | VDevice | None
-"""Where a tensor lives. None is the platform's first device."""
+"""Where a tensor lives. None is the first device that this process has on the platform."""
 
 DEFAULT_CPU_DEVICES = 8
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -41,9 +41,9 @@ def set_cpu_devices(count: int) -> None:
             ) from None
 
 
-def _devices(platform: str) -> list[Any]:
+def _devices(platform: str, is_local: bool) -> list[Any]:
     try:
-        return list(jax.devices(platform))
+        return list(jax.local_devices(backend=platform) if is_local else jax.devices(platform))
     except RuntimeError:
         return []
 
@@ -56,7 +56,10 @@ def _start_jax() -> None:
 
 
 class Devices:
-    """The devices of one module. A device id is a position in a platform's list of devices."""
+    """The devices of one module. A device id is a position in a platform's list of devices.
+
+    A mesh counts the devices of all processes. What is on no mesh, each process computes on its own devices.
+    """
 
     def __init__(self, places: Collection[Place], platform: str | None) -> None:
         if platform not in (None, *PLATFORMS):
@@ -72,14 +75,15 @@ class Devices:
 
     def _locate(self, place: Place) -> Any:
         if place is None:
-            return self._all[0]
+            return _devices(self.platform, is_local=True)[0]
         if isinstance(place, DeviceMesh):
             grid = np.array([self._all[device] for device in place.device_ids]).reshape(place.shape)
             return Mesh(grid, axis_names(range(grid.ndim)), axis_types=(AxisType.Auto,) * grid.ndim)
         if place.target.kind not in _PLATFORM_OF_TARGET:
             raise UnsupportedError(f'JAX cannot run on the target "{place.target.kind}". {_RETARGET}')
         platform = _PLATFORM_OF_TARGET[place.target.kind]
-        return _require(platform, place.vdevice_id + 1, f"the vdevice {place}", _RETARGET)[place.vdevice_id]
+        found = _require(platform, place.vdevice_id + 1, f"the vdevice {place}", _RETARGET, is_local=True)
+        return found[place.vdevice_id]
 
     def located(self, place: Place) -> Any:
         """A JAX mesh or device. A lowered program may name a device that no struct info has."""
@@ -87,9 +91,14 @@ class Devices:
             self._located[place] = self._locate(place)
         return self._located[place]
 
-    def first_device(self, place: Place) -> Any:
+    def computing_on(self, place: Place) -> Any:
+        """A context that says where a program runs if its operands do not."""
         located = self.located(place)
-        return located.devices.flat[0] if isinstance(located, Mesh) else located
+        if not isinstance(located, Mesh):
+            return jax.default_device(located)
+        return (
+            jax.set_mesh(located) if jax.process_count() > 1 else jax.default_device(located.devices.flat[0])
+        )
 
     def sharding(self, place: Place, placement: Placement | None = None) -> Sharding:
         key = place, placement.dims if placement else ()
@@ -115,14 +124,21 @@ class Devices:
 
 
 def _require(
-    platform: str, count: int, user: str, way_out: str = 'Pass platform="cpu", or leave it out.'
+    platform: str,
+    count: int,
+    user: str,
+    way_out: str = 'Pass platform="cpu", or leave it out.',
+    is_local: bool = False,
 ) -> list[Any]:
-    found = _devices(platform)
+    found = _devices(platform, is_local)
     if not found:
         raise WorkbenchError(
             f"{user} needs a {platform.upper()}, and JAX finds none. "
             f"Install JAX's build for it if there is one. {way_out}"
         )
+    if len(found) < count and jax.process_count() > 1:
+        holder = "each process has" if is_local else f"the {jax.process_count()} processes have"
+        raise WorkbenchError(f"{user} needs {count} {platform} devices, and {holder} {len(found)}")
     if len(found) < count:
         more = f"Restart the kernel, and call wb.set_cpu_devices({count}) before anything runs."
         raise WorkbenchError(

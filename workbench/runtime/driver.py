@@ -1,10 +1,10 @@
 """The host's side of running on JAX: it binds the symbols, moves the data, and calls compiled segments."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import jax
-from jax.sharding import Sharding
 
 from workbench.analysis import typed_values, uses
 from workbench.analysis.lowered import victim_of
@@ -15,6 +15,7 @@ from workbench.ir import (
     Constant,
     Function,
     GlobalVar,
+    If,
     IRModule,
     SeqExpr,
     StructInfo,
@@ -24,11 +25,12 @@ from workbench.ir import (
 from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
 from workbench.runtime.devices import Devices, Place, place_of
-from workbench.runtime.machine import Batch, Machine, complete
+from workbench.runtime.machine import Batch, Machine, Task, complete
 from workbench.runtime.packing import Heap, Saved, Static
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.tracer import Tracer
-from workbench.runtime.values import Environment, is_tensor
+from workbench.runtime.transfers import fetched, moved, stand_in
+from workbench.runtime.values import Environment, contents, is_tensor, map_tensors
 from workbench.symbolic import Symbol
 
 _OWN_PLACE: Any = object()
@@ -53,6 +55,14 @@ class Driver(Machine):
             )
         return steps[::-1]
 
+    def to_host(self, value: Any) -> Any:
+        return super().to_host(map_tensors(contents(self.xp, value), fetched))
+
+    def branch(self, choice: If, env: Environment) -> Task:
+        if isinstance(choice.cond, Var):
+            env[choice.cond] = fetched(env[choice.cond])
+        return super().branch(choice, env)
+
     def put(self, struct_info: StructInfo, value: Any, place: Place = _OWN_PLACE) -> Any:
         """`value` on `place`, laid out as its struct info says. By default, on any place that it states."""
         if type(value) is tuple:
@@ -65,16 +75,12 @@ class Driver(Machine):
         sharding = self.devices.storage(
             struct_info, value.shape, place_of(struct_info) if place is _OWN_PLACE else place
         )
-        return value if _is_held(value, sharding) else jax.device_put(value, sharding)
+        return moved(value, sharding)
 
     def placed_constant(self, constant: Constant, place: Place) -> Any:
         if (constant, place) not in self._placed:
             self._placed[constant, place] = self.put(constant.struct_info, constant.data, place)
         return self._placed[constant, place]
-
-
-def _is_held(value: Any, sharding: Sharding) -> bool:
-    return isinstance(value, jax.Array) and value.sharding == sharding
 
 
 def _places_used(functions: Collection[Function]) -> set[Place]:
@@ -118,14 +124,22 @@ class Segment:
         }
         constants = [driver.placed_constant(constant, place) for constant in self._constants]
         memory = heap.save(move=lambda array: driver.put(OBJECT, array, place))
-        with jax.default_device(driver.devices.first_device(place)):
-            # Queueing programs that have collectives, without waiting, deadlocks XLA's CPU client.
-            outputs, memory, checks = jax.block_until_ready(self._jitted(inputs, constants, memory))
+        outputs, memory, checks = self._call(inputs, constants, memory)
         for holds, complaint in checks:
-            if not holds:
+            if not fetched(holds):
                 raise WorkbenchError(*complaint.value)
-        heap.load(memory)
+        # The host reads storages without asking the other processes.
+        heap.load(jax.tree.map(fetched, memory))
         env.update(zip(self._outputs, heap.unpack(outputs), strict=True))
+
+    def _call(self, *args: Any) -> Any:
+        devices = self._driver.devices
+        if not (sharding := devices.sharding(self._place)).addressable_devices:
+            # The mesh is on other processes. Tracing still gives the shapes, and the errors that they meet.
+            return jax.tree.map(partial(stand_in, sharding=sharding), self._jitted.eval_shape(*args))
+        with devices.computing_on(self._place):
+            # Queueing programs that have collectives, without waiting, deadlocks XLA's CPU client.
+            return jax.block_until_ready(self._jitted(*args))
 
     def _trace(
         self, inputs: dict[int, Any], constants: list[Any], memory: Saved

@@ -1,6 +1,6 @@
 """A module that is ready to run, as users hold it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -43,7 +43,7 @@ class Runnable:
         return f"<function {self.name}, on NumPy>"
 
 
-RunnableT = TypeVar("RunnableT", bound=Runnable)
+RunnableT = TypeVar("RunnableT", bound=Callable[..., Any])
 
 
 class Program(Generic[RunnableT]):

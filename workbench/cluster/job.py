@@ -1,0 +1,160 @@
+"""Asking all workers at once, and finding out what went wrong if one does not answer."""
+
+import pickle
+import signal
+import subprocess
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import Empty
+from typing import Any
+
+from workbench.cluster import loopback, worker as remote
+from workbench.cluster.messages import Done, Failed, Read, encode
+from workbench.cluster.processes import Group, Worker
+from workbench.errors import WorkbenchError
+from workbench.runtime.sources import Source
+
+_START_SECONDS = 120.0
+_GRACE_SECONDS = 5.0
+"""After one worker has raised, the least time that the others get to finish too."""
+_STACK_SECONDS = 1.0
+_LOG_LINES = 20
+
+
+class Job:
+    def __init__(self, processes: int, devices: int, timeout: float | None) -> None:
+        self.timeout = timeout
+        self.released: list[int] = []
+        """The keys of values that the workers may drop."""
+        self._group, self._lock = Group(), threading.Lock()
+        self.workers = self._group.workers
+        self.close = weakref.finalize(self, self._group.kill)
+        try:
+            port = loopback.free_port()
+            for _ in range(processes):
+                self._group.start_worker()
+            joins = [
+                encode(partial(loopback.join, port, rank, processes, devices)) for rank in range(processes)
+            ]
+            _values(self._exchange(joins, (), timeout and max(timeout, _START_SECONDS)))
+        except BaseException:
+            self.close()
+            raise
+
+    def ask(self, function: Callable[[], Any], sources: Sequence[Source] = ()) -> list[Any]:
+        """What `function` returns on each worker. It may read blocks of `sources`."""
+        request = encode(function)
+        with self._lock:
+            if not self.close.alive:
+                raise WorkbenchError("this cluster has stopped. Start another with wb.local_cluster(...).")
+            if keys := [self.released.pop() for _ in range(len(self.released))]:
+                self._exchange([encode(partial(remote.release, keys))] * len(self.workers), (), self.timeout)
+            return _values(self._exchange([request] * len(self.workers), sources, self.timeout))
+
+    def _exchange(
+        self, requests: Sequence[bytes], sources: Sequence[Source], timeout: float | None
+    ) -> list[Done | Failed]:
+        """Once all have answered, even with errors, none waits in a collective. Short of that, all end."""
+        try:
+            for worker, request in zip(self.workers, requests, strict=True):
+                worker.send(request)
+            return self._answers(sources, timeout)
+        except BaseException:
+            self.close()
+            raise
+
+    def _answers(self, sources: Sequence[Source], timeout: float | None) -> list[Done | Failed]:
+        answers: dict[Worker, Done | Failed] = {}
+        started = time.monotonic()
+        deadline = started + (timeout or float("inf"))
+        while waiting := [worker for worker in self.workers if worker not in answers]:
+            try:
+                left = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
+                worker, data = self._group.inbox.get(timeout=left)
+            except Empty:
+                raise _stranded(answers, waiting) or _hung(waiting, timeout) from None
+            if data is None:
+                raise _died(worker)
+            if isinstance(message := _decoded(data), Read):
+                worker.send(_block(sources[message.source], message))
+                continue
+            answers[worker] = message
+            # Workers that read wait for us, not for each other.
+            if isinstance(message, Failed) and not sources:
+                now = time.monotonic()
+                deadline = min(deadline, now + max(_GRACE_SECONDS, now - started))
+        return [answers[worker] for worker in self.workers]
+
+
+def _decoded(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        return Failed.of(error, "unpickling a worker's result")
+
+
+def _block(source: Source, request: Read) -> bytes:
+    try:
+        return encode(Done(source[request.index]))
+    except Exception as error:
+        return encode(Failed.of(error, f"reading `{source.name}`"))
+
+
+def _values(answers: Sequence[Done | Failed]) -> list[Any]:
+    values, warned = [], set[str]()
+    for answer in answers:
+        if isinstance(answer, Failed):
+            raise answer.error
+        values.append(answer.value)
+        warned.update(answer.warned)
+    for warning in sorted(warned):
+        warnings.warn(warning, stacklevel=1)
+    return values
+
+
+def _died(worker: Worker) -> WorkbenchError:
+    with suppress(subprocess.TimeoutExpired):
+        worker.process.wait(_GRACE_SECONDS)
+    match worker.process.returncode:
+        case None:
+            how = "closed its pipe"
+        case code if code < 0:
+            how = f"died of signal {-code} ({signal.strsignal(-code)})"
+        case code:
+            how = f"exited with status {code}"
+    return _stopped(f"{worker} {how}", [worker])
+
+
+def _stranded(answers: dict[Worker, Done | Failed], waiting: Sequence[Worker]) -> WorkbenchError | None:
+    for worker, answer in answers.items():
+        if isinstance(answer, Failed):
+            return _stopped(f"{answer.error}\nThat was on {worker}, and {_listed(waiting)} went on", [worker])
+    return None
+
+
+def _hung(waiting: Sequence[Worker], timeout: float | None) -> WorkbenchError:
+    """Healthy workers wait for a frozen one, and are as silent. But they log their stack when signalled."""
+    before = {worker: worker.log() for worker in waiting}
+    for worker in waiting:
+        worker.process.send_signal(signal.SIGUSR1)
+    time.sleep(_STACK_SECONDS)
+    culprits = [worker for worker in waiting if worker.log() == before[worker]] or waiting
+    return _stopped(f"{_listed(culprits)} did not answer within the timeout of {timeout:g} s", culprits)
+
+
+def _stopped(cause: str, culprits: Sequence[Worker]) -> WorkbenchError:
+    lines = [f"{cause}, so the cluster has been stopped."]
+    for worker in culprits:
+        tail = worker.log().splitlines()[-_LOG_LINES:]
+        lines.append(f"The log of worker {worker.rank} {'ends:' if tail else 'is empty.'}")
+        lines += [f"  {line}" for line in tail]
+    return WorkbenchError("\n".join(lines))
+
+
+def _listed(workers: Sequence[Worker]) -> str:
+    return " and ".join(map(str, workers))

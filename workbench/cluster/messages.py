@@ -1,0 +1,58 @@
+"""What goes through the pipes between the user's process and a worker.
+
+The worker is sent a function to call, and ends its turn with `Done` or `Failed`. Before that it may ask
+for blocks of tensors, each of which is answered with `Done` or `Failed` too.
+"""
+
+import io
+import pickle
+import traceback
+from dataclasses import dataclass
+from typing import Any, Self
+
+import cloudpickle
+
+from workbench.errors import WorkbenchError
+from workbench.ir import IRModule
+from workbench.runtime.sources import BlockIndex
+from workbench.script.parser import parse
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    value: Any
+    warned: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    error: WorkbenchError
+
+    @classmethod
+    def of(cls, error: BaseException, where: str) -> Self:
+        """Other exceptions than ours travel as text, since many cannot be unpickled."""
+        if isinstance(error, WorkbenchError):
+            return cls(error)
+        return cls(WorkbenchError(f"{where} raised:\n{''.join(traceback.format_exception(error)).rstrip()}"))
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    source: int
+    index: BlockIndex
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends a notebook's functions by value, and modules as their script."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (parse, (value.script(),)) if isinstance(value, IRModule) else super().reducer_override(value)
+
+
+def encode(message: Any) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        _Pickler(buffer).dump(message)
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise WorkbenchError(f"a value cannot be sent to another process: {error}") from None
+    return buffer.getvalue()

@@ -1,0 +1,106 @@
+"""Moving arrays between hosts and devices, in a job of one process or of several.
+
+Every process walks the whole program. A value on the host, or on a single device, is one that each process
+has for itself. A value on a mesh exists once, and a process with no device in that mesh has an array
+without shards in its place. So all processes ask for the same transfers, in the same order.
+"""
+
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
+
+from workbench.runtime.sources import Source
+
+
+def moved(array: Any, sharding: Sharding) -> Any:
+    """`array` laid out as `sharding` says."""
+    if isinstance(array, Source):
+        return _loaded(array, sharding)
+    if isinstance(array, jax.Array) and array.sharding == sharding:
+        return array
+    if jax.process_count() == 1 or not (_is_shared(array) or isinstance(sharding, NamedSharding)):
+        return jax.device_put(array, sharding)
+    if _is_shared(array) and _mesh_devices(array.sharding) == _mesh_devices(sharding):
+        return _rearranged(array, sharding)
+    return _loaded(np.asarray(fetched(array)), sharding)
+
+
+def fetched(array: Any) -> Any:
+    """`array` in a form that NumPy can read whole, on every process."""
+    if not _is_shared(array):
+        return array
+    if not array.size:
+        return np.zeros(array.shape, array.dtype)
+    mesh = array.sharding.mesh
+    shards = _rearranged(array, NamedSharding(mesh, PartitionSpec())).addressable_shards
+    whole = np.asarray(shards[0].data) if shards else np.zeros(array.shape, array.dtype)
+    owners = {device.process_index for device in mesh.devices.flat}
+    if len(owners) == jax.process_count():
+        return whole
+    received = _sum_of_bytes(whole if jax.process_index() == min(owners) else np.zeros_like(whole))
+    return whole if shards else received
+
+
+def stand_in(like: Any, sharding: Sharding) -> Any:
+    """An array of which this process holds no element: it is empty, or on the devices of others."""
+    return _loaded(np.broadcast_to(np.zeros((), like.dtype), like.shape), sharding)
+
+
+def _is_shared(array: Any) -> bool:
+    # Not `is_fully_addressable`: about a mesh that lies on one process, the processes would disagree.
+    return (
+        isinstance(array, jax.Array) and isinstance(array.sharding, NamedSharding) and jax.process_count() > 1
+    )
+
+
+def _mesh_devices(sharding: Sharding) -> list[Any]:
+    return list(np.ravel(sharding.mesh.devices)) if isinstance(sharding, NamedSharding) else []
+
+
+def _loaded(array: Any, sharding: Sharding) -> Any:
+    """Reads only the blocks of this process's devices, and each of them once."""
+    holders: dict[tuple[tuple[int, int], ...], list[Any]] = {}
+    for device, index in sharding.addressable_devices_indices_map(array.shape).items():
+        bounds = tuple(each.indices(size)[:2] for each, size in zip(index or (), array.shape, strict=True))
+        holders.setdefault(bounds, []).append(device)
+    shards = []
+    for bounds, devices in holders.items():
+        block = array[tuple(slice(*ends) for ends in bounds)]
+        shards += [jax.device_put(block, device) for device in devices]
+    return jax.make_array_from_single_device_arrays(array.shape, sharding, shards, dtype=array.dtype)
+
+
+def _rearranged(array: Any, sharding: Sharding) -> Any:
+    """To another layout on the same devices."""
+    if array.sharding == sharding:
+        return array
+    if not array.size or not sharding.addressable_devices:
+        return stand_in(array, sharding)
+    return jax.block_until_ready(jax.jit(_unchanged, out_shardings=sharding)(array))
+
+
+def _unchanged(array: Any) -> Any:
+    return array
+
+
+def _sum_of_bytes(own: Any) -> Any:
+    """Over all processes. If all but one give zeros, it is a broadcast that is exact for every dtype."""
+    mesh, raw = _one_device_a_process(), np.ravel(own).view(np.uint8)
+    rows = _loaded(
+        np.broadcast_to(raw, (mesh.size, raw.size)), NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+    )
+    total = jax.jit(_sum_of_rows, out_shardings=NamedSharding(mesh, PartitionSpec()))(rows)
+    return np.asarray(jax.block_until_ready(total)).view(own.dtype).reshape(own.shape)
+
+
+def _sum_of_rows(rows: Any) -> Any:
+    return rows.sum(0, dtype=rows.dtype)
+
+
+@cache
+def _one_device_a_process() -> Mesh:
+    devices = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    return Mesh(np.array(devices), ("processes",), axis_types=(AxisType.Auto,))
