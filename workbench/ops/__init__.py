@@ -36,7 +36,7 @@ from workbench.ops import (
 from workbench.ops.declaration import Operator, composite, operator
 
 # isort: split
-from workbench.ops import loop_nests  # last, because it adds to the operators above
+from workbench.ops import loop_nests, operation_counts  # last, because they add to the operators above
 
 __all__ = [
     "Operator",
@@ -58,6 +58,7 @@ __all__ = [
     "loop_nests",
     "memory",
     "nn",
+    "operation_counts",
     "operator",
     "per_device",
     "placement",

@@ -38,6 +38,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.factors import Factors
 from workbench.ops.operands import Operands, label, unknown_sizes
 from workbench.ops.parameters import Attribute, Operand, Types
+from workbench.symbolic import Dim, product, simplify
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -84,6 +85,7 @@ class Operator(Op):
         self.per_device = per_device or collective is not None
         self.memory = memory
         self.loop_nest: Callable[..., Any] | None = None
+        self.count_rule: Callable[..., Dim] | None = None
         self.kernel_name = name.rpartition(".")[2]
         self.builtin_lowering: Callable[[Call], Expr] | None = None
         self.implementation = self.jax_implementation = implementation
@@ -134,6 +136,27 @@ class Operator(Op):
     def index_expressions(self, call: Call, operands: Sequence[Any], out: Any) -> Any:
         """What the loop-nest rule makes of a call. None if it declines, or if there is no rule."""
         return self.loop_nest and _ask(self.loop_nest, operands, {**self.keywords(call), "out": out})
+
+    def counted_by(self, rule: Rule) -> Rule:
+        """Register how many arithmetic operations a call makes, if not one for each element of its result.
+
+        The rule takes what a factor rule does. A multiplication and an addition count as two.
+        """
+        self.count_rule = rule
+        return rule
+
+    def operations(self, call: Call, result: StructInfo) -> "Dim | None":
+        """How many arithmetic operations a call makes. None if a size is not known."""
+        operands = Operands()
+        arguments = self._read(call, operands)
+        results = [whole for leaf in leaves(result) if (whole := tensor_of(leaf))]
+        out = [x.dims for x in results if x.dims is not None]
+        if len(out) < len(results) or not all(x.lists_sizes for x in operands.tensors):
+            return None
+        if self.count_rule is None:
+            return product(out[0]) if out else 0
+        keywords = {**self.keywords(call), "tensors": operands.tensors, "out": out}
+        return simplify(_ask(self.count_rule, arguments, keywords))
 
     def as_builtin(self, rule: Rule) -> Rule:
         """Register what `LowerRuntimeBuiltin` makes of a call: `rule(call)` gives its replacement."""

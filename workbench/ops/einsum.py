@@ -1,8 +1,10 @@
 """Sums of products in Einstein's notation."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import combinations
 from typing import TypeAlias
 
 from workbench.errors import WorkbenchError
@@ -14,7 +16,7 @@ from workbench.ops.numerics import countable, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Tensors, Text
 from workbench.ops.rules import clash, common_dtype, require_known_dtype, require_same_size, require_some
-from workbench.symbolic import Dim, same_size
+from workbench.symbolic import Dim, product, same_size
 
 Subscript: TypeAlias = str | int
 """A letter, or for a dimension that `...` stands for, its negative position among those."""
@@ -112,3 +114,30 @@ def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
     """The sum of products that the subscripts describe, as in NumPy."""
     terms = [widened(countable(x)) for x in operands]
     return xp.einsum(subscripts, *terms, optimize="greedy").astype(operands[0].dtype)
+
+
+@einsum.counted_by
+def _operations(operands: Sequence[TensorArg], *, subscripts: str) -> Dim:
+    """Two operands at a time, the cheapest pair first."""
+    inputs, output = _read(subscripts, operands)
+    sizes, terms = _sizes(inputs, operands), [frozenset(term) for term in inputs]
+
+    def needed_beside(*positions: int) -> set[Subscript]:
+        return set(output).union(*(term for at, term in enumerate(terms) if at not in positions))
+
+    def weight(pair: tuple[int, int]) -> tuple[int, int]:
+        spanned = [sizes[subscript] for subscript in terms[pair[0]] | terms[pair[1]]]
+        fixed = [size for size in spanned if isinstance(size, int)]
+        return len(spanned) - len(fixed), math.prod(fixed)
+
+    total: Dim = 0
+    for at, term in enumerate(terms):
+        if not term <= needed_beside(at):  # what only one operand has is summed away first
+            total += product(map(sizes.__getitem__, term))
+            terms[at] = term & needed_beside(at)
+    while len(terms) > 1:
+        pair = min(combinations(range(len(terms)), 2), key=weight)
+        both, needed = terms[pair[0]] | terms[pair[1]], needed_beside(*pair)
+        total += product(map(sizes.__getitem__, both)) * (1 if both <= needed else 2)
+        terms = [*(term for at, term in enumerate(terms) if at not in pair), both & needed]
+    return total

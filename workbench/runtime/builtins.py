@@ -25,6 +25,8 @@ class Builtin:
     on_host: bool = False
     is_traceable: bool = False
     """Whether it computes only on shapes and arrays, so that it can be part of a compiled segment."""
+    is_view: bool = False
+    """Whether its result is its first argument's bytes."""
 
     def __call__(self, *args: Any) -> Any:
         return self.implementation(NumpyBackend(), *args)
@@ -42,11 +44,13 @@ def _call_py_func(xp: Backend, packed: tuple[str, Sequence[Any]]) -> Invocation:
 
 
 BUILTINS: Mapping[str, Builtin] = {
-    "vm.builtin.reshape": Builtin(_reshape, is_traceable=True),
+    "vm.builtin.reshape": Builtin(_reshape, is_traceable=True, is_view=True),
     "vm.builtin.shape_of": Builtin(lambda xp, tensor: Shape(tensor.shape), is_traceable=True),
     "vm.builtin.call_tir_dyn": Builtin(lambda xp, f, *args: memory.call_tir_dyn.implementation(xp, f, args)),
-    "vm.builtin.ensure_zero_offset": Builtin(memory.ensure_zero_offset.implementation, is_traceable=True),
-    "runtime.TVMTensorCreateView": Builtin(memory.view.implementation, is_traceable=True),
+    "vm.builtin.ensure_zero_offset": Builtin(
+        memory.ensure_zero_offset.implementation, is_traceable=True, is_view=True
+    ),
+    "runtime.TVMTensorCreateView": Builtin(memory.view.implementation, is_traceable=True, is_view=True),
     # It is a copy, and the driver runs it on the device that it names.
     TO_DEVICE: Builtin(lambda xp, tensor, *device: contents(xp, tensor)),
     "vm.builtin.make_closure": Builtin(lambda xp, function, *args: BoundFunction(function, args)),
