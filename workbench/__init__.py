@@ -46,6 +46,7 @@ from workbench.ir import (
     VDevice,
 )
 from workbench.ops.externs import register_func
+from workbench.planning import Hardware, plan
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
 from workbench.script.parser import parse
@@ -65,6 +66,7 @@ __all__ = [
     "FuncStructInfo",
     "Function",
     "GlobalVar",
+    "Hardware",
     "IRModule",
     "If",
     "MatchCast",
@@ -98,6 +100,7 @@ __all__ = [
     "kernel_tiers",
     "local_cluster",
     "parse",
+    "plan",
     "register_func",
     "set_cpu_devices",
     "structural_equal",

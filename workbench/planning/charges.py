@@ -1,0 +1,175 @@
+"""What one call of an operator, a kernel or a builtin adds to a plan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.analysis.lowered import kernel_called
+from workbench.ir import (
+    VOID,
+    Binding,
+    Call,
+    DataTypeImm,
+    DTensorStructInfo,
+    ExternFunc,
+    GlobalVar,
+    IRModule,
+    PrimFunc,
+    StructInfo,
+    TupleStructInfo,
+    Var,
+    leaves,
+    tensor_of,
+)
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.relations import sizes_of
+from workbench.ops import Operator
+from workbench.ops.memory import vm_alloc_storage
+from workbench.ops.per_device import send
+from workbench.planning.hardware import Hardware
+from workbench.planning.kernels import Work, kernel_work
+from workbench.planning.ledger import Ledger, allocations_in, place_of
+from workbench.planning.memory import Allocation
+from workbench.planning.scopes import Argument, Scope
+from workbench.planning.sites import Sites
+from workbench.planning.sizes import bound, bytes_of, total
+from workbench.planning.steps import Collective, Computation, Place, Site
+from workbench.runtime.builtins import BUILTINS
+from workbench.sharding.blocks import Cause, tensors_in
+from workbench.sharding.routes import splits_of
+from workbench.symbolic import Dim, product, simplify
+
+
+class Charges:
+    def __init__(
+        self, module: IRModule, causes: Mapping[Var, Cause], sites: Sites, hardware: Hardware
+    ) -> None:
+        self._module, self._causes, self._sites, self._hardware = module, causes, sites, hardware
+        self.ledger = Ledger()
+
+    def call(self, binding: Binding, call: Call, given: Sequence[Argument], site: Site, scope: Scope) -> Any:
+        """The call's value."""
+        op, operands = call.op, tuple(value for value, _ in given)
+        builtin = BUILTINS.get(op.global_symbol) if isinstance(op, ExternFunc) else None
+        match "view" if builtin and builtin.is_view else getattr(op, "memory", None):
+            case "view":
+                return operands[0]
+            case "kills":
+                self.ledger.keep(operands)
+                return ()
+            case "allocates":
+                return self._allocated(binding.var, call, given, site, scope)
+        result = scope.type_of(binding.var)
+        place = _place(result, operands, scope)
+        if op is send or getattr(op, "collective", None):
+            value = self.ledger.tensors(site, binding.var.name, "value", result, place)
+            self.ledger.take(
+                self._collective(binding, call, given[0].struct_info, scope), place, operands, value
+            )
+            return value
+        value, new = self._results(binding.var, call, operands, result, site, place)
+        inputs = list(leaves(TupleStructInfo(struct_info for _, struct_info in given)))
+        if kernel := self._kernel(call):
+            work = kernel_work(kernel, [*inputs, *new])
+        else:
+            work = Work(self._operations(binding, call, scope), _bytes(inputs), total(_bytes(new)))
+            is_opaque = op.on_host if isinstance(op, Operator) else not builtin or builtin.on_host
+            if is_opaque and (result != VOID or not isinstance(op, Operator)):
+                self.ledger.note(site, f"{_title(call)} runs on the host, and what it does is not counted")
+        if work.operations is None:
+            self.ledger.note(site, f"the work of {_title(call)} depends on data, and is not counted")
+        if work.scratch != 0:
+            self.ledger.allocate(site, f"the scratch of {binding.var.name}", "scratch", work.scratch, place)
+        counts = total([work.operations]), work.touched_bytes
+        step = Computation(
+            site.function, site.binding, site.location, _title(call), place, *counts, self._hardware
+        )
+        self.ledger.take(step, place, operands, value)
+        return value
+
+    def _kernel(self, call: Call) -> PrimFunc | None:
+        first = call.args[0] if call.args and call.sinfo_args else None
+        named = self._module[first] if isinstance(first, GlobalVar) else None
+        return named if isinstance(named, PrimFunc) else kernel_called(self._module, call)
+
+    def _operations(self, binding: Binding, call: Call, scope: Scope) -> "Dim | None":
+        if not isinstance(call.op, Operator) or call.op.on_host:
+            return 0
+        count = call.op.operations(call, binding.var.struct_info)
+        return None if count is None else bound(count, scope.sizes)
+
+    def _results(
+        self, var: Var, call: Call, operands: tuple[Any, ...], result: StructInfo, site: Site, place: Place
+    ) -> tuple[Any, list[StructInfo]]:
+        """The value, and the types of those of its tensors that overwrite no operand."""
+        if "inplace_indices" not in call.attrs or not self._kernel(call):
+            return self.ledger.tensors(site, var.name, "value", result, place), list(tensors_in(result))
+        outputs = list(zip(call.attrs.inplace_indices, leaves(result), strict=True))
+        values = tuple(
+            self.ledger.tensors(site, var.name, "value", leaf, place) if index == -1 else operands[1][index]
+            for index, leaf in outputs
+        )
+        new = [leaf for index, leaf in outputs if index == -1]
+        return values if isinstance(result, TupleStructInfo) else values[0], new
+
+    def _allocated(self, var: Var, call: Call, given: Sequence[Argument], site: Site, scope: Scope) -> Any:
+        result, (first, first_type) = scope.type_of(var), given[0]
+        if not tensor_of(result):
+            dtype = next(arg.value for arg in call.args if isinstance(arg, DataTypeImm))
+            element = numpy_dtype(dtype).itemsize if call.op is vm_alloc_storage and dtype else 1
+            shape = sizes_of(first_type)
+            nbytes = None if shape is None else product([*shape, element])
+            return self.ledger.allocate(site, var.name, "storage", nbytes, scope.mesh)
+        is_within = isinstance(first, Allocation)
+        storage = (
+            first
+            if is_within
+            else self.ledger.allocate(site, var.name, "storage", bytes_of(result), scope.mesh)
+        )
+        tensor = self.ledger.allocate(site, var.name, "value", bytes_of(result), scope.mesh)
+        tensor.storage = storage
+        tensor.offset = simplify((sizes_of(given[1].struct_info) or (0,))[0]) if is_within else 0
+        storage.tensors.append(tensor)
+        return tensor
+
+    def _collective(self, binding: Binding, call: Call, operand: StructInfo, scope: Scope) -> Collective:
+        blamed, cause = self._causes.get(binding.var) or (binding, binding.origin.reason)
+        site = self._sites.of(blamed, scope.function)
+        at, nbytes = (site.function, site.binding, site.location), total([bytes_of(operand)])
+        if call.op is send:
+            target = call.attrs.device_mesh
+            source = operand.mesh if isinstance(operand, DTensorStructInfo) else None
+            is_split = any(splits_of(binding.var.struct_info))
+            kind = (
+                "permute"
+                if source and source.shape == target.shape
+                else "scatter"
+                if is_split
+                else "broadcast"
+            )
+            cause = cause or f"`{getattr(call.args[0], 'name', 'a constant')}` is needed on another mesh"
+            return Collective(*at, kind, source or target, (), nbytes, cause, self._hardware, target)
+        assert isinstance(call.op, Operator) and call.op.collective
+        mesh = call.attrs.get("device_mesh", scope.mesh)
+        if mesh is None:
+            self.ledger.note(site, "the number of workers is not known, so the operand counts as sent once")
+        axes = tuple(call.attrs.get("mesh_axes", range(len(mesh.shape) if mesh else 0)))
+        cause = cause or "the program asks for it"
+        return Collective(*at, call.op.collective, mesh, axes, nbytes, cause, self._hardware)
+
+
+def _place(result: StructInfo, operands: tuple[Any, ...], scope: Scope) -> Place:
+    stated = (*map(place_of, leaves(result)), scope.mesh)
+    # A plain result of a mesh's tensors is made on the host. On a vdevice, work stays with its operands.
+    homes = (each.home for each in allocations_in(operands) if not tensor_of(result))
+    return next((place for place in (*stated, *homes) if place), None)
+
+
+def _bytes(types: Sequence[StructInfo]) -> list[Dim]:
+    return [nbytes for nbytes in map(bytes_of, types) if nbytes is not None]
+
+
+def _title(call: Call) -> str:
+    for part in (*call.args[:1], call.op):
+        if isinstance(part, GlobalVar | ExternFunc):
+            return part.name if isinstance(part, GlobalVar) else part.global_symbol
+    return repr(call.op) if isinstance(call.op, Operator) else getattr(call.op, "name", "a function")

@@ -1,0 +1,98 @@
+"""The record that following a program fills in."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from workbench.ir import Constant, DTensorStructInfo, StructInfo, TupleStructInfo, tensor_of
+from workbench.ir.relations import block_type
+from workbench.planning.memory import Allocation
+from workbench.planning.sizes import bytes_of
+from workbench.planning.steps import Gap, Place, Site, Step
+from workbench.symbolic import Dim, maximum, simplify
+
+
+def allocations_in(value: Any) -> Iterator[Allocation]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from allocations_in(part)
+    elif isinstance(value, Allocation):
+        yield value
+
+
+def place_of(leaf: StructInfo) -> Place:
+    return leaf.mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.allocations: list[Allocation] = []
+        self._gaps: dict[Gap, None] = {}
+        self._constants: dict[tuple[int, StructInfo, Place], Allocation] = {}
+
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        """A size is only given up on at the end, since a `match_cast` may yet tell it."""
+        unsized = (
+            _gap(each.site, f"the size of `{each.name}` is not known, so it counts as empty")
+            for each in self.allocations
+            if each.bytes is None
+        )
+        return tuple(dict.fromkeys([*self._gaps, *unsized]))
+
+    def note(self, site: Site, reason: str) -> None:
+        self._gaps[_gap(site, reason)] = None
+
+    def take(self, step: Step, place: Place, *values: Any) -> None:
+        """Add a step, during which `values` are in memory."""
+        for allocation in allocations_in(values):
+            allocation.use(len(self.steps))
+            allocation.bring_to(place)
+        self.steps.append(step)
+
+    def keep(self, value: Any) -> None:
+        """Hold `value` in memory through the latest step."""
+        for allocation in allocations_in(value):
+            allocation.use(len(self.steps) - 1)
+
+    def allocate(self, site: Site, name: str, role: str, nbytes: "Dim | None", home: Place) -> Allocation:
+        """Memory that is taken from the next step on."""
+        first = 0 if role in ("parameter", "constant") else len(self.steps)
+        self.allocations.append(Allocation(site, name, role, nbytes, home, first, first))
+        return self.allocations[-1]
+
+    def tensors(self, site: Site, name: str, role: str, struct_info: StructInfo, place: Place) -> Any:
+        """New memory for each tensor of a value."""
+        if isinstance(struct_info, TupleStructInfo):
+            return tuple(
+                self.tensors(site, f"{name}[{index}]", role, field, place)
+                for index, field in enumerate(struct_info.fields)
+            )
+        if not tensor_of(struct_info):
+            return None
+        return self.allocate(site, name, role, bytes_of(struct_info), place_of(struct_info) or place)
+
+    def constant(self, site: Site, constant: Constant, place: Place) -> Allocation:
+        key = id(constant.data), block_type(constant.struct_info), place_of(constant.struct_info) or place
+        if key not in self._constants:
+            name = f"a constant of {site.binding}"
+            self._constants[key] = self.tensors(site, name, "constant", constant.struct_info, place)
+        return self._constants[key]
+
+    def either(self, site: Site, first: Any, second: Any) -> Any:
+        """Room for whichever of two values a branch gives."""
+        if isinstance(first, tuple) and isinstance(second, tuple):
+            return tuple(self.either(site, *pair) for pair in zip(first, second, strict=False))
+        if first is second or not (isinstance(first, Allocation) and isinstance(second, Allocation)):
+            return first if first is second else None
+        is_sized = first.bytes is not None and second.bytes is not None
+        nbytes = simplify(maximum(first.bytes, second.bytes)) if is_sized else None  # type: ignore[arg-type]
+        return self.allocate(site, site.binding, "value", nbytes, first.home)
+
+    def close(self, results: Iterable[Any]) -> None:
+        """The caller holds the parameters and the results, and the module its constants."""
+        self.keep((*results, *(each for each in self.allocations if each.role in ("parameter", "constant"))))
+
+
+def _gap(site: Site, reason: str) -> Gap:
+    return Gap(site.function, site.binding, site.location, reason)

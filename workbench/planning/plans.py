@@ -1,0 +1,144 @@
+"""What running a function would take, worked out from its types."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+from workbench.analysis import reachable, typed_values
+from workbench.errors import WorkbenchError
+from workbench.ir import Function, IRModule, as_module
+from workbench.ir.relations import defined_symbols
+from workbench.planning.charges import Charges
+from workbench.planning.hardware import Hardware
+from workbench.planning.memory import DeviceGroup, Lifetime, device_groups
+from workbench.planning.sites import Sites
+from workbench.planning.sizes import numbers, symbol_names, total
+from workbench.planning.steps import Collective, Computation, Gap, Step
+from workbench.planning.text import plan_text
+from workbench.planning.walk import Walk
+from workbench.sharding import lower, with_workers
+from workbench.symbolic import Dim
+from workbench.transform import BindSymbolicVars
+from workbench.transform.functions.arguments import relax_function
+
+if TYPE_CHECKING:
+    from workbench.planning.xla import Compiled
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan:
+    module: IRModule
+    """As it was given, but with the sizes of its parameters bound."""
+    function: str
+    hardware: Hardware
+    steps: tuple[Step, ...]
+    """The computations and the collectives, in the order that they run in."""
+    devices: tuple[DeviceGroup, ...]
+    storages: tuple[Lifetime, ...]
+    """Those that a program with explicit memory allocates, each with the tensors that it holds."""
+    unplanned: tuple[Gap, ...]
+
+    @cached_property
+    def collectives(self) -> list[Collective]:
+        return [step for step in self.steps if isinstance(step, Collective)]
+
+    @property
+    def bytes_sent(self) -> Dim:
+        """By a device that took part in every collective."""
+        return total(each.bytes_sent for each in self.collectives)
+
+    @property
+    def operations(self) -> Dim:
+        """On a device that took part in every computation."""
+        return total(step.operations for step in self.steps if isinstance(step, Computation))
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that any one device holds at a time."""
+        numbers("the peak of memory", *(tensor.bytes for group in self.devices for tensor in group.tensors))
+        return max(group.peak_bytes for group in self.devices)
+
+    @property
+    def fits(self) -> bool:
+        return self.peak_bytes <= self.hardware.memory
+
+    @property
+    def seconds(self) -> float:
+        """A prediction, in which no step overlaps another."""
+        numbers("the time", *self._costs())
+        return sum((step.seconds for step in self.steps), 0.0)
+
+    @property
+    def symbols(self) -> list[str]:
+        """Those that `sizes` has yet to bind."""
+        return symbol_names([*self._costs(), *(x.bytes for group in self.devices for x in group.tensors)])
+
+    def compiled(self) -> "Compiled":
+        """What XLA makes of the module as it was given. This needs the devices, but allocates no tensor."""
+        from workbench.planning.xla import compiled
+
+        return compiled(self)
+
+    def _costs(self) -> list[Dim]:
+        return [
+            cost
+            for step in self.steps
+            for cost in (
+                [step.bytes] if isinstance(step, Collective) else [step.operations, step.touched_bytes]
+            )
+        ]
+
+    def __repr__(self) -> str:
+        return plan_text(self)
+
+
+def plan(
+    mod: IRModule,
+    hardware: Hardware | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    function: str = "main",
+) -> Plan:
+    """The collectives, operations, memory and time of one call of a function. Nothing runs.
+
+    The module may be at any stage. `sizes` gives values to its symbols, by name.
+    """
+    hardware = Hardware() if hardware is None else hardware
+    if not isinstance(hardware, Hardware):
+        raise WorkbenchError(f"`hardware` must be a wb.Hardware, not {type(hardware).__name__}")
+    given = as_module(mod)
+    params = relax_function(given, function).params
+    values = _checked_sizes(given, function, {} if sizes is None else sizes)
+    in_signature = {symbol.name for param in params for symbol in defined_symbols(param.struct_info)}
+    fixed = {name: value for name, value in values.items() if name in in_signature}
+    module = BindSymbolicVars(fixed, function)(given) if fixed else given
+    lowered = lower(module)
+    program, entries = with_workers(lowered.module)
+    entry, sites = program[entries[function]], Sites(given)
+    assert isinstance(entry, Function)
+    charges = Charges(program, lowered.causes, sites, hardware)
+    Walk(program, sites, charges, values).run(function, entry)
+    steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
+    storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
+    return Plan(
+        module, function, hardware, steps, device_groups(allocations, steps), storages, charges.ledger.gaps
+    )
+
+
+def _checked_sizes(module: IRModule, function: str, sizes: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(sizes, Mapping):
+        raise WorkbenchError(f'`sizes` is a dictionary such as {{"n": 8}}, not {sizes!r}')
+    values = (value for name in reachable(module, [function]) for value in typed_values(module[name]))
+    names = (
+        {symbol.name for value in values for symbol in defined_symbols(value.struct_info)} if sizes else ()
+    )
+    for name, size in sizes.items():
+        if name not in names:
+            raise WorkbenchError(
+                f"`{function}` has no symbol `{name}`; it has {', '.join(sorted(names)) or 'none'}"
+            )
+        if not isinstance(size, Integral) or size < 0:
+            raise WorkbenchError(f"the size `{name}` must be an integer from 0, not {size!r}")
+    return {name: int(size) for name, size in sizes.items()}

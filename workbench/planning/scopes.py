@@ -1,0 +1,59 @@
+"""What is known of a function's variables and symbols during one call of it."""
+
+from collections import ChainMap
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from workbench.ir import (
+    DeviceMesh,
+    Expr,
+    Function,
+    PrimStructInfo,
+    PrimValue,
+    StructInfo,
+    Tuple,
+    TupleStructInfo,
+    Var,
+    tensor_of,
+)
+from workbench.ir.relations import map_leaves, sizes_of, substitute_symbols, with_sizes
+from workbench.symbolic import Dim, Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    function: str
+    mesh: DeviceMesh | None = None
+    """Whose devices each run this code."""
+    values: ChainMap[Var, Any] = field(default_factory=ChainMap)
+    """An allocation, a closure, a tuple of such, or None for what takes no memory."""
+    sizes: ChainMap[Symbol, Dim] = field(default_factory=ChainMap)
+    """In terms of the symbols that the plan leaves unbound."""
+
+    def nested(self) -> Self:
+        return replace(self, values=self.values.new_child(), sizes=self.sizes.new_child())
+
+    def sized(self, struct_info: StructInfo) -> StructInfo:
+        def with_shape(leaf: StructInfo) -> StructInfo:
+            shape = getattr(tensor_of(leaf), "shape", None)
+            return with_sizes(leaf, sizes_of(shape.struct_info)) if isinstance(shape, Var) else leaf
+
+        return substitute_symbols(map_leaves(struct_info, with_shape), self.sizes)
+
+    def type_of(self, expr: Expr) -> StructInfo:
+        if isinstance(expr, Tuple):
+            return TupleStructInfo(map(self.type_of, expr.fields))
+        is_scalar = isinstance(expr, PrimValue)
+        return self.sized(PrimStructInfo(expr.value.dtype, expr.value) if is_scalar else expr.struct_info)  # type: ignore[attr-defined]
+
+
+class Argument(NamedTuple):
+    value: Any
+    struct_info: StructInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Closure:
+    function: Function
+    scope: Scope
+    last: tuple[Argument, ...] = ()

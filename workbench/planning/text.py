@@ -1,0 +1,113 @@
+"""A plan as text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from workbench.planning.memory import Device, DeviceGroup
+from workbench.planning.steps import Collective
+from workbench.symbolic import Dim
+
+if TYPE_CHECKING:
+    from workbench.planning.plans import Plan
+
+_MAX_ROWS = 30
+_NUMBER_IN_A_NAME = re.compile(r"(?<=[A-Za-z_])\d+")
+
+
+def plan_text(plan: "Plan") -> str:
+    is_numeric = not plan.symbols
+    if is_numeric:
+        verdict = f"{'fits' if plan.fits else 'does not fit'} in {in_bytes(plan.hardware.memory)}"
+        summary = (
+            f"{in_seconds(plan.seconds)} predicted, {in_bytes(plan.peak_bytes)} a device at most ({verdict})"
+        )
+    else:
+        summary = f"time and peak memory depend on {', '.join(plan.symbols)}"
+    parts = [
+        [f"Plan of `{plan.function}`: {summary}"],
+        _collectives(plan, is_numeric),
+        table(
+            [_device_row(plan, group, is_numeric) for group in plan.devices],
+            "devices",
+            "operations",
+            *["peak", "at", "largest there"] * is_numeric,
+        ),
+    ]
+    if plan.storages:
+        rows = [
+            (x.name, in_bytes(x.bytes), f"{x.first}-{x.last}", _some([each.name for each in x.tensors]))
+            for x in plan.storages
+        ]
+        parts.append(table(rows, "storage", "size", "steps", "holds"))
+    if plan.unplanned:
+        parts.append(table([(gap.binding, gap.reason) for gap in plan.unplanned], "not planned", ""))
+    return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
+    """Those that differ only in the numbers within names, as a model's layers do, share a row."""
+    if not plan.collectives:
+        return ["No collectives."]
+    alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
+    for each in plan.collectives:
+        words = _NUMBER_IN_A_NAME.sub("", f"{each.binding} {each.cause}")
+        alike[each.kind, each.mesh_axes, str(each.bytes), words].append(each)
+    rows = [
+        (
+            str(len(group)),
+            (first := group[0]).kind,
+            first.binding + f" .. {group[-1].binding}" * (group[-1].binding != first.binding),
+            ", ".join(map(str, first.mesh_axes)) or "-",
+            in_bytes(first.bytes),
+            in_bytes(first.bytes_sent),
+            in_seconds(first.seconds) if is_numeric else "?",
+            first.cause,
+        )
+        for group in alike.values()
+    ]
+    return table(rows, "count", "collective", "binding", "axes", "operand", "sent", "time", "cause")
+
+
+def _device_row(plan: "Plan", group: DeviceGroup, is_numeric: bool) -> Sequence[str]:
+    operations = f"{group.operations:,}" if isinstance(group.operations, int) else str(group.operations)
+    row = [_some(list(_ranges(group.ids))), operations]
+    if is_numeric:
+        largest = [f"{x.name} ({in_bytes(x.bytes)})" for x in group.live_at_peak]
+        at = plan.steps[group.peak_step].binding if plan.steps else "-"
+        row += [in_bytes(group.peak_bytes), at, _some(largest)]
+    return row
+
+
+def _ranges(ids: Sequence[Device]) -> Iterator[str]:
+    start = 0
+    for at, device in enumerate(ids):
+        if not isinstance(device, int) or list(ids[at + 1 : at + 2]) != [device + 1]:
+            yield str(device) if at == start else f"{ids[start]}-{device}"
+            start = at + 1
+
+
+def _some(items: Sequence[str], shown: int = 3) -> str:
+    return ", ".join(items[:shown]) + f" and {len(items) - shown} more" * (len(items) > shown)
+
+
+def table(rows: Sequence[Sequence[str]], *header: str) -> list[str]:
+    shown = [header, *rows[:_MAX_ROWS]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    return lines + [f"and {len(rows) - _MAX_ROWS} more"] * (len(rows) > _MAX_ROWS)
+
+
+def in_bytes(nbytes: "Dim | float") -> str:
+    if not isinstance(nbytes, int | float):
+        return f"{nbytes} B"
+    units = ("B", "KiB", "MiB", "GiB", "TiB")
+    power = sum(nbytes >= 1024**each for each in range(1, len(units)))
+    return f"{nbytes / 1024**power:.4g} {units[power]}"
+
+
+def in_seconds(seconds: float) -> str:
+    units = ("s", "ms", "us", "ns")
+    power = sum(seconds < 1000**-each for each in range(len(units) - 1))
+    return f"{seconds * 1000**power:.3g} {units[power]}"

@@ -1,0 +1,157 @@
+"""What XLA really compiles for a module, found from shapes alone. Importing this loads JAX."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from workbench.analysis import typed_values, uses
+from workbench.errors import UnsupportedError
+from workbench.ir import (
+    Binding,
+    Call,
+    Constant,
+    DeviceMesh,
+    Function,
+    If,
+    IRModule,
+    StructInfo,
+    TupleStructInfo,
+    Var,
+    tensor_of,
+)
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.relations import sizes_of
+from workbench.planning.hlo import CompiledCollective, collectives_in
+from workbench.planning.plans import Plan
+from workbench.planning.sizes import numbers, total
+from workbench.planning.text import in_bytes, table
+from workbench.runtime.devices import Devices, Place
+from workbench.runtime.machine import complete
+from workbench.runtime.packing import pack, unpack
+from workbench.runtime.partition import Partitioner, Run, places_in
+from workbench.runtime.tracer import Tracer
+from workbench.runtime.values import Shape, contents
+from workbench.sharding import propagate, with_workers
+from workbench.symbolic import Dim
+
+
+@dataclass(frozen=True, slots=True)
+class CompiledProgram:
+    """One XLA program. The figures are for one device."""
+
+    collectives: tuple[CompiledCollective, ...]
+    operations: int
+    argument_bytes: int
+    result_bytes: int
+    temporary_bytes: int
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Compiled:
+    plan: Plan
+    platform: str
+    programs: tuple[CompiledProgram, ...]
+    """One for each segment that the executor cuts the function into."""
+    left_out: tuple[str, ...]
+    """The branches and calls that the host runs between the programs."""
+
+    @property
+    def collectives(self) -> list[CompiledCollective]:
+        return [each for program in self.programs for each in program.collectives]
+
+    @property
+    def bytes_sent(self) -> Dim:
+        return total(each.bytes_sent for each in self.collectives)
+
+    @property
+    def operations(self) -> int:
+        return sum(program.operations for program in self.programs)
+
+    @property
+    def peak_bytes(self) -> int:
+        """Of the largest program."""
+        return max((p.argument_bytes + p.result_bytes + p.temporary_bytes for p in self.programs), default=0)
+
+    def __repr__(self) -> str:
+        sides = self.plan, self
+        counts = [Counter(each.kind for each in side.collectives) for side in sides]
+        rows = [
+            *([kind, *(str(count[kind]) for count in counts)] for kind in counts[0] + counts[1]),
+            ["sent", *(in_bytes(side.bytes_sent) for side in sides)],
+            ["operations", *(f"{side.operations:,}" for side in sides)],
+            ["peak", *(in_bytes(side.peak_bytes) for side in sides)],
+        ]
+        lines = table(rows, "one device", "planned", f"XLA ({self.platform})")
+        return "\n".join(
+            lines + [f"XLA's figures leave out {', '.join(self.left_out)}."] * bool(self.left_out)
+        )
+
+
+def compiled(plan: Plan) -> Compiled:
+    numbers("what XLA compiles", *(x.bytes for group in plan.devices for x in group.tensors))
+    module, entries = with_workers(propagate(plan.module, only_annotated=True))
+    function = module[entries[plan.function]]
+    assert isinstance(function, Function)
+    compiler = _Compiler(module)
+    programs, left_out, needed = [], [], set(uses(function.body.body))
+    with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision("highest"):
+        for step in reversed(compiler.partitioner.partition(function.body)):
+            bindings = step.bindings if isinstance(step, Run) else [step]
+            if isinstance(step, Run):
+                programs.append(compiler.program(step, [b.var for b in bindings if b.var in needed]))
+            elif isinstance(step.value, Call | If):
+                left_out.append(step.var.name)
+            needed.update(use for binding in bindings for use in uses(binding))
+    return Compiled(plan, compiler.devices.platform, tuple(programs[::-1]), tuple(left_out[::-1]))
+
+
+class _Compiler:
+    def __init__(self, module: IRModule) -> None:
+        values = (value for each in module.relax_functions().values() for value in typed_values(each))
+        places = {place for value in values for place in places_in(value.struct_info)}
+        self._module = module
+        self.devices, self.partitioner = Devices(places, None), Partitioner(module, places)
+
+    def program(self, run: Run, outputs: Sequence[Var]) -> CompiledProgram:
+        constants = list(dict.fromkeys(c for b in run.bindings for c in self.partitioner.constants(b.value)))
+        inputs = list(dict.fromkeys(_inputs(run.bindings)))
+
+        def trace(given: Any, arrays: Any) -> Any:
+            tracer = Tracer(self._module, self.devices, dict(zip(constants, unpack(arrays), strict=True)))
+            env: dict[Any, Any] = dict(zip(inputs, unpack(given), strict=True))
+            for binding in run.bindings:
+                complete(tracer.execute(binding, env))
+            return pack(contents(tracer.xp, tuple(env[var] for var in outputs)))
+
+        def abstract(values: Sequence[Var | Constant]) -> Any:
+            return pack(tuple(self._abstract(value.struct_info, run.place) for value in values))
+
+        jitted = jax.jit(trace, keep_unused=True, compiler_options={"xla_allow_excess_precision": False})
+        executable = jitted.lower(abstract(inputs), abstract(constants)).compile()
+        memory, costs = executable.memory_analysis(), executable.cost_analysis() or {}
+        count = len(run.place.device_ids) if isinstance(run.place, DeviceMesh) else 1
+        return CompiledProgram(
+            tuple(collectives_in(executable.as_text() or "", count)),
+            int(costs.get("flops", 0) + costs.get("transcendentals", 0)),
+            *(getattr(memory, f"{part}_size_in_bytes") for part in ("argument", "output", "temp")),
+        )
+
+    def _abstract(self, struct_info: StructInfo, place: Place) -> Any:
+        if isinstance(struct_info, TupleStructInfo):
+            return tuple(self._abstract(field, place) for field in struct_info.fields)
+        sizes, tensor = sizes_of(struct_info), tensor_of(struct_info)
+        if sizes is None or (tensor and not tensor.dtype):
+            raise UnsupportedError(f"XLA cannot compile for {struct_info} without being given a value")
+        shape = numbers("what XLA compiles", *sizes)
+        if tensor and tensor.dtype:
+            sharding = self.devices.storage(struct_info, shape, place)
+            return jax.ShapeDtypeStruct(shape, numpy_dtype(tensor.dtype), sharding=sharding)
+        return Shape(shape) if hasattr(struct_info, "values") else shape[0]
+
+
+def _inputs(bindings: Sequence[Binding]) -> Iterator[Var]:
+    own = {binding.var for binding in bindings}
+    return (use for binding in bindings for use in uses(binding) if isinstance(use, Var) and use not in own)
