@@ -45,3 +45,20 @@ export function toggle(model, trait, label) {
   follow(model, trait, (value) => (box.checked = value));
   return element("label", "wb-toggle", box, label);
 }
+
+export function button(className, content, act) {
+  const made = element("button", className, content);
+  made.addEventListener("click", act);
+  return made;
+}
+
+/** A row of buttons for a trait that has one of a few values. `labels` is by value. */
+export function choice(model, trait, labels) {
+  const options = Object.entries(labels).map(([value, label]) => {
+    const option = button("wb-button", label, () => setTrait(model, trait, value));
+    option.dataset.testid = `${trait}-${value}`;
+    follow(model, trait, (chosen) => (option.ariaPressed = chosen === value));
+    return option;
+  });
+  return element("span", "wb-choice", ...options);
+}
