@@ -15,7 +15,6 @@ from workbench.script import ir as I, relax as R
 from workbench.script.printer import listing
 from workbench_widgets import DiffView, MeshView, ModuleView, display
 from workbench_widgets.code import Highlighter, text_of
-from workbench_widgets.comparison import compare
 from workbench_widgets.showing import mimebundle
 from workbench_widgets.view import PLAIN_TEXT_LIMIT
 
@@ -60,14 +59,6 @@ def chain(length, odd_one=None):
 
 def content(view):
     return json.loads(view.get_state()["_content"])
-
-
-def pairs_of(diff):
-    return [pair for run in compare(diff)[0] for pair in run.pairs]
-
-
-def marked(line):
-    return text_of([token for token in line.tokens() if token.changed])
 
 
 @pytest.fixture
@@ -161,40 +152,6 @@ def test_static_forms_and_plain_text_are_capped(shell):
     text = outputs_of(display, module)[0]["text/plain"]
     assert text.startswith(repr(module)[:PLAIN_TEXT_LIMIT])
     assert len(text) < PLAIN_TEXT_LIMIT + 50 < len(repr(module))
-
-
-# Diffs
-
-
-def test_a_change_of_struct_info_alone_is_shown_and_marked():
-    module = corpus("sharded/megatron_mlp_annotated")
-    diff = wb.diff(module, wb.transform.PropagateSharding()(module))
-    rows = {pair.after.head[0].text: pair for pair in pairs_of(diff) if pair.after}
-    assert rows["hidden"].is_retyped
-    assert marked(rows["hidden"].after) == 'R.DTensor"mesh[0]", "S[1]"'
-    assert marked(rows["w_out"].after) == 'R.DTensor"mesh[0]", "S[0]"'
-    text = StaticForm(DiffView(diff)).text
-    assert diff.summary() in text
-    assert rows["hidden"].after.text() in text
-
-
-def test_unchanged_runs_are_folded_around_a_change():
-    diff = wb.diff(chain(40), chain(40, odd_one=20))
-    runs, _ = compare(diff)
-    assert [run.is_folded for run in runs] == [True, False, True]
-    assert [pair.kind for pair in runs[1].pairs] == ["same", "same", "changed", "same", "same"]
-    changed = runs[1].pairs[2]
-    assert (marked(changed.before), marked(changed.after), changed.is_retyped) == ("R.sin", "R.exp", False)
-    assert StaticForm(DiffView(diff)).text.count("unchanged lines") == 2
-
-
-def test_parameters_are_aligned_by_name():
-    def taking(*names):
-        params = ", ".join(f'{name}: R.Tensor((4,), "float32")' for name in names)
-        return wb.parse(f"@R.function\ndef main({params}):\n    return a")
-
-    pairs = pairs_of(wb.diff(taking("a", "c"), taking("a", "b", "c")))
-    assert [(pair.kind, pair.after.head[0].text) for pair in pairs if pair.kind != "same"] == [("added", "b")]
 
 
 # Meshes

@@ -1,6 +1,6 @@
 """The workbench's notebook views. They only draw: whatever they show is also plain data in `workbench`."""
 
-from workbench_widgets.diff_view import DiffView
+from workbench_widgets.diff import DiffView
 from workbench_widgets.mesh_view import MeshView
 from workbench_widgets.module_view import ModuleView
 from workbench_widgets.showing import display

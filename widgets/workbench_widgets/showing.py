@@ -6,7 +6,7 @@ from workbench.builder import Workspace
 from workbench.errors import WorkbenchError, ipython_shell
 from workbench.ir import BaseFunc, Handle, IRModule
 from workbench.tracing import Diff
-from workbench_widgets.diff_view import DiffView
+from workbench_widgets.diff import DiffView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView
 from workbench_widgets.view import View, plain_text, publish

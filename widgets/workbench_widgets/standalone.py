@@ -1,5 +1,7 @@
 """A view as one HTML file that needs no kernel and no network."""
 
+import base64
+import gzip
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -13,14 +15,15 @@ _POLICY = (
 
 
 def page(title: str, script: str, styles: str, traits: Mapping[str, Any], static_form: Html) -> str:
-    # With every "<" escaped, no text of the user's can close the script element.
-    view = json.dumps({"script": script, "traits": traits}).replace("<", "\\u003c")
+    # Listings repeat themselves, and shrink many times over. Nor can base64 close a script element.
+    view = json.dumps({"script": script, "traits": traits}).encode()
+    packed = base64.b64encode(gzip.compress(view, mtime=0)).decode()
     head = tag(
         "head",
         Html(f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'),
         tag("title", title),
         tag("style", Html(f"{assets.read('standalone.css')}\n{styles}")),
     )
-    code = tag("script", Html(f"const VIEW = {view};\n{assets.read('standalone.js')}"), type="module")
+    code = tag("script", Html(f"const PACKED = '{packed}';\n{assets.read('standalone.js')}"), type="module")
     body = tag("body", tag("noscript", static_form), tag("main"), code)
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}"

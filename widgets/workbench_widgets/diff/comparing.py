@@ -1,0 +1,79 @@
+"""What the views of a diff and of a trace have in common. `comparison.js` is the other end."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import traitlets
+
+from workbench.ir import Var
+from workbench_widgets.diff.comparison import Comparison
+from workbench_widgets.diff.folds import Fold
+from workbench_widgets.diff.static import static_rows
+from workbench_widgets.markup import Html
+from workbench_widgets.paging import PAGE_ROWS, pages_holding
+from workbench_widgets.selection import SelectsVariable
+from workbench_widgets.view import Question, SavableView, answers
+
+Between: TypeAlias = Sequence[int]
+"""The positions of two modules among those that a view has."""
+
+STYLES = ("code.css", "diff.css")
+_ROWS_IN_SIGHT = 60
+_MOST_PAGES_SENT_AHEAD = 4
+
+
+class ComparingView(SelectsVariable, SavableView):
+    mode = traitlets.Enum(["side-by-side", "unified"], "side-by-side").tag(sync=True)
+    show_struct_info = traitlets.Bool(
+        False, help="Whether every binding shows its annotation. One that changed always does."
+    ).tag(sync=True)
+    show_details = traitlets.Bool(False, help="Whether the differences are listed in words.").tag(sync=True)
+
+    def _comparison(self, between: Between) -> Comparison:
+        raise NotImplementedError
+
+    @property
+    def _shown(self) -> Between:
+        raise NotImplementedError
+
+    @property
+    def selected(self) -> Var | None:
+        """The variable that `selection` names, in the later module if both have one."""
+        return self._comparison(self._shown).variable(*self.selection) if self.selection else None
+
+    @answers
+    def _outline(self, between: Between) -> Any:
+        return self._comparison(between).outline()
+
+    @answers
+    def _page(self, between: Between, number: int) -> Any:
+        return self._comparison(between).page(number)
+
+    @answers
+    def _details(self, between: Between, number: int) -> Any:
+        return self._comparison(between).details(number)
+
+    @answers
+    def _row_of(self, between: Between, function: str, name: str) -> int | None:
+        return self._comparison(between).row_of(function, name)
+
+    def _first_questions(self) -> Iterator[Question]:
+        between = self._shown
+        in_sight = self._comparison(between).shown_rows()[:_ROWS_IN_SIGHT]
+        pages = sorted({row // PAGE_ROWS for row in in_sight if not isinstance(row, Fold)})
+        yield "outline", between
+        yield from (("page", between, number) for number in pages[:_MOST_PAGES_SENT_AHEAD])
+        if self.show_details:
+            yield "details", between, 0
+
+    def _questions_about(self, between: Between) -> Iterator[Question]:
+        comparison = self._comparison(between)
+        yield "outline", between
+        for name, length in ("page", len(comparison)), ("details", len(comparison.diff.details)):
+            yield from ((name, between, number) for number in pages_holding(0, length))
+        if self.selection:
+            yield "row_of", between, *self.selection
+
+    def _static_rows(self) -> Html:
+        comparison = self._comparison(self._shown)
+        return static_rows(comparison, annotated=self.show_struct_info, unified=self.mode == "unified")

@@ -1,0 +1,207 @@
+// Two modules compared: the body of a diff's view, and the lower part of a trace's. See `comparing.py`.
+
+import { navigate } from "./keyboard.js";
+import { NAME, explainNames } from "./names.js";
+import { PagedRows } from "./paged.js";
+import { drawPair, explainPair, linksOf, markRelatives } from "./pairs.js";
+import { selectNames } from "./selection.js";
+import { button, choice, counted, element, follow, toggle } from "./view.js";
+
+const MODES = { "side-by-side": "side by side", unified: "unified" };
+const STEPS = { n: 1, p: -1 };
+const HINT = "n and p go to the next and the previous change. Click a line for what happened to it.";
+
+export class Comparison {
+  element = element("div", "wb-comparison");
+  summary = element("span");
+  /** Every newly drawn row goes through this. */
+  decorate = (row) => row;
+
+  #ask;
+  #between;
+  #outline = { length: 0, folds: [], changes: [] };
+  #loading;
+  #current = -1;
+  #currentLinks = [];
+  #contents = new WeakMap();
+  #names;
+  #rows = new PagedRows((page) => this.#ask("page", this.#between, page), (row, at) => this.#draw(row, at));
+  #details = new PagedRows((page) => this.#ask("details", this.#between, page), (each) => this.#drawDetail(each));
+  #headings = element("div", "wb-headings");
+  #position = element("span", "wb-position");
+  #explanation = element("div", "wb-explanation");
+
+  constructor(model, ask) {
+    this.#ask = ask;
+    const [listing, details] = [this.#rows.element, this.#details.element];
+    details.classList.add("wb-details");
+    details.dataset.testid = "details";
+    listing.dataset.testid = "rows";
+    this.#position.dataset.testid = "position";
+    this.#explanation.dataset.testid = "explanation";
+    this.#explanation.setAttribute("role", "status");
+    this.element.append(details, this.#headings, listing, this.#explanation);
+    this.controls = element(
+      "span",
+      "wb-comparison-controls",
+      element("span", "wb-stepper", this.#position, this.#stepper("↑", "previous", -1), this.#stepper("↓", "next", 1)),
+      choice(model, "mode", MODES),
+      toggle(model, "show_details", "in words"),
+      toggle(model, "show_struct_info", "all struct info"),
+    );
+
+    this.#names = selectNames(model, listing, (variable) => this.reveal(variable));
+    const dismissCard = explainNames(listing);
+    navigate(listing, `${NAME}, .wb-fold, .wb-link`, "Differences", () => {
+      dismissCard();
+      this.#names.select(null);
+    });
+    navigate(details, ".wb-detail", "Differences in words", () => listing.focus());
+    this.#listen(listing);
+    follow(model, "mode", (mode) => (this.element.dataset.mode = mode));
+    follow(model, "show_details", (shown) => (details.hidden = !shown));
+    follow(model, "show_struct_info", (shown) => this.element.classList.toggle("wb-annotated", shown));
+  }
+
+  /** Compares the modules at two positions, which `headings` name. */
+  show(between, headings) {
+    this.#between = between;
+    this.summary.textContent = "comparing…";
+    this.#loading = this.#load(between, headings);
+  }
+
+  /** Goes to the definition of `[function, name]`, if either module has it. */
+  async reveal(variable) {
+    await this.#loading;
+    const index = await this.#ask("row_of", this.#between, ...variable).catch(() => null);
+    if (index !== null) await this.#goTo(index);
+  }
+
+  /** Makes `n` and `p` anywhere in `region` go from change to change. */
+  serve(region) {
+    region.addEventListener("keydown", (event) => {
+      const isPlain = !(event.altKey || event.ctrlKey || event.metaKey || event.target.matches("select"));
+      if (!isPlain || !Object.hasOwn(STEPS, event.key)) return;
+      this.#rows.element.focus({ preventScroll: true });
+      this.#step(STEPS[event.key]);
+      event.preventDefault();
+      event.stopPropagation();
+    });
+  }
+
+  redraw() {
+    this.#rows.redraw();
+  }
+
+  dispose() {
+    [this.#rows, this.#details].forEach((each) => each.dispose());
+  }
+
+  async #load(between, headings) {
+    const empty = { summary: "", length: 0, folds: [], changes: [], details: 0 };
+    const outline = await this.#ask("outline", between).catch(({ message }) => ({ ...empty, problem: message }));
+    if (between !== this.#between) return;
+    [this.#outline, this.#current, this.#currentLinks] = [outline, -1, []];
+    for (const list of [this.#rows, this.#details]) {
+      list.show([]);
+      list.redraw({ refetch: true });
+    }
+    this.summary.textContent = outline.summary;
+    this.#headings.replaceChildren(...headings.map((text) => element("div", "", text)));
+    this.#explanation.replaceChildren(outline.problem ?? (outline.changes.length ? HINT : ""));
+    const nothing = element("div", "wb-detail", "Nothing differs but which bindings there are.");
+    this.#details.show(outline.details ? [[0, outline.details]] : outline.changes.length ? [nothing] : []);
+    this.#showRows();
+    this.#showPosition();
+  }
+
+  #listen(listing) {
+    const point = ({ target }) => markRelatives(listing, linksOf(target.closest("[data-links]")), "wb-related");
+    listing.addEventListener("pointerover", point);
+    listing.addEventListener("focusin", point);
+    listing.addEventListener("pointerleave", point);
+    listing.addEventListener("click", ({ target }) => {
+      const pair = target.closest(".wb-pair");
+      if (pair) this.#makeCurrent(pair);
+    });
+  }
+
+  #showRows() {
+    const parts = [];
+    let from = 0;
+    for (const fold of this.#outline.folds) {
+      const [start, stop, label] = fold;
+      const opener = button("wb-fold", `Show ${label}`, () => {
+        this.#rows.element.focus({ preventScroll: true });
+        this.#open(fold);
+      });
+      opener.dataset.testid = "fold";
+      opener.tabIndex = -1;
+      parts.push([from, start], opener);
+      from = stop;
+    }
+    this.#rows.show([...parts, [from, this.#outline.length]]);
+  }
+
+  #open(fold) {
+    this.#outline = { ...this.#outline, folds: this.#outline.folds.filter((each) => each !== fold) };
+    this.#showRows();
+  }
+
+  #draw(row, index) {
+    const pair = this.decorate(this.#names.mark(drawPair(row)));
+    this.#contents.set(pair, { row, index });
+    pair.classList.toggle("wb-current", index === this.#current);
+    markRelatives(pair, this.#currentLinks, "wb-kin");
+    return pair;
+  }
+
+  #drawDetail([text, index]) {
+    const detail = button("wb-detail", text, () => index !== null && this.#goTo(index));
+    return Object.assign(detail, { tabIndex: -1 });
+  }
+
+  #stepper(sign, direction, by) {
+    const label = `The ${direction} change (${direction[0]})`;
+    const stepper = Object.assign(button("wb-button", sign, () => this.#step(by)), { title: label, ariaLabel: label });
+    stepper.dataset.testid = `${direction}-change`;
+    return stepper;
+  }
+
+  #step(by) {
+    const { changes } = this.#outline;
+    const ahead = by > 0 ? changes.find((at) => at > this.#current) : changes.findLast((at) => at < this.#current);
+    if (changes.length) this.#goTo(ahead ?? changes.at(by > 0 ? 0 : -1));
+  }
+
+  async #goTo(index) {
+    this.#current = index;
+    const fold = this.#outline.folds.find(([start, stop]) => start <= index && index < stop);
+    if (fold) this.#open(fold);
+    const pair = await this.#rows.reveal(index);
+    if (this.#contents.has(pair) && index === this.#current) this.#makeCurrent(pair);
+  }
+
+  #makeCurrent(pair) {
+    const listing = this.#rows.element;
+    const { row, index } = this.#contents.get(pair);
+    [this.#current, this.#currentLinks] = [index, row[1].flat().map(([number]) => number)];
+    for (const each of listing.querySelectorAll(".wb-pair")) {
+      each.classList.toggle("wb-current", this.#contents.get(each).index === index);
+    }
+    markRelatives(listing, this.#currentLinks, "wb-kin");
+    const explanation = explainPair(row, (relative) => {
+      listing.focus({ preventScroll: true });
+      this.#goTo(relative);
+    });
+    this.#explanation.replaceChildren(...(explanation.length ? explanation : [HINT]));
+    this.#showPosition();
+  }
+
+  #showPosition() {
+    const { changes } = this.#outline;
+    const reached = changes.findLastIndex((at) => at <= this.#current) + 1;
+    const all = counted(changes.length, "change");
+    this.#position.textContent = reached ? `${reached.toLocaleString("en")} of ${all}` : all;
+  }
+}
