@@ -288,3 +288,28 @@ def test_bad_bounds_are_refused(attrs):
     function = wb.parse('@R.function\ndef main(x: R.Tensor(("n",), "float32")):\n    return x')
     with pytest.raises(wb.WorkbenchError, match="bound"):
         StaticPlanBlockMemory()(function.with_attr(attrs))
+
+
+OVERWRITTEN = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def bump(a: T.Buffer((4,), "float32")):
+        for i in range(4):
+            a[i] = a[i] + T.float32(1)
+
+    @R.function
+    def main(x: R.Tensor((4,), "float32"), shape: R.Shape(["a", "b"])):
+        e = R.exp(x)
+        other = %s
+        bumped = R.call_tir_inplace(Module.bump, (e,), [0], R.Tensor((4,), "float32"))
+        return (other, bumped)
+"""
+
+
+@pytest.mark.parametrize("other", ["e", "R.reshape(e, shape)", "(x, e)", "(x, e)[0]", "R.negative(e)"])
+def test_a_tensor_is_copied_before_it_is_overwritten_only_if_it_is_read_again(other):
+    module, args = wb.parse(OVERWRITTEN % other), (np.zeros(4, "float32"), wb.Shape([2, 2]))
+    lowered = wb.transform.vm_pipeline()(module)
+    assert_same(wb.interpret(lowered)["main"](*args), wb.interpret(module)["main"](*args))
+    assert ("R.astype" in lowered.script()) == (other in ("e", "R.reshape(e, shape)", "(x, e)"))

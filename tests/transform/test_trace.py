@@ -278,3 +278,80 @@ def test_a_stage_that_is_ill_formed_is_a_divergence():
 def test_bad_arguments_are_named(arguments, complaint):
     with pytest.raises(wb.WorkbenchError, match=complaint):
         wb.trace(*arguments(wb.parse(MODEL)))
+
+
+CALLS = """
+@I.ir_module
+class Module:
+    @R.function(private=True)
+    def gap(a: R.Tensor(("n",), "int64"), b: R.Tensor(("n",), "int64")):
+        z = R.subtract(a, b)
+        return z
+
+    @R.function
+    def other(x: R.Tensor(("n",), "int64")):
+        size = R.abs(x)
+        return size
+
+    @R.function
+    def main(x: R.Tensor(("n",), "int64")):
+        n = T.int64()
+        if n > 16:
+            big = R.square(x)
+            e = R.add(big, x)
+        else:
+            e = R.add(x, x)
+        y = Module.gap(e, x)
+        return y
+"""
+RECURSION = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(i: R.Tensor((), "int64")) -> R.Tensor((), "int64"):
+        goes_on = R.greater(i, R.const(0, "int64"))
+        if goes_on:
+            j = R.subtract(i, R.const(1, "int64"))
+            rest = Module.main(j)
+            total = R.add(rest, R.const(3, "int64"))
+        else:
+            total = i
+        return total
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "planted", "binding"),
+    [
+        (CALLS, editing(r"gap\(e, x\)", "gap(x, e)"), "y"),
+        (CALLS, mutating(R.abs, lambda call: call.args[0]), "size"),
+        (CALLS, mutating(R.square, lambda call: R.abs(call.args[0])), "big"),
+        (RECURSION, editing(r"R\.greater\(", "R.greater_equal("), "goes_on"),
+        (RECURSION, editing(r"R\.const\(1,", "R.const(2,"), "j"),
+    ],
+)
+def test_calls_recursion_other_functions_and_other_sizes(text, planted, binding):
+    found = wb.trace(planted, wb.parse(text)).first_divergence
+    assert found.binding == binding
+    assert found.location.text.strip() in text
+
+
+def test_what_the_inputs_cannot_show_is_said():
+    traced = wb.trace(CLEAN_UP, wb.parse(CALLS), [np.arange(3)])
+    assert traced.blind_spots == ["`other` never ran", "the true arm of `e` in `main` never ran"]
+    assert "But `other` never ran." in repr(traced)
+
+
+def test_tvms_default_pipeline_raises_no_false_alarm(tmp_path, recwarn):
+    stages, theirs = [], to_tvm(wb.IRModule({"main": wb.parse(CHAIN)}))
+
+    @tvm.instrument.pass_instrument
+    class Keep:
+        def run_after_pass(self, mod, info):
+            stages.append((info.name, mod))
+
+    with tvm.transform.PassContext(instruments=[Keep(), tvm.ir.instrument.DumpIR(tmp_path)]):
+        tvm.relax.get_pipeline("default_build")(theirs)
+    for traced in (wb.trace([("original", theirs), *stages]), wb.trace(tmp_path, wb.parse(CHAIN))):
+        assert traced.first_divergence is None
+        assert traced["LowerRuntimeBuiltin"] not in traced.unchecked

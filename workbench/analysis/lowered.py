@@ -5,6 +5,10 @@ from workbench.ir import Binding, Call, Expr, ExternFunc, Function, GlobalVar, I
 from workbench.ops import Operator
 
 
+def allocates(expr: Expr) -> bool:
+    return isinstance(expr, Call) and isinstance(expr.op, Operator) and expr.op.memory == "allocates"
+
+
 def kernel_called(module: IRModule, expr: Expr) -> PrimFunc | None:
     """The kernel that `expr` calls with its outputs among the arguments, under any of TVM's spellings."""
     match expr:

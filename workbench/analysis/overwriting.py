@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
+from workbench.analysis.lowered import allocates
 from workbench.analysis.usage import children, nested_bindings, uses
 from workbench.ir import Call, Expr, ExternFunc, Function, GlobalVar, If, IRModule, Tuple, Var
 from workbench.ops import Operator
@@ -32,11 +33,11 @@ def overwritable(module: IRModule) -> set[Var]:
     neighbours: defaultdict[Holder, list[Holder]] = defaultdict(list)
     pending: list[Holder] = [name for name in module if name not in functions]
     for holder, value in values:
-        for other in _holders(_shared_with(value), module):
+        for other in _holders(shared_with(value), module):
             neighbours[holder].append(other)
             neighbours[other].append(holder)
-        if isinstance(value, Call) and (_allocates(value) or _written_operands(value)):
-            pending += [holder, *_holders(_written_operands(value), module)]
+        if isinstance(value, Call) and (allocates(value) or written_operands(value)):
+            pending += [holder, *_holders(written_operands(value), module)]
     found = set()
     while pending:
         if (holder := pending.pop()) not in found:
@@ -45,7 +46,8 @@ def overwritable(module: IRModule) -> set[Var]:
     return {holder for holder in found if isinstance(holder, Var)}
 
 
-def _shared_with(value: Expr) -> Iterable[Expr]:
+def shared_with(value: Expr) -> Iterable[Expr]:
+    """What may be the same memory as `value`."""
     match value:
         case Function():
             return *value.params, value.body.body, *(use for use in uses(value) if isinstance(use, Var))
@@ -58,11 +60,7 @@ def _shared_with(value: Expr) -> Iterable[Expr]:
     return (value,)
 
 
-def _allocates(call: Call) -> bool:
-    return isinstance(call.op, Operator) and call.op.memory == "allocates"
-
-
-def _written_operands(call: Call) -> list[Expr]:
+def written_operands(call: Call) -> list[Expr]:
     if "inplace_indices" not in call.attrs:
         return []
     _, *operands = children(call)

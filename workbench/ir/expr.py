@@ -370,3 +370,10 @@ def as_expr(value: Any) -> Expr:
         return StringImm(value)
     hint = " Make it a constant with R.const(array)." if hasattr(value, "__array__") else ""
     raise WorkbenchError(f"expected a Relax value, not a Python {type(value).__name__}.{hint}")
+
+
+def nested_like(struct_info: StructInfo, fields: Iterator[Expr]) -> Expr:
+    """One of `fields` for each leaf of `struct_info`, in its tuples."""
+    if isinstance(struct_info, TupleStructInfo):
+        return Tuple(tuple(nested_like(each, fields) for each in struct_info.fields))
+    return next(fields)

@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.analysis import nested_bindings, subexpressions, uses
 from workbench.errors import Location
 from workbench.ir import Binding, Call, IRModule, SeqExpr, Var
 from workbench.ops import Operator
-from workbench.tracing.recording import NoisyRecorder, Recorder
+from workbench.tracing.recording import Recorder, Seen, noisy_runs
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
-
-NOISY_RUNS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,18 +38,6 @@ class Divergence:
         )
 
 
-def noisy_runs(module: IRModule, function: str, args: Sequence[Any]) -> list[tuple[NoisyRecorder, Any]]:
-    """Each recorder with its result. Noise that takes a program out of its domain tells nothing."""
-    runs = []
-    for seed in range(NOISY_RUNS):
-        recorder = NoisyRecorder(module, seed)
-        try:
-            runs.append((recorder, recorder.run(function, recorder.disturbed(tuple(args)))))
-        except Exception:
-            continue
-    return runs
-
-
 def locate(
     step: Step, function: str, args: tuple[Sequence[Any], Sequence[Any]], tolerance: Tolerance
 ) -> Divergence | None:
@@ -64,43 +50,79 @@ def locate(
     except Exception:  # the values so far may hold the cause
         finished = False
     noisy = [run for run, _ in noisy_runs(step.before, function, args[0])] if tolerance.is_automatic else []
+    owners = [
+        {b: name for name in m for b in nested_bindings(m[name])} for m in (before.module, after.module)
+    ]
+    listed = {b for name in step.after for b in nested_bindings(step.after[name])}
     agreeing: set[Binding] = set()
-    differing: dict[Binding, tuple[Binding, str, Any, Any]] = {}
-    for binding, values in after.values.items():
-        for old in filter(before.values.__contains__, step.diff.counterparts(binding)):
-            noise = [run.values.get(old, []) for run in noisy]
-            if found := _first_difference(before.values[old], values, noise, tolerance):
-                differing.setdefault(binding, (old, *found))
-            else:
+    differing: list[tuple[Binding, Binding, _Difference]] = []
+    for (binding, aspect), seen in after.seen.items():
+        # TVM's local view runs only once it is lowered, and the diff knows nothing of those bindings.
+        counterparts = step.diff.counterparts(binding) if binding in listed else []
+        for old in (old for old in counterparts if (old, aspect) in before.seen):
+            if aspect == "arguments" and not _same_callee(old, binding):
+                continue
+            # Inlining and merging change how often a binding runs, so then any of the old values will do.
+            in_turn = owners[0][old] == owners[1][binding] and len(counterparts) == 1
+            noise = [run.seen.get((old, aspect), []) for run in noisy]
+            if found := _first_difference(before.seen[old, aspect], seen, noise, tolerance, in_turn=in_turn):
+                reason = f"its arguments differ: {found.reason}" if aspect == "arguments" else found.reason
+                differing.append((binding, old, found._replace(reason=reason)))
+            elif aspect == "value" and not (in_turn and len(seen) != len(before.seen[old, aspect])):
                 agreeing.add(binding)
-    harmless = _harmless(step.after, agreeing - differing.keys()) if finished else set()
-    for binding, (old, reason, expected, actual) in differing.items():
+    wrong = {binding for binding, _, _ in differing}
+    harmless = _harmless(step.after, agreeing - wrong) if finished else set()
+    for binding, old, found in sorted(differing, key=lambda each: each[2].time):
         if binding not in harmless:
             # If it is right by itself, then it was wrongly made to stand for `old`.
-            named, module = (old, step.before) if binding in agreeing else (binding, step.after)
-            owner = next(name for name in module if named in nested_bindings(module[name]))
-            name, location = named.var.name, named.origin.location
-            return Divergence(step.pass_name, name, reason, owner, location, step, expected, actual)
+            name, owner = (old, owners[0][old]) if binding in agreeing else (binding, owners[1][binding])
+            location = old.origin.location or binding.origin.location
+            return Divergence(
+                step.pass_name,
+                name.var.name,
+                found.reason,
+                owner,
+                location,
+                step,
+                found.expected,
+                found.actual,
+            )
     return None
+
+
+class _Difference(NamedTuple):
+    time: int
+    reason: str
+    expected: Any
+    actual: Any
 
 
 def _first_difference(
-    expected: Sequence[Any], actual: Sequence[Any], noisy: Sequence[Sequence[Any]], tolerance: Tolerance
-) -> tuple[str, Any, Any] | None:
+    expected: Sequence[Seen],
+    actual: Sequence[Seen],
+    noisy: Sequence[Sequence[Seen]],
+    tolerance: Tolerance,
+    *,
+    in_turn: bool,
+) -> _Difference | None:
     """Between the values that two bindings had, each time that they ran."""
 
     def difference(turn: int, value: Any) -> str | None:
-        return tolerance.difference(expected[turn], value, [run[turn] for run in noisy if turn < len(run)])
+        noise = [run[turn].value for run in noisy if turn < len(run)]
+        return tolerance.difference(expected[turn].value, value, noise)
 
-    for turn, value in enumerate(actual):
+    for turn, (time, value) in enumerate(actual[: len(expected)] if in_turn else actual):
         turn = min(turn, len(expected) - 1)
         reason = difference(turn, value)
-        # Inlining and merging change how often a binding runs, so then any of the old values will do.
-        if reason and (
-            len(expected) == len(actual) or all(difference(t, value) for t in range(len(expected)))
-        ):
-            return reason, expected[turn], value
+        if reason and (in_turn or all(difference(other, value) for other in range(len(expected)))):
+            return _Difference(time, reason, expected[turn].value, value)
     return None
+
+
+def _same_callee(old: Binding, new: Binding) -> bool:
+    assert isinstance(old.value, Call) and isinstance(new.value, Call)
+    names = (getattr(call.op, "name", None) for call in (old.value, new.value))
+    return len(set(names)) == 1 and len(old.value.args) == len(new.value.args)
 
 
 def _harmless(module: IRModule, agreeing: set[Binding]) -> set[Binding]:

@@ -16,39 +16,58 @@ _SUFFIXES = (".py", ".txt", ".tvm", ".tvmscript")
 
 def named_stages(stages: Any) -> list[tuple[str, IRModule]]:
     """Each module, under the name of the pass that made it."""
-    if isinstance(stages, str | os.PathLike):
-        return list(_in_folder(Path(stages)))
-    pairs = (
-        stages.items() if isinstance(stages, Mapping) else ((f"stage {n}", m) for n, m in enumerate(stages))
-    )
-    return [(name, _as_stage(stage)) for name, stage in pairs]
+    found: list[tuple[str, IRModule]] = []
+    unread: list[str] = []
+    for name, place, stage in _listed(stages):
+        try:
+            module = _as_stage(stage)
+        except (WorkbenchError, UnicodeError) as error:
+            if not found:
+                raise WorkbenchError(f"cannot read {place}: {error}") from None
+            warnings.warn(f"{place} is left out of the trace: {error}", stacklevel=3)
+            unread.append(name)
+            continue
+        # Inside a pass, TVM may run others on a module of its own, which holds only kernels.
+        if module is not None and module.relax_functions():
+            # What an unread pass did shows up in the next stage, so that stage bears both names.
+            found.append((" or ".join([*unread, name]), module))
+            unread.clear()
+    return found
 
 
-def _as_stage(stage: Any) -> IRModule:
-    if hasattr(stage, "script") and not isinstance(stage, Node):  # one of TVM's own modules
+def _listed(stages: Any) -> Iterator[tuple[str, object, Any]]:
+    """The name of each stage, where it is, and the stage in whatever form it has."""
+    if isinstance(stages, Mapping):
+        yield from ((name, repr(name), stage) for name, stage in stages.items())
+    elif isinstance(stages, str | os.PathLike):
+        yield from (
+            (re.sub(r"^\d+[-_. ]*(?=\D)", "", path.stem), path, path) for path in _dumps(Path(stages))
+        )
+    else:
+        for number, stage in enumerate(stages):
+            name, stage = (
+                stage if isinstance(stage, tuple) and len(stage) == 2 else (f"stage {number}", stage)
+            )
+            yield name, name, stage
+
+
+def _as_stage(stage: Any) -> IRModule | None:
+    if isinstance(stage, Path):
+        stage = stage.read_text("utf-8-sig")
+    elif hasattr(stage, "script") and not isinstance(stage, Node):  # one of TVM's own modules
         stage = stage.script(show_meta=True)
-    return as_module(parse(stage) if isinstance(stage, str) else stage)
+    if not isinstance(stage, str):
+        return as_module(stage)
+    return None if "ir_module" in stage and "R.function" not in stage else as_module(parse(stage))
 
 
-def _in_folder(folder: Path) -> Iterator[tuple[str, IRModule]]:
+def _dumps(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise WorkbenchError(f"{str(folder)[:200]!r} is not a folder of dumps")
     paths = [p for p in folder.iterdir() if p.suffix in _SUFFIXES and not p.name.startswith(".")]
     if not paths:
         raise WorkbenchError(f"{folder} has no dump: no file ends in {', '.join(_SUFFIXES)}")
-    skipped = []
-    for position, path in enumerate(sorted(paths, key=_natural_order)):
-        skipped.append(re.sub(r"^\d+[-_. ]*(?=\D)", "", path.stem))
-        try:
-            module = as_module(parse(path.read_text("utf-8-sig")))
-        except (WorkbenchError, UnicodeError) as error:
-            if not position:
-                raise WorkbenchError(f"cannot read {path}: {error}") from None
-            warnings.warn(f"{path} is left out of the trace: {error}", stacklevel=4)
-            continue
-        # What an unread pass did shows up in the next stage, so that stage bears both names.
-        yield " or ".join(skipped), module
-        skipped.clear()
+    return sorted(paths, key=_natural_order)
 
 
 def _natural_order(path: Path) -> list[Any]:

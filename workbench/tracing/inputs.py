@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,8 @@ class _Recipe:
     is_positive: bool
 
 
-_RECIPES = [
-    _Recipe(sizes, integers, is_positive)
-    for sizes in ((5, 3, 7, 2), (12, 6, 4, 8), (4,), (1,))
-    for integers, is_positive in ((range(1, 7), False), (range(1, 3), True), (range(1), True))
-]
+_SIZES = [(5, 3, 7, 2), (12, 6, 4, 8), (33, 17, 9, 1), (2, 4, 1, 3), (4,), (1,)]
+_VALUES = [(range(-5, 7), False), (range(1, 7), False), (range(1, 3), True), (range(1), True)]
 """From the most telling to the most likely to be valid as indices, divisors and arguments of `log`."""
 
 
@@ -65,13 +62,18 @@ def in_order(function: Function, inputs: Any) -> list[Any]:
     return [inputs[name] for name in names]
 
 
-def candidate_inputs(function: Function, sizes: Mapping[str, int], seed: int) -> Iterator[list[Any]]:
-    """Lists of arguments, best first. An even seed makes scalar flags true, and an odd one false."""
+def candidate_inputs(
+    function: Function, sizes: Mapping[str, int], seed: int, *, signed: bool = False
+) -> Iterator[list[Any]]:
+    """Lists of arguments, best first. The seed also picks the first sizes, and the scalar flags."""
     signature = TupleStructInfo(param.struct_info for param in function.params)
     symbols = list(dict.fromkeys(defined_symbols(signature)))
+    if not isinstance(sizes, Mapping) or not all(isinstance(size, int) for size in sizes.values()):
+        raise WorkbenchError(f'`sizes` is a dictionary such as {{"n": 8}}, not {sizes!r}')
     if unknown := sizes.keys() - {symbol.name for symbol in symbols}:
         raise WorkbenchError(f"the signature has no size named `{min(unknown)}`")
-    for recipe in _RECIPES:
+    for choice, numbers in product(_SIZES[seed:] + _SIZES[:seed], _VALUES[not signed :]):
+        recipe = _Recipe(choice, *numbers)
         values = {
             symbol: sizes.get(symbol.name, _within_bounds(size, symbol, function))
             for symbol, size in zip(symbols, cycle(recipe.sizes))

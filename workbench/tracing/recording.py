@@ -4,22 +4,35 @@ import contextlib
 import io
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from workbench.analysis import uses
-from workbench.ir import Binding, Call, IRModule, Var
+from workbench.analysis.lowered import kernel_called
+from workbench.errors import WorkbenchError
+from workbench.ir import Binding, Call, GlobalVar, IRModule, SeqExpr, Tuple, Var
 from workbench.ops import Operator
+from workbench.ops.calls import call_builtin_with_ctx, invoke_closure, invoke_pure_closure
 from workbench.ops.numerics import holds_floats
 from workbench.ops.storage import View
-from workbench.runtime.machine import Machine
+from workbench.runtime.machine import Machine, Task
 from workbench.runtime.values import Environment, contents, map_tensors
 from workbench.sharding import with_workers
 
 MAX_OCCURRENCES = 64
 """How many values are kept of a binding that runs again and again."""
+_NOISY_RUNS = 4
+_INVOKING = (invoke_closure, invoke_pure_closure, call_builtin_with_ctx)
+
+Aspect: TypeAlias = Literal["value", "arguments"]
+
+
+class Seen(NamedTuple):
+    time: int
+    value: Any
 
 
 class Runner(Machine):
@@ -28,6 +41,11 @@ class Runner(Machine):
     def __init__(self, module: IRModule) -> None:
         runnable, self.entries = with_workers(module)
         super().__init__(runnable)
+        self.scopes_run: set[SeqExpr] = set()
+
+    def scope(self, scope: SeqExpr, env: Environment) -> Task:
+        self.scopes_run.add(scope)
+        return super().scope(scope, env)
 
     def run(self, function: str, args: Sequence[Any]) -> Any:
         """A trace runs a program many times, and nobody wants to see its prints that often."""
@@ -40,16 +58,31 @@ class Recorder(Runner):
 
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
-        self.values: defaultdict[Binding, list[Any]] = defaultdict(list)
-        """In the order in which the bindings first got a value."""
+        self.seen: defaultdict[tuple[Binding, Aspect], list[Seen]] = defaultdict(list)
+        self._clock = count()
         self._allocations: dict[Var, Binding] = {}
         self._unwritten: dict[Var, object] = {}
 
     def keep(self, binding: Binding, value: Any) -> Any:
         """Returns the value that the program goes on with."""
-        if len(self.values[binding]) < MAX_OCCURRENCES:
-            self.values[binding].append(value)
+        self._see(binding, "value", value)
         return value
+
+    def _see(self, binding: Binding, aspect: Aspect, value: Any) -> None:
+        if len(seen := self.seen[binding, aspect]) < MAX_OCCURRENCES:
+            seen.append(Seen(next(self._clock), value))
+
+    def execute(self, binding: Binding, env: Environment) -> Task:
+        """A function that is called with wrong arguments goes wrong before its call has a value."""
+        call = binding.value
+        if (
+            isinstance(call, Call)
+            and (isinstance(call.op, Var | GlobalVar) or call.op in _INVOKING)
+            and not kernel_called(self.module, call)
+        ):
+            with contextlib.suppress(WorkbenchError):  # the call itself will say
+                self._see(binding, "arguments", contents(self.xp, self.value(Tuple(call.args), env)))
+        return super().execute(binding, env)
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         super().bind(binding, value, env)
@@ -109,3 +142,15 @@ class NoisyRecorder(Recorder):
             steps = (wide.view(np.uint64) * self._multiplier >> np.uint64(62)) - 1.5
             noisy = wide * (1 + steps * float(ml_dtypes.finfo(array.dtype).eps))  # type: ignore[no-untyped-call]
             return np.where(wide == np.round(wide), wide, noisy).astype(array.dtype)
+
+
+def noisy_runs(module: IRModule, function: str, args: Sequence[Any]) -> list[tuple[NoisyRecorder, Any]]:
+    """Each recorder with its result. Noise that takes a program out of its domain tells nothing."""
+    runs = []
+    for seed in range(_NOISY_RUNS):
+        recorder = NoisyRecorder(module, seed)
+        try:
+            runs.append((recorder, recorder.run(function, recorder.disturbed(tuple(args)))))
+        except Exception:
+            continue
+    return runs

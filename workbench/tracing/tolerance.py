@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from workbench.errors import WorkbenchError
+from workbench.ops.calls import BoundFunction
 from workbench.ops.numerics import holds_floats
-from workbench.runtime.values import is_tensor
+from workbench.runtime.numpy_backend import NumpyBackend
+from workbench.runtime.values import contents, is_tensor
 
 RELATIVE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _FOR_NARROWER = 0.25
@@ -24,12 +28,20 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(each, Real | None) for each in (self.rtol, self.atol)):
+            raise WorkbenchError(f"rtol and atol are numbers, not {self.rtol!r} and {self.atol!r}")
+
     @property
     def is_automatic(self) -> bool:
         return self.rtol is None and self.atol is None
 
     def difference(self, expected: Any, actual: Any, noisy: Sequence[Any] = ()) -> str | None:
         """How `actual` differs, or None. It may stray as the `noisy` versions of `expected` do."""
+        if isinstance(expected, BoundFunction) and isinstance(actual, BoundFunction):
+            captured = [contents(NumpyBackend(), tuple(each.last)) for each in (expected, actual, *noisy)]
+            found = self.difference(captured[0], captured[1], captured[2:])
+            return found and f"in what the closure holds, {found}"
         if type(expected) is tuple and type(actual) is tuple and len(expected) == len(actual):
             for index, pair in enumerate(zip(expected, actual, strict=True)):
                 fields = [each[index] for each in noisy if type(each) is tuple and len(each) == len(actual)]

@@ -83,7 +83,10 @@ class Trace:
         if found or not self.error:
             return found
         error = self.error
-        return Divergence(error.pass_name or "", error.binding, error.message, location=error.location)
+        reason = error.message.removeprefix(f"{error.pass_name}, at `{error.binding}`: ").removeprefix(
+            f"{error.pass_name}: "
+        )
+        return Divergence(error.pass_name or "", error.binding, reason, location=error.location)
 
     @property
     def unchecked(self) -> Mapping[Step, str]:
@@ -91,12 +94,20 @@ class Trace:
         _ = self.first_divergence
         return self._checker.unchecked
 
+    @property
+    def blind_spots(self) -> Sequence[str]:
+        """Where the inputs cannot show a fault: functions and branches that never ran, and NaN results."""
+        _ = self.first_divergence
+        return self._checker.blind_spots
+
     def follow(self, binding: str | Binding, at: int | None = None, function: str | None = None) -> Lineage:
         """Follow a binding back to its cell and forward to the end.
 
         `at` is its position in `modules`; by default, the first module that has it.
         """
         positions = range(len(self.modules))
+        if at is not None and not -len(positions) <= at < len(positions):
+            raise WorkbenchError(f"the trace has {len(positions)} modules, so none is at {at}")
         for start in positions if at is None else [positions[at]]:
             if found := _find(self.modules[start], binding, function):
                 break
@@ -135,8 +146,11 @@ class Trace:
             return "\n".join([*lines, "", str(self.first_divergence)])
         if self.error:
             return "\n".join([*lines, "", str(self.error)])
+        if is_checked:
+            spots = [f"But {spot}." for spot in self.blind_spots]
+            return "\n".join([*lines, "", "No stage that was compared differs.", *spots])
         unread = "The values are not compared yet: read .first_divergence, or pass inputs."
-        return "\n".join([*lines, "", "No stage that was compared differs." if is_checked else unread])
+        return "\n".join([*lines, "", unread])
 
     def _remark(self, step: Step, is_checked: bool) -> str:
         if is_checked and self.first_divergence and self.first_divergence.step is step:
@@ -187,9 +201,14 @@ def trace(
             raise WorkbenchError("wb.trace is given no module")
         original = stages[0][1]
         steps = [Step(name, before, after) for (_, before), (name, after) in pairwise(stages)]
-    function = function or default_function(original)
+    checks_all, function = function is None, function or default_function(original)
     args = None if inputs is None else in_order(entry(original, function), inputs)
-    traced = Trace(original, steps, error, Checker(function, args, sizes or {}, Tolerance(rtol, atol)))
+    traced = Trace(
+        original,
+        steps,
+        error,
+        Checker(function, args, sizes or {}, Tolerance(rtol, atol), checks_all=checks_all),
+    )
     if args is not None:
         _ = traced.first_divergence
     return traced

@@ -73,6 +73,8 @@ class DumpIR(PassInstrument):
 
     def __init__(self, dump_dir: str | os.PathLike[str], refresh: bool = False) -> None:
         self.dump_dir = Path(dump_dir)
+        if self.dump_dir.is_file():
+            raise WorkbenchError(f"DumpIR needs a folder, and {self.dump_dir} is a file")
         self.dump_dir.mkdir(parents=True, exist_ok=True)
         for path in self.dump_dir.iterdir() if refresh else ():
             if _DUMP.fullmatch(path.name):

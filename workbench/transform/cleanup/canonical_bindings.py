@@ -12,8 +12,8 @@ from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.casts import casts_a_call
+from workbench.transform.cleanup.killed_names import Lifetimes
 from workbench.transform.cleanup.known_symbols import with_known_symbols
-from workbench.transform.cleanup.lifetimes import Lifetimes
 from workbench.transform.passes import Pass
 
 

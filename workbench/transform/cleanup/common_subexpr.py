@@ -17,7 +17,7 @@ from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, Origin, SeqExpr, Var
 from workbench.symbolic import Symbol
-from workbench.transform.cleanup.lifetimes import Lifetimes
+from workbench.transform.cleanup.killed_names import Lifetimes
 from workbench.transform.passes import Pass, PassContext
 
 

@@ -1,6 +1,6 @@
 """Turning each primitive function into one kernel."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from workbench.analysis import reachable, subexpressions
@@ -22,6 +22,7 @@ from workbench.ir import (
     TupleStructInfo,
     Var,
 )
+from workbench.ir.expr import nested_like
 from workbench.ir.relations import defined_symbols, substitute_symbols
 from workbench.ops.kernel_calls import call_tir
 from workbench.symbolic import Dim, Symbol, as_prim
@@ -152,17 +153,10 @@ class _Fuser(Rewriter):
         if not isinstance(result, TupleStructInfo):
             return call
         if len(outputs) == 1:
-            return _packed(result, iter([call]))
+            return nested_like(result, iter([call]))
         if not any(isinstance(field, TupleStructInfo) for field in result.fields):
             return call
-        return _packed(result, (TupleGetItem(call, index) for index in range(len(outputs))))
-
-
-def _packed(struct_info: StructInfo, tensors: Iterator[Expr]) -> Expr:
-    """A kernel's flat outputs, in the tuples that the function returned them in."""
-    if isinstance(struct_info, TupleStructInfo):
-        return Tuple(tuple(_packed(field, tensors) for field in struct_info.fields))
-    return next(tensors)
+        return nested_like(result, (TupleGetItem(call, index) for index in range(len(outputs))))
 
 
 def _without_unused_kernels(module: IRModule) -> IRModule:

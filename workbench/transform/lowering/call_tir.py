@@ -5,7 +5,6 @@ y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tens
                                                     y = alloc
 """
 
-from collections.abc import Iterator
 from itertools import repeat
 
 from workbench.ir import (
@@ -13,21 +12,24 @@ from workbench.ir import (
     Call,
     Expr,
     FuncStructInfo,
+    IRModule,
     PrimStructInfo,
     PrimValue,
     ShapeExpr,
     StructInfo,
     TensorStructInfo,
     Tuple,
-    TupleStructInfo,
     VDevice,
     leaves,
 )
+from workbench.ir.expr import nested_like
 from workbench.ops.calls import call_dps_packed
+from workbench.ops.casts import astype
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
 from workbench.ops.memory import builtin_alloc_tensor, call_tir_dyn
 from workbench.symbolic import cast
 from workbench.transform.lowering.lowerer import Lowerer, fields_of, is_distributed
+from workbench.transform.lowering.still_needed import still_needed
 from workbench.transform.passes import Pass
 
 _DESTINATION_PASSING = (call_tir, call_tir_inplace, call_tir_with_grad, call_dps_packed)
@@ -39,6 +41,10 @@ def CallTIRRewrite() -> Pass:
 
 
 class _DestinationPasser(Lowerer):
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        self._to_copy = set().union(*map(still_needed, module.relax_functions().values()))
+
     def gains_effects(self, binding: Binding) -> bool:
         call = binding.value
         return isinstance(call, Call) and call.op in _DESTINATION_PASSING and not is_distributed(call)
@@ -52,12 +58,16 @@ class _DestinationPasser(Lowerer):
         for tensor, index in zip(leaves(call.struct_info), indices, strict=False):
             if index == -1:
                 args.append(self._allocate(tensor))
+            elif (binding, inputs.fields[index] if isinstance(inputs, Tuple) else inputs) in self._to_copy:
+                args[index] = self.builder.emit(
+                    astype.call(args[index], getattr(tensor, "dtype", None)), "copy"
+                )
             outputs.append(args[index])
         if tir_vars:
             self.builder.emit(call_tir_dyn.call(callee, (*args, *tir_vars)), "call")
         else:
             self.builder.emit(Call(callee, _fitted(args, callee.struct_info)), "call")
-        return _nested_like(call.struct_info, iter(outputs))
+        return nested_like(call.struct_info, iter(outputs))
 
     def _allocate(self, tensor: StructInfo) -> Expr:
         assert isinstance(tensor, TensorStructInfo)
@@ -80,9 +90,3 @@ def _fitted(args: list[Expr], signature: StructInfo) -> tuple[Expr, ...]:
         else arg
         for arg, param in zip(args, signature.params, strict=True)
     )
-
-
-def _nested_like(struct_info: StructInfo, tensors: Iterator[Expr]) -> Expr:
-    if isinstance(struct_info, TupleStructInfo):
-        return Tuple(tuple(_nested_like(field, tensors) for field in struct_info.fields))
-    return next(tensors)

@@ -3,8 +3,8 @@
 import math
 
 from workbench.analysis import nested_bindings, uses
-from workbench.ir import Binding, Call, Function, Var
-from workbench.ops import Operator
+from workbench.analysis.lowered import victim_of
+from workbench.ir import Function, Var
 
 
 class Lifetimes:
@@ -14,16 +14,15 @@ class Lifetimes:
         self._needed_until: dict[object, float] = {}
         self._killed_at: dict[object, float] = {}
         bindings = list(nested_bindings(function))
-        if not any(map(_kills, bindings)):
+        if all(victim_of(binding) is None for binding in bindings):
             return
         for position, binding in enumerate(bindings):
             # A closure may be called at any later time.
             until = math.inf if isinstance(binding.value, Function) else position
             for name in (binding.var, *uses(binding)):
                 self._needed_until[name] = max(until, self._needed_until.get(name, 0))
-            if _kills(binding):
-                for name in uses(binding.value):
-                    self._killed_at.setdefault(name, position)
+            if (victim := victim_of(binding)) is not None:
+                self._killed_at.setdefault(victim, position)
         self._needed_until.update(dict.fromkeys(uses(function.body.body), math.inf))
 
     def is_killed(self, var: Var) -> bool:
@@ -39,8 +38,3 @@ class Lifetimes:
         if killed_at < math.inf:
             self._killed_at[into] = killed_at
         return True
-
-
-def _kills(binding: Binding) -> bool:
-    value = binding.value
-    return isinstance(value, Call) and isinstance(value.op, Operator) and value.op.memory == "kills"

@@ -1,0 +1,88 @@
+"""Which operands of in-place calls are read again afterwards, and so must be copied first."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from workbench.analysis import children, nested_bindings
+from workbench.analysis.overwriting import shared_with, written_operands
+from workbench.ir import (
+    Binding,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    If,
+    StructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+)
+from workbench.ops.kernel_calls import call_tir_inplace
+
+_Memory: TypeAlias = "frozenset[object] | tuple[_Memory, ...]"
+"""Tokens for the bytes that a value may be, nested as the value is."""
+
+
+def still_needed(function: Function) -> set[tuple[Binding, Expr]]:
+    """Each in-place call of a kernel, with each operand that it may not overwrite."""
+    bindings = list(nested_bindings(function))
+    writers = {b: b.value for b in bindings if isinstance(b.value, Call) and b.value.op is call_tir_inplace}
+    if not writers:
+        return set()
+    memory, last_use = _Memories(), dict[object, int]()
+    for position, binding in enumerate(bindings):
+        memory.define(binding)
+        last_use.update(dict.fromkeys(memory.tokens(_read_by(binding.value)), position))
+    last_use.update(dict.fromkeys(memory.tokens([function.body.body]), len(bindings)))
+    return {
+        (binding, operand)
+        for position, binding in enumerate(bindings)
+        for operand in (written_operands(writers[binding]) if binding in writers else ())
+        if isinstance(operand, Constant)
+        or any(last_use[token] > position for token in memory.tokens([operand]))
+    }
+
+
+def _read_by(value: Expr) -> Iterable[Expr]:
+    if isinstance(value, If):  # what its arms read has been seen
+        return value.cond, *shared_with(value)
+    if isinstance(value, Function):
+        return shared_with(value)
+    return children(value) if isinstance(value, Call) else (value,)
+
+
+class _Memories:
+    def __init__(self) -> None:
+        self._known: dict[Var, _Memory] = {}
+
+    def define(self, binding: Binding) -> None:
+        value = binding.value
+        if isinstance(value, Var | Tuple | TupleGetItem):
+            self._known[binding.var] = self._of(value)
+        else:
+            self._known[binding.var] = _fresh(binding.var.struct_info, self.tokens(shared_with(value)))
+
+    def tokens(self, exprs: Iterable[Expr]) -> frozenset[object]:
+        return frozenset(token for expr in exprs for token in _flat(self._of(expr)))
+
+    def _of(self, expr: Expr) -> _Memory:
+        match expr:
+            case Var():
+                return self._known.setdefault(expr, _fresh(expr.struct_info, frozenset()))
+            case Tuple():
+                return tuple(map(self._of, expr.fields))
+            case TupleGetItem():
+                whole = self._of(expr.tuple_value)
+                return whole[expr.index] if isinstance(whole, tuple) else whole
+        return frozenset()
+
+
+def _fresh(struct_info: StructInfo, shared: frozenset[object]) -> _Memory:
+    if isinstance(struct_info, TupleStructInfo):
+        return tuple(_fresh(field, shared) for field in struct_info.fields)
+    return shared | {object()}
+
+
+def _flat(memory: _Memory) -> Iterable[object]:
+    return [token for part in memory for token in _flat(part)] if isinstance(memory, tuple) else memory
