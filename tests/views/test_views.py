@@ -14,7 +14,7 @@ import workbench as wb
 from workbench.script import ir as I, relax as R
 from workbench.script.printer import listing
 from workbench_widgets import DiffView, MeshView, ModuleView, display
-from workbench_widgets.code import Highlighter, text_of
+from workbench_widgets.code import Highlighter
 from workbench_widgets.showing import mimebundle
 from workbench_widgets.view import PLAIN_TEXT_LIMIT
 
