@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.analysis import typed_values
 from workbench.analysis.lowered import kernel_called
 from workbench.ir import (
     VOID,
@@ -27,13 +28,15 @@ from workbench.ops.memory import vm_alloc_storage
 from workbench.ops.per_device import send
 from workbench.planning.hardware import Hardware
 from workbench.planning.kernels import Work, kernel_work
-from workbench.planning.ledger import Ledger, allocations_in, place_of
+from workbench.planning.ledger import Ledger
 from workbench.planning.memory import Allocation
 from workbench.planning.scopes import Argument, Scope
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, total
-from workbench.planning.steps import Collective, Computation, Place, Site
+from workbench.planning.steps import Collective, Computation, Site
 from workbench.runtime.builtins import BUILTINS
+from workbench.runtime.homes import Homes
+from workbench.runtime.places import Place, place_of
 from workbench.sharding.blocks import Cause, tensors_in
 from workbench.sharding.routes import splits_of
 from workbench.symbolic import Dim, product, simplify
@@ -44,12 +47,19 @@ class Charges:
         self, module: IRModule, causes: Mapping[Var, Cause], sites: Sites, hardware: Hardware
     ) -> None:
         self._module, self._causes, self._sites, self._hardware = module, causes, sites, hardware
+        values = (value for function in module.relax_functions().values() for value in typed_values(function))
+        self._homes = Homes(
+            module, {place_of(leaf) for value in values for leaf in leaves(value.struct_info)}
+        )
         self.ledger = Ledger()
 
     def call(self, binding: Binding, call: Call, given: Sequence[Argument], site: Site, scope: Scope) -> Any:
         """The call's value."""
         op, operands = call.op, tuple(value for value, _ in given)
         builtin = BUILTINS.get(op.global_symbol) if isinstance(op, ExternFunc) else None
+        result, home = scope.type_of(binding.var), self._homes.note(binding)
+        stated = (*map(place_of, leaves(result)), scope.mesh, home and home.place)
+        place = next(filter(None, stated), None)
         match "view" if builtin and builtin.is_view else getattr(op, "memory", None):
             case "view":
                 return operands[0]
@@ -57,9 +67,7 @@ class Charges:
                 self.ledger.keep(operands)
                 return ()
             case "allocates":
-                return self._allocated(binding.var, call, given, site, scope)
-        result = scope.type_of(binding.var)
-        place = _place(result, operands, scope)
+                return self._allocated(binding.var.name, call, given, result, site, place)
         if op is send or getattr(op, "collective", None):
             value = self.ledger.tensors(site, binding.var.name, "value", result, place)
             self.ledger.take(
@@ -111,24 +119,23 @@ class Charges:
         new = [leaf for index, leaf in outputs if index == -1]
         return values if isinstance(result, TupleStructInfo) else values[0], new
 
-    def _allocated(self, var: Var, call: Call, given: Sequence[Argument], site: Site, scope: Scope) -> Any:
-        result, (first, first_type) = scope.type_of(var), given[0]
+    def _allocated(
+        self, name: str, call: Call, given: Sequence[Argument], result: StructInfo, site: Site, place: Place
+    ) -> Allocation:
+        """A storage, a tensor within one, or a tensor with a storage of its own."""
+        first, first_type = given[0]
         if not tensor_of(result):
-            dtype = next(arg.value for arg in call.args if isinstance(arg, DataTypeImm))
+            dtype = next((arg.value for arg in call.args if isinstance(arg, DataTypeImm)), None)
             element = numpy_dtype(dtype).itemsize if call.op is vm_alloc_storage and dtype else 1
             shape = sizes_of(first_type)
             nbytes = None if shape is None else product([*shape, element])
-            return self.ledger.allocate(site, var.name, "storage", nbytes, scope.mesh)
-        is_within = isinstance(first, Allocation)
-        storage = (
-            first
-            if is_within
-            else self.ledger.allocate(site, var.name, "storage", bytes_of(result), scope.mesh)
-        )
-        tensor = self.ledger.allocate(site, var.name, "value", bytes_of(result), scope.mesh)
-        tensor.storage = storage
-        tensor.offset = simplify((sizes_of(given[1].struct_info) or (0,))[0]) if is_within else 0
-        storage.tensors.append(tensor)
+            return self.ledger.allocate(site, name, "storage", nbytes, place)
+        tensor = self.ledger.allocate(site, name, "value", bytes_of(result), place)
+        if isinstance(first, Allocation):
+            tensor.storage, tensor.offset = first, simplify((sizes_of(given[1].struct_info) or (0,))[0])
+        else:
+            tensor.storage = self.ledger.allocate(site, name, "storage", tensor.bytes, place)
+        tensor.storage.tensors.append(tensor)
         return tensor
 
     def _collective(self, binding: Binding, call: Call, operand: StructInfo, scope: Scope) -> Collective:
@@ -155,13 +162,6 @@ class Charges:
         axes = tuple(call.attrs.get("mesh_axes", range(len(mesh.shape) if mesh else 0)))
         cause = cause or "the program asks for it"
         return Collective(*at, call.op.collective, mesh, axes, nbytes, cause, self._hardware)
-
-
-def _place(result: StructInfo, operands: tuple[Any, ...], scope: Scope) -> Place:
-    stated = (*map(place_of, leaves(result)), scope.mesh)
-    # A plain result of a mesh's tensors is made on the host. On a vdevice, work stays with its operands.
-    homes = (each.home for each in allocations_in(operands) if not tensor_of(result))
-    return next((place for place in (*stated, *homes) if place), None)
 
 
 def _bytes(types: Sequence[StructInfo]) -> list[Dim]:

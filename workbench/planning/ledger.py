@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from workbench.ir import Constant, DTensorStructInfo, StructInfo, TupleStructInfo, tensor_of
+from workbench.ir import Constant, StructInfo, TupleStructInfo, tensor_of
 from workbench.ir.relations import block_type
 from workbench.planning.memory import Allocation
 from workbench.planning.sizes import bytes_of
-from workbench.planning.steps import Gap, Place, Site, Step
+from workbench.planning.steps import Gap, Site, Step
+from workbench.runtime.places import Place, place_of
 from workbench.symbolic import Dim, maximum, simplify
 
 
@@ -17,10 +18,6 @@ def allocations_in(value: Any) -> Iterator[Allocation]:
             yield from allocations_in(part)
     elif isinstance(value, Allocation):
         yield value
-
-
-def place_of(leaf: StructInfo) -> Place:
-    return leaf.mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
 
 
 class Ledger:
@@ -85,8 +82,8 @@ class Ledger:
             return tuple(self.either(site, *pair) for pair in zip(first, second, strict=False))
         if first is second or not (isinstance(first, Allocation) and isinstance(second, Allocation)):
             return first if first is second else None
-        is_sized = first.bytes is not None and second.bytes is not None
-        nbytes = simplify(maximum(first.bytes, second.bytes)) if is_sized else None  # type: ignore[arg-type]
+        left, right = first.bytes, second.bytes
+        nbytes = None if left is None or right is None else simplify(maximum(left, right))
         return self.allocate(site, site.binding, "value", nbytes, first.home)
 
     def close(self, results: Iterable[Any]) -> None:

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from workbench.ir import DeviceMesh
 from workbench.planning.sizes import numbers, total
-from workbench.planning.steps import Computation, Place, Site, Step
+from workbench.planning.steps import Computation, Site, Step
+from workbench.runtime.places import Place
 from workbench.symbolic import Dim
 
 Device: TypeAlias = int | str

@@ -19,7 +19,7 @@ from workbench.planning.steps import Collective, Computation, Gap, Step
 from workbench.planning.text import plan_text
 from workbench.planning.walk import Walk
 from workbench.sharding import lower, with_workers
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, Symbol
 from workbench.transform import BindSymbolicVars
 from workbench.transform.functions.arguments import relax_function
 
@@ -112,7 +112,7 @@ def plan(
     params = relax_function(given, function).params
     values = _checked_sizes(given, function, {} if sizes is None else sizes)
     in_signature = {symbol.name for param in params for symbol in defined_symbols(param.struct_info)}
-    fixed = {name: value for name, value in values.items() if name in in_signature}
+    fixed: dict[str | Symbol, int] = {name: value for name, value in values.items() if name in in_signature}
     module = BindSymbolicVars(fixed, function)(given) if fixed else given
     lowered = lower(module)
     program, entries = with_workers(lowered.module)

@@ -43,8 +43,9 @@ class Scope:
     def type_of(self, expr: Expr) -> StructInfo:
         if isinstance(expr, Tuple):
             return TupleStructInfo(map(self.type_of, expr.fields))
-        is_scalar = isinstance(expr, PrimValue)
-        return self.sized(PrimStructInfo(expr.value.dtype, expr.value) if is_scalar else expr.struct_info)  # type: ignore[attr-defined]
+        if isinstance(expr, PrimValue):
+            return self.sized(PrimStructInfo(expr.value.dtype, expr.value))
+        return self.sized(expr.struct_info)
 
 
 class Argument(NamedTuple):

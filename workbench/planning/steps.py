@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from workbench.errors import Location
-from workbench.ir import DeviceMesh, VDevice
+from workbench.ir import DeviceMesh
 from workbench.ops.collectives import group_size
 from workbench.planning.hardware import Hardware, bytes_sent, call_seconds, collective_seconds, send_seconds
 from workbench.planning.sizes import numbers
+from workbench.runtime.places import Place
 from workbench.symbolic import Dim
-
-Place: TypeAlias = DeviceMesh | VDevice | None
-"""None is the first device."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,10 +28,11 @@ from workbench.planning.hlo import CompiledCollective, collectives_in
 from workbench.planning.plans import Plan
 from workbench.planning.sizes import numbers, total
 from workbench.planning.text import in_bytes, table
-from workbench.runtime.devices import Devices, Place
+from workbench.runtime.devices import Devices
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.partition import Partitioner, Run, places_in
+from workbench.runtime.places import Place
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Shape, contents
 from workbench.sharding import propagate, with_workers

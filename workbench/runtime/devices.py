@@ -5,27 +5,21 @@ import os
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, VDevice
+from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo
 from workbench.ops.collectives import axis_names
-
-Place: TypeAlias = DeviceMesh | VDevice | None
-"""Where a tensor lives. None is the first device that this process has on the platform."""
+from workbench.runtime.places import Place
 
 DEFAULT_CPU_DEVICES = 8
 PLATFORMS = ("cpu", "gpu", "tpu")
 _PLATFORM_OF_TARGET = {"llvm": "cpu", "c": "cpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 _RETARGET = 'wb.transform.UpdateVDevice(wb.VDevice("llvm", 0), index) retargets a vdevice to the CPU.'
-
-
-def place_of(leaf: StructInfo) -> Place:
-    return leaf.mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
 
 
 def set_cpu_devices(count: int) -> None:

@@ -24,10 +24,11 @@ from workbench.ir import (
 )
 from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
-from workbench.runtime.devices import Devices, Place, place_of
+from workbench.runtime.devices import Devices
 from workbench.runtime.machine import Batch, Machine, Task, complete
 from workbench.runtime.packing import Heap, Saved, Static
 from workbench.runtime.partition import Partitioner, Run, places_in
+from workbench.runtime.places import Place, place_of
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, moved, stand_in
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors

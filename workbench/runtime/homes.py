@@ -9,7 +9,7 @@ from workbench.ir import Binding, Call, Expr, ExternFunc, IRModule, PrimValue, V
 from workbench.ops import Operator
 from workbench.ops.placement import DEVICE_TYPES
 from workbench.runtime.builtins import BUILTINS, TO_DEVICE
-from workbench.runtime.devices import Place, place_of
+from workbench.runtime.places import Place, place_of
 from workbench.symbolic import Imm
 
 _DEVICE_INDICES = ("runtime_device_index", "virtual_device_index")

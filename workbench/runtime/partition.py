@@ -28,8 +28,8 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
-from workbench.runtime.devices import Place, place_of
 from workbench.runtime.homes import Homes
+from workbench.runtime.places import Place, place_of
 
 MAX_SEGMENT_BINDINGS = 1500
 """XLA's compile time grows much faster than a program's length beyond about this many operators."""

@@ -69,10 +69,21 @@ class Mover:
         hops = route(self._mesh, lying.dims, lying.splits, target, lying.pending, lying.reduction).hops
         for hop in hops:
             hint = name if name and hop is hops[-1] else f"{x.name}_{_SUFFIXES.get(hop.kind, 'moved')}"
-            block = self._builder.emit(self._collective(hop, block, lying), hint)
             is_reduction = hop.kind in ("all_reduce", "reduce_scatter")
-            self.causes[block] = x.maker if is_reduction and x.maker else cause
+            blamed = x.maker if is_reduction and x.maker else cause
+            block = self._emit(self._collective(hop, block, lying), hint, blamed)
         x.forms[target] = block
+        return block
+
+    def _emit(self, call: Call, name: str, cause: Cause) -> Var:
+        """The origin tells the cause too, for whoever has only the lowered module."""
+        usual = self._builder.origin
+        blamed = cause.binding.origin
+        self._builder.origin = replace(
+            usual, location=blamed.location, parents=(blamed,), reason=cause.reason
+        )
+        block = self._builder.emit(call, name)
+        self._builder.origin, self.causes[block] = usual, cause
         return block
 
     def _collective(self, hop: Hop, block: Expr, x: Lying) -> Call:

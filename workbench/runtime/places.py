@@ -1,0 +1,12 @@
+"""Where a tensor lives, as its struct info says. Nothing here needs JAX."""
+
+from typing import TypeAlias
+
+from workbench.ir import DeviceMesh, DTensorStructInfo, StructInfo, VDevice
+
+Place: TypeAlias = DeviceMesh | VDevice | None
+"""None is the first device that this process has on the platform."""
+
+
+def place_of(leaf: StructInfo) -> Place:
+    return leaf.mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
