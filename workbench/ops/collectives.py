@@ -17,6 +17,7 @@ from workbench.ir import DeviceMesh, StructInfo
 from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.factors import pointwise
 from workbench.ops.numerics import holds_floats, quotient, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, IntPrim, Ints, Tensor, one_of
@@ -142,7 +143,7 @@ def discount_padding(xp: Backend, mean: Tensor, size: IntPrim, padded_size: IntP
     return (widened(mean) * (padded_size / size)).astype(mean.dtype) if size else mean
 
 
-@operator("dist.all_reduce", infer=_same, collective="all_reduce")
+@operator("dist.all_reduce", infer=_same, factors=pointwise, collective="all_reduce")
 def all_reduce(xp: Backend, x: Tensor, op_type: Reduction, device_mesh: Mesh, mesh_axes: Ints) -> Any:
     """Combine the group's tensors, and give each device the result."""
     return Exchange(x, mesh_axes, lambda group: _reduced(xp, np.stack(group), op_type))

@@ -2,6 +2,7 @@
 
 from workbench.sharding.lowering import lower
 from workbench.sharding.propagation import propagate
+from workbench.sharding.stacked_workers import per_worker
 from workbench.sharding.workers import with_workers
 
-__all__ = ["lower", "propagate", "with_workers"]
+__all__ = ["lower", "per_worker", "propagate", "with_workers"]

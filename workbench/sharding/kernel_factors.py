@@ -9,14 +9,23 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from workbench.ir import Call, GlobalVar, IRModule, PrimValue, StructInfo, Tuple, leaves, tensor_of
+from workbench.ir import BaseFunc, Call, GlobalVar, PrimValue, StructInfo, Tuple, leaves, tensor_of
 from workbench.ir.kernel import Axis, Block, Buffer, For, PrimFunc, statements
 from workbench.ir.relations import sizes_of
 from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
 from workbench.sharding.kernel_accesses import Accesses, Extent
 from workbench.sharding.kernel_reductions import Reduction, reduction_over, shared_writes
-from workbench.symbolic import Dim, Symbol, as_prim, exact_quotient, simplify, substitute, symbols_in
+from workbench.symbolic import (
+    Dim,
+    Symbol,
+    as_prim,
+    exact_quotient,
+    same_size,
+    simplify,
+    substitute,
+    symbols_in,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +33,7 @@ class Reading:
     factors: Factors
     """With sizes in the kernel's own symbols."""
     labels: Mapping[Extent | Axis, Hashable]
-    """The factor of everything in the kernel that can be split."""
+    """The factor of each loop, axis and dimension that has one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +50,12 @@ class KernelCall:
         return replace(factors, sizes=sizes)
 
 
-def kernel_call(module: IRModule, call: Call) -> KernelCall | None:
+def kernel_call(functions: Mapping[str, BaseFunc], call: Call) -> KernelCall | None:
     """None unless `call` runs a kernel that is written for whole tensors, and that can be read."""
     if call.op not in (call_tir, call_tir_inplace, call_tir_with_grad):
         return None
     callee, args, *tir_vars = call.args
-    kernel = module.functions.get(callee.name) if isinstance(callee, GlobalVar) else None
+    kernel = functions.get(callee.name) if isinstance(callee, GlobalVar) else None
     if not isinstance(kernel, PrimFunc) or not isinstance(args, Tuple):
         return None
     results = list(leaves(call.sinfo_args[0]))
@@ -71,14 +80,14 @@ def kernel_call(module: IRModule, call: Call) -> KernelCall | None:
     for sizes in tir_vars:
         scalars = (param for param in kernel.params[len(given) :] if isinstance(param, Symbol))
         symbols |= dict(zip(scalars, sizes_of(sizes.struct_info) or (), strict=False))
-    reading = _read(kernel, len(args.fields), outputs)
+    reading = read_kernel(kernel, len(args.fields), outputs)
     if reading is None or any(set(symbols_in(s)) - set(symbols) for s in reading.factors.sizes.values()):
         return None
     return KernelCall(kernel, reading, symbols)
 
 
 @lru_cache(maxsize=512)
-def _read(kernel: PrimFunc, input_count: int, output_positions: tuple[int, ...]) -> Reading | None:
+def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int, ...]) -> Reading | None:
     if any(isinstance(each, Block) and each.windows for each in statements(kernel.body)):
         return None
     accesses = Accesses(kernel)
@@ -87,22 +96,27 @@ def _read(kernel: PrimFunc, input_count: int, output_positions: tuple[int, ...])
     labels: dict[Extent | Axis, Hashable] = {}
     sizes: dict[Hashable, Dim] = {}
     reductions: list[Reduction] = []
+    stranded: dict[Extent, Hashable] = {}
     for label, factor in enumerate(_tied_together(accesses)):
         counts = [count for loop, count in accesses.periods if loop in factor]
         size = _common_divisor(counts)
-        if not _is_separable(factor, accesses) or (counts and size is None):
+        if not _is_separable(factor, accesses) or (counts and (size is None or same_size(size, 1))):
             continue
         if any(extent[0] in outputs for extent in factor if isinstance(extent, tuple)):
             if shared_writes(factor, accesses):
                 continue
         else:
             reduction = reduction_over(factor, accesses, inputs, outputs)
+            if reduction is None:
+                stranded |= dict.fromkeys(factor, label)
             if reduction is None or any(reduction.kind != other.kind for other in reductions):
                 continue
             reductions.append(reduction)
         labels |= dict.fromkeys(factor, label)
         if size is not None:
             sizes[label] = size
+    if not reductions:  # so the call will not split them, but its operands are laid out for `split_epilogues`
+        labels |= stranded
     labels |= {axis: labels[loop] for axis, loop in accesses.axes.items() if loop in labels}
     operands, results = (
         [[labels.get((buffer, dim)) for dim in range(len(buffer.shape))] for buffer in buffers]

@@ -27,7 +27,7 @@ AddFunction = Callable[[str, BaseFunc], GlobalVar]
 def factors_of(module: IRModule, call: Call, result: StructInfo) -> Factors | None:
     """Which dimensions of the call's tensors move together. None if they must all be whole."""
     assert isinstance(call.op, Operator)
-    found = kernel_call(module, call)
+    found = kernel_call(module.functions, call)
     return found.factors if found else call.op.factors(call, result)
 
 
@@ -52,8 +52,10 @@ def local_call(
         for parameter, arg in op.by_parameter(blocks.fields)
     )
     local = replace(call, args=args, sinfo_args=(result,) if call.sinfo_args else ())
-    found = kernel_call(module, call)
-    return with_local_kernel(local, found, strategy, add_function) if found else local
+    found = kernel_call(module.functions, call)
+    if found is None:
+        return local
+    return with_local_kernel(local, found, strategy, lambda name, new: add_function(f"{name}_local", new))
 
 
 def with_local_kernel(call: Call, found: KernelCall, strategy: Strategy, add_function: AddFunction) -> Call:
@@ -65,5 +67,5 @@ def with_local_kernel(call: Call, found: KernelCall, strategy: Strategy, add_fun
     assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
     kernel, untold = local_kernel(found.kernel, parts, len(inputs.fields))
     sizes = (PrimValue(as_prim(found.symbols[symbol])) for symbol in untold)
-    local = add_function(f"{callee.name}_local", kernel)
+    local = add_function(callee.name, kernel)
     return replace(call, args=(local, Tuple((*inputs.fields, *sizes)), *rest))

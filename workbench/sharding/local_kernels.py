@@ -3,7 +3,7 @@
 Symbols go on standing for the whole sizes, so a mean still divides by the whole count.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from workbench.ir import Attrs
@@ -36,14 +36,22 @@ def local_kernel(
     """The kernel, and the sizes that no buffer tells any more. It takes those after its inputs."""
     shrinker = _Shrinker(parts)
     params = [shrinker.buffer(param) if isinstance(param, Buffer) else param for param in kernel.params]
-    shapes = [param.shape if isinstance(param, Buffer) else (param,) for param in params]
-    sizes = [size for shape in shapes for size in shape]
-    told = {size for size in sizes if isinstance(size, Symbol)}
+    sizes = [size for param in params if isinstance(param, Buffer) for size in param.shape]
+    told = told_sizes(params)
     untold = list(dict.fromkeys(s for size in sizes for s in symbols_in(size) if s not in told))
     params[input_count:input_count] = untold
-    attrs = Attrs({key: value for key, value in kernel.attrs.items() if key != "global_symbol"})
     scratch = tuple(map(shrinker.buffer, kernel.scratch))
-    return PrimFunc(tuple(params), shrinker.body(kernel.body), scratch, attrs), untold
+    return PrimFunc(tuple(params), shrinker.body(kernel.body), scratch, private_attrs(kernel)), untold
+
+
+def told_sizes(params: Iterable[Buffer | Symbol]) -> set[Symbol]:
+    """The symbols that these parameters define."""
+    shapes = (param.shape if isinstance(param, Buffer) else (param,) for param in params)
+    return {size for shape in shapes for size in shape if isinstance(size, Symbol)}
+
+
+def private_attrs(kernel: PrimFunc) -> Attrs:
+    return Attrs({key: value for key, value in kernel.attrs.items() if key != "global_symbol"})
 
 
 class _Shrinker:

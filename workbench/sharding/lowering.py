@@ -7,10 +7,10 @@ device. Branches, calls, casts and whatever needs the host stay between those ru
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
-from workbench.analysis import typed_values, uses
+from workbench.analysis import reachable, typed_values, uses
 from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,
@@ -23,6 +23,7 @@ from workbench.ir import (
     If,
     IRModule,
     Origin,
+    PrimFunc,
     SeqExpr,
     StructInfo,
     Tuple,
@@ -32,9 +33,11 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.relations import mentioned, restrict
+from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
 from workbench.sharding.blocks import Cause
 from workbench.sharding.boundaries import Boundaries
+from workbench.sharding.kernel_epilogues import split_epilogues
 from workbench.sharding.propagation import propagate
 from workbench.sharding.region import PASS_NAME, Region, mesh_of
 
@@ -51,8 +54,19 @@ class Lowered:
 
 def lower(module: IRModule) -> Lowered:
     """Annotations are propagated first. A module that is lowered already comes back as it is."""
-    lowering = _Lowering(propagate(module, only_annotated=True))
-    return Lowered(lowering.lowered_module(), lowering.causes)
+    lowering = _Lowering(split_epilogues(propagate(module, only_annotated=True)))
+    return Lowered(_without_replaced_kernels(module, lowering.lowered_module()), lowering.causes)
+
+
+def _without_replaced_kernels(original: IRModule, lowered: IRModule) -> IRModule:
+    """Drop the private kernels of whole tensors that only their local forms have made unused."""
+    kernels = {name for name in lowered if isinstance(lowered[name], PrimFunc) and lowered[name].is_private}
+    if lowered is original or not kernels:
+        return lowered
+    idle = set(original).difference(reachable(original, original.relax_functions()))
+    replaced = kernels.difference(idle, reachable(lowered, lowered.relax_functions()))
+    kept = {name: function for name, function in lowered.functions.items() if name not in replaced}
+    return IRModule(kept, lowered.attrs, lowered.global_infos)
 
 
 class _Lowering:
@@ -128,8 +142,19 @@ def _successor(binding: Binding, value: Expr) -> Binding:
 def _runs(bindings: Sequence[Binding]) -> Iterator[tuple[DeviceMesh | None, list[Binding]]]:
     """Neighbours on one mesh, or under None those that stay whole."""
     for mesh, neighbours in groupby(bindings, mesh_of):
-        while run := list(islice(neighbours, MAX_REGION_BINDINGS)):
+        for run in _of_bounded_length(neighbours):
             does_work = any(
                 isinstance(b.value, Call) or b.value.struct_info != b.var.struct_info for b in run
             )
             yield mesh if does_work else None, run
+
+
+def _of_bounded_length(bindings: Iterator[Binding]) -> list[list[Binding]]:
+    """Never cut before a collective: in the local view, its operand is typed as if it were reduced."""
+    runs: list[list[Binding]] = [[]]
+    for binding in bindings:
+        op = binding.value.op if isinstance(binding.value, Call) else None
+        if len(runs[-1]) >= MAX_REGION_BINDINGS and not (isinstance(op, Operator) and op.collective):
+            runs.append([])
+        runs[-1].append(binding)
+    return runs

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.analysis import nested_bindings
+from workbench.errors import WorkbenchError
 from workbench.ir import (
     Attrs,
     Binding,
@@ -38,7 +39,8 @@ def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
         module = lower(module).module
     launchers = {}
     for name, function in module.relax_functions().items():
-        if (not function.is_private or name == "main") and (mesh := _workers_of(module, name)):
+        is_entry = not function.is_private or name == "main"
+        if is_entry and _needs_workers(module, name) and (mesh := workers_of(module, name)):
             entries[name] = f"{name} on every worker"
             launchers[entries[name]] = _launcher(module.get_global_var(name), function, mesh)
     return module.with_functions(launchers), entries
@@ -55,16 +57,23 @@ def _per_device_bindings(module: IRModule, name: str, seen: set[str]) -> Iterato
                 yield from _per_device_bindings(module, callee, seen)
 
 
-def _workers_of(module: IRModule, name: str) -> DeviceMesh | None:
+def _needs_workers(module: IRModule, name: str) -> bool:
+    return any(_per_device_bindings(module, name, set()))
+
+
+def workers_of(module: IRModule, name: str, count: int | None = None) -> DeviceMesh | None:
     """The mesh that a function's operators name, or else the module's, if that has as many workers."""
     attrs = [getattr(b.value, "attrs", Attrs()) for b in _per_device_bindings(module, name, set())]
-    count = next((each.num_workers for each in attrs if "num_workers" in each), None)
+    if count is None:
+        count = next((each.num_workers for each in attrs if "num_workers" in each), None)
+    elif count < 1:
+        raise WorkbenchError(f"there must be at least one worker, not {count}")
     meshes = [
         *(each.device_mesh for each in attrs if "device_mesh" in each),
         *(info for infos in module.global_infos.values() for info in infos if isinstance(info, DeviceMesh)),
         *([DeviceMesh((count,), range(count))] if count else []),
     ]
-    return next((mesh for mesh in meshes if count in (None, len(mesh.device_ids))), None) if attrs else None
+    return next((mesh for mesh in meshes if count in (None, len(mesh.device_ids))), None)
 
 
 def _launcher(callee: GlobalVar, function: Function, mesh: DeviceMesh) -> Function:

@@ -30,7 +30,12 @@ from workbench.transform.cleanup import (
     ToNonDataflow,
 )
 from workbench.transform.context import PassContext
-from workbench.transform.distributed import LowerDistIR, PropagateSharding
+from workbench.transform.distributed import (
+    LegalizeRedistribute,
+    LowerDistIR,
+    LowerGlobalViewToLocalView,
+    PropagateSharding,
+)
 from workbench.transform.functions import (
     BindParams,
     BindSymbolicVars,
@@ -71,8 +76,10 @@ __all__ = [
     "KillAfterLastUse",
     "LambdaLift",
     "LegalizeOps",
+    "LegalizeRedistribute",
     "LowerAllocTensor",
     "LowerDistIR",
+    "LowerGlobalViewToLocalView",
     "LowerRuntimeBuiltin",
     "Mutator",
     "Pass",
