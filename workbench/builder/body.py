@@ -71,6 +71,10 @@ class BodyBuilder:
         return self._scopes[-1]
 
     @property
+    def top_scope(self) -> Scope:
+        return self._scopes[0]
+
+    @property
     def allows_effects(self) -> bool:
         raise NotImplementedError
 

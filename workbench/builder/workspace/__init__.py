@@ -5,33 +5,19 @@ parts are performed again on the new values.
 """
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.analysis import reachable
 from workbench.builder.frames import Frame, Frames
 from workbench.builder.site import location_of, user_frame
-from workbench.builder.workspace.history import History, StaleWarning
+from workbench.builder.workspace.cells import StaleCell, WorkspaceCell, cells_of, stale_cell
+from workbench.builder.workspace.history import History, Observer, StaleWarning
 from workbench.builder.workspace.log import Block, Value
-from workbench.errors import Location, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.ir import Expr, Function, GlobalVar, IRModule
 from workbench.ir.node import Displayable
 
-__all__ = ["StaleCell", "StaleWarning", "Workspace"]
-
-
-@dataclass(frozen=True, slots=True)
-class StaleCell:
-    """A cell that the module leaves out, because it no longer checks or has read a size that changed."""
-
-    name: str
-    key: str | None
-    """The block's `key`, or else its notebook cell's id."""
-    reason: str
-    location: Location | None
-
-    def __str__(self) -> str:
-        return f"{self.name} is stale: {WorkbenchError(self.reason, self.location)}"
+__all__ = ["StaleCell", "StaleWarning", "Workspace", "WorkspaceCell"]
 
 
 class Workspace(Displayable):
@@ -112,16 +98,24 @@ class Workspace(Displayable):
 
     @property
     def stale(self) -> list[StaleCell]:
-        return [
-            StaleCell(
-                str(cell := done.block.cell),
-                cell.key or cell.cell_id,
-                done.problem.message,
-                done.problem.location,
-            )
-            for done in self._history.stale()
-            if done.problem
-        ]
+        return [stale_cell(done.block.cell, done.problem) for done in self._history.stale() if done.problem]
+
+    @property
+    def cells(self) -> list[WorkspaceCell]:
+        """What each cell has put in the module, in the order of their first runs."""
+        history = self._history
+        history.catch_up()
+        return cells_of(history.replay, history.recording and history.recording.before)
+
+    def observe(self, observer: Observer) -> None:
+        """Call `observer.workspace_changed()` after each cell, removal or undo that changes the workspace.
+
+        The observer is held weakly. However many blocks a notebook cell has, it hears once, at the end.
+        """
+        self._history.observers.add(observer)
+
+    def unobserve(self, observer: Observer) -> None:
+        self._history.observers.discard(observer)
 
     def remove(self, key: str) -> None:
         """Remove the blocks with this key or cell id, as deleting a cell in JupyterLab does."""

@@ -1,11 +1,12 @@
 """A workspace's log through time: which block a new one replaces, undo, and the ends of notebook cells."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 from warnings import warn_explicit
 
 import numpy as np
@@ -28,12 +29,18 @@ class StaleWarning(UserWarning):
     """A change to one cell has made another stale."""
 
 
+class Observer(Protocol):
+    def workspace_changed(self) -> None: ...
+
+
 class History:
     def __init__(self) -> None:
         self.log: list[Block] = []
         """Never changed in place, so its identity stands for a version of the workspace."""
         self.replay = Replay()
         self.recording: Recording | None = None
+        self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
+        self._has_news = False
         self._undoable: list[list[Block]] = []
         self._warned: set[Block] = set()
         self._serials = itertools.count()
@@ -128,6 +135,7 @@ class History:
             return
         self._change_to(recording.commit())
         if self._run is None:
+            self._announce()
             self._warn_of_stale_cells()
 
     def remove(self, doomed: Callable[[Cell], bool]) -> bool:
@@ -140,6 +148,7 @@ class History:
         }
         self._change_to(list(dict.fromkeys(vacated.get(block.cell, block) for block in self.log)))
         if self._run is None:
+            self._announce()
             self._warn_of_stale_cells()
         return True
 
@@ -147,17 +156,26 @@ class History:
         if not self._undoable:
             raise WorkbenchError("there is nothing to undo")
         self.log, self._undoable = self._undoable[-1], self._undoable[:-1]
-        self._changed_in = None
+        self._changed_in, self._has_news = None, True
+        if self._run is None:
+            self._announce()
 
     def _change_to(self, log: list[Block]) -> None:
         # However many blocks a notebook cell has, one undo takes back all of them.
         if self._changed_in is None or self._changed_in is not self._run:
             self._undoable = [*self._undoable[1 - UNDO_DEPTH :], self.log]
         self.log, self._changed_in = log, self._run if self._notebook and self._notebook.cell_id else None
+        self._has_news = True
 
     def _is_earlier_run(self, cell: Cell) -> bool:
         cell_id = self._notebook.cell_id if self._notebook else None
         return cell_id is not None and cell.cell_id == cell_id and cell.run is not self._run
+
+    def _announce(self) -> None:
+        if self._has_news:
+            self._has_news = False
+            for observer in list(self.observers):
+                observer.workspace_changed()
 
     def _warn_of_stale_cells(self) -> None:
         stale = self.stale()
@@ -187,6 +205,7 @@ class History:
                 self.remove(self._is_earlier_run)
         else:
             self.log, self._undoable = self._at_cell_start
+        self._announce()
         if self.log is not self._at_cell_start[0] or len(self._warned) != len(self.stale()):
             self._warn_of_stale_cells()
 

@@ -46,7 +46,7 @@ class Recording(Frames):
     def _start(self) -> None:
         settings = [block for block in self.later if block.only_settings]
         self._replay.advance_to(in_effect_order(self.earlier + settings))
-        self._before = self._replay.begin(self.block)
+        self.before = self._replay.begin(self.block)
 
     def _held_by(self, variables: Iterable[str]) -> dict[str, Value]:
         return values_held(ChainMap(self._caller.f_locals, self._caller.f_globals), variables)
@@ -175,7 +175,7 @@ class Recording(Frames):
         last = next((step.value for step in reversed(self.block.steps) if step.value is not None), None)
         self.block.cell.unnamed_result = None if last is None or self.block.cell.names_of(last) else last
         self._adopt_aliases()
-        block, module, before = self.block, self.draft.module, self._before.module
+        block, module, before = self.block, self.draft.module, self.before.module
         block.defines = {
             name for name, function in module.functions.items() if before.functions.get(name) is not function
         }
@@ -196,11 +196,11 @@ class Recording(Frames):
         block.only_settings = not (
             block.function or block.inputs or block.defines or module.declared != before.declared
         )
-        self._replay.close(block, self._before)
+        self._replay.close(block, self.before)
         return [*self.earlier, block, *self.later]
 
     def abandon(self) -> None:
-        self._replay.rewind(self._before)
+        self._replay.rewind(self.before)
 
 
 def _current(value: Value) -> Action:

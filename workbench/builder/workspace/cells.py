@@ -1,0 +1,101 @@
+"""What each cell has put in a workspace's module, as plain data that does not keep the workspace alive."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.builder.module import ModuleBuilder, ModuleMark
+from workbench.builder.workspace.log import Cell
+from workbench.builder.workspace.replay import Applied, Mark, Replay
+from workbench.errors import Location, WorkbenchError
+from workbench.ir import BaseFunc, Var
+
+
+@dataclass(frozen=True, slots=True)
+class StaleCell:
+    """A cell that the module leaves out, because it no longer checks or has read a size that changed."""
+
+    name: str
+    key: str | None
+    """The block's `key`, or else its notebook cell's id."""
+    reason: str
+    location: Location | None
+
+    def __str__(self) -> str:
+        return f"{self.name} is stale: {WorkbenchError(self.reason, self.location)}"
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceCell:
+    """A notebook cell, or a block with a key, and the parts of the module that running it again replaces."""
+
+    name: str
+    key: str | None
+    """As for a `StaleCell`."""
+    location: Location
+    variables: tuple[Var, ...]
+    """Its parameters and top-level bindings. What is nested in a binding belongs with it."""
+    returns: tuple[str, ...]
+    """The functions whose result it gives."""
+    functions: tuple[str, ...]
+    """The functions and kernels that it adds whole."""
+    settings: tuple[str, ...]
+    """Which of the module's "attrs" and "global_infos" it changes."""
+    is_stale: bool
+
+
+class _Effect(NamedTuple):
+    """A block, between the states of the module before and after it."""
+
+    done: Applied
+    before: ModuleMark
+    after: ModuleMark
+
+    def variables(self) -> Iterator[Var]:
+        starts = dict(self.before.open_functions)
+        for builder, stop in self.after.open_functions:
+            start = starts.get(builder)
+            yield from builder.params[start.params if start else 0 : stop.params]
+            entries = builder.top_scope.entries[start.entries if start else 0 : stop.entries]
+            yield from (binding.var for binding, _ in entries)
+
+    def functions(self, module: ModuleBuilder) -> Iterator[str]:
+        for name, function in self.after.functions.items():
+            is_new = isinstance(function, BaseFunc) and self.before.functions.get(name) is not function
+            if is_new and module.functions.get(name) is function:
+                yield name
+
+    def settings(self) -> Iterator[str]:
+        for setting in ("attrs", "global_infos"):
+            if getattr(self.before, setting) is not getattr(self.after, setting):
+                yield setting
+
+
+def stale_cell(cell: Cell, problem: WorkbenchError) -> StaleCell:
+    return StaleCell(str(cell), cell.key or cell.cell_id, problem.message, problem.location)
+
+
+def cells_of(replay: Replay, open_block: Mark | None) -> list[WorkspaceCell]:
+    """If a block is open, what it has done since the mark `open_block` is nobody's yet."""
+    end = open_block.module if open_block else replay.draft.module.mark()
+    marks = [*(done.before.module for done in replay.applied), end]
+    effects: defaultdict[Cell, list[_Effect]] = defaultdict(list)
+    for done, before, after in zip(replay.applied, marks, marks[1:], strict=False):
+        if not done.block.cell.is_removed:
+            effects[done.block.cell].append(_Effect(done, before, after))
+    last_return = {name: done for done in replay.applied for name in done.block.returns_from}
+    returns = {name: done.block.cell for name, done in last_return.items() if not done.problem}
+    return [
+        WorkspaceCell(
+            str(cell),
+            cell.key or cell.cell_id,
+            cell.location,
+            variables=tuple(var for effect in own for var in effect.variables()),
+            returns=tuple(name for name, returner in returns.items() if returner is cell),
+            functions=tuple(name for effect in own for name in effect.functions(replay.draft.module)),
+            settings=tuple(dict.fromkeys(name for effect in own for name in effect.settings())),
+            is_stale=any(effect.done.problem for effect in own),
+        )
+        for cell, own in sorted(effects.items(), key=lambda item: item[0].rank)
+    ]
