@@ -16,7 +16,6 @@ from workbench.ir import (
     SeqExpr,
     Var,
 )
-from workbench.script.metadata import write_metadata
 from workbench.script.printer.functions import FunctionPrinter
 from workbench.script.printer.kernels import KernelPrinter
 from workbench.script.printer.listing import Line, Listing, Variable
@@ -24,26 +23,10 @@ from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
 
 __all__ = ["Line", "Listing", "Variable", "listing", "script"]
 
-_IMPORTS = {
-    "TypeVar(": "from typing import TypeVar",
-    "I.": "from tvm.script import ir as I",
-    "T.": "from tvm.script import tirx as T",
-    "R.": "from tvm.script import relax as R",
-}
-
 
 def script(node: Node, *, show_meta: bool = True) -> str:
-    printer = _Printer(node)
-    text = "\n".join(map(str, printer.listing.lines))
-    if not isinstance(node, IRModule | BaseFunc):
-        return text
-    imports = "".join(f"# {statement}\n" for prefix, statement in _IMPORTS.items() if prefix in text)
-    if not printer.module.constants:
-        return f"{imports}\n{text}"
-    if not show_meta:
-        return f"{imports}\n{text}\n\n# The constants are left out. script(show_meta=True) includes them."
-    metadata = write_metadata(list(printer.module.constants))
-    return f'metadata = tvm.ir.load_json("""{metadata}""")\n{imports}\n{text}'
+    printed = listing(node)
+    return printed.script(show_meta=show_meta) if isinstance(node, IRModule | BaseFunc) else printed.text()
 
 
 def listing(node: Node) -> Listing:
@@ -64,6 +47,7 @@ class _Printer:
         else:
             self._fragment(node)
         lines[:0] = [Line(0, f'{name} = TypeVar("{name}")') for name in self._type_variables]
+        self.listing.constants += self.module.constants
 
     def _module(self, module: IRModule) -> None:
         lines, spelling = self.listing.lines, Spelling(self.module)

@@ -86,11 +86,8 @@ class FunctionPrinter(Spelling):
         for param in function.params:
             stated = f"T.{scalars[param].dtype}" if param in scalars else self.struct_info(param.struct_info)
             params.append(f"{self._define(param, stated, None)}: {stated}")
-        self.line(
-            depth,
-            f"def {name}({', '.join(params)}) -> {self.struct_info(function.ret_struct_info)}:",
-            binding,
-        )
+        signature = f"def {name}({', '.join(params)}) -> {self.struct_info(function.ret_struct_info)}:"
+        self.lines.append(Line(depth, signature, self.name, binding, parameters=tuple(params)))
         self.bare_symbols = None
 
     def _body(self, function: Function, depth: int) -> None:

@@ -73,7 +73,8 @@ class KernelPrinter(Spelling):
             for param in kernel.params
         ]
         self.line(depth, f"@T.prim_func({'private=True, ' * kernel.is_private}s_tir=True)")
-        self.line(depth, f"def {identifier}({', '.join(params)}):")
+        signature = f"def {identifier}({', '.join(params)}):"
+        self.lines.append(Line(depth, signature, self.name, parameters=tuple(params)))
         if identifier != self.name:
             self.line(depth + 1, f"T.func_name({quoted(self.name)})")
         is_implied = kernel.attrs.get("global_symbol") == self.name

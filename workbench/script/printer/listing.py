@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from workbench.ir import Binding, Var
+from workbench.ir import Binding, Constant, Var
+from workbench.script.metadata import write_metadata
+
+_IMPORTS = {
+    "TypeVar(": "from typing import TypeVar",
+    "I.": "from tvm.script import ir as I",
+    "T.": "from tvm.script import tirx as T",
+    "R.": "from tvm.script import relax as R",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +22,8 @@ class Line:
     binding: Binding | None = None
     annotation: tuple[int, int] | None = None
     """Where in `text` the binding's `: struct info` is, for views that leave it out."""
+    parameters: tuple[str, ...] = ()
+    """If the line is a signature, the text of each of its parameters."""
 
     def __str__(self) -> str:
         return "    " * self.depth + self.text if self.text else ""
@@ -32,3 +42,18 @@ class Listing:
     lines: list[Line] = field(default_factory=list)
     variables: dict[str | None, dict[str, Variable]] = field(default_factory=dict)
     """For each function, what each printed name stands for."""
+    constants: list[Constant] = field(default_factory=list)
+    """Those that the lines refer to by their place in the metadata."""
+
+    def text(self) -> str:
+        return "\n".join(map(str, self.lines))
+
+    def script(self, *, show_meta: bool) -> str:
+        """The text with its imports and, with `show_meta`, the data of its constants."""
+        text = self.text()
+        imports = "".join(f"# {statement}\n" for prefix, statement in _IMPORTS.items() if prefix in text)
+        if not self.constants:
+            return f"{imports}\n{text}"
+        if not show_meta:
+            return f"{imports}\n{text}\n\n# The constants are left out. script(show_meta=True) includes them."
+        return f'metadata = tvm.ir.load_json("""{write_metadata(self.constants)}""")\n{imports}\n{text}'
