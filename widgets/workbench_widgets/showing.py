@@ -1,14 +1,18 @@
 """Which view an object gets when it ends a cell."""
 
+import os
+from contextlib import closing
 from typing import Any
 
 from workbench.builder import Workspace
 from workbench.errors import WorkbenchError, ipython_shell
 from workbench.ir import BaseFunc, Handle, IRModule
-from workbench.tracing import Diff
+from workbench.tracing import Diff, Trace
+from workbench.tracing.steps import Step
 from workbench_widgets.diff import DiffView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView
+from workbench_widgets.trace import TraceView
 from workbench_widgets.view import View, plain_text, publish
 
 
@@ -28,6 +32,11 @@ def mimebundle(obj: object) -> tuple[dict[str, Any], dict[str, Any]]:
     return form._repr_mimebundle_() if isinstance(form, View) else ({"text/plain": form}, {})
 
 
+def save_html(obj: Diff | Step | Trace, path: str | os.PathLike[str]) -> None:
+    with closing(TraceView(obj) if isinstance(obj, Trace) else DiffView(obj)) as view:
+        view.save_html(path)
+
+
 def _form_of(obj: object) -> View | str:
     if isinstance(obj, Handle):
         try:
@@ -38,6 +47,8 @@ def _form_of(obj: object) -> View | str:
         return obj
     if isinstance(obj, IRModule | BaseFunc | Workspace):
         return ModuleView(obj)
-    if isinstance(obj, Diff):
+    if isinstance(obj, Trace):
+        return TraceView(obj)
+    if isinstance(obj, Diff | Step):
         return DiffView(obj)
     return MeshView(obj) if is_on_a_mesh(obj) else plain_text(obj)

@@ -1,5 +1,6 @@
 """The two conveniences that reach upward from the IR, each through one late import."""
 
+import os
 from typing import Any
 
 
@@ -20,6 +21,14 @@ class Displayable:
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         bundle: tuple[dict[str, Any], dict[str, Any]] = _views().mimebundle(self)
         return bundle
+
+
+class Savable(Displayable):
+    __slots__ = ()
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write its view as one interactive page, which needs no kernel and no network."""
+        _views().save_html(self, path)
 
 
 class Node(Displayable):

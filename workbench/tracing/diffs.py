@@ -7,7 +7,7 @@ from functools import cached_property
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Function, IRModule, as_module
-from workbench.ir.node import Displayable
+from workbench.ir.node import Savable
 from workbench.script.printer import Listing, listing
 from workbench.tracing import details
 from workbench.tracing.alignment import Alignment, pair_functions, places_in
@@ -43,7 +43,7 @@ class Link:
         return " -> ".join(" + ".join(b.var.name for b in side) for side in (self.before, self.after))
 
 
-class Diff(Displayable):
+class Diff(Savable):
     """False when nothing differs. A rename is no difference; a signature or an attribute is one."""
 
     def __init__(self, before: IRModule, after: IRModule) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from workbench.analysis import nested_bindings, structural_equal
 from workbench.ir import IRModule
+from workbench.ir.node import Savable
 from workbench.tracing.diffs import Diff
 
 
@@ -22,7 +23,7 @@ class Counts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Step:
+class Step(Savable):
     """What one pass did. The two modules share all that it left alone."""
 
     pass_name: str

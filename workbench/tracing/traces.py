@@ -10,6 +10,7 @@ from typing import Any
 from workbench.analysis import nested_bindings
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import Binding, IRModule, as_module
+from workbench.ir.node import Savable
 from workbench.tracing.checking import Checker
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.dumps import named_stages
@@ -43,7 +44,7 @@ class Lineage:
         return "\n".join(lines)
 
 
-class Trace:
+class Trace(Savable):
     def __init__(
         self,
         original: IRModule,
@@ -89,6 +90,11 @@ class Trace:
         return Divergence(error.pass_name or "", error.binding, reason, location=error.location)
 
     @property
+    def is_checked(self) -> bool:
+        """Whether the values have been compared. Reading this runs nothing."""
+        return "first_divergence" in vars(self)
+
+    @property
     def unchecked(self) -> Mapping[Step, str]:
         """The steps whose values could not be compared, each with the reason."""
         _ = self.first_divergence
@@ -129,33 +135,32 @@ class Trace:
         return _ORIGINAL, *(step.pass_name for step in self.steps)
 
     def __repr__(self) -> str:
-        is_checked = "first_divergence" in vars(self)
         rows = [
             ["pass", "time", *Counts._fields, ""],
             [_ORIGINAL, "", *map(str, Counts.of(self.original)), ""],
         ]
         for step in self.steps:
             took = "" if step.seconds is None else f"{step.seconds * 1000:.1f} ms"
-            rows.append([step.pass_name, took, *map(str, step.counts), self._remark(step, is_checked)])
+            rows.append([step.pass_name, took, *map(str, step.counts), self._remark(step)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), remark]).rstrip()
             for name, *numbers, remark in rows
         ]
-        if is_checked and self.first_divergence:
+        if self.is_checked and self.first_divergence:
             return "\n".join([*lines, "", str(self.first_divergence)])
         if self.error:
             return "\n".join([*lines, "", str(self.error)])
-        if is_checked:
+        if self.is_checked:
             spots = [f"But {spot}." for spot in self.blind_spots]
             return "\n".join([*lines, "", "No stage that was compared differs.", *spots])
         unread = "The values are not compared yet: read .first_divergence, or pass inputs."
         return "\n".join([*lines, "", unread])
 
-    def _remark(self, step: Step, is_checked: bool) -> str:
-        if is_checked and self.first_divergence and self.first_divergence.step is step:
+    def _remark(self, step: Step) -> str:
+        if self.is_checked and self.first_divergence and self.first_divergence.step is step:
             return "<- diverges"
-        if is_checked and step in self.unchecked:
+        if self.is_checked and step in self.unchecked:
             return f"not compared: {self.unchecked[step]}"
         return "" if step.changed else "no change"
 

@@ -63,8 +63,10 @@ class ComparingView(SelectsVariable, SavableView):
         pages = sorted({row // PAGE_ROWS for row in in_sight if not isinstance(row, Fold)})
         yield "outline", between
         yield from (("page", between, number) for number in pages[:_MOST_PAGES_SENT_AHEAD])
-        if self.show_details:
-            yield "details", between, 0
+        yield "details", between, 0
+        if self.selection and (row := self._row_of(between, *self.selection)) is not None:
+            yield "row_of", between, *self.selection
+            yield "page", between, row // PAGE_ROWS
 
     def _questions_about(self, between: Between) -> Iterator[Question]:
         comparison = self._comparison(between)

@@ -16,6 +16,8 @@ export class Comparison {
   summary = element("span");
   /** Every newly drawn row goes through this. */
   decorate = (row) => row;
+  /** 0 if the last click was on the module before, and otherwise 1. */
+  clickedSide = 1;
 
   #ask;
   #between;
@@ -122,6 +124,7 @@ export class Comparison {
     listing.addEventListener("pointerleave", point);
     listing.addEventListener("click", ({ target }) => {
       const pair = target.closest(".wb-pair");
+      this.clickedSide = target.closest(".wb-before") ? 0 : 1;
       if (pair) this.#makeCurrent(pair);
     });
   }

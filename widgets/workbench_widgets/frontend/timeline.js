@@ -1,0 +1,120 @@
+// A trace's passes in order, as `timeline.py` lists them. A click compares a pass's result with its input.
+
+import { navigate } from "./keyboard.js";
+import { button, element, setTrait } from "./view.js";
+
+const SHORTEST_FOLD = 2;
+const EFFECTS = [["+", "added"], ["−", "removed"], ["~", "changed"]];
+const COUNTS = ["functions", "kernels", "bindings"];
+
+export function duration(seconds) {
+  if (seconds === null) return "";
+  return seconds >= 1 ? `${seconds.toFixed(2)} s` : `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+}
+
+export class Timeline {
+  element = element("div", "wb-timeline");
+  #model;
+  #stages = [];
+  #rows = new Map();
+  #opened = new Set();
+
+  constructor(model) {
+    this.#model = model;
+    this.element.dataset.testid = "timeline";
+    navigate(this.element, "button", "Passes", () => {});
+    model.on("change:compared", () => this.#mark());
+  }
+
+  show(stages) {
+    this.#stages = stages.map(([name, state, seconds, counts, effect, remark], position) => {
+      return { name, state, seconds, counts, effect, remark, position };
+    });
+    this.#draw();
+  }
+
+  #draw() {
+    const longest = this.#stages.reduce((most, { seconds }) => Math.max(most, seconds ?? 0), Number.MIN_VALUE);
+    const titles = ["", "pass", "time", ...COUNTS, "effect on bindings"].map((title) => element("span", "", title));
+    this.#rows.clear();
+    const rows = this.#runs().flatMap((run) =>
+      run.length >= SHORTEST_FOLD && !this.#opened.has(run[0].position)
+        ? [this.#drawFold(run)]
+        : run.map((stage) => this.#drawStage(stage, longest)),
+    );
+    this.element.replaceChildren(element("div", "wb-stage wb-stage-titles", ...titles), ...rows);
+    this.#mark();
+  }
+
+  /** Idle passes that follow one another make one run, and every other stage is a run by itself. */
+  #runs() {
+    const runs = [];
+    for (const stage of this.#stages) {
+      if (stage.state === "idle" && runs.at(-1)[0].state === "idle") runs.at(-1).push(stage);
+      else runs.push([stage]);
+    }
+    return runs;
+  }
+
+  #drawFold(run) {
+    const names = run.map(({ name }) => name).join(", ");
+    const fold = button("wb-idle-run", `▸ ${run.length} idle passes: ${names}`, () => {
+      this.#opened.add(run[0].position);
+      this.#draw();
+      this.#rows.get(run[0].position).focus({ preventScroll: true });
+    });
+    fold.dataset.testid = "idle-passes";
+    run.forEach(({ position }) => this.#rows.set(position, fold));
+    return Object.assign(fold, { tabIndex: -1 });
+  }
+
+  #drawStage({ name, state, seconds, counts, effect, remark, position }, longest) {
+    const time = element("span", "wb-time", duration(seconds));
+    time.style.setProperty("--wb-share", `${(100 * (seconds ?? 0)) / longest}%`);
+    const earlier = this.#stages[position - 1]?.counts;
+    const figures = COUNTS.map((_, at) =>
+      element("span", counts?.[at] === earlier?.[at] ? "wb-steady" : "", counts?.[at].toLocaleString("en") ?? ""),
+    );
+    const cells = [element("span", "wb-steady", `${position}`), element("span", "wb-pass", name), time, ...figures];
+    const row = element(state === "raised" ? "div" : "button", "wb-stage", ...cells, drawEffect(state, effect));
+    if (remark) row.append(element("span", "wb-remark", remark));
+    Object.assign(row.dataset, { state, testid: "stage" });
+    if (state !== "raised") row.addEventListener("click", ({ shiftKey }) => this.#choose(position, shiftKey));
+    this.#rows.set(position, row);
+    return Object.assign(row, { tabIndex: -1 });
+  }
+
+  /** With `extend`, the other end stays. The original has no pass, so it stands for the whole pipeline. */
+  #choose(position, extend) {
+    const [from, to] = this.#model.get("compared");
+    const last = this.#stages.findLastIndex(({ state }) => state !== "raised");
+    const alone = position ? [position - 1, position] : [0, last];
+    const extended = position > from ? [from, position] : [Math.max(position - 1, 0), to];
+    setTrait(this.#model, "compared", extend ? extended : alone);
+  }
+
+  #mark() {
+    const ends = this.#model.get("compared");
+    const [from, to] = [Math.min(...ends), Math.max(...ends)];
+    const within = new Set([...this.#rows].filter(([at]) => from < at && at <= to).map(([, row]) => row));
+    for (const row of this.#rows.values()) row.ariaCurrent = within.has(row) ? "step" : null;
+    requestAnimationFrame(() => this.#scrollTo(this.#rows.get(to)));
+  }
+
+  /** The list, and not the notebook around it. */
+  #scrollTo(row) {
+    const [target, viewport] = [row, this.element].map((each) => each.getBoundingClientRect());
+    if (target.top < viewport.top || target.bottom > viewport.bottom) {
+      this.element.scrollTop += target.top - viewport.top - viewport.height / 2;
+    }
+  }
+}
+
+function drawEffect(state, effect) {
+  const parts = EFFECTS.flatMap(([sign, kind], at) => {
+    const count = effect[at].toLocaleString("en");
+    return effect[at] ? [Object.assign(element("span", `wb-${kind}`, sign + count), { title: `${count} ${kind}` })] : [];
+  });
+  const otherwise = { idle: "no change", original: "", raised: "" }[state] ?? "none";
+  return element("span", "wb-effect", ...(parts.length ? parts : [element("span", "wb-steady", otherwise)]));
+}

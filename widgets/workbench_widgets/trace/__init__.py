@@ -1,0 +1,5 @@
+"""A pipeline, step by step."""
+
+from workbench_widgets.trace.view import TraceView
+
+__all__ = ["TraceView"]

@@ -1,0 +1,186 @@
+"""The view of a trace."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import traitlets
+
+from workbench.errors import WorkbenchError
+from workbench.ir import Binding
+from workbench.script.printer import Listing, listing
+from workbench.tracing import Diff, Trace
+from workbench_widgets import assets
+from workbench_widgets.diff.comparing import STYLES, Between, ComparingView
+from workbench_widgets.diff.comparison import Comparison
+from workbench_widgets.markup import MUTED, RULE, Html, counted, panel, tag
+from workbench_widgets.trace.lineage import Form, forms, static_lineage
+from workbench_widgets.trace.timeline import ORIGINAL, stages, static_timeline
+from workbench_widgets.trace.verdict import verdict
+from workbench_widgets.view import Question, answers, compact
+
+_COMPARISONS_KEPT = 4
+
+
+class TraceView(ComparingView):
+    """A timeline of passes, above the diff of any two of the modules. Showing it never runs the program."""
+
+    _esm = assets.script("trace.js")
+    _css = assets.styles(*STYLES, "trace.css")
+
+    compared = traitlets.Tuple(
+        traitlets.Int(), traitlets.Int(), help="The two positions in `trace.modules` whose diff is shown."
+    ).tag(sync=True)
+    pinned = traitlets.Tuple(
+        traitlets.Unicode(),
+        traitlets.Unicode(),
+        traitlets.Int(),
+        default_value=None,
+        allow_none=True,
+        help="The binding that is followed: its function, its printed name, and its module's position.",
+    ).tag(sync=True)
+
+    _findings = traitlets.Unicode().tag(sync=True)
+    _lineage = traitlets.Unicode("null").tag(sync=True)
+
+    def __init__(self, trace: Trace, **traits: Any) -> None:
+        if not isinstance(trace, Trace):
+            raise WorkbenchError(f"a TraceView shows the result of wb.trace, not {type(trace).__name__}")
+        self._trace, self._modules = trace, trace.modules
+        self._names = [ORIGINAL, *(step.pass_name for step in trace.steps)]
+        self._recent_comparison = lru_cache(_COMPARISONS_KEPT)(lambda *ends: Comparison(self._diff(*ends)))
+        self._listings: dict[int, Listing] = {}
+        self._forms: list[Form] = []
+        changed = [position for position, step in enumerate(trace.steps) if step.changed]
+        opening = {"compared": (changed[0], changed[0] + 1) if changed else (0, len(trace.steps))}
+        if "compared" not in traits:
+            opening |= self._divergent_place() or {}
+        self._summary = f"{counted(len(trace.steps), 'step')}, {len(changed):,} with an effect"
+        content = {"summary": self._summary, "names": self._names}
+        super().__init__(trace, content, _findings=self._found(), **(opening | traits))
+
+    @property
+    def diff(self) -> Diff:
+        """Of the two modules that are `compared`."""
+        return self._comparison(self.compared).diff
+
+    def pin(self, name: str, function: str | None = None) -> None:
+        """Follow the binding of this printed name, from the first module that has one."""
+        self._pin(range(len(self._modules)), function, name)
+
+    # Comparing two modules
+
+    @traitlets.validate("compared")
+    def _require_two_modules(self, proposal: Any) -> tuple[int, ...]:
+        return tuple(map(self._position, proposal.value))
+
+    def _position(self, index: int) -> int:
+        if not -len(self._modules) <= index < len(self._modules):
+            raise WorkbenchError(
+                f"the trace has {counted(len(self._modules), 'module')}, and none at {index}"
+            )
+        return index % len(self._modules)
+
+    @property
+    def _shown(self) -> Between:
+        return self.compared
+
+    def _comparison(self, between: Between) -> Comparison:
+        return self._recent_comparison(*between)
+
+    def _diff(self, first: int, second: int) -> Diff:
+        if second == first + 1:
+            return self._trace.steps[first].diff
+        return Diff(self._modules[first], self._modules[second])
+
+    def _listing(self, position: int) -> Listing:
+        module = self._modules[position]
+        if id(module) not in self._listings:
+            self._listings[id(module)] = listing(module)
+        return self._listings[id(module)]
+
+    # Comparing values
+
+    @answers
+    def _check(self) -> None:
+        try:
+            _ = self._trace.first_divergence
+        except KeyboardInterrupt:
+            raise WorkbenchError("the comparison was interrupted") from None
+        self._findings = self._found()
+
+    def _found(self) -> str:
+        place = self._divergent_place()
+        return compact({"stages": stages(self._trace), "verdict": verdict(self._trace), "place": place})
+
+    def _divergent_place(self) -> dict[str, Any] | None:
+        """The values of the traits that bring the first divergence into sight."""
+        found = self._trace.first_divergence if self._trace.is_checked else None
+        if found is None or found.step is None:
+            return None
+        after = self._trace.steps.index(found.step) + 1
+        candidates = (
+            (variable.binding.origin.location != found.location, (function, name))
+            for position in (after, after - 1)
+            for function, variables in self._listing(position).variables.items()
+            for name, variable in variables.items()
+            if variable.binding and variable.var.name == found.binding and found.function in (None, function)
+        )
+        _, selection = min(candidates, key=lambda each: each[0], default=(False, None))
+        return {"compared": (after - 1, after), "selection": selection}
+
+    # Following a binding
+
+    @answers
+    def _pin(self, positions: Sequence[int], function: str | None, name: str) -> None:
+        for position in positions:
+            functions = sorted(self._modules[position], key=lambda each: each != "main")
+            for each in functions if function is None else [function]:
+                if self._binding(each, name, position):
+                    self.pinned = each, name, position
+                    return
+        raise WorkbenchError(f"there is no binding `{name}` to follow; a parameter is not one")
+
+    def _binding(self, function: str, name: str, position: int) -> Binding | None:
+        variable = self._listing(self._position(position)).variables.get(function, {}).get(name)
+        return variable.binding if variable else None
+
+    @traitlets.validate("pinned")
+    def _require_a_binding(self, proposal: Any) -> Any:
+        if proposal.value is not None and self._binding(*proposal.value) is None:
+            function, name, position = proposal.value
+            raise WorkbenchError(f"the module at {position} has no binding `{name}` in `{function}`")
+        return proposal.value
+
+    @traitlets.observe("pinned")
+    def _follow(self, _: object) -> None:
+        if self.pinned is None or (binding := self._binding(*self.pinned)) is None:
+            self._forms, self._lineage = [], compact(None)
+            return
+        function, name, position = self.pinned
+        lineage = self._trace.follow(binding, at=position, function=function)
+        self._forms = forms(lineage, name, self._listing)
+        source = f"from {lineage.location}" if lineage.location else ""
+        self._lineage = compact({"name": name, "source": source, "forms": self._forms})
+
+    # Without a kernel
+
+    def _all_questions(self) -> Iterator[Question]:
+        """Each step, the whole pipeline, and the two modules that are compared now."""
+        last, place = len(self._modules) - 1, self._divergent_place()
+        steps = [(position, position + 1) for position in range(last)]
+        for between in dict.fromkeys([*steps, (0, last), self.compared]):
+            yield from self._questions_about(between)
+            anchors = [v for position in between if self._forms for v in self._forms[position].variables[:1]]
+            anchors += [place["selection"]] if place and place["selection"] else []
+            yield from (("row_of", between, *variable) for variable in anchors)
+
+    def _static_form(self) -> Html:
+        found, box = verdict(self._trace), f"padding:4px 10px;border-bottom:{RULE}"
+        parts = [tag("div", tag("b", found.headline), found.evidence, style=box)]
+        parts.append(static_timeline(stages(self._trace)))
+        if self.pinned:
+            parts.append(static_lineage(self.pinned[1], self._names, self._forms))
+        ends = " → ".join(self._names[position] for position in self.compared)
+        heading = tag("div", tag("b", ends), " ", tag("span", self.diff.summary(), style=MUTED), style=box)
+        return panel("Trace", self._summary, *parts, heading, self._static_rows())
