@@ -11,6 +11,7 @@ from workbench.analysis import (
 from workbench.builder import StaleWarning, Workspace
 from workbench.cluster import local_cluster
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop import from_onnx, onnx_weights
 from workbench.ir import (
     Binding,
     BindingBlock,
@@ -50,6 +51,7 @@ from workbench.planning import Hardware, plan
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
 from workbench.script.parser import parse
+from workbench.sharding import per_worker
 from workbench.tracing import diff, trace, values
 
 __all__ = [
@@ -96,10 +98,13 @@ __all__ = [
     "compile",
     "diff",
     "extend",
+    "from_onnx",
     "interpret",
     "kernel_tiers",
     "local_cluster",
+    "onnx_weights",
     "parse",
+    "per_worker",
     "plan",
     "register_func",
     "set_cpu_devices",

@@ -15,7 +15,7 @@ _CALLERS_SHOWN = 4
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A place in the user's code: a file, a notebook cell or pasted text."""
+    """A place in the user's code: a file, a notebook cell or pasted text. A model's node has line 0."""
 
     source: str
     line: int
@@ -38,7 +38,7 @@ class Location:
         return cls(source, line, text, (first, last), cell_id)
 
     def __str__(self) -> str:
-        return f"{self.source}, line {self.line}"
+        return f"{self.source}, line {self.line}" if self.line else self.source
 
     def excerpt(self) -> str:
         """The line with carets under the span. Printed modules have long lines, so it is clipped."""

@@ -1,0 +1,116 @@
+"""Declaring what an ONNX operator means.
+
+    @converts("Softmax", since=13)
+    def softmax(x: Tensor, *, axis: int = -1) -> Expr:
+        return R.nn.softmax(x, axis)
+
+Inputs are positional, and their annotations say in what form they are wanted. Attributes are keyword-only.
+The signature is the whole of what is supported: a node with an input or attribute that is not in it, or
+that uses an output that is not returned, is refused. A converter refuses the rest with `UnsupportedError`.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+
+import onnx
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.values import Array, Sizes, Value, elements_of
+from workbench.ir import Expr
+from workbench.symbolic import Dim
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _as_tensor(value: Value) -> Expr:
+    return value.tensor() if isinstance(value, Sizes) else value
+
+
+def _as_elements(value: Value) -> Array:
+    if (elements := elements_of(value)) is None:
+        raise UnsupportedError("must be known at import, and here it is computed from data")
+    return elements
+
+
+def _as_numbers(value: Value) -> Array:
+    if isinstance(value, Sizes):
+        raise UnsupportedError("must be a constant, and here it depends on a symbolic size")
+    return _as_elements(value)
+
+
+Tensor: TypeAlias = Annotated[Expr, _as_tensor]
+AsItIs: TypeAlias = Annotated[Value, lambda value: value]
+Numbers: TypeAlias = Annotated[Array, _as_numbers]
+Ints: TypeAlias = Annotated[list[int], lambda value: _as_numbers(value).ravel().tolist()]
+Dims: TypeAlias = Annotated[list[Dim], lambda value: _as_elements(value).ravel().tolist()]
+Elements: TypeAlias = Annotated[Array, lambda value: _as_elements(value).astype(object)]
+"""Python integers and expressions, in an array of objects."""
+
+
+@dataclass(frozen=True, slots=True)
+class Converter:
+    function: Callable[..., Any]
+    since: int
+    signature: inspect.Signature
+
+    def unknown_attributes(self, node: onnx.NodeProto) -> list[str]:
+        named = {name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
+        return [attribute.name for attribute in node.attribute if attribute.name not in named - {"context"}]
+
+    def __call__(self, inputs: Sequence[Value | None], attributes: dict[str, Any], context: Any) -> Any:
+        """A converter that needs more than its node's inputs names the keyword `context`."""
+        slots = [p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        if slots and slots[-1].kind is slots[-1].VAR_POSITIONAL:
+            slots += slots[-1:] * len(inputs)
+        elif len(inputs) > len(slots):
+            raise UnsupportedError(f"input {len(slots) + 1} is not supported")
+        keywords = attributes | ({"context": context} if "context" in self.signature.parameters else {})
+        try:
+            self.signature.bind(*inputs, **keywords)
+        except TypeError as error:
+            raise WorkbenchError(f"the node is not valid: {error}") from None
+        return self.function(*map(_received, slots, inputs), **keywords)
+
+
+def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
+    if value is None:
+        if parameter.default is parameter.empty:
+            raise WorkbenchError(f"the input `{parameter.name}` is missing")
+        return parameter.default
+    annotated = next(
+        a for a in (parameter.annotation, *get_args(parameter.annotation)) if hasattr(a, "__metadata__")
+    )
+    try:
+        return annotated.__metadata__[0](value)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None
+
+
+class Table:
+    """The converters of each operator, by the opset from which they hold."""
+
+    def __init__(self) -> None:
+        self.by_operator: defaultdict[str, list[Converter]] = defaultdict(list)
+
+    def __call__(self, *operators: str, since: int = 1) -> Callable[[Function], Function]:
+        def declare(function: Function) -> Function:
+            for operator in operators:
+                self.by_operator[operator].append(Converter(function, since, inspect.signature(function)))
+            return function
+
+        return declare
+
+    def find(self, operator: str, opset: int) -> Converter | None:
+        holding = [each for each in self.by_operator.get(operator, ()) if each.since <= opset]
+        return max(holding, key=lambda each: each.since, default=None)
+
+
+converts = Table()
+on_sizes = Table()
+"""Tried first where an input is `Sizes` and the others are known. These return the result's elements, or
+`NotImplemented` to leave the node to the program."""

@@ -1,0 +1,202 @@
+"""Importing the nodes of a graph, one by one."""
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from workbench.builder import FunctionBuilder
+from workbench.builder.names import NameSupply
+from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.interop.onnx import families  # noqa: F401 (declares the converters)
+from workbench.interop.onnx.converters import NEWEST_OPSET, OLDEST_OPSET, Converter, converts, on_sizes
+from workbench.interop.onnx.folding import folded
+from workbench.interop.onnx.values import Sizes, Value, constant_of, dtype_of, elements_of, known
+from workbench.ir import Expr, Origin, TensorStructInfo, Var
+from workbench.ir.expr import emitter
+from workbench.symbolic import Symbol
+
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    node: str
+    operator: str
+    error: WorkbenchError
+
+
+@dataclass
+class Context:
+    """What a converter can ask for, beyond its node's inputs and attributes."""
+
+    graph: "GraphImporter"
+    node: onnx.NodeProto
+
+    @property
+    def output_count(self) -> int:
+        return len(self.node.output)
+
+
+@dataclass
+class GraphImporter:
+    builder: FunctionBuilder
+    opset: int
+    stand_in: Callable[[str], Value | None]
+    """A value of the right type for an output of a node that was refused, so that the rest can be checked."""
+    symbols: NameSupply = field(default_factory=NameSupply)
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    """None for what depends on a refused node, and has no known type."""
+    problems: list[Problem] = field(default_factory=list)
+
+    def outputs_of(self, graph: onnx.GraphProto) -> list[Expr]:
+        """Import a graph whose inputs are in `values`. The list is short if there are `problems`."""
+        with self._scope():
+            for tensor in graph.initializer:
+                if tensor.name not in self.values.maps[1]:
+                    self._attempt(tensor.name, "initializer", [tensor.name], partial(_initializer, tensor))
+            needed = {name for node in graph.node for name in _names_read(node)} | {
+                o.name for o in graph.output
+            }
+            for index, node in enumerate(graph.node):
+                name = node.name or f"{node.op_type}_{index}"
+                text = f"{node.op_type}({', '.join(node.input)})"
+                self.builder.origin = Origin(Location(name, 0, text))
+                self._attempt(name, node.op_type, node.output, partial(self._convert, node, needed))
+            results = (self._lookup(output.name) for output in graph.output)
+            return [
+                value.tensor() if isinstance(value, Sizes) else value
+                for value in results
+                if value is not None
+            ]
+
+    def fresh_symbol(self, hint: str) -> Symbol:
+        return Symbol.named(self.symbols.take(identifier(hint)))
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self.values, token = self.values.new_child(), emitter.set(self._emit)
+        try:
+            yield
+        finally:
+            self.values = self.values.parents
+            emitter.reset(token)
+
+    def _emit(self, expr: Expr) -> Expr:
+        """Constants are folded, and sizes that inference cannot tell get symbols of their own."""
+        value = self.builder.normalize(expr)
+        if (constant := folded(value)) is not None:
+            return constant
+        var = self.builder.emit(value)
+        if isinstance(found := var.struct_info, TensorStructInfo) and found.dims is None and found.ndim >= 0:
+            dims = [self.fresh_symbol("size") for _ in range(found.ndim)]
+            return self.builder.match_cast(var, TensorStructInfo(dims, found.dtype))
+        return var
+
+    def _attempt(
+        self, name: str, operator: str, outputs: Sequence[str], make: Callable[[], Sequence[Value] | None]
+    ) -> None:
+        results: Sequence[Value | None] | None
+        try:
+            results = make()
+        except WorkbenchError as error:
+            self.problems.append(Problem(name, operator, error))
+            results = None
+        if results is None:
+            results = [self.stand_in(output) for output in outputs]
+        for output, value in zip(outputs, results, strict=False):
+            self.values[output] = value
+            if isinstance(value, Var) and not value.name:
+                self.builder.rename(value, identifier(output))
+
+    def _convert(self, node: onnx.NodeProto, needed: set[str]) -> Sequence[Value] | None:
+        converter = self._converter(node)
+        names = list(node.input)
+        while names and not names[-1]:
+            names.pop()
+        inputs = [self._lookup(name) if name else None for name in names]
+        if any(name and value is None for name, value in zip(names, inputs, strict=True)):
+            return None
+        attributes = {each.name: _attribute(each) for each in node.attribute}
+        result = self._on_sizes(node, inputs, attributes)
+        if result is NotImplemented:
+            result = converter(inputs, attributes, Context(self, node))
+        results = list(result) if isinstance(result, list | tuple) else [result]
+        for position, output in enumerate(node.output):
+            if position >= len(results) and output and output in needed:
+                raise UnsupportedError(f"the optional output {position + 1} is not supported")
+        return results
+
+    def _on_sizes(
+        self, node: onnx.NodeProto, inputs: Sequence[Value | None], attributes: dict[str, Any]
+    ) -> Any:
+        given, rule = (
+            [value for value in inputs if value is not None],
+            on_sizes.find(node.op_type, self.opset),
+        )
+        if (
+            rule is None
+            or rule.unknown_attributes(node)
+            or not any(isinstance(value, Sizes) for value in given)
+        ):
+            return NotImplemented
+        if not all(elements_of(value) is not None and "float" not in dtype_of(value) for value in given):
+            return NotImplemented
+        elements = rule(inputs, attributes, Context(self, node))
+        if elements is NotImplemented or isinstance(elements, Sizes | Expr):
+            return elements
+        dtype = next(dtype for value in given if (dtype := dtype_of(value)) != "bool")
+        return known(elements, "bool" if np.asarray(elements).dtype == bool else dtype)
+
+    def _converter(self, node: onnx.NodeProto) -> Converter:
+        if node.domain not in DEFAULT_DOMAINS:
+            raise UnsupportedError(f'the domain "{node.domain}" is not supported')
+        if (converter := converts.find(node.op_type, self.opset)) is None:
+            raise UnsupportedError("the operator is not supported")
+        if _version(node.op_type, self.opset) < _version(node.op_type, OLDEST_OPSET):
+            raise UnsupportedError(f"its meaning before opset {OLDEST_OPSET} is not supported")
+        if _version(node.op_type, self.opset) > NEWEST_OPSET:
+            raise UnsupportedError(f"its meaning after opset {NEWEST_OPSET} is not known")
+        if unknown := converter.unknown_attributes(node):
+            raise UnsupportedError(
+                f"the attribute {', '.join(f'`{name}`' for name in unknown)} is not supported"
+            )
+        return converter
+
+    def _lookup(self, name: str) -> Value | None:
+        if name not in self.values:
+            raise WorkbenchError(f"`{name}` is used before any node, input or initializer gives it")
+        return self.values[name]
+
+
+def _initializer(tensor: onnx.TensorProto) -> list[Value]:
+    return [constant_of(tensor)]
+
+
+def _version(operator: str, opset: int) -> int:
+    """The opset in which the meaning that an operator has in `opset` came in; 0 if it has none yet."""
+    return onnx.defs.get_schema(operator, opset).since_version if onnx.defs.has(operator, opset) else 0
+
+
+def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        yield from (name for inner in graph.node for name in _names_read(inner))
+        yield from (output.name for output in graph.output)
+
+
+def _attribute(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def identifier(name: str) -> str:
+    """`/encoder/layer.0/Add_output_0` as `encoder_layer_0_Add`."""
+    name = re.sub(r"\W+", "_", name.removesuffix("_output_0")).strip("_")
+    return name if name.isidentifier() else f"v{name}"

@@ -1,0 +1,153 @@
+"""An ONNX model as a whole: its file, its signature, its weights, and what cannot be imported."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from workbench.builder import FunctionBuilder, Header, ModuleBuilder
+from workbench.builder.frames import suspended
+from workbench.builder.names import NameSupply
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.graph import DEFAULT_DOMAINS, GraphImporter, Problem, identifier
+from workbench.interop.onnx.values import Array, Value, constant_of, dtype_named
+from workbench.ir import IRModule, TensorStructInfo, Tuple
+from workbench.symbolic import Dim
+
+_NODES_NAMED = 5
+
+
+class Model:
+    def __init__(self, source: Any) -> None:
+        self._proto = source if isinstance(source, onnx.ModelProto) else _load(source)
+        self._graph = self._proto.graph
+        if not self._graph.output:
+            raise WorkbenchError("the ONNX model has no graph, or its graph has no output")
+        if any(onnx.external_data_helper.uses_external_data(tensor) for tensor in self._graph.initializer):
+            raise WorkbenchError(
+                "the model's weights are in other files. Pass its path, so that they can be found."
+            )
+        if self._graph.sparse_initializer:
+            raise UnsupportedError("sparse initializers are not supported")
+        # Before IR version 4 the initializers are listed among the inputs too.
+        given = {tensor.name for tensor in self._graph.initializer}
+        self._inputs = [each for each in self._graph.input if each.name not in given]
+
+    def weights(self) -> dict[str, Array]:
+        return {name: constant_of(tensor).data for name, tensor in self._weights.items()}
+
+    def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
+        builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
+        opsets = (each.version for each in self._proto.opset_import if each.domain in DEFAULT_DOMAINS)
+        self._importer = importer = GraphImporter(builder, next(opsets, 1), self._stand_in)
+        self._dims: dict[str, Dim] = dict(sizes)
+        named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
+        if unknown := sizes.keys() - named:
+            raise WorkbenchError(
+                f"no input has a dimension named {min(unknown)!r}; they are {sorted(named - {''})}"
+            )
+        for each, name in zip(self._inputs, self._parameter_names, strict=False):
+            try:
+                importer.values[each.name] = builder.add_param(name, self._type(each))
+            except WorkbenchError as error:
+                importer.values[each.name] = None
+                importer.problems.append(Problem(each.name, "input", error))
+        for name, tensor in self._weights.items() if weights_are_parameters else ():
+            stated = TensorStructInfo(tensor.dims, dtype_named(tensor.data_type))
+            importer.values[tensor.name] = builder.add_param(name, stated)
+        with suspended():
+            outputs = importer.outputs_of(self._graph)
+        if importer.problems:
+            raise _report(importer.problems)
+        builder.set_result(outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs)))
+        return IRModule({"main": builder.finish()})
+
+    @cached_property
+    def _weight_tensors(self) -> list[onnx.TensorProto]:
+        """Scalars and integers stay constants: nodes must know their axes, shapes and bounds."""
+        floats = (
+            onnx.TensorProto.FLOAT,
+            onnx.TensorProto.FLOAT16,
+            onnx.TensorProto.BFLOAT16,
+            onnx.TensorProto.DOUBLE,
+        )
+        steering = {
+            name
+            for node in self._graph.node
+            if node.op_type in ("Resize", "Upsample")
+            for name in node.input[1:]
+        }
+        return [
+            tensor
+            for tensor in self._graph.initializer
+            if tensor.name not in steering
+            and (len(tensor.dims) > 1 or (tensor.dims and tensor.data_type in floats))
+        ]
+
+    @cached_property
+    def _parameter_names(self) -> list[str]:
+        names = NameSupply()
+        return [names.take(identifier(each.name)) for each in (*self._inputs, *self._weight_tensors)]
+
+    @property
+    def _weights(self) -> dict[str, onnx.TensorProto]:
+        return dict(zip(self._parameter_names[len(self._inputs) :], self._weight_tensors, strict=True))
+
+    def _type(self, info: onnx.ValueInfoProto) -> TensorStructInfo:
+        if not info.type.HasField("tensor_type"):
+            raise UnsupportedError("only tensors are supported, and not sequences, maps or optionals")
+        tensor = info.type.tensor_type
+        dims = [self._dim(dim, f"{info.name}_{axis}") for axis, dim in enumerate(tensor.shape.dim)]
+        return TensorStructInfo(dims if tensor.HasField("shape") else None, dtype_named(tensor.elem_type))
+
+    def _dim(self, dim: Any, hint: str) -> Dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        if dim.dim_param in ("", "?", "None"):
+            return self._importer.fresh_symbol(hint)
+        if dim.dim_param not in self._dims:
+            self._dims[dim.dim_param] = self._importer.fresh_symbol(dim.dim_param)
+        return self._dims[dim.dim_param]
+
+    def _stand_in(self, name: str) -> Value | None:
+        try:
+            return self._importer.builder.add_param(identifier(name), self._type(self._inferred[name]))
+        except (KeyError, WorkbenchError):
+            return None
+
+    @cached_property
+    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
+        try:
+            graph = onnx.shape_inference.infer_shapes(self._proto).graph
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            graph = self._graph
+        return {info.name: info for info in (*graph.value_info, *graph.output)}
+
+
+def _load(path: Any) -> onnx.ModelProto:
+    """ONNX's own loader refuses external data outside the model's folder."""
+    if not isinstance(path, str | os.PathLike):
+        raise WorkbenchError(f"wb.from_onnx takes a path or an onnx.ModelProto, not {type(path).__name__}")
+    try:
+        return onnx.load(path, format="protobuf")
+    except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
+        raise WorkbenchError(f"cannot read {path} as an ONNX model: {error}") from None
+
+
+def _report(problems: Sequence[Problem]) -> WorkbenchError:
+    nodes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for problem in problems:
+        nodes[problem.operator, problem.error.message.partition("\n")[0]].append(problem.node)
+    lines = [
+        f"  {operator}: {message} ({', '.join(names[:_NODES_NAMED])}"
+        + (f", and {len(names) - _NODES_NAMED} more)" if len(names) > _NODES_NAMED else ")")
+        for (operator, message), names in nodes.items()
+    ]
+    is_valid = any(isinstance(problem.error, UnsupportedError) for problem in problems)
+    return (UnsupportedError if is_valid else WorkbenchError)(
+        "\n".join(["the model cannot be imported:", *lines])
+    )
