@@ -11,6 +11,7 @@ from workbench.analysis import (
 from workbench.builder import StaleWarning, Workspace
 from workbench.cluster import local_cluster
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.graphs import graph
 from workbench.interop import from_onnx, onnx_weights
 from workbench.ir import (
     Binding,
@@ -99,6 +100,7 @@ __all__ = [
     "diff",
     "extend",
     "from_onnx",
+    "graph",
     "interpret",
     "kernel_tiers",
     "local_cluster",

@@ -1,0 +1,102 @@
+"""A graph as what `graph_pane.js` shows: the SVG, and what is known about each of its parts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.graphs import Graph
+from workbench.graphs.colours import ColourBy
+from workbench.graphs.dot import CHANGE_COLOURS, SIGNS, contents, hex_colour
+from workbench.graphs.labels import shortened
+from workbench.graphs.layout import to_svg
+from workbench.graphs.nodes import Fold, Item, Node, walk
+from workbench.ir import Binding, IRModule
+from workbench.script.printer.spelling import ModuleSpelling, Spelling
+from workbench_widgets.markup import counted
+
+_CARD_WIDTH = 320
+
+
+class Pictures:
+    """Draws any function of the module or the diff that `first` is a graph of."""
+
+    def __init__(self, first: Graph) -> None:
+        self.first = first
+        self._graphs = {first.function: first}
+
+    def graph(self, function: str | None = None) -> Graph:
+        if function is None:
+            return self.first
+        if function not in self._graphs:
+            self._graphs[function] = Graph(self.first.subject, function)
+        return self._graphs[function]
+
+    def picture(
+        self,
+        function: str | None = None,
+        unfolded: Sequence[str] | None = None,
+        colour_by: ColourBy | None = None,
+    ) -> dict[str, Any]:
+        graph = self.graph(function)
+        unfolded = graph.within_reason(unfolded)
+        scene = graph.scene(unfolded)
+        dot = graph.dot(unfolded=unfolded, colour_by=colour_by)
+        try:
+            svg, problem = to_svg(dot), None
+        except WorkbenchError as error:
+            svg, problem = None, error.message
+        parts = {*scene.boxes, *scene.opened, *(arrow.source for arrow in scene.arrows)}
+        return {
+            "function": graph.function,
+            "functions": graph.functions,
+            "unfolded": unfolded,
+            "summary": _summary(graph),
+            "legend": _legend(graph, colour_by),
+            "dot": dot,
+            "svg": svg,
+            "problem": problem,
+            "parts": {graph.ids[part]: _about(part, graph, unfolded) for part in parts},
+        }
+
+
+def _summary(graph: Graph) -> str:
+    if isinstance(graph.subject, IRModule):
+        return f"{counted(len(graph.nodes), 'node')}, {counted(len(graph.edges), 'edge')}"
+    changes = [node.change for node in graph.nodes]
+    return (
+        ", ".join(f"{changes.count(kind):,} {kind}" for kind in SIGNS if kind in changes) or "the same graph"
+    )
+
+
+def _legend(graph: Graph, colour_by: ColourBy | None) -> list[tuple[str, str]]:
+    changes = {node.change for node in graph.nodes}
+    entries = [(f"{sign} {kind}", CHANGE_COLOURS[kind]) for kind, sign in SIGNS.items() if kind in changes]
+    return [(label, hex_colour(colour)) for label, colour in (*entries, *graph.colouring(colour_by).legend)]
+
+
+def _about(part: Item, graph: Graph, unfolded: Sequence[str]) -> dict[str, Any]:
+    if isinstance(part, Fold):
+        within = {graph.ids[item] for item in walk([part])}
+        is_open = graph.ids[part] in unfolded
+        toggled = [name for name in unfolded if name not in within] + [graph.ids[part]] * (not is_open)
+        return {"heading": part.title, "detail": contents(part), "isOpen": is_open, "toggled": toggled}
+    origin = part.source.origin if isinstance(part.source, Binding) else None
+    return {
+        "heading": part.names[0] if part.names else part.title,
+        "detail": _struct_info(part, graph),
+        "names": part.names,
+        "text": shortened(part.text, _CARD_WIDTH),
+        "was": part.was and _before(part.was, part, graph),
+        "origin": f"from {origin!r}" if origin else part.kind,
+        "source": origin and origin.location and shortened(origin.location.text.strip(), _CARD_WIDTH),
+        "callee": part.callee if part.callee in graph.functions else None,
+    }
+
+
+def _struct_info(node: Node, graph: Graph) -> str:
+    spelling = Spelling(ModuleSpelling(graph.global_infos))
+    return shortened(spelling.struct_info(node.struct_info), _CARD_WIDTH)
+
+
+def _before(was: Node, node: Node, graph: Graph) -> str:
+    return _struct_info(was, graph) if was.text == node.text else shortened(was.text, _CARD_WIDTH)

@@ -1,0 +1,107 @@
+"""The view of a graph."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+import traitlets
+
+from workbench.builder import Workspace
+from workbench.graphs import Graph, graph
+from workbench.graphs.colours import ColourBy
+from workbench.graphs.layout import to_svg
+from workbench.graphs.nodes import Node
+from workbench.ir import Function, IRModule
+from workbench.tracing import Diff
+from workbench_widgets import assets
+from workbench_widgets.graph.pictures import Pictures
+from workbench_widgets.graph.static import static_picture
+from workbench_widgets.markup import Html, panel
+from workbench_widgets.selection import SelectsVariable
+from workbench_widgets.view import View, answers, compact
+
+
+class GraphView(SelectsVariable, View):
+    """The dataflow of one function of `subject`, with its repeated layers folded."""
+
+    _esm = assets.script("graph.js")
+    _css = assets.styles("code.css", "graph.css")
+
+    function = traitlets.Unicode(help="The function that is drawn.").tag(sync=True)
+    colour_by = traitlets.Enum(get_args(ColourBy), help="What the nodes' colours say.").tag(sync=True)
+    _picture = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, subject: Graph | IRModule | Function | Workspace | Diff, **traits: Any) -> None:
+        first = subject if isinstance(subject, Graph) else graph(subject, traits.get("function"))
+        self._pictures = Pictures(first)
+        self._unfolded: dict[str, tuple[str, ...]] = {}
+        types = (first.colouring(by).legend for by in get_args(ColourBy))
+        content = {"hasColours": any(types) and not isinstance(first.subject, Diff)}
+        defaults = {"function": first.function, "colour_by": first.natural_colouring}
+        super().__init__(first, content, **defaults | traits)
+        self._reveal_selection()
+        self._draw()
+        self.observe(self._draw, ["function", "colour_by"])
+        self.observe(self._reveal_selection, "selection")
+
+    @property
+    def graph(self) -> Graph:
+        """The nodes and edges of the function that is drawn."""
+        return self._pictures.graph(self.function)
+
+    @property
+    def selected(self) -> Node | None:
+        """The node that makes the variable that `selection` names."""
+        if self.selection is None or self.selection[0] not in self.graph.functions:
+            return None
+        function, name = self.selection
+        return self._pictures.graph(function).node(name)
+
+    @property
+    def unfolded(self) -> tuple[str, ...]:
+        """The ids in `graph.folds` of the folds that are open."""
+        return self.graph.within_reason(self._unfolded.get(self.function))
+
+    def dot(self) -> str:
+        """The picture as it is now, in Graphviz's language."""
+        return self.graph.dot(unfolded=self.unfolded, colour_by=self.colour_by)
+
+    def svg(self) -> str:
+        """The picture as it is now."""
+        return to_svg(self.dot())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture as SVG, or as DOT if the path ends in `.dot` or `.gv`."""
+        text = self.dot() if Path(path).suffix in (".dot", ".gv") else self.svg()
+        Path(path).write_text(text, encoding="utf-8")
+
+    @traitlets.validate("function")
+    def _require_a_relax_function(self, proposal: Any) -> str:
+        return self._pictures.graph(proposal.value).function
+
+    @answers
+    def _visit(self, function: str, unfolded: list[str] | None) -> None:
+        if unfolded is not None:
+            self._unfolded[function] = self._pictures.graph(function).within_reason(unfolded)
+        if function == self.function:
+            self._draw()
+        self.function = function
+
+    def _reveal_selection(self, _: object = None) -> None:
+        if (node := self.selected) is None:
+            return
+        function = self.selection[0]
+        graph = self._pictures.graph(function)
+        unfolded = graph.within_reason(self._unfolded.get(function))
+        is_in_sight = any(arrow.source is node for arrow in graph.scene(unfolded).arrows)
+        closed = [] if is_in_sight else [name for name in graph.folds_around(node) if name not in unfolded]
+        if closed or function != self.function:
+            self._visit(function, [*unfolded, *closed])
+
+    def _draw(self, _: object = None) -> None:
+        self._picture = compact(self._pictures.picture(self.function, self.unfolded, self.colour_by))
+
+    def _static_form(self) -> Html:
+        picture = json.loads(self._picture)
+        return panel(f"Graph of {self.function}", picture["summary"], static_picture(picture))

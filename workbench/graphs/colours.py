@@ -1,0 +1,86 @@
+"""Where a node's value lives, as a colour and in words."""
+
+import colorsys
+from collections.abc import Iterable
+from itertools import count
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+from workbench.errors import WorkbenchError
+from workbench.graphs.nodes import Node
+from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, VDevice, leaves
+from workbench.ir.global_info import GlobalInfos, reference_to
+
+ColourBy: TypeAlias = Literal["placement", "device", "none"]
+Rgb: TypeAlias = tuple[int, int, int]
+
+GREY = (125, 133, 144)
+_FIRST_COLOURS = (
+    (59, 130, 246),
+    (245, 140, 20),
+    (34, 170, 90),
+    (232, 72, 85),
+    (155, 100, 235),
+    (20, 184, 196),
+    (236, 100, 190),
+    (190, 180, 20),
+)
+_GOLDEN_TURN = 0.381966  # steps of this much of the colour wheel keep neighbouring ids far apart
+_FIRST_PLACEMENT_COLOUR = 4  # a placement is no device, so it avoids the colours of the commonest ones
+
+
+def device_colour(device: int) -> Rgb:
+    if device < len(_FIRST_COLOURS):
+        return _FIRST_COLOURS[device]
+    red, green, blue = colorsys.hls_to_rgb(device * _GOLDEN_TURN % 1, 0.5, 0.55)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+class Tint(NamedTuple):
+    label: str
+    colour: Rgb
+
+
+class Colouring:
+    """A mesh has the colour of its first device. Places that would share a colour take the next free one."""
+
+    def __init__(self, nodes: Iterable[Node], by: ColourBy, infos: GlobalInfos) -> None:
+        if by not in get_args(ColourBy):
+            raise WorkbenchError(f"a graph is coloured by one of {', '.join(get_args(ColourBy))}; not {by!r}")
+        self._by, self._infos = by, infos
+        self._taken: set[int] = set()
+        keys = dict.fromkeys(self._key(node.struct_info) for node in nodes)
+        self._tints = {key: self._new_tint(key) for key in keys if key is not None}
+
+    @property
+    def legend(self) -> list[Tint]:
+        return sorted(self._tints.values())
+
+    def of(self, node: Node) -> Tint | None:
+        key = self._key(node.struct_info)
+        return None if key is None else self._tints[key]
+
+    def _key(self, struct_info: StructInfo) -> Placement | DeviceMesh | VDevice | None:
+        """A tuple has a colour if its fields agree on one."""
+        keys = set(map(self._leaf_key, leaves(struct_info)))
+        return keys.pop() if len(keys) == 1 else None
+
+    def _leaf_key(self, leaf: StructInfo) -> Placement | DeviceMesh | VDevice | None:
+        if self._by == "placement":
+            return leaf.placement if isinstance(leaf, DTensorStructInfo) else None
+        place = leaf.device_mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
+        return place if self._by == "device" and isinstance(place, DeviceMesh | VDevice) else None
+
+    def _new_tint(self, key: Placement | DeviceMesh | VDevice) -> Tint:
+        if isinstance(key, Placement):
+            is_split = any(dim is not None for dim in key)
+            return Tint(str(key), self._free_colour(_FIRST_PLACEMENT_COLOUR) if is_split else GREY)
+        reference = reference_to(key, self._infos)
+        if isinstance(key, DeviceMesh):
+            return Tint(reference or f"mesh {key.shape}", self._free_colour(key.device_ids[0]))
+        label = (reference or f"{key.target.kind}:{key.vdevice_id}").removesuffix(":global")
+        return Tint(label, self._free_colour(key.vdevice_id))
+
+    def _free_colour(self, wanted: int) -> Rgb:
+        index = next(index for index in count(wanted) if index not in self._taken)
+        self._taken.add(index)
+        return device_colour(index)

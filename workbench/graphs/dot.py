@@ -1,0 +1,197 @@
+"""A scene in Graphviz's language.
+
+Boxes are opaque and lines are mid-grey on no background, so the picture reads on a light or a dark page.
+Everything has an `id` and a `class`, by which a view restyles it and tells what was clicked.
+"""
+
+import html
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import graphviz
+
+from workbench.graphs.colours import GREY, Colouring, Rgb
+from workbench.graphs.labels import short_type, shortened
+from workbench.graphs.nodes import Change, Fold, Item, Node, attached_to, nodes_in
+from workbench.graphs.scene import Arrow, Scene
+
+SIGNS: Mapping[Change, str] = {"added": "+", "removed": "\N{MINUS SIGN}", "changed": "~"}
+CHANGE_COLOURS: Mapping[Change, Rgb] = {
+    "added": (46, 160, 67),
+    "removed": (229, 72, 77),
+    "changed": (210, 140, 10),
+}
+FONT = "Courier"
+"""Graphviz knows its widths without having it, and they are those of the common monospace fonts."""
+INK, MUTED_INK = "#1f2328", "#59636e"
+
+_LABEL_WIDTH = 44
+_ROUNDED = {"shape": "box", "style": "filled,rounded"}
+_HEAVY = {"style": "filled", "penwidth": "2.2", "margin": "0.02,0.02"}
+_LOOKS: Mapping[str, Mapping[str, str]] = {
+    "input": {"shape": "box", "style": "filled", "penwidth": "1.6"},
+    "result": {"shape": "box", "style": "filled", "penwidth": "1.6"},
+    "call": {"shape": "component", "style": "filled", "margin": "0.16,0.05"},
+    "branch": {"shape": "diamond", "style": "filled", "margin": "0.02,0.02"},
+    "collective": {"shape": "hexagon", **_HEAVY},
+    "move": {"shape": "octagon", **_HEAVY},
+}
+_ECHO = {"fontsize": "9", "height": "0.2", "margin": "0.06,0.025", "penwidth": "0.6"}
+
+
+def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> str:
+    line = {"color": hex_colour(GREY), "fontcolor": hex_colour(GREY), "fontname": FONT}
+    page = {"bgcolor": "transparent", "nodesep": "0.22", "ranksep": "0.2", "pad": "0.12", "newrank": "true"}
+    graph = graphviz.Digraph(
+        graph_attr={**page, **line, "fontsize": "11", "labeljust": "l"},
+        node_attr={
+            **_ROUNDED,
+            **line,
+            "fontcolor": INK,
+            "fontsize": "12",
+            "height": "0.3",
+            "width": "0.3",
+            "margin": "0.11,0.05",
+        },
+        edge_attr={**line, "fontsize": "10", "arrowsize": "0.6"},
+    )
+    _Writer(scene, ids, colouring).write(graph)
+    return str(graph.source)
+
+
+class _Writer:
+    def __init__(self, scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> None:
+        self._scene, self._ids, self._colouring = scene, ids, colouring
+        self._echoes: dict[Item, list[Arrow]] = {}
+        for arrow in scene.arrows:
+            if arrow.is_echo:
+                self._echoes.setdefault(arrow.target, []).append(arrow)
+
+    def write(self, graph: graphviz.Digraph) -> None:
+        self._items(graph, self._scene.items)
+        for arrow in self._scene.arrows:
+            self._arrow(graph, arrow)
+
+    def _items(self, graph: graphviz.Digraph, items: Sequence[Item]) -> None:
+        for item in items:
+            name = self._ids[item]
+            if isinstance(item, Fold) and item in self._scene.opened:
+                look = {"id": name, "class": "wb-open", "style": "rounded,dashed", "margin": "10"}
+                cluster = graphviz.Digraph(f"cluster_{name}", graph_attr=look)
+                cluster.attr(label=f"<{_text(f'▾ {item.title}')}>")
+                self._items(cluster, item.members)
+                graph.subgraph(cluster)
+                continue
+            graph.node(name, id=name, **(self._node(item) if isinstance(item, Node) else _fold(item)))
+            for arrow in self._echoes.get(item, ()):
+                graph.node(self._tail(arrow), id=self._tail(arrow), **self._echo(arrow.source))
+            if more := self._scene.left_out[item]:
+                look = {**_ECHO, **_painted("wb-more", None)}
+                graph.node(f"more_{name}", f"{more:,} more", **look)
+                graph.edge(f"more_{name}", name)
+
+    def _node(self, node: Node) -> dict[str, str]:
+        name = node.names[0] if node.names and node.kind != "input" else ""
+        notes = "  ".join(filter(None, (name, self._place(node))))
+        label = f"<B>{_text(_signed(node, node.title))}</B>" + (f"<BR/>{_note(notes)}" if notes else "")
+        return {"label": f"<{label}>", **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
+
+    def _echo(self, source: Item) -> dict[str, str]:
+        if isinstance(source, Fold):
+            return {"label": f"<{_text(f'↑ {source.title}')}>", **_ECHO, **_painted("wb-echo", None)}
+        name = source.title if source.is_attached else f"↑ {(source.names or [source.title])[0]}"
+        notes = [short_type(source.struct_info)] * (source.kind == "weight") + [self._place(source)]
+        note = "  ".join(filter(None, notes))
+        label = _text(_signed(source, name)) + (f"<BR/>{_note(note, 9)}" if note else "")
+        return {"label": f"<{label}>", "style": "filled", **_ECHO, **self._paint(source, "wb-echo")}
+
+    def _place(self, node: Node) -> str:
+        tint = self._colouring.of(node)
+        return tint.label if tint else ""
+
+    def _paint(self, node: Node, class_name: str) -> dict[str, str]:
+        if node.change is None:
+            tint = self._colouring.of(node)
+            return _painted(class_name, tint.colour if tint else None)
+        paint = _painted(f"{class_name} wb-node-{node.change}", CHANGE_COLOURS[node.change])
+        return paint | ({"style": "filled,dashed"} if node.change == "removed" else {})
+
+    def _tail(self, arrow: Arrow) -> str:
+        source = self._ids[arrow.source]
+        return f"{source}_at_{self._ids[arrow.target]}" if arrow.is_echo else source
+
+    def _arrow(self, graph: graphviz.Digraph, arrow: Arrow) -> None:
+        first, look = arrow.edges[0], {}
+        if first.source.is_attached:
+            label, look = first.role, {"penwidth": "0.6", "arrowsize": "0.45"}
+        else:
+            more = len({(edge.source, edge.struct_info) for edge in arrow.edges}) - 1
+            label = (
+                f"{first.role}: " * bool(first.role)
+                + short_type(first.struct_info)
+                + f" +{more:,}" * bool(more)
+            )
+            look = {"weight": "4"}  # so that the activations run straight, and the weights stand aside
+        if first.change and all(edge.change == first.change for edge in arrow.edges):
+            look["color"] = hex_colour(CHANGE_COLOURS[first.change])
+            look["style"] = "dashed" if first.change == "removed" else "bold"
+        if label:
+            look["label"] = f"<{_text(f' {label} ')}>"
+        graph.edge(self._tail(arrow), self._ids[arrow.target], **look)
+
+
+def contents(fold: Fold) -> str:
+    """As in `138 nodes, 96 weights, 12 collectives`."""
+    nodes = nodes_in(fold.members)
+    kinds = Counter(node.kind for node in (*nodes, *attached_to(nodes)))
+    counts = {
+        "node": len(nodes),
+        "weight": kinds["weight"],
+        "collective": kinds["collective"],
+        "move": kinds["move"],
+    }
+    return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count)
+
+
+def _fold(fold: Fold) -> dict[str, str]:
+    changes = Counter(node.change for node in nodes_in(fold.members))
+    tally = " ".join(f"{sign}{changes[change]:,}" for change, sign in SIGNS.items() if changes[change])
+    notes = "".join(f"<BR/>{_note(note)}" for note in (contents(fold), tally) if note)
+    return {
+        "label": f"<<B>{_text(f'▸ {fold.title}')}</B>{notes}>",
+        "shape": "box3d",
+        "style": "filled",
+        "margin": "0.2,0.12",
+        **_painted("wb-closed", CHANGE_COLOURS["changed"] if tally else GREY),
+    }
+
+
+def _painted(class_name: str, colour: Rgb | None) -> dict[str, str]:
+    if colour is None:
+        return {"class": class_name, "fillcolor": "#ffffff"}
+    red, green, blue = (round(255 - (255 - channel) * 0.2) for channel in colour)
+    return {
+        "class": f"{class_name} wb-tinted",
+        "color": hex_colour(colour),
+        "fillcolor": hex_colour((red, green, blue)),
+    }
+
+
+def hex_colour(colour: Rgb) -> str:
+    return f"#{bytes(colour).hex()}"
+
+
+def _signed(node: Node, text: str) -> str:
+    return f"{SIGNS[node.change]} {text}" if node.change else text
+
+
+def _note(text: str, size: int = 10) -> str:
+    return f'<FONT POINT-SIZE="{size}" COLOR="{MUTED_INK}">{_text(text)}</FONT>'
+
+
+def _text(text: str) -> str:
+    """Graphviz expands `\\N` and its kin even in an HTML label, and XML cannot hold control characters."""
+    visible = "".join(
+        each if each.isprintable() else repr(each)[1:-1] for each in shortened(text, _LABEL_WIDTH)
+    )
+    return html.escape(visible or " ").replace("\\", "\\\\")

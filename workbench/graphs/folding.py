@@ -1,0 +1,89 @@
+"""Folding a function until it can be taken in at a glance: repeated layers first, then plain chunks."""
+
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+
+from workbench.analysis.repeats import repeats
+from workbench.graphs.nodes import Fold, Item, Node, nodes_in
+from workbench.ir import Binding, Call
+
+SHORTEST_REPEAT = 12
+SHORTEST_LAYER = 3
+LONGEST_STRETCH = 120
+CHUNK = 50
+
+
+def folded(items: Sequence[Item]) -> list[Item]:
+    inner = [Fold(it.kind, it.title, folded(it.members)) if isinstance(it, Fold) else it for it in items]
+    return _chunked(_with_repeats(inner))
+
+
+def _with_repeats(items: list[Item]) -> list[Item]:
+    if len(items) < SHORTEST_REPEAT:
+        return items
+    result: list[Item] = []
+    done = 0
+    for repeat in repeats(list(map(_signature, items)), _values_alive(items), SHORTEST_REPEAT):
+        members = items[repeat.start : repeat.stop]
+        layers = [members[at : at + repeat.period] for at in range(0, len(members), repeat.period)]
+        if repeat.period < SHORTEST_LAYER:
+            title = ", ".join(item.title for item in layers[0])
+        elif len(set(map(_wiring, layers))) == 1:
+            title = "layer"
+            members = [
+                Fold("layer", f"layer {index}", _chunked(_with_repeats(layer)))
+                for index, layer in enumerate(layers)
+            ]
+        else:
+            continue
+        fold = Fold("repeat", f"{repeat.times:,} \N{MULTIPLICATION SIGN} {title}", _chunked(members))
+        result += [*items[done : repeat.start], fold]
+        done = repeat.stop
+    return result + items[done:]
+
+
+def _signature(item: Item) -> Hashable:
+    """What layers have in common. They may differ in their weights, and in where their inputs are from."""
+    if isinstance(item, Fold):
+        return item.kind, tuple(map(_signature, item.members))
+    if item.kind == "input":
+        return item
+    value = item.source.value if isinstance(item.source, Binding) else None
+    attrs = repr(value.attrs) if isinstance(value, Call) and value.attrs else None
+    return item.title, attrs, item.struct_info, item.change
+
+
+def _wiring(layer: Sequence[Item]) -> Hashable:
+    places = {node: place for place, node in enumerate(nodes_in(layer))}
+    return tuple(
+        (places[e.source], places[node]) for node in places for e in node.inputs if e.source in places
+    )
+
+
+def _values_alive(items: Sequence[Item]) -> list[int]:
+    """How many values cross the gap before each item. Layers are best cut where few do."""
+    places = {node: place for place, item in enumerate(items) for node in nodes_in([item])}
+    last_uses = {edge.source: place for node, place in places.items() for edge in node.inputs}
+    steps = [0] * (len(items) + 1)
+    for node, last_use in last_uses.items():
+        if node in places:
+            steps[places[node] + 1] += 1
+            steps[last_use + 1] -= 1
+    return list(accumulate(steps))
+
+
+def _chunked(items: list[Item]) -> list[Item]:
+    while len(items) > LONGEST_STRETCH:
+        chunks = (items[at : at + CHUNK] for at in range(0, len(items), CHUNK))
+        items = [
+            Fold("chunk", f"{_end(chunk, 0)} … {_end(chunk, -1)}", chunk) if chunk[1:] else chunk[0]
+            for chunk in chunks
+        ]
+    return items
+
+
+def _end(items: Sequence[Item], side: int) -> str:
+    item = items[side]
+    if isinstance(item, Node):
+        return item.names[0] if item.names else item.title
+    return item.title if item.kind == "layer" else _end(item.members, side)

@@ -1,0 +1,168 @@
+"""One function of a module or of a diff, as nodes and edges that fold."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from workbench.builder import Workspace
+from workbench.errors import WorkbenchError
+from workbench.graphs.changes import overlaid
+from workbench.graphs.colours import ColourBy, Colouring
+from workbench.graphs.dataflow import dataflow
+from workbench.graphs.folding import folded
+from workbench.graphs.layout import to_svg
+from workbench.graphs.nodes import Edge, Fold, Item, Node, attached_to, nodes_in, walk
+from workbench.graphs.scene import Scene
+from workbench.ir import DTensorStructInfo, Function, IRModule, as_module, leaves
+from workbench.ir.node import Displayable
+from workbench.script.printer import listing
+from workbench.tracing import Diff
+from workbench.tracing.alignment import pair_functions
+
+MOST_IN_SIGHT = 300
+
+
+class Graph(Displayable):
+    """`nodes` and `edges` are the whole dataflow. `outline` is the same nodes in folds, which have ids.
+
+    A picture shows the folds that `unfolded` lists as open. Left out, those are the branches and local
+    functions.
+    """
+
+    def __init__(self, subject: IRModule | Diff, function: str | None = None) -> None:
+        self.subject = subject
+        self.global_infos = (subject.after if isinstance(subject, Diff) else subject).global_infos
+        self.functions = _functions_of(subject)
+        """The functions that have a graph. In a diff, those that differ come first."""
+        if not self.functions:
+            raise WorkbenchError("there is no Relax function to draw a graph of")
+        if function is not None and function not in self.functions:
+            raise WorkbenchError(f"there is no Relax function {function!r}, only {', '.join(self.functions)}")
+        self.function = self.functions[0] if function is None else function
+        self.outline = folded(_items_of(subject, self.function))
+        placed = nodes_in(self.outline)
+        self.nodes = [*placed, *attached_to(placed)]
+        self.ids: dict[Item, str] = {node: f"n{index}" for index, node in enumerate(self.nodes)}
+        folds = (item for item in walk(self.outline) if isinstance(item, Fold))
+        self.folds = {f"f{index}": fold for index, fold in enumerate(folds)}
+        self.ids.update((fold, name) for name, fold in self.folds.items())
+        self._parents = {member: fold for fold in self.folds.values() for member in fold.members}
+        self._colourings: dict[ColourBy, Colouring] = {}
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [edge for node in self.nodes for edge in node.inputs]
+
+    def node(self, name: str) -> Node | None:
+        """The node that makes the variable with this printed name."""
+        return self._by_name.get(name)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Node]:
+        nodes = sorted(self.nodes, key=lambda node: node.change == "removed")
+        return {name: node for node in reversed(nodes) for name in node.names}
+
+    def __repr__(self) -> str:
+        return f"<graph of {self.function}: {len(self.nodes):,} nodes, {len(self.edges):,} edges>"
+
+    # Folds
+
+    def folds_around(self, node: Node) -> list[str]:
+        """The folds that must be open for a node to be in sight, outermost first."""
+        if node.is_attached:
+            node = next(edge.target for edge in self.edges if edge.source is node)
+        return [self.ids[fold] for fold in self._around(node)][::-1]
+
+    def _around(self, item: Item) -> Iterator[Fold]:
+        while item in self._parents:
+            item = self._parents[item]
+            yield item
+
+    def within_reason(self, unfolded: Iterable[str] | None = None) -> tuple[str, ...]:
+        """`unfolded` and the folds around them, less the earliest if too much would be in sight."""
+        if unfolded is None:
+            unfolded = [self.ids[fold] for fold in _outer_scopes(self.outline)][::-1]
+        kept: dict[Fold, None] = {}
+        in_sight = len(self.outline)
+        for name in reversed(list(unfolded)):
+            if name not in self.folds:
+                raise WorkbenchError(f"the graph of {self.function} has no fold {name!r}")
+            needed = [
+                fold for fold in (self.folds[name], *self._around(self.folds[name])) if fold not in kept
+            ]
+            more = sum(len(fold.members) for fold in needed)
+            if not kept or in_sight + more <= MOST_IN_SIGHT:
+                kept.update(dict.fromkeys(needed))
+                in_sight += more
+        return tuple(self.ids[fold] for fold in reversed(kept))
+
+    def scene(self, unfolded: Iterable[str] | None = None) -> Scene:
+        names = self.within_reason(unfolded)
+        return Scene(self.outline, {self.folds[name] for name in names})
+
+    # Pictures
+
+    @cached_property
+    def natural_colouring(self) -> ColourBy:
+        if isinstance(self.subject, Diff):
+            return "none"
+        types = (leaf for node in self.nodes for leaf in leaves(node.struct_info))
+        return "placement" if any(isinstance(leaf, DTensorStructInfo) for leaf in types) else "device"
+
+    def colouring(self, by: ColourBy | None = None) -> Colouring:
+        by = by or self.natural_colouring
+        if by not in self._colourings:
+            self._colourings[by] = Colouring(self.nodes, by, self.global_infos)
+        return self._colourings[by]
+
+    def dot(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:
+        """The picture in Graphviz's language."""
+        from workbench.graphs.dot import to_dot  # so that `import workbench` does not load Graphviz
+
+        return to_dot(self.scene(unfolded), self.ids, self.colouring(colour_by))
+
+    def svg(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:
+        """The picture, laid out. It needs no Graphviz on the system."""
+        return to_svg(self.dot(unfolded=unfolded, colour_by=colour_by))
+
+
+def _outer_scopes(items: Sequence[Item]) -> Iterator[Fold]:
+    for item in items:
+        if isinstance(item, Fold) and item.kind == "scope":
+            yield item
+            yield from _outer_scopes(item.members)
+
+
+def _functions_of(subject: IRModule | Diff) -> list[str]:
+    if isinstance(subject, IRModule):
+        functions = subject.relax_functions()
+        return sorted(functions, key=lambda name: (name != "main", functions[name].is_private))
+    kept = set(pair_functions(subject.before, subject.after).values())
+    names = [
+        *_functions_of(subject.after),
+        *(old for old in _functions_of(subject.before) if old not in kept),
+    ]
+    differing = {change.function for change in (*subject.added, *subject.removed, *subject.changed)}
+    return sorted(dict.fromkeys(names), key=lambda name: name not in differing)
+
+
+def _items_of(subject: IRModule | Diff, name: str) -> list[Item]:
+    if isinstance(subject, IRModule):
+        return dataflow(subject, listing(subject), name)
+    old_name = pair_functions(subject.before, subject.after).get(name) if name in subject.after else name
+    sides = zip((subject.before, subject.after), subject.listings, (old_name, name), strict=True)
+    before, after = (
+        dataflow(module, lines, each) if each is not None and each in module.relax_functions() else []
+        for module, lines, each in sides
+    )
+    return overlaid(subject, before, after)
+
+
+def graph(subject: IRModule | Function | Workspace | Diff, function: str | None = None) -> Graph:
+    """The dataflow of one function, `main` unless another is named. A diff's graph marks what differs."""
+    if isinstance(subject, Workspace):
+        subject = subject.module
+    if not isinstance(subject, IRModule | Function | Diff):
+        raise WorkbenchError(
+            f"a graph is of a module, a function, a workspace or a diff, not {type(subject).__name__}"
+        )
+    return Graph(subject if isinstance(subject, Diff) else as_module(subject), function)
