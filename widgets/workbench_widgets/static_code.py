@@ -16,12 +16,14 @@ _STYLES: dict[Kind, str] = {
 }
 
 
-def static_line(line: CodeLine, *, annotated: bool, indent: int = 4, change_style: str = "") -> Html:
+def static_line(
+    line: CodeLine, *, annotated: bool, indent: int = 4, change_style: str = "", remark: str = ""
+) -> Html:
     """A line that wraps with a hanging indent."""
     tokens = (_token(token, change_style) for token in line.tokens(annotated=annotated))
     hang = (line.depth + 1) * indent * 0.6  # a monospace character is about 0.6 em wide
     style = f"white-space:pre-wrap;word-wrap:break-word;padding-left:{hang:.1f}em;text-indent:-{hang:.1f}em"
-    return tag("div", " " * indent * line.depth if line.head else " ", *tokens, style=style)
+    return tag("div", " " * indent * line.depth if line.head else " ", *tokens, remark, style=style)
 
 
 def _token(token: Token, change_style: str) -> Html:

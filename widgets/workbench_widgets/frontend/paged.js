@@ -13,6 +13,7 @@ export class PagedRows {
   element = element("div", "wb-rows");
   #boxes = new Map();
   #fetched = new Map();
+  #refetches = 0;
   #observer = new IntersectionObserver(
     (entries) => entries.forEach(({ target, isIntersecting }) => this.#update(target, isIntersecting)),
     { root: this.element, rootMargin: "600px 0px" },
@@ -45,10 +46,13 @@ export class PagedRows {
     if (first && !scrolled) this.#update(first, true);
   }
 
-  /** Draws the rows that are in the page again. With `refetch`, as Python has them now. */
+  /** Draws the rows that are in the page again. With `refetch`, as Python has them now. Promises its end. */
   redraw({ refetch = false } = {}) {
-    if (refetch) this.#fetched.clear();
-    for (const [box, span] of this.#boxes) if (box.firstChild) this.#fill(box, span);
+    if (refetch) {
+      this.#fetched.clear();
+      this.#refetches++;
+    }
+    return Promise.all([...this.#boxes].map(([box, span]) => box.firstChild && this.#fill(box, span)));
   }
 
   /** Scrolls the list, and not the notebook around it, to a row. Promises its element, if it is shown. */
@@ -84,10 +88,11 @@ export class PagedRows {
   }
 
   async #fill(box, { start, stop }, isStillWanted = () => true) {
-    const number = Math.floor(start / PAGE_ROWS);
+    const [number, refetches] = [Math.floor(start / PAGE_ROWS), this.#refetches];
     try {
       const rows = (await this.#page(number)).slice(start - number * PAGE_ROWS, stop - number * PAGE_ROWS);
       if (!isStillWanted()) return;
+      if (refetches !== this.#refetches) return this.#fill(box, { start, stop }, isStillWanted);
       box.replaceChildren(...rows.map((row, offset) => this.draw(row, start + offset)));
       box.style.height = "";
     } catch (error) {
