@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from workbench.ir import BaseFunc, Call, GlobalVar, PrimValue, StructInfo, Tuple, leaves, tensor_of
+from workbench.ir import Call, GlobalVar, PrimValue, StructInfo, Tuple, leaves, tensor_of
 from workbench.ir.kernel import Axis, Block, Buffer, For, PrimFunc, statements
 from workbench.ir.relations import sizes_of
 from workbench.ops.factors import Factors
@@ -50,7 +50,7 @@ class KernelCall:
         return replace(factors, sizes=sizes)
 
 
-def kernel_call(functions: Mapping[str, BaseFunc], call: Call) -> KernelCall | None:
+def kernel_call(functions: Mapping[str, object], call: Call) -> KernelCall | None:
     """None unless `call` runs a kernel that is written for whole tensors, and that can be read."""
     if call.op not in (call_tir, call_tir_inplace, call_tir_with_grad):
         return None
@@ -96,7 +96,7 @@ def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int,
     labels: dict[Extent | Axis, Hashable] = {}
     sizes: dict[Hashable, Dim] = {}
     reductions: list[Reduction] = []
-    stranded: dict[Extent, Hashable] = {}
+    stranded: dict[Extent | Axis, Hashable] = {}
     for label, factor in enumerate(_tied_together(accesses)):
         counts = [count for loop, count in accesses.periods if loop in factor]
         size = _common_divisor(counts)

@@ -151,6 +151,8 @@ def _neutral_buffers(
 ) -> set[Buffer]:
     """Those that hold the identity along the factor's padding, once the inputs do."""
     buffers = {extent[0] for extent in factor if isinstance(extent, tuple)}
+    if buffers & accesses.inspected:  # a made-up element could fail an assertion, or be a stray index
+        return set()
     if kind != "sum":  # scratch starts as zeros
         buffers &= set(inputs)
     while spoilt := buffers & {

@@ -36,7 +36,7 @@ def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
     if not own:
         return module, entries
     if any(isinstance(leaf, DTensorStructInfo) for b in own for leaf in leaves(b.var.struct_info)):
-        module = lower(module).module
+        module = module.with_functions(lower(module).module.functions)
     launchers = {}
     for name, function in module.relax_functions().items():
         is_entry = not function.is_private or name == "main"
