@@ -6,12 +6,14 @@ from typing import Any
 
 from workbench.builder import Workspace
 from workbench.errors import WorkbenchError, ipython_shell
+from workbench.graphs import Graph
 from workbench.ir import BaseFunc, Handle, IRModule
 from workbench.tracing import Diff, Trace
 from workbench.tracing.steps import Step
 from workbench_widgets.diff import DiffView
+from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
-from workbench_widgets.module_view import ModuleView
+from workbench_widgets.module_view import ModuleView, WorkspaceView
 from workbench_widgets.trace import TraceView
 from workbench_widgets.view import View, plain_text, publish
 
@@ -45,8 +47,12 @@ def _form_of(obj: object) -> View | str:
             return gone.message
     if isinstance(obj, View):
         return obj
-    if isinstance(obj, IRModule | BaseFunc | Workspace):
+    if isinstance(obj, Workspace):
+        return WorkspaceView(obj)
+    if isinstance(obj, IRModule | BaseFunc):
         return ModuleView(obj)
+    if isinstance(obj, Graph):
+        return GraphView(obj)
     if isinstance(obj, Trace):
         return TraceView(obj)
     if isinstance(obj, Diff | Step):
