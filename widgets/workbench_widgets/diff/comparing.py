@@ -9,6 +9,7 @@ from workbench.ir import Var
 from workbench_widgets.diff.comparison import Comparison
 from workbench_widgets.diff.folds import Fold
 from workbench_widgets.diff.static import static_rows
+from workbench_widgets.graph.static import static_picture
 from workbench_widgets.markup import Html
 from workbench_widgets.paging import PAGE_ROWS, pages_holding
 from workbench_widgets.selection import SelectsVariable
@@ -17,13 +18,13 @@ from workbench_widgets.view import Question, SavableView, answers
 Between: TypeAlias = Sequence[int]
 """The positions of two modules among those that a view has."""
 
-STYLES = ("code.css", "diff.css")
+STYLES = ("code.css", "graph.css", "diff.css")
 _ROWS_IN_SIGHT = 60
 _MOST_PAGES_SENT_AHEAD = 4
 
 
 class ComparingView(SelectsVariable, SavableView):
-    mode = traitlets.Enum(["side-by-side", "unified"], "side-by-side").tag(sync=True)
+    mode = traitlets.Enum(["side-by-side", "unified", "graph"], "side-by-side").tag(sync=True)
     show_struct_info = traitlets.Bool(
         False, help="Whether every binding shows its annotation. One that changed always does."
     ).tag(sync=True)
@@ -57,6 +58,10 @@ class ComparingView(SelectsVariable, SavableView):
     def _row_of(self, between: Between, function: str, name: str) -> int | None:
         return self._comparison(between).row_of(function, name)
 
+    @answers
+    def _picture(self, between: Between, function: str | None, unfolded: Sequence[str] | None) -> Any:
+        return self._comparison(between).picture(function, unfolded)
+
     def _first_questions(self) -> Iterator[Question]:
         between = self._shown
         in_sight = self._comparison(between).shown_rows()[:_ROWS_IN_SIGHT]
@@ -64,6 +69,8 @@ class ComparingView(SelectsVariable, SavableView):
         yield "outline", between
         yield from (("page", between, number) for number in pages[:_MOST_PAGES_SENT_AHEAD])
         yield "details", between, 0
+        if self.mode == "graph":
+            yield "picture", between, None, None
         if self.selection and (row := self._row_of(between, *self.selection)) is not None:
             yield "row_of", between, *self.selection
             yield "page", between, row // PAGE_ROWS
@@ -75,7 +82,11 @@ class ComparingView(SelectsVariable, SavableView):
             yield from ((name, between, number) for number in pages_holding(0, length))
         if self.selection:
             yield "row_of", between, *self.selection
+        if between == self._shown:  # a layout takes too long to make one for every step
+            yield "picture", between, None, None
 
     def _static_rows(self) -> Html:
         comparison = self._comparison(self._shown)
+        if self.mode == "graph" and (picture := comparison.picture()):
+            return static_picture(picture)
         return static_rows(comparison, annotated=self.show_struct_info, unified=self.mode == "unified")

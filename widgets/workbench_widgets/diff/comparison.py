@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from workbench.graphs import Graph
 from workbench.ir import Binding, Var
 from workbench.tracing import Diff
 from workbench.tracing.diffs import Link
@@ -13,6 +14,7 @@ from workbench.tracing.rows import Row
 from workbench_widgets.code import Highlighter, is_long_signature
 from workbench_widgets.diff import folds
 from workbench_widgets.diff.pairs import Pair, by_parameter, marked
+from workbench_widgets.graph import Pictures
 from workbench_widgets.paging import page_of
 
 _MOST_RELATIVES = 16
@@ -113,6 +115,15 @@ class Comparison:
     def details(self, number: int) -> list[tuple[str, int | None]]:
         pages = (page_of(each, number) for each in (self.diff.details, self._detail_rows))
         return [(_clipped(repr(detail)), row) for detail, row in zip(*pages, strict=True)]
+
+    def picture(self, function: str | None = None, unfolded: Sequence[str] | None = None) -> Any:
+        """The graph form. It is None if the modules hold only kernels."""
+        return self._pictures and self._pictures.picture(function, unfolded)
+
+    @cached_property
+    def _pictures(self) -> Pictures | None:
+        has_graph = self.diff.before.relax_functions() or self.diff.after.relax_functions()
+        return Pictures(Graph(self.diff)) if has_graph else None
 
     def row_of(self, function: str, name: str) -> int | None:
         """Where a variable is defined: in the module after, or else in the one before."""

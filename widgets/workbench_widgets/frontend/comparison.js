@@ -1,13 +1,14 @@
 // Two modules compared: the body of a diff's view, and the lower part of a trace's. See `comparing.py`.
 
+import { GraphForm } from "./graph_form.js";
 import { navigate } from "./keyboard.js";
 import { NAME, explainNames } from "./names.js";
 import { PagedRows } from "./paged.js";
 import { drawPair, explainPair, linksOf, markRelatives } from "./pairs.js";
 import { selectNames } from "./selection.js";
-import { button, choice, counted, element, follow, toggle } from "./view.js";
+import { button, choice, counted, element, follow, setTrait, toggle } from "./view.js";
 
-const MODES = { "side-by-side": "side by side", unified: "unified" };
+const MODES = { "side-by-side": "side by side", unified: "unified", graph: "graph" };
 const STEPS = { n: 1, p: -1 };
 const HINT = "n and p go to the next and the previous change. Click a line for what happened to it.";
 
@@ -27,6 +28,8 @@ export class Comparison {
   #currentLinks = [];
   #contents = new WeakMap();
   #names;
+  #graph;
+  #model;
   #rows = new PagedRows((page) => this.#ask("page", this.#between, page), (row, at) => this.#draw(row, at));
   #details = new PagedRows((page) => this.#ask("details", this.#between, page), (each) => this.#drawDetail(each));
   #headings = element("div", "wb-headings");
@@ -34,7 +37,7 @@ export class Comparison {
   #explanation = element("div", "wb-explanation");
 
   constructor(model, ask) {
-    this.#ask = ask;
+    [this.#model, this.#ask, this.#graph] = [model, ask, new GraphForm(model, ask)];
     const [listing, details] = [this.#rows.element, this.#details.element];
     details.classList.add("wb-details");
     details.dataset.testid = "details";
@@ -42,7 +45,7 @@ export class Comparison {
     this.#position.dataset.testid = "position";
     this.#explanation.dataset.testid = "explanation";
     this.#explanation.setAttribute("role", "status");
-    this.element.append(details, this.#headings, listing, this.#explanation);
+    this.element.append(details, this.#headings, listing, this.#explanation, this.#graph.element);
     this.controls = element(
       "span",
       "wb-comparison-controls",
@@ -70,13 +73,16 @@ export class Comparison {
     this.#between = between;
     this.summary.textContent = "comparing…";
     this.#loading = this.#load(between, headings);
+    this.#graph.show(between);
   }
 
   /** Goes to the definition of `[function, name]`, if either module has it. */
   async reveal(variable) {
     await this.#loading;
-    const index = await this.#ask("row_of", this.#between, ...variable).catch(() => null);
-    if (index !== null) await this.#goTo(index);
+    if (this.#model.get("mode") === "graph") return;
+    const between = this.#between;
+    const index = await this.#ask("row_of", between, ...variable).catch(() => null);
+    if (index !== null && between === this.#between) await this.#goTo(index);
   }
 
   /** Makes `n` and `p` anywhere in `region` go from change to change. */
@@ -96,7 +102,7 @@ export class Comparison {
   }
 
   dispose() {
-    [this.#rows, this.#details].forEach((each) => each.dispose());
+    [this.#rows, this.#details, this.#graph].forEach((each) => each.dispose());
   }
 
   async #load(between, headings) {
@@ -178,6 +184,7 @@ export class Comparison {
   }
 
   async #goTo(index) {
+    if (this.#model.get("mode") === "graph") setTrait(this.#model, "mode", "side-by-side");
     this.#current = index;
     const fold = this.#outline.folds.find(([start, stop]) => start <= index && index < stop);
     if (fold) this.#open(fold);
