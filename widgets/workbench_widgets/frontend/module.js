@@ -1,60 +1,122 @@
-import { defines, drawLine } from "./code.js";
+// The view of a module or a workspace. `ScriptView` in module_view/module.py is the other end.
+
+import { asker } from "./kernel.js";
 import { navigate } from "./keyboard.js";
-import { NAME, explainNames, markMentions, nameAt } from "./names.js";
-import { element, follow, frame, setTrait, toggle } from "./view.js";
-import { RowWindow } from "./window.js";
+import { OriginPanel } from "./module_origin.js";
+import { CALLEE, FOLDER, drawRow } from "./module_row.js";
+import { FoldingRows } from "./module_rows.js";
+import { NAME, explainNames } from "./names.js";
+import { SearchBox, markMatches } from "./search.js";
+import { selectNames } from "./selection.js";
+import { button, element, follow, frame, toggle } from "./view.js";
 
-const INDENT = 4;
+/** In characters. A longer label is broken over lines. */
+const WIDEST_GUTTER = 14;
 
-function drawStale([cell, problem]) {
-  const heading = [element("b", "", `Stale: ${cell}`), " is left out of the module until it is run again."];
-  const notice = element("div", "wb-stale", ...heading, element("div", "wb-problem", problem));
+function drawNotice([heading, sequel, problem]) {
+  const notice = element("div", "wb-stale", element("b", "", heading), sequel, element("div", "wb-problem", problem));
   notice.dataset.testid = "stale-cell";
   return notice;
 }
 
-function render({ model, el }) {
-  const { title, summary, stale, lines, names } = JSON.parse(model.get("_content"));
-  const root = frame({ model, el }, "module", title, summary, toggle(model, "show_struct_info", "struct info"));
-  let selected = -1;
-  let clicked = null;
-
-  const rows = new RowWindow((line) => {
-    const drawn = drawLine(line, INDENT);
-    if (selected >= 0) markMentions(drawn, selected, "wb-selected");
-    return drawn;
+/** Calls `update` when a trait has changed and `target` is in sight, so that a hidden view costs the kernel nothing. */
+function followInSight(model, trait, target, update) {
+  let [isInSight, seen] = [false, model.get(trait)];
+  function check() {
+    if (isInSight && seen !== model.get(trait)) update((seen = model.get(trait)));
+  }
+  const observer = new IntersectionObserver((entries) => {
+    isInSight = entries.at(-1).isIntersecting;
+    check();
   });
-  const listing = rows.element;
-  listing.classList.add("wb-listing");
-  listing.append(...rows.pagesFor(lines));
-  root.append(element("div", "wb-notices", ...stale.map(drawStale)), listing);
+  observer.observe(target);
+  model.on(`change:${trait}`, check);
+  return () => observer.disconnect();
+}
 
-  function select(name) {
-    clicked = name;
-    setTrait(model, "selection", name === null ? null : names[name].slice(0, 2));
+function render({ model, el }) {
+  const { kind, title } = JSON.parse(model.get("_content"));
+  const ask = asker(model);
+  const notices = element("div", "wb-notices");
+  const calls = [];
+  let found;
+
+  function draw(row) {
+    const drawn = selection.mark(drawRow(row));
+    drawn.classList.toggle("wb-found", Number(drawn.dataset.row) === found);
+    markMatches(drawn.querySelector(".wb-line"), search.query, `.wb-aside${isAnnotated() ? "" : ", .wb-annotation"}`);
+    return drawn;
   }
 
-  const dismissCard = explainNames(listing, names);
-  navigate(listing, NAME, "Script", () => {
-    dismissCard();
-    select(null);
+  function drawOverview(overview) {
+    root.querySelector(".wb-summary").textContent = overview.summary;
+    root.classList.toggle("wb-owned", overview.gutter > 0);
+    root.style.setProperty("--wb-gutter", `${Math.min(overview.gutter, WIDEST_GUTTER)}ch`);
+    notices.replaceChildren(...overview.notices.map(drawNotice));
+  }
+
+  const complain = (error) => notices.replaceChildren(drawNotice(["The kernel could not answer", "", error.message]));
+  const isAnnotated = () => model.get("show_struct_info");
+  const rows = new FoldingRows(ask, draw, drawOverview, complain);
+  const listing = rows.element;
+  const origin = new OriginPanel(ask, (row) => rows.visit(row));
+
+  const search = new SearchBox(
+    (query) => ask("matches", query, isAnnotated()),
+    async (row) => {
+      found = row;
+      await rows.redraw();
+      if (row !== undefined) rows.reveal(row);
+    },
+  );
+  search.serve(listing);
+
+  const back = button("wb-button", "← back to the call", () => {
+    rows.visit(calls.pop(), CALLEE);
+    back.hidden = !calls.length;
   });
-  listing.addEventListener("click", (event) => {
-    const name = nameAt(event.target);
-    if (name !== null) select(name === selected ? null : name);
+  back.hidden = true;
+
+  async function openCallee(callee) {
+    const call = Number(callee.closest("[data-row]").dataset.row);
+    const signature = await ask("signature", callee.dataset.callee);
+    if (signature === null) return;
+    calls.push(call);
+    back.hidden = false;
+    rows.visit(signature, FOLDER, { toTop: true });
+  }
+
+  const root = frame({ model, el }, kind, title, "", back, search.element, toggle(model, "show_struct_info", "struct info"));
+  root.append(notices, listing, origin.element);
+
+  follow(model, "selection", (variable) => origin.show(variable));
+  const selection = selectNames(model, listing, async () => rows.reveal(await origin.row));
+  const dismissCard = explainNames(listing);
+  navigate(listing, [NAME, CALLEE, FOLDER].join(), "Script", () => {
+    dismissCard();
+    selection.select(null);
+  });
+  listing.addEventListener("click", ({ target }) => {
+    const [callee, folder] = [target.closest(CALLEE), target.closest("[data-fold]")];
+    if (callee) openCallee(callee).catch(complain);
+    else if (folder) rows.toggle(folder.dataset.fold, Number(folder.closest("[data-row]").dataset.row));
+  });
+  follow(model, "show_struct_info", (shown) => {
+    root.classList.toggle("wb-annotated", shown);
+    if (search.query) search.refresh();
   });
 
-  follow(model, "show_struct_info", (shown) => root.classList.toggle("wb-annotated", shown));
-  follow(model, "selection", (selection) => {
-    selected = names.findIndex(([func, name]) => func === selection?.[0] && name === selection[1]);
-    markMentions(listing, selected, "wb-selected");
-    // A click is on a mention that the reader is looking at. A selection from elsewhere has to be found.
-    if (selected < 0 || selected === clicked) return;
-    clicked = null;
-    const definition = lines.find((line) => defines(line, selected));
-    if (definition) requestAnimationFrame(() => rows.reveal(definition));
+  rows.load(model.get("_revision"));
+  const stopFollowing = followInSight(model, "_revision", root, async (revision) => {
+    [calls.length, back.hidden] = [0, true];
+    await rows.load(revision);
+    origin.show(model.get("selection"));
+    if (search.query) search.refresh();
   });
-  return () => rows.dispose();
+  return () => {
+    stopFollowing();
+    rows.dispose();
+  };
 }
 
 export default { render };

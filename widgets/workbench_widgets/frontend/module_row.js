@@ -1,0 +1,44 @@
+// One row of a script: the cell that owns it, the handle of its fold, its code, and remarks.
+
+import { drawLine } from "./code.js";
+import { element } from "./view.js";
+
+export const FOLDER = ".wb-folder";
+export const CALLEE = "[data-callee]";
+const INDENT = 4;
+const MODULE_PREFIX = "cls.";
+
+/** Takes a `Row` of snapshot.py. */
+export function drawRow([number, code, fold, hidden, notes, owner, startsRun]) {
+  const line = drawLine(code, INDENT);
+  for (const call of line.querySelectorAll(".wb-call")) {
+    if (call.textContent.startsWith(MODULE_PREFIX)) link(call);
+  }
+  if (hidden) line.append(opening(fold, element("span", "wb-aside wb-hidden", `⋯ ${hidden}`)));
+  for (const [badge, text] of notes) line.append(element("span", "wb-aside wb-tier", element("b", "", badge), ` ${text}`));
+
+  const gutter = element("span", "wb-owner", startsRun ? owner : "");
+  gutter.classList.toggle("wb-has-owner", Boolean(owner));
+  gutter.classList.toggle("wb-starts-run", startsRun);
+  gutter.title = owner;
+  const row = element("div", "wb-row", gutter, fold === null ? element("span") : drawFolder(fold, hidden), line);
+  row.dataset.row = number;
+  return row;
+}
+
+function link(call) {
+  call.dataset.callee = call.textContent.slice(MODULE_PREFIX.length);
+  call.title = `Open ${call.dataset.callee}`;
+  call.setAttribute("role", "link");
+}
+
+function drawFolder(fold, hidden) {
+  const folder = opening(fold, element("span", "wb-folder"));
+  folder.setAttribute("role", "button");
+  return Object.assign(folder, { ariaExpanded: !hidden, ariaLabel: hidden ? `Unfold ${hidden}` : "Fold" });
+}
+
+function opening(fold, handle) {
+  handle.dataset.fold = fold;
+  return handle;
+}

@@ -1,0 +1,106 @@
+"""A module, a function or a workspace as highlighted script."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import Any
+
+import traitlets
+
+from workbench.builder import Workspace
+from workbench.errors import WorkbenchError
+from workbench.ir import BaseFunc, IRModule, Var
+from workbench_widgets import assets
+from workbench_widgets.markup import Html
+from workbench_widgets.module_view.history import Step, history
+from workbench_widgets.module_view.snapshot import Row, Snapshot
+from workbench_widgets.module_view.static import static_form
+from workbench_widgets.paging import PAGE_ROWS
+from workbench_widgets.selection import SelectsVariable
+from workbench_widgets.view import Question, View, answers
+
+
+class ScriptView(View, SelectsVariable):
+    """What the views of a module and of a workspace share. `module.js` is the other end.
+
+    Questions about rows state the revision, so that an answer which was sent ahead is not taken for a later
+    snapshot's.
+    """
+
+    _esm = assets.script("module.js")
+    _css = assets.styles("code.css", "search.css", "module.css")
+    _revision = traitlets.Int(0).tag(sync=True)
+
+    show_struct_info = traitlets.Bool(False, help="Whether bindings show their annotations.").tag(sync=True)
+
+    def __init__(self, kind: str, title: str, snapshot: Snapshot, **traits: Any) -> None:
+        self._title, self._snapshot = title, snapshot
+        if (selection := traits.get("selection")) is not None and snapshot.variable(*selection) is None:
+            raise WorkbenchError("this view has no variable {1!r} in a function {0!r}".format(*selection))
+        super().__init__(snapshot, {"kind": kind, "title": title}, **traits)
+
+    @property
+    def selected(self) -> Var | None:
+        """The variable that `selection` names, if this view has it."""
+        variable = self.selection and self._snapshot.variable(*self.selection)
+        return variable.var if variable else None
+
+    def _first_questions(self) -> Iterable[Question]:
+        return [("overview", self._revision, []), ("page", self._revision, [], 0)]
+
+    @answers
+    def _overview(self, revision: int, toggled: list[str]) -> dict[str, Any]:
+        snapshot = self._snapshot
+        return {
+            "summary": snapshot.summary,
+            "notices": snapshot.notices,
+            "count": len(snapshot.outline.visible(frozenset(toggled))),
+            "gutter": max(map(len, snapshot.owners)),
+        }
+
+    @answers
+    def _page(self, revision: int, toggled: list[str], number: int) -> list[Row]:
+        return self._snapshot.rows(frozenset(toggled), number * PAGE_ROWS, (number + 1) * PAGE_ROWS)
+
+    @answers
+    def _locate(self, row: int, toggled: list[str], unfold: bool) -> tuple[list[str], int]:
+        """The folds to toggle so that `row` is in sight, and its position among the rows that then are."""
+        outline = self._snapshot.outline
+        opened = outline.opened_to(row, frozenset(toggled)) if unfold else frozenset(toggled)
+        return sorted(opened), bisect_left(outline.visible(opened), row)
+
+    @answers
+    def _matches(self, query: str, annotated: bool) -> list[int]:
+        return self._snapshot.outline.matches(query, annotated=annotated)
+
+    @answers
+    def _signature(self, identifier: str) -> int | None:
+        return self._snapshot.outline.signature_of(identifier)
+
+    @answers
+    def _details(self, function: str, name: str) -> dict[str, Any] | None:
+        snapshot = self._snapshot
+        variable, row = snapshot.variable(function, name), snapshot.outline.definition_of(function, name)
+        if variable is None or row is None:
+            return None
+        owner = snapshot.owners[row]
+        as_parameter = [Step("A parameter", f"declared by {owner}" if owner else "")]
+        steps = history(variable.binding.origin) if variable.binding else as_parameter
+        return {"row": row, "structInfo": variable.struct_info, "steps": steps}
+
+    def _static_form(self) -> Html:
+        return static_form(self._title, self._snapshot, annotated=self.show_struct_info)
+
+
+class ModuleView(ScriptView):
+    """The script of `subject`, as it is now. A click on a variable shows where it came from."""
+
+    def __init__(self, subject: IRModule | BaseFunc | Workspace, **traits: Any) -> None:
+        if not isinstance(subject, IRModule | BaseFunc | Workspace):
+            raise WorkbenchError(
+                f"a ModuleView shows a module, a function or a workspace, not {type(subject).__name__}"
+            )
+        snapshot = (
+            Snapshot(subject.module, subject.stale) if isinstance(subject, Workspace) else Snapshot(subject)
+        )
+        title = "Module" if isinstance(subject, IRModule) else type(subject).__name__
+        super().__init__("module", title, snapshot, **traits)

@@ -1,0 +1,134 @@
+"""What a script view shows at one moment. Taking it is cheap: nothing is printed until somebody looks."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from workbench.builder.workspace import StaleCell, WorkspaceCell
+from workbench.errors import WorkbenchError
+from workbench.ir import BaseFunc, IRModule, PrimFunc
+from workbench.script.printer import Listing, Variable, listing
+from workbench_widgets.code import CodeLine, Highlighter
+from workbench_widgets.markup import counted
+from workbench_widgets.module_view.outline import Outline
+from workbench_widgets.module_view.owners import owners
+from workbench_widgets.module_view.tiers import Note, tier_notes
+
+_MOST_NOTICES = 20
+
+
+class Notice(NamedTuple):
+    heading: str
+    sequel: str = ""
+    problem: str = ""
+
+
+class Row(NamedTuple):
+    number: int
+    code: CodeLine
+    fold: str | None
+    """The key of the fold that it heads."""
+    hidden: str
+    """What that fold hides, if it is closed."""
+    notes: Sequence[Note]
+    owner: str
+    starts_run: bool
+    """Whether the row in sight above it has another owner."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Snapshot:
+    node: IRModule | BaseFunc
+    stale: Sequence[StaleCell] = ()
+    cells: Sequence[WorkspaceCell] = ()
+    problem: str = ""
+    """Why the workspace has no module, in which case `node` is an empty one."""
+    _notes: dict[str, dict[int, list[Note]]] = field(default_factory=dict)
+
+    @cached_property
+    def listing(self) -> Listing:
+        return listing(self.node)
+
+    @cached_property
+    def outline(self) -> Outline:
+        has_others = isinstance(self.node, IRModule) and len(self.node.functions) > 1
+        closed = {name for name in self._kernels if has_others}
+        return Outline(self.listing, closed, split_all_signatures=bool(self.cells))
+
+    @cached_property
+    def owners(self) -> list[str]:
+        rows = self.outline.rows
+        return list(owners(rows, self.listing, self.cells)) if self.cells else [""] * len(rows)
+
+    @cached_property
+    def _kernels(self) -> dict[str, PrimFunc]:
+        node = self.node
+        functions = (
+            node.functions if isinstance(node, IRModule) else {self.listing.lines[-1].function or "": node}
+        )
+        return {name: function for name, function in functions.items() if isinstance(function, PrimFunc)}
+
+    @cached_property
+    def summary(self) -> str:
+        kernels = len(self._kernels)
+        counts = {
+            "function": len(self.node.functions) - kernels if isinstance(self.node, IRModule) else 0,
+            "kernel": kernels,
+            "binding": sum(line.binding is not None for line in self.listing.lines),
+            "cell": len(self.cells),
+        }
+        parts = [counted(count, noun) for noun, count in counts.items() if count]
+        return ", ".join(parts + [f"{len(self.stale):,} stale"] * bool(self.stale)) or "empty"
+
+    @property
+    def notices(self) -> list[Notice]:
+        notices = [Notice("No module yet", "", self.problem)] * bool(self.problem)
+        sequel = " is left out of the module until it is run again."
+        for cell in self.stale[:_MOST_NOTICES]:
+            notices.append(
+                Notice(f"Stale: {cell.name}", sequel, str(WorkbenchError(cell.reason, cell.location)))
+            )
+        if len(self.stale) > _MOST_NOTICES:
+            notices.append(
+                Notice(f"and {len(self.stale) - _MOST_NOTICES:,} more", ", which `ws.stale` lists.")
+            )
+        return notices
+
+    def variable(self, function: str, name: str) -> Variable | None:
+        return self.listing.variables.get(function, {}).get(name)
+
+    def rows(self, toggled: Set[str], start: int, stop: int) -> list[Row]:
+        """Those from `start` to `stop` of the rows that are in sight."""
+        visible = self.outline.visible(toggled)
+        return [
+            self.row(number, toggled, above=visible[position - 1] if position else None)
+            for position, number in enumerate(visible[start:stop], start)
+        ]
+
+    def row(self, number: int, toggled: Set[str], above: int | None) -> Row:
+        line, fold, hidden = self.outline.rows[number], self.outline.folds.get(number), ""
+        if fold and fold.is_closed(toggled):
+            line, count = fold.stand_in or line, fold.stop - number - 1
+            hidden = counted(count, fold.noun)
+            if fold.stand_in and line.function in self._kernels:
+                hidden = f"kernel, {hidden}"
+        notes = (
+            [] if hidden and line.text.startswith("def ") else self._notes_in(line.function).get(number, [])
+        )
+        owner = self.owners[number]
+        starts_run = above is None or self.owners[above] != owner
+        code = Highlighter(self.listing).line(line)
+        return Row(number, code, fold and fold.key, hidden, notes, owner, starts_run)
+
+    def _notes_in(self, function: str | None) -> dict[int, list[Note]]:
+        if function is None or function not in self._kernels:
+            return {}
+        if function not in self._notes:
+            lines = ((row, self.outline.rows[row]) for row in self.outline.folds)
+            rows = {row: line.text for row, line in lines if line.function == function}
+            self._notes[function] = tier_notes(self._kernels[function], rows)
+        return self._notes[function]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.problem or self.listing.script(show_meta=False), *map(str, self.stale)])
