@@ -34,7 +34,7 @@ for case in cases:
     last = main(np.array(case["ids"]), **placed)[-1]
     assert np.argsort(-last)[:5].tolist() == case["top5_ids"]
     np.testing.assert_allclose(last[case["top5_ids"]], case["top5_logits"], rtol=0, atol=0.002)
-    assert generate(case["prompt"]) == case["ids"] + case["greedy_ids"]
+    assert generate(main, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
 
 split_along = {"wte_weight": 1}
 for layer in range(LAYERS):
@@ -50,6 +50,19 @@ for name, axis in split_along.items():
 assert str(sharded["main"].params[0].struct_info.shape) == "(n,)"
 assert sharded.script().count("redistribute") == 1
 
+assert "redistribute" not in explicit.script() and "R.dist.call_per_device" in explicit.script()
+for case in cases:
+    assert generate(per_device, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
+assert sequence == cases[0]["ids"] + cases[0]["greedy_ids"]
+
+with wb.local_cluster(processes=2, devices=2) as cluster:
+    remote = cluster.compile(sharded)["main"]
+    on_workers = remote.place(**weights)
+    for case in cases:
+        last = remote(np.array(case["ids"]), **on_workers)[-1]
+        assert np.argsort(-last)[:5].tolist() == case["top5_ids"]
+        np.testing.assert_allclose(last[case["top5_ids"]], case["top5_logits"], rtol=0, atol=0.002)
+
 T = wb.transform
 fusion = [T.LegalizeOps(), T.AnnotateTIROpPattern(), T.FuseOps(), T.FuseTIR()]
 lowered = T.Sequential([*fusion, T.vm_pipeline()])(ws.module)
@@ -57,11 +70,12 @@ assert "fused_" in lowered.script() and "R.vm.alloc_storage" in lowered.script()
 main = wb.compile(lowered)["main"]
 placed = main.place(**weights)
 for case in cases:
-    assert generate(case["prompt"]) == case["ids"] + case["greedy_ids"]
+    assert generate(main, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
 """
 
 
-def test_distilgpt2_gives_the_reference_logits_and_tokens_sharded_and_lowered():
+def test_distilgpt2_gives_the_reference_logits_and_tokens_sharded_lowered_and_on_two_processes():
     cases = json.loads((ROOT / "tests/references/distilgpt2.json").read_text())["cases"]
     outputs = run_with_checks("distilgpt2.ipynb", f"cases = {cases!r}\n{DISTILGPT2_CHECKS}")
-    assert cases[0]["greedy_text"] in outputs["generate"][0].data["text/plain"]
+    for cell in ("generate", "collectives", "processes"):
+        assert cases[0]["greedy_text"] in outputs[cell][0].data["text/plain"]
