@@ -127,6 +127,20 @@ class Lab:
             finally:
                 notebook.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
 
+    @contextmanager
+    def saved_page(self, path, scheme):
+        """A page that `save_html` wrote, 700 pixels wide. It must raise no error and fetch nothing."""
+        viewport = {"width": 700, "height": 1400}
+        with self._browser.new_context(viewport=viewport, color_scheme=scheme, offline=True) as context:
+            page, errors, requests = context.new_page(), [], []
+            page.on("pageerror", lambda error: errors.append(error.message))
+            page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(path.as_uri())
+            yield page
+        assert errors == []
+        assert [url for url in requests if not url.startswith(("blob:", "data:"))] == [path.as_uri()]
+
 
 class Notebook:
     def __init__(self, page):
