@@ -29,15 +29,19 @@ def unchanged_runs(rows: Sequence[Row]) -> Iterator[Fold]:
         if row.kind != "same"
         for offset in range(-CONTEXT_ROWS, CONTEXT_ROWS + 1)
     }
+    owners = _functions(rows)
     for is_near, start, stop in _runs(index in near_a_change for index in range(len(rows))):
         if not is_near and stop - start >= _SHORTEST_FOLD:
-            yield Fold(start, stop, counted(stop - start, "unchanged line"))
+            # The fold may hide the signature of what follows it.
+            function = owners[stop + CONTEXT_ROWS] if stop < len(rows) else None
+            place = f", up to a change in {function}" if function else ""
+            yield Fold(start, stop, counted(stop - start, "unchanged line") + place)
 
 
 def whole_kernels(rows: Sequence[Row], diff: Diff) -> Iterator[Fold]:
     """Runs of several kernels that came or went. Lowering makes so many that they would bury the calls."""
     kernels = {name for m in (diff.before, diff.after) for name in m.functions.keys() - m.relax_functions()}
-    owners = list(_functions(rows))
+    owners = _functions(rows)
     is_hidden = (r.kind in ("added", "removed") and f in kernels for r, f in zip(rows, owners, strict=True))
     for hidden, start, stop in _runs(is_hidden):
         heads = {(rows[i].kind, owners[i]) for i in range(start, stop) if hidden and is_signature(rows[i])}
@@ -57,14 +61,14 @@ def is_signature(row: Row) -> bool:
     return any(line and line.text.startswith("def ") for line in (row.before, row.after))
 
 
-def _functions(rows: Sequence[Row]) -> Iterable[str | None]:
+def _functions(rows: Sequence[Row]) -> list[str | None]:
     """The function that each row is in. A blank line goes with what follows it."""
     names, name = [], None
     for row in reversed(rows):
         if (line := row.after or row.before) and line.text:
             name = line.function
         names.append(name)
-    return reversed(names)
+    return names[::-1]
 
 
 def _runs(keys: Iterable[Key]) -> Iterator[tuple[Key, int, int]]:

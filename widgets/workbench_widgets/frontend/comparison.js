@@ -211,7 +211,7 @@ export class Comparison {
   #showPosition() {
     const { changes } = this.#outline;
     const reached = changes.findLastIndex((at) => at <= this.#current) + 1;
-    const all = counted(changes.length, "change");
-    this.#position.textContent = reached ? `${reached.toLocaleString("en")} of ${all}` : all;
+    const [at, all] = [reached, changes.length].map((each) => each.toLocaleString("en"));
+    this.#position.textContent = reached ? `change ${at} of ${all}` : counted(changes.length, "change");
   }
 }

@@ -35,7 +35,8 @@ export class Timeline {
 
   #draw() {
     const longest = this.#stages.reduce((most, { seconds }) => Math.max(most, seconds ?? 0), Number.MIN_VALUE);
-    const titles = ["", "pass", "time", ...COUNTS, "effect on bindings"].map((title) => element("span", "", title));
+    const legend = EFFECTS.map((each) => each.join("")).join(" ");
+    const titles = ["", "pass", "time", ...COUNTS, legend].map((title) => element("span", "", title));
     this.#rows.clear();
     const rows = this.#runs().flatMap((run) =>
       run.length >= SHORTEST_FOLD && !this.#opened.has(run[0].position)
@@ -115,6 +116,6 @@ function drawEffect(state, effect) {
     const count = effect[at].toLocaleString("en");
     return effect[at] ? [Object.assign(element("span", `wb-${kind}`, sign + count), { title: `${count} ${kind}` })] : [];
   });
-  const otherwise = { idle: "no change", original: "", raised: "" }[state] ?? "none";
+  const otherwise = { idle: "no change", original: "", raised: "" }[state] ?? "other changes";
   return element("span", "wb-effect", ...(parts.length ? parts : [element("span", "wb-steady", otherwise)]));
 }

@@ -69,7 +69,7 @@ def _figure(title: str, value: Any, scale: Scale, subtitle: str = "") -> Html:
         text = repr(describe(value) if type(value) is tuple else value)
         body = [tag("div", text[:_LONGEST_REPR], style=f"word-wrap:break-word;{MONOSPACE}")]
     heading = tag("div", tag("b", title), " ", tag("span", subtitle, style=MUTED))
-    return tag("div", heading, *body, class_="wb-figure", style=f"width:{WIDTH + 6}px;margin:6px 10px 0 0")
+    return tag("div", heading, *body, style=f"width:{WIDTH + 6}px;margin:6px 10px 0 0")
 
 
 def _statistics(array: Any) -> Iterator[Html]:
@@ -97,7 +97,7 @@ def _elements(part: Mismatch) -> Html:
         )
         for title, cells in columns.items()
     )
-    return tag("div", *drawn, class_="wb-elements", style="display:flex;margin-top:6px")
+    return tag("div", *drawn, style="display:flex;margin-top:6px")
 
 
 def _number(element: Any) -> str:
