@@ -52,7 +52,7 @@ from workbench.planning import Hardware, plan
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
 from workbench.script.parser import parse
-from workbench.sharding import per_worker
+from workbench.sharding import per_worker, why_sharded
 from workbench.tracing import diff, trace, values
 
 __all__ = [
@@ -116,4 +116,5 @@ __all__ = [
     "transform",
     "values",
     "well_formed",
+    "why_sharded",
 ]

@@ -350,6 +350,8 @@ class Function(BaseFunc):
     ret_struct_info: StructInfo
     is_pure: bool = True
     attrs: Attrs = NO_ATTRS
+    notes: object = field(default=None, compare=False)
+    """What the pass that built it can explain about it. It is no part of the program."""
 
     @property
     def struct_info(self) -> StructInfo:

@@ -39,6 +39,7 @@ class DeviceMesh(GlobalInfo):
     device_ids: tuple[int, ...]
     device_range: range | None = field(compare=False)
     """The range that the ids were given as. It only affects printing."""
+    _hash: int = field(compare=False)
 
     def __init__(self, shape: Iterable[int], device_ids: Iterable[int]) -> None:
         sizes = _integers(shape, "a mesh's shape")
@@ -61,6 +62,16 @@ class DeviceMesh(GlobalInfo):
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "device_ids", tuple(ids))
         object.__setattr__(self, "device_range", span)
+        object.__setattr__(self, "_hash", hash((sizes, self.device_ids)))
+
+    # Every DTensor's type holds its mesh, so neither of these may walk thousands of ids as a rule.
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, DeviceMesh):
+            return NotImplemented
+        return (self._hash, self.shape, self.device_ids) == (other._hash, other.shape, other.device_ids)
 
 
 def _integers(values: Any, what: str) -> tuple[int, ...]:

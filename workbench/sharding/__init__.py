@@ -1,8 +1,8 @@
 """Working out how every tensor lies on its mesh, and what each device then runs."""
 
 from workbench.sharding.lowering import lower
-from workbench.sharding.propagation import propagate
+from workbench.sharding.propagation import propagate, why_sharded
 from workbench.sharding.stacked_workers import per_worker
 from workbench.sharding.workers import with_workers
 
-__all__ = ["lower", "per_worker", "propagate", "with_workers"]
+__all__ = ["lower", "per_worker", "propagate", "why_sharded", "with_workers"]

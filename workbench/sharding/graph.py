@@ -1,131 +1,142 @@
-"""A function as tensors and the operators that tie their layouts together."""
+"""A module as tensors, and the calls and handovers that tie their layouts together."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
+from workbench.errors import Location
 from workbench.ir import (
     Binding,
-    Call,
-    Constant,
     DeviceMesh,
     DTensorStructInfo,
-    Expr,
     Function,
-    If,
     Placement,
-    SeqExpr,
     StructInfo,
-    Tuple,
-    TupleGetItem,
+    TensorStructInfo,
     TupleStructInfo,
     Var,
-    leaves,
     tensor_of,
 )
-from workbench.ops import Operator
-from workbench.ops.factors import Factors
-from workbench.ops.placement import annotate_sharding, redistribute
+from workbench.ops.factors import Factors, Labels
+from workbench.sharding.routes import Splits
 
 
 @dataclass(eq=False, slots=True)
 class Tensor:
     """One tensor, under all the variables and tuple fields that hold it."""
 
+    name: str
+    location: Location | None
+    whole: TensorStructInfo
     mesh: DeviceMesh | None = None
-    splits: dict[int, int] = field(default_factory=dict)
+    dims: dict[int, int] = field(default_factory=dict)
     """The dimension that each mesh axis splits, for the axes that are known to split one."""
+    sources: dict[int, "Tensor"] = field(default_factory=dict)
+    """The neighbour from which each axis's placement came."""
+    annotations: dict[int, "Tensor"] = field(default_factory=dict)
+    """The fixed tensor at the end of each axis's `sources`."""
     is_fixed: bool = False
-    is_computed: bool = False
-    edges: list["Edge"] = field(default_factory=list)
+    is_input: bool = False
+    edges: list[tuple["Edge", int]] = field(default_factory=list)
+    """Each with this tensor's position in it."""
 
-    def fix(self, mesh: DeviceMesh, placement: Placement) -> None:
+    def fix(self, mesh: DeviceMesh, placement: Placement, source: "Tensor | None" = None) -> None:
         self.mesh, self.is_fixed = mesh, True
-        self.splits = {axis: dim for axis, dim in enumerate(placement) if dim is not None}
+        self.dims = {axis: dim for axis, dim in enumerate(placement) if dim is not None}
+        self.annotations = dict.fromkeys(range(len(mesh.shape)), source or self)
+        self.sources = dict(self.annotations) if source else {}
+
+    def split(self, axis: int, dim: int, source: "Tensor") -> None:
+        self.dims[axis], self.sources[axis], self.annotations[axis] = dim, source, source.annotations[axis]
+
+    def axes_splitting(self, dim: int) -> tuple[int, ...]:
+        return tuple(sorted(axis for axis, split in self.dims.items() if split == dim))
 
     @property
-    def placement(self) -> Placement:
+    def splits(self) -> Splits:
+        return tuple(map(self.axes_splitting, range(self.whole.ndim)))
+
+    @property
+    def layout(self) -> tuple[DeviceMesh, Placement]:
         assert self.mesh is not None
-        return Placement(map(self.splits.get, range(len(self.mesh.shape))))
+        return self.mesh, Placement(map(self.dims.get, range(len(self.mesh.shape))))
 
 
 @dataclass(eq=False, slots=True)
 class Edge:
-    """One call of an operator."""
+    """One call of an operator, or one tensor that is handed on as it is."""
 
+    order: int
     operands: list[Tensor]
     results: list[Tensor]
     factors: Factors
+    is_handover: bool = False
     mesh: DeviceMesh | None = None
+    labelled: list[tuple[Tensor, Labels]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        labels = (*self.factors.operands, *self.factors.results)
+        self.labelled = list(zip((*self.operands, *self.results), labels, strict=True))
+
+    @property
+    def reduces(self) -> bool:
+        present = {label for labels in self.factors.operands for label in labels if label is not None}
+        return any(map(self.factors.is_reduced, present))
 
 
+@dataclass(eq=False, slots=True)
+class Signature:
+    """What a variable holds if it is known which function that is."""
+
+    params: tuple["Held", ...]
+    result: "Held"
+
+
+Held: TypeAlias = "Tensor | Signature | tuple[Held, ...] | None"
+"""A value's tensors, nested as its tuples are. None stands for any other value."""
+
+
+@dataclass(eq=False, slots=True)
+class Instance:
+    """A function of the module as one call of it sees it, so that each call can lay it out differently."""
+
+    name: str
+    function: Function
+    signature: Signature
+    tensors: list[Tensor]
+    held: dict[Var, Held] = field(default_factory=dict)
+    computed: dict[Binding, Held] = field(default_factory=dict)
+    """What each call of an operator gives, before a cast or an annotation of its variable."""
+    edges: dict[Binding, Edge] = field(default_factory=dict)
+    callees: dict[Binding, "Instance"] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class Graph:
-    def __init__(self, function: Function) -> None:
-        self.tensors: list[Tensor] = []
-        self.edges: dict[Binding, Edge] = {}
-        self.annotations: list[tuple[Tensor, Tensor]] = []
-        """What each `annotate_sharding` is given, and what it returns."""
-        self._held: dict[Expr, list[Tensor]] = {}
-        self._function(function)
-
-    def held_by(self, expr: Expr) -> list[Tensor]:
-        """The tensors in an operand, left to right."""
-        if isinstance(expr, Tuple):
-            return [tensor for item in expr.fields for tensor in self.held_by(item)]
-        if isinstance(expr, Var | Constant) and expr not in self._held:
-            self._held[expr] = self._fresh(expr.struct_info)
-        return self._held.get(expr, [])
-
-    def _fresh(self, struct_info: StructInfo) -> list[Tensor]:
-        fresh = []
-        for leaf in filter(tensor_of, leaves(struct_info)):
-            fresh.append(Tensor())
-            if isinstance(leaf, DTensorStructInfo):
-                fresh[-1].fix(leaf.mesh, leaf.placement)
-        self.tensors += fresh
-        return fresh
-
-    def _function(self, function: Function) -> None:
-        for param in function.params:
-            self.held_by(param)
-        self._scope(function.body)
-
-    def _scope(self, scope: SeqExpr) -> None:
-        for binding in scope.bindings:
-            match value := binding.value:
-                case Function():
-                    self._function(value)
-                case If():
-                    self._scope(value.true_branch)
-                    self._scope(value.false_branch)
-                case Call(op=Operator() as op):
-                    self._call(binding, op, value)
-                case TupleGetItem(
-                    tuple_value=Expr(struct_info=TupleStructInfo(fields=fields)) as whole, index=index
-                ):
-                    start = sum(map(_tensor_count, fields[:index]))
-                    self._alias(
-                        binding.var, self.held_by(whole)[start : start + _tensor_count(fields[index])]
-                    )
-                case Var() | Tuple() | Constant():
-                    self._alias(binding.var, self.held_by(value))
-        self.held_by(scope.body)
-
-    def _alias(self, var: Var, tensors: list[Tensor]) -> None:
-        if len(tensors) == _tensor_count(var.struct_info):  # not so across a cast to or from R.Object
-            self._held[var] = tensors
-
-    def _call(self, binding: Binding, op: Operator, call: Call) -> None:
-        operands, results = self.held_by(Tuple(call.args)), self.held_by(binding.var)
-        for result in results:
-            result.is_computed = True
-        if op is annotate_sharding:
-            results[0].fix(call.attrs.device_mesh, call.attrs.placement)
-            self.annotations.append((operands[0], results[0]))
-        elif op is not redistribute and results:
-            factors = op.factors(call, binding.var.struct_info) or Factors([], [])
-            self.edges[binding] = edge = Edge(operands, results, factors)
-            for tensor in (*operands, *results):
-                tensor.edges.append(edge)
+    instances: list[Instance] = field(default_factory=list)
+    """Callers come before their callees."""
+    edges: list[Edge] = field(default_factory=list)
+    """In the order in which the program runs."""
+    annotations: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """What each `annotate_sharding` is given, and what it returns."""
 
 
-def _tensor_count(struct_info: StructInfo) -> int:
-    return sum(1 for leaf in leaves(struct_info) if tensor_of(leaf))
+def tensors_of(held: Held) -> Iterator[Tensor]:
+    if isinstance(held, tuple):
+        for item in held:
+            yield from tensors_of(item)
+    elif isinstance(held, Tensor):
+        yield held
+
+
+def laid_out(struct_info: StructInfo, held: Held) -> StructInfo:
+    """`struct_info` with the layouts of the tensors in `held`."""
+    if isinstance(struct_info, TupleStructInfo) and isinstance(held, tuple):
+        return TupleStructInfo(map(laid_out, struct_info.fields, held))
+    if isinstance(held, Tensor) and (tensor := tensor_of(struct_info)):
+        return distributed(tensor, *held.layout)
+    return struct_info
+
+
+def distributed(tensor: TensorStructInfo, mesh: DeviceMesh, placement: Placement) -> DTensorStructInfo:
+    return DTensorStructInfo(TensorStructInfo(tensor.shape, tensor.dtype, None, tensor.ndim), mesh, placement)

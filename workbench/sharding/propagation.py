@@ -1,218 +1,230 @@
-"""From a few annotations to a function of DTensors, with a visible `redistribute` at each conflict."""
+"""From a few annotations to functions of DTensors, with a visible `redistribute` at each conflict."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from difflib import get_close_matches
 
-from workbench.analysis import subexpressions, typed_values
-from workbench.analysis.lowered import has_explicit_memory
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
     Call,
-    Constant,
-    DeviceMesh,
-    DTensorStructInfo,
     Expr,
+    FuncStructInfo,
     Function,
+    GlobalVar,
+    If,
     IRModule,
     MatchCast,
-    Placement,
+    Origin,
     StructInfo,
-    TensorStructInfo,
     Tuple,
     TupleStructInfo,
     Var,
-    leaves,
     tensor_of,
 )
-from workbench.ops.factors import Labels
+from workbench.ops import Operator
 from workbench.ops.placement import annotate_sharding, redistribute
-from workbench.sharding.graph import Edge, Graph, Tensor
-from workbench.sharding.solver import choose, solve
-
-Layout = tuple[DeviceMesh, Placement]
+from workbench.sharding.explanation import Explanation, Recorder, Trails, conflict
+from workbench.sharding.graph import Edge, Graph, Held, Instance, Signature, Tensor, laid_out, tensors_of
+from workbench.sharding.graph_builder import graph_of
+from workbench.sharding.instances import functions_to_shard, name_instances
+from workbench.sharding.needs import needs_of
+from workbench.sharding.redistributor import Redistributor, agree
+from workbench.sharding.solver import solve
 
 
 def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
-    """Shard each function that has an annotation or, unless `only_annotated`, a DTensor."""
+    """Shard each function that has an annotation or, unless `only_annotated`, both kinds of tensor."""
+    roots = functions_to_shard(module, only_annotated=only_annotated)
+    if not roots:
+        return module
+    graph = graph_of(module, roots)
+    solve(graph)
+    return _Sharder(module, graph, name_instances(module, graph, roots)).sharded_module()
 
-    def is_annotated(function: Function) -> bool:
-        return any(
-            isinstance(part, Call) and part.op is annotate_sharding for part in subexpressions(function)
+
+def why_sharded(module: IRModule, name: str, function: str = "main") -> Explanation:
+    """Say which annotation gave a tensor its placement on each mesh axis, and through which bindings.
+
+    `module` is annotated, or is the result of `PropagateSharding`. `name` is a parameter or a variable of
+    `function`, or a field of one, such as `"parts[0]"`.
+    """
+    if not isinstance(module, IRModule):
+        raise WorkbenchError(f"why_sharded takes a module, not {type(module).__name__}")
+    functions = propagate(module, only_annotated=True).relax_functions()
+    if function not in functions:
+        raise WorkbenchError(f"the module has no Relax function `{function}`")
+    if not isinstance(trails := functions[function].notes, Trails):
+        raise WorkbenchError(
+            f"`{function}` has no record of its sharding. Pass the annotated module, or what "
+            "PropagateSharding made of it; other passes and parsing keep no such record."
         )
-
-    def has_dtensor(function: Function) -> bool:
-        parts = (leaf for value in typed_values(function) for leaf in leaves(value.struct_info))
-        return not only_annotated and any(isinstance(leaf, DTensorStructInfo) for leaf in parts)
-
-    chosen = {f for f in module.relax_functions().values() if is_annotated(f) or has_dtensor(f)}
-    lowered = {function for function in chosen if has_explicit_memory(module, function)}
-    if lowered and not only_annotated:
-        raise WorkbenchError("the module's memory is explicit already. Shard it before CallTIRRewrite.")
-    chosen -= lowered
-    return _Sharder(module, chosen).rewrite_module() if chosen else module
+    if name not in trails.positions:
+        close = "".join(
+            f" Did you mean `{each}`?" for each in get_close_matches(str(name), trails.positions, 1)
+        )
+        raise WorkbenchError(f"`{function}` has no tensor `{name}`.{close}")
+    return trails.explain(name)
 
 
 class _Sharder(Rewriter):
-    def __init__(self, module: IRModule, chosen: set[Function]) -> None:
+    """Every variable ends up lying as its tensors in the graph do, so the graph says what must move."""
+
+    def __init__(self, module: IRModule, graph: Graph, names: dict[Instance, str]) -> None:
         super().__init__(module)
         self.pass_name = "PropagateSharding"
-        self._functions = chosen
-        self._graph: Graph | None = None
-        self._constants: dict[Constant, Constant] = {}
-        self._moved: dict[tuple[Expr, Layout], Var] = {}
-        self._chosen_types: dict[Binding, StructInfo] = {}
-        """For each call of an operator, the struct info that was chosen for it."""
+        self._names, self._recorder = names, Recorder(graph)
+        self._called = {names[callee] for instance in names for callee in instance.callees.values()}
+        self._awaited: list[tuple[Held, str]] = []
+        """How the result of each open function or branch must lie, and what to call it."""
+        self._return_types: dict[Function, StructInfo] = {}
+        self._reasons: dict[Binding, str] = {}
+        """For the bindings that become a `redistribute` themselves."""
+
+    def sharded_module(self) -> IRModule:
+        chosen = {name: instance for instance, name in reversed(self._names.items())}
+        for name in self._called:
+            self.module.declared[name] = GlobalVar(
+                name, _type_of(chosen[name].function, chosen[name].signature)
+            )
+        for name, instance in reversed(chosen.items()):
+            self._instance, self._mover = instance, Redistributor(instance.held)
+            function = self.rewrite_function(instance.function)
+            if name != instance.name:
+                function = function.without_attr("global_symbol")
+            if function is not instance.function:
+                function = replace(function, notes=self._recorder.trails(instance, self._mover.made))
+            self.module.functions[name] = function
+        return self.module.finish()
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            self._graph, self._constants = Graph(function) if function in self._functions else None, {}
-            if self._graph:
-                solve(self._graph)
-        return super().rewrite_function(function, bound_to)
+        instance = self._instance
+        signature = instance.signature if bound_to is None else instance.held[bound_to]
+        assert isinstance(signature, Signature)
+        self._awaited.append((signature.result, f"the result of `{(bound_to or instance).name}`"))
+        if bound_to is None and self._names[instance] not in self._called:
+            return super().rewrite_function(function)
+        # Its calls, its own among them, rely on this type.
+        stated = replace(function, ret_struct_info=_type_of(function, signature).ret)
+        self._return_types[stated] = stated.ret_struct_info
+        rebuilt = super().rewrite_function(stated, bound_to)
+        return function if rebuilt is stated and stated.struct_info == function.struct_info else rebuilt
 
     def rewrite_param(self, param: Var) -> StructInfo:
-        return self._solved(param)
-
-    def rewrite_result(self, result: Expr) -> Expr:
-        return self._operand(result)
+        return laid_out(param.struct_info, self._instance.held[param])
 
     def rewrite_return_type(self, function: Function) -> StructInfo | None:
-        is_laid_out = any(isinstance(leaf, DTensorStructInfo) for leaf in leaves(function.ret_struct_info))
-        return super().rewrite_return_type(function) if is_laid_out or not self._graph else None
+        return self._return_types.pop(function, None)
+
+    def rewrite_result(self, result: Expr) -> Expr:
+        wanted, user = self._awaited.pop()
+        self.builder.origin = Origin.helping(self.pass_name, self.builder.origin)
+        return self._moved(result, wanted, user)
 
     def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
-        if binding in self._chosen_types:
-            return self._chosen_types[binding]
-        stated = super().rewrite_annotation(binding, value)
-        if stated is None or not self._graph:
-            return stated
-        return _laid_out(stated, map(_layout_of, filter(tensor_of, leaves(value.struct_info))))
+        held = self._instance.held[binding.var]
+        if any(tensors_of(held)):
+            return laid_out(binding.var.struct_info, held)
+        return None if isinstance(held, Signature) else super().rewrite_annotation(binding, value)
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
-        value = binding.value
-        if self._graph is None:
-            return value
-        if isinstance(value, Constant | Tuple):
-            return self._operand(value)
-        if isinstance(value, Call) and value.op is annotate_sharding:
-            given, wanted = self._operand(value.args[0]), (value.attrs.device_mesh, value.attrs.placement)
-            if _layout_of(given.struct_info) != wanted or isinstance(binding, MatchCast):
-                return redistribute.call(given, *wanted)
-            self.replace_uses(binding.var, given)
+        instance, value = self._instance, binding.value
+        own = instance.held[binding.var]
+        match value:
+            case Function():
+                return value
+            case If():
+                self._awaited += [(own, f"`{binding.var.name}`, the result of an `if`,")] * 2
+                return value
+            case Call() if value.op is annotate_sharding:
+                return self._annotated(binding, value.args[0])
+            case Call() if binding in instance.edges:
+                return self._operator_call(binding, value, instance.edges[binding])
+            case Call() if callee := instance.callees.get(binding):
+                target = self.module.global_var(self._names[callee])
+                return self._function_call(binding, replace(value, op=target), callee.signature, callee.name)
+            case Call(op=Var() as op) if isinstance(signature := instance.held.get(op), Signature):
+                return self._function_call(binding, value, signature, op.name)
+            case Call():
+                return value
+        return self._moved(value, own, f"the type of `{binding.var.name}`")
+
+    def follow_binding(self, binding: Binding, var: Var | None) -> None:
+        if reason := self._reasons.pop(binding, None):
+            last, in_dataflow = self.builder.scope.entries[-1]
+            self.builder.scope.entries[-1] = (
+                replace(last, origin=replace(last.origin, reason=reason)),
+                in_dataflow,
+            )
+
+    def _annotated(self, binding: Binding, operand: Expr) -> Expr | None:
+        given, own = self._mover.lying(operand), self._instance.held[binding.var]
+        if isinstance(operand, Var) and agree(given, own) and not isinstance(binding, MatchCast):
+            self.replace_uses(binding.var, operand)
             return None
-        if isinstance(value, Call) and binding in self._graph.edges:
-            return self._shard_call(binding, value, self._graph.edges[binding])
-        return value
+        return self._settled(binding, operand, given, "the program")
 
-    def _shard_call(self, binding: Binding, call: Call, edge: Edge) -> Expr:
-        assert edge.mesh is not None
-        mesh, factors = edge.mesh, edge.factors
-        operands = self._operand(Tuple(call.args))
-        layouts = [_layout_of(leaf) for leaf in leaves(operands.struct_info) if tensor_of(leaf)]
-        chosen = _factors_to_split(edge, layouts)
+    def _function_call(self, binding: Binding, call: Call, signature: Signature, name: str) -> Expr:
+        args = self._moved(Tuple(call.args), signature.params, f"the call of `{name}`")
+        assert isinstance(args, Tuple)
+        moved = replace(call, args=args.fields)
+        return self._settled(binding, moved, _copied(signature.result), f"the caller of `{name}`")
 
-        def needed(layout: Layout | None, labels: Labels) -> Layout | None:
-            """A replica serves for any split. A split of another factor does not."""
-            if layout is None:
-                return None
-            splits = [dim is not None for dim in layout[1]] if layout[0] == mesh else [True] * len(mesh.shape)
-            return mesh, Placement(
-                _dim_of(chosen.get(axis), labels) if split else None for axis, split in enumerate(splits)
-            )
-
-        moved = self._move(operands, map(needed, layouts, factors.operands or [()] * len(layouts)))
-        assert isinstance(moved, Tuple)
-        # Along a mesh axis that splits no operand, each device can keep any part of the result for free.
-        natural = [
-            (
-                mesh,
-                Placement(
-                    _dim_of(chosen[a], labels) if a in chosen else _split(result, mesh, a)
-                    for a in range(len(mesh.shape))
-                ),
-            )
-            for result, labels in zip(edge.results, factors.results or [()] * len(edge.results), strict=True)
-        ]
-        sharded, result = replace(call, args=moved.fields), _laid_out(binding.var.struct_info, iter(natural))
-        wanted = edge.results[0].mesh, edge.results[0].placement
-        if natural[0] == wanted or not tensor_of(result) or isinstance(binding, MatchCast):
-            self._chosen_types[binding] = result
-            return sharded
-        computed = self.builder.emit(sharded, f"{binding.var.name}_computed", result)
-        return redistribute.call(computed, *wanted)
-
-    def _move(self, operand: Expr, layouts: Iterator[Layout | None]) -> Expr:
-        if isinstance(operand, Tuple):
-            return Tuple(tuple(self._move(item, layouts) for item in operand.fields))
-        if isinstance(struct_info := operand.struct_info, TupleStructInfo):
-            fields = Tuple(
-                tuple(self.builder.atom(operand[index]) for index in range(len(struct_info.fields)))
-            )
-            return self._move(fields, layouts)
-        wanted = next(layouts) if tensor_of(struct_info) else None
-        if wanted is None or wanted == _layout_of(struct_info):
-            return operand
-        if self._moved.get((operand, wanted)) not in self.builder.visible:
-            name = f"{operand.name}_moved" if isinstance(operand, Var) else ""
-            self._moved[operand, wanted] = self.builder.emit(redistribute.call(operand, *wanted), name)
-        return self._moved[operand, wanted]
-
-    def _operand(self, expr: Expr) -> Expr:
-        """An operand of the new function, with its constants laid out."""
-        if isinstance(expr, Tuple):
-            fields = tuple(map(self._operand, expr.fields))
-            return expr if fields == expr.fields else Tuple(fields)
-        if isinstance(expr, Constant) and expr not in self._constants:
-            struct_info = self._solved(expr)
-            self._constants[expr] = expr if struct_info == expr.struct_info else expr.retyped(struct_info)
-        return self._constants[expr] if isinstance(expr, Constant) else self.builder.normalize(expr)
-
-    def _solved(self, expr: Var | Constant) -> StructInfo:
-        tensors = self._graph.held_by(expr) if self._graph else []
-        return _laid_out(
-            expr.struct_info, ((tensor.mesh, tensor.placement) for tensor in tensors if tensor.mesh)
+    def _operator_call(self, binding: Binding, call: Call, edge: Edge) -> Expr:
+        operands, results = needs_of(edge)
+        user = repr(call.op) if isinstance(call.op, Operator) else "a call of a packed or unknown function"
+        given = Tuple(call.args)
+        args = self._moved(given, _nested(given.struct_info, iter(operands)), user)
+        assert isinstance(args, Tuple)
+        computed = _nested(call.struct_info, iter(results))
+        stated = laid_out(call.struct_info, computed)
+        types = (
+            (stated,)
+            if call.sinfo_args and isinstance(call.op, Operator) and not call.op.on_host
+            else call.sinfo_args
         )
+        value: Expr = call
+        if (args.fields, types) != (call.args, call.sinfo_args):
+            value = replace(call, args=args.fields, sinfo_args=types)
+        if isinstance(binding, MatchCast) and any(tensor.dims for tensor in operands):
+            value = self.builder.emit(value, f"{binding.var.name}_computed", stated)
+        return self._settled(binding, value, computed, f"what follows {user}")
+
+    def _settled(self, binding: Binding, value: Expr, given: Held, user: str) -> Expr:
+        """The binding's new value, from one that lies as `given`."""
+        own = self._instance.held[binding.var]
+        if isinstance(value, Call) and not agree(given, own):
+            stated = laid_out(binding.value.struct_info, given)
+            value = self.builder.emit(value, f"{binding.var.name}_computed", stated)
+        if (
+            isinstance(given, Tensor)
+            and isinstance(own, Tensor)
+            and not (agree(given, own) or isinstance(binding, MatchCast))
+        ):
+            self._reasons[binding] = conflict(user, given, own)
+            return redistribute.call(self.builder.atom(value), *own.layout)
+        return self._mover.moved(self.builder, value, given, own, user)
+
+    def _moved(self, operand: Expr, wanted: Held, user: str) -> Expr:
+        return self._mover.moved(self.builder, operand, self._mover.lying(operand), wanted, user)
 
 
-def _factors_to_split(edge: Edge, layouts: Sequence[Layout | None]) -> dict[int, Hashable]:
-    """For each mesh axis, a factor that some operand has split on it: the result's, if one has that."""
-    assert edge.mesh is not None
-    chosen: dict[int, Hashable] = {}
-    for axis in range(len(edge.mesh.shape)):
-        offered = [
-            labels[dim]
-            for layout, labels in zip(layouts, edge.factors.operands, strict=False)
-            if layout and layout[0] == edge.mesh and (dim := layout[1].dims[axis]) is not None
-        ]
-        wanted = [
-            labels[dim]
-            for result, labels in zip(edge.results, edge.factors.results, strict=False)
-            if (dim := _split(result, edge.mesh, axis)) is not None
-        ]
-        for factor in sorted(offered, key=lambda factor: factor not in wanted):
-            choose(edge, chosen, axis, factor)
-    return chosen
+def _type_of(function: Function, signature: Signature) -> FuncStructInfo:
+    params = map(laid_out, (param.struct_info for param in function.params), signature.params)
+    return FuncStructInfo(
+        list(params), laid_out(function.ret_struct_info, signature.result), function.is_pure
+    )
 
 
-def _split(tensor: Tensor, mesh: DeviceMesh, axis: int) -> int | None:
-    return tensor.splits.get(axis) if tensor.mesh == mesh else None
-
-
-def _dim_of(factor: Hashable | None, labels: Labels) -> int | None:
-    return list(labels).index(factor) if factor is not None and factor in labels else None
-
-
-def _layout_of(leaf: StructInfo) -> Layout | None:
-    return (leaf.mesh, leaf.placement) if isinstance(leaf, DTensorStructInfo) else None
-
-
-def _laid_out(struct_info: StructInfo, layouts: Iterator[Layout | None]) -> StructInfo:
+def _nested(struct_info: StructInfo, tensors: Iterator[Tensor]) -> Held:
     if isinstance(struct_info, TupleStructInfo):
-        return TupleStructInfo(_laid_out(field, layouts) for field in struct_info.fields)
-    tensor = tensor_of(struct_info)
-    layout = next(layouts, None) if tensor else None
-    if tensor is None or layout is None:
-        return struct_info
-    return DTensorStructInfo(TensorStructInfo(tensor.shape, tensor.dtype, None, tensor.ndim), *layout)
+        return tuple(_nested(field, tensors) for field in struct_info.fields)
+    return next(tensors) if tensor_of(struct_info) else None
+
+
+def _copied(held: Held) -> Held:
+    """Each call gives a value of its own, whose moves cannot serve another's."""
+    if isinstance(held, tuple):
+        return tuple(map(_copied, held))
+    return replace(held) if isinstance(held, Tensor) else held

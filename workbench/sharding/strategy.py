@@ -15,6 +15,10 @@ _TYPICAL_SIZE = 512
 """What a symbolic size counts as, when two ways to move data are weighed."""
 
 
+def typical_elements(tensor: TensorStructInfo) -> int:
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in tensor.dims or ())
+
+
 @dataclass(frozen=True, slots=True)
 class Lying:
     """A tensor, and how it is cut."""
@@ -30,8 +34,7 @@ class Lying:
         return self.tensor.dims or ()
 
     def cost_to(self, mesh: DeviceMesh, target: Splits) -> float:
-        elements = math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in self.dims)
-        nbytes = max(elements, 1) * numpy_dtype(self.tensor.dtype or "float32").itemsize
+        nbytes = max(typical_elements(self.tensor), 1) * numpy_dtype(self.tensor.dtype or "float32").itemsize
         return nbytes * route(mesh, self.dims, self.splits, target, self.pending, self.reduction).cost
 
 
@@ -65,12 +68,20 @@ def whole(tensors: Sequence[Lying], results: Sequence[Lying]) -> Factors:
 
 
 def best_strategy(
-    mesh: DeviceMesh, factors: Factors, operands: Sequence[Lying], results: Sequence[Lying]
+    mesh: DeviceMesh,
+    factors: Factors,
+    operands: Sequence[Lying],
+    results: Sequence[Lying],
+    *,
+    by_majority: bool = False,
 ) -> Strategy:
-    """The one that sends least, and of those the one that shares out the most work."""
+    """The one that sends least, and of those the one that shares out the most work.
+
+    `by_majority` first moves as few tensors as it can, so that a layout means the same at any size.
+    """
     labelled = list(zip((*operands, *results), (*factors.operands, *factors.results), strict=True))
 
-    def cost(strategy: Strategy) -> tuple[int, float, int]:
+    def cost(strategy: Strategy) -> tuple[int, int, float, int]:
         sent = sum(x.cost_to(mesh, strategy.splits(labels)) for x, labels in labelled[: len(operands)])
         for wanted, labels in labelled[len(operands) :]:
             sent += strategy.result(wanted.tensor, labels).cost_to(mesh, wanted.splits)
@@ -80,14 +91,28 @@ def best_strategy(
             for factor in strategy.reduced
             for axis in strategy.cutting[factor]
         )
-        return -honoured, round(sent, 3), -sum(map(len, strategy.cutting.values()))
+        outvoted = _outvoted(strategy, labelled, len(operands)) if by_majority else 0
+        return -honoured, outvoted, round(sent, 3), -sum(map(len, strategy.cutting.values()))
 
     feasible = (
         strategy
         for strategy in _strategies(mesh, factors, labelled)
-        if all(_can_split(strategy, factor, labelled) for factor in strategy.cutting)
+        if all(can_split(strategy, factor, labelled) for factor in strategy.cutting)
     )
     return min(feasible, key=cost)
+
+
+def _outvoted(strategy: Strategy, labelled: Sequence[tuple[Lying, Labels]], operand_count: int) -> int:
+    """How many times a tensor must give up a split, or a result be combined."""
+
+    def lost(before: Splits, after: Splits) -> int:
+        return sum(axis not in kept for axes, kept in zip(before, after, strict=True) for axis in axes)
+
+    count = sum(lost(x.splits, strategy.splits(labels)) for x, labels in labelled[:operand_count])
+    for wanted, labels in labelled[operand_count:]:
+        computed = strategy.result(wanted.tensor, labels)
+        count += lost(computed.splits, wanted.splits) + len(computed.pending)
+    return count
 
 
 def _strategies(
@@ -108,7 +133,7 @@ def _strategies(
         yield Strategy(mesh, factors, cutting)
 
 
-def _can_split(strategy: Strategy, factor: Hashable, labelled: Sequence[tuple[Lying, Labels]]) -> bool:
+def can_split(strategy: Strategy, factor: Hashable, labelled: Sequence[tuple[Lying, Labels]]) -> bool:
     factors, parts = strategy.factors, strategy.parts(factor)
     if factors.is_reduced(factor) and factors.reduction is None:
         return False

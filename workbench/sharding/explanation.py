@@ -1,0 +1,128 @@
+"""Why a tensor lies as it does: for each mesh axis, the annotation and the way that it came."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.errors import Location
+from workbench.ir import Placement
+from workbench.sharding.graph import Graph, Held, Instance, Tensor
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class AxisCause:
+    """Why one mesh axis splits a tensor, or does not."""
+
+    axis: int
+    dim: int | None
+    """The dimension that the axis splits. None if it holds copies."""
+    chain: tuple[str, ...]
+    """The bindings that carried the placement, from the annotation on. Empty if none reached the tensor."""
+    location: Location | None
+    """Where the annotation was written."""
+
+    @property
+    def annotation(self) -> str | None:
+        """The annotation's binding, or a variable that was declared a DTensor."""
+        return self.chain[0] if self.chain else None
+
+    def __repr__(self) -> str:
+        effect = f"mesh axis {self.axis} " + (
+            "replicates it" if self.dim is None else f"splits dimension {self.dim}"
+        )
+        if not self.chain:
+            return f"{effect}: no split reached it"
+        shown = self.chain if len(self.chain) <= 9 else (*self.chain[:4], "...", *self.chain[-4:])
+        way = f", through {' -> '.join(shown)}" if len(shown) > 1 else ""
+        return f"{effect}: {_describe(self.chain[0], self.location)}{way}"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Explanation:
+    name: str
+    placement: Placement
+    axes: tuple[AxisCause, ...]
+    """One for each mesh axis."""
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f'`{self.name}` is "{self.placement}"', *map(repr, self.axes)])
+
+
+class _Entry(NamedTuple):
+    name: str
+    location: Location | None
+    placement: Placement
+    sources: dict[int, int]
+    is_fixed: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trails:
+    """A function's notes. Entries point at each other by position, so a long chain nests nothing."""
+
+    entries: list[_Entry]
+    positions: dict[str, int]
+
+    def explain(self, name: str) -> Explanation:
+        entry = self.entries[self.positions[name]]
+        causes = (self._cause(entry, axis, dim) for axis, dim in enumerate(entry.placement))
+        return Explanation(name, entry.placement, tuple(causes))
+
+    def _cause(self, entry: _Entry, axis: int, dim: int | None) -> AxisCause:
+        names = [entry.name]
+        while axis in entry.sources:
+            entry = self.entries[entry.sources[axis]]
+            if entry.name != names[-1]:
+                names.append(entry.name)
+        if not entry.is_fixed:
+            return AxisCause(axis, dim, (), None)
+        return AxisCause(axis, dim, tuple(reversed(names)), entry.location)
+
+
+class Recorder:
+    """Writes down what the solver found, and the moves that follow from it."""
+
+    def __init__(self, graph: Graph) -> None:
+        tensors = [tensor for instance in graph.instances for tensor in instance.tensors]
+        self._positions = {tensor: position for position, tensor in enumerate(tensors)}
+        self._entries = list(map(self._entry, tensors))
+
+    def _entry(self, tensor: Tensor) -> _Entry:
+        sources = {axis: self._positions[source] for axis, source in tensor.sources.items()}
+        return _Entry(tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed)
+
+    def trails(self, instance: Instance, moved: Iterable[Tensor]) -> Trails:
+        named = (pair for var, held in instance.held.items() for pair in _named(var.name, held))
+        positions = {name: self._positions[tensor] for name, tensor in named}
+        for tensor in moved:
+            positions[tensor.name] = len(self._entries)
+            self._entries.append(self._entry(tensor))
+        return Trails(self._entries, positions)
+
+
+def _named(name: str, held: Held) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(held, tuple):
+        for index, item in enumerate(held):
+            yield from _named(f"{name}[{index}]", item)
+    elif isinstance(held, Tensor):
+        yield name, held
+
+
+def conflict(user: str, moved: Tensor, wanted: Tensor) -> str:
+    """Why `user` cannot take a tensor as it lies, in words."""
+    (mesh, placement), (wanted_mesh, wanted_placement) = moved.layout, wanted.layout
+    if mesh != wanted_mesh:
+        return f"{user} is on another mesh than `{moved.name}`"
+    axes = [axis for axis, dim in enumerate(placement) if dim != wanted_placement.dims[axis]]
+    own, rival = (_annotations(tensor, axes) for tensor in (moved, wanted))
+    text = f"{user} cannot take `{moved.name}` as {own or 'it'} {'leaves it' if own else 'lies'}"
+    return f"{text}, since it follows {rival}" if rival and rival != own else text
+
+
+def _annotations(tensor: Tensor, axes: list[int]) -> str:
+    found = dict.fromkeys(tensor.annotations[axis] for axis in axes if axis in tensor.annotations)
+    return " and ".join(_describe(each.name, each.location) for each in found)
+
+
+def _describe(name: str, location: Location | None) -> str:
+    return f"the annotation `{name}`" + (f" ({location})" if location else "")

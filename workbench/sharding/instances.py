@@ -1,0 +1,90 @@
+"""Which functions are sharded, and under which names their differently laid out copies go."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from workbench.analysis import reachable, subexpressions, typed_values, uses
+from workbench.analysis.lowered import has_explicit_memory
+from workbench.builder.names import NameSupply
+from workbench.errors import WorkbenchError
+from workbench.ir import Call, DTensorStructInfo, Function, GlobalVar, IRModule, TensorStructInfo, leaves
+from workbench.ops.placement import annotate_sharding
+from workbench.sharding.graph import Graph, Instance, tensors_of
+
+
+def functions_to_shard(module: IRModule, *, only_annotated: bool) -> list[str]:
+    """Those with something to propagate, and their callers, which come first."""
+    functions = module.relax_functions()
+    chosen = {
+        name
+        for name, function in functions.items()
+        if _is_annotated(function) or (not only_annotated and _is_partly_distributed(function))
+    }
+    if not chosen:
+        return []
+    order, count = [name for name in reachable(module, module) if name in functions], 0
+    named = {name: _names_used(functions[name]) for name in order}
+    while count != len(chosen):  # only mutual recursion needs more than one sweep
+        count = len(chosen)
+        chosen.update(name for name in order if not chosen.isdisjoint(named[name]))
+    lowered = {name for name in chosen if has_explicit_memory(module, functions[name])}
+    if lowered and not only_annotated:
+        raise WorkbenchError("the module's memory is explicit already. Shard it before CallTIRRewrite.")
+    return [name for name in reversed(order) if name in chosen and name not in lowered]
+
+
+def _is_annotated(function: Function) -> bool:
+    return any(isinstance(part, Call) and part.op is annotate_sharding for part in subexpressions(function))
+
+
+def _is_partly_distributed(function: Function) -> bool:
+    kinds = {type(leaf) for value in typed_values(function) for leaf in leaves(value.struct_info)}
+    return kinds >= {DTensorStructInfo, TensorStructInfo}
+
+
+def _names_used(function: Function) -> set[str]:
+    return {use.name for use in uses(function) if isinstance(use, GlobalVar)}
+
+
+def name_instances(module: IRModule, graph: Graph, roots: list[str]) -> dict[Instance, str]:
+    """Instances that lie alike share a name. The first of a function takes its place, if it is free to."""
+    supply, taken = NameSupply(), _still_needed(module, graph).difference(roots)
+    for name in module:
+        supply.take(name)
+    kinds, by_kind = _kinds(graph), dict[int, str]()
+    for instance in graph.instances:
+        if kinds[instance] not in by_kind:
+            by_kind[kinds[instance]] = supply.take(instance.name) if instance.name in taken else instance.name
+            taken.add(instance.name)
+    return {instance: by_kind[kinds[instance]] for instance in graph.instances}
+
+
+def _kinds(graph: Graph) -> dict[Instance, int]:
+    """A number for each instance, the same for those that will be the same function."""
+    kinds: dict[Instance, int] = {}
+    numbers: dict[Hashable, int] = {}
+
+    def callee_key(callee: Instance) -> Hashable:
+        if callee in kinds:
+            return kinds[callee]
+        return tuple(x.layout for x in tensors_of((callee.signature.params, callee.signature.result)))
+
+    for instance in reversed(graph.instances):
+        layouts = tuple((x.mesh, frozenset(x.dims.items())) for x in instance.tensors)
+        key = instance.name, layouts, tuple(map(callee_key, instance.callees.values()))
+        kinds[instance] = numbers.setdefault(key, len(numbers))
+    return kinds
+
+
+def _still_needed(module: IRModule, graph: Graph) -> set[str]:
+    """The functions that must stay as they are: for callers that are not sharded, or as values."""
+    sharded = {instance.name: instance.function for instance in graph.instances}
+    needed = [name for name in module if name not in sharded]
+    for function in sharded.values():
+        parts = list(subexpressions(function))
+        mentions = Counter(part.name for part in parts if isinstance(part, GlobalVar))
+        calls = Counter(
+            part.op.name for part in parts if isinstance(part, Call) and isinstance(part.op, GlobalVar)
+        )
+        needed += mentions - calls
+    return set(reachable(module, needed))
