@@ -15,20 +15,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args
 
+import numpy as np
 import onnx
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.interop.onnx.values import Array, Sizes, Value, elements_of
-from workbench.ir import Expr
+from workbench.interop.onnx.values import (
+    Array,
+    Sizes,
+    Value,
+    as_tensor,
+    dtype_of,
+    elements_of,
+    known,
+    sizes_in,
+)
+from workbench.ir import Constant, Expr
+from workbench.script import relax as R
 from workbench.symbolic import Dim
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def _as_tensor(value: Value) -> Expr:
-    return value.tensor() if isinstance(value, Sizes) else value
 
 
 def _as_elements(value: Value) -> Array:
@@ -43,11 +50,14 @@ def _as_numbers(value: Value) -> Array:
     return _as_elements(value)
 
 
-Tensor: TypeAlias = Annotated[Expr, _as_tensor]
+Tensor: TypeAlias = Annotated[Expr, as_tensor]
+Moved: TypeAlias = Annotated[Expr, as_tensor, "moved"]
+"""A tensor whose elements the operator only copies. Sizes then stay symbolic, with no rule in `on_sizes`."""
 AsItIs: TypeAlias = Annotated[Value, lambda value: value]
 Numbers: TypeAlias = Annotated[Array, _as_numbers]
 Ints: TypeAlias = Annotated[list[int], lambda value: _as_numbers(value).ravel().tolist()]
-Dims: TypeAlias = Annotated[list[Dim], lambda value: _as_elements(value).ravel().tolist()]
+Dims: TypeAlias = Annotated[list[Dim], sizes_in]
+"""Those that depend on data are read on the host when the program runs, and cannot be negative."""
 Elements: TypeAlias = Annotated[Array, lambda value: _as_elements(value).astype(object)]
 """Python integers and expressions, in an array of objects."""
 
@@ -74,7 +84,44 @@ class Converter:
             self.signature.bind(*inputs, **keywords)
         except TypeError as error:
             raise WorkbenchError(f"the node is not valid: {error}") from None
-        return self.function(*map(_received, slots, inputs), **keywords)
+        moved = {
+            at: value for at, value in enumerate(inputs) if value is not None and "moved" in _form(slots[at])
+        }
+        if not _are_sizes(list(moved.values())):
+            return self.function(*map(_received, slots, inputs), **keywords)
+        table = _ElementTable(list(moved.values()))
+        numbered = [table.number(moved[at]) if at in moved else value for at, value in enumerate(inputs)]
+        result = self.function(*map(_received, slots, numbered), **keywords)
+        return list(map(table.look_up, result)) if isinstance(result, list | tuple) else table.look_up(result)
+
+
+def _are_sizes(values: Sequence[Value]) -> bool:
+    return any(isinstance(x, Sizes) for x in values) and all(elements_of(x) is not None for x in values)
+
+
+class _ElementTable:
+    """Lets an operator move symbols: it moves their numbers, which are constants and so are folded."""
+
+    def __init__(self, values: Sequence[Value]) -> None:
+        self._elements: list[Dim] = []
+        self._dtype = dtype_of(values[0])
+
+    def number(self, value: Value) -> Expr:
+        elements, first = _as_elements(value), len(self._elements)
+        self._elements += elements.ravel().tolist()
+        return Constant.of(np.arange(first, len(self._elements)).reshape(elements.shape))
+
+    def look_up(self, numbers: Expr) -> Value:
+        elements = np.array(self._elements, object)
+        if isinstance(numbers, Constant):
+            return known(elements[numbers.data], self._dtype)
+        return R.take(Sizes(elements, self._dtype).tensor(), numbers)
+
+
+def _form(parameter: inspect.Parameter) -> tuple[Any, ...]:
+    """What `Annotated` says of an input, which may be optional."""
+    choices = (parameter.annotation, *get_args(parameter.annotation))
+    return next(tuple(each.__metadata__) for each in choices if hasattr(each, "__metadata__"))
 
 
 def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
@@ -82,11 +129,8 @@ def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
         if parameter.default is parameter.empty:
             raise WorkbenchError(f"the input `{parameter.name}` is missing")
         return parameter.default
-    annotated = next(
-        a for a in (parameter.annotation, *get_args(parameter.annotation)) if hasattr(a, "__metadata__")
-    )
     try:
-        return annotated.__metadata__[0](value)
+        return _form(parameter)[0](value)
     except UnsupportedError as error:
         raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None
 

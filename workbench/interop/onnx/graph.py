@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.interop.onnx import families  # noqa: F401 (declares the converters)
 from workbench.interop.onnx.converters import NEWEST_OPSET, OLDEST_OPSET, Converter, converts, on_sizes
 from workbench.interop.onnx.folding import folded
-from workbench.interop.onnx.values import Sizes, Value, constant_of, dtype_of, elements_of, known
-from workbench.ir import Expr, Origin, TensorStructInfo, Var
+from workbench.interop.onnx.size_names import SizeNames
+from workbench.interop.onnx.values import Sizes, Value, as_tensor, constant_of, dtype_of, elements_of, known
+from workbench.ir import Expr, If, Origin, Var
 from workbench.ir.expr import emitter
 from workbench.symbolic import Symbol
 
@@ -43,6 +44,10 @@ class Context:
     def output_count(self) -> int:
         return len(self.node.output)
 
+    def is_used(self, position: int) -> bool:
+        """Whether the node has this output, and something reads it."""
+        return position < self.output_count and self.node.output[position] in self.graph.needed
+
 
 @dataclass
 class GraphImporter:
@@ -54,6 +59,8 @@ class GraphImporter:
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     """None for what depends on a refused node, and has no known type."""
     problems: list[Problem] = field(default_factory=list)
+    needed: set[str] = field(default_factory=set)
+    """The names that a node reads or a graph returns."""
 
     def outputs_of(self, graph: onnx.GraphProto) -> list[Expr]:
         """Import a graph whose inputs are in `values`. The list is short if there are `problems`."""
@@ -61,20 +68,15 @@ class GraphImporter:
             for tensor in graph.initializer:
                 if tensor.name not in self.values.maps[1]:
                     self._attempt(tensor.name, "initializer", [tensor.name], partial(_initializer, tensor))
-            needed = {name for node in graph.node for name in _names_read(node)} | {
-                o.name for o in graph.output
-            }
+            self.needed.update(name for node in graph.node for name in _names_read(node) if name)
+            self.needed.update(output.name for output in graph.output)
             for index, node in enumerate(graph.node):
                 name = node.name or f"{node.op_type}_{index}"
                 text = f"{node.op_type}({', '.join(node.input)})"
                 self.builder.origin = Origin(Location(name, 0, text))
-                self._attempt(name, node.op_type, node.output, partial(self._convert, node, needed))
+                self._attempt(name, node.op_type, node.output, partial(self._convert, node))
             results = (self._lookup(output.name) for output in graph.output)
-            return [
-                value.tensor() if isinstance(value, Sizes) else value
-                for value in results
-                if value is not None
-            ]
+            return [as_tensor(value) for value in results if value is not None]
 
     def fresh_symbol(self, hint: str) -> Symbol:
         return Symbol.named(self.symbols.take(identifier(hint)))
@@ -85,6 +87,7 @@ class GraphImporter:
         try:
             yield
         finally:
+            self.builder.end_dataflow()
             self.values = self.values.parents
             emitter.reset(token)
 
@@ -93,11 +96,15 @@ class GraphImporter:
         value = self.builder.normalize(expr)
         if (constant := folded(value)) is not None:
             return constant
-        var = self.builder.emit(value)
-        if isinstance(found := var.struct_info, TensorStructInfo) and found.dims is None and found.ndim >= 0:
-            dims = [self.fresh_symbol("size") for _ in range(found.ndim)]
-            return self.builder.match_cast(var, TensorStructInfo(dims, found.dtype))
-        return var
+        if isinstance(value, If):
+            self.builder.end_dataflow()
+        elif not self.builder.scope.in_dataflow:
+            self.builder.begin_dataflow()
+        return self._size_names.bind(value)
+
+    @cached_property
+    def _size_names(self) -> SizeNames:
+        return SizeNames(self.builder, self.fresh_symbol)
 
     def _attempt(
         self, name: str, operator: str, outputs: Sequence[str], make: Callable[[], Sequence[Value] | None]
@@ -108,6 +115,10 @@ class GraphImporter:
         except WorkbenchError as error:
             self.problems.append(Problem(name, operator, error))
             results = None
+        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+            # Converters index and unpack what a valid node must have, without checking each length first.
+            self.problems.append(Problem(name, operator, WorkbenchError(f"it is not valid: {error}")))
+            results = None
         if results is None:
             results = [self.stand_in(output) for output in outputs]
         for output, value in zip(outputs, results, strict=False):
@@ -115,7 +126,7 @@ class GraphImporter:
             if isinstance(value, Var) and not value.name:
                 self.builder.rename(value, identifier(output))
 
-    def _convert(self, node: onnx.NodeProto, needed: set[str]) -> Sequence[Value] | None:
+    def _convert(self, node: onnx.NodeProto) -> Sequence[Value] | None:
         converter = self._converter(node)
         names = list(node.input)
         while names and not names[-1]:
@@ -129,7 +140,7 @@ class GraphImporter:
             result = converter(inputs, attributes, Context(self, node))
         results = list(result) if isinstance(result, list | tuple) else [result]
         for position, output in enumerate(node.output):
-            if position >= len(results) and output and output in needed:
+            if position >= len(results) and output in self.needed:
                 raise UnsupportedError(f"the optional output {position + 1} is not supported")
         return results
 
@@ -167,6 +178,7 @@ class GraphImporter:
             raise UnsupportedError(
                 f"the attribute {', '.join(f'`{name}`' for name in unknown)} is not supported"
             )
+        _check_attribute_types(node, self.opset)
         return converter
 
     def _lookup(self, name: str) -> Value | None:
@@ -182,6 +194,17 @@ def _initializer(tensor: onnx.TensorProto) -> list[Value]:
 def _version(operator: str, opset: int) -> int:
     """The opset in which the meaning that an operator has in `opset` came in; 0 if it has none yet."""
     return onnx.defs.get_schema(operator, opset).since_version if onnx.defs.has(operator, opset) else 0
+
+
+def _check_attribute_types(node: onnx.NodeProto, opset: int) -> None:
+    if not onnx.defs.has(node.op_type, opset):
+        raise WorkbenchError(f"opset {opset} has no such operator")
+    declared = onnx.defs.get_schema(node.op_type, opset).attributes
+    for each in node.attribute:
+        if each.name not in declared:
+            raise WorkbenchError(f"it has no attribute `{each.name}` in opset {opset}")
+        if each.type != int(wanted := declared[each.name].type):
+            raise WorkbenchError(f"the attribute `{each.name}` must be of type {wanted.name}")
 
 
 def _names_read(node: onnx.NodeProto) -> Iterator[str]:

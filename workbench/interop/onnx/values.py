@@ -1,21 +1,22 @@
 """What an ONNX value is while a graph is imported: a Relax tensor, or sizes that are known as expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
 
-from workbench.errors import UnsupportedError
-from workbench.ir import Constant, Expr, ShapeExpr, TensorStructInfo
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import Constant, Expr, ShapeExpr, ShapeStructInfo, TensorStructInfo
 from workbench.ir.dtypes import DTYPES, numpy_dtype
 from workbench.ir.struct_info import as_dims
-from workbench.ops.shapes import shape_to_tensor
+from workbench.ops.shapes import shape_to_tensor, tensor_to_shape
 from workbench.script import relax as R
 from workbench.symbolic import Dim, at_most, maximum, simplify
 
 Array: TypeAlias = np.ndarray[Any, Any]
+Option = TypeVar("Option")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,18 +31,18 @@ class Sizes:
 
     def tensor(self) -> Expr:
         sizes = list(self.data.flat)
-        whole = _as_tensor([size if at_most(0, size) else maximum(size, 0) for size in sizes])
+        whole = _vector([size if at_most(0, size) else maximum(size, 0) for size in sizes])
         if not all(at_most(0, size) for size in sizes):  # a shape cannot hold a negative number
-            whole = whole - _as_tensor([0 if at_most(0, size) else maximum(-size, 0) for size in sizes])
-        whole = whole if self.data.ndim == 1 else R.reshape(whole, ShapeExpr(as_dims(self.data.shape)))
+            whole = whole - _vector([0 if at_most(0, size) else maximum(-size, 0) for size in sizes])
+        whole = whole if self.data.ndim == 1 else R.reshape(whole, shape_of(self.data.shape))
         return whole if self.dtype == "int64" else whole.astype(self.dtype)
 
 
 Value: TypeAlias = Expr | Sizes
 
 
-def _as_tensor(sizes: Sequence[Dim]) -> Expr:
-    return shape_to_tensor(ShapeExpr(as_dims(map(simplify, sizes))))
+def _vector(sizes: Sequence[Dim]) -> Expr:
+    return shape_to_tensor(shape_of(sizes))
 
 
 def known(data: Any, dtype: str = "int64") -> Value:
@@ -59,6 +60,55 @@ def known(data: Any, dtype: str = "int64") -> Value:
 def elements_of(value: Value) -> Array | None:
     """The elements, if they are known at import."""
     return value.data if isinstance(value, Sizes | Constant) else None
+
+
+def as_tensor(value: Value) -> Expr:
+    return value.tensor() if isinstance(value, Sizes) else value
+
+
+def vector(sizes: Sequence[Dim]) -> Expr:
+    return as_tensor(known(list(sizes)))
+
+
+def shape_of(sizes: Iterable[Dim]) -> ShapeExpr:
+    return ShapeExpr(as_dims(map(simplify, sizes)))
+
+
+def sizes_in(value: Value) -> list[Dim]:
+    """The elements. If data decides them, they are new symbols, which the host binds as the program runs."""
+    if (elements := elements_of(value)) is not None:
+        return list(elements.ravel().tolist())
+    flat = as_tensor(value) if type_of(value).ndim == 1 else R.flatten(value)
+    shape = tensor_to_shape(flat).struct_info
+    if not isinstance(shape, ShapeStructInfo) or shape.values is None:
+        raise UnsupportedError("must have a length that is known at import")
+    return list(shape.values)
+
+
+def length_of(value: Value) -> int:
+    """Of a vector of sizes or axes, which decides a rank."""
+    (length,) = dims_of(value)
+    if not isinstance(length, int):
+        raise UnsupportedError("the number of sizes or axes must be known at import")
+    return length
+
+
+def axis_of(value: Value, axis: int) -> int:
+    """An axis counted from the front."""
+    if not -(rank := len(dims_of(value))) <= axis < rank:
+        raise WorkbenchError(f"a tensor of rank {rank} has no axis {axis}")
+    return axis % rank
+
+
+def in_dtype(x: Expr, dtype: str) -> Expr:
+    return x if dtype_of(x) == dtype else R.astype(x, dtype)
+
+
+def chosen(options: Mapping[str, Option], value: str, attribute: str) -> Option:
+    """What the value of a text attribute stands for."""
+    if value not in options:
+        raise UnsupportedError(f'`{attribute}` is "{value}", which is not one of {", ".join(options)}')
+    return options[value]
 
 
 def type_of(value: Value) -> TensorStructInfo:

@@ -1,0 +1,80 @@
+"""Operators that reorder, repeat and join the elements of tensors."""
+
+from itertools import zip_longest
+
+from workbench.errors import WorkbenchError
+from workbench.interop.onnx.converters import Dims, Moved, Tensor, converts
+from workbench.interop.onnx.families.reshaping import reshaped
+from workbench.interop.onnx.values import chosen, dims_of, shape_of
+from workbench.ir import Expr
+from workbench.ops.rules import larger, smaller
+from workbench.script import relax as R
+from workbench.symbolic import Dim, same_size
+
+
+@converts("Transpose")
+def transpose(x: Moved, *, perm: list[int] | None = None) -> Expr:
+    return R.permute_dims(x, perm)
+
+
+@converts("Concat")
+def concat(first: Moved, *others: Moved, axis: int) -> Expr:
+    return R.concat([first, *others], axis) if others else first
+
+
+@converts("Expand")
+def expand(x: Moved, sizes: Dims) -> Expr:
+    """Unlike `R.broadcast_to`, it keeps a size of `x` where the shape has 1."""
+    dims = [_broadcast(*pair) for pair in zip_longest(dims_of(x)[::-1], sizes[::-1], fillvalue=1)][::-1]
+    return x if dims == list(dims_of(x)) else R.broadcast_to(x, shape_of(dims))
+
+
+def _broadcast(size: Dim, wanted: Dim) -> Dim:
+    if wanted == 1 or same_size(size, wanted):
+        return size
+    if size == 1 or isinstance(wanted, int):
+        return wanted
+    # Either may turn out to be 1, and then the other counts, even if it is 0.
+    return size if isinstance(size, int) else larger(size, wanted) * smaller(smaller(size, wanted), 1)
+
+
+@converts("Tile")
+def tile(x: Moved, repeats: Dims) -> Expr:
+    if len(repeats) != len(dims := dims_of(x)):
+        raise WorkbenchError(f"it has {len(repeats)} repeats for a tensor of rank {len(dims)}")
+    if all(isinstance(count, int) for count in repeats):
+        return R.tile(x, repeats)
+    pairs = list(zip(repeats, dims, strict=True))
+    spread = R.expand_dims(x, list(range(0, 2 * len(dims), 2)))
+    copies = R.broadcast_to(spread, shape_of([size for pair in pairs for size in pair]))
+    return reshaped(copies, [count * size for count, size in pairs])
+
+
+@converts("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
+    batch, channels, height, width = dims_of(x)
+    depth = channels // blocksize**2
+    parts, order = chosen(
+        {
+            "DCR": ([blocksize, blocksize, depth], [0, 3, 4, 1, 5, 2]),
+            "CRD": ([depth, blocksize, blocksize], [0, 1, 4, 2, 5, 3]),
+        },
+        mode,
+        "mode",
+    )
+    blocks = R.permute_dims(reshaped(x, [batch, *parts, height, width]), order)
+    return reshaped(blocks, [batch, depth, height * blocksize, width * blocksize])
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
+    batch, channels, height, width = dims_of(x)
+    rows, columns = height // blocksize, width // blocksize
+    order = chosen({"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]}, mode, "mode")
+    blocks = R.permute_dims(reshaped(x, [batch, channels, rows, blocksize, columns, blocksize]), order)
+    return reshaped(blocks, [batch, channels * blocksize**2, rows, columns])
+
+
+@converts("ReverseSequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
+    return R.reverse_sequence(x, lengths, time_axis, batch_axis)
