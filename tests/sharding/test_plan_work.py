@@ -160,3 +160,4 @@ def test_sizes_that_depend_on_data_are_listed_until_they_are_given():
     cast = text.replace("CAST", 'named = R.match_cast(found, R.Tensor((m,), "float32"))')
     assert planned(cast).symbols == ["m"]
     assert planned(cast, sizes={"m": 5}).peak_bytes == 32 + 20 + 20
+    assert planned(cast, sizes={"m": 5}).compiled().programs[-1].result_bytes == 20

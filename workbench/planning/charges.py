@@ -82,9 +82,11 @@ class Charges:
             work = Work(self._operations(binding, call, scope), _bytes(inputs), total(_bytes(new)))
             is_opaque = op.on_host if isinstance(op, Operator) else not builtin or builtin.on_host
             if is_opaque and (result != VOID or not isinstance(op, Operator)):
-                self.ledger.note(site, f"{_title(call)} runs on the host, and what it does is not counted")
+                self.ledger.note(
+                    site, f"{_title(call)} is opaque, so only its operands and results are counted"
+                )
         if work.operations is None:
-            self.ledger.note(site, f"the work of {_title(call)} depends on data, and is not counted")
+            self.ledger.note(site, f"the work of {_title(call)} is not known, so it counts as none")
         if work.scratch != 0:
             self.ledger.allocate(site, f"the scratch of {binding.var.name}", "scratch", work.scratch, place)
         counts = total([work.operations]), work.touched_bytes
@@ -100,7 +102,11 @@ class Charges:
         return named if isinstance(named, PrimFunc) else kernel_called(self._module, call)
 
     def _operations(self, binding: Binding, call: Call, scope: Scope) -> "Dim | None":
-        if not isinstance(call.op, Operator) or call.op.on_host:
+        if (
+            not isinstance(call.op, Operator)
+            or call.op.on_host
+            or not any(tensors_in(binding.var.struct_info))
+        ):
             return 0
         count = call.op.operations(call, binding.var.struct_info)
         return None if count is None else bound(count, scope.sizes)

@@ -32,6 +32,7 @@ class Plan:
     module: IRModule
     """As it was given, but with the sizes of its parameters bound."""
     function: str
+    sizes: Mapping[str, int]
     hardware: Hardware
     steps: tuple[Step, ...]
     """The computations and the collectives, in the order that they run in."""
@@ -123,7 +124,14 @@ def plan(
     steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     return Plan(
-        module, function, hardware, steps, device_groups(allocations, steps), storages, charges.ledger.gaps
+        module,
+        function,
+        values,
+        hardware,
+        steps,
+        device_groups(allocations, steps),
+        storages,
+        charges.ledger.gaps,
     )
 
 

@@ -1,6 +1,7 @@
 """Sizes that may be expressions, or not be known at all."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache, reduce
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, leaves, tensor_of
@@ -9,6 +10,7 @@ from workbench.ir.relations import block_type, sizes_of
 from workbench.symbolic import Dim, Symbol, product, simplify, substitute, symbols_in
 
 
+@lru_cache(maxsize=1024)
 def bytes_of(leaf: StructInfo) -> "Dim | None":
     """What one device holds of a tensor."""
     block = tensor_of(block_type(leaf))
@@ -19,10 +21,13 @@ def bytes_of(leaf: StructInfo) -> "Dim | None":
 
 def total(sizes: Iterable["Dim | None"]) -> Dim:
     """Of those that are known."""
-    result: Dim = 0
-    for size in sizes:
-        result = result if size is None else simplify(result + size)
-    return result
+    return reduce(_sum, (size for size in sizes if size is not None), 0)
+
+
+@lru_cache(maxsize=1024)
+def _sum(left: Dim, right: Dim) -> Dim:
+    """A program repeats a few sizes many times, and adding expressions is slow."""
+    return simplify(left + right)
 
 
 def bound(size: Dim, values: Mapping[Symbol, Dim]) -> Dim:

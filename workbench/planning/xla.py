@@ -1,7 +1,7 @@
 """What XLA really compiles for a module, found from shapes alone. Importing this loads JAX."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,23 +10,24 @@ import jax
 from workbench.analysis import typed_values, uses
 from workbench.errors import UnsupportedError
 from workbench.ir import (
-    Binding,
     Call,
     Constant,
     DeviceMesh,
     Function,
     If,
     IRModule,
+    MatchCast,
+    ShapeStructInfo,
     StructInfo,
     TupleStructInfo,
     Var,
     tensor_of,
 )
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.relations import sizes_of
+from workbench.ir.relations import defined_symbols, sizes_of
 from workbench.planning.hlo import CompiledCollective, collectives_in
 from workbench.planning.plans import Plan
-from workbench.planning.sizes import numbers, total
+from workbench.planning.sizes import bound, numbers, total
 from workbench.planning.text import in_bytes, table
 from workbench.runtime.devices import Devices
 from workbench.runtime.machine import complete
@@ -36,7 +37,7 @@ from workbench.runtime.places import Place
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Shape, contents
 from workbench.sharding import propagate, with_workers
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, Symbol, symbols_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +97,7 @@ def compiled(plan: Plan) -> Compiled:
     module, entries = with_workers(propagate(plan.module, only_annotated=True))
     function = module[entries[plan.function]]
     assert isinstance(function, Function)
-    compiler = _Compiler(module)
+    compiler = _Compiler(module, plan.sizes)
     programs, left_out, needed = [], [], set(uses(function.body.body))
     with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision("highest"):
         for step in reversed(compiler.partitioner.partition(function.body)):
@@ -110,19 +111,27 @@ def compiled(plan: Plan) -> Compiled:
 
 
 class _Compiler:
-    def __init__(self, module: IRModule) -> None:
+    def __init__(self, module: IRModule, sizes: Mapping[str, int]) -> None:
         values = (value for each in module.relax_functions().values() for value in typed_values(each))
         places = {place for value in values for place in places_in(value.struct_info)}
-        self._module = module
+        self._module, self._sizes = module, sizes
         self.devices, self.partitioner = Devices(places, None), Partitioner(module, places)
 
     def program(self, run: Run, outputs: Sequence[Var]) -> CompiledProgram:
         constants = list(dict.fromkeys(c for b in run.bindings for c in self.partitioner.constants(b.value)))
-        inputs = list(dict.fromkeys(_inputs(run.bindings)))
+        own = {binding.var for binding in run.bindings}
+        used = dict.fromkeys(use for binding in run.bindings for use in uses(binding) if use not in own)
+        inputs = [use for use in used if isinstance(use, Var)]
+        casts = (binding.var.struct_info for binding in run.bindings if isinstance(binding, MatchCast))
+        defined = {symbol for struct_info in casts for symbol in defined_symbols(struct_info)}
+        symbols = [
+            use for use in used if isinstance(use, Symbol) and (use.name in self._sizes or use not in defined)
+        ]
+        sizes = dict(zip(symbols, self._numbers(symbols), strict=True))
 
         def trace(given: Any, arrays: Any) -> Any:
             tracer = Tracer(self._module, self.devices, dict(zip(constants, unpack(arrays), strict=True)))
-            env: dict[Any, Any] = dict(zip(inputs, unpack(given), strict=True))
+            env: dict[Any, Any] = {**sizes, **dict(zip(inputs, unpack(given), strict=True))}
             for binding in run.bindings:
                 complete(tracer.execute(binding, env))
             return pack(contents(tracer.xp, tuple(env[var] for var in outputs)))
@@ -146,13 +155,13 @@ class _Compiler:
         sizes, tensor = sizes_of(struct_info), tensor_of(struct_info)
         if sizes is None or (tensor and not tensor.dtype):
             raise UnsupportedError(f"XLA cannot compile for {struct_info} without being given a value")
-        shape = numbers("what XLA compiles", *sizes)
+        shape = self._numbers(sizes)
         if tensor and tensor.dtype:
             sharding = self.devices.storage(struct_info, shape, place)
             return jax.ShapeDtypeStruct(shape, numpy_dtype(tensor.dtype), sharding=sharding)
-        return Shape(shape) if hasattr(struct_info, "values") else shape[0]
+        return Shape(shape) if isinstance(struct_info, ShapeStructInfo) else shape[0]
 
-
-def _inputs(bindings: Sequence[Binding]) -> Iterator[Var]:
-    own = {binding.var for binding in bindings}
-    return (use for binding in bindings for use in uses(binding) if isinstance(use, Var) and use not in own)
+    def _numbers(self, sizes: Sequence[Dim]) -> list[int]:
+        symbols = (symbol for size in sizes for symbol in symbols_in(size))
+        values = {symbol: self._sizes.get(symbol.name, symbol) for symbol in symbols}
+        return numbers("what XLA compiles", *(bound(size, values) for size in sizes))
