@@ -31,6 +31,7 @@ from workbench.transform.cleanup import (
 )
 from workbench.transform.context import PassContext
 from workbench.transform.distributed import (
+    AnnotateSharding,
     LegalizeRedistribute,
     LowerDistIR,
     LowerGlobalViewToLocalView,
@@ -58,6 +59,7 @@ from workbench.transform.lowering import (
 from workbench.transform.passes import Pass, Sequential, function_pass, module_pass
 
 __all__ = [
+    "AnnotateSharding",
     "AnnotateTIROpPattern",
     "BindParams",
     "BindSymbolicVars",
