@@ -10,12 +10,8 @@ from workbench.graphs.graph import MOST_IN_SIGHT
 from workbench.graphs.nodes import Fold, nodes_in
 
 
-def called(node):
-    return node.names[0] if node.names else node.title
-
-
 def edges(graph, change=None):
-    return {(called(e.source), called(e.target)) for e in graph.edges if e.change == change}
+    return {(e.source.name, e.target.name) for e in graph.edges if e.change == change}
 
 
 def test_branches_local_functions_and_calls():
@@ -83,7 +79,7 @@ def test_layers_are_cut_where_fewest_values_cross():
     assert [item.title for item in graph.outline] == [
         *("x", "sigmoid", "add", "6 \N{MULTIPLICATION SIGN} layer", "nn.softmax", "return")
     ]
-    assert [called(node) for node in graph.outline[3].members[2].members] == [
+    assert [node.name for node in graph.outline[3].members[2].members] == [
         "norm2",
         "wide2",
         "masked2",
@@ -136,11 +132,11 @@ def test_a_diff_marks_what_differs_and_folds_the_rest():
     before = main_of([*start, "dead = R.tanh(d)", "e = R.sum(d, axis=0)", "return e"])
     after = main_of([*start, "e = R.sum(d, axis=1)", "f = R.sqrt(e)", "return f"])
     graph = wb.graph(wb.diff(before, after))
-    marked = {called(node): node.change for node in graph.nodes if node.change}
+    marked = {node.name: node.change for node in graph.nodes if node.change}
     assert marked == {"dead": "removed", "e": "changed", "f": "added", "return": "changed"}
     assert edges(graph, "removed") == {("d", "dead"), ("e", "return")}
     assert edges(graph, "added") == {("e", "f"), ("f", "return")}
-    assert [called(node) for node in graph.outline[0].members] == ["x", "a", "b", "c"]
+    assert [node.name for node in graph.outline[0].members] == ["x", "a", "b", "c"]
 
 
 def test_a_rename_is_no_change():
@@ -157,7 +153,7 @@ def test_a_diffs_graph_holds_the_edges_of_both_sides(name):
         graph = wb.graph(wb.diff(before, after), "main")
         for side, other in (before, "added"), (after, "removed"):
             assert sum(node.change != other for node in graph.nodes) == len(wb.graph(side).nodes)
-        assert {edge for edge in edges(graph) | edges(graph, "added")} == edges(wb.graph(after))
+        assert edges(graph) | edges(graph, "added") == edges(wb.graph(after))
         assert graph.dot()
 
 

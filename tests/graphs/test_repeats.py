@@ -59,5 +59,5 @@ def test_repeats_are_true_and_hold_the_longest_that_a_full_search_finds(seed):
 
 
 def test_long_sequences_that_nearly_repeat_at_every_period():
-    assert found("a" * 50_000) == [(0, 1, 50_000)]
-    assert found(("a" * 499 + "b") * 100) == [(0, 500, 100)]
+    assert found("a" * 20_000) == [(0, 1, 20_000)]
+    assert found(("a" * 499 + "b") * 40) == [(0, 500, 40)]

@@ -41,19 +41,22 @@ class Tint(NamedTuple):
 
 
 class Colouring:
-    """A mesh has the colour of its first device. Places that would share a colour take the next free one."""
+    """A mesh has the colour of its first device. Places that would share a colour take the next free one.
 
-    def __init__(self, nodes: Iterable[Node], by: ColourBy, infos: GlobalInfos) -> None:
+    Unless it `paints`, it only names the places. A diff needs the colours for its changes.
+    """
+
+    def __init__(self, nodes: Iterable[Node], by: ColourBy, infos: GlobalInfos, *, paints: bool) -> None:
         if by not in get_args(ColourBy):
             raise WorkbenchError(f"a graph is coloured by one of {', '.join(get_args(ColourBy))}; not {by!r}")
-        self._by, self._infos = by, infos
+        self._by, self._infos, self.paints = by, infos, paints
         self._taken: set[int] = set()
         keys = dict.fromkeys(self._key(node.struct_info) for node in nodes)
         self._tints = {key: self._new_tint(key) for key in keys if key is not None}
 
     @property
     def legend(self) -> list[Tint]:
-        return sorted(self._tints.values())
+        return sorted(self._tints.values()) if self.paints else []
 
     def of(self, node: Node) -> Tint | None:
         key = self._key(node.struct_info)

@@ -27,16 +27,16 @@ INK, MUTED_INK = "#1f2328", "#59636e"
 
 _LABEL_WIDTH = 44
 _ROUNDED = {"shape": "box", "style": "filled,rounded"}
-_HEAVY = {"style": "filled", "penwidth": "2.2", "margin": "0.02,0.02"}
+_HEAVY = {"style": "filled", "penwidth": "2.2", "margin": "0,0"}
 _LOOKS: Mapping[str, Mapping[str, str]] = {
     "input": {"shape": "box", "style": "filled", "penwidth": "1.6"},
     "result": {"shape": "box", "style": "filled", "penwidth": "1.6"},
-    "call": {"shape": "component", "style": "filled", "margin": "0.16,0.05"},
+    "call": {"shape": "component", "style": "filled", "margin": "0.16,0.03"},
     "branch": {"shape": "diamond", "style": "filled", "margin": "0.02,0.02"},
     "collective": {"shape": "hexagon", **_HEAVY},
     "move": {"shape": "octagon", **_HEAVY},
 }
-_ECHO = {"fontsize": "9", "height": "0.2", "margin": "0.06,0.025", "penwidth": "0.6"}
+_ECHO = {"style": "filled", "fontsize": "10", "height": "0.2", "margin": "0.04,0.01", "penwidth": "0.6"}
 
 
 def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> str:
@@ -48,10 +48,10 @@ def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> str:
             **_ROUNDED,
             **line,
             "fontcolor": INK,
-            "fontsize": "12",
+            "fontsize": "12.5",
             "height": "0.3",
             "width": "0.3",
-            "margin": "0.11,0.05",
+            "margin": "0.1,0.03",
         },
         edge_attr={**line, "fontsize": "10", "arrowsize": "0.6"},
     )
@@ -92,18 +92,19 @@ class _Writer:
 
     def _node(self, node: Node) -> dict[str, str]:
         name = node.names[0] if node.names and node.kind != "input" else ""
-        notes = "  ".join(filter(None, (name, self._place(node))))
-        label = f"<B>{_text(_signed(node, node.title))}</B>" + (f"<BR/>{_note(notes)}" if notes else "")
-        return {"label": f"<{label}>", **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
+        label = _label(f"<B>{_text(_signed(node, node.title))}</B>", _dotted(name, self._place(node)))
+        return {"label": label, **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
 
     def _echo(self, source: Item) -> dict[str, str]:
         if isinstance(source, Fold):
-            return {"label": f"<{_text(f'↑ {source.title}')}>", **_ECHO, **_painted("wb-echo", None)}
-        name = source.title if source.is_attached else f"↑ {(source.names or [source.title])[0]}"
-        notes = [short_type(source.struct_info)] * (source.kind == "weight") + [self._place(source)]
-        note = "  ".join(filter(None, notes))
-        label = _text(_signed(source, name)) + (f"<BR/>{_note(note, 9)}" if note else "")
-        return {"label": f"<{label}>", "style": "filled", **_ECHO, **self._paint(source, "wb-echo")}
+            return {"label": _label(_text(f"↑ {source.title}")), **_ECHO, **_painted("wb-echo", None)}
+        name = source.title if source.is_attached else f"↑ {source.name}"
+        note = _dotted(short_type(source.struct_info) * (source.kind == "weight"), self._place(source))
+        return {
+            "label": _label(_text(_signed(source, name)), note),
+            **_ECHO,
+            **self._paint(source, "wb-echo"),
+        }
 
     def _place(self, node: Node) -> str:
         tint = self._colouring.of(node)
@@ -111,7 +112,7 @@ class _Writer:
 
     def _paint(self, node: Node, class_name: str) -> dict[str, str]:
         if node.change is None:
-            tint = self._colouring.of(node)
+            tint = self._colouring.of(node) if self._colouring.paints else None
             return _painted(class_name, tint.colour if tint else None)
         paint = _painted(f"{class_name} wb-node-{node.change}", CHANGE_COLOURS[node.change])
         return paint | ({"style": "filled,dashed"} if node.change == "removed" else {})
@@ -156,9 +157,8 @@ def contents(fold: Fold) -> str:
 def _fold(fold: Fold) -> dict[str, str]:
     changes = Counter(node.change for node in nodes_in(fold.members))
     tally = " ".join(f"{sign}{changes[change]:,}" for change, sign in SIGNS.items() if changes[change])
-    notes = "".join(f"<BR/>{_note(note)}" for note in (contents(fold), tally) if note)
     return {
-        "label": f"<<B>{_text(f'▸ {fold.title}')}</B>{notes}>",
+        "label": _label(f"<B>{_text(f'▸ {fold.title}')}</B>", contents(fold), tally),
         "shape": "box3d",
         "style": "filled",
         "margin": "0.2,0.12",
@@ -185,8 +185,15 @@ def _signed(node: Node, text: str) -> str:
     return f"{SIGNS[node.change]} {text}" if node.change else text
 
 
-def _note(text: str, size: int = 10) -> str:
-    return f'<FONT POINT-SIZE="{size}" COLOR="{MUTED_INK}">{_text(text)}</FONT>'
+def _dotted(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def _label(heading: str, *notes: str) -> str:
+    """`heading` is markup. A table, because Graphviz sets plain lines so close that they touch."""
+    small = (f'<FONT POINT-SIZE="10" COLOR="{MUTED_INK}">{_text(note)}</FONT>' for note in notes if note)
+    rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in (heading, *small))
+    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>>'
 
 
 def _text(text: str) -> str:

@@ -85,5 +85,5 @@ def _chunked(items: list[Item]) -> list[Item]:
 def _end(items: Sequence[Item], side: int) -> str:
     item = items[side]
     if isinstance(item, Node):
-        return item.names[0] if item.names else item.title
+        return item.name
     return item.title if item.kind == "layer" else _end(item.members, side)

@@ -103,15 +103,14 @@ class Graph(Displayable):
 
     @cached_property
     def natural_colouring(self) -> ColourBy:
-        if isinstance(self.subject, Diff):
-            return "none"
         types = (leaf for node in self.nodes for leaf in leaves(node.struct_info))
         return "placement" if any(isinstance(leaf, DTensorStructInfo) for leaf in types) else "device"
 
     def colouring(self, by: ColourBy | None = None) -> Colouring:
         by = by or self.natural_colouring
         if by not in self._colourings:
-            self._colourings[by] = Colouring(self.nodes, by, self.global_infos)
+            paints = isinstance(self.subject, IRModule)
+            self._colourings[by] = Colouring(self.nodes, by, self.global_infos, paints=paints)
         return self._colourings[by]
 
     def dot(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:

@@ -32,6 +32,10 @@ class Node:
     """In a diff, the node before it changed."""
 
     @property
+    def name(self) -> str:
+        return self.names[0] if self.names else self.title
+
+    @property
     def is_attached(self) -> bool:
         """Whether it has no place of its own, and is drawn small beside each use."""
         return self.kind in ("weight", "constant")

@@ -5,10 +5,9 @@ import { choice, element, follow, frame, setTrait } from "./view.js";
 const COLOURINGS = { placement: "placement", device: "device or mesh", none: "none" };
 
 function render({ model, el }) {
-  const { hasColours } = JSON.parse(model.get("_content"));
   const summary = element("span");
   const colours = element("span", "wb-graph-colours", "colour by ", choice(model, "colour_by", COLOURINGS));
-  const root = frame({ model, el }, "graph", "Graph", summary, ...(hasColours ? [colours] : []));
+  const root = frame({ model, el }, "graph", "Graph", summary, colours);
   const ask = asker(model);
   const pane = new GraphPane({
     visit: (func, unfolded) => ask("visit", func, unfolded),
@@ -19,6 +18,7 @@ function render({ model, el }) {
   follow(model, "_picture", (text) => {
     const picture = JSON.parse(text);
     summary.textContent = picture.summary;
+    colours.hidden = !picture.hasPlaces;
     pane.show(picture);
   });
   follow(model, "selection", (variable) => pane.mark(variable));

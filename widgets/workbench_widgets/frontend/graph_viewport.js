@@ -2,7 +2,7 @@
 // The wheel stays the notebook's until the window has the focus, and again once the picture's edge is reached.
 
 const [SMALLEST, LARGEST] = [0.02, 4];
-const READABLE = 0.62;
+const READABLE = 0.7;
 const NATURAL = 0.85; // Graphviz measures in points, which makes its text large beside the notebook's
 const MARGIN = 16;
 const DRAG_THRESHOLD = 4;

@@ -52,6 +52,7 @@ class Pictures:
             "unfolded": unfolded,
             "summary": _summary(graph),
             "legend": _legend(graph, colour_by),
+            "hasPlaces": bool(graph.colouring("device").legend),
             "dot": dot,
             "svg": svg,
             "problem": problem,
@@ -82,7 +83,7 @@ def _about(part: Item, graph: Graph, unfolded: Sequence[str]) -> dict[str, Any]:
         return {"heading": part.title, "detail": contents(part), "isOpen": is_open, "toggled": toggled}
     origin = part.source.origin if isinstance(part.source, Binding) else None
     return {
-        "heading": part.names[0] if part.names else part.title,
+        "heading": part.name,
         "detail": _struct_info(part, graph),
         "names": part.names,
         "text": shortened(part.text, _CARD_WIDTH),

@@ -36,12 +36,13 @@ class GraphView(SelectsVariable, View):
         first = subject if isinstance(subject, Graph) else graph(subject, traits.get("function"))
         self._pictures = Pictures(first)
         self._unfolded: dict[str, tuple[str, ...]] = {}
-        types = (first.colouring(by).legend for by in get_args(ColourBy))
-        content = {"hasColours": any(types) and not isinstance(first.subject, Diff)}
-        defaults = {"function": first.function, "colour_by": first.natural_colouring}
-        super().__init__(first, content, **defaults | traits)
+        # The first picture must be in the widget's opening message, or the page may render without it.
+        self.function = traits.pop("function", first.function)
+        self.colour_by = traits.pop("colour_by", first.natural_colouring)
+        self.selection = traits.pop("selection", None)
         self._reveal_selection()
         self._draw()
+        super().__init__(first, {}, **traits)
         self.observe(self._draw, ["function", "colour_by"])
         self.observe(self._reveal_selection, "selection")
 
