@@ -36,7 +36,7 @@ class Origin:
     @classmethod
     def merged(cls, pass_name: str, *parents: "Origin") -> "Origin":
         """Of a binding that stands for all of its parents, because they had one value."""
-        return cls(parents[0].location, pass_name, parents, parents)
+        return cls(parents[0].location, pass_name, parents, parents, parents[0].reason)
 
     def lineage(self) -> Iterator["Origin"]:
         """This origin and those it derives from, nearest first."""

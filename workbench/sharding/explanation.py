@@ -115,8 +115,10 @@ def conflict(user: str, moved: Tensor, wanted: Tensor) -> str:
         return f"{user} is on another mesh than `{moved.name}`"
     axes = [axis for axis, dim in enumerate(placement) if dim != wanted_placement.dims[axis]]
     own, rival = (_annotations(tensor, axes) for tensor in (moved, wanted))
-    text = f"{user} cannot take `{moved.name}` as {own or 'it'} {'leaves it' if own else 'lies'}"
-    return f"{text}, since it follows {rival}" if rival and rival != own else text
+    text = f"{user} needs `{moved.name}` " + (f'as "{wanted_placement}"' if wanted.dims else "whole")
+    if rival and rival != own:
+        text += f", following {rival}"
+    return f"{text}, but {own} placed it otherwise" if own else text
 
 
 def _annotations(tensor: Tensor, axes: list[int]) -> str:
