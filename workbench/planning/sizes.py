@@ -1,7 +1,7 @@
 """Sizes that may be expressions, or not be known at all."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache, reduce
+from functools import lru_cache
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, leaves, tensor_of
@@ -21,7 +21,10 @@ def bytes_of(leaf: StructInfo) -> "Dim | None":
 
 def total(sizes: Iterable["Dim | None"]) -> Dim:
     """Of those that are known."""
-    return reduce(_sum, (size for size in sizes if size is not None), 0)
+    result: Dim = 0
+    for size in sizes:
+        result = result if size is None else _sum(result, size)
+    return result
 
 
 @lru_cache(maxsize=1024)
