@@ -3,8 +3,9 @@
 `relu(x @ w + b)` cannot be computed from shares of the product. As two kernels, the first gives the shares.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from workbench.builder import Rewriter
 from workbench.ir import (
@@ -15,14 +16,41 @@ from workbench.ir import (
     GlobalVar,
     IRModule,
     PrimValue,
+    TensorStructInfo,
     Tuple,
+    leaves,
 )
 from workbench.ir.kernel import Block, Body, Buffer, For, PrimFunc, loads, statements, written_buffers
 from workbench.ir.relations import substitute_symbols
+from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
 from workbench.sharding.kernel_factors import KernelCall, kernel_call, read_kernel
 from workbench.sharding.local_kernels import private_attrs, told_sizes
-from workbench.symbolic import as_prim
+from workbench.symbolic import Symbol, as_prim
+
+
+class _Cut(NamedTuple):
+    label: Hashable
+    """The factor that `head` reduces."""
+    head: PrimFunc
+    factors: Factors
+    """Those of `head`."""
+    total: Buffer
+    tail: PrimFunc
+
+
+def factors_once_cut(found: KernelCall) -> Factors:
+    """What propagation may count on: a reduction can be split if the kernel can be cut after it."""
+    factors, cuts = found.factors, list(_cuts(found))
+    if len({cut.factors.reduction for cut in cuts}) != 1:
+        return factors
+    usable = {cut.label for cut in cuts}
+    operands = [
+        [f if f in usable or not factors.is_reduced(f) else None for f in x] for x in factors.operands
+    ]
+    ignores_identity = all(cut.factors.ignores_identity for cut in cuts)
+    reduction = cuts[0].factors.reduction
+    return replace(factors, operands=operands, reduction=reduction, ignores_identity=ignores_identity)
 
 
 def split_epilogues(module: IRModule) -> IRModule:
@@ -42,56 +70,59 @@ class _Splitter(Rewriter):
 
     def _split(self, call: Call, binding: Binding) -> Call | None:
         """Emit the first reduction of `call` that needs it, and return the call of what is left."""
-        callee, args, *tir_vars = call.args
-        if tir_vars or not isinstance(callee, GlobalVar) or not isinstance(args, Tuple):
+        callee, args, *_ = call.args
+        if not isinstance(callee, GlobalVar) or not isinstance(args, Tuple):
             return None
-        tensors = [arg for arg in args.fields if isinstance(arg.struct_info, DTensorStructInfo)]
-        found = kernel_call(self.module.functions, call) if tensors else None
-        if found is None or not told_sizes(found.kernel.params) <= set(found.symbols):
+        spread = [arg.struct_info for arg in args.fields if isinstance(arg.struct_info, DTensorStructInfo)]
+        found = kernel_call(self.module.functions, call) if spread else None
+        if found is None or len(spread) != len(found.factors.operands):
             return None
-        kernel = found.kernel
-        given = {p: arg for p, arg in zip(kernel.params, args.fields, strict=False) if isinstance(p, Buffer)}
-        outputs = [param for param in kernel.params[len(args.fields) :] if isinstance(param, Buffer)]
-        if len(tensors) != len(given) or not all(isinstance(each, For | Block) for each in kernel.body):
+        operands = zip(spread, found.factors.operands, strict=True)
+        split = {labels[dim] for x, labels in operands for dim in x.placement if dim is not None}
+        cut = next((cut for cut in _cuts(found) if cut.label in split), None)
+        if cut is None:
             return None
-        for end, operand, dim in sorted(_stranded(found, given), key=lambda each: each[0]):
-            head, tail = kernel.body[:end], kernel.body[end:]
-            carried = [b for b in kernel.scratch if b in written_buffers(head) & _buffers_in(tail)]
-            if len(carried) != 1 or carried[0] in written_buffers(tail) or _buffers_in(head) & set(outputs):
-                continue
-            first, inputs = _part(found, head, given, carried)
-            reading = read_kernel(first, len(inputs), (len(inputs),))
-            if reading is None or not reading.factors.reduction or (operand, dim) not in reading.labels:
-                continue
-            types = [arg.struct_info for arg in inputs if isinstance(arg.struct_info, DTensorStructInfo)]
-            (placement,) = reading.factors.result_placements(types[0].mesh, [x.placement for x in types])
-            total = substitute_symbols(carried[0].struct_info, found.symbols)
-            stated = DTensorStructInfo(total, types[0].mesh, placement)  # type: ignore[arg-type]
-            reducing = call_tir.call(self.add_function(f"{callee.name}_reduce", first), Tuple(inputs), stated)
-            given[carried[0]] = self.builder.emit(reducing, f"{binding.var.name}_total")
-            second, inputs = _part(found, tail, given, outputs)
-            return replace(call, args=(self.add_function(f"{callee.name}_rest", second), Tuple(inputs)))
-        return None
+        given: dict[Buffer | Symbol, Expr] = {s: PrimValue(as_prim(v)) for s, v in found.symbols.items()}
+        given.update(zip(found.kernel.params, args.fields, strict=False))
+        inputs, mesh = _arguments(cut.head, given), spread[0].mesh
+        placements = [x.placement for x in leaves(inputs.struct_info) if isinstance(x, DTensorStructInfo)]
+        total = substitute_symbols(cut.total.struct_info, found.symbols)
+        assert isinstance(total, TensorStructInfo)
+        stated = DTensorStructInfo(total, mesh, *cut.factors.result_placements(mesh, placements))
+        reducing = call_tir.call(self.add_function(f"{callee.name}_reduce", cut.head), inputs, stated)
+        given[cut.total] = self.builder.emit(reducing, f"{binding.var.name}_total")
+        rest = self.add_function(f"{callee.name}_rest", cut.tail)
+        return replace(call, args=(rest, _arguments(cut.tail, given)))
 
 
-def _stranded(found: KernelCall, given: dict[Buffer, Expr]) -> Iterator[tuple[int, Buffer, int]]:
-    """Each split dimension that the kernel reduces in vain, after the number of statements that it takes."""
-    factors, labels = found.reading.factors, found.reading.labels
-    for buffer, arg in given.items():
-        assert isinstance(arg.struct_info, DTensorStructInfo)
-        for dim in arg.struct_info.placement:
-            label = None if dim is None else labels.get((buffer, dim))
-            if dim is not None and label is not None and factors.is_reduced(label) and not factors.reduction:
-                yield _end_of(label, found), buffer, dim
+def _arguments(kernel: PrimFunc, given: Mapping[Buffer | Symbol, Expr]) -> Tuple:
+    return Tuple(tuple(given[param] for param in kernel.params if param in given))
 
 
-def _end_of(label: Hashable, found: KernelCall) -> int:
-    return max(
-        end
-        for end, top in enumerate(found.kernel.body, 1)
+def _cuts(found: KernelCall) -> Iterator[_Cut]:
+    """The places to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
+    kernel, factors, labels = found.kernel, found.reading.factors, found.reading.labels
+    is_plain = all(isinstance(each, For | Block) for each in kernel.body)
+    if factors.reduction or not is_plain or not told_sizes(kernel.params) <= set(found.symbols):
+        return
+    buffers = [param for param in kernel.params if isinstance(param, Buffer)]
+    inputs, outputs = buffers[: len(factors.operands)], buffers[len(factors.operands) :]
+    last_loops = {
+        labels[each]: (end, each)
+        for end, top in enumerate(kernel.body, 1)
         for each in statements((top,))
-        if isinstance(each, For) and found.reading.labels.get(each) == label
-    )
+        if isinstance(each, For) and each in labels and factors.is_reduced(labels[each])
+    }
+    for label, (end, loop) in sorted(last_loops.items(), key=lambda item: item[1][0]):
+        before, after = kernel.body[:end], kernel.body[end:]
+        carried = list(written_buffers(before) & _buffers_in(after))
+        if len(carried) != 1 or carried[0] in written_buffers(after) or _buffers_in(before) & set(outputs):
+            continue
+        head = _part(found, before, inputs, carried)
+        reading = read_kernel(head, len(head.params) - 1, (len(head.params) - 1,))
+        if reading and reading.factors.reduction and loop in reading.labels:
+            tail = _part(found, after, [*inputs, *carried], outputs)
+            yield _Cut(label, head, reading.factors, carried[0], tail)
 
 
 def _buffers_in(body: Body) -> set[Buffer]:
@@ -103,13 +134,10 @@ def _buffers_in(body: Body) -> set[Buffer]:
     return found
 
 
-def _part(
-    found: KernelCall, body: Body, given: dict[Buffer, Expr], outputs: Sequence[Buffer]
-) -> tuple[PrimFunc, tuple[Expr, ...]]:
-    """A kernel of some of the statements, and its arguments."""
+def _part(found: KernelCall, body: Body, available: Sequence[Buffer], outputs: Sequence[Buffer]) -> PrimFunc:
+    """A kernel of some of the statements."""
     used = _buffers_in(body)
-    inputs = [buffer for buffer in given if buffer in used]
+    inputs = [buffer for buffer in available if buffer in used]
     scalars = [symbol for symbol in found.symbols if symbol not in told_sizes([*inputs, *outputs])]
     scratch = tuple(b for b in found.kernel.scratch if b in used and b not in (*inputs, *outputs))
-    args = (*(given[buffer] for buffer in inputs), *(PrimValue(as_prim(found.symbols[s])) for s in scalars))
-    return PrimFunc((*inputs, *scalars, *outputs), body, scratch, private_attrs(found.kernel)), args
+    return PrimFunc((*inputs, *scalars, *outputs), body, scratch, private_attrs(found.kernel))

@@ -115,7 +115,7 @@ def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int,
         labels |= dict.fromkeys(factor, label)
         if size is not None:
             sizes[label] = size
-    if not reductions:  # so the call will not split them, but its operands are laid out for `split_epilogues`
+    if not reductions:  # no strategy splits them then, and `split_epilogues` can find them
         labels |= stranded
     labels |= {axis: labels[loop] for axis, loop in accesses.axes.items() if loop in labels}
     operands, results = (

@@ -16,6 +16,8 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.factors import Factors
+from workbench.ops.kernel_calls import call_tir
+from workbench.sharding.kernel_epilogues import factors_once_cut
 from workbench.sharding.kernel_factors import KernelCall, kernel_call
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.strategy import Strategy
@@ -24,11 +26,16 @@ from workbench.symbolic import as_prim
 AddFunction = Callable[[str, BaseFunc], GlobalVar]
 
 
-def factors_of(module: IRModule, call: Call, result: StructInfo) -> Factors | None:
-    """Which dimensions of the call's tensors move together. None if they must all be whole."""
+def factors_of(module: IRModule, call: Call, result: StructInfo, *, may_cut: bool = True) -> Factors | None:
+    """Which dimensions of the call's tensors move together. None if they must all be whole.
+
+    With `may_cut`, a kernel counts as the two that `split_epilogues` can make of it.
+    """
     assert isinstance(call.op, Operator)
     found = kernel_call(module.functions, call)
-    return found.factors if found else call.op.factors(call, result)
+    if found is None:
+        return call.op.factors(call, result)
+    return factors_once_cut(found) if may_cut and call.op is call_tir else found.factors
 
 
 def local_call(

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from workbench.analysis import subexpressions, uses
@@ -205,7 +204,7 @@ class Region:
         var, operands = binding.var, self._local(Tuple(call.args))
         tensors, wanted = list(held_in(operands)), list(map(as_stated, tensors_in(var.struct_info)))
         lying = [x.lying for x in tensors]
-        factors = factors_of(self._original, call, var.struct_info) or whole(lying, wanted)
+        factors = factors_of(self._original, call, var.struct_info, may_cut=False) or whole(lying, wanted)
         strategy = best_strategy(self._mesh, factors, lying, wanted)
         blocks = (
             self._operand(x, labels, strategy, Cause(binding, _need(op, x, labels, strategy)))
