@@ -48,7 +48,7 @@ def test_the_tour(lab):
         page = notebook.page
         notebook.run_all()
         views = module, mesh, diff = [
-            page.get_by_test_id(f"{kind}-view").first for kind in ("module", "mesh", "diff")
+            page.get_by_test_id(f"{kind}-view").first for kind in ("workspace", "mesh", "diff")
         ]
         expect(module).to_contain_text("hidden = R.nn.relu(", use_inner_text=True)
         expect(mesh).to_contain_text("[:, 128:256]")
@@ -93,7 +93,7 @@ def test_the_tour(lab):
         left = dict(notebook.evaluate(bindings))
         assert "hidden" in left
         assert {"out", "unused"} <= dict(before).keys() - left.keys()
-        expect(shown.get_by_test_id("module-view")).to_contain_text("R.nn.silu(")
+        expect(shown.get_by_test_id("workspace-view")).to_contain_text("R.nn.silu(")
 
         index, source = cell_with(notebook, 'R.arg("w_in"')
         notebook.run(index, source.replace("(64, 256)", "(32, 256)"))

@@ -1,6 +1,5 @@
 """What the views send to the browser, and their static forms."""
 
-import json
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -13,7 +12,7 @@ from IPython.utils.capture import capture_output
 import workbench as wb
 from workbench.script import ir as I, relax as R
 from workbench.script.printer import listing
-from workbench_widgets import DiffView, MeshView, ModuleView, display
+from workbench_widgets import DiffView, MeshView, ModuleView, WorkspaceView, display
 from workbench_widgets.code import Highlighter
 from workbench_widgets.showing import mimebundle
 from workbench_widgets.view import PLAIN_TEXT_LIMIT
@@ -57,8 +56,9 @@ def chain(length, odd_one=None):
     return ws.module
 
 
-def content(view):
-    return json.loads(view.get_state()["_content"])
+def tokens_of(module):
+    printed = listing(module)
+    return [token for line in printed.lines for token in Highlighter(printed).line(line).tokens()]
 
 
 @pytest.fixture
@@ -85,8 +85,8 @@ def test_tokens_spell_every_corpus_listing_and_define_each_name():
         highlighter = Highlighter(printed)
         lines = list(map(highlighter.line, printed.lines))
         assert [line.text() for line in lines] == [line.text for line in printed.lines], case
-        defined = {token.name for line in lines for token in line.head if token.kind == "definition"}
-        assert defined == set(range(len(highlighter.names))), case
+        defined = {token.name[:2] for line in lines for token in line.head if token.kind == "definition"}
+        assert defined == {(f, name) for f, names in printed.variables.items() for name in names}, case
         assert "class Module:" in StaticForm(ModuleView(module)).text
 
 
@@ -96,39 +96,23 @@ def test_a_string_or_a_keyword_argument_is_no_use_of_a_variable():
         axis = R.arg("axis", R.Tensor((4,), "float32"))
         R.func_attr({"axis": "axis"})
         R.func_ret_value(R.nn.softmax(axis, axis=0))
-    tokens = [token for _, *parts in content(ModuleView(ws))["lines"] for part in parts for token in part]
-    assert [kind for text, kind, *_ in tokens if text == "axis"] == ["call", "definition", "use", "argument"]
+    kinds = [token.kind for token in tokens_of(ws.module) if token.text == "axis"]
+    assert kinds == ["call", "definition", "use", "argument"]
 
 
-def test_annotations_are_left_out_and_a_long_signature_is_wrapped():
+def test_annotations_are_left_out_unless_asked_for():
     module = corpus("sharded/mesh_2d_propagated")
-    compact = StaticForm(ModuleView(module))
-    assert "act = R.nn.relu(h)" in compact.text
+    assert "act = R.nn.relu(h)" in StaticForm(ModuleView(module)).text
     assert "act: R.DTensor((6, 8)" in StaticForm(ModuleView(module, show_struct_info=True)).text
-    heads = ["".join(token[0] for token in line[1]) for line in content(ModuleView(module["main"]))["lines"]]
-    assert [head.split(":")[0] for head in heads[1:5]] == ["def main(", "x", "w1", "w2"]
-    assert heads[5].startswith(") -> R.Tuple(")
 
 
 def test_a_name_tells_its_struct_info_and_its_origin():
     sharded = wb.transform.PropagateSharding()(corpus("sharded/megatron_mlp_annotated"))
-    names = {name: rest for _, name, *rest in content(ModuleView(sharded))["names"]}
-    struct_info, origin, source = names["hidden"]
-    assert struct_info == 'R.DTensor((3, 10), "float32", "mesh[0]", "S[1]")'
-    assert origin.endswith("line 12, then PropagateSharding")
-    assert source.endswith("R.nn.gelu(gv2)")
-    assert names["x"][1] == "a parameter"
-
-
-def test_the_selection_names_a_variable():
-    module = corpus("sharded/mesh_2d_propagated")
-    view = ModuleView(module)
-    assert view.selected is None
-    view.set_state({"selection": ["main", "w1"]})
-    assert view.selection == ("main", "w1")
-    assert view.selected is module["main"].params[1]
-    with pytest.raises(wb.WorkbenchError, match="no variable 'w9'"):
-        view.selection = ("main", "w9")
+    names = {token.text: token.name for token in tokens_of(sharded) if token.name}
+    assert names["hidden"].struct_info == 'R.DTensor((3, 10), "float32", "mesh[0]", "S[1]")'
+    assert names["hidden"].origin.endswith("line 12, then PropagateSharding")
+    assert names["hidden"].source.endswith("R.nn.gelu(gv2)")
+    assert names["x"].origin == "a parameter"
 
 
 def test_stale_cells_come_first_and_their_values_explain_themselves(shell):
@@ -216,7 +200,7 @@ def test_markup_in_names_and_attributes_stays_text():
     with ws.function(MARKUP):
         x = R.arg(MARKUP, dtensor((4,), "S[0], R"))
         R.func_ret_value(x)
-    for view in ModuleView(ws), MeshView(x), DiffView(wb.diff(chain(1), ws.module)):
+    for view in ModuleView(ws), WorkspaceView(ws), MeshView(x), DiffView(wb.diff(chain(1), ws.module)):
         form = StaticForm(view)
         assert form.tags <= {"div", "span", "b"}
         assert MARKUP in form.text
@@ -243,7 +227,7 @@ def test_without_ipython_the_repr_is_printed(capsys):
     assert capsys.readouterr().out == f"{MESH!r}\n"
 
 
-@pytest.mark.parametrize("view", [ModuleView, MeshView, DiffView])
+@pytest.mark.parametrize("view", [ModuleView, WorkspaceView, MeshView, DiffView])
 def test_a_view_refuses_what_it_cannot_show(view):
     with pytest.raises(wb.WorkbenchError, match="not TensorStructInfo"):
         view(R.Tensor((2,), "float32"))

@@ -13,8 +13,11 @@ import { button, element, follow, frame, toggle } from "./view.js";
 /** In characters. A longer label is broken over lines. */
 const WIDEST_GUTTER = 14;
 
-function drawNotice([heading, sequel, problem]) {
-  const notice = element("div", "wb-stale", element("b", "", heading), sequel, element("div", "wb-problem", problem));
+/** Only the first is open, because the others are mostly stale on its account. */
+function drawNotice([heading, sequel, problem], index = 0) {
+  const summary = element("summary", "", element("b", "", heading), sequel);
+  const notice = element("details", "wb-stale", summary, element("div", "wb-problem", problem));
+  notice.open = index === 0;
   notice.dataset.testid = "stale-cell";
   return notice;
 }
@@ -86,7 +89,8 @@ function render({ model, el }) {
     rows.visit(signature, FOLDER, { toTop: true });
   }
 
-  const root = frame({ model, el }, kind, title, "", back, search.element, toggle(model, "show_struct_info", "struct info"));
+  const controls = [back, search.element, toggle(model, "show_struct_info", "struct info")];
+  const root = frame({ model, el }, kind, title, "", ...controls);
   root.append(notices, listing, origin.element);
 
   follow(model, "selection", (variable) => origin.show(variable));

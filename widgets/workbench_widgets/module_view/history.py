@@ -22,16 +22,16 @@ class Step(NamedTuple):
 def history(origin: Origin) -> list[Step]:
     """The latest pass comes first. Fusion and merging give a binding several lines."""
     passes: dict[str, list[Origin]] = {}
-    locations: dict[Location, None] = {}
+    lines: dict[str, Location] = {}
     for ancestor in origin.lineage():
         if ancestor.pass_name:
             passes.setdefault(ancestor.pass_name, []).append(ancestor)
         if ancestor.location:
-            locations[ancestor.location] = None
+            lines.setdefault(str(ancestor.location), ancestor.location)
     steps = [Step(name, _remark(origins)) for name, origins in passes.items()]
-    steps += [Step(str(location), code=_code(location)) for location in list(locations)[:_MOST_LINES]]
-    if len(locations) > _MOST_LINES:
-        steps.append(Step(f"and {counted(len(locations) - _MOST_LINES, 'more place')}"))
+    steps += [Step(label, code=_code(location)) for label, location in list(lines.items())[:_MOST_LINES]]
+    if len(lines) > _MOST_LINES:
+        steps.append(Step(f"and {counted(len(lines) - _MOST_LINES, 'more line')}"))
     return steps or [Step("Its origin was not recorded")]
 
 
@@ -40,7 +40,9 @@ def _remark(origins: list[Origin]) -> str:
         return "; ".join(reasons[:_MOST_REASONS] + ["…"] * (len(reasons) > _MOST_REASONS))
     latest = origins[0]
     if len(latest.parents) > 1:
-        return f"{'merged' if len(latest.continues) > 1 else 'made it from'} {len(latest.parents)} bindings"
+        return (
+            "merged bindings of one value" if len(latest.continues) > 1 else "made it from several bindings"
+        )
     return "rewrote it" if latest.continues else "added it"
 
 

@@ -34,9 +34,12 @@ class ScriptView(View, SelectsVariable):
 
     def __init__(self, kind: str, title: str, snapshot: Snapshot, **traits: Any) -> None:
         self._title, self._snapshot = title, snapshot
-        if (selection := traits.get("selection")) is not None and snapshot.variable(*selection) is None:
-            raise WorkbenchError("this view has no variable {1!r} in a function {0!r}".format(*selection))
         super().__init__(snapshot, {"kind": kind, "title": title}, **traits)
+        # Later selections may come through a link, which must not break. This one was typed.
+        if self.selection is not None and self.selected is None:
+            self.close()
+            function, name = self.selection
+            raise WorkbenchError(f"this view has no variable {name!r} in a function {function!r}")
 
     @property
     def selected(self) -> Var | None:

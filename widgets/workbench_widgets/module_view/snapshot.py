@@ -20,8 +20,8 @@ _MOST_NOTICES = 20
 
 class Notice(NamedTuple):
     heading: str
-    sequel: str = ""
-    problem: str = ""
+    sequel: str
+    problem: str
 
 
 class Row(NamedTuple):
@@ -42,8 +42,6 @@ class Snapshot:
     node: IRModule | BaseFunc
     stale: Sequence[StaleCell] = ()
     cells: Sequence[WorkspaceCell] = ()
-    problem: str = ""
-    """Why the workspace has no module, in which case `node` is an empty one."""
     _notes: dict[str, dict[int, list[Note]]] = field(default_factory=dict)
 
     @cached_property
@@ -83,16 +81,9 @@ class Snapshot:
 
     @property
     def notices(self) -> list[Notice]:
-        notices = [Notice("No module yet", "", self.problem)] * bool(self.problem)
-        sequel = " is left out of the module until it is run again."
-        for cell in self.stale[:_MOST_NOTICES]:
-            notices.append(
-                Notice(f"Stale: {cell.name}", sequel, str(WorkbenchError(cell.reason, cell.location)))
-            )
-        if len(self.stale) > _MOST_NOTICES:
-            notices.append(
-                Notice(f"and {len(self.stale) - _MOST_NOTICES:,} more", ", which `ws.stale` lists.")
-            )
+        notices = list(map(_stale_notice, self.stale[:_MOST_NOTICES]))
+        if (others := len(self.stale) - _MOST_NOTICES) > 0:
+            notices.append(Notice(f"{others:,} more are stale", "", "`ws.stale` lists them all."))
         return notices
 
     def variable(self, function: str, name: str) -> Variable | None:
@@ -109,13 +100,11 @@ class Snapshot:
     def row(self, number: int, toggled: Set[str], above: int | None) -> Row:
         line, fold, hidden = self.outline.rows[number], self.outline.folds.get(number), ""
         if fold and fold.is_closed(toggled):
-            line, count = fold.stand_in or line, fold.stop - number - 1
-            hidden = counted(count, fold.noun)
+            line, hidden = fold.stand_in or line, counted(fold.stop - number - 1, fold.noun)
             if fold.stand_in and line.function in self._kernels:
                 hidden = f"kernel, {hidden}"
-        notes = (
-            [] if hidden and line.text.startswith("def ") else self._notes_in(line.function).get(number, [])
-        )
+        is_stand_in = line is not self.outline.rows[number]  # a folded kernel is not worth planning
+        notes = [] if is_stand_in else self._notes_in(line.function).get(number, [])
         owner = self.owners[number]
         starts_run = above is None or self.owners[above] != owner
         code = Highlighter(self.listing).line(line)
@@ -131,4 +120,9 @@ class Snapshot:
         return self._notes[function]
 
     def __repr__(self) -> str:
-        return "\n".join([self.problem or self.listing.script(show_meta=False), *map(str, self.stale)])
+        return "\n".join([self.listing.script(show_meta=False), *map(str, self.stale)])
+
+
+def _stale_notice(cell: StaleCell) -> Notice:
+    problem = str(WorkbenchError(cell.reason, cell.location))
+    return Notice(f"Stale: {cell.name}", " is left out of the module until it is run again.", problem)

@@ -5,7 +5,6 @@ from typing import Any
 
 from workbench.builder import Workspace
 from workbench.errors import WorkbenchError
-from workbench.ir import IRModule
 from workbench_widgets.module_view.module import ScriptView
 from workbench_widgets.module_view.snapshot import Snapshot
 from workbench_widgets.view import plain_text
@@ -44,7 +43,4 @@ class WorkspaceView(ScriptView):
 
 
 def _snapshot_of(workspace: Workspace) -> Snapshot:
-    try:
-        return Snapshot(workspace.module, workspace.stale, workspace.cells)
-    except WorkbenchError as error:  # as when a signature has a size that a later cell is to define
-        return Snapshot(IRModule({}), workspace.stale, problem=str(error))
+    return Snapshot(workspace.module, workspace.stale, workspace.cells)
