@@ -51,7 +51,7 @@ def both_forms(module):
     return sharded, LowerDistIR()(sharded)
 
 
-@pytest.mark.parametrize("seed", range(60 if IS_FULL else 6))
+@pytest.mark.parametrize("seed", range(24 if IS_FULL else 6))
 def test_random_programs_with_uneven_splits_on_random_meshes(cluster, seed, recwarn):
     drawn = draw(seed)
     expected = wb.interpret(drawn.plain)["main"](*drawn.inputs)

@@ -22,7 +22,7 @@ class Module:
         y = R.call_packed("processes.midway", R.exp(x), sinfo_args=R.Tensor(("n",), "float32"))
         return R.sum(R.dist.annotate_sharding(y, "mesh[0]", "S[0]"))
 """)
-X = np.zeros(4, "float32")
+X = np.ones(4, "float32")
 
 
 @contextmanager
@@ -47,13 +47,15 @@ def interrupted(cluster, rank, action):
     victim = cluster.pids[rank]
 
     def midway(x):
-        if os.getpid() == victim:
+        if os.getpid() == victim and x[0] != 1:
             print("last words")
             action()
         return x
 
     wb.register_func("processes.midway", midway)
-    return cluster.compile(MODULE)["main"]
+    main = cluster.compile(MODULE)["main"]
+    assert main(np.zeros_like(X)) == len(X)  # so the workers are connected, and have nothing left to compile
+    return main
 
 
 @pytest.mark.parametrize("rank", [0, 1])
