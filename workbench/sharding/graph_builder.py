@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from workbench.analysis import reachable, uses
 from workbench.errors import Location
 from workbench.ir import (
     Binding,
@@ -20,6 +21,7 @@ from workbench.ir import (
     TupleGetItem,
     TupleStructInfo,
     Var,
+    leaves,
     tensor_of,
 )
 from workbench.ops import Operator
@@ -52,7 +54,10 @@ class _GraphBuilder:
         self._tensor_count = 0
 
     def unfold(self, name: str) -> None:
-        self._enter(self._instantiate(name))
+        root = self._instantiate(name)
+        if not self._must_keep_return_type(root):
+            root.signature.result = self._fresh(root, root.function.body.struct_info, f"{name}(...)")
+        self._enter(root)
         while self._running:
             name, reader = next(reversed(self._running.items()))
             self._instance = self.latest[name]
@@ -60,6 +65,12 @@ class _GraphBuilder:
                 self._enter(callee)
             else:
                 self._running.popitem()
+
+    def _must_keep_return_type(self, root: Instance) -> bool:
+        """If not, it is inferred anew, so that a vague one does not force the result to be gathered."""
+        used = (use.name for use in uses(root.function) if isinstance(use, GlobalVar))
+        is_laid_out = any(isinstance(x, DTensorStructInfo) for x in leaves(root.function.ret_struct_info))
+        return is_laid_out or root.name in reachable(self.module, used)
 
     def _enter(self, instance: Instance) -> None:
         self._running[instance.name] = self._scope(instance.function.body, instance.signature.result)
