@@ -187,7 +187,9 @@ def test_the_plan_is_what_xla_compiles_and_moves_no_more_than_its_partitioner(la
     explicit = wb.plan(LowerDistIR()(module)).compiled()
     assert moved(explicit) == moved(plan) and explicit.bytes_sent == plan.bytes_sent
     assert plan.bytes_sent <= plan.compiled().bytes_sent
-    assert 0.5 < plan.peak_bytes / explicit.peak_bytes < 2
+    # The peaks need not agree: XLA may gather every weight before it uses the first.
+    parameters = sum(tensor.bytes for tensor in plan.devices[0].tensors if tensor.role == "parameter")
+    assert parameters == explicit.programs[0].argument_bytes
     assert "XLA (cpu)" in repr(explicit)
 
 
