@@ -43,8 +43,12 @@ class View(anywidget.AnyWidget):
             _static_class=f"wb-static-{uuid.uuid4().hex}",
             **traits,
         )
-        self._ready_answers = self._answered(self._first_questions())
         self.on_msg(self._reply)
+
+    def open(self) -> None:
+        """ipywidgets calls this once the traits are set, so the first answers go with the first state."""
+        self._ready_answers = self._answered(self._first_questions())
+        super().open()
 
     def _first_questions(self) -> Iterable[Question]:
         """What the first paint needs. It is sent ahead, because a kernel that is busy cannot answer."""

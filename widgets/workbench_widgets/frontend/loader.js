@@ -5,7 +5,8 @@ for (const [name, source] of SOURCES) {
   const linked = source.replace(/from "\.\/([\w.]+)"/g, (_, imported) => `from "${urls.get(imported)}"`);
   urls.set(name, URL.createObjectURL(new Blob([linked], { type: "text/javascript" })));
 }
-const entry = await import([...urls.values()].at(-1));
-urls.forEach((url) => URL.revokeObjectURL(url));
+const entry = import([...urls.values()].at(-1)).finally(() => urls.forEach((url) => URL.revokeObjectURL(url)));
 
-export default entry.default;
+// The wait is in `render` because a widget whose script takes over two seconds to load, as it may in a busy
+// page, never hears from the kernel again: anywidget drops all its messages.
+export default { render: async (context) => (await entry).default.render(context) };
