@@ -40,11 +40,10 @@ class SizeNames:
         return [self.fresh_symbol("size") for _ in range(count)]
 
     def _without_limits(self, call: Call) -> Expr:
-        """`min(n, 512)` broadcasts with `n` only if it is `n`. Sliced position tables have such sizes."""
         columns, operands = _columns(call.args), []
         for operand in call.args:
             dims = list(dims_of(operand))
-            named = list(map(_unlimited, dims, columns[len(columns) - len(dims) :]))
+            named = list(map(unlimited, dims, columns[len(columns) - len(dims) :]))
             stated = TensorStructInfo(named, dtype_of(operand))
             operands.append(operand if named == dims else self.builder.match_cast(operand, stated))
         return self.builder.normalize(replace(call, args=tuple(operands)))
@@ -75,7 +74,8 @@ def _columns(operands: Sequence[Expr]) -> list[tuple[Dim, ...]]:
     return list(zip_longest(*(map(simplify, dims_of(x)[::-1]) for x in operands), fillvalue=1))[::-1]
 
 
-def _unlimited(size: Dim, others: Sequence[Dim]) -> Dim:
+def unlimited(size: Dim, others: Sequence[Dim]) -> Dim:
+    """`min(n, 512)`, the length of a slice of a position table, broadcasts with `n` only if it is `n`."""
     if isinstance(size, Apply) and size.op == "min":
         for inner, limit in (size.args, size.args[::-1]):
             if isinstance(limit, Imm) and limit.value > 1 and simplify(inner) in others:

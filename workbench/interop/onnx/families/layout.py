@@ -5,6 +5,7 @@ from itertools import zip_longest
 from workbench.errors import WorkbenchError
 from workbench.interop.onnx.converters import Dims, Moved, Tensor, converts
 from workbench.interop.onnx.families.reshaping import reshaped
+from workbench.interop.onnx.size_names import unlimited
 from workbench.interop.onnx.values import chosen, dims_of, shape_of
 from workbench.ir import Expr
 from workbench.ops.rules import larger, smaller
@@ -32,7 +33,7 @@ def expand(x: Moved, sizes: Dims) -> Expr:
 def _broadcast(size: Dim, wanted: Dim) -> Dim:
     if wanted == 1 or same_size(size, wanted):
         return size
-    if size == 1 or isinstance(wanted, int):
+    if unlimited(size, [wanted]) in (1, wanted) or isinstance(wanted, int):
         return wanted
     # Either may turn out to be 1, and then the other counts, even if it is 0.
     return size if isinstance(size, int) else larger(size, wanted) * smaller(smaller(size, wanted), 1)

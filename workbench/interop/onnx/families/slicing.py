@@ -20,7 +20,7 @@ from workbench.interop.onnx.values import (
     vector,
 )
 from workbench.ir import Constant, Expr
-from workbench.ops.rules import ceil_div, larger
+from workbench.ops.rules import ceil_div, larger, smaller
 from workbench.script import relax as R
 from workbench.symbolic import Dim, at_most, same_size, select, simplify
 
@@ -58,7 +58,20 @@ def _slice(
         for axis, start, step in zip(axes, starts, steps, strict=True)
     ]
     ends = [_FAR if end == _TO_THE_END else end for end in ends]
-    return R.strided_slice(x, axes, starts, ends, None if set(steps) == {1} else list(steps))
+    strides, bounds = None if set(steps) == {1} else list(steps), [*starts, *ends]
+    if (
+        min(steps) < 0
+        or all(isinstance(at, int) for at in bounds)
+        or not all(at_most(0, at) for at in bounds)
+    ):
+        return R.strided_slice(x, axes, starts, ends, strides)
+    # The operator allows for symbols that are negative, which these are not. Its sizes would be obscure.
+    ranges = [_inside(dims_of(x)[axis], *pair) for axis, *pair in zip(axes, starts, ends, strict=True)]
+    return R.strided_slice(x, axes, *zip(*ranges, strict=True), strides, assume_inbound=True)
+
+
+def _inside(size: Dim, start: Dim, end: Dim) -> tuple[Dim, Dim]:
+    return smaller(start, size), size if end == _FAR else smaller(larger(start, end), size)
 
 
 def _backward_start(start: Dim, size: Dim) -> Dim:
