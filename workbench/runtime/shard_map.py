@@ -19,9 +19,16 @@ from workbench.sharding.layout import Layout
 
 
 def shard_map(
-    xp: Backend, launch: Launch, mesh: Mesh, body: Callable[[Sequence[Any]], tuple[Any, list[Any]]]
+    xp: Backend,
+    launch: Launch,
+    mesh: Mesh,
+    body: Callable[[Sequence[Any], Sequence[Any]], tuple[Any, list[Any]]],
+    constants: list[Any],
 ) -> tuple[Any, list[Any]]:
-    """The whole result, and each of the conditions that `body` also returns, for every device."""
+    """The whole result, and each of the conditions that `body` also returns, for every device.
+
+    `body` gets its blocks and the `constants`. JAX cannot index an array that the body only closes over.
+    """
     everywhere = PartitionSpec(mesh.axis_names)
 
     def spec(leaf: StructInfo, otherwise: PartitionSpec) -> PartitionSpec:
@@ -32,8 +39,8 @@ def shard_map(
             array = padded(xp, array, dim, split.blocks)
         return array
 
-    def on_device(packed: Any) -> tuple[list[Any], list[Any], Any]:
-        result, conditions = body(unpack(packed))
+    def on_device(packed: Any, copies: list[Any]) -> tuple[list[Any], list[Any], Any]:
+        result, conditions = body(unpack(packed), copies)
         result = matched(block_type(launch.result_type), result, "a device's result", {})
         split: list[Any] = []
 
@@ -59,11 +66,11 @@ def shard_map(
     mapped = jax.shard_map(
         on_device,
         mesh=mesh,
-        in_specs=(in_specs,),
+        in_specs=(in_specs, PartitionSpec()),
         out_specs=(out_specs, everywhere, everywhere),
         check_vma=False,
     )
-    split, conditions, rest = mapped(pack(_each(launch.arg_types, launch.args, to_blocks)))
+    split, conditions, rest = mapped(pack(_each(launch.arg_types, launch.args, to_blocks)), constants)
     remaining = iter(split)
     return _each(launch.result_type, unpack(rest), to_whole), conditions
 

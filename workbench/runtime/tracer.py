@@ -96,13 +96,20 @@ class Tracer(Machine):
         return unpack(result)
 
     def launch(self, launch: Launch) -> Any:
-        worker = Tracer(self.module, self._devices, self._constants, launch.mesh)
+        whole = {
+            c: array
+            for c, array in self._constants.items()
+            if not isinstance(c.struct_info, DTensorStructInfo)
+        }
+        worker = Tracer(self.module, self._devices, {}, launch.mesh)
 
-        def body(blocks: Sequence[Any]) -> tuple[Any, list[Any]]:
+        def body(blocks: Sequence[Any], copies: Sequence[Any]) -> tuple[Any, list[Any]]:
+            worker._constants = dict(zip(whole, copies, strict=True))
             result = complete(worker.on_device(launch.function, blocks))
             return result, [holds for holds, _ in worker.xp.requirements]
 
-        result, conditions = shard_map(self.xp, launch, self._devices.located(launch.mesh), body)
+        mesh = self._devices.located(launch.mesh)
+        result, conditions = shard_map(self.xp, launch, mesh, body, list(whole.values()))
         for holds, (_, message) in zip(conditions, worker.xp.requirements, strict=True):
             self.xp.require(holds, message)
         self.blame += worker.blame
