@@ -8,6 +8,7 @@ from graph_programs import CONTROL_FLOW, MATRIX, VECTOR, main_of, residual
 import workbench as wb
 from workbench.graphs.graph import MOST_IN_SIGHT
 from workbench.graphs.nodes import Fold, nodes_in
+from workbench.script import relax as R
 
 
 def edges(graph, change=None):
@@ -137,6 +138,20 @@ def test_a_diff_marks_what_differs_and_folds_the_rest():
     assert edges(graph, "removed") == {("d", "dead"), ("e", "return")}
     assert edges(graph, "added") == {("e", "f"), ("f", "return")}
     assert [node.name for node in graph.outline[0].members] == ["x", "a", "b", "c"]
+
+
+def test_a_diff_keeps_what_is_removed_after_a_parameter_that_becomes_a_weight():
+    params = f"x: {VECTOR}, y: {VECTOR}, w: {MATRIX}"
+    before = main_of(["old = R.exp(x)", "return y"], params)
+    after = main_of(["new = R.matmul(y, w)", "return new"], params)
+    assert {"old", "new"} <= {node.name for node in wb.graph(wb.diff(before, after)).nodes}
+
+
+def test_a_workspace_is_drawn_before_its_function_returns():
+    workspace = wb.Workspace()
+    with workspace.function("main"):
+        R.exp(R.arg("x", R.Tensor((4,), "float32")))
+    assert [node.title for node in wb.graph(workspace).nodes][:2] == ["x", "exp"]
 
 
 def test_a_rename_is_no_change():

@@ -54,7 +54,8 @@ def move_about(notebook, view):
     assert_in_sight(view, shape(view, "x"))
     assert_in_sight(view, shape(view, "return"))
     poses = [pose(view)]
-    takes_wheel = "(el, ctrlKey) => !el.dispatchEvent(new WheelEvent('wheel', {deltaY: -30, ctrlKey, cancelable: true}))"
+    takes_wheel = """(canvas, ctrlKey) =>
+        !canvas.dispatchEvent(new WheelEvent("wheel", {deltaY: -30, ctrlKey, cancelable: true}))"""
     assert not canvas.evaluate(takes_wheel, False)
     assert canvas.evaluate(takes_wheel, True)
     poses.append(pose(view))

@@ -38,10 +38,10 @@ def overlaid(diff: Diff, before: Sequence[Item], after: Sequence[Item]) -> list[
     removed_after: defaultdict[Node | None, list[Node]] = defaultdict(list)
     anchor = None
     for node in old:
-        if node in later:
-            anchor = later[node]
-        else:
+        if node not in later:
             removed_after[anchor].append(node)
+        elif not later[node].is_attached:
+            anchor = later[node]
     merged = [*removed_after[None], *(each for node in new for each in (node, *removed_after.get(node, ())))]
     return _with_unchanged_folded(merged)
 

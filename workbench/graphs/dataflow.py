@@ -128,7 +128,7 @@ class _Reader:
             items += [Fold("scope", role, self._items)] if self._items else []
             own = {binding.var for binding in nested_bindings(branch)}
             for var, writer in self._makers.maps[0].items():
-                if var in self._allocations and var not in own:
+                if var not in own:  # memory from outside that the branch writes
                     node.inputs.append(Edge(writer, node, var.struct_info, role))
                     written.append(var)
         self._items, self._makers = items, makers

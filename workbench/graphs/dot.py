@@ -6,7 +6,7 @@ Everything has an `id` and a `class`, by which a view restyles it and tells what
 
 import html
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import graphviz
 
@@ -154,15 +154,20 @@ def contents(fold: Fold) -> str:
     return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count)
 
 
+def tally(nodes: Iterable[Node]) -> str:
+    """As in `2 added, 1 changed`."""
+    changes = Counter(node.change for node in nodes)
+    return ", ".join(f"{changes[change]:,} {change}" for change in SIGNS if changes[change])
+
+
 def _fold(fold: Fold) -> dict[str, str]:
-    changes = Counter(node.change for node in nodes_in(fold.members))
-    tally = " ".join(f"{sign}{changes[change]:,}" for change, sign in SIGNS.items() if changes[change])
+    changes = tally(nodes_in(fold.members))
     return {
-        "label": _label(f"<B>{_text(f'▸ {fold.title}')}</B>", contents(fold), tally),
+        "label": _label(f"<B>{_text(f'▸ {fold.title}')}</B>", contents(fold), changes),
         "shape": "box3d",
         "style": "filled",
         "margin": "0.2,0.12",
-        **_painted("wb-closed", CHANGE_COLOURS["changed"] if tally else GREY),
+        **_painted("wb-closed", CHANGE_COLOURS["changed"] if changes else GREY),
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.graphs import Graph
 from workbench.graphs.colours import ColourBy
-from workbench.graphs.dot import CHANGE_COLOURS, SIGNS, contents, hex_colour
+from workbench.graphs.dot import CHANGE_COLOURS, SIGNS, contents, hex_colour, tally
 from workbench.graphs.labels import shortened
 from workbench.graphs.layout import to_svg
 from workbench.graphs.nodes import Fold, Item, Node, walk
@@ -63,10 +63,7 @@ class Pictures:
 def _summary(graph: Graph) -> str:
     if isinstance(graph.subject, IRModule):
         return f"{counted(len(graph.nodes), 'node')}, {counted(len(graph.edges), 'edge')}"
-    changes = [node.change for node in graph.nodes]
-    return (
-        ", ".join(f"{changes.count(kind):,} {kind}" for kind in SIGNS if kind in changes) or "the same graph"
-    )
+    return f"{counted(len(graph.nodes), 'node')}: {tally(graph.nodes) or 'none differs'}"
 
 
 def _legend(graph: Graph, colour_by: ColourBy | None) -> list[tuple[str, str]]:

@@ -17,7 +17,7 @@ def static_picture(picture: Mapping[str, Any]) -> Html:
         tag("span", label, style=f"margin:0 4px;padding:0 6px;border:2px solid {colour};border-radius:4px")
         for label, colour in picture["legend"]
     )
-    style = "padding:6px;text-align:center"
+    style = "padding:6px;text-align:center;max-height:60em;overflow:auto"
     return joined(
         tag("div", Html(image.removesuffix("</img>")), style=style), tag("div", *legend, style=style)
     )
