@@ -21,8 +21,7 @@ def main(x: R.Tensor((6, 4), "float32"), w: R.Tensor((4, 4), "float32")):
 @T.module_pass
 class SwapOperands(T.Mutator):
     def visit_call(self, call):
-        if call.op is R.subtract:
-            return R.subtract(*reversed(call.args))
+        return R.subtract(*reversed(call.args)) if call.op is R.subtract else None
 
 
 @T.module_pass

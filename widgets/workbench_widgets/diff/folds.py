@@ -23,17 +23,18 @@ class Fold(NamedTuple):
 
 
 def unchanged_runs(rows: Sequence[Row]) -> Iterator[Fold]:
+    owners = _functions(rows)
     near_a_change = {
-        index + offset
+        near
         for index, row in enumerate(rows)
         if row.kind != "same"
-        for offset in range(-CONTEXT_ROWS, CONTEXT_ROWS + 1)
+        for near in range(max(index - CONTEXT_ROWS, 0), min(index + CONTEXT_ROWS + 1, len(rows)))
+        if owners[near] == owners[index]
     }
-    owners = _functions(rows)
     for is_near, start, stop in _runs(index in near_a_change for index in range(len(rows))):
         if not is_near and stop - start >= _SHORTEST_FOLD:
             # The fold may hide the signature of what follows it.
-            function = owners[stop + CONTEXT_ROWS] if stop < len(rows) else None
+            function = owners[stop] if stop < len(rows) else None
             place = f", up to a change in {function}" if function else ""
             yield Fold(start, stop, counted(stop - start, "unchanged line") + place)
 

@@ -23,10 +23,7 @@ export class Lineage {
     this.#forms = lineage?.forms ?? [];
     this.element.hidden = !lineage;
     if (!lineage) return;
-    const unpin = button("wb-button", "Unpin", () => {
-      setTrait(this.#model, "pinned", null);
-      setTrait(this.#model, "_lineage", "null"); // a saved page has no kernel to do this
-    });
+    const unpin = button("wb-button", "Unpin", () => setTrait(this.#model, "pinned", null));
     const title = element("b", "", `Following ${lineage.name}`);
     this.#heading.replaceChildren(title, element("span", "wb-summary", lineage.source), unpin);
     this.#list.replaceChildren(...this.#forms.flatMap((form, position) => this.#drawForm(form, position)));

@@ -72,10 +72,13 @@ function render({ model, el }) {
     if (place) controls.push(button("wb-button", "Go to the divergence", () => jumpTo(place)));
     verdict.replaceChildren(drawVerdict(found, controls));
   });
-  follow(model, "_lineage", (followed) => {
-    lineage.show(JSON.parse(followed));
-    comparison.redraw();
-  });
+  // A saved page has no kernel to clear `_lineage` when the pin is taken out.
+  for (const trait of ["pinned", "_lineage"]) {
+    follow(model, trait, () => {
+      lineage.show(model.get("pinned") && JSON.parse(model.get("_lineage")));
+      comparison.redraw();
+    });
+  }
   follow(model, "compared", (compared) => {
     comparison.show(compared, compared.map((at) => (at ? `after ${names[at]}` : names[at])));
     const anchor = lineage.anchor(compared);

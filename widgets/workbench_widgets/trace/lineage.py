@@ -55,8 +55,8 @@ def static_lineage(name: str, stage_names: Sequence[str], found: Sequence[Form])
             tag("div", stage, style=f"width:30%;word-wrap:break-word;{MUTED}"),
             tag(
                 "div",
-                f"{form.more:,} more, then:" * bool(form.more),
-                *([static_line(line, annotated=False) for line in form.lines] or ["nothing"]),
+                f"{form.more:,} more, then:" * bool(form.more) if form.lines else "nothing",
+                *(static_line(line, annotated=False) for line in form.lines),
                 style=f"width:70%;{MONOSPACE}",
             ),
             style="display:flex",
