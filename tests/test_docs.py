@@ -32,3 +32,7 @@ def test_links_lead_somewhere(page):
 def test_the_examples_of_traces_and_diffs_run():
     assert run_examples("docs/traces.md")["found"].function == "main"
     assert run_examples("docs/diffs.md")["difference"]
+
+
+def test_the_examples_of_sharding_run():
+    assert "R.dist.all_reduce" in run_examples("docs/sharding.md")["lowered"].script()
