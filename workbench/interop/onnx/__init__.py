@@ -23,12 +23,12 @@ def from_onnx(
     """
     if weights not in ("constants", "parameters"):
         raise WorkbenchError(f'`weights` is "constants" or "parameters", not {weights!r}')
-    return _read(model).module(weights == "parameters", sizes or {})  # type: ignore[no-any-return]
+    return _read(model).module(weights == "parameters", sizes or {})
 
 
 def onnx_weights(model: Any) -> dict[str, np.ndarray[Any, Any]]:
     """The values of the parameters that `from_onnx(model, weights="parameters")` adds, in their order."""
-    return _read(model).weights()  # type: ignore[no-any-return]
+    return _read(model).weights()
 
 
 def _read(model: Any) -> Any:

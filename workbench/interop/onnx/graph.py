@@ -203,7 +203,8 @@ def _check_attribute_types(node: onnx.NodeProto, opset: int) -> None:
     for each in node.attribute:
         if each.name not in declared:
             raise WorkbenchError(f"it has no attribute `{each.name}` in opset {opset}")
-        if each.type != int(wanted := declared[each.name].type):
+        wanted: Any = declared[each.name].type
+        if each.type != wanted.value:
             raise WorkbenchError(f"the attribute `{each.name}` must be of type {wanted.name}")
 
 

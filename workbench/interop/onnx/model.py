@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import onnx
@@ -25,12 +26,14 @@ class Model:
     def __init__(self, source: Any) -> None:
         self._proto = source if isinstance(source, onnx.ModelProto) else _load(source)
         self._graph = self._proto.graph
+        if not all(isinstance(name, str) for name in _names(self._graph)):
+            raise WorkbenchError("the ONNX model is damaged: it has a name that is not UTF-8")
         if not self._graph.output:
             raise WorkbenchError("the ONNX model has no graph, or its graph has no output")
-        if any(onnx.external_data_helper.uses_external_data(tensor) for tensor in self._graph.initializer):
-            raise WorkbenchError(
-                "the model's weights are in other files. Pass its path, so that they can be found."
-            )
+        opsets = [each.version for each in self._proto.opset_import if each.domain in DEFAULT_DOMAINS]
+        if not opsets or not 0 < opsets[0] < 2**31:
+            raise WorkbenchError("the ONNX model does not say which opset it uses")
+        self._opset = opsets[0]
         if self._graph.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
         # Before IR version 4 the initializers are listed among the inputs too.
@@ -42,14 +45,16 @@ class Model:
 
     def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
         builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
-        opsets = (each.version for each in self._proto.opset_import if each.domain in DEFAULT_DOMAINS)
-        self._importer = importer = GraphImporter(builder, next(opsets, 1), self._stand_in)
-        self._dims: dict[str, Dim] = dict(sizes)
+        self._importer = importer = GraphImporter(builder, self._opset, self._stand_in)
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
         if unknown := sizes.keys() - named:
             raise WorkbenchError(
                 f"no input has a dimension named {min(unknown)!r}; they are {sorted(named - {''})}"
             )
+        for name, size in sizes.items():
+            if not isinstance(size, Integral) or size < 0:
+                raise WorkbenchError(f"the size of {name!r} must be a whole number, 0 or more, not {size!r}")
+        self._dims: dict[str, Dim] = {name: int(size) for name, size in sizes.items()}
         for each, name in zip(self._inputs, self._parameter_names, strict=False):
             try:
                 importer.values[each.name] = builder.add_param(name, self._type(each))
@@ -134,8 +139,17 @@ def _load(path: Any) -> onnx.ModelProto:
         raise WorkbenchError(f"wb.from_onnx takes a path or an onnx.ModelProto, not {type(path).__name__}")
     try:
         return onnx.load(path, format="protobuf")
-    except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
+    except (OSError, DecodeError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise WorkbenchError(f"cannot read {path} as an ONNX model: {error}") from None
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
+    """Protobuf gives bytes for text that it cannot decode."""
+    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    yield from (dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim)
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.input, *node.output)
+        yield from (name for each in node.attribute if each.HasField("g") for name in _names(each.g))
 
 
 def _report(problems: Sequence[Problem]) -> WorkbenchError:

@@ -66,6 +66,10 @@ def as_tensor(value: Value) -> Expr:
     return value.tensor() if isinstance(value, Sizes) else value
 
 
+def size_tensor(size: Dim) -> Expr:
+    return as_tensor(known(size))
+
+
 def vector(sizes: Sequence[Dim]) -> Expr:
     return as_tensor(known(list(sizes)))
 
@@ -140,7 +144,14 @@ def dtype_named(code: int) -> str:
 
 def constant_of(tensor: onnx.TensorProto) -> Constant:
     dtype_named(tensor.data_type)
-    return Constant.of(np.require(onnx.numpy_helper.to_array(tensor), requirements="C"))
+    if onnx.external_data_helper.uses_external_data(tensor):  # ONNX would look in the working directory
+        raise WorkbenchError(
+            "the model's weights are in other files. Pass its path, so that they can be found."
+        )
+    try:
+        return Constant.of(np.require(onnx.numpy_helper.to_array(tensor), requirements="C"))
+    except (TypeError, ValueError) as error:
+        raise WorkbenchError(f"the tensor `{tensor.name}` is damaged: {error}") from None
 
 
 def scalar(number: float, like: Value) -> Expr:

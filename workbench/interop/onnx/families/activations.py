@@ -12,14 +12,17 @@ from workbench.script import relax as R
 
 declare_unary("Relu", R.nn.relu)
 declare_unary("Softsign", lambda x: x / (scalar(1, x) + R.abs(x)))
-declare_unary("HardSwish", lambda x: x * hard_sigmoid(x, alpha=1 / 6))
-declare_unary("Mish", lambda x: x * R.tanh(softplus(x)))
 
 
 @converts("Softplus")
 def softplus(x: Tensor) -> Expr:
     # The default threshold, past which the result is `x`, is exact only to the precision of float32.
     return R.nn.softplus(x, threshold=40.0) if dtype_of(x) == "float64" else R.nn.softplus(x)
+
+
+@converts("Mish")
+def mish(x: Tensor) -> Expr:
+    return x * R.tanh(softplus(x))
 
 
 @converts("LeakyRelu")
@@ -55,6 +58,11 @@ def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.05070
 @converts("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
     return R.clip(x * scalar(alpha, x) + scalar(beta, x), 0.0, 1.0)
+
+
+@converts("HardSwish")
+def hard_swish(x: Tensor) -> Expr:
+    return x * hard_sigmoid(x, alpha=1 / 6)
 
 
 @converts("Shrink")

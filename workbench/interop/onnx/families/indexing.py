@@ -5,7 +5,14 @@ from typing import Any
 from workbench.interop.onnx.converters import Moved, Tensor, converts
 from workbench.interop.onnx.families.reshaping import reshaped
 from workbench.interop.onnx.families.shapes import positions
-from workbench.interop.onnx.values import as_tensor, axis_of, chosen, dims_of, in_dtype, known, shape_of
+from workbench.interop.onnx.values import (
+    axis_of,
+    chosen,
+    dims_of,
+    in_dtype,
+    shape_of,
+    size_tensor,
+)
 from workbench.ir import Expr
 from workbench.script import relax as R
 
@@ -36,6 +43,9 @@ def scatter_elements(
 
 @converts("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Expr:
+    *picks, count = dims_of(indices)
+    if isinstance(count, int) and list(dims_of(updates)) != (sizes := [*picks, *dims_of(x)[count:]]):
+        updates = reshaped(updates, sizes)  # the operator wants sizes that are provably equal
     return R.scatter_nd(x, indices, updates, chosen(_REDUCTIONS, reduction, "reduction"))
 
 
@@ -48,7 +58,7 @@ def write_to_cache(
     if starts is not None:
         targets = targets + reshaped(starts, [dims[0], *[1] * (len(dims) - 1)])
     if chosen({"linear": False, "circular": True}, mode, "mode"):
-        targets = targets % as_tensor(known(dims_of(cache)[axis]))
+        targets = targets % size_tensor(dims_of(cache)[axis])
     return R.scatter_elements(cache, R.broadcast_to(targets, shape_of(dims)), update, axis)
 
 

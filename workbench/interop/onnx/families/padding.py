@@ -15,6 +15,7 @@ from workbench.interop.onnx.values import (
     length_of,
     scalar,
     shape_of,
+    size_tensor,
     sizes_in,
     vector,
 )
@@ -78,14 +79,14 @@ def _pad_axis(x: Expr, axis: int, before: Dim, after: Dim, mode: str, fill: Expr
     """Each position of the result reads the one that the mode gives it. The fill is one past the last."""
     dims = dims_of(x)
     cropped, added = larger(-before, 0), larger(before, 0)
-    kept = as_tensor(known(dims[axis] - cropped - larger(-after, 0)))
-    at = positions(simplify(dims[axis] + before + after)) - as_tensor(known(added))
-    zero, last, first = scalar(0, at), kept - scalar(1, at), as_tensor(known(cropped))
+    kept = size_tensor(dims[axis] - cropped - larger(-after, 0))
+    at = positions(simplify(dims[axis] + before + after)) - size_tensor(added)
+    zero, last, first = scalar(0, at), kept - scalar(1, at), size_tensor(cropped)
     if mode == "constant":
         filled = R.concat([x, R.full(shape_of(with_size(dims, axis, 1)), fill)], axis)
         return R.take(
             filled,
-            R.where(R.logical_and(at >= zero, at < kept), at + first, as_tensor(known(dims[axis]))),
+            R.where(R.logical_and(at >= zero, at < kept), at + first, size_tensor(dims[axis])),
             axis,
         )
     if mode == "reflect":

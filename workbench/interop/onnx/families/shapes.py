@@ -8,6 +8,7 @@ import onnx
 from workbench.errors import WorkbenchError
 from workbench.interop.onnx.converters import AsItIs, Dims, Tensor, converts
 from workbench.interop.onnx.values import (
+    Sizes,
     Value,
     as_tensor,
     constant_of,
@@ -19,6 +20,7 @@ from workbench.interop.onnx.values import (
     known,
     scalar,
     shape_of,
+    size_tensor,
     sizes_in,
 )
 from workbench.ir import Constant, Expr
@@ -104,18 +106,24 @@ def triangle(x: Tensor, k: AsItIs | None = None, *, upper: int = 1) -> Expr:
 
 
 @converts("OneHot")
-def one_hot_from_front(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Expr:
-    rank = len(dims_of(indices)) + 1
-    (count,) = sizes_in(in_dtype(depth, "int64"))
-    is_on = R.equal(
-        R.expand_dims(in_dtype(indices, "int64"), axis), positions(count, new_axis(axis, rank), rank)
-    )
-    off, on = (R.take(values, R.const(at, "int64"), 0) for at in (0, 1))
-    return R.where(is_on, on, off)
+def one_hot_from_front(indices: Tensor, depth: AsItIs, values: Tensor, *, axis: int = -1) -> Expr:
+    return _one_hot(in_dtype(indices, "int64"), _class_count(depth), values, axis)
 
 
 @converts("OneHot", since=11)
-def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Expr:
-    indices, depth = in_dtype(indices, "int64"), R.reshape(in_dtype(depth, "int64"), shape_of([]))
-    from_front = R.where(indices < scalar(0, indices), indices + depth, indices)
-    return one_hot_from_front(from_front, depth, values, axis=axis)
+def one_hot(indices: Tensor, depth: AsItIs, values: Tensor, *, axis: int = -1) -> Expr:
+    indices, count = in_dtype(indices, "int64"), _class_count(depth)
+    from_front = R.where(indices < scalar(0, indices), indices + size_tensor(count), indices)
+    return _one_hot(from_front, count, values, axis)
+
+
+def _class_count(depth: Value) -> Dim:
+    (count,) = sizes_in(depth if isinstance(depth, Sizes) else in_dtype(depth, "int64"))
+    return count
+
+
+def _one_hot(indices: Expr, count: Dim, values: Expr, axis: int) -> Expr:
+    rank = len(dims_of(indices)) + 1
+    is_on = R.equal(R.expand_dims(indices, axis), positions(count, new_axis(axis, rank), rank))
+    off, on = (R.take(values, R.const(at, "int64"), 0) for at in (0, 1))
+    return R.where(is_on, on, off)
