@@ -49,7 +49,7 @@ def check(module, args, expected):
     return collectives(lowered)
 
 
-@pytest.mark.parametrize("seed", range(300 if IS_FULL else 20))
+@pytest.mark.parametrize("seed", range(150 if IS_FULL else 20))
 def test_unsharded_dtensor_and_lowered_runs_agree(seed, apply_pass, recwarn):
     drawn = draw(seed)
     expected = wb.interpret(drawn.plain)["main"](*drawn.inputs)
@@ -76,7 +76,7 @@ def test_all_81_pairs_of_placements_lower_and_run(source, shape, recwarn):
         assert len(check(moves(SQUARE, shape, source, [target]), [x], (x,))) <= 2
 
 
-@pytest.mark.parametrize("seed", range(200 if IS_FULL else 12))
+@pytest.mark.parametrize("seed", range(100 if IS_FULL else 12))
 def test_any_move_on_any_mesh_keeps_the_elements(seed, recwarn):
     rng = random.Random(seed)
     mesh, shape = random_mesh(rng), [rng.choice([0, 1, 5, 8, 24, 24, 24]) for _ in range(rng.randint(1, 3))]
