@@ -118,7 +118,7 @@ def test_large_views_in_boxes(lab):
         # Keys move among the names and select one, in Python too.
         module.evaluate("view => view.scrollIntoView({block: 'center'})")
         module.get_by_role("group").focus()
-        for key in "ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight":
+        for key in "ArrowDown", "ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight":
             page.keyboard.press(key)
         expect(module.get_by_test_id("name-card")).to_contain_text("x: R.Tensor((4,)")
         page.keyboard.press("Enter")

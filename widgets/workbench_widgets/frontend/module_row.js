@@ -6,6 +6,8 @@ import { element } from "./view.js";
 export const FOLDER = ".wb-folder";
 export const CALLEE = "[data-callee]";
 const INDENT = 4;
+/** In rows, so that a cell with a long run of them has its name in sight wherever the reader is. */
+const LABEL_EVERY = 25;
 const MODULE_PREFIX = "cls.";
 
 /** Takes a `Row` of snapshot.py. */
@@ -17,7 +19,7 @@ export function drawRow([number, code, fold, hidden, notes, owner, startsRun]) {
   if (hidden) line.append(opening(fold, element("span", "wb-aside wb-hidden", `⋯ ${hidden}`)));
   for (const [badge, text] of notes) line.append(element("span", "wb-aside wb-tier", element("b", "", badge), ` ${text}`));
 
-  const gutter = element("span", "wb-owner", startsRun ? owner : "");
+  const gutter = element("span", "wb-owner", startsRun || number % LABEL_EVERY === 0 ? owner : "");
   gutter.classList.toggle("wb-has-owner", Boolean(owner));
   gutter.classList.toggle("wb-starts-run", startsRun);
   gutter.title = owner;
