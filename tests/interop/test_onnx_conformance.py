@@ -10,15 +10,17 @@ import random
 import sys
 import warnings
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import onnx
+import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import workbench as wb
 
-FLOOR = 1
+FLOOR = 600
 ON_JAX = None if os.environ.get("WORKBENCH_SWEEP") == "full" else 60
 
 
@@ -39,6 +41,18 @@ def cases():
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def as_exported(case, symbolic):
+    """The cases feed even shapes and axes as inputs, where exporters write constants and name the sizes."""
+    model, ((inputs, outputs), *_) = onnx.ModelProto(), case.data_sets
+    model.CopyFrom(case.model)
+    for info, value in list(zip(model.graph.input, inputs, strict=False))[1:]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(as_array(value), info.name))
+    for info in model.graph.input[:1] if symbolic else ():
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            dim.dim_param = f"n{axis}"
+    return replace(case, model=model, data_sets=[(inputs[:1], outputs)])
 
 
 def check(case, executor):
@@ -75,6 +89,13 @@ def interpreted():
 
 def test_no_case_gives_a_wrong_answer():
     assert {name: why for name, (verdict, why) in interpreted().items() if verdict == "wrong"} == {}
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_no_case_gives_a_wrong_answer_as_exporters_would_write_it(symbolic):
+    outcomes = {case.name: outcome(as_exported(case, symbolic), wb.interpret) for case in cases()}
+    assert {name: why for name, (verdict, why) in outcomes.items() if verdict == "wrong"} == {}
+    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) >= FLOOR - 100 * symbolic
 
 
 def test_enough_cases_pass():
