@@ -1,5 +1,8 @@
 """Programs and passes for the tests of the diff's and the trace's views. Notebooks run this text too."""
 
+import re
+from html import unescape
+
 import workbench as wb
 from workbench.script import ir as I, relax as R
 
@@ -28,6 +31,10 @@ class SwapOperands(T.Mutator):
 class Refuse(T.Mutator):
     def visit_call(self, call):
         raise wb.WorkbenchError(f"no {MARKUP}")
+
+
+def static_text(view):
+    return unescape(re.sub("<[^>]*>", "", view.static_html()))
 
 
 def fusing():

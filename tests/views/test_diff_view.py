@@ -5,7 +5,7 @@ from html import unescape
 
 import pytest
 from corpus_cases import Case
-from views.compared import LAYER, MARKUP, T, chain, fusing, marked_up
+from views.compared import LAYER, MARKUP, T, chain, fusing, marked_up, static_text
 
 import workbench as wb
 from workbench_widgets import DiffView
@@ -24,10 +24,6 @@ def pairs_of(diff):
 
 def marked(line):
     return text_of([token for token in line.tokens() if token.changed])
-
-
-def static_text(view):
-    return unescape(re.sub("<[^>]*>", "", view.static_html()))
 
 
 def test_a_change_of_struct_info_alone_is_shown_and_marked():

@@ -7,8 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
-from views.compared import LAYER, MARKUP, Refuse, T, marked_up_trace, miscompiled
-from views.test_diff_view import static_text
+from views.compared import LAYER, MARKUP, Refuse, T, marked_up_trace, miscompiled, static_text
 
 import workbench as wb
 from workbench.tracing.mismatches import mismatches
