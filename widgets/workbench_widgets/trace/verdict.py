@@ -7,7 +7,7 @@ from workbench.runtime.values import describe, is_tensor
 from workbench.tracing import Trace
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.mismatches import Mismatch, mismatches
-from workbench.tracing.run_values import Statistics
+from workbench.tracing.statistics import Statistics
 from workbench_widgets.heat_map import WIDTH, Scale, heat_map, legend
 from workbench_widgets.markup import MONOSPACE, MUTED, Html, counted, joined, tag
 
@@ -38,7 +38,7 @@ def verdict(trace: Trace) -> Verdict:
 
 
 def _evidence(found: Divergence) -> Iterator[Html]:
-    yield tag("div", found.reason)
+    yield tag("div", found.reason, style="white-space:pre-wrap")
     if found.location:
         yield _excerpt(found.location.excerpt())
     parts = mismatches(found.expected, found.actual)
