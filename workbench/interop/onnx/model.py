@@ -8,7 +8,8 @@ from numbers import Integral
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+import onnx.inliner
+from google.protobuf.message import DecodeError, EncodeError
 
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.frames import suspended
@@ -24,7 +25,7 @@ _NODES_NAMED = 5
 
 class Model:
     def __init__(self, source: Any) -> None:
-        self._proto = source if isinstance(source, onnx.ModelProto) else _load(source)
+        self._proto = _inlined(source if isinstance(source, onnx.ModelProto) else _load(source))
         self._graph = self._proto.graph
         if not all(isinstance(name, str) for name in _names(self._graph)):
             raise WorkbenchError("the ONNX model is damaged: it has a name that is not UTF-8")
@@ -141,6 +142,14 @@ def _load(path: Any) -> onnx.ModelProto:
         return onnx.load(path, format="protobuf")
     except (OSError, DecodeError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise WorkbenchError(f"cannot read {path} as an ONNX model: {error}") from None
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which the nodes of its local functions stand in place of their calls."""
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (EncodeError, RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise WorkbenchError(f"the ONNX model's local functions cannot be inlined: {error}") from None
 
 
 def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:

@@ -41,7 +41,7 @@ def _fold_with_lax(xp: Backend, x: Array, window: Sequence[Slide], operation: st
     )
 
 
-def _overhanging(slide: Slide) -> Slide:
+def overhanging(slide: Slide) -> Slide:
     """`slide` with the extra padding that makes rounding its stops down come to what `ceil_mode` asks.
 
     That is to round up, and then to drop the last stop if it starts beyond the data. Whether it does
@@ -122,7 +122,7 @@ def _window(
     ceil_mode: bool,
 ) -> list[Slide]:
     window = slides(pool_size, strides, dilation, padding)
-    return list(map(_overhanging, window)) if ceil_mode else window
+    return list(map(overhanging, window)) if ceil_mode else window
 
 
 def _result(
