@@ -218,7 +218,7 @@ def test_an_object_with_a_view_shows_its_static_form_and_then_its_widget(shell):
 
 
 def test_anything_else_shows_its_repr(shell):
-    for obj in R.Tensor((2,), "float32"), dtensor((2,), "R", "mesh[0]"), chain(1)["main"].params[0], 3:
+    for obj in R.const(1.0), wb.Placement("R"), 3:
         assert outputs_of(display, obj) == [{"text/plain": repr(obj)}] == [mimebundle(obj)[0]]
 
 

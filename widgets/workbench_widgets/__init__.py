@@ -4,7 +4,21 @@ from workbench_widgets.diff import DiffView
 from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView
 from workbench_widgets.module_view import ModuleView, WorkspaceView
+from workbench_widgets.plan import PlanView
 from workbench_widgets.showing import display
+from workbench_widgets.struct_info import StructInfoView
 from workbench_widgets.trace import TraceView
+from workbench_widgets.values import ValuesView
 
-__all__ = ["DiffView", "GraphView", "MeshView", "ModuleView", "TraceView", "WorkspaceView", "display"]
+__all__ = [
+    "DiffView",
+    "GraphView",
+    "MeshView",
+    "ModuleView",
+    "PlanView",
+    "StructInfoView",
+    "TraceView",
+    "ValuesView",
+    "WorkspaceView",
+    "display",
+]

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from workbench.planning.text import in_bytes
 from workbench.sharding.layout import Layout, Shard, Split
 from workbench.symbolic import Dim, Symbol, simplify
 from workbench_widgets.markup import counted
-
-_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 def span_text(split: Split, block: int) -> str:
@@ -43,16 +42,13 @@ def shape_text(layout: Layout, shape: Sequence[Dim]) -> str:
 
 
 def bytes_text(count: "Dim | None") -> str:
-    if not isinstance(count, int):
-        return "? B" if count is None else f"{count} B"
-    power = min(max(count.bit_length() - 1, 0) // 10, len(_UNITS) - 1)
-    return f"{count / 1024**power:.4g} {_UNITS[power]}"
+    return "? B" if count is None else in_bytes(count)
 
 
 def placement_text(layout: Layout) -> str:
     """What each mesh axis does to the tensor."""
     sentences = [
-        f"Dim {dim} is cut into {counted(split.blocks, 'block')} along {_axes_text(split.axes)}"
+        f"Dim {dim} is cut into {counted(split.blocks, 'block')} along {axes_text(split.axes)}"
         + f", of at most {_block_size(split)} each" * (not split.is_even)
         for dim, split in enumerate(layout.splits)
         if split.axes
@@ -60,13 +56,11 @@ def placement_text(layout: Layout) -> str:
     if not sentences:
         return "Every device holds the whole tensor."
     if layout.replicas > 1:
-        sentences.append(
-            f"Each block has {layout.replicas:,} copies, along {_axes_text(layout.replica_axes)}"
-        )
+        sentences.append(f"Each block has {layout.replicas:,} copies, along {axes_text(layout.replica_axes)}")
     return " ".join(f"{sentence}." for sentence in sentences)
 
 
-def _axes_text(axes: Iterable[int]) -> str:
+def axes_text(axes: Iterable[int]) -> str:
     *others, last = map(str, axes)
     return f"mesh axes {', '.join(others)} and {last}" if others else f"mesh axis {last}"
 

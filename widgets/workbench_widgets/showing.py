@@ -7,14 +7,18 @@ from typing import Any
 from workbench.builder import Workspace
 from workbench.errors import WorkbenchError, ipython_shell
 from workbench.graphs import Graph
-from workbench.ir import BaseFunc, Handle, IRModule
-from workbench.tracing import Diff, Trace
+from workbench.ir import BaseFunc, Handle, IRModule, StructInfo, Var
+from workbench.planning import Plan
+from workbench.tracing import Diff, Trace, Values
 from workbench.tracing.steps import Step
 from workbench_widgets.diff import DiffView
 from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView, WorkspaceView
+from workbench_widgets.plan import PlanView
+from workbench_widgets.struct_info import StructInfoView
 from workbench_widgets.trace import TraceView
+from workbench_widgets.values import ValuesView
 from workbench_widgets.view import View, plain_text, publish
 
 
@@ -55,6 +59,12 @@ def _form_of(obj: object) -> View | str:
         return GraphView(obj)
     if isinstance(obj, Trace):
         return TraceView(obj)
+    if isinstance(obj, Values):
+        return ValuesView(obj)
     if isinstance(obj, Diff | Step):
         return DiffView(obj)
-    return MeshView(obj) if is_on_a_mesh(obj) else plain_text(obj)
+    if isinstance(obj, Plan):
+        return PlanView(obj)
+    if is_on_a_mesh(obj):
+        return MeshView(obj)
+    return StructInfoView(obj) if isinstance(obj, StructInfo | Var | Handle) else plain_text(obj)

@@ -1,7 +1,7 @@
 """What running a function would take, worked out from its types."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from workbench.analysis import reachable, typed_values
 from workbench.errors import WorkbenchError
 from workbench.ir import Function, IRModule, as_module
+from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
 from workbench.planning.hardware import Hardware
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Plan:
+class Plan(Displayable):
     module: IRModule
     """As it was given, but with the sizes of its parameters bound."""
     function: str
@@ -72,9 +73,21 @@ class Plan:
         return sum((step.seconds for step in self.steps), 0.0)
 
     @property
+    def communication_seconds(self) -> float:
+        """The part of `seconds` that the collectives take."""
+        return sum((each.seconds for each in self.collectives), 0.0)
+
+    @property
     def symbols(self) -> list[str]:
         """Those that `sizes` has yet to bind."""
         return symbol_names([*self._costs(), *(x.bytes for group in self.devices for x in group.tensors)])
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> "Plan":
+        """The plan with values for more of its `symbols`."""
+        left = _symbol_names(self.module, self.function)
+        assumed = {name: size for name, size in self.sizes.items() if name in left}
+        again = plan(self.module, self.hardware, sizes={**assumed, **sizes}, function=self.function)
+        return replace(again, sizes={**self.sizes, **again.sizes})
 
     def compiled(self) -> "Compiled":
         """What XLA makes of the module as it was given. This needs the devices, but allocates no tensor."""
@@ -135,13 +148,15 @@ def plan(
     )
 
 
+def _symbol_names(module: IRModule, function: str) -> set[str]:
+    values = (value for name in reachable(module, [function]) for value in typed_values(module[name]))
+    return {symbol.name for value in values for symbol in defined_symbols(value.struct_info)}
+
+
 def _checked_sizes(module: IRModule, function: str, sizes: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(sizes, Mapping):
         raise WorkbenchError(f'`sizes` is a dictionary such as {{"n": 8}}, not {sizes!r}')
-    values = (value for name in reachable(module, [function]) for value in typed_values(module[name]))
-    names = (
-        {symbol.name for value in values for symbol in defined_symbols(value.struct_info)} if sizes else ()
-    )
+    names = _symbol_names(module, function) if sizes else ()
     for name, size in sizes.items():
         if name not in names:
             raise WorkbenchError(

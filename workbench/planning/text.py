@@ -46,14 +46,18 @@ def plan_text(plan: "Plan") -> str:
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
-def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
-    """Those that differ only in the numbers within names, as a model's layers do, share a row."""
-    if not plan.collectives:
-        return ["No collectives."]
+def alike_collectives(plan: "Plan") -> list[list[Collective]]:
+    """Groups of those that differ only in the numbers within names, as a model's layers do."""
     alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
     for each in plan.collectives:
         words = _NUMBER_IN_A_NAME.sub("", f"{each.binding} {each.cause}")
         alike[each.kind, each.mesh_axes, str(each.bytes), words].append(each)
+    return list(alike.values())
+
+
+def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
+    if not plan.collectives:
+        return ["No collectives."]
     rows = [
         (
             str(len(group)),
@@ -65,19 +69,23 @@ def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
             in_seconds(first.seconds) if is_numeric else "?",
             first.cause,
         )
-        for group in alike.values()
+        for group in alike_collectives(plan)
     ]
     return table(rows, "count", "collective", "binding", "axes", "operand", "sent", "time", "cause")
 
 
 def _device_row(plan: "Plan", group: DeviceGroup, is_numeric: bool) -> Sequence[str]:
     operations = f"{group.operations:,}" if isinstance(group.operations, int) else str(group.operations)
-    row = [_some(list(_ranges(group.ids))), operations]
+    row = [ids_text(group.ids), operations]
     if is_numeric:
         largest = [f"{x.name} ({in_bytes(x.bytes)})" for x in group.live_at_peak]
         at = plan.steps[group.peak_step].binding if plan.steps else "-"
         row += [in_bytes(group.peak_bytes), at, _some(largest)]
     return row
+
+
+def ids_text(ids: Sequence[Device]) -> str:
+    return _some(list(_ranges(ids)))
 
 
 def _ranges(ids: Sequence[Device]) -> Iterator[str]:

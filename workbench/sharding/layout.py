@@ -143,6 +143,15 @@ def positions(mesh: DeviceMesh) -> Iterator[Index]:
     return itertools.product(*map(range, mesh.shape))
 
 
+def groups_along(mesh: DeviceMesh, axis: int) -> Iterator[tuple[int, ...]]:
+    """The devices that differ only along `axis`, and so take part in its collectives together."""
+    stride = math.prod(mesh.shape[axis + 1 :])
+    span = stride * mesh.shape[axis]
+    for start in range(0, len(mesh.device_ids), span):
+        for offset in range(stride):
+            yield mesh.device_ids[start + offset : start + span : stride]
+
+
 def device_at(mesh: DeviceMesh, position: Index) -> int:
     return mesh.device_ids[index_along(mesh, position, range(len(position)))]
 

@@ -1,12 +1,13 @@
-"""The three figures of a mesh view. The widget and the static form show the same markup."""
+"""The figures of a mesh, and of a tensor on it."""
 
 import itertools
 import math
 from collections.abc import Sequence
 
 from workbench.ir import DeviceMesh
-from workbench.sharding.layout import Index, Layout, Split, device_at, positions
+from workbench.sharding.layout import Index, Layout, Split, device_at, groups_along, positions
 from workbench_widgets.devices import chip, colour
+from workbench_widgets.figures import figure
 from workbench_widgets.grids import Axis, grids
 from workbench_widgets.layout_text import shard_size_text, slice_text, span_text
 from workbench_widgets.markup import MONOSPACE, MUTED, RULE, SHADE, Html, counted, joined, tag
@@ -19,8 +20,30 @@ _TENSOR_WIDTH, _TENSOR_HEIGHT, _SMALLEST_TILE, _STRIPE = 200, 120, 30, 10  # pix
 
 def mesh_figure(mesh: DeviceMesh) -> Html:
     axes = [Axis(f"axis {axis}", extent) for axis, extent in enumerate(mesh.shape)]
-    picture = grids(axes, lambda position: chip(device_at(mesh, position), size=28), longest=16)
-    return _figure("Device ids", picture, "wb-mesh-grid")
+
+    def seat(position: Index) -> Html:
+        return tag("div", chip(device_at(mesh, position), size=28), data_position=list(position))
+
+    return _figure("Device ids", grids(axes, seat, longest=16), "wb-mesh-grid")
+
+
+def groups_figure(mesh: DeviceMesh, axis: int) -> Html:
+    """Who communicates with whom in a collective along one axis."""
+    extent = mesh.shape[axis]
+    count = len(mesh.device_ids) // extent
+
+    def boxed(group: Sequence[int]) -> Html:
+        is_long = len(group) > _OWNERS_SHOWN
+        members = [*map(chip, group[:3]), " ⋯ ", chip(group[-1])] if is_long else map(chip, group)
+        style = f"margin:0 6px 4px 0;padding:2px 4px;border:{RULE};border-radius:7px;white-space:nowrap"
+        return tag("div", *members, class_="wb-group", style=style)
+
+    shown = count if count * extent <= 2 * MAX_LISTED_DEVICES else min(count, 2)
+    boxes = list(map(boxed, itertools.islice(groups_along(mesh, axis), shown)))
+    if shown < count:
+        boxes.append(tag("div", f"… and {count - shown:,} more", style=MUTED))
+    picture = tag("div", *boxes, style="display:flex;flex-wrap:wrap;align-items:baseline")
+    return _figure(f"Along axis {axis}: {counted(count, 'group')} of {extent:,}", picture, "wb-groups")
 
 
 def tensor_figure(layout: Layout) -> Html:
@@ -116,6 +139,5 @@ def _shard_row(layout: Layout, position: Index) -> Html:
 
 
 def _figure(caption: str, picture: Html, name: str) -> Html:
-    heading = tag("div", caption, style="margin-bottom:4px;font-weight:bold")
-    body = tag("div", picture, style=MONOSPACE)
-    return tag("div", heading, body, class_=name, style="max-width:100%;margin:8px 14px 0 0;overflow-x:auto")
+    drawn = figure(caption, tag("div", picture, style=MONOSPACE))
+    return tag("div", drawn, class_=name, style="max-width:100%;margin-right:14px;overflow-x:auto")

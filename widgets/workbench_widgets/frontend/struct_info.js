@@ -1,0 +1,7 @@
+import { figureFrame } from "./figures.js";
+
+function render(context) {
+  figureFrame(context, "struct-info");
+}
+
+export default { render };

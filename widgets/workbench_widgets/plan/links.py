@@ -1,0 +1,23 @@
+"""From what a plan calls a binding to what the other views do."""
+
+from typing import TypeAlias
+
+from workbench.ir import IRModule
+from workbench.planning.memory import Lifetime
+from workbench.planning.steps import Site
+from workbench.script.printer import listing
+
+Variable: TypeAlias = tuple[str, str]
+"""A function and a printed name, as in `selection`."""
+
+
+class Links:
+    def __init__(self, module: IRModule) -> None:
+        self._printed: dict[tuple[str | None, str], str] = {}
+        for function, variables in listing(module).variables.items():
+            for printed, variable in variables.items():
+                self._printed.setdefault((function, variable.var.name), printed)
+
+    def of(self, named: Site | Lifetime) -> Variable:
+        name = named.binding if isinstance(named, Site) else named.name
+        return named.function, self._printed.get((named.function, name), name)

@@ -1,0 +1,114 @@
+"""A plan's lists. Their markup holds the first page, and `plan.js` asks for the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.planning.memory import Lifetime
+from workbench.planning.steps import Collective, Gap
+from workbench.planning.text import in_bytes, in_seconds
+from workbench_widgets.figures import note
+from workbench_widgets.layout_text import axes_text
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, tag
+from workbench_widgets.paging import page_of
+from workbench_widgets.plan.charts import COMMUNICATION, MEMORY, bar, lifetime_lanes
+from workbench_widgets.plan.links import Links, Variable
+from workbench_widgets.view import compact
+
+_RIGHT = f"text-align:right;{MONOSPACE}"
+_TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    items: Sequence[Any]
+    draw: Callable[[Any], Html]
+    variables: Callable[[Any], list[Variable]]
+    """Those that an item stands for."""
+
+    def markup(self, name: str, *, height: int = 24) -> Html:
+        rows = list(map(self.draw, page_of(self.items, 0)))
+        if left_out := len(self.items) - len(rows):
+            rows.append(note(f"… and {left_out:,} more"))
+        style = f"max-height:{height}em;overflow-y:auto"
+        return tag("div", *rows, data_table=name, data_count=len(self.items), style=style)
+
+    def index_of(self, variable: Variable) -> int | None:
+        return next((at for at, item in enumerate(self.items) if variable in self.variables(item)), None)
+
+
+def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longest: float | None) -> Table:
+    """A row for each group. `longest` is the time that fills a bar, if times are known."""
+
+    def variables(group: Sequence[Collective]) -> list[Variable]:
+        return list(dict.fromkeys(map(links.of, group)))
+
+    def draw(group: Sequence[Collective]) -> Html:
+        first, linked = group[0], variables(group)
+        names = linked[0][1] + f" … {linked[-1][1]}" * (len(linked) > 1)
+        where = f"along {axes_text(first.mesh_axes)}" if first.mesh_axes else "between meshes"
+        seconds = 0 if longest is None else sum(each.seconds for each in group)
+        what = tag("b", f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind), " at ", _code(names)
+        sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
+        return _row(
+            linked,
+            "1fr 64px",
+            tag("div", *what, " ", tag("span", where + sends, style=MUTED)),
+            tag("div", "?" if longest is None else in_seconds(seconds), style=_RIGHT),
+            tag("div", *_with_code(first.cause), style=MUTED),
+            tag("div", bar([(seconds / longest, COMMUNICATION)], height=6) if longest else ""),
+            title=first.location and f"{first.location}: {first.location.text.strip()}",
+        )
+
+    return Table(groups, draw, variables)
+
+
+def live_table(tensors: Sequence[Lifetime], links: Links, largest: int) -> Table:
+    def draw(tensor: Lifetime) -> Html:
+        share = tensor.bytes / largest if isinstance(tensor.bytes, int) and largest else 0
+        return _row(
+            [links.of(tensor)],
+            "1fr 72px 64px",
+            tag("div", _code(tensor.name), " ", tag("span", tensor.role, style=MUTED)),
+            tag("div", in_bytes(tensor.bytes), style=_RIGHT),
+            tag("div", bar([(share, MEMORY)], height=6)),
+        )
+
+    return Table(tensors, draw, lambda tensor: [links.of(tensor)])
+
+
+def storage_table(storages: Sequence[Lifetime], links: Links, steps: int) -> Table:
+    def draw(storage: Lifetime) -> Html:
+        return _row(
+            [links.of(storage)],
+            "1fr 72px 4fr",
+            tag("div", _code(storage.name)),
+            tag("div", in_bytes(storage.bytes), style=_RIGHT),
+            lifetime_lanes(storage, links, steps),
+        )
+
+    return Table(storages, draw, lambda storage: list(map(links.of, (storage, *storage.tensors))))
+
+
+def gap_table(gaps: Sequence[Gap], links: Links) -> Table:
+    def draw(gap: Gap) -> Html:
+        return _row([links.of(gap)], "1fr", tag("div", _code(gap.binding), ": ", *_with_code(gap.reason)))
+
+    return Table(gaps, draw, lambda gap: [links.of(gap)])
+
+
+def _row(variables: Sequence[Variable], tracks: str, *cells: Html, title: str | None = None) -> Html:
+    style = (
+        f"display:grid;grid-template-columns:{tracks};column-gap:8px;align-items:center;"
+        f"padding:2px 6px;border-top:{RULE};overflow-wrap:anywhere"
+    )
+    return tag("div", *cells, class_="wb-entry", data_variables=compact(variables), title=title, style=style)
+
+
+def _code(text: str) -> Html:
+    return tag("span", text, style=MONOSPACE)
+
+
+def _with_code(text: str) -> list[str]:
+    """Text in which backticks enclose names."""
+    return [_code(part) if index % 2 else part for index, part in enumerate(text.split("`"))]

@@ -1,0 +1,104 @@
+"""The view of a plan, or of two side by side."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import traitlets
+
+from workbench.errors import WorkbenchError
+from workbench.planning import Plan
+from workbench.planning.steps import Step
+from workbench.planning.text import in_bytes, in_seconds
+from workbench_widgets import assets
+from workbench_widgets.figures import FigureView
+from workbench_widgets.markup import Html, counted, tag
+from workbench_widgets.paging import page_of
+from workbench_widgets.plan.column import Column, Scales
+from workbench_widgets.plan.links import Links, Variable
+from workbench_widgets.selection import SelectsVariable
+from workbench_widgets.view import answers
+
+
+class PlanView(SelectsVariable, FigureView[tuple[Plan, ...]]):
+    """A plan's time, memory, collectives and storages. With `other`, both plans on common scales."""
+
+    _esm = assets.script("plan.js")
+    _css = assets.styles("code.css", "figures.css", "plan.css")
+    _drawn_from = ("sizes", "fold_repeats")
+
+    fold_repeats = traitlets.Bool(True, help="Whether repeated collectives share a row.").tag(sync=True)
+
+    def __init__(
+        self, plan: Plan, other: Plan | None = None, *, labels: Sequence[str] = ("A", "B"), **traits: Any
+    ) -> None:
+        given = (plan,) if other is None else (plan, other)
+        for each in given:
+            if not isinstance(each, Plan):
+                raise WorkbenchError(f"a PlanView shows what wb.plan returns, not {type(each).__name__}")
+        if other is not None and len(labels) != len(given):
+            raise WorkbenchError(f"`labels` needs a name for each of the two plans, not {labels!r}")
+        self._labels, self._links = labels, [Links(each.module) for each in given]
+        unbound = [each.symbols for each in given]
+
+        def resized(sizes: dict[str, int]) -> tuple[Plan, ...]:
+            own = ({name: sizes[name] for name in names if name in sizes} for names in unbound)
+            return tuple(
+                each.with_sizes(more) if more else each for each, more in zip(given, own, strict=True)
+            )
+
+        title = f"Plan of {plan.function}" if other is None else "Two plans"
+        symbols = sorted({name for names in unbound for name in names})
+        super().__init__(plan if other is None else given, title, symbols, resized, {}, **traits)
+
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        """As they are drawn, with `sizes`."""
+        return self._at(self.sizes)
+
+    @property
+    def selected(self) -> list[Step]:
+        """The computations and collectives of the binding that `selection` names."""
+        pairs = zip(self.plans, self._links, strict=True)
+        return [step for plan, links in pairs for step in plan.steps if links.of(step) == self.selection]
+
+    def _draw(self) -> tuple[str, Html]:
+        plans, scales = self.plans, Scales.common_to(self.plans)
+        self._columns = [
+            Column(plan, links, scales, fold_repeats=self.fold_repeats)
+            for plan, links in zip(plans, self._links, strict=True)
+        ]
+        if len(plans) == 1:
+            sections = [tag("div", section, data_plan=0) for section in self._columns[0].sections()]
+            return _summary(plans[0]), tag("div", *sections)
+        style = "margin-top:8px;border-bottom:2px solid rgba(128,128,128,0.6)"
+        cells = [tag("div", tag("b", label), style=style) for label in self._labels]
+        for pair in zip(*(column.sections() for column in self._columns), strict=True):
+            cells += (tag("div", part, data_plan=n, style="min-width:0") for n, part in enumerate(pair))
+        grid = tag("div", *cells, style="display:grid;grid-template-columns:1fr 1fr;column-gap:20px")
+        return _comparison(plans, self._labels), grid
+
+    @answers
+    def _page(self, plan: int, table: str, number: int) -> list[Html]:
+        rows = self._columns[plan].tables[table]
+        return list(map(rows.draw, page_of(rows.items, number)))
+
+    @answers
+    def _locate(self, function: str, name: str) -> list[dict[str, Any]]:
+        """For each plan, the variable's first step, and its first row in each table that has one."""
+        variable: Variable = function, name
+        return [column.locate(variable) for column in self._columns]
+
+
+def _summary(plan: Plan) -> str:
+    collectives = counted(len(plan.collectives), "collective")
+    if symbols := plan.symbols:
+        return f"{collectives}; time and memory depend on {', '.join(symbols)}"
+    return f"{in_seconds(plan.seconds)} predicted, {in_bytes(plan.peak_bytes)} a device, {collectives}"
+
+
+def _comparison(plans: Sequence[Plan], labels: Sequence[str]) -> str:
+    first, second = plans
+    if first.symbols or second.symbols or not (first.seconds and first.peak_bytes):
+        return " beside ".join(labels)
+    time, memory = second.seconds / first.seconds, second.peak_bytes / first.peak_bytes
+    return f"{labels[1]} takes {time:.3g} times the time and {memory:.3g} times the memory of {labels[0]}"

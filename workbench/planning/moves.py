@@ -1,0 +1,46 @@
+"""What it costs to give a DTensor another placement: the collectives that lowering would use."""
+
+import math
+from dataclasses import dataclass
+
+from workbench.ir import DTensorStructInfo, Placement
+from workbench.ir.placement import block_size
+from workbench.planning.hardware import Hardware, bytes_sent, collective_seconds
+from workbench.sharding.layout import Layout
+from workbench.sharding.routes import Hop, route, splits_of
+from workbench.symbolic import Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One collective, or a "slice", which sends nothing. A figure that the type does not tell is None."""
+
+    hop: Hop
+    bytes: "Dim | None"
+    """One device's operand, with its padding."""
+    bytes_sent: "Dim | None"
+    seconds: float | None
+
+
+def moves(
+    source: DTensorStructInfo, placement: Placement | str, hardware: Hardware | None = None
+) -> list[Move]:
+    """The cheapest way from `source` to the same tensor with another placement, in order."""
+    layout, mesh = Layout(source), source.mesh
+    target = DTensorStructInfo(source.tensor_sinfo, mesh, placement)
+    dims = [split.size for split in layout.splits]
+
+    def devices(axes: tuple[int, ...]) -> int:
+        return math.prod(mesh.shape[axis] for axis in axes)
+
+    def priced(hop: Hop) -> Move:
+        operand = layout.nbytes(map(block_size, dims, map(devices, hop.before)))
+        if hop.kind == "slice":
+            return Move(hop, operand, 0, 0.0)
+        sent = None if operand is None else bytes_sent(hop.kind, operand, devices(hop.mesh_axes))
+        if not isinstance(operand, int):
+            return Move(hop, operand, sent, None)
+        seconds = collective_seconds(hardware or Hardware(), hop.kind, operand, mesh.shape, hop.mesh_axes)
+        return Move(hop, operand, sent, seconds)
+
+    return list(map(priced, route(mesh, dims, splits_of(source), splits_of(target)).hops))
