@@ -120,7 +120,7 @@ class Lab:
             nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
         viewport = {"width": width, "height": height}
         with self._browser.new_context(viewport=viewport, device_scale_factor=scale) as context:
-            notebook = Notebook(context.new_page())
+            notebook = Notebook(context.new_page(), path)
             notebook.load(f"{self._url}/lab/workspaces/{name}/tree/{path.name}?token={self._token}")
             try:
                 yield notebook
@@ -143,8 +143,8 @@ class Lab:
 
 
 class Notebook:
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, page, path):
+        self.page, self.path = page, path
         self.page_errors, self.outside_requests = [], []
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("pageerror", lambda error: self.page_errors.append(error.stack or error.message))
