@@ -140,6 +140,24 @@ def test_sizes_that_may_broadcast_get_one_symbol():
     assert "(size, 4)" in module.script() and "size_1" not in module.script()
 
 
+def test_attention_over_a_cache_needs_no_new_symbol():
+    graph = f"""g (float[b, n, 4] x, float[b, past, 4] cache) => (float[] y) {{
+        {ints("v0", 0) + ints("v1", 1) + ints("table", 8, 8) + ints("rows", -1, 4)}
+        keys = Concat<axis=1>(cache, x) t = Transpose<perm=[0, 2, 1]>(keys) scores = MatMul(x, t)
+        xs = Shape(x) ks = Shape(keys) n = Gather(xs, v1) all = Gather(ks, v1) first = Sub(all, n)
+        ones = ConstantOfShape<value = bool[1] {{1}}>(table) causal = Trilu<upper=0>(ones)
+        band = Slice(causal, first, all, v0) mask = Slice(band, v0, all, v1)
+        low = Constant<value = float {{-1e9}}>() masked = Where(mask, scores, low)
+        weights = Softmax(masked) mixed = MatMul(weights, keys)
+        flat = Reshape(mixed, rows) back = Reshape(flat, xs) y = Add(back, x)
+    }}"""
+    (x,), (cache,), (empty,) = inputs((2, 3), (2, 5), (2, 0))
+    module = assert_as_runtime(model_of(graph, 14), [x, cache], [x, empty])
+    assert repr(module).count("TypeVar(") == 3
+    with pytest.raises(wb.WorkbenchError):
+        wb.interpret(module)["main"](cache, cache)
+
+
 def test_either_size_of_an_expansion_may_be_one():
     graph = "g (float[n] a, float[m] b) => (float[] y) { s = Shape(b) y = Expand(a, s) }"
     one, three = np.ones(1, "float32"), np.arange(3, dtype="float32")

@@ -9,7 +9,7 @@ from workbench.interop.onnx.values import dims_of, dtype_of
 from workbench.ir import Call, Expr, ShapeStructInfo, TensorStructInfo, Var
 from workbench.ops import Operator
 from workbench.ops.factors import pointwise
-from workbench.symbolic import Apply, Dim, Imm, Symbol, simplify
+from workbench.symbolic import Apply, Dim, Symbol, simplify
 
 
 @dataclass
@@ -75,9 +75,15 @@ def _columns(operands: Sequence[Expr]) -> list[tuple[Dim, ...]]:
 
 
 def unlimited(size: Dim, others: Sequence[Dim]) -> Dim:
-    """`min(n, 512)`, the length of a slice of a position table, broadcasts with `n` only if it is `n`."""
-    if isinstance(size, Apply) and size.op == "min":
-        for inner, limit in (size.args, size.args[::-1]):
-            if isinstance(limit, Imm) and limit.value > 1 and simplify(inner) in others:
-                return simplify(inner)
-    return size
+    """A slice of a table of positions has a length like `min(n, 512)`. To broadcast with `n`, it must fit."""
+    return whole if (whole := simplify(_as_if_it_fits(size))) in others else size
+
+
+def _as_if_it_fits(size: Dim) -> Dim:
+    if not isinstance(size, Apply) or size.op not in ("add", "sub", "min"):
+        return size
+    left, right = (_as_if_it_fits(simplify(arg)) for arg in size.args)
+    if size.op != "min":
+        return left + right if size.op == "add" else left - right
+    inner, limit = (right, left) if isinstance(left, int) else (left, right)
+    return inner if isinstance(limit, int) and limit > 1 else size
