@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 from corpus_cases import assert_same
+from value_programs import GOES_WRONG, odd_inputs
 
 import workbench as wb
+from workbench.ir.dtypes import numpy_dtype
+from workbench.tracing.parts import first_non_finite_index
+from workbench.tracing.statistics import Statistics, histogram
 
 TEXT = """
 @I.ir_module
@@ -57,3 +61,44 @@ def test_the_values_before_an_error_are_kept_but_wrong_arguments_raise():
     assert_same(values["total"].value, 2 * X.sum(0))
     with pytest.raises(wb.WorkbenchError, match="takes 2 arguments"):
         wb.values(wb.parse(TEXT), [X])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int32", "bool"])
+def test_statistics_of_many_pieces_are_numpys(dtype):
+    array = np.random.default_rng(0).normal(50, 20, (300, 700)).astype(numpy_dtype(dtype)).T[::2]
+    wide = array.astype("float64")
+    expected = wide.min(), wide.max(), wide.mean(), wide.std(), 0, 0, (wide == 0).sum(), wide.size
+    assert Statistics.of(array[:9], array[9:]) == pytest.approx(expected)
+    counts, _ = np.histogram(wide, 8)
+    assert histogram([array], wide.min(), wide.max(), 8) == pytest.approx(counts, abs=wide.size / 100)
+
+
+def test_statistics_without_a_finite_element():
+    assert Statistics.of(np.array([np.nan, np.inf, -np.inf])) == (None, None, None, None, 1, 2, 0, 3)
+    assert Statistics.of(np.ones((0, 2))) == (None, None, None, None, 0, 0, 0, 0)
+
+
+def test_the_first_nan_may_follow_the_first_infinity():
+    values = wb.values(wb.parse(GOES_WRONG), odd_inputs())
+    assert (values.first_non_finite.name, values.first_nan.name) == ("inverse", "root")
+    assert first_non_finite_index(values["root"].value) == (1, 2, 3)
+
+
+def test_a_tuple_of_dtensors_is_taken_apart_by_field_slice_and_device():
+    x, at = odd_inputs()
+    twice, root = wb.values(wb.parse(GOES_WRONG), [x, at])["pair"].parts
+    assert (twice.fields, root.fields) == ((0,), (1,))
+    cut = twice.sliced([1, None, 4])
+    assert_same(cut.value, 2 * x[1:, :, 4:5])
+    assert cut.spans == {2: [range(1, 2), range(4), range(4, 5)]}
+    assert_same(cut.per_device[2], cut.value)
+    with pytest.raises(wb.WorkbenchError, match="has no slice"):
+        twice.sliced([2])
+
+
+def test_a_name_that_is_bound_twice_is_found_as_it_is_printed():
+    module = wb.parse(TEXT.replace("total", "doubled"))
+    values = wb.values(module, [X, AT])
+    first, second = list(values)[2:4]
+    assert first.name != second.name and f"{second.name}: " in module.script()
+    assert_same(values["main", second.name].value, 2 * X.sum(0))

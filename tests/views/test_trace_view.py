@@ -112,13 +112,24 @@ def test_mismatches_lead_to_the_field_and_to_its_worst_elements():
     assert (reshaped.error, reshaped.largest(1)) == (None, [])
 
 
-@pytest.mark.parametrize("outlier", [-3.0, 3.0, np.nan, np.inf])
+@pytest.mark.parametrize("outlier", [-3.0, 3.0])
 def test_one_element_of_a_large_array_shows_where_it_is(outlier):
     array = np.zeros((4, HEIGHT, 10 * WIDTH), "float32")
     array[2, 0, 55] = outlier
     pixels = pixels_of(heat_map(array, Scale.of(array), "a map"))
     assert np.argwhere((pixels != pixels[0, 0]).any(axis=-1)).tolist() == [[HEIGHT // 2, 5]]
-    assert ("NaN" in legend(Scale.of(array))) == (not np.isfinite(outlier))
+    assert "NaN" not in legend(Scale.of(array))
+
+
+def test_a_lone_nan_and_each_infinity_have_a_mark_of_their_own():
+    marks = set()
+    for odd in np.nan, np.inf, -np.inf:
+        array = np.zeros((4, HEIGHT, 10 * WIDTH), "float32")
+        array[0, 0, 0] = odd
+        is_black = (pixels_of(heat_map(array, Scale.of(array), "a map")) == 0).all(axis=-1)
+        assert is_black.sum() == is_black[:7, :7].sum() >= 5 and "NaN" in legend(Scale.of(array))
+        marks.add(is_black.tobytes())
+    assert len(marks) == 3
 
 
 @pytest.mark.parametrize("array", [np.float16(2), np.array([True, False]), np.arange(3), np.ones((1, 1, 1))])

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from workbench_widgets.markup import MUTED, RULE, Html, tag
+from workbench_widgets.markup import MUTED, RULE, Html, joined, tag
 
 WIDTH, HEIGHT = 192, 96
 """Of a map, in pixels. An array with more columns or rows than this is pooled."""
@@ -18,6 +18,16 @@ _LARGEST_CELL = 24
 _ONE_SIGN = ((247, 244, 236), (240, 170, 110), (200, 70, 50), (90, 10, 40))
 _BOTH_SIGNS = ((10, 45, 100), (45, 115, 190), (140, 190, 225), *_ONE_SIGN)
 _NOT_FINITE = (0, 200, 90)
+
+_MARK_SIZE = 7
+_UPRIGHT = np.tile(np.arange(_MARK_SIZE - 2) == 2, (_MARK_SIZE - 2, 1))
+_DIAGONAL = np.eye(_MARK_SIZE - 2, dtype=bool)
+_MARKS = (
+    ("NaN", np.nan, _DIAGONAL | _DIAGONAL[::-1]),
+    ("+∞", np.inf, _UPRIGHT | _UPRIGHT.T),
+    ("\N{MINUS SIGN}∞", -np.inf, _UPRIGHT.T),
+)
+"""What is not finite has a cross, a plus or a minus drawn on its colour."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +40,7 @@ class Scale:
 
     @classmethod
     def of(cls, *arrays: Any) -> Self:
-        values = np.concatenate([_pooled(array).ravel() for array in arrays])
+        values = np.concatenate([_pooled(array, WIDTH, HEIGHT).ravel() for array in arrays])
         finite = values[np.isfinite(values)]
         reach = float(np.abs(finite).max(initial=0))
         return cls(-reach if (finite < 0).any() else 0.0, reach, finite.size < values.size)
@@ -46,32 +56,44 @@ class Scale:
         return np.where(is_finite[..., None], channels.round(), _NOT_FINITE).astype(np.uint8)
 
 
-def heat_map(array: Any, scale: Scale, label: str) -> Html:
+def heat_map(array: Any, scale: Scale, label: str, width: int = WIDTH, height: int = HEIGHT) -> Html:
     """The last axis runs across, and all the others down. `label` is for readers who cannot see it."""
-    cells = _pooled(array)
+    smallest_cell = _MARK_SIZE if scale.has_non_finite else 1
+    cells = _pooled(array, width // smallest_cell, height // smallest_cell)
     if not cells.size:
         return tag("div", "no elements", style=MUTED)
     rows, columns = cells.shape
-    pixels = scale.colours(cells).repeat(min(HEIGHT // rows, _LARGEST_CELL), axis=0)
-    return _image(pixels.repeat(min(WIDTH // columns, _LARGEST_CELL), axis=1), label)
+    cell = min(height // rows, _LARGEST_CELL), min(width // columns, _LARGEST_CELL)
+    return _image(_painted(cells, scale, *cell), label)
 
 
 def legend(scale: Scale) -> Html:
-    ramp = scale.colours(np.tile(np.linspace(scale.low, scale.high, 64), (8, 1)))
-    parts: list[str] = [f"{scale.low:.3g} ", _image(ramp, "to"), f" {scale.high:.3g}"]
-    if scale.has_non_finite:
-        parts += [", ", _image(scale.colours(np.full((8, 8), np.nan)), "green:"), " NaN or ∞"]
-    return tag("div", *parts, style="font-size:11px")
+    ramp = scale.colours(np.tile(np.linspace(scale.low / 2, scale.high / 2, 64) * 2, (8, 1)))
+    parts = [joined(f"{scale.low:.3g} ", _image(ramp, "to"), f" {scale.high:.3g}")]
+    for name, value, _ in _MARKS if scale.has_non_finite else ():
+        parts.append(joined(_image(_painted(np.array([[value]]), scale, 9, 9), "a mark for"), f" {name}"))
+    unbroken = (tag("span", part, style="display:inline-block;margin-right:10px") for part in parts)
+    return tag("div", *unbroken, style="font-size:11px")
 
 
-def _pooled(array: Any) -> Any:
+def _painted(cells: Any, scale: Scale, cell_height: int, cell_width: int) -> Any:
+    pixels = scale.colours(cells).repeat(cell_height, axis=0).repeat(cell_width, axis=1)
+    for _, value, mark in _MARKS if min(cell_height, cell_width) >= _MARK_SIZE else ():
+        margins = [
+            (spare // 2, spare - spare // 2) for spare in np.subtract((cell_height, cell_width), mark.shape)
+        ]
+        pixels[np.kron(np.isclose(cells, value, equal_nan=True), np.pad(mark, margins))] = 0
+    return pixels
+
+
+def _pooled(array: Any, columns: int, rows: int) -> Any:
     """A matrix that fits a map. A cell keeps its most extreme element, as a mean would hide one outlier."""
     values = np.atleast_1d(np.asarray(array))
     if not values.size:
         return np.empty((0, 0))
     cells = values.reshape(-1, values.shape[-1])
     cells = cells if cells.dtype == np.float32 else cells.astype(np.float64)
-    for axis, limit in (1, WIDTH), (0, HEIGHT):
+    for axis, limit in (1, columns), (0, rows):
         if cells.shape[axis] > limit:
             starts = np.arange(limit) * cells.shape[axis] // limit
             least, most = (pick.reduceat(cells, starts, axis) for pick in (np.minimum, np.maximum))

@@ -13,6 +13,7 @@ from workbench.ir import (
     OBJECT,
     Binding,
     Constant,
+    DeviceMesh,
     Function,
     GlobalVar,
     If,
@@ -24,7 +25,9 @@ from workbench.ir import (
 )
 from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
+from workbench.progress import tracked
 from workbench.runtime.devices import Devices
+from workbench.runtime.interruptible import InterruptibleJit
 from workbench.runtime.machine import Batch, Machine, Task, complete
 from workbench.runtime.packing import Heap, Saved, Static
 from workbench.runtime.partition import Partitioner, Run, places_in
@@ -110,8 +113,13 @@ class Segment:
         self._constants = list(
             dict.fromkeys(c for binding in run.bindings for c in driver.partitioner.constants(binding.value))
         )
-        # Without this option XLA skips the rounding between two bfloat16 operators.
-        self._jitted = jax.jit(self._trace, compiler_options={"xla_allow_excess_precision": False})
+        self._jitted = InterruptibleJit(
+            self._trace,
+            f"Compiling up to {run.bindings[-1].var.name}",
+            has_peers=isinstance(run.place, DeviceMesh),
+            # Without this option XLA skips the rounding between two bfloat16 operators.
+            compiler_options={"xla_allow_excess_precision": False},
+        )
 
     def run(self, env: Environment) -> None:
         driver, place, heap = self._driver, self._place, Heap()
@@ -139,8 +147,7 @@ class Segment:
             # The mesh is on other processes. Tracing still gives the shapes, and the errors that they meet.
             return jax.tree.map(partial(stand_in, sharding=sharding), self._jitted.eval_shape(*args))
         with devices.computing_on(self._place):
-            # Queueing programs that have collectives, without waiting, deadlocks XLA's CPU client.
-            return jax.block_until_ready(self._jitted(*args))
+            return self._jitted(*args)
 
     def _trace(
         self, inputs: dict[int, Any], constants: list[Any], memory: Saved
@@ -152,7 +159,7 @@ class Segment:
         heap.load(memory)
         before = heap.snapshot()
         env = {self._inputs[position]: heap.unpack(value) for position, value in inputs.items()}
-        for binding in self.bindings:
+        for binding in tracked("Tracing", self.bindings, lambda binding: binding.var.name):
             complete(tracer.execute(binding, env))
         checks = [
             (holds, Static((message, at)))

@@ -4,54 +4,34 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.analysis import nested_bindings
 from workbench.errors import Location, WorkbenchError
-from workbench.ir import VOID, Binding, DeviceMesh, DTensorStructInfo, IRModule, StructInfo, Var, as_module
-from workbench.ir.relations import with_sizes
+from workbench.ir import VOID, Binding, DeviceMesh, IRModule, Var, as_module
+from workbench.ir.node import Displayable
+from workbench.progress import Progress
 from workbench.runtime.machine import Machine
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import is_tensor
-from workbench.sharding.layout import Index, Layout, device_at
+from workbench.script.printer import listing
+from workbench.sharding.layout import Index, device_at
 from workbench.tracing.inputs import candidate_inputs, default_function, entry, in_order
+from workbench.tracing.parts import Part, parts
 from workbench.tracing.recording import Recorder
+from workbench.tracing.statistics import Statistics, histogram
 from workbench.tracing.tolerance import is_finite
-
-
-class Statistics(NamedTuple):
-    """The first four are over the finite elements, and are None if there are none."""
-
-    minimum: float | None
-    maximum: float | None
-    mean: float | None
-    std: float | None
-    nans: int
-    infinities: int
-    zeros: int
-    size: int
-
-    @classmethod
-    def of(cls, array: Any) -> "Statistics":
-        with np.errstate(all="ignore"):
-            wide = np.asarray(array, np.float64)
-            finite, nans = wide[np.isfinite(wide)], int(np.isnan(wide).sum())
-            low, high, mean, std = (float(f(finite)) if finite.size else None for f in _SUMMARIES)
-        return cls(
-            low, high, mean, std, nans, wide.size - finite.size - nans, int((wide == 0).sum()), wide.size
-        )
-
-
-_SUMMARIES = (np.min, np.max, np.mean, np.std)
 
 
 @dataclass(eq=False, repr=False)
 class Recorded:
-    """What a variable held: the first time that it was bound, or the first time that it was not finite."""
+    """What a variable held: when it was first bound, or when it had the run's first NaN or infinity."""
 
     function: str
+    name: str
+    """As it is printed, so no two in a function are alike."""
     var: Var
     location: Location | None
     value: Any = None
@@ -59,22 +39,32 @@ class Recorded:
     runs: int = 0
     _blocks: dict[int, Any] = field(default_factory=dict)
 
-    @property
-    def name(self) -> str:
-        return self.var.name
-
     @cached_property
+    def parts(self) -> list[Part]:
+        """The value itself, or the fields of a tuple."""
+        return list(parts(self.var.struct_info, self.value, self._blocks))
+
+    @property
     def per_device(self) -> Mapping[int, Any]:
         """By device id. A per-device function's blocks include their padding, and a DTensor's do not."""
-        return self._blocks or _shards(self.var.struct_info, self.value)
+        return self._blocks or ({} if type(self.value) is tuple else self.parts[0].per_device)
 
     @cached_property
     def statistics(self) -> Statistics | None:
-        """Of a tensor; in a per-device function, of all the devices' blocks together."""
-        held = list(self._blocks.values()) or [self.value]
-        return (
-            Statistics.of(np.concatenate([np.ravel(x) for x in held])) if all(map(is_tensor, held)) else None
-        )
+        """Of all its tensors together: the fields of a tuple, or the blocks of a per-device function."""
+        return Statistics.of(*self._tensors) if self._tensors else None
+
+    @cached_property
+    def histogram(self) -> list[int]:
+        """The counts of the finite elements, if any, in 16 equal steps from the minimum to the maximum."""
+        found = self.statistics
+        if found is None or found.minimum is None or found.maximum is None:
+            return []
+        return histogram(self._tensors, found.minimum, found.maximum, bins=16)
+
+    @property
+    def _tensors(self) -> list[Any]:
+        return [tensor for part in self.parts for tensor in part.tensors]
 
     def __repr__(self) -> str:
         found = self.statistics
@@ -84,18 +74,7 @@ class Recorded:
         return f"{self.name}: {found.minimum:.4g} to {found.maximum:.4g}, mean {found.mean:.4g}{odd}"
 
 
-def _shards(struct_info: StructInfo, value: Any) -> dict[int, Any]:
-    if not isinstance(struct_info, DTensorStructInfo):
-        return {}
-    sized = with_sizes(struct_info, value.shape)
-    assert isinstance(sized, DTensorStructInfo)
-    return {
-        shard.device: value[(..., *(slice(span.start, span.stop) for span in shard.spans))]
-        for shard in Layout(sized).shards()
-    }
-
-
-class Values:
+class Values(Displayable):
     def __init__(self, module: IRModule, function: str, args: Sequence[Any]) -> None:
         self.module, self.function = module, function
         self.result: Any = None
@@ -103,16 +82,26 @@ class Values:
         """What stopped the run, if anything did. The values up to there are kept."""
         self.first_non_finite: Recorded | None = None
         """The first variable to hold a NaN or an infinity."""
+        self.first_nan: Recorded | None = None
+        """The first to hold a NaN. An infinity before it may be meant, as in a mask."""
         watcher = _Watcher(module, self)
         runnable, launchers = watcher.module, set(watcher.entries.values()) - set(module)
         self._owners = {
             b: name for name in set(runnable) - launchers for b in nested_bindings(runnable[name])
         }
+        self.listing = listing(runnable)
+        """The module that ran, as it is printed."""
+        self._names = {
+            each.var: name for named in self.listing.variables.values() for name, each in named.items()
+        }
         self._recorded: dict[Var, Recorded] = {}
-        for param, arg in zip(entry(module, function).params, args, strict=False):
-            self._note(Recorded(function, param, None), None, arg)
+        params = entry(module, function).params
+        self._progress = Progress(f"Running {function} on NumPy", len(params) + len(self._owners))
         try:
-            self.result = watcher.function(watcher.entries[function])(*args)
+            with self._progress:
+                for param, arg in zip(params, args, strict=False):
+                    self._note(function, param, None, None, arg)
+                self.result = watcher.function(watcher.entries[function])(*args)
         except WorkbenchError as error:
             if error.binding is None:  # the arguments are wrong
                 raise
@@ -151,18 +140,31 @@ class Values:
 
     def _watch(self, binding: Binding, device: int | None, value: Any) -> None:
         if binding in self._owners and binding.var.struct_info != VOID:
-            self._note(Recorded(self._owners[binding], binding.var, binding.origin.location), device, value)
+            self._note(self._owners[binding], binding.var, binding.origin.location, device, value)
 
-    def _note(self, fresh: Recorded, device: int | None, value: Any) -> None:
-        recorded = self._recorded.setdefault(fresh.var, fresh)
-        is_first_odd = self.first_non_finite is None and not is_finite(value)
-        if is_first_odd:
-            self.first_non_finite = recorded
+    def _note(
+        self, function: str, var: Var, location: Location | None, device: int | None, value: Any
+    ) -> None:
+        recorded = self._recorded.setdefault(
+            var, Recorded(function, self._names.get(var, var.name), var, location)
+        )
+        self._progress.done, self._progress.step = len(self._recorded), recorded.name
+        is_first_odd = False
+        if self.first_nan is None and not is_finite(value):
+            self.first_nan = recorded if _has_nan(value) else None
+            is_first_odd = self.first_non_finite is None or self.first_nan is recorded
+            self.first_non_finite = self.first_non_finite or recorded
         if device is None:
             recorded.value = value if is_first_odd or not recorded.runs else recorded.value
         elif is_first_odd or device not in recorded._blocks:
             recorded._blocks[device] = value
         recorded.runs += device in (None, next(iter(recorded._blocks), None))
+
+
+def _has_nan(value: Any) -> bool:
+    if type(value) is tuple:
+        return any(map(_has_nan, value))
+    return is_tensor(value) and bool(np.isnan(value).any())
 
 
 class _Watcher(Recorder):

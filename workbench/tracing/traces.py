@@ -11,6 +11,7 @@ from workbench.analysis import nested_bindings
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import Binding, IRModule, as_module
 from workbench.ir.node import Savable
+from workbench.progress import tracked
 from workbench.tracing.checking import Checker
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.dumps import named_stages
@@ -225,7 +226,7 @@ def _is_meant_as_pass(item: Any) -> bool:
 
 def _run(passes: Iterable[Pass], module: IRModule) -> tuple[list[Step], WorkbenchError | None]:
     steps: list[Step] = []
-    for each in _flattened(passes):
+    for each in tracked("Running passes", list(_flattened(passes)), lambda each: each.name):
         start = time.perf_counter()
         try:
             after = each(module)

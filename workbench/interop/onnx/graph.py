@@ -21,6 +21,7 @@ from workbench.interop.onnx.size_names import SizeNames
 from workbench.interop.onnx.values import Sizes, Value, as_tensor, constant_of, dtype_of, elements_of, known
 from workbench.ir import Expr, If, Origin, Var
 from workbench.ir.expr import emitter
+from workbench.progress import tracked
 from workbench.symbolic import Symbol
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -70,7 +71,9 @@ class GraphImporter:
                     self._attempt(tensor.name, "initializer", [tensor.name], partial(_initializer, tensor))
             self.needed.update(name for node in graph.node for name in _names_read(node) if name)
             self.needed.update(output.name for output in graph.output)
-            for index, node in enumerate(graph.node):
+            for index, node in enumerate(
+                tracked("Importing ONNX nodes", graph.node, lambda node: node.op_type)
+            ):
                 name = node.name or f"{node.op_type}_{index}"
                 text = f"{node.op_type}({', '.join(node.input)})"
                 self.builder.origin = Origin(Location(name, 0, text))
