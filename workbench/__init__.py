@@ -12,7 +12,7 @@ from workbench.builder import StaleWarning, Workspace
 from workbench.cluster import local_cluster
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.graphs import graph
-from workbench.interop import from_onnx, onnx_weights
+from workbench.interop import from_onnx, load, onnx_weights, save
 from workbench.ir import (
     Binding,
     BindingBlock,
@@ -51,6 +51,7 @@ from workbench.ops.externs import register_func
 from workbench.planning import Hardware, plan
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
+from workbench.runtime.weights import load_weights
 from workbench.script.parser import parse
 from workbench.sharding import per_worker, why_sharded
 from workbench.tracing import diff, trace, values
@@ -103,12 +104,15 @@ __all__ = [
     "graph",
     "interpret",
     "kernel_tiers",
+    "load",
+    "load_weights",
     "local_cluster",
     "onnx_weights",
     "parse",
     "per_worker",
     "plan",
     "register_func",
+    "save",
     "set_cpu_devices",
     "structural_equal",
     "structural_hash",

@@ -49,7 +49,7 @@ def test_text_as_people_save_it(name, save):
         ),
         ("y: R.Tensor((3,), 'float32') = R.exp(x)\nreturn y", "annotation", "R.exp(x)"),
         ("with R.dataflow():\n    y = R.exp(x)\nreturn y", "local to its dataflow block", "y"),
-        ("y = metadata['ir.GenericConst'][0]\nreturn y", "without its constants", "metadata"),
+        ("y = metadata['ir.GenericConst'][-1]\nreturn y", "from 0", "metadata['ir.GenericConst'][-1]"),
         ("y = = 1\nreturn y", "syntax error", "="),
     ],
 )

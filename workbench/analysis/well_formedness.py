@@ -25,6 +25,7 @@ from workbench.ir import (
     TupleGetItem,
     Var,
     as_module,
+    lacks_data,
 )
 from workbench.ir.relations import contradiction, defined_symbols, mentioned
 
@@ -113,7 +114,7 @@ class _Checker:
                 )
         if isinstance(binding, MatchCast):
             visible.update(defined_symbols(binding.var.struct_info))
-        if reason := contradiction(binding.var.struct_info, value.struct_info):
+        if (reason := contradiction(binding.var.struct_info, value.struct_info)) and not lacks_data(value):
             raise WorkbenchError(f"the value does not have its variable's struct info: {reason}")
         self.define(binding.var, visible)
 

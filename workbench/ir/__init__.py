@@ -17,6 +17,7 @@ from workbench.ir.expr import (
     Handle,
     If,
     MatchCast,
+    MissingConstant,
     Op,
     PrimValue,
     SeqExpr,
@@ -26,6 +27,7 @@ from workbench.ir.expr import (
     TupleGetItem,
     Var,
     as_expr,
+    lacks_data,
 )
 from workbench.ir.global_info import (
     DeviceMesh,
@@ -87,6 +89,7 @@ __all__ = [
     "If",
     "InfoRef",
     "MatchCast",
+    "MissingConstant",
     "Node",
     "ObjectStructInfo",
     "Op",
@@ -110,6 +113,7 @@ __all__ = [
     "as_expr",
     "as_module",
     "as_struct_info",
+    "lacks_data",
     "leaves",
     "tensor_of",
 ]

@@ -33,6 +33,7 @@ from workbench.ir.struct_info import (
     TensorStructInfo,
     TupleStructInfo,
     as_dims,
+    as_struct_info,
     tensor_of,
 )
 from workbench.symbolic import PrimExpr, as_prim
@@ -159,6 +160,11 @@ class ExternFunc(Expr):
     global_symbol: str
     struct_info: StructInfo = field(default=FuncStructInfo(None, OBJECT, purity=False))
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.global_symbol, str):
+            raise WorkbenchError(f"an external function's name is a string, not {self.global_symbol!r}")
+        object.__setattr__(self, "struct_info", as_struct_info(self.struct_info))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Expr):
@@ -180,6 +186,15 @@ class Constant(Expr):
     @cached_property
     def digest(self) -> bytes:
         return hashlib.sha256(np.ascontiguousarray(self.data).reshape(-1).view(np.uint8).data).digest()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class MissingConstant(Expr):
+    """`metadata[key][index]` in text that was printed without its metadata. It is some tensor."""
+
+    key: str = field(compare=False)
+    index: int
+    struct_info: StructInfo = field(default=TensorStructInfo(None, None), init=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -255,7 +270,12 @@ class Call(Expr):
     def struct_info(self) -> StructInfo:
         """Inferred when it is first asked for, which is also when a mistake in the call is raised."""
         if (inferred := self._inferred) is None:
-            inferred = self.op.infer(self) if isinstance(self.op, Op) else self._function_result(self.op)
+            try:
+                inferred = self.op.infer(self) if isinstance(self.op, Op) else self._function_result(self.op)
+            except WorkbenchError:
+                if not lacks_data(self):
+                    raise
+                inferred = OBJECT
             object.__setattr__(self, "_inferred", inferred)
         return inferred
 
@@ -358,6 +378,13 @@ class Function(BaseFunc):
         return FuncStructInfo(
             [param.struct_info for param in self.params], self.ret_struct_info, self.is_pure
         )
+
+
+def lacks_data(expr: Expr) -> bool:
+    """Whether `expr` is or takes a missing constant, so that its annotation knows better than inference."""
+    if isinstance(expr, Call | Tuple):
+        return any(map(lacks_data, expr.args if isinstance(expr, Call) else expr.fields))
+    return isinstance(expr, MissingConstant)
 
 
 def as_expr(value: Any) -> Expr:

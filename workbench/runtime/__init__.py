@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from workbench.analysis.missing_data import require_data
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, as_module
 from workbench.runtime.program import interpret
@@ -33,7 +34,9 @@ def compile(
     for option, (given, choices) in options.items():
         if given not in choices:
             raise WorkbenchError(f"`{option}` is one of {', '.join(choices)}; not {given!r}")
-    return CompiledModule(propagate(as_module(mod), only_annotated=True), platform, results, precision)
+    module = as_module(mod)
+    require_data(module)
+    return CompiledModule(propagate(module, only_annotated=True), platform, results, precision)
 
 
 def set_cpu_devices(count: int) -> None:

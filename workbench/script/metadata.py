@@ -8,16 +8,28 @@ import base64
 import json
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Constant, DeviceMesh, DTensorStructInfo, Placement, StructInfo, TensorStructInfo
+from workbench.ir import (
+    Constant,
+    DeviceMesh,
+    DTensorStructInfo,
+    MissingConstant,
+    Placement,
+    StructInfo,
+    TensorStructInfo,
+    VDevice,
+)
 from workbench.ir.dtypes import DTYPES, dlpack_code, numpy_dtype
+from workbench.symbolic import Imm
 
 CONSTANTS_KEY = "ir.GenericConst"
+MISSING_KEY = "missing"
+"""Where a text that has the data of some constants lists the others."""
 
 _MAGIC = 0xDD5E40F096B4A13F
 _HEADER = struct.Struct("<QQiiiBBH")  # magic, 0, device type, device id, rank, dtype code, bits, lanes
@@ -31,16 +43,34 @@ def _code_and_bits(dtype: str) -> tuple[int, int]:
 _DTYPE_OF = {_code_and_bits(dtype): dtype for dtype in DTYPES} | {(1, 1): "bool"}
 
 
-def read_metadata(text: str) -> dict[str, list[Constant]]:
+class _LeftOut:
+    """Stands for a list of constants that the text does not hold."""
+
+    __iter__ = None  # it has no end
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __getitem__(self, index: int) -> MissingConstant:
+        if type(index) is not int or not 0 <= index < 2**63:
+            raise WorkbenchError("a constant's place in the metadata is an integer from 0")
+        return MissingConstant(self._key, index)
+
+
+NO_METADATA = {key: _LeftOut(key) for key in (CONSTANTS_KEY, "relax.expr.Constant", MISSING_KEY)}
+"""What `metadata` means in text that does not define it."""
+
+
+def read_metadata(text: str) -> dict[str, list[Constant] | _LeftOut]:
     try:
         document = json.loads(text)
         if "root_index" not in document:
             raise UnsupportedError(
                 "this metadata is in the format of TVM 0.21 or older; print it with a newer TVM"
             )
-        nodes = [node.get("data") for node in document["nodes"]]
+        nodes = [_contents(node) for node in document["nodes"]]
         root = nodes[document["root_index"]]
-        return {
+        return {MISSING_KEY: NO_METADATA[MISSING_KEY]} | {
             nodes[key]: [_read_constant(nodes, nodes[index]) for index in nodes[entries]]
             for key, entries in zip(root[::2], root[1::2], strict=True)
         }
@@ -48,9 +78,22 @@ def read_metadata(text: str) -> dict[str, list[Constant]]:
         raise WorkbenchError(f"the metadata is damaged, or holds more than constants ({error!r})") from None
 
 
+class _Map(list[int]):
+    """Keys and values in turn."""
+
+
+def _contents(node: dict[str, Any]) -> Any:
+    return _Map(node["data"]) if node.get("type") == "ffi.Map" else node.get("data")
+
+
 def _read_constant(nodes: list[Any], node: dict[str, int]) -> Constant:
     constant = Constant.of(_read_tensor(nodes[node.get("value", node.get("data", -1))]))
     layout = nodes[node.get("ty", node.get("struct_info_", -1))] or {}
+    if "vdevice" in layout and (found := nodes[layout["vdevice"]]):
+        vdevice = VDevice(
+            _read_target(nodes, found["target"]), found["vdevice_id"], nodes[found["memory_scope"]]
+        )
+        return constant.retyped(TensorStructInfo(constant.data.shape, constant.data.dtype, vdevice))
     if "device_mesh" not in layout:
         return constant
     mesh = nodes[layout["device_mesh"]]
@@ -61,6 +104,24 @@ def _read_constant(nodes: list[Any], node: dict[str, int]) -> Constant:
     return constant.retyped(
         DTensorStructInfo(constant.struct_info, DeviceMesh(nodes[mesh["shape"]], ids), placement)
     )
+
+
+def _read_target(nodes: list[Any], index: int) -> dict[str, Any]:
+    target = nodes[index]
+    options = {key: _read_plain(nodes, target[key], set()) for key in ("kind", "keys", "tag")}
+    options["host"] = nodes[target["host"]] and _read_target(nodes, target["host"])
+    attrs: dict[str, Any] = _read_plain(nodes, target["attrs"], set())
+    return {key: value for key, value in options.items() if value} | attrs
+
+
+def _read_plain(nodes: list[Any], index: int, seen: set[int]) -> Any:
+    if not isinstance(node := nodes[index], list):
+        return node
+    if index in seen:  # a few lists that repeat each other would unfold into billions
+        raise ValueError("a target repeats a list")
+    seen.add(index)
+    items = [_read_plain(nodes, each, seen) for each in node]
+    return dict(zip(items[::2], items[1::2], strict=True)) if isinstance(node, _Map) else items
 
 
 def _read_integer(nodes: list[Any], index: int) -> Any:
@@ -119,13 +180,46 @@ class _Writer:
         shape_type = self._spanless("relax.ShapeType", values=sizes, ndim=data.ndim)
         shape = self._spanless("relax.expr.ShapeExpr", ty=shape_type, values=sizes)
         dtype = self._spanless("ir.PrimType", dtype=data.dtype.name)
-        tensor = self._spanless(
-            "relax.TensorType", shape=shape, dtype=dtype, vdevice=self._NONE, ndim=data.ndim
-        )
+        stated = struct_info.vdevice if isinstance(struct_info, TensorStructInfo) else None
+        vdevice = self._vdevice(stated) if isinstance(stated, VDevice) else self._NONE
+        tensor = self._spanless("relax.TensorType", shape=shape, dtype=dtype, vdevice=vdevice, ndim=data.ndim)
         if not isinstance(struct_info, DTensorStructInfo):
             return tensor
         mesh, placement = self._mesh(struct_info.mesh), self._placement(struct_info.placement)
         return self._spanless("relax.DTensorType", device_mesh=mesh, placement=placement, tensor_ty=tensor)
+
+    def _vdevice(self, vdevice: VDevice) -> int:
+        target, scope = self._target(vdevice.target.options), self._plain(vdevice.memory_scope)
+        fields = {"target": target, "vdevice_id": vdevice.vdevice_id, "memory_scope": scope}
+        return self.add("relax.VDevice", fields)
+
+    def _target(self, options: Mapping[str, Any]) -> int:
+        attrs = dict(options)
+        fields = {
+            "kind": self.add("target.TargetKind", attrs.pop("kind")),
+            "tag": self._plain(attrs.pop("tag", "")),
+            "keys": self._plain(attrs.pop("keys", ())),
+            "host": self._NONE,
+        }
+        if isinstance(host := attrs.get("host"), Mapping) and "kind" in host:
+            fields["host"] = self._target(attrs.pop("host"))
+        return self.add("target.Target", {**fields, "attrs": self._plain(attrs)})
+
+    def _plain(self, value: Any) -> int:
+        match value:
+            case None:
+                return self._NONE
+            case str():
+                return self.add("ffi.String", value)
+            case bool() | int() | float():
+                return self.add(type(value).__name__, value)
+            case Imm():
+                return self._plain(value.value)
+            case tuple():
+                return self.add("ffi.Array", list(map(self._plain, value)))
+            case Mapping():
+                return self.add("ffi.Map", [self._plain(part) for item in value.items() for part in item])
+        raise UnsupportedError(f"the target of a constant's vdevice cannot hold a {type(value).__name__}")
 
     def _mesh(self, mesh: DeviceMesh) -> int:
         ids = self.add("ffi.Array", [self.add("int", device) for device in mesh.device_ids])

@@ -48,7 +48,7 @@ class Explanation:
         return "\n  ".join([f'`{self.name}` is "{self.placement}"', *map(repr, self.axes)])
 
 
-class _Entry(NamedTuple):
+class TrailEntry(NamedTuple):
     name: str
     location: Location | None
     placement: Placement
@@ -60,7 +60,7 @@ class _Entry(NamedTuple):
 class Trails:
     """A function's notes. Entries point at each other by position, so a long chain nests nothing."""
 
-    entries: list[_Entry]
+    entries: list[TrailEntry]
     positions: dict[str, int]
 
     def explain(self, name: str) -> Explanation:
@@ -68,7 +68,7 @@ class Trails:
         causes = (self._cause(entry, axis, dim) for axis, dim in enumerate(entry.placement))
         return Explanation(name, entry.placement, tuple(causes))
 
-    def _cause(self, entry: _Entry, axis: int, dim: int | None) -> AxisCause:
+    def _cause(self, entry: TrailEntry, axis: int, dim: int | None) -> AxisCause:
         names = [entry.name]
         while axis in entry.sources:
             entry = self.entries[entry.sources[axis]]
@@ -87,9 +87,9 @@ class Recorder:
         self._positions = {tensor: position for position, tensor in enumerate(tensors)}
         self._entries = list(map(self._entry, tensors))
 
-    def _entry(self, tensor: Tensor) -> _Entry:
+    def _entry(self, tensor: Tensor) -> TrailEntry:
         sources = {axis: self._positions[source] for axis, source in tensor.sources.items()}
-        return _Entry(tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed)
+        return TrailEntry(tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed)
 
     def trails(self, instance: Instance, moved: Iterable[Tensor]) -> Trails:
         named = (pair for var, held in instance.held.items() for pair in _named(var.name, held))

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, Node, as_module
-from workbench.script.parser import parse
+from workbench.script.parser import parse, parse_file
 
 _SUFFIXES = (".py", ".txt", ".tvm", ".tvmscript")
 
@@ -21,7 +21,7 @@ def named_stages(stages: Any) -> list[tuple[str, IRModule]]:
     for name, place, stage in _listed(stages):
         try:
             module = _as_stage(stage)
-        except (WorkbenchError, UnicodeError) as error:
+        except (WorkbenchError, UnicodeError, OSError) as error:
             if not found:
                 raise WorkbenchError(f"cannot read {place}: {error}") from None
             warnings.warn(f"{place} is left out of the trace: {error}", stacklevel=3)
@@ -53,12 +53,16 @@ def _listed(stages: Any) -> Iterator[tuple[str, object, Any]]:
 
 def _as_stage(stage: Any) -> IRModule | None:
     if isinstance(stage, Path):
-        stage = stage.read_text("utf-8-sig")
-    elif hasattr(stage, "script") and not isinstance(stage, Node):  # one of TVM's own modules
+        return None if _has_only_kernels(stage.read_text("utf-8")) else as_module(parse_file(stage))
+    if hasattr(stage, "script") and not isinstance(stage, Node):  # one of TVM's own modules
         stage = stage.script(show_meta=True)
     if not isinstance(stage, str):
         return as_module(stage)
-    return None if "ir_module" in stage and "R.function" not in stage else as_module(parse(stage))
+    return None if _has_only_kernels(stage) else as_module(parse(stage))
+
+
+def _has_only_kernels(text: str) -> bool:
+    return "ir_module" in text and "R.function" not in text
 
 
 def _dumps(folder: Path) -> list[Path]:

@@ -4,12 +4,13 @@ import ast
 import builtins
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.ir import BaseFunc, IRModule
 from workbench.script import ir, relax, tir
-from workbench.script.metadata import read_metadata
+from workbench.script.metadata import NO_METADATA, read_metadata
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.modules import ModuleParser, parse_function
 from workbench.script.parser.reader import Reader, is_docstring
@@ -34,6 +35,7 @@ _PRELUDE = {
     "T": tir,
     "TypeVar": Symbol.named,
     "float": float,
+    "metadata": NO_METADATA,
     "tvm": _only(
         "tvm", ir=_only("tvm.ir", load_json=read_metadata), script=_only("tvm.script", ir_module=ir.ir_module)
     ),
@@ -46,6 +48,15 @@ def parse(text: str) -> Any:
         raise WorkbenchError(f"wb.parse takes the text as a string, not {type(text).__name__}")
     source = Source("the text", text)
     return _read(Reader(source, _PRELUDE, trusted=False), _top_level)
+
+
+def parse_file(path: Path) -> IRModule | BaseFunc:
+    """As `parse`, with errors and origins that name the file."""
+    source = Source.of_file(path)
+    try:
+        return _read(Reader(source, _PRELUDE, trusted=False), _top_level)
+    except WorkbenchError as error:
+        raise error.at(Location(source.name, 0)) from error.__cause__
 
 
 def parse_definition(

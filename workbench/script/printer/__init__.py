@@ -16,6 +16,7 @@ from workbench.ir import (
     SeqExpr,
     Var,
 )
+from workbench.script.metadata import MISSING_KEY
 from workbench.script.printer.functions import FunctionPrinter
 from workbench.script.printer.kernels import KernelPrinter
 from workbench.script.printer.listing import Line, Listing, Variable
@@ -31,13 +32,17 @@ def script(node: Node, *, show_meta: bool = True) -> str:
 
 def listing(node: Node) -> Listing:
     """The lines of `script(node)`, without its imports and the data of its constants."""
-    return _Printer(node).listing
+    printed = _Printer(node).listing
+    if printed.lacks_data and printed.constants:  # the two kinds must not share their numbers
+        return _Printer(node, MISSING_KEY).listing
+    return printed
 
 
 class _Printer:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, missing_key: str | None = None) -> None:
         self.listing = Listing()
         self.module = ModuleSpelling(node.global_infos if isinstance(node, IRModule) else None)
+        self.module.missing_key = missing_key
         self._type_variables: dict[str, None] = {}
         lines = self.listing.lines
         if isinstance(node, IRModule):
@@ -48,6 +53,7 @@ class _Printer:
             self._fragment(node)
         lines[:0] = [Line(0, f'{name} = TypeVar("{name}")') for name in self._type_variables]
         self.listing.constants += self.module.constants
+        self.listing.lacks_data = self.module.lacks_data
 
     def _module(self, module: IRModule) -> None:
         lines, spelling = self.listing.lines, Spelling(self.module)

@@ -44,6 +44,8 @@ class Listing:
     """For each function, what each printed name stands for."""
     constants: list[Constant] = field(default_factory=list)
     """Those that the lines refer to by their place in the metadata."""
+    lacks_data: bool = False
+    """Whether the lines also refer to constants that were missing when the module was read."""
 
     def text(self) -> str:
         return "\n".join(map(str, self.lines))
@@ -52,8 +54,9 @@ class Listing:
         """The text with its imports and, with `show_meta`, the data of its constants."""
         text = self.text()
         imports = "".join(f"# {statement}\n" for prefix, statement in _IMPORTS.items() if prefix in text)
-        if not self.constants:
+        if not self.constants and not self.lacks_data:
             return f"{imports}\n{text}"
-        if not show_meta:
+        if not show_meta or not self.constants:
             return f"{imports}\n{text}\n\n# The constants are left out. script(show_meta=True) includes them."
-        return f'metadata = tvm.ir.load_json("""{write_metadata(self.constants)}""")\n{imports}\n{text}'
+        metadata = write_metadata(self.constants).replace("\\", "\\\\")
+        return f'metadata = tvm.ir.load_json("""{metadata}""")\n{imports}\n{text}'

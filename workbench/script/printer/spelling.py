@@ -24,6 +24,8 @@ from workbench.ir import (
     GlobalVar,
     Handle,
     InfoRef,
+    MissingConstant,
+    Op,
     Placement,
     PrimStructInfo,
     PrimValue,
@@ -68,6 +70,9 @@ class ModuleSpelling:
     def __init__(self, global_infos: GlobalInfos | None = None) -> None:
         self.global_infos = global_infos or {}
         self.constants: dict[Constant, int] = {}
+        self.lacks_data = False
+        self.missing_key: str | None = None
+        """Replaces the key that each missing constant was read with."""
         self.functions = Identifiers(reserved=("I", "R", "T"))
 
 
@@ -168,6 +173,8 @@ class Spelling(ScalarSpelling):
                 return self.struct_info(value)
             case Expr():
                 return self.expr(value)
+            case Op():
+                return repr(value)
         text: str = value.spell()
         return text
 
@@ -209,6 +216,9 @@ class Spelling(ScalarSpelling):
                 return self.scalar(expr.value)
             case Constant():
                 return self._constant(expr)
+            case MissingConstant():
+                self.module.lacks_data = True
+                return f'metadata["{self.module.missing_key or expr.key}"][{expr.index}]'
             case GlobalVar():
                 return f"cls.{self.module.functions.of(expr.name, expr.name)}"
             case StringImm():
@@ -247,7 +257,8 @@ class Spelling(ScalarSpelling):
 
     def _constant(self, constant: Constant) -> str:
         data, struct_info = constant.data, constant.struct_info
-        if data.ndim or data.dtype.name not in _INLINE_DTYPES or np.isnan(data):
+        has_vdevice = isinstance(struct_info, TensorStructInfo) and struct_info.vdevice
+        if data.ndim or data.dtype.name not in _INLINE_DTYPES or np.isnan(data) or has_vdevice:
             index = self.module.constants.setdefault(constant, len(self.module.constants))
             return f'metadata["{CONSTANTS_KEY}"][{index}]'
         # NumPy gives the shortest digits that come back to the same float32.

@@ -1,5 +1,7 @@
 """Fixing some of a function's parameters."""
 
+import os
+import re
 from collections.abc import Mapping
 from itertools import chain, repeat
 from numbers import Real
@@ -34,8 +36,9 @@ from workbench.ir import (
 from workbench.ir.relations import contradiction, with_sizes
 from workbench.ir.struct_info import as_dims
 from workbench.runtime import Shape
+from workbench.runtime.weights import Weights, listed, load_weights
 from workbench.script.values import const
-from workbench.symbolic import literal
+from workbench.symbolic import Imm, literal
 from workbench.transform.functions.arguments import (
     caller_of,
     known_about,
@@ -46,14 +49,20 @@ from workbench.transform.functions.arguments import (
 from workbench.transform.passes import Pass, PassContext
 
 
-def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
-    """Replace parameters, given by name or as variables, with values. Their shapes fix symbols too."""
+def BindParams(func_name: str, params: Mapping[Any, Any] | str | os.PathLike[str]) -> Pass:
+    """Replace parameters, given by name or as variables, with values. Their shapes fix symbols too.
+
+    The values may also be a `.safetensors` file, by its path or from `wb.load_weights`.
+    """
+    if isinstance(params, str | os.PathLike):
+        params = load_weights(params)
     if not isinstance(params, Mapping):
         raise WorkbenchError(f"BindParams takes a dictionary from parameters to values, not {params!r}")
-    given = dict(params)
+    values = params if isinstance(params, Weights) else dict(params)
 
     def bind(module: IRModule, context: PassContext) -> IRModule:
         function = relax_function(module, func_name)
+        given = _from_file(values, function) if isinstance(values, Weights) else values
         if not given:
             return module
         if caller := caller_of(module, func_name):
@@ -75,6 +84,29 @@ def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
         return module.with_functions({func_name: copier.finish(function)})
 
     return Pass("BindParams", bind)
+
+
+def _from_file(weights: Weights, function: Function) -> dict[str | Var, Any]:
+    """Reads the tensors that have a parameter. `fc.weight` also answers to `fc_weight`, as it is printed."""
+    stored = {name: [name] for name in weights}
+    for name in weights:
+        if (identifier := re.sub(r"\W", "_", name)) not in weights:
+            stored.setdefault(identifier, []).append(name)
+    stated = function.attrs.get("num_input")
+    num_input = int(stated) if isinstance(stated, int | Imm) else None
+    names = [param.name for param in function.params[num_input:]]
+    absent = [name for name in names if name not in stored]
+    if absent and (num_input is not None or absent == names):
+        unused = sorted(set(weights).difference(*(stored.get(name, ()) for name in names)))
+        raise WorkbenchError(
+            f"{weights.path} has no tensor for {listed(absent)}. Its unused tensors: {listed(unused)}. "
+            "Rename them with wb.load_weights(path, names=...)."
+        )
+    found = {name: stored[name] for name in names if name in stored}
+    for name, candidates in found.items():
+        if len(candidates) > 1:
+            raise WorkbenchError(f"`{name}` could be any of {listed(candidates)} in {weights.path}")
+    return {name: Constant.of(weights[key]) for name, (key,) in found.items()}
 
 
 def _arguments(function: Function, given: Mapping[str | Var, Any]) -> dict[Var, Expr]:

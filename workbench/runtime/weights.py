@@ -1,0 +1,122 @@
+"""Weights in a `.safetensors` file: the length of a JSON header, the header, and the tensors' bytes."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir.dtypes import numpy_dtype
+from workbench.runtime.array_files import as_path, byte_count, opened, read_array
+
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_NAMES_SHOWN = 12
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+class _Stored(NamedTuple):
+    dtype: str
+    """As the file spells it."""
+    shape: list[int]
+    offset: int
+
+
+class Weights(Mapping[str, np.ndarray[Any, Any]]):
+    """A file's tensors by name. Each look-up reads one into a new array, and nothing is kept."""
+
+    def __init__(self, path: Path, stored: Mapping[str, _Stored], stamp: object) -> None:
+        self.path, self._stored, self._stamp = path, stored, stamp
+
+    def __getitem__(self, name: str) -> np.ndarray[Any, Any]:
+        dtype, shape, offset = self._stored[name]
+        if dtype not in _DTYPES:
+            raise UnsupportedError(f"`{name}` in {self.path} is {dtype}, not one of {', '.join(_DTYPES)}")
+        with opened(self.path) as file:
+            if _stamp(file) != self._stamp:
+                raise WorkbenchError(f"{self.path} has changed since it was opened, so load it again")
+            file.seek(offset)
+            return read_array(file, numpy_dtype(_DTYPES[dtype]), shape)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} weights in {self.path}: {listed(self)}>"
+
+
+def load_weights(
+    path: str | os.PathLike[str], names: Mapping[str, str] | Callable[[str], str] | None = None
+) -> Weights:
+    """The tensors of a `.safetensors` file, as a mapping that reads each when it is asked for.
+
+    `names` renames them: a dictionary from some of the file's names to yours, or a function of the name.
+    """
+    path = as_path(path).absolute()
+    with opened(path) as file:
+        try:
+            stored = _read_header(file)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            reason = error if isinstance(error, ValueError) else "its header does not list tensors"
+            raise WorkbenchError(f"{path} is cut, damaged or not a safetensors file: {reason}") from None
+        stamp = _stamp(file)
+    if isinstance(names, Mapping):
+        if absent := [name for name in names if name not in stored]:
+            raise WorkbenchError(f"{path} lacks {listed(absent)}; it has {listed(stored)}")
+        renamed = [names.get(name, name) for name in stored]
+    elif names is None or callable(names):
+        renamed = list(map(names or str, stored))
+    else:
+        raise WorkbenchError(f"`names` is a dictionary or a function, not {type(names).__name__}")
+    if not all(isinstance(name, str) for name in renamed):
+        raise WorkbenchError("`names` must give a string for each name")
+    if repeated := [name for name, count in Counter(renamed).items() if count > 1]:
+        raise WorkbenchError(f"`names` gives several tensors of {path} one name: {listed(repeated)}")
+    return Weights(path, dict(zip(renamed, stored.values(), strict=True)), stamp)
+
+
+def listed(names: Iterable[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    more = f" and {len(quoted) - _NAMES_SHOWN} more" * (len(quoted) > _NAMES_SHOWN)
+    return ", ".join(quoted[:_NAMES_SHOWN]) + more or "none"
+
+
+def _stamp(file: BufferedReader) -> object:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _read_header(file: BufferedReader) -> dict[str, _Stored]:
+    size, length = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
+    if length > min(size - 8, _MAX_HEADER_BYTES):
+        raise ValueError(f"it has {size} bytes, and claims a header of {length}")
+    header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    stored, start, end = {}, 8 + length, 0
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        dtype, shape, (first, last) = entry["dtype"], entry["shape"], entry["data_offsets"]
+        needed = byte_count(numpy_dtype(_DTYPES[dtype]), shape) if dtype in _DTYPES else last - first
+        if type(last) is not int or first != end or not 0 <= needed == last - first:
+            raise ValueError(f"the bytes of `{name}` do not fit its shape, or its neighbours")
+        stored[name], end = _Stored(dtype, shape, start + end), last
+    if start + end != size:
+        raise ValueError(f"it has {size} bytes, and its tensors end at {start + end}")
+    return dict(sorted(stored.items()))
