@@ -32,7 +32,6 @@ plan
 
 def try_size(view, name, size):
     view.get_by_test_id(f"size-{name}").fill(str(size))
-    view.get_by_test_id(f"size-{name}").press("Enter")
 
 
 def change_the_placement(notebook, view):
@@ -71,6 +70,7 @@ def try_sizes(notebook, view):
 def read_the_plan(notebook, view):
     expect(view).to_contain_text("depend on n")
     try_size(view, "n", 8)
+    expect(view).to_contain_text("Predicted time")
     chart, collectives = view.locator(".wb-chart"), view.locator("[data-table=collectives]")
     assert chart.locator("img").evaluate("image => image.decode().then(() => true)")
     collectives.locator(".wb-entry").first.click()

@@ -1,7 +1,11 @@
 """How a device looks. Its colour depends only on its id, and never appears without the id."""
 
+from collections.abc import Sequence
+
 from workbench.graphs.colours import device_colour
-from workbench_widgets.markup import Html, tag
+from workbench_widgets.markup import Html, joined, tag
+
+_MAX_CHIPS = 8
 
 
 def colour(device: int, opacity: float = 1) -> str:
@@ -17,3 +21,10 @@ def chip(device: int, *, size: int = 18) -> Html:
         f"border:1px solid {colour(device)};background-color:{colour(device, 0.35)}"
     )
     return tag("span", str(device), class_="wb-chip", data_device=device, style=style)
+
+
+def chips(devices: Sequence[int]) -> Html:
+    """Of many devices, the first few and the last."""
+    if len(devices) <= _MAX_CHIPS:
+        return joined(*map(chip, devices))
+    return joined(*map(chip, devices[:3]), " ⋯ ", chip(devices[-1]))

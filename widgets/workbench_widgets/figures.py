@@ -76,7 +76,13 @@ class FigureView(View, Generic[Shown]):
 
 
 def figure(caption: str, *body: Html, remark: str = "") -> Html:
-    heading = tag("div", tag("b", caption), " ", tag("span", remark, style=MUTED), style="margin-bottom:4px")
+    heading = tag(
+        "div",
+        tag("b", caption, style="margin-right:4px"),
+        " ",
+        tag("span", remark, style=f"display:inline-block;{MUTED}"),
+        style="margin-bottom:4px",
+    )
     return tag("div", heading, *body, style="margin-top:8px;min-width:0")
 
 

@@ -3,6 +3,8 @@
 import { asker } from "./kernel.js";
 import { element, follow, frame } from "./view.js";
 
+const TYPING_PAUSE_MS = 300;
+
 /** Returns the view's parts, and `onDrawn(act)`, which calls `act` now and after each new drawing. */
 export function figureFrame({ model, el }, kind, ...barControls) {
   const content = JSON.parse(model.get("_content"));
@@ -21,27 +23,40 @@ export function figureFrame({ model, el }, kind, ...barControls) {
 
 function sizeInputs(model, ask, symbols) {
   if (!symbols.length) return [];
-  const status = element("span", "wb-size-status");
+  const status = element("span");
   status.setAttribute("role", "status");
-  const inputs = symbols.map((name) => {
-    const input = Object.assign(element("input"), { type: "number", min: 0, placeholder: "any" });
-    input.dataset.testid = `size-${name}`;
-    input.addEventListener("change", async () => {
-      status.textContent = input.validationMessage || "…";
-      input.ariaInvalid = !input.validity.valid;
-      if (!input.validity.valid) return;
-      try {
-        await ask("try_size", name, input.value === "" ? null : input.valueAsNumber);
-        status.textContent = "";
-      } catch (error) {
-        [status.textContent, input.ariaInvalid] = [error.message, true];
-      }
-    });
-    follow(model, "sizes", (sizes) => {
-      input.value = Object.hasOwn(sizes, name) ? sizes[name] : "";
-      input.ariaInvalid = false;
-    });
-    return element("label", "wb-size", element("i", "", name), " = ", input);
-  });
+  const inputs = symbols.map((name) => sizeInput(model, ask, name, status));
   return [element("span", "wb-control", element("span", "wb-control-name", "Try sizes"), ...inputs, status)];
+}
+
+function sizeInput(model, ask, name, status) {
+  const input = Object.assign(element("input"), { type: "number", min: 0, placeholder: "any" });
+  input.dataset.testid = `size-${name}`;
+  let typing = null;
+
+  function report(problem) {
+    status.textContent = problem;
+    input.ariaInvalid = Boolean(problem);
+  }
+
+  function submit() {
+    typing = null;
+    if (!input.validity.valid) return report(input.validationMessage);
+    status.textContent = "…";
+    ask("try_size", name, input.value === "" ? null : input.valueAsNumber).then(
+      () => report(""),
+      (error) => report(error.message),
+    );
+  }
+
+  input.addEventListener("input", () => {
+    clearTimeout(typing);
+    typing = setTimeout(submit, TYPING_PAUSE_MS);
+  });
+  follow(model, "sizes", (sizes) => {
+    if (typing) return; // the answer to an earlier size must not replace what has been typed since
+    input.value = Object.hasOwn(sizes, name) ? sizes[name] : "";
+    report("");
+  });
+  return element("label", "wb-size", element("i", "", name), " = ", input);
 }

@@ -49,7 +49,8 @@ function markPeers(body, device, shape, onlyAxis) {
   const groups = own ? axes.map(along) : [];
   const peers = new Set(groups.flat());
   for (const each of seats) each.seat.classList.toggle("wb-stranger", Boolean(own) && !peers.has(each));
-  if (!own) return "Point at a device to see whom it communicates with.";
+  if (device === null) return "Point at a device to see whom it communicates with.";
+  if (!own) return `Device ${device} is in a part of the mesh that is not drawn.`;
   const phrases = axes.map((axis, index) => {
     const others = groups[index].map(({ id }) => id).filter((id) => id !== device);
     const undrawn = shape[axis] - 1 - others.length;

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from workbench.ir import DeviceMesh
 from workbench.sharding.layout import Index, Layout, Split, device_at, groups_along, positions
-from workbench_widgets.devices import chip, colour
+from workbench_widgets.devices import chip, chips, colour
 from workbench_widgets.figures import figure
 from workbench_widgets.grids import Axis, grids
 from workbench_widgets.layout_text import shard_size_text, slice_text, span_text
@@ -33,10 +33,8 @@ def groups_figure(mesh: DeviceMesh, axis: int) -> Html:
     count = len(mesh.device_ids) // extent
 
     def boxed(group: Sequence[int]) -> Html:
-        is_long = len(group) > _OWNERS_SHOWN
-        members = [*map(chip, group[:3]), " ⋯ ", chip(group[-1])] if is_long else map(chip, group)
         style = f"margin:0 6px 4px 0;padding:2px 4px;border:{RULE};border-radius:7px;white-space:nowrap"
-        return tag("div", *members, class_="wb-group", style=style)
+        return tag("div", chips(group), class_="wb-group", style=style)
 
     shown = count if count * extent <= 2 * MAX_LISTED_DEVICES else min(count, 2)
     boxes = list(map(boxed, itertools.islice(groups_along(mesh, axis), shown)))

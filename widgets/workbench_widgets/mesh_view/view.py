@@ -98,8 +98,7 @@ class MeshView(FigureView[Any]):
         return _summary(layout), joined(
             tag("div", placement_text(layout), style="margin-top:8px"),
             cost_figure(before, tensor.placement, self.moves) if before != tensor.placement else "",
-            _row(mesh_figure(mesh), tensor_figure(layout), shard_table(layout)),
-            *groups,
+            _row(mesh_figure(mesh), tensor_figure(layout), shard_table(layout), *groups),
         )
 
 

@@ -22,6 +22,7 @@ COMMUNICATION = "rgba(190,135,70,0.9)"
 MAX_COLUMNS = 400
 _FILL, _LIMIT = "rgba(112,134,164,0.3)", "rgb(225,80,80)"
 _HEIGHT, _HEADROOM, _RUG = 110, 10, 7  # pixels
+_MARGIN = 0.007  # of the width, so that no mark is cut off
 _NARROWEST_LANE, _LETTER = 400, 7.5  # pixels
 _TENSOR = (
     f"height:18px;{MONOSPACE};line-height:16px;text-align:center;overflow:hidden;"
@@ -67,13 +68,11 @@ def memory_chart(group: DeviceGroup, links: Links, top: float, limit: float) -> 
     ticks = (tag("div", in_bytes(top * share)) for share in (1, 0.5, 0))
     axis = f"display:flex;flex-direction:column;justify-content:space-between;text-align:right;{MUTED}"
     key = "▼ peak", "┅ limit" * (limit <= top), "╹ collective" * any(sends)
-    under = (
-        tag("div", "step 0"),
-        tag("div", " \N{EN SPACE}".join(filter(None, key))),
-        tag("div", f"{len(live) - 1:,}"),
-    )
+    legend = (tag("span", entry, style="margin-left:10px") for entry in key if entry)
+    under = tag("div", "step 0"), tag("div", f"step {len(live) - 1:,}")
     return tag(
         "div",
+        tag("div", *legend, style=f"grid-column:1 / 3;text-align:right;{MUTED}"),
         tag("div", *ticks, style=f"{axis};margin:2px 6px 0 0"),
         tag(
             "div",
@@ -101,7 +100,7 @@ def _svg(shares: Sequence[float], sends: Sequence[bool], limit: float) -> str:
         return f"{base - _HEIGHT * share:.1f}"
 
     def x(column: int) -> str:
-        return f"{(column + 0.5) / count:.2%}"
+        return f"{min(max((column + 0.5) / count, _MARGIN), 1 - _MARGIN):.2%}"
 
     def level(share: float, stroke: str, dashes: str = "none") -> Html:
         return tag("line", x2="100%", y1=y(share), y2=y(share), stroke=stroke, stroke_dasharray=dashes)

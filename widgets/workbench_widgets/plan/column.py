@@ -115,7 +115,7 @@ class Column:
         at = f" at {self._links.of(steps[group.peak_step])[1]}, step {group.peak_step}" if steps else ""
         where = f", on {ids_text(group.ids)}" * (len(self._fullest) > 1)
         count = counted(len(self.tables["live"].items), "tensor")
-        return self._listed("live", "Live at the peak", f"{count}{at}{where}", height=11)
+        return self._listed("live", "Live at the peak", f"{count}{at}{where}", height=12)
 
     def _storages(self) -> Html:
         storages, steps = self._plan.storages, counted(len(self._plan.steps), "step")

@@ -48,16 +48,16 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
         names = linked[0][1] + f" … {linked[-1][1]}" * (len(linked) > 1)
         where = f"along {axes_text(first.mesh_axes)}" if first.mesh_axes else "between meshes"
         seconds = 0 if longest is None else sum(each.seconds for each in group)
+        share = bar([(seconds / longest, COMMUNICATION)], height=4) if longest else ""
         what = tag("b", f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind), " at ", _code(names)
         sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
         return _row(
             linked,
             "1fr 64px",
             tag("div", *what, " ", tag("span", where + sends, style=MUTED)),
-            tag("div", "?" if longest is None else in_seconds(seconds), style=_RIGHT),
-            tag("div", *_with_code(first.cause), style=MUTED),
-            tag("div", bar([(seconds / longest, COMMUNICATION)], height=6) if longest else ""),
-            title=first.location and f"{first.location}: {first.location.text.strip()}",
+            tag("div", "?" if longest is None else in_seconds(seconds), share, style=_RIGHT),
+            tag("div", *_with_code(first.cause), style=f"grid-column:1 / 3;font-size:12px;{MUTED}"),
+            title=f"{first.location}: {first.location.text.strip()}" if first.location else None,
         )
 
     return Table(groups, draw, variables)

@@ -19,14 +19,13 @@ from workbench.ir import (
 from workbench.ir.relations import block_type, sizes_of
 from workbench.planning.trials import whole_bytes
 from workbench.symbolic import product
-from workbench_widgets.devices import chip
+from workbench_widgets.devices import chip, chips
 from workbench_widgets.figures import note
 from workbench_widgets.layout_text import bytes_text
 from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, joined, tag
 from workbench_widgets.struct_info.boxes import Extent, box
 
 MAX_NODES = 200
-_DEVICES_SHOWN = 8
 _BESIDE = "display:flex;flex-wrap:wrap;align-items:center"
 
 
@@ -82,18 +81,18 @@ def _children(struct_info: StructInfo) -> list[tuple[str, StructInfo]]:
 
 def _node(stated: StructInfo, tried: StructInfo) -> Html:
     """One line of a tree."""
-    kind = tag("b", kind_of(stated))
+    kind = tag("b", kind_of(stated), style="margin-right:12px")
     if isinstance(stated, TupleStructInfo | FuncStructInfo):
-        return tag("div", kind, " ", tag("span", headline(tried), style=MUTED))
+        return tag("div", kind, tag("span", headline(tried), style=MUTED))
     facts = (
         tag(
             "span",
             tag("span", f"{name} ", style=MUTED),
             tag("span", fact, style=MONOSPACE),
-            style="margin-left:10px",
+            style="margin-right:12px",
         )
         for name, fact in _facts(stated, tried)
-        if name != "elements"
+        if name != "elements" and (name, fact) != _device(None)
     )
     picture = tag("div", _picture(stated, tried, is_small=True), style="min-width:110px;margin-right:10px")
     words = tag("div", kind, *facts, style=f"{_BESIDE};flex:1 1 240px")
@@ -149,14 +148,12 @@ def _facts(stated: StructInfo, tried: StructInfo) -> Iterator[tuple[str, str]]:
 
 def _whereabouts(tensor: DTensorStructInfo) -> Iterator[tuple[str, str]]:
     mesh = tensor.device_mesh
-    yield "placement", str(tensor.placement)
-    if not isinstance(mesh, DeviceMesh):
+    if isinstance(mesh, DeviceMesh):
+        yield "per device", bytes_text(whole_bytes(block_type(tensor)))
+        yield "mesh", joined(f"{mesh.shape} ", chips(mesh.device_ids))
+    else:
         yield "mesh", mesh.text
-        return
-    ids = mesh.device_ids
-    devices = map(chip, ids) if len(ids) <= _DEVICES_SHOWN else [chip(ids[0]), " ⋯ ", chip(ids[-1])]
-    yield "mesh", joined(f"{mesh.shape} ", *devices)
-    yield "per device", bytes_text(whole_bytes(block_type(tensor)))
+    yield "placement", str(tensor.placement)
 
 
 def _device(vdevice: VDevice | InfoRef | None) -> tuple[str, str]:
