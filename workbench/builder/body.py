@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from workbench import limits
 from workbench.analysis import impure_call, uses
 from workbench.builder.names import NameSupply
 from workbench.builder.scope import Scope
@@ -28,6 +29,7 @@ from workbench.ir import (
     Tuple,
     TupleGetItem,
     Var,
+    lacks_data,
     tensor_of,
 )
 from workbench.ir.relations import contradiction, defined_symbols, mentioned, relink, restrict
@@ -65,6 +67,8 @@ class BodyBuilder:
         self._confined: set[Var] = parent._confined if parent else set()
         self._bound_already: dict[Expr, Var] = {}
         self._scopes = [Scope(len(self.visible))]
+        self._outer_depth: int = parent._depth if parent else 0
+        limits.SCOPE_DEPTH.check(self._outer_depth)
 
     @property
     def scope(self) -> Scope:
@@ -73,6 +77,11 @@ class BodyBuilder:
     @property
     def top_scope(self) -> Scope:
         return self._scopes[0]
+
+    @property
+    def _depth(self) -> int:
+        """How many scopes are open, with those of the enclosing functions."""
+        return self._outer_depth + len(self._scopes)
 
     @property
     def allows_effects(self) -> bool:
@@ -100,7 +109,7 @@ class BodyBuilder:
         if annotation is None or annotation == inferred:
             return inferred
         annotation = self.link(annotation)
-        if reason := contradiction(annotation, inferred):
+        if (reason := contradiction(annotation, inferred)) and not lacks_data(value):
             raise WorkbenchError(
                 f"the value does not fit its annotation: {reason}\n{stated_and_found(value, annotation)}"
             )
@@ -264,6 +273,7 @@ class BodyBuilder:
         self.scope.dataflow_start = None
 
     def begin_branch(self) -> None:
+        limits.SCOPE_DEPTH.check(self._depth)
         self._scopes.append(Scope(len(self.visible)))
 
     def end_branch(self, result: Expr) -> SeqExpr:

@@ -9,7 +9,9 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from workbench import limits
 from workbench.analysis import uses
+from workbench.analysis.missing_data import require_data
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
     UNFINISHED,
@@ -49,8 +51,6 @@ from workbench.runtime.operators import run_operator
 from workbench.runtime.values import Environment, Matcher, Shape, contents, map_tensors, matched
 from workbench.sharding.layout import Index, positions
 from workbench.symbolic import evaluate
-
-MAX_CALL_DEPTH = 100_000
 
 Task: TypeAlias = Generator["Task | Exchange", Any, Any]
 """Yields each task that it needs done first, and is sent that task's result."""
@@ -93,12 +93,9 @@ def _until_exchanges(task: Task) -> Device:
             continue
         if isinstance(needed, Exchange):
             result = yield needed
-        elif len(stack) < MAX_CALL_DEPTH:
-            stack.append(needed)
         else:
-            raise WorkbenchError(
-                f"the program nests more than {MAX_CALL_DEPTH} calls and branches: does it ever end?"
-            )
+            stack.append(needed)
+            limits.CALL_DEPTH.check(len(stack))
     return result
 
 
@@ -132,6 +129,7 @@ class Machine:
     xp: Backend = NumpyBackend()
 
     def __init__(self, module: IRModule) -> None:
+        require_data(module)
         self.module = module
         self.tracks_writes = writes_in_place(module)
         self._schedules: dict[SeqExpr, list[tuple[Binding | Batch, list[Var]]]] = {}
@@ -164,6 +162,7 @@ class Machine:
         return result
 
     def launch(self, launch: Launch) -> Any:
+        limits.SIMULATED_DEVICES.check(len(launch.mesh.device_ids))
         workers = {position: self.worker(launch.mesh, position) for position in positions(launch.mesh)}
         results = run_together(
             {

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from workbench.analysis.missing_data import require_data
 from workbench.errors import WorkbenchError
 from workbench.ir import Function, IRModule, as_module
 from workbench.runtime.machine import Machine
@@ -23,6 +24,8 @@ class Runnable:
             return self._run(self._in_order(args, named))
         except WorkbenchError as error:
             raise error.with_traceback(None) from error.__cause__
+        except MemoryError as error:
+            raise WorkbenchError(f"`{self.name}` ran out of memory. {error}".rstrip()) from None
 
     def _run(self, args: Sequence[Any]) -> Any:
         # A copy, so that no result is the user's own input or one of the module's constants.
@@ -66,6 +69,7 @@ class Program(Generic[RunnableT]):
 def interpret(mod: IRModule) -> Program[Runnable]:
     """Run a module binding by binding on NumPy. Meshes and vdevices make no difference to it."""
     module = as_module(mod)
+    require_data(module)
     runnable, entries = with_workers(module)
     machine = Machine(runnable)
     return Program(module, {name: Runnable(machine, name, entry) for name, entry in entries.items()})

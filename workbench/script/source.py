@@ -2,18 +2,23 @@
 
 import ast
 import re
-import textwrap
 import warnings
+from pathlib import Path
+from typing import Self
 
+from workbench import limits
 from workbench.errors import Location, WorkbenchError
 
 _TYPE_PARAMETERS = re.compile(r"^([ \t]*def[ \t]+\w+)(\[[^\]\n]*\])", re.MULTILINE)
+_CONSTANT_DATA = re.compile(r'"[A-Za-z0-9+/=\\]{64,}"')
+_FIRST_INDENT = re.compile(r"^[ \t]*(?=[^\s#])", re.MULTILINE)
 
 
 class Source:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
-        text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+        _check_length(text)
+        text = _dedented(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
         self.lines = text.split("\n")
         try:
             with warnings.catch_warnings():
@@ -28,7 +33,18 @@ class Source:
             raise WorkbenchError(f"syntax error: {error.msg}", location) from None
         except (RecursionError, MemoryError, ValueError) as error:
             raise WorkbenchError(
-                f"cannot read this text as Python: {error or 'it is nested too deeply'}"
+                f"cannot read {name} as Python: {str(error) or 'it is nested too deeply'}"
+            ) from None
+
+    @classmethod
+    def of_file(cls, path: Path) -> Self:
+        limits.TEXT_LENGTH.check(path.stat().st_size)
+        try:
+            return cls(str(path), path.read_text("utf-8"))
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise WorkbenchError(
+                "this is not UTF-8 text. If it is TVMScript, save it as UTF-8.", Location(str(path), line)
             ) from None
 
     def type_parameters(self, function: ast.FunctionDef) -> list[str]:
@@ -41,3 +57,17 @@ class Source:
         return Location.from_utf8_span(
             self.name, node.lineno, self.lines[node.lineno - 1], node.col_offset, end
         )
+
+
+def _check_length(text: str) -> None:
+    """A syntax tree takes a hundred times the memory of its code, but a constant's data is one node."""
+    limits.TEXT_LENGTH.check(len(text))
+    if len(text) > limits.CODE_LENGTH.most:
+        data = sum(found.end() - found.start() for found in _CONSTANT_DATA.finditer(text))
+        limits.CODE_LENGTH.check(len(text) - data)
+
+
+def _dedented(text: str) -> str:
+    """Less the indent of the first statement, which comments and the metadata's lines need not share."""
+    margin = found[0] if (found := _FIRST_INDENT.search(text)) else ""
+    return "\n".join(line.removeprefix(margin) for line in text.split("\n")) if margin else text

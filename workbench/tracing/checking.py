@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.analysis import check_well_formed, subexpressions
+from workbench.analysis.missing_data import require_data
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule, Tuple
+from workbench.progress import Progress, tracked
 from workbench.runtime.machine import match_arguments
 from workbench.tracing.divergence import Divergence, locate
 from workbench.tracing.inputs import entry
@@ -26,19 +28,26 @@ class Checker:
         *,
         checks_all: bool,
     ) -> None:
-        self._function, self._inputs, self._sizes, self._tolerance = function, inputs, sizes, tolerance
-        self._checks_all = checks_all
+        self.function, self._inputs, self.sizes, self.tolerance = function, inputs, sizes, tolerance
+        self.checks_all = checks_all
         self.unchecked: dict[Step, str] = {}
         self.blind_spots: list[str] = []
 
     def first_divergence(self, original: IRModule, steps: Sequence[Step]) -> Divergence | None:
-        references, last_checked = self._references(original, self._sizes), original
+        try:
+            require_data(original)
+        except UnsupportedError as error:
+            self.unchecked = dict.fromkeys(steps, f"in the original, {error.message}")
+            return None
+        with Progress("Running the original"):
+            references, last_checked = self._references(original, self.sizes), original
         self.blind_spots = list(blind_spots(original, references))
-        for step in steps:
+        for step in tracked("Comparing values", steps, lambda step: f"after {step.pass_name}"):
             if step.before is last_checked and not step.changed:
                 last_checked = step.after
                 continue
             try:
+                require_data(step.after)
                 if self._inputs is None and any(self._narrows(each, step.after) for each in references):
                     self.unchecked[step] = (
                         "it narrows the signature, so the made-up inputs do not fit both sides"
@@ -58,9 +67,9 @@ class Checker:
             raise
         except Exception as error:
             return self._located(reference, step) or _failure(step, error)
-        reason = self._tolerance.difference(reference.result, result)
-        if reason and self._tolerance.is_automatic:
-            reason = self._tolerance.difference(reference.result, result, reference.noisy_results)
+        reason = self.tolerance.difference(reference.result, result)
+        if reason and self.tolerance.is_automatic:
+            reason = self.tolerance.difference(reference.result, result, reference.noisy_results)
         if reason is None:
             return None
         return self._located(reference, step) or self._in_result(reference, step, reason, result)
@@ -70,7 +79,7 @@ class Checker:
             return None
         args = reference.args_for(step.before), reference.args_for(step.after)
         try:
-            return locate(step, reference.function, args, self._tolerance)
+            return locate(step, reference.function, args, self.tolerance)
         except UnsupportedError:  # the stage before could not run
             return None
 
@@ -79,7 +88,7 @@ class Checker:
         function, expected = entry(step.after, reference.function), reference.result
         result = function.body.body
         if isinstance(result, Tuple) and type(expected) is tuple and len(expected) == len(actual):
-            differences = map(self._tolerance.difference, expected, actual)
+            differences = map(self.tolerance.difference, expected, actual)
             result = next(
                 (field for field, found in zip(result.fields, differences, strict=True) if found), result
             )
@@ -102,10 +111,10 @@ class Checker:
 
     def _references(self, module: IRModule, sizes: Mapping[str, int]) -> list[Reference]:
         if self._inputs is not None:
-            return [Reference.of(module, self._function, self._inputs)]
-        references = made_up(module, self._function, sizes)
-        for name, function in module.relax_functions().items() if self._checks_all else ():
-            if name != self._function and not function.is_private:
+            return [Reference.of(module, self.function, self._inputs)]
+        references = made_up(module, self.function, sizes)
+        for name, function in module.relax_functions().items() if self.checks_all else ():
+            if name != self.function and not function.is_private:
                 with suppress(WorkbenchError):  # it is then listed among the blind spots
                     references += made_up(module, name, {})
         return references
