@@ -40,6 +40,10 @@ SIZE_TERMS = Limit("the number of terms that a size multiplies out to", 4096)
 SCOPE_DEPTH = Limit("the nesting of branches, local functions, loops and blocks", 96)
 MESH_DEVICES = Limit("the number of devices in a mesh or an I.Range", 2**20)
 
+# Saved files
+SAVED_NODES = Limit("the number of nodes in a saved module, with all that it shares written out", 2**28)
+SAVED_DEPTH = Limit("the nesting of expressions and statements in a saved module", 210)
+
 # Runs
 CALL_DEPTH = Limit("the nesting of a run's calls and branches", 100_000, "Does it ever end?")
 SIMULATED_DEVICES = Limit("the number of simulated devices", 4096, "wb.plan needs no devices.")

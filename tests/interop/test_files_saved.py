@@ -253,7 +253,7 @@ def doubling(index):
             lambda index: index["entries"].append(["Op", "mine.triple"]),
             "R.mine.triple, which is not declared",
         ),
-        (doubling, "unfolds"),
+        (doubling, "past the limit"),
     ],
 )
 def test_a_lying_index_is_refused(change, complaint, path):

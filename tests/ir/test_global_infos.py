@@ -21,7 +21,7 @@ def test_the_two_forms_of_a_mesh_are_one():
         ((2,), [0, -1], "negative"),
         ((0,), [], "positive size"),
         ((2,), "01", "integers"),
-        ((10**9,), range(10**9), "at most"),
+        ((10**9,), range(10**9), "past the limit"),
     ],
 )
 def test_bad_meshes(shape, ids, complaint):

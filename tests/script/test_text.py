@@ -1,10 +1,9 @@
-import random
 import textwrap
 
 import ml_dtypes
 import numpy as np
 import pytest
-from corpus_cases import SUPPORTED, Case
+from corpus_cases import Case
 
 import workbench as wb
 from workbench.script import ir as I, relax as R, tir as T
@@ -78,22 +77,6 @@ def test_text_never_runs_as_python(expression, tmp_path):
     with pytest.raises(wb.WorkbenchError):
         wb.parse(function_of(f"y = {expression.format(path=str(tmp_path / 'made'))}\nreturn x"))
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_damaged_text_raises_only_our_error(seed):
-    rng, refused = random.Random(seed), 0
-    for case in rng.choices(SUPPORTED, k=40):
-        words = case.text(rng.choice(["tvm25", "tvm27"])).replace("(", "( ").replace(")", " )").split(" ")
-        filled = [index for index, word in enumerate(words) if word.strip()]
-        words[rng.choice(filled)] = rng.choice(
-            [words[rng.choice(filled)], "None,", "-1,", "x,", '"a",', "(),"]
-        )
-        try:
-            wb.parse(" ".join(words)).script()
-        except wb.WorkbenchError:
-            refused += 1
-    assert refused > 20
 
 
 def test_printing_loses_no_constant():

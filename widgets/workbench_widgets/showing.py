@@ -15,18 +15,21 @@ from workbench_widgets.diff import DiffView
 from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView, WorkspaceView
+from workbench_widgets.outputs import Outputs
 from workbench_widgets.plan import PlanView
 from workbench_widgets.struct_info import StructInfoView
 from workbench_widgets.trace import TraceView
 from workbench_widgets.values import ValuesView
 from workbench_widgets.view import View, plain_text, publish
 
+_outputs = Outputs()
+
 
 def display(obj: object) -> None:
     """Show `obj` in the notebook: as its view if it has one, and otherwise as its repr."""
     if ipython_shell() is None:
         print(plain_text(obj))
-    elif isinstance(form := _form_of(obj), View):
+    elif isinstance(form := _output_for(obj), View):
         form._ipython_display_()
     else:
         publish({"text/plain": form})
@@ -34,13 +37,20 @@ def display(obj: object) -> None:
 
 def mimebundle(obj: object) -> tuple[dict[str, Any], dict[str, Any]]:
     """What `display` shows, as the one output that a caller of `_repr_mimebundle_` expects."""
-    form = _form_of(obj)
+    form = _output_for(obj)
     return form._repr_mimebundle_() if isinstance(form, View) else ({"text/plain": form}, {})
 
 
 def save_html(obj: Diff | Step | Trace, path: str | os.PathLike[str]) -> None:
     with closing(TraceView(obj) if isinstance(obj, Trace) else DiffView(obj)) as view:
         view.save_html(path)
+
+
+def _output_for(obj: object) -> View | str:
+    form = _form_of(obj)
+    if isinstance(form, View) and form is not obj:
+        _outputs.add(form)
+    return form
 
 
 def _form_of(obj: object) -> View | str:

@@ -50,6 +50,11 @@ class View(anywidget.AnyWidget):
         self._ready_answers = self._answered(self._first_questions())
         super().open()
 
+    def close(self) -> None:
+        if self.comm is not None:
+            self.layout.close()  # a widget of its own, which ipywidgets would keep
+        super().close()
+
     def _first_questions(self) -> Iterable[Question]:
         """What the first paint needs. It is sent ahead, because a kernel that is busy cannot answer."""
         return ()

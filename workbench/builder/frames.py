@@ -127,6 +127,13 @@ class Frame:
 open_frames: ContextVar[tuple[Frame, ...]] = ContextVar("open_frames", default=())
 
 
+def forget_frames() -> None:
+    """For when an interruption has struck just as a `with` block was opening or closing."""
+    _active.set(None)
+    emitter.set(None)
+    open_frames.set(())
+
+
 class IRBuilder(Frames):
     """TVM's one-shot builder: open frames inside `with IRBuilder() as builder:`, then `builder.get()`."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workbench import limits
 from workbench.analysis.kernels import check_kernel
 from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.ir import NO_ATTRS, Attrs
@@ -56,6 +57,7 @@ class KernelBuilder:
 
     def begin(self, statement: Stmt, part: str = "body") -> None:
         """Start a statement. What is added until `end` becomes its field `part`, unless that is ""."""
+        limits.SCOPE_DEPTH.check(sum(opened.owner is not None for opened in self._open))
         self._open.append(_Open(replace(statement, location=self.location), part))
 
     def end(self) -> None:

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypeAlias
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
 from workbench.ir.node import Node
-
-MAX_MESH_DEVICES = 1 << 20
 
 
 class GlobalInfo(Node):
@@ -43,12 +42,12 @@ class DeviceMesh(GlobalInfo):
 
     def __init__(self, shape: Iterable[int], device_ids: Iterable[int]) -> None:
         sizes = _integers(shape, "a mesh's shape")
-        count = math.prod(sizes)
-        if not sizes or min(sizes) < 1 or count > MAX_MESH_DEVICES:
+        if not sizes or min(sizes) < 1:
             raise WorkbenchError(
-                f"a mesh has one or more axes of positive size and at most {MAX_MESH_DEVICES} devices, "
-                f"so its shape cannot be {sizes}"
+                f"a mesh has one or more axes of positive size, so its shape cannot be {sizes}"
             )
+        limits.RANK.check(len(sizes))
+        limits.MESH_DEVICES.check(count := math.prod(sizes))
         span = device_ids if isinstance(device_ids, range) and device_ids.step == 1 else None
         ids = _integers(device_ids, "a mesh's device ids") if span is None else span
         if len(ids) != count:
@@ -122,6 +121,8 @@ class Target(Node):
         kind = options.get("kind")
         if not isinstance(kind, str) or not kind.isidentifier():
             raise WorkbenchError(f'a target names its kind, such as "llvm" or "cuda"; {target!r} does not')
+        if not _is_plain(options):
+            raise WorkbenchError("a target's options are numbers, strings, or lists and dicts of them")
         defaults = _KIND_DEFAULTS.get(kind, {})
         chosen = {k: v for k, v in options.items() if k not in _FROM_THE_HOST and defaults.get(k) != v}
         object.__setattr__(self, "kind", kind)
@@ -129,12 +130,18 @@ class Target(Node):
         object.__setattr__(self, "_chosen", Attrs(chosen))
 
 
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | Attrs):
+        return all(map(_is_plain, value.values() if isinstance(value, Attrs) else value))
+    return not isinstance(value, Node)
+
+
 def _read_target(text: str) -> dict[str, Any]:
     try:
         if text.lstrip().startswith("{"):
             return dict(json.loads(text))
         kind, *flags = shlex.split(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         raise WorkbenchError(f"cannot read the target {text!r}") from None
     pairs = [flag.lstrip("-").partition("=") for flag in flags]
     return {

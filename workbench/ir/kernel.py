@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from workbench import limits
 from workbench.errors import Location, WorkbenchError
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import is_integer
@@ -31,6 +32,8 @@ class Buffer(Node):
     shape: tuple[PrimExpr, ...]
     dtype: str = "float32"
     scope: str = "global"
+
+    __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
 
     @property
     def struct_info(self) -> TensorStructInfo:
@@ -65,11 +68,14 @@ class Buffer(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Load(PrimExpr):
+class Load(PrimExpr, limits.Measured):
     """One element of a buffer."""
 
     buffer: Buffer
     indices: tuple[PrimExpr, ...]
+
+    def __post_init__(self) -> None:
+        self._measure(self.indices, limits.SCALAR_PARTS, limits.INDEX_DEPTH)
 
     @property
     def dtype(self) -> str:  # type: ignore[override]

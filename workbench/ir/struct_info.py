@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import as_dtype
 from workbench.ir.global_info import DeviceMesh, InfoRef, VDevice
@@ -45,7 +46,10 @@ def as_dims(sizes: Any) -> Dims:
     if isinstance(sizes, str) or not isinstance(sizes, Iterable):
         raise WorkbenchError(f'a shape is a tuple of sizes, such as (2, "n"); not {sizes!r}')
     dims = Dims(map(as_dim, sizes))
-    if any(isinstance(dim, int) and dim < 0 for dim in dims):
+    static = [dim for dim in dims if isinstance(dim, int)] or [0]
+    limits.RANK.check(len(dims))
+    limits.SIZE.check(max(static))
+    if min(static) < 0:
         raise WorkbenchError(
             f'the shape {dims} has a negative size. Name a size that varies, as in ("n", 4).'
         )
@@ -57,6 +61,7 @@ def _rank(known: int, stated: int) -> int:
         raise WorkbenchError(f"ndim is a rank, or -1 for unknown; not {stated!r}")
     if -1 not in (known, stated) and known != stated:
         raise WorkbenchError(f"ndim is {stated}, but the shape has {known} dimensions")
+    limits.RANK.check(stated)
     return max(known, stated)
 
 
@@ -163,15 +168,16 @@ class DTensorStructInfo(StructInfo):
 
 
 @dataclass(frozen=True, slots=True, repr=False, init=False)
-class TupleStructInfo(StructInfo):
+class TupleStructInfo(StructInfo, limits.Measured):
     fields: tuple[StructInfo, ...]
 
     def __init__(self, fields: Iterable[StructInfo] = ()) -> None:
         self._fill(fields=tuple(fields))
+        self._measure(self.fields, limits.TYPE_PARTS, limits.TUPLE_DEPTH)
 
 
 @dataclass(frozen=True, slots=True, repr=False, init=False)
-class FuncStructInfo(StructInfo):
+class FuncStructInfo(StructInfo, limits.Measured):
     """A function. `params` is None for an opaque one, such as a packed function."""
 
     params: tuple[StructInfo, ...] | None
@@ -180,6 +186,7 @@ class FuncStructInfo(StructInfo):
 
     def __init__(self, params: Iterable[StructInfo] | None, ret: StructInfo, purity: bool = True) -> None:
         self._fill(params=None if params is None else tuple(params), ret=ret, purity=purity)
+        self._measure((*(self.params or ()), ret), limits.TYPE_PARTS, limits.TUPLE_DEPTH)
 
 
 OBJECT = ObjectStructInfo()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise
 from typing import Annotated, Any, TypeAlias
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TupleStructInfo
 from workbench.ops.backend import Backend
@@ -110,6 +111,7 @@ def _split_result(x: TensorArg, *, indices_or_sections: int | Sequence[int], axi
     cuts = indices_or_sections
     if isinstance(cuts, int) and cuts < 1:
         raise WorkbenchError(f"cannot split {x.name} into {cuts} sections")
+    limits.SPLIT_PARTS.check(cuts if isinstance(cuts, int) else len(cuts) + 1)
     if x.dims is None:
         count = cuts if isinstance(cuts, int) else len(cuts) + 1
         parts = [shaped_like(x, x.dtype) if count == 1 else tensor(None, x.dtype)] * count

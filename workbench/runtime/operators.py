@@ -1,11 +1,14 @@
 """Running one operator."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, PrimStructInfo, PrimValue, StructInfo, Tuple, Var, leaves, tensor_of
+from workbench.ir.dtypes import DTYPES, numpy_dtype
 from workbench.ir.relations import sizes_of, substitute_symbols
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
@@ -22,10 +25,14 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
         )
     keywords = dict(call.attrs)
     if op.types:
-        keywords[op.types.name] = tuple(substitute_symbols(each, env) for each in call.sinfo_args)
-    elif not all(_is_static(arg.struct_info) for arg in call.args):
+        results = keywords[op.types.name] = tuple(substitute_symbols(each, env) for each in call.sinfo_args)
+    elif all(_is_static(arg.struct_info) for arg in call.args):
+        results = (call.struct_info,)
+    else:
         # The rule let through what it could not decide. Asked again with the real sizes, it checks the rest.
-        op.infer(replace(call, args=tuple(map(_as_it_is, call.args, values))))
+        results = (op.infer(replace(call, args=tuple(map(_as_it_is, call.args, values)))),)
+    for result in results:
+        _require_room(result)
     positional = []
     for (parameter, operand), given in zip(op.by_parameter(call.args), values, strict=True):
         assert isinstance(parameter.kind, Operand)
@@ -35,6 +42,14 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
         else:
             positional.append(value)
     return op.run(xp, *positional, **keywords)
+
+
+def _require_room(result: StructInfo) -> None:
+    """Asked for far too much, XLA may abort the process where NumPy would raise."""
+    for tensor in filter(None, map(tensor_of, leaves(result))):
+        if tensor.dtype in DTYPES and _is_static(tensor):
+            elements = math.prod(map(int, tensor.dims or ()))
+            limits.TENSOR_BYTES.check(elements * numpy_dtype(tensor.dtype).itemsize)
 
 
 def _is_static(struct_info: StructInfo) -> bool:

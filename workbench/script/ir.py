@@ -1,10 +1,10 @@
 """`I`: modules, their attributes and their global infos."""
 
-import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench import limits
 from workbench.builder.frames import Frame, Frames, observe, perform
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -116,11 +116,11 @@ def vdevice(target: Any = "llvm", vdevice_id: int = 0, memory_scope: str = "glob
 
 def Range(begin: int, end: int | None = None) -> range:
     try:
-        return (
-            range(operator.index(begin)) if end is None else range(operator.index(begin), operator.index(end))
-        )
+        span = range(begin) if end is None else range(begin, end)
     except TypeError:
         raise WorkbenchError(f"I.Range takes integers, not {begin!r} and {end!r}") from None
+    limits.MESH_DEVICES.check(span.stop - span.start)
+    return span
 
 
 def meta_var(value: Any) -> Any:

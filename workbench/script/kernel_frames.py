@@ -96,6 +96,8 @@ def arg(name: str, declared: Any) -> Buffer | Symbol:
 class BufferType:
     """`T.Buffer((4, "n"), "float32")`, or in older text `T.Buffer[(4, 4), "float32"]`."""
 
+    __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
+
     def __call__(
         self,
         shape: Any,
@@ -193,6 +195,8 @@ def bind(value: Any, type_annotation: ScalarType | None = None) -> Symbol:
 
 class LetType:
     """`T.let[T.float32]`, the annotation of a scalar that is never assigned again."""
+
+    __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
 
     def __getitem__(self, scalar_type: ScalarType) -> ScalarType:
         return scalar_type

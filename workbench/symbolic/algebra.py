@@ -12,14 +12,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, as_prim, combine, evaluate
 
 Monomial: TypeAlias = tuple[PrimExpr, ...]
 Polynomial: TypeAlias = dict[Monomial, int]
-
-MAX_TERMS = 4096
-"""Multiplying out sums grows exponentially, so a size that needs more terms is refused."""
 
 
 def simplify(size: Dim) -> Dim:
@@ -117,7 +115,9 @@ def _divide(op: str, left: Polynomial, right: Polynomial) -> Polynomial:
 
 
 def _atom(op: str, left: Polynomial, right: Polynomial) -> Polynomial:
-    return {(combine(op, _expression(left), _expression(right)),): 1}
+    atom = combine(op, _expression(left), _expression(right))
+    limits.SIZE_PARTS.check(limits.part_count(atom))
+    return {(atom,): 1}
 
 
 def _add(left: Polynomial, right: Polynomial, scale: int = 1) -> Polynomial:
@@ -128,8 +128,7 @@ def _add(left: Polynomial, right: Polynomial, scale: int = 1) -> Polynomial:
 
 
 def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:
-    if len(left) * len(right) > MAX_TERMS:
-        raise WorkbenchError(f"this size multiplies out to more than {MAX_TERMS} terms")
+    limits.SIZE_TERMS.check(len(left) * len(right))
     total: Polynomial = {}
     for first, first_count in left.items():
         for second, second_count in right.items():

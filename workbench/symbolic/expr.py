@@ -14,6 +14,7 @@ from numbers import Integral, Real
 from typing import Any, Self, TypeAlias
 from weakref import WeakValueDictionary
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 
 Scalar: TypeAlias = bool | int | float
@@ -135,12 +136,15 @@ class Imm(PrimExpr):
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Apply(PrimExpr):
+class Apply(PrimExpr, limits.Measured):
     """An operation on scalars."""
 
     op: str
     args: tuple[PrimExpr, ...]
     dtype: str
+
+    def __post_init__(self) -> None:
+        self._measure(self.args, limits.SCALAR_PARTS, limits.SCALAR_DEPTH)
 
     def __bool__(self) -> bool:
         if self.op not in ("eq", "ne"):

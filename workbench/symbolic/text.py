@@ -91,7 +91,7 @@ def as_dim(value: Any) -> Dim:
     if isinstance(value, str):
         try:
             return as_dim(_read_size(ast.parse(value.strip(), mode="eval").body))
-        except (SyntaxError, ValueError, RecursionError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise WorkbenchError(f'cannot read {value!r} as a size: write one such as "n * 2 + 1"') from None
     if isinstance(value, PrimExpr) and "int" in value.dtype:
         return int(value.value) if isinstance(value, Imm) else value

@@ -11,6 +11,8 @@ from warnings import warn_explicit
 
 import numpy as np
 
+from workbench import limits
+from workbench.builder.frames import forget_frames
 from workbench.builder.site import location_of, user_frame
 from workbench.builder.workspace.log import Block, Cell, Read, Value
 from workbench.builder.workspace.namespace import values_held
@@ -21,7 +23,6 @@ from workbench.builder.workspace.replay import Applied, Replay
 from workbench.errors import WorkbenchError
 from workbench.ir import Constant, StructInfo, Var
 
-UNDO_DEPTH = 100
 _MADE_OF_SIZES = (Number, tuple, list, StructInfo, Constant, np.ndarray)
 
 
@@ -163,7 +164,7 @@ class History:
     def _change_to(self, log: list[Block]) -> None:
         # However many blocks a notebook cell has, one undo takes back all of them.
         if self._changed_in is None or self._changed_in is not self._run:
-            self._undoable = [*self._undoable[1 - UNDO_DEPTH :], self.log]
+            self._undoable = [*self._undoable[1 - limits.UNDO_STEPS.most :], self.log]
         self.log, self._changed_in = log, self._run if self._notebook and self._notebook.cell_id else None
         self._has_news = True
 
@@ -205,6 +206,9 @@ class History:
                 self.remove(self._is_earlier_run)
         else:
             self.log, self._undoable = self._at_cell_start
+            if self.recording and self.recording.block.cell.run is self._run:
+                self.recording = None
+                forget_frames()
         self._announce()
         if self.log is not self._at_cell_start[0] or len(self._warned) != len(self.stale()):
             self._warn_of_stale_cells()

@@ -32,21 +32,33 @@ class Replay:
         self.vars: dict[Value, Var] = {}
         self.replaying: Block | None = None
         self._frames = Frames(self.draft)
+        self._last_whole: tuple[int, Mark] | None = None
+        """While the draft is changing: how many blocks to keep, and their end, should it be interrupted."""
 
     def advance_to(self, blocks: Sequence[Block]) -> None:
+        self._return_to_last_whole()
         pairs = enumerate(zip(self.applied, blocks, strict=False))
         kept = next(
             (i for i, (done, block) in pairs if done.block is not block), min(len(self.applied), len(blocks))
         )
         if kept < len(self.applied):
-            self.rewind(self.applied[kept].before)
-            del self.applied[kept:]
+            self._last_whole = kept, self.applied[kept].before
+            self._return_to_last_whole()
         for block in blocks[kept:]:
             self._apply(block)
 
+    def _return_to_last_whole(self) -> None:
+        if self._last_whole:
+            kept, mark = self._last_whole
+            self.rewind(mark)
+            del self.applied[kept:]
+            self._last_whole = None
+
     def begin(self, block: Block) -> Mark:
         self.draft.rank = block.cell.rank
-        return Mark(self.draft.module.mark(), len(self.vars))
+        mark = Mark(self.draft.module.mark(), len(self.vars))
+        self._last_whole = len(self.applied), mark
+        return mark
 
     def rewind(self, mark: Mark) -> None:
         self.draft.close_frames()
@@ -68,6 +80,7 @@ class Replay:
         for builder in self.draft.module.builders():
             builder.settle_names()
         self.applied.append(Applied(block, before, None))
+        self._last_whole = None
 
     def _apply(self, block: Block) -> None:
         before, self.replaying = self.begin(block), block
@@ -81,9 +94,7 @@ class Replay:
                 # An earlier return must not stand in for this one.
                 if builder.header.name in block.returns_from:
                     builder.update(result=None, unfinished=f"{block.cell} is stale. Run it again")
-        except BaseException:
-            self.rewind(before)
-            raise
+            self._last_whole = None
         else:
             self.close(block, before)
         finally:

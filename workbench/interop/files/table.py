@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import limits
 from workbench.errors import Location, UnsupportedError
 from workbench.interop.files.container import Array, Contents
 from workbench.interop.files.kinds import KINDS, Kind
@@ -21,8 +22,11 @@ from workbench.ir import Attrs, Constant, Dims, StructInfo, tensor_of
 from workbench.ir.dtypes import dtype_name
 from workbench.symbolic import Imm
 
-MAX_UNFOLDED = 1 << 28
-"""The most nodes in a module with all that it shares written out. A few entries could describe 2**100."""
+_NESTING = {
+    *("Attrs", "Tuple", "TupleGetItem", "Call", "If", "SeqExpr"),
+    *("For", "While", "IfThenElse", "Block"),
+}
+"""The kinds that can hold their like, other than scalars and struct info, which limit themselves."""
 
 _BY_NAME = {kind.name: kind for kind in KINDS}
 _BY_CLASS = {kind.cls: kind for kind in KINDS}
@@ -122,22 +126,22 @@ class _Reader:
     def __init__(self, arrays: list[Array]) -> None:
         self.values: list[Any] = []
         self._arrays = arrays
-        self._sizes: list[int] = []
-        """Of each value, unfolded."""
-        self._size = 0
+        self._extents: list[tuple[int, int]] = []
+        """The size and the depth of each value, unfolded. A few entries could describe 2**100 nodes."""
+        self._size = self._depth = 0
 
     def add(self, kind: Kind, fields: list[Any]) -> None:
-        self._size = 1
+        self._size, self._depth = 1, 0
         parts = list(map(self._field, fields))
         # No walk of a module unfolds its origins, and each module of a trace counts by itself.
         size = 1 if kind.name in ("Origin", "Step") else self._size
-        if size > MAX_UNFOLDED:
-            raise ValueError(f"a {kind.name} in it unfolds to more than {MAX_UNFOLDED} nodes")
+        limits.SAVED_NODES.check(size)
+        limits.SAVED_DEPTH.check(depth := self._depth + (kind.name in _NESTING))
         value = kind.put_together(parts)
         if isinstance(value, Constant):
             _check_constant(value)
         self.values.append(value)
-        self._sizes.append(size)
+        self._extents.append((size, depth))
 
     def _field(self, field: Any) -> Any:
         self._size += 1
@@ -150,7 +154,8 @@ class _Reader:
             return self._arrays[position].data
         if label != "at" or not 0 <= position < len(self.values):
             raise ValueError(f"entry {len(self.values)} refers to nothing")
-        self._size += self._sizes[position]
+        size, depth = self._extents[position]
+        self._size, self._depth = self._size + size, max(self._depth, depth)
         return self.values[position]
 
 

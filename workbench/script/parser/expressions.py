@@ -14,12 +14,14 @@ from functools import reduce
 from types import ModuleType
 from typing import Any, TypeVar
 
+from workbench import limits
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Expr, PrimValue, Tuple, Var
 from workbench.ir.kernel import Buffer
 from workbench.script import relax, tir
 from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace
+from workbench.script.parser.repetition import Repetition
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
 from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim, combine
@@ -55,7 +57,6 @@ _READABLE: Mapping[str, tuple[type, ...]] = {
     "shape": (Buffer,),
     "dtype": (Buffer, PrimExpr),
 }
-_MAX_INTEGER = 1 << 128
 
 
 class Members:
@@ -71,10 +72,19 @@ class Evaluator:
         self.names: ChainMap[str, Any] = ChainMap({}, names)  # type: ignore[arg-type]
         self.scalars: dict[Var, PrimExpr] = {}
         """Variables that are bound to a scalar, which sizes and arithmetic then use."""
+        self._repetition = Repetition()
+        self._in_lambda = False
 
-    def __call__(self, node: ast.expr) -> Any:
+    def __call__(self, node: ast.expr, *, is_indexed: bool = False) -> Any:
         try:
-            return self._value(node)
+            value = self._value(node)
+            if self.trusted:
+                return value
+            if isinstance(value, int):
+                limits.INTEGER_BITS.check(value.bit_length())
+            elif isinstance(node, ast.Name | ast.Subscript) and not is_indexed:
+                self._repetition.count(value)
+            return value
         except WorkbenchError as error:
             raise error.at(self.source.location(node)) from error.__cause__
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
@@ -100,7 +110,7 @@ class Evaluator:
                     self(key): self(value) for key, value in zip(node.keys, node.values, strict=True) if key
                 }
             case ast.Subscript():
-                return self._subscript(self(node.value), self(node.slice))
+                return self._subscript(self(node.value, is_indexed=True), self(node.slice))
             case ast.Slice():
                 return slice(*(part and self(part) for part in (node.lower, node.upper, node.step)))
             case ast.UnaryOp(op=ast.Not()):
@@ -198,9 +208,7 @@ class Evaluator:
 
     def _plain(self, value: Any) -> Any:
         """Refuse the operands with which a few characters of text could fill the memory."""
-        if self.trusted or isinstance(value, PrimExpr | Expr | float):
-            return value
-        if isinstance(value, int) and abs(value) < _MAX_INTEGER:
+        if self.trusted or isinstance(value, PrimExpr | Expr | float | int):
             return value
         raise WorkbenchError(
             f"arithmetic in TVMScript is on tensors and scalars, not on this {type(value).__name__}"
@@ -214,8 +222,8 @@ class Evaluator:
             raise UnsupportedError(f"TVMScript has no {type(op).__name__} operator")
         if type(op) in _TENSOR_OPERATORS and any(isinstance(value, Expr) for value in values):
             return getattr(relax, _TENSOR_OPERATORS[type(op)])(*values)
-        if isinstance(op, ast.Pow | ast.LShift) and isinstance(values[1], int) and abs(values[1]) > 1024:
-            raise WorkbenchError("this power is too large")
+        if isinstance(op, ast.Pow | ast.LShift) and all(isinstance(value, int) for value in values):
+            limits.INTEGER_BITS.check(values[1])  # before Python sets out to compute it
         if isinstance(op, ast.cmpop) and isinstance(values[1], PrimExpr):
             values[0] = as_prim(*values)  # Python would turn `0 <= i` into `i >= 0`
         return _OPERATORS[type(op)](*values)
@@ -235,7 +243,13 @@ class Evaluator:
         signature = inspect.Signature(parameters)
 
         def function(*args: Any) -> Any:
-            return self._within(signature.bind(*args).arguments, node.body)
+            if self._in_lambda and not self.trusted:  # a few that each call the next twice would never end
+                raise UnsupportedError("in TVMScript text, a lambda cannot call a lambda")
+            outer, self._in_lambda = self._in_lambda, True
+            try:
+                return self._within(signature.bind(*args).arguments, node.body)
+            finally:
+                self._in_lambda = outer
 
         function.__signature__ = signature  # type: ignore[attr-defined]
         return function

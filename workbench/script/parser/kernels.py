@@ -2,7 +2,8 @@
 
 import ast
 import inspect
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -82,7 +83,7 @@ class KernelParser:
             return size
         try:
             expression = ast.parse(size.value.strip(), mode="eval").body
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise WorkbenchError(f"cannot read {size.value!r} as a size") from None
         for part in ast.walk(expression):
             ast.copy_location(part, size)
@@ -92,9 +93,11 @@ class KernelParser:
         return expression
 
     def _body(self, statements: Sequence[ast.stmt]) -> None:
-        for position, statement in enumerate(statements):
+        assigned_later = Counter(_assigned_names(statements))
+        for statement in statements:
+            assigned_later.subtract(_assigned_names([statement]))
             with self._at(statement):
-                self._statement(statement, statements[position + 1 :])
+                self._statement(statement, assigned_later)
 
     @contextmanager
     def _at(self, statement: ast.stmt) -> Iterator[None]:
@@ -108,12 +111,12 @@ class KernelParser:
         with self.reader.scope(), frame:
             self._body(statements)
 
-    def _statement(self, statement: ast.stmt, following: Sequence[ast.stmt]) -> None:
+    def _statement(self, statement: ast.stmt, assigned_later: Counter[str]) -> None:
         match statement:
             case ast.Assign(targets=[target], value=value):
-                self._assign(target, value, None, following)
+                self._assign(target, value, None, assigned_later)
             case ast.AnnAssign(target=target, value=ast.expr() as value):
-                self._assign(target, value, statement.annotation, following)
+                self._assign(target, value, statement.annotation, assigned_later)
             case ast.AugAssign(target=target, op=op, value=value):
                 self._store(target, self.evaluate(ast.copy_location(ast.BinOp(target, op, value), statement)))
             case ast.For(orelse=[]):
@@ -166,7 +169,7 @@ class KernelParser:
             self.reader.define(name, thing)
 
     def _assign(
-        self, target: ast.expr, node: ast.expr, annotation: ast.expr | None, following: Sequence[ast.stmt]
+        self, target: ast.expr, node: ast.expr, annotation: ast.expr | None, assigned_later: Counter[str]
     ) -> None:
         if isinstance(target, ast.Tuple) and isinstance(node, ast.Tuple):
             if len(target.elts) != len(node.elts):
@@ -178,13 +181,13 @@ class KernelParser:
                 for item, value in zip(node.elts, values, strict=True)
             ]
             for each, item, value in zip(target.elts, node.elts, held, strict=True):
-                self._assign_value(each, item, value, None, following)
+                self._assign_value(each, item, value, None, assigned_later)
             return
         value = self.evaluate(node)
         if isinstance(node, ast.Call) and self._is_declaration(node):
             self._declare(target, value)
         else:
-            self._assign_value(target, node, value, annotation, following)
+            self._assign_value(target, node, value, annotation, assigned_later)
 
     def _is_declaration(self, call: ast.Call) -> bool:
         if called_name(call) not in _DECLARATIONS:
@@ -198,7 +201,7 @@ class KernelParser:
         node: ast.expr,
         value: Any,
         annotation: ast.expr | None,
-        following: Sequence[ast.stmt],
+        assigned_later: Counter[str],
     ) -> None:
         if not isinstance(target, ast.Name) or (annotation is None and self._is_variable(target.id)):
             self._store(target, value)
@@ -208,11 +211,11 @@ class KernelParser:
             # After fusion an attribute may name a buffer that is gone, which TVM declares with T.Buffer.
             self.reader.define(target.id, value)
         else:
-            self._new_scalar(target, value, annotation and self.evaluate(annotation), following)
+            self._new_scalar(target, value, annotation and self.evaluate(annotation), assigned_later)
 
-    def _new_scalar(self, target: ast.Name, value: Any, stated: Any, following: Sequence[ast.stmt]) -> None:
+    def _new_scalar(self, target: ast.Name, value: Any, stated: Any, assigned_later: Counter[str]) -> None:
         scalar = kernel_scalar(value, stated.dtype if isinstance(stated, ScalarType) else None)
-        if not _is_assigned(target.id, following):
+        if not assigned_later[target.id]:
             return self._declare(target, frames.bind(scalar))
         variable = frames.alloc_local((), scalar.dtype)
         self._declare(target, variable)
@@ -240,14 +243,13 @@ def _declares_size(node: ast.expr, value: Any) -> bool:
     return is_bare and isinstance(value, Symbol)
 
 
-def _is_assigned(name: str, statements: Sequence[ast.stmt]) -> bool:
-    assignments = (node for statement in statements for node in ast.walk(statement))
-    targets = (
-        part
-        for node in assignments
-        if isinstance(node, ast.Assign | ast.AugAssign)
-        for part in ast.walk(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-    )
-    return any(
-        isinstance(part, ast.Name) and part.id == name and isinstance(part.ctx, ast.Store) for part in targets
-    )
+def _assigned_names(statements: Iterable[ast.stmt]) -> Iterator[str]:
+    for statement in statements:
+        match statement:
+            case ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target):
+                parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+                yield from (part.id for part in parts if isinstance(part, ast.Name))
+            case ast.For() | ast.While() | ast.If():
+                yield from _assigned_names((*statement.body, *statement.orelse))
+            case ast.With():
+                yield from _assigned_names(statement.body)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import limits
 from workbench.analysis import subexpressions, uses
 from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
@@ -39,11 +40,6 @@ from workbench.ops.placement import to_vdevice
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import contents, matched
 from workbench.transform.passes import Pass, PassContext
-
-_MAX_BYTES = 16 * 2**20
-"""A folded result is no larger than this, or than the largest constant that it is made of."""
-_MAX_CREATED_ELEMENTS = 1024
-"""As in TVM, a larger tensor that is made from no other is cheaper to make than to store."""
 
 
 def FoldConstant() -> Pass:
@@ -137,9 +133,9 @@ def _is_worth_storing(result: StructInfo, operands: list[np.ndarray[Any, Any]]) 
             return False
         elements += (count := math.prod(map(int, tensor.dims)))
         size += count * numpy_dtype(tensor.dtype).itemsize
-    if not operands:
-        return elements <= _MAX_CREATED_ELEMENTS
-    return size <= max(_MAX_BYTES, *(operand.nbytes for operand in operands))
+    if not operands:  # as in TVM, a large tensor that is made from no other is cheaper to make than to store
+        return elements <= limits.FOLDED_ELEMENTS.most
+    return size <= max(limits.FOLDED_BYTES.most, *(operand.nbytes for operand in operands))
 
 
 def _literal(value: Any, struct_info: StructInfo) -> Expr:

@@ -1,0 +1,38 @@
+"""Closing the views that cells have left behind.
+
+ipywidgets keeps every widget, and so its module and weights, until it is closed, and a notebook does not tell
+the kernel when it clears an output. A closed view gives way to its static form.
+"""
+
+from collections.abc import Sequence
+
+from workbench import limits
+from workbench.builder.workspace.notebook import CellEnd, Notebook
+from workbench_widgets.view import View
+
+
+class Outputs:
+    """The views that were made to show an object. One that the user made is the user's to close."""
+
+    def __init__(self) -> None:
+        self._cell_of: dict[View, str | None] = {}
+
+    def add(self, view: View) -> None:
+        if notebook := Notebook.current():
+            notebook.listeners.add(self)
+        self._cell_of[view] = notebook.cell_id if notebook else None
+        if len(self._cell_of) > limits.LIVE_VIEWS.most:  # not every frontend names its cells
+            self._close(next(iter(self._cell_of)))
+
+    def cell_starting(self, deleted: Sequence[str]) -> None:
+        notebook = Notebook.current()
+        cleared = {*deleted, notebook and notebook.cell_id} - {None}
+        for view in [view for view, cell in self._cell_of.items() if cell in cleared]:
+            self._close(view)
+
+    def cell_ended(self, end: CellEnd) -> None:
+        pass
+
+    def _close(self, view: View) -> None:
+        del self._cell_of[view]
+        view.close()
