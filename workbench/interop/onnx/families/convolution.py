@@ -62,11 +62,13 @@ def conv_transpose(
     after: list[Dim] = []
     kept_extras = []
     for slide, size, extra, target in zip(window.axes, sizes, extras, wanted, strict=True):
-        first, last = slide.before, slide.after
+        first: Dim = slide.before
+        last: Dim = slide.after
         if target is not None or window.keeps_size:
             whole = (size - 1) * slide.stride + slide.span + extra
             total = simplify(whole - (size * slide.stride if target is None else target))
-            last = simplify(total - (first := window.share_before(larger(total, 0))))
+            first = window.share_before(larger(total, 0))
+            last = simplify(total - first)
         # Relax's `output_padding` is less than the stride. Negative padding does the rest.
         kept_extras.append(kept := min(extra, slide.stride - 1))
         before.append(first)

@@ -87,7 +87,7 @@ def resize(
     if not (lines := [line for line in lines if not _is_unchanged(line)]):
         return x
 
-    # Relax places pixels by other arithmetic, which could break a tie between two the other way.
+    # Relax allows no slack half way between two pixels, so rounding errors would break its ties.
     in_relax &= nearest_mode in ("floor", "ceil") if mode == "nearest" else not antialias
     by_sizes = bool(sizes) and keep_aspect_ratio_policy == "stretch"
     if (

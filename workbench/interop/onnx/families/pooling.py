@@ -65,7 +65,7 @@ def average_pool(
         return means
     # Padding that went into the data was counted, so divide by the share of each window that is not padding.
     ones = R.ones(shape_of([1, 1, *dims_of(x)[2:]]), dtype_of(x))
-    return means / _pool("avg", *window.fitted(ones), **flags)
+    return means / _pool("avg", window.fitted(ones)[0], fitted, **flags)
 
 
 def _norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:

@@ -9,21 +9,24 @@ from dataclasses import dataclass
 
 from workbench.interop.onnx.families.shapes import positions
 from workbench.interop.onnx.families.windows import along
-from workbench.interop.onnx.values import as_tensor, dtype_of, in_dtype, known, scalar, sizes_in
+from workbench.interop.onnx.values import as_tensor, dtype_of, in_dtype, known, sizes_in
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim
 
+_SLACK = 1e-5
+"""How far a place may miss a pixel, or the middle of two, through rounding, and still count as on it."""
+
 ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
-    "round_prefer_floor": lambda at: R.ceil(at - scalar(0.5, at)),
-    "round_prefer_ceil": lambda at: R.floor(at + scalar(0.5, at)),
-    "floor": R.floor,
-    "ceil": R.ceil,
+    "round_prefer_floor": lambda at: R.ceil(at - real(0.5 + _SLACK)),
+    "round_prefer_ceil": lambda at: R.floor(at + real(0.5 + _SLACK)),
+    "floor": lambda at: R.floor(at + real(_SLACK)),
+    "ceil": lambda at: R.ceil(at - real(_SLACK)),
 }
 
 
 def real(number: "Dim | float") -> Expr:
-    """In float32, in which ONNX Runtime places pixels too. The nearest of two depends on that rounding."""
+    """In float32, in which ONNX Runtime places pixels too."""
     return (
         R.const(number, "float32")
         if isinstance(number, float)
