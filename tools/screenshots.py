@@ -1,30 +1,76 @@
-"""Write docs/images/{module,mesh,diff}.png from the tour in JupyterLab: `python tools/screenshots.py`."""
+"""Write the pictures in docs/images, from the notebooks in JupyterLab: `python tools/screenshots.py`."""
 
 import argparse
 import sys
 from pathlib import Path
 
+import nbformat
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from views.lab import THEMES, TOUR, jupyterlab  # noqa: E402
+from views.lab import THEMES, jupyterlab  # noqa: E402
+
+OVERVIEW = """\
+import ipywidgets
+from workbench_widgets import GraphView, MeshView, ModuleView
+
+script = ModuleView(sharded, selection=("main", "hidden"))
+panes = [GraphView(wb.graph(sharded), selection=script.selection), MeshView(script.selected, sizes={"n": 64})]
+ipywidgets.GridBox(panes, layout={"grid_template_columns": "1fr 1fr", "grid_gap": "8px"})
+"""
+
+# For each notebook, its pictures. Each is of the cell with that id, or else of that code in a last cell.
+PICTURES = {
+    "tour": {"workspace": "module", "graph": "graph", "overview": OVERVIEW},
+    "shapes": {"struct-info": "symbols"},
+    "passes": {"trace": "large", "values": "values"},
+    "lowering": {
+        "module": "kernels",
+        "diff": 'wb.diff(trace["FuseOps"].before, fused)',
+        "storage": "storage",
+    },
+    "meshes": {"mesh": "placement", "plan": "plans"},
+}
+
+
+def pose(name, output):
+    """Does what a reader would do first."""
+    if name == "module":
+        output.locator(".wb-definition").get_by_text("hidden1", exact=True).click()
+    elif name == "diff":
+        output.locator(".wb-link").first.click()
+
+
+def photograph(notebook, name, index, folder):
+    output = notebook.cell(index).locator(".jp-OutputArea-output").last
+    output.locator(".wb-view").first.wait_for()
+    output.evaluate("output => output.scrollIntoView({block: 'center'})")
+    pose(name, output)
+    notebook.page.mouse.move(0, 0)
+    notebook.page.wait_for_timeout(2000)  # no event says that a view has had all its answers
+    output.screenshot(path=folder / f"{name}.png")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--notebooks", nargs="+", choices=PICTURES, default=PICTURES)
     parser.add_argument("--theme", choices=THEMES, default="light")
     parser.add_argument("--width", type=int, default=1200, help="of the browser window, in pixels")
     parser.add_argument("--output", type=Path, default=ROOT / "docs" / "images")
     options = parser.parse_args()
-    with jupyterlab() as lab, lab.open(TOUR, width=options.width) as notebook:
-        notebook.run_all()
+    sources, positions = [], {}
+    for stem in options.notebooks:
+        cells = nbformat.read(ROOT / "notebooks" / f"{stem}.ipynb", as_version=4).cells
+        code = {cell.id: cell.source for cell in cells if cell.cell_type == "code"}
+        code |= {extra: extra for extra in PICTURES[stem].values() if extra not in code}
+        positions |= {name: len(sources) + list(code).index(key) for name, key in PICTURES[stem].items()}
+        sources += code.values()
+    with jupyterlab() as lab, lab.open(sources, width=options.width, height=1500) as notebook:
         notebook.set_theme(options.theme)
-        for kind in ("mesh", "diff", "module"):
-            view = notebook.page.get_by_test_id(f"{kind}-view").first
-            view.evaluate("view => view.scrollIntoView({block: 'center'})")
-            if kind == "module":
-                view.locator(".wb-definition").get_by_text("hidden", exact=True).hover()
-            view.screenshot(path=options.output / f"{kind}.png")
+        notebook.run_all()
+        for name, index in positions.items():
+            photograph(notebook, name, index, options.output)
 
 
 if __name__ == "__main__":
