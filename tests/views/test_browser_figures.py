@@ -20,7 +20,7 @@ spread = wb.DTensorStructInfo(rows, wb.DeviceMesh((2, 2), [3, 1, 0, 2]), "S[0], 
 """,
     '(info := StructInfoView(R.Tuple(R.Tensor(("n - 2", 256), "float32"), spread)))',
     """
-module = Decoder(layers=12, length="n").laid_out("fully_sharded_tensor")
+module = Decoder(layers=14, length="n").laid_out("fully_sharded_tensor")
 plan, script = PlanView(wb.plan(module)), ModuleView(module)
 traitlets.link((plan, "selection"), (script, "selection"))
 plan
