@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 
+import jax
 import numpy as np
 import pytest
 from corpus_cases import ALL, DIALECTS, assert_same
@@ -136,6 +137,18 @@ def test_a_maximum_keeps_a_nan_whichever_device_holds_it(holder):
     x = np.array([[-1, -3], [2, -2], [-5, -np.inf], [0, -7]], "float32")
     x[holder, 0] = np.nan
     check(module, [x], (x.max(0), x.min(0)))
+    assert_same(wb.compile(module)["main"](x), (x.max(0), x.min(0)))
+
+
+def test_a_split_maximum_has_its_gradient_also_when_the_split_is_uneven():
+    module = function_of(wb.DeviceMesh((4,), range(4)), lambda x: R.max(x) + R.sum(x), ((5,), "S[0]"))
+    for stage in (module, LowerDistIR()(module)):
+        assert jax.grad(wb.compile(stage)["main"])(np.arange(5, dtype="float32")).tolist() == [1, 1, 1, 1, 2]
+
+
+def test_a_mean_does_not_overflow_where_its_total_would():
+    module = function_of(wb.DeviceMesh((4,), range(4)), R.mean, ((8,), "S[0]", "float16"))
+    check(module, [np.full(8, 20000, "float16")], np.array(20000, "float16"))
 
 
 def test_padding_trips_no_check_but_a_bad_index_does(recwarn):

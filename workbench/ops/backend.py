@@ -19,6 +19,9 @@ class Backend(Protocol):
     mesh: DeviceMesh | None
     """Inside a per-device function, the mesh that runs it."""
 
+    is_partitioned: bool
+    """Whether XLA may share the work among the devices of a mesh, with collectives of its own."""
+
     def index_along(self, mesh_axes: Sequence[int]) -> Array:
         """This device's place among those that differ from it only along `mesh_axes`."""
 

@@ -157,24 +157,13 @@ def _all_reduce(xp: Backend, x: Array, op_type: str, device_mesh: DeviceMesh, me
     if op_type == "prod":  # JAX has no such collective
         return _reduced(xp, xp.lax.all_gather(x, names), op_type)
     if op_type in ("min", "max"):
-        return _extreme(xp, x, op_type, names)
-    total = xp.lax.psum(x, names)
-    total = _averaged(xp, total, group_size(device_mesh, mesh_axes)) if op_type == "avg" else total
-    return total.astype(x.dtype)
-
-
-def _extreme(xp: Backend, x: Array, op_type: str, names: Sequence[str]) -> Array:
-    """XLA's collective can drop a NaN, so floats go as integers that sort alike, with NaN the winner."""
-    combine = getattr(xp.lax, f"p{op_type}")
-    if not holds_floats(x):
-        return combine(x.astype(np.uint8) if x.dtype == np.bool_ else x, names).astype(x.dtype)
-    integer = np.iinfo(f"int{x.dtype.itemsize * 8}")
-
-    def ordered(bits: Array) -> Array:
-        return xp.where(bits < 0, bits ^ integer.max, bits)
-
-    keys = xp.where(xp.isnan(x), getattr(integer, op_type), ordered(x.view(integer.dtype)))
-    return ordered(combine(keys.astype(integer.dtype), names)).view(x.dtype)
+        return xp.extreme_across(x, op_type, names)
+    if op_type == "sum":
+        return xp.lax.psum(x, names).astype(x.dtype)
+    count = group_size(device_mesh, mesh_axes)
+    if holds_floats(x):  # dividing first, because the total may not fit where the mean does
+        return xp.lax.psum((widened(x) / count).astype(x.dtype), names)
+    return _averaged(xp, xp.lax.psum(x.astype(int), names), count).astype(x.dtype)
 
 
 @operator("dist.reduce_scatter", infer=_cut, collective="reduce_scatter")

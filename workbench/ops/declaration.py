@@ -26,6 +26,7 @@ from workbench.ir import (
     Expr,
     Op,
     Placement,
+    PrimStructInfo,
     StructInfo,
     TensorStructInfo,
     Var,
@@ -231,6 +232,10 @@ class Operator(Op):
         out = [x.dims if x.dims is not None else unknown_sizes(x.ndim) for x in results]
         keywords = {**self.keywords(call), "tensors": operands.tensors, "out": out}
         factors: Factors = _ask(self.factor_rule, arguments, keywords)
+        ranks = [[len(labels) for labels in each] for each in (factors.operands, factors.results)]
+        tensors = [x for x in operands.tensors if not isinstance(x.struct_info, PrimStructInfo)]
+        if ranks != (wanted := [[x.ndim for x in each] for each in (tensors, results)]):
+            raise WorkbenchError(f"{self!r}: its factors have the ranks {ranks}, and its tensors {wanted}")
         return factors
 
     def keywords(self, call: Call) -> dict[str, Any]:

@@ -81,7 +81,10 @@ def _extreme(function: str, *, empty: int) -> Formula:
     def formula(xp: Backend, x: Array, axes: Axes) -> Array:
         if x.size == 0:
             return xp.full(kept_shape(x, axes), limits(x.dtype)[empty], x.dtype)
-        return getattr(xp, function)(x, axes, keepdims=True)
+        extreme = getattr(xp, function)(x, axes, keepdims=True)
+        if xp.is_partitioned and holds_floats(x):  # XLA's all-reduce can drop a NaN
+            return xp.where(xp.any(xp.isnan(x), axes, keepdims=True), np.nan, extreme)
+        return extreme
 
     return formula
 

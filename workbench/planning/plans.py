@@ -19,7 +19,7 @@ from workbench.planning.sizes import numbers, symbol_names, total
 from workbench.planning.steps import Collective, Computation, Gap, Step
 from workbench.planning.text import plan_text
 from workbench.planning.walk import Walk
-from workbench.sharding import lower, with_workers
+from workbench.sharding import lower, propagate, with_workers
 from workbench.symbolic import Dim, Symbol
 from workbench.transform import BindSymbolicVars
 from workbench.transform.functions.arguments import relax_function
@@ -127,9 +127,13 @@ def plan(
     values = _checked_sizes(given, function, {} if sizes is None else sizes)
     in_signature = {symbol.name for param in params for symbol in defined_symbols(param.struct_info)}
     fixed: dict[str | Symbol, int] = {name: value for name, value in values.items() if name in in_signature}
-    module = BindSymbolicVars(fixed, function)(given) if fixed else given
+    # Sizes are bound last. Bound first, they could prove a split even that the real program has to gather.
+    module = propagate(given, only_annotated=True)
     lowered = lower(module)
-    program, entries = with_workers(lowered.module)
+    module, per_device = (
+        BindSymbolicVars(fixed, function)(each) if fixed else each for each in (module, lowered.module)
+    )
+    program, entries = with_workers(per_device)
     entry, sites = program[entries[function]], Sites(given)
     assert isinstance(entry, Function)
     charges = Charges(program, lowered.causes, sites, hardware)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -94,8 +94,13 @@ class CompiledFunction(Runnable):
     @contextmanager
     def _settings(self) -> Iterator[None]:
         """True 64-bit types and full precision, without touching the user's own settings."""
-        with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision(self._precision):
-            yield
+        try:
+            with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision(self._precision):
+                yield
+        except jax.errors.JaxRuntimeError as error:
+            if not str(error).startswith("RESOURCE_EXHAUSTED"):
+                raise
+            raise WorkbenchError(f"`{self.name}` ran out of memory. {error}") from None
 
     def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
         tracer = Tracer(self._driver.module, self._driver.devices, {})
@@ -111,11 +116,20 @@ class CompiledFunction(Runnable):
                 f"{wide} has 64-bit values, so inside a JAX transformation `{self.name}` needs "
                 'jax.config.update("jax_enable_x64", True)'
             )
+        # Outside `jit`, as under a bare `grad`, JAX refuses uneven splits and runs `shard_map` op by op.
+        run = self._jitted_with_checks if self._driver.devices.has_meshes else self._with_checks
         with jax.default_matmul_precision(self._precision):
-            result, tracer = self._trace(args)
+            return unpack(run(pack(self._matched(args))))
+
+    def _with_checks(self, packed: Any) -> Any:
+        result, tracer = self._trace(unpack(packed))
         for (holds, message), location in zip(tracer.xp.requirements, tracer.blame, strict=True):
             jax.debug.callback(partial(_require, message, location), holds)
-        return result
+        return pack(result)
+
+    @cached_property
+    def _jitted_with_checks(self) -> Any:
+        return jax.jit(self._with_checks)
 
     def __repr__(self) -> str:
         return f"<function {self.name}, on JAX ({self.platform})>"

@@ -62,6 +62,7 @@ class Devices:
         needed = max(
             (max(place.device_ids) + 1 for place in places if isinstance(place, DeviceMesh)), default=1
         )
+        self.has_meshes = any(isinstance(place, DeviceMesh) for place in places)
         self.platform: str = platform or (jax.default_backend() if jax.device_count() >= needed else "cpu")
         self._all = _require(self.platform, needed, "this module")
         self._located = {place: self._locate(place) for place in {None, *places}}

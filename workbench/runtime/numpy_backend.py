@@ -15,6 +15,7 @@ _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.ma
 
 class NumpyBackend:
     lax: Any = None
+    is_partitioned = False
 
     def __init__(self, mesh: DeviceMesh | None = None, position: Index = ()) -> None:
         self.mesh, self.position = mesh, position

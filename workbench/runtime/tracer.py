@@ -42,7 +42,7 @@ class Tracer(Machine):
         mesh: DeviceMesh | None = None,
     ) -> None:
         super().__init__(module)
-        self.xp = JaxBackend(mesh)
+        self.xp = JaxBackend(mesh, is_partitioned=mesh is None and devices.has_meshes)
         self.blame: list[Location | None] = []
         """The user's line for each of `xp.requirements`."""
         self._devices, self._constants = devices, constants

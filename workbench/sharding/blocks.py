@@ -37,7 +37,7 @@ class Cause(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Held:
+class Blocks:
     """One tensor on the devices, in each of the forms that it has been brought into."""
 
     name: str
@@ -48,7 +48,7 @@ class Held:
     forms: dict[Splits, Expr] = field(default_factory=dict)
 
 
-Local: TypeAlias = "Held | tuple[Local, ...] | Expr"
+Local: TypeAlias = "Blocks | tuple[Local, ...] | Expr"
 
 
 class Mover:
@@ -56,7 +56,7 @@ class Mover:
         self._builder, self._mesh = builder, mesh
         self.causes: dict[Var, Cause] = {}
 
-    def moved(self, x: Held, target: Splits, cause: Cause, name: str = "") -> Expr:
+    def moved(self, x: Blocks, target: Splits, cause: Cause, name: str = "") -> Expr:
         """The block of `x` when it is cut as `target` says. Each form is made once."""
         if not x.lying.pending and x.lying.splits not in x.forms:
             x.forms[x.lying.splits] = x.block
@@ -127,21 +127,21 @@ def retyped(struct_info: StructInfo, tensors: Iterator[StructInfo]) -> StructInf
     return next(tensors) if tensor_of(struct_info) else struct_info
 
 
-def held_in(local: Local) -> Iterator[Held]:
+def held_in(local: Local) -> Iterator[Blocks]:
     if isinstance(local, tuple):
         for part in local:
             yield from held_in(part)
-    elif isinstance(local, Held):
+    elif isinstance(local, Blocks):
         yield local
 
 
-def refilled(local: Local, tensors: Iterator[Held]) -> Local:
+def refilled(local: Local, tensors: Iterator[Blocks]) -> Local:
     if isinstance(local, tuple):
         return tuple(refilled(part, tensors) for part in local)
-    return next(tensors) if isinstance(local, Held) else local
+    return next(tensors) if isinstance(local, Blocks) else local
 
 
 def joined(local: Local, blocks: Iterator[Expr]) -> Expr:
     if isinstance(local, tuple):
         return Tuple(tuple(joined(part, blocks) for part in local))
-    return next(blocks) if isinstance(local, Held) else local
+    return next(blocks) if isinstance(local, Blocks) else local

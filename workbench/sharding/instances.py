@@ -1,5 +1,6 @@
 """Which functions are sharded, and under which names their differently laid out copies go."""
 
+import warnings
 from collections import Counter
 from collections.abc import Hashable
 
@@ -30,6 +31,10 @@ def functions_to_shard(module: IRModule, *, only_annotated: bool) -> list[str]:
     lowered = {name for name in chosen if has_explicit_memory(module, functions[name])}
     if lowered and not only_annotated:
         raise WorkbenchError("the module's memory is explicit already. Shard it before CallTIRRewrite.")
+    if lowered:
+        warnings.warn(
+            "the module's memory is explicit, so its sharding annotations are ignored", stacklevel=1
+        )
     return [name for name in reversed(order) if name in chosen and name not in lowered]
 
 

@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from workbench.analysis import reachable, typed_values, uses
+from workbench.analysis.lowered import victim_of
 from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,
@@ -91,7 +92,9 @@ class _Lowering:
     def _scope(self, scope: SeqExpr, stated: StructInfo) -> SeqExpr:
         boundaries = Boundaries()
         for binding in scope.bindings:
-            boundaries.add(self._with_scopes_lowered(binding))
+            # A killed DTensor would have to leave its per-device function, even as a partial sum.
+            if not isinstance(getattr(victim_of(binding), "struct_info", None), DTensorStructInfo):
+                boundaries.add(self._with_scopes_lowered(binding))
         result = boundaries.result(scope.body, stated)
         needed: set[Any] = set(uses(result))
         runs = []

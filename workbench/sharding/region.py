@@ -41,8 +41,8 @@ from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.ops.reshaping import reshape
 from workbench.sharding.blocks import (
+    Blocks,
     Cause,
-    Held,
     Local,
     Mover,
     as_stated,
@@ -130,7 +130,7 @@ class Region:
                 self._split_up(TupleGetItem(block, index), f"{name}_{index}", tensors, maker)
                 for index in range(len(struct_info.fields))
             )
-        return Held(name, next(tensors), block, maker) if tensor_of(struct_info) else block
+        return Blocks(name, next(tensors), block, maker) if tensor_of(struct_info) else block
 
     def _local(self, expr: Expr) -> Local:
         match expr:
@@ -144,7 +144,7 @@ class Region:
                 self._take(expr, "constant")  # as an argument, each device is sent only its block
             case Constant() if expr not in self._values:
                 block = expr.retyped(block_type(expr.struct_info))
-                self._values[expr] = Held("constant", as_stated(expr.struct_info), block)
+                self._values[expr] = Blocks("constant", as_stated(expr.struct_info), block)
         return self._values.get(expr, expr)
 
     def _as_stated(self, operand: Expr, cause: Cause) -> Expr:
@@ -173,20 +173,20 @@ class Region:
             return self._already_local(binding, value)
         local = self._computed(binding, value, value.op)
         # A lone user may want the sum split, and a reduce-scatter sends half of what an all-reduce does.
-        if isinstance(local, Held) and local.lying.pending and self._use_counts[var] == 1:
+        if isinstance(local, Blocks) and local.lying.pending and self._use_counts[var] == 1:
             return local
         return self._settled(local, binding, f"{value.op!r} gives its result in another placement")
 
     def _settled(self, local: Local, binding: Binding, reason: str) -> Local:
         """`local`, lying as the binding's variable says."""
-        if isinstance(local, Held):
+        if isinstance(local, Blocks):
             stated = as_stated(binding.var.struct_info)
             block = self._mover.moved(local, stated.splits, Cause(binding, reason), binding.var.name)
-            return Held(binding.var.name, stated, block, forms=local.forms)
+            return Blocks(binding.var.name, stated, block, forms=local.forms)
         stated_parts = map(as_stated, tensors_in(binding.var.struct_info))
         cause = Cause(binding, reason)
         moved = (
-            Held(x.name, stated, self._mover.moved(x, stated.splits, cause), forms=x.forms)
+            Blocks(x.name, stated, self._mover.moved(x, stated.splits, cause), forms=x.forms)
             for x, stated in zip(held_in(local), stated_parts, strict=True)
         )
         return refilled(local, moved)
@@ -230,7 +230,7 @@ class Region:
         maker = Cause(binding, f"{op!r} reduces over a split dimension of {split}")
         return self._split_up(block, var.name, iter(results), maker)
 
-    def _operand(self, x: Held, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
+    def _operand(self, x: Blocks, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
         block = self._mover.moved(x, strategy.splits(labels), cause)
         if strategy.factors.reduction in ("min", "max"):
             return block
@@ -243,7 +243,7 @@ class Region:
                 block = self._builder.emit(masked, f"{x.name}_masked")
         return block
 
-    def _without_padding(self, mean: Var, operands: Sequence[Held], strategy: Strategy) -> Var:
+    def _without_padding(self, mean: Var, operands: Sequence[Blocks], strategy: Strategy) -> Var:
         sizes = {
             label: size
             for x, labels in zip(operands, strategy.factors.operands, strict=True)
@@ -267,7 +267,7 @@ class Region:
         return self._builder.match_cast(found, wanted, name)
 
 
-def _need(op: Operator, x: Held, labels: Labels, strategy: Strategy) -> str:
+def _need(op: Operator, x: Blocks, labels: Labels, strategy: Strategy) -> str:
     whole_dims = [
         dim for dim, label in enumerate(labels) if x.lying.splits[dim] and label not in strategy.cutting
     ]

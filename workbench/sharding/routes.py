@@ -20,6 +20,7 @@ Axes: TypeAlias = tuple[int, ...]
 Splits: TypeAlias = tuple[Axes, ...]
 Kind: TypeAlias = Literal["slice", "all_gather", "all_to_all", "permute", "all_reduce", "reduce_scatter"]
 
+_AXES_SEARCHED_WHOLE = 3
 _HOP = 1e-4
 """Of two routes that send as much, the one with fewer collectives wins."""
 
@@ -72,13 +73,21 @@ def route(
     reduction: str = "sum",
 ) -> Route:
     """`pending` are the mesh axes along which the devices hold parts that are still to be combined."""
-    return _Search(mesh.shape, tuple(dims), source, target, pending, reduction == "sum").best()
+    divisors = tuple(_divisor(size, len(mesh.device_ids)) for size in dims)
+    return _Search(mesh.shape, divisors, source, target, pending, reduction == "sum").best()
+
+
+def _divisor(size: Dim, devices: int) -> int:
+    if isinstance(size, int):
+        return math.gcd(size, devices)
+    return next(n for n in range(devices, 0, -1) if devices % n == 0 and exact_quotient(size, n) is not None)
 
 
 @dataclass(frozen=True, slots=True)
 class _Search:
     mesh_shape: tuple[int, ...]
-    dims: tuple[Dim, ...]
+    divisors: tuple[int, ...]
+    """Of each dimension, the most blocks that it provably splits into evenly."""
     source: Splits
     target: Splits
     pending: Axes
@@ -86,7 +95,7 @@ class _Search:
 
     @lru_cache(maxsize=4096)  # noqa: B019 (the search is the key, and is small)
     def best(self) -> Route:
-        order, seen = count(), set()
+        order, seen, permuted = count(), set[object](), set[object]()
         queue: list[tuple[float, int, Splits, Axes, tuple[Hop, ...]]] = [
             (0, 0, self.source, self.pending, ())
         ]
@@ -98,13 +107,18 @@ class _Search:
                 continue
             seen.add((splits, pending))
             held = 1 / self._parts([axis for axes in splits for axis in axes])
-            for hop in self._hops(splits, pending):
+            # A permute costs the same from any cut into as many blocks, so the first one reached will do.
+            blocks = tuple(map(self._parts, splits)), frozenset(sum(splits, ()))
+            hops_from = self._hops(splits, pending, may_permute=not pending and blocks not in permuted)
+            permuted.update([] if pending else [blocks])
+            for hop in hops_from:
                 sent = held * sent_share(hop.kind, self._parts(hop.mesh_axes))
                 left = tuple(axis for axis in pending if axis not in hop.mesh_axes)
                 step = sent + (_HOP if sent else _HOP / 100)
-                heapq.heappush(queue, (cost + step, next(order), hop.after, left, (*hops, hop)))
+                if (hop.after, left) not in seen:
+                    heapq.heappush(queue, (cost + step, next(order), hop.after, left, (*hops, hop)))
 
-    def _hops(self, splits: Splits, pending: Axes) -> Iterator[Hop]:
+    def _hops(self, splits: Splits, pending: Axes, *, may_permute: bool) -> Iterator[Hop]:
         used = {axis for axes in splits for axis in axes}
         wanted = [axis for axes in self.target for axis in axes]
         open_dims = [dim for dim, axes in enumerate(self.target) if axes]
@@ -119,18 +133,18 @@ class _Search:
         for kind, candidates in kinds:
             for axes in _orderings(candidates):
                 for dim in open_dims:
-                    if self._nests(dim, splits[dim], axes):
+                    if self._may_cut(dim, splits[dim], axes):
                         yield Hop(kind, axes, splits, _with(splits, dim, splits[dim] + axes))
         for dim, cutting in enumerate(splits):
             for major, minor in ((cutting[:at], cutting[at:]) for at in range(len(cutting))):
                 if self._nests(dim, major, minor):
                     yield Hop("all_gather", minor, splits, joined := _with(splits, dim, major))
                     for other in open_dims:
-                        if other != dim and self._nests(other, splits[other], minor):
+                        if other != dim and self._may_cut(other, splits[other], minor):
                             yield Hop(
                                 "all_to_all", minor, splits, _with(joined, other, splits[other] + minor)
                             )
-        if not pending:
+        if may_permute:
             for renamed in self._renamings(splits, tuple(sorted({*used, *wanted}))):
                 if renamed != splits:
                     yield Hop("permute", tuple(sorted({*used, *sum(renamed, ())})), splits, renamed)
@@ -145,9 +159,15 @@ class _Search:
                 rest = tuple(axis for axis in axes if axis not in chosen)
                 yield from ((chosen, *others) for others in self._renamings(splits[1:], rest))
 
+    def _may_cut(self, dim: int, major: Axes, minor: Axes) -> bool:
+        """Cutting finer than the target for a while can save bytes, but on many axes it floods the search."""
+        is_small = sum(size > 1 for size in self.mesh_shape) <= _AXES_SEARCHED_WHOLE
+        is_finer = self._parts(self.target[dim]) % self._parts(major + minor) != 0
+        return (is_small or not is_finer) and self._nests(dim, major, minor)
+
     def _nests(self, dim: int, major: Axes, minor: Axes) -> bool:
         """Whether the finer blocks lie inside the coarser ones. With padding they need not."""
-        return not major or exact_quotient(self.dims[dim], self._parts(major + minor)) is not None
+        return not major or self.divisors[dim] % self._parts(major + minor) == 0
 
     def _parts(self, axes: Sequence[int]) -> int:
         return math.prod(self.mesh_shape[axis] for axis in axes)

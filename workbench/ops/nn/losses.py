@@ -9,7 +9,7 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, labels_except
+from workbench.ops.factors import Factors, Labels, labels_except
 from workbench.ops.nn.precision import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
@@ -72,7 +72,7 @@ def _nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, redu
     # A mean divides by the weights of the targets, whose total differs from device to device.
     samples = [None if reduction == "mean" else axis for axis in _sample_axes(predictions.ndim)]
     scores = [*samples[:1], None, *samples[1:]]
-    operands = [scores, samples, *([None] for _ in weights)]
+    operands: list[Labels] = [scores, samples, *([None] for _ in weights)]
     return Factors(operands, [samples if reduction == "none" else []], reduction="sum")
 
 
