@@ -96,7 +96,7 @@ def test_values_and_progress(lab):
         )
         card = page.get_by_test_id("progress")
         expect(card).to_contain_text("Running passes1 of 2<b>Dawdle</b>")
-        expect(card).to_contain_text("2 s")
+        expect(card).not_to_have_text(card.text_content())  # its clock goes on
         expect(notebook.cell(slow).locator(".jp-OutputArea-child")).to_have_count(0)
         notebook.command("notebook:interrupt-kernel")
         expect(notebook.cell(slow)).to_contain_text("KeyboardInterrupt")

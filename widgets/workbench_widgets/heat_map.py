@@ -71,14 +71,16 @@ def legend(scale: Scale) -> Html:
     ramp = scale.colours(np.tile(np.linspace(scale.low / 2, scale.high / 2, 64) * 2, (8, 1)))
     parts = [joined(f"{scale.low:.3g} ", _image(ramp, "to"), f" {scale.high:.3g}")]
     for name, value, _ in _MARKS if scale.has_non_finite else ():
-        parts.append(joined(_image(_painted(np.array([[value]]), scale, 9, 9), "a mark for"), f" {name}"))
+        parts.append(joined(_image(_painted(np.array([[value]]), scale, 14, 14), "a mark for"), f" {name}"))
     unbroken = (tag("span", part, style="display:inline-block;margin-right:10px") for part in parts)
     return tag("div", *unbroken, style="font-size:11px")
 
 
 def _painted(cells: Any, scale: Scale, cell_height: int, cell_width: int) -> Any:
     pixels = scale.colours(cells).repeat(cell_height, axis=0).repeat(cell_width, axis=1)
-    for _, value, mark in _MARKS if min(cell_height, cell_width) >= _MARK_SIZE else ():
+    zoom = min(cell_height, cell_width) // _MARK_SIZE
+    for _, value, small in _MARKS if zoom else ():
+        mark = small.repeat(zoom, axis=0).repeat(zoom, axis=1)
         margins = [
             (spare // 2, spare - spare // 2) for spare in np.subtract((cell_height, cell_width), mark.shape)
         ]

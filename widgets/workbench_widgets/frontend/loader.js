@@ -7,6 +7,12 @@ for (const [name, source] of SOURCES) {
 }
 const entry = import([...urls.values()].at(-1)).finally(() => urls.forEach((url) => URL.revokeObjectURL(url)));
 
-// The wait is in `render` because a widget whose script takes over two seconds to load, as it may in a busy
+// Nothing else waits but `render`, because a widget whose script takes over two seconds to load, as it may in a busy
 // page, never hears from the kernel again: anywidget drops all its messages.
-export default { render: async (context) => (await entry).default.render(context) };
+export default {
+  initialize(context) {
+    const cleanup = entry.then((module) => module.default.initialize?.(context));
+    return async () => (await cleanup)?.();
+  },
+  render: async (context) => (await entry).default.render(context),
+};

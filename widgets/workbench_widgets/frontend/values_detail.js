@@ -26,6 +26,8 @@ export class ValueDetail {
     this.#heading.addEventListener("click", ({ target }) => {
       if (variableAt(target)) setTrait(model, "selection", variableAt(target));
     });
+    // The notebook would take the arrow keys for itself.
+    controls.addEventListener("keydown", (event) => event.key.startsWith("Arrow") && event.stopPropagation());
     this.#picker.addEventListener("change", () => setTrait(model, "field", this.#picker.selectedIndex));
     for (const trait of ["field", "index"]) follow(model, trait, () => this.#updateControls());
   }
