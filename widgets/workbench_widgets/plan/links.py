@@ -5,7 +5,7 @@ from typing import TypeAlias
 from workbench.ir import IRModule
 from workbench.planning.memory import Lifetime
 from workbench.planning.steps import Site
-from workbench.script.printer import listing
+from workbench.script import printer
 
 Variable: TypeAlias = tuple[str, str]
 """A function and a printed name, as in `selection`."""
@@ -14,7 +14,7 @@ Variable: TypeAlias = tuple[str, str]
 class Links:
     def __init__(self, module: IRModule) -> None:
         self._printed: dict[tuple[str | None, str], str] = {}
-        for function, variables in listing(module).variables.items():
+        for function, variables in printer.listing(module).variables.items():
             for printed, variable in variables.items():
                 self._printed.setdefault((function, variable.var.name), printed)
 
