@@ -1,7 +1,7 @@
 """What running a function would take, worked out from its types."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan(Displayable):
     module: IRModule
-    """As it was given, but with the sizes of its parameters bound."""
+    """As it was given, but propagated, and with the sizes of its parameters bound."""
     function: str
     sizes: Mapping[str, int]
     hardware: Hardware
@@ -41,6 +41,7 @@ class Plan(Displayable):
     storages: tuple[Lifetime, ...]
     """Those that a program with explicit memory allocates, each with the tensors that it holds."""
     unplanned: tuple[Gap, ...]
+    _given: IRModule
 
     @cached_property
     def collectives(self) -> list[Collective]:
@@ -84,10 +85,7 @@ class Plan(Displayable):
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Plan":
         """The plan with values for more of its `symbols`."""
-        left = _symbol_names(self.module, self.function)
-        assumed = {name: size for name, size in self.sizes.items() if name in left}
-        again = plan(self.module, self.hardware, sizes={**assumed, **sizes}, function=self.function)
-        return replace(again, sizes={**self.sizes, **again.sizes})
+        return plan(self._given, self.hardware, sizes={**self.sizes, **sizes}, function=self.function)
 
     def compiled(self) -> "Compiled":
         """What XLA makes of the module as it was given. This needs the devices, but allocates no tensor."""
@@ -149,6 +147,7 @@ def plan(
         device_groups(allocations, steps),
         storages,
         charges.ledger.gaps,
+        given,
     )
 
 
