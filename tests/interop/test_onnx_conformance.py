@@ -20,7 +20,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import workbench as wb
 
-FLOOR = 600
+FLOOR = 1200
 ON_JAX = None if os.environ.get("WORKBENCH_SWEEP") == "full" else 60
 
 

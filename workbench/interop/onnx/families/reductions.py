@@ -22,6 +22,7 @@ from workbench.interop.onnx.values import (
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
+from workbench.symbolic import at_most, product
 
 Reduction: TypeAlias = Callable[[Expr, list[int] | None, bool], Expr]
 """Takes the data, the axes or None for all, and whether to keep them."""
@@ -31,6 +32,19 @@ def as_real(x: Expr) -> Expr:
     """`x` in float32 or float64, so that a formula of several steps is rounded only at its end."""
     narrow = dtype_of(x) in ("float16", "bfloat16", "float32")
     return in_dtype(x, "float32" if narrow else "float64")
+
+
+def _extreme(reduction: Reduction, of_nothing: float) -> Reduction:
+    """Of no floats, Relax gives a finite limit where ONNX gives an infinity."""
+
+    def extreme(x: Expr, axes: list[int] | None, keepdims: bool) -> Expr:
+        found, dims = reduction(x, axes, keepdims), dims_of(x)
+        count = product(dims if axes is None else [dims[axis] for axis in axes])
+        if at_most(1, count) or not is_float(dtype_of(x)):
+            return found
+        return R.where(as_tensor(known(count)) > R.const(0, "int64"), found, scalar(of_nothing, x))
+
+    return extreme
 
 
 def _log_sum_exp(x: Expr, axes: list[int] | None, keepdims: bool) -> Expr:
@@ -45,27 +59,20 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": R.sum,
     "ReduceProd": R.prod,
     "ReduceMean": R.mean,
-    "ReduceMax": R.max,
-    "ReduceMin": R.min,
+    "ReduceMax": _extreme(R.max, -math.inf),
+    "ReduceMin": _extreme(R.min, math.inf),
     "ReduceSumSquare": lambda x, *along: R.sum(R.square(x), *along),
     "ReduceL1": lambda x, *along: R.sum(R.abs(x), *along),
     "ReduceL2": lambda x, *along: R.sqrt(R.sum(R.square(as_real(x)), *along)),
     "ReduceLogSum": lambda x, *along: R.log(R.sum(as_real(x), *along)),
     "ReduceLogSumExp": _log_sum_exp,
 }
-_OF_NO_FLOATS = {"ReduceMax": -math.inf, "ReduceMin": math.inf}
-"""Where Relax gives a finite limit."""
 
 
 def _declare(name: str, reduction: Reduction) -> None:
-    def finished(result: Expr, x: Expr) -> Expr:
-        if name in _OF_NO_FLOATS and 0 in dims_of(x) and is_float(dtype_of(x)):
-            return R.full_like(result, scalar(_OF_NO_FLOATS[name], x))
-        return in_dtype(result, dtype_of(x))
-
     @converts(name)
     def by_attribute(x: Tensor, *, axes: list[int] | None = None, keepdims: int = 1) -> Expr:
-        return finished(reduction(x, axes or None, bool(keepdims)), x)
+        return in_dtype(reduction(x, axes or None, bool(keepdims)), dtype_of(x))
 
     @converts(name, since=13 if name == "ReduceSum" else 18)
     def by_input(
@@ -78,7 +85,7 @@ def _declare(name: str, reduction: Reduction) -> None:
         if isinstance(axes, Constant):
             return by_attribute(x, axes=axes.data.ravel().tolist(), keepdims=keepdims)
         seconds = list(range(1, 2 * len(dims_of(x)), 2))
-        kept = finished(reduction(_in_pairs(x, axes), seconds, False), x)
+        kept = by_attribute(_in_pairs(x, axes), axes=seconds, keepdims=0)
         return kept if keepdims else squeeze(kept, axes)
 
 
