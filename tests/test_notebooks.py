@@ -1,20 +1,74 @@
-"""The notebooks run from top to bottom in a real kernel, and their results are right."""
+"""The notebooks run in a real kernel, within Binder's memory, and their results are right."""
 
 import json
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
+import psutil
+import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
+MEMORY_LIMIT = 1.8e9
+
+
+class MemoryWatch(threading.Thread):
+    """Samples what a process and its descendants hold together."""
+
+    def __init__(self, pid):
+        super().__init__(daemon=True)
+        self._process, self._stopped, self._peak = psutil.Process(pid), threading.Event(), 0
+
+    def run(self):
+        while not self._stopped.wait(0.05):
+            with suppress(psutil.Error):  # a worker has just ended
+                self._peak = max(self._peak, self._held())
+
+    def _held(self):
+        # Workers map the same libraries as the kernel, so only the pages that are their own are added.
+        workers = self._process.children(recursive=True)
+        return self._process.memory_info().rss + sum(worker.memory_full_info().uss for worker in workers)
+
+    def stop(self):
+        self._stopped.set()
+        self.join()
+        return self._peak
 
 
 def run_with_checks(name, checks):
+    """Runs a notebook and then `checks`, whose memory does not count. Returns the outputs by cell id."""
     notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
-    notebook.cells.append(nbformat.v4.new_code_cell(checks))
-    NotebookClient(notebook, timeout=900, startup_timeout=120, store_widget_state=False).execute()
+    client = NotebookClient(notebook, timeout=900, startup_timeout=120, store_widget_state=False)
+    with client.setup_kernel():
+        watch = MemoryWatch(client.km.provisioner.pid)
+        watch.start()
+        try:
+            for index, cell in enumerate(notebook.cells):
+                client.execute_cell(cell, index)
+        finally:
+            peak = watch.stop()
+        print(f"{name} peaked at {peak / 1e9:.2f} GB")
+        notebook.cells.append(nbformat.v4.new_code_cell(checks))
+        client.execute_cell(notebook.cells[-1], len(notebook.cells) - 1)
+    assert 0 < peak < MEMORY_LIMIT
     return {cell.id: cell.get("outputs") for cell in notebook.cells}
+
+
+def assert_shows(outputs, cells):
+    """These cells ended in a view, and no cell warned."""
+    for cell in cells:
+        assert "wb-static" in outputs[cell][0].data.get("text/html", ""), cell
+    assert not [out for shown in outputs.values() for out in shown or () if out.get("name") == "stderr"]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_committed_clean_and_the_tour_leads_to_it(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert "widgets" not in notebook.metadata
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    assert path.stem == "tour" or f"]({path.name})" in (path.parent / "tour.ipynb").read_text()
 
 
 def test_the_tour():
@@ -24,9 +78,65 @@ def test_the_tour():
         "assert len(result.devices()) == 4 and not ws.stale",
     )
     assert "dimension 1 of `hidden` is 256" in outputs["mistake"][0].text
-    assert not [
-        output for shown in outputs.values() for output in shown or () if output.get("name") == "stderr"
-    ]
+    assert_shows(outputs, ["hidden", "module", "propagate", "graph", "diff"])
+
+
+SHAPES_CHECKS = """
+np.testing.assert_array_equal(used, weights[[1, 2, 3, 4, 9]])
+np.testing.assert_allclose(means, weights[np.array(tokens)].mean(axis=1), atol=1e-6)
+assert tuple(count) == (5,) and not ws.stale
+assert str(flat.struct_info.shape) == "(batch * length,)" and found.struct_info.shape is None
+assert ws.module["main"].ret_struct_info.fields[1].shape is None
+assert "batch" not in single.script()
+"""
+
+
+def test_dynamic_shapes():
+    outputs = run_with_checks("shapes.ipynb", SHAPES_CHECKS)
+    assert "`ids`" in outputs["mismatch"][0].text
+    assert_shows(outputs, ["symbols", "arithmetic", "unknown", "cast", "bind"])
+
+
+PASSES_CHECKS = """
+assert (found.pass_name, found.binding) == ("ExpandSoftmax", "weights")
+assert np.isinf(run["powers"].value).any(axis=1).nonzero()[0].tolist() == [5]
+assert not mended.unchecked
+"""
+
+
+def test_a_pass_and_its_bug():
+    outputs = run_with_checks("passes.ipynb", PASSES_CHECKS)
+    assert outputs["small"][0].text.strip() == outputs["fix"][0].text.strip() == "None"
+    assert_shows(outputs, ["pass", "large", "values"])
+
+
+LOWERING_CHECKS = """
+np.testing.assert_allclose(result, expected, atol=1e-4)
+assert "dot" in {block.tier for block in wb.kernel_tiers(fused)}
+assert [len(storage.tensors) for storage in plan.storages] == [2, 1, 1]
+assert "R.vm.alloc_storage" in trace.module.script() and trace.first_divergence is None
+"""
+
+
+def test_from_operators_to_builtins():
+    outputs = run_with_checks("lowering.ipynb", LOWERING_CHECKS)
+    assert_shows(outputs, ["setup", "trace", "kernels", "allocate", "storage", "builtins"])
+
+
+MESHES_CHECKS = """
+assert [[collective.kind for collective in plan.collectives] for plan in plans] == [[], ["all_reduce"]]
+assert plans[1].peak_bytes < plans[0].peak_bytes / 2
+partial_sums = [run.on_device(device)["out_partial"] for device in range(4)]
+np.testing.assert_allclose(sum(partial_sums), expected, atol=1e-4)
+"""
+
+
+def test_meshes_and_layouts():
+    outputs = run_with_checks("meshes.ipynb", MESHES_CHECKS)
+    assert "the annotation `split`" in outputs["why"][0].text
+    differences = [line.split()[-1] for output in outputs["run"] for line in output.text.strip().splitlines()]
+    assert len(differences) == 3 and max(map(float, differences)) < 1e-4
+    assert_shows(outputs, ["placement", "layouts", "plans", "collectives", "values"])
 
 
 DISTILGPT2_CHECKS = """
@@ -48,9 +158,11 @@ for name, axis in split_along.items():
         np.testing.assert_array_equal(held[device], quarter)
 
 assert str(sharded["main"].params[0].struct_info.shape) == "(n,)"
-assert sharded.script().count("redistribute") == 1
+kinds = [collective.kind for collective in wb.plan(sharded).collectives]
+assert kinds == ["all_gather", *["all_reduce"] * (2 * LAYERS + 1)]
 
 assert "redistribute" not in explicit.script() and "R.dist.call_per_device" in explicit.script()
+per_device = wb.compile(explicit, platform="cpu")["main"]
 for case in cases:
     assert generate(per_device, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
 assert sequence == cases[0]["ids"] + cases[0]["greedy_ids"]
@@ -77,5 +189,5 @@ for case in cases:
 def test_distilgpt2_gives_the_reference_logits_and_tokens_sharded_lowered_and_on_two_processes():
     cases = json.loads((ROOT / "tests/references/distilgpt2.json").read_text())["cases"]
     outputs = run_with_checks("distilgpt2.ipynb", f"cases = {cases!r}\n{DISTILGPT2_CHECKS}")
-    for cell in ("generate", "collectives", "processes"):
-        assert cases[0]["greedy_text"] in outputs[cell][0].data["text/plain"]
+    for cell in ("processes", "generate"):
+        assert cases[0]["greedy_text"] in outputs[cell][-1].data["text/plain"]
