@@ -171,3 +171,10 @@ def test_the_cell_that_makes_the_first_workspace_can_also_build():
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def test_a_mesh_that_is_declared_after_a_read_can_be_used(notebook):
+    mesh = 'I.module_global_infos({"mesh": [R.device_mesh((rows,), [0, 1])]})'
+    declare = f"rows = h.struct_info.shape[0]\nwith ws:\n    {mesh}\n"
+    assert notebook.run("d", declare + block('R.dist.annotate_sharding(h, "mesh[0]", "S[0]")')) == ""
+    assert "dist.annotate_sharding" in notebook.calls()

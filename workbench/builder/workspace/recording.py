@@ -194,7 +194,11 @@ class Recording(Frames):
                 use.name for binding, _ in added for use in uses(binding) if isinstance(use, GlobalVar)
             )
         block.only_settings = not (
-            block.function or block.inputs or block.defines or module.declared != before.declared
+            block.function
+            or block.inputs
+            or block.reads
+            or block.defines
+            or module.declared != before.declared
         )
         self._replay.close(block, self.before)
         return [*self.earlier, block, *self.later]
