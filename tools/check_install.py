@@ -1,0 +1,91 @@
+"""Install the project in scratch environments as its users do, and run `workbench lab` and the tour.
+
+It needs a package index, and takes a few minutes a way. `git` installs the last commit, and the others the
+working tree. `binder` needs `python3.12` on PATH, and builds no image.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+
+from test_cli import open_front_page  # noqa: E402
+
+
+class Environment:
+    def __init__(self, folder: Path, python: str = sys.executable) -> None:
+        subprocess.run([python, "-m", "venv", folder], check=True)
+        self.bin = folder / "bin"
+
+    def pip(self, *arguments: str | Path) -> None:
+        subprocess.run([self.bin / "python", "-m", "pip", "--quiet", *arguments], cwd=ROOT, check=True)
+
+    def install(self, *requirements: str) -> None:
+        self.pip("install", "--no-compile", *requirements)
+
+
+def from_wheel(scratch: Path) -> Environment:
+    environment = Environment(scratch / "venv")
+    environment.pip("wheel", "--no-deps", "--wheel-dir", scratch, ".")
+    [wheel] = scratch.glob("*.whl")
+    environment.install(f"{wheel}[notebook]")
+    return environment
+
+
+def from_git(scratch: Path) -> Environment:
+    environment = Environment(scratch / "venv")
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips refuse a URL with no host
+    environment.install(f"relax-workbench[notebook] @ {url}")
+    return environment
+
+
+def as_binder(scratch: Path) -> Environment:
+    tool = Environment(scratch / "repo2docker")
+    tool.install("jupyter-repo2docker")
+    command = [tool.bin / "jupyter-repo2docker", "--no-build", "."]
+    recipe = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
+    # It also succeeds when it has fallen back on another Python, or installs nothing.
+    assert "python=3.12" in recipe.stderr, recipe.stderr
+    assert 'pip install --no-cache-dir -r "binder/requirements.txt"' in recipe.stdout, recipe.stdout
+    environment = Environment(scratch / "venv", "python3.12")
+    environment.install("--requirement", "binder/requirements.txt")
+    return environment
+
+
+def run_lab_and_tour(environment: Environment, scratch: Path) -> None:
+    # Nothing else is on PATH, so a system Graphviz cannot stand in for the packaged one.
+    variables = {"PATH": str(environment.bin), "HOME": str(scratch), "JUPYTER_RUNTIME_DIR": str(scratch)}
+    command = ["workbench", "lab", "copies", "--no-browser", "--ip=127.0.0.1", "--port=0"]
+    with subprocess.Popen(command, cwd=scratch, env=variables, stderr=subprocess.DEVNULL) as server:
+        try:
+            assert "/lab/tree/tour.ipynb" in open_front_page(server, scratch / f"jpserver-{server.pid}.json")
+        finally:
+            server.terminate()
+    copies = scratch / "copies"
+    assert set(os.listdir(copies)) == {notebook.name for notebook in ROOT.glob("notebooks/*.ipynb")}
+    subprocess.run(["jupyter", "execute", "--inplace", "tour.ipynb"], cwd=copies, env=variables, check=True)
+    cells = {cell["id"]: cell for cell in json.loads((copies / "tour.ipynb").read_text())["cells"]}
+    assert "data:image/svg+xml" in json.dumps(cells["graph"]["outputs"]), "the graph was not drawn"
+
+
+WAYS = {"wheel": from_wheel, "git": from_git, "binder": as_binder}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=WAYS)
+    only = parser.parse_args().only
+    for way in [only] if only else WAYS:
+        with tempfile.TemporaryDirectory() as scratch:
+            run_lab_and_tour(WAYS[way](Path(scratch)), Path(scratch))
+        print(f"{way}: `workbench lab` and the tour ran", flush=True)
+
+
+if __name__ == "__main__":
+    main()
