@@ -69,8 +69,8 @@ def is_accepted(read, given):
         except BaseException as error:
             error.add_note(f"while reading {given!a}")
             raise
-    # For a syntax error, Python looks for the line in a file that it calls "<unknown>".
-    assert set(events) <= {("open", str(given)), ("open", "<unknown>")}
+    # An error may quote the caller's line. For a syntax error, Python tries a file called "<unknown>".
+    assert set(events) <= {("open", name) for name in (str(given), __file__, "<unknown>")}
     return accepted
 
 

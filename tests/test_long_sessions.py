@@ -1,6 +1,7 @@
 """A notebook that stays open all day: cells are interrupted, and run again and again."""
 
 import gc
+import inspect
 import os
 import sys
 from collections import Counter
@@ -29,7 +30,7 @@ def interrupt_at(moment):
 
     def on_call(frame, event, _):
         # Python drops what is raised in a generator that is being discarded.
-        if frame.f_code.co_filename.startswith(PACKAGE) and frame.f_lineno == frame.f_code.co_firstlineno:
+        if frame.f_code.co_filename.startswith(PACKAGE) and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             calls.append(frame.f_code.co_qualname)
             if len(calls) == moment:
                 raise KeyboardInterrupt

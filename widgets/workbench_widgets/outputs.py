@@ -21,7 +21,7 @@ class Outputs:
         if notebook := Notebook.current():
             notebook.listeners.add(self)
         self._cell_of[view] = notebook.cell_id if notebook else None
-        if len(self._cell_of) > limits.LIVE_VIEWS.most:  # not every frontend names its cells
+        while len(self._cell_of) > limits.LIVE_VIEWS.most:  # not every frontend names its cells
             self._close(next(iter(self._cell_of)))
 
     def cell_starting(self, deleted: Sequence[str]) -> None:

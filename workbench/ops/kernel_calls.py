@@ -53,7 +53,8 @@ def _input_types(args: Expr) -> list[StructInfo]:
             PrimStructInfo(arg.value.dtype, arg.value) if isinstance(arg, PrimValue) else arg.struct_info
             for arg in args.fields
         ]
-    assert isinstance(args.struct_info, TupleStructInfo)
+    if not isinstance(args.struct_info, TupleStructInfo):
+        raise WorkbenchError(f"the arguments must be a tuple, not {args.struct_info}")
     return list(args.struct_info.fields)
 
 

@@ -105,7 +105,7 @@ class Workspace(Displayable):
         """What each cell has put in the module, in the order of their first runs."""
         history = self._history
         history.catch_up()
-        return cells_of(history.replay, history.recording and history.recording.before)
+        return cells_of(history.replay, history.recording.before if history.recording else None)
 
     def observe(self, observer: Observer) -> None:
         """Call `observer.workspace_changed()` after each cell, removal or undo that changes the workspace.

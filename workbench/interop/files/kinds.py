@@ -11,6 +11,7 @@ from typing import Any, Literal, get_type_hints
 
 from workbench import ir
 from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.interop.files.forms import checked_apply, checked_call
 from workbench.interop.files.typechecks import Check, check_for
 from workbench.ir import kernel
 from workbench.ops import Operator
@@ -170,7 +171,7 @@ KINDS = (
     # Scalars
     Kind("Symbol", Symbol, "name dtype is_named", _symbol, _symbol_parts),
     Kind("Imm", Imm, "value dtype"),
-    Kind("Apply", Apply, "op args dtype"),
+    Kind("Apply", Apply, "op args dtype", checked_apply),
     Kind("Dims", ir.Dims, "sizes", _dims, _elements),
     Kind("IndexMap", IndexMap, "inputs outputs"),
     # Hardware
@@ -201,7 +202,7 @@ KINDS = (
     Kind("DataTypeImm", ir.DataTypeImm, "value"),
     Kind("Tuple", ir.Tuple, "fields"),
     Kind("TupleGetItem", ir.TupleGetItem, "tuple_value index"),
-    Kind("Call", ir.Call, "op args attrs sinfo_args"),
+    Kind("Call", ir.Call, "op args attrs sinfo_args", checked_call),
     Kind("If", ir.If, "cond true_branch false_branch"),
     Kind("Binding", ir.Binding, "var value origin"),
     Kind("MatchCast", ir.MatchCast, "var value origin"),

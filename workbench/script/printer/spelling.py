@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import WorkbenchError
+from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
     OBJECT,
     Call,
@@ -175,6 +175,8 @@ class Spelling(ScalarSpelling):
                 return self.expr(value)
             case Op():
                 return repr(value)
+        if not hasattr(value, "spell"):
+            raise UnsupportedError(f"TVMScript cannot write a {type(value).__name__} as an attribute")
         text: str = value.spell()
         return text
 

@@ -1,0 +1,32 @@
+"""Calls from a file. `R` and `T` give each the right operands and attributes, and a file might not."""
+
+from workbench import ir
+from workbench.ir.scalars import CHOICES, OPERATIONS, UNARY_MATH
+from workbench.ops import Operator
+from workbench.ops.parameters import Attribute
+from workbench.symbolic import Apply, PrimExpr
+
+_UNARY = (*UNARY_MATH, "bitwise_not", "popcount", "not", "cast", "isnan")
+_ARITY = dict.fromkeys(OPERATIONS, 2) | dict.fromkeys(_UNARY, 1) | dict.fromkeys(CHOICES, 3)
+
+
+def checked_apply(op: str, args: tuple[PrimExpr, ...], dtype: str) -> Apply:
+    if _ARITY.get(op) != len(args):
+        raise ValueError(f"there is no scalar operation {op!r} of {len(args)} operands")
+    return Apply(op, args, dtype)
+
+
+def checked_call(
+    op: ir.Op | ir.Expr, args: tuple[ir.Expr, ...], attrs: ir.Attrs, sinfo_args: tuple[ir.StructInfo, ...]
+) -> ir.Call:
+    if not isinstance(op, Operator):
+        return ir.Call(op, args, attrs, sinfo_args)
+    required = [each for each in op.operands if each.default is not None and not each.variadic]
+    if not len(required) <= len(args) == len(op.by_parameter(args)):
+        raise ValueError(f"{op!r} cannot have {len(args)} operands")
+    if op.types and op.types.kind.convert(list(sinfo_args)) != sinfo_args:
+        raise ValueError(f"{op!r} cannot have these {len(sinfo_args)} result types")
+    kinds = {each.name: each.kind for each in op.parameters if isinstance(each.kind, Attribute)}
+    if kinds.keys() != attrs.keys():
+        raise ValueError(f"{op!r} has the attributes {list(kinds)}, not {list(attrs)}")
+    return ir.Call(op, args, ir.Attrs({name: kinds[name].convert(attrs[name]) for name in attrs}), sinfo_args)
