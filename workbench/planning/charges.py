@@ -88,7 +88,7 @@ class Charges:
         if work.operations is None:
             self.ledger.note(site, f"the work of {_title(call)} is not known, so it counts as none")
         if work.scratch != 0:
-            self.ledger.allocate(site, f"the scratch of {binding.var.name}", "scratch", work.scratch, place)
+            self.ledger.allocate(site, _title(call).strip("`"), "scratch", work.scratch, place)
         counts = total([work.operations]), work.touched_bytes
         step = Computation(
             site.function, site.binding, site.location, _title(call), place, *counts, self._hardware
