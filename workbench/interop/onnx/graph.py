@@ -66,8 +66,9 @@ class GraphImporter:
     def outputs_of(self, graph: onnx.GraphProto) -> list[Expr]:
         """Import a graph whose inputs are in `values`. The list is short if there are `problems`."""
         with self._scope():
+            _, outer, *further = self.values.maps
             for tensor in graph.initializer:
-                if tensor.name not in self.values.maps[1]:
+                if further or tensor.name not in outer:  # the main graph's weights may be parameters
                     self._attempt(tensor.name, "initializer", [tensor.name], partial(_initializer, tensor))
             self.needed.update(name for node in graph.node for name in _names_read(node) if name)
             self.needed.update(output.name for output in graph.output)

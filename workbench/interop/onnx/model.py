@@ -48,6 +48,8 @@ class Model:
         builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
         self._importer = importer = GraphImporter(builder, self._opset, self._stand_in)
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
+        if not isinstance(sizes, Mapping) or not all(isinstance(name, str) for name in sizes):
+            raise WorkbenchError(f'`sizes` is a dictionary such as {{"batch": 1}}, not {sizes!r}')
         if unknown := sizes.keys() - named:
             raise WorkbenchError(
                 f"no input has a dimension named {min(unknown)!r}; they are {sorted(named - {''})}"

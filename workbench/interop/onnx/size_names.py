@@ -9,7 +9,7 @@ from workbench.interop.onnx.values import dims_of, dtype_of
 from workbench.ir import Call, Expr, ShapeStructInfo, TensorStructInfo, Var
 from workbench.ops import Operator
 from workbench.ops.factors import pointwise
-from workbench.symbolic import Apply, Dim, Symbol, simplify
+from workbench.symbolic import Apply, Dim, Symbol, evaluate, simplify, symbols_in
 
 
 @dataclass
@@ -76,6 +76,8 @@ def _columns(operands: Sequence[Expr]) -> list[tuple[Dim, ...]]:
 
 def unlimited(size: Dim, others: Sequence[Dim]) -> Dim:
     """A slice of a table of positions has a length like `min(n, 512)`. To broadcast with `n`, it must fit."""
+    if evaluate(size, dict.fromkeys(symbols_in(size), 2**31)) == 1:  # a single row is there to be broadcast
+        return size
     return whole if (whole := simplify(_as_if_it_fits(size))) in others else size
 
 

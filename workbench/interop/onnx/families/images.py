@@ -156,7 +156,8 @@ def _fraction(scale: Constant) -> Fraction:
 def _scaled(size: Dim, scale: Expr) -> Dim:
     if isinstance(scale, Constant) and not 0 < scale.data < np.inf:
         raise WorkbenchError(f"a scale must be positive, not {scale.data}")
-    if isinstance(scale, Constant) and not isinstance(size, int):
+    # A scale that float32 cannot hold, such as 1.3, rounds differently for each size.
+    if isinstance(scale, Constant) and not isinstance(size, int) and _fraction(scale) == scale.data.item():
         return simplify(size * _fraction(scale).numerator // _fraction(scale).denominator)
     return sizes_in((real(size) * scale).astype("int64"))[0]
 
