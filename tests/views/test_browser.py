@@ -66,6 +66,16 @@ def test_the_tour(lab):
         page.mouse.move(0, 0)
         expect(card).to_be_hidden()
 
+        # The arrow keys go on from a click. Letters are no commands to the notebook, but chords are.
+        sources = notebook.sources()
+        name(module, "hidden").last.click()
+        page.keyboard.press("ArrowRight")
+        expect(module.locator(":focus")).to_have_text("out")
+        page.keyboard.type("ddma")
+        page.keyboard.press("Shift+Enter")
+        expect(page.locator(".jp-Cell.jp-mod-active")).to_contain_text("A function runs up to")
+        assert notebook.sources() == sources
+
         expect(module.locator(".wb-annotation").first).to_be_hidden()
         module.get_by_test_id("show_struct_info").check()
         expect(module.locator(".wb-annotation").first).to_be_visible()

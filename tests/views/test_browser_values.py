@@ -55,8 +55,8 @@ def jump_and_slice(notebook, view):
 
 
 def pick_by_keyboard_and_link(notebook, view):
-    row(view, "root").click()
-    view.get_by_role("group").press("ArrowDown")
+    view.locator("[data-variable]").nth(1).click()
+    view.get_by_role("group").press("ArrowUp")
     view.page.keyboard.press("Enter")
     assert notebook.eventually("view.selection == ('main', 'x') and view.index == []")
 

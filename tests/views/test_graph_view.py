@@ -33,3 +33,6 @@ def test_the_static_form_and_the_saved_files_hold_the_picture(tmp_path):
     for name, start in ("main.svg", "<svg"), ("main.dot", "digraph"):
         view.save(tmp_path / name)
         assert (tmp_path / name).read_text(encoding="utf-8").startswith(start)
+    with pytest.raises(wb.WorkbenchError, match=r"main\.png"):
+        view.save(tmp_path / "main.png")
+    assert not (tmp_path / "main.png").exists()

@@ -85,7 +85,7 @@ def test_kernels_start_folded_and_open_with_the_tier_of_each_block():
     opened, _ = ask(view, "locate", ask(view, "signature", "matmul"), [], True)
     (tier,) = wb.kernel_tiers(module["matmul"])
     noted = {row.code.text(): row.notes for row in rows(view, opened) if row.notes}
-    assert noted == {f'with T.sblock("{tier.block}"):': [("dot tier", tier.reason)]}
+    assert noted == {f'with T.sblock("{tier.block}"):': [("dot tier", tier.reason.replace("`", ""))]}
     assert "dot tier" in view.static_html()
     assert any(row.notes for row in rows(ModuleView(module["relu"])))
 

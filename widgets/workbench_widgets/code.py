@@ -2,8 +2,8 @@
 
 import keyword
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.script.printer import Line, Listing, Variable
@@ -12,7 +12,7 @@ Kind: TypeAlias = Literal[
     "plain", "keyword", "string", "number", "call", "type", "argument", "definition", "use"
 ]
 
-SIGNATURE_WIDTH = 72
+_SIGNATURE_WIDTH = 72
 """A longer signature gets a line for each parameter."""
 _SOURCE_WIDTH = 160
 
@@ -115,34 +115,22 @@ def text_of(tokens: Sequence[Token]) -> str:
     return "".join(token.text for token in tokens)
 
 
-def is_long_signature(line: CodeLine) -> bool:
-    return bool(line.head) and line.head[0].text == "def" and len(line.text()) > SIGNATURE_WIDTH
+def is_long_signature(line: Line) -> bool:
+    return bool(line.parameters) and len(line.text) > _SIGNATURE_WIDTH
 
 
-def one_parameter_a_line(signature: CodeLine) -> list[CodeLine]:
-    tokens = signature.head
-    nesting = list(_nesting(tokens))
-    first = nesting.index(1) + 1
-    closing = nesting.index(0, first)
-    if first == closing:
-        return [signature]
-    parameters: list[list[Token]] = [[]]
-    for token, depth in zip(tokens[first:closing], nesting[first:closing], strict=True):
-        if depth == 1 and token.text == ", ":
-            parameters.append([])
-        else:
-            parameters[-1].append(token)
+def one_parameter_a_line(line: Line) -> list[Line]:
+    """A line that has no parameters stays whole."""
+    if not line.parameters:
+        return [line]
+    opening, closing = around_parameters(line)
     return [
-        CodeLine(signature.depth, tokens[:first]),
-        *(CodeLine(signature.depth + 1, [*parameter, Token(",")]) for parameter in parameters),
-        CodeLine(signature.depth, tokens[closing:]),
+        replace(line, text=opening, parameters=()),
+        *(Line(line.depth + 1, f"{each},", line.function, parameters=(each,)) for each in line.parameters),
+        Line(line.depth, closing, line.function),
     ]
 
 
-def _nesting(tokens: Sequence[Token]) -> Iterator[int]:
-    """How many brackets are open after each token."""
-    depth = 0
-    for token in tokens:
-        if token.kind == "plain":
-            depth += (token.text[0] in "([{") - (token.text[0] in ")]}")
-        yield depth
+def around_parameters(signature: Line) -> tuple[str, str]:
+    start = signature.text.index("(") + 1
+    return signature.text[:start], signature.text[start + len(", ".join(signature.parameters)) :]

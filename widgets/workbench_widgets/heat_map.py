@@ -37,13 +37,14 @@ class Scale:
     low: float
     high: float
     has_non_finite: bool = False
+    has_finite: bool = True
 
     @classmethod
     def of(cls, *arrays: Any) -> Self:
         values = np.concatenate([_pooled(array, WIDTH, HEIGHT).ravel() for array in arrays])
         finite = values[np.isfinite(values)]
         reach = float(np.abs(finite).max(initial=0))
-        return cls(-reach if (finite < 0).any() else 0.0, reach, finite.size < values.size)
+        return cls(-reach if (finite < 0).any() else 0.0, reach, finite.size < values.size, finite.size > 0)
 
     def colours(self, values: Any) -> Any:
         """An RGB triple for each value."""
@@ -68,12 +69,20 @@ def heat_map(array: Any, scale: Scale, label: str, width: int = WIDTH, height: i
 
 
 def legend(scale: Scale) -> Html:
-    ramp = scale.colours(np.tile(np.linspace(scale.low / 2, scale.high / 2, 64) * 2, (8, 1)))
-    parts = [joined(f"{scale.low:.3g} ", _image(ramp, "to"), f" {scale.high:.3g}")]
-    for name, value, _ in _MARKS if scale.has_non_finite else ():
-        parts.append(joined(_image(_painted(np.array([[value]]), scale, 14, 14), "a mark for"), f" {name}"))
+    parts = []
+    if scale.high:
+        ramp = scale.colours(np.tile(np.linspace(scale.low / 2, scale.high / 2, 64) * 2, (8, 1)))
+        parts.append(joined(f"{scale.low:.3g} ", _image(ramp, "to"), f" {scale.high:.3g}"))
+    elif scale.has_finite:
+        parts.append(_swatch("0", 0.0, scale))
+    if scale.has_non_finite:
+        parts += [_swatch(name, value, scale) for name, value, _ in _MARKS]
     unbroken = (tag("span", part, style="display:inline-block;margin-right:10px") for part in parts)
     return tag("div", *unbroken, style="font-size:11px")
+
+
+def _swatch(name: str, value: float, scale: Scale) -> Html:
+    return joined(_image(_painted(np.array([[value]]), scale, 14, 14), "a mark for"), f" {name}")
 
 
 def _painted(cells: Any, scale: Scale, cell_height: int, cell_width: int) -> Any:

@@ -11,7 +11,7 @@ from workbench.ir import Binding, Var
 from workbench.tracing import Diff
 from workbench.tracing.diffs import Link
 from workbench.tracing.rows import Row
-from workbench_widgets.code import Highlighter, is_long_signature
+from workbench_widgets.code import Highlighter, is_long_signature, one_parameter_a_line
 from workbench_widgets.diff import folds
 from workbench_widgets.diff.pairs import Pair, by_parameter, marked
 from workbench_widgets.graph import Pictures
@@ -59,13 +59,18 @@ class Comparison:
         self.folds = sorted([*folds.unchanged_runs(self._rows), *folds.whole_kernels(self._rows, diff)])
 
     def _add(self, row: Row) -> None:
-        whole = self._highlighted(row) if folds.is_signature(row) else None
-        if whole is None or not any(line and is_long_signature(line) for line in (whole.before, whole.after)):
+        sides = row.before, row.after
+        if not any(line and is_long_signature(line) for line in sides):
             self._rows.append(row)
             return
-        for part in by_parameter(whole):
+        old, new = (
+            list(map(highlighter.line, one_parameter_a_line(line))) if line else []
+            for highlighter, line in zip(self._highlighters, sides, strict=True)
+        )
+        for part in by_parameter(row.kind, old, new):
             self._signature_parts[len(self._rows)] = part
-            self._rows.append(replace(row, kind=part.kind))
+            before, after = row.before if part.before else None, row.after if part.after else None
+            self._rows.append(replace(row, kind=part.kind, before=before, after=after))
 
     def _highlighted(self, row: Row) -> Pair:
         old, new = self._highlighters

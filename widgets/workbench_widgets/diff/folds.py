@@ -45,7 +45,7 @@ def whole_kernels(rows: Sequence[Row], diff: Diff) -> Iterator[Fold]:
     owners = _functions(rows)
     is_hidden = (r.kind in ("added", "removed") and f in kernels for r, f in zip(rows, owners, strict=True))
     for hidden, start, stop in _runs(is_hidden):
-        heads = {(rows[i].kind, owners[i]) for i in range(start, stop) if hidden and is_signature(rows[i])}
+        heads = {(rows[i].kind, owners[i]) for i in range(start, stop) if hidden and _is_signature(rows[i])}
         if len(heads) > 1:
             kinds = Counter(kind for kind, _ in heads)
             counts = (counted(kinds[kind], f"{kind} kernel") for kind in sorted(kinds))
@@ -58,7 +58,7 @@ def change_starts(rows: Sequence[Row]) -> list[int]:
     return [start for (differs, _), start, _ in _runs(keys) if differs]
 
 
-def is_signature(row: Row) -> bool:
+def _is_signature(row: Row) -> bool:
     return any(line and line.text.startswith("def ") for line in (row.before, row.after))
 
 

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from workbench_widgets.code import CodeLine, Token, one_parameter_a_line, text_of
+from workbench_widgets.code import CodeLine, Token, text_of
+
+RowKind: TypeAlias = Literal["same", "changed", "added", "removed"]
 
 
 class Pair(NamedTuple):
-    kind: Literal["same", "changed", "added", "removed"]
+    kind: RowKind
     before: CodeLine | None
     after: CodeLine | None
     is_retyped: bool = False
     """Whether the annotations differ, and so must be shown even where annotations are left out."""
 
 
-def by_parameter(signatures: Pair) -> Iterator[Pair]:
-    """Two signatures as a row for each parameter, matched by name where possible and else by position."""
-    old, new = (one_parameter_a_line(line) if line else [] for line in (signatures.before, signatures.after))
-    first_words = ([line.head[0].text for line in lines] for lines in (old, new))
+def by_parameter(kind: RowKind, old: Sequence[CodeLine], new: Sequence[CodeLine]) -> Iterator[Pair]:
+    """The lines of two split signatures, matched by name where possible and else by position."""
+    first_words = ([text_of(line.head[:1]) for line in lines] for lines in (old, new))
     for _, old_start, old_stop, new_start, new_stop in _edits(*first_words):
         before, after = old[old_start:old_stop], new[new_start:new_stop]
         if len(before) != len(after):
@@ -26,7 +27,7 @@ def by_parameter(signatures: Pair) -> Iterator[Pair]:
             yield from (Pair("added", None, line) for line in after)
             continue
         for left, right in zip(before, after, strict=True):
-            yield Pair("same" if left.text() == right.text() else signatures.kind, left, right)
+            yield Pair("same" if left.text() == right.text() else kind, left, right)
 
 
 def marked(pair: Pair) -> Pair:

@@ -31,11 +31,14 @@ export function showCard(card, shape, about) {
     ...rows.filter(([, text]) => text).map(([className, text]) => element("div", className, text)),
   );
   card.togglePopover(true);
+  const pane = card.parentElement.getBoundingClientRect();
+  card.style.setProperty("--wb-room", `${pane.width - 2 * GAP}px`);
   card.style.left = "0";
   const [anchor, { width, height }] = [shape.getBoundingClientRect(), card.getBoundingClientRect()];
-  const fitsBeside = anchor.right + width + 2 * GAP <= innerWidth;
+  const edge = Math.min(pane.right, innerWidth);
+  const fitsBeside = anchor.right + width + 2 * GAP <= edge;
   const below = anchor.bottom + height + GAP <= innerHeight ? anchor.bottom + GAP : anchor.top - height - GAP;
-  const left = fitsBeside ? anchor.right + GAP : Math.min(anchor.left, innerWidth - width - GAP);
+  const left = fitsBeside ? anchor.right + GAP : Math.min(anchor.left, edge - width - GAP);
   const top = fitsBeside ? Math.min(anchor.top, innerHeight - height - GAP) : below;
   Object.assign(card.style, { left: `${Math.max(GAP, left)}px`, top: `${Math.max(GAP, top)}px` });
 }

@@ -52,7 +52,8 @@ export class GraphPane {
     this.#functions.dataset.testid = "graph-function";
     this.#functions.addEventListener("change", () => this.#request(this.#functions.value, null));
     this.#status.setAttribute("role", "status");
-    this.element = element("div", "wb-graph", this.#tools(), this.#status, this.#canvas, this.#card);
+    const hint = element("div", "wb-graph-hint", "drag to pan · Ctrl + wheel to zoom");
+    this.element = element("div", "wb-graph", this.#tools(), this.#status, this.#canvas, hint, this.#card);
     this.#listen();
   }
 
@@ -117,7 +118,6 @@ export class GraphPane {
     canvas.dataset.testid = "graph-canvas";
     canvas.setAttribute("role", "group");
     canvas.ariaLabel = `Graph. ${HELP}`;
-    canvas.append(element("div", "wb-graph-hint", "drag to pan · Ctrl + wheel to zoom"));
     const onShape = (type, act) => canvas.addEventListener(type, ({ target }) => act(target.closest(SHAPE)));
     onShape("click", (shape) => shape && this.#activate(shape));
     onShape("dblclick", (shape) => shape && this.#openCallee(shape));

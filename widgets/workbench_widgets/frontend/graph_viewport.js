@@ -3,6 +3,7 @@
 
 const [SMALLEST, LARGEST] = [0.02, 4];
 const READABLE = 0.7;
+const LEGIBLE = 0.4;
 const NATURAL = 0.85; // Graphviz measures in points, which makes its text large beside the notebook's
 const MARGIN = 16;
 const DRAG_THRESHOLD = 4;
@@ -35,9 +36,13 @@ export class Viewport {
     this.#place(this.#x, this.#y);
   }
 
-  /** The whole picture if it can then be read, and otherwise its top. */
+  /** The whole picture if it can then be read, and otherwise its top. A narrow window may shrink it further. */
   start() {
-    this.#hold(() => this.#top(clamp(this.#fitting, READABLE, NATURAL)));
+    this.#hold(() => {
+      const isShort = this.#size.height * READABLE + 2 * MARGIN <= this.#region.clientHeight;
+      const smallest = isShort && this.#fitting >= LEGIBLE ? LEGIBLE : READABLE;
+      this.#top(clamp(this.#fitting, smallest, NATURAL));
+    });
   }
 
   fit() {

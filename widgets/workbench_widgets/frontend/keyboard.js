@@ -5,12 +5,16 @@ export function navigate(region, selector, label, dismiss) {
   region.tabIndex = 0;
   region.setAttribute("role", "group");
   region.setAttribute("aria-label", `${label}. Use the arrow keys to move.`);
+  // A click gives the focus to the region, and not to the item.
+  let clicked = null;
+  region.addEventListener("click", (event) => (clicked = event.target.closest(selector)));
   region.addEventListener("keydown", (event) => {
     if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
     const current = event.target.closest(selector);
     if (event.key.startsWith("Arrow")) {
       const items = [...region.querySelectorAll(selector)].filter((item) => item.offsetParent);
-      const next = current ? neighbour(items, current, event.key) : firstInSight(items, region);
+      const start = current ?? items.find((item) => item === clicked);
+      const next = start ? neighbour(items, start, event.key) : firstInSight(items, region);
       next?.setAttribute("tabindex", -1);
       next?.focus();
     } else if (current && (event.key === "Enter" || event.key === " ")) {

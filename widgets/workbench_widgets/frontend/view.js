@@ -19,9 +19,16 @@ export function frame({ model, el }, kind, title, summary, ...controls) {
   const bar = element("div", "wb-bar", element("b", "", title), element("span", "wb-summary", summary), ...controls);
   const root = element("div", "wb-view", bar);
   root.dataset.testid = `${kind}-view`;
+  root.addEventListener("keydown", keepFromNotebook);
   el.classList.add("wb-host");
   el.append(hide, root);
   return root;
+}
+
+/** To the notebook a letter is a command: `d` `d` deletes the cell. Chords such as Shift+Enter stay its own. */
+function keepFromNotebook(event) {
+  const isPrintable = event.key?.length === 1;
+  if (isPrintable && !(event.altKey || event.ctrlKey || event.metaKey)) event.stopPropagation();
 }
 
 export function setTrait(model, trait, value) {

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import traitlets
 
 from workbench.builder import Workspace
+from workbench.errors import WorkbenchError
 from workbench.graphs import Graph, graph
 from workbench.graphs.colours import ColourBy
 from workbench.graphs.layout import to_svg
@@ -73,9 +74,12 @@ class GraphView(SelectsVariable, View):
         return to_svg(self.dot())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture as SVG, or as DOT if the path ends in `.dot` or `.gv`."""
-        text = self.dot() if Path(path).suffix in (".dot", ".gv") else self.svg()
-        Path(path).write_text(text, encoding="utf-8")
+        """Write the picture as SVG or DOT, as the path ends in `.svg`, or in `.dot` or `.gv`."""
+        file = Path(path)
+        write = {".svg": self.svg, ".dot": self.dot, ".gv": self.dot}.get(file.suffix.lower())
+        if write is None:
+            raise WorkbenchError(f"a graph is saved as .svg, .dot or .gv, and {file.name!r} is none of these")
+        file.write_text(write(), encoding="utf-8")
 
     @traitlets.validate("function")
     def _require_a_relax_function(self, proposal: Any) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.script.printer import Line, Listing
-from workbench_widgets.code import SIGNATURE_WIDTH
+from workbench_widgets.code import around_parameters, is_long_signature, one_parameter_a_line
 
 LONG_SIGNATURE = 12
 """A signature with more parameters starts with all but the first few folded."""
@@ -38,14 +38,13 @@ class Outline:
         self._listing, self._closed_functions = listing, closed_functions
         self._keys: Counter[str | None] = Counter()
         self._last_visible: tuple[Set[str], list[int]] | None = None
-        self._width = 0 if split_all_signatures else SIGNATURE_WIDTH
         enclosing: list[tuple[Line, int, str]] = []
         lines = listing.lines
         for line, following in zip(lines, [*lines[1:], Line(0, "")], strict=True):
             if following.depth > line.depth and line.function is not None:
                 enclosing.append((line, len(self.rows), self._new_key(line)))
-            if line.parameters:
-                self._add_signature(line)
+            if split_all_signatures or is_long_signature(line):
+                self._add_split(line)
             else:
                 self.rows.append(line)
             while enclosing and enclosing[-1][0].depth >= following.depth:
@@ -55,18 +54,12 @@ class Outline:
         self._keys[line.function] += 1
         return f"{line.function}:{self._keys[line.function]}"
 
-    def _add_signature(self, line: Line) -> None:
-        if len(line.text) <= self._width:
-            self.rows.append(line)
-            return
-        opening, closing = _around_parameters(line)
-        self.rows.append(replace(line, text=opening, parameters=()))
-        first = len(self.rows)
-        self.rows += [Line(line.depth + 1, f"{p},", line.function, parameters=(p,)) for p in line.parameters]
+    def _add_split(self, line: Line) -> None:
+        header = len(self.rows) + _FEW_PARAMETERS
+        self.rows += one_parameter_a_line(line)
         if len(line.parameters) > LONG_SIGNATURE:
-            header = first + _FEW_PARAMETERS - 1
-            self.folds[header] = Fold(self._new_key(line), header, header, len(self.rows), True, "parameter")
-        self.rows.append(Line(line.depth, closing, line.function))
+            closing = len(self.rows) - 1
+            self.folds[header] = Fold(self._new_key(line), header, header, closing, True, "parameter")
 
     def _add_fold(self, line: Line, header: int, key: str) -> None:
         fold = Fold(key, header, header, len(self.rows), False, "line")
@@ -127,15 +120,10 @@ def parameter_name(parameter: str) -> str:
     return parameter.partition(":")[0]
 
 
-def _around_parameters(signature: Line) -> tuple[str, str]:
-    start = signature.text.index("(") + 1
-    return signature.text[:start], signature.text[start + len(", ".join(signature.parameters)) :]
-
-
 def _without_types(signature: Line) -> Line:
     names = [parameter_name(parameter) for parameter in signature.parameters[:_FEW_PARAMETERS]]
     names += ["…"] * (len(signature.parameters) > _FEW_PARAMETERS)
-    return replace(signature, text=f"{_around_parameters(signature)[0]}{', '.join(names)}):", parameters=())
+    return replace(signature, text=f"{around_parameters(signature)[0]}{', '.join(names)}):", parameters=())
 
 
 def _without_annotation(line: Line) -> str:

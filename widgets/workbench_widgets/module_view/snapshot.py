@@ -83,7 +83,7 @@ class Snapshot:
     def notices(self) -> list[Notice]:
         notices = list(map(_stale_notice, self.stale[:_MOST_NOTICES]))
         if (others := len(self.stale) - _MOST_NOTICES) > 0:
-            notices.append(Notice(f"{others:,} more are stale", "", "`ws.stale` lists them all."))
+            notices.append(Notice(f"{others:,} more are stale", "", "ws.stale lists them all."))
         return notices
 
     def variable(self, function: str, name: str) -> Variable | None:
@@ -125,4 +125,5 @@ class Snapshot:
 
 def _stale_notice(cell: StaleCell) -> Notice:
     problem = str(WorkbenchError(cell.reason, cell.location))
-    return Notice(f"Stale: {cell.name}", " is left out of the module until it is run again.", problem)
+    effect = ". The block at fault is left out of the module until it is run again."
+    return Notice(f"Stale: {cell.name}", effect, problem)

@@ -21,13 +21,17 @@ def tier_notes(kernel: PrimFunc, rows: Mapping[int, str]) -> dict[int, list[Note
     try:
         tiers = kernel_tiers(kernel)
     except WorkbenchError as error:
-        return {signature: [Note("no tiers", error.message)]}
+        return {signature: [Note("no tiers", _plain(error.message))]}
     notes = defaultdict(list)
     for each in tiers:
         header = f"with T.sblock({quoted(each.block)}):"
         own = [row for row, text in rows.items() if text == header]
+        reason = each.reason if own else f"{each.block}: {each.reason}"
         for row in own or [signature]:
-            notes[row].append(
-                Note(f"{each.tier} tier", each.reason if own else f"{each.block}: {each.reason}")
-            )
+            notes[row].append(Note(f"{each.tier} tier", _plain(reason)))
     return notes
+
+
+def _plain(text: str) -> str:
+    """A note stands in a line of code, where names need no backticks."""
+    return text.replace("`", "")

@@ -26,6 +26,7 @@ _MARGIN = 0.007  # of the width, so that no mark is cut off
 _NARROWEST_LANE, _LETTER = 400, 7.5  # pixels
 _TENSOR = (
     f"height:18px;{MONOSPACE};line-height:16px;text-align:center;overflow:hidden;"
+    "white-space:nowrap;text-overflow:ellipsis;"
     f"border:1px solid {MEMORY};border-radius:2px;background-color:{_FILL}"
 )
 

@@ -51,11 +51,12 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
         share = bar([(seconds / longest, COMMUNICATION)], height=4) if longest else ""
         what = tag("b", f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind), " at ", _code(names)
         sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
+        in_all = tag("div", "in all", style=MUTED) if len(group) > 1 and longest is not None else ""
         return _row(
             linked,
             "1fr 64px",
             tag("div", *what, " ", tag("span", where + sends, style=MUTED)),
-            tag("div", "?" if longest is None else in_seconds(seconds), share, style=_RIGHT),
+            tag("div", "?" if longest is None else in_seconds(seconds), in_all, share, style=_RIGHT),
             tag("div", *_with_code(first.cause), style=f"grid-column:1 / 3;font-size:12px;{MUTED}"),
             title=f"{first.location}: {first.location.text.strip()}" if first.location else None,
         )
@@ -81,7 +82,7 @@ def storage_table(storages: Sequence[Lifetime], links: Links, steps: int) -> Tab
     def draw(storage: Lifetime) -> Html:
         return _row(
             [links.of(storage)],
-            "1fr 72px 4fr",
+            "76px 72px 1fr",
             tag("div", _code(storage.name)),
             tag("div", in_bytes(storage.bytes), style=_RIGHT),
             lifetime_lanes(storage, links, steps),

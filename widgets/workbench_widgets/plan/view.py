@@ -100,5 +100,11 @@ def _comparison(plans: Sequence[Plan], labels: Sequence[str]) -> str:
     first, second = plans
     if first.symbols or second.symbols or not (first.seconds and first.peak_bytes):
         return " beside ".join(labels)
-    time, memory = second.seconds / first.seconds, second.peak_bytes / first.peak_bytes
-    return f"{labels[1]} takes {time:.3g} times the time and {memory:.3g} times the memory of {labels[0]}"
+    time = _multiple(second.seconds / first.seconds, "time")
+    memory = _multiple(second.peak_bytes / first.peak_bytes, "memory")
+    return f"Against {labels[0]}, {labels[1]} takes {time} and {memory}"
+
+
+def _multiple(ratio: float, noun: str) -> str:
+    rounded = f"{ratio:.3g}"
+    return f"the same {noun}" if rounded == "1" else f"{rounded} times the {noun}"

@@ -11,6 +11,7 @@ _MAX_RULED = 8
 _UNKNOWN_LENGTH = 100
 """A size that is not known is drawn as long as this one."""
 _EDGE, _FAINT = "rgba(128,128,128,0.9)", "rgba(128,128,128,0.35)"
+_STACK = "display:flex;flex-wrap:wrap;align-items:center;padding:4px 6px;border-radius:3px"
 _SYMBOL = "font-style:italic;padding:0 3px;border-radius:3px;background-color:rgba(155,100,235,0.25)"
 
 
@@ -47,7 +48,7 @@ def box(extents: Sequence[Extent], *, is_small: bool) -> Html:
     for extent, label in reversed(list(zip(extents[:-2], named, strict=False))):
         behind = min(extent.tried - 1, 2) if isinstance(extent.tried, int) else 2
         caption = tag("div", label, " \N{MULTIPLICATION SIGN}", style="margin-right:8px")
-        style = f"display:flex;align-items:center;padding:4px 6px;border:{extent.edge};border-radius:3px"
+        style = f"{_STACK};border:{extent.edge}"
         picture = tag("div", caption, picture, style=style)
         for _ in range(behind):
             edges = f"border-right:1px solid {_FAINT};border-bottom:1px solid {_FAINT};border-radius:4px"
