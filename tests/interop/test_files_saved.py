@@ -12,12 +12,13 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from corpus_cases import ALL, SUPPORTED
+from corpus_cases import ALL, SUPPORTED, Case
 
 import workbench as wb
 from workbench.analysis import nested_bindings
+from workbench.interop.files.forms import checked_call
 from workbench.interop.files.kinds import KINDS
-from workbench.ir import Origin
+from workbench.ir import Attrs, Origin
 from workbench.ir.dtypes import DTYPES, numpy_dtype
 from workbench.script import relax as R
 from workbench.script.ir_builder import IRBuilder
@@ -276,3 +277,15 @@ def test_a_scrambled_index_raises_only_our_error(path):
         except wb.WorkbenchError:
             refused += 1
     assert refused > rounds / 2
+
+
+def test_corpus_programs_that_version_1_saved_give_their_answers():
+    steps = wb.load(FORMATS / "corpus-v1.rwb").steps
+    assert len(steps) == 6
+    for step in steps:
+        Case(step.pass_name.split()[0]).check(wb.interpret(step.after))
+
+
+def test_an_attribute_that_a_file_lacks_takes_its_default():
+    x = wb.Var("x", R.Tensor((2,), "float32"))
+    assert checked_call(R.nn.softmax, (x,), Attrs(), ()).attrs == {"axis": -1}

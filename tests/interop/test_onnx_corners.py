@@ -1,7 +1,10 @@
 """Graphs in which a likely shortcut gives another answer than ONNX Runtime's."""
 
 import numpy as np
+import pytest
 from interop.onnx_models import assert_as_runtime, model_of
+
+import workbench as wb
 
 
 def ramp(*shape):
@@ -31,3 +34,11 @@ def test_a_scale_that_float32_cannot_hold_gives_the_runtimes_size():
         y = Resize<mode = "linear">(x, , s)
     }"""
     assert_as_runtime(model_of(graph, 13), [ramp(1, 1, 1, 10)], [ramp(1, 1, 1, 90)], atol=1e-3)
+
+
+def test_a_split_of_a_symbolic_axis_drops_no_element():
+    module = assert_as_runtime(
+        model_of("g (float[n] x) => (float[a] y, float[b] z) { y, z = Split(x) }", 13), [ramp(4)]
+    )
+    with pytest.raises(wb.WorkbenchError, match="is 5"):
+        wb.interpret(module)["main"](ramp(5))

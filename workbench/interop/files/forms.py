@@ -1,5 +1,7 @@
 """Calls from a file. `R` and `T` give each the right operands and attributes, and a file might not."""
 
+from inspect import Parameter
+
 from workbench import ir
 from workbench.ir.scalars import CHOICES, OPERATIONS, UNARY_MATH
 from workbench.ops import Operator
@@ -27,6 +29,11 @@ def checked_call(
     if op.types and op.types.kind.convert(list(sinfo_args)) != sinfo_args:
         raise ValueError(f"{op!r} cannot have these {len(sinfo_args)} result types")
     kinds = {each.name: each.kind for each in op.parameters if isinstance(each.kind, Attribute)}
-    if kinds.keys() != attrs.keys():
+    # An operator may gain an attribute after a file is saved. Its default keeps the meaning.
+    defaults = {
+        p.name: p.default for p in op.parameters if p.name in kinds and p.default is not Parameter.empty
+    }
+    given = {**attrs, **{name: default for name, default in defaults.items() if name not in attrs}}
+    if kinds.keys() != given.keys():
         raise ValueError(f"{op!r} has the attributes {list(kinds)}, not {list(attrs)}")
-    return ir.Call(op, args, ir.Attrs({name: kinds[name].convert(attrs[name]) for name in attrs}), sinfo_args)
+    return ir.Call(op, args, ir.Attrs({name: kinds[name].convert(given[name]) for name in given}), sinfo_args)
