@@ -72,6 +72,10 @@ class DeviceMesh(GlobalInfo):
             return NotImplemented
         return (self._hash, self.shape, self.device_ids) == (other._hash, other.shape, other.device_ids)
 
+    def count_along(self, axes: Iterable[int]) -> int:
+        """How many devices there are in each group that differs only along `axes`."""
+        return math.prod(self.shape[axis] for axis in axes)
+
 
 def _integers(values: Any, what: str) -> tuple[int, ...]:
     try:

@@ -1,6 +1,5 @@
 """How struct infos relate to each other, and to the symbols and variables that they mention."""
 
-import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -87,8 +86,8 @@ def block_type(struct_info: StructInfo) -> StructInfo:
             return leaf
         if (dims := leaf.tensor_sinfo.dims) is None:
             return with_sizes(leaf.tensor_sinfo, None)
-        cuts = (map(leaf.mesh.shape.__getitem__, leaf.placement.axes_splitting(d)) for d in range(len(dims)))
-        return with_sizes(leaf.tensor_sinfo, list(map(block_size, dims, map(math.prod, cuts))))
+        blocks = (leaf.mesh.count_along(leaf.placement.axes_splitting(dim)) for dim in range(len(dims)))
+        return with_sizes(leaf.tensor_sinfo, list(map(block_size, dims, blocks)))
 
     return map_leaves(struct_info, block)
 

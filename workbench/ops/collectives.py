@@ -5,7 +5,6 @@ the major one. A dimension that does not split evenly is padded with copies of i
 device has a block of one size and no operator ever sees a value that the whole tensor lacks.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
@@ -44,7 +43,7 @@ def axis_names(mesh_axes: Sequence[int]) -> tuple[str, ...]:
 def group_size(mesh: DeviceMesh, mesh_axes: Sequence[int]) -> int:
     if len(set(mesh_axes)) != len(mesh_axes) or not set(mesh_axes) <= set(range(len(mesh.shape))):
         raise WorkbenchError(f"{list(mesh_axes)} are not distinct axes of a {mesh.shape} mesh")
-    return math.prod(mesh.shape[axis] for axis in mesh_axes)
+    return mesh.count_along(mesh_axes)
 
 
 def _resized(x: TensorArg, parts: int, split: int | None = None, join: tuple[int, Dim] | None = None) -> Any:

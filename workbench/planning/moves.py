@@ -1,6 +1,5 @@
 """What it costs to give a DTensor another placement: the collectives that lowering would use."""
 
-import math
 from dataclasses import dataclass
 
 from workbench.ir import DTensorStructInfo, Placement
@@ -31,7 +30,7 @@ def moves(
     dims = [split.size for split in layout.splits]
 
     def devices(axes: tuple[int, ...]) -> int:
-        return math.prod(mesh.shape[axis] for axis in axes)
+        return mesh.count_along(axes)
 
     def priced(hop: Hop) -> Move:
         operand = layout.nbytes(map(block_size, dims, map(devices, hop.before)))

@@ -1,6 +1,5 @@
 """From meshes and vdevices to JAX's devices."""
 
-import math
 import os
 import warnings
 from collections.abc import Collection, Sequence
@@ -155,7 +154,7 @@ def _evenly(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:
     placement = leaf.placement
     for dim in set(placement) - {None}:
         assert dim is not None
-        parts = math.prod(leaf.mesh.shape[axis] for axis in placement.axes_splitting(dim))
+        parts = leaf.mesh.count_along(placement.axes_splitting(dim))
         if shape[dim] % parts:
             warnings.warn(
                 f"dimension {dim} of a tensor of shape {tuple(shape)} does not split evenly {parts} ways, "

@@ -1,6 +1,5 @@
 """Tensors as the devices hold them inside a per-device function, and the collectives that move them."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -105,7 +104,7 @@ class Mover:
         return collectives.permute.call(block, self._mesh, *orders)
 
     def block_type(self, x: Lying) -> TensorStructInfo:
-        parts = (math.prod(self._mesh.shape[axis] for axis in axes) for axes in x.splits)
+        parts = map(self._mesh.count_along, x.splits)
         block = with_sizes(x.tensor, list(map(block_size, x.dims, parts)))
         assert isinstance(block, TensorStructInfo)
         return block

@@ -92,8 +92,7 @@ class Layout:
         sizes = self.tensor.dims or [Symbol.named(f"d{dim}") for dim in range(self.tensor.ndim)]
         cutting = map(self.placement.axes_splitting, range(len(sizes)))
         return tuple(
-            Split(size, axes, math.prod(self._extents(axes)))
-            for size, axes in zip(sizes, cutting, strict=True)
+            Split(size, axes, self.mesh.count_along(axes)) for size, axes in zip(sizes, cutting, strict=True)
         )
 
     @property
@@ -103,7 +102,7 @@ class Layout:
     @property
     def replicas(self) -> int:
         """How many devices hold each block."""
-        return math.prod(self._extents(self.replica_axes))
+        return self.mesh.count_along(self.replica_axes)
 
     def nbytes(self, shape: Iterable[Dim]) -> "Dim | None":
         """The size of a piece of this tensor, or None if its dtype or rank is unknown."""
@@ -133,9 +132,6 @@ class Layout:
                 index, along_axis = divmod(index, self.mesh.shape[axis])
                 choices[axis] = [along_axis]
         return (device_at(self.mesh, position) for position in itertools.product(*choices))
-
-    def _extents(self, axes: Iterable[int]) -> list[int]:
-        return [self.mesh.shape[axis] for axis in axes]
 
 
 def positions(mesh: DeviceMesh) -> Iterator[Index]:

@@ -49,7 +49,7 @@ class Strategy:
         return tuple(self.cutting.get(label, ()) for label in labels)
 
     def parts(self, factor: Hashable) -> int:
-        return math.prod(self.mesh.shape[axis] for axis in self.cutting.get(factor, ()))
+        return self.mesh.count_along(self.cutting.get(factor, ()))
 
     @property
     def reduced(self) -> list[Hashable]:

@@ -172,7 +172,7 @@ def _report(problems: Sequence[Problem]) -> WorkbenchError:
         + (f", and {len(names) - _NODES_NAMED} more)" if len(names) > _NODES_NAMED else ")")
         for (operator, message), names in nodes.items()
     ]
-    is_valid = any(isinstance(problem.error, UnsupportedError) for problem in problems)
-    return (UnsupportedError if is_valid else WorkbenchError)(
+    is_unsupported = any(isinstance(problem.error, UnsupportedError) for problem in problems)
+    return (UnsupportedError if is_unsupported else WorkbenchError)(
         "\n".join(["the model cannot be imported:", *lines])
     )
