@@ -29,14 +29,11 @@ def moves(
     target = DTensorStructInfo(source.tensor_sinfo, mesh, placement)
     dims = [split.size for split in layout.splits]
 
-    def devices(axes: tuple[int, ...]) -> int:
-        return mesh.count_along(axes)
-
     def priced(hop: Hop) -> Move:
-        operand = layout.nbytes(map(block_size, dims, map(devices, hop.before)))
+        operand = layout.nbytes(map(block_size, dims, map(mesh.count_along, hop.before)))
         if hop.kind == "slice":
             return Move(hop, operand, 0, 0.0)
-        sent = None if operand is None else bytes_sent(hop.kind, operand, devices(hop.mesh_axes))
+        sent = None if operand is None else bytes_sent(hop.kind, operand, mesh.count_along(hop.mesh_axes))
         if not isinstance(operand, int):
             return Move(hop, operand, sent, None)
         seconds = collective_seconds(hardware or Hardware(), hop.kind, operand, mesh.shape, hop.mesh_axes)

@@ -3,8 +3,10 @@
 Scopes run as generators on a stack of our own, so a program may recurse deeper than Python can.
 """
 
+import copy
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -176,9 +178,14 @@ class Machine:
 
     def worker(self, mesh: DeviceMesh, position: Index) -> "Machine":
         """The machine of one simulated device."""
-        worker = Machine(self.module)
+        worker = copy.copy(self._on_numpy)
         worker.xp = NumpyBackend(mesh, position)
         return worker
+
+    @cached_property
+    def _on_numpy(self) -> "Machine":
+        """What workers are copies of, so that the module is checked and scheduled once for all of them."""
+        return Machine(self.module)
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         value = matched(binding.var.struct_info, value, binding.var.name, env)
