@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test sweep lint
+.PHONY: lab test sweep lint benchmark
 
 lab: .venv/notebook.stamp
 	$(BIN)/workbench lab notebooks
@@ -17,6 +17,9 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: .venv/dev.stamp .venv/browser.stamp
+	$(BIN)/python -m benchmarks --write
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
