@@ -5,13 +5,14 @@ performs it once. A workspace also logs it, to perform it again when an earlier 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar, Token
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from types import FrameType, TracebackType
 from typing import Any, Self, TypeAlias
 
 from workbench.builder.draft import Draft
 from workbench.builder.site import assigned_name, location_of, user_frame
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, Expr, IRModule, Origin, Var
 from workbench.ir.expr import emitter
@@ -26,19 +27,20 @@ class Frames:
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self._tokens: list[tuple[Token[Any], Token[Any]]] = []
+        self._activations: list[ExitStack] = []
 
     @staticmethod
     def active() -> "Frames | None":
         return _active.get()
 
     def activate(self) -> None:
-        self._tokens.append((_active.set(self), emitter.set(self.compute)))
+        self._activations.append(undo := ExitStack())
+        undo.enter_context(bulk_work())
+        undo.callback(_active.reset, _active.set(self))
+        undo.callback(emitter.reset, emitter.set(self.compute))
 
     def deactivate(self) -> None:
-        frames, emit = self._tokens.pop()
-        _active.reset(frames)
-        emitter.reset(emit)
+        self._activations.pop().close()
 
     def perform(self, action: Action, caller: FrameType) -> Any:
         return self.run(action, Origin(location_of(caller)), assigned_name(caller))
@@ -129,6 +131,8 @@ open_frames: ContextVar[tuple[Frame, ...]] = ContextVar("open_frames", default=(
 
 def forget_frames() -> None:
     """For when an interruption has struck just as a `with` block was opening or closing."""
+    if frames := _active.get():
+        frames._activations.clear()  # dropping them ends their bulk work
     _active.set(None)
     emitter.set(None)
     open_frames.set(())

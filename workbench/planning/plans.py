@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from workbench.analysis import reachable, typed_values
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import Function, IRModule, as_module
 from workbench.ir.node import Displayable
@@ -106,6 +107,7 @@ class Plan(Displayable):
         return plan_text(self)
 
 
+@bulk_work()
 def plan(
     mod: IRModule,
     hardware: Hardware | None = None,

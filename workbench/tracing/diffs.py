@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Function, IRModule, as_module
 from workbench.ir.node import Savable
@@ -222,6 +223,7 @@ def _by_source(pairs: Iterable[tuple[Binding, Binding]]) -> list[Link]:
     return [Link((old,), tuple(found)) for old, found in heirs.items()]
 
 
+@bulk_work()
 def diff(a: IRModule, b: IRModule) -> Diff:
     """What changed from `a` to `b`."""
     return Diff(as_module(a), as_module(b))

@@ -11,6 +11,7 @@ from workbench.builder.blame import blaming
 from workbench.builder.frames import suspended
 from workbench.builder.rewriter import running_pass
 from workbench.builder.site import location_of, user_frame
+from workbench.collector import bulk_work
 from workbench.errors import Location, WorkbenchError, source_name
 from workbench.ir import BaseFunc, IRModule, as_module
 from workbench.transform.context import PassContext, PassInfo
@@ -49,7 +50,7 @@ class Pass:
             each.run_before_pass(module, info)
         token = running_pass.set(self.name)
         try:
-            with suspended(), blaming(self.name):
+            with bulk_work(), suspended(), blaming(self.name):
                 module = self._transform(module, context)
         finally:
             running_pass.reset(token)

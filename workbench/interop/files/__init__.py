@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from workbench.analysis.missing_data import require_data
+from workbench.collector import bulk_work
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.interop.files import container
 from workbench.interop.files.replacing import replacing
@@ -27,6 +28,7 @@ _MALFORMED = (
 )
 
 
+@bulk_work()
 def save(value: IRModule | Trace, path: str | os.PathLike[str]) -> None:
     """Write a module or a trace, with its weights and origins, to one file at exactly `path`.
 
@@ -46,6 +48,7 @@ def save(value: IRModule | Trace, path: str | os.PathLike[str]) -> None:
         container.write(file, contents)
 
 
+@bulk_work()
 def load(path: str | os.PathLike[str]) -> Any:
     """The module or trace that `save` wrote, or the module in a file of TVMScript. Its name plays no part."""
     path = as_path(path)

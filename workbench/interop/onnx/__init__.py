@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
 
 
+@bulk_work()
 def from_onnx(
     model: Any,
     *,

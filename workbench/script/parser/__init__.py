@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from workbench.collector import bulk_work
 from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.ir import BaseFunc, IRModule
 from workbench.script import ir, relax, tir
@@ -42,6 +43,7 @@ _PRELUDE = {
 }
 
 
+@bulk_work()
 def parse(text: str) -> Any:
     """The module that TVMScript text describes, or the function if it holds just one and no class."""
     if not isinstance(text, str):
@@ -50,6 +52,7 @@ def parse(text: str) -> Any:
     return _read(Reader(source, _PRELUDE, trusted=False), _top_level)
 
 
+@bulk_work()
 def parse_file(path: Path) -> IRModule | BaseFunc:
     """As `parse`, with errors and origins that name the file."""
     source = Source.of_file(path)

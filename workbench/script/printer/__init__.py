@@ -3,6 +3,7 @@
 Symbols are declared with `TypeVar`, not as `def main[n]`, so that the text is Python 3.11 as well.
 """
 
+from workbench.collector import bulk_work
 from workbench.ir import (
     BaseFunc,
     Binding,
@@ -25,11 +26,13 @@ from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
 __all__ = ["Line", "Listing", "Variable", "listing", "script"]
 
 
+@bulk_work()
 def script(node: Node, *, show_meta: bool = True) -> str:
     printed = listing(node)
     return printed.script(show_meta=show_meta) if isinstance(node, IRModule | BaseFunc) else printed.text()
 
 
+@bulk_work()
 def listing(node: Node) -> Listing:
     """The lines of `script(node)`, without its imports and the data of its constants."""
     printed = _Printer(node).listing
