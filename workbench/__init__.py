@@ -1,124 +1,30 @@
 """A notebook workbench for TVM's Relax IR: build a module, see it, shard it, and run it on JAX."""
 
-from workbench import extend, transform
-from workbench.analysis import (
-    assert_structural_equal,
-    check_well_formed,
-    structural_equal,
-    structural_hash,
-    well_formed,
-)
-from workbench.builder import StaleWarning, Workspace
-from workbench.cluster import local_cluster
-from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.graphs import graph
-from workbench.interop import from_onnx, load, onnx_weights, save
-from workbench.ir import (
-    Binding,
-    BindingBlock,
-    Call,
-    Constant,
-    DataflowBlock,
-    DataTypeImm,
-    DeviceMesh,
-    DTensorStructInfo,
-    Expr,
-    ExternFunc,
-    FuncStructInfo,
-    Function,
-    GlobalVar,
-    If,
-    IRModule,
-    MatchCast,
-    ObjectStructInfo,
-    Placement,
-    PrimFunc,
-    PrimStructInfo,
-    PrimValue,
-    SeqExpr,
-    ShapeExpr,
-    ShapeStructInfo,
-    StringImm,
-    StructInfo,
-    TensorStructInfo,
-    Tuple,
-    TupleGetItem,
-    TupleStructInfo,
-    Var,
-    VDevice,
-)
-from workbench.ops.externs import register_func
-from workbench.planning import Hardware, plan
-from workbench.runtime import Shape, compile, interpret, set_cpu_devices
-from workbench.runtime.kernels import kernel_tiers
-from workbench.runtime.weights import load_weights
-from workbench.script.parser import parse
-from workbench.sharding import per_worker, why_sharded
-from workbench.tracing import diff, trace, values
+# Each public name is imported when it is first used, so a notebook loads only the layers that it reaches.
+# The imports are written once, in `__init__.pyi`, where editors and type checkers find them too.
 
-__all__ = [
-    "Binding",
-    "BindingBlock",
-    "Call",
-    "Constant",
-    "DTensorStructInfo",
-    "DataTypeImm",
-    "DataflowBlock",
-    "DeviceMesh",
-    "Expr",
-    "ExternFunc",
-    "FuncStructInfo",
-    "Function",
-    "GlobalVar",
-    "Hardware",
-    "IRModule",
-    "If",
-    "MatchCast",
-    "ObjectStructInfo",
-    "Placement",
-    "PrimFunc",
-    "PrimStructInfo",
-    "PrimValue",
-    "SeqExpr",
-    "Shape",
-    "ShapeExpr",
-    "ShapeStructInfo",
-    "StaleWarning",
-    "StringImm",
-    "StructInfo",
-    "TensorStructInfo",
-    "Tuple",
-    "TupleGetItem",
-    "TupleStructInfo",
-    "UnsupportedError",
-    "VDevice",
-    "Var",
-    "WorkbenchError",
-    "Workspace",
-    "assert_structural_equal",
-    "check_well_formed",
-    "compile",
-    "diff",
-    "extend",
-    "from_onnx",
-    "graph",
-    "interpret",
-    "kernel_tiers",
-    "load",
-    "load_weights",
-    "local_cluster",
-    "onnx_weights",
-    "parse",
-    "per_worker",
-    "plan",
-    "register_func",
-    "save",
-    "set_cpu_devices",
-    "structural_equal",
-    "structural_hash",
-    "trace",
-    "transform",
-    "values",
-    "well_formed",
-    "why_sharded",
-]
+import ast as _ast
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
+from pathlib import Path as _Path
+
+_HOMES = {
+    alias.name: statement.module
+    for statement in _ast.parse(_Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(statement, _ast.ImportFrom)
+    for alias in statement.names
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if (home := _HOMES.get(name, __name__)) != __name__:
+        globals()[name] = getattr(_import_module(home), name)
+        return globals()[name]
+    if name.isidentifier() and not name.startswith("_") and _find_spec(f"{__name__}.{name}"):
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -52,5 +52,5 @@ def test_a_layout_that_fails_or_overruns_says_so():
 
 
 def test_importing_the_workbench_loads_no_graphviz():
-    program = "import sys, workbench; print({'graphviz', 'pygraphviz'} & set(sys.modules))"
+    program = "import sys; from workbench import *; print({'graphviz', 'pygraphviz'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -208,6 +208,7 @@ def test_importing_is_light_and_the_device_count_can_be_set_until_jax_starts():
     printed = in_a_new_process("""
         import sys
         import workbench as wb
+        from workbench import *
         print({"jax", "anywidget", "ipywidgets", "IPython", "tvm"} & set(sys.modules))
         wb.set_cpu_devices(12)
         import jax

@@ -234,5 +234,5 @@ def test_a_view_refuses_what_it_cannot_show(view):
 
 
 def test_importing_the_workbench_loads_no_widget_library():
-    code = "import sys, workbench; print([name for name in sys.modules if 'widget' in name])"
+    code = "import sys; from workbench import *; print([name for name in sys.modules if 'widget' in name])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -1,25 +1,24 @@
 """Element types. The IR names them by string, and None means unknown."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
 
-_NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
-    dtype.name: dtype
-    for dtype in map(
-        np.dtype,
-        [
-            *("bool", "float16", "float32", "float64", ml_dtypes.bfloat16),
-            *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-            *(ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2),
-        ],
-    )
+BITS = {
+    "bool": 8,
+    **{f"float{bits}": bits for bits in (16, 32, 64)},
+    "bfloat16": 16,
+    **{f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float8_e4m3fn": 8,
+    "float8_e5m2": 8,
 }
-_NAMES = {dtype: name for name, dtype in _NUMPY_DTYPES.items()}
-DTYPES = tuple(_NUMPY_DTYPES)
+DTYPES = tuple(BITS)
+_EXTENSIONS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+"""Those of `ml_dtypes`, which is slower to import than all the rest, and so waits until one is named."""
 _DLPACK_CODES = {
     "int": 0,
     "uint": 1,
@@ -34,7 +33,9 @@ _DLPACK_CODES = {
 def as_dtype(dtype: Any) -> str | None:
     """The IR's name for a dtype given as a string or a NumPy type. TVM 0.25 writes unknown as "void"."""
     if isinstance(dtype, str):
-        if dtype in _NUMPY_DTYPES or dtype == "handle":
+        if dtype in _EXTENSIONS:
+            numpy_dtype(dtype)  # from now on, NumPy knows it by name too
+        if dtype in BITS or dtype == "handle":
             return dtype
         if dtype in ("", "void"):
             return None
@@ -47,15 +48,24 @@ def as_dtype(dtype: Any) -> str | None:
     raise WorkbenchError(f'a dtype is a string such as "float32", not {dtype!r}')
 
 
+@cache
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """`dtype.name`, checked, and fast enough for every call."""
-    if dtype not in _NAMES:
+    if dtype.name not in BITS or dtype != numpy_dtype(dtype.name):
         raise WorkbenchError(f"the dtype {dtype} is not one of {', '.join(DTYPES)}")
-    return _NAMES[dtype]
+    return dtype.name
 
 
+@cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    return _NUMPY_DTYPES[dtype]
+    if dtype not in BITS:
+        raise KeyError(dtype)
+    return np.dtype(getattr(import_module("ml_dtypes"), dtype) if dtype in _EXTENSIONS else dtype)
+
+
+def float_info(dtype: np.dtype[Any]) -> Any:
+    """`np.finfo`, of any of the IR's floats."""
+    return (import_module("ml_dtypes") if dtype_name(dtype) in _EXTENSIONS else np).finfo(dtype)
 
 
 def dlpack_code(dtype: str) -> int:

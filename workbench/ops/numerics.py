@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
+from workbench.ir.dtypes import dtype_name, float_info, is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.parameters import Array
 
@@ -34,8 +33,7 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """The lowest and the highest finite value of a dtype."""
     if dtype == np.bool_:
         return False, True
-    describe: Any = ml_dtypes.finfo if is_float(dtype_name(dtype)) else np.iinfo
-    info = describe(dtype)
+    info = float_info(dtype) if is_float(dtype_name(dtype)) else np.iinfo(dtype)
     return info.min, info.max
 
 

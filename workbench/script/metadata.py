@@ -24,7 +24,7 @@ from workbench.ir import (
     TensorStructInfo,
     VDevice,
 )
-from workbench.ir.dtypes import DTYPES, dlpack_code, numpy_dtype
+from workbench.ir.dtypes import BITS, DTYPES, dlpack_code, numpy_dtype
 from workbench.symbolic import Imm
 
 CONSTANTS_KEY = "ir.GenericConst"
@@ -37,7 +37,7 @@ _SHARDED, _REPLICATED = 0, 1
 
 
 def _code_and_bits(dtype: str) -> tuple[int, int]:
-    return dlpack_code(dtype), numpy_dtype(dtype).itemsize * 8
+    return dlpack_code(dtype), BITS[dtype]
 
 
 _DTYPE_OF = {_code_and_bits(dtype): dtype for dtype in DTYPES} | {(1, 1): "bool"}

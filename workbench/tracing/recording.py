@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from workbench.analysis import uses
 from workbench.analysis.lowered import kernel_called
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, GlobalVar, IRModule, SeqExpr, Tuple, Var
+from workbench.ir.dtypes import float_info
 from workbench.ops import Operator
 from workbench.ops.calls import call_builtin_with_ctx, invoke_closure, invoke_pure_closure
 from workbench.ops.numerics import holds_floats
@@ -140,7 +140,7 @@ class NoisyRecorder(Recorder):
         with np.errstate(all="ignore"):
             wide = np.asarray(array, np.float64)
             steps = (wide.view(np.uint64) * self._multiplier >> np.uint64(62)) - 1.5
-            noisy = wide * (1 + steps * float(ml_dtypes.finfo(array.dtype).eps))  # type: ignore[no-untyped-call]
+            noisy = wide * (1 + steps * float(float_info(array.dtype).eps))
             return np.where(wide == np.round(wide), wide, noisy).astype(array.dtype)
 
 
