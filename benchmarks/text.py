@@ -1,0 +1,134 @@
+"""Importing, parsing, cleaning up, printing and building, beside TVM.
+
+Each side of each round has a process of its own, so that no cache is warm.
+"""
+
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks.chains import Dialect, chain, parameter_shapes
+from benchmarks.measuring import Row, in_fresh_process, seconds
+
+BINDINGS = 10_000
+CLEANUP = ["CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination"]
+
+
+def rows() -> Iterator[Row]:
+    ours, theirs = (_import_seconds(name) for name in ("workbench", "tvm.relax"))
+    yield Row("`import workbench`", "`import tvm.relax`", ours, theirs, 0.2)
+    for shapes, size in ("static", 8), ("symbolic", "n"):
+        yield _text_row(shapes, size)
+    theirs = _median_cold(_timed_build, "BlockBuilder")
+    for frames in "Workspace", "IRBuilder":
+        ours = _median_cold(_timed_build, frames)
+        yield Row(f"Build {BINDINGS:,} bindings in `{frames}`", "TVM's `BlockBuilder`", ours, theirs, 10)
+
+
+def _median_cold(timed: Callable[..., float], *args: Any) -> float:
+    return statistics.median(in_fresh_process(timed, *args) for _ in range(3))
+
+
+def _import_seconds(module: str) -> float:
+    program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    return statistics.median(
+        float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)
+    )
+
+
+def _text_row(shapes: str, size: int | str) -> Row:
+    import workbench as wb
+
+    text = in_fresh_process(text_by_tvm, size, BINDINGS)
+    theirs, their_text = in_fresh_process(_cleaned_by_tvm, text)
+    times, texts = zip(*(in_fresh_process(_cleaned_by_workbench, text) for _ in range(3)), strict=True)
+    wb.assert_structural_equal(wb.parse(texts[0]), wb.parse(their_text))
+    work = f"Parse {BINDINGS:,} bindings, canonicalise, CSE, DCE, print: {shapes} shapes"
+    return Row(work, "TVM", statistics.median(times), theirs, 0.1)
+
+
+def text_by_tvm(size: int | str, bindings: int) -> str:
+    """Python 3.11 cannot read the `def main[n]` that TVM prints, so a symbol is declared in its other way."""
+    text: str = _in_block_builder(size, bindings).script()
+    if isinstance(size, int):
+        return text
+    return f'{size} = TypeVar("{size}")\n' + text.replace(f"def main[{size}](", "def main(")
+
+
+def _cleaned_by_workbench(text: str) -> tuple[float, str]:
+    import workbench as wb
+
+    return _cleaned(wb.parse, wb.transform, text)
+
+
+def _cleaned_by_tvm(text: str) -> tuple[float, str]:
+    import tvm.relax
+
+    return _cleaned(tvm.script.from_source, tvm.relax.transform, text)
+
+
+def _cleaned(parse: Callable[[str], Any], transform: Any, text: str) -> tuple[float, str]:
+    printed = []
+
+    def work() -> None:
+        module = parse(text)
+        for name in CLEANUP:
+            module = getattr(transform, name)()(module)
+        printed.append(module.script())
+
+    return seconds(work), printed[0]
+
+
+def _timed_build(builder: str) -> float:
+    build = {"BlockBuilder": _in_block_builder, "Workspace": in_workspace, "IRBuilder": in_ir_builder}[
+        builder
+    ]
+    build(8, 0)  # for its imports; it calls no operator
+    return seconds(partial(build, 8, BINDINGS))
+
+
+def _in_block_builder(size: int | str, bindings: int) -> Any:
+    from tvm import relax, tirx
+
+    rows = size if isinstance(size, int) else tirx.Var(size, "int64")
+    shapes = parameter_shapes(rows)
+    params = {name: relax.Var(name, relax.TensorType(shape, "float32")) for name, shape in shapes.items()}
+    builder = relax.BlockBuilder()
+    with builder.function("main", list(params.values())):
+        with builder.dataflow():
+            last = chain(Dialect(relax.op, builder.emit, relax.const), params, rows, bindings)
+            result = builder.emit_output(last)
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def in_workspace(size: int | str, bindings: int) -> Any:
+    import workbench as wb
+
+    workspace = wb.Workspace()
+    with workspace.function("main"):
+        _function_body(size, bindings)
+    return workspace.module
+
+
+def in_ir_builder(size: int | str, bindings: int) -> Any:
+    from workbench.script import ir as I, relax as R
+    from workbench.script.ir_builder import IRBuilder
+
+    with IRBuilder() as builder, I.ir_module(), R.function():
+        R.func_name("main")
+        _function_body(size, bindings)
+    return builder.get()
+
+
+def _function_body(size: int | str, bindings: int) -> None:
+    from workbench.script import relax as R
+
+    params = {name: R.arg(name, R.Tensor(shape, "float32")) for name, shape in parameter_shapes(size).items()}
+    with R.dataflow():
+        result = R.emit(chain(Dialect(R, R.emit, R.const), params, size, bindings))
+        R.output(result)
+    R.func_ret_value(result)
