@@ -34,5 +34,12 @@ def _token(token: Token, change_style: str) -> Html:
 def overflow_note(total: int) -> Html:
     if total <= MAX_LINES:
         return Html()
-    text = f"… and {counted(total - MAX_LINES, 'more line')}. Run the cell to see them."
+    return _note(f"… and {counted(total - MAX_LINES, 'more line')}. Run the cell to see them.")
+
+
+def excerpt_note(what_it_is: str) -> Html:
+    return _note(f"{what_it_is} Run the cell to see the rest.")
+
+
+def _note(text: str) -> Html:
     return tag("div", text, style=f"padding:4px 10px;{MUTED}")

@@ -11,11 +11,13 @@ import anywidget
 import traitlets
 from IPython.display import display as display_in_ipython
 
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench_widgets import standalone
 from workbench_widgets.markup import Html, tag
 
 PLAIN_TEXT_LIMIT = 20_000
+_MORE = "\n... and more, which repr() gives"
 
 Question: TypeAlias = tuple[Any, ...]
 """The name of one of a view's `@answers` methods, then its arguments."""
@@ -66,6 +68,7 @@ class View(anywidget.AnyWidget):
             reply = {"error": str(error) if isinstance(error, WorkbenchError) else repr(error)}
         self.send({"id": message.get("id"), **reply})
 
+    @bulk_work()
     def _answer(self, name: str, *args: Any) -> Any:
         method = getattr(type(self), f"_{name}", None)
         if method is None or not hasattr(method, "is_answer"):
@@ -75,6 +78,7 @@ class View(anywidget.AnyWidget):
     def _answered(self, questions: Iterable[Question]) -> str:
         return compact({compact(question): self._answer(*question) for question in questions})
 
+    @bulk_work()
     def static_html(self) -> str:
         """The view without its interactions, as HTML that needs no script, stylesheet or kernel."""
         return tag("div", self._static_form(), class_="wb-static")
@@ -120,6 +124,11 @@ def plain_text(subject: object) -> str:
     text = repr(subject)
     left_out = len(text) - PLAIN_TEXT_LIMIT
     return text if left_out <= 0 else f"{text[:PLAIN_TEXT_LIMIT]}\n... and {left_out:,} more characters"
+
+
+def opening_text(text: str) -> str:
+    """The plain text of something that is too large to be written whole, and that begins with `text`."""
+    return f"{text[: PLAIN_TEXT_LIMIT - len(_MORE)]}{_MORE}"
 
 
 def publish(bundle: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> None:

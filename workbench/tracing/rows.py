@@ -11,7 +11,7 @@ from workbench.ir import Binding
 from workbench.script.printer import Line, Listing
 from workbench.tracing.alignment import Alignment
 
-_CONTEXT_LINES = 2
+CONTEXT_LINES = 2
 _MATCHED_BY_PREFIX = (
     "def ",
     "return ",
@@ -138,12 +138,12 @@ def _in_order(matches: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 def unified(rows: Sequence[Row]) -> Iterator[str]:
     """The rows that differ, with a few around them. Each run is headed by its function's name."""
     differing = [index for index, row in enumerate(rows) if row.kind != "same"]
-    shown = {index + offset for index in differing for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+    shown = {index + offset for index in differing for offset in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
     for index, row in enumerate(rows):
         if index not in shown or (line := row.after or row.before) is None:
             continue
         if index - 1 not in shown or index == 0:
-            ahead = (each.after or each.before for each in rows[index : index + _CONTEXT_LINES + 2])
+            ahead = (each.after or each.before for each in rows[index : index + CONTEXT_LINES + 2])
             functions = [each.function for each in ahead if each and each.function]
             yield f"@@ {functions[-1] if functions else 'module'} @@"
         if row.kind == "same":

@@ -8,6 +8,7 @@ import traitlets
 from workbench.ir import Var
 from workbench_widgets.diff.comparison import Comparison
 from workbench_widgets.diff.folds import Fold
+from workbench_widgets.diff.preview import Preview
 from workbench_widgets.diff.static import static_rows
 from workbench_widgets.graph.static import static_picture
 from workbench_widgets.markup import Html
@@ -33,6 +34,16 @@ class ComparingView(SelectsVariable, SavableView):
     def _comparison(self, between: Between) -> Comparison:
         raise NotImplementedError
 
+    def _stand_in(self) -> Preview | None:
+        """For the comparison that is shown, if the modules are large."""
+        raise NotImplementedError
+
+    def _first_rows(self) -> Preview | Comparison:
+        """A graph, or the row of a selection, cannot be had from an excerpt."""
+        needs_all = self.mode == "graph" or self.selection
+        preview = None if needs_all else self._stand_in()
+        return self._comparison(self._shown) if preview is None else preview
+
     @property
     def _shown(self) -> Between:
         raise NotImplementedError
@@ -41,6 +52,11 @@ class ComparingView(SelectsVariable, SavableView):
     def selected(self) -> Var | None:
         """The variable that `selection` names, in the later module if both have one."""
         return self._comparison(self._shown).variable(*self.selection) if self.selection else None
+
+    @answers
+    def _preview(self, between: Between) -> Any:
+        preview = self._stand_in()
+        return None if preview is None else preview.first_page()
 
     @answers
     def _outline(self, between: Between) -> Any:
@@ -63,8 +79,11 @@ class ComparingView(SelectsVariable, SavableView):
         return self._comparison(between).picture(function, unfolded)
 
     def _first_questions(self) -> Iterator[Question]:
-        between = self._shown
-        in_sight = self._comparison(between).shown_rows()[:_ROWS_IN_SIGHT]
+        between, rows = self._shown, self._first_rows()
+        if isinstance(rows, Preview):
+            yield "preview", between
+            return
+        in_sight = rows.shown_rows()[:_ROWS_IN_SIGHT]
         pages = sorted({row // PAGE_ROWS for row in in_sight if not isinstance(row, Fold)})
         yield "outline", between
         yield from (("page", between, number) for number in pages[:_MOST_PAGES_SENT_AHEAD])
@@ -86,7 +105,8 @@ class ComparingView(SelectsVariable, SavableView):
             yield "picture", between, None, None
 
     def _static_rows(self) -> Html:
-        comparison = self._comparison(self._shown)
-        if self.mode == "graph" and (picture := comparison.picture()):
+        if self.mode == "graph" and (picture := self._comparison(self._shown).picture()):
             return static_picture(picture)
-        return static_rows(comparison, annotated=self.show_struct_info, unified=self.mode == "unified")
+        return static_rows(
+            self._first_rows(), annotated=self.show_struct_info, unified=self.mode == "unified"
+        )

@@ -1,8 +1,7 @@
-"""A diff as numbered rows, each of which is tokenized only when it is asked for."""
+"""A whole diff as rows, with its links and its details."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,10 +9,9 @@ from workbench.graphs import Graph
 from workbench.ir import Binding, Var
 from workbench.tracing import Diff
 from workbench.tracing.diffs import Link
-from workbench.tracing.rows import Row
-from workbench_widgets.code import Highlighter, is_long_signature, one_parameter_a_line
 from workbench_widgets.diff import folds
-from workbench_widgets.diff.pairs import Pair, by_parameter, marked
+from workbench_widgets.diff.pairs import Pair
+from workbench_widgets.diff.rows import PairedRows
 from workbench_widgets.graph import Pictures
 from workbench_widgets.paging import page_of
 
@@ -38,16 +36,12 @@ class Kinship(NamedTuple):
     after: Relatives
 
 
-class Comparison:
+class Comparison(PairedRows):
     """Side 0 is the module before, and side 1 the module after."""
 
     def __init__(self, diff: Diff) -> None:
+        super().__init__(diff.listings, diff.rows)
         self.diff = diff
-        self._highlighters = [Highlighter(listing) for listing in diff.listings]
-        self._rows: list[Row] = []
-        self._signature_parts: dict[int, Pair] = {}
-        for row in diff.rows:
-            self._add(row)
         self._binding_rows: list[dict[Binding, int]] = [{}, {}]
         self._function_rows: dict[str | None, list[int]] = defaultdict(list)
         for index, row in enumerate(self._rows):
@@ -56,41 +50,11 @@ class Comparison:
                     self._binding_rows[side].setdefault(line.binding, index)
                 if line and line.text.startswith("def "):
                     self._function_rows[line.function].append(index)
-        self.folds = sorted([*folds.unchanged_runs(self._rows), *folds.whole_kernels(self._rows, diff)])
+        self.folds = sorted([*self.folds, *folds.whole_kernels(self._rows, diff)])
 
-    def _add(self, row: Row) -> None:
-        sides = row.before, row.after
-        if not any(line and is_long_signature(line) for line in sides):
-            self._rows.append(row)
-            return
-        old, new = (
-            list(map(highlighter.line, one_parameter_a_line(line))) if line else []
-            for highlighter, line in zip(self._highlighters, sides, strict=True)
-        )
-        for part in by_parameter(row.kind, old, new):
-            self._signature_parts[len(self._rows)] = part
-            before, after = row.before if part.before else None, row.after if part.after else None
-            self._rows.append(replace(row, kind=part.kind, before=before, after=after))
-
-    def _highlighted(self, row: Row) -> Pair:
-        old, new = self._highlighters
-        before, after = row.before, row.after
-        return Pair(row.kind, old.line(before) if before else None, new.line(after) if after else None)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def pair(self, index: int) -> Pair:
-        return marked(self._signature_parts.get(index) or self._highlighted(self._rows[index]))
-
-    def shown_rows(self) -> list[int | folds.Fold]:
-        """What is in sight before any fold is opened."""
-        shown: list[int | folds.Fold] = []
-        start = 0
-        for fold in self.folds:
-            shown += [*range(start, fold.start), fold]
-            start = fold.stop
-        return [*shown, *range(start, len(self))]
+    @property
+    def summary(self) -> str:
+        return self.diff.summary()
 
     # What the script asks for
 
@@ -99,7 +63,7 @@ class Comparison:
         links = [f"{len(found):,} {kind}" for kind, found in self._links.items() if found]
         folded = {index for fold in self.folds for index in range(fold.start + 1, fold.stop)}
         return {
-            "summary": "; ".join(filter(None, [diff.summary(), ", ".join(links)])),
+            "summary": "; ".join(filter(None, [self.summary, ", ".join(links)])),
             "length": len(self),
             "folds": self.folds,
             "changes": [start for start in folds.change_starts(self._rows) if start not in folded],

@@ -1,16 +1,17 @@
 """The rows of a diff in a static form."""
 
 from workbench_widgets.code import CodeLine
-from workbench_widgets.diff.comparison import Comparison
 from workbench_widgets.diff.folds import Fold
 from workbench_widgets.diff.pairs import Pair
+from workbench_widgets.diff.preview import Preview
+from workbench_widgets.diff.rows import PairedRows
 from workbench_widgets.markup import MONOSPACE, MUTED, SHADE, Html, joined, tag
-from workbench_widgets.static_code import MAX_LINES, overflow_note, static_line
+from workbench_widgets.static_code import MAX_LINES, excerpt_note, overflow_note, static_line
 
 _TINTS = {"-": "229,72,77", "+": "46,160,67"}
 
 
-def static_rows(comparison: Comparison, *, annotated: bool, unified: bool) -> Html:
+def static_rows(comparison: PairedRows, *, annotated: bool, unified: bool) -> Html:
     shown = comparison.shown_rows()
     rows = (
         tag("div", each.label, style=f"text-align:center;{SHADE};{MUTED}")
@@ -18,7 +19,8 @@ def static_rows(comparison: Comparison, *, annotated: bool, unified: bool) -> Ht
         else _row(comparison.pair(each), annotated, unified)
         for each in shown[:MAX_LINES]
     )
-    return joined(tag("div", *rows, style=f"line-height:1.5;{MONOSPACE}"), overflow_note(len(shown)))
+    note = excerpt_note(comparison.note) if isinstance(comparison, Preview) else overflow_note(len(shown))
+    return joined(tag("div", *rows, style=f"line-height:1.5;{MONOSPACE}"), note)
 
 
 def _row(pair: Pair, annotated: bool, unified: bool) -> Html:

@@ -72,8 +72,15 @@ export class Comparison {
   show(between, headings) {
     this.#between = between;
     this.summary.textContent = "comparing…";
+    const preview = this.#ask.sentAhead("preview", between);
+    if (preview) this.#showPreview(preview, headings);
     this.#loading = this.#load(between, headings);
     this.#graph.show(between);
+  }
+
+  /** Promises that the rows which are shown first have come. */
+  loaded() {
+    return this.#loading;
   }
 
   /** Goes to the definition of `[function, name]`, if either module has it. */
@@ -105,17 +112,33 @@ export class Comparison {
     [this.#rows, this.#details, this.#graph].forEach((each) => each.dispose());
   }
 
+  /** Large modules come with their first changes, to be looked at while the kernel compares the rest. */
+  #showPreview({ summary, note, rows }, headings) {
+    this.summary.textContent = [summary, "comparing…"].filter(Boolean).join("; ");
+    this.#showHeadings(headings);
+    this.#explanation.replaceChildren(note);
+    const draw = (row) => (typeof row === "string" ? element("button", "wb-fold", row) : drawPair(row));
+    this.#rows.show(rows.map(draw));
+  }
+
+  #showHeadings(headings) {
+    this.#headings.replaceChildren(...headings.map((text) => element("div", "", text)));
+  }
+
   async #load(between, headings) {
     const empty = { summary: "", length: 0, folds: [], changes: [], details: 0 };
     const outline = await this.#ask("outline", between).catch(({ message }) => ({ ...empty, problem: message }));
     if (between !== this.#between) return;
+    const [start, stop] = outline.folds[0] ?? [];
+    const first = start === 0 ? stop : 0;
+    this.#rows.forget();
+    if (first < outline.length) await this.#rows.prefetch(first);
+    if (between !== this.#between) return;
     [this.#outline, this.#current, this.#currentLinks] = [outline, -1, []];
-    for (const list of [this.#rows, this.#details]) {
-      list.show([]);
-      list.redraw({ refetch: true });
-    }
+    for (const list of [this.#rows, this.#details]) list.show([]);
+    this.#details.forget();
     this.summary.textContent = outline.summary;
-    this.#headings.replaceChildren(...headings.map((text) => element("div", "", text)));
+    this.#showHeadings(headings);
     this.#explanation.replaceChildren(outline.problem ?? (outline.changes.length ? HINT : ""));
     const nothing = element("div", "wb-detail", "Nothing differs but which bindings there are.");
     this.#details.show(outline.details ? [[0, outline.details]] : outline.changes.length ? [nothing] : []);
@@ -131,7 +154,7 @@ export class Comparison {
     listing.addEventListener("click", ({ target }) => {
       const pair = target.closest(".wb-pair");
       this.clickedSide = target.closest(".wb-before") ? 0 : 1;
-      if (pair) this.#makeCurrent(pair);
+      if (this.#contents.has(pair)) this.#makeCurrent(pair);
     });
   }
 
@@ -197,7 +220,7 @@ export class Comparison {
     const { row, index } = this.#contents.get(pair);
     [this.#current, this.#currentLinks] = [index, row[1].flat().map(([number]) => number)];
     for (const each of listing.querySelectorAll(".wb-pair")) {
-      each.classList.toggle("wb-current", this.#contents.get(each).index === index);
+      each.classList.toggle("wb-current", this.#contents.get(each)?.index === index);
     }
     markRelatives(listing, this.#currentLinks, "wb-kin");
     const explanation = explainPair(row, (relative) => {

@@ -1,6 +1,9 @@
 // Asking Python for what a view has not been sent. `View` in view.py is the other end.
 
-/** A function that calls one of the view's `@answers` methods, and returns a promise of its result. */
+/**
+ * A function that calls one of the view's `@answers` methods, and returns a promise of its result.
+ * Its `sentAhead` gives the result at once if the view came with it, and otherwise undefined.
+ */
 export function asker(model) {
   const ready = JSON.parse(model.get("_ready_answers") || "{}");
   const waiting = new Map();
@@ -15,7 +18,7 @@ export function asker(model) {
     else reject(new Error(error));
   });
 
-  return async (...question) => {
+  async function ask(...question) {
     const key = JSON.stringify(question);
     if (key in ready) return ready[key];
     const id = `${prefix}-${count++}`;
@@ -23,5 +26,6 @@ export function asker(model) {
       waiting.set(id, [resolve, reject]);
       model.send({ id, question });
     });
-  };
+  }
+  return Object.assign(ask, { sentAhead: (...question) => ready[JSON.stringify(question)] });
 }

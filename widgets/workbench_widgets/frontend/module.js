@@ -110,7 +110,7 @@ function render({ model, el }) {
     if (search.query) search.refresh();
   });
 
-  rows.load(model.get("_revision"));
+  rows.open(model.get("_revision"));
   const stopFollowing = followInSight(model, "_revision", root, async (revision) => {
     [calls.length, back.hidden] = [0, true];
     await rows.load(revision);

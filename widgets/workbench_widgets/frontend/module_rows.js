@@ -19,11 +19,22 @@ export class FoldingRows {
     this.element.classList.add("wb-listing");
   }
 
+  /** The first load. A large script comes with its opening, to be looked at while the kernel prints it. */
+  open(revision) {
+    const [overview, rows] = this.ask.sentAhead("preview", revision) ?? [];
+    if (overview) {
+      this.drawOverview({ ...overview, summary: [overview.summary, "printing…"].filter(Boolean).join(", ") });
+      this.#rows.show(rows.map(this.#rows.draw));
+    }
+    return this.load(revision);
+  }
+
   async load(revision = this.#revision) {
     this.#revision = revision;
     const request = (this.#latest = this.ask("overview", revision, this.#toggled));
     try {
-      const [overview] = await Promise.all([request, this.#rows.redraw({ refetch: true })]);
+      const pages = [this.#rows.redraw({ refetch: true }), this.element.scrollTop || this.#rows.prefetch(0)];
+      const [overview] = await Promise.all([request, ...pages]);
       if (request !== this.#latest) return;
       this.drawOverview(overview);
       this.#rows.show([[0, overview.count]]);

@@ -46,12 +46,21 @@ export class PagedRows {
     if (first && !scrolled) this.#update(first, true);
   }
 
+  /** Drops what it has fetched. What is drawn stays. */
+  forget() {
+    this.#fetched.clear();
+    this.#refetches++;
+  }
+
+  /** Fetches a row's page ahead, so that no empty box is seen when it is shown. Promises its end. */
+  async prefetch(index) {
+    const number = Math.floor(index / PAGE_ROWS);
+    await this.#page(number).catch(() => this.#fetched.delete(number));
+  }
+
   /** Draws the rows that are in the page again. With `refetch`, as Python has them now. Promises its end. */
   redraw({ refetch = false } = {}) {
-    if (refetch) {
-      this.#fetched.clear();
-      this.#refetches++;
-    }
+    if (refetch) this.forget();
     return Promise.all([...this.#boxes].map(([box, span]) => box.firstChild && this.#fill(box, span)));
   }
 

@@ -116,6 +116,6 @@ function drawEffect(state, effect) {
     const count = effect[at].toLocaleString("en");
     return effect[at] ? [Object.assign(element("span", `wb-${kind}`, sign + count), { title: `${count} ${kind}` })] : [];
   });
-  const otherwise = { idle: "no change", original: "", raised: "" }[state] ?? "other changes";
+  const otherwise = { idle: "no change", uncounted: "counting…", original: "", raised: "" }[state] ?? "other changes";
   return element("span", "wb-effect", ...(parts.length ? parts : [element("span", "wb-steady", otherwise)]));
 }

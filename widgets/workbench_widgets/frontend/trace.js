@@ -39,7 +39,7 @@ function drawEnd(model, names, end) {
 }
 
 function render({ model, el }) {
-  const { summary, names } = JSON.parse(model.get("_content"));
+  const { names } = JSON.parse(model.get("_content"));
   const ask = asker(model);
   const [timeline, lineage, comparison] = [new Timeline(model), new Lineage(model, names), new Comparison(model, ask)];
   const [total, verdict] = [element("span"), element("div")];
@@ -64,7 +64,7 @@ function render({ model, el }) {
   }
 
   follow(model, "_findings", (findings) => {
-    const { stages, place, verdict: found } = JSON.parse(findings);
+    const { summary, stages, place, verdict: found } = JSON.parse(findings);
     const seconds = stages.reduce((sum, stage) => sum + (stage[2] ?? 0), 0);
     total.textContent = seconds ? `${summary}, in ${duration(seconds)}` : summary;
     timeline.show(stages);
@@ -88,6 +88,10 @@ function render({ model, el }) {
     pin.disabled = !selection;
     pinProblem.textContent = "";
   });
+  // It is asked last, because the kernel answers in order and this takes a diff of every step.
+  if (!JSON.parse(model.get("_findings")).isCounted) {
+    comparison.loaded().then(() => ask("count")).catch(({ message }) => (total.textContent = message));
+  }
   return () => comparison.dispose();
 }
 

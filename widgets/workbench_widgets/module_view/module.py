@@ -7,6 +7,7 @@ from typing import Any
 import traitlets
 
 from workbench.builder import Workspace
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, IRModule, Var
 from workbench_widgets import assets
@@ -32,9 +33,10 @@ class ScriptView(View, SelectsVariable):
 
     show_struct_info = traitlets.Bool(False, help="Whether bindings show their annotations.").tag(sync=True)
 
+    @bulk_work()
     def __init__(self, kind: str, title: str, snapshot: Snapshot, **traits: Any) -> None:
         self._title, self._snapshot = title, snapshot
-        super().__init__(snapshot, {"kind": kind, "title": title}, **traits)
+        super().__init__(snapshot.at_first, {"kind": kind, "title": title}, **traits)
         # Later selections may come through a link, which must not break. This one was typed.
         if self.selection is not None and self.selected is None:
             self.close()
@@ -48,17 +50,19 @@ class ScriptView(View, SelectsVariable):
         return variable.var if variable else None
 
     def _first_questions(self) -> Iterable[Question]:
+        if self._snapshot.at_first.is_excerpt:
+            return [("preview", self._revision)]
         return [("overview", self._revision, []), ("page", self._revision, [], 0)]
 
     @answers
+    def _preview(self, revision: int) -> tuple[dict[str, Any], list[Row]]:
+        """An overview and a page to look at while a large script is printed."""
+        excerpt = self._snapshot.at_first
+        return excerpt.overview(frozenset()), excerpt.rows(frozenset(), 0, PAGE_ROWS)
+
+    @answers
     def _overview(self, revision: int, toggled: list[str]) -> dict[str, Any]:
-        snapshot = self._snapshot
-        return {
-            "summary": snapshot.summary,
-            "notices": snapshot.notices,
-            "count": len(snapshot.outline.visible(frozenset(toggled))),
-            "gutter": max(map(len, snapshot.owners)),
-        }
+        return self._snapshot.overview(frozenset(toggled))
 
     @answers
     def _page(self, revision: int, toggled: list[str], number: int) -> list[Row]:
@@ -91,7 +95,7 @@ class ScriptView(View, SelectsVariable):
         return {"row": row, "structInfo": variable.struct_info, "steps": steps}
 
     def _static_form(self) -> Html:
-        return static_form(self._title, self._snapshot, annotated=self.show_struct_info)
+        return static_form(self._title, self._snapshot.at_first, annotated=self.show_struct_info)
 
 
 class ModuleView(ScriptView):

@@ -1,19 +1,21 @@
 """What a script view shows at one moment. Taking it is cheap: nothing is printed until somebody looks."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.builder.workspace import StaleCell, WorkspaceCell
 from workbench.errors import WorkbenchError
-from workbench.ir import BaseFunc, IRModule, PrimFunc
+from workbench.ir import BaseFunc, Function, IRModule, PrimFunc
 from workbench.script.printer import Listing, Variable, listing
+from workbench.script.printer.excerpts import MOST_PARAMETERS, is_large, opening
 from workbench_widgets.code import CodeLine, Highlighter
 from workbench_widgets.markup import counted
 from workbench_widgets.module_view.outline import Outline
 from workbench_widgets.module_view.owners import owners
 from workbench_widgets.module_view.tiers import Note, tier_notes
+from workbench_widgets.view import opening_text
 
 _MOST_NOTICES = 20
 
@@ -42,11 +44,21 @@ class Snapshot:
     node: IRModule | BaseFunc
     stale: Sequence[StaleCell] = ()
     cells: Sequence[WorkspaceCell] = ()
-    _notes: dict[str, dict[int, list[Note]]] = field(default_factory=dict)
+    is_excerpt: bool = False
+    _notes: dict[str, dict[int, list[Note]]] = field(default_factory=dict, init=False)
+
+    @property
+    def at_first(self) -> "Snapshot":
+        """What can be shown at once: all of a small script, and the opening of a large one."""
+        return self._excerpt or self
+
+    @cached_property
+    def _excerpt(self) -> "Snapshot | None":
+        return replace(self, is_excerpt=True) if is_large(self.node) else None
 
     @cached_property
     def listing(self) -> Listing:
-        return listing(self.node)
+        return opening(self.node) if self.is_excerpt else listing(self.node)
 
     @cached_property
     def outline(self) -> Outline:
@@ -73,11 +85,12 @@ class Snapshot:
         counts = {
             "function": len(self.node.functions) - kernels if isinstance(self.node, IRModule) else 0,
             "kernel": kernels,
-            "binding": sum(line.binding is not None for line in self.listing.lines),
+            "binding": 0 if self.is_excerpt else sum(line.binding is not None for line in self.listing.lines),
             "cell": len(self.cells),
         }
         parts = [counted(count, noun) for noun, count in counts.items() if count]
-        return ", ".join(parts + [f"{len(self.stale):,} stale"] * bool(self.stale)) or "empty"
+        parts += [f"{len(self.stale):,} stale"] * bool(self.stale)
+        return ", ".join(parts) or ("" if self.is_excerpt else "empty")
 
     @property
     def notices(self) -> list[Notice]:
@@ -85,6 +98,14 @@ class Snapshot:
         if (others := len(self.stale) - _MOST_NOTICES) > 0:
             notices.append(Notice(f"{others:,} more are stale", "", "ws.stale lists them all."))
         return notices
+
+    def overview(self, toggled: Set[str]) -> dict[str, Any]:
+        return {
+            "summary": self.summary,
+            "notices": self.notices,
+            "count": len(self.outline.visible(toggled)),
+            "gutter": max(map(len, self.owners)),
+        }
 
     def variable(self, function: str, name: str) -> Variable | None:
         return self.listing.variables.get(function, {}).get(name)
@@ -103,12 +124,18 @@ class Snapshot:
             line, hidden = fold.stand_in or line, counted(fold.stop - number - 1, fold.noun)
             if fold.stand_in and line.function in self._kernels:
                 hidden = f"kernel, {hidden}"
+            if self.is_excerpt and fold.noun == "parameter" and self._is_signature_cut(line.function):
+                hidden = f"over {hidden}"
         is_stand_in = line is not self.outline.rows[number]  # a folded kernel is not worth planning
         notes = [] if is_stand_in else self._notes_in(line.function).get(number, [])
         owner = self.owners[number]
         starts_run = above is None or self.owners[above] != owner
         code = Highlighter(self.listing).line(line)
         return Row(number, code, fold and fold.key, hidden, notes, owner, starts_run)
+
+    def _is_signature_cut(self, name: str | None) -> bool:
+        function = self.node[name or ""] if isinstance(self.node, IRModule) else self.node
+        return isinstance(function, Function) and len(function.params) > MOST_PARAMETERS
 
     def _notes_in(self, function: str | None) -> dict[int, list[Note]]:
         if function is None or function not in self._kernels:
@@ -120,7 +147,10 @@ class Snapshot:
         return self._notes[function]
 
     def __repr__(self) -> str:
-        return "\n".join([self.listing.script(show_meta=False), *map(str, self.stale)])
+        script = self.listing.script(show_meta=False)
+        if self.is_excerpt:
+            return opening_text("\n".join([*map(str, self.stale), script]))
+        return "\n".join([script, *map(str, self.stale)])
 
 
 def _stale_notice(cell: StaleCell) -> Notice:

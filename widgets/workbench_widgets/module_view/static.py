@@ -2,7 +2,7 @@
 
 from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, panel, tag
 from workbench_widgets.module_view.snapshot import Notice, Row, Snapshot
-from workbench_widgets.static_code import MAX_LINES, overflow_note, static_line
+from workbench_widgets.static_code import MAX_LINES, excerpt_note, overflow_note, static_line
 
 _NOTICE_STYLE = "padding:6px 10px;border-left:4px solid #e08a00;background-color:rgba(255,160,0,0.14)"
 
@@ -30,7 +30,9 @@ def static_form(title: str, snapshot: Snapshot, *, annotated: bool) -> Html:
         rows.append(tag("details", summary, *body))
     code = tag("div", *rows, style=f"padding:6px 10px;line-height:1.5;{MONOSPACE}")
     notices = map(_notice, snapshot.notices)
-    return panel(title, snapshot.summary, *notices, code, overflow_note(len(outline.visible(frozenset()))))
+    length = len(outline.visible(frozenset()))
+    note = excerpt_note("This is how it begins.") if snapshot.is_excerpt else overflow_note(length)
+    return panel(title, snapshot.summary, *notices, code, note)
 
 
 def _notice(notice: Notice) -> Html:

@@ -37,7 +37,7 @@ class WorkspaceView(ScriptView):
 
     def _ipython_display_(self) -> None:
         if self._revision:
-            self._plain_text = plain_text(self._snapshot)
+            self._plain_text = plain_text(self._snapshot.at_first)
             self._ready_answers = self._answered(self._first_questions())
         super()._ipython_display_()
 

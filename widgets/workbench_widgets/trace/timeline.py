@@ -8,13 +8,15 @@ from workbench.tracing import Trace
 from workbench.tracing.steps import Counts, Step
 from workbench_widgets.markup import MUTED, RULE, Html, tag
 from workbench_widgets.static_code import MAX_LINES, overflow_note
+from workbench_widgets.trace.verdict import verdict
+from workbench_widgets.view import opening_text
 
 ORIGINAL = "original"
 
 
 class Stage(NamedTuple):
     name: str
-    state: Literal["original", "changed", "idle", "unchecked", "diverges", "raised"]
+    state: Literal["original", "uncounted", "changed", "idle", "unchecked", "diverges", "raised"]
     seconds: float | None = None
     counts: Counts | None = None
     effect: tuple[int, int, int] = (0, 0, 0)
@@ -22,25 +24,49 @@ class Stage(NamedTuple):
     remark: str = ""
 
 
-def stages(trace: Trace) -> list[Stage]:
-    """As `trace.modules`, and then the pass that raised, if one did."""
-    found = [Stage(ORIGINAL, "original", counts=Counts.of(trace.original))]
-    found += (_stage(trace, step) for step in trace.steps)
+def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
+    """As `trace.modules`, and then the pass that raised, if one did. Only counting reads the modules."""
+    found = [Stage(ORIGINAL, "original", counts=Counts.of(trace.original) if is_counted else None)]
+    found += (
+        _judged(trace, step, _counted(step) if is_counted else _uncounted(step)) for step in trace.steps
+    )
     if error := trace.error:
         found.append(Stage(error.pass_name or "the next pass", "raised", remark=f"raised: {error.message}"))
     return found
 
 
-def _stage(trace: Trace, step: Step) -> Stage:
-    stage = Stage(step.pass_name, "idle", step.seconds, step.counts)
-    if step.changed:
-        effect = len(step.diff.added), len(step.diff.removed), len(step.diff.changed)
-        stage = stage._replace(state="changed", effect=effect)
+def _uncounted(step: Step) -> Stage:
+    return Stage(step.pass_name, "idle" if step.after is step.before else "uncounted", step.seconds)
+
+
+def _counted(step: Step) -> Stage:
+    if not step.changed:
+        return Stage(step.pass_name, "idle", step.seconds, step.counts)
+    effect = len(step.diff.added), len(step.diff.removed), len(step.diff.changed)
+    return Stage(step.pass_name, "changed", step.seconds, step.counts, effect)
+
+
+def _judged(trace: Trace, step: Step, stage: Stage) -> Stage:
     if trace.is_checked and trace.first_divergence and trace.first_divergence.step is step:
         return stage._replace(state="diverges", remark="the values diverge here")
     if trace.is_checked and step in trace.unchecked:
         return stage._replace(state="unchecked", remark=f"not compared: {trace.unchecked[step]}")
     return stage
+
+
+class Uncounted(NamedTuple):
+    """The plain text of a trace whose modules are large."""
+
+    trace: Trace
+
+    def __repr__(self) -> str:
+        timeline = stages(self.trace, is_counted=False)
+        lines = ["  ".join(filter(None, [stage.name, _took(stage), stage.remark])) for stage in timeline]
+        return opening_text("\n".join([*lines, "", verdict(self.trace).headline]))
+
+
+def _took(stage: Stage) -> str:
+    return "" if stage.seconds is None else f"{stage.seconds * 1000:,.1f} ms"
 
 
 def static_timeline(timeline: Sequence[Stage]) -> Html:
@@ -56,10 +82,9 @@ def _static_rows(timeline: Sequence[Stage]) -> Iterator[Html]:
             yield tag("div", f"No change: {names}", style=f"padding:0 10px;{MUTED}")
             continue
         for stage in run:
-            took = "" if stage.seconds is None else f"{stage.seconds * 1000:,.1f} ms"
             counts = [f"{count:,}" for count in stage.counts] if stage.counts else [""] * len(Counts._fields)
             effect = " ".join(f"{sign}{n:,}" for sign, n in zip("+-~", stage.effect, strict=True) if n)
-            yield _static_row(stage.name, took, *counts, effect)
+            yield _static_row(stage.name, _took(stage), *counts, effect)
             if stage.remark:
                 yield tag("div", tag("b", stage.remark), style="padding:0 10px 0 24px")
 

@@ -1,21 +1,26 @@
 """The view of a trace."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import traitlets
 
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding
 from workbench.script.printer import Listing, listing
+from workbench.script.printer.excerpts import is_large
 from workbench.tracing import Diff, Trace
+from workbench.tracing.steps import Step
 from workbench_widgets import assets
 from workbench_widgets.diff.comparing import STYLES, Between, ComparingView
 from workbench_widgets.diff.comparison import Comparison
+from workbench_widgets.diff.preview import Preview
 from workbench_widgets.markup import MUTED, RULE, Html, counted, panel, tag
 from workbench_widgets.trace.lineage import Form, forms, static_lineage
-from workbench_widgets.trace.timeline import ORIGINAL, stages, static_timeline
+from workbench_widgets.trace.timeline import ORIGINAL, Stage, Uncounted, stages, static_timeline
 from workbench_widgets.trace.verdict import verdict
 from workbench_widgets.view import Question, answers, compact
 
@@ -43,6 +48,7 @@ class TraceView(ComparingView):
     _findings = traitlets.Unicode().tag(sync=True)
     _lineage = traitlets.Unicode("null").tag(sync=True)
 
+    @bulk_work()
     def __init__(self, trace: Trace, **traits: Any) -> None:
         if not isinstance(trace, Trace):
             raise WorkbenchError(f"a TraceView shows the result of wb.trace, not {type(trace).__name__}")
@@ -51,13 +57,15 @@ class TraceView(ComparingView):
         self._recent_comparison = lru_cache(_COMPARISONS_KEPT)(lambda *ends: Comparison(self._diff(*ends)))
         self._listings: dict[int, Listing] = {}
         self._forms: list[Form] = []
-        changed = [position for position, step in enumerate(trace.steps) if step.changed]
-        opening = {"compared": (changed[0], changed[0] + 1) if changed else (0, len(trace.steps))}
+        self._recent_preview = lru_cache(1)(self._preview_between)
+        self._is_counted = not any(map(is_large, self._modules))
+        """Whether the timeline has what each pass did. That takes a diff of every step."""
+        first = next((position for position, step in enumerate(trace.steps) if self._has_effect(step)), None)
+        opening = {"compared": (0, len(trace.steps)) if first is None else (first, first + 1)}
         if "compared" not in traits:
             opening |= self._divergent_place() or {}
-        self._summary = f"{counted(len(trace.steps), 'step')}, {len(changed):,} with an effect"
-        content = {"summary": self._summary, "names": self._names}
-        super().__init__(trace, content, _findings=self._found(), **(opening | traits))
+        subject = trace if self._is_counted else Uncounted(trace)
+        super().__init__(subject, {"names": self._names}, _findings=self._found(), **(opening | traits))
 
     @property
     def diff(self) -> Diff:
@@ -93,11 +101,40 @@ class TraceView(ComparingView):
             return self._trace.steps[first].diff
         return Diff(self._modules[first], self._modules[second])
 
+    def _stand_in(self) -> Preview | None:
+        return self._recent_preview(*self.compared)
+
+    def _preview_between(self, first: int, second: int) -> Preview | None:
+        return Preview.of(Step("", self._modules[first], self._modules[second]))
+
     def _listing(self, position: int) -> Listing:
         module = self._modules[position]
         if id(module) not in self._listings:
             self._listings[id(module)] = listing(module)
         return self._listings[id(module)]
+
+    # The timeline
+
+    def _has_effect(self, step: Step) -> bool:
+        return step.changed if self._is_counted else step.after is not step.before
+
+    def _stages(self) -> list[Stage]:
+        return stages(self._trace, is_counted=self._is_counted)
+
+    @property
+    def _summary(self) -> str:
+        steps = self._trace.steps
+        effects = f", {sum(step.changed for step in steps):,} with an effect" if self._is_counted else ""
+        return counted(len(steps), "step") + effects
+
+    @answers
+    def _count(self) -> None:
+        if not self._is_counted:
+            self._is_counted = True
+            self._findings = self._found()
+            place = self._divergent_place()
+            if place and place["compared"] == self.compared and self.selection is None:
+                self.selection = place["selection"]
 
     # Comparing values
 
@@ -110,8 +147,8 @@ class TraceView(ComparingView):
         self._findings = self._found()
 
     def _found(self) -> str:
-        place = self._divergent_place()
-        return compact({"stages": stages(self._trace), "verdict": verdict(self._trace), "place": place})
+        timeline = {"summary": self._summary, "stages": self._stages(), "isCounted": self._is_counted}
+        return compact({**timeline, "verdict": verdict(self._trace), "place": self._divergent_place()})
 
     def _divergent_place(self) -> dict[str, Any] | None:
         """The values of the traits that bring the first divergence into sight."""
@@ -119,6 +156,8 @@ class TraceView(ComparingView):
         if found is None or found.step is None:
             return None
         after = self._trace.steps.index(found.step) + 1
+        if not self._is_counted:  # the binding's printed name takes both listings
+            return {"compared": (after - 1, after), "selection": None}
         candidates = (
             (variable.binding.origin.location != found.location, (function, name))
             for position in (after, after - 1)
@@ -165,6 +204,10 @@ class TraceView(ComparingView):
 
     # Without a kernel
 
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        self._count()
+        super().save_html(path)
+
     def _all_questions(self) -> Iterator[Question]:
         """Each step, the whole pipeline, and the two modules that are compared now."""
         last, place = len(self._modules) - 1, self._divergent_place()
@@ -178,9 +221,10 @@ class TraceView(ComparingView):
     def _static_form(self) -> Html:
         found, box = verdict(self._trace), f"padding:4px 10px;border-bottom:{RULE}"
         parts = [tag("div", tag("b", found.headline), found.evidence, style=box)]
-        parts.append(static_timeline(stages(self._trace)))
+        parts.append(static_timeline(self._stages()))
         if self.pinned:
             parts.append(static_lineage(self.pinned[1], self._names, self._forms))
         ends = " → ".join(self._names[position] for position in self.compared)
-        heading = tag("div", tag("b", ends), " ", tag("span", self.diff.summary(), style=MUTED), style=box)
+        summary = tag("span", self._first_rows().summary, style=MUTED)
+        heading = tag("div", tag("b", ends), " ", summary, style=box)
         return panel("Trace", self._summary, *parts, heading, self._static_rows())

@@ -23,7 +23,7 @@ from workbench.script.printer.kernels import KernelPrinter
 from workbench.script.printer.listing import Line, Listing, Variable
 from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
 
-__all__ = ["Line", "Listing", "Variable", "listing", "script"]
+__all__ = ["Line", "Listing", "Variable", "listing", "printed_order", "script"]
 
 
 @bulk_work()
@@ -39,6 +39,12 @@ def listing(node: Node) -> Listing:
     if printed.lacks_data and printed.constants:  # the two kinds must not share their numbers
         return _Printer(node, MISSING_KEY).listing
     return printed
+
+
+def printed_order(module: IRModule) -> list[str]:
+    """Kernels come first and `main` last."""
+    functions = module.functions
+    return sorted(module, key=lambda name: (isinstance(functions[name], Function), name == "main", name))
 
 
 class _Printer:
@@ -72,7 +78,7 @@ class _Printer:
         # A name that is already an identifier must not lose it to one that is made into it.
         for name in sorted(module, key=lambda name: not name.isidentifier()):
             self.module.functions.of(name, name)
-        order = sorted(module, key=lambda name: (isinstance(module[name], Function), name == "main", name))
+        order = printed_order(module)
         for position, name in enumerate(order):
             lines += [Line(0, "")] * bool(position)
             self._function(name, module[name], 1)
