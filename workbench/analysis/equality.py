@@ -143,7 +143,7 @@ class _Tokens:
     def _variable(self, variable: Var | Symbol) -> None:
         is_new = variable not in self._numbers
         self.tokens.append(self._number(variable))
-        if is_new:
+        if is_new and self._renames:
             self.add(variable.struct_info if isinstance(variable, Var) else variable.dtype)
 
     def _number(self, variable: object) -> Hashable:
@@ -180,9 +180,14 @@ def structural_equal(left: object, right: object, map_free_vars: bool = False) -
     return left is right or _Tokens(left, map_free_vars).tokens == _Tokens(right, map_free_vars).tokens
 
 
+def structural_key(node: object, map_free_vars: bool = False) -> Hashable:
+    """A dictionary key that just the structurally equal nodes share, for as long as `node` lives."""
+    return tuple(_Tokens(node, map_free_vars).tokens)
+
+
 def structural_hash(node: object, map_free_vars: bool = False) -> int:
     """A hash that structurally equal nodes share, within one process."""
-    return hash(tuple(_Tokens(node, map_free_vars).tokens))
+    return hash(structural_key(node, map_free_vars))
 
 
 def assert_structural_equal(left: object, right: object, map_free_vars: bool = False) -> None:

@@ -1,21 +1,30 @@
 """Computing once what a function computes twice. The repeat stays as an alias, and its uses move on."""
 
-from collections import ChainMap
-from dataclasses import dataclass
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 
-from workbench.analysis import (
-    impure_call,
-    nested_bindings,
-    structural_equal,
-    structural_hash,
-    subexpressions,
-    uses,
-)
+from workbench.analysis import impure_call, nested_bindings, subexpressions, uses
+from workbench.analysis.equality import structural_key
 from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, Origin, SeqExpr, Var
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    IRModule,
+    MatchCast,
+    Origin,
+    SeqExpr,
+    TupleGetItem,
+    Var,
+)
+from workbench.ops import Operator
 from workbench.symbolic import Symbol
 from workbench.transform.cleanup.killed_names import Lifetimes
 from workbench.transform.passes import Pass, PassContext
@@ -37,40 +46,50 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     return Pass("EliminateCommonSubexpr", eliminate)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Computation:
-    """What a binding computes, as a dictionary key."""
+def _lookalikes(function: Function) -> set[Binding]:
+    """The bindings that share their operator and inputs with another, if lookalikes count as one input.
 
-    form: object
-    inputs: tuple[object, ...]
-    """Structural equality renames the variables inside a scope, even those that it captures."""
-    digest: int
+    No others can be repeats, so most bindings are never compared, and most weights never hashed.
+    """
+    groups: defaultdict[tuple[object, ...], list[Binding]] = defaultdict(list)
+    leaders: dict[object, Var] = {}
+    for binding in nested_bindings(function):
+        group = groups[_kind(binding.value), *[leaders.get(each, each) for each in _inputs(binding.value)]]
+        group.append(binding)
+        leaders[binding.var] = group[0].var
+    return {binding for group in groups.values() if len(group) > 1 for binding in group}
 
-    def __hash__(self) -> int:
-        return self.digest
 
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, _Computation)
-            and self.inputs == other.inputs
-            and structural_equal(self.form, other.form)
-        )
+def _kind(value: Expr) -> object:
+    match value:
+        case Call(op=Operator() as op):
+            return op
+        case TupleGetItem():
+            return value.index
+    return type(value)
+
+
+def _inputs(value: Expr) -> list[Var | Symbol]:
+    return [use for use in uses(value) if not isinstance(use, GlobalVar)]
 
 
 class _Repeats:
     """Finds the bindings of a function that compute what a variable in scope holds already."""
 
-    def __init__(self, function: Function, call_only: bool, changing: set[Var]) -> None:
+    def __init__(self, function: Function, call_only: bool, changing: Callable[[], set[Var]]) -> None:
         self.first: dict[Binding, Var] = {}
         self.outputs_after: dict[Binding, list[Var]] = {}
         """By the last binding of a dataflow block, its outputs that are repeats. Later uses keep them."""
         self._call_only, self._changing = call_only, changing
+        self._lookalikes = _lookalikes(function)
+        if not self._lookalikes:
+            return
         self._lifetimes, self._merged = Lifetimes(function), Substitution({})
         self._bound = {binding.var for binding in nested_bindings(function)}
         self._used = {part for part in subexpressions(function) if isinstance(part, Var)}
         self._scope(function.body, ChainMap())
 
-    def _scope(self, scope: SeqExpr, available: ChainMap[_Computation, Var]) -> None:
+    def _scope(self, scope: SeqExpr, available: ChainMap[Hashable, Var]) -> None:
         for block in scope.blocks:
             outputs: frozenset[Var] | None = getattr(block, "outputs", None)
             in_block = available if outputs is None else available.new_child()
@@ -89,7 +108,7 @@ class _Repeats:
                 repeats = [var for var in outputs if self._merged.values.pop(var, None) is not None]
                 self.outputs_after[block.bindings[-1]] = repeats
 
-    def _nested(self, value: Expr, available: ChainMap[_Computation, Var]) -> None:
+    def _nested(self, value: Expr, available: ChainMap[Hashable, Var]) -> None:
         if isinstance(value, If):
             self._scope(value.true_branch, available.new_child())
             self._scope(value.false_branch, available.new_child())
@@ -98,18 +117,20 @@ class _Repeats:
 
     def _may_merge(self, binding: Binding, is_output: bool) -> bool:
         value = binding.value
+        if binding not in self._lookalikes:
+            return False
         if (self._call_only and not isinstance(value, Call)) or impure_call(value):
             return False
         is_alias = value in self._bound and not isinstance(binding, MatchCast)
         if is_alias and (is_output or binding.var not in self._used):
             return False  # this is what a merge leaves behind
-        return self._changing.isdisjoint((binding.var, *uses(value)))
+        return self._changing().isdisjoint((binding.var, *uses(value)))
 
-    def _computation(self, binding: Binding) -> _Computation:
+    def _computation(self, binding: Binding) -> Hashable:
         value, merged = self._merged.expr(binding.value), self._merged.values
         form = isinstance(binding, MatchCast), value, self._merged.struct_info(binding.var.struct_info)
-        inputs = tuple(merged.get(use, use) for use in uses(value) if isinstance(use, Var | Symbol))
-        return _Computation(form, inputs, hash((structural_hash(form), inputs)))
+        # Structural equality renames the variables inside a scope, even those that it captures.
+        return structural_key(form), *(merged.get(use, use) for use in _inputs(value))
 
 
 class _Merger(Rewriter):
@@ -117,7 +138,7 @@ class _Merger(Rewriter):
 
     def __init__(self, module: IRModule, call_only: bool) -> None:
         super().__init__(module)
-        self._call_only, self._changing = call_only, overwritable(module)
+        self._call_only, self._changing = call_only, cache(partial(overwritable, module))
         self._aliases: dict[Var, Var] = {}
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
