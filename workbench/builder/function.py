@@ -4,8 +4,9 @@ Its state only grows, so `mark` and `rewind` cost no more than what they undo.
 """
 
 import copy
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from workbench.analysis import FORCE_PURE
@@ -98,16 +99,14 @@ class FunctionBuilder(BodyBuilder):
 
     def check_signature(self) -> None:
         """Raise unless the parameters define every size in the signature, and the result fits it."""
-        visible = self._in_signature()
-        for struct_info in (
-            *(param.struct_info for param in self.params),
-            self.header.ret_struct_info or OBJECT,
-        ):
-            for name in mentioned(struct_info):
-                if name not in visible:
-                    raise WorkbenchError(
-                        f"the signature mentions `{name}`, but no parameter has it as a size of its own"
-                    )
+        stated = [*(param.struct_info for param in self.params), self.header.ret_struct_info or OBJECT]
+        names = [name for struct_info in stated for name in mentioned(struct_info)]
+        defined = self._in_signature(names)
+        for name in names:
+            if name not in defined:
+                raise WorkbenchError(
+                    f"the signature mentions `{name}`, but no parameter has it as a size of its own"
+                )
         if self.header.result is not None:
             self._returns(self.header.result)
 
@@ -159,17 +158,18 @@ class FunctionBuilder(BodyBuilder):
 
     def _outward(self, result: Expr) -> StructInfo:
         """What callers can know of the result. As in TVM, a shape that is a variable is not part of it."""
-        return restrict(
-            result.struct_info, {name for name in self._in_signature() if isinstance(name, Symbol)}
-        )
+        symbols = [name for name in mentioned(result.struct_info) if isinstance(name, Symbol)]
+        return restrict(result.struct_info, self._in_signature(symbols))
 
-    def _in_signature(self) -> set[Any]:
-        outer = list(self.visible)[: self._scopes[0].visible_before] if self.parent else []
-        return {
-            *outer,
-            *self.params,
-            *(s for param in self.params for s in defined_symbols(param.struct_info)),
-        }
+    def _in_signature(self, names: Iterable[Any]) -> set[Any]:
+        """Those of `names` that the parameters or an enclosing function define."""
+        own = {*self.params, *(s for param in self.params for s in defined_symbols(param.struct_info))}
+        if self.parent is None:
+            return own.intersection(names)
+        # Reading from the end keeps the cost to this function's size, however large the enclosing one is.
+        count = max(len(self.visible) - self._scopes[0].visible_before, 0)
+        inner = set(islice(reversed(self.visible), count))
+        return {name for name in names if name in own or (name in self.visible and name not in inner)}
 
     def mark(self) -> Mark:
         scope = self._scopes[0]
