@@ -186,3 +186,19 @@ def test_a_scalar_beside_a_tensor_keeps_its_width(dtype, number):
     tvm.ir.assert_structural_equal(tvm.script.from_source(function.script()), tvm.script.from_source(text))
     printed_by_tvm = wb.parse(tvm.script.from_source(text).script())
     assert wb.compile(printed_by_tvm)["main"](np.ones(2, dtype)).tolist() == [4, 4]
+
+
+def test_an_annotation_that_is_written_twice_follows_its_names():
+    text = """
+@R.function
+def main(x: R.Tensor((4,), "float32"), y: R.Tensor((5,), "float32")):
+    k = T.meta_var(4)
+    a: R.Tensor((k,), "float32") = R.exp(x)
+    k = T.meta_var(5)
+    b: R.Tensor((k,), "float32") = R.exp(y)
+    return (a, b)
+"""
+    assert [each.shape for each in wb.parse(text).ret_struct_info.fields] == [(4,), (5,)]
+    with pytest.raises(wb.WorkbenchError, match="does not fit its annotation") as raised:
+        wb.parse(text.replace("R.exp(y)", "R.exp(x)"))
+    assert raised.value.location.line == 7

@@ -35,10 +35,11 @@ from workbench.ir import (
 )
 from workbench.ir.expr import written
 from workbench.ir.relations import map_leaves
+from workbench.ops.answers import remembered
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Factors
 from workbench.ops.operands import Operands, label, unknown_sizes
-from workbench.ops.parameters import Attribute, Operand, Types
+from workbench.ops.parameters import Attribute, Operand, Types, itself
 from workbench.symbolic import Dim, product, simplify
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -104,6 +105,13 @@ class Operator(Op):
         ]
         self.operands = [p for p in self.parameters if isinstance(p.kind, Operand)]
         self.types = next((p for p in self.parameters if isinstance(p.kind, Types)), None)
+        # A user's rule may read the variables of their notebook, so it is asked every time.
+        self._is_remembered = (
+            str(implementation.__module__).startswith("workbench.")
+            and self.types is None
+            and all(getattr(p.kind, "read", None) is not itself for p in self.operands)
+        )
+        self._valid_forms: set[tuple[object, ...]] = set()
         self.__doc__ = implementation.__doc__
         self.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in declared])
 
@@ -174,7 +182,7 @@ class Operator(Op):
                 self.types.name if key in Types.spellings else key: value for key, value in kwargs.items()
             }
         try:
-            given = self.__signature__.bind(*args, **kwargs).arguments
+            given = self._bind(args, kwargs)
         except TypeError as error:
             raise WorkbenchError(f"{self!r}{self.__signature__}: {error}") from None
         operands: list[Expr] = []
@@ -199,6 +207,9 @@ class Operator(Op):
             raise self._explain(error, call) from None
 
     def infer(self, call: Call) -> StructInfo:
+        return remembered(self._infer, call) if self._is_remembered else self._infer(call)
+
+    def _infer(self, call: Call) -> StructInfo:
         if (settled := self.settle(call)) is not call:
             return settled.struct_info
         operands = Operands()
@@ -254,6 +265,16 @@ class Operator(Op):
         """Whether an operand is passed by name, because it is keyword-only or follows an attribute."""
         before = self.parameters[: self.parameters.index(operand)]
         return operand.keyword_only or not all(isinstance(parameter.kind, Operand) for parameter in before)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
+        """The arguments by name. `Signature.bind` is slow, so it checks each way of calling only once."""
+        form = len(args), *kwargs
+        if form in self._valid_forms:
+            return dict(zip(self.__signature__.parameters, args, strict=False), **kwargs)
+        given = self.__signature__.bind(*args, **kwargs).arguments
+        if not any(parameter.variadic for parameter in self.parameters):
+            self._valid_forms.add(form)
+        return given
 
     def _with_shape_variable(self, call: Call, result: StructInfo) -> StructInfo:
         """A rule sees a shape of unknown rank as None, so it cannot hand the variable on by itself."""

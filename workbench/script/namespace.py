@@ -16,6 +16,7 @@ class MissingOperator(UnsupportedError, AttributeError):
 class Namespace:
     def __init__(self, prefix: str, extras: Mapping[str, Any] | None = None) -> None:
         self._prefix, self._extras = prefix, extras or {}
+        self._inner: dict[str, Namespace] = {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -23,9 +24,11 @@ class Namespace:
         path = self._prefix + name
         if found := self._extras.get(name) or composites.get(path) or Op.registry.get(path):
             return found
+        if name in self._inner:
+            return self._inner[name]
         names = [*Op.registry, *composites]
         if any(known.startswith(path + ".") for known in names):
-            return Namespace(path + ".")
+            return self._inner.setdefault(name, Namespace(path + "."))
         similar = [known for known in names if known.endswith("." + name)] or get_close_matches(
             path, names, n=1, cutoff=0.75
         )

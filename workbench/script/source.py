@@ -52,6 +52,12 @@ class Source:
         found = _TYPE_PARAMETERS.match(self.lines[function.lineno - 1])
         return [part.partition(":")[0].strip() for part in found[2][1:-1].split(",")] if found else []
 
+    def text_of(self, node: ast.expr) -> str | None:
+        """None unless it is on one line of ASCII, where columns in bytes are columns in characters."""
+        line = self.lines[node.lineno - 1]
+        is_plain = node.end_lineno == node.lineno and line.isascii()
+        return line[node.col_offset : node.end_col_offset] if is_plain else None
+
     def location(self, node: ast.expr | ast.stmt | ast.arg) -> Location:
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         return Location.from_utf8_span(

@@ -57,6 +57,7 @@ _READABLE: Mapping[str, tuple[type, ...]] = {
     "shape": (Buffer,),
     "dtype": (Buffer, PrimExpr),
 }
+_UNDEFINED = object()
 
 
 class Members:
@@ -74,6 +75,8 @@ class Evaluator:
         """Variables that are bound to a scalar, which sizes and arithmetic then use."""
         self._repetition = Repetition()
         self._in_lambda = False
+        self._annotations: dict[str, tuple[Any, dict[str, Any]]] = {}
+        """By its text, an annotation's value and what its names meant then."""
 
     def __call__(self, node: ast.expr, *, is_indexed: bool = False) -> Any:
         try:
@@ -82,7 +85,7 @@ class Evaluator:
                 return value
             if isinstance(value, int):
                 limits.INTEGER_BITS.check(value.bit_length())
-            elif isinstance(node, ast.Name | ast.Subscript) and not is_indexed:
+            elif isinstance(node, (ast.Name, ast.Subscript)) and not is_indexed:
                 self._repetition.count(value)
             return value
         except WorkbenchError as error:
@@ -90,6 +93,18 @@ class Evaluator:
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             # The functions of `R` are plain Python, and complain of a wrong argument in Python's way.
             raise WorkbenchError(f"{type(error).__name__}: {error}", self.source.location(node)) from None
+
+    def annotation(self, node: ast.expr) -> Any:
+        """As `self(node)`. Printed text repeats a few annotations on every line, so each is read once."""
+        text = None if self.trusted else self.source.text_of(node)
+        if text is None:
+            return self(node)
+        value, meanings = self._annotations.get(text, (None, {}))
+        if value is None or any(self._meaning(name) is not meant for name, meant in meanings.items()):
+            names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+            value = self(node)
+            self._annotations[text] = value, {name: self._meaning(name) for name in names}
+        return value
 
     def _value(self, node: ast.expr) -> Any:
         match node:
@@ -147,14 +162,18 @@ class Evaluator:
         raise UnsupportedError(f"TVMScript has no {type(node).__name__} expressions")
 
     def _name(self, name: str) -> Any:
-        try:
-            value = self.names[name]
-        except KeyError:
+        if (value := self._meaning(name)) is _UNDEFINED:
             hint = " The text was printed without its constants: use script(show_meta=True)." * (
                 name == "metadata"
             )
-            raise WorkbenchError(f"`{name}` is not defined.{hint}") from None
+            raise WorkbenchError(f"`{name}` is not defined.{hint}")
         return Symbol.named(value.__name__) if isinstance(value, TypeVar) else value
+
+    def _meaning(self, name: str) -> Any:
+        for scope in self.names.maps:  # the chain's own lookup raises and catches in each scope
+            if name in scope:
+                return scope[name]
+        return _UNDEFINED
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []

@@ -107,8 +107,7 @@ class FunctionParser:
             return self.draft.open_functions.pop().finish()
 
     def _struct_info(self, node: ast.expr) -> StructInfo:
-        value = self.evaluate(node)
-        return relax.Tuple() if value is None else as_struct_info(value)
+        return _as_annotation(self.evaluate(node))
 
     def _statements(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -173,7 +172,7 @@ class FunctionParser:
             )
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
-        stated = self._struct_info(annotation) if annotation else None
+        stated = _as_annotation(self.evaluate.annotation(annotation)) if annotation else None
         if self._is_unnamed(value):
             self.draft.function.annotate(value, stated)
             self.draft.function.rename(value, name)
@@ -234,6 +233,10 @@ class FunctionParser:
             function = self._finish(node)
         parent.retype(var, function.struct_info)
         self._name(node.name, parent.append(Binding(var, function, self.draft.origin)))
+
+
+def _as_annotation(value: Any) -> StructInfo:
+    return relax.Tuple() if value is None else as_struct_info(value)
 
 
 def _name_bound_by(statement: ast.stmt) -> str | None:
