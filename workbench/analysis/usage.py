@@ -25,13 +25,13 @@ from workbench.symbolic import Symbol, symbols_in
 
 Use: TypeAlias = Var | Symbol | GlobalVar
 
+_NESTING = (If, Function, SeqExpr)
+
 
 def children(expr: Expr) -> tuple[Expr, ...]:
     match expr:
-        case Call(op=Expr() as callee):
-            return callee, *expr.args
         case Call():
-            return expr.args
+            return (expr.op, *expr.args) if isinstance(expr.op, Expr) else expr.args
         case Tuple():
             return expr.fields
         case TupleGetItem():
@@ -47,18 +47,21 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 def subexpressions(expr: Expr) -> Iterator[Expr]:
     """`expr` and everything in it, branches and local functions included."""
-    yield expr
-    for child in children(expr):
-        yield from subexpressions(child)
+    pending = [expr]
+    while pending:
+        yield (part := pending.pop())
+        if not isinstance(part, Var):
+            pending += children(part)[::-1]
 
 
 def nested_bindings(expr: Expr) -> Iterator[Binding]:
     """Every binding in `expr`. Those of a branch or a local function come before the one that holds them."""
     if isinstance(expr, SeqExpr):
         for binding in expr.bindings:
-            yield from nested_bindings(binding.value)
+            if isinstance(binding.value, _NESTING):
+                yield from nested_bindings(binding.value)
             yield binding
-    elif isinstance(expr, If | Function):
+    elif isinstance(expr, _NESTING):
         for child in children(expr):
             yield from nested_bindings(child)
 
@@ -90,41 +93,38 @@ def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def uses(node: Binding | Expr) -> Iterator[Use]:
+def uses(node: Binding | Expr) -> list[Use]:
     """The operands, what struct info mentions, and what nested scopes capture; possibly with repeats.
 
     Only the enclosing scope knows whether a symbol in a `match_cast` or a signature is new, so those
     count as used.
     """
+    found: list[Use] = []
     match node:
+        case Call():
+            found += _in_struct_info(*node.sinfo_args) if node.sinfo_args else ()
         case Var() | GlobalVar():
-            yield node
+            return [node]
         case Binding():
-            yield from _in_struct_info(node.var.struct_info)
             # A local function may call itself.
-            yield from (use for use in uses(node.value) if use is not node.var)
+            in_value = [use for use in uses(node.value) if use is not node.var]
+            return _in_struct_info(node.var.struct_info) + in_value
         case ShapeExpr():
-            yield from _in_struct_info(node.struct_info)
+            return [symbol for size in node.values for symbol in symbols_in(size)]
         case PrimValue():
-            yield from symbols_in(node.value)
+            return list(symbols_in(node.value))
         case SeqExpr():
             parts: list[Binding | Expr] = [*node.bindings, node.body]
             own = {binding.var for binding in node.bindings}
-            yield from (use for part in parts for use in uses(part) if use not in own)
+            return [use for part in parts for use in uses(part) if use not in own]
         case Function():
-            found = (
-                *_in_struct_info(*(p.struct_info for p in node.params), node.ret_struct_info),
-                *uses(node.body),
-            )
+            found = _in_struct_info(*(p.struct_info for p in node.params), node.ret_struct_info)
             own = set(node.params)
-            yield from (use for use in found if use not in own)
-        case _:
-            if isinstance(node, Call):
-                yield from _in_struct_info(*node.sinfo_args)
-            for child in children(node):
-                yield from uses(child)
+            return [use for use in found + uses(node.body) if use not in own]
+    for child in children(node):
+        found += (child,) if isinstance(child, Var) else uses(child)
+    return found
 
 
-def _in_struct_info(*struct_infos: StructInfo) -> Iterator[Use]:
-    for struct_info in struct_infos:
-        yield from (name for name in mentioned(struct_info) if isinstance(name, Var | Symbol))
+def _in_struct_info(*struct_infos: StructInfo) -> list[Use]:
+    return [name for each in struct_infos for name in mentioned(each) if isinstance(name, (Var, Symbol))]

@@ -181,6 +181,8 @@ class BodyBuilder:
 
     def atom(self, expr: Expr) -> Expr:
         """`expr` as an operand. A computation is bound to a variable, once however often it is used."""
+        if isinstance(expr, Var):
+            return self._variable(expr)
         if not isinstance(expr, COMPUTATIONS):
             return self.normalize(expr)
         if isinstance(expr, BaseFunc) and (name := self.module.name_of(expr)):
@@ -212,12 +214,13 @@ class BodyBuilder:
     def _call(self, call: Call) -> Call:
         op = self.atom(call.op) if isinstance(call.op, Expr) else call.op
         args = tuple(map(self.atom, call.args))
-        infos = {k: self.module.global_info(v) for k, v in call.attrs.items() if isinstance(v, GlobalInfo)}
-        attrs = (
-            call.attrs.updated(infos) if any(call.attrs[k] is not v for k, v in infos.items()) else call.attrs
-        )
-        types = tuple(map(self.link, call.sinfo_args))
-        self._require_visible(name for struct_info in types for name in mentioned(struct_info))
+        attrs, types = call.attrs, call.sinfo_args
+        for key, value in call.attrs.items():
+            if isinstance(value, GlobalInfo) and (info := self.module.global_info(value)) is not value:
+                attrs = attrs.updated({key: info})
+        if types:
+            types = tuple(map(self.link, types))
+            self._require_visible(name for struct_info in types for name in mentioned(struct_info))
         if op is not call.op or args != call.args or attrs is not call.attrs or types != call.sinfo_args:
             call = Call(op, args, attrs, types)
         return op.settle(call) if isinstance(op, Operator) else call
@@ -227,8 +230,10 @@ class BodyBuilder:
         assert isinstance(var, Var)
         if var in self.replacements:
             return self.replacements[var]
-        self._require_visible([var])
-        symbol = var.struct_info.value if isinstance(var.struct_info, PrimStructInfo) else None
+        self._require_visible((var,))
+        if not isinstance(var.struct_info, PrimStructInfo):
+            return var
+        symbol = var.struct_info.value
         is_own_symbol = isinstance(symbol, Symbol) and symbol.name == var.name and self.visible[var] is None
         return PrimValue(symbol) if symbol is not None and is_own_symbol else var
 

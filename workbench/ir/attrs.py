@@ -1,6 +1,7 @@
 """The attributes of calls, functions and modules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ class Attrs(Mapping[str, Any]):
     __slots__ = ("_entries",)
 
     def __init__(self, entries: Mapping[str, Any] | None = None) -> None:
-        if not isinstance(entries, Mapping | None) or not all(isinstance(key, str) for key in entries or ()):
+        if not isinstance(entries, (dict, NoneType, Mapping)) or not all(
+            isinstance(key, str) for key in entries or ()
+        ):
             raise WorkbenchError(f"attributes are a dictionary with string keys, not {entries!r}")
         self._entries = {key: _frozen(value) for key, value in (entries or {}).items()}
 
@@ -35,6 +38,17 @@ class Attrs(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    # `Mapping` would supply these three, at several times the cost.
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._entries.items()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def __eq__(self, other: object) -> bool:
+        return self._entries == other._entries if isinstance(other, Attrs) else super().__eq__(other)
+
     def __hash__(self) -> int:
         return hash(frozenset(self._entries.items()))
 
@@ -48,15 +62,18 @@ class Attrs(Mapping[str, Any]):
         return Attrs({name: value for name, value in self._entries.items() if name != key})
 
 
+_IMMUTABLE = (NoneType, str, int, float, PrimExpr, Node, Placement, Attrs)
+
+
 def _frozen(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Imm) and value.dtype in ("bool", "int32"):
         return value.value  # TVMScript writes these bare, so the two spellings are one attribute
-    if value is None or isinstance(value, str | int | float | Attrs | PrimExpr | Node | Placement):
-        return value
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return tuple(map(_frozen, value))
+    if isinstance(value, _IMMUTABLE):
+        return value
     if isinstance(value, Mapping):
         return Attrs(value)
     raise WorkbenchError(

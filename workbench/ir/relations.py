@@ -98,19 +98,21 @@ def defined_symbols(struct_info: StructInfo) -> Iterator[Symbol]:
         yield from (size for size in sizes_of(leaf) or () if isinstance(size, Symbol))
 
 
-def mentioned(struct_info: StructInfo) -> Iterator[Symbol | ShapeSource]:
+def mentioned(struct_info: StructInfo) -> list[Symbol | ShapeSource]:
     """The symbols and shape variables in `struct_info`, less those that a function type binds itself."""
-    for leaf in leaves(struct_info):
-        if isinstance(leaf, FuncStructInfo):
-            params = TupleStructInfo(leaf.params or ())
-            own = set(defined_symbols(params))
-            yield from (name for name in mentioned(TupleStructInfo([params, leaf.ret])) if name not in own)
-        elif (tensor := tensor_of(leaf)) and isinstance(tensor.shape, ShapeSource):
-            yield tensor.shape
-        else:
-            for size in sizes_of(leaf) or ():
-                if not isinstance(size, int):
-                    yield from symbols_in(size)
+    if (tensor := tensor_of(struct_info)) is not None:
+        if isinstance(tensor.shape, ShapeSource):
+            return [tensor.shape]
+        sizes: Sequence[Dim] | None = tensor.shape
+    elif isinstance(struct_info, TupleStructInfo):
+        return [name for field in struct_info.fields for name in mentioned(field)]
+    elif isinstance(struct_info, FuncStructInfo):
+        params = TupleStructInfo(struct_info.params or ())
+        own = set(defined_symbols(params))
+        return [name for name in mentioned(params) + mentioned(struct_info.ret) if name not in own]
+    else:
+        sizes = sizes_of(struct_info)
+    return [symbol for size in sizes or () if not isinstance(size, int) for symbol in symbols_in(size)]
 
 
 def restrict(struct_info: StructInfo, visible: Container[Any]) -> StructInfo:

@@ -100,6 +100,8 @@ class Symbol(PrimExpr):
     name: str
     dtype: str = "int64"
 
+    __hash__ = object.__hash__
+
     @classmethod
     def named(cls, name: str, dtype: str = "int64") -> "Symbol":
         """The symbol that the text `name` stands for, so that "n" means the same size in every cell."""
