@@ -32,7 +32,7 @@ def arrays(function, seed=0):
         ("tiled_matmul", {"matmul_update": "dot"}),
         ("histogram", {"Count": "reduce", "Mass": "reduce"}),
         ("sequential_scan", {"Y": "loop"}),
-        ("stencil_edges", {"point": "gather"}),
+        ("stencil_edges", {"point": "view"}),
         ("fused_dense_symbolic", {"matmul": "dot", "T_reshape": "view", "T_softmax_maxelem": "reduce"}),
         ("legalized_indexing", {"T_take": "gather", "T_transpose": "view", "T_split_1": "view"}),
     ],

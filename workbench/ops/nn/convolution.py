@@ -5,10 +5,10 @@ transposed convolution is the correlation of its data, spread out by the strides
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
@@ -24,9 +24,6 @@ from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rules import common_dtype
 from workbench.symbolic import Dim, same_size, simplify
-
-Correlate: TypeAlias = Callable[[Backend, Array, Array, Sequence[Slide], Sequence[int], int], Array]
-"""Takes the data, the kernel, the window, how far apart to spread the data, and the number of groups."""
 
 
 def _spread(xp: Backend, x: Array, steps: Sequence[int]) -> Array:
@@ -64,11 +61,12 @@ def _correlate_by_taps(
     return total.reshape(batch, outputs, *stops)
 
 
-def _correlate_with_lax(
+def correlate(
     xp: Backend, data: Array, kernel: Array, window: Sequence[Slide], spread: Sequence[int], groups: int
 ) -> Array:
+    """`data`, with its elements `spread` apart, against `kernel`. Both are in the plain layout."""
     # Accelerators convolve floats only, and XLA does not take every empty operand.
-    if not holds_floats(data) or 0 in (data.size, kernel.size):
+    if xp.lax is None or not holds_floats(data) or 0 in (data.size, kernel.size):
         return _correlate_by_taps(xp, data, kernel, window, spread, groups)
     return xp.lax.conv_general_dilated(
         data,
@@ -165,7 +163,7 @@ class _Convolution:
     out_dtype: str | None
     output_padding: Sequence[int] | None = None
 
-    def run(self, xp: Backend, data: Array, weight: Array, correlate: Correlate) -> Array:
+    def run(self, xp: Backend, data: Array, weight: Array) -> Array:
         rank = len(self.strides)
         source, stored_kernel, target = _layouts(rank, self.data_layout, self.kernel_layout, self.out_layout)
         dtype = dtype_or(self.out_dtype, data)
@@ -186,10 +184,6 @@ class _Convolution:
         by_group = kernel.reshape(outputs, self.groups, inputs // self.groups, *taps).swapaxes(0, 1)
         regrouped = by_group.reshape(self.groups * outputs, inputs // self.groups, *taps)
         return xp.flip(regrouped, tuple(range(2, kernel.ndim)))
-
-
-def _on_jax(xp: Backend, data: Array, weight: Array, **attributes: Any) -> Array:
-    return _Convolution(**attributes).run(xp, data, weight, _correlate_with_lax)
 
 
 def _declare(rank: int) -> tuple[Operator, Operator]:
@@ -216,7 +210,7 @@ def _declare(rank: int) -> tuple[Operator, Operator]:
         call = _Convolution(
             strides, padding, dilation, groups, data_layout, kernel_layout, out_layout, out_dtype
         )
-        return call.run(xp, data, weight, _correlate_by_taps)
+        return call.run(xp, data, weight)
 
     @declare(f"nn.conv{rank}d_transpose")
     def conv_transpose(
@@ -245,10 +239,8 @@ def _declare(rank: int) -> tuple[Operator, Operator]:
             out_dtype,
             output_padding,
         )
-        return call.run(xp, data, weight, _correlate_by_taps)
+        return call.run(xp, data, weight)
 
-    conv.on_jax(_on_jax)
-    conv_transpose.on_jax(_on_jax)
     return conv, conv_transpose
 
 

@@ -12,13 +12,25 @@ from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.kernel import Allocate, Assert, Buffer, Let
 from workbench.ir.scalars import CHOICES, UNARY_MATH
 from workbench.ops.backend import Backend
-from workbench.ops.numerics import limits, widened
+from workbench.ops.numerics import widened
 from workbench.ops.parameters import Array
+from workbench.runtime.kernels import reductions
 from workbench.runtime.kernels.arithmetic import apply, constant
 from workbench.runtime.kernels.engines import JaxEngine, NumpyEngine, is_known
 from workbench.runtime.kernels.intervals import conjuncts
 from workbench.runtime.kernels.lanes import Index, LaneSpace, Strided, axes_of
-from workbench.runtime.kernels.plan import Access, Affine, Branch, Lanes, Plan, Repeat, Serial, Steps, Write
+from workbench.runtime.kernels.plan import (
+    Access,
+    Affine,
+    Branch,
+    Lanes,
+    Plan,
+    Repeat,
+    Serial,
+    Sliding,
+    Steps,
+    Write,
+)
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
 
 Mask: TypeAlias = tuple[Array, ...]
@@ -26,7 +38,6 @@ Mask: TypeAlias = tuple[Array, ...]
 State: TypeAlias = tuple[list[Array], Array]
 
 _CAN_BLOW_UP = frozenset((*UNARY_MATH, "pow", "div"))
-_REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
 def execute(
@@ -49,7 +60,7 @@ class _Executor:
         self.fault: Array = np.int32(0)
         """Traced code cannot raise, so it carries the number of its first complaint, counted from 1."""
         self._engine, self._xp, self._shapes = engine, engine.xp, plan.shapes
-        self._space = LaneSpace(engine, plan.rank)
+        self._space = LaneSpace(engine)
         self._values: dict[Symbol, Array] = {}
         self._loops: dict[Symbol, Strided] = {}
         self._copies: dict[Buffer, list[int]] = {}
@@ -100,6 +111,8 @@ class _Executor:
             self.run(lanes.body, mask)
             del self._space.widths[lanes.axis]
 
+        # No more axes than this nest needs: XLA does not vectorise along a last axis of size 1.
+        outer_rank, self._space.rank = self._space.rank, self._space.rank or lanes.rank
         full, rest = divmod(lanes.count, lanes.width)
         if full == 1:
             run_from(0, lanes.width)
@@ -107,6 +120,7 @@ class _Executor:
             self._count(full, lanes.writes, lambda part: run_from(part * lanes.width, lanes.width))
         if rest:
             run_from(full * lanes.width, rest)
+        self._space.rank = outer_rank
 
     def _serial(self, loop: Serial, mask: Mask) -> None:
         def iterate(position: Any) -> None:
@@ -225,6 +239,8 @@ class _Executor:
         """The buffer in the access's shape, and indices into it that are within bounds on every lane."""
         copies = self._copies.get(access.buffer, [])
         data = self.buffers[access.buffer]
+        if access.margins:
+            data = self._xp.pad(data, access.margins)
         indices: list[Index] = [Strided(0, {axis: 1}) for axis in copies]
         for index, size in zip(access.indices, access.shape, strict=True):
             if isinstance(index, Affine):
@@ -238,24 +254,39 @@ class _Executor:
             if index.expr.dtype != "int32":
                 positions = self._apply("cast", [positions], "int64")
             if index.needs_check:
-                self._check((positions >= 0) & (positions < size), mask, access.complaint)
+                complaint = f"`{access.load}` is out of bounds for the shape {access.shape}"
+                self._check((positions >= 0) & (positions < size), mask, complaint)
             indices.append(self._space.backend(positions).clip(positions, 0, max(size - 1, 0)))
         return data.reshape(*data.shape[: len(copies)], *access.shape) if access.shape else data, indices
 
     # Stores
 
     def _write(self, write: Write, mask: Mask) -> None:
-        factors = [self._value(factor, mask) for factor in write.factors]
+        first, *others = write.factors
+        factors = [self._at_positions(first, write.windows, mask), *(self._value(x, mask) for x in others)]
         data, indices = self._locate(write.target, mask)
         if not data.size:
             return
         if write.combine:
-            data = self._accumulate(data, indices, factors, write.combine, mask)
+            data = self._accumulate(data, indices, factors, write.combine, write.windows, mask)
         else:
-            first = tuple(slice(1 if axis in write.first_only else None) for axis in range(self._space.rank))
-            value, *parts = (each[first] if each.ndim else each for each in (factors[0], *mask))
+            lanes = tuple(slice(1 if axis in write.first_only else None) for axis in range(self._space.rank))
+            value, *parts = (each[lanes] if each.ndim else each for each in (factors[0], *mask))
             data = self._assign(data, indices, value, self._all(parts))
         self.buffers[write.target.buffer] = data.reshape(self.buffers[write.target.buffer].shape)
+
+    def _at_positions(self, expr: PrimExpr, windows: Sequence[Sliding], mask: Mask) -> Array:
+        """`expr` at every position that the windows pass over in the lanes that are running."""
+        if not windows:
+            return self._value(expr, mask)
+        widths, extents = self._space.widths, {}
+        for window in windows:
+            steps = ((window.stop, window.stride), (window.tap, window.dilation))
+            start = sum(self._loops[lanes.var].start * step for lanes, step in steps)
+            self._enter(window.position.var, Strided(start, {window.stop.axis: 1}))
+            extents[window.stop.axis] = 1 + sum((widths[lanes.axis] - 1) * step for lanes, step in steps)
+        with self._space.resized(extents):
+            return self._space.spread(self._value(expr, mask), set(extents))
 
     def _assign(self, data: Array, indices: Sequence[Index], value: Array, active: Array) -> Array:
         space = self._space
@@ -269,21 +300,23 @@ class _Executor:
         )
 
     def _accumulate(
-        self, data: Array, indices: Sequence[Index], factors: Sequence[Array], op: str, mask: Mask
+        self,
+        data: Array,
+        indices: Sequence[Index],
+        factors: Sequence[Array],
+        op: str,
+        windows: Sequence[Sliding],
+        mask: Mask,
     ) -> Array:
         """A masked lane adds the operation's identity, so it does not matter which element it points at."""
         space, factors = self._space, [widened(factor) for factor in factors]
         kept = set[int]().union(*map(space.axes, indices))
         summed = {axis for axis, width in space.widths.items() if width > 1} - kept
-        identity = _identity(op, factors[0].dtype)
+        identity = reductions.identity(op, factors[0].dtype)
         if before := [part for part in mask if axes_of(part) & summed]:
             # Both factors, because a masked lane may hold an infinity, and zero times that is NaN.
             factors = [self._where(self._all(before), factor, identity) for factor in factors]
-        total = (
-            self._contract(factors[0], factors[1], summed)
-            if len(factors) == 2
-            else self._reduce(factors[0], op, summed)
-        )
+        total = reductions.total(space, op, factors, windows, summed)
         for part in mask:
             if not axes_of(part) & summed:
                 total = self._where(part, total, identity)
@@ -294,26 +327,9 @@ class _Executor:
         combined = self._apply(op, [widened(space.read(data, indices)), total], total.dtype.name)
         return self._assign(data, indices, combined.astype(data.dtype), np.True_)
 
-    def _reduce(self, terms: Array, op: str, axes: set[int]) -> Array:
-        reduction = getattr(self._xp, _REDUCTIONS[op])
-        return reduction(self._space.spread(terms, axes), axis=tuple(axes), keepdims=True).astype(terms.dtype)
-
-    def _contract(self, left: Array, right: Array, axes: set[int]) -> Array:
-        space = self._space
-        left = space.spread(left, axes - axes_of(right))
-        first, second = sorted(axes_of(left)), sorted(axes_of(right))
-        order = sorted({*first, *second} - axes)
-        operands = space.in_order(left, first), first, space.in_order(right, second), second
-        return space.from_order(self._xp.einsum(*operands, order, optimize=True), order).astype(left.dtype)
-
 
 def _narrowed(mask: Mask, condition: Array) -> Mask | None:
     """The lanes of `mask` where the condition holds, or None if it is known that there are none."""
     if is_known(condition) and condition.all():
         return mask
     return None if is_known(condition) and not condition.any() else (*mask, condition)
-
-
-def _identity(op: str, dtype: np.dtype[Any]) -> Array:
-    lowest, highest = (-np.inf, np.inf) if is_float(dtype.name) else limits(dtype)
-    return np.asarray({"add": 0, "mul": 1, "min": highest, "max": lowest}[op], dtype)

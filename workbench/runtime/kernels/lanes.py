@@ -1,7 +1,8 @@
 """Moving elements between buffers and lanes: by slices where the indices allow it, or else by gathers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -36,9 +37,15 @@ def axes_of(value: Array) -> set[int]:
 class LaneSpace:
     """The open lane axes. A value is a scalar, or has `rank` axes, each of its lane's width or of 1."""
 
-    def __init__(self, engine: NumpyEngine, rank: int) -> None:
-        self.engine, self.rank = engine, rank
+    def __init__(self, engine: NumpyEngine) -> None:
+        self.engine, self.rank = engine, 0
         self.widths: dict[int, int] = {}
+
+    @contextmanager
+    def resized(self, widths: Mapping[int, int]) -> Iterator[None]:
+        before, self.widths = self.widths, {**self.widths, **widths}
+        yield
+        self.widths = before
 
     def backend(self, *values: Array) -> Backend:
         """NumPy for small values that are known, so that masks and bounds can be settled while JAX traces."""

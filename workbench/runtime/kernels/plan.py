@@ -4,13 +4,13 @@ A loop whose iterations are independent becomes `Lanes`: its variable is an arra
 runs once for all of them. A branch becomes a mask over the lanes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, TypeAlias, TypeVar
 
 from workbench.errors import Location
-from workbench.ir.kernel import Allocate, Assert, Buffer, Let
+from workbench.ir.kernel import Allocate, Assert, Buffer, Let, Load
 from workbench.symbolic import PrimExpr, Symbol
 
 Key = TypeVar("Key")
@@ -37,14 +37,21 @@ class Computed:
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Access(PrimExpr):
-    """Elements of a buffer, seen as an array of `shape`: its own shape, or flattened."""
+    """Elements of a buffer, seen as an array of `shape`: its own shape, flattened, or padded."""
 
-    buffer: Buffer
+    load: Load
     shape: tuple[int, ...]
     indices: tuple[Affine | Computed, ...]
-    dtype: str
-    complaint: str
-    """What to say if it is out of bounds."""
+    margins: tuple[tuple[int, int], ...] = ()
+    """If it is padded: by how much, before and after each dimension. Only masked lanes read the padding."""
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.load.buffer
+
+    @property
+    def dtype(self) -> str:  # type: ignore[override]
+        return self.load.dtype
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +63,19 @@ class Lanes:
     """How many iterations run at a time. It is less than `count` if the memory budget demands it."""
     writes: frozenset[Buffer]
     body: Steps = ()
+    rank: int = 0
+    """If it is outermost, the number of lane axes in its nest: the rank of each value there, bar scalars."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sliding:
+    """A window: `position` is `stop * stride + tap * dilation`, and takes the axis of `stop`."""
+
+    position: Lanes
+    stop: Lanes
+    tap: Lanes
+    stride: int
+    dilation: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -97,6 +117,8 @@ class Write:
     first_only: tuple[int, ...]
     """The axes along which only the first lane stores: this is the `init` of a reduction over them."""
     location: Location | None
+    windows: tuple[Sliding, ...] = ()
+    """The first factor is in terms of their positions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,10 +133,18 @@ class Choice:
 @dataclass(frozen=True, slots=True)
 class Plan:
     steps: Steps
-    rank: int
-    """The number of lane axes. Every value is a scalar or has this rank."""
     shapes: Mapping[Buffer, tuple[int, ...]]
     choices: tuple[Choice, ...]
+
+
+def accesses_in(expr: PrimExpr) -> Iterator[Access]:
+    """Every access in `expr`, those in the indices of others included."""
+    inner = expr.operands
+    if isinstance(expr, Access):
+        yield expr
+        inner = tuple(index.expr for index in expr.indices if isinstance(index, Computed))
+    for operand in inner:
+        yield from accesses_in(operand)
 
 
 def as_run(strides: Mapping[Key, int], widths: Mapping[Key, int]) -> tuple[int, list[Key]] | None:

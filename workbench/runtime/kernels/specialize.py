@@ -26,6 +26,7 @@ from workbench.ir.kernel import (
     Store,
     While,
     loads,
+    statements,
 )
 from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
 from workbench.runtime.kernels.arithmetic import apply, constant
@@ -128,17 +129,23 @@ class _Specializer:
         fewest, most = bounds(count, self.result.ranges)
         if most <= 0:
             return
-        counter: PrimExpr = literal(0, count.dtype) if most == 1 else Symbol(loop.var.name, count.dtype)
-        if isinstance(counter, Symbol):
-            self.result.ranges[counter] = Interval(0, most - 1)
-        position = _folded("add", start, _folded("mul", counter, loop.step))
-        self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
-        body = (
-            self.body(loop.body) if fewest == most else self._branch(_folded("lt", counter, count), loop.body)
-        )
-        if isinstance(counter, Symbol):
-            trips = literal(most, count.dtype) if fewest == most or most < _MAX_PADDED_TRIPS else count
-            body = (For(counter, Span(literal(0, count.dtype), trips), body),)
+
+        def nest(counter: PrimExpr, *loops: tuple[Symbol, int]) -> Body:
+            """The body at the iteration `counter`, inside these loops."""
+            self.result.ranges.update((var, Interval(0, trips - 1)) for var, trips in loops)
+            position = _folded("add", start, _folded("mul", counter, loop.step))
+            self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
+            body = self._branch(literal(True) if fewest == most else _folded("lt", counter, count), loop.body)
+            for var, trips in reversed(loops):
+                length = literal(trips, dtype) if fewest == most or most < _MAX_PADDED_TRIPS else count
+                body = (For(var, Span(literal(0, dtype), length), body),)
+            return body
+
+        counter = Symbol(loop.var.name, dtype)
+        body = nest(literal(0, dtype)) if most == 1 else nest(counter, (counter, most))
+        if fewest == most and (size := _group_size(counter, most, body)):
+            group, member = (Symbol(f"{counter.name}_{part}", dtype) for part in ("group", "member"))
+            body = nest(group * size + member, (group, most // size), (member, size))
         yield from body
 
     def _block(self, block: Block) -> Iterator[Stmt]:
@@ -176,6 +183,25 @@ class _Specializer:
         if isinstance(expr, Load):
             return self._load(expr)
         return _fold(expr.with_operands(tuple(map(self._scalar, expr.operands))))
+
+
+def _group_size(counter: Symbol, trips: int, body: Body) -> int | None:
+    """The `c` of a `counter // c` that a sum reads at, as in a grouped convolution.
+
+    With one loop over the groups and one within them, that index is a slice and the sum a matrix product.
+    """
+    stores = (each for each in statements(body) if isinstance(each, Store))
+    updates = (each for each in stores if any(x.buffer is each.target.buffer for x in loads(each.value)))
+    sizes = (size for update in updates for size in _divisors(counter, update.value))
+    return max((size for size in sizes if 1 < size < trips and trips % size == 0), default=None)
+
+
+def _divisors(dividend: Symbol, expr: PrimExpr) -> Iterator[int]:
+    match expr:
+        case Apply("floordiv", (left, Imm() as divisor)) if left is dividend:
+            yield int(divisor)
+    for operand in expr.operands:
+        yield from _divisors(dividend, operand)
 
 
 def _size(expr: PrimExpr) -> int:

@@ -1,0 +1,89 @@
+"""Combining the terms that share an element: each function leaves the axes that it sums with a size of 1."""
+
+import math
+from collections.abc import Sequence, Set
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.dtypes import is_float
+from workbench.ops.nn.convolution import correlate
+from workbench.ops.nn.windows import Slide
+from workbench.ops.numerics import limits
+from workbench.ops.parameters import Array
+from workbench.runtime.kernels.arithmetic import apply
+from workbench.runtime.kernels.engines import Slice
+from workbench.runtime.kernels.lanes import LaneSpace, axes_of
+from workbench.runtime.kernels.plan import Sliding
+
+_REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+
+
+def identity(op: str, dtype: np.dtype[Any]) -> Array:
+    lowest, highest = (-np.inf, np.inf) if is_float(dtype.name) else limits(dtype)
+    return np.asarray({"add": 0, "mul": 1, "min": highest, "max": lowest}[op], dtype)
+
+
+def total(
+    space: LaneSpace, op: str, factors: Sequence[Array], windows: Sequence[Sliding], axes: set[int]
+) -> Array:
+    """The product of `factors`, of which the first is read through `windows`, combined over `axes`."""
+    first, *others = factors
+    if others and not windows:
+        return _contracted(space, first, others[0], axes)
+    axes = axes - {window.tap.axis for window in windows}
+    if others:
+        channels = axes - {window.stop.axis for window in windows}
+        return _reduced(space, op, _correlated(space, first, others[0], windows, channels), axes - channels)
+    for window in windows:
+        first = _pooled(space, op, first, window)
+    return _reduced(space, op, first, axes)
+
+
+def _reduced(space: LaneSpace, op: str, terms: Array, axes: set[int]) -> Array:
+    if not axes:
+        return terms
+    reduction = getattr(space.engine.xp, _REDUCTIONS[op])
+    return reduction(space.spread(terms, axes), axis=tuple(axes), keepdims=True).astype(terms.dtype)
+
+
+def _contracted(space: LaneSpace, left: Array, right: Array, axes: set[int]) -> Array:
+    left = space.spread(left, axes - axes_of(right))
+    first, second = sorted(axes_of(left)), sorted(axes_of(right))
+    order = sorted({*first, *second} - axes)
+    operands = space.in_order(left, first), first, space.in_order(right, second), second
+    return space.from_order(space.engine.xp.einsum(*operands, order, optimize=True), order).astype(left.dtype)
+
+
+def _pooled(space: LaneSpace, op: str, terms: Array, window: Sliding) -> Array:
+    def under(tap: int) -> Array:
+        box = [Slice(0, size) for size in terms.shape]
+        box[window.stop.axis] = Slice(tap * window.dilation, space.widths[window.stop.axis], window.stride)
+        return space.engine.read_box(terms, box)
+
+    taps = map(under, range(space.widths[window.tap.axis]))
+    return reduce(lambda *pair: apply(space.engine.xp, op, pair, terms.dtype.name), taps)
+
+
+def _correlated(
+    space: LaneSpace, data: Array, weight: Array, windows: Sequence[Sliding], channels: Set[int]
+) -> Array:
+    """A convolution, in which each lane's part follows from which of the factors vary along it."""
+    stops, taps = [each.stop.axis for each in windows], [each.tap.axis for each in windows]
+    of_data, of_weight = (axes_of(x).difference(stops, taps, channels) for x in (data, weight))
+    batch, groups, outputs = map(sorted, (of_data - of_weight, of_data & of_weight, of_weight - of_data))
+
+    def size(axes: Sequence[int]) -> int:
+        return math.prod(space.widths[axis] for axis in axes)
+
+    def merged(value: Array, *dimensions: Sequence[int]) -> Array:
+        order = [axis for axes in dimensions for axis in axes]
+        return space.in_order(value, order).reshape([size(axes) for axes in dimensions])
+
+    with space.resized({axis: data.shape[axis] for axis in stops}):
+        data = merged(data, batch, [*groups, *sorted(channels)], *([axis] for axis in stops))
+    weight = merged(weight, [*groups, *outputs], sorted(channels), *([axis] for axis in taps))
+    slides = [Slide(space.widths[each.tap.axis], each.stride, each.dilation, 0, 0) for each in windows]
+    result = correlate(space.engine.xp, data, weight, slides, [1] * len(slides), size(groups))
+    return space.from_order(result, [*batch, *groups, *outputs, *stops])

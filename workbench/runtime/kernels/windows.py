@@ -1,0 +1,94 @@
+"""Recognising the sliding windows of convolution and pooling.
+
+In `Out[y] += X[2 * y + r] * W[r]`, the first factor depends on `y` and `r` only through `2 * y + r`. So it is
+computed once for each such position, and not gathered again for each tap `r`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+
+from workbench.ir.kernel import loads
+from workbench.runtime.kernels.accesses import Accesses, Context
+from workbench.runtime.kernels.intervals import Facts, Interval
+from workbench.runtime.kernels.linear import linear
+from workbench.runtime.kernels.plan import Computed, Lanes, Sliding, accesses_in, as_run
+from workbench.symbolic import Apply, PrimExpr, Symbol, literal
+
+_MAX_WINDOWS = 3
+"""Accelerators convolve along no more axes than this."""
+_MAX_TAPS = 512
+"""Pooling, and a convolution of integers, are traced once for each tap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Windowed:
+    factors: tuple[PrimExpr, ...]
+    """Planned, and the first in terms of the windows' positions."""
+    windows: tuple[Sliding, ...]
+
+
+def windowed(
+    accesses: Accesses, factors: Sequence[PrimExpr], summed: Set[Lanes], context: Context
+) -> Windowed | None:
+    """The plan for a product of one or two factors, if the first is read through windows."""
+    data, *weights = factors
+    ranges, windows = accesses.kernel.ranges, list[Sliding]()
+    fixed = frozenset[Lanes]().union(*context.guards)
+    for window in _candidates(data, summed, context.lanes, ranges):
+        if (
+            len(windows) < _MAX_WINDOWS
+            and math.prod(each.tap.count for each in (*windows, window)) <= _MAX_TAPS
+            and fixed.isdisjoint((window.stop, window.tap))
+            and not any(window.stop in accesses.lanes_of(weight) for weight in weights)
+        ):
+            ranges[window.position.var] = Interval(0, window.position.count - 1)
+            accesses.varies_along[window.position.var] = frozenset([window.position])
+            rewritten = _by_position(data, window, ranges)
+            if accesses.lanes_of(rewritten).isdisjoint((window.stop, window.tap)):
+                data, fixed = rewritten, fixed | {window.stop, window.tap}
+                windows.append(window)
+    if not windows:
+        return None
+
+    positions = [window.position for window in windows]
+    masks = [guard for guard in context.guards if guard & summed]
+    facts = {**ranges, **context.facts}
+    planned = accesses.value(data, replace(context, facts=facts, lanes=(*context.lanes, *positions)))
+    accesses.fit(accesses.lanes_of(data).union(summed - {window.tap for window in windows}, *masks))
+    # A stride may step over some positions, and a bad index at one of those is no fault.
+    if any(each.width < each.count for each in positions) or _is_checked(planned):
+        return None
+    for weight in weights:
+        accesses.fit(accesses.lanes_of(weight).union(summed, *masks))
+    return Windowed((planned, *(accesses.value(weight, context) for weight in weights)), tuple(windows))
+
+
+def _candidates(
+    expr: PrimExpr, summed: Set[Lanes], lanes: Sequence[Lanes], ranges: Facts
+) -> Iterator[Sliding]:
+    """The indices that rise with one lane that is kept and one that is summed, and are no plain slices."""
+    for index in (index for load in loads(expr) for index in load.indices):
+        terms = linear(index, ranges).terms
+        steps = {each: terms[each.var] for each in lanes if each.var in terms}
+        if len(terms) != 2 or len(steps) != 2 or min(steps.values()) < 0:
+            continue
+        stop, tap = sorted(steps, key=summed.__contains__)
+        if stop not in summed and tap in summed and not as_run(steps, {each: each.count for each in steps}):
+            count = (stop.count - 1) * steps[stop] + (tap.count - 1) * steps[tap] + 1
+            position = Lanes(Symbol("position", index.dtype), stop.axis, count, count, frozenset())
+            yield Sliding(position, stop, tap, steps[stop], steps[tap])
+
+
+def _by_position(expr: PrimExpr, window: Sliding, ranges: Facts) -> PrimExpr:
+    position = window.position.var
+    if isinstance(expr, Apply) and expr.dtype == position.dtype:
+        form = linear(expr, ranges)
+        if form.terms == {window.stop.var: window.stride, window.tap.var: window.dilation}:
+            return position + literal(form.offset, expr.dtype) if form.offset else position
+    return expr.with_operands(tuple(_by_position(operand, window, ranges) for operand in expr.operands))
+
+
+def _is_checked(expr: PrimExpr) -> bool:
+    indices = (index for access in accesses_in(expr) for index in access.indices)
+    return any(isinstance(index, Computed) and index.needs_check for index in indices)
