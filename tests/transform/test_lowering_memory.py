@@ -313,3 +313,35 @@ def test_a_tensor_is_copied_before_it_is_overwritten_only_if_it_is_read_again(ot
     lowered = wb.transform.vm_pipeline()(module)
     assert_same(wb.interpret(lowered)["main"](*args), wb.interpret(module)["main"](*args))
     assert ("R.astype" in lowered.script()) == (other in ("e", "R.reshape(e, shape)", "(x, e)"))
+
+
+OVERWRITTEN_BY_A_CALLEE = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def bump(a: T.Buffer((4,), "float32")):
+        for i in range(4):
+            a[i] = a[i] + T.float32(1)
+
+    @R.function(private=True)
+    def callee(a: FOUR, b: FOUR) -> FOUR:
+        bumped = R.call_tir_inplace(Module.bump, (a,), [0], FOUR)
+        return R.multiply(bumped, b)
+
+    @R.function
+    def main(x: FOUR):
+        @R.function
+        def local(a: FOUR) -> FOUR:
+            return R.call_tir_inplace(Module.bump, (a,), [0], FOUR)
+
+        e = R.exp(x)
+        return %s
+""".replace("FOUR", 'R.Tensor((4,), "float32")')
+
+
+@pytest.mark.parametrize("result", ["(Module.callee(e, x), e)", "Module.callee(e, e)", "(local(e), e)"])
+@pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
+def test_a_callee_does_not_overwrite_its_callers_tensor(result, executor):
+    module, x = wb.parse(OVERWRITTEN_BY_A_CALLEE % result), np.zeros(4, "float32")
+    lowered = wb.transform.vm_pipeline()(module)
+    assert_same(executor(lowered)["main"](x), wb.interpret(module)["main"](x))

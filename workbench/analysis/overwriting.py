@@ -28,7 +28,7 @@ def overwritable(module: IRModule) -> set[Var]:
         for binding in nested_bindings(function)
     ]
     # The parameters and results of a function meet only at its calls.
-    called = set(_holders(functions.values(), module))
+    called = called_within(module)
     values += [(name, function) for name, function in functions.items() if name in called]
     neighbours: defaultdict[Holder, list[Holder]] = defaultdict(list)
     pending: list[Holder] = [name for name in module if name not in functions]
@@ -44,6 +44,11 @@ def overwritable(module: IRModule) -> set[Var]:
             found.add(holder)
             pending += neighbours[holder]
     return {holder for holder in found if isinstance(holder, Var)}
+
+
+def called_within(module: IRModule) -> set[str]:
+    """The functions that the module itself calls or passes on, under any spelling."""
+    return {name for name in _holders(module.relax_functions().values(), module) if isinstance(name, str)}
 
 
 def shared_with(value: Expr) -> Iterable[Expr]:

@@ -43,7 +43,7 @@ def CallTIRRewrite() -> Pass:
 class _DestinationPasser(Lowerer):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
-        self._to_copy = set().union(*map(still_needed, module.relax_functions().values()))
+        self._to_copy = still_needed(module)
 
     def gains_effects(self, binding: Binding) -> bool:
         call = binding.value

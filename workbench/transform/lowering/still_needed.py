@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from workbench.analysis import children, nested_bindings
-from workbench.analysis.overwriting import shared_with, written_operands
+from workbench.analysis.overwriting import called_within, shared_with, written_operands
 from workbench.ir import (
     Binding,
     Call,
@@ -12,6 +12,7 @@ from workbench.ir import (
     Expr,
     Function,
     If,
+    IRModule,
     StructInfo,
     Tuple,
     TupleGetItem,
@@ -24,8 +25,17 @@ _Memory: TypeAlias = "frozenset[object] | tuple[_Memory, ...]"
 """Tokens for the bytes that a value may be, nested as the value is."""
 
 
-def still_needed(function: Function) -> set[tuple[Binding, Expr]]:
+def still_needed(module: IRModule) -> set[tuple[Binding, Expr]]:
     """Each in-place call of a kernel, with each operand that it may not overwrite."""
+    called = called_within(module)
+    return {
+        found
+        for name, function in module.relax_functions().items()
+        for found in _needed_in(function, is_called=name in called)
+    }
+
+
+def _needed_in(function: Function, *, is_called: bool) -> set[tuple[Binding, Expr]]:
     bindings = list(nested_bindings(function))
     writers = {b: b.value for b in bindings if isinstance(b.value, Call) and b.value.op is call_tir_inplace}
     if not writers:
@@ -34,7 +44,9 @@ def still_needed(function: Function) -> set[tuple[Binding, Expr]]:
     for position, binding in enumerate(bindings):
         memory.define(binding)
         last_use.update(dict.fromkeys(memory.tokens(_read_by(binding.value)), position))
-    last_use.update(dict.fromkeys(memory.tokens([function.body.body]), len(bindings)))
+    # A caller may read its arguments again, or have given one tensor for two parameters.
+    outliving = [function.body.body, *(function.params if is_called else ())]
+    last_use.update(dict.fromkeys(memory.tokens(outliving), len(bindings)))
     return {
         (binding, operand)
         for position, binding in enumerate(bindings)
