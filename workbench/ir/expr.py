@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.ir.arrays import aligned
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import dtype_name
 from workbench.ir.node import Node
@@ -176,6 +177,7 @@ class Constant(Expr):
     @classmethod
     def of(cls, data: np.ndarray[Any, Any]) -> Self:
         """Takes ownership of `data`."""
+        data = aligned(data)
         data.flags.writeable = False
         return cls(data, TensorStructInfo(data.shape, dtype_name(data.dtype)))
 

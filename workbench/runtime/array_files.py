@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.ir.arrays import aligned_empty
 
 _MAX_RANK = 64
 
@@ -54,7 +55,7 @@ def raw_bytes(array: np.ndarray[Any, Any]) -> memoryview:
 
 def read_array(file: BufferedReader, dtype: np.dtype[Any], shape: list[int]) -> np.ndarray[Any, Any]:
     """Read straight into a new array. A mapped file would crash the process once it was overwritten."""
-    array = np.empty(shape, dtype)
+    array = aligned_empty(shape, dtype)
     if file.readinto(raw_bytes(array)) != array.nbytes:
         raise WorkbenchError(f"{file.name} was cut short while it was read")
     return array

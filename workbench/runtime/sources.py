@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TupleStructInfo, tensor_of
+from workbench.ir.arrays import aligned_copy
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime.values import is_tensor
 
@@ -24,7 +25,7 @@ class Source:
 
     def __getitem__(self, index: BlockIndex) -> np.ndarray[Any, Any]:
         # A copy, since JAX may use an array's memory as its own and would see the user's later writes.
-        block, shape = np.array(self.read(index)), tuple(each.stop - each.start for each in index)
+        block, shape = aligned_copy(self.read(index)), tuple(each.stop - each.start for each in index)
         if (block.shape, block.dtype) != (shape, self.dtype):
             where = ", ".join(f"{each.start}:{each.stop}" for each in index)
             raise WorkbenchError(

@@ -16,6 +16,7 @@ from workbench.ir import (
     TupleGetItem,
     as_expr,
 )
+from workbench.ir.arrays import aligned_copy
 from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype
 from workbench.ir.expr import written
 from workbench.ir.relations import contradiction
@@ -37,7 +38,7 @@ def const(value: Any, dtype: Any = None) -> Constant:
         )
     name = as_dtype(dtype) or (None if hasattr(value, "dtype") else _PYTHON_DEFAULTS.get(given.dtype.kind))
     with np.errstate(all="ignore"):
-        data = np.array(given, dtype=name and numpy_dtype(name), order="C")
+        data = aligned_copy(given, numpy_dtype(name) if name else None)
     if (
         name
         and is_integer(name)
