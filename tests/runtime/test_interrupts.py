@@ -43,20 +43,6 @@ def interrupts_raise():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.fixture
-def compilations():
-    """The thread that each compilation ran on."""
-    threads = []
-
-    def listen(event, *_, **__):
-        if event.endswith("backend_compile_duration"):
-            threads.append(threading.current_thread())
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield threads
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 def test_a_segment_compiles_once_on_another_thread_and_a_warm_call_reports_nothing(compilations, monkeypatch):
     main = wb.compile(wb.parse(SHARDED), platform="cpu")["main"]
     assert_same(main(X), np.array(2 * X.sum()))
@@ -69,10 +55,10 @@ def test_an_interrupt_does_not_wait_for_xla_and_the_next_call_is_right(compilati
     main, released = wb.compile(wb.parse(SHARDED), platform="cpu")["main"], threading.Event()
     compile_it = jax.stages.Lowered.compile
 
-    def slowly(lowered):
+    def slowly(lowered, options):
         interrupt()
         released.wait()
-        return compile_it(lowered)
+        return compile_it(lowered, options)
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", slowly)
     try:
@@ -87,10 +73,12 @@ def test_an_interrupt_does_not_wait_for_xla_and_the_next_call_is_right(compilati
 
 
 def test_an_interrupt_waits_for_a_program_on_several_devices(monkeypatch):
-    jitted, finished = interruptible.InterruptibleJit(lambda x: -x, "Compiling", has_peers=True), []
-    monkeypatch.setattr(jax, "block_until_ready", lambda result: (interrupt(), finished.append(result)))
+    executable = interruptible.Executable(jax.jit(lambda x: -x).lower(np.float32(2)), has_peers=True)
+    executable.wait()
+    finished = []
+    monkeypatch.setattr(interruptible, "_ready", lambda result: (interrupt(), finished.append(result)))
     with pytest.raises(KeyboardInterrupt):
-        jitted(np.float32(2))
+        executable(np.float32(2))
     assert finished == [-2] and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.analysis import reachable, typed_values
 from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.ir import Function, IRModule, StructInfo, Var, leaves, tensor_of
+from workbench.ir.arrays import aligned_copy
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
 from workbench.runtime.driver import Driver
@@ -21,6 +22,7 @@ from workbench.runtime.sources import Source, as_sources
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched
 from workbench.runtime.values import Environment, map_tensors, matched
+from workbench.runtime.whole import WholeFunction
 from workbench.sharding import with_workers
 from workbench.symbolic import PrimExpr
 
@@ -79,14 +81,25 @@ class CompiledFunction(Runnable):
         match_arguments(self.name, self._function, args, env)
         return tuple(env[param] for param in self._function.params)
 
-    def _run(self, args: Sequence[Any]) -> Any:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(list(args))):
+    @cached_property
+    def _whole(self) -> WholeFunction | None:
+        return WholeFunction.of(self._driver, self._closure.name)
+
+    def _run(self, args: tuple[Any, ...]) -> Any:
+        try:
+            result = self._whole.again(args) if self._whole else None
+        except jax.errors.JaxRuntimeError as error:
+            raise self._explained(error) from None
+        if result is not None and self._results == "numpy":
+            return map_tensors(result, np.array)
+        if result is None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
             return self._run_in_users_trace(args)
         with self._settings():
+            if result is None:
+                result = self._whole(self._matched(args)) if self._whole else self._closure(*args)
             if self._results == "numpy":
-                return map_tensors(self._closure(*args), lambda tensor: np.array(fetched(tensor)))
-            copied = map_tensors(self._matched(args), _unshared)
-            return self._put(self._function.ret_struct_info, self._closure(*copied))
+                return map_tensors(result, lambda tensor: np.array(fetched(tensor)))
+            return self._put(self._function.ret_struct_info, result)
 
     def _put(self, struct_info: StructInfo, value: Any) -> Any:
         return jax.block_until_ready(self._driver.put(struct_info, map_tensors(value, _unshared)))
@@ -98,9 +111,11 @@ class CompiledFunction(Runnable):
             with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision(self._precision):
                 yield
         except jax.errors.JaxRuntimeError as error:
-            if not str(error).startswith("RESOURCE_EXHAUSTED"):
-                raise
-            raise WorkbenchError(f"`{self.name}` ran out of memory. {error}") from None
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> Exception:
+        is_full = str(error).startswith("RESOURCE_EXHAUSTED")
+        return WorkbenchError(f"`{self.name}` ran out of memory. {error}") if is_full else error
 
     def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
         tracer = Tracer(self._driver.module, self._driver.devices, {})
@@ -123,8 +138,8 @@ class CompiledFunction(Runnable):
 
     def _with_checks(self, packed: Any) -> Any:
         result, tracer = self._trace(unpack(packed))
-        for (holds, message), location in zip(tracer.xp.requirements, tracer.blame, strict=True):
-            jax.debug.callback(partial(_require, message, location), holds)
+        for (holds, message), binding in zip(tracer.xp.requirements, tracer.blame, strict=True):
+            jax.debug.callback(partial(_require, message, binding.origin.location), holds)
         return pack(result)
 
     @cached_property
@@ -143,7 +158,7 @@ def _checked(struct_info: StructInfo, value: Any, name: str) -> Any:
 
 def _unshared(array: Any) -> Any:
     """JAX may use a NumPy array's memory as its own, and would then see the user's later writes."""
-    return array if isinstance(array, jax.Array | Source) else np.array(array)
+    return array if isinstance(array, jax.Array | Source) else aligned_copy(array)
 
 
 def _require(message: str, location: Location | None, holds: Any) -> None:

@@ -1,19 +1,17 @@
 """The host's side of running on JAX: it binds the symbols, moves the data, and calls compiled segments."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import jax
 
 from workbench.analysis import typed_values, uses
 from workbench.analysis.lowered import victim_of
-from workbench.errors import WorkbenchError
 from workbench.ir import (
     OBJECT,
     Binding,
     Constant,
-    DeviceMesh,
     Function,
     GlobalVar,
     If,
@@ -27,15 +25,19 @@ from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
 from workbench.progress import tracked
 from workbench.runtime.devices import Devices
-from workbench.runtime.interruptible import InterruptibleJit
+from workbench.runtime.jitted import Jitted
 from workbench.runtime.machine import Batch, Machine, Task, complete
-from workbench.runtime.packing import Heap, Saved, Static
+from workbench.runtime.memory import Killed
+from workbench.runtime.packing import Heap, Saved
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.places import Place, place_of
 from workbench.runtime.tracer import Tracer
-from workbench.runtime.transfers import fetched, moved, stand_in
+from workbench.runtime.transfers import fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors
 from workbench.symbolic import Symbol
+
+LONGEST_INLINED = 32
+"""A function of more operators is a program of its own, so that editing it recompiles nothing else."""
 
 _OWN_PLACE: Any = object()
 
@@ -44,7 +46,10 @@ class Driver(Machine):
     def __init__(self, module: IRModule, platform: str | None) -> None:
         super().__init__(module)
         places = _places_used(module.relax_functions().values())
-        self.devices, self.partitioner = Devices(places, platform), Partitioner(module, places)
+        self.devices, self.partitioner = (
+            Devices(places, platform),
+            Partitioner(module, places, LONGEST_INLINED),
+        )
         self._placed: dict[tuple[Constant, Place], Any] = {}
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
@@ -98,31 +103,29 @@ class Segment:
 
     def __init__(self, driver: Driver, run: Run, needed_later: set[Any]) -> None:
         self.bindings: Sequence[Binding] = run.bindings
-        self._driver, self._place = driver, run.place
+        self._driver, self._run = driver, run
         own = dict.fromkeys(binding.var for binding in run.bindings)
         used = dict.fromkeys(
             use for binding in run.bindings for use in uses(binding) if not isinstance(use, GlobalVar)
         )
         self._inputs = [use for use in used if use not in own]
         symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
-        killed = [var for var in map(victim_of, run.bindings) if var is not None]
+        kills = ((victim_of(binding), binding) for binding in run.bindings)
+        # They name this module's bindings, so they must not come out of a program that others share.
+        self._killed = {victim: Killed.by(binding) for victim, binding in kills if victim in needed_later}
         self._outputs: list[Var | Symbol] = [
-            *(var for var in (*own, *killed) if var in needed_later),
+            *(var for var in own if var in needed_later and var not in self._killed),
             *symbols,
         ]
-        self._constants = list(
-            dict.fromkeys(c for binding in run.bindings for c in driver.partitioner.constants(binding.value))
-        )
-        self._jitted = InterruptibleJit(
-            self._trace,
-            f"Compiling up to {run.bindings[-1].var.name}",
-            has_peers=isinstance(run.place, DeviceMesh),
-            # Without this option XLA skips the rounding between two bfloat16 operators.
-            compiler_options={"xla_allow_excess_precision": False},
-        )
+
+    @cached_property
+    def _jitted(self) -> Jitted:
+        parts = tuple(self._inputs), tuple(self.bindings), tuple(self._outputs)
+        title = f"Compiling up to {self.bindings[-1].var.name}"
+        return Jitted(self._driver, title, self._run, parts, self._trace)
 
     def run(self, env: Environment) -> None:
-        driver, place, heap = self._driver, self._place, Heap()
+        driver, place, heap = self._driver, self._run.place, Heap()
         # A symbol is absent if a `match_cast` in this segment is what binds it.
         inputs = {
             position: heap.pack(
@@ -131,38 +134,18 @@ class Segment:
             for position, name in enumerate(self._inputs)
             if name in env
         }
-        constants = [driver.placed_constant(constant, place) for constant in self._constants]
         memory = heap.save(move=lambda array: driver.put(OBJECT, array, place))
-        outputs, memory, checks = self._call(inputs, constants, memory)
-        for holds, complaint in checks:
-            if not fetched(holds):
-                raise WorkbenchError(*complaint.value)
+        outputs, memory = self._jitted((inputs, memory))
         # The host reads storages without asking the other processes.
         heap.load(jax.tree.map(fetched, memory))
         env.update(zip(self._outputs, heap.unpack(outputs), strict=True))
+        env.update(self._killed)
 
-    def _call(self, *args: Any) -> Any:
-        devices = self._driver.devices
-        if not (sharding := devices.sharding(self._place)).addressable_devices:
-            # The mesh is on other processes. Tracing still gives the shapes, and the errors that they meet.
-            return jax.tree.map(partial(stand_in, sharding=sharding), self._jitted.eval_shape(*args))
-        with devices.computing_on(self._place):
-            return self._jitted(*args)
-
-    def _trace(
-        self, inputs: dict[int, Any], constants: list[Any], memory: Saved
-    ) -> tuple[Any, Saved, list[tuple[Any, Static]]]:
-        tracer = Tracer(
-            self._driver.module, self._driver.devices, dict(zip(self._constants, constants, strict=True))
-        )
-        heap = Heap()
+    def _trace(self, tracer: Tracer, args: tuple[dict[int, Any], Saved]) -> tuple[Any, Saved]:
+        (inputs, memory), heap = args, Heap()
         heap.load(memory)
         before = heap.snapshot()
         env = {self._inputs[position]: heap.unpack(value) for position, value in inputs.items()}
         for binding in tracked("Tracing", self.bindings, lambda binding: binding.var.name):
             complete(tracer.execute(binding, env))
-        checks = [
-            (holds, Static((message, at)))
-            for (holds, message), at in zip(tracer.xp.requirements, tracer.blame, strict=True)
-        ]
-        return heap.pack(tuple(env[name] for name in self._outputs)), heap.save(since=before), checks
+        return heap.pack(tuple(env[name] for name in self._outputs)), heap.save(since=before)

@@ -48,8 +48,11 @@ def places_in(struct_info: StructInfo) -> set[Place]:
 
 
 class Partitioner:
-    def __init__(self, module: IRModule, places: Collection[Place]) -> None:
-        self._module, self._homes = module, Homes(module, places)
+    def __init__(
+        self, module: IRModule, places: Collection[Place], longest_inlined: int = MAX_SEGMENT_BINDINGS
+    ) -> None:
+        """The host calls any function that is longer than `longest_inlined`."""
+        self._module, self._homes, self._longest_inlined = module, Homes(module, places), longest_inlined
         self._inlined: dict[str, Run | None] = {}
 
     def partition(self, scope: SeqExpr) -> list[Binding | Run]:
@@ -96,14 +99,16 @@ class Partitioner:
             return (
                 None if value.op.on_host or len(places) > 1 else Run(next(iter(places), None), [binding], 1)
             )
-        callee = self._as_one_run(value.op.name) if isinstance(value.op, GlobalVar) else None
-        return Run(callee.place, [binding], callee.length) if callee and places <= {callee.place} else None
+        callee = self.as_one_run(value.op.name) if isinstance(value.op, GlobalVar) else None
+        if callee is None or callee.length > self._longest_inlined or not places <= {callee.place}:
+            return None
+        return Run(callee.place, [binding], callee.length)
 
     def _is_traceable(self, var: Var) -> bool:
         opaque = (isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(var.struct_info))
         return var in self._homes or not any(opaque)
 
-    def _as_one_run(self, name: str) -> Run | None:
+    def as_one_run(self, name: str) -> Run | None:
         """A function that can be traced into its caller."""
         if name not in self._inlined:
             self._inlined[name] = None  # what a recursive call finds

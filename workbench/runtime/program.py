@@ -1,6 +1,6 @@
 """A module that is ready to run, as users hold it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -27,7 +27,7 @@ class Runnable:
         except MemoryError as error:
             raise WorkbenchError(f"`{self.name}` ran out of memory. {error}".rstrip()) from None
 
-    def _run(self, args: Sequence[Any]) -> Any:
+    def _run(self, args: tuple[Any, ...]) -> Any:
         # A copy, so that no result is the user's own input or one of the module's constants.
         return map_tensors(self._closure(*args), np.array)
 
@@ -56,7 +56,8 @@ class Program(Generic[RunnableT]):
         self.module, self._functions = module, functions
 
     def __getitem__(self, name: str) -> RunnableT:
-        self.module[name]  # the module says best what it lacks
+        if name not in self._functions:
+            self.module[name]  # the module says best what it lacks
         return self._functions[name]
 
     def __iter__(self) -> Iterator[str]:

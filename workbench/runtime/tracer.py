@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from workbench.errors import Location, UnsupportedError
+from workbench.errors import UnsupportedError
 from workbench.ir import (
     Binding,
     Call,
@@ -24,10 +24,11 @@ from workbench.ops import Operator
 from workbench.ops.per_device import Launch
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
-from workbench.runtime.machine import Machine, Task, complete
+from workbench.runtime.machine import Closure, Machine, Task, complete
 from workbench.runtime.operators import run_operator
 from workbench.runtime.packing import Heap, pack, unpack
 from workbench.runtime.shard_map import shard_map
+from workbench.runtime.structure import Structure
 from workbench.runtime.values import Environment, contents, map_tensors
 
 
@@ -43,8 +44,8 @@ class Tracer(Machine):
     ) -> None:
         super().__init__(module)
         self.xp = JaxBackend(mesh, is_partitioned=mesh is None and devices.has_meshes)
-        self.blame: list[Location | None] = []
-        """The user's line for each of `xp.requirements`."""
+        self.blame: list[Binding] = []
+        """The binding that asked for each of `xp.requirements`."""
         self._devices, self._constants = devices, constants
         self._open_branches: set[If] = set()
 
@@ -96,20 +97,19 @@ class Tracer(Machine):
         return unpack(result)
 
     def launch(self, launch: Launch) -> Any:
-        whole = {
-            c: array
-            for c, array in self._constants.items()
-            if not isinstance(c.struct_info, DTensorStructInfo)
+        callee = [launch.function.function] if isinstance(launch.function, Closure) else []
+        used = {
+            c: self._constants[c] for c in Structure(self.module, callee).constants if c in self._constants
         }
         worker = Tracer(self.module, self._devices, {}, launch.mesh)
 
         def body(blocks: Sequence[Any], copies: Sequence[Any]) -> tuple[Any, list[Any]]:
-            worker._constants = dict(zip(whole, copies, strict=True))
+            worker._constants = dict(zip(used, copies, strict=True))
             result = complete(worker.on_device(launch.function, blocks))
             return result, [holds for holds, _ in worker.xp.requirements]
 
         mesh = self._devices.located(launch.mesh)
-        result, conditions = shard_map(self.xp, launch, mesh, body, list(whole.values()))
+        result, conditions = shard_map(self.xp, launch, mesh, body, list(used.values()))
         for holds, (_, message) in zip(conditions, worker.xp.requirements, strict=True):
             self.xp.require(holds, message)
         self.blame += worker.blame
@@ -118,7 +118,7 @@ class Tracer(Machine):
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         super().bind(binding, value, env)
         env[binding.var] = self._constrained(binding.var.struct_info, env[binding.var])
-        self.blame += [binding.origin.location] * (len(self.xp.requirements) - len(self.blame))
+        self.blame += [binding] * (len(self.xp.requirements) - len(self.blame))
 
     def _constrained(self, struct_info: StructInfo, value: Any) -> Any:
         if isinstance(struct_info, TupleStructInfo):
