@@ -49,6 +49,7 @@ from workbench.ir import (
 )
 from workbench.ops.externs import register_func
 from workbench.planning import Hardware, plan
+from workbench.planning.search import DoesNotFitError, auto_shard, search_shardings
 from workbench.runtime import Shape, compile, interpret, set_cpu_devices
 from workbench.runtime.kernels import kernel_tiers
 from workbench.runtime.weights import load_weights
@@ -65,6 +66,7 @@ __all__ = [
     "DataTypeImm",
     "DataflowBlock",
     "DeviceMesh",
+    "DoesNotFitError",
     "Expr",
     "ExternFunc",
     "FuncStructInfo",
@@ -96,6 +98,7 @@ __all__ = [
     "WorkbenchError",
     "Workspace",
     "assert_structural_equal",
+    "auto_shard",
     "check_well_formed",
     "compile",
     "diff",
@@ -113,6 +116,7 @@ __all__ = [
     "plan",
     "register_func",
     "save",
+    "search_shardings",
     "set_cpu_devices",
     "structural_equal",
     "structural_hash",

@@ -39,6 +39,7 @@ SIZE_PARTS = Limit("the number of parts in a size that does not simplify", 2000,
 SIZE_TERMS = Limit("the number of terms that a size multiplies out to", 4096)
 SCOPE_DEPTH = Limit("the nesting of branches, local functions, loops and blocks", 96)
 MESH_DEVICES = Limit("the number of devices in a mesh or an I.Range", 2**20)
+SEARCHED_AXES = Limit("the number of mesh axes of more than one device in a search", 3)
 
 # Saved files
 SAVED_NODES = Limit("the number of nodes in a saved module, with all that it shares written out", 2**28)

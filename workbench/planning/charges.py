@@ -76,7 +76,7 @@ class Charges:
             return value
         value, new = self._results(binding.var, call, operands, result, site, place)
         inputs = list(leaves(TupleStructInfo(struct_info for _, struct_info in given)))
-        if kernel := self._kernel(call):
+        if kernel := kernel_of(self._module, call):
             work = kernel_work(kernel, [*inputs, *new])
         else:
             work = Work(self._operations(binding, call, scope), _bytes(inputs), total(_bytes(new)))
@@ -96,11 +96,6 @@ class Charges:
         self.ledger.take(step, place, operands, value)
         return value
 
-    def _kernel(self, call: Call) -> PrimFunc | None:
-        first = call.args[0] if call.args and call.sinfo_args else None
-        named = self._module[first] if isinstance(first, GlobalVar) else None
-        return named if isinstance(named, PrimFunc) else kernel_called(self._module, call)
-
     def _operations(self, binding: Binding, call: Call, scope: Scope) -> "Dim | None":
         if (
             not isinstance(call.op, Operator)
@@ -115,7 +110,7 @@ class Charges:
         self, var: Var, call: Call, operands: tuple[Any, ...], result: StructInfo, site: Site, place: Place
     ) -> tuple[Any, list[StructInfo]]:
         """The value, and the types of those of its tensors that overwrite no operand."""
-        if "inplace_indices" not in call.attrs or not self._kernel(call):
+        if "inplace_indices" not in call.attrs or not kernel_of(self._module, call):
             return self.ledger.tensors(site, var.name, "value", result, place), list(tensors_in(result))
         outputs = list(zip(call.attrs.inplace_indices, leaves(result), strict=True))
         values = tuple(
@@ -168,6 +163,12 @@ class Charges:
         axes = tuple(call.attrs.get("mesh_axes", range(len(mesh.shape) if mesh else 0)))
         cause = cause or "the program asks for it"
         return Collective(*at, call.op.collective, mesh, axes, nbytes, cause, self._hardware)
+
+
+def kernel_of(module: IRModule, call: Call) -> PrimFunc | None:
+    first = call.args[0] if call.args and call.sinfo_args else None
+    named = module[first] if isinstance(first, GlobalVar) else None
+    return named if isinstance(named, PrimFunc) else kernel_called(module, call)
 
 
 def _bytes(types: Sequence[StructInfo]) -> list[Dim]:

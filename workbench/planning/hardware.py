@@ -47,6 +47,12 @@ class Hardware:
         return dataclasses.replace(self, **changes)
 
 
+def checked_hardware(given: Hardware | None) -> Hardware:
+    if not isinstance(given, Hardware | None):
+        raise WorkbenchError(f"`hardware` must be a wb.Hardware, not {type(given).__name__}")
+    return given or Hardware()
+
+
 def call_seconds(hardware: Hardware, operations: int, touched_bytes: int) -> float:
     """A call takes as long as its arithmetic or its memory traffic, whichever is slower."""
     return max(operations / hardware.compute_rate, touched_bytes / hardware.memory_bandwidth)

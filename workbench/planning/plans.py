@@ -13,7 +13,7 @@ from workbench.ir import Function, IRModule, as_module
 from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
-from workbench.planning.hardware import Hardware
+from workbench.planning.hardware import Hardware, checked_hardware
 from workbench.planning.memory import DeviceGroup, Lifetime, device_groups
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import numbers, symbol_names, total
@@ -119,10 +119,7 @@ def plan(
 
     The module may be at any stage. `sizes` gives values to its symbols, by name.
     """
-    hardware = Hardware() if hardware is None else hardware
-    if not isinstance(hardware, Hardware):
-        raise WorkbenchError(f"`hardware` must be a wb.Hardware, not {type(hardware).__name__}")
-    given = as_module(mod)
+    hardware, given = checked_hardware(hardware), as_module(mod)
     params = relax_function(given, function).params
     values = _checked_sizes(given, function, {} if sizes is None else sizes)
     in_signature = {symbol.name for param in params for symbol in defined_symbols(param.struct_info)}

@@ -50,9 +50,14 @@ def alike_collectives(plan: "Plan") -> list[list[Collective]]:
     """Groups of those that differ only in the numbers within names, as a model's layers do."""
     alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
     for each in plan.collectives:
-        words = _NUMBER_IN_A_NAME.sub("", f"{each.binding} {each.cause}")
+        words = without_numbers(f"{each.binding} {each.cause}")
         alike[each.kind, each.mesh_axes, str(each.bytes), words].append(each)
     return list(alike.values())
+
+
+def without_numbers(names: str) -> str:
+    """The same for the tensors of every layer."""
+    return _NUMBER_IN_A_NAME.sub("", names)
 
 
 def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:

@@ -43,9 +43,12 @@ class Explanation:
     placement: Placement
     axes: tuple[AxisCause, ...]
     """One for each mesh axis."""
+    reason: str | None = None
+    """Where `auto_shard` chose the placement, and so no annotation is behind it."""
 
     def __repr__(self) -> str:
-        return "\n  ".join([f'`{self.name}` is "{self.placement}"', *map(repr, self.axes)])
+        lines = [self.reason] if self.reason else map(repr, self.axes)
+        return "\n  ".join([f'`{self.name}` is "{self.placement}"', *lines])
 
 
 class TrailEntry(NamedTuple):
@@ -54,6 +57,7 @@ class TrailEntry(NamedTuple):
     placement: Placement
     sources: dict[int, int]
     is_fixed: bool
+    reason: str | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,7 +70,7 @@ class Trails:
     def explain(self, name: str) -> Explanation:
         entry = self.entries[self.positions[name]]
         causes = (self._cause(entry, axis, dim) for axis, dim in enumerate(entry.placement))
-        return Explanation(name, entry.placement, tuple(causes))
+        return Explanation(name, entry.placement, tuple(causes), entry.reason)
 
     def _cause(self, entry: TrailEntry, axis: int, dim: int | None) -> AxisCause:
         names = [entry.name]
@@ -89,7 +93,9 @@ class Recorder:
 
     def _entry(self, tensor: Tensor) -> TrailEntry:
         sources = {axis: self._positions[source] for axis, source in tensor.sources.items()}
-        return TrailEntry(tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed)
+        return TrailEntry(
+            tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed, tensor.reason
+        )
 
     def trails(self, instance: Instance, moved: Iterable[Tensor]) -> Trails:
         named = (pair for var, held in instance.held.items() for pair in _named(var.name, held))

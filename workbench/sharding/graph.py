@@ -1,12 +1,13 @@
 """A module as tensors, and the calls and handovers that tie their layouts together."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from workbench.errors import Location
 from workbench.ir import (
     Binding,
+    Constant,
     DeviceMesh,
     DTensorStructInfo,
     Function,
@@ -18,7 +19,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops.factors import Factors, Labels
-from workbench.sharding.routes import Splits
+from workbench.sharding.routes import Axes, Splits
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +38,9 @@ class Tensor:
     """The fixed tensor at the end of each axis's `sources`."""
     is_fixed: bool = False
     is_input: bool = False
+    constant: Constant | None = None
+    reason: str | None = None
+    """Why it lies as it does, if a search chose that."""
     edges: list[tuple["Edge", int]] = field(default_factory=list)
     """Each with this tensor's position in it."""
 
@@ -72,6 +76,8 @@ class Edge:
     factors: Factors
     is_handover: bool = False
     mesh: DeviceMesh | None = None
+    cutting: dict[Hashable, Axes] | None = None
+    """The mesh axes that split each factor, if a search chose them. Otherwise the tensors tell."""
     labelled: list[tuple[Tensor, Labels]] = field(init=False)
 
     def __post_init__(self) -> None:

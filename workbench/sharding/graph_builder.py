@@ -112,7 +112,10 @@ class _GraphBuilder:
                 fields = self._held(expr.tuple_value)
                 return fields[expr.index] if isinstance(fields, tuple) else None
             case Constant():
-                return self._fresh(self._instance, expr.struct_info, "a constant")
+                tensor = self._fresh(self._instance, expr.struct_info, "a constant")
+                assert isinstance(tensor, Tensor)
+                tensor.constant = expr
+                return tensor
         return self._instance.held.get(expr) if isinstance(expr, Var) else None
 
     def _scope(self, scope: SeqExpr, result: Held) -> Iterator[Instance]:

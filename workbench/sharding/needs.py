@@ -3,7 +3,7 @@
 from workbench.ir import DeviceMesh
 from workbench.sharding.graph import Edge, Tensor
 from workbench.sharding.routes import Splits
-from workbench.sharding.strategy import Lying, best_strategy
+from workbench.sharding.strategy import Lying, Strategy, best_strategy
 
 
 def needs_of(edge: Edge) -> tuple[list[Tensor], list[Tensor]]:
@@ -11,18 +11,21 @@ def needs_of(edge: Edge) -> tuple[list[Tensor], list[Tensor]]:
     mesh, count = edge.mesh, len(edge.operands)
     assert mesh is not None
     lying = [Lying(tensor.whole, _splits_on(mesh, tensor)) for tensor, _ in edge.labelled]
-    strategy = best_strategy(mesh, edge.factors, lying[:count], lying[count:], by_majority=True)
+    if edge.cutting is None:
+        strategy = best_strategy(mesh, edge.factors, lying[:count], lying[count:], by_majority=True)
+    else:
+        strategy = Strategy(mesh, edge.factors, edge.cutting)
     leaders = {
         axis: tensor
         for tensor, labels in reversed(edge.labelled)
         for axis, dim in tensor.dims.items()
-        if axis in strategy.cutting.get(labels[dim], ())
+        if axis in strategy.cutting.get(labels[dim], ()) and axis in tensor.annotations
     }
     needs = []
     for tensor, labels in edge.labelled:
         needs.append(need := Tensor(tensor.name, tensor.location, tensor.whole, mesh))
         need.dims = {axis: dim for dim, axes in enumerate(strategy.splits(labels)) for axis in axes}
-        need.sources = {axis: leaders[axis] for axis in need.dims}
+        need.sources = {axis: leaders[axis] for axis in need.dims if axis in leaders}
         need.annotations = {axis: leader.annotations[axis] for axis, leader in leaders.items()}
     return needs[:count], needs[count:]
 

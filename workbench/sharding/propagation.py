@@ -41,6 +41,11 @@ def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
         return module
     graph = graph_of(module, roots)
     solve(graph)
+    return laid_out_as(graph, module, roots)
+
+
+def laid_out_as(graph: Graph, module: IRModule, roots: list[str]) -> IRModule:
+    """The module that `graph` was read from, once every tensor of the graph has a layout."""
     return _Sharder(module, graph, name_instances(module, graph, roots)).sharded_module()
 
 
@@ -175,7 +180,10 @@ class _Sharder(Rewriter):
         operands, results = needs_of(edge)
         user = repr(call.op) if isinstance(call.op, Operator) else "a call of a packed or unknown function"
         given = Tuple(call.args)
-        args = self._moved(given, _nested(given.struct_info, iter(operands)), user)
+        # Propagation stores a constant as it is needed. A search may store it in smaller blocks.
+        stored = _nested(given.struct_info, iter(edge.operands))
+        lying = self._mover.lying(given) if edge.cutting is None else stored
+        args = self._mover.moved(self.builder, given, lying, _nested(given.struct_info, iter(operands)), user)
         assert isinstance(args, Tuple)
         computed = _nested(call.struct_info, iter(results))
         stated = laid_out(call.struct_info, computed)

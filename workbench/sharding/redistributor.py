@@ -63,6 +63,8 @@ class Redistributor:
         """`value`, which lies as `given`, for a `user` that takes it as `wanted`."""
         if isinstance(value, Constant) and given is None:
             return value.retyped(laid_out(value.struct_info, wanted)) if wanted else value
+        if isinstance(value, Constant) and not isinstance(value.struct_info, DTensorStructInfo):
+            value = value.retyped(laid_out(value.struct_info, given))
         if not isinstance(value, Tuple) and agree(given, wanted):
             return value
         if isinstance(given, tuple):

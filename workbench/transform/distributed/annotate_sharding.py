@@ -1,5 +1,6 @@
 """Adding sharding annotations to a finished module, by the names of its tensors."""
 
+from collections import deque
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -33,23 +34,30 @@ def AnnotateSharding(mesh: DeviceMesh, placements: Mapping[str, str | Placement]
     if not isinstance(placements, Mapping) or not all(isinstance(key, str) for key in placements):
         raise WorkbenchError(f'the placements go by name, as in {{"x": "S[0]"}}; not {placements!r}')
     wanted = {pattern: Placement(placement) for pattern, placement in placements.items()}
-    return Pass("AnnotateSharding", lambda module, context: _Annotator(module, mesh, wanted).rewrite_module())
+    return Pass("AnnotateSharding", lambda module, context: _ByName(module, mesh, wanted).rewrite_module())
 
 
-class _Annotator(Rewriter):
-    def __init__(self, module: IRModule, mesh: DeviceMesh, placements: Mapping[str, Placement]) -> None:
-        super().__init__(module)
-        self._mesh, self._placements, self._matched = mesh, placements, set[str]()
-        self._waiting: list[Var] = []
-        """Parameters, until the block that their annotations go in is open."""
-        if mesh not in (meshes := module.global_infos.get("mesh", ())):
-            self.module.global_infos = module.global_infos.updated({"mesh": (*meshes, mesh)})
-
-    def rewrite_module(self) -> IRModule:
-        module = super().rewrite_module()
-        if unmatched := [pattern for pattern in self._placements if pattern not in self._matched]:
-            raise WorkbenchError(f"no tensor is left to match {', '.join(map(repr, unmatched))}")
+def with_mesh(module: IRModule, mesh: DeviceMesh) -> IRModule:
+    if mesh in (meshes := module.global_infos.get("mesh", ())):
         return module
+    return IRModule(module.functions, module.attrs, module.global_infos.updated({"mesh": (*meshes, mesh)}))
+
+
+class Annotator(Rewriter):
+    """Offers each parameter and binding to `annotate`, where an annotation of it can be written."""
+
+    def __init__(self, module: IRModule, mesh: DeviceMesh) -> None:
+        super().__init__(with_mesh(module, mesh))
+        self.mesh = mesh
+        self._waiting: deque[Var] = deque()
+        """Parameters, until the block that their annotations go in is open."""
+
+    def annotate(self, var: Var) -> None:
+        raise NotImplementedError
+
+    def place(self, var: Var, placement: Placement) -> None:
+        annotation = annotate_sharding(var, self.mesh, placement)
+        self.builder.replacements[var] = self.builder.emit(annotation, f"{var.name}_annotated")
 
     def rewrite_param(self, param: Var) -> StructInfo:
         self._waiting.append(param)
@@ -64,22 +72,33 @@ class _Annotator(Rewriter):
         return result
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
-        self._annotate(binding.var)
+        self.annotate(binding.var)
 
     def _annotate_params(self) -> None:
         origin, self.builder.origin = self.builder.origin, Origin(pass_name=self.pass_name)
         while self._waiting:
-            self._annotate(self._waiting.pop(0))
+            self.annotate(self._waiting.popleft())
         self.builder.origin = origin
 
-    def _annotate(self, var: Var) -> None:
+
+class _ByName(Annotator):
+    def __init__(self, module: IRModule, mesh: DeviceMesh, placements: Mapping[str, Placement]) -> None:
+        super().__init__(module, mesh)
+        self._placements, self._matched = placements, set[str]()
+
+    def rewrite_module(self) -> IRModule:
+        module = super().rewrite_module()
+        if unmatched := [pattern for pattern in self._placements if pattern not in self._matched]:
+            raise WorkbenchError(f"no tensor is left to match {', '.join(map(repr, unmatched))}")
+        return module
+
+    def annotate(self, var: Var) -> None:
         pattern = next((each for each in self._placements if fnmatchcase(var.name, each)), None)
         if pattern is None or not isinstance(var.struct_info, TensorStructInfo):
             return
         self._matched.add(pattern)
         try:
-            annotation = annotate_sharding(var, self._mesh, self._placements[pattern])
-            self.builder.replacements[var] = self.builder.emit(annotation, f"{var.name}_annotated")
+            self.place(var, self._placements[pattern])
         except WorkbenchError as error:
             error.message = f"{pattern!r} matches `{var.name}`, but {error.message}"
             raise

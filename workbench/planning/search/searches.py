@@ -1,0 +1,170 @@
+"""Finding the sharding that `wb.plan` predicts to be fastest, and those that trade time for memory."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.collector import bulk_work
+from workbench.errors import WorkbenchError
+from workbench.ir import IRModule, as_module
+from workbench.ir.node import Displayable
+from workbench.planning.hardware import Hardware
+from workbench.planning.search.candidates import Candidate, mesh_text, shape_text
+from workbench.planning.search.refusal import does_not_fit
+from workbench.planning.search.request import Meshes, Request, positive
+from workbench.planning.search.solving import MeshSearch
+from workbench.planning.text import in_bytes, in_seconds, table
+from workbench.progress import tracked
+
+_LIMITS_BETWEEN = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShardingSearch(Displayable):
+    candidates: tuple[Candidate, ...]
+    """What the search found, fastest first, and then the user's own."""
+    best: Candidate | None
+    """What `auto_shard` returns. None if nothing fits."""
+    memory_limit: float
+
+    @property
+    def summary(self) -> str:
+        limit = in_bytes(self.memory_limit)
+        if self.best is None:
+            least = min(each.plan.peak_bytes for each in self.candidates)
+            return f"Nothing fits in {limit} a device; the least is {in_bytes(least)}"
+        cost = (
+            f"{in_seconds(self.best.plan.seconds)} predicted, {in_bytes(self.best.plan.peak_bytes)} a device"
+        )
+        return f"Fastest within {limit}: {cost}, on {mesh_text(self.best.mesh)}"
+
+    def __repr__(self) -> str:
+        rows = [
+            (
+                each.label,
+                shape_text(each.mesh),
+                in_seconds(each.plan.seconds),
+                in_bytes(each.plan.peak_bytes),
+                "yes" if each.plan.fits else "no",
+                f"{each.gap:.2%}" if each.gap else "",
+            )
+            for each in self.candidates
+        ]
+        return "\n".join([self.summary, "", *table(rows, "plan", "mesh", "time", "memory", "fits", "gap")])
+
+
+@bulk_work()
+def auto_shard(
+    mod: IRModule,
+    mesh: Meshes,
+    memory_limit: float | None = None,
+    *,
+    hardware: Hardware | None = None,
+    sizes: Mapping[str, int] | None = None,
+    function: str = "main",
+    time_limit: float = 60,
+) -> IRModule:
+    """The module as DTensors, laid out for the least predicted time within `memory_limit` bytes a device.
+
+    The module's annotations are kept. `mesh` may also be a list of meshes, or a number of devices, whose
+    shapes are compared. The limit defaults to the hardware's memory, and `sizes` is as for `wb.plan`.
+    After `time_limit` seconds the best so far comes back, with a warning that gives its optimality gap.
+    """
+    clock = _Clock(positive("time_limit", "seconds", time_limit))
+    request = Request.checked(mod, function, hardware, memory_limit, sizes)
+    _, best = min(_on_each_mesh(request, mesh, clock), key=lambda pair: _rank(pair[1]))
+    if not best.plan.fits:
+        raise does_not_fit(best, is_annotated=bool(request.own_meshes))
+    if clock.ran_out:
+        warnings.warn(
+            f"the search stopped at its time limit of {time_limit:g} s. The best plan so far is predicted to "
+            f"take {in_seconds(best.plan.seconds)} on {mesh_text(best.mesh)}, with an optimality gap of "
+            f"{best.gap:.2%}.",
+            stacklevel=3,
+        )
+    return best.module
+
+
+@bulk_work()
+def search_shardings(
+    mod: IRModule,
+    mesh: Meshes,
+    memory_limit: float | None = None,
+    *,
+    hardware: Hardware | None = None,
+    sizes: Mapping[str, int] | None = None,
+    function: str = "main",
+    time_limit: float = 60,
+    beside: Mapping[str, IRModule] | None = None,
+) -> ShardingSearch:
+    """What `auto_shard` would choose, beside the best plan on each other mesh and for other limits of memory.
+
+    `beside` names sharded or annotated modules of your own to compare with. The other limits take up to
+    another `time_limit`.
+    """
+    seconds = positive("time_limit", "seconds", time_limit)
+    clock, request = _Clock(seconds), Request.checked(mod, function, hardware, memory_limit, sizes)
+    own = _users_own(request, {} if beside is None else beside)
+    pairs = sorted(_on_each_mesh(request, mesh, clock), key=lambda pair: _rank(pair[1]))
+    search, first = pairs[0]
+    first = replace(first, label="best" if first.plan.fits else "least memory")
+    rivals = (
+        replace(x, label=f"{'best' if x.plan.fits else 'least'} on {shape_text(x.mesh)}")
+        for _, x in pairs[1:]
+    )
+    distinct: dict[object, Candidate] = {}
+    for each in (first, *rivals, *_trade_offs(search, _Clock(seconds))):
+        distinct.setdefault((each.mesh, f"{each.plan.seconds:.6g}", each.plan.peak_bytes), each)
+    found = sorted(distinct.values(), key=lambda each: each.plan.seconds)
+    return ShardingSearch((*found, *own), first if first.plan.fits else None, request.hardware.memory)
+
+
+class _Clock:
+    """Shares out a time limit. What one piece of work does not use goes to the later ones."""
+
+    def __init__(self, seconds: float) -> None:
+        self._end, self.ran_out = time.monotonic() + seconds, False
+
+    def deadline(self, pieces_left: int) -> float:
+        now = time.monotonic()
+        return now + (self._end - now) / pieces_left
+
+
+def _on_each_mesh(request: Request, given: Meshes, clock: _Clock) -> Iterator[tuple[MeshSearch, Candidate]]:
+    meshes = request.meshes(given)
+    for done, mesh in enumerate(tracked("Searching for a sharding", meshes, mesh_text)):
+        search = MeshSearch(request, mesh)
+        found = search.fastest(request.hardware.memory, clock.deadline(len(meshes) - done))
+        clock.ran_out |= found.timed_out
+        yield search, found
+
+
+def _rank(candidate: Candidate) -> tuple[float, float]:
+    plan = candidate.plan
+    return (0, plan.seconds) if plan.fits else (plan.peak_bytes, plan.seconds)
+
+
+def _trade_offs(search: MeshSearch, clock: _Clock) -> Iterator[Candidate]:
+    """The fastest plan of all, the leanest, and some between them at even steps of a logarithmic scale."""
+    pieces = _LIMITS_BETWEEN + 3
+    yield (fastest := replace(search.fastest(math.inf, clock.deadline(pieces)), label="fastest"))
+    least, most = search.leanest(clock.deadline(pieces - 1)).plan.peak_bytes, fastest.plan.peak_bytes
+    steps = range(_LIMITS_BETWEEN + 1) if 0 < least < most else ()
+    limits: Sequence[int] = [round(least * (most / least) ** (step / len(steps))) for step in steps]
+    for done, limit in enumerate(tracked("Trading time for memory", limits, in_bytes)):
+        found = search.fastest(limit, clock.deadline(len(limits) - done))
+        yield replace(found, label=f"best within {in_bytes(limit)}" if done else "least memory")
+
+
+def _users_own(request: Request, beside: Mapping[str, IRModule]) -> list[Candidate]:
+    if not isinstance(beside, Mapping) or not all(isinstance(label, str) for label in beside):
+        raise WorkbenchError('`beside` gives each module a name, as in {"Megatron": module}')
+    requests = {label: replace(request, module=as_module(module)) for label, module in beside.items()}
+    if request.own_meshes:
+        requests = {"as annotated": request, **requests}
+    return [
+        Candidate(label, next(iter(each.own_meshes), None), each.own_plan.module, each.own_plan)
+        for label, each in requests.items()
+    ]
