@@ -1,6 +1,11 @@
 """Questions about IR: what it uses, whether it is pure, equal or well-formed."""
 
-from workbench.analysis.equality import assert_structural_equal, structural_equal, structural_hash
+from workbench.analysis.equality import (
+    assert_structural_equal,
+    structural_equal,
+    structural_hash,
+    structural_key,
+)
 from workbench.analysis.purity import FORCE_PURE, impure_call
 from workbench.analysis.usage import children, nested_bindings, reachable, subexpressions, typed_values, uses
 from workbench.analysis.well_formedness import check_well_formed, well_formed
@@ -15,6 +20,7 @@ __all__ = [
     "reachable",
     "structural_equal",
     "structural_hash",
+    "structural_key",
     "subexpressions",
     "typed_values",
     "uses",

@@ -11,10 +11,11 @@ shares every node that did not change with its input.
 """
 
 from collections import defaultdict
+from collections.abc import Hashable
 from contextvars import ContextVar
 from dataclasses import replace
 
-from workbench.analysis import reachable, structural_equal, structural_hash, uses
+from workbench.analysis import reachable, structural_key, uses
 from workbench.builder.blame import blaming
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.builder.module import ModuleBuilder
@@ -49,7 +50,10 @@ class Rewriter:
         self._current: Binding | None = None
         self._absorbed: list[Origin] = []
         self._merged: defaultdict[Var, list[Origin]] = defaultdict(list)
-        self._added: defaultdict[int, list[str]] = defaultdict(list)
+        self._alike: defaultdict[Hashable, dict[str, BaseFunc]] = defaultdict(dict)
+        """The functions that were added, by their structure and then by name."""
+        self._equals: dict[BaseFunc, dict[str, BaseFunc]] = {}
+        """The same by identity, so that a kernel which is offered for every layer is read once."""
         self._function_names = NameSupply()
         for name in module:
             self._function_names.take(name)
@@ -114,11 +118,13 @@ class Rewriter:
 
     def add_function(self, name: str, function: BaseFunc, *, share: bool = True) -> GlobalVar:
         """Put a function in the module under a name like `name`, or `share` an equal one that was added."""
-        alike = self._added[structural_hash(function)] if share else []
-        found = next((n for n in alike if structural_equal(self.module.functions[n], function)), None)
+        if share and function not in self._equals:
+            self._equals[function] = self._alike[structural_key(function)]
+        equals = self._equals[function] if share else {}
+        found = next((n for n, added in equals.items() if self.module.functions.get(n) is added), None)
         if found is None:
-            alike.append(found := self._function_names.take(name, ""))
-            self.module.functions[found] = function
+            found = self._function_names.take(name, "")
+            self.module.functions[found] = equals[found] = function
         return self.module.global_var(found)
 
     def rewrite_module(self) -> IRModule:
@@ -187,7 +193,7 @@ class Rewriter:
         origin = (
             binding.origin if is_same else Origin.derived(self.pass_name, binding.origin, *self._absorbed)
         )
-        return builder.append(replace(binding, var=var, value=value, origin=origin))
+        return builder.append(type(binding)(var, value, origin))
 
     def _with_merges(self, binding: Binding) -> Binding:
         if merged := self._merged.pop(binding.var, None):

@@ -7,6 +7,7 @@ an operation have one dtype. Buffers, like symbols, are told apart by identity.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from workbench import limits
@@ -258,7 +259,7 @@ class Block(Stmt):
         return self.init, self.body
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PrimFunc(BaseFunc):
     """A kernel. It returns nothing, and writes its results into some of its buffers."""
 
@@ -267,7 +268,7 @@ class PrimFunc(BaseFunc):
     scratch: tuple[Buffer, ...] = ()
     attrs: Attrs = NO_ATTRS
 
-    @property
+    @cached_property  # every pass asks at every call
     def struct_info(self) -> FuncStructInfo:
         params: list[StructInfo] = [
             param.struct_info if isinstance(param, Buffer) else PrimStructInfo(param.dtype, param)

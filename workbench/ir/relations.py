@@ -218,6 +218,8 @@ def call_result(name: str, callee: FuncStructInfo, arguments: Sequence[StructInf
         return callee.ret
     if len(arguments) != len(callee.params):
         raise WorkbenchError(f"{name} takes {len(callee.params)} arguments, but {len(arguments)} are given")
+    if tuple(arguments) == callee.params and not mentioned(callee.ret):
+        return callee.ret  # as for nearly every call of a kernel
     values: dict[Symbol, Dim] = {}
     for param, argument in zip(callee.params, arguments, strict=True):
         for wanted, found in zip(leaves(param), leaves(argument), strict=False):

@@ -34,6 +34,11 @@ class Factors:
     """Whether zeros along a reduced factor, in every operand that has it, add nothing; or ones, to a product.
     Then that factor can be split unevenly."""
 
+    def outline(self) -> Hashable:
+        """A dictionary key that equal factors share."""
+        labels = (tuple(map(tuple, side)) for side in (self.operands, self.results))
+        return *labels, tuple(self.sizes.items()), self.reduction, self.ignores_identity
+
     def is_reduced(self, factor: Hashable) -> bool:
         return not any(factor in labels for labels in self.results)
 

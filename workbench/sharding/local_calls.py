@@ -1,27 +1,31 @@
 """One call, as the whole tensors see it and as one device makes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from workbench.ir import (
     BaseFunc,
     Call,
     GlobalVar,
     IRModule,
+    PrimFunc,
     PrimValue,
     ShapeExpr,
     StructInfo,
     Tuple,
     tensor_of,
 )
+from workbench.ir.kernel import Axis
 from workbench.ops import Operator
 from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
+from workbench.sharding.kernel_accesses import Extent
 from workbench.sharding.kernel_epilogues import factors_once_cut
 from workbench.sharding.kernel_factors import KernelCall, kernel_call
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.strategy import Strategy
-from workbench.symbolic import as_prim
+from workbench.symbolic import Symbol, as_prim
 
 AddFunction = Callable[[str, BaseFunc], GlobalVar]
 
@@ -72,7 +76,14 @@ def with_local_kernel(call: Call, found: KernelCall, strategy: Strategy, add_fun
         return call
     callee, inputs, *rest = call.args
     assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
-    kernel, untold = local_kernel(found.kernel, parts, len(inputs.fields))
+    kernel, untold = _shrunk(found.kernel, frozenset(parts.items()), len(inputs.fields))
     sizes = (PrimValue(as_prim(found.symbols[symbol])) for symbol in untold)
     local = add_function(callee.name, kernel)
     return replace(call, args=(local, Tuple((*inputs.fields, *sizes)), *rest))
+
+
+@lru_cache(maxsize=512)  # layers repeat
+def _shrunk(
+    kernel: PrimFunc, parts: frozenset[tuple[Extent | Axis, int]], input_count: int
+) -> tuple[PrimFunc, Sequence[Symbol]]:
+    return local_kernel(kernel, dict(parts), input_count)

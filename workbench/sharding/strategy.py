@@ -1,8 +1,9 @@
 """Which factors of one call to split, given how its operands lie and how its results must."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 
 from workbench.ir import DeviceMesh, TensorStructInfo
@@ -42,7 +43,7 @@ class Lying:
 class Strategy:
     mesh: DeviceMesh
     factors: Factors
-    cutting: dict[Hashable, Axes]
+    cutting: Mapping[Hashable, Axes]
     """The mesh axes that split each factor that is split."""
 
     def splits(self, labels: Labels) -> Splits:
@@ -79,6 +80,23 @@ def best_strategy(
 
     `by_majority` first moves as few tensors as it can, so that a layout means the same at any size.
     """
+    choice = _Choice(mesh, factors, factors.outline(), tuple(operands), tuple(results), by_majority)
+    return Strategy(mesh, factors, _best_cutting(choice))
+
+
+@dataclass(frozen=True, slots=True)
+class _Choice:
+    mesh: DeviceMesh
+    factors: Factors = field(compare=False)
+    outline: Hashable
+    operands: tuple[Lying, ...]
+    results: tuple[Lying, ...]
+    by_majority: bool
+
+
+@lru_cache(maxsize=4096)  # layers repeat
+def _best_cutting(choice: _Choice) -> Mapping[Hashable, Axes]:
+    mesh, factors, operands, results = choice.mesh, choice.factors, choice.operands, choice.results
     labelled = list(zip((*operands, *results), (*factors.operands, *factors.results), strict=True))
 
     def cost(strategy: Strategy) -> tuple[int, int, float, int]:
@@ -91,7 +109,7 @@ def best_strategy(
             for factor in strategy.reduced
             for axis in strategy.cutting[factor]
         )
-        outvoted = _outvoted(strategy, labelled, len(operands)) if by_majority else 0
+        outvoted = _outvoted(strategy, labelled, len(operands)) if choice.by_majority else 0
         return -honoured, outvoted, round(sent, 3), -sum(map(len, strategy.cutting.values()))
 
     feasible = (
@@ -99,7 +117,7 @@ def best_strategy(
         for strategy in _strategies(mesh, factors, labelled)
         if all(can_split(strategy, factor, labelled) for factor in strategy.cutting)
     )
-    return min(feasible, key=cost)
+    return min(feasible, key=cost).cutting
 
 
 def _outvoted(strategy: Strategy, labelled: Sequence[tuple[Lying, Labels]], operand_count: int) -> int:

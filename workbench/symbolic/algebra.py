@@ -52,6 +52,8 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> "Dim | None":
     """`dividend / divisor` if that provably leaves no remainder."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and not dividend % divisor else None
     remainder, below = _polynomial(dividend), _polynomial(divisor)
     if not below:
         return None

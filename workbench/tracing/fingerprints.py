@@ -39,6 +39,7 @@ class Fingerprints:
     def __init__(self, function_names: Mapping[str, str] | None = None) -> None:
         self.variables: dict[Var, Var] = {}
         self.symbols: dict[Symbol, Symbol] = {}
+        self._partners: set[Symbol] = set()
         self._function_names = function_names or {}
         self._struct_infos: dict[StructInfo, Hashable] = {}
 
@@ -47,8 +48,9 @@ class Fingerprints:
         if not defines_symbols:
             return
         for mine, theirs in zip(*map(defined_symbols, (var.struct_info, other.struct_info)), strict=False):
-            if mine not in self.symbols and theirs not in self.symbols.values():
+            if mine not in self.symbols and theirs not in self._partners:
                 self.symbols[mine] = theirs
+                self._partners.add(theirs)
                 self._struct_infos.clear()
 
     def value(self, expr: Expr) -> Hashable:
@@ -118,7 +120,7 @@ class Fingerprints:
 
     def _symbol(self, symbol: Symbol) -> Symbol:
         # Two symbols may share a name, and one that has no partner must not pass for another's.
-        is_taken = symbol not in self.symbols and symbol in self.symbols.values()
+        is_taken = symbol not in self.symbols and symbol in self._partners
         return Symbol.named(f"#{id(self.symbols.get(symbol, symbol))}{'_' * is_taken}", symbol.dtype)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workbench.analysis import structural_equal, structural_hash
+from workbench.analysis import structural_key
 from workbench.builder import Rewriter
 from workbench.ir import (
     BaseFunc,
@@ -47,10 +47,11 @@ class _Localizer(Rewriter):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
         self._kernels = {
-            structural_hash(kernel): name
+            structural_key(kernel): name
             for name, kernel in module.functions.items()
             if isinstance(kernel, PrimFunc)
         }
+        self._twins: dict[BaseFunc, str | None] = {}
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         call, stated, mesh = binding.value, binding.var.struct_info, mesh_of(binding)
@@ -93,10 +94,10 @@ class _Localizer(Rewriter):
 
     def _add_kernel(self, name: str, kernel: BaseFunc) -> GlobalVar:
         """As in TVM, one that the module has already is shared."""
-        known = self._kernels.get(structural_hash(kernel))
-        if known is not None and structural_equal(self.original[known], kernel):
-            return self.module.global_var(known)
-        return self.add_function(name, kernel)
+        if kernel not in self._twins:
+            self._twins[kernel] = self._kernels.get(structural_key(kernel))
+        twin = self._twins[kernel]
+        return self.add_function(name, kernel) if twin is None else self.module.global_var(twin)
 
 
 def _needs_masks(strategy: Strategy, operands: list[Lying]) -> bool:

@@ -32,8 +32,9 @@ Held: TypeAlias = "Buffer | tuple[Held, ...] | None"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Composition:
-    """A kernel whose parameters stand for `inputs`, `scalars` and `outputs`, in the function's terms."""
+    """A kernel whose parameters stand for `inputs`, `scalars` and `outputs`, in the terms of `function`."""
 
+    function: Function
     kernel: PrimFunc
     inputs: tuple[Expr, ...]
     scalars: tuple[Symbol, ...]
@@ -83,9 +84,8 @@ class _Composer:
             tuple(buffer for buffer in self._scratch if buffer not in outputs),
             Attrs({"tirx.noalias": True}),
         )
-        return Composition(
-            kernel, tuple(self._inputs.values()), scalars, tuple(map(self._types.__getitem__, outputs))
-        )
+        types = tuple(map(self._types.__getitem__, outputs))
+        return Composition(self._function, kernel, tuple(self._inputs.values()), scalars, types)
 
     def _find(self, expr: Expr) -> Held:
         match expr:

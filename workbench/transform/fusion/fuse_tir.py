@@ -1,9 +1,9 @@
 """Turning each primitive function into one kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from workbench.analysis import reachable, subexpressions
+from workbench.analysis import reachable, structural_key, subexpressions
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.ir import (
@@ -40,17 +40,25 @@ def FuseTIR() -> Pass:
     """
 
     def fuse(module: IRModule, context: PassContext) -> IRModule:
-        compositions = {
-            name: composition
-            for name, function in module.relax_functions().items()
-            if function.attrs.get(PRIMITIVE) and "Codegen" not in function.attrs
-            if (composition := compose(module, function))
-        }
+        compositions = _compositions(module)
         return (
             _without_unused_kernels(_Fuser(module, compositions).rewrite_module()) if compositions else module
         )
 
     return Pass("FuseTIR", fuse)
+
+
+def _compositions(module: IRModule) -> dict[str, Composition]:
+    """Layers repeat, and equal functions share one, which is in the terms of the first of them."""
+    by_structure: dict[Hashable, Composition | None] = {}
+    compositions = {}
+    for name, function in module.relax_functions().items():
+        if function.attrs.get(PRIMITIVE) and "Codegen" not in function.attrs:
+            if (structure := structural_key(function)) not in by_structure:
+                by_structure[structure] = compose(module, function)
+            if composition := by_structure[structure]:
+                compositions[name] = composition
+    return compositions
 
 
 class _Fuser(Rewriter):
@@ -81,15 +89,9 @@ class _Fuser(Rewriter):
 
     def _knows_sizes(self, name: str, call: Expr) -> bool:
         assert isinstance(call, Call)
-        known = self._sizes(name, call.args)
-        return all(
-            s in known for param in self._functions[name].params for s in defined_symbols(param.struct_info)
-        )
-
-    def _sizes(self, name: str, args: Sequence[Expr]) -> dict[Symbol, Dim]:
-        return symbol_values(
-            (param.struct_info for param in self._functions[name].params), map(operand_type, args)
-        )
+        function = self._functions[name]
+        known = _sizes(function, call.args)
+        return all(s in known for param in function.params for s in defined_symbols(param.struct_info))
 
     def rewrite_module(self) -> IRModule:
         # No signature changes, so any order will do.
@@ -128,11 +130,8 @@ class _Fuser(Rewriter):
         return builder.finish()
 
     def _kernel_call(self, name: str, args: Sequence[Expr]) -> Expr:
-        function, composition, sizes = (
-            self._functions[name],
-            self._compositions[name],
-            self._sizes(name, args),
-        )
+        composition = self._compositions[name]
+        function, sizes = composition.function, _sizes(composition.function, args)
         arguments: dict[Expr, Expr] = dict(zip(function.params, args, strict=True))
 
         def in_caller(source: Expr) -> Expr:
@@ -157,6 +156,10 @@ class _Fuser(Rewriter):
         if not any(isinstance(field, TupleStructInfo) for field in result.fields):
             return call
         return nested_like(result, (TupleGetItem(call, index) for index in range(len(outputs))))
+
+
+def _sizes(function: Function, args: Sequence[Expr]) -> dict[Symbol, Dim]:
+    return symbol_values((param.struct_info for param in function.params), map(operand_type, args))
 
 
 def _without_unused_kernels(module: IRModule) -> IRModule:

@@ -1,7 +1,8 @@
 """The calls of kernels that fusion can see through."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from workbench.ir import (
     Call,
@@ -31,7 +32,7 @@ class KernelCall:
     args: tuple[Expr, ...]
     outputs: tuple[tuple[int, StructInfo], ...]
     """Each result, and which of the kernel's parameters holds it."""
-    symbols: dict[Symbol, Dim]
+    symbols: Mapping[Symbol, Dim]
     """The kernel's sizes and scalar parameters, in the caller's terms."""
 
 
@@ -49,12 +50,19 @@ def kernel_call(module: IRModule, expr: Expr) -> KernelCall | None:
         outputs.append((len(given) if index == -1 else index, result))
         given += [result] * (index == -1)
     given += [PrimStructInfo("int64", as_prim(size)) for size in sizes]
+    symbols = _fitting_symbols(kernel, tuple(given), tuple(position for position, _ in outputs))
+    return None if symbols is None else KernelCall(callee.name, kernel, args.fields, tuple(outputs), symbols)
+
+
+@lru_cache(maxsize=512)  # layers repeat
+def _fitting_symbols(
+    kernel: PrimFunc, given: tuple[StructInfo, ...], outputs: tuple[int, ...]
+) -> Mapping[Symbol, Dim] | None:
+    """None unless the arguments fit, and the kernel writes only to those at `outputs`."""
     symbols = symbol_values(kernel.struct_info.params or (), given)
-    inputs = set(kernel.params) - {kernel.params[position] for position, _ in outputs}
+    inputs = set(kernel.params) - {kernel.params[position] for position in outputs}
     fits = all(_fits(param, found, symbols) for param, found in zip(kernel.params, given, strict=True))
-    if not fits or inputs & written_buffers(kernel.body):
-        return None
-    return KernelCall(callee.name, kernel, args.fields, tuple(outputs), symbols)
+    return symbols if fits and not inputs & written_buffers(kernel.body) else None
 
 
 def operand_type(operand: Expr) -> StructInfo:

@@ -1,14 +1,26 @@
 """Turning operators into calls of kernels, by the loop nests that they declare."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from workbench.builder import Rewriter
 from workbench.builder.te_calls import call_te
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, Expr, IRModule, Op, Tuple, TupleStructInfo, leaves, tensor_of
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    IRModule,
+    Op,
+    PrimValue,
+    ShapeExpr,
+    Tuple,
+    TupleStructInfo,
+    leaves,
+    tensor_of,
+)
 from workbench.ops import Operator
 from workbench.ops.te import Tensor
 from workbench.ops.te.operands import KernelOperands, as_results, is_concrete, placeholder_for
@@ -80,15 +92,15 @@ class _Legalizer(Rewriter):
         return isinstance(op, Operator) and op not in self._skipped and bool(op.loop_nest or op.factor_rule)
 
     def _shared_kernel_call(self, op: Operator, call: Call) -> Call | None:
-        types = tuple(arg.struct_info for arg in call.args)
-        if not all(map(tensor_of, types)):
+        tensors: list[Expr] = []
+        if (operands := _outline(call.args, tensors)) is None:
             return self._kernel_call(op, call)
         # The text tells -0.0 from 0.0, and the attributes themselves what their text leaves out.
-        signature = op, types, call.sinfo_args, call.attrs, repr(dict(call.attrs))
+        signature = op, operands, call.sinfo_args, call.attrs, repr(dict(call.attrs))
         if (earlier := self._by_signature.get(signature)) is not None:
             kernel, args = earlier.args
             assert isinstance(args, Tuple)
-            return replace(earlier, args=(kernel, Tuple((*call.args, *args.fields[len(types) :]))))
+            return replace(earlier, args=(kernel, Tuple((*tensors, *args.fields[len(tensors) :]))))
         if (made := self._kernel_call(op, call)) is not None:
             self._by_signature[signature] = made
         return made
@@ -107,6 +119,24 @@ class _Legalizer(Rewriter):
             raise WorkbenchError(f"the loop nest of {op} gives {results}, but the call is {call.struct_info}")
         kernel_call = operands.kernel_call(results)
         return kernel_call.through(self.add_function(op.kernel_name, kernel_call.kernel), call.struct_info)
+
+
+def _outline(operands: Sequence[Expr], tensors: list[Expr]) -> Hashable | None:
+    """What a kernel depends on, with its `tensors` gathered. None if it may take other variables too."""
+    outline: list[Hashable] = []
+    for operand in operands:
+        if isinstance(operand, Tuple) and (fields := _outline(operand.fields, tensors)) is not None:
+            outline.append(fields)
+        elif isinstance(operand, PrimValue):
+            outline.append((PrimValue, operand.value.written_form()))
+        elif isinstance(operand, ShapeExpr):
+            outline.append(operand.struct_info)
+        elif tensor_of(operand.struct_info):
+            outline.append(operand.struct_info)
+            tensors.append(operand)
+        else:
+            return None
+    return tuple(outline)
 
 
 def _fits(result: Tensor, out: Tensor) -> bool:
