@@ -40,6 +40,11 @@ def test_any_layer_can_be_the_first(layer):
     assert printed_by(f"import workbench.{layer}; print('done')") == ["done"]
 
 
+def test_values_have_their_operators_before_any_builder_is_loaded():
+    program = "import workbench as wb; x = wb.Var('x', wb.TensorStructInfo([2])); print((x + x).op)"
+    assert printed_by(program) == ["R.add"]
+
+
 def test_a_layer_that_loads_inside_a_frame_binds_nothing():
     assert printed_by("""
 import workbench as wb

@@ -19,6 +19,7 @@ __all__ = sorted(_HOMES)
 
 def __getattr__(name: str) -> object:
     if (home := _HOMES.get(name, __name__)) != __name__:
+        _import_module("workbench.ops")  # which is what gives `x + y` of any two values its meaning
         globals()[name] = getattr(_import_module(home), name)
         return globals()[name]
     if name.isidentifier() and not name.startswith("_") and _find_spec(f"{__name__}.{name}"):
