@@ -166,3 +166,14 @@ def test_a_hundred_thousand_bindings_need_no_deep_recursion():
     module = wb.transform.DeadCodeElimination(["main"])(unary(chain))
     assert module.script().count("R.negative") == 100_000
     assert wb.interpret(module)["main"](np.ones(4, "float32")).tolist() == [1] * 4
+
+
+def test_each_call_in_a_loop_keeps_its_own_line():
+    with IRBuilder() as builder, R.function():
+        x = R.arg("x", R.Tensor((2,), "float32"))
+        for _ in range(2):
+            x = R.exp(x)
+            x = R.tanh(x)
+        R.func_ret_value(x)
+    lines = [binding.origin.location.text.strip() for binding in builder.get().body.bindings]
+    assert lines == ["x = R.exp(x)", "x = R.tanh(x)"] * 2

@@ -4,8 +4,8 @@ Each function of `I` and `R` that changes something hands an action to the activ
 performs it once. A workspace also logs it, to perform it again when an earlier cell changes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from types import FrameType, TracebackType
 from typing import Any, Self, TypeAlias
@@ -91,15 +91,15 @@ def observe(what: str, query: Action) -> Any:
     return perform(ask)
 
 
-@contextmanager
-def suspended() -> Iterator[None]:
+class suspended:
     """Hide the open frames from code that builds IR of its own, such as the parser or a pass."""
-    frames, emit = _active.set(None), emitter.set(None)
-    try:
-        yield
-    finally:
-        _active.reset(frames)
-        emitter.reset(emit)
+
+    def __enter__(self) -> None:
+        self._frames, self._emit = _active.set(None), emitter.set(None)
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._frames)
+        emitter.reset(self._emit)
 
 
 class Frame:

@@ -9,7 +9,7 @@ import linecache
 import sys
 import weakref
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ _VARIABLE_ACCESS = (*_STORES, "LOAD_NAME", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DER
 class _Bytecode:
     instructions: list[dis.Instruction]
     offsets: list[int]
+    locations: dict[tuple[int, str | None], Location] = field(default_factory=dict)
+    """By offset and cell. A line in a loop is located once, and its bindings share the result."""
 
     def index_at(self, offset: int) -> int:
         return bisect_right(self.offsets, offset) - 1
@@ -49,7 +51,13 @@ def user_frame() -> FrameType:
 
 
 def location_of(frame: FrameType, cell_id: str | None = None) -> Location:
-    bytecode = _bytecode(frame.f_code)
+    bytecode, site = _bytecode(frame.f_code), (frame.f_lasti, cell_id)
+    if site not in bytecode.locations:
+        bytecode.locations[site] = _locate(frame, bytecode, cell_id)
+    return bytecode.locations[site]
+
+
+def _locate(frame: FrameType, bytecode: _Bytecode, cell_id: str | None) -> Location:
     span = bytecode.instructions[bytecode.index_at(frame.f_lasti)].positions or dis.Positions()
     filename, line = frame.f_code.co_filename, span.lineno or frame.f_lineno
     end = span.end_col_offset if span.end_lineno == line else None
