@@ -241,3 +241,20 @@ def test_entry_functions_keep_what_they_call():
 def test_a_module_is_no_option(make):
     with pytest.raises(wb.WorkbenchError, match=r"\(\)\(mod\)"):
         make(EXAMPLES["alias chain"])
+
+
+def test_merging_hashes_only_the_weights_of_calls_that_may_be_repeats():
+    module = wb.parse("""
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        lone = R.add(x, R.const([1, 2], "float32"))
+        first = R.multiply(lone, R.const([3, 4], "float32"))
+        again = R.multiply(lone, R.const([3, 4], "float32"))
+        other = R.multiply(lone, R.const([3, 5], "float32"))
+        return (first, again, other)
+""")
+    first, again, other = EliminateCommonSubexpr()(module)["main"].body.body.fields
+    assert first is again is not other
+    assert "digest" not in vars(module["main"].body.bindings[0].value.args[1])

@@ -10,6 +10,8 @@ import textwrap
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from types import NoneType
 from typing import Any
 
 from workbench.errors import StructuralMismatch
@@ -38,6 +40,8 @@ from workbench.ir.kernel import Buffer
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, simplify, substitute, symbols_in
 
 _SHOWN_WIDTH = 400
+_THEIR_OWN_TOKENS = frozenset({str, int, NoneType})
+"""Half of all nodes, which need not be tried against every other case."""
 
 
 class _Tokens:
@@ -56,6 +60,8 @@ class _Tokens:
     def add(self, node: Any) -> None:
         emit = self.tokens.append
         match node:
+            case _ if type(node) in _THEIR_OWN_TOKENS:
+                emit(node)
             case Var() | Symbol():
                 self._variable(node)
             case Buffer():
@@ -104,9 +110,9 @@ class _Tokens:
                     self.add(("function type", node.params, node.ret, node.purity))
             case IRModule():
                 self._module(node)
-            case _ if dataclasses.is_dataclass(node):
+            case _ if dataclasses.is_dataclass(type(node)):
                 emit(type(node))
-                self.add([getattr(node, field.name) for field in dataclasses.fields(node) if field.compare])
+                self.add([getattr(node, name) for name in _compared_fields(node.__class__)])
             case _:
                 emit(repr(node) if isinstance(node, float | bool) else node)  # NaN is NaN, and True is not 1
 
@@ -122,8 +128,7 @@ class _Tokens:
     def _function(self, function: Any) -> None:
         self.tokens.append(type(function))
         # The body comes before the result's struct info, because a difference there is the cause.
-        fields = [field.name for field in dataclasses.fields(function) if field.compare]
-        for name in sorted(fields, key=lambda name: name == "ret_struct_info"):
+        for name in sorted(_compared_fields(function.__class__), key=lambda name: name == "ret_struct_info"):
             part = getattr(function, name)
             self._landmark(
                 f"`{name}`",
@@ -170,6 +175,11 @@ class _Tokens:
         self._renames = renames
         while len(self._numbers) > count:
             self._numbers.popitem()
+
+
+@cache
+def _compared_fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.compare]
 
 
 def structural_equal(left: object, right: object, map_free_vars: bool = False) -> bool:

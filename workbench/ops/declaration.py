@@ -104,6 +104,7 @@ class Operator(Op):
             for p in declared
         ]
         self.operands = [p for p in self.parameters if isinstance(p.kind, Operand)]
+        self._variadic = next((p for p in self.operands if p.variadic), None)
         self.types = next((p for p in self.parameters if isinstance(p.kind, Types)), None)
         # A user's rule may read the variables of their notebook, so it is asked every time.
         self._is_remembered = (
@@ -256,15 +257,14 @@ class Operator(Op):
     def by_parameter(self, operands: Sequence[Any]) -> list[tuple[Parameter, Any]]:
         """Pair each of a call's operands with the parameter that it was given for."""
         parameters = list(self.operands)
-        if variadic := next((p for p in parameters if p.variadic), None):
+        if variadic := self._variadic:
             position = parameters.index(variadic)
             parameters[position : position + 1] = [variadic] * (len(operands) - len(parameters) + 1)
         return list(zip(parameters, operands, strict=False))
 
     def needs_keyword(self, operand: Parameter) -> bool:
         """Whether an operand is passed by name, because it is keyword-only or follows an attribute."""
-        before = self.parameters[: self.parameters.index(operand)]
-        return operand.keyword_only or not all(isinstance(parameter.kind, Operand) for parameter in before)
+        return operand.keyword_only or self.parameters.index(operand) != self.operands.index(operand)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
         """The arguments by name. `Signature.bind` is slow, so it checks each way of calling only once."""
@@ -272,7 +272,7 @@ class Operator(Op):
         if form in self._valid_forms:
             return dict(zip(self.__signature__.parameters, args, strict=False), **kwargs)
         given = self.__signature__.bind(*args, **kwargs).arguments
-        if not any(parameter.variadic for parameter in self.parameters):
+        if self._variadic is None:
             self._valid_forms.add(form)
         return given
 

@@ -105,7 +105,8 @@ class Symbol(PrimExpr):
     @classmethod
     def named(cls, name: str, dtype: str = "int64") -> "Symbol":
         """The symbol that the text `name` stands for, so that "n" means the same size in every cell."""
-        return _NAMED.setdefault((name, dtype), cls(name, dtype))
+        known = _NAMED.get((name, dtype))
+        return _NAMED.setdefault((name, dtype), cls(name, dtype)) if known is None else known
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -3,7 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -90,7 +90,7 @@ def as_dim(value: Any) -> Dim:
         return Symbol.named(value.__name__)
     if isinstance(value, str):
         try:
-            return as_dim(_read_size(ast.parse(value.strip(), mode="eval").body))
+            return as_dim(_read_size(_syntax_of(value)))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise WorkbenchError(f'cannot read {value!r} as a size: write one such as "n * 2 + 1"') from None
     if isinstance(value, PrimExpr) and "int" in value.dtype:
@@ -98,6 +98,11 @@ def as_dim(value: Any) -> Dim:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
     raise WorkbenchError(f"a size is an integer or a symbol, not {value!r}")
+
+
+@lru_cache(maxsize=256)
+def _syntax_of(size: str) -> ast.expr:
+    return ast.parse(size.strip(), mode="eval").body
 
 
 def _read_size(node: ast.expr) -> Dim:

@@ -189,7 +189,7 @@ class Evaluator:
             return owner.lookup(name)
         if isinstance(owner, ModuleType) and not self.trusted:
             # Only what a namespace exports: its other globals are the modules that it imported.
-            if name in owner.__all__ or (owner is relax and name not in vars(relax)):
+            if (owner is relax and name not in vars(relax)) or name in owner.__all__:
                 return getattr(owner, name)
             raise UnsupportedError(f"`{name}` is missing from {owner.__name__}")
         is_exported = isinstance(owner, Namespace | Axes) and not name.startswith("_")

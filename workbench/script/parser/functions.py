@@ -151,8 +151,9 @@ class FunctionParser:
             self._statements(body)
             defined = self.evaluate.names.maps[0]
         # A name that is no output goes back to what it meant. If it is new it stays, to explain its misuse.
+        outputs = set(frame.output_vars)
         for name, value in defined.items():
-            if not isinstance(value, Var) or value in frame.output_vars or name not in self.evaluate.names:
+            if not isinstance(value, Var) or value in outputs or name not in self.evaluate.names:
                 self.reader.define(name, value)
 
     def _assign(self, target: ast.expr, node: ast.expr, annotation: ast.expr | None) -> None:
