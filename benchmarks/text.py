@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from benchmarks.chains import Dialect, chain, parameter_shapes
 from benchmarks.measuring import Row, in_fresh_process, seconds
@@ -16,24 +16,22 @@ from benchmarks.measuring import Row, in_fresh_process, seconds
 BINDINGS = 10_000
 CLEANUP = ["CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination"]
 
+Build: TypeAlias = Callable[[int | str, int], Any]
+
 
 def rows() -> Iterator[Row]:
-    ours, theirs = (_import_seconds(name) for name in ("workbench", "tvm.relax"))
-    yield Row("`import workbench`", "`import tvm.relax`", ours, theirs, 0.2)
+    peer = "import tvm.relax"
+    theirs = _import_seconds(peer)
+    yield Row("`import workbench`", f"`{peer}`", _import_seconds("import workbench"), theirs, 0.2)
+    everything = "from workbench import *"
+    yield Row(f"`{everything}`, which loads every layer", f"`{peer}`", _import_seconds(everything), theirs)
     for shapes, size in ("static", 8), ("symbolic", "n"):
         yield _text_row(shapes, size)
-    theirs = _median_cold(_timed_build, "BlockBuilder")
-    for frames in "Workspace", "IRBuilder":
-        ours = _median_cold(_timed_build, frames)
-        yield Row(f"Build {BINDINGS:,} bindings in `{frames}`", "TVM's `BlockBuilder`", ours, theirs, 10)
+    yield from _build_rows()
 
 
-def _median_cold(timed: Callable[..., float], *args: Any) -> float:
-    return statistics.median(in_fresh_process(timed, *args) for _ in range(3))
-
-
-def _import_seconds(module: str) -> float:
-    program = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+def _import_seconds(statement: str) -> float:
+    program = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
     return statistics.median(
         float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)
     )
@@ -82,10 +80,22 @@ def _cleaned(parse: Callable[[str], Any], transform: Any, text: str) -> tuple[fl
     return seconds(work), printed[0]
 
 
-def _timed_build(builder: str) -> float:
-    build = {"BlockBuilder": _in_block_builder, "Workspace": in_workspace, "IRBuilder": in_ir_builder}[
-        builder
-    ]
+def _build_rows() -> Iterator[Row]:
+    import workbench as wb
+
+    expected = wb.parse(in_fresh_process(text_by_tvm, 8, BINDINGS))
+    theirs = _cold_build_seconds(_in_block_builder)
+    for frames, build in ("a `Workspace`", in_workspace), ("an `IRBuilder`", in_ir_builder):
+        wb.assert_structural_equal(build(8, BINDINGS), expected)
+        ours = _cold_build_seconds(build)
+        yield Row(f"Build {BINDINGS:,} bindings in {frames}", "TVM's `BlockBuilder`", ours, theirs, 10)
+
+
+def _cold_build_seconds(build: Build) -> float:
+    return statistics.median(in_fresh_process(_build_seconds, build) for _ in range(3))
+
+
+def _build_seconds(build: Build) -> float:
     build(8, 0)  # for its imports; it calls no operator
     return seconds(partial(build, 8, BINDINGS))
 
