@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from workbench.analysis import subexpressions, uses
@@ -71,12 +72,27 @@ def mesh_of(binding: Binding) -> DeviceMesh | None:
             return None
     if isinstance(value, If | Function) or isinstance(binding, MatchCast):
         return None
-    operands = [part for part in subexpressions(value) if isinstance(part, Var | Constant)]
-    involved = [*results, *(leaf for operand in operands for leaf in leaves(operand.struct_info))]
-    meshes = {leaf.mesh for leaf in involved if isinstance(leaf, DTensorStructInfo)}
-    is_static = all(isinstance(leaf, PrimStructInfo) or sizes_of(leaf) is not None for leaf in involved)
-    is_spread = results and all(isinstance(leaf, DTensorStructInfo) for leaf in results)
-    return meshes.pop() if len(meshes) == 1 and is_static and is_spread else None
+    if not results or not all(isinstance(leaf, DTensorStructInfo) for leaf in results):
+        return None
+    operands = (part for part in subexpressions(value) if isinstance(part, Var | Constant))
+    found = [
+        _meshes_of(x) if isinstance(x, Var) else _meshes_in(x.struct_info) for x in (binding.var, *operands)
+    ]
+    meshes = frozenset[DeviceMesh | None]().union(*found)
+    return next(iter(meshes)) if len(meshes) == 1 else None
+
+
+@lru_cache(maxsize=64)  # a tuple is read once, and not once for each field
+def _meshes_of(var: Var) -> frozenset[DeviceMesh | None]:
+    return _meshes_in(var.struct_info)
+
+
+def _meshes_in(struct_info: StructInfo) -> frozenset[DeviceMesh | None]:
+    """With None if a size is not known, so that no mesh can have it."""
+    parts = list(leaves(struct_info))
+    meshes = frozenset(leaf.mesh for leaf in parts if isinstance(leaf, DTensorStructInfo))
+    is_static = all(isinstance(leaf, PrimStructInfo) or sizes_of(leaf) is not None for leaf in parts)
+    return meshes if is_static else meshes | {None}
 
 
 class Region:

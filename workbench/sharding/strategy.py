@@ -1,7 +1,7 @@
 """Which factors of one call to split, given how its operands lie and how its results must."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
@@ -43,7 +43,7 @@ class Lying:
 class Strategy:
     mesh: DeviceMesh
     factors: Factors
-    cutting: Mapping[Hashable, Axes]
+    cutting: dict[Hashable, Axes]
     """The mesh axes that split each factor that is split."""
 
     def splits(self, labels: Labels) -> Splits:
@@ -81,7 +81,7 @@ def best_strategy(
     `by_majority` first moves as few tensors as it can, so that a layout means the same at any size.
     """
     choice = _Choice(mesh, factors, factors.outline(), tuple(operands), tuple(results), by_majority)
-    return Strategy(mesh, factors, _best_cutting(choice))
+    return Strategy(mesh, factors, dict(_best_cutting(choice)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ class _Choice:
 
 
 @lru_cache(maxsize=4096)  # layers repeat
-def _best_cutting(choice: _Choice) -> Mapping[Hashable, Axes]:
+def _best_cutting(choice: _Choice) -> dict[Hashable, Axes]:
     mesh, factors, operands, results = choice.mesh, choice.factors, choice.operands, choice.results
     labelled = list(zip((*operands, *results), (*factors.operands, *factors.results), strict=True))
 

@@ -30,7 +30,7 @@ class Preview(PairedRows):
 
     def first_page(self) -> dict[str, Any]:
         """Its rows are as those of `Comparison.page`, and a fold is only its label."""
-        rows = [
+        rows: list[object] = [
             each.label if isinstance(each, Fold) else (self.pair(each), [[], []], [])
             for each in page_of(self.shown_rows(), 0)
         ]

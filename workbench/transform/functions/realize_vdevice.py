@@ -25,6 +25,7 @@ from workbench.ir import (
     SeqExpr,
     StructInfo,
     TensorStructInfo,
+    TupleGetItem,
     TupleStructInfo,
     Var,
     VDevice,
@@ -175,6 +176,8 @@ class _Regions:
             signature = self._module.global_var(value.op.name).struct_info
             if isinstance(signature, FuncStructInfo):
                 return _vdevices_in(signature.ret) or _vdevices_in(var.struct_info)
+        if isinstance(value, TupleGetItem):  # the other fields, which may be thousands, have no say
+            return _vdevices_in(var.struct_info) - _vdevices_in(value.struct_info)
         operands = TupleStructInfo(use.struct_info for use in uses(value) if isinstance(use, Var))
         return _vdevices_in(var.struct_info) - _vdevices_in(operands)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from workbench.analysis import impure_call, subexpressions, typed_values, uses
@@ -67,6 +68,7 @@ class _Outliner(Rewriter):
         super().__init__(module)
         self._max_size = max_size
         self._groups: dict[Binding, list[Binding]] = {}
+        self._devices = lru_cache(64)(_devices)  # a tuple is read once, and not once for each field
         functions = module.relax_functions().values()
         self._has_overwrites = any(_overwrites(part) for f in functions for part in subexpressions(f))
         self._scalars = {
@@ -126,7 +128,8 @@ class _Outliner(Rewriter):
         nodes: dict[Any, GraphNode] = {}
         devices: dict[Any, set[object]] = {}
         for position, binding in enumerate(run):
-            devices[binding.var] = own = _devices(binding)
+            operands = (part for part in subexpressions(binding.value) if isinstance(part, Var | Constant))
+            devices[binding.var] = own = self._devices(binding.var).union(*map(self._devices, operands))
             for used in uses(binding):
                 if producer := nodes.get(used):
                     producer.consumers.add(position)
@@ -191,12 +194,10 @@ def _overwrites(expr: Expr) -> bool:
     return isinstance(expr, Call) and "inplace_indices" in expr.attrs
 
 
-def _devices(binding: Binding) -> set[object]:
-    """The vdevices and meshes that a binding's operands and result are stated to be on."""
-    operands = (part for part in subexpressions(binding.value) if isinstance(part, Var | Constant))
+def _devices(value: Expr) -> set[object]:
+    """The vdevices and meshes that a variable or a constant is stated to be on."""
     return {
         leaf.device_mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
-        for value in (binding.var, *operands)
         for leaf in leaves(value.struct_info)
     } - {None}
 
