@@ -45,7 +45,7 @@ def windowed_nest(seed):
         return f"{name}[{', '.join(indices)}]"
 
     x, w, out = f'T.Cast("{dtype}", {load("X", data, "int8")})', load("W", weight), load("Out", target)
-    x = f"T.if_then_else({' and '.join(inside)}, {x}, 1)" if inside else x
+    x = f"T.if_then_else({' and '.join(inside)}, {x}, {rng.randint(0, 1)})" if inside else x
     sums = [f"{x} * {w}", f"{w} * ({x} - 1)", f"{x} * {w}", x, f"{x} * {x}", f"({x} + r) * {w}"]
     update = rng.choice([*(f"{out} + {term}" for term in sums), f"T.max({out}, {x})", f"T.min({out}, {x})"])
     guard = rng.choice(["True"] * 6 + ["c < 1", "n + c != 1", "y != 1", "r != 1", "o != 1"])
@@ -90,6 +90,31 @@ def test_an_index_that_the_stride_steps_over_is_not_checked(run):
     np.testing.assert_array_equal(run(function, args)[2], [3, 12])
 
 
+@both_backends
+@pytest.mark.parametrize("elements", [4, 100])
+@pytest.mark.parametrize(
+    ("fill", "also"), [(0, "pass"), (1, "pass"), (0, "Padded[0] = 5"), (0, "Padded[8] = X[0]")]
+)
+def test_only_zeros_are_left_to_the_convolutions_own_padding(fill, also, elements, run, monkeypatch):
+    monkeypatch.setattr(planner, "_max_elements", lambda kernel: elements)
+    function = kernel(
+        'X: T.Buffer((6,), "float32"), W: T.Buffer((3,), "float32"), Out: T.Buffer((7,), "float32")',
+        f"""
+        Padded = T.alloc_buffer((9,))
+        for i in range(9):
+            Padded[i] = T.if_then_else(2 <= i and i < 8, X[i - 2], T.float32({fill}))
+        {also}
+        for y, r in T.grid(7, 3):
+            Out[y] += Padded[y + r] * W[r]
+        """,
+    )
+    args = [np.arange(1, 1 + size, dtype="float32") for size in (6, 3, 7)]
+    assert_agrees(run, function, args)
+    if (fill, also, elements) == (0, "pass", 100):
+        jitted, arrays, _ = traced(function, args)
+        assert "padding=((2, 1),)" in str(jitted.trace(arrays).jaxpr)
+
+
 @pytest.mark.parametrize("legalize", [wb.transform.LegalizeOps(), lambda mod: after_tvm(mod, "LegalizeOps")])
 @pytest.mark.parametrize(
     ("call", "weight", "convolves"),
@@ -112,6 +137,16 @@ def test_legalized_operators_need_no_gather(call, weight, convolves, legalize):
     text = lowered.stablehlo(*args)
     assert "gather" not in text and ("stablehlo.convolution" in text) == convolves
     np.testing.assert_allclose(lowered(*args), wb.interpret(module)["main"](*args), atol=1e-4)
+
+
+def test_a_product_with_a_vector_takes_the_matrix_as_it_is_stored():
+    function = kernel(
+        'X: T.Buffer((4,), "float32"), W: T.Buffer((4, 6), "float32"), Out: T.Buffer((6,), "float32")',
+        "for j, k in T.grid(6, 4):\n Out[j] += X[k] * W[k, j]",
+    )
+    jitted, arrays, _ = traced(function, whole_numbers(function))
+    (product,) = (line for line in jitted.lower(arrays).as_text().splitlines() if "dot_general" in line)
+    assert "tensor<4x6xf32>" in product
 
 
 def test_a_shallow_nest_has_no_axes_for_a_deeper_one():

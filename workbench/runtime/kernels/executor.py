@@ -268,7 +268,7 @@ class _Executor:
         if not data.size:
             return
         if write.combine:
-            data = self._accumulate(data, indices, factors, write.combine, write.windows, mask)
+            data = self._accumulate(data, indices, factors, write, mask)
         else:
             lanes = tuple(slice(1 if axis in write.first_only else None) for axis in range(self._space.rank))
             value, *parts = (each[lanes] if each.ndim else each for each in (factors[0], *mask))
@@ -300,23 +300,18 @@ class _Executor:
         )
 
     def _accumulate(
-        self,
-        data: Array,
-        indices: Sequence[Index],
-        factors: Sequence[Array],
-        op: str,
-        windows: Sequence[Sliding],
-        mask: Mask,
+        self, data: Array, indices: Sequence[Index], factors: Sequence[Array], write: Write, mask: Mask
     ) -> Array:
         """A masked lane adds the operation's identity, so it does not matter which element it points at."""
-        space, factors = self._space, [widened(factor) for factor in factors]
+        assert write.combine is not None
+        space, op, factors = self._space, write.combine, [widened(factor) for factor in factors]
         kept = set[int]().union(*map(space.axes, indices))
         summed = {axis for axis, width in space.widths.items() if width > 1} - kept
         identity = reductions.identity(op, factors[0].dtype)
         if before := [part for part in mask if axes_of(part) & summed]:
             # Both factors, because a masked lane may hold an infinity, and zero times that is NaN.
             factors = [self._where(self._all(before), factor, identity) for factor in factors]
-        total = reductions.total(space, op, factors, windows, summed)
+        total = reductions.total(space, write, factors, summed)
         for part in mask:
             if not axes_of(part) & summed:
                 total = self._where(part, total, identity)

@@ -76,6 +76,8 @@ class Sliding:
     tap: Lanes
     stride: int
     dilation: int
+    zeros: tuple[int, int] = (0, 0)
+    """How many of the first and of the last positions are known to be padding, and so to hold zero."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -119,6 +121,8 @@ class Write:
     location: Location | None
     windows: tuple[Sliding, ...] = ()
     """The first factor is in terms of their positions."""
+    layouts: tuple[tuple[int, ...], ...] = ()
+    """For each factor, its lane axes in the order in which its buffer holds them."""
 
 
 @dataclass(frozen=True, slots=True)

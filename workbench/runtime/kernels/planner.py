@@ -21,6 +21,7 @@ from workbench.runtime.kernels.accesses import Accesses, Context, is_view
 from workbench.runtime.kernels.dependence import Accumulation, Dependences, accumulation
 from workbench.runtime.kernels.plan import (
     Access,
+    Affine,
     Branch,
     Choice,
     Lanes,
@@ -156,7 +157,8 @@ class _Planner:
             self._choose(store, context, "dot", f"a sum of products over {over}")
         else:
             self._choose(store, context, "reduce", f"the terms are combined by {update.op} over {over}")
-        return Write(target, factors, update.op, (), store.location, windows)
+        layouts = tuple(_layout(factor, context.lanes) for factor in factors)
+        return Write(target, factors, update.op, (), store.location, windows, layouts)
 
     def _choose(self, store: Store, context: Context, tier: Tier, reason: str) -> None:
         if context.obstacles:
@@ -171,6 +173,15 @@ def _movement(target: Access, value: PrimExpr, lanes: Sequence[Lanes]) -> tuple[
         if not is_view(access.indices, lanes, contiguous=access is target):
             return "gather", f"`{access.load}` is not a slice of `{access.buffer.name}`"
     return "view", "every access is a slice, a transpose, a reshape or a broadcast"
+
+
+def _layout(factor: PrimExpr, lanes: Sequence[Lanes]) -> tuple[int, ...]:
+    axes = {each.var: each.axis for each in lanes}
+    indices = [
+        index for access in accesses_in(factor) for index in access.indices if isinstance(index, Affine)
+    ]
+    order = (var for index in indices for var in sorted(index.strides, key=index.strides.__getitem__)[::-1])
+    return tuple(dict.fromkeys(axes[var] for var in order if var in axes))
 
 
 def _listed(lanes: Iterable[Lanes]) -> str:

@@ -15,7 +15,7 @@ from workbench.ops.parameters import Array
 from workbench.runtime.kernels.arithmetic import apply
 from workbench.runtime.kernels.engines import Slice
 from workbench.runtime.kernels.lanes import LaneSpace, axes_of
-from workbench.runtime.kernels.plan import Sliding
+from workbench.runtime.kernels.plan import Sliding, Write
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
@@ -25,13 +25,12 @@ def identity(op: str, dtype: np.dtype[Any]) -> Array:
     return np.asarray({"add": 0, "mul": 1, "min": highest, "max": lowest}[op], dtype)
 
 
-def total(
-    space: LaneSpace, op: str, factors: Sequence[Array], windows: Sequence[Sliding], axes: set[int]
-) -> Array:
-    """The product of `factors`, of which the first is read through `windows`, combined over `axes`."""
-    first, *others = factors
+def total(space: LaneSpace, write: Write, factors: Sequence[Array], axes: set[int]) -> Array:
+    """The product of the values of a store's factors, combined over `axes`."""
+    assert write.combine is not None
+    (first, *others), op, windows = factors, write.combine, write.windows
     if others and not windows:
-        return _contracted(space, first, others[0], axes)
+        return _contracted(space, first, others[0], write.layouts, axes)
     axes = axes - {window.tap.axis for window in windows}
     if others:
         channels = axes - {window.stop.axis for window in windows}
@@ -48,9 +47,15 @@ def _reduced(space: LaneSpace, op: str, terms: Array, axes: set[int]) -> Array:
     return reduction(space.spread(terms, axes), axis=tuple(axes), keepdims=True).astype(terms.dtype)
 
 
-def _contracted(space: LaneSpace, left: Array, right: Array, axes: set[int]) -> Array:
+def _contracted(
+    space: LaneSpace, left: Array, right: Array, layouts: Sequence[Sequence[int]], axes: set[int]
+) -> Array:
     left = space.spread(left, axes - axes_of(right))
-    first, second = sorted(axes_of(left)), sorted(axes_of(right))
+    # As they are stored, because XLA does not fold a transpose into a product with a vector.
+    first, second = (
+        [*sorted(varying.difference(layout)), *(axis for axis in layout if axis in varying)]
+        for varying, layout in zip(map(axes_of, (left, right)), layouts, strict=True)
+    )
     order = sorted({*first, *second} - axes)
     operands = space.in_order(left, first), first, space.in_order(right, second), second
     return space.from_order(space.engine.xp.einsum(*operands, order, optimize=True), order).astype(left.dtype)
@@ -81,9 +86,20 @@ def _correlated(
         order = [axis for axes in dimensions for axis in axes]
         return space.in_order(value, order).reshape([size(axes) for axes in dimensions])
 
+    slides = [_slide(space, window) for window in windows]
+    box = [Slice(0, size) for size in data.shape]
+    for axis, slide in zip(stops, slides, strict=True):
+        box[axis] = Slice(slide.before, data.shape[axis] - slide.before - slide.after)
+    data = space.engine.read_box(data, box)
     with space.resized({axis: data.shape[axis] for axis in stops}):
         data = merged(data, batch, [*groups, *sorted(channels)], *([axis] for axis in stops))
     weight = merged(weight, [*groups, *outputs], sorted(channels), *([axis] for axis in taps))
-    slides = [Slide(space.widths[each.tap.axis], each.stride, each.dilation, 0, 0) for each in windows]
     result = correlate(space.engine.xp, data, weight, slides, [1] * len(slides), size(groups))
     return space.from_order(result, [*batch, *groups, *outputs, *stops])
+
+
+def _slide(space: LaneSpace, window: Sliding) -> Slide:
+    """XLA is twice as fast if it does the padding itself. A window that runs in parts keeps its own."""
+    is_whole = all(lanes.width == lanes.count for lanes in (window.stop, window.tap))
+    before, after = window.zeros if is_whole else (0, 0)
+    return Slide(space.widths[window.tap.axis], window.stride, window.dilation, before, after)

@@ -8,12 +8,14 @@ import math
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
-from workbench.ir.kernel import loads
+from workbench.ir.kernel import Allocate, Load, Store, loads, statements
+from workbench.ir.scalars import CHOICES
 from workbench.runtime.kernels.accesses import Accesses, Context
-from workbench.runtime.kernels.intervals import Facts, Interval
+from workbench.runtime.kernels.intervals import Facts, Interval, assuming, bounds
 from workbench.runtime.kernels.linear import linear
 from workbench.runtime.kernels.plan import Computed, Lanes, Sliding, accesses_in, as_run
-from workbench.symbolic import Apply, PrimExpr, Symbol, literal
+from workbench.runtime.kernels.specialize import Specialized
+from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, literal
 
 _MAX_WINDOWS = 3
 """Accelerators convolve along no more axes than this."""
@@ -61,6 +63,7 @@ def windowed(
         return None
     for weight in weights:
         accesses.fit(accesses.lanes_of(weight).union(summed, *masks))
+    windows = [replace(each, zeros=_zeros(data, each.position, accesses.kernel)) for each in windows]
     return Windowed((planned, *(accesses.value(weight, context) for weight in weights)), tuple(windows))
 
 
@@ -87,6 +90,29 @@ def _by_position(expr: PrimExpr, window: Sliding, ranges: Facts) -> PrimExpr:
         if form.terms == {window.stop.var: window.stride, window.tap.var: window.dilation}:
             return position + literal(form.offset, expr.dtype) if form.offset else position
     return expr.with_operands(tuple(_by_position(operand, window, ranges) for operand in expr.operands))
+
+
+def _zeros(data: PrimExpr, position: Lanes, kernel: Specialized) -> tuple[int, int]:
+    """The padding is written in `data` itself, or is where no store fills a scratch buffer that it reads."""
+    while isinstance(data, Apply) and data.op == "cast":
+        data = data.args[0]
+    found = list(statements(kernel.body))
+    scratch = {each.buffer for each in found if isinstance(each, Allocate)}
+    sources: list[tuple[PrimExpr, PrimExpr]] = [(position.var, data)]
+    if isinstance(data, Load) and data.buffer in scratch and position.var in data.indices:
+        stores = (each for each in found if isinstance(each, Store) and each.target.buffer is data.buffer)
+        sources = [(store.target.indices[data.indices.index(position.var)], store.value) for store in stores]
+    filled = [bounds(index, _unless_zero(value, kernel.ranges)) for index, value in sources]
+    first = max(min((each.low for each in filled), default=0), 0)
+    last = min(max((each.high for each in filled), default=0), position.count - 1)
+    return (first, position.count - 1 - last) if first <= last else (0, 0)
+
+
+def _unless_zero(value: PrimExpr, facts: Facts) -> Facts:
+    match value:
+        case Apply(op, (condition, _, Imm(0))) if op in CHOICES:
+            return assuming(condition, True, facts)
+    return facts
 
 
 def _is_checked(expr: PrimExpr) -> bool:
