@@ -12,6 +12,7 @@ from tvm_oracle import to_tvm
 
 import workbench as wb
 from workbench import transform
+from workbench.runtime import kernels
 from workbench.script import relax as R
 
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
@@ -355,3 +356,13 @@ def test_tvms_default_pipeline_raises_no_false_alarm(tmp_path, recwarn):
     for traced in (wb.trace([("original", theirs), *stages]), wb.trace(tmp_path, wb.parse(CHAIN))):
         assert traced.first_divergence is None
         assert traced["LowerRuntimeBuiltin"] not in traced.unchecked
+
+
+def test_the_stages_of_a_pipeline_share_the_plans_of_their_kernels(monkeypatch):
+    planned, plan = [], kernels.plan
+    monkeypatch.setattr(kernels, "plan", lambda kernel: planned.append(kernel) or plan(kernel))
+    module = wb.parse(
+        '@R.function\ndef main(x: R.Tensor(("n", 4), "float32")):\n    return R.exp(R.negative(R.exp(x)))'
+    )
+    assert wb.trace(wb.transform.vm_pipeline(), module).first_divergence is None
+    assert len(planned) == 2

@@ -34,7 +34,13 @@ class Step(Savable):
 
     @cached_property
     def changed(self) -> bool:
-        return not structural_equal(self.before, self.after)
+        # Function by function, so that those which the pass shared cost nothing to compare.
+        before, after = self.before, self.after
+        return not (
+            Counts.of(before) == self.counts
+            and structural_equal(*((sorted(m), m.attrs, m.global_infos) for m in (before, after)))
+            and all(structural_equal(before[name], after[name]) for name in before)
+        )
 
     @cached_property
     def counts(self) -> Counts:
