@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import workbench as wb
+from workbench.builder.site import user_frame
 from workbench.collector import bulk_work
 from workbench.script import relax as R
 from workbench.script.ir_builder import IRBuilder
@@ -76,3 +77,15 @@ def test_frames_and_failed_parses_restore():
     with pytest.raises(wb.WorkbenchError):
         wb.parse("class")
     assert gc.get_threshold() == USERS
+
+
+def test_a_context_that_is_dropped_while_open_restores():
+    context = bulk_work()
+    context.__enter__()
+    assert gc.get_threshold() != USERS
+    del context
+    assert gc.get_threshold() == USERS
+
+
+def test_a_decorated_function_still_finds_the_users_line():
+    assert bulk_work()(user_frame)().f_code.co_filename == __file__
