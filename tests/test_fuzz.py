@@ -32,6 +32,14 @@ def audit(event, args):
 sys.addaudithook(audit)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def everything_imported():
+    """An import runs Python too, so none may be left for when the watch is on."""
+    for name in wb.__all__:
+        getattr(wb, name)
+    assert wb.TensorStructInfo((), "bfloat16").script()
+
+
 class Hang(BaseException):
     pass
 
