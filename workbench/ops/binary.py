@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Call, PrimStructInfo, PrimValue, StructInfo, tensor_of
+from workbench.ir import Call, Constant, PrimStructInfo, PrimValue, StructInfo, tensor_of
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import pointwise
 from workbench.ops.numerics import constant, countable, holds_floats, quotient, require_bits, widened
 from workbench.ops.operands import TensorArg
@@ -72,14 +72,14 @@ def _in_one_dtype(xp: Backend, *operands: Array) -> list[Array]:
 
 def _declare(
     name: str, summary: str, formula: Formula, infer: Callable[..., StructInfo] = _arithmetic_result
-) -> None:
+) -> Operator:
     def implementation(xp: Backend, x1: TensorOrPrim, x2: TensorOrPrim) -> Array:
         x1, x2 = _in_one_dtype(xp, x1, x2)
         result = formula(xp, countable(x1), countable(x2))
         return result if infer is _comparison_result else result.astype(x1.dtype)
 
     implementation.__doc__ = summary
-    operator(name, infer=infer, factors=pointwise, settle=_widen_literals)(implementation)
+    return operator(name, infer=infer, factors=pointwise, settle=_widen_literals)(implementation)
 
 
 def _library(function: str) -> Formula:
@@ -129,6 +129,13 @@ def _power(xp: Backend, x1: Array, x2: Array) -> Array:
     return result
 
 
+def _square_or_cube(call: Call) -> list[Constant]:
+    """XLA makes products of these, which exported layer norms and GELUs spend much of their time on."""
+    if isinstance(exponent := call.args[1], Constant) and exponent.data.size == 1:
+        return [exponent] if exponent.data.item() in (2, 3) else []
+    return []
+
+
 _declare("add", "The sum.", _library("add"))
 _declare("subtract", "The difference.", _library("subtract"))
 _declare("multiply", "The product.", _library("multiply"))
@@ -136,7 +143,7 @@ _declare("divide", "The quotient. Integers stay integers, and round toward zero.
 _declare("mod", "The remainder of `divide`, which has the sign of the dividend.", _mod)
 _declare("floor_divide", "The quotient, rounded down.", _floor_divide)
 _declare("floor_mod", "The remainder of `floor_divide`, which has the sign of the divisor.", _floor_mod)
-_declare("power", "`x1` raised to `x2`.", _power)
+_declare("power", "`x1` raised to `x2`.", _power).with_literals(_square_or_cube)
 _declare("maximum", "The greater of the two values.", _library("maximum"))
 _declare("minimum", "The lesser of the two values.", _library("minimum"))
 _declare("atan2", "The angle of the point (x2, x1), in radians.", _on_floats("atan2"))

@@ -22,6 +22,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import (
     Attrs,
     Call,
+    Constant,
     DTensorStructInfo,
     Expr,
     Op,
@@ -90,6 +91,7 @@ class Operator(Op):
         self.count_rule: Callable[..., Dim] | None = None
         self.kernel_name = name.rpartition(".")[2]
         self.builtin_lowering: Callable[[Call], Expr] | None = None
+        self.literals: Callable[[Call], Sequence[Constant]] = lambda call: ()
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self._settle = infer, factors, settle
         _, *declared = inspect.signature(implementation, eval_str=True).parameters.values()
@@ -171,6 +173,14 @@ class Operator(Op):
     def as_builtin(self, rule: Rule) -> Rule:
         """Register what `LowerRuntimeBuiltin` makes of a call: `rule(call)` gives its replacement."""
         self.builtin_lowering = rule
+        return rule
+
+    def with_literals(self, rule: Rule) -> Rule:
+        """Register which constants among a call's operands XLA should know the values of: `rule(call)`.
+
+        Any other is an argument, which keeps XLA from regrouping arithmetic in ways that round differently.
+        """
+        self.literals = rule
         return rule
 
     def __call__(self, *args: Any, **kwargs: Any) -> Expr:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+from jax.sharding import Sharding
 
 from workbench.analysis import typed_values, uses
 from workbench.analysis.lowered import victim_of
@@ -50,7 +51,8 @@ class Driver(Machine):
             Devices(places, platform),
             Partitioner(module, places, LONGEST_INLINED),
         )
-        self._placed: dict[tuple[Constant, Place], Any] = {}
+        self._copies: dict[int, dict[Sharding, Any]] = {}
+        """Where each constant's data has been put, by its `id`. The module keeps the data alive."""
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
         steps: list[Binding | Batch] = []
@@ -63,6 +65,10 @@ class Driver(Machine):
                 for use in uses(binding)
             )
         return steps[::-1]
+
+    def constant(self, constant: Constant) -> Any:
+        self._copies.setdefault(id(constant.data), {})
+        return constant.data
 
     def to_host(self, value: Any) -> Any:
         return super().to_host(map_tensors(contents(self.xp, value), fetched))
@@ -84,12 +90,14 @@ class Driver(Machine):
         sharding = self.devices.storage(
             struct_info, value.shape, place_of(struct_info) if place is _OWN_PLACE else place
         )
-        return moved(value, sharding)
+        if (copies := self._copies.get(id(value))) is None:
+            return moved(value, sharding)
+        if sharding not in copies:
+            copies[sharding] = moved(value, sharding)
+        return copies[sharding]
 
     def placed_constant(self, constant: Constant, place: Place) -> Any:
-        if (constant, place) not in self._placed:
-            self._placed[constant, place] = self.put(constant.struct_info, constant.data, place)
-        return self._placed[constant, place]
+        return self.put(constant.struct_info, self.constant(constant), place)
 
 
 def _places_used(functions: Collection[Function]) -> set[Place]:

@@ -2,12 +2,12 @@
 
 A key is stricter than structural equality in one way and looser in two. Scalar expressions count as they
 were written, since two that are equal on paper may round differently. Functions are numbered as variables
-are, and followed. And a constant leaves only its type, because its data is an argument of the program.
+are, and followed. And a constant leaves only its type, unless it is a literal, as its data is an argument.
 """
 
 import dataclasses
 import struct
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -41,10 +41,10 @@ class Structure:
         self._constants: dict[Constant, int] = {}
         self._functions: dict[str, int] = {}
         self._unvisited: list[str] = []
-        self._add(tuple(parts))
+        self._walk(tuple(parts))
         while self._unvisited:
             self._variables = {}
-            self._add(module[self._unvisited.pop()])
+            self._walk(module[self._unvisited.pop()])
 
     @property
     def key(self) -> Hashable:
@@ -55,52 +55,51 @@ class Structure:
         """In an order that is the same wherever the key is."""
         return list(self._constants)
 
-    def _add(self, node: Any) -> None:
-        """Each node starts with its type and has a known length, so no two trees give the same tokens."""
-        emit = self._tokens.append
-        emit(type(node))
+    def _walk(self, root: Any) -> None:
+        """Each node leaves its type and the number of its parts, so no two trees leave the same tokens."""
+        pending = [root]
+        while pending:
+            node = pending.pop()
+            label, parts = self._taken_apart(node)
+            self._tokens += type(node), label, len(parts)
+            pending += parts
+
+    def _taken_apart(self, node: Any) -> tuple[Hashable, Sequence[Any]]:
         match node:
             case int() | str() | None | GlobalInfo():
-                emit(node)
+                return node, ()
             case tuple():
-                emit(len(node))
-                for item in node:
-                    self._add(item)
+                return None, node
             case Var() | Symbol() | Buffer():
-                is_new = node not in self._variables
-                emit(self._variables.setdefault(node, len(self._variables)))
-                if is_new:
-                    self._add_fields(node)
+                parts = () if node in self._variables else _fields(node)
+                return self._variables.setdefault(node, len(self._variables)), parts
             case Binding():
-                self._add((node.var, node.value))
+                return None, (node.var, node.value)
             case Call():
-                self._add((node.op, node.args, node.attrs, node.sinfo_args))
+                literals = node.op.literals(node) if isinstance(node.op, Operator) else ()
+                data = tuple((node.args.index(each), each.digest) for each in literals)
+                return data, (node.op, node.args, node.attrs, node.sinfo_args)
             case Operator():
                 # A user's Python may read anything, so what calls it is like nothing else.
-                emit((node.name, node.jax_implementation) if _is_built_in(node) else object())
+                return (node.name, node.jax_implementation) if _is_built_in(node) else object(), ()
             case Attrs():
-                self._add(tuple((name, _with_data(node[name])) for name in sorted(node)))
+                # An operator reads its attributes itself, so a constant among them is a literal.
+                return _data_of(node.values()), sorted(node.items())
             case float():
-                emit(struct.pack("d", node))  # which tells 0.0 from -0.0, and makes NaN equal to itself
+                return struct.pack("d", node), ()  # which tells 0.0 from -0.0, and makes NaN equal to itself
             case Constant():
-                emit(self._constants.setdefault(node, len(self._constants)))
-                self._add(node.struct_info)
+                return self._constants.setdefault(node, len(self._constants)), (node.struct_info,)
             case GlobalVar():
-                self._add((self._function_number(node.name), node.struct_info))
+                return self._function_number(node.name), (node.struct_info,)
             case ExternFunc(global_symbol=name) if name in self._module and not self._module[name].is_private:
-                self._add((self._function_number(name), node.struct_info))
+                return self._function_number(name), (node.struct_info,)
             case SeqExpr():
-                self._add((*node.bindings, node.body))
+                return None, (*node.bindings, node.body)
             case Function():
-                self._add((node.params, node.body, node.ret_struct_info, UNFINISHED in node.attrs))
+                return UNFINISHED in node.attrs, (node.params, node.body, node.ret_struct_info)
             case PrimFunc():
-                self._add((node.params, node.body, node.scratch, node.attrs.without("global_symbol")))
-            case _:
-                self._add_fields(node)
-
-    def _add_fields(self, node: Any) -> None:
-        for name in _meaningful_fields(type(node)):
-            self._add(getattr(node, name))
+                return None, (node.params, node.body, node.scratch, node.attrs.without("global_symbol"))
+        return None, _fields(node)
 
     def _function_number(self, name: str) -> int:
         if name not in self._functions:
@@ -109,8 +108,12 @@ class Structure:
         return self._functions[name]
 
 
+def _fields(node: Any) -> list[Any]:
+    return [getattr(node, name) for name in _meaningful_fields(type(node))]
+
+
 @cache
-def _meaningful_fields(kind: Any) -> list[str]:
+def _meaningful_fields(kind: type) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.compare and field.name != "name"]
 
 
@@ -119,8 +122,10 @@ def _is_built_in(op: Operator) -> bool:
     return all(getattr(each, "__module__", "").startswith("workbench.") for each in code)
 
 
-def _with_data(attribute: Any) -> Any:
-    """An operator reads its attributes itself, so a constant among them is baked into the program."""
-    if isinstance(attribute, tuple):
-        return tuple(map(_with_data, attribute))
-    return (attribute, attribute.digest.hex()) if isinstance(attribute, Constant) else attribute
+def _data_of(values: Iterable[Any]) -> Hashable:
+    """Of the constants among `values`, which may be in tuples."""
+    return tuple(
+        value.digest if isinstance(value, Constant) else _data_of(value)
+        for value in values
+        if isinstance(value, Constant | tuple)
+    )

@@ -14,6 +14,7 @@ from workbench.ir import (
     Constant,
     DeviceMesh,
     DTensorStructInfo,
+    Expr,
     If,
     IRModule,
     SeqExpr,
@@ -60,7 +61,8 @@ class Tracer(Machine):
     def operate(self, op: Operator, call: Call, env: Environment) -> Any:
         if op.on_host:
             return super().operate(op, call, env)
-        values = [self.value(arg, env) for arg in call.args]
+        literals: dict[Expr, Any] = {constant: constant.data for constant in op.literals(call)}
+        values = [literals[arg] if arg in literals else self.value(arg, env) for arg in call.args]
         if op.memory == "value":
             values = [map_tensors(contents(self.xp, value), jnp.asarray) for value in values]
         with jax.named_scope(op.name):

@@ -82,9 +82,6 @@ class GraphImporter:
             results = (self._lookup(output.name) for output in graph.output)
             return [as_tensor(value) for value in results if value is not None]
 
-    def fresh_symbol(self, hint: str) -> Symbol:
-        return Symbol.named(self.symbols.take(identifier(hint)))
-
     @contextmanager
     def _scope(self) -> Iterator[None]:
         self.values, token = self.values.new_child(), emitter.set(self._emit)
@@ -108,7 +105,7 @@ class GraphImporter:
 
     @cached_property
     def _size_names(self) -> SizeNames:
-        return SizeNames(self.builder, self.fresh_symbol)
+        return SizeNames(self.builder, partial(fresh_symbol, self.symbols))
 
     def _attempt(
         self, name: str, operator: str, outputs: Sequence[str], make: Callable[[], Sequence[Value] | None]
@@ -189,6 +186,10 @@ class GraphImporter:
         if name not in self.values:
             raise WorkbenchError(f"`{name}` is used before any node, input or initializer gives it")
         return self.values[name]
+
+
+def fresh_symbol(names: NameSupply, hint: str) -> Symbol:
+    return Symbol.named(names.take(identifier(hint)))
 
 
 def _initializer(tensor: onnx.TensorProto) -> list[Value]:

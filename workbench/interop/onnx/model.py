@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +15,7 @@ from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.frames import suspended
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.interop.onnx.graph import DEFAULT_DOMAINS, GraphImporter, Problem, identifier
+from workbench.interop.onnx.graph import DEFAULT_DOMAINS, GraphImporter, Problem, fresh_symbol, identifier
 from workbench.interop.onnx.values import Array, Value, constant_of, dtype_named
 from workbench.ir import IRModule, TensorStructInfo, Tuple
 from workbench.symbolic import Dim
@@ -46,7 +46,10 @@ class Model:
 
     def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
         builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
-        self._importer = importer = GraphImporter(builder, self._opset, self._stand_in)
+        # The importer refers to the model and not the reverse, so that the file's copy of the weights goes
+        # as soon as this returns, without waiting for the garbage collector.
+        self._symbols = NameSupply()
+        importer = GraphImporter(builder, self._opset, partial(self._stand_in, builder), self._symbols)
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
         if not isinstance(sizes, Mapping) or not all(isinstance(name, str) for name in sizes):
             raise WorkbenchError(f'`sizes` is a dictionary such as {{"batch": 1}}, not {sizes!r}')
@@ -116,14 +119,14 @@ class Model:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return int(dim.dim_value)
         if dim.dim_param in ("", "?", "None"):
-            return self._importer.fresh_symbol(hint)
+            return fresh_symbol(self._symbols, hint)
         if dim.dim_param not in self._dims:
-            self._dims[dim.dim_param] = self._importer.fresh_symbol(dim.dim_param)
+            self._dims[dim.dim_param] = fresh_symbol(self._symbols, dim.dim_param)
         return self._dims[dim.dim_param]
 
-    def _stand_in(self, name: str) -> Value | None:
+    def _stand_in(self, builder: FunctionBuilder, name: str) -> Value | None:
         try:
-            return self._importer.builder.add_param(identifier(name), self._type(self._inferred[name]))
+            return builder.add_param(identifier(name), self._type(self._inferred[name]))
         except (KeyError, WorkbenchError):
             return None
 

@@ -1,0 +1,190 @@
+"""A repeated call skips the host's work and copies no weight, yet is as safe as a first one."""
+
+import gc
+import tracemalloc
+
+import jax
+import numpy as np
+import onnx
+import pytest
+from corpus_cases import assert_same
+from interop.onnx_models import model_of
+from safetensors.numpy import save_file
+
+import workbench as wb
+from workbench import transform as T
+from workbench.analysis import subexpressions
+from workbench.interop.onnx.model import Model
+from workbench.ir import Constant
+from workbench.ir.arrays import aligned_copy
+from workbench.runtime import compiled, driver
+from workbench.script import relax as R
+
+SCALED = """
+@R.function
+def main(x: R.Tensor(("n",), "int64"), y: R.Tensor(("n",), "int64"), by: T.int64):
+    return R.add(x * by, y)
+"""
+PASSES_THROUGH = """
+@I.ir_module
+class Module:
+    I.module_global_infos({{"mesh": [R.device_mesh((2,), [0, 1])]}})
+
+    @R.function(pure=False)
+    def main(w: {tensor}):
+        doubled = w + w
+        {host}
+        return doubled, R.reshape(w, (512,)), w
+"""
+X = np.arange(3) + 2**40
+WEIGHT = np.random.default_rng(0).standard_normal((512, 512), "float32")
+
+
+def linear(weight=None):
+    ws = wb.Workspace()
+    with ws.function("main"):
+        x = R.arg("x", R.Tensor(("n", 512), "float32"))
+        w = R.arg("w", R.Tensor((512, 512), "float32")) if weight is None else R.const(weight)
+        R.func_ret_value(R.nn.relu(x @ w))
+    return ws.module
+
+
+def is_used_in_place(array):
+    return jax.device_put(array, jax.devices("cpu")[0]).unsafe_buffer_pointer() == array.ctypes.data
+
+
+def weight_of(module):
+    (weight,) = (part for part in subexpressions(module["main"]) if isinstance(part, Constant))
+    return weight
+
+
+def test_a_repeated_call_neither_matches_nor_moves_its_arguments(monkeypatch):
+    main = wb.compile(wb.parse(SCALED))["main"]
+    main(X, X, 2)
+    monkeypatch.setattr(compiled, "match_arguments", None)
+    monkeypatch.setattr(driver, "moved", None)
+    assert_same(main(-X, X, 2), -X)
+    assert_same(main(X, by=2, y=X[::-1]), 2 * X + X[::-1])
+    assert main(X, X, 2).flags.writeable
+
+
+def test_a_call_that_differs_is_checked_and_run_as_itself():
+    main = wb.compile(wb.parse(SCALED))["main"]
+    with jax.enable_x64(True):
+        here, elsewhere = (jax.device_put(X, jax.devices()[n]) for n in (0, 3))
+    for _ in range(2):
+        for x, by in (X, 2), (X, 3), (X[:2], 2), (X, np.int64(-1)), (here, 2), (elsewhere, 2):
+            assert_same(main(x, x, by), np.asarray(x) * (by + 1))
+        for args, complaint in [
+            ((X, X[:2], 2), "must be n = 3"),
+            ((X.astype("int32"), X, 2), "is int32, but must be int64"),
+            ((X, X, 2.0), "a number of type int64"),
+            ((X, list(X), 2), "must be an array"),
+            ((X, X), "takes 3 arguments"),
+        ]:
+            with pytest.raises(wb.WorkbenchError, match=complaint):
+                main(*args)
+
+
+def test_a_repeated_call_ignores_the_users_settings_and_still_composes():
+    main, x = wb.compile(linear(WEIGHT))["main"], WEIGHT[:2]
+    expected = main(x)
+    with jax.set_mesh(jax.make_mesh((2,), ("theirs",))), jax.default_matmul_precision("bfloat16"):
+        assert_same(main(x), expected, 0, 0)
+    assert_same(np.asarray(jax.jit(main)(x)), expected, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("results", ["numpy", "jax"])
+@pytest.mark.parametrize("host", ["", 'R.assert_op(R.const(True), format="")'])
+@pytest.mark.parametrize(
+    "tensor", ['R.Tensor((512,), "float32")', 'R.DTensor((512,), "float32", "mesh[0]", "S[0]")']
+)
+def test_a_call_sees_earlier_writes_to_an_array_and_its_results_see_no_later_ones(tensor, host, results):
+    main = wb.compile(wb.parse(PASSES_THROUGH.format(tensor=tensor, host=host)), results=results)["main"]
+    weight, calls = aligned_copy(WEIGHT[0]), []
+    assert is_used_in_place(weight)
+    for _ in range(3):
+        calls.append((main(weight), weight.copy()))
+        weight += 1
+    for got, was in calls:
+        assert_same(tuple(map(np.asarray, got)), (2 * was, was, was), 0, 0)
+
+
+@pytest.mark.parametrize("results", ["numpy", "jax"])
+def test_no_call_and_no_pass_copies_or_hashes_a_weight(results, monkeypatch):
+    def work():
+        for module in bound, T.vm_pipeline()(T.EliminateCommonSubexpr()(bound)):
+            wb.compile(module, results=results)["main"](WEIGHT[:1])
+        for _ in range(2):
+            unbound(WEIGHT[:1], given)
+
+    bound, given = linear(WEIGHT), aligned_copy(WEIGHT)
+    unbound = wb.compile(linear(), results=results)["main"]
+    work()
+    monkeypatch.setattr(Constant, "digest", None)
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < WEIGHT.nbytes / 2
+
+
+def test_a_constant_that_the_host_hands_on_is_placed_once(monkeypatch):
+    ws = wb.Workspace()
+    with ws.function("long"):
+        x, w = (R.arg(name, R.Tensor((512,), "float32")) for name in "xw")
+        for _ in range(driver.LONGEST_INLINED + 1):
+            x = R.maximum(x, w)
+        R.func_ret_value(x)
+    with ws.function("main"):
+        x = R.arg("x", R.Tensor((512,), "float32"))
+        R.func_ret_value(ws.module.get_global_var("long")(x, R.const(WEIGHT[0])))
+    main, x = wb.compile(ws.module, platform="cpu")["main"], jax.device_put(WEIGHT[1], jax.devices("cpu")[0])
+    main(x)
+    monkeypatch.setattr(jax, "device_put", None)
+    assert_same(main(x), np.maximum(*WEIGHT[:2]))
+
+
+def test_xla_uses_the_weights_that_the_workbench_makes_where_they_lie(tmp_path):
+    wb.save(linear(WEIGHT), tmp_path / "saved")
+    save_file({"w": WEIGHT}, tmp_path / "weights")
+    modules = [
+        linear(WEIGHT.T),
+        wb.parse(linear(WEIGHT).script()),
+        wb.load(tmp_path / "saved"),
+        wb.from_onnx(onnx_product()),
+        T.BindParams("main", {"w": WEIGHT})(linear()),
+    ]
+    arrays = [wb.load_weights(tmp_path / "weights")["w"], *wb.onnx_weights(onnx_product()).values()]
+    assert all(map(is_used_in_place, [*arrays, *(weight_of(module).data for module in modules)]))
+
+
+def onnx_product():
+    model = model_of("g (float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }", 17)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "w"))
+    return model
+
+
+def test_an_import_lets_go_of_the_onnx_model_without_the_collector():
+    before = sum(isinstance(each, Model) for each in gc.get_objects())
+    gc.disable()
+    try:
+        wb.from_onnx(onnx_product())
+        assert sum(isinstance(each, Model) for each in gc.get_objects()) <= before
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+@pytest.mark.parametrize("exponent", [2, 3])
+def test_a_square_or_a_cube_is_a_product(dtype, exponent):
+    values = [-3, 0, 7, 2000, *([-0.0, 0.3, np.inf, -np.inf, np.nan] if "float" in dtype else [])]
+    x = np.array(values, dtype)
+    module = wb.parse(f"""
+@R.function
+def main(x: R.Tensor(("n",), "{dtype}")):
+    return R.power(x, R.const({exponent}, "{dtype}"))""")
+    main = wb.compile(module)["main"]
+    assert_same(main(x), wb.interpret(module)["main"](x), 2e-7, 0)
+    (executable,) = main._whole._known.values()
+    assert " power(" not in executable._compiled.as_text()
