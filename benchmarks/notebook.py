@@ -97,7 +97,7 @@ def _subjects(bindings: int, rounds: int = 3) -> dict[str, list[object]]:
 
     module = stack(bindings, layer)
     traced = wb.trace([wb.transform.EliminateCommonSubexpr(), wb.transform.CanonicalizeBindings()], module)
-    assert traced.module is not module
+    assert traced.steps[0].after.functions != module.functions
     stages = dict(zip(["original", *(step.pass_name for step in traced.steps)], traced.modules, strict=True))
     makers: dict[str, Callable[[], object]] = {
         "module": lambda: module,

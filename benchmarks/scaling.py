@@ -52,7 +52,7 @@ class Meter:
 
     def _run(self, module: wb.IRModule, the_pass: transform.Pass) -> wb.IRModule:
         result = self.measure(the_pass.name, lambda: the_pass(module))
-        assert result is not module, f"{the_pass.name} had nothing to do"
+        assert result.functions != module.functions, f"{the_pass.name} had nothing to do"
         return result
 
 

@@ -8,7 +8,7 @@ from workbench.script import relax as R
 from workbench.script.ir_builder import IRBuilder
 
 BATCH, LENGTH, WIDTH, HEADS = 4, 16, 64, 4
-BINDINGS_A_LAYER = 25
+BINDINGS_A_LAYER = 24
 
 
 def weight(name: str, *shape: int) -> Any:

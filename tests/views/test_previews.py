@@ -118,6 +118,8 @@ def test_a_large_trace_is_counted_when_the_browser_asks():
     trace = wb.trace([T.DeadCodeElimination(), SwapOperands()], subtracting(80, at=40))
     assert trace.first_divergence.binding == "v41"
     view = TraceView(trace)
+    unchecked = wb.trace([T.DeadCodeElimination(), SwapOperands()], trace.original)
+    assert TraceView(unchecked).compared == (1, 2)
     assert (view.compared, view.selection) == ((1, 2), None)
     view._answer("count")
     findings = json.loads(view._findings)

@@ -5,6 +5,7 @@ from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView
 from workbench_widgets.module_view import ModuleView, WorkspaceView
 from workbench_widgets.plan import PlanView
+from workbench_widgets.search import SearchView
 from workbench_widgets.showing import display
 from workbench_widgets.struct_info import StructInfoView
 from workbench_widgets.trace import TraceView
@@ -16,6 +17,7 @@ __all__ = [
     "MeshView",
     "ModuleView",
     "PlanView",
+    "SearchView",
     "StructInfoView",
     "TraceView",
     "ValuesView",

@@ -4,6 +4,7 @@ JupyterLab strips stylesheets and `var(...)` colours from the outputs of an untr
 built here has inline styles, inherited text colour, and translucent backgrounds that suit any theme.
 """
 
+from base64 import b64encode
 from html import escape
 
 MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px"
@@ -30,6 +31,12 @@ def tag(name: str, *children: str, **attributes: object) -> Html:
         if value is not None
     )
     return Html(f"<{name}{written}>{joined(*children)}</{name}>")
+
+
+def svg_image(svg: str, **attributes: object) -> Html:
+    """An `<img>`, because JupyterLab strips inline SVG from an untrusted notebook."""
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+    return Html(tag("img", src=source, **attributes).removesuffix("</img>"))
 
 
 def panel(title: str, summary: str, *body: Html) -> Html:

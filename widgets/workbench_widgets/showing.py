@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError, ipython_shell
 from workbench.graphs import Graph
 from workbench.ir import BaseFunc, Handle, IRModule, StructInfo, Var
 from workbench.planning import Plan
+from workbench.planning.search import ShardingSearch
 from workbench.tracing import Diff, Trace, Values
 from workbench.tracing.steps import Step
 from workbench_widgets.diff import DiffView
@@ -17,6 +18,7 @@ from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView, WorkspaceView
 from workbench_widgets.outputs import Outputs
 from workbench_widgets.plan import PlanView
+from workbench_widgets.search import SearchView
 from workbench_widgets.struct_info import StructInfoView
 from workbench_widgets.trace import TraceView
 from workbench_widgets.values import ValuesView
@@ -75,6 +77,8 @@ def _form_of(obj: object) -> View | str:
         return DiffView(obj)
     if isinstance(obj, Plan):
         return PlanView(obj)
+    if isinstance(obj, ShardingSearch):
+        return SearchView(obj)
     if is_on_a_mesh(obj):
         return MeshView(obj)
     return StructInfoView(obj) if isinstance(obj, StructInfo | Var | Handle) else plain_text(obj)

@@ -4,7 +4,6 @@ The chart is an image, because JupyterLab strips inline SVG from an untrusted no
 both themes and its labels are outside it, so it can stretch to any width.
 """
 
-from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -12,15 +11,16 @@ from workbench.planning.memory import DeviceGroup, Lifetime
 from workbench.planning.sizes import numbers
 from workbench.planning.steps import Collective, Step
 from workbench.planning.text import in_bytes
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, svg_image, tag
 from workbench_widgets.plan.links import Links
 from workbench_widgets.view import compact
 
 # Muted, since the bright colours stand for devices.
 COMPUTE = MEMORY = "rgba(112,134,164,0.85)"
 COMMUNICATION = "rgba(190,135,70,0.9)"
+LIMIT = "rgb(225,80,80)"
 MAX_COLUMNS = 400
-_FILL, _LIMIT = "rgba(112,134,164,0.3)", "rgb(225,80,80)"
+_FILL = "rgba(112,134,164,0.3)"
 _HEIGHT, _HEADROOM, _RUG = 110, 10, 7  # pixels
 _MARGIN = 0.007  # of the width, so that no mark is cut off
 _NARROWEST_LANE, _LETTER = 400, 7.5  # pixels
@@ -55,9 +55,8 @@ def memory_chart(group: DeviceGroup, links: Links, top: float, limit: float) -> 
     fullest = [max(span, key=live.__getitem__) for span in spans]
     sends = [any(isinstance(step, Collective) for step in steps[span.start : span.stop]) for span in spans]
     svg = _svg([live[step] / top for step in fullest], sends, limit / top)
-    image = tag(
-        "img",
-        src=f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}",
+    image = svg_image(
+        svg,
         alt=f"Memory over {counted(len(steps), 'step')}, with a peak of {in_bytes(group.peak_bytes)}",
         style=f"display:block;width:100%;height:{_HEADROOM + _HEIGHT + _RUG}px",
     )
@@ -77,7 +76,7 @@ def memory_chart(group: DeviceGroup, links: Links, top: float, limit: float) -> 
         tag("div", *ticks, style=f"{axis};margin:2px 6px 0 0"),
         tag(
             "div",
-            Html(image.removesuffix("</img>")),
+            image,
             class_="wb-chart",
             data_columns=compact(columns),
             data_steps=len(live),
@@ -116,7 +115,7 @@ def _svg(shares: Sequence[float], sends: Sequence[bool], limit: float) -> str:
         "svg",
         *(level(share, "rgba(128,128,128,0.25)") for share in (0.5, 1)),
         tag("svg", area, viewBox=f"0 0 {count} {base}", height=base, preserveAspectRatio="none"),
-        level(limit, _LIMIT, "6 3") if limit <= 1 else "",
+        level(limit, LIMIT, "6 3") if limit <= 1 else "",
         tag("svg", pointer, x=x(peak), y=y(shares[peak]), overflow="visible"),
         *(
             tag(

@@ -10,12 +10,14 @@ from workbench.planning.sizes import total
 from workbench.planning.text import alike_collectives, ids_text, in_bytes, in_seconds
 from workbench_widgets.figures import figure, note
 from workbench_widgets.markup import Html, counted, joined, tag
+from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, COMPUTE, bar, keyed, memory_chart
 from workbench_widgets.plan.links import Links, Variable
 from workbench_widgets.plan.tables import Table, collective_table, gap_table, live_table, storage_table
+from workbench_widgets.view import answers
 
 MAX_CHARTS = 8
-_LIMIT_IN_SIGHT = 4
+LIMIT_IN_SIGHT = 4
 """A limit that is more than this many times the peak would flatten the chart, and is only stated."""
 
 
@@ -32,7 +34,7 @@ class Scales:
     def common_to(cls, plans: Sequence[Plan]) -> Self:
         known = [plan for plan in plans if not plan.symbols]
         peak = max((plan.peak_bytes for plan in known), default=0)
-        limits = (plan.hardware.memory for plan in known if plan.hardware.memory <= _LIMIT_IN_SIGHT * peak)
+        limits = (plan.hardware.memory for plan in known if plan.hardware.memory <= LIMIT_IN_SIGHT * peak)
         return cls(
             max((plan.seconds for plan in known), default=0),
             max((plan.communication_seconds for plan in known), default=0),
@@ -58,10 +60,10 @@ class Column:
     def sections(self) -> list[Html]:
         plan = self._plan
         sent = f"{len(plan.collectives):,}, in which a device sends {in_bytes(plan.bytes_sent)}"
-        collectives = self._listed("collectives", "Collectives", sent) or figure("Collectives", remark="none")
+        collectives = self.listed("collectives", "Collectives", sent) or figure("Collectives", remark="none")
         rest = [
             self._storages(),
-            self._listed("unplanned", "Not planned", "what types do not tell"),
+            self.listed("unplanned", "Not planned", "what types do not tell"),
         ]
         if self._unbound:
             example = ", ".join(f'"{name}": ...' for name in self._unbound)
@@ -75,7 +77,7 @@ class Column:
         rows = {name: table.index_of(variable) for name, table in self.tables.items()}
         return {"step": next(steps, None), "rows": {name: at for name, at in rows.items() if at is not None}}
 
-    def _listed(self, name: str, caption: str, remark: str, **options: int) -> Html:
+    def listed(self, name: str, caption: str, remark: str, **options: int) -> Html:
         table = self.tables[name]
         return figure(caption, table.markup(name, **options), remark=remark) if table.items else Html()
 
@@ -115,11 +117,28 @@ class Column:
         at = f" at {self._links.of(steps[group.peak_step])[1]}, step {group.peak_step}" if steps else ""
         where = f", on {ids_text(group.ids)}" * (len(self._fullest) > 1)
         count = counted(len(self.tables["live"].items), "tensor")
-        return self._listed("live", "Live at the peak", f"{count}{at}{where}", height=12)
+        return self.listed("live", "Live at the peak", f"{count}{at}{where}", height=12)
 
     def _storages(self) -> Html:
         storages, steps = self._plan.storages, counted(len(self._plan.steps), "step")
         size = in_bytes(total(each.bytes for each in storages))
         tensors = counted(sum(len(each.tensors) for each in storages), "tensor")
         remark = f"{len(storages):,}, of {size} in all, for {tensors} over {steps}"
-        return self._listed("storages", "Storages", remark)
+        return self.listed("storages", "Storages", remark)
+
+
+class ShowsColumns:
+    """For a view that has columns. `plan_columns.js` is the other end."""
+
+    _columns: Sequence[Column]
+
+    @answers
+    def _page(self, plan: int, table: str, number: int) -> list[Html]:
+        rows = self._columns[plan].tables[table]
+        return list(map(rows.draw, page_of(rows.items, number)))
+
+    @answers
+    def _locate(self, function: str, name: str) -> list[dict[str, Any]]:
+        """For each plan, the variable's first step, and its first row in each table that has one."""
+        variable: Variable = function, name
+        return [column.locate(variable) for column in self._columns]

@@ -19,5 +19,7 @@ class Links:
                 self._printed.setdefault((function, variable.var.name), printed)
 
     def of(self, named: Site | Lifetime) -> Variable:
-        name = named.binding if isinstance(named, Site) else named.name
-        return named.function, self._printed.get((named.function, name), name)
+        return self.named(named.function, named.binding if isinstance(named, Site) else named.name)
+
+    def named(self, function: str, name: str) -> Variable:
+        return function, self._printed.get((function, name), name)

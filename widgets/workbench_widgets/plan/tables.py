@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.planning.layouts import TensorLayout
 from workbench.planning.memory import Lifetime
 from workbench.planning.steps import Collective, Gap
 from workbench.planning.text import in_bytes, in_seconds
+from workbench.sharding.layout import Layout
 from workbench_widgets.figures import note
-from workbench_widgets.layout_text import axes_text
+from workbench_widgets.layout_text import axes_text, bytes_text, shape_text
 from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, tag
 from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, MEMORY, bar, lifetime_lanes
@@ -45,11 +47,14 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
 
     def draw(group: Sequence[Collective]) -> Html:
         first, linked = group[0], variables(group)
-        names = linked[0][1] + f" … {linked[-1][1]}" * (len(linked) > 1)
         where = f"along {axes_text(first.mesh_axes)}" if first.mesh_axes else "between meshes"
         seconds = 0 if longest is None else sum(each.seconds for each in group)
         share = bar([(seconds / longest, COMMUNICATION)], height=4) if longest else ""
-        what = tag("b", f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind), " at ", _code(names)
+        what = (
+            tag("b", f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind),
+            " at ",
+            _code(_span_of(linked)),
+        )
         sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
         in_all = tag("div", "in all", style=MUTED) if len(group) > 1 and longest is not None else ""
         return _row(
@@ -62,6 +67,28 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
         )
 
     return Table(groups, draw, variables)
+
+
+def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
+    def variables(layout: TensorLayout) -> list[Variable]:
+        return [links.named(layout.function, name) for name in layout.names]
+
+    def draw(layout: TensorLayout) -> Html:
+        linked, blocks = variables(layout), Layout(layout.struct_info)
+        shape = shape_text(blocks, [split.size for split in blocks.splits])
+        where = f" in {layout.function}" * (layout.function != layouts[0].function)
+        count = f"{len(linked)} {_TIMES} " * (len(linked) > 1)
+        reason = layout.reason.removeprefix("auto_shard chose it: ")
+        return _row(
+            linked,
+            "1fr auto 108px",
+            tag("div", _code(_span_of(linked)), " ", tag("span", shape + where, style=MUTED)),
+            tag("div", tag("b", str(blocks.placement)), style=MONOSPACE),
+            tag("div", tag("span", count, style=MUTED), bytes_text(layout.bytes), style=_RIGHT),
+            tag("div", *_with_code(reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
+        )
+
+    return Table(layouts, draw, variables)
 
 
 def live_table(tensors: Sequence[Lifetime], links: Links, largest: int) -> Table:
@@ -104,6 +131,10 @@ def _row(variables: Sequence[Variable], tracks: str, *cells: Html, title: str | 
         f"padding:2px 6px;border-top:{RULE};overflow-wrap:anywhere"
     )
     return tag("div", *cells, class_="wb-entry", data_variables=compact(variables), title=title, style=style)
+
+
+def _span_of(variables: Sequence[Variable]) -> str:
+    return variables[0][1] + f" … {variables[-1][1]}" * (len(variables) > 1)
 
 
 def _code(text: str) -> Html:

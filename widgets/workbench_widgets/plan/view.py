@@ -12,14 +12,13 @@ from workbench.planning.text import in_bytes, in_seconds
 from workbench_widgets import assets
 from workbench_widgets.figures import FigureView
 from workbench_widgets.markup import Html, counted, tag
-from workbench_widgets.paging import page_of
-from workbench_widgets.plan.column import Column, Scales
-from workbench_widgets.plan.links import Links, Variable
+from workbench_widgets.plan.column import Column, Scales, ShowsColumns
+from workbench_widgets.plan.comparison import compared
+from workbench_widgets.plan.links import Links
 from workbench_widgets.selection import SelectsVariable
-from workbench_widgets.view import answers
 
 
-class PlanView(SelectsVariable, FigureView[tuple[Plan, ...]]):
+class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
     """A plan's time, memory, collectives and storages. With `other`, both plans on common scales."""
 
     _esm = assets.script("plan.js")
@@ -75,18 +74,8 @@ class PlanView(SelectsVariable, FigureView[tuple[Plan, ...]]):
         for pair in zip(*(column.sections() for column in self._columns), strict=True):
             cells += (tag("div", part, data_plan=n, style="min-width:0") for n, part in enumerate(pair))
         grid = tag("div", *cells, style="display:grid;grid-template-columns:1fr 1fr;column-gap:20px")
-        return _comparison(plans, self._labels), grid
-
-    @answers
-    def _page(self, plan: int, table: str, number: int) -> list[Html]:
-        rows = self._columns[plan].tables[table]
-        return list(map(rows.draw, page_of(rows.items, number)))
-
-    @answers
-    def _locate(self, function: str, name: str) -> list[dict[str, Any]]:
-        """For each plan, the variable's first step, and its first row in each table that has one."""
-        variable: Variable = function, name
-        return [column.locate(variable) for column in self._columns]
+        (first, second), difference = self._labels, compared(plans[1], plans[0])
+        return f"{first} → {second}: {difference}" if difference else f"{first} beside {second}", grid
 
 
 def _summary(plan: Plan) -> str:
@@ -94,17 +83,3 @@ def _summary(plan: Plan) -> str:
     if symbols := plan.symbols:
         return f"{collectives}; time and memory depend on {', '.join(symbols)}"
     return f"{in_seconds(plan.seconds)} predicted, {in_bytes(plan.peak_bytes)} a device, {collectives}"
-
-
-def _comparison(plans: Sequence[Plan], labels: Sequence[str]) -> str:
-    first, second = plans
-    if first.symbols or second.symbols or not (first.seconds and first.peak_bytes):
-        return " beside ".join(labels)
-    time = _multiple(second.seconds / first.seconds, "time")
-    memory = _multiple(second.peak_bytes / first.peak_bytes, "memory")
-    return f"Against {labels[0]}, {labels[1]} takes {time} and {memory}"
-
-
-def _multiple(ratio: float, noun: str) -> str:
-    rounded = f"{ratio:.3g}"
-    return f"the same {noun}" if rounded == "1" else f"{rounded} times the {noun}"

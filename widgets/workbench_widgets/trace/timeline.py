@@ -35,8 +35,14 @@ def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
     return found
 
 
+def shares_everything(step: Step) -> bool:
+    """How a pass that found nothing to do is known without reading its modules."""
+    before, after = ((each.functions, each.attrs, each.global_infos) for each in (step.before, step.after))
+    return before == after
+
+
 def _uncounted(step: Step) -> Stage:
-    return Stage(step.pass_name, "idle" if step.after is step.before else "uncounted", step.seconds)
+    return Stage(step.pass_name, "idle" if shares_everything(step) else "uncounted", step.seconds)
 
 
 def _counted(step: Step) -> Stage:

@@ -20,7 +20,14 @@ from workbench_widgets.diff.comparison import Comparison
 from workbench_widgets.diff.preview import Preview
 from workbench_widgets.markup import MUTED, RULE, Html, counted, panel, tag
 from workbench_widgets.trace.lineage import Form, forms, static_lineage
-from workbench_widgets.trace.timeline import ORIGINAL, Stage, Uncounted, stages, static_timeline
+from workbench_widgets.trace.timeline import (
+    ORIGINAL,
+    Stage,
+    Uncounted,
+    shares_everything,
+    stages,
+    static_timeline,
+)
 from workbench_widgets.trace.verdict import verdict
 from workbench_widgets.view import Question, answers, compact
 
@@ -116,7 +123,7 @@ class TraceView(ComparingView):
     # The timeline
 
     def _has_effect(self, step: Step) -> bool:
-        return step.changed if self._is_counted else step.after is not step.before
+        return step.changed if self._is_counted else not shares_everything(step)
 
     def _stages(self) -> list[Stage]:
         return stages(self._trace, is_counted=self._is_counted)
