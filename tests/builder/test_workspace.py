@@ -493,3 +493,15 @@ def test_a_tuple_of_operands_reads_no_size(ws):
     start(ws, (2, 6))
     assert not ws.stale
     assert again.struct_info.shape == (2, 6)
+
+
+def test_a_size_goes_from_the_signature_with_the_block_that_defined_it():
+    ws = wb.Workspace()
+    with ws.function("main", key="input"):
+        R.arg("x", R.Tensor(("n",), "float32"))
+    with ws.function("main", key="doubled"):
+        R.arg("y", R.Tensor(("2 * n",), "float32"))
+    with pytest.warns(wb.builder.StaleWarning, match="mentions `n`"), ws.function("main", key="input"):
+        R.arg("x", R.Tensor((4,), "float32"))
+    ws.remove("doubled")
+    assert [param.name for param in ws.module["main"].params] == ["x"]

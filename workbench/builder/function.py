@@ -51,6 +51,8 @@ class Mark(NamedTuple):
     outputs: int
     visible: int
     names: int
+    defined: int
+    awaited: int
 
 
 class FunctionBuilder(BodyBuilder):
@@ -63,6 +65,11 @@ class FunctionBuilder(BodyBuilder):
         self.rank = 0
         """Parameters are in the order of the rank that they were added under."""
         self._ranks: list[int] = []
+        # Kept as parameters come, because a workspace checks the signature after each of its blocks.
+        self._defined: dict[Any, None] = {}
+        """The parameters, and the symbols that they define."""
+        self._awaited: dict[Any, None] = {}
+        """What a parameter mentioned before any had defined it."""
 
     @property
     def allows_effects(self) -> bool:
@@ -89,8 +96,16 @@ class FunctionBuilder(BodyBuilder):
     def adopt_param(self, param: Var) -> Var:
         self.params.append(param)
         self._ranks[len(self.params) - 1 :] = [self.rank]
-        self._define(param, None, defined_symbols(param.struct_info))
+        symbols = list(defined_symbols(param.struct_info))
+        self._defined.update(dict.fromkeys([param, *symbols]))
+        self._awaited.update(
+            (name, None) for name in mentioned(param.struct_info) if name not in self._defined
+        )
+        self._define(param, None, symbols)
         return param
+
+    def has_param(self, var: Var) -> bool:
+        return var in self._defined
 
     def set_result(self, expr: Expr) -> None:
         result = self.atom(expr)
@@ -99,8 +114,7 @@ class FunctionBuilder(BodyBuilder):
 
     def check_signature(self) -> None:
         """Raise unless the parameters define every size in the signature, and the result fits it."""
-        stated = [*(param.struct_info for param in self.params), self.header.ret_struct_info or OBJECT]
-        names = [name for struct_info in stated for name in mentioned(struct_info)]
+        names = [*self._awaited, *mentioned(self.header.ret_struct_info or OBJECT)]
         defined = self._in_signature(names)
         for name in names:
             if name not in defined:
@@ -163,9 +177,9 @@ class FunctionBuilder(BodyBuilder):
 
     def _in_signature(self, names: Iterable[Any]) -> set[Any]:
         """Those of `names` that the parameters or an enclosing function define."""
-        own = {*self.params, *(s for param in self.params for s in defined_symbols(param.struct_info))}
+        own = self._defined
         if self.parent is None:
-            return own.intersection(names)
+            return {name for name in names if name in own}
         # Reading from the end keeps the cost to this function's size, however large the enclosing one is.
         count = max(len(self.visible) - self._scopes[0].visible_before, 0)
         inner = set(islice(reversed(self.visible), count))
@@ -174,7 +188,7 @@ class FunctionBuilder(BodyBuilder):
     def mark(self) -> Mark:
         scope = self._scopes[0]
         grown: tuple[Sized, ...] = self.params, scope.entries, scope.outputs, self.visible, self._names
-        return Mark(self.header, *map(len, grown))
+        return Mark(self.header, *map(len, (*grown, self._defined, self._awaited)))
 
     def rewind(self, mark: Mark) -> None:
         scope = self._scopes[0]
@@ -187,5 +201,8 @@ class FunctionBuilder(BodyBuilder):
         self.header, scope.dataflow_start = mark.header, None
         self._forget(mark.visible)
         self._names.rewind(mark.names)
+        for grown, length in (self._defined, mark.defined), (self._awaited, mark.awaited):
+            while len(grown) > length:
+                grown.popitem()
         self._provisional.clear()
         self._bound_already = {expr: var for expr, var in self._bound_already.items() if var in self.visible}

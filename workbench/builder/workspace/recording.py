@@ -148,11 +148,11 @@ class Recording(Frames):
             if value.cell is cell
         }
         cell.names.update(held)
-        params = {param for builder in self.draft.module.builders() for param in builder.params}
+        builders = self.draft.module.builders()
         renamed = False
         for name, value in held.items():
             var = self._replay.vars[value]
-            is_renamable = var in self._values and var not in params
+            is_renamable = var in self._values and not any(builder.has_param(var) for builder in builders)
             if name.isidentifier() and is_renamable and held.get(var.name) is not value:
                 value.hint, renamed = name, True
                 self.draft.rename(var, name)
