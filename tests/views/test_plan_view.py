@@ -48,7 +48,10 @@ def test_two_plans_share_their_scales():
     widths = [float(width) for width in re.findall(r"width:([\d.]+)%;min-width:1px;height:14px", html)]
     assert sum(widths[:2]) == pytest.approx(100 * small.seconds / large.seconds, abs=0.02)
     assert widths[3] == pytest.approx(100 * large.communication_seconds / large.seconds, abs=0.02)
-    assert f"large takes {large.seconds / small.seconds:.3g} times the time" in html
+    assert "small → large: " in html and f"{large.peak_bytes / small.peak_bytes:.3g} times the memory" in html
+    backwards = PlanView(large, small).static_html()
+    assert f"A → B: {1 - small.seconds / large.seconds:.0%} less time" in backwards
+    assert "the same time and the same memory" in PlanView(small, small).static_html()
 
 
 def test_a_selection_names_the_same_variable_as_in_the_listing():

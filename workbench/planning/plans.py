@@ -14,6 +14,7 @@ from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
 from workbench.planning.hardware import Hardware, checked_hardware
+from workbench.planning.layouts import TensorLayout, tensor_layouts
 from workbench.planning.memory import DeviceGroup, Lifetime, device_groups
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import numbers, symbol_names, total
@@ -47,6 +48,12 @@ class Plan(Displayable):
     @cached_property
     def collectives(self) -> list[Collective]:
         return [step for step in self.steps if isinstance(step, Collective)]
+
+    @cached_property
+    def layouts(self) -> list[TensorLayout]:
+        """Each DTensor's placement, and the reason for it. Those of repeated layers share an entry."""
+        propagated = propagate(self._given, only_annotated=True) if self.sizes else self.module
+        return tensor_layouts(self.module, self.function, propagated)
 
     @property
     def bytes_sent(self) -> Dim:

@@ -1,0 +1,68 @@
+"""The candidate that is picked: what it costs, how it lays each tensor out, and how to write it."""
+
+from workbench.planning.search import Candidate, ShardingSearch
+from workbench.planning.search.candidates import mesh_text
+from workbench_widgets.figures import figure, note
+from workbench_widgets.markup import MONOSPACE, MUTED, SHADE, Html, joined, tag
+from workbench_widgets.plan.column import Column, Scales
+from workbench_widgets.plan.comparison import compared
+from workbench_widgets.plan.links import Links
+from workbench_widgets.plan.tables import layout_table
+
+_DIVIDER = "2px solid rgba(128,128,128,0.6)"
+_HALF = "flex:1 1 400px;min-width:0"
+
+
+class Detail:
+    def __init__(self, search: ShardingSearch, candidate: Candidate) -> None:
+        self._best, self._candidate = search.best, candidate
+        plan, links = candidate.plan, Links(candidate.plan.module)
+        self.column = Column(plan, links, Scales.common_to([plan]), fold_repeats=True)
+        for role in "parameter", "value":
+            layouts = [each for each in plan.layouts if each.role == role]
+            self.column.tables[f"{role}s"] = layout_table(layouts, links)
+
+    def markup(self, annotations: Html) -> Html:
+        layouts = joined(self._layouts("parameters"), self._layouts("values"))
+        halves = [
+            tag("div", half, style=_HALF) for half in (layouts, joined(*self.column.sections())) if half
+        ]
+        return tag(
+            "div",
+            tag("b", self._candidate.label, style="margin-right:4px;font-size:14px"),
+            " ",
+            tag("span", self._standing(), style=MUTED),
+            note(self._gap()),
+            Html() if self._candidate.gap is None else tag("div", annotations, class_="wb-annotations"),
+            tag("div", *halves, style="display:flex;flex-wrap:wrap;column-gap:20px"),
+            data_plan=0,
+            style=f"margin-top:10px;padding-top:6px;border-top:{_DIVIDER};overflow-wrap:anywhere",
+        )
+
+    def _layouts(self, table: str) -> Html:
+        count = sum(len(each.names) for each in self.column.tables[table].items)
+        remark = f"{count:,}, with their placements and the bytes on a device"
+        return self.column.listed(table, table.capitalize(), remark, height=28)
+
+    def _standing(self) -> str:
+        candidate, best = self._candidate, self._best
+        difference = compared(candidate.plan, best.plan) if best and best is not candidate else ""
+        return f"on {mesh_text(candidate.mesh)}" + f". Against the best: {difference}" * bool(difference)
+
+    def _gap(self) -> str:
+        gap, stopped = (
+            self._candidate.gap,
+            "The search stopped at its time limit. " * self._candidate.timed_out,
+        )
+        if not gap:
+            return stopped
+        return f"{stopped}Optimality gap {gap:.2%}: a plan within the same limit might save that much time."
+
+
+def annotation_lines(candidate: Candidate) -> Html:
+    """This may take seconds."""
+    if (annotations := candidate.annotations) is None:
+        return Html()
+    style = f"margin:0;padding:6px 8px;border-radius:4px;white-space:pre-wrap;{MONOSPACE};{SHADE}"
+    lines = tag("div", repr(annotations), class_="wb-pasted", style=style)
+    return figure("Annotations", lines, remark="to write in your model")

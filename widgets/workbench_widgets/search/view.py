@@ -1,0 +1,90 @@
+"""The view of a search for shardings."""
+
+from typing import Any
+
+import traitlets
+
+from workbench.collector import bulk_work
+from workbench.errors import WorkbenchError
+from workbench.planning.search import Candidate, ShardingSearch
+from workbench_widgets import assets
+from workbench_widgets.markup import Html, panel, svg_image, tag
+from workbench_widgets.plan.column import ShowsColumns
+from workbench_widgets.search.detail import Detail, annotation_lines
+from workbench_widgets.search.marks import marks_of
+from workbench_widgets.search.overview import overview
+from workbench_widgets.search.plot import Plot
+from workbench_widgets.selection import SelectsVariable
+from workbench_widgets.view import View, answers, compact
+
+_TITLE = "Shardings"
+_INK = "rgb(128,128,128)"
+"""An image cannot inherit the page's colour, and this one reads in both themes."""
+
+
+class SearchView(SelectsVariable, ShowsColumns, View):
+    """The candidates by predicted time and peak memory, and the one that is picked in full."""
+
+    _esm = assets.script("shardings.js")
+    _css = assets.styles("code.css", "figures.css", "plan.css", "shardings.css")
+
+    picked = traitlets.Int(None, allow_none=True, help="A position in the search's candidates.").tag(
+        sync=True
+    )
+    show_annotations = traitlets.Bool(False, help="Whether to find each pick's annotations.").tag(sync=True)
+    _detail = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, search: ShardingSearch, **traits: Any) -> None:
+        if not isinstance(search, ShardingSearch):
+            raise WorkbenchError(
+                f"a SearchView shows what wb.search_shardings returns, not {type(search).__name__}"
+            )
+        self.search, self._marks = search, marks_of(search)
+        self._plot = Plot(self._marks, search.memory_limit)
+        traits.setdefault("picked", search.candidates.index(search.best) if search.best else None)
+        content = {
+            "title": _TITLE,
+            "summary": search.summary,
+            "overview": overview(self._marks, self._plot.svg()),
+        }
+        super().__init__(search, content, **traits)
+        self.observe(self._redraw, "picked")
+
+    @property
+    def candidate(self) -> Candidate | None:
+        """The one that `picked` names."""
+        return None if self.picked is None else self.search.candidates[self.picked]
+
+    def open(self) -> None:
+        self._redraw()
+        super().open()
+
+    @traitlets.validate("picked")
+    def _require_a_candidate(self, proposal: Any) -> Any:
+        count = len(self.search.candidates)
+        if proposal.value is not None and not 0 <= proposal.value < count:
+            raise WorkbenchError(
+                f"`picked` is None or a position from 0 to {count - 1}, not {proposal.value}"
+            )
+        return proposal.value
+
+    @bulk_work()
+    def _redraw(self, _: object = None) -> None:
+        self._shown = Detail(self.search, self.candidate) if self.candidate else None
+        self._columns = [self._shown.column] if self._shown else []
+        self._detail = compact([self.picked, self._shown.markup(Html()) if self._shown else ""])
+
+    @answers
+    def _annotations(self, index: int) -> Html:
+        return annotation_lines(self.search.candidates[index])
+
+    def _static_form(self) -> Html:
+        picture = svg_image(
+            self._plot.svg(_INK), alt="Predicted time against peak memory", style="width:100%"
+        )
+        parts = [overview(self._marks, picture)]
+        if self._shown and self.candidate:
+            parts.append(
+                self._shown.markup(annotation_lines(self.candidate) if self.show_annotations else Html())
+            )
+        return panel(_TITLE, self.search.summary, tag("div", *parts, style="padding:0 10px 8px"))
