@@ -33,7 +33,8 @@ def machine() -> str:
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     processor = named[1] if named else platform.machine()
     peers = ", ".join(f"{name} {version(package)}" for name, package in PEERS.items())
-    return f"Measured on {os.cpu_count()} cores of {processor}, with Python {platform.python_version()}, {peers}."
+    cores, python = os.cpu_count(), platform.python_version()
+    return f"Measured on {cores} cores of {processor}, with Python {python}, {peers}."
 
 
 def _amount(value: float, unit: str) -> str:

@@ -112,6 +112,12 @@ def test_a_module_of_version_1_opens():
     assert str(module["main"].body.bindings[0].origin.location) == "model.txt, line 10"
 
 
+def test_a_searched_module_of_version_2_opens():
+    module = wb.load(FORMATS / "searched-v2.rwb")
+    np.testing.assert_allclose(wb.interpret(module)["main"](X), EXPECTED, 1e-6)
+    assert wb.why_sharded(module, "résultat").reason.startswith("auto_shard chose it")
+
+
 def test_a_trace_of_version_1_opens():
     trace = wb.load(FORMATS / "trace-v1.rwb")
     assert [step.pass_name for step in trace.steps] == ["DeadCodeElimination", "Sigmoid", "LegalizeOps"]
@@ -234,8 +240,8 @@ def test_any_cut_or_changed_byte_is_refused_by_name(path):
 
 def test_a_newer_file_says_so(path):
     data = (FORMATS / "module-v1.rwb").read_bytes()
-    path.write_bytes(data[:8] + b"\x02" + data[9:])
-    with pytest.raises(wb.UnsupportedError, match="version 2, which is newer"):
+    path.write_bytes(data[:8] + b"\x03" + data[9:])
+    with pytest.raises(wb.UnsupportedError, match="version 3, which is newer"):
         wb.load(path)
 
 

@@ -1,7 +1,7 @@
 """Why a tensor lies as it does: for each mesh axis, the annotation and the way that it came."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from workbench.errors import Location
@@ -57,7 +57,6 @@ class TrailEntry(NamedTuple):
     placement: Placement
     sources: dict[int, int]
     is_fixed: bool
-    reason: str | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,7 +69,7 @@ class Trails:
     def explain(self, name: str) -> Explanation:
         entry = self.entries[self.positions[name]]
         causes = (self._cause(entry, axis, dim) for axis, dim in enumerate(entry.placement))
-        return Explanation(name, entry.placement, tuple(causes), entry.reason)
+        return Explanation(name, entry.placement, tuple(causes))
 
     def _cause(self, entry: TrailEntry, axis: int, dim: int | None) -> AxisCause:
         names = [entry.name]
@@ -83,6 +82,15 @@ class Trails:
         return AxisCause(axis, dim, tuple(reversed(names)), entry.location)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class SearchedTrails(Trails):
+    reasons: dict[str, str]
+    """By name, for the tensors whose placement a search chose."""
+
+    def explain(self, name: str) -> Explanation:
+        return replace(Trails.explain(self, name), reason=self.reasons.get(name))
+
+
 class Recorder:
     """Writes down what the solver found, and the moves that follow from it."""
 
@@ -93,16 +101,16 @@ class Recorder:
 
     def _entry(self, tensor: Tensor) -> TrailEntry:
         sources = {axis: self._positions[source] for axis, source in tensor.sources.items()}
-        return TrailEntry(
-            tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed, tensor.reason
-        )
+        return TrailEntry(tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed)
 
     def trails(self, instance: Instance, moved: Iterable[Tensor]) -> Trails:
-        named = (pair for var, held in instance.held.items() for pair in _named(var.name, held))
+        named = [pair for var, held in instance.held.items() for pair in _named(var.name, held)]
         positions = {name: self._positions[tensor] for name, tensor in named}
         for tensor in moved:
             positions[tensor.name] = len(self._entries)
             self._entries.append(self._entry(tensor))
+        if reasons := {name: tensor.reason for name, tensor in named if tensor.reason}:
+            return SearchedTrails(self._entries, positions, reasons)
         return Trails(self._entries, positions)
 
 

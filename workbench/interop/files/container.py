@@ -13,7 +13,7 @@ from workbench.errors import UnsupportedError
 from workbench.ir.dtypes import dtype_name, numpy_dtype
 from workbench.runtime.array_files import byte_count, raw_bytes, read_array
 
-VERSION = 1
+VERSION = 2
 
 _MAGIC = b"\x89RWB\r\n\x1a\n"  # as in PNG, it is no text and does not survive being treated as text
 _HEADER = struct.Struct("<8sQQQ32s")  # magic, version, the file's length, the index's length and checksum

@@ -18,7 +18,7 @@ from workbench.ops import Operator
 from workbench.ops.layout_transform import IndexMap
 from workbench.ops.placement import Device
 from workbench.runtime import Shape
-from workbench.sharding.explanation import TrailEntry, Trails
+from workbench.sharding.explanation import SearchedTrails, TrailEntry, Trails
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.records import Findings, TraceRecord
@@ -211,6 +211,7 @@ KINDS = (
     Kind("SeqExpr", ir.SeqExpr, "blocks body struct_info"),
     Kind("Function", ir.Function, "params body ret_struct_info is_pure attrs notes", parts=_function_parts),
     Kind("Trails", Trails, "entries positions"),
+    Kind("SearchedTrails", SearchedTrails, "entries positions reasons"),  # since version 2
     Kind("TrailEntry", TrailEntry, "name location placement sources is_fixed"),
     Kind("Module", ir.IRModule, "functions attrs global_infos", _module, _module_parts),
     # Kernels

@@ -13,25 +13,28 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from workbench.planning.search.linear import LinearProgram, Terms, scaled
+from workbench.planning.search.lives import Choice, Need, Picks, Port, Value
 from workbench.planning.search.options import Option
 from workbench.planning.search.prices import Passage, Sized
-from workbench.planning.search.problem import Choice, Need, Port, Problem, Value, essential
+from workbench.planning.search.problem import Problem
 from workbench.sharding.routes import Splits
 
 Forms: TypeAlias = Mapping[Splits, Terms]
 """For each layout, a sum that is 1 if a value has that form."""
-Picks: TypeAlias = Mapping[Choice, int]
 
 # HiGHS's tolerances are absolute, so the least conceivable time and the leanest weights get these sizes.
 _LEAST_TIME = 1e3
 _LEAST_MEMORY = 1e3
+_SPLIT = 2e-6
+"""Just above those tolerances: of two plans that are as fast, the one with fewer splits is taken."""
 
 
 @dataclass(frozen=True, slots=True)
 class Solution:
     picks: Picks | None
     seconds: float
-    """Of the picks."""
+    peak_bytes: int
+    """Of the picks, as this program counts them. The peak may be overstated unless it was the objective."""
     bound: float
     """The seconds, or for the leanest plan the bytes, that no picks can go below."""
     is_proved: bool
@@ -70,13 +73,17 @@ class Formulation:
         self._peak = self._add_peak()
 
     def fastest(self, memory: float, excluded: Iterable[Picks], seconds: float) -> Solution:
-        others = [
-            ([(self._binaries[x][at], 1.0) for x, at in picks.items()], len(picks) - 1) for picks in excluded
+        splits = [
+            (binary, _SPLIT * option.split_count)
+            for choice, binaries in self._binaries.items()
+            for binary, option in zip(binaries, choice.options, strict=True)
         ]
+        objective = [*scaled(self._seconds, 1 / self._time_unit), *splits]
         ceiling = {self._peak: (memory + 0.5) / self._byte_unit}
-        return self._solved(
-            scaled(self._seconds, 1 / self._time_unit), self._time_unit, ceiling, others, seconds
-        )
+        others = [
+            ([(self._binaries[x][at], 1.0) for x, at in each.items()], len(each) - 1) for each in excluded
+        ]
+        return self._solved(objective, self._time_unit, ceiling, others, seconds)
 
     def leanest(self, seconds: float) -> Solution:
         return self._solved([(self._peak, 1)], self._byte_unit, {}, [], seconds)
@@ -85,7 +92,7 @@ class Formulation:
         """Each choice's own best option, whatever the moves between them cost."""
 
         def merit(option: Option) -> tuple[float, int]:
-            return option.seconds, -sum(len(axes) for layout in option.layouts for axes in layout)
+            return option.seconds, -option.split_count
 
         return {x: x.options.index(min(x.options, key=merit)) for x in self._binaries}
 
@@ -99,10 +106,16 @@ class Formulation:
     ) -> Solution:
         outcome = self._program.minimize(objective, ceilings, also, seconds)
         if (values := outcome.values) is None:
-            return Solution(None, 0, outcome.bound * unit, outcome.is_proved)
+            return Solution(None, 0, 0, outcome.bound * unit, outcome.is_proved)
         picks = {choice: int(values[binaries].argmax()) for choice, binaries in self._binaries.items()}
         taken = sum(values[variable] * cost for variable, cost in self._seconds)
-        return Solution(picks, float(taken), outcome.bound * unit, outcome.is_proved)
+        return Solution(
+            picks,
+            float(taken),
+            round(values[self._peak] * self._byte_unit),
+            outcome.bound * unit,
+            outcome.is_proved,
+        )
 
     # Choices
 
@@ -119,15 +132,16 @@ class Formulation:
         return dict(forms)
 
     def _add_steps(self) -> None:
-        moments = defaultdict(list)
-        for step in self._problem.steps:
-            moments[step.choice].append(step.moment)
-        for choice, runs in moments.items():
+        alike, lasts = defaultdict(list), {x: x.last for x in self._problem.distinct_values}
+        for edge, choice, moment in self._problem.steps:
+            stay = tuple(lasts[self._problem.values[operand]] > moment for operand in edge.operands)
+            alike[choice, stay].append(moment)
+        for (choice, stay), moments in alike.items():
             pairs = list(zip(self._chosen(choice), choice.options, strict=True))
-            self._seconds += [(binary, option.seconds * len(runs)) for binary, option in pairs]
-            working = self._bytes([(binary, option.working_bytes) for binary, option in pairs])
+            self._seconds += [(binary, option.seconds * len(moments)) for binary, option in pairs]
+            working = self._bytes([(binary, option.working_bytes(stay)) for binary, option in pairs])
             landing = self._bytes([(binary, option.landing_bytes) for binary, option in pairs])
-            for moment in runs:
+            for moment in moments:
                 self._hold(working, moment, moment)
                 self._hold(landing, moment + 1, moment + 1)
 
@@ -137,7 +151,7 @@ class Formulation:
         counts: Counter[Hashable] = Counter()
         for value in self._problem.distinct_values:
             self._chosen(value.home.choice)
-            needs, since = essential(value.needs), value.born
+            needs, since = value.essential_needs(), value.born
             key = value.sized, value.home, value.is_resident, *((need.port, need.moves) for need in needs)
             if key not in self._lives:
                 self._lives[key] = self._life(value, needs)

@@ -1,9 +1,15 @@
 """A mixed-integer linear program, written term by term and solved by HiGHS."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +17,10 @@ from numpy.typing import NDArray
 Terms: TypeAlias = Sequence[tuple[int, float]]
 """A sum of variables, each with its coefficient."""
 
-_RELATIVE_GAP = 1e-7
+_RELATIVE_GAP = 1e-9
 _OPTIMAL, _INFEASIBLE = 0, 2
+_POLL_SECONDS = 0.1
+_STDOUT = 1
 
 
 def scaled(terms: Iterable[tuple[int, float]], factor: float) -> Terms:
@@ -68,12 +76,41 @@ class LinearProgram:
         for variable, cost in objective:
             costs[variable] += cost
         highest[list(ceilings)] = list(ceilings.values())
-        result = milp(
+        solve = partial(
+            milp,
             costs,
             integrality=self._is_binary,
             bounds=Bounds(0, highest),
             constraints=LinearConstraint(matrix.tocsc(), lower, upper),
             options={"time_limit": max(seconds, 0), "mip_rel_gap": _RELATIVE_GAP},
         )
+        with _without_solver_chatter():
+            result = _interruptibly(solve)
         bound = math.inf if result.status == _INFEASIBLE else max(result.mip_dual_bound or 0, 0)
         return Outcome(result.x, bound, result.status in (_OPTIMAL, _INFEASIBLE))
+
+
+def _interruptibly(solve: Callable[[], Any]) -> Any:
+    """Python cannot interrupt a thread that is inside HiGHS. If left behind, it ends at its time limit."""
+    pool = ThreadPoolExecutor(1, "workbench-search")
+    solving = pool.submit(solve)
+    pool.shutdown(wait=False)
+    while wait([solving], _POLL_SECONDS).not_done:
+        pass
+    return solving.result()
+
+
+@contextmanager
+def _without_solver_chatter() -> Iterator[None]:
+    """HiGHS 1.12 prints a line of debugging from C, whatever its options. All else is passed on."""
+    if threading.current_thread() is not threading.main_thread():  # two could restore it in the wrong order
+        yield
+        return
+    with os.fdopen(os.dup(_STDOUT), "wb") as stdout, tempfile.TemporaryFile() as caught:
+        try:
+            os.dup2(caught.fileno(), _STDOUT)
+            yield
+        finally:
+            os.dup2(stdout.fileno(), _STDOUT)
+            caught.seek(0)
+            stdout.writelines(line for line in caught if not line.startswith(b"HighsMipSolverData::"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 
 from workbench.ir import (
@@ -41,10 +42,23 @@ class Option:
     cutting: dict[Hashable, Axes] = field(default_factory=dict)
     seconds: float = 0.0
     """Of the call, and of combining and placing its results."""
-    working_bytes: int = 0
-    """Held during the call, besides the operands."""
+    made_bytes: int = 0
+    """The results and the scratch."""
+    masks: tuple[int, ...] = ()
+    """For each operand, the bytes of the copy in which its padding is blanked, or 0."""
     landing_bytes: int = 0
     """The most that the results take while they are combined and placed."""
+
+    @property
+    def split_count(self) -> int:
+        return sum(len(axes) for layout in self.layouts for axes in layout)
+
+    def working_bytes(self, stay: Sequence[bool]) -> int:
+        """The most that the call holds besides its operands. A copy replaces one that does not `stay`."""
+        extra = most = 0
+        for mask, stays in zip(self.masks, stay, strict=True):
+            most, extra = max(most, extra + mask), extra + mask * stays
+        return max(most, extra + self.made_bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,15 +95,15 @@ class _Options:
             computed = sum(map(prices.held, site.tensors[count:], layouts[count:]))
             seconds, scratch = self._work(strategy, layouts)
             masks = self._masks(strategy, layouts)
-            seconds += prices.copy_seconds(masks)
-            working = 0 if site.is_view else computed + scratch + sum(masks)
+            seconds += prices.copy_seconds(sum(map(sum, masks)))
             for landing in product(*self._landings(strategy)):
                 passages = [passage for _, passage in landing]
                 yield Option(
                     (*layouts[:count], *(target for target, _ in landing)),
                     strategy.cutting,
                     seconds + sum(passage.seconds for passage in passages),
-                    working,
+                    0 if site.is_view else computed + scratch,
+                    tuple(max(copies, default=0) for copies in masks),
                     _landing_bytes(passages),
                 )
 
@@ -109,30 +123,35 @@ class _Options:
         results = zip(site.edge.labelled[self._count :], site.tensors[self._count :], site.fixed, strict=True)
         for (result, labels), tensor, fixed in results:
             made = strategy.result(result.whole, labels)
-            targets: Sequence[Splits] = [made.splits if fixed is None else fixed]
-            if made.pending and fixed is None and self._combines_last():
+            targets: Sequence[Splits] = [made.splits]
+            if made.pending and fixed is not None:
+                targets = [fixed]
+            elif made.pending and self._combines_last:
                 targets = self._space.reachable(made.splits, self._space.layouts(tensor), made.pending)
             yield [
                 (target, self._prices.passage(tensor, made.splits, target, made.pending, made.reduction))
                 for target in targets
             ]
 
+    @cached_property
     def _combines_last(self) -> bool:
         """Not so for a fused kernel that is cut in two around its all-reduce."""
         site = self._site
         uncut = factors_of(site.module, site.call, site.call.struct_info, may_cut=False)
         return len(site.fixed) == 1 and uncut is not None and uncut.reduction is not None
 
-    def _masks(self, strategy: Strategy, layouts: Sequence[Splits]) -> list[int]:
-        """The bytes of the copies in which padding is blanked before it is summed."""
-        if self._factors.reduction in ("min", "max"):
-            return []
-        operands = zip(self._site.tensors[: self._count], self._labels, layouts, strict=False)
+    def _masks(self, strategy: Strategy, layouts: Sequence[Splits]) -> list[list[int]]:
+        """For each operand, the bytes of a copy for every dimension whose padding must not be summed."""
+        summed = () if self._factors.reduction in ("min", "max") else strategy.reduced
         return [
-            self._prices.held(tensor, splits)
-            for tensor, labels, splits in operands
-            for label, size in zip(labels, tensor.dims, strict=True)
-            if label in strategy.reduced and exact_quotient(size, strategy.parts(label)) is None
+            [
+                self._prices.held(tensor, splits)
+                for label, size in zip(labels, tensor.dims, strict=True)
+                if label in summed and exact_quotient(size, strategy.parts(label)) is None
+            ]
+            for tensor, labels, splits in zip(
+                self._site.tensors, self._factors.operands, layouts, strict=False
+            )
         ]
 
     def _work(self, strategy: Strategy, layouts: Sequence[Splits]) -> tuple[float, int]:

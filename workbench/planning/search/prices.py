@@ -1,7 +1,6 @@
 """What holding a tensor costs one device, and what moving it does, as `wb.plan` would count them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -60,12 +59,12 @@ class Prices:
         for hop in route(self.mesh, tensor.dims, source, target, pending, reduction).hops:
             blocks.append(self.held(tensor, hop.after))
             if hop.kind == "slice":
-                seconds += self.copy_seconds(blocks[-1:])
+                seconds += self.copy_seconds(blocks[-1])
             else:
                 seconds += collective_seconds(
                     self.hardware, hop.kind, blocks[-2], self.mesh.shape, hop.mesh_axes
                 )
         return Passage(seconds, tuple(blocks))
 
-    def copy_seconds(self, copies: Sequence[int]) -> float:
-        return call_seconds(self.hardware, 0, 2 * sum(copies))
+    def copy_seconds(self, nbytes: int) -> float:
+        return call_seconds(self.hardware, 0, 2 * nbytes)

@@ -1,71 +1,16 @@
-"""A graph as choices to make, and values whose lives depend on those choices.
+"""Following a graph in the order that it runs, to find the choices to make and the life of each value.
 
 Time passes in moments. A call takes one to move each operand, one to run, and one to land its results.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from workbench.analysis import structural_hash
-from workbench.ir import Call, IRModule, PrimFunc
-from workbench.ops import Operator
-from workbench.planning.charges import kernel_of
 from workbench.planning.search.layers import representatives
-from workbench.planning.search.options import Option, SizedCall, call_options
-from workbench.planning.search.prices import Prices, Sized
-from workbench.planning.search.sizing import Sizing
-from workbench.planning.search.space import Space
+from workbench.planning.search.lives import Choice, Need, Port, Value
+from workbench.planning.search.menu import Menu
+from workbench.planning.search.options import Option
 from workbench.sharding.graph import Edge, Graph, Tensor, tensors_of
-from workbench.sharding.routes import Splits
-
-
-@dataclass(eq=False, slots=True)
-class Choice:
-    """One decision. Repeated layers share theirs."""
-
-    options: Sequence[Option]
-
-    def port(self, index: int) -> "Port":
-        """Tensors that lie alike under every option, as those of a sum do, get the same port."""
-        alike = (at for at in range(index) if all(x.layouts[at] == x.layouts[index] for x in self.options))
-        return Port(self, next(alike, index))
-
-
-class Port(NamedTuple):
-    """The layout that a choice gives one of its tensors."""
-
-    choice: Choice
-    slot: int
-
-    @property
-    def layouts(self) -> list[Splits]:
-        return [option.layouts[self.slot] for option in self.choice.options]
-
-
-class Need(NamedTuple):
-    """A value must lie as `port` says: it is either moved there at this moment, or must still be there."""
-
-    moment: int
-    port: Port
-    moves: bool = False
-
-
-@dataclass(eq=False, slots=True)
-class Value:
-    sized: Sized
-    home: Port
-    born: int
-    is_resident: bool = False
-    """Whether its first form is held to the end, as a parameter's is."""
-    viewed: "tuple[Value, Port] | None" = None
-    """The form of another value that is its memory."""
-    needs: list[Need] = field(default_factory=list)
-
-    @property
-    def last(self) -> int:
-        return max((need.moment for need in self.needs), default=self.born - 1)
 
 
 class Step(NamedTuple):
@@ -75,104 +20,71 @@ class Step(NamedTuple):
 
 
 class Problem:
-    def __init__(self, module: IRModule, graph: Graph, sizing: Sizing, space: Space, prices: Prices) -> None:
-        self.space, self.prices = space, prices
+    def __init__(self, menu: Menu, graph: Graph) -> None:
+        self.space, self.prices = menu.space, menu.prices
         self.steps: list[Step] = []
         self.values: dict[Tensor, Value] = {}
-        self._module, self._sizing, self._now = module, sizing, 0
+        self.stated: dict[Tensor, Port] = {}
+        """The layout in each tensor's type. After an annotation, that is not the first form of its value."""
+        self._menu, self._sized, self._now = menu, menu.sizing.tensors, 0
         root = graph.instances[0].signature
-        self._parameters = set(tensors_of(root.params))
-        self._fixed = {
-            tensor: tuple(map(space.cut, tensor.splits)) for tensor in sizing.tensors if tensor.is_fixed
-        }
+        self._parameters, self._results = set(tensors_of(root.params)), set(tensors_of(root.result))
         self._stored: dict[Hashable, Choice] = {}
         self._constants: dict[Hashable, Value] = {}
-        self._kernel_hash = cache(structural_hash)
-        for edge, choice in self._choices(graph):
-            self._hand_over(edge, choice) if edge.is_handover else self._call(edge, choice)
-        for tensor in sizing.tensors:
+
+        offers = list(map(menu.offer, graph.edges))
+        leaders = representatives(offers, [len(offer.options) for offer in offers])
+        choices = {leader: Choice(offers[leader].options) for leader in leaders}
+        for edge, offer, leader in zip(graph.edges, offers, leaders, strict=True):
+            if edge.is_handover:
+                self._hand_over(*edge.operands, *edge.results, choices[leader].port(0))
+            else:
+                self._call(edge, choices[leader], is_view=offer.is_view)
+        for tensor in self._sized:
             self._value(tensor, None)
-        self._close(list(tensors_of(root.result)))
+        self.distinct_values = list(dict.fromkeys(self.values.values()))
+        self.moments = self._now + 1
+        self._close()
 
-    @property
-    def distinct_values(self) -> list[Value]:
-        return list(dict.fromkeys(self.values.values()))
-
-    # Choices
-
-    def _choices(self, graph: Graph) -> Iterator[tuple[Edge, Choice]]:
-        calls = {edge: (x, b.value) for x in graph.instances for b, edge in x.edges.items()}
-        self._views: set[Edge] = set()
-        numbers: dict[Hashable, int] = {}
-        options: list[Sequence[Option]] = []
-        kinds = []
-        for edge in graph.edges:
-            site = None
-            if not edge.is_handover:
-                instance, call = calls[edge]
-                assert isinstance(call, Call)
-                tensors = [self._sizing.tensors[tensor] for tensor, _ in edge.labelled]
-                fixed = [self._fixed.get(tensor) for tensor in edge.results]
-                site = SizedCall(self._module, call, edge, tensors, fixed, self._sizing.symbols[instance])
-                if site.is_view:
-                    self._views.add(edge)
-            key = self._kind(site) if site else self._storage_kind(edge.results[0])
-            kinds.append(numbers.setdefault(key, len(numbers)))
-            if len(numbers) > len(options):
-                options.append(
-                    call_options(site, self.space, self.prices) if site else self._storage(edge.results[0])
-                )
-        leaders = representatives(kinds, [len(options[kind]) for kind in kinds])
-        choices = {leader: Choice(options[kinds[leader]]) for leader in leaders}
-        return zip(graph.edges, (choices[leader] for leader in leaders), strict=True)
-
-    def _kind(self, site: SizedCall) -> Hashable:
-        """The same for calls that have the same options."""
-        call, factors = site.call, site.edge.factors
-        kernel: PrimFunc | None = kernel_of(self._module, call)
-        return (
-            call.op if isinstance(call.op, Operator) else None,
-            call.attrs,
-            kernel and self._kernel_hash(kernel),
-            tuple(tuple(labels) for _, labels in site.edge.labelled),
-            tuple(factors.sizes.items()),
-            tuple(site.tensors),
-            tuple(site.fixed),
-        )
-
-    def _storage_kind(self, tensor: Tensor) -> Hashable:
-        return self._sizing.tensors[tensor], self._fixed.get(tensor)
-
-    def _storage(self, tensor: Tensor) -> list[Option]:
-        fixed = self._fixed.get(tensor)
-        layouts = self.space.layouts(self._sizing.tensors[tensor]) if fixed is None else [fixed]
-        return [Option((layout,)) for layout in layouts]
-
-    # Lives
-
-    def _call(self, edge: Edge, choice: Choice) -> None:
+    def _call(self, edge: Edge, choice: Choice, *, is_view: bool) -> None:
         ports = list(map(choice.port, range(len(edge.labelled))))
         operands = self._use(edge.operands, ports)
         self.steps.append(Step(edge, choice, self._now))
         self._now += 2
         for tensor, port in zip(edge.results, ports[len(operands) :], strict=True):
-            self.values[tensor] = value = Value(self._sizing.tensors[tensor], port, self._now)
-            if edge in self._views:
-                value.viewed, value.is_resident = (operands[0], ports[0]), operands[0].is_resident
+            self._add(tensor, Value(self._sized[tensor], port, self._now))
+            if is_view:
+                self.values[tensor].view(operands[0], ports[0])
+        for tensor in edge.results:
+            if tensor.is_fixed:
+                self._restate(tensor, tensor, self._storage(tensor, choice))
 
-    def _hand_over(self, edge: Edge, choice: Choice) -> None:
+    def _hand_over(self, given: Tensor, taken: Tensor, free: Port) -> None:
         """A tensor that several branches or calls hand on has the layout that the first one chose."""
-        (given,), (taken,) = edge.operands, edge.results
-        known, sized = self.values.get(taken), self._sizing.tensors[given]
-        home = port = known.home if known else choice.port(0)
-        if given.whole.ndim != taken.whole.ndim:
-            port = Choice([Option((sized.whole,))]).port(0)
+        is_alike, owners = given.whole.ndim == taken.whole.ndim, self._menu.sizing.owners
+        if is_alike and taken not in self.values:
+            if taken.is_fixed and not taken.is_input and owners[given] is owners[taken]:
+                return self._restate(given, taken, free)
+            if taken in self._results:
+                self._value(given, None)
+                return self._restate(given, taken, self.stated[given])
+        home = self.stated.get(taken, free)
+        port = home if is_alike else Choice([Option((self._sized[given].whole,))]).port(0)
         (operand,) = self._use([given], [port])
         self._now += 1
-        if known is None:
-            self.values[taken] = Value(
-                self._sizing.tensors[taken], home, self._now, operand.is_resident, (operand, port)
-            )
+        if taken not in self.values:
+            self._add(taken, Value(self._sized[taken], home, self._now))
+            self.values[taken].view(operand, port)
+        return None
+
+    def _restate(self, given: Tensor, taken: Tensor, port: Port) -> None:
+        """Within one function a moved tensor is one more form of its value, and the others stay at hand."""
+        if self.stated.get(given) == port:
+            self.values[taken] = self.values[given]
+        else:
+            (self.values[taken],) = self._use([given], [port])
+            self._now += 1
+        self.stated[taken] = port
 
     def _use(self, tensors: Sequence[Tensor], ports: Sequence[Port]) -> list[Value]:
         values = list(map(self._value, tensors, ports))
@@ -182,34 +94,32 @@ class Problem:
         return values
 
     def _value(self, tensor: Tensor, first_use: Port | None) -> Value:
-        """What no step has made is stored. The weights of repeated layers are stored alike."""
+        """What no step has made is stored: once, if it is the same constant as another."""
         if tensor not in self.values:
-            kind, data = self._storage_kind(tensor), tensor.constant and id(tensor.constant.data)
-            if (data, kind) not in self._constants or data is None:
-                if (kind, first_use) not in self._stored:
-                    self._stored[kind, first_use] = Choice(self._storage(tensor))
-                is_resident = data is not None or tensor in self._parameters
-                home, born = self._stored[kind, first_use].port(0), 0 if is_resident else self._now
-                self._constants[data, kind] = Value(self._sizing.tensors[tensor], home, born, is_resident)
-            self.values[tensor] = self._constants[data, kind]
+            is_resident = tensor.constant is not None or tensor in self._parameters
+            home = self._storage(tensor, first_use)
+            value = Value(self._sized[tensor], home, 0 if is_resident else self._now, is_resident)
+            if tensor.constant is not None:
+                same = id(tensor.constant.data), self._menu.storage(tensor)
+                value = self._constants.setdefault(same, value)
+            self._add(tensor, value)
         return self.values[tensor]
 
-    def _close(self, results: Sequence[Tensor]) -> None:
+    def _storage(self, tensor: Tensor, role: Hashable) -> Port:
+        """Tensors that have one role, as the weights of repeated layers do, are stored alike."""
+        offer = self._menu.storage(tensor)
+        return self._stored.setdefault((offer, role), Choice(offer.options)).port(0)
+
+    def _add(self, tensor: Tensor, value: Value) -> None:
+        self.values[tensor], self.stated[tensor] = value, value.home
+
+    def _close(self) -> None:
         """Hold to the end what the caller holds, and a viewed form for as long as its view."""
-        self.moments, returned = self._now + 1, {self.values[tensor] for tensor in results}
+        for tensor in filter(self._results.__contains__, self.values):
+            self.values[tensor].needs.append(Need(self._now, self.stated[tensor]))
         for value in reversed(self.distinct_values):
-            if value in returned or (value.is_resident and not value.viewed):
-                value.needs.append(Need(self._now, value.home))
-            elif value.is_resident and value.needs:
-                value.needs.append(Need(value.last, value.home))
+            if value.is_resident and (value.needs or not value.viewed):
+                value.needs.append(Need(value.last if value.viewed else self._now, value.home))
             if value.viewed and value.needs:
                 viewed, port = value.viewed
                 viewed.needs.append(Need(value.last, port))
-
-
-def essential(needs: Sequence[Need]) -> list[Need]:
-    """In order. A form is made once and then held, so only its first move and its last use say anything."""
-    ordered = sorted(needs, key=lambda need: need.moment)
-    first_moves = {need.port: need for need in reversed(ordered) if need.moves}
-    last_uses: Mapping[Port, Need] = {need.port: need for need in ordered if not need.moves}
-    return sorted([*first_moves.values(), *last_uses.values()], key=lambda need: need.moment)

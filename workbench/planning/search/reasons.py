@@ -1,7 +1,7 @@
 """Why the search left each tensor as it did, for `wb.why_sharded`."""
 
-from workbench.planning.search.formulation import Picks
-from workbench.planning.search.problem import Problem, Step, Value
+from workbench.planning.search.lives import Picks, Value
+from workbench.planning.search.problem import Problem, Step
 from workbench.planning.text import in_bytes, in_seconds
 
 
@@ -14,7 +14,7 @@ def explain(problem: Problem, picks: Picks) -> None:
 
 def _computed(step: Step, picks: Picks) -> str:
     options, edge = step.choice.options, step.edge
-    chosen, whole, best = options[picks[step.choice]], options[0], min(x.seconds for x in options)
+    chosen, whole, best = step.choice.taken(picks), options[0], min(x.seconds for x in options)
     if len(options) == 1:
         return "this call cannot be split"
     if not best and not chosen.seconds:
@@ -32,9 +32,7 @@ def _computed(step: Step, picks: Picks) -> str:
 def _stored(problem: Problem, value: Value, picks: Picks) -> str:
     if value.viewed:
         return "it is handed on like this"
-    home, *needed = (
-        port.layouts[picks[port.choice]] for port in (value.home, *(x.port for x in value.needs))
-    )
+    home, *needed = (port.layout(picks) for port in (value.home, *(x.port for x in value.needs)))
     held, whole, most = (
         max(problem.prices.held(value.sized, layout) for layout in layouts)
         for layouts in ([home], [value.sized.whole], [home, *needed])

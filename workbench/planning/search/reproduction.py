@@ -11,8 +11,9 @@ from typing import NamedTuple
 from workbench.ir import IRModule, Placement, Var, tensor_of
 from workbench.planning.search.annotator import Spot, with_annotations
 from workbench.planning.search.candidates import Annotation, Annotations
-from workbench.planning.search.formulation import Picks
-from workbench.planning.search.problem import Choice, Problem, Step
+from workbench.planning.search.lives import Choice, Picks
+from workbench.planning.search.problem import Problem, Step
+from workbench.planning.search.space import dims_by_axis
 from workbench.progress import Progress
 from workbench.sharding.graph import Edge, Graph, Tensor, tensors_of
 from workbench.sharding.graph_builder import graph_of
@@ -104,7 +105,7 @@ class Reproduction:
     def _runs_alike(self, step: Step, edge: Edge) -> bool:
         key = step.choice, *(tensor.splits for tensor, _ in edge.labelled)
         if key not in self._agreements:
-            chosen = Strategy(self._mesh, edge.factors, step.choice.options[self._picks[step.choice]].cutting)
+            chosen = Strategy(self._mesh, edge.factors, step.choice.taken(self._picks).cutting)
             operands, results = needs_of(edge)
             wanted = [chosen.splits(labels) for _, labels in edge.labelled]
             self._agreements[key] = [tensor.splits for tensor in (*operands, *results)] == wanted
@@ -113,7 +114,7 @@ class Reproduction:
     # Mending
 
     def _remedies(self, step: Step, edge: Edge) -> Iterator[_Hint]:
-        needed = step.choice.options[self._picks[step.choice]].layouts
+        needed = step.choice.taken(self._picks).layouts
         astray = [at for at, found in enumerate(edge.operands) if found.splits != needed[at]]
         for wanted in step.edge.results:
             yield from self._where_made(wanted)
@@ -131,22 +132,19 @@ class Reproduction:
 
     def _at_use(self, step: Step, position: int, *, stores: bool = False) -> _Hint:
         spots = tuple(Spot(user, position, stores) for user in dict.fromkeys(self._layers[step.choice]))
-        needed = step.choice.options[self._picks[step.choice]].layouts[position]
+        needed = step.choice.taken(self._picks).layouts[position]
         return _Hint(spots, self._layout(step.edge.operands[position]) if stores else needed)
 
     def _role(self, tensor: Tensor) -> object:
-        value = self._problem.values[tensor]
-        return value.home, value.sized
+        return self._problem.stated[tensor], tensor.whole
 
     def _layout(self, tensor: Tensor) -> Splits:
-        home = self._problem.values[tensor].home
-        return home.choice.options[self._picks[home.choice]].layouts[home.slot]
+        return self._problem.stated[tensor].layout(self._picks)
 
     # Writing
 
     def _placement(self, hint: _Hint) -> Placement:
-        dims = {axis: dim for dim, axes in enumerate(hint.splits) for axis in axes}
-        return Placement(map(dims.get, range(len(self._mesh.shape))))
+        return Placement(map(dims_by_axis(hint.splits).get, range(len(self._mesh.shape))))
 
     def _annotated(self, hints: Sequence[_Hint]) -> IRModule:
         placements = {spot: self._placement(hint) for hint in hints for spot in hint.spots}

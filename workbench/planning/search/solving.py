@@ -2,82 +2,104 @@
 
 import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from workbench.ir import DeviceMesh
 from workbench.planning.search.candidates import Annotations, Candidate
-from workbench.planning.search.formulation import Formulation, Picks
+from workbench.planning.search.formulation import Formulation
+from workbench.planning.search.lives import Picks
+from workbench.planning.search.menu import Menu
 from workbench.planning.search.prices import Prices
 from workbench.planning.search.problem import Problem
 from workbench.planning.search.reasons import explain
 from workbench.planning.search.reproduction import Reproduction
 from workbench.planning.search.request import Request
 from workbench.planning.search.sizing import Sizing
-from workbench.planning.search.space import Space
+from workbench.planning.search.space import Space, dims_by_axis
 from workbench.sharding.graph import Graph
 from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.propagation import laid_out_as
 from workbench.transform.distributed.annotate_sharding import with_mesh
 
-_MOST_ROUNDS = 12
-_EXACT_ROUNDS = 4
-"""So many plans that turn out too large are only ruled out. After that, the limit is also lowered."""
+_SMALL_PROGRAM = 16
+"""Up to so many calls, on one or two axes, the search leaves nothing out to be quicker."""
+_MOST_ATTEMPTS = 16
+
+
+@dataclass(slots=True)
+class _Attempts:
+    bound: float = 0
+    """No plan within the limit takes fewer seconds."""
+    fitting: Candidate | None = None
+    too_large: list[Candidate] = field(default_factory=list)
+    timed_out: bool = False
 
 
 class MeshSearch:
     def __init__(self, request: Request, mesh: DeviceMesh) -> None:
         self.mesh, self._request, self._module = mesh, request, with_mesh(request.module, mesh)
         self._graph = _constrained(graph_of(self._module, [request.function]))
-        sizing = Sizing(self._graph, request.sizes)
-        space = Space(mesh, allows_idle_axes=False)
-        annotated = (
-            pair for x in sizing.tensors.items() for pair in zip(x[1].shape, x[0].splits, strict=True)
-        )
-        if any(space.idles(size, space.cut(axes)) for size, axes in annotated):
+        sizing, space = Sizing(self._graph, request.sizes), Space(mesh, allows_idle_axes=False)
+        is_small = len(self._graph.edges) <= _SMALL_PROGRAM and space.moves_freely
+        if is_small or any(space.has_idle_axes(sized, x.splits) for x, sized in sizing.tensors.items()):
             space = replace(space, allows_idle_axes=True)
-        self._problem = Problem(self._module, self._graph, sizing, space, Prices(mesh, request.hardware))
+        # So many plans that turn out too large are only ruled out. After that, the limit is lowered too.
+        self._exact_attempts = 8 if is_small else 0
+        menu = Menu(self._module, self._graph, sizing, space, Prices(mesh, request.hardware))
+        self._problem = Problem(menu, self._graph)
         self._formulation = Formulation(self._problem)
         self._leanest: Candidate | None = None
 
     def fastest(self, limit: float, deadline: float) -> Candidate:
         """The fastest plan within `limit`. Failing that, the one that needs least memory."""
-        ceiling, excluded, bound, is_proved = limit, list[Picks](), self._formulation.least_seconds, True
-        for attempt in range(_MOST_ROUNDS):
+        tried = self._attempts(limit, deadline)
+        if tried.fitting:
+            return tried.fitting
+        found = self.leanest(deadline)
+        gap = _gap(found.plan.seconds, tried.bound)
+        return replace(found, gap=gap, timed_out=found.timed_out or tried.timed_out)
+
+    def leanest(self, deadline: float) -> Candidate:
+        """The fastest of the plans that need least memory."""
+        if self._leanest is None:
+            least = self._formulation.leanest(deadline - time.monotonic())
+            tried = _Attempts() if least.picks is None else self._attempts(least.peak_bytes, deadline)
+            found = [tried.fitting] if tried.fitting else tried.too_large
+            if not tried.fitting and least.picks is not None:
+                found.append(self._candidate(least.picks))
+            if not least.is_proved or not found:
+                found.append(self._candidate(self._formulation.quick_picks()))
+            best = min(found, key=lambda each: (each.plan.peak_bytes, each.plan.seconds))
+            self._leanest = replace(best, timed_out=not least.is_proved)
+        return self._leanest
+
+    def _attempts(self, limit: float, deadline: float) -> _Attempts:
+        """The program can count less memory than the plan, as when a kept form serves a later move."""
+        tried, ceiling, excluded = _Attempts(self._formulation.least_seconds), limit, list[Picks]()
+        for attempt in range(_MOST_ATTEMPTS):
             solution = self._formulation.fastest(ceiling, excluded, deadline - time.monotonic())
-            is_proved &= solution.is_proved
-            if attempt <= _EXACT_ROUNDS and math.isfinite(solution.bound):
-                bound = max(bound, solution.bound)
+            tried.timed_out |= not solution.is_proved
+            if ceiling == limit and math.isfinite(solution.bound):
+                tried.bound = max(tried.bound, solution.bound)
             if solution.picks is None:
                 break
             found = self._candidate(solution.picks)
             if (excess := found.plan.peak_bytes - limit) <= 0:
-                return replace(found, gap=_gap(solution.seconds, bound), timed_out=not is_proved)
+                gap = _gap(solution.seconds, tried.bound)
+                tried.fitting = replace(found, gap=gap, timed_out=tried.timed_out)
+                break
+            tried.too_large.append(found)
             excluded.append(solution.picks)
-            if attempt >= _EXACT_ROUNDS:
-                ceiling -= excess * 2 ** (attempt - _EXACT_ROUNDS)
-        found = self.leanest(deadline)
-        return replace(found, gap=_gap(found.plan.seconds, bound), timed_out=found.timed_out or not is_proved)
-
-    def leanest(self, deadline: float) -> Candidate:
-        if self._leanest is None:
-            solution = self._formulation.leanest(deadline - time.monotonic())
-            picks = [solution.picks] if solution.picks is not None else []
-            if not solution.is_proved or not picks:
-                picks.append(self._formulation.quick_picks())
-            found = min(map(self._candidate, picks), key=lambda each: each.plan.peak_bytes)
-            self._leanest = replace(found, timed_out=not solution.is_proved)
-        return self._leanest
+            if attempt >= self._exact_attempts:
+                ceiling -= excess * 2 ** (attempt - self._exact_attempts)
+        return tried
 
     def _candidate(self, picks: Picks) -> Candidate:
-        for tensor, value in self._problem.values.items():
+        for tensor, port in self._problem.stated.items():
             if not tensor.is_fixed:
-                splits = value.home.layouts[picks[value.home.choice]]
-                tensor.mesh, tensor.dims = (
-                    self.mesh,
-                    {a: dim for dim, axes in enumerate(splits) for a in axes},
-                )
+                tensor.mesh, tensor.dims = self.mesh, dims_by_axis(port.layout(picks))
         for edge, choice, _ in self._problem.steps:
-            edge.mesh, edge.cutting = self.mesh, choice.options[picks[choice]].cutting
+            edge.mesh, edge.cutting = self.mesh, choice.taken(picks).cutting
         explain(self._problem, picks)
         module = laid_out_as(self._graph, self._module, [self._request.function])
 

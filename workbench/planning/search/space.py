@@ -18,11 +18,15 @@ _PENDING = "pending"
 class Space:
     mesh: DeviceMesh
     allows_idle_axes: bool
-    """Whether an axis may split what it makes no smaller. That only pays to follow an annotation."""
+    """Whether an axis may split what it makes no smaller. That seldom pays, but to follow an annotation."""
 
     @property
     def axes(self) -> Axes:
         return self.cut(tuple(range(len(self.mesh.shape))))
+
+    @property
+    def moves_freely(self) -> bool:
+        return len(self.axes) <= _AXES_MOVED_FREELY
 
     def cuttings(self, sizes: Mapping[_Label, int]) -> Iterator[dict[_Label, Axes]]:
         """Every way for each mesh axis to split one of the things that have these sizes, or none."""
@@ -32,7 +36,7 @@ class Space:
                 for label in chosen
                 if label is not None
             }
-            if self.allows_idle_axes or not any(self.idles(sizes[x], axes) for x, axes in cutting.items()):
+            if self.allows_idle_axes or not any(self._idles(sizes[x], axes) for x, axes in cutting.items()):
                 yield cutting
 
     def layouts(self, tensor: Sized) -> list[Splits]:
@@ -44,7 +48,10 @@ class Space:
         """Those that have more than one device."""
         return tuple(axis for axis in axes if self.mesh.shape[axis] > 1)
 
-    def idles(self, size: int, axes: Axes) -> bool:
+    def has_idle_axes(self, tensor: Sized, splits: Splits) -> bool:
+        return any(map(self._idles, tensor.shape, map(self.cut, splits)))
+
+    def _idles(self, size: int, axes: Axes) -> bool:
         """Whether the blocks would be as small without one of the axes."""
         parts = self.mesh.count_along(axes)
         return any(-(-size // parts) == -(-size // (parts // self.mesh.shape[axis])) for axis in axes)
@@ -55,16 +62,16 @@ class Space:
         A tensor of rank 4 has 625 pairs of layouts on two axes, and 15,625 on three. So on three, the axes
         that a move changes all change alike, as in one collective.
         """
-        if len(self.axes) <= _AXES_MOVED_FREELY or len(targets) == 1:
+        if self.moves_freely or len(targets) == 1:
             return targets
-        before: dict[int, object] = {**_dim_by_axis(source), **dict.fromkeys(pending, _PENDING)}
+        before: dict[int, object] = {**dims_by_axis(source), **dict.fromkeys(pending, _PENDING)}
 
         def changes(after: Mapping[int, int]) -> set[tuple[object, object]]:
             pairs = ((before.get(axis), after.get(axis)) for axis in self.axes)
             return {(old, new) for old, new in pairs if old != new}
 
-        return [target for target in targets if len(changes(_dim_by_axis(target))) <= 1]
+        return [target for target in targets if len(changes(dims_by_axis(target))) <= 1]
 
 
-def _dim_by_axis(splits: Splits) -> dict[int, int]:
+def dims_by_axis(splits: Splits) -> dict[int, int]:
     return {axis: dim for dim, axes in enumerate(splits) for axis in axes}
