@@ -35,7 +35,7 @@ from workbench.runtime.kernels.plan import (
 )
 from workbench.runtime.kernels.specialize import Specialized
 from workbench.runtime.kernels.tuple_updates import Extremum
-from workbench.runtime.kernels.windows import windowed
+from workbench.runtime.kernels.windows import Factors, windowed
 from workbench.symbolic import Apply, PrimExpr
 
 MAX_TEMPORARY_BYTES = 16 << 20
@@ -136,20 +136,8 @@ class _Planner:
     def _accumulation(
         self, store: Store, target: Access, update: Accumulation, shared: Sequence[Lanes], context: Context
     ) -> Write:
-        accesses, term = self._accesses, update.term
-        summed = set(context.lanes) - accesses.lanes_of(store.target)
-        is_dot = update.op == "add" and isinstance(term, Apply) and term.op == "mul" and bool(summed)
-        readings = [*[term.operands, term.operands[::-1]] * is_dot, (term,)]
-        if found := next(
-            filter(None, (windowed(accesses, each, summed, context) for each in readings)), None
-        ):
-            factors, windows = found.factors, found.windows
-        else:
-            masks = [guard for guard in context.guards if guard & summed]
-            for factor in readings[0]:
-                lanes = accesses.lanes_of(factor).union(summed - accesses.lanes_of(term), *masks)
-                accesses.fit(lanes if is_dot else context.lanes)
-            factors, windows = tuple(accesses.value(factor, context) for factor in readings[0]), ()
+        summed = set(context.lanes) - self._accesses.lanes_of(store.target)
+        factors, windows = self._factors(update, summed, context)
         over = _listed(shared)
         if windows:
             over += f", in a window that slides along {_listed(window.stop for window in windows)}"
@@ -159,6 +147,20 @@ class _Planner:
             self._choose(store, context, "reduce", f"the terms are combined by {update.op} over {over}")
         layouts = tuple(_layout(factor, context.lanes) for factor in factors)
         return Write(target, factors, update.op, (), store.location, windows, layouts)
+
+    def _factors(self, update: Accumulation, summed: set[Lanes], context: Context) -> Factors:
+        """Two for a sum of products, or else the whole term."""
+        accesses, term = self._accesses, update.term
+        is_dot = update.op == "add" and isinstance(term, Apply) and term.op == "mul" and summed
+        readings = [term.operands, term.operands[::-1], (term,)] if is_dot else [(term,)]
+        for factors in readings:
+            if found := windowed(accesses, factors, summed, context):
+                return found
+        masks = [guard for guard in context.guards if guard & summed]
+        unused = summed - accesses.lanes_of(term)
+        for factor in readings[0]:
+            accesses.fit(accesses.lanes_of(factor).union(unused, *masks) if is_dot else context.lanes)
+        return Factors(tuple(accesses.value(factor, context) for factor in readings[0]))
 
     def _choose(self, store: Store, context: Context, tier: Tier, reason: str) -> None:
         if context.obstacles:

@@ -6,7 +6,8 @@ computed once for each such position, and not gathered again for each tap `r`.
 
 import math
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from workbench.ir.kernel import Allocate, Load, Store, loads, statements
 from workbench.ir.scalars import CHOICES
@@ -23,16 +24,15 @@ _MAX_TAPS = 512
 """Pooling, and a convolution of integers, are traced once for each tap."""
 
 
-@dataclass(frozen=True, slots=True)
-class Windowed:
-    factors: tuple[PrimExpr, ...]
-    """Planned, and the first in terms of the windows' positions."""
-    windows: tuple[Sliding, ...]
+class Factors(NamedTuple):
+    planned: tuple[PrimExpr, ...]
+    windows: tuple[Sliding, ...] = ()
+    """The first factor is in terms of their positions."""
 
 
 def windowed(
     accesses: Accesses, factors: Sequence[PrimExpr], summed: Set[Lanes], context: Context
-) -> Windowed | None:
+) -> Factors | None:
     """The plan for a product of one or two factors, if the first is read through windows."""
     data, *weights = factors
     ranges, windows = accesses.kernel.ranges, list[Sliding]()
@@ -64,7 +64,7 @@ def windowed(
     for weight in weights:
         accesses.fit(accesses.lanes_of(weight).union(summed, *masks))
     windows = [replace(each, zeros=_zeros(data, each.position, accesses.kernel)) for each in windows]
-    return Windowed((planned, *(accesses.value(weight, context) for weight in weights)), tuple(windows))
+    return Factors((planned, *(accesses.value(weight, context) for weight in weights)), tuple(windows))
 
 
 def _candidates(
