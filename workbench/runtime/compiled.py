@@ -90,16 +90,26 @@ class CompiledFunction(Runnable):
             result = self._whole.again(args) if self._whole else None
         except jax.errors.JaxRuntimeError as error:
             raise self._explained(error) from None
-        if result is not None and self._results == "numpy":
+        if result is None:
+            return self._run_in_full(args)
+        if self._results == "numpy":
             return map_tensors(result, np.array)
-        if result is None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+        if not self._driver.devices.has_meshes:  # a result can then lie in only one way
+            return result
+        with self._settings():
+            return self._handed_out(result)
+
+    def _run_in_full(self, args: tuple[Any, ...]) -> Any:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
             return self._run_in_users_trace(args)
         with self._settings():
-            if result is None:
-                result = self._whole(self._matched(args)) if self._whole else self._closure(*args)
-            if self._results == "numpy":
-                return map_tensors(result, lambda tensor: np.array(fetched(tensor)))
-            return self._put(self._function.ret_struct_info, result)
+            return self._handed_out(self._whole(self._matched(args)) if self._whole else self._closure(*args))
+
+    def _handed_out(self, result: Any) -> Any:
+        """A program's outputs are new arrays, and an argument that the host passes on is copied here."""
+        if self._results == "numpy":
+            return map_tensors(result, lambda tensor: np.array(fetched(tensor)))
+        return self._put(self._function.ret_struct_info, result)
 
     def _put(self, struct_info: StructInfo, value: Any) -> Any:
         return jax.block_until_ready(self._driver.put(struct_info, map_tensors(value, _unshared)))

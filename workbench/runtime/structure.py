@@ -36,7 +36,7 @@ class Structure:
 
     def __init__(self, module: IRModule, parts: Iterable[Any]) -> None:
         self._module = module
-        self._tokens: list[Hashable] = []
+        self._tokens: list[object] = []
         self._variables: dict[object, int] = {}
         self._constants: dict[Constant, int] = {}
         self._functions: dict[str, int] = {}
@@ -109,7 +109,8 @@ class Structure:
 
 
 def _fields(node: Any) -> list[Any]:
-    return [getattr(node, name) for name in _meaningful_fields(type(node))]
+    kind: type = type(node)
+    return [getattr(node, name) for name in _meaningful_fields(kind)]
 
 
 @cache
