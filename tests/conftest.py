@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 
@@ -11,6 +12,26 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 def pytest_configure():
     # Some tests use JAX before the workbench does, which would start it with one device.
     wb.set_cpu_devices(8)
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The thread that each of XLA's compilations ran on, starting with no shared program."""
+    import jax  # late, because it reads the environment
+
+    from workbench.runtime import jitted
+    from workbench.runtime.recent import Recent
+
+    threads = []
+
+    def listen(event, *_, **__):
+        if event.endswith("backend_compile_duration"):
+            threads.append(threading.current_thread())
+
+    monkeypatch.setattr(jitted, "shared", Recent(jitted.SHARED_OPERATORS))
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield threads
+    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.fixture

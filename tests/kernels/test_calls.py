@@ -98,14 +98,12 @@ def test_a_call_that_does_not_fit_is_refused(call, says):
     assert call in raised.value.location.text
 
 
-def test_a_model_of_kernels_is_one_program_of_matrix_products(monkeypatch):
+def test_a_model_of_kernels_is_one_program_of_matrix_products(compilations):
     case = Case("kernels/fused_dense_symbolic")
     args = [case.value(arg) for arg in case.spec["calls"][0]["args"]]
-    jit, programs = jax.jit, []
-    monkeypatch.setattr(jax, "jit", lambda f, **options: programs.append(f) or jit(f, **options))
     main = wb.compile(wb.parse(case.text()))["main"]
     main(*args)
-    assert len(programs) == 1
+    assert len(compilations) == 1
     text = main.stablehlo(*args, platform="tpu")
     assert text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]") == 2
     assert "stablehlo.while" not in text

@@ -173,6 +173,14 @@ def test_editing_a_long_function_compiles_only_that_function(compilations):
     assert len(compilations) == 4
 
 
+@pytest.mark.parametrize(
+    "case", [case for case in ALL if case.text().count("@R.function") > 1][:: 1 if FULL else 3], ids=str
+)
+def test_functions_that_are_kept_apart_give_the_same_answers(case, monkeypatch):
+    monkeypatch.setattr(driver, "LONGEST_INLINED", -1)
+    case.check(wb.compile(wb.parse(case.text())))
+
+
 def test_short_functions_are_part_of_their_callers_program(compilations):
     run(layered(driver.LONGEST_INLINED, ["negative", "abs", "sign"]), X)
     assert len(compilations) == 1

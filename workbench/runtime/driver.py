@@ -47,10 +47,8 @@ class Driver(Machine):
     def __init__(self, module: IRModule, platform: str | None) -> None:
         super().__init__(module)
         places = _places_used(module.relax_functions().values())
-        self.devices, self.partitioner = (
-            Devices(places, platform),
-            Partitioner(module, places, LONGEST_INLINED),
-        )
+        self.devices = Devices(places, platform)
+        self.partitioner = Partitioner(module, places, LONGEST_INLINED)
         self._copies: dict[int, dict[Sharding, Any]] = {}
         """Where each constant's data has been put, by its `id`. The module keeps the data alive."""
 
