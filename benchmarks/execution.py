@@ -105,12 +105,12 @@ def memory_rows() -> Iterator[Row]:
         saved = Path(folder, "distilgpt2.wb")
         wb.save(T.BindParams("main", weights)(models.distilgpt2(weights)), saved)
         routes = {
-            "from its checkpoint": (footprints.from_a_checkpoint, None),
-            "from its checkpoint, on a 2x2 mesh": (footprints.from_a_checkpoint, (2, 2)),
-            "from `wb.load`": (footprints.from_a_saved_module, saved),
+            "from its checkpoint": footprints.from_a_checkpoint,
+            "placed on a 2x2 mesh": footprints.on_a_mesh,
+            "from `wb.load`": partial(footprints.from_a_saved_module, saved),
         }
         for route, work in routes.items():
-            peak = in_fresh_process(footprints.above_idle, *work)
+            peak = in_fresh_process(footprints.above_idle, work)
             yield Row(
                 f"Peak memory above idle JAX, distilgpt2 {route}", "its weights", peak, size, 2.2, "bytes"
             )

@@ -1,4 +1,4 @@
-"""From an ONNX file to a first result. Each is for a fresh process, and loads its libraries before it times."""
+"""From an ONNX file to a first result. Each is for a fresh process, and first loads its libraries."""
 
 import time
 from collections.abc import Sequence
@@ -8,11 +8,9 @@ from benchmarks.models import Array
 
 
 def with_the_workbench(path: Path, inputs: Sequence[Array]) -> tuple[float, Array]:
-    import jax  # noqa: F401
-
     import workbench as wb
     import workbench.interop.onnx.model
-    import workbench.runtime.compiled  # noqa: F401
+    import workbench.runtime.compiled
 
     start = time.perf_counter()
     result = wb.compile(wb.from_onnx(path))["main"](*inputs)
