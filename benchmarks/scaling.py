@@ -105,12 +105,12 @@ def _lowering(meter: Meter, bindings: int) -> None:
     meter.measure("Parse", lambda: wb.parse(text))
     kernels = meter.run(module, transform.LegalizeOps())
     meter.measure("Diff", lambda: wb.diff(module, kernels))
+    meter.run(kernels, transform.RewriteDataflowReshape())  # fusion would leave it no reshape
     meter.run(
         kernels,
         transform.AnnotateTIROpPattern(),
         transform.FuseOps(),
         transform.FuseTIR(),
-        transform.RewriteDataflowReshape(),
         transform.ToNonDataflow(),
         transform.RemovePurityChecking(),
         transform.CallTIRRewrite(),
@@ -147,8 +147,6 @@ def _cleaning(meter: Meter, bindings: int) -> None:
     scales = {p.name: np.ones(WIDTH, "float32") for p in module["main"].params if p.name.startswith("scale")}
     meter.run(
         module,
-        transform.RealizeVDevice(),
-        transform.UpdateVDevice(wb.VDevice("cuda", 1), 1),
         transform.LambdaLift(),
         transform.InlinePrivateFunctions(),
         transform.ConvertToDataflow(),
@@ -159,6 +157,8 @@ def _cleaning(meter: Meter, bindings: int) -> None:
         transform.CanonicalizeBindings(),
         transform.EliminateCommonSubexpr(),
         transform.DeadCodeElimination(),
+        transform.RealizeVDevice(),
+        transform.UpdateVDevice(wb.VDevice("cuda", 1), 1),
     )
 
 
