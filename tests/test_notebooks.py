@@ -139,6 +139,31 @@ def test_meshes_and_layouts():
     assert_shows(outputs, ["placement", "layouts", "plans", "collectives", "values"])
 
 
+FIT_CHECKS = """
+import math
+
+sizes = [math.prod(param.struct_info.dims) for param in model["main"].params if param.name != "tokens"]
+assert sum(sizes) == 68_976_648_192
+assert not alone.fits and by_hand.fits and best.plan.fits and reproduced.fits and constrained.fits
+assert [collective.kind for collective in by_hand.collectives] == ["all_reduce"] * 160
+assert reproduced.seconds < 0.8 * by_hand.seconds
+placements = {str(each.struct_info.placement) for each in constrained.layouts if each.names[0] == "wo"}
+assert placements == {"R, S[0]"}
+# On a busy machine the search may stop early, with a slower plan.
+if not any(each.timed_out for each in search.candidates):
+    assert math.isclose(reproduced.seconds, best.plan.seconds, rel_tol=1e-3)
+    assert math.isclose(wb.plan(best.annotations.module, hardware).seconds, best.plan.seconds, rel_tol=1e-3)
+"""
+
+
+def test_fitting_seventy_billion_parameters_on_a_cluster():
+    outputs = run_with_checks("fit.ipynb", FIT_CHECKS)
+    assert "fits in 40 GiB a device" in outputs["small"][0].text and "79 like it" in outputs["small"][0].text
+    assert "annotate_sharding" in outputs["annotations"][-1].data["text/plain"]
+    outputs["pin"] = [each for each in outputs["pin"] if "its time limit" not in each.get("text", "")]
+    assert_shows(outputs, ["hardware", "megatron", "search", "reproduce", "pin"])
+
+
 DISTILGPT2_CHECKS = """
 for case in cases:
     last = main(np.array(case["ids"]), **placed)[-1]

@@ -31,6 +31,7 @@ PICTURES = {
         "storage": "storage",
     },
     "meshes": {"mesh": "placement", "plan": "plans"},
+    "fit": {"search": "search"},
 }
 
 

@@ -134,6 +134,12 @@ def test_layouts_fold_layers_and_agree_with_types_and_explanations():
     assert wb.plan(mlp()).layouts == []
 
 
+def test_a_moved_copy_is_not_said_to_be_unsplit(search):
+    layouts = [layout for each in search.candidates for layout in each.plan.layouts]
+    assert any(layout.reason.startswith("a copy") for layout in layouts)
+    assert not any(layout.reason == "no split reached it" for layout in layouts)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_axes_hold_their_values_and_have_a_few_distinct_ticks(seed):
     rng = random.Random(seed)

@@ -62,16 +62,16 @@ def _fields(name: str, struct_info: StructInfo) -> Iterator[tuple[str, StructInf
 
 
 def _reason(notes: object, name: str, *, is_moved: bool) -> str:
-    if is_moved:
-        return "a copy, moved to this layout for what uses it"
     if not isinstance(notes, Trails) or name not in notes.positions:
         return ""
     explanation = notes.explain(name)
+    annotations = [*dict.fromkeys(f"`{cause.annotation}`" for cause in explanation.axes if cause.annotation)]
     if explanation.reason:
         return explanation.reason
-    annotations = dict.fromkeys(f"`{cause.annotation}`" for cause in explanation.axes if cause.annotation)
-    if list(annotations) == [f"`{name}`"]:
+    if annotations == [f"`{name}`"]:
         return "it is annotated"
-    if not annotations:
-        return "no split reached it"
-    return f"it follows the annotation{'s' * (len(annotations) > 1)} {' and '.join(annotations)}"
+    if is_moved:
+        return "a copy, moved to this layout for what uses it"
+    if annotations:
+        return f"it follows the annotation{'s' * (len(annotations) > 1)} {' and '.join(annotations)}"
+    return "no split reached it"

@@ -31,7 +31,7 @@ class Box(NamedTuple):
 class Label(NamedTuple):
     box: Box
     anchor: tuple[float, float]
-    """The point of the box that faces what it names."""
+    """The point of its edge that faces what it names."""
     side: int
     """-1 if it is to the left of that, 1 if to the right, and otherwise 0."""
     is_far: bool
@@ -56,7 +56,7 @@ class Room:
 
     def label(self, x: float, y: float, text: str) -> Label | None:
         """The nearest free place, which is then taken."""
-        free = (each for each in _places(x, y, text_width(text)) if self._is_free(each, x, y))
+        free = (each for each in _places(x, y, text_width(text), self._bounds) if self._is_free(each, x, y))
         found = min(free, key=lambda each: any(map(each.box.overlaps, self._lines)), default=None)
         if found:
             self._taken += [found.box, *_leader(found, x, y)]
@@ -69,12 +69,14 @@ class Room:
         return self._bounds.holds(label.box) and not is_ambiguous and not is_covering
 
 
-def _places(x: float, y: float, width: float) -> Iterator[Label]:
+def _places(x: float, y: float, width: float, bounds: Box) -> Iterator[Label]:
     for distance in _DISTANCES:
         for across, down in _DIRECTIONS:
             reach = distance / math.hypot(across, down)
             anchor = x + across * reach, y + down * reach
             left, top = anchor[0] + (across - 1) * width / 2, anchor[1] + (down - 1) * LINE / 2
+            if not across:
+                left = min(max(left, bounds.left), bounds.right - width)
             yield Label(Box(left, top, left + width, top + LINE), anchor, across, distance > _NEAR)
 
 

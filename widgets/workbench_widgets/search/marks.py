@@ -1,6 +1,7 @@
 """How each candidate is marked, in the plot and in the list."""
 
 from dataclasses import dataclass
+from itertools import chain, cycle
 
 from workbench.ir import DeviceMesh
 from workbench.planning.search import Candidate, ShardingSearch
@@ -8,7 +9,8 @@ from workbench.planning.search.candidates import shape_text
 
 BEST, FOUND, OWN = "★", "●", "◇"
 # Mid tones that suit both themes. A colour never stands alone: the list names each candidate's mesh.
-_COLOURS = ("#5b86c4", "#c98a3c", "#4a9e86", "#a879bd", "#c76f7f", "#8f9a45", "#4fa3b8")
+_LEADING = "#5b86c4"
+_OTHERS = ("#c98a3c", "#4a9e86", "#a879bd", "#c76f7f", "#8f9a45", "#4fa3b8")
 _UNSHARDED = "#888"
 _LONGEST_LABEL = 28
 
@@ -26,14 +28,20 @@ class Mark:
 def marks_of(search: ShardingSearch) -> list[Mark]:
     leader = search.best or min(search.candidates, key=lambda each: (each.gap is None, each.plan.peak_bytes))
     meshes = list(dict.fromkeys(mesh_name(each.mesh) for each in (leader, *search.candidates) if each.mesh))
+    colours = dict(zip(meshes, chain([_LEADING], cycle(_OTHERS)), strict=False))
 
     def mark(candidate: Candidate) -> Mark:
         mesh, label = mesh_name(candidate.mesh), candidate.label
         symbol = BEST if candidate is search.best else OWN if candidate.gap is None else FOUND
-        colour = _COLOURS[meshes.index(mesh) % len(_COLOURS)] if candidate.mesh else _UNSHARDED
         caption = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
         is_told = not candidate.mesh or mesh == meshes[0] or label.endswith(mesh)
-        return Mark(candidate, symbol, colour, mesh, caption if is_told else f"{caption} ({mesh})")
+        return Mark(
+            candidate,
+            symbol,
+            colours.get(mesh, _UNSHARDED),
+            mesh,
+            caption if is_told else f"{caption} ({mesh})",
+        )
 
     return list(map(mark, search.candidates))
 

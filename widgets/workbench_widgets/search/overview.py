@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.planning.text import in_bytes, in_seconds
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, tag
 from workbench_widgets.plan.charts import LIMIT
 from workbench_widgets.search.marks import BEST, FOUND, OWN, Mark
 from workbench_widgets.search.plot import HEIGHT, WIDTH
@@ -24,7 +24,7 @@ def overview(marks: Sequence[Mark], picture: Html) -> Html:
     entries = [f"{symbol} {meaning}" for symbol, meaning in _KEY.items() if symbol in symbols]
     entries += ["─ frontier", "✕ does not fit" * any(not mark.candidate.plan.fits for mark in marks)]
     key = (tag("span", entry, style="display:inline-block;margin-right:12px") for entry in entries if entry)
-    names = tag("div"), tag("div", "plan"), tag("div", "mesh")
+    names = tag("div"), tag("div", counted(len(marks), "plan")), tag("div", "mesh")
     numbers = (tag("div", name, style="text-align:right") for name in ("time", "memory"))
     listed = tag(
         "div",

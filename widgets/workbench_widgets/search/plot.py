@@ -140,7 +140,7 @@ def _caption(mark: Mark, x: float, y: float, room: Room) -> Html:
     text = tag(
         "text",
         mark.caption,
-        x=end_x,
+        x=end_x if label.side else round((label.box.left + label.box.right) / 2, 1),
         y=round(label.box.top + LINE - 3, 1),
         text_anchor=("end", "middle", "start")[label.side + 1],
         font_weight="bold" if mark.symbol == BEST else None,
