@@ -48,7 +48,7 @@ def rows() -> Iterator[Row]:
         yield from _first_paints()
 
 
-def _cells_run_again(shell: InteractiveShell) -> Iterator[Row]:
+def _cells_run_again(shell: Any) -> Iterator[Row]:
     def run(index: int) -> None:
         shell.run_cell(CELLS[index], store_history=True, cell_id=f"cell-{index}").raise_error()
 

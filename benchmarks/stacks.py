@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import workbench as wb
+from workbench.ir import as_module
 from workbench.script import relax as R
 from workbench.script.ir_builder import IRBuilder
 
@@ -53,4 +54,4 @@ def stack(bindings: int, layer: Callable[[Any, int], Any] = transformer_layer) -
                 x = layer(x, index)
             R.output(x)
         R.func_ret_value(x)
-    return wb.IRModule({"main": builder.get()})
+    return as_module(builder.get())

@@ -45,13 +45,9 @@ def first_changes_by_pass(before: IRModule, after: IRModule) -> Excerpt:
     if isinstance(old, Function) and isinstance(new, Function):
         pairs = zip(old.body.bindings, new.body.bindings, strict=False)
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], pairs))
-    both = Scissors(), Scissors()
+    both, skipped = (Scissors(), Scissors()), max(shared - CONTEXT_LINES, 0)
     parts = (
-        IRModule(
-            {name: scissors.function(whole, max(shared - CONTEXT_LINES, 0))} if whole else {},
-            {},
-            module.global_infos,
-        )
+        IRModule({name: scissors.function(whole, skipped)} if whole else {}, {}, module.global_infos)
         for scissors, whole, module in zip(both, (old, new), (before, after), strict=True)
     )
     excerpt = first_changes(Diff(*parts))
@@ -59,7 +55,7 @@ def first_changes_by_pass(before: IRModule, after: IRModule) -> Excerpt:
     if old and new and any(scissors.has_cut for scissors in both):
         while rows and not (rows[-1].before and rows[-1].after):  # its counterpart may lie beyond the cut
             rows.pop()
-    return replace(excerpt, function=name or None)
+    return excerpt
 
 
 def _changed_functions(diff: Diff) -> Iterator[str]:
