@@ -36,3 +36,8 @@ def test_the_examples_of_traces_and_diffs_run():
 
 def test_the_examples_of_sharding_run():
     assert "R.dist.all_reduce" in run_examples("docs/sharding.md")["lowered"].script()
+
+
+def test_the_examples_of_the_search_run():
+    found = run_examples("docs/search.md")
+    assert found["search"].best.plan.peak_bytes <= 40 * 2**20

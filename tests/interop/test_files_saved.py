@@ -115,7 +115,7 @@ def test_a_module_of_version_1_opens():
 def test_a_searched_module_of_version_2_opens():
     module = wb.load(FORMATS / "searched-v2.rwb")
     np.testing.assert_allclose(wb.interpret(module)["main"](X), EXPECTED, 1e-6)
-    assert wb.why_sharded(module, "résultat").reason.startswith("auto_shard chose it")
+    assert "auto_shard chose it: this call takes" in repr(wb.why_sharded(module, "résultat"))
 
 
 def test_a_trace_of_version_1_opens():

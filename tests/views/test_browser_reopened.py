@@ -45,6 +45,7 @@ VIEWS = {
     "DiffView": ("trace.steps[0].diff", ["R.subtract(product, x)", "R.subtract(x, product)"], False),
     "TraceView": ("trace", ["SwapOperands", "gap"], True),
     "PlanView": ("wb.plan(sharded)", ["all_gather", "product"], True),
+    "SearchView": ("wb.search_shardings(ws.module, 2)", ["as annotated", "best"], True),
     "ValuesView": ("wb.values(sharded, inputs)", ["gap", "40.5"], True),
 }
 

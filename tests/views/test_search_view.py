@@ -12,7 +12,6 @@ from sharding.decoders import Decoder
 from views.test_views import MARKUP, StaticForm, chain
 
 import workbench as wb
-from workbench.planning.frontier import frontier
 from workbench.script import relax as R
 from workbench_widgets import SearchView
 from workbench_widgets.search.axes import memory_axis, time_axis
@@ -77,7 +76,7 @@ def test_the_frontier_is_what_nothing_beats(search):
     plans = [each.plan for each in search.candidates]
     costs = {(plan.peak_bytes, plan.seconds) for plan in plans}
     unbeaten = [a for a in costs if not any(b != a and b[0] <= a[0] and b[1] <= a[1] for b in costs)]
-    assert [(plan.peak_bytes, plan.seconds) for plan in frontier(plans)] == sorted(unbeaten)
+    assert [(each.plan.peak_bytes, each.plan.seconds) for each in search.frontier] == sorted(unbeaten)
     assert len(unbeaten) < len(costs)
 
 

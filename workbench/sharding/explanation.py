@@ -47,7 +47,7 @@ class Explanation:
     """Where `auto_shard` chose the placement, and so no annotation is behind it."""
 
     def __repr__(self) -> str:
-        lines = [self.reason] if self.reason else map(repr, self.axes)
+        lines = [f"auto_shard chose it: {self.reason}"] if self.reason else map(repr, self.axes)
         return "\n  ".join([f'`{self.name}` is "{self.placement}"', *lines])
 
 
@@ -107,6 +107,7 @@ class Recorder:
         named = [pair for var, held in instance.held.items() for pair in _named(var.name, held)]
         positions = {name: self._positions[tensor] for name, tensor in named}
         for tensor in moved:
+            named.append((tensor.name, tensor))
             positions[tensor.name] = len(self._entries)
             self._entries.append(self._entry(tensor))
         if reasons := {name: tensor.reason for name, tensor in named if tensor.reason}:

@@ -57,6 +57,10 @@ class Tensor:
         return tuple(sorted(axis for axis, split in self.dims.items() if split == dim))
 
     @property
+    def use_count(self) -> int:
+        return sum(position < len(edge.operands) for edge, position in self.edges)
+
+    @property
     def splits(self) -> Splits:
         return tuple(map(self.axes_splitting, range(self.whole.ndim)))
 

@@ -24,6 +24,7 @@ def needs_of(edge: Edge) -> tuple[list[Tensor], list[Tensor]]:
     needs = []
     for tensor, labels in edge.labelled:
         needs.append(need := Tensor(tensor.name, tensor.location, tensor.whole, mesh))
+        need.reason = None if edge.cutting is None else "a copy, moved to the layout in which a call takes it"
         need.dims = {axis: dim for dim, axes in enumerate(strategy.splits(labels)) for axis in axes}
         need.sources = {axis: leaders[axis] for axis in need.dims if axis in leaders}
         need.annotations = {axis: leader.annotations[axis] for axis, leader in leaders.items()}

@@ -36,9 +36,10 @@ class Step(Savable):
     def changed(self) -> bool:
         # Function by function, so that those which the pass shared cost nothing to compare.
         before, after = self.before, self.after
+        old, new = ((sorted(module), module.attrs, module.global_infos) for module in (before, after))
         return not (
             Counts.of(before) == self.counts
-            and structural_equal(*((sorted(m), m.attrs, m.global_infos) for m in (before, after)))
+            and structural_equal(old, new)
             and all(structural_equal(before[name], after[name]) for name in before)
         )
 

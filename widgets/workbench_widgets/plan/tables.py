@@ -78,7 +78,6 @@ def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
         shape = shape_text(blocks, [split.size for split in blocks.splits])
         where = f" in {layout.function}" * (layout.function != layouts[0].function)
         count = f"{len(linked)} {_TIMES} " * (len(linked) > 1 and layout.role == "parameter")
-        reason = layout.reason.removeprefix("auto_shard chose it: ")
         return _row(
             linked,
             "1fr auto 108px",
@@ -90,7 +89,7 @@ def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
             ),
             tag("div", tag("b", str(blocks.placement)), style=MONOSPACE),
             tag("div", tag("span", count, style=MUTED), bytes_text(layout.bytes), style=_RIGHT),
-            tag("div", *_with_code(reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
+            tag("div", *_with_code(layout.reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
         )
 
     return Table(layouts, draw, variables)

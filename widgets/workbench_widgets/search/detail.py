@@ -33,7 +33,7 @@ class Detail:
             " ",
             tag("span", self._standing(), style=MUTED),
             note(self._gap()),
-            Html() if self._candidate.gap is None else tag("div", annotations, class_="wb-annotations"),
+            tag("div", annotations, class_="wb-annotations") if self._candidate.is_found else Html(),
             tag("div", *halves, style="display:flex;flex-wrap:wrap;column-gap:20px"),
             data_plan=0,
             style=f"margin-top:10px;padding-top:6px;border-top:{_DIVIDER};overflow-wrap:anywhere",

@@ -26,13 +26,13 @@ class Mark:
 
 
 def marks_of(search: ShardingSearch) -> list[Mark]:
-    leader = search.best or min(search.candidates, key=lambda each: (each.gap is None, each.plan.peak_bytes))
+    leader = search.best or min(search.candidates, key=lambda each: (not each.is_found, each.plan.peak_bytes))
     meshes = list(dict.fromkeys(mesh_name(each.mesh) for each in (leader, *search.candidates) if each.mesh))
     colours = dict(zip(meshes, chain([_LEADING], cycle(_OTHERS)), strict=False))
 
     def mark(candidate: Candidate) -> Mark:
         mesh, label = mesh_name(candidate.mesh), candidate.label
-        symbol = BEST if candidate is search.best else OWN if candidate.gap is None else FOUND
+        symbol = BEST if candidate is search.best else FOUND if candidate.is_found else OWN
         caption = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
         is_told = not candidate.mesh or mesh == meshes[0] or label.endswith(mesh)
         return Mark(

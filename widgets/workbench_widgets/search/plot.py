@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from workbench.planning.frontier import frontier
 from workbench.planning.plans import Plan
 from workbench.planning.text import in_bytes
 from workbench_widgets.markup import Html, joined, tag
@@ -22,8 +21,8 @@ _DIAMOND = "M0,-7.5L7.5,0L0,7.5L-7.5,0Z"
 
 
 class Plot:
-    def __init__(self, marks: Sequence[Mark], limit: float) -> None:
-        self._marks, self._limit = marks, limit
+    def __init__(self, marks: Sequence[Mark], frontier: Sequence[Plan], limit: float) -> None:
+        self._marks, self._unbeaten, self._limit = marks, frontier, limit
         self._plans = [mark.candidate.plan for mark in marks]
         peaks = [plan.peak_bytes for plan in self._plans]
         self._shows_limit = limit <= LIMIT_IN_SIGHT * max(peaks)
@@ -101,7 +100,7 @@ class Plot:
 
     def _frontier(self) -> list[tuple[float, float]]:
         """Steps: at each amount of memory, the least time of the plans that fit in it."""
-        points = list(map(self._at, frontier(self._plans)))
+        points = list(map(self._at, self._unbeaten))
         ends = [*(x for x, _ in points[1:]), _AREA.right]
         return [corner for (x, y), end in zip(points, ends, strict=True) for corner in ((x, y), (end, y))]
 

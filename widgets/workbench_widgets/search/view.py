@@ -40,7 +40,7 @@ class SearchView(SelectsVariable, ShowsColumns, View):
                 f"a SearchView shows what wb.search_shardings returns, not {type(search).__name__}"
             )
         self.search, self._marks = search, marks_of(search)
-        self._plot = Plot(self._marks, search.memory_limit)
+        self._plot = Plot(self._marks, [each.plan for each in search.frontier], search.memory_limit)
         traits.setdefault("picked", search.candidates.index(search.best) if search.best else None)
         content = {
             "title": _TITLE,

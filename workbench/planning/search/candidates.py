@@ -67,6 +67,11 @@ class Candidate:
     timed_out: bool = False
     _annotate: Callable[[], Annotations] | None = field(default=None)
 
+    @property
+    def is_found(self) -> bool:
+        """False for a module of the user's, which is only there to be compared with."""
+        return self._annotate is not None
+
     @cached_property
     def annotations(self) -> Annotations | None:
         """None for a module of the user's. Finding them propagates a few dozen times."""

@@ -164,8 +164,8 @@ class Formulation:
                 since = max(since, need.moment + 1)
             if value.viewed:
                 self._hold(self._held(value.sized, value.home), value.born, value.last, times=-1)
-        for key, count in counts.items():
-            self._seconds += scaled(self._lives[key].seconds, count)
+        for alike, count in counts.items():
+            self._seconds += scaled(self._lives[alike].seconds, count)
 
     def _life(self, value: Value, needs: Sequence[Need]) -> _Life:
         program, sized = self._program, value.sized
@@ -242,8 +242,9 @@ class Formulation:
 
     def _bytes(self, terms: Terms) -> int:
         """A variable for the sum, so that the rows of the many moments stay short."""
-        variable = self._program.variable()
-        self._program.equal([(variable, 1)], scaled(terms, 1 / self._byte_unit))
+        terms = scaled(terms, 1 / self._byte_unit)
+        variable = self._program.variable(self._program.most(terms))
+        self._program.equal([(variable, 1)], terms)
         return variable
 
     def _hold(self, variable: int, first: int, last: int, times: int = 1) -> None:
@@ -253,15 +254,16 @@ class Formulation:
 
     def _add_peak(self) -> int:
         """Repeated layers have the same moments, so their rows are written once."""
-        peak, live, rows = self._program.variable(), Counter[int](), dict[frozenset[tuple[int, int]], None]()
+        live, rows = Counter[int](), dict[tuple[tuple[int, int], ...], None]()
         for changes in self._changes:
             for variable, times in changes:
                 live[variable] += times
                 if not live[variable]:
                     del live[variable]
-            rows[frozenset(live.items())] = None
+            rows[tuple(sorted(live.items()))] = None
+        peak = self._program.variable(max(map(self._program.most, rows)))
         for row in rows:
-            self._program.at_most(sorted(row), [(peak, 1)])
+            self._program.at_most(row, [(peak, 1)])
         return peak
 
 

@@ -18,6 +18,8 @@ Terms: TypeAlias = Sequence[tuple[int, float]]
 """A sum of variables, each with its coefficient."""
 
 _RELATIVE_GAP = 1e-9
+_PRESOLVED = 12_000
+"""Past so many variables, presolving saves time. HiGHS 1.12's has cut off the optimum of a small program."""
 _OPTIMAL, _INFEASIBLE = 0, 2
 _POLL_SECONDS = 0.1
 _STDOUT = 1
@@ -38,15 +40,20 @@ class Outcome:
 
 
 class LinearProgram:
-    """Every variable is at least 0."""
+    """Every variable lies between 0 and a finite bound."""
 
     def __init__(self) -> None:
         self._is_binary: list[bool] = []
+        self._most: list[float] = []
         self._rows: list[tuple[Terms, float, float]] = []
 
-    def variable(self, *, is_binary: bool = False) -> int:
+    def variable(self, most: float = 1, *, is_binary: bool = False) -> int:
+        self._most.append(most)
         self._is_binary.append(is_binary)
         return len(self._is_binary) - 1
+
+    def most(self, terms: Terms) -> float:
+        return sum(self._most[variable] * max(coefficient, 0) for variable, coefficient in terms)
 
     def equal(self, left: Terms, right: Terms = (), constant: float = 0) -> None:
         self._rows.append(([*left, *scaled(right, -1)], constant, constant))
@@ -72,17 +79,22 @@ class LinearProgram:
         numbers = np.repeat(np.arange(len(rows), dtype=np.int32), list(map(len, sums)))
         count = len(self._is_binary)
         matrix = coo_array((coefficients, (numbers, np.array(columns, np.int32))), (len(rows), count))
-        costs, highest = np.zeros(count), np.where(self._is_binary, 1.0, math.inf)
+        costs, highest = np.zeros(count), np.array(self._most, float)
         for variable, cost in objective:
             costs[variable] += cost
-        highest[list(ceilings)] = list(ceilings.values())
+        for variable, ceiling in ceilings.items():
+            highest[variable] = min(highest[variable], ceiling)
         solve = partial(
             milp,
             costs,
             integrality=self._is_binary,
             bounds=Bounds(0, highest),
             constraints=LinearConstraint(matrix.tocsc(), lower, upper),
-            options={"time_limit": max(seconds, 0), "mip_rel_gap": _RELATIVE_GAP},
+            options={
+                "time_limit": max(seconds, 0),
+                "mip_rel_gap": _RELATIVE_GAP,
+                "presolve": count > _PRESOLVED,
+            },
         )
         with _without_solver_chatter():
             result = _interruptibly(solve)

@@ -12,7 +12,7 @@ from workbench.ir import (
     GlobalVar,
     IRModule,
     PrimFunc,
-    TensorStructInfo,
+    StructInfo,
     Tuple,
     Var,
     leaves,
@@ -196,7 +196,7 @@ class _Options:
         return known if isinstance(known, int) else 0
 
 
-def _as_blocks(operand: Expr, types: Iterator[TensorStructInfo]) -> Expr:
+def _as_blocks(operand: Expr, types: Iterator[StructInfo]) -> Expr:
     if isinstance(operand, Tuple):
         return Tuple(tuple(_as_blocks(each, types) for each in operand.fields))
     has_tensors = next(tensors_in(operand.struct_info), None) is not None

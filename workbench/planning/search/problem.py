@@ -37,7 +37,7 @@ class Problem:
         choices = {leader: Choice(offers[leader].options) for leader in leaders}
         for edge, offer, leader in zip(graph.edges, offers, leaders, strict=True):
             if edge.is_handover:
-                self._hand_over(*edge.operands, *edge.results, choices[leader].port(0))
+                self._hand_over(edge.operands[0], edge.results[0], choices[leader].port(0))
             else:
                 self._call(edge, choices[leader], is_view=offer.is_view)
         for tensor in self._sized:

@@ -9,7 +9,7 @@ def explain(problem: Problem, picks: Picks) -> None:
     reasons = {tensor: _computed(step, picks) for step in problem.steps for tensor in step.edge.results}
     for tensor, value in problem.values.items():
         if not tensor.is_fixed:
-            tensor.reason = f"auto_shard chose it: {reasons.get(tensor) or _stored(problem, value, picks)}"
+            tensor.reason = reasons.get(tensor) or _stored(problem, value, picks)
 
 
 def _computed(step: Step, picks: Picks) -> str:

@@ -20,7 +20,7 @@ from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.needs import needs_of
 from workbench.sharding.routes import Splits
 from workbench.sharding.solver import solve
-from workbench.sharding.strategy import Strategy
+from workbench.sharding.strategy import Strategy, typical_elements
 
 
 class _Hint(NamedTuple):
@@ -116,11 +116,12 @@ class Reproduction:
     def _remedies(self, step: Step, edge: Edge) -> Iterator[_Hint]:
         needed = step.choice.taken(self._picks).layouts
         astray = [at for at, found in enumerate(edge.operands) if found.splits != needed[at]]
-        for wanted in step.edge.results:
+        unmoved = [
+            step.edge.operands[at] for at in astray if self._layout(step.edge.operands[at]) == needed[at]
+        ]
+        # The largest tensor's layout spreads furthest, since propagation moves the smaller ones.
+        for wanted in sorted([*unmoved, *step.edge.results], key=lambda x: -typical_elements(x.whole)):
             yield from self._where_made(wanted)
-        for position in astray:
-            if self._layout(wanted := step.edge.operands[position]) == needed[position]:
-                yield from self._where_made(wanted)
         for position in astray:
             yield self._at_use(step, position)
 
@@ -155,11 +156,12 @@ class Reproduction:
         if first.operand is None:
             return Annotation(tuple(spot.var.name for spot in hint.spots), self._placement(hint))
         edges = {binding.var: edge for edge, binding in self._bindings.items()}
-        operands = (edges[spot.var].operands[first.operand] for spot in hint.spots)
-        names = tuple(
-            x.name if (x := self._variables.get(each)) is not None else "constant" for each in operands
-        )
-        return Annotation(names, self._placement(hint), tuple(spot.var.name for spot in hint.spots))
+        operands = [edges[spot.var].operands[first.operand] for spot in hint.spots]
+        variables = [self._variables.get(each) for each in operands]
+        names = tuple("constant" if var is None else var.name for var in variables)
+        is_sole_use = all(var is not None for var in variables) and all(x.use_count == 1 for x in operands)
+        users = () if is_sole_use else tuple(spot.var.name for spot in hint.spots)
+        return Annotation(names, self._placement(hint), users)
 
 
 def _stored(operand: Tensor) -> Tensor:

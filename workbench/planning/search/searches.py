@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from workbench.collector import bulk_work
@@ -28,6 +28,15 @@ class ShardingSearch(Displayable):
     best: Candidate | None
     """What `auto_shard` returns. None if nothing fits."""
     memory_limit: float
+
+    @property
+    def frontier(self) -> list[Candidate]:
+        """Those that no other beats in time without needing more memory, from the leanest to the fastest."""
+        kept: list[Candidate] = []
+        for each in sorted(self.candidates, key=lambda each: (each.plan.peak_bytes, each.plan.seconds)):
+            if not kept or each.plan.seconds < kept[-1].plan.seconds:
+                kept.append(each)
+        return kept
 
     @property
     def summary(self) -> str:
@@ -109,9 +118,9 @@ def search_shardings(
     own = _users_own(request, {} if beside is None else beside)
     pairs = sorted(_on_each_mesh(request, mesh, clock), key=lambda pair: _rank(pair[1]))
     search, first = pairs[0]
-    first = replace(first, label="best" if first.plan.fits else "least memory")
+    first = replace(first, label="best" if first.plan.fits else "leanest")
     rivals = (
-        replace(x, label=f"{'best' if x.plan.fits else 'least'} on {shape_text(x.mesh)}")
+        replace(x, label=f"{'best' if x.plan.fits else 'leanest'} on {shape_text(x.mesh)}")
         for _, x in pairs[1:]
     )
     distinct: dict[object, Candidate] = {}
@@ -151,11 +160,18 @@ def _trade_offs(search: MeshSearch, clock: _Clock) -> Iterator[Candidate]:
     pieces = _LIMITS_BETWEEN + 3
     yield (fastest := replace(search.fastest(math.inf, clock.deadline(pieces)), label="fastest"))
     least, most = search.leanest(clock.deadline(pieces - 1)).plan.peak_bytes, fastest.plan.peak_bytes
-    steps = range(_LIMITS_BETWEEN + 1) if 0 < least < most else ()
-    limits: Sequence[int] = [round(least * (most / least) ** (step / len(steps))) for step in steps]
+    shares = [step / (_LIMITS_BETWEEN + 1) for step in range(1, _LIMITS_BETWEEN + 1)]
+    between = (_rounded(least ** (1 - share) * most**share) for share in shares)
+    limits = sorted({least, *(limit for limit in between if least < limit < most)})
     for done, limit in enumerate(tracked("Trading time for memory", limits, in_bytes)):
         found = search.fastest(limit, clock.deadline(len(limits) - done))
-        yield replace(found, label=f"best within {in_bytes(limit)}" if done else "least memory")
+        yield replace(found, label=f"best within {in_bytes(limit)}" if done else "leanest")
+
+
+def _rounded(nbytes: float) -> int:
+    """To two digits, in the unit that it is shown in."""
+    unit = 1024 ** int(math.log(max(nbytes, 1), 1024))
+    return round(float(f"{nbytes / unit:.2g}") * unit)
 
 
 def _users_own(request: Request, beside: Mapping[str, IRModule]) -> list[Candidate]:

@@ -18,12 +18,13 @@ from workbench.planning.search.sizing import Sizing
 from workbench.planning.search.space import Space, dims_by_axis
 from workbench.sharding.graph import Graph
 from workbench.sharding.graph_builder import graph_of
-from workbench.sharding.propagation import laid_out_as
+from workbench.sharding.propagation import laid_out_as, propagate
 from workbench.transform.distributed.annotate_sharding import with_mesh
 
 _SMALL_PROGRAM = 16
 """Up to so many calls, on one or two axes, the search leaves nothing out to be quicker."""
 _MOST_ATTEMPTS = 16
+_ROUNDING = 1e-6
 
 
 @dataclass(slots=True)
@@ -53,11 +54,21 @@ class MeshSearch:
     def fastest(self, limit: float, deadline: float) -> Candidate:
         """The fastest plan within `limit`. Failing that, the one that needs least memory."""
         tried = self._attempts(limit, deadline)
-        if tried.fitting:
-            return tried.fitting
-        found = self.leanest(deadline)
-        gap = _gap(found.plan.seconds, tried.bound)
-        return replace(found, gap=gap, timed_out=found.timed_out or tried.timed_out)
+        found = tried.fitting
+        if found is None:
+            found = self.leanest(deadline)
+            gap = _gap(found.plan.seconds, tried.bound)
+            found = replace(found, gap=gap, timed_out=found.timed_out or tried.timed_out)
+        own = self._request.own_plan
+        is_beaten = found.plan.peak_bytes > limit or own.seconds < found.plan.seconds * (1 - _ROUNDING)
+        if not (self._request.own_meshes and own.peak_bytes <= limit and is_beaten):
+            return found
+        # Propagation alone did better: the time ran out, or it went a way that the search leaves out.
+        as_written, gap = (
+            Annotations(self.mesh, (), self._module, is_exact=True),
+            _gap(own.seconds, tried.bound),
+        )
+        return replace(found, module=propagate(self._module), plan=own, gap=gap, _annotate=lambda: as_written)
 
     def leanest(self, deadline: float) -> Candidate:
         """The fastest of the plans that need least memory."""
@@ -112,12 +123,11 @@ class MeshSearch:
 def _constrained(graph: Graph) -> Graph:
     """An annotation says how a parameter is stored, and how a tensor that has no other use is left."""
     for given, annotated in graph.annotations:
-        uses = sum(position < len(edge.operands) for edge, position in given.edges)
-        if not given.is_fixed and (given.is_input or uses == 1):
+        if not given.is_fixed and (given.is_input or given.use_count == 1):
             given.fix(*annotated.layout, source=annotated)
     return graph
 
 
 def _gap(seconds: float, bound: float) -> float:
     share = 1 - bound / seconds if seconds else 0.0
-    return share if share > 1e-6 else 0.0
+    return share if share > _ROUNDING else 0.0
