@@ -170,7 +170,7 @@ def _trade_offs(search: MeshSearch, clock: _Clock) -> Iterator[Candidate]:
 
 def _rounded(nbytes: float) -> int:
     """To two digits, in the unit that it is shown in."""
-    unit = 1024 ** int(math.log(max(nbytes, 1), 1024))
+    unit: int = 1024 ** int(math.log(max(nbytes, 1), 1024))
     return round(float(f"{nbytes / unit:.2g}") * unit)
 
 
