@@ -36,6 +36,7 @@ from workbench.ir import (
     SeqExpr,
     Var,
 )
+from workbench.ir.contents import Contents
 from workbench.ir.kernel import Buffer
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, simplify, substitute, symbols_in
 
@@ -85,7 +86,7 @@ class _Tokens:
             case Op() | GlobalVar():
                 emit((isinstance(node, Op), node.name))
             case Constant():
-                emit(node.digest)
+                emit(Contents(node))
                 self.add(node.struct_info)
             case GlobalInfo():
                 emit(node)
@@ -196,8 +197,9 @@ def structural_key(node: object, map_free_vars: bool = False) -> Hashable:
 
 
 def structural_hash(node: object, map_free_vars: bool = False) -> int:
-    """A hash that structurally equal nodes share, within one process."""
-    return hash(structural_key(node, map_free_vars))
+    """A hash that structurally equal nodes share, within one process. It reads all of every constant."""
+    tokens = _Tokens(node, map_free_vars).tokens
+    return hash(tuple(token.constant.digest if isinstance(token, Contents) else token for token in tokens))
 
 
 def assert_structural_equal(left: object, right: object, map_free_vars: bool = False) -> None:
@@ -213,6 +215,6 @@ def assert_structural_equal(left: object, right: object, map_free_vars: bool = F
         text = part.script(show_meta=False) if isinstance(part, Expr) else repr(part)
         text = text if len(text) <= _SHOWN_WIDTH else text[:_SHOWN_WIDTH] + "..."
         lines += [f"  {title}{place and ', ' + place}:", textwrap.indent(text, "    ")]
-    if isinstance(sides[0].tokens[position], bytes) and isinstance(sides[1].tokens[position], bytes):
+    if all(isinstance(side.tokens[position], Contents) for side in sides):
         lines.append("  The data of a constant differs.")
     raise StructuralMismatch("\n".join(lines))

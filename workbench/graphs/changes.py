@@ -6,6 +6,7 @@ from itertools import groupby
 
 from workbench.graphs.nodes import Fold, Item, Node, attached_to, nodes_in
 from workbench.ir import Binding, Constant
+from workbench.ir.contents import Contents
 from workbench.tracing import Diff
 
 SHORTEST_UNCHANGED = 3
@@ -65,7 +66,7 @@ def _paired(diff: Diff, old: Sequence[Node], new: Sequence[Node]) -> dict[Node, 
 
 def _identity(node: Node) -> Hashable:
     if isinstance(node.source, Constant):
-        return node.title, node.source.digest
+        return node.title, Contents(node.source)
     return node.source if isinstance(node.source, Binding) else (node.kind == "result", node.title)
 
 

@@ -29,6 +29,7 @@ from workbench.ir import (
     TupleStructInfo,
     Var,
 )
+from workbench.ir.contents import Contents
 from workbench.ir.relations import defined_symbols
 from workbench.symbolic import Apply, Dim, Imm, Symbol, simplify, substitute, symbols_in
 
@@ -69,7 +70,7 @@ class Fingerprints:
             case GlobalVar():
                 return GlobalVar, self._function_names.get(expr.name, expr.name)
             case Constant():
-                return expr.digest, self.struct_info(expr.struct_info)
+                return Contents(expr), self.struct_info(expr.struct_info)
             case ShapeExpr():
                 return ShapeExpr, tuple(map(self._size, expr.values))
             case PrimValue():

@@ -49,7 +49,7 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
 def _lookalikes(function: Function) -> set[Binding]:
     """The bindings that share their operator and inputs with another, if lookalikes count as one input.
 
-    No others can be repeats, so most bindings are never compared, and most weights never hashed.
+    No others can be repeats, so most bindings are never compared.
     """
     groups: defaultdict[tuple[object, ...], list[Binding]] = defaultdict(list)
     leaders: dict[object, Var] = {}
