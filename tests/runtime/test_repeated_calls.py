@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from functools import partial
 
 import jax
 import numpy as np
@@ -94,6 +95,32 @@ def test_a_repeated_call_ignores_the_users_settings_and_still_composes():
     assert_same(np.asarray(jax.jit(main)(x)), expected, 1e-5, 1e-4)
 
 
+def test_a_numpy_scalar_repeats_a_call_as_a_tensor_and_not_as_a_number(monkeypatch):
+    text = '@R.function\ndef main(x: R.Tensor((), "int64"), by: T.int64):\n    return x * by'
+    main = wb.compile(wb.parse(text))["main"]
+    assert [main(np.int64(x), np.int64(by)) for x, by in [(2, 3), (4, 5), (2**40, 3)]] == [6, 20, 3 * 2**40]
+    monkeypatch.setattr(compiled, "match_arguments", None)
+    assert main(np.int64(2**41), 3) == 3 * 2**41
+
+
+def test_calls_work_while_the_user_has_jit_disabled():
+    main = wb.compile(wb.parse(SCALED))["main"]
+    for _ in range(2):
+        with jax.disable_jit():
+            assert_same(main(X, X, 7), 8 * X)
+
+
+@pytest.mark.parametrize("results", ["numpy", "jax"])
+@pytest.mark.parametrize("transformed", [jax.jit, jax.jacrev, jax.vmap, partial(jax.vmap, axis_name="rows")])
+def test_a_call_on_concrete_arrays_runs_at_once_inside_the_users_trace(transformed, results):
+    main, x = wb.compile(linear(WEIGHT), results=results)["main"], WEIGHT[:1]
+    expected = transformed(lambda scale: scale * np.maximum(x @ WEIGHT, 0))(np.ones(1))
+    for _ in range(2):
+        got = transformed(lambda scale: scale * main(x))(np.ones(1))
+        assert_same(np.asarray(got), np.asarray(expected), 1e-5, 1e-4)
+    assert_same(np.asarray(main(x)), np.maximum(x @ WEIGHT, 0), 1e-5, 1e-4)
+
+
 @pytest.mark.parametrize("results", ["numpy", "jax"])
 @pytest.mark.parametrize("host", ["", 'R.assert_op(R.const(True), format="")'])
 @pytest.mark.parametrize(
@@ -127,6 +154,36 @@ def test_no_call_and_no_pass_copies_or_hashes_a_weight(results, monkeypatch):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < WEIGHT.nbytes / 2
+
+
+def projections(*weights):
+    ws = wb.Workspace()
+    with ws.function("main"):
+        x = R.arg("x", R.Tensor((1, 512), "float32"))
+        R.func_ret_value(R.concat([x @ R.const(weight) for weight in weights]))
+    return ws.module
+
+
+def test_merging_diffing_and_tracing_hash_no_weight_that_is_shared_or_plainly_different(monkeypatch):
+    module = projections(WEIGHT, -WEIGHT, WEIGHT.T)
+    monkeypatch.setattr(Constant, "digest", None)
+    assert T.EliminateCommonSubexpr()(module)["main"] is module["main"]
+    wb.diff(module, T.LegalizeOps()(module))
+    assert wb.trace(T.vm_pipeline(), module, [WEIGHT[:1]]).first_divergence is None
+
+
+@pytest.mark.parametrize("position", [(0, 0), (0, 1), (300, 7), (511, 511)])
+def test_weights_that_differ_in_one_element_are_told_apart(position):
+    edited = WEIGHT.copy()
+    edited[position] += 1
+    merged = T.EliminateCommonSubexpr()(projections(WEIGHT, edited, WEIGHT))
+    first, other, again = merged["main"].body.bindings[-1].value.args[0].fields
+    assert first is again is not other
+    original, copied, changed = (wb.structural_hash(linear(w)) for w in (WEIGHT, WEIGHT, edited))
+    assert original == copied != changed
+    assert wb.diff(linear(WEIGHT), linear(edited)) and not wb.diff(linear(WEIGHT), linear(WEIGHT))
+    with pytest.raises(wb.WorkbenchError, match="The data of a constant differs"):
+        wb.assert_structural_equal(linear(WEIGHT), linear(edited))
 
 
 def test_a_constant_that_the_host_hands_on_is_placed_once(monkeypatch):

@@ -1,7 +1,7 @@
 """A function on JAX, as users hold it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -116,9 +116,15 @@ class CompiledFunction(Runnable):
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
-        """True 64-bit types and full precision, without touching the user's own settings."""
+        """True 64-bit types and full precision, outside any trace or mesh, with the user's settings kept."""
         try:
-            with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision(self._precision):
+            with (
+                jax.core.eval_context(),
+                nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
+                jax.disable_jit(False),
+                jax.enable_x64(True),
+                jax.default_matmul_precision(self._precision),
+            ):
                 yield
         except jax.errors.JaxRuntimeError as error:
             raise self._explained(error) from None

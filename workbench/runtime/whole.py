@@ -58,7 +58,8 @@ class WholeFunction:
 
     def again(self, args: tuple[Any, ...]) -> Any:
         """The result, or None if the call is unlike any before it, or has an error to report."""
-        if (executable := self._known.get(_signature(args))) is None:
+        is_refused = jax.config.jax_disable_jit  # type: ignore[attr-defined]  # JAX then calls no executable
+        if is_refused or (executable := self._known.get(_signature(args))) is None:
             return None
         return unpack(self._jitted.repeated(executable, pack(args)))
 
@@ -69,7 +70,7 @@ def _traced_call(name: str, tracer: Tracer, args: Any) -> Any:
 
 def _signature(value: Any) -> Hashable:
     kind = type(value)
-    if kind is np.ndarray:
+    if kind is np.ndarray or isinstance(value, np.generic):
         return value.shape, value.dtype
     if kind is tuple:
         return tuple(map(_signature, value))
