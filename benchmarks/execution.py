@@ -108,6 +108,7 @@ def memory_rows() -> Iterator[Row]:
             "from its checkpoint": footprints.from_a_checkpoint,
             "placed on a 2x2 mesh": footprints.on_a_mesh,
             "from `wb.load`": partial(footprints.from_a_saved_module, saved),
+            "as constants, beside `safetensors`' own arrays": footprints.beside_the_users_own_copy,
         }
         for route, work in routes.items():
             peak = in_fresh_process(footprints.above_idle, work)

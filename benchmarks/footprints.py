@@ -24,6 +24,17 @@ def from_a_checkpoint() -> None:
     wb.compile(models.distilgpt2(weights))["main"](models.distilgpt2_ids(), **weights)
 
 
+def beside_the_users_own_copy() -> None:
+    from safetensors.numpy import load_file
+
+    import workbench as wb
+    from benchmarks import models
+
+    weights = models.distilgpt2_weights(load_file)
+    bound = wb.transform.BindParams("main", weights)(models.distilgpt2(weights))
+    wb.compile(bound)["main"](models.distilgpt2_ids())
+
+
 def on_a_mesh() -> None:
     import workbench as wb
     from benchmarks import models

@@ -1,7 +1,7 @@
 """The real models that the rows run: MiniLM and ResNet-50 as ONNX files, and distilgpt2 built in frames."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -43,10 +43,10 @@ def resnet50_inputs() -> list[Array]:
     return [np.random.default_rng(1).standard_normal((1, 3, 224, 224), "float32")]
 
 
-def distilgpt2_weights() -> dict[str, Array]:
+def distilgpt2_weights(load: Callable[[str], Mapping[str, Array]] = wb.load_weights) -> dict[str, Array]:
     """By the names of `main`'s parameters. The query, key and value projections are cut apart."""
     weights = {}
-    checkpoint = wb.load_weights(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
+    checkpoint = load(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
     for key in checkpoint:
         name = key.removeprefix("transformer.").replace(".", "_")
         if "c_attn" in name:

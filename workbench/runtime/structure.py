@@ -120,7 +120,7 @@ def _meaningful_fields(kind: type) -> list[str]:
 
 def _is_built_in(op: Operator) -> bool:
     code = op.implementation, op.jax_implementation, op.infer_rule
-    return all(getattr(each, "__module__", "").startswith("workbench.") for each in code)
+    return all(str(getattr(each, "__module__", None)).startswith("workbench.") for each in code)
 
 
 def _data_of(values: Iterable[Any]) -> Hashable:
