@@ -29,7 +29,7 @@ from workbench.sharding.local_kernels import private_attrs, told_sizes
 from workbench.symbolic import Symbol, as_prim
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     label: Hashable
     """The factor that `head` reduces."""
     head: PrimFunc
@@ -41,7 +41,7 @@ class _Cut(NamedTuple):
 
 def factors_once_cut(found: KernelCall) -> Factors:
     """What propagation may count on: a reduction can be split if the kernel can be cut after it."""
-    factors, cuts = found.factors, list(_cuts(found))
+    factors, cuts = found.factors, list(cuts_of(found))
     if len({cut.factors.reduction for cut in cuts}) != 1:
         return factors
     usable = {cut.label for cut in cuts}
@@ -79,7 +79,7 @@ class _Splitter(Rewriter):
             return None
         operands = zip(spread, found.factors.operands, strict=True)
         split = {labels[dim] for x, labels in operands for dim in x.placement if dim is not None}
-        cut = next((cut for cut in _cuts(found) if cut.label in split), None)
+        cut = next((cut for cut in cuts_of(found) if cut.label in split), None)
         if cut is None:
             return None
         given: dict[Buffer | Symbol, Expr] = {s: PrimValue(as_prim(v)) for s, v in found.symbols.items()}
@@ -99,7 +99,7 @@ def _arguments(kernel: PrimFunc, given: Mapping[Buffer | Symbol, Expr]) -> Tuple
     return Tuple(tuple(given[param] for param in kernel.params if param in given))
 
 
-def _cuts(found: KernelCall) -> Iterator[_Cut]:
+def cuts_of(found: KernelCall) -> Iterator[Cut]:
     """The places to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
     kernel, factors, labels = found.kernel, found.reading.factors, found.reading.labels
     is_plain = all(isinstance(each, For | Block) for each in kernel.body)
@@ -122,7 +122,7 @@ def _cuts(found: KernelCall) -> Iterator[_Cut]:
         reading = read_kernel(head, len(head.params) - 1, (len(head.params) - 1,))
         if reading and reading.factors.reduction and loop in reading.labels:
             tail = _part(found, after, [*inputs, *carried], outputs)
-            yield _Cut(label, head, reading.factors, carried[0], tail)
+            yield Cut(label, head, reading.factors, carried[0], tail)
 
 
 def _buffers_in(body: Body) -> set[Buffer]:

@@ -32,7 +32,7 @@ class Lying:
 
     @property
     def dims(self) -> Sequence[Dim]:
-        return self.tensor.dims or ()
+        return self.tensor.dims or (1,) * len(self.splits)  # sizes that are not known split evenly nowhere
 
     def cost_to(self, mesh: DeviceMesh, target: Splits) -> float:
         nbytes = max(typical_elements(self.tensor), 1) * numpy_dtype(self.tensor.dtype or "float32").itemsize

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 from workbench.planning.search.linear import LinearProgram, Terms, scaled
 from workbench.planning.search.lives import Choice, Need, Picks, Port, Value
 from workbench.planning.search.options import Option
+from workbench.planning.search.peak import Memory
 from workbench.planning.search.prices import Passage, Sized
 from workbench.planning.search.problem import Problem
 from workbench.sharding.routes import Splits
@@ -55,22 +56,18 @@ class Formulation:
         self._problem, self._prices, self._program = problem, problem.prices, LinearProgram()
         self._binaries: dict[Choice, list[int]] = {}
         self._lives: dict[Hashable, _Life] = {}
-        self._forms, self._held, self._passages = (
-            cache(self._forms_of),
-            cache(self._bytes_of),
-            cache(self._table),
-        )
-        self._changes: list[list[tuple[int, int]]] = [[] for _ in range(problem.moments + 1)]
+        self._forms, self._held = cache(self._forms_of), cache(self._bytes_of)
+        self._passages = cache(self._table)
         self._seconds: list[tuple[int, float]] = []
 
         self.least_seconds = sum(min(x.seconds for x in step.choice.options) for step in problem.steps)
         leanest = cache(lambda sized, port: min(self._prices.held(sized, x) for x in port.layouts))
         stored = (leanest(x.sized, x.home) for x in problem.distinct_values if x.is_resident)
         self._time_unit = (self.least_seconds or 1e-9) / _LEAST_TIME
-        self._byte_unit = max(sum(stored) / _LEAST_MEMORY, 1)
+        self._memory = Memory(self._program, problem.moments, max(sum(stored) / _LEAST_MEMORY, 1))
         self._add_steps()
         self._add_values()
-        self._peak = self._add_peak()
+        self._peak = self._memory.peak()
 
     def fastest(self, memory: float, excluded: Iterable[Picks], seconds: float) -> Solution:
         splits = [
@@ -79,14 +76,14 @@ class Formulation:
             for binary, option in zip(binaries, choice.options, strict=True)
         ]
         objective = [*scaled(self._seconds, 1 / self._time_unit), *splits]
-        ceiling = {self._peak: (memory + 0.5) / self._byte_unit}
+        ceiling = {self._peak: (memory + 0.5) / self._memory.unit}
         others = [
             ([(self._binaries[x][at], 1.0) for x, at in each.items()], len(each) - 1) for each in excluded
         ]
         return self._solved(objective, self._time_unit, ceiling, others, seconds)
 
     def leanest(self, seconds: float) -> Solution:
-        return self._solved([(self._peak, 1)], self._byte_unit, {}, [], seconds)
+        return self._solved([(self._peak, 1)], self._memory.unit, {}, [], seconds)
 
     def quick_picks(self) -> Picks:
         """Each choice's own best option, whatever the moves between them cost."""
@@ -109,13 +106,8 @@ class Formulation:
             return Solution(None, 0, 0, outcome.bound * unit, outcome.is_proved)
         picks = {choice: int(values[binaries].argmax()) for choice, binaries in self._binaries.items()}
         taken = sum(values[variable] * cost for variable, cost in self._seconds)
-        return Solution(
-            picks,
-            float(taken),
-            round(values[self._peak] * self._byte_unit),
-            outcome.bound * unit,
-            outcome.is_proved,
-        )
+        peak_bytes = round(values[self._peak] * self._memory.unit)
+        return Solution(picks, float(taken), peak_bytes, outcome.bound * unit, outcome.is_proved)
 
     # Choices
 
@@ -139,11 +131,11 @@ class Formulation:
         for (choice, stay), moments in alike.items():
             pairs = list(zip(self._chosen(choice), choice.options, strict=True))
             self._seconds += [(binary, option.seconds * len(moments)) for binary, option in pairs]
-            working = self._bytes([(binary, option.working_bytes(stay)) for binary, option in pairs])
-            landing = self._bytes([(binary, option.landing_bytes) for binary, option in pairs])
+            working = self._memory.amount([(binary, option.working_bytes(stay)) for binary, option in pairs])
+            landing = self._memory.amount([(binary, option.landing_bytes) for binary, option in pairs])
             for moment in moments:
-                self._hold(working, moment, moment)
-                self._hold(landing, moment + 1, moment + 1)
+                self._memory.hold(working, moment, moment)
+                self._memory.hold(landing, moment + 1, moment + 1)
 
     # Values
 
@@ -158,12 +150,12 @@ class Formulation:
             counts[key] += 1
             life = self._lives[key]
             for need, until, moving in zip(needs, life.until, life.moving, strict=True):
-                self._hold(until, since, need.moment)
+                self._memory.hold(until, since, need.moment)
                 if moving is not None:
-                    self._hold(moving, need.moment, need.moment)
+                    self._memory.hold(moving, need.moment, need.moment)
                 since = max(since, need.moment + 1)
             if value.viewed:
-                self._hold(self._held(value.sized, value.home), value.born, value.last, times=-1)
+                self._memory.hold(self._held(value.sized, value.home), value.born, value.last, times=-1)
         for alike, count in counts.items():
             self._seconds += scaled(self._lives[alike].seconds, count)
 
@@ -180,7 +172,9 @@ class Formulation:
                 moved = [(x, target, way) for x, target, way in table if len(way.blocks) > 1]
                 seconds += [(x, way.seconds) for x, _, way in moved]
                 stays = value.is_resident
-                moving.append(self._bytes([(x, way.extra_bytes(source_stays=stays)) for x, _, way in moved]))
+                moving.append(
+                    self._memory.amount([(x, way.extra_bytes(source_stays=stays)) for x, _, way in moved])
+                )
                 made = [{target: [(x, 1.0)]} for x, target, _ in moved]
                 available, ever = _joined(kept, *made), _joined(ever, *made)
             else:
@@ -238,33 +232,7 @@ class Formulation:
 
     def _bytes_in(self, sized: Sized, forms: Forms) -> int:
         each_form = (scaled(terms, self._prices.held(sized, layout)) for layout, terms in forms.items())
-        return self._bytes([term for terms in each_form for term in terms])
-
-    def _bytes(self, terms: Terms) -> int:
-        """A variable for the sum, so that the rows of the many moments stay short."""
-        terms = scaled(terms, 1 / self._byte_unit)
-        variable = self._program.variable(self._program.most(terms))
-        self._program.equal([(variable, 1)], terms)
-        return variable
-
-    def _hold(self, variable: int, first: int, last: int, times: int = 1) -> None:
-        if first <= last:
-            self._changes[first].append((variable, times))
-            self._changes[last + 1].append((variable, -times))
-
-    def _add_peak(self) -> int:
-        """Repeated layers have the same moments, so their rows are written once."""
-        live, rows = Counter[int](), dict[tuple[tuple[int, int], ...], None]()
-        for changes in self._changes:
-            for variable, times in changes:
-                live[variable] += times
-                if not live[variable]:
-                    del live[variable]
-            rows[tuple(sorted(live.items()))] = None
-        peak = self._program.variable(max(map(self._program.most, rows)))
-        for row in rows:
-            self._program.at_most(row, [(peak, 1)])
-        return peak
+        return self._memory.amount([term for terms in each_form for term in terms])
 
 
 def _joined(*all_forms: Forms) -> Forms:

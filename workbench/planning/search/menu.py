@@ -8,8 +8,9 @@ from workbench.analysis import structural_hash
 from workbench.ir import Call, IRModule
 from workbench.ops import Operator
 from workbench.planning.charges import kernel_of
-from workbench.planning.search.options import Option, SizedCall, call_options
+from workbench.planning.search.options import Option, call_options
 from workbench.planning.search.prices import Prices
+from workbench.planning.search.runs import SizedCall
 from workbench.planning.search.sizing import Sizing
 from workbench.planning.search.space import Space
 from workbench.sharding.graph import Edge, Graph, Tensor
@@ -46,7 +47,7 @@ class Menu:
         factors = tuple(tuple(labels) for _, labels in edge.labelled), tuple(edge.factors.sizes.items())
         if (key := (work, factors, tensors, fixed)) not in self._offers:
             site = SizedCall(self._module, call, edge, tensors, fixed, self.sizing.symbols[instance])
-            self._offers[key] = Offer(call_options(site, self.space, self.prices), site.is_view)
+            self._offers[key] = Offer(list(call_options(site, self.space, self.prices)), site.is_view)
         return self._offers[key]
 
     def storage(self, tensor: Tensor) -> Offer:

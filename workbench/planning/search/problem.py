@@ -62,20 +62,27 @@ class Problem:
     def _hand_over(self, given: Tensor, taken: Tensor, free: Port) -> None:
         """A tensor that several branches or calls hand on has the layout that the first one chose."""
         is_alike, owners = given.whole.ndim == taken.whole.ndim, self._menu.sizing.owners
-        if is_alike and taken not in self.values:
+        is_merged = not taken.is_input and len(taken.edges) - taken.use_count > 1
+        if is_alike and not is_merged and taken not in self.values:
             if taken.is_fixed and not taken.is_input and owners[given] is owners[taken]:
                 return self._restate(given, taken, free)
             if taken in self._results:
                 self._value(given, None)
                 return self._restate(given, taken, self.stated[given])
-        home = self.stated.get(taken, free)
-        port = home if is_alike else Choice([Option((self._sized[given].whole,))]).port(0)
+        home = self.stated.get(taken, free if is_alike or taken.is_fixed else self._whole(taken))
+        port = home if is_alike else self._whole(given)
         (operand,) = self._use([given], [port])
         self._now += 1
         if taken not in self.values:
             self._add(taken, Value(self._sized[taken], home, self._now))
-            self.values[taken].view(operand, port)
+            if not is_merged:
+                self.values[taken].view(operand, port)
+        elif is_merged and not self.values[taken].needs:  # an `if` has its result only after its last branch
+            self.values[taken].born = self._now
         return None
+
+    def _whole(self, tensor: Tensor) -> Port:
+        return Choice([Option((self._sized[tensor].whole,))]).port(0)
 
     def _restate(self, given: Tensor, taken: Tensor, port: Port) -> None:
         """Within one function a moved tensor is one more form of its value, and the others stay at hand."""

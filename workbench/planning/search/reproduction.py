@@ -5,7 +5,7 @@ in every layer at once. When all agree, each annotation is left out in turn, and
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from workbench.ir import IRModule, Placement, Var, tensor_of
@@ -48,7 +48,7 @@ class Reproduction:
             self._layers[step.choice].append(self._bindings[step.edge].var)
         self._agreements: dict[object, bool] = {}
 
-    def annotations(self) -> Annotations:
+    def annotations(self, is_reproduced_by: Callable[[IRModule], bool]) -> Annotations:
         hints: list[_Hint] = []
         with Progress("Finding the annotations") as progress:
             while True:
@@ -72,7 +72,10 @@ class Reproduction:
                 not hint.spots[0].stores,
             )
         )
-        return Annotations(self._mesh, tuple(map(self._described, hints)), self._annotated(hints), not faults)
+        annotated = self._annotated(hints)
+        return Annotations(
+            self._mesh, tuple(map(self._described, hints)), annotated, is_reproduced_by(annotated)
+        )
 
     # Comparing
 
@@ -98,8 +101,9 @@ class Reproduction:
     def _propagated(self, hints: Sequence[_Hint]) -> Graph:
         graph = graph_of(self._annotated(hints), [self._graph.instances[0].name])
         # With no annotation at all, this alone leaves everything whole.
-        graph.instances[0].tensors[0].mesh = self._mesh
-        solve(graph)
+        for tensor in graph.instances[0].tensors[:1]:
+            tensor.mesh = self._mesh
+            solve(graph)
         return graph
 
     def _runs_alike(self, step: Step, edge: Edge) -> bool:

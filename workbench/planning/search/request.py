@@ -1,5 +1,6 @@
 """What the user asks of a search, checked once."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ from workbench.planning.plans import Plan, plan
 Meshes: TypeAlias = DeviceMesh | int | Sequence[DeviceMesh]
 
 _USUAL_AXES = 2
+_ENDLESS = 2**100
 
 
 @dataclass(frozen=True)
@@ -118,14 +120,17 @@ class Request:
 
 
 def mesh_shapes(devices: int, hardware: Hardware) -> list[tuple[int, ...]]:
-    """Of as many axes as the hardware has links for, or else of one or two, in either order alike."""
+    """Of as many axes as the hardware has links for, or else of one or two, in either order alike.
+
+    The squarest come first, since they usually win and the time may run out.
+    """
     links = [
         len(each) for each in (hardware.link_bandwidth, hardware.link_latency) if isinstance(each, tuple)
     ]
     if links:
-        return list(_factorings(devices, min(links)))
+        return sorted(_factorings(devices, min(links)), key=max)
     pairs = (pair for pair in _factorings(devices, _USUAL_AXES) if 1 < pair[0] <= pair[1])
-    return [(devices,), *pairs]
+    return sorted([(devices,), *pairs], key=max)
 
 
 def _factorings(number: int, count: int) -> Iterator[tuple[int, ...]]:
@@ -136,7 +141,9 @@ def _factorings(number: int, count: int) -> Iterator[tuple[int, ...]]:
         yield from ((first, *rest) for rest in _factorings(number // first, count - 1))
 
 
-def positive(name: str, unit: str, given: object) -> float:
-    if isinstance(given, bool) or not isinstance(given, Real) or not float(given) > 0:
+def positive(name: str, unit: str, given: float) -> float:
+    if isinstance(given, bool) or not isinstance(given, int | float | Real) or not given > 0:
         raise WorkbenchError(f"`{name}` must be a positive number of {unit}, not {given!r}")
+    if given >= _ENDLESS:
+        return math.inf
     return int(given) if isinstance(given, Integral) else float(given)

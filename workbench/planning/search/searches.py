@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -15,6 +14,7 @@ from workbench.planning.search.candidates import Candidate, mesh_text, shape_tex
 from workbench.planning.search.refusal import does_not_fit
 from workbench.planning.search.request import Meshes, Request, positive
 from workbench.planning.search.solving import MeshSearch
+from workbench.planning.search.tour import Tour, share_until
 from workbench.planning.text import in_bytes, in_seconds, table
 from workbench.progress import tracked
 
@@ -81,19 +81,13 @@ def auto_shard(
     shapes are compared. The limit defaults to the hardware's memory, and `sizes` is as for `wb.plan`.
     After `time_limit` seconds the best so far comes back, with a warning that gives its optimality gap.
     """
-    clock = _Clock(positive("time_limit", "seconds", time_limit))
+    deadline = time.monotonic() + positive("time_limit", "seconds", time_limit)
     request = Request.checked(mod, function, hardware, memory_limit, sizes)
-    _, best = min(_on_each_mesh(request, mesh, clock), key=lambda pair: _rank(pair[1]))
-    if not best.plan.fits:
-        raise does_not_fit(best, is_annotated=bool(request.own_meshes))
-    if clock.ran_out:
-        warnings.warn(
-            f"the search stopped at its time limit of {time_limit:g} s. The best plan so far is predicted to "
-            f"take {in_seconds(best.plan.seconds)} on {mesh_text(best.mesh)}, with an optimality gap of "
-            f"{best.gap:.2%}.",
-            stacklevel=3,
-        )
-    return best.module
+    tour = Tour(request, mesh, deadline)
+    if not tour.best.plan.fits:
+        raise does_not_fit(tour.best, is_annotated=bool(request.own_meshes))
+    tour.warn_if_unfinished(time_limit)
+    return tour.best.module
 
 
 @bulk_work()
@@ -114,57 +108,33 @@ def search_shardings(
     another `time_limit`.
     """
     seconds = positive("time_limit", "seconds", time_limit)
-    clock, request = _Clock(seconds), Request.checked(mod, function, hardware, memory_limit, sizes)
+    deadline = time.monotonic() + seconds
+    request = Request.checked(mod, function, hardware, memory_limit, sizes)
     own = _users_own(request, {} if beside is None else beside)
-    pairs = sorted(_on_each_mesh(request, mesh, clock), key=lambda pair: _rank(pair[1]))
-    search, first = pairs[0]
-    first = replace(first, label="best" if first.plan.fits else "leanest")
+    tour = Tour(request, mesh, deadline)
+    tour.warn_if_unfinished(time_limit)
+    first = replace(tour.best, label="best" if tour.best.plan.fits else "leanest")
     rivals = (
         replace(x, label=f"{'best' if x.plan.fits else 'leanest'} on {shape_text(x.mesh)}")
-        for _, x in pairs[1:]
+        for x in tour.rivals
     )
     distinct: dict[object, Candidate] = {}
-    for each in (first, *rivals, *_trade_offs(search, _Clock(seconds))):
+    for each in (first, *rivals, *_trade_offs(tour.winner, time.monotonic() + seconds)):
         distinct.setdefault((each.mesh, f"{each.plan.seconds:.6g}", each.plan.peak_bytes), each)
     found = sorted(distinct.values(), key=lambda each: each.plan.seconds)
     return ShardingSearch((*found, *own), first if first.plan.fits else None, request.hardware.memory)
 
 
-class _Clock:
-    """Shares out a time limit. What one piece of work does not use goes to the later ones."""
-
-    def __init__(self, seconds: float) -> None:
-        self._end, self.ran_out = time.monotonic() + seconds, False
-
-    def deadline(self, pieces_left: int) -> float:
-        now = time.monotonic()
-        return now + (self._end - now) / pieces_left
-
-
-def _on_each_mesh(request: Request, given: Meshes, clock: _Clock) -> Iterator[tuple[MeshSearch, Candidate]]:
-    meshes = request.meshes(given)
-    for done, mesh in enumerate(tracked("Searching for a sharding", meshes, mesh_text)):
-        search = MeshSearch(request, mesh)
-        found = search.fastest(request.hardware.memory, clock.deadline(len(meshes) - done))
-        clock.ran_out |= found.timed_out
-        yield search, found
-
-
-def _rank(candidate: Candidate) -> tuple[float, float]:
-    plan = candidate.plan
-    return (0, plan.seconds) if plan.fits else (plan.peak_bytes, plan.seconds)
-
-
-def _trade_offs(search: MeshSearch, clock: _Clock) -> Iterator[Candidate]:
+def _trade_offs(search: MeshSearch, deadline: float) -> Iterator[Candidate]:
     """The fastest plan of all, the leanest, and some between them at even steps of a logarithmic scale."""
     pieces = _LIMITS_BETWEEN + 3
-    yield (fastest := replace(search.fastest(math.inf, clock.deadline(pieces)), label="fastest"))
-    least, most = search.leanest(clock.deadline(pieces - 1)).plan.peak_bytes, fastest.plan.peak_bytes
+    yield (fastest := replace(search.fastest(math.inf, share_until(deadline, pieces)), label="fastest"))
+    least, most = search.leanest(share_until(deadline, pieces - 1)).plan.peak_bytes, fastest.plan.peak_bytes
     shares = [step / (_LIMITS_BETWEEN + 1) for step in range(1, _LIMITS_BETWEEN + 1)]
     between = (_rounded(least ** (1 - share) * most**share) for share in shares)
     limits = sorted({least, *(limit for limit in between if least < limit < most)})
     for done, limit in enumerate(tracked("Trading time for memory", limits, in_bytes)):
-        found = search.fastest(limit, clock.deadline(len(limits) - done))
+        found = search.fastest(limit, share_until(deadline, len(limits) - done))
         yield replace(found, label=f"best within {in_bytes(limit)}" if done else "leanest")
 
 

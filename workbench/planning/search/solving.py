@@ -2,10 +2,13 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from workbench.ir import DeviceMesh
+from workbench.ir import DeviceMesh, IRModule
 from workbench.planning.search.candidates import Annotations, Candidate
+from workbench.planning.search.conventions import as_annotated, data_parallel
 from workbench.planning.search.formulation import Formulation
 from workbench.planning.search.lives import Picks
 from workbench.planning.search.menu import Menu
@@ -18,12 +21,14 @@ from workbench.planning.search.sizing import Sizing
 from workbench.planning.search.space import Space, dims_by_axis
 from workbench.sharding.graph import Graph
 from workbench.sharding.graph_builder import graph_of
-from workbench.sharding.propagation import laid_out_as, propagate
+from workbench.sharding.propagation import laid_out_as
 from workbench.transform.distributed.annotate_sharding import with_mesh
 
 _SMALL_PROGRAM = 16
 """Up to so many calls, on one or two axes, the search leaves nothing out to be quicker."""
 _MOST_ATTEMPTS = 16
+_SHARE_FOR_RETRIES = 0.6
+"""The rest of the time is kept for finding the least memory, should they all fail."""
 _ROUNDING = 1e-6
 
 
@@ -32,6 +37,8 @@ class _Attempts:
     bound: float = 0
     """No plan within the limit takes fewer seconds."""
     fitting: Candidate | None = None
+    seconds: float = 0
+    """Of the one that fits, as the program counts them."""
     too_large: list[Candidate] = field(default_factory=list)
     timed_out: bool = False
 
@@ -54,41 +61,37 @@ class MeshSearch:
     def fastest(self, limit: float, deadline: float) -> Candidate:
         """The fastest plan within `limit`. Failing that, the one that needs least memory."""
         tried = self._attempts(limit, deadline)
-        found = tried.fitting
-        if found is None:
-            found = self.leanest(deadline)
-            gap = _gap(found.plan.seconds, tried.bound)
-            found = replace(found, gap=gap, timed_out=found.timed_out or tried.timed_out)
-        own = self._request.own_plan
-        is_beaten = found.plan.peak_bytes > limit or own.seconds < found.plan.seconds * (1 - _ROUNDING)
-        if not (self._request.own_meshes and own.peak_bytes <= limit and is_beaten):
-            return found
-        # Propagation alone did better: the time ran out, or it went a way that the search leaves out.
-        as_written, gap = (
-            Annotations(self.mesh, (), self._module, is_exact=True),
-            _gap(own.seconds, tried.bound),
-        )
-        return replace(found, module=propagate(self._module), plan=own, gap=gap, _annotate=lambda: as_written)
+        found = tried.fitting or self.leanest(deadline)
+        timed_out = tried.timed_out or found.timed_out
+        best = min([found, *self._unsolved(timed_out=timed_out)], key=lambda each: rank(each, limit))
+        seconds = tried.seconds if best is tried.fitting else best.plan.seconds
+        return replace(best, gap=_gap(seconds, tried.bound), timed_out=timed_out)
 
     def leanest(self, deadline: float) -> Candidate:
         """The fastest of the plans that need least memory."""
         if self._leanest is None:
             least = self._formulation.leanest(deadline - time.monotonic())
             tried = _Attempts() if least.picks is None else self._attempts(least.peak_bytes, deadline)
-            found = [tried.fitting] if tried.fitting else tried.too_large
-            if not tried.fitting and least.picks is not None:
-                found.append(self._candidate(least.picks))
-            if not least.is_proved or not found:
-                found.append(self._candidate(self._formulation.quick_picks()))
-            best = min(found, key=lambda each: (each.plan.peak_bytes, each.plan.seconds))
+            best = tried.fitting
+            if best is None or not least.is_proved:
+                all_picks = [x for x in (least.picks, self._formulation.quick_picks()) if x is not None]
+                found = [*filter(None, [best]), *tried.too_large, *map(self._candidate, all_picks)]
+                best = min(found, key=lambda each: rank(each, 0))
+                # The program counted too little for its own leanest, so a leaner plan may lie in between.
+                while least.is_proved and (
+                    leaner := self._attempts(best.plan.peak_bytes - 1, deadline).fitting
+                ):
+                    best = leaner
             self._leanest = replace(best, timed_out=not least.is_proved)
         return self._leanest
 
     def _attempts(self, limit: float, deadline: float) -> _Attempts:
         """The program can count less memory than the plan, as when a kept form serves a later move."""
         tried, ceiling, excluded = _Attempts(self._formulation.least_seconds), limit, list[Picks]()
+        last_retry = time.monotonic() + (deadline - time.monotonic()) * _SHARE_FOR_RETRIES
         for attempt in range(_MOST_ATTEMPTS):
-            solution = self._formulation.fastest(ceiling, excluded, deadline - time.monotonic())
+            seconds = (last_retry if attempt else deadline) - time.monotonic()
+            solution = self._formulation.fastest(ceiling, excluded, seconds)
             tried.timed_out |= not solution.is_proved
             if ceiling == limit and math.isfinite(solution.bound):
                 tried.bound = max(tried.bound, solution.bound)
@@ -96,14 +99,24 @@ class MeshSearch:
                 break
             found = self._candidate(solution.picks)
             if (excess := found.plan.peak_bytes - limit) <= 0:
-                gap = _gap(solution.seconds, tried.bound)
-                tried.fitting = replace(found, gap=gap, timed_out=tried.timed_out)
+                tried.fitting, tried.seconds = found, solution.seconds
                 break
             tried.too_large.append(found)
             excluded.append(solution.picks)
             if attempt >= self._exact_attempts:
                 ceiling -= excess * 2 ** (attempt - self._exact_attempts)
         return tried
+
+    def _unsolved(self, *, timed_out: bool) -> Iterator[Candidate]:
+        """Propagation can do better when the time ran out, or by a way that the search leaves out."""
+        if self._request.own_meshes:
+            yield as_annotated(self._request, self._module, self.mesh)
+        if timed_out:
+            yield from self._conventional
+
+    @cached_property
+    def _conventional(self) -> list[Candidate]:
+        return list(data_parallel(self._request, self._module, self.mesh, self._graph.instances[0]))
 
     def _candidate(self, picks: Picks) -> Candidate:
         for tensor, port in self._problem.stated.items():
@@ -113,11 +126,25 @@ class MeshSearch:
             edge.mesh, edge.cutting = self.mesh, choice.taken(picks).cutting
         explain(self._problem, picks)
         module = laid_out_as(self._graph, self._module, [self._request.function])
+        plan = self._request.plan(module)
+
+        def is_reproduced_by(annotated: IRModule) -> bool:
+            again = self._request.plan(annotated)
+            return (
+                math.isclose(again.seconds, plan.seconds, rel_tol=_ROUNDING)
+                and again.peak_bytes <= plan.peak_bytes
+            )
 
         def annotate() -> Annotations:
-            return Reproduction(self._module, self._graph, self._problem, picks).annotations()
+            return Reproduction(self._module, self._graph, self._problem, picks).annotations(is_reproduced_by)
 
-        return Candidate("", self.mesh, module, self._request.plan(module), _annotate=annotate)
+        return Candidate("", self.mesh, module, plan, _annotate=annotate)
+
+
+def rank(candidate: Candidate, limit: float) -> tuple[float, ...]:
+    """Least for the fastest that fits, or else for the leanest. Of equals, for the plainest mesh."""
+    plan, axes = candidate.plan, len(candidate.mesh.shape) if candidate.mesh else 0
+    return plan.peak_bytes * (plan.peak_bytes > limit), float(f"{plan.seconds:.9g}"), axes
 
 
 def _constrained(graph: Graph) -> Graph:
