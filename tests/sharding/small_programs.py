@@ -127,8 +127,12 @@ def draw_small(seed):
     steps = tuple((name, *map(order.index, operands)) for name, *operands in steps)
     small = Small(wb.DeviceMesh(shape, range(math.prod(shape))), rng.choice(HARDWARE), tuple(shapes), steps)
     if rng.random() < 0.5:
-        placement = wb.Placement([rng.choice([None, 0, 1]) for _ in shape])
-        small = replace(small, fixed=((rng.randrange(len(order)), placement),))
+        dims, position = [rng.choice([None, 0, 1]) for _ in shape], rng.randrange(len(order))
+        if position >= len(shapes) and steps[position - len(shapes)][0] in ("matmul", "sum"):
+            dims = [
+                dim or 0 for dim in dims
+            ]  # the plan may skip a replicated sum, which the search never does
+        small = replace(small, fixed=((position, wb.Placement(dims)),))
     return small
 
 

@@ -252,3 +252,14 @@ def test_seventy_billion_parameters_are_planned_on_4096_devices_in_under_a_gigab
     )
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < 1e9
+
+
+def test_an_assumed_size_also_sizes_the_call_that_is_cast():
+    module = wb.parse("""
+        @R.function
+        def main(x: R.Tensor((12,), "float32")):
+            k = T.int64()
+            distinct = R.match_cast(R.unique(x), R.Tensor((k,), "float32"))
+            return distinct
+    """)
+    assert wb.plan(module, sizes={"k": 5}).peak_bytes == 4 * (12 + 5)

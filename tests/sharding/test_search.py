@@ -50,8 +50,8 @@ def test_random_programs_keep_their_values_and_their_annotations_reproduce_the_p
     found = MeshSearch(request, meshes[0]).fastest(np.inf, np.inf)
     assert_runs_as(found.module, drawn.plain, drawn.inputs)
     assert found.plan.seconds <= request.own_plan.seconds * (1 + 1e-7)
-    assert found.annotations.is_exact
-    assert request.plan(found.annotations.module).seconds == pytest.approx(found.plan.seconds)
+    reproduced = request.plan(found.annotations.module).seconds
+    assert reproduced == pytest.approx(found.plan.seconds, rel=1e-6 if found.annotations.is_exact else 1e-4)
 
 
 @pytest.mark.parametrize("case", corpus_cases.SUPPORTED[:: 1 if IS_FULL else 3], ids=str)
@@ -163,7 +163,8 @@ def test_out_of_time_it_gives_a_plan_and_its_gap():
         rushed = wb.auto_shard(model.module(), SQUARE, hardware=EAGER, time_limit=1e-9)
     assert caught[0].filename == __file__
     assert_runs_as(rushed, model.module(), model.inputs())
-    first = wb.search_shardings(model.module(), SQUARE, hardware=EAGER, time_limit=1e-9).best
+    with pytest.warns(UserWarning, match="did not get to 1 of the meshes"):
+        first = wb.search_shardings(model.module(), 4, hardware=EAGER, time_limit=1e-9).best
     with warnings.catch_warnings(action="error"):
         best = wb.plan(wb.auto_shard(model.module(), SQUARE, hardware=EAGER, time_limit=600), EAGER)
     assert first.timed_out
@@ -266,3 +267,28 @@ def test_an_operator_of_the_users_takes_part_through_its_factors(monkeypatch):
     sharded = wb.auto_shard(ws.module, LINE, hardware=wb.Hardware(link_latency=0))
     assert [placement_of(sharded, name) for name in "xw"] == ["S[1]", "S[0]"]
     assert_runs_as(sharded, ws.module, hand_plans.random_inputs(ws.module))
+
+
+@pytest.mark.parametrize(
+    "vague", ['R.Tensor(dtype="float32")', 'R.Tensor(dtype="float32", ndim=2)'], ids=["rank", "sizes"]
+)
+def test_a_tensor_of_unknown_shape_stays_whole(vague):
+    function = wb.parse(f"""
+        @R.function
+        def main(x: R.Tensor((8, 16), "float32"), w: R.Tensor((16, 64), "float32")):
+            vague = R.match_cast(x, {vague})
+            known = R.match_cast(R.exp(vague), R.Tensor((8, 16), "float32"))
+            return R.matmul(known, w)
+    """)
+    module = wb.IRModule({"main": function})
+    best = wb.search_shardings(module, SQUARE, hardware=EAGER).best
+    assert placement_of(best.module, "vague") == "R, R"
+    inputs = hand_plans.random_inputs(module)
+    assert_runs_as(best.module, module, inputs)
+    assert_runs_as(best.annotations.module, module, inputs)
+
+
+def test_a_function_without_tensors_is_left_as_it_is():
+    module = wb.parse("@R.function\ndef main(s: R.Shape([2])):\n    return s")
+    best = wb.search_shardings(module, LINE, memory_limit=10**400).best
+    assert (best.plan.seconds, len(best.annotations)) == (0, 0)

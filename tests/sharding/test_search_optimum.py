@@ -5,9 +5,13 @@ import os
 
 import pytest
 from sharding import hand_plans
+from sharding.decoders import Decoder, Layout
 from sharding.small_programs import draw_small, frontier
 
 import workbench as wb
+from workbench import transform as passes
+from workbench.planning.search.request import Request
+from workbench.planning.search.solving import MeshSearch
 
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 MODELS = [hand_plans.mlp, hand_plans.transformer, hand_plans.convolutional]
@@ -54,3 +58,62 @@ def test_it_is_no_slower_than_any_hand_written_plan_that_fits(model, shape):
             plan = wb.plan(wb.auto_shard(model(), mesh, rival.peak_bytes, hardware=hardware), hardware)
             assert plan.peak_bytes <= rival.peak_bytes
             assert plan.seconds <= rival.seconds * (1 + 1e-7)
+
+
+def fused(module):
+    stages = [passes.LegalizeOps(), passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()]
+    return passes.Sequential(stages)(module)
+
+
+ONE_LAYER = Decoder(layers=1, batch=2, length=64, width=1024, heads=8, hidden=4096, attention="matmul")
+LINE = wb.DeviceMesh((4,), range(4))
+
+
+def test_fused_kernels_are_no_slower_than_under_megatrons_layout():
+    columns, rows = dict.fromkeys(["[qkv]0", "up0"], "S[1]"), dict.fromkeys(["out0", "down0"], "S[0]")
+    kernels = fused(ONE_LAYER.module())
+    rival = wb.plan(passes.AnnotateSharding(LINE, columns | rows)(kernels))
+    assert wb.plan(wb.auto_shard(kernels, LINE, rival.peak_bytes)).seconds <= rival.seconds * (1 + 1e-7)
+
+
+BRANCHING = """
+@R.function
+def main(
+    c: R.Tensor((), "bool"), x: R.Tensor((64, 256), "float32"), z: R.Tensor((64, 256), "float32"),
+    v: R.Tensor((256, 1000), "float32"), w: R.Tensor((256, 1000), "float32"),
+):
+    if c:
+        y = R.matmul(x, w)
+    else:
+        y = R.nn.relu(R.matmul(R.exp(z), v))
+    return R.mean(y, axis=[1])
+"""
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        ONE_LAYER.module,
+        lambda: fused(ONE_LAYER.module()),
+        hand_plans.convolutional,
+        lambda: wb.parse(BRANCHING),
+    ],
+    ids=["operators", "fused", "convolutional", "branching"],
+)
+def test_the_integer_program_counts_as_the_plan_does(build):
+    """Were it to count more memory, it would miss plans that fit, and no check of its answer could tell."""
+    search = MeshSearch(Request.checked(build(), "main", wb.Hardware(compute_rate=1e12), None, None), LINE)
+    program = search._formulation
+    least = program.leanest(600).peak_bytes
+    for limit in (least, least * 1.1, math.inf):
+        solution = program.fastest(limit, [], 600)
+        plan = search._candidate(solution.picks).plan
+        assert plan.seconds == pytest.approx(solution.seconds, rel=1e-6)
+        assert program.fastest(plan.peak_bytes, [], 600).seconds == pytest.approx(plan.seconds, rel=1e-6)
+
+
+def test_out_of_time_it_is_no_slower_than_data_parallelism():
+    mesh = wb.DeviceMesh((2, 4), range(8))
+    with pytest.warns(UserWarning, match="time limit"):
+        rushed = wb.auto_shard(hand_plans.transformer(), mesh, time_limit=1e-9)
+    assert wb.plan(rushed).seconds <= wb.plan(hand_plans.transformer(mesh, Layout(data=(0, 1)))).seconds

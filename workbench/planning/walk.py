@@ -54,17 +54,20 @@ class Walk:
     def _enter(self, closure: Closure, arguments: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
         function, scope = closure.function, replace(closure.scope.nested(), mesh=mesh)
         for param, (value, struct_info) in zip(function.params, (*arguments, *closure.last), strict=True):
-            self._match(param, value, struct_info, scope)
+            self._define_symbols(param, struct_info, scope)
+            self._match(param, value, scope)
         self._open.append(function)
         result = self._sequence(function.body, scope)
         self._open.pop()
         return result
 
-    def _match(self, var: Var, value: Any, actual: StructInfo, scope: Scope) -> None:
+    def _define_symbols(self, var: Var, actual: StructInfo, scope: Scope) -> None:
         known = matched_symbols(var.struct_info, actual)
         for symbol in defined_symbols(var.struct_info):
             if symbol not in scope.sizes:
                 scope.sizes[symbol] = known.get(symbol, self._assumed.get(symbol.name, symbol))
+
+    def _match(self, var: Var, value: Any, scope: Scope) -> None:
         if isinstance(value, Allocation) and value.bytes is None:
             value.bytes = bytes_of(scope.sized(var.struct_info))
         scope.values[var] = value
@@ -72,6 +75,8 @@ class Walk:
     def _sequence(self, sequence: SeqExpr, scope: Scope) -> Any:
         for binding in sequence.bindings:
             site = self._sites.of(binding, scope.function)
+            if isinstance(binding, MatchCast):  # first, since its value may be a call that is sized by them
+                self._define_symbols(binding.var, scope.type_of(binding.value), scope)
             if isinstance(binding.value, Call):
                 value = self._call(binding, binding.value, site, scope)
             elif isinstance(binding.value, If):
@@ -79,7 +84,7 @@ class Walk:
             else:
                 value = self._value(binding.value, site, scope)
             if isinstance(binding, MatchCast):
-                self._match(binding.var, value, scope.type_of(binding.value), scope)
+                self._match(binding.var, value, scope)
             scope.values[binding.var] = value
         return self._value(sequence.body, Site(scope.function, "the result", None), scope)
 

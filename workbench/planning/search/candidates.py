@@ -39,7 +39,7 @@ class Annotations:
     module: IRModule
     """The user's module with them written in, for `PropagateSharding`."""
     is_exact: bool
-    """False if no annotations can say all that the search chose, as for two layouts of one function."""
+    """False if their plan has another time or more memory, as when one function was laid out in two ways."""
 
     def __iter__(self) -> Iterator[Annotation]:
         return iter(self.lines)
