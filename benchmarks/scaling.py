@@ -4,8 +4,8 @@ Passes are chained, each on the result of the last. The figures of every pass go
 """
 
 import inspect
+import statistics
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ import workbench as wb
 from benchmarks.measuring import Row, in_fresh_process
 from benchmarks.peak_memory import peak_growth
 from benchmarks.stacks import BATCH, WIDTH, stack, transformer_layer
+from benchmarks.steady_clock import Effort, steady_clock
 from workbench import transform
 from workbench.script import relax as R
 
@@ -35,15 +36,17 @@ class Cost(NamedTuple):
 
 class Meter:
     def __init__(self) -> None:
-        self.costs: dict[str, Cost] = {}
+        self.efforts: dict[str, Effort] = {}
+        self.bytes: dict[str, int] = {}
 
     def measure(self, name: str, work: Callable[[], _Result]) -> _Result:
-        with peak_growth() as growth:
-            start = time.process_time()
+        with peak_growth() as growth, steady_clock() as effort:
             result = work()
-            seconds = time.process_time() - start
-        self.costs[name] = Cost(seconds, max(growth.bytes, _LEAST_BYTES))
+        self.efforts[name], self.bytes[name] = effort, max(growth.bytes, _LEAST_BYTES)
         return result
+
+    def costs_at(self, speed: float) -> dict[str, Cost]:
+        return {name: Cost(each.seconds_at(speed), self.bytes[name]) for name, each in self.efforts.items()}
 
     def run(self, module: wb.IRModule, *passes: transform.Pass) -> wb.IRModule:
         for each in passes:
@@ -57,7 +60,9 @@ class Meter:
 
 
 def rows() -> Iterator[Row]:
-    small, large = (in_fresh_process(costs_at, size) for size in (SMALL, LARGE))
+    meters = [in_fresh_process(metered, size) for size in (SMALL, LARGE)]
+    usual_speed = statistics.median(effort.speed for meter in meters for effort in meter.efforts.values())
+    small, large = (meter.costs_at(usual_speed) for meter in meters)
     passes = all_passes()
     assert passes <= small.keys(), f"not measured: {', '.join(passes - small.keys())}"
     for name in small:
@@ -91,12 +96,12 @@ def _figures(name: str, small: Cost, large: Cost) -> str:
     )
 
 
-def costs_at(bindings: int) -> dict[str, Cost]:
+def metered(bindings: int) -> Meter:
     meter = Meter()
     for size in _WARM_UP, bindings:  # imports and tables that are made once would flatter the ratio
         for chain in CHAINS:
             chain(meter, size)
-    return meter.costs
+    return meter
 
 
 def _lowering(meter: Meter, bindings: int) -> None:
