@@ -1,4 +1,5 @@
 import os
+import sys
 import threading
 
 import pytest
@@ -19,8 +20,7 @@ def compilations(monkeypatch):
     """The thread that each of XLA's compilations ran on, starting with no shared program."""
     import jax  # late, because it reads the environment
 
-    from workbench.runtime import jitted
-    from workbench.runtime.recent import Recent
+    from workbench.runtime import code_space, jitted
 
     threads = []
 
@@ -28,7 +28,10 @@ def compilations(monkeypatch):
         if event.endswith("backend_compile_duration"):
             threads.append(threading.current_thread())
 
-    monkeypatch.setattr(jitted, "shared", Recent(jitted.SHARED_OPERATORS))
+    # What earlier tests compiled must not crowd out the programs that this one counts.
+    code_space.make_room()
+    monkeypatch.setattr(code_space, "_most_mappings", lambda: sys.maxsize)
+    monkeypatch.setattr(jitted, "shared", code_space.program_cache(jitted.SHARED_OPERATORS))
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield threads
     jax.monitoring.unregister_event_duration_listener(listen)

@@ -15,11 +15,11 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import Constant, DeviceMesh, IRModule
 from workbench.progress import Progress
+from workbench.runtime.code_space import make_room, program_cache
 from workbench.runtime.devices import Devices
 from workbench.runtime.interruptible import Executable
 from workbench.runtime.partition import Run
 from workbench.runtime.places import Place
-from workbench.runtime.recent import Recent
 from workbench.runtime.structure import Structure
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, stand_in
@@ -31,7 +31,7 @@ LEAST_OPERATORS = 100
 OWN_PROGRAMS = 1024
 """For how many sets of shapes a piece keeps its programs, whether or not they are still shared."""
 
-shared: Recent[Executable] = Recent(SHARED_OPERATORS)
+shared = program_cache(SHARED_OPERATORS)
 
 
 class Host(Protocol):
@@ -54,7 +54,7 @@ class Jitted:
         self._sharding = host.devices.sharding(self._place)
         structure = Structure(host.module, parts)
         self._key, self._constants = structure.key, structure.constants
-        self._own: Recent[Executable] = Recent(OWN_PROGRAMS)
+        self._own = program_cache(OWN_PROGRAMS)
 
     @cached_property
     def _placed(self) -> list[Any]:
@@ -96,6 +96,7 @@ class Jitted:
             (self._host.tracks_writes, jax.config.values["jax_default_matmul_precision"]),
         )
         if (executable := shared.get(key)) is None or executable.has_failed:
+            make_room()
             executable = self._new(args, progress)
             shared.add(key, executable, self._weight)
         return executable

@@ -30,5 +30,16 @@ class Recent(Generic[Value]):
             self._entries[key] = value, weight
             self._weight += weight - replaced
             while self._weight > self.capacity:
-                _, (_, dropped) = self._entries.popitem(last=False)
-                self._weight -= dropped
+                self._forget_oldest()
+
+    def forget_older_half(self) -> int:
+        """How many entries went. The latest always stays."""
+        with self._lock:
+            count = len(self._entries) // 2
+            for _ in range(count):
+                self._forget_oldest()
+            return count
+
+    def _forget_oldest(self) -> None:
+        _, (_, weight) = self._entries.popitem(last=False)
+        self._weight -= weight

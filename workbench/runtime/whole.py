@@ -7,6 +7,7 @@ shapes, dtypes and devices, and the values of the scalars. So a call like an ear
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -28,7 +29,8 @@ class WholeFunction:
         self._jitted = Jitted(
             driver, f"Compiling {name}", run, [GlobalVar(name)], partial(_traced_call, name)
         )
-        self._known: dict[Hashable, Executable] = {}
+        self._known: WeakValueDictionary[Hashable, Executable] = WeakValueDictionary()
+        """Weak, so that a program is freed when the caches forget it."""
 
     @classmethod
     def of(cls, driver: Driver, name: str) -> Self | None:
