@@ -26,7 +26,10 @@ def program_cache(capacity: int) -> Recent[Executable]:
 def make_room() -> None:
     """Leave half of the mappings for the next program, or else only the latest program in each cache."""
     with _lock:
-        while _is_crowded() and sum(cache.forget_older_half() for cache in _caches):
+        while _is_crowded():
+            forgotten = sum(cache.forget_older_half() for cache in _caches)
+            if not forgotten:
+                return
             gc.collect()  # JAX holds a program's code in reference cycles
 
 
