@@ -310,3 +310,25 @@ def test_what_tvm_legalizes_into_packed_calls_runs(executor, capsys):
     result = executor(wb.parse(legalized))["main"](X)
     assert capsys.readouterr().out == "x is [0. 1. 2. 3.]\n"
     assert_same(result, wb.interpret(module)["main"](X))
+
+
+def test_a_large_table_of_indices_is_compiled_in():
+    main = wb.compile(module_of(f"x: {VECTOR}", 'return R.nn.pad(x, [2, 2], "reflect")'))["main"]
+    x = np.arange(1000, dtype="float32")
+    for _ in range(2):  # a repeated call takes a shorter way
+        np.testing.assert_array_equal(main(x), np.pad(x, 2, "reflect"))
+
+
+@pytest.mark.parametrize("rows", [2, 6])
+def test_an_uneven_size_may_share_a_factor_with_the_mesh(rows):
+    infos = '{"mesh": [R.device_mesh((4,), I.Range(0, 4))]}'
+    module = module_of('x: R.DTensor(("n", 2), "float32", "mesh[0]", "S[0]")', "return -x", infos=infos)
+    x = np.arange(rows * 2, dtype="float32").reshape(rows, 2)
+    with pytest.warns(UserWarning, match="does not split evenly"):
+        np.testing.assert_array_equal(wb.compile(module)["main"](x), -x)
+
+
+def test_subnormals_are_kept_where_xla_can_keep_them():
+    tiny = np.full(4, 1e-40, "float32")
+    doubled = wb.compile(module_of(f"x: {VECTOR}", "return x + x"))["main"](tiny)
+    assert (doubled == tiny + tiny).all() or jax.__version_info__ < (0, 12, 2)

@@ -29,6 +29,7 @@ from workbench.planning.hlo import CompiledCollective, collectives_in
 from workbench.planning.plans import Plan
 from workbench.planning.sizes import bound, numbers, total
 from workbench.planning.text import in_bytes, table
+from workbench.runtime.compiler_options import COMPILER_OPTIONS
 from workbench.runtime.devices import Devices
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
@@ -139,7 +140,7 @@ class _Compiler:
         def abstract(values: Sequence[Var | Constant]) -> Any:
             return pack(tuple(self._abstract(value.struct_info, run.place) for value in values))
 
-        jitted = jax.jit(trace, keep_unused=True, compiler_options={"xla_allow_excess_precision": False})
+        jitted = jax.jit(trace, keep_unused=True, compiler_options=COMPILER_OPTIONS)
         executable = jitted.lower(abstract(inputs), abstract(constants)).compile()
         memory, costs = executable.memory_analysis(), executable.cost_analysis() or {}
         count = len(run.place.device_ids) if isinstance(run.place, DeviceMesh) else 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo
@@ -101,7 +101,7 @@ class Devices:
             self._shardings[key] = (
                 NamedSharding(located, partition_spec(placement))
                 if isinstance(located, Mesh)
-                else SingleDeviceSharding(located)
+                else make_single_device_sharding(located)
             )
         return self._shardings[key]
 

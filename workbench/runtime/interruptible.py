@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+from workbench.runtime.compiler_options import COMPILER_OPTIONS
+
 _POLL_SECONDS = 0.1
 
 
@@ -24,7 +26,7 @@ class Executable:
         self._compiling = pool.submit(_compiled, lowered)
         pool.shutdown(wait=False)
         self._has_peers = has_peers
-        self._takes_64_bits = any(each.dtype.itemsize == 8 for each in jax.tree.leaves(lowered.in_avals))
+        self._takes_64_bits = any(each.dtype.itemsize == 8 for each in jax.tree.leaves(lowered.args_info))
 
     @property
     def has_failed(self) -> bool:
@@ -48,8 +50,7 @@ class Executable:
 
 def _compiled(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     with jax.enable_x64(True):  # the setting is per thread
-        # Without this option XLA skips the rounding between two bfloat16 operators.
-        return lowered.compile({"xla_allow_excess_precision": False})
+        return lowered.compile(COMPILER_OPTIONS)
 
 
 def _ready(results: Any) -> Any:

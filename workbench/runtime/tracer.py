@@ -132,5 +132,5 @@ class Tracer(Machine):
         ):
             return value
         return jax.lax.with_sharding_constraint(
-            value, self._devices.sharding(struct_info.mesh, struct_info.placement)
+            value, self._devices.storage(struct_info, value.shape, struct_info.mesh)
         )
