@@ -160,7 +160,7 @@ def test_a_symbol_can_be_tied_to_another():
     [
         ({"z": 1}, "no symbol `z`; it has j, k, m, n"),
         ({"n": -1}, "negative size"),
-        ({"n": 1.5}, "not an int64"),
+        ({"n": 1.5}, "does not fit in int64"),
         ({"n": "q * 2"}, "`q`"),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.symbolic.fitting import require_number_fits
 
 BITS = {
     "bool": 8,
@@ -66,6 +67,25 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 def float_info(dtype: np.dtype[Any]) -> Any:
     """`np.finfo`, of any of the IR's floats."""
     return (import_module("ml_dtypes") if dtype_name(dtype) in _EXTENSIONS else np).finfo(dtype)
+
+
+def require_fits(value: Any, dtype: str) -> None:
+    """Refuse a number, or an array of them, that `dtype` would truncate, wrap or overflow. It may round."""
+    array = np.asarray(value)
+    if array.dtype == numpy_dtype(dtype) or not array.size:
+        return
+    for number in array.flat if array.dtype == object else _hardest_to_fit(array, dtype):
+        require_number_fits(number.item() if isinstance(number, np.generic) else number, dtype)
+
+
+def _hardest_to_fit(array: np.ndarray[Any, Any], dtype: str) -> list[Any]:
+    """A few elements, such that all fit if these do."""
+    if array.dtype.kind in "biu":
+        return [array.min(), array.max()]
+    array = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+    is_finite = np.isfinite(array)
+    odd = np.isinf(array) if is_float(dtype) else ~is_finite | (array != np.trunc(array))
+    return [*array[odd][:1], array.min(where=is_finite, initial=0), array.max(where=is_finite, initial=0)]
 
 
 def dlpack_code(dtype: str) -> int:

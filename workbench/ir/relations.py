@@ -21,7 +21,7 @@ from workbench.ir.struct_info import (
     leaves,
     tensor_of,
 )
-from workbench.symbolic import Dim, Symbol, as_prim, same_size, simplify, substitute, symbols_in
+from workbench.symbolic import Dim, Symbol, as_prim, literal, same_size, simplify, substitute, symbols_in
 
 
 def map_leaves(struct_info: StructInfo, change: Callable[[StructInfo], StructInfo]) -> StructInfo:
@@ -74,7 +74,8 @@ def with_sizes(leaf: StructInfo, sizes: Sequence[Dim] | None) -> StructInfo:
         case ShapeStructInfo():
             return ShapeStructInfo(sizes, leaf.ndim)
         case PrimStructInfo():
-            return PrimStructInfo(leaf.dtype, None if sizes is None else as_prim(sizes[0]))
+            value = None if sizes is None else sizes[0]
+            return PrimStructInfo(leaf.dtype, literal(value, leaf.dtype) if isinstance(value, int) else value)
     return leaf
 
 

@@ -1,5 +1,6 @@
 """The typing of scalars in kernels: bare numbers are 32 bits wide, and mixed dtypes are cast."""
 
+from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,6 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import is_float, is_integer
 from workbench.symbolic import Apply, Imm, PrimExpr, cast, combine, evaluate, literal
 from workbench.symbolic.expr import COMPARISONS
+from workbench.symbolic.fitting import fits, require_number_fits
 
 UNARY_MATH = (
     *("acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "exp", "exp2"),
@@ -48,25 +50,32 @@ def _bare(value: Any, dtype: str | None) -> Imm:
     if isinstance(value, bool | np.bool_):
         return literal(value)
     if isinstance(value, Integral):
-        return literal(value, "int32" if -(2**31) <= int(value) < 2**31 else "int64")
-    return literal(value, dtype if dtype and is_float(dtype) else "float32")
+        widths = ("int32", "int64", dtype or "int64")
+        return literal(value, next((each for each in widths if fits(int(value), each)), widths[-1]))
+    return literal(value, dtype or "float32")
 
 
 def _as_dtype(expr: PrimExpr, dtype: str) -> PrimExpr:
+    """A cast that nobody wrote, which therefore may not change a constant."""
     if expr.dtype == dtype:
         return expr
-    if isinstance(expr, Imm) and is_integer(expr.dtype) and (is_float(dtype) or _fits(expr.value, dtype)):
+    if isinstance(expr, Imm) and is_integer(expr.dtype):
         return literal(expr.value, dtype)
+    for outcome in _constant_outcomes(expr):
+        require_number_fits(outcome.value, dtype)
     return cast(dtype, expr)
 
 
-def _fits(value: Any, dtype: str) -> bool:
-    return is_integer(dtype) and bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+def _constant_outcomes(expr: PrimExpr) -> Iterator[Imm]:
+    """The literals that `expr` may come to as they stand."""
+    if isinstance(expr, Imm):
+        yield expr
+    elif isinstance(expr, Apply) and expr.op in CHOICES:
+        for side in expr.args[1:]:
+            yield from _constant_outcomes(side)
 
 
 def _typed(expr: PrimExpr) -> PrimExpr:
-    if isinstance(expr, Imm) and is_integer(expr.dtype) and not _fits(expr.value, expr.dtype):
-        raise WorkbenchError(f"{expr.value} does not fit in {expr.dtype}")
     if not isinstance(expr, Apply):
         return expr
     op, args = expr.op, tuple(map(_typed, expr.args))
@@ -85,7 +94,7 @@ def _typed(expr: PrimExpr) -> PrimExpr:
     # Printed bare, two integers would be combined by Python as the text is read.
     if (op in ARITHMETIC or op in COMPARISONS) and all(_is_plain_integer(arg) for arg in args):
         value = evaluate(typed, {})
-        return literal(value, typed.dtype) if typed.dtype == "bool" or _fits(value, typed.dtype) else typed
+        return literal(value, typed.dtype) if fits(value, typed.dtype) else typed
     return typed
 
 

@@ -14,6 +14,9 @@ from workbench.ir.dtypes import as_dtype, is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops.numerics import limits
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, as_prim, cast as _cast, combine, literal, select
+from workbench.symbolic.text import read_number
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class ScalarType:
@@ -28,7 +31,11 @@ class ScalarType:
             return self._symbol()
         if isinstance(value, PrimExpr) and not isinstance(value, Imm):
             return value if value.dtype == self.dtype else _cast(self.dtype, value)
-        return literal(float(value) if isinstance(value, str) else getattr(value, "value", value), self.dtype)
+        number = read_number(value) if isinstance(value, str) else getattr(value, "value", value)
+        if self.dtype == "bfloat16" and isinstance(number, float) and abs(number) == _FLOAT32_MAX:
+            # TVM prints these as the limits of bfloat16, though they are past them.
+            return max_value(self.dtype) if number > 0 else min_value(self.dtype)
+        return literal(number, self.dtype)
 
     def _symbol(self) -> Symbol:
         """At the top level of a cell, `n = T.int64()` is the size "n". A helper makes a new one each time."""

@@ -20,7 +20,7 @@ from workbench.ir import (
     as_struct_info,
 )
 from workbench.ir.dtypes import as_dtype
-from workbench.symbolic import as_dim, as_prim
+from workbench.symbolic import as_dim, as_prim, literal
 
 Constructor = TypeVar("Constructor", bound=Callable[..., StructInfo])
 
@@ -63,11 +63,11 @@ def Shape(values: Iterable[Any] | None = None, ndim: int = -1) -> ShapeStructInf
 
 
 def Prim(dtype: Any = None, value: Any = None) -> PrimStructInfo:
-    known = None if value is None else as_prim(value if isinstance(value, float) else as_dim(value))
-    dtype = as_dtype(dtype) or (None if known is None else known.dtype)
+    known = value if value is None or isinstance(value, float) else as_dim(value)
+    dtype = as_dtype(dtype) or (None if known is None else as_prim(known).dtype)
     if dtype is None:
         raise WorkbenchError("R.Prim needs a dtype or a value")
-    return PrimStructInfo(dtype, known)
+    return PrimStructInfo(dtype, literal(known, dtype) if isinstance(known, int | float) else known)
 
 
 @_also_bare

@@ -17,35 +17,43 @@ from workbench.ir import (
     as_expr,
 )
 from workbench.ir.arrays import aligned_copy
-from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype
+from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype, require_fits
 from workbench.ir.expr import written
 from workbench.ir.relations import contradiction
 from workbench.symbolic import Imm, as_prim
+from workbench.symbolic.text import read_number
 
-_PYTHON_DEFAULTS = {"i": "int32", "u": "int32", "f": "float32"}
+_PYTHON_DEFAULTS = {"i": "int32", "u": "int32", "O": "int32", "f": "float32"}
 
 
 def const(value: Any, dtype: Any = None) -> Constant:
     """A constant with a copy of `value`. Python numbers are int32 or float32; an array keeps its dtype."""
     value = value.data if isinstance(value, Constant) else value.value if isinstance(value, Imm) else value
+    value = read_number(value) if isinstance(value, str) else value
     try:
-        given = np.asarray(float(value) if isinstance(value, str) else value)  # TVM prints "inf" and "nan"
+        given = np.asarray(value)
     except (TypeError, ValueError):
         given = np.asarray(None)
-    if given.dtype.kind in "OUSc":
+    if given.dtype.kind in "USc" or (given.dtype == object and not _holds_numbers(given)):
         raise WorkbenchError(
             f"R.const takes a number or an array of numbers, not this {type(value).__name__}"
         )
-    name = as_dtype(dtype) or (None if hasattr(value, "dtype") else _PYTHON_DEFAULTS.get(given.dtype.kind))
-    with np.errstate(all="ignore"):
-        data = aligned_copy(given, numpy_dtype(name) if name else None)
-    if (
-        name
-        and is_integer(name)
-        and not np.array_equal(data, np.trunc(given) if given.dtype.kind == "f" else given)
-    ):
-        raise WorkbenchError(f"R.const: the value does not fit in {name}. Give a wider dtype.")
-    return Constant.of(data)
+    is_array = hasattr(value, "dtype") and given.dtype != object
+    name = as_dtype(dtype) or (None if is_array else _PYTHON_DEFAULTS.get(given.dtype.kind))
+    if name is None:
+        return Constant.of(aligned_copy(given))
+    if not is_array and is_integer(name) and given.dtype.kind == "f":
+        given = np.asarray(value, object)  # one float in a list would round the integers beside it
+    try:
+        require_fits(given, name)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"R.const: {error.message}. Give a dtype that holds it.") from None
+    return Constant.of(aligned_copy(given, numpy_dtype(name)))
+
+
+def _holds_numbers(objects: np.ndarray[Any, Any]) -> bool:
+    """NumPy keeps an integer of more than 64 bits as an object."""
+    return all(isinstance(item, int | float) for item in objects.flat)
 
 
 def distributed_const(value: Any, struct_info: DTensorStructInfo) -> Constant:

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 
 from workbench import limits
 from workbench.errors import WorkbenchError
+from workbench.symbolic.fitting import fits, require_number_fits
 
 Scalar: TypeAlias = bool | int | float
 Dim: TypeAlias = "int | PrimExpr"
@@ -173,8 +174,7 @@ def literal(value: Any, dtype: str | None = None) -> Imm:
         raise WorkbenchError(f"expected a number, not {value!r}")
     if dtype is None:
         dtype = "bool" if isinstance(value, bool) else "int64" if isinstance(value, Integral) else "float64"
-    if "float" not in dtype and not (math.isfinite(value) and value == math.floor(value)):
-        raise WorkbenchError(f"{value} is not an {dtype}")
+    require_number_fits(value, dtype)
     return Imm(convert(value, dtype), dtype)
 
 
@@ -192,10 +192,12 @@ def as_prim(value: Any, like: Any = None, *, narrow: bool = False) -> PrimExpr:
     dtype = like.dtype if isinstance(like, PrimExpr) else "bool"
     if "int" in dtype and isinstance(value, float):
         return literal(value, "float32")  # as in TVM, `i * 0.5` is a float32
-    fits = dtype != "bool" and (isinstance(value, Integral) or "float" in dtype)
-    if fits and not narrow and _bits(dtype) < 32 and ("float" in dtype) != isinstance(value, Integral):
+    is_alike = dtype != "bool" and (isinstance(value, Integral) or "float" in dtype)
+    if is_alike and not narrow and _bits(dtype) < 32 and ("float" in dtype) != isinstance(value, Integral):
         dtype = "float32" if "float" in dtype else "int32"
-    return literal(value, dtype if fits else None)
+    if is_alike and not narrow and dtype == "int32" and not fits(value, dtype):
+        dtype = "int64"
+    return literal(value, dtype if is_alike else None)
 
 
 def _bits(dtype: str) -> int:

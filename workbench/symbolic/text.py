@@ -82,6 +82,17 @@ class ScalarSpelling:
 spell: Callable[[Dim], str] = ScalarSpelling().scalar
 
 
+def read_number(text: str) -> int | float:
+    """A quoted number. TVM quotes "inf" and "nan", for which Python has no literal."""
+    try:
+        number = int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+    except ValueError:
+        raise WorkbenchError(f"cannot read {text!r} as a number") from None
+    if abs(number) == math.inf and "inf" not in text.lower():
+        raise WorkbenchError(f"{text} does not fit in any dtype")
+    return number
+
+
 def as_dim(value: Any) -> Dim:
     """A size as users write it: an integer, a symbolic expression, or text such as "n * 2"."""
     if type(value) is int:

@@ -56,9 +56,12 @@ def _sizes(given: Mapping[str | Symbol, Any], function: Function, symbols: list[
         for symbol in meant:
             if symbol in sizes:
                 raise WorkbenchError(f"`{symbol}` is given twice, by name and as a symbol")
-            sizes[symbol] = (
-                as_dim(value) if isinstance(value, str | PrimExpr) else literal(value, symbol.dtype)
-            )
+            size = value.value if isinstance(value, Imm) else value
+            size = as_dim(size) if isinstance(size, str | PrimExpr) else size
+            try:
+                sizes[symbol] = size if isinstance(size, PrimExpr) else literal(size, symbol.dtype)
+            except WorkbenchError as error:
+                raise WorkbenchError(f"the value for `{symbol}`: {error.message}") from None
     return sizes
 
 
