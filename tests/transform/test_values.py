@@ -102,3 +102,24 @@ def test_a_name_that_is_bound_twice_is_found_as_it_is_printed():
     first, second = list(values)[2:4]
     assert first.name != second.name and f"{second.name}: " in module.script()
     assert_same(values["main", second.name].value, 2 * X.sum(0))
+
+
+def test_a_run_keeps_its_values_when_the_caller_reuses_an_array():
+    text = """
+@R.function
+def main(x: R.Tensor((4,), "float32"), pair: R.Tuple(R.Tensor((4,), "float32"))):
+    y = R.reshape(x, (2, 2))
+    z = pair[0]
+    return (y, z)
+"""
+    module, other = wb.parse(text), wb.parse(text.replace("R.reshape(x", "R.reshape(R.exp(x)"))
+    x, field = np.ones(4, "float32"), np.ones(4, "float32")
+    values, trace = (
+        wb.values(module, {"x": x, "pair": [field]}),
+        wb.trace([module, other], inputs=[x, [field]]),
+    )
+    x[:] = field[:] = 9
+    assert all((array == 1).all() for array in (*values.result, trace.first_divergence.expected))
+    for array in values.result:
+        array[:] = 7
+    assert [each.statistics.maximum for each in values] == [1] * 4

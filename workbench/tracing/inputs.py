@@ -23,6 +23,7 @@ from workbench.ir import (
 from workbench.ir.dtypes import is_float, is_integer, numpy_dtype
 from workbench.ir.relations import defined_symbols
 from workbench.runtime import Shape
+from workbench.runtime.values import is_tensor
 from workbench.symbolic import Dim, Symbol, evaluate
 
 _WEIGHT_ELEMENTS = 1024
@@ -54,12 +55,20 @@ def default_function(module: IRModule) -> str:
 
 
 def in_order(function: Function, inputs: Any) -> list[Any]:
-    if isinstance(inputs, list | tuple):
-        return list(inputs)
-    names = [param.name for param in function.params]
-    if not isinstance(inputs, Mapping) or inputs.keys() != set(names):
-        raise WorkbenchError(f"`inputs` is a list or a dictionary of the arguments {', '.join(names)}")
-    return [inputs[name] for name in names]
+    """Copies of the arguments. What is recorded of a run may be a view of one, and must outlast its reuse."""
+    if not isinstance(inputs, list | tuple):
+        names = [param.name for param in function.params]
+        if not isinstance(inputs, Mapping) or inputs.keys() != set(names):
+            raise WorkbenchError(f"`inputs` is a list or a dictionary of the arguments {', '.join(names)}")
+        inputs = [inputs[name] for name in names]
+    return list(map(copied, inputs))
+
+
+def copied(value: Any) -> Any:
+    """With arrays of its own, at any depth. A list becomes the tuple that it stands for."""
+    if isinstance(value, list | tuple) and not isinstance(value, Shape):
+        return tuple(map(copied, value))
+    return np.asarray(value).copy() if is_tensor(value) else value
 
 
 def candidate_inputs(

@@ -18,7 +18,7 @@ from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import is_tensor
 from workbench.script.printer import listing
 from workbench.sharding.layout import Index, device_at
-from workbench.tracing.inputs import candidate_inputs, default_function, entry, in_order
+from workbench.tracing.inputs import candidate_inputs, copied, default_function, entry, in_order
 from workbench.tracing.parts import Part, parts
 from workbench.tracing.recording import Recorder
 from workbench.tracing.statistics import Statistics, histogram
@@ -101,7 +101,7 @@ class Values(Displayable):
             with self._progress:
                 for param, arg in zip(params, args, strict=False):
                     self._note(function, param, None, None, arg)
-                self.result = watcher.function(watcher.entries[function])(*args)
+                self.result = copied(watcher.function(watcher.entries[function])(*args))
         except WorkbenchError as error:
             if error.binding is None:  # the arguments are wrong
                 raise

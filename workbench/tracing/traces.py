@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -213,7 +214,7 @@ def trace(
         original,
         steps,
         error,
-        Checker(function, args, sizes or {}, Tolerance(rtol, atol), checks_all=checks_all),
+        Checker(function, args, copy(sizes or {}), Tolerance(rtol, atol), checks_all=checks_all),
     )
     if args is not None:
         _ = traced.first_divergence
