@@ -14,6 +14,7 @@ from workbench.script import ir, relax, tir
 from workbench.script.metadata import NO_METADATA, read_metadata
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.modules import ModuleParser, parse_function
+from workbench.script.parser.pasted import PastedSource
 from workbench.script.parser.reader import Reader, is_docstring
 from workbench.script.source import Source
 from workbench.symbolic import Symbol
@@ -48,14 +49,14 @@ def parse(text: str) -> Any:
     """The module that TVMScript text describes, or the function if it holds just one and no class."""
     if not isinstance(text, str):
         raise WorkbenchError(f"wb.parse takes the text as a string, not {type(text).__name__}")
-    source = Source("the text", text)
+    source = PastedSource("the text", text)
     return _read(Reader(source, _PRELUDE, trusted=False), _top_level)
 
 
 @bulk_work()
 def parse_file(path: Path) -> IRModule | BaseFunc:
     """As `parse`, with errors and origins that name the file."""
-    source = Source.of_file(path)
+    source = PastedSource.of_file(path)
     try:
         return _read(Reader(source, _PRELUDE, trusted=False), _top_level)
     except WorkbenchError as error:
@@ -107,6 +108,8 @@ def _top_level(reader: Reader) -> IRModule | BaseFunc:
                     for alias in statement.names:  # nothing is imported: an alias only renames a namespace
                         if alias.name in _NAMESPACES and "script" in (getattr(statement, "module", "") or ""):
                             reader.define(alias.asname or alias.name, _NAMESPACES[alias.name])
+                case ast.Expr(value=ast.Name()) | ast.AnnAssign(value=None):
+                    pass  # a heading or a log's line that happens to be Python, such as `INFO: done`
                 case _ if not is_docstring(statement):
                     raise WorkbenchError(
                         "TVMScript text holds imports, constants and one module; not this statement"
