@@ -1,8 +1,11 @@
 """A model as a whole: its files, its weights, its signature, and the report of what is refused."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
+from interop.downloads import LFS_POINTER, as_in_a_cache
 from interop.onnx_models import model_of, on_runtime
 
 import workbench as wb
@@ -88,14 +91,64 @@ def test_weights_load_from_inside_the_models_folder(path):
     assert_is_the_layer(wb.from_onnx(str(path), weights="parameters"), **wb.onnx_weights(path))
 
 
-@pytest.mark.parametrize("way", ["relative", "absolute", "linked file", "linked folder"])
-def test_weights_outside_the_models_folder_are_refused(path, tmp_path, way):
+def test_weights_load_through_the_links_of_a_cache(path, tmp_path):
+    as_in_a_cache(path.parent, tmp_path / "blobs")
+    assert_is_the_layer(wb.from_onnx(path))
+    assert_is_the_layer(wb.from_onnx(path, weights="parameters"), **wb.onnx_weights(path))
+
+
+def test_weights_load_from_beside_the_model_that_a_link_leads_to(path, tmp_path):
+    (link := tmp_path / "latest.onnx").symlink_to(path)
+    assert_is_the_layer(wb.from_onnx(link))
+
+
+def test_a_pointer_is_not_read_as_weights(path):
+    (path.parent / "weights.bin").write_text(LFS_POINTER)
+    with pytest.raises(wb.WorkbenchError, match=r"weights\.bin: it is a Git LFS pointer"):
+        wb.from_onnx(path)
+
+
+def test_a_model_above_2_gib_imports(tmp_path):
+    """Its weights are a file with a hole, which takes no room. Only the whole sweep reads them."""
+    rows = 2**21 + 1
+    model = model_of(
+        """g (int64[n] at) => (float[n, 256] y) { rows = Gather(table, at) y = own.Twice(rows) }
+           <domain: "own", opset_import: ["" : 17]> Twice (a) => (b) { b = Add(a, a) }""",
+        17,
+    )
+    model.opset_import.add(domain="own", version=1)
+    table = model.graph.initializer.add(name="table", dims=[rows, 256], data_type=onnx.TensorProto.FLOAT)
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with (tmp_path / "table.bin").open("wb") as file:
+        file.seek((rows - 1) * 1024)
+        file.write(np.arange(256, dtype="float32").tobytes())
+    assert wb.from_onnx(path, weights="parameters")["main"].params[1].struct_info.dims == (rows, 256)
+    if os.environ.get("WORKBENCH_SWEEP") == "full":
+        for source in path, onnx.load(path):
+            found = wb.interpret(wb.from_onnx(source))["main"](np.array([0, -1]))
+            np.testing.assert_array_equal(found, np.outer([0, 2], np.arange(256)))
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize("way", ["relative", "absolute", "linked file", "linked folder", "hard link"])
+def test_weights_outside_the_models_folder_are_refused(path, tmp_path, way, is_cached):
     outside = (path.parent / "weights.bin").rename(tmp_path / "weights.bin")
     (path.parent / "link.bin").symlink_to(outside)
     (path.parent / "up").symlink_to(tmp_path)
-    ways = {"relative": "../weights.bin", "absolute": outside, "linked file": "link.bin"}
+    os.link(outside, path.parent / "hard.bin")
+    ways = {
+        "relative": "../weights.bin",
+        "absolute": outside,
+        "linked file": "link.bin",
+        "hard link": "hard.bin",
+    }
     point_at(path, ways.get(way, "up/weights.bin"))
-    with pytest.raises(wb.WorkbenchError, match="cannot read"):
+    if is_cached:
+        (tmp_path / "blobs").mkdir()
+        path.symlink_to(path.rename(tmp_path / "blobs/0000"))
+    with pytest.raises(wb.WorkbenchError, match=r"cannot read.* out of (its|the) folder"):
         wb.from_onnx(path)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
+from workbench.ir import Origin
+from workbench.redaction import redacted
 from workbench.script.printer import Line, Listing, Variable
 
 Kind: TypeAlias = Literal[
@@ -107,8 +109,14 @@ def _origin(variable: Variable) -> tuple[str, str]:
     origin = variable.binding.origin
     if origin.location is None:
         return f"made by {origin.pass_name}" if origin.pass_name else "", ""
-    source = origin.location.text.strip()
-    return f"from {origin!r}", source if len(source) <= _SOURCE_WIDTH else f"{source[:_SOURCE_WIDTH]}…"
+    source = redacted(origin.location).text.strip()
+    return provenance(origin), source if len(source) <= _SOURCE_WIDTH else f"{source[:_SOURCE_WIDTH]}…"
+
+
+def provenance(origin: Origin) -> str:
+    """The line and the passes that a binding came from."""
+    location = origin.location and redacted(origin.location)
+    return f"from {replace(origin, location=location)!r}"
 
 
 def text_of(tokens: Sequence[Token]) -> str:

@@ -4,7 +4,6 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import anywidget
@@ -13,6 +12,8 @@ from IPython.display import display as display_in_ipython
 
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
+from workbench.filesystem import save_text
+from workbench.redaction import without_folders
 from workbench_widgets import standalone
 from workbench_widgets.markup import Html, tag
 
@@ -108,7 +109,7 @@ class SavableView(View):
         traits["_ready_answers"] = self._answered(self._all_questions())
         title = type(self).__name__.removesuffix("View")
         text = standalone.page(title, str(self._esm), str(self._css), traits, self._static_form())
-        Path(path).write_text(text, encoding="utf-8")
+        save_text(path, text)
 
     def _all_questions(self) -> Iterable[Question]:
         """All that the script may ask of a saved page."""
@@ -122,8 +123,8 @@ def compact(value: Any) -> str:
 
 def plain_text(subject: object) -> str:
     text = repr(subject)
-    left_out = len(text) - PLAIN_TEXT_LIMIT
-    return text if left_out <= 0 else f"{text[:PLAIN_TEXT_LIMIT]}\n... and {left_out:,} more characters"
+    kept, left_out = without_folders(text[:PLAIN_TEXT_LIMIT]), len(text) - PLAIN_TEXT_LIMIT
+    return kept if left_out <= 0 else f"{kept}\n... and {left_out:,} more characters"
 
 
 def opening_text(text: str) -> str:

@@ -1,11 +1,7 @@
 """Reading arrays from files that may be cut, or may lie about their sizes."""
 
 import math
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BufferedReader
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,26 +10,6 @@ from workbench.errors import WorkbenchError
 from workbench.ir.arrays import aligned_empty
 
 _MAX_RANK = 64
-
-
-def as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise WorkbenchError(f"expected the path of a file, not {type(path).__name__}")
-    if "\0" in str(path):
-        raise WorkbenchError("a path cannot hold a null character")
-    return Path(os.path.expanduser(path))
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[BufferedReader]:
-    """The file, for reading. A pipe or a device is refused, because it might never end."""
-    try:
-        if path.exists() and not path.is_file():
-            raise WorkbenchError(f"cannot read {path}: it is {'a folder' if path.is_dir() else 'not a file'}")
-        with path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise WorkbenchError(f"cannot read {str(path)[:300]}: {error.strerror}") from None
 
 
 def byte_count(dtype: np.dtype[Any], shape: Any) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,7 +53,7 @@ def as_sources(struct_info: StructInfo, value: Any, name: str) -> Any:
         array = value if is_sliceable else np.asarray(value)
         return Source(name, tuple(array.shape), array.dtype, array.__getitem__)
     if hasattr(value, "get_shape"):
-        shape, read = value.get_shape(), value.__getitem__
+        shape, read = value.get_shape(), partial(_read_slice, value, name)
     elif callable(value):
         shape, read = tensor.dims, value
     else:
@@ -63,3 +64,13 @@ def as_sources(struct_info: StructInfo, value: Any, name: str) -> Any:
             "so give it as an object that has `shape` and `dtype` and can be sliced"
         )
     return Source(name, tuple(shape), numpy_dtype(tensor.dtype), read)
+
+
+def _read_slice(stored: Any, name: str, index: BlockIndex) -> Any:
+    try:
+        return stored[index]
+    except Exception as error:  # it has errors of its own, and looks for float8 in `numpy`, which has none
+        raise WorkbenchError(
+            f"safetensors cannot read its slice of `{name}`: {error}. "
+            "Give the tensor from wb.load_weights(path), which reads float8 too."
+        ) from None

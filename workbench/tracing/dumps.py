@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.file_formats import check_format
+from workbench.filesystem import as_path, opened
 from workbench.ir import IRModule, Node, as_module
 from workbench.script.parser import parse, parse_file
 
@@ -21,7 +23,7 @@ def named_stages(stages: Any) -> list[tuple[str, IRModule]]:
     for name, place, stage in _listed(stages):
         try:
             module = _as_stage(stage)
-        except (WorkbenchError, UnicodeError, OSError) as error:
+        except (WorkbenchError, UnicodeError) as error:
             if not found:
                 raise WorkbenchError(f"cannot read {place}: {error}") from None
             warnings.warn(f"{place} is left out of the trace: {error}", stacklevel=3)
@@ -41,7 +43,7 @@ def _listed(stages: Any) -> Iterator[tuple[str, object, Any]]:
         yield from ((name, repr(name), stage) for name, stage in stages.items())
     elif isinstance(stages, str | os.PathLike):
         yield from (
-            (re.sub(r"^\d+[-_. ]*(?=\D)", "", path.stem), path, path) for path in _dumps(Path(stages))
+            (re.sub(r"^\d+[-_. ]*(?=\D)", "", path.stem), path, path) for path in _dumps(as_path(stages))
         )
     else:
         for number, stage in enumerate(stages):
@@ -53,7 +55,10 @@ def _listed(stages: Any) -> Iterator[tuple[str, object, Any]]:
 
 def _as_stage(stage: Any) -> IRModule | None:
     if isinstance(stage, Path):
-        return None if _has_only_kernels(stage.read_text("utf-8")) else as_module(parse_file(stage))
+        with opened(stage) as file:
+            check_format(stage, file, "text")
+            text = file.read().decode()
+        return None if _has_only_kernels(text) else as_module(parse_file(stage))
     if hasattr(stage, "script") and not isinstance(stage, Node):  # one of TVM's own modules
         stage = stage.script(show_meta=True)
     if not isinstance(stage, str):
@@ -62,7 +67,8 @@ def _as_stage(stage: Any) -> IRModule | None:
 
 
 def _has_only_kernels(text: str) -> bool:
-    return "ir_module" in text and "R.function" not in text
+    """By its words alone, because such a module may use what the parser lacks. Colours may part them."""
+    return "ir_module" in text and "R.function" not in text and "\x1b" not in text
 
 
 def _dumps(folder: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
+from workbench.redaction import without_folders
 from workbench.tracing import Diff
 from workbench.tracing.steps import Step
 from workbench_widgets import assets
@@ -27,7 +28,7 @@ class DiffView(ComparingView):
         if not isinstance(diff, Diff | Step):
             raise WorkbenchError(f"a DiffView shows the result of wb.diff(a, b), not {type(diff).__name__}")
         self._change, self._excerpt = diff, Preview.of(diff)
-        self._title = diff.pass_name if isinstance(diff, Step) else "Diff"
+        self._title = without_folders(diff.pass_name) if isinstance(diff, Step) else "Diff"
         subject = diff if self._excerpt is None else self._excerpt
         super().__init__(subject, {"title": self._title, "between": self._shown}, **traits)
 

@@ -11,7 +11,9 @@ from workbench.graphs.labels import shortened
 from workbench.graphs.layout import to_svg
 from workbench.graphs.nodes import Fold, Item, Node, walk
 from workbench.ir import Binding, IRModule
+from workbench.redaction import redacted, without_folders
 from workbench.script.printer.spelling import ModuleSpelling, Spelling
+from workbench_widgets.code import provenance
 from workbench_widgets.markup import counted
 
 _CARD_WIDTH = 320
@@ -44,7 +46,7 @@ class Pictures:
         try:
             svg, problem = to_svg(dot), None
         except WorkbenchError as error:
-            svg, problem = None, error.message
+            svg, problem = None, without_folders(error.message)
         parts = {*scene.boxes, *scene.opened, *(arrow.source for arrow in scene.arrows)}
         return {
             "function": graph.function,
@@ -85,8 +87,10 @@ def _about(part: Item, graph: Graph, unfolded: Sequence[str]) -> dict[str, Any]:
         "names": part.names,
         "text": shortened(part.text, _CARD_WIDTH),
         "was": part.was and _before(part.was, part, graph),
-        "origin": f"from {origin!r}" if origin else part.kind,
-        "source": origin and origin.location and shortened(origin.location.text.strip(), _CARD_WIDTH),
+        "origin": provenance(origin) if origin else part.kind,
+        "source": origin
+        and origin.location
+        and shortened(redacted(origin.location).text.strip(), _CARD_WIDTH),
         "callee": part.callee if part.callee in graph.functions else None,
     }
 

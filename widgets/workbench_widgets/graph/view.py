@@ -2,13 +2,13 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any, get_args
 
 import traitlets
 
 from workbench.builder import Workspace
 from workbench.errors import WorkbenchError
+from workbench.filesystem import as_path, save_text
 from workbench.graphs import Graph, graph
 from workbench.graphs.colours import ColourBy
 from workbench.graphs.layout import to_svg
@@ -75,11 +75,11 @@ class GraphView(SelectsVariable, View):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture as SVG or DOT, as the path ends in `.svg`, or in `.dot` or `.gv`."""
-        file = Path(path)
+        file = as_path(path)
         write = {".svg": self.svg, ".dot": self.dot, ".gv": self.dot}.get(file.suffix.lower())
         if write is None:
             raise WorkbenchError(f"a graph is saved as .svg, .dot or .gv, and {file.name!r} is none of these")
-        file.write_text(write(), encoding="utf-8")
+        save_text(file, write())
 
     @traitlets.validate("function")
     def _require_a_relax_function(self, proposal: Any) -> str:

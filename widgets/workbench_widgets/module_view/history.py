@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from workbench.errors import Location
 from workbench.ir import Origin
+from workbench.redaction import redacted, without_folders
 from workbench_widgets.markup import counted
 
 _MOST_LINES = 6
@@ -27,7 +28,8 @@ def history(origin: Origin) -> list[Step]:
         if ancestor.pass_name:
             passes.setdefault(ancestor.pass_name, []).append(ancestor)
         if ancestor.location:
-            lines.setdefault(str(ancestor.location), ancestor.location)
+            location = redacted(ancestor.location)
+            lines.setdefault(str(location), location)
     steps = [Step(name, _remark(origins)) for name, origins in passes.items()]
     steps += [Step(label, code=_code(location)) for label, location in list(lines.items())[:_MOST_LINES]]
     if len(lines) > _MOST_LINES:
@@ -37,7 +39,7 @@ def history(origin: Origin) -> list[Step]:
 
 def _remark(origins: list[Origin]) -> str:
     if reasons := list(dict.fromkeys(origin.reason for origin in origins if origin.reason)):
-        return "; ".join(reasons[:_MOST_REASONS] + ["…"] * (len(reasons) > _MOST_REASONS))
+        return without_folders("; ".join(reasons[:_MOST_REASONS] + ["…"] * (len(reasons) > _MOST_REASONS)))
     latest = origins[0]
     if len(latest.parents) > 1:
         return (

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from workbench.builder.workspace import StaleCell, WorkspaceCell
 from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, Function, IRModule, PrimFunc
+from workbench.redaction import redacted_error, without_folders
 from workbench.script.printer import Listing, Variable, listing
 from workbench.script.printer.excerpts import MOST_PARAMETERS, is_large, opening
 from workbench_widgets.code import CodeLine, Highlighter
@@ -154,6 +155,6 @@ class Snapshot:
 
 
 def _stale_notice(cell: StaleCell) -> Notice:
-    problem = str(WorkbenchError(cell.reason, cell.location))
+    problem = redacted_error(WorkbenchError(cell.reason, cell.location))
     effect = ". The block at fault is left out of the module until it is run again."
-    return Notice(f"Stale: {cell.name}", effect, problem)
+    return Notice(f"Stale: {without_folders(cell.name)}", effect, problem)

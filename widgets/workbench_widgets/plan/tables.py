@@ -8,6 +8,7 @@ from workbench.planning.layouts import TensorLayout
 from workbench.planning.memory import Lifetime
 from workbench.planning.steps import Collective, Gap
 from workbench.planning.text import in_bytes, in_seconds
+from workbench.redaction import redacted, without_folders
 from workbench.sharding.layout import Layout
 from workbench_widgets.figures import note
 from workbench_widgets.layout_text import axes_text, bytes_text, shape_text
@@ -56,6 +57,7 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
             _code(_span_of(linked)),
         )
         sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
+        location = first.location and redacted(first.location)
         in_all = tag("div", "in all", style=MUTED) if len(group) > 1 and longest is not None else ""
         return _row(
             linked,
@@ -63,7 +65,7 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
             tag("div", *what, " ", tag("span", where + sends, style=MUTED)),
             tag("div", "?" if longest is None else in_seconds(seconds), in_all, share, style=_RIGHT),
             tag("div", *_with_code(first.cause), style=f"grid-column:1 / 3;font-size:12px;{MUTED}"),
-            title=f"{first.location}: {first.location.text.strip()}" if first.location else None,
+            title=f"{location}: {location.text.strip()}" if location else None,
         )
 
     return Table(groups, draw, variables)
@@ -147,4 +149,4 @@ def _code(text: str) -> Html:
 
 def _with_code(text: str) -> list[str]:
     """Text in which backticks enclose names."""
-    return [_code(part) if index % 2 else part for index, part in enumerate(text.split("`"))]
+    return [_code(part) if index % 2 else part for index, part in enumerate(without_folders(text).split("`"))]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from workbench.redaction import without_folders
 from workbench.tracing import Trace
 from workbench.tracing.steps import Counts, Step
 from workbench_widgets.markup import MUTED, RULE, Html, tag
@@ -32,7 +33,9 @@ def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
     )
     if error := trace.error:
         found.append(Stage(error.pass_name or "the next pass", "raised", remark=f"raised: {error.message}"))
-    return found
+    return [
+        each._replace(name=without_folders(each.name), remark=without_folders(each.remark)) for each in found
+    ]
 
 
 def shares_everything(step: Step) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from workbench.redaction import redacted, redacted_error, without_folders
 from workbench.runtime.values import describe, is_tensor
 from workbench.tracing import Trace
 from workbench.tracing.divergence import Divergence
@@ -25,22 +26,24 @@ class Verdict(NamedTuple):
 def verdict(trace: Trace) -> Verdict:
     """It runs nothing: a trace whose values have not been compared stays so."""
     if not trace.is_checked:
-        raised = _excerpt(str(trace.error)) if trace.error else Html()
+        raised = _excerpt(redacted_error(trace.error)) if trace.error else Html()
         return Verdict("unchecked", "The values are not compared yet.", raised)
     if found := trace.first_divergence:
         place = f", at {found.binding}" if found.binding else ""
         place += f" in {found.function}" if found.function else ""
         what = "changes the values" if found.step else "raised"
-        return Verdict("diverges", f"{found.pass_name} {what}{place}.", joined(*_evidence(found)))
+        return Verdict(
+            "diverges", f"{without_folders(found.pass_name)} {what}{place}.", joined(*_evidence(found))
+        )
     skipped = f" {counted(len(trace.unchecked), 'step')} could not be compared." * bool(trace.unchecked)
     spots = (tag("div", f"But {spot}.") for spot in trace.blind_spots)
     return Verdict("agrees", f"No stage that was compared differs.{skipped}", joined(*spots))
 
 
 def _evidence(found: Divergence) -> Iterator[Html]:
-    yield tag("div", found.reason, style="white-space:pre-wrap")
+    yield tag("div", without_folders(found.reason), style="white-space:pre-wrap")
     if found.location:
-        yield _excerpt(found.location.excerpt())
+        yield _excerpt(redacted(found.location).excerpt())
     parts = mismatches(found.expected, found.actual)
     yield from map(_figures, parts[:_MOST_PARTS])
     if len(parts) > _MOST_PARTS:

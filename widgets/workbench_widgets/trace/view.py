@@ -10,6 +10,7 @@ import traitlets
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding
+from workbench.redaction import redacted, without_folders
 from workbench.script.printer import Listing, listing
 from workbench.script.printer.excerpts import is_large
 from workbench.tracing import Diff, Trace
@@ -60,7 +61,7 @@ class TraceView(ComparingView):
         if not isinstance(trace, Trace):
             raise WorkbenchError(f"a TraceView shows the result of wb.trace, not {type(trace).__name__}")
         self._trace, self._modules = trace, trace.modules
-        self._names = [ORIGINAL, *(step.pass_name for step in trace.steps)]
+        self._names = [ORIGINAL, *(without_folders(step.pass_name) for step in trace.steps)]
         self._recent_comparison = lru_cache(_COMPARISONS_KEPT)(lambda *ends: Comparison(self._diff(*ends)))
         self._listings: dict[int, Listing] = {}
         self._forms: list[Form] = []
@@ -206,7 +207,7 @@ class TraceView(ComparingView):
         function, name, position = self.pinned
         lineage = self._trace.follow(binding, at=position, function=function)
         self._forms = forms(lineage, name, self._listing)
-        source = f"from {lineage.location}" if lineage.location else ""
+        source = f"from {redacted(lineage.location)}" if lineage.location else ""
         self._lineage = compact({"name": name, "source": source, "forms": self._forms})
 
     # Without a kernel

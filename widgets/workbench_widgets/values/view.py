@@ -7,6 +7,7 @@ import traitlets
 
 from workbench.errors import WorkbenchError
 from workbench.progress import tracked
+from workbench.redaction import redacted, redacted_error
 from workbench.tracing import Values
 from workbench.tracing.parts import Part
 from workbench.tracing.run_values import Recorded
@@ -53,7 +54,7 @@ class ValuesView(SelectsVariable, View):
             "count": len(values),
             "columns": COLUMNS,
             "jumps": {label: _key(target) for label, target in self._jumps().items()},
-            "error": str(values.error or ""),
+            "error": redacted_error(values.error) if values.error else "",
         }
         super().__init__(values, content, **traits)
 
@@ -134,7 +135,7 @@ class ValuesView(SelectsVariable, View):
     def _static_form(self) -> Html:
         values, shown = self.values, self.shown
         notes = [f"{label}: {target.name}" for label, target in self._jumps().items()]
-        notes += [f"The run stopped: {values.error}"] if values.error else []
+        notes += [f"The run stopped: {redacted_error(values.error)}"] if values.error else []
         body = [
             tag("div", note, style=f"padding:2px 10px;white-space:pre-wrap;{MONOSPACE}") for note in notes
         ]
@@ -159,5 +160,5 @@ def _name(recorded: Recorded) -> str:
 
 
 def _remark(recorded: Recorded) -> str:
-    remarks = [f"from {recorded.location}"] if recorded.location else []
+    remarks = [f"from {redacted(recorded.location)}"] if recorded.location else []
     return "; ".join(remarks + [f"one of its {recorded.runs:,} values"] * (recorded.runs > 1))

@@ -6,11 +6,11 @@ from typing import Any
 from workbench.analysis.missing_data import require_data
 from workbench.collector import bulk_work
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.file_formats import check_format
+from workbench.filesystem import as_path, opened, replacing
 from workbench.interop.files import container
-from workbench.interop.files.replacing import replacing
 from workbench.interop.files.table import read_table, write_table
 from workbench.ir import IRModule, as_module
-from workbench.runtime.array_files import as_path, opened
 from workbench.script.parser import parse_file
 from workbench.tracing.records import TraceRecord
 from workbench.tracing.traces import Trace
@@ -32,7 +32,8 @@ _MALFORMED = (
 def save(value: IRModule | Trace, path: str | os.PathLike[str]) -> None:
     """Write a module or a trace, with its weights and origins, to one file at exactly `path`.
 
-    If the save fails or is interrupted, a file that was there stays as it was.
+    If the save fails or is interrupted, a file that was there stays as it was. Origins and messages
+    keep the names of files, and lose their folders.
     """
     root = TraceRecord.of(value) if isinstance(value, Trace) else as_module(value)
     path = as_path(path)
@@ -53,6 +54,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The module or trace that `save` wrote, or the module in a file of TVMScript. Its name plays no part."""
     path = as_path(path)
     with opened(path) as file:
+        check_format(path, file, "saved", "text")
         if not container.is_saved(file):
             return as_module(parse_file(path))
         try:

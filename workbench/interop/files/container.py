@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from workbench.errors import UnsupportedError
+from workbench.file_formats import SAVED_MAGIC
 from workbench.ir.dtypes import dtype_name, numpy_dtype
 from workbench.runtime.array_files import byte_count, raw_bytes, read_array
 
 VERSION = 2
 
-_MAGIC = b"\x89RWB\r\n\x1a\n"  # as in PNG, it is no text and does not survive being treated as text
 _HEADER = struct.Struct("<8sQQQ32s")  # magic, version, the file's length, the index's length and checksum
 _ALIGNMENT = 64
 
@@ -36,8 +36,8 @@ class Contents(NamedTuple):
 
 def is_saved(file: BufferedReader) -> bool:
     """Whether the file starts as ours do. It may be cut short even there."""
-    start = file.peek(len(_MAGIC))[: len(_MAGIC)]
-    return bool(start) and _MAGIC.startswith(start)
+    start = file.peek(len(SAVED_MAGIC))[: len(SAVED_MAGIC)]
+    return bool(start) and SAVED_MAGIC.startswith(start)
 
 
 def write(file: BinaryIO, contents: Contents) -> None:
@@ -48,7 +48,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
     document = {"arrays": listed, "entries": contents.entries}
     index = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
     length = _length(len(index), [data.nbytes for data, _ in contents.arrays])
-    file.write(_HEADER.pack(_MAGIC, VERSION, length, len(index), hashlib.sha256(index).digest()))
+    file.write(_HEADER.pack(SAVED_MAGIC, VERSION, length, len(index), hashlib.sha256(index).digest()))
     file.write(index)
     for data, _ in contents.arrays:
         file.write(_padding(file.tell()))

@@ -17,6 +17,7 @@ from workbench.ir import kernel
 from workbench.ops import Operator
 from workbench.ops.layout_transform import IndexMap
 from workbench.ops.placement import Device
+from workbench.redaction import redacted, without_folders
 from workbench.runtime import Shape
 from workbench.sharding.explanation import SearchedTrails, TrailEntry, Trails
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
@@ -35,9 +36,15 @@ class Kind:
     """Takes the fields by name, and says their types. By default the class does both."""
     parts: Callable[[Any], Sequence[Any]] | None = None
     """The fields of a value. By default they are its attributes."""
+    prose: str = ""
+    """The fields that are messages and no part of a program, so that paths in them can lose their folders."""
 
     def take_apart(self, value: Any) -> Sequence[Any]:
-        return self.parts(value) if self.parts else [getattr(value, name) for name in self._checks]
+        parts = self.parts(value) if self.parts else [getattr(value, name) for name in self._checks]
+        if not self.prose:
+            return parts
+        named = zip(self._checks, parts, strict=True)
+        return [_without_folders(part) if name in self.prose.split() else part for name, part in named]
 
     def put_together(self, parts: Sequence[Any]) -> Any:
         if len(parts) != len(self._checks):
@@ -54,6 +61,19 @@ class Kind:
     def _checks(self) -> dict[str, Check]:
         hints = get_type_hints(self.build or self.cls)
         return {name: check_for(hints[name]) for name in self.fields.split()}
+
+
+def _without_folders(messages: Any) -> Any:
+    if isinstance(messages, dict):
+        return {key: _without_folders(message) for key, message in messages.items()}
+    if isinstance(messages, tuple):
+        return tuple(map(_without_folders, messages))
+    return without_folders(messages) if isinstance(messages, str) else messages
+
+
+def _location_parts(location: Location) -> list[Any]:
+    shared = redacted(location)
+    return [shared.source, shared.line, shared.text, shared.columns, shared.cell_id]
 
 
 def _float(text: Literal["inf", "-inf", "nan"]) -> float:
@@ -166,8 +186,8 @@ KINDS = (
     Kind("List", list, "items", _list, _elements),
     Kind("Dict", dict, "items", _dict, _items),
     Kind("Attrs", ir.Attrs, "items", _attrs, _items),
-    Kind("Location", Location, "source line text columns cell_id"),
-    Kind("Origin", ir.Origin, "location pass_name parents continues reason"),
+    Kind("Location", Location, "source line text columns cell_id", parts=_location_parts),
+    Kind("Origin", ir.Origin, "location pass_name parents continues reason", prose="pass_name reason"),
     # Scalars
     Kind("Symbol", Symbol, "name dtype is_named", _symbol, _symbol_parts),
     Kind("Imm", Imm, "value dtype"),
@@ -211,7 +231,7 @@ KINDS = (
     Kind("SeqExpr", ir.SeqExpr, "blocks body struct_info"),
     Kind("Function", ir.Function, "params body ret_struct_info is_pure attrs notes", parts=_function_parts),
     Kind("Trails", Trails, "entries positions"),
-    Kind("SearchedTrails", SearchedTrails, "entries positions reasons"),  # since version 2
+    Kind("SearchedTrails", SearchedTrails, "entries positions reasons", prose="reasons"),  # since version 2
     Kind("TrailEntry", TrailEntry, "name location placement sources is_fixed"),
     Kind("Module", ir.IRModule, "functions attrs global_infos", _module, _module_parts),
     # Kernels
@@ -232,10 +252,22 @@ KINDS = (
     Kind("PrimFunc", kernel.PrimFunc, "params body scratch attrs"),
     # Traces
     Kind("Shape", Shape, "sizes", _shape, _elements),
-    Kind("Step", Step, "pass_name before after seconds"),
-    Kind("Error", WorkbenchError, "message location pass_name binding is_unsupported", _error, _error_parts),
+    Kind("Step", Step, "pass_name before after seconds", prose="pass_name"),
+    Kind(
+        "Error",
+        WorkbenchError,
+        "message location pass_name binding is_unsupported",
+        _error,
+        _error_parts,
+        prose="message pass_name",
+    ),
     Kind("Tolerance", Tolerance, "rtol atol"),
-    Kind("Divergence", Divergence, "pass_name binding reason function location step expected actual"),
-    Kind("Findings", Findings, "divergence unchecked blind_spots"),
+    Kind(
+        "Divergence",
+        Divergence,
+        "pass_name binding reason function location step expected actual",
+        prose="pass_name reason",
+    ),
+    Kind("Findings", Findings, "divergence unchecked blind_spots", prose="unchecked blind_spots"),
     Kind("Trace", TraceRecord, "original steps error function checks_all sizes tolerance findings"),
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,7 +18,8 @@ from workbench.interop.onnx import families  # noqa: F401 (declares the converte
 from workbench.interop.onnx.converters import NEWEST_OPSET, OLDEST_OPSET, Converter, converts, on_sizes
 from workbench.interop.onnx.folding import folded
 from workbench.interop.onnx.size_names import SizeNames
-from workbench.interop.onnx.values import Sizes, Value, as_tensor, constant_of, dtype_of, elements_of, known
+from workbench.interop.onnx.tensors import TensorReader
+from workbench.interop.onnx.values import Sizes, Value, as_tensor, dtype_of, elements_of, known
 from workbench.ir import Expr, If, Origin, Var
 from workbench.ir.expr import emitter
 from workbench.progress import tracked
@@ -54,6 +55,7 @@ class Context:
 class GraphImporter:
     builder: FunctionBuilder
     opset: int
+    tensors: TensorReader
     stand_in: Callable[[str], Value | None]
     """A value of the right type for an output of a node that was refused, so that the rest can be checked."""
     symbols: NameSupply = field(default_factory=NameSupply)
@@ -63,13 +65,17 @@ class GraphImporter:
     needed: set[str] = field(default_factory=set)
     """The names that a node reads or a graph returns."""
 
-    def outputs_of(self, graph: onnx.GraphProto) -> list[Expr]:
+    def outputs_of(
+        self, graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto] | None = None
+    ) -> list[Expr]:
         """Import a graph whose inputs are in `values`. The list is short if there are `problems`."""
         with self._scope():
             _, outer, *further = self.values.maps
-            for tensor in graph.initializer:
+            for tensor in graph.initializer if initializers is None else initializers:
                 if further or tensor.name not in outer:  # the main graph's weights may be parameters
-                    self._attempt(tensor.name, "initializer", [tensor.name], partial(_initializer, tensor))
+                    self._attempt(
+                        tensor.name, "initializer", [tensor.name], partial(self._initializer, tensor)
+                    )
             self.needed.update(name for node in graph.node for name in _names_read(node) if name)
             self.needed.update(output.name for output in graph.output)
             for index, node in enumerate(
@@ -126,6 +132,9 @@ class GraphImporter:
             self.values[output] = value
             if isinstance(value, Var) and not value.name:
                 self.builder.rename(value, identifier(output))
+
+    def _initializer(self, tensor: onnx.TensorProto) -> list[Value]:
+        return [self.tensors.constant(tensor)]
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value] | None:
         converter = self._converter(node)
@@ -190,10 +199,6 @@ class GraphImporter:
 
 def fresh_symbol(names: NameSupply, hint: str) -> Symbol:
     return Symbol.named(names.take(identifier(hint)))
-
-
-def _initializer(tensor: onnx.TensorProto) -> list[Value]:
-    return [constant_of(tensor)]
 
 
 def _version(operator: str, opset: int) -> int:

@@ -1,10 +1,12 @@
 """An ONNX model as a whole: its file, its signature, its weights, and what cannot be imported."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -15,41 +17,59 @@ from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.frames import suspended
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.file_formats import check_format
+from workbench.filesystem import as_path, opened
 from workbench.interop.onnx.graph import DEFAULT_DOMAINS, GraphImporter, Problem, fresh_symbol, identifier
-from workbench.interop.onnx.values import Array, Value, constant_of, dtype_named
+from workbench.interop.onnx.tensors import TensorReader
+from workbench.interop.onnx.values import Array, Value, dtype_named
 from workbench.ir import IRModule, TensorStructInfo, Tuple
 from workbench.symbolic import Dim
 
 _NODES_NAMED = 5
+_STEERING_ELEMENTS = 1024
+"""A tensor with more is no list of sizes or axes, so shape inference does not read it."""
 
 
 class Model:
     def __init__(self, source: Any) -> None:
-        self._proto = _inlined(source if isinstance(source, onnx.ModelProto) else _load(source))
+        if not isinstance(source, onnx.ModelProto | str | os.PathLike):
+            raise WorkbenchError(
+                f"wb.from_onnx takes a path or an onnx.ModelProto, not {type(source).__name__}"
+            )
+        path = None if isinstance(source, onnx.ModelProto) else as_path(source)
+        self._proto = _load(path) if path else source
+        self._initializers, self._tensors = self._proto.graph.initializer, TensorReader(path)
+        _check_names(self._proto.graph)
         self._graph = self._proto.graph
-        if not all(isinstance(name, str) for name in _names(self._graph)):
-            raise WorkbenchError("the ONNX model is damaged: it has a name that is not UTF-8")
+        if self._proto.functions:
+            self._graph = self._outline.graph
+            _check_names(self._graph)
         if not self._graph.output:
             raise WorkbenchError("the ONNX model has no graph, or its graph has no output")
         opsets = [each.version for each in self._proto.opset_import if each.domain in DEFAULT_DOMAINS]
         if not opsets or not 0 < opsets[0] < 2**31:
             raise WorkbenchError("the ONNX model does not say which opset it uses")
         self._opset = opsets[0]
-        if self._graph.sparse_initializer:
+        if self._proto.graph.sparse_initializer:
             raise UnsupportedError("sparse initializers are not supported")
+        for tensor in self._initializers if path else ():  # a missing file is one fault, and not one a tensor
+            if onnx.external_data_helper.uses_external_data(tensor):
+                self._tensors.locate(tensor)
         # Before IR version 4 the initializers are listed among the inputs too.
-        given = {tensor.name for tensor in self._graph.initializer}
+        given = {tensor.name for tensor in self._initializers}
         self._inputs = [each for each in self._graph.input if each.name not in given]
 
     def weights(self) -> dict[str, Array]:
-        return {name: constant_of(tensor).data for name, tensor in self._weights.items()}
+        return {name: self._tensors.constant(tensor).data for name, tensor in self._weights.items()}
 
     def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
         builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
         # The importer refers to the model and not the reverse, so that the file's copy of the weights goes
         # as soon as this returns, without waiting for the garbage collector.
         self._symbols = NameSupply()
-        importer = GraphImporter(builder, self._opset, partial(self._stand_in, builder), self._symbols)
+        importer = GraphImporter(
+            builder, self._opset, self._tensors, partial(self._stand_in, builder), self._symbols
+        )
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
         if not isinstance(sizes, Mapping) or not all(isinstance(name, str) for name in sizes):
             raise WorkbenchError(f'`sizes` is a dictionary such as {{"batch": 1}}, not {sizes!r}')
@@ -71,7 +91,7 @@ class Model:
             stated = TensorStructInfo(tensor.dims, dtype_named(tensor.data_type))
             importer.values[tensor.name] = builder.add_param(name, stated)
         with suspended():
-            outputs = importer.outputs_of(self._graph)
+            outputs = importer.outputs_of(self._graph, self._initializers)
         if importer.problems:
             raise _report(importer.problems)
         builder.set_result(outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs)))
@@ -94,7 +114,7 @@ class Model:
         }
         return [
             tensor
-            for tensor in self._graph.initializer
+            for tensor in self._initializers
             if tensor.name not in steering
             and (len(tensor.dims) > 1 or (tensor.dims and tensor.data_type in floats))
         ]
@@ -131,22 +151,47 @@ class Model:
             return None
 
     @cached_property
+    def _outline(self) -> onnx.ModelProto:
+        """For ONNX's own tools, which serialise a model and so cannot take one above 2 GiB."""
+        return _inlined(_without_weights(self._proto))
+
+    @cached_property
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
         try:
-            graph = onnx.shape_inference.infer_shapes(self._proto).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            graph = onnx.shape_inference.infer_shapes(self._outline).graph
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, EncodeError, ValueError):
             graph = self._graph
         return {info.name: info for info in (*graph.value_info, *graph.output)}
 
 
-def _load(path: Any) -> onnx.ModelProto:
-    """ONNX's own loader refuses external data outside the model's folder."""
-    if not isinstance(path, str | os.PathLike):
-        raise WorkbenchError(f"wb.from_onnx takes a path or an onnx.ModelProto, not {type(path).__name__}")
-    try:
-        return onnx.load(path, format="protobuf")
-    except (OSError, DecodeError, TypeError, ValueError, onnx.checker.ValidationError) as error:
-        raise WorkbenchError(f"cannot read {path} as an ONNX model: {error}") from None
+def _load(path: Path) -> onnx.ModelProto:
+    with opened(path) as file:
+        check_format(path, file, "onnx")
+        try:
+            return onnx.load_model_from_string(file.read())
+        except DecodeError as error:
+            raise WorkbenchError(f"cannot read {path} as an ONNX model: {error}") from None
+
+
+def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which the large initializers are inputs."""
+    graph = model.graph
+    inputs, small = {each.name: each for each in graph.input}, []
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) > _STEERING_ELEMENTS:
+            inputs[tensor.name] = onnx.helper.make_tensor_value_info(
+                tensor.name, tensor.data_type, tensor.dims
+            )
+        else:
+            small.append(tensor)
+    return onnx.ModelProto(
+        ir_version=model.ir_version,
+        opset_import=model.opset_import,
+        functions=model.functions,
+        graph=onnx.helper.make_graph(
+            graph.node, "outline", list(inputs.values()), graph.output, small, value_info=graph.value_info
+        ),
+    )
 
 
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -155,6 +200,11 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.inliner.inline_local_functions(model) if model.functions else model
     except (EncodeError, RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise WorkbenchError(f"the ONNX model's local functions cannot be inlined: {error}") from None
+
+
+def _check_names(graph: onnx.GraphProto) -> None:
+    if not all(isinstance(name, str) for name in _names(graph)):
+        raise WorkbenchError("the ONNX model is damaged: it has a name that is not UTF-8")
 
 
 def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:

@@ -142,18 +142,6 @@ def dtype_named(code: int) -> str:
     return name
 
 
-def constant_of(tensor: onnx.TensorProto) -> Constant:
-    dtype_named(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):  # ONNX would look in the working directory
-        raise WorkbenchError(
-            "the model's weights are in other files. Pass its path, so that they can be found."
-        )
-    try:
-        return Constant.of(np.require(onnx.numpy_helper.to_array(tensor), requirements="C"))
-    except (TypeError, ValueError) as error:
-        raise WorkbenchError(f"the tensor `{tensor.name}` is damaged: {error}") from None
-
-
 def scalar(number: float, like: Value) -> Expr:
     """A constant of rank 0 with the dtype of `like`."""
     return R.const(number, dtype_of(like))

@@ -11,7 +11,6 @@ from workbench.interop.onnx.values import (
     Sizes,
     Value,
     as_tensor,
-    constant_of,
     dims_of,
     dtype_named,
     dtype_of,
@@ -53,8 +52,9 @@ def constant(
     value_floats: list[float] | None = None,
     value_int: int | None = None,
     value_ints: list[int] | None = None,
+    context: Any,
 ) -> Expr:
-    given = [] if value is None else [constant_of(value)]
+    given = [] if value is None else [context.graph.tensors.constant(value)]
     given += [Constant.of(np.array(x, np.float32)) for x in (value_float, value_floats) if x is not None]
     given += [Constant.of(np.array(x, np.int64)) for x in (value_int, value_ints) if x is not None]
     if len(given) != 1:
@@ -63,8 +63,12 @@ def constant(
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(sizes: Dims, *, value: onnx.TensorProto | None = None) -> Expr:
-    fill = R.const(0, "float32") if value is None else Constant.of(constant_of(value).data.reshape(()))
+def constant_of_shape(sizes: Dims, *, value: onnx.TensorProto | None = None, context: Any) -> Expr:
+    fill = (
+        R.const(0, "float32")
+        if value is None
+        else Constant.of(context.graph.tensors.constant(value).data.reshape(()))
+    )
     return R.full(shape_of(sizes), fill)
 
 
