@@ -24,6 +24,7 @@ from workbench.ir import (
 )
 from workbench.ops.operands import Operands, label
 from workbench.ops.te.operands import KernelCall, KernelOperands, as_results
+from workbench.symbolic.branching import writing_kernel
 
 
 def call_te(rewriter: Rewriter, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:
@@ -80,7 +81,8 @@ class _Application:
     def traced(self) -> tuple[KernelCall, StructInfo]:
         operands, names = KernelOperands(), _operand_names()
         args, kwargs = _map_values((self.args, self.kwargs), lambda value: operands.read(value, next(names)))
-        results = as_results(self.func(*args, **kwargs), f"`{self.name}`")
+        with writing_kernel():
+            results = as_results(self.func(*args, **kwargs), f"`{self.name}`")
         made = operands.kernel_call(results)
         placed = Operands()
         for position, value in enumerate(operands.tensors.values()):

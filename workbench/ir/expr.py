@@ -38,9 +38,13 @@ from workbench.ir.struct_info import (
     tensor_of,
 )
 from workbench.symbolic import PrimExpr, as_prim
+from workbench.symbolic.branching import asking_user, refusal
 
 emitter: ContextVar[Callable[["Expr"], "Expr"] | None] = ContextVar("emitter", default=None)
 """Set while a function frame is open, to bind each computation as the user writes it."""
+
+
+_NO_BRANCH = "Python cannot branch on a tensor or a scalar while the program is built. Use R.If or R.where."
 
 
 def written(expr: "Expr") -> "Expr":
@@ -78,6 +82,26 @@ class Expr(Node):
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
+    def __eq__(self, other: object) -> bool:
+        """Nodes compare by identity, which a user who is writing a function would take for their values."""
+        if self is other:
+            return True
+        user = asking_user() if emitter.get() else None
+        if user and _is_data(self) and (_is_data(other) or isinstance(other, Real | PrimExpr | np.ndarray)):
+            raise refusal(
+                "Python cannot compare values while the program is built. Use R.equal or R.not_equal, "
+                "with R.If or R.where to branch. `is` tells whether two names are one value.",
+                user,
+            )
+        return False
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        if emitter.get() and (user := asking_user()) and _is_data(self):
+            raise refusal(_NO_BRANCH, user)
+        return True
+
     def __neg__(self) -> "Expr":
         return Op.registry["negative"](self)
 
@@ -96,6 +120,14 @@ class Expr(Node):
 
     def __call__(self, *args: Any) -> "Expr":
         return written(Call(self, tuple(map(as_expr, args))))
+
+
+def _is_data(value: object) -> bool:
+    """Whether this is a tensor or a scalar of the program."""
+    if not isinstance(value, Expr):
+        return False
+    struct_info = (value.current() if isinstance(value, Handle) else value).struct_info
+    return isinstance(struct_info, PrimStructInfo) or tensor_of(struct_info) is not None
 
 
 class Op(Node):
@@ -118,9 +150,9 @@ class Var(Expr, ShapeSource):
 
     def __bool__(self) -> bool:
         if tensor_of(self.struct_info):
-            raise WorkbenchError(
-                "Python cannot branch on a tensor while the program is built. Use R.If or R.where."
-            )
+            raise refusal(_NO_BRANCH, asking_user())
+        if isinstance(self.struct_info, PrimStructInfo) and emitter.get() and (user := asking_user()):
+            raise refusal(_NO_BRANCH, user)
         return True
 
     def shape_rank(self) -> int:
@@ -140,7 +172,9 @@ class Handle(Expr, ShapeSource):
         raise NotImplementedError
 
     def __bool__(self) -> bool:
-        return bool(self.current())
+        if _is_data(self):
+            raise refusal(_NO_BRANCH, asking_user())
+        return True
 
     def shape_rank(self) -> int:
         return self.current().shape_rank()

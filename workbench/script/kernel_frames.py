@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from workbench.builder.draft import Draft
 from workbench.builder.frames import Frame, perform
@@ -22,6 +22,7 @@ from workbench.ir.scalars import in_common_dtype, kernel_condition, kernel_scala
 from workbench.script.decorators import Decorator, parse_decorated
 from workbench.script.scalars import ScalarType
 from workbench.symbolic import PrimExpr, Symbol, as_dim, as_prim
+from workbench.symbolic.branching import in_kernel
 
 _AXIS_LETTERS: Mapping[str, AxisKind] = {"S": "spatial", "R": "reduce"}
 
@@ -45,6 +46,15 @@ class KernelFrame(Frame, Decorator):
     def __init__(self, is_private: bool) -> None:
         super().__init__(lambda draft: draft.begin_kernel(is_private), Draft.end_kernel)
         self.is_private = is_private
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._token = in_kernel.set(True)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        in_kernel.reset(self._token)
+        super().__exit__(*exception)
 
 
 def prim_func(

@@ -11,34 +11,47 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Self, TypeAlias
+from types import FrameType
+from typing import Any, ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
 
 from workbench import limits
 from workbench.errors import WorkbenchError
+from workbench.symbolic.branching import KERNEL_REMEDY, asking_user, in_kernel, refusal
 from workbench.symbolic.fitting import fits, require_number_fits
 
 Scalar: TypeAlias = bool | int | float
 Dim: TypeAlias = "int | PrimExpr"
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+_BRANCHED_ON = "Python cannot branch on it"
+_LOOKED_UP = "Python cannot look it up in a set or a dictionary"
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[["PrimExpr", Any], "PrimExpr"]:
     def method(self: "PrimExpr", other: Any) -> "PrimExpr":
         if not isinstance(other, PrimExpr | Real):
-            return NotImplemented  # type: ignore[no-any-return]
+            if not hasattr(other, "__array__"):
+                return NotImplemented  # type: ignore[no-any-return]
+            if getattr(other, "ndim", None) != 0:  # Python's fallback would make `==` False
+                raise WorkbenchError(f"the scalar `{self}` cannot be combined with an array")
+            other = other.item()
         return combine(name, other, self) if reflected else combine(name, self, other)
 
     return method
 
 
 class PrimExpr:
-    """A scalar expression. `a == b` builds a comparison, whose truth value is "written alike"."""
+    """A scalar expression. `a == b` builds a comparison, whose truth value is "written alike".
+
+    A user who is writing a kernel means the values instead, and gets the true answer or an error.
+    """
 
     __slots__ = ()
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the methods below
     dtype: str
+    only_in_formulas: ClassVar[bool] = False
+    """Whether it is a piece of a tensor expression, which no finished IR holds."""
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -69,13 +82,15 @@ class PrimExpr:
         return _operator("ne")(self, other)
 
     def __hash__(self) -> int:
+        if in_kernel.get() and (user := asking_user()):
+            raise _unknown(self, _LOOKED_UP, user)
         return hash(self.written_form())
 
     def __bool__(self) -> bool:
-        raise WorkbenchError(f"`{self}` is only known when the program runs, so Python cannot branch on it")
+        raise _unknown(self, _BRANCHED_ON, asking_user())
 
     def __index__(self) -> int:
-        raise WorkbenchError(f"`{self}` is only known when the program runs, so it is not a Python int")
+        raise _unknown(self, "it is not a Python number", asking_user())
 
     def __repr__(self) -> str:
         from workbench.symbolic.text import spell  # `text` builds on this module
@@ -101,7 +116,10 @@ class Symbol(PrimExpr):
     name: str
     dtype: str = "int64"
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        if in_kernel.get() and (user := asking_user()):
+            raise _unknown(self, _LOOKED_UP, user)
+        return object.__hash__(self)
 
     @classmethod
     def named(cls, name: str, dtype: str = "int64") -> "Symbol":
@@ -139,8 +157,14 @@ class Imm(PrimExpr):
         return repr(self.value), self.dtype  # `repr` makes NaN equal to itself and tells 0.0 from -0.0
 
 
+class _Markable(limits.Measured):
+    """`is_atom` is set by the algebra on what it has put in normal form. It is no part of the program."""
+
+    __slots__ = ("is_atom",)
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Apply(PrimExpr, limits.Measured):
+class Apply(PrimExpr, _Markable):
     """An operation on scalars."""
 
     op: str
@@ -152,8 +176,14 @@ class Apply(PrimExpr, limits.Measured):
 
     def __bool__(self) -> bool:
         if self.op not in ("eq", "ne"):
-            return PrimExpr.__bool__(self)
-        return (self.args[0].written_form() == self.args[1].written_form()) == (self.op == "eq")
+            raise _unknown(self, _BRANCHED_ON, asking_user())
+        left, right = self.args
+        if (user := asking_user()) and (in_kernel.get() or _is_formula(self)):
+            if (is_equal := _equal_values(left, right)) is None:
+                raise _unknown(self, _BRANCHED_ON, user)
+        else:
+            is_equal = left.written_form() == right.written_form()
+        return is_equal == (self.op == "eq")
 
     @property
     def operands(self) -> tuple[PrimExpr, ...]:
@@ -164,6 +194,27 @@ class Apply(PrimExpr, limits.Measured):
 
     def written_form(self) -> object:
         return self.op, self.dtype, *(arg.written_form() for arg in self.args)
+
+
+def _unknown(expr: PrimExpr, consequence: str, user: FrameType | None) -> WorkbenchError:
+    remedy = f" {KERNEL_REMEDY}" if in_kernel.get() or _is_formula(expr) else ""
+    return refusal(f"`{expr}` is only known when the program runs, so {consequence}.{remedy}", user)
+
+
+def _is_formula(expr: PrimExpr) -> bool:
+    return expr.only_in_formulas or any(map(_is_formula, expr.operands))
+
+
+def _equal_values(left: PrimExpr, right: PrimExpr) -> bool | None:
+    """Whether two scalars are always equal (True), never equal (False), or it depends (None)."""
+    from workbench.symbolic.algebra import same_size  # `algebra` builds on this module
+
+    if isinstance(left, Imm) and isinstance(right, Imm):
+        return left.value == right.value
+    if {left.dtype, right.dtype} <= {"int32", "int64"}:
+        return same_size(left, right)
+    is_alike = left.written_form() == right.written_form()
+    return True if is_alike and "float" not in left.dtype else None  # a NaN is unequal to itself
 
 
 def literal(value: Any, dtype: str | None = None) -> Imm:

@@ -20,6 +20,7 @@ class ReduceAxis(Symbol):
 
     start: Dim = 0
     stop: Dim = 0
+    only_in_formulas = True
 
 
 def reduce_axis(dom: tuple[Any, Any], name: str = "rv") -> ReduceAxis:
@@ -38,6 +39,7 @@ class Reduction(PrimExpr):
     axes: tuple[ReduceAxis, ...]
     init: PrimExpr
     term: PrimExpr
+    only_in_formulas = True
 
     @property
     def dtype(self) -> str:  # type: ignore[override]

@@ -3,18 +3,37 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NoReturn
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir.dtypes import as_dtype, is_integer
 from workbench.ir.scalars import kernel_scalar
 from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, simplify
+from workbench.symbolic.branching import KERNEL_REMEDY, asking_user, refusal, writing_kernel
 
 
 class Position(Symbol):
     """One index of the element that a formula defines."""
 
     __slots__ = ()
+    only_in_formulas = True
+
+
+class Shape(tuple[Dim, ...]):
+    """Two shapes are equal if they are written alike, in a kernel as anywhere else."""
+
+    __slots__ = ()
+
+    # A plain tuple would compare its sizes for the user, who may not ask whether `n == m`.
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return super().__ne__(other)
+
+    def __hash__(self) -> int:
+        return super().__hash__()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,6 +65,18 @@ class Tensor:
     def __call__(self, *indices: Any) -> PrimExpr:
         return self[indices]
 
+    def __bool__(self) -> bool:
+        if not self.shape and (user := asking_user()):
+            raise refusal(f"Python cannot branch on the value of `{self.name}`. {KERNEL_REMEDY}", user)
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Real | PrimExpr) and (user := asking_user()):
+            raise refusal(f"`{self.name}` is a whole tensor. Index it to compare an element.", user)
+        return self is other
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> NoReturn:
         # Python would otherwise count through `__getitem__` for ever.
         raise TypeError(f"`{self.name}` cannot be iterated. Index it inside te.compute.")
@@ -57,6 +88,7 @@ class Element(PrimExpr):
 
     tensor: Tensor
     indices: tuple[PrimExpr, ...]
+    only_in_formulas = True
 
     @property
     def dtype(self) -> str:  # type: ignore[override]
@@ -85,7 +117,8 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
     """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`. TVM's `tag` is not kept."""
     sizes = _sizes(shape, name)
     axes = tuple(map(Position, _axis_names(fcompute, len(sizes), name)))
-    value = fcompute(*axes)
+    with writing_kernel():
+        value = fcompute(*axes)
     if isinstance(value, tuple | list):
         raise UnsupportedError(f"the formula of `{name}` gives several values. Use one te.compute for each.")
     body = kernel_scalar(value)
@@ -93,7 +126,7 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
 
 
 def _sizes(shape: Any, name: str) -> tuple[Dim, ...]:
-    sizes = tuple(simplify(as_dim(size)) for size in (shape if _is_sequence(shape) else [shape]))
+    sizes = Shape(simplify(as_dim(size)) for size in (shape if _is_sequence(shape) else [shape]))
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise WorkbenchError(f"`{name}` cannot have the shape {sizes}")
     return sizes

@@ -25,6 +25,7 @@ from workbench.script.parser.repetition import Repetition
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
 from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim, combine
+from workbench.symbolic.branching import call_as_user
 
 _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -207,7 +208,7 @@ class Evaluator:
             callee in _TAKE_SIZES or isinstance(callee, ScalarType) or callee in vars(tir).values()
         ):
             args = self._scalar(args)
-        return callee(*args, **keywords)
+        return call_as_user(callee, *args, **keywords)
 
     def _subscript(self, owner: Any, index: Any) -> Any:
         if (
@@ -216,7 +217,7 @@ class Evaluator:
             and all(isinstance(item, Expr) for item in owner)
         ):
             owner = Tuple(owner)
-        return owner[index]
+        return call_as_user(operator.getitem, owner, index)
 
     def _scalar(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -245,14 +246,14 @@ class Evaluator:
             limits.INTEGER_BITS.check(values[1])  # before Python sets out to compute it
         if isinstance(op, ast.cmpop) and isinstance(values[1], PrimExpr):
             values[0] = as_prim(*values)  # Python would turn `0 <= i` into `i >= 0`
-        return _OPERATORS[type(op)](*values)
+        return call_as_user(_OPERATORS[type(op)], *values)
 
     def _logical(self, op: str, operands: list[Any]) -> Any:
         if len(operands) == 1:
             return operands[0]
         values = self._scalar(operands)
         if not any(isinstance(value, PrimExpr | Expr) for value in values):
-            return (all if op == "and" else any)(values)
+            return next((value for value in operands if bool(value) == (op == "or")), operands[-1])
         return reduce(lambda left, right: combine(op, left, right), map(as_prim, values))
 
     def _lambda(self, node: ast.Lambda) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from workbench.script.kernel_frames import KernelFrame, LoopFrame
 from workbench.script.parser.reader import Reader, called_name, is_docstring
 from workbench.script.scalars import ScalarType
 from workbench.symbolic import Symbol
+from workbench.symbolic.branching import writing_kernel
 
 _DECLARATIONS = (
     *("match_buffer", "alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "bind"),
@@ -31,7 +32,7 @@ class KernelParser:
         """The buffers of rank 0 that hold scalars which are assigned more than once."""
 
     def kernel(self, node: ast.FunctionDef, name: str) -> PrimFunc:
-        with self.reader.scope(), self.reader.at(node):
+        with self.reader.scope(), self.reader.at(node), writing_kernel():
             made = [self.evaluate(each) for each in node.decorator_list if called_name(each) == "prim_func"]
             self.draft.begin_kernel(isinstance(made[0], KernelFrame) and made[0].is_private)
             frames.func_name(name)
