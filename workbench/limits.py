@@ -53,6 +53,7 @@ TENSOR_BYTES = Limit("the number of bytes in a tensor that is computed", 2**44)
 # Past these, something is left out and nothing is refused.
 FOLDED_BYTES = Limit("the number of bytes in a folded constant that outgrows its operands", 2**24)
 FOLDED_ELEMENTS = Limit("the number of elements in a folded constant that is made from no other", 1024)
+SLICED_PARTS = Limit("the number of parts in the symbolic length of a slice", 200)
 UNDO_STEPS = Limit("the number of steps that a workspace can undo", 100)
 LIVE_VIEWS = Limit("the number of outputs that stay interactive", 100)
 

@@ -40,6 +40,7 @@ def test_the_algebra_agrees_with_python_integers(seed):
         normal, reread, same, ordered = simplify(a), as_dim(repr(a)), same_size(a, b), at_most(a, b)
         quotient = exact_quotient(a * b, b)
         assert same_size(normal, a)
+        assert same_size(normal, as_dim(repr(normal)))
         for point in POINTS:
             left, right = evaluate(a, point), evaluate(b, point)
             assert left == eval(repr(a), {"n": point[N], "m": point[M], "T": builtins})

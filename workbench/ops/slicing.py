@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
@@ -26,6 +27,7 @@ from workbench.ops.rules import (
 from workbench.symbolic import (
     Apply,
     Dim,
+    Imm,
     Symbol,
     at_most,
     maximum,
@@ -36,8 +38,8 @@ from workbench.symbolic import (
     symbols_in,
 )
 
-_FAR = 2**63 - 1
-"""Importers write "to the end" as this position, which is past every size."""
+_FAR = 2**62
+"""Importers write "to the end" as a position near 2**63. From here on, one is past every size."""
 
 
 def _size_symbols(size: Dim) -> set[Symbol]:
@@ -72,11 +74,47 @@ def _slice_length(x: TensorArg, size: Dim, begin: Dim, end: Dim, step: Dim) -> D
         return unknown_size()
     lowest, direction = (0, 1) if forward else (-1, -1)
     first, last = (begin, end)[::direction]
+    span = _span_between_constants(size, first, last, lowest)
+    stride = min(abs(step), _FAR) if isinstance(step, int) else step * direction
+    length = ceil_div(_span(x, size, first, last, lowest) if span is None else span, stride)
+    return unknown_size() if limits.part_count(length) > limits.SLICED_PARTS.most else length
+
+
+def _span_between_constants(size: Dim, first: Dim, last: Dim, lowest: int) -> "Dim | None":
+    """As `_span`, where the size need be mentioned only once, so that slices of slices stay short."""
+    if not (isinstance(first, int) and isinstance(last, int)):
+        return None
+    (first_is_back, start), (last_is_back, stop) = (_offset(position, lowest) for position in (first, last))
+    if first_is_back != last_is_back:
+        return None if first_is_back else _less(size, start + stop)
+    near, far = (stop, start) if first_is_back else (start, stop)
+    return _less(smaller(size, far), near) if near < far else 0
+
+
+def _offset(position: int, lowest: int) -> tuple[bool, int]:
+    """Whether the cut at a position is measured from the back of the axis, and how far in it is."""
+    if abs(position) >= _FAR:
+        return position > 0, 0
+    return position < 0, abs(position - lowest)
+
+
+def _less(size: Dim, count: int) -> Dim:
+    """What is left of a size without `count` elements."""
+    match size:
+        case Apply(op="max", args=(unclamped, Imm(value=0))):
+            size = unclamped
+        case _ if not count:
+            return size
+    return larger(simplify(size - count), 0)
+
+
+def _span(x: TensorArg, size: Dim, first: Dim, last: Dim, lowest: int) -> Dim:
+    """How many elements lie between two positions."""
     span = simplify(_clamped(last, x, size, lowest) - _clamped(first, x, size, lowest))
     # Clamping keeps the order of two positions that count from the same end.
     signs_known = not (_has_free_sign(first, x) or _has_free_sign(last, x))
     ordered = signs_known and at_most(first, last) and (at_most(0, first) or at_most(last, -1))
-    return ceil_div(span if ordered else larger(span, 0), step * direction)
+    return span if ordered else larger(span, 0)
 
 
 def _inbound_length(x: TensorArg, axis: int, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:

@@ -74,7 +74,7 @@ def _polynomial(size: Dim) -> Polynomial:
         size = int(size.value)
     if isinstance(size, int):
         return {(): size} if size else {}
-    if not isinstance(size, Apply) or "int" not in size.dtype:
+    if not isinstance(size, Apply) or "int" not in size.dtype or hasattr(size, "is_atom"):
         return {(size,): 1}
     if size.op in ("add", "sub", "mul", "floordiv", "floormod", "min", "max"):
         return _binary(size.op, *map(_polynomial, size.args))
@@ -119,6 +119,7 @@ def _divide(op: str, left: Polynomial, right: Polynomial) -> Polynomial:
 def _atom(op: str, left: Polynomial, right: Polynomial) -> Polynomial:
     atom = combine(op, _expression(left), _expression(right))
     limits.SIZE_PARTS.check(limits.part_count(atom))
+    object.__setattr__(atom, "is_atom", True)  # or each question about a nested size would redo every level
     return {(atom,): 1}
 
 
