@@ -5,10 +5,10 @@ import pytest
 import tvm
 from corpus_cases import SUPPORTED
 from function_programs import SEEDS, X, Y, assert_computes, module_of
-from tvm_oracle import after_tvm
+from tvm_oracle import after_tvm, to_tvm
 
 import workbench as wb
-from workbench.transform import RealizeVDevice, UpdateVDevice
+from workbench.transform import LowerRuntimeBuiltin, RealizeVDevice, UpdateVDevice
 
 
 def with_vdevices(functions):
@@ -166,3 +166,80 @@ def test_updating_equals_tvms(index, apply_pass):
     theirs = tvm.relax.transform.UpdateVDevice(tvm.relax.VDevice("llvm", 3), index)
     ours = apply_pass(UpdateVDevice(wb.VDevice("llvm", 3), index), module)
     wb.assert_structural_equal(ours, after_tvm(module, theirs))
+
+
+TWINS = """
+    I.module_global_infos({"vdevice": [I.vdevice("llvm"), I.vdevice("llvm")]})
+
+    @R.function
+    def main(x: R.Tensor((2,), "float32", "llvm:0"), y: R.Tensor((2,), "float32", "llvm:1")):
+        with R.dataflow():
+            a = R.exp(x)
+            b = R.exp(y)
+            R.output(a, b)
+        return (a, b)"""
+
+
+def reloaded(module, folder):
+    wb.save(module, folder / "twins.rwb")
+    return wb.load(folder / "twins.rwb")
+
+
+@pytest.mark.parametrize("index", [0, 1])
+@pytest.mark.parametrize(
+    "carried",
+    [
+        lambda module, _: module,
+        lambda module, _: wb.parse(module.script()),
+        lambda module, _: UpdateVDevice(wb.VDevice("llvm"), 1)(module),
+        reloaded,
+    ],
+)
+def test_of_two_equal_vdevices_only_the_indexed_one_moves(index, carried, tmp_path):
+    module = carried(module_of(TWINS), tmp_path)
+    ours = UpdateVDevice(wb.VDevice("llvm", 3), index)(module)
+    theirs = tvm.relax.transform.UpdateVDevice(tvm.relax.VDevice("llvm", 3), index)(to_tvm(module))
+    expected = [param.ty.vdevice.vdevice_id for param in theirs["main"].params]
+    assert expected == [3 * (index == 0), 3 * (index == 1)]
+    assert [entry.vdevice_id for entry in ours.global_infos["vdevice"]] == expected
+    assert [param.struct_info.vdevice.vdevice_id for param in ours["main"].params] == expected
+    assert [field.vdevice.vdevice_id for field in ours["main"].ret_struct_info.fields] == expected
+
+
+def moving_to(target):
+    return module_of(f"""
+    I.module_global_infos({{"vdevice": [I.vdevice({target!r}, 1)]}})
+
+    @R.function
+    def main(x: PAIR):
+        return R.to_vdevice(x, "vdevice:0")""")
+
+
+# Given no architecture, TVM would look for a GPU.
+TARGETS = [
+    *sorted(set(tvm.target.Target.list_kinds()) - {"cuda", "nvptx", "rocm"}),
+    {"kind": "nvptx", "mcpu": "sm_80"},
+    {"kind": "rocm", "mcpu": "gfx90a"},
+    {"kind": "llvm", "target_device_type": 4},
+    "nvidia/nvidia-a100",
+    {"tag": "qcom/hexagon-v68"},
+]
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=str)
+def test_a_copy_names_the_device_type_that_tvm_does(target):
+    module = moving_to(target)
+    expected = tvm.target.Target(target)
+    assert dict(to_tvm(module).global_infos["vdevice"][0].target.attrs).keys() == dict(expected.attrs).keys()
+    wb.assert_structural_equal(wb.parse(module.script()), module)
+    assert (
+        f'to_device", x, {expected.get_target_device_type()}, 1, ' in LowerRuntimeBuiltin()(module).script()
+    )
+
+
+def test_every_tag_has_the_kind_that_tvm_gives_it():
+    tags = tvm.target.list_tags()
+    assert {tag: wb.VDevice(tag).target.kind for tag in tags} == {tag: tags[tag].kind.name for tag in tags}
+    assert len({wb.VDevice(tag) for tag in tags}) == len(tags)
+    with pytest.raises(wb.WorkbenchError, match="starts with none of nvidia/"):
+        wb.VDevice("acme/rocket")

@@ -5,7 +5,7 @@ import math
 import operator
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
 from workbench.ir.node import Node
+from workbench.ir.targets import chosen_options, default_device_type, kind_of_tag
 
 
 class GlobalInfo(Node):
@@ -84,54 +85,37 @@ def _integers(values: Any, what: str) -> tuple[int, ...]:
         raise WorkbenchError(f"{what} must be a sequence of integers, not {values!r}") from None
 
 
-# What TVM adds to a target that does not say otherwise.
-_FROM_THE_HOST = ("keys", "mtriple", "tag")
-_THREADS = {"max_num_threads": 256, "max_threads_per_block": 256, "thread_warp_size": 1}
-_KIND_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
-    "cuda": {"arch": "sm_50", "max_num_threads": 1024, "thread_warp_size": 32},
-    "rocm": {**_THREADS, "mcpu": "gfx900", "max_shared_memory_per_block": 65536, "thread_warp_size": 64},
-    "metal": {
-        **_THREADS,
-        "max_function_args": 31,
-        "max_shared_memory_per_block": 32768,
-        "thread_warp_size": 16,
-    },
-    "vulkan": {**_THREADS, "supports_float32": True, "supports_int32": True},
-    "webgpu": {**_THREADS, "max_shared_memory_per_block": 32768, "supports_subgroups": False},
-    "opencl": {
-        **_THREADS,
-        "image_base_address_alignment": 64,
-        "max_function_args": 128,
-        "max_shared_memory_per_block": 16384,
-        "texture_depth_limit": 2048,
-        "texture_spatial_limit": 16384,
-    },
-}
-
-
 @dataclass(frozen=True, slots=True, repr=False, init=False)
 class Target(Node):
-    """A compilation target, from a string such as "cuda -arch=sm_80" or from TVM's dictionary."""
+    """A compilation target, from a string such as "cuda -arch=sm_80", a tag or TVM's dictionary."""
 
     kind: str
     options: Attrs = field(compare=False)
-    """Everything that was given, `kind` included, for printing."""
+    """Everything that was given, for printing. A tag stays a tag, for TVM to expand."""
     _chosen: Attrs
 
     def __init__(self, target: "str | Mapping[str, Any] | Target") -> None:
         if isinstance(target, Target):
             target = target.options
         options = Attrs(_read_target(target) if isinstance(target, str) else target)
-        kind = options.get("kind")
+        kind, tag = options.get("kind"), options.get("tag")
+        if kind is None and tag and isinstance(tag, str):
+            kind = kind_of_tag(tag)
         if not isinstance(kind, str) or not kind.isidentifier():
             raise WorkbenchError(f'a target names its kind, such as "llvm" or "cuda"; {target!r} does not')
         if not _is_plain(options):
             raise WorkbenchError("a target's options are numbers, strings, or lists and dicts of them")
-        defaults = _KIND_DEFAULTS.get(kind, {})
-        chosen = {k: v for k, v in options.items() if k not in _FROM_THE_HOST and defaults.get(k) != v}
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "options", options)
-        object.__setattr__(self, "_chosen", Attrs(chosen))
+        object.__setattr__(self, "_chosen", Attrs(chosen_options(kind, options)))
+
+    @property
+    def device_type(self) -> int:
+        """DLPack's number for the devices that run it."""
+        stated = self.options.get("target_device_type", default_device_type(self.kind))
+        if not isinstance(number := getattr(stated, "value", stated), int):
+            raise WorkbenchError(f"a target's target_device_type is an integer, not {stated!r}")
+        return number
 
 
 def _is_plain(value: Any) -> bool:
@@ -149,7 +133,7 @@ def _read_target(text: str) -> dict[str, Any]:
         raise WorkbenchError(f"cannot read the target {text!r}") from None
     pairs = [flag.lstrip("-").partition("=") for flag in flags]
     return {
-        "kind": kind,
+        "tag" if "/" in kind else "kind": kind,
         **{key: int(value) if value.isdecimal() else value or True for key, _, value in pairs},
     }
 
@@ -212,6 +196,12 @@ def find_vdevice(infos: GlobalInfos, kind: str, index: int) -> VDevice | None:
     return entries[index] if 0 <= index < len(entries) else None
 
 
+def listed_at(vdevice: GlobalInfo, entries: Sequence[GlobalInfo]) -> int | None:
+    """Which entry a vdevice is. As in TVM, equal entries differ by identity. A copy counts as the first."""
+    equal = [index for index, entry in enumerate(entries) if entry == vdevice]
+    return next((index for index in equal if entries[index] is vdevice), equal[0] if equal else None)
+
+
 def reference_to(info: GlobalInfo, infos: GlobalInfos) -> str | None:
     """The text that resolves to `info`, if the module lists it."""
     if isinstance(info, InfoRef):
@@ -219,5 +209,5 @@ def reference_to(info: GlobalInfo, infos: GlobalInfos) -> str | None:
     if isinstance(info, VDevice):
         kind = info.target.kind
         alike = [e for e in infos.get("vdevice", ()) if isinstance(e, VDevice) and e.target.kind == kind]
-        return f"{kind}:{alike.index(info)}:{info.memory_scope}" if info in alike else None
+        return f"{kind}:{listed_at(info, alike)}:{info.memory_scope}" if info in alike else None
     return next((f"{key}[{entries.index(info)}]" for key, entries in infos.items() if info in entries), None)

@@ -189,7 +189,10 @@ class _Writer:
         return self._spanless("relax.DTensorType", device_mesh=mesh, placement=placement, tensor_ty=tensor)
 
     def _vdevice(self, vdevice: VDevice) -> int:
-        target, scope = self._target(vdevice.target.options), self._plain(vdevice.memory_scope)
+        target, scope = (
+            self._target({**vdevice.target.options, "kind": vdevice.target.kind}),
+            self._plain(vdevice.memory_scope),
+        )
         fields = {"target": target, "vdevice_id": vdevice.vdevice_id, "memory_scope": scope}
         return self.add("relax.VDevice", fields)
 

@@ -31,10 +31,8 @@ from workbench.ir import (
     VDevice,
     leaves,
 )
-from workbench.ops.placement import DEVICE_TYPES, hint_on_device, to_vdevice
+from workbench.ops.placement import hint_on_device, to_vdevice
 from workbench.transform.passes import Pass, PassContext
-
-_HOST_TARGETS = ("llvm", "c")
 
 
 def RealizeVDevice() -> Pass:
@@ -85,8 +83,7 @@ class _Realizer(Rewriter):
 def _hinted_vdevice(module: ModuleBuilder, hint: Call) -> VDevice:
     device, scope = hint.attrs.dst_vdevice, hint.attrs.memory_scope
     for vdevice in module.global_infos.get("vdevice", ()):
-        kind = "cpu" if vdevice.target.kind in _HOST_TARGETS else vdevice.target.kind
-        is_device = (DEVICE_TYPES.get(kind), vdevice.vdevice_id) == (device.device_type, device.index)
+        is_device = (vdevice.target.device_type, vdevice.vdevice_id) == (device.device_type, device.index)
         if is_device and vdevice.memory_scope == scope:
             return cast(VDevice, vdevice)
     raise WorkbenchError(

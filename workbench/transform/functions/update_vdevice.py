@@ -3,6 +3,7 @@
 from workbench.builder import ModuleBuilder, Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Expr, FuncStructInfo, GlobalInfo, IRModule, StructInfo, VDevice
+from workbench.ir.global_info import listed_at
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -17,6 +18,8 @@ def UpdateVDevice(new_vdevice: VDevice, index: int) -> Pass:
             raise WorkbenchError(
                 f"UpdateVDevice: the module lists {len(vdevices)} vdevices, so none has the index {index}"
             )
+        if repr(vdevices[index]) == repr(new_vdevice):
+            return module  # the rewriter would see no change in the uses, which would then lose their entry
         return _Retargeter(module, vdevices[index], new_vdevice).rewrite_module()
 
     return Pass("UpdateVDevice", update)
@@ -27,13 +30,14 @@ class _RetargetedModule(ModuleBuilder):
 
     def __init__(self, module: IRModule, old: VDevice, new: VDevice) -> None:
         super().__init__(module)
-        self._old, self._new = old, new
+        self._old, self._new, self._listed = old, new, module.global_infos["vdevice"]
         self.global_infos = module.global_infos.updated(
             {"vdevice": [*map(self.global_info, module.global_infos["vdevice"])]}
         )
 
     def global_info(self, info: GlobalInfo) -> GlobalInfo:
-        return self._new if info == self._old else info
+        index = listed_at(info, self._listed)
+        return self._new if index is not None and self._listed[index] is self._old else info
 
 
 class _Retargeter(Rewriter):

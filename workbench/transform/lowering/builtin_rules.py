@@ -19,10 +19,6 @@ from workbench.ir import (
 from workbench.ops import calls, memory, placement, reshaping, shapes
 from workbench.transform.lowering.lowerer import fields_of
 
-_HOST_TARGETS = ("llvm", "c")
-_OTHER_DEVICE = 12
-"""DLPack's number for a kind of device that it does not list."""
-
 
 def _builtin(name: str, *args: object, returns: StructInfo, attrs: Attrs = NO_ATTRS) -> Call:
     return Call(ExternFunc(f"vm.builtin.{name}"), tuple(map(as_expr, args)), attrs, (returns,))
@@ -60,8 +56,7 @@ def _call_py_func(call: Call) -> Expr:
 @placement.to_vdevice.as_builtin
 def _to_device(call: Call) -> Expr:
     vdevice = call.attrs["dst_vdevice"]
-    kind = "cpu" if vdevice.target.kind in _HOST_TARGETS else vdevice.target.kind
-    where = placement.DEVICE_TYPES.get(kind, _OTHER_DEVICE), vdevice.vdevice_id, vdevice.memory_scope
+    where = vdevice.target.device_type, vdevice.vdevice_id, vdevice.memory_scope
     attrs = Attrs({"attrs_type_key": "relax.attrs.ToVDeviceAttrs", **call.attrs})
     return _builtin("to_device", *call.args, *where, returns=call.struct_info, attrs=attrs)
 

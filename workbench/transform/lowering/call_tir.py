@@ -23,6 +23,7 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.expr import nested_like
+from workbench.ir.global_info import listed_at
 from workbench.ops.calls import call_dps_packed
 from workbench.ops.casts import astype
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
@@ -75,7 +76,7 @@ class _DestinationPasser(Lowerer):
         index, scope = 0, "global"
         if isinstance(vdevice := tensor.vdevice, VDevice):
             listed = self.original.global_infos.get("vdevice", ())
-            index, scope = listed.index(vdevice) if vdevice in listed else 0, vdevice.memory_scope
+            index, scope = listed_at(vdevice, listed) or 0, vdevice.memory_scope
         allocation = builtin_alloc_tensor.call(ShapeExpr(tensor.dims), tensor.dtype, index, scope)
         return self.builder.emit(allocation, "alloc", tensor)
 
