@@ -148,6 +148,8 @@ def test_scalars_and_sizes_are_checked():
         lambda: R.Tensor((n * 2**63,), "float32"),
         lambda: R.Prim("int8", value=300),
         lambda: R.const(1e39),
+        lambda: run(returning('R.shape([T.Cast("int8", 300)])')),
+        lambda: run(returning('R.shape([T.Cast("int64", T.float32("inf"))])')),
         lambda: te.sum(T.int32(1), axis=te.reduce_axis((0, 2)), init=0.5),
         *(
             lambda k=k: wb.transform.BindSymbolicVars({"k": k})(taking("T.int32"))

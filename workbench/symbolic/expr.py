@@ -341,6 +341,9 @@ def evaluate(expr: "Dim | Scalar", values: Mapping[Symbol, Any]) -> Any:
     if expr.op not in SCALAR_OPERATIONS:
         raise WorkbenchError(f"`{expr}` can only be computed inside a kernel")
     try:
-        return convert(SCALAR_OPERATIONS[expr.op](*(evaluate(arg, values) for arg in expr.args)), expr.dtype)
+        result = SCALAR_OPERATIONS[expr.op](*(evaluate(arg, values) for arg in expr.args))
     except ZeroDivisionError:
         raise WorkbenchError(f"`{expr}` divides by zero") from None
+    if expr.op == "cast" and "int" in expr.dtype:  # a kernel would wrap it, and Python's integers do not
+        require_number_fits(math.trunc(result) if math.isfinite(result) else result, expr.dtype)
+    return convert(result, expr.dtype)
