@@ -1,10 +1,11 @@
-"""Which operands of in-place calls are read again afterwards, and so must be copied first."""
+"""Which operands of in-place calls are read again afterwards, and so may not be overwritten."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from workbench.analysis import children, nested_bindings
 from workbench.analysis.overwriting import called_within, shared_with, written_operands
+from workbench.analysis.usage import children, nested_bindings
 from workbench.ir import (
     Binding,
     Call,
@@ -19,14 +20,13 @@ from workbench.ir import (
     TupleStructInfo,
     Var,
 )
-from workbench.ops.kernel_calls import call_tir_inplace
 
 _Memory: TypeAlias = "frozenset[object] | tuple[_Memory, ...]"
 """Tokens for the bytes that a value may be, nested as the value is."""
 
 
 def still_needed(module: IRModule) -> set[tuple[Binding, Expr]]:
-    """Each in-place call of a kernel, with each operand that it may not overwrite."""
+    """Each in-place call, with each operand that it may not overwrite."""
     called = called_within(module)
     return {
         found
@@ -37,7 +37,7 @@ def still_needed(module: IRModule) -> set[tuple[Binding, Expr]]:
 
 def _needed_in(function: Function, *, is_called: bool) -> set[tuple[Binding, Expr]]:
     bindings = list(nested_bindings(function))
-    writers = {b: b.value for b in bindings if isinstance(b.value, Call) and b.value.op is call_tir_inplace}
+    writers = {b: b.value for b in bindings if isinstance(b.value, Call) and written_operands(b.value)}
     if not writers:
         return set()
     memory, last_use = _Memories(), dict[object, int]()
@@ -53,6 +53,7 @@ def _needed_in(function: Function, *, is_called: bool) -> set[tuple[Binding, Exp
         for operand in (written_operands(writers[binding]) if binding in writers else ())
         if isinstance(operand, Constant)
         or any(last_use[token] > position for token in memory.tokens([operand]))
+        or memory.repeated(children(writers[binding])) & memory.tokens([operand])
     }
 
 
@@ -73,10 +74,20 @@ class _Memories:
         if isinstance(value, Var | Tuple | TupleGetItem):
             self._known[binding.var] = self._of(value)
         else:
-            self._known[binding.var] = _fresh(binding.var.struct_info, self.tokens(shared_with(value)))
+            # Whatever can return one of its operands can also return one tensor in two fields.
+            # What it overwrites is copied or is dead afterwards, so the result has that to itself.
+            overwritten = written_operands(value) if isinstance(value, Call) else []
+            sources = [source for source in shared_with(value) if source not in overwritten]
+            shared = self.tokens(sources) | {object()} if sources else frozenset()
+            self._known[binding.var] = _fresh(binding.var.struct_info, shared)
 
     def tokens(self, exprs: Iterable[Expr]) -> frozenset[object]:
         return frozenset(token for expr in exprs for token in _flat(self._of(expr)))
+
+    def repeated(self, exprs: Iterable[Expr]) -> set[object]:
+        """The tokens that two of the tensors in `exprs` have."""
+        counts = Counter(_flat(tuple(map(self._of, exprs))))
+        return {token for token, count in counts.items() if count > 1}
 
     def _of(self, expr: Expr) -> _Memory:
         match expr:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from workbench.analysis.purity import FORCE_PURE, must_be_pure
+from workbench.analysis.still_needed import still_needed
 from workbench.builder import Rewriter
 from workbench.builder.function import Header
-from workbench.ir import Binding, Call, Expr, Function
+from workbench.ir import Binding, Call, Expr, Function, IRModule
 from workbench.ops.calls import call_inplace_packed, call_pure_packed, invoke_closure, invoke_pure_closure
 from workbench.transform.passes import Pass
 
@@ -16,15 +17,20 @@ def RemovePurityChecking() -> Pass:
 
 
 class _Unwrapper(Rewriter):
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        # The wrapper is what gives the function a copy.
+        self._stay_wrapped = {binding for binding, _ in still_needed(module)}
+
     def rewrite_header(self, function: Function) -> Header:
         marked = function.with_attr(FORCE_PURE, True) if must_be_pure(function) else function
         return super().rewrite_header(marked)
 
     def rewrite_binding(self, binding: Binding) -> Expr:
-        return _unwrapped(binding.value) or binding.value
+        return binding.value if binding in self._stay_wrapped else _unwrapped(binding.value) or binding.value
 
     def stays_in_dataflow(self, binding: Binding, was: bool) -> bool:
-        return was and _unwrapped(binding.value) is None
+        return was and self.rewrite_binding(binding) is binding.value
 
 
 def _unwrapped(value: Expr) -> Call | None:

@@ -1,7 +1,7 @@
 """Moving local functions up into their module.
 
 What a function captures becomes its last parameters, in the order of use: variables, and each symbol that no
-other parameter defines. Its binding becomes `R.make_closure`, or vanishes if it captures nothing.
+other parameter is known to carry. Its binding becomes `R.make_closure`, or vanishes if it captures nothing.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
-from workbench.analysis import reachable, uses
+from workbench.analysis import reachable, subexpressions, uses
 from workbench.builder import FunctionBuilder, Rewriter
 from workbench.builder.substitution import Copier, header_of
 from workbench.ir import (
@@ -31,7 +31,8 @@ from workbench.ir import (
 )
 from workbench.ir.relations import defined_symbols, mentioned, restrict
 from workbench.ops.calls import invoke_closure, invoke_pure_closure, make_closure
-from workbench.symbolic import Symbol
+from workbench.symbolic import Symbol, same_size
+from workbench.transform.functions.arguments import sizes_given_by
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -50,6 +51,16 @@ class _Lifter(Rewriter):
         super().__init__(module)
         self._names = names
         self._next_names: Iterator[str] = iter(())
+        self._mentions: Counter[Var] = Counter()
+        self._calls: defaultdict[Var, list[Call]] = defaultdict(list)
+
+    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+        for part in subexpressions(function):
+            if isinstance(part, Var):
+                self._mentions[part] += 1
+            elif isinstance(part, Call) and isinstance(part.op, Var):
+                self._calls[part.op].append(part)
+        return super().rewrite_function(function, bound_to)
 
     def rewrite_module(self) -> IRModule:
         for name in reachable(self.original, self.original):
@@ -72,6 +83,19 @@ class _Lifter(Rewriter):
                     return invoke.call(callee, call.args, ty_args=[call.struct_info])
         return binding.value
 
+    def _always_passed(self, var: Var, function: Function) -> set[Symbol]:
+        """The symbols of a local function's parameters that every call is known to give their own values.
+
+        Any other that the enclosing function defines is a check, which needs the value to compare with.
+        """
+        if len(self._calls[var]) < self._mentions[var]:
+            return set()
+        own = {symbol for param in function.params for symbol in defined_symbols(param.struct_info)}
+        for call in self._calls[var]:
+            sizes = sizes_given_by(dict(zip(function.params, call.args, strict=False)))
+            own = {symbol for symbol in own if symbol in sizes and same_size(sizes[symbol], symbol)}
+        return own
+
     def _lift(self, binding: Binding, function: Function) -> tuple[GlobalVar, list[Expr]]:
         """Define the module's function, and give it with the arguments that stand for what it captured."""
         name, enclosing = next(self._next_names), self.builder
@@ -80,7 +104,8 @@ class _Lifter(Rewriter):
             var: found for var in free if isinstance(found := enclosing.replacements.get(var), GlobalVar)
         }
         variables = [var for var in free if isinstance(var, Var) and var not in known]
-        defined = {s for var in (*function.params, *variables) for s in defined_symbols(var.struct_info)}
+        defined = {s for var in variables for s in defined_symbols(var.struct_info)}
+        defined |= self._always_passed(binding.var, function)
         captured = [each for each in free if each not in known and each not in defined]
 
         builder = FunctionBuilder(self.module, header_of(function), strict=False)

@@ -7,6 +7,7 @@ y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tens
 
 from itertools import repeat
 
+from workbench.analysis.still_needed import still_needed
 from workbench.ir import (
     Binding,
     Call,
@@ -30,7 +31,6 @@ from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with
 from workbench.ops.memory import builtin_alloc_tensor, call_tir_dyn
 from workbench.symbolic import cast
 from workbench.transform.lowering.lowerer import Lowerer, fields_of, is_distributed
-from workbench.transform.lowering.still_needed import still_needed
 from workbench.transform.passes import Pass
 
 _DESTINATION_PASSING = (call_tir, call_tir_inplace, call_tir_with_grad, call_dps_packed)

@@ -22,6 +22,7 @@ from workbench.ir.struct_info import Dims
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.reshaping import reshape
 from workbench.symbolic import product, same_size
+from workbench.transform.fusion.kernel_call import kernel_call
 from workbench.transform.lowering.lowerer import scopes
 from workbench.transform.lowering.reshape_kernels import reshaped_buffers
 from workbench.transform.passes import Pass
@@ -54,14 +55,15 @@ class _ReshapeFinder(Rewriter):
         return binding.value
 
     def _reshaped_by(self, value: Expr) -> Expr | None:
-        """The operand of a call whose kernel does nothing but copy it to the output."""
+        """The operand of a call whose kernel does nothing but copy it to the output, and checks nothing."""
         match value:
             case Call(args=(GlobalVar(name=name), Tuple(fields=args), *_)) if value.op is call_tir:
                 kernel = self.original[name]
-                if isinstance(kernel, PrimFunc) and (buffers := self._reshaped_buffers(kernel)):
+                buffers = self._reshaped_buffers(kernel) if isinstance(kernel, PrimFunc) else None
+                if buffers and (call := kernel_call(self.original, value)):
                     source, target = buffers
-                    inputs = dict(zip(kernel.params, args, strict=False))
-                    return inputs.get(source) if kernel.params[len(args)] is target else None
+                    inputs = dict(zip(call.kernel.params, args, strict=False))
+                    return inputs.get(source) if call.kernel.params[len(args)] is target else None
         return None
 
 
