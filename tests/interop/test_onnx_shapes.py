@@ -108,7 +108,7 @@ def test_shape_arithmetic_stays_symbolic(name):
     opset, body = ON_SYMBOLS[name]
     script = assert_as_runtime(model(body, opset), *inputs((2, 5), (6, 3))).script()
     assert "tensor_to_shape" not in script and "dynamic_strided_slice" not in script
-    assert "match_cast" not in script
+    assert script.count("match_cast(") == script.count("match_cast(R.shape(")  # checks, and no new symbol
 
 
 @pytest.mark.parametrize("seed", range(40))

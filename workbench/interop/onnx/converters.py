@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.checks import require_at_most
 from workbench.interop.onnx.values import (
     Array,
     Sizes,
@@ -50,14 +51,20 @@ def _as_numbers(value: Value) -> Array:
     return _as_elements(value)
 
 
+def _as_dims(value: Value) -> list[Dim]:
+    for size in (sizes := sizes_in(value)):
+        require_at_most(0, size, "no size is negative")
+    return sizes
+
+
 Tensor: TypeAlias = Annotated[Expr, as_tensor]
 Moved: TypeAlias = Annotated[Expr, as_tensor, "moved"]
 """A tensor whose elements the operator only copies. Sizes then stay symbolic, with no rule in `on_sizes`."""
 AsItIs: TypeAlias = Annotated[Value, lambda value: value]
 Numbers: TypeAlias = Annotated[Array, _as_numbers]
 Ints: TypeAlias = Annotated[list[int], lambda value: _as_numbers(value).ravel().tolist()]
-Dims: TypeAlias = Annotated[list[Dim], sizes_in]
-"""Those that depend on data are read on the host when the program runs, and cannot be negative."""
+Dims: TypeAlias = Annotated[list[Dim], _as_dims]
+"""They cannot be negative. Those that depend on data are read on the host when the program runs."""
 Elements: TypeAlias = Annotated[Array, lambda value: _as_elements(value).astype(object)]
 """Python integers and expressions, in an array of objects."""
 

@@ -15,12 +15,14 @@ from workbench.builder import FunctionBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.interop.onnx import families  # noqa: F401 (declares the converters)
+from workbench.interop.onnx.checks import checked_cast, checking
 from workbench.interop.onnx.converters import NEWEST_OPSET, OLDEST_OPSET, Converter, converts, on_sizes
 from workbench.interop.onnx.folding import folded
+from workbench.interop.onnx.readers import Readers
 from workbench.interop.onnx.size_names import SizeNames
 from workbench.interop.onnx.tensors import TensorReader
 from workbench.interop.onnx.values import Sizes, Value, as_tensor, dtype_of, elements_of, known
-from workbench.ir import Expr, If, Origin, Var
+from workbench.ir import Expr, If, Origin, TensorStructInfo, Var
 from workbench.ir.expr import emitter
 from workbench.progress import tracked
 from workbench.symbolic import Symbol
@@ -48,7 +50,12 @@ class Context:
 
     def is_used(self, position: int) -> bool:
         """Whether the node has this output, and something reads it."""
-        return position < self.output_count and self.node.output[position] in self.graph.needed
+        return position < self.output_count and self.node.output[position] in self.graph.readers.needed
+
+    @property
+    def is_combined(self) -> bool:
+        """Whether the result goes on to meet other tensors, whose sizes must then be matched with its own."""
+        return not self.graph.readers.combined.isdisjoint(self.node.output)
 
 
 @dataclass
@@ -62,22 +69,20 @@ class GraphImporter:
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     """None for what depends on a refused node, and has no known type."""
     problems: list[Problem] = field(default_factory=list)
-    needed: set[str] = field(default_factory=set)
-    """The names that a node reads or a graph returns."""
+    readers: Readers = field(default_factory=Readers)
 
     def outputs_of(
         self, graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto] | None = None
     ) -> list[Expr]:
         """Import a graph whose inputs are in `values`. The list is short if there are `problems`."""
-        with self._scope():
+        with self._scope(), checking(self.builder):
             _, outer, *further = self.values.maps
             for tensor in graph.initializer if initializers is None else initializers:
                 if further or tensor.name not in outer:  # the main graph's weights may be parameters
                     self._attempt(
                         tensor.name, "initializer", [tensor.name], partial(self._initializer, tensor)
                     )
-            self.needed.update(name for node in graph.node for name in _names_read(node) if name)
-            self.needed.update(output.name for output in graph.output)
+            self.readers.add(graph)
             for index, node in enumerate(
                 tracked("Importing ONNX nodes", graph.node, lambda node: node.op_type)
             ):
@@ -132,6 +137,13 @@ class GraphImporter:
             self.values[output] = value
             if isinstance(value, Var) and not value.name:
                 self.builder.rename(value, identifier(output))
+                if output in self.readers.only_measured:
+                    self._keep(value)
+
+    def _keep(self, value: Var) -> None:
+        """`Shape` is answered at import, so a pass would remove this tensor, and its checks with it."""
+        if any(isinstance(each, Symbol) for each in self.builder.visible):
+            checked_cast(value, TensorStructInfo(None, dtype_of(value)), f"{value.name}_is_valid")
 
     def _initializer(self, tensor: onnx.TensorProto) -> list[Value]:
         return [self.tensors.constant(tensor)]
@@ -150,7 +162,7 @@ class GraphImporter:
             result = converter(inputs, attributes, Context(self, node))
         results = list(result) if isinstance(result, list | tuple) else [result]
         for position, output in enumerate(node.output):
-            if position >= len(results) and output in self.needed:
+            if position >= len(results) and output in self.readers.needed:
                 raise UnsupportedError(f"the optional output {position + 1} is not supported")
         return results
 
@@ -216,13 +228,6 @@ def _check_attribute_types(node: onnx.NodeProto, opset: int) -> None:
         wanted: Any = declared[each.name].type
         if each.type != wanted.value:
             raise WorkbenchError(f"the attribute `{each.name}` must be of type {wanted.name}")
-
-
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        yield from (name for inner in graph.node for name in _names_read(inner))
-        yield from (output.name for output in graph.output)
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

@@ -49,12 +49,16 @@ def known(data: Any, dtype: str = "int64") -> Value:
     """The value with these elements, which may be expressions: a constant if none is."""
     array: Any = np.array(data, object)
     for index in np.ndindex(array.shape):
-        array[index] = (
-            simplify(array[index]) if not isinstance(array[index], bool | np.bool_) else array[index]
-        )
+        if not isinstance(array[index], bool | np.bool_):
+            array[index] = _wrapped(simplify(array[index]), dtype)
     if all(isinstance(element, int | np.bool_) for element in array.flat):
         return Constant.of(array.astype(numpy_dtype(dtype)))
     return Sizes(array, dtype)
+
+
+def _wrapped(size: Dim, dtype: str) -> Dim:
+    """As a cast or an overflow leaves it."""
+    return np.uint64(size % 2**64).astype(numpy_dtype(dtype)).item() if isinstance(size, int) else size
 
 
 def elements_of(value: Value) -> Array | None:
@@ -143,5 +147,6 @@ def dtype_named(code: int) -> str:
 
 
 def scalar(number: float, like: Value) -> Expr:
-    """A constant of rank 0 with the dtype of `like`."""
-    return R.const(number, dtype_of(like))
+    """A constant of rank 0 with the dtype of `like`. It is cast, where `R.const` might refuse it."""
+    with np.errstate(all="ignore"):
+        return Constant.of(np.array(number).astype(numpy_dtype(dtype_of(like))))

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from functools import reduce
 
+from workbench.interop.onnx.checks import (
+    require_one_element,
+)
 from workbench.interop.onnx.converters import Moved, Tensor, converts
 from workbench.interop.onnx.values import chosen, dtype_of, in_dtype, scalar
 from workbench.ir import Constant, Expr
@@ -92,6 +95,9 @@ def clip_by_attributes(
 
 @converts("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Expr:
+    for bound in low, high:
+        if bound is not None:
+            require_one_element(bound, "a bound")
     if isinstance(low, Constant) and isinstance(high, Constant) and dtype_of(x) == "float32":
         least, greatest = low.data.item(), high.data.item()
         if least <= greatest:  # otherwise `R.clip` gives the lower bound, and ONNX the upper

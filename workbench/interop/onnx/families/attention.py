@@ -5,6 +5,12 @@ from functools import reduce
 from typing import Any
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_at_most,
+    require_broadcasts_to,
+    require_equal,
+    require_shape,
+)
 from workbench.interop.onnx.converters import Tensor, converts
 from workbench.interop.onnx.families.padding import pad
 from workbench.interop.onnx.families.products import transposed
@@ -36,6 +42,7 @@ def _by_head(x: Expr, heads: int) -> Expr:
     if len(dims_of(x)) == 4:
         if heads and same_size(dims_of(x)[1], heads) is False:
             raise WorkbenchError(f"an input has {dims_of(x)[1]} heads, but an attribute says {heads}")
+        require_equal(dims_of(x)[1], heads or dims_of(x)[1], "the heads are as many as stated")
         return _swapped(x)
     if heads < 1:
         raise WorkbenchError("an input of rank 3 needs the number of heads")
@@ -74,6 +81,11 @@ def attention(
     if min(left_window_size, right_window_size) < -1 or qk_matmul_output_mode not in range(4):
         raise WorkbenchError("a window size is below -1, or `qk_matmul_output_mode` is not 0 to 3")
     query, key, value = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    batch, rows, heads, _ = dims_of(query)
+    require_equal(dims_of(key)[0], batch, "the keys fit the queries")
+    require_shape(value, [*dims_of(key)[:3], dims_of(value)[3]], "the values fit the keys")
+    if key_counts is not None:
+        require_shape(key_counts, [batch], "each sequence has a length")
     past: Dim = 0
     if past_key is not None and past_value is not None:
         past = dims_of(past_key)[2]
@@ -88,8 +100,9 @@ def attention(
         result = R.nn.attention(query, key, value, None, scale, "TopLeft" if ahead == 0 else None)
         return [_laid_out_like(result, q), *presents]
 
-    rows, columns = dims_of(query)[1], dims_of(key)[1]
+    columns = dims_of(key)[1]
     bias = _bias(mask, columns, dtype_of(q), pads=context.graph.opset >= 24)
+    require_broadcasts_to(bias, [batch, heads, rows, columns], "the mask fits the scores")
     if conditions := _visibility(rows, columns, past, key_counts, behind, ahead):
         bias = R.where(reduce(R.logical_and, conditions), bias, scalar(-math.inf, bias))
     sees_nothing = R.equal(R.max(bias, -1, True), scalar(-math.inf, bias))
@@ -118,6 +131,7 @@ def _bias(mask: Expr | None, columns: Dim, dtype: str, *, pads: bool) -> Expr:
     if same_size(given, columns):
         return bias
     if pads:
+        require_at_most(given, columns, "the mask fits the scores")
         return pad(bias, known([0, columns - given]), hidden, vector([3]))
     return R.broadcast_to(bias, shape_of([*others, columns])) if given == 1 else bias
 
@@ -167,9 +181,12 @@ def rotary_embedding(
     width = rotary_embedding_dim or features
     if same_size(2 * dims_of(cos)[-1], width) is False:
         raise WorkbenchError(f"{dims_of(cos)[-1]} angles cannot rotate {width} features")
-    cos, sin = (
-        R.expand_dims(t if position_ids is None else R.take(t, position_ids, 0), 2) for t in (cos, sin)
-    )
+    require_equal(2 * dims_of(cos)[-1], width, "there is an angle for each pair of features")
+    require_at_most(width, features, "there is an angle for each pair of features")
+    require_shape(sin, dims_of(cos), "the sines fit the cosines")
+    cos, sin = (t if position_ids is None else R.take(t, position_ids, 0) for t in (cos, sin))
+    require_shape(cos, [*others[:2], dims_of(cos)[-1]], "each position has its angles")
+    cos, sin = R.expand_dims(cos, 2), R.expand_dims(sin, 2)
 
     def part(start: Dim, end: Dim, step: int = 1) -> Expr:
         return R.strided_slice(heads, [3], [start], [end], [step], assume_inbound=True)

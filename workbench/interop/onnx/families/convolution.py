@@ -3,6 +3,11 @@
 from collections.abc import Sequence
 
 from workbench.errors import WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_at_most,
+    require_equal,
+    require_shape,
+)
 from workbench.interop.onnx.converters import Tensor, converts
 from workbench.interop.onnx.families.windows import Window, along
 from workbench.interop.onnx.values import dims_of
@@ -15,11 +20,20 @@ def _taps(weight: Expr, kernel_shape: Sequence[int] | None) -> Sequence[Dim]:
     taps = dims_of(weight)[2:]
     if kernel_shape and (len(kernel_shape) != len(taps) or False in map(same_size, taps, kernel_shape)):
         raise WorkbenchError(f"`kernel_shape` is {kernel_shape}, but the weight's is {list(taps)}")
+    for found, stated in zip(taps, kernel_shape or (), strict=False):
+        require_equal(found, stated, "the weight fits kernel_shape")
     return kernel_shape or taps
 
 
-def biased(x: Expr, bias: Expr | None) -> Expr:
-    return x if bias is None else x + along(bias, x, 1)
+def _finished(x: Expr, bias: Expr | None, window: Window) -> Expr:
+    for slide, size in zip(window.axes, dims_of(x)[2:], strict=True):
+        # Padding that keeps the size gives an empty result only for an empty image.
+        if not same_size(slide.before + slide.after + 1, slide.span):
+            require_at_most(1, size, "the image holds a window")
+    if bias is None:
+        return x
+    require_shape(bias, dims_of(x)[1:2], "the bias fits the channels")
+    return x + along(bias, x, 1)
 
 
 @converts("Conv")
@@ -36,7 +50,7 @@ def conv(
     strides: list[int] | None = None,
 ) -> Expr:
     x, window = Window.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad).fitted(x)
-    return biased(window.operator("conv{}d")(x, weight, groups=group, **window.attributes), bias)
+    return _finished(window.operator("conv{}d")(x, weight, groups=group, **window.attributes), bias, window)
 
 
 @converts("ConvTranspose")
@@ -73,8 +87,8 @@ def conv_transpose(
         kept_extras.append(kept := min(extra, slide.stride - 1))
         before.append(first)
         after.append(last - (extra - kept))
-    attributes = window.padded_by(before + after).attributes
+    window = window.padded_by(before + after)
     result = window.operator("conv{}d_transpose")(
-        x, weight, output_padding=kept_extras, groups=group, **attributes
+        x, weight, output_padding=kept_extras, groups=group, **window.attributes
     )
-    return biased(result, bias)
+    return _finished(result, bias, window)

@@ -7,6 +7,9 @@ from fractions import Fraction
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_equal,
+)
 from workbench.interop.onnx.converters import Dims, Tensor, converts
 from workbench.interop.onnx.families.reductions import as_real
 from workbench.interop.onnx.families.resampling import ROUNDINGS, Filter, Line, real
@@ -25,6 +28,7 @@ from workbench.interop.onnx.values import (
 )
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import is_float
+from workbench.ops.rules import smaller
 from workbench.script import relax as R
 from workbench.symbolic import Dim, same_size, simplify
 
@@ -129,6 +133,8 @@ def _lines(
             f"it needs either {len(axes)} scales or as many sizes, and has {counts[0]} and {counts[1]}"
         )
     if sizes:
+        for new, size in zip(sizes, old, strict=True):
+            require_equal(smaller(new, 1), smaller(size, 1), "only an empty axis has size 0")
         factors = [
             real(1) if new == size else real(new) / real(size) for new, size in zip(sizes, old, strict=True)
         ]
@@ -204,5 +210,6 @@ def grid_sample(
 
 @converts("AffineGrid")
 def affine_grid(theta: Tensor, size: Dims, *, align_corners: int = 0) -> Expr:
+    require_equal(dims_of(theta)[0], size[0], "each image has a matrix")
     grid = R.image.affine_grid(theta, shape_of(size[2:]), bool(align_corners))
     return R.permute_dims(grid, [0, *range(2, len(size)), 1])

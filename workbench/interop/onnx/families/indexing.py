@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from workbench.interop.onnx.checks import (
+    require_at_most,
+    require_shape,
+)
 from workbench.interop.onnx.converters import Moved, Tensor, converts
-from workbench.interop.onnx.families.reshaping import reshaped
+from workbench.interop.onnx.families.reshaping import conformed, reshaped
 from workbench.interop.onnx.families.shapes import positions
 from workbench.interop.onnx.values import (
     axis_of,
@@ -14,6 +18,7 @@ from workbench.interop.onnx.values import (
     size_tensor,
 )
 from workbench.ir import Expr
+from workbench.ops.rules import with_size
 from workbench.script import relax as R
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "min": "min", "max": "max"}
@@ -44,8 +49,8 @@ def scatter_elements(
 @converts("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Expr:
     *picks, count = dims_of(indices)
-    if isinstance(count, int) and list(dims_of(updates)) != (sizes := [*picks, *dims_of(x)[count:]]):
-        updates = reshaped(updates, sizes)  # the operator wants sizes that are provably equal
+    if isinstance(count, int):
+        updates = conformed(updates, [*picks, *dims_of(x)[count:]], "the updates fit the indices")
     return R.scatter_nd(x, indices, updates, chosen(_REDUCTIONS, reduction, "reduction"))
 
 
@@ -54,6 +59,8 @@ def write_to_cache(
     cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Expr:
     axis, dims = axis_of(cache, axis), dims_of(update)
+    require_shape(cache, with_size(dims, axis, dims_of(cache)[axis]), "the update fits the cache")
+    require_at_most(dims[axis], dims_of(cache)[axis], "the update fits the cache")
     targets = positions(dims[axis], axis, len(dims))
     if starts is not None:
         targets = targets + reshaped(starts, [dims[0], *[1] * (len(dims) - 1)])

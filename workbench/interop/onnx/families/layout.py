@@ -3,10 +3,17 @@
 from itertools import zip_longest
 
 from workbench.errors import WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_equal,
+    require_one_or,
+    require_shape,
+    unless_one,
+)
 from workbench.interop.onnx.converters import Dims, Moved, Tensor, converts
 from workbench.interop.onnx.families.reshaping import reshaped
+from workbench.interop.onnx.families.shapes import positions
 from workbench.interop.onnx.size_names import unlimited
-from workbench.interop.onnx.values import chosen, dims_of, shape_of
+from workbench.interop.onnx.values import chosen, dims_of, scalar, shape_of, size_tensor
 from workbench.ir import Expr
 from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R
@@ -34,9 +41,14 @@ def _broadcast(size: Dim, wanted: Dim) -> Dim:
     if wanted == 1 or same_size(size, wanted):
         return size
     if unlimited(size, [wanted]) in (1, wanted) or isinstance(wanted, int):
+        require_one_or(size, wanted, "the sizes broadcast")
         return wanted
+    if isinstance(size, int):
+        require_one_or(wanted, size, "the sizes broadcast")
+        return size
+    require_one_or(wanted, unless_one(size, wanted), "the sizes broadcast")
     # Either may turn out to be 1, and then the other counts, even if it is 0.
-    return size if isinstance(size, int) else larger(size, wanted) * smaller(smaller(size, wanted), 1)
+    return larger(size, wanted) * smaller(smaller(size, wanted), 1)
 
 
 @converts("Tile")
@@ -55,6 +67,7 @@ def tile(x: Moved, repeats: Dims) -> Expr:
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
     batch, channels, height, width = dims_of(x)
     depth = channels // blocksize**2
+    require_equal(channels, depth * blocksize**2, "the channels make whole blocks")
     parts, order = chosen(
         {
             "DCR": ([blocksize, blocksize, depth], [0, 3, 4, 1, 5, 2]),
@@ -71,6 +84,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
     batch, channels, height, width = dims_of(x)
     rows, columns = height // blocksize, width // blocksize
+    require_shape(x, [batch, channels, rows * blocksize, columns * blocksize], "the image is whole blocks")
     order = chosen({"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]}, mode, "mode")
     blocks = R.permute_dims(reshaped(x, [batch, channels, rows, blocksize, columns, blocksize]), order)
     return reshaped(blocks, [batch, channels * blocksize**2, rows, columns])
@@ -78,4 +92,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
 
 @converts("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
-    return R.reverse_sequence(x, lengths, time_axis, batch_axis)
+    # `R.reverse_sequence` takes any length. Looking each up among the valid ones checks it.
+    count = dims_of(x)[time_axis] + 1
+    valid = R.take(positions(count), R.where(lengths < scalar(0, lengths), size_tensor(count), lengths))
+    return R.reverse_sequence(x, valid, time_axis, batch_axis)

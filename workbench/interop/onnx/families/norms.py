@@ -4,6 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_at_most,
+    require_broadcasts_to,
+    require_shape,
+)
 from workbench.interop.onnx.converters import Tensor, converts
 from workbench.interop.onnx.families.reductions import as_real
 from workbench.interop.onnx.families.reshaping import reshaped
@@ -64,6 +69,7 @@ def _check_stash_type(x: Expr, stash_type: int) -> None:
 
 
 def _axes_from(x: Expr, axis: int) -> list[int]:
+    require_at_most(1, product(dims_of(x)[axis_of(x, axis) :]), "there are elements to normalise")
     return list(range(axis_of(x, axis), len(dims_of(x))))
 
 
@@ -89,6 +95,8 @@ def layer_norm(
 ) -> list[Expr]:
     _check_stash_type(x, stash_type)
     axes, shift = _axes_from(x, axis), R.zeros_like(scale) if bias is None else bias
+    for parameter in scale, shift:
+        require_broadcasts_to(parameter, dims_of(x), "scale and bias fit the input")
     if _spans(scale, x, axes) and _spans(shift, x, axes) and not any(map(context.is_used, (1, 2))):
         return [R.nn.layer_norm(x, scale, shift, axes, epsilon)]
     real = as_real(x)
@@ -101,6 +109,7 @@ def layer_norm(
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Expr:
     _check_stash_type(x, stash_type)
     axes = _axes_from(x, axis)
+    require_broadcasts_to(scale, dims_of(x), "the scale fits the input")
     if _spans(scale, x, axes) and dtype_of(scale) == dtype_of(x):
         return R.nn.rms_norm(x, scale, axes, epsilon)
     real = as_real(x)
@@ -119,6 +128,8 @@ def group_norm_scaled_by_group(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Expr:
     """Before opset 21, the scale and the bias have an element for each group."""
+    for parameter in scale, bias:
+        require_shape(parameter, [num_groups], "scale and bias fit the groups")
     channels = dims_of(x)[1]
     spread = shape_of([num_groups, channels // num_groups])
     scale, bias = (reshaped(R.broadcast_to(R.expand_dims(p, 1), spread), [channels]) for p in (scale, bias))

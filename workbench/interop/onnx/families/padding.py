@@ -1,6 +1,7 @@
 """Operators that extend or crop a tensor at its edges."""
 
 from workbench.errors import WorkbenchError
+from workbench.interop.onnx.checks import require_at_most
 from workbench.interop.onnx.converters import AsItIs, Dims, Tensor, converts
 from workbench.interop.onnx.families.reshaping import on_axes, reshaped
 from workbench.interop.onnx.families.shapes import positions
@@ -44,6 +45,9 @@ def pad(
     relax_mode, dims = chosen(_MODES, mode, "mode"), dims_of(x)
     fill = scalar(0, x) if value is None or dims_of(value) == (0,) else reshaped(value, [])
     widths = _widths(x, pads, vector(range(len(dims))) if axes is None else axes)
+    for size, (before, after) in zip(dims, widths, strict=True) if mode == "reflect" else ():
+        kept = size - larger(-before, 0) - larger(-after, 0)
+        require_at_most(larger(before, after), larger(kept - 1, 0), "the axis has as much to reflect")
     # `R.nn.pad` takes its value as a float, and reflects and wraps what a negative width crops.
     if isinstance(fill, Constant) and (number := float(fill.data)) == fill.data.item():
         numbers = [width for pair in widths for width in pair if isinstance(width, int)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.errors import UnsupportedError
+from workbench.interop.onnx.checks import require_at_most
 from workbench.interop.onnx.converters import Tensor, converts
 from workbench.interop.onnx.families.reductions import as_real
 from workbench.interop.onnx.families.windows import Window
@@ -14,12 +15,24 @@ from workbench.ir import Expr
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.nn.pooling import overhanging
 from workbench.ops.numerics import limits
+from workbench.ops.rules import smaller
 from workbench.script import relax as R
+from workbench.symbolic import product
 
 
 def _pool(kind: str, x: Expr, window: Window, **flags: Any) -> Expr:
     taps = [slide.taps for slide in window.axes]
-    return window.operator(kind + "_pool{}d")(x, taps, **window.attributes, **flags)
+    _require_pixels(x)
+    pooled = window.operator(kind + "_pool{}d")(x, taps, **window.attributes, **flags)
+    for slide, size in zip(window.axes, dims_of(pooled)[2:], strict=True):
+        if slide.stride > 1:  # where none fits, ONNX Runtime rounds up to one window, and ONNX down to none
+            require_at_most(1, size, "the image holds a window")
+    return pooled
+
+
+def _require_pixels(x: Expr) -> None:
+    batch, *others = dims_of(x)
+    require_at_most(smaller(batch, 1), product(others), "the image is not empty")
 
 
 @converts("MaxPool")
@@ -96,6 +109,7 @@ def lp_pool(
 
 
 def _spatial_axes(x: Expr) -> list[int]:
+    _require_pixels(x)
     return list(range(2, len(dims_of(x))))
 
 

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from workbench.errors import UnsupportedError
+from workbench.interop.onnx.checks import require_broadcasts_to
 from workbench.interop.onnx.converters import Tensor, converts
 from workbench.interop.onnx.values import dims_of, dtype_of, scalar
 from workbench.ir import Expr
@@ -25,6 +26,8 @@ def gemm(
     transB: int = 0,
 ) -> Expr:
     product = _times(R.matmul(transposed(a) if transA else a, transposed(b) if transB else b), alpha)
+    if c is not None:
+        require_broadcasts_to(c, dims_of(product), "the addend fits the product")
     return product if c is None or beta == 0 else product + _times(c, beta)
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_broadcasts_to,
+)
 from workbench.interop.onnx.converters import Tensor, converts
 from workbench.interop.onnx.families.convolution import conv
-from workbench.interop.onnx.families.reshaping import reshaped
+from workbench.interop.onnx.families.reshaping import conformed, reshaped
 from workbench.interop.onnx.families.shapes import positions
 from workbench.interop.onnx.families.windows import along
 from workbench.interop.onnx.values import axis_of, dims_of, dtype_named, dtype_of, in_dtype, scalar
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
+from workbench.ops.rules import ceil_div, with_size
 from workbench.script import relax as R
 
 
@@ -28,9 +32,12 @@ def _apply(
     zero = in_dtype(zero, "float16") if is_float(dtype_of(zero)) else zero
     if all(size == 1 for size in dims_of(scale)):
         return operator(x, scale, zero, -1, dtype)
+    dims, size = dims_of(x), dims_of(x)[axis_of(x, axis)]
+    sizes = with_size(dims, axis, ceil_div(size, block_size)) if block_size else [size]
+    scale, zero = (conformed(parameter, sizes, "the scale fits the input") for parameter in (scale, zero))
     if not block_size:
         return operator(x, scale, zero, axis, dtype)
-    blocks = positions(dims_of(x)[axis_of(x, axis)]) // R.const(block_size, "int64")
+    blocks = positions(size) // R.const(block_size, "int64")
     for_each_element = (R.flatten(R.take(parameter, blocks, axis)) for parameter in (scale, zero))
     return reshaped(operator(R.flatten(x), *for_each_element, 0, dtype), dims_of(x))
 
@@ -84,7 +91,10 @@ def _steps(x: Expr, zero: Expr | None) -> Expr:
     """How far each element is from the zero point."""
     if is_float(dtype_of(x)):
         raise UnsupportedError(f"only integers are supported, and not {dtype_of(x)}")
-    return x.astype("int32") if zero is None else x.astype("int32") - zero.astype("int32")
+    if zero is None:
+        return x.astype("int32")
+    require_broadcasts_to(zero, dims_of(x), "the zero point fits its tensor")
+    return x.astype("int32") - zero.astype("int32")
 
 
 def _by_row(parameter: Expr) -> Expr:
@@ -115,6 +125,8 @@ def matmul_quantized(
 ) -> Expr:
     if any(size != 1 for size in dims_of(scale)):
         raise UnsupportedError("the result must have a single scale")
+    require_broadcasts_to(_by_row(a_scale), dims_of(a), "the scale fits its tensor")
+    require_broadcasts_to(b_scale, dims_of(b), "the scale fits its tensor")
     left, right, result = (in_dtype(each, "float32") for each in (_by_row(a_scale), b_scale, scale))
     return _requantized(matmul_integer(a, b, a_zero, b_zero), left * right / result, zero)
 

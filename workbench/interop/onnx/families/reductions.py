@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+from workbench.interop.onnx.checks import (
+    require_at_most,
+)
 from workbench.interop.onnx.converters import AsItIs, Tensor, converts
 from workbench.interop.onnx.families.reshaping import on_axes, reshaped, squeeze
 from workbench.interop.onnx.values import (
@@ -100,6 +103,7 @@ def _in_pairs(x: Expr, axes: Value) -> Expr:
 def _declare_position(name: str, position: Callable[[Expr, int, bool], Expr]) -> None:
     @converts(name)
     def extreme_at(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Expr:
+        require_at_most(1, dims_of(x)[axis_of(x, axis)], "the axis is not empty")
         if not select_last_index:
             return position(x, axis, bool(keepdims))
         last = as_tensor(known(dims_of(x)[axis_of(x, axis)] - 1))

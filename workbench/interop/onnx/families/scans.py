@@ -3,6 +3,9 @@
 from collections.abc import Callable
 
 from workbench.errors import WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_at_most,
+)
 from workbench.interop.onnx.converters import Dims, Tensor, converts
 from workbench.interop.onnx.families.reshaping import reshaped
 from workbench.interop.onnx.families.shapes import positions
@@ -48,6 +51,7 @@ def top(x: Tensor, k: Dims, *, axis: int = -1, largest: int = 1, sorted: int = 1
     (count,), size = k, dims_of(x)[axis_of(x, axis)]
     if at_most(count, -1) or at_most(size + 1, count):
         raise WorkbenchError(f"it cannot take {count} of {size} elements")
+    require_at_most(count, size, "the axis has k elements")
     if isinstance(count, int) and count > 0:
         return list(R.topk(x, count, axis, "both", bool(largest), "int64"))
     order = R.take(R.argsort(x, axis, bool(largest), "int64"), positions(count), axis)

@@ -6,6 +6,11 @@ import numpy as np
 import onnx
 
 from workbench.errors import WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_at_most,
+    require_one_element,
+    require_shape,
+)
 from workbench.interop.onnx.converters import AsItIs, Dims, Tensor, converts
 from workbench.interop.onnx.values import (
     Sizes,
@@ -81,6 +86,8 @@ def positions(size: Dim, axis: int = 0, rank: int = 1) -> Expr:
 @converts("Range")
 def range_(start: AsItIs, limit: AsItIs, delta: AsItIs, *, stash_type: int = 1) -> Expr:
     dtype = dtype_of(start)
+    for bound in start, limit, delta:
+        require_one_element(bound, "a bound")
     bounds = [elements.item() for x in (start, limit, delta) if (elements := elements_of(x)) is not None]
     if len(bounds) == 3 and isinstance(bounds[2], int):
         first, last, step = bounds
@@ -90,7 +97,9 @@ def range_(start: AsItIs, limit: AsItIs, delta: AsItIs, *, stash_type: int = 1) 
     wide = dtype_named(stash_type) if dtype in ("float16", "bfloat16") else dtype
     first, last, step = (in_dtype(as_tensor(x), wide) for x in (start, limit, delta))
     steps = R.ceil((last - first) / step) if is_float(dtype) else -((first - last) // step)
-    (count,) = sizes_in(in_dtype(R.maximum(steps, scalar(0, steps)), "int64"))
+    # The host refuses a negative size, and so a step of zero.
+    steps = R.where(R.equal(step, scalar(0, step)), scalar(-1, steps), R.maximum(steps, scalar(0, steps)))
+    (count,) = sizes_in(in_dtype(steps, "int64"))
     return in_dtype(first + R.arange(0, count, 1, wide) * step, dtype)
 
 
@@ -104,6 +113,7 @@ def triangle(x: Tensor, k: AsItIs | None = None, *, upper: int = 1) -> Expr:
     offset: Any = np.array(0) if k is None else elements_of(k)
     if k is None or offset is not None:
         return (R.triu if upper else R.tril)(x, offset.item())
+    require_one_element(k, "the offset")
     *_, rows, columns = dims_of(x)
     diagonals = positions(columns) - positions(rows, 0, 2)
     return R.where((R.greater_equal if upper else R.less_equal)(diagonals, k), x, scalar(0, x))
@@ -123,10 +133,12 @@ def one_hot(indices: Tensor, depth: AsItIs, values: Tensor, *, axis: int = -1) -
 
 def _class_count(depth: Value) -> Dim:
     (count,) = sizes_in(depth if isinstance(depth, Sizes) else in_dtype(depth, "int64"))
+    require_at_most(1, count, "the depth is positive")
     return count
 
 
 def _one_hot(indices: Expr, count: Dim, values: Expr, axis: int) -> Expr:
+    require_shape(values, [2], "there are two values")
     rank = len(dims_of(indices)) + 1
     is_on = R.equal(R.expand_dims(indices, axis), positions(count, new_axis(axis, rank), rank))
     off, on = (R.take(values, R.const(at, "int64"), 0) for at in (0, 1))

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.interop.onnx.checks import (
+    require_at_most,
+)
 from workbench.interop.onnx.converters import Elements, Ints, on_sizes
 from workbench.interop.onnx.values import dtype_named, known
 from workbench.ops.rules import larger, smaller
@@ -35,6 +38,7 @@ def _equal(a: Dim, b: Dim) -> bool | None:
 
 def _quotient(a: Dim, b: Dim) -> "Dim | None":
     """ONNX rounds toward zero, and sizes round down."""
+    require_at_most(1, larger(b, -b), "the divisor is not zero")
     if not at_most(0, b):
         return None
     return a // b if at_most(0, a) else larger(a, 0) // b - larger(-a, 0) // b
@@ -58,6 +62,8 @@ _declare("GreaterOrEqual", lambda a, b: at_most(b, a), bool)
 @on_sizes("Mod")
 def mod(a: Elements, b: Elements, *, fmod: int = 0) -> Any:
     signs_agree = all(at_most(0, size) for size in (*a.flat, *b.flat))
+    for divisor in b.flat:
+        require_at_most(1, larger(divisor, -divisor), "the divisor is not zero")
     return a % b if signs_agree or not fmod else NotImplemented
 
 

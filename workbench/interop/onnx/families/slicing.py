@@ -5,6 +5,10 @@ from itertools import accumulate
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.interop.onnx.checks import (
+    require_at_most,
+    require_equal,
+)
 from workbench.interop.onnx.converters import AsItIs, Dims, Moved, converts
 from workbench.interop.onnx.families.reshaping import on_axes, reshaped
 from workbench.interop.onnx.values import (
@@ -12,7 +16,6 @@ from workbench.interop.onnx.values import (
     as_tensor,
     axis_of,
     dims_of,
-    dtype_of,
     elements_of,
     in_dtype,
     length_of,
@@ -20,7 +23,7 @@ from workbench.interop.onnx.values import (
     sizes_in,
     vector,
 )
-from workbench.ir import Constant, Expr, TensorStructInfo
+from workbench.ir import Constant, Expr
 from workbench.ops.rules import ceil_div, larger, smaller
 from workbench.script import relax as R
 from workbench.symbolic import Dim, at_most, same_size, select, simplify
@@ -117,9 +120,8 @@ def split_by_input(
     ends = [simplify(end) for end in accumulate(lengths)]
     if same_size(ends[-1], size) is False or any(at_most(length, -1) for length in lengths):
         raise WorkbenchError(f"parts of {lengths} do not make up an axis of size {size}")
-    if same_size(ends[-1], size) is None:  # the run must check that no element is dropped
-        dims = [ends[-1] if at == axis_of(x, axis) else each for at, each in enumerate(dims_of(x))]
-        x = context.graph.builder.match_cast(x, TensorStructInfo(dims, dtype_of(x)))
+    require_equal(size, ends[-1], "the parts make up the axis")
+    require_at_most(0, lengths[-1], "no size is negative")
     if count > 1 and all(isinstance(end, int) for end in (*ends, size)):
         parts = R.split(x, ends[:-1], axis)
         return [parts[at] for at in range(count)]
