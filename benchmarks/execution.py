@@ -64,21 +64,18 @@ def minilm_rows() -> Iterator[Row]:
 
 def mesh_rows() -> Iterator[Row]:
     weights, ids = models.distilgpt2_weights(), models.distilgpt2_ids()
-    sharded = T.PropagateSharding()(models.distilgpt2(weights, wb.DeviceMesh((2, 2), range(4))))
-    implicit, explicit = (wb.compile(module)["main"] for module in (sharded, T.LowerDistIR()(sharded)))
-    placed = implicit.place(**weights)
-    mesh = jax.sharding.Mesh(np.reshape(jax.devices(implicit.platform)[:4], (2, 2)), ("rows", "columns"))
+    main = wb.compile(models.distilgpt2(weights, wb.DeviceMesh((2, 2), range(4))))["main"]
+    placed = main.place(**weights)
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices(main.platform)[:4], (2, 2)), ("rows", "columns"))
     by_hand = partial(
         jax.jit(partial(jax_models.distilgpt2, mesh)), jax_models.distilgpt2_sharded(weights, mesh)
     )
-    *ours, theirs = warm_seconds(
-        lambda: implicit(ids, **placed),
-        lambda: explicit(ids, **placed),
+    ours, theirs = warm_seconds(
+        lambda: main(ids, **placed),
         lambda: np.asarray(by_hand(ids).block_until_ready()),
         tolerance=2e-3,
     )
-    for form, seconds in zip(("as DTensors", "with explicit collectives"), ours, strict=True):
-        yield Row(f"distilgpt2 on a 2x2 mesh, 128 tokens, {form}", "hand-sharded JAX", seconds, theirs, 1.15)
+    yield Row("distilgpt2 on a 2x2 mesh, 128 tokens", "hand-sharded JAX", ours, theirs, 1.15)
 
 
 def tiny_rows() -> Iterator[Row]:

@@ -65,7 +65,7 @@ def test_an_uneven_split_gives_the_right_numbers_and_a_warning():
         assert wb.compile(module)["main"](np.full(7, 3, "float32")) == pytest.approx(9)
 
 
-def test_the_users_jax_settings_are_neither_used_nor_changed():
+def test_the_users_mesh_is_set_aside_and_their_settings_stay():
     case = Case("sharded/mesh_2d_propagated")
     program = wb.compile(wb.parse(case.text()))
     with jax.set_mesh(jax.make_mesh((2,), ("other",))):

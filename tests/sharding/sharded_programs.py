@@ -34,6 +34,20 @@ def random_placement(rng, mesh, rank):
     return wb.Placement([rng.choice([None, *range(rank), *range(rank)]) for _ in mesh.shape])
 
 
+def with_edge_values(rng, array):
+    """A copy with a few NaNs, infinities or integer extremes. One is last, where padding copies it."""
+    if array.dtype == bool or not array.size:
+        return array
+    if array.dtype.kind in "iu":
+        edges = [np.iinfo(array.dtype).min, np.iinfo(array.dtype).max, 0]
+    else:
+        edges = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+    changed = array.copy()
+    for position in (-1, *(rng.randrange(array.size) for _ in range(rng.randint(0, 2)))):
+        changed.flat[position] = rng.choice(edges)
+    return changed
+
+
 class _Writer:
     def __init__(self, seed, annotate):
         self.rng, self.data, self.annotate = random.Random(seed), np.random.default_rng(seed), annotate

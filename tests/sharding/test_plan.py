@@ -186,7 +186,8 @@ def test_the_plan_is_what_xla_compiles_and_moves_no_more_than_its_partitioner(la
     plan = wb.plan(module)
     explicit = wb.plan(LowerDistIR()(module)).compiled()
     assert moved(explicit) == moved(plan) and explicit.bytes_sent == plan.bytes_sent
-    assert plan.bytes_sent <= plan.compiled().bytes_sent
+    if IS_FULL or layout == "tensor":  # each comparison starts a process
+        assert plan.bytes_sent <= plan.compiled().bytes_sent
     # The peaks need not agree: XLA may gather every weight before it uses the first.
     parameters = sum(tensor.bytes for tensor in plan.devices[0].tensors if tensor.role == "parameter")
     assert parameters == explicit.programs[0].argument_bytes

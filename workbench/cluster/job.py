@@ -15,7 +15,7 @@ from typing import Any
 
 from workbench.cluster import loopback, worker as remote
 from workbench.cluster.messages import Done, Failed, Read, encode
-from workbench.cluster.processes import Group, Worker
+from workbench.cluster.processes import Group, Worker, ending
 from workbench.errors import WorkbenchError
 from workbench.runtime.sources import Source
 
@@ -120,13 +120,8 @@ def _values(answers: Sequence[Done | Failed]) -> list[Any]:
 def _died(worker: Worker) -> WorkbenchError:
     with suppress(subprocess.TimeoutExpired):
         worker.process.wait(_GRACE_SECONDS)
-    match worker.process.returncode:
-        case None:
-            how = "closed its pipe"
-        case code if code < 0:
-            how = f"died of signal {-code} ({signal.strsignal(-code)})"
-        case code:
-            how = f"exited with status {code}"
+    code = worker.process.returncode
+    how = "closed its pipe" if code is None else ending(code)
     return _stopped(f"{worker} {how}", [worker])
 
 

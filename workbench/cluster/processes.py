@@ -103,10 +103,20 @@ class Group:
             worker.reap()
 
 
+def python_path() -> str:
+    """With this as its PYTHONPATH, a child imports what this process does."""
+    return os.pathsep.join(map(os.path.abspath, sys.path))
+
+
+def ending(code: int) -> str:
+    """How a process with this return code ended."""
+    return f"died of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+
+
 def _environment() -> dict[str, str]:
     return {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "PYTHONPATH": python_path(),
         "JAX_PLATFORMS": "cpu",
         "no_grpc_proxy": LOOPBACK,
     }

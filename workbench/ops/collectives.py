@@ -7,23 +7,32 @@ device has a block of one size and no operator ever sees a value that the whole 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import index
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import DeviceMesh, StructInfo
+from workbench.ir.dtypes import DTYPES, is_float, numpy_dtype
 from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
-from workbench.ops.numerics import holds_floats, quotient, widened
+from workbench.ops.numerics import along, countable, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Int, IntPrim, Ints, Tensor, one_of
+from workbench.ops.parameters import Array, Attribute, Int, IntPrim, Ints, Tensor, one_of
 from workbench.ops.placement import Mesh
 from workbench.symbolic import Dim, at_most
 
 Reduction: TypeAlias = Annotated[str, one_of("sum", "prod", "min", "max", "avg")]
+IDENTITIES: dict[str, int | str] = {"sum": 0, "avg": 0, "prod": 1, "max": "lowest", "min": "highest"}
+"""What `fill_padding` is given before each reduction."""
+_EXTREMES = ("lowest", "highest")
+Filler: TypeAlias = Annotated[
+    int | str,
+    Attribute('an integer, "lowest" or "highest"', lambda x: x if x in _EXTREMES else index(x)),
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +42,12 @@ class Exchange:
     array: Array
     mesh_axes: Sequence[int]
     combine: Callable[[Sequence[Array]], Array]
+
+
+def partial_dtype(dtype: str | None, op_type: str) -> str | None:
+    """The dtype in which parts of a reduction travel. In a narrow float, a part can overflow by itself."""
+    is_narrow = dtype in DTYPES and is_float(dtype) and numpy_dtype(dtype).itemsize < 4
+    return "float32" if is_narrow and op_type not in ("min", "max") else dtype
 
 
 def axis_names(mesh_axes: Sequence[int]) -> tuple[str, ...]:
@@ -93,19 +108,24 @@ def padded(xp: Backend, x: Array, axis: int, parts: int) -> Array:
     widths = [(0, -size % parts if at == axis % x.ndim else 0) for at, size in enumerate(x.shape)]
     if not any(after for _, after in widths):
         return x
-    return xp.pad(x, widths, mode="edge" if x.size else "constant")
+    extended = xp.pad(x, widths, mode="edge" if x.size else "constant")
+    if xp.lax is None:
+        return extended
+    # No result depends on the copies, but an infinite derivative times their zero gradient would be NaN.
+    copies = along(extended, axis, slice(x.shape[axis], None))
+    return xp.concatenate([x, xp.lax.stop_gradient(copies)], axis)
 
 
 def first(x: Array, axis: int, size: int) -> Array:
     return x[(slice(None),) * (axis % x.ndim) + (slice(size),)]
 
 
-def _block(xp: Backend, x: Array, axis: int, parts: int, index: Array) -> Array:
+def _block(xp: Backend, x: Array, axis: int, parts: int, number: Array) -> Array:
     x = padded(xp, x, axis, parts)
     size = x.shape[axis] // parts
     if xp.lax is None:
-        return np.take(x, np.arange(size) + index * size, axis)
-    return xp.lax.dynamic_slice_in_dim(x, index * size, size, axis % x.ndim)
+        return np.take(x, np.arange(size) + number * size, axis)
+    return xp.lax.dynamic_slice_in_dim(x, number * size, size, axis % x.ndim)
 
 
 def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
@@ -114,6 +134,13 @@ def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
     if op_type == "avg":
         return _averaged(xp, xp.sum(wide, 0), len(stacked)).astype(stacked.dtype)
     return xp.asarray(getattr(xp, op_type)(wide, 0)).astype(stacked.dtype)
+
+
+def _extremes(x: Array) -> Any:
+    """The infinities, if the dtype has them."""
+    if holds_floats(x) and np.isinf(infinities := np.array([-np.inf, np.inf]).astype(x.dtype)).all():
+        return infinities
+    return limits(x.dtype)
 
 
 def _averaged(xp: Backend, total: Array, count: int) -> Array:
@@ -128,9 +155,11 @@ def local_slice(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes:
 
 @operator("dist.fill_padding", infer=_same, per_device=True)
 def fill_padding(
-    xp: Backend, x: Tensor, size: IntPrim, axis: Int, value: Int, device_mesh: Mesh, mesh_axes: Ints
+    xp: Backend, x: Tensor, size: IntPrim, axis: Int, value: Filler, device_mesh: Mesh, mesh_axes: Ints
 ) -> Array:
     """Put `value` where a device's block lies past the `size` of the whole dimension. Nothing is sent."""
+    if isinstance(value, str):
+        value = _extremes(x)[_EXTREMES.index(value)]
     is_real = xp.arange(x.shape[axis]) + xp.index_along(mesh_axes) * x.shape[axis] < size
     trailing = x.ndim - 1 - axis % x.ndim
     return xp.where(is_real.reshape(is_real.shape + (1,) * trailing), x, xp.asarray(value, x.dtype))
@@ -154,14 +183,14 @@ def _all_reduce(xp: Backend, x: Array, op_type: str, device_mesh: DeviceMesh, me
     if not x.size:
         return x
     if op_type == "prod":  # JAX has no such collective
-        return _reduced(xp, xp.lax.all_gather(x, names), op_type)
+        return _reduced(xp, xp.lax.all_gather(widened(x), names), op_type).astype(x.dtype)
     if op_type in ("min", "max"):
         return xp.extreme_across(x, op_type, names)
     if op_type == "sum":
-        return xp.lax.psum(x, names).astype(x.dtype)
+        return xp.lax.psum(widened(x), names).astype(x.dtype)
     count = group_size(device_mesh, mesh_axes)
     if holds_floats(x):  # dividing first, because the total may not fit where the mean does
-        return xp.lax.psum((widened(x) / count).astype(x.dtype), names)
+        return xp.lax.psum(widened(x) / count, names).astype(x.dtype)
     return _averaged(xp, xp.lax.psum(x.astype(int), names), count).astype(x.dtype)
 
 
@@ -180,7 +209,7 @@ def _reduce_scatter(xp: Backend, x: Array, axis: int, device_mesh: DeviceMesh, m
     parts = group_size(device_mesh, mesh_axes)
     if not x.size:
         return _block(xp, x, axis, parts, 0)
-    summable = padded(xp, x.astype(np.int32) if x.dtype == np.bool_ else x, axis, parts)
+    summable = padded(xp, widened(countable(x)), axis, parts)
     total = xp.lax.psum_scatter(summable, axis_names(mesh_axes), scatter_dimension=axis % x.ndim, tiled=True)
     return total.astype(x.dtype)
 

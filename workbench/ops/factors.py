@@ -31,8 +31,8 @@ class Factors:
     """How the parts combine when a reduced factor is split: "sum", "prod", "min", "max" or "avg".
     None if they do not, as when a bias would be added to each. Then each device gets that factor whole."""
     ignores_identity: bool = False
-    """Whether zeros along a reduced factor, in every operand that has it, add nothing; or ones, to a product.
-    Then that factor can be split unevenly."""
+    """Whether the reduction's identity along a reduced factor, in every operand that has it, changes nothing:
+    zeros in a sum, ones in a product, the lowest value in a maximum. Then it can be split unevenly."""
 
     def outline(self) -> Hashable:
         """A dictionary key that equal factors share."""

@@ -16,6 +16,7 @@ from workbench.ir import (
     IRModule,
     PrimFunc,
     StructInfo,
+    TensorStructInfo,
     TupleStructInfo,
     Var,
     leaves,
@@ -24,6 +25,7 @@ from workbench.ir import (
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import sizes_of
 from workbench.ops import Operator
+from workbench.ops.collectives import partial_dtype
 from workbench.ops.memory import vm_alloc_storage
 from workbench.ops.per_device import send
 from workbench.planning.hardware import Hardware
@@ -157,6 +159,9 @@ class Charges:
             cause = cause or f"`{getattr(call.args[0], 'name', 'a constant')}` is needed on another mesh"
             return Collective(*at, kind, source or target, (), nbytes, cause, self._hardware, target)
         assert isinstance(call.op, Operator) and call.op.collective
+        if call.op.collective in ("all_reduce", "reduce_scatter") and (block := tensor_of(operand)):
+            dtype = partial_dtype(block.dtype, call.attrs.get("op_type", "sum"))
+            nbytes = total([bytes_of(TensorStructInfo(block.shape, dtype, ndim=block.ndim))])
         mesh = call.attrs.get("device_mesh", scope.mesh)
         if mesh is None:
             self.ledger.note(site, "the number of workers is not known, so the operand counts as sent once")

@@ -96,7 +96,10 @@ class Plan(Displayable):
         return plan(self._given, self.hardware, sizes={**self.sizes, **sizes}, function=self.function)
 
     def compiled(self) -> "Compiled":
-        """What XLA makes of the module as it was given. This needs the devices, but allocates no tensor."""
+        """What XLA makes of the module as it was given, with its own partitioner unless that is lowered.
+
+        This needs the devices, but allocates no tensor.
+        """
         from workbench.planning.xla import compiled
 
         return compiled(self)

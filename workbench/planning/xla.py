@@ -1,4 +1,7 @@
-"""What XLA really compiles for a module, found from shapes alone. Importing this loads JAX."""
+"""What XLA compiles for a module, found from shapes alone. Importing this loads JAX.
+
+DTensors are left to XLA's own partitioner here, and only here, to set its choices beside the plan.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,6 +13,7 @@ import jax
 from workbench.analysis import typed_values, uses
 from workbench.errors import UnsupportedError
 from workbench.ir import (
+    Binding,
     Call,
     Constant,
     DeviceMesh,
@@ -25,31 +29,21 @@ from workbench.ir import (
 )
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import defined_symbols, sizes_of
-from workbench.planning.hlo import CompiledCollective, collectives_in
+from workbench.planning.compiling import CompiledProgram, LoweredProgram, compile_here, compile_in_child
+from workbench.planning.hlo import CompiledCollective
 from workbench.planning.plans import Plan
 from workbench.planning.sizes import bound, numbers, total
 from workbench.planning.text import in_bytes, table
-from workbench.runtime.compiler_options import COMPILER_OPTIONS
+from workbench.runtime import settings
 from workbench.runtime.devices import Devices
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.partition import Partitioner, Run, places_in
 from workbench.runtime.places import Place
-from workbench.runtime.tracer import Tracer
+from workbench.runtime.tracer import Tracer, as_stated
 from workbench.runtime.values import Shape, contents
-from workbench.sharding import propagate, with_workers
+from workbench.sharding import lower, propagate, with_workers
 from workbench.symbolic import Dim, Symbol, symbols_in
-
-
-@dataclass(frozen=True, slots=True)
-class CompiledProgram:
-    """One XLA program. The figures are for one device."""
-
-    collectives: tuple[CompiledCollective, ...]
-    operations: int
-    argument_bytes: int
-    result_bytes: int
-    temporary_bytes: int
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -100,7 +94,7 @@ def compiled(plan: Plan) -> Compiled:
     assert isinstance(function, Function)
     compiler = _Compiler(module, plan.sizes)
     programs, left_out, needed = [], [], set(uses(function.body.body))
-    with jax.enable_x64(True), jax.set_mesh(None), jax.default_matmul_precision("highest"):
+    with settings.running(settings.matmul_precision()):
         for step in reversed(compiler.partitioner.partition(function.body)):
             bindings = step.bindings if isinstance(step, Run) else [step]
             if isinstance(step, Run):
@@ -108,7 +102,14 @@ def compiled(plan: Plan) -> Compiled:
             elif isinstance(step.value, Call | If):
                 left_out.append(step.var.name)
             needed.update(use for binding in bindings for use in uses(binding))
-    return Compiled(plan, compiler.devices.platform, tuple(programs[::-1]), tuple(left_out[::-1]))
+    platform = compiler.devices.platform
+    compile_all = compile_here if lower(module).module is module else compile_in_child
+    return Compiled(plan, platform, tuple(compile_all(programs[::-1], platform)), tuple(left_out[::-1]))
+
+
+class _PartitioningTracer(Tracer):
+    def laid_out(self, binding: Binding, value: Any) -> Any:
+        return as_stated(self._devices, binding.var.struct_info, value)
 
 
 class _Compiler:
@@ -118,7 +119,7 @@ class _Compiler:
         self._module, self._sizes = module, sizes
         self.devices, self.partitioner = Devices(places, None), Partitioner(module, places)
 
-    def program(self, run: Run, outputs: Sequence[Var]) -> CompiledProgram:
+    def program(self, run: Run, outputs: Sequence[Var]) -> LoweredProgram:
         constants = list(dict.fromkeys(c for b in run.bindings for c in self.partitioner.constants(b.value)))
         own = {binding.var for binding in run.bindings}
         used = dict.fromkeys(use for binding in run.bindings for use in uses(binding) if use not in own)
@@ -131,7 +132,9 @@ class _Compiler:
         sizes = dict(zip(symbols, self._numbers(symbols), strict=True))
 
         def trace(given: Any, arrays: Any) -> Any:
-            tracer = Tracer(self._module, self.devices, dict(zip(constants, unpack(arrays), strict=True)))
+            tracer = _PartitioningTracer(
+                self._module, self.devices, dict(zip(constants, unpack(arrays), strict=True))
+            )
             env: dict[Any, Any] = {**sizes, **dict(zip(inputs, unpack(given), strict=True))}
             for binding in run.bindings:
                 complete(tracer.execute(binding, env))
@@ -140,15 +143,9 @@ class _Compiler:
         def abstract(values: Sequence[Var | Constant]) -> Any:
             return pack(tuple(self._abstract(value.struct_info, run.place) for value in values))
 
-        jitted = jax.jit(trace, keep_unused=True, compiler_options=COMPILER_OPTIONS)
-        executable = jitted.lower(abstract(inputs), abstract(constants)).compile()
-        memory, costs = executable.memory_analysis(), executable.cost_analysis() or {}
+        lowered = jax.jit(trace, keep_unused=True).lower(abstract(inputs), abstract(constants))
         count = len(run.place.device_ids) if isinstance(run.place, DeviceMesh) else 1
-        return CompiledProgram(
-            tuple(collectives_in(executable.as_text() or "", count)),
-            int(costs.get("flops", 0) + costs.get("transcendentals", 0)),
-            *(getattr(memory, f"{part}_size_in_bytes") for part in ("argument", "output", "temp")),
-        )
+        return LoweredProgram(lowered.as_text(), count)
 
     def _abstract(self, struct_info: StructInfo, place: Place) -> Any:
         if isinstance(struct_info, TupleStructInfo):

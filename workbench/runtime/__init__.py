@@ -7,7 +7,6 @@ from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, as_module
 from workbench.runtime.program import interpret
 from workbench.runtime.values import Shape
-from workbench.sharding import propagate
 
 if TYPE_CHECKING:
     from workbench.runtime.compiled import CompiledModule
@@ -16,27 +15,28 @@ __all__ = ["Shape", "compile", "interpret", "set_cpu_devices"]
 
 
 def compile(
-    mod: IRModule, *, platform: str | None = None, results: str = "numpy", precision: str = "highest"
+    mod: IRModule, *, platform: str | None = None, results: str = "numpy", precision: str | None = None
 ) -> "CompiledModule":
     """Run a module on JAX. Each function is compiled when it is first called with a new set of shapes.
 
     `platform` is "cpu", "gpu" or "tpu". Without it the module runs on JAX's default platform if that has
     enough devices, and otherwise on the virtual CPU devices. With `results="jax"`, results stay on their
     devices. A `precision` of "high" or "default" lets an accelerator round the inputs of matrix products.
-    Sharding annotations that have not been propagated are propagated first.
+    Without one it is "highest", unless you have set JAX's `jax_default_matmul_precision`.
+    A sharded module runs as the per-device program that `LowerDistIR` gives, and that `wb.plan` describes.
     """
     from workbench.runtime.compiled import CompiledModule
 
     options = {
         "results": (results, ("numpy", "jax")),
-        "precision": (precision, ("highest", "high", "default")),
+        "precision": ("highest" if precision is None else precision, ("highest", "high", "default")),
     }
     for option, (given, choices) in options.items():
         if given not in choices:
             raise WorkbenchError(f"`{option}` is one of {', '.join(choices)}; not {given!r}")
     module = as_module(mod)
     require_data(module)
-    return CompiledModule(propagate(module, only_annotated=True), platform, results, precision)
+    return CompiledModule(module, platform, results, precision)
 
 
 def set_cpu_devices(count: int) -> None:

@@ -1,7 +1,7 @@
 """A function on JAX, as users hold it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,30 +14,42 @@ from workbench.ir import Function, IRModule, StructInfo, Var, leaves, tensor_of
 from workbench.ir.arrays import aligned_copy
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
+from workbench.runtime import settings
 from workbench.runtime.driver import Driver
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
 from workbench.runtime.sources import Source, as_sources
-from workbench.runtime.tracer import Tracer
+from workbench.runtime.tracer import Tracer, as_stated
 from workbench.runtime.transfers import fetched
 from workbench.runtime.values import Environment, map_tensors, matched
 from workbench.runtime.whole import WholeFunction
-from workbench.sharding import with_workers
+from workbench.sharding import in_users_names, per_device, propagate, with_workers
 from workbench.symbolic import PrimExpr
 
 _LOWERING_PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "rocm": "rocm", "tpu": "tpu"}
 
 
 class CompiledFunction(Runnable):
-    def __init__(self, driver: Driver, name: str, entry: str, results: str, precision: str) -> None:
-        super().__init__(driver, name, entry)
-        self._driver, self._results, self._precision = driver, results, precision
+    def __init__(
+        self, drivers: "_Drivers", name: str, entry: str, results: str, precision: str | None
+    ) -> None:
+        super().__init__(drivers.current, name, entry)
+        self._drivers, self._results, self._chosen_precision = drivers, results, precision
+        self._wholes: dict[Driver, WholeFunction | None] = {}
 
     @property
     def platform(self) -> str:
         """Where the meshes are, and the tensors that have no vdevice: cpu, gpu or tpu."""
         return self._driver.devices.platform
+
+    @property
+    def _driver(self) -> Driver:
+        return self._drivers.current
+
+    @property
+    def _precision(self) -> str:
+        return self._chosen_precision or settings.matmul_precision()
 
     def place(self, **named: Any) -> dict[str, Any]:
         """Copy arguments to their devices once, so that calls with the results move nothing.
@@ -81,29 +93,39 @@ class CompiledFunction(Runnable):
         match_arguments(self.name, self._function, args, env)
         return tuple(env[param] for param in self._function.params)
 
-    @cached_property
+    @property
     def _whole(self) -> WholeFunction | None:
-        return WholeFunction.of(self._driver, self._closure.name)
+        if (driver := self._driver) not in self._wholes:
+            self._wholes[driver] = WholeFunction.of(driver, self._closure.name)
+        return self._wholes[driver]
 
     def _run(self, args: tuple[Any, ...]) -> Any:
+        whole = self._wholes.get(self._driver) if settings.allows_direct_calls() else None
         try:
-            result = self._whole.again(args) if self._whole else None
+            result = whole.again(args, self._precision) if whole else None
         except jax.errors.JaxRuntimeError as error:
             raise self._explained(error) from None
         if result is None:
             return self._run_in_full(args)
         if self._results == "numpy":
             return map_tensors(result, np.array)
-        if not self._driver.devices.has_meshes:  # a result can then lie in only one way
+        if not self._driver.devices.device_lists:  # a result can then lie in only one way
             return result
         with self._settings():
             return self._handed_out(result)
 
     def _run_in_full(self, args: tuple[Any, ...]) -> Any:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
-            return self._run_in_users_trace(args)
-        with self._settings():
-            return self._handed_out(self._whole(self._matched(args)) if self._whole else self._closure(*args))
+        try:
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+                return self._run_in_users_trace(args)
+            with self._settings():
+                whole, driver = self._whole, self._driver
+                result = whole(self._matched(args)) if whole else driver.function(self._closure.name)(*args)
+                result = self._handed_out(result)
+        except WorkbenchError as error:
+            raise self._drivers.in_users_names(error) from error.__cause__
+        settings.check_results(self.name, result)
+        return result
 
     def _handed_out(self, result: Any) -> Any:
         """A program's outputs are new arrays, and an argument that the host passes on is copied here."""
@@ -116,15 +138,8 @@ class CompiledFunction(Runnable):
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
-        """True 64-bit types and full precision, outside any trace or mesh, with the user's settings kept."""
         try:
-            with (
-                jax.core.eval_context(),
-                nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
-                jax.disable_jit(False),
-                jax.enable_x64(True),
-                jax.default_matmul_precision(self._precision),
-            ):
+            with settings.running(self._precision):
                 yield
         except jax.errors.JaxRuntimeError as error:
             raise self._explained(error) from None
@@ -147,16 +162,16 @@ class CompiledFunction(Runnable):
                 f"{wide} has 64-bit values, so inside a JAX transformation `{self.name}` needs "
                 'jax.config.update("jax_enable_x64", True)'
             )
-        # Outside `jit`, as under a bare `grad`, JAX refuses uneven splits and runs `shard_map` op by op.
-        run = self._jitted_with_checks if self._driver.devices.has_meshes else self._with_checks
-        with jax.default_matmul_precision(self._precision):
+        # Under a bare `grad`, per-device functions would be compiled at each call. One `jit` keeps them.
+        run = self._jitted_with_checks if len(self._driver.devices.device_lists) == 1 else self._with_checks
+        with settings.tracing(self._precision):
             return unpack(run(pack(self._matched(args))))
 
     def _with_checks(self, packed: Any) -> Any:
         result, tracer = self._trace(unpack(packed))
         for (holds, message), binding in zip(tracer.xp.requirements, tracer.blame, strict=True):
             jax.debug.callback(partial(_require, message, binding.origin.location), holds)
-        return pack(result)
+        return pack(as_stated(self._driver.devices, self._function.ret_struct_info, result))
 
     @cached_property
     def _jitted_with_checks(self) -> Any:
@@ -204,15 +219,30 @@ def _computes_wide_data(expr: PrimExpr) -> bool:
     return is_wide or any(map(_computes_wide_data, expr.operands))
 
 
+class _Drivers:
+    """A module as it runs, with one driver for each default device under which it is called."""
+
+    def __init__(self, given: IRModule, runnable: IRModule, platform: str | None) -> None:
+        self._given, self._runnable, self._platform = given, runnable, platform
+        self._by_device: dict[Any, Driver] = {}
+
+    @property
+    def current(self) -> Driver:
+        if (device := settings.default_device()) not in self._by_device:
+            self._by_device[device] = Driver(self._runnable, self._platform, device)
+        return self._by_device[device]
+
+    def in_users_names(self, error: WorkbenchError) -> WorkbenchError:
+        return error if self._runnable is self._given else in_users_names(error, self._given, self._runnable)
+
+
 class CompiledModule(Program[CompiledFunction]):
-    def __init__(self, module: IRModule, platform: str | None, results: str, precision: str) -> None:
-        runnable, entries = with_workers(module)
-        driver = Driver(runnable, platform)
+    def __init__(self, given: IRModule, platform: str | None, results: str, precision: str | None) -> None:
+        module = propagate(given, only_annotated=True)
+        runnable, entries = with_workers(per_device(module))
+        drivers = _Drivers(given, runnable, platform)
         super().__init__(
             module,
-            {
-                name: CompiledFunction(driver, name, entry, results, precision)
-                for name, entry in entries.items()
-            },
+            {name: CompiledFunction(drivers, name, entries[name], results, precision) for name in module},
         )
-        self.platform = driver.devices.platform
+        self.platform = drivers.current.devices.platform

@@ -1,7 +1,6 @@
 """From meshes and vdevices to JAX's devices."""
 
 import os
-import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -34,18 +33,17 @@ def set_cpu_devices(count: int) -> None:
             ) from None
 
 
-def _devices(platform: str, is_local: bool) -> list[Any]:
-    try:
-        return list(jax.local_devices(backend=platform) if is_local else jax.devices(platform))
-    except RuntimeError:
-        return []
-
-
 def _start_jax() -> None:
     is_chosen = jax.config.values["jax_num_cpu_devices"] > 0
     if not is_chosen and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         with suppress(RuntimeError):  # JAX is running already, and keeps what it has
             jax.config.update("jax_num_cpu_devices", DEFAULT_CPU_DEVICES)
+    try:
+        jax.default_backend()
+    except (RuntimeError, AssertionError) as error:  # it asserts if it has skipped every listed platform
+        listed = jax.config.values["jax_platforms"]
+        reason = str(error) or f"It finds no device for JAX_PLATFORMS={listed}."
+        raise WorkbenchError(f"JAX cannot start. {reason}") from None
 
 
 class Devices:
@@ -54,22 +52,28 @@ class Devices:
     A mesh counts the devices of all processes. What is on no mesh, each process computes on its own devices.
     """
 
-    def __init__(self, places: Collection[Place], platform: str | None) -> None:
+    def __init__(self, places: Collection[Place], platform: str | None, default: Any = None) -> None:
+        """`default` is the user's `jax.default_device`: a device, or the name of a platform."""
         if platform not in (None, *PLATFORMS):
             raise WorkbenchError(f"the platform is one of {', '.join(PLATFORMS)}; not {platform!r}")
         _start_jax()
         needed = max(
             (max(place.device_ids) + 1 for place in places if isinstance(place, DeviceMesh)), default=1
         )
-        self.has_meshes = any(isinstance(place, DeviceMesh) for place in places)
-        self.platform: str = platform or (jax.default_backend() if jax.device_count() >= needed else "cpu")
+        self.device_lists = {tuple(place.device_ids) for place in places if isinstance(place, DeviceMesh)}
+        """Those of the meshes. One XLA program has one."""
+        preferred = getattr(default, "platform", default) or jax.default_backend()
+        if platform is None:
+            platform = preferred if len(_require(preferred, 1, "JAX's default device")) >= needed else "cpu"
+        self.platform: str = platform
+        self._default = default if getattr(default, "platform", None) == platform else None
         self._all = _require(self.platform, needed, "this module")
         self._located = {place: self._locate(place) for place in {None, *places}}
         self._shardings: dict[tuple[Place, tuple[int | None, ...]], Sharding] = {}
 
     def _locate(self, place: Place) -> Any:
         if place is None:
-            return _devices(self.platform, is_local=True)[0]
+            return self._default or jax.local_devices(backend=self.platform)[0]
         if isinstance(place, DeviceMesh):
             grid = np.array([self._all[device] for device in place.device_ids]).reshape(place.shape)
             return Mesh(grid, axis_names(range(grid.ndim)), axis_types=(AxisType.Auto,) * grid.ndim)
@@ -113,7 +117,7 @@ class Devices:
             and leaf.mesh.shape == place.shape
         )
         return self.sharding(
-            place, _evenly(leaf, shape) if fits and isinstance(leaf, DTensorStructInfo) else None
+            place, even_placement(leaf, shape) if fits and isinstance(leaf, DTensorStructInfo) else None
         )
 
 
@@ -124,12 +128,13 @@ def _require(
     way_out: str = 'Pass platform="cpu", or leave it out.',
     is_local: bool = False,
 ) -> list[Any]:
-    found = _devices(platform, is_local)
-    if not found:
+    try:
+        found = list(jax.local_devices(backend=platform) if is_local else jax.devices(platform))
+    except RuntimeError as error:
         raise WorkbenchError(
             f"{user} needs a {platform.upper()}, and JAX finds none. "
-            f"Install JAX's build for it if there is one. {way_out}"
-        )
+            f"Install JAX's build for it if there is one. {way_out}\nJAX says: {_reason(platform, error)}"
+        ) from None
     if len(found) < count and jax.process_count() > 1:
         holder = "each process has" if is_local else f"the {jax.process_count()} processes have"
         raise WorkbenchError(f"{user} needs {count} {platform} devices, and {holder} {len(found)}")
@@ -142,6 +147,17 @@ def _require(
     return found
 
 
+def _reason(platform: str, error: RuntimeError) -> str:
+    """JAX tells why a GPU failed to start only when it is asked for that vendor's platform."""
+    for vendor in ("cuda", "rocm") if platform == "gpu" else ():
+        try:
+            jax.devices(vendor)
+        except RuntimeError as failure:
+            if "failed to initialize" in str(failure):
+                return str(failure)
+    return str(error)
+
+
 def partition_spec(placement: Placement | None) -> PartitionSpec:
     if placement is None:
         return PartitionSpec()
@@ -149,17 +165,13 @@ def partition_spec(placement: Placement | None) -> PartitionSpec:
     return PartitionSpec(*(axis_names(placement.axes_splitting(dim)) or None for dim in range(rank)))
 
 
-def _evenly(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:
+def uneven_dims(leaf: DTensorStructInfo, shape: Sequence[int]) -> dict[int, tuple[int, ...]]:
+    """The dimensions that their mesh axes do not divide, with those axes."""
+    cutting = {dim: leaf.placement.axes_splitting(dim) for dim in range(len(shape))}
+    return {dim: axes for dim, axes in cutting.items() if shape[dim] % leaf.mesh.count_along(axes)}
+
+
+def even_placement(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:
     """The placement without its uneven splits, which a JAX array cannot have."""
-    placement = leaf.placement
-    for dim in set(placement) - {None}:
-        assert dim is not None
-        parts = leaf.mesh.count_along(placement.axes_splitting(dim))
-        if shape[dim] % parts:
-            warnings.warn(
-                f"dimension {dim} of a tensor of shape {tuple(shape)} does not split evenly {parts} ways, "
-                "so as an argument or a result each device holds that dimension whole",
-                stacklevel=1,
-            )
-            placement = Placement(None if split == dim else split for split in placement)
-    return placement
+    uneven = uneven_dims(leaf, shape)
+    return Placement(None if dim in uneven else dim for dim in leaf.placement)

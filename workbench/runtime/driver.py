@@ -1,5 +1,6 @@
 """The host's side of running on JAX: it binds the symbols, moves the data, and calls compiled segments."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from workbench.ir import (
     OBJECT,
     Binding,
     Constant,
+    DTensorStructInfo,
     Function,
     GlobalVar,
     If,
@@ -25,7 +27,7 @@ from workbench.ir import (
 from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
 from workbench.progress import tracked
-from workbench.runtime.devices import Devices
+from workbench.runtime.devices import Devices, uneven_dims
 from workbench.runtime.jitted import Jitted
 from workbench.runtime.machine import Batch, Machine, Task, complete
 from workbench.runtime.memory import Killed
@@ -44,10 +46,10 @@ _OWN_PLACE: Any = object()
 
 
 class Driver(Machine):
-    def __init__(self, module: IRModule, platform: str | None) -> None:
+    def __init__(self, module: IRModule, platform: str | None, default_device: Any) -> None:
         super().__init__(module)
         places = _places_used(module.relax_functions().values())
-        self.devices = Devices(places, platform)
+        self.devices = Devices(places, platform, default_device)
         self.partitioner = Partitioner(module, places, LONGEST_INLINED)
         self._copies: dict[int, dict[Sharding, Any]] = {}
         """Where each constant's data has been put, by its `id`. The module keeps the data alive."""
@@ -85,6 +87,8 @@ class Driver(Machine):
             return value
         if place is _OWN_PLACE and place_of(struct_info) is None and isinstance(value, jax.Array):
             return value
+        if isinstance(struct_info, DTensorStructInfo):
+            _warn_if_uneven(struct_info, value.shape)
         sharding = self.devices.storage(
             struct_info, value.shape, place_of(struct_info) if place is _OWN_PLACE else place
         )
@@ -96,6 +100,16 @@ class Driver(Machine):
 
     def placed_constant(self, constant: Constant, place: Place) -> Any:
         return self.put(constant.struct_info, self.constant(constant), place)
+
+
+def _warn_if_uneven(leaf: DTensorStructInfo, shape: Sequence[int]) -> None:
+    for dim, axes in uneven_dims(leaf, shape).items():
+        warnings.warn(
+            f"dimension {dim} of a tensor of shape {tuple(shape)} does not split evenly "
+            f"{leaf.mesh.count_along(axes)} ways, "
+            "so as an argument or a result each device holds that dimension whole",
+            stacklevel=1,
+        )
 
 
 def _places_used(functions: Collection[Function]) -> set[Place]:

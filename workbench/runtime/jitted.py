@@ -15,6 +15,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import Constant, DeviceMesh, IRModule
 from workbench.progress import Progress
+from workbench.runtime import settings
 from workbench.runtime.code_space import make_room, program_cache
 from workbench.runtime.devices import Devices
 from workbench.runtime.interruptible import Executable
@@ -43,7 +44,7 @@ class Host(Protocol):
 
 
 class Jitted:
-    """It is called under the settings that `CompiledFunction` makes, with arrays that are on its place."""
+    """It is called under `settings.running`, with arrays that are on its place."""
 
     def __init__(
         self, host: Host, title: str, run: Run, parts: Iterable[Any], trace: Callable[[Tracer, Any], Any]
@@ -78,7 +79,11 @@ class Jitted:
 
     def executable(self, args: Any) -> Executable:
         arrays, tree = jax.tree.flatten(args)
-        signature = tree, *((array.shape, array.dtype, array.sharding) for array in arrays)
+        signature = (
+            tree,
+            settings.matmul_precision(),
+            *((array.shape, array.dtype, array.sharding) for array in arrays),
+        )
         if (executable := self._own.get(signature)) is None:
             with Progress(self._title) as progress:
                 executable = self._shared_or_new(signature, args, progress)
@@ -88,12 +93,10 @@ class Jitted:
         return executable
 
     def _shared_or_new(self, signature: Hashable, args: Any, progress: Progress) -> Executable:
-        devices = self._host.devices
         key = (
             self._key,
             signature,
-            (self._sharding, devices.platform, devices.has_meshes),
-            (self._host.tracks_writes, jax.config.values["jax_default_matmul_precision"]),
+            (self._sharding, self._host.devices.platform, self._host.tracks_writes),
         )
         if (executable := shared.get(key)) is None or executable.has_failed:
             make_room()

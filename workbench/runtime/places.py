@@ -5,7 +5,7 @@ from typing import TypeAlias
 from workbench.ir import DeviceMesh, DTensorStructInfo, StructInfo, VDevice
 
 Place: TypeAlias = DeviceMesh | VDevice | None
-"""None is the first device that this process has on the platform."""
+"""None is JAX's default device, or else the first that this process has on the platform."""
 
 
 def place_of(leaf: StructInfo) -> Place:

@@ -1,7 +1,11 @@
-"""Running a per-device function under `jax.shard_map`."""
+"""Running a per-device function under `jax.shard_map`.
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+A JAX array cannot be split unevenly, so outside the function each device holds such a dimension whole. The
+devices cut and join it themselves, which leaves XLA's partitioner nothing to decide.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 from jax.sharding import Mesh, PartitionSpec
@@ -9,13 +13,15 @@ from jax.sharding import Mesh, PartitionSpec
 from workbench.ir import OBJECT, DTensorStructInfo, StructInfo, TupleStructInfo, leaves
 from workbench.ir.relations import block_type
 from workbench.ops.backend import Backend
-from workbench.ops.collectives import padded
+from workbench.ops.collectives import all_gather, local_slice
 from workbench.ops.per_device import Launch
-from workbench.runtime.devices import partition_spec
-from workbench.runtime.lockstep import unpadded
+from workbench.runtime.devices import even_placement, partition_spec, uneven_dims
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.values import is_tensor, matched
-from workbench.sharding.layout import Layout
+
+PaddedBlocks: TypeAlias = dict[tuple[int, PartitionSpec], tuple[Any, Any]]
+"""Each uneven result, by its `id` and its layout, with the array of its padded blocks. A later function that
+takes the blocks spares the gather, which XLA then drops."""
 
 
 def shard_map(
@@ -24,69 +30,93 @@ def shard_map(
     mesh: Mesh,
     body: Callable[[Sequence[Any], Sequence[Any]], tuple[Any, list[Any]]],
     constants: list[Any],
+    padded: PaddedBlocks,
 ) -> tuple[Any, list[Any]]:
     """The whole result, and each of the conditions that `body` also returns, for every device.
 
-    `body` gets its blocks and the `constants`. JAX cannot index an array that the body only closes over.
+    `xp` is that of a device. `body` gets its blocks and the `constants`, as JAX cannot index an array that
+    the body only closes over.
     """
     everywhere = PartitionSpec(mesh.axis_names)
+    arguments: list[tuple[Any, PartitionSpec, dict[int, tuple[int, ...]]]] = []
 
-    def spec(leaf: StructInfo, otherwise: PartitionSpec) -> PartitionSpec:
-        return partition_spec(leaf.placement) if isinstance(leaf, DTensorStructInfo) else otherwise
+    def take(leaf: StructInfo, array: Any) -> None:
+        if not isinstance(leaf, DTensorStructInfo):
+            arguments.append((array, PartitionSpec(), {}))
+        elif known := padded.get((id(array), spec := partition_spec(leaf.placement))):
+            arguments.append((known[1], spec, {}))
+        else:
+            spec = partition_spec(even_placement(leaf, array.shape))
+            arguments.append((array, spec, uneven_dims(leaf, array.shape)))
 
-    def to_blocks(leaf: StructInfo, array: Any) -> Any:
-        for dim, split in enumerate(Layout(leaf).splits if isinstance(leaf, DTensorStructInfo) else ()):
-            array = padded(xp, array, dim, split.blocks)
-        return array
-
-    def on_device(packed: Any, copies: list[Any]) -> tuple[list[Any], list[Any], Any]:
-        result, conditions = body(unpack(packed), copies)
+    def on_device(arrays: list[Any], copies: list[Any]) -> tuple[list[Any], list[Any], list[Any], Any]:
+        given = (
+            _cut(xp, launch, array, uneven) for array, (*_, uneven) in zip(arrays, arguments, strict=True)
+        )
+        result, conditions = body(_each(launch.arg_types, launch.args, lambda *_: next(given)), copies)
         result = matched(block_type(launch.result_type), result, "a device's result", {})
-        split: list[Any] = []
+        blocks: list[Any] = []
 
         def set_aside(leaf: StructInfo, array: Any) -> Any:
             if not isinstance(leaf, DTensorStructInfo):
                 return xp.asarray(array)[None]
-            split.append(xp.asarray(array))
+            blocks.append(xp.asarray(array))
             return None
 
         rest = pack(_each(launch.result_type, result, set_aside))
-        return split, [holds[None] for holds in conditions], rest
+        joined = [_joined(xp, leaf, block) for leaf, block in zip(results, blocks, strict=True)]
+        return blocks, joined, [holds[None] for holds in conditions], rest
 
-    def to_whole(leaf: StructInfo, stacked: Any) -> Any:
-        if not isinstance(leaf, DTensorStructInfo):
-            return stacked[0]
-        return unpadded(next(remaining), Layout(leaf))
-
-    in_specs = _each(
-        launch.arg_types, launch.args, lambda leaf, _: spec(leaf, PartitionSpec()), lambda _: None
-    )
-    out_specs = [partition_spec(leaf.placement) for leaf in _dtensors(launch.result_type)]
+    _each(launch.arg_types, launch.args, take)
+    results = [leaf for leaf in leaves(launch.result_type) if isinstance(leaf, DTensorStructInfo)]
+    block_specs = [partition_spec(leaf.placement) for leaf in results]
+    joined_specs = [partition_spec(even_placement(leaf, _shape(leaf))) for leaf in results]
     # The check would refuse the loops of kernels. The interpreter does check that replicas agree.
     mapped = jax.shard_map(
         on_device,
         mesh=mesh,
-        in_specs=(in_specs, PartitionSpec()),
-        out_specs=(out_specs, everywhere, everywhere),
+        in_specs=([spec for _, spec, _ in arguments], PartitionSpec()),
+        out_specs=(block_specs, joined_specs, everywhere, everywhere),
         check_vma=False,
     )
-    split, conditions, rest = mapped(pack(_each(launch.arg_types, launch.args, to_blocks)), constants)
-    remaining = iter(split)
+    # Outside `jit`, as under a bare `grad`, JAX would run it op by op.
+    blocks, joined, conditions, rest = jax.jit(mapped)([array for array, *_ in arguments], constants)
+    remaining = zip(blocks, joined, block_specs, strict=True)
+
+    def to_whole(leaf: StructInfo, stacked: Any) -> Any:
+        if not isinstance(leaf, DTensorStructInfo):
+            return stacked[0]
+        split, whole, spec = next(remaining)
+        if whole is None:
+            return split
+        padded[id(whole), spec] = whole, split
+        return whole
+
     return _each(launch.result_type, unpack(rest), to_whole), conditions
 
 
-def _each(
-    struct_info: StructInfo,
-    value: Any,
-    of_tensor: Callable[[StructInfo, Any], Any],
-    of_other: Callable[[Any], Any] = lambda value: value,
-) -> Any:
+def _cut(xp: Backend, launch: Launch, array: Any, uneven: dict[int, tuple[int, ...]]) -> Any:
+    for dim, axes in uneven.items():
+        array = local_slice.run(xp, array, dim, launch.mesh, axes)
+    return array
+
+
+def _joined(xp: Backend, leaf: DTensorStructInfo, block: Any) -> Any:
+    """The block with its uneven dimensions whole, or None if it has none."""
+    shape = _shape(leaf)
+    uneven = uneven_dims(leaf, shape)
+    for dim, axes in uneven.items():
+        block = all_gather.run(xp, block, shape[dim], dim, leaf.mesh, axes)
+    return block if uneven else None
+
+
+def _shape(leaf: DTensorStructInfo) -> list[int]:
+    return list(map(int, leaf.tensor_sinfo.dims or ()))
+
+
+def _each(struct_info: StructInfo, value: Any, change: Callable[[StructInfo, Any], Any]) -> Any:
     if type(value) is tuple:
         fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
-        return tuple(_each(*pair, of_tensor, of_other) for pair in zip(fields, value, strict=True))
+        return tuple(_each(*pair, change) for pair in zip(fields, value, strict=True))
     is_wanted = is_tensor(value) or isinstance(struct_info, DTensorStructInfo)
-    return of_tensor(struct_info, value) if is_wanted else of_other(value)
-
-
-def _dtensors(struct_info: StructInfo) -> Iterator[DTensorStructInfo]:
-    return (leaf for leaf in leaves(struct_info) if isinstance(leaf, DTensorStructInfo))
+    return change(struct_info, value) if is_wanted else value

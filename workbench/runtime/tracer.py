@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Sharding
 
 from workbench.errors import UnsupportedError
 from workbench.ir import (
@@ -20,35 +21,37 @@ from workbench.ir import (
     SeqExpr,
     StructInfo,
     TupleStructInfo,
+    leaves,
 )
 from workbench.ops import Operator
-from workbench.ops.per_device import Launch
+from workbench.ops.per_device import Launch, call_per_device, send
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
-from workbench.runtime.machine import Closure, Machine, Task, complete
+from workbench.runtime.machine import Batch, Closure, Machine, Task, complete
 from workbench.runtime.operators import run_operator
 from workbench.runtime.packing import Heap, pack, unpack
-from workbench.runtime.shard_map import shard_map
+from workbench.runtime.places import place_of
+from workbench.runtime.shard_map import PaddedBlocks, shard_map
 from workbench.runtime.structure import Structure
+from workbench.runtime.ties import DeviceBackend, SharedExtreme, shared_extremes
 from workbench.runtime.values import Environment, contents, map_tensors
 
 
 class Tracer(Machine):
     xp: JaxBackend
 
-    def __init__(
-        self,
-        module: IRModule,
-        devices: Devices,
-        constants: Mapping[Constant, Any],
-        mesh: DeviceMesh | None = None,
-    ) -> None:
+    def __init__(self, module: IRModule, devices: Devices, constants: Mapping[Constant, Any]) -> None:
         super().__init__(module)
-        self.xp = JaxBackend(mesh, is_partitioned=mesh is None and devices.has_meshes)
+        self.xp = JaxBackend()
         self.blame: list[Binding] = []
         """The binding that asked for each of `xp.requirements`."""
         self._devices, self._constants = devices, constants
         self._open_branches: set[If] = set()
+        self._padded: PaddedBlocks = {}
+
+    def nested(self) -> "Tracer":
+        """One like it, for code whose traced values must not get out."""
+        return type(self)(self.module, self._devices, self._constants)
 
     def constant(self, constant: Constant) -> Any:
         return self._constants.get(constant, constant.data)
@@ -77,7 +80,7 @@ class Tracer(Machine):
             raise UnsupportedError("JAX cannot trace a recursion whose depth depends on a tensor's value")
 
         def arm(scope: SeqExpr) -> tuple[Any, Any]:
-            inner = Tracer(self.module, self._devices, self._constants, self.xp.mesh)
+            inner = self.nested()
             inner._open_branches = {*self._open_branches, choice}
             heap = Heap()
             heap.pack(tuple(env.values()))
@@ -103,7 +106,7 @@ class Tracer(Machine):
         used = {
             c: self._constants[c] for c in Structure(self.module, callee).constants if c in self._constants
         }
-        worker = Tracer(self.module, self._devices, {}, launch.mesh)
+        worker = DeviceTracer(self.module, self._devices, {}, launch.mesh)
 
         def body(blocks: Sequence[Any], copies: Sequence[Any]) -> tuple[Any, list[Any]]:
             worker._constants = dict(zip(used, copies, strict=True))
@@ -111,7 +114,7 @@ class Tracer(Machine):
             return result, [holds for holds, _ in worker.xp.requirements]
 
         mesh = self._devices.located(launch.mesh)
-        result, conditions = shard_map(self.xp, launch, mesh, body, list(used.values()))
+        result, conditions = shard_map(worker.xp, launch, mesh, body, list(used.values()), self._padded)
         for holds, (_, message) in zip(conditions, worker.xp.requirements, strict=True):
             self.xp.require(holds, message)
         self.blame += worker.blame
@@ -119,18 +122,56 @@ class Tracer(Machine):
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:
         super().bind(binding, value, env)
-        env[binding.var] = self._constrained(binding.var.struct_info, env[binding.var])
+        env[binding.var] = self.laid_out(binding, env[binding.var])
         self.blame += [binding] * (len(self.xp.requirements) - len(self.blame))
 
-    def _constrained(self, struct_info: StructInfo, value: Any) -> Any:
-        if isinstance(struct_info, TupleStructInfo):
-            return tuple(map(self._constrained, struct_info.fields, value))
-        if (
-            not isinstance(struct_info, DTensorStructInfo)
-            or not isinstance(value, jax.Array)
-            or not value.size
-        ):
+    def laid_out(self, binding: Binding, value: Any) -> Any:
+        """An operator outside a per-device function has whole operands, and XLA must not split it either."""
+        op = binding.value.op if isinstance(binding.value, Call) else None
+        if not isinstance(op, Operator) or op is call_per_device:
             return value
-        return jax.lax.with_sharding_constraint(
-            value, self._devices.storage(struct_info, value.shape, struct_info.mesh)
-        )
+        if op is send:  # under a bare `grad` no driver has moved it
+            stated = binding.var.struct_info
+            return jax.device_put(value, self._devices.storage(stated, value.shape, place_of(stated)))
+        meshes = (x.mesh for x in leaves(binding.var.struct_info) if isinstance(x, DTensorStructInfo))
+        if (mesh := next(meshes, None)) is None:
+            return value
+        return map_tensors(value, partial(_constrained, sharding=self._devices.sharding(mesh)))
+
+
+class DeviceTracer(Tracer):
+    """The machine inside a per-device function."""
+
+    xp: DeviceBackend
+
+    def __init__(
+        self, module: IRModule, devices: Devices, constants: Mapping[Constant, Any], mesh: DeviceMesh
+    ) -> None:
+        super().__init__(module, devices, constants)
+        self.xp, self._mesh = DeviceBackend(mesh), mesh
+        self._extremes: dict[Binding, SharedExtreme] = {}
+
+    def nested(self) -> Tracer:
+        return DeviceTracer(self.module, self._devices, self._constants, self._mesh)
+
+    def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
+        self._extremes |= shared_extremes(self.module, scope, self._mesh)
+        return super().steps(scope)
+
+    def execute(self, binding: Binding, env: Environment) -> Task:
+        self.xp.shared = self._extremes.get(binding)
+        return super().execute(binding, env)
+
+
+def as_stated(devices: Devices, struct_info: StructInfo, value: Any) -> Any:
+    """A traced value, with each DTensor laid out as its struct info says."""
+    if isinstance(struct_info, TupleStructInfo):
+        return tuple(map(partial(as_stated, devices), struct_info.fields, value))
+    if not isinstance(struct_info, DTensorStructInfo):
+        return value
+    return _constrained(value, devices.storage(struct_info, value.shape, struct_info.mesh))
+
+
+def _constrained(value: Any, sharding: Sharding) -> Any:
+    is_array = isinstance(value, jax.Array) and value.size
+    return jax.lax.with_sharding_constraint(value, sharding) if is_array else value

@@ -79,6 +79,9 @@ def _rearranged(array: Any, sharding: Sharding) -> Any:
         return array
     if not array.size or not sharding.addressable_devices:
         return stand_in(array, sharding)
+    if not (array.sharding.is_fully_replicated or sharding.is_fully_replicated):
+        # XLA's partitioner aborts on some moves from one split to another.
+        array = _rearranged(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
     return jax.block_until_ready(jax.jit(_unchanged, out_shardings=sharding)(array))
 
 

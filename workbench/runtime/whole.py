@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from workbench.ir import FuncStructInfo, Function, GlobalVar, ObjectStructInfo, TupleStructInfo, leaves
+from workbench.runtime import settings
 from workbench.runtime.driver import Driver
 from workbench.runtime.interruptible import Executable
 from workbench.runtime.jitted import OWN_PROGRAMS, Jitted
@@ -45,7 +46,7 @@ class WholeFunction:
         return cls(driver, name, function, run)
 
     def __call__(self, args: tuple[Any, ...]) -> Any:
-        """On arguments that have been matched, and under the settings that `CompiledFunction` makes."""
+        """On arguments that have been matched, and under `settings.running`."""
         placed = pack(self._driver.put(self._params, args, self._place))
         results = self._jitted(placed)
         pairs = zip(jax.tree.leaves(pack(args)), jax.tree.leaves(placed), strict=True)
@@ -55,13 +56,12 @@ class WholeFunction:
         ):
             if len(self._known) == OWN_PROGRAMS:
                 self._known.clear()
-            self._known[_signature(args)] = self._jitted.executable(placed)
+            self._known[_signature(args), settings.matmul_precision()] = self._jitted.executable(placed)
         return unpack(results)
 
-    def again(self, args: tuple[Any, ...]) -> Any:
+    def again(self, args: tuple[Any, ...], precision: str) -> Any:
         """The result, or None if the call is unlike any before it, or has an error to report."""
-        is_refused = jax.config.jax_disable_jit  # type: ignore[attr-defined]  # JAX then calls no executable
-        if is_refused or (executable := self._known.get(_signature(args))) is None:
+        if (executable := self._known.get((_signature(args), precision))) is None:
             return None
         return unpack(self._jitted.repeated(executable, pack(args)))
 

@@ -22,6 +22,7 @@ from workbench.ir import (
 from workbench.ir.placement import block_size
 from workbench.ir.relations import with_sizes
 from workbench.ops import collectives
+from workbench.ops.casts import astype
 from workbench.sharding.routes import Hop, Splits, route, splits_of
 from workbench.sharding.strategy import Lying
 
@@ -66,11 +67,15 @@ class Mover:
             starts or [(x.lying, x.block)], key=lambda start: start[0].cost_to(self._mesh, target)
         )
         hops = route(self._mesh, lying.dims, lying.splits, target, lying.pending, lying.reduction).hops
+        is_wide, reductions = lying.held.dtype != lying.tensor.dtype, [hop for hop in hops if hop.reduces]
         for hop in hops:
             hint = name if name and hop is hops[-1] else f"{x.name}_{_SUFFIXES.get(hop.kind, 'moved')}"
-            is_reduction = hop.kind in ("all_reduce", "reduce_scatter")
-            blamed = x.maker if is_reduction and x.maker else cause
-            block = self._emit(self._collective(hop, block, lying), hint, blamed)
+            blamed = x.maker if hop.reduces and x.maker else cause
+            if is_wide and hop is reductions[-1]:
+                total = self._emit(self._collective(hop, block, lying), f"{x.name}_wide", blamed)
+                block = self._builder.emit(astype.call(total, lying.tensor.dtype), hint)
+            else:
+                block = self._emit(self._collective(hop, block, lying), hint, blamed)
         x.forms[target] = block
         return block
 
@@ -105,7 +110,7 @@ class Mover:
 
     def block_type(self, x: Lying) -> TensorStructInfo:
         parts = map(self._mesh.count_along, x.splits)
-        block = with_sizes(x.tensor, list(map(block_size, x.dims, parts)))
+        block = with_sizes(x.held, list(map(block_size, x.dims, parts)))
         assert isinstance(block, TensorStructInfo)
         return block
 

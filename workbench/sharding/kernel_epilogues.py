@@ -37,6 +37,8 @@ class Cut(NamedTuple):
     """Those of `head`."""
     total: Buffer
     tail: PrimFunc
+    shares: frozenset[Buffer]
+    """Those of `head`."""
 
 
 def factors_once_cut(found: KernelCall) -> Factors:
@@ -122,7 +124,7 @@ def cuts_of(found: KernelCall) -> Iterator[Cut]:
         reading = read_kernel(head, len(head.params) - 1, (len(head.params) - 1,))
         if reading and reading.factors.reduction and loop in reading.labels:
             tail = _part(found, after, [*inputs, *carried], outputs)
-            yield Cut(label, head, reading.factors, carried[0], tail)
+            yield Cut(label, head, reading.factors, carried[0], tail, reading.shares)
 
 
 def _buffers_in(body: Body) -> set[Buffer]:

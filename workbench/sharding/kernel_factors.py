@@ -34,6 +34,8 @@ class Reading:
     """With sizes in the kernel's own symbols."""
     labels: Mapping[Extent | Axis, Hashable]
     """The factor of each loop, axis and dimension that has one."""
+    shares: frozenset[Buffer]
+    """The buffers that hold one device's share of a sum or a product, once a reduced factor is split."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +126,8 @@ def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int,
     )
     kind = reductions[0].kind if reductions else None
     ignores_identity = bool(reductions) and all(each.ignores_identity for each in reductions)
-    return Reading(Factors(operands, results, sizes, kind, ignores_identity), labels)
+    shares = frozenset(x for each in reductions if each.kind in ("sum", "prod") for x in each.partial)
+    return Reading(Factors(operands, results, sizes, kind, ignores_identity), labels, shares)
 
 
 def _tied_together(accesses: Accesses) -> list[set[Extent]]:

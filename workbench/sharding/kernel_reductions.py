@@ -20,6 +20,7 @@ _KEEP_ZERO = ("cast", "add", "sub", "mul", "min", "max", "fabs", "sqrt", "tanh",
 class Reduction(NamedTuple):
     kind: str
     ignores_identity: bool
+    partial: Set[Buffer]
 
 
 def reduction_over(
@@ -50,7 +51,7 @@ def reduction_over(
         if not is_sound:
             return None
     neutral = _neutral_buffers(factor, kind, accesses, inputs)
-    return Reduction(kind, all(_is_neutral(term, kind, neutral) for term in terms))
+    return Reduction(kind, all(_is_neutral(term, kind, neutral) for term in terms), partial)
 
 
 def shared_writes(factor: Set[Extent], accesses: Accesses) -> list[Write]:
@@ -171,6 +172,15 @@ def _is_neutral(value: PrimExpr, kind: str, neutral: Set[Buffer]) -> bool:
             return all(_is_neutral(choice, kind, neutral) for choice in choices)
         case Apply(op="mul", args=(term, Imm(value=scale)) | (Imm(value=scale), term)) if kind == "sum":
             return math.isfinite(scale) and _is_neutral(term, kind, neutral)
+        case Apply(op="cast", args=(term,)) if kind in ("min", "max"):  # the limits must stay the limits
+            is_exact = value.dtype in ("float32", "float64") and term.dtype in (
+                "float16",
+                "bfloat16",
+                "float32",
+            )
+            return is_exact and _is_neutral(term, kind, neutral)
+        case Apply() if kind in ("min", "max"):
+            return False
         case Apply(op=op, args=args) if op in (_KEEP_ZERO if kind == "sum" else ("cast", "mul")):
             return all(_is_neutral(arg, kind, neutral) for arg in args)
     return isinstance(value, Imm) and value.value == _IDENTITIES.get(kind)

@@ -3,7 +3,7 @@
 Symbols go on standing for the whole sizes, so a mean still divides by the whole count.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 
 from workbench.ir import Attrs
@@ -24,17 +24,22 @@ from workbench.ir.kernel import (
     Stmt,
     Store,
     While,
+    loads,
 )
 from workbench.ir.placement import block_size
+from workbench.ops.collectives import partial_dtype
 from workbench.sharding.kernel_accesses import Extent
-from workbench.symbolic import PrimExpr, Symbol, as_prim, symbols_in
+from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim, cast, symbols_in
 
 
 def local_kernel(
-    kernel: PrimFunc, parts: Mapping[Extent | Axis, int], input_count: int
+    kernel: PrimFunc, parts: Mapping[Extent | Axis, int], input_count: int, shares: Set[Buffer]
 ) -> tuple[PrimFunc, list[Symbol]]:
-    """The kernel, and the sizes that no buffer tells any more. It takes those after its inputs."""
-    shrinker = _Shrinker(parts)
+    """The kernel, and the sizes that no buffer tells any more. It takes those after its inputs.
+
+    `shares` are the buffers that hold a share of a reduction. Those of a narrow float become float32.
+    """
+    shrinker = _Shrinker(parts, shares)
     params = [shrinker.buffer(param) if isinstance(param, Buffer) else param for param in kernel.params]
     sizes = [size for param in params if isinstance(param, Buffer) for size in param.shape]
     told = told_sizes(params)
@@ -54,15 +59,20 @@ def private_attrs(kernel: PrimFunc) -> Attrs:
     return Attrs({key: value for key, value in kernel.attrs.items() if key != "global_symbol"})
 
 
+def _wide(dtype: str) -> str:
+    return partial_dtype(dtype, "sum") or dtype
+
+
 class _Shrinker:
-    def __init__(self, parts: Mapping[Extent | Axis, int]) -> None:
-        self._parts = parts
+    def __init__(self, parts: Mapping[Extent | Axis, int], shares: Set[Buffer]) -> None:
+        self._parts, self._shares = parts, shares
         self._buffers: dict[Buffer, Buffer] = {}
 
     def buffer(self, buffer: Buffer) -> Buffer:
         if buffer not in self._buffers:
             shape = tuple(self._size((buffer, dim), size) for dim, size in enumerate(buffer.shape))
-            self._buffers[buffer] = replace(buffer, shape=shape)
+            dtype = _wide(buffer.dtype) if buffer in self._shares else buffer.dtype
+            self._buffers[buffer] = replace(buffer, shape=shape, dtype=dtype)
         return self._buffers[buffer]
 
     def body(self, body: Body) -> Body:
@@ -80,13 +90,28 @@ class _Shrinker:
             return self._load(expr)
         return expr.with_operands(tuple(map(self._scalar, expr.operands)))
 
+    def _share(self, expr: PrimExpr) -> PrimExpr:
+        """The value of a store, with no rounding to a narrow float once a share is in it."""
+        dtype = _wide(expr.dtype)
+        if not isinstance(expr, Apply) or not any(load.buffer in self._shares for load in loads(expr)):
+            share = self._scalar(expr)
+        elif expr.op == "cast":
+            share = self._share(expr.args[0])
+        else:
+            share = Apply(expr.op, tuple(map(self._share, expr.args)), dtype)
+        return share if share.dtype == dtype else cast(dtype, share)
+
     def _load(self, load: Load) -> Load:
         return Load(self.buffer(load.buffer), tuple(map(self._scalar, load.indices)))
 
     def _statement(self, old: Stmt) -> Stmt:
         match old:
             case Store():
-                return replace(old, target=self._load(old.target), value=self._scalar(old.value))
+                touched = (load.buffer for load in (old.target, *loads(old.value)))
+                value = (
+                    self._scalar(old.value) if self._shares.isdisjoint(touched) else self._share(old.value)
+                )
+                return replace(old, target=self._load(old.target), value=value)
             case Let():
                 return replace(old, value=self._scalar(old.value))
             case Allocate():

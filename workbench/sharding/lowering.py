@@ -55,8 +55,16 @@ class Lowered:
 
 def lower(module: IRModule) -> Lowered:
     """Annotations are propagated first. A module that is lowered already comes back as it is."""
-    lowering = _Lowering(split_epilogues(propagate(module, only_annotated=True)))
+    propagated = propagate(module, only_annotated=True)
+    if not any(map(_has_dtensors, propagated.relax_functions().values())):
+        return Lowered(propagated, {})
+    lowering = _Lowering(split_epilogues(propagated))
     return Lowered(_without_replaced_kernels(module, lowering.lowered_module()), lowering.causes)
+
+
+def _has_dtensors(function: Function) -> bool:
+    parts = (leaf for value in typed_values(function) for leaf in leaves(value.struct_info))
+    return any(isinstance(leaf, DTensorStructInfo) for leaf in parts)
 
 
 def _without_replaced_kernels(original: IRModule, lowered: IRModule) -> IRModule:
@@ -79,8 +87,7 @@ class _Lowering:
     def lowered_module(self) -> IRModule:
         functions = self._rewriter.module.functions
         for name, function in self._original.relax_functions().items():
-            parts = (leaf for value in typed_values(function) for leaf in leaves(value.struct_info))
-            if any(isinstance(leaf, DTensorStructInfo) for leaf in parts):
+            if _has_dtensors(function):
                 self._name = name
                 functions[name] = self._function(function)
         return self._original if functions == self._original.functions else self._rewriter.module.finish()

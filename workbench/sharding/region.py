@@ -35,6 +35,7 @@ from workbench.ir import (
 from workbench.ir.placement import block_size
 from workbench.ir.relations import block_type, implies, mentioned, sizes_of
 from workbench.ops import Operator, collectives
+from workbench.ops.casts import astype
 from workbench.ops.ccl import call_tir_local_view, redistribute_replica_to_shard
 from workbench.ops.factors import Labels
 from workbench.ops.kernel_calls import call_tir
@@ -53,10 +54,10 @@ from workbench.sharding.blocks import (
     retyped,
     tensors_in,
 )
-from workbench.sharding.local_calls import AddFunction, factors_of, local_call
+from workbench.sharding.local_calls import AddFunction, factors_of, local_call, operand_casts
 from workbench.sharding.routes import splits_of
 from workbench.sharding.strategy import Lying, Strategy, best_strategy, whole
-from workbench.symbolic import Symbol, exact_quotient, product
+from workbench.symbolic import Symbol, product
 
 PASS_NAME = "LowerDistIR"
 MOVES = (redistribute, redistribute_replica_to_shard, annotate_sharding)
@@ -222,15 +223,18 @@ class Region:
         lying = [x.lying for x in tensors]
         factors = factors_of(self._original, call, var.struct_info, may_cut=False) or whole(lying, wanted)
         strategy = best_strategy(self._mesh, factors, lying, wanted)
-        blocks = (
+        blocks = [
             self._operand(x, labels, strategy, Cause(binding, _need(op, x, labels, strategy)))
             for x, labels in zip(tensors, factors.operands, strict=True)
-        )
-        args = joined(operands, blocks)
-        assert isinstance(args, Tuple)
+        ]
         results = [
             strategy.result(x.tensor, labels) for x, labels in zip(wanted, factors.results, strict=True)
         ]
+        for position, dtype in operand_casts(self._original, call, results).items():
+            cast = astype.call(blocks[position], dtype)
+            blocks[position] = self._builder.emit(cast, f"{tensors[position].name}_cast")
+        args = joined(operands, iter(blocks))
+        assert isinstance(args, Tuple)
         result_type = retyped(var.struct_info, map(self._mover.block_type, results))
         local = local_call(self._original, self._add_function, call, args, strategy, result_type)
         is_final = all((x.splits, x.pending) == (y.splits, ()) for x, y in zip(results, wanted, strict=True))
@@ -248,23 +252,19 @@ class Region:
 
     def _operand(self, x: Blocks, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
         block = self._mover.moved(x, strategy.splits(labels), cause)
-        if strategy.factors.reduction in ("min", "max"):
-            return block
-        for axis, (label, size) in enumerate(zip(labels, x.lying.dims, strict=True)):
-            if label in strategy.reduced and exact_quotient(size, strategy.parts(label)) is None:
-                identity = int(strategy.factors.reduction == "prod")
-                masked = collectives.fill_padding.call(
-                    block, size, axis, identity, self._mesh, strategy.cutting[label]
-                )
-                block = self._builder.emit(masked, f"{x.name}_masked")
+        for axis in strategy.masked_dims(x.lying.dims, labels):
+            identity = collectives.IDENTITIES[strategy.factors.reduction or "sum"]
+            masked = collectives.fill_padding.call(
+                block, x.lying.dims[axis], axis, identity, self._mesh, strategy.cutting[labels[axis]]
+            )
+            block = self._builder.emit(masked, f"{x.name}_masked")
         return block
 
     def _without_padding(self, mean: Var, operands: Sequence[Blocks], strategy: Strategy) -> Var:
         sizes = {
-            label: size
+            labels[dim]: x.lying.dims[dim]
             for x, labels in zip(operands, strategy.factors.operands, strict=True)
-            for label, size in zip(labels, x.lying.dims, strict=True)
-            if label in strategy.reduced and exact_quotient(size, strategy.parts(label)) is None
+            for dim in strategy.masked_dims(x.lying.dims, labels)
         }
         if not sizes:
             return mean
@@ -277,6 +277,9 @@ class Region:
         found = self._builder.emit(call, name)
         if implies(found.struct_info, wanted):
             return found
+        # A user's operator may give a narrow part whatever its operands are.
+        if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "dtype", None) != wanted.dtype:
+            return self._with_type(astype.call(found, wanted.dtype), wanted, name)
         # `squeeze` also drops a dimension whose blocks happen to have one element.
         if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "ndim", -1) != wanted.ndim:
             return self._builder.emit(reshape.call(found, ShapeExpr(wanted.dims)), name)  # type: ignore[arg-type]

@@ -33,6 +33,10 @@ class Hop:
     after: Splits
 
     @property
+    def reduces(self) -> bool:
+        return self.kind in ("all_reduce", "reduce_scatter")
+
+    @property
     def joined_dim(self) -> int:
         return next(dim for dim, axes in enumerate(self.before) if len(axes) > len(self.after[dim]))
 

@@ -8,6 +8,7 @@ from itertools import product
 
 from workbench.ir import DeviceMesh, TensorStructInfo
 from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.collectives import partial_dtype
 from workbench.ops.factors import Factors, Labels
 from workbench.sharding.routes import Axes, Splits, route
 from workbench.symbolic import Dim, exact_quotient, same_size
@@ -34,8 +35,14 @@ class Lying:
     def dims(self) -> Sequence[Dim]:
         return self.tensor.dims or (1,) * len(self.splits)  # sizes that are not known split evenly nowhere
 
+    @property
+    def held(self) -> TensorStructInfo:
+        """The tensor in the dtype of its blocks, which may be wider while they are parts of a reduction."""
+        dtype = partial_dtype(self.tensor.dtype, self.reduction) if self.pending else self.tensor.dtype
+        return self.tensor if dtype == self.tensor.dtype else TensorStructInfo(self.tensor.shape, dtype)
+
     def cost_to(self, mesh: DeviceMesh, target: Splits) -> float:
-        nbytes = max(typical_elements(self.tensor), 1) * numpy_dtype(self.tensor.dtype or "float32").itemsize
+        nbytes = max(typical_elements(self.tensor), 1) * numpy_dtype(self.held.dtype or "float32").itemsize
         return nbytes * route(mesh, self.dims, self.splits, target, self.pending, self.reduction).cost
 
 
@@ -56,6 +63,14 @@ class Strategy:
     def reduced(self) -> list[Hashable]:
         """The split factors that no result has."""
         return [factor for factor in self.cutting if self.factors.is_reduced(factor)]
+
+    def masked_dims(self, dims: Sequence[Dim], labels: Labels) -> list[int]:
+        """The dimensions of an operand whose padding must be masked, because they are reduced."""
+        return [
+            dim
+            for dim, (size, label) in enumerate(zip(dims, labels, strict=True))
+            if label in self.reduced and exact_quotient(size, self.parts(label)) is None
+        ]
 
     def result(self, tensor: TensorStructInfo, labels: Labels) -> Lying:
         """How a result lies as soon as each device has computed it."""
@@ -160,7 +175,7 @@ def can_split(strategy: Strategy, factor: Hashable, labelled: Sequence[tuple[Lyi
     size, *others = (x.dims[list(labels).index(factor)] for x, labels in labelled if factor in labels)
     if not all(same_size(size, other) for other in others):  # one may turn out to be broadcast
         return False
-    if not factors.is_reduced(factor) or exact_quotient(size, parts) is not None:
-        return True
-    # Padding repeats a real element, which changes no maximum. Anything else must be masked.
-    return factors.reduction in ("min", "max") or factors.ignores_identity
+    # Padding is masked even before a maximum, where its copies would tie and take a share of the gradient.
+    return (
+        not factors.is_reduced(factor) or exact_quotient(size, parts) is not None or factors.ignores_identity
+    )

@@ -25,6 +25,12 @@ from workbench.ops.per_device import call_per_device
 from workbench.sharding.lowering import lower
 
 
+def per_device(module: IRModule) -> IRModule:
+    """The module lowered, with every function that it had."""
+    lowered = lower(module).module
+    return module if lowered is module else module.with_functions(lowered.functions)
+
+
 def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
     """A module that runs, and for each function of the given one, the function to start it by.
 
@@ -36,7 +42,7 @@ def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
     if not own:
         return module, entries
     if any(isinstance(leaf, DTensorStructInfo) for b in own for leaf in leaves(b.var.struct_info)):
-        module = module.with_functions(lower(module).module.functions)
+        module = per_device(module)
     launchers = {}
     for name, function in module.relax_functions().items():
         is_entry = not function.is_private or name == "main"

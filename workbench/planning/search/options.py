@@ -51,7 +51,7 @@ def call_options(site: SizedCall, space: Space, prices: Prices) -> Iterator[Opti
             if pending and fixed is None and len(results) == 1:
                 targets = space.reachable(made.splits, space.layouts(tensor), pending)
             landings.append(
-                {x: prices.passage(tensor, made.splits, x, pending, made.reduction) for x in targets}
+                {x: prices.passage(tensor, made.splits, x, made if pending else None) for x in targets}
             )
         for left in product(*landings):
             passages = [ways[target] for ways, target in zip(landings, left, strict=True)]

@@ -1,12 +1,14 @@
 """What holding a tensor costs one device, and what moving it does, as `wb.plan` would count them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from workbench.ir import DeviceMesh
+from workbench.ir.dtypes import numpy_dtype
 from workbench.planning.hardware import Hardware, call_seconds, collective_seconds
-from workbench.sharding.routes import Axes, Splits, route
+from workbench.sharding.routes import Splits, route
+from workbench.sharding.strategy import Lying
 from workbench.symbolic import Dim
 
 
@@ -23,6 +25,9 @@ class Sized:
     @property
     def whole(self) -> Splits:
         return ((),) * len(self.shape)
+
+    def of_dtype(self, dtype: str | None) -> "Sized":
+        return replace(self, itemsize=numpy_dtype(dtype).itemsize) if dtype and self.itemsize else self
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,19 +57,28 @@ class Prices:
     def held(self, tensor: Sized, splits: Splits) -> int:
         return math.prod(self.block(tensor, splits)) * tensor.itemsize
 
-    def passage(
-        self, tensor: Sized, source: Splits, target: Splits, pending: Axes = (), reduction: str = "sum"
-    ) -> Passage:
-        seconds, blocks = 0.0, [self.held(tensor, source)]
-        for hop in route(self.mesh, tensor.dims, source, target, pending, reduction).hops:
-            blocks.append(self.held(tensor, hop.after))
+    def passage(self, tensor: Sized, source: Splits, target: Splits, made: Lying | None = None) -> Passage:
+        """`made` is how a call has left the tensor, if that may be as parts of a reduction."""
+        parts = (made.pending, made.reduction) if made else ((), "sum")
+        hops = route(self.mesh, tensor.dims, source, target, *parts).hops
+        moving = tensor.of_dtype(made.held.dtype) if made else tensor
+        seconds, blocks = 0.0, [self.held(moving, source)]
+        for position, hop in enumerate(hops):
+            blocks.append(self.held(moving, hop.after))
             if hop.kind == "slice":
                 seconds += self.copy_seconds(blocks[-1])
             else:
                 seconds += collective_seconds(
                     self.hardware, hop.kind, blocks[-2], self.mesh.shape, hop.mesh_axes
                 )
+            if moving != tensor and not any(later.reduces for later in hops[position + 1 :]):
+                moving = tensor
+                blocks.append(self.held(tensor, hop.after))
+                seconds += self.copy_seconds(blocks[-1])
         return Passage(seconds, tuple(blocks))
+
+    def cast_seconds(self, read: int, written: int) -> float:
+        return call_seconds(self.hardware, 0, min(read, written) + written)
 
     def copy_seconds(self, nbytes: int) -> float:
         return call_seconds(self.hardware, 0, 2 * nbytes)

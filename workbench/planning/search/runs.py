@@ -1,13 +1,15 @@
 """What one device does for a call under a strategy, until it has its part of the results."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from workbench.ir import Call, Expr, IRModule, PrimFunc, PrimStructInfo, StructInfo, Tuple, Var, leaves
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Buffer
 from workbench.ir.relations import substitute_symbols, with_sizes
 from workbench.ops import Operator
+from workbench.ops.collectives import partial_dtype
 from workbench.planning.charges import kernel_of
 from workbench.planning.hardware import call_seconds, collective_seconds
 from workbench.planning.kernels import Work, kernel_work
@@ -17,10 +19,11 @@ from workbench.sharding.blocks import retyped, tensors_in
 from workbench.sharding.graph import Edge
 from workbench.sharding.kernel_epilogues import Cut, cuts_of
 from workbench.sharding.kernel_factors import KernelCall, kernel_call
+from workbench.sharding.local_calls import operand_casts
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.routes import Splits
-from workbench.sharding.strategy import Strategy
-from workbench.symbolic import Dim, Symbol, as_prim, exact_quotient
+from workbench.sharding.strategy import Lying, Strategy
+from workbench.symbolic import Dim, Symbol, as_prim
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +83,17 @@ class Runs:
             seconds += self._prices.copy_seconds(read[position])
             phases.append(Phase(sum(masked.values()) + read[position], dict(masked)))
             masked[position] = read[position]
+        copies = dict(masked)
         cut = next((each for each in self._cuts if each.label in strategy.reduced), None)
-        first = self._cost(strategy, cut.head if cut else None)
-        phases.append(Phase(sum(masked.values()) + first.written + first.scratch, masked))
+        for position, dtype in self._casts(strategy).items():
+            cast = self._prices.held(
+                tensors[position].of_dtype(dtype), strategy.splits(labelled[position][1])
+            )
+            seconds += self._prices.cast_seconds(read[position], cast)
+            phases.append(Phase(sum(copies.values()) + cast, dict(masked)))
+            masked[position], copies[position] = read[position], cast
+        first = self._cost(strategy, cut.head, cut.shares) if cut else self._cost(strategy)
+        phases.append(Phase(sum(copies.values()) + first.written + first.scratch, masked))
         if cut is None:
             return Run(seconds + first.seconds, phases)
         rest = self._after(cut, first.written, read, strategy)
@@ -90,12 +101,14 @@ class Runs:
 
     def _padded(self, strategy: Strategy) -> Iterator[int]:
         """An operand's position, once for each dimension whose padding is blanked in a copy."""
-        factors = strategy.factors
-        summed = () if factors.reduction in ("min", "max") else strategy.reduced
-        for position, labels in enumerate(factors.operands):
-            for label, size in zip(labels, self._site.tensors[position].dims, strict=True):
-                if label in summed and exact_quotient(size, strategy.parts(label)) is None:
-                    yield position
+        for position, labels in enumerate(strategy.factors.operands):
+            yield from (position for _ in strategy.masked_dims(self._site.tensors[position].dims, labels))
+
+    def _results(self, strategy: Strategy) -> list[Lying]:
+        return [strategy.result(x.whole, labels) for x, labels in self._site.edge.labelled[self._count :]]
+
+    def _casts(self, strategy: Strategy) -> dict[int, str]:
+        return operand_casts(self._site.module, self._site.call, self._results(strategy))
 
     def _after(self, cut: Cut, partial_bytes: int, read: Sequence[int], strategy: Strategy) -> Run:
         """The all-reduce within a fused kernel, and the rest of that kernel."""
@@ -105,17 +118,28 @@ class Runs:
         combining = collective_seconds(hardware, "all_reduce", partial_bytes, mesh.shape, axes)
         inputs = [param for param in self._found.kernel.params if isinstance(param, Buffer)][: self._count]
         finished = {at: read[at] for at, buffer in enumerate(inputs) if buffer not in cut.tail.params}
-        tail = self._cost(strategy, cut.tail)
-        most = partial_bytes + max(partial_bytes, tail.written + tail.scratch)
+        tail, total_bytes = self._cost(strategy, cut.tail), partial_bytes
+        if partial_dtype(cut.total.dtype, cut.factors.reduction or "sum") != cut.total.dtype:
+            total_bytes = (
+                partial_bytes // numpy_dtype("float32").itemsize * numpy_dtype(cut.total.dtype).itemsize
+            )
+            combining += self._prices.cast_seconds(partial_bytes, total_bytes)
+        most = max(2 * partial_bytes, total_bytes + tail.written + tail.scratch)
         return Run(combining + tail.seconds, [Phase(most, finished)])
 
-    def _cost(self, strategy: Strategy, part: PrimFunc | None) -> _Cost:
+    def _cost(
+        self, strategy: Strategy, part: PrimFunc | None = None, shares: Set[Buffer] = frozenset()
+    ) -> _Cost:
         """Of the call, or of a part of its kernel. Which axes make the blocks does not matter."""
         key = part, frozenset((factor, strategy.parts(factor)) for factor in strategy.cutting)
         if key not in self._costs:
             found = self._found
+            if found and part is None and strategy.reduced:
+                shares = found.reading.shares
             work = (
-                self._of_kernel(part or found.kernel, found, strategy) if found else self._of_call(strategy)
+                self._of_kernel(part or found.kernel, shares, found, strategy)
+                if found
+                else self._of_call(strategy)
             )
             operations, touched, written, scratch = map(
                 self._number, (work.operations, work.touched_bytes, work.written, work.scratch)
@@ -125,9 +149,11 @@ class Runs:
             )
         return self._costs[key]
 
-    def _of_kernel(self, kernel: PrimFunc, found: KernelCall, strategy: Strategy) -> Work:
+    def _of_kernel(
+        self, kernel: PrimFunc, shares: Set[Buffer], found: KernelCall, strategy: Strategy
+    ) -> Work:
         parts = {extent: strategy.parts(label) for extent, label in found.reading.labels.items()}
-        local, _ = local_kernel(kernel, parts, 0)
+        local, _ = local_kernel(kernel, parts, 0, shares)
         sizes = {symbol: bound(size, self._site.sizes) for symbol, size in found.symbols.items()}
         types = (
             x.struct_info if isinstance(x, Buffer) else PrimStructInfo(x.dtype, as_prim(x))
@@ -138,7 +164,11 @@ class Runs:
     def _of_call(self, strategy: Strategy) -> Work:
         site, call, prices = self._site, self._site.call, self._prices
         layouts = [strategy.splits(labels) for _, labels in site.edge.labelled]
-        nbytes = list(map(prices.held, site.tensors, layouts))
+        dtypes = self._casts(strategy) | dict(
+            enumerate((x.held.dtype for x in self._results(strategy)), self._count)
+        )
+        tensors = [x.of_dtype(dtypes.get(position)) for position, x in enumerate(site.tensors)]
+        nbytes = list(map(prices.held, tensors, layouts))
         read, written = nbytes[: self._count], sum(nbytes[self._count :])
         if not isinstance(call.op, Operator) or call.op.on_host or not all(x.itemsize for x in site.tensors):
             return Work(0, read, written)

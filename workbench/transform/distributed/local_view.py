@@ -19,6 +19,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops import ccl, collectives
+from workbench.ops.casts import astype
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.placement import redistribute
 from workbench.sharding.blocks import as_stated, tensors_in
@@ -28,7 +29,6 @@ from workbench.sharding.local_calls import with_local_kernel
 from workbench.sharding.region import mesh_of
 from workbench.sharding.routes import Splits
 from workbench.sharding.strategy import Lying, Strategy, best_strategy
-from workbench.symbolic import exact_quotient
 from workbench.transform.passes import Pass
 
 
@@ -81,10 +81,12 @@ class _Localizer(Rewriter):
         if is_final:
             return ccl.call_tir_local_view.call(callee, inputs, stated)
         (result,) = results
-        share = DTensorStructInfo(result.tensor, mesh, _placement(mesh, result.splits))
+        share = DTensorStructInfo(result.held, mesh, _placement(mesh, result.splits))
         value = ccl.call_tir_local_view.call(callee, inputs, share)
         if result.pending:
             value = _all_reduce(self.builder.emit(value, f"{binding.var.name}_partial"), mesh, result)
+        if result.held.dtype != result.tensor.dtype:
+            value = astype.call(self.builder.emit(value, f"{binding.var.name}_wide"), result.tensor.dtype)
         return self._lying(value, mesh, wanted[0].splits)
 
     def _lying(self, value: Expr, mesh: DeviceMesh, splits: Splits) -> Expr:
@@ -101,12 +103,9 @@ class _Localizer(Rewriter):
 
 
 def _needs_masks(strategy: Strategy, operands: list[Lying]) -> bool:
-    """The padding of an uneven sum or product must be masked, and a DTensor has no way to say so."""
-    return strategy.factors.reduction not in ("min", "max") and any(
-        label in strategy.reduced and exact_quotient(size, strategy.parts(label)) is None
-        for x, labels in zip(operands, strategy.factors.operands, strict=True)
-        for label, size in zip(labels, x.dims, strict=True)
-    )
+    """The padding of an uneven reduction must be masked, and a DTensor has no way to say so."""
+    labelled = zip(operands, strategy.factors.operands, strict=True)
+    return any(strategy.masked_dims(x.dims, labels) for x, labels in labelled)
 
 
 def _placement(mesh: DeviceMesh, splits: Splits) -> Placement:

@@ -1,0 +1,76 @@
+"""Under the user's `jit`, `grad` and `vmap`, a sharded function is the unsharded one."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from ops.harness import FULL_SWEEP
+from sharding.sharded_programs import draw
+
+import workbench as wb
+from workbench.transform import AnnotateSharding, LegalizeOps, LowerDistIR
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
+
+MESH = wb.DeviceMesh((2, 2), range(4))
+# The devices hold different numbers of the elements that tie, and one is last, where padding copies it.
+TIED = np.array([[3, 3, 3, 0, 1, 0, 3], [0, 0, 2, 2, 0, 1, 0], [1, 2, 0, 2, 2, 2, 2]], "float32")
+
+
+def annotated(result, placement, dtype="float32"):
+    module = wb.parse(f'@R.function\ndef main(x: R.Tensor((3, 7), "{dtype}")):\n    return {result}')
+    return AnnotateSharding(MESH, {"x": placement})(module)
+
+
+def gradient(function, *args):
+    def loss(*args):
+        results = jax.tree.leaves(function(*args))
+        return sum((y * jnp.arange(1, y.size + 1).reshape(y.shape)).sum() for y in results)
+
+    return jax.grad(loss)(*args)
+
+
+@pytest.mark.parametrize("as_kernels", [False, True])
+@pytest.mark.parametrize("placement", ["S[1], S[1]", "S[0], S[1]"])
+def test_ties_share_the_gradient_as_in_jax(placement, as_kernels):
+    module = annotated("(R.max(x, 1), R.min(x), R.prod(x, 1), R.mean(x))", placement)
+    module = LowerDistIR()(LegalizeOps()(module)) if as_kernels else module
+    expected = gradient(lambda x: (x.max(1), x.min(), x.prod(1), x.mean()), TIED)
+    np.testing.assert_allclose(gradient(wb.compile(module)["main"], TIED), expected, rtol=1e-6)
+
+
+def test_padding_does_not_turn_an_infinite_gradient_into_nan():
+    main = wb.compile(annotated("R.sum(R.sqrt(x))", "S[0], S[1]"))["main"]
+    np.testing.assert_allclose(jax.grad(main)(TIED), jax.grad(lambda x: jnp.sqrt(x).sum())(TIED), rtol=1e-6)
+
+
+def test_jit_and_vmap_keep_a_nan_and_the_layout():
+    main = wb.compile(annotated("R.max(x)", "S[0], S[1]"))["main"]
+    batch = np.stack([TIED, np.where(TIED == 1, np.nan, TIED)])
+    np.testing.assert_array_equal(jax.jit(jax.vmap(main))(batch), [3, np.nan])
+    module = wb.parse('@R.function\ndef main(x: R.Tensor((4,), "float32")):\n    return x, -x')
+    main = wb.compile(AnnotateSharding(MESH, {"x": "S[0], R"})(module))["main"]
+    assert [y.sharding.shard_shape((4,)) for y in jax.jit(main)(TIED[0, :4])] == [(2,), (2,)]
+
+
+@pytest.mark.parametrize("seed", range(100 if FULL_SWEEP else 3))
+def test_random_programs_have_the_unsharded_gradient(seed):
+    drawn = draw(seed)
+    with jax.enable_x64(True):  # some take by 64-bit indices
+        found, expected = (
+            gradient(wb.compile(module)["main"], *drawn.inputs) for module in (drawn.annotated, drawn.plain)
+        )
+    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-4 * (1 + np.abs(expected).max()))
+
+
+def test_a_gradient_passes_from_one_mesh_to_another():
+    module = wb.parse("""
+@I.ir_module
+class Module:
+    I.module_global_infos({"mesh": [R.device_mesh((2,), [0, 1]), R.device_mesh((2,), [3, 2])]})
+
+    @R.function
+    def main(x: R.DTensor((3, 7), "float32", "mesh[0]", "S[1]")):
+        return R.sum(R.dist.redistribute(x * x, "mesh[1]", "S[1]"))
+""")
+    np.testing.assert_array_equal(jax.grad(wb.compile(module)["main"])(TIED), 2 * TIED)

@@ -1,0 +1,81 @@
+"""The user's JAX settings: which of them a call follows, and which it sets aside.
+
+It follows those that say where to compute, how precisely, and what to report. It sets aside those that
+police how JAX code is written, since the operators' code is not the user's.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+
+from workbench.ops.numerics import holds_floats
+from workbench.runtime.transfers import fetched
+from workbench.runtime.values import map_tensors
+
+_config: Any = jax.config  # its settings are attributes that mypy cannot see
+
+
+@contextmanager
+def tracing(precision: str) -> Iterator[None]:
+    """What the operators' code needs, also inside the user's own trace."""
+    with (
+        jax.disable_jit(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.check_tracer_leaks(False),
+        jax.transfer_guard("allow"),
+        jax.default_matmul_precision(precision),
+    ):
+        yield
+
+
+@contextmanager
+def running(precision: str) -> Iterator[None]:
+    """With true 64-bit types, and outside any trace or mesh of the user's."""
+    with (
+        jax.core.eval_context(),
+        nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
+        jax.enable_x64(True),
+        # A mask of infinities may pass from one program to the next. `check_results` has the last word.
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        tracing(precision),
+    ):
+        yield
+
+
+def default_device() -> Any:
+    """A device, the name of a platform, or None."""
+    return _config.jax_default_device
+
+
+def matmul_precision() -> str:
+    return str(_config.jax_default_matmul_precision or "highest")
+
+
+def allows_direct_calls() -> bool:
+    """Whether an executable can be called without the contexts of `running`, which a tiny call would feel."""
+    return not (
+        _config.jax_disable_jit
+        or _config.jax_debug_nans
+        or _config.jax_debug_infs
+        or _config.jax_transfer_guard_host_to_device
+        or _config.jax_transfer_guard_device_to_device
+        or _config.jax_transfer_guard_device_to_host
+    )
+
+
+def check_results(name: str, results: Any) -> None:
+    """Raises as `jax.jit` does under `jax_debug_nans` and `jax_debug_infs`."""
+    checks = {"nan": (_config.jax_debug_nans, np.isnan), "inf": (_config.jax_debug_infs, np.isinf)}
+
+    def check(tensor: Any) -> None:
+        for kind, (is_wanted, finds) in checks.items():
+            if is_wanted and holds_floats(tensor) and finds(np.asarray(fetched(tensor))).any():
+                raise FloatingPointError(f"invalid value ({kind}) in a result of `{name}`")
+
+    with jax.transfer_guard("allow"):
+        map_tensors(results, check)

@@ -1,0 +1,107 @@
+"""The gradient of a maximum or a minimum that several devices take together.
+
+JAX shares the gradient evenly among the elements that tie. Taken in two steps, it would be shared among the
+devices that tie, however many of those elements each holds. So a device's own step is given the derivative
+of the whole maximum. The all-reduce then averages equal derivatives, which changes nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from workbench.analysis import uses
+from workbench.ir import Binding, Call, DeviceMesh, GlobalVar, IRModule, PrimFunc, SeqExpr, Var
+from workbench.ir.kernel import Store, loads, statements
+from workbench.ops import Operator
+from workbench.ops.collectives import axis_names, local_slice
+from workbench.ops.numerics import holds_floats, widened
+from workbench.ops.parameters import Array
+from workbench.runtime.jax_backend import JaxBackend
+from workbench.symbolic import Apply
+
+
+class SharedExtreme(NamedTuple):
+    op_type: str
+    mesh_axes: tuple[int, ...]
+
+
+class DeviceBackend(JaxBackend):
+    """The `xp` of a per-device function."""
+
+    shared: SharedExtreme | None = None
+    """Set while a binding runs whose result is this device's part of an extreme."""
+
+    def max(self, x: Array, axis: Any = None, **options: Any) -> Array:
+        return self._extreme("max", x, axis, **options)
+
+    def min(self, x: Array, axis: Any = None, **options: Any) -> Array:
+        return self._extreme("min", x, axis, **options)
+
+    def _extreme(self, op_type: str, x: Array, axis: Any, **options: Any) -> Array:
+        own = partial(getattr(jnp, op_type), axis=axis, **options)
+        if self.shared is None or self.shared.op_type != op_type or not holds_floats(x):
+            return own(x)
+        names, across = axis_names(self.shared.mesh_axes), JaxBackend().extreme_across
+
+        def with_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+            (x,), (dx,) = primals, tangents
+            wins = widened((x == across(own(x, keepdims=True), op_type, names)).astype(x.dtype))
+            weights = wins / jax.lax.psum(wins.sum(axis, keepdims=True), names)
+            total = jax.lax.psum((widened(dx) * weights).sum(axis), names)
+            return (result := extreme(x)), total.astype(x.dtype).reshape(result.shape)
+
+        extreme = jax.custom_jvp(lambda x: own(x))
+        extreme.defjvp(with_tangent)
+        return extreme(x)
+
+
+def shared_extremes(module: IRModule, scope: SeqExpr, mesh: DeviceMesh) -> dict[Binding, SharedExtreme]:
+    """The bindings that take an extreme, and whose only use is to be all-reduced in the same way."""
+    users: dict[object, list[Binding | None]] = defaultdict(list)
+    for binding in scope.bindings:
+        for use in uses(binding):
+            users[use].append(binding)
+    for use in uses(scope.body):
+        users[use].append(None)
+
+    def reducing_axes(var: Var, op_type: str) -> Iterator[int]:
+        while len(users[var]) == 1 and (user := users[var][0]):
+            if isinstance(call := user.value, Call):
+                collective = getattr(call.op, "collective", None)
+                if collective == "all_reduce" and call.attrs.op_type == op_type:
+                    yield from call.attrs.get("mesh_axes", range(len(mesh.shape)))
+                elif call.op is not local_slice and collective not in ("all_gather", "all_to_all"):
+                    return
+            var = user.var
+
+    found = {}
+    for binding in scope.bindings:
+        op_type = _extreme_taken(module, binding)
+        if op_type and (axes := tuple(dict.fromkeys(reducing_axes(binding.var, op_type)))):
+            found[binding] = SharedExtreme(op_type, axes)
+    return found
+
+
+def _extreme_taken(module: IRModule, binding: Binding) -> str | None:
+    """The name of the operator `max` or `min`, also for a kernel that has it as its only reduction."""
+    call = binding.value
+    if not isinstance(call, Call) or not isinstance(call.op, Operator):
+        return None
+    taken = [call.op.name]
+    if (
+        call.args
+        and isinstance(call.args[0], GlobalVar)
+        and isinstance(kernel := module[call.args[0]], PrimFunc)
+    ):
+        stores = (each for each in statements(kernel.body) if isinstance(each, Store))
+        taken = [
+            store.value.op
+            for store in stores
+            if isinstance(store.value, Apply)
+            and any(x.buffer is store.target.buffer for x in loads(store.value))
+        ]
+    return taken[0] if taken in (["max"], ["min"]) else None
