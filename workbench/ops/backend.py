@@ -1,7 +1,9 @@
 """What an operator's implementation may ask of the executor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
+
+import numpy as np
 
 from workbench.ir import DeviceMesh
 from workbench.ops.parameters import Array
@@ -31,6 +33,26 @@ class Backend(Protocol):
         """Make the run fail unless every element of `condition` is true. JAX would clamp or wrap silently."""
 
     def erf(self, x: Array) -> Array: ...
+
+    def opaque(self, x: Array) -> Array:
+        """`x`, where the compiler can see neither its value nor how it was computed.
+
+        XLA applies the algebra of real numbers to floats: `x + 0` and `log(exp(x))` become `x`, and a product
+        with a mask becomes a choice. That changes NaN, infinities and the sign of zero. The functions of `xp`
+        that take part in such rewrites, and those that fill an array, hide their own operands and results.
+        A compiler option would not do, because none reaches a function under the user's `jax.jit`.
+        """
+
+    def extreme(self, x: Array, op_type: str, axes: tuple[int, ...]) -> Array:
+        """The "min" or "max" along `axes`, which are kept. NaN wins, and -0.0 is less than 0.0."""
+
+    def contract(
+        self, product: Callable[..., Array], operands: Sequence[Array], dtype: np.dtype[Any]
+    ) -> Array:
+        """A sum of products such as `xp.matmul`, in `dtype`. Those of narrow floats add up in float32.
+
+        On JAX the operands stay narrow, which is what an accelerator's matrix units take.
+        """
 
     def exact_divide(self, x: Array, y: Array) -> Array:
         """Correctly rounded float division. XLA turns division by a scalar into a multiplication."""

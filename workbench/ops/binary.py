@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,19 @@ from workbench.ir import Call, Constant, PrimStructInfo, PrimValue, StructInfo, 
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import pointwise
-from workbench.ops.numerics import constant, countable, holds_floats, quotient, require_bits, widened
+from workbench.ops.numerics import (
+    EXACT_EXPONENTS,
+    constant,
+    converted,
+    countable,
+    floor_quotient,
+    floor_remainder,
+    holds_floats,
+    quotient,
+    remainder,
+    require_bits,
+    widened,
+)
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, TensorOrPrim
 from workbench.ops.rules import broadcast_result, common_dtype
@@ -70,13 +82,17 @@ def _in_one_dtype(xp: Backend, *operands: Array) -> list[Array]:
     return [x.astype(dtype) if hasattr(x, "dtype") else constant(xp, x, dtype) for x in operands]
 
 
+def _as_dtype(xp: Backend, result: Array, dtype: np.dtype[Any]) -> Array:
+    return result.astype(dtype) if holds_floats(result) else converted(xp, result, dtype)
+
+
 def _declare(
     name: str, summary: str, formula: Formula, infer: Callable[..., StructInfo] = _arithmetic_result
 ) -> Operator:
     def implementation(xp: Backend, x1: TensorOrPrim, x2: TensorOrPrim) -> Array:
         x1, x2 = _in_one_dtype(xp, x1, x2)
         result = formula(xp, countable(x1), countable(x2))
-        return result if infer is _comparison_result else result.astype(x1.dtype)
+        return result if infer is _comparison_result else _as_dtype(xp, result, x1.dtype)
 
     implementation.__doc__ = summary
     return operator(name, infer=infer, factors=pointwise, settle=_widen_literals)(implementation)
@@ -101,23 +117,6 @@ def _on_bits(function: str) -> Formula:
     return formula
 
 
-def _floor_divide(xp: Backend, x1: Array, x2: Array) -> Array:
-    if holds_floats(x1):
-        # TVM floors the rounded quotient, so 1.0 // 0.1 is 10 where NumPy has 9.
-        return xp.floor(xp.exact_divide(widened(x1), widened(x2)))
-    return xp.where(x2 == 0, 0, xp.floor_divide(x1, x2))
-
-
-def _floor_mod(xp: Backend, x1: Array, x2: Array) -> Array:
-    if holds_floats(x1):
-        return widened(x1) - _floor_divide(xp, x1, x2) * widened(x2)
-    return xp.where(x2 == 0, 0, xp.mod(x1, x2))
-
-
-def _mod(xp: Backend, x1: Array, x2: Array) -> Array:
-    return xp.fmod(x1, x2) if holds_floats(x1) else xp.where(x2 == 0, 0, xp.fmod(x1, x2))
-
-
 def _power(xp: Backend, x1: Array, x2: Array) -> Array:
     if holds_floats(x1):
         return xp.power(widened(x1), widened(x2))
@@ -130,9 +129,8 @@ def _power(xp: Backend, x1: Array, x2: Array) -> Array:
 
 
 def _square_or_cube(call: Call) -> list[Constant]:
-    """XLA makes products of these, which exported layer norms and GELUs spend much of their time on."""
     if isinstance(exponent := call.args[1], Constant) and exponent.data.size == 1:
-        return [exponent] if exponent.data.item() in (2, 3) else []
+        return [exponent] if exponent.data.item() in EXACT_EXPONENTS else []
     return []
 
 
@@ -140,9 +138,9 @@ _declare("add", "The sum.", _library("add"))
 _declare("subtract", "The difference.", _library("subtract"))
 _declare("multiply", "The product.", _library("multiply"))
 _declare("divide", "The quotient. Integers stay integers, and round toward zero.", quotient)
-_declare("mod", "The remainder of `divide`, which has the sign of the dividend.", _mod)
-_declare("floor_divide", "The quotient, rounded down.", _floor_divide)
-_declare("floor_mod", "The remainder of `floor_divide`, which has the sign of the divisor.", _floor_mod)
+_declare("mod", "The remainder of `divide`, which has the sign of the dividend.", remainder)
+_declare("floor_divide", "The quotient, rounded down.", floor_quotient)
+_declare("floor_mod", "The remainder of `floor_divide`, which has the sign of the divisor.", floor_remainder)
 _declare("power", "`x1` raised to `x2`.", _power).with_literals(_square_or_cube)
 _declare("maximum", "The greater of the two values.", _library("maximum"))
 _declare("minimum", "The lesser of the two values.", _library("minimum"))

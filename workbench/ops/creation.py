@@ -125,7 +125,7 @@ def _arange_result(start: Any, end: Any, step: Any, *, dtype: str) -> StructInfo
 def arange(xp: Backend, start: Prim, end: Prim = None, step: Prim = 1, dtype: MaybeDType = None) -> Array:
     """Evenly spaced values from `start` up to `end`, or from 0 up to a lone argument."""
     values = start + step * xp.arange(_steps(start, end, step), dtype=np.int64)
-    return converted(xp, values, dtype_or(dtype, values))
+    return xp.opaque(converted(xp, values, dtype_or(dtype, values)))
 
 
 def _settle_eye(call: Call) -> Call:
@@ -144,7 +144,7 @@ def _diagonals(xp: Backend, shape: tuple[int, ...]) -> Array:
 @operator("eye", infer=_eye_result, settle=_settle_eye)
 def eye(xp: Backend, n: IntPrim, m: MaybeIntPrim = None, k: IntPrim = 0, dtype: DType = "float32") -> Array:
     """An `n` by `m` matrix, square by default, with ones on diagonal `k` and zeros elsewhere."""
-    return (_diagonals(xp, (n, m)) == k).astype(numpy_dtype(dtype))
+    return converted(xp, _diagonals(xp, (n, m)) == k, numpy_dtype(dtype))
 
 
 def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
@@ -157,7 +157,7 @@ def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
 @operator("eye_like", infer=_eye_like_result)
 def eye_like(xp: Backend, x: Tensor, k: IntPrim = 0, dtype: MaybeDType = None) -> Array:
     """`eye` with the shape of the matrix `x`."""
-    return (_diagonals(xp, x.shape) == k).astype(dtype_or(dtype, x))
+    return converted(xp, _diagonals(xp, x.shape) == k, dtype_or(dtype, x))
 
 
 def _triangle_result(x: TensorArg, k: Dim) -> StructInfo:
@@ -209,7 +209,7 @@ def one_hot(
     """A new axis of size `depth` that holds `on_value` at each index and `off_value` elsewhere."""
     indices = xp.expand_dims(indices.astype(np.int64), axis)
     classes = xp.moveaxis(xp.arange(depth).reshape((1,) * (indices.ndim - 1) + (depth,)), -1, axis)
-    return xp.where(indices == classes, on_value, off_value)
+    return xp.opaque(xp.where(indices == classes, on_value, off_value))
 
 
 def _hamming_result(window_size: Dim, *_: object, dtype: str) -> StructInfo:
@@ -228,4 +228,4 @@ def hamming_window(
     if window_size == 1:
         return xp.ones(1, numpy_dtype(dtype))
     angles = np.linspace(0, 2 * np.pi, window_size, endpoint=not periodic)
-    return xp.asarray((alpha - beta * np.cos(angles)).astype(numpy_dtype(dtype)))
+    return xp.opaque((alpha - beta * np.cos(angles)).astype(numpy_dtype(dtype)))

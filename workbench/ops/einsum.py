@@ -4,15 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from typing import TypeAlias
+
+import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.numerics import countable, widened
+from workbench.ops.numerics import countable, is_narrow
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Tensors, Text
 from workbench.ops.rules import clash, common_dtype, require_known_dtype, require_same_size, require_some
@@ -112,8 +115,10 @@ def _einsum_factors(operands: Sequence[TensorArg], *, subscripts: str) -> Factor
 @operator("einsum", infer=_einsum_result, factors=_einsum_factors)
 def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
     """The sum of products that the subscripts describe, as in NumPy."""
-    terms = [widened(countable(x)) for x in operands]
-    return xp.einsum(subscripts, *terms, optimize="greedy").astype(operands[0].dtype)
+    dtype, product = operands[0].dtype, partial(xp.einsum, subscripts, optimize="greedy")
+    # With more than two operands there are partial results, which the gradient must not round either.
+    working = np.dtype(np.float32) if len(operands) != 2 and is_narrow(operands[0]) else dtype
+    return xp.contract(product, [countable(x) for x in operands], working).astype(dtype)
 
 
 @einsum.counted_by

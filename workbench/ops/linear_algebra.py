@@ -7,7 +7,7 @@ from workbench.ir import Expr, StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.factors import Factors, aligned
-from workbench.ops.numerics import converted, dtype_or, widened
+from workbench.ops.numerics import as_factor, converted, dtype_or, from_zero
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rearranging import permute_dims
@@ -44,14 +44,10 @@ def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]
 def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) -> Array:
     """The matrix product, with NumPy's rules for vectors and batches."""
     dtype = dtype_or(out_dtype, x1)
-    # NumPy has no fast product of narrow floats.
-    return xp.matmul(widened(x1.astype(dtype)), widened(x2.astype(dtype))).astype(dtype)
-
-
-@matmul.on_jax
-def _matmul_on_jax(xp: Backend, x1: Array, x2: Array, out_dtype: str | None) -> Array:
-    dtype = dtype_or(out_dtype, x1)
-    return xp.matmul(x1.astype(dtype), x2.astype(dtype))
+    product = xp.contract(xp.matmul, [as_factor(x, dtype) for x in (x1, x2)], dtype)
+    # XLA computes a product with a vector as a plain sum, or as no sum at all.
+    is_thin = min(x1.ndim, x2.ndim) == 1 or 1 in (*x1.shape[-2:], x2.shape[-1])
+    return from_zero(xp, product) if is_thin else product
 
 
 def _outer_result(x1: TensorArg, x2: TensorArg) -> StructInfo:

@@ -9,14 +9,27 @@ from workbench.ir.dtypes import dtype_name, float_info, is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.parameters import Array
 
+EXACT_EXPONENTS = (2, 3)
+"""XLA makes products of these powers, which exported layer norms and GELUs spend much of their time on."""
+
 
 def holds_floats(x: Array) -> bool:
     return is_float(dtype_name(x.dtype))
 
 
+def is_narrow(x: Array) -> bool:
+    """Whether `x` holds floats of fewer than 32 bits."""
+    return x.dtype.itemsize < 4 and holds_floats(x)
+
+
 def widened(x: Array) -> Array:
     """`x` in float32 if it is a narrower float, so that a sum or a formula rounds once, at its end."""
-    return x.astype(np.float32) if x.dtype.itemsize < 4 and holds_floats(x) else x
+    return x.astype(np.float32) if is_narrow(x) else x
+
+
+def as_factor(x: Array, dtype: np.dtype[Any]) -> Array:
+    """An operand of a sum of products in `dtype`. A narrow float stays so, since float32 holds it."""
+    return x if is_narrow(x) and dtype == np.float32 else x.astype(dtype)
 
 
 def countable(x: Array) -> Array:
@@ -39,12 +52,14 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 def constant(xp: Backend, value: float, dtype: np.dtype[Any]) -> Array:
     """A Python number as a scalar array. Unlike `asarray(value, dtype)`, it wraps rather than raises."""
-    return xp.asarray(np.asarray(value).astype(dtype))
+    return xp.opaque(np.asarray(value).astype(dtype))
 
 
 def converted(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
     """`x.astype(dtype)`. A float that the integer dtype cannot hold goes as on x86; JAX would saturate."""
-    if dtype.kind not in "iu" or not holds_floats(x):
+    if not holds_floats(x):
+        return xp.opaque(x.astype(dtype))  # XLA can often work out integers, and treats bools as masks
+    if dtype.kind not in "iu":
         return x.astype(dtype)
     x = widened(x)
     carrier: type[np.int32 | np.int64] = np.int32 if np.can_cast(dtype, np.int32) else np.int64
@@ -60,6 +75,45 @@ def quotient(xp: Backend, x: Array, y: Array) -> Array:
     if holds_floats(x):
         return xp.exact_divide(x, y)
     return xp.where(y == 0, 0, xp.floor_divide(x - xp.fmod(x, y), y))
+
+
+def floor_quotient(xp: Backend, x: Array, y: Array) -> Array:
+    """`x // y`. TVM floors the rounded quotient of floats, so 1.0 // 0.1 is 10 where NumPy has 9."""
+    if holds_floats(x):
+        return xp.floor(xp.exact_divide(widened(x), widened(y)))
+    return xp.where(y == 0, 0, xp.floor_divide(x, y))
+
+
+def remainder(xp: Backend, x: Array, y: Array) -> Array:
+    """What `quotient` leaves, which has the sign of `x`."""
+    return xp.fmod(x, y) if holds_floats(x) else xp.where(y == 0, 0, xp.fmod(x, y))
+
+
+def floor_remainder(xp: Backend, x: Array, y: Array) -> Array:
+    """What `floor_quotient` leaves, which has the sign of `y`. Rounding can flip that of `x - x // y * y`."""
+    if not holds_floats(x):
+        return xp.where(y == 0, 0, xp.mod(x, y))
+    x, y = widened(x), widened(y)
+    rest, ratio = xp.fmod(x, y), xp.exact_divide(x, y)
+    rest = xp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+    # Nothing is left of a quotient that was rounded up, unless it is too large to have any fraction.
+    is_whole = (ratio == xp.floor(ratio)) & (xp.abs(ratio) < whole_from(x.dtype))
+    return with_zero_sign(xp, xp.where(is_whole & (xp.abs(rest) > xp.abs(y) / 2), 0, rest), y < 0)
+
+
+def whole_from(dtype: np.dtype[Any]) -> float:
+    """The size from which every float of this dtype is a whole number."""
+    return 1 / float(float_info(dtype).eps)
+
+
+def from_zero(xp: Backend, total: Array) -> Array:
+    """A sum starts from 0.0, so it is never -0.0. XLA may start from the first term instead."""
+    return total + constant(xp, 0, total.dtype) if holds_floats(total) else total
+
+
+def with_zero_sign(xp: Backend, x: Array, is_negative: Array) -> Array:
+    """`x`, with each zero made -0.0 or 0.0. Unlike a choice of constants, this keeps the gradient."""
+    return xp.where(is_negative, -from_zero(xp, -x), from_zero(xp, x))
 
 
 def positions(xp: Backend, shape: tuple[int, ...], axis: int) -> Array:

@@ -11,7 +11,7 @@ from workbench.ir import StructInfo, TensorStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, aligned, labels_except
-from workbench.ops.numerics import countable, holds_floats, limits, quotient, widened
+from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Flag, MaybeInt, MaybeInts, ShapeValue, Tensor
 from workbench.ops.rules import if_listed, shaped_like
@@ -67,7 +67,7 @@ def _declare(name: str, summary: str, formula: Formula, reduction: str | None = 
 
 def _sum(xp: Backend, x: Array, axes: Axes) -> Array:
     x = widened(x)
-    return xp.sum(x, axes, x.dtype, keepdims=True)
+    return from_zero(xp, xp.sum(x, axes, x.dtype, keepdims=True))
 
 
 def _prod(xp: Backend, x: Array, axes: Axes) -> Array:
@@ -81,16 +81,13 @@ def _extreme(function: str, *, empty: int) -> Formula:
     def formula(xp: Backend, x: Array, axes: Axes) -> Array:
         if x.size == 0:
             return xp.full(kept_shape(x, axes), limits(x.dtype)[empty], x.dtype)
-        extreme = getattr(xp, function)(x, axes, keepdims=True)
-        if xp.is_partitioned and holds_floats(x):  # XLA's all-reduce can drop a NaN
-            return xp.where(xp.any(xp.isnan(x), axes, keepdims=True), np.nan, extreme)
-        return extreme
+        return xp.extreme(x, function, axes)
 
     return formula
 
 
 def _mean(xp: Backend, x: Array, axes: Axes) -> Array:
-    total = xp.sum(widened(x), axes, keepdims=True)  # integers add up in 64 bits
+    total = from_zero(xp, xp.sum(widened(x), axes, keepdims=True))  # integers add up in 64 bits
     return quotient(xp, total, xp.asarray(math.prod(x.shape[at] for at in axes), total.dtype))
 
 

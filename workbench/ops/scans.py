@@ -6,7 +6,16 @@ from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, whole_along_axis
-from workbench.ops.numerics import along, converted, countable, dtype_or, widened
+from workbench.ops.numerics import (
+    along,
+    converted,
+    countable,
+    dtype_or,
+    holds_floats,
+    positions,
+    widened,
+    with_zero_sign,
+)
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, MaybeDType, MaybeInt, Tensor
 from workbench.ops.rules import shaped_like
@@ -26,6 +35,12 @@ def _scan_factors(data: TensorArg, *, axis: int | None, out: Sequence[Sequence[D
     return whole_along_axis(axis=axis, tensors=[data], out=out)
 
 
+def _leading(xp: Backend, holds: Array, axis: int) -> Array:
+    """Where a condition has held from the start. A running sum of -0.0 is -0.0, which XLA would lose."""
+    at = positions(xp, holds.shape, axis)
+    return at < xp.min(xp.where(holds, holds.shape[axis], at), axis, keepdims=True)
+
+
 def _declare(name: str, total: str, identity: int) -> None:
     def implementation(
         xp: Backend, data: Tensor, axis: MaybeInt = None, dtype: MaybeDType = None, exclusive: Flag = False
@@ -37,7 +52,10 @@ def _declare(name: str, total: str, identity: int) -> None:
         if exclusive:
             first = xp.full_like(along(terms, axis, slice(1)), identity)
             terms = xp.concatenate([first, along(terms, axis, slice(-1))], axis)
-        return getattr(xp, name)(terms, axis, terms.dtype).astype(result_dtype)
+        totals = getattr(xp, name)(terms, axis, terms.dtype)
+        if name == "cumsum" and xp.lax is not None and holds_floats(terms) and terms.size:
+            totals = with_zero_sign(xp, totals, _leading(xp, (terms == 0) & xp.signbit(terms), axis))
+        return totals.astype(result_dtype)
 
     implementation.__doc__ = f"The running {total} along an axis, or over all the elements in order."
     operator(name, infer=_scan_result, factors=_scan_factors)(implementation)

@@ -31,7 +31,7 @@ def _order(xp: Backend, x: Array, axis: int, descending: bool = False) -> Array:
 @operator("sort", infer=like_input_along_axis, factors=whole_along_axis)
 def sort(xp: Backend, x: Tensor, axis: Int = -1, descending: Flag = False) -> Array:
     """The values in order along an axis."""
-    ascending = xp.sort(widened(x), axis=axis).astype(x.dtype)
+    ascending = xp.sort(widened(x), axis=axis, stable=True).astype(x.dtype)
     return xp.flip(ascending, axis) if descending else ascending
 
 

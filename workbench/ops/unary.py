@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
+
 from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
-from workbench.ops.numerics import countable, holds_floats, require_bits, widened
+from workbench.ops.numerics import converted, countable, from_zero, holds_floats, require_bits, widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Tensor
 from workbench.ops.rules import like_input, require_dtype, shaped_like
@@ -29,7 +31,7 @@ def _declare(
     name: str, summary: str, formula: Formula, infer: Callable[..., StructInfo] = like_input
 ) -> None:
     def implementation(xp: Backend, x: Tensor) -> Array:
-        return formula(xp, x).astype(bool if infer is _bool_result else x.dtype)
+        return converted(xp, formula(xp, x), np.dtype(bool) if infer is _bool_result else x.dtype)
 
     implementation.__doc__ = summary
     operator(name, infer=infer, factors=pointwise)(implementation)
@@ -58,7 +60,9 @@ def _bitwise_not(xp: Backend, x: Array) -> Array:
 
 _declare("abs", "The absolute value.", _library("abs"))
 _declare("negative", "The value with its sign reversed.", _library("negative"))
-_declare("sign", "-1, 0 or 1, by the sign of the value.", _library("sign"))
+_declare(
+    "sign", "-1, 0 or 1, by the sign of the value.", lambda xp, x: from_zero(xp, _library("sign")(xp, x))
+)
 _declare("square", "The value times itself.", _library("square"))
 
 _declare("ceil", "Round up to a whole number.", _rounding("ceil"))

@@ -1,6 +1,6 @@
 """The `xp` of code that JAX traces."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,13 @@ import numpy as np
 
 from workbench.ir import DeviceMesh
 from workbench.ops.collectives import axis_names
-from workbench.ops.numerics import holds_floats
+from workbench.ops.numerics import holds_floats, is_narrow, widened
 from workbench.ops.parameters import Array
 
 _COMBINERS = {"update": "set", "add": "add", "mul": "multiply", "min": "min", "max": "max"}
+_FILLING = frozenset(("zeros", "ones", "full", "zeros_like", "ones_like", "full_like"))
+_REWRITTEN = frozenset(("abs", "fabs", "sqrt", "power", "exp", "exp2", "log", "log2", "log10"))
+"""XLA merges these with their neighbours, as in `sqrt(x * x)`, `exp(x) * exp(y)` and `abs(x) >= 0`."""
 
 
 class JaxBackend:
@@ -36,32 +39,82 @@ class JaxBackend:
         return getattr(jax.lax, f"p{op_type}")(counted, names).astype(x.dtype)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(jnp, name)
+        function = getattr(jnp, name)
+        if name in _FILLING:
+            return lambda *args, **keywords: self.opaque(function(*args, **keywords))
+        if name in _REWRITTEN:
+            return lambda x, *others: self.opaque(function(self.opaque(x), *others))
+        if name in ("maximum", "minimum", "clip"):  # fused into a reduction on the CPU, they would drop NaN
+            return lambda *args: self.opaque(function(*args))
+        return function
+
+    def opaque(self, x: Array) -> Array:
+        x = jnp.asarray(x)
+        return _hidden(x, jax.lax.full(x.shape, -1, x.dtype)) if holds_floats(x) else x
+
+    def atan2(self, y: Array, x: Array) -> Array:
+        # Where LLVM can tell that both are zero, it folds the call to NaN.
+        at_origin = (x == 0) & (y == 0)
+        return jnp.atan2(y, jnp.where(at_origin, jnp.copysign(jnp.ones_like(x), x), x))
+
+    def extreme(self, x: Array, op_type: str, axes: tuple[int, ...]) -> Array:
+        return self.extreme_by(partial(getattr(jnp, op_type), axis=axes, keepdims=True), x, op_type)
+
+    def extreme_by(self, reduce: Callable[[Array], Array], x: Array, op_type: str) -> Array:
+        """`reduce(x)`, for a reduction by "min" or "max" that takes integers too, with no NaN lost."""
+        return _local_extreme(x, op_type, reduce) if holds_floats(x) else reduce(x)
+
+    def contract(
+        self, product: Callable[..., Array], operands: Sequence[Array], dtype: np.dtype[Any]
+    ) -> Array:
+        if all(is_narrow(x) and x.dtype == operands[0].dtype for x in operands):
+            return _narrow_product(product, dtype, *operands)
+        return product(*map(widened, operands)).astype(dtype)
 
     def require(self, condition: Array, message: str) -> None:
         self.requirements.append((jnp.all(condition), message))
 
     def erf(self, x: Array) -> Array:
-        return jax.scipy.special.erf(x)
+        return self.opaque(jax.scipy.special.erf(x))  # fused into a reduction, it would not reach 1
 
     def exact_divide(self, x: Array, y: Array) -> Array:
         x, y = jnp.broadcast_arrays(x, y)
-        return x / jax.lax.optimization_barrier(y)
+        # Beside `x`, a divisor is no broadcast, which XLA would invert once and then multiply by.
+        return self.opaque(x / _hidden(y, x))
 
     def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
         return getattr(jnp.asarray(data).at[tuple(index)], _COMBINERS[reduction])(updates)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _float_extreme(x: Array, op_type: str, names: Sequence[str]) -> Array:
-    """XLA's collective can drop a NaN, so floats go as integers that sort alike, with NaN the winner."""
+def _hidden(x: Array, never: Array) -> Array:
+    """`x`, by a choice that XLA cannot decide. A barrier around `x` itself would also stop fusion."""
+    return jax.lax.select(jax.lax.optimization_barrier(np.True_), x, never)
+
+
+def _as_integers(x: Array, op_type: str, reduce: Callable[[Array], Array]) -> Array:
+    """XLA's collectives and its CPU reductions can drop a NaN, so floats go as integers that sort alike."""
     integer = np.iinfo(f"int{x.dtype.itemsize * 8}")
 
     def ordered(bits: Array) -> Array:
         return jnp.where(bits < 0, bits ^ integer.max, bits)
 
     keys = jnp.where(jnp.isnan(x), getattr(integer, op_type), ordered(x.view(integer.dtype)))
-    return ordered(getattr(jax.lax, f"p{op_type}")(keys.astype(integer.dtype), names)).view(x.dtype)
+    return ordered(reduce(keys.astype(integer.dtype))).view(x.dtype)
+
+
+_local_extreme = jax.custom_jvp(_as_integers, nondiff_argnums=(1, 2))
+
+
+@_local_extreme.defjvp
+def _local_extreme_tangent(
+    op_type: str, reduce: Callable[[Array], Array], primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    return _local_extreme(*primals, op_type, reduce), jax.jvp(reduce, primals, tangents)[1]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _float_extreme(x: Array, op_type: str, names: Sequence[str]) -> Array:
+    return _as_integers(x, op_type, lambda keys: getattr(jax.lax, f"p{op_type}")(keys, names))
 
 
 @_float_extreme.defjvp
@@ -71,3 +124,20 @@ def _float_extreme_tangent(
     extreme = _float_extreme(*primals, op_type, names)
     wins = (primals[0] == extreme).astype(extreme.dtype)
     return extreme, jax.lax.psum(tangents[0] * (wins / jax.lax.psum(wins, names)), names)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _narrow_product(product: Callable[..., Array], dtype: np.dtype[Any], *operands: Array) -> Array:
+    return product(*operands, preferred_element_type=np.float32).astype(dtype)
+
+
+@_narrow_product.defjvp
+def _narrow_product_tangent(
+    product: Callable[..., Array], dtype: np.dtype[Any], primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    """In the result's dtype throughout: JAX cannot transpose a convolution whose result is wider."""
+    terms = (
+        product(*(x.astype(dtype) for x in (*primals[:at], tangent, *primals[at + 1 :])))
+        for at, tangent in enumerate(tangents)
+    )
+    return _narrow_product(product, dtype, *primals), sum(terms, next(terms))

@@ -1,12 +1,13 @@
 """The `xp` of the interpreter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import DeviceMesh
+from workbench.ops.numerics import holds_floats, widened, with_zero_sign
 from workbench.ops.parameters import Array
 from workbench.sharding.layout import Index, index_along
 
@@ -36,6 +37,37 @@ class NumpyBackend:
 
         return erf(x.astype(np.float64)).astype(x.dtype)
 
+    def opaque(self, x: Array) -> Array:
+        return x
+
+    def maximum(self, x: Array, y: Array) -> Array:
+        return self._signed(np.maximum(x, y), lambda: np.signbit(x) & np.signbit(y))
+
+    def minimum(self, x: Array, y: Array) -> Array:
+        return self._signed(np.minimum(x, y), lambda: np.signbit(x) | np.signbit(y))
+
+    def extreme(self, x: Array, op_type: str, axes: tuple[int, ...]) -> Array:
+        negative = np.all if op_type == "max" else np.any
+        found = getattr(np, op_type)(x, axes, keepdims=True)
+        return self._signed(found, lambda: negative(np.signbit(x), axes, keepdims=True))
+
+    def _signed(self, found: Array, is_negative: Callable[[], Array]) -> Array:
+        """Which of 0.0 and -0.0 NumPy picks depends on the dtype and the processor. IEEE 754 orders them."""
+        return (
+            with_zero_sign(self, found, is_negative()) if holds_floats(found) and not found.all() else found
+        )
+
+    def power(self, x: Array, y: Array) -> Array:
+        # For a scalar exponent of 0.5 NumPy takes the root, which differs at -0.0 and at minus infinity.
+        if np.any(is_root := y == 0.5):
+            x = np.where(is_root & ((x == 0) | np.isinf(x)), np.abs(x), x)
+        return np.power(x, y)
+
+    def contract(
+        self, product: Callable[..., Array], operands: Sequence[Array], dtype: np.dtype[Any]
+    ) -> Array:
+        return product(*map(widened, operands)).astype(dtype, copy=False)
+
     def exact_divide(self, x: Array, y: Array) -> Array:
         return x / y
 
@@ -45,4 +77,10 @@ class NumpyBackend:
             result[tuple(index)] = updates
         else:
             _COMBINERS[reduction].at(result, tuple(index), updates)
-        return result
+        if reduction not in ("min", "max"):
+            return result
+        # Of two signs, the minimum takes True and the maximum False.
+        of_signs = "add" if reduction == "min" else "mul"
+        return self._signed(
+            result, lambda: self.scatter(np.signbit(data), index, np.signbit(updates), of_signs)
+        )

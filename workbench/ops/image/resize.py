@@ -21,7 +21,7 @@ from workbench.ops.nn.channels import spanning
 from workbench.ops.nn.layouts import layout_of
 from workbench.ops.nn.precision import as_real
 from workbench.ops.nn.windows import SPATIAL_AXES
-from workbench.ops.numerics import dtype_or
+from workbench.ops.numerics import dtype_or, from_zero
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Float, Int, MaybeDType, ShapeValue, Tensor, one_of
 from workbench.symbolic import Dim, Imm
@@ -88,7 +88,7 @@ class _Resampling:
         if self.method == "nearest_neighbor":
             return pixels(_ROUNDINGS[self.rounding](positions))
         taps = self._taps(positions, x.shape[axis])
-        return sum(pixels(index) * spanning(weight, [axis], x.ndim) for index, weight in taps)
+        return from_zero(xp, sum(pixels(index) * spanning(weight, [axis], x.ndim) for index, weight in taps))
 
     def _taps(self, positions: Array, size: int) -> Taps:
         if self.method == "linear":

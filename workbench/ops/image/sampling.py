@@ -21,6 +21,7 @@ from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linea
 from workbench.ops.image.parameters import IMAGE_LAYOUT, image_layout, image_size
 from workbench.ops.nn.layouts import unblocked
 from workbench.ops.nn.precision import as_real, require_floats
+from workbench.ops.numerics import from_zero
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, ShapeValue, Tensor, one_of
 from workbench.symbolic import Dim, same_size
@@ -149,5 +150,5 @@ def grid_sample(
         for corner in itertools.product(*taps):
             places, weights = zip(*corner, strict=True)
             total = total + _pixels_at(xp, image, places) * reduce(xp.multiply, weights)[..., None]
-        sampled = as_pixels(xp, total, data.dtype)
+        sampled = as_pixels(xp, from_zero(xp, total), data.dtype)
     return stored.pack(xp, xp.moveaxis(sampled, -1, 1))

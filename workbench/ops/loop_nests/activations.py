@@ -71,7 +71,7 @@ def _softplus(data: Tensor, *, beta: float, threshold: float) -> Tensor:
     return fill(data, "T_softplus", element)
 
 
-def _below_peak(data: Tensor, axis: int) -> Formula:
+def below_peak(data: Tensor, axis: int) -> Formula:
     peak = folded(te.max, "T_softmax_maxelem", data.shape, [axis], lambda at: wide(data[at]))
     return lambda at: wide(data[at]) - peak[without(at, [axis])]
 
@@ -79,7 +79,7 @@ def _below_peak(data: Tensor, axis: int) -> Formula:
 @loop_nest("nn.softmax")
 def softmax(data: Tensor, *, axis: int) -> Tensor:
     axis %= data.ndim
-    shifted = _below_peak(data, axis)
+    shifted = below_peak(data, axis)
     weights = te.compute(data.shape, lambda *at: te.intrinsic("exp", shifted(at)), "T_softmax_exp")
     total = folded(te.sum, "T_softmax_expsum", data.shape, [axis], weights.__getitem__)
     return fill(data, "T_softmax_norm", lambda at: weights[at] / total[without(at, [axis])])
@@ -88,7 +88,7 @@ def softmax(data: Tensor, *, axis: int) -> Tensor:
 @loop_nest("nn.log_softmax")
 def _log_softmax(data: Tensor, *, axis: int) -> Tensor:
     axis %= data.ndim
-    shifted = _below_peak(data, axis)
+    shifted = below_peak(data, axis)
     total = folded(
         te.sum, "T_softmax_expsum", data.shape, [axis], lambda at: te.intrinsic("exp", shifted(at))
     )

@@ -2,12 +2,14 @@
 
 import math
 
-from workbench.ir.dtypes import is_float
+from workbench.ir.dtypes import BITS, is_float
 from workbench.ops import te
-from workbench.ops.loop_nests.activations import softmax
+from workbench.ops.loop_nests.activations import below_peak, softmax
 from workbench.ops.loop_nests.common import (
     broadcast_index,
     broadcasts_to,
+    fill,
+    folded,
     loop_nest,
     provably_equal,
     rounded,
@@ -74,10 +76,23 @@ def _attention(
         is_visible = lag >= 0 if window_size is None else te.all(lag >= 0, lag < window_size)
         return select(is_visible, scaled, literal(-math.inf, scaled.dtype))
 
-    weights, k = softmax(te.compute(grid, score, "attention_scores"), axis=-1), te.reduce_axis((0, keys), "k")
+    scores, k = te.compute(grid, score, "attention_scores"), te.reduce_axis((0, keys), "k")
+    is_16_bit = BITS[query.dtype] == 16
+    if is_16_bit:  # as in the operator, the weights are rounded first and scaled last
+        shifted = below_peak(scores, 3)
+        weights = te.compute(
+            grid, lambda *at: te.intrinsic("exp", shifted(at)).astype(query.dtype), "attention_weights"
+        )
+    else:
+        weights = softmax(scores, axis=-1)
     mixed = te.compute(
         out.shape,
-        lambda b, i, h, d: te.sum(weights[b, h, i, k] * wide(full_value[b, k, h, d]), k),
+        lambda b, i, h, d: te.sum(wide(weights[b, h, i, k]) * wide(full_value[b, k, h, d]), k),
         "attention",
     )
-    return rounded(mixed, out)
+    if not is_16_bit:
+        return rounded(mixed, out)
+    total = folded(te.sum, "attention_total", grid, [3], lambda at: wide(weights[at]))
+    return fill(
+        out, "T_divide", lambda at: mixed[at] / te.if_then_else(keys > 0, total[at[0], at[2], at[1]], 1.0)
+    )

@@ -9,7 +9,7 @@ from typing import Any
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops import te
 from workbench.ops.loop_nests.common import Index, broadcast_index, fill, log_add_exp, loop_nest, number, wide
-from workbench.ops.numerics import limits
+from workbench.ops.numerics import limits, whole_from
 from workbench.ops.te import Tensor
 from workbench.symbolic import Imm, PrimExpr, literal, select
 
@@ -70,7 +70,9 @@ def _sign(x: PrimExpr) -> PrimExpr:
     constant = partial(literal, dtype=x.dtype)
     if _is_unsigned(x):
         return _is_set(x).astype(x.dtype)  # type: ignore[no-any-return]
-    return te.if_then_else(x > constant(0), constant(1), te.if_then_else(x < constant(0), constant(-1), x))
+    return te.if_then_else(
+        x > constant(0), constant(1), te.if_then_else(x < constant(0), constant(-1), _abs(x))
+    )
 
 
 def _rounding(name: str) -> Callable[[PrimExpr], PrimExpr]:
@@ -119,7 +121,16 @@ def _floor_divide(a: PrimExpr, b: PrimExpr) -> PrimExpr:
 
 
 def _floor_mod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
-    return wide(a) - _floor_divide(a, b) * wide(b) if is_float(a.dtype) else wide(a) % wide(b)
+    """TVM's text has no `%` of floats, so this spells out what `floor_remainder` computes."""
+    a, b = wide(a), wide(b)
+    if not is_float(a.dtype):
+        return a % b
+    rest, ratio = te.intrinsic("mod", a, b), a / b
+    size = select(te.all(rest != 0, (rest < 0) != (b < 0)), _abs(rest + b), _abs(rest))
+    is_whole = te.all(ratio == te.intrinsic("floor", ratio), _abs(ratio) < whole_from(numpy_dtype(a.dtype)))
+    return te.intrinsic(
+        "copysign", select(te.all(is_whole, size > _abs(b) / 2), literal(0, a.dtype), size), b
+    )
 
 
 def _on_floats(formula: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, Op, StructInfo, TupleStructInfo
 from workbench.ir.dtypes import is_float
@@ -39,7 +41,7 @@ def _like_float_input(data: TensorArg) -> StructInfo:
 @operator("nn.relu", infer=like_input, factors=pointwise)
 def relu(xp: Backend, data: Tensor) -> Array:
     """Each element, or zero where it is negative."""
-    zero = xp.zeros((), data.dtype)
+    zero = np.zeros((), data.dtype)
     return xp.where(data <= zero, zero, data)
 
 
@@ -90,7 +92,7 @@ def selu(xp: Backend, data: Tensor) -> Array:
     """The self-normalising exponential linear unit."""
     # An overflow in the branch that is not taken would still make the gradient NaN.
     decay = SELU_ALPHA * xp.expm1(xp.where(data > 0, 0, data))
-    return SELU_SCALE * xp.where(data > 0, data, decay)
+    return xp.opaque(SELU_SCALE * xp.where(data > 0, data, decay))
 
 
 @operator("nn.silu", infer=_like_float_input, factors=pointwise)
@@ -119,7 +121,7 @@ def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
     return _like_float_input(data)
 
 
-def _below_peak(xp: Backend, x: Array, axis: int) -> Array:
+def below_peak(xp: Backend, x: Array, axis: int) -> Array:
     return x - xp.max(x, axis=axis, keepdims=True, initial=-math.inf)
 
 
@@ -127,7 +129,7 @@ def _below_peak(xp: Backend, x: Array, axis: int) -> Array:
 @_rounded_once
 def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """Exponentials, scaled to sum to one along `axis`."""
-    weights = xp.exp(_below_peak(xp, data, axis))
+    weights = xp.exp(below_peak(xp, data, axis))
     return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
@@ -135,7 +137,7 @@ def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
 @_rounded_once
 def log_softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """The logarithm of softmax, finite even where softmax rounds to zero."""
-    shifted = _below_peak(xp, data, axis)
+    shifted = below_peak(xp, data, axis)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
 

@@ -15,10 +15,11 @@ from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels
-from workbench.ops.nn.activations import softmax
+from workbench.ops.nn.activations import below_peak, softmax
 from workbench.ops.nn.attributes import MaybeCount, float_literal
 from workbench.ops.nn.channels import may_or_may_not_broadcast, require_multiple
 from workbench.ops.nn.precision import as_real, require_floats
+from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, one_of, optional
 from workbench.ops.rules import require_dtype, require_same_size
@@ -97,18 +98,28 @@ def _visible(lag: Array, surplus: Array, causal_mask: str | None, window_size: i
 
 def _attend(xp: Backend, operands: Sequence[Array], bias: Array, scale: Imm | None, visible: Array) -> Array:
     require_floats(*operands)
-    query, key, value = (as_real(x).swapaxes(_SEQUENCE, _HEAD) for x in operands)
+    is_16_bit = all(x.dtype == operands[0].dtype and x.dtype.itemsize == 2 for x in operands)
+    query, key, value = ((x if is_16_bit else as_real(x)).swapaxes(_SEQUENCE, _HEAD) for x in operands)
     heads, features = query.shape[1], query.shape[-1]
     key, value = (
         x if x.shape[1] == heads else xp.repeat(x, heads // x.shape[1], axis=1) for x in (key, value)
     )
-    scores = xp.matmul(query, key.swapaxes(-1, -2))
+    scores = xp.contract(
+        xp.matmul, (query, key.swapaxes(-1, -2)), np.result_type(*(widened(x).dtype for x in (query, key)))
+    )
     scores = scores / math.sqrt(features or 1) if scale is None else scores * float(scale)
     if bias is not None:
         scores = scores + as_real(bias)
     if visible is not None:
         scores = xp.where(visible, scores, -math.inf)
-    mixed = xp.matmul(softmax.implementation(xp, scores), value)
+    if is_16_bit:
+        # Matrix units take two narrow operands. Scaled to a sum of one first, small weights would underflow.
+        weights = xp.exp(below_peak(xp, scores, -1)).astype(value.dtype)
+        total = xp.sum(widened(weights), axis=-1, keepdims=True)
+        mixed = xp.contract(xp.matmul, (weights, value), scores.dtype)
+        mixed = mixed / total if weights.size else mixed
+    else:
+        mixed = xp.matmul(softmax.implementation(xp, scores), value)
     return mixed.swapaxes(_SEQUENCE, _HEAD).astype(operands[0].dtype)
 
 

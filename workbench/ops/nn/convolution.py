@@ -10,16 +10,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import Factors
 from workbench.ops.nn.attributes import Count, or_none, per_axis, per_side
-from workbench.ops.nn.channels import require_multiple
+from workbench.ops.nn.channels import require_multiple, spanning
 from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
 from workbench.ops.nn.windows import SPATIAL_AXES, Slide, padded, require_room, slides, tap_views
-from workbench.ops.numerics import dtype_or, holds_floats, widened
+from workbench.ops.numerics import as_factor, dtype_or, from_zero, holds_floats, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rules import common_dtype
@@ -62,21 +64,38 @@ def _correlate_by_taps(
 
 
 def correlate(
-    xp: Backend, data: Array, kernel: Array, window: Sequence[Slide], spread: Sequence[int], groups: int
+    xp: Backend,
+    data: Array,
+    kernel: Array,
+    window: Sequence[Slide],
+    spread: Sequence[int],
+    groups: int,
+    dtype: np.dtype[Any],
 ) -> Array:
     """`data`, with its elements `spread` apart, against `kernel`. Both are in the plain layout."""
     # Accelerators convolve floats only, and XLA does not take every empty operand.
-    if xp.lax is None or not holds_floats(data) or 0 in (data.size, kernel.size):
-        return _correlate_by_taps(xp, data, kernel, window, spread, groups)
-    return xp.lax.conv_general_dilated(
-        data,
-        kernel,
+    is_native = xp.lax is not None and holds_floats(data) and 0 not in (data.size, kernel.size)
+    # Unless the result is float32, XLA on the CPU joins the groups by a kernel of zeros, which spreads NaN.
+    if not is_native or (groups > 1 and data.dtype == np.float64):
+        return _correlate_by_taps(xp, widened(data), widened(kernel), window, spread, groups).astype(dtype)
+    convolve = partial(
+        xp.lax.conv_general_dilated,
         window_strides=[slide.stride for slide in window],
         padding=[(slide.before, slide.after) for slide in window],
         lhs_dilation=spread,
         rhs_dilation=[slide.dilation for slide in window],
-        feature_group_count=groups,
     )
+    working = dtype if groups == 1 else np.dtype(np.float32)
+    result = xp.contract(partial(convolve, feature_group_count=groups), (data, kernel), working).astype(dtype)
+    outgrows = any(slide.span > size for slide, size in zip(window, data.shape[2:], strict=True))
+    if outgrows or max(spread) > 1 or data.dtype == np.float64:
+        # Here XLA skips the zeros around and between the data, though zero times an infinite weight is NaN.
+        infinite = xp.any(~xp.isfinite(kernel), axis=1, keepdims=True)
+        image = xp.lax.full((1, 1, *data.shape[2:]), 1, np.float32)
+        on_data = xp.rint(convolve(image, infinite.astype(np.float32)))
+        in_all = spanning(xp.sum(infinite, axis=tuple(range(1, kernel.ndim))), [1], data.ndim)
+        result = xp.where(on_data < in_all, np.nan, result)
+    return from_zero(xp, result) if kernel.shape[1] == 1 else result  # XLA may make plain products of these
 
 
 def _layouts(rank: int, data_layout: str, kernel_layout: str, out_layout: str | None) -> list[Layout]:
@@ -167,16 +186,13 @@ class _Convolution:
         rank = len(self.strides)
         source, stored_kernel, target = _layouts(rank, self.data_layout, self.kernel_layout, self.out_layout)
         dtype = dtype_or(self.out_dtype, data)
-        x, kernel = (
-            widened(source.unpack(data).astype(dtype)),
-            widened(stored_kernel.unpack(weight).astype(dtype)),
-        )
+        x, kernel = as_factor(source.unpack(data), dtype), as_factor(stored_kernel.unpack(weight), dtype)
         window = slides(kernel.shape[2:], self.strides, self.dilation, self.padding)
         spread: Sequence[int] = [1] * rank
         if self.output_padding is not None:
             kernel, spread = self._mirrored(xp, kernel), self.strides
             window = list(map(_transposed, window, x.shape[2:], self.output_padding))
-        return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups).astype(dtype))
+        return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups, dtype))
 
     def _mirrored(self, xp: Backend, kernel: Array) -> Array:
         """A transposed convolution's kernel, whose groups lie along its inputs, as a correlation's."""

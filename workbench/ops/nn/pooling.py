@@ -15,7 +15,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.nn.attributes import or_none, per_axis, per_side
 from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
 from workbench.ops.nn.windows import SPATIAL_AXES, Slide, require_room, slides, tap_views
-from workbench.ops.numerics import countable, holds_floats, limits, quotient, widened
+from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Ints, Tensor
 from workbench.ops.rules import if_listed, like_input
@@ -30,15 +30,19 @@ def _fold_by_taps(xp: Backend, x: Array, window: Sequence[Slide], operation: str
 
 def _fold_with_lax(xp: Backend, x: Array, window: Sequence[Slide], operation: str, identity: Any) -> Array:
     whole = [Slide(taps=1, stride=1, dilation=1, before=0, after=0)] * 2 + list(window)
-    return xp.lax.reduce_window(
-        x,
-        np.array(identity, x.dtype),
-        getattr(xp.lax, operation),
-        window_dimensions=[slide.taps for slide in whole],
-        window_strides=[slide.stride for slide in whole],
-        padding=[(slide.before, slide.after) for slide in whole],
-        window_dilation=[slide.dilation for slide in whole],
-    )
+
+    def fold(terms: Array) -> Array:
+        return xp.lax.reduce_window(
+            terms,
+            np.array(identity if terms.dtype == x.dtype else limits(terms.dtype)[0], terms.dtype),
+            getattr(xp.lax, operation),
+            window_dimensions=[slide.taps for slide in whole],
+            window_strides=[slide.stride for slide in whole],
+            padding=[(slide.before, slide.after) for slide in whole],
+            window_dilation=[slide.dilation for slide in whole],
+        )
+
+    return xp.extreme_by(fold, x, "max") if operation == "max" else fold(x)
 
 
 def overhanging(slide: Slide) -> Slide:
@@ -65,7 +69,7 @@ def _average(xp: Backend, total: Array, counts: Sequence[Array], dtype: np.dtype
     count = np.maximum(math.prod(np.ix_(*counts)), 1)
     # An integer sum wraps in its own dtype, as in TVM, but the count may not fit there.
     wide = total.dtype if holds_floats(total) or dtype == np.uint64 else np.int64
-    return quotient(xp, total.astype(wide), count.astype(wide)).astype(dtype)
+    return quotient(xp, from_zero(xp, total).astype(wide), count.astype(wide)).astype(dtype)
 
 
 @dataclass(frozen=True, slots=True)

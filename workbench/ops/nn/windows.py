@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ops.backend import Backend
+from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim
@@ -64,7 +65,7 @@ def padded(xp: Backend, x: Array, widths: Sequence[tuple[int, int]], fill: Any =
     if not any(before or after for before, after in widths):
         return x
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
-    grown = xp.pad(x, np.maximum(widths, 0), constant_values=np.array(fill).astype(x.dtype))
+    grown = xp.pad(x, np.maximum(widths, 0), constant_values=constant(xp, fill, x.dtype))
     kept = [
         slice(max(-before, 0), size + min(after, 0))
         for size, (before, after) in zip(grown.shape, widths, strict=True)

@@ -8,7 +8,16 @@ import numpy as np
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.scalars import ARITHMETIC, BINARY_MATH, UNARY_MATH
 from workbench.ops.backend import Backend
-from workbench.ops.numerics import converted, countable, holds_floats, quotient, widened
+from workbench.ops.numerics import (
+    converted,
+    countable,
+    floor_quotient,
+    floor_remainder,
+    holds_floats,
+    quotient,
+    remainder,
+    widened,
+)
 from workbench.ops.parameters import Array
 from workbench.symbolic import Imm
 
@@ -17,20 +26,6 @@ Formula: TypeAlias = Callable[..., Array]
 
 def _library(name: str) -> Formula:
     return lambda xp, *operands: getattr(xp, name)(*operands)
-
-
-def _floordiv(xp: Backend, x: Array, y: Array) -> Array:
-    if holds_floats(x):
-        return xp.floor(xp.exact_divide(x, y))
-    return xp.where(y == 0, 0, xp.floor_divide(x, y))
-
-
-def _floormod(xp: Backend, x: Array, y: Array) -> Array:
-    return x - _floordiv(xp, x, y) * y if holds_floats(x) else xp.where(y == 0, 0, xp.mod(x, y))
-
-
-def _truncmod(xp: Backend, x: Array, y: Array) -> Array:
-    return xp.fmod(x, y) if holds_floats(x) else xp.where(y == 0, 0, xp.fmod(x, y))
 
 
 _SYNONYMS = {
@@ -60,9 +55,9 @@ _FORMULAS: Mapping[str, Formula] = {
     **{name: _library(name) for name in (*_MATH, "isnan", "bitwise_and", "bitwise_or", "bitwise_xor")},
     **{name: _library(synonym) for name, synonym in _SYNONYMS.items()},
     "div": quotient,
-    "mod": _truncmod,
-    "floordiv": _floordiv,
-    "floormod": _floormod,
+    "mod": remainder,
+    "floordiv": floor_quotient,
+    "floormod": floor_remainder,
     "popcount": lambda xp, x: xp.bitwise_count(x.astype(f"uint{8 * x.dtype.itemsize}")),
     "exp10": lambda xp, x: xp.power(x.dtype.type(10), x),
     "rsqrt": lambda xp, x: 1 / xp.sqrt(x),

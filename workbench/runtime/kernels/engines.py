@@ -10,7 +10,7 @@ from workbench.ops.parameters import Array
 
 State = TypeVar("State")
 
-_UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+_UFUNCS = {"add": np.add, "mul": np.multiply}
 
 
 class Slice(NamedTuple):
@@ -50,6 +50,8 @@ class NumpyEngine:
 
     def combine_at(self, data: Array, indices: Sequence[Array], value: Array, op: str) -> Array:
         value, *indices = np.broadcast_arrays(value, *indices)
+        if op not in _UFUNCS:  # the backend orders 0.0 and -0.0
+            return self.xp.scatter(data, indices, value, op)
         _UFUNCS[op].at(data, tuple(indices), value)
         return data
 

@@ -12,7 +12,7 @@ from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.kernel import Allocate, Assert, Buffer, Let
 from workbench.ir.scalars import CHOICES, UNARY_MATH
 from workbench.ops.backend import Backend
-from workbench.ops.numerics import widened
+from workbench.ops.numerics import EXACT_EXPONENTS, holds_floats, widened
 from workbench.ops.parameters import Array
 from workbench.runtime.kernels import reductions
 from workbench.runtime.kernels.arithmetic import apply, constant
@@ -224,7 +224,10 @@ class _Executor:
         return self._where(self._all(parts), operand, operand.dtype.type(0.5)) if parts else operand
 
     def _apply(self, op: str, operands: Sequence[Array], dtype: str) -> Array:
-        return apply(self._space.backend(*operands), op, operands, dtype)
+        xp = self._space.backend(*operands)
+        if not (op == "pow" and is_known(operands[1]) and np.isin(operands[1], EXACT_EXPONENTS).all()):
+            operands = [_hidden_if_known(xp, operand) for operand in operands]
+        return apply(xp, op, operands, dtype)
 
     def _choice(self, condition: Array, if_true: PrimExpr, if_false: PrimExpr, mask: Mask) -> Array:
         taken, others = _narrowed(mask, condition), _narrowed(mask, ~condition)
@@ -232,8 +235,9 @@ class _Executor:
             return self._value(if_false if taken is None else if_true, mask)
         return self._where(condition, self._value(if_true, taken), self._value(if_false, others))
 
-    def _where(self, *operands: Array) -> Array:
-        return self._space.backend(*operands).where(*operands)
+    def _where(self, condition: Array, *sides: Array) -> Array:
+        xp = self._space.backend(condition, *sides)
+        return xp.where(condition, *(_hidden_if_known(xp, side) for side in sides))
 
     def _locate(self, access: Access, mask: Mask) -> tuple[Array, list[Index]]:
         """The buffer in the access's shape, and indices into it that are within bounds on every lane."""
@@ -272,7 +276,7 @@ class _Executor:
         else:
             lanes = tuple(slice(1 if axis in write.first_only else None) for axis in range(self._space.rank))
             value, *parts = (each[lanes] if each.ndim else each for each in (factors[0], *mask))
-            data = self._assign(data, indices, value, self._all(parts))
+            data = self._assign(data, indices, _hidden_if_known(self._xp, value), self._all(parts))
         self.buffers[write.target.buffer] = data.reshape(self.buffers[write.target.buffer].shape)
 
     def _at_positions(self, expr: PrimExpr, windows: Sequence[Sliding], mask: Mask) -> Array:
@@ -304,7 +308,9 @@ class _Executor:
     ) -> Array:
         """A masked lane adds the operation's identity, so it does not matter which element it points at."""
         assert write.combine is not None
-        space, op, factors = self._space, write.combine, [widened(factor) for factor in factors]
+        space, op = self._space, write.combine
+        if len(factors) == 1:  # those of a sum of products stay narrow, for the matrix units
+            factors = [widened(factors[0])]
         kept = set[int]().union(*map(space.axes, indices))
         summed = {axis for axis, width in space.widths.items() if width > 1} - kept
         identity = reductions.identity(op, factors[0].dtype)
@@ -314,13 +320,18 @@ class _Executor:
         total = reductions.total(space, write, factors, summed)
         for part in mask:
             if not axes_of(part) & summed:
-                total = self._where(part, total, identity)
+                total = self._where(part, total, identity.astype(total.dtype))
         if space.box(indices) is None:
             return self._engine.combine_at(
                 data, [space.listed(x) for x in indices], total.astype(data.dtype), op
             )
         combined = self._apply(op, [widened(space.read(data, indices)), total], total.dtype.name)
         return self._assign(data, indices, combined.astype(data.dtype), np.True_)
+
+
+def _hidden_if_known(xp: Backend, value: Array) -> Array:
+    """A float that XLA saw as a constant would let it drop `+ 0.0` and regroup sums and products."""
+    return xp.opaque(value) if is_known(value) and holds_floats(value) else value
 
 
 def _narrowed(mask: Mask, condition: Array) -> Mask | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from workbench.ir.dtypes import BITS, is_float
 from workbench.ir.kernel import (
     Allocate,
     Assert,
@@ -152,7 +153,8 @@ class _Planner:
         """Two for a sum of products, or else the whole term."""
         accesses, term = self._accesses, update.term
         is_dot = update.op == "add" and isinstance(term, Apply) and term.op == "mul" and summed
-        readings = [term.operands, term.operands[::-1], (term,)] if is_dot else [(term,)]
+        pair = _before_widening(term.operands)
+        readings = [pair, pair[::-1], (term,)] if is_dot else [(term,)]
         for factors in readings:
             if found := windowed(accesses, factors, summed, context):
                 return found
@@ -168,6 +170,17 @@ class _Planner:
             remarks = [*context.obstacles, *[f"arrays still cover {side_by_side}"] * bool(side_by_side)]
             tier, reason = "loop", "; ".join(remarks)
         self._choices.append((Choice(context.block or store.target.buffer.name, tier, reason), context.lanes))
+
+
+def _before_widening(factors: tuple[PrimExpr, ...]) -> tuple[PrimExpr, ...]:
+    """Narrow floats of one dtype without their casts to float32, in which their products add up anyway."""
+    sources = tuple(
+        x.args[0] for x in factors if isinstance(x, Apply) and (x.op, x.dtype) == ("cast", "float32")
+    )
+    are_narrow = all(
+        is_float(x.dtype) and BITS[x.dtype] < 32 and x.dtype == sources[0].dtype for x in sources
+    )
+    return sources if are_narrow and len(sources) == len(factors) else factors
 
 
 def _movement(target: Access, value: PrimExpr, lanes: Sequence[Lanes]) -> tuple[Tier, str]:

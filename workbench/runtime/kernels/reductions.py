@@ -10,14 +10,12 @@ import numpy as np
 from workbench.ir.dtypes import is_float
 from workbench.ops.nn.convolution import correlate
 from workbench.ops.nn.windows import Slide
-from workbench.ops.numerics import limits
+from workbench.ops.numerics import is_narrow, limits
 from workbench.ops.parameters import Array
 from workbench.runtime.kernels.arithmetic import apply
 from workbench.runtime.kernels.engines import Slice
 from workbench.runtime.kernels.lanes import LaneSpace, axes_of
 from workbench.runtime.kernels.plan import Sliding, Write
-
-_REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
 def identity(op: str, dtype: np.dtype[Any]) -> Array:
@@ -43,8 +41,10 @@ def total(space: LaneSpace, write: Write, factors: Sequence[Array], axes: set[in
 def _reduced(space: LaneSpace, op: str, terms: Array, axes: set[int]) -> Array:
     if not axes:
         return terms
-    reduction = getattr(space.engine.xp, _REDUCTIONS[op])
-    return reduction(space.spread(terms, axes), axis=tuple(axes), keepdims=True).astype(terms.dtype)
+    xp, terms = space.engine.xp, space.spread(terms, axes)
+    if op in ("min", "max"):
+        return xp.extreme(terms, op, tuple(axes))
+    return (xp.sum if op == "add" else xp.prod)(terms, axis=tuple(axes), keepdims=True).astype(terms.dtype)
 
 
 def _contracted(
@@ -57,8 +57,16 @@ def _contracted(
         for varying, layout in zip(map(axes_of, (left, right)), layouts, strict=True)
     )
     order = sorted({*first, *second} - axes)
-    operands = space.in_order(left, first), first, space.in_order(right, second), second
-    return space.from_order(space.engine.xp.einsum(*operands, order, optimize=True), order).astype(left.dtype)
+    xp, operands = space.engine.xp, (space.in_order(left, first), space.in_order(right, second))
+
+    def product(x: Array, y: Array, **options: Any) -> Array:
+        return xp.einsum(x, first, y, second, order, optimize=True, **options)
+
+    return space.from_order(xp.contract(product, operands, _total_dtype(left)), order)
+
+
+def _total_dtype(factor: Array) -> np.dtype[Any]:
+    return np.dtype(np.float32 if is_narrow(factor) else factor.dtype)
 
 
 def _pooled(space: LaneSpace, op: str, terms: Array, window: Sliding) -> Array:
@@ -94,7 +102,9 @@ def _correlated(
     with space.resized({axis: data.shape[axis] for axis in stops}):
         data = merged(data, batch, [*groups, *sorted(channels)], *([axis] for axis in stops))
     weight = merged(weight, [*groups, *outputs], sorted(channels), *([axis] for axis in taps))
-    result = correlate(space.engine.xp, data, weight, slides, [1] * len(slides), size(groups))
+    result = correlate(
+        space.engine.xp, data, weight, slides, [1] * len(slides), size(groups), _total_dtype(data)
+    )
     return space.from_order(result, [*batch, *groups, *outputs, *stops])
 
 
