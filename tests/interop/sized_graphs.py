@@ -162,7 +162,7 @@ def sized_model(name, *, shape_only=False):
         if joined := re.search(r"\|(.*)\|", node):
             nodes.append(f"joined = Concat<axis=0>({joined[1].replace(' ', ', ')})")
         nodes.append(node.replace(joined[0], "joined") if joined else node)
-    last = "out = Shape(y)" if shape_only else "out = Identity(y)"
+    last = "same = Identity(y) out = Shape(same)" if shape_only else "out = Identity(y)"
     model = model_of(f"g ({', '.join(inputs)}) => (float[] out) {{ {' '.join(nodes)} {last} }}", opset)
     model.graph.output[0].CopyFrom(onnx.ValueInfoProto(name="out"))
     return model

@@ -99,6 +99,17 @@ def test_a_check_names_its_node_and_survives_sharding_lowering_and_tvm():
             main(three, two)
 
 
+def test_a_tensor_that_is_only_measured_is_checked_and_stays_sharded():
+    graph = "g (float[b, n] x, float[4] w) => (int64[1] y) { p = MatMul(x, w) y = Shape(p) }"
+    module = wb.from_onnx(model_of(graph, 17))
+    sharded = T.PropagateSharding()(T.AnnotateSharding(wb.DeviceMesh((2,), range(2)), {"x": "S[0]"})(module))
+    assert "redistribute" not in repr(sharded)
+    for each in sharded, LOWERING(CLEANUP(module)):
+        main, w = wb.compile(each)["main"], np.ones(4, "float32")
+        assert main(np.ones((2, 4), "float32"), w).tolist() == [2]
+        assert outcome(main, [np.ones((2, 3), "float32"), w]) is None
+
+
 def test_a_check_in_a_branch_counts_only_there():
     graph = """g (bool c, float[n] x, float[m] w) => (float[] y) {
         s = Shape(w)

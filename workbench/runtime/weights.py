@@ -80,7 +80,7 @@ def load_weights(
     """
     path = as_path(path).absolute()
     with opened(path) as file:
-        is_index = check_format(path, file, "safetensors", "index") == "index"
+        is_index = check_format(path, file, "safetensors", "index") == "index" or path.suffix == ".json"
         stored = _read_index(path, file) if is_index else _read_tensors(path, file, path)
     if isinstance(names, Mapping):
         if absent := [name for name in names if name not in stored]:

@@ -22,9 +22,10 @@ from workbench.interop.onnx.readers import Readers
 from workbench.interop.onnx.size_names import SizeNames
 from workbench.interop.onnx.tensors import TensorReader
 from workbench.interop.onnx.values import Sizes, Value, as_tensor, dtype_of, elements_of, known
-from workbench.ir import Expr, If, Origin, TensorStructInfo, Var
+from workbench.ir import Expr, If, Origin, ShapeStructInfo, Var
 from workbench.ir.expr import emitter
 from workbench.progress import tracked
+from workbench.script import relax as R
 from workbench.symbolic import Symbol
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -137,13 +138,14 @@ class GraphImporter:
             self.values[output] = value
             if isinstance(value, Var) and not value.name:
                 self.builder.rename(value, identifier(output))
-                if output in self.readers.only_measured:
-                    self._keep(value)
+            if isinstance(value, Var) and output in self.readers.only_measured:
+                self._keep(value)
 
     def _keep(self, value: Var) -> None:
         """`Shape` is answered at import, so a pass would remove this tensor, and its checks with it."""
-        if any(isinstance(each, Symbol) for each in self.builder.visible):
-            checked_cast(value, TensorStructInfo(None, dtype_of(value)), f"{value.name}_is_valid")
+        has_symbols = any(isinstance(each, Symbol) for each in self.builder.visible)
+        if has_symbols and value not in self.builder.params:
+            checked_cast(R.shape_of(value), ShapeStructInfo(), f"{value.name}_is_valid")
 
     def _initializer(self, tensor: onnx.TensorProto) -> list[Value]:
         return [self.tensors.constant(tensor)]
