@@ -32,12 +32,13 @@ _STEERING_ELEMENTS = 1024
 
 class Model:
     def __init__(self, source: Any) -> None:
-        if not isinstance(source, onnx.ModelProto | str | os.PathLike):
-            raise WorkbenchError(
-                f"wb.from_onnx takes a path or an onnx.ModelProto, not {type(source).__name__}"
-            )
-        path = None if isinstance(source, onnx.ModelProto) else as_path(source)
-        self._proto = _load(path) if path else source
+        if isinstance(source, onnx.ModelProto):
+            path, self._proto = None, source
+        elif isinstance(source, str | os.PathLike):
+            self._proto = _load(path := as_path(source))
+        else:
+            kind = type(source).__name__
+            raise WorkbenchError(f"wb.from_onnx takes a path or an onnx.ModelProto, not {kind}")
         self._initializers, self._tensors = self._proto.graph.initializer, TensorReader(path)
         _check_names(self._proto.graph)
         self._graph = self._proto.graph

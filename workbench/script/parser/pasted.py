@@ -162,7 +162,8 @@ def _without_prose(lines: list[str]) -> list[str]:
     """Blanks what stands between top-level statements, unless any of it could be a part of the program."""
     if not _DECLARATION.search("\n".join(lines)):
         return lines
-    kept, prose, is_in_code = list(lines), [], False
+    kept, is_in_code = list(lines), False
+    prose: list[int] = []
     for at, (line, is_free) in enumerate(_outside_strings(lines)):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
