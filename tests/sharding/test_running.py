@@ -80,3 +80,20 @@ def test_an_abort_of_the_partitioner_is_an_error(monkeypatch):
     monkeypatch.setattr(compiling, "_CHILD", [sys.executable, "-c", aborting])
     with pytest.raises(wb.WorkbenchError, match=r"died of signal 6(.|\n)*Check failed"):
         wb.plan(adding(), sizes={"n": 6}).compiled()
+
+
+def test_a_gradient_takes_arrays_in_any_layout():
+    main = wb.compile(adding())["main"]
+    placed = main.place(a=X, b=X)
+    assert (jax.jit(jax.grad(lambda x: main(x, x).sum()))(X) == 2).all()
+    assert (jax.grad(lambda a, b: main(a, b).sum())(placed["b"], placed["a"]) == 1).all()
+
+
+def test_a_gradient_under_the_users_mesh():
+    main = wb.compile(adding())["main"]
+    gradient = jax.grad(lambda x: main(x, X).sum())
+    with jax.set_mesh(jax.make_mesh((6,), ("mine",), devices=jax.devices()[:6])):
+        found = jax.jit(gradient)(jax.device_put(X, jax.P("mine")))
+    np.testing.assert_array_equal(found, np.ones_like(X))
+    with jax.set_mesh(jax.make_mesh((2,), ("mine",))), pytest.raises(wb.WorkbenchError, match="set_mesh"):
+        gradient(X)

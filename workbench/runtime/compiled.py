@@ -10,11 +10,18 @@ import numpy as np
 
 from workbench.analysis import reachable, typed_values
 from workbench.errors import Location, UnsupportedError, WorkbenchError
-from workbench.ir import Function, IRModule, StructInfo, Var, leaves, tensor_of
+from workbench.ir import Function, IRModule, StructInfo, TupleStructInfo, Var, leaves, tensor_of
 from workbench.ir.arrays import aligned_copy
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
 from workbench.runtime import settings
+from workbench.runtime.composing import (
+    ComposedTracer,
+    on_own_mesh,
+    on_users_mesh,
+    put_arguments,
+    require_same_device_count,
+)
 from workbench.runtime.driver import Driver
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
@@ -149,7 +156,7 @@ class CompiledFunction(Runnable):
         return WorkbenchError(f"`{self.name}` ran out of memory. {error}") if is_full else error
 
     def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
-        tracer = Tracer(self._driver.module, self._driver.devices, {})
+        tracer = ComposedTracer(self._driver.module, self._driver.devices, {})
         return map_tensors(tracer.function(self._closure.name)(*args), jax.numpy.asarray), tracer
 
     def _run_in_users_trace(self, args: Sequence[Any]) -> Any:
@@ -162,10 +169,20 @@ class CompiledFunction(Runnable):
                 f"{wide} has 64-bit values, so inside a JAX transformation `{self.name}` needs "
                 'jax.config.update("jax_enable_x64", True)'
             )
+        args, devices = self._matched(args), self._driver.devices
+        if not devices.device_lists:
+            with settings.tracing(self._precision):
+                return unpack(self._with_checks(pack(args)))
+        require_same_device_count(self.name, devices)
         # Under a bare `grad`, per-device functions would be compiled at each call. One `jit` keeps them.
-        run = self._jitted_with_checks if len(self._driver.devices.device_lists) == 1 else self._with_checks
-        with settings.tracing(self._precision):
-            return unpack(run(pack(self._matched(args))))
+        run = self._jitted_with_checks if len(devices.device_lists) == 1 else self._with_checks
+        params = TupleStructInfo(param.struct_info for param in self._function.params)
+        # Under a mesh with explicit axes, types name that mesh, and only whole arrays can pass to another.
+        is_explicit = bool(jax.sharding.get_abstract_mesh().explicit_axes)
+        args = on_users_mesh(args) if is_explicit else args
+        with settings.tracing(self._precision), settings.outside_mesh():
+            result = unpack(run(pack((on_own_mesh if is_explicit else put_arguments)(devices, params, args))))
+        return on_users_mesh(result) if is_explicit else result
 
     def _with_checks(self, packed: Any) -> Any:
         result, tracer = self._trace(unpack(packed))

@@ -5,7 +5,7 @@ police how JAX code is written, since the operators' code is not the user's.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -37,7 +37,7 @@ def running(precision: str) -> Iterator[None]:
     """With true 64-bit types, and outside any trace or mesh of the user's."""
     with (
         jax.core.eval_context(),
-        nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
+        outside_mesh(),
         jax.enable_x64(True),
         # A mask of infinities may pass from one program to the next. `check_results` has the last word.
         jax.debug_nans(False),
@@ -45,6 +45,14 @@ def running(precision: str) -> Iterator[None]:
         tracing(precision),
     ):
         yield
+
+
+def outside_mesh() -> AbstractContextManager[Any]:
+    """Leaves the user's `jax.set_mesh`, also inside a trace, where JAX would refuse to make this context."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return nullcontext()
+    with jax.core.eval_context():
+        return jax.set_mesh(None)
 
 
 def default_device() -> Any:

@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import jax
 from jax.sharding import Mesh, PartitionSpec
 
-from workbench.ir import OBJECT, DTensorStructInfo, StructInfo, TupleStructInfo, leaves
+from workbench.ir import DTensorStructInfo, StructInfo, leaves
 from workbench.ir.relations import block_type
 from workbench.ops.backend import Backend
 from workbench.ops.collectives import all_gather, local_slice
 from workbench.ops.per_device import Launch
 from workbench.runtime.devices import even_placement, partition_spec, uneven_dims
 from workbench.runtime.packing import pack, unpack
-from workbench.runtime.values import is_tensor, matched
+from workbench.runtime.values import map_typed, matched
 
 PaddedBlocks: TypeAlias = dict[tuple[int, PartitionSpec], tuple[Any, Any]]
 """Each uneven result, by its `id` and its layout, with the array of its padded blocks. A later function that
@@ -53,7 +53,7 @@ def shard_map(
         given = (
             _cut(xp, launch, array, uneven) for array, (*_, uneven) in zip(arrays, arguments, strict=True)
         )
-        result, conditions = body(_each(launch.arg_types, launch.args, lambda *_: next(given)), copies)
+        result, conditions = body(map_typed(launch.arg_types, launch.args, lambda *_: next(given)), copies)
         result = matched(block_type(launch.result_type), result, "a device's result", {})
         blocks: list[Any] = []
 
@@ -63,11 +63,11 @@ def shard_map(
             blocks.append(xp.asarray(array))
             return None
 
-        rest = pack(_each(launch.result_type, result, set_aside))
+        rest = pack(map_typed(launch.result_type, result, set_aside))
         joined = [_joined(xp, leaf, block) for leaf, block in zip(results, blocks, strict=True)]
         return blocks, joined, [holds[None] for holds in conditions], rest
 
-    _each(launch.arg_types, launch.args, take)
+    map_typed(launch.arg_types, launch.args, take)
     results = [leaf for leaf in leaves(launch.result_type) if isinstance(leaf, DTensorStructInfo)]
     block_specs = [partition_spec(leaf.placement) for leaf in results]
     joined_specs = [partition_spec(even_placement(leaf, _shape(leaf))) for leaf in results]
@@ -92,7 +92,7 @@ def shard_map(
         padded[id(whole), spec] = whole, split
         return whole
 
-    return _each(launch.result_type, unpack(rest), to_whole), conditions
+    return map_typed(launch.result_type, unpack(rest), to_whole), conditions
 
 
 def _cut(xp: Backend, launch: Launch, array: Any, uneven: dict[int, tuple[int, ...]]) -> Any:
@@ -112,11 +112,3 @@ def _joined(xp: Backend, leaf: DTensorStructInfo, block: Any) -> Any:
 
 def _shape(leaf: DTensorStructInfo) -> list[int]:
     return list(map(int, leaf.tensor_sinfo.dims or ()))
-
-
-def _each(struct_info: StructInfo, value: Any, change: Callable[[StructInfo, Any], Any]) -> Any:
-    if type(value) is tuple:
-        fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
-        return tuple(_each(*pair, change) for pair in zip(fields, value, strict=True))
-    is_wanted = is_tensor(value) or isinstance(struct_info, DTensorStructInfo)
-    return change(struct_info, value) if is_wanted else value

@@ -20,7 +20,6 @@ from workbench.ir import (
     IRModule,
     SeqExpr,
     StructInfo,
-    TupleStructInfo,
     leaves,
 )
 from workbench.ops import Operator
@@ -30,11 +29,10 @@ from workbench.runtime.jax_backend import JaxBackend
 from workbench.runtime.machine import Batch, Closure, Machine, Task, complete
 from workbench.runtime.operators import run_operator
 from workbench.runtime.packing import Heap, pack, unpack
-from workbench.runtime.places import place_of
 from workbench.runtime.shard_map import PaddedBlocks, shard_map
 from workbench.runtime.structure import Structure
 from workbench.runtime.ties import DeviceBackend, SharedExtreme, shared_extremes
-from workbench.runtime.values import Environment, contents, map_tensors
+from workbench.runtime.values import Environment, contents, map_tensors, map_typed
 
 
 class Tracer(Machine):
@@ -128,15 +126,12 @@ class Tracer(Machine):
     def laid_out(self, binding: Binding, value: Any) -> Any:
         """An operator outside a per-device function has whole operands, and XLA must not split it either."""
         op = binding.value.op if isinstance(binding.value, Call) else None
-        if not isinstance(op, Operator) or op is call_per_device:
+        if not isinstance(op, Operator) or op in (call_per_device, send):
             return value
-        if op is send:  # under a bare `grad` no driver has moved it
-            stated = binding.var.struct_info
-            return jax.device_put(value, self._devices.storage(stated, value.shape, place_of(stated)))
         meshes = (x.mesh for x in leaves(binding.var.struct_info) if isinstance(x, DTensorStructInfo))
         if (mesh := next(meshes, None)) is None:
             return value
-        return map_tensors(value, partial(_constrained, sharding=self._devices.sharding(mesh)))
+        return map_tensors(value, partial(constrained, sharding=self._devices.sharding(mesh)))
 
 
 class DeviceTracer(Tracer):
@@ -165,13 +160,15 @@ class DeviceTracer(Tracer):
 
 def as_stated(devices: Devices, struct_info: StructInfo, value: Any) -> Any:
     """A traced value, with each DTensor laid out as its struct info says."""
-    if isinstance(struct_info, TupleStructInfo):
-        return tuple(map(partial(as_stated, devices), struct_info.fields, value))
-    if not isinstance(struct_info, DTensorStructInfo):
-        return value
-    return _constrained(value, devices.storage(struct_info, value.shape, struct_info.mesh))
+
+    def laid_out(leaf: StructInfo, array: Any) -> Any:
+        if not isinstance(leaf, DTensorStructInfo):
+            return array
+        return constrained(array, devices.storage(leaf, array.shape, leaf.mesh))
+
+    return map_typed(struct_info, value, laid_out)
 
 
-def _constrained(value: Any, sharding: Sharding) -> Any:
+def constrained(value: Any, sharding: Sharding) -> Any:
     is_array = isinstance(value, jax.Array) and value.size
     return jax.lax.with_sharding_constraint(value, sharding) if is_array else value

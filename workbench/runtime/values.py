@@ -13,6 +13,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     OBJECT,
+    DTensorStructInfo,
     FuncStructInfo,
     PrimStructInfo,
     ShapeStructInfo,
@@ -54,6 +55,15 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) is tuple:
         return tuple(map_tensors(field, change) for field in value)
     return change(value) if is_tensor(value) else value
+
+
+def map_typed(struct_info: StructInfo, value: Any, change: Callable[[StructInfo, Any], Any]) -> Any:
+    """As `map_tensors`, with each tensor's struct info. A DTensor is visited whatever stands in its place."""
+    if type(value) is tuple:
+        fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
+        return tuple(map_typed(*pair, change) for pair in zip(fields, value, strict=True))
+    is_wanted = is_tensor(value) or isinstance(struct_info, DTensorStructInfo)
+    return change(struct_info, value) if is_wanted else value
 
 
 def contents(xp: Backend, value: Any) -> Any:
