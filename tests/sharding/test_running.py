@@ -97,3 +97,16 @@ def test_a_gradient_under_the_users_mesh():
     np.testing.assert_array_equal(found, np.ones_like(X))
     with jax.set_mesh(jax.make_mesh((2,), ("mine",))), pytest.raises(wb.WorkbenchError, match="set_mesh"):
         gradient(X)
+
+
+def test_a_stray_index_under_a_transformation_leaves_no_device_waiting():
+    module = wb.parse("""
+@R.function
+def main(a: R.Tensor((6, 6), "float32"), i: R.Tensor((6,), "int32")):
+    return R.sum(R.take(a, i, 0) @ a)
+""")
+    main = wb.compile(AnnotateSharding(MESH, {"a": "S[1], R"})(module))["main"]
+    gradient, indices = jax.jit(jax.grad(main)), np.arange(6, dtype="int32")
+    np.testing.assert_allclose(gradient(X, indices), jax.grad(lambda a: (a @ a).sum())(X))
+    with pytest.raises(Exception, match="out of range"):
+        np.asarray(gradient(X, indices + 1))

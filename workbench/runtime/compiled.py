@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
 from workbench.analysis import reachable, typed_values
-from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Function, IRModule, StructInfo, TupleStructInfo, Var, leaves, tensor_of
 from workbench.ir.arrays import aligned_copy
 from workbench.ir.kernel import PrimFunc, loads, statements
@@ -27,7 +27,7 @@ from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
 from workbench.runtime.sources import Source, as_sources
-from workbench.runtime.tracer import Tracer, as_stated
+from workbench.runtime.tracer import as_stated
 from workbench.runtime.transfers import fetched
 from workbench.runtime.values import Environment, map_tensors, matched
 from workbench.runtime.whole import WholeFunction
@@ -155,7 +155,7 @@ class CompiledFunction(Runnable):
         is_full = str(error).startswith("RESOURCE_EXHAUSTED")
         return WorkbenchError(f"`{self.name}` ran out of memory. {error}") if is_full else error
 
-    def _trace(self, args: Sequence[Any]) -> tuple[Any, Tracer]:
+    def _trace(self, args: Sequence[Any]) -> tuple[Any, ComposedTracer]:
         tracer = ComposedTracer(self._driver.module, self._driver.devices, {})
         return map_tensors(tracer.function(self._closure.name)(*args), jax.numpy.asarray), tracer
 
@@ -186,9 +186,8 @@ class CompiledFunction(Runnable):
 
     def _with_checks(self, packed: Any) -> Any:
         result, tracer = self._trace(unpack(packed))
-        for (holds, message), binding in zip(tracer.xp.requirements, tracer.blame, strict=True):
-            jax.debug.callback(partial(_require, message, binding.origin.location), holds)
-        return pack(as_stated(self._driver.devices, self._function.ret_struct_info, result))
+        stated = self._function.ret_struct_info
+        return pack(as_stated(self._driver.devices, stated, tracer.checked(stated, result)))
 
     @cached_property
     def _jitted_with_checks(self) -> Any:
@@ -207,11 +206,6 @@ def _checked(struct_info: StructInfo, value: Any, name: str) -> Any:
 def _unshared(array: Any) -> Any:
     """JAX may use a NumPy array's memory as its own, and would then see the user's later writes."""
     return array if isinstance(array, jax.Array | Source) else aligned_copy(array)
-
-
-def _require(message: str, location: Location | None, holds: Any) -> None:
-    if not np.all(holds):
-        raise WorkbenchError(message, location)
 
 
 def _first_wide_value(module: IRModule, name: str) -> str | None:

@@ -1,12 +1,16 @@
-"""A sharded function's arguments and results, inside the user's `jit`, `grad` or `vmap`."""
+"""A function's arguments, results and checks, inside the user's `jit`, `grad` or `vmap`."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, cast
 
 import jax
-from jax.sharding import PartitionSpec, Sharding
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from workbench.errors import WorkbenchError
+from workbench.errors import Location, WorkbenchError
 from workbench.ir import Binding, Call, DTensorStructInfo, StructInfo
 from workbench.ops.per_device import send
 from workbench.runtime.devices import Devices
@@ -27,6 +31,52 @@ class ComposedTracer(Tracer):
             # Whole, because `vmap` does not add its dimension to the layout of a `device_put`.
             return jax.device_put(value, self._devices.sharding(place_of(binding.var.struct_info)))
         return super().laid_out(binding, value)
+
+    def checked(self, struct_info: StructInfo, result: Any) -> Any:
+        """The function's result. Its checks raise from a callback, since no driver comes after it."""
+        if not self.xp.requirements:
+            return result
+        errors = [
+            (message, binding.origin.location)
+            for (_, message), binding in zip(self.xp.requirements, self.blame, strict=True)
+        ]
+        held = jnp.stack([holds for holds, _ in self.xp.requirements])
+        require, meshes = partial(_require, errors), self._devices.meshes
+        if len(self._devices.device_lists) != 1:
+            jax.debug.callback(require, held)
+            return result
+        # A device that fails leaves the others stuck in their next collective, and XLA then aborts. So all
+        # fail together: after what the results need, and before what needs them or their gradients.
+        arrays: list[Any] = []
+        specs: list[PartitionSpec] = []
+
+        def note(leaf: StructInfo, array: Any) -> None:
+            arrays.append(jax.lax.stop_gradient(array))
+            specs.append(cast(NamedSharding, self._devices.storage(leaf, array.shape, meshes[0])).spec)
+
+        def on_device(held: Any, blocks: list[Any]) -> Any:
+            fail = partial(
+                jax.pure_callback, require, jax.ShapeDtypeStruct((), bool), vmap_method="sequential"
+            )
+            samples = [block.ravel()[:1] for block in blocks]
+            return jax.lax.cond(held.all(), lambda: jnp.array(True), lambda: fail(held, samples))
+
+        map_typed(struct_info, result, note)
+        passed = jax.shard_map(
+            on_device,
+            mesh=self._devices.located(meshes[0]),
+            in_specs=(PartitionSpec(), specs),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )(held, arrays)
+        return map_tensors(result, lambda array: jnp.where(passed, array, jnp.zeros_like(array)))
+
+
+def _require(errors: Sequence[tuple[str, Location | None]], held: Any, *_: Any) -> np.bool_:
+    for error, holds in zip(errors, np.asarray(held), strict=True):
+        if not holds:
+            raise WorkbenchError(*error)
+    return np.True_
 
 
 def put_arguments(devices: Devices, params: StructInfo, args: tuple[Any, ...]) -> Any:

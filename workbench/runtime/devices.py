@@ -57,11 +57,10 @@ class Devices:
         if platform not in (None, *PLATFORMS):
             raise WorkbenchError(f"the platform is one of {', '.join(PLATFORMS)}; not {platform!r}")
         _start_jax()
-        needed = max(
-            (max(place.device_ids) + 1 for place in places if isinstance(place, DeviceMesh)), default=1
-        )
-        self.device_lists = {tuple(place.device_ids) for place in places if isinstance(place, DeviceMesh)}
+        self.meshes = [place for place in places if isinstance(place, DeviceMesh)]
+        self.device_lists = {tuple(mesh.device_ids) for mesh in self.meshes}
         """Those of the meshes. One XLA program has one."""
+        needed = max((max(ids) + 1 for ids in self.device_lists), default=1)
         preferred = getattr(default, "platform", default) or jax.default_backend()
         if platform is None:
             platform = preferred if len(_require(preferred, 1, "JAX's default device")) >= needed else "cpu"
