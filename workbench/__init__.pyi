@@ -8,7 +8,7 @@ from workbench.analysis import (
     structural_hash,
     well_formed,
 )
-from workbench.builder import StaleWarning, Workspace
+from workbench.builder import OrderWarning, StaleWarning, Workspace
 from workbench.cluster import local_cluster
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.graphs import graph
@@ -77,6 +77,7 @@ __all__ = [
     "If",
     "MatchCast",
     "ObjectStructInfo",
+    "OrderWarning",
     "Placement",
     "PrimFunc",
     "PrimStructInfo",

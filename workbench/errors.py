@@ -115,5 +115,7 @@ def ipython_shell() -> Any:
 def source_name(filename: str) -> str:
     """What to call a file of code. A notebook runs each cell from a temporary file that nobody knows."""
     shell = ipython_shell()
+    if shell and not hasattr(shell.compile, "format_code_name"):  # IPython 7, which Colab has
+        return "a notebook cell" if filename in getattr(linecache, "_ipython_cache", ()) else filename
     cell = shell and shell.compile.format_code_name(filename)
     return " ".join(cell) if cell else filename

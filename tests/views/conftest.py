@@ -2,7 +2,7 @@ import pytest
 from views.lab import jupyterlab
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def lab():
     with jupyterlab() as lab:
         yield lab

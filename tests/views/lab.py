@@ -179,6 +179,9 @@ class Notebook:
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 
+    def restart(self):
+        self.page.evaluate(f"{_PANEL}.sessionContext.restartKernel()")
+
     def run_all(self):
         self._run("notebook:run-all-cells")
 
@@ -186,9 +189,7 @@ class Notebook:
         """Runs a cell, after replacing its text if `source` is given."""
         self._select(index)
         if source is not None:
-            self.page.evaluate(
-                f"text => {_PANEL}.content.activeCell.model.sharedModel.setSource(text)", source
-            )
+            self.write(index, source)
         self._run("notebook:run-cell")
 
     def append(self, source):
@@ -200,8 +201,57 @@ class Notebook:
         return last + 1
 
     def delete(self, index):
+        # Changes within half a second would be undone together.
+        self.page.evaluate(f"{_PANEL}.model.sharedModel.undoManager.stopCapturing()")
+        self._on_cell(index, "notebook:delete-cell")
+
+    def code(self):
+        """The text of each cell, which is empty unless it is a code cell."""
+        return self.page.evaluate(
+            f"{_PANEL}.content.widgets.map(({{model}}) => model.type == 'code' ? model.sharedModel.source : '')"
+        )
+
+    def write(self, index, source):
+        self._on_cell(index, "notebook:change-cell-to-code")
+        self.page.evaluate(f"text => {_PANEL}.content.activeCell.model.sharedModel.setSource(text)", source)
+
+    def insert(self, index, source):
+        self._on_cell(index, "notebook:insert-cell-above")
+        self.write(index, source)
+
+    def move_down(self, index):
+        self._on_cell(index, "notebook:move-cell-down")
+
+    def merge_with_next(self, index):
+        self.write(index, self.code()[index])  # the merged cell takes the type of the first
+        self.write(index + 1, self.code()[index + 1])
+        self._on_cell(index, "notebook:merge-cell-below")
+
+    def split(self, index, offset):
         self._select(index)
-        self.command("notebook:delete-cell")
+        self.page.evaluate(
+            f"""async offset => {{
+                const cell = {_PANEL}.content.activeCell;
+                await cell.ready;
+                cell.editor.setCursorPosition(cell.editor.getPositionAt(offset));
+            }}""",
+            offset,
+        )
+        self.command("notebook:split-cell-at-cursor")
+
+    def undo_delete(self):
+        self.command("notebook:undo-cell-action")
+
+    def change_type(self, index, kind):
+        self._on_cell(index, f"notebook:change-cell-to-{kind}")
+
+    def run_from(self, index):
+        self._select(index)
+        self._run("notebook:run-all-below")
+
+    def _on_cell(self, index, command):
+        self._select(index)
+        self.command(command)
 
     def evaluate(self, expression):
         """The value in the kernel of an expression whose repr is a Python literal."""

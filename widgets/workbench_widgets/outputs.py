@@ -4,10 +4,8 @@ ipywidgets keeps every widget, and so its module and weights, until it is closed
 the kernel when it clears an output. A closed view gives way to its static form.
 """
 
-from collections.abc import Sequence
-
 from workbench import limits
-from workbench.builder.workspace.notebook import CellEnd, Notebook
+from workbench.builder.workspace.notebook import Notebook, Run
 from workbench_widgets.view import View
 
 
@@ -24,13 +22,16 @@ class Outputs:
         while len(self._cell_of) > limits.LIVE_VIEWS.most:  # not every frontend names its cells
             self._close(next(iter(self._cell_of)))
 
-    def cell_starting(self, deleted: Sequence[str]) -> None:
-        notebook = Notebook.current()
-        cleared = {*deleted, notebook and notebook.cell_id} - {None}
-        for view in [view for view, cell in self._cell_of.items() if cell in cleared]:
-            self._close(view)
+    def page_changed(self) -> None:
+        pass
 
-    def cell_ended(self, end: CellEnd) -> None:
+    def cell_starting(self, run: Run) -> None:
+        notebook = Notebook.current()
+        for view, cell_id in list(self._cell_of.items()):
+            if notebook and cell_id and (cell_id == run.cell_id or not notebook.has(cell_id)):
+                self._close(view)
+
+    def cell_ended(self, run: Run, succeeded: bool) -> None:
         pass
 
     def _close(self, view: View) -> None:

@@ -4,6 +4,15 @@ from workbench.builder.frames import IRBuilder
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.builder.module import ModuleBuilder
 from workbench.builder.rewriter import Rewriter
-from workbench.builder.workspace import StaleWarning, Workspace
+from workbench.builder.workspace import OrderWarning, StaleWarning, Workspace
 
-__all__ = ["FunctionBuilder", "Header", "IRBuilder", "ModuleBuilder", "Rewriter", "StaleWarning", "Workspace"]
+__all__ = [
+    "FunctionBuilder",
+    "Header",
+    "IRBuilder",
+    "ModuleBuilder",
+    "OrderWarning",
+    "Rewriter",
+    "StaleWarning",
+    "Workspace",
+]

@@ -38,7 +38,7 @@ class Draft:
         self.product: IRModule | BaseFunc | None = None
         """What the outermost frame made, once it has closed."""
         self.origin = Origin()
-        self.rank = 0
+        self.rank = (0, 0)
         """Where among a function's parameters those that are added now belong."""
         self._open_ifs: list[_OpenIf] = []
         self._unclaimed: dict[Expr, tuple[Scope, bool]] = {}

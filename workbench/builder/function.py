@@ -29,6 +29,8 @@ from workbench.ir import (
 from workbench.ir.relations import contradiction, defined_symbols, implies, mentioned, restrict
 from workbench.symbolic import Symbol
 
+_NO_RESULT = "it returns nothing yet. Add R.func_ret_value(...), or run ws.upto(value)"
+
 
 @dataclass(frozen=True, slots=True)
 class Header:
@@ -40,8 +42,6 @@ class Header:
     attrs: Attrs = NO_ATTRS
     ret_struct_info: StructInfo | None = None
     result: Expr | None = None
-    unfinished: str = "it returns nothing yet. Add R.func_ret_value(...), or run ws.upto(value)"
-    """Why `result` is None."""
 
 
 class Mark(NamedTuple):
@@ -62,9 +62,9 @@ class FunctionBuilder(BodyBuilder):
         super().__init__(module, parent, strict)
         self.header = header
         self.params: list[Var] = []
-        self.rank = 0
+        self.rank = (0, 0)
         """Parameters are in the order of the rank that they were added under."""
-        self._ranks: list[int] = []
+        self._ranks: list[tuple[int, int]] = []
         # Kept as parameters come, because a workspace checks the signature after each of its blocks.
         self._defined: dict[Any, None] = {}
         """The parameters, and the symbols that they define."""
@@ -133,7 +133,7 @@ class FunctionBuilder(BodyBuilder):
         result: Expr = Tuple(())
         returns = result.struct_info
         if header.result is None:
-            attrs = attrs.updated({UNFINISHED: header.unfinished})
+            attrs = attrs.updated({UNFINISHED: _NO_RESULT})
         else:
             result, returns = header.result, self._returns(header.result)
         scope = self._scopes[0]

@@ -49,8 +49,26 @@ _NO_BRANCH = "Python cannot branch on a tensor or a scalar while the program is 
 
 def written(expr: "Expr") -> "Expr":
     """What the user gets for a computation: its variable inside a frame, and `expr` itself elsewhere."""
-    emit = emitter.get()
-    return expr if emit is None else emit(expr)
+    if emit := emitter.get():
+        return emit(expr)
+    if (handle := _handle_in(expr)) is not None:
+        handle.check(expr)
+    return expr
+
+
+def _handle_in(expr: "Expr") -> "Handle | None":
+    waiting, seen = [expr], set()
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, Handle):
+            return each
+        if isinstance(each, Call | Tuple | TupleGetItem) and id(each) not in seen:
+            seen.add(id(each))
+            if isinstance(each, TupleGetItem):
+                waiting.append(each.tuple_value)
+            else:
+                waiting += each.args if isinstance(each, Call) else each.fields
+    return None
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
@@ -169,6 +187,10 @@ class Handle(Expr, ShapeSource):
     __slots__ = ()
 
     def current(self) -> Var:
+        raise NotImplementedError
+
+    def check(self, computation: Expr) -> None:
+        """Raise if a computation on this value, written outside any frame, could not be bound."""
         raise NotImplementedError
 
     def __bool__(self) -> bool:
@@ -396,7 +418,7 @@ class BaseFunc(Expr):
 
 
 UNFINISHED = "workbench.unfinished"
-"""A function attribute that says why the function has no result yet. It can be shown but not run."""
+"""A function attribute that says why the function is not ready. It can be shown but not run."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -12,6 +12,8 @@ import { button, element, follow, frame, toggle } from "./view.js";
 
 /** In characters. A longer label is broken over lines. */
 const WIDEST_GUTTER = 14;
+/** The JupyterLab extension listens for this. */
+const RUN_CELLS = "relax-workbench:run-cells";
 
 /** Only the first is open, because the others are mostly stale on its account. */
 function drawNotice([heading, sequel, problem], index = 0) {
@@ -42,7 +44,7 @@ function render({ model, el }) {
   const ask = asker(model);
   const notices = element("div", "wb-notices");
   const calls = [];
-  let found;
+  let [found, toRun] = [undefined, []];
 
   function draw(row) {
     const drawn = selection.mark(drawRow(row));
@@ -56,6 +58,8 @@ function render({ model, el }) {
     root.classList.toggle("wb-owned", overview.gutter > 0);
     root.style.setProperty("--wb-gutter", `${Math.min(overview.gutter, WIDEST_GUTTER)}ch`);
     notices.replaceChildren(...overview.notices.map(drawNotice));
+    toRun = overview.toRun;
+    runStale.hidden = !toRun.length;
   }
 
   const complain = (error) => notices.replaceChildren(drawNotice(["The kernel could not answer", "", error.message]));
@@ -89,7 +93,13 @@ function render({ model, el }) {
     rows.visit(signature, FOLDER, { toTop: true });
   }
 
-  const controls = [back, search.element, toggle(model, "show_struct_info", "struct info")];
+  const runStale = button("wb-button wb-run-stale", "Run stale cells", () =>
+    root.dispatchEvent(new CustomEvent(RUN_CELLS, { bubbles: true, detail: toRun })),
+  );
+  runStale.hidden = true;
+  runStale.title = "Run the stale cells, and those that build on them, from the top down";
+
+  const controls = [runStale, back, search.element, toggle(model, "show_struct_info", "struct info")];
   const root = frame({ model, el }, kind, title, "", ...controls);
   root.append(notices, listing, origin.element);
 

@@ -106,8 +106,6 @@ class ModuleView(ScriptView):
             raise WorkbenchError(
                 f"a ModuleView shows a module, a function or a workspace, not {type(subject).__name__}"
             )
-        snapshot = (
-            Snapshot(subject.module, subject.stale) if isinstance(subject, Workspace) else Snapshot(subject)
-        )
+        snapshot = Snapshot(*subject.overview()[:2]) if isinstance(subject, Workspace) else Snapshot(subject)
         title = "Module" if isinstance(subject, IRModule) else type(subject).__name__
         super().__init__("module", title, snapshot, **traits)

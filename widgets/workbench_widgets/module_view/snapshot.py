@@ -45,6 +45,7 @@ class Snapshot:
     node: IRModule | BaseFunc
     stale: Sequence[StaleCell] = ()
     cells: Sequence[WorkspaceCell] = ()
+    to_run: Sequence[str] = ()
     is_excerpt: bool = False
     _notes: dict[str, dict[int, list[Note]]] = field(default_factory=dict, init=False)
 
@@ -95,7 +96,7 @@ class Snapshot:
 
     @property
     def notices(self) -> list[Notice]:
-        notices = list(map(_stale_notice, self.stale[:_MOST_NOTICES]))
+        notices = [_stale_notice(index, cell) for index, cell in enumerate(self.stale[:_MOST_NOTICES])]
         if (others := len(self.stale) - _MOST_NOTICES) > 0:
             notices.append(Notice(f"{others:,} more are stale", "", "ws.stale lists them all."))
         return notices
@@ -104,6 +105,7 @@ class Snapshot:
         return {
             "summary": self.summary,
             "notices": self.notices,
+            "toRun": self.to_run,
             "count": len(self.outline.visible(toggled)),
             "gutter": max(map(len, self.owners)),
         }
@@ -154,7 +156,7 @@ class Snapshot:
         return "\n".join([script, *map(str, self.stale)])
 
 
-def _stale_notice(cell: StaleCell) -> Notice:
+def _stale_notice(index: int, cell: StaleCell) -> Notice:
     problem = redacted_error(WorkbenchError(cell.reason, cell.location))
-    effect = ". The block at fault is left out of the module until it is run again."
+    effect = ". The module does not run while a cell is stale." if index == 0 else ""
     return Notice(f"Stale: {without_folders(cell.name)}", effect, problem)

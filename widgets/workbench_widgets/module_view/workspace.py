@@ -43,4 +43,4 @@ class WorkspaceView(ScriptView):
 
 
 def _snapshot_of(workspace: Workspace) -> Snapshot:
-    return Snapshot(workspace.module, workspace.stale, workspace.cells)
+    return Snapshot(*workspace.overview())

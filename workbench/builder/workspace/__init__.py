@@ -10,14 +10,16 @@ from typing import Any
 from workbench.analysis import reachable
 from workbench.builder.frames import Frame, Frames
 from workbench.builder.site import location_of, user_frame
-from workbench.builder.workspace.cells import StaleCell, WorkspaceCell, cells_of, stale_cell
+from workbench.builder.workspace.cells import Overview, StaleCell, WorkspaceCell, cells_of
 from workbench.builder.workspace.history import History, Observer, StaleWarning
-from workbench.builder.workspace.log import Block, Value
+from workbench.builder.workspace.log import Value
+from workbench.builder.workspace.notebook import OrderWarning
+from workbench.builder.workspace.outcome import Outcome, refusing
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, Function, GlobalVar, IRModule
 from workbench.ir.node import Displayable
 
-__all__ = ["StaleCell", "StaleWarning", "Workspace", "WorkspaceCell"]
+__all__ = ["OrderWarning", "Overview", "StaleCell", "StaleWarning", "Workspace", "WorkspaceCell"]
 
 
 class Workspace(Displayable):
@@ -31,8 +33,8 @@ class Workspace(Displayable):
     """
 
     def __init__(self) -> None:
-        self._history = History()
-        self._built: tuple[list[Block], IRModule] | None = None
+        self._history = History(self)
+        self._built: tuple[object, IRModule] | None = None
         self._entered: list[AbstractContextManager[None]] = []
 
     def function(
@@ -68,25 +70,39 @@ class Workspace(Displayable):
 
     @property
     def module(self) -> IRModule:
-        """The module as it stands. A function that has no result yet can be shown, but not run."""
-        history = self._history
-        if history.recording:
-            return history.replay.draft.module.finish()
-        if self._built is None or self._built[0] is not history.log:
-            history.catch_up()
-            self._built = history.log, history.replay.draft.module.finish()
+        """The module as it stands. It can be shown but not run if a cell is stale, or a result is missing."""
+        outcome, end = self._history.show_module()
+        if self._history.recording:
+            return self._history.replay.draft.module.finish()
+        is_sound = end is not None and all(each.position[0] > end for each in outcome.stale)
+        return self._finished(outcome, only_unfinished=is_sound)
+
+    def _finished(self, outcome: Outcome, *, only_unfinished: bool = False) -> IRModule:
+        replay = self._history.replay
+        state = list(replay.applied), [each.cell for each in outcome.stale], only_unfinished
+        if self._built is None or self._built[0] != state:
+            module = replay.draft.module.finish()
+            self._built = state, refusing(module, outcome.stale, only_unfinished=only_unfinished)
         return self._built[1]
 
     def upto(self, *values: Expr) -> IRModule:
         """The module in which the function of `values` ends with them and returns them."""
-        self._history.catch_up()
-        if not values or not all(isinstance(value, Value) for value in values):
+        history = self._history
+        handles = [value for value in values if isinstance(value, Value)]
+        if not values or len(handles) < len(values):
             raise WorkbenchError("ws.upto takes one or more values that the workspace's blocks have bound")
-        results = [value.current() for value in values if isinstance(value, Value)]
-        module = self._history.replay.draft.module
+        history.catch_up(afresh=True)
+        results = [value.current() for value in handles]
+        outcome, end = history.show_module(skips_stale_cells=False)
+        if end is not None:  # the draft has been rewound
+            results = [history.replay.resolve(value, None) for value in handles]
+        stale = outcome.stale_before({value.cell.slot for value in handles})
+        module = history.replay.draft.module
         for builder in module.builders():
             if builder.header.name and all(var in builder.visible for var in results):
-                return _with_cut(module.finish(), builder.header.name, builder.cut_at(results))
+                return refusing(
+                    _with_cut(module.finish(), builder.header.name, builder.cut_at(results)), stale
+                )
         raise WorkbenchError("these values are not all at the top level of one function of this workspace")
 
     def global_var(self, name: str) -> GlobalVar:
@@ -98,14 +114,27 @@ class Workspace(Displayable):
 
     @property
     def stale(self) -> list[StaleCell]:
-        return [stale_cell(done.block.cell, done.problem) for done in self._history.stale() if done.problem]
+        """The cells that have to be run before the module can be, in the order of the page."""
+        return [each.cell for each in self._history.catch_up(afresh=True).stale]
 
     @property
     def cells(self) -> list[WorkspaceCell]:
-        """What each cell has put in the module, in the order of their first runs."""
+        """What each cell has put in the module, in the order of the page."""
         history = self._history
-        history.catch_up()
+        history.show_module(skips_stale_cells=False)
         return cells_of(history.replay, history.recording.before if history.recording else None)
+
+    def overview(self) -> Overview:
+        """All that a view shows. Unlike `ws.module`, it makes no cell depend on what it holds."""
+        history = self._history
+        outcome, recording = history.catch_up(afresh=True), history.recording
+        review = outcome.review if history.notebook and history.notebook.knows_order else None
+        return Overview(
+            history.replay.draft.module.finish() if recording else self._finished(outcome),
+            [each.cell for each in outcome.stale],
+            cells_of(history.replay, recording.before if recording else None),
+            review.with_readers(each.cell_id for each in outcome.stale) if review else [],
+        )
 
     def observe(self, observer: Observer) -> None:
         """Call `observer.workspace_changed()` after each cell, removal or undo that changes the workspace.
@@ -133,7 +162,8 @@ class Workspace(Displayable):
             raise WorkbenchError(f"ws.{method}() cannot be called inside one of the workspace's own blocks")
 
     def __repr__(self) -> str:
-        return "\n".join([repr(self.module), *map(str, self.stale)])
+        overview = self.overview()
+        return "\n".join([repr(overview.module), *map(str, overview.stale)])
 
 
 def _with_cut(module: IRModule, name: str, cut: Function) -> IRModule:

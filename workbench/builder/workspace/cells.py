@@ -9,12 +9,12 @@ from workbench.builder.module import ModuleBuilder, ModuleMark
 from workbench.builder.workspace.log import Cell
 from workbench.builder.workspace.replay import Applied, Mark, Replay
 from workbench.errors import Location, WorkbenchError
-from workbench.ir import BaseFunc, Var
+from workbench.ir import BaseFunc, IRModule, Var
 
 
 @dataclass(frozen=True, slots=True)
 class StaleCell:
-    """A cell that the module leaves out, because it no longer checks or has read a size that changed."""
+    """A cell that has to be run before the module can be."""
 
     name: str
     key: str | None
@@ -43,6 +43,14 @@ class WorkspaceCell:
     settings: tuple[str, ...]
     """Which of the module's "attrs" and "global_infos" it changes."""
     is_stale: bool
+
+
+class Overview(NamedTuple):
+    module: IRModule
+    stale: list[StaleCell]
+    cells: list[WorkspaceCell]
+    to_run: list[str]
+    """The ids of the cells that bring the module up to date, in order. Empty unless the page is known."""
 
 
 class _Effect(NamedTuple):
@@ -97,5 +105,7 @@ def cells_of(replay: Replay, open_block: Mark | None) -> list[WorkspaceCell]:
             settings=tuple(dict.fromkeys(name for effect in own for name in effect.settings())),
             is_stale=any(effect.done.problem for effect in own),
         )
-        for cell, own in sorted(effects.items(), key=lambda item: item[0].rank)
+        for cell, own in sorted(
+            effects.items(), key=lambda item: (item[1][0].done.terms.position, item[0].rank)
+        )
     ]

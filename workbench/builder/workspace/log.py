@@ -1,12 +1,15 @@
 """What a workspace remembers: the actions that each cell performed, and the values that they gave."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from workbench.builder.frames import Action
-from workbench.errors import Location
+from workbench.errors import Location, WorkbenchError
 from workbench.ir import Expr, Handle, Origin, StructInfo, TupleStructInfo, Var
+
+if TYPE_CHECKING:
+    from workbench.builder.workspace.notebook import Run
 
 
 @dataclass(eq=False, slots=True)
@@ -16,12 +19,12 @@ class Cell:
     slot: Hashable
     key: str | None
     cell_id: str | None
-    run: object
-    """Tells one execution of a notebook cell from the next."""
+    run: "Run | None"
+    """The execution of a notebook cell that made it, if that cell has an id."""
     serial: int
     """Counts all runs of all cells."""
     rank: int
-    """The `serial` of the slot's first run. It orders parameters, so that no edit reorders a signature."""
+    """The `serial` of the slot's first run. It orders the parameters of a script or of one cell."""
     python_scope: str
     location: Location
     names: dict[str, "Value"] = field(default_factory=dict)
@@ -35,7 +38,7 @@ class Cell:
     def __str__(self) -> str:
         if self.key is not None:
             return f"the block with key {self.key!r}"
-        return self.location.source if self.cell_id else f"the block at {self.location}"
+        return self.run.name if self.run else f"the block at {self.location}"
 
     @property
     def is_rerun(self) -> bool:
@@ -44,10 +47,21 @@ class Cell:
     def names_of(self, value: "Value") -> list[str]:
         return [name for name, held in self.names.items() if held is value]
 
+    def successor(self, value: "Value") -> "Value | None":
+        """What has taken the place of a value from another run of this cell: that which has its names."""
+        found = {self.names[name] for name in value.cell.names_of(value) if name in self.names}
+        if not found:
+            params = value.cell.params.items()
+            found = {self.params[name] for name, held in params if held is value and name in self.params}
+        if not found and value is value.cell.unnamed_result:
+            return self.unnamed_result
+        return found.pop() if len(found) == 1 else None
+
 
 class Resolver(Protocol):
     def resolve(self, value: "Value") -> Var: ...
     def read(self, value: "Value", aspect: Callable[[StructInfo], Any]) -> Any: ...
+    def check(self, value: "Value", computation: Expr) -> None: ...
 
 
 def whole(struct_info: StructInfo) -> StructInfo:
@@ -68,6 +82,16 @@ class Value(Handle):
 
     def current(self) -> Var:
         return self._resolver.resolve(self)
+
+    def check(self, computation: Expr) -> None:
+        self._resolver.check(self, computation)
+
+    def is_succeeded_by(self, other: "Value") -> bool:
+        return other is self or (
+            other._resolver is self._resolver
+            and other.cell.slot == self.cell.slot
+            and other.cell.successor(self) is other
+        )
 
     @property
     def name(self) -> str:
@@ -98,12 +122,35 @@ class Step:
     value: Value | None
 
 
+class Reading(Protocol):
+    """What Python has read of a workspace. It may have built on that, and a replay does not run it."""
+
+    def change(self, followed: Mapping[Value, Value]) -> WorkbenchError | None:
+        """How it differs now, with the values of `followed` replaced."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Read:
     value: Value
     aspect: Callable[[StructInfo], Any]
     seen: Any
     location: Location
+
+    def change(self, followed: Mapping[Value, Value]) -> WorkbenchError | None:
+        try:
+            return self.change_in(followed.get(self.value, self.value).current())
+        except WorkbenchError:  # the value is gone or stale, which is told where that happened
+            return None
+
+    def change_in(self, var: Var) -> WorkbenchError | None:
+        if (now := self.aspect(var.struct_info)) == self.seen:
+            return None
+        what = "struct info" if self.aspect is whole else "length"
+        return WorkbenchError(
+            f"it read the {what} of `{var.name or self.value.hint}`, which has changed\n"
+            f"  then: {self.seen}\n  now:  {now}",
+            self.location,
+        )
 
 
 @dataclass(eq=False, slots=True)
@@ -114,6 +161,8 @@ class Block:
     function: str | None
     steps: list[Step] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    """What was read before it began, and any reading of the whole module. Its own `reads` are apart."""
     inputs: dict[Value, tuple[str, ...]] = field(default_factory=dict)
     """The values that it takes from other cells, each with the Python names that it reached it by."""
     builds_on: set[Hashable] = field(default_factory=set)
@@ -122,3 +171,5 @@ class Block:
     calls: set[str] = field(default_factory=set)
     returns_from: list[str] = field(default_factory=list)
     only_settings: bool = False
+    is_new: bool = True
+    """Whether the log is yet to be replayed with it."""

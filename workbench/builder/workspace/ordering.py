@@ -1,13 +1,21 @@
-"""The order in which blocks take effect.
-
-The log is in the order of first runs, because Jupyter does not say where a cell is on the page.
-"""
+"""The order in which blocks take effect."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 
 from workbench.builder.workspace.log import Block
+
+
+def in_page_order(blocks: Sequence[Block], positions: Mapping[Block, int]) -> list[Block]:
+    """A block with a key stands where that key first appears, so what it builds on may have to come along."""
+    waiting, ordered = sorted(blocks, key=positions.__getitem__), []
+    while index := next((at + 1 for at, block in enumerate(waiting) if block.cell.key is not None), 0):
+        *before, keyed = waiting[:index]
+        needed, _ = with_prerequisites(waiting[index:], keyed.builds_on - {keyed.cell.slot})
+        ordered += [*before, *needed, keyed]
+        waiting = [block for block in waiting[index:] if block not in needed]
+    return ordered + waiting
 
 
 def in_effect_order(blocks: Sequence[Block]) -> list[Block]:
@@ -28,10 +36,10 @@ def in_effect_order(blocks: Sequence[Block]) -> list[Block]:
 
 
 def with_prerequisites(
-    blocks: Sequence[Block], is_wanted: Callable[[Block], bool]
+    blocks: Sequence[Block], wanted: Iterable[Hashable]
 ) -> tuple[list[Block], set[Hashable]]:
-    """The wanted blocks with those that they build on, in order, and the slots of every cell involved."""
-    slots = {block.cell.slot for block in blocks if is_wanted(block)}
+    """The blocks of the wanted slots with those that they build on, in order, and every slot involved."""
+    slots = set(wanted)
     found: list[Block] = []
     for block in reversed(blocks):
         if block.cell.slot in slots:

@@ -1,9 +1,10 @@
 """A `with` block on a workspace, while it runs."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import FrameType
+from contextvars import ContextVar
+from types import FrameType, FunctionType
 from typing import Any
 
 from workbench.analysis import uses
@@ -11,10 +12,14 @@ from workbench.builder.frames import Action, Frames
 from workbench.builder.site import assigned_name, location_of, variables_of_block
 from workbench.builder.workspace.log import Block, Resolver, Step, Value
 from workbench.builder.workspace.namespace import values_held
+from workbench.builder.workspace.notebook.snapshots import globals_read_by
 from workbench.builder.workspace.ordering import in_effect_order, with_prerequisites
-from workbench.builder.workspace.replay import Replay
+from workbench.builder.workspace.replay import NO_TERMS, Replay, Terms
 from workbench.errors import WorkbenchError
 from workbench.ir import GlobalVar, Origin, Var
+
+performer: ContextVar[Resolver | None] = ContextVar("performer", default=None)
+"""The workspace whose block is performing an action, and so can use no other's values."""
 
 
 class _NeedsLaterBlocks(WorkbenchError):
@@ -24,7 +29,11 @@ class _NeedsLaterBlocks(WorkbenchError):
 
 
 class Recording(Frames):
-    """Performs a block's actions at its place in the log, between `earlier` and `later`, and logs them."""
+    """Performs a block's actions at its place in the log, between `earlier` and `later`, and logs them.
+
+    A block `is_on_page` if its cell decides where it stands and what its variables hold. Any other block
+    follows the Python names by which it reaches values, and moves after the blocks that it needs.
+    """
 
     def __init__(
         self,
@@ -34,25 +43,41 @@ class Recording(Frames):
         earlier: Sequence[Block],
         later: Sequence[Block],
         caller: FrameType,
+        terms: Mapping[Block, Terms],
+        *,
+        is_on_page: bool,
     ) -> None:
         super().__init__(replay.draft)
         self.block, self.earlier, self.later = block, list(earlier), list(later)
         self._resolver, self._replay, self._caller = resolver, replay, caller
         self.variables = variables_of_block(caller)
-        self._held_at_entry = self._held_by(self.variables.mentioned)
+        self._terms, self._is_on_page = terms, is_on_page
+        self._held_at_entry = {} if is_on_page else self._held_by(self._reached_variables())
         self._values: dict[Var, Value] = {}
         self._start()
 
     def _start(self) -> None:
         settings = [block for block in self.later if block.only_settings]
-        self._replay.advance_to(in_effect_order(self.earlier + settings))
-        self.before = self._replay.begin(self.block)
+        self._replay.advance_to(in_effect_order(self.earlier + settings), self._terms)
+        self.before = self._replay.begin(self.block, self._terms.get(self.block, NO_TERMS))
+
+    def _reached_variables(self) -> set[str]:
+        """Those that the block names, and the globals of the functions among them."""
+        namespace, found = self._caller.f_globals, set(self.variables.mentioned)
+        waiting = list(found)
+        while waiting:
+            held = namespace.get(waiting.pop())
+            if type(held) is FunctionType and held.__globals__ is namespace:
+                waiting += (more := globals_read_by(held.__code__) - found)
+                found |= more
+        return found
 
     def _held_by(self, variables: Iterable[str]) -> dict[str, Value]:
         return values_held(ChainMap(self._caller.f_locals, self._caller.f_globals), variables)
 
     def perform(self, action: Action, caller: FrameType) -> Any:
         origin, name = Origin(location_of(caller, self.block.cell.cell_id)), assigned_name(caller)
+        token = performer.set(self._resolver)
         try:
             result = self.run(action, origin, name)
         except _NeedsLaterBlocks as needed:
@@ -63,6 +88,8 @@ class Recording(Frames):
             if not self._adopt_python_names():
                 raise
             result = self.run(action, origin, name)
+        finally:
+            performer.reset(token)
         value = None
         if isinstance(result, Var):
             value = self._values.setdefault(result, Value(self._resolver, self.block.cell, ""))
@@ -75,7 +102,9 @@ class Recording(Frames):
 
     def resolve(self, value: Value) -> Var:
         if value.cell is not self.block.cell and value not in self.block.inputs:
-            self.block.inputs[value] = tuple(self._names_to_follow(value))
+            if self._is_on_page:
+                self._require_from_above(self._replay.terms.followed.get(value, value))
+            self.block.inputs[value] = () if self._is_on_page else tuple(self._names_to_follow(value))
         return self._replay.resolve(value, self.block)
 
     def resolve_for_reading(self, value: Value) -> Var:
@@ -85,6 +114,17 @@ class Recording(Frames):
         except _NeedsLaterBlocks as needed:
             self._move_earlier(needed.blocks)
             return self.resolve(value)
+
+    def _require_from_above(self, value: Value) -> None:
+        slot, label = value.cell.slot, f"`{value.hint}`" if value.hint else "a value"
+        if slot == self.block.cell.slot:
+            raise WorkbenchError(f"{label} comes from an earlier run of this cell")
+        if self._replay.var_of(value) is None:
+            for cell in (later.cell for later in self.later if later.cell.slot == slot):
+                if not cell.is_removed:
+                    raise WorkbenchError(
+                        f"{label} comes from {cell}, which is below this cell or builds on it"
+                    )
 
     def _names_to_follow(self, value: Value) -> list[str]:
         """The Python names through which the block reaches `value`, as if the cells had run from the top.
@@ -107,9 +147,8 @@ class Recording(Frames):
             ]
             return taken_back or [name for name, latest in defined.items() if replay.vars.get(latest) is var]
         slot = value.cell.slot
-        needed, slots = with_prerequisites(
-            self.later, lambda later: later.cell.slot == slot and not later.cell.is_removed
-        )
+        is_later = any(later.cell.slot == slot and not later.cell.is_removed for later in self.later)
+        needed, slots = with_prerequisites(self.later, [slot] * is_later)
         is_circular = block.cell.slot in {slot, *slots}
         is_ours = any(later.function == block.function for later in needed if later.cell.slot == slot)
         if needed and not is_circular and (is_ours or not defined):
@@ -121,10 +160,11 @@ class Recording(Frames):
 
     def require_function(self, name: str) -> None:
         """Bring in the later blocks that build a function which this block is about to call."""
-        needed, slots = with_prerequisites(
-            self.later, lambda later: name in later.defines and name != self.block.function
+        wanted = (
+            later.cell.slot for later in self.later if name in later.defines and name != self.block.function
         )
-        if needed and self.block.cell.slot not in slots:
+        needed, slots = with_prerequisites(self.later, wanted)
+        if needed and self.block.cell.slot not in slots and not self._is_on_page:
             self._move_earlier(needed)
             for callee in {callee for block in needed for callee in block.calls}:
                 self.require_function(callee)

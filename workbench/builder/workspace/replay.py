@@ -1,14 +1,14 @@
 """The module that a log of blocks comes to, kept up to date by redoing only what follows a change."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.builder.draft import Draft
 from workbench.builder.frames import Frames
 from workbench.builder.module import ModuleBuilder, ModuleMark
-from workbench.builder.workspace.log import Block, Cell, Value, whole
-from workbench.errors import WorkbenchError
+from workbench.builder.workspace.log import Block, Cell, Value
+from workbench.errors import Location, WorkbenchError
 from workbench.ir import Var
 
 
@@ -17,12 +17,29 @@ class Mark(NamedTuple):
     values: int
 
 
-@dataclass(frozen=True, slots=True)
+class Terms(NamedTuple):
+    """What the rest of the notebook or script means for a block."""
+
+    position: int = 0
+    """Of its cell on the page. Parameters are in this order."""
+    followed: Mapping[Value, Value] = {}
+    """Values that it took, and those that it is to take in their place."""
+    objection: tuple[str, Location | None] | None = None
+    """Why it must be left out."""
+
+
+NO_TERMS = Terms()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Applied:
     block: Block
+    terms: Terms
     before: Mark
     problem: WorkbenchError | None
     """Why the block is stale, in which case it added nothing."""
+    types: object = None
+    """The struct info of what it added, which does not change with one more operator on the same sizes."""
 
 
 class Replay:
@@ -31,21 +48,26 @@ class Replay:
         self.applied: list[Applied] = []
         self.vars: dict[Value, Var] = {}
         self.replaying: Block | None = None
+        self.terms = NO_TERMS
+        """Of the block that is being recorded or replayed."""
         self._frames = Frames(self.draft)
         self._last_whole: tuple[int, Mark] | None = None
         """While the draft is changing: how many blocks to keep, and their end, should it be interrupted."""
 
-    def advance_to(self, blocks: Sequence[Block]) -> None:
+    def advance_to(self, blocks: Sequence[Block], terms: Mapping[Block, Terms]) -> None:
         self._return_to_last_whole()
         pairs = enumerate(zip(self.applied, blocks, strict=False))
-        kept = next(
-            (i for i, (done, block) in pairs if done.block is not block), min(len(self.applied), len(blocks))
+        changed = (
+            index
+            for index, (done, block) in pairs
+            if done.block is not block or done.terms != terms.get(block, NO_TERMS)
         )
+        kept = next(changed, min(len(self.applied), len(blocks)))
         if kept < len(self.applied):
             self._last_whole = kept, self.applied[kept].before
             self._return_to_last_whole()
         for block in blocks[kept:]:
-            self._apply(block)
+            self._apply(block, terms.get(block, NO_TERMS))
 
     def _return_to_last_whole(self) -> None:
         if self._last_whole:
@@ -54,8 +76,19 @@ class Replay:
             del self.applied[kept:]
             self._last_whole = None
 
-    def begin(self, block: Block) -> Mark:
-        self.draft.rank = block.cell.rank
+    def try_out(self, action: Callable[[], object]) -> None:
+        """Perform `action` on the draft, and take back all that it did."""
+        self._mark()
+        try:
+            action()
+        finally:
+            self._return_to_last_whole()
+
+    def begin(self, block: Block, terms: Terms) -> Mark:
+        self.terms, self.draft.rank = terms, (terms.position, block.cell.rank)
+        return self._mark()
+
+    def _mark(self) -> Mark:
         mark = Mark(self.draft.module.mark(), len(self.vars))
         self._last_whole = len(self.applied), mark
         return mark
@@ -79,41 +112,45 @@ class Replay:
         self.draft.close_frames()
         for builder in self.draft.module.builders():
             builder.settle_names()
-        self.applied.append(Applied(block, before, None))
+        self.applied.append(Applied(block, self.terms, before, None, self._types_of(block)))
         self._last_whole = None
 
-    def _apply(self, block: Block) -> None:
-        before, self.replaying = self.begin(block), block
+    def _types_of(self, block: Block) -> list[object]:
+        module = self.draft.module
+        bound = [self.vars[step.value].struct_info for step in block.steps if step.value is not None]
+        params = [self.vars[value].struct_info for value in block.cell.params.values() if value in self.vars]
+        types: list[object] = [params, list(dict.fromkeys(bound)), bound[-1:]]
+        if block.function is None:
+            whole = [module.global_var(name).struct_info for name in sorted(block.defines) if name]
+            types += [module.attrs, module.global_infos, whole]
+        return types
+
+    def _apply(self, block: Block, terms: Terms) -> None:
+        before, self.replaying = self.begin(block, terms), block
         try:
+            if terms.objection:
+                raise WorkbenchError(*terms.objection)
             self.run_steps(block)
-            self._check_reads(block)
+            for read in block.reads:
+                if change := read.change_in(self.resolve(read.value, block)):
+                    raise change
         except WorkbenchError as problem:
             self.rewind(before)
-            self.applied.append(Applied(block, before, problem.with_traceback(None)))
+            self.applied.append(Applied(block, terms, before, problem.with_traceback(None)))
             for builder in self.draft.module.builders():
                 # An earlier return must not stand in for this one.
                 if builder.header.name in block.returns_from:
-                    builder.update(result=None, unfinished=f"{block.cell} is stale. Run it again")
+                    builder.update(result=None)
             self._last_whole = None
         else:
             self.close(block, before)
         finally:
             self.replaying = None
 
-    def _check_reads(self, block: Block) -> None:
-        for read in block.reads:
-            var = self.resolve(read.value, block)
-            if (now := read.aspect(var.struct_info)) != read.seen:
-                what = "struct info" if read.aspect is whole else "length"
-                raise WorkbenchError(
-                    f"it read the {what} of `{var.name or read.value.hint}`, which has changed\n"
-                    f"  then: {read.seen}\n  now:  {now}",
-                    read.location,
-                )
-
     def resolve(self, value: Value, block: Block | None) -> Var:
         """The variable that `value` stands for, in `block` or after all that is applied."""
         names = block.inputs.get(value, ()) if block else ()
+        value = self.terms.followed.get(value, value) if block else value
         named = [latest for name in names if block and (latest := self.latest_named(name, block)) is not None]
         if len({self.vars.get(latest) for latest in named}) > 1:
             raise WorkbenchError(
@@ -153,15 +190,7 @@ class Replay:
         cell = self._current_run(value.cell)
         if cell is None or cell is value.cell:
             return None if cell is None else value
-        names = value.cell.names_of(value)
-        found = {cell.names[name] for name in names if name in cell.names}
-        if not found:
-            found = {
-                cell.params[n] for n, held in value.cell.params.items() if held is value and n in cell.params
-            }
-        if not found and value is value.cell.unnamed_result:
-            return cell.unnamed_result
-        return found.pop() if len(found) == 1 else None
+        return cell.successor(value)
 
     def _current_run(self, cell: Cell) -> Cell | None:
         return next(
