@@ -140,7 +140,7 @@ REFUSED = {
     "a function without a name": ("name is a string", function("z = R.ExternFunc(x)")),
     "brackets": ("too many nested", function(f"z = {'(' * 1000}x{')' * 1000}")),
     "a long sum": ("nested too deeply", function(f"z = {' + '.join('x' * 1000)}")),
-    "signs": ("nested too deeply", function(f"z = {'-' * 100_000}x")),
+    "signs": ("nested too deeply|too complex", function(f"z = {'-' * 100_000}x")),
     "signs in a size": ("as a size", function(f"z = R.zeros(('{'-' * 100_000}n',), 'int8')")),
     "nested metadata": ("metadata is damaged", function("pass", f"a = tvm.ir.load_json('{'[' * 100_000}')")),
 }

@@ -77,6 +77,7 @@ def test_the_tour():
         "np.testing.assert_allclose(result, expected, atol=1e-5)\n"
         "assert len(result.devices()) == 4 and not ws.stale",
     )
+    assert outputs["tiny-result"][0].data["text/plain"] == "36.0"
     assert "dimension 1 of `hidden` is 256" in outputs["mistake"][0].text
     assert_shows(outputs, ["hidden", "module", "propagate", "graph", "diff"])
 

@@ -8,12 +8,16 @@ from hatchling.builders.wheel import WheelBuilder
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_wheel_holds_the_frontend_and_the_notebooks(tmp_path):
+def test_the_wheel_holds_the_frontend_the_extension_and_the_notebooks(tmp_path):
     [wheel] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         held = set(archive.namelist())
     frontend = {f"workbench_widgets/frontend/{file.name}" for file in ROOT.glob("widgets/*/frontend/*")}
     assert "workbench_widgets/frontend/loader.js" in frontend
     assert frontend <= held
+    extension = {
+        name.partition(".data/data/share/jupyter/labextensions/relax-workbench/")[2] for name in held
+    }
+    assert extension - {""} == {"package.json", "static/remoteEntry.js"}
     shared = {name.partition(".data/data/share/relax-workbench/")[2] for name in held}
     assert shared - {""} == {f"notebooks/{file.name}" for file in ROOT.glob("notebooks/*.ipynb")}

@@ -13,6 +13,7 @@ SETUP = (
     "import numpy as np\nimport workbench as wb\nfrom workbench.script import relax as R\nws = wb.Workspace()"
 )
 OPEN = 'with ws.function("main"):'
+SCALE = 'R.const(scale, "float32")'
 EDITS = ("insert", "move", "merge", "split", "delete and undo", "delete", "empty", "markdown", "raw", "edit")
 
 
@@ -84,7 +85,7 @@ class Layers:
                     f"scale = {rng.randint(1, 9) / 10}",
                     "scale *= 0.75",
                     f"sizes.append({rng.randint(1, 9) / 10})",
-                    f'def scaled(v):\n    return R.{rng.choice(["sin", "cos"])}(v) * R.const(scale, "float32")',
+                    f"def scaled(v):\n    return R.{rng.choice(['sin', 'cos'])}(v) * {SCALE}",
                     f"skip = {rng.choice(names)}",
                     f"kept[{rng.randint(0, 1)}] = {rng.choice(names)}",
                     "for i in range(2):\n    scale += i / 8",

@@ -1,21 +1,25 @@
-"""The workspace in a real kernel, sent the messages that JupyterLab sends."""
+"""The workspace in a real kernel, sent the messages that front ends send without the extension."""
 
+import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
 from jupyter_client.manager import start_new_kernel
 
 
 class Notebook:
-    def __init__(self, client):
-        self.client = client
+    def __init__(self, client, *, is_colab=False):
+        self.client, self.is_colab = client, is_colab
 
     def run(self, cell_id, code, deleted=()):
         """What the cell printed, warnings and tracebacks included."""
+        metadata = {"cellId": cell_id, "deletedCells": list(deleted)} if cell_id else {}
         request = self.client.session.msg(
             "execute_request",
             {"code": code, "silent": False, "stop_on_error": False},
-            metadata={"cellId": cell_id, "deletedCells": list(deleted)} if cell_id else {},
+            metadata={"colab": {"cell_id": cell_id}} if self.is_colab else metadata,
         )
         self.client.shell_channel.send(request)
         printed = []
@@ -178,3 +182,27 @@ def test_a_mesh_that_is_declared_after_a_read_can_be_used(notebook):
     declare = f"rows = h.struct_info.shape[0]\nwith ws:\n    {mesh}\n"
     assert notebook.run("d", declare + block('R.dist.annotate_sharding(h, "mesh[0]", "S[0]")')) == ""
     assert "dist.annotate_sharding" in notebook.calls()
+
+
+def test_colabs_ipython_and_its_place_for_the_id():
+    colab = Path(sys.prefix, "colab")  # `make test` installs IPython 7.34 and ipykernel 6.17 there
+    path = os.pathsep.join([str(colab), *filter(None, [os.environ.get("PYTHONPATH")])])
+    manager, client = start_new_kernel(startup_timeout=120, env={**os.environ, "PYTHONPATH": path})
+    try:
+        notebook = Notebook(client, is_colab=True)
+        assert notebook.run("version", "import IPython; print(IPython.__version__)") == "7.34.0\n"
+        setup = "import workbench as wb\nfrom workbench.script import relax as R\nws = wb.Workspace()\n"
+        assert notebook.run("a", setup + params(2)) == ""
+        for cell_id, line in (
+            ("b", "h = R.exp(x)"),
+            ("c", "R.func_ret_value(R.sin(h))"),
+            ("b", "h = R.cos(x)"),
+        ):
+            assert notebook.run(cell_id, block(line)) == ""
+        assert notebook.run("b", "%%capture\n" + block("h = R.tanh(x)")) == notebook.run("view", "ws") == ""
+        assert notebook.calls() == ["tanh", "sin"]
+        printed = notebook.run("d", block("h @ h"))
+        assert "dimension 1 of `h` is 4" in printed and "a notebook cell, line 2" in printed
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)

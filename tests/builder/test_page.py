@@ -163,6 +163,7 @@ def test_setting_a_variable_to_what_it_was_changes_nothing(open_page):
         "h.struct_info.shape[0]",
         'ws.module["main"].params[0].struct_info.shape[0]',
         'ws.upto(h)["main"].ret_struct_info.shape[0]',
+        'ws.global_var("main").struct_info.params[0].shape[0]',
         "ws.cells[0].variables[0].struct_info.shape[0]",
     ],
 )

@@ -505,3 +505,60 @@ def test_a_size_goes_from_the_signature_with_the_block_that_defined_it():
         R.arg("x", R.Tensor((4,), "float32"))
     ws.remove("doubled")
     assert [param.name for param in ws.module["main"].params] == ["x"]
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        lambda ws, x: x.struct_info.shape[0],
+        lambda ws, x: ws.module["main"].params[0].struct_info.shape[0],
+        lambda ws, x: ws.upto(x)["main"].ret_struct_info.shape[0],
+        lambda ws, x: ws.global_var("main").struct_info.params[0].shape[0],
+    ],
+)
+def test_a_size_read_outside_any_block_counts_for_the_blocks_after_it(ws, size):
+    def mean():
+        rows = size(ws, x)
+        with ws.function("main", key="mean"):
+            R.func_ret_value(R.sum(x, axis=0) / R.const(rows, "float32"))
+
+    x = start(ws)
+    mean()
+    with pytest.warns(wb.StaleWarning, match="mean"):
+        start(ws, (6, 4))
+    mean()
+    np.testing.assert_allclose(run(ws.module, np.tile(X, (3, 1))), X.mean(axis=0), atol=1e-6)
+
+
+def test_any_stale_block_stops_the_module(ws):
+    x = start(ws)
+    with ws.function("main"):
+        R.func_ret_value(x)
+    with ws.function("main", key="weight"):
+        R.arg("w", R.Tensor((x.struct_info.shape[0],), "float32"))
+    with pytest.warns(wb.StaleWarning):
+        start(ws, (3, 4))
+    with pytest.raises(wb.WorkbenchError, match="'weight' is stale"):
+        run(ws.module, np.ones((3, 4), "float32"))
+
+
+def test_a_mistake_outside_a_block_fails_on_its_line(ws):
+    x = start(ws)
+    before = ws.module
+    with pytest.raises(wb.WorkbenchError, match="dimension 0 of `x` is 2") as raised:
+        R.exp(x) @ x
+    assert raised.value.location.text.strip() == "R.exp(x) @ x"
+    product = x @ R.permute_dims(x)
+    assert ws.module is before
+    with ws.function("main"):
+        R.func_ret_value(product)
+    np.testing.assert_allclose(run(ws.module), X @ X.T, rtol=1e-6)
+
+
+def test_a_global_that_a_helper_reads_is_followed():
+    page = Page({"first": 'h = R.arg("x", R.Tensor((2, 4), "float32"))', "middle": "other = R.exp(h)"})
+    exec("def negated():\n    return -h", page.namespace)
+    page.cells |= {"last": "R.func_ret_value(negated())", "middle": "h = R.exp(h)"}
+    for key in "last", "middle":
+        page.run(key)
+    np.testing.assert_allclose(page.result(), -np.exp(X))

@@ -207,9 +207,8 @@ class Notebook:
 
     def code(self):
         """The text of each cell, which is empty unless it is a code cell."""
-        return self.page.evaluate(
-            f"{_PANEL}.content.widgets.map(({{model}}) => model.type == 'code' ? model.sharedModel.source : '')"
-        )
+        text = "({model}) => model.type == 'code' ? model.sharedModel.source : ''"
+        return self.page.evaluate(f"{_PANEL}.content.widgets.map({text})")
 
     def write(self, index, source):
         self._on_cell(index, "notebook:change-cell-to-code")

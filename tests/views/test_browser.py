@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 from views.lab import TOUR, assert_fits
 
@@ -87,6 +88,25 @@ def test_the_tour(lab):
         page.set_viewport_size({"width": 700, "height": 1000})
         for view in views:
             assert_fits(view)
+
+        # The steps that the tour asks for.
+        def tiny_result():
+            index = cell_with(notebook, "wb.interpret(tiny.module)")[0]
+            notebook.run(index)
+            return notebook.cell(index).locator(".jp-OutputArea-output").inner_text().strip()
+
+        assert tiny_result() == "36.0"
+        double = cell_with(notebook, "h = h + h")[0]
+        notebook.move_down(double)
+        assert tiny_result() == "18.0"
+        notebook.insert(double + 2, 'with tiny.function("main"):\n    h = h - R.const(1.0)')
+        with pytest.raises(RuntimeError, match=r"R.const\(1.0\)`\).* stale"):
+            tiny_result()
+        tiny = page.get_by_test_id("workspace-view").last
+        tiny.scroll_into_view_if_needed()
+        tiny.get_by_role("button", name="Run stale cells").click()
+        expect(notebook.cell(double + 3).locator(".jp-OutputArea-output")).to_have_text("17.0")
+        expect(tiny).to_contain_text("R.subtract(")
 
         # An edited cell replaces what it built, and the later cells are replayed on the new value.
         bindings = "[(b.var.name, b.value.op.name) for b in ws.module['main'].body.bindings]"

@@ -168,7 +168,8 @@ class BodyBuilder:
                 return expr if whole is expr.tuple_value else TupleGetItem(whole, expr.index)
             case GlobalVar():
                 current = self.module.global_var(expr.name)
-                return expr if current.struct_info == expr.struct_info else current
+                is_current = type(expr) is GlobalVar and current.struct_info == expr.struct_info
+                return expr if is_current else current
             case Constant():
                 struct_info = self.link(expr.struct_info)
                 return expr if struct_info == expr.struct_info else expr.retyped(struct_info)

@@ -4,6 +4,7 @@ It keeps a log of what each cell did. Running a cell again replaces its part of 
 parts are performed again on the new values.
 """
 
+import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,12 +12,13 @@ from workbench.analysis import reachable
 from workbench.builder.frames import Frame, Frames
 from workbench.builder.site import location_of, user_frame
 from workbench.builder.workspace.cells import Overview, StaleCell, WorkspaceCell, cells_of
-from workbench.builder.workspace.history import History, Observer, StaleWarning
+from workbench.builder.workspace.history import History
 from workbench.builder.workspace.log import Value
 from workbench.builder.workspace.notebook import OrderWarning
 from workbench.builder.workspace.outcome import Outcome, refusing
-from workbench.errors import WorkbenchError
-from workbench.ir import Expr, Function, GlobalVar, IRModule
+from workbench.builder.workspace.reports import Observer, StaleWarning
+from workbench.errors import WorkbenchError, is_user_frame
+from workbench.ir import Expr, Function, GlobalVar, IRModule, StructInfo
 from workbench.ir.node import Displayable
 
 __all__ = ["OrderWarning", "Overview", "StaleCell", "StaleWarning", "Workspace", "WorkspaceCell"]
@@ -110,7 +112,7 @@ class Workspace(Displayable):
         self._history.catch_up()
         if self._history.recording:
             self._history.recording.require_function(name)
-        return self._history.replay.draft.module.global_var(name)
+        return _Callee(self._history, self._history.replay.draft.module.global_var(name))
 
     @property
     def stale(self) -> list[StaleCell]:
@@ -141,10 +143,10 @@ class Workspace(Displayable):
 
         The observer is held weakly. However many blocks a notebook cell has, it hears once, at the end.
         """
-        self._history.observers.add(observer)
+        self._history.reporter.observers.add(observer)
 
     def unobserve(self, observer: Observer) -> None:
-        self._history.observers.discard(observer)
+        self._history.reporter.observers.discard(observer)
 
     def remove(self, key: str) -> None:
         """Remove the blocks with this key or cell id, as deleting a cell in JupyterLab does."""
@@ -164,6 +166,25 @@ class Workspace(Displayable):
     def __repr__(self) -> str:
         overview = self.overview()
         return "\n".join([repr(overview.module), *map(str, overview.stale)])
+
+
+class _Callee(GlobalVar):
+    """A function of a workspace. To read its struct info is to read the module."""
+
+    __slots__ = ("_history", "_plain")
+    _history: History
+    _plain: GlobalVar
+
+    def __init__(self, history: History, plain: GlobalVar) -> None:
+        for field, value in ("name", plain.name), ("_history", history), ("_plain", plain):
+            object.__setattr__(self, field, value)
+
+    @property
+    def struct_info(self) -> StructInfo:
+        if not is_user_frame(sys._getframe(1)):
+            return self._plain.struct_info
+        self._history.show_module(skips_stale_cells=False)
+        return self._history.replay.draft.module.global_var(self.name).struct_info
 
 
 def _with_cut(module: IRModule, name: str, cut: Function) -> IRModule:

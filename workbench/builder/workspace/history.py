@@ -1,13 +1,11 @@
 """A workspace's log through time: which block a new one replaces, undo, and the ends of notebook cells."""
 
 import itertools
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from types import FrameType
-from typing import Any, Protocol
-from warnings import warn_explicit
+from typing import Any
 
 from workbench import limits
 from workbench.builder.frames import forget_frames
@@ -16,22 +14,15 @@ from workbench.builder.workspace.log import Block, Cell, Read, Reading, Value
 from workbench.builder.workspace.namespace import values_held
 from workbench.builder.workspace.notebook import Dependencies, Notebook, Run
 from workbench.builder.workspace.outcome import Outcome, arranged, complete, first_outcome
-from workbench.builder.workspace.readings import BlocksRead, TypesRead
+from workbench.builder.workspace.readings import BlocksRead, ScriptReadings, TypesRead
 from workbench.builder.workspace.recording import Recording, performer
 from workbench.builder.workspace.replay import Replay
+from workbench.builder.workspace.reports import Reporter, doubt_of_place
 from workbench.builder.workspace.staleness import Review
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, StructInfo, Var
 
 _serials = itertools.count()
-
-
-class StaleWarning(UserWarning):
-    """A change to one cell has made another stale."""
-
-
-class Observer(Protocol):
-    def workspace_changed(self) -> None: ...
 
 
 class History:
@@ -40,29 +31,26 @@ class History:
         """Never changed in place, so its identity stands for a version of the workspace."""
         self.replay = Replay()
         self.recording: Recording | None = None
-        self.observers: weakref.WeakSet[Observer] = weakref.WeakSet()
+        self.reporter = Reporter()
         self._passes_on_module = False
         """Whether the module is built from what the cell in progress took from it on its last run."""
         self._identity, self._serial = id(workspace), next(_serials)
         self._outcome = first_outcome(self.log, None)
         self._is_complete = self._is_catching_up = False
-        self._announced: object = self.log, []
         self._undoable: list[list[Block]] = []
         self._at_cell_start = self.log, self._undoable
         self._changed_in: Run | None = None
         """The run of a notebook cell that the last entry of `_undoable` precedes."""
-        self._warned: set[object] = set()
-        self._readings: dict[Hashable, Read | TypesRead] = {}
-        """The latest of each kind outside notebook cells, where any later block may have built on them."""
+        self._script_readings = ScriptReadings()
         self._frozen: Dependencies | None = None
         """The notebook as it was when a new workspace took the place of this one."""
         self.notebook = notebook = Notebook.current()
         self._maker = notebook.run if notebook else None
         if notebook:
+            notebook.watch(workspace)
             others = [each for each in notebook.listeners if isinstance(each, History)]
             notebook.start_again_below({cell_id for each in others for cell_id in each._cells_in_use()})
             notebook.listeners.add(self)
-            notebook.workspaces.add(workspace)
 
     def _cells_in_use(self) -> list[str]:
         """As another workspace is made. If the cell that made this one has been superseded, so is this."""
@@ -145,11 +133,11 @@ class History:
         if self.recording:
             self.recording.block.reads.append(read)
         if not self.replay.replaying:
-            self._note((value, aspect), read)
+            self._note(read)
         return read.seen
 
     def show_module(self, *, skips_stale_cells: bool = True) -> tuple[Outcome, int | None]:
-        """Make the draft the module that Python is to have. Returns also the position that it stops at, if any.
+        """Make the draft the module that Python is to have. Returns also the position it stops at, if any.
 
         A cell has the module as a fresh run would have it there if cells below build on what it takes. So it
         does if they are stale: a run down the page must not stop at a cell that uses the module on the way.
@@ -171,14 +159,16 @@ class History:
         return outcome, end
 
     def _note_module(self, blocks: list[Block]) -> None:
-        location, reading = location_of(user_frame()), None
+        location = location_of(user_frame())
+        reading: Reading
         if run := self.run:
             seen = [block for block in blocks if block.cell.run is not run and block.steps]
             reading = BlocksRead(seen, partial(_built_above, self, run.cell_id), location)
-        reading = reading or TypesRead(self._types(), self._current_types, location)
+        else:
+            reading = TypesRead(self._types(), self._current_types, location)
         if self.recording:
             self.recording.block.readings.append(reading)
-        self._note(TypesRead, reading)
+        self._note(reading)
 
     def _types(self) -> dict[Hashable, object]:
         return {done.block.cell.slot: done.types for done in self.replay.applied if done.block.steps}
@@ -187,11 +177,8 @@ class History:
         self.catch_up()
         return self._types()
 
-    def _note(self, kind: Hashable, reading: Reading) -> None:
-        if run := self.run:
-            run.readings.append(reading)
-        elif isinstance(reading, Read | TypesRead):
-            self._readings[kind] = reading
+    def _note(self, reading: Reading) -> None:
+        (self.run.readings if self.run else self._script_readings).append(reading)
 
     # Blocks
 
@@ -200,13 +187,14 @@ class History:
         if run and key is not None:
             run.keys.add((self._identity, (function, key)))
         # Between the blocks of one cell nothing above it changes, and nothing below it needs replaying.
-        outcome = self._outcome if run and self._changed_in is run else self.catch_up()
+        is_carrying_on = run is not None and self._changed_in is run
+        outcome = self._outcome if is_carrying_on else self.catch_up()
         cell = self._cell_for(function, key, caller)
 
         def is_replaced(other: Cell) -> bool:
             return other is not cell and (other.slot == cell.slot or self._is_earlier_run(other))
 
-        log = self.log if run and self._changed_in is run else outcome.blocks
+        log = self.log if is_carrying_on else outcome.blocks
         position = next((index for index, block in enumerate(log) if is_replaced(block.cell)), None)
         if position is None:
             own = (index + 1 for index, block in enumerate(log) if run and block.cell.run is run)
@@ -215,12 +203,10 @@ class History:
         log = [*log[:position], block, *(each for each in log[position:] if not is_replaced(each.cell))]
         review = self._review(log)
         log, terms = arranged(log, review)
-        for each, (_, _, objection) in outcome.terms.items():
-            if objection:
-                terms[each] = outcome.terms[each]
+        terms |= {each: known for each, known in outcome.terms.items() if known.objection}
         position = log.index(block)
         earlier = log[:position]
-        block.readings += run.readings if run else self._readings_of(earlier)
+        block.readings += run.readings if run else self._script_readings.of_blocks(earlier)
         is_on_page = review is not None and review.is_on_page(block) and not cell.is_rerun
         self.recording = Recording(
             self, self.replay, block, earlier, log[position + 1 :], caller, terms, is_on_page=is_on_page
@@ -242,18 +228,6 @@ class History:
         return Cell(
             slot, key, cell_id, run, serial, rank, caller.f_code.co_qualname, location_of(caller, cell_id)
         )
-
-    def _readings_of(self, earlier: list[Block]) -> list[Reading]:
-        """What a script has read of the blocks before a new one, and is still so."""
-        self._readings = {kind: each for kind, each in self._readings.items() if not each.change({})}
-        slots = {block.cell.slot for block in earlier} if self._readings else set()
-        return [
-            replace(each, seen={slot: types for slot, types in each.seen.items() if slot in slots})
-            if isinstance(each, TypesRead)
-            else each
-            for each in self._readings.values()
-            if isinstance(each, TypesRead) or each.value.cell.slot in slots
-        ]
 
     def close_block(self, succeeded: bool) -> None:
         recording, self.recording = self.recording, None
@@ -287,7 +261,7 @@ class History:
             if self.notebook and block.cell.run and not block.cell.is_removed and not self._frozen:
                 self.notebook.reinstate(block.cell.run)
         if not (self.notebook and self.notebook.run):
-            self._announce()
+            self.reporter.announce(self.catch_up())
 
     def _change_to(self, log: list[Block]) -> None:
         # However many blocks a notebook cell has, one undo takes back all of them.
@@ -299,43 +273,10 @@ class History:
         run = self.run
         return run is not None and cell.cell_id == run.cell_id and cell.run is not run
 
-    # Telling the user
-
     def _report_unless_in_a_cell(self) -> None:
         if not (self.notebook and self.notebook.run):
-            self._announce()
-            self._warn_of_stale_cells()
-
-    def _announce(self) -> None:
-        outcome = self.catch_up()
-        if (state := (outcome.blocks, [each.cell for each in outcome.stale])) != self._announced:
-            self._announced = state
-            for observer in list(self.observers):
-                observer.workspace_changed()
-
-    def _warn_of_stale_cells(self) -> None:
-        outcome = self.catch_up()
-        stale, review = outcome.stale, outcome.review
-        if review and review.running:
-            # The user knows that they have edited a cell further down, and is most likely on their way there.
-            ahead = [
-                each.position
-                for each in review.sources
-                if each.cell.lag and each.position > review.running.position
-            ]
-            stale = [each for each in stale if not ahead or each.position[0] < ahead[0]]
-        fresh = [each.cell for each in stale if each.identity not in self._warned]
-        self._warned = {each.identity for each in stale}
-        if fresh:
-            names = ", ".join(dict.fromkeys(cell.name for cell in fresh))
-            location = fresh[0].location
-            message = f"now stale: {names}. The module does not run while a cell is stale.\n{fresh[0]}"
-            warn_explicit(
-                message,
-                StaleWarning,
-                location.source if location else fresh[0].name,
-                location.line if location else 1,
-            )
+            self.reporter.announce(self.catch_up())
+            self.reporter.warn_of_stale_cells(self.catch_up())
 
     # Notebook events
 
@@ -344,7 +285,7 @@ class History:
         if notebook and not self._frozen and not self.recording:
             self._changed_in = None
             self._vacate(lambda cell: cell.cell_id is not None and not notebook.has(cell.cell_id))
-            self._announce()
+            self.reporter.announce(self.catch_up())
 
     def cell_starting(self, run: Run) -> None:
         review = self._outcome.review
@@ -357,7 +298,9 @@ class History:
             return
         if succeeded:
             self._note_what_python_holds(run, self.notebook)
-            self._doubt_the_place_of(run, self.notebook)
+            is_new = not any(block.cell.cell_id == run.cell_id for block in self._at_cell_start[0])
+            if is_new and not self.notebook.knows_order and (doubt := doubt_of_place(run, self.log)):
+                self.notebook.warn_of_order(doubt)
             self._vacate(self._is_earlier_run)  # a cell that was edited may have no block any more
         else:
             self.log, self._undoable = self._at_cell_start
@@ -365,25 +308,9 @@ class History:
                 self.recording = None
                 forget_frames()
                 performer.set(None)
-        self._announce()
+        self.reporter.announce(self.catch_up())
         if self.notebook.is_held(self._identity):
-            self._warn_of_stale_cells()
-
-    def _doubt_the_place_of(self, run: Run, notebook: Notebook) -> None:
-        """A new cell that rebinds what a function's result was made from has most likely been inserted."""
-        if notebook.knows_order or any(block.cell.cell_id == run.cell_id for block in self._at_cell_start[0]):
-            return
-        own = [block for block in self.log if block.cell.run is run]
-        left_open = {block.function for block in own} - {name for block in own for name in block.returns_from}
-        for block in self.log:
-            if block.cell.run and not left_open.isdisjoint(block.returns_from):
-                for name in sorted(
-                    run.code.sets & run.code.reads & {*block.cell.run.seen, *block.cell.run.left}
-                )[:1]:
-                    return notebook.warn_of_order(
-                        f"This cell is taken to be below {block.cell}, so the result does not use its `{name}`."
-                    )
-        return None
+            self.reporter.warn_of_stale_cells(self.catch_up())
 
     def _note_what_python_holds(self, run: Run, notebook: Notebook) -> None:
         cells = {block.cell for block in self.log} - {block.cell for block in self._at_cell_start[0]}

@@ -13,6 +13,7 @@ from workbench.builder.workspace.replay import NO_TERMS, Replay, Terms
 from workbench.builder.workspace.staleness import Review, first_change
 from workbench.errors import WorkbenchError
 from workbench.ir import UNFINISHED, IRModule
+from workbench.redaction import without_folders
 
 _NAMED_IN_A_REFUSAL = 8
 
@@ -119,7 +120,7 @@ def refusing(module: IRModule, stale: Sequence[Stale], *, only_unfinished: bool 
     """The module, with functions that can be shown but say which cells are stale when they are run."""
     if not stale:
         return module
-    names = list(dict.fromkeys(each.cell.name for each in stale))
+    names = list(dict.fromkeys(without_folders(each.cell.name) for each in stale))
     others = len(names) - _NAMED_IN_A_REFUSAL
     listed = ", ".join(names[:_NAMED_IN_A_REFUSAL]) + f" and {others} more" * (others > 0)
     reason = f"{listed} is stale. Run it" if len(names) == 1 else f"{listed} are stale. Run them"

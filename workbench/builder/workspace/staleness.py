@@ -26,7 +26,7 @@ class Review:
             for owner, slot in standing.cell.run.keys if standing.cell.run else ():
                 if owner == identity:
                     self._with_key.setdefault(slot, []).append(standing)
-        built = {standing for block in log if (standing := self.standing(block))}
+        built = set(filter(None, map(self.standing, log)))
         built.update(standing for standings in self._with_key.values() for standing in standings)
         # While a notebook is run from the top, the cells yet to come are not missing from the module.
         end = (
@@ -69,7 +69,8 @@ class Review:
             position = self._with_key.get(block.cell.slot, [standing])[0].position
             # The blocks of a cell in progress have to stay, for its next block to build on.
             problem = self.problems.get(standing) if block.cell.run and block.cell.run.has_ended else None
-            found[block] = Terms(position, standing.followed, problem and (problem.message, problem.location))
+            objection = (problem.message, problem.location) if problem else None
+            found[block] = Terms(position, standing.followed, objection)
         return found
 
     def check_readings(self) -> None:

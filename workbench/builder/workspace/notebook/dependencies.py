@@ -59,7 +59,7 @@ def through_functions(names: Iterable[str], lookup: Callable[[str], Snapshot | N
 
 
 def may_leave(code: CellCode, read: Iterable[str], lookup: Callable[[str], Snapshot | None]) -> State:
-    """The variables that a cell may set or change, by its text. Until it has run they are as `lookup` has them."""
+    """The variables that a cell may set or change, by its text, as `lookup` has them before it runs."""
     mutable = (name for name in read if (snapshot := lookup(name)) and snapshot.is_mutable)
     return {name: lookup(name) for name in (*code.may_set, *mutable)}
 

@@ -39,7 +39,7 @@ class Notebook:
     def __init__(self, shell: Any) -> None:
         self._shell = weakref.proxy(shell)
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
-        self.workspaces: weakref.WeakSet[object] = weakref.WeakSet()
+        self._workspaces: weakref.WeakSet[object] = weakref.WeakSet()
         self.runs: dict[str, Run] = {}
         """The latest run of each cell that succeeded."""
         self.run: Run | None = None
@@ -86,6 +86,11 @@ class Notebook:
     def has(self, cell_id: str) -> bool:
         """Whether a cell that has run is still there."""
         return self._sent.has(cell_id) if self._sent else cell_id not in self._deleted
+
+    def watch(self, workspace: object) -> None:
+        """Variables are followed from the first workspace on, so a notebook without one pays nothing."""
+        self._workspaces.add(workspace)
+        self._adopt_earlier_cells()
 
     # The page
 
@@ -175,24 +180,23 @@ class Notebook:
         if cell_id:
             self._deleted.discard(cell_id)  # it was cut, and has been pasted back
             self._guessed.note_run(cell_id)
-            self._prepare_variables(run)
         for listener in list(self.listeners):
             listener.cell_starting(run)
+        if cell_id and self._variables:
+            self._prepare_variables(self._variables, run)
+        elif self._workspaces:
+            self._adopt_earlier_cells()
 
-    def _prepare_variables(self, run: Run) -> None:
+    def _prepare_variables(self, variables: Variables, run: Run) -> None:
         """Note what the cell can read, once it has been lent what the cells above it left."""
-        if self._variables is None:
-            self._variables = Variables(self._shell)
-            self._adopt_earlier_cells(self._variables, run)
-            return
-        variables, earlier = self._variables, self.runs.get(run.cell_id or "")
+        earlier = self.runs.get(run.cell_id or "")
         self._note_outside_changes(variables.refresh(variables.read_by(run)))
         run.seen = variables.read_by(run)
         run.left = may_leave(run.code, run.seen, variables.state.get) | (earlier.left if earlier else {})
         dependencies = self.dependencies()
         standing = dependencies.of(run)
         assert standing is not None
-        identities = list(map(id, self.workspaces))
+        identities = list(map(id, self._workspaces))
         builders = [
             each
             for each in dependencies
@@ -209,11 +213,14 @@ class Notebook:
                 variables.lend(name, wanted)
         run.seen, self._dependencies = variables.read_by(run), None
 
-    def _adopt_earlier_cells(self, variables: Variables, run: Run) -> None:
+    def _adopt_earlier_cells(self) -> None:
         """Cells ran unwatched before the first workspace was made. Their text tells what they did."""
+        if self._variables or not ((run := self.run) and run.cell_id):
+            return
+        self._variables, self._dependencies = Variables(self._shell), None
         ran = {source.strip() for source in self._shell.history_manager.input_hist_raw}
         runs = [*(self._sent.runs_above(run, ran) if self._sent else ()), run]
-        self._before = variables.adopt(runs)
+        self._before = self._variables.adopt(runs)
         self.runs = {each.cell_id: each for each in runs[:-1] if each.cell_id}
 
     def _note_outside_changes(self, changes: State) -> None:

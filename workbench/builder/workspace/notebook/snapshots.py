@@ -1,6 +1,6 @@
 """What a Python variable holds at one moment: enough to tell that it has changed, and often to put it back.
 
-No method of a user's object is called, so taking a snapshot costs little and has no effect.
+Objects are looked into and never asked to serialise themselves, which could take long or fetch from a device.
 """
 
 import dataclasses
@@ -125,13 +125,16 @@ class _Walk:
         waiting, seen = deque([root]), dict[int, tuple[int, object]]()
         while waiting:
             held = waiting.popleft()
-            if self._take_leaf(held):
-                continue
             if id(held) in seen:
                 self.tokens.append(seen[id(held)][0])
                 continue
+            try:
+                if self._take_leaf(held):
+                    continue
+                parts = self._parts(held, room=_MOST_OBJECTS - len(self.tokens) - len(waiting))
+            except Exception:  # an object of any library can be here, and none may break the user's cell
+                parts = self._opaque(held)
             seen[id(held)] = len(self.tokens), held
-            parts = self._parts(held, room=_MOST_OBJECTS - len(self.tokens) - len(waiting))
             self.tokens.append((type(held).__qualname__, len(parts)))
             waiting.extend(parts)
 
