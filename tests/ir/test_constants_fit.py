@@ -165,3 +165,11 @@ def test_the_limits_that_tvm_prints_are_read(dtype):
     info = float_info(numpy_dtype(dtype)) if is_float(dtype) else np.iinfo(dtype)
     assert run(storing(tvm.tirx.min_value(dtype).script(), dtype)) == info.min
     assert run(storing(tvm.tirx.max_value(dtype).script(), dtype)) == info.max
+
+
+@pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
+def test_a_scalar_argument_is_kept_or_refused(executor):
+    for value, dtype in [(300, "int8"), (2, "bool"), (1e6, "float16"), (10**400, "float32")]:
+        with pytest.raises(wb.WorkbenchError, match=f"does not fit in {dtype}"):
+            executor(taking(f"T.{dtype}"))["main"](value)
+    assert executor(taking("T.float16"))["main"](0.1) == np.float16(0.1)

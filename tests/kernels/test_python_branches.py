@@ -146,3 +146,15 @@ def test_python_cannot_branch_on_a_relax_value(opened):
                 bool(condition())
         assert {x: 1, y: 2}[y] == 2
         R.func_ret_value(x)
+
+
+def test_an_index_map_cannot_branch():
+    with pytest.raises(wb.WorkbenchError, match="cannot branch"):
+        T.index_map(lambda i: (1 if i == 0 else i,))
+
+
+def test_a_loop_nest_cannot_branch_on_a_size(monkeypatch):
+    monkeypatch.setattr(R.exp, "loop_nest", lambda x: x if x.shape[0] == 1 else None)
+    module = wb.parse('@R.function\ndef main(x: R.Tensor(("n",), "float32")):\n    return R.exp(x)')
+    with pytest.raises(wb.WorkbenchError, match="cannot branch"):
+        wb.transform.LegalizeOps()(module)

@@ -42,6 +42,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.operands import Operands, label, unknown_sizes
 from workbench.ops.parameters import Attribute, Operand, Types, itself
 from workbench.symbolic import Dim, product, simplify
+from workbench.symbolic.branching import writing_kernel
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -147,7 +148,8 @@ class Operator(Op):
 
     def index_expressions(self, call: Call, operands: Sequence[Any], out: Any) -> Any:
         """What the loop-nest rule makes of a call. None if it declines, or if there is no rule."""
-        return self.loop_nest and _ask(self.loop_nest, operands, {**self.keywords(call), "out": out})
+        with writing_kernel():
+            return self.loop_nest and _ask(self.loop_nest, operands, {**self.keywords(call), "out": out})
 
     def counted_by(self, rule: Rule) -> Rule:
         """Register how many arithmetic operations a call makes, if not one for each element of its result.

@@ -33,6 +33,7 @@ from workbench.symbolic import (
     substitute,
     symbols_in,
 )
+from workbench.symbolic.branching import writing_kernel
 from workbench.symbolic.expr import SCALAR_OPERATIONS
 
 
@@ -51,7 +52,8 @@ class IndexMap(Node):
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
             raise WorkbenchError("an index map names one parameter for each axis, so it cannot take *args")
         inputs = tuple(Symbol(parameter.name) for parameter in parameters)
-        returned = function(*inputs)
+        with writing_kernel():
+            returned = function(*inputs)
         outputs = tuple(map(as_prim, returned if isinstance(returned, tuple | list) else [returned]))
         if outer := {symbol for output in outputs for symbol in symbols_in(output)} - set(inputs):
             raise UnsupportedError(f"an index map can only use its own parameters, not `{outer.pop()}`")

@@ -23,10 +23,11 @@ from workbench.ir import (
     Var,
     tensor_of,
 )
-from workbench.ir.dtypes import dtype_name, is_float, is_integer, numpy_dtype
+from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.storage import View
 from workbench.symbolic import Dim, Symbol, evaluate
+from workbench.symbolic.fitting import fits
 
 Environment: TypeAlias = dict[Any, Any]
 """The value of each variable and symbol."""
@@ -137,7 +138,7 @@ class Matcher:
         value = value.item() if isinstance(value, np.generic) else value
         if not isinstance(value, int | float if is_float(dtype) else int):
             raise _wrong(name, f"a number of type {dtype} (static, under `jax.jit`)", value)
-        if is_integer(dtype) and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
+        if not fits(value, dtype):
             raise WorkbenchError(f"`{name}` is {value}, which does not fit in {dtype}")
         value = np.asarray(value, numpy_dtype(dtype)).item()
         if struct_info.value is not None:
