@@ -1,34 +1,51 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: lab test sweep lint benchmark
+.PHONY: lab setup test test-jax sweep lint benchmark
 
-lab: .venv/notebook.stamp
+lab: $(VENV)/notebook.stamp
 	$(BIN)/workbench lab notebooks
 
-test: .venv/dev.stamp .venv/browser.stamp
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+setup: $(VENV)/dev.stamp
+
+test: $(VENV)/dev.stamp $(VENV)/browser.stamp $(VENV)/colab.stamp
+	$(PYTEST)
+
+# For a second environment, as in `make test-jax VENV=.venv-newest PYTHON=python3.13`.
+test-jax: $(VENV)/dev.stamp
+	$(PYTEST) --only-jax
 
 sweep: export WORKBENCH_SWEEP = full
 sweep: test
 
-lint: .venv/dev.stamp
+lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/dev.stamp .venv/browser.stamp
+benchmark: $(VENV)/dev.stamp $(VENV)/browser.stamp
 	$(BIN)/python -m benchmarks --write
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/notebook.stamp .venv/dev.stamp: .venv/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+# Even an editable installation copies the JupyterLab extension.
+INSTALLED := pyproject.toml constraints.txt $(shell find widgets/labextension -type f)
+
+$(VENV)/notebook.stamp $(VENV)/dev.stamp: $(VENV)/%.stamp: $(INSTALLED) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@
 
 # The browser tests take the Chromium on PATH, and otherwise Playwright's own.
-.venv/browser.stamp: .venv/dev.stamp
+$(VENV)/browser.stamp: $(VENV)/dev.stamp
 	command -v chromium || command -v chromium-browser || command -v google-chrome || $(BIN)/playwright install chromium
+	touch $@
+
+# Colab's kernel, which one test puts ahead of the environment's own.
+$(VENV)/colab.stamp: $(VENV)/dev.stamp
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/colab \
+		ipython==7.34.0 ipykernel==6.17.1 backcall decorator nest_asyncio pickleshare
 	touch $@

@@ -3,10 +3,12 @@
 import argparse
 import importlib.util
 import os
-import shutil
 import sys
 from importlib.metadata import files
 from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.filesystem import replacing
 
 TOUR = "tour.ipynb"
 
@@ -24,7 +26,8 @@ def copy_notebooks(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for notebook in bundled_notebooks():
         if not os.path.lexists(folder / notebook.name):
-            shutil.copyfile(notebook, folder / notebook.name)
+            with replacing(folder / notebook.name) as copy:
+                copy.write(notebook.read_bytes())
 
 
 def main() -> None:
@@ -46,6 +49,8 @@ def main() -> None:
     options, for_jupyter = parser.parse_known_args()
     try:
         copy_notebooks(options.folder)
+    except WorkbenchError as error:
+        lab.error(error.message)
     except OSError as error:
         lab.error(f"cannot copy the notebooks to {options.folder}: {error.strerror}")
     if importlib.util.find_spec("jupyterlab") is None:

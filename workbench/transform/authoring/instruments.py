@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
+from workbench.filesystem import save_text
 from workbench.ir import IRModule
 from workbench.transform.context import PassInfo, PassInstrument
 
@@ -75,10 +76,13 @@ class DumpIR(PassInstrument):
         self.dump_dir = Path(dump_dir)
         if self.dump_dir.is_file():
             raise WorkbenchError(f"DumpIR needs a folder, and {self.dump_dir} is a file")
-        self.dump_dir.mkdir(parents=True, exist_ok=True)
-        for path in self.dump_dir.iterdir() if refresh else ():
-            if _DUMP.fullmatch(path.name):
-                path.unlink()
+        try:
+            self.dump_dir.mkdir(parents=True, exist_ok=True)
+            for path in self.dump_dir.iterdir() if refresh else ():
+                if _DUMP.fullmatch(path.name):
+                    path.unlink()
+        except OSError as error:
+            raise WorkbenchError(f"DumpIR cannot write to {self.dump_dir}: {error.strerror}") from None
         self._count = 0
         self._just_written: IRModule | None = None
 
@@ -93,5 +97,5 @@ class DumpIR(PassInstrument):
 
     def _write(self, module: IRModule, name: str) -> None:
         stem = re.sub(r"[^\w.-]", "_", name)
-        (self.dump_dir / f"{self._count:03}_{stem}.py").write_text(module.script(), "utf-8")
+        save_text(self.dump_dir / f"{self._count:03}_{stem}.py", module.script())
         self._count, self._just_written = self._count + 1, module
