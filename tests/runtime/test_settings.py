@@ -25,6 +25,7 @@ SETTINGS = {
     "debug nans": partial(jax.debug_nans, True),
     "disable jit": partial(jax.disable_jit, True),
     "tracer leaks": partial(jax.check_tracer_leaks, True),
+    "compile-time evaluation": jax.ensure_compile_time_eval,
     "another mesh": lambda: jax.set_mesh(jax.make_mesh((2,), ("other",))),
 }
 

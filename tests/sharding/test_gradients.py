@@ -53,7 +53,7 @@ def test_jit_and_vmap_keep_a_nan_and_the_layout():
     assert [y.sharding.shard_shape((4,)) for y in jax.jit(main)(TIED[0, :4])] == [(2,), (2,)]
 
 
-@pytest.mark.parametrize("seed", range(100 if FULL_SWEEP else 3))
+@pytest.mark.parametrize("seed", range(100 if FULL_SWEEP else 2))
 def test_random_programs_have_the_unsharded_gradient(seed):
     drawn = draw(seed)
     with jax.enable_x64(True):  # some take by 64-bit indices

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src import config as private_config
 
 from workbench.ops.numerics import holds_floats
 from workbench.runtime.transfers import fetched
@@ -28,6 +29,11 @@ def tracing(precision: str) -> Iterator[None]:
         jax.check_tracer_leaks(False),
         jax.transfer_guard("allow"),
         jax.default_matmul_precision(precision),
+        # JAX has no public way to switch these off for one thread.
+        private_config.eager_constant_folding(False),
+        private_config.error_checking_behavior_nan("ignore"),
+        private_config.error_checking_behavior_oob("ignore"),
+        private_config.error_checking_behavior_divide("ignore"),
     ):
         yield
 

@@ -8,10 +8,9 @@ of the whole maximum. The all-reduce then averages equal derivatives, which chan
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from workbench.analysis import uses
 from workbench.ir import Binding, Call, DeviceMesh, GlobalVar, IRModule, PrimFunc, SeqExpr, Var
@@ -35,24 +34,20 @@ class DeviceBackend(JaxBackend):
     shared: SharedExtreme | None = None
     """Set while a binding runs whose result is this device's part of an extreme."""
 
-    def max(self, x: Array, axis: Any = None, **options: Any) -> Array:
-        return self._extreme("max", x, axis, **options)
-
-    def min(self, x: Array, axis: Any = None, **options: Any) -> Array:
-        return self._extreme("min", x, axis, **options)
-
-    def _extreme(self, op_type: str, x: Array, axis: Any, **options: Any) -> Array:
-        own = partial(getattr(jnp, op_type), axis=axis, **options)
+    def extreme(self, x: Array, op_type: str, axes: tuple[int, ...]) -> Array:
+        own = partial(super().extreme, op_type=op_type, axes=axes)
         if self.shared is None or self.shared.op_type != op_type or not holds_floats(x):
             return own(x)
-        names, across = axis_names(self.shared.mesh_axes), JaxBackend().extreme_across
+        names = axis_names(self.shared.mesh_axes)
 
         def with_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
             (x,), (dx,) = primals, tangents
-            wins = widened((x == across(own(x, keepdims=True), op_type, names)).astype(x.dtype))
-            weights = wins / jax.lax.psum(wins.sum(axis, keepdims=True), names)
-            total = jax.lax.psum((widened(dx) * weights).sum(axis), names)
-            return (result := extreme(x)), total.astype(x.dtype).reshape(result.shape)
+            result = extreme(x)
+            wins = widened((x == self.extreme_across(result, op_type, names)).astype(x.dtype))
+            weights = wins / jax.lax.psum(wins.sum(axes, keepdims=True), names)
+            return result, jax.lax.psum((widened(dx) * weights).sum(axes, keepdims=True), names).astype(
+                x.dtype
+            )
 
         extreme = jax.custom_jvp(lambda x: own(x))
         extreme.defjvp(with_tangent)
