@@ -6,6 +6,7 @@ import textwrap
 import jax
 import numpy as np
 import pytest
+import tvm_numpy_scalars  # noqa: F401
 
 import workbench as wb
 from workbench.ir.kernel import Buffer

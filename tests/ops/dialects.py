@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
+import tvm_numpy_scalars  # noqa: F401
 from ops.harness import Case, Data, Scalar, Sizes
 from tvm import relax
 from tvm.script import relax as tvm_script

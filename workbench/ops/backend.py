@@ -1,6 +1,7 @@
 """What an operator's implementation may ask of the executor."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,9 +22,6 @@ class Backend(Protocol):
     mesh: DeviceMesh | None
     """Inside a per-device function, the mesh that runs it."""
 
-    is_partitioned: bool
-    """Whether XLA may share the work among the devices of a mesh, with collectives of its own."""
-
     def index_along(self, mesh_axes: Sequence[int]) -> Array:
         """This device's place among those that differ from it only along `mesh_axes`."""
 
@@ -42,6 +40,9 @@ class Backend(Protocol):
         that take part in such rewrites, and those that fill an array, hide their own operands and results.
         A compiler option would not do, because none reaches a function under the user's `jax.jit`.
         """
+
+    def with_64_bits(self) -> AbstractContextManager[object]:
+        """For arithmetic on integers that needs wider types on the way, even if the user's JAX has none."""
 
     def extreme(self, x: Array, op_type: str, axes: tuple[int, ...]) -> Array:
         """The "min" or "max" along `axes`, which are kept. NaN wins, and -0.0 is less than 0.0."""

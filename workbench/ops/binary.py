@@ -104,7 +104,10 @@ def _library(function: str) -> Formula:
 
 def _on_floats(function: str) -> Formula:
     def formula(xp: Backend, *operands: Array) -> Array:
-        return getattr(xp, function)(*(widened(x) if holds_floats(x) else x.astype(float) for x in operands))
+        if holds_floats(operands[0]):
+            return getattr(xp, function)(*map(widened, operands))
+        with xp.with_64_bits():
+            return getattr(xp, function)(*(x.astype(np.float64) for x in operands)).astype(operands[0].dtype)
 
     return formula
 

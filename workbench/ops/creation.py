@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, PrimStructInfo, StructInfo, as_expr
+from workbench.ir import Call, Constant, Expr, PrimStructInfo, StructInfo, as_expr, tensor_of
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except, pointwise
-from workbench.ops.numerics import converted, dtype_or, positions
+from workbench.ops.numerics import as_indices, converted, dtype_or, positions
 from workbench.ops.operands import TensorArg, tensor, unknown_size
 from workbench.ops.parameters import (
     Array,
@@ -31,6 +31,7 @@ from workbench.ops.rules import (
     common_dtype,
     like_input,
     new_axis,
+    require_held,
     require_indices,
     require_listed_sizes,
     shaped_like,
@@ -73,7 +74,16 @@ def _full_result(shape: Sequence[Dim] | None, fill_value: TensorArg, *, dtype: s
     return tensor(shape, dtype or fill_value.dtype)
 
 
-@operator("full", infer=_full_result, factors=pointwise, result_shape="shape")
+def _settle_full(call: Call) -> Call:
+    """A rule sees no data, so a constant is checked here. A value that the run computes is cast."""
+    like, fill_value = call.args
+    if isinstance(fill_value, Constant):
+        dtype = call.attrs["dtype"] or getattr(tensor_of(like.struct_info), "dtype", None)
+        require_held(fill_value.data, dtype, "the fill value")
+    return call
+
+
+@operator("full", infer=_full_result, settle=_settle_full, factors=pointwise, result_shape="shape")
 def full(xp: Backend, shape: ShapeValue, fill_value: Tensor, dtype: MaybeDType = None) -> Array:
     """A tensor whose every element is one value."""
     return xp.broadcast_to(converted(xp, fill_value, dtype_or(dtype, fill_value)), shape)
@@ -84,7 +94,7 @@ def _full_like_result(x: TensorArg, fill_value: TensorArg, *, dtype: str | None)
     return _filled_like_result(x, dtype=dtype)
 
 
-@operator("full_like", infer=_full_like_result, factors=pointwise)
+@operator("full_like", infer=_full_like_result, settle=_settle_full, factors=pointwise)
 def full_like(xp: Backend, x: Tensor, fill_value: Tensor, dtype: MaybeDType = None) -> Array:
     """A tensor with the shape of `x`, whose every element is one value."""
     return xp.broadcast_to(converted(xp, fill_value, dtype_or(dtype, x)), x.shape)
@@ -118,14 +128,19 @@ def _steps(start: Any, end: Any, step: Any) -> Any:
 
 
 def _arange_result(start: Any, end: Any, step: Any, *, dtype: str) -> StructInfo:
-    return tensor([_steps(start, end, step)], dtype)
+    count = _steps(start, end, step)
+    if isinstance(count, int) and count:
+        for position in (0, min(1, count - 1), count - 1):
+            require_held(start + step * position, dtype, f"element {position}")
+    return tensor([count], dtype)
 
 
 @operator("arange", infer=_arange_result, settle=_settle_arange)
 def arange(xp: Backend, start: Prim, end: Prim = None, step: Prim = 1, dtype: MaybeDType = None) -> Array:
     """Evenly spaced values from `start` up to `end`, or from 0 up to a lone argument."""
-    values = start + step * xp.arange(_steps(start, end, step), dtype=np.int64)
-    return xp.opaque(converted(xp, values, dtype_or(dtype, values)))
+    with xp.with_64_bits():
+        values = start + step * xp.arange(_steps(start, end, step), dtype=np.int64)
+        return xp.opaque(converted(xp, values, dtype_or(dtype, values)))
 
 
 def _settle_eye(call: Call) -> Call:
@@ -207,16 +222,18 @@ def one_hot(
     xp: Backend, indices: Tensor, on_value: TypedPrim, off_value: TypedPrim, depth: Int, axis: Int = -1
 ) -> Array:
     """A new axis of size `depth` that holds `on_value` at each index and `off_value` elsewhere."""
-    indices = xp.expand_dims(indices.astype(np.int64), axis)
+    indices = xp.expand_dims(as_indices(xp, indices), axis)
     classes = xp.moveaxis(xp.arange(depth).reshape((1,) * (indices.ndim - 1) + (depth,)), -1, axis)
     return xp.opaque(xp.where(indices == classes, on_value, off_value))
 
 
-def _hamming_result(window_size: Dim, *_: object, dtype: str) -> StructInfo:
+def _hamming_result(window_size: Dim, periodic: Any, alpha: Any, beta: Any, *, dtype: str) -> StructInfo:
     if not is_float(dtype):
         raise WorkbenchError(f"a window has a float dtype, not {dtype}")
     if at_most(window_size, 0):
         raise WorkbenchError(f"the window's size must be positive, not {window_size}")
+    for name, value in {"alpha": alpha, "beta": beta}.items():
+        require_held(value, dtype, f"`{name}`")
     return tensor([window_size], dtype)
 
 

@@ -14,7 +14,7 @@ from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, aligned, labels_except
-from workbench.ops.numerics import along, checked_indices, positions
+from workbench.ops.numerics import along, as_indices, checked_indices, positions
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, MaybeInt, Tensor, TensorOrPrim, Tensors, one_of
 from workbench.ops.rules import (
@@ -61,7 +61,9 @@ def take(
     size = x.shape[axis]
     if mode == "fast" or size == 0:
         return along(x, axis, checked_indices(xp, indices, size))
-    indices = indices.astype(np.int64)
+    if mode == "wrap" and size <= np.iinfo(indices.dtype).max:
+        indices = indices % indices.dtype.type(size)  # while the largest unsigned ones have their values
+    indices = as_indices(xp, indices)
     inside = indices % size if mode == "wrap" else xp.clip(indices, 0, size - 1)
     taken = along(x, axis, inside)
     if mode == "nan":
@@ -160,7 +162,7 @@ def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -
     batch = [positions(xp, picks, axis) for axis in range(batch_dims)]
     index = (*batch, *coordinates(xp, indices, data.shape[batch_dims:]))
     # With no coordinates at all, each pick is the whole of what follows the batch.
-    return data[None][(xp.zeros(picks, np.int64), *index)]
+    return data[None][(xp.zeros(picks, int), *index)]
 
 
 def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> StructInfo:

@@ -21,7 +21,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, optional
-from workbench.ops.rules import require_known_dtype
+from workbench.ops.rules import require_held, require_known_dtype
 from workbench.symbolic import (
     Apply,
     Dim,
@@ -115,6 +115,7 @@ def _transform_result(x: TensorArg, *, index_map: IndexMap, pad_value: float | N
         require_known_dtype(x)
     if isinstance(pad_value, float) and x.dtype is not None and not is_float(x.dtype):
         raise WorkbenchError(f"{x.name} is {x.dtype}, so it cannot be padded with {pad_value}")
+    require_held(pad_value or 0, x.dtype, "`pad_value`")
     dims = _new_shape(index_map, x.of_rank(len(index_map.inputs)))
     return tensor(None if x.dims is None else dims, x.dtype, len(dims))
 

@@ -1,5 +1,6 @@
 """Arithmetic that implementations share, written so that NumPy and JAX give one answer."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def constant(xp: Backend, value: float, dtype: np.dtype[Any]) -> Array:
-    """A Python number as a scalar array. Unlike `asarray(value, dtype)`, it wraps rather than raises."""
+    """A Python number as a scalar array. Rules have checked that the dtype holds it."""
     return xp.opaque(np.asarray(value).astype(dtype))
 
 
@@ -62,6 +63,9 @@ def converted(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
     if dtype.kind not in "iu":
         return x.astype(dtype)
     x = widened(x)
+    if dtype == np.uint32 and xp.result_type(int) == np.int32:  # the user's JAX has no int64 to go through
+        low = xp.fmod(xp.where(xp.abs(x) < 2.0**63, x, 0), 2.0**32)
+        return xp.where(low < 0, -(-low).astype(dtype), low.astype(dtype))
     carrier: type[np.int32 | np.int64] = np.int32 if np.can_cast(dtype, np.int32) else np.int64
     lowest = carrier(np.iinfo(carrier).min)
     result = xp.where(xp.abs(x) < -float(lowest), x.astype(carrier), lowest).astype(dtype)
@@ -122,13 +126,24 @@ def positions(xp: Backend, shape: tuple[int, ...], axis: int) -> Array:
     return xp.arange(shape[axis]).reshape([size if at == axis else 1 for at, size in enumerate(shape)])
 
 
+def room_for(xp: Backend, x: Array) -> AbstractContextManager[object]:
+    """64-bit types while integers are worked on. Floats need none, and a gradient could not pass them."""
+    return nullcontext() if holds_floats(x) else xp.with_64_bits()
+
+
+def as_indices(xp: Backend, x: Array) -> Array:
+    """Integers as int64, or as int32 where the user's JAX has no 64-bit types. None wraps to a negative."""
+    indices = x.astype(int)
+    return xp.where(indices < 0, np.iinfo(indices.dtype).max, indices) if x.dtype.kind == "u" else indices
+
+
 def checked_indices(xp: Backend, indices: Array, size: int) -> Array:
     """Indices into an axis of `size`, counted from the front. One that is out of range fails the run."""
     message = f"an index is out of range for an axis of size {size}"
     if size == 0 and indices.size:
         raise WorkbenchError(message)  # JAX cannot even trace such a read
     lowest = 0 if indices.dtype.kind == "u" else -size
-    indices = indices.astype(np.int64)
+    indices = as_indices(xp, indices)
     xp.require((indices >= lowest) & (indices < size), message)
     return xp.where(indices < 0, indices + size, indices)
 

@@ -1,6 +1,7 @@
 """Linear quantization: `real = (quantized - zero_point) * scale`."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -101,6 +102,7 @@ def dequantize(
 ) -> Array:
     """`(data - zero_point) * scale`, computed in float32. A float16 result saturates."""
     exact = np.float32 if holds_floats(data) or holds_floats(zero_point) else np.int64
-    steps = data.astype(exact) - _against(data, zero_point, axis, exact)
-    real = steps.astype(np.float32) * _against(data, scale, axis, np.float32)
+    with nullcontext() if exact is np.float32 else xp.with_64_bits():
+        steps = (data.astype(exact) - _against(data, zero_point, axis, exact)).astype(np.float32)
+    real = steps * _against(data, scale, axis, np.float32)
     return real if out_dtype == "float32" else saturated(xp, real, numpy_dtype(out_dtype))

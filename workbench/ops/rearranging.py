@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-import numpy as np
-
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
@@ -63,9 +61,7 @@ def reverse_sequence(
     xp: Backend, data: Tensor, seq_lengths: Tensor, seq_axis: Int = 1, batch_axis: Int = 0
 ) -> Array:
     """Each sequence of a batch with its first `seq_lengths[i]` elements reversed."""
-    lengths = xp.minimum(seq_lengths.astype(np.int64), data.shape[seq_axis])[
-        positions(xp, data.shape, batch_axis)
-    ]
+    lengths = xp.minimum(seq_lengths.astype(int), data.shape[seq_axis])[positions(xp, data.shape, batch_axis)]
     steps = positions(xp, data.shape, seq_axis)
     return xp.take_along_axis(data, xp.where(steps < lengths, lengths - 1 - steps, steps), seq_axis)
 

@@ -11,7 +11,7 @@ from workbench.ir import StructInfo, TensorStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, aligned, labels_except
-from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, widened
+from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Flag, MaybeInt, MaybeInts, ShapeValue, Tensor
 from workbench.ops.rules import if_listed, shaped_like
@@ -58,7 +58,8 @@ def kept_shape(x: Array, axes: Axes) -> tuple[int, ...]:
 def _declare(name: str, summary: str, formula: Formula, reduction: str | None = None) -> None:
     def implementation(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
         axes = all_or(axis, x)
-        result = formula(xp, x, axes).astype(x.dtype)
+        with room_for(xp, x):
+            result = formula(xp, x, axes).astype(x.dtype)
         return result if keepdims else xp.squeeze(result, axes)
 
     implementation.__doc__ = summary

@@ -5,9 +5,9 @@ from itertools import pairwise, zip_longest
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TensorStructInfo
-from workbench.ir.dtypes import is_integer
+from workbench.ir.dtypes import DTYPES, is_integer, require_fits
 from workbench.ops.operands import TensorArg, tensor, unknown_size, unknown_sizes
-from workbench.symbolic import Dim, at_most, maximum, minimum, same_size, simplify
+from workbench.symbolic import Dim, PrimExpr, at_most, maximum, minimum, same_size, simplify
 
 
 def shaped_like(x: TensorArg, dtype: str | None) -> TensorStructInfo:
@@ -17,6 +17,20 @@ def shaped_like(x: TensorArg, dtype: str | None) -> TensorStructInfo:
 
 def like_input(x: TensorArg, *_: object) -> StructInfo:
     return shaped_like(x, x.dtype)
+
+
+def require_held(value: object, dtype: str | None, what: str) -> None:
+    """Refuse a known number that `dtype` would truncate, wrap or overflow. Rounding a float is fine."""
+    if dtype in DTYPES and not isinstance(value, PrimExpr):
+        try:
+            require_fits(value, str(dtype))
+        except WorkbenchError as error:
+            raise WorkbenchError(f"{what}: {error.message}") from None
+
+
+def require_positions_held(size: Dim, dtype: str) -> None:
+    if isinstance(size, int) and size:
+        require_held(size - 1, dtype, "the last position")
 
 
 def if_listed(dims: Sequence[Dim] | None, *operands: TensorArg) -> Sequence[Dim] | None:

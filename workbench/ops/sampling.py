@@ -13,6 +13,7 @@ from workbench.ops.rules import (
     if_listed,
     require_dtype,
     require_indices,
+    require_positions_held,
     require_provably_same_size,
 )
 from workbench.symbolic import same_size
@@ -24,7 +25,7 @@ def _multinomial_result(
     for x in (prob, uniform_sample):
         require_dtype(x, is_float, "of a float dtype")
     require_indices(sample_indices)
-    prob.of_rank(2)
+    require_positions_held(prob.of_rank(2)[1], dtype)
     for column in (uniform_sample, sample_indices):
         if same_size(width := column.of_rank(2)[1], 1) is False:
             raise WorkbenchError(f"dimension 1 of {column.name} must be 1, not {width}")

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias
 
-import numpy as np
-
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
@@ -113,7 +111,7 @@ def scatter_nd(
 ) -> Array:
     """Write each update where `gather_nd` would read, or combine it with what is there."""
     # The extra leading axis gives the picks their shape even if they hold no coordinates.
-    index = [xp.zeros(indices.shape[:-1], np.int64), *coordinates(xp, indices, data.shape)]
+    index = [xp.zeros(indices.shape[:-1], int), *coordinates(xp, indices, data.shape)]
     return _scatter(xp, data[None], index, updates, reduction)[0]
 
 

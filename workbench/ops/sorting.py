@@ -16,7 +16,13 @@ from workbench.ops.numerics import along, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
 from workbench.ops.reductions import all_or, kept_shape, reduced, reduced_factors
-from workbench.ops.rules import if_listed, like_input_along_axis, shaped_like, with_size
+from workbench.ops.rules import (
+    if_listed,
+    like_input_along_axis,
+    require_positions_held,
+    shaped_like,
+    with_size,
+)
 from workbench.symbolic import Dim
 
 Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
@@ -36,7 +42,9 @@ def sort(xp: Backend, x: Tensor, axis: Int = -1, descending: Flag = False) -> Ar
 
 
 def _argsort_result(data: TensorArg, *, axis: int, dtype: str) -> StructInfo:
-    data.axis(axis)
+    axis = data.axis(axis)
+    if data.dims is not None:
+        require_positions_held(data.dims[axis], dtype)
     return shaped_like(data, dtype)
 
 
@@ -52,6 +60,8 @@ def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: st
     dims: Sequence[Dim] | None = data.dims
     if dims is not None:
         size = dims[data.axis(axis)]
+        if ret_type != "values":
+            require_positions_held(size, dtype)
         kept = size if k < 1 else min(k, size) if isinstance(size, int) else k
         dims = if_listed(with_size(dims, axis, kept), data)
     results = {"values": tensor(dims, data.dtype), "indices": tensor(dims, dtype)}
@@ -108,5 +118,7 @@ def bucketize(
     xp: Backend, input_tensor: Tensor, boundaries: Tensor, out_int32: Flag = False, right: Flag = False
 ) -> Array:
     """How many of the sorted boundaries are below each value. With `right`, equal ones count too."""
-    found = xp.searchsorted(widened(boundaries), widened(input_tensor), side="right" if right else "left")
-    return found.astype(np.int32 if out_int32 else np.int64)
+    found = xp.searchsorted(
+        widened(boundaries), widened(input_tensor).ravel(), side="right" if right else "left"
+    )
+    return found.reshape(input_tensor.shape).astype(np.int32 if out_int32 else np.int64)

@@ -1,11 +1,17 @@
 """Operators that combine three values element by element."""
 
+import math
+from typing import Any
+
+import numpy as np
+
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
-from workbench.ops.numerics import constant, holds_floats, limits, widened
+from workbench.ops.numerics import constant, limits, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Prim, Tensor
 from workbench.ops.rules import (
@@ -16,8 +22,10 @@ from workbench.ops.rules import (
     common_rank,
     like_input,
     require_dtype,
+    require_held,
 )
-from workbench.symbolic import same_size
+from workbench.symbolic import PrimExpr, same_size
+from workbench.symbolic.fitting import fits
 
 
 def _where_result(condition: TensorArg, x1: TensorArg, x2: TensorArg) -> StructInfo:
@@ -46,13 +54,28 @@ def ewise_fma(xp: Backend, x1: Tensor, x2: Tensor, x3: Tensor) -> Array:
     return (widened(x1) * widened(x2) + widened(x3)).astype(x1.dtype)
 
 
-def _bound(xp: Backend, value: float, x: Array) -> Array:
-    """A bound in the dtype of `x`. One that an integer dtype cannot hold must not wrap around."""
-    lowest, highest = limits(x.dtype)
-    return constant(xp, value if holds_floats(x) else min(max(value, lowest), highest), x.dtype)
+def held_bound(value: float, dtype: str, *, is_upper: bool) -> float:
+    """A bound that `dtype` can hold. One that lies past all of its values clips none of them."""
+    lowest, highest = (np.asarray(limit).item() for limit in limits(numpy_dtype(dtype)))
+    if not fits(value, dtype) and (value > highest if is_upper else value < lowest):
+        end = highest if is_upper else lowest
+        return math.copysign(math.inf, end) if is_float(dtype) and fits(math.inf, dtype) else end
+    require_held(value, dtype, "the upper bound" if is_upper else "the lower bound")
+    return value
 
 
-@operator("clip", infer=like_input, factors=pointwise)
+def _clip_result(x: TensorArg, low: Any, high: Any) -> StructInfo:
+    for value, is_upper in ((low, False), (high, True)):
+        if x.dtype is not None and not isinstance(value, PrimExpr):
+            held_bound(value, x.dtype, is_upper=is_upper)
+    return like_input(x)
+
+
+@operator("clip", infer=_clip_result, factors=pointwise)
 def clip(xp: Backend, x: Tensor, min: Prim, max: Prim) -> Array:
     """The value, kept between two scalars."""
-    return xp.maximum(xp.minimum(x, _bound(xp, max, x)), _bound(xp, min, x))
+    low, high = (
+        constant(xp, held_bound(value, x.dtype.name, is_upper=is_upper), x.dtype)
+        for value, is_upper in ((min, False), (max, True))
+    )
+    return xp.maximum(xp.minimum(x, high), low)

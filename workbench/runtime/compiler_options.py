@@ -1,6 +1,8 @@
 """What XLA is told with every program, so that it computes what the operators say."""
 
-COMPILER_OPTIONS: dict[str, str | bool] = {
+from typing import Any
+
+COMPILER_OPTIONS: dict[str, Any] = {
     # XLA would skip the rounding between two bfloat16 operators.
     "xla_allow_excess_precision": False,
     # XLA would take subnormal numbers for zero on the CPU. That of JAX 0.10 does so whatever it is told.

@@ -1,6 +1,7 @@
 """The `xp` of code that JAX traces."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -23,8 +24,8 @@ _REWRITTEN = frozenset(("abs", "fabs", "sqrt", "power", "exp", "exp2", "log", "l
 class JaxBackend:
     lax: Any = jax.lax
 
-    def __init__(self, mesh: DeviceMesh | None = None, *, is_partitioned: bool = False) -> None:
-        self.mesh, self.is_partitioned = mesh, is_partitioned
+    def __init__(self, mesh: DeviceMesh | None = None) -> None:
+        self.mesh = mesh
         self.requirements: list[tuple[Array, str]] = []
         """Traced code cannot raise, so it returns these conditions and the driver checks them."""
 
@@ -51,6 +52,10 @@ class JaxBackend:
     def opaque(self, x: Array) -> Array:
         x = jnp.asarray(x)
         return _hidden(x, jax.lax.full(x.shape, -1, x.dtype)) if holds_floats(x) else x
+
+    def with_64_bits(self) -> AbstractContextManager[object]:
+        scope: AbstractContextManager[object] = jax.enable_x64(True)
+        return scope
 
     def atan2(self, y: Array, x: Array) -> Array:
         # Where LLVM can tell that both are zero, it folds the call to NaN.

@@ -1,22 +1,24 @@
 """The `xp` of the interpreter."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from workbench.errors import WorkbenchError
+from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import DeviceMesh
 from workbench.ops.numerics import holds_floats, widened, with_zero_sign
 from workbench.ops.parameters import Array
 from workbench.sharding.layout import Index, index_along
 
+NUMPY_RANK = 32
+"""An array may have 64 dimensions, but many of NumPy's functions take no more than this."""
 _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 class NumpyBackend:
     lax: Any = None
-    is_partitioned = False
 
     def __init__(self, mesh: DeviceMesh | None = None, position: Index = ()) -> None:
         self.mesh, self.position = mesh, position
@@ -39,6 +41,9 @@ class NumpyBackend:
 
     def opaque(self, x: Array) -> Array:
         return x
+
+    def with_64_bits(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def maximum(self, x: Array, y: Array) -> Array:
         return self._signed(np.maximum(x, y), lambda: np.signbit(x) & np.signbit(y))
@@ -76,7 +81,7 @@ class NumpyBackend:
         if reduction == "update":
             result[tuple(index)] = updates
         else:
-            _COMBINERS[reduction].at(result, tuple(index), updates)
+            combine_at(result, index, updates, reduction)
         if reduction not in ("min", "max"):
             return result
         # Of two signs, the minimum takes True and the maximum False.
@@ -84,3 +89,13 @@ class NumpyBackend:
         return self._signed(
             result, lambda: self.scatter(np.signbit(data), index, np.signbit(updates), of_signs)
         )
+
+
+def combine_at(data: Array, index: Sequence[Array], updates: Array, reduction: str) -> None:
+    """Change `data` in place, by "add", "mul", "min" or "max"."""
+    rank = max(data.ndim, max(map(np.ndim, index), default=0) + data.ndim - len(index))
+    if rank > NUMPY_RANK:  # NumPy would end the process
+        raise UnsupportedError(
+            f"NumPy cannot scatter in more than {NUMPY_RANK} dimensions, and this needs {rank}"
+        )
+    _COMBINERS[reduction].at(data, tuple(index), updates)

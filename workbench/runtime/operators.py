@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from workbench import limits
-from workbench.errors import WorkbenchError
+from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Call, Expr, PrimStructInfo, PrimValue, StructInfo, Tuple, Var, leaves, tensor_of
 from workbench.ir.dtypes import DTYPES, numpy_dtype
-from workbench.ir.relations import sizes_of, substitute_symbols
+from workbench.ir.relations import map_leaves, sizes_of, with_sizes
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
 from workbench.ops.parameters import Operand
+from workbench.runtime.numpy_backend import NUMPY_RANK
 from workbench.runtime.values import Environment, describe, is_tensor
-from workbench.symbolic import literal
+from workbench.symbolic import evaluate, literal, symbols_in
 
 
 def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], env: Environment) -> Any:
@@ -25,7 +26,7 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
         )
     keywords = dict(call.attrs)
     if op.types:
-        results = keywords[op.types.name] = tuple(substitute_symbols(each, env) for each in call.sinfo_args)
+        results = keywords[op.types.name] = tuple(_with_sizes_computed(each, env) for each in call.sinfo_args)
     elif all(_is_static(arg.struct_info) for arg in call.args):
         results = (call.struct_info,)
     else:
@@ -41,7 +42,31 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
             keywords[parameter.name] = value
         else:
             positional.append(value)
-    return op.run(xp, *positional, **keywords)
+    try:
+        return op.run(xp, *positional, **keywords)
+    except (IndexError, RuntimeError, ValueError) as error:
+        types = (*results, *map(describe, values))
+        rank = max((x.ndim for each in types for x in map(tensor_of, leaves(each)) if x), default=0)
+        if isinstance(error, WorkbenchError) or rank < NUMPY_RANK:  # an operator may add an axis as it works
+            raise
+        library = "NumPy" if xp.lax is None else "JAX"
+        raise UnsupportedError(
+            f"{library} cannot compute {op!r} on tensors of rank {rank}. Reshape them to fewer dimensions."
+        ) from error
+
+
+def _with_sizes_computed(struct_info: StructInfo, env: Environment) -> StructInfo:
+    """Each size whose symbols have values becomes a number. Simplifying it would leave choices and casts."""
+
+    def computed(leaf: StructInfo) -> StructInfo:
+        sizes = sizes_of(leaf)
+        if sizes is None or isinstance(leaf, PrimStructInfo) or all(isinstance(size, int) for size in sizes):
+            return leaf
+        return with_sizes(
+            leaf, [evaluate(n, env) if all(s in env for s in symbols_in(n)) else n for n in sizes]
+        )
+
+    return map_leaves(struct_info, computed)
 
 
 def _require_room(result: StructInfo) -> None:

@@ -37,7 +37,7 @@ CASES = [
     ),
     case("one_hot", indices(2, 4, below=3, dtype="int32"), 1, 0, 3, axis=1),
     *(case("hamming_window", 6, periodic, 0.54, 0.46, "float32") for periodic in (True, False)),
-    case("hamming_window", 1, False, 0.54, 0.46, "float64"),
+    case("hamming_window", 1, False, 0.54, 0.46, "float64", reference=lambda: np.hamming(1)),
     case("shape_of", data(2, 4)),
     case("size", data(2, 4)),
     case("shape_to_tensor", sizes(2, 4)),

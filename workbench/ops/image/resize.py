@@ -21,9 +21,10 @@ from workbench.ops.nn.channels import spanning
 from workbench.ops.nn.layouts import layout_of
 from workbench.ops.nn.precision import as_real
 from workbench.ops.nn.windows import SPATIAL_AXES
-from workbench.ops.numerics import dtype_or, from_zero
+from workbench.ops.numerics import dtype_or, from_zero, room_for
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Float, Int, MaybeDType, ShapeValue, Tensor, one_of
+from workbench.ops.rules import require_held
 from workbench.symbolic import Dim, Imm
 
 _SLACK = 1e-5
@@ -101,7 +102,17 @@ class _Resampling:
         return [(index, weight / total) for index, weight in inside]
 
 
-def _result(data: TensorArg, size: Sequence[Dim] | None, *, layout: str, out_dtype: str | None) -> StructInfo:
+def _result(
+    data: TensorArg,
+    size: Sequence[Dim] | None,
+    *,
+    layout: str,
+    coordinate_transformation_mode: str,
+    extrapolation_value: float,
+    out_dtype: str | None,
+) -> StructInfo:
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        require_held(extrapolation_value, out_dtype or data.dtype, "`extrapolation_value`")
     stored = image_layout(layout)
     batch, channels, *sizes = stored.sizes(data)
     if size is None or len(size) != len(sizes):
@@ -149,21 +160,22 @@ def _declare(rank: int, default_rounding: str) -> Operator:
         resampling = _Resampling(method, mode, rounding, cubic_alpha, cubic_exclude)
         dtype = dtype_or(out_dtype, data)
         interpolates = method != "nearest_neighbor"
-        x = image_layout(layout).unpack(as_real(data) if interpolates else data)
-        # TVM places pixels in float32, and the nearest of two depends on that rounding.
-        real = x.dtype.type if interpolates else np.float32
-        crops = [(float(start), float(end)) for start, end in zip(roi[:rank], roi[rank:], strict=True)]
-        if rank == 3:
-            crops.reverse()  # TVM lists a volume's bounds from the last axis, but an image's from the first
-        outside = np.False_
-        for axis in reversed(range(2, x.ndim)):
-            positions = resampling.positions(x.shape[axis], size[axis - 2], crops[axis - 2], real)
-            if mode == "tf_crop_and_resize":
-                outside = outside | spanning(
-                    (positions < 0) | (positions > x.shape[axis] - 1), [axis], x.ndim
-                )
-            x = resampling.read(xp, x, axis, positions)
-        x = as_pixels(xp, x, dtype) if interpolates else x.astype(dtype)
+        with room_for(xp, data):
+            x = image_layout(layout).unpack(as_real(data) if interpolates else data)
+            # TVM places pixels in float32, and the nearest of two depends on that rounding.
+            real = x.dtype.type if interpolates else np.float32
+            crops = [(float(start), float(end)) for start, end in zip(roi[:rank], roi[rank:], strict=True)]
+            if rank == 3:
+                crops.reverse()  # TVM lists a volume's bounds from the last axis, unlike an image's
+            outside = np.False_
+            for axis in reversed(range(2, x.ndim)):
+                positions = resampling.positions(x.shape[axis], size[axis - 2], crops[axis - 2], real)
+                if mode == "tf_crop_and_resize":
+                    outside = outside | spanning(
+                        (positions < 0) | (positions > x.shape[axis] - 1), [axis], x.ndim
+                    )
+                x = resampling.read(xp, x, axis, positions)
+            x = as_pixels(xp, x, dtype) if interpolates else x.astype(dtype)
         if outside.any():
             x = xp.where(outside, np.array(extrapolation_value).astype(dtype), x)
         return image_layout(layout).pack(xp, x)

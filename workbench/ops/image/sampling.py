@@ -21,7 +21,7 @@ from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linea
 from workbench.ops.image.parameters import IMAGE_LAYOUT, image_layout, image_size
 from workbench.ops.nn.layouts import unblocked
 from workbench.ops.nn.precision import as_real, require_floats
-from workbench.ops.numerics import from_zero
+from workbench.ops.numerics import from_zero, room_for
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, ShapeValue, Tensor, one_of
 from workbench.symbolic import Dim, same_size
@@ -104,7 +104,7 @@ def _pixels_at(xp: Backend, image: Array, places: Sequence[Array]) -> Array:
         xp.logical_and, ((at >= 0) & (at < size) for at, size in zip(places, image.shape[1:-1], strict=True))
     )
     batch = np.arange(image.shape[0]).reshape(image.shape[0], *(1 for _ in places))
-    found = image[batch, *(xp.where(inside, at, 0).astype(np.int64) for at in places)]
+    found = image[batch, *(xp.where(inside, at, 0).astype(int) for at in places)]
     return xp.where(inside[..., None], found, xp.zeros((), image.dtype))
 
 
@@ -146,9 +146,10 @@ def grid_sample(
     if method == "nearest":
         sampled = _pixels_at(xp, image, [place for [(place, _)] in taps])
     else:
-        image, total = as_real(image), 0
-        for corner in itertools.product(*taps):
-            places, weights = zip(*corner, strict=True)
-            total = total + _pixels_at(xp, image, places) * reduce(xp.multiply, weights)[..., None]
-        sampled = as_pixels(xp, from_zero(xp, total), data.dtype)
+        with room_for(xp, data):
+            image, total = as_real(image), 0
+            for corner in itertools.product(*taps):
+                places, weights = zip(*corner, strict=True)
+                total = total + _pixels_at(xp, image, places) * reduce(xp.multiply, weights)[..., None]
+            sampled = as_pixels(xp, from_zero(xp, total), data.dtype)
     return stored.pack(xp, xp.moveaxis(sampled, -1, 1))

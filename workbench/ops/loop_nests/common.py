@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from workbench.ir import Op
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.declaration import Operator, Rule
 from workbench.ops.te import Tensor
-from workbench.symbolic import Dim, PrimExpr, literal, product, same_size
+from workbench.symbolic import Dim, PrimExpr, product, same_size
 
 Index: TypeAlias = Sequence[Dim]
 Formula: TypeAlias = Callable[[Index], Any]
@@ -51,11 +49,6 @@ def wide(x: PrimExpr) -> PrimExpr:
     if x.dtype == "bool":
         return x.astype("int32")
     return x.astype("float32") if is_float(x.dtype) and numpy_dtype(x.dtype).itemsize < 4 else x
-
-
-def number(value: float, dtype: str) -> PrimExpr:
-    """A literal. One that an integer dtype cannot hold is truncated, and wraps."""
-    return literal(value if is_float(dtype) else np.asarray(value).astype(numpy_dtype(dtype)), dtype)
 
 
 def size_as(size: Dim, dtype: str) -> PrimExpr:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from workbench.ir.dtypes import is_float
+from workbench.ir.dtypes import BITS, is_float
 from workbench.ir.scalars import kernel_scalar
-from workbench.ops.loop_nests.common import Index, fill, loop_nest, number, without
+from workbench.ops.loop_nests.common import Index, fill, loop_nest, without
 from workbench.ops.te import Tensor
 from workbench.symbolic import Dim, Imm, PrimExpr, literal, select
 
@@ -25,8 +25,10 @@ def _full(_: object, fill_value: Tensor, *, out: Tensor) -> Tensor:
 
 
 @loop_nest("arange")
-def _arange(start: PrimExpr, end: PrimExpr, step: PrimExpr, *, out: Tensor) -> Tensor:
+def _arange(start: PrimExpr, end: PrimExpr, step: PrimExpr, *, out: Tensor) -> Tensor | None:
     dtype = "float64" if is_float(start.dtype) or is_float(step.dtype) else "int64"
+    if BITS[out.dtype] < 32 and not all(isinstance(x, Imm) for x in (start, end, step)):
+        return None  # only the operator checks that the values fit
     first, stride = (
         literal(x.value, dtype) if isinstance(x, Imm) else x.astype(dtype) for x in (start, step)
     )
@@ -55,10 +57,8 @@ def _triu(x: Tensor, k: Dim) -> Tensor:
 
 @loop_nest("one_hot")
 def _one_hot(indices: Tensor, on_value: PrimExpr, off_value: PrimExpr, *, axis: int, out: Tensor) -> Tensor:
-    on, off = (number(x.value, x.dtype) if isinstance(x, Imm) else x for x in (on_value, off_value))
-
     def element(at: Index) -> PrimExpr:
         chosen = indices[without(at, [axis % out.ndim])].astype("int64")
-        return select(chosen == at[axis], on, off)
+        return select(chosen == at[axis], on_value, off_value)
 
     return fill(out, "T_one_hot", element)

@@ -8,9 +8,10 @@ from typing import Any
 
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops import te
-from workbench.ops.loop_nests.common import Index, broadcast_index, fill, log_add_exp, loop_nest, number, wide
-from workbench.ops.numerics import limits, whole_from
+from workbench.ops.loop_nests.common import Index, broadcast_index, fill, log_add_exp, loop_nest, wide
+from workbench.ops.numerics import whole_from
 from workbench.ops.te import Tensor
+from workbench.ops.ternary import held_bound
 from workbench.symbolic import Imm, PrimExpr, literal, select
 
 
@@ -193,17 +194,16 @@ declare("where", select)
 declare("ewise_fma", lambda a, b, c: wide(a) * wide(b) + wide(c))
 
 
-def _bound(value: PrimExpr, dtype: str) -> PrimExpr | None:
-    """A bound that an integer dtype cannot hold must not wrap around."""
-    if not isinstance(value, Imm):
-        return value.astype(dtype) if is_float(dtype) or value.dtype == dtype else None
-    lowest, highest = limits(numpy_dtype(dtype))
-    return number(value.value if is_float(dtype) else min(max(value.value, lowest), highest), dtype)
+def _bound(value: PrimExpr, dtype: str, *, is_upper: bool) -> PrimExpr | None:
+    """None for a symbol that an integer dtype may not hold, which only the operator checks."""
+    if isinstance(value, Imm):
+        return literal(held_bound(value.value, dtype, is_upper=is_upper), dtype)
+    return value.astype(dtype) if is_float(dtype) or value.dtype == dtype else None
 
 
 @loop_nest("clip", kernel="tir_clip")
 def _clip(x: Tensor, low: PrimExpr, high: PrimExpr, *, out: Tensor) -> Tensor | None:
-    floor, ceiling = _bound(low, x.dtype), _bound(high, x.dtype)
+    floor, ceiling = _bound(low, x.dtype, is_upper=False), _bound(high, x.dtype, is_upper=True)
     if floor is None or ceiling is None:
         return None
     return fill(out, "T_clip", lambda at: te.max(te.min(_countable(x[at]), ceiling), floor))

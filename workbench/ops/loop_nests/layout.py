@@ -11,14 +11,13 @@ from workbench.ops.loop_nests.common import (
     fill,
     from_front,
     loop_nest,
-    number,
     raveled,
     unraveled,
     without,
 )
 from workbench.ops.rules import larger, with_size
 from workbench.ops.te import Tensor
-from workbench.symbolic import Dim, PrimExpr, product, same_size, simplify
+from workbench.symbolic import Dim, PrimExpr, literal, product, same_size, simplify
 
 
 def _shared_run(left: Sequence[Dim], right: Sequence[Dim]) -> int:
@@ -210,7 +209,7 @@ def _pad(data: Tensor, *, pad_width: Sequence[int], pad_mode: str, pad_value: fl
             ]
         inside = [test for axis in grown for test in (index[axis] >= 0, index[axis] < data.shape[axis])]
         return te.if_then_else(
-            te.all(*inside) if inside else True, data[index], number(pad_value, data.dtype)
+            te.all(*inside) if inside else True, data[index], literal(pad_value, data.dtype)
         )
 
     return fill(out, "T_pad", element)

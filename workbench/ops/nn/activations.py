@@ -14,10 +14,11 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.factors import pointwise, whole_along_axis
 from workbench.ops.nn.channels import per_channel_factors, spanning
+from workbench.ops.nn.precision import working_dtype
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
-from workbench.ops.rules import like_input, require_dtype, require_same_size
+from workbench.ops.rules import like_input, require_dtype, require_held, require_same_size
 
 # The pair that keeps a mean of 0 and a variance of 1 from layer to layer (Klambauer et al., 2017).
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -51,7 +52,12 @@ def relu6(data: Expr) -> Expr:
     return Op.registry["clip"](data, 0, 6)
 
 
-@operator("nn.leakyrelu", infer=_like_float_input, factors=pointwise)
+def _leaky_result(data: TensorArg, *, alpha: float) -> StructInfo:
+    require_held(alpha, working_dtype(data), "`alpha`")
+    return _like_float_input(data)
+
+
+@operator("nn.leakyrelu", infer=_leaky_result, factors=pointwise)
 @_rounded_once
 def leakyrelu(xp: Backend, data: Tensor, alpha: Float = 0.01) -> Array:
     """Each element, multiplied by `alpha` where it is negative."""
@@ -106,6 +112,7 @@ def silu(xp: Backend, data: Tensor) -> Array:
 def _softplus_result(data: TensorArg, *, beta: float) -> StructInfo:
     if beta == 0:
         raise WorkbenchError("the result is divided by `beta`, so it cannot be 0")
+    require_held(beta, working_dtype(data), "`beta`")
     return _like_float_input(data)
 
 

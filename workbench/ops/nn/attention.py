@@ -19,7 +19,7 @@ from workbench.ops.nn.activations import below_peak, softmax
 from workbench.ops.nn.attributes import MaybeCount, float_literal
 from workbench.ops.nn.channels import may_or_may_not_broadcast, require_multiple
 from workbench.ops.nn.precision import as_real, require_floats
-from workbench.ops.numerics import widened
+from workbench.ops.numerics import as_indices, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, one_of, optional
 from workbench.ops.rules import require_dtype, require_same_size
@@ -189,7 +189,7 @@ def _ragged_factors(queries: TensorArg, keys: TensorArg, values: TensorArg, *bou
 
 def _locate(xp: Backend, total: int, starts: Array, longest: Array) -> tuple[Array, Array, Array]:
     """The sequence of each of `total` packed tokens and its place in that, then each sequence's length."""
-    starts = starts.astype(np.int64)
+    starts = as_indices(xp, starts)
     if starts.size == 0:
         raise WorkbenchError("the starts of the sequences must begin with 0, so they cannot be empty")
     lengths = xp.diff(starts)

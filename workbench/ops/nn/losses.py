@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import numpy as np
-
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer
@@ -11,6 +9,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, labels_except
 from workbench.ops.nn.precision import as_real, require_floats
+from workbench.ops.numerics import as_indices
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
 from workbench.ops.rules import common_dtype, require_dtype, require_same_size
@@ -88,7 +87,7 @@ def nll_loss(
     """Minus the log-probability of each target class, weighted by class. A mean is over the weights."""
     require_floats(predictions)
     scores = xp.moveaxis(as_real(predictions), _class_axis(predictions.ndim), -1)
-    classes, targets = scores.shape[-1], targets.astype(np.int64)
+    classes, targets = scores.shape[-1], as_indices(xp, targets)
     if classes == 0 and targets.size:
         raise WorkbenchError("there are no classes for the targets to name")
     counted = targets != ignore_index

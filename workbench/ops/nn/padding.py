@@ -13,6 +13,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.nn.windows import padded
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Float, Ints, Tensor, one_of
+from workbench.ops.rules import require_held
 
 _NUMPY_MODES: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "reflect": "reflect",
@@ -25,7 +26,9 @@ def _pairs(pad_width: Sequence[int]) -> list[tuple[int, int]]:
     return list(zip(pad_width[::2], pad_width[1::2], strict=True))
 
 
-def _result(data: TensorArg, *, pad_width: Sequence[int], pad_mode: str) -> StructInfo:
+def _result(data: TensorArg, *, pad_width: Sequence[int], pad_mode: str, pad_value: float) -> StructInfo:
+    if pad_mode == "constant":
+        require_held(pad_value, data.dtype, "`pad_value`")
     if data.dims is None:
         raise WorkbenchError(f"the rank of {data.name} must be known")
     if len(pad_width) != 2 * data.ndim:

@@ -15,7 +15,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.nn.attributes import or_none, per_axis, per_side
 from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
 from workbench.ops.nn.windows import SPATIAL_AXES, Slide, require_room, slides, tap_views
-from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, widened
+from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Ints, Tensor
 from workbench.ops.rules import if_listed, like_input
@@ -69,7 +69,8 @@ def _average(xp: Backend, total: Array, counts: Sequence[Array], dtype: np.dtype
     count = np.maximum(math.prod(np.ix_(*counts)), 1)
     # An integer sum wraps in its own dtype, as in TVM, but the count may not fit there.
     wide = total.dtype if holds_floats(total) or dtype == np.uint64 else np.int64
-    return quotient(xp, from_zero(xp, total).astype(wide), count.astype(wide)).astype(dtype)
+    with room_for(xp, total):
+        return quotient(xp, from_zero(xp, total).astype(wide), count.astype(wide)).astype(dtype)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,12 +11,18 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ops.backend import Backend
 from workbench.ops.numerics import holds_floats, limits
+from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array
 
 
 def as_real(x: Array) -> Array:
     """`x` in float32 or float64, whichever keeps its values."""
     return x if x.dtype == np.float32 else x.astype(np.float32 if x.dtype.itemsize < 4 else np.float64)
+
+
+def working_dtype(x: TensorArg) -> str:
+    """That in which floats like `x` are computed, or the widest if their dtype is not known."""
+    return "float64" if x.dtype in (None, "float64") else "float32"
 
 
 def require_floats(*operands: Array) -> None:

@@ -75,7 +75,8 @@ def apply(xp: Backend, op: str, operands: Sequence[Array], dtype: str) -> Array:
     if op == "cast":
         return converted(xp, xp.asarray(operands[0]), wanted)
     if op in _MATH and not holds_floats(operands[0]):
-        return converted(xp, _FORMULAS[op](xp, *(x.astype(np.float64) for x in operands)), wanted)
+        with xp.with_64_bits():
+            return converted(xp, _FORMULAS[op](xp, *(x.astype(np.float64) for x in operands)), wanted)
     if op in ARITHMETIC:
         operands = [countable(x) for x in operands]
     if op != "nextafter":

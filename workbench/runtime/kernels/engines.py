@@ -7,10 +7,9 @@ import numpy as np
 
 from workbench.ops.backend import Backend
 from workbench.ops.parameters import Array
+from workbench.runtime.numpy_backend import combine_at
 
 State = TypeVar("State")
-
-_UFUNCS = {"add": np.add, "mul": np.multiply}
 
 
 class Slice(NamedTuple):
@@ -50,9 +49,9 @@ class NumpyEngine:
 
     def combine_at(self, data: Array, indices: Sequence[Array], value: Array, op: str) -> Array:
         value, *indices = np.broadcast_arrays(value, *indices)
-        if op not in _UFUNCS:  # the backend orders 0.0 and -0.0
+        if op in ("min", "max"):  # the backend orders 0.0 and -0.0
             return self.xp.scatter(data, indices, value, op)
-        _UFUNCS[op].at(data, tuple(indices), value)
+        combine_at(data, indices, value, op)
         return data
 
     def count(self, trips: Any, step: Callable[[Any, State], State], state: State) -> State:

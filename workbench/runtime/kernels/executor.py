@@ -80,7 +80,7 @@ class _Executor:
                     shape = (*self._space.widths.values(), *self._shapes[buffer])
                     self.buffers[buffer] = self._xp.zeros(shape, numpy_dtype(buffer.dtype))
                 case Assert():
-                    self._check(self._value(step.condition, mask), mask, f"assertion failed: {step.message}")
+                    self._check(self._value(step.condition, mask), mask, step.message)
                 case Branch():
                     self._branch(step, mask)
                 case Lanes():

@@ -30,11 +30,12 @@ from workbench.ir.kernel import (
 )
 from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
 from workbench.runtime.kernels.arithmetic import apply, constant
-from workbench.runtime.kernels.intervals import Interval, bounds
+from workbench.runtime.kernels.intervals import ALWAYS, Interval, bounds
 from workbench.runtime.kernels.tuple_updates import simplify_tuple_update
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal
 
+_FALSE = literal(False)
 _MAX_PADDED_TRIPS = 1 << 24
 """A loop whose length varies runs to its greatest length under a mask, if that is known to be below this."""
 _MAX_INLINED_NODES = 256
@@ -65,6 +66,7 @@ class _Specializer:
         self._values: dict[Symbol, PrimExpr] = {s: literal(value, s.dtype) for s, value in symbols.items()}
         self._corners: dict[Buffer, Load] = {}
         """For each window, the element of its source at which it starts."""
+        self._window_shapes: dict[Buffer, list[PrimExpr]] = {}
 
     def measure(self, buffer: Buffer) -> None:
         sizes = [self._scalar(size) for size in buffer.shape]
@@ -87,8 +89,11 @@ class _Specializer:
         return tuple(made)
 
     def _statement(self, statement: Stmt) -> Iterator[Stmt]:
+        if not isinstance(statement, Block):
+            yield from self._window_checks(*statement.expressions)
         match statement:
             case Store(target=target, value=value):
+                yield from self._access_checks(target)
                 yield Store(self._load(target), self._scalar(value))
             case Let(var=var, value=value):
                 self._values[var] = yield from self._held(var.name, self._scalar(value))
@@ -96,14 +101,17 @@ class _Specializer:
                 self.measure(buffer)
                 yield statement
             case Assert(condition=condition):
-                yield Assert(self._scalar(condition), statement.message)
+                yield Assert(self._scalar(condition), f"assertion failed: {statement.message}")
             case While(condition=condition):
-                yield While(self._scalar(condition), self.body(statement.body))
+                yield While(
+                    self._scalar(condition), (*self.body(statement.body), *self._window_checks(condition))
+                )
             case IfThenElse(condition=condition):
                 yield from self._branch(self._scalar(condition), statement.then, statement.otherwise)
             case For():
                 yield from self._loop(statement)
             case Block(predicate=PrimExpr() as predicate):
+                yield from self._window_checks(predicate)
                 yield from self._branch(self._scalar(predicate), (replace(statement, predicate=None),))
             case Block():
                 body = simplify_tuple_update(tuple(self._block(statement)), self._kernel_wide)
@@ -150,14 +158,19 @@ class _Specializer:
 
     def _block(self, block: Block) -> Iterator[Stmt]:
         for axis in block.axes:
+            yield from self._window_checks(axis.value)
             value = self._scalar(kernel_scalar(axis.value, axis.var.dtype))
             self._values[axis.var] = yield from self._held(axis.var.name, value)
         yield from self.body(tuple(map(Allocate, block.scratch)))
         for window in block.windows:
             corner = []
             for part in window.source.extents:
-                start = self._scalar(part.start if isinstance(part, Span) else part)
-                corner.append((yield from self._held("start", start)))
+                start = part.start if isinstance(part, Span) else part
+                yield from self._window_checks(start)
+                corner.append((yield from self._held("start", self._scalar(start))))
+            self._window_shapes[window.buffer] = shape = []
+            for size in window.buffer.shape:
+                shape.append((yield from self._held("size", self._scalar(size))))
             self._corners[window.buffer] = Load(window.source.buffer, tuple(corner))
         if block.init:
             at_start = [
@@ -170,12 +183,50 @@ class _Specializer:
         yield from self.body(block.body)
 
     def _load(self, load: Load) -> Load:
-        load = load.with_operands(tuple(map(self._scalar, load.indices)))
+        *_, in_source = self._through_windows(load)
+        return in_source
+
+    def _through_windows(self, load: Load) -> Iterator[Load]:
+        """The same element in the load's own buffer, and then in each that the last is a window of."""
+        yield (load := load.with_operands(tuple(map(self._scalar, load.indices))))
         while (corner := self._corners.get(load.buffer)) is not None:
             offsets: list[Dim] = [*[0] * (len(corner.indices) - len(load.indices)), *load.indices]
             pairs = zip(corner.indices, offsets, strict=True)
-            load = corner.with_operands(tuple(_folded("add", start, offset) for start, offset in pairs))
-        return load
+            yield (
+                load := corner.with_operands(tuple(_folded("add", start, offset) for start, offset in pairs))
+            )
+
+    def _window_checks(self, *exprs: PrimExpr, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
+        """That the loads in these expressions stay within their windows, wherever they are needed."""
+        for expr in exprs:
+            if not any(load.buffer in self._corners for load in loads(expr)):
+                continue
+            if isinstance(expr, Apply) and expr.op in (*CHOICES, "and", "or"):
+                yield from self._window_checks(expr.args[0], unless=unless)
+                holds = self._scalar(expr.args[0])
+                fails = _fold(Apply("not", (holds,), "bool"))
+                for side, skip in zip(
+                    expr.args[1:], [holds] if expr.op == "or" else [fails, holds], strict=False
+                ):
+                    yield from self._window_checks(side, unless=Apply("or", (unless, skip), "bool"))
+                continue
+            yield from self._window_checks(*expr.operands, unless=unless)
+            if isinstance(expr, Load):
+                yield from self._access_checks(expr, unless)
+
+    def _access_checks(self, load: Load, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
+        if load.buffer not in self._corners:
+            return
+        *in_windows, _ = self._through_windows(load)
+        for each in in_windows:
+            shape = self._window_shapes[each.buffer]
+            message = (
+                f"`{load}` is out of bounds for the window `{each.buffer.name}`, of shape {tuple(shape)}"
+            )
+            for index, size in zip(each.indices, shape, strict=True):
+                inside = _folded("and", _folded("ge", index, 0), _folded("lt", index, size))
+                if bounds(inside, self.result.ranges) != ALWAYS:
+                    yield Assert(Apply("or", (unless, inside), "bool"), message)
 
     def _scalar(self, expr: PrimExpr) -> PrimExpr:
         if isinstance(expr, Symbol):
