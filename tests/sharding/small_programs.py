@@ -27,6 +27,7 @@ class Small:
     steps: tuple
     fixed: tuple = ()
     """Pairs of a position and the placement that the user gave it."""
+    dtype: str = "float32"
 
     def module(self, made=None, used=None):
         """`made` annotates tensors by position, and `used` the operands of each step, besides `fixed`."""
@@ -44,7 +45,7 @@ class Small:
             I.module_global_infos({"mesh": [self.mesh]})
         with ws.function("main"):
             for number, shape in enumerate(self.shapes):
-                add(R.arg(f"p{number}", R.Tensor(shape, "float32")))
+                add(R.arg(f"p{number}", R.Tensor(shape, self.dtype)))
             for number, (name, *operands) in enumerate(self.steps):
                 placements = used[number] if used else [None] * len(operands)
                 add(
@@ -133,7 +134,7 @@ def draw_small(seed):
                 dim or 0 for dim in dims
             ]  # the plan may skip a replicated sum, which the search never does
         small = replace(small, fixed=((position, wb.Placement(dims)),))
-    return small
+    return replace(small, dtype="float16") if seed % 4 == 0 else small
 
 
 def frontier(plans):

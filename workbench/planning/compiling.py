@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -79,7 +80,7 @@ def _compiled(program: LoweredProgram, platform: str) -> CompiledProgram:
         num_replicas=1,
         num_partitions=len(devices),
         device_assignment=np.array([devices]),
-        env_options_overrides=dict(COMPILER_OPTIONS),
+        env_options_overrides=dict[str, Any](COMPILER_OPTIONS),
     )
     options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
     executable = get_backend(platform).compile_and_load(program.stablehlo, devices, options)

@@ -1,7 +1,7 @@
 """A function's arguments, results and checks, inside the user's `jit`, `grad` or `vmap`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -41,7 +41,8 @@ class ComposedTracer(Tracer):
             for (_, message), binding in zip(self.xp.requirements, self.blame, strict=True)
         ]
         held = jnp.stack([holds for holds, _ in self.xp.requirements])
-        require, meshes = partial(_require, errors), self._devices.meshes
+        require: Callable[..., Any] = partial(_require, errors)
+        meshes = self._devices.meshes
         if len(self._devices.device_lists) != 1:
             jax.debug.callback(require, held)
             return result
