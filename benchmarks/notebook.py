@@ -49,7 +49,14 @@ def rows() -> Iterator[Row]:
 
 
 def _cells_run_again(shell: Any) -> Iterator[Row]:
+    # As the JupyterLab extension sends it.
+    page = [
+        {"id": f"cell-{at}", "type": "code", "hash": text, "source": text} for at, text in enumerate(CELLS)
+    ]
+
     def run(index: int) -> None:
+        request = {"metadata": {"relax-workbench": {"path": "model.ipynb", "cells": page}}}
+        shell.get_parent = lambda: request
         shell.run_cell(CELLS[index], store_history=True, cell_id=f"cell-{index}").raise_error()
 
     def build() -> wb.IRModule:

@@ -1,7 +1,7 @@
-"""Install the project in scratch environments as its users do, and run `workbench lab` and the tour.
+"""Install the project in scratch environments as its users do, and try what they would try first.
 
-It needs a package index, and takes a few minutes a way. `git` installs the last commit, and the others the
-working tree. `binder` needs `python3.12` on PATH, and builds no image.
+It needs a package index, Chromium and `python3.12` on PATH, and takes a few minutes a way. `git` installs the
+last commit, and the others the working tree. `binder` builds no image.
 """
 
 import argparse
@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
 from test_cli import open_front_page  # noqa: E402
+from views.lab import TOUR, jupyterlab  # noqa: E402
 
 
 class Environment:
@@ -31,10 +32,10 @@ class Environment:
 
 
 def from_wheel(scratch: Path) -> Environment:
-    environment = Environment(scratch / "venv")
+    environment = Environment(scratch / "venv", "python3.12")
     environment.pip("wheel", "--no-deps", "--wheel-dir", scratch, ".")
     [wheel] = scratch.glob("*.whl")
-    environment.install(f"{wheel}[notebook]")
+    environment.install(f"{wheel}[notebook]", "notebook>=7")
     return environment
 
 
@@ -54,7 +55,7 @@ def as_binder(scratch: Path) -> Environment:
     assert "python=3.12" in recipe.stderr, recipe.stderr
     assert 'pip install --no-cache-dir -r "binder/requirements.txt"' in recipe.stdout, recipe.stdout
     environment = Environment(scratch / "venv", "python3.12")
-    environment.install("--requirement", "binder/requirements.txt")
+    environment.install("--requirement", "binder/requirements.txt", "jupyterlab==4.4.9")  # as in its image
     return environment
 
 
@@ -74,6 +75,22 @@ def run_lab_and_tour(environment: Environment, scratch: Path) -> None:
     assert "data:image/svg+xml" in json.dumps(cells["graph"]["outputs"]), "the graph was not drawn"
 
 
+def move_a_cell(environment: Environment, app: str) -> None:
+    """Only with the extension does the tour's number follow the order of its cells."""
+    with jupyterlab(environment.bin / "python", app) as lab, lab.open(TOUR) as notebook:
+        notebook.run_all()
+        notebook.move_down(next(at for at, source in enumerate(notebook.code()) if "h = h + h" in source))
+        assert notebook.evaluate("wb.interpret(tiny.module)['main'](np.float32(3)).item()") == 18
+        assert notebook.page_errors == [], notebook.page_errors
+
+
+def run_distilgpt2(environment: Environment, scratch: Path) -> None:
+    variables = {**os.environ, "PATH": str(environment.bin)}
+    subprocess.run(
+        ["jupyter", "execute", "distilgpt2.ipynb"], cwd=scratch / "copies", env=variables, check=True
+    )
+
+
 WAYS = {"wheel": from_wheel, "git": from_git, "binder": as_binder}
 
 
@@ -83,8 +100,15 @@ def main() -> None:
     only = parser.parse_args().only
     for way in [only] if only else WAYS:
         with tempfile.TemporaryDirectory() as scratch:
-            run_lab_and_tour(WAYS[way](Path(scratch)), Path(scratch))
-        print(f"{way}: `workbench lab` and the tour ran", flush=True)
+            environment = WAYS[way](Path(scratch))
+            run_lab_and_tour(environment, Path(scratch))
+            move_a_cell(environment, "jupyterlab")
+            if way == "wheel":
+                move_a_cell(environment, "notebook")
+                run_distilgpt2(environment, Path(scratch))
+            versions = "import sys, jax; print('Python', sys.version.split()[0], 'and JAX', jax.__version__)"
+            print(f"{way}: all ran, on", end=" ", flush=True)
+            subprocess.run([environment.bin / "python", "-c", versions], check=True)
 
 
 if __name__ == "__main__":

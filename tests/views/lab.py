@@ -52,22 +52,23 @@ _KERNEL = f"{_PANEL}.sessionContext.session.kernel"
 
 
 @contextmanager
-def jupyterlab():
+def jupyterlab(python=sys.executable, app="jupyterlab"):
+    """With `app="notebook"` it is Notebook 7, if the environment of `python` has that."""
     executable = next(filter(None, map(shutil.which, _BROWSERS)), None)
     if executable is None:
         raise RuntimeError(f"driving JupyterLab needs one of {', '.join(_BROWSERS)} on PATH")
     expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
-        _server(Path(home)) as (root, url, token),
+        _server(Path(home), python, app) as (root, url, token),
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=executable) as browser,
     ):
-        yield Lab(browser, root, url, token)
+        yield Lab(browser, root, url, token, app)
 
 
 @contextmanager
-def _server(home):
+def _server(home, python, app):
     folders = {name: home / name.lower() for name in _FOLDERS}
     for plugin, settings in _SETTINGS.items():
         path = folders["JUPYTERLAB_SETTINGS_DIR"] / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
@@ -77,7 +78,7 @@ def _server(home):
     root.mkdir()
     environment = {**os.environ, **{name: str(path) for name, path in folders.items()}}
     environment |= {"JUPYTER_TOKEN": token, "JAX_PLATFORMS": "cpu"}
-    command = [sys.executable, "-m", "jupyterlab", *_OPTIONS]
+    command = [python, "-m", app, *_OPTIONS]
     with (
         log.open("w") as output,
         subprocess.Popen(command, cwd=root, env=environment, stdout=output, stderr=output) as server,
@@ -104,7 +105,8 @@ def _port_of(server, runtime, log):
 
 
 class Lab:
-    def __init__(self, browser, root, url, token):
+    def __init__(self, browser, root, url, token, app):
+        self._app = app
         self._browser, self._root, self._url, self._token = browser, root, url, token
 
     @contextmanager
@@ -121,7 +123,8 @@ class Lab:
         viewport = {"width": width, "height": height}
         with self._browser.new_context(viewport=viewport, device_scale_factor=scale) as context:
             notebook = Notebook(context.new_page(), path)
-            notebook.load(f"{self._url}/lab/workspaces/{name}/tree/{path.name}?token={self._token}")
+            route = "notebooks" if self._app == "notebook" else f"lab/workspaces/{name}/tree"
+            notebook.load(f"{self._url}/{route}/{path.name}?token={self._token}")
             try:
                 yield notebook
             finally:

@@ -48,9 +48,9 @@ def test_the_tour(lab):
     with lab.open(TOUR) as notebook:
         page = notebook.page
         notebook.run_all()
-        views = module, mesh, diff = [
-            page.get_by_test_id(f"{kind}-view").first for kind in ("workspace", "mesh", "diff")
-        ]
+        module = notebook.cell(notebook.sources().index("ws")).get_by_test_id("workspace-view")
+        mesh, diff = (page.get_by_test_id(f"{kind}-view").first for kind in ("mesh", "diff"))
+        views = module, mesh, diff
         expect(module).to_contain_text("hidden = R.nn.relu(", use_inner_text=True)
         expect(mesh).to_contain_text("[:, 128:256]")
         expect(diff.locator("mark").get_by_text('"S[0], S[1]"').first).to_be_visible()

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from workbench.builder.workspace.cells import StaleCell, stale_cell
@@ -26,7 +27,7 @@ class Stale(NamedTuple):
     cell_id: str | None
 
 
-@dataclass(slots=True)
+@dataclass
 class Outcome:
     log: list[Block]
     review: Review | None
@@ -36,8 +37,12 @@ class Outcome:
     terms: dict[Block, Terms]
     stale: list[Stale]
 
+    @cached_property
+    def _in_effect_order(self) -> list[Block]:
+        return in_effect_order(self.blocks)
+
     def replay(self, replay: Replay, blocks: Sequence[Block] | None = None) -> None:
-        replay.advance_to(in_effect_order(self.blocks if blocks is None else blocks), self.terms)
+        replay.advance_to(self._in_effect_order if blocks is None else in_effect_order(blocks), self.terms)
 
     def blocks_above(self, cell_id: str | None) -> list[Block]:
         review = self.review
@@ -77,7 +82,7 @@ def complete(outcome: Outcome, replay: Replay) -> None:
     if review:
         review.check_readings()
     terms = review.terms(outcome.log) if review else {}
-    for block in outcome.blocks:
+    for block in (each for each in outcome.blocks if each.readings):
         own = terms.get(block, NO_TERMS)
         if block.is_new:  # a size that it changes itself, as by extending a callee, is not held against it
             kept = (
@@ -86,10 +91,11 @@ def complete(outcome: Outcome, replay: Replay) -> None:
                 if isinstance(each, BlocksRead) or not each.change(own.followed)
             )
             block.readings, block.is_new = list(kept), False
-        if block.readings and not own.objection and (change := first_change(block.readings, own.followed)):
+        if not own.objection and (change := first_change(block.readings, own.followed)):
             terms[block] = own._replace(objection=(change.message, change.location))
-    outcome.terms = terms
-    outcome.replay(replay)
+    if terms != outcome.terms:
+        outcome.terms = terms
+        outcome.replay(replay)
     outcome.stale = _stale_cells(outcome, replay)
 
 

@@ -51,11 +51,16 @@ class Replay:
         self.terms = NO_TERMS
         """Of the block that is being recorded or replayed."""
         self._frames = Frames(self.draft)
+        self._reached: tuple[Sequence[Block], Mapping[Block, Terms]] | None = None
         self._last_whole: tuple[int, Mark] | None = None
         """While the draft is changing: how many blocks to keep, and their end, should it be interrupted."""
 
     def advance_to(self, blocks: Sequence[Block], terms: Mapping[Block, Terms]) -> None:
+        """Neither argument is ever changed in place, so to be given the same two again costs nothing."""
         self._return_to_last_whole()
+        if self._reached and self._reached[0] is blocks and self._reached[1] is terms:
+            return
+        self._reached = None
         pairs = enumerate(zip(self.applied, blocks, strict=False))
         changed = (
             index
@@ -68,6 +73,7 @@ class Replay:
             self._return_to_last_whole()
         for block in blocks[kept:]:
             self._apply(block, terms.get(block, NO_TERMS))
+        self._reached = blocks, terms
 
     def _return_to_last_whole(self) -> None:
         if self._last_whole:
@@ -85,6 +91,7 @@ class Replay:
             self._return_to_last_whole()
 
     def begin(self, block: Block, terms: Terms) -> Mark:
+        self._reached = None
         self.terms, self.draft.rank = terms, (terms.position, block.cell.rank)
         return self._mark()
 
