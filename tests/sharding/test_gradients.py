@@ -24,7 +24,8 @@ def annotated(result, placement, dtype="float32"):
 
 def gradient(function, *args):
     def loss(*args):
-        results = jax.tree.leaves(function(*args))
+        # The results may be on different meshes.
+        results = jax.device_put(jax.tree.leaves(function(*args)), jax.devices()[0])
         return sum((y * jnp.arange(1, y.size + 1).reshape(y.shape)).sum() for y in results)
 
     return jax.grad(loss)(*args)
