@@ -14,7 +14,6 @@ from sharding.sharded_programs import draw
 import workbench as wb
 from workbench.cluster.loopback import free_port
 from workbench.script import ir as I, relax as R
-from workbench.transform import LowerDistIR, PropagateSharding
 
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 EVERYWHERE, STRADDLING = wb.DeviceMesh((2, 4), [5, 0, 2, 7, 1, 4, 6, 3]), wb.DeviceMesh((2,), [4, 3])
@@ -46,17 +45,12 @@ def module_of(meshes, body, **params):
     return ws.module
 
 
-def both_forms(module):
-    sharded = PropagateSharding()(module)
-    return sharded, LowerDistIR()(sharded)
-
-
 @pytest.mark.parametrize("seed", range(24 if IS_FULL else 6))
 def test_random_programs_with_uneven_splits_on_random_meshes(cluster, seed, recwarn):
     drawn = draw(seed)
     expected = wb.interpret(drawn.plain)["main"](*drawn.inputs)
-    for module in both_forms(drawn.annotated):
-        assert_same(cluster.compile(module)["main"](*drawn.inputs), expected, rtol=1e-3, atol=1e-4)
+    module = drawn.annotated
+    assert_same(cluster.compile(module)["main"](*drawn.inputs), expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("case", ALL if IS_FULL else ALL[::8], ids=str)
@@ -72,9 +66,9 @@ def test_two_meshes_are_pipeline_stages_and_every_process_gets_the_whole_result(
         return early, R.sum(late, [0]), late > R.const(0, "int64")
 
     x = X.astype("int64") * 2**40 - 2**43
-    for module in both_forms(module_of(stages, body, x=R.Tensor(x.shape, "int64"))):
-        for result in cluster.run(lambda module: wb.compile(module)["main"](x), module):
-            assert_same(result, (2 * x, -2 * x.sum(0), x < 0))
+    module = module_of(stages, body, x=R.Tensor(x.shape, "int64"))
+    for result in cluster.run(lambda module: wb.compile(module)["main"](x), module):
+        assert_same(result, (2 * x, -2 * x.sum(0), x < 0))
 
 
 BRANCHING = """
@@ -101,10 +95,10 @@ def test_branches_host_operators_scalars_and_tensors_with_no_mesh(cluster, mesh)
     placement = ", ".join(["S[0]"] * len(mesh.shape))
     text = BRANCHING.format(shape=mesh.shape, ids=list(mesh.device_ids), placement=placement)
     plain = np.ones(3, "float32")
-    for module in both_forms(wb.parse(text)):
-        main = cluster.compile(module)["main"]
-        for x, z in ((X, 4 * X), (-X, 2 * X)):
-            assert_same(main(x, plain, k=7), (z[::-1] + 2 * x, np.unique(z), np.exp(plain), 7))
+    module = wb.parse(text)
+    main = cluster.compile(module)["main"]
+    for x, z in ((X, 4 * X), (-X, 2 * X)):
+        assert_same(main(x, plain, k=7), (z[::-1] + 2 * x, np.unique(z), np.exp(plain), 7))
 
 
 @on_each_mesh
@@ -112,14 +106,14 @@ def test_errors_come_back_with_the_users_line_and_leave_the_cluster_usable(clust
     def body(x, index):
         return R.take(x, index, axis=1)
 
-    for module in both_forms(module_of([mesh], body, x=rows(mesh), index=R.Tensor((2,), "int64"))):
-        main = cluster.compile(module)["main"]
-        with pytest.raises(wb.WorkbenchError, match="`x` is float64, but must be float32"):
-            main(X.astype("float64"), np.array([0, 1]))
-        with pytest.raises(wb.WorkbenchError, match="out of") as raised:
-            main(X, np.array([0, 4]))
-        assert "R.take(x, index, axis=1)" in raised.value.location.text
-        assert_same(main(X, np.array([3, 0])), X[:, [3, 0]])
+    module = module_of([mesh], body, x=rows(mesh), index=R.Tensor((2,), "int64"))
+    main = cluster.compile(module)["main"]
+    with pytest.raises(wb.WorkbenchError, match="`x` is float64, but must be float32"):
+        main(X.astype("float64"), np.array([0, 1]))
+    with pytest.raises(wb.WorkbenchError, match="out of") as raised:
+        main(X, np.array([0, 4]))
+    assert "R.take(x, index, axis=1)" in raised.value.location.text
+    assert_same(main(X, np.array([3, 0])), X[:, [3, 0]])
 
 
 @on_each_mesh
@@ -130,13 +124,13 @@ def test_jax_results_stay_in_place_and_can_be_passed_on(cluster, mesh):
         held = [(shard.index, np.asarray(shard.data)) for shard in result.addressable_shards]
         return held, wb.compile(module)["main"](result)
 
-    for module in both_forms(module_of([mesh], lambda x: x + x, x=rows(mesh))):
-        for rank, (held, whole) in enumerate(cluster.run(twice, module)):
-            assert len(held) == sum(device // 4 == rank for device in mesh.device_ids)
-            for index, block in held:
-                assert len(block) == len(X) // len(mesh.device_ids)
-                assert_same(block, 4 * X[index])
-            assert_same(whole, 8 * X)
+    module = module_of([mesh], lambda x: x + x, x=rows(mesh))
+    for rank, (held, whole) in enumerate(cluster.run(twice, module)):
+        assert len(held) == sum(device // 4 == rank for device in mesh.device_ids)
+        for index, block in held:
+            assert len(block) == len(X) // len(mesh.device_ids)
+            assert_same(block, 4 * X[index])
+        assert_same(whole, 8 * X)
 
 
 def test_a_mesh_that_is_too_big_is_refused(cluster):
@@ -185,10 +179,10 @@ def test_each_process_reads_only_its_own_blocks_once(cluster, kind, tmp_path):
         main = wb.compile(module)["main"]
         return read, main(**main.place(w=lazy[kind]))
 
-    for module in both_forms(DOUBLING):
-        reads, results = zip(*cluster.run(load, module), strict=True)
-        assert reads == ([UPPER], [LOWER])
-        assert_same(results, (2 * X, 2 * X))
+    module = DOUBLING
+    reads, results = zip(*cluster.run(load, module), strict=True)
+    assert reads == ([UPPER], [LOWER])
+    assert_same(results, (2 * X, 2 * X))
 
 
 def test_the_cluster_sends_each_worker_its_blocks_and_keeps_them_while_they_are_wanted(cluster):

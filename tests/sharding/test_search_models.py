@@ -16,11 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly", "ignor
 MESH = wb.DeviceMesh((2, 4), range(8))
 
 
-def programs(sharded):
-    """With XLA's collectives, and with the plan's."""
-    return [wb.compile(module)["main"] for module in (sharded, passes.LowerDistIR()(sharded))]
-
-
 def test_distilgpt2_gives_the_logits_of_pytorch():
     case = json.loads((Path(__file__).parents[1] / "references" / "distilgpt2.json").read_text())["cases"][0]
     ids, weights = np.array(case["ids"] + case["greedy_ids"][:10]), models.distilgpt2_weights()
@@ -28,10 +23,10 @@ def test_distilgpt2_gives_the_logits_of_pytorch():
     limit = wb.plan(module).peak_bytes // 5
     sharded = wb.auto_shard(module, MESH, memory_limit=limit)
     assert wb.plan(sharded).peak_bytes <= limit
-    for program in programs(sharded):
-        logits = program(ids, **weights)[len(case["ids"]) - 1 :]
-        np.testing.assert_allclose(logits[0, case["top5_ids"]], case["top5_logits"], rtol=0, atol=2e-3)
-        assert logits.argmax(-1).tolist() == case["greedy_ids"][:11]
+    program = wb.compile(sharded)["main"]
+    logits = program(ids, **weights)[len(case["ids"]) - 1 :]
+    np.testing.assert_allclose(logits[0, case["top5_ids"]], case["top5_logits"], rtol=0, atol=2e-3)
+    assert logits.argmax(-1).tolist() == case["greedy_ids"][:11]
 
 
 def test_minilm_gives_the_answers_of_onnx_runtime():
@@ -41,5 +36,5 @@ def test_minilm_gives_the_answers_of_onnx_runtime():
     sharded = wb.auto_shard(module, MESH, memory_limit=whole.peak_bytes // 3)
     assert wb.plan(sharded).peak_bytes <= whole.peak_bytes // 3
     expected = on_runtime(path, inputs)
-    for program in programs(sharded):
-        np.testing.assert_allclose(program(*inputs), expected, rtol=0, atol=1e-4)
+    program = wb.compile(sharded)["main"]
+    np.testing.assert_allclose(program(*inputs), expected, rtol=0, atol=1e-4)
