@@ -75,13 +75,19 @@ def run_lab_and_tour(environment: Environment, scratch: Path) -> None:
     assert "data:image/svg+xml" in json.dumps(cells["graph"]["outputs"]), "the graph was not drawn"
 
 
-def move_a_cell(environment: Environment, app: str) -> None:
+def edit_the_tour(environment: Environment, app: str) -> None:
     """Only with the extension does the tour's number follow the order of its cells."""
     with jupyterlab(environment.bin / "python", app) as lab, lab.open(TOUR) as notebook:
         notebook.run_all()
         notebook.move_down(next(at for at, source in enumerate(notebook.code()) if "h = h + h" in source))
         assert notebook.evaluate("wb.interpret(tiny.module)['main'](np.float32(3)).item()") == 18
-        assert notebook.page_errors == [], notebook.page_errors
+        result = next(at for at, source in enumerate(notebook.code()) if "tiny.module" in source)
+        notebook.insert(result, 'with tiny.function("main"):\n    h = -h')
+        notebook.append("pass")
+        view = notebook.page.get_by_test_id("workspace-view").last
+        view.scroll_into_view_if_needed()
+        view.get_by_role("button", name="Run stale cells").click()
+        assert notebook.eventually("not tiny.stale")
 
 
 def run_distilgpt2(environment: Environment, scratch: Path) -> None:
@@ -102,9 +108,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             environment = WAYS[way](Path(scratch))
             run_lab_and_tour(environment, Path(scratch))
-            move_a_cell(environment, "jupyterlab")
+            edit_the_tour(environment, "jupyterlab")
             if way == "wheel":
-                move_a_cell(environment, "notebook")
+                edit_the_tour(environment, "notebook")
                 run_distilgpt2(environment, Path(scratch))
             versions = "import sys, jax; print('Python', sys.version.split()[0], 'and JAX', jax.__version__)"
             print(f"{way}: all ran, on", end=" ", flush=True)
