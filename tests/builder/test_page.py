@@ -313,3 +313,29 @@ def test_without_the_page_a_guess_is_told_at_its_cell_and_the_remedy_works(open_
     assert "OrderWarning" in printed and "from the cell that makes the workspace" in printed
     assert page.run_from(0) == ""
     assert_is_fresh(page)
+
+
+def test_a_cell_at_the_end_that_has_not_run_counts_once_the_run_is_over(open_page):
+    page = open_page(SETUP, INPUT, RESULT, "print(ws.stale)")
+    page.insert(4, block("R.func_ret_value(-h)"))
+    assert page.run(3) == "[]\n"
+    assert_refuses(page, 4)
+
+
+def test_a_widgets_callback_can_replace_a_block_by_its_key(open_page):
+    helper = 'def build(op):\n    global y\n    with ws.function("main", key="k"):\n        y = op(h)'
+    page = open_page(SETUP, INPUT, f"{helper}\nbuild(R.sin)", block("R.func_ret_value(y)"))
+    page.evaluate("build(R.cos)")
+    np.testing.assert_allclose(result_of(page)[1], np.cos(argument("x")))
+
+
+def test_a_branch_a_callee_and_a_constant_in_variables_are_replayed(open_page):
+    def defining(op):
+        callee = f'with ws.function("f"):\n    R.func_ret_value({op}(R.arg("t", R.Tensor((4,), "float32"))))'
+        branches = ["    with R.Then():", f"        {op}(h)", "    with R.Else():", "        R.emit(h)"]
+        choice = block("with R.If(R.const(True)) as choice:", *branches)
+        return f'{callee}\nf, two = ws.global_var("f"), R.const(2.0)\n{choice}'
+
+    page = open_page(SETUP, INPUT, defining("R.sin"), block("R.func_ret_value(f(choice.var) * two)"))
+    assert page.run(2, defining("R.cos")) == ""
+    np.testing.assert_allclose(result_of(page)[1], 2 * np.cos(np.cos(argument("x"))), rtol=1e-6)

@@ -45,7 +45,7 @@ class Review:
         self.problems = {each: WorkbenchError(each.problem) for each in self.sources if each.problem}
         self.lookers: set[str] = set()
         """The cells that pass on to a source something that they may have taken from the module."""
-        for cell in {block.cell for block in log if block.cell.slot in self._with_key}:
+        for cell in {block.cell for block in log if block.cell.run and block.cell.slot in self._with_key}:
             if (last := self._with_key[cell.slot][-1]).cell.run is not cell.run:
                 problem = WorkbenchError(f"its block with the key {cell.key!r} has been replaced out of turn")
                 self.problems.setdefault(last, problem)

@@ -261,7 +261,7 @@ class Notebook:
             for listener in list(self.listeners):
                 listener.cell_ended(run, result.success)
         finally:
-            self.run, self.follows_page = None, False
+            self.run, self.follows_page, self._dependencies = None, False, None
 
     def _record(self, run: Run, result: Any) -> None:
         run.has_ended, self._dependencies = True, None

@@ -25,8 +25,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench.builder.frames import Frame
 from workbench.builder.workspace.log import Value
-from workbench.ir import GlobalInfo, Node, Op, Placement, StructInfo
+from workbench.ir import Constant, GlobalInfo, GlobalVar, Node, Op, Placement, StructInfo, Tuple
 from workbench.symbolic import PrimExpr
 
 _MOST_OBJECTS = 20_000
@@ -173,6 +174,9 @@ class _Walk:
         kind = type(held)
         if issubclass(kind, list | tuple | set | frozenset | deque | dict):
             return self._items(held, room)
+        for wrapper, names in _WRAPPED.items():
+            if room > 0 and issubclass(kind, wrapper):
+                return [getattr(held, name) for name in names]
         if room <= 0 or issubclass(kind, Node):
             return self._opaque(held)
         if issubclass(kind, np.ndarray) and not held.dtype.hasobject:
@@ -184,8 +188,6 @@ class _Walk:
             return self._function(held)
         if kind is BuiltinFunctionType and type(held.__self__) is ModuleType:
             return [held.__module__, held.__name__]
-        if kind in _WRAPPED:
-            return [getattr(held, name) for name in _WRAPPED[kind]]
         if issubclass(kind, type):
             own = [(name, each) for name, each in vars(held).items() if name[:2] != "__" or callable(each)]
             return [held.__bases__, *(each for each in own if each[0] != "_abc_impl")]
@@ -240,6 +242,10 @@ _WRAPPED: dict[type, Iterable[str]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget",),
+    Frame: ("var", "output_vars"),
+    Constant: ("data", "struct_info"),
+    GlobalVar: ("name",),
+    Tuple: ("fields",),
 }
 
 
