@@ -540,6 +540,9 @@ def test_any_stale_block_stops_the_module(ws):
         start(ws, (3, 4))
     with pytest.raises(wb.WorkbenchError, match="'weight' is stale"):
         run(ws.module, np.ones((3, 4), "float32"))
+    for cost in (wb.plan, lambda module: wb.auto_shard(module, 2)):
+        with pytest.raises(wb.WorkbenchError, match="'weight' is stale"):
+            cost(ws.module)
 
 
 def test_a_mistake_outside_a_block_fails_on_its_line(ws):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from workbench.analysis import reachable, typed_values
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
-from workbench.ir import Function, IRModule, as_module
+from workbench.ir import UNFINISHED, Function, IRModule, as_module
 from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
@@ -130,7 +130,9 @@ def plan(
     The module may be at any stage. `sizes` gives values to its symbols, by name.
     """
     hardware, given = checked_hardware(hardware), as_module(mod)
-    params = relax_function(given, function).params
+    params = (planned := relax_function(given, function)).params
+    if UNFINISHED in planned.attrs:
+        raise WorkbenchError(f"`{function}` cannot be planned, because {planned.attrs[UNFINISHED]}.")
     values = _checked_sizes(given, function, {} if sizes is None else sizes)
     in_signature = {symbol.name for param in params for symbol in defined_symbols(param.struct_info)}
     fixed: dict[str | Symbol, int] = {name: value for name, value in values.items() if name in in_signature}
