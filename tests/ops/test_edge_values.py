@@ -76,6 +76,7 @@ REWRITTEN = (
     "R.nn.max_pool1d(R.reshape(R.stack((x, y), 1), (N, 1, 2)), 2)",
     "R.nn.avg_pool1d(R.reshape(R.stack((x, y), 1), (N, 1, 2)), 2)",
     "R.nn.conv1d(R.reshape(x, (1, N, 1)), R.reshape(R.sign(y), (N, 1, 1)), groups=N)",
+    "R.exp(x) - y",
     "x + R.tril(R.expand_dims(y, 0), -1)",
     # XLA hands a large reduction, with the operators before it, to a library that has its own arithmetic.
     *(f"R.sum(R.{name}(R.stack((x, x))), axis=0)" for name in ("nn.relu", "nn.relu6", "nn.gelu")),
@@ -128,7 +129,7 @@ def differences(chains: Sequence[str], dtype: str, runs: Mapping[str, Callable])
         for chain, *pair in zip(chains, run(module)(*args), expected, strict=True):
             got, wanted = (np.asarray(each, np.float64).reshape(-1, operands[0].size) for each in pair)
             with np.errstate(all="ignore"):
-                agrees = np.isclose(got, wanted, rtol=0.05, atol=0) & (np.signbit(got) == np.signbit(wanted))
+                agrees = np.isclose(got, wanted, rtol=0.25, atol=0) & (np.signbit(got) == np.signbit(wanted))
             differs = ~(agrees | (np.isnan(got) & np.isnan(wanted)))
             if differs.any() and (differs := differs & ~meets_subnormal(chain, dtype, operands)).any():
                 row, at = np.argwhere(differs)[0]

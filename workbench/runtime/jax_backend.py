@@ -17,8 +17,8 @@ from workbench.ops.parameters import Array
 
 _COMBINERS = {"update": "set", "add": "add", "mul": "multiply", "min": "min", "max": "max"}
 _FILLING = frozenset(("zeros", "ones", "full", "zeros_like", "ones_like", "full_like"))
-_REWRITTEN = frozenset(("abs", "fabs", "sqrt", "power", "exp", "exp2", "log", "log2", "log10"))
-"""XLA merges these with their neighbours, as in `sqrt(x * x)`, `exp(x) * exp(y)` and `abs(x) >= 0`."""
+_REWRITTEN = frozenset(("abs", "fabs", "sqrt", "power", "log", "log2", "log10"))
+"""XLA merges these with their neighbours, as in `sqrt(x * x)`, `log(exp(x))` and `abs(x) >= 0`."""
 
 
 class JaxBackend:
@@ -43,6 +43,9 @@ class JaxBackend:
         function = getattr(jnp, name)
         if name in _FILLING:
             return lambda *args, **keywords: self.opaque(function(*args, **keywords))
+        if name in ("exp", "exp2"):
+            # These end in a product, which stays finite if it is fused with a sum. A choice parts the two.
+            return lambda x: self.opaque(jnp.where(jnp.isnan(x), x, function(x)))
         if name in _REWRITTEN:
             return lambda x, *others: self.opaque(function(self.opaque(x), *others))
         if name in ("maximum", "minimum", "clip"):  # fused into a reduction on the CPU, they would drop NaN
