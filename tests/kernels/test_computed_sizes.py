@@ -9,6 +9,8 @@ from workbench import transform as passes
 
 SIZES = {
     "n - 1": lambda n: n - 1,
+    'T.Cast("int64", T.ceil(T.Cast("float32", n) / T.float32(4)))': lambda n: -(-n // 4),
+    "(n >> 1) + (n & 1)": lambda n: (n >> 1) + (n & 1),
     "T.min(n, 3)": lambda n: min(n, 3),
     "T.max(n - 4, 1)": lambda n: max(n - 4, 1),
     "(n + 1) // 2 + n % 2": lambda n: (n + 1) // 2 + n % 2,

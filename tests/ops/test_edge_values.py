@@ -181,9 +181,9 @@ def test_the_same_in_other_dtypes(dtype):
 
 @pytest.mark.parametrize("dtype", sample(["float32", "float16", "bfloat16"], 1, "jit"))
 def test_the_same_inside_the_users_jit(dtype):
-    chains = [chain for chain in REWRITTEN if "R.const" not in chain]
+    chains = ["x + R.const(0, D)", *sample(REWRITTEN, 6, "jit")]
     runs = {name: lambda module, name=name: jax.jit(RUNS[name](module)) for name in ("operators", "kernels")}
-    assert not differences(sample(chains, 6, "jit"), dtype, runs)
+    assert not differences(chains, dtype, runs)
 
 
 @pytest.mark.parametrize("seed", range(20 if FULL_SWEEP else 1))
@@ -191,6 +191,12 @@ def test_random_chains(seed):
     random = seeded(f"chains {seed}")
     chains = [random_chain(random, 2) for _ in range(50 if FULL_SWEEP else 8)]
     assert not differences([chain for chain in chains if not may_fuse(chain)], "float32", RUNS)
+
+
+def test_the_users_own_constants_are_hidden_too():
+    main = RUNS["operators"](module_of(["x + y"], "float32", 1))
+    (total,) = jax.jit(lambda x: main(x, jax.numpy.zeros(1), x))(np.float32([-0.0]))
+    assert not np.signbit(total).any()
 
 
 def run_all(call: str, **arrays: np.ndarray) -> list[np.ndarray]:

@@ -27,7 +27,7 @@ from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
 from workbench.runtime.sources import Source, as_sources
-from workbench.runtime.tracer import as_stated
+from workbench.runtime.tracer import as_stated, like_an_argument
 from workbench.runtime.transfers import fetched
 from workbench.runtime.values import Environment, map_tensors, matched
 from workbench.runtime.whole import WholeFunction
@@ -157,6 +157,7 @@ class CompiledFunction(Runnable):
 
     def _trace(self, args: Sequence[Any]) -> tuple[Any, ComposedTracer]:
         tracer = ComposedTracer(self._driver.module, self._driver.devices, {})
+        args = map_tensors(tuple(args), like_an_argument)
         return map_tensors(tracer.function(self._closure.name)(*args), jax.numpy.asarray), tracer
 
     def _run_in_users_trace(self, args: Sequence[Any]) -> Any:

@@ -23,6 +23,7 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ops import Operator
+from workbench.ops.numerics import holds_floats
 from workbench.ops.per_device import Launch, call_per_device, send
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
@@ -33,6 +34,11 @@ from workbench.runtime.shard_map import PaddedBlocks, shard_map
 from workbench.runtime.structure import Structure
 from workbench.runtime.ties import DeviceBackend, SharedExtreme, shared_extremes
 from workbench.runtime.values import Environment, contents, map_tensors, map_typed
+
+
+def like_an_argument(array: Any) -> Any:
+    """In the user's program a float may be a constant, and XLA would then drop `+ 0.0` and regroup sums."""
+    return jax.lax.optimization_barrier(array) if holds_floats(array) else array
 
 
 class Tracer(Machine):
@@ -52,7 +58,7 @@ class Tracer(Machine):
         return type(self)(self.module, self._devices, self._constants)
 
     def constant(self, constant: Constant) -> Any:
-        return self._constants.get(constant, constant.data)
+        return self._constants[constant] if constant in self._constants else like_an_argument(constant.data)
 
     def to_host(self, value: Any) -> Any:
         raise UnsupportedError(

@@ -323,6 +323,9 @@ SCALAR_OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "or": lambda left, right: left or right,
     "not": operator.not_,
     "cast": lambda value: value,
+    **{name: getattr(math, name) for name in ("ceil", "floor", "trunc")},
+    **{f"bitwise_{name}": getattr(operator, f"__{name}__") for name in ("and", "or", "xor")},
+    "shift_right": operator.rshift,
 }
 
 
