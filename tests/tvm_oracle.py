@@ -3,6 +3,7 @@
 import re
 
 import tvm
+import tvm_numpy_scalars  # noqa: F401
 
 import workbench as wb
 
