@@ -75,3 +75,52 @@ class Module:
         return R.sum(R.dist.redistribute(x * x, "mesh[1]", "S[1]"))
 """)
     np.testing.assert_array_equal(jax.grad(wb.compile(module)["main"])(TIED), 2 * TIED)
+
+
+# Each adds up the rows of `x` on the way back to `w`. The last two have a step between the sum and `w`.
+SUMS_OF_ROWS = [
+    "R.matmul(x, w)",
+    "x * w",
+    "R.nn.conv1d(R.reshape(x, (4, 1, 1)), R.reshape(w, (1, 1, 1)))",
+    "x * R.max(R.abs(w))",
+    'x * R.astype(R.astype(w, "float32"), "{dtype}")',
+]
+ROWS = {"float16": [40000, 40000, -40000, -30016], "bfloat16": [256, 1, -256, 0]}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "placement", "as_kernels"),
+    [("float16", "R, R", False), ("bfloat16", "S[0], R", True)],
+)
+def test_the_parts_of_a_narrow_gradient_are_wide(dtype, placement, as_kernels):
+    names = [f"w{at}" for at in range(len(SUMS_OF_ROWS))]
+    params = ", ".join(f'{name}: R.Tensor((1, 1), "{dtype}")' for name in names)
+    results = ", ".join(
+        each.replace("w", name).format(dtype=dtype) for each, name in zip(SUMS_OF_ROWS, names, strict=True)
+    )
+    module = wb.parse(
+        f'@R.function\ndef main(x: R.Tensor((4, 1), "{dtype}"), {params}):\n    return {results}'
+    )
+    module = AnnotateSharding(MESH, {"x": "S[0], R", **dict.fromkeys(names, placement)})(module)
+    main = wb.compile(LegalizeOps()(module) if as_kernels else module)["main"]
+    x, weights = jnp.array(ROWS[dtype], dtype)[:, None], [jnp.full((1, 1), 0.5, dtype)] * len(names)
+    found = jax.jit(jax.grad(lambda ws: sum(y.astype("float32").sum() for y in main(x, *ws))))(weights)
+    assert [(each.dtype, each.item()) for each in found] == [(x.dtype, sum(ROWS[dtype]))] * len(names)
+
+
+def test_a_narrow_product_keeps_its_operands_and_has_every_derivative():
+    main = wb.compile(annotated("R.matmul(x, R.permute_dims(x))", "S[0], R", "float16"))["main"]
+    x = TIED.astype("float16")
+    forward = jax.jit(lambda x: jax.value_and_grad(lambda x: main(x).sum())(x)[0]).lower(x).as_text()
+    assert all(line.count("xf16>") == 2 for line in forward.splitlines() if "dot_general" in line)
+    assert "dot_general" in forward
+
+    def derivatives(f):
+        slope = jax.grad(lambda x: f(x).sum())
+        return jax.jvp(f, [x], [x])[1], jax.vmap(slope)(x[None]), jax.grad(lambda x: slope(x).sum())(x)
+
+    for found, expected in zip(
+        *(jax.jit(derivatives, static_argnums=0)(f) for f in (lambda x: main(x), lambda x: x @ x.T)),
+        strict=True,
+    ):
+        np.testing.assert_array_equal(found, expected)

@@ -18,6 +18,7 @@ from workbench.ops.per_device import Launch
 from workbench.runtime.devices import even_placement, partition_spec, uneven_dims
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.values import map_typed, matched
+from workbench.runtime.wide_gradients import call_with_wide_gradient
 
 PaddedBlocks: TypeAlias = dict[tuple[int, PartitionSpec], tuple[Any, Any]]
 """Each uneven result, by its `id` and its layout, with the array of its padded blocks. A later function that
@@ -80,7 +81,9 @@ def shard_map(
         check_vma=False,
     )
     # Outside `jit`, as under a bare `grad`, JAX would run it op by op.
-    blocks, joined, conditions, rest = jax.jit(mapped)([array for array, *_ in arguments], constants)
+    blocks, joined, conditions, rest = call_with_wide_gradient(
+        jax.jit(mapped), [array for array, *_ in arguments], constants
+    )
     remaining = zip(blocks, joined, block_specs, strict=True)
 
     def to_whole(leaf: StructInfo, stacked: Any) -> Any:
