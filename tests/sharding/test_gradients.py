@@ -1,5 +1,7 @@
 """Under the user's `jit`, `grad` and `vmap`, a sharded function is the unsharded one."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,3 +126,21 @@ def test_a_narrow_product_keeps_its_operands_and_has_every_derivative():
         strict=True,
     ):
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("as_kernels", [False, True])
+def test_padding_does_not_tie_with_infinities(as_kernels):
+    results = "R.max(x), R.min(-x, 1)"
+    plain = wb.parse(f'@R.function\ndef main(x: R.Tensor((3, 7), "float32")):\n    return {results}')
+    plain = LegalizeOps()(plain) if as_kernels else plain
+    batch = np.full((2, 3, 7), -np.inf, "float32")
+    batch[1, 0, :2] = 1
+
+    def total(main, x):
+        return sum(y.sum() for y in main(x))
+
+    found, expected = (
+        jax.jit(jax.vmap(jax.grad(partial(total, wb.compile(module)["main"]))))(batch)
+        for module in (AnnotateSharding(MESH, {"x": "S[0], S[1]"})(plain), plain)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -136,11 +136,13 @@ def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
     return xp.asarray(getattr(xp, op_type)(wide, 0)).astype(stacked.dtype)
 
 
-def _extremes(x: Array) -> Any:
-    """The infinities, if the dtype has them."""
+def filler(x: Array, value: int | str) -> Any:
+    """The number that pads `x`. "lowest" and "highest" are the infinities, if the dtype has them."""
+    if not isinstance(value, str):
+        return value
     if holds_floats(x) and np.isinf(infinities := np.array([-np.inf, np.inf]).astype(x.dtype)).all():
-        return infinities
-    return limits(x.dtype)
+        return infinities[_EXTREMES.index(value)]
+    return limits(x.dtype)[_EXTREMES.index(value)]
 
 
 def _averaged(xp: Backend, total: Array, count: int) -> Array:
@@ -158,11 +160,11 @@ def fill_padding(
     xp: Backend, x: Tensor, size: IntPrim, axis: Int, value: Filler, device_mesh: Mesh, mesh_axes: Ints
 ) -> Array:
     """Put `value` where a device's block lies past the `size` of the whole dimension. Nothing is sent."""
-    if isinstance(value, str):
-        value = _extremes(x)[_EXTREMES.index(value)]
     is_real = xp.arange(x.shape[axis]) + xp.index_along(mesh_axes) * x.shape[axis] < size
     trailing = x.ndim - 1 - axis % x.ndim
-    return xp.where(is_real.reshape(is_real.shape + (1,) * trailing), x, xp.asarray(value, x.dtype))
+    return xp.where(
+        is_real.reshape(is_real.shape + (1,) * trailing), x, xp.asarray(filler(x, value), x.dtype)
+    )
 
 
 @operator("dist.discount_padding", infer=lambda x, *_: x.struct_info)

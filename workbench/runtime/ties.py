@@ -13,19 +13,37 @@ from typing import NamedTuple
 import jax
 
 from workbench.analysis import uses
-from workbench.ir import Binding, Call, DeviceMesh, GlobalVar, IRModule, PrimFunc, SeqExpr, Var
+from workbench.ir import (
+    Binding,
+    Call,
+    DeviceMesh,
+    GlobalVar,
+    IRModule,
+    PrimFunc,
+    PrimValue,
+    SeqExpr,
+    Var,
+    tensor_of,
+)
 from workbench.ir.kernel import Store, loads, statements
 from workbench.ops import Operator
-from workbench.ops.collectives import axis_names, local_slice
+from workbench.ops.collectives import IDENTITIES, axis_names, fill_padding, filler, local_slice
 from workbench.ops.numerics import holds_floats, widened
 from workbench.ops.parameters import Array
 from workbench.runtime.jax_backend import JaxBackend
-from workbench.symbolic import Apply
+from workbench.runtime.values import Environment
+from workbench.symbolic import Apply, Dim, evaluate, product
 
 
 class SharedExtreme(NamedTuple):
     op_type: str
     mesh_axes: tuple[int, ...]
+    size: Dim
+    padded_size: Dim
+    """The product of the reduced dimensions that are split unevenly, without and with their padding."""
+
+    def evaluated(self, env: Environment) -> "SharedExtreme":
+        return self._replace(size=evaluate(self.size, env), padded_size=evaluate(self.padded_size, env))
 
 
 class DeviceBackend(JaxBackend):
@@ -39,12 +57,18 @@ class DeviceBackend(JaxBackend):
         if self.shared is None or self.shared.op_type != op_type or not holds_floats(x):
             return own(x)
         names = axis_names(self.shared.mesh_axes)
+        size, padded_size = int(self.shared.size), int(self.shared.padded_size)
 
         def with_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
             (x,), (dx,) = primals, tangents
             result = extreme(x)
-            wins = widened((x == self.extreme_across(result, op_type, names)).astype(x.dtype))
-            weights = wins / jax.lax.psum(wins.sum(axes, keepdims=True), names)
+            whole = self.extreme_across(result, op_type, names)
+            wins = widened((x == whole).astype(x.dtype))
+            ties = jax.lax.psum(wins.sum(axes, keepdims=True), names)
+            if size != padded_size:  # where the padding ties, so does every element
+                is_filler = whole == filler(x, IDENTITIES[op_type])
+                ties = self.where(is_filler, ties * (size / padded_size), ties)
+            weights = wins / ties
             return result, jax.lax.psum((widened(dx) * weights).sum(axes, keepdims=True), names).astype(
                 x.dtype
             )
@@ -73,11 +97,27 @@ def shared_extremes(module: IRModule, scope: SeqExpr, mesh: DeviceMesh) -> dict[
                     return
             var = user.var
 
+    calls: dict[object, Call] = {
+        each.var: each.value for each in scope.bindings if isinstance(each.value, Call)
+    }
+
+    def sizes(binding: Binding, axes: Sequence[int]) -> tuple[Dim, Dim]:
+        masks = {}
+        for use in uses(binding):
+            call = calls.get(use)
+            while call and call.op is fill_padding:
+                operand, size = call.args
+                block, along = tensor_of(operand.struct_info), call.attrs.mesh_axes
+                if isinstance(size, PrimValue) and block and block.dims and set(along) <= set(axes):
+                    masks[along] = size.value, block.dims[call.attrs.axis] * mesh.count_along(along)
+                call = calls.get(operand)
+        return product(size for size, _ in masks.values()), product(padded for _, padded in masks.values())
+
     found = {}
     for binding in scope.bindings:
         op_type = _extreme_taken(module, binding)
         if op_type and (axes := tuple(dict.fromkeys(reducing_axes(binding.var, op_type)))):
-            found[binding] = SharedExtreme(op_type, axes)
+            found[binding] = SharedExtreme(op_type, axes, *sizes(binding, axes))
     return found
 
 

@@ -160,7 +160,8 @@ class DeviceTracer(Tracer):
         return super().steps(scope)
 
     def execute(self, binding: Binding, env: Environment) -> Task:
-        self.xp.shared = self._extremes.get(binding)
+        shared = self._extremes.get(binding)
+        self.xp.shared = shared.evaluated(env) if shared else None
         return super().execute(binding, env)
 
 
