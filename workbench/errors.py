@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, Self
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_LIBRARY_FOLDER = os.path.dirname(traceback.__file__) + os.sep
 _EXCERPT_WIDTH = 120
 _CALLERS_SHOWN = 4
 
@@ -86,6 +87,7 @@ class WorkbenchError(Exception):
                 linecache.getline(filename, line).strip(),
             )
             for frame, line in reversed(frames)
+            if not _is_library_frame(frame)
         ]
         callers = [caller for caller in callers if str(caller) != str(self.location)][:_CALLERS_SHOWN]
         lines = [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
@@ -105,6 +107,14 @@ class StructuralMismatch(WorkbenchError, AssertionError):
 
 def is_user_frame(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
+
+
+def _is_library_frame(frame: FrameType) -> bool:
+    """Whether it runs Python's standard library."""
+    # Installed packages may lie in the library's folder, and a user's module may have a name of the library.
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_inside = frame.f_code.co_filename.startswith((_LIBRARY_FOLDER, "<frozen "))
+    return is_inside and package in sys.stdlib_module_names
 
 
 def ipython_shell() -> Any:
