@@ -136,6 +136,43 @@ def test_a_kernel_refuses_a_constant_that_an_unwritten_cast_would_change(value, 
         storing(value, dtype)
 
 
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        ("T.int32(2**30) * 4", "int32"),
+        ("4 * T.int32(2**30)", "int32"),
+        ("T.int64(2**61) * 2 * 2", "int64"),
+        ("T.int8(50) + T.int8(50) + T.int8(50)", "int8"),
+        ("T.uint32(0) - 1", "uint32"),
+        ("-T.int32(-(2**31))", "int32"),
+        ("T.int32(1) << 40", "int32"),
+        ("T.float16(60000) * 2", "float16"),
+        ("T.float64(1e308) / 0.1", "float64"),
+    ],
+)
+def test_arithmetic_on_constants_may_not_overflow(value, dtype):
+    with pytest.raises(wb.WorkbenchError, match=rf"(?s)does not fit in {dtype}.*line 7"):
+        storing(value, dtype)
+    with pytest.raises(wb.WorkbenchError, match=f"does not fit in {dtype}"):
+        eval(value)
+
+
+def test_arithmetic_on_constants_that_fits_is_kept():
+    assert run(storing("T.int64(2**30) * 4", "int64")) == 2**32
+    assert run(storing("T.uint32(1) << 31", "uint32")) == 2**31
+    assert run(storing('T.float32("inf") * 2', "float32")) == math.inf
+
+
+def test_an_overflow_that_tvm_prints_is_read_and_printed():
+    large, four = (tvm.tirx.IntImm("int32", each) for each in (2**29 + 1, 4))
+    for expr, wrapped in [
+        (tvm.tirx.Mul(large, large), 2**30 + 1),
+        (tvm.tirx.Mul(tvm.tirx.Add(large, large), four), 8),
+    ]:
+        module = storing(expr.script(), "int32")
+        assert run(wb.parse(module.script())) == run(module) == wrapped
+
+
 def test_a_written_cast_converts_and_a_large_integer_widens_its_neighbour():
     assert run(storing('T.Cast("int8", 300)', "int8")) == np.int32(300).astype("int8")
     assert run(storing("i + 2**40", "int64")) == 2**40

@@ -109,11 +109,28 @@ def test_decorated_source_branches_when_it_runs():
     assert wb.interpret(Module)["main"]().tolist() == [7, 1, 2, 7]
 
 
+def test_a_comparison_of_shapes_that_a_run_decides_is_refused():
+    A, B = (te.placeholder((size, 4)) for size in "nm")
+    for branch in (
+        lambda: 1 if A.shape == (4, 4) else 2,
+        lambda: 1 if A.shape != (4, 4) else 2,
+        lambda: 1 if A.shape == B.shape else 2,
+        lambda: 1 if (4, 4) in [A.shape] else 2,
+        lambda: 1 if A.shape in {(4, 4)} else 2,
+    ):
+        with pytest.raises(wb.WorkbenchError, match="only known when the program runs") as caught:
+            te.compute((), branch)
+        assert caught.value.location.line == branch.__code__.co_firstlineno
+
+
 def test_shapes_still_compare():
     def add(A, B, C):
         n = A.shape[0]
         assert A.shape == B.shape == (n, 4) != C.shape
-        assert {A.shape: "seen"}[B.shape] == "seen"
+        assert A.shape != (4, 5)
+        assert A.shape != (n + 1, 4)
+        assert A.shape == (2 * n - n, np.int64(4))
+        assert C.shape in {(4,)}
         assert B.shape[0] == n != n + 1
         assert n * 2 == n + n
         return te.compute(A.shape, lambda i, j: A[i, j] + (B[i, j] if A.shape == B.shape else C[j]))

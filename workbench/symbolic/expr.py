@@ -28,6 +28,15 @@ _BRANCHED_ON = "Python cannot branch on it"
 _LOOKED_UP = "Python cannot look it up in a set or a dictionary"
 
 
+class ConstantOverflow(WorkbenchError):
+    """A user's arithmetic on constants alone has a result that its dtype cannot hold."""
+
+
+def _overflow(expr: "PrimExpr", user: FrameType) -> ConstantOverflow:
+    message = f"`{expr}` does not fit in {expr.dtype}. Give one of the constants a wider dtype."
+    return ConstantOverflow(message, refusal(message, user).location)
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[["PrimExpr", Any], "PrimExpr"]:
     def method(self: "PrimExpr", other: Any) -> "PrimExpr":
         if not isinstance(other, PrimExpr | Real):
@@ -36,7 +45,11 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[["PrimExpr", An
             if getattr(other, "ndim", None) != 0:  # Python's fallback would make `==` False
                 raise WorkbenchError(f"the scalar `{self}` cannot be combined with an array")
             other = other.item()
-        return combine(name, other, self) if reflected else combine(name, self, other)
+        result = combine(name, other, self) if reflected else combine(name, self, other)
+        # The workbench's own arithmetic on sizes is exact, and is simplified before a kernel holds it.
+        if overflows(result) and (user := asking_user()):
+            raise _overflow(result, user)
+        return result
 
     return method
 
@@ -73,7 +86,9 @@ class PrimExpr:
         return self if dtype == self.dtype else cast(dtype, self)
 
     def __neg__(self) -> "PrimExpr":
-        return self * -1
+        if overflows(result := self * -1) and (user := asking_user()):
+            raise _overflow(result, user)
+        return result
 
     def __eq__(self, other: object) -> Any:
         return _operator("eq")(self, other)
@@ -179,7 +194,7 @@ class Apply(PrimExpr, _Markable):
             raise _unknown(self, _BRANCHED_ON, asking_user())
         left, right = self.args
         if (user := asking_user()) and (in_kernel.get() or _is_formula(self)):
-            if (is_equal := _equal_values(left, right)) is None:
+            if (is_equal := equal_values(left, right)) is None:
                 raise _unknown(self, _BRANCHED_ON, user)
         else:
             is_equal = left.written_form() == right.written_form()
@@ -205,7 +220,7 @@ def _is_formula(expr: PrimExpr) -> bool:
     return expr.only_in_formulas or any(map(_is_formula, expr.operands))
 
 
-def _equal_values(left: PrimExpr, right: PrimExpr) -> bool | None:
+def equal_values(left: PrimExpr, right: PrimExpr) -> bool | None:
     """Whether two scalars are always equal (True), never equal (False), or it depends (None)."""
     from workbench.symbolic.algebra import same_size  # `algebra` builds on this module
 
@@ -327,6 +342,45 @@ SCALAR_OPERATIONS: Mapping[str, Callable[..., Any]] = {
     **{f"bitwise_{name}": getattr(operator, f"__{name}__") for name in ("and", "or", "xor")},
     "shift_right": operator.rshift,
 }
+
+
+_EXACT_OPERATIONS: Mapping[str, Callable[..., Any]] = {
+    **SCALAR_OPERATIONS,
+    "shift_left": lambda value, count: value << min(count, 64),  # no integer dtype is wider
+}
+
+
+def overflows(expr: PrimExpr) -> bool:
+    """Whether `expr` is an operation on constants alone, with a result that its dtype cannot hold."""
+    operands = _constant_operands(expr)
+    if operands is None or (result := _exact_result(expr, operands)) is None:
+        return False
+    # Python's floats overflow to infinity themselves.
+    return not fits(result, expr.dtype) or (abs(result) == math.inf and all(map(math.isfinite, operands)))
+
+
+def _constant_operands(expr: PrimExpr) -> list[Scalar] | None:
+    values = []
+    for operand in reversed(expr.operands):  # a long sum is deep on its left
+        if isinstance(operand, Imm):
+            value: Scalar | None = operand.value
+        else:
+            inner = _constant_operands(operand)
+            value = None if inner is None else _exact_result(operand, inner)
+        if value is None or not fits(value, operand.dtype):
+            return None
+        values.append(convert(value, operand.dtype))
+    return values[::-1]
+
+
+def _exact_result(expr: PrimExpr, operands: list[Scalar]) -> Scalar | None:
+    if not isinstance(expr, Apply) or expr.op not in _EXACT_OPERATIONS:
+        return None
+    try:
+        result: Scalar = _EXACT_OPERATIONS[expr.op](*operands)
+    except (ArithmeticError, TypeError, ValueError):  # such as a division by zero, which is no overflow
+        return None
+    return result
 
 
 def evaluate(expr: "Dim | Scalar", values: Mapping[Symbol, Any]) -> Any:

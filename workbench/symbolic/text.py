@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, cast, combine, select
+from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, cast, combine, overflows, select
 
 _INFIX = {
     "or": ("or", 1),
@@ -25,7 +25,7 @@ _INFIX = {
     "div": ("/", 6),
 }
 _NOT, _COMPARISON = 3, 4
-_CALLED = {"select": "Select", "div": "Div", "mod": "truncmod"}
+_CALLED = {"select": "Select", "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "mod": "truncmod"}
 _SIZE_OPERATORS: Mapping[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -66,7 +66,7 @@ class ScalarSpelling:
             return self.literal(expr if isinstance(expr, Imm) else Imm(expr.__index__()))
         if expr.op == "not":
             text, precedence = f"not {self.scalar(expr.args[0], _NOT)}", _NOT
-        elif expr.op in _INFIX and not (expr.op == "div" and "int" in expr.dtype):
+        elif expr.op in _INFIX and not (expr.op == "div" and "int" in expr.dtype) and not overflows(expr):
             sign, precedence = _INFIX[expr.op]
             # Python would read `a < b == c` as a chain.
             left = self.scalar(expr.args[0], precedence if precedence == _COMPARISON else precedence - 1)

@@ -4,13 +4,15 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from numbers import Real
+from types import FrameType
 from typing import Any, NoReturn
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir.dtypes import as_dtype, is_integer
 from workbench.ir.scalars import kernel_scalar
-from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, simplify
-from workbench.symbolic.branching import KERNEL_REMEDY, asking_user, refusal, writing_kernel
+from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, as_dim, simplify
+from workbench.symbolic.branching import KERNEL_REMEDY, asking_user, in_kernel, refusal, writing_kernel
+from workbench.symbolic.expr import equal_values
 
 
 class Position(Symbol):
@@ -21,19 +23,44 @@ class Position(Symbol):
 
 
 class Shape(tuple[Dim, ...]):
-    """Two shapes are equal if they are written alike, in a kernel as anywhere else."""
+    """A user who compares two shapes gets the answer that holds in every run, or an error."""
 
     __slots__ = ()
 
-    # A plain tuple would compare its sizes for the user, who may not ask whether `n == m`.
+    # A plain tuple would stop at the first open pair of sizes, though a later pair or the rank may decide.
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, tuple) and (user := asking_user()):
+            return self._equals(other, user)
         return super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
+        if isinstance(other, tuple) and (user := asking_user()):
+            return not self._equals(other, user)
         return super().__ne__(other)
 
     def __hash__(self) -> int:
+        if in_kernel.get() and any(isinstance(size, PrimExpr) for size in self) and (user := asking_user()):
+            raise refusal(
+                f"the shape {self} is only known when the program runs, "
+                "so Python cannot look it up in a set or a dictionary",
+                user,
+            )
         return super().__hash__()
+
+    def _equals(self, other: tuple[Any, ...], user: FrameType) -> bool:
+        if len(self) != len(other):
+            return False
+        pairs = (mine == theirs for mine, theirs in zip(self, other, strict=True))
+        answers = [equal_values(*each.args) if isinstance(each, Apply) else each for each in pairs]
+        if False in answers:
+            return False
+        if None in answers:
+            raise refusal(
+                f"`{self} == {other}` is only known when the program runs, so Python cannot branch on it. "
+                f"Compare one size at a time. {KERNEL_REMEDY}",
+                user,
+            )
+        return True
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -26,6 +26,7 @@ from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
 from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim, combine
 from workbench.symbolic.branching import call_as_user
+from workbench.symbolic.expr import ConstantOverflow
 
 _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -52,6 +53,10 @@ _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.UAdd: operator.pos,
 }
 _TENSOR_OPERATORS: Mapping[type, str] = {ast.Eq: "equal", ast.NotEq: "not_equal"}
+_UNFOLDED = (
+    *("Add", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Cast"),
+    *("truncmod", "min", "max", "shift_left", "shift_right", "bitwise_and", "bitwise_or", "bitwise_xor"),
+)
 _TAKE_SIZES = (relax.Tensor, relax.DTensor, relax.Shape, relax.shape, relax.Prim)
 _READABLE: Mapping[str, tuple[type, ...]] = {
     "astype": (Expr, PrimExpr),
@@ -137,7 +142,7 @@ class Evaluator:
             case ast.UnaryOp():
                 return self._arithmetic(node.op, self(node.operand))
             case ast.BinOp():
-                return self._arithmetic(node.op, self(node.left), self(node.right))
+                return self._binary(node)
             case ast.Compare():
                 values = [self(node.left), *map(self, node.comparators)]
                 return self._logical(
@@ -233,6 +238,16 @@ class Evaluator:
         raise WorkbenchError(
             f"arithmetic in TVMScript is on tensors and scalars, not on this {type(value).__name__}"
         )
+
+    def _binary(self, node: ast.BinOp) -> Any:
+        left, right = self(node.left), self(node.right)
+        try:
+            return self._arithmetic(node.op, left, right)
+        except ConstantOverflow:
+            # TVM prints constants that a pass left unfolded as `T.Add(1, 2) * 3`, and lets them wrap.
+            if any(isinstance(x, ast.Attribute) and x.attr in _UNFOLDED for x in ast.walk(node)):
+                return _OPERATORS[type(node.op)](*self._scalar([left, right]))  # not as the user
+            raise
 
     def _arithmetic(self, op: ast.AST, *operands: Any) -> Any:
         values = [
