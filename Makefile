@@ -1,7 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+# pip compiles nothing, so the first import must keep its bytecode for the many processes that tests start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab setup test test-jax sweep lint benchmark
 

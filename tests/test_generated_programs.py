@@ -1,6 +1,5 @@
 """Random programs with branches, calls, closures and casts, as real TVM prints them."""
 
-import os
 import random
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -12,7 +11,7 @@ from corpus_cases import assert_same
 
 import workbench as wb
 
-SEEDS = range(200 if os.environ.get("WORKBENCH_SWEEP") == "full" else 8)
+SEEDS = range(200)
 MATRIX = 'R.Tensor(("n", 4), "float32")'
 
 
@@ -118,6 +117,7 @@ def run_as_python(source, args):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sliced(first=3, second=2)
 def test_we_read_and_run_what_tvm_prints(seed):
     source = generate(seed)
     theirs = tvm.script.from_source(source)

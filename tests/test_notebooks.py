@@ -9,6 +9,7 @@ import nbformat
 import psutil
 import pytest
 from nbclient import NotebookClient
+from ops.harness import FULL_SWEEP
 
 ROOT = Path(__file__).parent.parent
 MEMORY_LIMIT = 1.8e9
@@ -166,6 +167,13 @@ def test_fitting_seventy_billion_parameters_on_a_cluster():
 
 
 DISTILGPT2_CHECKS = """
+def assert_continues(main, placed, case):
+    # Each length is a compilation, and one call on the whole text gives the choice after every prefix.
+    scores = np.asarray(main(np.array(case["ids"] + case["greedy_ids"][:-1]), **placed))
+    assert scores[len(case["ids"]) - 1 :].argmax(-1).tolist() == case["greedy_ids"]
+    if is_sweep:
+        assert generate(main, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
+
 for case in cases:
     last = main(np.array(case["ids"]), **placed)[-1]
     assert np.argsort(-last)[:5].tolist() == case["top5_ids"]
@@ -190,7 +198,7 @@ assert kinds == ["all_gather", *["all_reduce"] * (2 * LAYERS + 1)]
 assert "redistribute" not in explicit.script() and "R.dist.call_per_device" in explicit.script()
 per_device = wb.compile(explicit, platform="cpu")["main"]
 for case in cases:
-    assert generate(per_device, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
+    assert_continues(per_device, placed, case)
 assert sequence == cases[0]["ids"] + cases[0]["greedy_ids"]
 
 with wb.local_cluster(processes=2, devices=2) as cluster:
@@ -208,12 +216,14 @@ assert "fused_" in lowered.script() and "R.vm.alloc_storage" in lowered.script()
 main = wb.compile(lowered)["main"]
 placed = main.place(**weights)
 for case in cases:
-    assert generate(main, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
+    assert_continues(main, placed, case)
 """
 
 
 def test_distilgpt2_gives_the_reference_logits_and_tokens_sharded_lowered_and_on_two_processes():
     cases = json.loads((ROOT / "tests/references/distilgpt2.json").read_text())["cases"]
-    outputs = run_with_checks("distilgpt2.ipynb", f"cases = {cases!r}\n{DISTILGPT2_CHECKS}")
+    outputs = run_with_checks(
+        "distilgpt2.ipynb", f"cases = {cases!r}\nis_sweep = {FULL_SWEEP}\n{DISTILGPT2_CHECKS}"
+    )
     for cell in ("processes", "generate"):
         assert cases[0]["greedy_text"] in outputs[cell][-1].data["text/plain"]

@@ -12,6 +12,8 @@ import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import cache
+from importlib.metadata import version
+from itertools import islice
 
 import numpy as np
 import onnx
@@ -21,7 +23,7 @@ from onnx.backend.test.case.node import collect_testcases
 import workbench as wb
 
 FLOOR = 1200
-ON_JAX = None if os.environ.get("WORKBENCH_SWEEP") == "full" else 60
+ON_JAX = None if os.environ.get("WORKBENCH_SWEEP") == "full" else 30
 
 
 @cache
@@ -103,9 +105,9 @@ def test_enough_cases_pass():
 
 
 def test_what_passes_on_the_interpreter_passes_on_jax():
-    passing = [case for case in cases() if interpreted()[case.name][0] == "passed"]
-    chosen = random.Random(0).sample(passing, min(ON_JAX or len(passing), len(passing)))
-    outcomes = {case.name: outcome(case, wb.compile) for case in chosen}
+    shuffled = random.Random(version("jax")).sample(cases(), len(cases()))
+    passing = (case for case in shuffled if outcome(case, wb.interpret)[0] == "passed")
+    outcomes = {case.name: outcome(case, wb.compile) for case in islice(passing, ON_JAX)}
     assert {name: why for name, (verdict, why) in outcomes.items() if verdict != "passed"} == {}
 
 

@@ -4,12 +4,12 @@ import pytest
 import tvm
 from corpus_cases import assert_same
 from kernels.programs import Program, run_on_tvm
-from kernels.running import FULL_SWEEP
 
 import workbench as wb
 
 
-@pytest.mark.parametrize("seed", range(300 if FULL_SWEEP else 16))
+@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.sliced(first=4, second=2)
 def test_our_run_agrees_with_tvms(seed):
     program = Program(seed)
     lowered = program.lowered()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from kernels.nests import SHAPES, Nests
 from kernels.running import FULL_SWEEP, assert_agrees, on_jax, on_numpy
+from ops.harness import JAX_VERSION, sample
 
 import workbench as wb
 from workbench.runtime.kernels import planner
@@ -24,14 +25,15 @@ def arguments(seed):
 @pytest.mark.parametrize(
     ("run", "batch"),
     [
-        *((on_numpy, batch) for batch in range(240 if FULL_SWEEP else 14)),
+        *((on_numpy, batch) for batch in range(240 if FULL_SWEEP else 6)),
         *((on_jax, batch) for batch in range(1000, 1020 if FULL_SWEEP else 1002)),
     ],
 )
 def test_array_programs_agree_with_the_reference(run, batch, monkeypatch):
     if batch % 2:  # a budget of five elements, so that lanes are split, with and without a remainder
         monkeypatch.setattr(planner, "_max_elements", lambda kernel: 5)
-    for seed in range(batch * BATCH, (batch + 1) * BATCH):
+    seeds = range(batch * BATCH, (batch + 1) * BATCH)
+    for seed in sample(seeds, 6, JAX_VERSION) if run is on_jax else seeds:
         text = Nests(seed).kernel()
         try:
             assert_agrees(run, wb.parse(text), arguments(seed))

@@ -293,6 +293,7 @@ def test_empty_buffers(run):
 @pytest.mark.parametrize(
     "update", ["T.max(C[i, j], A[i, k] + A[k, j])", "C[i, j] + A[i, k] * A[(k + i) % 288, j]"]
 )
+@pytest.mark.sliced(second=4)
 def test_temporaries_keep_within_the_budget(update, dtype):
     """Done in one piece, an array over the 24 million iterations would take 182 MiB in 64 bits."""
     square = f'T.Buffer((288, 288), "{dtype}")'

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from kernels.running import FULL_SWEEP, assert_agrees, both_backends, kernel, on_jax, on_numpy, traced
+from ops.harness import JAX_VERSION, sample
 from tvm_oracle import after_tvm
 
 import workbench as wb
@@ -58,14 +59,15 @@ def windowed_nest(seed):
 @pytest.mark.parametrize(
     ("run", "batch"),
     [
-        *((on_numpy, batch) for batch in range(120 if FULL_SWEEP else 8)),
+        *((on_numpy, batch) for batch in range(120 if FULL_SWEEP else 4)),
         *((on_jax, batch) for batch in range(1000, 1010 if FULL_SWEEP else 1002)),
     ],
 )
 def test_random_windows_agree_with_the_reference(run, batch, monkeypatch):
     if batch % 2:  # so that the lanes of a window are split
         monkeypatch.setattr(planner, "_max_elements", lambda kernel: 12)
-    for seed in range(batch * BATCH, (batch + 1) * BATCH):
+    seeds = range(batch * BATCH, (batch + 1) * BATCH)
+    for seed in sample(seeds, 6, JAX_VERSION) if run is on_jax else seeds:
         function = windowed_nest(seed)
         try:
             assert_agrees(run, function, whole_numbers(function, seed))

@@ -21,6 +21,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -29,6 +30,7 @@ import numpy as np
 from workbench.ir.dtypes import is_float, numpy_dtype
 
 FULL_SWEEP = os.environ.get("WORKBENCH_SWEEP") == "full"
+JAX_VERSION = version("jax")  # as a seed, it gives each environment a slice of its own
 
 NARROW_FLOATS = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *NARROW_FLOATS)

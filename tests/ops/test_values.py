@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 from ops.dialects import Ours, Theirs
-from ops.harness import ALL, NARROW_FLOATS, Case, Scalar, sample, tables
+from ops.harness import ALL, JAX_VERSION, NARROW_FLOATS, Case, Scalar, sample, tables
 from ops.results import assert_close, parts, run
 
 import workbench as wb
@@ -57,18 +57,22 @@ def unusual_cases(name: str) -> Iterator[tuple[Case, Any]]:
 
 
 @pytest.mark.parametrize("name", tables().cases)
-def test_both_executors_give_the_expected_values(name: str) -> None:
-    cases = tables().cases[name]
+def test_both_executors_give_the_expected_values(name: str, pytestconfig: pytest.Config) -> None:
+    cases, seed = tables().cases[name], f"{name} {JAX_VERSION}"
+    if pytestconfig.getoption("only_jax"):
+        cases = sample(cases, 1, seed)
     other_dtypes = [(case, dtype) for case in cases for dtype in case.dtypes[1:]]
     runs = [*((case, case.dtypes[0]) for case in cases), *sample(other_dtypes, 3, name)]
     checks = [
         *zip((case.typed(dtype) for case, dtype in runs), expected_results(runs), strict=True),
         *unusual_cases(name),
     ]
-    typed = [case for case, _ in checks]
-    arrays = [array for case in typed for array in case.draw()]
-    for executor in (wb.interpret, wb.compile):
-        for (case, expected), actual in zip(checks, run(executor, typed, arrays), strict=True):
+    # Each call costs XLA a compilation, so it takes every case but only one of the variants.
+    on_jax = [*checks[: len(cases)], *sample(checks[len(cases) :], 1, seed)]
+    for executor, chosen in (wb.interpret, checks), (wb.compile, on_jax):
+        typed = [case for case, _ in chosen]
+        arrays = [array for case in typed for array in case.draw()]
+        for (case, expected), actual in zip(chosen, run(executor, typed, arrays), strict=True):
             assert_close(actual, expected, case, executor.__name__)
             for part, inferred in zip(parts(actual), Ours().inferred(case), strict=True):
                 assert inferred.dtype in (part.dtype.name, "shape"), case

@@ -177,7 +177,8 @@ def test_random_loop_nests_keep_their_numbers():
     assert split >= 30 and reduced >= 8
 
 
-@pytest.mark.parametrize("seed", range(60 if IS_FULL else 6))
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.sliced(first=3, second=2)
 def test_random_programs_of_kernels_keep_their_numbers(seed, recwarn):
     drawn = draw(seed)
     expected = wb.interpret(drawn.plain)["main"](*drawn.inputs)

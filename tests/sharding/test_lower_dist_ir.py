@@ -1,12 +1,12 @@
 """Per-device programs give the numbers of the whole one, by the collectives that one would choose."""
 
 import itertools
-import os
 import random
 
 import numpy as np
 import pytest
 from corpus_cases import ALL, DIALECTS, assert_same
+from ops.harness import JAX_VERSION, sample
 from sharding.sharded_programs import draw, random_mesh, random_placement, with_edge_values
 
 import workbench as wb
@@ -14,7 +14,6 @@ from workbench.analysis import nested_bindings
 from workbench.script import ir as I, relax as R
 from workbench.transform import LowerDistIR, PropagateSharding
 
-IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 EXECUTORS = (wb.interpret, wb.compile)
 SQUARE = wb.DeviceMesh((2, 2), [2, 0, 3, 1])
 PLACEMENTS = [", ".join(pair) for pair in itertools.product(["R", "S[0]", "S[1]"], repeat=2)]
@@ -42,14 +41,15 @@ def moves(mesh, shape, source, targets, dtype="float32"):
     )
 
 
-def check(module, args, expected):
+def check(module, args, expected, executors=EXECUTORS):
     lowered = LowerDistIR()(module)
-    for executor in EXECUTORS:
+    for executor in executors:
         assert_same(executor(lowered)["main"](*args), expected)
     return collectives(lowered)
 
 
-@pytest.mark.parametrize("seed", range(150 if IS_FULL else 20))
+@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.sliced(first=8, second=4)
 def test_unsharded_dtensor_and_lowered_runs_agree(seed, apply_pass, recwarn):
     drawn = draw(seed)
     sharded = PropagateSharding()(drawn.annotated)
@@ -76,11 +76,14 @@ def test_the_corpus_gives_its_answers_when_lowered(case, dialect, apply_pass):
 @pytest.mark.parametrize("source", PLACEMENTS)
 def test_all_81_pairs_of_placements_lower_and_run(source, shape, recwarn):
     x = np.arange(np.prod(shape), dtype="float32").reshape(shape)
+    on_jax = sample(PLACEMENTS, 1, f"{source} {shape} {JAX_VERSION}")
     for target in PLACEMENTS:
-        assert len(check(moves(SQUARE, shape, source, [target]), [x], (x,))) <= 2
+        executors = EXECUTORS if target in on_jax else [wb.interpret]
+        assert len(check(moves(SQUARE, shape, source, [target]), [x], (x,), executors)) <= 2
 
 
-@pytest.mark.parametrize("seed", range(100 if IS_FULL else 12))
+@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.sliced(first=6, second=4)
 def test_any_move_on_any_mesh_keeps_the_elements(seed, recwarn):
     rng = random.Random(seed)
     mesh, shape = random_mesh(rng), [rng.choice([0, 1, 5, 8, 24, 24, 24]) for _ in range(rng.randint(1, 3))]

@@ -181,6 +181,7 @@ def test_two_annotations_a_layer_give_megatrons_two_all_reduces(style, attention
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.sliced(second=3)
 def test_the_plan_is_what_xla_compiles_and_moves_no_more_than_its_partitioner(layout):
     module = Decoder(layers=2 if IS_FULL else 1).laid_out(layout)
     plan = wb.plan(module)

@@ -45,7 +45,8 @@ def module_of(meshes, body, **params):
     return ws.module
 
 
-@pytest.mark.parametrize("seed", range(24 if IS_FULL else 6))
+@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sliced(first=2, second=2)
 def test_random_programs_with_uneven_splits_on_random_meshes(cluster, seed, recwarn):
     drawn = draw(seed)
     expected = wb.interpret(drawn.plain)["main"](*drawn.inputs)
@@ -53,7 +54,8 @@ def test_random_programs_with_uneven_splits_on_random_meshes(cluster, seed, recw
     assert_same(cluster.compile(module)["main"](*drawn.inputs), expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("case", ALL if IS_FULL else ALL[::8], ids=str)
+@pytest.mark.parametrize("case", ALL, ids=str)
+@pytest.mark.sliced(first=6, second=4)
 def test_the_corpus_gives_its_answers(cluster, case):
     case.check(cluster.compile(wb.parse(case.text())))
 

@@ -40,7 +40,7 @@ def assert_runs_as(sharded, plain, inputs):
         assert_same(wb.interpret(module)["main"](*inputs), expected, 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(60 if IS_FULL else 10))
+@pytest.mark.parametrize("seed", range(60 if IS_FULL else 5))
 def test_random_programs_keep_their_values_and_their_annotations_reproduce_the_plan(seed):
     drawn = draw(seed)
     meshes = drawn.annotated.global_infos["mesh"]
@@ -54,7 +54,7 @@ def test_random_programs_keep_their_values_and_their_annotations_reproduce_the_p
     assert reproduced == pytest.approx(found.plan.seconds, rel=1e-6 if found.annotations.is_exact else 1e-4)
 
 
-@pytest.mark.parametrize("case", corpus_cases.SUPPORTED[:: 1 if IS_FULL else 3], ids=str)
+@pytest.mark.parametrize("case", corpus_cases.SUPPORTED[:: 1 if IS_FULL else 6], ids=str)
 def test_the_corpus_keeps_its_answers(case):
     module = wb.parse(case.text())
     mesh, *others = module.global_infos.get("mesh", [SQUARE])

@@ -29,7 +29,7 @@ def least_memory(small):
     return refusal.value.least_bytes
 
 
-@pytest.mark.parametrize("seed", range(30) if IS_FULL else [4, 5, 6, 12, 20, 27])
+@pytest.mark.parametrize("seed", range(30) if IS_FULL else [4, 20, 27])
 def test_it_equals_exhaustive_search_at_every_limit_where_the_answer_changes(seed):
     small = draw_small(seed)
     best = frontier(small.every_strategy())
@@ -47,8 +47,14 @@ def test_no_way_to_annotate_the_tensors_does_better(seed):
         assert searched(small, plan.peak_bytes).seconds <= plan.seconds * (1 + 1e-7)
 
 
-@pytest.mark.parametrize("shape", [(8,), (2, 4)], ids=str)
-@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        *((model, (8,)) for model in MODELS),
+        *((model, (2, 4)) for model in (MODELS if IS_FULL else MODELS[:1])),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
 def test_it_is_no_slower_than_any_hand_written_plan_that_fits(model, shape):
     mesh = wb.DeviceMesh(shape, range(math.prod(shape)))
     slow_links = wb.Hardware(link_bandwidth=[1e10, 2e11], compute_rate=2e13)

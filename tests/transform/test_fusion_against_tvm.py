@@ -53,7 +53,7 @@ def tangle(seed):
     return wb.IRModule({"main": wb.parse(f"{header}{body}    return ({results},)")})
 
 
-@pytest.mark.parametrize("seed", [*range(25 if FULL_SWEEP else 4), 41, 54])
+@pytest.mark.parametrize("seed", [*range(25 if FULL_SWEEP else 1), 41, 54])
 def test_generated_programs(seed, apply_pass):
     program = Program(seed)
     theirs = tvm.relax.transform.LegalizeOps()(program.builder.get())

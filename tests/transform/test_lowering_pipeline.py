@@ -1,7 +1,6 @@
 """Every stage of `vm_pipeline()` is well-formed, prints, and gives the corpus's answers."""
 
 import os
-import random
 
 import corpus_cases
 import pytest
@@ -13,7 +12,8 @@ UNSHARDED = [case for case in corpus_cases.ALL if not case.name.startswith("shar
 SHARDED = [case for case in corpus_cases.ALL if case.name.startswith("sharded/")]
 
 
-@pytest.mark.parametrize("case", UNSHARDED if WHOLE else random.Random(4).sample(UNSHARDED, 4), ids=str)
+@pytest.mark.parametrize("case", UNSHARDED, ids=str)
+@pytest.mark.sliced(first=2, second=1)
 def test_every_prefix_gives_the_answers(case):
     older, newer = (wb.parse(case.text(dialect)) for dialect in corpus_cases.DIALECTS)
     check_every_prefix(case, newer)

@@ -1,6 +1,5 @@
 """Random programs through random orders of passes: the same values, well-formed, the input untouched."""
 
-import os
 import random
 
 import numpy as np
@@ -9,13 +8,14 @@ from cleanup_programs import random_program
 from corpus_cases import assert_same
 from function_programs import matrices
 from kernels.programs import Program
+from ops.harness import FULL_SWEEP
 from test_generated_programs import generate
 from tvm_oracle import from_tvm
 
 import workbench as wb
 from workbench import transform
 
-SEEDS = range(60 if os.environ.get("WORKBENCH_SWEEP") == "full" else 8)
+SEEDS = range(60 if FULL_SWEEP else 2)
 ANYWHERE = ["CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination", "FoldConstant"]
 BEFORE_LOWERING = [
     *ANYWHERE,
@@ -55,6 +55,7 @@ def random_order(rng):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("draw", [with_control_flow, with_aliases_and_effects, with_many_operators])
+@pytest.mark.sliced(second=3)
 def test_any_order_keeps_the_values(draw, seed):
     module, inputs = draw(seed)
     passes, expected = random_order(random.Random(seed)), wb.interpret(module)["main"](*inputs)

@@ -1,4 +1,3 @@
-import os
 import random
 
 import numpy as np
@@ -12,7 +11,7 @@ from workbench.transform import PropagateSharding
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
 
-SEEDS = range(300 if os.environ.get("WORKBENCH_SWEEP") == "full" else 24)
+SEEDS = range(300)
 
 
 def module_of(body, params, meshes="R.device_mesh((2, 2), I.Range(0, 4))"):
@@ -81,6 +80,7 @@ def test_two_meshes_are_two_stages(apply_pass):
 
 
 @pytest.mark.parametrize("case", [case for case in SUPPORTED if not case.name.startswith("devices")], ids=str)
+@pytest.mark.sliced(first=14, second=8)
 def test_any_program_keeps_its_answers_when_a_parameter_is_sharded(case, apply_pass):
     module = wb.parse(case.text())
     tensors = [p for p in module["main"].params if isinstance(p.struct_info, wb.TensorStructInfo)]
@@ -126,6 +126,7 @@ def random_program(rng):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sliced(first=6, second=4)
 def test_random_annotations_change_no_value(seed, apply_pass):
     module = random_program(random.Random(seed))
     inputs = np.random.default_rng(seed).normal(size=(3, 12, 12)).astype("float32")

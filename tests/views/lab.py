@@ -62,7 +62,8 @@ def jupyterlab(python=sys.executable, app="jupyterlab"):
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
         _server(Path(home), python, app) as (root, url, token),
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=executable) as browser,
+        # Otherwise Chromium emulates a GPU, which costs more than painting without one.
+        playwright.chromium.launch(executable_path=executable, args=["--disable-gpu"]) as browser,
     ):
         yield Lab(browser, root, url, token, app)
 

@@ -1,15 +1,16 @@
 """In real JupyterLab, with the extension, the workspace is the notebook on the page."""
 
-import os
 import random
 
 import numpy as np
 import pytest
 from builder.pages import EDITS, SETUP, Layers, argument, block, edit_at_random, fresh_run, mend
+from ops.harness import FULL_SWEEP
 from playwright.sync_api import expect
 from views.lab import assert_fits
 
-SEEDS = 8 if os.environ.get("WORKBENCH_SWEEP") == "full" else 1
+SEEDS = 8 if FULL_SWEEP else 1
+REPEATED_EDITS = ["insert", "split", "move"] if FULL_SWEEP else []
 
 
 def result_of(notebook):
@@ -32,7 +33,7 @@ def test_random_edits_give_the_module_of_a_fresh_run(lab, seed, reuse):
     layers = Layers(rng, reuse=reuse)
     with lab.open(layers.page(7)) as notebook:
         notebook.run_all()
-        for kind in [*rng.sample(EDITS, len(EDITS)), "insert", "split", "move"]:
+        for kind in [*rng.sample(EDITS, len(EDITS)), *REPEATED_EDITS]:
             top = min(edit_at_random(rng, notebook, layers, kind), mend(notebook, layers))
             if notebook.evaluate("len(ws.stale)"):
                 with pytest.raises(RuntimeError, match="stale"):
