@@ -104,6 +104,7 @@ ON_SYMBOLS = {
 
 
 @pytest.mark.parametrize("name", ON_SYMBOLS)
+@pytest.mark.sliced(second=10)
 def test_shape_arithmetic_stays_symbolic(name):
     opset, body = ON_SYMBOLS[name]
     script = assert_as_runtime(model(body, opset), *inputs((2, 5), (6, 3))).script()

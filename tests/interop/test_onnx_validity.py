@@ -60,6 +60,7 @@ def outcome(main, inputs):
 
 
 @pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.sliced(second=20)
 def test_a_run_fails_where_the_runtimes_does(name):
     module = wb.from_onnx(model := sized_model(name))
     main = wb.interpret(CLEANUP(module))["main"]

@@ -37,6 +37,7 @@ def check(program, image, expected):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile] if FULL else [wb.interpret])
+@pytest.mark.sliced(second=1)
 def test_as_imported(name, executor):
     module, image, expected = case(name)
     check(executor(module), image, expected)

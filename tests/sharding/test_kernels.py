@@ -272,6 +272,7 @@ ORDERS = {
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.sliced(second=8)
 def test_kernels_need_the_collectives_that_their_operators_do(model, order, apply_pass):
     body, shapes, expected = MODELS[model]
     module, args = program(body, *shapes)

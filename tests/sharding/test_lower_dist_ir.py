@@ -74,6 +74,7 @@ def test_the_corpus_gives_its_answers_when_lowered(case, dialect, apply_pass):
 
 @pytest.mark.parametrize("shape", [(8, 4), (5, 3)])
 @pytest.mark.parametrize("source", PLACEMENTS)
+@pytest.mark.sliced(second=8)
 def test_all_81_pairs_of_placements_lower_and_run(source, shape, recwarn):
     x = np.arange(np.prod(shape), dtype="float32").reshape(shape)
     on_jax = sample(PLACEMENTS, 1, f"{source} {shape} {JAX_VERSION}")

@@ -111,6 +111,7 @@ ALIASES = {
 
 @pytest.mark.parametrize("alias", ALIASES.values(), ids=ALIASES)
 @pytest.mark.parametrize("result", [mix("kept", "d"), "(kept, d)"], ids=["read", "returned"])
+@pytest.mark.sliced(second=8)
 def test_storage_is_not_reused_under_an_alias(alias, result, apply_pass):
     lines = [f"a = {mix('x', 'x')}", alias.format(new="kept", old="a"), f"b = {mix('a', 'x')}"]
     lines += [f"c = {mix('b', 'x')}", f"d = {mix('c', 'b')}", f"return {result}"]

@@ -54,9 +54,7 @@ _KERNEL = f"{_PANEL}.sessionContext.session.kernel"
 @contextmanager
 def jupyterlab(python=sys.executable, app="jupyterlab"):
     """With `app="notebook"` it is Notebook 7, if the environment of `python` has that."""
-    executable = next(filter(None, map(shutil.which, _BROWSERS)), None)
-    if executable is None:
-        raise RuntimeError(f"driving JupyterLab needs one of {', '.join(_BROWSERS)} on PATH")
+    executable = next(filter(None, map(shutil.which, _BROWSERS)), None)  # or else Playwright's own
     expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
