@@ -142,7 +142,7 @@ class Evaluator:
             case ast.UnaryOp():
                 return self._arithmetic(node.op, self(node.operand))
             case ast.BinOp():
-                return self._binary(node)
+                return self._binary(node, self(node.left), self(node.right))
             case ast.Compare():
                 values = [self(node.left), *map(self, node.comparators)]
                 return self._logical(
@@ -239,8 +239,7 @@ class Evaluator:
             f"arithmetic in TVMScript is on tensors and scalars, not on this {type(value).__name__}"
         )
 
-    def _binary(self, node: ast.BinOp) -> Any:
-        left, right = self(node.left), self(node.right)
+    def _binary(self, node: ast.BinOp, left: Any, right: Any) -> Any:
         try:
             return self._arithmetic(node.op, left, right)
         except ConstantOverflow:
