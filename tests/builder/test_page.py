@@ -135,6 +135,13 @@ def test_a_cell_that_has_nothing_to_do_with_the_module_need_not_run(open_page):
         ("a = np.ones(10**6)", "a.fill(1.5)", "a[:2].sum()"),
         ("k = 2", "def f():\n    global k\n    k = 3\nf()", "k"),
         ("k = 2", "k = 3", "eval('k')"),
+        ("_ = 2", "_ = 3", "_"),
+        ("k = 2\ndef f():\n    return globals()['k']", "k = 3", "f()"),
+        ("a = np.ones(10**6)", "a[:2][1:].fill(2)", "a[:2].sum()"),
+        ("class C(dict):\n    k = 2\nc = C()", "class C(dict):\n    k = 3\nc = C()", "c.k"),
+        ("class C:\n    __slots__ = ('k',)\nc = C()\nc.k = 2", "setattr(c, 'k', 3)", "c.k"),
+        ("np.random.seed(0)", "np.random.seed(1)", "np.random.rand()"),
+        ("import random\nrandom.seed(0)", "random.random()", "random.random()"),
         ("k = 2", "k = 3", "sum(k for _ in range(1))"),
     ],
 )
@@ -339,3 +346,72 @@ def test_a_branch_a_callee_and_a_constant_in_variables_are_replayed(open_page):
     page = open_page(SETUP, INPUT, defining("R.sin"), block("R.func_ret_value(f(choice.var) * two)"))
     assert page.run(2, defining("R.cos")) == ""
     np.testing.assert_allclose(result_of(page)[1], 2 * np.cos(np.cos(argument("x"))), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("setting", "change", "use"),
+    [
+        ("config = {'k': 2}\nmodel = {'config': config}", "config['k'] = 3", "model['config']['k']"),
+        ("config = {'k': 2}\ndef f(c=config):\n    return c['k']", "config['k'] = 3", "f()"),
+        ("a = np.ones(8)\nview = a[:4]", "a *= 2", "view"),
+        ("k = 2\ndef f():\n    global k\n    k = 3", "f()", "k"),
+        ("pi = 2", "from math import *", "pi"),
+        ("pair = 2, 3", "match pair:\n    case (k, _):\n        pass", "k"),
+        ("np.random.seed(0)", "w = np.random.rand(4)", "w * np.random.rand(4)"),
+        ("w = np.ones(10**6)", "w = w * 2", "w[:4]"),
+        ("import jax\nkey = jax.random.key(0)", "key, own = jax.random.split(key)", "jax.random.normal(own)"),
+    ],
+)
+def test_running_a_cell_again_gives_what_it_gave(open_page, setting, change, use):
+    layer = block(f'h = h * R.const(np.float32({use}), "float32")')
+    page = open_page(SETUP, setting, change, INPUT, layer, change, layer, RESULT)
+    for at in (2, 4, 0):
+        page.run_from(at)
+        assert_is_fresh(page)
+
+
+def test_running_a_cell_again_keeps_what_other_cells_put_into_its_objects(open_page):
+    def layer(name, value):
+        return block(f"weights['{name}'] = {value}", f"log.append('{name}')", "h = h + h")
+
+    training = "weights['first'] += 10\nweights['best'] = 7"
+    page = open_page(
+        SETUP, "weights, log = {}, []", INPUT, layer("first", 1), layer("second", 2), RESULT, training
+    )
+    page.run(4, layer("second", 5))
+    assert page.evaluate("weights") == {"first": 11, "second": 5, "best": 7}
+    page.run(3)
+    assert page.evaluate("weights, log") == (
+        {"first": 1, "second": 5, "best": 7},
+        ["first", "second", "second", "first"],
+    )
+
+
+def test_to_delete_a_large_array_frees_it(open_page):
+    making = "import weakref\nw = np.ones(10**6)\nalive = weakref.ref(w)"
+    page = open_page(SETUP, making, INPUT, block('h = h * R.const(w[:4], "float32")'), RESULT, "del w")
+    assert page.evaluate("alive() is None")
+    assert_is_fresh(page)
+
+
+def test_a_cell_that_only_runs_the_module_through_a_helper_need_not_run(open_page):
+    helper = "def predict():\n    return wb.interpret(ws.module)['main'](np.ones(4, 'float32'))[0]"
+    page = open_page(SETUP, INPUT, DOUBLE, RESULT, helper, "print(predict())")
+    page.insert(5, "predict()")
+    assert page.run(6) == "2.0\n"
+
+
+def test_two_workspaces_can_have_one_name(open_page):
+    second = block('h = h * R.const(wb.interpret(first)["main"](np.ones(4, "float32")))')
+    page = open_page(SETUP, INPUT, DOUBLE, RESULT, "first = ws.module", SETUP, INPUT, second, RESULT)
+    page.run(2, block("h = h + h + h"))
+    assert_refuses(page, 4, 7, 8)
+    run_stale_cells(page)
+    np.testing.assert_allclose(result_of(page)[1], 3 * argument("x"))
+
+
+def test_a_variable_that_was_changed_outside_the_page_is_named(open_page):
+    page = open_page(SETUP, "scale = 2", INPUT, SCALED, RESULT)
+    page.shell.user_ns["scale"] = 5
+    assert "`scale` was changed outside the page" in page.run(3)
+    assert_is_fresh(page)

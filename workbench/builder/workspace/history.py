@@ -289,7 +289,7 @@ class History:
 
     def cell_starting(self, run: Run) -> None:
         review = self._outcome.review
-        self._passes_on_module = review is not None and run.cell_id in review.lookers
+        self._passes_on_module = review is not None and run.cell_id in review.module_readers
         self._changed_in, self._at_cell_start = None, (self.log, self._undoable)
 
     def cell_ended(self, run: Run, succeeded: bool) -> None:

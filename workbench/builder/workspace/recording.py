@@ -12,7 +12,7 @@ from workbench.builder.frames import Action, Frames
 from workbench.builder.site import assigned_name, location_of, variables_of_block
 from workbench.builder.workspace.log import Block, Resolver, Step, Value
 from workbench.builder.workspace.namespace import values_held
-from workbench.builder.workspace.notebook.snapshots import globals_read_by
+from workbench.builder.workspace.notebook.code import globals_of
 from workbench.builder.workspace.ordering import in_effect_order, with_prerequisites
 from workbench.builder.workspace.replay import NO_TERMS, Replay, Terms
 from workbench.errors import WorkbenchError
@@ -68,7 +68,7 @@ class Recording(Frames):
         while waiting:
             held = namespace.get(waiting.pop())
             if type(held) is FunctionType and held.__globals__ is namespace:
-                waiting += (more := globals_read_by(held.__code__) - found)
+                waiting += (more := globals_of(held.__code__).used - found)
                 found |= more
         return found
 

@@ -43,7 +43,7 @@ class Review:
         self.sources = [each for each in dependencies if each in feeding]
         """The cells that build, or would, and those that they take variables from."""
         self.problems = {each: WorkbenchError(each.problem) for each in self.sources if each.problem}
-        self.lookers: set[str] = set()
+        self.module_readers: set[str] = set()
         """The cells that pass on to a source something that they may have taken from the module."""
         for cell in {block.cell for block in log if block.cell.run and block.cell.slot in self._with_key}:
             if (last := self._with_key[cell.slot][-1]).cell.run is not cell.run:
@@ -83,7 +83,7 @@ class Review:
                 # A cell that passes on only its own values has put what it read into its blocks.
                 if not (snapshot.has_only_values and all(each.cell.run is run for each in snapshot.values)):
                     if any(isinstance(each, BlocksRead) for each in run.readings):
-                        self.lookers.add(setter.cell.cell_id)
+                        self.module_readers.add(setter.cell.cell_id)
                     if setter not in changes:
                         changes[setter] = first_change(run.readings, setter.followed)
                     if change := changes[setter]:
@@ -97,9 +97,9 @@ class Review:
         found: dict[Standing, WorkbenchError] = {}
         needed = set(stale)
         for standing in reversed(self.sources):
-            unlent = standing.cell.run.unlent if standing.cell.run and standing.problem else ()
+            unrestored = standing.cell.run.unrestored if standing.cell.run and standing.problem else ()
             for name, (setter, snapshot) in standing.inputs.items() if standing in needed else ():
-                if setter and (name in unlent or not self._notebook.can_lend(name, snapshot)):
+                if setter and (name in unrestored or not self._notebook.can_lend(name, snapshot)):
                     reason = f"`{name}` has changed since it ran, and {standing.cell.name} needs it as it was"
                     found.setdefault(setter, WorkbenchError(reason))
                     needed.add(setter)

@@ -1,15 +1,22 @@
 """Which variables a cell reads and sets, as far as its text tells. Where it cannot tell, it says more."""
 
 import ast
+import dis
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType
 
-_REFLECTION = {"eval", "exec", "globals", "locals"}
+EVERYTHING = "every variable"
+"""Read by code that may touch variables which it does not name."""
+RANDOM_STATE = "the global random state"
+
+_IMPLIED = {"eval": EVERYTHING, "exec": EVERYTHING, "globals": EVERYTHING, "random": RANDOM_STATE}
 _MAGIC_CALLS = ("run_cell_magic", "run_line_magic")
 _BLOCK_METHODS = ("function", "cell")
-_ONLY_SHOW = ("print", "display", "repr", "str", "View")
+_ONLY_SHOW = ("print", "display", "repr", "str", "ModuleView", "WorkspaceView")
 
 
 @dataclass(slots=True)
@@ -21,17 +28,51 @@ class CellCode:
     sets: set[str] = field(default_factory=set)
     may_set: set[str] = field(default_factory=set)
     """Also what it sets in a branch or a loop, deletes, or stores an item or an attribute of."""
+    stores_into: set[str] = field(default_factory=set)
+    deletes: set[str] = field(default_factory=set)
     opens: set[str] = field(default_factory=set)
     """What it would open a block on, were that a workspace."""
-    is_opaque: bool = False
-    """Whether it may touch variables that it does not name."""
     syntax: int = 0
     """A hash that comments and layout do not change."""
 
     @property
     def inputs(self) -> set[str]:
         """What it reads, and what it may pass on unchanged to the cells below."""
-        return self.reads | (self.may_set - self.sets)
+        return self.reads | (self.may_set - self.sets - {"_"})
+
+
+def unknown_code() -> CellCode:
+    return CellCode(reads={EVERYTHING}, opens={EVERYTHING})
+
+
+@dataclass(frozen=True, slots=True)
+class Globals:
+    """What functions do with the notebook's variables when they are called."""
+
+    used: frozenset[str] = frozenset()
+    stored: frozenset[str] = frozenset()
+    opens_blocks: bool = False
+
+    def __or__(self, other: "Globals") -> "Globals":
+        return Globals(
+            self.used | other.used, self.stored | other.stored, self.opens_blocks or other.opens_blocks
+        )
+
+
+@lru_cache(maxsize=1024)
+def globals_of(code: CodeType) -> Globals:
+    """From the bytecode, because a function can be reached by any path, and need not have its source."""
+    steps = list(dis.get_instructions(code))
+    stored = frozenset(each.argval for each in steps if each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"))
+    loaded = {each.argval for each in steps if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    implied = {_IMPLIED[name] for name in _IMPLIED.keys() & (loaded | {"random"}) & {*code.co_names}}
+    has_blocks = any(each.opname == "BEFORE_WITH" for each in steps) or not {*_BLOCK_METHODS}.isdisjoint(
+        code.co_names
+    )
+    found = Globals(stored | loaded | implied, stored, has_blocks)
+    for inner in code.co_consts:
+        found |= globals_of(inner) if type(inner) is CodeType else Globals()
+    return found
 
 
 def analyse(python: str) -> CellCode:
@@ -43,8 +84,7 @@ def analyse(python: str) -> CellCode:
             reader.visit(tree)
             reader.code.syntax = hash(ast.dump(tree))
         except RecursionError:
-            return CellCode(is_opaque=True, syntax=hash(python))
-    reader.code.is_opaque = not _REFLECTION.isdisjoint(reader.code.reads)
+            return unknown_code()
     return reader.code
 
 
@@ -63,6 +103,8 @@ class _Reader(ast.NodeVisitor):
         """The functions that the cell defines, which read their globals when they are used."""
 
     def _read(self, name: str) -> None:
+        if name in _IMPLIED:
+            self._read(_IMPLIED[name])
         if name not in self.code.sets:
             self.code.reads.add(name)
         if name not in self.code.may_set:
@@ -101,6 +143,10 @@ class _Reader(ast.NodeVisitor):
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Load):
             self._read(node.id)
+        elif isinstance(node.ctx, ast.Del):
+            self._read(node.id)
+            self._set(node.id)
+            self.code.deletes.add(node.id)
         else:
             self._set(node.id)
 
@@ -109,12 +155,29 @@ class _Reader(ast.NodeVisitor):
         self._set(node.arg)
 
     def visit_alias(self, node: ast.alias) -> None:
-        self._set((node.asname or node.name).partition(".")[0])
+        if node.name == "*":
+            self._read(EVERYTHING)
+        else:
+            self._set((node.asname or node.name).partition(".")[0])
+
+    def visit_MatchAs(self, node: ast.MatchAs | ast.MatchStar) -> None:
+        self.generic_visit(node)
+        if node.name:
+            self._set(node.name)
+
+    visit_MatchStar = visit_MatchAs
+
+    def visit_Global(self, node: ast.Global) -> None:
+        for name in node.names:
+            self._read(name)
 
     def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> None:
         self.generic_visit(node)
+        if getattr(node, "attr", None) == "random":
+            self._read(RANDOM_STATE)
         if not isinstance(node.ctx, ast.Load):
             self.code.may_set.update(_root(node))
+            self.code.stores_into.update(_root(node))
 
     visit_Subscript = visit_Attribute
 
@@ -164,10 +227,12 @@ class _Reader(ast.NodeVisitor):
         callee = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if callee in _BLOCK_METHODS:
             self.code.opens.update(_root(node.func))
+        elif callee in _MAGIC_CALLS and getattr(node.args[0], "value", None) in ("run", "store"):
+            self._read(EVERYTHING)
         elif callee in _MAGIC_CALLS:
             with suppress(SyntaxError, ValueError):  # as in `%time y = f(x)`; other magics take no Python
                 self.visit(_parse(str(ast.literal_eval(node.args[-1]))))
-        elif not callee.endswith(_ONLY_SHOW):
+        elif callee not in _ONLY_SHOW:
             operands = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
             self.code.opens.update(each.id for each in operands if isinstance(each, ast.Name))
 

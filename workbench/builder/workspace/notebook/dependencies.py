@@ -5,12 +5,12 @@ function that it names, is not what the cells above it now leave. The one thing 
 values of a workspace the variable holds, because its blocks are replayed on the new ones.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workbench.builder.workspace.log import Value
-from workbench.builder.workspace.notebook.code import CellCode
+from workbench.builder.workspace.notebook.reach import may_leave, opened, through_functions
 from workbench.builder.workspace.notebook.runs import PageCell, Run, State
 from workbench.builder.workspace.notebook.snapshots import Snapshot
 
@@ -22,9 +22,6 @@ class Definition(NamedTuple):
     snapshot: Snapshot | None
 
 
-_UNDEFINED = Definition(None, None)
-
-
 @dataclass(eq=False, slots=True)
 class Standing:
     """A cell in its place on the page."""
@@ -32,6 +29,7 @@ class Standing:
     cell: PageCell
     position: int
     inputs: dict[str, Definition]
+    left: State
     opened: list[Snapshot]
     """What it would open blocks on, where these hold workspaces."""
     problem: str = ""
@@ -44,24 +42,7 @@ class Standing:
         return [each.setter for each in self.inputs.values() if each.setter]
 
     def may_build_on(self, identity: int) -> bool:
-        return any(snapshot.holds(identity) for snapshot in self.opened)
-
-
-def through_functions(names: Iterable[str], lookup: Callable[[str], Snapshot | None]) -> list[str]:
-    """`names`, and the globals that the functions in those variables read."""
-    found = dict.fromkeys(sorted(names))
-    waiting = list(found)
-    while waiting:
-        snapshot = lookup(waiting.pop())
-        waiting += (more := sorted(snapshot.globals - found.keys()) if snapshot else [])
-        found.update(dict.fromkeys(more))
-    return list(found)
-
-
-def may_leave(code: CellCode, read: Iterable[str], lookup: Callable[[str], Snapshot | None]) -> State:
-    """The variables that a cell may set or change, by its text, as `lookup` has them before it runs."""
-    mutable = (name for name in read if (snapshot := lookup(name)) and snapshot.is_mutable)
-    return {name: lookup(name) for name in (*code.may_set, *mutable)}
+        return any(identity in snapshot.opaque for snapshot in self.opened)
 
 
 def upstream(standings: Iterable[Standing]) -> set[Standing]:
@@ -78,9 +59,11 @@ class Dependencies:
     """`before` has the variables that no cell is known to set."""
 
     def __init__(self, cells: Sequence[PageCell], before: State, *, is_guessed: bool) -> None:
+        self.is_guessed = is_guessed
         # A guessed order does not prove a variable to be undefined.
         self._anywhere = {name for cell in cells if is_guessed and cell.run for name in cell.run.left}
-        self._above = {name: Definition(None, snapshot) for name, snapshot in before.items()}
+        self._before, self._state = dict(before), dict(before)
+        self._setters: dict[str, Standing] = {}
         self.standings = {cell.cell_id: self._visit(cell, position) for position, cell in enumerate(cells)}
 
     def __iter__(self) -> Iterator[Standing]:
@@ -90,28 +73,23 @@ class Dependencies:
         standing = self.standings.get(run.cell_id or "")
         return standing if standing and standing.cell.run is run else None
 
-    def _snapshot(self, name: str) -> Snapshot | None:
-        return self._above.get(name, _UNDEFINED).snapshot
-
-    def _names(self, names: Iterable[str], code: CellCode) -> list[str]:
-        return through_functions([*names, *(self._above if code.is_opaque else ())], self._snapshot)
+    def above(self, standing: Standing) -> State:
+        """All variables, as the cells above this one leave them."""
+        left = (each.left for each in self if each.position < standing.position)
+        return {name: snapshot for state in (self._before, *left) for name, snapshot in state.items()}
 
     def _visit(self, cell: PageCell, position: int) -> Standing:
-        run, code = None if cell.lag else cell.run, cell.code
-        if run is None:
-            names = self._names(code.inputs, code)
-        else:  # the functions that a cell is about to be lent may read other globals than those at hand
-            names = list(run.seen) if run.has_ended else self._names(run.seen, code)
-        inputs = {name: self._above.get(name, _UNDEFINED) for name in names}
-        opened = list(filter(None, map(self._snapshot, self._names(code.opens, code))))
-        standing = Standing(cell, position, inputs, opened)
-        if run:
-            standing.problem = self._problem(standing, run)
-            left = run.left
-        else:
-            standing.problem = cell.lag
-            left = may_leave(code, inputs, self._snapshot) | (cell.run.left if cell.run else {})
-        self._above.update((name, Definition(standing, snapshot)) for name, snapshot in left.items())
+        run, code, state = None if cell.lag else cell.run, cell.code, self._state
+        # The functions that a cell is about to be lent may read other globals than those at hand.
+        names = (
+            run.seen if run and run.has_ended else through_functions(run.seen if run else code.inputs, state)
+        )
+        inputs = {name: Definition(self._setters.get(name), state.get(name)) for name in names}
+        left = run.left if run else may_leave(code, inputs, state) | (cell.run.left if cell.run else {})
+        standing = Standing(cell, position, inputs, left, opened(code, state))
+        standing.problem = self._problem(standing, run) if run else cell.lag
+        self._state |= left
+        self._setters.update(dict.fromkeys(left, standing))
         return standing
 
     def _problem(self, standing: Standing, run: Run) -> str:

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Protocol
 from warnings import warn_explicit
 
 from workbench.builder.workspace.notebook.code import CellCode, analyse
-from workbench.builder.workspace.notebook.dependencies import Dependencies, Standing, may_leave, upstream
+from workbench.builder.workspace.notebook.dependencies import Dependencies
+from workbench.builder.workspace.notebook.lending import feeds_a_module, guess_behind, lend_all, lend_values
 from workbench.builder.workspace.notebook.page import METADATA_KEY, GuessedPage, SentPage
+from workbench.builder.workspace.notebook.reach import may_leave, through_functions
 from workbench.builder.workspace.notebook.runs import PageCell, Run, State
-from workbench.builder.workspace.notebook.snapshots import Snapshot
+from workbench.builder.workspace.notebook.snapshots import NOT_KEPT, Snapshot
 from workbench.builder.workspace.notebook.variables import Variables, is_unchanged
 from workbench.errors import ipython_shell
 
@@ -159,7 +161,7 @@ class Notebook:
     def is_held(self, workspace_id: int) -> bool:
         """Whether a variable holds a workspace. Without cell ids that is not followed, and taken to be so."""
         state = self._variables.state.values() if self._variables else None
-        return state is None or any(each and each.holds(workspace_id) for each in state)
+        return state is None or any(each and workspace_id in each.opaque for each in state)
 
     # Cells
 
@@ -190,28 +192,31 @@ class Notebook:
     def _prepare_variables(self, variables: Variables, run: Run) -> None:
         """Note what the cell can read, once it has been lent what the cells above it left."""
         earlier = self.runs.get(run.cell_id or "")
-        self._note_outside_changes(variables.refresh(variables.read_by(run)))
-        run.seen = variables.read_by(run)
-        run.left = may_leave(run.code, run.seen, variables.state.get) | (earlier.left if earlier else {})
+        self._note_outside_changes(variables.refresh(through_functions(run.code.inputs, variables.state)))
+        variables.begin(run)
+        run.left = may_leave(run.code, run.seen, variables.state) | (earlier.left if earlier else {})
         dependencies = self.dependencies()
         standing = dependencies.of(run)
         assert standing is not None
-        identities = list(map(id, self._workspaces))
-        builders = [
-            each
-            for each in dependencies
-            if (each.cell.run and each.cell.run.has_built) or any(map(each.may_build_on, identities))
-        ]
-        self.follows_page = bool(earlier and earlier.has_built) or standing in upstream(builders)
-        if self.follows_page and not self._sent:
-            self._warn_of_guesses(standing, variables)
-        for name, (_, wanted) in standing.inputs.items():
-            if self.follows_page and (wanted or self._sent):
-                variables.lend(name, wanted)
-                run.unlent.update([name] * variables.differs(name, wanted))
-            elif self._sent and wanted and wanted.has_only_values:
-                variables.lend(name, wanted)
-        run.seen, self._dependencies = variables.read_by(run), None
+        self.follows_page = bool(earlier and earlier.has_built) or feeds_a_module(
+            standing, dependencies, self._workspaces
+        )
+        if self.follows_page:
+            if not self._sent and (guess := guess_behind(standing, variables, self.runs, self._guessed)):
+                self.warn_of_order(guess)
+            for name in lend_all(variables, run, standing, dependencies):
+                message = (
+                    f"`{name}` was changed outside the page. This cell has it as the cells above left it."
+                )
+                warn_explicit(message, OrderWarning, run.name, 1)
+        elif self._sent:
+            lend_values(variables, standing)
+        variables.begin(run)
+        variables.keep(run.seen if self.follows_page else {})
+        for snapshot in (each.left.get(name) for each in self.runs.values() for name in run.code.deletes):
+            if snapshot and not snapshot.is_light:  # `del` must free it
+                snapshot.held = NOT_KEPT
+        self._dependencies = None
 
     def _adopt_earlier_cells(self) -> None:
         """Cells ran unwatched before the first workspace was made. Their text tells what they did."""
@@ -226,23 +231,6 @@ class Notebook:
     def _note_outside_changes(self, changes: State) -> None:
         of_the_page = {name for run in self.runs.values() for name in run.left}
         self._before |= {name: snapshot for name, snapshot in changes.items() if name not in of_the_page}
-
-    def _warn_of_guesses(self, standing: Standing, variables: Variables) -> None:
-        for name, (setter, wanted) in standing.inputs.items():
-            present = variables.state.get(name)
-            if not (setter and present and present.cell_id in self.runs):
-                continue
-            last = self.runs[present.cell_id or ""]
-            if variables.differs(name, wanted) and last.cell_id not in (self.cell_id, setter.cell.cell_id):
-                return self.warn_of_order(
-                    f"`{name}` is taken from {setter.cell.name}. {last.name} has set it since, "
-                    "but is taken to be below this cell."
-                )
-            if last.has_built and self._guessed.first_ran_later(setter.cell.cell_id, standing.cell.cell_id):
-                return self.warn_of_order(
-                    f"{last.name} is taken to be just above this cell, which uses `{name}`."
-                )
-        return None
 
     def warn_of_order(self, guess: str) -> None:
         warn_explicit(f"{guess} {_REMEDY}", OrderWarning, self.run.name if self.run else "", 1)

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from workbench.builder.workspace.notebook.code import CellCode
+from workbench.builder.workspace.notebook.code import CellCode, unknown_code
 from workbench.builder.workspace.notebook.runs import PageCell, Run
 
 METADATA_KEY = "relax-workbench"
@@ -87,9 +87,7 @@ class SentPage:
         if run and run.digest == entry.digest:
             return _as_it_ran(cell_id, run)
         if entry not in self._code:
-            self._code[entry] = (
-                CellCode(is_opaque=True) if entry.source is None else self._analyse(entry.source)
-            )
+            self._code[entry] = unknown_code() if entry.source is None else self._analyse(entry.source)
         code = self._code[entry]
         if run and code.syntax and code.syntax == run.code.syntax:
             return _as_it_ran(cell_id, run)

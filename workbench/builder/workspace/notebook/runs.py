@@ -25,7 +25,7 @@ class Run:
     """The variables that it set or changed, as they were when it ended."""
     readings: list[Reading] = field(default_factory=list)
     """What its Python has read of workspaces: sizes, or whole modules."""
-    unlent: set[str] = field(default_factory=set)
+    unrestored: set[str] = field(default_factory=set)
     """The variables that could not be made as the cells above had left them."""
     keys: set[tuple[int, Hashable]] = field(default_factory=set)
     """The workspace and the slot of each of its blocks that has a key, which another cell can replace."""

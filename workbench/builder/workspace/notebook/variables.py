@@ -1,53 +1,87 @@
 """The notebook's variables: what each cell does to them, and lending it those of its place on the page."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import random
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from workbench.builder.workspace.notebook.dependencies import may_leave, through_functions
+import numpy as np
+
+from workbench.builder.workspace.notebook.code import RANDOM_STATE
+from workbench.builder.workspace.notebook.contents import contents_of, fill, merged
+from workbench.builder.workspace.notebook.reach import assigned, may_leave, sharing_with, through_functions
 from workbench.builder.workspace.notebook.runs import Run, State
-from workbench.builder.workspace.notebook.snapshots import Snapshot
+from workbench.builder.workspace.notebook.snapshots import NOT_KEPT, Snapshot
 
 _ABSENT = object()
+
+
+class _Loan(NamedTuple):
+    own: object
+    snapshot: Snapshot | None
+    """What the variable held before, and how that was."""
+    lent: object
+    refilled: list[tuple[object, object, object]]
+    """Each object that was filled again, with its own contents and the lent ones."""
 
 
 class Variables:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
+        # What `np.random.rand` and `random.random` draw from is followed as if a variable held it.
+        self._unnamed = {RANDOM_STATE: (np.random.rand.__self__, random.random.__self__)}  # type: ignore[attr-defined]
+        self._loans: dict[str, _Loan] = {}
+        self._sharing: State = {}
+        """The variables that share an object with one that the running cell reads, as it found them."""
         self.state: State = {}
         """As the last cell left them."""
-        self._loans: dict[str, tuple[object, Snapshot | None, list[Callable[[], object]]]] = {}
-        """For each variable that is lent: what it held before, and how to undo what was filled in again."""
-        self.refresh(self._names())
+        self.state = self._changes(self._names(), None)
 
-    def _names(self) -> list[str]:
-        """All but IPython's own, such as `Out` and `_3`."""
+    def _names(self) -> set[str]:
+        """All but Python's and IPython's own, such as `__name__`, `Out` and `_3`."""
         namespace, hidden = self._shell.user_ns, self._shell.user_ns_hidden
         own = [name for name, held in list(namespace.items()) if hidden.get(name, _ABSENT) is not held]
-        return list({*self.state, *(name for name in own if not name.startswith("__") and name != "_")})
+        return {*self.state, *self._unnamed, *(name for name in own if name[-2:] != "__")}
+
+    def _held(self, name: str) -> object:
+        return ChainMap[str, object](dict(self._unnamed), self._shell.user_ns).get(name, _ABSENT)
 
     def _take(self, name: str, cell_id: str | None) -> Snapshot | None:
-        namespace = self._shell.user_ns
-        return Snapshot(namespace[name], namespace, cell_id) if name in namespace else None
+        held = self._held(name)
+        return None if held is _ABSENT else Snapshot(held, self._shell.user_ns, cell_id)
 
     def _changes(self, names: Iterable[str], cell_id: str | None) -> State:
         now = {name: self._take(name, cell_id) for name in names}
         return {name: each for name, each in now.items() if not is_unchanged(self.state.get(name), each)}
 
+    def _worth_a_look(self, names: Iterable[str]) -> list[str]:
+        """Without large objects that are still in their variables: only a cell that reaches one pays for it."""
+        return [
+            name
+            for name in self._names().intersection(names)
+            if not (known := self.state.get(name)) or known.is_quick or known.identity != id(self._held(name))
+        ]
+
     def refresh(self, names: Iterable[str] | None = None) -> State:
         """Take in what has changed outside any cell of the page, as from a console or a widget's callback."""
-        known = self._names()
-        self.state |= (changes := self._changes(known if names is None else {*names} & {*known}, None))
+        changes = self._changes(self._worth_a_look(self._names() if names is None else names), None)
+        self.state |= changes
         return changes
 
     def adopt(self, runs: Sequence[Run]) -> State:
         """Fill in runs that were not watched, from their code. Returns the variables that none set."""
-        written = [{*may_leave(run.code, run.code.reads, self.state.get)} for run in runs[:-1]]
-        written.append(runs[-1].code.may_set)
+        written = [
+            {*may_leave(run.code, run.code.reads & self.state.keys(), self.state)} for run in runs[:-1]
+        ]
+        written.append(runs[-1].code.may_set | (runs[-1].code.reads & {RANDOM_STATE}))
         last_setter = {name: run for run, names in zip(runs, written, strict=True) for name in names}
-        before = {name: snapshot for name, snapshot in self.state.items() if name not in last_setter}
+        before = {
+            name: each for name, each in self.state.items() if name not in last_setter or name == RANDOM_STATE
+        }
         above = dict(before)
         for run, names in zip(runs, written, strict=True):
-            run.seen = {name: above.get(name) for name in through_functions(run.code.inputs, above.get)}
+            run.seen = {name: above.get(name) for name in through_functions(run.code.inputs, above)}
             # What a later cell has replaced is lost, so an object that equals nothing stands for it.
             run.left = {
                 name: self.state.get(name) if last_setter[name] is run else Snapshot(object(), {})
@@ -56,6 +90,8 @@ class Variables:
             above |= run.left
         return before
 
+    # Lending
+
     def differs(self, name: str, wanted: Snapshot | None) -> bool:
         present = self.state.get(name)
         return not is_unchanged(present, wanted) or bool(
@@ -63,58 +99,88 @@ class Variables:
         )
 
     def can_lend(self, name: str, wanted: Snapshot | None) -> bool:
-        return wanted is None or wanted.is_exact or not self.differs(name, wanted)
+        if wanted is None or wanted.is_light or not self.differs(name, wanted):
+            return True
+        return wanted.held is not NOT_KEPT and wanted.held is not self._held(name)
 
     def lend(self, name: str, wanted: Snapshot | None) -> None:
         """Make a variable `wanted` while the cell runs. None hides it."""
-        if self.differs(name, wanted) and self.can_lend(name, wanted):
-            held, undo = wanted.restore() if wanted else (_ABSENT, [])
-            self._loans[name] = self._shell.user_ns.get(name, _ABSENT), self.state.get(name), undo
-            self._put(name, held, wanted)
-            self.refresh([name])  # a class, or an array that is read-only, cannot be filled in again
+        if not (self.differs(name, wanted) and self.can_lend(name, wanted)):
+            return
+        held, contents = (wanted.held, wanted.contents) if wanted else (_ABSENT, [])
+        refilled = [(each, contents_of(each), lent) for each, lent in contents]
+        self._loans[name] = _Loan(self._held(name), self.state.get(name), held, refilled)
+        for each, lent in contents:
+            fill(each, lent)
+        self._put(name, held, wanted)
+        self.state |= self._changes([name], None)  # a class, or a large array, cannot be filled again
 
-    def hidden(self, name: str) -> Snapshot | None:
-        """What a variable was before it was hidden from the running cell."""
-        return self._loans[name][1] if name in self._loans and name not in self._shell.user_ns else None
+    def hidden(self, name: str) -> bool:
+        return name in self._loans and self._loans[name].lent is _ABSENT
 
     def _put(self, name: str, held: object, snapshot: Snapshot | None) -> None:
         self.state[name] = snapshot
         if held is _ABSENT:
             self._shell.user_ns.pop(name, None)
-        else:
+        elif name not in self._unnamed:
             self._shell.user_ns[name] = held
 
-    def read_by(self, run: Run) -> State:
-        """What a cell that is about to run can read."""
-        code = run.code
-        names = self.state if code.is_opaque else code.inputs
-        return {name: self.state.get(name) for name in through_functions(names, self.state.get)}
+    def keep(self, snapshots: State) -> None:
+        """Hold on to large objects that a module is built from, to lend once their names are reused."""
+        for name, snapshot in snapshots.items():
+            if snapshot and snapshot.identity == id(held := self._held(name)):
+                snapshot.held = held
+
+    # The running cell
+
+    def begin(self, run: Run) -> None:
+        """Note what a cell that is about to run can read, and what it can change along with that."""
+        run.seen = {name: self.state.get(name) for name in through_functions(run.code.inputs, self.state)}
+        self._sharing = {name: self.state[name] for name in sharing_with(run.seen.values(), self.state)}
 
     def set_by(self, run: Run, *, has_ended: bool) -> State:
-        """What the running cell has set or changed so far, among the variables that it names."""
-        changes = self._changes({*run.seen, *run.code.may_set} & {*self._names()}, run.cell_id)
+        """What the running cell has set or changed so far, among the variables that it reaches."""
+        reached = self._names().intersection([*run.seen, *run.code.may_set, *self._sharing])
+        changes = self._changes(reached if has_ended else self._worth_a_look(reached), run.cell_id)
         for name in (run.code.may_set - run.code.reads) & changes.keys():
             run.seen.pop(name, None)  # it was set after all, as a loop's variable is
         # To assign an equal value is to set it all the same, and an iterator does not show that it has moved.
-        consumed = [name for name, seen in run.seen.items() if seen and seen.is_consumed_by_use]
-        unchanged = {*run.code.may_set, *consumed} - changes.keys()
-        present = [name for name in unchanged if self.state.get(name)]
-        return changes | {
-            name: self._take(name, run.cell_id) if has_ended else self.state[name] for name in present
+        touched = assigned(run.code, run.seen, self.state)
+        touched |= {name for name, seen in run.seen.items() if seen and seen.is_consumed_by_use}
+        touched.update(sharing_with(map(run.seen.get, touched - run.code.sets), self._sharing))
+        left = changes | {name: self.state[name] for name in touched - changes.keys() if self.state.get(name)}
+        run.seen |= {
+            name: self._sharing[name] for name in (left.keys() & self._sharing.keys()) - run.code.sets
         }
+        for name in left.keys() - changes.keys() if has_ended else ():
+            left[name] = snapshot = self._take(name, run.cell_id)
+            if snapshot and name in run.code.stores_into and isinstance(self._held(name), ModuleType):
+                snapshot.is_exact = snapshot.is_light = (
+                    False  # as `os.environ[...] = ...`, which does not show
+                )
+        return left
 
     def settle(self, run: Run, *, succeeded: bool) -> State:
-        """End the running cell: take back the loans that it left unchanged, and return all that it set."""
+        """End the running cell: take back what it was lent, and return all that it set."""
         left = self.set_by(run, has_ended=succeeded)
-        loans, self._loans = self._loans, {}
-        for name, (held, snapshot, undo) in reversed(loans.items()):
-            if name not in left or left[name] is self.state[name]:
-                for step in undo:
-                    step()
-                self._put(name, held, snapshot)
-        # It can also change a variable that it does not name, through another name for the same object.
-        left |= self._changes({*self._names()} - left.keys(), run.cell_id)
+        if RANDOM_STATE not in left:
+            run.seen.pop(RANDOM_STATE, None)  # it drew nothing
+        # A library can change a variable that the cell does not reach, through a reference of its own.
+        left |= self._changes(self._worth_a_look(self._names() - left.keys()), run.cell_id)
         self.state |= left if succeeded else self._changes(left, run.cell_id)
+        loans, self._loans = self._loans, {}
+        for name, loan in reversed(loans.items()):
+            for each, own, lent in loan.refilled:
+                fill(each, merged(each, own, lent))
+            if self._held(name) is loan.lent and not (succeeded and name in run.code.sets):
+                self._put(
+                    name,
+                    loan.own,
+                    self.state.get(name) if name in left and loan.own is loan.lent else loan.snapshot,
+                )
+        self.state |= self._changes(
+            self._worth_a_look(loans) + [name for name in loans if loans[name].refilled], run.cell_id
+        )
         return left
 
 
