@@ -56,7 +56,7 @@ class Variables:
         return {name: each for name, each in now.items() if not is_unchanged(self.state.get(name), each)}
 
     def _worth_a_look(self, names: Iterable[str]) -> list[str]:
-        """Without large objects that are still in their variables: only a cell that reaches one pays for it."""
+        """Without large objects that have not been replaced: only a cell that reaches one pays for it."""
         return [
             name
             for name in self._names().intersection(names)
