@@ -79,7 +79,9 @@ class History:
         dependencies = self._dependencies()
         if self.notebook is None or dependencies is None:
             return None
-        return Review(self.notebook, dependencies, self.log if log is None else log, self._identity)
+        return Review(
+            self.notebook, dependencies, self.log if log is None else log, self._identity, self._serial
+        )
 
     def catch_up(self, *, afresh: bool = False) -> Outcome:
         """Bring the draft to the end of the log, unless a block is open or being replayed."""
@@ -185,7 +187,7 @@ class History:
     def open_block(self, function: str | None, key: str | None, caller: FrameType) -> Recording:
         run, self._frozen = self.run, None
         if run and key is not None:
-            run.keys.add((self._identity, (function, key)))
+            run.keys.add((self._serial, (function, key)))
         # Between the blocks of one cell nothing above it changes, and nothing below it needs replaying.
         is_carrying_on = run is not None and self._changed_in is run
         outcome = self._outcome if is_carrying_on else self.catch_up()

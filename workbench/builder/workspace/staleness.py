@@ -14,17 +14,17 @@ def first_change(readings: Iterable[Reading], followed: Mapping[Value, Value]) -
 
 
 class Review:
-    """`identity` is the `id` of the workspace."""
+    """`identity` is the `id` of the workspace. A later one can have the same, but not the same `serial`."""
 
     def __init__(
-        self, notebook: Notebook, dependencies: Dependencies, log: Sequence[Block], identity: int
+        self, notebook: Notebook, dependencies: Dependencies, log: Sequence[Block], identity: int, serial: int
     ) -> None:
         self._notebook, self.dependencies = notebook, dependencies
         self.running = dependencies.standings.get(notebook.cell_id or "")
         self._with_key: dict[Hashable, list[Standing]] = {}
         for standing in dependencies:
             for owner, slot in standing.cell.run.keys if standing.cell.run else ():
-                if owner == identity:
+                if owner == serial:
                     self._with_key.setdefault(slot, []).append(standing)
         built = set(filter(None, map(self.standing, log)))
         built.update(standing for standings in self._with_key.values() for standing in standings)
