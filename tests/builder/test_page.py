@@ -359,7 +359,7 @@ def test_a_branch_a_callee_and_a_constant_in_variables_are_replayed(open_page):
         ("pair = 2, 3", "match pair:\n    case (k, _):\n        pass", "k"),
         ("np.random.seed(0)", "w = np.random.rand(4)", "w * np.random.rand(4)"),
         ("w = np.ones(10**6)", "w = w * 2", "w[:4]"),
-        ("import jax\nkey = jax.random.key(0)", "key, own = jax.random.split(key)", "jax.random.normal(own)"),
+        ("import decimal\nk = decimal.Context(prec=2)", "k = decimal.Context(prec=k.prec + 1)", "k.prec"),
     ],
 )
 def test_running_a_cell_again_gives_what_it_gave(open_page, setting, change, use):

@@ -1,5 +1,6 @@
 """A plan's operations agree with XLA's count, and its memory with counts made by hand."""
 
+import jax
 import pytest
 
 import workbench as wb
@@ -48,8 +49,18 @@ def test_a_kernel_counts_as_its_operator_does(name):
 
 
 def test_attention_counts_about_as_in_xla():
-    plan = wb.plan(function_of(R.nn.attention, (2, 16, 4, 32), (2, 24, 2, 32), (2, 24, 2, 16)))
-    assert plan.operations == pytest.approx(plan.compiled().operations, rel=0.05)
+    # Written by hand, because XLA also counts the selects that keep its algebra off our floats.
+    def attention(queries, keys, values):
+        keys, values = keys.repeat(2, axis=2), values.repeat(2, axis=2)
+        weights = jax.nn.softmax(jax.numpy.einsum("bqhd,bkhd->bhqk", queries, keys) / 32**0.5)
+        return jax.numpy.einsum("bhqk,bkhd->bqhd", weights, values)
+
+    shapes = (2, 16, 4, 32), (2, 24, 2, 32), (2, 24, 2, 16)
+    by_hand = (
+        jax.jit(attention).lower(*(jax.ShapeDtypeStruct(shape, "float32") for shape in shapes)).compile()
+    )
+    plan = wb.plan(function_of(R.nn.attention, *shapes))
+    assert plan.operations == pytest.approx(by_hand.cost_analysis()["flops"], rel=0.02)
 
 
 def test_pooling_and_a_transposed_convolution_count_each_tap():
