@@ -23,6 +23,7 @@ _START_SECONDS = 120.0
 _GRACE_SECONDS = 5.0
 """After one worker has raised, the least time that the others get to finish too."""
 _STACK_SECONDS = 1.0
+_POLL_SECONDS = 0.1
 _LOG_LINES = 20
 
 
@@ -74,9 +75,12 @@ class Job:
         deadline = started + (timeout or float("inf"))
         while waiting := [worker for worker in self.workers if worker not in answers]:
             try:
-                left = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
+                # A long wait would miss a Ctrl-C that lands on another thread.
+                left = min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)
                 worker, data = self._group.inbox.get(timeout=left)
             except Empty:
+                if time.monotonic() < deadline:
+                    continue
                 raise _stranded(answers, waiting) or _hung(waiting, timeout) from None
             if data is None:
                 raise _died(worker)
