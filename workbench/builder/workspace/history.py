@@ -227,9 +227,7 @@ class History:
             return rival
         serial = next(_serials)
         rank = rival.rank if rival and key is not None else serial
-        return Cell(
-            slot, key, cell_id, run, serial, rank, caller.f_code.co_qualname, location_of(caller, cell_id)
-        )
+        return Cell(slot, key, run, serial, rank, caller.f_code.co_qualname, location_of(caller, cell_id))
 
     def close_block(self, succeeded: bool) -> None:
         recording, self.recording = self.recording, None

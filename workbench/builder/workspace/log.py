@@ -18,7 +18,6 @@ class Cell:
 
     slot: Hashable
     key: str | None
-    cell_id: str | None
     run: "Run | None"
     """The execution of a notebook cell that made it, if that cell has an id."""
     serial: int
@@ -39,6 +38,10 @@ class Cell:
         if self.key is not None:
             return f"the block with key {self.key!r}"
         return self.run.name if self.run else f"the block at {self.location}"
+
+    @property
+    def cell_id(self) -> str | None:
+        return self.run.cell_id if self.run else None
 
     @property
     def is_rerun(self) -> bool:

@@ -1,7 +1,6 @@
 """The notebook's variables: what each cell does to them, and lending it those of its place on the page."""
 
 import random
-from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -45,7 +44,7 @@ class Variables:
         return {*self.state, *self._unnamed, *(name for name in own if name[-2:] != "__")}
 
     def _held(self, name: str) -> object:
-        return ChainMap[str, object](dict(self._unnamed), self._shell.user_ns).get(name, _ABSENT)
+        return self._unnamed[name] if name in self._unnamed else self._shell.user_ns.get(name, _ABSENT)
 
     def _take(self, name: str, cell_id: str | None) -> Snapshot | None:
         held = self._held(name)
@@ -155,9 +154,8 @@ class Variables:
         for name in left.keys() - changes.keys() if has_ended else ():
             left[name] = snapshot = self._take(name, run.cell_id)
             if snapshot and name in run.code.stores_into and isinstance(self._held(name), ModuleType):
-                snapshot.is_exact = snapshot.is_light = (
-                    False  # as `os.environ[...] = ...`, which does not show
-                )
+                # As in `os.environ[...] = ...`, which a module's snapshot does not show.
+                snapshot.is_exact = snapshot.is_light = False
         return left
 
     def settle(self, run: Run, *, succeeded: bool) -> State:
