@@ -9,7 +9,7 @@ from benchmarks.models import Array
 
 def with_the_workbench(path: Path, inputs: Sequence[Array]) -> tuple[float, Array]:
     import workbench as wb
-    import workbench.interop.onnx.model
+    import workbench.frontends.onnx.model
     import workbench.runtime.compiled
 
     start = time.perf_counter()

@@ -31,7 +31,7 @@ def minilm_inputs(batch: int, length: int = 128) -> list[Array]:
 @contextmanager
 def resnet50_file() -> Iterator[Path]:
     """A temporary ONNX file with seeded random weights. The model gives the scores and their softmax."""
-    from tests.interop.light_models import randomised  # late, so that distilgpt2 loads no ONNX
+    from tests.frontends.onnx.light_models import randomised  # late, so that distilgpt2 loads no ONNX
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "resnet50.onnx")

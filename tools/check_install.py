@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
 from test_cli import open_front_page  # noqa: E402
-from views.lab import TOUR, jupyterlab  # noqa: E402
+from widgets.lab import TOUR, jupyterlab  # noqa: E402
 
 
 class Environment:

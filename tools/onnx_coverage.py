@@ -3,10 +3,10 @@
 import textwrap
 from pathlib import Path
 
-from workbench.interop.onnx.graph import converts
+from workbench.frontends.onnx.graph import converts
 
 PAGE = Path(__file__).parent.parent / "docs" / "onnx.md"
-LAST_WRITTEN_BY_HAND = "`workbench/interop/onnx/families/`.\n\n"
+LAST_WRITTEN_BY_HAND = "`workbench/frontends/onnx/families/`.\n\n"
 
 
 def page() -> str:

@@ -9,7 +9,7 @@ import nbformat
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from views.lab import THEMES, jupyterlab  # noqa: E402
+from widgets.lab import THEMES, jupyterlab  # noqa: E402
 
 OVERVIEW = """\
 import ipywidgets

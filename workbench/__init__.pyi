@@ -11,8 +11,9 @@ from workbench.analysis import (
 from workbench.builder import OrderWarning, StaleWarning, Workspace
 from workbench.cluster import local_cluster
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.files import load, save
+from workbench.frontends.onnx import from_onnx, onnx_weights
 from workbench.graphs import graph
-from workbench.interop import from_onnx, load, onnx_weights, save
 from workbench.ir import (
     Binding,
     BindingBlock,

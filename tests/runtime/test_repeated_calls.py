@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 import pytest
 from corpus_cases import assert_same
-from interop.onnx_models import model_of
+from frontends.onnx.onnx_models import model_of
 from safetensors.numpy import save_file
 
 import workbench as wb
 from workbench import transform as T
 from workbench.analysis import subexpressions
-from workbench.interop.onnx.model import Model
+from workbench.frontends.onnx.model import Model
 from workbench.ir import Constant
 from workbench.ir.arrays import aligned_copy
 from workbench.runtime import compiled, driver

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import pytest
 from corpus_cases import assert_same
-from kernels.nests import OUTPUTS, SHAPES, Nests
 from sharding.sharded_programs import draw, random_mesh, random_placement
 from sharding.test_lower_dist_ir import collectives
+from tir.nests import OUTPUTS, SHAPES, Nests
 
 import workbench as wb
 from workbench import transform

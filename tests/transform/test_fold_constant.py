@@ -4,7 +4,7 @@ import textwrap
 import numpy as np
 import pytest
 from corpus_cases import SUPPORTED, assert_same
-from kernels.running import FULL_SWEEP
+from runtime.kernels.running import FULL_SWEEP
 from tvm_oracle import after_tvm
 
 import workbench as wb

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tvm
 from corpus_cases import SUPPORTED, assert_same
-from kernels.programs import Program, run_on_tvm
-from kernels.running import FULL_SWEEP
+from runtime.kernels.running import FULL_SWEEP
+from tir.programs import Program, run_on_tvm
 from tvm_oracle import after_tvm, from_tvm, to_tvm
 
 import workbench as wb

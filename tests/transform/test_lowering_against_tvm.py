@@ -5,7 +5,7 @@ import os
 import corpus_cases
 import pytest
 import tvm
-from kernels.programs import Program
+from tir.programs import Program
 from tvm_oracle import from_tvm, to_tvm
 
 import workbench as wb

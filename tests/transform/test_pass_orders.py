@@ -7,9 +7,9 @@ import pytest
 from cleanup_programs import random_program
 from corpus_cases import assert_same
 from function_programs import matrices
-from kernels.programs import Program
 from ops.harness import FULL_SWEEP
 from test_generated_programs import generate
+from tir.programs import Program
 from tvm_oracle import from_tvm
 
 import workbench as wb

@@ -1,0 +1,273 @@
+"""The kinds of entry that a saved file holds, each with its fields in order.
+
+This table is the file format, so it is spelled out and not derived from the classes. When a class changes,
+its kind keeps its name and its fields here, and gets a function that builds the new class from them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, get_type_hints
+
+from workbench import ir
+from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.files.forms import checked_apply, checked_call
+from workbench.files.typechecks import Check, check_for
+from workbench.ir import kernel
+from workbench.ops import Operator
+from workbench.ops.layout_transform import IndexMap
+from workbench.ops.placement import Device
+from workbench.redaction import redacted, without_folders
+from workbench.runtime import Shape
+from workbench.sharding.explanation import SearchedTrails, TrailEntry, Trails
+from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
+from workbench.tracing.divergence import Divergence
+from workbench.tracing.records import Findings, TraceRecord
+from workbench.tracing.steps import Step
+from workbench.tracing.tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    cls: type
+    fields: str
+    build: Callable[..., Any] | None = None
+    """Takes the fields by name, and says their types. By default the class does both."""
+    parts: Callable[[Any], Sequence[Any]] | None = None
+    """The fields of a value. By default they are its attributes."""
+    prose: str = ""
+    """The fields that are messages and no part of a program, so that paths in them can lose their folders."""
+
+    def take_apart(self, value: Any) -> Sequence[Any]:
+        parts = self.parts(value) if self.parts else [getattr(value, name) for name in self._checks]
+        if not self.prose:
+            return parts
+        named = zip(self._checks, parts, strict=True)
+        return [_without_folders(part) if name in self.prose.split() else part for name, part in named]
+
+    def put_together(self, parts: Sequence[Any]) -> Any:
+        if len(parts) != len(self._checks):
+            raise ValueError(f"a {self.name} has {len(self._checks)} fields, not {len(parts)}")
+        fields = dict(zip(self._checks, parts, strict=True))
+        for name, fits in self._checks.items():
+            if not fits(fields[name]):
+                raise ValueError(
+                    f"the `{name}` of a {self.name} cannot be this {type(fields[name]).__name__}"
+                )
+        return (self.build or self.cls)(**fields)
+
+    @cached_property
+    def _checks(self) -> dict[str, Check]:
+        hints = get_type_hints(self.build or self.cls)
+        return {name: check_for(hints[name]) for name in self.fields.split()}
+
+
+def _without_folders(messages: Any) -> Any:
+    if isinstance(messages, dict):
+        return {key: _without_folders(message) for key, message in messages.items()}
+    if isinstance(messages, tuple):
+        return tuple(map(_without_folders, messages))
+    return without_folders(messages) if isinstance(messages, str) else messages
+
+
+def _location_parts(location: Location) -> list[Any]:
+    shared = redacted(location)
+    return [shared.source, shared.line, shared.text, shared.columns, shared.cell_id]
+
+
+def _float(text: Literal["inf", "-inf", "nan"]) -> float:
+    return float(text)
+
+
+def _list(items: tuple[Any, ...]) -> list[Any]:
+    return list(items)
+
+
+def _dict(items: tuple[tuple[str | int | Step, Any], ...]) -> dict[Any, Any]:
+    return dict(items)
+
+
+def _attrs(items: tuple[tuple[str, Any], ...]) -> ir.Attrs:
+    return ir.Attrs(dict(items))
+
+
+def _items(mapping: Mapping[Any, Any]) -> list[Any]:
+    return [tuple(mapping.items())]
+
+
+def _elements(sequence: Sequence[Any]) -> list[Any]:
+    return [tuple(sequence)]
+
+
+def _dims(sizes: tuple[int | PrimExpr, ...]) -> ir.Dims:
+    return ir.Dims(sizes)
+
+
+def _shape(sizes: tuple[int, ...]) -> Shape:
+    return Shape(sizes)
+
+
+def _symbol(name: str, dtype: str, is_named: bool) -> Symbol:
+    return Symbol.named(name, dtype) if is_named else Symbol(name, dtype)
+
+
+def _symbol_parts(symbol: Symbol) -> list[Any]:
+    return [symbol.name, symbol.dtype, symbol is Symbol.named(symbol.name, symbol.dtype)]
+
+
+def _operator(name: str) -> ir.Op:
+    if name not in ir.Op.registry:
+        raise UnsupportedError(f"it uses the operator R.{name}, which is not declared. Declare it first.")
+    return ir.Op.registry[name]
+
+
+def _mesh(shape: tuple[int, ...], device_ids: tuple[int, ...], is_range: bool) -> ir.DeviceMesh:
+    first = device_ids[0]
+    return ir.DeviceMesh(shape, range(first, first + len(device_ids)) if is_range else device_ids)
+
+
+def _mesh_parts(mesh: ir.DeviceMesh) -> list[Any]:
+    return [mesh.shape, mesh.device_ids, mesh.device_range is not None]
+
+
+def _target(options: ir.Attrs) -> ir.Target:
+    return ir.Target(options)
+
+
+def _placement(dims: tuple[int | None, ...]) -> ir.Placement:
+    return ir.Placement(dims)
+
+
+def _dataflow(bindings: tuple[ir.Binding, ...], outputs: tuple[ir.Var, ...]) -> ir.DataflowBlock:
+    return ir.DataflowBlock(bindings, frozenset(outputs))
+
+
+def _dataflow_parts(block: ir.DataflowBlock) -> list[Any]:
+    return [block.bindings, tuple(each.var for each in block.bindings if each.var in block.outputs)]
+
+
+def _function_parts(function: ir.Function) -> list[Any]:
+    notes = function.notes if isinstance(function.notes, Trails) else None  # a user's can be any object
+    return [function.params, function.body, function.ret_struct_info, function.is_pure, function.attrs, notes]
+
+
+def _module(
+    functions: tuple[tuple[str, ir.BaseFunc], ...], attrs: ir.Attrs, global_infos: ir.Attrs
+) -> ir.IRModule:
+    return ir.IRModule(dict(functions), attrs, global_infos)
+
+
+def _module_parts(module: ir.IRModule) -> list[Any]:
+    return [tuple(module.functions.items()), module.attrs, module.global_infos]
+
+
+def _error(
+    message: str, location: Location | None, pass_name: str | None, binding: str | None, is_unsupported: bool
+) -> WorkbenchError:
+    error = (UnsupportedError if is_unsupported else WorkbenchError)(message, location)
+    error.pass_name, error.binding = pass_name, binding
+    return error
+
+
+def _error_parts(error: WorkbenchError) -> list[Any]:
+    return [
+        error.message,
+        error.location,
+        error.pass_name,
+        error.binding,
+        isinstance(error, UnsupportedError),
+    ]
+
+
+KINDS = (
+    # Plain values
+    Kind("Float", float, "text", _float, lambda number: [repr(number)]),
+    Kind("List", list, "items", _list, _elements),
+    Kind("Dict", dict, "items", _dict, _items),
+    Kind("Attrs", ir.Attrs, "items", _attrs, _items),
+    Kind("Location", Location, "source line text columns cell_id", parts=_location_parts),
+    Kind("Origin", ir.Origin, "location pass_name parents continues reason", prose="pass_name reason"),
+    # Scalars
+    Kind("Symbol", Symbol, "name dtype is_named", _symbol, _symbol_parts),
+    Kind("Imm", Imm, "value dtype"),
+    Kind("Apply", Apply, "op args dtype", checked_apply),
+    Kind("Dims", ir.Dims, "sizes", _dims, _elements),
+    Kind("IndexMap", IndexMap, "inputs outputs"),
+    # Hardware
+    Kind("DeviceMesh", ir.DeviceMesh, "shape device_ids is_range", _mesh, _mesh_parts),
+    Kind("Placement", ir.Placement, "dims", _placement),
+    Kind("Target", ir.Target, "options", _target),
+    Kind("VDevice", ir.VDevice, "target vdevice_id memory_scope"),
+    Kind("Device", Device, "device_type index"),
+    Kind("InfoRef", ir.InfoRef, "text"),
+    Kind("DummyGlobalInfo", ir.DummyGlobalInfo, ""),
+    # Struct info
+    Kind("ObjectStructInfo", ir.ObjectStructInfo, ""),
+    Kind("PrimStructInfo", ir.PrimStructInfo, "dtype value"),
+    Kind("ShapeStructInfo", ir.ShapeStructInfo, "values ndim"),
+    Kind("TensorStructInfo", ir.TensorStructInfo, "shape dtype vdevice ndim"),
+    Kind("DTensorStructInfo", ir.DTensorStructInfo, "tensor_sinfo device_mesh placement"),
+    Kind("TupleStructInfo", ir.TupleStructInfo, "fields"),
+    Kind("FuncStructInfo", ir.FuncStructInfo, "params ret purity"),
+    # Relax
+    Kind("Op", Operator, "name", _operator),
+    Kind("Var", ir.Var, "name struct_info"),
+    Kind("GlobalVar", ir.GlobalVar, "name struct_info"),
+    Kind("ExternFunc", ir.ExternFunc, "global_symbol struct_info"),
+    Kind("Constant", ir.Constant, "data struct_info"),
+    Kind("ShapeExpr", ir.ShapeExpr, "values"),
+    Kind("PrimValue", ir.PrimValue, "value"),
+    Kind("StringImm", ir.StringImm, "value"),
+    Kind("DataTypeImm", ir.DataTypeImm, "value"),
+    Kind("Tuple", ir.Tuple, "fields"),
+    Kind("TupleGetItem", ir.TupleGetItem, "tuple_value index"),
+    Kind("Call", ir.Call, "op args attrs sinfo_args", checked_call),
+    Kind("If", ir.If, "cond true_branch false_branch"),
+    Kind("Binding", ir.Binding, "var value origin"),
+    Kind("MatchCast", ir.MatchCast, "var value origin"),
+    Kind("BindingBlock", ir.BindingBlock, "bindings"),
+    Kind("DataflowBlock", ir.DataflowBlock, "bindings outputs", _dataflow, _dataflow_parts),
+    Kind("SeqExpr", ir.SeqExpr, "blocks body struct_info"),
+    Kind("Function", ir.Function, "params body ret_struct_info is_pure attrs notes", parts=_function_parts),
+    Kind("Trails", Trails, "entries positions"),
+    Kind("SearchedTrails", SearchedTrails, "entries positions reasons", prose="reasons"),  # since version 2
+    Kind("TrailEntry", TrailEntry, "name location placement sources is_fixed"),
+    Kind("Module", ir.IRModule, "functions attrs global_infos", _module, _module_parts),
+    # Kernels
+    Kind("Buffer", kernel.Buffer, "name shape dtype scope"),
+    Kind("Load", kernel.Load, "buffer indices"),
+    Kind("Span", kernel.Span, "start stop"),
+    Kind("Region", kernel.Region, "buffer extents"),
+    Kind("Axis", kernel.Axis, "var kind domain value"),
+    Kind("Window", kernel.Window, "buffer source"),
+    Kind("Store", kernel.Store, "target value location"),
+    Kind("Let", kernel.Let, "var value location"),
+    Kind("Allocate", kernel.Allocate, "buffer location"),
+    Kind("Assert", kernel.Assert, "condition message location"),
+    Kind("For", kernel.For, "var span body kind step thread annotations location"),
+    Kind("While", kernel.While, "condition body location"),
+    Kind("IfThenElse", kernel.IfThenElse, "condition then otherwise location"),
+    Kind("Block", kernel.Block, "name axes body init predicate scratch windows reads writes attrs location"),
+    Kind("PrimFunc", kernel.PrimFunc, "params body scratch attrs"),
+    # Traces
+    Kind("Shape", Shape, "sizes", _shape, _elements),
+    Kind("Step", Step, "pass_name before after seconds", prose="pass_name"),
+    Kind(
+        "Error",
+        WorkbenchError,
+        "message location pass_name binding is_unsupported",
+        _error,
+        _error_parts,
+        prose="message pass_name",
+    ),
+    Kind("Tolerance", Tolerance, "rtol atol"),
+    Kind(
+        "Divergence",
+        Divergence,
+        "pass_name binding reason function location step expected actual",
+        prose="pass_name reason",
+    ),
+    Kind("Findings", Findings, "divergence unchecked blind_spots", prose="unchecked blind_spots"),
+    Kind("Trace", TraceRecord, "original steps error function checks_all sizes tolerance findings"),
+)

@@ -1,0 +1,41 @@
+"""Importing ONNX models."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any, Literal
+
+import numpy as np
+
+from workbench.collector import bulk_work
+from workbench.errors import WorkbenchError
+from workbench.ir import IRModule
+
+
+@bulk_work()
+def from_onnx(
+    model: Any,
+    *,
+    weights: Literal["constants", "parameters"] = "constants",
+    sizes: Mapping[str, int] | None = None,
+) -> IRModule:
+    """The module of an ONNX file or `ModelProto`. Its `main` takes the graph's inputs in order.
+
+    Named dimensions become symbols, unless `sizes` fixes them. With `weights="parameters"`, the weights
+    follow the inputs as parameters, and `onnx_weights` gives their values by name.
+    """
+    if weights not in ("constants", "parameters"):
+        raise WorkbenchError(f'`weights` is "constants" or "parameters", not {weights!r}')
+    return _read(model).module(weights == "parameters", sizes or {})
+
+
+def onnx_weights(model: Any) -> dict[str, np.ndarray[Any, Any]]:
+    """The values of the parameters that `from_onnx(model, weights="parameters")` adds, in their order."""
+    return _read(model).weights()
+
+
+def _read(model: Any) -> Any:
+    if find_spec("onnx") is None:
+        raise WorkbenchError('importing ONNX needs the extra: pip install "relax-workbench[onnx]"')
+    from workbench.frontends.onnx.model import Model
+
+    return Model(model)

@@ -1,0 +1,167 @@
+"""Declaring what an ONNX operator means.
+
+    @converts("Softmax", since=13)
+    def softmax(x: Tensor, *, axis: int = -1) -> Expr:
+        return R.nn.softmax(x, axis)
+
+Inputs are positional, and their annotations say in what form they are wanted. Attributes are keyword-only.
+The signature is the whole of what is supported: a node with an input or attribute that is not in it, or
+that uses an output that is not returned, is refused. A converter refuses the rest with `UnsupportedError`.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+
+import numpy as np
+import onnx
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.frontends.onnx.checks import require_at_most
+from workbench.frontends.onnx.values import (
+    Array,
+    Sizes,
+    Value,
+    as_tensor,
+    dtype_of,
+    elements_of,
+    known,
+    sizes_in,
+)
+from workbench.ir import Constant, Expr
+from workbench.script import relax as R
+from workbench.symbolic import Dim
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _as_elements(value: Value) -> Array:
+    if (elements := elements_of(value)) is None:
+        raise UnsupportedError("must be known at import, and here it is computed from data")
+    return elements
+
+
+def _as_numbers(value: Value) -> Array:
+    if isinstance(value, Sizes):
+        raise UnsupportedError("must be a constant, and here it depends on a symbolic size")
+    return _as_elements(value)
+
+
+def _as_dims(value: Value) -> list[Dim]:
+    for size in (sizes := sizes_in(value)):
+        require_at_most(0, size, "no size is negative")
+    return sizes
+
+
+Tensor: TypeAlias = Annotated[Expr, as_tensor]
+Moved: TypeAlias = Annotated[Expr, as_tensor, "moved"]
+"""A tensor whose elements the operator only copies. Sizes then stay symbolic, with no rule in `on_sizes`."""
+AsItIs: TypeAlias = Annotated[Value, lambda value: value]
+Numbers: TypeAlias = Annotated[Array, _as_numbers]
+Ints: TypeAlias = Annotated[list[int], lambda value: _as_numbers(value).ravel().tolist()]
+Dims: TypeAlias = Annotated[list[Dim], _as_dims]
+"""They cannot be negative. Those that depend on data are read on the host when the program runs."""
+Elements: TypeAlias = Annotated[Array, lambda value: _as_elements(value).astype(object)]
+"""Python integers and expressions, in an array of objects."""
+
+
+@dataclass(frozen=True, slots=True)
+class Converter:
+    function: Callable[..., Any]
+    since: int
+    signature: inspect.Signature
+
+    def unknown_attributes(self, node: onnx.NodeProto) -> list[str]:
+        named = {name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
+        return [attribute.name for attribute in node.attribute if attribute.name not in named - {"context"}]
+
+    def __call__(self, inputs: Sequence[Value | None], attributes: dict[str, Any], context: Any) -> Any:
+        """A converter that needs more than its node's inputs names the keyword `context`."""
+        slots = [p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        if slots and slots[-1].kind is slots[-1].VAR_POSITIONAL:
+            slots += slots[-1:] * len(inputs)
+        elif len(inputs) > len(slots):
+            raise UnsupportedError(f"input {len(slots) + 1} is not supported")
+        keywords = attributes | ({"context": context} if "context" in self.signature.parameters else {})
+        try:
+            self.signature.bind(*inputs, **keywords)
+        except TypeError as error:
+            raise WorkbenchError(f"the node is not valid: {error}") from None
+        moved = {
+            at: value for at, value in enumerate(inputs) if value is not None and "moved" in _form(slots[at])
+        }
+        if not _are_sizes(list(moved.values())):
+            return self.function(*map(_received, slots, inputs), **keywords)
+        table = _ElementTable(list(moved.values()))
+        numbered = [table.number(moved[at]) if at in moved else value for at, value in enumerate(inputs)]
+        result = self.function(*map(_received, slots, numbered), **keywords)
+        return list(map(table.look_up, result)) if isinstance(result, list | tuple) else table.look_up(result)
+
+
+def _are_sizes(values: Sequence[Value]) -> bool:
+    return any(isinstance(x, Sizes) for x in values) and all(elements_of(x) is not None for x in values)
+
+
+class _ElementTable:
+    """Lets an operator move symbols: it moves their numbers, which are constants and so are folded."""
+
+    def __init__(self, values: Sequence[Value]) -> None:
+        self._elements: list[Dim] = []
+        self._dtype = dtype_of(values[0])
+
+    def number(self, value: Value) -> Expr:
+        elements, first = _as_elements(value), len(self._elements)
+        self._elements += elements.ravel().tolist()
+        return Constant.of(np.arange(first, len(self._elements)).reshape(elements.shape))
+
+    def look_up(self, numbers: Expr) -> Value:
+        elements = np.array(self._elements, object)
+        if isinstance(numbers, Constant):
+            return known(elements[numbers.data], self._dtype)
+        return R.take(Sizes(elements, self._dtype).tensor(), numbers)
+
+
+def _form(parameter: inspect.Parameter) -> tuple[Any, ...]:
+    """What `Annotated` says of an input, which may be optional."""
+    choices = (parameter.annotation, *get_args(parameter.annotation))
+    return next(tuple(each.__metadata__) for each in choices if hasattr(each, "__metadata__"))
+
+
+def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
+    if value is None:
+        if parameter.default is parameter.empty:
+            raise WorkbenchError(f"the input `{parameter.name}` is missing")
+        return parameter.default
+    try:
+        return _form(parameter)[0](value)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None
+
+
+class Table:
+    """The converters of each operator, by the opset from which they hold."""
+
+    def __init__(self) -> None:
+        self.by_operator: defaultdict[str, list[Converter]] = defaultdict(list)
+
+    def __call__(self, *operators: str, since: int = 1) -> Callable[[Function], Function]:
+        def declare(function: Function) -> Function:
+            for operator in operators:
+                self.by_operator[operator].append(Converter(function, since, inspect.signature(function)))
+            return function
+
+        return declare
+
+    def find(self, operator: str, opset: int) -> Converter | None:
+        holding = [each for each in self.by_operator.get(operator, ()) if each.since <= opset]
+        return max(holding, key=lambda each: each.since, default=None)
+
+
+converts = Table()
+on_sizes = Table()
+"""Tried first where an input is `Sizes` and the others are known. These return the result's elements, or
+`NotImplemented` to leave the node to the program."""

@@ -1,0 +1,128 @@
+"""Pooling, in a window that slides or over whole images."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from workbench.errors import UnsupportedError
+from workbench.frontends.onnx.checks import require_at_most
+from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.onnx.families.reductions import as_real
+from workbench.frontends.onnx.families.windows import Window
+from workbench.frontends.onnx.values import dims_of, dtype_of, in_dtype, scalar, shape_of
+from workbench.ir import Expr
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ops.nn.pooling import overhanging
+from workbench.ops.numerics import limits
+from workbench.ops.rules import smaller
+from workbench.script import relax as R
+from workbench.symbolic import product
+
+
+def _pool(kind: str, x: Expr, window: Window, **flags: Any) -> Expr:
+    taps = [slide.taps for slide in window.axes]
+    _require_pixels(x)
+    pooled = window.operator(kind + "_pool{}d")(x, taps, **window.attributes, **flags)
+    for slide, size in zip(window.axes, dims_of(pooled)[2:], strict=True):
+        if slide.stride > 1:  # where none fits, ONNX Runtime rounds up to one window, and ONNX down to none
+            require_at_most(1, size, "the image holds a window")
+    return pooled
+
+
+def _require_pixels(x: Expr) -> None:
+    batch, *others = dims_of(x)
+    require_at_most(smaller(batch, 1), product(others), "the image is not empty")
+
+
+@converts("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    storage_order: int = 0,
+    strides: list[int] | None = None,
+) -> Expr:
+    """`storage_order` is only for the output of indices, which is refused."""
+    lowest = -math.inf if is_float(dtype_of(x)) else limits(numpy_dtype(dtype_of(x)))[0]
+    x, window = Window.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x, lowest)
+    return _pool("max", x, window, ceil_mode=bool(ceil_mode))
+
+
+@converts("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Expr:
+    if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+        # ONNX's tests count what overhangs as padding here, and ONNX Runtime does not.
+        raise UnsupportedError(
+            "`ceil_mode`, `count_include_pad` and `dilations` together have no agreed meaning"
+        )
+    flags = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
+    window = Window.over(x, kernel_shape, strides, dilations, pads, auto_pad)
+    padded, fitted = window.fitted(x)
+    means = _pool("avg", padded, fitted, **flags)
+    if padded is x or count_include_pad:
+        return means
+    # Padding that went into the data was counted, so divide by the share of each window that is not padding.
+    ones = R.ones(shape_of([1, 1, *dims_of(x)[2:]]), dtype_of(x))
+    return means / _pool("avg", window.fitted(ones)[0], fitted, **flags)
+
+
+def _norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
+    real = as_real(x)
+    return in_dtype(R.power(total(R.power(R.abs(real), scalar(p, real))), scalar(1 / p, real)), dtype_of(x))
+
+
+@converts("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: list[int] | None = None,
+    p: int = 2,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Expr:
+    x, window = Window.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x)
+    if ceil_mode:  # as padding, so that every window has as many elements
+        window = replace(window, axes=list(map(overhanging, window.axes)))
+
+    def total(powers: Expr) -> Expr:
+        return _pool("avg", powers, window, count_include_pad=True) * scalar(math.prod(kernel_shape), powers)
+
+    return _norm(x, p, total)
+
+
+def _spatial_axes(x: Expr) -> list[int]:
+    _require_pixels(x)
+    return list(range(2, len(dims_of(x))))
+
+
+@converts("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Expr:
+    return R.mean(x, _spatial_axes(x), True)
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Expr:
+    return R.max(x, _spatial_axes(x), True)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Expr:
+    return _norm(x, p, lambda powers: R.sum(powers, _spatial_axes(x), True))

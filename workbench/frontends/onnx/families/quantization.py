@@ -1,0 +1,157 @@
+"""Linear quantization, and products of quantized tensors."""
+
+from collections.abc import Callable
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.frontends.onnx.checks import (
+    require_broadcasts_to,
+)
+from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.onnx.families.convolution import conv
+from workbench.frontends.onnx.families.reshaping import conformed, reshaped
+from workbench.frontends.onnx.families.shapes import positions
+from workbench.frontends.onnx.families.windows import along
+from workbench.frontends.onnx.values import axis_of, dims_of, dtype_named, dtype_of, in_dtype, scalar
+from workbench.ir import Expr
+from workbench.ir.dtypes import is_float
+from workbench.ops.rules import ceil_div, with_size
+from workbench.script import relax as R
+
+
+def _apply(
+    operator: Callable[..., Expr],
+    x: Expr,
+    scale: Expr,
+    zero: Expr | None,
+    axis: int,
+    block_size: int,
+    dtype: str,
+) -> Expr:
+    """`R.quantize` or `R.dequantize`, with parameters for the whole, along an axis, or by blocks."""
+    zero = R.zeros_like(scale, "int8") if zero is None else zero
+    zero = in_dtype(zero, "float16") if is_float(dtype_of(zero)) else zero
+    if all(size == 1 for size in dims_of(scale)):
+        return operator(x, scale, zero, -1, dtype)
+    dims, size = dims_of(x), dims_of(x)[axis_of(x, axis)]
+    sizes = with_size(dims, axis, ceil_div(size, block_size)) if block_size else [size]
+    scale, zero = (conformed(parameter, sizes, "the scale fits the input") for parameter in (scale, zero))
+    if not block_size:
+        return operator(x, scale, zero, axis, dtype)
+    blocks = positions(size) // R.const(block_size, "int64")
+    for_each_element = (R.flatten(R.take(parameter, blocks, axis)) for parameter in (scale, zero))
+    return reshaped(operator(R.flatten(x), *for_each_element, 0, dtype), dims_of(x))
+
+
+@converts("QuantizeLinear")
+def quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Expr:
+    dtype = dtype_named(output_dtype) if output_dtype else "uint8" if zero is None else dtype_of(zero)
+    if zero is not None and dtype_of(zero) != dtype:
+        raise WorkbenchError(f"`output_dtype` is {dtype}, but the zero point is {dtype_of(zero)}")
+    if is_float(dtype) and not saturate:
+        raise UnsupportedError("`saturate` must be 1")
+    if (working := dtype_named(precision) if precision else dtype_of(scale)) not in ("float16", "float32"):
+        raise UnsupportedError(f"it cannot divide in {working}")
+    return _apply(R.quantize, in_dtype(x, working), in_dtype(scale, working), zero, axis, block_size, dtype)
+
+
+@converts("DequantizeLinear")
+def dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Expr:
+    result = _apply(R.dequantize, x, in_dtype(scale, "float32"), zero, axis, block_size, "float32")
+    return in_dtype(result, dtype_named(output_dtype) if output_dtype else dtype_of(scale))
+
+
+@converts("DynamicQuantizeLinear")
+def quantize_to_range(x: Tensor) -> list[Expr]:
+    zero = scalar(0, x)
+    low, high = R.minimum(R.min(x), zero), R.maximum(R.max(x), zero)
+    scale = R.where(high > low, (high - low) / scalar(255, x), scalar(1, x))
+    zero_point = quantize(-low, scale)
+    return [quantize(x, scale, zero_point), scale, zero_point]
+
+
+def _steps(x: Expr, zero: Expr | None) -> Expr:
+    """How far each element is from the zero point."""
+    if is_float(dtype_of(x)):
+        raise UnsupportedError(f"only integers are supported, and not {dtype_of(x)}")
+    if zero is None:
+        return x.astype("int32")
+    require_broadcasts_to(zero, dims_of(x), "the zero point fits its tensor")
+    return x.astype("int32") - zero.astype("int32")
+
+
+def _by_row(parameter: Expr) -> Expr:
+    """A vector that goes with the left operand of a product has an element for each row."""
+    is_vector = len(dims := dims_of(parameter)) == 1 and dims[0] != 1
+    return R.expand_dims(parameter, 1) if is_vector else parameter
+
+
+def _requantized(total: Expr, factor: Expr, zero: Expr) -> Expr:
+    return quantize(total.astype("float32") * factor, scalar(1, factor), zero)
+
+
+@converts("MatMulInteger")
+def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Expr:
+    return R.matmul(_steps(a, None if a_zero is None else _by_row(a_zero)), _steps(b, b_zero))
+
+
+@converts("QLinearMatMul")
+def matmul_quantized(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Expr:
+    if any(size != 1 for size in dims_of(scale)):
+        raise UnsupportedError("the result must have a single scale")
+    require_broadcasts_to(_by_row(a_scale), dims_of(a), "the scale fits its tensor")
+    require_broadcasts_to(b_scale, dims_of(b), "the scale fits its tensor")
+    left, right, result = (in_dtype(each, "float32") for each in (_by_row(a_scale), b_scale, scale))
+    return _requantized(matmul_integer(a, b, a_zero, b_zero), left * right / result, zero)
+
+
+@converts("ConvInteger")
+def conv_integer(
+    x: Tensor,
+    weight: Tensor,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Expr:
+    return conv(
+        _steps(x, x_zero),
+        _steps(weight, None if weight_zero is None else along(weight_zero, weight, 0)),
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )

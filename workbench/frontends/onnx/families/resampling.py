@@ -1,0 +1,109 @@
+"""ONNX's Resize along one axis, for what `R.image.resize2d` cannot say.
+
+That operator works out the scale from the sizes, where ONNX may give one that they do not determine, and it
+has no antialiasing. Here the pixels to read are computed in Relax, which folds them wherever they are known.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.frontends.onnx.families.shapes import positions
+from workbench.frontends.onnx.families.windows import along
+from workbench.frontends.onnx.values import as_tensor, dtype_of, in_dtype, known, sizes_in
+from workbench.ir import Expr
+from workbench.script import relax as R
+from workbench.symbolic import Dim
+
+_SLACK = 1e-5
+"""How far a place may miss a pixel, or the middle of two, through rounding, and still count as on it."""
+
+ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
+    "round_prefer_floor": lambda at: R.ceil(at - real(0.5 + _SLACK)),
+    "round_prefer_ceil": lambda at: R.floor(at + real(0.5 + _SLACK)),
+    "floor": lambda at: R.floor(at + real(_SLACK)),
+    "ceil": lambda at: R.ceil(at - real(_SLACK)),
+}
+
+
+def real(number: "Dim | float") -> Expr:
+    """In float32, in which ONNX Runtime places pixels too."""
+    return (
+        R.const(number, "float32")
+        if isinstance(number, float)
+        else as_tensor(known(number)).astype("float32")
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """One axis that is resized."""
+
+    axis: int
+    size: Dim
+    target: Dim
+    scale: Expr
+    crop: tuple[Expr, Expr] | None = None
+
+    def places(self, transformation: str) -> Expr:
+        """Where each new pixel lies among the old ones."""
+        index, half, last = positions(self.target).astype("float32"), real(0.5), real(self.size - 1)
+        if transformation == "asymmetric":
+            return index / self.scale
+        if transformation == "tf_half_pixel_for_nn":
+            return (index + half) / self.scale
+        if transformation == "align_corners":
+            return index * last / self._steps()
+        if self.crop is not None:
+            start, end = self.crop
+            spread = start * last + index * (end - start) * last / self._steps()
+            return self._unless_alone(spread, half * (start + end) * last)
+        centres = (index + half) / self.scale - half
+        if transformation == "half_pixel_symmetric":
+            covered = real(self.target) / (self.scale * real(self.size))
+            return real(self.size) * half * (real(1) - covered) + centres
+        return self._unless_alone(centres, real(0)) if transformation == "pytorch_half_pixel" else centres
+
+    def _steps(self) -> Expr:
+        return R.maximum(real(self.target - 1), real(1))
+
+    def _unless_alone(self, places: Expr, alone: Expr) -> Expr:
+        return R.where(real(self.target) > real(1), places, alone)
+
+    def holds(self, places: Expr) -> Expr:
+        return R.logical_and(places >= real(0), places <= real(self.size - 1))
+
+    def pixels(self, x: Expr, places: Expr) -> Expr:
+        """What `x` has at whole-numbered places. Beyond its edges, they repeat."""
+        return R.take(
+            x, R.minimum(R.maximum(places, real(0)), real(self.size - 1)).astype("int64"), self.axis
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """How neighbours are blended: linearly, or by Keys's cubic with the slope `alpha`."""
+
+    alpha: float | None
+    antialias: bool
+    exclude_outside: bool
+
+    def blend(self, x: Expr, line: Line, places: Expr) -> Expr:
+        # Antialiasing widens the filter by as much as the line shrinks.
+        narrowing = R.minimum(line.scale, real(1)) if self.antialias else real(1)
+        (reach,) = sizes_in(R.ceil(real(1 if self.alpha is None else 2) / narrowing).astype("int64"))
+        centres = R.expand_dims(places, 1)
+        neighbours = R.floor(centres) + (positions(2 * reach).astype("float32") - real(reach - 1))
+        weights = self._weights(R.abs(neighbours - centres) * narrowing)
+        if self.exclude_outside:
+            weights = R.where(line.holds(neighbours), weights, real(0))
+        weights = in_dtype(weights / R.sum(weights, 1, True), dtype_of(x))
+        pixels = line.pixels(x, neighbours)
+        return R.sum(pixels * along(weights, pixels, line.axis + 1), line.axis + 1)
+
+    def _weights(self, distance: Expr) -> Expr:
+        one, two = real(1), real(2)
+        if self.alpha is None:
+            return R.maximum(one - distance, real(0))
+        near = one + R.square(distance) * (real(self.alpha + 2) * distance - real(self.alpha + 3))
+        far = real(self.alpha) * (distance - one) * R.square(R.minimum(distance, two) - two)
+        return R.where(distance <= one, near, far)

@@ -1,0 +1,69 @@
+"""Functions of one element, and changes of dtype."""
+
+import math
+from collections.abc import Callable
+
+from workbench.frontends.onnx.converters import AsItIs, Tensor, converts
+from workbench.frontends.onnx.values import Value, as_tensor, dtype_named, dtype_of, in_dtype, scalar
+from workbench.ir import Expr
+from workbench.script import relax as R
+
+_GREATEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
+
+
+def declare_unary(name: str, function: Callable[[Expr], Expr]) -> None:
+    @converts(name)
+    def unary(x: Tensor) -> Expr:
+        return function(x)
+
+
+for _name in (
+    *("Abs", "Ceil", "Floor", "IsNaN", "Round", "Sign", "Erf", "Exp", "Log", "Sigmoid", "Sqrt"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"),
+):
+    declare_unary(_name, getattr(R, _name.lower()))
+declare_unary("Neg", R.negative)
+declare_unary("Not", R.logical_not)
+declare_unary("BitwiseNot", R.bitwise_not)
+declare_unary("Reciprocal", lambda x: scalar(1, x) / x)
+
+
+@converts("Expm1")
+def expm1(x: Tensor) -> Expr:
+    """`exp(x) - 1` would lose every digit near zero."""
+    return R.tanh(x * scalar(0.5, x)) * (R.exp(x) + scalar(1, x))
+
+
+@converts("Log1p")
+def log1p(x: Tensor) -> Expr:
+    """Where `1 + x` rounds away the digits of `x`, the inverse of `tanh` keeps them."""
+    near_zero = R.atanh(x / (x + scalar(2, x))) * scalar(2, x)
+    return R.where(R.abs(x) < scalar(0.5, x), near_zero, R.log(x + scalar(1, x)))
+
+
+@converts("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
+    if detect_negative and detect_positive:
+        return R.isinf(x)
+    if not (detect_negative or detect_positive):
+        return R.zeros_like(x, "bool")
+    x = in_dtype(x, "float32") if dtype_of(x).startswith("float8") else x
+    return R.equal(x, scalar(math.inf if detect_positive else -math.inf, x))
+
+
+def _cast(x: Expr, dtype: str, saturate: int) -> Expr:
+    if saturate and dtype in _GREATEST:
+        greatest = _GREATEST[dtype]
+        x = R.clip(x if dtype_of(x) == "float64" else in_dtype(x, "float32"), -greatest, greatest)
+    return in_dtype(x, dtype)
+
+
+@converts("Cast")
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
+    """`round_mode` is only for `FLOAT8E8M0`, which is refused as a type."""
+    return _cast(x, dtype_named(to), saturate)
+
+
+@converts("CastLike")
+def cast_like(x: AsItIs, like: AsItIs, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return x if dtype_of(x) == dtype_of(like) else _cast(as_tensor(x), dtype_of(like), saturate)

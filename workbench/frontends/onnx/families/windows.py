@@ -1,0 +1,93 @@
+"""What convolutions and pooling share: how a window slides, and how ONNX asks for padding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.frontends.onnx.families.padding import pad
+from workbench.frontends.onnx.families.reshaping import reshaped
+from workbench.frontends.onnx.values import chosen, dims_of, known, scalar
+from workbench.ir import Expr
+from workbench.ops.nn.windows import Slide, slides
+from workbench.ops.rules import larger
+from workbench.script import relax as R
+from workbench.symbolic import Dim, simplify
+
+_KEEPS_SIZE = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    axes: Sequence[Slide]
+    auto_pad: str
+
+    @classmethod
+    def over(
+        cls,
+        x: Expr,
+        taps: Sequence[Dim],
+        strides: Sequence[int] | None,
+        dilations: Sequence[int] | None,
+        pads: Sequence[int] | None,
+        auto_pad: str,
+    ) -> Self:
+        if not 1 <= (rank := len(dims_of(x)) - 2) <= 3:
+            raise UnsupportedError(f"only 1 to 3 spatial axes are supported, and the input has {rank}")
+        strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+        if {len(taps), len(strides), len(dilations), len(pads) / 2} != {rank}:
+            raise WorkbenchError(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
+        chosen(_KEEPS_SIZE, auto_pad, "auto_pad")
+        if min(pads) < 0 or (any(pads) and auto_pad != "NOTSET"):
+            raise WorkbenchError(f'`pads` cannot be {list(pads)} when `auto_pad` is "{auto_pad}"')
+        return cls(slides(taps, strides, dilations, pads), auto_pad)
+
+    @property
+    def keeps_size(self) -> bool:
+        """Whether the padding is whatever makes the size change by just the stride."""
+        return _KEEPS_SIZE[self.auto_pad]
+
+    @property
+    def attributes(self) -> dict[str, list[int]]:
+        """As Relax's operators take them."""
+        return {
+            "strides": [slide.stride for slide in self.axes],
+            "dilation": [slide.dilation for slide in self.axes],
+            "padding": [slide.before for slide in self.axes] + [slide.after for slide in self.axes],
+        }
+
+    def operator(self, name: str) -> Callable[..., Expr]:
+        """The operator of `R.nn` for this rank, which `{}` stands for in its name."""
+        found: Callable[..., Expr] = getattr(R.nn, name.format(len(self.axes)))
+        return found
+
+    def share_before(self, total: Dim) -> Dim:
+        """How much of an axis's padding comes before it."""
+        return simplify(total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2)
+
+    def padded_by(self, widths: Sequence[Dim]) -> Self:
+        """With all that comes before the axes, and then all that comes after."""
+        numbers = [width for width in widths if isinstance(width, int)]
+        if len(numbers) < len(widths):
+            raise UnsupportedError("its padding would depend on a symbolic size")
+        sides = zip(self.axes, numbers, numbers[len(self.axes) :], strict=False)
+        return replace(self, axes=[replace(slide, before=first, after=last) for slide, first, last in sides])
+
+    def fitted(self, x: Expr, fill: float = 0) -> tuple[Expr, Self]:
+        """Work out `auto_pad`. Attributes cannot be symbolic, so padding that is goes into the data."""
+        if not self.keeps_size:
+            return x, self
+        totals = [
+            larger(simplify(slide.span - 1 - (size - 1) % slide.stride), 0)
+            for slide, size in zip(self.axes, dims_of(x)[2:], strict=True)
+        ]
+        before = list(map(self.share_before, totals))
+        after = [simplify(total - first) for total, first in zip(totals, before, strict=True)]
+        if all(isinstance(total, int) for total in totals):
+            return x, self.padded_by(before + after)
+        return pad(x, known([0, 0, *before, 0, 0, *after]), scalar(fill, x)), self
+
+
+def along(vector: Expr, x: Expr, axis: int) -> Expr:
+    """A vector with an element for each index of an axis of `x`, or a scalar, ready to broadcast."""
+    return reshaped(vector, [*dims_of(vector), *[1] * (len(dims_of(x)) - 1 - axis)])

@@ -1,0 +1,63 @@
+"""Reading the tensors of an ONNX model, which may lie in other files, as those of any model above 2 GiB do.
+
+Such data goes straight into arrays and never into the model, which protobuf could then no longer serialise.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from workbench.errors import WorkbenchError
+from workbench.file_formats import check_not_pointer
+from workbench.filesystem import companion, opened
+from workbench.frontends.onnx.values import dtype_named
+from workbench.ir import Constant
+from workbench.ir.dtypes import numpy_dtype
+from workbench.runtime.array_files import byte_count, read_array
+
+
+class TensorReader(NamedTuple):
+    path: Path | None
+    """Of the model, if it came from a file."""
+
+    def constant(self, tensor: onnx.TensorProto) -> Constant:
+        dtype = numpy_dtype(dtype_named(tensor.data_type))
+        try:
+            if not onnx.external_data_helper.uses_external_data(tensor):
+                return Constant.of(np.require(onnx.numpy_helper.to_array(tensor), requirements="C"))
+        except (TypeError, ValueError) as error:
+            raise WorkbenchError(f"the tensor `{tensor.name}` is damaged: {error}") from None
+        data, offset = self.locate(tensor)
+        with opened(data) as file:
+            file.seek(offset)
+            return Constant.of(read_array(file, dtype, list(tensor.dims)))
+
+    def locate(self, tensor: onnx.TensorProto) -> tuple[Path, int]:
+        """The file that has the tensor's data and the offset in it, once the data is known to be there."""
+        if self.path is None:
+            raise WorkbenchError(
+                "the model's weights are in other files. Pass its path, so that they can be found."
+            )
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        name = str(entries.get("location", ""))
+        refusal = f"cannot read `{tensor.name}` from {self.path.parent / name}"
+        with opened(data := companion(self.path, name)) as file:
+            check_not_pointer(self.path.parent / name, file)
+            status = data.stat()
+        if status.st_nlink > 1:  # ONNX's own loader has this guard too
+            raise WorkbenchError(f"{refusal}: it is a hard link, which may lead out of the folder. Copy it.")
+        try:
+            needed = byte_count(numpy_dtype(dtype_named(tensor.data_type)), list(tensor.dims))
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length", 0)) or status.st_size - offset
+        except ValueError as error:
+            raise WorkbenchError(f"{refusal}: {error}") from None
+        if not 0 <= offset <= status.st_size - needed:
+            raise WorkbenchError(
+                f"{refusal}: it takes {needed} bytes from offset {offset}, and the file has {status.st_size}"
+            )
+        if needed and length != needed and (int(entries.get("length", 0)) or "offset" not in entries):
+            raise WorkbenchError(f"{refusal}: its shape takes {needed} bytes, and it is given {length}")
+        return data, offset
