@@ -37,8 +37,8 @@ from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, total
 from workbench.planning.steps import Collective, Computation, Site
 from workbench.runtime.builtins import BUILTINS
-from workbench.runtime.homes import Homes
-from workbench.runtime.places import Place, place_of
+from workbench.runtime.device_inference import DeviceInference
+from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.sharding.blocks import Cause, tensors_in
 from workbench.sharding.routes import splits_of
 from workbench.symbolic import Dim, product, simplify
@@ -50,8 +50,8 @@ class Charges:
     ) -> None:
         self._module, self._causes, self._sites, self._hardware = module, causes, sites, hardware
         values = (value for function in module.relax_functions().values() for value in typed_values(function))
-        self._homes = Homes(
-            module, {place_of(leaf) for value in values for leaf in leaves(value.struct_info)}
+        self._homes = DeviceInference(
+            module, {device_of(leaf) for value in values for leaf in leaves(value.struct_info)}
         )
         self.ledger = Ledger()
 
@@ -60,7 +60,7 @@ class Charges:
         op, operands = call.op, tuple(value for value, _ in given)
         builtin = BUILTINS.get(op.global_symbol) if isinstance(op, ExternFunc) else None
         result, home = scope.type_of(binding.var), self._homes.note(binding)
-        stated = (*map(place_of, leaves(result)), scope.mesh, home and home.place)
+        stated = (*map(device_of, leaves(result)), scope.mesh, home and home.place)
         place = next(filter(None, stated), None)
         match "view" if builtin and builtin.is_view else getattr(op, "memory", None):
             case "view":
@@ -109,7 +109,13 @@ class Charges:
         return None if count is None else bound(count, scope.sizes)
 
     def _results(
-        self, var: Var, call: Call, operands: tuple[Any, ...], result: StructInfo, site: Site, place: Place
+        self,
+        var: Var,
+        call: Call,
+        operands: tuple[Any, ...],
+        result: StructInfo,
+        site: Site,
+        place: DeviceSpec,
     ) -> tuple[Any, list[StructInfo]]:
         """The value, and the types of those of its tensors that overwrite no operand."""
         if "inplace_indices" not in call.attrs or not kernel_of(self._module, call):
@@ -123,7 +129,13 @@ class Charges:
         return values if isinstance(result, TupleStructInfo) else values[0], new
 
     def _allocated(
-        self, name: str, call: Call, given: Sequence[Argument], result: StructInfo, site: Site, place: Place
+        self,
+        name: str,
+        call: Call,
+        given: Sequence[Argument],
+        result: StructInfo,
+        site: Site,
+        place: DeviceSpec,
     ) -> Allocation:
         """A storage, a tensor within one, or a tensor with a storage of its own."""
         first, first_type = given[0]

@@ -8,7 +8,7 @@ from workbench.ir.relations import block_type
 from workbench.planning.memory import Allocation
 from workbench.planning.sizes import bytes_of
 from workbench.planning.steps import Gap, Site, Step
-from workbench.runtime.places import Place, place_of
+from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.symbolic import Dim, maximum, simplify
 
 
@@ -25,7 +25,7 @@ class Ledger:
         self.steps: list[Step] = []
         self.allocations: list[Allocation] = []
         self._gaps: dict[Gap, None] = {}
-        self._constants: dict[tuple[int, StructInfo, Place], Allocation] = {}
+        self._constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
@@ -40,7 +40,7 @@ class Ledger:
     def note(self, site: Site, reason: str) -> None:
         self._gaps[_gap(site, reason)] = None
 
-    def take(self, step: Step, place: Place, *values: Any) -> None:
+    def take(self, step: Step, place: DeviceSpec, *values: Any) -> None:
         """Add a step, during which `values` are in memory."""
         for allocation in allocations_in(values):
             allocation.use(len(self.steps))
@@ -52,13 +52,15 @@ class Ledger:
         for allocation in allocations_in(value):
             allocation.use(len(self.steps) - 1)
 
-    def allocate(self, site: Site, name: str, role: str, nbytes: "Dim | None", home: Place) -> Allocation:
+    def allocate(
+        self, site: Site, name: str, role: str, nbytes: "Dim | None", home: DeviceSpec
+    ) -> Allocation:
         """Memory that is taken from the next step on."""
         first = 0 if role in ("parameter", "constant") else len(self.steps)
         self.allocations.append(Allocation(site, name, role, nbytes, home, first, first))
         return self.allocations[-1]
 
-    def tensors(self, site: Site, name: str, role: str, struct_info: StructInfo, place: Place) -> Any:
+    def tensors(self, site: Site, name: str, role: str, struct_info: StructInfo, place: DeviceSpec) -> Any:
         """New memory for each tensor of a value."""
         if isinstance(struct_info, TupleStructInfo):
             return tuple(
@@ -67,10 +69,10 @@ class Ledger:
             )
         if not tensor_of(struct_info):
             return None
-        return self.allocate(site, name, role, bytes_of(struct_info), place_of(struct_info) or place)
+        return self.allocate(site, name, role, bytes_of(struct_info), device_of(struct_info) or place)
 
-    def constant(self, site: Site, constant: Constant, place: Place) -> Allocation:
-        key = id(constant.data), block_type(constant.struct_info), place_of(constant.struct_info) or place
+    def constant(self, site: Site, constant: Constant, place: DeviceSpec) -> Allocation:
+        key = id(constant.data), block_type(constant.struct_info), device_of(constant.struct_info) or place
         if key not in self._constants:
             name = f"a constant of {site.binding}"
             self._constants[key] = self.tensors(site, name, "constant", constant.struct_info, place)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from workbench.ir import DeviceMesh
 from workbench.planning.sizes import numbers, total
 from workbench.planning.steps import Computation, Site, Step
-from workbench.runtime.places import Place
+from workbench.runtime.device_spec import DeviceSpec
 from workbench.symbolic import Dim
 
 Device: TypeAlias = int | str
@@ -42,10 +42,10 @@ class Allocation:
     name: str
     role: str
     bytes: "Dim | None"
-    home: Place
+    home: DeviceSpec
     first: int
     last: int
-    places: set[Place] = field(default_factory=set)
+    places: set[DeviceSpec] = field(default_factory=set)
     """A tensor that has no home is wherever it is used."""
     storage: "Allocation | None" = None
     offset: Dim = 0
@@ -56,7 +56,7 @@ class Allocation:
         if self.storage:
             self.storage.use(step)
 
-    def bring_to(self, place: Place) -> None:
+    def bring_to(self, place: DeviceSpec) -> None:
         if self.home is None:
             (self.storage or self).places.add(place)
 
@@ -72,7 +72,7 @@ class DeviceGroup:
     """Devices that are in the same meshes, and so hold and compute as much as each other."""
 
     ids: tuple[Device, ...]
-    places: frozenset[Place]
+    places: frozenset[DeviceSpec]
     tensors: tuple[Lifetime, ...]
     steps: Sequence[Step]
     """Those of the whole program, which `live_bytes` and the lifetimes count by."""
@@ -130,7 +130,7 @@ def device_groups(allocations: Iterable[Allocation], steps: Sequence[Step]) -> t
     return tuple(groups)
 
 
-def _devices_of(place: Place) -> Sequence[Device]:
+def _devices_of(place: DeviceSpec) -> Sequence[Device]:
     if place is None:
         return [0]
     if isinstance(place, DeviceMesh):

@@ -8,7 +8,7 @@ from workbench.ir import DeviceMesh
 from workbench.ops.collectives import group_size
 from workbench.planning.hardware import Hardware, bytes_sent, call_seconds, collective_seconds, send_seconds
 from workbench.planning.sizes import numbers
-from workbench.runtime.places import Place
+from workbench.runtime.device_spec import DeviceSpec
 from workbench.symbolic import Dim
 
 
@@ -33,7 +33,7 @@ class Computation(Site):
     """A call of an operator or a kernel, as each device of `place` makes it."""
 
     name: str
-    place: Place = field(repr=False)
+    place: DeviceSpec = field(repr=False)
     operations: Dim
     touched_bytes: Dim
     """Read from memory and written to it."""

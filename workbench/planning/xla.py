@@ -35,11 +35,11 @@ from workbench.planning.plans import Plan
 from workbench.planning.sizes import bound, numbers, total
 from workbench.planning.text import in_bytes, table
 from workbench.runtime import settings
+from workbench.runtime.device_spec import DeviceSpec
 from workbench.runtime.devices import Devices
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.partition import Partitioner, Run, places_in
-from workbench.runtime.places import Place
 from workbench.runtime.tracer import Tracer, as_stated
 from workbench.runtime.values import Shape, contents
 from workbench.sharding import lower, propagate, with_workers
@@ -147,7 +147,7 @@ class _Compiler:
         count = len(run.place.device_ids) if isinstance(run.place, DeviceMesh) else 1
         return LoweredProgram(lowered.as_text(), count)
 
-    def _abstract(self, struct_info: StructInfo, place: Place) -> Any:
+    def _abstract(self, struct_info: StructInfo, place: DeviceSpec) -> Any:
         if isinstance(struct_info, TupleStructInfo):
             return tuple(self._abstract(field, place) for field in struct_info.fields)
         sizes, tensor = sizes_of(struct_info), tensor_of(struct_info)

@@ -13,8 +13,8 @@ from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import Binding, Call, DTensorStructInfo, StructInfo
 from workbench.ops.per_device import send
+from workbench.runtime.device_spec import device_of
 from workbench.runtime.devices import Devices
-from workbench.runtime.places import place_of
 from workbench.runtime.tracer import Tracer, constrained
 from workbench.runtime.values import map_tensors, map_typed
 
@@ -29,7 +29,7 @@ class ComposedTracer(Tracer):
             and len(self._devices.device_lists) > 1
         ):
             # Whole, because `vmap` does not add its dimension to the layout of a `device_put`.
-            return jax.device_put(value, self._devices.sharding(place_of(binding.var.struct_info)))
+            return jax.device_put(value, self._devices.sharding(device_of(binding.var.struct_info)))
         return super().laid_out(binding, value)
 
     def checked(self, struct_info: StructInfo, result: Any) -> Any:

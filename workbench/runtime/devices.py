@@ -12,7 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding,
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo
 from workbench.ops.collectives import axis_names
-from workbench.runtime.places import Place
+from workbench.runtime.device_spec import DeviceSpec
 
 DEFAULT_CPU_DEVICES = 8
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -52,7 +52,7 @@ class Devices:
     A mesh counts the devices of all processes. What is on no mesh, each process computes on its own devices.
     """
 
-    def __init__(self, places: Collection[Place], platform: str | None, default: Any = None) -> None:
+    def __init__(self, places: Collection[DeviceSpec], platform: str | None, default: Any = None) -> None:
         """`default` is the user's `jax.default_device`: a device, or the name of a platform."""
         if platform not in (None, *PLATFORMS):
             raise WorkbenchError(f"the platform is one of {', '.join(PLATFORMS)}; not {platform!r}")
@@ -68,9 +68,9 @@ class Devices:
         self._default = default if getattr(default, "platform", None) == platform else None
         self._all = _require(self.platform, needed, "this module")
         self._located = {place: self._locate(place) for place in {None, *places}}
-        self._shardings: dict[tuple[Place, tuple[int | None, ...]], Sharding] = {}
+        self._shardings: dict[tuple[DeviceSpec, tuple[int | None, ...]], Sharding] = {}
 
-    def _locate(self, place: Place) -> Any:
+    def _locate(self, place: DeviceSpec) -> Any:
         if place is None:
             return self._default or jax.local_devices(backend=self.platform)[0]
         if isinstance(place, DeviceMesh):
@@ -82,13 +82,13 @@ class Devices:
         found = _require(platform, place.vdevice_id + 1, f"the vdevice {place}", _RETARGET, is_local=True)
         return found[place.vdevice_id]
 
-    def located(self, place: Place) -> Any:
+    def located(self, place: DeviceSpec) -> Any:
         """A JAX mesh or device. A lowered program may name a device that no struct info has."""
         if place not in self._located:
             self._located[place] = self._locate(place)
         return self._located[place]
 
-    def computing_on(self, place: Place) -> Any:
+    def computing_on(self, place: DeviceSpec) -> Any:
         """A context that says where a program runs if its operands do not."""
         located = self.located(place)
         if not isinstance(located, Mesh):
@@ -97,7 +97,7 @@ class Devices:
             jax.set_mesh(located) if jax.process_count() > 1 else jax.default_device(located.devices.flat[0])
         )
 
-    def sharding(self, place: Place, placement: Placement | None = None) -> Sharding:
+    def sharding(self, place: DeviceSpec, placement: Placement | None = None) -> Sharding:
         key = place, placement.dims if placement else ()
         if key not in self._shardings:
             located = self.located(place)
@@ -108,7 +108,7 @@ class Devices:
             )
         return self._shardings[key]
 
-    def storage(self, leaf: StructInfo, shape: Sequence[int], place: Place) -> Sharding:
+    def storage(self, leaf: StructInfo, shape: Sequence[int], place: DeviceSpec) -> Sharding:
         """How to hold a tensor of struct info `leaf` on `place`, which may not be its own."""
         fits = (
             isinstance(leaf, DTensorStructInfo)

@@ -27,13 +27,13 @@ from workbench.ir import (
 from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import View
 from workbench.progress import tracked
+from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.runtime.devices import Devices, uneven_dims
 from workbench.runtime.jitted import Jitted
 from workbench.runtime.machine import Batch, Machine, Task, complete
 from workbench.runtime.memory import Killed
 from workbench.runtime.packing import Heap, Saved
 from workbench.runtime.partition import Partitioner, Run, places_in
-from workbench.runtime.places import Place, place_of
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors
@@ -78,19 +78,19 @@ class Driver(Machine):
             env[choice.cond] = fetched(env[choice.cond])
         return super().branch(choice, env)
 
-    def put(self, struct_info: StructInfo, value: Any, place: Place = _OWN_PLACE) -> Any:
+    def put(self, struct_info: StructInfo, value: Any, place: DeviceSpec = _OWN_PLACE) -> Any:
         """`value` on `place`, laid out as its struct info says. By default, on any place that it states."""
         if type(value) is tuple:
             fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
             return tuple(self.put(field, item, place) for field, item in zip(fields, value, strict=True))
         if not is_tensor(value) or isinstance(value, View):
             return value
-        if place is _OWN_PLACE and place_of(struct_info) is None and isinstance(value, jax.Array):
+        if place is _OWN_PLACE and device_of(struct_info) is None and isinstance(value, jax.Array):
             return value
         if isinstance(struct_info, DTensorStructInfo):
             _warn_if_uneven(struct_info, value.shape)
         sharding = self.devices.storage(
-            struct_info, value.shape, place_of(struct_info) if place is _OWN_PLACE else place
+            struct_info, value.shape, device_of(struct_info) if place is _OWN_PLACE else place
         )
         if (copies := self._copies.get(id(value))) is None:
             return moved(value, sharding)
@@ -98,7 +98,7 @@ class Driver(Machine):
             copies[sharding] = moved(value, sharding)
         return copies[sharding]
 
-    def placed_constant(self, constant: Constant, place: Place) -> Any:
+    def placed_constant(self, constant: Constant, place: DeviceSpec) -> Any:
         return self.put(constant.struct_info, self.constant(constant), place)
 
 
@@ -112,7 +112,7 @@ def _warn_if_uneven(leaf: DTensorStructInfo, shape: Sequence[int]) -> None:
         )
 
 
-def _places_used(functions: Collection[Function]) -> set[Place]:
+def _places_used(functions: Collection[Function]) -> set[DeviceSpec]:
     values = (value for function in functions for value in typed_values(function))
     stated = {value.struct_info for value in values} | {function.ret_struct_info for function in functions}
     return {place for struct_info in stated for place in places_in(struct_info)}

@@ -17,10 +17,10 @@ from workbench.ir import Constant, DeviceMesh, IRModule
 from workbench.progress import Progress
 from workbench.runtime import settings
 from workbench.runtime.code_space import make_room, program_cache
+from workbench.runtime.device_spec import DeviceSpec
 from workbench.runtime.devices import Devices
 from workbench.runtime.interruptible import Executable
 from workbench.runtime.partition import Run
-from workbench.runtime.places import Place
 from workbench.runtime.structure import Structure
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, stand_in
@@ -40,7 +40,7 @@ class Host(Protocol):
     devices: Devices
     tracks_writes: bool
 
-    def placed_constant(self, constant: Constant, place: Place) -> Any: ...
+    def placed_constant(self, constant: Constant, place: DeviceSpec) -> Any: ...
 
 
 class Jitted:

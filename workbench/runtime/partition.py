@@ -28,8 +28,8 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
-from workbench.runtime.homes import Homes
-from workbench.runtime.places import Place, place_of
+from workbench.runtime.device_inference import DeviceInference
+from workbench.runtime.device_spec import DeviceSpec, device_of
 
 MAX_SEGMENT_BINDINGS = 1500
 """XLA's compile time grows much faster than a program's length beyond about this many operators."""
@@ -37,22 +37,26 @@ MAX_SEGMENT_BINDINGS = 1500
 
 @dataclass(slots=True)
 class Run:
-    place: Place
+    place: DeviceSpec
     bindings: list[Binding] = field(default_factory=list)
     length: int = 0
     """Counting the bindings of the functions that it calls."""
 
 
-def places_in(struct_info: StructInfo) -> set[Place]:
-    return {place_of(leaf) for leaf in leaves(struct_info) if tensor_of(leaf)}
+def places_in(struct_info: StructInfo) -> set[DeviceSpec]:
+    return {device_of(leaf) for leaf in leaves(struct_info) if tensor_of(leaf)}
 
 
 class Partitioner:
     def __init__(
-        self, module: IRModule, places: Collection[Place], longest_inlined: int = MAX_SEGMENT_BINDINGS
+        self, module: IRModule, places: Collection[DeviceSpec], longest_inlined: int = MAX_SEGMENT_BINDINGS
     ) -> None:
         """The host calls any function that is longer than `longest_inlined`."""
-        self._module, self._homes, self._longest_inlined = module, Homes(module, places), longest_inlined
+        self._module, self._homes, self._longest_inlined = (
+            module,
+            DeviceInference(module, places),
+            longest_inlined,
+        )
         self._inlined: dict[str, Run | None] = {}
 
     def partition(self, scope: SeqExpr) -> list[Binding | Run]:

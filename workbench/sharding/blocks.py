@@ -24,7 +24,7 @@ from workbench.ir.relations import with_sizes
 from workbench.ops import collectives
 from workbench.ops.casts import astype
 from workbench.sharding.routes import Hop, Splits, route, splits_of
-from workbench.sharding.strategy import Lying
+from workbench.sharding.strategy import ShardedType
 
 _SUFFIXES = {"slice": "block", "all_gather": "gathered", "all_reduce": "reduced", "reduce_scatter": "reduced"}
 
@@ -41,7 +41,7 @@ class Blocks:
     """One tensor on the devices, in each of the forms that it has been brought into."""
 
     name: str
-    lying: Lying
+    lying: ShardedType
     block: Expr
     maker: Cause | None = None
     """What its pending reduction is to be blamed on."""
@@ -62,7 +62,7 @@ class Mover:
             x.forms[x.lying.splits] = x.block
         if target in x.forms:
             return x.forms[target]
-        starts = [(Lying(x.lying.tensor, splits), block) for splits, block in x.forms.items()]
+        starts = [(ShardedType(x.lying.tensor, splits), block) for splits, block in x.forms.items()]
         lying, block = min(
             starts or [(x.lying, x.block)], key=lambda start: start[0].cost_to(self._mesh, target)
         )
@@ -90,7 +90,7 @@ class Mover:
         self._builder.origin, self.causes[block] = usual, cause
         return block
 
-    def _collective(self, hop: Hop, block: Expr, x: Lying) -> Call:
+    def _collective(self, hop: Hop, block: Expr, x: ShardedType) -> Call:
         group = self._mesh, hop.mesh_axes
         sizes = self.block_type(replace(x, splits=hop.after)).dims or ()
         match hop.kind:
@@ -108,7 +108,7 @@ class Mover:
         orders = (list(dict.fromkeys(sum(splits, ()) + hop.mesh_axes)) for splits in (hop.before, hop.after))
         return collectives.permute.call(block, self._mesh, *orders)
 
-    def block_type(self, x: Lying) -> TensorStructInfo:
+    def block_type(self, x: ShardedType) -> TensorStructInfo:
         parts = map(self._mesh.count_along, x.splits)
         block = with_sizes(x.held, list(map(block_size, x.dims, parts)))
         assert isinstance(block, TensorStructInfo)
@@ -119,10 +119,10 @@ def tensors_in(struct_info: StructInfo) -> Iterator[StructInfo]:
     return filter(tensor_of, leaves(struct_info))
 
 
-def as_stated(leaf: StructInfo) -> Lying:
+def as_stated(leaf: StructInfo) -> ShardedType:
     tensor = leaf.tensor_sinfo if isinstance(leaf, DTensorStructInfo) else leaf
     assert isinstance(tensor, TensorStructInfo)
-    return Lying(tensor, splits_of(leaf))
+    return ShardedType(tensor, splits_of(leaf))
 
 
 def retyped(struct_info: StructInfo, tensors: Iterator[StructInfo]) -> StructInfo:

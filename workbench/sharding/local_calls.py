@@ -27,7 +27,7 @@ from workbench.sharding.kernel_accesses import Extent
 from workbench.sharding.kernel_epilogues import factors_once_cut
 from workbench.sharding.kernel_factors import KernelCall, kernel_call
 from workbench.sharding.local_kernels import local_kernel
-from workbench.sharding.strategy import Lying, Strategy
+from workbench.sharding.strategy import ShardedType, Strategy
 from workbench.symbolic import Symbol, as_prim
 
 AddFunction = Callable[[str, BaseFunc], GlobalVar]
@@ -45,7 +45,7 @@ def factors_of(module: IRModule, call: Call, result: StructInfo, *, may_cut: boo
     return factors_once_cut(found) if may_cut and call.op is call_tir else found.factors
 
 
-def operand_casts(module: IRModule, call: Call, results: Sequence[Lying]) -> dict[int, str]:
+def operand_casts(module: IRModule, call: Call, results: Sequence[ShardedType]) -> dict[int, str]:
     """What its tensor operands must be cast to, by position, for a call to give parts that are wide.
 
     A kernel is rewritten instead. A product keeps its narrow operands, and is given a wide `out_dtype`.

@@ -3,14 +3,14 @@
 from workbench.ir import DeviceMesh
 from workbench.sharding.graph import Edge, Tensor
 from workbench.sharding.routes import Splits
-from workbench.sharding.strategy import Lying, Strategy, best_strategy
+from workbench.sharding.strategy import ShardedType, Strategy, best_strategy
 
 
 def needs_of(edge: Edge) -> tuple[list[Tensor], list[Tensor]]:
     """With its tensors lying like these, a call moves nothing but the parts of a reduction."""
     mesh, count = edge.mesh, len(edge.operands)
     assert mesh is not None
-    lying = [Lying(tensor.whole, _splits_on(mesh, tensor)) for tensor, _ in edge.labelled]
+    lying = [ShardedType(tensor.whole, _splits_on(mesh, tensor)) for tensor, _ in edge.labelled]
     if edge.cutting is None:
         strategy = best_strategy(mesh, edge.factors, lying[:count], lying[count:], by_majority=True)
     else:

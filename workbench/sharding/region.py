@@ -56,7 +56,7 @@ from workbench.sharding.blocks import (
 )
 from workbench.sharding.local_calls import AddFunction, factors_of, local_call, operand_casts
 from workbench.sharding.routes import splits_of
-from workbench.sharding.strategy import Lying, Strategy, best_strategy, whole
+from workbench.sharding.strategy import ShardedType, Strategy, best_strategy, whole
 from workbench.symbolic import Symbol, product
 
 PASS_NAME = "LowerDistIR"
@@ -140,7 +140,7 @@ class Region:
         self.args.append(given)
 
     def _split_up(
-        self, block: Expr, name: str, tensors: Iterator[Lying], maker: Cause | None = None
+        self, block: Expr, name: str, tensors: Iterator[ShardedType], maker: Cause | None = None
     ) -> Local:
         if isinstance(struct_info := block.struct_info, TupleStructInfo):
             return tuple(

@@ -12,7 +12,7 @@ from enum import IntEnum
 from itertools import count
 
 from workbench.sharding.graph import Edge, Graph, Tensor
-from workbench.sharding.strategy import Lying, Strategy, can_split, typical_elements
+from workbench.sharding.strategy import ShardedType, Strategy, can_split, typical_elements
 
 
 class _Turn(IntEnum):
@@ -130,5 +130,5 @@ def _split_along(edge: Edge, source: Tensor, axis: int, factor: Hashable) -> Ite
 
 def _can_take(edge: Edge, factor: Hashable, axes: tuple[int, ...]) -> bool:
     assert edge.mesh is not None
-    labelled = [(Lying(tensor.whole, ()), labels) for tensor, labels in edge.labelled]
+    labelled = [(ShardedType(tensor.whole, ()), labels) for tensor, labels in edge.labelled]
     return edge.is_handover or can_split(Strategy(edge.mesh, edge.factors, {factor: axes}), factor, labelled)

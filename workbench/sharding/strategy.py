@@ -22,7 +22,7 @@ def typical_elements(tensor: TensorStructInfo) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Lying:
+class ShardedType:
     """A tensor, and how it is cut."""
 
     tensor: TensorStructInfo
@@ -72,13 +72,13 @@ class Strategy:
             if label in self.reduced and exact_quotient(size, self.parts(label)) is None
         ]
 
-    def result(self, tensor: TensorStructInfo, labels: Labels) -> Lying:
+    def result(self, tensor: TensorStructInfo, labels: Labels) -> ShardedType:
         """How a result lies as soon as each device has computed it."""
         pending = sorted(axis for factor in self.reduced for axis in self.cutting[factor])
-        return Lying(tensor, self.splits(labels), tuple(pending), self.factors.reduction or "sum")
+        return ShardedType(tensor, self.splits(labels), tuple(pending), self.factors.reduction or "sum")
 
 
-def whole(tensors: Sequence[Lying], results: Sequence[Lying]) -> Factors:
+def whole(tensors: Sequence[ShardedType], results: Sequence[ShardedType]) -> Factors:
     """The factors of a call that nothing can split."""
     return Factors([[None] * len(x.splits) for x in tensors], [[None] * len(x.splits) for x in results])
 
@@ -86,8 +86,8 @@ def whole(tensors: Sequence[Lying], results: Sequence[Lying]) -> Factors:
 def best_strategy(
     mesh: DeviceMesh,
     factors: Factors,
-    operands: Sequence[Lying],
-    results: Sequence[Lying],
+    operands: Sequence[ShardedType],
+    results: Sequence[ShardedType],
     *,
     by_majority: bool = False,
 ) -> Strategy:
@@ -104,8 +104,8 @@ class _Choice:
     mesh: DeviceMesh
     factors: Factors = field(compare=False)
     outline: Hashable
-    operands: tuple[Lying, ...]
-    results: tuple[Lying, ...]
+    operands: tuple[ShardedType, ...]
+    results: tuple[ShardedType, ...]
     by_majority: bool
 
 
@@ -135,7 +135,7 @@ def _best_cutting(choice: _Choice) -> dict[Hashable, Axes]:
     return min(feasible, key=cost).cutting
 
 
-def _outvoted(strategy: Strategy, labelled: Sequence[tuple[Lying, Labels]], operand_count: int) -> int:
+def _outvoted(strategy: Strategy, labelled: Sequence[tuple[ShardedType, Labels]], operand_count: int) -> int:
     """How many times a tensor must give up a split, or a result be combined."""
 
     def lost(before: Splits, after: Splits) -> int:
@@ -149,7 +149,7 @@ def _outvoted(strategy: Strategy, labelled: Sequence[tuple[Lying, Labels]], oper
 
 
 def _strategies(
-    mesh: DeviceMesh, factors: Factors, labelled: Sequence[tuple[Lying, Labels]]
+    mesh: DeviceMesh, factors: Factors, labelled: Sequence[tuple[ShardedType, Labels]]
 ) -> Iterator[Strategy]:
     """Each mesh axis splits nothing, or a factor that it splits in some operand or result."""
     offered: list[dict[Hashable, None]] = [{None: None} for _ in mesh.shape]
@@ -166,7 +166,7 @@ def _strategies(
         yield Strategy(mesh, factors, cutting)
 
 
-def can_split(strategy: Strategy, factor: Hashable, labelled: Sequence[tuple[Lying, Labels]]) -> bool:
+def can_split(strategy: Strategy, factor: Hashable, labelled: Sequence[tuple[ShardedType, Labels]]) -> bool:
     factors, parts = strategy.factors, strategy.parts(factor)
     if factors.is_reduced(factor) and factors.reduction is None:
         return False

@@ -8,7 +8,7 @@ from workbench.planning.search.prices import Passage, Prices
 from workbench.planning.search.runs import Phase, Runs, SizedCall
 from workbench.planning.search.space import Space
 from workbench.sharding.routes import Axes, Splits
-from workbench.sharding.strategy import Lying, Strategy, can_split
+from workbench.sharding.strategy import ShardedType, Strategy, can_split
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ def call_options(site: SizedCall, space: Space, prices: Prices) -> Iterator[Opti
 
 
 def _strategies(site: SizedCall, space: Space) -> Iterator[Strategy]:
-    labelled = [(Lying(tensor.whole, ()), labels) for tensor, labels in site.edge.labelled]
+    labelled = [(ShardedType(tensor.whole, ()), labels) for tensor, labels in site.edge.labelled]
     sizes: dict[Hashable, int] = {}
     for tensor, (_, labels) in zip(site.tensors, labelled, strict=True):
         sizes |= {f: size for f, size in zip(labels, tensor.shape, strict=True) if f is not None}

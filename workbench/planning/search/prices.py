@@ -8,7 +8,7 @@ from workbench.ir import DeviceMesh
 from workbench.ir.dtypes import numpy_dtype
 from workbench.planning.hardware import Hardware, call_seconds, collective_seconds
 from workbench.sharding.routes import Splits, route
-from workbench.sharding.strategy import Lying
+from workbench.sharding.strategy import ShardedType
 from workbench.symbolic import Dim
 
 
@@ -57,7 +57,9 @@ class Prices:
     def held(self, tensor: Sized, splits: Splits) -> int:
         return math.prod(self.block(tensor, splits)) * tensor.itemsize
 
-    def passage(self, tensor: Sized, source: Splits, target: Splits, made: Lying | None = None) -> Passage:
+    def passage(
+        self, tensor: Sized, source: Splits, target: Splits, made: ShardedType | None = None
+    ) -> Passage:
         """`made` is how a call has left the tensor, if that may be as parts of a reduction."""
         parts = (made.pending, made.reduction) if made else ((), "sum")
         hops = route(self.mesh, tensor.dims, source, target, *parts).hops

@@ -22,7 +22,7 @@ from workbench.sharding.kernel_factors import KernelCall, kernel_call
 from workbench.sharding.local_calls import operand_casts
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.routes import Splits
-from workbench.sharding.strategy import Lying, Strategy
+from workbench.sharding.strategy import ShardedType, Strategy
 from workbench.symbolic import Dim, Symbol, as_prim
 
 
@@ -104,7 +104,7 @@ class Runs:
         for position, labels in enumerate(strategy.factors.operands):
             yield from (position for _ in strategy.masked_dims(self._site.tensors[position].dims, labels))
 
-    def _results(self, strategy: Strategy) -> list[Lying]:
+    def _results(self, strategy: Strategy) -> list[ShardedType]:
         return [strategy.result(x.whole, labels) for x, labels in self._site.edge.labelled[self._count :]]
 
     def _casts(self, strategy: Strategy) -> dict[int, str]:

@@ -28,7 +28,7 @@ from workbench.sharding.kernel_factors import kernel_call
 from workbench.sharding.local_calls import with_local_kernel
 from workbench.sharding.region import mesh_of
 from workbench.sharding.routes import Splits
-from workbench.sharding.strategy import Lying, Strategy, best_strategy
+from workbench.sharding.strategy import ShardedType, Strategy, best_strategy
 from workbench.transform.passes import Pass
 
 
@@ -102,7 +102,7 @@ class _Localizer(Rewriter):
         return self.add_function(name, kernel) if twin is None else self.module.global_var(twin)
 
 
-def _needs_masks(strategy: Strategy, operands: list[Lying]) -> bool:
+def _needs_masks(strategy: Strategy, operands: list[ShardedType]) -> bool:
     """The padding of an uneven reduction must be masked, and a DTensor has no way to say so."""
     labelled = zip(operands, strategy.factors.operands, strict=True)
     return any(strategy.masked_dims(x.dims, labels) for x, labels in labelled)
@@ -113,7 +113,7 @@ def _placement(mesh: DeviceMesh, splits: Splits) -> Placement:
     return Placement(map(dims.get, range(len(mesh.shape))))
 
 
-def _all_reduce(share: Expr, mesh: DeviceMesh, lying: Lying) -> Call:
+def _all_reduce(share: Expr, mesh: DeviceMesh, lying: ShardedType) -> Call:
     if len(mesh.shape) == 1:
         return ccl.allreduce.call(share, lying.reduction, False)
     return collectives.all_reduce.call(share, lying.reduction, mesh, lying.pending)
