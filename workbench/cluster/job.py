@@ -10,20 +10,19 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from queue import Empty
 from typing import Any
 
 from workbench.cluster import loopback, worker as remote
 from workbench.cluster.messages import Done, Failed, Read, encode
 from workbench.cluster.processes import Group, Worker, ending
 from workbench.errors import WorkbenchError
+from workbench.interrupts import poll
 from workbench.runtime.sources import Source
 
 _START_SECONDS = 120.0
 _GRACE_SECONDS = 5.0
 """After one worker has raised, the least time that the others get to finish too."""
 _STACK_SECONDS = 1.0
-_POLL_SECONDS = 0.1
 _LOG_LINES = 20
 
 
@@ -75,12 +74,8 @@ class Job:
         deadline = started + (timeout or float("inf"))
         while waiting := [worker for worker in self.workers if worker not in answers]:
             try:
-                # A long wait would miss a Ctrl-C that lands on another thread.
-                left = min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)
-                worker, data = self._group.inbox.get(timeout=left)
-            except Empty:
-                if time.monotonic() < deadline:
-                    continue
+                worker, data = poll(self._group.inbox.get, deadline)
+            except TimeoutError:
                 raise _stranded(answers, waiting) or _hung(waiting, timeout) from None
             if data is None:
                 raise _died(worker)

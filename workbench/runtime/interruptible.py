@@ -7,24 +7,20 @@ caller waits. That thread runs no program. If the caller stops waiting, the next
 import signal
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
 
+from workbench.interrupts import in_background, result_of
 from workbench.runtime.compiler_options import COMPILER_OPTIONS
-
-_POLL_SECONDS = 0.1
 
 
 class Executable:
     """Starts to compile as soon as it is made. `has_peers` says that it runs on several devices."""
 
     def __init__(self, lowered: jax.stages.Lowered, *, has_peers: bool) -> None:
-        pool = ThreadPoolExecutor(1, "workbench-compile")
-        self._compiling = pool.submit(_compiled, lowered)
-        pool.shutdown(wait=False)
+        self._compiling = in_background(lambda: _compiled(lowered), "workbench-compile")
         self._has_peers = has_peers
         self._takes_64_bits = any(each.dtype.itemsize == 8 for each in jax.tree.leaves(lowered.args_info))
 
@@ -34,10 +30,7 @@ class Executable:
 
     def wait(self) -> None:
         """Until it is compiled, as it must be before it is called."""
-        # A wait without a limit misses a signal that lands on another thread, and any signal on Windows.
-        while wait([self._compiling], _POLL_SECONDS).not_done:
-            pass
-        self._compiled = self._compiling.result()
+        self._compiled = result_of(self._compiling)
 
     def __call__(self, *args: Any) -> Any:
         """Returns once the results are ready, so the arguments' memory is then no longer in use."""
