@@ -1,7 +1,8 @@
 """Recognising the steps of a program whose memory is explicit."""
 
+from workbench.analysis.kernel_calls import kernel_call
 from workbench.analysis.usage import nested_bindings
-from workbench.ir import Binding, Call, Expr, ExternFunc, Function, GlobalVar, IRModule, PrimFunc, Var
+from workbench.ir import Binding, Call, Expr, Function, IRModule, PrimFunc, Var
 from workbench.ops import Operator
 
 
@@ -11,18 +12,7 @@ def allocates(expr: Expr) -> bool:
 
 def kernel_called(module: IRModule, expr: Expr) -> PrimFunc | None:
     """The kernel that `expr` calls with its outputs among the arguments, under any of TVM's spellings."""
-    match expr:
-        case Call(op=GlobalVar(name=name)):
-            pass
-        case Call(op=Operator(memory="writes"), args=(GlobalVar(name=name), *_)):
-            pass
-        case Call(op=ExternFunc(global_symbol="vm.builtin.call_tir_dyn"), args=(GlobalVar(name=name), *_)):
-            pass
-        case Call(op=ExternFunc(global_symbol=name)) if name in module and not module[name].is_private:
-            pass
-        case _:
-            return None
-    return kernel if isinstance(kernel := module.functions.get(name), PrimFunc) else None
+    return call.kernel if (call := kernel_call(module.functions, expr)) and call.is_lowered else None
 
 
 def victim_of(binding: Binding) -> Var | None:

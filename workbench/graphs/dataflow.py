@@ -8,7 +8,8 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from workbench.analysis import children, nested_bindings, uses
-from workbench.analysis.lowered import kernel_called, victim_of
+from workbench.analysis.kernel_calls import callee_name, kernel_call
+from workbench.analysis.lowered import victim_of
 from workbench.graphs.labels import short_type
 from workbench.graphs.nodes import Edge, Fold, Item, Kind, Node
 from workbench.ir import (
@@ -42,7 +43,7 @@ _MOVES = (redistribute, send, to_vdevice)
 def dataflow(module: IRModule, listing: Listing, name: str) -> list[Item]:
     """The nodes of a function, in its order. A branch or a local function is a fold."""
     function = module.relax_functions()[name]
-    return _Reader(module, listing, name).function(function, _weights(function))
+    return _DataflowReader(module, listing, name).function(function, _weights(function))
 
 
 def _weights(function: Function) -> set[Var]:
@@ -61,7 +62,7 @@ def _is_like_a_weight(param: Var) -> bool:
     return "float" in (tensor.dtype or "") and all(isinstance(size, int) for size in tensor.dims)
 
 
-class _Reader:
+class _DataflowReader:
     def __init__(self, module: IRModule, listing: Listing, name: str) -> None:
         self._module = module
         self._names = {each.var: printed for printed, each in listing.variables[name].items()}
@@ -103,7 +104,7 @@ class _Reader:
                 self._computation(binding)
 
     def _computation(self, binding: Binding) -> Node:
-        node = self._node(binding, *_described(binding))
+        node = self._node(binding, *_described(self._module, binding))
         operands = list(_operands(binding.value))
         written = self._written(binding, operands)
         fresh = {var for var in written if self._is_blank(var)}
@@ -186,12 +187,9 @@ class _Reader:
         return self._memory_of(var) in self._allocations and self._memory_of(var) not in self._makers
 
     def _written(self, binding: Binding, operands: list[Var | Constant]) -> list[Var]:
-        if kernel := kernel_called(self._module, binding.value):
-            buffers = written_buffers(kernel.body)
-            arguments = [
-                each for each in _atoms(binding.value) if not isinstance(each, GlobalVar | ExternFunc)
-            ]
-            pairs = zip(kernel.params, arguments, strict=False)
+        if (call := kernel_call(self._module.functions, binding.value)) and call.is_lowered:
+            buffers = written_buffers(call.kernel.body)
+            pairs = zip(call.kernel.params, call.inputs, strict=False)
             return [arg for param, arg in pairs if isinstance(arg, Var) and param in buffers]
         if isinstance(binding.value, Call) and isinstance(binding.value.op, ExternFunc):
             # Nothing says what a packed function writes, but blank memory is of no use to read.
@@ -204,23 +202,17 @@ class _Reader:
         return [self._names[each] for each in (allocation.var, *storages) if isinstance(each, Var)]
 
 
-def _atoms(expr: Expr) -> Iterator[Expr]:
-    if isinstance(expr, Call | Tuple | TupleGetItem):
-        for child in children(expr):
-            yield from _atoms(child)
-    else:
-        yield expr
-
-
 def _operands(expr: Expr) -> Iterator[Var | Constant]:
-    return (atom for atom in _atoms(expr) if isinstance(atom, Var | Constant))
+    if isinstance(expr, Var | Constant):
+        yield expr
+    elif isinstance(expr, Call | Tuple | TupleGetItem):
+        for child in children(expr):
+            yield from _operands(child)
 
 
 def _callee(value: Expr) -> GlobalVar | ExternFunc | None:
     """The function that is called, whether directly or through an operator such as `call_tir`."""
     match value:
-        case Call(op=ExternFunc(global_symbol="vm.builtin.call_tir_dyn"), args=(GlobalVar() as callee, *_)):
-            return callee
         case Call(op=GlobalVar() | ExternFunc() as callee):
             return callee
         case Call(op=Operator(), args=(GlobalVar() | ExternFunc() as callee, *_)):
@@ -228,12 +220,14 @@ def _callee(value: Expr) -> GlobalVar | ExternFunc | None:
     return None
 
 
-def _described(binding: Binding) -> tuple[Kind, str]:
+def _described(module: IRModule, binding: Binding) -> tuple[Kind, str]:
     value = binding.value
     if isinstance(binding, MatchCast):
         return "operation", "match_cast"
-    if callee := _callee(value):
-        return "call", callee.name if isinstance(callee, GlobalVar) else callee.global_symbol
+    if call := kernel_call(module.functions, value):
+        return "call", call.callee
+    if name := callee_name(_callee(value)):
+        return "call", name
     match value:
         case Call(op=Operator() as op):
             return "collective" if op.collective else "move" if op in _MOVES else "operation", op.name

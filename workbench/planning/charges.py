@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.analysis import typed_values
-from workbench.analysis.lowered import kernel_called
+from workbench.analysis.kernel_calls import KernelCall, callee_name, kernel_call
 from workbench.ir import (
     VOID,
     Binding,
@@ -12,7 +12,6 @@ from workbench.ir import (
     DataTypeImm,
     DTensorStructInfo,
     ExternFunc,
-    GlobalVar,
     IRModule,
     PrimFunc,
     StructInfo,
@@ -76,10 +75,11 @@ class Charges:
                 self._collective(binding, call, given[0].struct_info, scope), place, operands, value
             )
             return value
-        value, new = self._results(binding.var, call, operands, result, site, place)
+        found = kernel_call(self._module.functions, call)
+        value, new = self._results(binding.var, found, operands, result, site, place)
         inputs = list(leaves(TupleStructInfo(struct_info for _, struct_info in given)))
-        if kernel := kernel_of(self._module, call):
-            work = kernel_work(kernel, [*inputs, *new])
+        if found:
+            work = kernel_work(found.kernel, [*inputs, *new])
         else:
             work = Work(self._operations(binding, call, scope), _bytes(inputs), total(_bytes(new)))
             is_opaque = op.on_host if isinstance(op, Operator) else not builtin or builtin.on_host
@@ -111,16 +111,16 @@ class Charges:
     def _results(
         self,
         var: Var,
-        call: Call,
+        call: KernelCall | None,
         operands: tuple[Any, ...],
         result: StructInfo,
         site: Site,
         place: DeviceSpec,
     ) -> tuple[Any, list[StructInfo]]:
         """The value, and the types of those of its tensors that overwrite no operand."""
-        if "inplace_indices" not in call.attrs or not kernel_of(self._module, call):
+        if call is None or call.form != "inplace":
             return self.ledger.tensors(site, var.name, "value", result, place), list(tensors_in(result))
-        outputs = list(zip(call.attrs.inplace_indices, leaves(result), strict=True))
+        outputs = list(zip(call.inplace_indices, leaves(result), strict=True))
         values = tuple(
             self.ledger.tensors(site, var.name, "value", leaf, place) if index == -1 else operands[1][index]
             for index, leaf in outputs
@@ -183,9 +183,7 @@ class Charges:
 
 
 def kernel_of(module: IRModule, call: Call) -> PrimFunc | None:
-    first = call.args[0] if call.args and call.sinfo_args else None
-    named = module[first] if isinstance(first, GlobalVar) else None
-    return named if isinstance(named, PrimFunc) else kernel_called(module, call)
+    return found.kernel if (found := kernel_call(module.functions, call)) else None
 
 
 def _bytes(types: Sequence[StructInfo]) -> list[Dim]:
@@ -193,7 +191,6 @@ def _bytes(types: Sequence[StructInfo]) -> list[Dim]:
 
 
 def _title(call: Call) -> str:
-    for part in (*call.args[:1], call.op):
-        if isinstance(part, GlobalVar | ExternFunc):
-            return part.name if isinstance(part, GlobalVar) else part.global_symbol
+    if name := next(filter(None, map(callee_name, (*call.args[:1], call.op))), None):
+        return name
     return repr(call.op) if isinstance(call.op, Operator) else getattr(call.op, "name", "a function")

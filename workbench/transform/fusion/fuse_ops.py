@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.analysis import impure_call, subexpressions, typed_values, uses
+from workbench.analysis.kernel_calls import operand_type
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.errors import WorkbenchError
@@ -34,8 +35,8 @@ from workbench.ir import (
 from workbench.ir.relations import defined_symbols, mentioned
 from workbench.ir.struct_info import as_dims
 from workbench.symbolic import Symbol
+from workbench.transform.fusion.fusible import fusible_call
 from workbench.transform.fusion.grouping import GraphNode, fusion_groups
-from workbench.transform.fusion.kernel_call import kernel_call, operand_type
 from workbench.transform.fusion.op_patterns import OP_PATTERN, OpPattern
 from workbench.transform.passes import Pass, PassContext
 
@@ -143,7 +144,7 @@ class _Outliner(Rewriter):
             return OpPattern.OPAQUE  # it is also a check
         if isinstance(binding.value, TupleGetItem):
             return OpPattern.INJECTIVE
-        call = kernel_call(self.original, binding.value)
+        call = fusible_call(self.original, binding.value)
         stated = call and call.kernel.attrs.get(OP_PATTERN)
         return next((pattern for pattern in OpPattern if stated == pattern.value), OpPattern.OPAQUE)
 

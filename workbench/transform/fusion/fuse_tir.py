@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.analysis import reachable, structural_key, subexpressions
+from workbench.analysis.kernel_calls import operand_type, symbol_values
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.ir import (
@@ -28,7 +29,6 @@ from workbench.ops.kernel_calls import call_tir
 from workbench.symbolic import Dim, Symbol, as_prim
 from workbench.transform.fusion.composition import Composition, compose
 from workbench.transform.fusion.fuse_ops import PRIMITIVE
-from workbench.transform.fusion.kernel_call import operand_type, symbol_values
 from workbench.transform.passes import Pass, PassContext
 
 

@@ -10,19 +10,15 @@ from workbench.ir import (
     DataflowBlock,
     Expr,
     Function,
-    GlobalVar,
     IRModule,
-    PrimFunc,
     ShapeExpr,
     TensorStructInfo,
-    Tuple,
     Var,
 )
 from workbench.ir.struct_info import Dims
-from workbench.ops.kernel_calls import call_tir
 from workbench.ops.reshaping import reshape
 from workbench.symbolic import product, same_size
-from workbench.transform.fusion.kernel_call import kernel_call
+from workbench.transform.fusion.fusible import fusible_call
 from workbench.transform.lowering.lowerer import scopes
 from workbench.transform.lowering.reshape_kernels import reshaped_buffers
 from workbench.transform.passes import Pass
@@ -56,15 +52,12 @@ class _ReshapeFinder(Rewriter):
 
     def _reshaped_by(self, value: Expr) -> Expr | None:
         """The operand of a call whose kernel does nothing but copy it to the output, and checks nothing."""
-        match value:
-            case Call(args=(GlobalVar(name=name), Tuple(fields=args), *_)) if value.op is call_tir:
-                kernel = self.original[name]
-                buffers = self._reshaped_buffers(kernel) if isinstance(kernel, PrimFunc) else None
-                if buffers and (call := kernel_call(self.original, value)):
-                    source, target = buffers
-                    inputs = dict(zip(call.kernel.params, args, strict=False))
-                    return inputs.get(source) if call.kernel.params[len(args)] is target else None
-        return None
+        call = fusible_call(self.original, value)
+        if not call or call.form != "call_tir" or not (buffers := self._reshaped_buffers(call.kernel)):
+            return None
+        source, target = buffers
+        inputs = dict(zip(call.kernel.params, call.inputs, strict=False))
+        return inputs.get(source) if call.kernel.params[len(call.inputs)] is target else None
 
 
 def _dataflow_locals(function: Function) -> list[Var]:
