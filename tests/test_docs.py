@@ -64,6 +64,7 @@ def run_examples(page):
     return namespace
 
 
+@pytest.mark.filterwarnings("ignore::workbench.StaleWarning")  # docs/workspace.md shows one
 @pytest.mark.parametrize("page", [page for page in PAGES if page not in NOT_YET_REWRITTEN])
 def test_the_examples_run_and_print_what_is_shown(page):
     languages = {block["language"] for block in FENCED.finditer((ROOT / page).read_text("utf-8"))}
