@@ -1,4 +1,4 @@
-"""Questions about IR: what it uses, whether it is pure, equal or well-formed."""
+"""Questions about IR: uses, liveness, aliasing, and whether it is pure, equal or well-formed."""
 
 from workbench.analysis.equality import (
     assert_structural_equal,

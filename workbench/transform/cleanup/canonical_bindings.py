@@ -7,12 +7,12 @@ a tuple that was packed in sight, or a parameter's fields packed again in order.
 from functools import cached_property
 
 from workbench.analysis import children, nested_bindings, uses
-from workbench.analysis.overwriting import overwritable
+from workbench.analysis.aliasing import overwritable
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.casts import casts_a_call
-from workbench.transform.cleanup.killed_names import Lifetimes
+from workbench.transform.cleanup.coalescing import Coalescer
 from workbench.transform.cleanup.known_symbols import with_known_symbols
 from workbench.transform.passes import Pass
 
@@ -32,7 +32,7 @@ def canonicalized(module: IRModule) -> IRModule:
 
 
 class _Canonicalizer(Rewriter):
-    _lifetimes: Lifetimes
+    _coalescer: Coalescer
     _sources: dict[Var, Var | Constant]
 
     def rewrite_module(self) -> IRModule:
@@ -45,8 +45,8 @@ class _Canonicalizer(Rewriter):
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
-            self._lifetimes = Lifetimes(function)
-            self._sources = _sources(function, self._lifetimes)
+            self._coalescer = Coalescer(function)
+            self._sources = _sources(function, self._coalescer)
         return super().rewrite_function(function, bound_to)
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
@@ -70,14 +70,14 @@ class _Canonicalizer(Rewriter):
         return False
 
     def _needs_its_variable(self, var: Var) -> bool:
-        return self._lifetimes.is_killed(var) or var in self._overwritable
+        return self._coalescer.is_killed(var) or var in self._overwritable
 
     @cached_property
     def _overwritable(self) -> set[Var]:
         return overwritable(self.original)
 
 
-def _sources(function: Function, lifetimes: Lifetimes) -> dict[Var, Var | Constant]:
+def _sources(function: Function, coalescer: Coalescer) -> dict[Var, Var | Constant]:
     """For each variable that has one, the earlier variable or the constant that can take its place."""
     sources: dict[Var, Var | Constant] = {}
     known: dict[Expr, Expr] = {}
@@ -88,7 +88,7 @@ def _sources(function: Function, lifetimes: Lifetimes) -> dict[Var, Var | Consta
             continue
         if isinstance(source, Var) and isinstance(earlier := sources.get(source), Var):
             source = earlier
-        if isinstance(source, Constant) or lifetimes.merge(var, into=source):
+        if isinstance(source, Constant) or coalescer.merge(var, into=source):
             sources[var] = source
     return sources
 

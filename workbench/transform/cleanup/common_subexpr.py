@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 from functools import cache, partial
 
 from workbench.analysis import impure_call, nested_bindings, subexpressions, uses
+from workbench.analysis.aliasing import overwritable
 from workbench.analysis.equality import structural_key
-from workbench.analysis.overwriting import overwritable
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
@@ -26,7 +26,7 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.symbolic import Symbol
-from workbench.transform.cleanup.killed_names import Lifetimes
+from workbench.transform.cleanup.coalescing import Coalescer
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -84,7 +84,7 @@ class _Repeats:
         self._lookalikes = _lookalikes(function)
         if not self._lookalikes:
             return
-        self._lifetimes, self._merged = Lifetimes(function), Substitution({})
+        self._coalescer, self._merged = Coalescer(function), Substitution({})
         self._bound = {binding.var for binding in nested_bindings(function)}
         self._used = {part for part in subexpressions(function) if isinstance(part, Var)}
         self._scope(function.body, ChainMap())
@@ -100,7 +100,7 @@ class _Repeats:
                     continue
                 computation = self._computation(binding)
                 first = in_block.setdefault(computation, binding.var)
-                if first is not binding.var and self._lifetimes.merge(binding.var, into=first):
+                if first is not binding.var and self._coalescer.merge(binding.var, into=first):
                     self.first[binding] = self._merged.values[binding.var] = first
                 if is_output:
                     available.setdefault(computation, binding.var)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from workbench.analysis.liveness import operands_to_copy
 from workbench.analysis.purity import FORCE_PURE, must_be_pure
-from workbench.analysis.still_needed import still_needed
 from workbench.builder import Rewriter
 from workbench.builder.function import Header
 from workbench.ir import Binding, Call, Expr, Function, IRModule
@@ -20,7 +20,7 @@ class _Unwrapper(Rewriter):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
         # The wrapper is what gives the function a copy.
-        self._stay_wrapped = {binding for binding, _ in still_needed(module)}
+        self._stay_wrapped = {binding for binding, _ in operands_to_copy(module)}
 
     def rewrite_header(self, function: Function) -> Header:
         marked = function.with_attr(FORCE_PURE, True) if must_be_pure(function) else function

@@ -6,7 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.analysis import impure_call, subexpressions, typed_values, uses
+from workbench.analysis.aliasing import overwritten_operands
 from workbench.analysis.kernel_calls import operand_type
+from workbench.analysis.liveness import Liveness
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.errors import WorkbenchError
@@ -71,7 +73,7 @@ class _Outliner(Rewriter):
         self._groups: dict[Binding, list[Binding]] = {}
         self._devices = lru_cache(64)(_devices)  # a tuple is read once, and not once for each field
         functions = module.relax_functions().values()
-        self._has_overwrites = any(_overwrites(part) for f in functions for part in subexpressions(f))
+        self._has_overwrites = any(overwritten_operands(x) for f in functions for x in subexpressions(f))
         self._scalars = {
             leaf.value
             for function in functions
@@ -100,14 +102,13 @@ class _Outliner(Rewriter):
     # Finding the groups
 
     def _find_groups(self, scope: SeqExpr) -> None:
-        needed_later: set[Any] = set(uses(scope.body))
-        for block in scope.blocks:
-            needed_later.update(block.outputs if isinstance(block, DataflowBlock) else ())
-        for run in reversed(list(self._runs(scope))):
-            for positions in fusion_groups(self._graph(run, needed_later), self._max_size):
+        liveness = Liveness(scope.bindings, scope.body)
+        outputs = {var for block in scope.blocks if isinstance(block, DataflowBlock) for var in block.outputs}
+        for run in filter(None, self._runs(scope)):
+            live_out = {b.var for b in run if b.var in outputs or liveness.is_live_after(b.var, run[-1])}
+            for positions in fusion_groups(self._graph(run, live_out), self._max_size):
                 group = _without_outer_fields([run[position] for position in positions])
                 self._groups.update(dict.fromkeys(group, group) if len(group) > 1 else {})
-            needed_later.update(use for binding in run for use in uses(binding))
 
     def _runs(self, scope: SeqExpr) -> Iterator[list[Binding]]:
         """The stretches within which a binding can be put off, because nothing changes what it reads."""
@@ -123,9 +124,9 @@ class _Outliner(Rewriter):
 
     def _may_overwrite(self, value: Expr) -> bool:
         runs_other_code = isinstance(value, If) or (isinstance(value, Call) and isinstance(value.op, Expr))
-        return _overwrites(value) or (runs_other_code and self._has_overwrites)
+        return bool(overwritten_operands(value)) or (runs_other_code and self._has_overwrites)
 
-    def _graph(self, run: Sequence[Binding], needed_later: set[Any]) -> list[GraphNode]:
+    def _graph(self, run: Sequence[Binding], live_out: set[Var]) -> list[GraphNode]:
         nodes: dict[Any, GraphNode] = {}
         devices: dict[Any, set[object]] = {}
         for position, binding in enumerate(run):
@@ -136,7 +137,7 @@ class _Outliner(Rewriter):
                     producer.consumers.add(position)
                     producer.escapes |= devices[used] != own
             pattern = self._pattern(binding) if len(own) <= 1 else OpPattern.OPAQUE
-            nodes[binding.var] = GraphNode(pattern, escapes=binding.var in needed_later)
+            nodes[binding.var] = GraphNode(pattern, escapes=binding.var in live_out)
         return list(nodes.values())
 
     def _pattern(self, binding: Binding) -> OpPattern:
@@ -189,10 +190,6 @@ class _Outliner(Rewriter):
         if sizes := [symbol for symbol in missing if symbol not in self._scalars]:
             arguments[ShapeExpr(as_dims(sizes))] = "tir_vars"
         return arguments
-
-
-def _overwrites(expr: Expr) -> bool:
-    return isinstance(expr, Call) and "inplace_indices" in expr.attrs
 
 
 def _devices(value: Expr) -> set[object]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench import limits
 from workbench.analysis import subexpressions, uses
-from workbench.analysis.overwriting import overwritable
+from workbench.analysis.aliasing import overwritable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (

@@ -18,7 +18,7 @@ def LowerAllocTensor() -> Pass:
     return Pass("LowerAllocTensor", lambda module, _: _OwnStorage(module).rewrite_module())
 
 
-class Allocation(NamedTuple):
+class TensorRequest(NamedTuple):
     """What an `R.builtin.alloc_tensor` asks for."""
 
     shape: Expr
@@ -63,11 +63,11 @@ def multiplied(factors: Iterable[Dim]) -> Dim:
 class _OwnStorage(Lowerer):
     def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
         # From here on it is the device index, and not a vdevice, that says where the tensor is.
-        is_placed = Allocation.of(binding) and not isinstance(binding, MatchCast)
+        is_placed = TensorRequest.of(binding) and not isinstance(binding, MatchCast)
         return None if is_placed else super().rewrite_annotation(binding, value)
 
     def rewrite_binding(self, binding: Binding) -> Expr:
-        if (wanted := Allocation.of(binding)) is None:
+        if (wanted := TensorRequest.of(binding)) is None:
             return binding.value
         storage = wanted.storage(multiplied([wanted.itemsize, *wanted.dims]), "uint8")
         return wanted.within(self.builder.emit(storage, "storage"))

@@ -7,7 +7,7 @@ y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tens
 
 from itertools import repeat
 
-from workbench.analysis.still_needed import still_needed
+from workbench.analysis.liveness import operands_to_copy
 from workbench.ir import (
     Binding,
     Call,
@@ -44,7 +44,7 @@ def CallTIRRewrite() -> Pass:
 class _DestinationPasser(Lowerer):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
-        self._to_copy = still_needed(module)
+        self._to_copy = operands_to_copy(module)
 
     def gains_effects(self, binding: Binding) -> bool:
         call = binding.value

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from workbench.analysis.overwriting import overwritable
+from workbench.analysis.aliasing import overwritable
 from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,

@@ -1,8 +1,10 @@
-"""Ending each variable once nothing needs it, so that its memory can be freed."""
+"""Killing each variable at the end of its live range, so that its memory can be freed."""
 
 from collections import defaultdict
+from itertools import takewhile
 
 from workbench.analysis import nested_bindings, uses
+from workbench.analysis.liveness import Liveness
 from workbench.analysis.lowered import victim_of
 from workbench.builder import Rewriter
 from workbench.ir import (
@@ -16,7 +18,6 @@ from workbench.ir import (
     IRModule,
     MatchCast,
     PrimStructInfo,
-    SeqExpr,
     ShapeStructInfo,
     Var,
     tensor_of,
@@ -31,16 +32,16 @@ _KILLS_IN_ORDER = (kill_tensor, kill_storage, kill_object)
 
 
 def KillAfterLastUse() -> Pass:
-    """Kill each tensor, storage and object right after its last use. Second names are removed first."""
+    """Kill each tensor, storage and object right after its last use. Aliases are removed first."""
 
     def insert_kills(module: IRModule, context: PassContext) -> IRModule:
-        module = _SecondNameRemover(canonicalized(module)).rewrite_module()
+        module = _UnusedAliasRemover(canonicalized(module)).rewrite_module()
         return _KillInserter(module).rewrite_module()
 
     return Pass("KillAfterLastUse", insert_kills)
 
 
-class _SecondNameRemover(Rewriter):
+class _UnusedAliasRemover(Rewriter):
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
             self._used = {use for binding in nested_bindings(function) for use in uses(binding)}
@@ -62,33 +63,22 @@ class _KillInserter(Lowerer):
             killed = set(map(victim_of, nested_bindings(function)))
             self._kills: defaultdict[Binding, list[tuple[Operator, Var]]] = defaultdict(list)
             for scope in scopes(function):
-                last_users = _last_users(scope)
-                for binding in scope.bindings:
-                    user, kill = last_users.get(binding.var), _kill_for(binding)
-                    if user and kill and binding.var not in killed:
-                        self._kills[user].append((kill, binding.var))
+                kills = {each.var: _kill_for(each) for each in scope.bindings if each.var not in killed}
+                dying = Liveness(scope.bindings, scope.body).dying()
+                # As in TVM, whatever is live at the scope's first branch or local function is never killed.
+                # That covers what a closure captures, which lives for as long as the closure can be called.
+                for user in takewhile(lambda each: not isinstance(each.value, If | Function), scope.bindings):
+                    for var in dying[user]:
+                        if var is not user.var and (kill := kills.get(var)):
+                            self._kills[user].append((kill, var))
         return super().rewrite_function(function, bound_to)
 
     def gains_effects(self, binding: Binding) -> bool:
         return binding in self._kills
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
-        for kill, victim in sorted(self._kills.get(binding, ()), key=lambda k: _KILLS_IN_ORDER.index(k[0])):
-            self.builder.emit(kill.call(victim), f"kill_{victim.name}")
-
-
-def _last_users(scope: SeqExpr) -> dict[object, Binding | None]:
-    """The binding after which each variable can go, or None if it lasts to the end of the scope.
-
-    As in TVM, whatever is still in use at the scope's first branch or local function lasts. That covers what
-    a closure captures, which is needed for as long as the closure can be called.
-    """
-    users: dict[object, Binding | None] = {}
-    is_straight = True
-    for binding in scope.bindings:
-        is_straight = is_straight and not isinstance(binding.value, If | Function)
-        users.update(dict.fromkeys(uses(binding), binding if is_straight else None))
-    return users | dict.fromkeys(uses(scope.body))
+        for kill, dead in sorted(self._kills.get(binding, ()), key=lambda k: _KILLS_IN_ORDER.index(k[0])):
+            self.builder.emit(kill.call(dead), f"kill_{dead.name}")
 
 
 def _kill_for(binding: Binding) -> Operator | None:

@@ -1,4 +1,4 @@
-"""Letting tensors whose lives do not overlap share a storage."""
+"""Static memory planning: tensors whose live ranges do not overlap share a storage."""
 
 import math
 from collections import defaultdict
@@ -6,11 +6,17 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from numbers import Integral
 
+from workbench.analysis import children, nested_bindings, uses
+from workbench.analysis.aliasing import Aliases, Location, is_view
+from workbench.analysis.kernel_calls import is_lowered_kernel_call
+from workbench.analysis.liveness import FOREVER, Moment, memory_ends
 from workbench.builder.function import Header
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
+    Call,
     Expr,
+    ExternFunc,
     Function,
     If,
     IRModule,
@@ -22,11 +28,11 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.relations import defined_symbols
+from workbench.ops.memory import builtin_alloc_tensor
 from workbench.symbolic import Dim, Imm
 from workbench.symbolic.ranges import Range, Ranges
-from workbench.transform.lowering.alloc_tensor import Allocation, multiplied
-from workbench.transform.lowering.lifetimes import UNUSED, lifetimes
-from workbench.transform.lowering.lowerer import Lowerer
+from workbench.transform.lowering.alloc_tensor import TensorRequest, multiplied
+from workbench.transform.lowering.lowerer import Lowerer, scopes
 from workbench.transform.lowering.storage_pool import Slot, StoragePool
 from workbench.transform.passes import Pass
 
@@ -46,61 +52,95 @@ def StaticPlanBlockMemory() -> Pass:
 class _PlanWriter(Lowerer):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
-        self._slots: dict[Binding, Slot] = {}
+        self._slots: dict[Var, Slot] = {}
         self._storages: dict[Slot, Var] = {}
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
             self._slots.clear()
-            _Planner(self.original, function, Ranges({}, ()), self._slots).plan(function.body)
+            live = _LiveRanges(self.original, function)
+            _StoragePlanner(live, function, Ranges({}, ()), self._slots).plan(function.body)
         return super().rewrite_function(function, bound_to)
 
     def rewrite_header(self, function: Function) -> Header:
         return replace(super().rewrite_header(function), attrs=function.attrs.without(PLAN_OUTPUTS))
 
     def rewrite_binding(self, binding: Binding) -> Expr:
-        if (slot := self._slots.get(binding)) is None or (wanted := Allocation.of(binding)) is None:
+        if (slot := self._slots.get(binding.var)) is None or (wanted := TensorRequest.of(binding)) is None:
             return binding.value
         if slot not in self._storages:
             self._storages[slot] = self.builder.emit(wanted.storage(slot.nbytes, wanted.dtype), "storage")
         return wanted.within(self._storages[slot])
 
 
-class _Planner:
+class _LiveRanges:
+    """The allocations that can be planned, and the binding after which each one's memory is dead.
+
+    As in TVM, an allocation escapes the plan if it is returned, or is given to anything but a kernel or a
+    packed function of its own scope.
+    """
+
+    def __init__(self, module: IRModule, function: Function) -> None:
+        bindings = list(nested_bindings(function))
+        aliases, last_uses = Aliases(module, bindings), dict[Location, Moment]()
+        escaping = [scope.body for scope in scopes(function)]
+        for position, binding in enumerate(bindings):
+            value = binding.value
+            is_packed = isinstance(value, Call) and isinstance(value.op, ExternFunc)
+            if is_packed or is_lowered_kernel_call(module.functions, value):
+                for operand, location in enumerate(aliases.locations(*children(value))):
+                    last_uses[location] = Moment(position, operand)
+            elif not is_view(value) and not _allocates_tensor(value):
+                escaping += (use for use in uses(value) if isinstance(use, Var))
+        escaped = dict.fromkeys(aliases.locations(*escaping), FOREVER)
+        ends = memory_ends(last_uses | escaped, aliases.sources)
+        self.ends: dict[Var, Moment | None] = {
+            binding.var: ends.get(location)
+            for binding in bindings
+            if _allocates_tensor(binding.value)
+            for location in aliases.locations(binding.var)
+            if location not in escaped
+        }
+        """None for an allocation that nothing uses."""
+        self.dying: defaultdict[Binding, list[Var]] = defaultdict(list)
+        finite = {var: end for var, end in self.ends.items() if end and end < FOREVER}
+        for var in sorted(finite, key=finite.__getitem__):
+            self.dying[bindings[int(finite[var].position)]].append(var)
+
+
+def _allocates_tensor(value: Expr) -> bool:
+    return isinstance(value, Call) and value.op is builtin_alloc_tensor
+
+
+class _StoragePlanner:
     """Fills in `slots` for one function. A local function may run at any time, so it has its own pool."""
 
-    def __init__(
-        self, module: IRModule, function: Function, outer: Ranges, slots: dict[Binding, Slot]
-    ) -> None:
-        self._module, self._slots, self._pool = module, slots, StoragePool()
+    def __init__(self, live: _LiveRanges, function: Function, outer: Ranges, slots: dict[Var, Slot]) -> None:
+        self._live, self._slots, self._pool = live, slots, StoragePool()
         self._ranges = _declared_ranges(function, outer)
         self._plans_outputs = bool(function.attrs.get(PLAN_OUTPUTS))
 
     def plan(self, scope: SeqExpr) -> list[Slot]:
         """Gives the storages of enclosing scopes that this one borrowed and is done with, out of the pool."""
-        ends = lifetimes(self._module, scope)
-        dying: defaultdict[float, list[Var]] = defaultdict(list)
-        for var in sorted(ends, key=ends.__getitem__):
-            dying[ends[var].binding].append(var)
-        homes: dict[Var, Slot] = {}
+        ends = self._live.ends
         own: set[Slot] = set()
         touched: list[Slot] = []
-        for position, binding in enumerate(scope.bindings):
+        for binding in scope.bindings:
             var, value = binding.var, binding.value
             if isinstance(value, If):
                 touched += self._plan_branches(value)
             elif isinstance(value, Function):
-                _Planner(self._module, value, self._ranges, self._slots).plan(value.body)
-            elif (wanted := Allocation.of(binding)) and var in ends:
+                _StoragePlanner(self._live, value, self._ranges, self._slots).plan(value.body)
+            elif (wanted := TensorRequest.of(binding)) and var in ends:
                 fresh = self._slot_for(wanted)
-                reused = None if ends[var] is UNUSED else self._pool.reuse(fresh)
-                homes[var] = self._slots[binding] = reused or fresh
-                touched.append(homes[var])
+                reused = None if ends[var] is None else self._pool.reuse(fresh)
+                self._slots[var] = reused or fresh
+                touched.append(self._slots[var])
                 own.add(fresh)
             elif wanted and self._plans_outputs and not all(isinstance(dim, int) for dim in wanted.dims):
-                self._slots[binding] = Slot(None, multiplied([*self._largest(wanted), wanted.itemsize]))
-            for dead in dying.pop(position, ()):
-                self._pool.release(homes[dead])
+                self._slots[var] = Slot(None, multiplied([*self._largest(wanted), wanted.itemsize]))
+            for dead in self._live.dying.get(binding, ()):
+                self._pool.release(self._slots[dead])
         free = sorted({slot for slot in touched if slot.freed}, key=lambda slot: slot.freed or 0)
         return [slot for slot in map(self._pool.take, free) if slot not in own]
 
@@ -111,14 +151,14 @@ class _Planner:
             self._pool.release(slot)
         return borrowed
 
-    def _slot_for(self, wanted: Allocation) -> Slot:
+    def _slot_for(self, wanted: TensorRequest) -> Slot:
         dims = self._largest(wanted)
         static = wanted.itemsize * math.prod(dim for dim in dims if isinstance(dim, int))
         symbolic = multiplied(dim for dim in dims if not isinstance(dim, int))
         kind = wanted.dtype, _literal(wanted.device_index), _literal(wanted.scope)
         return Slot(kind, static and multiplied([static, symbolic]))
 
-    def _largest(self, wanted: Allocation) -> list[Dim]:
+    def _largest(self, wanted: TensorRequest) -> list[Dim]:
         return [self._ranges.of(dim).high for dim in wanted.dims]
 
 
