@@ -116,12 +116,6 @@ def _symbol_parts(symbol: Symbol) -> list[Any]:
     return [symbol.name, symbol.dtype, symbol is Symbol.named(symbol.name, symbol.dtype)]
 
 
-def _operator(name: str) -> ir.Op:
-    if name not in ir.Op.registry:
-        raise UnsupportedError(f"it uses the operator R.{name}, which is not declared. Declare it first.")
-    return ir.Op.registry[name]
-
-
 def _mesh(shape: tuple[int, ...], device_ids: tuple[int, ...], is_range: bool) -> ir.DeviceMesh:
     first = device_ids[0]
     return ir.DeviceMesh(shape, range(first, first + len(device_ids)) if is_range else device_ids)
@@ -211,7 +205,7 @@ KINDS = (
     Kind("TupleStructInfo", ir.TupleStructInfo, "fields"),
     Kind("FuncStructInfo", ir.FuncStructInfo, "params ret purity"),
     # Relax
-    Kind("Op", Operator, "name", _operator),
+    Kind("Op", Operator, "name", ir.Op.named),
     Kind("Var", ir.Var, "name struct_info"),
     Kind("GlobalVar", ir.GlobalVar, "name struct_info"),
     Kind("ExternFunc", ir.ExternFunc, "global_symbol struct_info"),

@@ -1,5 +1,6 @@
 """The frozen nodes that every other package reads and builds."""
 
+from workbench.ir import pickling as pickling  # imported for its registrations
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.expr import (
     UNFINISHED,

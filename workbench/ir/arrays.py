@@ -1,4 +1,4 @@
-"""Arrays that XLA's CPU client can use where they lie. It copies any whose address is not aligned."""
+"""Arrays that XLA's CPU client can use in place. It copies any whose address is not aligned."""
 
 import math
 from collections.abc import Sequence
@@ -27,6 +27,13 @@ def aligned_copy(array: Any, dtype: np.dtype[Any] | None = None) -> _Array:
     copy = aligned_empty(array.shape, array.dtype if dtype is None else dtype)
     copy[...] = array
     return copy
+
+
+def read_only(array: _Array) -> _Array:
+    """An array as a constant holds it. Takes ownership of `array`."""
+    array = aligned(array)
+    array.flags.writeable = False
+    return array
 
 
 def aligned(array: _Array) -> _Array:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from workbench.errors import WorkbenchError
-from workbench.ir.arrays import aligned
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir.arrays import read_only
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import dtype_name
 from workbench.ir.node import Node
@@ -154,6 +154,17 @@ class Op(Node):
     registry: ClassVar[dict[str, "Op"]] = {}
     name: str
 
+    @classmethod
+    def named(cls, name: str) -> "Op":
+        """The operator that a saved or pickled module refers to."""
+        if name not in cls.registry:
+            raise UnsupportedError(f"the module uses R.{name}, which is not declared. Declare it first.")
+        return cls.registry[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling a method of the subclass imports `workbench.ops`, which declares the built-in operators.
+        return self.named, (self.name,)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Expr:
         raise NotImplementedError
 
@@ -201,6 +212,9 @@ class Handle(Expr, ShapeSource):
     def shape_rank(self) -> int:
         return self.current().shape_rank()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_expr, (self.current(),)
+
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class GlobalVar(Expr):
@@ -233,9 +247,7 @@ class Constant(Expr):
     @classmethod
     def of(cls, data: np.ndarray[Any, Any]) -> Self:
         """Takes ownership of `data`."""
-        data = aligned(data)
-        data.flags.writeable = False
-        return cls(data, TensorStructInfo(data.shape, dtype_name(data.dtype)))
+        return cls(read_only(data), TensorStructInfo(data.shape, dtype_name(data.dtype)))
 
     def retyped(self, struct_info: StructInfo) -> Self:
         """The same data on a mesh or a vdevice."""

@@ -46,6 +46,9 @@ class Origin:
             found += [parent for parent in origin.parents if parent not in seen]
             seen.update(origin.parents)
 
+    def __deepcopy__(self, memo: object) -> "Origin":
+        return self
+
     def __repr__(self) -> str:
         passes = [origin.pass_name for origin in self.lineage() if origin.pass_name]
         return ", then ".join([str(self.location or "unknown"), *dict.fromkeys(reversed(passes))])
