@@ -10,7 +10,7 @@ from corpus_cases import assert_same
 
 import workbench as wb
 from workbench import progress
-from workbench.runtime import interruptible
+from workbench.runtime.executable import Executable
 from workbench.script import relax as R
 
 SHARDED = """
@@ -73,10 +73,12 @@ def test_an_interrupt_does_not_wait_for_xla_and_the_next_call_is_right(compilati
 
 
 def test_an_interrupt_waits_for_a_program_on_several_devices(monkeypatch):
-    executable = interruptible.Executable(jax.jit(lambda x: -x).lower(np.float32(2)), has_peers=True)
+    executable = Executable(jax.jit(lambda x: -x).lower(np.float32(2)), is_multi_device=True)
     executable.wait()
     finished = []
-    monkeypatch.setattr(interruptible, "_ready", lambda result: (interrupt(), finished.append(result)))
+    monkeypatch.setattr(
+        "workbench.runtime.executable._ready", lambda result: (interrupt(), finished.append(result))
+    )
     with pytest.raises(KeyboardInterrupt):
         executable(np.float32(2))
     assert finished == [-2] and signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -12,7 +12,7 @@ from corpus_cases import ALL, assert_same
 import workbench as wb
 from workbench.extend import Tensor, like_input, operator
 from workbench.runtime import driver, jitted
-from workbench.runtime.recent import Recent
+from workbench.runtime.code_space import ProgramCache
 from workbench.script import relax as R
 
 FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
@@ -227,7 +227,7 @@ def main(x: {VECTOR}):
 
 
 def test_the_oldest_programs_go_but_a_compiled_module_keeps_its_own(compilations, monkeypatch):
-    monkeypatch.setattr(jitted, "shared", Recent(2 * jitted.LEAST_OPERATORS))
+    monkeypatch.setattr(jitted, "shared", ProgramCache(2 * jitted.LEAST_OPERATORS))
     modules = [linear(np.ones((4, columns), "float32")) for columns in (1, 2, 3)]
     kept = wb.compile(modules[0])["main"]
     kept(X)
@@ -246,7 +246,7 @@ def test_a_program_that_goes_is_freed(monkeypatch):
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
-    monkeypatch.setattr(jitted, "shared", Recent(jitted.LEAST_OPERATORS))
+    monkeypatch.setattr(jitted, "shared", ProgramCache(jitted.LEAST_OPERATORS))
     assert live_after([1]) >= live_after(range(2, 6))
 
 

@@ -17,7 +17,7 @@ from workbench.cluster.messages import Done, Failed, Read, encode
 from workbench.cluster.processes import Group, Worker, ending
 from workbench.errors import WorkbenchError
 from workbench.interrupts import poll
-from workbench.runtime.sources import Source
+from workbench.runtime.sources import LazyTensor
 
 _START_SECONDS = 120.0
 _GRACE_SECONDS = 5.0
@@ -46,7 +46,7 @@ class Job:
             self.close()
             raise
 
-    def ask(self, function: Callable[[], Any], sources: Sequence[Source] = ()) -> list[Any]:
+    def ask(self, function: Callable[[], Any], sources: Sequence[LazyTensor] = ()) -> list[Any]:
         """What `function` returns on each worker. It may read blocks of `sources`."""
         request = encode(function)
         with self._lock:
@@ -57,7 +57,7 @@ class Job:
             return _values(self._exchange([request] * len(self.workers), sources, self.timeout))
 
     def _exchange(
-        self, requests: Sequence[bytes], sources: Sequence[Source], timeout: float | None
+        self, requests: Sequence[bytes], sources: Sequence[LazyTensor], timeout: float | None
     ) -> list[Done | Failed]:
         """Once all have answered, even with errors, none waits in a collective. Short of that, all end."""
         try:
@@ -68,7 +68,7 @@ class Job:
             self.close()
             raise
 
-    def _answers(self, sources: Sequence[Source], timeout: float | None) -> list[Done | Failed]:
+    def _answers(self, sources: Sequence[LazyTensor], timeout: float | None) -> list[Done | Failed]:
         answers: dict[Worker, Done | Failed] = {}
         started = time.monotonic()
         deadline = started + (timeout or float("inf"))
@@ -97,7 +97,7 @@ def _decoded(data: bytes) -> Any:
         return Failed.of(error, "unpickling a worker's result")
 
 
-def _block(source: Source, request: Read) -> bytes:
+def _block(source: LazyTensor, request: Read) -> bytes:
     try:
         return encode(Done(source[request.index]))
     except Exception as error:

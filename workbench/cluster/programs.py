@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import OBJECT, ExternFunc, IRModule, StringImm
 from workbench.ops.externs import registered_among
 from workbench.runtime.program import Program
-from workbench.runtime.sources import Source, as_sources
+from workbench.runtime.sources import LazyTensor, as_lazy
 from workbench.runtime.values import map_tensors
 
 _keys = itertools.count()
@@ -47,16 +47,16 @@ class ClusterFunction:
         """Send each worker its blocks of these arguments, once. The results stand for them in later calls."""
         function = self._program.module[self.name]
         params = {param.name: param.struct_info for param in getattr(function, "params", ())}
-        sources: list[Source] = []
+        sources: list[LazyTensor] = []
 
         def read_from_here(tensor: Any) -> Any:
-            if not isinstance(tensor, Source):
+            if not isinstance(tensor, LazyTensor):
                 return tensor
             sources.append(tensor)
             return replace(tensor, read=partial(remote.read, len(sources) - 1))
 
         lazy = {
-            name: map_tensors(as_sources(params.get(name, OBJECT), value, name), read_from_here)
+            name: map_tensors(as_lazy(params.get(name, OBJECT), value, name), read_from_here)
             for name, value in named.items()
         }
         handles = {name: Handle(self._program.job, name) for name in named}
@@ -77,7 +77,7 @@ class _Loaded:
         # The workers know only the lines of the script that they were sent.
         self._users_line = dict(zip(theirs, remote.locations(module), strict=False))
 
-    def ask(self, function: Callable[..., Any], *args: Any, sources: Sequence[Source] = ()) -> Any:
+    def ask(self, function: Callable[..., Any], *args: Any, sources: Sequence[LazyTensor] = ()) -> Any:
         try:
             return self.job.ask(partial(function, self._handle, *args), sources)[0]
         except WorkbenchError as error:

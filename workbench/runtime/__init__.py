@@ -1,4 +1,13 @@
-"""Execution, on NumPy and on JAX. JAX is imported when it is first needed."""
+"""Execution of a module: the NumPy interpreter, and the JAX compiler driver. JAX is imported on first use.
+
+machine, operators, builtins, kernels/   The interpreter. The JAX driver and the tracer are subclasses of it.
+values, memory, lockstep                 Run-time values, explicit memory, and SPMD simulated on NumPy.
+program, compiled                        What `wb.interpret` and `wb.compile` return.
+partition, driver, single_program        Cutting a function into XLA programs, and running them from the host.
+tracer, shard_map, jax_transforms        Tracing a segment, an SPMD function, or a call under `jit` or `grad`.
+jitted, structure, code_space            The cache of compiled programs: its lookup, its key and its eviction.
+devices, transfers, sources, weights     JAX devices, resharding between calls, and loading arrays by shard.
+"""
 
 from typing import TYPE_CHECKING
 

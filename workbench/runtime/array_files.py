@@ -1,4 +1,4 @@
-"""Reading arrays from files that may be cut, or may lie about their sizes."""
+"""Reading arrays from files that may be truncated, or may state wrong sizes."""
 
 import math
 from io import BufferedReader
@@ -13,7 +13,7 @@ _MAX_RANK = 64
 
 
 def byte_count(dtype: np.dtype[Any], shape: Any) -> int:
-    """Of an array whose shape a file states. Raises ValueError if that is no shape."""
+    """The size of an array whose shape comes from a file. Raises ValueError if `shape` is invalid."""
     if not (
         isinstance(shape, list)
         and len(shape) <= _MAX_RANK
@@ -25,7 +25,7 @@ def byte_count(dtype: np.dtype[Any], shape: Any) -> int:
 
 
 def raw_bytes(array: np.ndarray[Any, Any]) -> memoryview:
-    """The elements in row-major order. If they lie so already, this is the array's own memory."""
+    """The elements in row-major order. A contiguous array is not copied."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 

@@ -1,4 +1,4 @@
-"""The packed functions that TVM's lowering leaves, and that its runtime would supply."""
+"""The `vm.builtin.*` and `relax.run.*` packed functions, which TVM's runtime gives to lowered code."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

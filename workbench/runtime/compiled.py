@@ -1,4 +1,4 @@
-"""A function on JAX, as users hold it."""
+"""What `wb.compile` returns: a module's functions, compiled by JAX on demand."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,22 +15,22 @@ from workbench.ir.arrays import aligned_copy
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
 from workbench.runtime import settings
-from workbench.runtime.composing import (
-    ComposedTracer,
-    on_own_mesh,
-    on_users_mesh,
+from workbench.runtime.driver import Driver
+from workbench.runtime.jax_transforms import (
+    InlineTracer,
     put_arguments,
     require_same_device_count,
+    to_ambient_mesh,
+    to_module_mesh,
 )
-from workbench.runtime.driver import Driver
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
-from workbench.runtime.sources import Source, as_sources
-from workbench.runtime.tracer import as_stated, like_an_argument
+from workbench.runtime.single_program import SingleProgram
+from workbench.runtime.sources import LazyTensor, as_lazy
+from workbench.runtime.tracer import opaque_to_folding, with_declared_shardings
 from workbench.runtime.transfers import fetched
 from workbench.runtime.values import Environment, map_tensors, matched
-from workbench.runtime.whole import WholeFunction
 from workbench.sharding import in_users_names, per_device, propagate, with_workers
 from workbench.symbolic import PrimExpr
 
@@ -38,16 +38,21 @@ _LOWERING_PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda", "rocm": "roc
 
 
 class CompiledFunction(Runnable):
+    """A Relax function on JAX. Call it with arrays, by position or by parameter name.
+
+    It is compiled once for each set of argument shapes, and works under `jax.jit`, `jax.grad` and `jax.vmap`.
+    """
+
     def __init__(
         self, drivers: "_Drivers", name: str, entry: str, results: str, precision: str | None
     ) -> None:
         super().__init__(drivers.current, name, entry)
         self._drivers, self._results, self._chosen_precision = drivers, results, precision
-        self._wholes: dict[Driver, WholeFunction | None] = {}
+        self._single_programs: dict[Driver, SingleProgram | None] = {}
 
     @property
     def platform(self) -> str:
-        """Where the meshes are, and the tensors that have no vdevice: cpu, gpu or tpu."""
+        """The platform of the meshes, and of the tensors that have no vdevice: cpu, gpu or tpu."""
         return self._driver.devices.platform
 
     @property
@@ -62,14 +67,14 @@ class CompiledFunction(Runnable):
         """Copy arguments to their devices once, so that calls with the results move nothing.
 
         A tensor may be anything that can be sliced, such as a memory map or a safetensors slice, or a
-        function from a tuple of slices to that block. Only the blocks of this process's devices are read.
+        function from a tuple of slices to that block. Only the shards of this process's devices are read.
         """
         params = {param.name: param.struct_info for param in self._function.params}
         if unknown := named.keys() - params.keys():
             raise WorkbenchError(f"`{self.name}` has no parameter {min(unknown)!r}")
         with self._settings():
             return {
-                name: self._put(params[name], _checked(params[name], value, name))
+                name: self._put(params[name], _checked_argument(params[name], value, name))
                 for name, value in named.items()
             }
 
@@ -101,41 +106,43 @@ class CompiledFunction(Runnable):
         return tuple(env[param] for param in self._function.params)
 
     @property
-    def _whole(self) -> WholeFunction | None:
-        if (driver := self._driver) not in self._wholes:
-            self._wholes[driver] = WholeFunction.of(driver, self._closure.name)
-        return self._wholes[driver]
+    def _single_program(self) -> SingleProgram | None:
+        if (driver := self._driver) not in self._single_programs:
+            self._single_programs[driver] = SingleProgram.of(driver, self._closure.name)
+        return self._single_programs[driver]
 
     def _run(self, args: tuple[Any, ...]) -> Any:
-        whole = self._wholes.get(self._driver) if settings.allows_direct_calls() else None
+        program = self._single_programs.get(self._driver) if settings.allows_direct_calls() else None
         try:
-            result = whole.again(args, self._precision) if whole else None
+            result = program.call_cached(args, self._precision) if program else None
         except jax.errors.JaxRuntimeError as error:
             raise self._explained(error) from None
         if result is None:
-            return self._run_in_full(args)
+            return self._run_checked(args)
         if self._results == "numpy":
             return map_tensors(result, np.array)
-        if not self._driver.devices.device_lists:  # a result can then lie in only one way
+        if not self._driver.devices.device_lists:  # without a mesh, no result needs resharding
             return result
         with self._settings():
-            return self._handed_out(result)
+            return self._as_result(result)
 
-    def _run_in_full(self, args: tuple[Any, ...]) -> Any:
+    def _run_checked(self, args: tuple[Any, ...]) -> Any:
         try:
             if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
                 return self._run_in_users_trace(args)
             with self._settings():
-                whole, driver = self._whole, self._driver
-                result = whole(self._matched(args)) if whole else driver.function(self._closure.name)(*args)
-                result = self._handed_out(result)
+                program, driver = self._single_program, self._driver
+                result = (
+                    program(self._matched(args)) if program else driver.function(self._closure.name)(*args)
+                )
+                result = self._as_result(result)
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         settings.check_results(self.name, result)
         return result
 
-    def _handed_out(self, result: Any) -> Any:
-        """A program's outputs are new arrays, and an argument that the host passes on is copied here."""
+    def _as_result(self, result: Any) -> Any:
+        """The result in the form that `results=` asks for. It shares no memory with an argument."""
         if self._results == "numpy":
             return map_tensors(result, lambda tensor: np.array(fetched(tensor)))
         return self._put(self._function.ret_struct_info, result)
@@ -155,16 +162,16 @@ class CompiledFunction(Runnable):
         is_full = str(error).startswith("RESOURCE_EXHAUSTED")
         return WorkbenchError(f"`{self.name}` ran out of memory. {error}") if is_full else error
 
-    def _trace(self, args: Sequence[Any]) -> tuple[Any, ComposedTracer]:
-        tracer = ComposedTracer(self._driver.module, self._driver.devices, {})
-        args = map_tensors(tuple(args), like_an_argument)
+    def _trace(self, args: Sequence[Any]) -> tuple[Any, InlineTracer]:
+        tracer = InlineTracer(self._driver.module, self._driver.devices, {})
+        args = map_tensors(tuple(args), opaque_to_folding)
         return map_tensors(tracer.function(self._closure.name)(*args), jax.numpy.asarray), tracer
 
     def _run_in_users_trace(self, args: Sequence[Any]) -> Any:
-        """Inside the user's `jit`, `grad` or `vmap`, the function becomes part of their program."""
+        """Inlines the function into the user's `jit`, `grad` or `vmap`."""
         # Switching 64-bit types on for part of a trace breaks it, and leaving them off would narrow silently.
         if not jax.config.values["jax_enable_x64"] and (
-            wide := _first_wide_value(self._driver.module, self.name)
+            wide := _first_64_bit_value(self._driver.module, self.name)
         ):
             raise WorkbenchError(
                 f"{wide} has 64-bit values, so inside a JAX transformation `{self.name}` needs "
@@ -173,48 +180,50 @@ class CompiledFunction(Runnable):
         args, devices = self._matched(args), self._driver.devices
         if not devices.device_lists:
             with settings.tracing(self._precision):
-                return unpack(self._with_checks(pack(args)))
+                return unpack(self._trace_with_checks(pack(args)))
         require_same_device_count(self.name, devices)
         # Under a bare `grad`, per-device functions would be compiled at each call. One `jit` keeps them.
-        run = self._jitted_with_checks if len(devices.device_lists) == 1 else self._with_checks
+        run = self._jitted_trace if len(devices.device_lists) == 1 else self._trace_with_checks
         params = TupleStructInfo(param.struct_info for param in self._function.params)
-        # Under a mesh with explicit axes, types name that mesh, and only whole arrays can pass to another.
+        # Under a mesh with explicit axes, types name that mesh, and only replicated arrays can leave it.
         is_explicit = bool(jax.sharding.get_abstract_mesh().explicit_axes)
-        args = on_users_mesh(args) if is_explicit else args
+        args = to_ambient_mesh(args) if is_explicit else args
         with settings.tracing(self._precision), settings.outside_mesh():
-            result = unpack(run(pack((on_own_mesh if is_explicit else put_arguments)(devices, params, args))))
-        return on_users_mesh(result) if is_explicit else result
+            result = unpack(
+                run(pack((to_module_mesh if is_explicit else put_arguments)(devices, params, args)))
+            )
+        return to_ambient_mesh(result) if is_explicit else result
 
-    def _with_checks(self, packed: Any) -> Any:
+    def _trace_with_checks(self, packed: Any) -> Any:
         result, tracer = self._trace(unpack(packed))
-        stated = self._function.ret_struct_info
-        return pack(as_stated(self._driver.devices, stated, tracer.checked(stated, result)))
+        declared = self._function.ret_struct_info
+        return pack(with_declared_shardings(self._driver.devices, declared, tracer.checked(declared, result)))
 
     @cached_property
-    def _jitted_with_checks(self) -> Any:
-        return jax.jit(self._with_checks)
+    def _jitted_trace(self) -> Any:
+        return jax.jit(self._trace_with_checks)
 
     def __repr__(self) -> str:
         return f"<function {self.name}, on JAX ({self.platform})>"
 
 
-def _checked(struct_info: StructInfo, value: Any, name: str) -> Any:
-    """One argument by itself: a size that depends on the others is checked when the function is called."""
+def _checked_argument(struct_info: StructInfo, value: Any, name: str) -> Any:
+    """Checks one argument alone. A size that depends on other arguments is checked at the call."""
     own = restrict(struct_info, set(defined_symbols(struct_info)))
-    return matched(own, as_sources(struct_info, value, name), name, {})
+    return matched(own, as_lazy(struct_info, value, name), name, {})
 
 
 def _unshared(array: Any) -> Any:
     """JAX may use a NumPy array's memory as its own, and would then see the user's later writes."""
-    return array if isinstance(array, jax.Array | Source) else aligned_copy(array)
+    return array if isinstance(array, jax.Array | LazyTensor) else aligned_copy(array)
 
 
-def _first_wide_value(module: IRModule, name: str) -> str | None:
+def _first_64_bit_value(module: IRModule, name: str) -> str | None:
     for callee in reachable(module, [name]):
         function = module[callee]
         if isinstance(function, PrimFunc):
             scalars = (expr for statement in statements(function.body) for expr in statement.expressions)
-            if any(map(_computes_wide_data, scalars)):
+            if any(map(_computes_64_bit_data, scalars)):
                 return f"the kernel `{callee}`"
         for value in typed_values(function):
             if any(
@@ -225,14 +234,14 @@ def _first_wide_value(module: IRModule, name: str) -> str | None:
     return None
 
 
-def _computes_wide_data(expr: PrimExpr) -> bool:
+def _computes_64_bit_data(expr: PrimExpr) -> bool:
     """Arithmetic on indices alone does not count: it is mostly done on the host."""
     is_wide = expr.dtype.endswith("64") and next(loads(expr), None) is not None
-    return is_wide or any(map(_computes_wide_data, expr.operands))
+    return is_wide or any(map(_computes_64_bit_data, expr.operands))
 
 
 class _Drivers:
-    """A module as it runs, with one driver for each default device under which it is called."""
+    """One driver for each `jax.default_device` under which the module is called."""
 
     def __init__(self, given: IRModule, runnable: IRModule, platform: str | None) -> None:
         self._given, self._runnable, self._platform = given, runnable, platform
@@ -249,6 +258,8 @@ class _Drivers:
 
 
 class CompiledModule(Program[CompiledFunction]):
+    """The functions of a module on JAX, by name: `wb.compile(mod)["main"](x)`."""
+
     def __init__(self, given: IRModule, platform: str | None, results: str, precision: str | None) -> None:
         module = propagate(given, only_annotated=True)
         runnable, entries = with_workers(per_device(module))

@@ -1,4 +1,4 @@
-"""What XLA is told with every program, so that it computes what the operators say."""
+"""The XLA options for every program. They keep the operators' numerics exact."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Where a tensor lives, as its struct info says. Nothing here needs JAX."""
+"""The device or the mesh of a tensor, according to its struct info. This module does not import JAX."""
 
 from typing import TypeAlias
 

@@ -1,4 +1,4 @@
-"""From meshes and vdevices to JAX's devices."""
+"""Mapping a module's meshes and vdevices to JAX devices, and its placements to JAX shardings."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -49,17 +49,17 @@ def _start_jax() -> None:
 class Devices:
     """The devices of one module. A device id is a position in a platform's list of devices.
 
-    A mesh counts the devices of all processes. What is on no mesh, each process computes on its own devices.
+    A mesh indexes the devices of all processes. Each process computes the other tensors on its own devices.
     """
 
-    def __init__(self, places: Collection[DeviceSpec], platform: str | None, default: Any = None) -> None:
+    def __init__(self, specs: Collection[DeviceSpec], platform: str | None, default: Any = None) -> None:
         """`default` is the user's `jax.default_device`: a device, or the name of a platform."""
         if platform not in (None, *PLATFORMS):
             raise WorkbenchError(f"the platform is one of {', '.join(PLATFORMS)}; not {platform!r}")
         _start_jax()
-        self.meshes = [place for place in places if isinstance(place, DeviceMesh)]
+        self.meshes = [spec for spec in specs if isinstance(spec, DeviceMesh)]
         self.device_lists = {tuple(mesh.device_ids) for mesh in self.meshes}
-        """Those of the meshes. One XLA program has one."""
+        """The distinct device lists of the meshes. One XLA program can use only one."""
         needed = max((max(ids) + 1 for ids in self.device_lists), default=1)
         preferred = getattr(default, "platform", default) or jax.default_backend()
         if platform is None:
@@ -67,64 +67,59 @@ class Devices:
         self.platform: str = platform
         self._default = default if getattr(default, "platform", None) == platform else None
         self._all = _require(self.platform, needed, "this module")
-        self._located = {place: self._locate(place) for place in {None, *places}}
+        self._resolved = {spec: self._look_up(spec) for spec in {None, *specs}}
         self._shardings: dict[tuple[DeviceSpec, tuple[int | None, ...]], Sharding] = {}
 
-    def _locate(self, place: DeviceSpec) -> Any:
-        if place is None:
+    def _look_up(self, spec: DeviceSpec) -> Any:
+        if spec is None:
             return self._default or jax.local_devices(backend=self.platform)[0]
-        if isinstance(place, DeviceMesh):
-            grid = np.array([self._all[device] for device in place.device_ids]).reshape(place.shape)
+        if isinstance(spec, DeviceMesh):
+            grid = np.array([self._all[device] for device in spec.device_ids]).reshape(spec.shape)
             return Mesh(grid, axis_names(range(grid.ndim)), axis_types=(AxisType.Auto,) * grid.ndim)
-        if place.target.kind not in _PLATFORM_OF_TARGET:
-            raise UnsupportedError(f'JAX cannot run on the target "{place.target.kind}". {_RETARGET}')
-        platform = _PLATFORM_OF_TARGET[place.target.kind]
-        found = _require(platform, place.vdevice_id + 1, f"the vdevice {place}", _RETARGET, is_local=True)
-        return found[place.vdevice_id]
+        if spec.target.kind not in _PLATFORM_OF_TARGET:
+            raise UnsupportedError(f'JAX cannot run on the target "{spec.target.kind}". {_RETARGET}')
+        platform = _PLATFORM_OF_TARGET[spec.target.kind]
+        found = _require(platform, spec.vdevice_id + 1, f"the vdevice {spec}", _RETARGET, is_local=True)
+        return found[spec.vdevice_id]
 
-    def located(self, place: DeviceSpec) -> Any:
-        """A JAX mesh or device. A lowered program may name a device that no struct info has."""
-        if place not in self._located:
-            self._located[place] = self._locate(place)
-        return self._located[place]
+    def resolve(self, spec: DeviceSpec) -> Any:
+        """The JAX mesh or device for `spec`. A lowered program may name one that no struct info has."""
+        if spec not in self._resolved:
+            self._resolved[spec] = self._look_up(spec)
+        return self._resolved[spec]
 
-    def computing_on(self, place: DeviceSpec) -> Any:
-        """A context that says where a program runs if its operands do not."""
-        located = self.located(place)
-        if not isinstance(located, Mesh):
-            return jax.default_device(located)
-        return (
-            jax.set_mesh(located) if jax.process_count() > 1 else jax.default_device(located.devices.flat[0])
-        )
+    def computing_on(self, spec: DeviceSpec) -> Any:
+        """A context that chooses the devices of a program whose operands do not determine them."""
+        target = self.resolve(spec)
+        if not isinstance(target, Mesh):
+            return jax.default_device(target)
+        return jax.set_mesh(target) if jax.process_count() > 1 else jax.default_device(target.devices.flat[0])
 
-    def sharding(self, place: DeviceSpec, placement: Placement | None = None) -> Sharding:
-        key = place, placement.dims if placement else ()
+    def sharding(self, spec: DeviceSpec, placement: Placement | None = None) -> Sharding:
+        key = spec, placement.dims if placement else ()
         if key not in self._shardings:
-            located = self.located(place)
+            target = self.resolve(spec)
             self._shardings[key] = (
-                NamedSharding(located, partition_spec(placement))
-                if isinstance(located, Mesh)
-                else make_single_device_sharding(located)
+                NamedSharding(target, partition_spec(placement))
+                if isinstance(target, Mesh)
+                else make_single_device_sharding(target)
             )
         return self._shardings[key]
 
-    def storage(self, leaf: StructInfo, shape: Sequence[int], place: DeviceSpec) -> Sharding:
-        """How to hold a tensor of struct info `leaf` on `place`, which may not be its own."""
-        fits = (
-            isinstance(leaf, DTensorStructInfo)
-            and isinstance(place, DeviceMesh)
-            and leaf.mesh.shape == place.shape
-        )
-        return self.sharding(
-            place, even_placement(leaf, shape) if fits and isinstance(leaf, DTensorStructInfo) else None
-        )
+    def sharding_for(self, leaf: StructInfo, shape: Sequence[int], spec: DeviceSpec) -> Sharding:
+        """The sharding of a tensor of type `leaf` on `spec`. It is replicated on a mesh of another shape."""
+        if isinstance(leaf, DTensorStructInfo) and getattr(spec, "shape", None) == leaf.mesh.shape:
+            return self.sharding(spec, even_placement(leaf, shape))
+        return self.sharding(spec)
+
+    storage = sharding_for
 
 
 def _require(
     platform: str,
     count: int,
     user: str,
-    way_out: str = 'Pass platform="cpu", or leave it out.',
+    remedy: str = 'Pass platform="cpu", or leave it out.',
     is_local: bool = False,
 ) -> list[Any]:
     try:
@@ -132,7 +127,7 @@ def _require(
     except RuntimeError as error:
         raise WorkbenchError(
             f"{user} needs a {platform.upper()}, and JAX finds none. "
-            f"Install JAX's build for it if there is one. {way_out}\nJAX says: {_reason(platform, error)}"
+            f"Install JAX's build for it if there is one. {remedy}\nJAX says: {_reason(platform, error)}"
         ) from None
     if len(found) < count and jax.process_count() > 1:
         holder = "each process has" if is_local else f"the {jax.process_count()} processes have"
@@ -141,7 +136,7 @@ def _require(
         more = f"Restart the kernel, and call wb.set_cpu_devices({count}) before anything runs."
         raise WorkbenchError(
             f"{user} needs {count} {platform} devices, and JAX has {len(found)}. "
-            + (more if platform == "cpu" else way_out)
+            + (more if platform == "cpu" else remedy)
         )
     return found
 

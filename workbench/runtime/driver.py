@@ -1,4 +1,4 @@
-"""The host's side of running on JAX: it binds the symbols, moves the data, and calls compiled segments."""
+"""The host driver of JAX execution: it binds symbols, moves data between devices, and calls segments."""
 
 import warnings
 from collections.abc import Collection, Sequence
@@ -21,7 +21,6 @@ from workbench.ir import (
     IRModule,
     SeqExpr,
     StructInfo,
-    TupleStructInfo,
     Var,
 )
 from workbench.ir.relations import defined_symbols
@@ -33,32 +32,34 @@ from workbench.runtime.jitted import Jitted
 from workbench.runtime.machine import Batch, Machine, Task, complete
 from workbench.runtime.memory import Killed
 from workbench.runtime.packing import Heap, Saved
-from workbench.runtime.partition import Partitioner, Run, places_in
+from workbench.runtime.partition import Partitioner, Segment, devices_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, moved
-from workbench.runtime.values import Environment, contents, is_tensor, map_tensors
+from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed
 from workbench.symbolic import Symbol
 
 LONGEST_INLINED = 32
-"""A function of more operators is a program of its own, so that editing it recompiles nothing else."""
+"""A function of more operators is compiled separately, so that editing it recompiles nothing else."""
 
-_OWN_PLACE: Any = object()
+_DECLARED: Any = object()
 
 
 class Driver(Machine):
+    """Interprets control flow and host calls, and runs all other bindings as compiled segments."""
+
     def __init__(self, module: IRModule, platform: str | None, default_device: Any) -> None:
         super().__init__(module)
-        places = _places_used(module.relax_functions().values())
-        self.devices = Devices(places, platform, default_device)
-        self.partitioner = Partitioner(module, places, LONGEST_INLINED)
+        specs = _devices_used(module.relax_functions().values())
+        self.devices = Devices(specs, platform, default_device)
+        self.partitioner = Partitioner(module, specs, LONGEST_INLINED)
         self._copies: dict[int, dict[Sharding, Any]] = {}
-        """Where each constant's data has been put, by its `id`. The module keeps the data alive."""
+        """The device copies of each constant, by the `id` of its data, which the module keeps alive."""
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
         steps: list[Binding | Batch] = []
         needed: set[Any] = set(uses(scope.body))
         for step in reversed(self.partitioner.partition(scope)):
-            steps.append(step if isinstance(step, Binding) else Segment(self, step, needed))
+            steps.append(step if isinstance(step, Binding) else CompiledSegment(self, step, needed))
             needed.update(
                 use
                 for binding in ([step] if isinstance(step, Binding) else step.bindings)
@@ -78,28 +79,25 @@ class Driver(Machine):
             env[choice.cond] = fetched(env[choice.cond])
         return super().branch(choice, env)
 
-    def put(self, struct_info: StructInfo, value: Any, place: DeviceSpec = _OWN_PLACE) -> Any:
-        """`value` on `place`, laid out as its struct info says. By default, on any place that it states."""
-        if type(value) is tuple:
-            fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
-            return tuple(self.put(field, item, place) for field, item in zip(fields, value, strict=True))
-        if not is_tensor(value) or isinstance(value, View):
-            return value
-        if place is _OWN_PLACE and device_of(struct_info) is None and isinstance(value, jax.Array):
-            return value
-        if isinstance(struct_info, DTensorStructInfo):
-            _warn_if_uneven(struct_info, value.shape)
-        sharding = self.devices.storage(
-            struct_info, value.shape, device_of(struct_info) if place is _OWN_PLACE else place
-        )
-        if (copies := self._copies.get(id(value))) is None:
-            return moved(value, sharding)
+    def put(self, struct_info: StructInfo, value: Any, device: DeviceSpec = _DECLARED) -> Any:
+        """Moves `value` to `device`, sharded as its struct info says. By default, to its declared device."""
+        return map_typed(struct_info, value, lambda leaf, tensor: self._put(leaf, tensor, device))
+
+    def _put(self, leaf: StructInfo, tensor: Any, device: DeviceSpec) -> Any:
+        if not is_tensor(tensor) or isinstance(tensor, View):
+            return tensor
+        if device is _DECLARED and (device := device_of(leaf)) is None and isinstance(tensor, jax.Array):
+            return tensor
+        if isinstance(leaf, DTensorStructInfo):
+            _warn_if_uneven(leaf, tensor.shape)
+        sharding = self.devices.sharding_for(leaf, tensor.shape, device)
+        copies = self._copies.get(id(tensor), {})
         if sharding not in copies:
-            copies[sharding] = moved(value, sharding)
+            copies[sharding] = moved(tensor, sharding)
         return copies[sharding]
 
-    def placed_constant(self, constant: Constant, place: DeviceSpec) -> Any:
-        return self.put(constant.struct_info, self.constant(constant), place)
+    def device_constant(self, constant: Constant, device: DeviceSpec) -> Any:
+        return self.put(constant.struct_info, self.constant(constant), device)
 
 
 def _warn_if_uneven(leaf: DTensorStructInfo, shape: Sequence[int]) -> None:
@@ -107,31 +105,31 @@ def _warn_if_uneven(leaf: DTensorStructInfo, shape: Sequence[int]) -> None:
         warnings.warn(
             f"dimension {dim} of a tensor of shape {tuple(shape)} does not split evenly "
             f"{leaf.mesh.count_along(axes)} ways, "
-            "so as an argument or a result each device holds that dimension whole",
+            "so as an argument or a result it is replicated along that dimension",
             stacklevel=1,
         )
 
 
-def _places_used(functions: Collection[Function]) -> set[DeviceSpec]:
+def _devices_used(functions: Collection[Function]) -> set[DeviceSpec]:
     values = (value for function in functions for value in typed_values(function))
-    stated = {value.struct_info for value in values} | {function.ret_struct_info for function in functions}
-    return {place for struct_info in stated for place in places_in(struct_info)}
+    types = {value.struct_info for value in values} | {function.ret_struct_info for function in functions}
+    return {device for struct_info in types for device in devices_in(struct_info)}
 
 
-class Segment:
-    """A run of bindings as one jitted function. Constants are arguments, since closures compile slowly."""
+class CompiledSegment:
+    """A segment as one jitted function. Constants are arguments, since closures compile slowly."""
 
-    def __init__(self, driver: Driver, run: Run, needed_later: set[Any]) -> None:
-        self.bindings: Sequence[Binding] = run.bindings
-        self._driver, self._run = driver, run
-        own = dict.fromkeys(binding.var for binding in run.bindings)
+    def __init__(self, driver: Driver, segment: Segment, needed_later: set[Any]) -> None:
+        self.bindings: Sequence[Binding] = segment.bindings
+        self._driver, self._segment = driver, segment
+        own = dict.fromkeys(binding.var for binding in segment.bindings)
         used = dict.fromkeys(
-            use for binding in run.bindings for use in uses(binding) if not isinstance(use, GlobalVar)
+            use for binding in segment.bindings for use in uses(binding) if not isinstance(use, GlobalVar)
         )
         self._inputs = [use for use in used if use not in own]
         symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
-        kills = ((victim_of(binding), binding) for binding in run.bindings)
-        # They name this module's bindings, so they must not come out of a program that others share.
+        kills = ((victim_of(binding), binding) for binding in segment.bindings)
+        # A `Killed` names one of this module's bindings, so a shared program must not return it.
         self._killed = {victim: Killed.by(binding) for victim, binding in kills if victim in needed_later}
         self._outputs: list[Var | Symbol] = [
             *(var for var in own if var in needed_later and var not in self._killed),
@@ -142,19 +140,19 @@ class Segment:
     def _jitted(self) -> Jitted:
         parts = tuple(self._inputs), tuple(self.bindings), tuple(self._outputs)
         title = f"Compiling up to {self.bindings[-1].var.name}"
-        return Jitted(self._driver, title, self._run, parts, self._trace)
+        return Jitted(self._driver, title, self._segment, parts, self._trace)
 
     def run(self, env: Environment) -> None:
-        driver, place, heap = self._driver, self._run.place, Heap()
+        driver, device, heap = self._driver, self._segment.device, Heap()
         # A symbol is absent if a `match_cast` in this segment is what binds it.
         inputs = {
             position: heap.pack(
-                driver.put(name.struct_info, env[name], place) if isinstance(name, Var) else env[name]
+                driver.put(name.struct_info, env[name], device) if isinstance(name, Var) else env[name]
             )
             for position, name in enumerate(self._inputs)
             if name in env
         }
-        memory = heap.save(move=lambda array: driver.put(OBJECT, array, place))
+        memory = heap.save(move=lambda array: driver.put(OBJECT, array, device))
         outputs, memory = self._jitted((inputs, memory))
         # The host reads storages without asking the other processes.
         heap.load(jax.tree.map(fetched, memory))

@@ -1,4 +1,4 @@
-"""The `xp` of code that JAX traces."""
+"""The array namespace (`xp`) of operators under JAX: `jax.numpy`, guarded against inexact XLA rewrites."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -44,7 +44,7 @@ class JaxBackend:
         if name in _FILLING:
             return lambda *args, **keywords: self.opaque(function(*args, **keywords))
         if name in ("exp", "exp2"):
-            # These end in a product, which stays finite if it is fused with a sum. A choice parts the two.
+            # These end in a product, which stays finite if it is fused with a sum. A select separates them.
             return lambda x: self.opaque(jnp.where(jnp.isnan(x), x, function(x)))
         if name in _REWRITTEN:
             return lambda x, *others: self.opaque(function(self.opaque(x), *others))
@@ -87,7 +87,7 @@ class JaxBackend:
 
     def exact_divide(self, x: Array, y: Array) -> Array:
         x, y = jnp.broadcast_arrays(x, y)
-        # Beside `x`, a divisor is no broadcast, which XLA would invert once and then multiply by.
+        # XLA would multiply by the reciprocal of a broadcast divisor. Selecting against `x` hides that form.
         return self.opaque(x / _hidden(y, x))
 
     def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
@@ -95,7 +95,7 @@ class JaxBackend:
 
 
 def _hidden(x: Array, never: Array) -> Array:
-    """`x`, by a choice that XLA cannot decide. A barrier around `x` itself would also stop fusion."""
+    """`x`, through a select that XLA cannot fold. A barrier around `x` itself would also stop fusion."""
     return jax.lax.select(jax.lax.optimization_barrier(np.True_), x, never)
 
 

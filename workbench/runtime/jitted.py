@@ -1,80 +1,78 @@
-"""`jax.jit` for a piece of a module, with programs that are shared between all pieces of one structure.
+"""`jax.jit` for a segment or a function, with compiled programs shared between structurally equal IR.
 
-A shared program knows no name, line or weight of the module that it was first traced from. Its constants
-are arguments, and it only says whether its checks held. Whoever needs to know more traces their own module.
+A shared program holds no names, lines or weights. Its constants are arguments, and it returns only whether
+each run-time check held. To report a failed check, the caller's own module is traced again.
 """
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, partial
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Constant, DeviceMesh, IRModule
+from workbench.ir import DeviceMesh
 from workbench.progress import Progress
 from workbench.runtime import settings
-from workbench.runtime.code_space import make_room, program_cache
-from workbench.runtime.device_spec import DeviceSpec
-from workbench.runtime.devices import Devices
-from workbench.runtime.interruptible import Executable
-from workbench.runtime.partition import Run
+from workbench.runtime.code_space import ProgramCache, make_room
+from workbench.runtime.executable import Executable
+from workbench.runtime.partition import Segment
 from workbench.runtime.structure import Structure
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, stand_in
 
+if TYPE_CHECKING:
+    from workbench.runtime.driver import Driver
+
 SHARED_OPERATORS = 20_000
-"""How much is kept for later modules. Machine code grows with the operators, so they are what is counted."""
+"""The capacity of the cache that all modules share, in operators, since machine code grows with them."""
 LEAST_OPERATORS = 100
-"""What a shorter program counts as."""
+"""The least weight of a program in that cache."""
 OWN_PROGRAMS = 1024
-"""For how many sets of shapes a piece keeps its programs, whether or not they are still shared."""
+"""The number of argument signatures for which each `Jitted` keeps its programs, shared or not."""
 
-shared = program_cache(SHARED_OPERATORS)
-
-
-class Host(Protocol):
-    module: IRModule
-    devices: Devices
-    tracks_writes: bool
-
-    def placed_constant(self, constant: Constant, place: DeviceSpec) -> Any: ...
+shared = ProgramCache(SHARED_OPERATORS)
 
 
 class Jitted:
-    """It is called under `settings.running`, with arrays that are on its place."""
+    """Call it under `settings.running`, with arrays that are on the segment's device."""
 
     def __init__(
-        self, host: Host, title: str, run: Run, parts: Iterable[Any], trace: Callable[[Tracer, Any], Any]
+        self,
+        driver: "Driver",
+        title: str,
+        segment: Segment,
+        parts: Iterable[Any],
+        trace: Callable[[Tracer, Any], Any],
     ) -> None:
         """`trace` takes a tracer and packed values. It must depend on no IR but `parts` and their callees."""
-        self._host, self._title, self._trace_piece = host, title, trace
-        self._place, self._weight = run.place, max(run.length, LEAST_OPERATORS)
-        self._sharding = host.devices.sharding(self._place)
-        structure = Structure(host.module, parts)
+        self._driver, self._title, self._trace_parts = driver, title, trace
+        self._device, self._weight = segment.device, max(segment.length, LEAST_OPERATORS)
+        self._sharding = driver.devices.sharding(self._device)
+        structure = Structure(driver.module, parts)
         self._key, self._constants = structure.key, structure.constants
-        self._own = program_cache(OWN_PROGRAMS)
+        self._own = ProgramCache(OWN_PROGRAMS)
 
     @cached_property
-    def _placed(self) -> list[Any]:
-        return [self._host.placed_constant(constant, self._place) for constant in self._constants]
+    def _device_constants(self) -> list[Any]:
+        return [self._driver.device_constant(constant, self._device) for constant in self._constants]
 
     def __call__(self, args: Any) -> Any:
         if self._sharding.addressable_devices:
-            results, checks = self.executable(args)(args, self._placed)
+            results, checks = self.executable(args)(args, self._device_constants)
         else:
             # The mesh is on other processes. Tracing still gives the shapes, and the errors that they meet.
-            shapes = jax.eval_shape(self._trace, args, self._placed)
+            shapes = jax.eval_shape(self._trace, args, self._device_constants)
             results, checks = jax.tree.map(partial(stand_in, sharding=self._sharding), shapes)
         if checks is not None and not (held := np.asarray(fetched(checks))).all():
-            self._complain(args, int(held.argmin()))
+            self._raise_failed_check(args, int(held.argmin()))
         return results
 
-    def repeated(self, executable: Executable, args: Any) -> Any:
-        """The results of a program that has run on such arguments before, or None if a check failed."""
-        results, checks = executable(args, self._placed)
+    def run_again(self, executable: Executable, args: Any) -> Any:
+        """Runs an executable that `executable(args)` gave earlier. Returns None if a check fails."""
+        results, checks = executable(args, self._device_constants)
         return results if checks is None or np.asarray(checks).all() else None
 
     def executable(self, args: Any) -> Executable:
@@ -96,7 +94,7 @@ class Jitted:
         key = (
             self._key,
             signature,
-            (self._sharding, self._host.devices.platform, self._host.tracks_writes),
+            (self._sharding, self._driver.devices.platform, self._driver.tracks_writes),
         )
         if (executable := shared.get(key)) is None or executable.has_failed:
             make_room()
@@ -109,34 +107,34 @@ class Jitted:
         def segment(args: Any, constants: list[Any]) -> Any:
             return self._trace(args, constants)
 
-        with self._host.devices.computing_on(self._place):
+        with self._driver.devices.computing_on(self._device):
             progress.step = "tracing"
-            traced = jax.jit(segment).trace(*jax.tree.map(_abstract, (args, self._placed)))
+            traced = jax.jit(segment).trace(*jax.tree.map(_abstract, (args, self._device_constants)))
             progress.step = "lowering to StableHLO"
-            return Executable(traced.lower(), has_peers=isinstance(self._place, DeviceMesh))
+            return Executable(traced.lower(), is_multi_device=isinstance(self._device, DeviceMesh))
 
     def _tracer(self, constants: list[Any]) -> Tracer:
         return Tracer(
-            self._host.module, self._host.devices, dict(zip(self._constants, constants, strict=True))
+            self._driver.module, self._driver.devices, dict(zip(self._constants, constants, strict=True))
         )
 
     def _trace(self, args: Any, constants: list[Any]) -> tuple[Any, Any]:
         """The results, and whether each check held."""
         tracer = self._tracer(constants)
-        results = self._trace_piece(tracer, args)
+        results = self._trace_parts(tracer, args)
         checks = [holds for holds, _ in tracer.xp.requirements]
         return results, jnp.stack(checks) if checks else None
 
-    def _complain(self, args: Any, position: int) -> NoReturn:
+    def _raise_failed_check(self, args: Any, position: int) -> NoReturn:
         def trace_to_error(args: Any, constants: list[Any]) -> None:
             tracer = self._tracer(constants)
-            self._trace_piece(tracer, args)
+            self._trace_parts(tracer, args)
             (_, message), binding = tracer.xp.requirements[position], tracer.blame[position]
             error = WorkbenchError(message, binding.origin.location)
             error.binding = binding.var.name
             raise error
 
-        jax.eval_shape(trace_to_error, args, self._placed)
+        jax.eval_shape(trace_to_error, args, self._device_constants)
         raise AssertionError("tracing ends in the error")
 
 

@@ -1,5 +1,6 @@
-"""Simulating a mesh on NumPy: every device runs until it needs the others, and then they exchange."""
+"""SPMD simulation on NumPy: each device runs until its next collective, and then the devices exchange."""
 
+from collections import defaultdict
 from collections.abc import Generator, Mapping
 from typing import Any, TypeAlias
 
@@ -18,32 +19,28 @@ Device: TypeAlias = Generator[Exchange, Any, Any]
 
 def run_together(devices: Mapping[Index, Device]) -> dict[Index, Any]:
     """Each device's result, by its position in the mesh."""
-    answers: dict[Index, Any] = dict.fromkeys(devices)
+    replies: dict[Index, Any] = dict.fromkeys(devices)
     while True:
         requests: dict[Index, Exchange] = {}
         results = {}
         for position, device in devices.items():
             try:
-                requests[position] = device.send(answers[position])
+                requests[position] = device.send(replies[position])
             except StopIteration as finished:
                 results[position] = finished.value
         if not requests:
             return results
-        if (
-            results
-            or len({(r.array.shape, r.array.dtype, tuple(r.mesh_axes)) for r in requests.values()}) > 1
-        ):
+        kinds = {(each.array.shape, each.array.dtype, tuple(each.mesh_axes)) for each in requests.values()}
+        if results or len(kinds) > 1:
             raise WorkbenchError("the devices disagree about the next collective, so real ones would hang")
-        answers = _exchanged(requests)
+        replies = _exchanged(requests)
 
 
 def _exchanged(requests: Mapping[Index, Exchange]) -> dict[Index, Any]:
     axes = next(iter(requests.values())).mesh_axes
-    groups: dict[Index, list[Index]] = {}
+    groups: dict[Index, list[Index]] = defaultdict(list)
     for position in sorted(requests, key=lambda position: [position[axis] for axis in axes]):
-        groups.setdefault(tuple(n for axis, n in enumerate(position) if axis not in axes), []).append(
-            position
-        )
+        groups[tuple(n for axis, n in enumerate(position) if axis not in axes)].append(position)
     with np.errstate(all="ignore"):
         return {
             position: requests[position].combine([requests[member].array for member in group])
@@ -53,7 +50,7 @@ def _exchanged(requests: Mapping[Index, Exchange]) -> dict[Index, Any]:
 
 
 def block_at(position: Index, struct_info: StructInfo, value: Any) -> Any:
-    """What the device at `position` is given of a whole value."""
+    """The shard of a global value that the device at `position` holds."""
     if isinstance(struct_info, TupleStructInfo):
         return tuple(block_at(position, *pair) for pair in zip(struct_info.fields, value, strict=True))
     if not isinstance(struct_info, DTensorStructInfo):
@@ -65,7 +62,7 @@ def block_at(position: Index, struct_info: StructInfo, value: Any) -> Any:
 
 
 def joined(struct_info: StructInfo, results: Mapping[Index, Any]) -> Any:
-    """The whole value that the devices' results are blocks of."""
+    """The global value of which the devices' results are the shards."""
     first = next(iter(results.values()))
     matched(block_type(struct_info), first, "a device's result", {})
     if isinstance(struct_info, TupleStructInfo):
@@ -83,15 +80,9 @@ def joined(struct_info: StructInfo, results: Mapping[Index, Any]) -> Any:
                 f'a result is typed "{layout.placement}", but devices that should hold copies of it differ. '
                 "Is an all-reduce missing?"
             )
-    whole = np.empty(
-        [size * split.blocks for size, split in zip(first.shape, layout.splits, strict=True)], first.dtype
-    )
+    padded_shape = [size * split.blocks for size, split in zip(first.shape, layout.splits, strict=True)]
+    padded_result = np.empty(padded_shape, first.dtype)
     for block, array in blocks.items():
-        whole[
-            tuple(slice(at * size, (at + 1) * size) for at, size in zip(block, first.shape, strict=True))
-        ] = array
-    return unpadded(whole, layout)
-
-
-def unpadded(array: Any, layout: Layout) -> Any:
-    return array[(..., *(slice(split.size) for split in layout.splits))]
+        region = (slice(at * size, (at + 1) * size) for at, size in zip(block, first.shape, strict=True))
+        padded_result[tuple(region)] = array
+    return padded_result[(..., *(slice(split.size) for split in layout.splits))]

@@ -1,6 +1,6 @@
-"""Walking a program. The interpreter, the JAX driver and the code that JAX traces are all this machine.
+"""The interpreter. The JAX driver and the JAX tracer subclass it, so all three agree on calls and checks.
 
-Scopes run as generators on a stack of our own, so a program may recurse deeper than Python can.
+Scopes run as generators on an explicit stack, so a program may recurse deeper than Python can.
 """
 
 import copy
@@ -55,7 +55,7 @@ from workbench.sharding.layout import Index, positions
 from workbench.symbolic import evaluate
 
 Task: TypeAlias = Generator["Task | Exchange", Any, Any]
-"""Yields each task that it needs done first, and is sent that task's result."""
+"""A coroutine. It yields a subtask or a collective, and is sent the result."""
 
 
 class Batch(Protocol):
@@ -80,11 +80,12 @@ class Closure:
 
 
 def complete(task: Task) -> Any:
+    """Runs a task that has no other devices to wait for, and returns its result."""
     return run_together({(): _until_exchanges(task)})[()]
 
 
 def _until_exchanges(task: Task) -> Device:
-    """Runs a task and all that it needs, and stops only to wait for other devices."""
+    """The trampoline: runs a task and its subtasks, and yields only at collectives."""
     stack, result = [task], None
     while stack:
         try:
@@ -184,7 +185,7 @@ class Machine:
 
     @cached_property
     def _on_numpy(self) -> "Machine":
-        """What workers are copies of, so that the module is checked and scheduled once for all of them."""
+        """The prototype of the workers, so that the module is checked and scheduled once for all."""
         return Machine(self.module)
 
     def bind(self, binding: Binding, value: Any, env: Environment) -> None:

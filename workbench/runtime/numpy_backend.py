@@ -1,4 +1,4 @@
-"""The `xp` of the interpreter."""
+"""The array namespace (`xp`) of operators in the interpreter: NumPy, with IEEE 754's signed zeros."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext

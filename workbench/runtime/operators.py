@@ -1,4 +1,4 @@
-"""Running one operator."""
+"""Running one operator call: checking its run-time shapes, and passing its operands to its implementation."""
 
 import math
 from collections.abc import Sequence
@@ -30,10 +30,10 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
     elif all(_is_static(arg.struct_info) for arg in call.args):
         results = (call.struct_info,)
     else:
-        # The rule let through what it could not decide. Asked again with the real sizes, it checks the rest.
-        results = (op.infer(replace(call, args=tuple(map(_as_it_is, call.args, values)))),)
+        # Inference accepted what it could not decide statically. With the real sizes, it checks the rest.
+        results = (op.infer(replace(call, args=tuple(map(_with_runtime_type, call.args, values)))),)
     for result in results:
-        _require_room(result)
+        _check_size_limit(result)
     positional = []
     for (parameter, operand), given in zip(op.by_parameter(call.args), values, strict=True):
         assert isinstance(parameter.kind, Operand)
@@ -56,7 +56,7 @@ def run_operator(xp: Backend, op: Operator, call: Call, values: Sequence[Any], e
 
 
 def _with_sizes_computed(struct_info: StructInfo, env: Environment) -> StructInfo:
-    """Each size whose symbols have values becomes a number. Simplifying it would leave choices and casts."""
+    """Evaluates each size whose symbols are bound. Simplifying would leave selects and casts."""
 
     def computed(leaf: StructInfo) -> StructInfo:
         sizes = sizes_of(leaf)
@@ -69,8 +69,8 @@ def _with_sizes_computed(struct_info: StructInfo, env: Environment) -> StructInf
     return map_leaves(struct_info, computed)
 
 
-def _require_room(result: StructInfo) -> None:
-    """Asked for far too much, XLA may abort the process where NumPy would raise."""
+def _check_size_limit(result: StructInfo) -> None:
+    """XLA may abort the process on a huge allocation, where NumPy would raise."""
     for tensor in filter(None, map(tensor_of, leaves(result))):
         if tensor.dtype in DTYPES and _is_static(tensor):
             elements = math.prod(map(int, tensor.dims or ()))
@@ -89,10 +89,10 @@ def _is_static(struct_info: StructInfo) -> bool:
     return True
 
 
-def _as_it_is(operand: Expr, value: Any) -> Expr:
-    """A stand-in for an operand, with all the struct info of its value."""
+def _with_runtime_type(operand: Expr, value: Any) -> Expr:
+    """A placeholder for `operand` that has the exact struct info of its run-time value."""
     if isinstance(operand, Tuple):
-        return Tuple(tuple(map(_as_it_is, operand.fields, value)))
+        return Tuple(tuple(map(_with_runtime_type, operand.fields, value)))
     if isinstance(struct_info := operand.struct_info, PrimStructInfo):
         return PrimValue(literal(value, struct_info.dtype))
     if isinstance(value, tuple) or is_tensor(value):

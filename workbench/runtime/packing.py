@@ -1,4 +1,4 @@
-"""Values on their way through JAX's transformations, which take only arrays as data."""
+"""Flattening run-time values into pytrees for `jax.jit`: arrays are leaves, and all else is static."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from workbench.runtime.values import is_tensor
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Static:
-    """A shape or a scalar on its way through `jax.jit`, which compiles once for each value of it."""
+    """A shape or a scalar as a static argument. `jax.jit` compiles once for each value of it."""
 
     value: Any
 
@@ -43,7 +43,7 @@ Saved: TypeAlias = dict[int, tuple[Static, list[Any]]]
 
 @dataclass(frozen=True, slots=True)
 class _Numbered:
-    """Stands for a storage, so that two views of it still share it on the other side."""
+    """A reference to a storage, so that two views of it still alias on the other side of `jax.jit`."""
 
     number: int
 

@@ -1,11 +1,11 @@
-"""Cutting a scope into the runs of bindings that can each be one XLA program.
+"""Partitioning a scope into segments: sequences of bindings that each compile to one XLA program.
 
-A cut comes only where JAX forces one: where the devices change, where Python must see a value (a branch,
-a callback, a shape that depends on data), and where a program would take too long to compile.
+A segment ends only where JAX forces it to: where the devices change, where Python must see a value (a branch,
+a callback, a data-dependent shape), and where a program would take too long to compile.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from workbench.analysis import nested_bindings, subexpressions, uses
 from workbench.analysis.lowered import victim_of
@@ -36,91 +36,94 @@ MAX_SEGMENT_BINDINGS = 1500
 
 
 @dataclass(slots=True)
-class Run:
-    place: DeviceSpec
-    bindings: list[Binding] = field(default_factory=list)
+class Segment:
+    device: DeviceSpec
+    bindings: list[Binding]
     length: int = 0
-    """Counting the bindings of the functions that it calls."""
+    """The number of operators, including those of inlined callees."""
+
+    def can_take(self, other: "Segment") -> bool:
+        return self.device == other.device and self.length + other.length <= MAX_SEGMENT_BINDINGS
+
+    @property
+    def place(self) -> DeviceSpec:
+        return self.device
 
 
-def places_in(struct_info: StructInfo) -> set[DeviceSpec]:
+def devices_in(struct_info: StructInfo) -> set[DeviceSpec]:
     return {device_of(leaf) for leaf in leaves(struct_info) if tensor_of(leaf)}
+
+
+def is_opaque(struct_info: StructInfo) -> bool:
+    """Whether a value of this type may hold something that JAX cannot trace."""
+    return any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))
+
+
+Run, places_in = Segment, devices_in
 
 
 class Partitioner:
     def __init__(
-        self, module: IRModule, places: Collection[DeviceSpec], longest_inlined: int = MAX_SEGMENT_BINDINGS
+        self, module: IRModule, specs: Collection[DeviceSpec], max_inlined: int = MAX_SEGMENT_BINDINGS
     ) -> None:
-        """The host calls any function that is longer than `longest_inlined`."""
-        self._module, self._homes, self._longest_inlined = (
-            module,
-            DeviceInference(module, places),
-            longest_inlined,
-        )
-        self._inlined: dict[str, Run | None] = {}
+        """The host calls any function that is longer than `max_inlined`."""
+        self._module, self._inference, self._max_inlined = module, DeviceInference(module, specs), max_inlined
+        self._inlined: dict[str, Segment | None] = {}
 
-    def partition(self, scope: SeqExpr) -> list[Binding | Run]:
-        steps: list[Binding | Run] = []
+    def partition(self, scope: SeqExpr) -> list[Binding | Segment]:
+        """The segments of `scope` in order, and between them the bindings that the host must run."""
+        steps: list[Binding | Segment] = []
         for binding in scope.bindings:
-            current = steps[-1] if steps and isinstance(steps[-1], Run) else None
-            run = self._alone(binding, current)
-            if run is None:
-                steps.append(binding)
-            elif (
-                current and current.place == run.place and current.length + run.length <= MAX_SEGMENT_BINDINGS
-            ):
-                current.bindings.append(binding)
-                current.length += run.length
+            last = steps[-1] if steps and isinstance(steps[-1], Segment) else None
+            new = self._segment_for(binding, last)
+            if last and new and last.can_take(new):
+                last.bindings.append(binding)
+                last.length += new.length
             else:
-                steps.append(run)
+                steps.append(new or binding)
         return steps
 
     def constants(self, expr: Expr) -> Iterator[Constant]:
-        """Those of `expr`, and of the functions that are traced into it."""
+        """The constants in `expr` and in the functions that are inlined into it."""
         for part in subexpressions(expr):
             if isinstance(part, Constant):
                 yield part
             elif isinstance(part, GlobalVar):
                 yield from self.constants(self._module[part.name])
 
-    def _alone(self, binding: Binding, current: Run | None) -> Run | None:
-        """The binding as a run of its own, or None if the host must take it."""
-        value, places = binding.value, places_in(binding.var.struct_info)
+    def _segment_for(self, binding: Binding, current: Segment | None) -> Segment | None:
+        """A segment of this one binding, or None if the host must run it."""
+        value, specs = binding.value, devices_in(binding.var.struct_info)
         operands = [use for use in uses(binding) if isinstance(use, Var)]
-        used, home = [var.struct_info for var in operands], self._homes.note(binding)
-        if isinstance(value, If | Function) or not all(map(self._is_traceable, [binding.var, *operands])):
+        used, assigned = [var.struct_info for var in operands], self._inference.note(binding)
+        opaque = (is_opaque(v.struct_info) for v in (binding.var, *operands) if v not in self._inference)
+        if isinstance(value, If | Function) or any(opaque):
             return None
-        # Tuples, casts and kills compute nothing, so they start no run.
+        # Tuples, casts and kills compute nothing, so they start no segment.
         if not isinstance(value, Call) or victim_of(binding) is not None:
-            return Run(current.place, [binding]) if current and places <= {current.place} else None
-        if home:
-            return Run(home.place, [binding], home.work)
+            return Segment(current.device, [binding]) if current and specs <= {current.device} else None
+        if assigned:
+            return Segment(assigned.device, [binding], assigned.work)
         if value.op is call_per_device:
             body = self._module.functions.get(getattr(value.args[0], "name", ""))
-            return Run(value.attrs.device_mesh, [binding], sum(1 for _ in nested_bindings(body or value)))
+            return Segment(value.attrs.device_mesh, [binding], sum(1 for _ in nested_bindings(body or value)))
         if isinstance(value.op, Operator):
-            places = places or set().union(*map(places_in, used))
-            return (
-                None if value.op.on_host or len(places) > 1 else Run(next(iter(places), None), [binding], 1)
-            )
-        callee = self.as_one_run(value.op.name) if isinstance(value.op, GlobalVar) else None
-        if callee is None or callee.length > self._longest_inlined or not places <= {callee.place}:
+            specs = specs or set().union(*map(devices_in, used))
+            device, *others = specs or {None}
+            return None if value.op.on_host or others else Segment(device, [binding], 1)
+        callee = self.as_segment(value.op.name) if isinstance(value.op, GlobalVar) else None
+        if callee is None or callee.length > self._max_inlined or not specs <= {callee.device}:
             return None
-        return Run(callee.place, [binding], callee.length)
+        return Segment(callee.device, [binding], callee.length)
 
-    def _is_traceable(self, var: Var) -> bool:
-        opaque = (isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(var.struct_info))
-        return var in self._homes or not any(opaque)
-
-    def as_one_run(self, name: str) -> Run | None:
-        """A function that can be traced into its caller."""
+    def as_segment(self, name: str) -> Segment | None:
+        """The function as a single segment that can be inlined, or None if it needs the host."""
         if name not in self._inlined:
             self._inlined[name] = None  # what a recursive call finds
             function = self._module[name]
             steps = self.partition(function.body) if isinstance(function, Function) else []
-            runs = [step for step in steps if isinstance(step, Run)]
-            plumbing = all(
-                isinstance(step, Run) or not isinstance(step.value, Call | If | Function) for step in steps
-            )
-            self._inlined[name] = runs[0] if len(runs) == 1 and plumbing else None
+            segments = [step for step in steps if isinstance(step, Segment)]
+            on_host = (step.value for step in steps if isinstance(step, Binding))
+            needs_host = any(isinstance(value, Call | If | Function) for value in on_host)
+            self._inlined[name] = segments[0] if len(segments) == 1 and not needs_host else None
         return self._inlined[name]

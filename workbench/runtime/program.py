@@ -1,4 +1,4 @@
-"""A module that is ready to run, as users hold it."""
+"""What `wb.interpret` returns: a module's functions as Python callables."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
@@ -14,7 +14,7 @@ from workbench.sharding import with_workers
 
 
 class Runnable:
-    """One function. It takes its arguments by position or by name."""
+    """A Relax function on NumPy. Call it with arrays, by position or by parameter name."""
 
     def __init__(self, machine: Machine, name: str, entry: str) -> None:
         self.name, self._closure = name, machine.function(entry)
@@ -50,14 +50,14 @@ RunnableT = TypeVar("RunnableT", bound=Callable[..., Any])
 
 
 class Program(Generic[RunnableT]):
-    """The functions of a module, by name."""
+    """The runnable functions of `module`, by name: `program["main"](x)`. Iterating gives the names."""
 
     def __init__(self, module: IRModule, functions: Mapping[str, RunnableT]) -> None:
         self.module, self._functions = module, functions
 
     def __getitem__(self, name: str) -> RunnableT:
         if name not in self._functions:
-            self.module[name]  # the module says best what it lacks
+            self.module[name]  # raises, and names the functions that exist
         return self._functions[name]
 
     def __iter__(self) -> Iterator[str]:

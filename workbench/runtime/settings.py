@@ -1,7 +1,7 @@
-"""The user's JAX settings: which of them a call follows, and which it sets aside.
+"""Which of the user's JAX settings a call follows, and which it overrides.
 
-It follows those that say where to compute, how precisely, and what to report. It sets aside those that
-police how JAX code is written, since the operators' code is not the user's.
+A call follows the settings for the device, the precision and NaN reports. It overrides those that restrict
+how JAX code is written, such as rank promotion, since the operators' code is not the user's.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _config: Any = jax.config  # its settings are attributes that mypy cannot see
 
 @contextmanager
 def tracing(precision: str) -> Iterator[None]:
-    """What the operators' code needs, also inside the user's own trace."""
+    """The settings for tracing operators. They are safe to apply inside the user's own trace."""
     with (
         jax.disable_jit(False),
         jax.numpy_rank_promotion("allow"),
@@ -40,12 +40,12 @@ def tracing(precision: str) -> Iterator[None]:
 
 @contextmanager
 def running(precision: str) -> Iterator[None]:
-    """With true 64-bit types, and outside any trace or mesh of the user's."""
+    """The settings for a call from the host: true 64-bit types, and no trace or mesh of the user's."""
     with (
         jax.core.eval_context(),
         outside_mesh(),
         jax.enable_x64(True),
-        # A mask of infinities may pass from one program to the next. `check_results` has the last word.
+        # A mask of infinities may pass from one program to the next. `check_results` checks the results.
         jax.debug_nans(False),
         jax.debug_infs(False),
         tracing(precision),
@@ -54,7 +54,7 @@ def running(precision: str) -> Iterator[None]:
 
 
 def outside_mesh() -> AbstractContextManager[Any]:
-    """Leaves the user's `jax.set_mesh`, also inside a trace, where JAX would refuse to make this context."""
+    """Leaves the user's `jax.set_mesh`. Unlike `jax.set_mesh(None)`, it works inside a trace too."""
     if jax.sharding.get_abstract_mesh().empty:
         return nullcontext()
     with jax.core.eval_context():
@@ -71,7 +71,7 @@ def matmul_precision() -> str:
 
 
 def allows_direct_calls() -> bool:
-    """Whether an executable can be called without the contexts of `running`, which a tiny call would feel."""
+    """Whether an executable can be called without entering `running`, which would slow a tiny call."""
     return not (
         _config.jax_disable_jit
         or _config.jax_debug_nans

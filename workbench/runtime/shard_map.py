@@ -1,7 +1,7 @@
-"""Running a per-device function under `jax.shard_map`.
+"""Running an SPMD (per-device) function under `jax.shard_map`.
 
-A JAX array cannot be split unevenly, so outside the function each device holds such a dimension whole. The
-devices cut and join it themselves, which leaves XLA's partitioner nothing to decide.
+A JAX array cannot be sharded unevenly, so an uneven dimension is replicated outside the function. The devices
+slice and gather it themselves, which leaves XLA's partitioner nothing to decide.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,8 +21,8 @@ from workbench.runtime.values import map_typed, matched
 from workbench.runtime.wide_gradients import call_with_wide_gradient
 
 PaddedBlocks: TypeAlias = dict[tuple[int, PartitionSpec], tuple[Any, Any]]
-"""Each uneven result, by its `id` and its layout, with the array of its padded blocks. A later function that
-takes the blocks spares the gather, which XLA then drops."""
+"""Maps the `id` and the sharding of each uneven result to that result and its padded shards. A later function
+that takes the shards skips the gather, which XLA then drops."""
 
 
 def shard_map(
@@ -33,9 +33,9 @@ def shard_map(
     constants: list[Any],
     padded: PaddedBlocks,
 ) -> tuple[Any, list[Any]]:
-    """The whole result, and each of the conditions that `body` also returns, for every device.
+    """Returns the global result, and each run-time check of `body` with one element for every device.
 
-    `xp` is that of a device. `body` gets its blocks and the `constants`, as JAX cannot index an array that
+    `xp` is a device's backend. `body` is passed its shards and `constants`, as JAX cannot index an array that
     the body only closes over.
     """
     everywhere = PartitionSpec(mesh.axis_names)
@@ -52,7 +52,7 @@ def shard_map(
 
     def on_device(arrays: list[Any], copies: list[Any]) -> tuple[list[Any], list[Any], list[Any], Any]:
         given = (
-            _cut(xp, launch, array, uneven) for array, (*_, uneven) in zip(arrays, arguments, strict=True)
+            _sliced(xp, launch, array, uneven) for array, (*_, uneven) in zip(arrays, arguments, strict=True)
         )
         result, conditions = body(map_typed(launch.arg_types, launch.args, lambda *_: next(given)), copies)
         result = matched(block_type(launch.result_type), result, "a device's result", {})
@@ -65,7 +65,7 @@ def shard_map(
             return None
 
         rest = pack(map_typed(launch.result_type, result, set_aside))
-        joined = [_joined(xp, leaf, block) for leaf, block in zip(results, blocks, strict=True)]
+        joined = [_gathered(xp, leaf, block) for leaf, block in zip(results, blocks, strict=True)]
         return blocks, joined, [holds[None] for holds in conditions], rest
 
     map_typed(launch.arg_types, launch.args, take)
@@ -86,26 +86,26 @@ def shard_map(
     )
     remaining = zip(blocks, joined, block_specs, strict=True)
 
-    def to_whole(leaf: StructInfo, stacked: Any) -> Any:
+    def to_global(leaf: StructInfo, stacked: Any) -> Any:
         if not isinstance(leaf, DTensorStructInfo):
             return stacked[0]
-        split, whole, spec = next(remaining)
-        if whole is None:
+        split, gathered, spec = next(remaining)
+        if gathered is None:
             return split
-        padded[id(whole), spec] = whole, split
-        return whole
+        padded[id(gathered), spec] = gathered, split
+        return gathered
 
-    return map_typed(launch.result_type, unpack(rest), to_whole), conditions
+    return map_typed(launch.result_type, unpack(rest), to_global), conditions
 
 
-def _cut(xp: Backend, launch: Launch, array: Any, uneven: dict[int, tuple[int, ...]]) -> Any:
+def _sliced(xp: Backend, launch: Launch, array: Any, uneven: dict[int, tuple[int, ...]]) -> Any:
     for dim, axes in uneven.items():
         array = local_slice.run(xp, array, dim, launch.mesh, axes)
     return array
 
 
-def _joined(xp: Backend, leaf: DTensorStructInfo, block: Any) -> Any:
-    """The block with its uneven dimensions whole, or None if it has none."""
+def _gathered(xp: Backend, leaf: DTensorStructInfo, block: Any) -> Any:
+    """The shard, all-gathered along its uneven dimensions, or None if it has none."""
     shape = _shape(leaf)
     uneven = uneven_dims(leaf, shape)
     for dim, axes in uneven.items():

@@ -1,4 +1,4 @@
-"""Tensors that are read a block at a time, so that a process loads only what its devices hold."""
+"""Lazy tensors that are read one shard at a time, so that a process loads only what its devices hold."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ BlockIndex: TypeAlias = tuple[slice, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class LazyTensor:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -36,14 +36,13 @@ class Source:
         return block
 
 
-def as_sources(struct_info: StructInfo, value: Any, name: str) -> Any:
-    """`value` with a source for each array, safetensors slice or function that stands for a tensor."""
+def as_lazy(struct_info: StructInfo, value: Any, name: str) -> Any:
+    """`value` with a `LazyTensor` for each array, safetensors slice or function that stands for a tensor."""
     if isinstance(struct_info, TupleStructInfo) and isinstance(value, tuple | list):
         if len(value) != len(struct_info.fields):
             return value
         return tuple(
-            as_sources(field, value[index], f"{name}[{index}]")
-            for index, field in enumerate(struct_info.fields)
+            as_lazy(field, value[index], f"{name}[{index}]") for index, field in enumerate(struct_info.fields)
         )
     tensor = tensor_of(struct_info)
     if tensor is None or hasattr(value, "sharding"):  # a JAX array is on its devices already
@@ -51,7 +50,7 @@ def as_sources(struct_info: StructInfo, value: Any, name: str) -> Any:
     if is_tensor(value):
         is_sliceable = isinstance(value.dtype, np.dtype) and hasattr(value, "__getitem__")
         array = value if is_sliceable else np.asarray(value)
-        return Source(name, tuple(array.shape), array.dtype, array.__getitem__)
+        return LazyTensor(name, tuple(array.shape), array.dtype, array.__getitem__)
     if hasattr(value, "get_shape"):
         shape, read = value.get_shape(), partial(_read_slice, value, name)
     elif callable(value):
@@ -63,7 +62,7 @@ def as_sources(struct_info: StructInfo, value: Any, name: str) -> Any:
             f"the signature leaves the shape or the dtype of `{name}` open, "
             "so give it as an object that has `shape` and `dtype` and can be sliced"
         )
-    return Source(name, tuple(shape), numpy_dtype(tensor.dtype), read)
+    return LazyTensor(name, tuple(shape), numpy_dtype(tensor.dtype), read)
 
 
 def _read_slice(stored: Any, name: str, index: BlockIndex) -> Any:

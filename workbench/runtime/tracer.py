@@ -1,4 +1,4 @@
-"""The machine that JAX traces."""
+"""The interpreter on JAX tracers: running it under `jax.jit` turns bindings into a jaxpr."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -28,16 +28,16 @@ from workbench.ops.per_device import Launch, call_per_device, send
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
 from workbench.runtime.machine import Batch, Closure, Machine, Task, complete
+from workbench.runtime.minmax_gradients import DeviceBackend, SharedExtreme, shared_extremes
 from workbench.runtime.operators import run_operator
 from workbench.runtime.packing import Heap, pack, unpack
 from workbench.runtime.shard_map import PaddedBlocks, shard_map
 from workbench.runtime.structure import Structure
-from workbench.runtime.ties import DeviceBackend, SharedExtreme, shared_extremes
 from workbench.runtime.values import Environment, contents, map_tensors, map_typed
 
 
-def like_an_argument(array: Any) -> Any:
-    """In the user's program a float may be a constant, and XLA would then drop `+ 0.0` and regroup sums."""
+def opaque_to_folding(array: Any) -> Any:
+    """Hides that a float is a constant in the user's program. XLA would drop `+ 0.0` and regroup sums."""
     return jax.lax.optimization_barrier(array) if holds_floats(array) else array
 
 
@@ -54,11 +54,11 @@ class Tracer(Machine):
         self._padded: PaddedBlocks = {}
 
     def nested(self) -> "Tracer":
-        """One like it, for code whose traced values must not get out."""
+        """A fresh tracer for a branch of `lax.cond`, whose traced values must not escape."""
         return type(self)(self.module, self._devices, self._constants)
 
     def constant(self, constant: Constant) -> Any:
-        return self._constants[constant] if constant in self._constants else like_an_argument(constant.data)
+        return self._constants[constant] if constant in self._constants else opaque_to_folding(constant.data)
 
     def to_host(self, value: Any) -> Any:
         raise UnsupportedError(
@@ -76,7 +76,7 @@ class Tracer(Machine):
             return run_operator(self.xp, op, call, values, env)
 
     def branch(self, choice: If, env: Environment) -> Task:
-        """The driver cuts at branches, so only the user's own trace comes here."""
+        """The driver runs branches on the host, so this is reached only inside the user's own trace."""
         condition = contents(self.xp, self.value(choice.cond, env))
         if not isinstance(condition, jax.core.Tracer):
             return (yield super().branch(choice, env))
@@ -117,7 +117,7 @@ class Tracer(Machine):
             result = complete(worker.on_device(launch.function, blocks))
             return result, [holds for holds, _ in worker.xp.requirements]
 
-        mesh = self._devices.located(launch.mesh)
+        mesh = self._devices.resolve(launch.mesh)
         result, conditions = shard_map(worker.xp, launch, mesh, body, list(used.values()), self._padded)
         for holds, (_, message) in zip(conditions, worker.xp.requirements, strict=True):
             self.xp.require(holds, message)
@@ -130,7 +130,7 @@ class Tracer(Machine):
         self.blame += [binding] * (len(self.xp.requirements) - len(self.blame))
 
     def laid_out(self, binding: Binding, value: Any) -> Any:
-        """An operator outside a per-device function has whole operands, and XLA must not split it either."""
+        """Constrains an operator outside an SPMD function to be replicated, so that XLA shards nothing."""
         op = binding.value.op if isinstance(binding.value, Call) else None
         if not isinstance(op, Operator) or op in (call_per_device, send):
             return value
@@ -141,7 +141,7 @@ class Tracer(Machine):
 
 
 class DeviceTracer(Tracer):
-    """The machine inside a per-device function."""
+    """The tracer inside an SPMD (per-device) function."""
 
     xp: DeviceBackend
 
@@ -165,15 +165,18 @@ class DeviceTracer(Tracer):
         return super().execute(binding, env)
 
 
-def as_stated(devices: Devices, struct_info: StructInfo, value: Any) -> Any:
-    """A traced value, with each DTensor laid out as its struct info says."""
+def with_declared_shardings(devices: Devices, struct_info: StructInfo, value: Any) -> Any:
+    """A traced value, with each DTensor constrained to the sharding that its struct info declares."""
 
     def laid_out(leaf: StructInfo, array: Any) -> Any:
         if not isinstance(leaf, DTensorStructInfo):
             return array
-        return constrained(array, devices.storage(leaf, array.shape, leaf.mesh))
+        return constrained(array, devices.sharding_for(leaf, array.shape, leaf.mesh))
 
     return map_typed(struct_info, value, laid_out)
+
+
+as_stated = with_declared_shardings
 
 
 def constrained(value: Any, sharding: Sharding) -> Any:

@@ -1,8 +1,8 @@
-"""Moving arrays between hosts and devices, in a job of one process or of several.
+"""Moving and resharding arrays between hosts and devices, in a job of one process or of several.
 
-Every process walks the whole program. A value on the host, or on a single device, is one that each process
-has for itself. A value on a mesh exists once, and a process with no device in that mesh has an array
-without shards in its place. So all processes ask for the same transfers, in the same order.
+Every process runs the entire program, and has its own copy of a value on the host or on a single device. A
+value on a mesh exists once, and a process with no device in that mesh holds an array without shards. So all
+processes ask for the same transfers, in the same order.
 """
 
 from functools import cache
@@ -12,45 +12,45 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
-from workbench.runtime.sources import Source
+from workbench.runtime.sources import LazyTensor
 
 
 def moved(array: Any, sharding: Sharding) -> Any:
-    """`array` laid out as `sharding` says."""
-    if isinstance(array, Source):
-        return _loaded(array, sharding)
+    """`array` on the devices of `sharding`, sharded as it says."""
+    if isinstance(array, LazyTensor):
+        return _from_host(array, sharding)
     if isinstance(array, jax.Array) and array.sharding == sharding:
         return array
-    if jax.process_count() == 1 or not (_is_shared(array) or isinstance(sharding, NamedSharding)):
+    if jax.process_count() == 1 or not (_is_multi_process(array) or isinstance(sharding, NamedSharding)):
         return jax.device_put(array, sharding)
-    if _is_shared(array) and _mesh_devices(array.sharding) == _mesh_devices(sharding):
-        return _rearranged(array, sharding)
-    return _loaded(np.asarray(fetched(array)), sharding)
+    if _is_multi_process(array) and _mesh_devices(array.sharding) == _mesh_devices(sharding):
+        return _resharded(array, sharding)
+    return _from_host(np.asarray(fetched(array)), sharding)
 
 
 def fetched(array: Any) -> Any:
-    """`array` in a form that NumPy can read whole, on every process."""
-    if not _is_shared(array):
+    """`array` in a form whose every element NumPy can read, on every process."""
+    if not _is_multi_process(array):
         return array
     if not array.size:
         return np.zeros(array.shape, array.dtype)
     mesh = array.sharding.mesh
-    shards = _rearranged(array, NamedSharding(mesh, PartitionSpec())).addressable_shards
-    whole = np.asarray(shards[0].data) if shards else np.zeros(array.shape, array.dtype)
+    shards = _resharded(array, NamedSharding(mesh, PartitionSpec())).addressable_shards
+    replica = np.asarray(shards[0].data) if shards else np.zeros(array.shape, array.dtype)
     owners = {device.process_index for device in mesh.devices.flat}
     if len(owners) == jax.process_count():
-        return whole
-    received = _sum_of_bytes(whole if jax.process_index() == min(owners) else np.zeros_like(whole))
-    return whole if shards else received
+        return replica
+    received = _sum_of_bytes(replica if jax.process_index() == min(owners) else np.zeros_like(replica))
+    return replica if shards else received
 
 
 def stand_in(like: Any, sharding: Sharding) -> Any:
-    """An array of which this process holds no element: it is empty, or on the devices of others."""
-    return _loaded(np.broadcast_to(np.zeros((), like.dtype), like.shape), sharding)
+    """An array of which this process holds no element: it is empty, or on other processes' devices."""
+    return _from_host(np.broadcast_to(np.zeros((), like.dtype), like.shape), sharding)
 
 
-def _is_shared(array: Any) -> bool:
-    # Not `is_fully_addressable`: about a mesh that lies on one process, the processes would disagree.
+def _is_multi_process(array: Any) -> bool:
+    # Not `is_fully_addressable`: the processes would disagree about a mesh within one of them.
     return (
         isinstance(array, jax.Array) and isinstance(array.sharding, NamedSharding) and jax.process_count() > 1
     )
@@ -60,8 +60,8 @@ def _mesh_devices(sharding: Sharding) -> list[Any]:
     return list(np.ravel(sharding.mesh.devices)) if isinstance(sharding, NamedSharding) else []
 
 
-def _loaded(array: Any, sharding: Sharding) -> Any:
-    """Reads only the blocks of this process's devices, and each of them once."""
+def _from_host(array: Any, sharding: Sharding) -> Any:
+    """Reads only the shards of this process's devices, and each of them once."""
     holders: dict[tuple[tuple[int, int], ...], list[Any]] = {}
     for device, index in sharding.addressable_devices_indices_map(array.shape).items():
         bounds = tuple(each.indices(size)[:2] for each, size in zip(index or (), array.shape, strict=True))
@@ -73,15 +73,15 @@ def _loaded(array: Any, sharding: Sharding) -> Any:
     return jax.make_array_from_single_device_arrays(array.shape, sharding, shards, dtype=array.dtype)
 
 
-def _rearranged(array: Any, sharding: Sharding) -> Any:
-    """To another layout on the same devices."""
+def _resharded(array: Any, sharding: Sharding) -> Any:
+    """`array` in another sharding on the same devices."""
     if array.sharding == sharding:
         return array
     if not array.size or not sharding.addressable_devices:
         return stand_in(array, sharding)
     if not (array.sharding.is_fully_replicated or sharding.is_fully_replicated):
-        # XLA's partitioner aborts on some moves from one split to another.
-        array = _rearranged(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
+        # XLA's partitioner aborts on some reshards between two sharded layouts.
+        array = _resharded(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
     return jax.block_until_ready(jax.jit(_unchanged, out_shardings=sharding)(array))
 
 
@@ -90,9 +90,9 @@ def _unchanged(array: Any) -> Any:
 
 
 def _sum_of_bytes(own: Any) -> Any:
-    """Over all processes. If all but one give zeros, it is a broadcast that is exact for every dtype."""
+    """Sums `own` over all processes. If all but one give zeros, this is an exact broadcast."""
     mesh, raw = _one_device_a_process(), np.ravel(own).view(np.uint8)
-    rows = _loaded(
+    rows = _from_host(
         np.broadcast_to(raw, (mesh.size, raw.size)), NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
     )
     total = jax.jit(_sum_of_rows, out_shardings=NamedSharding(mesh, PartitionSpec()))(rows)

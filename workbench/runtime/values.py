@@ -34,7 +34,7 @@ Environment: TypeAlias = dict[Any, Any]
 
 
 class Shape(tuple[int, ...]):
-    """A shape as a value."""
+    """A shape as a run-time value, as in `wb.Shape([2, 3])`. Pass one for a parameter of type `R.Shape`."""
 
     __slots__ = ()
 
@@ -68,7 +68,7 @@ def map_typed(struct_info: StructInfo, value: Any, change: Callable[[StructInfo,
 
 
 def contents(xp: Backend, value: Any) -> Any:
-    """`value` with arrays in the place of views."""
+    """`value` with each view of a storage read into an array."""
     return map_tensors(value, lambda tensor: tensor.read(xp) if isinstance(tensor, View) else tensor)
 
 
@@ -89,7 +89,7 @@ class Matcher:
         self._deferred: list[tuple[Dim, Any, str]] = []
 
     def match(self, struct_info: StructInfo, value: Any, name: str) -> Any:
-        """`value` in its standard form. Call `finish` after the last."""
+        """Checks `value`, and returns it in its standard form. Call `finish` after the last value."""
         if tensor := tensor_of(struct_info):
             return self._tensor(tensor, value, name)
         match struct_info:

@@ -43,7 +43,7 @@ class _Stored(NamedTuple):
 
 
 class Weights(Mapping[str, np.ndarray[Any, Any]]):
-    """A file's tensors by name. Each look-up reads one into a new array, and nothing is kept."""
+    """A read-only mapping from names to the tensors of a file. Each lookup reads the tensor afresh."""
 
     def __init__(self, path: Path, stored: Mapping[str, _Stored]) -> None:
         self.path, self._stored = path, stored

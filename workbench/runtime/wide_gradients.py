@@ -1,8 +1,8 @@
-"""Differentiating a per-device program that has floats of fewer than 32 bits.
+"""Gradients in float32 for an SPMD program that has floats of fewer than 32 bits.
 
-Going backwards, a device holds only its part of the cotangent of a replicated or gathered value, and a part
-can overflow where the sum of the parts does not. JAX gives a cotangent the dtype of its value. So the
-program is linearized as it is, and the linear map, which JAX transposes, is retyped to float32.
+In the backward pass, a device holds a partial cotangent of a replicated or gathered value, and a part can
+overflow where the sum of the parts does not. JAX gives a cotangent the dtype of its value. So the program is
+linearized as it is, and the linear map, which JAX transposes, is retyped to float32.
 """
 
 from collections.abc import Callable, Iterator, Sequence

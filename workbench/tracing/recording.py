@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from workbench.analysis import uses
-from workbench.analysis.lowered import kernel_called
+from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, GlobalVar, IRModule, SeqExpr, Tuple, Var
 from workbench.ir.dtypes import float_info
@@ -78,7 +78,7 @@ class Recorder(Runner):
         if (
             isinstance(call, Call)
             and (isinstance(call.op, Var | GlobalVar) or call.op in _INVOKING)
-            and not kernel_called(self.module, call)
+            and not is_lowered_kernel_call(self.module.functions, call)
         ):
             with contextlib.suppress(WorkbenchError):  # the call itself will say
                 self._see(binding, "arguments", contents(self.xp, self.value(Tuple(call.args), env)))

@@ -1,7 +1,7 @@
-"""An XLA program that can be interrupted while it compiles, and that never leaves a collective half done.
+"""An XLA executable whose compilation Ctrl-C can interrupt, and whose collectives it cannot.
 
-Python cannot raise KeyboardInterrupt in a thread that is inside XLA. So another thread compiles while the
-caller waits. That thread runs no program. If the caller stops waiting, the next call finds its result.
+A background thread compiles while the caller waits. If the caller stops waiting, the next call finds the
+result. Programs run only on the caller's thread.
 """
 
 import signal
@@ -17,11 +17,11 @@ from workbench.runtime.compiler_options import COMPILER_OPTIONS
 
 
 class Executable:
-    """Starts to compile as soon as it is made. `has_peers` says that it runs on several devices."""
+    """Starts to compile `lowered` as soon as it is made."""
 
-    def __init__(self, lowered: jax.stages.Lowered, *, has_peers: bool) -> None:
+    def __init__(self, lowered: jax.stages.Lowered, *, is_multi_device: bool) -> None:
         self._compiling = in_background(lambda: _compiled(lowered), "workbench-compile")
-        self._has_peers = has_peers
+        self._is_multi_device = is_multi_device
         self._takes_64_bits = any(each.dtype.itemsize == 8 for each in jax.tree.leaves(lowered.args_info))
 
     @property
@@ -29,15 +29,15 @@ class Executable:
         return self._compiling.done() and self._compiling.exception() is not None
 
     def wait(self) -> None:
-        """Until it is compiled, as it must be before it is called."""
+        """Blocks until compilation has ended. Call this before the first run."""
         self._compiled = result_of(self._compiling)
 
     def __call__(self, *args: Any) -> Any:
         """Returns once the results are ready, so the arguments' memory is then no longer in use."""
-        if not (self._has_peers or self._takes_64_bits):  # the contexts would show in a tiny call
+        if not (self._is_multi_device or self._takes_64_bits):  # the contexts would slow a tiny call
             return _ready(self._compiled(*args))
         # Queueing a program that has collectives behind one that is still running deadlocks XLA's CPU client.
-        with jax.enable_x64(True), _interrupts_deferred() if self._has_peers else nullcontext():
+        with jax.enable_x64(True), _interrupts_deferred() if self._is_multi_device else nullcontext():
             return _ready(self._compiled(*args))
 
 

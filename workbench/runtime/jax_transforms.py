@@ -1,4 +1,4 @@
-"""A function's arguments, results and checks, inside the user's `jit`, `grad` or `vmap`."""
+"""Calling a compiled function inside the user's `jax.jit`, `jax.grad` or `jax.vmap`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,8 +19,8 @@ from workbench.runtime.tracer import Tracer, constrained
 from workbench.runtime.values import map_tensors, map_typed
 
 
-class ComposedTracer(Tracer):
-    """It has no driver to move tensors between meshes."""
+class InlineTracer(Tracer):
+    """Traces a function into the user's program, where no driver moves tensors or raises errors."""
 
     def laid_out(self, binding: Binding, value: Any) -> Any:
         if (
@@ -28,23 +28,23 @@ class ComposedTracer(Tracer):
             and binding.value.op is send
             and len(self._devices.device_lists) > 1
         ):
-            # Whole, because `vmap` does not add its dimension to the layout of a `device_put`.
+            # Replicated, because `vmap` does not add its dimension to the sharding of a `device_put`.
             return jax.device_put(value, self._devices.sharding(device_of(binding.var.struct_info)))
         return super().laid_out(binding, value)
 
     def checked(self, struct_info: StructInfo, result: Any) -> Any:
-        """The function's result. Its checks raise from a callback, since no driver comes after it."""
+        """`result`, made to depend on a host callback that raises if a run-time check has failed."""
         if not self.xp.requirements:
             return result
         errors = [
             (message, binding.origin.location)
             for (_, message), binding in zip(self.xp.requirements, self.blame, strict=True)
         ]
-        held = jnp.stack([holds for holds, _ in self.xp.requirements])
+        conditions = jnp.stack([holds for holds, _ in self.xp.requirements])
         require: Callable[..., Any] = partial(_require, errors)
         meshes = self._devices.meshes
         if len(self._devices.device_lists) != 1:
-            jax.debug.callback(require, held)
+            jax.debug.callback(require, conditions)
             return result
         # A device that fails leaves the others stuck in their next collective, and XLA then aborts. So all
         # fail together: after what the results need, and before what needs them or their gradients.
@@ -53,53 +53,52 @@ class ComposedTracer(Tracer):
 
         def note(leaf: StructInfo, array: Any) -> None:
             arrays.append(jax.lax.stop_gradient(array))
-            specs.append(cast(NamedSharding, self._devices.storage(leaf, array.shape, meshes[0])).spec)
+            specs.append(cast(NamedSharding, self._devices.sharding_for(leaf, array.shape, meshes[0])).spec)
 
-        def on_device(held: Any, blocks: list[Any]) -> Any:
+        def on_device(conditions: Any, blocks: list[Any]) -> Any:
             fail = partial(
                 jax.pure_callback, require, jax.ShapeDtypeStruct((), bool), vmap_method="sequential"
             )
             samples = [block.ravel()[:1] for block in blocks]
-            return jax.lax.cond(held.all(), lambda: jnp.array(True), lambda: fail(held, samples))
+            return jax.lax.cond(conditions.all(), lambda: jnp.array(True), lambda: fail(conditions, samples))
 
         map_typed(struct_info, result, note)
         passed = jax.shard_map(
             on_device,
-            mesh=self._devices.located(meshes[0]),
+            mesh=self._devices.resolve(meshes[0]),
             in_specs=(PartitionSpec(), specs),
             out_specs=PartitionSpec(),
             check_vma=False,
-        )(held, arrays)
+        )(conditions, arrays)
         return map_tensors(result, lambda array: jnp.where(passed, array, jnp.zeros_like(array)))
 
 
-def _require(errors: Sequence[tuple[str, Location | None]], held: Any, *_: Any) -> np.bool_:
-    for error, holds in zip(errors, np.asarray(held), strict=True):
+def _require(errors: Sequence[tuple[str, Location | None]], conditions: Any, *_: Any) -> np.bool_:
+    for error, holds in zip(errors, np.asarray(conditions), strict=True):
         if not holds:
             raise WorkbenchError(*error)
     return np.True_
 
 
 def put_arguments(devices: Devices, params: StructInfo, args: tuple[Any, ...]) -> Any:
-    """XLA's partitioner aborts on some moves between two splits. An array that needs one is made whole."""
-    layouts: dict[int, list[Sharding]] = defaultdict(list)
+    """Replicates each argument that is needed in two shardings. XLA aborts on some such reshards."""
+    shardings: dict[int, list[Sharding]] = defaultdict(list)
 
     def note(leaf: StructInfo, array: Any) -> None:
         if not isinstance(leaf, DTensorStructInfo):
             return
-        layouts[id(array)].append(devices.storage(leaf, array.shape, leaf.mesh))
-        # Under a bare `grad` the array exists already. Under `jit`, how it lies is not known yet.
-        held = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
-        if isinstance(held, jax.Array):
-            layouts[id(array)].append(held.sharding)
+        shardings[id(array)].append(devices.sharding_for(leaf, array.shape, leaf.mesh))
+        # Under a bare `grad` the array exists already. Under `jit`, its sharding is not known yet.
+        concrete = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+        if isinstance(concrete, jax.Array):
+            shardings[id(array)].append(concrete.sharding)
 
     def put(leaf: StructInfo, array: Any) -> Any:
-        splits = [each for each in layouts[id(array)] if not each.is_fully_replicated]
-        if all(each.is_equivalent_to(splits[0], len(array.shape)) for each in splits):
+        splits = [each for each in shardings[id(array)] if not each.is_fully_replicated]
+        agree = all(each.is_equivalent_to(splits[0], len(array.shape)) for each in splits)
+        if agree or not isinstance(leaf, DTensorStructInfo):
             return array
-        return (
-            constrained(array, devices.sharding(leaf.mesh)) if isinstance(leaf, DTensorStructInfo) else array
-        )
+        return constrained(array, devices.sharding(leaf.mesh))
 
     map_typed(params, args, note)
     return map_typed(params, args, put)
@@ -114,19 +113,16 @@ def require_same_device_count(name: str, devices: Devices) -> None:
         )
 
 
-def on_own_mesh(devices: Devices, params: StructInfo, args: tuple[Any, ...]) -> Any:
-    """For whole arrays whose types name the user's mesh."""
-    return map_typed(
-        params,
-        args,
-        lambda leaf, array: (
-            jax.device_put(array, devices.sharding(leaf.mesh))
-            if isinstance(leaf, DTensorStructInfo)
-            else array
-        ),
-    )
+def to_module_mesh(devices: Devices, params: StructInfo, args: tuple[Any, ...]) -> Any:
+    """Moves replicated arguments from the mesh of the user's `jax.set_mesh` to the module's own meshes."""
+
+    def put(leaf: StructInfo, array: Any) -> Any:
+        is_dtensor = isinstance(leaf, DTensorStructInfo)
+        return jax.device_put(array, devices.sharding(device_of(leaf))) if is_dtensor else array
+
+    return map_typed(params, args, put)
 
 
-def on_users_mesh(value: Any) -> Any:
-    """Whole, on the mesh of the user's `jax.set_mesh`."""
+def to_ambient_mesh(value: Any) -> Any:
+    """`value`, replicated on the mesh of the user's `jax.set_mesh`."""
     return map_tensors(value, lambda array: jax.sharding.reshard(array, PartitionSpec()))

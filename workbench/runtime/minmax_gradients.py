@@ -1,8 +1,8 @@
-"""The gradient of a maximum or a minimum that several devices take together.
+"""The gradient of a `max` or `min` reduction that is sharded over several devices.
 
-JAX shares the gradient evenly among the elements that tie. Taken in two steps, it would be shared among the
-devices that tie, however many of those elements each holds. So a device's own step is given the derivative
-of the whole maximum. The all-reduce then averages equal derivatives, which changes nothing.
+JAX divides the gradient evenly among the elements that tie. A local reduction and then an all-reduce would
+divide it among the devices that tie, however many such elements each holds. So the local reduction is given
+the derivative of the global one. The all-reduce then averages equal derivatives, which changes nothing.
 """
 
 from collections import defaultdict
@@ -13,13 +13,12 @@ from typing import NamedTuple
 import jax
 
 from workbench.analysis import uses
+from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import (
     Binding,
     Call,
     DeviceMesh,
-    GlobalVar,
     IRModule,
-    PrimFunc,
     PrimValue,
     SeqExpr,
     Var,
@@ -50,7 +49,7 @@ class DeviceBackend(JaxBackend):
     """The `xp` of a per-device function."""
 
     shared: SharedExtreme | None = None
-    """Set while a binding runs whose result is this device's part of an extreme."""
+    """Set while a binding computes this device's part of a sharded `max` or `min`."""
 
     def extreme(self, x: Array, op_type: str, axes: tuple[int, ...]) -> Array:
         own = partial(super().extreme, op_type=op_type, axes=axes)
@@ -62,16 +61,15 @@ class DeviceBackend(JaxBackend):
         def with_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
             (x,), (dx,) = primals, tangents
             result = extreme(x)
-            whole = self.extreme_across(result, op_type, names)
-            wins = widened((x == whole).astype(x.dtype))
+            overall = self.extreme_across(result, op_type, names)
+            wins = widened((x == overall).astype(x.dtype))
             ties = jax.lax.psum(wins.sum(axes, keepdims=True), names)
             if size != padded_size:  # where the padding ties, so does every element
-                is_filler = whole == filler(x, IDENTITIES[op_type])
+                is_filler = overall == filler(x, IDENTITIES[op_type])
                 ties = self.where(is_filler, ties * (size / padded_size), ties)
             weights = wins / ties
-            return result, jax.lax.psum((widened(dx) * weights).sum(axes, keepdims=True), names).astype(
-                x.dtype
-            )
+            tangent = jax.lax.psum((widened(dx) * weights).sum(axes, keepdims=True), names)
+            return result, tangent.astype(x.dtype)
 
         extreme = jax.custom_jvp(lambda x: own(x))
         extreme.defjvp(with_tangent)
@@ -79,7 +77,7 @@ class DeviceBackend(JaxBackend):
 
 
 def shared_extremes(module: IRModule, scope: SeqExpr, mesh: DeviceMesh) -> dict[Binding, SharedExtreme]:
-    """The bindings that take an extreme, and whose only use is to be all-reduced in the same way."""
+    """The `max` and `min` reductions whose only use is an all-reduce of the same kind."""
     users: dict[object, list[Binding | None]] = defaultdict(list)
     for binding in scope.bindings:
         for use in uses(binding):
@@ -122,17 +120,13 @@ def shared_extremes(module: IRModule, scope: SeqExpr, mesh: DeviceMesh) -> dict[
 
 
 def _extreme_taken(module: IRModule, binding: Binding) -> str | None:
-    """The name of the operator `max` or `min`, also for a kernel that has it as its only reduction."""
+    """Which of "max" and "min" a binding reduces by, as an operator or as a kernel's only reduction."""
     call = binding.value
     if not isinstance(call, Call) or not isinstance(call.op, Operator):
         return None
     taken = [call.op.name]
-    if (
-        call.args
-        and isinstance(call.args[0], GlobalVar)
-        and isinstance(kernel := module[call.args[0]], PrimFunc)
-    ):
-        stores = (each for each in statements(kernel.body) if isinstance(each, Store))
+    if found := kernel_call(module.functions, call):
+        stores = (each for each in statements(found.kernel.body) if isinstance(each, Store))
         taken = [
             store.value.op
             for store in stores
