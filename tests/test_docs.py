@@ -9,7 +9,6 @@ import io
 import re
 import tempfile
 import textwrap
-import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -21,8 +20,6 @@ from workbench.ops import externs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
-OLD_TEXTS = {1947231041, 2234107396, 3099934149, 3115233357, 47438928, 3170203960, 1315569020, 2096088989}
-NOT_YET_REWRITTEN = {page for page in PAGES if zlib.crc32((ROOT / page).read_bytes()) in OLD_TEXTS}
 FENCED = re.compile(r"^( *)```(?P<language>\w*)\n(?P<body>.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
 
@@ -57,7 +54,6 @@ def run_examples(page):
             with contextlib.redirect_stdout(io.StringIO()) as output:
                 exec(compile(code, source, "exec"), namespace)
             printed = output.getvalue()
-            shown = None if page in NOT_YET_REWRITTEN else shown
             assert shown is None or matches(shown, printed), f"{page}, line {line} printed:\n{printed}"
     changed = [name for name, value in settings.items() if jax.config.values[name] != value]
     assert not changed, f"{page} must change JAX's settings only in a `with` block"
@@ -65,7 +61,7 @@ def run_examples(page):
 
 
 @pytest.mark.filterwarnings("ignore::workbench.StaleWarning")  # docs/workspace.md shows one
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in NOT_YET_REWRITTEN])
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run_and_print_what_is_shown(page):
     languages = {block["language"] for block in FENCED.finditer((ROOT / page).read_text("utf-8"))}
     assert languages <= {"python", "text", "sh", "json"}, "mark Python as `python`, so that it runs"
