@@ -1,4 +1,10 @@
-"""What a module would cost to run: collectives, operations, memory and time, from types alone."""
+"""What a module would cost to run: collectives, operations, memory and time, from types alone.
+
+`plans` lowers the module to its SPMD program and walks that, counting the steps and the live memory of each
+device. `hardware` turns the counts into seconds, `sites` attributes them to the user's bindings, `layouts`
+lists the placements, and `text` prints it all. `xla` sets XLA's own figures beside a plan. `moves` gives the
+cost of one resharding, and `search` finds the sharding with the best plan.
+"""
 
 from workbench.planning.hardware import Hardware
 from workbench.planning.plans import Plan, plan

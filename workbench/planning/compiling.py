@@ -43,7 +43,7 @@ def compile_here(programs: Sequence[LoweredProgram], platform: str) -> list[Comp
 
 
 def compile_in_child(programs: Sequence[LoweredProgram], platform: str) -> list[CompiledProgram]:
-    """For programs that XLA must partition, since it aborts on some moves."""
+    """For programs that XLA must partition, since it aborts on some reshardings."""
     count = max((program.device_count for program in programs), default=1)
     environment = {
         **os.environ,

@@ -1,4 +1,4 @@
-"""The machine that a plan is priced for, and the price of one call and of one collective."""
+"""The hardware model: a description of the devices, and the time of one call and of one collective."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, Self
 
 from workbench.errors import WorkbenchError
-from workbench.sharding.routes import sent_share
+from workbench.sharding.resharding import sent_share
 from workbench.symbolic import Dim, simplify
 
 _LINK_FIELDS = ("link_bandwidth", "link_latency")
@@ -59,7 +59,7 @@ def call_seconds(hardware: Hardware, operations: int, touched_bytes: int) -> flo
 
 
 def bytes_sent(kind: str, operand_bytes: Dim, devices: int) -> Dim:
-    """By one device, in a collective on a ring of this many."""
+    """The bytes that one device sends in a collective on a ring of `devices`."""
     share = Fraction(sent_share(kind, devices)).limit_denominator(devices)
     return simplify(operand_bytes * share.numerator // share.denominator)
 

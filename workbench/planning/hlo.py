@@ -27,7 +27,7 @@ class CompiledCollective:
     bytes: int
     """One device's operand."""
     devices: int
-    """How many take part together."""
+    """The size of each replica group."""
 
     @property
     def bytes_sent(self) -> Dim:
@@ -35,7 +35,7 @@ class CompiledCollective:
 
 
 def collectives_in(text: str, device_count: int) -> Iterator[CompiledCollective]:
-    """One that XLA has combined from several is taken apart again."""
+    """A collective that XLA has combined from several is listed as several."""
     types: dict[str, str] = {}
     for name, result, opcode, operands, attributes in _INSTRUCTION.findall(text):
         types[name] = result

@@ -1,4 +1,4 @@
-"""How each tensor of a sharded program lies on its mesh, with repeated layers told once."""
+"""The placement of each tensor of a sharded program, with one entry for all the repeated layers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,16 +17,16 @@ from workbench.symbolic import Dim
 class TensorLayout:
     function: str
     names: tuple[str, ...]
-    """The tensor, in each layer. A field of a parameter is written `weights[0]`."""
+    """The tensor's name in each layer. A field of a parameter is written `weights[0]`."""
     role: str
     """Either "parameter" or "value"."""
     struct_info: DTensorStructInfo
     reason: str
-    """For the first name, and shorter than `wb.why_sharded`. Empty if the module has no record of it."""
+    """A short form of `wb.why_sharded` for the first name. Empty if the module has no record of it."""
 
     @property
     def bytes(self) -> "Dim | None":
-        """What a device holds of one of them."""
+        """The size of one device's shard, in one layer."""
         return bytes_of(self.struct_info)
 
 
@@ -35,22 +35,22 @@ def tensor_layouts(module: IRModule, entry: str, propagated: IRModule) -> list[T
     alike: dict[tuple[object, ...], list[TensorLayout]] = defaultdict(list)
     functions, recorded = module.relax_functions(), propagated.relax_functions()
     for function in filter(functions.__contains__, reversed(reachable(module, [entry]))):
-        for name, role, maker, struct_info in _values(functions[function]):
+        for name, role, producer, struct_info in _values(functions[function]):
             if isinstance(struct_info, DTensorStructInfo):
-                reason = _reason(recorded[function].notes, name, is_moved=maker is redistribute)
+                reason = _reason(recorded[function].notes, name, is_resharded=producer is redistribute)
                 layout = TensorLayout(function, (name,), role, struct_info, reason)
-                alike[function, maker, struct_info, without_numbers(f"{name} {reason}")].append(layout)
+                alike[function, producer, struct_info, without_numbers(f"{name} {reason}")].append(layout)
     return [replace(group[0], names=tuple(each.names[0] for each in group)) for group in alike.values()]
 
 
 def _values(function: Function) -> Iterator[tuple[str, str, object, StructInfo]]:
-    """Each one's name, role and type, and what makes it: that alone tells unnamed values apart."""
+    """Each value's name, role, producer and type. Only the producer tells unnamed values apart."""
     for param in function.params:
         for name, struct_info in _fields(param.name, param.struct_info):
             yield name, "parameter", None, struct_info
     for binding in nested_bindings(function):
-        maker = binding.value.op if isinstance(binding.value, Call) else type(binding.value)
-        yield binding.var.name, "value", maker, binding.var.struct_info
+        producer = binding.value.op if isinstance(binding.value, Call) else type(binding.value)
+        yield binding.var.name, "value", producer, binding.var.struct_info
 
 
 def _fields(name: str, struct_info: StructInfo) -> Iterator[tuple[str, StructInfo]]:
@@ -61,7 +61,7 @@ def _fields(name: str, struct_info: StructInfo) -> Iterator[tuple[str, StructInf
         yield name, struct_info
 
 
-def _reason(notes: object, name: str, *, is_moved: bool) -> str:
+def _reason(notes: object, name: str, *, is_resharded: bool) -> str:
     if not isinstance(notes, Trails) or name not in notes.positions:
         return ""
     explanation = notes.explain(name)
@@ -70,8 +70,8 @@ def _reason(notes: object, name: str, *, is_moved: bool) -> str:
         return explanation.reason
     if annotations == [f"`{name}`"]:
         return "it is annotated"
-    if is_moved:
-        return "a copy, moved to this layout for what uses it"
+    if is_resharded:
+        return "a copy, resharded for a use that needs this placement"
     if annotations:
         return f"it follows the annotation{'s' * (len(annotations) > 1)} {' and '.join(annotations)}"
     return "no split reached it"

@@ -1,4 +1,4 @@
-"""What it costs to give a DTensor another placement: the collectives that lowering would use."""
+"""The cost of resharding a DTensor, with the collectives that SPMD lowering would use."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,13 @@ from workbench.ir import DTensorStructInfo, Placement
 from workbench.ir.placement import block_size
 from workbench.planning.hardware import Hardware, bytes_sent, collective_seconds
 from workbench.sharding.layout import Layout
-from workbench.sharding.routes import Hop, route, splits_of
+from workbench.sharding.resharding import Hop, plan_resharding, sharding_of
 from workbench.symbolic import Dim
 
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """One collective, or a "slice", which sends nothing. A figure that the type does not tell is None."""
+    """One collective, or a "slice", which sends nothing. A figure that the type leaves open is None."""
 
     hop: Hop
     bytes: "Dim | None"
@@ -24,12 +24,12 @@ class Move:
 def moves(
     source: DTensorStructInfo, placement: Placement | str, hardware: Hardware | None = None
 ) -> list[Move]:
-    """The cheapest way from `source` to the same tensor with another placement, in order."""
+    """The steps, in order, of the cheapest resharding of `source` to `placement`."""
     layout, mesh = Layout(source), source.mesh
     target = DTensorStructInfo(source.tensor_sinfo, mesh, placement)
     dims = [split.size for split in layout.splits]
 
-    def priced(hop: Hop) -> Move:
+    def with_cost(hop: Hop) -> Move:
         operand = layout.nbytes(map(block_size, dims, map(mesh.count_along, hop.before)))
         if hop.kind == "slice":
             return Move(hop, operand, 0, 0.0)
@@ -39,4 +39,4 @@ def moves(
         seconds = collective_seconds(hardware or Hardware(), hop.kind, operand, mesh.shape, hop.mesh_axes)
         return Move(hop, operand, sent, seconds)
 
-    return list(map(priced, route(mesh, dims, splits_of(source), splits_of(target)).hops))
+    return list(map(with_cost, plan_resharding(mesh, dims, sharding_of(source), sharding_of(target)).hops))

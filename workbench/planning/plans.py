@@ -1,4 +1,4 @@
-"""What running a function would take, worked out from its types."""
+"""`wb.plan`: the cost of one call of a function, worked out from the types of its SPMD program."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Plan(Displayable):
     """The computations and the collectives, in the order that they run in."""
     devices: tuple[DeviceGroup, ...]
     storages: tuple[Lifetime, ...]
-    """Those that a program with explicit memory allocates, each with the tensors that it holds."""
+    """The storages that a program with explicit memory allocates, each with the tensors that it holds."""
     unplanned: tuple[Gap, ...]
     _given: IRModule
 
@@ -57,12 +57,12 @@ class Plan(Displayable):
 
     @property
     def bytes_sent(self) -> Dim:
-        """By a device that took part in every collective."""
+        """The bytes sent by a device that takes part in every collective."""
         return total(each.bytes_sent for each in self.collectives)
 
     @property
     def operations(self) -> Dim:
-        """On a device that took part in every computation."""
+        """The operations of a device that takes part in every computation."""
         return total(step.operations for step in self.steps if isinstance(step, Computation))
 
     @property
@@ -88,7 +88,7 @@ class Plan(Displayable):
 
     @property
     def symbols(self) -> list[str]:
-        """Those that `sizes` has yet to bind."""
+        """The symbols that `sizes` has yet to bind."""
         return symbol_names([*self._costs(), *(x.bytes for group in self.devices for x in group.tensors)])
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Plan":
@@ -149,17 +149,8 @@ def plan(
     Walk(program, sites, charges, values).run(function, entry)
     steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
-    return Plan(
-        module,
-        function,
-        values,
-        hardware,
-        steps,
-        device_groups(allocations, steps),
-        storages,
-        charges.ledger.gaps,
-        given,
-    )
+    devices = device_groups(allocations, steps)
+    return Plan(module, function, values, hardware, steps, devices, storages, charges.ledger.gaps, given)
 
 
 def _symbol_names(module: IRModule, function: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""From a binding of the per-device program back to the one that the user knows it by."""
+"""Attributing a binding of the SPMD program to the binding of the user's module that it came from."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from workbench.planning.steps import Site
 
 class Sites:
     def __init__(self, module: IRModule) -> None:
-        self._holders: dict[Origin, list[Site]] = defaultdict(list)
+        self._same_value: dict[Origin, list[Site]] = defaultdict(list)
         self._helpers: dict[Origin, list[Site]] = defaultdict(list)
         for name, function in module.relax_functions().items():
             for binding in nested_bindings(function):
@@ -18,13 +18,13 @@ class Sites:
                 if origin.parents and not origin.continues:
                     self._helpers[origin].append(site)
                 else:
-                    for held in _continued(origin):
-                        self._holders[held].append(site)
+                    for earlier in _continued(origin):
+                        self._same_value[earlier].append(site)
 
     def of(self, binding: Binding, function: str) -> Site:
         """The binding whose value this one holds or helps to make, if the given module still has it."""
         own = Site(function, binding.var.name, binding.origin.location)
-        for known in (self._holders, self._helpers):
+        for known in (self._same_value, self._helpers):
             for origin in binding.origin.lineage():
                 if sites := known.get(origin):
                     return next((site for site in sites if site.binding == own.binding), sites[-1])

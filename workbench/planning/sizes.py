@@ -1,26 +1,27 @@
-"""Sizes that may be expressions, or not be known at all."""
+"""Arithmetic on sizes that may be symbolic or unknown."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from workbench.analysis.kernel_calls import symbol_values
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, leaves, tensor_of
+from workbench.ir import StructInfo, tensor_of
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.relations import block_type, sizes_of
+from workbench.ir.relations import block_type
 from workbench.symbolic import Dim, Symbol, product, simplify, substitute, symbols_in
 
 
 @lru_cache(maxsize=1024)
 def bytes_of(leaf: StructInfo) -> "Dim | None":
-    """What one device holds of a tensor."""
-    block = tensor_of(block_type(leaf))
-    if block is None or block.dims is None or block.dtype is None:
+    """The size of one device's shard of a tensor. None if its shape or dtype is unknown."""
+    shard = tensor_of(block_type(leaf))
+    if shard is None or shard.dims is None or shard.dtype is None:
         return None
-    return product([*block.dims, numpy_dtype(block.dtype).itemsize])
+    return product([*shard.dims, numpy_dtype(shard.dtype).itemsize])
 
 
 def total(sizes: Iterable["Dim | None"]) -> Dim:
-    """Of those that are known."""
+    """The sum of the sizes that are known."""
     result: Dim = 0
     for size in sizes:
         result = result if size is None else _sum(result, size)
@@ -38,13 +39,8 @@ def bound(size: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 
 
 def matched_symbols(stated: StructInfo, actual: StructInfo) -> dict[Symbol, Dim]:
-    """The value of each symbol that stands alone in `stated`, where `actual` tells it."""
-    return {
-        size: simplify(value)
-        for wanted, found in zip(leaves(stated), leaves(actual), strict=False)
-        for size, value in zip(sizes_of(wanted) or (), sizes_of(found) or (), strict=False)
-        if isinstance(size, Symbol)
-    }
+    """The values that `actual` gives to the symbols that `stated` defines, simplified."""
+    return {symbol: simplify(value) for symbol, value in symbol_values([stated], [actual]).items()}
 
 
 def symbol_names(sizes: Iterable[Dim]) -> list[str]:
@@ -52,6 +48,7 @@ def symbol_names(sizes: Iterable[Dim]) -> list[str]:
 
 
 def numbers(what: str, *sizes: Dim) -> list[int]:
+    """The sizes as integers. If one is symbolic, the error says that `what` depends on it."""
     if names := symbol_names(sizes):
         example = ", ".join(f'"{name}": ...' for name in names)
         listed = ", ".join(f"`{name}`" for name in names)

@@ -47,7 +47,7 @@ def plan_text(plan: "Plan") -> str:
 
 
 def alike_collectives(plan: "Plan") -> list[list[Collective]]:
-    """Groups of those that differ only in the numbers within names, as a model's layers do."""
+    """The collectives, grouped if they differ only in the numbers within names, as a model's layers do."""
     alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
     for each in plan.collectives:
         words = without_numbers(f"{each.binding} {each.cause}")
@@ -56,7 +56,7 @@ def alike_collectives(plan: "Plan") -> list[list[Collective]]:
 
 
 def without_numbers(names: str) -> str:
-    """The same for the tensors of every layer."""
+    """The text without its layer numbers, so that `up0` and `up1` compare equal."""
     return _NUMBER_IN_A_NAME.sub("", names)
 
 

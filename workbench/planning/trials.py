@@ -1,4 +1,4 @@
-"""Trying sizes on a struct info: which symbols it has, what it becomes, and how large it then is."""
+"""Trying sizes on a struct info: listing its symbols, substituting values, and counting its bytes."""
 
 from collections.abc import Iterator, Mapping
 
@@ -26,7 +26,7 @@ def at_sizes(struct_info: StructInfo, sizes: Mapping[str, int]) -> StructInfo:
 
 
 def whole_bytes(struct_info: StructInfo) -> "Dim | None":
-    """Of all its tensors, each counted once however it is spread. None if one's size is not known."""
+    """The global size of all its tensors, however they are sharded. None if one size is unknown."""
     tensors = filter(None, map(tensor_of, leaves(struct_info)))
     counts = [bytes_of(tensor) if tensor.dtype in DTYPES else None for tensor in tensors]
     return None if any(count is None for count in counts) else total(counts)

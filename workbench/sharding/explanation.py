@@ -1,4 +1,4 @@
-"""Why a tensor lies as it does: for each mesh axis, the annotation and the way that it came."""
+"""Why a tensor has its placement: for each mesh axis, the annotation and the chain of propagation."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from workbench.errors import Location
 from workbench.ir import Placement
-from workbench.sharding.graph import Graph, Held, Instance, Tensor
+from workbench.sharding.graph import Instance, ShardingGraph, TensorNode, TensorTree
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -15,7 +15,7 @@ class AxisCause:
 
     axis: int
     dim: int | None
-    """The dimension that the axis splits. None if it holds copies."""
+    """The dimension that the axis splits. None if the axis replicates the tensor."""
     chain: tuple[str, ...]
     """The bindings that carried the placement, from the annotation on. Empty if none reached the tensor."""
     location: Location | None
@@ -44,7 +44,7 @@ class Explanation:
     axes: tuple[AxisCause, ...]
     """One for each mesh axis."""
     reason: str | None = None
-    """Where `auto_shard` chose the placement, and so no annotation is behind it."""
+    """Set if `auto_shard` chose the placement, in which case no annotation caused it."""
 
     def __repr__(self) -> str:
         lines = [f"auto_shard chose it: {self.reason}"] if self.reason else map(repr, self.axes)
@@ -61,7 +61,10 @@ class TrailEntry(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Trails:
-    """A function's notes. Entries point at each other by position, so a long chain nests nothing."""
+    """The record of propagation that a sharded function keeps in its `notes`.
+
+    Entries refer to their sources by position, so a long chain is saved and loaded without recursion.
+    """
 
     entries: list[TrailEntry]
     positions: dict[str, int]
@@ -91,22 +94,21 @@ class SearchedTrails(Trails):
         return replace(Trails.explain(self, name), reason=self.reasons.get(name))
 
 
-class Recorder:
-    """Writes down what the solver found, and the moves that follow from it."""
+class TrailRecorder:
+    """Makes the `Trails` of each function from a propagated graph."""
 
-    def __init__(self, graph: Graph) -> None:
-        tensors = [tensor for instance in graph.instances for tensor in instance.tensors]
-        self._positions = {tensor: position for position, tensor in enumerate(tensors)}
-        self._entries = list(map(self._entry, tensors))
+    def __init__(self, graph: ShardingGraph) -> None:
+        self._positions = {tensor: position for position, tensor in enumerate(graph.tensors)}
+        self._entries = list(map(self._entry, self._positions))
 
-    def _entry(self, tensor: Tensor) -> TrailEntry:
+    def _entry(self, tensor: TensorNode) -> TrailEntry:
         sources = {axis: self._positions[source] for axis, source in tensor.sources.items()}
         return TrailEntry(tensor.name, tensor.location, tensor.layout[1], sources, tensor.is_fixed)
 
-    def trails(self, instance: Instance, moved: Iterable[Tensor]) -> Trails:
-        named = [pair for var, held in instance.held.items() for pair in _named(var.name, held)]
+    def trails(self, instance: Instance, resharded: Iterable[TensorNode]) -> Trails:
+        named = [pair for var, tree in instance.trees.items() for pair in _named(var.name, tree)]
         positions = {name: self._positions[tensor] for name, tensor in named}
-        for tensor in moved:
+        for tensor in resharded:
             named.append((tensor.name, tensor))
             positions[tensor.name] = len(self._entries)
             self._entries.append(self._entry(tensor))
@@ -115,28 +117,28 @@ class Recorder:
         return Trails(self._entries, positions)
 
 
-def _named(name: str, held: Held) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(held, tuple):
-        for index, item in enumerate(held):
+def _named(name: str, tree: TensorTree) -> Iterator[tuple[str, TensorNode]]:
+    if isinstance(tree, tuple):
+        for index, item in enumerate(tree):
             yield from _named(f"{name}[{index}]", item)
-    elif isinstance(held, Tensor):
-        yield name, held
+    elif isinstance(tree, TensorNode):
+        yield name, tree
 
 
-def conflict(user: str, moved: Tensor, wanted: Tensor) -> str:
-    """Why `user` cannot take a tensor as it lies, in words."""
-    (mesh, placement), (wanted_mesh, wanted_placement) = moved.layout, wanted.layout
+def conflict(user: str, given: TensorNode, wanted: TensorNode) -> str:
+    """A sentence that says why `user` needs a tensor resharded, and which annotations disagree."""
+    (mesh, placement), (wanted_mesh, wanted_placement) = given.layout, wanted.layout
     if mesh != wanted_mesh:
-        return f"{user} is on another mesh than `{moved.name}`"
+        return f"{user} is on another mesh than `{given.name}`"
     axes = [axis for axis, dim in enumerate(placement) if dim != wanted_placement.dims[axis]]
-    own, rival = (_annotations(tensor, axes) for tensor in (moved, wanted))
-    text = f"{user} needs `{moved.name}` " + (f'as "{wanted_placement}"' if wanted.dims else "whole")
+    own, rival = (_annotations(tensor, axes) for tensor in (given, wanted))
+    text = f"{user} needs `{given.name}` " + (f'as "{wanted_placement}"' if wanted.dims else "replicated")
     if rival and rival != own:
         text += f", following {rival}"
-    return f"{text}, but {own} placed it otherwise" if own else text
+    return f"{text}, but {own} gave it another placement" if own else text
 
 
-def _annotations(tensor: Tensor, axes: list[int]) -> str:
+def _annotations(tensor: TensorNode, axes: list[int]) -> str:
     found = dict.fromkeys(tensor.annotations[axis] for axis in axes if axis in tensor.annotations)
     return " and ".join(_describe(each.name, each.location) for each in found)
 

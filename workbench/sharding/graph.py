@@ -1,4 +1,4 @@
-"""A module as tensors, and the calls and handovers that tie their layouts together."""
+"""The sharding graph: a module's tensors, and the edges along which shardings propagate between them."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -19,38 +19,41 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops.factors import Factors, Labels
-from workbench.sharding.routes import Axes, Splits
+from workbench.sharding.resharding import Axes, Sharding
+from workbench.sharding.strategy import ShardedType
+from workbench.sharding.trees import flatten
 
 
 @dataclass(eq=False, slots=True)
-class Tensor:
-    """One tensor, under all the variables and tuple fields that hold it."""
+class TensorNode:
+    """One tensor, shared by all the variables and tuple fields that alias it."""
 
     name: str
     location: Location | None
-    whole: TensorStructInfo
+    global_type: TensorStructInfo
     mesh: DeviceMesh | None = None
     dims: dict[int, int] = field(default_factory=dict)
     """The dimension that each mesh axis splits, for the axes that are known to split one."""
-    sources: dict[int, "Tensor"] = field(default_factory=dict)
-    """The neighbour from which each axis's placement came."""
-    annotations: dict[int, "Tensor"] = field(default_factory=dict)
-    """The fixed tensor at the end of each axis's `sources`."""
+    sources: dict[int, "TensorNode"] = field(default_factory=dict)
+    """For each mesh axis, the neighbour from which its placement was propagated."""
+    annotations: dict[int, "TensorNode"] = field(default_factory=dict)
+    """For each mesh axis, the fixed tensor at the start of that chain."""
     is_fixed: bool = False
+    """Whether an annotation or a DTensor type states the placement."""
     is_input: bool = False
     constant: Constant | None = None
     reason: str | None = None
-    """Why it lies as it does, if a search chose that."""
-    edges: list[tuple["Edge", int]] = field(default_factory=list)
-    """Each with this tensor's position in it."""
+    """Why `auto_shard` chose the placement, if it did."""
+    edges: list[tuple["ShardingEdge", int]] = field(default_factory=list)
+    """Each edge, with this tensor's position among its operands and results."""
 
-    def fix(self, mesh: DeviceMesh, placement: Placement, source: "Tensor | None" = None) -> None:
+    def fix(self, mesh: DeviceMesh, placement: Placement, source: "TensorNode | None" = None) -> None:
         self.mesh, self.is_fixed = mesh, True
         self.dims = {axis: dim for axis, dim in enumerate(placement) if dim is not None}
         self.annotations = dict.fromkeys(range(len(mesh.shape)), source or self)
         self.sources = dict(self.annotations) if source else {}
 
-    def split(self, axis: int, dim: int, source: "Tensor") -> None:
+    def split(self, axis: int, dim: int, source: "TensorNode") -> None:
         self.dims[axis], self.sources[axis], self.annotations[axis] = dim, source, source.annotations[axis]
 
     def axes_splitting(self, dim: int) -> tuple[int, ...]:
@@ -61,8 +64,8 @@ class Tensor:
         return sum(position < len(edge.operands) for edge, position in self.edges)
 
     @property
-    def splits(self) -> Splits:
-        return tuple(map(self.axes_splitting, range(self.whole.ndim)))
+    def sharding(self) -> Sharding:
+        return tuple(map(self.axes_splitting, range(self.global_type.ndim)))
 
     @property
     def layout(self) -> tuple[DeviceMesh, Placement]:
@@ -71,22 +74,30 @@ class Tensor:
 
 
 @dataclass(eq=False, slots=True)
-class Edge:
-    """One call of an operator, or one tensor that is handed on as it is."""
+class ShardingEdge:
+    """One call of an operator, or a data-flow edge, which passes one tensor on unchanged.
+
+    Data-flow edges join arguments to parameters, results to their callers, and operands to their casts.
+    """
 
     order: int
-    operands: list[Tensor]
-    results: list[Tensor]
+    operands: list[TensorNode]
+    results: list[TensorNode]
     factors: Factors
-    is_handover: bool = False
+    is_data_flow: bool = False
     mesh: DeviceMesh | None = None
-    cutting: dict[Hashable, Axes] | None = None
-    """The mesh axes that split each factor, if a search chose them. Otherwise the tensors tell."""
-    labelled: list[tuple[Tensor, Labels]] = field(init=False)
+    factor_axes: dict[Hashable, Axes] | None = None
+    """The strategy, if `auto_shard` chose one. Otherwise it follows from the tensors' shardings."""
+    labelled: list[tuple[TensorNode, Labels]] = field(init=False)
 
     def __post_init__(self) -> None:
         labels = (*self.factors.operands, *self.factors.results)
         self.labelled = list(zip((*self.operands, *self.results), labels, strict=True))
+
+    @property
+    def types(self) -> list[ShardedType]:
+        """The global types of the operands and the results, as if they were replicated."""
+        return [ShardedType(tensor.global_type, ()) for tensor, _ in self.labelled]
 
     @property
     def reduces(self) -> bool:
@@ -96,57 +107,52 @@ class Edge:
 
 @dataclass(eq=False, slots=True)
 class Signature:
-    """What a variable holds if it is known which function that is."""
+    """The parameters and the result of a function value whose definition is known."""
 
-    params: tuple["Held", ...]
-    result: "Held"
+    params: tuple["TensorTree", ...]
+    result: "TensorTree"
 
 
-Held: TypeAlias = "Tensor | Signature | tuple[Held, ...] | None"
+TensorTree: TypeAlias = "TensorNode | Signature | tuple[TensorTree, ...] | None"
 """A value's tensors, nested as its tuples are. None stands for any other value."""
 
 
 @dataclass(eq=False, slots=True)
 class Instance:
-    """A function of the module as one call of it sees it, so that each call can lay it out differently."""
+    """A function as one call site sees it. Each call site can shard its instance differently."""
 
     name: str
     function: Function
     signature: Signature
-    tensors: list[Tensor]
-    held: dict[Var, Held] = field(default_factory=dict)
-    computed: dict[Binding, Held] = field(default_factory=dict)
-    """What each call of an operator gives, before a cast or an annotation of its variable."""
-    edges: dict[Binding, Edge] = field(default_factory=dict)
+    tensors: list[TensorNode]
+    trees: dict[Var, TensorTree] = field(default_factory=dict)
+    edges: dict[Binding, ShardingEdge] = field(default_factory=dict)
     callees: dict[Binding, "Instance"] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
-class Graph:
+class ShardingGraph:
     instances: list[Instance] = field(default_factory=list)
     """Callers come before their callees."""
-    edges: list[Edge] = field(default_factory=list)
-    """In the order in which the program runs."""
-    annotations: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-    """What each `annotate_sharding` is given, and what it returns."""
+    edges: list[ShardingEdge] = field(default_factory=list)
+    """In execution order."""
+    annotations: list[tuple[TensorNode, TensorNode]] = field(default_factory=list)
+    """The operand and the result of each `annotate_sharding`."""
+
+    @property
+    def tensors(self) -> list[TensorNode]:
+        return [tensor for instance in self.instances for tensor in instance.tensors]
 
 
-def tensors_of(held: Held) -> Iterator[Tensor]:
-    if isinstance(held, tuple):
-        for item in held:
-            yield from tensors_of(item)
-    elif isinstance(held, Tensor):
-        yield held
+def nodes_in(tree: TensorTree) -> Iterator[TensorNode]:
+    return flatten(tree, TensorNode)
 
 
-def laid_out(struct_info: StructInfo, held: Held) -> StructInfo:
-    """`struct_info` with the layouts of the tensors in `held`."""
-    if isinstance(struct_info, TupleStructInfo) and isinstance(held, tuple):
-        return TupleStructInfo(map(laid_out, struct_info.fields, held))
-    if isinstance(held, Tensor) and (tensor := tensor_of(struct_info)):
-        return distributed(tensor, *held.layout)
+def with_placements(struct_info: StructInfo, tree: TensorTree) -> StructInfo:
+    """`struct_info` with each tensor made a DTensor, placed as its node in `tree` is."""
+    if isinstance(struct_info, TupleStructInfo) and isinstance(tree, tuple):
+        return TupleStructInfo(map(with_placements, struct_info.fields, tree))
+    if isinstance(tree, TensorNode) and (tensor := tensor_of(struct_info)):
+        plain = TensorStructInfo(tensor.shape, tensor.dtype, None, tensor.ndim)  # without its vdevice
+        return DTensorStructInfo(plain, *tree.layout)
     return struct_info
-
-
-def distributed(tensor: TensorStructInfo, mesh: DeviceMesh, placement: Placement) -> DTensorStructInfo:
-    return DTensorStructInfo(TensorStructInfo(tensor.shape, tensor.dtype, None, tensor.ndim), mesh, placement)

@@ -1,4 +1,4 @@
-"""Which functions are sharded, and under which names their differently laid out copies go."""
+"""Choosing the functions to shard, and naming the copies of a function that is sharded in several ways."""
 
 import warnings
 from collections import Counter
@@ -10,11 +10,11 @@ from workbench.builder.names import NameSupply
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, DTensorStructInfo, Function, GlobalVar, IRModule, TensorStructInfo, leaves
 from workbench.ops.placement import annotate_sharding
-from workbench.sharding.graph import Graph, Instance, tensors_of
+from workbench.sharding.graph import Instance, ShardingGraph, nodes_in
 
 
 def functions_to_shard(module: IRModule, *, only_annotated: bool) -> list[str]:
-    """Those with something to propagate, and their callers, which come first."""
+    """The functions that have something to propagate, and their callers. Callers come first."""
     functions = module.relax_functions()
     chosen = {
         name
@@ -43,46 +43,46 @@ def _is_annotated(function: Function) -> bool:
 
 
 def _is_partly_distributed(function: Function) -> bool:
-    kinds = {type(leaf) for value in typed_values(function) for leaf in leaves(value.struct_info)}
-    return kinds >= {DTensorStructInfo, TensorStructInfo}
+    variants = {type(leaf) for value in typed_values(function) for leaf in leaves(value.struct_info)}
+    return variants >= {DTensorStructInfo, TensorStructInfo}
 
 
 def _names_used(function: Function) -> set[str]:
     return {use.name for use in uses(function) if isinstance(use, GlobalVar)}
 
 
-def name_instances(module: IRModule, graph: Graph, roots: list[str]) -> dict[Instance, str]:
-    """Instances that lie alike share a name. The first of a function takes its place, if it is free to."""
-    supply, taken = NameSupply(), _still_needed(module, graph).difference(roots)
+def name_instances(module: IRModule, graph: ShardingGraph, roots: list[str]) -> dict[Instance, str]:
+    """Instances with equal shardings share a name. The first takes the function's own, if that is free."""
+    supply, taken = NameSupply(), _kept_unsharded(module, graph).difference(roots)
     for name in module:
         supply.take(name)
-    kinds, by_kind = _kinds(graph), dict[int, str]()
+    variants, by_variant = _variants(graph), dict[int, str]()
     for instance in graph.instances:
-        if kinds[instance] not in by_kind:
-            by_kind[kinds[instance]] = supply.take(instance.name) if instance.name in taken else instance.name
+        if (variant := variants[instance]) not in by_variant:
+            by_variant[variant] = supply.take(instance.name) if instance.name in taken else instance.name
             taken.add(instance.name)
-    return {instance: by_kind[kinds[instance]] for instance in graph.instances}
+    return {instance: by_variant[variants[instance]] for instance in graph.instances}
 
 
-def _kinds(graph: Graph) -> dict[Instance, int]:
-    """A number for each instance, the same for those that will be the same function."""
-    kinds: dict[Instance, int] = {}
+def _variants(graph: ShardingGraph) -> dict[Instance, int]:
+    """A number for each instance. Instances that will become the same function get the same number."""
+    variants: dict[Instance, int] = {}
     numbers: dict[Hashable, int] = {}
 
     def callee_key(callee: Instance) -> Hashable:
-        if callee in kinds:
-            return kinds[callee]
-        return tuple(x.layout for x in tensors_of((callee.signature.params, callee.signature.result)))
+        if callee in variants:
+            return variants[callee]
+        return tuple(x.layout for x in nodes_in((callee.signature.params, callee.signature.result)))
 
     for instance in reversed(graph.instances):
         layouts = tuple((x.mesh, frozenset(x.dims.items())) for x in instance.tensors)
         key = instance.name, layouts, tuple(map(callee_key, instance.callees.values()))
-        kinds[instance] = numbers.setdefault(key, len(numbers))
-    return kinds
+        variants[instance] = numbers.setdefault(key, len(numbers))
+    return variants
 
 
-def _still_needed(module: IRModule, graph: Graph) -> set[str]:
-    """The functions that must stay as they are: for callers that are not sharded, or as values."""
+def _kept_unsharded(module: IRModule, graph: ShardingGraph) -> set[str]:
+    """The functions that must stay as they are, because unsharded code calls them or they are values."""
     sharded = {instance.name: instance.function for instance in graph.instances}
     needed = [name for name in module if name not in sharded]
     for function in sharded.values():

@@ -1,7 +1,7 @@
-"""Which part of a tensor each device of a mesh holds, from the tensor's type alone.
+"""Which shard of a tensor each device of a mesh holds, from the tensor's type alone.
 
-A dimension that mesh axes split is cut into as many blocks as those axes have positions together. Blocks
-have the rounded-up size, so the last ones may be short or empty: 5 rows over 4 devices are 2, 2, 1 and 0.
+Mesh axes divide a dimension into equal blocks, and a shard is one block of each dimension. The block size is
+rounded up, so the last blocks may be short or empty: 5 rows over 4 devices are 2, 2, 1 and 0.
 Nothing here visits every device unless it is asked to, so a mesh of a million costs what one of four does.
 """
 
@@ -21,7 +21,7 @@ Index: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class IndexRange:
     """The elements `start:stop` of one dimension."""
 
     start: Dim
@@ -34,11 +34,11 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Split:
-    """How one dimension of a tensor is cut."""
+    """How one dimension of a tensor is sharded."""
 
     size: Dim
     axes: tuple[int, ...]
-    """The mesh axes that cut it, major first."""
+    """The mesh axes that split it, major first."""
     blocks: int
 
     @property
@@ -50,8 +50,8 @@ class Split:
     def block_size(self) -> Dim:
         return block_size(self.size, self.blocks)
 
-    def span(self, block: int) -> Span:
-        return Span(self._boundary(block), self._boundary(block + 1))
+    def span(self, block: int) -> IndexRange:
+        return IndexRange(self._boundary(block), self._boundary(block + 1))
 
     def _boundary(self, block: int) -> Dim:
         if block == self.blocks:
@@ -63,14 +63,14 @@ class Split:
 
 @dataclass(frozen=True, slots=True)
 class Shard:
-    """What one device holds."""
+    """The part of a tensor that one device holds."""
 
     device: int
     position: Index
     """Where the device is in the mesh."""
     block: Index
     """Which block it has of each dimension."""
-    spans: tuple[Span, ...]
+    spans: tuple[IndexRange, ...]
     nbytes: "Dim | None"
 
     @property
@@ -79,7 +79,7 @@ class Shard:
 
 
 class Layout:
-    """A DTensor's blocks and their owners. Sizes that the type leaves open are called `d0`, `d1`, ..."""
+    """A DTensor's shards and the devices that own them. Unknown sizes are called `d0`, `d1`, ..."""
 
     def __init__(self, struct_info: DTensorStructInfo) -> None:
         self.mesh = struct_info.mesh
@@ -90,9 +90,10 @@ class Layout:
     def splits(self) -> tuple[Split, ...]:
         """One for each dimension, and so none if the rank is unknown."""
         sizes = self.tensor.dims or [Symbol.named(f"d{dim}") for dim in range(self.tensor.ndim)]
-        cutting = map(self.placement.axes_splitting, range(len(sizes)))
+        split_axes = map(self.placement.axes_splitting, range(len(sizes)))
         return tuple(
-            Split(size, axes, self.mesh.count_along(axes)) for size, axes in zip(sizes, cutting, strict=True)
+            Split(size, axes, self.mesh.count_along(axes))
+            for size, axes in zip(sizes, split_axes, strict=True)
         )
 
     @property
@@ -101,7 +102,7 @@ class Layout:
 
     @property
     def replicas(self) -> int:
-        """How many devices hold each block."""
+        """How many devices hold each shard."""
         return self.mesh.count_along(self.replica_axes)
 
     def nbytes(self, shape: Iterable[Dim]) -> "Dim | None":
@@ -121,7 +122,7 @@ class Layout:
         return Shard(device_at(self.mesh, position), position, block, spans, nbytes)
 
     def shards(self) -> Iterator[Shard]:
-        """Every device's share, in mesh order."""
+        """Every device's shard, in mesh order."""
         return map(self.shard_at, positions(self.mesh))
 
     def owners(self, block: Index) -> Iterator[int]:
@@ -153,7 +154,7 @@ def device_at(mesh: DeviceMesh, position: Index) -> int:
 
 
 def index_along(mesh: DeviceMesh, position: Index, axes: Iterable[int]) -> int:
-    """A device's place among those that differ from it only along `axes`, of which the first is major."""
+    """A device's rank among those that differ from it only along `axes`, of which the first is major."""
     flat = 0
     for axis in axes:
         flat = flat * mesh.shape[axis] + position[axis]

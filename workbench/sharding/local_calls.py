@@ -1,4 +1,4 @@
-"""One call, as the whole tensors see it and as one device makes it."""
+"""One call in the global view and in the local view: its factors, and the call that each device makes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,24 +33,26 @@ from workbench.symbolic import Symbol, as_prim
 AddFunction = Callable[[str, BaseFunc], GlobalVar]
 
 
-def factors_of(module: IRModule, call: Call, result: StructInfo, *, may_cut: bool = True) -> Factors | None:
-    """Which dimensions of the call's tensors move together. None if they must all be whole.
+def factors_of(
+    module: IRModule, call: Call, result: StructInfo, *, may_split_kernel: bool = True
+) -> Factors | None:
+    """The sharding factors of a call. None if all its tensors must be replicated.
 
-    With `may_cut`, a kernel counts as the two that `split_epilogues` can make of it.
+    With `may_split_kernel`, a fused kernel counts as the two that `split_epilogues` can make of it.
     """
     assert isinstance(call.op, Operator)
     found = kernel_call(module.functions, call)
     if found is None:
         return call.op.factors(call, result)
-    return factors_once_cut(found) if may_cut and call.op is call_tir else found.factors
+    return factors_once_cut(found) if may_split_kernel and call.op is call_tir else found.factors
 
 
 def operand_casts(module: IRModule, call: Call, results: Sequence[ShardedType]) -> dict[int, str]:
-    """What its tensor operands must be cast to, by position, for a call to give parts that are wide.
+    """The casts, by operand position, that make a call compute its partial results in the wider dtype.
 
-    A kernel is rewritten instead. A product keeps its narrow operands, and is given a wide `out_dtype`.
+    A kernel needs none, since it is rewritten. A product keeps narrow operands, and gets a wide `out_dtype`.
     """
-    narrow = next((x.tensor.dtype for x in results if x.held.dtype != x.tensor.dtype), None)
+    narrow = next((x.tensor.dtype for x in results if x.is_widened), None)
     if narrow is None or kernel_call(module.functions, call):
         return {}
     dtypes = [x.dtype for x in map(tensor_of, leaves(Tuple(call.args).struct_info)) if x]
@@ -62,48 +64,48 @@ def local_call(
     module: IRModule,
     add_function: AddFunction,
     call: Call,
-    blocks: Tuple,
+    shards: Tuple,
     strategy: Strategy,
     result: StructInfo,
 ) -> Call:
-    """`call` on `blocks` of its operands, with all else that it says of the whole made local.
+    """`call` on the local `shards` of its operands, with its shape arguments and its kernel made local.
 
-    `result` is the type of the blocks that it is to give.
+    `result` is the local type of its result.
     """
-    op, block = call.op, tensor_of(result)
+    op, shard = call.op, tensor_of(result)
     assert isinstance(op, Operator)
     args = tuple(
-        ShapeExpr(block.dims)
-        if parameter.name == op.result_shape and block and block.dims is not None
+        ShapeExpr(shard.dims)
+        if parameter.name == op.result_shape and shard and shard.dims is not None
         else arg
-        for parameter, arg in op.by_parameter(blocks.fields)
+        for parameter, arg in op.by_parameter(shards.fields)
     )
     local = replace(call, args=args, sinfo_args=(result,) if call.sinfo_args else ())
     found = kernel_call(module.functions, call)
     if found is None:
-        whole = tensor_of(call.struct_info)
-        if "out_dtype" in call.attrs and block and whole and block.dtype != whole.dtype:
-            return replace(local, attrs=Attrs({**call.attrs, "out_dtype": block.dtype}))
+        tensor = tensor_of(call.struct_info)
+        if "out_dtype" in call.attrs and shard and tensor and shard.dtype != tensor.dtype:
+            return replace(local, attrs=Attrs({**call.attrs, "out_dtype": shard.dtype}))
         return local
     return with_local_kernel(local, found, strategy, lambda name, new: add_function(f"{name}_local", new))
 
 
 def with_local_kernel(call: Call, found: KernelCall, strategy: Strategy, add_function: AddFunction) -> Call:
-    """`call`, of the kernel that each device runs under `strategy`."""
+    """`call`, with its kernel replaced by the one that each device runs under `strategy`."""
     parts = {extent: strategy.parts(label) for extent, label in found.reading.labels.items()}
     if all(count == 1 for count in parts.values()):
         return call
     callee, inputs, *rest = call.args
     assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
     shares = found.reading.shares if strategy.reduced else frozenset()
-    kernel, untold = _shrunk(found.kernel, frozenset(parts.items()), len(inputs.fields), shares)
+    kernel, untold = _cached_local_kernel(found.kernel, frozenset(parts.items()), len(inputs.fields), shares)
     sizes = (PrimValue(as_prim(found.symbols[symbol])) for symbol in untold)
     local = add_function(callee.name, kernel)
     return replace(call, args=(local, Tuple((*inputs.fields, *sizes)), *rest))
 
 
 @lru_cache(maxsize=512)  # layers repeat
-def _shrunk(
+def _cached_local_kernel(
     kernel: PrimFunc, parts: frozenset[tuple[Extent | Axis, int]], input_count: int, shares: frozenset[Buffer]
 ) -> tuple[PrimFunc, Sequence[Symbol]]:
     return local_kernel(kernel, dict(parts), input_count, shares)

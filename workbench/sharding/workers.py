@@ -1,10 +1,11 @@
-"""Making a module ready to run, whichever stage of sharding it is at."""
+"""Launching SPMD programs that are written for one worker, with TVM's `R.ccl` operators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from workbench.analysis import nested_bindings
-from workbench.errors import WorkbenchError
+from workbench.builder import FunctionBuilder, Header, ModuleBuilder
+from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
     Attrs,
     Binding,
@@ -12,30 +13,34 @@ from workbench.ir import (
     Call,
     DeviceMesh,
     DTensorStructInfo,
+    Expr,
     Function,
     GlobalVar,
     IRModule,
+    Placement,
     SeqExpr,
+    StructInfo,
+    TensorStructInfo,
     Tuple,
+    TupleStructInfo,
     Var,
     leaves,
 )
+from workbench.ir.module import as_module
+from workbench.ir.relations import block_type, map_leaves
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
-from workbench.sharding.lowering import lower
-
-
-def per_device(module: IRModule) -> IRModule:
-    """The module lowered, with every function that it had."""
-    lowered = lower(module).module
-    return module if lowered is module else module.with_functions(lowered.functions)
+from workbench.ops.reshaping import expand_dims, squeeze
+from workbench.sharding.spmd_lowering import per_device
+from workbench.sharding.trees import map_fields
 
 
 def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
-    """A module that runs, and for each function of the given one, the function to start it by.
+    """A runnable module, and the name of the entry point for each function of `module`.
 
-    TVM's local view mixes DTensors with the operators of one device, so it is lowered. What TVM has lowered
-    is run by every worker on the same arguments, and gives the result of the first.
+    TVM's local view mixes DTensors with per-device operators, so it is lowered first. A function that TVM has
+    lowered gets a launcher, which runs it on every worker with the same arguments and returns the first
+    worker's result.
     """
     own = [binding for name in module for binding in _per_device_bindings(module, name, set(module))]
     entries = {name: name for name in module}
@@ -46,14 +51,15 @@ def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
     launchers = {}
     for name, function in module.relax_functions().items():
         is_entry = not function.is_private or name == "main"
-        if is_entry and _needs_workers(module, name) and (mesh := workers_of(module, name)):
+        needs_launcher = is_entry and any(_per_device_bindings(module, name, set()))
+        if needs_launcher and (mesh := _worker_mesh(module, name)):
             entries[name] = f"{name} on every worker"
             launchers[entries[name]] = _launcher(module.get_global_var(name), function, mesh)
     return module.with_functions(launchers), entries
 
 
 def _per_device_bindings(module: IRModule, name: str, seen: set[str]) -> Iterator[Binding]:
-    """Those of a function, and of the functions that it calls and that are not `seen` yet."""
+    """The calls of per-device operators in a function, and in its callees that are not `seen` yet."""
     seen.add(name)
     for binding in nested_bindings(module[name]):
         match binding.value:
@@ -63,11 +69,7 @@ def _per_device_bindings(module: IRModule, name: str, seen: set[str]) -> Iterato
                 yield from _per_device_bindings(module, callee, seen)
 
 
-def _needs_workers(module: IRModule, name: str) -> bool:
-    return any(_per_device_bindings(module, name, set()))
-
-
-def workers_of(module: IRModule, name: str, count: int | None = None) -> DeviceMesh | None:
+def _worker_mesh(module: IRModule, name: str, count: int | None = None) -> DeviceMesh | None:
     """The mesh that a function's operators name, or else the module's, if that has as many workers."""
     attrs = [getattr(b.value, "attrs", Attrs()) for b in _per_device_bindings(module, name, set())]
     if count is None:
@@ -87,3 +89,56 @@ def _launcher(callee: GlobalVar, function: Function, mesh: DeviceMesh) -> Functi
     call = call_per_device.call(callee, Tuple(function.params), result.struct_info, mesh)
     body = SeqExpr((BindingBlock((Binding(result, call),)),), result, result.struct_info)
     return replace(function, body=body, attrs=Attrs())
+
+
+def per_worker(mod: IRModule, name: str = "main", num_workers: int | None = None) -> IRModule:
+    """`mod` with one more function, `<name>_per_worker`, in which every worker runs `name`.
+
+    Each tensor that it takes or returns has a new first dimension, with one entry for each worker.
+    `num_workers` is needed only if neither the module nor its operators say how many there are.
+    """
+    module = as_module(mod)
+    function = module[name]
+    if not isinstance(function, Function) or not function.is_pure:
+        raise WorkbenchError(f"`{name}` must be a pure Relax function")
+    mesh = _worker_mesh(module, name, num_workers)
+    if mesh is None:
+        raise WorkbenchError(f"nothing says how many workers run `{name}`. Give num_workers.")
+    builder = ModuleBuilder(module, strict=False)
+    builder.functions[f"{name}_one_worker"] = _one_worker(builder, name, function, mesh)
+    launcher = FunctionBuilder(builder, Header(), strict=False)
+    params = [launcher.add_param(param.name, _stacked(param.struct_info, mesh)) for param in function.params]
+    callee, stated = builder.global_var(f"{name}_one_worker"), _stacked(function.ret_struct_info, mesh)
+    launcher.set_result(launcher.emit(call_per_device.call(callee, Tuple(tuple(params)), stated, mesh)))
+    builder.add(f"{name}_per_worker", launcher.finish())
+    return builder.finish()
+
+
+def _one_worker(module: ModuleBuilder, name: str, function: Function, mesh: DeviceMesh) -> Function:
+    """A wrapper of `function` for one worker's slice of the stacked tensors."""
+    builder = FunctionBuilder(module, Header(is_private=True), strict=False)
+    params = [builder.add_param(p.name, block_type(_stacked(p.struct_info, mesh))) for p in function.params]
+    args = (_map_tensors(param, lambda x: squeeze.call(x, [0])) for param in params)
+    result = builder.emit(module.global_var(name)(*args), "result")
+    builder.set_result(_map_tensors(result, lambda x: expand_dims.call(x, [0])))
+    return builder.finish()
+
+
+def _map_tensors(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    if isinstance(value.struct_info, TupleStructInfo):
+        return map_fields(value, lambda _, field: _map_tensors(field, change))
+    return change(value) if isinstance(value.struct_info, TensorStructInfo) else value
+
+
+def _stacked(struct_info: StructInfo, mesh: DeviceMesh) -> StructInfo:
+    def stack(leaf: StructInfo) -> StructInfo:
+        if isinstance(leaf, DTensorStructInfo):
+            raise WorkbenchError("a function of DTensors takes global tensors, and not one for each worker")
+        if not isinstance(leaf, TensorStructInfo):
+            return leaf
+        if leaf.dims is None:
+            raise UnsupportedError(f"the workers' tensors need shapes to be stacked, and one is {leaf}")
+        tensor = TensorStructInfo((len(mesh.device_ids), *leaf.dims), leaf.dtype)
+        return DTensorStructInfo(tensor, mesh, Placement([0] * len(mesh.shape)))
+
+    return map_leaves(struct_info, stack)

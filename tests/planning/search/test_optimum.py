@@ -10,8 +10,8 @@ from sharding.small_programs import draw_small, frontier
 
 import workbench as wb
 from workbench import transform as passes
+from workbench.planning.search.mesh_search import MeshSearch
 from workbench.planning.search.request import Request
-from workbench.planning.search.solving import MeshSearch
 
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 MODELS = [hand_plans.mlp, hand_plans.transformer, hand_plans.convolutional]
@@ -113,7 +113,7 @@ def test_the_integer_program_counts_as_the_plan_does(build):
     least = program.leanest(600).peak_bytes
     for limit in (least, least * 1.1, math.inf):
         solution = program.fastest(limit, [], 600)
-        plan = search._candidate(solution.picks).plan
+        plan = search._candidate(solution.assignment).plan
         assert plan.seconds == pytest.approx(solution.seconds, rel=1e-6)
         assert program.fastest(plan.peak_bytes, [], 600).seconds == pytest.approx(plan.seconds, rel=1e-6)
 

@@ -15,8 +15,8 @@ from sharding.sharded_programs import draw
 import workbench as wb
 from workbench import extend, transform as passes
 from workbench.ir import Op
+from workbench.planning.search.mesh_search import MeshSearch
 from workbench.planning.search.request import Request
-from workbench.planning.search.solving import MeshSearch
 from workbench.script import ir as I, relax as R
 
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
@@ -209,7 +209,7 @@ def test_repeated_layers_are_solved_once():
     def size_of_program(layers):
         request = Request.checked(replace(LLAMA_70B, layers=layers).module(), "main", None, None, None)
         program = MeshSearch(request, mesh)._formulation._program
-        return len(program._most), len(program._rows)
+        return len(program._upper_bounds), len(program._constraints)
 
     assert size_of_program(20) == size_of_program(4)
 

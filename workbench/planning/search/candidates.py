@@ -1,12 +1,18 @@
-"""A sharding that a search found or was shown, and the annotations that reproduce it."""
+"""The results of a search: candidate shardings with their annotations, or the error that nothing fits."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
+from workbench.errors import WorkbenchError
 from workbench.ir import DeviceMesh, IRModule, Placement
+from workbench.planning.memory import Lifetime
 from workbench.planning.plans import Plan
-from workbench.planning.text import in_bytes, in_seconds
+from workbench.planning.sizes import numbers
+from workbench.planning.text import in_bytes, in_seconds, table, without_numbers
+
+_GROUPS_NAMED = 8
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -14,10 +20,10 @@ class Annotation:
     """One line to write, in a model that loops over its layers."""
 
     names: tuple[str, ...]
-    """The tensor, in each layer."""
+    """The tensor's name in each layer."""
     placement: Placement
     users: tuple[str, ...] = ()
-    """If it is for one use of the tensor only: the binding that is to take the result, in each layer."""
+    """If the annotation is for one use only: the binding that uses it, in each layer."""
 
     def __repr__(self) -> str:
         name, *others = self.names
@@ -25,9 +31,8 @@ class Annotation:
         remarks = [f"for {self.users[0]} only"] if self.users else []
         if others:
             alike = self.users[1:] if self.users and others[0] == name else others
-            remarks.append(
-                "likewise " + (", ".join(alike) if len(alike) < 3 else f"{alike[0]} .. {alike[-1]}")
-            )
+            listed = ", ".join(alike) if len(alike) < 3 else f"{alike[0]} .. {alike[-1]}"
+            remarks.append(f"likewise {listed}")
         target = f"{name}_for_{self.users[0]}" if self.users else name
         return f"{target} = {call}" + (f"  # {'; '.join(remarks)}" if remarks else "")
 
@@ -37,9 +42,9 @@ class Annotations:
     mesh: DeviceMesh
     lines: tuple[Annotation, ...]
     module: IRModule
-    """The user's module with them written in, for `PropagateSharding`."""
+    """The user's module with the annotations written in, ready for `PropagateSharding`."""
     is_exact: bool
-    """False if their plan has another time or more memory, as when one function was laid out in two ways."""
+    """False if their plan has another time or more memory, as when one function was sharded in two ways."""
 
     def __iter__(self) -> Iterator[Annotation]:
         return iter(self.lines)
@@ -49,10 +54,9 @@ class Annotations:
 
     def __repr__(self) -> str:
         ids = self.mesh.device_range or list(self.mesh.device_ids)
-        caveat = (
-            [] if self.is_exact else ["# Propagation comes close with these, but not to the very same plan."]
-        )
-        return "\n".join([*caveat, f"mesh = wb.DeviceMesh({self.mesh.shape}, {ids})", *map(repr, self.lines)])
+        text = "\n".join([f"mesh = wb.DeviceMesh({self.mesh.shape}, {ids})", *map(repr, self.lines)])
+        caveat = "# Propagation comes close with these, but not to the very same plan."
+        return text if self.is_exact else f"{caveat}\n{text}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,9 +67,9 @@ class Candidate:
     module: IRModule
     plan: Plan
     gap: float | None = None
-    """The share of its time that a plan within its limit might still save. None for the user's own."""
+    """The optimality gap: the fraction of its time that a better plan might save. None for the user's own."""
     timed_out: bool = False
-    _annotate: Callable[[], Annotations] | None = field(default=None)
+    _annotate: Callable[[], Annotations] | None = None
 
     @property
     def is_found(self) -> bool:
@@ -78,8 +82,12 @@ class Candidate:
         return self._annotate() if self._annotate else None
 
     def __repr__(self) -> str:
-        cost = f"{in_seconds(self.plan.seconds)} predicted, {in_bytes(self.plan.peak_bytes)} a device"
-        return f"<{self.label}: {cost}, on {mesh_text(self.mesh)}>"
+        return f"<{self.label}: {cost_text(self)}>"
+
+
+def cost_text(candidate: Candidate) -> str:
+    seconds, peak = in_seconds(candidate.plan.seconds), in_bytes(candidate.plan.peak_bytes)
+    return f"{seconds} predicted, {peak} a device, on {mesh_text(candidate.mesh)}"
 
 
 def mesh_text(mesh: DeviceMesh | None) -> str:
@@ -88,3 +96,47 @@ def mesh_text(mesh: DeviceMesh | None) -> str:
 
 def shape_text(mesh: DeviceMesh | None) -> str:
     return "-" if mesh is None else " x ".join(map(str, mesh.shape))
+
+
+class DoesNotFitError(WorkbenchError):
+    """No sharding was found within the limit of memory."""
+
+    least_bytes: int
+    """The smallest limit within which a sharding was found."""
+    tensors: Sequence[Lifetime]
+    """The tensors that a device then holds at its peak, largest first."""
+
+
+def does_not_fit(leanest: Candidate, *, is_annotated: bool) -> DoesNotFitError:
+    plan = leanest.plan
+    fullest = max(plan.devices, key=lambda group: group.peak_bytes)
+    limit, least = in_bytes(plan.hardware.memory), f"{in_bytes(plan.peak_bytes)} ({plan.peak_bytes:,} bytes)"
+    subject = f"sharding of `{plan.function}`" + " that keeps its annotations" * is_annotated
+    verdict = (
+        f"the time ran out before a {subject} was found that fits in {limit} a device; a longer `time_limit` "
+        f"may find one. The least so far is {least}"
+        if leanest.timed_out
+        else f"no {subject} fits in {limit} a device. The least that would is {least}"
+    )
+    at = f" at `{plan.steps[fullest.peak_step].binding}`" if plan.steps else ""
+    heading = f"{verdict}, on {mesh_text(leanest.mesh)}. A device then holds{at}:"
+    error = DoesNotFitError("\n  ".join([heading, *_largest_tensors(fullest.live_at_peak)]))
+    error.least_bytes, error.tensors = plan.peak_bytes, fullest.live_at_peak
+    return error
+
+
+def _largest_tensors(tensors: Sequence[Lifetime]) -> list[str]:
+    """A table, in which the tensors of repeated layers share a row."""
+    alike = defaultdict(list)
+    for tensor in tensors:
+        alike[without_numbers(tensor.name), tensor.role, tensor.bytes].append(tensor)
+    sized = [(sum(numbers("", *(x.bytes for x in group))), group) for group in alike.values()]
+    groups = sorted(sized, key=lambda each: -each[0])
+    rows = [
+        (in_bytes(nbytes), first.role, first.name + f" and {len(others)} like it" * bool(others))
+        for nbytes, (first, *others) in groups[:_GROUPS_NAMED]
+    ]
+    if rest := groups[_GROUPS_NAMED:]:
+        count = sum(len(group) for _, group in rest)
+        rows.append((in_bytes(sum(nbytes for nbytes, _ in rest)), "", f"{count} more"))
+    return table(rows, "size", "role", "tensor")

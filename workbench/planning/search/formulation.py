@@ -1,9 +1,9 @@
-"""The search as an integer program.
+"""The sharding problem as an integer linear program.
 
-As in Alpa, each choice has a binary for each option, and each move a table of variables over pairs of
-layouts, whose margins are the choices at its two ends. Two things are added, so that the program says what
-`wb.plan` will. A form of a value is made once and serves every later use. And memory is counted at every
-moment.
+As in Alpa, each decision has one binary variable for each option. Each resharding has a variable for each
+pair of shardings, whose row and column sums equal the decisions at its two ends. Two additions make the
+program agree with `wb.plan`: a resharded copy is made once and serves every later use, and memory is bounded
+at every moment.
 """
 
 from collections import Counter, defaultdict
@@ -12,81 +12,84 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from workbench.planning.search.linear import LinearProgram, Terms, scaled
-from workbench.planning.search.lives import Choice, Need, Picks, Port, Value
+from workbench.planning.search.cost_model import ReshardCost, SizedType
+from workbench.planning.search.milp import LinearProgram, Terms, scaled
 from workbench.planning.search.options import Option
-from workbench.planning.search.peak import Memory
-from workbench.planning.search.prices import Passage, Sized
-from workbench.planning.search.problem import Problem
-from workbench.sharding.routes import Splits
+from workbench.planning.search.problem import (
+    Assignment,
+    Decision,
+    LiveTensor,
+    ShardingProblem,
+    ShardingVar,
+    Use,
+)
+from workbench.sharding.resharding import Sharding
 
-Forms: TypeAlias = Mapping[Splits, Terms]
-"""For each layout, a sum that is 1 if a value has that form."""
+Copies: TypeAlias = Mapping[Sharding, Terms]
+"""For each sharding, a sum of variables that is 1 if the tensor has a copy with that sharding."""
 
 # HiGHS's tolerances are absolute, so the least conceivable time and the leanest weights get these sizes.
 _LEAST_TIME = 1e3
 _LEAST_MEMORY = 1e3
-_SPLIT = 2e-6
+_SPLIT_PENALTY = 2e-6
 """Just above those tolerances: of two plans that are as fast, the one with fewer splits is taken."""
 
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    picks: Picks | None
+    assignment: Assignment | None
     seconds: float
     peak_bytes: int
-    """Of the picks, as this program counts them. The peak may be overstated unless it was the objective."""
+    """As this program counts it. The peak may be overstated unless it was the objective."""
     bound: float
-    """The seconds, or for the leanest plan the bytes, that no picks can go below."""
+    """A lower bound on the objective: seconds, or bytes for the leanest plan."""
     is_proved: bool
 
 
-class _Life(NamedTuple):
-    """The variables that hold the bytes of every value that lives in one way."""
+class _LiveRange(NamedTuple):
+    """The memory variables and the resharding time of a tensor. Tensors with equal uses share them."""
 
     until: list[int]
-    """Since the need before, for each need."""
-    moving: list[int | None]
-    """Besides those, at the moment of each need that moves."""
+    """For each use, the bytes that are held since the previous use."""
+    resharding: list[int | None]
+    """For each use that reshards, the extra bytes at its moment."""
     seconds: Terms
 
 
 class Formulation:
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._prices, self._program = problem, problem.prices, LinearProgram()
-        self._binaries: dict[Choice, list[int]] = {}
-        self._lives: dict[Hashable, _Life] = {}
-        self._forms, self._held = cache(self._forms_of), cache(self._bytes_of)
-        self._passages = cache(self._table)
+    def __init__(self, problem: ShardingProblem) -> None:
+        self._problem, self._costs, self._program = problem, problem.costs, LinearProgram()
+        self._binaries: dict[Decision, list[int]] = {}
+        self._live_ranges: dict[Hashable, _LiveRange] = {}
+        self._copies, self._bytes_held = cache(self._copies_of), cache(self._bytes_of)
+        self._reshard_costs = cache(self._reshard_table)
         self._seconds: list[tuple[int, float]] = []
 
-        self.least_seconds = sum(min(x.seconds for x in step.choice.options) for step in problem.steps)
-        leanest = cache(lambda sized, port: min(self._prices.held(sized, x) for x in port.layouts))
-        stored = (leanest(x.sized, x.home) for x in problem.distinct_values if x.is_resident)
+        self.least_seconds = sum(min(x.seconds for x in step.decision.options) for step in problem.steps)
+        leanest = cache(lambda sized, var: min(self._costs.shard_bytes(sized, x) for x in var.shardings))
+        stored = (leanest(x.sized, x.initial) for x in problem.distinct_values if x.is_resident)
         self._time_unit = (self.least_seconds or 1e-9) / _LEAST_TIME
-        self._memory = Memory(self._program, problem.moments, max(sum(stored) / _LEAST_MEMORY, 1))
+        self._memory = _MemoryConstraints(self._program, problem.moments, max(sum(stored) / _LEAST_MEMORY, 1))
         self._add_steps()
         self._add_values()
         self._peak = self._memory.peak()
 
-    def fastest(self, memory: float, excluded: Iterable[Picks], seconds: float) -> Solution:
-        splits = [
-            (binary, _SPLIT * option.split_count)
-            for choice, binaries in self._binaries.items()
-            for binary, option in zip(binaries, choice.options, strict=True)
+    def fastest(self, memory: float, excluded: Iterable[Assignment], seconds: float) -> Solution:
+        penalties = [
+            (binary, _SPLIT_PENALTY * option.split_count)
+            for decision, binaries in self._binaries.items()
+            for binary, option in zip(binaries, decision.options, strict=True)
         ]
-        objective = [*scaled(self._seconds, 1 / self._time_unit), *splits]
+        objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties]
         ceiling = {self._peak: (memory + 0.5) / self._memory.unit}
-        others = [
-            ([(self._binaries[x][at], 1.0) for x, at in each.items()], len(each) - 1) for each in excluded
-        ]
-        return self._solved(objective, self._time_unit, ceiling, others, seconds)
+        cuts = [([(self._binaries[x][at], 1.0) for x, at in old.items()], len(old) - 1) for old in excluded]
+        return self._solved(objective, self._time_unit, ceiling, cuts, seconds)
 
     def leanest(self, seconds: float) -> Solution:
         return self._solved([(self._peak, 1)], self._memory.unit, {}, [], seconds)
 
-    def quick_picks(self) -> Picks:
-        """Each choice's own best option, whatever the moves between them cost."""
+    def greedy_assignment(self) -> Assignment:
+        """Each decision's own fastest option, whatever the reshardings between them cost."""
 
         def merit(option: Option) -> tuple[float, int]:
             return option.seconds, -option.split_count
@@ -97,147 +100,187 @@ class Formulation:
         self,
         objective: Terms,
         unit: float,
-        ceilings: Mapping[int, float],
-        also: Sequence[tuple[Terms, float]],
+        bounds: Mapping[int, float],
+        extra: Sequence[tuple[Terms, float]],
         seconds: float,
     ) -> Solution:
-        outcome = self._program.minimize(objective, ceilings, also, seconds)
-        if (values := outcome.values) is None:
-            return Solution(None, 0, 0, outcome.bound * unit, outcome.is_proved)
-        picks = {choice: int(values[binaries].argmax()) for choice, binaries in self._binaries.items()}
+        result = self._program.minimize(objective, bounds, extra, seconds)
+        if (values := result.values) is None:
+            return Solution(None, 0, 0, result.bound * unit, result.is_proved)
+        assignment = {decision: int(values[x].argmax()) for decision, x in self._binaries.items()}
         taken = sum(values[variable] * cost for variable, cost in self._seconds)
         peak_bytes = round(values[self._peak] * self._memory.unit)
-        return Solution(picks, float(taken), peak_bytes, outcome.bound * unit, outcome.is_proved)
+        return Solution(assignment, float(taken), peak_bytes, result.bound * unit, result.is_proved)
 
-    # Choices
+    # Decisions
 
-    def _chosen(self, choice: Choice) -> list[int]:
-        if choice not in self._binaries:
-            self._binaries[choice] = [self._program.variable(is_binary=True) for _ in choice.options]
-            self._program.equal([(each, 1) for each in self._binaries[choice]], constant=1)
-        return self._binaries[choice]
+    def _binaries_of(self, decision: Decision) -> list[int]:
+        if decision not in self._binaries:
+            self._binaries[decision] = [self._program.variable(is_binary=True) for _ in decision.options]
+            self._program.equal([(each, 1) for each in self._binaries[decision]], constant=1)
+        return self._binaries[decision]
 
-    def _forms_of(self, port: Port) -> Forms:
-        forms = defaultdict(list)
-        for layout, binary in zip(port.layouts, self._chosen(port.choice), strict=True):
-            forms[layout].append((binary, 1.0))
-        return dict(forms)
+    def _copies_of(self, var: ShardingVar) -> Copies:
+        copies = defaultdict(list)
+        for sharding, binary in zip(var.shardings, self._binaries_of(var.decision), strict=True):
+            copies[sharding].append((binary, 1.0))
+        return dict(copies)
 
     def _add_steps(self) -> None:
-        alike, lasts = defaultdict(list), {x: x.last for x in self._problem.distinct_values}
-        for edge, choice, moment in self._problem.steps:
-            stay = tuple(lasts[self._problem.values[operand]] > moment for operand in edge.operands)
-            alike[choice, stay].append(moment)
-        for (choice, stay), moments in alike.items():
-            pairs = list(zip(self._chosen(choice), choice.options, strict=True))
-            self._seconds += [(binary, option.seconds * len(moments)) for binary, option in pairs]
-            working = self._memory.amount([(binary, option.working_bytes(stay)) for binary, option in pairs])
-            landing = self._memory.amount([(binary, option.landing_bytes) for binary, option in pairs])
+        alike, ends = defaultdict(list), {x: x.end for x in self._problem.distinct_values}
+        for edge, decision, moment in self._problem.steps:
+            is_live = tuple(ends[self._problem.values[operand]] > moment for operand in edge.operands)
+            alike[decision, is_live].append(moment)
+        for (decision, is_live), moments in alike.items():
+            pairs = list(zip(self._binaries_of(decision), decision.options, strict=True))
+            self._seconds += [(x, option.seconds * len(moments)) for x, option in pairs]
+            working = self._memory.amount([(x, option.working_bytes(is_live)) for x, option in pairs])
+            results = self._memory.amount([(x, option.result_bytes) for x, option in pairs])
             for moment in moments:
                 self._memory.hold(working, moment, moment)
-                self._memory.hold(landing, moment + 1, moment + 1)
+                self._memory.hold(results, moment + 1, moment + 1)
 
-    # Values
+    # Live ranges and reshardings
 
     def _add_values(self) -> None:
         counts: Counter[Hashable] = Counter()
         for value in self._problem.distinct_values:
-            self._chosen(value.home.choice)
-            needs, since = value.essential_needs(), value.born
-            key = value.sized, value.home, value.is_resident, *((need.port, need.moves) for need in needs)
-            if key not in self._lives:
-                self._lives[key] = self._life(value, needs)
+            self._binaries_of(value.initial.decision)
+            uses, since = value.essential_uses(), value.start
+            key = value.sized, value.initial, value.is_resident, *((use.var, use.reshards) for use in uses)
+            if key not in self._live_ranges:
+                self._live_ranges[key] = self._live_range(value, uses)
             counts[key] += 1
-            life = self._lives[key]
-            for need, until, moving in zip(needs, life.until, life.moving, strict=True):
-                self._memory.hold(until, since, need.moment)
-                if moving is not None:
-                    self._memory.hold(moving, need.moment, need.moment)
-                since = max(since, need.moment + 1)
+            live_range = self._live_ranges[key]
+            for use, until, resharding in zip(uses, live_range.until, live_range.resharding, strict=True):
+                self._memory.hold(until, since, use.moment)
+                if resharding is not None:
+                    self._memory.hold(resharding, use.moment, use.moment)
+                since = max(since, use.moment + 1)
             if value.viewed:
-                self._memory.hold(self._held(value.sized, value.home), value.born, value.last, times=-1)
+                aliased = self._bytes_held(value.sized, value.initial)
+                self._memory.hold(aliased, value.start, value.end, times=-1)
         for alike, count in counts.items():
-            self._seconds += scaled(self._lives[alike].seconds, count)
+            self._seconds += scaled(self._live_ranges[alike].seconds, count)
 
-    def _life(self, value: Value, needs: Sequence[Need]) -> _Life:
+    def _live_range(self, value: LiveTensor, uses: Sequence[Use]) -> _LiveRange:
         program, sized = self._program, value.sized
-        until, moving, seconds = [], list[int | None](), list[tuple[int, float]]()
-        kept = ever = self._forms(value.home)
-        held = self._held(sized, value.home)
-        for number, need in enumerate(needs):
+        until, resharding, seconds = [], list[int | None](), list[tuple[int, float]]()
+        kept = made_so_far = self._copies(value.initial)
+        held = self._bytes_held(sized, value.initial)
+        for number, use in enumerate(uses):
             until.append(held)
             available = kept
-            if need.moves:
-                table = self._move(value, kept, need.port)
-                moved = [(x, target, way) for x, target, way in table if len(way.blocks) > 1]
-                seconds += [(x, way.seconds) for x, _, way in moved]
-                stays = value.is_resident
-                moving.append(
-                    self._memory.amount([(x, way.extra_bytes(source_stays=stays)) for x, _, way in moved])
-                )
-                made = [{target: [(x, 1.0)]} for x, target, _ in moved]
-                available, ever = _joined(kept, *made), _joined(ever, *made)
+            if use.reshards:
+                table = self._transitions(value, kept, use.var)
+                costly = [(x, target, cost) for x, target, cost in table if len(cost.nbytes) > 1]
+                seconds += [(x, cost.seconds) for x, _, cost in costly]
+                extra = [(x, cost.extra_bytes(source_stays=value.is_resident)) for x, _, cost in costly]
+                resharding.append(self._memory.amount(extra))
+                made = [{target: [(x, 1.0)]} for x, target, _ in costly]
+                available, made_so_far = _merged(kept, *made), _merged(made_so_far, *made)
             else:
-                moving.append(None)
-                self._require(self._forms(need.port), kept)
-            later = needs[number + 1 :]
-            if len(later) == 1 and not later[0].moves:  # only what that one needs is worth keeping
-                kept, held = self._forms(later[0].port), self._held(sized, later[0].port)
-                if later[0].port != need.port:
+                resharding.append(None)
+                self._require(self._copies(use.var), kept)
+            later = uses[number + 1 :]
+            if len(later) == 1 and not later[0].reshards:  # keep only the copy that the last use reads
+                kept, held = self._copies(later[0].var), self._bytes_held(sized, later[0].var)
+                if later[0].var != use.var:
                     self._require(kept, available)
             elif later:
-                kept = {layout: [(program.variable(), 1.0)] for layout in available}
+                kept = {sharding: [(program.variable(), 1.0)] for sharding in available}
                 held = self._bytes_in(sized, kept)
                 self._require(kept, available)
-        if sum(need.moves for need in needs) > 1:
-            for makings in ever.values():
-                program.at_most(makings, constant=1)
-        return _Life(until, moving, seconds)
+        if sum(use.reshards for use in uses) > 1:  # no copy is made twice
+            for terms in made_so_far.values():
+                program.at_most(terms, constant=1)
+        return _LiveRange(until, resharding, seconds)
 
-    def _move(self, value: Value, sources: Forms, port: Port) -> list[tuple[int, Splits, Passage]]:
-        """A variable for each way from a form that the value may have to one that `port` may ask for."""
-        wanted, table = self._forms(port), []
+    def _transitions(
+        self, value: LiveTensor, sources: Copies, var: ShardingVar
+    ) -> list[tuple[int, Sharding, ReshardCost]]:
+        """A variable for each resharding from a copy that may exist to a sharding that `var` may take."""
+        wanted, table = self._copies(var), []
         leaving, arriving = defaultdict(list), defaultdict(list)
-        fixed = value.home.layouts[0] if len(self._forms(value.home)) == 1 else None
-        for source, target, passage in self._passages(value.sized, tuple(sources), tuple(wanted), fixed):
-            table.append((variable := self._program.variable(), target, passage))
+        fixed = value.initial.shardings[0] if len(self._copies(value.initial)) == 1 else None
+        for source, target, cost in self._reshard_costs(value.sized, tuple(sources), tuple(wanted), fixed):
+            table.append((variable := self._program.variable(), target, cost))
             leaving[source].append((variable, 1.0))
             arriving[target].append((variable, 1.0))
         for target, asked in wanted.items():
             self._program.equal(arriving[target], asked)
-        is_first = sources is self._forms(value.home)
+        is_first = sources is self._copies(value.initial)
         for source, there in sources.items():
             (self._program.equal if is_first else self._program.at_most)(leaving[source], there)
         return table
 
-    def _table(
-        self, sized: Sized, sources: Sequence[Splits], targets: Sequence[Splits], fixed: Splits | None
-    ) -> list[tuple[Splits, Splits, Passage]]:
-        """A `fixed` source may move anywhere, so that annotations never leave the search without a plan."""
+    def _reshard_table(
+        self,
+        sized: SizedType,
+        sources: Sequence[Sharding],
+        targets: Sequence[Sharding],
+        fixed: Sharding | None,
+    ) -> list[tuple[Sharding, Sharding, ReshardCost]]:
+        """A `fixed` source may reach any target, so that annotations never make the program infeasible."""
         return [
-            (source, target, self._prices.passage(sized, source, target))
+            (source, target, self._costs.reshard(sized, source, target))
             for source in sources
             for target in (targets if source == fixed else self._problem.space.reachable(source, targets))
         ]
 
-    def _require(self, forms: Forms, available: Forms) -> None:
-        if forms is not available:
-            for layout, terms in forms.items():
-                self._program.at_most(terms, available.get(layout, ()))
+    def _require(self, copies: Copies, available: Copies) -> None:
+        if copies is not available:
+            for sharding, terms in copies.items():
+                self._program.at_most(terms, available.get(sharding, ()))
 
     # Memory
 
-    def _bytes_of(self, sized: Sized, port: Port) -> int:
-        return self._bytes_in(sized, self._forms(port))
+    def _bytes_of(self, sized: SizedType, var: ShardingVar) -> int:
+        return self._bytes_in(sized, self._copies(var))
 
-    def _bytes_in(self, sized: Sized, forms: Forms) -> int:
-        each_form = (scaled(terms, self._prices.held(sized, layout)) for layout, terms in forms.items())
-        return self._memory.amount([term for terms in each_form for term in terms])
+    def _bytes_in(self, sized: SizedType, copies: Copies) -> int:
+        each_copy = (scaled(terms, self._costs.shard_bytes(sized, x)) for x, terms in copies.items())
+        return self._memory.amount([term for terms in each_copy for term in terms])
 
 
-def _joined(*all_forms: Forms) -> Forms:
-    joined = defaultdict[Splits, list[tuple[int, float]]](list)
-    for forms in all_forms:
-        for layout, terms in forms.items():
-            joined[layout] += terms
-    return dict(joined)
+def _merged(*all_copies: Copies) -> Copies:
+    merged = defaultdict[Sharding, list[tuple[int, float]]](list)
+    for copies in all_copies:
+        for sharding, terms in copies.items():
+            merged[sharding] += terms
+    return dict(merged)
+
+
+class _MemoryConstraints:
+    """The constraints that bound one device's memory at every moment."""
+
+    def __init__(self, program: LinearProgram, moments: int, unit: float) -> None:
+        """`unit` is the number of bytes that a value of 1 stands for."""
+        self._program, self.unit = program, unit
+        self._changes: list[list[tuple[int, int]]] = [[] for _ in range(moments + 1)]
+
+    def amount(self, nbytes: Terms) -> int:
+        """A variable equal to the sum, so that the constraints of the many moments stay short."""
+        terms = scaled(nbytes, 1 / self.unit)
+        variable = self._program.variable(self._program.upper_bound(terms))
+        self._program.equal([(variable, 1)], terms)
+        return variable
+
+    def hold(self, amount: int, start: int, end: int, times: int = 1) -> None:
+        if start <= end:
+            self._changes[start].append((amount, times))
+            self._changes[end + 1].append((amount, -times))
+
+    def peak(self) -> int:
+        """A variable that no moment exceeds. Equal moments, as in repeated layers, share a constraint."""
+        live, constraints = Counter[int](), dict[tuple[tuple[int, int], ...], None]()
+        for changes in self._changes:
+            for amount, times in changes:
+                live[amount] += times
+                if not live[amount]:
+                    del live[amount]
+            constraints[tuple(sorted(live.items()))] = None
+        peak = self._program.variable(max(map(self._program.upper_bound, constraints)))
+        for constraint in constraints:
+            self._program.at_most(constraint, [(peak, 1)])
+        return peak

@@ -1,80 +1,182 @@
-"""The ways to run one call on a mesh, from its sharding factors, each with its price."""
+"""The search space: the options for computing each call and for storing each tensor, with their costs."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
+from typing import TypeVar
 
-from workbench.planning.search.prices import Passage, Prices
-from workbench.planning.search.runs import Phase, Runs, SizedCall
-from workbench.planning.search.space import Space
-from workbench.sharding.routes import Axes, Splits
-from workbench.sharding.strategy import ShardedType, Strategy, can_split
+from workbench.analysis import structural_hash
+from workbench.analysis.kernel_calls import kernel_call
+from workbench.ir import Call, DeviceMesh, IRModule
+from workbench.ops import Operator
+from workbench.planning.search.call_costs import CallCostModel, MemoryPhase, SizedCall
+from workbench.planning.search.cost_model import CostModel, GraphSizes, ReshardCost, SizedType
+from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode
+from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
+from workbench.sharding.strategy import Strategy, axis_assignments
+
+_Label = TypeVar("_Label", bound=Hashable)
+_AXES_RESHARDED_FREELY = 2
+_PARTIAL = "partial"
+
+
+@dataclass(frozen=True, slots=True)
+class SearchSpace:
+    """The shardings and reshardings that the search considers on one mesh."""
+
+    mesh: DeviceMesh
+    allows_idle_axes: bool
+    """Whether an axis may split a dimension without shrinking its shards. That seldom pays."""
+
+    @property
+    def axes(self) -> Axes:
+        return self.nontrivial(tuple(range(len(self.mesh.shape))))
+
+    @property
+    def reshards_freely(self) -> bool:
+        return len(self.axes) <= _AXES_RESHARDED_FREELY
+
+    def assignments(self, sizes: Mapping[_Label, int]) -> Iterator[dict[_Label, Axes]]:
+        """Every way for each mesh axis to replicate, or to split one of the factors that have these sizes."""
+        for each in axis_assignments(self.axes, [[None, *sizes]] * len(self.axes)):
+            if self.allows_idle_axes or not any(self._idles(sizes[x], axes) for x, axes in each.items()):
+                yield each
+
+    def shardings(self, tensor: SizedType) -> list[Sharding]:
+        dims = range(len(tensor.shape))
+        assignments = self.assignments(dict(enumerate(tensor.shape)) if tensor.itemsize else {})
+        return [tuple(each.get(dim, ()) for dim in dims) for each in assignments]
+
+    def nontrivial(self, axes: Axes) -> Axes:
+        """Those of `axes` that have more than one device."""
+        return tuple(axis for axis in axes if self.mesh.shape[axis] > 1)
+
+    def has_idle_axes(self, tensor: SizedType, sharding: Sharding) -> bool:
+        return any(map(self._idles, tensor.shape, map(self.nontrivial, sharding)))
+
+    def _idles(self, size: int, axes: Axes) -> bool:
+        """Whether the shards would be as small without one of the axes."""
+        parts = self.mesh.count_along(axes)
+        return any(-(-size // parts) == -(-size // (parts // self.mesh.shape[axis])) for axis in axes)
+
+    def reachable(
+        self, source: Sharding, targets: Sequence[Sharding], partial: Axes = ()
+    ) -> Sequence[Sharding]:
+        """Those of `targets` that the search lets one resharding of `source` reach.
+
+        A tensor of rank 4 has 625 pairs of shardings on two axes, and 15,625 on three. So on three, the axes
+        that a resharding changes must all change in the same way, as they do in one collective.
+        """
+        if self.reshards_freely or len(targets) == 1:
+            return targets
+        before: dict[int, object] = {**dims_by_axis(source), **dict.fromkeys(partial, _PARTIAL)}
+
+        def changes(after: Mapping[int, int]) -> set[tuple[object, object]]:
+            pairs = ((before.get(axis), after.get(axis)) for axis in self.axes)
+            return {(old, new) for old, new in pairs if old != new}
+
+        return [target for target in targets if len(changes(dims_by_axis(target))) <= 1]
 
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """One way to run a call, or to store a tensor."""
+    """One way to compute a call, or to store a tensor."""
 
-    layouts: tuple[Splits, ...]
-    """How the operands must lie, and then how the results are left."""
-    cutting: dict[Hashable, Axes] = field(default_factory=dict)
+    shardings: tuple[Sharding, ...]
+    """The shardings of the operands, and then of the results."""
+    factor_axes: dict[Hashable, Axes] = field(default_factory=dict)
     seconds: float = 0.0
-    """Of the call, and of combining and placing its results."""
-    phases: Sequence[Phase] = ()
-    landing_bytes: int = 0
-    """The most that the results take while they are combined and placed."""
+    """The time of the call, and of reducing its partial results."""
+    phases: Sequence[MemoryPhase] = ()
+    result_bytes: int = 0
+    """The peak memory of the results while they are reduced."""
 
     @property
     def split_count(self) -> int:
-        return sum(len(axes) for layout in self.layouts for axes in layout)
+        return sum(len(axes) for sharding in self.shardings for axes in sharding)
 
-    def working_bytes(self, stay: Sequence[bool]) -> int:
-        """The most that the call holds besides its operands, of which some `stay` in use after it."""
-        held = (x.nbytes - sum(n for at, n in x.finished.items() if not stay[at]) for x in self.phases)
+    def working_bytes(self, is_live: Sequence[bool]) -> int:
+        """The call's peak memory beyond its operands. `is_live` says which of them outlive the call."""
+        held = (x.nbytes - sum(n for at, n in x.freed.items() if not is_live[at]) for x in self.phases)
         return max(held, default=0)
 
 
-def call_options(site: SizedCall, space: Space, prices: Prices) -> Iterator[Option]:
-    """The first leaves every tensor whole."""
-    runs, edge = Runs(site, prices), site.edge
-    results = list(
-        zip(edge.results, edge.factors.results, site.tensors[len(edge.operands) :], site.fixed, strict=True)
-    )
-    for strategy in _strategies(site, space):
-        run, needs = runs.under(strategy), tuple(map(strategy.splits, edge.factors.operands))
-        landings = []
-        for result, labels, tensor, fixed in results:
-            made = strategy.result(result.whole, labels)
-            pending = () if run.is_combined else made.pending
-            # Parts of a sum can be combined into any layout.
-            targets: Sequence[Splits] = [fixed if pending and fixed is not None else made.splits]
-            if pending and fixed is None and len(results) == 1:
-                targets = space.reachable(made.splits, space.layouts(tensor), pending)
-            landings.append(
-                {x: prices.passage(tensor, made.splits, x, made if pending else None) for x in targets}
-            )
-        for left in product(*landings):
-            passages = [ways[target] for ways, target in zip(landings, left, strict=True)]
-            seconds = run.seconds + sum(passage.seconds for passage in passages)
-            yield Option((*needs, *left), strategy.cutting, seconds, run.phases, _landing_bytes(passages))
-
-
-def _strategies(site: SizedCall, space: Space) -> Iterator[Strategy]:
-    labelled = [(ShardedType(tensor.whole, ()), labels) for tensor, labels in site.edge.labelled]
-    sizes: dict[Hashable, int] = {}
-    for tensor, (_, labels) in zip(site.tensors, labelled, strict=True):
+def _call_options(site: SizedCall, space: SearchSpace, costs: CostModel) -> Iterator[Option]:
+    """The first option replicates every tensor."""
+    model, edge, count = CallCostModel(site, costs), site.edge, len(site.edge.operands)
+    types, sizes = edge.types, dict[Hashable, int]()
+    for tensor, (_, labels) in zip(site.tensors, edge.labelled, strict=True):
         sizes |= {f: size for f, size in zip(labels, tensor.shape, strict=True) if f is not None}
-    for cutting in space.cuttings(sizes):
-        strategy = Strategy(space.mesh, site.edge.factors, cutting)
-        if all(can_split(strategy, factor, labelled) for factor in cutting):
-            yield strategy
+    for factor_axes in space.assignments(sizes):
+        strategy = Strategy(space.mesh, edge.factors, factor_axes)
+        if not strategy.is_valid(types):
+            continue
+        cost, operands = model.cost(strategy), tuple(map(strategy.sharding, edge.factors.operands))
+        computed, endings = strategy.results(types[count:]), []
+        for x, tensor, fixed in zip(computed, site.tensors[count:], site.fixed, strict=True):
+            partial = x if x.partial and not cost.is_reduced else None
+            # A partial result can be reduced into any sharding.
+            targets: Sequence[Sharding] = [fixed if partial and fixed is not None else x.sharding]
+            if partial and fixed is None and len(edge.results) == 1:
+                targets = space.reachable(x.sharding, space.shardings(tensor), x.partial)
+            endings.append({target: costs.reshard(tensor, x.sharding, target, partial) for target in targets})
+        for results in product(*endings):
+            reshards = [each[target] for each, target in zip(endings, results, strict=True)]
+            seconds = cost.seconds + sum(each.seconds for each in reshards)
+            yield Option((*operands, *results), factor_axes, seconds, cost.phases, _result_bytes(reshards))
 
 
-def _landing_bytes(passages: Sequence[Passage]) -> int:
-    """The results move one after the other."""
-    held, most = sum(each.blocks[0] for each in passages), 0
-    for each in passages:
-        if len(each.blocks) > 1:
+def _result_bytes(reshards: Sequence[ReshardCost]) -> int:
+    """The results are resharded one after the other."""
+    held, most = sum(each.nbytes[0] for each in reshards), 0
+    for each in reshards:
+        if len(each.nbytes) > 1:
             most = max(most, held + each.extra_bytes(source_stays=False))
-            held += each.blocks[-1] - each.blocks[0]
+            held += each.nbytes[-1] - each.nbytes[0]
     return most
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class OptionSet:
+    """Equal calls share one of these, so its identity tells which steps of a program repeat."""
+
+    options: Sequence[Option]
+    is_view: bool = False
+
+
+class OptionTable:
+    """Enumerates the options of a graph's edges and tensors, once for all that are equal."""
+
+    def __init__(
+        self, module: IRModule, graph: ShardingGraph, sizes: GraphSizes, space: SearchSpace, costs: CostModel
+    ) -> None:
+        self.sizes, self.space, self.costs, self._module = sizes, space, costs, module
+        self._calls = {edge: (x, binding.value) for x in graph.instances for binding, edge in x.edges.items()}
+        self._cache: dict[Hashable, OptionSet] = {}
+        self._kernel_hash = cache(structural_hash)
+
+    def for_edge(self, edge: ShardingEdge) -> OptionSet:
+        if edge.is_data_flow:
+            return self.for_storage(edge.results[0])
+        instance, call = self._calls[edge]
+        assert isinstance(call, Call)
+        tensors = tuple(self.sizes.tensors[tensor] for tensor, _ in edge.labelled)
+        fixed, found = tuple(map(self._fixed, edge.results)), kernel_call(self._module.functions, call)
+        op = call.op if isinstance(call.op, Operator) else None
+        work = op, call.attrs, found and self._kernel_hash(found.kernel)
+        factors = tuple(tuple(labels) for _, labels in edge.labelled), tuple(edge.factors.sizes.items())
+        if (key := (work, factors, tensors, fixed)) not in self._cache:
+            site = SizedCall(self._module, call, edge, tensors, fixed, self.sizes.symbols[instance])
+            self._cache[key] = OptionSet(list(_call_options(site, self.space, self.costs)), site.is_view)
+        return self._cache[key]
+
+    def for_storage(self, tensor: TensorNode) -> OptionSet:
+        key = sized, fixed = self.sizes.tensors[tensor], self._fixed(tensor)
+        if key not in self._cache:
+            shardings = self.space.shardings(sized) if fixed is None else [fixed]
+            self._cache[key] = OptionSet([Option((sharding,)) for sharding in shardings])
+        return self._cache[key]
+
+    def _fixed(self, tensor: TensorNode) -> Sharding | None:
+        return tuple(map(self.space.nontrivial, tensor.sharding)) if tensor.is_fixed else None

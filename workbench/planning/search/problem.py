@@ -1,132 +1,223 @@
-"""Following a graph in the order that it runs, to find the choices to make and the life of each value.
+"""The decisions that a sharding consists of, and the live range and the uses of each tensor.
 
-Time passes in moments. A call takes one to move each operand, one to run, and one to land its results.
+A moment is a point of the program. A call takes one moment to reshard each operand, one to compute, and one
+to reduce its results. Liveness is worked out here on the sharding graph, since the program's bindings are not
+known until the decisions are made.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
-from workbench.planning.search.layers import representatives
-from workbench.planning.search.lives import Choice, Need, Port, Value
-from workbench.planning.search.menu import Menu
-from workbench.planning.search.options import Option
-from workbench.sharding.graph import Edge, Graph, Tensor, tensors_of
+from workbench.analysis.repeats import repeats
+from workbench.planning.search.cost_model import SizedType
+from workbench.planning.search.options import Option, OptionTable
+from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
+from workbench.sharding.resharding import Sharding
+
+_MOST_OPTIONS_UNSHARED = 600
+"""Up to this many options in all, the solver is quick enough to decide every layer on its own."""
+_SHORTEST_STACK = 12
+_LONGEST_PAIRED_LAYER = 12
+"""Shorter layers are solved in pairs, as the best sharding of plain products alternates columns and rows."""
 
 
-class Step(NamedTuple):
-    edge: Edge
-    choice: Choice
+@dataclass(eq=False, slots=True)
+class Decision:
+    """A choice of one option. Repeated layers share their decisions."""
+
+    options: Sequence[Option]
+
+    def var(self, index: int) -> "ShardingVar":
+        """Tensors with equal shardings under every option, such as an addition's, share one variable."""
+        rows = [option.shardings for option in self.options]
+        alike = (at for at in range(index) if all(row[at] == row[index] for row in rows))
+        return ShardingVar(self, next(alike, index))
+
+    def option(self, assignment: "Assignment") -> Option:
+        return self.options[assignment[self]]
+
+
+class ShardingVar(NamedTuple):
+    """The sharding of one of a decision's tensors, which is known once an option is chosen."""
+
+    decision: Decision
+    slot: int
+
+    @property
+    def shardings(self) -> list[Sharding]:
+        return [option.shardings[self.slot] for option in self.decision.options]
+
+    def value(self, assignment: "Assignment") -> Sharding:
+        return self.decision.option(assignment).shardings[self.slot]
+
+
+Assignment: TypeAlias = Mapping[Decision, int]
+"""The index of the option that is chosen for each decision."""
+
+
+class Use(NamedTuple):
+    """At `moment` a tensor must have a copy sharded as `var`. Only a use that `reshards` may make one."""
+
+    moment: int
+    var: ShardingVar
+    reshards: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class LiveTensor:
+    """A tensor's live range. A device may hold several copies of it at once, with different shardings."""
+
+    sized: SizedType
+    initial: ShardingVar
+    """The sharding in which it is computed or stored."""
+    start: int
+    is_resident: bool = False
+    """Whether the initial copy is live to the end, as a parameter's is."""
+    viewed: "tuple[LiveTensor, ShardingVar] | None" = None
+    """The copy of another tensor whose memory this one aliases."""
+    uses: list[Use] = field(default_factory=list)
+
+    @property
+    def end(self) -> int:
+        return max((use.moment for use in self.uses), default=self.start - 1)
+
+    def view(self, other: "LiveTensor", var: ShardingVar) -> None:
+        self.viewed, self.is_resident = (other, var), other.is_resident
+
+    def essential_uses(self) -> list[Use]:
+        """The first reshard to each sharding and its last use, in order. The copy is live between them."""
+        ordered = sorted(self.uses, key=lambda use: use.moment)
+        first_reshards = {use.var: use for use in reversed(ordered) if use.reshards}
+        last_uses = {use.var: use for use in ordered if not use.reshards}
+        return sorted([*first_reshards.values(), *last_uses.values()], key=lambda use: use.moment)
+
+
+class ScheduledCall(NamedTuple):
+    edge: ShardingEdge
+    decision: Decision
     moment: int
 
 
-class Problem:
-    def __init__(self, menu: Menu, graph: Graph) -> None:
-        self.space, self.prices = menu.space, menu.prices
-        self.steps: list[Step] = []
-        self.values: dict[Tensor, Value] = {}
-        self.stated: dict[Tensor, Port] = {}
-        """The layout in each tensor's type. After an annotation, that is not the first form of its value."""
-        self._menu, self._sized, self._now = menu, menu.sizing.tensors, 0
+class ShardingProblem:
+    def __init__(self, table: OptionTable, graph: ShardingGraph) -> None:
+        self.space, self.costs = table.space, table.costs
+        self.steps: list[ScheduledCall] = []
+        self.values: dict[TensorNode, LiveTensor] = {}
+        self.stated: dict[TensorNode, ShardingVar] = {}
+        """The sharding in each tensor's type. After an annotation, it is not its value's initial one."""
+        self._table, self._types, self._now = table, table.sizes.tensors, 0
         root = graph.instances[0].signature
-        self._parameters, self._results = set(tensors_of(root.params)), set(tensors_of(root.result))
-        self._stored: dict[Hashable, Choice] = {}
-        self._constants: dict[Hashable, Value] = {}
+        self._parameters, self._results = set(nodes_in(root.params)), set(nodes_in(root.result))
+        self._stored: dict[Hashable, Decision] = {}
+        self._constants: dict[Hashable, LiveTensor] = {}
 
-        offers = list(map(menu.offer, graph.edges))
-        leaders = representatives(offers, [len(offer.options) for offer in offers])
-        choices = {leader: Choice(offers[leader].options) for leader in leaders}
-        for edge, offer, leader in zip(graph.edges, offers, leaders, strict=True):
-            if edge.is_handover:
-                self._hand_over(edge.operands[0], edge.results[0], choices[leader].port(0))
+        option_sets = list(map(table.for_edge, graph.edges))
+        leaders = _representatives(option_sets, [len(option_set.options) for option_set in option_sets])
+        decisions = {leader: Decision(option_sets[leader].options) for leader in leaders}
+        for edge, option_set, leader in zip(graph.edges, option_sets, leaders, strict=True):
+            if edge.is_data_flow:
+                self._data_flow(edge.operands[0], edge.results[0], decisions[leader].var(0))
             else:
-                self._call(edge, choices[leader], is_view=offer.is_view)
-        for tensor in self._sized:
-            self._value(tensor, None)
+                self._call(edge, decisions[leader], is_view=option_set.is_view)
+        for tensor in self._types:
+            self._live_tensor(tensor, None)
         self.distinct_values = list(dict.fromkeys(self.values.values()))
         self.moments = self._now + 1
-        self._close()
+        self._extend_live_ranges()
 
-    def _call(self, edge: Edge, choice: Choice, *, is_view: bool) -> None:
-        ports = list(map(choice.port, range(len(edge.labelled))))
-        operands = self._use(edge.operands, ports)
-        self.steps.append(Step(edge, choice, self._now))
+    def _call(self, edge: ShardingEdge, decision: Decision, *, is_view: bool) -> None:
+        variables = list(map(decision.var, range(len(edge.labelled))))
+        operands = self._use(edge.operands, variables)
+        self.steps.append(ScheduledCall(edge, decision, self._now))
         self._now += 2
-        for tensor, port in zip(edge.results, ports[len(operands) :], strict=True):
-            self._add(tensor, Value(self._sized[tensor], port, self._now))
+        for tensor, var in zip(edge.results, variables[len(operands) :], strict=True):
+            self._add(tensor, LiveTensor(self._types[tensor], var, self._now))
             if is_view:
-                self.values[tensor].view(operands[0], ports[0])
+                self.values[tensor].view(operands[0], variables[0])
         for tensor in edge.results:
             if tensor.is_fixed:
-                self._restate(tensor, tensor, self._storage(tensor, choice))
+                self._restate(tensor, tensor, self._storage(tensor, decision))
 
-    def _hand_over(self, given: Tensor, taken: Tensor, free: Port) -> None:
-        """A tensor that several branches or calls hand on has the layout that the first one chose."""
-        is_alike, owners = given.whole.ndim == taken.whole.ndim, self._menu.sizing.owners
-        is_merged = not taken.is_input and len(taken.edges) - taken.use_count > 1
-        if is_alike and not is_merged and taken not in self.values:
-            if taken.is_fixed and not taken.is_input and owners[given] is owners[taken]:
-                return self._restate(given, taken, free)
-            if taken in self._results:
-                self._value(given, None)
-                return self._restate(given, taken, self.stated[given])
-        home = self.stated.get(taken, free if is_alike or taken.is_fixed else self._whole(taken))
-        port = home if is_alike else self._whole(given)
-        (operand,) = self._use([given], [port])
+    def _data_flow(self, source: TensorNode, target: TensorNode, free: ShardingVar) -> None:
+        """A tensor that several branches or calls pass on keeps the sharding that the first one chose."""
+        same_rank, owners = source.global_type.ndim == target.global_type.ndim, self._table.sizes.owners
+        is_merged = not target.is_input and len(target.edges) - target.use_count > 1
+        if same_rank and not is_merged and target not in self.values:
+            if target.is_fixed and not target.is_input and owners[source] is owners[target]:
+                return self._restate(source, target, free)
+            if target in self._results:
+                self._live_tensor(source, None)
+                return self._restate(source, target, self.stated[source])
+        initial = self.stated.get(target, free if same_rank or target.is_fixed else self._replicated(target))
+        var = initial if same_rank else self._replicated(source)
+        (operand,) = self._use([source], [var])
         self._now += 1
-        if taken not in self.values:
-            self._add(taken, Value(self._sized[taken], home, self._now))
+        if target not in self.values:
+            self._add(target, LiveTensor(self._types[target], initial, self._now))
             if not is_merged:
-                self.values[taken].view(operand, port)
-        elif is_merged and not self.values[taken].needs:  # an `if` has its result only after its last branch
-            self.values[taken].born = self._now
+                self.values[target].view(operand, var)
+        elif is_merged and not self.values[target].uses:  # an `if` has its result after its last branch
+            self.values[target].start = self._now
         return None
 
-    def _whole(self, tensor: Tensor) -> Port:
-        return Choice([Option((self._sized[tensor].whole,))]).port(0)
+    def _replicated(self, tensor: TensorNode) -> ShardingVar:
+        return Decision([Option((self._types[tensor].replicated,))]).var(0)
 
-    def _restate(self, given: Tensor, taken: Tensor, port: Port) -> None:
-        """Within one function a moved tensor is one more form of its value, and the others stay at hand."""
-        if self.stated.get(given) == port:
-            self.values[taken] = self.values[given]
+    def _restate(self, source: TensorNode, target: TensorNode, var: ShardingVar) -> None:
+        """Within one function, a resharded tensor is one more copy of its source, whose others stay live."""
+        if self.stated.get(source) == var:
+            self.values[target] = self.values[source]
         else:
-            (self.values[taken],) = self._use([given], [port])
+            (self.values[target],) = self._use([source], [var])
             self._now += 1
-        self.stated[taken] = port
+        self.stated[target] = var
 
-    def _use(self, tensors: Sequence[Tensor], ports: Sequence[Port]) -> list[Value]:
-        values = list(map(self._value, tensors, ports))
-        for offset, (value, port) in enumerate(zip(values, ports, strict=False)):
-            value.needs += [Need(self._now + offset, port, moves=True), Need(self._now + len(values), port)]
+    def _use(self, tensors: Sequence[TensorNode], variables: Sequence[ShardingVar]) -> list[LiveTensor]:
+        values = list(map(self._live_tensor, tensors, variables))
+        for offset, (value, var) in enumerate(zip(values, variables, strict=False)):
+            value.uses += [Use(self._now + offset, var, reshards=True), Use(self._now + len(values), var)]
         self._now += len(values)
         return values
 
-    def _value(self, tensor: Tensor, first_use: Port | None) -> Value:
-        """What no step has made is stored: once, if it is the same constant as another."""
+    def _live_tensor(self, tensor: TensorNode, first_use: ShardingVar | None) -> LiveTensor:
+        """A tensor that no call computes is stored. Equal constants are stored once."""
         if tensor not in self.values:
             is_resident = tensor.constant is not None or tensor in self._parameters
-            home = self._storage(tensor, first_use)
-            value = Value(self._sized[tensor], home, 0 if is_resident else self._now, is_resident)
+            initial = self._storage(tensor, first_use)
+            value = LiveTensor(self._types[tensor], initial, 0 if is_resident else self._now, is_resident)
             if tensor.constant is not None:
-                same = id(tensor.constant.data), self._menu.storage(tensor)
+                same = id(tensor.constant.data), self._table.for_storage(tensor)
                 value = self._constants.setdefault(same, value)
             self._add(tensor, value)
         return self.values[tensor]
 
-    def _storage(self, tensor: Tensor, role: Hashable) -> Port:
-        """Tensors that have one role, as the weights of repeated layers do, are stored alike."""
-        offer = self._menu.storage(tensor)
-        return self._stored.setdefault((offer, role), Choice(offer.options)).port(0)
+    def _storage(self, tensor: TensorNode, role: Hashable) -> ShardingVar:
+        """Tensors with one role, such as the weights of repeated layers, share the decision on storage."""
+        option_set = self._table.for_storage(tensor)
+        return self._stored.setdefault((option_set, role), Decision(option_set.options)).var(0)
 
-    def _add(self, tensor: Tensor, value: Value) -> None:
-        self.values[tensor], self.stated[tensor] = value, value.home
+    def _add(self, tensor: TensorNode, value: LiveTensor) -> None:
+        self.values[tensor], self.stated[tensor] = value, value.initial
 
-    def _close(self) -> None:
-        """Hold to the end what the caller holds, and a viewed form for as long as its view."""
+    def _extend_live_ranges(self) -> None:
+        """Keep parameters and results live to the end, and an aliased copy as long as its view."""
         for tensor in filter(self._results.__contains__, self.values):
-            self.values[tensor].needs.append(Need(self._now, self.stated[tensor]))
+            self.values[tensor].uses.append(Use(self._now, self.stated[tensor]))
         for value in reversed(self.distinct_values):
-            if value.is_resident and (value.needs or not value.viewed):
-                value.needs.append(Need(value.last if value.viewed else self._now, value.home))
-            if value.viewed and value.needs:
-                viewed, port = value.viewed
-                viewed.needs.append(Need(value.last, port))
+            if value.is_resident and (value.uses or not value.viewed):
+                value.uses.append(Use(value.end if value.viewed else self._now, value.initial))
+            if value.viewed and value.uses:
+                viewed, var = value.viewed
+                viewed.uses.append(Use(value.end, var))
+
+
+def _representatives(kinds: Sequence[Hashable], option_counts: Sequence[int]) -> list[int]:
+    """For each step, the first step whose decision it shares. That is always a step of the same kind."""
+    leaders = list(range(len(kinds)))
+    if sum(option_counts) > _MOST_OPTIONS_UNSHARED:
+        for stack in repeats(kinds, [0] * (len(kinds) + 1), _SHORTEST_STACK):
+            span = stack.period * (2 if stack.period <= _LONGEST_PAIRED_LAYER else 1)
+            for step in range(stack.start + span, stack.stop):
+                leaders[step] = leaders[step - span]
+    return leaders

@@ -1,4 +1,4 @@
-"""What the user asks of a search, checked once."""
+"""The arguments of a search, validated once."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from workbench.planning.plans import Plan, plan
 Meshes: TypeAlias = DeviceMesh | int | Sequence[DeviceMesh]
 
 _USUAL_AXES = 2
-_ENDLESS = 2**100
+_AS_INFINITE = 2**100
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Request:
     module: IRModule
     function: str
     hardware: Hardware
-    """Its `memory` is the limit."""
+    """Its `memory` is the search's limit."""
     sizes: Mapping[str, int]
 
     @classmethod
@@ -61,39 +61,37 @@ class Request:
 
     @cached_property
     def own_plan(self) -> Plan:
-        """Of the module as the user wrote it."""
+        """The plan of the module as the user wrote it."""
         return self.plan(self.module)
 
     @cached_property
     def own_meshes(self) -> list[DeviceMesh]:
-        """Those that the user's annotations and DTensors are on."""
+        """The meshes of the user's annotations and DTensors."""
         types = (x for f in self._functions for value in typed_values(f) for x in leaves(value.struct_info))
         stated = (each.mesh for each in types if isinstance(each, DTensorStructInfo))
         annotated = (call.attrs.device_mesh for call in self._calls() if call.op is annotate_sharding)
         return list(dict.fromkeys([*stated, *annotated]))
 
     def _check(self) -> None:
-        """Raise unless the function can be planned, and is still written for whole tensors."""
+        """Raise unless the function can be planned, and is still written for global tensors."""
         _ = self.own_plan
         if any(has_explicit_memory(self.module, function) for function in self._functions):
             raise WorkbenchError("the module's memory is explicit already. Shard it before CallTIRRewrite.")
         for op in (call.op for call in self._calls()):
             if isinstance(op, Operator) and (op.per_device or op.collective or op is call_per_device):
                 raise WorkbenchError(
-                    f"the module is written for one device's blocks already: it calls {op!r}. "
+                    f"the module is written for local shards already: it calls {op!r}. "
                     "Search before it is lowered."
                 )
 
     def meshes(self, given: Meshes) -> list[DeviceMesh]:
-        """Those to compare. A count of devices stands for the mesh of the annotations, if there are any."""
+        """The meshes to compare. A count of devices stands for the annotations' mesh, if there is one."""
         if len(self.own_meshes) > 1:
-            raise UnsupportedError(
-                f"the search lays a function out on one mesh, but `{self.function}` uses several"
-            )
+            raise UnsupportedError(f"the search shards over one mesh, but `{self.function}` uses several")
         if isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0:
             limits.MESH_DEVICES.check(count := int(given))
             own = [mesh for mesh in self.own_meshes if len(mesh.device_ids) == count]
-            meshes = own or [DeviceMesh(shape, range(count)) for shape in mesh_shapes(count, self.hardware)]
+            meshes = own or [DeviceMesh(shape, range(count)) for shape in _mesh_shapes(count, self.hardware)]
         else:
             meshes = list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
         if not meshes or not all(isinstance(mesh, DeviceMesh) for mesh in meshes):
@@ -106,7 +104,7 @@ class Request:
             if self.own_meshes not in ([], [mesh]):
                 raise WorkbenchError(
                     f"`{self.function}` is annotated on {self.own_meshes[0]!r}, "
-                    f"so it cannot be laid out on {mesh!r}"
+                    f"so it cannot be sharded over {mesh!r}"
                 )
         return list(dict.fromkeys(meshes))
 
@@ -119,15 +117,12 @@ class Request:
         return (part for each in self._functions for part in subexpressions(each) if isinstance(part, Call))
 
 
-def mesh_shapes(devices: int, hardware: Hardware) -> list[tuple[int, ...]]:
-    """Of as many axes as the hardware has links for, or else of one or two, in either order alike.
+def _mesh_shapes(devices: int, hardware: Hardware) -> list[tuple[int, ...]]:
+    """Shapes with as many axes as the hardware has links for, or else with one axis or two ascending ones.
 
     The squarest come first, since they usually win and the time may run out.
     """
-    links = [
-        len(each) for each in (hardware.link_bandwidth, hardware.link_latency) if isinstance(each, tuple)
-    ]
-    if links:
+    if links := [len(x) for x in (hardware.link_bandwidth, hardware.link_latency) if isinstance(x, tuple)]:
         return sorted(_factorings(devices, min(links)), key=max)
     pairs = (pair for pair in _factorings(devices, _USUAL_AXES) if 1 < pair[0] <= pair[1])
     return sorted([(devices,), *pairs], key=max)
@@ -144,6 +139,6 @@ def _factorings(number: int, count: int) -> Iterator[tuple[int, ...]]:
 def positive(name: str, unit: str, given: float) -> float:
     if isinstance(given, bool) or not isinstance(given, int | float | Real) or not given > 0:
         raise WorkbenchError(f"`{name}` must be a positive number of {unit}, not {given!r}")
-    if given >= _ENDLESS:
+    if given >= _AS_INFINITE:
         return math.inf
     return int(given) if isinstance(given, Integral) else float(given)

@@ -1,7 +1,8 @@
-"""Finding the sharding that `wb.plan` predicts to be fastest, and those that trade time for memory."""
+"""The entry points: the fastest sharding by `wb.plan`'s prediction, and those that trade time for memory."""
 
 import math
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -10,15 +11,15 @@ from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, as_module
 from workbench.ir.node import Displayable
 from workbench.planning.hardware import Hardware
-from workbench.planning.search.candidates import Candidate, mesh_text, shape_text
-from workbench.planning.search.refusal import does_not_fit
+from workbench.planning.search.candidates import Candidate, cost_text, does_not_fit, mesh_text, shape_text
+from workbench.planning.search.mesh_search import MeshSearch, rank
 from workbench.planning.search.request import Meshes, Request, positive
-from workbench.planning.search.solving import MeshSearch
-from workbench.planning.search.tour import Tour, share_until
 from workbench.planning.text import in_bytes, in_seconds, table
 from workbench.progress import tracked
 
 _LIMITS_BETWEEN = 3
+_MOST_TIME_SLICES = 3
+"""A mesh may take at least a third of the time that is left, since a search that is starved finds nothing."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +32,7 @@ class ShardingSearch(Displayable):
 
     @property
     def frontier(self) -> list[Candidate]:
-        """Those that no other beats in time without needing more memory, from the leanest to the fastest."""
+        """The Pareto frontier of time and memory, from the leanest candidate to the fastest."""
         kept: list[Candidate] = []
         for each in sorted(self.candidates, key=lambda each: (each.plan.peak_bytes, each.plan.seconds)):
             if not kept or each.plan.seconds < kept[-1].plan.seconds:
@@ -44,10 +45,7 @@ class ShardingSearch(Displayable):
         if self.best is None:
             least = min(each.plan.peak_bytes for each in self.candidates)
             return f"Nothing fits in {limit} a device; the least is {in_bytes(least)}"
-        cost = (
-            f"{in_seconds(self.best.plan.seconds)} predicted, {in_bytes(self.best.plan.peak_bytes)} a device"
-        )
-        return f"Fastest within {limit}: {cost}, on {mesh_text(self.best.mesh)}"
+        return f"Fastest within {limit}: {cost_text(self.best)}"
 
     def __repr__(self) -> str:
         rows = [
@@ -75,7 +73,7 @@ def auto_shard(
     function: str = "main",
     time_limit: float = 60,
 ) -> IRModule:
-    """The module as DTensors, laid out for the least predicted time within `memory_limit` bytes a device.
+    """The module as DTensors, sharded for the least predicted time within `memory_limit` bytes a device.
 
     The module's annotations are kept. `mesh` may also be a list of meshes, or a number of devices, whose
     shapes are compared. The limit defaults to the hardware's memory, and `sizes` is as for `wb.plan`.
@@ -83,11 +81,11 @@ def auto_shard(
     """
     deadline = time.monotonic() + positive("time_limit", "seconds", time_limit)
     request = Request.checked(mod, function, hardware, memory_limit, sizes)
-    tour = Tour(request, mesh, deadline)
-    if not tour.best.plan.fits:
-        raise does_not_fit(tour.best, is_annotated=bool(request.own_meshes))
-    tour.warn_if_unfinished(time_limit)
-    return tour.best.module
+    meshes = _MeshComparison(request, mesh, deadline)
+    if not meshes.best.plan.fits:
+        raise does_not_fit(meshes.best, is_annotated=bool(request.own_meshes))
+    meshes.warn_if_unfinished(time_limit)
+    return meshes.best.module
 
 
 @bulk_work()
@@ -111,15 +109,15 @@ def search_shardings(
     deadline = time.monotonic() + seconds
     request = Request.checked(mod, function, hardware, memory_limit, sizes)
     own = _users_own(request, {} if beside is None else beside)
-    tour = Tour(request, mesh, deadline)
-    tour.warn_if_unfinished(time_limit)
-    first = replace(tour.best, label="best" if tour.best.plan.fits else "leanest")
-    rivals = (
+    meshes = _MeshComparison(request, mesh, deadline)
+    meshes.warn_if_unfinished(time_limit)
+    first = replace(meshes.best, label="best" if meshes.best.plan.fits else "leanest")
+    others = (
         replace(x, label=f"{'best' if x.plan.fits else 'leanest'} on {shape_text(x.mesh)}")
-        for x in tour.rivals
+        for x in meshes.others
     )
     distinct: dict[object, Candidate] = {}
-    for each in (first, *rivals, *_trade_offs(tour.winner, time.monotonic() + seconds)):
+    for each in (first, *others, *_trade_offs(meshes.winner, time.monotonic() + seconds)):
         distinct.setdefault((each.mesh, f"{each.plan.seconds:.6g}", each.plan.peak_bytes), each)
     found = sorted(distinct.values(), key=lambda each: each.plan.seconds)
     return ShardingSearch((*found, *own), first if first.plan.fits else None, request.hardware.memory)
@@ -128,18 +126,21 @@ def search_shardings(
 def _trade_offs(search: MeshSearch, deadline: float) -> Iterator[Candidate]:
     """The fastest plan of all, the leanest, and some between them at even steps of a logarithmic scale."""
     pieces = _LIMITS_BETWEEN + 3
-    yield (fastest := replace(search.fastest(math.inf, share_until(deadline, pieces)), label="fastest"))
-    least, most = search.leanest(share_until(deadline, pieces - 1)).plan.peak_bytes, fastest.plan.peak_bytes
+    yield (fastest := replace(search.fastest(math.inf, _next_deadline(deadline, pieces)), label="fastest"))
+    least, most = (
+        search.leanest(_next_deadline(deadline, pieces - 1)).plan.peak_bytes,
+        fastest.plan.peak_bytes,
+    )
     shares = [step / (_LIMITS_BETWEEN + 1) for step in range(1, _LIMITS_BETWEEN + 1)]
     between = (_rounded(least ** (1 - share) * most**share) for share in shares)
     limits = sorted({least, *(limit for limit in between if least < limit < most)})
     for done, limit in enumerate(tracked("Trading time for memory", limits, in_bytes)):
-        found = search.fastest(limit, share_until(deadline, len(limits) - done))
+        found = search.fastest(limit, _next_deadline(deadline, len(limits) - done))
         yield replace(found, label=f"best within {in_bytes(limit)}" if done else "leanest")
 
 
 def _rounded(nbytes: float) -> int:
-    """To two digits, in the unit that it is shown in."""
+    """Round to two digits, in the unit in which the size is shown."""
     unit: int = 1024 ** int(math.log(max(nbytes, 1), 1024))
     return round(float(f"{nbytes / unit:.2g}") * unit)
 
@@ -154,3 +155,44 @@ def _users_own(request: Request, beside: Mapping[str, IRModule]) -> list[Candida
         Candidate(label, next(iter(each.own_meshes), None), each.own_plan.module, each.own_plan)
         for label, each in requests.items()
     ]
+
+
+def _next_deadline(deadline: float, pieces_left: int) -> float:
+    """The deadline of the next piece of work. What it does not use goes to the later ones."""
+    now = time.monotonic()
+    return now + (deadline - now) / pieces_left
+
+
+class _MeshComparison:
+    """Searches each mesh within one shared time limit, and ranks the results."""
+
+    def __init__(self, request: Request, given: Meshes, deadline: float) -> None:
+        meshes, limit = request.meshes(given), request.hardware.memory
+        searches: dict[Candidate, MeshSearch] = {}
+        for done, mesh in enumerate(tracked("Searching for a sharding", meshes, mesh_text)):
+            if searches and time.monotonic() >= deadline:
+                break
+            search = MeshSearch(request, mesh)
+            found = search.fastest(
+                limit, _next_deadline(deadline, min(len(meshes) - done, _MOST_TIME_SLICES))
+            )
+            searches[found] = search
+        best, *self.others = sorted(searches, key=lambda each: rank(each, limit))
+        self.winner, self._skipped = searches[best], len(meshes) - len(searches)
+        # A better plan may be on any mesh whose search was cut short.
+        unfinished = [each for each in searches if each.timed_out]
+        least = min(each.plan.seconds * (1 - (each.gap or 0)) for each in [best, *unfinished])
+        gap = 1 - least / best.plan.seconds if unfinished and best.plan.seconds else best.gap
+        self.best = replace(best, gap=gap, timed_out=bool(unfinished or self._skipped))
+
+    def warn_if_unfinished(self, time_limit: float) -> None:
+        """The warning points at the caller of `auto_shard` or `search_shardings`."""
+        best = self.best
+        if best.timed_out and best.plan.fits:
+            skipped = f" It did not get to {self._skipped} of the meshes." * bool(self._skipped)
+            warnings.warn(
+                f"the search stopped at its time limit of {time_limit:g} s. The best plan so far is "
+                f"predicted to take {in_seconds(best.plan.seconds)} on {mesh_text(best.mesh)}, with an "
+                f"optimality gap of {best.gap:.2%}.{skipped}",
+                stacklevel=4,
+            )

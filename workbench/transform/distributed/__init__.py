@@ -1,4 +1,8 @@
-"""Passes that shard a module, and lower it to what each device runs."""
+"""The passes over `workbench.sharding`, in the order in which they are applied.
+
+`AnnotateSharding` adds annotations, `PropagateSharding` makes every tensor a DTensor, and `LowerDistIR` gives
+the SPMD program. TVM's `LegalizeRedistribute` and `LowerGlobalViewToLocalView` may come before that last one.
+"""
 
 from workbench.transform.distributed.annotate_sharding import AnnotateSharding
 from workbench.transform.distributed.legalize_redistribute import LegalizeRedistribute

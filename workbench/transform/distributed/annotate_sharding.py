@@ -44,7 +44,7 @@ def with_mesh(module: IRModule, mesh: DeviceMesh) -> IRModule:
 
 
 class Annotator(Rewriter):
-    """Offers each parameter and binding to `annotate`, where an annotation of it can be written."""
+    """Calls `annotate` on each parameter and binding, at the point where its annotation can be emitted."""
 
     def __init__(self, module: IRModule, mesh: DeviceMesh) -> None:
         super().__init__(with_mesh(module, mesh))
@@ -55,7 +55,7 @@ class Annotator(Rewriter):
     def annotate(self, var: Var) -> None:
         raise NotImplementedError
 
-    def place(self, var: Var, placement: Placement) -> None:
+    def add_annotation(self, var: Var, placement: Placement) -> None:
         annotation = annotate_sharding(var, self.mesh, placement)
         self.builder.replacements[var] = self.builder.emit(annotation, f"{var.name}_annotated")
 
@@ -98,7 +98,7 @@ class _ByName(Annotator):
             return
         self._matched.add(pattern)
         try:
-            self.place(var, self._placements[pattern])
+            self.add_annotation(var, self._placements[pattern])
         except WorkbenchError as error:
             error.message = f"{pattern!r} matches `{var.name}`, but {error.message}"
             raise

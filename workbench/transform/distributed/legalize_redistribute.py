@@ -1,4 +1,4 @@
-"""Spelling out the redistributions that send nothing."""
+"""Legalising the reshardings that need no communication."""
 
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Call, DTensorStructInfo, Expr
@@ -10,12 +10,14 @@ from workbench.transform.passes import Pass
 def LegalizeRedistribute() -> Pass:
     """Turn `R` to `S[i]` on a mesh of one axis into `R.dist.redistribute_replica_to_shard`.
 
-    A redistribution that changes nothing becomes its operand. The others stay, for `LowerDistIR` to route.
+    A redistribution that changes nothing becomes its operand. The others stay, for `LowerDistIR`.
     """
-    return Pass("LegalizeRedistribute", lambda module, context: _Legalizer(module).rewrite_module())
+    return Pass(
+        "LegalizeRedistribute", lambda module, context: _RedistributeLegalizer(module).rewrite_module()
+    )
 
 
-class _Legalizer(Rewriter):
+class _RedistributeLegalizer(Rewriter):
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         call = binding.value
         if not isinstance(call, Call) or call.op is not redistribute:

@@ -1,12 +1,12 @@
-"""Lowering DTensors to the program of one device."""
+"""SPMD lowering as a pass."""
 
 from workbench.sharding import lower
 from workbench.transform.passes import Pass
 
 
 def LowerDistIR() -> Pass:
-    """Move the work on DTensors into functions of one device's blocks, with every collective explicit.
+    """Partition the work on DTensors into per-device functions of local shards, with explicit collectives.
 
-    The module's own functions still take and return whole tensors. Annotations are propagated first.
+    The module's own functions still take and return global tensors. Annotations are propagated first.
     """
     return Pass("LowerDistIR", lambda module, context: lower(module).module)

@@ -1,4 +1,4 @@
-"""Sharding a module from its annotations."""
+"""Sharding propagation as a pass."""
 
 from workbench.sharding import propagate
 from workbench.transform.passes import Pass
@@ -8,7 +8,7 @@ def PropagateSharding() -> Pass:
     """Make every tensor a DTensor, following `R.dist.annotate_sharding` forward and backward.
 
     Where two annotations conflict, the result has an `R.dist.redistribute`. A sum over a split dimension
-    is typed as replicated, and its all-reduce stays implicit. A function that is called with several layouts
-    is copied for each. `wb.why_sharded` says which annotation caused a placement.
+    is typed as replicated, and its all-reduce stays implicit. A function that is called with several
+    shardings is copied for each. `wb.why_sharded` says which annotation caused a placement.
     """
     return Pass("PropagateSharding", lambda module, context: propagate(module))

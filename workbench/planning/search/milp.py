@@ -4,15 +4,16 @@ import math
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from workbench.interrupts import in_background, result_of
 
 Terms: TypeAlias = Sequence[tuple[int, float]]
 """A sum of variables, each with its coefficient."""
@@ -21,7 +22,6 @@ _RELATIVE_GAP = 1e-9
 _PRESOLVED = 12_000
 """Past so many variables, presolving saves time. HiGHS 1.12's has cut off the optimum of a small program."""
 _OPTIMAL, _INFEASIBLE = 0, 2
-_POLL_SECONDS = 0.1
 _STDOUT = 1
 
 
@@ -30,7 +30,7 @@ def scaled(terms: Iterable[tuple[int, float]], factor: float) -> Terms:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class MilpResult:
     values: NDArray[np.float64] | None
     """The best solution that was found."""
     bound: float
@@ -40,55 +40,55 @@ class Outcome:
 
 
 class LinearProgram:
-    """Every variable lies between 0 and a finite bound."""
+    """Every variable ranges from 0 to a finite upper bound."""
 
     def __init__(self) -> None:
         self._is_binary: list[bool] = []
-        self._most: list[float] = []
-        self._rows: list[tuple[Terms, float, float]] = []
+        self._upper_bounds: list[float] = []
+        self._constraints: list[tuple[Terms, float, float]] = []
 
-    def variable(self, most: float = 1, *, is_binary: bool = False) -> int:
-        self._most.append(most)
+    def variable(self, upper_bound: float = 1, *, is_binary: bool = False) -> int:
+        self._upper_bounds.append(upper_bound)
         self._is_binary.append(is_binary)
         return len(self._is_binary) - 1
 
-    def most(self, terms: Terms) -> float:
-        return sum(self._most[variable] * max(coefficient, 0) for variable, coefficient in terms)
+    def upper_bound(self, terms: Terms) -> float:
+        return sum(self._upper_bounds[variable] * max(coefficient, 0) for variable, coefficient in terms)
 
     def equal(self, left: Terms, right: Terms = (), constant: float = 0) -> None:
-        self._rows.append(([*left, *scaled(right, -1)], constant, constant))
+        self._constraints.append(([*left, *scaled(right, -1)], constant, constant))
 
     def at_most(self, left: Terms, right: Terms = (), constant: float = 0) -> None:
-        self._rows.append(([*left, *scaled(right, -1)], -math.inf, constant))
+        self._constraints.append(([*left, *scaled(right, -1)], -math.inf, constant))
 
     def minimize(
         self,
         objective: Terms,
-        ceilings: Mapping[int, float],
-        also: Sequence[tuple[Terms, float]],
+        bounds: Mapping[int, float],
+        extra: Sequence[tuple[Terms, float]],
         seconds: float,
-    ) -> Outcome:
-        """`ceilings` bound variables, and `also` sums of them, for this solution alone."""
+    ) -> MilpResult:
+        """`bounds` limits variables and `extra` limits sums of them, for this solve only."""
         # SciPy takes longer to import than the whole workbench.
         from scipy.optimize import Bounds, LinearConstraint, milp
         from scipy.sparse import coo_array
 
-        rows = [*self._rows, *((terms, -math.inf, most) for terms, most in also)]
-        sums, lower, upper = zip(*rows, strict=True)
+        constraints = [*self._constraints, *((terms, -math.inf, limit) for terms, limit in extra)]
+        sums, lower, upper = zip(*constraints, strict=True)
         columns, coefficients = zip(*(term for terms in sums for term in terms), strict=True)
-        numbers = np.repeat(np.arange(len(rows), dtype=np.int32), list(map(len, sums)))
+        numbers = np.repeat(np.arange(len(constraints), dtype=np.int32), list(map(len, sums)))
         count = len(self._is_binary)
-        matrix = coo_array((coefficients, (numbers, np.array(columns, np.int32))), (len(rows), count))
-        costs, highest = np.zeros(count), np.array(self._most, float)
+        matrix = coo_array((coefficients, (numbers, np.array(columns, np.int32))), (len(constraints), count))
+        costs, upper_bounds = np.zeros(count), np.array(self._upper_bounds, float)
         for variable, cost in objective:
             costs[variable] += cost
-        for variable, ceiling in ceilings.items():
-            highest[variable] = min(highest[variable], ceiling)
+        for variable, limit in bounds.items():
+            upper_bounds[variable] = min(upper_bounds[variable], limit)
         solve = partial(
             milp,
             costs,
             integrality=self._is_binary,
-            bounds=Bounds(0, highest),
+            bounds=Bounds(0, upper_bounds),
             constraints=LinearConstraint(matrix.tocsc(), lower, upper),
             options={
                 "time_limit": max(seconds, 0),
@@ -97,19 +97,9 @@ class LinearProgram:
             },
         )
         with _without_solver_chatter():
-            result = _interruptibly(solve)
+            result = result_of(in_background(solve, "workbench-search"))
         bound = math.inf if result.status == _INFEASIBLE else max(result.mip_dual_bound or 0, 0)
-        return Outcome(result.x, bound, result.status in (_OPTIMAL, _INFEASIBLE))
-
-
-def _interruptibly(solve: Callable[[], Any]) -> Any:
-    """Python cannot interrupt a thread that is inside HiGHS. If left behind, it ends at its time limit."""
-    pool = ThreadPoolExecutor(1, "workbench-search")
-    solving = pool.submit(solve)
-    pool.shutdown(wait=False)
-    while wait([solving], _POLL_SECONDS).not_done:
-        pass
-    return solving.result()
+        return MilpResult(result.x, bound, result.status in (_OPTIMAL, _INFEASIBLE))
 
 
 @contextmanager

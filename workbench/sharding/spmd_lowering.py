@@ -1,10 +1,11 @@
-"""From DTensors to what each device runs.
+"""SPMD lowering: from DTensors to the per-device program, with every collective explicit.
 
-A function keeps its signature of whole tensors. Each run of its bindings that stays on one mesh becomes a
-private function of plain tensors and explicit collectives, which `R.dist.call_per_device` runs on every
-device. Branches, calls, casts and whatever needs the host stay between those runs.
+A function keeps its signature of global tensors. Each region of consecutive bindings on one mesh is outlined
+into a private function of local shards, which `R.dist.call_per_device` runs on every device, as `shard_map`
+does. Branches, calls, casts and host operators stay between the regions.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -13,6 +14,7 @@ from typing import Any
 from workbench.analysis import reachable, typed_values, uses
 from workbench.analysis.lowered import victim_of
 from workbench.builder import Rewriter
+from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
     BindingBlock,
@@ -36,21 +38,21 @@ from workbench.ir import (
 from workbench.ir.relations import mentioned, restrict
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
-from workbench.sharding.blocks import Cause
-from workbench.sharding.boundaries import Boundaries
 from workbench.sharding.kernel_epilogues import split_epilogues
 from workbench.sharding.propagation import propagate
-from workbench.sharding.region import PASS_NAME, Region, mesh_of
+from workbench.sharding.shards import Cause
+from workbench.sharding.spmd_boundaries import BoundaryResharder
+from workbench.sharding.spmd_partitioner import PASS_NAME, SpmdPartitioner, mesh_of
 
 MAX_REGION_BINDINGS = 1000
-"""A per-device function is compiled whole, and XLA's time grows steeply not far beyond this."""
+"""A per-device function is one XLA program, and compile time grows steeply not far beyond this."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
     module: IRModule
     causes: dict[Var, Cause]
-    """For the variable of each collective that the lowering made."""
+    """The cause of each collective that the lowering inserted, by its variable."""
 
 
 def lower(module: IRModule) -> Lowered:
@@ -58,8 +60,14 @@ def lower(module: IRModule) -> Lowered:
     propagated = propagate(module, only_annotated=True)
     if not any(map(_has_dtensors, propagated.relax_functions().values())):
         return Lowered(propagated, {})
-    lowering = _Lowering(split_epilogues(propagated))
+    lowering = _SpmdLowering(split_epilogues(propagated))
     return Lowered(_without_replaced_kernels(module, lowering.lowered_module()), lowering.causes)
+
+
+def per_device(module: IRModule) -> IRModule:
+    """The lowered module, which also keeps the global kernels that lowering has replaced."""
+    lowered = lower(module).module
+    return module if lowered is module else module.with_functions(lowered.functions)
 
 
 def _has_dtensors(function: Function) -> bool:
@@ -68,7 +76,7 @@ def _has_dtensors(function: Function) -> bool:
 
 
 def _without_replaced_kernels(original: IRModule, lowered: IRModule) -> IRModule:
-    """Drop the private kernels of whole tensors that only their local forms have made unused."""
+    """Drop the private global kernels that are unused only because local kernels have replaced them."""
     kernels = {name for name in lowered if isinstance(lowered[name], PrimFunc) and lowered[name].is_private}
     if lowered is original or not kernels:
         return lowered
@@ -78,7 +86,7 @@ def _without_replaced_kernels(original: IRModule, lowered: IRModule) -> IRModule
     return IRModule(kept, lowered.attrs, lowered.global_infos)
 
 
-class _Lowering:
+class _SpmdLowering:
     def __init__(self, module: IRModule) -> None:
         self._original, self._rewriter = module, Rewriter(module)
         self._name = ""
@@ -97,18 +105,18 @@ class _Lowering:
         return function if body is function.body else replace(function, body=body)
 
     def _scope(self, scope: SeqExpr, stated: StructInfo) -> SeqExpr:
-        boundaries = Boundaries()
+        boundaries = BoundaryResharder()
         for binding in scope.bindings:
             # A killed DTensor would have to leave its per-device function, even as a partial sum.
             if not isinstance(getattr(victim_of(binding), "struct_info", None), DTensorStructInfo):
                 boundaries.add(self._with_scopes_lowered(binding))
         result = boundaries.result(scope.body, stated)
-        needed: set[Any] = set(uses(result))
-        runs = []
-        for mesh, run in reversed(list(_runs(boundaries.bindings))):
-            runs.append(run if mesh is None else self._outlined(mesh, run, needed))
-            needed.update(use for binding in runs[-1] for use in uses(binding))
-        bindings = [binding for run in reversed(runs) for binding in run]
+        live: set[Any] = set(uses(result))
+        regions = []
+        for mesh, region in reversed(list(_regions(boundaries.bindings))):
+            regions.append(region if mesh is None else self._outlined(mesh, region, live))
+            live.update(use for binding in regions[-1] for use in uses(binding))
+        bindings = [binding for region in reversed(regions) for binding in region]
         if bindings == scope.bindings and result is scope.body:
             return scope
         outward = restrict(result.struct_info, set(mentioned(scope.struct_info)))
@@ -124,18 +132,20 @@ class _Lowering:
             value = value if lowered == arms else If(value.cond, *lowered)
         return binding if value is binding.value else replace(binding, value=value)
 
-    def _outlined(self, mesh: DeviceMesh, run: list[Binding], needed: set[Any]) -> list[Binding]:
-        """The call of a run's per-device function, and the variables that are used after it."""
-        outputs = [binding for binding in run if binding.var in needed]
+    def _outlined(self, mesh: DeviceMesh, region: list[Binding], live: set[Any]) -> list[Binding]:
+        """The bindings that replace a region: its per-device call, and the results that are `live` after."""
+        outputs = [binding for binding in region if binding.var in live]
         if not outputs:
             return []
-        region = Region(self._original, self._rewriter.module, self._rewriter.add_function, mesh)
-        function = region.lower(run, outputs)
-        self.causes.update(region.causes)
+        partitioner = SpmdPartitioner(
+            self._original, self._rewriter.module, self._rewriter.add_function, mesh
+        )
+        function = partitioner.partition(region, outputs)
+        self.causes.update(partitioner.causes)
         callee = self._rewriter.add_function(f"{self._name}_per_device", function, share=False)
         types = [binding.var.struct_info for binding in outputs]
         stated = types[0] if len(types) == 1 else TupleStructInfo(types)
-        call = call_per_device.call(callee, Tuple(tuple(region.args)), stated, mesh)
+        call = call_per_device.call(callee, Tuple(tuple(partitioner.args)), stated, mesh)
         if len(outputs) == 1:
             return [_successor(outputs[0], call)]
         results = Var("results", stated)
@@ -149,22 +159,42 @@ def _successor(binding: Binding, value: Expr) -> Binding:
     return Binding(binding.var, value, Origin.derived(PASS_NAME, binding.origin))
 
 
-def _runs(bindings: Sequence[Binding]) -> Iterator[tuple[DeviceMesh | None, list[Binding]]]:
-    """Neighbours on one mesh, or under None those that stay whole."""
+def _regions(bindings: Sequence[Binding]) -> Iterator[tuple[DeviceMesh | None, list[Binding]]]:
+    """Group consecutive bindings by mesh. Those that are not to be partitioned come with None."""
     for mesh, neighbours in groupby(bindings, mesh_of):
-        for run in _of_bounded_length(neighbours):
-            does_work = any(
-                isinstance(b.value, Call) or b.value.struct_info != b.var.struct_info for b in run
-            )
-            yield mesh if does_work else None, run
+        for region in _of_bounded_length(neighbours):
+            work = (isinstance(b.value, Call) or b.value.struct_info != b.var.struct_info for b in region)
+            yield mesh if any(work) else None, region
 
 
 def _of_bounded_length(bindings: Iterator[Binding]) -> list[list[Binding]]:
-    """Never cut before a collective: in the local view, its operand is typed as if it were reduced."""
-    runs: list[list[Binding]] = [[]]
+    """No region starts with a collective: the local view types its partial operand as if it were reduced."""
+    regions: list[list[Binding]] = [[]]
     for binding in bindings:
         op = binding.value.op if isinstance(binding.value, Call) else None
-        if len(runs[-1]) >= MAX_REGION_BINDINGS and not (isinstance(op, Operator) and op.collective):
-            runs.append([])
-        runs[-1].append(binding)
-    return runs
+        if len(regions[-1]) >= MAX_REGION_BINDINGS and not (isinstance(op, Operator) and op.collective):
+            regions.append([])
+        regions[-1].append(binding)
+    return regions
+
+
+def in_users_names(error: WorkbenchError, given: IRModule, lowered: IRModule) -> WorkbenchError:
+    """Rewrite an error from the lowered module so that it uses the names of the `given` one.
+
+    Lowering derives each new name from an old one, as in `x_gathered`, `y_partial` and `matmul_local`.
+    """
+    known = _names(given)
+    made = _names(lowered) - known
+
+    def original(name: str) -> str:
+        stems = (stem for stem in known if name in made and name.startswith(f"{stem}_"))
+        return max(stems, key=len, default=name)
+
+    error.message = re.sub(r"\w+", lambda word: original(word[0]), error.message)
+    error.args, error.binding = (error.message,), error.binding and original(error.binding)
+    return error
+
+
+def _names(module: IRModule) -> set[str]:
+    values = (value for function in module.relax_functions().values() for value in typed_values(function))
+    return {*module, *(value.name for value in values if isinstance(value, Var))}

@@ -1,7 +1,7 @@
-"""Making every movement of a DTensor a binding of its own, where whole values leave the devices' code.
+"""Explicit resharding at the boundaries of per-device functions, where global values are passed on.
 
-That is at calls of functions, at the results of branches and functions, at casts, at what runs on the
-host, and between meshes.
+The boundaries are calls of functions, results of branches and functions, casts, host operators and changes of
+mesh. Each reshard becomes a `redistribute` or a `send` in a binding of its own.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,6 @@ from workbench.ir import (
     Placement,
     StructInfo,
     Tuple,
-    TupleGetItem,
     TupleStructInfo,
     Var,
     leaves,
@@ -28,12 +27,13 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import redistribute
-from workbench.sharding.region import MOVES, PASS_NAME, mesh_of
-from workbench.sharding.routes import splits_of
+from workbench.sharding.resharding import sharding_of
+from workbench.sharding.spmd_partitioner import PASS_NAME, RESHARD_OPS, mesh_of
+from workbench.sharding.trees import map_fields
 
 
-class Boundaries:
-    """Gathers the bindings of one scope."""
+class BoundaryResharder:
+    """Collects the bindings of one scope, with the reshards that they need."""
 
     def __init__(self) -> None:
         self.bindings: list[Binding] = []
@@ -43,18 +43,20 @@ class Boundaries:
         self._origin, value, stated = binding.origin, binding.value, binding.var.struct_info
         if mesh_of(binding) is None:
             match value:
-                case Call(op=op, args=(given, *_)) if op in MOVES and isinstance(stated, DTensorStructInfo):
-                    value = self._moved(given, stated, binding.origin.reason, is_last=True)
+                case Call(op=op, args=(given, *_)) if op in RESHARD_OPS and isinstance(
+                    stated, DTensorStructInfo
+                ):
+                    value = self._reshard(given, stated, binding.origin.reason, is_last=True)
                 case Call():
-                    value = self._with_operands_moved(value, stated)
+                    value = self._reshard_operands(value, stated)
                 case _ if isinstance(binding, MatchCast):
-                    value = self._moved(value, stated, "a cast states another placement")
+                    value = self._reshard(value, stated, "a cast states another placement")
         self.bindings.append(binding if value is binding.value else replace(binding, value=value))
 
     def result(self, result: Expr, stated: StructInfo) -> Expr:
-        return self._moved(result, stated, "the result is stated to lie otherwise")
+        return self._reshard(result, stated, "the result's type has another placement")
 
-    def _with_operands_moved(self, call: Call, result: StructInfo) -> Call:
+    def _reshard_operands(self, call: Call, result: StructInfo) -> Call:
         op = call.op
         wanted: Sequence[StructInfo] = [OBJECT] * len(call.args)
         if op in (call_per_device, send):
@@ -66,53 +68,43 @@ class Boundaries:
         else:
             assert isinstance(op, Expr) and isinstance(op.struct_info, FuncStructInfo)
             wanted = op.struct_info.params or wanted
-            reason = f"`{getattr(op, 'name', 'a packed function')}` takes it otherwise"
-        args = tuple(self._moved(arg, each, reason) for arg, each in zip(call.args, wanted, strict=True))
+            reason = f"`{getattr(op, 'name', 'a packed function')}` takes it in another placement"
+        args = tuple(self._reshard(arg, each, reason) for arg, each in zip(call.args, wanted, strict=True))
         return call if args == call.args else replace(call, args=args)
 
-    def _moved(self, expr: Expr, wanted: StructInfo, reason: str | None, *, is_last: bool = False) -> Expr:
-        """`expr`, lying as `wanted` says, or whole if that says nothing. With `is_last`, left unbound."""
+    def _reshard(self, expr: Expr, wanted: StructInfo, reason: str | None, *, is_last: bool = False) -> Expr:
+        """`expr` placed as `wanted`, or else replicated. With `is_last`, the last call is left unbound."""
         given = expr.struct_info
         if isinstance(given, TupleStructInfo):
-            return self._fields_moved(expr, given, wanted, reason)
+            return self._reshard_fields(expr, wanted, reason)
         if not isinstance(given, DTensorStructInfo):
             return expr
         mesh = wanted.mesh if isinstance(wanted, DTensorStructInfo) else given.mesh
         placement = wanted.placement if isinstance(wanted, DTensorStructInfo) else Placement.replicated(mesh)
-        # Between meshes of one shape the blocks go across as they are. Otherwise whole copies do.
+        # Shards are sent as they are to a mesh of the same shape. For any other they are gathered first.
         leaving = placement if mesh.shape == given.mesh.shape else Placement.replicated(given.mesh)
         steps = []
-        if splits_of(given) != splits_of(DTensorStructInfo(given.tensor_sinfo, given.mesh, leaving)):
+        if sharding_of(given) != sharding_of(DTensorStructInfo(given.tensor_sinfo, given.mesh, leaving)):
             steps.append((redistribute, given.mesh, leaving))
         if mesh != given.mesh:
             steps.append((send, mesh, placement))
         for number, (op, *layout) in enumerate(steps, 1):
-            call = op.call(expr, *layout)
-            expr = (
-                call if is_last and number == len(steps) else self._bound(call, _named(expr, "moved"), reason)
-            )
+            call, name = op.call(expr, *layout), _named(expr, "moved")
+            expr = call if is_last and number == len(steps) else self._bind(call, name, reason)
         return expr
 
-    def _fields_moved(
-        self, expr: Expr, given: TupleStructInfo, wanted: StructInfo, reason: str | None
-    ) -> Expr:
-        count, mark = len(given.fields), len(self.bindings)
-        fields = (
-            expr.fields
-            if isinstance(expr, Tuple)
-            else tuple(
-                self._bound(TupleGetItem(expr, index), _named(expr, str(index)), None)
-                for index in range(count)
-            )
-        )
-        types = wanted.fields if isinstance(wanted, TupleStructInfo) else [OBJECT] * count
-        moved = tuple(self._moved(each, stated, reason) for each, stated in zip(fields, types, strict=True))
-        if moved != fields:
-            return Tuple(moved)
+    def _reshard_fields(self, expr: Expr, wanted: StructInfo, reason: str | None) -> Expr:
+        unpacked, mark = expr, len(self.bindings)
+        if not isinstance(expr, Tuple):
+            unpacked = map_fields(expr, lambda i, field: self._bind(field, _named(expr, str(i)), None))
+        types = dict(enumerate(wanted.fields if isinstance(wanted, TupleStructInfo) else ()))
+        result = map_fields(unpacked, lambda i, field: self._reshard(field, types.get(i, OBJECT), reason))
+        if result is not unpacked:
+            return result
         del self.bindings[mark:]
         return expr
 
-    def _bound(self, value: Expr, name: str, reason: str | None) -> Var:
+    def _bind(self, value: Expr, name: str, reason: str | None) -> Var:
         origin = replace(Origin.helping(PASS_NAME, self._origin), reason=reason)
         self.bindings.append(Binding(Var(name, value.struct_info), value, origin))
         return self.bindings[-1].var

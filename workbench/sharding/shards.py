@@ -1,0 +1,111 @@
+"""Local shards inside a per-device function, and the collectives that reshard them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+from workbench.builder import FunctionBuilder
+from workbench.ir import Binding, Call, DeviceMesh, Expr, TensorStructInfo, Tuple, Var
+from workbench.ir.placement import block_size
+from workbench.ir.relations import with_sizes
+from workbench.ops import collectives
+from workbench.ops.casts import astype
+from workbench.sharding.resharding import Hop, Sharding, plan_resharding
+from workbench.sharding.strategy import ShardedType
+
+_SUFFIXES = {"slice": "block", "all_gather": "gathered", "all_reduce": "reduced", "reduce_scatter": "reduced"}
+
+
+class Cause(NamedTuple):
+    """The binding that made a collective necessary, and why."""
+
+    binding: Binding
+    reason: str
+
+
+@dataclass(eq=False, slots=True)
+class LocalTensor:
+    """A global tensor, and the expression that gives one device's shard of it."""
+
+    name: str
+    type: ShardedType
+    shard: Expr
+    reduction_cause: Cause | None = None
+    """If the shard is a partial result, the cause of the collective that will combine it."""
+    copies: dict[Sharding, Expr] = field(default_factory=dict)
+    """The shard under each sharding that has been computed so far."""
+
+
+LocalTree: TypeAlias = "LocalTensor | tuple[LocalTree, ...] | Expr"
+
+
+class CollectiveEmitter:
+    def __init__(self, builder: FunctionBuilder, mesh: DeviceMesh) -> None:
+        self._builder, self._mesh = builder, mesh
+        self.causes: dict[Var, Cause] = {}
+
+    def reshard(self, x: LocalTensor, target: Sharding, cause: Cause, name: str = "") -> Expr:
+        """The shard of `x` under `target`, computed once, from the copy that is cheapest to reshard."""
+        if not x.type.partial and x.type.sharding not in x.copies:
+            x.copies[x.type.sharding] = x.shard
+        if target in x.copies:
+            return x.copies[target]
+        starts = [(ShardedType(x.type.tensor, sharding), shard) for sharding, shard in x.copies.items()]
+        starts, mesh = starts or [(x.type, x.shard)], self._mesh
+        source, shard = min(starts, key=lambda start: start[0].resharding_cost(mesh, target))
+        hops, _ = plan_resharding(
+            mesh, source.dims, source.sharding, target, source.partial, source.reduction
+        )
+        reductions = [hop for hop in hops if hop.reduces]
+        for hop in hops:
+            hint = name if name and hop is hops[-1] else f"{x.name}_{_SUFFIXES.get(hop.kind, 'moved')}"
+            blamed = x.reduction_cause if hop.reduces and x.reduction_cause else cause
+            if source.is_widened and hop is reductions[-1]:
+                total = self._emit(self._collective(hop, shard, source), f"{x.name}_wide", blamed)
+                shard = self._builder.emit(astype.call(total, source.tensor.dtype), hint)
+            else:
+                shard = self._emit(self._collective(hop, shard, source), hint, blamed)
+        x.copies[target] = shard
+        return shard
+
+    def _emit(self, call: Call, name: str, cause: Cause) -> Var:
+        """The cause also goes in the binding's origin, for readers that have only the lowered module."""
+        builder, blamed = self._builder, cause.binding.origin
+        usual = builder.origin
+        builder.origin = replace(usual, location=blamed.location, parents=(blamed,), reason=cause.reason)
+        shard = builder.emit(call, name)
+        builder.origin, self.causes[shard] = usual, cause
+        return shard
+
+    def _collective(self, hop: Hop, shard: Expr, x: ShardedType) -> Call:
+        group = self._mesh, hop.mesh_axes
+        sizes = self.local_type(replace(x, sharding=hop.after)).dims or ()
+        match hop.kind:
+            case "slice":
+                return collectives.local_slice.call(shard, hop.split_dim, *group)
+            case "all_reduce":
+                return collectives.all_reduce.call(shard, x.reduction, *group)
+            case "reduce_scatter":
+                return collectives.reduce_scatter.call(shard, hop.split_dim, *group)
+            case "all_gather":
+                return collectives.all_gather.call(shard, sizes[hop.joined_dim], hop.joined_dim, *group)
+            case "all_to_all":
+                dims = hop.split_dim, hop.joined_dim
+                return collectives.all_to_all.call(shard, sizes[hop.joined_dim], *dims, *group)
+        orders = (
+            list(dict.fromkeys(sum(sharding, ()) + hop.mesh_axes)) for sharding in (hop.before, hop.after)
+        )
+        return collectives.permute.call(shard, self._mesh, *orders)
+
+    def local_type(self, x: ShardedType) -> TensorStructInfo:
+        parts = map(self._mesh.count_along, x.sharding)
+        shard = with_sizes(x.widened, list(map(block_size, x.dims, parts)))
+        assert isinstance(shard, TensorStructInfo)
+        return shard
+
+
+def to_expr(tree: LocalTree, shards: Iterator[Expr]) -> Expr:
+    """`tree` as an expression, with each tensor replaced by the next of `shards`."""
+    if isinstance(tree, tuple):
+        return Tuple(tuple(to_expr(field, shards) for field in tree))
+    return next(shards) if isinstance(tree, LocalTensor) else tree

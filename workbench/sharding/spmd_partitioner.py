@@ -1,0 +1,294 @@
+"""The SPMD partitioner: it turns bindings of DTensors on one mesh into a function of local shards.
+
+Each call runs on local shards, and collectives reshard its operands and results. On a mesh of one axis,
+
+    y = R.matmul(x, w)  # x is "S[1]", w is "S[0]" and y is "R"
+
+becomes a product of the shards, `y_partial`, and then `y = R.dist.all_reduce(y_partial, ...)`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, cast
+
+from workbench.analysis import subexpressions, uses
+from workbench.analysis.kernel_calls import tuple_fields
+from workbench.builder import FunctionBuilder, Header, ModuleBuilder
+from workbench.builder.blame import blaming
+from workbench.ir import (
+    Binding,
+    Call,
+    Constant,
+    DeviceMesh,
+    DTensorStructInfo,
+    Expr,
+    Function,
+    If,
+    IRModule,
+    MatchCast,
+    Origin,
+    PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+    leaves,
+    tensor_of,
+)
+from workbench.ir.placement import block_size
+from workbench.ir.relations import block_type, implies, mentioned, sizes_of
+from workbench.ops import Operator, collectives
+from workbench.ops.casts import astype
+from workbench.ops.ccl import call_tir_local_view, redistribute_replica_to_shard
+from workbench.ops.factors import Labels
+from workbench.ops.kernel_calls import call_tir
+from workbench.ops.per_device import call_per_device, send
+from workbench.ops.placement import annotate_sharding, redistribute
+from workbench.ops.reshaping import reshape
+from workbench.sharding.local_calls import AddFunction, factors_of, local_call, operand_casts
+from workbench.sharding.resharding import sharding_of
+from workbench.sharding.shards import Cause, CollectiveEmitter, LocalTensor, LocalTree, to_expr
+from workbench.sharding.strategy import (
+    ShardedType,
+    Strategy,
+    best_strategy,
+    replicated_factors,
+    sharded_types,
+)
+from workbench.sharding.trees import flatten, map_tree, with_tensors
+from workbench.symbolic import Symbol, product
+
+PASS_NAME = "LowerDistIR"
+RESHARD_OPS = (redistribute, redistribute_replica_to_shard, annotate_sharding)
+"""The operators that compute nothing, and only change their operand's placement."""
+
+
+def mesh_of(binding: Binding) -> DeviceMesh | None:
+    """The mesh on which a binding can be partitioned. None if it must stay outside per-device functions."""
+    value, results = binding.value, list(leaves(binding.var.struct_info))
+    if isinstance(value, Call):
+        op = value.op
+        if not isinstance(op, Operator) or op.on_host or op in (call_per_device, send):
+            return None
+    if isinstance(value, If | Function) or isinstance(binding, MatchCast):
+        return None
+    if not results or not all(isinstance(leaf, DTensorStructInfo) for leaf in results):
+        return None
+    operands = (part for part in subexpressions(value) if isinstance(part, Var | Constant))
+    found = [
+        _meshes_of(x) if isinstance(x, Var) else _meshes_in(x.struct_info) for x in (binding.var, *operands)
+    ]
+    meshes = frozenset[DeviceMesh | None]().union(*found)
+    return next(iter(meshes)) if len(meshes) == 1 else None
+
+
+@lru_cache(maxsize=64)  # a tuple is read once, and not once for each field
+def _meshes_of(var: Var) -> frozenset[DeviceMesh | None]:
+    return _meshes_in(var.struct_info)
+
+
+def _meshes_in(struct_info: StructInfo) -> frozenset[DeviceMesh | None]:
+    """The meshes of the DTensors in a type, and also None if one of its sizes is unknown."""
+    parts = list(leaves(struct_info))
+    meshes = frozenset(leaf.mesh for leaf in parts if isinstance(leaf, DTensorStructInfo))
+    is_static = all(isinstance(leaf, PrimStructInfo) or sizes_of(leaf) is not None for leaf in parts)
+    return meshes if is_static else meshes | {None}
+
+
+class SpmdPartitioner:
+    def __init__(
+        self, original: IRModule, module: ModuleBuilder, add_function: AddFunction, mesh: DeviceMesh
+    ) -> None:
+        self._original, self._add_function, self._mesh = original, add_function, mesh
+        self._builder = FunctionBuilder(module, Header(is_private=True), strict=False)
+        self._values: dict[Expr, LocalTree] = {}
+        self._use_counts: Counter[Any] = Counter()
+        self.args: list[Expr] = []
+        """The global arguments with which to call the function."""
+        self._emitter = CollectiveEmitter(self._builder, mesh)
+        self.causes = self._emitter.causes
+
+    def partition(self, bindings: Sequence[Binding], outputs: Sequence[Binding]) -> Function:
+        """The per-device function that computes `bindings` and returns the shards of `outputs`."""
+        self._use_counts.update(use for binding in bindings for use in uses(binding))
+        self._use_counts.update(binding.var for binding in outputs)
+        own = {binding.var for binding in bindings}
+        inputs = [use for use in self._use_counts if isinstance(use, Var) and use not in own]
+        # A local size does not determine the global one, so every symbol is passed.
+        names = (*self._use_counts, *(name for var in inputs for name in mentioned(var.struct_info)))
+        for symbol in dict.fromkeys(name for name in names if isinstance(name, Symbol)):
+            self._builder.add_param(symbol.name, PrimStructInfo(symbol.dtype, symbol))
+            self.args.append(PrimValue(symbol))
+        for var in inputs:
+            self._add_input(var, var.name)
+        for binding in bindings:
+            with blaming(PASS_NAME, binding):
+                self._builder.origin = Origin.helping(PASS_NAME, binding.origin)
+                self._values[binding.var] = self._bind(binding)
+        results = []
+        for binding in outputs:
+            self._builder.origin = Origin.helping(PASS_NAME, binding.origin)
+            results.append(
+                self._operand_as_stated(binding.var, Cause(binding, "it is used outside this function"))
+            )
+        self._builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
+        return self._builder.finish()
+
+    # Values
+
+    def _add_input(self, given: Var | Constant, name: str) -> None:
+        param = self._builder.add_param(name or "given", block_type(given.struct_info))
+        self._values[given] = self._tree_over(param, name, iter(sharded_types(given.struct_info)))
+        self.args.append(given)
+
+    def _tree_over(
+        self, shard: Expr, name: str, types: Iterator[ShardedType], cause: Cause | None = None
+    ) -> LocalTree:
+        """Pair each tensor in the local value `shard` with the next of the global `types`."""
+        if isinstance(shard.struct_info, TupleStructInfo):
+            fields = enumerate(tuple_fields(shard))
+            return tuple(self._tree_over(field, f"{name}_{index}", types, cause) for index, field in fields)
+        return LocalTensor(name, next(types), shard, cause) if tensor_of(shard.struct_info) else shard
+
+    def _tree(self, expr: Expr) -> LocalTree:
+        match expr:
+            case Tuple():
+                return tuple(map(self._tree, expr.fields))
+            case TupleGetItem():
+                fields = self._tree(expr.tuple_value)
+                assert isinstance(fields, tuple)
+                return fields[expr.index]
+            case Constant() if expr not in self._values and any(sharding_of(expr.struct_info)):
+                self._add_input(expr, "constant")  # as an argument, each device is sent only its shard
+            case Constant() if expr not in self._values:
+                shard = expr.retyped(block_type(expr.struct_info))
+                self._values[expr] = LocalTensor("constant", sharded_types(expr.struct_info)[0], shard)
+        return self._values.get(expr, expr)
+
+    def _operand_as_stated(self, operand: Expr, cause: Cause) -> Expr:
+        """The local value of `operand`, sharded as its type says, and so with no partial result left."""
+        tree = self._tree(operand)
+        pairs = zip(flatten(tree, LocalTensor), sharded_types(operand.struct_info), strict=True)
+        return to_expr(tree, (self._emitter.reshard(x, target.sharding, cause) for x, target in pairs))
+
+    # Bindings
+
+    def _bind(self, binding: Binding) -> LocalTree:
+        value, var = binding.value, binding.var
+        if not isinstance(value, Call):
+            local, is_as_stated = self._tree(value), value.struct_info == var.struct_info
+            return (
+                local if is_as_stated else self._as_stated(local, binding, "its type has another placement")
+            )
+        assert isinstance(value.op, Operator)
+        if value.op in RESHARD_OPS:
+            before, after = (getattr(x.struct_info, "placement", "R") for x in (value.args[0], var))
+            reason, note = f'from "{before}" to "{after}"', binding.origin.reason
+            return self._as_stated(
+                self._tree(value.args[0]), binding, f"{note}: {reason}" if note else reason
+            )
+        if value.op.per_device:
+            return self._local_view_call(binding, value)
+        local = self._partition_call(binding, value, value.op)
+        # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
+        if isinstance(local, LocalTensor) and local.type.partial and self._use_counts[var] == 1:
+            return local
+        return self._as_stated(local, binding, f"{value.op!r} gives its result in another placement")
+
+    def _as_stated(self, tree: LocalTree, binding: Binding, reason: str) -> LocalTree:
+        """`tree`, resharded to the type of the binding's variable."""
+        targets, cause = iter(sharded_types(binding.var.struct_info)), Cause(binding, reason)
+
+        def reshard(x: LocalTensor) -> LocalTensor:
+            target, name = next(targets), binding.var.name if x is tree else ""
+            shard = self._emitter.reshard(x, target.sharding, cause, name)
+            return LocalTensor(name if x is tree else x.name, target, shard, copies=x.copies)
+
+        return cast(LocalTree, map_tree(tree, LocalTensor, reshard))
+
+    def _local_view_call(self, binding: Binding, call: Call) -> LocalTree:
+        """TVM's local view: an operator of one device, on values that are still typed as DTensors."""
+        cause, name = Cause(binding, "the program asks for it"), binding.var.name
+        args = tuple(self._operand_as_stated(arg, cause) for arg in call.args)
+        op = call_tir if call.op is call_tir_local_view else call.op
+        shard = self._builder.emit(Call(op, args, call.attrs, tuple(map(block_type, call.sinfo_args))), name)
+        self.causes[shard] = cause
+        return self._tree_over(shard, name, iter(sharded_types(binding.var.struct_info)))
+
+    def _partition_call(self, binding: Binding, call: Call, op: Operator) -> LocalTree:
+        """Choose a strategy, reshard the operands for it, and emit the call on local shards."""
+        var, operands = binding.var, self._tree(Tuple(call.args))
+        tensors, stated = list(flatten(operands, LocalTensor)), sharded_types(var.struct_info)
+        types = [x.type for x in tensors]
+        factors = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
+        factors = factors or replicated_factors(
+            *([len(x.sharding) for x in side] for side in (types, stated))
+        )
+        strategy = best_strategy(self._mesh, factors, types, stated)
+        labelled, results = list(zip(tensors, factors.operands, strict=True)), strategy.results(stated)
+        shards = [
+            self._operand(x, labels, strategy, Cause(binding, _resharding_reason(op, x, labels, strategy)))
+            for x, labels in labelled
+        ]
+        for at, dtype in operand_casts(self._original, call, results).items():
+            shards[at] = self._builder.emit(astype.call(shards[at], dtype), f"{tensors[at].name}_cast")
+        args = to_expr(operands, iter(shards))
+        assert isinstance(args, Tuple)
+        result_type = with_tensors(var.struct_info, map(self._emitter.local_type, results))
+        local = local_call(self._original, self._add_function, call, args, strategy, result_type)
+        suffix = "" if results == stated else "_partial" if strategy.reduced else "_local"
+        shard = self._with_type(local, result_type, var.name + suffix)
+        if factors.reduction == "avg":
+            shard = self._without_padding(shard, tensors, strategy)
+        split = " and ".join(f"`{x.name}`" for x, labels in labelled if set(labels) & set(strategy.reduced))
+        cause = Cause(binding, f"{op!r} reduces over a split dimension of {split}")
+        return self._tree_over(shard, var.name, iter(results), cause)
+
+    def _operand(self, x: LocalTensor, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
+        """The shard of an operand under `strategy`, with padding masked where it would be reduced."""
+        shard = self._emitter.reshard(x, strategy.sharding(labels), cause)
+        for axis in strategy.masked_dims(x.type.dims, labels):
+            identity = collectives.IDENTITIES[strategy.factors.reduction or "sum"]
+            masked = collectives.fill_padding.call(
+                shard, x.type.dims[axis], axis, identity, self._mesh, strategy.factor_axes[labels[axis]]
+            )
+            shard = self._builder.emit(masked, f"{x.name}_masked")
+        return shard
+
+    def _without_padding(self, mean: Var, operands: Sequence[LocalTensor], strategy: Strategy) -> Var:
+        """Rescale a mean whose divisor counted the masked padding."""
+        sizes = {
+            labels[dim]: x.type.dims[dim]
+            for x, labels in zip(operands, strategy.factors.operands, strict=True)
+            for dim in strategy.masked_dims(x.type.dims, labels)
+        }
+        if not sizes:
+            return mean
+        padded = product(block_size(size, strategy.parts(f)) * strategy.parts(f) for f, size in sizes.items())
+        return self._builder.emit(
+            collectives.discount_padding.call(mean, product(sizes.values()), padded), mean.name
+        )
+
+    def _with_type(self, call: Call, wanted: StructInfo, name: str) -> Var:
+        found = self._builder.emit(call, name)
+        if implies(found.struct_info, wanted):
+            return found
+        # A user's operator may give a narrow partial result whatever its operands are.
+        if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "dtype", None) != wanted.dtype:
+            return self._with_type(astype.call(found, wanted.dtype), wanted, name)
+        # `squeeze` also drops a dimension whose local size happens to be 1.
+        if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "ndim", -1) != wanted.ndim:
+            return self._builder.emit(reshape.call(found, ShapeExpr(wanted.dims)), name)  # type: ignore[arg-type]
+        return self._builder.match_cast(found, wanted, name)
+
+
+def _resharding_reason(op: Operator, x: LocalTensor, labels: Labels, strategy: Strategy) -> str:
+    for dim, label in enumerate(labels):
+        if x.type.sharding[dim] and label not in strategy.factor_axes:
+            return f"{op!r} needs dimension {dim} of `{x.name}` replicated"
+    return f"{op!r} needs `{x.name}` split as its other tensors are"
