@@ -1,14 +1,12 @@
-import re
-from pathlib import Path
-
+import jax
 import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.extend import Float, Tensor, like_input, operator, pointwise
+from workbench.extend import Float, Tensor, like_input, operator, per_input_element, pointwise, tensor
 from workbench.ir import Op
+from workbench.script import relax as R
 
-GUIDE = Path(__file__).parents[1] / "docs" / "writing-passes.md"
 SHARDED = """
 @I.ir_module
 class Module:
@@ -29,13 +27,6 @@ def forget_new_operators(monkeypatch):
 
 def scale(xp, data: Tensor, by: Float = 2.0):
     return xp.multiply(data, by)
-
-
-def test_the_guides_examples_run():
-    namespace = {}
-    for example in re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL):
-        exec(example, namespace)
-    np.testing.assert_allclose(namespace["result"], np.full((2, 4), 9 / (1 + np.exp(-1.702 * 9))), rtol=1e-6)
 
 
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
@@ -61,5 +52,102 @@ def test_an_operator_prints_parses_shards_and_runs(executor):
     ],
 )
 def test_a_bad_declaration_is_explained(name, implementation, message):
-    with pytest.raises(wb.WorkbenchError, match=message):
+    with pytest.raises(wb.WorkbenchError, match=message) as caught:
         operator(name, infer=like_input)(implementation)
+    assert "operator(name, infer=like_input)" in caught.value.location.text
+
+
+def test_a_cost_is_a_rule_and_not_a_number():
+    with pytest.raises(wb.WorkbenchError, match="`flops` must be a function, not 2"):
+        operator("my.scale", infer=like_input, flops=2)(scale)
+
+
+def module_of(op):
+    with (ws := wb.Workspace()).function("main"):
+        R.func_ret_value(op(R.arg("x", R.Tensor((4, 6), "float32"))))
+    return ws.module
+
+
+def test_a_plan_says_that_it_cannot_count_an_operator_until_it_has_a_cost():
+    op = operator("my.scale", infer=like_input)(scale)
+    plan = wb.plan(module_of(op))
+    assert plan.operations == 0
+    assert "is not known" in str(plan) and "my.scale" in str(plan)
+    op.counted_by(per_input_element(3))
+    plan = wb.plan(module_of(op))
+    assert plan.operations == 72
+    assert "is not known" not in str(plan)
+
+
+def test_a_gradient_rule_agrees_with_jax():
+    @operator("my.rows", infer=lambda x, rows: tensor([*rows.dims, x.dims[1]], x.dtype))
+    def exp_of_rows(xp, x: Tensor, rows: Tensor, by: Float = 1.0):
+        return xp.exp(x[rows] * by)
+
+    @exp_of_rows.differentiated_by
+    def _(call, result, result_grad):
+        x, rows = call.args
+        updates = result * result_grad * R.const(call.attrs.by, "float32")
+        return [R.scatter_nd(R.zeros_like(x), R.expand_dims(rows, 1), updates, "add"), None]
+
+    random, picked = np.random.default_rng(0), np.array([2, 0, 2])
+    values, weights = random.random((4, 6), "float32"), random.random((3, 6), "float32")
+    with (ws := wb.Workspace()).function("main"):
+        operands = R.arg("x", R.Tensor((4, 6), "float32")), R.const(picked)
+        call, result = exp_of_rows.call(*operands, by=0.5), exp_of_rows(*operands, by=0.5)
+        of_x, of_rows = exp_of_rows.gradient(call, result, R.const(weights))
+        R.func_ret_value(of_x)
+    assert of_rows is None
+    expected = jax.grad(lambda x: (jax.numpy.exp(x[picked] * 0.5) * weights).sum())(values)
+    np.testing.assert_allclose(wb.interpret(ws.module)["main"](values), expected, rtol=1e-5)
+
+
+def differentiate(op):
+    x = wb.Var("x", R.Tensor((4, 6), "float32"))
+    return op.gradient(op.call(x), x, x)
+
+
+def test_an_operator_without_a_gradient_rule_is_named():
+    with pytest.raises(wb.WorkbenchError, match=r"R\.my\.scale has no gradient rule"):
+        differentiate(operator("my.scale", infer=like_input)(scale))
+
+
+USES = {
+    "infer": module_of,
+    "factors": lambda op: wb.transform.PropagateSharding()(wb.parse(SHARDED)),
+    "counted_by": lambda op: wb.plan(module_of(op)),
+    "as_loop_nest": lambda op: wb.transform.LegalizeOps()(module_of(op)),
+    "decomposed_by": lambda op: wb.transform.DecomposeOpsForInference()(module_of(op)),
+    "as_builtin": lambda op: wb.transform.LowerRuntimeBuiltin()(module_of(op)),
+    "differentiated_by": differentiate,
+}
+
+
+@pytest.mark.parametrize(
+    ("slot", "rule", "message"),
+    [
+        ("infer", lambda x: x.dims, r"must return struct info, not \(4, 6\)"),
+        ("infer", lambda x, *, bye: like_input(x), "'bye'. By keyword, this rule can take by"),
+        ("factors", lambda x: "ij", "must return Factors"),
+        ("factors", lambda x: wb.extend.Factors(["i"], ["i"]), "its factors have the ranks"),
+        ("counted_by", lambda x: 1.5, "must return an integer"),
+        ("as_loop_nest", lambda: None, "takes 0 positional arguments"),
+        ("as_builtin", lambda call: "my.scale", "must return a Relax expression"),
+        ("decomposed_by", lambda call: R.sum(*call.args), "the decomposition must be"),
+        ("differentiated_by", lambda call, y, dy: dy, "must return a list with an entry for each of 1"),
+        ("differentiated_by", lambda call, y, dy: [1.0], "a Relax expression as the gradient of `x`"),
+        ("differentiated_by", lambda call, y, dy: [R.sum(dy)], "the gradient of `x` must be"),
+    ],
+)
+def test_a_bad_rule_is_blamed_at_its_own_line(slot, rule, message):
+    keywords = {slot: rule} if slot in ("infer", "factors") else {}
+    op = operator("my.scale", **{"infer": like_input, **keywords})(scale)
+    if not keywords:
+        getattr(op, slot)(rule)
+    with pytest.raises(wb.WorkbenchError, match=message) as caught:
+        USES[slot](op)
+    assert caught.value.message.count("R.my.scale") == 1
+    assert (caught.value.location.source, caught.value.location.line) == (
+        __file__,
+        rule.__code__.co_firstlineno,
+    )

@@ -20,13 +20,14 @@ Every operator has TVM's name, parameters and defaults.
 [Operator differences](operator-differences.md) lists where the two projects part ways.
 
 - **Shards**: the operator has a factor rule, so a split of its operands can pass to its result. The others
-  need their operands whole.
+  get replicated operands.
 - **Runs**: "yes" is on both `wb.interpret` and `wb.compile`. One that runs "on the host" has an effect, or a
   result whose shape depends on the data, and `wb.compile` runs it on NumPy between compiled segments. Those
   marked "per device" belong in the function that [each device of a mesh runs](sharding.md).
 - **Loop nest**: `LegalizeOps` turns the operator into a [kernel](kernels.md#index-expressions). The others
   stay as they are.
 
+[Writing operators](writing-operators.md) shows how to add one of your own.
 `python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.
 """
 
@@ -50,7 +51,7 @@ def rows() -> Iterator[tuple[str, list[str]]]:
                 "per device" if op.per_device else "on the host" if op.on_host else "yes",
                 "yes" if op.loop_nest else "",
             ]
-            yield op.implementation.__module__, [spelled(name, op), summary(op.implementation), *marks]
+            yield op.implementation.__module__, [spelled(name, op), summary(op), *marks]
     for name, function in composites.items():
         yield (
             function.__module__,

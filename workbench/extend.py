@@ -1,10 +1,11 @@
-"""Declaring an operator of one's own, as the built-in ones are declared.
+"""Declaring an operator of one's own, with the same rules as the built-in ones.
 
-    @operator("my.scale", infer=like_input, factors=pointwise)
+    @operator("my.scale", infer=like_input, factors=pointwise, flops=elementwise)
     def scale(xp, data: Tensor, by: Float = 2.0):
         return data * by
 
-`R.my.scale` then builds, prints, parses, runs on NumPy and on JAX, and shards.
+`R.my.scale` then builds, prints, parses, runs on NumPy and on JAX, shards, and counts in a plan. The
+operator's methods `as_loop_nest`, `on_jax`, `as_builtin`, `decomposed_by` and `differentiated_by` add more.
 """
 
 import inspect
@@ -12,14 +13,17 @@ from collections.abc import Callable
 from keyword import iskeyword
 from typing import Any
 
+from workbench.builder.site import location_of, user_frame
 from workbench.errors import WorkbenchError
 from workbench.ir import Op, StructInfo
 from workbench.ops import Operator, declaration
 from workbench.ops.factors import Factors, pointwise, whole_along_axis
+from workbench.ops.flops import elementwise, free, per_input_element
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Attribute, DType, Flag, Float, Int, Ints, Operand, Tensor, Tensors, Text
 from workbench.ops.rules import broadcast_result, common_dtype, like_input, require_same_size
 from workbench.script import relax
+from workbench.symbolic import Dim
 
 __all__ = [
     "DType",
@@ -28,14 +32,18 @@ __all__ = [
     "Float",
     "Int",
     "Ints",
+    "Operator",
     "Tensor",
     "TensorArg",
     "Tensors",
     "Text",
     "broadcast_result",
     "common_dtype",
+    "elementwise",
+    "free",
     "like_input",
     "operator",
+    "per_input_element",
     "pointwise",
     "require_same_size",
     "tensor",
@@ -48,22 +56,30 @@ def operator(
     *,
     infer: Callable[..., StructInfo],
     factors: Callable[..., Factors] | None = None,
+    flops: Callable[..., "Dim | None"] | None = None,
     pure: bool = True,
     on_host: bool = False,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare `R.<name>`, with the decorated function as its implementation.
 
     The function takes `xp`, which is `numpy` or `jax.numpy`, and then parameters annotated from this module.
-    `infer` gives the result's struct info, and `factors` says which dimensions can be split together. Both
-    take a `TensorArg` for each tensor, and as keyword-only parameters whichever attributes they need.
+    `infer` gives the result's struct info, `factors` says which dimensions can be split together, and `flops`
+    counts the arithmetic. Each takes a `TensorArg` for each tensor, and as keyword-only parameters whichever
+    attributes it needs. Without `flops`, a plan notes that it cannot count the operator's work.
     An operator that is impure or `on_host` always runs on NumPy.
     """
-    _check_name(name)
+    location, rules = location_of(user_frame()), {"infer": infer, "factors": factors, "flops": flops}
 
     def declare(implementation: Callable[..., Any]) -> Operator:
-        _check_parameters(name, implementation)
-        declared = declaration.operator(name, infer=infer, factors=factors, pure=pure, on_host=on_host)
-        return declared(implementation)
+        try:
+            _check_name(name)
+            _check_parameters(name, implementation)
+            for keyword, rule in rules.items():
+                if not callable(rule) and (rule is not None or keyword == "infer"):
+                    raise WorkbenchError(f"R.{name}: `{keyword}` must be a function, not {rule!r}")
+            return declaration.operator(name, **rules, pure=pure, on_host=on_host)(implementation)
+        except WorkbenchError as error:
+            raise error.at(location) from None
 
     return declare
 

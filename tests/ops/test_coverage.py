@@ -1,5 +1,6 @@
-"""No operator of TVM's is missing, and no array operator goes untested."""
+"""No operator of TVM's is missing, no array operator goes untested, and each has a cost and a docstring."""
 
+import pydoc
 import re
 
 import tvm
@@ -7,6 +8,7 @@ from ops.harness import tables
 
 from workbench.ir import Op
 from workbench.ops import Operator
+from workbench.ops.declaration import composites
 
 OUT_OF_SCOPE = re.compile(r"(vision|grad)\.")
 PLUMBING = re.compile(
@@ -34,3 +36,15 @@ def test_every_operator_of_tvm_is_declared() -> None:
 
 def test_every_array_operator_has_a_case() -> None:
     assert {name for name in declared() if not PLUMBING.match(name)} == tables().cases.keys()
+
+
+def test_every_operator_states_its_cost() -> None:
+    assert [name for name in declared() if Op.registry[name].flops_rule is None] == []
+
+
+def test_help_shows_each_signature_and_summary() -> None:
+    assert all(function.__doc__ for function in composites.values())
+    for op in map(Op.registry.get, declared()):
+        page = pydoc.plain(pydoc.render_doc(op))
+        assert op.__doc__.splitlines()[0] in page
+        assert f"{op.__name__}(" in page and all(parameter.name in page for parameter in op.parameters)

@@ -1,78 +1,12 @@
-"""Operators, one declaration each, grouped by family. Importing a family registers it."""
+"""Operators, grouped by family. Each is declared once, with all of its rules: see `declaration`."""
 
-from workbench.ops import (
-    binary,
-    calls,
-    casts,
-    ccl,
-    collectives,
-    creation,
-    einsum,
-    image,
-    indexing,
-    inspection,
-    joining,
-    kernel_calls,
-    layout_transform,
-    linear_algebra,
-    memory,
-    nn,
-    per_device,
-    placement,
-    quantization,
-    rearranging,
-    reductions,
-    reshaping,
-    sampling,
-    scans,
-    scatter,
-    sets,
-    shapes,
-    slicing,
-    sorting,
-    ternary,
-    unary,
-)
+from importlib import import_module
+from pkgutil import walk_packages
+
 from workbench.ops.declaration import Operator, composite, operator
 
-# isort: split
-from workbench.ops import loop_nests, operation_counts  # last, because they add to the operators above
+__all__ = ["Operator", "composite", "operator"]
 
-__all__ = [
-    "Operator",
-    "binary",
-    "calls",
-    "casts",
-    "ccl",
-    "collectives",
-    "composite",
-    "creation",
-    "einsum",
-    "image",
-    "indexing",
-    "inspection",
-    "joining",
-    "kernel_calls",
-    "layout_transform",
-    "linear_algebra",
-    "loop_nests",
-    "memory",
-    "nn",
-    "operation_counts",
-    "operator",
-    "per_device",
-    "placement",
-    "quantization",
-    "rearranging",
-    "reductions",
-    "reshaping",
-    "sampling",
-    "scans",
-    "scatter",
-    "sets",
-    "shapes",
-    "slicing",
-    "sorting",
-    "ternary",
-    "unary",
-]
+# Importing a family registers its operators, so a new file needs no entry in a list.
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

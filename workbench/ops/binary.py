@@ -8,9 +8,12 @@ import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Call, Constant, PrimStructInfo, PrimValue, StructInfo, tensor_of
+from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
+from workbench.ops import te
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import Operator, operator
+from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
+from workbench.ops.flops import elementwise
 from workbench.ops.numerics import (
     EXACT_EXPONENTS,
     constant,
@@ -18,18 +21,22 @@ from workbench.ops.numerics import (
     countable,
     floor_quotient,
     floor_remainder,
+    has_bits,
     holds_floats,
     quotient,
     remainder,
     require_bits,
+    whole_from,
     widened,
 )
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, TensorOrPrim
 from workbench.ops.rules import broadcast_result, common_dtype
-from workbench.symbolic import Imm
+from workbench.ops.te.nests import as_condition, elementwise_nest, intrinsic, log_add_exp, wide
+from workbench.symbolic import Imm, PrimExpr, literal, select
 
-Formula: TypeAlias = Callable[[Backend, Array, Array], Array]
+Formulas: TypeAlias = tuple[Callable[[Backend, Array, Array], Array], Callable[..., PrimExpr]]
+"""One for the implementation, on arrays, and one for the loop nest, on scalars."""
 
 
 def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
@@ -75,10 +82,14 @@ def _comparison_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
     return broadcast_result([x1, x2], "bool")
 
 
-def _in_one_dtype(xp: Backend, *operands: Array) -> list[Array]:
+def _precedence(dtype: np.dtype[Any]) -> tuple[bool, int, str]:
     """Only a comparison mixes dtypes. As in TVM, a float wins over an integer, and then the wider dtype."""
+    return is_float(dtype_name(dtype)), dtype.itemsize, dtype.kind
+
+
+def _in_one_dtype(xp: Backend, *operands: Array) -> list[Array]:
     arrays = [x for x in operands if hasattr(x, "dtype")]
-    dtype = max(arrays, key=lambda x: (holds_floats(x), x.dtype.itemsize, x.dtype.kind)).dtype
+    dtype = max((x.dtype for x in arrays), key=_precedence)
     return [x.astype(dtype) if hasattr(x, "dtype") else constant(xp, x, dtype) for x in operands]
 
 
@@ -87,37 +98,69 @@ def _as_dtype(xp: Backend, result: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _declare(
-    name: str, summary: str, formula: Formula, infer: Callable[..., StructInfo] = _arithmetic_result
-) -> Operator:
-    def implementation(xp: Backend, x1: TensorOrPrim, x2: TensorOrPrim) -> Array:
+    name: str,
+    doc: str,
+    formulas: Formulas,
+    infer: Callable[..., StructInfo] = _arithmetic_result,
+    accepts: Callable[[str], bool] | None = None,
+    **more: Any,
+) -> None:
+    on_arrays, on_scalars = formulas
+
+    @operator(
+        name, infer=infer, factors=pointwise, flops=elementwise, settle=_widen_literals, doc=doc, **more
+    )
+    def declared(xp: Backend, x1: TensorOrPrim, x2: TensorOrPrim) -> Array:
         x1, x2 = _in_one_dtype(xp, x1, x2)
-        result = formula(xp, countable(x1), countable(x2))
+        result = on_arrays(xp, countable(x1), countable(x2))
         return result if infer is _comparison_result else _as_dtype(xp, result, x1.dtype)
 
-    implementation.__doc__ = summary
-    return operator(name, infer=infer, factors=pointwise, settle=_widen_literals)(implementation)
+    declared.as_loop_nest(elementwise_nest(name, on_scalars, accepts))
 
 
-def _library(function: str) -> Formula:
-    return lambda xp, x1, x2: getattr(xp, function)(x1, x2)
+def _library(function: str, on_scalars: Callable[..., PrimExpr]) -> Formulas:
+    return lambda xp, x1, x2: getattr(xp, function)(x1, x2), on_scalars
 
 
-def _on_floats(function: str) -> Formula:
-    def formula(xp: Backend, *operands: Array) -> Array:
-        if holds_floats(operands[0]):
-            return getattr(xp, function)(*map(widened, operands))
-        with xp.with_64_bits():
-            return getattr(xp, function)(*(x.astype(np.float64) for x in operands)).astype(operands[0].dtype)
-
-    return formula
+_declare("add", "The sum.", _library("add", intrinsic("add")))
+_declare("subtract", "The difference.", _library("subtract", intrinsic("sub")))
+_declare("multiply", "The product.", _library("multiply", intrinsic("mul")))
+_declare("maximum", "The greater of the two values.", _library("maximum", intrinsic("max")))
+_declare("minimum", "The lesser of the two values.", _library("minimum", intrinsic("min")))
 
 
-def _on_bits(function: str) -> Formula:
-    def formula(xp: Backend, x1: Array, x2: Array) -> Array:
-        require_bits(x1)
-        return getattr(xp, function)(x1, x2)
+def _scalar_mod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    return intrinsic("fmod" if is_float(a.dtype) else "mod")(a, b)
 
-    return formula
+
+def _scalar_floor_divide(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    return te.intrinsic("floor", wide(a) / wide(b)) if is_float(a.dtype) else wide(a) // wide(b)
+
+
+def _scalar_floor_mod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """TVM's text has no `%` of floats, so this spells out what `floor_remainder` computes."""
+    a, b = wide(a), wide(b)
+    if not is_float(a.dtype):
+        return a % b
+    fabs = intrinsic("fabs")
+    rest, ratio = te.intrinsic("mod", a, b), a / b
+    size = select(te.all(rest != 0, (rest < 0) != (b < 0)), fabs(rest + b), fabs(rest))
+    is_whole = te.all(ratio == te.intrinsic("floor", ratio), fabs(ratio) < whole_from(numpy_dtype(a.dtype)))
+    return te.intrinsic(
+        "copysign", select(te.all(is_whole, size > fabs(b) / 2), literal(0, a.dtype), size), b
+    )
+
+
+_declare(
+    "divide", "The quotient. Integers stay integers, and round toward zero.", (quotient, intrinsic("div"))
+)
+_declare("mod", "The remainder of `divide`, which has the sign of the dividend.", (remainder, _scalar_mod))
+_declare("floor_divide", "The quotient, rounded down.", (floor_quotient, _scalar_floor_divide))
+_declare(
+    "floor_mod",
+    "The remainder of `floor_divide`, which has the sign of the divisor.",
+    (floor_remainder, _scalar_floor_mod),
+)
 
 
 def _power(xp: Backend, x1: Array, x2: Array) -> Array:
@@ -137,38 +180,62 @@ def _square_or_cube(call: Call) -> list[Constant]:
     return []
 
 
-_declare("add", "The sum.", _library("add"))
-_declare("subtract", "The difference.", _library("subtract"))
-_declare("multiply", "The product.", _library("multiply"))
-_declare("divide", "The quotient. Integers stay integers, and round toward zero.", quotient)
-_declare("mod", "The remainder of `divide`, which has the sign of the dividend.", remainder)
-_declare("floor_divide", "The quotient, rounded down.", floor_quotient)
-_declare("floor_mod", "The remainder of `floor_divide`, which has the sign of the divisor.", floor_remainder)
-_declare("power", "`x1` raised to `x2`.", _power).with_literals(_square_or_cube)
-_declare("maximum", "The greater of the two values.", _library("maximum"))
-_declare("minimum", "The lesser of the two values.", _library("minimum"))
-_declare("atan2", "The angle of the point (x2, x1), in radians.", _on_floats("atan2"))
-_declare("log_add_exp", "log(exp(x1) + exp(x2)), without overflow.", _on_floats("logaddexp"))
+# `T.pow` goes through floats, which would lose the low bits of an integer.
+_declare(
+    "power", "`x1` raised to `x2`.", (_power, intrinsic("pow")), accepts=is_float, literals=_square_or_cube
+)
 
-for _name, _relation in {
-    "equal": "==",
-    "not_equal": "!=",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-}.items():
-    _declare(_name, f"Whether `x1 {_relation} x2`.", _library(_name), _comparison_result)
 
-for _name, _meaning in {"and": "both", "or": "either", "xor": "exactly one"}.items():
-    _declare(
-        f"logical_{_name}", f"True where {_meaning} of the operands would be.", _library(f"logical_{_name}")
-    )
-    _declare(
-        f"bitwise_{_name}",
-        f"The bits that are set in {_meaning} of the operands.",
-        _on_bits(f"bitwise_{_name}"),
+def _on_floats(function: str, formula: Callable[..., PrimExpr]) -> Formulas:
+    """Integers are computed in float64."""
+
+    def on_arrays(xp: Backend, *operands: Array) -> Array:
+        if holds_floats(operands[0]):
+            return getattr(xp, function)(*map(widened, operands))
+        with xp.with_64_bits():
+            return getattr(xp, function)(*(x.astype(np.float64) for x in operands)).astype(operands[0].dtype)
+
+    return on_arrays, lambda *xs: formula(
+        *(wide(x) if is_float(x.dtype) else x.astype("float64") for x in xs)
     )
 
-_declare("left_shift", "`x1` shifted left by `x2` bits.", _on_bits("left_shift"))
-_declare("right_shift", "`x1` shifted right by `x2` bits, keeping its sign.", _on_bits("right_shift"))
+
+_declare("atan2", "The angle of the point (x2, x1), in radians.", _on_floats("atan2", intrinsic("atan2")))
+_declare("log_add_exp", "log(exp(x1) + exp(x2)), without overflow.", _on_floats("logaddexp", log_add_exp))
+
+
+def _declare_comparison(name: str, symbol: str, relation: str) -> None:
+    def on_scalars(*operands: PrimExpr) -> PrimExpr:
+        dtype = max((x.dtype for x in operands), key=lambda each: _precedence(numpy_dtype(each)))
+        return intrinsic(relation)(*(x.astype(dtype) for x in operands))
+
+    _declare(name, f"Whether `x1 {symbol} x2`.", _library(name, on_scalars), _comparison_result)
+
+
+_declare_comparison("equal", "==", "eq")
+_declare_comparison("not_equal", "!=", "ne")
+_declare_comparison("less", "<", "lt")
+_declare_comparison("less_equal", "<=", "le")
+_declare_comparison("greater", ">", "gt")
+_declare_comparison("greater_equal", ">=", "ge")
+
+
+def _declare_bitwise(name: str, doc: str, in_tir: str | None = None) -> None:
+    def on_arrays(xp: Backend, x1: Array, x2: Array) -> Array:
+        require_bits(x1)
+        return getattr(xp, name)(x1, x2)
+
+    _declare(name, doc, (on_arrays, intrinsic(in_tir or name)), accepts=has_bits)
+
+
+def _declare_connective(name: str, meaning: str, connective: Callable[..., PrimExpr]) -> None:
+    formulas = _library(f"logical_{name}", lambda a, b: connective(as_condition(a), as_condition(b)))
+    _declare(f"logical_{name}", f"True where {meaning} of the operands would be.", formulas)
+    _declare_bitwise(f"bitwise_{name}", f"The bits that are set in {meaning} of the operands.")
+
+
+_declare_connective("and", "both", te.all)
+_declare_connective("or", "either", te.any)
+_declare_connective("xor", "exactly one", lambda a, b: a ^ b)
+_declare_bitwise("left_shift", "`x1` shifted left by `x2` bits.", "shift_left")
+_declare_bitwise("right_shift", "`x1` shifted right by `x2` bits, keeping its sign.", "shift_right")

@@ -6,6 +6,7 @@ When a program runs, every function value is a Python callable.
 import builtins
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -31,9 +32,13 @@ from workbench.ir.expr import written
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.externs import registered
+from workbench.ops.flops import free, opaque
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, Tensor, Types, Value, itself
 from workbench.ops.rules import require_dtype
+from workbench.ops.vm import builtin_call, fields_of
+
+_opaque_call = partial(operator, flops=opaque)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,13 +106,13 @@ def call_packed(func: str, *args: Any, **keywords: Any) -> Expr:
     return written(Call(_as_extern(func), tuple(map(as_expr, args)), Attrs(keywords), types))
 
 
-@operator("call_pure_packed", infer=_stated, on_host=True)
+@_opaque_call("call_pure_packed", infer=_stated, on_host=True)
 def call_pure_packed(xp: Backend, func: Extern, *args: Value, ty_args: ResultTypes = ()) -> Any:
     """Call a registered function that has no side effects."""
     return Invocation(func, args)
 
 
-@operator("call_dps_packed", infer=allocatable, on_host=True)
+@_opaque_call("call_dps_packed", infer=allocatable, on_host=True)
 def call_dps_packed(xp: Backend, func: Extern, args: Arguments, out_ty: Outputs) -> Any:
     """Call a registered function that writes its results into its last arguments."""
     tensors: list[Any] = [tensor_of(leaf) for leaf in leaves(out_ty[0])]
@@ -138,7 +143,7 @@ def _inplace_result(
     return _stated(ty_args=ty_args)
 
 
-@operator("call_inplace_packed", infer=_inplace_result, on_host=True)
+@_opaque_call("call_inplace_packed", infer=_inplace_result, on_host=True)
 def call_inplace_packed(
     xp: Backend, func: Extern, *args: Value, inplace_indices: Ints, ty_args: ResultTypes
 ) -> Any:
@@ -146,7 +151,9 @@ def call_inplace_packed(
     return func(*(np.array(arg) if index in inplace_indices else arg for index, arg in enumerate(args)))
 
 
-@operator("call_builtin_with_ctx", infer=lambda *_, ty_args: _stated(ty_args=ty_args or [VOID]), pure=False)
+@_opaque_call(
+    "call_builtin_with_ctx", infer=lambda *_, ty_args: _stated(ty_args=ty_args or [VOID]), pure=False
+)
 def call_builtin_with_ctx(xp: Backend, func: Extern, args: Arguments, *, ty_args: ResultTypes = ()) -> Any:
     """Call a function of the runtime."""
     return Invocation(func, args)
@@ -160,16 +167,28 @@ def _unpack_arguments(call: Call) -> Call:
     )
 
 
-@operator("call_py_func", infer=_stated, settle=_unpack_arguments, pure=False)
+@_opaque_call("call_py_func", infer=_stated, settle=_unpack_arguments, pure=False)
 def call_py_func(xp: Backend, py_func_name: Value, *args: Value, out_ty: Outputs) -> Any:
     """Call a registered Python function."""
     return registered(py_func_name)(*args)
 
 
-@operator("make_closure", infer=lambda func, args: OBJECT, on_host=True)
+@call_py_func.as_builtin
+def _call_py_func_builtin(call: Call) -> Expr:
+    name, *args = call.args
+    return builtin_call("call_py_func", (name, args), returns=call.struct_info)
+
+
+@operator("make_closure", infer=lambda func, args: OBJECT, flops=free, on_host=True)
 def make_closure(xp: Backend, func: Value, args: Arguments) -> Callable[..., Any]:
     """A function whose last parameters are fixed to `args`."""
     return BoundFunction(func, args)
+
+
+@make_closure.as_builtin
+def _make_closure_builtin(call: Call) -> Expr:
+    function, captured = call.args
+    return builtin_call("make_closure", function, *fields_of(captured), returns=OBJECT)
 
 
 def _invoke(xp: Backend, closure: Value, args: Arguments, ty_args: ResultTypes = ()) -> Any:
@@ -177,11 +196,20 @@ def _invoke(xp: Backend, closure: Value, args: Arguments, ty_args: ResultTypes =
     return Invocation(closure, args)
 
 
-invoke_closure = operator("invoke_closure", infer=_stated, pure=False)(_invoke)
-invoke_pure_closure = operator("invoke_pure_closure", infer=_stated, on_host=True)(_invoke)
+invoke_closure = _opaque_call("invoke_closure", infer=_stated, pure=False)(_invoke)
+invoke_pure_closure = _opaque_call("invoke_pure_closure", infer=_stated, on_host=True)(_invoke)
 
 
-@operator("null_value", infer=lambda: OBJECT)
+@invoke_closure.as_builtin
+@invoke_pure_closure.as_builtin
+def _invoke_builtin(call: Call) -> Expr:
+    closure, args = call.args
+    return call_builtin_with_ctx.call(
+        "vm.builtin.invoke_closure", (closure, *fields_of(args)), ty_args=OBJECT
+    )
+
+
+@operator("null_value", infer=lambda: OBJECT, flops=free)
 def null_value(xp: Backend) -> None:
     """No value: None when the program runs."""
 
@@ -194,7 +222,7 @@ def _formatted(format: str, values: Sequence[Any]) -> str:
     return pieces[0] + "".join(f"{value}{piece}" for value, piece in zip(values, pieces[1:], strict=False))
 
 
-@operator("print", infer=lambda *_: VOID, pure=False)
+@operator("print", infer=lambda *_: VOID, flops=free, pure=False)
 def print(xp: Backend, *values: Value, format: Value = "") -> tuple[()]:
     """Print the values, each in the place of a `{}` if there is a format."""
     builtins.print(_formatted(format, values))
@@ -218,7 +246,7 @@ def _spread_format_args(call: Call) -> Call:
     return call if args == call.args else replace(call, args=args)
 
 
-@operator("assert_op", infer=_assertion_result, settle=_spread_format_args, pure=False)
+@operator("assert_op", infer=_assertion_result, flops=free, settle=_spread_format_args, pure=False)
 def assert_op(xp: Backend, condition: Tensor, *format_args: Value, format: Value = "") -> Array:
     """Stop the program with a message unless the condition holds."""
     if not condition:

@@ -11,6 +11,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.calls import Arguments, Outputs, allocatable
 from workbench.ops.collectives import Exchange, Reduction, all_gather, all_reduce, local_slice
 from workbench.ops.declaration import operator
+from workbench.ops.flops import free, opaque
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Int, Tensor, Value
@@ -70,37 +71,37 @@ def _from_first(xp: Backend, x: Array, then: Callable[[Array], Array]) -> Any:
     return then(total.astype(x.dtype) if x.dtype == np.bool_ else total.view(x.dtype))
 
 
-@operator("ccl.allreduce", infer=like_input, collective="all_reduce")
+@operator("ccl.allreduce", infer=like_input, flops=free, collective="all_reduce")
 def allreduce(xp: Backend, x: Tensor, op_type: Reduction = "sum", in_group: Flag = True) -> Any:
     """Combine the workers' tensors, and give each the result."""
     return all_reduce.run(xp, x, op_type, *_all_workers(xp))
 
 
-@operator("ccl.allgather", infer=_gathered, collective="all_gather")
+@operator("ccl.allgather", infer=_gathered, flops=free, collective="all_gather")
 def allgather(xp: Backend, x: Tensor, num_workers: Int, in_group: Flag = True) -> Any:
     """Join the workers' tensors along the first axis, and give each the result."""
     return all_gather.run(xp, x, len(x) * num_workers, 0, *_all_workers(xp, num_workers))
 
 
-@operator("ccl.broadcast_from_worker0", infer=like_input, collective="broadcast")
+@operator("ccl.broadcast_from_worker0", infer=like_input, flops=free, collective="broadcast")
 def broadcast_from_worker0(xp: Backend, x: Tensor) -> Any:
     """Give every worker the first one's tensor."""
-    return _from_first(xp, x, lambda whole: whole)
+    return _from_first(xp, x, lambda sent: sent)
 
 
-@operator("ccl.scatter_from_worker0", infer=_scattered, collective="scatter")
+@operator("ccl.scatter_from_worker0", infer=_scattered, flops=free, collective="scatter")
 def scatter_from_worker0(xp: Backend, x: Tensor, num_workers: Int, axis: Int = 0) -> Any:
     """Give every worker its part of the first one's tensor."""
-    return _from_first(xp, x, lambda whole: local_slice.run(xp, whole, axis, *_all_workers(xp, num_workers)))
+    return _from_first(xp, x, lambda sent: local_slice.run(xp, sent, axis, *_all_workers(xp, num_workers)))
 
 
-@operator("dist.redistribute_replica_to_shard", infer=_replica_to_shard, per_device=True)
+@operator("dist.redistribute_replica_to_shard", infer=_replica_to_shard, flops=free, per_device=True)
 def redistribute_replica_to_shard(xp: Backend, input: Value, num_workers: Int, axis: Int) -> Array:
     """Have every worker keep its own part of a tensor that all of them hold."""
     return local_slice.run(xp, input, axis, *_all_workers(xp, num_workers))
 
 
-@operator("dist.call_tir_local_view", infer=allocatable, per_device=True)
+@operator("dist.call_tir_local_view", infer=allocatable, flops=opaque, per_device=True)
 def call_tir_local_view(xp: Backend, gvar: Value, args: Arguments, out_ty: Outputs) -> Any:
     """Call a kernel that is written for one worker's parts of the DTensors."""
     return call_tir.run(xp, gvar, args, out_ty)

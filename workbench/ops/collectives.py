@@ -1,8 +1,9 @@
-"""What the devices of a mesh do together, in a function that each of them runs on its own blocks.
+"""Collectives: what the devices of a mesh do together, in an SPMD function that each runs on its blocks.
 
 Each operator acts within the groups of devices that differ only along `mesh_axes`, of which the first is
 the major one. A dimension that does not split evenly is padded with copies of its last element, so every
-device has a block of one size and no operator ever sees a value that the whole tensor lacks.
+device has a block of one size and no operator ever sees a value that the global tensor lacks.
+A plan prices a collective as communication, so its arithmetic counts as free.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
+from workbench.ops.flops import elementwise, free
 from workbench.ops.numerics import along, countable, holds_floats, limits, quotient, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Int, IntPrim, Ints, Tensor, one_of
@@ -116,8 +118,8 @@ def padded(xp: Backend, x: Array, axis: int, parts: int) -> Array:
     return xp.concatenate([x, xp.lax.stop_gradient(copies)], axis)
 
 
-def first(x: Array, axis: int, size: int) -> Array:
-    return x[(slice(None),) * (axis % x.ndim) + (slice(size),)]
+def _first(x: Array, axis: int, size: int) -> Array:
+    return along(x, axis, slice(size))
 
 
 def _block(xp: Backend, x: Array, axis: int, parts: int, number: Array) -> Array:
@@ -149,17 +151,17 @@ def _averaged(xp: Backend, total: Array, count: int) -> Array:
     return quotient(xp, total, xp.asarray(count, total.dtype))
 
 
-@operator("dist.local_slice", infer=_cut, per_device=True)
+@operator("dist.local_slice", infer=_cut, flops=free, per_device=True)
 def local_slice(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Array:
     """Each device keeps its own block of a dimension that all of them hold. Nothing is sent."""
     return _block(xp, x, axis, group_size(device_mesh, mesh_axes), xp.index_along(mesh_axes))
 
 
-@operator("dist.fill_padding", infer=_same, per_device=True)
+@operator("dist.fill_padding", infer=_same, flops=free, per_device=True)
 def fill_padding(
     xp: Backend, x: Tensor, size: IntPrim, axis: Int, value: Filler, device_mesh: Mesh, mesh_axes: Ints
 ) -> Array:
-    """Put `value` where a device's block lies past the `size` of the whole dimension. Nothing is sent."""
+    """Put `value` where a device's block lies past the `size` of the global dimension. Nothing is sent."""
     is_real = xp.arange(x.shape[axis]) + xp.index_along(mesh_axes) * x.shape[axis] < size
     trailing = x.ndim - 1 - axis % x.ndim
     return xp.where(
@@ -167,13 +169,13 @@ def fill_padding(
     )
 
 
-@operator("dist.discount_padding", infer=lambda x, *_: x.struct_info)
+@operator("dist.discount_padding", infer=lambda x, *_: x.struct_info, flops=elementwise)
 def discount_padding(xp: Backend, mean: Tensor, size: IntPrim, padded_size: IntPrim) -> Array:
     """Turn a mean over `padded_size` elements, of which all but `size` are zero, into one over `size`."""
     return (widened(mean) * (padded_size / size)).astype(mean.dtype) if size else mean
 
 
-@operator("dist.all_reduce", infer=_same, factors=pointwise, collective="all_reduce")
+@operator("dist.all_reduce", infer=_same, factors=pointwise, flops=free, collective="all_reduce")
 def all_reduce(xp: Backend, x: Tensor, op_type: Reduction, device_mesh: Mesh, mesh_axes: Ints) -> Any:
     """Combine the group's tensors, and give each device the result."""
     return Exchange(x, mesh_axes, lambda group: _reduced(xp, np.stack(group), op_type))
@@ -196,7 +198,7 @@ def _all_reduce(xp: Backend, x: Array, op_type: str, device_mesh: DeviceMesh, me
     return _averaged(xp, xp.lax.psum(x.astype(int), names), count).astype(x.dtype)
 
 
-@operator("dist.reduce_scatter", infer=_cut, collective="reduce_scatter")
+@operator("dist.reduce_scatter", infer=_cut, flops=free, collective="reduce_scatter")
 def reduce_scatter(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Any:
     """Add up the group's tensors, and give each device its own block of the sum."""
 
@@ -216,20 +218,20 @@ def _reduce_scatter(xp: Backend, x: Array, axis: int, device_mesh: DeviceMesh, m
     return total.astype(x.dtype)
 
 
-@operator("dist.all_gather", infer=_joined, collective="all_gather")
+@operator("dist.all_gather", infer=_joined, flops=free, collective="all_gather")
 def all_gather(xp: Backend, x: Tensor, size: IntPrim, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Any:
     """Join the group's blocks into a dimension of `size`, without its padding, on each device."""
-    return Exchange(x, mesh_axes, lambda group: first(np.concatenate(group, axis), axis, size))
+    return Exchange(x, mesh_axes, lambda group: _first(np.concatenate(group, axis), axis, size))
 
 
 @all_gather.on_jax
 def _all_gather(xp: Backend, x: Array, size: int, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints) -> Any:
     if not x.size:
-        return first(xp.concatenate([x] * group_size(device_mesh, mesh_axes), axis), axis, size)
-    return first(xp.lax.all_gather(x, axis_names(mesh_axes), axis=axis % x.ndim, tiled=True), axis, size)
+        return _first(xp.concatenate([x] * group_size(device_mesh, mesh_axes), axis), axis, size)
+    return _first(xp.lax.all_gather(x, axis_names(mesh_axes), axis=axis % x.ndim, tiled=True), axis, size)
 
 
-@operator("dist.all_to_all", infer=_transposed, collective="all_to_all")
+@operator("dist.all_to_all", infer=_transposed, flops=free, collective="all_to_all")
 def all_to_all(
     xp: Backend,
     x: Tensor,
@@ -243,7 +245,7 @@ def all_to_all(
 
     def combine(group: Sequence[Array]) -> Array:
         blocks = [_block(xp, each, split_axis, len(group), xp.index_along(mesh_axes)) for each in group]
-        return first(np.concatenate(blocks, concat_axis), concat_axis, size)
+        return _first(np.concatenate(blocks, concat_axis), concat_axis, size)
 
     return Exchange(x, mesh_axes, combine)
 
@@ -262,14 +264,14 @@ def _all_to_all(
     if not x.size:
         return _all_gather(xp, _block(xp, x, split_axis, parts, 0), size, concat_axis, device_mesh, mesh_axes)
     even, names = padded(xp, x, split_axis, parts), axis_names(mesh_axes)
-    return first(
+    return _first(
         xp.lax.all_to_all(even, names, split_axis % x.ndim, concat_axis % x.ndim, tiled=True),
         concat_axis,
         size,
     )
 
 
-@operator("dist.permute", infer=_permuted, collective="permute")
+@operator("dist.permute", infer=_permuted, flops=free, collective="permute")
 def permute(xp: Backend, x: Tensor, device_mesh: Mesh, mesh_axes: Ints, target_axes: Ints) -> Any:
     """The i-th device, counting along `mesh_axes`, sends its tensor to the i-th along `target_axes`."""
     return Exchange(x, mesh_axes, lambda group: group[xp.index_along(target_axes)])

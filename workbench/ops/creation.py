@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Constant, Expr, PrimStructInfo, StructInfo, as_expr, tensor_of
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import BITS, is_float, numpy_dtype
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, labels_except, pointwise
+from workbench.ops.factors import Factors, labels_around, labels_except, pointwise
+from workbench.ops.flops import elementwise, free
 from workbench.ops.numerics import as_indices, converted, dtype_or, positions
 from workbench.ops.operands import TensorArg, tensor, unknown_size
 from workbench.ops.parameters import (
@@ -37,31 +41,33 @@ from workbench.ops.rules import (
     shaped_like,
     step_count,
 )
-from workbench.symbolic import Dim, PrimExpr, at_most
+from workbench.ops.te.nests import Index, fill, without
+from workbench.symbolic import Dim, Imm, PrimExpr, at_most, literal, select
 
-
-def _filled_result(shape: Sequence[Dim] | None, *, dtype: str | None) -> StructInfo:
-    return tensor(shape, dtype)
+_filled = partial(operator, factors=pointwise, flops=free)
 
 
 def _filled_like_result(x: TensorArg, *, dtype: str | None) -> StructInfo:
     return shaped_like(x, dtype or x.dtype)
 
 
-def _declare_filled(name: str) -> None:
+def _declare_filled(name: str, value: int) -> None:
+    declare, doc = partial(_filled, kernel_name=name), f"A tensor of {name}"
+
+    @declare(name, infer=lambda shape, *, dtype: tensor(shape, dtype), result_shape="shape", doc=f"{doc}.")
     def filled(xp: Backend, shape: ShapeValue, dtype: DType) -> Array:
         return getattr(xp, name)(shape, numpy_dtype(dtype))
 
+    @declare(f"{name}_like", infer=_filled_like_result, doc=f"{doc} with the shape of `x`.")
     def filled_like(xp: Backend, x: Tensor, dtype: MaybeDType = None) -> Array:
         return getattr(xp, name)(x.shape, dtype_or(dtype, x))
 
-    filled.__doc__, filled_like.__doc__ = f"A tensor of {name}.", f"A tensor of {name} with the shape of `x`."
-    operator(name, infer=_filled_result, factors=pointwise, result_shape="shape")(filled)
-    operator(f"{name}_like", infer=_filled_like_result, factors=pointwise)(filled_like)
+    for declared in (filled, filled_like):
+        declared.as_loop_nest(lambda _, *, out: fill(out, "T_full", lambda at: literal(value, out.dtype)))
 
 
-_declare_filled("zeros")
-_declare_filled("ones")
+_declare_filled("zeros", 0)
+_declare_filled("ones", 1)
 
 
 def _require_scalar(fill_value: TensorArg) -> None:
@@ -83,7 +89,7 @@ def _settle_full(call: Call) -> Call:
     return call
 
 
-@operator("full", infer=_full_result, settle=_settle_full, factors=pointwise, result_shape="shape")
+@_filled("full", infer=_full_result, settle=_settle_full, result_shape="shape")
 def full(xp: Backend, shape: ShapeValue, fill_value: Tensor, dtype: MaybeDType = None) -> Array:
     """A tensor whose every element is one value."""
     return xp.broadcast_to(converted(xp, fill_value, dtype_or(dtype, fill_value)), shape)
@@ -94,10 +100,16 @@ def _full_like_result(x: TensorArg, fill_value: TensorArg, *, dtype: str | None)
     return _filled_like_result(x, dtype=dtype)
 
 
-@operator("full_like", infer=_full_like_result, settle=_settle_full, factors=pointwise)
+@_filled("full_like", infer=_full_like_result, settle=_settle_full, kernel_name="full")
 def full_like(xp: Backend, x: Tensor, fill_value: Tensor, dtype: MaybeDType = None) -> Array:
     """A tensor with the shape of `x`, whose every element is one value."""
     return xp.broadcast_to(converted(xp, fill_value, dtype_or(dtype, x)), x.shape)
+
+
+@full.as_loop_nest
+@full_like.as_loop_nest
+def _full_nest(_: object, fill_value: te.Tensor, *, out: te.Tensor) -> te.Tensor:
+    return fill(out, "T_full", lambda at: fill_value[()])
 
 
 def _is_float_scalar(expr: Expr) -> bool:
@@ -135,7 +147,7 @@ def _arange_result(start: Any, end: Any, step: Any, *, dtype: str) -> StructInfo
     return tensor([count], dtype)
 
 
-@operator("arange", infer=_arange_result, settle=_settle_arange)
+@operator("arange", infer=_arange_result, flops=free, settle=_settle_arange)
 def arange(xp: Backend, start: Prim, end: Prim = None, step: Prim = 1, dtype: MaybeDType = None) -> Array:
     """Evenly spaced values from `start` up to `end`, or from 0 up to a lone argument."""
     with xp.with_64_bits():
@@ -143,12 +155,19 @@ def arange(xp: Backend, start: Prim, end: Prim = None, step: Prim = 1, dtype: Ma
         return xp.opaque(converted(xp, values, dtype_or(dtype, values)))
 
 
+@arange.as_loop_nest
+def _arange_nest(start: PrimExpr, end: PrimExpr, step: PrimExpr, *, out: te.Tensor) -> te.Tensor | None:
+    dtype = "float64" if is_float(start.dtype) or is_float(step.dtype) else "int64"
+    if BITS[out.dtype] < 32 and not all(isinstance(x, Imm) for x in (start, end, step)):
+        return None  # only the operator checks that the values fit
+    first, stride = (
+        literal(x.value, dtype) if isinstance(x, Imm) else x.astype(dtype) for x in (start, step)
+    )
+    return fill(out, "T_arange", lambda at: first + kernel_scalar(at[0], dtype) * stride)
+
+
 def _settle_eye(call: Call) -> Call:
     return replace(call, args=(call.args[0], *call.args)) if len(call.args) == 2 else call
-
-
-def _eye_result(n: Dim, m: Dim, k: Dim, *, dtype: str) -> StructInfo:
-    return tensor([n, m], dtype)
 
 
 def _diagonals(xp: Backend, shape: tuple[int, ...]) -> Array:
@@ -156,7 +175,7 @@ def _diagonals(xp: Backend, shape: tuple[int, ...]) -> Array:
     return positions(xp, shape[-2:], 1) - positions(xp, shape[-2:], 0)
 
 
-@operator("eye", infer=_eye_result, settle=_settle_eye)
+@operator("eye", infer=lambda n, m, k, *, dtype: tensor([n, m], dtype), flops=free, settle=_settle_eye)
 def eye(xp: Backend, n: IntPrim, m: MaybeIntPrim = None, k: IntPrim = 0, dtype: DType = "float32") -> Array:
     """An `n` by `m` matrix, square by default, with ones on diagonal `k` and zeros elsewhere."""
     return converted(xp, _diagonals(xp, (n, m)) == k, numpy_dtype(dtype))
@@ -169,10 +188,16 @@ def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
     return shaped_like(x, dtype or x.dtype)
 
 
-@operator("eye_like", infer=_eye_like_result)
+@operator("eye_like", infer=_eye_like_result, flops=free, kernel_name="eye")
 def eye_like(xp: Backend, x: Tensor, k: IntPrim = 0, dtype: MaybeDType = None) -> Array:
     """`eye` with the shape of the matrix `x`."""
     return converted(xp, _diagonals(xp, x.shape) == k, dtype_or(dtype, x))
+
+
+@eye.as_loop_nest
+@eye_like.as_loop_nest
+def _eye_nest(*operands: Any, out: te.Tensor) -> te.Tensor:
+    return fill(out, "T_eye", lambda at: at[-1] - at[-2] == operands[-1])
 
 
 def _triangle_result(x: TensorArg, k: Dim) -> StructInfo:
@@ -186,12 +211,16 @@ def _triangle_factors(x: TensorArg, k: Dim) -> Factors:
     return Factors([labels], [labels])
 
 
-def _declare_triangle(name: str, side: str, keeps: Callable[[Array, int], Array]) -> None:
-    def implementation(xp: Backend, x: Tensor, k: IntPrim = 0) -> Array:
+def _declare_triangle(name: str, side: str, keeps: Callable[[Any, Any], Any]) -> None:
+    doc = f"Each matrix with the elements {side} diagonal `k` set to zero."
+
+    @operator(name, infer=_triangle_result, factors=_triangle_factors, flops=free, doc=doc)
+    def declared(xp: Backend, x: Tensor, k: IntPrim = 0) -> Array:
         return xp.where(keeps(_diagonals(xp, x.shape), k), x, xp.zeros((), x.dtype))
 
-    implementation.__doc__ = f"Each matrix with the elements {side} diagonal `k` set to zero."
-    operator(name, infer=_triangle_result, factors=_triangle_factors)(implementation)
+    @declared.as_loop_nest
+    def nest(x: te.Tensor, k: Dim) -> te.Tensor:
+        return fill(x, "trilu", lambda at: select(keeps(at[-1] - at[-2], k), x[at], literal(0, x.dtype)))
 
 
 _declare_triangle("tril", "above", lambda diagonal, k: diagonal <= k)
@@ -212,12 +241,10 @@ def _one_hot_result(
 
 
 def _one_hot_factors(indices: TensorArg, *_: object, axis: int) -> Factors:
-    labels: list[int | None] = list(range(indices.ndim))
-    labels.insert(new_axis(axis, indices.ndim + 1), None)
-    return Factors([range(indices.ndim)], [labels])
+    return Factors([range(indices.ndim)], [labels_around(indices.ndim, [axis])])
 
 
-@operator("one_hot", infer=_one_hot_result, factors=_one_hot_factors)
+@operator("one_hot", infer=_one_hot_result, factors=_one_hot_factors, flops=elementwise)
 def one_hot(
     xp: Backend, indices: Tensor, on_value: TypedPrim, off_value: TypedPrim, depth: Int, axis: Int = -1
 ) -> Array:
@@ -225,6 +252,17 @@ def one_hot(
     indices = xp.expand_dims(as_indices(xp, indices), axis)
     classes = xp.moveaxis(xp.arange(depth).reshape((1,) * (indices.ndim - 1) + (depth,)), -1, axis)
     return xp.opaque(xp.where(indices == classes, on_value, off_value))
+
+
+@one_hot.as_loop_nest
+def _one_hot_nest(
+    indices: te.Tensor, on_value: PrimExpr, off_value: PrimExpr, *, axis: int, out: te.Tensor
+) -> te.Tensor:
+    def element(at: Index) -> PrimExpr:
+        chosen = indices[without(at, [axis % out.ndim])].astype("int64")
+        return select(chosen == at[axis], on_value, off_value)
+
+    return fill(out, "T_one_hot", element)
 
 
 def _hamming_result(window_size: Dim, periodic: Any, alpha: Any, beta: Any, *, dtype: str) -> StructInfo:
@@ -237,7 +275,7 @@ def _hamming_result(window_size: Dim, periodic: Any, alpha: Any, beta: Any, *, d
     return tensor([window_size], dtype)
 
 
-@operator("hamming_window", infer=_hamming_result)
+@operator("hamming_window", infer=_hamming_result, flops=elementwise)
 def hamming_window(
     xp: Backend, window_size: IntPrim, periodic: Prim, alpha: Prim, beta: Prim, dtype: DType
 ) -> Array:

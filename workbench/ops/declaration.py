@@ -1,26 +1,32 @@
-"""Declaring an operator, once.
+"""Declaring an operator, once, with all of its rules.
 
-    @operator("nn.softmax", infer=like_input, factors=whole_along_axis)
-    def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
-        ...
+    @operator("flip", infer=like_input_along_axis, factors=whole_along_axis, flops=free)
+    def flip(xp: Backend, data: Tensor, axis: Int) -> Array:
+        return xp.flip(data, axis)
 
-The function is the implementation, and its signature after `xp` is that of `R.nn.softmax`. Printing,
-parsing, execution, sharding and the reference page all derive from the declaration.
+    @flip.as_loop_nest
+    def _flip_nest(data: te.Tensor, *, axis: int) -> te.Tensor: ...
 
-A rule takes the operands by position, as `workbench.ops.parameters` says, and by keyword whichever
-attributes it names. A factor rule may also name `tensors`, every tensor operand, and `out`, the sizes of
-each result. It is only asked when every rank is known.
+The function is the implementation, and its signature after `xp` is that of `R.flip`. Printing, parsing and
+the reference page derive from that. The keywords give the rules that describe a call: type inference,
+sharding factors and cost. Decorators give the rules that translate one: `on_jax`, `as_loop_nest`,
+`as_builtin`, `decomposed_by` and `differentiated_by`.
+
+An inference, factor, cost or loop-nest rule takes the operands by position, as `workbench.ops.parameters`
+says, and the other rules take the call. By keyword, a rule takes the attributes that it names, or all of them
+as `**attributes`. A factor or cost rule may also name `tensors`, every tensor operand, and `out`, the sizes
+of each result. A factor rule is only called when every rank is known, and a cost rule when every size is.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import linecache
+from collections.abc import Callable, Sequence
 from functools import cache
+from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from workbench.errors import WorkbenchError
+from workbench.errors import Location, WorkbenchError, source_name
 from workbench.ir import (
-    Attrs,
     Call,
     Constant,
     DTensorStructInfo,
@@ -34,14 +40,14 @@ from workbench.ir import (
     leaves,
     tensor_of,
 )
-from workbench.ir.expr import written
-from workbench.ir.relations import map_leaves
-from workbench.ops.answers import remembered
+from workbench.ir.relations import contradiction, map_leaves
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Factors
+from workbench.ops.inference_cache import cached_inference
 from workbench.ops.operands import Operands, label, unknown_sizes
-from workbench.ops.parameters import Attribute, Operand, Types, itself
-from workbench.symbolic import Dim, product, simplify
+from workbench.ops.parameters import itself
+from workbench.ops.signatures import CallableOp
+from workbench.symbolic import Dim, PrimExpr, as_dim, simplify
 from workbench.symbolic.branching import writing_kernel
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -55,162 +61,100 @@ composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Parameter:
-    name: str
-    kind: Operand | Attribute | Types
-    default: Any
-    variadic: bool
-    keyword_only: bool
+class Operator(CallableOp):
+    """A declared operator, with its rules. Calling it builds a call.
 
+    `settle` fills in what depends on the operands' struct info, and returns its argument if nothing does.
+    `literals` picks the constant operands whose values XLA should see. Any other constant is an argument,
+    which keeps XLA from regrouping arithmetic in ways that round differently. `result_shape` names the
+    operand whose value is the shape of the result, and `kernel_name` is TVM's name for the kernel.
 
-class Operator(Op):
-    """A declared operator. Calling it builds a call."""
+    An operator is `on_host` if its result's shape depends on its operands' values. It then runs on NumPy,
+    between compiled segments, as impure operators do. One that is `per_device` depends on which device of
+    a mesh runs it, and a `collective` also communicates, in the way that it names.
+    """
 
     def __init__(
         self,
         name: str,
         implementation: Callable[..., Any],
+        *,
         infer: Callable[..., StructInfo],
-        factors: Callable[..., Factors] | None,
-        settle: Callable[[Call], Call] | None,
-        result_shape: str | None,
-        pure: bool,
-        on_host: bool,
-        per_device: bool,
-        collective: str | None,
-        memory: Memory,
+        factors: Callable[..., Factors] | None = None,
+        flops: Callable[..., "Dim | None"] | None = None,
+        settle: Callable[[Call], Call] | None = None,
+        literals: Callable[[Call], Sequence[Constant]] = lambda call: (),
+        result_shape: str | None = None,
+        kernel_name: str | None = None,
+        doc: str | None = None,
+        pure: bool = True,
+        on_host: bool = False,
+        per_device: bool = False,
+        collective: str | None = None,
+        memory: Memory = "value",
     ) -> None:
-        self.name = name
-        self.result_shape = result_shape
-        self.pure = pure
-        self.on_host = on_host
-        self.collective = collective
+        super().__init__(name, implementation)
+        self.kernel_name, self.result_shape = kernel_name or self.__name__, result_shape
+        self.pure, self.memory, self.collective = pure, memory, collective
+        self.on_host = on_host or (not pure and memory == "value")
         self.per_device = per_device or collective is not None
-        self.memory = memory
-        self.loop_nest: Callable[..., Any] | None = None
-        self.count_rule: Callable[..., Dim] | None = None
-        self.kernel_name = name.rpartition(".")[2]
-        self.builtin_lowering: Callable[[Call], Expr] | None = None
-        self.literals: Callable[[Call], Sequence[Constant]] = lambda call: ()
         self.implementation = self.jax_implementation = implementation
-        self.infer_rule, self.factor_rule, self._settle = infer, factors, settle
-        _, *declared = inspect.signature(implementation, eval_str=True).parameters.values()
-        self.parameters = [
-            Parameter(
-                p.name,
-                p.annotation.__metadata__[-1],
-                p.default,
-                p.kind is p.VAR_POSITIONAL,
-                p.kind is p.KEYWORD_ONLY,
-            )
-            for p in declared
-        ]
-        self.operands = [p for p in self.parameters if isinstance(p.kind, Operand)]
-        self._variadic = next((p for p in self.operands if p.variadic), None)
-        self.types = next((p for p in self.parameters if isinstance(p.kind, Types)), None)
-        # A user's rule may read the variables of their notebook, so it is asked every time.
-        self._is_remembered = (
+        self.infer_rule, self.factor_rule, self.flops_rule = infer, factors, flops
+        self._settle, self.literals = settle, literals
+        self.loop_nest: Callable[..., Any] | None = None
+        self.builtin_lowering: Callable[..., Expr] | None = None
+        self.decomposition_rule: Callable[..., Expr | None] | None = None
+        self.gradient_rule: Callable[..., Sequence[Expr | None]] | None = None
+        # A user's rule may read the variables of their notebook, so its results are not cached.
+        self._is_cached = (
             str(implementation.__module__).startswith("workbench.")
             and self.types is None
             and all(getattr(p.kind, "read", None) is not itself for p in self.operands)
         )
-        self._valid_forms: set[tuple[object, ...]] = set()
-        self.__doc__ = implementation.__doc__
-        self.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in declared])
+        self.__doc__ = doc or implementation.__doc__
 
-    def __repr__(self) -> str:
-        return f"R.{self.name}"
+    # Registering rules
+
+    def counted_by(self, rule: Rule) -> Rule:
+        """Register the cost rule, as `flops=` does. It returns the number of arithmetic operations."""
+        self.flops_rule = rule
+        return rule
 
     def on_jax(self, implementation: Rule) -> Rule:
         """Register a second implementation, for where JAX and NumPy part ways."""
         self.jax_implementation = implementation
         return implementation
 
-    def run(self, xp: Backend, *args: Any, **keywords: Any) -> Any:
-        """Compute on arrays, with the implementation that suits `xp`."""
-        return (self.implementation if xp.lax is None else self.jax_implementation)(xp, *args, **keywords)
-
     def as_loop_nest(self, rule: Rule) -> Rule:
         """Register what `LegalizeOps` makes of a call: the result as index expressions over the operands.
 
-            @double.as_loop_nest
-            def _(x):
-                return te.compute(x.shape, lambda *at: x[at] * 2)
-
-        The rule takes the operands by position: a `te.Tensor` for a tensor, an expression for a scalar, and
-        a tuple for a tuple or a shape. By keyword it takes whichever attributes it names, and `out`, which
-        has the result's `shape` and `dtype`, or is a tuple of such. It returns a tensor for each result, or
-        None to leave the call as it is. It is only asked when every shape and dtype is known.
+        The rule gets a `te.Tensor` for a tensor, an expression for a scalar, and a tuple for a tuple or a
+        shape. Its `out` has the result's `shape` and `dtype`, or is a tuple of such. It returns a tensor for
+        each result, or None to keep the call. It is only called when all shapes and dtypes are known.
         """
         self.loop_nest = rule
         return rule
-
-    def index_expressions(self, call: Call, operands: Sequence[Any], out: Any) -> Any:
-        """What the loop-nest rule makes of a call. None if it declines, or if there is no rule."""
-        with writing_kernel():
-            return self.loop_nest and _ask(self.loop_nest, operands, {**self.keywords(call), "out": out})
-
-    def counted_by(self, rule: Rule) -> Rule:
-        """Register how many arithmetic operations a call makes, if not one for each element of its result.
-
-        The rule takes what a factor rule does. A multiplication and an addition count as two.
-        """
-        self.count_rule = rule
-        return rule
-
-    def operations(self, call: Call, result: StructInfo) -> "Dim | None":
-        """How many arithmetic operations a call makes. None if a size is not known."""
-        operands = Operands()
-        arguments = self._read(call, operands)
-        results = [whole for leaf in leaves(result) if (whole := tensor_of(leaf))]
-        out = [x.dims for x in results if x.dims is not None]
-        if len(out) < len(results) or not all(x.lists_sizes for x in operands.tensors):
-            return None
-        if self.count_rule is None:
-            return product(out[0]) if out else 0
-        keywords = {**self.keywords(call), "tensors": operands.tensors, "out": out}
-        return simplify(_ask(self.count_rule, arguments, keywords))
 
     def as_builtin(self, rule: Rule) -> Rule:
         """Register what `LowerRuntimeBuiltin` makes of a call: `rule(call)` gives its replacement."""
         self.builtin_lowering = rule
         return rule
 
-    def with_literals(self, rule: Rule) -> Rule:
-        """Register which constants among a call's operands XLA should know the values of: `rule(call)`.
-
-        Any other is an argument, which keeps XLA from regrouping arithmetic in ways that round differently.
-        """
-        self.literals = rule
+    def decomposed_by(self, rule: Rule) -> Rule:
+        """Register what `DecomposeOpsForInference` makes of a call: `rule(call)`, or None to keep it."""
+        self.decomposition_rule = rule
         return rule
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Expr:
-        return written(self.call(*args, **kwargs))
+    def differentiated_by(self, rule: Rule) -> Rule:
+        """Register the gradient rule, which is a vector-Jacobian product written in Relax operators.
 
-    def call(self, *args: Any, **kwargs: Any) -> Call:
-        """The call as a node, which no open frame binds."""
-        if self.types:
-            kwargs = {
-                self.types.name if key in Types.spellings else key: value for key, value in kwargs.items()
-            }
-        try:
-            given = self._bind(args, kwargs)
-        except TypeError as error:
-            raise WorkbenchError(f"{self!r}{self.__signature__}: {error}") from None
-        operands: list[Expr] = []
-        attrs, types = {}, ()
-        for parameter in self.parameters:
-            value = given.get(parameter.name, () if parameter.variadic else parameter.default)
-            if parameter.variadic:
-                operands += [self._convert(parameter, item) for item in value]
-            elif isinstance(parameter.kind, Attribute):
-                attrs[parameter.name] = self._convert(parameter, value)
-            elif isinstance(parameter.kind, Types):
-                types = () if value is None else self._convert(parameter, value)
-            elif value is not None or parameter.default is not None:
-                operands.append(self._convert(parameter, value))
-        return Call(self, tuple(operands), Attrs(attrs), types)
+        `rule(call, result, result_grad)` returns a list with the gradient of each operand. An entry has its
+        operand's struct info, or is None for an operand that has no gradient, such as an index.
+        """
+        self.gradient_rule = rule
+        return rule
+
+    # Applying rules
 
     def settle(self, call: Call) -> Call:
         """`call` with whatever depends on its operands' struct info filled in, such as a -1 in a shape."""
@@ -220,15 +164,16 @@ class Operator(Op):
             raise self._explain(error, call) from None
 
     def infer(self, call: Call) -> StructInfo:
-        return remembered(self._infer, call) if self._is_remembered else self._infer(call)
+        return cached_inference(self._infer, call) if self._is_cached else self._infer(call)
 
     def _infer(self, call: Call) -> StructInfo:
         if (settled := self.settle(call)) is not call:
             return settled.struct_info
         operands = Operands()
         try:
-            arguments = self._read(call, operands)
-            result = map_leaves(_ask(self.infer_rule, arguments, self.keywords(call)), operands.complete)
+            inferred = self._apply(self.infer_rule, call, self._read(call, operands))
+            self._require(self.infer_rule, inferred, StructInfo, "struct info")
+            result = map_leaves(inferred, operands.complete)
             result = self._with_shape_variable(call, result)
             if (mesh := operands.mesh()) is None:
                 return result
@@ -245,48 +190,70 @@ class Operator(Op):
         return map_leaves(result, spread)
 
     def factors(self, call: Call, result: StructInfo) -> Factors | None:
-        """Which dimensions of this call move together. None if they must all be whole."""
+        """Which dimensions of this call move together. None if no dimension can be split."""
         if self.factor_rule is None:
             return None
         operands = Operands()
         arguments = self._read(call, operands)
-        results = [whole for leaf in leaves(result) if (whole := tensor_of(leaf))]
+        results = _tensors_in(result)
         if any(x.ndim < 0 for x in operands.tensors) or any(x.ndim < 0 for x in results):
             return None
         out = [x.dims if x.dims is not None else unknown_sizes(x.ndim) for x in results]
-        keywords = {**self.keywords(call), "tensors": operands.tensors, "out": out}
-        factors: Factors = _ask(self.factor_rule, arguments, keywords)
+        factors: Factors = self._apply(self.factor_rule, call, arguments, tensors=operands.tensors, out=out)
+        self._require(self.factor_rule, factors, Factors, "Factors")
         ranks = [[len(labels) for labels in each] for each in (factors.operands, factors.results)]
         tensors = [x for x in operands.tensors if not isinstance(x.struct_info, PrimStructInfo)]
         if ranks != (wanted := [[x.ndim for x in each] for each in (tensors, results)]):
-            raise WorkbenchError(f"{self!r}: its factors have the ranks {ranks}, and its tensors {wanted}")
+            message = f"{self!r}: its factors have the ranks {ranks}, and its tensors {wanted}"
+            raise _blame(self.factor_rule, message)
         return factors
 
-    def keywords(self, call: Call) -> dict[str, Any]:
-        """The arguments of a call that are not operands."""
-        return {**call.attrs, self.types.name: call.sinfo_args} if self.types else dict(call.attrs)
+    def operations(self, call: Call, result: StructInfo) -> "Dim | None":
+        """How many arithmetic operations a call makes. None if the cost or a size is not known."""
+        operands = Operands()
+        arguments, out = self._read(call, operands), [x.dims for x in _tensors_in(result)]
+        if self.flops_rule is None or None in out or not all(x.lists_sizes for x in operands.tensors):
+            return None
+        count = self._apply(self.flops_rule, call, arguments, tensors=operands.tensors, out=out)
+        self._require(self.flops_rule, count, Integral | PrimExpr | None, "an integer, a size or None")
+        return None if count is None else simplify(as_dim(count))
 
-    def by_parameter(self, operands: Sequence[Any]) -> list[tuple[Parameter, Any]]:
-        """Pair each of a call's operands with the parameter that it was given for."""
-        parameters = list(self.operands)
-        if variadic := self._variadic:
-            position = parameters.index(variadic)
-            parameters[position : position + 1] = [variadic] * (len(operands) - len(parameters) + 1)
-        return list(zip(parameters, operands, strict=False))
+    def run(self, xp: Backend, *args: Any, **keywords: Any) -> Any:
+        """Compute on arrays, with the implementation that suits `xp`."""
+        return (self.implementation if xp.lax is None else self.jax_implementation)(xp, *args, **keywords)
 
-    def needs_keyword(self, operand: Parameter) -> bool:
-        """Whether an operand is passed by name, because it is keyword-only or follows an attribute."""
-        return operand.keyword_only or self.parameters.index(operand) != self.operands.index(operand)
+    def legalize(self, call: Call, operands: Sequence[Any], out: Any) -> Any:
+        """What the loop-nest rule makes of a call. None if it declines, or if there is no rule."""
+        with writing_kernel():
+            return self.loop_nest and self._apply(self.loop_nest, call, operands, out=out)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-        """The arguments by name. `Signature.bind` is slow, so it checks each way of calling only once."""
-        form = len(args), *kwargs
-        if form in self._valid_forms:
-            return dict(zip(self.__signature__.parameters, args, strict=False), **kwargs)
-        given = self.__signature__.bind(*args, **kwargs).arguments
-        if self._variadic is None:
-            self._valid_forms.add(form)
-        return given
+    def decomposition(self, call: Call) -> Expr | None:
+        """The call in simpler operators. None if the rule declines, or if there is no rule."""
+        rule = self.decomposition_rule
+        parts: Expr | None = rule and self._apply(rule, call, [call])
+        if rule and parts is not None:
+            self._require_type(rule, parts, call, "the decomposition")
+        return parts
+
+    def builtin(self, call: Call) -> Expr:
+        """The call in the virtual machine's builtins, for an operator that has that rule."""
+        assert self.builtin_lowering is not None
+        lowered: Expr = self._apply(self.builtin_lowering, call, [call])
+        self._require(self.builtin_lowering, lowered, Expr, "a Relax expression")
+        return lowered
+
+    def gradient(self, call: Call, result: Expr, result_grad: Expr) -> list[Expr | None]:
+        """The gradient of each operand of a call, given the call's value and the gradient of that."""
+        if (rule := self.gradient_rule) is None:
+            raise WorkbenchError(f"{self!r} has no gradient rule. Give it one with `differentiated_by`.")
+        gradients = self._apply(rule, call, [call, result, result_grad])
+        if not isinstance(gradients, list | tuple) or len(gradients) != len(call.args):
+            wanted = f"a list with an entry for each of {len(call.args)} operands"
+            raise _blame(rule, f"{self!r}: the rule must return {wanted}")
+        for position, (arg, gradient) in enumerate(zip(call.args, gradients, strict=True)):
+            if gradient is not None:
+                self._require_type(rule, gradient, arg, f"the gradient of {label(arg, position)}")
+        return list(gradients)
 
     def _with_shape_variable(self, call: Call, result: StructInfo) -> StructInfo:
         """A rule sees a shape of unknown rank as None, so it cannot hand the variable on by itself."""
@@ -302,69 +269,61 @@ class Operator(Op):
             for position, (parameter, arg) in enumerate(self.by_parameter(call.args))
         ]
 
-    def _convert(self, parameter: Parameter, value: Any) -> Any:
+    def _apply(self, rule: Callable[..., Any], call: Call, arguments: Sequence[Any], **extras: Any) -> Any:
+        """Call a rule with the operands, and with those of the attributes and `extras` that it takes."""
+        attributes = self.keywords(call)
         try:
-            return parameter.kind.convert(value)
-        except WorkbenchError as error:
-            raise type(error)(f"{self!r}, argument `{parameter.name}`: {error.message}") from None
-        except (TypeError, ValueError):
-            raise WorkbenchError(
-                f"{self!r}: `{parameter.name}` must be {parameter.kind.describes}, not {value!r}"
-            ) from None
+            names, takes_all = _keywords_of(rule)
+            named = {name: value for name, value in (attributes | extras).items() if name in names}
+            return rule(*arguments, **(attributes | named if takes_all else named))
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # the rule ran, and raised it
+                raise
+            offered = ", ".join(attributes | extras) or "nothing"
+            raise _blame(rule, f"{self!r}: {error}. By keyword, this rule can take {offered}.") from None
+
+    def _require(self, rule: Callable[..., Any], returned: object, kind: Any, wanted: str) -> None:
+        if not isinstance(returned, kind):
+            raise _blame(rule, f"{self!r}: the rule must return {wanted}, not {returned!r}")
+
+    def _require_type(self, rule: Callable[..., Any], returned: Expr, like: Expr, what: str) -> None:
+        self._require(rule, returned, Expr, f"a Relax expression as {what}")
+        if reason := contradiction(like.struct_info, returned.struct_info):
+            raise _blame(rule, f"{self!r}: {what} must be {like.struct_info}, but {reason}")
 
     def _explain(self, error: WorkbenchError, call: Call) -> WorkbenchError:
         """The rule's complaint, followed by each operand's struct info."""
         rows = {label(arg, position).strip("`"): arg.struct_info for position, arg in enumerate(call.args)}
         listing = "".join(f"\n  {name}: {struct_info}" for name, struct_info in rows.items())
-        return type(error)(f"{self!r}: {error.message}{listing}")
+        message = error.message.removeprefix(f"{self!r}: ")
+        return type(error)(f"{self!r}: {message}{listing}", error.location)
+
+
+def _tensors_in(result: StructInfo) -> list[TensorStructInfo]:
+    return [tensor for leaf in leaves(result) if (tensor := tensor_of(leaf))]
 
 
 @cache
-def _keywords_of(rule: Callable[..., Any]) -> list[str]:
-    return [p.name for p in inspect.signature(rule).parameters.values() if p.kind is p.KEYWORD_ONLY]
+def _keywords_of(rule: Callable[..., Any]) -> tuple[set[str], bool]:
+    """A rule's keyword-only parameters, and whether it also has `**attributes`."""
+    parameters = inspect.signature(rule).parameters.values()
+    names = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return names, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
-def _ask(rule: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    return rule(*arguments, **{name: keywords[name] for name in _keywords_of(rule) if name in keywords})
+def _blame(rule: Callable[..., Any], message: str) -> WorkbenchError:
+    """An error that points at the definition of a user's rule."""
+    if (code := getattr(rule, "__code__", None)) is None or str(rule.__module__).startswith("workbench."):
+        return WorkbenchError(message)
+    text = linecache.getline(code.co_filename, code.co_firstlineno).rstrip()
+    return WorkbenchError(message, Location(source_name(code.co_filename), code.co_firstlineno, text))
 
 
-def operator(
-    name: str,
-    *,
-    infer: Callable[..., StructInfo],
-    factors: Callable[..., Factors] | None = None,
-    settle: Callable[[Call], Call] | None = None,
-    result_shape: str | None = None,
-    pure: bool = True,
-    on_host: bool = False,
-    per_device: bool = False,
-    collective: str | None = None,
-    memory: Memory = "value",
-) -> Callable[[Callable[..., Any]], Operator]:
-    """Declare `R.<name>`.
-
-    `settle` returns its argument when there is nothing to fill in. An operator is `on_host` if it needs
-    its operands' values to know its result's shape; it then runs on NumPy, between compiled segments, as
-    impure operators do. One that is `per_device` depends on which device of a mesh runs it, and a
-    `collective` also communicates, in the way that it names.
-    `result_shape` names the operand, if there is one, whose value is the shape of the result.
-    """
+def operator(name: str, **properties: Any) -> Callable[[Callable[..., Any]], Operator]:
+    """Declare `R.<name>`. The keywords are those of `Operator`. A built-in operator must give `flops`."""
 
     def declare(implementation: Callable[..., Any]) -> Operator:
-        needs_host = on_host or (not pure and memory == "value")
-        declared = Operator(
-            name,
-            implementation,
-            infer,
-            factors,
-            settle,
-            result_shape,
-            pure,
-            needs_host,
-            per_device,
-            collective,
-            memory,
-        )
+        declared = Operator(name, implementation, **properties)
         existing = Op.registry.get(name)
         # Re-running the cell that declares an operator is fine; taking another module's name is not.
         if isinstance(existing, Operator) and existing.implementation.__module__ != implementation.__module__:

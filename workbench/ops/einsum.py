@@ -112,17 +112,7 @@ def _einsum_factors(operands: Sequence[TensorArg], *, subscripts: str) -> Factor
     )
 
 
-@operator("einsum", infer=_einsum_result, factors=_einsum_factors)
-def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
-    """The sum of products that the subscripts describe, as in NumPy."""
-    dtype, product = operands[0].dtype, partial(xp.einsum, subscripts, optimize="greedy")
-    # With more than two operands there are partial results, which the gradient must not round either.
-    working = np.dtype(np.float32) if len(operands) != 2 and is_narrow(operands[0]) else dtype
-    return xp.contract(product, [countable(x) for x in operands], working).astype(dtype)
-
-
-@einsum.counted_by
-def _operations(operands: Sequence[TensorArg], *, subscripts: str) -> Dim:
+def _einsum_flops(operands: Sequence[TensorArg], *, subscripts: str) -> Dim:
     """Two operands at a time, the cheapest pair first."""
     inputs, output = _read(subscripts, operands)
     sizes, terms = _sizes(inputs, operands), [frozenset(term) for term in inputs]
@@ -146,3 +136,12 @@ def _operations(operands: Sequence[TensorArg], *, subscripts: str) -> Dim:
         total += product(map(sizes.__getitem__, both)) * (1 if both <= needed else 2)
         terms = [*(term for at, term in enumerate(terms) if at not in pair), both & needed]
     return total
+
+
+@operator("einsum", infer=_einsum_result, factors=_einsum_factors, flops=_einsum_flops)
+def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
+    """The sum of products that the subscripts describe, as in NumPy."""
+    dtype, product = operands[0].dtype, partial(xp.einsum, subscripts, optimize="greedy")
+    # With more than two operands there are partial results, which the gradient must not round either.
+    working = np.dtype(np.float32) if len(operands) != 2 and is_narrow(operands[0]) else dtype
+    return xp.contract(product, [countable(x) for x in operands], working).astype(dtype)

@@ -5,7 +5,7 @@ computes its part of the result from its parts of the operands. For a matrix pro
 
     Factors(operands=[("i", "k"), ("k", "j")], results=[("i", "j")])
 
-A factor that no result has, like "k", is reduced away. None marks a dimension that must be whole.
+A factor that no result has, like "k", is reduced away. None marks a dimension that cannot be split.
 """
 
 import math
@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from workbench.ir import DeviceMesh, Placement
-from workbench.ops.operands import TensorArg
+from workbench.ops.operands import Shapes, TensorArg
 from workbench.symbolic import Dim
 
 Labels: TypeAlias = Sequence[Hashable | None]
@@ -29,7 +29,7 @@ class Factors:
     """For a factor that is only the major part of a dimension, as in a reshape: its size."""
     reduction: str | None = None
     """How the parts combine when a reduced factor is split: "sum", "prod", "min", "max" or "avg".
-    None if they do not, as when a bias would be added to each. Then each device gets that factor whole."""
+    None if they do not, as when a bias would be added to each. Then the factor is not split."""
     ignores_identity: bool = False
     """Whether the reduction's identity along a reduced factor, in every operand that has it, changes nothing:
     zeros in a sum, ones in a product, the lowest value in a maximum. Then it can be split unevenly."""
@@ -48,7 +48,7 @@ class Factors:
         return not isinstance(size, int) or size % parts == 0
 
     def result_placements(self, mesh: DeviceMesh, operands: Sequence[Placement | None]) -> list[Placement]:
-        """How the results lie if they follow the operands. As in TVM, a later dimension wins a clash."""
+        """The results' placements, given the operands'. As in TVM, a later dimension wins a clash."""
         split: list[set[Hashable]] = [set() for _ in mesh.shape]
         for labels, placement in zip(self.operands, operands, strict=True):
             for axis, dim in enumerate(placement or ()):
@@ -73,19 +73,23 @@ def aligned(dims: Sequence[Dim], result: Sequence[Dim]) -> list[int | None]:
     return [None if size == 1 and result[axis] != 1 else axis for axis, size in enumerate(dims, offset)]
 
 
-def pointwise(*_: object, tensors: Sequence[TensorArg], out: Sequence[Sequence[Dim]]) -> Factors:
+def pointwise(*_: object, tensors: Sequence[TensorArg], out: Shapes) -> Factors:
     """The rule of an operator that works element by element, with broadcasting."""
     return Factors([aligned(x.dims or (), out[0]) for x in tensors], [range(len(dims)) for dims in out])
 
 
-def labels_except(rank: int, whole: Container[int]) -> list[int | None]:
-    """Dimensions labelled by position, other than those that must be whole."""
-    return [None if axis in whole else axis for axis in range(rank)]
+def labels_except(rank: int, unsplit: Container[int]) -> list[int | None]:
+    """Dimensions labelled by position, other than those that cannot be split."""
+    return [None if axis in unsplit else axis for axis in range(rank)]
 
 
-def whole_along_axis(
-    *_: object, axis: int, tensors: Sequence[TensorArg], out: Sequence[Sequence[Dim]]
-) -> Factors:
+def labels_around(rank: int, added: Sequence[int]) -> list[int | None]:
+    """For a result with new axes at `added`: the other dimensions, labelled by position in the operand."""
+    labels, total = iter(range(rank)), rank + len(added)
+    return [None if axis in added or axis - total in added else next(labels) for axis in range(total)]
+
+
+def whole_along_axis(*_: object, axis: int, tensors: Sequence[TensorArg], out: Shapes) -> Factors:
     """The rule of an operator whose tensors share one rank, and that mixes elements only along `axis`."""
     labels = labels_except(tensors[0].ndim, [tensors[0].axis(axis)])
     return Factors([labels] * len(tensors), [labels] * len(out))

@@ -1,8 +1,10 @@
 """Operators that read a tensor at positions given by other tensors.
 
-A negative index counts from the end, and one that is out of range fails the run.
+A negative index counts from the end, and one that is out of range fails the run. In a loop nest that
+is an access out of bounds.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Annotated, TypeAlias
 
@@ -11,11 +13,14 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_float
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, aligned, labels_except
+from workbench.ops.flops import free
 from workbench.ops.numerics import along, as_indices, checked_indices, positions
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Int, MaybeInt, Tensor, TensorOrPrim, Tensors, one_of
 from workbench.ops.rules import (
     broadcast,
@@ -26,8 +31,10 @@ from workbench.ops.rules import (
     require_indices,
     require_same_size,
     require_some,
+    with_size,
 )
-from workbench.symbolic import Dim, at_most, same_size
+from workbench.ops.te.nests import Index, broadcast_index, fill, provably_equal
+from workbench.symbolic import Dim, PrimExpr, at_most, literal, same_size, select
 
 TakeMode: TypeAlias = Annotated[str, one_of("fast", "clip", "wrap", "nan")]
 
@@ -52,7 +59,7 @@ def _take_factors(
     return Factors([data, picks][: len(tensors)], [[*data[:axis], *picks, *data[axis + 1 :]]])
 
 
-@operator("take", infer=_take_result, factors=_take_factors)
+@operator("take", infer=_take_result, factors=_take_factors, flops=free)
 def take(
     xp: Backend, x: Tensor, indices: TensorOrPrim, axis: MaybeInt = None, mode: TakeMode = "fast"
 ) -> Array:
@@ -70,6 +77,36 @@ def take(
         found = (inside == indices).reshape(indices.shape + (1,) * (x.ndim - 1 - axis))
         return xp.where(found, taken, xp.asarray(np.nan, x.dtype))
     return taken
+
+
+def _position(index: PrimExpr, size: Dim) -> PrimExpr:
+    position = kernel_scalar(index, "int64")
+    return position if index.dtype.startswith("u") else select(position < 0, position + size, position)
+
+
+@take.as_loop_nest
+def _take_nest(
+    x: te.Tensor, indices: te.Tensor | PrimExpr, *, axis: int | None, mode: str, out: te.Tensor
+) -> te.Tensor:
+    along = (axis or 0) % x.ndim
+    size, picks = x.shape[along], slice(along, along + out.ndim - x.ndim + 1)
+
+    def element(at: Index) -> PrimExpr:
+        def read(position: PrimExpr) -> PrimExpr:
+            return x[*at[:along], position, *at[picks.stop :]]
+
+        index = indices[at[picks]] if isinstance(indices, te.Tensor) else indices
+        if mode == "fast" or size == 0:
+            return read(_position(index, size))
+        position = kernel_scalar(index, "int64")
+        if mode == "wrap":
+            return read(position % size)
+        if mode == "clip":
+            return read(te.max(te.min(position, size - 1), 0))
+        is_inside = te.all(position >= 0, position < size)
+        return te.if_then_else(is_inside, read(position), literal(math.nan, x.dtype))
+
+    return fill(out, "T_take", element)
 
 
 def check_element_indices(data: TensorArg, indices: TensorArg, axis: int) -> None:
@@ -108,10 +145,23 @@ def _gather_elements_factors(data: TensorArg, indices: TensorArg, *, axis: int) 
     return Factors([shared, picks], [picks])
 
 
-@operator("gather_elements", infer=_gather_elements_result, factors=_gather_elements_factors)
+@operator(
+    "gather_elements",
+    infer=_gather_elements_result,
+    factors=_gather_elements_factors,
+    flops=free,
+    kernel_name="gather",
+)
 def gather_elements(xp: Backend, data: Tensor, indices: Tensor, axis: Int = 0) -> Array:
     """One element for each index, which replaces that element's own position along `axis`."""
     return data[element_index(xp, data, indices, axis)]
+
+
+@gather_elements.as_loop_nest
+def _gather_elements_nest(data: te.Tensor, indices: te.Tensor, *, axis: int, out: te.Tensor) -> te.Tensor:
+    return fill(
+        out, "T_gather", lambda at: data[with_size(at, axis, _position(indices[at], data.shape[axis]))]
+    )
 
 
 def coordinate_count(data: TensorArg, indices: TensorArg, batch_dims: int = 0) -> int | None:
@@ -147,15 +197,13 @@ def _gather_nd_result(data: TensorArg, indices: TensorArg, *, batch_dims: int) -
     return tensor([*indices.dims[:-1], *data.dims[batch_dims + count :]], data.dtype)
 
 
-def _gather_nd_factors(
-    data: TensorArg, indices: TensorArg, *, batch_dims: int, out: Sequence[Sequence[Dim]]
-) -> Factors:
+def _gather_nd_factors(data: TensorArg, indices: TensorArg, *, batch_dims: int, out: Shapes) -> Factors:
     picks, rest = range(indices.ndim - 1), range(indices.ndim - 1, len(out[0]))
     indexed = [None] * (data.ndim - batch_dims - len(rest))
     return Factors([[*picks[:batch_dims], *indexed, *rest], [*picks, None]], [[*picks, *rest]])
 
 
-@operator("gather_nd", infer=_gather_nd_result, factors=_gather_nd_factors)
+@operator("gather_nd", infer=_gather_nd_result, factors=_gather_nd_factors, flops=free)
 def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -> Array:
     """The slices at the coordinates that the last dimension of `indices` holds."""
     picks = indices.shape[:-1]
@@ -163,6 +211,22 @@ def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -
     index = (*batch, *coordinates(xp, indices, data.shape[batch_dims:]))
     # With no coordinates at all, each pick is the whole of what follows the batch.
     return data[None][(xp.zeros(picks, int), *index)]
+
+
+@gather_nd.as_loop_nest
+def _gather_nd_nest(
+    data: te.Tensor, indices: te.Tensor, *, batch_dims: int, out: te.Tensor
+) -> te.Tensor | None:
+    if not provably_equal(data.shape[:batch_dims], indices.shape[:batch_dims]):
+        return None
+    sizes = data.shape[batch_dims:][: int(indices.shape[-1])]
+
+    def element(at: Index) -> PrimExpr:
+        pick, rest = at[: indices.ndim - 1], at[indices.ndim - 1 :]
+        coordinates = (_position(indices[*pick, n], size) for n, size in enumerate(sizes))
+        return data[*at[:batch_dims], *coordinates, *rest]
+
+    return fill(out, "T_gather_nd", element)
 
 
 def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> StructInfo:
@@ -179,9 +243,7 @@ def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> Struc
     return tensor(if_listed([*picks, *data.dims[len(indices) :]], data), data.dtype)
 
 
-def _index_tensor_factors(
-    data: TensorArg, indices: Sequence[TensorArg], *, out: Sequence[Sequence[Dim]]
-) -> Factors:
+def _index_tensor_factors(data: TensorArg, indices: Sequence[TensorArg], *, out: Shapes) -> Factors:
     picks = out[0][: len(out[0]) - data.ndim + len(indices)]
     source: list[Hashable | None] = [*[None] * len(indices), *range(len(picks), len(out[0]))]
     return Factors([source, *(aligned(index.dims or (), picks) for index in indices)], [range(len(out[0]))])
@@ -191,7 +253,18 @@ def checked_index_tensors(xp: Backend, data: Array, indices: Sequence[Array]) ->
     return tuple(checked_indices(xp, index, size) for index, size in zip(indices, data.shape, strict=False))
 
 
-@operator("index_tensor", infer=_index_tensor_result, factors=_index_tensor_factors)
+@operator("index_tensor", infer=_index_tensor_result, factors=_index_tensor_factors, flops=free)
 def index_tensor(xp: Backend, data: Tensor, indices: Tensors) -> Array:
     """`data[i, j, ...]`, for index tensors that broadcast together."""
     return data[checked_index_tensors(xp, data, indices)]
+
+
+@index_tensor.as_loop_nest
+def _index_tensor_nest(data: te.Tensor, indices: Sequence[te.Tensor], *, out: te.Tensor) -> te.Tensor:
+    rank = out.ndim - data.ndim + len(indices)
+
+    def element(at: Index) -> PrimExpr:
+        chosen = (each[broadcast_index(each.shape, at[:rank])] for each in indices)
+        return data[*map(_position, chosen, data.shape), *at[rank:]]
+
+    return fill(out, "T_index_tensor", element)

@@ -1,18 +1,20 @@
 """Operators that join tensors into one, or cut one into several."""
 
 import operator as python_operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, pairwise
 from typing import Annotated, Any, TypeAlias
 
 from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TupleStructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, whole_along_axis
+from workbench.ops.factors import Factors, labels_around, whole_along_axis
+from workbench.ops.flops import free
 from workbench.ops.numerics import along
-from workbench.ops.operands import TensorArg, tensor, unknown_size
+from workbench.ops.operands import Shapes, TensorArg, tensor, unknown_size
 from workbench.ops.parameters import Array, Attribute, Int, MaybeInt, Tensor, Tensors, integers, one_of
 from workbench.ops.rules import (
     ceil_div,
@@ -27,7 +29,8 @@ from workbench.ops.rules import (
     smaller,
     with_size,
 )
-from workbench.symbolic import Dim, same_size, simplify
+from workbench.ops.te.nests import Index, fill, without
+from workbench.symbolic import Dim, PrimExpr, same_size, simplify
 
 
 def _shared_sizes(tensors: Sequence[TensorArg], except_axis: int | None = None) -> list[Dim] | None:
@@ -58,16 +61,41 @@ def _concat_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructI
     return tensor(with_size(_shared_sizes(tensors, axis) or shapes[0], axis, total), dtype)
 
 
-def _concat_factors(
-    tensors: Sequence[TensorArg], *, axis: int | None, out: Sequence[Sequence[Dim]]
-) -> Factors:
+def _concat_factors(tensors: Sequence[TensorArg], *, axis: int | None, out: Shapes) -> Factors:
     return whole_along_axis(axis=axis or 0, tensors=tensors, out=out)
 
 
-@operator("concat", infer=_concat_result, factors=_concat_factors)
+@operator("concat", infer=_concat_result, factors=_concat_factors, flops=free, kernel_name="concatenate")
 def concat(xp: Backend, tensors: Tensors, axis: MaybeInt = 0) -> Array:
     """The tensors end to end along an axis that they already have."""
     return xp.concatenate(tensors, axis or 0)
+
+
+def _piecewise(i: Dim, starts: Sequence[Dim], piece: Callable[[int], PrimExpr], among: range) -> PrimExpr:
+    """The piece that holds position `i`, found by halving so that many pieces make a shallow expression."""
+    if len(among) == 1:
+        return piece(among[0])
+    lower, upper = among[: len(among) // 2], among[len(among) // 2 :]
+    return te.if_then_else(
+        i < starts[upper[0]], *(_piecewise(i, starts, piece, half) for half in (lower, upper))
+    )
+
+
+@concat.as_loop_nest
+def _concat_nest(tensors: Sequence[te.Tensor], *, axis: int | None, out: te.Tensor) -> te.Tensor:
+    along = axis or 0
+    parts = [x for x in tensors if x.shape[along] != 0] or tensors[:1]
+    starts: list[Dim] = [0]
+    for x in parts:
+        starts.append(simplify(starts[-1] + x.shape[along]))
+
+    def element(at: Index) -> PrimExpr:
+        def piece(n: int) -> PrimExpr:
+            return parts[n][with_size(at, along, at[along] - starts[n])]
+
+        return _piecewise(at[along], starts, piece, range(len(parts)))
+
+    return fill(out, "T_concat", element)
 
 
 def _stack_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructInfo:
@@ -80,15 +108,23 @@ def _stack_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructIn
 
 def _stack_factors(tensors: Sequence[TensorArg], *, axis: int | None) -> Factors:
     rank = tensors[0].ndim
-    labels: list[int | None] = list(range(rank))
-    labels.insert(new_axis(axis or 0, rank + 1), None)
-    return Factors([range(rank)] * len(tensors), [labels])
+    return Factors([range(rank)] * len(tensors), [labels_around(rank, [axis or 0])])
 
 
-@operator("stack", infer=_stack_result, factors=_stack_factors)
+@operator("stack", infer=_stack_result, factors=_stack_factors, flops=free)
 def stack(xp: Backend, tensors: Tensors, axis: MaybeInt = 0) -> Array:
     """Tensors of one shape side by side along a new axis."""
     return xp.stack(tensors, axis or 0)
+
+
+@stack.as_loop_nest
+def _stack_nest(tensors: Sequence[te.Tensor], *, axis: int | None, out: te.Tensor) -> te.Tensor:
+    along, layers = (axis or 0) % out.ndim, range(len(tensors))
+    return fill(
+        out,
+        "T_stack",
+        lambda at: _piecewise(at[along], layers, lambda n: tensors[n][without(at, [along])], layers),
+    )
 
 
 def _as_cuts(value: Any) -> int | tuple[int, ...]:
@@ -129,11 +165,28 @@ def _split_result(x: TensorArg, *, indices_or_sections: int | Sequence[int], axi
     return parts[0] if len(parts) == 1 else TupleStructInfo(parts)
 
 
-@operator("split", infer=_split_result, factors=whole_along_axis)
+@operator("split", infer=_split_result, factors=whole_along_axis, flops=free)
 def split(xp: Backend, x: Tensor, indices_or_sections: Cuts, axis: Int = 0) -> Array:
     """Cut an axis at some positions, or into equal sections of which the last may be short."""
     parts = tuple(along(x, axis, slice(*piece)) for piece in _pieces(x.shape[axis], indices_or_sections))
     return parts[0] if len(parts) == 1 else parts
+
+
+@split.as_loop_nest
+def _split_nest(
+    x: te.Tensor, *, indices_or_sections: int | Sequence[int], axis: int, out: te.Tensor | Sequence[te.Tensor]
+) -> list[te.Tensor]:
+    parts = [out] if isinstance(out, te.Tensor) else out
+    starts: list[Dim]
+    if isinstance(indices_or_sections, int):
+        starts = [simplify(parts[0].shape[axis] * n) for n in range(len(parts))]
+    else:
+        starts = [0, *(max(cut, 0) for cut in indices_or_sections)]
+
+    def cut(part: te.Tensor, start: Dim) -> te.Tensor:
+        return fill(part, "T_split", lambda at: x[with_size(at, axis, at[axis] + start)])
+
+    return list(map(cut, parts, starts))
 
 
 Indexing: TypeAlias = Annotated[str | None, one_of("ij", "xy", None)]
@@ -160,7 +213,17 @@ def _meshgrid_factors(tensors: Sequence[TensorArg], *, indexing: str | None) -> 
     return Factors([[vector] for vector in range(count)], [_grid_axes(count, indexing)] * count)
 
 
-@operator("meshgrid", infer=_meshgrid_result, factors=_meshgrid_factors)
+@operator("meshgrid", infer=_meshgrid_result, factors=_meshgrid_factors, flops=free)
 def meshgrid(xp: Backend, tensors: Tensors, indexing: Indexing = "ij") -> tuple[Array, ...]:
     """Each vector broadcast over the grid that they span together. "xy" swaps the first two axes."""
     return tuple(xp.meshgrid(*tensors, indexing=indexing or "ij"))
+
+
+@meshgrid.as_loop_nest
+def _meshgrid_nest(
+    tensors: Sequence[te.Tensor], *, indexing: str | None, out: Sequence[te.Tensor]
+) -> list[te.Tensor]:
+    def spread(x: te.Tensor, axis: int) -> te.Tensor:
+        return fill(out[0], "T_meshgrid", lambda at: x[at[axis]])
+
+    return list(map(spread, tensors, _grid_axes(len(tensors), indexing)))

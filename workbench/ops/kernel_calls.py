@@ -23,6 +23,7 @@ from workbench.ir.relations import call_result, contradiction
 from workbench.ops.backend import Backend
 from workbench.ops.calls import Outputs, allocatable, overwritten_arguments
 from workbench.ops.declaration import composite, operator
+from workbench.ops.flops import opaque
 from workbench.ops.parameters import Array, Attribute, Ints, Operand, Text, as_shape, as_tuple, itself
 
 
@@ -136,13 +137,13 @@ def _run(
     )
 
 
-@operator("call_tir", infer=_result)
+@operator("call_tir", infer=_result, flops=opaque)
 def call_tir(xp: Backend, func: Kernel, args: Inputs, out_ty: Outputs, tir_vars: Sizes = None) -> Any:
     """Run a kernel on the arguments, then new outputs, then the integers of `tir_vars`."""
     return _run(xp, func, args, out_ty[0], tir_vars)
 
 
-@operator("call_tir_inplace", infer=_inplace_result)
+@operator("call_tir_inplace", infer=_inplace_result, flops=opaque)
 def call_tir_inplace(
     xp: Backend, func: Kernel, args: Inputs, inplace_indices: Ints, out_ty: Outputs, tir_vars: Sizes = None
 ) -> Any:
@@ -153,7 +154,7 @@ def call_tir_inplace(
     return _run(xp, func, args, out_ty[0], tir_vars, inplace_indices)
 
 
-@operator("call_tir_with_grad", infer=_result)
+@operator("call_tir_with_grad", infer=_result, flops=opaque)
 def call_tir_with_grad(
     xp: Backend,
     func: Kernel,
@@ -169,5 +170,5 @@ def call_tir_with_grad(
 
 @composite("dist.call_tir")
 def distributed_call_tir(*args: Any, **keywords: Any) -> Expr:
-    """`R.call_tir` whose outputs are DTensors. The kernel is written for the whole tensors."""
+    """`R.call_tir` whose outputs are DTensors. The kernel is written for the global shapes."""
     return call_tir(*args, **keywords)

@@ -18,6 +18,7 @@ from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
+from workbench.ops.flops import free
 from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, optional
@@ -142,12 +143,14 @@ def _as_pad_value(value: Any) -> Any:
     return value.value if isinstance(value, Imm) else value
 
 
-Layout: TypeAlias = Annotated[IndexMap, Attribute("a function of one index for each axis", IndexMap.of)]
+IndexFunction: TypeAlias = Annotated[
+    IndexMap, Attribute("a function of one index for each axis", IndexMap.of)
+]
 PadValue: TypeAlias = Annotated[float | None, Attribute("a number or None", optional(_as_pad_value))]
 
 
-@operator("layout_transform", infer=_transform_result, factors=_transform_factors)
-def layout_transform(xp: Backend, x: Tensor, index_map: Layout, pad_value: PadValue = None) -> Array:
+@operator("layout_transform", infer=_transform_result, factors=_transform_factors, flops=free)
+def layout_transform(xp: Backend, x: Tensor, index_map: IndexFunction, pad_value: PadValue = None) -> Array:
     """Each element at the position that the index map gives it, and `pad_value` or zero elsewhere."""
     shape = _new_shape(index_map, x.shape)
     grids: dict[PrimExpr, Array] = dict(zip(index_map.inputs, np.indices(x.shape, sparse=True), strict=True))

@@ -1,18 +1,21 @@
 """Matrix products."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, StructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.factors import Factors, aligned
+from workbench.ops.flops import elementwise
 from workbench.ops.numerics import as_factor, converted, dtype_or, from_zero
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
 from workbench.ops.rearranging import permute_dims
 from workbench.ops.rules import broadcast, common_dtype, if_listed, require_known_rank, require_same_size
-from workbench.symbolic import Dim
+from workbench.ops.te.nests import broadcast_index, fill, rounded, wide
+from workbench.symbolic import Dim, PrimExpr, product, same_size
 
 
 def _matmul_result(x1: TensorArg, x2: TensorArg, *, out_dtype: str | None) -> StructInfo:
@@ -27,7 +30,7 @@ def _matmul_result(x1: TensorArg, x2: TensorArg, *, out_dtype: str | None) -> St
     return tensor(if_listed([*batch, *x1.dims[-2:-1], *x2.dims[1:][-1:]], x1, x2), dtype)
 
 
-def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]]) -> Factors:
+def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Shapes) -> Factors:
     rows: list[Hashable] = ["rows"] * (x1.ndim > 1)
     columns: list[Hashable] = ["columns"] * (x2.ndim > 1)
     batch = out[0][: len(out[0]) - len(rows + columns)]
@@ -40,7 +43,11 @@ def _matmul_factors(x1: TensorArg, x2: TensorArg, *, out: Sequence[Sequence[Dim]
     )
 
 
-@operator("matmul", infer=_matmul_result, factors=_matmul_factors)
+def _matmul_flops(x1: TensorArg, x2: TensorArg, *, out: Shapes) -> Dim:
+    return 2 * product(out[0]) * (x1.dims or ())[-1]
+
+
+@operator("matmul", infer=_matmul_result, factors=_matmul_factors, flops=_matmul_flops)
 def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) -> Array:
     """The matrix product, with NumPy's rules for vectors and batches."""
     dtype = dtype_or(out_dtype, x1)
@@ -48,6 +55,23 @@ def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) ->
     # XLA computes a product with a vector as a plain sum, or as no sum at all.
     is_thin = min(x1.ndim, x2.ndim) == 1 or 1 in (*x1.shape[-2:], x2.shape[-1])
     return from_zero(xp, product) if is_thin else product
+
+
+@matmul.as_loop_nest
+def _matmul_nest(x1: te.Tensor, x2: te.Tensor, *, out: te.Tensor) -> te.Tensor | None:
+    if not same_size(x1.shape[-1], x2.shape[-2 if x2.ndim > 1 else 0]):
+        return None
+    k = te.reduce_axis((0, x1.shape[-1]), "k")
+    batch_rank = max(x1.ndim, x2.ndim, 2) - 2
+
+    def element(*at: Dim) -> PrimExpr:
+        batch, own = at[:batch_rank], at[batch_rank:]
+        row, column = own[: x1.ndim > 1], own[x1.ndim > 1 :]
+        left = x1[*broadcast_index(x1.shape[:-2], batch), *row, k]
+        right = x2[*broadcast_index(x2.shape[:-2], batch), k, *column]
+        return te.sum(wide(left.astype(out.dtype)) * wide(right.astype(out.dtype)), k)
+
+    return rounded(te.compute(out.shape, element, "matmul"), out)
 
 
 def _outer_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
@@ -59,10 +83,15 @@ def _outer_factors(x1: TensorArg, x2: TensorArg) -> Factors:
     return Factors([["rows"], ["columns"]], [["rows", "columns"]])
 
 
-@operator("outer", infer=_outer_result, factors=_outer_factors)
+@operator("outer", infer=_outer_result, factors=_outer_factors, flops=elementwise)
 def outer(xp: Backend, x1: Tensor, x2: Tensor) -> Array:
     """The product of each element of one vector with each of another, in the first one's dtype."""
     return x1[:, None] * converted(xp, x2, x1.dtype)
+
+
+@outer.as_loop_nest
+def _outer_nest(x1: te.Tensor, x2: te.Tensor, *, out: te.Tensor) -> te.Tensor:
+    return fill(out, "T_outer", lambda at: wide(x1[at[0]]) * wide(x2[at[1]].astype(x1.dtype)))
 
 
 @composite("linear")

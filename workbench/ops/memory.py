@@ -3,19 +3,38 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
-from workbench.ir import OBJECT, VOID, Call, DataTypeImm, Expr, ObjectStructInfo, StructInfo, Tuple
+from workbench.ir import (
+    OBJECT,
+    VOID,
+    Call,
+    DataTypeImm,
+    Expr,
+    ExternFunc,
+    ObjectStructInfo,
+    ShapeExpr,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    as_expr,
+)
 from workbench.ir.dtypes import as_dtype, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.calls import Invocation
 from workbench.ops.declaration import operator
+from workbench.ops.flops import free, opaque
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Operand, Prim, ResultTypes, ShapeValue, Tensor, Value, as_shape
 from workbench.ops.rules import like_input
 from workbench.ops.storage import Storage, View, reinterpret
+from workbench.ops.vm import builtin_call, builtin_named, fields_of
 from workbench.symbolic import Dim, at_most, product
+
+_declare = partial(operator, flops=free)
 
 _UNSET: Any = ()
 """How TVM writes an argument of `view` that is left as it was. For the dtype it also writes `null_value`."""
@@ -61,7 +80,7 @@ def _view_result(data: TensorArg, shape: Sequence[Dim] | None, dtype: str | None
     return tensor(dims, dtype)
 
 
-@operator("memory.view", infer=_view_result, memory="view")
+@_declare("memory.view", infer=_view_result, memory="view")
 def view(
     xp: Backend,
     data: Tensor,
@@ -80,10 +99,27 @@ def view(
     return reinterpret(xp, data, shape, element, start)
 
 
-@operator("memory.ensure_zero_offset", infer=like_input, memory="view")
+@view.as_builtin
+def _view_builtin(call: Call) -> Expr:
+    data, shape, dtype, offset = call.args
+    result = call.struct_info
+    assert isinstance(result, TensorStructInfo)
+    if shape.struct_info == VOID:
+        unchanged = builtin_call("shape_of", data, returns=ShapeStructInfo(ndim=result.ndim))
+        shape = unchanged if result.dims is None else ShapeExpr(result.dims)
+    if result.dtype is not None:
+        dtype = DataTypeImm(result.dtype)
+    args = data, shape, dtype, as_expr(0) if offset.struct_info == VOID else offset
+    return Call(ExternFunc("runtime.TVMTensorCreateView"), args)
+
+
+@_declare("memory.ensure_zero_offset", infer=like_input, memory="view")
 def ensure_zero_offset(xp: Backend, data: Tensor) -> Array:
     """The same tensor. Kernels here take one that starts anywhere in its storage."""
     return data
+
+
+ensure_zero_offset.as_builtin(builtin_named("ensure_zero_offset"))
 
 
 def _storage(*_: object) -> StructInfo:
@@ -105,7 +141,7 @@ def _without_types(call: Call) -> Call:
     return replace(call, sinfo_args=()) if call.sinfo_args else call
 
 
-@operator(
+@_declare(
     "builtin.alloc_tensor",
     infer=lambda shape, dtype, *_: tensor(shape, dtype),
     settle=_without_types,
@@ -125,7 +161,12 @@ def builtin_alloc_tensor(
     return View.within(Storage(math.prod(shape) * element.itemsize), 0, shape, element)
 
 
-@operator("memory.alloc_storage", infer=_storage, memory="allocates")
+@builtin_alloc_tensor.as_builtin
+def _refuse_unplaced_tensor(call: Call) -> Expr:
+    raise WorkbenchError("R.builtin.alloc_tensor has no builtin. Run LowerAllocTensor first.")
+
+
+@_declare("memory.alloc_storage", infer=_storage, memory="allocates")
 def alloc_storage(
     xp: Backend, size: ShapeValue, virtual_device_index: Prim, storage_scope: Value, dtype: DTypeValue
 ) -> Storage:
@@ -133,7 +174,13 @@ def alloc_storage(
     return Storage(math.prod(size))
 
 
-@operator("vm.alloc_storage", infer=_storage, memory="allocates")
+@alloc_storage.as_builtin
+def _alloc_storage_builtin(call: Call) -> Expr:
+    nbytes, device_index, scope, _ = call.args
+    return vm_alloc_storage.call(nbytes, device_index, "uint8", scope)
+
+
+@_declare("vm.alloc_storage", infer=_storage, memory="allocates")
 def vm_alloc_storage(
     xp: Backend,
     shape: ShapeValue,
@@ -157,32 +204,43 @@ def _alloc_tensor(
     return View.within(storage, offset, shape, numpy_dtype(dtype))
 
 
-alloc_tensor = operator("memory.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)
-vm_alloc_tensor = operator("vm.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)
+alloc_tensor = _declare("memory.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)
+vm_alloc_tensor = _declare("vm.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)
+alloc_tensor.as_builtin(lambda call: Call(vm_alloc_tensor, call.args))
 
 
-@operator("memory.kill_storage", infer=_nothing, pure=False, memory="kills")
+@_declare("memory.kill_storage", infer=_nothing, pure=False, memory="kills")
 def kill_storage(xp: Backend, storage: Value) -> tuple[()]:
     """End the variable of a storage. The tensors inside it live on."""
     return ()
 
 
-@operator("memory.kill_tensor", infer=_nothing, pure=False, memory="kills")
+@_declare("memory.kill_tensor", infer=_nothing, pure=False, memory="kills")
 def kill_tensor(xp: Backend, tensor: Value) -> tuple[()]:
     """End the variable of a tensor. Its views live on."""
     return ()
 
 
-@operator("vm.kill_object", infer=_nothing, pure=False, memory="kills")
+@_declare("vm.kill_object", infer=_nothing, pure=False, memory="kills")
 def kill_object(xp: Backend, obj: Value) -> tuple[()]:
     """End any variable."""
     return ()
 
 
-@operator("vm.call_tir_dyn", infer=_nothing, pure=False, memory="writes")
+for _kill in (kill_storage, kill_tensor):
+    _kill.as_builtin(lambda call: Call(kill_object, call.args))
+
+
+@operator("vm.call_tir_dyn", infer=_nothing, flops=opaque, pure=False, memory="writes")
 def call_tir_dyn(xp: Backend, func: Value, args: Value) -> Invocation:
     """Call a kernel on allocated tensors, with its scalar arguments last, as a shape."""
     *tensors, sizes = args
     if not isinstance(sizes, tuple):
         raise WorkbenchError("the last argument of call_tir_dyn must be a shape of the kernel's scalars")
     return Invocation(func, (*tensors, *sizes))
+
+
+@call_tir_dyn.as_builtin
+def _call_tir_dyn_builtin(call: Call) -> Expr:
+    kernel, args = call.args
+    return builtin_call("call_tir_dyn", kernel, *fields_of(args), returns=VOID)

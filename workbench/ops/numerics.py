@@ -1,4 +1,8 @@
-"""Arithmetic that implementations share, written so that NumPy and JAX give one answer."""
+"""Arithmetic that implementations share, written so that NumPy and JAX give one result.
+
+Rounding each step to 16 bits would lose most of a long sum, and lose it differently on NumPy and JAX.
+So narrow dtypes are widened on the way in and rounded once, on the way out.
+"""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -26,6 +30,11 @@ def is_narrow(x: Array) -> bool:
 def widened(x: Array) -> Array:
     """`x` in float32 if it is a narrower float, so that a sum or a formula rounds once, at its end."""
     return x.astype(np.float32) if is_narrow(x) else x
+
+
+def as_real(x: Array) -> Array:
+    """`x` in float32 or float64, whichever keeps its values."""
+    return x if x.dtype == np.float32 else x.astype(np.float32 if x.dtype.itemsize < 4 else np.float64)
 
 
 def as_factor(x: Array, dtype: np.dtype[Any]) -> Array:
@@ -72,6 +81,15 @@ def converted(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
     if dtype == np.uint64:
         return xp.where((x >= 2.0**63) & (x < 2.0**64), x.astype(dtype), result)
     return result
+
+
+def saturated(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats in `dtype`, where whatever is beyond its range becomes its lowest or highest value."""
+    lowest, highest = map(float, limits(dtype))
+    if dtype.kind in "iu" and dtype.itemsize >= x.dtype.itemsize:
+        # As a float, the highest such integer rounds up to one that is out of range.
+        return xp.where(x >= highest, np.array(limits(dtype)[1], dtype), xp.maximum(x, lowest).astype(dtype))
+    return xp.clip(x, lowest, highest).astype(dtype)
 
 
 def quotient(xp: Backend, x: Array, y: Array) -> Array:
@@ -146,6 +164,17 @@ def checked_indices(xp: Backend, indices: Array, size: int) -> Array:
     indices = as_indices(xp, indices)
     xp.require((indices >= lowest) & (indices < size), message)
     return xp.where(indices < 0, indices + size, indices)
+
+
+def require_floats(*operands: Array) -> None:
+    """For the operators that TVM gives a type to on integers too, although they have no meaning there."""
+    for x in operands:
+        if not holds_floats(x):
+            raise WorkbenchError(f"this operator needs floats, not {x.dtype}")
+
+
+def has_bits(dtype: str) -> bool:
+    return not is_float(dtype)
 
 
 def require_bits(x: Array) -> None:

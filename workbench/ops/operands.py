@@ -6,6 +6,7 @@ its sizes are unknown they are stand-in symbols, and a result that mentions one 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -25,7 +26,10 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ir.relations import mentioned, with_sizes
-from workbench.symbolic import Dim, Imm, PrimExpr, Scalar, Symbol, simplify, symbols_in
+from workbench.symbolic import Dim, Imm, PrimExpr, Scalar, Symbol, product, simplify, symbols_in
+
+Shapes: TypeAlias = Sequence[Sequence[Dim]]
+"""A rule's `out`: the sizes of each result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +46,20 @@ class TensorArg:
         return -1 if self.dims is None else len(self.dims)
 
     @property
+    def size(self) -> Dim:
+        """The number of elements, of a tensor of known rank."""
+        return product(self.dims or ())
+
+    @property
     def lists_sizes(self) -> bool:
         """Whether the struct info gives the sizes one by one, so that `dims` holds no stand-in."""
-        whole = tensor_of(self.struct_info)
-        return whole is None or whole.dims is not None
+        stated = tensor_of(self.struct_info)
+        return stated is None or stated.dims is not None
 
     @property
     def shape_variable(self) -> Var | None:
-        whole = tensor_of(self.struct_info)
-        return whole.shape if whole is not None and isinstance(whole.shape, Var) else None
+        stated = tensor_of(self.struct_info)
+        return stated.shape if stated is not None and isinstance(stated.shape, Var) else None
 
     def axis(self, axis: int) -> int:
         """`axis` counted from the front. With an unknown rank it is returned as it is."""
@@ -146,15 +155,15 @@ class Operands:
 
     def mesh(self) -> DeviceMesh | None:
         """The mesh of the DTensor operands. Plain tensors beside them count as replicated on it."""
-        spread = [
+        sharded = [
             (x.name, x.struct_info.mesh) for x in self.tensors if isinstance(x.struct_info, DTensorStructInfo)
         ]
-        for name, mesh in spread[1:]:
-            if mesh != spread[0][1]:
+        for name, mesh in sharded[1:]:
+            if mesh != sharded[0][1]:
                 raise WorkbenchError(
-                    f"{spread[0][0]} and {name} are on different meshes. Move one with R.dist.redistribute."
+                    f"{sharded[0][0]} and {name} are on different meshes. Move one with R.dist.redistribute."
                 )
-        return spread[0][1] if spread else None
+        return sharded[0][1] if sharded else None
 
     def placements(self) -> list[Placement | None]:
         return [getattr(operand.struct_info, "placement", None) for operand in self.tensors]
@@ -182,16 +191,16 @@ class Operands:
         return placed[0][1] if placed else None
 
     def _tensor(self, struct_info: StructInfo, name: str) -> TensorArg:
-        whole = tensor_of(struct_info)
-        if whole is None:
+        stated = tensor_of(struct_info)
+        if stated is None:
             hint = (
                 " Write a number as R.const(number, dtype), and `==` as R.equal."
                 if isinstance(struct_info, PrimStructInfo)
                 else ""
             )
             raise WorkbenchError(f"{name} must be a tensor.{hint}")
-        dims = whole.dims if whole.dims is not None else self._sizes_of(whole.shape, whole.ndim)
-        self.tensors.append(TensorArg(name, dims, whole.dtype, struct_info))
+        dims = stated.dims if stated.dims is not None else self._sizes_of(stated.shape, stated.ndim)
+        self.tensors.append(TensorArg(name, dims, stated.dtype, struct_info))
         return self.tensors[-1]
 
     def _scalar(self, struct_info: StructInfo, name: str) -> PrimExpr:

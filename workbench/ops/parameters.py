@@ -24,7 +24,7 @@ from workbench.ir import (
     as_expr,
     as_struct_info,
 )
-from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype
+from workbench.ir.dtypes import as_dtype, is_float, is_integer, numpy_dtype
 from workbench.ir.struct_info import as_dims
 from workbench.ops.operands import Operands, TensorArg
 from workbench.symbolic import Imm, PrimExpr, Scalar
@@ -156,11 +156,29 @@ def one_of(*choices: str | None) -> Attribute:
     return Attribute("one of " + ", ".join(map(repr, choices)), lambda value: choices[choices.index(value)])
 
 
+def or_none(kind: Attribute) -> Attribute:
+    return Attribute(f"{kind.describes}, or None", optional(kind.convert))
+
+
+def _positive(value: Any) -> int:
+    if (number := operator.index(value)) < 1:
+        raise ValueError(value)
+    return number
+
+
+def float_literal(value: Any) -> Imm:
+    """A number that TVM keeps with a dtype, which is float32 unless one is given."""
+    if isinstance(value, Imm) and is_float(value.dtype):
+        return value
+    if not isinstance(value, Real | Imm):
+        raise TypeError(value)
+    return Imm(float(value), "float32")
+
+
 Tensor: TypeAlias = Annotated[Array, Operand("a tensor", Operands.tensor)]
 Tensors: TypeAlias = Annotated[tuple[Array, ...], Operand("a tuple of tensors", Operands.tensor_list)]
 ShapeValue: TypeAlias = Annotated[tuple[int, ...], Operand("a shape", Operands.shape, as_shape)]
 Prim: TypeAlias = Annotated[Any, Operand("a scalar", Operands.scalar)]
-Prims: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of scalars", Operands.scalar_list)]
 IntPrim: TypeAlias = Annotated[int, Operand("an integer", _integer_scalar)]
 MaybeIntPrim: TypeAlias = Annotated[Any, Operand("an integer", _integer_scalar)]
 IntPrims: TypeAlias = Annotated[tuple[int, ...], Operand("a tuple of integers", _integer_scalars, as_tuple)]
@@ -182,3 +200,6 @@ Flag: TypeAlias = Annotated[bool, Attribute("True or False", _flag)]
 Text: TypeAlias = Annotated[str, Attribute("a string", _text)]
 DType: TypeAlias = Annotated[str, Attribute("a dtype", _known_dtype)]
 MaybeDType: TypeAlias = Annotated[str | None, Attribute("a dtype or None", as_dtype)]
+_COUNT = Attribute("a positive integer", _positive)
+Count: TypeAlias = Annotated[int, _COUNT]
+MaybeCount: TypeAlias = Annotated[int | None, or_none(_COUNT)]

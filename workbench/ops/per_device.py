@@ -1,4 +1,4 @@
-"""Where whole tensors meet the code that each device runs."""
+"""The boundary between global tensors and the SPMD code that each device runs on its shards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,8 +18,9 @@ from workbench.ir.relations import block_type, contradiction
 from workbench.ops.backend import Backend
 from workbench.ops.calls import Outputs
 from workbench.ops.declaration import operator
+from workbench.ops.flops import free, opaque
 from workbench.ops.parameters import Array, Operand, Value, as_tuple, itself
-from workbench.ops.placement import Layout, Mesh, redistribute
+from workbench.ops.placement import Mesh, Sharding, redistribute
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,18 +56,18 @@ def _launched(func: Expr, args: Expr, *, out_ty: Sequence[StructInfo], device_me
     return out_ty[0]
 
 
-@operator("dist.call_per_device", infer=_launched)
+@operator("dist.call_per_device", infer=_launched, flops=opaque)
 def call_per_device(
     xp: Backend, func: Value, args: TypedArguments, out_ty: Outputs, device_mesh: Mesh
 ) -> Any:
-    """Run a function on each device, with its blocks of the DTensors, and join its results by `out_ty`.
+    """Run a function on each device, with its shards of the DTensors, and join its results by `out_ty`.
 
-    Each device gets the whole of a plain tensor. A plain result is that of the mesh's first device.
+    A plain tensor is replicated on each device. A plain result is that of the mesh's first device.
     """
     return Launch(func, device_mesh, *args, out_ty[0])
 
 
-@operator("dist.send", infer=redistribute.infer_rule)
-def send(xp: Backend, value: Value, device_mesh: Mesh, placement: Layout) -> Array:
-    """Move a tensor to another mesh: block by block if it lies alike there, or else from whole copies."""
+@operator("dist.send", infer=redistribute.infer_rule, flops=free)
+def send(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> Array:
+    """Move a tensor to another mesh: shard by shard if the placements match, or else from replicas."""
     return value

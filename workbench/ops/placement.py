@@ -1,10 +1,12 @@
-"""Operators that say where a tensor lives. The executor puts each result where its struct info says."""
+"""Operators that place a tensor on a device or a mesh. The executor moves it, by the result's struct info."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
+    Attrs,
+    Call,
     DeviceMesh,
     DTensorStructInfo,
     Expr,
@@ -19,8 +21,10 @@ from workbench.ir import (
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
+from workbench.ops.flops import free
 from workbench.ops.parameters import Array, Attribute, Tensor, Text, Value
 from workbench.ops.rules import like_input
+from workbench.ops.vm import builtin_call
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "webgpu": 15}
 """DLPack's numbers."""
@@ -60,17 +64,17 @@ def _instance_of(kind: type, describes: str) -> Attribute:
 Mesh: TypeAlias = Annotated[DeviceMesh, _instance_of(DeviceMesh, 'a mesh, or text such as "mesh[0]"')]
 Virtual: TypeAlias = Annotated[VDevice, _instance_of(VDevice, 'a vdevice, or text such as "cuda:0"')]
 Physical: TypeAlias = Annotated[Device, _instance_of(Device, "a device such as R.cpu(0)")]
-Layout: TypeAlias = Annotated[Placement, Attribute("a placement", Placement)]
+Sharding: TypeAlias = Annotated[Placement, Attribute("a placement", Placement)]
 
 
-def _whole(value: Expr) -> TensorStructInfo:
+def _tensor_type(value: Expr) -> TensorStructInfo:
     if (tensor := tensor_of(value.struct_info)) is None:
         raise WorkbenchError("only a tensor can be placed")
     return tensor
 
 
 def _redistributed(value: Expr, *, device_mesh: DeviceMesh, placement: Placement) -> StructInfo:
-    return DTensorStructInfo(_whole(value), device_mesh, placement)
+    return DTensorStructInfo(_tensor_type(value), device_mesh, placement)
 
 
 def _annotated(value: Expr, *, device_mesh: DeviceMesh, placement: Placement) -> StructInfo:
@@ -78,36 +82,44 @@ def _annotated(value: Expr, *, device_mesh: DeviceMesh, placement: Placement) ->
     return placed if isinstance(value.struct_info, DTensorStructInfo) else value.struct_info
 
 
-@operator("dist.annotate_sharding", infer=_annotated, memory="view")
-def annotate_sharding(xp: Backend, value: Value, device_mesh: Mesh, placement: Layout) -> Array:
-    """Ask that a tensor lie on a mesh like this. `PropagateSharding` works out the other tensors."""
+@operator("dist.annotate_sharding", infer=_annotated, flops=free, memory="view")
+def annotate_sharding(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> Array:
+    """Ask for this placement of a tensor on a mesh. `PropagateSharding` works out the other tensors."""
     return value
 
 
-@operator("dist.redistribute", infer=_redistributed)
-def redistribute(xp: Backend, value: Value, device_mesh: Mesh, placement: Layout) -> Array:
+@operator("dist.redistribute", infer=_redistributed, flops=free)
+def redistribute(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> Array:
     """Move a tensor to another placement or another mesh."""
     return value
 
 
 def _on_vdevice(data: Expr, *, dst_vdevice: VDevice) -> StructInfo:
-    tensor = _whole(data)
+    tensor = _tensor_type(data)
     return TensorStructInfo(tensor.shape, tensor.dtype, dst_vdevice, tensor.ndim)
 
 
-@operator("to_vdevice", infer=_on_vdevice)
+@operator("to_vdevice", infer=_on_vdevice, flops=free)
 def to_vdevice(xp: Backend, data: Value, dst_vdevice: Virtual) -> Array:
     """Copy a tensor to a virtual device."""
     return data
 
 
-@operator("hint_on_device", infer=like_input, factors=pointwise, memory="view")
+@to_vdevice.as_builtin
+def _to_vdevice_builtin(call: Call) -> Expr:
+    vdevice = call.attrs["dst_vdevice"]
+    where = vdevice.target.device_type, vdevice.vdevice_id, vdevice.memory_scope
+    attrs = Attrs({"attrs_type_key": "relax.attrs.ToVDeviceAttrs", **call.attrs})
+    return builtin_call("to_device", *call.args, *where, returns=call.struct_info, attrs=attrs)
+
+
+@operator("hint_on_device", infer=like_input, factors=pointwise, flops=free, memory="view")
 def hint_on_device(xp: Backend, data: Tensor, dst_vdevice: Physical, memory_scope: Text = "global") -> Array:
     """Record on which device a tensor should be. It moves nothing."""
     return data
 
 
-@operator("builtin.stop_lift_params", infer=like_input, factors=pointwise, memory="view")
+@operator("builtin.stop_lift_params", infer=like_input, factors=pointwise, flops=free, memory="view")
 def stop_lift_params(xp: Backend, x: Tensor) -> Array:
     """Mark where TVM must stop moving work on the weights ahead of time. It changes nothing."""
     return x

@@ -10,9 +10,9 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.flops import elementwise
 from workbench.ops.nn.channels import per_channel_factors, spanning
-from workbench.ops.nn.precision import saturated
-from workbench.ops.numerics import holds_floats
+from workbench.ops.numerics import holds_floats, saturated
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Int, Tensor
 from workbench.ops.rules import (
@@ -83,7 +83,7 @@ def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) 
     )
 
 
-@operator("quantize", infer=_quantize_result, factors=per_channel_factors)
+@operator("quantize", infer=_quantize_result, factors=per_channel_factors, flops=elementwise)
 def quantize(
     xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "int8"
 ) -> Array:
@@ -96,7 +96,7 @@ def quantize(
     return saturated(xp, steps + _against(data, zero_point, axis, np.float32), numpy_dtype(out_dtype))
 
 
-@operator("dequantize", infer=_dequantize_result, factors=per_channel_factors)
+@operator("dequantize", infer=_dequantize_result, factors=per_channel_factors, flops=elementwise)
 def dequantize(
     xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "float32"
 ) -> Array:

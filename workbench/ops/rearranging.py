@@ -5,14 +5,17 @@ from itertools import zip_longest
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except, pointwise, whole_along_axis
+from workbench.ops.flops import free
 from workbench.ops.numerics import positions
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Ints, MaybeInt, MaybeInts, ShapeValue, Tensor
 from workbench.ops.rules import like_input, like_input_along_axis, require_dtype, require_same_size, with_size
-from workbench.symbolic import Dim, product, same_size
+from workbench.ops.te.nests import Index, broadcast_index, broadcasts_to, fill, from_front, unraveled
+from workbench.symbolic import Dim, PrimExpr, product, same_size
 
 
 def _order(x: TensorArg, axes: Sequence[int] | None) -> tuple[int, ...]:
@@ -31,16 +34,29 @@ def _permute_factors(x: TensorArg, *, axes: Sequence[int] | None) -> Factors:
     return Factors([range(x.ndim)], [_order(x, axes)])
 
 
-@operator("permute_dims", infer=_permute_result, factors=_permute_factors)
+@operator(
+    "permute_dims", infer=_permute_result, factors=_permute_factors, flops=free, kernel_name="transpose"
+)
 def permute_dims(xp: Backend, x: Tensor, axes: MaybeInts = None) -> Array:
     """The tensor with its axes in another order, reversed by default."""
     return xp.transpose(x, axes)
 
 
-@operator("flip", infer=like_input_along_axis, factors=whole_along_axis)
+@permute_dims.as_loop_nest
+def _permute_dims_nest(x: te.Tensor, *, axes: Sequence[int] | None, out: te.Tensor) -> te.Tensor:
+    order = from_front(axes, x.ndim)[:: -1 if axes is None else 1]
+    return fill(out, "T_transpose", lambda at: x[[at[order.index(axis)] for axis in range(x.ndim)]])
+
+
+@operator("flip", infer=like_input_along_axis, factors=whole_along_axis, flops=free)
 def flip(xp: Backend, data: Tensor, axis: Int) -> Array:
     """The elements in reverse order along an axis."""
     return xp.flip(data, axis)
+
+
+@flip.as_loop_nest
+def _flip_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
+    return fill(data, "T_flip", lambda at: data[with_size(at, axis, data.shape[axis] - 1 - at[axis])])
 
 
 def _reverse_result(data: TensorArg, seq_lengths: TensorArg, *, seq_axis: int, batch_axis: int) -> StructInfo:
@@ -56,7 +72,7 @@ def _reverse_factors(data: TensorArg, seq_lengths: TensorArg, *, seq_axis: int, 
     return Factors([labels, [data.axis(batch_axis)]], [labels])
 
 
-@operator("reverse_sequence", infer=_reverse_result, factors=_reverse_factors)
+@operator("reverse_sequence", infer=_reverse_result, factors=_reverse_factors, flops=free)
 def reverse_sequence(
     xp: Backend, data: Tensor, seq_lengths: Tensor, seq_axis: Int = 1, batch_axis: Int = 0
 ) -> Array:
@@ -80,10 +96,17 @@ def _broadcast_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
     return tensor(shape, x.dtype)
 
 
-@operator("broadcast_to", infer=_broadcast_result, factors=pointwise, result_shape="shape")
+@operator("broadcast_to", infer=_broadcast_result, factors=pointwise, flops=free, result_shape="shape")
 def broadcast_to(xp: Backend, x: Tensor, shape: ShapeValue) -> Array:
     """The tensor stretched to a shape, by NumPy's rules."""
     return xp.broadcast_to(x, shape)
+
+
+@broadcast_to.as_loop_nest
+def _broadcast_to_nest(x: te.Tensor, shape: Sequence[Dim], *, out: te.Tensor) -> te.Tensor | None:
+    if not broadcasts_to(x.shape, shape):
+        return None
+    return fill(out, "T_broadcast_to", lambda at: x[broadcast_index(x.shape, at)])
 
 
 def _require_counts(*repeats: int) -> None:
@@ -112,10 +135,19 @@ def _repeat_factors(data: TensorArg, *, axis: int | None) -> Factors:
     return Factors([range(data.ndim)], [range(data.ndim)], {data.axis(axis): dims[axis]})
 
 
-@operator("repeat", infer=_repeat_result, factors=_repeat_factors)
+@operator("repeat", infer=_repeat_result, factors=_repeat_factors, flops=free)
 def repeat(xp: Backend, data: Tensor, repeats: Int, axis: MaybeInt = None) -> Array:
     """Each element several times in a row, along an axis or in the flattened tensor."""
     return xp.repeat(data, repeats, axis)
+
+
+@repeat.as_loop_nest
+def _repeat_nest(data: te.Tensor, *, repeats: int, axis: int | None, out: te.Tensor) -> te.Tensor:
+    def element(at: Index) -> PrimExpr:
+        source = at[axis or 0] // max(repeats, 1)
+        return data[unraveled(source, data.shape) if axis is None else with_size(at, axis, source)]
+
+    return fill(out, "T_repeat", element)
 
 
 def _tile_result(data: TensorArg, *, repeats: Sequence[int]) -> StructInfo:
@@ -133,7 +165,17 @@ def _tile_factors(data: TensorArg, *, repeats: Sequence[int]) -> Factors:
     return Factors([labels[rank - data.ndim :]], [labels])
 
 
-@operator("tile", infer=_tile_result, factors=_tile_factors)
+@operator("tile", infer=_tile_result, factors=_tile_factors, flops=free)
 def tile(xp: Backend, data: Tensor, repeats: Ints) -> Array:
     """Copies of the whole tensor side by side. `repeats` counts them along the last axes."""
     return xp.tile(data, repeats)
+
+
+@tile.as_loop_nest
+def _tile_nest(data: te.Tensor, *, out: te.Tensor) -> te.Tensor:
+    def element(at: Index) -> PrimExpr:
+        own = slice(out.ndim - data.ndim, None)
+        axes = zip(at[own], data.shape, out.shape[own], strict=True)
+        return data[[i if same_size(size, tiled) else i % size for i, size, tiled in axes]]
+
+    return fill(out, "T_tile", element)

@@ -2,24 +2,48 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TensorStructInfo
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, aligned, labels_except
+from workbench.ops.flops import per_input_element
 from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
-from workbench.ops.operands import TensorArg, is_known, tensor
+from workbench.ops.operands import Shapes, TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Flag, MaybeInt, MaybeInts, ShapeValue, Tensor
 from workbench.ops.rules import if_listed, shaped_like
-from workbench.symbolic import Dim, same_size
+from workbench.ops.te.nests import (
+    Formula,
+    Index,
+    fill,
+    folded,
+    from_front,
+    intrinsic,
+    mean_of,
+    moments,
+    picked,
+    provably_equal,
+    raveled,
+    rounded,
+    wide,
+    widening,
+    without,
+)
+from workbench.symbolic import Dim, PrimExpr, literal, product, same_size, select, simplify
 
 Axes: TypeAlias = tuple[int, ...]
-Formula: TypeAlias = Callable[[Backend, Array, Axes], Array]
+ArrayFormula: TypeAlias = Callable[[Backend, Array, Axes], Array]
 """Reduces the axes, and keeps each as a dimension of size one."""
+Nest: TypeAlias = Callable[[te.Tensor, Sequence[int], bool, te.Tensor], te.Tensor]
+"""Takes the operand, the axes, `keepdims`, and the shape and dtype of the result."""
 
 
 def reduced(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> TensorStructInfo:
@@ -31,11 +55,9 @@ def reduced(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> Tens
 
 
 def reduced_factors(reduction: str | None) -> Callable[..., Factors]:
-    """`reduction` combines the results of parts of an axis. Without one, reduced axes must be whole."""
+    """`reduction` combines the results of parts of an axis. Without one, reduced axes cannot be split."""
 
-    def rule(
-        x: TensorArg, *, axis: Sequence[int] | int | None, keepdims: bool, out: Sequence[Sequence[Dim]]
-    ) -> Factors:
+    def rule(x: TensorArg, *, axis: Sequence[int] | int | None, keepdims: bool, out: Shapes) -> Factors:
         axes = x.axes([axis] if isinstance(axis, int) else axis)
         kept = labels_except(x.ndim, axes)
         results = [[label for label in kept if keepdims or label is not None]] * len(out)
@@ -48,22 +70,26 @@ def reduced_factors(reduction: str | None) -> Callable[..., Factors]:
 
 
 def all_or(axis: Sequence[int] | None, x: Array) -> Axes:
-    return tuple(range(x.ndim)) if axis is None else tuple(at % x.ndim for at in axis)
+    return tuple(from_front(axis, x.ndim))
 
 
 def kept_shape(x: Array, axes: Axes) -> tuple[int, ...]:
     return tuple(1 if at in axes else size for at, size in enumerate(x.shape))
 
 
-def _declare(name: str, summary: str, formula: Formula, reduction: str | None = None) -> None:
-    def implementation(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
+def _declare(
+    name: str, doc: str, formula: ArrayFormula, nest: Nest, reduction: str | None = None, flops: int = 1
+) -> None:
+    @operator(
+        name, infer=reduced, factors=reduced_factors(reduction), flops=per_input_element(flops), doc=doc
+    )
+    def declared(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
         axes = all_or(axis, x)
         with room_for(xp, x):
             result = formula(xp, x, axes).astype(x.dtype)
         return result if keepdims else xp.squeeze(result, axes)
 
-    implementation.__doc__ = summary
-    operator(name, infer=reduced, factors=reduced_factors(reduction))(implementation)
+    declared.as_loop_nest(lambda x, *, axis, keepdims, out: nest(x, from_front(axis, x.ndim), keepdims, out))
 
 
 def _sum(xp: Backend, x: Array, axes: Axes) -> Array:
@@ -76,7 +102,7 @@ def _prod(xp: Backend, x: Array, axes: Axes) -> Array:
     return xp.prod(x, axes, x.dtype, keepdims=True)
 
 
-def _extreme(function: str, *, empty: int) -> Formula:
+def _extreme(function: str, *, empty: int) -> ArrayFormula:
     """Of no elements, TVM's result is the dtype's limit at the other end: `limits(dtype)[empty]`."""
 
     def formula(xp: Backend, x: Array, axes: Axes) -> Array:
@@ -85,6 +111,30 @@ def _extreme(function: str, *, empty: int) -> Formula:
         return xp.extreme(x, function, axes)
 
     return formula
+
+
+def _extreme_start(reducer: te.Reducer, x: te.Tensor, axes: Sequence[int]) -> PrimExpr:
+    """An infinity, but of no elements the result is the dtype's finite limit."""
+    dtype = wide(literal(0, x.dtype)).dtype
+    limit = literal(np.asarray(limits(numpy_dtype(x.dtype))[reducer is te.min]), dtype)
+    if not is_float(dtype):
+        return limit
+    return te.if_then_else(product(picked(x.shape, axes)) == 0, limit, reducer.identity(dtype))
+
+
+def _declare_fold(name: str, doc: str, formula: ArrayFormula, reducer: te.Reducer) -> None:
+    def nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor) -> te.Tensor:
+        init = _extreme_start(reducer, x, axes) if reducer in (te.max, te.min) else None
+        total = folded(reducer, f"{name}_red", x.shape, axes, widening(x), keepdims=keepdims, init=init)
+        return rounded(total, out)
+
+    _declare(name, doc, formula, nest, reduction=name)
+
+
+_declare_fold("sum", "The sum over some axes, or all, in the operand's dtype.", _sum, te.sum)
+_declare_fold("prod", "The product over some axes, or all, in the operand's dtype.", _prod, te.prod)
+_declare_fold("max", "The greatest value over some axes, or all.", _extreme("max", empty=0), te.max)
+_declare_fold("min", "The least value over some axes, or all.", _extreme("min", empty=1), te.min)
 
 
 def _mean(xp: Backend, x: Array, axes: Axes) -> Array:
@@ -97,21 +147,55 @@ def _variance(xp: Backend, x: Array, axes: Axes) -> Array:
     return _mean(xp, xp.square(x - _mean(xp, x, axes)), axes)
 
 
-_declare("sum", "The sum over some axes, or all, in the operand's dtype.", _sum, "sum")
-_declare("prod", "The product over some axes, or all, in the operand's dtype.", _prod, "prod")
-_declare("max", "The greatest value over some axes, or all.", _extreme("max", empty=0), "max")
-_declare("min", "The least value over some axes, or all.", _extreme("min", empty=1), "min")
-_declare("mean", "The mean over some axes, or all. That of integers rounds toward zero.", _mean, "avg")
-_declare("variance", "The mean squared distance from the mean, over some axes or all.", _variance)
-_declare("std", "The square root of `variance`.", lambda xp, x, axes: xp.sqrt(_variance(xp, x, axes)))
+def _std(xp: Backend, x: Array, axes: Axes) -> Array:
+    return xp.sqrt(_variance(xp, x, axes))
+
+
+def _summable(x: te.Tensor, integers: str = "int64") -> Formula:
+    return lambda at: wide(x[at]) if is_float(x.dtype) else x[at].astype(integers)
+
+
+def _mean_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor) -> te.Tensor:
+    mean = mean_of("mean_sum", x.shape, axes, _summable(x, "uint64" if x.dtype == "uint64" else "int64"))
+    return fill(out, "T_mean", lambda at: mean(without(at, axes) if keepdims else at))
+
+
+def _variance_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor) -> te.Tensor:
+    _, variance = moments("variance", x.shape, axes, _summable(x))
+    return fill(out, "T_variance", lambda at: variance(without(at, axes) if keepdims else at))
+
+
+def _std_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor) -> te.Tensor:
+    _, variance = moments("variance", x.shape, axes, _summable(x))
+    real = wide(literal(0, x.dtype)).dtype if is_float(x.dtype) else "float64"
+    root = intrinsic("sqrt")
+    return fill(out, "T_std", lambda at: root(variance(without(at, axes) if keepdims else at).astype(real)))
+
+
+_declare(
+    "mean", "The mean over some axes, or all. That of integers rounds toward zero.", _mean, _mean_nest, "avg"
+)
+_declare(
+    "variance",
+    "The mean squared distance from the mean, over some axes or all.",
+    _variance,
+    _variance_nest,
+    flops=4,
+)
+_declare("std", "The square root of `variance`.", _std, _std_nest, flops=4)
 
 
 def _position_result(x: TensorArg, *, axis: int | None, keepdims: bool) -> StructInfo:
     return tensor(reduced(x, axis=None if axis is None else [axis], keepdims=keepdims).dims, "int64")
 
 
-def _declare_position(name: str, extreme: str) -> None:
-    def implementation(xp: Backend, x: Tensor, axis: MaybeInt = None, keepdims: Flag = False) -> Array:
+def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
+    doc = f"Where the {extreme} value first occurs along an axis, or in the flattened tensor."
+
+    @operator(
+        name, infer=_position_result, factors=reduced_factors(None), flops=per_input_element(1), doc=doc
+    )
+    def declared(xp: Backend, x: Tensor, axis: MaybeInt = None, keepdims: Flag = False) -> Array:
         axes = all_or(None if axis is None else [axis], x)
         if x.size == 0:
             found = xp.full(kept_shape(x, axes), -1, np.int64)
@@ -119,14 +203,24 @@ def _declare_position(name: str, extreme: str) -> None:
             found = getattr(xp, name)(widened(countable(x)), axis, keepdims=True).astype(np.int64)
         return found if keepdims else xp.squeeze(found, axes)
 
-    implementation.__doc__ = (
-        f"Where the {extreme} value first occurs along an axis, or in the flattened tensor."
-    )
-    operator(name, infer=_position_result, factors=reduced_factors(None))(implementation)
+    @declared.as_loop_nest
+    def nest(x: te.Tensor, *, axis: int | None, keepdims: bool) -> te.Tensor:
+        axes = from_front(None if axis is None else [axis], x.ndim)
+        best = folded(reducer, f"{name}_value", x.shape, axes, widening(x))
+        sizes = picked(x.shape, axes)
+        last = kernel_scalar(simplify(product(sizes) - 1), "int64")  # which is also the -1 of an empty axis
+
+        def candidate(at: Index) -> PrimExpr:
+            wins = wide(x[at]) == best[without(at, axes)]
+            if is_float(x.dtype):
+                wins = te.any(wins, te.intrinsic("isnan", wide(x[at])))
+            return select(wins, kernel_scalar(raveled(picked(at, axes), sizes), "int64"), last)
+
+        return folded(te.min, f"{name}_red", x.shape, axes, candidate, keepdims=keepdims, init=last)
 
 
-_declare_position("argmax", "greatest")
-_declare_position("argmin", "least")
+_declare_position("argmax", "greatest", te.max)
+_declare_position("argmin", "least", te.min)
 
 
 def _collapse_result(data: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
@@ -151,16 +245,19 @@ def _collapse_like_result(data: TensorArg, collapse_target: TensorArg) -> Struct
     return _collapse_result(data, collapse_target.dims)
 
 
-def _collapse_factors(
-    data: TensorArg, *_: object, tensors: Sequence[TensorArg], out: Sequence[Sequence[Dim]]
-) -> Factors:
+def _collapse_factors(data: TensorArg, *_: object, tensors: Sequence[TensorArg], out: Shapes) -> Factors:
     if not all(map(is_known, [*(data.dims or ()), *out[0]])):  # which axes are summed is not known yet
         return Factors([[None] * x.ndim for x in tensors], [[None] * len(out[0])])
     kept: Labels = aligned(out[0], data.dims or ())
     return Factors([range(data.ndim), kept][: len(tensors)], [kept], reduction="sum", ignores_identity=True)
 
 
-@operator("collapse_sum_to", infer=_collapse_result, factors=_collapse_factors, result_shape="shape")
+_collapse = partial(
+    operator, factors=_collapse_factors, flops=per_input_element(1), kernel_name="collapse_sum"
+)
+
+
+@_collapse("collapse_sum_to", infer=_collapse_result, result_shape="shape")
 def collapse_sum_to(xp: Backend, data: Tensor, shape: ShapeValue) -> Array:
     """Sum over the axes along which a tensor of `shape` would be broadcast to `data`."""
     padded = (1,) * (data.ndim - len(shape)) + tuple(shape)
@@ -168,7 +265,22 @@ def collapse_sum_to(xp: Backend, data: Tensor, shape: ShapeValue) -> Array:
     return _sum(xp, data, axes).astype(data.dtype).reshape(shape)
 
 
-@operator("collapse_sum_like", infer=_collapse_like_result, factors=_collapse_factors)
+@_collapse("collapse_sum_like", infer=_collapse_like_result)
 def collapse_sum_like(xp: Backend, data: Tensor, collapse_target: Tensor) -> Array:
     """`collapse_sum_to` the shape of another tensor."""
     return collapse_sum_to.implementation(xp, data, collapse_target.shape)
+
+
+@collapse_sum_to.as_loop_nest
+@collapse_sum_like.as_loop_nest
+def _collapse_sum_nest(data: te.Tensor, _: object, *, out: te.Tensor) -> te.Tensor | None:
+    target = [*[1] * (data.ndim - out.ndim), *out.shape]
+    axes = [axis for axis, size in enumerate(target) if size == 1]
+    if not provably_equal(without(data.shape, axes), without(target, axes)):
+        return None
+    total = folded(te.sum, "collapse_sum_red", data.shape, axes, widening(data))
+    return fill(
+        out,
+        "T_collapse_sum",
+        lambda at: total[[i for i, size in zip(at, out.shape, strict=True) if size != 1]],
+    )

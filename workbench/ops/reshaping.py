@@ -6,14 +6,18 @@ from dataclasses import replace
 from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo, Tuple, as_expr
+from workbench.ir import Call, Expr, ShapeExpr, ShapeStructInfo, StructInfo, Tuple, as_expr
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, labels_except
-from workbench.ops.operands import Operands, TensorArg, is_known, label, tensor
+from workbench.ops.factors import Factors, labels_around, labels_except
+from workbench.ops.flops import free
+from workbench.ops.operands import Operands, Shapes, TensorArg, is_known, label, tensor
 from workbench.ops.parameters import Array, Ints, MaybeInts, Operand, Tensor, as_shape
 from workbench.ops.rules import new_axis
-from workbench.symbolic import Dim, as_dim, exact_quotient, product, same_size, simplify
+from workbench.ops.te.nests import Index, fill, from_front, raveled, unraveled, without
+from workbench.ops.vm import builtin_call
+from workbench.symbolic import Dim, PrimExpr, as_dim, exact_quotient, product, same_size, simplify
 
 
 def _shared_major_part(left: Dim, right: Dim) -> "Dim | None":
@@ -24,7 +28,7 @@ def _shared_major_part(left: Dim, right: Dim) -> "Dim | None":
     return left if exact_quotient(right, left) is not None else None
 
 
-def _regrouped(x: TensorArg, *_: object, out: Sequence[Sequence[Dim]]) -> Factors:
+def _regrouped(x: TensorArg, *_: object, out: Shapes) -> Factors:
     """Two dimensions share their major part if as many elements come before the one as before the other.
 
     In (n, 768) to (n, 12, 64), the 768 and the 12 both come after n, and share a factor of size 12.
@@ -82,13 +86,13 @@ def _settle_reshape(call: Call) -> Call:
         rest = product(size for size in sizes if size != -1)
         if rest == 0:
             raise WorkbenchError("-1 could be any size, because the other sizes multiply to zero")
-        sizes[sizes.index(-1)] = simplify(product(x.dims) // rest)
+        sizes[sizes.index(-1)] = simplify(x.size // rest)
     return replace(call, args=(data, ShapeExpr(sizes)))  # type: ignore[arg-type]
 
 
 def _reshape_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
     if x.dims is not None and shape is not None:
-        held, wanted = product(x.dims), product(shape)
+        held, wanted = x.size, product(shape)
         if same_size(held, wanted) is False:
             raise WorkbenchError(f"{x.name} has {held} elements, but the shape {tuple(shape)} has {wanted}")
     return tensor(shape, x.dtype)
@@ -98,6 +102,7 @@ def _reshape_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
     "reshape",
     infer=_reshape_result,
     factors=_regrouped,
+    flops=free,
     settle=_settle_reshape,
     result_shape="shape",
     memory="view",
@@ -107,14 +112,43 @@ def reshape(xp: Backend, x: Tensor, shape: ShapePattern) -> Array:
     return x.reshape(shape)
 
 
+@reshape.as_builtin
+def _reshape_builtin(call: Call) -> Expr:
+    if not isinstance(shape := call.args[1].struct_info, ShapeStructInfo):
+        raise WorkbenchError(f"the second argument of R.reshape must be a shape, and it is {shape}")
+    return builtin_call("reshape", *call.args, returns=call.struct_info)
+
+
 def _flatten_result(x: TensorArg) -> StructInfo:
-    return tensor(None if x.dims is None else [product(x.dims)], x.dtype, ndim=1)
+    return tensor(None if x.dims is None else [x.size], x.dtype, ndim=1)
 
 
-@operator("flatten", infer=_flatten_result, factors=_regrouped)
+@operator("flatten", infer=_flatten_result, factors=_regrouped, flops=free, kernel_name="reshape")
 def flatten(xp: Backend, x: Tensor) -> Array:
     """The elements as a vector."""
     return x.reshape(x.size)
+
+
+def _shared_run(left: Sequence[Dim], right: Sequence[Dim]) -> int:
+    """How many leading sizes two shapes have in common."""
+    pairs = enumerate(zip(left, right, strict=False))
+    return next((axis for axis, sizes in pairs if not same_size(*sizes)), min(len(left), len(right)))
+
+
+def _reshaped_index(old: Sequence[Dim], new: Sequence[Dim], at: Index) -> list[Dim]:
+    """Axes that the shapes share at either end keep their index, and only those between are regrouped."""
+    head = _shared_run(old, new)
+    tail = _shared_run(old[head:][::-1], new[head:][::-1])
+    middle, source = slice(head, len(new) - tail), old[head : len(old) - tail]
+    return [*at[:head], *unraveled(raveled(at[middle], new[middle]), source), *at[middle.stop :]]
+
+
+@reshape.as_loop_nest
+@flatten.as_loop_nest
+def reshape_nest(x: te.Tensor, *_: object, out: te.Tensor) -> te.Tensor | None:
+    if not same_size(product(x.shape), product(out.shape)):
+        return None
+    return fill(out, "T_reshape", lambda at: x[_reshaped_index(x.shape, out.shape, at)])
 
 
 def _expand_dims_result(x: TensorArg, *, axis: Sequence[int]) -> StructInfo:
@@ -129,15 +163,18 @@ def _expand_dims_result(x: TensorArg, *, axis: Sequence[int]) -> StructInfo:
 
 
 def _expand_dims_factors(x: TensorArg, *, axis: Sequence[int]) -> Factors:
-    rank, labels = x.ndim + len(axis), iter(range(x.ndim))
-    added = {at % rank for at in axis}
-    return Factors([range(x.ndim)], [[None if at in added else next(labels) for at in range(rank)]])
+    return Factors([range(x.ndim)], [labels_around(x.ndim, axis)])
 
 
-@operator("expand_dims", infer=_expand_dims_result, factors=_expand_dims_factors)
+@operator("expand_dims", infer=_expand_dims_result, factors=_expand_dims_factors, flops=free)
 def expand_dims(xp: Backend, x: Tensor, axis: Ints) -> Array:
     """The tensor with new axes of size one, at these positions of the result."""
     return xp.expand_dims(x, axis)
+
+
+@expand_dims.as_loop_nest
+def _expand_dims_nest(x: te.Tensor, *, axis: Sequence[int], out: te.Tensor) -> te.Tensor:
+    return fill(out, "T_expand_dims", lambda at: x[without(at, from_front(axis, out.ndim))])
 
 
 def _squeezed_axes(x: TensorArg, axis: Sequence[int] | None) -> list[int]:
@@ -158,7 +195,20 @@ def _squeeze_factors(x: TensorArg, *, axis: Sequence[int] | None) -> Factors:
     return Factors([labels_except(x.ndim, gone)], [[at for at in range(x.ndim) if at not in gone]])
 
 
-@operator("squeeze", infer=_squeeze_result, factors=_squeeze_factors)
+@operator("squeeze", infer=_squeeze_result, factors=_squeeze_factors, flops=free)
 def squeeze(xp: Backend, x: Tensor, axis: MaybeInts = None) -> Array:
     """The tensor without its axes of size one: those that are named, or all of them."""
     return xp.squeeze(x, None if axis is None else tuple(at for at in axis if x.shape[at] == 1))
+
+
+@squeeze.as_loop_nest
+def _squeeze_nest(x: te.Tensor, *, axis: Sequence[int] | None, out: te.Tensor) -> te.Tensor | None:
+    gone = [each for each in from_front(axis, x.ndim) if x.shape[each] == 1]
+    if x.ndim - len(gone) != out.ndim:
+        return None
+
+    def element(at: Index) -> PrimExpr:
+        kept = iter(at)
+        return x[[0 if each in gone else next(kept) for each in range(x.ndim)]]
+
+    return fill(out, "T_squeeze", element)

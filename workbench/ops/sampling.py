@@ -16,7 +16,7 @@ from workbench.ops.rules import (
     require_positions_held,
     require_provably_same_size,
 )
-from workbench.symbolic import same_size
+from workbench.symbolic import Dim, same_size
 
 
 def _multinomial_result(
@@ -41,7 +41,17 @@ def _multinomial_factors(*_: object) -> Factors:
     return Factors([[None, None], column, column], [column])
 
 
-@operator("multinomial_from_uniform", infer=_multinomial_result, factors=_multinomial_factors)
+def _multinomial_flops(prob: TensorArg, uniform_sample: TensorArg, _: TensorArg) -> Dim:
+    """The running totals, and then for each sample a comparison with each total and a count."""
+    return prob.size + 2 * uniform_sample.size * prob.of_rank(2)[1]
+
+
+@operator(
+    "multinomial_from_uniform",
+    infer=_multinomial_result,
+    factors=_multinomial_factors,
+    flops=_multinomial_flops,
+)
 def multinomial_from_uniform(
     xp: Backend, prob: Tensor, uniform_sample: Tensor, sample_indices: Tensor, dtype: DType = "int64"
 ) -> Array:

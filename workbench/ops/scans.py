@@ -1,11 +1,10 @@
 """Running sums and products."""
 
-from collections.abc import Sequence
-
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, whole_along_axis
+from workbench.ops.flops import elementwise
 from workbench.ops.numerics import (
     along,
     converted,
@@ -16,20 +15,19 @@ from workbench.ops.numerics import (
     widened,
     with_zero_sign,
 )
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, MaybeDType, MaybeInt, Tensor
 from workbench.ops.rules import shaped_like
-from workbench.symbolic import Dim, product
 
 
 def _scan_result(data: TensorArg, *, axis: int | None, dtype: str | None) -> StructInfo:
     if axis is None:
-        return tensor(None if data.dims is None else [product(data.dims)], dtype or data.dtype)
+        return tensor(None if data.dims is None else [data.size], dtype or data.dtype)
     data.axis(axis)
     return shaped_like(data, dtype or data.dtype)
 
 
-def _scan_factors(data: TensorArg, *, axis: int | None, out: Sequence[Sequence[Dim]]) -> Factors:
+def _scan_factors(data: TensorArg, *, axis: int | None, out: Shapes) -> Factors:
     if axis is None:
         return Factors([[None] * data.ndim], [[None]])
     return whole_along_axis(axis=axis, tensors=[data], out=out)
@@ -42,7 +40,10 @@ def _leading(xp: Backend, holds: Array, axis: int) -> Array:
 
 
 def _declare(name: str, total: str, identity: int) -> None:
-    def implementation(
+    doc = f"The running {total} along an axis, or over all the elements in order."
+
+    @operator(name, infer=_scan_result, factors=_scan_factors, flops=elementwise, doc=doc)
+    def declared(
         xp: Backend, data: Tensor, axis: MaybeInt = None, dtype: MaybeDType = None, exclusive: Flag = False
     ) -> Array:
         if axis is None:
@@ -56,9 +57,6 @@ def _declare(name: str, total: str, identity: int) -> None:
         if name == "cumsum" and xp.lax is not None and holds_floats(terms) and terms.size:
             totals = with_zero_sign(xp, totals, _leading(xp, (terms == 0) & xp.signbit(terms), axis))
         return totals.astype(result_dtype)
-
-    implementation.__doc__ = f"The running {total} along an axis, or over all the elements in order."
-    operator(name, infer=_scan_result, factors=_scan_factors)(implementation)
 
 
 _declare("cumsum", "sum", identity=0)

@@ -29,7 +29,7 @@ from workbench.ops.rules import (
     require_provably_same_size,
     require_same_size,
 )
-from workbench.symbolic import same_size
+from workbench.symbolic import Dim, product, same_size
 
 _REDUCTIONS = ("update", "add", "mul", "min", "max")
 Reduction: TypeAlias = Annotated[str, one_of(*_REDUCTIONS)]
@@ -41,6 +41,10 @@ IndexTensors: TypeAlias = Annotated[
 
 def _scatter(xp: Backend, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
     return xp.scatter(countable(data), index, countable(updates), reduction).astype(data.dtype)
+
+
+def _flops(data: TensorArg, indices: TensorArg, updates: TensorArg, *, reduction: str) -> Dim:
+    return updates.size * {"update": 0, "mean": 2}.get(reduction, 1)
 
 
 def _elements_result(data: TensorArg, indices: TensorArg, updates: TensorArg, *, axis: int) -> StructInfo:
@@ -56,7 +60,7 @@ def _elements_factors(data: TensorArg, *_: object, axis: int, tensors: Sequence[
     return Factors([labels] * 3, [labels])
 
 
-@operator("scatter_elements", infer=_elements_result, factors=_elements_factors)
+@operator("scatter_elements", infer=_elements_result, factors=_elements_factors, flops=_flops)
 def scatter_elements(
     xp: Backend,
     data: Tensor,
@@ -105,7 +109,7 @@ def _nd_factors(data: TensorArg, indices: TensorArg, updates: TensorArg) -> Fact
     return Factors([labels, [None] * indices.ndim, [*[None] * picks, *labels[count:]]], [labels])
 
 
-@operator("scatter_nd", infer=_nd_result, factors=_nd_factors)
+@operator("scatter_nd", infer=_nd_result, factors=_nd_factors, flops=_flops)
 def scatter_nd(
     xp: Backend, data: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction = "update"
 ) -> Array:
@@ -131,7 +135,11 @@ def _index_put_result(data: TensorArg, indices: Sequence[TensorArg], values: Ten
     return like_listed_input(data)
 
 
-@operator("index_put", infer=_index_put_result)
+def _index_put_flops(data: TensorArg, indices: Sequence[TensorArg], *_: object, accumulate: bool) -> Dim:
+    return product(broadcast(indices) or ()) if accumulate else 0
+
+
+@operator("index_put", infer=_index_put_result, flops=_index_put_flops)
 def index_put(
     xp: Backend, data: Tensor, indices: IndexTensors, values: Tensor, accumulate: Flag = False
 ) -> Array:

@@ -8,6 +8,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TupleStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.flops import opaque, per_input_element
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Prim, Tensor
@@ -26,7 +27,7 @@ def _unique_result(
     return TupleStructInfo([values, *(positions for wanted in extras if wanted)]) if any(extras) else values
 
 
-@operator("unique", infer=_unique_result, on_host=True)
+@operator("unique", infer=_unique_result, flops=opaque, on_host=True)
 def unique(
     xp: Backend,
     x: Tensor,
@@ -53,7 +54,7 @@ def _nonzero_result(x: TensorArg) -> StructInfo:
     return tensor(None, "int64", ndim=2)
 
 
-@operator("nonzero", infer=_nonzero_result, on_host=True)
+@operator("nonzero", infer=_nonzero_result, flops=per_input_element(1), on_host=True)
 def nonzero(xp: Backend, x: Tensor) -> Array:
     """The coordinates of the elements that are not zero: one row an axis, one column an element."""
     return np.array(np.nonzero(np.atleast_1d(widened(x))), np.int64)

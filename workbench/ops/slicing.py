@@ -8,9 +8,11 @@ import numpy as np
 from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except, whole_along_axis
+from workbench.ops.flops import free
 from workbench.ops.operands import TensorArg, tensor, unknown_size
 from workbench.ops.parameters import Array, Flag, Int, IntPrim, IntPrims, Tensor
 from workbench.ops.rules import (
@@ -24,12 +26,15 @@ from workbench.ops.rules import (
     smaller,
     step_count,
 )
+from workbench.ops.te.nests import Index, fill
 from workbench.symbolic import (
     Apply,
     Dim,
     Imm,
+    PrimExpr,
     Symbol,
     at_most,
+    literal,
     maximum,
     minimum,
     same_size,
@@ -165,7 +170,7 @@ def _slice_factors(x: TensorArg, axes: Sequence[Dim], *_: object) -> Factors:
     return Factors([labels], [labels])
 
 
-@operator("strided_slice", infer=_slice_result, factors=_slice_factors)
+@operator("strided_slice", infer=_slice_result, factors=_slice_factors, flops=free)
 def strided_slice(
     xp: Backend,
     x: Tensor,
@@ -182,6 +187,44 @@ def strided_slice(
     return x[tuple(index)]
 
 
+def _first_position(begin: Dim, size: Dim, step: int, is_inbound: bool) -> Dim:
+    """Where a slice starts. If `begin` is beyond the end that it walks toward, the slice is empty anyway."""
+    forward, backward = begin, simplify(begin + size)
+    if not is_inbound and step < 0:
+        forward = smaller(begin, size - 1) if isinstance(begin, int) else minimum(begin, size - 1)
+    elif not is_inbound:
+        backward = larger(backward, 0) if isinstance(begin, int) else maximum(backward, 0)
+    if isinstance(begin, int):
+        return backward if begin < 0 else forward
+    return select(begin < 0, backward, forward)
+
+
+@strided_slice.as_loop_nest
+def _strided_slice_nest(
+    x: te.Tensor,
+    axes: Sequence[PrimExpr],
+    begin: Sequence[PrimExpr],
+    end: Sequence[PrimExpr],
+    strides: Sequence[PrimExpr] | None = None,
+    *,
+    assume_inbound: bool,
+    out: te.Tensor,
+) -> te.Tensor | None:
+    walks: dict[int, tuple[Dim, int]] = {}
+    for axis, first, stride in zip(map(int, axes), begin, strides or [literal(1)] * len(axes), strict=True):
+        if not isinstance(step := simplify(stride), int):
+            return None
+        walks[axis % x.ndim] = _first_position(simplify(first), x.shape[axis], step, assume_inbound), step
+
+    def element(at: Index) -> PrimExpr:
+        index = list(at)
+        for axis, (start, step) in walks.items():
+            index[axis] = at[axis] * step + start if step > 0 else start - at[axis] * -step
+        return x[index]
+
+    return fill(out, "T_strided_slice", element)
+
+
 def _dynamic_slice_result(x: TensorArg, *bounds: TensorArg) -> StructInfo:
     for vector in bounds if x.dims is not None else ():
         require_dtype(vector, lambda dtype: dtype == "int64", "int64")
@@ -191,7 +234,7 @@ def _dynamic_slice_result(x: TensorArg, *bounds: TensorArg) -> StructInfo:
     return tensor(None, x.dtype, x.ndim)
 
 
-@operator("dynamic_strided_slice", infer=_dynamic_slice_result, on_host=True)
+@operator("dynamic_strided_slice", infer=_dynamic_slice_result, flops=free, on_host=True)
 def dynamic_strided_slice(xp: Backend, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Array:
     """A slice of every axis, whose bounds are the values of three vectors."""
     xp.require(strides != 0, "a stride cannot be zero")
@@ -218,7 +261,7 @@ def _slice_scatter_result(
     return tensor(input_tensor.dims, input_tensor.dtype)
 
 
-@operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis)
+@operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis, flops=free)
 def slice_scatter(
     xp: Backend, input_tensor: Tensor, src: Tensor, start: IntPrim, end: IntPrim, step: IntPrim, axis: Int = 0
 ) -> Array:

@@ -12,6 +12,7 @@ from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, whole_along_axis
+from workbench.ops.flops import per_input_element
 from workbench.ops.numerics import along, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
@@ -34,7 +35,13 @@ def _order(xp: Backend, x: Array, axis: int, descending: bool = False) -> Array:
     return xp.argsort(widened(x), axis=axis, stable=True)
 
 
-@operator("sort", infer=like_input_along_axis, factors=whole_along_axis)
+def _sort_flops(x: TensorArg, *, axis: int) -> "Dim | None":
+    """A merge sort's ceil(log2(n)) comparisons for each element. A symbolic length has no logarithm."""
+    length = x.of_rank(x.ndim)[axis]
+    return x.size * (length - 1).bit_length() if isinstance(length, int) else None
+
+
+@operator("sort", infer=like_input_along_axis, factors=whole_along_axis, flops=_sort_flops)
 def sort(xp: Backend, x: Tensor, axis: Int = -1, descending: Flag = False) -> Array:
     """The values in order along an axis."""
     ascending = xp.sort(widened(x), axis=axis, stable=True).astype(x.dtype)
@@ -48,7 +55,7 @@ def _argsort_result(data: TensorArg, *, axis: int, dtype: str) -> StructInfo:
     return shaped_like(data, dtype)
 
 
-@operator("argsort", infer=_argsort_result, factors=whole_along_axis)
+@operator("argsort", infer=_argsort_result, factors=whole_along_axis, flops=_sort_flops)
 def argsort(
     xp: Backend, data: Tensor, axis: Int = -1, descending: Flag = False, dtype: DType = "int32"
 ) -> Array:
@@ -68,7 +75,7 @@ def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: st
     return results.get(ret_type) or TupleStructInfo(results.values())
 
 
-@operator("topk", infer=_topk_result, factors=whole_along_axis)
+@operator("topk", infer=_topk_result, factors=whole_along_axis, flops=per_input_element(1))
 def topk(
     xp: Backend,
     data: Tensor,
@@ -89,7 +96,7 @@ def _median_result(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) 
     return TupleStructInfo([values, tensor(values.dims, "int64")]) if len(axis or ()) == 1 else values
 
 
-@operator("median", infer=_median_result, factors=reduced_factors(None))
+@operator("median", infer=_median_result, factors=reduced_factors(None), flops=per_input_element(1))
 def median(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
     """The middle value, or the lower of the middle two. Along exactly one axis, also its position."""
     axes = all_or(axis, x)
@@ -113,7 +120,12 @@ def _bucketize_factors(input_tensor: TensorArg, boundaries: TensorArg) -> Factor
     return Factors([range(input_tensor.ndim), [None]], [range(input_tensor.ndim)])
 
 
-@operator("bucketize", infer=_bucketize_result, factors=_bucketize_factors)
+def _bucketize_flops(input_tensor: TensorArg, boundaries: TensorArg) -> "Dim | None":
+    """The comparisons of a binary search, for each element."""
+    return input_tensor.size * count.bit_length() if isinstance(count := boundaries.size, int) else None
+
+
+@operator("bucketize", infer=_bucketize_result, factors=_bucketize_factors, flops=_bucketize_flops)
 def bucketize(
     xp: Backend, input_tensor: Tensor, boundaries: Tensor, out_int32: Flag = False, right: Flag = False
 ) -> Array:

@@ -8,9 +8,11 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
+from workbench.ops.flops import elementwise, per_input_element
 from workbench.ops.numerics import constant, limits, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Prim, Tensor
@@ -24,7 +26,8 @@ from workbench.ops.rules import (
     require_dtype,
     require_held,
 )
-from workbench.symbolic import PrimExpr, same_size
+from workbench.ops.te.nests import as_number, elementwise_nest, fill, wide
+from workbench.symbolic import Imm, PrimExpr, literal, same_size, select
 from workbench.symbolic.fitting import fits
 
 
@@ -33,10 +36,13 @@ def _where_result(condition: TensorArg, x1: TensorArg, x2: TensorArg) -> StructI
     return broadcast_result([condition, x1, x2], common_dtype(x1, x2))
 
 
-@operator("where", infer=_where_result, factors=pointwise)
+@operator("where", infer=_where_result, factors=pointwise, flops=elementwise)
 def where(xp: Backend, condition: Tensor, x1: Tensor, x2: Tensor) -> Array:
     """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
     return xp.where(condition, x1, x2)
+
+
+where.as_loop_nest(elementwise_nest("where", select))
 
 
 def _fma_result(x1: TensorArg, x2: TensorArg, x3: TensorArg) -> StructInfo:
@@ -48,13 +54,16 @@ def _fma_result(x1: TensorArg, x2: TensorArg, x3: TensorArg) -> StructInfo:
     return tensor(broadcast([x1, x2, x3]), dtype, rank)
 
 
-@operator("ewise_fma", infer=_fma_result, factors=pointwise)
+@operator("ewise_fma", infer=_fma_result, factors=pointwise, flops=per_input_element(2))
 def ewise_fma(xp: Backend, x1: Tensor, x2: Tensor, x3: Tensor) -> Array:
     """`x1 * x2 + x3`, for three tensors of one shape."""
     return (widened(x1) * widened(x2) + widened(x3)).astype(x1.dtype)
 
 
-def held_bound(value: float, dtype: str, *, is_upper: bool) -> float:
+ewise_fma.as_loop_nest(elementwise_nest("ewise_fma", lambda a, b, c: wide(a) * wide(b) + wide(c)))
+
+
+def _held_bound(value: float, dtype: str, *, is_upper: bool) -> float:
     """A bound that `dtype` can hold. One that lies past all of its values clips none of them."""
     lowest, highest = (np.asarray(limit).item() for limit in limits(numpy_dtype(dtype)))
     if not fits(value, dtype) and (value > highest if is_upper else value < lowest):
@@ -67,15 +76,30 @@ def held_bound(value: float, dtype: str, *, is_upper: bool) -> float:
 def _clip_result(x: TensorArg, low: Any, high: Any) -> StructInfo:
     for value, is_upper in ((low, False), (high, True)):
         if x.dtype is not None and not isinstance(value, PrimExpr):
-            held_bound(value, x.dtype, is_upper=is_upper)
+            _held_bound(value, x.dtype, is_upper=is_upper)
     return like_input(x)
 
 
-@operator("clip", infer=_clip_result, factors=pointwise)
+@operator("clip", infer=_clip_result, factors=pointwise, flops=elementwise, kernel_name="tir_clip")
 def clip(xp: Backend, x: Tensor, min: Prim, max: Prim) -> Array:
     """The value, kept between two scalars."""
     low, high = (
-        constant(xp, held_bound(value, x.dtype.name, is_upper=is_upper), x.dtype)
+        constant(xp, _held_bound(value, x.dtype.name, is_upper=is_upper), x.dtype)
         for value, is_upper in ((min, False), (max, True))
     )
     return xp.maximum(xp.minimum(x, high), low)
+
+
+def _scalar_bound(value: PrimExpr, dtype: str, *, is_upper: bool) -> PrimExpr | None:
+    """None for a symbol that an integer dtype may not hold, which only the operator checks."""
+    if isinstance(value, Imm):
+        return literal(_held_bound(value.value, dtype, is_upper=is_upper), dtype)
+    return value.astype(dtype) if is_float(dtype) or value.dtype == dtype else None
+
+
+@clip.as_loop_nest
+def _clip_nest(x: te.Tensor, low: PrimExpr, high: PrimExpr, *, out: te.Tensor) -> te.Tensor | None:
+    floor, ceiling = _scalar_bound(low, x.dtype, is_upper=False), _scalar_bound(high, x.dtype, is_upper=True)
+    if floor is None or ceiling is None:
+        return None
+    return fill(out, "T_clip", lambda at: te.max(te.min(as_number(x[at]), ceiling), floor))

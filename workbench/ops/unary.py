@@ -1,21 +1,35 @@
 """Operators that map each element of one tensor."""
 
+import math
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from workbench.ir import StructInfo
-from workbench.ir.dtypes import is_float
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ops import te
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import pointwise
-from workbench.ops.numerics import converted, countable, from_zero, holds_floats, require_bits, widened
+from workbench.ops.flops import elementwise
+from workbench.ops.numerics import (
+    converted,
+    countable,
+    from_zero,
+    has_bits,
+    holds_floats,
+    require_bits,
+    widened,
+)
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Tensor
 from workbench.ops.rules import like_input, require_dtype, shaped_like
+from workbench.ops.te.nests import as_condition, as_number, elementwise_nest, intrinsic, wide
+from workbench.symbolic import PrimExpr, literal
 
-Formula: TypeAlias = Callable[[Backend, Array], Array]
+ArrayFormula: TypeAlias = Callable[[Backend, Array], Array]
 
 
 def _float_result(x: TensorArg) -> StructInfo:
@@ -28,22 +42,75 @@ def _bool_result(x: TensorArg) -> StructInfo:
 
 
 def _declare(
-    name: str, summary: str, formula: Formula, infer: Callable[..., StructInfo] = like_input
-) -> None:
-    def implementation(xp: Backend, x: Tensor) -> Array:
+    name: str,
+    doc: str,
+    on_arrays: ArrayFormula | None = None,
+    on_scalars: Callable[[PrimExpr], Any] | None = None,
+    infer: Callable[..., StructInfo] = like_input,
+    accepts: Callable[[str], bool] | None = None,
+) -> Operator:
+    """The formulas of the implementation and the loop nest default to NumPy's and TIR's `name`."""
+    formula = on_arrays or _library(name)
+
+    @operator(name, infer=infer, factors=pointwise, flops=elementwise, kernel_name=f"tir_{name}", doc=doc)
+    def declared(xp: Backend, x: Tensor) -> Array:
         return converted(xp, formula(xp, x), np.dtype(bool) if infer is _bool_result else x.dtype)
 
-    implementation.__doc__ = summary
-    operator(name, infer=infer, factors=pointwise)(implementation)
+    declared.as_loop_nest(elementwise_nest(name, on_scalars or intrinsic(name), accepts))
+    return declared
 
 
-def _library(function: str) -> Formula:
+def _library(function: str) -> ArrayFormula:
     return lambda xp, x: getattr(xp, function)(widened(countable(x)))
 
 
-def _rounding(function: str) -> Formula:
+def _scalar_negative(x: PrimExpr) -> PrimExpr:
+    return -x if is_float(x.dtype) else literal(0, wide(x).dtype) - wide(x)
+
+
+def _is_unsigned(x: PrimExpr) -> bool:
+    return numpy_dtype(x.dtype).kind in "ub"
+
+
+def _scalar_abs(x: PrimExpr) -> PrimExpr:
+    if is_float(x.dtype):
+        return te.intrinsic("fabs", x)
+    return x if _is_unsigned(x) else te.max(x, _scalar_negative(x))
+
+
+def _sign(xp: Backend, x: Array) -> Array:
+    return from_zero(xp, _library("sign")(xp, x))
+
+
+def _scalar_sign(x: PrimExpr) -> Any:
+    if _is_unsigned(x):
+        return as_condition(x).astype(x.dtype)
+    below, zero, above = (literal(value, x.dtype) for value in (-1, 0, 1))
+    return te.if_then_else(x > zero, above, te.if_then_else(x < zero, below, _scalar_abs(x)))
+
+
+_declare("abs", "The absolute value.", on_scalars=_scalar_abs)
+_declare("negative", "The value with its sign reversed.", on_scalars=_scalar_negative)
+_declare("sign", "-1, 0 or 1, by the sign of the value.", _sign, _scalar_sign)
+_declare("square", "The value times itself.", on_scalars=lambda x: as_number(x) * as_number(x))
+
+
+def _rounding(in_numpy: str, in_tir: str) -> tuple[ArrayFormula, Callable[[PrimExpr], PrimExpr]]:
     # A trip through floats would lose the low bits of a large integer.
-    return lambda xp, x: _library(function)(xp, x) if holds_floats(x) else x
+    return (
+        lambda xp, x: _library(in_numpy)(xp, x) if holds_floats(x) else x,
+        lambda x: te.intrinsic(in_tir, x) if is_float(x.dtype) else x,
+    )
+
+
+_declare("ceil", "Round up to a whole number.", *_rounding("ceil", "ceil"))
+_declare("floor", "Round down to a whole number.", *_rounding("floor", "floor"))
+_declare(
+    "round",
+    "Round to the nearest whole number, ties to even.",
+    *_rounding("rint", "nearbyint"),
+)
+_declare("trunc", "Round toward zero.", *_rounding("trunc", "trunc"))
 
 
 def _sigmoid(xp: Backend, x: Array) -> Array:
@@ -53,39 +120,44 @@ def _sigmoid(xp: Backend, x: Array) -> Array:
     return xp.where(x < 0, decay, 1) / (1 + decay)
 
 
-def _bitwise_not(xp: Backend, x: Array) -> Array:
+_declare_real = partial(_declare, infer=_float_result)
+_declare_real("exp", "e raised to the value.")
+_declare_real("log", "The natural logarithm.")
+sqrt = _declare_real("sqrt", "The square root.")
+_declare_real("rsqrt", "One over the square root.", lambda xp, x: 1 / xp.sqrt(widened(x)))
+_declare_real("sigmoid", "The logistic function, 1 / (1 + exp(-x)).", _sigmoid)
+_declare_real("erf", "The Gauss error function.", lambda xp, x: xp.erf(widened(x)))
+for _name, _meaning in {"sin": "sine", "cos": "cosine", "tan": "tangent"}.items():
+    _declare_real(_name, f"The {_meaning} of an angle in radians.")
+    _declare_real(f"a{_name}", f"The inverse {_meaning}, in radians.")
+    _declare_real(f"{_name}h", f"The hyperbolic {_meaning}.")
+    _declare_real(f"a{_name}h", f"The inverse hyperbolic {_meaning}.")
+
+
+def _declare_test(name: str, what: str, test: Callable[[PrimExpr], Any], of_integers: bool = False) -> None:
+    def on_scalars(x: PrimExpr) -> Any:
+        return test(wide(x)) if is_float(x.dtype) else of_integers
+
+    _declare(name, f"Whether the value is {what}.", on_scalars=on_scalars, infer=_bool_result)
+
+
+_declare_test("isfinite", "neither infinite nor NaN", lambda x: _scalar_abs(x) < math.inf, of_integers=True)
+_declare_test("isinf", "infinite", lambda x: _scalar_abs(x) == math.inf)
+_declare_test("isnan", "NaN", intrinsic("isnan"))
+
+
+def _scalar_not(x: PrimExpr) -> PrimExpr:
+    return te.intrinsic("not", as_condition(x))
+
+
+def _invert(xp: Backend, x: Array) -> Array:
     require_bits(x)
     return xp.invert(x)
 
 
-_declare("abs", "The absolute value.", _library("abs"))
-_declare("negative", "The value with its sign reversed.", _library("negative"))
-_declare(
-    "sign", "-1, 0 or 1, by the sign of the value.", lambda xp, x: from_zero(xp, _library("sign")(xp, x))
-)
-_declare("square", "The value times itself.", _library("square"))
+def _scalar_invert(x: PrimExpr) -> PrimExpr:
+    return _scalar_not(x) if x.dtype == "bool" else ~x
 
-_declare("ceil", "Round up to a whole number.", _rounding("ceil"))
-_declare("floor", "Round down to a whole number.", _rounding("floor"))
-_declare("round", "Round to the nearest whole number, with ties going to the even one.", _rounding("rint"))
-_declare("trunc", "Round toward zero.", _rounding("trunc"))
 
-_declare("exp", "e raised to the value.", _library("exp"), _float_result)
-_declare("log", "The natural logarithm.", _library("log"), _float_result)
-_declare("sqrt", "The square root.", _library("sqrt"), _float_result)
-_declare("rsqrt", "One over the square root.", lambda xp, x: 1 / xp.sqrt(widened(x)), _float_result)
-_declare("sigmoid", "The logistic function, 1 / (1 + exp(-x)).", _sigmoid, _float_result)
-_declare("erf", "The Gauss error function.", lambda xp, x: xp.erf(widened(x)), _float_result)
-
-for _name, _meaning in {"sin": "sine", "cos": "cosine", "tan": "tangent"}.items():
-    _declare(_name, f"The {_meaning} of an angle in radians.", _library(_name), _float_result)
-    _declare(f"a{_name}", f"The inverse {_meaning}, in radians.", _library(f"a{_name}"), _float_result)
-    _declare(f"{_name}h", f"The hyperbolic {_meaning}.", _library(f"{_name}h"), _float_result)
-    _declare(f"a{_name}h", f"The inverse hyperbolic {_meaning}.", _library(f"a{_name}h"), _float_result)
-
-_declare("isfinite", "Whether the value is neither infinite nor NaN.", _library("isfinite"), _bool_result)
-_declare("isinf", "Whether the value is infinite.", _library("isinf"), _bool_result)
-_declare("isnan", "Whether the value is NaN.", _library("isnan"), _bool_result)
-
-_declare("logical_not", "Whether the value is zero, in the operand's dtype.", _library("logical_not"))
-_declare("bitwise_not", "The value with every bit flipped.", _bitwise_not)
+_declare("logical_not", "Whether the value is zero, in the operand's dtype.", on_scalars=_scalar_not)
+_declare("bitwise_not", "The value with every bit flipped.", _invert, _scalar_invert, accepts=has_bits)

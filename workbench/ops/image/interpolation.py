@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ops.backend import Backend
-from workbench.ops.nn.precision import saturated
+from workbench.ops.numerics import saturated
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim

@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.ir import Expr
-from workbench.ops.nn.layouts import Layout, read_layout
+from workbench.ops.nn.layouts import DataLayout, read_layout
 from workbench.ops.operands import Operands
 from workbench.ops.parameters import Attribute, Operand, as_shape
 
@@ -20,7 +20,7 @@ def image_size(rank: int) -> Operand:
     return Operand("a shape", Operands.shape, convert)
 
 
-def image_layout(text: str) -> Layout:
+def image_layout(text: str) -> DataLayout:
     return read_layout(text, "NCDHW" if "D" in text else "NCHW")
 
 

@@ -12,20 +12,28 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import Operator, operator
+from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
 from workbench.ops.image.parameters import image_layout, image_size
-from workbench.ops.nn.attributes import float_literal
 from workbench.ops.nn.channels import spanning
 from workbench.ops.nn.layouts import layout_of
-from workbench.ops.nn.precision import as_real
 from workbench.ops.nn.windows import SPATIAL_AXES
-from workbench.ops.numerics import dtype_or, from_zero, room_for
+from workbench.ops.numerics import as_real, dtype_or, from_zero, room_for
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Attribute, Float, Int, MaybeDType, ShapeValue, Tensor, one_of
+from workbench.ops.parameters import (
+    Array,
+    Attribute,
+    Float,
+    Int,
+    MaybeDType,
+    ShapeValue,
+    Tensor,
+    float_literal,
+    one_of,
+)
 from workbench.ops.rules import require_held
-from workbench.symbolic import Dim, Imm
+from workbench.symbolic import Dim, Imm, product
 
 _SLACK = 1e-5
 """How far a position may miss a whole number, through rounding, and still count as on it."""
@@ -126,6 +134,13 @@ def _factors(*_: object, layout: str) -> Factors:
     return Factors([labels], [labels])
 
 
+def _flops(data: TensorArg, size: Sequence[Dim], *, layout: str, method: str) -> Dim:
+    """A multiplication and an addition for each tap, in one pass for each axis from the last."""
+    taps = {"nearest_neighbor": 0, "linear": 2, "cubic": 4}[method]
+    sizes = image_layout(layout).sizes(data)
+    return 2 * taps * sum(product([*sizes[: 2 + axis], *size[axis:]]) for axis in range(len(size)))
+
+
 def _region(rank: int) -> Attribute:
     def convert(value: Any) -> tuple[Imm, ...]:
         bounds = value if isinstance(value, list | tuple) else [0.0 if value is None else value] * 2 * rank
@@ -136,10 +151,10 @@ def _region(rank: int) -> Attribute:
     return Attribute(f"a list of {2 * rank} numbers, or None", convert)
 
 
-def _declare(rank: int, default_rounding: str) -> Operator:
+def _declare(rank: int, default_rounding: str) -> None:
     plain = "NC" + SPATIAL_AXES[rank]
 
-    @operator(f"image.resize{rank}d", infer=_result, factors=_factors)
+    @operator(f"image.resize{rank}d", infer=_result, factors=_factors, flops=_flops)
     def resize(
         xp: Backend,
         data: Tensor,
@@ -180,8 +195,6 @@ def _declare(rank: int, default_rounding: str) -> Operator:
             x = xp.where(outside, np.array(extrapolation_value).astype(dtype), x)
         return image_layout(layout).pack(xp, x)
 
-    return resize
 
-
-resize2d = _declare(2, default_rounding="round")
-resize3d = _declare(3, default_rounding="")
+_declare(2, default_rounding="round")
+_declare(3, default_rounding="")

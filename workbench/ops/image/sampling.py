@@ -20,11 +20,10 @@ from workbench.ops.factors import Factors
 from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
 from workbench.ops.image.parameters import IMAGE_LAYOUT, image_layout, image_size
 from workbench.ops.nn.layouts import unblocked
-from workbench.ops.nn.precision import as_real, require_floats
-from workbench.ops.numerics import from_zero, room_for
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.numerics import as_real, from_zero, require_floats, room_for
+from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, ShapeValue, Tensor, one_of
-from workbench.symbolic import Dim, same_size
+from workbench.symbolic import Dim, product, same_size
 
 _BICUBIC_ALPHA = -0.75
 
@@ -49,7 +48,11 @@ def _affine_factors(_: TensorArg, size: Sequence[Dim]) -> Factors:
     return Factors([["batch", None, None]], [["batch", None, *(None for _ in size)]])
 
 
-@operator("image.affine_grid", infer=_affine_result, factors=_affine_factors)
+def _affine_flops(_: TensorArg, size: Sequence[Dim], *, out: Shapes) -> Dim:
+    return 2 * product(out[0]) * (len(size) + 1)
+
+
+@operator("image.affine_grid", infer=_affine_result, factors=_affine_factors, flops=_affine_flops)
 def affine_grid(
     xp: Backend, data: Tensor, size: Annotated[ShapeValue, image_size(2)], align_corners: Flag = True
 ) -> Array:
@@ -62,7 +65,7 @@ def affine_grid(
 
 
 @dataclass(frozen=True, slots=True)
-class _Line:
+class _SampledAxis:
     """One spatial axis of the image that is being sampled."""
 
     xp: Backend
@@ -98,13 +101,14 @@ class _Line:
         return position if self.padding_mode == "zeros" else self.xp.clip(position, 0, self.size - 1)
 
 
-def _pixels_at(xp: Backend, image: Array, places: Sequence[Array]) -> Array:
-    """What a (batch, ..., channel) image holds at (batch, ...) whole-numbered places, and zero off it."""
+def _pixels_at(xp: Backend, image: Array, positions: Sequence[Array]) -> Array:
+    """What a (batch, ..., channel) image holds at (batch, ...) whole-numbered positions, and zero off it."""
     inside = reduce(
-        xp.logical_and, ((at >= 0) & (at < size) for at, size in zip(places, image.shape[1:-1], strict=True))
+        xp.logical_and,
+        ((at >= 0) & (at < size) for at, size in zip(positions, image.shape[1:-1], strict=True)),
     )
-    batch = np.arange(image.shape[0]).reshape(image.shape[0], *(1 for _ in places))
-    found = image[batch, *(xp.where(inside, at, 0).astype(int) for at in places)]
+    batch = np.arange(image.shape[0]).reshape(image.shape[0], *(1 for _ in positions))
+    found = image[batch, *(xp.where(inside, at, 0).astype(int) for at in positions)]
     return xp.where(inside[..., None], found, xp.zeros((), image.dtype))
 
 
@@ -126,7 +130,13 @@ def _sample_factors(*_: TensorArg, layout: str) -> Factors:
     return Factors([stored.labels(image), grid], [stored.labels(factors)])
 
 
-@operator("image.grid_sample", infer=_sample_result, factors=_sample_factors)
+def _sample_flops(_: TensorArg, grid: TensorArg, *, method: str, out: Shapes) -> Dim:
+    """A multiplication and an addition for each pixel that an element of the result blends."""
+    pixels: int = {"nearest": 0, "bilinear": 2, "bicubic": 4}[method] ** (grid.ndim - 2)
+    return 2 * pixels * product(out[0])
+
+
+@operator("image.grid_sample", infer=_sample_result, factors=_sample_factors, flops=_sample_flops)
 def grid_sample(
     xp: Backend,
     data: Tensor,
@@ -140,16 +150,16 @@ def grid_sample(
     stored = image_layout(layout)
     image = xp.moveaxis(stored.unpack(data), 1, -1)
     taps = [
-        _Line(xp, size, padding_mode, align_corners).taps(as_real(grid[:, -1 - axis]), method)
+        _SampledAxis(xp, size, padding_mode, align_corners).taps(as_real(grid[:, -1 - axis]), method)
         for axis, size in enumerate(image.shape[1:-1])
     ]
     if method == "nearest":
-        sampled = _pixels_at(xp, image, [place for [(place, _)] in taps])
+        sampled = _pixels_at(xp, image, [position for [(position, _)] in taps])
     else:
         with room_for(xp, data):
             image, total = as_real(image), 0
             for corner in itertools.product(*taps):
-                places, weights = zip(*corner, strict=True)
-                total = total + _pixels_at(xp, image, places) * reduce(xp.multiply, weights)[..., None]
+                positions, weights = zip(*corner, strict=True)
+                total = total + _pixels_at(xp, image, positions) * reduce(xp.multiply, weights)[..., None]
             sampled = as_pixels(xp, from_zero(xp, total), data.dtype)
     return stored.pack(xp, xp.moveaxis(sampled, -1, 1))

@@ -2,26 +2,45 @@
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, Op, StructInfo, TupleStructInfo
+from workbench.ir import Expr, StructInfo, TupleStructInfo
 from workbench.ir.dtypes import is_float
+from workbench.ops import te
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import composite, operator
+from workbench.ops.declaration import Operator, composite, operator
 from workbench.ops.factors import pointwise, whole_along_axis
+from workbench.ops.flops import SOFTMAX_FLOPS, elementwise, free, per_input_element
 from workbench.ops.nn.channels import per_channel_factors, spanning
-from workbench.ops.nn.precision import working_dtype
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
 from workbench.ops.rules import like_input, require_dtype, require_held, require_same_size
+from workbench.ops.te.nests import (
+    Formula,
+    Index,
+    elementwise_nest,
+    fill,
+    folded,
+    intrinsic,
+    log_add_exp,
+    provably_equal,
+    wide,
+    widening,
+    without,
+)
+from workbench.ops.ternary import clip
+from workbench.symbolic import PrimExpr, literal
 
 # The pair that keeps a mean of 0 and a variance of 1 from layer to layer (Klambauer et al., 2017).
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+_elementwise = partial(operator, factors=pointwise, flops=elementwise)
 
 
 def _rounded_once(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -39,29 +58,66 @@ def _like_float_input(data: TensorArg) -> StructInfo:
     return like_input(data)
 
 
-@operator("nn.relu", infer=like_input, factors=pointwise)
+def _working_dtype(x: TensorArg) -> str:
+    """That in which floats like `x` are computed, or the widest if their dtype is not known."""
+    return "float64" if x.dtype in (None, "float64") else "float32"
+
+
+_SCALARS: Any = SimpleNamespace(erf=intrinsic("erf"), tanh=intrinsic("tanh"), where=te.if_then_else)
+"""An `xp` for the scalars of a loop nest, so that one formula serves the implementation too."""
+
+
+def _activation(
+    name: str, on_scalars: Callable[[PrimExpr], PrimExpr] | None = None
+) -> Callable[[Callable[..., Array]], Operator]:
+    """Declare a function of each float. `on_scalars` is the loop nest's formula, if that differs."""
+
+    def declare(function: Callable[..., Array]) -> Operator:
+        formula = on_scalars or partial(function, _SCALARS)
+        declared = _elementwise(f"nn.{name}", infer=_like_float_input)(_rounded_once(function))
+        declared.as_loop_nest(elementwise_nest(name, lambda x: formula(wide(x))))
+        return declared
+
+    return declare
+
+
+@_elementwise("nn.relu", infer=like_input)
 def relu(xp: Backend, data: Tensor) -> Array:
     """Each element, or zero where it is negative."""
     zero = np.zeros((), data.dtype)
     return xp.where(data <= zero, zero, data)
 
 
+relu.as_loop_nest(
+    elementwise_nest("relu", lambda x: x if x.dtype == "bool" else te.max(x, literal(0, x.dtype)))
+)
+
+
 @composite("nn.relu6")
 def relu6(data: Expr) -> Expr:
     """Each element, held between 0 and 6."""
-    return Op.registry["clip"](data, 0, 6)
+    return clip(data, 0, 6)
+
+
+def _leaky(xp: Backend, x: Array, slope: Array) -> Array:
+    return xp.where(x > 0, x, x * slope)
 
 
 def _leaky_result(data: TensorArg, *, alpha: float) -> StructInfo:
-    require_held(alpha, working_dtype(data), "`alpha`")
+    require_held(alpha, _working_dtype(data), "`alpha`")
     return _like_float_input(data)
 
 
-@operator("nn.leakyrelu", infer=_leaky_result, factors=pointwise)
+@_elementwise("nn.leakyrelu", infer=_leaky_result, kernel_name="leaky_relu")
 @_rounded_once
 def leakyrelu(xp: Backend, data: Tensor, alpha: Float = 0.01) -> Array:
     """Each element, multiplied by `alpha` where it is negative."""
-    return xp.where(data > 0, data, data * alpha)
+    return _leaky(xp, data, alpha)
+
+
+@leakyrelu.as_loop_nest
+def _leaky_relu_nest(data: te.Tensor, *, alpha: float) -> te.Tensor:
+    return fill(data, "T_leaky_relu", lambda at: _leaky(_SCALARS, wide(data[at]), alpha))
 
 
 def _prelu_result(data: TensorArg, alpha: TensorArg, *, axis: int) -> StructInfo:
@@ -71,29 +127,44 @@ def _prelu_result(data: TensorArg, alpha: TensorArg, *, axis: int) -> StructInfo
     return _like_float_input(data)
 
 
-@operator("nn.prelu", infer=_prelu_result, factors=per_channel_factors)
+@operator("nn.prelu", infer=_prelu_result, factors=per_channel_factors, flops=elementwise)
 @_rounded_once
 def prelu(xp: Backend, data: Tensor, alpha: Tensor, axis: Int = 1) -> Array:
     """A leaky ReLU with a slope for each index of `axis`, or one slope for all."""
-    return xp.where(data > 0, data, data * spanning(alpha.astype(data.dtype), [axis], data.ndim))
+    return _leaky(xp, data, spanning(alpha.astype(data.dtype), [axis], data.ndim))
 
 
-@operator("nn.gelu", infer=_like_float_input, factors=pointwise)
-@_rounded_once
+@prelu.as_loop_nest
+def _prelu_nest(data: te.Tensor, alpha: te.Tensor, *, axis: int) -> te.Tensor | None:
+    is_shared = alpha.shape == (1,)
+    if not is_shared and not provably_equal(alpha.shape, [data.shape[axis]]):
+        return None
+
+    def element(at: Index) -> Any:
+        x = wide(data[at])
+        return _leaky(_SCALARS, x, alpha[0 if is_shared else at[axis]].astype(x.dtype))
+
+    return fill(data, "T_prelu", element)
+
+
+@_activation("gelu")
 def gelu(xp: Backend, data: Tensor) -> Array:
     """Each element times the normal distribution function at it."""
     return 0.5 * data * (1 + xp.erf(data * math.sqrt(0.5)))
 
 
-@operator("nn.gelu_tanh", infer=_like_float_input, factors=pointwise)
-@_rounded_once
+@_activation("gelu_tanh")
 def gelu_tanh(xp: Backend, data: Tensor) -> Array:
     """The approximation of GELU by tanh that GPT-2 uses."""
     return 0.5 * data * (1 + xp.tanh(math.sqrt(2 / math.pi) * (data + 0.044715 * data * data * data)))
 
 
-@operator("nn.selu", infer=_like_float_input, factors=pointwise)
-@_rounded_once
+def _scalar_selu(x: PrimExpr) -> PrimExpr:
+    half = te.intrinsic("tanh", x * 0.5)  # `exp(x) - 1` by way of tanh, which does not cancel near zero
+    return SELU_SCALE * te.if_then_else(x > 0, x, 2 * SELU_ALPHA * half / (1 - half))
+
+
+@_activation("selu", _scalar_selu)
 def selu(xp: Backend, data: Tensor) -> Array:
     """The self-normalising exponential linear unit."""
     # An overflow in the branch that is not taken would still make the gradient NaN.
@@ -101,8 +172,7 @@ def selu(xp: Backend, data: Tensor) -> Array:
     return xp.opaque(SELU_SCALE * xp.where(data > 0, data, decay))
 
 
-@operator("nn.silu", infer=_like_float_input, factors=pointwise)
-@_rounded_once
+@_activation("silu", lambda x: x * te.intrinsic("sigmoid", x))
 def silu(xp: Backend, data: Tensor) -> Array:
     """Each element times its sigmoid."""
     decay = xp.exp(-xp.abs(data))  # unlike `exp(-data)`, this cannot overflow
@@ -112,15 +182,24 @@ def silu(xp: Backend, data: Tensor) -> Array:
 def _softplus_result(data: TensorArg, *, beta: float) -> StructInfo:
     if beta == 0:
         raise WorkbenchError("the result is divided by `beta`, so it cannot be 0")
-    require_held(beta, working_dtype(data), "`beta`")
+    require_held(beta, _working_dtype(data), "`beta`")
     return _like_float_input(data)
 
 
-@operator("nn.softplus", infer=_softplus_result, factors=pointwise)
+@_elementwise("nn.softplus", infer=_softplus_result)
 @_rounded_once
 def softplus(xp: Backend, data: Tensor, beta: Float = 1.0, threshold: Float = 20.0) -> Array:
     """`log(1 + exp(beta * data)) / beta`, or `data` itself where `beta * data` is above `threshold`."""
     return xp.where(beta * data > threshold, data, xp.logaddexp(0, beta * data) / beta)
+
+
+@softplus.as_loop_nest
+def _softplus_nest(data: te.Tensor, *, beta: float, threshold: float) -> te.Tensor:
+    def element(at: Index) -> PrimExpr:
+        x = wide(data[at])
+        return te.if_then_else(x * beta > threshold, x, log_add_exp(literal(0, x.dtype), x * beta) / beta)
+
+    return fill(data, "T_softplus", element)
 
 
 def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
@@ -132,7 +211,14 @@ def below_peak(xp: Backend, x: Array, axis: int) -> Array:
     return x - xp.max(x, axis=axis, keepdims=True, initial=-math.inf)
 
 
-@operator("nn.softmax", infer=_softmax_result, factors=whole_along_axis)
+def below_peak_nest(data: te.Tensor, axis: int) -> Formula:
+    peak = folded(te.max, "T_softmax_maxelem", data.shape, [axis], widening(data))
+    return lambda at: wide(data[at]) - peak[without(at, [axis])]
+
+
+@operator(
+    "nn.softmax", infer=_softmax_result, factors=whole_along_axis, flops=per_input_element(SOFTMAX_FLOPS)
+)
 @_rounded_once
 def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """Exponentials, scaled to sum to one along `axis`."""
@@ -140,7 +226,18 @@ def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
-@operator("nn.log_softmax", infer=_softmax_result, factors=whole_along_axis)
+@softmax.as_loop_nest
+def softmax_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
+    axis %= data.ndim
+    shifted = below_peak_nest(data, axis)
+    weights = te.compute(data.shape, lambda *at: te.intrinsic("exp", shifted(at)), "T_softmax_exp")
+    total = folded(te.sum, "T_softmax_expsum", data.shape, [axis], weights.__getitem__)
+    return fill(data, "T_softmax_norm", lambda at: weights[at] / total[without(at, [axis])])
+
+
+@operator(
+    "nn.log_softmax", infer=_softmax_result, factors=whole_along_axis, flops=per_input_element(SOFTMAX_FLOPS)
+)
 @_rounded_once
 def log_softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """The logarithm of softmax, finite even where softmax rounds to zero."""
@@ -148,11 +245,25 @@ def log_softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
 
+@log_softmax.as_loop_nest
+def _log_softmax_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
+    axis %= data.ndim
+    shifted = below_peak_nest(data, axis)
+    exp, log = intrinsic("exp"), intrinsic("log")
+    total = folded(te.sum, "T_softmax_expsum", data.shape, [axis], lambda at: exp(shifted(at)))
+    return fill(data, "T_log_softmax", lambda at: shifted(at) - log(total[without(at, [axis])]))
+
+
 def _dropout_result(data: TensorArg) -> StructInfo:
     return TupleStructInfo([like_input(data)] * 2)
 
 
-@operator("nn.dropout", infer=_dropout_result, factors=pointwise)
+@operator("nn.dropout", infer=_dropout_result, factors=pointwise, flops=free)
 def dropout(xp: Backend, data: Tensor, rate: Float = 0.5) -> tuple[Array, Array]:
     """Dropout at inference time, whatever the rate: the data as it is, and a mask of ones."""
     return data, xp.ones_like(data)
+
+
+@dropout.as_loop_nest
+def _dropout_nest(data: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
+    return data, fill(data, "T_mask", lambda at: literal(1, data.dtype))

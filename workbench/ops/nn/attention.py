@@ -11,19 +11,40 @@ import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Call, Expr, StructInfo, tensor_of
-from workbench.ir.dtypes import is_integer
+from workbench.ir.dtypes import BITS, is_float, is_integer
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels
-from workbench.ops.nn.activations import below_peak, softmax
-from workbench.ops.nn.attributes import MaybeCount, float_literal
+from workbench.ops.flops import SOFTMAX_FLOPS
+from workbench.ops.nn.activations import below_peak, below_peak_nest, softmax, softmax_nest
 from workbench.ops.nn.channels import may_or_may_not_broadcast, require_multiple
-from workbench.ops.nn.precision import as_real, require_floats
-from workbench.ops.numerics import as_indices, widened
+from workbench.ops.numerics import as_indices, as_real, require_floats, widened
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Attribute, Tensor, one_of, optional
+from workbench.ops.parameters import Array, Attribute, MaybeCount, Tensor, float_literal, one_of, optional
 from workbench.ops.rules import require_dtype, require_same_size
-from workbench.symbolic import Dim, Imm, same_size
+from workbench.ops.te.nests import (
+    broadcast_index,
+    broadcasts_to,
+    fill,
+    folded,
+    provably_equal,
+    rounded,
+    wide,
+    widening,
+)
+from workbench.symbolic import (
+    Dim,
+    Imm,
+    PrimExpr,
+    exact_quotient,
+    literal,
+    maximum,
+    product,
+    same_size,
+    select,
+)
 
 Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(float_literal))]
 CausalMask: TypeAlias = Annotated[str | None, one_of(None, "TopLeft", "BottomRight")]
@@ -63,9 +84,9 @@ def _factors(
 ) -> Factors:
     counts = [x.of_rank(4)[_HEAD] for x in (query, key, value)]
     runs = _head_runs(counts)
-    whole = {"heads"} if runs is None else set()
+    unsplit = {"heads"} if runs is None else set()
     if causal_mask is not None:
-        whole.add("rows")  # a device would not know which rows of the mask are its own
+        unsplit.add("rows")  # a device would not know which rows of the mask are its own
     key_heads, value_heads = (None if count == 1 else "heads" for count in counts[1:])
     operands: list[Labels] = [
         ["batch", "rows", "heads", None],
@@ -75,14 +96,23 @@ def _factors(
     for x in bias:
         sizes = dict(zip(("batch", "heads", "rows"), x.of_rank(4), strict=False))
         full = dict(zip(("batch", "rows", "heads"), query.of_rank(4), strict=False))
-        whole.update(factor for factor, size in sizes.items() if may_or_may_not_broadcast(size, full[factor]))
+        unsplit.update(
+            factor for factor, size in sizes.items() if may_or_may_not_broadcast(size, full[factor])
+        )
         operands.append([*(None if size == 1 else factor for factor, size in sizes.items()), None])
 
     def splittable(labels: Labels) -> Labels:
-        return [None if label in whole else label for label in labels]
+        return [None if label in unsplit else label for label in labels]
 
     result = splittable(["batch", "rows", "heads", "features"])
     return Factors(list(map(splittable, operands)), [result], {} if runs is None else {"heads": runs})
+
+
+def _flops(query: TensorArg, key: TensorArg, value: TensorArg, *_: TensorArg) -> Dim:
+    """Two products, a scaling and a softmax. Masked scores count too."""
+    *rows, features = query.of_rank(4)
+    scores = product([*rows, key.of_rank(4)[_SEQUENCE]])
+    return scores * (2 * features + 1 + SOFTMAX_FLOPS + 2 * value.of_rank(4)[_FEATURE])
 
 
 def _visible(lag: Array, surplus: Array, causal_mask: str | None, window_size: int | None) -> Array:
@@ -148,14 +178,92 @@ def _attention(
 
 
 attention, attention_bias = (
-    operator(name, infer=_result, factors=_factors, settle=_named_for_its_bias)(_attention)
+    operator(name, infer=_result, factors=_factors, flops=_flops, settle=_named_for_its_bias)(_attention)
     for name in ("nn.attention", "nn.attention_bias")
 )
 
 
+def _for_each_query_head(x: te.Tensor, heads: Dim) -> te.Tensor | None:
+    """Keys or values, with each head repeated for the run of query heads that it serves."""
+    run = exact_quotient(heads, x.shape[2])
+    if run is None or run == 0:
+        return None
+    shape = [*x.shape[:2], heads, x.shape[3]]
+    return x if run == 1 else te.compute(shape, lambda b, j, h, d: x[b, j, h // run, d], f"{x.name}_repeated")
+
+
+@attention.as_loop_nest
+@attention_bias.as_loop_nest
+def _attention_nest(
+    query: te.Tensor,
+    key: te.Tensor,
+    value: te.Tensor,
+    bias: te.Tensor | None = None,
+    *,
+    scale: Imm | None,
+    causal_mask: str | None,
+    window_size: int | None,
+    out: te.Tensor,
+) -> te.Tensor | None:
+    (batch, queries, heads, features), keys = query.shape, key.shape[1]
+    grid = [batch, heads, queries, keys]
+    full_key, full_value = (_for_each_query_head(x, heads) for x in (key, value))
+    if (
+        full_key is None
+        or full_value is None
+        or not (is_float(query.dtype) and query.dtype == key.dtype == value.dtype)
+        or (bias is not None and bias.dtype != query.dtype)
+        or (window_size is not None and causal_mask is None)
+        or not provably_equal([key.shape[0], key.shape[3], *value.shape[:2]], [batch, features, batch, keys])
+        or (bias is not None and not broadcasts_to(bias.shape, grid))
+    ):
+        return None
+
+    feature = te.reduce_axis((0, features), "d")
+    products = te.compute(
+        grid,
+        lambda b, h, i, j: te.sum(wide(query[b, i, h, feature]) * wide(full_key[b, j, h, feature]), feature),
+        "attention_products",
+    )
+
+    def score(b: PrimExpr, h: PrimExpr, i: PrimExpr, j: PrimExpr) -> PrimExpr:
+        if scale is None:
+            root = te.intrinsic("sqrt", kernel_scalar(maximum(features, 1), products.dtype))
+            scaled = products[b, h, i, j] / root
+        else:
+            scaled = products[b, h, i, j] * float(scale)
+        if bias is not None:
+            scaled += wide(bias[broadcast_index(bias.shape, [b, h, i, j])])
+        if causal_mask is None:
+            return scaled
+        lag = i - j + (maximum(keys - queries, queries - keys) if causal_mask == "BottomRight" else 0)
+        is_visible = lag >= 0 if window_size is None else te.all(lag >= 0, lag < window_size)
+        return select(is_visible, scaled, literal(-math.inf, scaled.dtype))
+
+    scores, k = te.compute(grid, score, "attention_scores"), te.reduce_axis((0, keys), "k")
+    is_16_bit = BITS[query.dtype] == 16
+    if is_16_bit:  # as in the operator, the weights are rounded first and scaled last
+        shifted = below_peak_nest(scores, 3)
+        weights = te.compute(
+            grid, lambda *at: te.intrinsic("exp", shifted(at)).astype(query.dtype), "attention_weights"
+        )
+    else:
+        weights = softmax_nest(scores, axis=-1)
+    mixed = te.compute(
+        out.shape,
+        lambda b, i, h, d: te.sum(wide(weights[b, h, i, k]) * wide(full_value[b, k, h, d]), k),
+        "attention",
+    )
+    if not is_16_bit:
+        return rounded(mixed, out)
+    total = folded(te.sum, "attention_total", grid, [3], widening(weights))
+    return fill(
+        out, "T_divide", lambda at: mixed[at] / te.if_then_else(keys > 0, total[at[0], at[2], at[1]], 1.0)
+    )
+
+
 def _is_vector(operand: Expr) -> bool:
-    whole = tensor_of(operand.struct_info)
-    return whole is not None and whole.ndim == 1
+    return getattr(tensor_of(operand.struct_info), "ndim", None) == 1
 
 
 def _with_key_bounds(call: Call) -> Call:
@@ -188,7 +296,7 @@ def _ragged_factors(queries: TensorArg, keys: TensorArg, values: TensorArg, *bou
 
 
 def _locate(xp: Backend, total: int, starts: Array, longest: Array) -> tuple[Array, Array, Array]:
-    """The sequence of each of `total` packed tokens and its place in that, then each sequence's length."""
+    """The sequence of each of `total` packed tokens and its offset in that, then each sequence's length."""
     starts = as_indices(xp, starts)
     if starts.size == 0:
         raise WorkbenchError("the starts of the sequences must begin with 0, so they cannot be empty")
@@ -202,7 +310,13 @@ def _locate(xp: Backend, total: int, starts: Array, longest: Array) -> tuple[Arr
     return sequence, xp.arange(total) - starts[sequence], lengths
 
 
-@operator("nn.attention_var_len", infer=_ragged_result, factors=_ragged_factors, settle=_with_key_bounds)
+@operator(
+    "nn.attention_var_len",
+    infer=_ragged_result,
+    factors=_ragged_factors,
+    flops=_flops,
+    settle=_with_key_bounds,
+)
 def attention_var_len(
     xp: Backend,
     queries: Tensor,
@@ -217,12 +331,12 @@ def attention_var_len(
     window_size: MaybeCount = None,
 ) -> Array:
     """Attention within each of several sequences that are packed end to end."""
-    rows, row_places, row_counts = _locate(xp, queries.shape[_SEQUENCE], seqstart_q, max_seqlen_q)
-    columns, column_places, column_counts = _locate(xp, keys.shape[_SEQUENCE], seqstart_k, max_seqlen_k)
+    rows, row_offsets, row_counts = _locate(xp, queries.shape[_SEQUENCE], seqstart_q, max_seqlen_q)
+    columns, column_offsets, column_counts = _locate(xp, keys.shape[_SEQUENCE], seqstart_k, max_seqlen_k)
     visible = rows[:, None] == columns
     surplus = (column_counts - row_counts)[rows, None]
     if (
-        causal := _visible(row_places[:, None] - column_places, surplus, causal_mask, window_size)
+        causal := _visible(row_offsets[:, None] - column_offsets, surplus, causal_mask, window_size)
     ) is not None:
         visible = visible & causal
     return _attend(xp, (queries, keys, values), None, scale, visible)

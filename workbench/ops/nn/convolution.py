@@ -14,18 +14,38 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import Operator, operator
+from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.nn.attributes import Count, or_none, per_axis, per_side
 from workbench.ops.nn.channels import require_multiple, spanning
-from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
-from workbench.ops.nn.windows import SPATIAL_AXES, Slide, padded, require_room, slides, tap_views
+from workbench.ops.nn.layouts import (
+    Arranged,
+    DataLayout,
+    layout_of,
+    out_layout_follows,
+    read_layout,
+    unblocked,
+)
+from workbench.ops.nn.windows import (
+    SPATIAL_AXES,
+    Slide,
+    framed,
+    padded,
+    per_axis,
+    per_side,
+    require_room,
+    slides,
+    tap_axes,
+    tap_views,
+    tapped,
+)
 from workbench.ops.numerics import as_factor, dtype_or, from_zero, holds_floats, widened
-from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, MaybeDType, Tensor
-from workbench.ops.rules import common_dtype
-from workbench.symbolic import Dim, same_size, simplify
+from workbench.ops.operands import Shapes, TensorArg, tensor
+from workbench.ops.parameters import Array, Count, MaybeDType, Tensor, or_none
+from workbench.ops.rules import common_dtype, larger
+from workbench.ops.te.nests import Index, rounded, wide
+from workbench.symbolic import Dim, PrimExpr, exact_quotient, literal, product, same_size, simplify
 
 
 def _spread(xp: Backend, x: Array, steps: Sequence[int]) -> Array:
@@ -98,34 +118,59 @@ def correlate(
     return from_zero(xp, result) if kernel.shape[1] == 1 else result  # XLA may make plain products of these
 
 
-def _layouts(rank: int, data_layout: str, kernel_layout: str, out_layout: str | None) -> list[Layout]:
-    axes = SPATIAL_AXES[rank]
-    return [
-        read_layout(data_layout, "NC" + axes),
-        read_layout(kernel_layout, "OI" + axes),
-        read_layout(out_layout or data_layout, "NC" + axes),
-    ]
+@dataclass(frozen=True, slots=True)
+class _Convolution:
+    """The attributes of one call, in the order of its parameters. Only a transpose has `output_padding`."""
+
+    strides: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    groups: int
+    data_layout: str
+    kernel_layout: str
+    out_layout: str | None
+    out_dtype: str | None
+    output_padding: Sequence[int] | None = None
+
+    @property
+    def layouts(self) -> list[DataLayout]:
+        """Of the data, the kernel and the result."""
+        axes = SPATIAL_AXES[len(self.strides)]
+        return [
+            read_layout(self.data_layout, "NC" + axes),
+            read_layout(self.kernel_layout, "OI" + axes),
+            read_layout(self.out_layout or self.data_layout, "NC" + axes),
+        ]
+
+    def window(self, taps: Sequence[Dim]) -> list[Slide]:
+        return slides(taps, self.strides, self.dilation, self.padding)
+
+    def run(self, xp: Backend, data: Array, weight: Array) -> Array:
+        source, stored_kernel, target = self.layouts
+        dtype = dtype_or(self.out_dtype, data)
+        x, kernel = as_factor(source.unpack(data), dtype), as_factor(stored_kernel.unpack(weight), dtype)
+        window = self.window(kernel.shape[2:])
+        spread: Sequence[int] = [1] * len(window)
+        if self.output_padding is not None:
+            kernel, spread = self._mirrored(xp, kernel), self.strides
+            window = list(map(_transposed, window, x.shape[2:], self.output_padding))
+        return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups, dtype))
+
+    def _mirrored(self, xp: Backend, kernel: Array) -> Array:
+        """A transposed convolution's kernel, whose groups lie along its inputs, as a correlation's."""
+        outputs, inputs, *taps = kernel.shape
+        by_group = kernel.reshape(outputs, self.groups, inputs // self.groups, *taps).swapaxes(0, 1)
+        regrouped = by_group.reshape(self.groups * outputs, inputs // self.groups, *taps)
+        return xp.flip(regrouped, tuple(range(2, kernel.ndim)))
 
 
-def _result(
-    data: TensorArg,
-    weight: TensorArg,
-    *,
-    strides: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    groups: int,
-    data_layout: str,
-    kernel_layout: str,
-    out_layout: str,
-    out_dtype: str | None,
-    output_padding: Sequence[int] | None = None,
-) -> StructInfo:
-    """The rule of both kinds: only a transposed convolution has an `output_padding`."""
-    source, kernel, target = _layouts(len(strides), data_layout, kernel_layout, out_layout)
+def _result(data: TensorArg, weight: TensorArg, **attributes: Any) -> StructInfo:
+    conv = _Convolution(**attributes)
+    groups, strides, output_padding = conv.groups, conv.strides, conv.output_padding
+    source, kernel, target = conv.layouts
     batch, channels, *sizes = source.sizes(data)
     outputs, inputs, *taps = kernel.sizes(weight)
-    window = slides(taps, strides, dilation, padding)
+    window = conv.window(taps)
     stops: list[Dim]
     if output_padding is None:
         require_multiple(weight, "output channels", outputs, groups, "the number of groups")
@@ -149,13 +194,11 @@ def _result(
             f"but {weight.name} takes {inputs}{in_groups} (dimension {kernel.stored.index('I')})"
         )
     require_room(data, sizes, stops)
-    return tensor(target.stored_sizes([batch, outputs, *stops]), out_dtype or common_dtype(data, weight))
+    return tensor(target.stored_sizes([batch, outputs, *stops]), conv.out_dtype or common_dtype(data, weight))
 
 
-def _factors(
-    *_: TensorArg, strides: Sequence[int], groups: int, data_layout: str, kernel_layout: str, out_layout: str
-) -> Factors:
-    source, kernel, target = _layouts(len(strides), data_layout, kernel_layout, out_layout)
+def _factors(*_: TensorArg, groups: int, **attributes: Any) -> Factors:
+    source, kernel, target = _Convolution(groups=groups, **attributes).layouts
     batch = unblocked("N", source, target)
     # A device's share of the channels would not fall into `groups` groups.
     inputs = "in" if groups == 1 and "C" not in source.blocks and "I" not in kernel.blocks else None
@@ -168,45 +211,70 @@ def _factors(
     )
 
 
-@dataclass(frozen=True, slots=True)
-class _Convolution:
-    """The attributes of one call, in the order of its parameters."""
-
-    strides: Sequence[int]
-    padding: Sequence[int]
-    dilation: Sequence[int]
-    groups: int
-    data_layout: str
-    kernel_layout: str
-    out_layout: str | None
-    out_dtype: str | None
-    output_padding: Sequence[int] | None = None
-
-    def run(self, xp: Backend, data: Array, weight: Array) -> Array:
-        rank = len(self.strides)
-        source, stored_kernel, target = _layouts(rank, self.data_layout, self.kernel_layout, self.out_layout)
-        dtype = dtype_or(self.out_dtype, data)
-        x, kernel = as_factor(source.unpack(data), dtype), as_factor(stored_kernel.unpack(weight), dtype)
-        window = slides(kernel.shape[2:], self.strides, self.dilation, self.padding)
-        spread: Sequence[int] = [1] * rank
-        if self.output_padding is not None:
-            kernel, spread = self._mirrored(xp, kernel), self.strides
-            window = list(map(_transposed, window, x.shape[2:], self.output_padding))
-        return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups, dtype))
-
-    def _mirrored(self, xp: Backend, kernel: Array) -> Array:
-        """A transposed convolution's kernel, whose groups lie along its inputs, as a correlation's."""
-        outputs, inputs, *taps = kernel.shape
-        by_group = kernel.reshape(outputs, self.groups, inputs // self.groups, *taps).swapaxes(0, 1)
-        regrouped = by_group.reshape(self.groups * outputs, inputs // self.groups, *taps)
-        return xp.flip(regrouped, tuple(range(2, kernel.ndim)))
+def _flops(data: TensorArg, weight: TensorArg, *, out: Shapes, **attributes: Any) -> Dim:
+    """Every tap counts, also one that reads padding."""
+    conv = _Convolution(**attributes)
+    outputs, inputs, *taps = conv.layouts[1].sizes(weight)
+    pairs = [*out[0], inputs] if conv.output_padding is None else [data.size, outputs]
+    return 2 * product([*pairs, *taps])
 
 
-def _declare(rank: int) -> tuple[Operator, Operator]:
+def _nest(data: te.Tensor, weight: te.Tensor, *, out: te.Tensor, **attributes: Any) -> te.Tensor | None:
+    """A padded copy of the data, and then one sum of products."""
+    conv = _Convolution(**attributes)
+    if any(layout.blocks for layout in conv.layouts):
+        return None
+    x, kernel, result = map(Arranged, (data, weight, out), conv.layouts)
+    groups, is_transposed = conv.groups, conv.output_padding is not None
+    inputs, outputs = (exact_quotient(each.shape[1], groups) for each in (x, result))
+    if inputs is None or outputs is None:
+        return None
+    if not same_size(kernel.shape[1], x.shape[1] if is_transposed else inputs):
+        return None
+
+    window, zero = conv.window(kernel.shape[2:]), literal(0, data.dtype)
+    if is_transposed:
+        # It is the correlation of the data, spread out by the strides, with the mirrored kernel.
+        sizes = [
+            larger(stops + slide.span - 1, 0) for stops, slide in zip(result.shape[2:], window, strict=True)
+        ]
+        x = framed(x, sizes, [slide.span - 1 - slide.before for slide in window], zero, conv.strides)
+        window = [replace(slide, stride=1) for slide in window]
+    else:
+        sizes = [size + slide.before + slide.after for size, slide in zip(x.shape[2:], window, strict=True)]
+        x = framed(x, sizes, [slide.before for slide in window], zero)
+    member, taps = te.reduce_axis((0, inputs), "rc"), tap_axes(kernel.shape[2:])
+
+    def total(batch: Dim, group: Dim, output: Dim, *stops: Dim) -> PrimExpr:
+        channel = group * inputs + member
+        if is_transposed:
+            mirrored = (slide.taps - 1 - tap for slide, tap in zip(window, taps, strict=True))
+            factor = kernel[[output, channel, *mirrored]]
+        else:
+            factor = kernel[[group * outputs + output, member, *taps]]
+        value = x[[batch, channel, *tapped(stops, taps, window)]]
+        return te.sum(wide(value.astype(out.dtype)) * wide(factor.astype(out.dtype)), [member, *taps])
+
+    name = f"conv{len(window)}d{'_transpose' * is_transposed}_{result.layout.stored.lower()}"
+    if groups == 1 or outputs == 0:
+        return rounded(result.compute(name, lambda at: total(at[0], 0, *at[1:])).tensor, out)
+    if outputs == 1:
+        return rounded(result.compute(name, lambda at: total(*at[:2], 0, *at[2:])).tensor, out)
+    # With a loop of its own for the groups, each group is one matrix product.
+    by_group = te.compute([result.shape[0], groups, outputs, *result.shape[2:]], total, name)
+
+    def merged(at: Index) -> PrimExpr:
+        return by_group[at[0], at[1] // outputs, at[1] % outputs, *at[2:]].astype(out.dtype)
+
+    return result.compute("T_merge_groups", merged).tensor
+
+
+def _declare(rank: int) -> None:
     axes = SPATIAL_AXES[rank]
     ones, zeros = ((1,) * rank, (0,) * rank) if rank > 1 else (1, 0)
     steps, sides, image = per_axis(rank), per_side(rank), layout_of("NC" + axes)
-    declare = partial(operator, infer=_result, factors=_factors, settle=out_layout_follows("data_layout"))
+    settle = out_layout_follows("data_layout")
+    declare = partial(operator, infer=_result, factors=_factors, flops=_flops, settle=settle)
 
     @declare(f"nn.conv{rank}d")
     def conv(
@@ -223,10 +291,8 @@ def _declare(rank: int) -> tuple[Operator, Operator]:
         out_dtype: MaybeDType = None,
     ) -> Array:
         """Slide `weight` over `data` without mirroring it, summing over each group's input channels."""
-        call = _Convolution(
-            strides, padding, dilation, groups, data_layout, kernel_layout, out_layout, out_dtype
-        )
-        return call.run(xp, data, weight)
+        shared = strides, padding, dilation, groups, data_layout, kernel_layout, out_layout, out_dtype
+        return _Convolution(*shared).run(xp, data, weight)
 
     @declare(f"nn.conv{rank}d_transpose")
     def conv_transpose(
@@ -244,22 +310,12 @@ def _declare(rank: int) -> tuple[Operator, Operator]:
         out_dtype: MaybeDType = None,
     ) -> Array:
         """The gradient of a convolution with respect to its data: each element adds in a scaled kernel."""
-        call = _Convolution(
-            strides,
-            padding,
-            dilation,
-            groups,
-            data_layout,
-            kernel_layout,
-            out_layout,
-            out_dtype,
-            output_padding,
-        )
-        return call.run(xp, data, weight)
+        shared = strides, padding, dilation, groups, data_layout, kernel_layout, out_layout, out_dtype
+        return _Convolution(*shared, output_padding).run(xp, data, weight)
 
-    return conv, conv_transpose
+    conv.as_loop_nest(_nest)
+    conv_transpose.as_loop_nest(_nest)
 
 
-conv1d, conv1d_transpose = _declare(1)
-conv2d, conv2d_transpose = _declare(2)
-conv3d, conv3d_transpose = _declare(3)
+for _rank in SPATIAL_AXES:
+    _declare(_rank)

@@ -2,7 +2,7 @@
 
 A capital names an axis. A number and a small letter name a block that is split off that axis: "NCHW4c"
 keeps channel `c` at `[:, c // 4, :, :, c % 4]`. Each operator is written for one plain order of its axes,
-and a `Layout` carries sizes, sharding factors and arrays between that order and the stored one.
+and a `DataLayout` carries sizes, sharding factors and arrays between that order and the stored one.
 """
 
 import re
@@ -12,19 +12,21 @@ from functools import cache
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Call
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Labels
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Attribute
 from workbench.ops.rules import ceil_div
-from workbench.symbolic import Dim, simplify
+from workbench.ops.te.nests import Formula, Index
+from workbench.symbolic import Dim, PrimExpr, simplify
 
 _WELL_FORMED = re.compile(r"(?:[A-Z]|[1-9]\d*[a-z])+")
 _BLOCK = re.compile(r"(\d+)([a-z])")
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class DataLayout:
     plain: str
     """The axes in the order that the operator works in."""
     stored: str
@@ -74,8 +76,31 @@ class Layout:
         return "".join(axis + axis.lower() * (axis in self.blocks) for axis in self.plain)
 
 
+@dataclass(frozen=True, slots=True)
+class Arranged:
+    """A loop nest's tensor that is stored in a layout without blocks, and is indexed in the plain order."""
+
+    tensor: te.Tensor
+    layout: DataLayout
+
+    @property
+    def shape(self) -> list[Dim]:
+        return self._plain(self.tensor.shape)
+
+    def __getitem__(self, at: Index) -> PrimExpr:
+        return self.tensor[self.layout.stored_sizes(at)]
+
+    def compute(self, name: str, formula: Formula, shape: Sequence[Dim] | None = None) -> "Arranged":
+        """Another tensor in this layout, and by default of this shape."""
+        sizes = self.tensor.shape if shape is None else self.layout.stored_sizes(shape)
+        return Arranged(te.compute(sizes, lambda *at: formula(self._plain(at)), name), self.layout)
+
+    def _plain(self, stored: Sequence[Dim]) -> list[Dim]:
+        return [stored[self.layout.stored.index(axis)] for axis in self.layout.plain]
+
+
 @cache
-def read_layout(text: str, plain: str) -> Layout:
+def read_layout(text: str, plain: str) -> DataLayout:
     stored = re.sub(r"\d", "", text)
     blocks = {letter.upper(): int(size) for size, letter in _BLOCK.findall(text)}
     axes = sorted(filter(str.isupper, stored))
@@ -83,7 +108,7 @@ def read_layout(text: str, plain: str) -> Layout:
         raise WorkbenchError(f'the layout "{text}" is not an arrangement of the axes {plain}')
     if len(stored) > len(plain) + len(blocks):
         raise UnsupportedError(f'the layout "{text}" splits one axis twice')
-    return Layout(plain, stored, blocks)
+    return DataLayout(plain, stored, blocks)
 
 
 def layout_of(plain: str) -> Attribute:
@@ -96,8 +121,8 @@ def layout_of(plain: str) -> Attribute:
     return Attribute(f'a layout such as "{plain}"', convert)
 
 
-def unblocked(axes: str, *layouts: Layout) -> dict[str, Hashable]:
-    """A factor for each of `axes` that every layout keeps in one dimension. The others stay whole."""
+def unblocked(axes: str, *layouts: DataLayout) -> dict[str, Hashable]:
+    """A factor for each of `axes` that every layout keeps in one dimension. The others cannot be split."""
     return {axis: axis for axis in axes if not any(axis in layout.blocks for layout in layouts)}
 
 

@@ -8,11 +8,12 @@ from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, labels_except
-from workbench.ops.nn.precision import as_real, require_floats
-from workbench.ops.numerics import as_indices
+from workbench.ops.flops import per_input_element
+from workbench.ops.numerics import as_indices, as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
 from workbench.ops.rules import common_dtype, require_dtype, require_same_size
+from workbench.symbolic import Dim
 
 
 def _cross_entropy_result(predictions: TensorArg, labels: TensorArg) -> StructInfo:
@@ -31,7 +32,12 @@ def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
     )
 
 
-@operator("nn.cross_entropy_with_logits", infer=_cross_entropy_result, factors=_cross_entropy_factors)
+@operator(
+    "nn.cross_entropy_with_logits",
+    infer=_cross_entropy_result,
+    factors=_cross_entropy_factors,
+    flops=per_input_element(2),
+)
 def cross_entropy_with_logits(xp: Backend, predictions: Tensor, labels: Tensor) -> Array:
     """Minus the sum of log-probabilities times labels, averaged over the batch. It applies no softmax."""
     require_floats(predictions)
@@ -75,7 +81,12 @@ def _nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, redu
     return Factors(operands, [samples if reduction == "none" else []], reduction="sum")
 
 
-@operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors)
+def _nll_flops(_: TensorArg, targets: TensorArg, *weights: TensorArg, reduction: str) -> Dim:
+    """For each target: the weighting, then the sum of the losses, then that of the weights."""
+    return targets.size * {"none": 1, "sum": 2, "mean": 3}[reduction]
+
+
+@operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors, flops=_nll_flops)
 def nll_loss(
     xp: Backend,
     predictions: Tensor,

@@ -2,26 +2,44 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, TupleStructInfo, tensor_of
-from workbench.ir.dtypes import is_float
+from workbench.ir import Call, Constant, Expr, StructInfo, Tuple, TupleStructInfo, tensor_of
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except
-from workbench.ops.nn.attributes import Count
+from workbench.ops.flops import per_input_element
 from workbench.ops.nn.channels import require_multiple, spanning
-from workbench.ops.nn.precision import as_real, require_floats
+from workbench.ops.numerics import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Flag, Float, Int, Ints, Tensor
-from workbench.ops.rules import like_input, require_dtype, require_same_size
-from workbench.symbolic import same_size
+from workbench.ops.parameters import Array, Count, Flag, Float, Int, Ints, Tensor
+from workbench.ops.reshaping import expand_dims
+from workbench.ops.rules import like_input, require_dtype, require_same_size, with_size
+from workbench.ops.te.nests import (
+    Formula,
+    Index,
+    fill,
+    from_front,
+    mean_of,
+    moments,
+    picked,
+    provably_equal,
+    wide,
+    widening,
+    without,
+)
+from workbench.ops.unary import sqrt
+from workbench.symbolic import PrimExpr, exact_quotient, same_size
 
-
-def _states_sizes(x: TensorArg) -> bool:
-    whole = tensor_of(x.struct_info)
-    return whole is not None and whole.dims is not None
+_standardising = per_input_element(7)
+"""Two sums, a subtraction, a square, a division, a scale and a shift."""
 
 
 def _check_parameters(data: TensorArg, parameters: Sequence[TensorArg], axes: Sequence[int]) -> bool:
@@ -37,8 +55,8 @@ def _check_parameters(data: TensorArg, parameters: Sequence[TensorArg], axes: Se
         parameter.of_rank(len(axes))
     certain = True
     for position, axis in enumerate(data.axes(axes)):
-        places = [(data, axis), *((parameter, position) for parameter in parameters)]
-        stated = [(x, dim, x.dims[dim]) for x, dim in places if x.dims and _states_sizes(x)]
+        dimensions = [(data, axis), *((parameter, position) for parameter in parameters)]
+        stated = [(x, dim, x.dims[dim]) for x, dim in dimensions if x.dims and x.lists_sizes]
         for (left, left_dim, left_size), (right, right_dim, right_size) in itertools.combinations(stated, 2):
             require_same_size(left, left_dim, right, right_dim)
             certain = certain and bool(same_size(left_size, right_size))
@@ -73,6 +91,39 @@ def _affine(x: Array, gamma: Array, beta: Array, axes: Sequence[int], center: bo
     return x.astype(gamma.dtype)
 
 
+def _norm_nest(
+    name: str,
+    operands: Sequence[te.Tensor],
+    spanned: Sequence[int],
+    statistics: Sequence[Formula],
+    group_of: Callable[[Index], Index],
+    attrs: Mapping[str, Any],
+) -> te.Tensor | None:
+    """`_standardised` and `_affine`. An element takes the mean and the variance at `group_of` its index."""
+    data, gamma, beta = operands
+    if not all(provably_equal(each.shape, picked(data.shape, spanned)) for each in (gamma, beta)):
+        return None
+
+    def element(at: Index) -> PrimExpr:
+        mean, variance = (statistic(group_of(at)) for statistic in statistics)
+        x: PrimExpr = (wide(data[at]) - mean) / te.intrinsic("sqrt", variance + attrs["epsilon"])
+        if attrs["scale"]:
+            x = x * wide(gamma[picked(at, spanned)])
+        return x + wide(beta[picked(at, spanned)]) if attrs["center"] else x
+
+    return fill(data, f"T_{name}", element)
+
+
+def _nest_over_axes(name: str, *operands: te.Tensor, axes: Sequence[int], **attrs: Any) -> te.Tensor | None:
+    """The rule of a layer norm, and of an instance norm, whose parameters span its `channel_axis` instead."""
+    if not is_float((data := operands[0]).dtype):
+        return None
+    axes = from_front(axes, data.ndim)
+    spanned = [attrs["channel_axis"]] if "channel_axis" in attrs else axes
+    statistics = moments(name, data.shape, axes, widening(data))
+    return _norm_nest(name, operands, spanned, statistics, lambda at: without(at, axes), attrs)
+
+
 def _layer_result(data: TensorArg, *parameters: TensorArg, axes: Sequence[int]) -> StructInfo:
     require_dtype(data, is_float, "a float tensor")
     return like_input(data) if _check_parameters(data, parameters, axes) else _rank_only(data)
@@ -83,7 +134,7 @@ def _layer_factors(data: TensorArg, *parameters: TensorArg, axes: Sequence[int])
     return Factors([labels, *([None] * len(axes) for _ in parameters)], [labels])
 
 
-@operator("nn.layer_norm", infer=_layer_result, factors=_layer_factors)
+@operator("nn.layer_norm", infer=_layer_result, factors=_layer_factors, flops=_standardising)
 def layer_norm(
     xp: Backend,
     data: Tensor,
@@ -99,7 +150,10 @@ def layer_norm(
     return _affine(_standardised(xp, x, *_moments(xp, x, axes), epsilon), gamma, beta, axes, center, scale)
 
 
-@operator("nn.rms_norm", infer=_layer_result, factors=_layer_factors)
+layer_norm.as_loop_nest(partial(_nest_over_axes, "layer_norm"))
+
+
+@operator("nn.rms_norm", infer=_layer_result, factors=_layer_factors, flops=per_input_element(4))
 def rms_norm(
     xp: Backend,
     data: Tensor,
@@ -111,6 +165,18 @@ def rms_norm(
     x = as_real(data)
     unit = x / xp.sqrt(_mean(xp, xp.square(x), axes) + epsilon)
     return (unit * spanning(as_real(weight), axes, x.ndim)).astype(data.dtype)
+
+
+@rms_norm.as_loop_nest
+def _rms_nest(data: te.Tensor, weight: te.Tensor, *, axes: Sequence[int], epsilon: float) -> te.Tensor:
+    axes = from_front(axes, data.ndim)
+    mean_square = mean_of("rms_norm_squares", data.shape, axes, lambda at: wide(data[at]) * wide(data[at]))
+
+    def element(at: Index) -> PrimExpr:
+        root = te.intrinsic("sqrt", mean_square(without(at, axes)) + epsilon)
+        return wide(data[at]) / root * wide(weight[picked(at, axes)])
+
+    return fill(data, "T_rms_norm", element)
 
 
 def _instance_result(
@@ -129,7 +195,7 @@ def _instance_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: S
     return Factors([labels, channels, channels], [labels])
 
 
-@operator("nn.instance_norm", infer=_instance_result, factors=_instance_factors)
+@operator("nn.instance_norm", infer=_instance_result, factors=_instance_factors, flops=_standardising)
 def instance_norm(
     xp: Backend,
     data: Tensor,
@@ -148,21 +214,15 @@ def instance_norm(
     return _affine(standard, gamma, beta, [channel_axis], center, scale)
 
 
-def _group_result(
-    data: TensorArg,
-    gamma: TensorArg,
-    beta: TensorArg,
-    *,
-    num_groups: int,
-    channel_axis: int,
-    axes: Sequence[int],
-) -> StructInfo:
+instance_norm.as_loop_nest(partial(_nest_over_axes, "instance_norm"))
+
+
+def _group_result(data: TensorArg, *parameters: TensorArg, num_groups: int, **attrs: Any) -> StructInfo:
     require_dtype(data, is_float, "a float tensor")
     if data.dims is not None:
-        require_multiple(
-            data, "channels", data.dims[data.axis(channel_axis)], num_groups, "the number of groups"
-        )
-    return _instance_result(data, gamma, beta, channel_axis=channel_axis, axes=axes)
+        channels = data.dims[data.axis(attrs["channel_axis"])]
+        require_multiple(data, "channels", channels, num_groups, "the number of groups")
+    return _instance_result(data, *parameters, channel_axis=attrs["channel_axis"], axes=attrs["axes"])
 
 
 def _group_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: Sequence[int]) -> Factors:
@@ -170,7 +230,7 @@ def _group_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: Sequ
     return Factors([labels, [None], [None]], [labels])
 
 
-@operator("nn.group_norm", infer=_group_result, factors=_group_factors)
+@operator("nn.group_norm", infer=_group_result, factors=_group_factors, flops=_standardising)
 def group_norm(
     xp: Backend,
     data: Tensor,
@@ -192,6 +252,26 @@ def group_norm(
     return _affine(standard, gamma, beta, [channel], center, scale)
 
 
+@group_norm.as_loop_nest
+def _group_nest(data: te.Tensor, *parameters: te.Tensor, num_groups: int, **attrs: Any) -> te.Tensor | None:
+    channel, *others = from_front([attrs["channel_axis"], *attrs["axes"]], data.ndim)
+    members = exact_quotient(data.shape[channel], num_groups)
+    if members is None or members == 0:
+        return None
+
+    def grouped(at: Index) -> PrimExpr:
+        """The data, as if its channels were two axes: the group, and the position in it."""
+        return wide(data[*at[:channel], at[channel] * members + at[channel + 1], *at[channel + 2 :]])
+
+    def group_of(at: Index) -> Index:
+        return without(with_size(at, channel, at[channel] // members), others)
+
+    shape = [*data.shape[:channel], num_groups, members, *data.shape[channel + 1 :]]
+    within_group = [axis + (axis >= channel) for axis in (channel, *others)]
+    statistics = moments("group_norm", shape, within_group, grouped)
+    return _norm_nest("group_norm", [data, *parameters], [channel], statistics, group_of, attrs)
+
+
 def _batch_result(data: TensorArg, *parameters: TensorArg, axis: int) -> StructInfo:
     require_dtype(data, is_float, "a float tensor")
     like = like_input if _check_parameters(data, parameters, [axis]) else _rank_only
@@ -204,7 +284,7 @@ def _batch_factors(data: TensorArg, *parameters: TensorArg, axis: int, training:
     return Factors([labels, *(channels for _ in parameters)], [labels, channels, channels])
 
 
-@operator("nn.batch_norm", infer=_batch_result, factors=_batch_factors)
+@operator("nn.batch_norm", infer=_batch_result, factors=_batch_factors, flops=_standardising)
 def batch_norm(
     xp: Backend,
     data: Tensor,
@@ -231,3 +311,45 @@ def batch_norm(
         mean, variance = (spanning(as_real(moving), [axis], x.ndim) for moving in (moving_mean, moving_var))
     result = _affine(_standardised(xp, x, mean, variance, epsilon), gamma, beta, [axis], center, scale)
     return result, moving_mean, moving_var
+
+
+@batch_norm.as_loop_nest
+def _batch_nest(data: te.Tensor, *parameters: te.Tensor, axis: int, **attrs: Any) -> list[te.Tensor] | None:
+    affine, moving, momentum = parameters[:2], parameters[2:], attrs["momentum"]
+
+    def updated(old: te.Tensor, current: Formula) -> te.Tensor:
+        return fill(old, f"T_{old.name}", lambda at: (1 - momentum) * wide(old[at]) + momentum * current(at))
+
+    statistics: Sequence[Formula] = list(map(widening, moving))
+    if attrs["training"]:
+        others = [other for other in range(data.ndim) if other != axis % data.ndim]
+        statistics = moments("batch_norm", data.shape, others, widening(data))
+        moving = tuple(map(updated, moving, statistics))
+    result = _norm_nest("batch_norm", [data, *affine], [axis], statistics, lambda at: [at[axis]], attrs)
+    return None if result is None else [result, *moving]
+
+
+@batch_norm.decomposed_by
+def _batch_parts(call: Call) -> Expr | None:
+    """For inference: it uses the moving statistics and returns them, whatever `training` says."""
+    data, gamma, beta, mean, variance = call.args
+    stated = tensor_of(data.struct_info)
+    if stated is None or stated.ndim < 0 or stated.dtype is None:
+        return None
+    others = [axis for axis in range(stated.ndim) if axis != call.attrs.axis % stated.ndim]
+    # Like the operator, round once. In 16 bits `epsilon` could vanish, and the centred data overflow.
+    is_narrow = numpy_dtype(stated.dtype).itemsize < 4
+
+    def widened(x: Expr) -> Expr:
+        return x.astype("float32") if is_narrow else x
+
+    def per_channel(x: Expr) -> Expr:
+        return expand_dims(widened(x), others) if others else widened(x)
+
+    epsilon = Constant.of(np.array(call.attrs.epsilon, "float32" if is_narrow else stated.dtype))
+    result = (widened(data) - per_channel(mean)) / sqrt(per_channel(variance) + epsilon)
+    if call.attrs.scale:
+        result = result * per_channel(gamma)
+    if call.attrs.center:
+        result = result + per_channel(beta)
+    return Tuple((result.astype(stated.dtype) if is_narrow else result, mean, variance))

@@ -1,19 +1,23 @@
 """Padding a tensor at its edges."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
+from workbench.ops.flops import free
 from workbench.ops.nn.windows import padded
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Float, Ints, Tensor, one_of
-from workbench.ops.rules import require_held
+from workbench.ops.rules import larger, require_held
+from workbench.ops.te.nests import Index, fill
+from workbench.symbolic import Dim, PrimExpr, literal, simplify
 
 _NUMPY_MODES: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "reflect": "reflect",
@@ -54,7 +58,7 @@ def _factors(_: TensorArg, *, pad_width: Sequence[int]) -> Factors:
     return Factors([labels], [labels])
 
 
-@operator("nn.pad", infer=_result, factors=_factors)
+@operator("nn.pad", infer=_result, factors=_factors, flops=free)
 def pad(
     xp: Backend,
     data: Tensor,
@@ -72,3 +76,35 @@ def pad(
             sources = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[pad_mode])
             data = xp.take(data, sources[max(-before, 0) :][: before + size + after], axis=axis)
     return data
+
+
+def _source(i: Any, size: Dim, mode: str) -> Dim:
+    """The position that stands in for `i`, which may be outside the axis."""
+    if size in (0, 1):
+        return 0
+    if mode == "replicate":
+        return te.max(te.min(i, size - 1), 0)
+    if mode == "circular":
+        return i % size  # type: ignore[no-any-return]
+    period = larger(simplify(2 * size - 2), 1)
+    return te.min(i % period, period - i % period)
+
+
+@pad.as_loop_nest
+def _nest(
+    data: te.Tensor, *, pad_width: Sequence[int], pad_mode: str, pad_value: float, out: te.Tensor
+) -> te.Tensor:
+    widths = _pairs(pad_width)
+    grown = [axis for axis, pair in enumerate(widths) if max(pair) > 0]
+
+    def element(at: Index) -> PrimExpr:
+        index = [i - before for i, (before, _) in zip(at, widths, strict=True)]
+        if pad_mode != "constant":
+            for axis in grown:
+                index[axis] = _source(index[axis], data.shape[axis], pad_mode)
+            return data[index]
+        inside = [test for axis in grown for test in (index[axis] >= 0, index[axis] < data.shape[axis])]
+        is_inside = te.all(*inside) if inside else True
+        return te.if_then_else(is_inside, data[index], literal(pad_value, data.dtype))
+
+    return fill(out, "T_pad", element)

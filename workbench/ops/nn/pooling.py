@@ -1,4 +1,4 @@
-"""Maximum, average and adaptive pooling, in one, two and three dimensions."""
+"""Maximum and average pooling, in one, two and three dimensions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,16 +9,38 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from workbench.ir import StructInfo
+from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.scalars import kernel_scalar
+from workbench.ops import te
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import Operator, operator
+from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.nn.attributes import or_none, per_axis, per_side
-from workbench.ops.nn.layouts import Layout, layout_of, out_layout_follows, read_layout, unblocked
-from workbench.ops.nn.windows import SPATIAL_AXES, Slide, require_room, slides, tap_views
+from workbench.ops.nn.layouts import (
+    Arranged,
+    DataLayout,
+    layout_of,
+    out_layout_follows,
+    read_layout,
+    unblocked,
+)
+from workbench.ops.nn.windows import (
+    SPATIAL_AXES,
+    Slide,
+    framed,
+    per_axis,
+    per_side,
+    require_room,
+    slides,
+    tap_axes,
+    tap_views,
+    tapped,
+)
 from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
-from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Flag, Ints, Tensor
-from workbench.ops.rules import if_listed, like_input
+from workbench.ops.operands import Shapes, TensorArg, tensor
+from workbench.ops.parameters import Array, Flag, Ints, Tensor, or_none
+from workbench.ops.rules import ceil_div, if_listed
+from workbench.ops.te.nests import Formula, Index, rounded, wide
+from workbench.symbolic import Dim, PrimExpr, at_most, literal, maximum, minimum, product
 
 Fold: TypeAlias = Callable[[Backend, Array, Sequence[Slide], str, Any], Array]
 """Takes the data, the window, "add" or "max", and that operation's identity, which also fills the padding."""
@@ -29,17 +51,17 @@ def _fold_by_taps(xp: Backend, x: Array, window: Sequence[Slide], operation: str
 
 
 def _fold_with_lax(xp: Backend, x: Array, window: Sequence[Slide], operation: str, identity: Any) -> Array:
-    whole = [Slide(taps=1, stride=1, dilation=1, before=0, after=0)] * 2 + list(window)
+    every_axis = [Slide(taps=1, stride=1, dilation=1, before=0, after=0)] * 2 + list(window)
 
     def fold(terms: Array) -> Array:
         return xp.lax.reduce_window(
             terms,
             np.array(identity if terms.dtype == x.dtype else limits(terms.dtype)[0], terms.dtype),
             getattr(xp.lax, operation),
-            window_dimensions=[slide.taps for slide in whole],
-            window_strides=[slide.stride for slide in whole],
-            padding=[(slide.before, slide.after) for slide in whole],
-            window_dilation=[slide.dilation for slide in whole],
+            window_dimensions=[slide.taps for slide in every_axis],
+            window_strides=[slide.stride for slide in every_axis],
+            padding=[(slide.before, slide.after) for slide in every_axis],
+            window_dilation=[slide.dilation for slide in every_axis],
         )
 
     return xp.extreme_by(fold, x, "max") if operation == "max" else fold(x)
@@ -55,22 +77,32 @@ def overhanging(slide: Slide) -> Slide:
     return replace(slide, after=after)
 
 
-def _layouts(layout: str, out_layout: str | None) -> tuple[Layout, Layout]:
+def pool_layouts(layout: str, out_layout: str | None) -> tuple[DataLayout, DataLayout]:
     plain = "NC" + SPATIAL_AXES[sum(map(str.isupper, layout)) - 2]
     return read_layout(layout, plain), read_layout(out_layout or layout, plain)
 
 
-def _summable(x: Array) -> Array:
+def summable(x: Array) -> Array:
     return widened(countable(x))
 
 
-def _average(xp: Backend, total: Array, counts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
+def averaged(xp: Backend, total: Array, counts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
     """`total` over the number of elements in each window, which `counts` gives axis by axis."""
     count = np.maximum(math.prod(np.ix_(*counts)), 1)
     # An integer sum wraps in its own dtype, as in TVM, but the count may not fit there.
     wide = total.dtype if holds_floats(total) or dtype == np.uint64 else np.int64
     with room_for(xp, total):
         return quotient(xp, from_zero(xp, total).astype(wide), count.astype(wide)).astype(dtype)
+
+
+def averaged_nest(total: Arranged, count: Formula, out: te.Tensor) -> te.Tensor:
+    """`averaged`, in a loop nest."""
+    dtype = total.tensor.dtype if is_float(out.dtype) or out.dtype == "uint64" else "int64"
+
+    def element(at: Index) -> PrimExpr:
+        return (total[at].astype(dtype) / kernel_scalar(maximum(count(at), 1), dtype)).astype(out.dtype)
+
+    return total.compute("pool_avg", element).tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,109 +119,118 @@ class _Pooling:
     out_layout: str | None
 
     def maximum(self, xp: Backend, data: Array, fold: Fold) -> Array:
-        source, target = _layouts(self.layout, self.out_layout)
+        source, target = pool_layouts(self.layout, self.out_layout)
         x = widened(source.unpack(data))
         if holds_floats(x):
-            peaks = fold(xp, x, self._window, "max", -math.inf)
+            peaks = fold(xp, x, self.window, "max", -math.inf)
             # A window that lies wholly in the padding gives the lowest finite value, as in TVM.
             filled = math.prod(np.ix_(*self._counts(x, with_padding=False))) > 0
             if not np.all(filled):
                 peaks = xp.where(filled, peaks, float(limits(data.dtype)[0]))
         else:
-            peaks = fold(xp, x, self._window, "max", limits(x.dtype)[0])
+            peaks = fold(xp, x, self.window, "max", limits(x.dtype)[0])
         return target.pack(xp, peaks.astype(data.dtype))
 
     def average(self, xp: Backend, data: Array, fold: Fold) -> Array:
-        source, target = _layouts(self.layout, self.out_layout)
-        x = _summable(source.unpack(data))
+        source, target = pool_layouts(self.layout, self.out_layout)
+        x = summable(source.unpack(data))
         counts = self._counts(x, with_padding=self.count_include_pad)
-        return target.pack(xp, _average(xp, fold(xp, x, self._window, "add", 0), counts, data.dtype))
+        return target.pack(xp, averaged(xp, fold(xp, x, self.window, "add", 0), counts, data.dtype))
 
     @property
-    def _window(self) -> list[Slide]:
-        return _window(self.pool_size, self.strides, self.dilation, self.padding, self.ceil_mode)
+    def window(self) -> list[Slide]:
+        window = slides(self.pool_size, self.strides, self.dilation, self.padding)
+        return list(map(overhanging, window)) if self.ceil_mode else window
 
     def _counts(self, x: Array, *, with_padding: bool) -> list[Array]:
         """For each axis, how many taps count at each stop. What `ceil_mode` adds is never padding."""
         counts = []
-        for slide, after, size in zip(self._window, self.padding[x.ndim - 2 :], x.shape[2:], strict=True):
+        for slide, after, size in zip(self.window, self.padding[x.ndim - 2 :], x.shape[2:], strict=True):
             first, end = (-slide.before, size + after) if with_padding else (0, size)
             positions = slide.positions(size)
             counts.append(np.sum((first <= positions) & (positions < end), axis=1))
         return counts
 
 
-def _window(
-    pool_size: Sequence[int],
-    strides: Sequence[int],
-    dilation: Sequence[int],
-    padding: Sequence[int],
-    ceil_mode: bool,
-) -> list[Slide]:
-    window = slides(pool_size, strides, dilation, padding)
-    return list(map(overhanging, window)) if ceil_mode else window
-
-
-def _result(
-    data: TensorArg,
-    *,
-    pool_size: Sequence[int],
-    strides: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    ceil_mode: bool,
-    layout: str,
-    out_layout: str,
-) -> StructInfo:
-    source, target = _layouts(layout, out_layout)
+def _result(data: TensorArg, **attributes: Any) -> StructInfo:
+    pool = _Pooling(**attributes)
+    source, target = pool_layouts(pool.layout, pool.out_layout)
     batch, channels, *sizes = source.sizes(data)
-    window = _window(pool_size, strides, dilation, padding, ceil_mode)
-    stops = [slide.stops(size) for slide, size in zip(window, sizes, strict=True)]
+    stops = [slide.stops(size) for slide, size in zip(pool.window, sizes, strict=True)]
     require_room(data, sizes, stops)
     return tensor(if_listed(target.stored_sizes([batch, channels, *stops]), data), data.dtype)
 
 
-def _adaptive_result(
-    data: TensorArg, *, output_size: Sequence[int] | None, layout: str, out_layout: str
-) -> StructInfo:
-    source, target = _layouts(layout, out_layout)
-    batch, channels, *sizes = source.sizes(data)
-    if data.dims is None and data.shape_variable is not None and not output_size and layout == out_layout:
-        return like_input(data)
-    return tensor(target.stored_sizes([batch, channels, *(output_size or sizes)]), data.dtype)
-
-
 def _factors(_: TensorArg, *, layout: str, out_layout: str) -> Factors:
-    source, target = _layouts(layout, out_layout)
+    source, target = pool_layouts(layout, out_layout)
     factors = unblocked("NC", source, target)
     return Factors([source.labels(factors)], [target.labels(factors)])
 
 
-def _bin_sums(xp: Backend, x: Array, axis: int, bins: int) -> tuple[Array, Array]:
-    """The sums and lengths of `bins` stretches that cover `axis` evenly, overlapping if they must."""
-    size = x.shape[axis]
-    starts, ends = np.arange(bins) * size // bins, -(-np.arange(1, bins + 1) * size // bins)
-    if size % bins == 0:
-        members = x.reshape(*x.shape[:axis], bins, size // bins, *x.shape[axis + 1 :])
-    else:
-        positions = starts[:, None] + np.arange(np.max(ends - starts))
-        inside = np.expand_dims(positions < ends[:, None], tuple(range(2, x.ndim - axis + 1)))
-        members = xp.where(inside, xp.take(x, np.minimum(positions, size - 1), axis=axis), 0)
-    return xp.sum(members, axis=axis + 1, dtype=x.dtype), ends - starts
+def _flops(_: TensorArg, *, pool_size: Sequence[int], out: Shapes) -> Dim:
+    """Every tap counts, also one that reads padding."""
+    return product([*out[0], *pool_size])
 
 
-_declare = partial(operator, factors=_factors, settle=out_layout_follows("layout"))
+def _taps_within(slide: Slide, stop: Dim, first: Dim, end: Dim) -> Dim:
+    """How many of the window's taps fall in `range(first, end)`."""
+    start = stop * slide.stride - slide.before
+    skipped, reached = (ceil_div(bound - start, slide.dilation) for bound in (first, end))
+    return maximum(minimum(reached, slide.taps) - maximum(skipped, 0), 0)
 
 
-def _windowed(
-    name: str,
-    rank: int,
-    method: Callable[[_Pooling, Backend, Array, Fold], Array],
-    doc: str,
-    include_pad: bool,
-) -> Operator:
+def _always_meets_data(slide: Slide, size: Dim, overhang: int) -> bool:
+    if not (slide.before or slide.after):
+        return True
+    has_data = at_most(1, size) or slide.before + slide.after + overhang < slide.span
+    return bool(has_data and slide.dilation == 1 and max(slide.before, slide.after) < slide.span)
+
+
+def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes: Any) -> te.Tensor | None:
+    pool = _Pooling(**attributes)
+    source, target = pool_layouts(pool.layout, pool.out_layout)
+    if source.blocks or target.blocks:
+        return None
+    x, result = Arranged(data, source), Arranged(out, target)
+    window, taps = slides(pool.pool_size, pool.strides, pool.dilation, pool.padding), tap_axes(pool.pool_size)
+    axes = [
+        (slide, size, (slide.stride - 1) * pool.ceil_mode)
+        for slide, size in zip(window, x.shape[2:], strict=True)
+    ]
+    neutral = reducer.identity(wide(literal(0, data.dtype)).dtype)
+    sizes = [slide.before + size + slide.after + overhang for slide, size, overhang in axes]
+    padded = framed(x, sizes, [slide.before for slide in window], neutral)
+
+    def count(at: Index, with_padding: bool) -> Dim:
+        """What `ceil_mode` adds is never padding."""
+        counts: list[Any] = []
+        for stop, (slide, size, overhang) in zip(at[2:], axes, strict=True):
+            is_full = not overhang and (with_padding or not (slide.before or slide.after))
+            span = (-slide.before, size + slide.after) if with_padding else (0, size)
+            counts.append(slide.taps if is_full else _taps_within(slide, stop, *span))
+        return math.prod(counts)
+
+    def fold(at: Index) -> PrimExpr:
+        init = neutral
+        if reducer is te.max and not all(_always_meets_data(*axis) for axis in axes):
+            # A window that lies wholly in the padding gives the lowest finite value.
+            lowest = literal(np.asarray(limits(numpy_dtype(data.dtype))[0]), neutral.dtype)
+            init = te.if_then_else(count(at, False) == 0, lowest, neutral)
+        return reducer(wide(padded[[*at[:2], *tapped(at[2:], taps, window)]]), taps, init=init)
+
+    if reducer is te.max:
+        return rounded(result.compute("pool_max", fold).tensor, out)
+    return averaged_nest(result.compute("pool_sum", fold), lambda at: count(at, pool.count_include_pad), out)
+
+
+pooling_operator = partial(operator, factors=_factors, settle=out_layout_follows("layout"))
+
+
+def _declare_pool(name: str, rank: int, reducer: te.Reducer, doc: str, include_pad: bool) -> None:
+    method = _Pooling.maximum if reducer is te.max else _Pooling.average
     plain, ones, zeros = "NC" + SPATIAL_AXES[rank], (1,) * rank, (0,) * max(rank, 2)
 
+    @pooling_operator(f"nn.{name}{rank}d", infer=_result, flops=_flops, doc=doc)
     def pool(
         xp: Backend,
         data: Tensor,
@@ -202,50 +243,14 @@ def _windowed(
         layout: Annotated[str, layout_of(plain)] = plain,
         out_layout: Annotated[str | None, or_none(layout_of(plain))] = None,
     ) -> Array:
-        call = _Pooling(
-            pool_size, strides, padding, dilation, ceil_mode, count_include_pad, layout, out_layout
-        )
-        return method(call, xp, data, _fold_by_taps)
+        given = pool_size, strides, padding, dilation, ceil_mode, count_include_pad, layout, out_layout
+        return method(_Pooling(*given), xp, data, _fold_by_taps)
 
-    pool.__doc__ = doc
-    declared = _declare(f"nn.{name}{rank}d", infer=_result)(pool)
-    declared.on_jax(lambda xp, data, **attributes: method(_Pooling(**attributes), xp, data, _fold_with_lax))
-    return declared
+    pool.on_jax(lambda xp, data, **attributes: method(_Pooling(**attributes), xp, data, _fold_with_lax))
+    pool.as_loop_nest(partial(_nest, reducer))
 
 
-def _max_pool(rank: int) -> Operator:
-    return _windowed("max_pool", rank, _Pooling.maximum, "The largest element in each window.", False)
-
-
-def _avg_pool(rank: int) -> Operator:
+for _rank in SPATIAL_AXES:
+    _declare_pool("max_pool", _rank, te.max, "The largest element in each window.", include_pad=False)
     # TVM counts the padding by default in one and three dimensions, but not in two.
-    return _windowed("avg_pool", rank, _Pooling.average, "The mean of each window.", rank != 2)
-
-
-def _adaptive_avg_pool(rank: int) -> Operator:
-    plain = "NC" + SPATIAL_AXES[rank]
-
-    @_declare(f"nn.adaptive_avg_pool{rank}d", infer=_adaptive_result)
-    def adaptive_avg_pool(
-        xp: Backend,
-        data: Tensor,
-        output_size: Annotated[Sequence[int] | None, or_none(per_axis(rank))] = None,
-        layout: Annotated[str, layout_of(plain)] = plain,
-        out_layout: Annotated[str | None, or_none(layout_of(plain))] = None,
-    ) -> Array:
-        """The means of windows that are sized to give `output_size`, by default the size of the data."""
-        source, target = _layouts(layout, out_layout)
-        if output_size is None:
-            return target.pack(xp, source.unpack(data))
-        total, counts = _summable(source.unpack(data)), []
-        for axis, bins in enumerate(output_size, 2):
-            total, lengths = _bin_sums(xp, total, axis, bins)
-            counts.append(lengths)
-        return target.pack(xp, _average(xp, total, counts, data.dtype))
-
-    return adaptive_avg_pool
-
-
-max_pool1d, max_pool2d, max_pool3d = map(_max_pool, SPATIAL_AXES)
-avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, SPATIAL_AXES)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, SPATIAL_AXES)
+    _declare_pool("avg_pool", _rank, te.sum, "The mean of each window.", include_pad=_rank != 2)

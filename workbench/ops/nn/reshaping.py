@@ -4,14 +4,17 @@ import math
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.nn.attributes import Count
+from workbench.ops.flops import free
 from workbench.ops.nn.channels import require_multiple
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Tensor
-from workbench.symbolic import product, simplify
+from workbench.ops.parameters import Array, Count, Tensor
+from workbench.ops.reshaping import reshape_nest
+from workbench.ops.te.nests import Index, fill
+from workbench.symbolic import PrimExpr, product, same_size, simplify
 
 
 def _flatten_result(data: TensorArg) -> StructInfo:
@@ -27,10 +30,15 @@ def _flatten_factors(data: TensorArg) -> Factors:
     return Factors([labels + [None] * (data.ndim - 2)], [labels], {"major": data.of_rank(data.ndim)[1]})
 
 
-@operator("nn.batch_flatten", infer=_flatten_result, factors=_flatten_factors)
+@operator(
+    "nn.batch_flatten", infer=_flatten_result, factors=_flatten_factors, flops=free, kernel_name="reshape"
+)
 def batch_flatten(xp: Backend, data: Tensor) -> Array:
     """A matrix with a row for each index of the first axis."""
     return data.reshape(data.shape[0], math.prod(data.shape[1:]))
+
+
+batch_flatten.as_loop_nest(reshape_nest)
 
 
 def _shuffle_result(data: TensorArg, *, upscale_factor: int) -> StructInfo:
@@ -50,10 +58,23 @@ def _shuffle_factors(data: TensorArg, *, upscale_factor: int) -> Factors:
     return Factors([labels], [labels], dict(majors.items()))
 
 
-@operator("nn.pixel_shuffle", infer=_shuffle_result, factors=_shuffle_factors)
+@operator("nn.pixel_shuffle", infer=_shuffle_result, factors=_shuffle_factors, flops=free)
 def pixel_shuffle(xp: Backend, data: Tensor, upscale_factor: Count) -> Array:
     """Turn each run of `upscale_factor ** 2` channels into a square of pixels."""
     *batch, channels, height, width = data.shape
     side, remaining = upscale_factor, channels // upscale_factor**2
     squares = data.reshape(*batch, remaining, side, side, height, width)
     return xp.moveaxis(squares, (-4, -3), (-3, -1)).reshape(*batch, remaining, height * side, width * side)
+
+
+@pixel_shuffle.as_loop_nest
+def _pixel_shuffle_nest(data: te.Tensor, *, upscale_factor: int, out: te.Tensor) -> te.Tensor | None:
+    side = upscale_factor
+    if not same_size(out.shape[-3] * side * side, data.shape[-3]):
+        return None
+
+    def element(at: Index) -> PrimExpr:
+        *batch, channel, row, column = at
+        return data[*batch, (channel * side + row % side) * side + column % side, row // side, column // side]
+
+    return fill(out, "T_pixel_shuffle", element)

@@ -8,13 +8,43 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.ops import te
 from workbench.ops.backend import Backend
+from workbench.ops.nn.layouts import Arranged
 from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg
-from workbench.ops.parameters import Array
-from workbench.symbolic import Dim
+from workbench.ops.parameters import Array, Attribute, integers
+from workbench.ops.te.nests import Index
+from workbench.symbolic import Dim, PrimExpr, at_most, same_size, simplify
 
 SPATIAL_AXES = {1: "W", 2: "HW", 3: "DHW"}
+
+
+def _repeated(value: Any, length: int, periods: tuple[int, ...]) -> tuple[int, ...]:
+    given = integers(value)
+    if len(given) not in periods:
+        raise ValueError(value)
+    return given * (length // len(given))
+
+
+def per_axis(rank: int, *, least: int = 1) -> Attribute:
+    """An integer for each spatial axis. One alone stands for all of them."""
+
+    def convert(value: Any) -> tuple[int, ...]:
+        values = _repeated(value, rank, (1, rank))
+        if min(values) < least:
+            raise ValueError(value)
+        return values
+
+    return Attribute(f"an integer of at least {least}, or a list of {rank}", convert)
+
+
+def per_side(rank: int) -> Attribute:
+    """What comes before each spatial axis, then what comes after each. Symmetric padding is expanded."""
+    return Attribute(
+        f"an integer, or a list of {rank} or {2 * rank}",
+        lambda value: _repeated(value, 2 * rank, (1, rank, 2 * rank)),
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,3 +114,42 @@ def tap_views(xp: Backend, x: Array, window: Sequence[Slide], fill: Any = 0) -> 
     ]
     x = padded(xp, x, [(slide.before, slide.after) for slide in window], fill)
     return (x[..., *index] for index in itertools.product(*reads))
+
+
+def framed(
+    x: Arranged,
+    sizes: Sequence[Dim],
+    before: Sequence[Dim],
+    fill: PrimExpr,
+    spread: Sequence[int] | None = None,
+) -> Arranged:
+    """`x` with spatial axes of these sizes. Its elements start at `before` and lie `spread` apart."""
+    steps = spread or [1] * len(sizes)
+    axes = list(zip(x.shape[2:], sizes, before, steps, strict=True))
+    if all(same_size(size, total) and start == 0 and step == 1 for size, total, start, step in axes):
+        return x
+
+    def element(at: Index) -> PrimExpr:
+        inside: list[Any] = []
+        source = []
+        for i, (size, total, start, step) in zip(at[2:], axes, strict=True):
+            end = simplify(start + size * step)
+            inside += [start <= i] * (not at_most(start, 0)) + [i < end] * (not at_most(total, end))
+            inside += [(i - start) % step == 0] * (step > 1)
+            source.append((i - start) // step)
+        value = x[[*at[:2], *source]].astype(fill.dtype)
+        return te.if_then_else(te.all(*inside), value, fill) if inside else value
+
+    return x.compute("pad_temp", element, [*x.shape[:2], *sizes])
+
+
+def tap_axes(counts: Sequence[Dim]) -> list[te.ReduceAxis]:
+    names = SPATIAL_AXES[len(counts)].lower()
+    return [te.reduce_axis((0, count), f"r{name}") for count, name in zip(counts, names, strict=True)]
+
+
+def tapped(stops: Index, taps: Sequence[Dim], window: Sequence[Slide]) -> list[Dim]:
+    """Where in the padded tensor the window reads."""
+    return [
+        i * slide.stride + tap * slide.dilation for i, tap, slide in zip(stops, taps, window, strict=True)
+    ]

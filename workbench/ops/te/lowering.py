@@ -10,7 +10,7 @@ from workbench.ir.dtypes import is_integer
 from workbench.ir.kernel import Axis, AxisKind, Block, Buffer, For, Load, Span, Stmt, Store
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops.te import scalars
-from workbench.ops.te.reducers import ReduceAxis, Reduction
+from workbench.ops.te.reducers import ReduceAxis, ReduceExpr
 from workbench.ops.te.tensors import Element, Position, Tensor, compute
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, at_most, combine, literal
 
@@ -22,11 +22,11 @@ def create_prim_func(ops: Sequence[Tensor | Symbol]) -> PrimFunc:
             raise WorkbenchError(f"a kernel's parameter is a tensor or a symbol, not {param!r}")
     if len(set(ops)) < len(ops):
         raise WorkbenchError("a tensor or a symbol can only be one of a kernel's parameters")
-    lowering = _Lowering([param for param in ops if isinstance(param, Tensor)])
-    for symbol in lowering.undefined():
+    emitter = _KernelEmitter([param for param in ops if isinstance(param, Tensor)])
+    for symbol in emitter.undefined():
         if symbol not in set(ops):
             raise WorkbenchError(f"`{symbol}` is no parameter's size, so it must be a parameter itself")
-    return lowering.kernel(ops).with_attr("global_symbol", "main")
+    return emitter.kernel(ops).with_attr("global_symbol", "main")
 
 
 def kernel_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> tuple[PrimFunc, list[Symbol]]:
@@ -35,12 +35,12 @@ def kernel_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> tuple[Prim
     for result in results:
         needs_copy = result.body is None or result in outputs
         outputs.append(compute(result.shape, result.__call__, "T_identity") if needs_copy else result)
-    lowering = _Lowering([*inputs, *outputs])
-    symbols = lowering.undefined()
-    return lowering.kernel([*inputs, *symbols, *outputs]), symbols
+    emitter = _KernelEmitter([*inputs, *outputs])
+    symbols = emitter.undefined()
+    return emitter.kernel([*inputs, *symbols, *outputs]), symbols
 
 
-class _Lowering:
+class _KernelEmitter:
     def __init__(self, params: Sequence[Tensor]) -> None:
         self._params = params
         self._symbols: dict[Symbol, Symbol] = {}
@@ -71,7 +71,7 @@ class _Lowering:
 
     def _nests(self, tensor: Tensor, body: PrimExpr) -> Iterator[Stmt]:
         name = self._buffers[tensor].name
-        if not isinstance(body, Reduction):
+        if not isinstance(body, ReduceExpr):
             yield self._nest(name, tensor, body)
             return
         doubtful = [axis for axis in body.axes if not at_most(axis.start + 1, axis.stop)]
@@ -123,7 +123,7 @@ class _Lowering:
     def _translated(self, expr: PrimExpr, axes: Mapping[Symbol, Symbol]) -> PrimExpr:
         if isinstance(expr, Symbol):
             return axes[expr] if expr in axes else self._own(expr)
-        if isinstance(expr, Reduction):
+        if isinstance(expr, ReduceExpr):
             raise WorkbenchError(
                 f"`{expr}` must be the whole of a te.compute. Compute it first, and index the result."
             )

@@ -32,7 +32,7 @@ def reduce_axis(dom: tuple[Any, Any], name: str = "rv") -> ReduceAxis:
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Reduction(PrimExpr):
+class ReduceExpr(PrimExpr):
     """`init`, combined by `op` with `term` at each point of `axes`."""
 
     op: str
@@ -69,7 +69,7 @@ class Reducer:
         if where is not None:
             term = if_then_else(where, term, self.identity(term.dtype))
         first = self.identity(term.dtype) if init is None else kernel_scalar(init, term.dtype)
-        return Reduction(self.op, axes, first, term)
+        return ReduceExpr(self.op, axes, first, term)
 
     def identity(self, dtype: str) -> PrimExpr:
         if self.op in ("add", "mul"):

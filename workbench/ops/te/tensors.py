@@ -22,7 +22,7 @@ class Position(Symbol):
     only_in_formulas = True
 
 
-class Shape(tuple[Dim, ...]):
+class _ComparableShape(tuple[Dim, ...]):
     """A user who compares two shapes gets the answer that holds in every run, or an error."""
 
     __slots__ = ()
@@ -51,10 +51,10 @@ class Shape(tuple[Dim, ...]):
         if len(self) != len(other):
             return False
         pairs = (mine == theirs for mine, theirs in zip(self, other, strict=True))
-        answers = [equal_values(*each.args) if isinstance(each, Apply) else each for each in pairs]
-        if False in answers:
+        results = [equal_values(*each.args) if isinstance(each, Apply) else each for each in pairs]
+        if False in results:
             return False
-        if None in answers:
+        if None in results:
             raise refusal(
                 f"`{self} == {other}` is only known when the program runs, so Python cannot branch on it. "
                 f"Compare one size at a time. {KERNEL_REMEDY}",
@@ -153,7 +153,7 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
 
 
 def _sizes(shape: Any, name: str) -> tuple[Dim, ...]:
-    sizes = Shape(simplify(as_dim(size)) for size in (shape if _is_sequence(shape) else [shape]))
+    sizes = _ComparableShape(simplify(as_dim(size)) for size in (shape if _is_sequence(shape) else [shape]))
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise WorkbenchError(f"`{name}` cannot have the shape {sizes}")
     return sizes

@@ -44,7 +44,8 @@ def LegalizeOps(
     custom = {_operator(name): rule for name, rule in (customize_legalize_map or {}).items()}
     skipped = frozenset(map(_operator, skip_ops or ()))
     return Pass(
-        "LegalizeOps", lambda module, _: _Legalizer(module, custom, skipped, enable_warning).rewrite_module()
+        "LegalizeOps",
+        lambda module, _: _OperatorLegalizer(module, custom, skipped, enable_warning).rewrite_module(),
     )
 
 
@@ -54,7 +55,7 @@ def _operator(name: str) -> Op:
     return found
 
 
-class _Legalizer(Rewriter):
+class _OperatorLegalizer(Rewriter):
     def __init__(
         self, module: IRModule, custom: Mapping[Op, CustomRule], skipped: frozenset[Op], warns: bool
     ) -> None:
@@ -89,11 +90,12 @@ class _Legalizer(Rewriter):
 
     def _is_expected(self, op: object) -> bool:
         """Whether the operator computes with tensors, unlike one that calls, allocates or moves something."""
-        return isinstance(op, Operator) and op not in self._skipped and bool(op.loop_nest or op.factor_rule)
+        is_wanted = isinstance(op, Operator) and bool(op.loop_nest or op.factor_rule)
+        return is_wanted and op not in self._skipped
 
     def _shared_kernel_call(self, op: Operator, call: Call) -> Call | None:
         tensors: list[Expr] = []
-        if (operands := _outline(call.args, tensors)) is None:
+        if (operands := _cache_key(call.args, tensors)) is None:
             return self._kernel_call(op, call)
         # The text tells -0.0 from 0.0, and the attributes themselves what their text leaves out.
         signature = op, operands, call.sinfo_args, call.attrs, repr(dict(call.attrs))
@@ -112,7 +114,7 @@ class _Legalizer(Rewriter):
         operands, outs = KernelOperands(), tuple(placeholder_for(each, "out") for each in types)
         arguments = [operands.read(arg, parameter.name) for parameter, arg in op.by_parameter(call.args)]
         is_tuple = isinstance(call.struct_info, TupleStructInfo)
-        if (made := op.index_expressions(call, arguments, outs if is_tuple else outs[0])) is None:
+        if (made := op.legalize(call, arguments, outs if is_tuple else outs[0])) is None:
             return None
         results = as_results(made, f"the loop nest of {op}")
         if len(results) != len(outs) or not all(map(_fits, results, outs)):
@@ -121,22 +123,22 @@ class _Legalizer(Rewriter):
         return kernel_call.through(self.add_function(op.kernel_name, kernel_call.kernel), call.struct_info)
 
 
-def _outline(operands: Sequence[Expr], tensors: list[Expr]) -> Hashable | None:
+def _cache_key(operands: Sequence[Expr], tensors: list[Expr]) -> Hashable | None:
     """What a kernel depends on, with its `tensors` gathered. None if it may take other variables too."""
-    outline: list[Hashable] = []
+    key: list[Hashable] = []
     for operand in operands:
-        if isinstance(operand, Tuple) and (fields := _outline(operand.fields, tensors)) is not None:
-            outline.append(fields)
+        if isinstance(operand, Tuple) and (fields := _cache_key(operand.fields, tensors)) is not None:
+            key.append(fields)
         elif isinstance(operand, PrimValue):
-            outline.append((PrimValue, operand.value.written_form()))
+            key.append((PrimValue, operand.value.written_form()))
         elif isinstance(operand, ShapeExpr):
-            outline.append(operand.struct_info)
+            key.append(operand.struct_info)
         elif tensor_of(operand.struct_info):
-            outline.append(operand.struct_info)
+            key.append(operand.struct_info)
             tensors.append(operand)
         else:
             return None
-    return tuple(outline)
+    return tuple(key)
 
 
 def _fits(result: Tensor, out: Tensor) -> bool:
@@ -147,7 +149,7 @@ def _fits(result: Tensor, out: Tensor) -> bool:
 class _BlockBuilder:
     """What a custom rule for `op` builds with. The operators that it writes are legalised in their turn."""
 
-    def __init__(self, legalizer: _Legalizer, op: Operator) -> None:
+    def __init__(self, legalizer: _OperatorLegalizer, op: Operator) -> None:
         self._legalizer, self._op = legalizer, op
 
     def call_te(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expr:

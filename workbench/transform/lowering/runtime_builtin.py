@@ -6,7 +6,6 @@ from workbench.analysis import impure_call, nested_bindings, uses
 from workbench.builder.blame import blaming
 from workbench.ir import OBJECT, Binding, Call, Expr, ExternFunc, IRModule, MatchCast, StructInfo
 from workbench.ops import Operator
-from workbench.transform.lowering import builtin_rules  # noqa: F401  (it registers them)
 from workbench.transform.lowering.lowerer import Lowerer, is_distributed
 from workbench.transform.passes import Pass
 
@@ -47,8 +46,8 @@ class _BuiltinLowerer(Lowerer):
 
 def _rule_for(value: Expr) -> Callable[[Call], Expr] | None:
     match value:
-        case Call(op=Operator(builtin_lowering=rule)) if rule and not is_distributed(value):
-            return rule
+        case Call(op=Operator() as op) if op.builtin_lowering and not is_distributed(value):
+            return op.builtin
     return None
 
 

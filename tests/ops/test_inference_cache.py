@@ -1,4 +1,4 @@
-"""Inference remembers its answers, and never gives one to another question."""
+"""Inference caches its results, and never gives one to another call."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from workbench import extend
 from workbench.ir import Op
-from workbench.ops import answers
+from workbench.ops import inference_cache
 from workbench.script import relax as R
 from workbench.symbolic import Symbol
 
@@ -16,16 +16,16 @@ def tensor(shape, dtype="float32", name="x", **more):
 
 
 @pytest.fixture(autouse=True)
-def nothing_remembered(monkeypatch):
-    monkeypatch.setattr(answers, "_answers", {})
+def empty_cache(monkeypatch):
+    monkeypatch.setattr(inference_cache, "_cache", {})
 
 
-def test_a_question_is_answered_once_whatever_the_operands_are_called():
+def test_a_call_is_inferred_once_whatever_the_operands_are_called():
     first = R.sum(tensor(("n", 3)), axis=[1]).struct_info
     assert R.sum(tensor(("n", 3), name="y"), axis=[1]).struct_info is first
 
 
-def test_questions_that_differ_in_one_respect_have_their_own_answers():
+def test_calls_that_differ_in_one_respect_have_their_own_results():
     x, n, other_n = tensor((2, 3)), Symbol("n"), Symbol("n")
     for call, expected in [
         (R.sum(x, axis=[0]), R.Tensor((3,), "float32")),
@@ -54,14 +54,14 @@ def test_no_variable_is_kept():
     shape = wb.Var("s", R.Shape(ndim=2))
     assert R.exp(tensor(shape)).struct_info.shape is shape
     assert R.zeros(shape, "float32").struct_info.shape is shape
-    assert not answers._answers
+    assert not inference_cache._cache
 
 
 def test_the_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(answers, "MOST_ANSWERS", 5)
+    monkeypatch.setattr(inference_cache, "CAPACITY", 5)
     for size in range(20):
         assert R.exp(tensor((size,))).struct_info.shape == (size,)
-        assert 0 < len(answers._answers) <= 5
+        assert 0 < len(inference_cache._cache) <= 5
 
 
 def test_a_users_rule_is_asked_every_time(monkeypatch):

@@ -1,34 +1,22 @@
-"""What the families of loop nests share."""
+"""What the operators' loop nests share: filling a result, index arithmetic and reductions.
+
+A loop nest means exactly what its operator does. Where it could not, as when two sizes may differ and only
+the operator would complain, its rule returns None and the operator stays.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from workbench.ir import Op
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
-from workbench.ops.declaration import Operator, Rule
 from workbench.ops.te import Tensor
-from workbench.symbolic import Dim, PrimExpr, product, same_size
+from workbench.symbolic import Dim, PrimExpr, literal, product, same_size
 
 Index: TypeAlias = Sequence[Dim]
 Formula: TypeAlias = Callable[[Index], Any]
 """The element at an index."""
-
-
-def loop_nest(*names: str, kernel: str | None = None) -> Callable[[Rule], Rule]:
-    """Register a rule on these operators. `kernel` is TVM's name for the kernel, if it is not theirs."""
-
-    def register(rule: Rule) -> Rule:
-        for name in names:
-            op = Op.registry[name]
-            assert isinstance(op, Operator)
-            op.as_loop_nest(rule)
-            op.kernel_name = kernel or op.kernel_name
-        return rule
-
-    return register
 
 
 def fill(out: Tensor, name: str, formula: Formula) -> Tensor:
@@ -41,6 +29,22 @@ def rounded(total: Tensor, out: Tensor) -> Tensor:
     return total if total.dtype == out.dtype else fill(out, "T_cast", total.__getitem__)
 
 
+def elementwise_nest(
+    name: str, formula: Callable[..., Any], accepts: Callable[[str], bool] | None = None
+) -> Callable[..., Tensor | None]:
+    """The rule that applies `formula` to one element of each operand, for the dtypes that it `accepts`."""
+
+    def rule(*operands: Tensor | PrimExpr, out: Tensor) -> Tensor | None:
+        def element(at: Index) -> Any:
+            return formula(
+                *(x[broadcast_index(x.shape, at)] if isinstance(x, Tensor) else x for x in operands)
+            )
+
+        return fill(out, f"T_{name}", element) if not accepts or accepts(operands[0].dtype) else None
+
+    return rule
+
+
 # Scalars
 
 
@@ -51,8 +55,21 @@ def wide(x: PrimExpr) -> PrimExpr:
     return x.astype("float32") if is_float(x.dtype) and numpy_dtype(x.dtype).itemsize < 4 else x
 
 
-def size_as(size: Dim, dtype: str) -> PrimExpr:
-    return kernel_scalar(size, dtype)
+def widening(x: Tensor) -> Formula:
+    return lambda at: wide(x[at])
+
+
+def as_number(x: PrimExpr) -> PrimExpr:
+    return wide(x) if x.dtype == "bool" else x
+
+
+def as_condition(x: PrimExpr) -> Any:
+    return x if x.dtype == "bool" else x != literal(0, x.dtype)
+
+
+def intrinsic(name: str) -> Callable[..., PrimExpr]:
+    """An operation of kernels as a formula, which takes bools as integers."""
+    return lambda *operands: te.intrinsic(name, *map(as_number, operands))
 
 
 def log_add_exp(a: PrimExpr, b: PrimExpr) -> PrimExpr:
@@ -114,6 +131,9 @@ def unraveled(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
     return at
 
 
+# Reductions
+
+
 def folded(
     reducer: te.Reducer,
     name: str,
@@ -134,3 +154,20 @@ def folded(
 
     kept = [1 if axis in over else size for axis, size in enumerate(shape)]
     return te.compute(kept if keepdims else without(shape, axes), element, name)
+
+
+def mean_of(name: str, shape: Sequence[Dim], axes: Sequence[int], term: Formula) -> Formula:
+    """The mean of `term` along `axes`, at an index that lacks them. That of integers rounds toward zero."""
+    total = folded(te.sum, name, shape, axes, term)
+    return lambda at: total[at] / kernel_scalar(product(picked(shape, axes)), total.dtype)
+
+
+def moments(name: str, shape: Sequence[Dim], axes: Sequence[int], x: Formula) -> tuple[Formula, Formula]:
+    """The mean and the variance, in two passes: one pass cancels badly when the mean is large."""
+    mean = mean_of(f"{name}_sum", shape, axes, x)
+
+    def squared_distance(at: Index) -> Any:
+        distance = x(at) - mean(without(at, axes))
+        return distance * distance
+
+    return mean, mean_of(f"{name}_squares", shape, axes, squared_distance)
