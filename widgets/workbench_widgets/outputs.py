@@ -5,7 +5,7 @@ the kernel when it clears an output. A closed view gives way to its static form.
 """
 
 from workbench import limits
-from workbench.builder.workspace.notebook import Notebook, Run
+from workbench.builder.workspace.notebook import CellRun, Notebook
 from workbench_widgets.view import View
 
 
@@ -25,13 +25,13 @@ class Outputs:
     def page_changed(self) -> None:
         pass
 
-    def cell_starting(self, run: Run) -> None:
+    def cell_starting(self, run: CellRun) -> None:
         notebook = Notebook.current()
         for view, cell_id in list(self._cell_of.items()):
             if notebook and cell_id and (cell_id == run.cell_id or not notebook.has(cell_id)):
                 self._close(view)
 
-    def cell_ended(self, run: Run, succeeded: bool) -> None:
+    def cell_ended(self, run: CellRun, succeeded: bool) -> None:
         pass
 
     def _close(self, view: View) -> None:

@@ -1,4 +1,4 @@
-"""Gathering bindings: flattening expressions, inferring struct info, and refusing what is ill-formed."""
+"""Building a function body: normalising to A-normal form, inferring struct info, and checking scopes."""
 
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -41,7 +41,7 @@ COMPUTATIONS = (Call, TupleGetItem, If, BaseFunc)
 
 
 class Surroundings(Protocol):
-    """What a function needs of its module."""
+    """The part of a module that a function's builder looks things up in."""
 
     def global_var(self, name: str) -> GlobalVar: ...
     def name_of(self, function: BaseFunc) -> str | None: ...
@@ -64,7 +64,7 @@ class BodyBuilder:
         self.visible: dict[Var | Symbol, Binding | None] = parent.visible if parent else {}
         self._names: NameSupply = parent._names if parent else NameSupply()
         self._provisional: dict[Var, str] = parent._provisional if parent else {}
-        self._confined: set[Var] = parent._confined if parent else set()
+        self._dataflow_locals: set[Var] = parent._dataflow_locals if parent else set()
         self._bound_already: dict[Expr, Var] = {}
         self._scopes = [Scope(len(self.visible))]
         self._outer_depth: int = parent._depth if parent else 0
@@ -164,8 +164,8 @@ class BodyBuilder:
                 fields = tuple(map(self.atom, expr.fields))
                 return expr if fields == expr.fields else Tuple(fields)
             case TupleGetItem():
-                whole = self.atom(expr.tuple_value)
-                return expr if whole is expr.tuple_value else TupleGetItem(whole, expr.index)
+                packed = self.atom(expr.tuple_value)
+                return expr if packed is expr.tuple_value else TupleGetItem(packed, expr.index)
             case GlobalVar():
                 current = self.module.global_var(expr.name)
                 is_current = type(expr) is GlobalVar and current.struct_info == expr.struct_info
@@ -189,7 +189,7 @@ class BodyBuilder:
         if isinstance(expr, BaseFunc) and (name := self.module.name_of(expr)):
             return self.module.global_var(name)
         var = self._bound_already.get(expr)
-        if var is None or var not in self.visible or var in self._confined:
+        if var is None or var not in self.visible or var in self._dataflow_locals:
             var = self._bound_already[expr] = self.emit(expr)
         return var
 
@@ -240,7 +240,7 @@ class BodyBuilder:
 
     def _require_visible(self, names: Iterable[Any]) -> None:
         for name in names:
-            if name in self._confined:
+            if name in self._dataflow_locals:
                 raise WorkbenchError(
                     f"`{name.name}` is local to its dataflow block. Pass it to R.output there."
                 )
@@ -275,7 +275,7 @@ class BodyBuilder:
 
     def end_dataflow(self) -> None:
         if self.strict:
-            self._confined |= set(self.scope.dataflow_vars()) - set(self.scope.outputs)
+            self._dataflow_locals |= set(self.scope.dataflow_vars()) - set(self.scope.outputs)
         self.scope.dataflow_start = None
 
     def begin_branch(self) -> None:

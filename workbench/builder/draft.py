@@ -1,4 +1,4 @@
-"""What frames act on: a module, the functions that are open in it, and their open `if`s."""
+"""The state that frames act on: a module, the functions that are open in it, and their open `if`s."""
 
 from dataclasses import dataclass, field
 

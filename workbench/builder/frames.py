@@ -52,7 +52,7 @@ class Frames:
             with suspended():
                 result = action(self.draft)
         except WorkbenchError as error:
-            # The frames between the user's line and the rule that complained would tell them nothing.
+            # The frames between the user's line and the rule that raised would tell them nothing.
             raise error.at(origin.location).with_traceback(None) from error.__cause__
         if isinstance(result, Var) and name and not result.name:
             self.draft.rename(result, name)
@@ -77,7 +77,7 @@ def perform(action: Action) -> Any:
 
 
 def observe(what: str, query: Action) -> Any:
-    """Ask the draft something for the user's Python, which goes stale if a replay gets another answer."""
+    """Queries the draft for the user's Python. The cell goes stale if a replay gives another result."""
     seen: list[Any] = []
 
     def ask(draft: Draft) -> Any:
@@ -121,7 +121,7 @@ class Frame:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         open_frames.set(open_frames.get()[:-1])
-        # An unfinished frame has complaints of its own, which must not hide the error that cut it short.
+        # An unfinished frame raises errors of its own, which must not hide the error that cut it short.
         with suppress(*([WorkbenchError] if error else [])):
             self.var = perform(self._leave)
 

@@ -1,4 +1,4 @@
-"""The one builder. Frames, the parser and passes all make functions through it.
+"""The function builder. Frames, the parser and passes all make functions through it.
 
 Its state only grows, so `mark` and `rewind` cost no more than what they undo.
 """
@@ -44,7 +44,7 @@ class Header:
     result: Expr | None = None
 
 
-class Mark(NamedTuple):
+class FunctionMark(NamedTuple):
     header: Header
     params: int
     entries: int
@@ -52,7 +52,7 @@ class Mark(NamedTuple):
     visible: int
     names: int
     defined: int
-    awaited: int
+    forward_refs: int
 
 
 class FunctionBuilder(BodyBuilder):
@@ -68,8 +68,8 @@ class FunctionBuilder(BodyBuilder):
         # Kept as parameters come, because a workspace checks the signature after each of its blocks.
         self._defined: dict[Any, None] = {}
         """The parameters, and the symbols that they define."""
-        self._awaited: dict[Any, None] = {}
-        """What a parameter mentioned before any had defined it."""
+        self._forward_refs: dict[Any, None] = {}
+        """The symbols that a parameter mentioned before any parameter had defined them."""
 
     @property
     def allows_effects(self) -> bool:
@@ -98,9 +98,8 @@ class FunctionBuilder(BodyBuilder):
         self._ranks[len(self.params) - 1 :] = [self.rank]
         symbols = list(defined_symbols(param.struct_info))
         self._defined.update(dict.fromkeys([param, *symbols]))
-        self._awaited.update(
-            (name, None) for name in mentioned(param.struct_info) if name not in self._defined
-        )
+        undefined = (name for name in mentioned(param.struct_info) if name not in self._defined)
+        self._forward_refs.update(dict.fromkeys(undefined))
         self._define(param, None, symbols)
         return param
 
@@ -114,7 +113,7 @@ class FunctionBuilder(BodyBuilder):
 
     def check_signature(self) -> None:
         """Raise unless the parameters define every size in the signature, and the result fits it."""
-        names = [*self._awaited, *mentioned(self.header.ret_struct_info or OBJECT)]
+        names = [*self._forward_refs, *mentioned(self.header.ret_struct_info or OBJECT)]
         defined = self._in_signature(names)
         for name in names:
             if name not in defined:
@@ -137,7 +136,7 @@ class FunctionBuilder(BodyBuilder):
         else:
             result, returns = header.result, self._returns(header.result)
         scope = self._scopes[0]
-        body = SeqExpr(scope.blocks(result), result, self._outward(result))
+        body = SeqExpr(scope.blocks(result), result, self._visible_to_callers(result))
         if self.parent:
             self._forget(scope.visible_before)
         else:
@@ -161,7 +160,7 @@ class FunctionBuilder(BodyBuilder):
 
     def _returns(self, result: Expr) -> StructInfo:
         """As in TVM, the declared struct info gives way to an inferred one that says more."""
-        declared, inferred = self.header.ret_struct_info, self._outward(result)
+        declared, inferred = self.header.ret_struct_info, self._visible_to_callers(result)
         if declared is None or implies(inferred, declared):
             return inferred
         if reason := contradiction(declared, result.struct_info):
@@ -170,7 +169,7 @@ class FunctionBuilder(BodyBuilder):
             )
         return declared
 
-    def _outward(self, result: Expr) -> StructInfo:
+    def _visible_to_callers(self, result: Expr) -> StructInfo:
         """What callers can know of the result. As in TVM, a shape that is a variable is not part of it."""
         symbols = [name for name in mentioned(result.struct_info) if isinstance(name, Symbol)]
         return restrict(result.struct_info, self._in_signature(symbols))
@@ -185,23 +184,19 @@ class FunctionBuilder(BodyBuilder):
         inner = set(islice(reversed(self.visible), count))
         return {name for name in names if name in own or (name in self.visible and name not in inner)}
 
-    def mark(self) -> Mark:
+    def mark(self) -> FunctionMark:
         scope = self._scopes[0]
         grown: tuple[Sized, ...] = self.params, scope.entries, scope.outputs, self.visible, self._names
-        return Mark(self.header, *map(len, (*grown, self._defined, self._awaited)))
+        return FunctionMark(self.header, *map(len, (*grown, self._defined, self._forward_refs)))
 
-    def rewind(self, mark: Mark) -> None:
+    def rewind(self, mark: FunctionMark) -> None:
         scope = self._scopes[0]
-        del (
-            self._scopes[1:],
-            self.params[mark.params :],
-            scope.entries[mark.entries :],
-            scope.outputs[mark.outputs :],
-        )
+        del self._scopes[1:], self.params[mark.params :]
+        del scope.entries[mark.entries :], scope.outputs[mark.outputs :]
         self.header, scope.dataflow_start = mark.header, None
         self._forget(mark.visible)
         self._names.rewind(mark.names)
-        for grown, length in (self._defined, mark.defined), (self._awaited, mark.awaited):
+        for grown, length in (self._defined, mark.defined), (self._forward_refs, mark.forward_refs):
             while len(grown) > length:
                 grown.popitem()
         self._provisional.clear()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from workbench.builder.function import FunctionBuilder, Mark
+from workbench.builder.function import FunctionBuilder, FunctionMark
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     NO_ATTRS,
@@ -23,7 +23,7 @@ from workbench.ir.module import as_global_infos
 class ModuleMark(NamedTuple):
     functions: dict[str, BaseFunc | FunctionBuilder]
     declared: dict[str, GlobalVar]
-    open_functions: list[tuple[FunctionBuilder, Mark]]
+    open_functions: list[tuple[FunctionBuilder, FunctionMark]]
     attrs: Attrs
     global_infos: Attrs
 
@@ -89,10 +89,8 @@ class ModuleBuilder:
         """Take in what a decorator has made, in the place of functions with the same names."""
         module = made if isinstance(made, IRModule) else IRModule({name: made})
         self.functions.update(module.functions)
-        self.attrs, self.global_infos = (
-            self.attrs.updated(module.attrs),
-            self.global_infos.updated(module.global_infos),
-        )
+        self.attrs = self.attrs.updated(module.attrs)
+        self.global_infos = self.global_infos.updated(module.global_infos)
 
     def global_info(self, info: GlobalInfo) -> GlobalInfo:
         return info.resolve(self.global_infos) if isinstance(info, InfoRef) else info

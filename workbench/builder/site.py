@@ -1,4 +1,4 @@
-"""Where in the user's Python a call was made, and what they are about to name its result.
+"""The user's call site: its source location, and the variable that its result is about to be assigned to.
 
 Both are read from the caller's bytecode, which exists even where its source does not.
 """
@@ -80,16 +80,16 @@ def assigned_name(frame: FrameType) -> str:
     return "" if name == "_" else name
 
 
-class Variables(NamedTuple):
+class BlockVariables(NamedTuple):
     mentioned: set[str]
     assigned: set[str]
 
 
-def variables_of_block(frame: FrameType) -> Variables:
+def variables_of_block(frame: FrameType) -> BlockVariables:
     """The Python variables in the body of the `with` statement that `frame` is entering."""
     bytecode = _bytecode(frame.f_code)
     start = bytecode.index_at(frame.f_lasti)
-    header, in_body, found = _line(bytecode.instructions[start]), False, Variables(set(), set())
+    header, in_body, found = _line(bytecode.instructions[start]), False, BlockVariables(set(), set())
     for each in itertools.islice(bytecode.instructions, start, None):
         # The call of `__exit__` belongs to the header's line again.
         if in_body and 0 < _line(each) <= header:

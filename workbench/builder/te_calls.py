@@ -84,16 +84,16 @@ class _Application:
         with writing_kernel():
             results = as_results(self.func(*args, **kwargs), f"`{self.name}`")
         made = operands.kernel_call(results)
-        placed = Operands()
+        typed = Operands()
         for position, value in enumerate(operands.tensors.values()):
-            placed.tensor(value, label(value, position))
-        mesh, types = placed.mesh(), []
+            typed.tensor(value, label(value, position))
+        mesh, types = typed.mesh(), []
         for result in results:
-            whole = TensorStructInfo(result.shape, result.dtype)
+            global_type = TensorStructInfo(result.shape, result.dtype)
             types.append(
-                placed.complete(whole)
+                typed.complete(global_type)
                 if mesh is None
-                else DTensorStructInfo(whole, mesh, Placement.replicated(mesh))
+                else DTensorStructInfo(global_type, mesh, Placement.replicated(mesh))
             )
         kernel = replace(made.kernel, attrs=made.kernel.attrs.updated(self.attrs))
         return replace(made, kernel=kernel), types[0] if len(types) == 1 else TupleStructInfo(types)

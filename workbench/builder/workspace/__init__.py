@@ -1,7 +1,12 @@
-"""The workspace: frames that span notebook cells.
+"""The workspace: a module that is built across notebook cells. It logs what each cell did, and replays the
+log.
 
-It keeps a log of what each cell did. Running a cell again replaces its part of the log, and the later
-parts are performed again on the new values.
+log, recording, replay     A log of blocks: its entries, how a block is recorded, and how the log is replayed.
+history                    The current log, undo, and where in the log a new block goes.
+notebook/                  The cells of the page, and the dataflow between them through Python variables.
+staleness, observations    Which cells are stale: their inputs, or something that their Python read, changed.
+ordering, outcome          The order of the replay, and its result.
+cells, reports             What views and users are told.
 """
 
 import sys
@@ -15,7 +20,7 @@ from workbench.builder.workspace.cells import Overview, StaleCell, WorkspaceCell
 from workbench.builder.workspace.history import History
 from workbench.builder.workspace.log import Value
 from workbench.builder.workspace.notebook import OrderWarning
-from workbench.builder.workspace.outcome import Outcome, refusing
+from workbench.builder.workspace.outcome import ReplayOutcome, refusing
 from workbench.builder.workspace.reports import Observer, StaleWarning
 from workbench.errors import WorkbenchError, is_user_frame
 from workbench.ir import Expr, Function, GlobalVar, IRModule, StructInfo
@@ -42,10 +47,10 @@ class Workspace(Displayable):
     def function(
         self, name: str, *, key: str | None = None, pure: bool | None = None, private: bool | None = None
     ) -> AbstractContextManager[None]:
-        """A block that starts the function `name` or carries it on.
+        """A `with` block that starts the function `name`, or continues it.
 
-        It replaces the earlier block of this function with the same `key`, as a cell that is run again
-        replaces itself.
+        A block with a `key` replaces the function's earlier block with that key, as a rerun cell replaces
+        itself.
         """
         if not isinstance(name, str) or not name:
             raise WorkbenchError(f"a function's name is a string, not {name!r}", location_of(user_frame()))
@@ -58,7 +63,7 @@ class Workspace(Displayable):
         return _BlockFrame(self._history, name, key, frame)
 
     def cell(self, key: str | None = None) -> AbstractContextManager[None]:
-        """`with ws:`, with a key: a block for attributes, global infos and whole functions."""
+        """As `with ws:`, but with a key: a block for attributes, global infos and complete functions."""
         return _BlockFrame(self._history, None, key, None)
 
     def __enter__(self) -> "Workspace":
@@ -72,14 +77,14 @@ class Workspace(Displayable):
 
     @property
     def module(self) -> IRModule:
-        """The module as it stands. It can be shown but not run if a cell is stale, or a result is missing."""
+        """The current module. While a cell is stale or a result is missing, it can be shown but not run."""
         outcome, end = self._history.show_module()
         if self._history.recording:
             return self._history.replay.draft.module.finish()
         is_sound = end is not None and all(each.position[0] > end for each in outcome.stale)
         return self._finished(outcome, only_unfinished=is_sound)
 
-    def _finished(self, outcome: Outcome, *, only_unfinished: bool = False) -> IRModule:
+    def _finished(self, outcome: ReplayOutcome, *, only_unfinished: bool = False) -> IRModule:
         replay = self._history.replay
         state = list(replay.applied), [each.cell for each in outcome.stale], only_unfinished
         if self._built is None or self._built[0] != state:
@@ -127,15 +132,15 @@ class Workspace(Displayable):
         return cells_of(history.replay, history.recording.before if history.recording else None)
 
     def overview(self) -> Overview:
-        """All that a view shows. Unlike `ws.module`, it makes no cell depend on what it holds."""
+        """The module, its cells and the stale ones. Unlike `ws.module`, reading it makes no cell stale."""
         history = self._history
         outcome, recording = history.catch_up(afresh=True), history.recording
-        review = outcome.review if history.notebook and history.notebook.knows_order else None
+        staleness = outcome.staleness if history.notebook and history.notebook.knows_order else None
         return Overview(
             history.replay.draft.module.finish() if recording else self._finished(outcome),
             [each.cell for each in outcome.stale],
             cells_of(history.replay, recording.before if recording else None),
-            review.with_readers(each.cell_id for each in outcome.stale) if review else [],
+            staleness.with_readers(each.cell_id for each in outcome.stale) if staleness else [],
         )
 
     def observe(self, observer: Observer) -> None:
@@ -169,7 +174,7 @@ class Workspace(Displayable):
 
 
 class _Callee(GlobalVar):
-    """A function of a workspace. To read its struct info is to read the module."""
+    """A function of a workspace. A cell that reads its struct info depends on the module."""
 
     __slots__ = ("_history", "_plain")
     _history: History
@@ -188,7 +193,7 @@ class _Callee(GlobalVar):
 
 
 def _with_cut(module: IRModule, name: str, cut: Function) -> IRModule:
-    """The other functions stay, except those that call this one and so expect its real result."""
+    """`module` with `name` replaced by `cut`, less the callers of `name`, which expect its real result."""
     kept = {other: module[other] for other in module if name not in reachable(module, [other])}
     cut_module = IRModule({**module.functions, name: cut})
     needed = {other: cut_module[other] for other in reachable(cut_module, [name])}

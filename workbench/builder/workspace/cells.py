@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from workbench.builder.module import ModuleBuilder, ModuleMark
 from workbench.builder.workspace.log import Cell
-from workbench.builder.workspace.replay import Applied, Mark, Replay
+from workbench.builder.workspace.replay import Applied, Checkpoint, Replay
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import BaseFunc, IRModule, Var
 
@@ -32,14 +32,14 @@ class WorkspaceCell:
 
     name: str
     key: str | None
-    """As for a `StaleCell`."""
+    """The block's `key`, or else its notebook cell's id."""
     location: Location
     variables: tuple[Var, ...]
     """Its parameters and top-level bindings. What is nested in a binding belongs with it."""
     returns: tuple[str, ...]
     """The functions whose result it gives."""
     functions: tuple[str, ...]
-    """The functions and kernels that it adds whole."""
+    """The complete functions and kernels that it adds."""
     settings: tuple[str, ...]
     """Which of the module's "attrs" and "global_infos" it changes."""
     is_stale: bool
@@ -80,12 +80,8 @@ class _Effect(NamedTuple):
                 yield setting
 
 
-def stale_cell(cell: Cell, problem: WorkbenchError) -> StaleCell:
-    return StaleCell(str(cell), cell.key or cell.cell_id, problem.message, problem.location)
-
-
-def cells_of(replay: Replay, open_block: Mark | None) -> list[WorkspaceCell]:
-    """If a block is open, what it has done since the mark `open_block` is nobody's yet."""
+def cells_of(replay: Replay, open_block: Checkpoint | None) -> list[WorkspaceCell]:
+    """If a block is open, what it has built since the checkpoint `open_block` is left out."""
     end = open_block.module if open_block else replay.draft.module.mark()
     marks = [*(done.before.module for done in replay.applied), end]
     effects: defaultdict[Cell, list[_Effect]] = defaultdict(list)
@@ -106,6 +102,6 @@ def cells_of(replay: Replay, open_block: Mark | None) -> list[WorkspaceCell]:
             is_stale=any(effect.done.problem for effect in own),
         )
         for cell, own in sorted(
-            effects.items(), key=lambda item: (item[1][0].done.terms.position, item[0].rank)
+            effects.items(), key=lambda item: (item[1][0].done.context.position, item[0].rank)
         )
     ]

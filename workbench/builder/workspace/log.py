@@ -1,4 +1,4 @@
-"""What a workspace remembers: the actions that each cell performed, and the values that they gave."""
+"""The entries of a workspace's log: the actions that each cell performed, and the values that they gave."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ from workbench.errors import Location, WorkbenchError
 from workbench.ir import Expr, Handle, Origin, StructInfo, TupleStructInfo, Var
 
 if TYPE_CHECKING:
-    from workbench.builder.workspace.notebook import Run
+    from workbench.builder.workspace.history import History
+    from workbench.builder.workspace.notebook import CellRun
 
 
 @dataclass(eq=False, slots=True)
@@ -18,7 +19,7 @@ class Cell:
 
     slot: Hashable
     key: str | None
-    run: "Run | None"
+    run: "CellRun | None"
     """The execution of a notebook cell that made it, if that cell has an id."""
     serial: int
     """Counts all runs of all cells."""
@@ -32,7 +33,7 @@ class Cell:
     unnamed_result: "Value | None" = None
     """Its last value if no name holds it, as when a helper ends its block with `return layer(h)`."""
     is_removed: bool = False
-    """A removed cell keeps its place in the log, for when it is pasted back and run."""
+    """A removed cell keeps its position in the log, in case it is pasted back and run."""
 
     def __str__(self) -> str:
         if self.key is not None:
@@ -51,7 +52,7 @@ class Cell:
         return [name for name, held in self.names.items() if held is value]
 
     def successor(self, value: "Value") -> "Value | None":
-        """What has taken the place of a value from another run of this cell: that which has its names."""
+        """The value of this run that replaces `value` from another run: the one with the same names."""
         found = {self.names[name] for name in value.cell.names_of(value) if name in self.names}
         if not found:
             params = value.cell.params.items()
@@ -61,13 +62,7 @@ class Cell:
         return found.pop() if len(found) == 1 else None
 
 
-class Resolver(Protocol):
-    def resolve(self, value: "Value") -> Var: ...
-    def read(self, value: "Value", aspect: Callable[[StructInfo], Any]) -> Any: ...
-    def check(self, value: "Value", computation: Expr) -> None: ...
-
-
-def whole(struct_info: StructInfo) -> StructInfo:
+def _identity(struct_info: StructInfo) -> StructInfo:
     return struct_info
 
 
@@ -76,22 +71,22 @@ def _field_count(struct_info: StructInfo) -> int | None:
 
 
 class Value(Handle):
-    """A value of a workspace's function. It stays valid when the function is rebuilt."""
+    """A handle to a variable of a workspace's function. It stays valid when the function is rebuilt."""
 
-    __slots__ = ("_resolver", "cell", "hint")
+    __slots__ = ("_history", "cell", "hint")
 
-    def __init__(self, resolver: Resolver, cell: Cell, hint: str) -> None:
-        self._resolver, self.cell, self.hint = resolver, cell, hint
+    def __init__(self, history: "History", cell: Cell, hint: str) -> None:
+        self._history, self.cell, self.hint = history, cell, hint
 
     def current(self) -> Var:
-        return self._resolver.resolve(self)
+        return self._history.resolve(self)
 
     def check(self, computation: Expr) -> None:
-        self._resolver.check(self, computation)
+        self._history.check(self, computation)
 
     def is_succeeded_by(self, other: "Value") -> bool:
         return other is self or (
-            other._resolver is self._resolver
+            other._history is self._history
             and other.cell.slot == self.cell.slot
             and other.cell.successor(self) is other
         )
@@ -103,11 +98,11 @@ class Value(Handle):
     @property
     def struct_info(self) -> StructInfo:
         """A cell that reads this goes stale when it changes, because its Python may have built on it."""
-        struct_info: StructInfo = self._resolver.read(self, whole)
+        struct_info: StructInfo = self._history.read(self, _identity)
         return struct_info
 
     def __iter__(self) -> Iterator[Expr]:
-        count = self._resolver.read(self, _field_count)  # unpacking does not depend on the fields' sizes
+        count = self._history.read(self, _field_count)  # unpacking does not depend on the fields' sizes
         return super().__iter__() if count is None else iter([self[index] for index in range(count)])
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -119,36 +114,36 @@ class Value(Handle):
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class LogStep:
     action: Action
     origin: Origin
     value: Value | None
 
 
-class Reading(Protocol):
-    """What Python has read of a workspace. It may have built on that, and a replay does not run it."""
+class Observation(Protocol):
+    """Something that the user's Python read from a workspace. A replay does not rerun that Python."""
 
-    def change(self, followed: Mapping[Value, Value]) -> WorkbenchError | None:
-        """How it differs now, with the values of `followed` replaced."""
+    def change(self, substitutions: Mapping[Value, Value]) -> WorkbenchError | None:
+        """An error that says how it has changed, after `substitutions`; None if it has not."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Read:
+class TypeRead:
     value: Value
     aspect: Callable[[StructInfo], Any]
     seen: Any
     location: Location
 
-    def change(self, followed: Mapping[Value, Value]) -> WorkbenchError | None:
+    def change(self, substitutions: Mapping[Value, Value]) -> WorkbenchError | None:
         try:
-            return self.change_in(followed.get(self.value, self.value).current())
-        except WorkbenchError:  # the value is gone or stale, which is told where that happened
+            return self.change_in(substitutions.get(self.value, self.value).current())
+        except WorkbenchError:  # the value is gone or stale, which its own cell reports
             return None
 
     def change_in(self, var: Var) -> WorkbenchError | None:
         if (now := self.aspect(var.struct_info)) == self.seen:
             return None
-        what = "struct info" if self.aspect is whole else "length"
+        what = "struct info" if self.aspect is _identity else "length"
         return WorkbenchError(
             f"it read the {what} of `{var.name or self.value.hint}`, which has changed\n"
             f"  then: {self.seen}\n  now:  {now}",
@@ -157,15 +152,15 @@ class Read:
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class LogBlock:
     """One `with` statement on a workspace. Its steps do not change once the statement has ended."""
 
     cell: Cell
     function: str | None
-    steps: list[Step] = field(default_factory=list)
-    reads: list[Read] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-    """What was read before it began, and any reading of the whole module. Its own `reads` are apart."""
+    steps: list[LogStep] = field(default_factory=list)
+    reads: list[TypeRead] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    """What was read before the block began, and any read of the module. `reads` has its own reads."""
     inputs: dict[Value, tuple[str, ...]] = field(default_factory=dict)
     """The values that it takes from other cells, each with the Python names that it reached it by."""
     builds_on: set[Hashable] = field(default_factory=set)

@@ -12,10 +12,10 @@ _MAX_ITEMS = 10_000
 
 
 def values_held(namespace: Mapping[str, Any], variables: Iterable[str]) -> dict[str, Value]:
-    """The values that these variables hold, directly or inside lists, dictionaries and objects, by path.
+    """The workspace values in these variables, or in their lists, dictionaries and objects, by access path.
 
-    A path into a list includes the list's length, as in `heads[1 of 2]`. Code that took `heads[-1]`, or
-    all of them, would take something else from a longer list, and must not be replayed on it.
+    A path into a list includes the list's length, as in `heads[1 of 2]`. Code that took `heads[-1]`, or all
+    of them, would take something else from a longer list, and must not be replayed on it.
     """
     found: dict[str, Value] = {}
     level = [(name, namespace[name]) for name in sorted(variables) if name in namespace]

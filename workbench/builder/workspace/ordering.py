@@ -1,15 +1,15 @@
 """The order in which blocks take effect."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 
-from workbench.builder.workspace.log import Block
+from workbench.builder.workspace.log import LogBlock
 
 
-def in_page_order(blocks: Sequence[Block], positions: Mapping[Block, int]) -> list[Block]:
-    """A block with a key stands where that key first appears, so what it builds on may have to come along."""
-    waiting, ordered = sorted(blocks, key=positions.__getitem__), []
+def in_page_order(blocks: Sequence[LogBlock], position: Callable[[LogBlock], int]) -> list[LogBlock]:
+    """Sorts by position. A keyed block goes where its key first appears, after its prerequisites."""
+    waiting, ordered = sorted(blocks, key=position), []
     while index := next((at + 1 for at, block in enumerate(waiting) if block.cell.key is not None), 0):
         *before, keyed = waiting[:index]
         needed, _ = with_prerequisites(waiting[index:], keyed.builds_on - {keyed.cell.slot})
@@ -18,7 +18,7 @@ def in_page_order(blocks: Sequence[Block], positions: Mapping[Block, int]) -> li
     return ordered + waiting
 
 
-def in_effect_order(blocks: Sequence[Block]) -> list[Block]:
+def in_effect_order(blocks: Sequence[LogBlock]) -> list[LogBlock]:
     """Settings come first and callees before their callers, so that each block sees their final state."""
     callees: defaultdict[str | None, set[str]] = defaultdict(set)
     for block in blocks:
@@ -36,11 +36,11 @@ def in_effect_order(blocks: Sequence[Block]) -> list[Block]:
 
 
 def with_prerequisites(
-    blocks: Sequence[Block], wanted: Iterable[Hashable]
-) -> tuple[list[Block], set[Hashable]]:
+    blocks: Sequence[LogBlock], wanted: Iterable[Hashable]
+) -> tuple[list[LogBlock], set[Hashable]]:
     """The blocks of the wanted slots with those that they build on, in order, and every slot involved."""
     slots = set(wanted)
-    found: list[Block] = []
+    found: list[LogBlock] = []
     for block in reversed(blocks):
         if block.cell.slot in slots:
             found.append(block)

@@ -1,101 +1,101 @@
-"""A `with` block on a workspace, while it runs."""
+"""Recording a `with` block of a workspace while it runs."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from types import FrameType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.analysis import uses
 from workbench.builder.frames import Action, Frames
 from workbench.builder.site import assigned_name, location_of, variables_of_block
-from workbench.builder.workspace.log import Block, Resolver, Step, Value
+from workbench.builder.workspace.log import LogBlock, LogStep, Value
 from workbench.builder.workspace.namespace import values_held
 from workbench.builder.workspace.notebook.code import globals_of
+from workbench.builder.workspace.notebook.effects import transitive_closure
 from workbench.builder.workspace.ordering import in_effect_order, with_prerequisites
-from workbench.builder.workspace.replay import NO_TERMS, Replay, Terms
+from workbench.builder.workspace.replay import NO_CONTEXT, Replay, ReplayContext
 from workbench.errors import WorkbenchError
 from workbench.ir import GlobalVar, Origin, Var
 
-performer: ContextVar[Resolver | None] = ContextVar("performer", default=None)
-"""The workspace whose block is performing an action, and so can use no other's values."""
+if TYPE_CHECKING:
+    from workbench.builder.workspace.history import History
+
+active_history: ContextVar["History | None"] = ContextVar("active_history", default=None)
+"""The workspace whose block is performing an action. That action cannot use another's values."""
 
 
 class _NeedsLaterBlocks(WorkbenchError):
-    def __init__(self, blocks: list[Block]) -> None:
+    def __init__(self, blocks: list[LogBlock]) -> None:
         super().__init__(f"this value comes from {blocks[-1].cell}, which runs after this cell")
         self.blocks = blocks
 
 
 class Recording(Frames):
-    """Performs a block's actions at its place in the log, between `earlier` and `later`, and logs them.
+    """Performs a block's actions at its position in the log, between `earlier` and `later`, and logs them.
 
-    A block `is_on_page` if its cell decides where it stands and what its variables hold. Any other block
-    follows the Python names by which it reaches values, and moves after the blocks that it needs.
+    If the block `is_on_page`, its cell determines its position and the values of its variables. Any other
+    block finds values by their Python names, and moves after the blocks that it depends on.
     """
 
     def __init__(
         self,
-        resolver: Resolver,
+        history: "History",
         replay: Replay,
-        block: Block,
-        earlier: Sequence[Block],
-        later: Sequence[Block],
+        block: LogBlock,
+        earlier: Sequence[LogBlock],
+        later: Sequence[LogBlock],
         caller: FrameType,
-        terms: Mapping[Block, Terms],
+        contexts: Mapping[LogBlock, ReplayContext],
         *,
         is_on_page: bool,
     ) -> None:
         super().__init__(replay.draft)
         self.block, self.earlier, self.later = block, list(earlier), list(later)
-        self._resolver, self._replay, self._caller = resolver, replay, caller
+        self._history, self._replay, self._caller = history, replay, caller
         self.variables = variables_of_block(caller)
-        self._terms, self._is_on_page = terms, is_on_page
-        self._held_at_entry = {} if is_on_page else self._held_by(self._reached_variables())
+        self._contexts, self._is_on_page = contexts, is_on_page
+        reached = () if is_on_page else transitive_closure(self.variables.mentioned, self._globals_used_by)
+        self._held_at_entry = self._held_by(reached)
         self._values: dict[Var, Value] = {}
         self._start()
 
     def _start(self) -> None:
         settings = [block for block in self.later if block.only_settings]
-        self._replay.advance_to(in_effect_order(self.earlier + settings), self._terms)
-        self.before = self._replay.begin(self.block, self._terms.get(self.block, NO_TERMS))
+        self._replay.advance_to(in_effect_order(self.earlier + settings), self._contexts)
+        self.before = self._replay.begin(self.block, self._contexts.get(self.block, NO_CONTEXT))
 
-    def _reached_variables(self) -> set[str]:
-        """Those that the block names, and the globals of the functions among them."""
-        namespace, found = self._caller.f_globals, set(self.variables.mentioned)
-        waiting = list(found)
-        while waiting:
-            held = namespace.get(waiting.pop())
-            if type(held) is FunctionType and held.__globals__ is namespace:
-                waiting += (more := globals_of(held.__code__).used - found)
-                found |= more
-        return found
+    def _globals_used_by(self, name: str) -> Iterable[str]:
+        held = self._caller.f_globals.get(name)
+        if type(held) is FunctionType and held.__globals__ is self._caller.f_globals:
+            return globals_of(held.__code__).used
+        return ()
 
     def _held_by(self, variables: Iterable[str]) -> dict[str, Value]:
         return values_held(ChainMap(self._caller.f_locals, self._caller.f_globals), variables)
 
     def perform(self, action: Action, caller: FrameType) -> Any:
         origin, name = Origin(location_of(caller, self.block.cell.cell_id)), assigned_name(caller)
-        token = performer.set(self._resolver)
+        token = active_history.set(self._history)
         try:
             result = self.run(action, origin, name)
         except _NeedsLaterBlocks as needed:
             self._move_earlier(needed.blocks)
             return self.perform(action, caller)
         except WorkbenchError:
-            # Ask again once unpacked values have their names, to have the complaint in the user's words.
+            # Retry once unpacked values have their Python names, so that the error uses those names.
             if not self._adopt_python_names():
                 raise
             result = self.run(action, origin, name)
         finally:
-            performer.reset(token)
+            active_history.reset(token)
         value = None
         if isinstance(result, Var):
-            value = self._values.setdefault(result, Value(self._resolver, self.block.cell, ""))
+            value = self._values.setdefault(result, Value(self._history, self.block.cell, ""))
             value.hint = value.hint or name or result.name
             self._replay.vars[value] = result
-        self.block.steps.append(Step(action, origin, value))
+        self.block.steps.append(LogStep(action, origin, value))
         return result if value is None else value
 
     # What the block takes from other cells
@@ -103,12 +103,12 @@ class Recording(Frames):
     def resolve(self, value: Value) -> Var:
         if value.cell is not self.block.cell and value not in self.block.inputs:
             if self._is_on_page:
-                self._require_from_above(self._replay.terms.followed.get(value, value))
+                self._require_from_above(self._replay.context.substitutions.get(value, value))
             self.block.inputs[value] = () if self._is_on_page else tuple(self._names_to_follow(value))
         return self._replay.resolve(value, self.block)
 
-    def resolve_for_reading(self, value: Value) -> Var:
-        """As `resolve`, for the user's own code: no action is under way that would have to start again."""
+    def resolve_for_user(self, value: Value) -> Var:
+        """As `resolve`, when the user's own code asks, so that there is no action to retry."""
         try:
             return self.resolve(value)
         except _NeedsLaterBlocks as needed:
@@ -140,12 +140,10 @@ class Recording(Frames):
         if var is not None:
             # An earlier cell that ran again has taken back a name that a later one had rebound.
             is_taken_back = block.cell.is_rerun and block.cell.python_scope == "<module>"
-            taken_back = [
-                name
-                for name, latest in defined.items()
-                if is_taken_back and latest.cell.serial < value.cell.serial
-            ]
-            return taken_back or [name for name, latest in defined.items() if replay.vars.get(latest) is var]
+            rebound = [name for name, latest in defined.items() if latest.cell.serial < value.cell.serial]
+            if is_taken_back and rebound:
+                return rebound
+            return [name for name, latest in defined.items() if replay.vars.get(latest) is var]
         slot = value.cell.slot
         is_later = any(later.cell.slot == slot and not later.cell.is_removed for later in self.later)
         needed, slots = with_prerequisites(self.later, [slot] * is_later)
@@ -169,7 +167,7 @@ class Recording(Frames):
             for callee in {callee for block in needed for callee in block.calls}:
                 self.require_function(callee)
 
-    def _move_earlier(self, blocks: list[Block]) -> None:
+    def _move_earlier(self, blocks: list[LogBlock]) -> None:
         self.abandon()
         self.earlier += blocks
         self.later = [block for block in self.later if block not in blocks]
@@ -177,16 +175,13 @@ class Recording(Frames):
         self._replay.run_steps(self.block)
         self._values = {self._replay.vars[value]: value for value in self._values.values()}
 
-    # What it leaves for them
+    # What the block defines for other cells
 
     def _adopt_python_names(self) -> bool:
         """Record how Python holds this block's values, and name them so. True if any name changed."""
         cell = self.block.cell
-        held = {
-            path: value
-            for path, value in self._held_by(self.variables.mentioned).items()
-            if value.cell is cell
-        }
+        mentioned = self._held_by(self.variables.mentioned)
+        held = {path: value for path, value in mentioned.items() if value.cell is cell}
         cell.names.update(held)
         builders = self.draft.module.builders()
         renamed = False
@@ -205,11 +200,11 @@ class Recording(Frames):
             if value.cell is not cell:
                 with suppress(WorkbenchError):  # the block never used it, and it may be of no use any more
                     var = self.resolve(value)
-                    cell.names[path] = alias = Value(self._resolver, cell, "")
+                    cell.names[path] = alias = Value(self._history, cell, "")
                     self._replay.vars[alias] = var
-                    self.block.steps.append(Step(_current(value), Origin(cell.location), alias))
+                    self.block.steps.append(LogStep(_current(value), Origin(cell.location), alias))
 
-    def commit(self) -> list[Block]:
+    def commit(self) -> list[LogBlock]:
         """End the block, and return the new log."""
         self._adopt_python_names()
         last = next((step.value for step in reversed(self.block.steps) if step.value is not None), None)
@@ -224,22 +219,16 @@ class Recording(Frames):
             name, mark = builder.header.name or "", marks.get(builder)
             if builder.mark() != mark:
                 block.defines.add(name)
-            block.cell.params.update(
-                (p.name, self._values[p]) for p in builder.params[mark.params if mark else 0 :]
-            )
+            new_params = builder.params[mark.params if mark else 0 :]
+            block.cell.params.update((param.name, self._values[param]) for param in new_params)
             if builder.header.result is not (mark.header.result if mark else None):
                 block.returns_from.append(name)
             added = builder.scope.entries[mark.entries if mark else 0 :] if len(module.functions) > 1 else []
             block.calls.update(
                 use.name for binding, _ in added for use in uses(binding) if isinstance(use, GlobalVar)
             )
-        block.only_settings = not (
-            block.function
-            or block.inputs
-            or block.reads
-            or block.defines
-            or module.declared != before.declared
-        )
+        touches_functions = block.function or block.defines or module.declared != before.declared
+        block.only_settings = not (touches_functions or block.inputs or block.reads)
         self._replay.close(block, self.before)
         return [*self.earlier, block, *self.later]
 

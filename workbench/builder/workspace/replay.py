@@ -1,45 +1,46 @@
-"""The module that a log of blocks comes to, kept up to date by redoing only what follows a change."""
+"""Replaying a log of blocks into a module. After a change, only the blocks from that point on are redone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.builder.draft import Draft
 from workbench.builder.frames import Frames
 from workbench.builder.module import ModuleBuilder, ModuleMark
-from workbench.builder.workspace.log import Block, Cell, Value
+from workbench.builder.workspace.log import Cell, LogBlock, Value
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import Var
 
 
-class Mark(NamedTuple):
+class Checkpoint(NamedTuple):
     module: ModuleMark
     values: int
 
 
-class Terms(NamedTuple):
-    """What the rest of the notebook or script means for a block."""
+class ReplayContext(NamedTuple):
+    """What a block's replay depends on, apart from the blocks before it."""
 
     position: int = 0
-    """Of its cell on the page. Parameters are in this order."""
-    followed: Mapping[Value, Value] = {}
-    """Values that it took, and those that it is to take in their place."""
-    objection: tuple[str, Location | None] | None = None
-    """Why it must be left out."""
+    """The position of its cell on the page. Parameters are in this order."""
+    substitutions: Mapping[Value, Value] = {}
+    """Maps each value that the block used to the value that it must use now."""
+    stale_reason: tuple[str, Location | None] | None = None
+    """If set, the block is left out with this error."""
 
 
-NO_TERMS = Terms()
+NO_CONTEXT = ReplayContext()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Applied:
-    block: Block
-    terms: Terms
-    before: Mark
+    block: LogBlock
+    context: ReplayContext
+    before: Checkpoint
     problem: WorkbenchError | None
     """Why the block is stale, in which case it added nothing."""
     types: object = None
-    """The struct info of what it added, which does not change with one more operator on the same sizes."""
+    """The struct info of what it added. One more operator on the same sizes does not change this."""
 
 
 class Replay:
@@ -47,117 +48,118 @@ class Replay:
         self.draft = Draft(ModuleBuilder(strict=False))
         self.applied: list[Applied] = []
         self.vars: dict[Value, Var] = {}
-        self.replaying: Block | None = None
-        self.terms = NO_TERMS
-        """Of the block that is being recorded or replayed."""
+        self.replaying: LogBlock | None = None
+        self.context = NO_CONTEXT
+        """The context of the block that is being recorded or replayed."""
         self._frames = Frames(self.draft)
-        self._reached: tuple[Sequence[Block], Mapping[Block, Terms]] | None = None
-        self._last_whole: tuple[int, Mark] | None = None
-        """While the draft is changing: how many blocks to keep, and their end, should it be interrupted."""
+        self._reached: tuple[Sequence[LogBlock], Mapping[LogBlock, ReplayContext]] | None = None
+        self._rollback: tuple[int, Checkpoint] | None = None
+        """Set while the draft is changing: the block count and checkpoint to return to if interrupted."""
 
-    def advance_to(self, blocks: Sequence[Block], terms: Mapping[Block, Terms]) -> None:
-        """Neither argument is ever changed in place, so to be given the same two again costs nothing."""
-        self._return_to_last_whole()
-        if self._reached and self._reached[0] is blocks and self._reached[1] is terms:
+    def advance_to(self, blocks: Sequence[LogBlock], contexts: Mapping[LogBlock, ReplayContext]) -> None:
+        """Makes the draft the result of `blocks`. Passing the same two objects again costs nothing."""
+        self._roll_back()
+        if self._reached and self._reached[0] is blocks and self._reached[1] is contexts:
             return
         self._reached = None
-        pairs = enumerate(zip(self.applied, blocks, strict=False))
-        changed = (
-            index
-            for index, (done, block) in pairs
-            if done.block is not block or done.terms != terms.get(block, NO_TERMS)
-        )
-        kept = next(changed, min(len(self.applied), len(blocks)))
+        kept = 0
+        for done, block in zip(self.applied, blocks, strict=False):
+            if done.block is not block or done.context != contexts.get(block, NO_CONTEXT):
+                break
+            kept += 1
         if kept < len(self.applied):
-            self._last_whole = kept, self.applied[kept].before
-            self._return_to_last_whole()
+            self._rollback = kept, self.applied[kept].before
+            self._roll_back()
         for block in blocks[kept:]:
-            self._apply(block, terms.get(block, NO_TERMS))
-        self._reached = blocks, terms
+            self._apply(block, contexts.get(block, NO_CONTEXT))
+        self._reached = blocks, contexts
 
-    def _return_to_last_whole(self) -> None:
-        if self._last_whole:
-            kept, mark = self._last_whole
+    def _roll_back(self) -> None:
+        if self._rollback:
+            kept, mark = self._rollback
             self.rewind(mark)
             del self.applied[kept:]
-            self._last_whole = None
+            self._rollback = None
 
-    def try_out(self, action: Callable[[], object]) -> None:
-        """Perform `action` on the draft, and take back all that it did."""
-        self._mark()
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Undoes, on exit, all that was done to the draft."""
+        self._checkpoint()
         try:
-            action()
+            yield
         finally:
-            self._return_to_last_whole()
+            self._roll_back()
 
-    def begin(self, block: Block, terms: Terms) -> Mark:
+    def begin(self, block: LogBlock, context: ReplayContext) -> Checkpoint:
         self._reached = None
-        self.terms, self.draft.rank = terms, (terms.position, block.cell.rank)
-        return self._mark()
+        self.context, self.draft.rank = context, (context.position, block.cell.rank)
+        return self._checkpoint()
 
-    def _mark(self) -> Mark:
-        mark = Mark(self.draft.module.mark(), len(self.vars))
-        self._last_whole = len(self.applied), mark
+    def _checkpoint(self) -> Checkpoint:
+        mark = Checkpoint(self.draft.module.mark(), len(self.vars))
+        self._rollback = len(self.applied), mark
         return mark
 
-    def rewind(self, mark: Mark) -> None:
+    def rewind(self, mark: Checkpoint) -> None:
         self.draft.close_frames()
         self.draft.module.rewind(mark.module)
         while len(self.vars) > mark.values:
             self.vars.popitem()
 
-    def run_steps(self, block: Block) -> None:
+    def run_steps(self, block: LogBlock) -> None:
         for step in block.steps:
-            result = self._frames.run(
-                step.action, step.origin, step.value.hint if step.value is not None else ""
-            )
+            hint = "" if step.value is None else step.value.hint
+            result = self._frames.run(step.action, step.origin, hint)
             if step.value is not None:
                 self.vars[step.value] = result
 
-    def close(self, block: Block, before: Mark) -> None:
+    def close(self, block: LogBlock, before: Checkpoint) -> None:
         """Count a block whose steps have all run as applied."""
         self.draft.close_frames()
         for builder in self.draft.module.builders():
             builder.settle_names()
-        self.applied.append(Applied(block, self.terms, before, None, self._types_of(block)))
-        self._last_whole = None
+        self.applied.append(Applied(block, self.context, before, None, self._types_of(block)))
+        self._rollback = None
 
-    def _types_of(self, block: Block) -> list[object]:
+    def types_by_slot(self) -> dict[Hashable, object]:
+        return {done.block.cell.slot: done.types for done in self.applied if done.block.steps}
+
+    def _types_of(self, block: LogBlock) -> list[object]:
         module = self.draft.module
         bound = [self.vars[step.value].struct_info for step in block.steps if step.value is not None]
         params = [self.vars[value].struct_info for value in block.cell.params.values() if value in self.vars]
         types: list[object] = [params, list(dict.fromkeys(bound)), bound[-1:]]
         if block.function is None:
-            whole = [module.global_var(name).struct_info for name in sorted(block.defines) if name]
-            types += [module.attrs, module.global_infos, whole]
+            signatures = [module.global_var(name).struct_info for name in sorted(block.defines) if name]
+            types += [module.attrs, module.global_infos, signatures]
         return types
 
-    def _apply(self, block: Block, terms: Terms) -> None:
-        before, self.replaying = self.begin(block, terms), block
+    def _apply(self, block: LogBlock, context: ReplayContext) -> None:
+        before, self.replaying = self.begin(block, context), block
         try:
-            if terms.objection:
-                raise WorkbenchError(*terms.objection)
+            if context.stale_reason:
+                raise WorkbenchError(*context.stale_reason)
             self.run_steps(block)
             for read in block.reads:
                 if change := read.change_in(self.resolve(read.value, block)):
                     raise change
         except WorkbenchError as problem:
             self.rewind(before)
-            self.applied.append(Applied(block, terms, before, problem.with_traceback(None)))
+            self.applied.append(Applied(block, context, before, problem.with_traceback(None)))
             for builder in self.draft.module.builders():
                 # An earlier return must not stand in for this one.
                 if builder.header.name in block.returns_from:
                     builder.update(result=None)
-            self._last_whole = None
+            self._rollback = None
         else:
             self.close(block, before)
         finally:
             self.replaying = None
 
-    def resolve(self, value: Value, block: Block | None) -> Var:
+    def resolve(self, value: Value, block: LogBlock | None) -> Var:
         """The variable that `value` stands for, in `block` or after all that is applied."""
         names = block.inputs.get(value, ()) if block else ()
-        value = self.terms.followed.get(value, value) if block else value
+        value = self.context.substitutions.get(value, value) if block else value
         named = [latest for name in names if block and (latest := self.latest_named(name, block)) is not None]
         if len({self.vars.get(latest) for latest in named}) > 1:
             raise WorkbenchError(
@@ -181,7 +183,7 @@ class Replay:
         successor = self._successor(value)
         return None if successor is None else self.vars.get(successor)
 
-    def latest_named(self, name: str, block: Block) -> Value | None:
+    def latest_named(self, name: str, block: LogBlock) -> Value | None:
         """What a Python name would hold in `block` if the cells were run from the top."""
         for done in reversed(self.applied):
             cell = done.block.cell
@@ -191,7 +193,7 @@ class Replay:
         return None
 
     def _successor(self, value: Value) -> Value | None:
-        """What has taken the place of `value` in the current run of its cell: that which has its names."""
+        """The value that replaces `value` in the current run of its cell."""
         if value in self.vars:
             return value
         cell = self._current_run(value.cell)

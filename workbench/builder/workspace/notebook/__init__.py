@@ -1,12 +1,14 @@
-"""A notebook as the kernel can know it: its page, the latest run of each cell, and what those depend on.
+"""The notebook as the kernel sees it. The aim is the module that Restart and Run All would build.
 
-The aim is that a module is the one that Restart and Run All would give. Two things bring that about. A cell
-that builds is lent its variables as the cells above it left them (`variables.py`). And a cell is stale once
-it would read something else than it did (`dependencies.py`).
+kernel, page, runs                IPython's events, the order of the cells, and the latest run of each.
+code, effects                     Which variables a cell may read and write, by static analysis.
+dependencies                      Reaching definitions between cells. A cell whose inputs changed is stale.
+snapshots, variables, contents    Detecting changes to variables, and restoring earlier states of them.
+restoring                         Giving a cell that builds its variables as the cells above left them.
 """
 
-from workbench.builder.workspace.notebook.dependencies import Dependencies, Standing, upstream
-from workbench.builder.workspace.notebook.kernel import Notebook, OrderWarning
-from workbench.builder.workspace.notebook.runs import Run
+from workbench.builder.workspace.notebook.dependencies import CellNode, DependencyGraph, upstream
+from workbench.builder.workspace.notebook.kernel import Notebook
+from workbench.builder.workspace.notebook.runs import CellRun, OrderWarning
 
-__all__ = ["Dependencies", "Notebook", "OrderWarning", "Run", "Standing", "upstream"]
+__all__ = ["CellNode", "CellRun", "DependencyGraph", "Notebook", "OrderWarning", "upstream"]

@@ -1,4 +1,4 @@
-"""Which variables a cell reads and sets, as far as its text tells. Where it cannot tell, it says more."""
+"""The variables that a cell may read and write, found from its syntax tree. The analysis is conservative."""
 
 import ast
 import dis
@@ -22,16 +22,16 @@ _ONLY_SHOW = ("print", "display", "repr", "str", "ModuleView", "WorkspaceView")
 @dataclass(slots=True)
 class CellCode:
     reads: set[str] = field(default_factory=set)
-    """What it may read before it sets it."""
-    needs: set[str] = field(default_factory=set)
-    """Those of `reads` that no earlier line of it even may set."""
+    """The variables that it may read before it sets them."""
+    free: set[str] = field(default_factory=set)
+    """Those of `reads` that no earlier line of the cell can have set."""
     sets: set[str] = field(default_factory=set)
     may_set: set[str] = field(default_factory=set)
-    """Also what it sets in a branch or a loop, deletes, or stores an item or an attribute of."""
+    """`sets`, and what it sets in a branch or a loop, deletes, or stores an item or an attribute of."""
     stores_into: set[str] = field(default_factory=set)
     deletes: set[str] = field(default_factory=set)
     opens: set[str] = field(default_factory=set)
-    """What it would open a block on, were that a workspace."""
+    """The variables on which it would open a block, if they held a workspace."""
     syntax: int = 0
     """A hash that comments and layout do not change."""
 
@@ -47,7 +47,7 @@ def unknown_code() -> CellCode:
 
 @dataclass(frozen=True, slots=True)
 class Globals:
-    """What functions do with the notebook's variables when they are called."""
+    """The notebook's variables that some functions read and write when they are called."""
 
     used: frozenset[str] = frozenset()
     stored: frozenset[str] = frozenset()
@@ -77,7 +77,7 @@ def globals_of(code: CodeType) -> Globals:
 
 def analyse(python: str) -> CellCode:
     """`python` is a cell's text as IPython transforms it. A cell that does not parse does nothing."""
-    reader = _Reader()
+    reader = _CellAnalyser()
     with suppress(SyntaxError, ValueError):
         try:
             tree = _parse(python)
@@ -94,7 +94,7 @@ def _parse(python: str) -> ast.Module:
         return ast.parse(python)
 
 
-class _Reader(ast.NodeVisitor):
+class _CellAnalyser(ast.NodeVisitor):
     """Goes in the order of execution, so `h = f(h)` reads `h` and `w = g(); f(w)` does not read `w`."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class _Reader(ast.NodeVisitor):
         if name not in self.code.sets:
             self.code.reads.add(name)
         if name not in self.code.may_set:
-            self.code.needs.add(name)
+            self.code.free.add(name)
         if body := self._bodies.pop(name, None):
             self._use(body)
 
@@ -117,7 +117,7 @@ class _Reader(ast.NodeVisitor):
         self.code.may_set.add(name)
 
     def _use(self, scope: CellCode) -> None:
-        for name in scope.needs:
+        for name in scope.free:
             self._read(name)
         self.code.opens |= scope.opens
 
@@ -134,7 +134,7 @@ class _Reader(ast.NodeVisitor):
 
     @staticmethod
     def _scope(*nodes: ast.AST) -> CellCode:
-        inner = _Reader()
+        inner = _CellAnalyser()
         inner._each(nodes)
         for body in list(inner._bodies.values()):
             inner._use(body)

@@ -1,4 +1,4 @@
-"""The contents of mutable objects: copying them out, filling them in, and merging two lines of change."""
+"""The contents of mutable objects: copying them, overwriting them, and a three-way merge."""
 
 import pickle
 import random
@@ -38,22 +38,24 @@ def fill(held: Any, contents: Any) -> None:
             (held.extend if isinstance(held, list | deque) else held.update)(contents)
 
 
-def merged(held: Any, own: Any, lent: Any) -> Any:
-    """What `held` had of its `own` before it was `lent` other contents, with the changes made to those since.
+def merged(held: Any, original: Any, restored: Any) -> Any:
+    """Applies to `original` the changes that `held` has had since it was filled with `restored`.
 
-    So a cell that is run again costs the user nothing that other cells have put into the same object.
+    So rerunning a cell loses nothing that other cells have put into the same object.
     """
     now = contents_of(held)
     if isinstance(held, GENERATORS):
-        return own if pickle.dumps(now) == pickle.dumps(lent) else now
+        return original if pickle.dumps(now) == pickle.dumps(restored) else now
     if isinstance(held, np.ndarray):
-        return np.where((now == lent) | ((now != now) & (lent != lent)), own, now)
+        return np.where((now == restored) | ((now != now) & (restored != restored)), original, now)
     if isinstance(held, dict):
-        kept = {key: each for key, each in own.items() if key in now or key not in lent}
-        return kept | {key: each for key, each in now.items() if key not in lent or lent[key] is not each}
+        kept = {key: each for key, each in original.items() if key in now or key not in restored}
+        return kept | {
+            key: each for key, each in now.items() if key not in restored or restored[key] is not each
+        }
     if isinstance(held, set):
-        return ({*own} - ({*lent} - {*now})) | ({*now} - {*lent})
-    if len(now) < len(lent):
+        return ({*original} - ({*restored} - {*now})) | ({*now} - {*restored})
+    if len(now) < len(restored):
         return now
-    changed = {at: each for at, each in enumerate(now[: len(lent)]) if each is not lent[at]}
-    return [changed.get(at, each) for at, each in enumerate(own)] + now[len(lent) :]
+    changed = {at: each for at, each in enumerate(now[: len(restored)]) if each is not restored[at]}
+    return [changed.get(at, each) for at, each in enumerate(original)] + now[len(restored) :]

@@ -1,36 +1,32 @@
-"""What IPython and the front end say: which cell is running, how it ended, and what the page is."""
+"""The interface to IPython and the front end: which cell is running, how it ended, and what the page is."""
 
 import threading
 import weakref
 from collections.abc import Container, Mapping
 from typing import Any, ClassVar, Protocol
-from warnings import warn_explicit
 
 from workbench.builder.workspace.notebook.code import CellCode, analyse
-from workbench.builder.workspace.notebook.dependencies import Dependencies
-from workbench.builder.workspace.notebook.lending import feeds_a_module, guess_behind, lend_all, lend_values
+from workbench.builder.workspace.notebook.dependencies import DependencyGraph
+from workbench.builder.workspace.notebook.effects import may_write, with_globals_used
 from workbench.builder.workspace.notebook.page import METADATA_KEY, GuessedPage, SentPage
-from workbench.builder.workspace.notebook.reach import may_leave, through_functions
-from workbench.builder.workspace.notebook.runs import PageCell, Run, State
+from workbench.builder.workspace.notebook.restoring import (
+    feeds_a_module,
+    order_guess,
+    restore_inputs,
+    restore_values,
+)
+from workbench.builder.workspace.notebook.runs import CellRun, PageCell, State
 from workbench.builder.workspace.notebook.snapshots import NOT_KEPT, Snapshot
-from workbench.builder.workspace.notebook.variables import Variables, is_unchanged
+from workbench.builder.workspace.notebook.variables import VariableTracker, is_unchanged
 from workbench.errors import ipython_shell
 
 _NO_METADATA: Mapping[str, Any] = {}
-_REMEDY = (
-    "This front end does not say where cells are. If you have inserted, moved or deleted one, "
-    "run the notebook again from the cell that makes the workspace."
-)
-
-
-class OrderWarning(UserWarning):
-    """What a cell does depends on the order of the cells, which is in doubt or is not as it needs."""
 
 
 class Listener(Protocol):
     def page_changed(self) -> None: ...
-    def cell_starting(self, run: Run) -> None: ...
-    def cell_ended(self, run: Run, succeeded: bool) -> None: ...
+    def cell_starting(self, run: CellRun) -> None: ...
+    def cell_ended(self, run: CellRun, succeeded: bool) -> None: ...
 
 
 class Notebook:
@@ -42,17 +38,17 @@ class Notebook:
         self._shell = weakref.proxy(shell)
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
         self._workspaces: weakref.WeakSet[object] = weakref.WeakSet()
-        self.runs: dict[str, Run] = {}
+        self.runs: dict[str, CellRun] = {}
         """The latest run of each cell that succeeded."""
-        self.run: Run | None = None
+        self.run: CellRun | None = None
         """The one in progress."""
         self.follows_page = False
         """Whether a module is built from the cell in progress, which therefore sees only the cells above."""
         self._sent: SentPage | None = None
         self._guessed = GuessedPage()
-        self._variables: Variables | None = None
+        self._variables: VariableTracker | None = None
         self._before: State = {}
-        self._dependencies: Dependencies | None = None
+        self._dependencies: DependencyGraph | None = None
         self._deleted: set[str] = set()
         self._last_metadata: Mapping[str, Any] = {}
         self._nested = 0
@@ -112,7 +108,7 @@ class Notebook:
         self._last_metadata = metadata
         if METADATA_KEY in metadata:
             self._sent = self._sent or SentPage(self._analyse)
-            if not self._sent.turn_to(metadata[METADATA_KEY]):
+            if not self._sent.update(metadata[METADATA_KEY]):
                 return
         elif metadata.get("deletedCells"):
             self._deleted.update(metadata["deletedCells"])
@@ -123,8 +119,8 @@ class Notebook:
         for listener in list(self.listeners):
             listener.page_changed()
 
-    def reinstate(self, run: Run) -> None:
-        """Let an earlier run stand for its cell again, whatever the page says."""
+    def reinstate(self, run: CellRun) -> None:
+        """Makes an earlier run count as its cell's latest again, whatever the page says."""
         if run.cell_id and run is not self.run and self.runs.get(run.cell_id) is not run:
             self.runs[run.cell_id], self._dependencies = run, None
             self._deleted.discard(run.cell_id)
@@ -137,29 +133,27 @@ class Notebook:
             self._guessed.start_again_below(self.cell_id, keeps)
             self._dependencies = None
 
-    def dependencies(self, *, afresh: bool = False) -> Dependencies:
+    def dependencies(self, *, afresh: bool = False) -> DependencyGraph:
         """With `afresh`, the cell in progress counts with what it has set up to this moment."""
         self.read_page()
         if afresh and self.run and self.run.cell_id and self._variables and not self.run.has_ended:
-            left = self._variables.set_by(self.run, has_ended=False)
-            before = self.run.left
-            if left.keys() != before.keys() or not all(is_unchanged(before[n], left[n]) for n in left):
-                self.run.left, self._dependencies = left, None
+            old, new = self.run.outputs, self._variables.set_by(self.run, has_ended=False)
+            if new.keys() != old.keys() or not all(is_unchanged(old[name], new[name]) for name in new):
+                self.run.outputs, self._dependencies = new, None
         if self._dependencies is None:
-            self._dependencies = Dependencies(self._cells(), self._before, is_guessed=self._sent is None)
+            self._dependencies = DependencyGraph(self._cells(), self._before, is_guessed=self._sent is None)
         return self._dependencies
 
     def _cells(self) -> list[PageCell]:
-        running = (
-            {self.run.cell_id: self.run} if self.run and self.run.cell_id and not self.run.has_ended else {}
-        )
+        run = self.run
+        running = {run.cell_id: run} if run and run.cell_id and not run.has_ended else {}
         return (self._sent or self._guessed).cells(self.runs | running)
 
-    def can_lend(self, name: str, snapshot: Snapshot | None) -> bool:
-        return self._variables is None or self._variables.can_lend(name, snapshot)
+    def can_restore(self, name: str, snapshot: Snapshot | None) -> bool:
+        return self._variables is None or self._variables.can_restore(name, snapshot)
 
     def is_held(self, workspace_id: int) -> bool:
-        """Whether a variable holds a workspace. Without cell ids that is not followed, and taken to be so."""
+        """Whether a variable holds the workspace. Without cell ids, it is assumed that one does."""
         state = self._variables.state.values() if self._variables else None
         return state is None or any(each and workspace_id in each.opaque for each in state)
 
@@ -177,7 +171,7 @@ class Notebook:
         if self._sent and not entry:  # a console's
             cell_id = None
         name = _cell_name(count or len(self._shell.history_manager.input_hist_raw))
-        self.run = run = Run(cell_id, name, self._analyse(info.raw_cell), entry.digest if entry else None)
+        self.run = run = CellRun(cell_id, name, self._analyse(info.raw_cell), entry.digest if entry else None)
         self._dependencies, self.follows_page = None, False
         if cell_id:
             self._deleted.discard(cell_id)  # it was cut, and has been pasted back
@@ -189,31 +183,26 @@ class Notebook:
         elif self._workspaces:
             self._adopt_earlier_cells()
 
-    def _prepare_variables(self, variables: Variables, run: Run) -> None:
-        """Note what the cell can read, once it has been lent what the cells above it left."""
+    def _prepare_variables(self, variables: VariableTracker, run: CellRun) -> None:
+        """Restores the variables that the cell reads to what the cells above left, and records them."""
         earlier = self.runs.get(run.cell_id or "")
-        self._note_outside_changes(variables.refresh(through_functions(run.code.inputs, variables.state)))
+        self._note_outside_changes(variables.refresh(with_globals_used(run.code.inputs, variables.state)))
         variables.begin(run)
-        run.left = may_leave(run.code, run.seen, variables.state) | (earlier.left if earlier else {})
+        run.outputs = may_write(run.code, run.inputs, variables.state) | (earlier.outputs if earlier else {})
         dependencies = self.dependencies()
-        standing = dependencies.of(run)
-        assert standing is not None
-        self.follows_page = bool(earlier and earlier.has_built) or feeds_a_module(
-            standing, dependencies, self._workspaces
-        )
+        node = dependencies.of(run)
+        assert node is not None
+        has_built = bool(earlier and earlier.has_built)
+        self.follows_page = has_built or feeds_a_module(node, dependencies, self._workspaces)
         if self.follows_page:
-            if not self._sent and (guess := guess_behind(standing, variables, self.runs, self._guessed)):
-                self.warn_of_order(guess)
-            for name in lend_all(variables, run, standing, dependencies):
-                message = (
-                    f"`{name}` was changed outside the page. This cell has it as the cells above left it."
-                )
-                warn_explicit(message, OrderWarning, run.name, 1)
+            if not self._sent and (guess := order_guess(node, variables, self.runs, self._guessed)):
+                run.warn_of_guess(guess)
+            restore_inputs(variables, run, node, dependencies)
         elif self._sent:
-            lend_values(variables, standing)
+            restore_values(variables, node)
         variables.begin(run)
-        variables.keep(run.seen if self.follows_page else {})
-        for snapshot in (each.left.get(name) for each in self.runs.values() for name in run.code.deletes):
+        variables.keep(run.inputs if self.follows_page else {})
+        for snapshot in (each.outputs.get(name) for each in self.runs.values() for name in run.code.deletes):
             if snapshot and not snapshot.is_light:  # `del` must free it
                 snapshot.held = NOT_KEPT
         self._dependencies = None
@@ -222,18 +211,15 @@ class Notebook:
         """Cells ran unwatched before the first workspace was made. Their text tells what they did."""
         if self._variables or not ((run := self.run) and run.cell_id):
             return
-        self._variables, self._dependencies = Variables(self._shell), None
+        self._variables, self._dependencies = VariableTracker(self._shell), None
         ran = {source.strip() for source in self._shell.history_manager.input_hist_raw}
         runs = [*(self._sent.runs_above(run, ran) if self._sent else ()), run]
         self._before = self._variables.adopt(runs)
         self.runs = {each.cell_id: each for each in runs[:-1] if each.cell_id}
 
     def _note_outside_changes(self, changes: State) -> None:
-        of_the_page = {name for run in self.runs.values() for name in run.left}
+        of_the_page = {name for run in self.runs.values() for name in run.outputs}
         self._before |= {name: snapshot for name, snapshot in changes.items() if name not in of_the_page}
-
-    def warn_of_order(self, guess: str) -> None:
-        warn_explicit(f"{guess} {_REMEDY}", OrderWarning, self.run.name if self.run else "", 1)
 
     def _ended(self, result: Any) -> None:
         if result is None or not result.info.raw_cell.strip():  # IPython announces no start of a blank cell
@@ -251,7 +237,7 @@ class Notebook:
         finally:
             self.run, self.follows_page, self._dependencies = None, False, None
 
-    def _record(self, run: Run, result: Any) -> None:
+    def _record(self, run: CellRun, result: Any) -> None:
         run.has_ended, self._dependencies = True, None
         if self._variables is None:
             return
@@ -260,17 +246,14 @@ class Notebook:
             return
         missing = getattr(result.error_in_exec, "name", None)
         if isinstance(result.error_in_exec, NameError) and missing and self._variables.hidden(missing):
-            message = (
-                f"`{missing}` has a value, but no cell above this one sets it, so a fresh run would not."
-            )
-            warn_explicit(message, OrderWarning, run.name, 1)
-        run.left = self._variables.settle(run, succeeded=result.success)
+            reason = "no cell above this one sets it, so a fresh run would not"
+            run.warn(f"`{missing}` has a value, but {reason}.")
+        run.outputs = self._variables.end(run, succeeded=result.success)
         if result.success:
             if not self._sent and (earlier := self.runs.get(run.cell_id)):
                 # A cell that has not run yet may be the one that now sets what this one no longer does.
-                self._before |= {
-                    name: self._variables.state.get(name) for name in earlier.left.keys() - run.left
-                }
+                dropped = earlier.outputs.keys() - run.outputs
+                self._before |= {name: self._variables.state.get(name) for name in dropped}
             self.runs[run.cell_id] = run
         if self._sent:
             self._sent.failed[run.cell_id] = None if result.success else run.digest

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from workbench.builder.workspace.notebook.code import CellCode, unknown_code
-from workbench.builder.workspace.notebook.runs import PageCell, Run
+from workbench.builder.workspace.notebook.runs import CellRun, PageCell
 
 METADATA_KEY = "relax-workbench"
 _TITLE_WIDTH = 40
@@ -37,8 +37,8 @@ class SentPage:
         """Deleted cells that `ws.undo()` has brought back, with the cells that were above them."""
         self._was_below: dict[str, list[str]] = {}
 
-    def turn_to(self, sent: Mapping[str, Any]) -> bool:
-        """Whether the page has changed."""
+    def update(self, sent: Mapping[str, Any]) -> bool:
+        """Takes in a page from the extension. Returns whether it has changed."""
         entries = {
             cell["id"]: _Entry(number, cell["hash"], cell.get("source"))
             for number, cell in enumerate(sent["cells"], 1)
@@ -61,29 +61,29 @@ class SentPage:
     def has(self, cell_id: str) -> bool:
         return cell_id in self.entries or cell_id in self._kept
 
-    def accept(self, run: Run) -> None:
-        """Take `run` for a run of its cell as that now is, or bring the cell back if it is gone."""
+    def accept(self, run: CellRun) -> None:
+        """Counts `run` as a run of its cell's current text, or brings the cell back if it was deleted."""
         assert run.cell_id is not None
         if run.cell_id in self.entries:
             run.digest = self.entries[run.cell_id].digest
         else:
             self._kept[run.cell_id] = self._was_below.get(run.cell_id, [])
 
-    def runs_above(self, run: Run, ran: Container[str]) -> Iterator[Run]:
+    def runs_above(self, run: CellRun, ran: Container[str]) -> Iterator[CellRun]:
         """For the cells above `run` whose text is among those that `ran`, or is too long to tell."""
         for cell_id, entry in itertools.takewhile(lambda item: item[0] != run.cell_id, self.entries.items()):
             if entry.source is None or entry.source.strip() in ran:
                 code = self._analyse(entry.source or "")
-                yield Run(cell_id, _title(entry), code, entry.digest, has_ended=True)
+                yield CellRun(cell_id, _title(entry), code, entry.digest, has_ended=True)
 
-    def cells(self, runs: Mapping[str, Run]) -> list[PageCell]:
+    def cells(self, runs: Mapping[str, CellRun]) -> list[PageCell]:
         cells = [self._cell(cell_id, entry, runs.get(cell_id)) for cell_id, entry in self.entries.items()]
         for cell_id, above in self._kept.items():
             position = max((at + 1 for at, cell in enumerate(cells) if cell.cell_id in above), default=0)
             cells.insert(position, _as_it_ran(cell_id, runs[cell_id]))
         return cells
 
-    def _cell(self, cell_id: str, entry: _Entry, run: Run | None) -> PageCell:
+    def _cell(self, cell_id: str, entry: _Entry, run: CellRun | None) -> PageCell:
         if run and run.digest == entry.digest:
             return _as_it_ran(cell_id, run)
         if entry not in self._code:
@@ -91,13 +91,13 @@ class SentPage:
         code = self._code[entry]
         if run and code.syntax and code.syntax == run.code.syntax:
             return _as_it_ran(cell_id, run)
-        lag = "it has been edited since it ran" if run else "it has not been run"
+        outdated = "it has been edited since it ran" if run else "it has not been run"
         if self.failed.get(cell_id) == entry.digest:
-            lag = "its last run raised an error. Mend it and run it, or delete it"
-        return PageCell(cell_id, run.name if run else _title(entry), code, run, lag)
+            outdated = "its last run raised an error. Mend it and run it, or delete it"
+        return PageCell(cell_id, run.name if run else _title(entry), code, run, outdated)
 
 
-def _as_it_ran(cell_id: str, run: Run) -> PageCell:
+def _as_it_ran(cell_id: str, run: CellRun) -> PageCell:
     return PageCell(cell_id, run.name, run.code, run)
 
 
@@ -128,37 +128,37 @@ class GuessedPage:
         last = self._ranks.get(cell_id, -1)
         self._ranks = {key: rank for key, rank in self._ranks.items() if rank <= last or key in keeps}
 
-    def cells(self, runs: Mapping[str, Run]) -> list[PageCell]:
+    def cells(self, runs: Mapping[str, CellRun]) -> list[PageCell]:
         ranked = [key for key in self._ranks if key in runs]
-        placed: dict[str, Run] = {}
+        ordered: dict[str, CellRun] = {}
         entered: set[str] = set()
         known: set[str] = set()
 
-        def place(cell_id: str) -> None:
+        def visit(cell_id: str) -> None:
             if cell_id in entered:
                 return
             entered.add(cell_id)
             run = runs[cell_id]
-            for name, seen in run.seen.items():
-                is_its_own = name in run.code.may_set and name not in run.code.needs
+            for name, seen in run.inputs.items():
+                is_its_own = name in run.code.may_set and name not in run.code.free
                 if seen is not None and name not in known and not is_its_own:
                     for setter in _setters(name, seen.cell_id, runs)[:1]:
                         # What a pass from the top found left over from the pass before is no evidence.
                         if not runs[setter].has_built or self._ranks.get(setter, -1) < self._latest[cell_id]:
-                            place(setter)
-            placed[cell_id] = run
-            known.update(run.left)
+                            visit(setter)
+            ordered[cell_id] = run
+            known.update(run.outputs)
 
         for cell_id in ranked:
-            place(cell_id)
-        return [_as_it_ran(cell_id, run) for cell_id, run in placed.items()]
+            visit(cell_id)
+        return [_as_it_ran(cell_id, run) for cell_id, run in ordered.items()]
 
 
-def _setters(name: str, seen_from: str | None, runs: Mapping[str, Run]) -> list[str]:
+def _setters(name: str, seen_from: str | None, runs: Mapping[str, CellRun]) -> list[str]:
     """The cells that can have made a variable. Only a plain one can have run before the first workspace."""
     found = [
         key
         for key, run in runs.items()
-        if name in run.left and name not in run.code.needs and (seen_from or not run.has_built)
+        if name in run.outputs and name not in run.code.free and (seen_from or not run.has_built)
     ]
     return sorted(found, key=lambda key: key != seen_from)

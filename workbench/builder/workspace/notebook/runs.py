@@ -1,10 +1,11 @@
-"""A run of a cell, and a cell as the page shows it."""
+"""One run of a notebook cell, and a cell as the page shows it."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
+from warnings import warn_explicit
 
-from workbench.builder.workspace.log import Reading
+from workbench.builder.workspace.log import Observation
 from workbench.builder.workspace.notebook.code import CellCode
 from workbench.builder.workspace.notebook.snapshots import Snapshot
 
@@ -12,33 +13,46 @@ State: TypeAlias = dict[str, Snapshot | None]
 """Variables by name. None is one that does not exist."""
 
 
+class OrderWarning(UserWarning):
+    """What a cell does depends on the order of the cells, and that order is unknown or does not suit it."""
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
-class Run:
+class CellRun:
     cell_id: str | None
     name: str
     code: CellCode
     digest: str | None = None
     """The page's hash of the text that ran."""
-    seen: State = field(default_factory=dict)
+    inputs: State = field(default_factory=dict)
     """The variables that it may have read, as they were when it began."""
-    left: State = field(default_factory=dict)
+    outputs: State = field(default_factory=dict)
     """The variables that it set or changed, as they were when it ended."""
-    readings: list[Reading] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
     """What its Python has read of workspaces: sizes, or whole modules."""
-    unrestored: set[str] = field(default_factory=set)
-    """The variables that could not be made as the cells above had left them."""
+    unrestorable: set[str] = field(default_factory=set)
+    """The variables that could not be restored to what the cells above had left."""
     keys: set[tuple[int, Hashable]] = field(default_factory=set)
     """The workspace and the slot of each of its blocks that has a key, which another cell can replace."""
     has_built: bool = False
     has_ended: bool = False
+
+    def warn(self, message: str) -> None:
+        warn_explicit(message, OrderWarning, self.name, 1)
+
+    def warn_of_guess(self, guess: str) -> None:
+        self.warn(
+            f"{guess} This front end does not say where cells are. If you have inserted, moved or deleted "
+            "one, run the notebook again from the cell that makes the workspace."
+        )
 
 
 class PageCell(NamedTuple):
     cell_id: str
     name: str
     code: CellCode
-    """Of its text as it is now."""
-    run: Run | None
+    """The analysis of its current text."""
+    run: CellRun | None
     """Its latest run that succeeded."""
-    lag: str = ""
-    """Why that is not a run of its present text, if it is not."""
+    outdated: str = ""
+    """If `run` is not a run of the current text, the reason."""

@@ -1,6 +1,6 @@
-"""What a Python variable holds at one moment: enough to tell that it has changed, and often to put it back.
+"""Snapshots of Python variables: enough to detect a change, and for small objects enough to undo it.
 
-Objects are looked into and never asked to serialise themselves, which could take long or fetch from a device.
+Objects are inspected and never asked to serialise themselves, which could be slow or fetch from a device.
 """
 
 import argparse
@@ -60,14 +60,14 @@ _WRAPPERS: dict[type, Iterable[str]] = {
 
 
 class Snapshot:
-    """It is exact if it saw all of the object. Otherwise it stands for one assignment, and equals none."""
+    """A snapshot `is_exact` if it covers the entire object. An inexact one equals only itself."""
 
     def __init__(self, held: object, namespace: Mapping[str, Any], cell_id: str | None = None) -> None:
-        walk = _Walk(held, namespace)
+        walk = _ObjectWalk(held, namespace)
         self.identity, self.cell_id = id(held), cell_id
         """The object, and the cell that left the variable so."""
         self.values = walk.values
-        """The values of workspaces in it. They are apart from its shape, since a replay can follow them."""
+        """The workspace values in it. They are compared separately, since a replay can substitute them."""
         self.globals = walk.globals
         """What the notebook's functions in it do."""
         self.mutable, self.opaque = walk.mutable, walk.opaque
@@ -81,15 +81,17 @@ class Snapshot:
         self.held, self.contents = (held, walk.contents) if self.is_light else (NOT_KEPT, [])
         self._tokens = walk.tokens
 
-    def has_shape_of(self, other: "Snapshot") -> bool:
-        """Whether a cell does the same with both, but for which of a workspace's values it takes."""
+    def equals_up_to_values(self, other: "Snapshot") -> bool:
+        """Whether the two are equal, except for which values of a workspace they hold."""
         return self is other or (self.is_exact and other.is_exact and self._tokens == other._tokens)
 
     def shows_no_change_from(self, other: "Snapshot") -> bool:
         return self._tokens == other._tokens and list(map(id, self.values)) == list(map(id, other.values))
 
 
-class _Walk:
+class _ObjectWalk:
+    """Flattens an object graph into tokens, breadth first, within a budget of objects and bytes."""
+
     def __init__(self, root: object, namespace: Mapping[str, Any]) -> None:
         self.tokens: list[object] = []
         self.values: list[Value] = []
@@ -195,11 +197,8 @@ class _Walk:
         read = array
         if self.bytes > _MOST_BYTES_READ or isinstance(array, np.memmap):
             self.is_exact, read = False, array.flat[:: array.size // _SAMPLES | 1]
-        return [
-            array.dtype,
-            *array.shape,
-            zlib.crc32(np.ascontiguousarray(read).reshape(-1).view(np.uint8).data),
-        ]
+        checksum = zlib.crc32(np.ascontiguousarray(read).reshape(-1).view(np.uint8).data)
+        return [array.dtype, *array.shape, checksum]
 
     def _function(self, function: FunctionType) -> list[Any]:
         code = function.__code__
@@ -219,15 +218,10 @@ class _Walk:
             self.mutable.add(id(held))
         if kind is GeneratorType and held.gi_frame and held.gi_frame.f_globals is self._namespace:
             self.globals |= globals_of(held.gi_code)
-        if kind in (SimpleNamespace, argparse.Namespace) or all(
-            map(self._is_the_notebooks, kind.__mro__[:-1] or [kind])
-        ):
-            slots = [
-                each
-                for base in kind.__mro__
-                for each in vars(base).values()
-                if type(each) is MemberDescriptorType
-            ]
+        is_users = all(map(self._is_the_notebooks, kind.__mro__[:-1] or [kind]))
+        if is_users or kind in (SimpleNamespace, argparse.Namespace):
+            members = (each for base in kind.__mro__ for each in vars(base).values())
+            slots = [each for each in members if type(each) is MemberDescriptorType]
             self.mutable.add(id(held))
             self.has_slots |= any(each.__name__ != "__dict__" for each in slots)
             return [kind, _dictionary(held), *(getattr(held, each.__name__, None) for each in slots)]
