@@ -1,4 +1,4 @@
-"""The rules that every kernel must keep: scoping, ranks and dtypes."""
+"""The well-formedness of a kernel: scoping, ranks and dtypes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,28 +22,29 @@ from workbench.ir.kernel import (
     Store,
     While,
     Window,
+    symbols_defined_by,
 )
-from workbench.ir.scalars import CHOICES, OPERATIONS, kernel_condition
-from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, same_size
+from workbench.ir.scalars import CHOICES, OPERATIONS, PREDICATES, kernel_condition
+from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, same_size
 
 
 def check_kernel(kernel: PrimFunc) -> None:
     """Raise an error at the first statement that breaks a rule."""
-    checker = _Checker()
+    checker = _KernelChecker()
     scalars = [param for param in kernel.params if isinstance(param, Symbol)]
-    buffers = [param for param in kernel.params if isinstance(param, Buffer)]
-    sizes = {size for buffer in buffers for size in buffer.shape if isinstance(size, Symbol)}
-    checker.define(*scalars, *sizes.difference(scalars))
-    checker.define(*buffers, *kernel.scratch)
+    checker.define(*scalars, *symbols_defined_by(kernel.params).difference(scalars))
+    checker.define(*(param for param in kernel.params if not isinstance(param, Symbol)), *kernel.scratch)
     checker.body(kernel.body)
 
 
-class _Checker:
+class _KernelChecker:
     def __init__(self) -> None:
         self._visible: dict[Buffer | Symbol, None] = {}
 
     def define(self, *names: Buffer | Symbol) -> None:
         for name in names:
+            if not isinstance(name, Buffer | Symbol):
+                raise WorkbenchError(f"`{name!r}` stands where a symbol or a buffer is defined")
             if name in self._visible:
                 raise WorkbenchError(f"`{name.name}` is defined twice")
             if name.dtype not in DTYPES:
@@ -53,6 +54,8 @@ class _Checker:
             self._visible[name] = None
 
     def body(self, body: Body, *defined: Symbol) -> None:
+        if not isinstance(body, tuple) or not all(isinstance(statement, Stmt) for statement in body):
+            raise WorkbenchError("a body must be a tuple of statements")
         with self._scope():
             self.define(*defined)
             for statement in body:
@@ -129,12 +132,16 @@ class _Checker:
                     raise WorkbenchError(f"`{expr}` needs {len(buffer.shape)} indices")
                 self._integers(indices, f"an index of `{buffer.name}`")
             case Apply(op=op, args=args):
-                if op not in OPERATIONS:
-                    raise WorkbenchError(f"a kernel has no operation `{op}`")
+                if OPERATIONS.get(op) != len(args):
+                    raise WorkbenchError(f"a kernel has no operation `{op}` of {len(args)} operands")
                 for arg in args:
                     self._scalar(arg)
                 if len(args) == 2 or op in CHOICES:
                     _same_dtype(*args[-2:])
+                if op != "cast" and expr.dtype != ("bool" if op in PREDICATES else args[-1].dtype):
+                    raise WorkbenchError(f"`{expr}` cannot be {expr.dtype}, given its operands")
+            case _ if not isinstance(expr, Imm):
+                raise WorkbenchError(f"expected a scalar such as T.int32(0), not {expr!r}")
 
     def _require_visible(self, name: Buffer | Symbol) -> None:
         if name not in self._visible:

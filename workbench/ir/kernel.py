@@ -5,7 +5,7 @@ its body. Scalars are `workbench.symbolic` expressions with `Load` as one more l
 an operation have one dtype. Buffers, like symbols, are told apart by identity.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -18,7 +18,7 @@ from workbench.ir.expr import BaseFunc
 from workbench.ir.node import Node
 from workbench.ir.scalars import kernel_scalar
 from workbench.ir.struct_info import VOID, FuncStructInfo, PrimStructInfo, StructInfo, TensorStructInfo
-from workbench.symbolic import PrimExpr, Symbol
+from workbench.symbolic import PrimExpr, Symbol, symbols_in
 
 Body: TypeAlias = tuple["Stmt", ...]
 LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unroll", "thread_binding"]
@@ -268,6 +268,16 @@ class PrimFunc(BaseFunc):
     scratch: tuple[Buffer, ...] = ()
     attrs: Attrs = NO_ATTRS
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        """The parameters that are buffers."""
+        return [param for param in self.params if isinstance(param, Buffer)]
+
+    @property
+    def size_symbols(self) -> dict[Symbol, None]:
+        """The symbols in the shapes of the parameters, as an ordered set."""
+        return dict.fromkeys(x for buffer in self.buffers for size in buffer.shape for x in symbols_in(size))
+
     @cached_property  # every pass asks at every call
     def struct_info(self) -> FuncStructInfo:
         params: list[StructInfo] = [
@@ -275,6 +285,11 @@ class PrimFunc(BaseFunc):
             for param in self.params
         ]
         return FuncStructInfo(params, VOID, purity=False)
+
+
+def symbols_defined_by(params: Iterable[Buffer | Symbol]) -> set[Symbol]:
+    shapes = (param.shape if isinstance(param, Buffer) else (param,) for param in params)
+    return {size for shape in shapes for size in shape if isinstance(size, Symbol)}
 
 
 def statements(body: Body) -> Iterator[Stmt]:

@@ -22,9 +22,13 @@ BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_lef
 LOGICAL = ("and", "or", "not")
 CHOICES = ("select", "if_then_else")
 ARITHMETIC = ("add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max")
-OPERATIONS = frozenset(
-    (*UNARY_MATH, *BINARY_MATH, *BITWISE, *LOGICAL, *CHOICES, *ARITHMETIC, *COMPARISONS, "cast", "isnan")
-)
+PREDICATES = frozenset((*COMPARISONS, *LOGICAL, "isnan"))
+OPERATIONS = {
+    **dict.fromkeys((*BINARY_MATH, *BITWISE, *ARITHMETIC, *PREDICATES), 2),
+    **dict.fromkeys((*UNARY_MATH, "bitwise_not", "popcount", "not", "isnan", "cast"), 1),
+    **dict.fromkeys(CHOICES, 3),
+}
+"""Each operation of a kernel, and how many operands it takes."""
 
 
 def kernel_scalar(value: Any, dtype: str | None = None) -> PrimExpr:
@@ -78,9 +82,13 @@ def _constant_outcomes(expr: PrimExpr) -> Iterator[Imm]:
 def _typed(expr: PrimExpr) -> PrimExpr:
     if not isinstance(expr, Apply):
         return expr
-    op, args = expr.op, tuple(map(_typed, expr.args))
+    return typed_operation(expr.op, tuple(map(_typed, expr.args)), expr.dtype)
+
+
+def typed_operation(op: str, args: tuple[PrimExpr, ...], cast_to: str) -> PrimExpr:
+    """An operation on scalars that are typed already, with the casts and the dtype that a kernel needs."""
     if op == "cast":
-        return Apply(op, args, expr.dtype)
+        return Apply(op, args, cast_to)
     if op in LOGICAL:
         return Apply(op, tuple(map(kernel_condition, args)), "bool")
     if op in CHOICES:
@@ -90,7 +98,7 @@ def _typed(expr: PrimExpr) -> PrimExpr:
         args = in_common_dtype(*args)
     if op in BITWISE and is_float(args[0].dtype):
         raise WorkbenchError(f"T.{op} works on integers, and `{args[0]}` is {args[0].dtype}")
-    typed = Apply(op, args, "bool" if op in COMPARISONS or op == "isnan" else args[0].dtype)
+    typed = Apply(op, args, "bool" if op in PREDICATES else args[0].dtype)
     # Printed bare, two integers would be combined by Python as the text is read.
     if (op in ARITHMETIC or op in COMPARISONS) and all(_is_plain_integer(arg) for arg in args):
         value = evaluate(typed, {})

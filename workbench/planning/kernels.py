@@ -1,4 +1,4 @@
-"""The work of a kernel, read off its loops."""
+"""The cost of a kernel: its operations and the bytes that it moves, counted from its loops."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,11 +46,10 @@ class Work:
 
 def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
     """`arguments` has the tensors in the kernel's order, and likewise the scalars or shapes of them."""
-    buffers = [param for param in kernel.params if isinstance(param, Buffer)]
     symbols = [param for param in kernel.params if isinstance(param, Symbol)]
     scalars = (size for leaf in arguments if not tensor_of(leaf) for size in sizes_of(leaf) or ())
     sizes = dict(zip(symbols, scalars, strict=False)) | matched_symbols(
-        TupleStructInfo(buffer.struct_info for buffer in buffers),
+        TupleStructInfo(buffer.struct_info for buffer in kernel.buffers),
         TupleStructInfo(filter(tensor_of, arguments)),
     )
 
@@ -65,8 +64,8 @@ def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
     written = written_buffers(kernel.body)
     return Work(
         in_callers_terms(_Counter(kernel).of_body(kernel.body)),
-        nbytes(buffer for buffer in buffers if buffer not in written),
-        total(nbytes(buffer for buffer in buffers if buffer in written)),
+        nbytes(buffer for buffer in kernel.buffers if buffer not in written),
+        total(nbytes(buffer for buffer in kernel.buffers if buffer in written)),
         total(nbytes(_scratch(kernel))),
     )
 

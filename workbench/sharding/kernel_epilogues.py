@@ -13,20 +13,29 @@ from workbench.ir import (
     Call,
     DTensorStructInfo,
     Expr,
-    GlobalVar,
     IRModule,
     PrimValue,
     TensorStructInfo,
     Tuple,
     leaves,
 )
-from workbench.ir.kernel import Block, Body, Buffer, For, PrimFunc, loads, statements, written_buffers
+from workbench.ir.kernel import (
+    Block,
+    Body,
+    Buffer,
+    For,
+    PrimFunc,
+    statements,
+    symbols_defined_by,
+    written_buffers,
+)
 from workbench.ir.relations import substitute_symbols
 from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
 from workbench.sharding.kernel_factors import KernelCall, kernel_call, read_kernel
-from workbench.sharding.local_kernels import private_attrs, told_sizes
+from workbench.sharding.local_kernels import private_attrs
 from workbench.symbolic import Symbol, as_prim
+from workbench.tir.visitors import post_order
 
 
 class Cut(NamedTuple):
@@ -59,11 +68,11 @@ def split_epilogues(module: IRModule) -> IRModule:
     """Only where an operand is split along such a reduction, and would otherwise be gathered."""
     if not any(isinstance(function, PrimFunc) for function in module.functions.values()):
         return module
-    split = _Splitter(module).rewrite_module()
+    split = _EpilogueSplitter(module).rewrite_module()
     return module if split.functions == module.functions else split
 
 
-class _Splitter(Rewriter):
+class _EpilogueSplitter(Rewriter):
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         value = binding.value
         while isinstance(value, Call) and value.op is call_tir and (rest := self._split(value, binding)):
@@ -72,28 +81,25 @@ class _Splitter(Rewriter):
 
     def _split(self, call: Call, binding: Binding) -> Call | None:
         """Emit the first reduction of `call` that needs it, and return the call of what is left."""
-        callee, args, *_ = call.args
-        if not isinstance(callee, GlobalVar) or not isinstance(args, Tuple):
+        sharded = [x for x in leaves(call.args[1].struct_info) if isinstance(x, DTensorStructInfo)]
+        found = kernel_call(self.module.functions, call) if sharded else None
+        if found is None or len(sharded) != len(found.factors.operands):
             return None
-        spread = [arg.struct_info for arg in args.fields if isinstance(arg.struct_info, DTensorStructInfo)]
-        found = kernel_call(self.module.functions, call) if spread else None
-        if found is None or len(spread) != len(found.factors.operands):
-            return None
-        operands = zip(spread, found.factors.operands, strict=True)
+        operands = zip(sharded, found.factors.operands, strict=True)
         split = {labels[dim] for x, labels in operands for dim in x.placement if dim is not None}
         cut = next((cut for cut in cuts_of(found) if cut.label in split), None)
         if cut is None:
             return None
         given: dict[Buffer | Symbol, Expr] = {s: PrimValue(as_prim(v)) for s, v in found.symbols.items()}
-        given.update(zip(found.kernel.params, args.fields, strict=False))
-        inputs, mesh = _arguments(cut.head, given), spread[0].mesh
+        given.update(zip(found.kernel.params, found.call.inputs, strict=False))
+        inputs, mesh = _arguments(cut.head, given), sharded[0].mesh
         placements = [x.placement for x in leaves(inputs.struct_info) if isinstance(x, DTensorStructInfo)]
         total = substitute_symbols(cut.total.struct_info, found.symbols)
         assert isinstance(total, TensorStructInfo)
         stated = DTensorStructInfo(total, mesh, *cut.factors.result_placements(mesh, placements))
-        reducing = call_tir.call(self.add_function(f"{callee.name}_reduce", cut.head), inputs, stated)
+        reducing = call_tir.call(self.add_function(f"{found.call.callee}_reduce", cut.head), inputs, stated)
         given[cut.total] = self.builder.emit(reducing, f"{binding.var.name}_total")
-        rest = self.add_function(f"{callee.name}_rest", cut.tail)
+        rest = self.add_function(f"{found.call.callee}_rest", cut.tail)
         return replace(call, args=(rest, _arguments(cut.tail, given)))
 
 
@@ -105,10 +111,9 @@ def cuts_of(found: KernelCall) -> Iterator[Cut]:
     """The places to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
     kernel, factors, labels = found.kernel, found.reading.factors, found.reading.labels
     is_plain = all(isinstance(each, For | Block) for each in kernel.body)
-    if factors.reduction or not is_plain or not told_sizes(kernel.params) <= set(found.symbols):
+    if factors.reduction or not is_plain or not symbols_defined_by(kernel.params) <= set(found.symbols):
         return
-    buffers = [param for param in kernel.params if isinstance(param, Buffer)]
-    inputs, outputs = buffers[: len(factors.operands)], buffers[len(factors.operands) :]
+    inputs, outputs = kernel.buffers[: len(factors.operands)], kernel.buffers[len(factors.operands) :]
     last_loops = {
         labels[each]: (end, each)
         for end, top in enumerate(kernel.body, 1)
@@ -128,18 +133,13 @@ def cuts_of(found: KernelCall) -> Iterator[Cut]:
 
 
 def _buffers_in(body: Body) -> set[Buffer]:
-    found = written_buffers(body)
-    for each in statements(body):
-        found.update(load.buffer for expr in each.expressions for load in loads(expr))
-        if isinstance(each, Block):
-            found.update(region.buffer for region in (*(each.reads or ()), *(each.writes or ())))
-    return found
+    return {node for node in post_order(body) if isinstance(node, Buffer)}
 
 
 def _part(found: KernelCall, body: Body, available: Sequence[Buffer], outputs: Sequence[Buffer]) -> PrimFunc:
     """A kernel of some of the statements."""
     used = _buffers_in(body)
     inputs = [buffer for buffer in available if buffer in used]
-    scalars = [symbol for symbol in found.symbols if symbol not in told_sizes([*inputs, *outputs])]
+    scalars = [symbol for symbol in found.symbols if symbol not in symbols_defined_by([*inputs, *outputs])]
     scratch = tuple(b for b in found.kernel.scratch if b in used and b not in (*inputs, *outputs))
     return PrimFunc((*inputs, *scalars, *outputs), body, scratch, private_attrs(found.kernel))

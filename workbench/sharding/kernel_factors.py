@@ -4,32 +4,30 @@ Loops and dimensions that are tied together make one factor. It can be split if 
 shrunk, computes a block of the outputs from blocks of the inputs, or a share of a reduction.
 """
 
-import math
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from workbench.ir import Call, GlobalVar, PrimValue, StructInfo, Tuple, leaves, tensor_of
+from workbench.analysis import kernel_calls
+from workbench.ir import Call, tensor_of
 from workbench.ir.kernel import Axis, Block, Buffer, For, PrimFunc, statements
-from workbench.ir.relations import sizes_of
 from workbench.ops.factors import Factors
-from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
-from workbench.sharding.kernel_accesses import Accesses, Extent
-from workbench.sharding.kernel_reductions import Reduction, reduction_over, shared_writes
+from workbench.sharding.kernel_accesses import Extent, LoopAccesses
+from workbench.sharding.kernel_reductions import SplitReduction, reduction_over, shared_writes
 from workbench.symbolic import (
     Dim,
     Symbol,
     as_prim,
-    exact_quotient,
     same_size,
     simplify,
     substitute,
     symbols_in,
 )
+from workbench.symbolic.algebra import common_divisor
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class KernelFactors:
     factors: Factors
     """With sizes in the kernel's own symbols."""
     labels: Mapping[Extent | Axis, Hashable]
@@ -40,8 +38,9 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class KernelCall:
+    call: kernel_calls.KernelCall
     kernel: PrimFunc
-    reading: Reading
+    reading: KernelFactors
     symbols: Mapping[Symbol, Dim]
     """What the caller has for the kernel's sizes."""
 
@@ -53,56 +52,36 @@ class KernelCall:
 
 
 def kernel_call(functions: Mapping[str, object], call: Call) -> KernelCall | None:
-    """None unless `call` runs a kernel that is written for whole tensors, and that can be read."""
-    if call.op not in (call_tir, call_tir_inplace, call_tir_with_grad):
+    """None unless `call` runs a kernel that is written for global tensors, and whose factors are known."""
+    found = kernel_calls.kernel_call(functions, call)
+    if found is None or found.form not in ("call_tir", "inplace", "with_grad") or not found.lists_inputs:
         return None
-    callee, args, *tir_vars = call.args
-    kernel = functions.get(callee.name) if isinstance(callee, GlobalVar) else None
-    if not isinstance(kernel, PrimFunc) or not isinstance(args, Tuple):
-        return None
-    results = list(leaves(call.sinfo_args[0]))
-    reused = call.attrs.get("inplace_indices") or [-1] * len(results)
-    fresh = [result for result, index in zip(results, reused, strict=True) if index == -1]
-    positions = iter(range(len(args.fields), len(kernel.params)))
-    outputs = tuple(next(positions) if index == -1 else index for index in reused)
-    given: list[StructInfo | PrimValue] = [
-        *(arg if isinstance(arg, PrimValue) else arg.struct_info for arg in args.fields),
-        *fresh,
-    ]
-    symbols: dict[Symbol, Dim] = {}
-    for param, arg in zip(kernel.params, given, strict=False):
-        if isinstance(param, Buffer):
-            tensor = None if isinstance(arg, PrimValue) else tensor_of(arg)
-            if tensor is None or tensor.ndim != len(param.shape):
-                return None
-            pairs = zip(param.shape, tensor.dims or (), strict=False)
-            symbols |= {size: dim for size, dim in pairs if isinstance(size, Symbol)}
-        elif isinstance(arg, PrimValue):
-            symbols[param] = arg.value
-    for sizes in tir_vars:
-        scalars = (param for param in kernel.params[len(given) :] if isinstance(param, Symbol))
-        symbols |= dict(zip(scalars, sizes_of(sizes.struct_info) or (), strict=False))
-    reading = read_kernel(kernel, len(args.fields), outputs)
+    for param, given in zip(found.kernel.params, found.argument_types, strict=False):
+        if isinstance(param, Buffer) and getattr(tensor_of(given), "ndim", None) != len(param.shape):
+            return None
+    reading, symbols = read_kernel(found.kernel, len(found.inputs), found.output_positions), found.symbols
     if reading is None or any(set(symbols_in(s)) - set(symbols) for s in reading.factors.sizes.values()):
         return None
-    return KernelCall(kernel, reading, symbols)
+    return KernelCall(found, found.kernel, reading, symbols)
 
 
 @lru_cache(maxsize=512)
-def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int, ...]) -> Reading | None:
+def read_kernel(
+    kernel: PrimFunc, input_count: int, output_positions: tuple[int, ...]
+) -> KernelFactors | None:
     if any(isinstance(each, Block) and each.windows for each in statements(kernel.body)):
         return None
-    accesses = Accesses(kernel)
+    accesses = LoopAccesses(kernel)
     inputs = [param for param in kernel.params[:input_count] if isinstance(param, Buffer)]
     outputs = [param for at in output_positions if isinstance(param := kernel.params[at], Buffer)]
     labels: dict[Extent | Axis, Hashable] = {}
     sizes: dict[Hashable, Dim] = {}
-    reductions: list[Reduction] = []
+    reductions: list[SplitReduction] = []
     stranded: dict[Extent | Axis, Hashable] = {}
     for label, factor in enumerate(_tied_together(accesses)):
         counts = [count for loop, count in accesses.periods if loop in factor]
-        size = _common_divisor(counts)
-        if not _is_separable(factor, accesses) or (counts and (size is None or same_size(size, 1))):
+        size = common_divisor(counts)
+        if not _is_separable(factor, accesses) or (counts and same_size(size, 1)):
             continue
         if any(extent[0] in outputs for extent in factor if isinstance(extent, tuple)):
             if shared_writes(factor, accesses):
@@ -115,7 +94,7 @@ def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int,
                 continue
             reductions.append(reduction)
         labels |= dict.fromkeys(factor, label)
-        if size is not None:
+        if counts:
             sizes[label] = size
     if not reductions:  # no strategy splits them then, and `split_epilogues` can find them
         labels |= stranded
@@ -127,10 +106,10 @@ def read_kernel(kernel: PrimFunc, input_count: int, output_positions: tuple[int,
     kind = reductions[0].kind if reductions else None
     ignores_identity = bool(reductions) and all(each.ignores_identity for each in reductions)
     shares = frozenset(x for each in reductions if each.kind in ("sum", "prod") for x in each.partial)
-    return Reading(Factors(operands, results, sizes, kind, ignores_identity), labels, shares)
+    return KernelFactors(Factors(operands, results, sizes, kind, ignores_identity), labels, shares)
 
 
-def _tied_together(accesses: Accesses) -> list[set[Extent]]:
+def _tied_together(accesses: LoopAccesses) -> list[set[Extent]]:
     groups: dict[Extent, set[Extent]] = {}
     for tie in accesses.ties:
         smaller, larger = sorted((groups.setdefault(extent, {extent}) for extent in tie), key=len)
@@ -140,7 +119,7 @@ def _tied_together(accesses: Accesses) -> list[set[Extent]]:
     return list({id(group): group for group in groups.values()}.values())
 
 
-def _is_separable(factor: Set[Extent], accesses: Accesses) -> bool:
+def _is_separable(factor: Set[Extent], accesses: LoopAccesses) -> bool:
     """Not so for `A[i] * A[j]` or `A[i, i]`, which pair one block of the factor with another."""
     buffers = [extent[0] for extent in factor if not isinstance(extent, For)]
     return (
@@ -148,9 +127,3 @@ def _is_separable(factor: Set[Extent], accesses: Accesses) -> bool:
         and len(set(buffers)) == len(buffers)
         and all(sum(loop in factor for loop in nest) <= 1 for nest in accesses.nests)
     )
-
-
-def _common_divisor(sizes: Sequence[Dim]) -> "Dim | None":
-    numbers = [size for size in sizes if isinstance(size, int)]
-    candidates = [*sizes, *([math.gcd(*numbers)] if numbers else [])]
-    return next((c for c in candidates if all(exact_quotient(size, c) is not None for size in sizes)), None)

@@ -1,41 +1,43 @@
 """Whether the devices can each run a part of a kernel's reduction, and combine their outputs afterwards.
 
-A buffer is partial if it then holds only one device's share. Its shares still combine to the whole after a
+A buffer is partial if it then holds only one device's share. Its shares still combine to the total after a
 copy, and those of a sum after a change of scale, as in a mean. A bias would count once for each device.
 """
 
 import math
-from collections.abc import Collection, Set
+from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
 from workbench.ir.kernel import Block, Body, Buffer, For, Load, Store, loads
-from workbench.sharding.kernel_accesses import Accesses, Extent, Write
-from workbench.symbolic import Apply, Imm, PrimExpr, same_size, substitute, symbols_in
+from workbench.sharding.kernel_accesses import Extent, InlinedStore, LoopAccesses
+from workbench.symbolic import Apply, Imm, PrimExpr, same_size, symbols_in
+from workbench.tir.reductions import combiner_of, match_reduction
 
-_REDUCTIONS = {"add": "sum", "sub": "sum", "mul": "prod", "min": "min", "max": "max"}
+_KINDS: Mapping[str | None, str] = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+"""The collective that goes with each combiner."""
 _IDENTITIES = {"sum": 0, "prod": 1}
 _KEEP_ZERO = ("cast", "add", "sub", "mul", "min", "max", "fabs", "sqrt", "tanh", "sin")
 
 
-class Reduction(NamedTuple):
+class SplitReduction(NamedTuple):
     kind: str
     ignores_identity: bool
     partial: Set[Buffer]
 
 
 def reduction_over(
-    factor: Set[Extent], accesses: Accesses, inputs: Collection[Buffer], outputs: Collection[Buffer]
-) -> Reduction | None:
+    factor: Set[Extent], accesses: LoopAccesses, inputs: Collection[Buffer], outputs: Collection[Buffer]
+) -> SplitReduction | None:
     """How the outputs combine when `factor`, which none of them has, is split. None if they do not."""
     shared = shared_writes(factor, accesses)
-    updates = [_update(write) for write in shared if not write.scope.is_init]
-    kinds = {update and update[0] for update in updates}
-    if len(kinds) != 1 or (kind := kinds.pop()) is None:
+    updates = [match_reduction(Store(x.target, x.value)) for x in shared if not x.nest.is_init]
+    kinds = {update and _KINDS[update.combiner] for update in updates}
+    if len(kinds) != 1 or (kind := kinds.pop()) is None or any(x.target.dtype == "bool" for x in shared):
         return None
     partial = _with_derived({write.target.buffer for write in shared}, accesses)
     if not partial >= set(outputs) or partial & {*inputs, *accesses.inspected}:
         return None
-    terms = [update[1] for update in updates if update]
+    terms = [update.term for update in updates if update]
     if any(_reads(term, partial) for term in terms):
         return None
     for write in accesses.writes:
@@ -44,51 +46,36 @@ def reduction_over(
             continue
         if loop is None:
             is_sound = _is_share(write.value, kind, partial)
-        elif write.scope.is_init:
+        elif write.nest.is_init:
             is_sound = _is_start(write.value, kind) and _starts_once(write, loop, accesses)
         else:
             is_sound = any(write is each for each in shared)
         if not is_sound:
             return None
     neutral = _neutral_buffers(factor, kind, accesses, inputs)
-    return Reduction(kind, all(_is_neutral(term, kind, neutral) for term in terms), partial)
+    return SplitReduction(kind, all(_is_neutral(term, kind, neutral) for term in terms), partial)
 
 
-def shared_writes(factor: Set[Extent], accesses: Accesses) -> list[Write]:
+def shared_writes(factor: Set[Extent], accesses: LoopAccesses) -> list[InlinedStore]:
     """The stores through which one iteration of the factor's loops can affect, or differ from, another."""
     split = {extent[0] for extent in factor if isinstance(extent, tuple)}
 
-    def is_shared(write: Write, loop: For) -> bool:
+    def is_shared(write: InlinedStore, loop: For) -> bool:
         is_own = write.target.buffer in split or (loop, write.target.buffer) in accesses.private
-        return not is_own or (write.scope.is_init and loop in write.scope.reducing_loops())
+        return not is_own or (write.nest.is_init and loop in write.nest.reduction_loops())
 
     return [w for w in accesses.writes if (loop := _loop_of(w, factor)) and is_shared(w, loop)]
 
 
-def _loop_of(write: Write, factor: Set[Extent]) -> For | None:
-    return next((loop for loop in write.scope.loops if loop in factor), None)
+def _loop_of(write: InlinedStore, factor: Set[Extent]) -> For | None:
+    return next((loop for loop in write.nest.loops if loop in factor), None)
 
 
 def _reads(expr: PrimExpr, buffers: Set[Buffer]) -> bool:
     return any(load.buffer in buffers for load in loads(expr))
 
 
-def _alike(left: PrimExpr, right: PrimExpr) -> bool:
-    return left.written_form() == right.written_form()
-
-
-def _update(write: Write) -> tuple[str, PrimExpr] | None:
-    """The reduction and the term of a store such as `C[i] = C[i] + term`."""
-    value = write.value
-    if not isinstance(value, Apply) or value.op not in _REDUCTIONS or value.dtype == "bool":
-        return None
-    for old, term in (value.args,) if value.op == "sub" else (value.args, value.args[::-1]):
-        if _alike(old, write.target):
-            return _REDUCTIONS[value.op], term
-    return None
-
-
-def _with_derived(buffers: set[Buffer], accesses: Accesses) -> set[Buffer]:
+def _with_derived(buffers: set[Buffer], accesses: LoopAccesses) -> set[Buffer]:
     while more := {w.target.buffer for w in accesses.writes if _reads(w.value, buffers)} - buffers:
         buffers = buffers | more
     return buffers
@@ -100,14 +87,14 @@ def _is_start(value: PrimExpr, kind: str) -> bool:
 
 
 def _is_share(value: PrimExpr, kind: str, partial: Set[Buffer]) -> bool:
-    """Whether the devices' values of it combine to the value that it has in the whole kernel."""
+    """Whether the devices' values of it combine to the value that it has in the unsharded kernel."""
     is_float = "float" in value.dtype
     match value:
         case Load():
             return value.buffer in partial
         case Apply(op="cast", args=(share,)):
             return is_float and "float" in share.dtype and _is_share(share, kind, partial)
-        case Apply(op=op, args=args) if _REDUCTIONS.get(op) == kind:
+        case Apply(args=args) if _KINDS.get(combiner_of(value)) == kind:
             return all(_is_share(arg, kind, partial) for arg in args)
         case Apply(op="mul" | "div", args=(share, scale)) if kind == "sum":
             is_linear = is_float or value.op == "mul"
@@ -115,25 +102,25 @@ def _is_share(value: PrimExpr, kind: str, partial: Set[Buffer]) -> bool:
     return _is_start(value, kind)
 
 
-def _starts_once(init: Write, loop: For, accesses: Accesses) -> bool:
+def _starts_once(init: InlinedStore, loop: For, accesses: LoopAccesses) -> bool:
     """Whether `init` runs for each element just before the first term of `loop`, and never after it."""
-    scope, block = init.scope, init.scope.block
+    nest, block = init.nest, init.nest.block
     assert block is not None
-    inner, reducing = scope.loops[scope.loops.index(loop) :], scope.reducing_loops()
+    inner, reducing = nest.loops[nest.loops.index(loop) :], nest.reduction_loops()
     if not _is_perfect(loop.body, block) or loop not in reducing or not all(map(accesses.is_regular, inner)):
         return False
     match block.init, block.body:
-        case (Store(target=started),), (Store(target=updated),) if _alike(started, updated):
+        case (Store(target=started),), (Store(target=updated),) if started == updated:
             pass
         case _:
             return False
     for axis in block.axes:
-        value = substitute(axis.var, scope.values)
-        is_plain = any(value is each.var for each in scope.loops) and same_size(axis.domain.start, 0)
+        value = nest.inlined(axis.var)
+        is_plain = any(value is each.var for each in nest.loops) and same_size(axis.domain.start, 0)
         if axis.kind == "reduce" and not is_plain:
             return False
     spatial = [each for each in inner if each not in reducing and not same_size(each.span.stop, 1)]
-    allowed = {each.var for each in scope.loops if each not in reducing}
+    allowed = {each.var for each in nest.loops if each not in reducing}
     indices = init.target.indices
     return all(any(index is each.var for index in indices) for each in spatial) and all(
         not list(loads(index)) and set(symbols_in(index)) <= allowed for index in indices
@@ -148,7 +135,7 @@ def _is_perfect(body: Body, block: Block) -> bool:
 
 
 def _neutral_buffers(
-    factor: Set[Extent], kind: str, accesses: Accesses, inputs: Collection[Buffer]
+    factor: Set[Extent], kind: str, accesses: LoopAccesses, inputs: Collection[Buffer]
 ) -> set[Buffer]:
     """Those that hold the identity along the factor's padding, once the inputs do."""
     buffers = {extent[0] for extent in factor if isinstance(extent, tuple)}

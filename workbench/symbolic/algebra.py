@@ -9,7 +9,7 @@ True, False or None.
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from workbench import limits
@@ -22,7 +22,7 @@ Polynomial: TypeAlias = dict[Monomial, int]
 
 def simplify(size: Dim) -> Dim:
     """The size in normal form: a plain `int` if it depends on no symbol."""
-    return size if isinstance(size, int | Symbol) else _expression(_polynomial(size))
+    return size if isinstance(size, (int, Symbol)) else _expression(_polynomial(size))
 
 
 def same_size(left: Dim, right: Dim) -> bool | None:
@@ -69,6 +69,13 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> "Dim | None":
     return _expression(quotient)
 
 
+def common_divisor(sizes: Sequence[Dim]) -> Dim:
+    """One of `sizes` or the greatest divisor of their numbers, if it provably divides all; or else 1."""
+    number = math.gcd(*(size for size in sizes if isinstance(size, int)))
+    candidates = [*(size for size in sizes if not isinstance(size, int)), number]
+    return next((c for c in candidates if all(exact_quotient(size, c) is not None for size in sizes)), 1)
+
+
 def _polynomial(size: Dim) -> Polynomial:
     if isinstance(size, Imm) and "int" in size.dtype:
         size = int(size.value)
@@ -106,14 +113,14 @@ def _divide(op: str, left: Polynomial, right: Polynomial) -> Polynomial:
             return _atom(op, left, right)
         return _polynomial(quotient) if op == "floordiv" else {}
     # (d*q + r) // d is q + r // d, and (d*q + r) % d is r % d.
-    whole = {term: count // divisor for term, count in left.items() if not term or count % divisor == 0}
-    rest = _add(left, whole, -divisor)
+    multiple = {term: count // divisor for term, count in left.items() if not term or count % divisor == 0}
+    rest = _add(left, multiple, -divisor)
     if _constant(rest) is not None:
-        return _add({}, whole) if op == "floordiv" else rest
+        return _add({}, multiple) if op == "floordiv" else rest
     if op == "floormod":
         return _atom(op, rest, right)
     common = math.gcd(divisor, *rest.values())
-    return _add(_atom(op, {term: n // common for term, n in rest.items()}, {(): divisor // common}), whole)
+    return _add(_atom(op, {term: n // common for term, n in rest.items()}, {(): divisor // common}), multiple)
 
 
 def _atom(op: str, left: Polynomial, right: Polynomial) -> Polynomial:

@@ -56,7 +56,7 @@ from workbench.transform.lowering import (
     StaticPlanBlockMemory,
     vm_pipeline,
 )
-from workbench.transform.passes import Pass, Sequential, function_pass, module_pass
+from workbench.transform.passes import Pass, Sequential, function_pass, module_pass, prim_func_pass
 
 __all__ = [
     "AnnotateSharding",
@@ -110,6 +110,7 @@ __all__ = [
     "module_pass",
     "pass_instrument",
     "pattern_pass",
+    "prim_func_pass",
     "rewrite_call",
     "vm_pipeline",
     "wildcard",

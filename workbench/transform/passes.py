@@ -13,10 +13,10 @@ from workbench.builder.rewriter import running_pass
 from workbench.builder.site import location_of, user_frame
 from workbench.collector import bulk_work
 from workbench.errors import Location, WorkbenchError, source_name
-from workbench.ir import BaseFunc, IRModule, as_module
+from workbench.ir import BaseFunc, Function, IRModule, PrimFunc, as_module
 from workbench.transform.context import PassContext, PassInfo
 
-__all__ = ["Pass", "PassContext", "Required", "Sequential", "function_pass", "module_pass"]
+__all__ = ["Pass", "PassContext", "Required", "Sequential", "function_pass", "module_pass", "prim_func_pass"]
 
 Transform: TypeAlias = Callable[[IRModule, PassContext], IRModule]
 Required: TypeAlias = "Iterable[str | Pass] | None"
@@ -144,13 +144,24 @@ def function_pass(
     """Like `module_pass`, of `f(function, mod, context)` or `transform_function`, for each Relax function."""
     if pass_func is None:
         return partial(function_pass, opt_level=opt_level, name=name, required=required)
-    return _decorate(pass_func, "transform_function", _for_each_function, opt_level, name, required)
+    return _decorate(pass_func, "transform_function", partial(_for_each, Function), opt_level, name, required)
 
 
-def _for_each_function(transform: Callable[..., BaseFunc]) -> Transform:
+def prim_func_pass(
+    pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Required = None
+) -> Any:
+    """Like `function_pass`, for each kernel."""
+    if pass_func is None:
+        return partial(prim_func_pass, opt_level=opt_level, name=name, required=required)
+    return _decorate(pass_func, "transform_function", partial(_for_each, PrimFunc), opt_level, name, required)
+
+
+def _for_each(kind: type[BaseFunc], transform: Callable[..., BaseFunc]) -> Transform:
     def each_function(module: IRModule, context: PassContext) -> IRModule:
         changed = {}
-        for name, function in module.relax_functions().items():
+        for name, function in module.functions.items():
+            if not isinstance(function, kind):
+                continue
             if not isinstance(result := transform(function, module, context), BaseFunc):
                 raise WorkbenchError(f"it must return a function for `{name}`, not {type(result).__name__}")
             if result is not function:

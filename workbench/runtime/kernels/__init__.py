@@ -13,17 +13,17 @@ import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule, PrimFunc, as_module
-from workbench.ir.kernel import Buffer, written_buffers
+from workbench.ir.kernel import Buffer, symbols_defined_by, written_buffers
 from workbench.ops.backend import Backend
 from workbench.ops.storage import View
 from workbench.runtime.kernels.arguments import bind_symbols
 from workbench.runtime.kernels.executor import execute
 from workbench.runtime.kernels.in_place import check_overlaps
-from workbench.runtime.kernels.plan import Plan, Tier
+from workbench.runtime.kernels.plan import KernelPlan, Tier
 from workbench.runtime.kernels.planner import plan
 from workbench.runtime.kernels.specialize import specialize
 from workbench.runtime.values import contents, map_tensors
-from workbench.symbolic import Imm, Scalar, Symbol, literal, symbols_in
+from workbench.symbolic import Imm, Scalar, Symbol, literal
 
 __all__ = ["BlockTier", "Kernel", "kernel_tiers"]
 
@@ -70,7 +70,7 @@ class Kernel:
             args[position].write(after[position])
         return ()
 
-    def plan(self, symbols: Mapping[Symbol, Scalar]) -> Plan:
+    def plan(self, symbols: Mapping[Symbol, Scalar]) -> KernelPlan:
         values = tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
         with np.errstate(all="ignore"):
             return _plan(self.function, values)
@@ -80,7 +80,7 @@ class Kernel:
 
 
 @lru_cache(maxsize=512)
-def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...]) -> Plan:
+def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...]) -> KernelPlan:
     """Keyed on literals, which unlike Python's numbers tell 0.0 from -0.0."""
     return plan(specialize(kernel, {symbol: value.value for symbol, value in values}))
 
@@ -101,7 +101,7 @@ def kernel_tiers(mod: IRModule | PrimFunc, /, **sizes: Scalar) -> list[BlockTier
     A kernel is planned for the sizes that it is called with. Give those by name; any other counts as 64.
     """
     kernels = {name: f for name, f in as_module(mod).functions.items() if isinstance(f, PrimFunc)}
-    symbols = {name: _signature_symbols(kernel) for name, kernel in kernels.items()}
+    symbols = {name: {*each.size_symbols, *symbols_defined_by(each.params)} for name, each in kernels.items()}
     if unknown := sizes.keys() - {symbol.name for found in symbols.values() for symbol in found}:
         raise WorkbenchError(f"no kernel has a size or a scalar parameter named `{min(unknown)}`")
     rows: dict[tuple[str, str], BlockTier] = {}
@@ -113,8 +113,3 @@ def kernel_tiers(mod: IRModule | PrimFunc, /, **sizes: Scalar) -> list[BlockTier
             if known is None or order(choice.tier) > order(known.tier):
                 rows[name, choice.block] = BlockTier(name, choice.block, choice.tier, choice.reason)
     return list(rows.values())
-
-
-def _signature_symbols(kernel: PrimFunc) -> list[Symbol]:
-    stated = (size for p in kernel.params for size in (p.shape if isinstance(p, Buffer) else [p]))
-    return [symbol for size in stated for symbol in symbols_in(size)]

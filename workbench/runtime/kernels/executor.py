@@ -17,21 +17,21 @@ from workbench.ops.parameters import Array
 from workbench.runtime.kernels import reductions
 from workbench.runtime.kernels.arithmetic import apply, constant
 from workbench.runtime.kernels.engines import JaxEngine, NumpyEngine, is_known
-from workbench.runtime.kernels.intervals import conjuncts
 from workbench.runtime.kernels.lanes import Index, LaneSpace, Strided, axes_of
 from workbench.runtime.kernels.plan import (
     Access,
-    Affine,
     Branch,
+    KernelPlan,
     Lanes,
-    Plan,
-    Repeat,
+    LaneStore,
     Serial,
     Sliding,
     Steps,
-    Write,
+    WhileLoop,
 )
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
+from workbench.tir.affine import Affine, Atom
+from workbench.tir.bounds import conjuncts
 
 Mask: TypeAlias = tuple[Array, ...]
 """A lane is active where all of these hold. They are kept apart, because together they span more axes."""
@@ -41,7 +41,7 @@ _CAN_BLOW_UP = frozenset((*UNARY_MATH, "pow", "div"))
 
 
 def execute(
-    xp: Backend, plan: Plan, buffers: Mapping[Buffer, Array], outputs: Collection[Buffer]
+    xp: Backend, plan: KernelPlan, buffers: Mapping[Buffer, Array], outputs: Collection[Buffer]
 ) -> dict[Buffer, Array]:
     """The buffers after the plan has run. The arrays that are given do not change."""
     engine = NumpyEngine(xp) if xp.lax is None else JaxEngine(xp)
@@ -54,7 +54,7 @@ def execute(
 
 
 class _Executor:
-    def __init__(self, engine: NumpyEngine, plan: Plan) -> None:
+    def __init__(self, engine: NumpyEngine, plan: KernelPlan) -> None:
         self.buffers: dict[Buffer, Array] = {}
         self.complaints: list[str] = []
         self.fault: Array = np.int32(0)
@@ -62,7 +62,7 @@ class _Executor:
         self._engine, self._xp, self._shapes = engine, engine.xp, plan.shapes
         self._space = LaneSpace(engine)
         self._values: dict[Symbol, Array] = {}
-        self._loops: dict[Symbol, Strided] = {}
+        self._loops: dict[Atom, Strided] = {}
         self._copies: dict[Buffer, list[int]] = {}
         """A buffer that is allocated under lanes has one copy for each, along leading dimensions."""
         self._location: Location | None = None
@@ -71,7 +71,7 @@ class _Executor:
         for step in steps:
             self._location = getattr(step, "location", None)
             match step:
-                case Write():
+                case LaneStore():
                     self._write(step, mask)
                 case Let():
                     self._values[step.var] = self._engine.snapshot(self._value(step.value, mask))
@@ -87,7 +87,7 @@ class _Executor:
                     self._lanes(step, mask)
                 case Serial():
                     self._serial(step, mask)
-                case Repeat():
+                case WhileLoop():
                     self._repeat(step, mask)
 
     # Control
@@ -146,7 +146,7 @@ class _Executor:
 
         self._restore(carried, self._engine.count(trips, step, self._state(carried)))
 
-    def _repeat(self, loop: Repeat, mask: Mask) -> None:
+    def _repeat(self, loop: WhileLoop, mask: Mask) -> None:
         carried = [buffer for buffer in self.buffers if buffer in loop.writes]
         lanes = set(self._space.widths)
 
@@ -248,7 +248,7 @@ class _Executor:
         indices: list[Index] = [Strided(0, {axis: 1}) for axis in copies]
         for index, size in zip(access.indices, access.shape, strict=True):
             if isinstance(index, Affine):
-                terms = [(self._loops[var], stride) for var, stride in index.strides.items()]
+                terms = [(self._loops[var], stride) for var, stride in index.terms.items()]
                 start = sum((loop.start * stride for loop, stride in terms), index.offset)
                 indices.append(
                     Strided(start, {axis: stride for loop, stride in terms for axis in loop.strides})
@@ -265,7 +265,7 @@ class _Executor:
 
     # Stores
 
-    def _write(self, write: Write, mask: Mask) -> None:
+    def _write(self, write: LaneStore, mask: Mask) -> None:
         first, *others = write.factors
         factors = [self._at_positions(first, write.windows, mask), *(self._value(x, mask) for x in others)]
         data, indices = self._locate(write.target, mask)
@@ -304,7 +304,7 @@ class _Executor:
         )
 
     def _accumulate(
-        self, data: Array, indices: Sequence[Index], factors: Sequence[Array], write: Write, mask: Mask
+        self, data: Array, indices: Sequence[Index], factors: Sequence[Array], write: LaneStore, mask: Mask
     ) -> Array:
         """A masked lane adds the operation's identity, so it does not matter which element it points at."""
         assert write.combine is not None

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from workbench.errors import WorkbenchError
-from workbench.ir.kernel import Block, Buffer, PrimFunc, Store, loads, statements
+from workbench.ir.kernel import Block, Buffer, Load, PrimFunc, statements
 from workbench.ops.storage import View
+from workbench.tir.accesses import reads, stores
 
 
 def check_overlaps(name: str, kernel: PrimFunc, views: Mapping[Buffer, View], written: set[Buffer]) -> None:
@@ -22,16 +23,9 @@ def check_overlaps(name: str, kernel: PrimFunc, views: Mapping[Buffer, View], wr
 
 def _is_elementwise(kernel: PrimFunc, source: Buffer, output: Buffer) -> bool:
     """Whether each element of `source` is read only by the one store to the same element of `output`."""
-    found = list(statements(kernel.body))
-    stores = [s for s in found if isinstance(s, Store) and s.target.buffer in (source, output)]
-    axes = [axis for block in found if isinstance(block, Block) for axis in block.axes]
-    if len(stores) != 1 or any(axis.kind != "spatial" for axis in axes):
+    writes = [store for store in stores(kernel.body) if store.target.buffer in (source, output)]
+    axes = [axis for block in statements(kernel.body) if isinstance(block, Block) for axis in block.axes]
+    if len(writes) != 1 or any(axis.kind != "spatial" for axis in axes):
         return False
-    element = [index.written_form() for index in stores[0].target.indices]
-    return all(
-        statement is stores[0] and [index.written_form() for index in load.indices] == element
-        for statement in found
-        for expr in statement.expressions
-        for load in loads(expr)
-        if load.buffer is source
-    )
+    element = Load(source, writes[0].target.indices)
+    return all(at is writes[0] and x == element for x, at in reads(kernel.body) if x.buffer is source)

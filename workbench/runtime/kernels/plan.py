@@ -12,23 +12,16 @@ from typing import Literal, TypeAlias, TypeVar
 from workbench.errors import Location
 from workbench.ir.kernel import Allocate, Assert, Buffer, Let, Load
 from workbench.symbolic import PrimExpr, Symbol
+from workbench.tir.affine import Affine
 
 Key = TypeVar("Key")
 Tier: TypeAlias = Literal["view", "gather", "dot", "reduce", "loop"]
-Steps: TypeAlias = tuple["Lanes | Serial | Repeat | Branch | Write | Let | Allocate | Assert", ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Affine:
-    """An index that is a sum of multiples of loop variables, and is within bounds on every lane."""
-
-    strides: Mapping[Symbol, int]
-    offset: int
+Steps: TypeAlias = tuple["Lanes | Serial | WhileLoop | Branch | LaneStore | Let | Allocate | Assert", ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Computed:
-    """Any other index. It may be out of bounds on lanes that are masked."""
+    """An index that is not affine, or that may be out of bounds on lanes that are masked."""
 
     expr: PrimExpr
     needs_check: bool
@@ -42,6 +35,7 @@ class Access(PrimExpr):
     load: Load
     shape: tuple[int, ...]
     indices: tuple[Affine | Computed, ...]
+    """An affine index has only loop variables for atoms, and is within bounds on every lane."""
     margins: tuple[tuple[int, int], ...] = ()
     """If it is padded: by how much, before and after each dimension. Only masked lanes read the padding."""
 
@@ -91,7 +85,7 @@ class Serial:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Repeat:
+class WhileLoop:
     """A `while`, which goes on as long as any lane needs it."""
 
     condition: PrimExpr
@@ -109,7 +103,7 @@ class Branch:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Write:
+class LaneStore:
     """A store of the product of `factors`. There are two only in a sum of products."""
 
     target: Access
@@ -126,7 +120,7 @@ class Write:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class TierChoice:
     """How one store runs, and why."""
 
     block: str
@@ -135,10 +129,10 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class KernelPlan:
     steps: Steps
     shapes: Mapping[Buffer, tuple[int, ...]]
-    choices: tuple[Choice, ...]
+    choices: tuple[TierChoice, ...]
 
 
 def accesses_in(expr: PrimExpr) -> Iterator[Access]:

@@ -18,26 +18,27 @@ from workbench.ir.kernel import (
     While,
     written_buffers,
 )
-from workbench.runtime.kernels.accesses import Accesses, Context, is_view
-from workbench.runtime.kernels.dependence import Accumulation, Dependences, accumulation
+from workbench.runtime.kernels.access_planner import AccessPlanner, LaneContext, is_view
 from workbench.runtime.kernels.plan import (
     Access,
-    Affine,
     Branch,
-    Choice,
+    KernelPlan,
     Lanes,
-    Plan,
-    Repeat,
+    LaneStore,
     Serial,
     Steps,
     Tier,
-    Write,
+    TierChoice,
+    WhileLoop,
     accesses_in,
 )
 from workbench.runtime.kernels.specialize import Specialized
-from workbench.runtime.kernels.tuple_updates import Extremum
-from workbench.runtime.kernels.windows import Factors, windowed
+from workbench.runtime.kernels.windows import PlannedFactors, windowed
 from workbench.symbolic import Apply, PrimExpr
+from workbench.tir.affine import Affine, Atom
+from workbench.tir.dependence import Dependences
+from workbench.tir.reductions import Reduction
+from workbench.tir.tuple_reductions import Extremum
 
 MAX_TEMPORARY_BYTES = 16 << 20
 """The budget of one temporary array, unless a buffer of the kernel has more elements than that allows."""
@@ -49,28 +50,28 @@ def _max_elements(kernel: Specialized) -> int:
     return max([MAX_TEMPORARY_BYTES // _WIDEST_ELEMENT, *map(math.prod, kernel.shapes.values())])
 
 
-def plan(kernel: Specialized) -> Plan:
-    planner = _Planner(kernel)
-    steps = planner.steps(kernel.body, Context(kernel.ranges))
-    return Plan(steps, kernel.shapes, tuple(planner.choices()))
+def plan(kernel: Specialized) -> KernelPlan:
+    planner = _KernelPlanner(kernel)
+    steps = planner.steps(kernel.body, LaneContext(kernel.bounds))
+    return KernelPlan(steps, kernel.shapes, tuple(planner.choices()))
 
 
-class _Planner:
+class _KernelPlanner:
     def __init__(self, kernel: Specialized) -> None:
-        self._kernel, self._dependences = kernel, Dependences(kernel)
-        self._accesses = Accesses(kernel, self._dependences, _max_elements(kernel))
-        self._choices: list[tuple[Choice, Sequence[Lanes]]] = []
+        self._kernel, self._dependences = kernel, Dependences(kernel.shapes, kernel.bounds)
+        self._accesses = AccessPlanner(kernel, self._dependences, _max_elements(kernel))
+        self._choices: list[tuple[TierChoice, Sequence[Lanes]]] = []
 
-    def choices(self) -> Iterator[Choice]:
+    def choices(self) -> Iterator[TierChoice]:
         for choice, lanes in self._choices:
             split = [f"`{lane.var}` runs {lane.width} at a time" for lane in lanes if lane.width < lane.count]
             budget = f"; {' and '.join(split)} to keep within the memory budget" if split else ""
             yield replace(choice, reason=choice.reason + budget)
 
-    def steps(self, body: Body, context: Context) -> Steps:
+    def steps(self, body: Body, context: LaneContext) -> Steps:
         return tuple(step for statement in body for step in self._statement(statement, context))
 
-    def _statement(self, statement: Stmt, context: Context) -> Steps:
+    def _statement(self, statement: Stmt, context: LaneContext) -> Steps:
         match statement:
             case Store():
                 return (self._write(statement, context),)
@@ -95,8 +96,8 @@ class _Planner:
                 inner = self._accesses.guarded(context, condition, True)
                 inner = replace(inner, obstacles=(*context.obstacles, "it is in a `while` loop"))
                 writes = frozenset(written_buffers(statement.body))
-                body = self.steps(statement.body, inner)
-                return (Repeat(self._accesses.value(condition, context), writes, body, statement.location),)
+                body, test = self.steps(statement.body, inner), self._accesses.value(condition, context)
+                return (WhileLoop(test, writes, body, statement.location),)
             case For():
                 return (self._loop(statement, context),)
             case Extremum():
@@ -104,17 +105,17 @@ class _Planner:
         assert isinstance(statement, Block)
         return self.steps(statement.body, replace(context, block=statement.name))
 
-    def _loop(self, loop: For, context: Context) -> Lanes | Serial:
-        verdict, writes = self._dependences.verdict(loop), frozenset(written_buffers(loop.body))
-        if verdict.obstacle:
-            body = self.steps(loop.body, replace(context, obstacles=(*context.obstacles, verdict.obstacle)))
+    def _loop(self, loop: For, context: LaneContext) -> Lanes | Serial:
+        dependence, writes = self._dependences.of_loop(loop), frozenset(written_buffers(loop.body))
+        if obstacle := dependence.obstacle:
+            body = self.steps(loop.body, replace(context, obstacles=(*context.obstacles, obstacle)))
             return Serial(loop.var, self._accesses.value(loop.span.stop, context), writes, body)
         lanes = Lanes(loop.var, len(context.lanes), int(loop.span.stop), int(loop.span.stop), writes)
         outermost, *_ = (*context.lanes, lanes)
         outermost.rank = max(outermost.rank, lanes.axis + 1)
         self._accesses.varies_along[loop.var] = frozenset([lanes])
         self._accesses.fit([lanes])
-        accumulated = (*context.accumulated, *((buffer, lanes) for buffer in verdict.accumulated))
+        accumulated = (*context.accumulated, *((buffer, lanes) for buffer in dependence.accumulated))
         lanes.body = self.steps(
             loop.body, replace(context, lanes=(*context.lanes, lanes), accumulated=accumulated)
         )
@@ -122,21 +123,21 @@ class _Planner:
 
     # Stores
 
-    def _write(self, store: Store, context: Context) -> Write:
+    def _write(self, store: Store, context: LaneContext) -> LaneStore:
         shared = [lanes for buffer, lanes in context.accumulated if buffer is store.target.buffer]
-        update = accumulation(store) if shared else None
+        update = self._dependences.reduction(store) if shared else None
         target = self._accesses.target(store.target, context)
         if update is not None:
-            return self._accumulation(store, target, update, shared, context)
+            return self._reduction(store, target, update, shared, context)
         self._accesses.fit(set(context.lanes).difference(shared))
         value = self._accesses.value(store.value, context)
         if not shared:
             self._choose(store, context, *_movement(target, value, context.lanes))
-        return Write(target, (value,), None, tuple(lanes.axis for lanes in shared), store.location)
+        return LaneStore(target, (value,), None, tuple(lanes.axis for lanes in shared), store.location)
 
-    def _accumulation(
-        self, store: Store, target: Access, update: Accumulation, shared: Sequence[Lanes], context: Context
-    ) -> Write:
+    def _reduction(
+        self, store: Store, target: Access, update: Reduction, shared: Sequence[Lanes], context: LaneContext
+    ) -> LaneStore:
         summed = set(context.lanes) - self._accesses.lanes_of(store.target)
         factors, windows = self._factors(update, summed, context)
         over = _listed(shared)
@@ -145,14 +146,14 @@ class _Planner:
         if len(factors) == 2:
             self._choose(store, context, "dot", f"a sum of products over {over}")
         else:
-            self._choose(store, context, "reduce", f"the terms are combined by {update.op} over {over}")
+            self._choose(store, context, "reduce", f"the terms are combined by {update.combiner} over {over}")
         layouts = tuple(_layout(factor, context.lanes) for factor in factors)
-        return Write(target, factors, update.op, (), store.location, windows, layouts)
+        return LaneStore(target, factors, update.combiner, (), store.location, windows, layouts)
 
-    def _factors(self, update: Accumulation, summed: set[Lanes], context: Context) -> Factors:
+    def _factors(self, update: Reduction, summed: set[Lanes], context: LaneContext) -> PlannedFactors:
         """Two for a sum of products, or else the whole term."""
         accesses, term = self._accesses, update.term
-        is_dot = update.op == "add" and isinstance(term, Apply) and term.op == "mul" and summed
+        is_dot = update.combiner == "add" and isinstance(term, Apply) and term.op == "mul" and summed
         pair = _before_widening(term.operands)
         readings = [pair, pair[::-1], (term,)] if is_dot else [(term,)]
         for factors in readings:
@@ -162,14 +163,15 @@ class _Planner:
         unused = summed - accesses.lanes_of(term)
         for factor in readings[0]:
             accesses.fit(accesses.lanes_of(factor).union(unused, *masks) if is_dot else context.lanes)
-        return Factors(tuple(accesses.value(factor, context) for factor in readings[0]))
+        return PlannedFactors(tuple(accesses.value(factor, context) for factor in readings[0]))
 
-    def _choose(self, store: Store, context: Context, tier: Tier, reason: str) -> None:
+    def _choose(self, store: Store, context: LaneContext, tier: Tier, reason: str) -> None:
         if context.obstacles:
             side_by_side = _listed(context.lanes)
             remarks = [*context.obstacles, *[f"arrays still cover {side_by_side}"] * bool(side_by_side)]
             tier, reason = "loop", "; ".join(remarks)
-        self._choices.append((Choice(context.block or store.target.buffer.name, tier, reason), context.lanes))
+        block = context.block or store.target.buffer.name
+        self._choices.append((TierChoice(block, tier, reason), context.lanes))
 
 
 def _before_widening(factors: tuple[PrimExpr, ...]) -> tuple[PrimExpr, ...]:
@@ -191,11 +193,11 @@ def _movement(target: Access, value: PrimExpr, lanes: Sequence[Lanes]) -> tuple[
 
 
 def _layout(factor: PrimExpr, lanes: Sequence[Lanes]) -> tuple[int, ...]:
-    axes = {each.var: each.axis for each in lanes}
+    axes: dict[Atom, int] = {each.var: each.axis for each in lanes}
     indices = [
         index for access in accesses_in(factor) for index in access.indices if isinstance(index, Affine)
     ]
-    order = (var for index in indices for var in sorted(index.strides, key=index.strides.__getitem__)[::-1])
+    order = (var for index in indices for var in sorted(index.terms, key=index.terms.__getitem__)[::-1])
     return tuple(dict.fromkeys(axes[var] for var in order if var in axes))
 
 

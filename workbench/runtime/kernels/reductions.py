@@ -15,7 +15,7 @@ from workbench.ops.parameters import Array
 from workbench.runtime.kernels.arithmetic import apply
 from workbench.runtime.kernels.engines import Slice
 from workbench.runtime.kernels.lanes import LaneSpace, axes_of
-from workbench.runtime.kernels.plan import Sliding, Write
+from workbench.runtime.kernels.plan import LaneStore, Sliding
 
 
 def identity(op: str, dtype: np.dtype[Any]) -> Array:
@@ -23,7 +23,7 @@ def identity(op: str, dtype: np.dtype[Any]) -> Array:
     return np.asarray({"add": 0, "mul": 1, "min": highest, "max": lowest}[op], dtype)
 
 
-def total(space: LaneSpace, write: Write, factors: Sequence[Array], axes: set[int]) -> Array:
+def total(space: LaneSpace, write: LaneStore, factors: Sequence[Array], axes: set[int]) -> Array:
     """The product of the values of a store's factors, combined over `axes`."""
     assert write.combine is not None
     (first, *others), op, windows = factors, write.combine, write.windows
@@ -110,6 +110,6 @@ def _correlated(
 
 def _slide(space: LaneSpace, window: Sliding) -> Slide:
     """XLA is twice as fast if it does the padding itself. A window that runs in parts keeps its own."""
-    is_whole = all(lanes.width == lanes.count for lanes in (window.stop, window.tap))
-    before, after = window.zeros if is_whole else (0, 0)
+    is_unsplit = all(lanes.width == lanes.count for lanes in (window.stop, window.tap))
+    before, after = window.zeros if is_unsplit else (0, 0)
     return Slide(space.widths[window.tap.axis], window.stride, window.dilation, before, after)

@@ -1,4 +1,4 @@
-"""A kernel for one set of sizes, in the few forms that the planner has to understand.
+"""Specialising a kernel for one set of sizes, and normalising it to the few forms that the planner knows.
 
 Sizes become numbers. Every loop counts from zero in steps of one. Axes, windows and integer `Let`s are
 substituted away, predicates and `init` become `if`s, and a block keeps only its name.
@@ -26,35 +26,32 @@ from workbench.ir.kernel import (
     Store,
     While,
     loads,
-    statements,
 )
 from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
 from workbench.runtime.kernels.arithmetic import apply, constant
-from workbench.runtime.kernels.intervals import ALWAYS, Interval, bounds
-from workbench.runtime.kernels.tuple_updates import simplify_tuple_update
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal
+from workbench.tir.accesses import can_inline, stores
+from workbench.tir.bounds import ALWAYS, ConstIntBounds, Interval
+from workbench.tir.tuple_reductions import simplify_tuple_update
 
 _FALSE = literal(False)
 _MAX_PADDED_TRIPS = 1 << 24
 """A loop whose length varies runs to its greatest length under a mask, if that is known to be below this."""
-_MAX_INLINED_NODES = 256
-"""A chain of `Let`s that each use the last one twice would double in size at every step."""
 
 
 @dataclass(slots=True)
 class Specialized:
     body: Body = ()
     shapes: dict[Buffer, tuple[int, ...]] = field(default_factory=dict)
-    ranges: dict[PrimExpr, Interval] = field(default_factory=dict)
+    bounds: ConstIntBounds = field(default_factory=ConstIntBounds)
     """Of every loop variable."""
 
 
 def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialized:
     specializer = _Specializer(kernel, symbols)
-    for param in kernel.params:
-        if isinstance(param, Buffer):
-            specializer.measure(param)
+    for buffer in kernel.buffers:
+        specializer.measure(buffer)
     specializer.result.body = specializer.body((*map(Allocate, kernel.scratch), *kernel.body))
     return specializer.result
 
@@ -62,7 +59,7 @@ def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialize
 class _Specializer:
     def __init__(self, kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> None:
         self.result = Specialized()
-        self._kernel_wide = {each for each in (*kernel.params, *kernel.scratch) if isinstance(each, Buffer)}
+        self._kernel_wide = {*kernel.buffers, *kernel.scratch}
         self._values: dict[Symbol, PrimExpr] = {s: literal(value, s.dtype) for s, value in symbols.items()}
         self._corners: dict[Buffer, Load] = {}
         """For each window, the element of its source at which it starts."""
@@ -119,7 +116,7 @@ class _Specializer:
 
     def _held(self, name: str, value: PrimExpr) -> Generator[Stmt, None, PrimExpr]:
         """An expression that keeps the value that `value` has now."""
-        if not is_float(value.dtype) and not list(loads(value)) and _size(value) <= _MAX_INLINED_NODES:
+        if not is_float(value.dtype) and can_inline(value):
             return value
         yield (held := Let(Symbol(name, value.dtype), value))
         return held.var
@@ -134,13 +131,13 @@ class _Specializer:
         start = yield from self._held("start", self._scalar(kernel_scalar(loop.span.start, dtype)))
         stop = yield from self._held("stop", self._scalar(kernel_scalar(loop.span.stop, dtype)))
         count = _folded("floordiv", _folded("add", _folded("sub", stop, start), loop.step - 1), loop.step)
-        fewest, most = bounds(count, self.result.ranges)
+        fewest, most = self.result.bounds.of(count)
         if most <= 0:
             return
 
         def nest(counter: PrimExpr, *loops: tuple[Symbol, int]) -> Body:
             """The body at the iteration `counter`, inside these loops."""
-            self.result.ranges.update((var, Interval(0, trips - 1)) for var, trips in loops)
+            self.result.bounds.known.update((var, Interval(0, trips - 1)) for var, trips in loops)
             position = _folded("add", start, _folded("mul", counter, loop.step))
             self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
             body = self._branch(literal(True) if fewest == most else _folded("lt", counter, count), loop.body)
@@ -225,7 +222,7 @@ class _Specializer:
             )
             for index, size in zip(each.indices, shape, strict=True):
                 inside = _folded("and", _folded("ge", index, 0), _folded("lt", index, size))
-                if bounds(inside, self.result.ranges) != ALWAYS:
+                if self.result.bounds.of(inside) != ALWAYS:
                     yield Assert(Apply("or", (unless, inside), "bool"), message)
 
     def _scalar(self, expr: PrimExpr) -> PrimExpr:
@@ -241,8 +238,7 @@ def _group_size(counter: Symbol, trips: int, body: Body) -> int | None:
 
     With one loop over the groups and one within them, that index is a slice and the sum a matrix product.
     """
-    stores = (each for each in statements(body) if isinstance(each, Store))
-    updates = (each for each in stores if any(x.buffer is each.target.buffer for x in loads(each.value)))
+    updates = (each for each in stores(body) if each.target.buffer in {x.buffer for x in loads(each.value)})
     sizes = (size for update in updates for size in _divisors(counter, update.value))
     return max((size for size in sizes if 1 < size < trips and trips % size == 0), default=None)
 
@@ -255,12 +251,8 @@ def _divisors(dividend: Symbol, expr: PrimExpr) -> Iterator[int]:
         yield from _divisors(dividend, operand)
 
 
-def _size(expr: PrimExpr) -> int:
-    return 1 + sum(map(_size, expr.operands))
-
-
 def _folded(op: str, left: PrimExpr, right: Dim) -> PrimExpr:
-    """Integer arithmetic that leaves no `+ 0` or `* 1` to hide an expression from the facts about it."""
+    """Integer arithmetic that leaves no `+ 0` or `* 1` to hide an expression from its known bounds."""
     left, right = in_common_dtype(left, kernel_scalar(right))
     neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(op)
     if isinstance(right, Imm) and right.value == neutral:

@@ -56,13 +56,11 @@ class KernelPrinter(Spelling):
     def top_level(self, kernel: PrimFunc, depth: int) -> None:
         identifier = self.module.functions.of(self.name, self.name)
         scalars = [param for param in kernel.params if isinstance(param, Symbol)]
-        buffers = [param for param in kernel.params if isinstance(param, Buffer)]
-        sizes = dict.fromkeys(symbol for buffer in buffers for symbol in _shape_symbols(buffer))
-        free = [symbol for symbol in sizes if symbol not in set(scalars)]
+        free = [symbol for symbol in kernel.size_symbols if symbol not in set(scalars)]
         self.type_variables = [self.symbol(symbol) for symbol in free if symbol.dtype == "int64"]
         # A TypeVar is an int64, so a buffer with any other symbol is matched in the body.
         narrow = [symbol for symbol in free if symbol.dtype != "int64"]
-        matched = [buffer for buffer in buffers if not set(narrow).isdisjoint(_shape_symbols(buffer))]
+        matched = [buffer for buffer in kernel.buffers if not set(narrow).isdisjoint(_shape_symbols(buffer))]
         handles = {buffer: self.names.of((buffer, "handle"), f"var_{buffer.name}") for buffer in matched}
         params = [
             f"{self.symbol(param)}: T.{param.dtype}"

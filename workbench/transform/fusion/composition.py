@@ -1,9 +1,10 @@
 """Making one kernel of a function that only calls kernels: their loop nests, one after another."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from workbench.analysis.kernel_calls import KernelCall
 from workbench.builder.names import NameSupply
 from workbench.ir import (
     Attrs,
@@ -20,11 +21,12 @@ from workbench.ir import (
     Var,
     tensor_of,
 )
-from workbench.ir.kernel import Axis, Block, Buffer, For, Load, Region, Span, Stmt, Store, Window
+from workbench.ir.kernel import Axis, Block, Buffer, For, Load, Span, Stmt, Store
 from workbench.ir.relations import defined_symbols, sizes_of
 from workbench.ir.scalars import kernel_scalar
-from workbench.symbolic import Apply, Symbol, as_prim, literal
-from workbench.transform.fusion.kernel_call import KernelCall, kernel_call
+from workbench.symbolic import Symbol, as_prim, literal
+from workbench.tir import PyStmtExprMutator
+from workbench.transform.fusion.fusible import fusible_call
 
 Held: TypeAlias = "Buffer | tuple[Held, ...] | None"
 """Where a value of the function is in the kernel. A shape or a scalar is in no buffer."""
@@ -65,7 +67,7 @@ class _Composer:
         for binding in function.body.bindings:
             if isinstance(binding, MatchCast):
                 raise _NotComposable
-            call = kernel_call(module, binding.value)
+            call = fusible_call(module, binding.value)
             self._held[binding.var] = self._inline(call, binding.var) if call else self._find(binding.value)
 
     def finish(self) -> Composition:
@@ -91,8 +93,8 @@ class _Composer:
         match expr:
             case Tuple():
                 return tuple(map(self._find, expr.fields))
-            case TupleGetItem() if isinstance(whole := self._find(expr.tuple_value), tuple):
-                return whole[expr.index]
+            case TupleGetItem() if isinstance(fields := self._find(expr.tuple_value), tuple):
+                return fields[expr.index]
             case Constant() if expr not in self._held:
                 self._held[expr] = self._input(expr, "constant")
         if expr not in self._held:
@@ -117,25 +119,25 @@ class _Composer:
         return buffer
 
     def _inline(self, call: KernelCall, var: Var) -> Held:
-        kernel, is_tuple = call.kernel, len(call.outputs) > 1
+        kernel, is_tuple = call.kernel, len(call.results) > 1
         given: dict[Any, Any] = {
             s: kernel_scalar(as_prim(value), s.dtype) for s, value in call.symbols.items()
         }
-        for param, arg in zip(kernel.params, call.args, strict=False):
+        for param, arg in zip(kernel.params, call.inputs, strict=False):
             if isinstance(param, Buffer):
                 given[param] = self._find(arg)
         results = []
-        for index, (position, struct_info) in enumerate(call.outputs):
+        for index, position in enumerate(call.output_positions):
             param, name = kernel.params[position], f"{var.name}_{index}" if is_tuple else var.name
             if param in given:  # The operands of an in-place call keep their values.
                 given[param] = self._copied(given[param], name)
             else:
-                given[param] = self._buffer(name, struct_info)
+                given[param] = self._buffer(name, call.results[index])
                 self._scratch.append(given[param])
             results.append(given[param])
-        copy = _Copier(given, self._block_names)
-        self._scratch += copy(kernel.scratch)
-        self._body += copy(kernel.body)
+        inlined = _KernelInliner(given, self._block_names).rewrite(kernel)
+        self._scratch += inlined.scratch
+        self._body += inlined.body
         return tuple(results) if isinstance(var.struct_info, TupleStructInfo) else results[0]
 
     def _copied(self, source: Buffer, name: str) -> Buffer:
@@ -164,30 +166,16 @@ def _buffers(held: Held) -> Iterator[Buffer]:
             yield from _buffers(field)
 
 
-class _Copier:
-    """Copies parts of a kernel, with `given` for its parameters. All that it defines itself is made anew."""
+class _KernelInliner(PyStmtExprMutator):
+    """Puts `given` for a kernel's parameters, and makes anew all that the kernel defines itself."""
 
     def __init__(self, given: Mapping[Any, Any], block_names: NameSupply) -> None:
-        self._copies, self._block_names = dict(given), block_names
+        self._given, self._block_names = given, block_names
 
-    def __call__(self, node: Any) -> Any:
-        match node:
-            case Symbol() | Buffer():
-                if node not in self._copies:
-                    self._copies[node] = self._rebuilt(node)
-                return self._copies[node]
-            case Apply():
-                # Arithmetic on sizes that have become numbers is done now, as the parser would do it.
-                return kernel_scalar(node.with_operands(self(node.args)))
-            case tuple():
-                return tuple(map(self, node))
-            case Attrs():
-                return Attrs({key: self(value) for key, value in node.items()})
-            case Block():
-                return replace(self._rebuilt(node), name=self._block_names.take(node.name))
-            case Stmt() | Load() | Span() | Region() | Axis() | Window():
-                return self._rebuilt(node)
-        return node
+    def visit_symbol(self, node: Symbol | Buffer) -> Any:
+        return self._given.get(self.path[-1], replace(node))
 
-    def _rebuilt(self, node: Any) -> Any:
-        return replace(node, **{field.name: self(getattr(node, field.name)) for field in fields(node)})
+    visit_buffer = visit_symbol
+
+    def visit_block(self, block: Block) -> Block:
+        return replace(block, name=self._block_names.take(block.name))

@@ -6,6 +6,8 @@ from enum import IntEnum
 from workbench.ir import IRModule, PrimFunc
 from workbench.ir.kernel import Block, Body, Load, Store, loads, statements
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, symbols_in
+from workbench.tir.accesses import reads, stores
+from workbench.tir.reductions import match_reduction
 from workbench.transform.passes import Pass, PassContext
 
 OP_PATTERN = "op_pattern"
@@ -42,9 +44,8 @@ def _kernel_pattern(kernel: PrimFunc) -> OpPattern:
     for block in _outer_blocks(kernel.body):
         if block is None:
             return OpPattern.OPAQUE
-        stores = [each for each in statements(block.body) if isinstance(each, Store)]
-        own = _block_pattern(block, stores)
-        is_output = any(store.target.buffer in kernel.params for store in stores)
+        own = _block_pattern(block)
+        is_output = any(store.target.buffer in kernel.params for store in stores(block.body))
         finishes_reduction = pattern is OpPattern.REDUCTION and own <= OpPattern.INJECTIVE and is_output
         pattern = OpPattern.ANCHOR if finishes_reduction else max(pattern, own)
     return pattern
@@ -66,11 +67,11 @@ def _has_blocks(body: Body) -> bool:
     return any(isinstance(statement, Block) for statement in statements(body))
 
 
-def _block_pattern(block: Block, stores: list[Store]) -> OpPattern:
-    if len({store.target.indices for store in stores}) != 1:
+def _block_pattern(block: Block) -> OpPattern:
+    writes = stores(block.body)
+    if len({store.target.indices for store in writes}) != 1:
         return OpPattern.OPAQUE
-    store = stores[-1]
-    read = [load for each in statements(block.body) for expr in each.expressions for load in loads(expr)]
+    store, read = writes[-1], [load for load, _ in reads(block.body)]
     accesses = {_access_pattern(load, store.target) for load in read}
     if accesses == {OpPattern.ELEMENTWISE, OpPattern.BROADCAST}:
         return OpPattern.ELEMENTWISE  # as in adding a bias
@@ -108,19 +109,15 @@ def _access_pattern(load: Load, target: Load) -> OpPattern:
 
 def _is_contraction(store: Store) -> bool:
     """Whether it is `C[i, j] += A[i, k] * B[k, j]`: each factor serves several elements of the result."""
-    match _uncast(store.value):
-        case Apply(op="add", args=(total, term)) if _uncast(total) == store.target:
-            product, written = _uncast(term), set(symbols_in(store.target))
-            return (
-                isinstance(product, Apply)
-                and product.op == "mul"
-                and all(
-                    isinstance(factor, Load) and not written <= set(symbols_in(factor))
-                    for factor in map(_uncast, product.args)
-                )
-            )
+    match match_reduction(Store(store.target, _without_casts(store.value))):
+        case ("add", Apply(op="mul", args=factors)):
+            written = set(symbols_in(store.target))
+            return all(isinstance(x, Load) and not written <= set(symbols_in(x)) for x in factors)
     return False
 
 
-def _uncast(expr: PrimExpr) -> PrimExpr:
-    return _uncast(expr.args[0]) if isinstance(expr, Apply) and expr.op == "cast" else expr
+def _without_casts(expr: PrimExpr) -> PrimExpr:
+    if not isinstance(expr, Apply):
+        return expr
+    args = tuple(map(_without_casts, expr.args))
+    return args[0] if expr.op == "cast" else expr.with_operands(args)

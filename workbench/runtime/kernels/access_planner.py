@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 from workbench.ir.kernel import Buffer, Load, loads
 from workbench.ir.scalars import CHOICES
-from workbench.runtime.kernels.dependence import Dependences
-from workbench.runtime.kernels.intervals import Facts, Interval, assuming, bounds, conjuncts
-from workbench.runtime.kernels.linear import Linear, reach
-from workbench.runtime.kernels.plan import Access, Affine, Computed, Lanes, as_run
+from workbench.runtime.kernels.plan import Access, Computed, Lanes, as_run
 from workbench.runtime.kernels.specialize import Specialized
 from workbench.symbolic import Apply, PrimExpr, Symbol, symbols_in
+from workbench.tir.affine import Affine, Atom
+from workbench.tir.bounds import ConstIntBounds, conjuncts
+from workbench.tir.dependence import Dependences
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class LaneContext:
     """What surrounds a statement."""
 
-    facts: Facts
+    bounds: ConstIntBounds
     block: str | None = None
     lanes: tuple[Lanes, ...] = ()
     accumulated: tuple[tuple[Buffer, Lanes], ...] = ()
@@ -27,26 +27,26 @@ class Context:
     obstacles: tuple[str, ...] = ()
 
 
-class Accesses:
+class AccessPlanner:
     def __init__(self, kernel: Specialized, dependences: Dependences, max_elements: int) -> None:
         self.kernel, self._dependences, self._max_elements = kernel, dependences, max_elements
         self.varies_along: dict[Symbol | Buffer, frozenset[Lanes]] = {}
 
-    def guarded(self, context: Context, condition: PrimExpr, holds: bool) -> Context:
+    def guarded(self, context: LaneContext, condition: PrimExpr, holds: bool) -> LaneContext:
         parts = conjuncts(condition) if holds else [condition]
         guards = (*context.guards, *map(self.lanes_of, parts))
-        return replace(context, facts=assuming(condition, holds, context.facts), guards=guards)
+        return replace(context, bounds=context.bounds.assuming(condition, holds), guards=guards)
 
-    def value(self, expr: PrimExpr, context: Context) -> PrimExpr:
+    def value(self, expr: PrimExpr, context: LaneContext) -> PrimExpr:
         """`expr` with an `Access` for each load."""
         self.fit(self.lanes_of(expr))
         return self._with_accesses(expr, context)
 
-    def target(self, load: Load, context: Context) -> Access:
+    def target(self, load: Load, context: LaneContext) -> Access:
         self.fit(self.lanes_of(load))
         return self._access(load, context)
 
-    def _with_accesses(self, expr: PrimExpr, context: Context) -> PrimExpr:
+    def _with_accesses(self, expr: PrimExpr, context: LaneContext) -> PrimExpr:
         if isinstance(expr, Load):
             padded = self._padded(expr, context)
             return self._access(expr, context) if padded is None else padded
@@ -56,51 +56,44 @@ class Accesses:
             contexts[1:] = [self.guarded(context, expr.args[0], holds) for holds in taken]
         return expr.with_operands(tuple(map(self._with_accesses, expr.operands, contexts)))
 
-    def _access(self, load: Load, context: Context) -> Access:
+    def _access(self, load: Load, context: LaneContext) -> Access:
         shape = self.kernel.shapes[load.buffer]
         *offsets, flat = self._dependences.offsets(load)
         indices: list[Affine | Computed] = []
         all_inside = True
         for index, offset, size in zip(load.indices, offsets, shape, strict=True):
-            valid = Interval(0, size - 1)
-            all_inside &= (is_inside := bounds(index, self.kernel.ranges).within(valid))
-            if is_inside and (affine := self._affine(offset)):
-                indices.append(affine)
+            all_inside &= (is_inside := self.kernel.bounds.is_valid_index(index, size))
+            if is_inside and self._is_strided(offset):
+                indices.append(offset)
                 continue
-            if needs_check := not bounds(index, context.facts).within(valid):
+            if needs_check := not context.bounds.is_valid_index(index, size):
                 self.fit(self.lanes_of(index).union(*context.guards))
             indices.append(Computed(self._with_accesses(index, context), needs_check))
-        whole = self._affine(flat) if all_inside and not is_view(indices, context.lanes) else None
-        if whole and is_view([whole], context.lanes):
-            return Access(load, (math.prod(shape),), (whole,))
+        is_flat = all_inside and self._is_strided(flat) and not is_view(indices, context.lanes)
+        if is_flat and is_view([flat], context.lanes):
+            return Access(load, (math.prod(shape),), (flat,))
         return Access(load, shape, tuple(indices))
 
-    def _padded(self, load: Load, context: Context) -> Access | None:
+    def _padded(self, load: Load, context: LaneContext) -> Access | None:
         """A slice of a padded copy, if only masked lanes overhang the buffer, as in a concatenation."""
         if not context.guards or context.obstacles or self.varies_along.get(load.buffer):
             return None
         shape, indices, margins = [], [], []
         sizes, offsets = self.kernel.shapes[load.buffer], self._dependences.offsets(load)
         for index, offset, size in zip(load.indices, offsets, sizes, strict=False):
-            affine = self._affine(offset)
-            if affine is None or not bounds(index, context.facts).within(Interval(0, size - 1)):
+            if not self._is_strided(offset) or not context.bounds.is_valid_index(index, size):
                 return None
-            low, high = reach(offset.terms.items(), offset.offset, self.kernel.ranges)
+            low, high = offset.interval(self.kernel.bounds)
             before, after = max(-low, 0), max(high + 1 - size, 0)
             shape.append(before + size + after)
-            indices.append(replace(affine, offset=affine.offset + before))
+            indices.append(offset + Affine({}, before))
             margins.append((before, after))
         if math.prod(sizes) < math.prod(shape) <= self._max_elements and is_view(indices, context.lanes):
             return Access(load, tuple(shape), tuple(indices), tuple(margins))
         return None
 
-    def _affine(self, offset: Linear) -> Affine | None:
-        strides = {
-            atom: count
-            for atom, count in offset.terms.items()
-            if isinstance(atom, Symbol) and atom in self.kernel.ranges
-        }
-        return Affine(strides, offset.offset) if len(strides) == len(offset.terms) else None
+    def _is_strided(self, index: Affine) -> bool:
+        return all(isinstance(atom, Symbol) and atom in self.kernel.bounds.known for atom in index.terms)
 
     # The memory budget
 
@@ -117,10 +110,10 @@ class Accesses:
 
 
 def is_view(indices: Sequence[Affine | Computed], lanes: Sequence[Lanes], contiguous: bool = False) -> bool:
-    widths = {each.var: each.count for each in lanes}
-    used: list[Symbol] = []
+    widths: dict[Atom, int] = {each.var: each.count for each in lanes}
+    used: list[Atom] = []
     for index in indices:
-        run = as_run(index.strides, widths) if isinstance(index, Affine) else None
+        run = as_run(index.terms, widths) if isinstance(index, Affine) else None
         if run is None or (contiguous and run[0] != 1):
             return False
         used += run[1]

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from workbench.ir.kernel import Body, Buffer, IfThenElse, Let, Load, Stmt, Store, loads
-from workbench.runtime.kernels.intervals import dtype_range
 from workbench.symbolic import Apply, PrimExpr, Symbol, combine, literal, select, symbols_in
+from workbench.tir.bounds import dtype_range
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +48,7 @@ class Extremum(Stmt):
 
 
 def simplify_tuple_update(body: Body, kernel_wide: Container[Buffer]) -> Body:
-    """The body of a block, ending in accumulations if it ends in one of these forms."""
+    """The body of a block, ending in plain reductions if it ends in one of these forms."""
     return _as_separate_stores(_as_extremum(body, kernel_wide))
 
 
