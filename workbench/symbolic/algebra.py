@@ -72,7 +72,7 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> "Dim | None":
 def common_divisor(sizes: Sequence[Dim]) -> Dim:
     """One of `sizes` or the greatest divisor of their numbers, if it provably divides all; or else 1."""
     number = math.gcd(*(size for size in sizes if isinstance(size, int)))
-    candidates = [*(size for size in sizes if not isinstance(size, int)), number]
+    candidates: list[Dim] = [*(size for size in sizes if not isinstance(size, int)), number]
     return next((c for c in candidates if all(exact_quotient(size, c) is not None for size in sizes)), 1)
 
 

@@ -97,7 +97,8 @@ def affine_form(expr: PrimExpr, bounds: Bounds) -> Affine:
         if expr.op != "mul":
             return left + (right if expr.op == "add" else right * -1)
         if not (left.terms and right.terms):
-            return left * right.offset if left.terms else right * left.offset
+            scaled, scale = (left, right) if left.terms else (right, left)
+            return scaled * simplify(scale.offset)
     elif expr.op == "cast" and not bounds.may_wrap(expr.args[0]) and not bounds.may_wrap(expr):
         return affine_form(expr.args[0], bounds)
     elif expr.op in ("floordiv", "floormod") and not bounds.may_wrap(expr.args[0]):
