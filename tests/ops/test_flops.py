@@ -4,6 +4,8 @@ import pytest
 from ops.dialects import Ours
 from ops.harness import case, data, indices, sizes
 
+import workbench as wb
+from workbench.script import relax as R
 from workbench.symbolic import evaluate
 
 IMAGE, GRID = data(2, 3, 4, 5), data(2, 2, 6, 7)
@@ -63,3 +65,9 @@ def test_a_symbolic_count_comes_to_the_static_one():
 
 def test_a_sort_of_a_symbolic_length_is_not_counted():
     assert count(case("sort", data(5, 8)), "symbolic") is None
+
+
+def test_indices_whose_broadcast_is_only_known_at_run_time_are_not_counted():
+    x, i, j = (wb.Var("x", R.Tensor(shape, "int64")) for shape in [(4, 6), ("n",), ("m",)])
+    call = R.index_put(x, (i, j), R.const(1, "int64"), accumulate=True)
+    assert call.op.operations(call, call.struct_info) is None

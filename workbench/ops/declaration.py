@@ -44,7 +44,7 @@ from workbench.ir.relations import contradiction, map_leaves
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Factors
 from workbench.ops.inference_cache import cached_inference
-from workbench.ops.operands import Operands, label, unknown_sizes
+from workbench.ops.operands import Operands, is_known, label, unknown_sizes
 from workbench.ops.parameters import itself
 from workbench.ops.signatures import CallableOp
 from workbench.symbolic import Dim, PrimExpr, as_dim, simplify
@@ -62,17 +62,7 @@ composites: dict[str, Callable[..., Expr]] = {}
 
 
 class Operator(CallableOp):
-    """A declared operator, with its rules. Calling it builds a call.
-
-    `settle` fills in what depends on the operands' struct info, and returns its argument if nothing does.
-    `literals` picks the constant operands whose values XLA should see. Any other constant is an argument,
-    which keeps XLA from regrouping arithmetic in ways that round differently. `result_shape` names the
-    operand whose value is the shape of the result, and `kernel_name` is TVM's name for the kernel.
-
-    An operator is `on_host` if its result's shape depends on its operands' values. It then runs on NumPy,
-    between compiled segments, as impure operators do. One that is `per_device` depends on which device of
-    a mesh runs it, and a `collective` also communicates, in the way that it names.
-    """
+    """A declared operator, with its rules. Calling it builds a call."""
 
     def __init__(
         self,
@@ -182,12 +172,12 @@ class Operator(CallableOp):
         factors = self.factors(call, result)
         placements = iter(factors.result_placements(mesh, operands.placements()) if factors else ())
 
-        def spread(leaf: StructInfo) -> StructInfo:
+        def sharded(leaf: StructInfo) -> StructInfo:
             if not isinstance(leaf, TensorStructInfo):
                 return leaf
             return DTensorStructInfo(leaf, mesh, next(placements, None) or Placement.replicated(mesh))
 
-        return map_leaves(result, spread)
+        return map_leaves(result, sharded)
 
     def factors(self, call: Call, result: StructInfo) -> Factors | None:
         """Which dimensions of this call move together. None if no dimension can be split."""
@@ -216,7 +206,7 @@ class Operator(CallableOp):
             return None
         count = self._apply(self.flops_rule, call, arguments, tensors=operands.tensors, out=out)
         self._require(self.flops_rule, count, Integral | PrimExpr | None, "an integer, a size or None")
-        return None if count is None else simplify(as_dim(count))
+        return simplify(size) if count is not None and is_known(size := as_dim(count)) else None
 
     def run(self, xp: Backend, *args: Any, **keywords: Any) -> Any:
         """Compute on arrays, with the implementation that suits `xp`."""
@@ -271,16 +261,16 @@ class Operator(CallableOp):
 
     def _apply(self, rule: Callable[..., Any], call: Call, arguments: Sequence[Any], **extras: Any) -> Any:
         """Call a rule with the operands, and with those of the attributes and `extras` that it takes."""
-        attributes = self.keywords(call)
+        names, takes_all = _keywords_of(rule)
+        offered = self.keywords(call) | extras
+        named = {name: offered[name] for name in names if name in offered}
         try:
-            names, takes_all = _keywords_of(rule)
-            named = {name: value for name, value in (attributes | extras).items() if name in names}
-            return rule(*arguments, **(attributes | named if takes_all else named))
+            return rule(*arguments, **({**call.attrs, **named} if takes_all else named))
         except TypeError as error:
             if error.__traceback__ and error.__traceback__.tb_next:  # the rule ran, and raised it
                 raise
-            offered = ", ".join(attributes | extras) or "nothing"
-            raise _blame(rule, f"{self!r}: {error}. By keyword, this rule can take {offered}.") from None
+            listed = ", ".join(offered) or "nothing"
+            raise _blame(rule, f"{self!r}: {error}. By keyword, this rule can take {listed}.") from None
 
     def _require(self, rule: Callable[..., Any], returned: object, kind: Any, wanted: str) -> None:
         if not isinstance(returned, kind):
@@ -320,7 +310,17 @@ def _blame(rule: Callable[..., Any], message: str) -> WorkbenchError:
 
 
 def operator(name: str, **properties: Any) -> Callable[[Callable[..., Any]], Operator]:
-    """Declare `R.<name>`. The keywords are those of `Operator`. A built-in operator must give `flops`."""
+    """Declare `R.<name>`. The keywords are those of `Operator`. A built-in operator must give `flops`.
+
+    `settle` fills in what depends on the operands' struct info, and returns its argument if nothing does.
+    `literals` picks the constant operands whose values XLA should see. Any other constant is an argument,
+    which keeps XLA from regrouping arithmetic in ways that round differently. `result_shape` names the
+    operand whose value is the shape of the result, and `kernel_name` is TVM's name for the kernel.
+
+    An operator is `on_host` if its result's shape depends on its operands' values. It then runs on NumPy,
+    between compiled segments, as impure operators do. One that is `per_device` depends on which device of
+    a mesh runs it, and a `collective` also communicates, in the way that it names.
+    """
 
     def declare(implementation: Callable[..., Any]) -> Operator:
         declared = Operator(name, implementation, **properties)

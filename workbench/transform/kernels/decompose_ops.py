@@ -47,7 +47,7 @@ class _Decomposer(Rewriter):
             return call
         if (parts := call.op.decomposition(call)) is None:
             return call
-        if not isinstance(shape := parts.struct_info, ShapeStructInfo) or shape.ndim < 0:
+        if not isinstance(shape := parts.struct_info, ShapeStructInfo) or shape.ndim < 0 or shape.values:
             return parts
         # Each size gets a symbol, so that later calls can allocate their results.
         sizes = as_dims(Symbol(f"{binding.var.name}_{axis}") for axis in range(shape.ndim))
