@@ -104,7 +104,7 @@ def kernel_call(functions: Mapping[str, object], expr: Expr) -> KernelCall | Non
     kernel = functions.get(name)
     if not isinstance(kernel, PrimFunc) or (isinstance(callee, ExternFunc) and kernel.is_private):
         return None
-    inputs, tir_vars, is_listed = tuple(args), (), True
+    inputs, tir_vars, is_listed = tuple(args), tuple[Expr, ...](), True
     if expr.op in _OPERATOR_FORMS:
         inputs, tir_vars, is_listed = tuple_fields(args[0]), inputs[1:], isinstance(args[0], Tuple)
     if form in ("dynamic", "builtin"):

@@ -5,117 +5,97 @@ were written, since two that are equal on paper may round differently. Functions
 are, and followed. And a constant leaves only its type, unless it is a literal, as its data is an argument.
 """
 
-import dataclasses
 import struct
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
+from collections.abc import Hashable, Iterable
 from typing import Any
 
+from workbench.analysis.structure import Parts, StructureWalk
 from workbench.ir import (
     UNFINISHED,
     Attrs,
-    Binding,
     Call,
     Constant,
     ExternFunc,
     Function,
-    GlobalInfo,
     GlobalVar,
     IRModule,
     PrimFunc,
     SeqExpr,
-    Var,
 )
-from workbench.ir.kernel import Buffer
 from workbench.ops import Operator
-from workbench.symbolic import Symbol
+from workbench.symbolic import Dim
 
 
-class Structure:
+class Structure(StructureWalk):
     """The key of some `parts` of a module, which holds no IR, and the constants that they use."""
 
     def __init__(self, module: IRModule, parts: Iterable[Any]) -> None:
+        super().__init__()
         self._module = module
-        self._tokens: list[object] = []
-        self._variables: dict[object, int] = {}
         self._constants: dict[Constant, int] = {}
         self._functions: dict[str, int] = {}
         self._unvisited: list[str] = []
-        self._walk(tuple(parts))
+        pieces = [self.flatten(tuple(parts))]
         while self._unvisited:
-            self._variables = {}
-            self._walk(module[self._unvisited.pop()])
+            self.numbers = {}
+            pieces.append(self.flatten(module[self._unvisited.pop()]))
+        self.key: Hashable = tuple(pieces)
+        self.constants = list(self._constants)
+        """In an order that is the same for all equal keys."""
 
-    @property
-    def key(self) -> Hashable:
-        return tuple(self._tokens)
+    def sizes(self, sizes: Iterable[Dim]) -> Parts:
+        return self.visit_tuple(tuple(sizes))
 
-    @property
-    def constants(self) -> list[Constant]:
-        """In an order that is the same wherever the key is."""
-        return list(self._constants)
+    def visit_float(self, number: float) -> Parts:
+        self.tokens += float, struct.pack("d", number)  # the sign and payload of a NaN reach the results
+        return ()
 
-    def _walk(self, root: Any) -> None:
-        """Each node leaves its type and the number of its parts, so no two trees leave the same tokens."""
-        pending = [root]
-        while pending:
-            node = pending.pop()
-            label, parts = self._taken_apart(node)
-            self._tokens += type(node), label, len(parts)
-            pending += parts
+    def visit_Call(self, call: Call) -> Parts:
+        literals = call.op.literals(call) if isinstance(call.op, Operator) else ()
+        self.tokens.append(tuple((call.args.index(each), each.digest) for each in literals))
+        return super().visit_Call(call)
 
-    def _taken_apart(self, node: Any) -> tuple[Hashable, Sequence[Any]]:
-        match node:
-            case int() | str() | None | GlobalInfo():
-                return node, ()
-            case tuple():
-                return None, node
-            case Var() | Symbol() | Buffer():
-                parts = () if node in self._variables else _fields(node)
-                return self._variables.setdefault(node, len(self._variables)), parts
-            case Binding():
-                return None, (node.var, node.value)
-            case Call():
-                literals = node.op.literals(node) if isinstance(node.op, Operator) else ()
-                data = tuple((node.args.index(each), each.digest) for each in literals)
-                return data, (node.op, node.args, node.attrs, node.sinfo_args)
-            case Operator():
-                # A user's Python may read anything, so what calls it is like nothing else.
-                return (node.name, node.jax_implementation) if _is_built_in(node) else object(), ()
-            case Attrs():
-                # An operator reads its attributes itself, so a constant among them is a literal.
-                return _data_of(node.values()), sorted(node.items())
-            case float():
-                return struct.pack("d", node), ()  # which tells 0.0 from -0.0, and makes NaN equal to itself
-            case Constant():
-                return self._constants.setdefault(node, len(self._constants)), (node.struct_info,)
-            case GlobalVar():
-                return self._function_number(node.name), (node.struct_info,)
-            case ExternFunc(global_symbol=name) if name in self._module and not self._module[name].is_private:
-                return self._function_number(name), (node.struct_info,)
-            case SeqExpr():
-                return None, (*node.bindings, node.body)
-            case Function():
-                return UNFINISHED in node.attrs, (node.params, node.body, node.ret_struct_info)
-            case PrimFunc():
-                return None, (node.params, node.body, node.scratch, node.attrs.without("global_symbol"))
-        return None, _fields(node)
+    def visit_Operator(self, op: Operator) -> Parts:
+        # A user's Python may read anything, so what calls it is like nothing else.
+        self.tokens += Operator, (op.name, op.jax_implementation) if _is_built_in(op) else object()
+        return ()
+
+    def visit_Attrs(self, attrs: Attrs) -> Parts:
+        # An operator reads its attributes itself, so a constant among them is a literal.
+        self.tokens.append(_data_of(attrs.values()) if attrs else ())
+        return super().visit_Attrs(attrs)
+
+    def visit_Constant(self, constant: Constant) -> Parts:
+        self.tokens += Constant, self._constants.setdefault(constant, len(self._constants))
+        return (constant.struct_info,)
+
+    def visit_GlobalVar(self, function: GlobalVar) -> Parts:
+        self.tokens += GlobalVar, self._function_number(function.name)
+        return (function.struct_info,)
+
+    def visit_ExternFunc(self, function: ExternFunc) -> Parts:
+        if (name := function.global_symbol) not in self._module or self._module[name].is_private:
+            return self.visit_object(function)
+        self.tokens += ExternFunc, self._function_number(name)
+        return (function.struct_info,)
+
+    def visit_SeqExpr(self, scope: SeqExpr) -> Parts:
+        self.tokens.append(SeqExpr)
+        return scope.bindings, scope.body
+
+    def visit_Function(self, function: Function) -> Parts:
+        self.tokens += Function, UNFINISHED in function.attrs
+        return function.params, function.body, function.ret_struct_info
+
+    def visit_PrimFunc(self, kernel: PrimFunc) -> Parts:
+        self.tokens.append(PrimFunc)
+        return kernel.params, kernel.body, kernel.scratch, kernel.attrs.without("global_symbol")
 
     def _function_number(self, name: str) -> int:
         if name not in self._functions:
             self._functions[name] = len(self._functions)
             self._unvisited.append(name)
         return self._functions[name]
-
-
-def _fields(node: Any) -> list[Any]:
-    kind: type = type(node)
-    return [getattr(node, name) for name in _meaningful_fields(kind)]
-
-
-@cache
-def _meaningful_fields(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind) if field.compare and field.name != "name"]
 
 
 def _is_built_in(op: Operator) -> bool:

@@ -3,13 +3,11 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from workbench.analysis import children, structural_hash
+from workbench.analysis import children, structural_key
+from workbench.analysis.structure import Parts, StructureWalk
 from workbench.ir import (
-    Attrs,
     Binding,
     Call,
-    Constant,
-    DTensorStructInfo,
     Expr,
     FuncStructInfo,
     Function,
@@ -17,32 +15,25 @@ from workbench.ir import (
     If,
     MatchCast,
     Op,
-    PrimStructInfo,
-    PrimValue,
     SeqExpr,
-    ShapeExpr,
-    ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
-    Tuple,
-    TupleGetItem,
-    TupleStructInfo,
     Var,
 )
-from workbench.ir.contents import Contents
 from workbench.ir.relations import defined_symbols
-from workbench.symbolic import Apply, Dim, Imm, Symbol, simplify, substitute, symbols_in
+from workbench.symbolic import Symbol
 
 
-class Fingerprints:
+class Fingerprints(StructureWalk):
     """Reads each variable, symbol and function name as the one that it is identified with, if any."""
 
     def __init__(self, function_names: Mapping[str, str] | None = None) -> None:
+        super().__init__()
         self.variables: dict[Var, Var] = {}
         self.symbols: dict[Symbol, Symbol] = {}
         self._partners: set[Symbol] = set()
         self._function_names = function_names or {}
-        self._struct_infos: dict[StructInfo, Hashable] = {}
+        self._tensors: dict[TensorStructInfo, Hashable] = {}
 
     def identify(self, var: Var, other: Var, *, defines_symbols: bool = False) -> None:
         self.variables[var] = other
@@ -52,87 +43,55 @@ class Fingerprints:
             if mine not in self.symbols and theirs not in self._partners:
                 self.symbols[mine] = theirs
                 self._partners.add(theirs)
-                self._struct_infos.clear()
+                self._tensors.clear()
 
     def value(self, expr: Expr) -> Hashable:
         """What `expr` computes from its operands. The bindings nested in it take no part."""
-        match expr:
-            case Var():
-                return self.variables.get(expr, expr)
-            case Call():
-                callee = expr.op.name if isinstance(expr.op, Op) else self.value(expr.op)
-                types = tuple(map(self.struct_info, expr.sinfo_args))
-                return callee, tuple(map(self.value, expr.args)), attribute(expr.attrs), types
-            case Tuple():
-                return Tuple, tuple(map(self.value, expr.fields))
-            case TupleGetItem():
-                return TupleGetItem, self.value(expr.tuple_value), expr.index
-            case GlobalVar():
-                return GlobalVar, self._function_names.get(expr.name, expr.name)
-            case Constant():
-                return Contents(expr), self.struct_info(expr.struct_info)
-            case ShapeExpr():
-                return ShapeExpr, tuple(map(self._size, expr.values))
-            case PrimValue():
-                return PrimValue, expr.value.dtype, self._size(expr.value)
-            case If():
-                return If, self.value(expr.cond)
-            case Function():
-                return Function, len(expr.params), expr.is_pure, attribute(expr.attrs)
-        return structural_hash(expr)
+        return self.flatten(expr)
 
     def binding(self, binding: Binding) -> Hashable:
         """All that a binding's own lines say."""
-        results = [self.value(scope.body) for scope in scopes_of(binding.value)]
-        is_cast = isinstance(binding, MatchCast)
-        return is_cast, self.value(binding.value), self.struct_info(binding.var.struct_info), *results
+        results = (scope.body for scope in scopes_of(binding.value))
+        return isinstance(binding, MatchCast), self.flatten(binding.value, binding.var.struct_info, *results)
 
     def struct_info(self, struct_info: StructInfo) -> Hashable:
-        if (found := self._struct_infos.get(struct_info)) is None:
-            found = self._struct_infos[struct_info] = self._read(struct_info)
-        return found
+        return self.flatten(struct_info)
 
-    def _read(self, info: StructInfo) -> Hashable:
-        match info:
-            case TensorStructInfo():
-                shape = self.value(info.shape) if isinstance(info.shape, Var) else self._sizes(info.dims)
-                return shape, info.dtype, info.vdevice, info.ndim
-            case DTensorStructInfo():
-                return self._read(info.tensor_sinfo), info.device_mesh, info.placement
-            case ShapeStructInfo():
-                return ShapeStructInfo, self._sizes(info.values), info.ndim
-            case PrimStructInfo(value=value) if value is not None:
-                return PrimStructInfo, info.dtype, self._size(value)
-            case TupleStructInfo():
-                return TupleStructInfo, tuple(map(self._read, info.fields))
-            case FuncStructInfo():
-                return structural_hash(info, map_free_vars=True)
-        return info
-
-    def _sizes(self, sizes: tuple[Dim, ...] | None) -> Hashable:
-        return None if sizes is None else tuple(map(self._size, sizes))
-
-    def _size(self, size: Dim) -> Hashable:
-        if isinstance(size, int):
-            return size
-        size = substitute(size, {symbol: self._symbol(symbol) for symbol in symbols_in(size)})
-        normal = simplify(size) if isinstance(size, Apply | Imm) else size
-        return normal if isinstance(normal, int) else repr(normal)
-
-    def _symbol(self, symbol: Symbol) -> Symbol:
+    def number(self, symbol: Any) -> Hashable:
         # Two symbols may share a name, and one that has no partner must not pass for another's.
         is_taken = symbol not in self.symbols and symbol in self._partners
-        return Symbol.named(f"#{id(self.symbols.get(symbol, symbol))}{'_' * is_taken}", symbol.dtype)
+        return f"{id(self.symbols.get(symbol, symbol))}{'_' * is_taken}"
+
+    def visit_Var(self, var: Var) -> Parts:
+        self.tokens.append(self.variables.get(var, var))
+        return ()
+
+    def visit_GlobalVar(self, function: GlobalVar) -> Parts:
+        self.tokens += GlobalVar, self._function_names.get(function.name, function.name)
+        return ()
+
+    def visit_TensorStructInfo(self, tensor: TensorStructInfo) -> Parts:
+        if (found := self._tensors.get(tensor)) is None:  # types repeat, and normal forms are slow
+            found = self.flatten(tensor.shape, tensor.dtype, tensor.vdevice, tensor.ndim)
+            self._tensors[tensor] = found
+        self.tokens.append(found)
+        return ()
+
+    def visit_FuncStructInfo(self, signature: FuncStructInfo) -> Parts:
+        self.tokens.append(structural_key(signature, map_free_vars=True))  # it binds symbols of its own
+        return ()
+
+    def visit_If(self, choice: If) -> Parts:
+        self.tokens.append(If)
+        return (choice.cond,)
+
+    def visit_Function(self, function: Function) -> Parts:
+        self.tokens += Function, len(function.params), function.is_pure
+        return (function.attrs,)
 
 
 def attribute(value: Any) -> Hashable:
-    if isinstance(value, Attrs):
-        return frozenset((key, attribute(item)) for key, item in value.items()) if value else ()
-    if isinstance(value, tuple):
-        return tuple(map(attribute, value))
-    if isinstance(value, str | int | float | None):
-        return repr(value)
-    return structural_hash(value, map_free_vars=True)
+    return structural_key(value, map_free_vars=True)
 
 
 def operator_of(binding: Binding) -> object:

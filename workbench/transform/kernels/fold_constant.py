@@ -1,13 +1,10 @@
-"""Computing now what depends on no input. The interpreter does it, so folding cannot differ from running."""
+"""Constant folding: computing now what depends on no input."""
 
 import math
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from workbench import limits
-from workbench.analysis import subexpressions, uses
+from workbench.analysis import uses
 from workbench.analysis.aliasing import overwritable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
@@ -17,7 +14,6 @@ from workbench.ir import (
     Constant,
     DataTypeImm,
     Expr,
-    GlobalInfo,
     GlobalVar,
     IRModule,
     MatchCast,
@@ -29,16 +25,14 @@ from workbench.ir import (
     StructInfo,
     Tuple,
     TupleGetItem,
-    TupleStructInfo,
     leaves,
     tensor_of,
 )
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import implies, mentioned
-from workbench.ops import Operator
 from workbench.ops.placement import to_vdevice
+from workbench.runtime.constant_folding import Arrays, fold_call
 from workbench.runtime.machine import Machine
-from workbench.runtime.values import contents, matched
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -101,29 +95,12 @@ class _Folder(Rewriter):
         return self._known.get(expr)
 
     def _evaluated(self, call: Call) -> Expr | None:
-        op, operands = call.op, self._constant(Tuple(call.args))
-        if not isinstance(op, Operator) or not isinstance(operands, Tuple) or not _only_computes(op, call):
+        if not isinstance(operands := self._constant(Tuple(call.args)), Tuple):
             return None
-        constants = [part.data for part in subexpressions(operands) if isinstance(part, Constant)]
-        try:
-            call = op.settle(replace(call, args=operands.fields))
-            if not _is_worth_storing(call.struct_info, constants):
-                return None
-            result = self._machine.operate(op, call, {})
-            result = matched(call.struct_info, contents(self._machine.xp, result), "the result", {})
-        except Exception:  # The call stays, and raises the same if it is ever run.
-            return None
-        # A view that is its very operand, such as a hint of a device, is a mark for a later pass.
-        is_mark = op.memory == "view" and any(result is data for data in constants)
-        return None if is_mark else _literal(result, call.struct_info)
+        return fold_call(self._machine, replace(call, args=operands.fields), _is_worth_storing)
 
 
-def _only_computes(op: Operator, call: Call) -> bool:
-    moves = any(isinstance(value, GlobalInfo) for value in call.attrs.values())
-    return op.pure and op.memory in ("value", "view") and not moves
-
-
-def _is_worth_storing(result: StructInfo, operands: list[np.ndarray[Any, Any]]) -> bool:
+def _is_worth_storing(result: StructInfo, operands: Arrays) -> bool:
     if isinstance(result, ShapeStructInfo):
         return result.values is None
     elements, size = 0, 0
@@ -136,14 +113,6 @@ def _is_worth_storing(result: StructInfo, operands: list[np.ndarray[Any, Any]]) 
     if not operands:  # as in TVM, a large tensor that is made from no other is cheaper to make than to store
         return elements <= limits.FOLDED_ELEMENTS.most
     return size <= max(limits.FOLDED_BYTES.most, *(operand.nbytes for operand in operands))
-
-
-def _literal(value: Any, struct_info: StructInfo) -> Expr:
-    if isinstance(struct_info, TupleStructInfo):
-        return Tuple(tuple(map(_literal, value, struct_info.fields)))
-    if isinstance(struct_info, ShapeStructInfo):
-        return ShapeExpr(value)
-    return Constant.of(np.array(value, order="C")).retyped(struct_info)
 
 
 def _on_its_device(folded: Expr) -> Expr:
