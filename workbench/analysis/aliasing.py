@@ -12,7 +12,7 @@ Sources are edges of a graph, not sets on each value, so a long chain of calls t
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import count
 from typing import TypeAlias
 
@@ -52,7 +52,7 @@ class Aliases:
         self.sources: dict[Location, Sequence[Location]] = {}
         """The locations that each location may be part of, or may hold on to."""
         self._module, self._numbers = module, count()
-        self._locations: dict[Expr, _Nested] = {}
+        self._locations: dict[Var, _Nested] = {}
         for binding in bindings:
             if is_view(binding.value) and not isinstance(binding, MatchCast):
                 self._locations[binding.var] = self._nested(binding.value)
@@ -64,9 +64,8 @@ class Aliases:
     def locations(self, *exprs: Expr) -> Iterator[Location]:
         return _flattened(tuple(map(self._nested, exprs)))
 
-    def variables_in(self, locations: Container[Location]) -> set[Var]:
-        held = ((expr, each) for expr, nested in self._locations.items() for each in _flattened(nested))
-        return {expr for expr, location in held if location in locations and isinstance(expr, Var)}
+    def variables_in(self, locations: Set[Location]) -> set[Var]:
+        return {var for var in self._locations if not locations.isdisjoint(self.locations(var))}
 
     def dependents(self) -> defaultdict[Location, list[Location]]:
         """The edges of `sources`, reversed."""
@@ -78,7 +77,9 @@ class Aliases:
 
     def _nested(self, expr: Expr) -> _Nested:
         match expr:
-            case Var() | Constant():
+            case Constant():  # the executor gives each mention a storage of its own
+                return next(self._numbers)
+            case Var():
                 if expr not in self._locations:
                     self._locations[expr] = self._fresh(expr.struct_info)
                 return self._locations[expr]
@@ -158,7 +159,7 @@ def overwritable(module: IRModule) -> set[Var]:
         if (operands := overwritten_operands(binding.value)) or allocates(binding.value):
             written += aliases.locations(binding.var, *operands)
     found = reached(written, aliases.sources, aliases.dependents())
-    return aliases.variables_in(found)
+    return aliases.variables_in(found.keys())
 
 
 def reached(starts: Iterable[Location], *graphs: Edges) -> dict[Location, Location]:

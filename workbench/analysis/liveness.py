@@ -6,7 +6,7 @@ liveness through aliases, for the memory plan and for the copies that in-place c
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -79,13 +79,13 @@ def _operands_to_copy(module: IRModule, function: Function, *, is_called: bool) 
     writes: list[tuple[Binding, Expr, Location, Moment]] = []
     for position, binding in enumerate(bindings):
         # A call reads its operands while it writes, so its reads count as later than its writes.
-        reads = list(aliases.locations(*_read_by(binding.value)))
+        reads = Counter(aliases.locations(*_read_by(binding.value)))
         for operand in overwritten_operands(binding.value):
             for location in aliases.locations(operand):
-                reads.remove(location)
+                reads[location] -= 1
                 last_uses[location] = Moment(position, len(writes))
                 writes.append((binding, operand, location, last_uses[location]))
-        last_uses.update(dict.fromkeys(reads, Moment(position, math.inf)))
+        last_uses.update(dict.fromkeys(+reads, Moment(position, math.inf)))
     # A caller may read its arguments again, or have given one tensor for two parameters.
     outliving = aliases.locations(function.body.body, *(function.params if is_called else ()))
     last_uses.update(dict.fromkeys(outliving, FOREVER))

@@ -21,7 +21,7 @@ class Repeat(NamedTuple):
         return self.start + self.period * self.times
 
 
-class _Run(NamedTuple):
+class _PeriodicRun(NamedTuple):
     """A periodic stretch that cannot be made longer. It may end in part of a period."""
 
     start: int
@@ -50,10 +50,10 @@ def repeats(items: Sequence[Hashable], cut_costs: Sequence[int], shortest: int =
     return sorted(found)
 
 
-def _runs(items: Sequence[Hashable]) -> Iterator[_Run]:
+def _runs(items: Sequence[Hashable]) -> Iterator[_PeriodicRun]:
     text, size = _Text(items), len(items)
     codes = text.codes
-    covering = [_Run(0, 0, 1)] * size
+    covering = [_PeriodicRun(0, 0, 1)] * size
     for period in range(1, size // 2 + 1):
         block, resume = (period + 1) // 2, 0
         for at in range(0, size - period - block + 1, block):
@@ -82,8 +82,8 @@ class _Text:
     def recurs(self, start: int, stop: int, period: int) -> bool:
         return self._bytes.startswith(self._view[start:stop], (start + period) * self._view.itemsize)
 
-    def run_through(self, at: int, period: int) -> _Run:
+    def run_through(self, at: int, period: int) -> _PeriodicRun:
         start = bisect_left(range(at), True, key=lambda start: self.recurs(start, at, period))
         stops = range(at + 1, len(self.codes) - period + 1)
         length = bisect_left(stops, True, key=lambda stop: not self.recurs(at, stop, period))
-        return _Run(start, at + length + period, period)
+        return _PeriodicRun(start, at + length + period, period)

@@ -49,19 +49,19 @@ def check_well_formed(module: IRModule | Function) -> None:
             except WorkbenchError as error:
                 raise WorkbenchError(f"ill-formed in `{name}`: {error.message}", error.location) from None
     for name, function in module.relax_functions().items():
-        checker = _Checker(module)
+        checker = _WellFormednessChecker(module)
         try:
             checker.function(function, set())
         except WorkbenchError as error:
             at = checker.binding
-            place = f"`{name}`" if at is None else f"`{name}`, at `{at.var.name}`"
-            found = WorkbenchError(f"ill-formed in {place}: {error.message}")
+            where = f"`{name}`" if at is None else f"`{name}`, at `{at.var.name}`"
+            found = WorkbenchError(f"ill-formed in {where}: {error.message}")
             if at is not None:
                 found.location, found.binding = at.origin.location, at.var.name
             raise found from None
 
 
-class _Checker:
+class _WellFormednessChecker:
     def __init__(self, module: IRModule) -> None:
         self.module = module
         self.binding: Binding | None = None

@@ -82,11 +82,13 @@ class Substitution:
                 fields = tuple(map(self.expr, expr.fields))
                 return expr if fields == expr.fields else Tuple(fields)
             case TupleGetItem():
-                whole = self.expr(expr.tuple_value)
-                if whole is expr.tuple_value:
+                packed = self.expr(expr.tuple_value)
+                if packed is expr.tuple_value:
                     return expr
                 return (
-                    whole.fields[expr.index] if isinstance(whole, Tuple) else TupleGetItem(whole, expr.index)
+                    packed.fields[expr.index]
+                    if isinstance(packed, Tuple)
+                    else TupleGetItem(packed, expr.index)
                 )
             case Call():
                 op = self.expr(expr.op) if isinstance(expr.op, Expr) else expr.op

@@ -1,6 +1,6 @@
-"""The record that following a program fills in."""
+"""The steps, allocations and gaps of a plan, as they are recorded while the program is followed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from workbench.ir import Constant, StructInfo, TupleStructInfo, tensor_of
@@ -9,15 +9,8 @@ from workbench.planning.memory import Allocation
 from workbench.planning.sizes import bytes_of
 from workbench.planning.steps import Gap, Site, Step
 from workbench.runtime.device_spec import DeviceSpec, device_of
+from workbench.sharding.trees import flatten
 from workbench.symbolic import Dim, maximum, simplify
-
-
-def allocations_in(value: Any) -> Iterator[Allocation]:
-    if isinstance(value, tuple):
-        for part in value:
-            yield from allocations_in(part)
-    elif isinstance(value, Allocation):
-        yield value
 
 
 class Ledger:
@@ -40,42 +33,42 @@ class Ledger:
     def note(self, site: Site, reason: str) -> None:
         self._gaps[_gap(site, reason)] = None
 
-    def take(self, step: Step, place: DeviceSpec, *values: Any) -> None:
+    def take(self, step: Step, device: DeviceSpec, *values: Any) -> None:
         """Add a step, during which `values` are in memory."""
-        for allocation in allocations_in(values):
+        for allocation in flatten(values, Allocation):
             allocation.use(len(self.steps))
-            allocation.bring_to(place)
+            allocation.bring_to(device)
         self.steps.append(step)
 
     def keep(self, value: Any) -> None:
         """Hold `value` in memory through the latest step."""
-        for allocation in allocations_in(value):
+        for allocation in flatten(value, Allocation):
             allocation.use(len(self.steps) - 1)
 
     def allocate(
-        self, site: Site, name: str, role: str, nbytes: "Dim | None", home: DeviceSpec
+        self, site: Site, name: str, role: str, nbytes: "Dim | None", device: DeviceSpec
     ) -> Allocation:
         """Memory that is taken from the next step on."""
         first = 0 if role in ("parameter", "constant") else len(self.steps)
-        self.allocations.append(Allocation(site, name, role, nbytes, home, first, first))
+        self.allocations.append(Allocation(site, name, role, nbytes, device, first, first))
         return self.allocations[-1]
 
-    def tensors(self, site: Site, name: str, role: str, struct_info: StructInfo, place: DeviceSpec) -> Any:
+    def tensors(self, site: Site, name: str, role: str, struct_info: StructInfo, device: DeviceSpec) -> Any:
         """New memory for each tensor of a value."""
         if isinstance(struct_info, TupleStructInfo):
             return tuple(
-                self.tensors(site, f"{name}[{index}]", role, field, place)
+                self.tensors(site, f"{name}[{index}]", role, field, device)
                 for index, field in enumerate(struct_info.fields)
             )
         if not tensor_of(struct_info):
             return None
-        return self.allocate(site, name, role, bytes_of(struct_info), device_of(struct_info) or place)
+        return self.allocate(site, name, role, bytes_of(struct_info), device_of(struct_info) or device)
 
-    def constant(self, site: Site, constant: Constant, place: DeviceSpec) -> Allocation:
-        key = id(constant.data), block_type(constant.struct_info), device_of(constant.struct_info) or place
+    def constant(self, site: Site, constant: Constant, device: DeviceSpec) -> Allocation:
+        key = id(constant.data), block_type(constant.struct_info), device_of(constant.struct_info) or device
         if key not in self._constants:
             name = f"a constant of {site.binding}"
-            self._constants[key] = self.tensors(site, name, "constant", constant.struct_info, place)
+            self._constants[key] = self.tensors(site, name, "constant", constant.struct_info, device)
         return self._constants[key]
 
     def either(self, site: Site, first: Any, second: Any) -> Any:
@@ -86,7 +79,7 @@ class Ledger:
             return first if first is second else None
         left, right = first.bytes, second.bytes
         nbytes = None if left is None or right is None else simplify(maximum(left, right))
-        return self.allocate(site, site.binding, "value", nbytes, first.home)
+        return self.allocate(site, site.binding, "value", nbytes, first.device)
 
     def close(self, results: Iterable[Any]) -> None:
         """The caller holds the parameters and the results, and the module its constants."""

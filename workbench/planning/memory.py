@@ -1,4 +1,4 @@
-"""What each device holds, step by step."""
+"""The memory of a plan: the live range of each tensor, and the peak on each device."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -42,11 +42,11 @@ class Allocation:
     name: str
     role: str
     bytes: "Dim | None"
-    home: DeviceSpec
+    device: DeviceSpec
     first: int
     last: int
-    places: set[DeviceSpec] = field(default_factory=set)
-    """A tensor that has no home is wherever it is used."""
+    used_on: set[DeviceSpec] = field(default_factory=set)
+    """A tensor that has no device of its own takes memory wherever it is used."""
     storage: "Allocation | None" = None
     offset: Dim = 0
     tensors: list["Allocation"] = field(default_factory=list)
@@ -56,9 +56,9 @@ class Allocation:
         if self.storage:
             self.storage.use(step)
 
-    def bring_to(self, place: DeviceSpec) -> None:
-        if self.home is None:
-            (self.storage or self).places.add(place)
+    def bring_to(self, spec: DeviceSpec) -> None:
+        if self.device is None:
+            (self.storage or self).used_on.add(spec)
 
     def frozen(self, steps: int) -> Lifetime:
         first, last = (min(step, max(steps - 1, 0)) for step in (self.first, self.last))
@@ -72,7 +72,7 @@ class DeviceGroup:
     """Devices that are in the same meshes, and so hold and compute as much as each other."""
 
     ids: tuple[Device, ...]
-    places: frozenset[DeviceSpec]
+    specs: frozenset[DeviceSpec]
     tensors: tuple[Lifetime, ...]
     steps: Sequence[Step]
     """Those of the whole program, which `live_bytes` and the lifetimes count by."""
@@ -80,7 +80,7 @@ class DeviceGroup:
     @cached_property
     def operations(self) -> Dim:
         """On each device."""
-        own = (step for step in self.steps if isinstance(step, Computation) and step.place in self.places)
+        own = (step for step in self.steps if isinstance(step, Computation) and step.device in self.specs)
         return total(step.operations for step in own)
 
     @cached_property
@@ -112,28 +112,30 @@ class DeviceGroup:
 
 
 def device_groups(allocations: Iterable[Allocation], steps: Sequence[Step]) -> tuple[DeviceGroup, ...]:
-    held = [(each.places or {each.home}, each.frozen(len(steps))) for each in allocations if not each.storage]
-    used = {step.place for step in steps if isinstance(step, Computation)}.union(*(at for at, _ in held))
+    held = [
+        (each.used_on or {each.device}, each.frozen(len(steps))) for each in allocations if not each.storage
+    ]
+    used = {step.device for step in steps if isinstance(step, Computation)}.union(*(at for at, _ in held))
     memberships: dict[Device, set[int]] = defaultdict(set)
     # By number, because hashing a mesh takes as long as it has devices.
-    places = list(used) or [None]
-    for number, place in enumerate(places):
-        for device in _devices_of(place):
+    specs = list(used) or [None]
+    for number, spec in enumerate(specs):
+        for device in _devices_of(spec):
             memberships[device].add(number)
     members: dict[frozenset[int], list[Device]] = defaultdict(list)
     for device in sorted(memberships, key=lambda device: (isinstance(device, str), device)):
         members[frozenset(memberships[device])].append(device)
     groups = []
     for membership, ids in members.items():
-        own = frozenset(places[number] for number in membership)
+        own = frozenset(specs[number] for number in membership)
         groups.append(DeviceGroup(tuple(ids), own, tuple(x for at, x in held if at & own), steps))
     return tuple(groups)
 
 
-def _devices_of(place: DeviceSpec) -> Sequence[Device]:
-    if place is None:
+def _devices_of(spec: DeviceSpec) -> Sequence[Device]:
+    if spec is None:
         return [0]
-    if isinstance(place, DeviceMesh):
-        return place.device_ids
-    kind = place.target.kind
-    return [place.vdevice_id if kind in ("llvm", "c") else f"{kind}:{place.vdevice_id}"]
+    if isinstance(spec, DeviceMesh):
+        return spec.device_ids
+    kind = spec.target.kind
+    return [spec.vdevice_id if kind in ("llvm", "c") else f"{kind}:{spec.vdevice_id}"]

@@ -30,10 +30,10 @@ class Gap(Site):
 
 @dataclass(frozen=True, slots=True)
 class Computation(Site):
-    """A call of an operator or a kernel, as each device of `place` makes it."""
+    """A call of an operator or a kernel, as it runs on `device`, or on each device of a mesh."""
 
     name: str
-    place: DeviceSpec = field(repr=False)
+    device: DeviceSpec = field(repr=False)
     operations: Dim
     touched_bytes: Dim
     """Read from memory and written to it."""

@@ -1,4 +1,10 @@
-"""Following a per-device program on types alone, into every call, as if it ran."""
+"""Abstract interpretation of a per-device program: following it into every call, on types alone.
+
+The live ranges of a plan come from this run, and not from `analysis.liveness`. A pass must allow for all that
+a call may return, whereas a plan enters the call with the caller's sizes and sees what it does return. The
+rule of what aliases what is that of `analysis.aliasing`: variables, tuples and the operators that are
+declared as views pass memory on, and an in-place call reuses its operand.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,12 +33,12 @@ from workbench.ir.relations import block_type, defined_symbols, sizes_of
 from workbench.ops import calls
 from workbench.ops.per_device import call_per_device
 from workbench.planning.charges import Charges
-from workbench.planning.ledger import allocations_in
+from workbench.planning.frames import AbstractClosure, Argument, CallFrame
 from workbench.planning.memory import Allocation
-from workbench.planning.scopes import Argument, Closure, Scope
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bytes_of, matched_symbols
 from workbench.planning.steps import Site
+from workbench.sharding.trees import flatten
 from workbench.symbolic import evaluate, symbols_in
 
 
@@ -49,102 +55,102 @@ class Walk:
             site = Site(name, param.name, None)
             value = self._ledger.tensors(site, param.name, "parameter", param.struct_info, None)
             arguments.append(Argument(value, param.struct_info))
-        self._ledger.close([self._enter(Closure(function, Scope(name)), arguments, None)])
+        self._ledger.close([self._enter(AbstractClosure(function, CallFrame(name)), arguments, None)])
 
-    def _enter(self, closure: Closure, arguments: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
-        function, scope = closure.function, replace(closure.scope.nested(), mesh=mesh)
+    def _enter(self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
+        function, frame = closure.function, replace(closure.frame.nested(), mesh=mesh)
         for param, (value, struct_info) in zip(function.params, (*arguments, *closure.last), strict=True):
-            self._define_symbols(param, struct_info, scope)
-            self._match(param, value, scope)
+            self._define_symbols(param, struct_info, frame)
+            self._match(param, value, frame)
         self._open.append(function)
-        result = self._sequence(function.body, scope)
+        result = self._sequence(function.body, frame)
         self._open.pop()
         return result
 
-    def _define_symbols(self, var: Var, actual: StructInfo, scope: Scope) -> None:
+    def _define_symbols(self, var: Var, actual: StructInfo, frame: CallFrame) -> None:
         known = matched_symbols(var.struct_info, actual)
         for symbol in defined_symbols(var.struct_info):
-            if symbol not in scope.sizes:
-                scope.sizes[symbol] = known.get(symbol, self._assumed.get(symbol.name, symbol))
+            if symbol not in frame.sizes:
+                frame.sizes[symbol] = known.get(symbol, self._assumed.get(symbol.name, symbol))
 
-    def _match(self, var: Var, value: Any, scope: Scope) -> None:
+    def _match(self, var: Var, value: Any, frame: CallFrame) -> None:
         if isinstance(value, Allocation) and value.bytes is None:
-            value.bytes = bytes_of(scope.sized(var.struct_info))
-        scope.values[var] = value
+            value.bytes = bytes_of(frame.sized(var.struct_info))
+        frame.values[var] = value
 
-    def _sequence(self, sequence: SeqExpr, scope: Scope) -> Any:
+    def _sequence(self, sequence: SeqExpr, frame: CallFrame) -> Any:
         for binding in sequence.bindings:
-            site = self._sites.of(binding, scope.function)
+            site = self._sites.of(binding, frame.function)
             if isinstance(binding, MatchCast):  # first, since its value may be a call that is sized by them
-                self._define_symbols(binding.var, scope.type_of(binding.value), scope)
+                self._define_symbols(binding.var, frame.type_of(binding.value), frame)
             if isinstance(binding.value, Call):
-                value = self._call(binding, binding.value, site, scope)
+                value = self._call(binding, binding.value, site, frame)
             elif isinstance(binding.value, If):
-                value = self._branch(binding.value, site, scope)
+                value = self._branch(binding.value, site, frame)
             else:
-                value = self._value(binding.value, site, scope)
+                value = self._value(binding.value, site, frame)
             if isinstance(binding, MatchCast):
-                self._match(binding.var, value, scope)
-            scope.values[binding.var] = value
-        return self._value(sequence.body, Site(scope.function, "the result", None), scope)
+                self._match(binding.var, value, frame)
+            frame.values[binding.var] = value
+        return self._value(sequence.body, Site(frame.function, "the result", None), frame)
 
-    def _value(self, expr: Expr, site: Site, scope: Scope) -> Any:
+    def _value(self, expr: Expr, site: Site, frame: CallFrame) -> Any:
         match expr:
             case Var():
-                return scope.values.get(expr)
+                return frame.values.get(expr)
             case Constant():
-                return self._ledger.constant(site, expr, scope.mesh)
+                return self._ledger.constant(site, expr, frame.mesh)
             case Tuple():
-                return tuple(self._value(field, site, scope) for field in expr.fields)
+                return tuple(self._value(field, site, frame) for field in expr.fields)
             case TupleGetItem():
-                fields = self._value(expr.tuple_value, site, scope)
+                fields = self._value(expr.tuple_value, site, frame)
                 return fields[expr.index] if isinstance(fields, tuple) else None
             case Function():
-                return Closure(expr, scope)
+                return AbstractClosure(expr, frame)
             case GlobalVar() if isinstance(function := self._module[expr], Function):
-                return Closure(function, Scope(expr.name))
+                return AbstractClosure(function, CallFrame(expr.name))
         return None
 
-    def _branch(self, choice: If, site: Site, scope: Scope) -> Any:
+    def _branch(self, choice: If, site: Site, frame: CallFrame) -> Any:
         arms = choice.true_branch, choice.false_branch
-        if (holds := _known_truth(choice.cond, scope)) is not None:
-            return self._sequence(arms[not holds], scope.nested())
+        if (holds := _known_truth(choice.cond, frame)) is not None:
+            return self._sequence(arms[not holds], frame.nested())
         self._ledger.note(site, "which branch runs is not known, so both are counted")
-        self._ledger.keep(self._value(choice.cond, site, scope))
+        self._ledger.keep(self._value(choice.cond, site, frame))
         results = []
         for arm in arms:
-            results.append(self._sequence(arm, scope.nested()))
+            results.append(self._sequence(arm, frame.nested()))
             self._ledger.keep(results[-1])
         return self._ledger.either(site, *results)
 
-    def _call(self, binding: Binding, call: Call, site: Site, scope: Scope) -> Any:
+    def _call(self, binding: Binding, call: Call, site: Site, frame: CallFrame) -> Any:
         def arguments(exprs: Sequence[Expr]) -> tuple[Argument, ...]:
-            return tuple(Argument(self._value(arg, site, scope), scope.type_of(arg)) for arg in exprs)
+            return tuple(Argument(self._value(arg, site, frame), frame.type_of(arg)) for arg in exprs)
 
-        op, mesh, given = call.op, scope.mesh, arguments(call.args)
-        callee = self._value(op, site, scope) if isinstance(op, Expr) else None
+        op, mesh, given = call.op, frame.mesh, arguments(call.args)
+        callee = self._value(op, site, frame) if isinstance(op, Expr) else None
         if op in (call_per_device, calls.make_closure, calls.invoke_closure, calls.invoke_pure_closure):
             callee, (packed, types) = given[0].value, given[1]
             given = tuple(map(Argument, packed, getattr(types, "fields", ())))
-        if not isinstance(callee, Closure):
-            return self._charges.call(binding, call, given, site, scope)
+        if not isinstance(callee, AbstractClosure):
+            return self._charges.call(binding, call, given, site, frame)
         if op is calls.make_closure:
             return replace(callee, last=(*given, *callee.last))
         if op is call_per_device:
             mesh = call.attrs.device_mesh
             given = tuple(Argument(value, block_type(struct_info)) for value, struct_info in given)
-            for allocation in allocations_in(tuple(value for value, _ in given)):
+            for allocation in flatten(tuple(value for value, _ in given), Allocation):
                 allocation.bring_to(mesh)
         if callee.function in self._open:
             self._ledger.note(site, "the depth of the recursion is not known, so its body is counted once")
             self._ledger.keep(tuple(value for value, _ in given))
-            return self._ledger.tensors(site, binding.var.name, "value", scope.type_of(binding.var), mesh)
+            return self._ledger.tensors(site, binding.var.name, "value", frame.type_of(binding.var), mesh)
         return self._enter(callee, given, mesh)
 
 
-def _known_truth(condition: Expr, scope: Scope) -> bool | None:
+def _known_truth(condition: Expr, frame: CallFrame) -> bool | None:
     if isinstance(condition, Constant):
         return bool(condition.data)
-    (leaf,) = leaves(scope.type_of(condition))
+    (leaf,) = leaves(frame.type_of(condition))
     sizes = None if tensor_of(leaf) else sizes_of(leaf)
     return bool(evaluate(sizes[0], {})) if sizes and not list(symbols_in(sizes[0])) else None

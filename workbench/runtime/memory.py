@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from workbench.analysis import subexpressions
-from workbench.analysis.lowered import kernel_called
+from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, IRModule
 from workbench.ops.storage import View
@@ -21,7 +21,7 @@ def writes_in_place(module: IRModule) -> bool:
     """Whether a kernel is called directly, and so may write to any tensor that it is given."""
     if module not in _writes_in_place:
         parts = (part for function in module.relax_functions().values() for part in subexpressions(function))
-        _writes_in_place[module] = any(kernel_called(module, part) for part in parts)
+        _writes_in_place[module] = any(is_lowered_kernel_call(module.functions, part) for part in parts)
     return _writes_in_place[module]
 
 

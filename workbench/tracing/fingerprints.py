@@ -46,8 +46,8 @@ class Fingerprints(StructureWalk):
                 self._tensors.clear()
 
     def value(self, expr: Expr) -> Hashable:
-        """What `expr` computes from its operands. The bindings nested in it take no part."""
-        return self.flatten(expr)
+        """What `expr` computes from its operands, nested bindings aside. A variable gives a variable."""
+        return self.variables.get(expr, expr) if isinstance(expr, Var) else self.flatten(expr)
 
     def binding(self, binding: Binding) -> Hashable:
         """All that a binding's own lines say."""

@@ -103,13 +103,13 @@ def _adds_nothing(binding: Binding, source: Expr) -> bool:
 def _simplified(value: Expr, known: dict[Expr, Expr]) -> Expr:
     """`value`, seen through the packing and unpacking of tuples."""
     if isinstance(value, TupleGetItem):
-        whole = known.get(value.tuple_value, value.tuple_value)
-        is_packed_here = isinstance(whole, Tuple) and value.index < len(whole.fields)
-        return children(whole)[value.index] if is_packed_here else value
+        packed = known.get(value.tuple_value, value.tuple_value)
+        is_packed_here = isinstance(packed, Tuple) and value.index < len(packed.fields)
+        return children(packed)[value.index] if is_packed_here else value
     if isinstance(value, Tuple) and value.fields:
-        wholes = {_taken_from(known.get(item, item), index, known) for index, item in enumerate(value.fields)}
-        parameter = wholes.pop()  # nothing else is still a variable when all that is known is put in
-        if not wholes and isinstance(parameter, Var) and implies(parameter.struct_info, value.struct_info):
+        tuples = {_taken_from(known.get(item, item), index, known) for index, item in enumerate(value.fields)}
+        parameter = tuples.pop()  # nothing else is still a variable when all that is known is put in
+        if not tuples and isinstance(parameter, Var) and implies(parameter.struct_info, value.struct_info):
             return parameter
     return value
 

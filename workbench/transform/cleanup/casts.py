@@ -26,10 +26,10 @@ def block_local_casts(module: IRModule) -> set[Binding]:
 
 
 def with_calls_bound(module: IRModule, casts: set[Binding]) -> IRModule:
-    return _Splitter(module, casts).rewrite_module() if casts else module
+    return _CastSplitter(module, casts).rewrite_module() if casts else module
 
 
-class _Splitter(Rewriter):
+class _CastSplitter(Rewriter):
     def __init__(self, module: IRModule, casts: set[Binding]) -> None:
         super().__init__(module)
         self._casts = casts

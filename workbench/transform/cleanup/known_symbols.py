@@ -30,13 +30,13 @@ def with_known_symbols(module: Surroundings, function: Function, pass_name: str)
         isinstance(each, MatchCast) or isinstance(each.value, If) for each in nested_bindings(function)
     ):
         return function
-    resolver = _Resolver(FunctionBuilder(module, header_of(function), strict=False), pass_name)
+    resolver = _SymbolResolver(FunctionBuilder(module, header_of(function), strict=False), pass_name)
     resolver.parameters(function)
     resolved = resolver.finish(function)
     return resolved if resolver.has_changed else function
 
 
-class _Resolver(Copier):
+class _SymbolResolver(Copier):
     def __init__(self, builder: FunctionBuilder, pass_name: str) -> None:
         super().__init__(builder, {})
         self.has_changed = False

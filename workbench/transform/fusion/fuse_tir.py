@@ -137,9 +137,11 @@ class _Fuser(Rewriter):
         def in_caller(source: Expr) -> Expr:
             if not isinstance(source, TupleGetItem):
                 return arguments.get(source, source)
-            whole = in_caller(source.tuple_value)
+            packed = in_caller(source.tuple_value)
             return (
-                whole.fields[source.index] if isinstance(whole, Tuple) else TupleGetItem(whole, source.index)
+                packed.fields[source.index]
+                if isinstance(packed, Tuple)
+                else TupleGetItem(packed, source.index)
             )
 
         operands = [

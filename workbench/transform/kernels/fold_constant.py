@@ -90,8 +90,8 @@ class _Folder(Rewriter):
                 fields = tuple(field for field in map(self._constant, expr.fields) if field is not None)
                 return Tuple(fields) if len(fields) == len(expr.fields) else None
             case TupleGetItem():
-                whole = self._constant(expr.tuple_value)
-                return whole.fields[expr.index] if isinstance(whole, Tuple) else None
+                packed = self._constant(expr.tuple_value)
+                return packed.fields[expr.index] if isinstance(packed, Tuple) else None
         return self._known.get(expr)
 
     def _evaluated(self, call: Call) -> Expr | None:

@@ -29,8 +29,9 @@ from workbench.ops.calls import call_dps_packed
 from workbench.ops.casts import astype
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
 from workbench.ops.memory import builtin_alloc_tensor, call_tir_dyn
+from workbench.ops.vm import fields_of
 from workbench.symbolic import cast
-from workbench.transform.lowering.lowerer import Lowerer, fields_of, is_distributed
+from workbench.transform.lowering.lowerer import Lowerer, is_distributed
 from workbench.transform.passes import Pass
 
 _DESTINATION_PASSING = (call_tir, call_tir_inplace, call_tir_with_grad, call_dps_packed)

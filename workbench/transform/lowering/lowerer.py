@@ -4,18 +4,13 @@ from workbench.analysis import nested_bindings, subexpressions
 from workbench.analysis.purity import FORCE_PURE, must_be_pure
 from workbench.builder import Rewriter
 from workbench.builder.function import Header
-from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
     Call,
     DTensorStructInfo,
-    Expr,
     Function,
     SeqExpr,
     StructInfo,
-    Tuple,
-    TupleGetItem,
-    TupleStructInfo,
     leaves,
 )
 
@@ -48,12 +43,3 @@ def is_distributed(call: Call) -> bool:
     """The virtual machine knows no meshes, so such a call is not lowered. It still runs."""
     parts = (leaf for expr in (call, *call.args) for leaf in leaves(expr.struct_info))
     return any(isinstance(leaf, DTensorStructInfo) for leaf in parts)
-
-
-def fields_of(whole: Expr) -> tuple[Expr, ...]:
-    """The fields of a tuple, whether it is written out or is in a variable."""
-    if isinstance(whole, Tuple):
-        return whole.fields
-    if not isinstance(struct_info := whole.struct_info, TupleStructInfo):
-        raise WorkbenchError(f"the arguments must be a tuple, and they are {struct_info}")
-    return tuple(TupleGetItem(whole, index) for index in range(len(struct_info.fields)))

@@ -21,7 +21,7 @@ from workbench.symbolic import Dim, Symbol
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class CallFrame:
     function: str
     mesh: DeviceMesh | None = None
     """Whose devices each run this code."""
@@ -54,7 +54,7 @@ class Argument(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Closure:
+class AbstractClosure:
     function: Function
-    scope: Scope
+    frame: CallFrame
     last: tuple[Argument, ...] = ()
