@@ -50,6 +50,7 @@ def test_the_form_its_interval_and_its_stride_agree_with_the_index(is_symbolic):
         stride = form.stride(ROW, form.period(ROW))
         for row, column in itertools.product(range(6), range(n)):
             values = {N: n, ROW: row, COLUMN: column}
+            assert period > 0
             assert low <= value_of(form, values) == evaluate(index, values) <= high, index
             if stride is not None and row + period < 6:
                 moved = evaluate(index, values | {ROW: row + period}) - evaluate(index, values)

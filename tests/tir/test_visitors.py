@@ -156,6 +156,7 @@ MISTAKES = {
     "stands where a symbol or a buffer is defined": {"visit_symbol": lambda self, x: 0},
     "no operation `exp` of 2 operands": {"visit_apply": lambda self, x: replace(x, op="exp")},
     "cannot be int32": {"visit_store": lambda s, x: replace(x, value=tir.Apply("exp", (x.value,), "int32"))},
+    "no statement Stmt": {"visit_store": lambda self, x: tir.Stmt()},
     "ZeroDivisionError": {"visit_block": lambda self, x: 1 // 0},
 }
 

@@ -95,6 +95,8 @@ class _KernelChecker:
             case Block():
                 with self._scope():
                     self._block(statement)
+            case _:
+                raise WorkbenchError(f"a kernel has no statement {type(statement).__name__}")
 
     def _block(self, block: Block) -> None:
         if block.predicate is not None:

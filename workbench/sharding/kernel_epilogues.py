@@ -32,7 +32,7 @@ from workbench.ir.kernel import (
 from workbench.ir.relations import substitute_symbols
 from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
-from workbench.sharding.kernel_factors import KernelCall, kernel_call, read_kernel
+from workbench.sharding.kernel_factors import FactoredCall, factored_call, kernel_factors
 from workbench.sharding.local_kernels import private_attrs
 from workbench.symbolic import Symbol, as_prim
 from workbench.tir.visitors import post_order
@@ -50,7 +50,7 @@ class Cut(NamedTuple):
     """Those of `head`."""
 
 
-def factors_once_cut(found: KernelCall) -> Factors:
+def factors_once_cut(found: FactoredCall) -> Factors:
     """What propagation may count on: a reduction can be split if the kernel can be cut after it."""
     factors, cuts = found.factors, list(cuts_of(found))
     if len({cut.factors.reduction for cut in cuts}) != 1:
@@ -82,7 +82,7 @@ class _EpilogueSplitter(Rewriter):
     def _split(self, call: Call, binding: Binding) -> Call | None:
         """Emit the first reduction of `call` that needs it, and return the call of what is left."""
         sharded = [x for x in leaves(call.args[1].struct_info) if isinstance(x, DTensorStructInfo)]
-        found = kernel_call(self.module.functions, call) if sharded else None
+        found = factored_call(self.module.functions, call) if sharded else None
         if found is None or len(sharded) != len(found.factors.operands):
             return None
         operands = zip(sharded, found.factors.operands, strict=True)
@@ -90,11 +90,11 @@ class _EpilogueSplitter(Rewriter):
         cut = next((cut for cut in cuts_of(found) if cut.label in split), None)
         if cut is None:
             return None
-        given: dict[Buffer | Symbol, Expr] = {s: PrimValue(as_prim(v)) for s, v in found.symbols.items()}
-        given.update(zip(found.kernel.params, found.call.inputs, strict=False))
+        given: dict[Buffer | Symbol, Expr] = {s: PrimValue(as_prim(v)) for s, v in found.call.symbols.items()}
+        given.update(zip(found.call.kernel.params, found.call.inputs, strict=False))
         inputs, mesh = _arguments(cut.head, given), sharded[0].mesh
         placements = [x.placement for x in leaves(inputs.struct_info) if isinstance(x, DTensorStructInfo)]
-        total = substitute_symbols(cut.total.struct_info, found.symbols)
+        total = substitute_symbols(cut.total.struct_info, found.call.symbols)
         assert isinstance(total, TensorStructInfo)
         stated = DTensorStructInfo(total, mesh, *cut.factors.result_placements(mesh, placements))
         reducing = call_tir.call(self.add_function(f"{found.call.callee}_reduce", cut.head), inputs, stated)
@@ -107,11 +107,11 @@ def _arguments(kernel: PrimFunc, given: Mapping[Buffer | Symbol, Expr]) -> Tuple
     return Tuple(tuple(given[param] for param in kernel.params if param in given))
 
 
-def cuts_of(found: KernelCall) -> Iterator[Cut]:
-    """The places to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
-    kernel, factors, labels = found.kernel, found.reading.factors, found.reading.labels
+def cuts_of(found: FactoredCall) -> Iterator[Cut]:
+    """The ways to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
+    kernel, factors, labels = found.call.kernel, found.factors, found.labels
     is_plain = all(isinstance(each, For | Block) for each in kernel.body)
-    if factors.reduction or not is_plain or not symbols_defined_by(kernel.params) <= set(found.symbols):
+    if factors.reduction or not is_plain or not symbols_defined_by(kernel.params) <= set(found.call.symbols):
         return
     inputs, outputs = kernel.buffers[: len(factors.operands)], kernel.buffers[len(factors.operands) :]
     last_loops = {
@@ -126,20 +126,24 @@ def cuts_of(found: KernelCall) -> Iterator[Cut]:
         if len(carried) != 1 or carried[0] in written_buffers(after) or _buffers_in(before) & set(outputs):
             continue
         head = _part(found, before, inputs, carried)
-        reading = read_kernel(head, len(head.params) - 1, (len(head.params) - 1,))
-        if reading and reading.factors.reduction and loop in reading.labels:
+        reduced = kernel_factors(head, len(head.params) - 1, (len(head.params) - 1,))
+        if reduced and reduced.factors.reduction and loop in reduced.labels:
             tail = _part(found, after, [*inputs, *carried], outputs)
-            yield Cut(label, head, reading.factors, carried[0], tail, reading.shares)
+            yield Cut(label, head, reduced.factors, carried[0], tail, reduced.shares)
 
 
 def _buffers_in(body: Body) -> set[Buffer]:
     return {node for node in post_order(body) if isinstance(node, Buffer)}
 
 
-def _part(found: KernelCall, body: Body, available: Sequence[Buffer], outputs: Sequence[Buffer]) -> PrimFunc:
+def _part(
+    found: FactoredCall, body: Body, available: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> PrimFunc:
     """A kernel of some of the statements."""
     used = _buffers_in(body)
     inputs = [buffer for buffer in available if buffer in used]
-    scalars = [symbol for symbol in found.symbols if symbol not in symbols_defined_by([*inputs, *outputs])]
-    scratch = tuple(b for b in found.kernel.scratch if b in used and b not in (*inputs, *outputs))
-    return PrimFunc((*inputs, *scalars, *outputs), body, scratch, private_attrs(found.kernel))
+    scalars = [
+        symbol for symbol in found.call.symbols if symbol not in symbols_defined_by([*inputs, *outputs])
+    ]
+    scratch = tuple(b for b in found.call.kernel.scratch if b in used and b not in (*inputs, *outputs))
+    return PrimFunc((*inputs, *scalars, *outputs), body, scratch, private_attrs(found.call.kernel))

@@ -1,4 +1,4 @@
-"""The sharding factors of a kernel, read from its index expressions.
+"""The sharding factors of a kernel, inferred from its index expressions.
 
 Loops and dimensions that are tied together make one factor. It can be split if the kernel, with all of them
 shrunk, computes a block of the outputs from blocks of the inputs, or a share of a reduction.
@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from workbench.analysis import kernel_calls
+from workbench.analysis.kernel_calls import KernelCall, kernel_call
 from workbench.ir import Call, tensor_of
 from workbench.ir.kernel import Axis, Block, Buffer, For, PrimFunc, statements
 from workbench.ops.factors import Factors
@@ -16,7 +16,6 @@ from workbench.sharding.kernel_accesses import Extent, LoopAccesses
 from workbench.sharding.kernel_reductions import SplitReduction, reduction_over, shared_writes
 from workbench.symbolic import (
     Dim,
-    Symbol,
     as_prim,
     same_size,
     simplify,
@@ -29,7 +28,6 @@ from workbench.symbolic.algebra import common_divisor
 @dataclass(frozen=True, slots=True)
 class KernelFactors:
     factors: Factors
-    """With sizes in the kernel's own symbols."""
     labels: Mapping[Extent | Axis, Hashable]
     """The factor of each loop, axis and dimension that has one."""
     shares: frozenset[Buffer]
@@ -37,43 +35,35 @@ class KernelFactors:
 
 
 @dataclass(frozen=True, slots=True)
-class KernelCall:
-    call: kernel_calls.KernelCall
-    kernel: PrimFunc
-    reading: KernelFactors
-    symbols: Mapping[Symbol, Dim]
-    """What the caller has for the kernel's sizes."""
+class FactoredCall(KernelFactors):
+    """The factors of a kernel, with sizes in the terms of one call of it."""
 
-    @property
-    def factors(self) -> Factors:
-        factors = self.reading.factors
-        sizes = {f: simplify(substitute(as_prim(size), self.symbols)) for f, size in factors.sizes.items()}
-        return replace(factors, sizes=sizes)
+    call: KernelCall
 
 
-def kernel_call(functions: Mapping[str, object], call: Call) -> KernelCall | None:
+def factored_call(functions: Mapping[str, object], call: Call) -> FactoredCall | None:
     """None unless `call` runs a kernel that is written for global tensors, and whose factors are known."""
-    found = kernel_calls.kernel_call(functions, call)
+    found = kernel_call(functions, call)
     if found is None or found.form not in ("call_tir", "inplace", "with_grad") or not found.lists_inputs:
         return None
     for param, given in zip(found.kernel.params, found.argument_types, strict=False):
         if isinstance(param, Buffer) and getattr(tensor_of(given), "ndim", None) != len(param.shape):
             return None
-    reading, symbols = read_kernel(found.kernel, len(found.inputs), found.output_positions), found.symbols
-    if reading is None or any(set(symbols_in(s)) - set(symbols) for s in reading.factors.sizes.values()):
+    own, symbols = kernel_factors(found.kernel, len(found.inputs), found.output_positions), found.symbols
+    if own is None or any(x not in symbols for size in own.factors.sizes.values() for x in symbols_in(size)):
         return None
-    return KernelCall(found, found.kernel, reading, symbols)
+    sizes = {f: simplify(substitute(as_prim(size), symbols)) for f, size in own.factors.sizes.items()}
+    return FactoredCall(replace(own.factors, sizes=sizes), own.labels, own.shares, found)
 
 
 @lru_cache(maxsize=512)
-def read_kernel(
-    kernel: PrimFunc, input_count: int, output_positions: tuple[int, ...]
-) -> KernelFactors | None:
+def kernel_factors(kernel: PrimFunc, input_count: int, positions: tuple[int, ...]) -> KernelFactors | None:
+    """`positions` are those of the outputs. The sizes of the factors are in the kernel's own symbols."""
     if any(isinstance(each, Block) and each.windows for each in statements(kernel.body)):
         return None
     accesses = LoopAccesses(kernel)
     inputs = [param for param in kernel.params[:input_count] if isinstance(param, Buffer)]
-    outputs = [param for at in output_positions if isinstance(param := kernel.params[at], Buffer)]
+    outputs = [param for at in positions if isinstance(param := kernel.params[at], Buffer)]
     labels: dict[Extent | Axis, Hashable] = {}
     sizes: dict[Hashable, Dim] = {}
     reductions: list[SplitReduction] = []

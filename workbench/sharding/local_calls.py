@@ -25,7 +25,7 @@ from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
 from workbench.sharding.kernel_accesses import Extent
 from workbench.sharding.kernel_epilogues import factors_once_cut
-from workbench.sharding.kernel_factors import KernelCall, kernel_call
+from workbench.sharding.kernel_factors import FactoredCall, factored_call
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.strategy import ShardedType, Strategy
 from workbench.symbolic import Symbol, as_prim
@@ -41,7 +41,7 @@ def factors_of(
     With `may_split_kernel`, a fused kernel counts as the two that `split_epilogues` can make of it.
     """
     assert isinstance(call.op, Operator)
-    found = kernel_call(module.functions, call)
+    found = factored_call(module.functions, call)
     if found is None:
         return call.op.factors(call, result)
     return factors_once_cut(found) if may_split_kernel and call.op is call_tir else found.factors
@@ -53,7 +53,7 @@ def operand_casts(module: IRModule, call: Call, results: Sequence[ShardedType]) 
     A kernel needs none, since it is rewritten. A product keeps narrow operands, and gets a wide `out_dtype`.
     """
     narrow = next((x.tensor.dtype for x in results if x.is_widened), None)
-    if narrow is None or kernel_call(module.functions, call):
+    if narrow is None or factored_call(module.functions, call):
         return {}
     dtypes = [x.dtype for x in map(tensor_of, leaves(Tuple(call.args).struct_info)) if x]
     wanted = [narrow if "out_dtype" in call.attrs else partial_dtype(dtype, "sum") for dtype in dtypes]
@@ -81,7 +81,7 @@ def local_call(
         for parameter, arg in op.by_parameter(shards.fields)
     )
     local = replace(call, args=args, sinfo_args=(result,) if call.sinfo_args else ())
-    found = kernel_call(module.functions, call)
+    found = factored_call(module.functions, call)
     if found is None:
         tensor = tensor_of(call.struct_info)
         if "out_dtype" in call.attrs and shard and tensor and shard.dtype != tensor.dtype:
@@ -90,16 +90,18 @@ def local_call(
     return with_local_kernel(local, found, strategy, lambda name, new: add_function(f"{name}_local", new))
 
 
-def with_local_kernel(call: Call, found: KernelCall, strategy: Strategy, add_function: AddFunction) -> Call:
+def with_local_kernel(call: Call, found: FactoredCall, strategy: Strategy, add_function: AddFunction) -> Call:
     """`call`, with its kernel replaced by the one that each device runs under `strategy`."""
-    parts = {extent: strategy.parts(label) for extent, label in found.reading.labels.items()}
+    parts = {extent: strategy.parts(label) for extent, label in found.labels.items()}
     if all(count == 1 for count in parts.values()):
         return call
     callee, inputs, *rest = call.args
     assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
-    shares = found.reading.shares if strategy.reduced else frozenset()
-    kernel, untold = _cached_local_kernel(found.kernel, frozenset(parts.items()), len(inputs.fields), shares)
-    sizes = (PrimValue(as_prim(found.symbols[symbol])) for symbol in untold)
+    shares = found.shares if strategy.reduced else frozenset()
+    kernel, untold = _cached_local_kernel(
+        found.call.kernel, frozenset(parts.items()), len(inputs.fields), shares
+    )
+    sizes = (PrimValue(as_prim(found.call.symbols[symbol])) for symbol in untold)
     local = add_function(callee.name, kernel)
     return replace(call, args=(local, Tuple((*inputs.fields, *sizes)), *rest))
 

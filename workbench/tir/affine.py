@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from workbench.ir.kernel import loads
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, exact_quotient, simplify, symbols_in
-from workbench.symbolic.algebra import common_divisor
+from workbench.symbolic.algebra import at_most, common_divisor
 from workbench.tir.bounds import Bounds, Interval, Number
 
 Atom: TypeAlias = "PrimExpr | Quotient"
@@ -161,7 +161,8 @@ def _constant_quotient(dividend: Affine, divisor: Dim, bounds: Bounds) -> Affine
 
 def _cofactor(size: Dim, other: Dim) -> Dim:
     """What `other` must be multiplied by for `size` to divide it."""
-    return simplify(size // common_divisor([size, other]))
+    common = common_divisor([size, other])
+    return simplify(size // common if at_most(0, common) else size)
 
 
 def _common_multiple(first: Dim, second: Dim) -> Dim:

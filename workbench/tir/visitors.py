@@ -127,7 +127,7 @@ class PyStmtExprMutator(_Traversal):
             changed = {name: new for name, old in kernels.items() if (new := self.rewrite(old)) is not old}
             return subject.with_functions(changed) if changed else subject
         if not self.path:
-            self.__renamed: dict[Buffer | Symbol, Any] = {}
+            self.__renamed: dict[object, Any] = {}
         roots = self.__rewritten(_roots(subject))
         return roots[0] if len(roots) == 1 and not isinstance(subject, tuple) else roots
 
@@ -141,12 +141,12 @@ class PyStmtExprMutator(_Traversal):
                 new = self.__rewritten(item)
                 items += new if isinstance(item, Stmt) and isinstance(new, tuple) else [new]
             return old if len(items) == len(old) and all(map(is_, items, old)) else tuple(items)
-        if isinstance(old, Attrs):
+        if type(old) is Attrs and old:
             new = self.__rewritten(values := tuple(old.values()))
             return old if new is values else Attrs(dict(zip(old, new, strict=True)))
-        if not isinstance(old, _NODES):
+        if not isinstance(old, _NODES) or (type(old) is Imm and Imm not in self._hooks):
             return old
-        if isinstance(old, Buffer | Symbol) and old in self.__renamed:
+        if (is_named := isinstance(old, (Buffer, Symbol))) and old in self.__renamed:
             return self.__renamed[old]
         outer, self.path = self.path, (*self.path, old)
         try:
@@ -159,7 +159,7 @@ class PyStmtExprMutator(_Traversal):
                 new = new if result is new else _replacement(new, result, f"{type(self).__name__}.{hook}")
         finally:
             self.path = outer
-        if isinstance(old, Buffer | Symbol):
+        if is_named:
             self.__renamed[old] = new
         return new
 

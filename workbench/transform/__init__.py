@@ -1,26 +1,24 @@
 """Passes, under TVM's names, and the means to write more."""
 
-from workbench.transform.authoring import (
-    DFPattern,
+from workbench.transform.authoring.instruments import (
     DumpIR,
-    Mutator,
-    PassInfo,
-    PassInstrument,
     PassTimingInstrument,
     PrintAfterAll,
     PrintBeforeAll,
-    Visitor,
+    pass_instrument,
+)
+from workbench.transform.authoring.pattern_rewriting import pattern_pass, rewrite_call
+from workbench.transform.authoring.patterns import (
+    DFPattern,
     is_call_tir,
     is_const,
     is_gv,
     is_op,
     is_tuple,
     is_tuple_get_item,
-    pass_instrument,
-    pattern_pass,
-    rewrite_call,
     wildcard,
 )
+from workbench.transform.authoring.visitors import Mutator, Visitor
 from workbench.transform.cleanup import (
     CanonicalizeBindings,
     ConvertToDataflow,
@@ -29,7 +27,7 @@ from workbench.transform.cleanup import (
     RemovePurityChecking,
     ToNonDataflow,
 )
-from workbench.transform.context import PassContext
+from workbench.transform.context import PassContext, PassInfo, PassInstrument
 from workbench.transform.distributed import (
     AnnotateSharding,
     LegalizeRedistribute,

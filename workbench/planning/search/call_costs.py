@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from workbench.analysis import kernel_calls
+from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import Call, Expr, IRModule, PrimFunc, PrimStructInfo, StructInfo, Tuple, Var, leaves
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Buffer
@@ -17,7 +17,7 @@ from workbench.planning.search.cost_model import CostModel, SizedType
 from workbench.planning.sizes import bound, total
 from workbench.sharding.graph import ShardingEdge
 from workbench.sharding.kernel_epilogues import Cut, cuts_of
-from workbench.sharding.kernel_factors import KernelCall, kernel_call
+from workbench.sharding.kernel_factors import FactoredCall, factored_call
 from workbench.sharding.local_calls import operand_casts
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.resharding import Sharding
@@ -67,7 +67,7 @@ class _ComputeCost(NamedTuple):
 class CallCostModel:
     def __init__(self, site: SizedCall, costs: CostModel) -> None:
         self._site, self._costs, self._count = site, costs, len(site.edge.operands)
-        self._found = kernel_call(site.module.functions, site.call)
+        self._found = factored_call(site.module.functions, site.call)
         self._cuts = list(cuts_of(self._found)) if self._found else []
         self._cache: dict[Hashable, _ComputeCost] = {}
 
@@ -107,7 +107,7 @@ class CallCostModel:
         """The all-reduce inside a fused kernel, and the rest of that kernel."""
         assert self._found is not None
         seconds = self._costs.collective_seconds("all_reduce", partial_bytes, strategy.partial)
-        inputs = [param for param in self._found.kernel.params if isinstance(param, Buffer)][: self._count]
+        inputs = self._found.call.kernel.buffers[: self._count]
         freed = {at: read[at] for at, buffer in enumerate(inputs) if buffer not in cut.tail.params}
         tail, total_bytes = self._compute(strategy, cut.tail), partial_bytes
         if partial_dtype(cut.total.dtype, cut.factors.reduction or "sum") != cut.total.dtype:
@@ -124,8 +124,8 @@ class CallCostModel:
         key = part, frozenset((factor, strategy.parts(factor)) for factor in strategy.factor_axes)
         if key not in self._cache:
             if found := self._found:
-                shares = found.reading.shares if part is None and strategy.reduced else shares
-                work = self._kernel_work(part or found.kernel, shares, found, strategy)
+                shares = found.shares if part is None and strategy.reduced else shares
+                work = self._kernel_work(part or found.call.kernel, shares, found, strategy)
             else:
                 work = self._operator_work(strategy)
             counts = work.operations, work.touched_bytes, work.written, work.scratch
@@ -135,11 +135,11 @@ class CallCostModel:
         return self._cache[key]
 
     def _kernel_work(
-        self, kernel: PrimFunc, shares: Set[Buffer], found: KernelCall, strategy: Strategy
+        self, kernel: PrimFunc, shares: Set[Buffer], found: FactoredCall, strategy: Strategy
     ) -> Work:
-        parts = {extent: strategy.parts(label) for extent, label in found.reading.labels.items()}
+        parts = {extent: strategy.parts(label) for extent, label in found.labels.items()}
         local, _ = local_kernel(kernel, parts, 0, shares)
-        sizes = {symbol: bound(size, self._site.sizes) for symbol, size in found.symbols.items()}
+        sizes = {symbol: bound(size, self._site.sizes) for symbol, size in found.call.symbols.items()}
         types = (
             x.struct_info if isinstance(x, Buffer) else PrimStructInfo(x.dtype, as_prim(x))
             for x in local.params
@@ -162,7 +162,7 @@ class CallCostModel:
         )
         args = tuple(_local_operand(arg, local_types) for arg in call.args)
         result = with_tensors(call.struct_info, local_types)
-        if opaque := kernel_calls.kernel_call(site.module.functions, call):  # a kernel with no factors
+        if opaque := kernel_call(site.module.functions, call):  # a kernel with no factors
             given = leaves(substitute_symbols(Tuple(args).struct_info, site.sizes))
             return kernel_work(opaque.kernel, [*given, *tensors_in(result)])
         return Work(self._number(call.op.operations(replace(call, args=args), result)), read, written)

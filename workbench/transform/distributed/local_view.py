@@ -22,7 +22,7 @@ from workbench.ops.casts import astype
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.placement import redistribute
 from workbench.sharding.kernel_epilogues import split_epilogues
-from workbench.sharding.kernel_factors import kernel_call
+from workbench.sharding.kernel_factors import factored_call
 from workbench.sharding.local_calls import with_local_kernel
 from workbench.sharding.resharding import Sharding, placement_of, sharding_of
 from workbench.sharding.spmd_partitioner import mesh_of
@@ -56,7 +56,7 @@ class _Localizer(Rewriter):
         call, stated, mesh = binding.value, binding.var.struct_info, mesh_of(binding)
         if mesh is None or not isinstance(call, Call) or call.op is not call_tir or len(call.args) > 2:
             return call
-        found, args = kernel_call(self.original.functions, call), call.args[1]
+        found, args = factored_call(self.original.functions, call), call.args[1]
         if found is None or not isinstance(args, Tuple):
             return call
         if not all(isinstance(each, DTensorStructInfo) for each in tensors_in(args.struct_info)):

@@ -1,4 +1,4 @@
-"""What kind of computation a kernel is, as far as fusion cares: told from its index expressions."""
+"""The op pattern of a kernel, which decides what it fuses with, inferred from its index expressions."""
 
 from collections.abc import Iterator
 from enum import IntEnum
