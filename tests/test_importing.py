@@ -17,10 +17,16 @@ def printed_by(program):
 
 def test_the_stub_exports_what_it_imports():
     stub = ast.parse(Path(wb.__file__).with_suffix(".pyi").read_text())
-    assert sorted(ast.literal_eval(stub.body[-1].value)) == wb.__all__
-    assert all(name in dir(wb) and hasattr(wb, name) for name in wb.__all__)
+    exported = {each.asname for line in stub.body if isinstance(line, ast.ImportFrom) for each in line.names}
+    assert exported == {*wb.__all__, "CompiledFunction", "CompiledModule"}
+    assert all(name in dir(wb) and hasattr(wb, name) for name in exported)
     with pytest.raises(AttributeError, match="no attribute 'prase'"):
         _ = wb.prase
+
+
+def test_no_submodule_hides_a_public_function():
+    submodules = {each.name for each in pkgutil.iter_modules(wb.__path__)}
+    assert submodules & set(wb.__all__) == {"extend", "tir", "transform"}
 
 
 def test_libraries_wait_until_they_are_needed():

@@ -8,19 +8,22 @@ from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 from pathlib import Path as _Path
 
-_HOMES = {
+__version__ = "0.1.0"
+
+_MODULE_OF = {
     alias.name: statement.module
     for statement in _ast.parse(_Path(__file__).with_suffix(".pyi").read_bytes()).body
     if isinstance(statement, _ast.ImportFrom)
     for alias in statement.names
 }
-__all__ = sorted(_HOMES)
+# `from workbench import *` must not import JAX.
+__all__ = sorted(name for name, module in _MODULE_OF.items() if module != "workbench.runtime.compiled")
 
 
 def __getattr__(name: str) -> object:
-    if (home := _HOMES.get(name, __name__)) != __name__:
+    if (module := _MODULE_OF.get(name, __name__)) != __name__:
         _import_module("workbench.ops")  # which is what gives `x + y` of any two values its meaning
-        globals()[name] = getattr(_import_module(home), name)
+        globals()[name] = getattr(_import_module(module), name)
         return globals()[name]
     if name.isidentifier() and not name.startswith("_") and _find_spec(f"{__name__}.{name}"):
         return _import_module(f"{__name__}.{name}")
@@ -28,4 +31,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_MODULE_OF})

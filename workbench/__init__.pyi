@@ -1,130 +1,98 @@
-"""The public names of `workbench`. Type checkers read this file, and so does `__init__.py`."""
+"""The public names of `workbench`. Editors and type checkers read this file, and so does `__init__.py`."""
 
-from workbench import extend, transform
+from workbench import extend as extend, tir as tir, transform as transform
 from workbench.analysis import (
-    assert_structural_equal,
-    check_well_formed,
-    structural_equal,
-    structural_hash,
-    well_formed,
+    assert_structural_equal as assert_structural_equal,
+    check_well_formed as check_well_formed,
+    structural_equal as structural_equal,
+    structural_hash as structural_hash,
+    well_formed as well_formed,
 )
-from workbench.builder import OrderWarning, StaleWarning, Workspace
-from workbench.cluster import local_cluster
-from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.files import load, save
-from workbench.frontends.onnx import from_onnx, onnx_weights
-from workbench.graphs import graph
+from workbench.builder import (
+    OrderWarning as OrderWarning,
+    StaleWarning as StaleWarning,
+    Workspace as Workspace,
+)
+from workbench.cluster import Cluster as Cluster, local_cluster as local_cluster
+from workbench.errors import (
+    Location as Location,
+    UnsupportedError as UnsupportedError,
+    WorkbenchError as WorkbenchError,
+)
+from workbench.files import load as load, save as save
+from workbench.frontends.onnx import from_onnx as from_onnx, onnx_weights as onnx_weights
+from workbench.graphs import Graph as Graph, graph as graph
 from workbench.ir import (
-    Binding,
-    BindingBlock,
-    Call,
-    Constant,
-    DataflowBlock,
-    DataTypeImm,
-    DeviceMesh,
-    DTensorStructInfo,
-    Expr,
-    ExternFunc,
-    FuncStructInfo,
-    Function,
-    GlobalVar,
-    If,
-    IRModule,
-    MatchCast,
-    ObjectStructInfo,
-    Placement,
-    PrimFunc,
-    PrimStructInfo,
-    PrimValue,
-    SeqExpr,
-    ShapeExpr,
-    ShapeStructInfo,
-    StringImm,
-    StructInfo,
-    TensorStructInfo,
-    Tuple,
-    TupleGetItem,
-    TupleStructInfo,
-    Var,
-    VDevice,
+    Binding as Binding,
+    BindingBlock as BindingBlock,
+    Call as Call,
+    Constant as Constant,
+    DataflowBlock as DataflowBlock,
+    DataTypeImm as DataTypeImm,
+    DeviceMesh as DeviceMesh,
+    DTensorStructInfo as DTensorStructInfo,
+    Expr as Expr,
+    ExternFunc as ExternFunc,
+    FuncStructInfo as FuncStructInfo,
+    Function as Function,
+    GlobalVar as GlobalVar,
+    If as If,
+    IRModule as IRModule,
+    MatchCast as MatchCast,
+    ObjectStructInfo as ObjectStructInfo,
+    Origin as Origin,
+    Placement as Placement,
+    PrimFunc as PrimFunc,
+    PrimStructInfo as PrimStructInfo,
+    PrimValue as PrimValue,
+    SeqExpr as SeqExpr,
+    ShapeExpr as ShapeExpr,
+    ShapeStructInfo as ShapeStructInfo,
+    StringImm as StringImm,
+    StructInfo as StructInfo,
+    TensorStructInfo as TensorStructInfo,
+    Tuple as Tuple,
+    TupleGetItem as TupleGetItem,
+    TupleStructInfo as TupleStructInfo,
+    Var as Var,
+    VDevice as VDevice,
 )
-from workbench.ops.externs import register_func
-from workbench.planning import Hardware, plan
-from workbench.planning.search import DoesNotFitError, auto_shard, search_shardings
-from workbench.runtime import Shape, compile, interpret, set_cpu_devices
-from workbench.runtime.kernels import kernel_tiers
-from workbench.runtime.weights import load_weights
-from workbench.script.parser import parse
-from workbench.sharding import per_worker, why_sharded
-from workbench.tracing import diff, trace, values
+from workbench.ops.externs import register_func as register_func
+from workbench.planning import Hardware as Hardware, Plan as Plan, plan as plan
+from workbench.planning.search import (
+    Candidate as Candidate,
+    DoesNotFitError as DoesNotFitError,
+    ShardingSearch as ShardingSearch,
+    auto_shard as auto_shard,
+    search_shardings as search_shardings,
+)
+from workbench.planning.steps import Collective as Collective, Computation as Computation
+from workbench.runtime import (
+    Shape as Shape,
+    compile as compile,
+    interpret as interpret,
+    set_cpu_devices as set_cpu_devices,
+)
+from workbench.runtime.compiled import CompiledFunction as CompiledFunction, CompiledModule as CompiledModule
+from workbench.runtime.kernels import BlockTier as BlockTier, kernel_tiers as kernel_tiers
+from workbench.runtime.program import Program as Program, Runnable as Runnable
+from workbench.runtime.weights import Weights as Weights, load_weights as load_weights
+from workbench.script.parser import parse as parse
+from workbench.sharding import per_worker as per_worker, why_sharded as why_sharded
+from workbench.sharding.explanation import Explanation as Explanation
+from workbench.tracing import (
+    Diff as Diff,
+    Trace as Trace,
+    Values as Values,
+    diff as diff,
+    trace as trace,
+    values as values,
+)
+from workbench.tracing.diffs import Change as Change
+from workbench.tracing.divergence import Divergence as Divergence
+from workbench.tracing.mismatches import Mismatch as Mismatch
+from workbench.tracing.run_values import Recorded as Recorded
+from workbench.tracing.steps import Step as Step
+from workbench.tracing.traces import Lineage as Lineage
 
-__all__ = [
-    "Binding",
-    "BindingBlock",
-    "Call",
-    "Constant",
-    "DTensorStructInfo",
-    "DataTypeImm",
-    "DataflowBlock",
-    "DeviceMesh",
-    "DoesNotFitError",
-    "Expr",
-    "ExternFunc",
-    "FuncStructInfo",
-    "Function",
-    "GlobalVar",
-    "Hardware",
-    "IRModule",
-    "If",
-    "MatchCast",
-    "ObjectStructInfo",
-    "OrderWarning",
-    "Placement",
-    "PrimFunc",
-    "PrimStructInfo",
-    "PrimValue",
-    "SeqExpr",
-    "Shape",
-    "ShapeExpr",
-    "ShapeStructInfo",
-    "StaleWarning",
-    "StringImm",
-    "StructInfo",
-    "TensorStructInfo",
-    "Tuple",
-    "TupleGetItem",
-    "TupleStructInfo",
-    "UnsupportedError",
-    "VDevice",
-    "Var",
-    "WorkbenchError",
-    "Workspace",
-    "assert_structural_equal",
-    "auto_shard",
-    "check_well_formed",
-    "compile",
-    "diff",
-    "extend",
-    "from_onnx",
-    "graph",
-    "interpret",
-    "kernel_tiers",
-    "load",
-    "load_weights",
-    "local_cluster",
-    "onnx_weights",
-    "parse",
-    "per_worker",
-    "plan",
-    "register_func",
-    "save",
-    "search_shardings",
-    "set_cpu_devices",
-    "structural_equal",
-    "structural_hash",
-    "trace",
-    "transform",
-    "values",
-    "well_formed",
-    "why_sharded",
-]
+__version__: str

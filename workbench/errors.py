@@ -16,7 +16,7 @@ _CALLERS_SHOWN = 4
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A place in the user's code: a file, a notebook cell or pasted text. A model's node has line 0."""
+    """A position in the user's code: a file, a notebook cell or pasted text. A model's node has line 0."""
 
     source: str
     line: int
@@ -57,11 +57,12 @@ class Location:
 
 
 class WorkbenchError(Exception):
-    """The base of every error that a user's input can cause."""
+    """The base of every error that a user's input can cause. It has a `message` and the user's `location`."""
 
     pass_name: str | None = None
+    """The pass that raised the error, if one did."""
     binding: str | None = None
-    """If a pass raised the error: its name, and that of the binding that it was looking at."""
+    """The name of the binding that this pass was looking at."""
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
@@ -111,7 +112,7 @@ def is_user_frame(frame: FrameType) -> bool:
 
 def _is_library_frame(frame: FrameType) -> bool:
     """Whether it runs Python's standard library."""
-    # Installed packages may lie in the library's folder, and a user's module may have a name of the library.
+    # Installed packages may be in the library's folder, and a user's module may have a name of the library.
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     is_inside = frame.f_code.co_filename.startswith((_LIBRARY_FOLDER, "<frozen "))
     return is_inside and package in sys.stdlib_module_names

@@ -51,7 +51,10 @@ def save(value: IRModule | Trace, path: str | os.PathLike[str]) -> None:
 
 @bulk_work()
 def load(path: str | os.PathLike[str]) -> Any:
-    """The module or trace that `save` wrote, or the module in a file of TVMScript. Its name plays no part."""
+    """Read the module or trace that `wb.save` wrote, or the module in a file of TVMScript.
+
+    The file's contents decide which it is, and its extension plays no part.
+    """
     path = as_path(path)
     with opened(path) as file:
         check_format(path, file, "saved", "text")

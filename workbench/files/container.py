@@ -29,7 +29,7 @@ class Array(NamedTuple):
         return cls(data, hashlib.sha256(raw_bytes(data)).hexdigest())
 
 
-class Contents(NamedTuple):
+class FileContents(NamedTuple):
     entries: list[Any]
     arrays: list[Array]
 
@@ -40,7 +40,7 @@ def is_saved(file: BufferedReader) -> bool:
     return bool(start) and SAVED_MAGIC.startswith(start)
 
 
-def write(file: BinaryIO, contents: Contents) -> None:
+def write(file: BinaryIO, contents: FileContents) -> None:
     listed = [
         {"dtype": dtype_name(data.dtype), "shape": data.shape, "sha256": sha256}
         for data, sha256 in contents.arrays
@@ -55,7 +55,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
         file.write(raw_bytes(data))
 
 
-def read(file: BufferedReader) -> Contents:
+def read(file: BufferedReader) -> FileContents:
     """Raises ValueError for damage. Nothing is allocated until the file is known to be long enough for it."""
     size = os.fstat(file.fileno()).st_size
     if size < _HEADER.size:
@@ -87,7 +87,7 @@ def read(file: BufferedReader) -> Contents:
         if not is_padded or arrays[-1].sha256 != sha256:
             raise ValueError(f"its {dtype} array of shape {tuple(shape)} does not match its checksum")
         arrays[-1].data.flags.writeable = False
-    return Contents(document["entries"], arrays)
+    return FileContents(document["entries"], arrays)
 
 
 def _padding(position: int) -> bytes:

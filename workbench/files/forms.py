@@ -3,17 +3,14 @@
 from inspect import Parameter
 
 from workbench import ir
-from workbench.ir.scalars import CHOICES, OPERATIONS, UNARY_MATH
+from workbench.ir.scalars import OPERATIONS
 from workbench.ops import Operator
 from workbench.ops.parameters import Attribute
 from workbench.symbolic import Apply, PrimExpr
 
-_UNARY = (*UNARY_MATH, "bitwise_not", "popcount", "not", "cast", "isnan")
-_ARITY = dict.fromkeys(OPERATIONS, 2) | dict.fromkeys(_UNARY, 1) | dict.fromkeys(CHOICES, 3)
-
 
 def checked_apply(op: str, args: tuple[PrimExpr, ...], dtype: str) -> Apply:
-    if _ARITY.get(op) != len(args):
+    if OPERATIONS.get(op) != len(args):
         raise ValueError(f"there is no scalar operation {op!r} of {len(args)} operands")
     return Apply(op, args, dtype)
 

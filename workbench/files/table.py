@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench import limits
 from workbench.errors import Location, UnsupportedError
-from workbench.files.container import Array, Contents
+from workbench.files.container import Array, FileContents
 from workbench.files.kinds import KINDS, Kind
 from workbench.ir import Attrs, Constant, Dims, StructInfo, tensor_of
 from workbench.ir.dtypes import dtype_name
@@ -34,8 +34,8 @@ _WITHOUT_IDENTITY = (Attrs, Dims, Imm, Location, StructInfo)
 """These are written once however many equal ones there are."""
 
 
-def write_table(root: Any) -> Contents:
-    writer = _Writer()
+def write_table(root: Any) -> FileContents:
+    writer = _TableWriter()
     writer.add(root)
     return writer.contents
 
@@ -67,9 +67,9 @@ def _entries_in(parts: Sequence[Any]) -> Iterator[Any]:
             yield part
 
 
-class _Writer:
+class _TableWriter:
     def __init__(self) -> None:
-        self.contents = Contents([], [])
+        self.contents = FileContents([], [])
         self._references: dict[int, dict[str, int]] = {}
         """By the `id` of what is written already."""
         self._alive: list[Any] = []
@@ -112,9 +112,9 @@ class _Writer:
         self._alive.append(value)
 
 
-def read_table(contents: Contents) -> Any:
+def read_table(contents: FileContents) -> Any:
     """The root. Only the kinds that are listed can be built, and each field must have its type."""
-    reader = _Reader(contents.arrays)
+    reader = _TableReader(contents.arrays)
     for name, *fields in contents.entries:
         if name not in _BY_NAME:
             raise ValueError(f"it has an entry of the unknown kind {name!r}")
@@ -122,7 +122,7 @@ def read_table(contents: Contents) -> Any:
     return reader.values[-1]
 
 
-class _Reader:
+class _TableReader:
     def __init__(self, arrays: list[Array]) -> None:
         self.values: list[Any] = []
         self._arrays = arrays

@@ -81,13 +81,16 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[["Expr", Any], 
 
 
 class Expr(Node):
+    """A Relax expression. Its `struct_info` is its type, and `+`, `@` and so on build calls of operators."""
+
     __slots__ = ()
     __array_ufunc__ = None  # so that `array @ value` defers to the methods below
 
     if TYPE_CHECKING:
 
         @property
-        def struct_info(self) -> StructInfo: ...
+        def struct_info(self) -> StructInfo:
+            """Its type: what is known about its value before the program runs."""
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
@@ -124,11 +127,16 @@ class Expr(Node):
         return Op.registry["negative"](self)
 
     def astype(self, dtype: str) -> "Expr":
+        """This tensor converted to another dtype, as `R.astype` gives."""
         return Op.registry["astype"](self, dtype)
 
     def __getitem__(self, index: int) -> "Expr":
-        if isinstance(index, int) and index < 0 and isinstance(whole := self.struct_info, TupleStructInfo):
-            index += len(whole.fields)
+        if (
+            isinstance(index, int)
+            and index < 0
+            and isinstance(tuple_info := self.struct_info, TupleStructInfo)
+        ):
+            index += len(tuple_info.fields)
         return written(TupleGetItem(self, index))
 
     def __iter__(self) -> Iterator["Expr"]:
@@ -174,6 +182,8 @@ class Op(Node):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Var(Expr, ShapeSource):
+    """A variable: a parameter, or the name of a bound value. Variables are told apart by identity."""
+
     name: str
     struct_info: StructInfo = field()
 
@@ -185,6 +195,7 @@ class Var(Expr, ShapeSource):
         return True
 
     def shape_rank(self) -> int:
+        """The rank of the shape that this variable holds."""
         if not isinstance(self.struct_info, ShapeStructInfo):
             raise WorkbenchError(
                 f"`{self.name}` cannot be a tensor's shape, because it is {self.struct_info}"
@@ -218,7 +229,7 @@ class Handle(Expr, ShapeSource):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class GlobalVar(Expr):
-    """A function of the module, by name."""
+    """A reference to a function of the module, by name."""
 
     name: str
     struct_info: StructInfo = field(default=OBJECT)
@@ -239,14 +250,14 @@ class ExternFunc(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Expr):
-    """A tensor whose data is part of the program. `data` is read-only and never shared with the user."""
+    """A tensor that is part of the program. Its `data` is a read-only NumPy array."""
 
     data: np.ndarray[Any, Any]
     struct_info: StructInfo = field()
 
     @classmethod
     def of(cls, data: np.ndarray[Any, Any]) -> Self:
-        """Takes ownership of `data`."""
+        """A constant that takes ownership of `data`. `R.const` makes a copy instead."""
         return cls(read_only(data), TensorStructInfo(data.shape, dtype_name(data.dtype)))
 
     def retyped(self, struct_info: StructInfo) -> Self:
@@ -255,6 +266,7 @@ class Constant(Expr):
 
     @cached_property
     def digest(self) -> bytes:
+        """The SHA-256 hash of the data."""
         return hashlib.sha256(np.ascontiguousarray(self.data).reshape(-1).view(np.uint8).data).digest()
 
 
@@ -269,6 +281,8 @@ class MissingConstant(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class ShapeExpr(Expr):
+    """A shape as a value, such as `R.shape(("n", 4))`."""
+
     values: Dims
 
     def __post_init__(self) -> None:
@@ -281,6 +295,8 @@ class ShapeExpr(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class PrimValue(Expr):
+    """A scalar expression as a Relax value."""
+
     value: PrimExpr
 
     @property
@@ -290,18 +306,24 @@ class PrimValue(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class StringImm(Expr):
+    """A string as a Relax value."""
+
     value: str
     struct_info: StructInfo = field(default=OBJECT, init=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class DataTypeImm(Expr):
+    """A dtype as a Relax value."""
+
     value: str | None
     struct_info: StructInfo = field(default=OBJECT, init=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Tuple(Expr):
+    """A tuple of expressions."""
+
     fields: tuple[Expr, ...]
 
     @property
@@ -311,25 +333,30 @@ class Tuple(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class TupleGetItem(Expr):
+    """One field of a tuple."""
+
     tuple_value: Expr
     index: int
 
     @property
     def struct_info(self) -> StructInfo:
-        whole = self.tuple_value.struct_info
-        if isinstance(whole, ObjectStructInfo):
+        tuple_info = self.tuple_value.struct_info
+        if isinstance(tuple_info, ObjectStructInfo):
             return OBJECT
-        if not isinstance(whole, TupleStructInfo):
+        if not isinstance(tuple_info, TupleStructInfo):
             raise WorkbenchError(
-                f"only a tuple can be indexed, and this is {whole}. R.take and R.strided_slice index tensors."
+                f"only a tuple can be indexed, and this is {tuple_info}. "
+                "R.take and R.strided_slice index tensors."
             )
-        if not isinstance(self.index, int) or not 0 <= self.index < len(whole.fields):
-            raise WorkbenchError(f"a tuple of {len(whole.fields)} fields has no field {self.index!r}")
-        return whole.fields[self.index]
+        if not isinstance(self.index, int) or not 0 <= self.index < len(tuple_info.fields):
+            raise WorkbenchError(f"a tuple of {len(tuple_info.fields)} fields has no field {self.index!r}")
+        return tuple_info.fields[self.index]
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Call(Expr):
+    """A call of an operator or a function. `sinfo_args` holds result types, as for `R.call_tir`."""
+
     op: Op | Expr
     args: tuple[Expr, ...]
     attrs: Attrs = NO_ATTRS
@@ -365,6 +392,8 @@ class Call(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Binding(Node):
+    """`var = value`. Its `origin` is the user's line, or the pass that made it."""
+
     var: Var
     value: Expr
     origin: Origin = field(default_factory=Origin)
@@ -377,6 +406,8 @@ class MatchCast(Binding):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class BindingBlock(Node):
+    """A run of bindings, which may have side effects."""
+
     bindings: tuple[Binding, ...]
 
 
@@ -389,20 +420,23 @@ class DataflowBlock(BindingBlock):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class SeqExpr(Expr):
-    """A scope: the body of a function or of a branch."""
+    """The body of a function or of a branch: `blocks` of bindings, and the result `body`."""
 
     blocks: tuple[BindingBlock, ...]
     body: Expr
     struct_info: StructInfo = field()
-    """That of `body`, less what mentions this scope's own symbols and variables."""
+    """The struct info of `body`, without the parts that mention this scope's own symbols and variables."""
 
     @property
     def bindings(self) -> list[Binding]:
+        """The bindings of all blocks, in order."""
         return [binding for block in self.blocks for binding in block.bindings]
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class If(Expr):
+    """A conditional. Its value is that of the branch that `cond` chooses."""
+
     cond: Expr
     true_branch: SeqExpr
     false_branch: SeqExpr
@@ -420,12 +454,15 @@ class BaseFunc(Expr):
 
     @property
     def is_private(self) -> bool:
+        """Whether only its own module can call it."""
         return "global_symbol" not in self.attrs
 
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
+        """A copy with one more attribute, or with all those of a dictionary."""
         return replace(self, attrs=self.attrs.updated({key: value} if isinstance(key, str) else key))  # type: ignore[type-var]
 
     def without_attr(self, key: str) -> Self:
+        """A copy without this attribute."""
         return replace(self, attrs=self.attrs.without(key))  # type: ignore[type-var]
 
 
@@ -435,13 +472,15 @@ UNFINISHED = "workbench.unfinished"
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Function(BaseFunc):
+    """A Relax function. Its `body.bindings` lists its bindings in order."""
+
     params: tuple[Var, ...]
     body: SeqExpr
     ret_struct_info: StructInfo
     is_pure: bool = True
     attrs: Attrs = NO_ATTRS
     notes: object = field(default=None, compare=False)
-    """What the pass that built it can explain about it. It is no part of the program."""
+    """A pass's record of its decisions, such as `wb.why_sharded` reads. It is no part of the program."""
 
     @property
     def struct_info(self) -> StructInfo:

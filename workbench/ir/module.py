@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Union
 
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
@@ -18,6 +18,8 @@ class MissingFunction(WorkbenchError, KeyError):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False, init=False, weakref_slot=True)
 class IRModule(Node):
+    """An immutable module of named functions and kernels. `mod["main"]` is one of them."""
+
     functions: Mapping[str, BaseFunc]
     attrs: Attrs
     global_infos: Attrs
@@ -37,7 +39,8 @@ class IRModule(Node):
         object.__setattr__(self, "attrs", Attrs(attrs))
         object.__setattr__(self, "global_infos", as_global_infos(global_infos))
 
-    def __getitem__(self, name: str | GlobalVar) -> BaseFunc:
+    def __getitem__(self, name: str | GlobalVar) -> Union[Function, Any]:  # noqa: UP007 (Jedi cannot read `| Any`)
+        """The function or kernel of this name. `Any` spares the caller a check of which it is."""
         name = name.name if isinstance(name, GlobalVar) else name
         if name not in self.functions:
             raise MissingFunction(
@@ -52,9 +55,11 @@ class IRModule(Node):
         return iter(self.functions)
 
     def get_global_var(self, name: str) -> GlobalVar:
+        """A reference to one of its functions, with which another function can call it."""
         return GlobalVar(name, self[name].struct_info)
 
     def relax_functions(self) -> dict[str, Function]:
+        """Its functions by name, without the kernels."""
         return {name: function for name, function in self.functions.items() if isinstance(function, Function)}
 
     def with_functions(self, functions: Mapping[str, BaseFunc]) -> "IRModule":
@@ -62,6 +67,7 @@ class IRModule(Node):
         return IRModule({**self.functions, **functions}, self.attrs, self.global_infos)
 
     def with_attr(self, key: str, value: Any) -> "IRModule":
+        """A copy with one more attribute."""
         return IRModule(self.functions, self.attrs.updated({key: value}), self.global_infos)
 
 

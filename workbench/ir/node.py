@@ -37,7 +37,7 @@ class Node(Displayable):
     __slots__ = ()
 
     def script(self, *, show_meta: bool = True) -> str:
-        """This node as TVM 0.27 spells it. Without `show_meta`, the data of tensor constants is left out."""
+        """This node as TVM 0.27's TVMScript. Without `show_meta`, the data of constants is left out."""
         from workbench.script.printer import script
 
         return script(self, show_meta=show_meta)

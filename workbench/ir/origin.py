@@ -19,23 +19,23 @@ class Origin:
     pass_name: str | None = None
     parents: tuple["Origin", ...] = ()
     continues: tuple["Origin", ...] = ()
-    """The parents whose value this binding should hold: not what was fused into it, or what it only helps."""
+    """The parents whose value this binding should hold. It leaves out what was fused into it."""
     reason: str | None = None
     """Why the pass made it, if the pass says."""
 
     @classmethod
     def derived(cls, pass_name: str, *parents: "Origin") -> "Origin":
-        """Of a binding that holds the value of its first parent."""
+        """The origin of a binding that holds the value of its first parent."""
         return cls(parents[0].location if parents else None, pass_name, parents, parents[:1])
 
     @classmethod
     def helping(cls, pass_name: str, parent: "Origin") -> "Origin":
-        """Of a binding that a pass made on the way to its parent's value."""
+        """The origin of a binding that a pass made on the way to its parent's value."""
         return cls(parent.location, pass_name, (parent,))
 
     @classmethod
     def merged(cls, pass_name: str, *parents: "Origin") -> "Origin":
-        """Of a binding that stands for all of its parents, because they had one value."""
+        """The origin of a binding that stands for all of its parents, because they had one value."""
         return cls(parents[0].location, pass_name, parents, parents, parents[0].reason)
 
     def lineage(self) -> Iterator["Origin"]:

@@ -1,4 +1,4 @@
-"""How a tensor lies on a mesh."""
+"""Placements: how a tensor is sharded or replicated along each axis of a mesh."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ _SPEC = re.compile(r"\s*(?:R|S\s*\[\s*(\d+)\s*\])\s*")
 
 @dataclass(frozen=True, slots=True, init=False)
 class Placement:
-    """For each mesh axis, the tensor dimension that it splits, or None where it holds copies.
+    """For each mesh axis, the tensor dimension that it splits, or None where the tensor is replicated.
 
     `Placement("S[0], R")` splits the rows over the first mesh axis and replicates over the second.
     Where two mesh axes split one dimension, the earlier axis is the major one.
@@ -40,6 +40,7 @@ class Placement:
 
     @classmethod
     def replicated(cls, mesh: "DeviceMesh") -> Self:
+        """The placement that gives every device of `mesh` the full tensor."""
         return cls([None] * len(mesh.shape))
 
     def __iter__(self) -> Iterator[int | None]:
@@ -52,6 +53,7 @@ class Placement:
         return f'Placement("{self}")'
 
     def axes_splitting(self, dim: int) -> tuple[int, ...]:
+        """The mesh axes that split dimension `dim`, the major one first."""
         return tuple(axis for axis, split in enumerate(self.dims) if split == dim)
 
     def check(self, mesh: "DeviceMesh", ndim: int) -> None:

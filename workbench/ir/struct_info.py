@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench import limits
 from workbench.errors import WorkbenchError
@@ -14,7 +14,19 @@ from workbench.symbolic import Dim, PrimExpr, as_dim
 
 
 class StructInfo(Node):
+    """The type of a Relax value: what is known about it before the program runs."""
+
     __slots__ = ()
+
+    if TYPE_CHECKING:
+        # Users know which kind they hold, and write `x.struct_info.shape` without a check.
+        shape: Any
+        dtype: Any
+        ndim: Any
+        vdevice: Any
+        device_mesh: Any
+        placement: Any
+        fields: Any
 
     def _fill(self, **fields: Any) -> None:
         for name, value in fields.items():
@@ -67,7 +79,7 @@ def _rank(known: int, stated: int) -> int:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ObjectStructInfo(StructInfo):
-    """Any value."""
+    """The struct info that every value has."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -127,7 +139,7 @@ class TensorStructInfo(StructInfo):
 
 @dataclass(frozen=True, slots=True, repr=False, init=False)
 class DTensorStructInfo(StructInfo):
-    """A tensor spread over a mesh. `tensor_sinfo` describes the whole of it, not one device's part."""
+    """A tensor sharded over a mesh. `tensor_sinfo` has its global shape, not that of one shard."""
 
     tensor_sinfo: TensorStructInfo
     device_mesh: DeviceMesh | InfoRef
@@ -149,26 +161,31 @@ class DTensorStructInfo(StructInfo):
 
     @property
     def mesh(self) -> DeviceMesh:
-        """`device_mesh`, for code that needs it to have been looked up."""
+        """`device_mesh` as a `DeviceMesh`. It raises if that is still text such as "mesh[0]"."""
         if not isinstance(self.device_mesh, DeviceMesh):
             raise WorkbenchError(f'"{self.device_mesh.text}" only has a meaning inside a module')
         return self.device_mesh
 
     @property
     def shape(self) -> Dims | ShapeSource | None:
+        """The global shape."""
         return self.tensor_sinfo.shape
 
     @property
     def dtype(self) -> str | None:
+        """The dtype of the elements."""
         return self.tensor_sinfo.dtype
 
     @property
     def ndim(self) -> int:
+        """The rank, or -1 if it is unknown."""
         return self.tensor_sinfo.ndim
 
 
 @dataclass(frozen=True, slots=True, repr=False, init=False)
 class TupleStructInfo(StructInfo, limits.Measured):
+    """A tuple, with the struct info of each of its `fields`."""
+
     fields: tuple[StructInfo, ...]
 
     def __init__(self, fields: Iterable[StructInfo] = ()) -> None:

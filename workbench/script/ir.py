@@ -47,7 +47,7 @@ class ModuleFrame(Frame, Decorator):
 
 
 def ir_module(mod: type | None = None, check_well_formed: bool = True, **_: bool) -> Any:
-    """A module: `with I.ir_module():` inside an `IRBuilder`, or `@I.ir_module` on a class."""
+    """Define a module: `with I.ir_module():` inside an `IRBuilder`, or `@I.ir_module` on a class."""
     return ModuleFrame() if mod is None else parse_decorated(mod)
 
 
@@ -111,10 +111,12 @@ def lookup_name(name: str) -> bool:
 
 
 def vdevice(target: Any = "llvm", vdevice_id: int = 0, memory_scope: str = "global") -> VDevice:
+    """A virtual device, to list under "vdevice" in `I.module_global_infos`. `target` is such as "cuda"."""
     return VDevice(target, vdevice_id, memory_scope)
 
 
 def Range(begin: int, end: int | None = None) -> range:
+    """The device ids from `begin` up to, but not including, `end`. `I.Range(4)` is `I.Range(0, 4)`."""
     try:
         span = range(begin) if end is None else range(begin, end)
     except TypeError:

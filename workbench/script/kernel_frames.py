@@ -1,4 +1,4 @@
-"""The frames of `T`, and what is said inside them.
+"""The frames of `T`, and the statements inside them.
 
 Symbols and buffers are made before the action that declares them, so a workspace that performs the action
 again declares the very same ones.
@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from workbench.builder.draft import Draft
 from workbench.builder.frames import Frame, perform
@@ -20,6 +20,7 @@ from workbench.ir.dtypes import as_dtype
 from workbench.ir.kernel import AxisKind, Block, Buffer, For, IfThenElse, Load, LoopKind, Region, Span
 from workbench.ir.scalars import in_common_dtype, kernel_condition, kernel_scalar
 from workbench.script.decorators import Decorator, parse_decorated
+from workbench.script.namespace import documented
 from workbench.script.scalars import ScalarType
 from workbench.symbolic import PrimExpr, Symbol, as_dim, as_prim
 from workbench.symbolic.branching import in_kernel
@@ -65,24 +66,29 @@ def prim_func(
     *,
     is_private: bool = False,
 ) -> Any:
-    """A kernel: `with T.prim_func():`, or `@T.prim_func` on a Python function."""
+    """Define a kernel: `with T.prim_func():`, or `@T.prim_func` on a Python function."""
     return parse_decorated(func) if callable(func) else KernelFrame(private or is_private)
 
 
 def func_name(name: str) -> None:
+    """Name the open kernel."""
     if not isinstance(name, str) or not name:
         raise WorkbenchError(f"a function's name is a string, not {name!r}")
     _act(lambda kernel: setattr(kernel, "name", name))
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:
-    """Add attributes. A key such as "tir.noalias" gets the prefix that TVM has now."""
+    """Add attributes to the open kernel. A key such as "tir.noalias" gets the prefix that TVM has now."""
     frozen = Attrs(
         {"tirx" + key[3:] if key.startswith("tir.") else key: value for key, value in Attrs(attrs).items()}
     )
     _act(lambda kernel: kernel.add_attrs(frozen))
 
 
+@overload
+def arg(name: str, declared: Buffer) -> Buffer: ...
+@overload
+def arg(name: str, declared: ScalarType | PrimExpr) -> Symbol: ...
 def arg(name: str, declared: Any) -> Buffer | Symbol:
     """Add a parameter: a `T.Buffer(...)`, a scalar such as `T.int64()`, or a `T.handle()` to match later."""
     param: Buffer | Symbol
@@ -104,7 +110,7 @@ def arg(name: str, declared: Any) -> Buffer | Symbol:
 
 
 class BufferType:
-    """`T.Buffer((4, "n"), "float32")`, or in older text `T.Buffer[(4, 4), "float32"]`."""
+    """A buffer's type: `T.Buffer((4, "n"), "float32")`, or in older text `T.Buffer[(4, 4), "float32"]`."""
 
     __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
 
@@ -166,7 +172,7 @@ def match_buffer(source: Any, shape: Any, dtype: Any = "float32", **options: Any
 
 
 def sblock_alloc_buffer(shape: Any, dtype: Any = "float32", **options: Any) -> Buffer:
-    """A scratch buffer of the innermost block, or of the whole kernel."""
+    """A scratch buffer of the innermost block, or of the kernel outside any block."""
     scratch = buffer(shape, dtype, **options)
     _act(lambda kernel: kernel.add_scratch(scratch))
     return scratch
@@ -179,7 +185,12 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", **options: Any) -> Buffer:
     return scratch
 
 
-alloc_local, alloc_shared = partial(alloc_buffer, scope="local"), partial(alloc_buffer, scope="shared")
+alloc_local, alloc_shared = (
+    documented(
+        partial(alloc_buffer, scope=scope), f"alloc_{scope}", f'`T.alloc_buffer` in the scope "{scope}".'
+    )
+    for scope in ("local", "shared")
+)
 
 
 # Statements
@@ -220,7 +231,7 @@ def Assert(condition: Any, message: Any = "") -> None:
 
 
 def evaluate(value: Any) -> None:
-    """Nothing, because no scalar has side effects. `T.evaluate(0)` is how an empty body is written."""
+    """Do nothing, because no scalar has side effects. `T.evaluate(0)` is how an empty body is written."""
     kernel_scalar(value)
 
 
@@ -230,21 +241,24 @@ def attr(*hint: Any) -> Frame:
 
 
 def While(condition: Any) -> Frame:
+    """Open a loop that repeats while the condition holds."""
     loop = nodes.While(kernel_condition(condition), ())
     return _frame(lambda kernel: kernel.begin(loop), KernelBuilder.end)
 
 
 def If(condition: Any) -> Frame:
-    """Holds a `T.Then`, and optionally a `T.Else`."""
+    """Open a conditional, which holds a `T.Then` and optionally a `T.Else`."""
     branch = IfThenElse(kernel_condition(condition), ())
     return _frame(lambda kernel: kernel.begin(branch, ""), KernelBuilder.end)
 
 
 def Then() -> Frame:
+    """Open the branch of a `T.If` that runs when the condition is true."""
     return _frame(lambda kernel: kernel.begin_part(IfThenElse, "then"), KernelBuilder.end_part)
 
 
 def Else() -> Frame:
+    """Open the branch of a `T.If` that runs when the condition is false."""
     return _frame(lambda kernel: kernel.begin_part(IfThenElse, "otherwise"), KernelBuilder.end_part)
 
 
@@ -276,7 +290,7 @@ def _span(start: Any, stop: Any) -> Span:
     return Span(*in_common_dtype(kernel_scalar(first), kernel_scalar(last)))
 
 
-def _loops_of(kind: LoopKind) -> Callable[..., LoopFrame]:
+def _loops_of(kind: LoopKind, doc: str) -> Callable[..., LoopFrame]:
     def loop(
         start: Any,
         stop: Any = None,
@@ -285,13 +299,12 @@ def _loops_of(kind: LoopKind) -> Callable[..., LoopFrame]:
         step: Any = None,
         unroll: bool | int | None = None,
     ) -> LoopFrame:
-        """`unroll` is TVM's shorthand for two of the annotations."""
         hints = Attrs(annotations)
-        if unroll is not None:
+        if unroll is not None:  # TVM's shorthand for two of the annotations
             hints = hints.updated({"disable_unroll": True} if unroll is False else {"pragma_unroll": unroll})
         return LoopFrame([_loop("i", start, stop, step, kind=kind, annotations=hints)])
 
-    return loop
+    return documented(loop, kind, doc)
 
 
 def _loop(name: str, start: Any, stop: Any, step: Any = None, **hints: Any) -> For:
@@ -300,8 +313,10 @@ def _loop(name: str, start: Any, stop: Any, step: Any = None, **hints: Any) -> F
     return For(Symbol(name, span.stop.dtype), span, (), step=stride, **hints)
 
 
-serial, parallel = _loops_of("serial"), _loops_of("parallel")
-vectorized, unroll = _loops_of("vectorized"), _loops_of("unroll")
+serial = _loops_of("serial", "A loop over `range(start, stop, step)`, as in `with T.serial(8) as i:`.")
+parallel = _loops_of("parallel", "A loop that TVM would run in parallel. It runs as `T.serial` does.")
+vectorized = _loops_of("vectorized", "A loop that TVM would vectorize. It runs as `T.serial` does.")
+unroll = _loops_of("unroll", "A loop that TVM would unroll. It runs as `T.serial` does.")
 
 
 def thread_binding(
@@ -325,13 +340,14 @@ def grid(*extents: Any) -> LoopFrame:
 
 
 def sblock(name: str = "", no_realize: bool = False) -> Frame:
+    """Open a block: a unit of computation whose variables `T.axis` declares."""
     if not isinstance(name, str):
         raise WorkbenchError(f"a block's name is a string, not {name!r}")
     return _frame(lambda kernel: kernel.begin(Block(name)), KernelBuilder.end)
 
 
 def init() -> Frame:
-    """What the block does first, when every reduce axis is at its start."""
+    """Open the statements that a block runs first, when every reduce axis is at its start."""
     return _frame(lambda kernel: kernel.begin_part(Block, "init"), KernelBuilder.end_part)
 
 
@@ -354,10 +370,12 @@ def where(predicate: Any) -> None:
 
 
 def reads(*regions: Any) -> None:
+    """Declare the regions that the block reads, such as `A[i, 0:4]`. They are kept, and not checked."""
     _set_once("reads", _regions(regions))
 
 
 def writes(*regions: Any) -> None:
+    """Declare the regions that the block writes, such as `B[i]`. They are kept, and not checked."""
     _set_once("writes", _regions(regions))
 
 
@@ -374,6 +392,7 @@ def _region(value: Any) -> Region:
 
 
 def sblock_attr(attrs: Mapping[str, Any]) -> None:
+    """Add attributes to the open block."""
     frozen = Attrs(attrs)
     _update_block(lambda block: replace(block, attrs=block.attrs.updated(frozen)))
 
@@ -383,7 +402,6 @@ def _add_axis(kernel: KernelBuilder, axis: nodes.Axis) -> None:
 
 
 def _axis(kind: AxisKind, dom: Any, binding: Any, dtype: str | None = None) -> Symbol:
-    """An axis over `range(dom)`, or over `range(*dom)` for a pair."""
     domain = _span(*dom) if isinstance(dom, tuple | list) else _span(0, dom)
     value = kernel_scalar(binding)
     var = Symbol(_python_name("v"), in_common_dtype(domain.stop, value)[0].dtype)
@@ -391,7 +409,7 @@ def _axis(kind: AxisKind, dom: Any, binding: Any, dtype: str | None = None) -> S
     return var
 
 
-def _remap(kinds: str, bindings: Sequence[Any], dtype: str | None = None) -> Symbol | tuple[Symbol, ...]:
+def _remap(kinds: str, bindings: Sequence[Any], dtype: str | None = None) -> Any:
     """One axis for each loop variable, with its range: "S" for a spatial one, "R" for a reduce one."""
     if len(kinds) != len(bindings) or not set(kinds) <= _AXIS_LETTERS.keys():
         raise WorkbenchError(f"T.axis.remap needs an S or an R for each of its {len(bindings)} variables")
@@ -406,11 +424,18 @@ def _remap(kinds: str, bindings: Sequence[Any], dtype: str | None = None) -> Sym
     return made[0] if len(made) == 1 else made
 
 
+def _axes_of(kind: AxisKind) -> Callable[..., Symbol]:
+    doc = (
+        f"Declare a block's {kind} axis, equal to `binding`. Its range `dom` is an extent or a (start, stop)."
+    )
+    return documented(partial(_axis, kind), kind, doc)
+
+
 class Axes:
-    """`T.axis`: the ways to declare a block's variables."""
+    """Declares a block's variables: `T.axis.spatial(8, i)`, or `T.axis.remap("SR", [i, k])`."""
 
     def __init__(self) -> None:
-        self.spatial = self.S = partial(_axis, "spatial")
-        self.reduce = self.R = partial(_axis, "reduce")
-        self.scan, self.opaque = partial(_axis, "scan"), partial(_axis, "opaque")
+        self.spatial = self.S = _axes_of("spatial")
+        self.reduce = self.R = _axes_of("reduce")
+        self.scan, self.opaque = _axes_of("scan"), _axes_of("opaque")
         self.remap = _remap

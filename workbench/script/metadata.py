@@ -142,7 +142,7 @@ def _read_tensor(encoded: str) -> np.ndarray[Any, Any]:
 
 def write_metadata(constants: Sequence[Constant]) -> str:
     """The JSON, one node a line."""
-    writer = _Writer()
+    writer = _MetadataWriter()
     entries = writer.add("ffi.Array", [writer.constant(constant) for constant in constants])
     root = writer.add("ffi.Map", [writer.add("ffi.String", CONSTANTS_KEY), entries])
     nodes = ",\n".join(f"    {json.dumps(node)}" for node in writer.nodes)
@@ -150,7 +150,7 @@ def write_metadata(constants: Sequence[Constant]) -> str:
     return f'{{\n  "root_index": {root},\n  "nodes": [\n{nodes}\n  ],\n  "metadata": {version}\n}}'
 
 
-class _Writer:
+class _MetadataWriter:
     _NONE = 0
 
     def __init__(self) -> None:

@@ -1,12 +1,20 @@
 """`R.nn`, `R.dist` and their like, which are views of the operator registry."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.errors import UnsupportedError
 from workbench.ir import Op
 from workbench.ops.declaration import composites
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def documented(function: Function, name: str, doc: str) -> Function:
+    """Give a closure or a partial the name and the docstring that `help` and the stubs show."""
+    function.__name__, function.__doc__ = name, doc
+    return function
 
 
 class MissingOperator(UnsupportedError, AttributeError):
@@ -14,6 +22,8 @@ class MissingOperator(UnsupportedError, AttributeError):
 
 
 class Namespace:
+    """A group of operators, such as `R.nn`. It also finds those that are declared later."""
+
     def __init__(self, prefix: str, extras: Mapping[str, Any] | None = None) -> None:
         self._prefix, self._extras = prefix, extras or {}
         self._inner: dict[str, Namespace] = {}

@@ -1,4 +1,7 @@
-"""`R`: Relax's frames, struct info and values, and every declared operator, under TVM's names."""
+"""`R`: Relax's frames, struct info and values, and every declared operator, under TVM's names.
+
+Editors and type checkers read `relax.pyi` instead, which `tools/stubs.py` writes from this module.
+"""
 
 import builtins
 import typing
@@ -24,7 +27,7 @@ from workbench.script.function_frames import (
     output,
 )
 from workbench.script.ir import Range
-from workbench.script.namespace import Namespace
+from workbench.script.namespace import Namespace, documented
 from workbench.script.struct_info import DTensor, Function as Callable, Object, Prim, Shape, Tensor, Tuple
 from workbench.script.values import (
     const,
@@ -85,7 +88,10 @@ shape = ShapeExpr
 device_mesh = DeviceMesh
 emit_match_cast = match_cast
 func_ret_ty = func_ret_type = func_ret_struct_info
-cpu, cuda, rocm = (partial(device, kind) for kind in ("cpu", "cuda", "rocm"))
+cpu, cuda, rocm = (
+    documented(partial(device, kind), kind, f'Short for `R.device("{kind}", index)`.')
+    for kind in ("cpu", "cuda", "rocm")
+)
 dist = distributed = Namespace(
     "dist.", {"DTensor": DTensor, "const": values.distributed_const, "device_mesh": device_mesh}
 )

@@ -13,14 +13,16 @@ from workbench.ir import PrimStructInfo
 from workbench.ir.dtypes import as_dtype, is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops.numerics import limits
+from workbench.script.namespace import documented
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, as_prim, cast as _cast, combine, literal, select
 from workbench.symbolic.text import read_number
 
+_AS_IN_C = "The function of the same name in C's math library."
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class ScalarType:
-    """`T.int64` is a type; `T.int64(4)` is a literal; `T.int64()` declares a symbol."""
+    """A scalar dtype. `T.int64` is a type, `T.int64(4)` is a literal, and `T.int64()` declares a symbol."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
@@ -49,7 +51,7 @@ class ScalarType:
 
 
 def var(dtype: str) -> PrimExpr:
-    """The older spelling of `T.int32()`."""
+    """Declare a symbol. `T.var("int32")` is the older spelling of `T.int32()`."""
     return ScalarType(_known(dtype))()
 
 
@@ -68,59 +70,64 @@ def _operands(*values: Any) -> list[PrimExpr]:
     return [as_prim(value, like) for value in values]
 
 
-def binary(op: str) -> Callable[[Any, Any], PrimExpr]:
+def binary(op: str, doc: str = "") -> Callable[[Any, Any], PrimExpr]:
     def apply(a: Any, b: Any) -> PrimExpr:
         has_dtype = isinstance(a, PrimExpr) or isinstance(b, PrimExpr)
         return combine(op, a, b) if has_dtype else combine(op, *_operands(a, b))
 
-    return apply
+    return documented(apply, op, doc or _AS_IN_C)
 
 
-def unary(op: str, dtype: str | None = None) -> Callable[..., PrimExpr]:
-    """`dtype` is that of the result, if it is not the operand's. Older text states it, as a keyword."""
-
-    def apply(x: Any, **_: str) -> PrimExpr:
+def unary(op: str, doc: str = "", result_dtype: str | None = None) -> Callable[..., PrimExpr]:
+    def apply(x: Any, *, dtype: str | None = None) -> PrimExpr:  # older text states the dtype
         (operand,) = _operands(x)
-        return Apply(op, (operand,), dtype or operand.dtype)
+        return Apply(op, (operand,), result_dtype or operand.dtype)
 
-    return apply
+    return documented(apply, op, doc or _AS_IN_C)
 
 
 def ceildiv(a: Any, b: Any) -> PrimExpr:
+    """`a / b` of integers, rounded up."""
     dividend, divisor = _operands(a, b)
     return (dividend + divisor - 1) // divisor
 
 
 def Select(condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
+    """One of two scalars, chosen by a condition. Both may be computed."""
     return select(condition, *_operands(if_true, if_false))
 
 
 def if_then_else(condition: Any, if_true: Any, if_false: Any, dtype: str | None = None) -> PrimExpr:
-    """Unlike `T.Select`, it promises TVM's compiler to compute only the side that it takes."""
+    """One of two scalars. Unlike `T.Select`, it computes only the side that the condition chooses."""
     chosen = Select(condition, if_true, if_false)
     return Apply("if_then_else", chosen.operands, chosen.dtype)
 
 
 def Cast(dtype: str, value: Any) -> PrimExpr:
+    """`value` converted to `dtype`."""
     return _cast(_known(dtype), *_operands(value))
 
 
 def cast(value: Any, dtype: str) -> PrimExpr:
+    """`value` converted to `dtype`."""
     return Cast(dtype, value)
 
 
 def absolute(value: Any) -> PrimExpr:
+    """The absolute value of an integer or a float."""
     (x,) = _operands(value)
     zero = literal(0, x.dtype)
     return unary("fabs")(x) if is_float(x.dtype) else select(x >= zero, x, zero - x)
 
 
 def isinf(value: Any) -> PrimExpr:
+    """Whether a scalar is infinite."""
     (x,) = _operands(value)
     return combine("eq", absolute(x), math.inf) if is_float(x.dtype) else literal(False)
 
 
 def isfinite(value: Any) -> PrimExpr:
+    """Whether a scalar is neither infinite nor NaN."""
     (x,) = _operands(value)
     return absolute(x) < math.inf if is_float(x.dtype) else literal(True)
 
@@ -131,16 +138,20 @@ def likely(condition: Any) -> PrimExpr:
 
 
 def constant(dtype: str, value: Any) -> PrimExpr:
+    """A literal of this dtype."""
     return literal(value, _known(dtype))
 
 
 def min_value(dtype: str) -> PrimExpr:
+    """The lowest finite value of a dtype."""
     return constant(dtype, np.asarray(limits(numpy_dtype(_known(dtype)))[0]))
 
 
 def max_value(dtype: str) -> PrimExpr:
+    """The highest finite value of a dtype."""
     return constant(dtype, np.asarray(limits(numpy_dtype(_known(dtype)))[1]))
 
 
 def infinity(dtype: str) -> PrimExpr:
+    """Positive infinity, in a floating-point dtype."""
     return constant(dtype, math.inf)

@@ -31,7 +31,7 @@ def _also_bare(constructor: Constructor) -> Constructor:
     return constructor
 
 
-def _several(types: Any) -> list[StructInfo]:
+def _struct_infos(types: Any) -> list[StructInfo]:
     return [as_struct_info(each) for each in (types if isinstance(types, list | tuple) else [types])]
 
 
@@ -39,7 +39,10 @@ def _several(types: Any) -> list[StructInfo]:
 def Tensor(
     shape: Any = None, dtype: Any = None, vdevice: VDevice | str | None = None, ndim: int = -1
 ) -> TensorStructInfo:
-    """A tensor. A size is an integer, a symbol, or text such as "n * 2"."""
+    """The struct info of a tensor, such as `R.Tensor(("n", 4), "float32")`.
+
+    A size is an integer, a symbol, or text such as "n * 2". What is left out is unknown.
+    """
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
     return TensorStructInfo(shape.values if isinstance(shape, ShapeExpr) else shape, dtype, vdevice, ndim)
@@ -53,16 +56,18 @@ def DTensor(
     *,
     ndim: int = -1,
 ) -> DTensorStructInfo:
-    """A tensor on a mesh, such as `R.DTensor((8, 4), "float32", "mesh[0]", "S[0], R")`."""
+    """The struct info of a tensor on a mesh, such as `R.DTensor((8, 4), "float32", "mesh[0]", "S[0], R")`."""
     return DTensorStructInfo(Tensor(shape, dtype, ndim=ndim), device_mesh, placement)
 
 
 @_also_bare
 def Shape(values: Iterable[Any] | None = None, ndim: int = -1) -> ShapeStructInfo:
+    """The struct info of a shape value, such as `R.Shape(("n", 4))` or `R.Shape(ndim=2)`."""
     return ShapeStructInfo(values, ndim)
 
 
 def Prim(dtype: Any = None, value: Any = None) -> PrimStructInfo:
+    """The struct info of a scalar, such as `R.Prim("int64")` or `R.Prim(value="n")`."""
     known = value if value is None or isinstance(value, float) else as_dim(value)
     dtype = as_dtype(dtype) or (None if known is None else as_prim(known).dtype)
     if dtype is None:
@@ -72,11 +77,13 @@ def Prim(dtype: Any = None, value: Any = None) -> PrimStructInfo:
 
 @_also_bare
 def Tuple(*fields: Any) -> TupleStructInfo:
-    return TupleStructInfo(_several(fields[0]) if len(fields) == 1 else _several(fields))
+    """The struct info of a tuple, given that of each field."""
+    return TupleStructInfo(_struct_infos(fields[0]) if len(fields) == 1 else _struct_infos(fields))
 
 
 @_also_bare
 def Object() -> StructInfo:
+    """The struct info that every value has."""
     return OBJECT
 
 
@@ -84,8 +91,10 @@ def Object() -> StructInfo:
 def Function(
     params: Any = None, ret: Any = None, purity: bool | None = None, derive_func: str | None = None
 ) -> FuncStructInfo:
-    """`R.Callable`. Without `params` it is opaque, and impure unless it says otherwise."""
+    """The struct info of a function. Without `params` it is opaque, and impure unless `purity` is set."""
     result = OBJECT if ret is None else as_struct_info(ret)
     return FuncStructInfo(
-        None if params is None else _several(params), result, params is not None if purity is None else purity
+        None if params is None else _struct_infos(params),
+        result,
+        params is not None if purity is None else purity,
     )

@@ -1,4 +1,8 @@
-"""`T`: kernels and scalar expressions, under TVM's names. `__all__` is all that pasted text can reach."""
+"""`T`: kernels and scalar expressions, under TVM's names.
+
+`__all__` is all that pasted text can reach. Editors and type checkers read `tir.pyi` instead, which
+`tools/stubs.py` writes from this module.
+"""
 
 from workbench.ir import Target as target
 from workbench.ops.layout_transform import IndexMap
@@ -209,26 +213,29 @@ index_map = IndexMap.of
 axis, let = Axes(), LetType()
 block, block_attr = sblock, sblock_attr  # their names up to TVM 0.23
 
-Add, Sub, Mul = map(binary, ("add", "sub", "mul"))
-Div = truncdiv = binary("div")
-Mod = truncmod = binary("mod")
-FloorDiv = floordiv = binary("floordiv")
-FloorMod = floormod = binary("floormod")
-Min = min = binary("min")
-Max = max = binary("max")
-EQ, NE, LT, LE, GT, GE = map(binary, ("eq", "ne", "lt", "le", "gt", "ge"))
-And, Or, Not = binary("and"), binary("or"), unary("not", "bool")
+Add, Sub, Mul = binary("add", "`a + b`."), binary("sub", "`a - b`."), binary("mul", "`a * b`.")
+Div = truncdiv = binary("div", "`a / b`. A quotient of integers is rounded towards zero.")
+Mod = truncmod = binary("mod", "The remainder of `T.truncdiv`, which has the sign of `a`.")
+FloorDiv = floordiv = binary("floordiv", "`a // b`, which is rounded down.")
+FloorMod = floormod = binary("floormod", "`a % b`, which has the sign of `b`.")
+Min = min = binary("min", "The smaller of two scalars.")
+Max = max = binary("max", "The larger of two scalars.")
+EQ, LT, GT = binary("eq", "`a == b`."), binary("lt", "`a < b`."), binary("gt", "`a > b`.")
+NE, LE, GE = binary("ne", "`a != b`."), binary("le", "`a <= b`."), binary("ge", "`a >= b`.")
+And, Or, Not = binary("and", "`a and b`."), binary("or", "`a or b`."), unary("not", "`not x`.", "bool")
 
-bitwise_and, bitwise_or, bitwise_xor = map(binary, ("bitwise_and", "bitwise_or", "bitwise_xor"))
-shift_left, shift_right = map(binary, ("shift_left", "shift_right"))
-bitwise_not, popcount = map(unary, ("bitwise_not", "popcount"))
+bitwise_and, bitwise_or = binary("bitwise_and", "`a & b`."), binary("bitwise_or", "`a | b`.")
+bitwise_xor, bitwise_not = binary("bitwise_xor", "`a ^ b`."), unary("bitwise_not", "`~x`.")
+shift_left, shift_right = binary("shift_left", "`a << b`."), binary("shift_right", "`a >> b`.")
+popcount = unary("popcount", "The number of bits that are set in an integer.")
 
-exp, exp2, exp10 = map(unary, ("exp", "exp2", "exp10"))
+exp, exp2, exp10, sqrt, erf, fabs = map(unary, ("exp", "exp2", "exp10", "sqrt", "erf", "fabs"))
 log, log1p, log2, log10 = map(unary, ("log", "log1p", "log2", "log10"))
 sin, cos, tan, asin, acos, atan = map(unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(unary, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
-floor, ceil, trunc, round, nearbyint = map(unary, ("floor", "ceil", "trunc", "round", "nearbyint"))
-sqrt, rsqrt, erf, sigmoid, fabs = map(unary, ("sqrt", "rsqrt", "erf", "sigmoid", "fabs"))
+floor, ceil, trunc, nearbyint = map(unary, ("floor", "ceil", "trunc", "nearbyint"))
+round = unary("round", "The nearest whole number. A tie goes to the even one.")
+rsqrt, sigmoid = unary("rsqrt", "`1 / sqrt(x)`."), unary("sigmoid", "`1 / (1 + exp(-x))`.")
 atan2, copysign, fmod, hypot, nextafter = map(binary, ("atan2", "copysign", "fmod", "hypot", "nextafter"))
 pow = power = binary("pow")
-isnan = unary("isnan", "bool")
+isnan = unary("isnan", "Whether a scalar is NaN.", "bool")

@@ -57,32 +57,37 @@ def _holds_numbers(objects: np.ndarray[Any, Any]) -> bool:
 
 
 def distributed_const(value: Any, struct_info: DTensorStructInfo) -> Constant:
-    """A constant on a mesh."""
+    """A constant on a mesh. `value` is the global tensor, and `struct_info` is an `R.DTensor(...)`."""
     if not isinstance(struct_info, DTensorStructInfo):
         raise WorkbenchError(f"R.dist.const takes R.DTensor(...) after the value, not {struct_info!r}")
-    whole = const(value, struct_info.dtype)
-    if reason := contradiction(struct_info.tensor_sinfo, whole.struct_info):
+    constant = const(value, struct_info.dtype)
+    if reason := contradiction(struct_info.tensor_sinfo, constant.struct_info):
         raise WorkbenchError(f"R.dist.const: the value does not fit its struct info: {reason}")
-    return whole.retyped(struct_info)
+    return constant.retyped(struct_info)
 
 
 def prim_value(value: Any) -> Expr:
+    """A number or a scalar expression as a Relax value."""
     return value if isinstance(value, Expr) else PrimValue(as_prim(value))
 
 
 def make_tuple(*fields: Any) -> Tuple:
+    """A tuple of Relax values."""
     return Tuple(tuple(map(as_expr, fields)))
 
 
 def tuple_item(tuple_value: Any, index: int) -> Expr:
+    """One field of a tuple, as `tuple_value[index]` gives."""
     return written(TupleGetItem(as_expr(tuple_value), index))
 
 
 def string(value: str) -> StringImm:
+    """A string as a Relax value."""
     if not isinstance(value, str):
         raise WorkbenchError(f"R.str takes a string, not {value!r}")
     return StringImm(value)
 
 
 def data_type(value: Any) -> DataTypeImm:
+    """A dtype as a Relax value."""
     return DataTypeImm(as_dtype(value))

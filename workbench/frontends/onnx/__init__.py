@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
+
+if TYPE_CHECKING:
+    from workbench.frontends.onnx.model import Model
 
 
 @bulk_work()
@@ -18,7 +21,7 @@ def from_onnx(
     weights: Literal["constants", "parameters"] = "constants",
     sizes: Mapping[str, int] | None = None,
 ) -> IRModule:
-    """The module of an ONNX file or `ModelProto`. Its `main` takes the graph's inputs in order.
+    """Import an ONNX file or `ModelProto` as a module, whose `main` takes the graph's inputs in order.
 
     Named dimensions become symbols, unless `sizes` fixes them. With `weights="parameters"`, the weights
     follow the inputs as parameters, and `onnx_weights` gives their values by name.
@@ -33,7 +36,7 @@ def onnx_weights(model: Any) -> dict[str, np.ndarray[Any, Any]]:
     return _read(model).weights()
 
 
-def _read(model: Any) -> Any:
+def _read(model: Any) -> "Model":
     if find_spec("onnx") is None:
         raise WorkbenchError('importing ONNX needs the extra: pip install "relax-workbench[onnx]"')
     from workbench.frontends.onnx.model import Model

@@ -21,18 +21,18 @@ from workbench.ops.rules import larger
 from workbench.symbolic import Dim, at_most, combine, product, same_size, select, simplify
 
 
-class _Scope(NamedTuple):
+class _GraphChecks(NamedTuple):
     builder: FunctionBuilder
     checked: set[str]
 
 
-_scope: ContextVar[_Scope] = ContextVar("scope")
+_scope: ContextVar[_GraphChecks] = ContextVar("scope")
 
 
 @contextmanager
 def checking(builder: FunctionBuilder) -> Iterator[None]:
     """For one graph. What a branch has checked says nothing of what comes after it."""
-    token = _scope.set(_Scope(builder, set()))
+    token = _scope.set(_GraphChecks(builder, set()))
     try:
         yield
     finally:

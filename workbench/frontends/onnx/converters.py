@@ -5,7 +5,7 @@
         return R.nn.softmax(x, axis)
 
 Inputs are positional, and their annotations say in what form they are wanted. Attributes are keyword-only.
-The signature is the whole of what is supported: a node with an input or attribute that is not in it, or
+The signature says all that is supported: a node with an input or attribute that is not in it, or
 that uses an output that is not returned, is refused. A converter refuses the rest with `UnsupportedError`.
 """
 
@@ -142,7 +142,7 @@ def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
         raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None
 
 
-class Table:
+class ConverterRegistry:
     """The converters of each operator, by the opset from which they hold."""
 
     def __init__(self) -> None:
@@ -161,7 +161,7 @@ class Table:
         return max(holding, key=lambda each: each.since, default=None)
 
 
-converts = Table()
-on_sizes = Table()
+converts = ConverterRegistry()
+on_sizes = ConverterRegistry()
 """Tried first where an input is `Sizes` and the others are known. These return the result's elements, or
 `NotImplemented` to leave the node to the program."""

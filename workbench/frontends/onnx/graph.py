@@ -32,14 +32,14 @@ DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class NodeFailure:
     node: str
     operator: str
     error: WorkbenchError
 
 
 @dataclass
-class Context:
+class NodeContext:
     """What a converter can ask for, beyond its node's inputs and attributes."""
 
     graph: "GraphImporter"
@@ -69,13 +69,13 @@ class GraphImporter:
     symbols: NameSupply = field(default_factory=NameSupply)
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     """None for what depends on a refused node, and has no known type."""
-    problems: list[Problem] = field(default_factory=list)
+    failures: list[NodeFailure] = field(default_factory=list)
     readers: Readers = field(default_factory=Readers)
 
     def outputs_of(
         self, graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto] | None = None
     ) -> list[Expr]:
-        """Import a graph whose inputs are in `values`. The list is short if there are `problems`."""
+        """Import a graph whose inputs are in `values`. The list is short if there are `failures`."""
         with self._scope(), checking(self.builder):
             _, outer, *further = self.values.maps
             for tensor in graph.initializer if initializers is None else initializers:
@@ -126,11 +126,11 @@ class GraphImporter:
         try:
             results = make()
         except WorkbenchError as error:
-            self.problems.append(Problem(name, operator, error))
+            self.failures.append(NodeFailure(name, operator, error))
             results = None
         except (ArithmeticError, IndexError, TypeError, ValueError) as error:
             # Converters index and unpack what a valid node must have, without checking each length first.
-            self.problems.append(Problem(name, operator, WorkbenchError(f"it is not valid: {error}")))
+            self.failures.append(NodeFailure(name, operator, WorkbenchError(f"it is not valid: {error}")))
             results = None
         if results is None:
             results = [self.stand_in(output) for output in outputs]
@@ -161,7 +161,7 @@ class GraphImporter:
         attributes = {each.name: _attribute(each) for each in node.attribute}
         result = self._on_sizes(node, inputs, attributes)
         if result is NotImplemented:
-            result = converter(inputs, attributes, Context(self, node))
+            result = converter(inputs, attributes, NodeContext(self, node))
         results = list(result) if isinstance(result, list | tuple) else [result]
         for position, output in enumerate(node.output):
             if position >= len(results) and output in self.readers.needed:
@@ -183,7 +183,7 @@ class GraphImporter:
             return NotImplemented
         if not all(elements_of(value) is not None and "float" not in dtype_of(value) for value in given):
             return NotImplemented
-        elements = rule(inputs, attributes, Context(self, node))
+        elements = rule(inputs, attributes, NodeContext(self, node))
         if elements is NotImplemented or isinstance(elements, Sizes | Expr):
             return elements
         dtype = next(dtype for value in given if (dtype := dtype_of(value)) != "bool")

@@ -1,4 +1,4 @@
-"""An ONNX model as a whole: its file, its signature, its weights, and what cannot be imported."""
+"""Importing an ONNX model: its file, its signature, its weights, and a report of the nodes that fail."""
 
 import math
 import os
@@ -19,7 +19,13 @@ from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.file_formats import check_format
 from workbench.filesystem import as_path, opened
-from workbench.frontends.onnx.graph import DEFAULT_DOMAINS, GraphImporter, Problem, fresh_symbol, identifier
+from workbench.frontends.onnx.graph import (
+    DEFAULT_DOMAINS,
+    GraphImporter,
+    NodeFailure,
+    fresh_symbol,
+    identifier,
+)
 from workbench.frontends.onnx.tensors import TensorReader
 from workbench.frontends.onnx.values import Array, Value, dtype_named
 from workbench.ir import IRModule, TensorStructInfo, Tuple
@@ -87,14 +93,14 @@ class Model:
                 importer.values[each.name] = builder.add_param(name, self._type(each))
             except WorkbenchError as error:
                 importer.values[each.name] = None
-                importer.problems.append(Problem(each.name, "input", error))
+                importer.failures.append(NodeFailure(each.name, "input", error))
         for name, tensor in self._weights.items() if weights_are_parameters else ():
             stated = TensorStructInfo(tensor.dims, dtype_named(tensor.data_type))
             importer.values[tensor.name] = builder.add_param(name, stated)
         with suspended():
             outputs = importer.outputs_of(self._graph, self._initializers)
-        if importer.problems:
-            raise _report(importer.problems)
+        if importer.failures:
+            raise _report(importer.failures)
         builder.set_result(outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs)))
         return IRModule({"main": builder.finish()})
 
@@ -217,16 +223,16 @@ def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
         yield from (name for each in node.attribute if each.HasField("g") for name in _names(each.g))
 
 
-def _report(problems: Sequence[Problem]) -> WorkbenchError:
+def _report(failures: Sequence[NodeFailure]) -> WorkbenchError:
     nodes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for problem in problems:
-        nodes[problem.operator, problem.error.message.partition("\n")[0]].append(problem.node)
+    for failure in failures:
+        nodes[failure.operator, failure.error.message.partition("\n")[0]].append(failure.node)
     lines = [
         f"  {operator}: {message} ({', '.join(names[:_NODES_NAMED])}"
         + (f", and {len(names) - _NODES_NAMED} more)" if len(names) > _NODES_NAMED else ")")
         for (operator, message), names in nodes.items()
     ]
-    is_unsupported = any(isinstance(problem.error, UnsupportedError) for problem in problems)
+    is_unsupported = any(isinstance(failure.error, UnsupportedError) for failure in failures)
     return (UnsupportedError if is_unsupported else WorkbenchError)(
         "\n".join(["the model cannot be imported:", *lines])
     )

@@ -78,7 +78,7 @@ def unlimited(size: Dim, others: Sequence[Dim]) -> Dim:
     """A slice of a table of positions has a length like `min(n, 512)`. To broadcast with `n`, it must fit."""
     if evaluate(size, dict.fromkeys(symbols_in(size), 2**31)) == 1:  # a single row is there to be broadcast
         return size
-    return whole if (whole := simplify(_as_if_it_fits(size))) in others else size
+    return fitted if (fitted := simplify(_as_if_it_fits(size))) in others else size
 
 
 def _as_if_it_fits(size: Dim) -> Dim:

@@ -1,4 +1,4 @@
-"""Reading the tensors of an ONNX model, which may lie in other files, as those of any model above 2 GiB do.
+"""Reading the tensors of an ONNX model, which may be in other files, as those of any model above 2 GiB do.
 
 Such data goes straight into arrays and never into the model, which protobuf could then no longer serialise.
 """

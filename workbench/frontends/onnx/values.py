@@ -31,11 +31,11 @@ class Sizes:
 
     def tensor(self) -> Expr:
         sizes = list(self.data.flat)
-        whole = _vector([size if at_most(0, size) else maximum(size, 0) for size in sizes])
+        values = _vector([size if at_most(0, size) else maximum(size, 0) for size in sizes])
         if not all(at_most(0, size) for size in sizes):  # a shape cannot hold a negative number
-            whole = whole - _vector([0 if at_most(0, size) else maximum(-size, 0) for size in sizes])
-        whole = whole if self.data.ndim == 1 else R.reshape(whole, shape_of(self.data.shape))
-        return whole if self.dtype == "int64" else whole.astype(self.dtype)
+            values = values - _vector([0 if at_most(0, size) else maximum(-size, 0) for size in sizes])
+        values = values if self.data.ndim == 1 else R.reshape(values, shape_of(self.data.shape))
+        return values if self.dtype == "int64" else values.astype(self.dtype)
 
 
 Value: TypeAlias = Expr | Sizes
@@ -86,7 +86,7 @@ def sizes_in(value: Value) -> list[Dim]:
     """The elements. If data decides them, they are new symbols, which the host binds as the program runs."""
     if (elements := elements_of(value)) is not None:
         return list(elements.ravel().tolist())
-    flat = as_tensor(value) if type_of(value).ndim == 1 else R.flatten(value)
+    flat = as_tensor(value) if type_of(value).ndim == 1 else R.flatten(as_tensor(value))
     shape = tensor_to_shape(flat).struct_info
     if not isinstance(shape, ShapeStructInfo) or shape.values is None:
         raise UnsupportedError("must have a length that is known at import")

@@ -46,7 +46,10 @@ _PRELUDE = {
 
 @bulk_work()
 def parse(text: str) -> Any:
-    """The module that TVMScript text describes, or the function if it holds just one and no class."""
+    """Parse TVMScript text into a module, or into a function if the text holds just one and no class.
+
+    The text is read and never executed.
+    """
     if not isinstance(text, str):
         raise WorkbenchError(f"wb.parse takes the text as a string, not {type(text).__name__}")
     source = PastedSource("the text", text)

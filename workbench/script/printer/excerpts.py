@@ -1,6 +1,6 @@
 """A few hundred lines of a large module, in a time that does not depend on its size.
 
-Names are given out in the order of the text, so those of an opening are the whole script's. What only the
+Names are given out in the order of the text, so those of an opening are the full script's. What only the
 rest of the module would make the printer declare, such as `cls = Module`, is missing.
 """
 
@@ -12,7 +12,7 @@ from workbench.ir import BaseFunc, Binding, Expr, Function, If, IRModule, SeqExp
 from workbench.script.printer import Line, Listing, listing, printed_order
 
 LARGE = 3_000
-"""In bindings and parameters. Up to here, the whole is printed faster than anybody can notice."""
+"""In bindings and parameters. Up to here, the full script is printed faster than anybody can notice."""
 MOST_BINDINGS = 300
 MOST_PARAMETERS = 300
 _FUNCTION_SIZE = 3
@@ -56,7 +56,7 @@ class Scissors:
         return function
 
     def listing(self, node: IRModule | BaseFunc) -> Listing:
-        """Of what it has kept. The lines stop at the cut, and refer to the bindings of the whole."""
+        """Of what it has kept. The lines stop at the cut, and refer to the bindings of the original."""
         printed = listing(node)
         while self.has_cut and printed.lines and printed.lines[-1].binding is None:
             printed.lines.pop()

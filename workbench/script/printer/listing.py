@@ -43,7 +43,7 @@ class Listing:
     variables: dict[str | None, dict[str, Variable]] = field(default_factory=dict)
     """For each function, what each printed name stands for."""
     constants: list[Constant] = field(default_factory=list)
-    """Those that the lines refer to by their place in the metadata."""
+    """Those that the lines refer to by their index in the metadata."""
     lacks_data: bool = False
     """Whether the lines also refer to constants that were missing when the module was read."""
 

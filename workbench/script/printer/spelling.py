@@ -98,11 +98,11 @@ class Spelling(ScalarSpelling):
         match struct_info:
             case TensorStructInfo():
                 return self._tensor(struct_info)
-            case DTensorStructInfo(tensor_sinfo=whole):
-                shape = self._shape(whole) or "None"
-                rest = map(self.attribute, (whole.dtype, struct_info.device_mesh, struct_info.placement))
+            case DTensorStructInfo(tensor_sinfo=tensor):
+                shape = self._shape(tensor) or "None"
+                rest = map(self.attribute, (tensor.dtype, struct_info.device_mesh, struct_info.placement))
                 return (
-                    f"R.DTensor({shape}, {', '.join(rest)}{f', ndim={whole.ndim}' * (whole.shape is None)})"
+                    f"R.DTensor({shape}, {', '.join(rest)}{f', ndim={tensor.ndim}' * (tensor.shape is None)})"
                 )
             case ShapeStructInfo(values=None):
                 return f"R.Shape(ndim={struct_info.ndim})"

@@ -9,7 +9,7 @@ from workbench.frontends.onnx.checks import (
     require_shape,
 )
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.windows import Window, along
+from workbench.frontends.onnx.families.windows import SlidingWindow, along
 from workbench.frontends.onnx.values import dims_of
 from workbench.ir import Expr
 from workbench.ops.rules import larger
@@ -25,7 +25,7 @@ def _taps(weight: Expr, kernel_shape: Sequence[int] | None) -> Sequence[Dim]:
     return kernel_shape or taps
 
 
-def _finished(x: Expr, bias: Expr | None, window: Window) -> Expr:
+def _finished(x: Expr, bias: Expr | None, window: SlidingWindow) -> Expr:
     for slide, size in zip(window.axes, dims_of(x)[2:], strict=True):
         # Padding that keeps the size gives an empty result only for an empty image.
         if not same_size(slide.before + slide.after + 1, slide.span):
@@ -49,7 +49,9 @@ def conv(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Expr:
-    x, window = Window.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad).fitted(x)
+    x, window = SlidingWindow.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad).fitted(
+        x
+    )
     return _finished(window.operator("conv{}d")(x, weight, groups=group, **window.attributes), bias, window)
 
 
@@ -68,7 +70,7 @@ def conv_transpose(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Expr:
-    window = Window.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    window = SlidingWindow.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad)
     sizes = dims_of(x)[2:]
     extras = output_padding or [0] * len(sizes)
     wanted = output_shape[-len(sizes) :] if output_shape else [None] * len(sizes)
@@ -79,8 +81,8 @@ def conv_transpose(
         first: Dim = slide.before
         last: Dim = slide.after
         if target is not None or window.keeps_size:
-            whole = (size - 1) * slide.stride + slide.span + extra
-            total = simplify(whole - (size * slide.stride if target is None else target))
+            unpadded = (size - 1) * slide.stride + slide.span + extra
+            total = simplify(unpadded - (size * slide.stride if target is None else target))
             first = window.share_before(larger(total, 0))
             last = simplify(total - first)
         # Relax's `output_padding` is less than the stride. Negative padding does the rest.

@@ -12,7 +12,7 @@ from workbench.frontends.onnx.checks import (
 )
 from workbench.frontends.onnx.converters import Dims, Tensor, converts
 from workbench.frontends.onnx.families.reductions import as_real
-from workbench.frontends.onnx.families.resampling import ROUNDINGS, Filter, Line, real
+from workbench.frontends.onnx.families.resampling import ROUNDINGS, Filter, ResizedAxis, real
 from workbench.frontends.onnx.families.windows import along
 from workbench.frontends.onnx.values import (
     axis_of,
@@ -112,18 +112,22 @@ def resize(
 
     blending = Filter(cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside))
     x = x if mode == "nearest" else as_real(x)
-    placed = [(line, line.places(transformation)) for line in lines]
-    for line, places in placed:
-        x = line.pixels(x, rounded(places)) if mode == "nearest" else blending.blend(x, line, places)
-    for line, places in placed:
+    sampled = [(line, line.coordinates(transformation)) for line in lines]
+    for line, coordinates in sampled:
+        x = (
+            line.pixels(x, rounded(coordinates))
+            if mode == "nearest"
+            else blending.blend(x, line, coordinates)
+        )
+    for line, coordinates in sampled:
         if line.crop is not None:
-            x = R.where(along(line.holds(places), x, line.axis), x, scalar(extrapolation_value, x))
+            x = R.where(along(line.contains(coordinates), x, line.axis), x, scalar(extrapolation_value, x))
     return in_dtype(x, dtype)
 
 
 def _lines(
     x: Expr, axes: Sequence[int] | None, scales: Expr | None, sizes: Sequence[Dim] | None, policy: str
-) -> list[Line]:
+) -> list[ResizedAxis]:
     axes = [axis_of(x, axis) for axis in axes or range(len(dims_of(x)))]
     old = [dims_of(x)[axis] for axis in axes]
     common_scale = chosen(_COMMON_SCALES, policy, "keep_aspect_ratio_policy")
@@ -144,7 +148,7 @@ def _lines(
     else:
         factors = _elements(scales, len(axes))
         sizes = list(map(_scaled, old, factors))
-    return list(map(Line, axes, old, sizes, factors))
+    return list(map(ResizedAxis, axes, old, sizes, factors))
 
 
 def _elements(numbers: Expr | None, count: int) -> list[Expr]:
@@ -168,7 +172,7 @@ def _scaled(size: Dim, scale: Expr) -> Dim:
     return sizes_in((real(size) * scale).astype("int64"))[0]
 
 
-def _is_exact(line: Line) -> bool:
+def _is_exact(line: ResizedAxis) -> bool:
     """Whether the scale is known to be just the ratio of the sizes."""
     if not isinstance(line.scale, Constant):
         return False
@@ -176,11 +180,11 @@ def _is_exact(line: Line) -> bool:
     return bool(same_size(line.size * ratio.numerator, line.target * ratio.denominator))
 
 
-def _is_unchanged(line: Line) -> bool:
+def _is_unchanged(line: ResizedAxis) -> bool:
     return line.crop is None and isinstance(line.scale, Constant) and line.scale.data.item() == 1
 
 
-def _cropped(lines: Sequence[Line], roi: Expr | None) -> list[Line]:
+def _cropped(lines: Sequence[ResizedAxis], roi: Expr | None) -> list[ResizedAxis]:
     bounds = _elements(roi, 2 * len(lines))
     return [replace(line, crop=(bounds[at], bounds[len(lines) + at])) for at, line in enumerate(lines)]
 

@@ -33,11 +33,11 @@ def concat(first: Moved, *others: Moved, axis: int) -> Expr:
 @converts("Expand")
 def expand(x: Moved, sizes: Dims) -> Expr:
     """Unlike `R.broadcast_to`, it keeps a size of `x` where the shape has 1."""
-    dims = [_broadcast(*pair) for pair in zip_longest(dims_of(x)[::-1], sizes[::-1], fillvalue=1)][::-1]
+    dims = [_expanded_size(*pair) for pair in zip_longest(dims_of(x)[::-1], sizes[::-1], fillvalue=1)][::-1]
     return x if dims == list(dims_of(x)) else R.broadcast_to(x, shape_of(dims))
 
 
-def _broadcast(size: Dim, wanted: Dim) -> Dim:
+def _expanded_size(size: Dim, wanted: Dim) -> Dim:
     if wanted == 1 or same_size(size, wanted):
         return size
     if unlimited(size, [wanted]) in (1, wanted) or isinstance(wanted, int):
@@ -55,8 +55,8 @@ def _broadcast(size: Dim, wanted: Dim) -> Dim:
 def tile(x: Moved, repeats: Dims) -> Expr:
     if len(repeats) != len(dims := dims_of(x)):
         raise WorkbenchError(f"it has {len(repeats)} repeats for a tensor of rank {len(dims)}")
-    if all(isinstance(count, int) for count in repeats):
-        return R.tile(x, repeats)
+    if len(fixed := [count for count in repeats if isinstance(count, int)]) == len(repeats):
+        return R.tile(x, fixed)
     pairs = list(zip(repeats, dims, strict=True))
     spread = R.expand_dims(x, list(range(0, 2 * len(dims), 2)))
     copies = R.broadcast_to(spread, shape_of([size for pair in pairs for size in pair]))

@@ -56,9 +56,11 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> list[Expr]:
-    operands = _in_one_dtype(x, scale, bias, mean, variance)
+    data, gamma, beta, means, variances = _in_one_dtype(x, scale, bias, mean, variance)
     # Relax's momentum weighs the batch, and ONNX's the past.
-    results = R.nn.batch_norm(*operands, 1, epsilon, momentum=1 - momentum, training=bool(training_mode))
+    results = R.nn.batch_norm(
+        data, gamma, beta, means, variances, 1, epsilon, momentum=1 - momentum, training=bool(training_mode)
+    )
     likes = [x, mean, variance] if training_mode else [x]
     return [in_dtype(results[at], dtype_of(like)) for at, like in enumerate(likes)]
 

@@ -9,7 +9,7 @@ from workbench.errors import UnsupportedError
 from workbench.frontends.onnx.checks import require_at_most
 from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.reductions import as_real
-from workbench.frontends.onnx.families.windows import Window
+from workbench.frontends.onnx.families.windows import SlidingWindow
 from workbench.frontends.onnx.values import dims_of, dtype_of, in_dtype, scalar, shape_of
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float, numpy_dtype
@@ -20,7 +20,7 @@ from workbench.script import relax as R
 from workbench.symbolic import product
 
 
-def _pool(kind: str, x: Expr, window: Window, **flags: Any) -> Expr:
+def _pool(kind: str, x: Expr, window: SlidingWindow, **flags: Any) -> Expr:
     taps = [slide.taps for slide in window.axes]
     _require_pixels(x)
     pooled = window.operator(kind + "_pool{}d")(x, taps, **window.attributes, **flags)
@@ -49,7 +49,7 @@ def max_pool(
 ) -> Expr:
     """`storage_order` is only for the output of indices, which is refused."""
     lowest = -math.inf if is_float(dtype_of(x)) else limits(numpy_dtype(dtype_of(x)))[0]
-    x, window = Window.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x, lowest)
+    x, window = SlidingWindow.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x, lowest)
     return _pool("max", x, window, ceil_mode=bool(ceil_mode))
 
 
@@ -71,7 +71,7 @@ def average_pool(
             "`ceil_mode`, `count_include_pad` and `dilations` together have no agreed meaning"
         )
     flags = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
-    window = Window.over(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = SlidingWindow.over(x, kernel_shape, strides, dilations, pads, auto_pad)
     padded, fitted = window.fitted(x)
     means = _pool("avg", padded, fitted, **flags)
     if padded is x or count_include_pad:
@@ -98,7 +98,7 @@ def lp_pool(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Expr:
-    x, window = Window.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x)
+    x, window = SlidingWindow.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x)
     if ceil_mode:  # as padding, so that every window has as many elements
         window = replace(window, axes=list(map(overhanging, window.axes)))
 

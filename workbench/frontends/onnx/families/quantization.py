@@ -27,7 +27,7 @@ def _apply(
     block_size: int,
     dtype: str,
 ) -> Expr:
-    """`R.quantize` or `R.dequantize`, with parameters for the whole, along an axis, or by blocks."""
+    """`R.quantize` or `R.dequantize`, with parameters per tensor, per axis or per block."""
     zero = R.zeros_like(scale, "int8") if zero is None else zero
     zero = in_dtype(zero, "float16") if is_float(dtype_of(zero)) else zero
     if all(size == 1 for size in dims_of(scale)):

@@ -15,7 +15,7 @@ from workbench.script import relax as R
 from workbench.symbolic import Dim
 
 _SLACK = 1e-5
-"""How far a place may miss a pixel, or the middle of two, through rounding, and still count as on it."""
+"""How far a coordinate may miss a pixel, or the middle of two, through rounding, and still count as on it."""
 
 ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "round_prefer_floor": lambda at: R.ceil(at - real(0.5 + _SLACK)),
@@ -26,7 +26,7 @@ ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 
 
 def real(number: "Dim | float") -> Expr:
-    """In float32, in which ONNX Runtime places pixels too."""
+    """In float32, in which ONNX Runtime positions pixels too."""
     return (
         R.const(number, "float32")
         if isinstance(number, float)
@@ -35,7 +35,7 @@ def real(number: "Dim | float") -> Expr:
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class ResizedAxis:
     """One axis that is resized."""
 
     axis: int
@@ -44,8 +44,8 @@ class Line:
     scale: Expr
     crop: tuple[Expr, Expr] | None = None
 
-    def places(self, transformation: str) -> Expr:
-        """Where each new pixel lies among the old ones."""
+    def coordinates(self, transformation: str) -> Expr:
+        """The coordinate of each new pixel in the old image."""
         index, half, last = positions(self.target).astype("float32"), real(0.5), real(self.size - 1)
         if transformation == "asymmetric":
             return index / self.scale
@@ -66,16 +66,16 @@ class Line:
     def _steps(self) -> Expr:
         return R.maximum(real(self.target - 1), real(1))
 
-    def _unless_alone(self, places: Expr, alone: Expr) -> Expr:
-        return R.where(real(self.target) > real(1), places, alone)
+    def _unless_alone(self, coordinates: Expr, alone: Expr) -> Expr:
+        return R.where(real(self.target) > real(1), coordinates, alone)
 
-    def holds(self, places: Expr) -> Expr:
-        return R.logical_and(places >= real(0), places <= real(self.size - 1))
+    def contains(self, coordinates: Expr) -> Expr:
+        return R.logical_and(coordinates >= real(0), coordinates <= real(self.size - 1))
 
-    def pixels(self, x: Expr, places: Expr) -> Expr:
-        """What `x` has at whole-numbered places. Beyond its edges, they repeat."""
+    def pixels(self, x: Expr, coordinates: Expr) -> Expr:
+        """What `x` has at integer coordinates. Beyond its edges, they repeat."""
         return R.take(
-            x, R.minimum(R.maximum(places, real(0)), real(self.size - 1)).astype("int64"), self.axis
+            x, R.minimum(R.maximum(coordinates, real(0)), real(self.size - 1)).astype("int64"), self.axis
         )
 
 
@@ -87,15 +87,15 @@ class Filter:
     antialias: bool
     exclude_outside: bool
 
-    def blend(self, x: Expr, line: Line, places: Expr) -> Expr:
+    def blend(self, x: Expr, line: ResizedAxis, coordinates: Expr) -> Expr:
         # Antialiasing widens the filter by as much as the line shrinks.
         narrowing = R.minimum(line.scale, real(1)) if self.antialias else real(1)
         (reach,) = sizes_in(R.ceil(real(1 if self.alpha is None else 2) / narrowing).astype("int64"))
-        centres = R.expand_dims(places, 1)
+        centres = R.expand_dims(coordinates, 1)
         neighbours = R.floor(centres) + (positions(2 * reach).astype("float32") - real(reach - 1))
         weights = self._weights(R.abs(neighbours - centres) * narrowing)
         if self.exclude_outside:
-            weights = R.where(line.holds(neighbours), weights, real(0))
+            weights = R.where(line.contains(neighbours), weights, real(0))
         weights = in_dtype(weights / R.sum(weights, 1, True), dtype_of(x))
         pixels = line.pixels(x, neighbours)
         return R.sum(pixels * along(weights, pixels, line.axis + 1), line.axis + 1)

@@ -59,7 +59,7 @@ def constant(
     value_ints: list[int] | None = None,
     context: Any,
 ) -> Expr:
-    given = [] if value is None else [context.graph.tensors.constant(value)]
+    given: list[Expr] = [] if value is None else [context.graph.tensors.constant(value)]
     given += [Constant.of(np.array(x, np.float32)) for x in (value_float, value_floats) if x is not None]
     given += [Constant.of(np.array(x, np.int64)) for x in (value_int, value_ints) if x is not None]
     if len(given) != 1:
@@ -116,7 +116,7 @@ def triangle(x: Tensor, k: AsItIs | None = None, *, upper: int = 1) -> Expr:
     require_one_element(k, "the offset")
     *_, rows, columns = dims_of(x)
     diagonals = positions(columns) - positions(rows, 0, 2)
-    return R.where((R.greater_equal if upper else R.less_equal)(diagonals, k), x, scalar(0, x))
+    return R.where((R.greater_equal if upper else R.less_equal)(diagonals, as_tensor(k)), x, scalar(0, x))
 
 
 @converts("OneHot")

@@ -71,7 +71,8 @@ def _slice(
         return R.strided_slice(x, axes, starts, ends, strides)
     # The operator allows for symbols that are negative, which these are not. Its sizes would be obscure.
     ranges = [_inside(dims_of(x)[axis], *pair) for axis, *pair in zip(axes, starts, ends, strict=True)]
-    return R.strided_slice(x, axes, *zip(*ranges, strict=True), strides, assume_inbound=True)
+    begins, stops = zip(*ranges, strict=True)
+    return R.strided_slice(x, axes, begins, stops, strides, assume_inbound=True)
 
 
 def _inside(size: Dim, start: Dim, end: Dim) -> tuple[Dim, Dim]:

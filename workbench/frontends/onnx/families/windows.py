@@ -18,7 +18,7 @@ _KEEPS_SIZE = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER"
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
+class SlidingWindow:
     axes: Sequence[Slide]
     auto_pad: str
 
