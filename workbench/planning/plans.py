@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan(Displayable):
+    """The predicted cost of one call of a function, as `wb.plan` returns it: collectives, memory and time."""
+
     module: IRModule
     """As it was given, but propagated, and with the sizes of its parameters bound."""
     function: str
@@ -40,9 +42,11 @@ class Plan(Displayable):
     steps: tuple[Step, ...]
     """The computations and the collectives, in the order that they run in."""
     devices: tuple[DeviceGroup, ...]
+    """The groups of devices that are in the same meshes, each with its memory over time."""
     storages: tuple[Lifetime, ...]
     """The storages that a program with explicit memory allocates, each with the tensors that it holds."""
     unplanned: tuple[Gap, ...]
+    """What the types do not determine, and how each such binding was counted."""
     _given: IRModule
 
     @cached_property
@@ -73,6 +77,7 @@ class Plan(Displayable):
 
     @property
     def fits(self) -> bool:
+        """Whether `peak_bytes` is within the hardware's memory."""
         return self.peak_bytes <= self.hardware.memory
 
     @property

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from workbench.analysis import typed_values, uses
+from workbench.analysis.liveness import Liveness
 from workbench.errors import UnsupportedError
 from workbench.ir import (
     Binding,
@@ -39,8 +40,8 @@ from workbench.runtime.device_spec import DeviceSpec
 from workbench.runtime.devices import Devices
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
-from workbench.runtime.partition import Partitioner, Run, places_in
-from workbench.runtime.tracer import Tracer, as_stated
+from workbench.runtime.partition import Partitioner, Segment, devices_in
+from workbench.runtime.tracer import Tracer, with_declared_shardings
 from workbench.runtime.values import Shape, contents
 from workbench.sharding import lower, propagate, with_workers
 from workbench.symbolic import Dim, Symbol, symbols_in
@@ -93,38 +94,38 @@ def compiled(plan: Plan) -> Compiled:
     function = module[entries[plan.function]]
     assert isinstance(function, Function)
     compiler = _Compiler(module, plan.sizes)
-    programs, left_out, needed = [], [], set(uses(function.body.body))
+    programs, left_out, liveness = [], [], Liveness(function.body.bindings, function.body.body)
     with settings.running(settings.matmul_precision()):
-        for step in reversed(compiler.partitioner.partition(function.body)):
-            bindings = step.bindings if isinstance(step, Run) else [step]
-            if isinstance(step, Run):
-                programs.append(compiler.program(step, [b.var for b in bindings if b.var in needed]))
+        for step in compiler.partitioner.partition(function.body):
+            if isinstance(step, Segment):
+                outputs = [b.var for b in step.bindings if liveness.is_live_after(b.var, step.bindings[-1])]
+                programs.append(compiler.program(step, outputs))
             elif isinstance(step.value, Call | If):
                 left_out.append(step.var.name)
-            needed.update(use for binding in bindings for use in uses(binding))
     platform = compiler.devices.platform
     compile_all = compile_here if lower(module).module is module else compile_in_child
-    return Compiled(plan, platform, tuple(compile_all(programs[::-1], platform)), tuple(left_out[::-1]))
+    return Compiled(plan, platform, tuple(compile_all(programs, platform)), tuple(left_out))
 
 
 class _PartitioningTracer(Tracer):
     def laid_out(self, binding: Binding, value: Any) -> Any:
-        return as_stated(self._devices, binding.var.struct_info, value)
+        return with_declared_shardings(self._devices, binding.var.struct_info, value)
 
 
 class _Compiler:
     def __init__(self, module: IRModule, sizes: Mapping[str, int]) -> None:
         values = (value for each in module.relax_functions().values() for value in typed_values(each))
-        places = {place for value in values for place in places_in(value.struct_info)}
+        specs = {device for value in values for device in devices_in(value.struct_info)}
         self._module, self._sizes = module, sizes
-        self.devices, self.partitioner = Devices(places, None), Partitioner(module, places)
+        self.devices, self.partitioner = Devices(specs, None), Partitioner(module, specs)
 
-    def program(self, run: Run, outputs: Sequence[Var]) -> LoweredProgram:
-        constants = list(dict.fromkeys(c for b in run.bindings for c in self.partitioner.constants(b.value)))
-        own = {binding.var for binding in run.bindings}
-        used = dict.fromkeys(use for binding in run.bindings for use in uses(binding) if use not in own)
+    def program(self, segment: Segment, outputs: Sequence[Var]) -> LoweredProgram:
+        found = (each for b in segment.bindings for each in self.partitioner.constants(b.value))
+        constants = list(dict.fromkeys(found))
+        own = {binding.var for binding in segment.bindings}
+        used = dict.fromkeys(use for binding in segment.bindings for use in uses(binding) if use not in own)
         inputs = [use for use in used if isinstance(use, Var)]
-        casts = (binding.var.struct_info for binding in run.bindings if isinstance(binding, MatchCast))
+        casts = (binding.var.struct_info for binding in segment.bindings if isinstance(binding, MatchCast))
         defined = {symbol for struct_info in casts for symbol in defined_symbols(struct_info)}
         symbols = [
             use for use in used if isinstance(use, Symbol) and (use.name in self._sizes or use not in defined)
@@ -136,26 +137,26 @@ class _Compiler:
                 self._module, self.devices, dict(zip(constants, unpack(arrays), strict=True))
             )
             env: dict[Any, Any] = {**sizes, **dict(zip(inputs, unpack(given), strict=True))}
-            for binding in run.bindings:
+            for binding in segment.bindings:
                 complete(tracer.execute(binding, env))
             return pack(contents(tracer.xp, tuple(env[var] for var in outputs)))
 
         def abstract(values: Sequence[Var | Constant]) -> Any:
-            return pack(tuple(self._abstract(value.struct_info, run.place) for value in values))
+            return pack(tuple(self._abstract(value.struct_info, segment.device) for value in values))
 
         lowered = jax.jit(trace, keep_unused=True).lower(abstract(inputs), abstract(constants))
-        count = len(run.place.device_ids) if isinstance(run.place, DeviceMesh) else 1
+        count = len(segment.device.device_ids) if isinstance(segment.device, DeviceMesh) else 1
         return LoweredProgram(lowered.as_text(), count)
 
-    def _abstract(self, struct_info: StructInfo, place: DeviceSpec) -> Any:
+    def _abstract(self, struct_info: StructInfo, device: DeviceSpec) -> Any:
         if isinstance(struct_info, TupleStructInfo):
-            return tuple(self._abstract(field, place) for field in struct_info.fields)
+            return tuple(self._abstract(field, device) for field in struct_info.fields)
         sizes, tensor = sizes_of(struct_info), tensor_of(struct_info)
         if sizes is None or (tensor and not tensor.dtype):
             raise UnsupportedError(f"XLA cannot compile for {struct_info} without being given a value")
         shape = self._numbers(sizes)
         if tensor and tensor.dtype:
-            sharding = self.devices.storage(struct_info, shape, place)
+            sharding = self.devices.sharding_for(struct_info, shape, device)
             return jax.ShapeDtypeStruct(shape, numpy_dtype(tensor.dtype), sharding=sharding)
         return Shape(shape) if isinstance(struct_info, ShapeStructInfo) else shape[0]
 

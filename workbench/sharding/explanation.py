@@ -39,6 +39,8 @@ class AxisCause:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Explanation:
+    """The result of `wb.why_sharded`: a tensor's placement, and its cause on each mesh axis."""
+
     name: str
     placement: Placement
     axes: tuple[AxisCause, ...]

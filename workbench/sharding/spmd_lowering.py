@@ -111,6 +111,7 @@ class _SpmdLowering:
             if not isinstance(getattr(victim_of(binding), "struct_info", None), DTensorStructInfo):
                 boundaries.add(self._with_scopes_lowered(binding))
         result = boundaries.result(scope.body, stated)
+        # Not `Liveness`: a region with no live result is dropped, and its uses then keep nothing alive.
         live: set[Any] = set(uses(result))
         regions = []
         for mesh, region in reversed(list(_regions(boundaries.bindings))):

@@ -2,8 +2,10 @@
 
 import math
 import os
+import threading
 
 import pytest
+import scipy.optimize
 from sharding import hand_plans
 from sharding.decoders import Decoder, Layout
 from sharding.small_programs import draw_small, frontier
@@ -15,6 +17,10 @@ from workbench.planning.search.request import Request
 
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 MODELS = [hand_plans.mlp, hand_plans.transformer, hand_plans.convolutional]
+
+
+def shallow_mlp(*args):
+    return hand_plans.mlp(*args, layers=2)
 
 
 def searched(small, limit):
@@ -29,7 +35,7 @@ def least_memory(small):
     return refusal.value.least_bytes
 
 
-@pytest.mark.parametrize("seed", range(30) if IS_FULL else [4, 20, 27])
+@pytest.mark.parametrize("seed", range(30) if IS_FULL else [4, 20])
 def test_it_equals_exhaustive_search_at_every_limit_where_the_answer_changes(seed):
     small = draw_small(seed)
     best = frontier(small.every_strategy())
@@ -51,7 +57,7 @@ def test_no_way_to_annotate_the_tensors_does_better(seed):
     ("model", "shape"),
     [
         *((model, (8,)) for model in MODELS),
-        *((model, (2, 4)) for model in (MODELS if IS_FULL else MODELS[:1])),
+        *((model, (2, 4)) for model in (MODELS if IS_FULL else [shallow_mlp])),
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
@@ -123,3 +129,27 @@ def test_out_of_time_it_is_no_slower_than_data_parallelism():
     with pytest.warns(UserWarning, match="time limit"):
         rushed = wb.auto_shard(hand_plans.transformer(), mesh, time_limit=1e-9)
     assert wb.plan(rushed).seconds <= wb.plan(hand_plans.transformer(mesh, Layout(data=(0, 1)))).seconds
+
+
+def test_what_another_thread_prints_during_a_solve_arrives_at_once(capfd, monkeypatch):
+    solve, arrived = scipy.optimize.milp, []
+
+    def print_and_solve(*args, **options):
+        os.write(1, b"meanwhile\n")
+        arrived.append((threading.current_thread() is threading.main_thread(), capfd.readouterr().out))
+        return solve(*args, **options)
+
+    monkeypatch.setattr(scipy.optimize, "milp", print_and_solve)
+    searched(draw_small(20), math.inf)
+    assert arrived == [(False, "meanwhile\n")]
+
+
+@pytest.mark.parametrize("seed", [13, 75, 80])
+def test_a_limit_just_below_a_plans_peak_does_not_make_the_solver_print(seed, capfd):
+    """One byte is within HiGHS's tolerance of these peaks, unless the limit is rounded down."""
+    small = draw_small(seed)
+    least, peak = least_memory(small), searched(small, math.inf).peak_bytes
+    assert peak > least
+    while peak > least:
+        peak = searched(small, peak - 1).peak_bytes
+    assert capfd.readouterr().out == ""

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import Call, Expr, IRModule, PrimFunc, PrimStructInfo, StructInfo, Tuple, Var, leaves
 from workbench.ir.dtypes import numpy_dtype
@@ -37,10 +38,6 @@ class SizedCall:
     """For each result, the sharding that an annotation or a DTensor type demands, if any."""
     sizes: Mapping[Symbol, Dim]
 
-    @property
-    def is_view(self) -> bool:
-        return getattr(self.call.op, "memory", None) == "view"
-
 
 class MemoryPhase(NamedTuple):
     """The memory during one step of a call: a mask, a cast, the computation, or a fused epilogue."""
@@ -72,26 +69,26 @@ class CallCostModel:
         self._cache: dict[Hashable, _ComputeCost] = {}
 
     def cost(self, strategy: Strategy) -> CallCost:
-        if self._site.is_view:
+        if is_view(self._site.call):
             return CallCost(0.0, ())
         costs, tensors = self._costs, self._site.tensors
         shardings = list(map(strategy.sharding, strategy.factors.operands))
         read = list(map(costs.shard_bytes, tensors, shardings))
-        seconds, phases, copied = 0.0, list[MemoryPhase](), dict[int, int]()
+        seconds, phases, freed = 0.0, list[MemoryPhase](), dict[int, int]()
         for position, labels in enumerate(strategy.factors.operands):
             for _ in strategy.masked_dims(tensors[position].dims, labels):  # each mask makes a copy
                 seconds += costs.copy_seconds(read[position])
-                phases.append(MemoryPhase(sum(copied.values()) + read[position], dict(copied)))
-                copied[position] = read[position]
-        copies = dict(copied)
+                phases.append(MemoryPhase(sum(freed.values()) + read[position], dict(freed)))
+                freed[position] = read[position]
+        copies = dict(freed)  # an operand that has been copied is no longer read
         for position, dtype in self._casts(strategy).items():
             cast = costs.shard_bytes(tensors[position].of_dtype(dtype), shardings[position])
             seconds += costs.cast_seconds(read[position], cast)
-            phases.append(MemoryPhase(sum(copies.values()) + cast, dict(copied)))
-            copied[position], copies[position] = read[position], cast
+            phases.append(MemoryPhase(sum(copies.values()) + cast, dict(freed)))
+            freed[position], copies[position] = read[position], cast
         cut = next((each for each in self._cuts if each.label in strategy.reduced), None)
         first = self._compute(strategy, cut.head, cut.shares) if cut else self._compute(strategy)
-        phases.append(MemoryPhase(sum(copies.values()) + first.written + first.scratch, copied))
+        phases.append(MemoryPhase(sum(copies.values()) + first.written + first.scratch, freed))
         if cut is None:
             return CallCost(seconds + first.seconds, phases)
         rest = self._epilogue(cut, first.written, read, strategy)
@@ -165,7 +162,8 @@ class CallCostModel:
         if opaque := kernel_call(site.module.functions, call):  # a kernel with no factors
             given = leaves(substitute_symbols(Tuple(args).struct_info, site.sizes))
             return kernel_work(opaque.kernel, [*given, *tensors_in(result)])
-        return Work(self._number(call.op.operations(replace(call, args=args), result)), read, written)
+        count = call.op.operations(replace(call, args=args), result)
+        return Work(None if count is None else self._number(count), read, written)
 
     def _number(self, count: "Dim | None") -> int:
         known = bound(total([count]), self._site.sizes)

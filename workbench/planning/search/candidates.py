@@ -61,6 +61,8 @@ class Annotations:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Candidate:
+    """One sharding in a `ShardingSearch`: its mesh, its DTensor module, and the plan of that module."""
+
     label: str
     mesh: DeviceMesh | None
     """None only for a module of the user's that is not sharded."""

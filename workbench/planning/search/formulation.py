@@ -6,6 +6,7 @@ program agree with `wb.plan`: a resharded copy is made once and serves every lat
 at every moment.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ class Formulation:
             for binary, option in zip(binaries, decision.options, strict=True)
         ]
         objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties]
-        ceiling = {self._peak: (memory + 0.5) / self._memory.unit}
+        ceiling = {self._peak: self._memory.ceiling(memory)}
         cuts = [([(self._binaries[x][at], 1.0) for x, at in old.items()], len(old) - 1) for old in excluded]
         return self._solved(objective, self._time_unit, ceiling, cuts, seconds)
 
@@ -109,7 +110,7 @@ class Formulation:
             return Solution(None, 0, 0, result.bound * unit, result.is_proved)
         assignment = {decision: int(values[x].argmax()) for decision, x in self._binaries.items()}
         taken = sum(values[variable] * cost for variable, cost in self._seconds)
-        peak_bytes = round(values[self._peak] * self._memory.unit)
+        peak_bytes = self._memory.nbytes(values[self._peak])
         return Solution(assignment, float(taken), peak_bytes, result.bound * unit, result.is_proved)
 
     # Decisions
@@ -258,9 +259,12 @@ class _MemoryConstraints:
         """`unit` is the number of bytes that a value of 1 stands for."""
         self._program, self.unit = program, unit
         self._changes: list[list[tuple[int, int]]] = [[] for _ in range(moments + 1)]
+        self._grain = 0
+        """The greatest common divisor of all the sizes, and so a divisor of every possible peak."""
 
     def amount(self, nbytes: Terms) -> int:
         """A variable equal to the sum, so that the constraints of the many moments stay short."""
+        self._grain = math.gcd(self._grain, *(round(size) for _, size in nbytes))
         terms = scaled(nbytes, 1 / self.unit)
         variable = self._program.variable(self._program.upper_bound(terms))
         self._program.equal([(variable, 1)], terms)
@@ -284,3 +288,16 @@ class _MemoryConstraints:
         for constraint in constraints:
             self._program.at_most(constraint, [(peak, 1)])
         return peak
+
+    def ceiling(self, limit: float) -> float:
+        """The bound on the peak for a limit in bytes, rounded down to a peak that is possible.
+
+        A solution that misses the bound by less than HiGHS's tolerance makes HiGHS try to repair it, and
+        HiGHS 1.12 then prints a line to standard output, whatever its options.
+        """
+        slack = limit % self._grain if self._grain and math.isfinite(limit) else 0
+        return (limit - slack + 0.5) / self.unit
+
+    def nbytes(self, peak: float) -> int:
+        """The possible peak that is nearest to a value from the solver."""
+        return round(peak * self.unit / (self._grain or 1)) * self._grain

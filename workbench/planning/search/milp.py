@@ -1,11 +1,7 @@
 """A mixed-integer linear program, written term by term and solved by HiGHS."""
 
 import math
-import os
-import tempfile
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -22,7 +18,6 @@ _RELATIVE_GAP = 1e-9
 _PRESOLVED = 12_000
 """Past so many variables, presolving saves time. HiGHS 1.12's has cut off the optimum of a small program."""
 _OPTIMAL, _INFEASIBLE = 0, 2
-_STDOUT = 1
 
 
 def scaled(terms: Iterable[tuple[int, float]], factor: float) -> Terms:
@@ -96,23 +91,6 @@ class LinearProgram:
                 "presolve": count > _PRESOLVED,
             },
         )
-        with _without_solver_chatter():
-            result = result_of(in_background(solve, "workbench-search"))
+        result = result_of(in_background(solve, "workbench-search"))
         bound = math.inf if result.status == _INFEASIBLE else max(result.mip_dual_bound or 0, 0)
         return MilpResult(result.x, bound, result.status in (_OPTIMAL, _INFEASIBLE))
-
-
-@contextmanager
-def _without_solver_chatter() -> Iterator[None]:
-    """HiGHS 1.12 prints a line of debugging from C, whatever its options. All else is passed on."""
-    if threading.current_thread() is not threading.main_thread():  # two could restore it in the wrong order
-        yield
-        return
-    with os.fdopen(os.dup(_STDOUT), "wb") as stdout, tempfile.TemporaryFile() as caught:
-        try:
-            os.dup2(caught.fileno(), _STDOUT)
-            yield
-        finally:
-            os.dup2(stdout.fileno(), _STDOUT)
-            caught.seek(0)
-            stdout.writelines(line for line in caught if not line.startswith(b"HighsMipSolverData::"))

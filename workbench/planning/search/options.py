@@ -7,6 +7,7 @@ from itertools import product
 from typing import TypeVar
 
 from workbench.analysis import structural_hash
+from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import Call, DeviceMesh, IRModule
 from workbench.ops import Operator
@@ -168,7 +169,7 @@ class OptionTable:
         factors = tuple(tuple(labels) for _, labels in edge.labelled), tuple(edge.factors.sizes.items())
         if (key := (work, factors, tensors, fixed)) not in self._cache:
             site = SizedCall(self._module, call, edge, tensors, fixed, self.sizes.symbols[instance])
-            self._cache[key] = OptionSet(list(_call_options(site, self.space, self.costs)), site.is_view)
+            self._cache[key] = OptionSet(list(_call_options(site, self.space, self.costs)), is_view(call))
         return self._cache[key]
 
     def for_storage(self, tensor: TensorNode) -> OptionSet:

@@ -24,6 +24,8 @@ _MOST_TIME_SLICES = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ShardingSearch(Displayable):
+    """The result of `wb.search_shardings`: candidate shardings that trade time for memory."""
+
     candidates: tuple[Candidate, ...]
     """What the search found, fastest first, and then the user's own."""
     best: Candidate | None
