@@ -44,7 +44,7 @@ class Buffer(Node):
         """How it is written in an attribute, outside the text of its kernel."""
         return self.name
 
-    def __getitem__(self, key: Any) -> "Load | Region":
+    def __getitem__(self, key: Any) -> "Load | Any":  # not `Region`, or mypy would refuse `A[i] * B[i]`
         parts = tuple(key) if isinstance(key, tuple | list) else (key,)
         if len(parts) != len(self.shape):
             raise WorkbenchError(
@@ -114,6 +114,8 @@ class Region:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stmt:
+    """A statement of a kernel. `location` is the user's line that it came from."""
+
     location: Location | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
@@ -128,6 +130,8 @@ class Stmt:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Store(Stmt):
+    """`target = value`, for one element of a buffer."""
+
     target: Load
     value: PrimExpr
 
@@ -138,6 +142,8 @@ class Store(Stmt):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Let(Stmt):
+    """Computes `value` once, and names it `var` for the rest of the body."""
+
     var: Symbol
     value: PrimExpr
 
@@ -155,6 +161,8 @@ class Allocate(Stmt):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Assert(Stmt):
+    """Stops the run with `message` if the condition is false."""
+
     condition: PrimExpr
     message: str
 
@@ -186,6 +194,8 @@ class For(Stmt):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class While(Stmt):
+    """Repeats `body` as long as the condition holds."""
+
     condition: PrimExpr
     body: Body
 
@@ -200,6 +210,8 @@ class While(Stmt):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class IfThenElse(Stmt):
+    """Runs `then` if the condition holds, and `otherwise` if it does not."""
+
     condition: PrimExpr
     then: Body
     otherwise: Body = ()
