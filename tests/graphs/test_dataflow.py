@@ -22,7 +22,7 @@ def test_branches_local_functions_and_calls():
     assert [edge.role for edge in graph.node("r").inputs] == ["if", "then", "else"]
     assert {("y", "w"), ("v", "w"), ("w", "scale"), ("scale", "t"), ("far", "return")} < edges(graph)
     assert (graph.node("y").callee, graph.node("far").kind) == ("twice", "move")
-    assert set(graph.within_reason()) == set(graph.folds)
+    assert set(graph.open_folds()) == set(graph.folds)
 
 
 def test_weights_are_those_that_num_input_names_or_else_those_that_look_it():

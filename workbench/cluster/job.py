@@ -1,4 +1,4 @@
-"""Asking all workers at once, and finding out what went wrong if one does not answer."""
+"""Sending a request to all workers, and diagnosing the failure if one does not reply."""
 
 import pickle
 import signal
@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from workbench.cluster import loopback, worker as remote
-from workbench.cluster.messages import Done, Failed, Read, encode
+from workbench.cluster.messages import Done, Failed, ReadRequest, encode
 from workbench.cluster.processes import Group, Worker, ending
 from workbench.errors import WorkbenchError
 from workbench.interrupts import poll
@@ -59,35 +59,35 @@ class Job:
     def _exchange(
         self, requests: Sequence[bytes], sources: Sequence[LazyTensor], timeout: float | None
     ) -> list[Done | Failed]:
-        """Once all have answered, even with errors, none waits in a collective. Short of that, all end."""
+        """Stops the cluster unless all reply, since the others may be stuck in a collective."""
         try:
             for worker, request in zip(self.workers, requests, strict=True):
                 worker.send(request)
-            return self._answers(sources, timeout)
+            return self._replies_of_all(sources, timeout)
         except BaseException:
             self.close()
             raise
 
-    def _answers(self, sources: Sequence[LazyTensor], timeout: float | None) -> list[Done | Failed]:
-        answers: dict[Worker, Done | Failed] = {}
+    def _replies_of_all(self, sources: Sequence[LazyTensor], timeout: float | None) -> list[Done | Failed]:
+        replies: dict[Worker, Done | Failed] = {}
         started = time.monotonic()
         deadline = started + (timeout or float("inf"))
-        while waiting := [worker for worker in self.workers if worker not in answers]:
+        while waiting := [worker for worker in self.workers if worker not in replies]:
             try:
                 worker, data = poll(self._group.inbox.get, deadline)
             except TimeoutError:
-                raise _stranded(answers, waiting) or _hung(waiting, timeout) from None
+                raise _stranded(replies, waiting) or _hung(waiting, timeout) from None
             if data is None:
                 raise _died(worker)
-            if isinstance(message := _decoded(data), Read):
+            if isinstance(message := _decoded(data), ReadRequest):
                 worker.send(_block(sources[message.source], message))
                 continue
-            answers[worker] = message
+            replies[worker] = message
             # Workers that read wait for us, not for each other.
             if isinstance(message, Failed) and not sources:
                 now = time.monotonic()
                 deadline = min(deadline, now + max(_GRACE_SECONDS, now - started))
-        return [answers[worker] for worker in self.workers]
+        return [replies[worker] for worker in self.workers]
 
 
 def _decoded(data: bytes) -> Any:
@@ -97,20 +97,20 @@ def _decoded(data: bytes) -> Any:
         return Failed.of(error, "unpickling a worker's result")
 
 
-def _block(source: LazyTensor, request: Read) -> bytes:
+def _block(source: LazyTensor, request: ReadRequest) -> bytes:
     try:
         return encode(Done(source[request.index]))
     except Exception as error:
         return encode(Failed.of(error, f"reading `{source.name}`"))
 
 
-def _values(answers: Sequence[Done | Failed]) -> list[Any]:
+def _values(replies: Sequence[Done | Failed]) -> list[Any]:
     values, warned = [], set[str]()
-    for answer in answers:
-        if isinstance(answer, Failed):
-            raise answer.error
-        values.append(answer.value)
-        warned.update(answer.warned)
+    for reply in replies:
+        if isinstance(reply, Failed):
+            raise reply.error
+        values.append(reply.value)
+        warned.update(reply.warned)
     for warning in sorted(warned):
         warnings.warn(warning, stacklevel=1)
     return values
@@ -124,15 +124,15 @@ def _died(worker: Worker) -> WorkbenchError:
     return _stopped(f"{worker} {how}", [worker])
 
 
-def _stranded(answers: dict[Worker, Done | Failed], waiting: Sequence[Worker]) -> WorkbenchError | None:
-    for worker, answer in answers.items():
-        if isinstance(answer, Failed):
-            return _stopped(f"{answer.error}\nThat was on {worker}, and {_listed(waiting)} went on", [worker])
+def _stranded(replies: dict[Worker, Done | Failed], waiting: Sequence[Worker]) -> WorkbenchError | None:
+    for worker, reply in replies.items():
+        if isinstance(reply, Failed):
+            return _stopped(f"{reply.error}\nThat was on {worker}, and {_listed(waiting)} went on", [worker])
     return None
 
 
 def _hung(waiting: Sequence[Worker], timeout: float | None) -> WorkbenchError:
-    """Healthy workers wait for a frozen one, and are as silent. But they log their stack when signalled."""
+    """Healthy workers wait for a frozen one, but only they can log their stack when signalled."""
     before = {worker: worker.log() for worker in waiting}
     for worker in waiting:
         worker.process.send_signal(signal.SIGUSR1)

@@ -1,4 +1,4 @@
-"""A cluster of local workers, as users hold it."""
+"""`wb.local_cluster`, and the cluster that it returns."""
 
 import os
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from workbench.runtime.program import Program
 
 
 class Cluster:
-    """Workers that last until `close`, the end of a `with` block, or the end of this process."""
+    """Local worker processes. They run until `close`, the end of a `with` block, or this process's exit."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -54,6 +54,7 @@ class Cluster:
         self.run(remote.run_script, os.path.abspath(path), args)
 
     def close(self) -> None:
+        """Stop the workers, and free all that they hold."""
         self._job.close()
 
     def __enter__(self) -> Self:

@@ -4,7 +4,6 @@ The worker is sent a function to call, and ends its turn with `Done` or `Failed`
 for blocks of tensors, each of which is answered with `Done` or `Failed` too.
 """
 
-import io
 import pickle
 import traceback
 from dataclasses import dataclass
@@ -13,9 +12,7 @@ from typing import Any, Self
 import cloudpickle
 
 from workbench.errors import WorkbenchError
-from workbench.ir import IRModule
 from workbench.runtime.sources import BlockIndex
-from workbench.script.parser import parse
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,22 +34,14 @@ class Failed:
 
 
 @dataclass(frozen=True, slots=True)
-class Read:
+class ReadRequest:
     source: int
     index: BlockIndex
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends a notebook's functions by value, and modules as their script."""
-
-    def reducer_override(self, value: Any) -> Any:
-        return (parse, (value.script(),)) if isinstance(value, IRModule) else super().reducer_override(value)
-
-
 def encode(message: Any) -> bytes:
-    buffer = io.BytesIO()
+    """Pickles `message`. A notebook's functions go by value."""
     try:
-        _Pickler(buffer).dump(message)
+        return bytes(cloudpickle.dumps(message))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise WorkbenchError(f"a value cannot be sent to another process: {error}") from None
-    return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Modules and tensors that live on the workers, as users hold them."""
+"""Compiled modules and tensors that the workers hold, and their proxies in the user's process."""
 
 import itertools
 import weakref
@@ -20,8 +20,8 @@ from workbench.runtime.values import map_tensors
 _keys = itertools.count()
 
 
-class Handle:
-    """A value that the workers keep for as long as this exists. Sent to a worker, it becomes that value."""
+class RemoteValue:
+    """A handle that keeps a value alive on the workers. Passed as an argument, it becomes that value."""
 
     def __init__(self, job: Job, name: str) -> None:
         self.key, self._name = next(_keys), name
@@ -35,15 +35,15 @@ class Handle:
 
 
 class ClusterFunction:
-    """One function. It takes its arguments by position or by name, and returns NumPy arrays."""
+    """A function on the workers. It takes arguments by position or by name, and returns NumPy arrays."""
 
-    def __init__(self, program: "_Loaded", name: str) -> None:
+    def __init__(self, program: "_RemoteModule", name: str) -> None:
         self.name, self._program = name, program
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         return self._program.ask(remote.call, self.name, args, named)
 
-    def place(self, **named: Any) -> dict[str, Handle]:
+    def place(self, **named: Any) -> dict[str, RemoteValue]:
         """Send each worker its blocks of these arguments, once. The results stand for them in later calls."""
         function = self._program.module[self.name]
         params = {param.name: param.struct_info for param in getattr(function, "params", ())}
@@ -59,7 +59,7 @@ class ClusterFunction:
             name: map_tensors(as_lazy(params.get(name, OBJECT), value, name), read_from_here)
             for name, value in named.items()
         }
-        handles = {name: Handle(self._program.job, name) for name in named}
+        handles = {name: RemoteValue(self._program.job, name) for name in named}
         keys = {name: handle.key for name, handle in handles.items()}
         self._program.ask(remote.place, self.name, keys, lazy, sources=sources)
         return handles
@@ -68,25 +68,22 @@ class ClusterFunction:
         return f"<function {self.name}, on {len(self._program.job.workers)} local workers>"
 
 
-class _Loaded:
+class _RemoteModule:
     """A module that the workers have compiled."""
 
     def __init__(self, job: Job, module: IRModule) -> None:
-        self.job, self.module, self._handle = job, module, Handle(job, "module")
-        theirs = job.ask(partial(remote.compile, self._handle.key, module, _externs(module)))[0]
-        # The workers know only the lines of the script that they were sent.
-        self._users_line = dict(zip(theirs, remote.locations(module), strict=False))
+        self.job, self.module, self._handle = job, module, RemoteValue(job, "module")
+        job.ask(partial(remote.compile, self._handle.key, module, _externs(module)))
 
     def ask(self, function: Callable[..., Any], *args: Any, sources: Sequence[LazyTensor] = ()) -> Any:
         try:
             return self.job.ask(partial(function, self._handle, *args), sources)[0]
         except WorkbenchError as error:
-            error.location = error.location and (self._users_line.get(error.location) or error.location)
             raise error.with_traceback(None) from None
 
 
 def load(job: Job, module: IRModule) -> Program[ClusterFunction]:
-    loaded = _Loaded(job, module)
+    loaded = _RemoteModule(job, module)
     return Program(module, {name: ClusterFunction(loaded, name) for name in module})
 
 

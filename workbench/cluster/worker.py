@@ -12,9 +12,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from workbench import runtime
-from workbench.analysis import nested_bindings
-from workbench.cluster.messages import Done, Failed, Read, encode
-from workbench.errors import Location, WorkbenchError
+from workbench.cluster.messages import Done, Failed, ReadRequest, encode
+from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
 from workbench.ops.externs import register_func
 from workbench.runtime.sources import BlockIndex
@@ -34,10 +33,10 @@ def main() -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     while True:
-        _replies.send_bytes(_answer(_requests.recv_bytes()))
+        _replies.send_bytes(_reply_to(_requests.recv_bytes()))
 
 
-def _answer(request: bytes) -> bytes:
+def _reply_to(request: bytes) -> bytes:
     try:
         with warnings.catch_warnings(record=True) as caught:
             value = pickle.loads(request)()
@@ -57,16 +56,10 @@ def release(keys: Iterable[int]) -> None:
         _kept.pop(key, None)
 
 
-def compile(key: int, module: IRModule, externs: Mapping[str, Callable[..., Any]]) -> list[Location | None]:
+def compile(key: int, module: IRModule, externs: Mapping[str, Callable[..., Any]]) -> None:
     for name, function in externs.items():
         register_func(name, function)
     _kept[key] = runtime.compile(module)
-    return locations(module)
-
-
-def locations(module: IRModule) -> list[Location | None]:
-    """Of every binding, in an order that printing and parsing keep."""
-    return [binding.origin.location for name in sorted(module) for binding in nested_bindings(module[name])]
 
 
 def call(program: Any, name: str, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -80,11 +73,11 @@ def place(program: Any, name: str, keys: Mapping[str, int], named: Mapping[str, 
 
 def read(source: int, index: BlockIndex) -> Any:
     """A block of a tensor that the user's process has."""
-    _replies.send_bytes(encode(Read(source, index)))
-    answer = _requests.recv()
-    if isinstance(answer, Failed):
-        raise answer.error
-    return answer.value
+    _replies.send_bytes(encode(ReadRequest(source, index)))
+    reply = _requests.recv()
+    if isinstance(reply, Failed):
+        raise reply.error
+    return reply.value
 
 
 def run_script(path: str, args: Sequence[str]) -> None:

@@ -1,4 +1,9 @@
-"""A function as a graph of its values: the nodes, how they fold, and their picture by Graphviz."""
+"""The dataflow graph of a function, and its picture by Graphviz.
+
+graph, nodes, dataflow, changes       The graph of a function or of a diff.
+folding, scene                        Collapsing repeated layers, and what is visible when some are expanded.
+dot, colours, labels, layout          The picture, as DOT and as SVG.
+"""
 
 from workbench.graphs.graph import Graph, graph
 

@@ -1,4 +1,4 @@
-"""Where a node's value lives, as a colour and in words."""
+"""Colouring nodes by device or by placement."""
 
 import colorsys
 from collections.abc import Iterable
@@ -41,9 +41,9 @@ class Tint(NamedTuple):
 
 
 class Colouring:
-    """A mesh has the colour of its first device. Places that would share a colour take the next free one.
+    """A mesh has the colour of its first device, or the next free colour if that one is taken.
 
-    Unless it `paints`, it only names the places. A diff needs the colours for its changes.
+    If `paints` is false, nodes get only labels, because a diff needs the colours for its changes.
     """
 
     def __init__(self, nodes: Iterable[Node], by: ColourBy, infos: GlobalInfos, *, paints: bool) -> None:
@@ -70,8 +70,8 @@ class Colouring:
     def _leaf_key(self, leaf: StructInfo) -> Placement | DeviceMesh | VDevice | None:
         if self._by == "placement":
             return leaf.placement if isinstance(leaf, DTensorStructInfo) else None
-        place = leaf.device_mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
-        return place if self._by == "device" and isinstance(place, DeviceMesh | VDevice) else None
+        device = leaf.device_mesh if isinstance(leaf, DTensorStructInfo) else getattr(leaf, "vdevice", None)
+        return device if self._by == "device" and isinstance(device, DeviceMesh | VDevice) else None
 
     def _new_tint(self, key: Placement | DeviceMesh | VDevice) -> Tint:
         if isinstance(key, Placement):

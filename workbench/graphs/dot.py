@@ -55,11 +55,11 @@ def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> str:
         },
         edge_attr={**line, "fontsize": "10", "arrowsize": "0.6"},
     )
-    _Writer(scene, ids, colouring).write(graph)
+    _DotWriter(scene, ids, colouring).write(graph)
     return str(graph.source)
 
 
-class _Writer:
+class _DotWriter:
     def __init__(self, scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> None:
         self._scene, self._ids, self._colouring = scene, ids, colouring
         self._echoes: dict[Item, list[Arrow]] = {}
@@ -92,21 +92,21 @@ class _Writer:
 
     def _node(self, node: Node) -> dict[str, str]:
         name = node.names[0] if node.names and node.kind != "input" else ""
-        label = _label(f"<B>{_text(_signed(node, node.title))}</B>", _dotted(name, self._place(node)))
+        label = _label(f"<B>{_text(_signed(node, node.title))}</B>", _dotted(name, self._device_label(node)))
         return {"label": label, **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
 
     def _echo(self, source: Item) -> dict[str, str]:
         if isinstance(source, Fold):
             return {"label": _label(_text(f"↑ {source.title}")), **_ECHO, **_painted("wb-echo", None)}
         name = source.title if source.is_attached else f"↑ {source.name}"
-        note = _dotted(short_type(source.struct_info) * (source.kind == "weight"), self._place(source))
+        note = _dotted(short_type(source.struct_info) * (source.kind == "weight"), self._device_label(source))
         return {
             "label": _label(_text(_signed(source, name)), note),
             **_ECHO,
             **self._paint(source, "wb-echo"),
         }
 
-    def _place(self, node: Node) -> str:
+    def _device_label(self, node: Node) -> str:
         tint = self._colouring.of(node)
         return tint.label if tint else ""
 

@@ -23,7 +23,7 @@ def _with_repeats(items: list[Item]) -> list[Item]:
         return items
     result: list[Item] = []
     done = 0
-    for repeat in repeats(list(map(_signature, items)), _values_alive(items), SHORTEST_REPEAT):
+    for repeat in repeats(list(map(_signature, items)), _live_counts(items), SHORTEST_REPEAT):
         members = items[repeat.start : repeat.stop]
         layers = [members[at : at + repeat.period] for at in range(0, len(members), repeat.period)]
         if repeat.period < SHORTEST_LAYER:
@@ -54,20 +54,19 @@ def _signature(item: Item) -> Hashable:
 
 
 def _wiring(layer: Sequence[Item]) -> Hashable:
-    places = {node: place for place, node in enumerate(nodes_in(layer))}
-    return tuple(
-        (places[e.source], places[node]) for node in places for e in node.inputs if e.source in places
-    )
+    positions = {node: position for position, node in enumerate(nodes_in(layer))}
+    edges = ((edge.source, node) for node in positions for edge in node.inputs if edge.source in positions)
+    return tuple((positions[source], positions[target]) for source, target in edges)
 
 
-def _values_alive(items: Sequence[Item]) -> list[int]:
-    """How many values cross the gap before each item. Layers are best cut where few do."""
-    places = {node: place for place, item in enumerate(items) for node in nodes_in([item])}
-    last_uses = {edge.source: place for node, place in places.items() for edge in node.inputs}
+def _live_counts(items: Sequence[Item]) -> list[int]:
+    """The number of live values before each item. Layers are best cut where few are live."""
+    positions = {node: position for position, item in enumerate(items) for node in nodes_in([item])}
+    last_uses = {edge.source: position for node, position in positions.items() for edge in node.inputs}
     steps = [0] * (len(items) + 1)
     for node, last_use in last_uses.items():
-        if node in places:
-            steps[places[node] + 1] += 1
+        if node in positions:
+            steps[positions[node] + 1] += 1
             steps[last_use + 1] -= 1
     return list(accumulate(steps))
 

@@ -22,10 +22,9 @@ MOST_IN_SIGHT = 300
 
 
 class Graph(Displayable):
-    """`nodes` and `edges` are the whole dataflow. `outline` is the same nodes in folds, which have ids.
+    """The dataflow of one function: its `nodes` and `edges`, and in `outline` the nodes grouped in folds.
 
-    A picture shows the folds that `unfolded` lists as open. Left out, those are the branches and local
-    functions.
+    `dot` and `svg` open the folds whose ids are in `unfolded`: by default, the branches and local functions.
     """
 
     def __init__(self, subject: IRModule | Diff, function: str | None = None) -> None:
@@ -77,8 +76,8 @@ class Graph(Displayable):
             item = self._parents[item]
             yield item
 
-    def within_reason(self, unfolded: Iterable[str] | None = None) -> tuple[str, ...]:
-        """`unfolded` and the folds around them, less the earliest if too much would be in sight."""
+    def open_folds(self, unfolded: Iterable[str] | None = None) -> tuple[str, ...]:
+        """`unfolded` and the folds around them, less the earliest if too many nodes would be visible."""
         if unfolded is None:
             unfolded = [self.ids[fold] for fold in _outer_scopes(self.outline)][::-1]
         kept: dict[Fold, None] = {}
@@ -96,31 +95,31 @@ class Graph(Displayable):
         return tuple(self.ids[fold] for fold in reversed(kept))
 
     def scene(self, unfolded: Iterable[str] | None = None) -> Scene:
-        names = self.within_reason(unfolded)
+        names = self.open_folds(unfolded)
         return Scene(self.outline, {self.folds[name] for name in names})
 
     # Pictures
 
     @cached_property
-    def natural_colouring(self) -> ColourBy:
+    def default_colouring(self) -> ColourBy:
         types = (leaf for node in self.nodes for leaf in leaves(node.struct_info))
         return "placement" if any(isinstance(leaf, DTensorStructInfo) for leaf in types) else "device"
 
     def colouring(self, by: ColourBy | None = None) -> Colouring:
-        by = by or self.natural_colouring
+        by = by or self.default_colouring
         if by not in self._colourings:
             paints = isinstance(self.subject, IRModule)
             self._colourings[by] = Colouring(self.nodes, by, self.global_infos, paints=paints)
         return self._colourings[by]
 
     def dot(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:
-        """The picture in Graphviz's language."""
+        """The picture as DOT source. `colour_by` is "placement", "device" or "none"."""
         from workbench.graphs.dot import to_dot  # so that `import workbench` does not load Graphviz
 
         return to_dot(self.scene(unfolded), self.ids, self.colouring(colour_by))
 
     def svg(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:
-        """The picture, laid out. It needs no Graphviz on the system."""
+        """The picture as SVG, with the options of `dot`. It needs no Graphviz on the system."""
         return to_svg(self.dot(unfolded=unfolded, colour_by=colour_by))
 
 

@@ -37,7 +37,7 @@ class Node:
 
     @property
     def is_attached(self) -> bool:
-        """Whether it has no place of its own, and is drawn small beside each use."""
+        """Whether it is drawn small beside each use, and not as a node of its own."""
         return self.kind in ("weight", "constant")
 
     def __repr__(self) -> str:

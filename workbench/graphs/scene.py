@@ -1,7 +1,7 @@
-"""What is in sight of a graph while some of its folds are open.
+"""The visible part of a graph, given which of its folds are open.
 
-Layout pays for long edges far more than for nodes. So a value that is used in many places, or far from
-where it is made, is drawn again beside each use, as weights always are.
+Long edges slow the layout far more than nodes do. So a value that has many uses, or a distant use, is drawn
+again beside each use, as weights always are. Such a copy is called an echo.
 """
 
 from collections import Counter, defaultdict
@@ -35,14 +35,14 @@ class Scene:
         self.left_out: Counter[Item] = Counter()
         """How many more echoes each box would have."""
         bundles = self._bundles()
-        places = {box: place for place, box in enumerate(self.boxes)}
+        positions = {box: position for position, box in enumerate(self.boxes)}
         fan_out = Counter(source for source, _ in bundles)
         has_arrow: set[Item] = set()
         echoes: Counter[Item] = Counter()
         for (source, target), edges in bundles.items():
-            is_echo = source not in places or (
+            is_echo = source not in positions or (
                 source in has_arrow
-                and (fan_out[source] > WIDELY_SHARED or places[target] - places[source] > LONGEST_EDGE)
+                and (fan_out[source] > WIDELY_SHARED or positions[target] - positions[source] > LONGEST_EDGE)
             )
             has_arrow.add(source)
             echoes[target] += is_echo

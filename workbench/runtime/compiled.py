@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -85,11 +85,8 @@ class CompiledFunction(Runnable):
         """
         if platform not in _LOWERING_PLATFORMS:
             raise WorkbenchError(f"the platform is one of {', '.join(_LOWERING_PLATFORMS)}; not {platform!r}")
-        given = pack(
-            map_tensors(
-                self._matched(self._in_order(args, named)), lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)
-            )
-        )
+        matched_args = self._matched(self._in_order(args, named))
+        given = pack(map_tensors(matched_args, lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)))
         with self._settings():
             traced = jax.jit(lambda packed: pack(self._trace(unpack(packed))[0])).trace(given)
             return str(traced.lower(lowering_platforms=(_LOWERING_PLATFORMS[platform],)).as_text())
@@ -131,11 +128,10 @@ class CompiledFunction(Runnable):
             if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
                 return self._run_in_users_trace(args)
             with self._settings():
-                program, driver = self._single_program, self._driver
-                result = (
-                    program(self._matched(args)) if program else driver.function(self._closure.name)(*args)
-                )
-                result = self._as_result(result)
+                if program := self._single_program:
+                    result = self._as_result(program(self._matched(args)))
+                else:
+                    result = self._as_result(self._driver.function(self._closure.name)(*args))
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         settings.check_results(self.name, result)
@@ -170,9 +166,8 @@ class CompiledFunction(Runnable):
     def _run_in_users_trace(self, args: Sequence[Any]) -> Any:
         """Inlines the function into the user's `jit`, `grad` or `vmap`."""
         # Switching 64-bit types on for part of a trace breaks it, and leaving them off would narrow silently.
-        if not jax.config.values["jax_enable_x64"] and (
-            wide := _first_64_bit_value(self._driver.module, self.name)
-        ):
+        narrows = not jax.config.values["jax_enable_x64"]
+        if narrows and (wide := _first_64_bit_value(self._driver.module, self.name)):
             raise WorkbenchError(
                 f"{wide} has 64-bit values, so inside a JAX transformation `{self.name}` needs "
                 'jax.config.update("jax_enable_x64", True)'
@@ -189,9 +184,8 @@ class CompiledFunction(Runnable):
         is_explicit = bool(jax.sharding.get_abstract_mesh().explicit_axes)
         args = to_ambient_mesh(args) if is_explicit else args
         with settings.tracing(self._precision), settings.outside_mesh():
-            result = unpack(
-                run(pack((to_module_mesh if is_explicit else put_arguments)(devices, params, args)))
-            )
+            put = to_module_mesh if is_explicit else put_arguments
+            result = unpack(run(pack(put(devices, params, args))))
         return to_ambient_mesh(result) if is_explicit else result
 
     def _trace_with_checks(self, packed: Any) -> Any:
@@ -226,10 +220,8 @@ def _first_64_bit_value(module: IRModule, name: str) -> str | None:
             if any(map(_computes_64_bit_data, scalars)):
                 return f"the kernel `{callee}`"
         for value in typed_values(function):
-            if any(
-                str(getattr(tensor_of(leaf), "dtype", "")).endswith("64")
-                for leaf in leaves(value.struct_info)
-            ):
+            tensors = filter(None, map(tensor_of, leaves(value.struct_info)))
+            if any(str(tensor.dtype).endswith("64") for tensor in tensors):
                 return f"`{value.name}`" if isinstance(value, Var) else "a constant"
     return None
 
@@ -264,8 +256,6 @@ class CompiledModule(Program[CompiledFunction]):
         module = propagate(given, only_annotated=True)
         runnable, entries = with_workers(per_device(module))
         drivers = _Drivers(given, runnable, platform)
-        super().__init__(
-            module,
-            {name: CompiledFunction(drivers, name, entries[name], results, precision) for name in module},
-        )
+        function = partial(CompiledFunction, drivers, results=results, precision=precision)
+        super().__init__(module, {name: function(name, entries[name]) for name in module})
         self.platform = drivers.current.devices.platform

@@ -51,9 +51,8 @@ class DeviceInference:
         match value.op:
             case Operator(memory="allocates") as op:
                 indices = (arg for param, arg in op.by_parameter(value.args) if param.name in _DEVICE_INDICES)
-                device = (
-                    device or self._vdevices.get(_integer(next(indices, None))) or self._from_operands(value)
-                )
+                indexed = self._vdevices.get(_integer(next(indices, None)))
+                device = device or indexed or self._from_operands(value)
             case Operator(memory="view") if value.args[0] in self._devices:
                 device = device or self._from_operands(value)
             case ExternFunc(global_symbol=name) if name == TO_DEVICE:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 from jax.sharding import Sharding
 
 from workbench.analysis import typed_values, uses
+from workbench.analysis.liveness import Liveness
 from workbench.analysis.lowered import victim_of
 from workbench.ir import (
     OBJECT,
@@ -36,7 +37,6 @@ from workbench.runtime.partition import Partitioner, Segment, devices_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed
-from workbench.symbolic import Symbol
 
 LONGEST_INLINED = 32
 """A function of more operators is compiled separately, so that editing it recompiles nothing else."""
@@ -56,16 +56,8 @@ class Driver(Machine):
         """The device copies of each constant, by the `id` of its data, which the module keeps alive."""
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
-        steps: list[Binding | Batch] = []
-        needed: set[Any] = set(uses(scope.body))
-        for step in reversed(self.partitioner.partition(scope)):
-            steps.append(step if isinstance(step, Binding) else CompiledSegment(self, step, needed))
-            needed.update(
-                use
-                for binding in ([step] if isinstance(step, Binding) else step.bindings)
-                for use in uses(binding)
-            )
-        return steps[::-1]
+        live, steps = Liveness(scope.bindings, scope.body), self.partitioner.partition(scope)
+        return [step if isinstance(step, Binding) else CompiledSegment(self, step, live) for step in steps]
 
     def constant(self, constant: Constant) -> Any:
         self._copies.setdefault(id(constant.data), {})
@@ -119,22 +111,18 @@ def _devices_used(functions: Collection[Function]) -> set[DeviceSpec]:
 class CompiledSegment:
     """A segment as one jitted function. Constants are arguments, since closures compile slowly."""
 
-    def __init__(self, driver: Driver, segment: Segment, needed_later: set[Any]) -> None:
-        self.bindings: Sequence[Binding] = segment.bindings
+    def __init__(self, driver: Driver, segment: Segment, liveness: Liveness) -> None:
         self._driver, self._segment = driver, segment
-        own = dict.fromkeys(binding.var for binding in segment.bindings)
-        used = dict.fromkeys(
-            use for binding in segment.bindings for use in uses(binding) if not isinstance(use, GlobalVar)
-        )
-        self._inputs = [use for use in used if use not in own]
-        symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
-        kills = ((victim_of(binding), binding) for binding in segment.bindings)
+        self.bindings: Sequence[Binding] = segment.bindings
+        own = dict.fromkeys(binding.var for binding in self.bindings)
+        used = dict.fromkeys(use for binding in self.bindings for use in uses(binding))
+        self._inputs = [use for use in used if use not in own and not isinstance(use, GlobalVar)]
+        is_live_out = partial(liveness.is_live_after, binding=self.bindings[-1])
+        kills = ((victim_of(binding), binding) for binding in self.bindings)
         # A `Killed` names one of this module's bindings, so a shared program must not return it.
-        self._killed = {victim: Killed.by(binding) for victim, binding in kills if victim in needed_later}
-        self._outputs: list[Var | Symbol] = [
-            *(var for var in own if var in needed_later and var not in self._killed),
-            *symbols,
-        ]
+        self._killed = {victim: Killed.by(binding) for victim, binding in kills if is_live_out(victim)}
+        symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
+        self._outputs = [*(var for var in own if is_live_out(var) and var not in self._killed), *symbols]
 
     @cached_property
     def _jitted(self) -> Jitted:

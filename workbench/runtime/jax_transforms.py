@@ -23,11 +23,8 @@ class InlineTracer(Tracer):
     """Traces a function into the user's program, where no driver moves tensors or raises errors."""
 
     def laid_out(self, binding: Binding, value: Any) -> Any:
-        if (
-            isinstance(binding.value, Call)
-            and binding.value.op is send
-            and len(self._devices.device_lists) > 1
-        ):
+        is_send = isinstance(binding.value, Call) and binding.value.op is send
+        if is_send and len(self._devices.device_lists) > 1:
             # Replicated, because `vmap` does not add its dimension to the sharding of a `device_put`.
             return jax.device_put(value, self._devices.sharding(device_of(binding.var.struct_info)))
         return super().laid_out(binding, value)

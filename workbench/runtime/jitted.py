@@ -77,11 +77,8 @@ class Jitted:
 
     def executable(self, args: Any) -> Executable:
         arrays, tree = jax.tree.flatten(args)
-        signature = (
-            tree,
-            settings.matmul_precision(),
-            *((array.shape, array.dtype, array.sharding) for array in arrays),
-        )
+        types = ((array.shape, array.dtype, array.sharding) for array in arrays)
+        signature = tree, settings.matmul_precision(), *types
         if (executable := self._own.get(signature)) is None:
             with Progress(self._title) as progress:
                 executable = self._shared_or_new(signature, args, progress)
@@ -91,11 +88,7 @@ class Jitted:
         return executable
 
     def _shared_or_new(self, signature: Hashable, args: Any, progress: Progress) -> Executable:
-        key = (
-            self._key,
-            signature,
-            (self._sharding, self._driver.devices.platform, self._driver.tracks_writes),
-        )
+        key = self._key, signature, self._sharding, self._driver.devices.platform, self._driver.tracks_writes
         if (executable := shared.get(key)) is None or executable.has_failed:
             make_room()
             executable = self._new(args, progress)
@@ -114,9 +107,8 @@ class Jitted:
             return Executable(traced.lower(), is_multi_device=isinstance(self._device, DeviceMesh))
 
     def _tracer(self, constants: list[Any]) -> Tracer:
-        return Tracer(
-            self._driver.module, self._driver.devices, dict(zip(self._constants, constants, strict=True))
-        )
+        arrays = dict(zip(self._constants, constants, strict=True))
+        return Tracer(self._driver.module, self._driver.devices, arrays)
 
     def _trace(self, args: Any, constants: list[Any]) -> tuple[Any, Any]:
         """The results, and whether each check held."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench import limits
 from workbench.analysis import uses
+from workbench.analysis.liveness import Liveness
 from workbench.analysis.missing_data import require_data
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
@@ -221,18 +222,14 @@ class Machine:
         return self.value(scope.body, env)
 
     def _schedule(self, scope: SeqExpr) -> list[tuple[Binding | Batch, list[Var]]]:
-        """Each step, with the scope's own variables that can be freed after it."""
+        """Each step, with the variables of the scope whose live ranges end there."""
         if scope not in self._schedules:
-            own: set[Any] = {binding.var for binding in scope.bindings} - set(uses(scope.body))
+            dying = Liveness(scope.bindings, scope.body).dying()
             schedule = []
-            for step in reversed(self.steps(scope)):
+            for step in self.steps(scope):
                 bindings = [step] if isinstance(step, Binding) else step.bindings
-                dying = own.intersection(
-                    name for binding in bindings for name in (binding.var, *uses(binding))
-                )
-                own -= dying
-                schedule.append((step, list(dying)))
-            self._schedules[scope] = schedule[::-1]
+                schedule.append((step, [var for binding in bindings for var in dying[binding]]))
+            self._schedules[scope] = schedule
         return self._schedules[scope]
 
     def execute(self, binding: Binding, env: Environment) -> Task:

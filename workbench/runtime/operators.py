@@ -80,11 +80,8 @@ def _check_size_limit(result: StructInfo) -> None:
 def _is_static(struct_info: StructInfo) -> bool:
     for leaf in leaves(struct_info):
         sizes, tensor = sizes_of(leaf), tensor_of(leaf)
-        if (
-            sizes is None
-            or not all(isinstance(size, int) for size in sizes)
-            or (tensor and tensor.dtype is None)
-        ):
+        has_dtype = tensor is None or tensor.dtype is not None
+        if sizes is None or not has_dtype or not all(isinstance(size, int) for size in sizes):
             return False
     return True
 

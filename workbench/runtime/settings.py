@@ -6,6 +6,7 @@ how JAX code is written, such as rank promotion, since the operators' code is no
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import product
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jax._src import config as private_config
 
 from workbench.ops.numerics import holds_floats
 from workbench.runtime.transfers import fetched
-from workbench.runtime.values import map_tensors
+from workbench.runtime.values import tensors_in
 
 _config: Any = jax.config  # its settings are attributes that mypy cannot see
 
@@ -85,11 +86,7 @@ def allows_direct_calls() -> bool:
 def check_results(name: str, results: Any) -> None:
     """Raises as `jax.jit` does under `jax_debug_nans` and `jax_debug_infs`."""
     checks = {"nan": (_config.jax_debug_nans, np.isnan), "inf": (_config.jax_debug_infs, np.isinf)}
-
-    def check(tensor: Any) -> None:
-        for kind, (is_wanted, finds) in checks.items():
+    with jax.transfer_guard("allow"):
+        for tensor, (kind, (is_wanted, finds)) in product(tensors_in(results), checks.items()):
             if is_wanted and holds_floats(tensor) and finds(np.asarray(fetched(tensor))).any():
                 raise FloatingPointError(f"invalid value ({kind}) in a result of `{name}`")
-
-    with jax.transfer_guard("allow"):
-        map_tensors(results, check)

@@ -21,16 +21,16 @@ def moved(array: Any, sharding: Sharding) -> Any:
         return _from_host(array, sharding)
     if isinstance(array, jax.Array) and array.sharding == sharding:
         return array
-    if jax.process_count() == 1 or not (_is_multi_process(array) or isinstance(sharding, NamedSharding)):
+    if jax.process_count() == 1 or not (_is_global(array) or isinstance(sharding, NamedSharding)):
         return jax.device_put(array, sharding)
-    if _is_multi_process(array) and _mesh_devices(array.sharding) == _mesh_devices(sharding):
+    if _is_global(array) and _mesh_devices(array.sharding) == _mesh_devices(sharding):
         return _resharded(array, sharding)
     return _from_host(np.asarray(fetched(array)), sharding)
 
 
 def fetched(array: Any) -> Any:
     """`array` in a form whose every element NumPy can read, on every process."""
-    if not _is_multi_process(array):
+    if not _is_global(array):
         return array
     if not array.size:
         return np.zeros(array.shape, array.dtype)
@@ -49,7 +49,8 @@ def stand_in(like: Any, sharding: Sharding) -> Any:
     return _from_host(np.broadcast_to(np.zeros((), like.dtype), like.shape), sharding)
 
 
-def _is_multi_process(array: Any) -> bool:
+def _is_global(array: Any) -> bool:
+    """Whether `array` is on a mesh in a job of several processes."""
     # Not `is_fully_addressable`: the processes would disagree about a mesh within one of them.
     return (
         isinstance(array, jax.Array) and isinstance(array.sharding, NamedSharding) and jax.process_count() > 1

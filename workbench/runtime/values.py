@@ -52,6 +52,12 @@ def is_tensor(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape")
 
 
+def tensors_in(value: Any) -> list[Any]:
+    if type(value) is tuple:
+        return [tensor for field in value for tensor in tensors_in(field)]
+    return [value] if is_tensor(value) else []
+
+
 def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) is tuple:
         return tuple(map_tensors(field, change) for field in value)

@@ -1,4 +1,4 @@
-"""Which function of one module is which of another, and which binding is which."""
+"""Matching the functions and the bindings of two modules, one to one."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
@@ -14,26 +14,31 @@ from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_o
 Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
 
 
-class Place(NamedTuple):
+class BindingSite(NamedTuple):
+    """Where a binding is nested: in which scope, and in which kind of block."""
+
     owner: Binding | None
     """The `if` or the local function that the binding is directly in."""
     arm: int
     role: str
 
 
-def places_in(expr: Expr, owner: Binding | None = None) -> Iterator[tuple[Binding, Place]]:
+def sites_in(expr: Expr, owner: Binding | None = None) -> Iterator[tuple[Binding, BindingSite]]:
     """The bindings of a function at every depth, in the order of its text."""
     for arm, scope in enumerate(scopes_of(expr)):
         for block in scope.blocks:
             outputs = block.outputs if isinstance(block, DataflowBlock) else None
-            place, as_output = (
-                Place(owner, arm, "plain" if outputs is None else "dataflow"),
-                Place(owner, arm, "output"),
-            )
+            site = BindingSite(owner, arm, "plain" if outputs is None else "dataflow")
             for binding in block.bindings:
-                yield binding, as_output if outputs and binding.var in outputs else place
+                is_output = outputs and binding.var in outputs
+                yield binding, BindingSite(owner, arm, "output") if is_output else site
                 if scopes_of(binding.value):
-                    yield from places_in(binding.value, binding)
+                    yield from sites_in(binding.value, binding)
+
+
+def enclosing_functions(module: IRModule) -> dict[Binding, str]:
+    """Maps every binding, at any depth, to the name of its global function."""
+    return {binding: name for name, each in module.functions.items() for binding, _ in sites_in(each)}
 
 
 def pair_functions(before: IRModule, after: IRModule) -> dict[str, str]:
@@ -41,23 +46,22 @@ def pair_functions(before: IRModule, after: IRModule) -> dict[str, str]:
     names = {name: name for name in after if name in before}
     for key in (structural_hash, _outline):
         taken = set(names.values())
-        gone = [name for name in before if name not in taken and before[name].is_private]
-        come = [name for name in after if name not in names and after[name].is_private]
-        if gone and come:
+        removed = [name for name in before if name not in taken and before[name].is_private]
+        added = [name for name in after if name not in names and after[name].is_private]
+        if removed and added:
             alike = defaultdict(list)
-            for name in reversed(gone):
+            for name in reversed(removed):
                 alike[key(before[name])].append(name)
-            names |= {name: found.pop() for name in come if (found := alike[key(after[name])])}
+            names |= {name: found.pop() for name in added if (found := alike[key(after[name])])}
     return names
 
 
 def _outline(function: BaseFunc) -> Hashable:
-    """What is left to know a function by when its callees were renamed too."""
+    """A coarse key of a function that survives the renaming of its callees: its type and its operators."""
     if not isinstance(function, Function):
         return function
-    return structural_hash(function.struct_info), *(
-        operator_of(binding) for binding, _ in places_in(function)
-    )
+    operators = (operator_of(binding) for binding, _ in sites_in(function))
+    return structural_hash(function.struct_info), *operators
 
 
 class Alignment:
@@ -67,7 +71,7 @@ class Alignment:
         self, before: Function, after: Function, function_names: dict[str, str], ancestry: Ancestry
     ) -> None:
         self.before, self.after, self._function_names = before, after, function_names
-        self.old_places, self.new_places = dict(places_in(before)), dict(places_in(after))
+        self.old_sites, self.new_sites = dict(sites_in(before)), dict(sites_in(after))
         self.old = Fingerprints()
         self._start(by_position=True)
         self.is_in_step = self._pair_in_step()
@@ -88,7 +92,7 @@ class Alignment:
     def _start(self, *, by_position: bool) -> None:
         self.earlier: dict[Binding, Binding] = {}
         """For each binding of `after` that has one, its counterpart in `before`."""
-        self.unpaired = dict.fromkeys(self.old_places)
+        self.unpaired = dict.fromkeys(self.old_sites)
         self.new = Fingerprints(self._function_names)
         """Reads `after` in the variables and symbols of `before`."""
         named = {param.name: param for param in self.before.params}
@@ -111,11 +115,11 @@ class Alignment:
             self._pair_parameters(new.value, old.value)
 
     def _pair_in_step(self) -> bool:
-        """A renaming may swap names, which would mislead every other way of pairing."""
-        if len(self.old_places) != len(self.new_places) or len(self.before.params) != len(self.after.params):
+        """Pairs by position, if all then match. A renaming may swap names, and mislead the other ways."""
+        if len(self.old_sites) != len(self.new_sites) or len(self.before.params) != len(self.after.params):
             return False
         nesting = []
-        for new, old in zip(self.new_places, self.old_places, strict=True):
+        for new, old in zip(self.new_sites, self.old_sites, strict=True):
             self._pair(new, old)
             if scopes_of(new.value):
                 nesting.append((new, old))  # its results are yet to be paired
@@ -124,7 +128,7 @@ class Alignment:
         return all(self.new.binding(new) == self.old.binding(old) for new, old in nesting)
 
     def _pair_by_origin(self, ancestry: Ancestry) -> None:
-        # Of several bindings that continue one, the one that has kept its name is the heir.
+        # If several bindings continue one, prefer the one that has kept its name.
         for must_keep_name in (True, False):
             for new in self._waiting():
                 for old in ancestry.continued(new):
@@ -133,7 +137,7 @@ class Alignment:
                         break
 
     def _pair_by_structure(self, ancestry: Ancestry) -> None:
-        """The surest evidence first. A binding is recognised by its operands having been paired before it."""
+        """Tries the strictest keys first. A binding matches once its operands have been paired."""
         if not self.unpaired or not self._waiting():
             return
         same_and_named = self._finder(lambda b, read: (b.var.name, self._content(b, read)))
@@ -144,36 +148,36 @@ class Alignment:
                 if is_ready and (old := find(new)):
                     self._pair(new, old)
         # The rest is guessing, which is only for bindings whose origins say nothing.
-        strangers = [new for new in self._waiting() if not ancestry.origins(new)]
+        unrelated = [new for new in self._waiting() if not ancestry.origins(new)]
         named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
         named = self._finder(lambda b, _: b.var.name)
-        for new in strangers:
+        for new in unrelated:
             if old := same_and_named(new) or same(new) or named_and_alike(new) or _fitting(named(new), new):
                 self._pair(new, old)
-        self._pair_by_consumers(strangers)
+        self._pair_by_consumers(unrelated)
         same_operands = self._finder(lambda b, read: tuple(map(read.value, operands_of(b.value))) or b)
-        for new in strangers:
+        for new in unrelated:
             if new not in self.earlier and (old := same(new) or _fitting(same_operands(new), new)):
                 self._pair(new, old)
 
     def _pair_by_consumers(self, candidates: list[Binding]) -> None:
         """Backward: two bindings that counterparts read in the same position are counterparts too."""
-        come = {new.var: new for new in candidates if new not in self.earlier}
-        gone = {old.var: old for old in self.unpaired}
+        added = {new.var: new for new in candidates if new not in self.earlier}
+        removed = {old.var: old for old in self.unpaired}
 
         def pair_inputs(new: Expr, old: Expr) -> None:
             if len(mine := _inputs(new)) == len(theirs := _inputs(old)):
                 for var, other in zip(mine, theirs, strict=True):
-                    if var in come and _fitting(gone.get(other), come[var]):
-                        self._pair(come.pop(var), gone.pop(other))
+                    if var in added and _fitting(removed.get(other), added[var]):
+                        self._pair(added.pop(var), removed.pop(other))
 
         pair_inputs(self.after, self.before)
-        for new in reversed(self.new_places) if come and gone else ():
+        for new in reversed(self.new_sites) if added and removed else ():
             if new in self.earlier and operator_of(new) == operator_of(self.earlier[new]):
                 pair_inputs(new.value, self.earlier[new].value)
 
     def _content(self, binding: Binding, read: Fingerprints) -> Hashable:
-        owner, arm, _ = (self.old_places if read is self.old else self.new_places)[binding]
+        owner, arm, _ = (self.old_sites if read is self.old else self.new_sites)[binding]
         return isinstance(binding, MatchCast), read.value(binding.value), owner and read.value(owner.var), arm
 
     def _finder(self, key: Key) -> Callable[[Binding], Binding | None]:
@@ -193,7 +197,7 @@ class Alignment:
         return find
 
     def _waiting(self) -> list[Binding]:
-        return [new for new in self.new_places if new not in self.earlier]
+        return [new for new in self.new_sites if new not in self.earlier]
 
 
 def _fitting(old: Binding | None, new: Binding) -> Binding | None:

@@ -1,4 +1,4 @@
-"""What origins say about how the bindings of a later module descend from those of an earlier one."""
+"""Provenance across two modules: which earlier bindings a later one came from, according to origins."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from workbench.ir import Binding, Origin
 
 
 class Ancestry:
-    """Of the earlier module's `bindings`. Several can share an origin, as those of one line do."""
+    """An index of the earlier module's `bindings`. Several can share an origin, as those of one line do."""
 
     def __init__(self, bindings: Iterable[Binding]) -> None:
         self.with_origin: defaultdict[Origin, list[Binding]] = defaultdict(list)
@@ -25,11 +25,11 @@ class Ancestry:
         origins = self._nearest(binding.origin, lambda origin: origin.continues)
         return [old for origin in origins for old in self._singled_out(origin, binding)]
 
-    def _singled_out(self, origin: Origin, heir: Binding) -> list[Binding]:
+    def _singled_out(self, origin: Origin, successor: Binding) -> list[Binding]:
         if len(group := self.with_origin[origin]) == 1:
             return group
-        named = self._named.get((origin, heir.var.name), [])
-        return [old for old in named if old.var is heir.var] or named
+        named = self._named.get((origin, successor.var.name), [])
+        return [old for old in named if old.var is successor.var] or named
 
     def _nearest(self, start: Origin, earlier: Callable[[Origin], tuple[Origin, ...]]) -> list[Origin]:
         if start in self.with_origin:

@@ -1,4 +1,4 @@
-"""Running each stage of a trace, to find the first whose results are not the original's."""
+"""Differential testing of a trace: running each stage, to find the first whose results differ."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 
 
-class Checker:
+class ValueChecker:
     def __init__(
         self,
         function: str,
@@ -84,7 +84,7 @@ class Checker:
             return None
 
     def _in_result(self, reference: Reference, step: Step, reason: str, actual: Any) -> Divergence:
-        """Every binding is as it was, so the function returns another value."""
+        """The divergence when all bindings agree, so the function must return a different one."""
         function, expected = entry(step.after, reference.function), reference.result
         result = function.body.body
         if isinstance(result, Tuple) and type(expected) is tuple and len(expected) == len(actual):

@@ -1,4 +1,4 @@
-"""Each thing that differs between two modules, as data and in plain words."""
+"""The differences between two modules, each as data and as a sentence."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -38,8 +38,8 @@ class Detail:
     binding: str | None = None
 
     def __repr__(self) -> str:
-        place = ".".join(filter(None, (self.function, self.binding)))
-        return f"{place}: {self.description}" if place else self.description
+        path = ".".join(filter(None, (self.function, self.binding)))
+        return f"{path}: {self.description}" if path else self.description
 
 
 def of_attributes(kind: Kind, before: Attrs, after: Attrs) -> Iterator[Detail]:
@@ -54,7 +54,7 @@ def of_attributes(kind: Kind, before: Attrs, after: Attrs) -> Iterator[Detail]:
             yield Detail(kind, f"{title} changed from {old!r} to {new!r}", old, new)
 
 
-def of_whole_functions(old: BaseFunc | None, new: BaseFunc | None) -> Iterator[Detail]:
+def of_unaligned(old: BaseFunc | None, new: BaseFunc | None) -> Iterator[Detail]:
     """For what is not aligned binding by binding: kernels, and functions that only one side has."""
     if old is None or new is None:
         kind = _kind(old or new)
@@ -108,11 +108,11 @@ def _of_parameters(alignment: Alignment) -> Iterator[Detail]:
 
 def _of_layout(alignment: Alignment) -> Iterator[Detail]:
     earlier, old, new = alignment.earlier, alignment.before, alignment.after
-    kept = [binding for binding in alignment.new_places if binding in earlier]
-    if [earlier[b] for b in kept] != [b for b in alignment.old_places if b not in alignment.unpaired]:
+    kept = [binding for binding in alignment.new_sites if binding in earlier]
+    if [earlier[b] for b in kept] != [b for b in alignment.old_sites if b not in alignment.unpaired]:
         yield Detail("layout", "the bindings are in another order", old, new)
-    places = ((alignment.old_places[earlier[b]], alignment.new_places[b]) for b in kept)
-    if any(was != (now.owner and earlier.get(now.owner), now.arm, now.role) for was, now in places):
+    sites = ((alignment.old_sites[earlier[b]], alignment.new_sites[b]) for b in kept)
+    if any(was != (now.owner and earlier.get(now.owner), now.arm, now.role) for was, now in sites):
         yield Detail("layout", "bindings moved between blocks, or into or out of a block's outputs", old, new)
 
 

@@ -1,7 +1,7 @@
 """What differs between two modules: as bindings, as links between them, in words, and side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,10 +11,10 @@ from workbench.ir import Binding, Function, IRModule, as_module
 from workbench.ir.node import Savable
 from workbench.script.printer import Listing, listing
 from workbench.tracing import details
-from workbench.tracing.alignment import Alignment, pair_functions, places_in
+from workbench.tracing.alignment import Alignment, enclosing_functions, pair_functions, sites_in
 from workbench.tracing.ancestry import Ancestry
 from workbench.tracing.details import Detail
-from workbench.tracing.kinship import inferred_sources
+from workbench.tracing.inferred_links import inferred_sources
 from workbench.tracing.rows import Row, SideBySide, unified
 
 _NOTES_SHOWN = 40
@@ -45,35 +45,32 @@ class Link:
 
 
 class Diff(Savable):
-    """False when nothing differs. A rename is no difference; a signature or an attribute is one."""
+    """What changed from the module `before` to the module `after`. It is false if nothing did.
+
+    `added`, `removed` and `changed` list bindings, `merged`, `split` and `moved` link them, and `details`
+    describes each difference. A rename is not a difference, but a changed signature or attribute is.
+    """
 
     def __init__(self, before: IRModule, after: IRModule) -> None:
         self.before, self.after = before, after
         self._old_names = pair_functions(before, after)
-        self._old_homes, self._new_homes = _homes(before), _homes(after)
-        self._ancestry = Ancestry(self._old_homes)
+        self._old_owners, self._new_owners = enclosing_functions(before), enclosing_functions(after)
+        self._ancestry = Ancestry(self._old_owners)
         self._alignments: dict[str, Alignment] = {}
         self._earlier: dict[Binding, Binding] = {}
         for name, old_name in self._old_names.items():
             old, new = before[old_name], after[name]
             if isinstance(old, Function) and old is new:
-                self._earlier.update((binding, binding) for binding, _ in places_in(old))
+                self._earlier.update((binding, binding) for binding, _ in sites_in(old))
             elif isinstance(old, Function) and isinstance(new, Function):
                 self._alignments[name] = Alignment(old, new, self._old_names, self._ancestry)
                 self._earlier.update(self._alignments[name].earlier)
         self._paired = set(self._earlier.values())
         changed = {binding for each in self._alignments.values() for binding in each.changed}
-        self.removed = [
-            Change(home, b.var.name, b, None) for b, home in self._old_homes.items() if b not in self._paired
-        ]
-        self.added = [
-            Change(home, b.var.name, None, b) for b, home in self._new_homes.items() if b not in self._earlier
-        ]
-        self.changed = [
-            Change(home, b.var.name, self._earlier[b], b)
-            for b, home in self._new_homes.items()
-            if b in changed
-        ]
+        olds, news = self._old_owners.items(), self._new_owners.items()
+        self.removed = [Change(owner, b.var.name, b, None) for b, owner in olds if b not in self._paired]
+        self.added = [Change(owner, b.var.name, None, b) for b, owner in news if b not in self._earlier]
+        self.changed = [Change(owner, b.var.name, self._earlier[b], b) for b, owner in news if b in changed]
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self._outer_details)
@@ -82,7 +79,7 @@ class Diff(Savable):
 
     def counterparts(self, binding: Binding) -> list[Binding]:
         """The bindings of `before` whose value a binding of `after` should hold."""
-        if binding not in self._new_homes:
+        if binding not in self._new_owners:
             raise WorkbenchError("this is not a binding of the diff's second module")
         paired = [self._earlier[binding]] if binding in self._earlier else []
         if paired == [binding]:
@@ -102,29 +99,26 @@ class Diff(Savable):
     @cached_property
     def merged(self) -> list[Link]:
         """Many to one: bindings that were fused, or found to be the same."""
-        links = (Link(tuple(self.sources(new)), (new,)) for new in self._new_homes if self.counterparts(new))
+        links = (Link(tuple(self.sources(new)), (new,)) for new in self._new_owners if self.counterparts(new))
         return [link for link in links if len(link.before) > 1]
 
     @cached_property
     def split(self) -> list[Link]:
         """One to many: a binding that was legalised, decomposed, lowered or inlined into several."""
-        links = _by_source(
-            (old, new) for new in self._new_homes for old in self.sources(new) if self._stayed(old, new)
-        )
-        return [link for link in links if len(link.after) > 1]
+        return [link for link in self._links_from(self.sources, within_function=True) if len(link.after) > 1]
 
     @cached_property
     def moved(self) -> list[Link]:
         """A binding, and its copies in other functions: it was lifted, grouped for fusion, or inlined."""
-        return _by_source(
-            (old, new)
-            for new in self._new_homes
-            for old in self.counterparts(new)
-            if not self._stayed(old, new)
-        )
+        return self._links_from(self.counterparts, within_function=False)
 
-    def _stayed(self, old: Binding, new: Binding) -> bool:
-        return self._old_homes[old] == self._old_names.get(self._new_homes[new])
+    def _links_from(self, sources: Callable[[Binding], list[Binding]], within_function: bool) -> list[Link]:
+        successors = defaultdict(list)
+        for new, owner in self._new_owners.items():
+            for old in sources(new):
+                if (self._old_owners[old] == self._old_names.get(owner)) == within_function:
+                    successors[old].append(new)
+        return [Link((old,), tuple(found)) for old, found in successors.items()]
 
     @cached_property
     def _intact(self) -> set[Binding]:
@@ -134,7 +128,7 @@ class Diff(Savable):
     def _inferred_sources(self) -> dict[Binding, list[Binding]]:
         found = defaultdict(list)
         for alignment in self._alignments.values():
-            if not any(map(self._ancestry.origins, alignment.new_places)):
+            if not any(map(self._ancestry.origins, alignment.new_sites)):
                 for new, old in inferred_sources(alignment):
                     found[new].append(old)
         return found
@@ -164,15 +158,16 @@ class Diff(Savable):
         kept = set(self._old_names.values())
         for name in self.before:
             if name not in kept:
-                yield name, details.of_whole_functions(self.before[name], None)
+                yield name, details.of_unaligned(self.before[name], None)
         for name, new in self.after.functions.items():
             old = self.before[self._old_names[name]] if name in self._old_names else None
             if name in self._alignments:
                 yield name, details.of_function(self._alignments[name])
             elif old is not new:
-                yield name, details.of_whole_functions(old, new)
+                yield name, details.of_unaligned(old, new)
 
     def summary(self) -> str:
+        """One line, such as `2 added, 1 changed`."""
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
         parts = [f"{len(changes)} {kind}" for kind, changes in counts.items() if changes]
         return ", ".join(parts) or (
@@ -196,34 +191,18 @@ class Diff(Savable):
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Both listings whole, with each line beside its counterpart."""
+        """The lines of both scripts, each beside its counterpart."""
         differing = {each.function for each in self._outer_details}
         differing |= {change.function for change in (*self.added, *self.changed)}
         shrunk = {change.function for change in self.removed}
-        unchanged = {
-            name
-            for new, old in self._old_names.items()
-            if new not in differing and old not in shrunk
-            for name in (new, old)
-        }
-        rows = SideBySide(self.listings, self._old_names, self._alignments, unchanged).rows()
+        names = self._old_names
+        same = {new: old for new, old in names.items() if new not in differing and old not in shrunk}
+        unchanged = {*same, *same.values()}
+        rows = SideBySide(self.listings, names, self._alignments, unchanged).rows()
         return list(rows) if self else [replace(row, kind="same") for row in rows]
-
-
-def _homes(module: IRModule) -> dict[Binding, str]:
-    """Every binding at every depth, and the function that it is in."""
-    functions = module.relax_functions()
-    return {binding: name for name in functions for binding, _ in places_in(functions[name])}
-
-
-def _by_source(pairs: Iterable[tuple[Binding, Binding]]) -> list[Link]:
-    heirs = defaultdict(list)
-    for old, new in pairs:
-        heirs[old].append(new)
-    return [Link((old,), tuple(found)) for old, found in heirs.items()]
 
 
 @bulk_work()
 def diff(a: IRModule, b: IRModule) -> Diff:
-    """What changed from `a` to `b`."""
+    """Compare two modules: which bindings were added, removed or changed from `a` to `b`, and how."""
     return Diff(as_module(a), as_module(b))

@@ -9,18 +9,19 @@ from workbench.analysis import nested_bindings, subexpressions, uses
 from workbench.errors import Location
 from workbench.ir import Binding, Call, IRModule, SeqExpr, Var
 from workbench.ops import Operator
-from workbench.tracing.recording import Recorder, Seen, noisy_runs
+from workbench.tracing.alignment import enclosing_functions
+from workbench.tracing.recording import Seen, ValueRecorder, noisy_runs
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
-    """The first pass whose result gives other values, and the first binding where they part."""
+    """The first pass that changes the results, and the first binding whose value it changes."""
 
     pass_name: str
     binding: str | None
-    """A name. It is None only if the pass or its result failed outside any binding."""
+    """The binding's name. It is None only if the pass or its result failed outside any binding."""
     reason: str
     function: str | None = None
     location: Location | None = None
@@ -31,9 +32,9 @@ class Divergence:
     """The binding's values before and after the pass."""
 
     def __str__(self) -> str:
-        place = f", at `{self.binding}`" if self.binding else ""
-        place += f" in `{self.function}`" if self.function else ""
-        return f"{self.pass_name}{place}: {self.reason}" + (
+        where = f", at `{self.binding}`" if self.binding else ""
+        where += f" in `{self.function}`" if self.function else ""
+        return f"{self.pass_name}{where}: {self.reason}" + (
             f"\n{self.location.excerpt()}" if self.location else ""
         )
 
@@ -42,7 +43,7 @@ def locate(
     step: Step, function: str, args: tuple[Sequence[Any], Sequence[Any]], tolerance: Tolerance
 ) -> Divergence | None:
     """Run both sides of a step on their `args`, and blame the first binding whose difference matters."""
-    before, after = Recorder(step.before), Recorder(step.after)
+    before, after = ValueRecorder(step.before), ValueRecorder(step.after)
     before.run(function, args[0])
     try:
         after.run(function, args[1])
@@ -50,10 +51,7 @@ def locate(
     except Exception:  # the values so far may hold the cause
         finished = False
     noisy = [run for run, _ in noisy_runs(step.before, function, args[0])] if tolerance.is_automatic else []
-    owners = [
-        {b: name for name in m for b in nested_bindings(m[name])} for m in (before.module, after.module)
-    ]
-    listed = {b for name in step.after for b in nested_bindings(step.after[name])}
+    old_owners, new_owners, listed = map(enclosing_functions, (before.module, after.module, step.after))
     agreeing: set[Binding] = set()
     differing: list[tuple[Binding, Binding, _Difference]] = []
     for (binding, aspect), seen in after.seen.items():
@@ -63,7 +61,7 @@ def locate(
             if aspect == "arguments" and not _same_callee(old, binding):
                 continue
             # Inlining and merging change how often a binding runs, so then any of the old values will do.
-            in_turn = owners[0][old] == owners[1][binding] and len(counterparts) == 1
+            in_turn = old_owners[old] == new_owners[binding] and len(counterparts) == 1
             noise = [run.seen.get((old, aspect), []) for run in noisy]
             if found := _first_difference(before.seen[old, aspect], seen, noise, tolerance, in_turn=in_turn):
                 reason = f"its arguments differ: {found.reason}" if aspect == "arguments" else found.reason
@@ -75,18 +73,10 @@ def locate(
     for binding, old, found in sorted(differing, key=lambda each: each[2].time):
         if binding not in harmless:
             # If it is right by itself, then it was wrongly made to stand for `old`.
-            name, owner = (old, owners[0][old]) if binding in agreeing else (binding, owners[1][binding])
+            blamed, owner = (old, old_owners[old]) if binding in agreeing else (binding, new_owners[binding])
             location = old.origin.location or binding.origin.location
-            return Divergence(
-                step.pass_name,
-                name.var.name,
-                found.reason,
-                owner,
-                location,
-                step,
-                found.expected,
-                found.actual,
-            )
+            name, (_, reason, expected, actual) = blamed.var.name, found
+            return Divergence(step.pass_name, name, reason, owner, location, step, expected, actual)
     return None
 
 
@@ -105,7 +95,7 @@ def _first_difference(
     *,
     in_turn: bool,
 ) -> _Difference | None:
-    """Between the values that two bindings had, each time that they ran."""
+    """The first difference between the values that two bindings had, over all of their executions."""
 
     def difference(turn: int, value: Any) -> str | None:
         noise = [run[turn].value for run in noisy if turn < len(run)]

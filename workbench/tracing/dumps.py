@@ -20,13 +20,13 @@ def named_stages(stages: Any) -> list[tuple[str, IRModule]]:
     """Each module, under the name of the pass that made it."""
     found: list[tuple[str, IRModule]] = []
     unread: list[str] = []
-    for name, place, stage in _listed(stages):
+    for name, source, stage in _listed(stages):
         try:
             module = _as_stage(stage)
         except (WorkbenchError, UnicodeError) as error:
             if not found:
-                raise WorkbenchError(f"cannot read {place}: {error}") from None
-            warnings.warn(f"{place} is left out of the trace: {error}", stacklevel=3)
+                raise WorkbenchError(f"cannot read {source}: {error}") from None
+            warnings.warn(f"{source} is left out of the trace: {error}", stacklevel=3)
             unread.append(name)
             continue
         # Inside a pass, TVM may run others on a module of its own, which holds only kernels.

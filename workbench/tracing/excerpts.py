@@ -1,4 +1,4 @@
-"""The first rows in which two large modules differ, without printing either of them whole."""
+"""The first rows in which two large modules differ, found without printing either of them in full."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,11 +29,12 @@ def first_changes(diff: Diff) -> Excerpt:
     listings = _listing(diff.before, old_name, skipped), _listing(diff.after, name, skipped)
     alignments = {name: alignment} if name and alignment else {}
     rows = SideBySide(listings, diff._old_names, alignments, unchanged=()).rows()
-    return Excerpt(name, listings, _up_to_last_change([row for row in rows if not _is_parted(row, diff)]))
+    paired = [row for row in rows if not _lacks_counterpart(row, diff)]
+    return Excerpt(name, listings, _up_to_last_change(paired))
 
 
 def first_changes_by_pass(before: IRModule, after: IRModule) -> Excerpt:
-    """Without their diff, which takes long. It passes over what the two share, and compares what follows."""
+    """As `first_changes`, without a full diff. It skips the bindings that the two modules share."""
     unshared = (
         name
         for name in chain(["main"], after, before)
@@ -47,8 +48,8 @@ def first_changes_by_pass(before: IRModule, after: IRModule) -> Excerpt:
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], pairs))
     both, skipped = (Scissors(), Scissors()), max(shared - CONTEXT_LINES, 0)
     parts = (
-        IRModule({name: scissors.function(whole, skipped)} if whole else {}, {}, module.global_infos)
-        for scissors, whole, module in zip(both, (old, new), (before, after), strict=True)
+        IRModule({name: scissors.function(function, skipped)} if function else {}, {}, module.global_infos)
+        for scissors, function, module in zip(both, (old, new), (before, after), strict=True)
     )
     excerpt = first_changes(Diff(*parts))
     rows = excerpt.rows
@@ -68,10 +69,10 @@ def _changed_functions(diff: Diff) -> Iterator[str]:
 def _alike_at_first(alignment: Alignment) -> int:
     """How many bindings of the top level come before the one that is, or holds, the first difference."""
     count = 0
-    for (new, place), old in zip(alignment.new_places.items(), alignment.old_places, strict=False):
+    for (new, site), old in zip(alignment.new_sites.items(), alignment.old_sites, strict=False):
         if alignment.earlier.get(new) is not old or new in alignment.changed:
-            return count - (place.owner is not None)
-        count += place.owner is None
+            return count - (site.owner is not None)
+        count += site.owner is None
     return count
 
 
@@ -88,7 +89,7 @@ def _listing(module: IRModule, name: str | None, skipped: int) -> Listing:
     return replace(printed, lines=lines)
 
 
-def _is_parted(row: Row, diff: Diff) -> bool:
+def _lacks_counterpart(row: Row, diff: Diff) -> bool:
     """Whether the row has one side only because the binding's counterpart is outside the excerpt."""
     if row.before and row.after:
         return False

@@ -1,4 +1,4 @@
-"""Which function to run, and its arguments: as they were given, or made up from its signature."""
+"""Choosing the function to run, and its arguments: the user's, or random ones that fit its signature."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -65,7 +65,7 @@ def in_order(function: Function, inputs: Any) -> list[Any]:
 
 
 def copied(value: Any) -> Any:
-    """With arrays of its own, at any depth. A list becomes the tuple that it stands for."""
+    """A deep copy of a run-time value. A list becomes a tuple."""
     if isinstance(value, list | tuple) and not isinstance(value, Shape):
         return tuple(map(copied, value))
     return np.asarray(value).copy() if is_tensor(value) else value
@@ -87,8 +87,8 @@ def candidate_inputs(
             symbol: sizes.get(symbol.name, _within_bounds(size, symbol, function))
             for symbol, size in zip(symbols, cycle(recipe.sizes))
         }
-        maker = _Maker(recipe, values, seed)
-        yield [maker.argument(param) for param in function.params]
+        generator = _InputGenerator(recipe, values, seed)
+        yield [generator.argument(param) for param in function.params]
 
 
 def _within_bounds(size: int, symbol: Symbol, function: Function) -> int:
@@ -97,7 +97,7 @@ def _within_bounds(size: int, symbol: Symbol, function: Function) -> int:
     return min(max(size, int(low)), int(high))
 
 
-class _Maker:
+class _InputGenerator:
     def __init__(self, recipe: _Recipe, symbols: Mapping[Symbol, int], seed: int) -> None:
         self._recipe, self._seed = recipe, seed
         self._known: dict[Any, Any] = dict(symbols)

@@ -1,4 +1,4 @@
-"""A recorded value taken apart: by the fields of its tuples, by device, and by slice."""
+"""A recorded value, split by tuple field, by device and by slice."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Part:
 
     @property
     def held(self) -> list[Any]:
-        """The whole value, or else each device's."""
+        """The global value, or else each device's."""
         return list(self.per_device.values()) if self.value is None and self.per_device else [self.value]
 
     @property
@@ -64,7 +64,7 @@ class Part:
 def parts(
     struct_info: StructInfo, value: Any, blocks: Mapping[int, Any], fields: tuple[int, ...] = ()
 ) -> Iterator[Part]:
-    """Of a whole `value`, or of the `blocks` of a per-device function."""
+    """The parts of a global `value`, or of the `blocks` of a per-device function."""
     sample = next(iter(blocks.values()), value)
     if type(sample) is tuple:
         types = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(sample)

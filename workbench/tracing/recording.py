@@ -1,4 +1,4 @@
-"""Running a module on NumPy while keeping, or slightly disturbing, the value of each binding."""
+"""Interpreters that record the value of each binding, and that perturb it to estimate rounding error."""
 
 import contextlib
 import io
@@ -48,13 +48,13 @@ class Runner(Machine):
         return super().scope(scope, env)
 
     def run(self, function: str, args: Sequence[Any]) -> Any:
-        """A trace runs a program many times, and nobody wants to see its prints that often."""
+        """Runs `function` with its prints silenced, since a trace runs a program many times."""
         with contextlib.redirect_stdout(io.StringIO()):
             return self.function(self.entries.get(function, function))(*args)
 
 
-class Recorder(Runner):
-    """The value of an allocated tensor is what a call writes to it, and not what its storage held before."""
+class ValueRecorder(Runner):
+    """Records each binding's values. For an allocated tensor, that is what a call first writes to it."""
 
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
@@ -73,14 +73,14 @@ class Recorder(Runner):
             seen.append(Seen(next(self._clock), value))
 
     def execute(self, binding: Binding, env: Environment) -> Task:
-        """A function that is called with wrong arguments goes wrong before its call has a value."""
+        """Records a call's arguments too: if they are wrong, the callee goes wrong before it returns."""
         call = binding.value
         if (
             isinstance(call, Call)
             and (isinstance(call.op, Var | GlobalVar) or call.op in _INVOKING)
             and not is_lowered_kernel_call(self.module.functions, call)
         ):
-            with contextlib.suppress(WorkbenchError):  # the call itself will say
+            with contextlib.suppress(WorkbenchError):  # the call itself will raise
                 self._see(binding, "arguments", contents(self.xp, self.value(Tuple(call.args), env)))
         return super().execute(binding, env)
 
@@ -104,11 +104,8 @@ class Recorder(Runner):
                         env[var] = kept
 
     def _keep_if_written(self, var: Var, view: Any) -> bool:
-        if (
-            var in self._unwritten
-            and isinstance(view, View)
-            and view.storage.writes is not self._unwritten[var]
-        ):
+        writes = view.storage.writes if isinstance(view, View) else None
+        if writes is not None and self._unwritten.get(var, writes) is not writes:
             del self._unwritten[var]
             held = view.read(self.xp)
             if (kept := self.keep(self._allocations[var], held)) is not held:
@@ -116,11 +113,11 @@ class Recorder(Runner):
         return var not in self._unwritten
 
 
-class NoisyRecorder(Recorder):
+class NoisyRecorder(ValueRecorder):
     """Rounds every computed float differently, as another order of operations would.
 
     How far that moves a value says how far a correct pass may move it. The noise is a function of the
-    number, and whole numbers get none, so exact comparisons and `floor` give what they gave.
+    number, and integers get none, so exact comparisons and `floor` give what they gave.
     """
 
     def __init__(self, module: IRModule, seed: int) -> None:

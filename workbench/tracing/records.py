@@ -8,7 +8,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
 from workbench.runtime.values import Shape, is_tensor
-from workbench.tracing.checking import Checker
+from workbench.tracing.checking import ValueChecker
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
@@ -47,7 +47,7 @@ class TraceRecord:
         return cls(trace.original, trace.steps, trace.error, *check, findings)
 
     def trace(self) -> Trace:
-        checker = Checker(self.function, None, self.sizes, self.tolerance, checks_all=self.checks_all)
+        checker = ValueChecker(self.function, None, self.sizes, self.tolerance, checks_all=self.checks_all)
         trace = Trace(self.original, self.steps, self.error, checker)
         if self.findings:
             trace.first_divergence = self.findings.divergence

@@ -1,4 +1,4 @@
-"""The runs of the original module that every stage of a trace is held to."""
+"""The reference runs: calls of the original module, with which every stage of a trace is compared."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -76,7 +76,7 @@ def _recurses(module: IRModule) -> bool:
 
 
 def blind_spots(module: IRModule, references: Sequence[Reference]) -> Iterator[str]:
-    """Where a fault would not show in these runs."""
+    """Describes what these runs do not cover: code that never ran, and results that are not finite."""
     run = set().union(*(reference.scopes_run for reference in references))
     for name in dict.fromkeys(each.function for each in references if not is_finite(each.result)):
         yield f"the result of `{name}` is not all finite, and any NaN counts as equal to any other"

@@ -1,4 +1,4 @@
-"""The value of every binding in one run, whole and on each device."""
+"""The value of every binding in one run, both global and on each device."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis import nested_bindings
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import VOID, Binding, DeviceMesh, IRModule, Var, as_module
 from workbench.ir.node import Displayable
 from workbench.progress import Progress
 from workbench.runtime.machine import Machine
 from workbench.runtime.numpy_backend import NumpyBackend
-from workbench.runtime.values import is_tensor
+from workbench.runtime.values import tensors_in
 from workbench.script.printer import listing
 from workbench.sharding.layout import Index, device_at
+from workbench.tracing.alignment import enclosing_functions
 from workbench.tracing.inputs import candidate_inputs, copied, default_function, entry, in_order
 from workbench.tracing.parts import Part, parts
-from workbench.tracing.recording import Recorder
+from workbench.tracing.recording import ValueRecorder
 from workbench.tracing.statistics import Statistics, histogram
 from workbench.tracing.tolerance import is_finite
 
 
 @dataclass(eq=False, repr=False)
 class Recorded:
-    """What a variable held: when it was first bound, or when it had the run's first NaN or infinity."""
+    """The value of one variable: its first, unless a later one was the run's first NaN or infinity."""
 
     function: str
     name: str
@@ -75,6 +75,8 @@ class Recorded:
 
 
 class Values(Displayable):
+    """The values of one run on NumPy. `values["h"]` gives one variable's, and iterating gives them all."""
+
     def __init__(self, module: IRModule, function: str, args: Sequence[Any]) -> None:
         self.module, self.function = module, function
         self.result: Any = None
@@ -86,9 +88,7 @@ class Values(Displayable):
         """The first to hold a NaN. An infinity before it may be meant, as in a mask."""
         watcher = _Watcher(module, self)
         runnable, launchers = watcher.module, set(watcher.entries.values()) - set(module)
-        self._owners = {
-            b: name for name in set(runnable) - launchers for b in nested_bindings(runnable[name])
-        }
+        self._owners = {b: name for b, name in enclosing_functions(runnable).items() if name not in launchers}
         self.listing = listing(runnable)
         """The module that ran, as it is printed."""
         self._names = {
@@ -131,11 +131,8 @@ class Values(Displayable):
 
     def __repr__(self) -> str:
         lines = list(map(repr, self))
-        lines += (
-            [f"\nThe first value that is not finite is `{odd.name}`."]
-            if (odd := self.first_non_finite)
-            else []
-        )
+        if self.first_non_finite:
+            lines.append(f"\nThe first value that is not finite is `{self.first_non_finite.name}`.")
         return "\n".join([*lines, *([f"\n{self.error}"] if self.error else [])])
 
     def _watch(self, binding: Binding, device: int | None, value: Any) -> None:
@@ -149,25 +146,19 @@ class Values(Displayable):
             var, Recorded(function, self._names.get(var, var.name), var, location)
         )
         self._progress.done, self._progress.step = len(self._recorded), recorded.name
-        is_first_odd = False
+        is_first_bad = False
         if self.first_nan is None and not is_finite(value):
-            self.first_nan = recorded if _has_nan(value) else None
-            is_first_odd = self.first_non_finite is None or self.first_nan is recorded
+            self.first_nan = recorded if any(np.isnan(x).any() for x in tensors_in(value)) else None
+            is_first_bad = self.first_non_finite is None or self.first_nan is recorded
             self.first_non_finite = self.first_non_finite or recorded
         if device is None:
-            recorded.value = value if is_first_odd or not recorded.runs else recorded.value
-        elif is_first_odd or device not in recorded._blocks:
+            recorded.value = value if is_first_bad or not recorded.runs else recorded.value
+        elif is_first_bad or device not in recorded._blocks:
             recorded._blocks[device] = value
         recorded.runs += device in (None, next(iter(recorded._blocks), None))
 
 
-def _has_nan(value: Any) -> bool:
-    if type(value) is tuple:
-        return any(map(_has_nan, value))
-    return is_tensor(value) and bool(np.isnan(value).any())
-
-
-class _Watcher(Recorder):
+class _Watcher(ValueRecorder):
     def __init__(self, module: IRModule, values: Values) -> None:
         super().__init__(module)
         self._values = values

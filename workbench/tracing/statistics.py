@@ -44,7 +44,7 @@ class Statistics(NamedTuple):
 def histogram(arrays: Iterable[Any], low: float, high: float, bins: int) -> list[int]:
     """How many finite elements lie in each equal part of their range. A lone value is in the middle."""
     counts = np.zeros(bins, np.int64)
-    half_range = high / 2 - low / 2  # the whole may overflow
+    half_range = high / 2 - low / 2  # the full range may overflow
     for finite in map(_finite, _pieces(arrays)):
         shares = (finite / 2 - low / 2) / half_range if half_range else np.full(finite.size, 0.5)
         counts += np.bincount(np.minimum((shares * bins).astype(np.intp), bins - 1), minlength=bins)

@@ -24,7 +24,7 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step(Savable):
-    """What one pass did. The two modules share all that it left alone."""
+    """One pass of a trace: the modules `before` and `after` it, which share all that it left alone."""
 
     pass_name: str
     before: IRModule
@@ -50,6 +50,7 @@ class Step(Savable):
 
     @cached_property
     def diff(self) -> Diff:
+        """What the pass changed, as `wb.diff(step.before, step.after)` gives it."""
         return Diff(self.before, self.after)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from workbench.errors import WorkbenchError
 from workbench.ops.calls import BoundFunction
 from workbench.ops.numerics import holds_floats
 from workbench.runtime.numpy_backend import NumpyBackend
-from workbench.runtime.values import contents, is_tensor
+from workbench.runtime.values import contents, is_tensor, tensors_in
 
 RELATIVE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _FOR_NARROWER = 0.25
@@ -37,7 +37,7 @@ class Tolerance:
         return self.rtol is None and self.atol is None
 
     def difference(self, expected: Any, actual: Any, noisy: Sequence[Any] = ()) -> str | None:
-        """How `actual` differs, or None. It may stray as the `noisy` versions of `expected` do."""
+        """Describes how `actual` differs, or is None. It may deviate as far as the `noisy` results do."""
         if isinstance(expected, BoundFunction) and isinstance(actual, BoundFunction):
             captured = [contents(NumpyBackend(), tuple(each.last)) for each in (expected, actual, *noisy)]
             found = self.difference(captured[0], captured[1], captured[2:])
@@ -69,11 +69,8 @@ class Tolerance:
         if not wrong.any():
             return None
         first = tuple(map(int, np.argwhere(wrong)[0]))
-        example = (
-            f"is {actual[first]:.7g}, and was {expected[first]:.7g}"
-            if holds_floats(expected)
-            else (f"is {actual[first]}, and was {expected[first]}")
-        )
+        spec = ".7g" if holds_floats(expected) else ""
+        example = f"is {actual[first]:{spec}}, and was {expected[first]:{spec}}"
         if not first:
             return f"it {example}"
         return f"{wrong.sum()} of {wrong.size} elements differ: {list(first)} {example}"
@@ -90,9 +87,7 @@ class Tolerance:
 
 
 def is_finite(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(is_finite, value))
-    return not (is_tensor(value) and holds_floats(value)) or bool(np.isfinite(value).all())
+    return all(np.isfinite(tensor).all() for tensor in tensors_in(value) if holds_floats(tensor))
 
 
 def _median(array: Any) -> float:

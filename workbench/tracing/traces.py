@@ -13,7 +13,7 @@ from workbench.errors import Location, WorkbenchError
 from workbench.ir import Binding, IRModule, as_module
 from workbench.ir.node import Savable
 from workbench.progress import tracked
-from workbench.tracing.checking import Checker
+from workbench.tracing.checking import ValueChecker
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.dumps import named_stages
 from workbench.tracing.inputs import default_function, entry, in_order
@@ -47,12 +47,14 @@ class Lineage:
 
 
 class Trace(Savable):
+    """The module after each pass of a pipeline. `trace["FuseOps"]` or `trace[0]` gives a `Step`.
+
+    `first_divergence` is the first pass that changed the results, and `follow` tracks one binding through
+    all.
+    """
+
     def __init__(
-        self,
-        original: IRModule,
-        steps: Sequence[Step],
-        error: WorkbenchError | None,
-        checker: Checker,
+        self, original: IRModule, steps: Sequence[Step], error: WorkbenchError | None, checker: ValueChecker
     ) -> None:
         self.original, self.steps = original, tuple(steps)
         self.error = error
@@ -149,15 +151,14 @@ class Trace(Savable):
             "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), remark]).rstrip()
             for name, *numbers, remark in rows
         ]
-        if self.is_checked and self.first_divergence:
-            return "\n".join([*lines, "", str(self.first_divergence)])
-        if self.error:
-            return "\n".join([*lines, "", str(self.error)])
-        if self.is_checked:
-            spots = [f"But {spot}." for spot in self.blind_spots]
-            return "\n".join([*lines, "", "No stage that was compared differs.", *spots])
-        unread = "The values are not compared yet: read .first_divergence, or pass inputs."
-        return "\n".join([*lines, "", unread])
+        return "\n".join([*lines, "", self._conclusion()])
+
+    def _conclusion(self) -> str:
+        if problem := (self.is_checked and self.first_divergence) or self.error:
+            return str(problem)
+        if not self.is_checked:
+            return "The values are not compared yet: read .first_divergence, or pass inputs."
+        return "\n".join(["No stage that was compared differs.", *(f"But {x}." for x in self.blind_spots)])
 
     def _remark(self, step: Step) -> str:
         if self.is_checked and self.first_divergence and self.first_divergence.step is step:
@@ -188,7 +189,7 @@ def trace(
 ) -> Trace:
     """Run passes on a module, keeping every step, and compare what each stage computes.
 
-    In the place of passes it takes modules that are already made: a list, a dictionary by pass name, or a
+    Instead of passes it takes modules that are already made: a list, a dictionary by pass name, or a
     folder of dumps. `inputs` are the arguments of `function`, which is `main` by default. Without them,
     arguments are made up from the signature and `sizes`, when `.first_divergence` is first read.
     """
@@ -210,12 +211,8 @@ def trace(
         steps = [Step(name, before, after) for (_, before), (name, after) in pairwise(stages)]
     checks_all, function = function is None, function or default_function(original)
     args = None if inputs is None else in_order(entry(original, function), inputs)
-    traced = Trace(
-        original,
-        steps,
-        error,
-        Checker(function, args, copy(sizes or {}), Tolerance(rtol, atol), checks_all=checks_all),
-    )
+    checker = ValueChecker(function, args, copy(sizes or {}), Tolerance(rtol, atol), checks_all=checks_all)
+    traced = Trace(original, steps, error, checker)
     if args is not None:
         _ = traced.first_divergence
     return traced

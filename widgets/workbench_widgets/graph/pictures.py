@@ -40,7 +40,7 @@ class Pictures:
         colour_by: ColourBy | None = None,
     ) -> dict[str, Any]:
         graph = self.graph(function)
-        unfolded = graph.within_reason(unfolded)
+        unfolded = graph.open_folds(unfolded)
         scene = graph.scene(unfolded)
         dot = graph.dot(unfolded=unfolded, colour_by=colour_by)
         try:

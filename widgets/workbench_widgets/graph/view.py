@@ -39,7 +39,7 @@ class GraphView(SelectsVariable, View):
         self._unfolded: dict[str, tuple[str, ...]] = {}
         # The first picture must be in the widget's opening message, or the page may render without it.
         self.function = traits.pop("function", first.function)
-        self.colour_by = traits.pop("colour_by", first.natural_colouring)
+        self.colour_by = traits.pop("colour_by", first.default_colouring)
         self.selection = traits.pop("selection", None)
         self._reveal_selection()
         self._draw()
@@ -63,7 +63,7 @@ class GraphView(SelectsVariable, View):
     @property
     def unfolded(self) -> tuple[str, ...]:
         """The ids in `graph.folds` of the folds that are open."""
-        return self.graph.within_reason(self._unfolded.get(self.function))
+        return self.graph.open_folds(self._unfolded.get(self.function))
 
     def dot(self) -> str:
         """The picture as it is now, in Graphviz's language."""
@@ -88,7 +88,7 @@ class GraphView(SelectsVariable, View):
     @answers
     def _visit(self, function: str, unfolded: list[str] | None) -> None:
         if unfolded is not None:
-            self._unfolded[function] = self._pictures.graph(function).within_reason(unfolded)
+            self._unfolded[function] = self._pictures.graph(function).open_folds(unfolded)
         if function == self.function:
             self._draw()
         self.function = function
@@ -98,7 +98,7 @@ class GraphView(SelectsVariable, View):
             return
         function = self.selection[0]
         graph = self._pictures.graph(function)
-        unfolded = graph.within_reason(self._unfolded.get(function))
+        unfolded = graph.open_folds(self._unfolded.get(function))
         is_in_sight = any(arrow.source is node for arrow in graph.scene(unfolded).arrows)
         closed = [] if is_in_sight else [name for name in graph.folds_around(node) if name not in unfolded]
         if closed or function != self.function:

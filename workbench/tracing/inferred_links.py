@@ -1,4 +1,4 @@
-"""One-to-many and many-to-one links, read from the structure of functions whose origins are unrelated."""
+"""Inferring which bindings were merged or split, from structure alone, when origins are unrelated."""
 
 from collections.abc import Hashable, Iterator
 
@@ -11,31 +11,31 @@ from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_o
 
 def inferred_sources(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
     """Pairs of a new binding and an old one that it came from, other than its own counterpart."""
-    gone = {old.var: old for old in alignment.unpaired}
-    come = {new.var: new for new in alignment.new_places if new not in alignment.earlier}
-    for new, old in _duplicates(alignment) if gone else ():
-        del gone[old.var]
+    removed = {old.var: old for old in alignment.unpaired}
+    added = {new.var: new for new in alignment.new_sites if new not in alignment.earlier}
+    for new, old in _duplicates(alignment) if removed else ():
+        del removed[old.var]
         yield new, old
-    # Where the operator changed, what fed it on one side only was fused into it or split off from it.
+    # Where the operator changed, producers on one side only were fused into it or split off from it.
     for new, old in alignment.earlier.items():
         if operator_of(new) != operator_of(old):
-            yield from ((new, absorbed) for absorbed in _take_feeders(old, gone))
-            yield from ((helper, old) for helper in _take_feeders(new, come))
+            yield from ((new, absorbed) for absorbed in _take_producers(old, removed))
+            yield from ((helper, old) for helper in _take_producers(new, added))
 
 
 def _duplicates(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
-    """Each removed binding that computed what a surviving one does, after the survivor's new version."""
+    """Pairs each removed common subexpression with the new version of the binding that survived."""
     later = {old: new for new, old in alignment.earlier.items()}
     read = Fingerprints()
     # An alias's content is the variable that it stands for.
     survivors: dict[Hashable, Binding] = {old.var: old for old in later}
-    for old in filter(_can_merge, alignment.old_places):
+    for old in filter(_can_merge, alignment.old_sites):
         content = read.value(old.value)
         if old in later:
             survivors.setdefault(content, old)
-        elif twin := survivors.get(content):
-            read.identify(old.var, twin.var)
-            yield later[twin], old
+        elif survivor := survivors.get(content):
+            read.identify(old.var, survivor.var)
+            yield later[survivor], old
 
 
 def _can_merge(binding: Binding) -> bool:
@@ -44,7 +44,7 @@ def _can_merge(binding: Binding) -> bool:
     return not (allocates or scopes_of(value) or impure_call(value))
 
 
-def _take_feeders(consumer: Binding, available: dict[Var, Binding]) -> list[Binding]:
+def _take_producers(consumer: Binding, available: dict[Var, Binding]) -> list[Binding]:
     found = [consumer]
     for binding in found:
         found += [available.pop(var) for var in operands_of(binding.value) if var in available]
