@@ -1,4 +1,9 @@
-"""The workbench's notebook views. They only draw: whatever they show is also plain data in `workbench`."""
+"""The workbench's notebook views. They only draw: whatever they show is also plain data in `workbench`.
+
+view, showing, standalone, assets   The base widget and its RPC, which view an object gets, and saved pages.
+markup, code, figures, heat_map     What the views draw with: HTML, highlighted script, figures and images.
+Each subpackage is one view. Its JavaScript and CSS are in `frontend/`.
+"""
 
 from workbench_widgets.diff import DiffView
 from workbench_widgets.graph import GraphView

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.graphs.colours import device_colour
-from workbench_widgets.markup import Html, joined, tag
+from workbench_widgets.markup import Html, joined, span
 
 _MAX_CHIPS = 8
 
@@ -20,7 +20,7 @@ def chip(device: int, *, size: int = 18) -> Html:
         f"line-height:{size}px;text-align:center;border-radius:4px;"
         f"border:1px solid {colour(device)};background-color:{colour(device, 0.35)}"
     )
-    return tag("span", str(device), class_="wb-chip", data_device=device, style=style)
+    return span(str(device), class_="wb-chip", data_device=device, style=style)
 
 
 def chips(devices: Sequence[int]) -> Html:

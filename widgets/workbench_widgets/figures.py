@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 import traitlets
 
 from workbench.errors import WorkbenchError
-from workbench_widgets.markup import MUTED, Html, panel, tag
-from workbench_widgets.view import View, answers, compact
+from workbench.ir import Handle, Var
+from workbench_widgets.markup import MUTED, Html, bold, div, panel, span
+from workbench_widgets.view import View, compact, rpc
 
 Shown = TypeVar("Shown")
 
@@ -19,7 +20,7 @@ class FigureView(View, Generic[Shown]):
     Sizes for other symbols are accepted and left unused, because a linked view may have them.
     """
 
-    _drawn_from: ClassVar[tuple[str, ...]] = ("sizes",)
+    _depends_on: ClassVar[tuple[str, ...]] = ("sizes",)
     """The traits that the figures depend on."""
 
     sizes = traitlets.Dict(traitlets.Int(), help="Values to try for symbols, by name.").tag(sync=True)
@@ -37,7 +38,7 @@ class FigureView(View, Generic[Shown]):
         self._title, self._symbols = title, symbols
         self._resized = lru_cache(maxsize=2)(lambda pairs: resized(dict(pairs)))
         super().__init__(subject, {"title": title, "symbols": symbols, **content}, **traits)
-        self.observe(self._redraw, list(self._drawn_from))
+        self.observe(self._redraw, list(self._depends_on))
 
     def open(self) -> None:
         self._redraw()
@@ -62,29 +63,41 @@ class FigureView(View, Generic[Shown]):
         self._at(proposal.value)
         return proposal.value
 
-    @answers
+    @rpc
     def _try_size(self, name: str, size: int | None) -> None:
-        """The script asks, and does not set the trait, so that it hears why a size is refused."""
+        """The script calls this instead of setting the trait, so that it gets the error for a bad size."""
         others = {other: value for other, value in self.sizes.items() if other != name}
         self.sizes = others if size is None else {**others, name: size}
 
     def _static_form(self) -> Html:
         tried = "".join(f", {name} = {self.sizes[name]}" for name in self._symbols if name in self.sizes)
-        return panel(
-            self._title, self._summary + tried, tag("div", self._figures, style="padding:0 10px 8px")
-        )
+        return panel(self._title, self._summary + tried, div(self._figures, style="padding:0 10px 8px"))
 
 
 def figure(caption: str, *body: Html, remark: str = "") -> Html:
-    heading = tag(
-        "div",
-        tag("b", caption, style="margin-right:4px"),
+    heading = div(
+        bold(caption, style="margin-right:4px"),
         " ",
-        tag("span", remark, style=f"display:inline-block;{MUTED}"),
+        span(remark, style=f"display:inline-block;{MUTED}"),
         style="margin-bottom:4px",
     )
-    return tag("div", heading, *body, style="margin-top:8px;min-width:0")
+    return div(heading, *body, style="margin-top:8px;min-width:0")
+
+
+def column_heading(text: str) -> Html:
+    return div(text, style=f"padding:1px 8px;font-size:11px;{MUTED}")
 
 
 def note(text: str) -> Html:
-    return tag("div", text, style=f"overflow-wrap:anywhere;{MUTED}")
+    return div(text, style=f"overflow-wrap:anywhere;{MUTED}")
+
+
+def struct_info_or_itself(obj: object) -> object:
+    # A workspace value's own `struct_info` counts as a read, which could later make the cell stale.
+    obj = obj.current() if isinstance(obj, Handle) else obj
+    return obj.struct_info if isinstance(obj, Var) else obj
+
+
+def name_of(obj: object) -> str | None:
+    obj = obj.current() if isinstance(obj, Handle) else obj
+    return obj.name if isinstance(obj, Var) else None

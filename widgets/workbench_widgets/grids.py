@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from workbench.sharding.layout import Index
-from workbench_widgets.markup import MUTED, Html, counted, tag
+from workbench_widgets.markup import MUTED, Html, counted, div
 
 MAX_CELLS = 128
 _MAX_PANES = 8
@@ -15,13 +15,13 @@ _CENTRED = "display:flex;align-items:center;justify-content:center"
 
 
 @dataclass(frozen=True, slots=True)
-class Axis:
+class GridAxis:
     title: str
     extent: int
     tick: Callable[[int], str] = str
 
 
-def grids(axes: Sequence[Axis], cell: Callable[[Index], Html], *, longest: int) -> Html:
+def grids(axes: Sequence[GridAxis], cell: Callable[[Index], Html], *, longest: int) -> Html:
     """Draws `cell` at each index. Long axes lose their middles, until at most about `MAX_CELLS` are left."""
     while longest > 2 and math.prod(min(axis.extent, longest) for axis in axes) > MAX_CELLS:
         longest //= 2
@@ -31,12 +31,12 @@ def grids(axes: Sequence[Axis], cell: Callable[[Index], Html], *, longest: int) 
     panes = []
     for outer in itertools.islice(outer_indices, _MAX_PANES):
         caption = ", ".join(f"{a.title} = {a.tick(i)}" for a, i in zip(outer_axes, outer, strict=True))
-        heading = tag("div", caption, style=f"{_LABEL};text-align:left;font-weight:bold") if outer else ""
+        heading = div(caption, style=f"{_LABEL};text-align:left;font-weight:bold") if outer else ""
         pane = _pane(axes[-2:], shown[-2:], outer, cell)
-        panes.append(tag("div", heading, pane, style="margin:0 12px 6px 0"))
+        panes.append(div(heading, pane, style="margin:0 12px 6px 0"))
     if hidden := math.prod(axis.extent for axis in outer_axes) - len(panes):
-        panes.append(tag("div", f"… and {counted(hidden, 'more pane')}", style=f"{_CENTRED};{_LABEL}"))
-    return tag("div", *panes, style="display:flex;flex-wrap:wrap")
+        panes.append(div(f"… and {counted(hidden, 'more pane')}", style=f"{_CENTRED};{_LABEL}"))
+    return div(*panes, style="display:flex;flex-wrap:wrap")
 
 
 def _ends(extent: int, longest: int) -> list[int | None]:
@@ -45,13 +45,16 @@ def _ends(extent: int, longest: int) -> list[int | None]:
 
 
 def _pane(
-    axes: Sequence[Axis], shown: Sequence[Sequence[int | None]], outer: Index, cell: Callable[[Index], Html]
+    axes: Sequence[GridAxis],
+    shown: Sequence[Sequence[int | None]],
+    outer: Index,
+    cell: Callable[[Index], Html],
 ) -> Html:
     if not axes:
         return cell(outer)
     across, columns = axes[-1], shown[-1]
     down = axes[0] if len(axes) == 2 else None
-    corner = [tag("div", style="grid-column:1 / 3;grid-row:1 / 3")] if down else []
+    corner = [div(style="grid-column:1 / 3;grid-row:1 / 3")] if down else []
     items = [
         *corner,
         _label(f"{across.title} →", f"grid-column:span {len(columns)}"),
@@ -72,8 +75,8 @@ def _pane(
                 else [_label(down.tick(row), "justify-content:flex-end"), *cells(row)]
             )
     tracks = " ".join(["auto"] * (len(columns) + 2 * len(corner)))
-    return tag("div", *items, style=f"display:inline-grid;grid-template-columns:{tracks}")
+    return div(*items, style=f"display:inline-grid;grid-template-columns:{tracks}")
 
 
 def _label(text: str, style: str = "") -> Html:
-    return tag("div", text, style=f"{_CENTRED};{_LABEL};{style}")
+    return div(text, style=f"{_CENTRED};{_LABEL};{style}")

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from workbench_widgets.markup import MUTED, RULE, Html, joined, tag
+from workbench_widgets.markup import MUTED, RULE, Html, div, joined, span, tag
 
 WIDTH, HEIGHT = 192, 96
 """Of a map, in pixels. An array with more columns or rows than this is pooled."""
@@ -43,16 +43,16 @@ class Scale:
     def of(cls, *arrays: Any) -> Self:
         values = np.concatenate([_pooled(array, WIDTH, HEIGHT).ravel() for array in arrays])
         finite = values[np.isfinite(values)]
-        reach = float(np.abs(finite).max(initial=0))
-        return cls(-reach if (finite < 0).any() else 0.0, reach, finite.size < values.size, finite.size > 0)
+        bound = float(np.abs(finite).max(initial=0))
+        return cls(-bound if (finite < 0).any() else 0.0, bound, finite.size < values.size, finite.size > 0)
 
     def colours(self, values: Any) -> Any:
         """An RGB triple for each value."""
         ramp = np.array(_BOTH_SIGNS if self.low < 0 else _ONE_SIGN)
-        reach = self.high or 1.0
-        stops = np.linspace(self.low / reach, 1, len(ramp))
+        bound = self.high or 1.0
+        stops = np.linspace(self.low / bound, 1, len(ramp))
         is_finite = np.isfinite(values)
-        shares = np.where(is_finite, values, 0) / reach
+        shares = np.where(is_finite, values, 0) / bound
         channels = np.stack([np.interp(shares, stops, channel) for channel in ramp.T], axis=-1)
         return np.where(is_finite[..., None], channels.round(), _NOT_FINITE).astype(np.uint8)
 
@@ -62,7 +62,7 @@ def heat_map(array: Any, scale: Scale, label: str, width: int = WIDTH, height: i
     smallest_cell = _MARK_SIZE if scale.has_non_finite else 1
     cells = _pooled(array, width // smallest_cell, height // smallest_cell)
     if not cells.size:
-        return tag("div", "no elements", style=MUTED)
+        return div("no elements", style=MUTED)
     rows, columns = cells.shape
     cell = min(height // rows, _LARGEST_CELL), min(width // columns, _LARGEST_CELL)
     return _image(_painted(cells, scale, *cell), label)
@@ -77,8 +77,8 @@ def legend(scale: Scale) -> Html:
         parts.append(_swatch("0", 0.0, scale))
     if scale.has_non_finite:
         parts += [_swatch(name, value, scale) for name, value, _ in _MARKS]
-    unbroken = (tag("span", part, style="display:inline-block;margin-right:10px") for part in parts)
-    return tag("div", *unbroken, style="font-size:11px")
+    unbroken = (span(part, style="display:inline-block;margin-right:10px") for part in parts)
+    return div(*unbroken, style="font-size:11px")
 
 
 def _swatch(name: str, value: float, scale: Scale) -> Html:

@@ -1,10 +1,11 @@
-"""HTML in which every string is text unless it was made here.
+"""Building HTML. Every string is escaped unless it is an `Html`.
 
 JupyterLab strips stylesheets and `var(...)` colours from the outputs of an untrusted notebook. So what is
 built here has inline styles, inherited text colour, and translucent backgrounds that suit any theme.
 """
 
 from base64 import b64encode
+from functools import partial
 from html import escape
 
 MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px"
@@ -33,6 +34,10 @@ def tag(name: str, *children: str, **attributes: object) -> Html:
     return Html(f"<{name}{written}>{joined(*children)}</{name}>")
 
 
+div, span, bold = partial(tag, "div"), partial(tag, "span"), partial(tag, "b")
+muted = partial(span, style=MUTED)
+
+
 def svg_image(svg: str, **attributes: object) -> Html:
     """An `<img>`, because JupyterLab strips inline SVG from an untrusted notebook."""
     source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
@@ -41,12 +46,10 @@ def svg_image(svg: str, **attributes: object) -> Html:
 
 def panel(title: str, summary: str, *body: Html) -> Html:
     """The frame of a static form."""
-    heading = tag("b", title), " ", tag("span", summary, style=MUTED)
-    bar = tag("div", *heading, style=f"padding:4px 10px;border-bottom:{RULE};{SHADE}")
+    heading = bold(title), " ", muted(summary)
+    bar = div(*heading, style=f"padding:4px 10px;border-bottom:{RULE};{SHADE}")
     # Without the classes, MathJax would typeset whatever lies between two dollar signs in the user's text.
-    return tag(
-        "div", bar, *body, class_="tex2jax_ignore mathjax_ignore", style=f"border:{RULE};border-radius:4px"
-    )
+    return div(bar, *body, class_="tex2jax_ignore mathjax_ignore", style=f"border:{RULE};border-radius:4px")
 
 
 def counted(count: int, noun: str) -> str:

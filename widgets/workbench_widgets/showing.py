@@ -1,10 +1,14 @@
-"""Which view an object gets when it ends a cell."""
+"""Choosing the view for an object that ends a cell, and closing the views of outputs that are gone."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing
+from types import UnionType
 from typing import Any
 
+from workbench import limits
 from workbench.builder import Workspace
+from workbench.builder.workspace.notebook import CellRun, Notebook
 from workbench.errors import WorkbenchError, ipython_shell
 from workbench.graphs import Graph
 from workbench.ir import BaseFunc, Handle, IRModule, StructInfo, Var
@@ -16,7 +20,6 @@ from workbench_widgets.diff import DiffView
 from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView, WorkspaceView
-from workbench_widgets.outputs import Outputs
 from workbench_widgets.plan import PlanView
 from workbench_widgets.search import SearchView
 from workbench_widgets.struct_info import StructInfoView
@@ -24,7 +27,52 @@ from workbench_widgets.trace import TraceView
 from workbench_widgets.values import ValuesView
 from workbench_widgets.view import View, plain_text, publish
 
+
+class Outputs:
+    """The views that `display` made. One that the user made is the user's to close.
+
+    ipywidgets keeps every widget, and so its module and weights, until it is closed, and a notebook does not
+    tell the kernel when it clears an output. A closed view gives way to its static form.
+    """
+
+    def __init__(self) -> None:
+        self._cell_of: dict[View, str | None] = {}
+
+    def add(self, view: View) -> None:
+        if notebook := Notebook.current():
+            notebook.listeners.add(self)
+        self._cell_of[view] = notebook.cell_id if notebook else None
+        while len(self._cell_of) > limits.LIVE_VIEWS.most:  # not every frontend names its cells
+            self._close(next(iter(self._cell_of)))
+
+    def page_changed(self) -> None:
+        pass
+
+    def cell_starting(self, run: CellRun) -> None:
+        notebook = Notebook.current()
+        for view, cell_id in list(self._cell_of.items()):
+            if notebook and cell_id and (cell_id == run.cell_id or not notebook.has(cell_id)):
+                self._close(view)
+
+    def cell_ended(self, run: CellRun, succeeded: bool) -> None:
+        pass
+
+    def _close(self, view: View) -> None:
+        del self._cell_of[view]
+        view.close()
+
+
 _outputs = Outputs()
+_VIEWS: dict[type | UnionType, Callable[[Any], View]] = {
+    Workspace: WorkspaceView,
+    IRModule | BaseFunc: ModuleView,
+    Graph: GraphView,
+    Trace: TraceView,
+    Values: ValuesView,
+    Diff | Step: DiffView,
+    Plan: PlanView,
+    ShardingSearch: SearchView,
+}
 
 
 def display(obj: object) -> None:
@@ -63,22 +111,9 @@ def _form_of(obj: object) -> View | str:
             return gone.message
     if isinstance(obj, View):
         return obj
-    if isinstance(obj, Workspace):
-        return WorkspaceView(obj)
-    if isinstance(obj, IRModule | BaseFunc):
-        return ModuleView(obj)
-    if isinstance(obj, Graph):
-        return GraphView(obj)
-    if isinstance(obj, Trace):
-        return TraceView(obj)
-    if isinstance(obj, Values):
-        return ValuesView(obj)
-    if isinstance(obj, Diff | Step):
-        return DiffView(obj)
-    if isinstance(obj, Plan):
-        return PlanView(obj)
-    if isinstance(obj, ShardingSearch):
-        return SearchView(obj)
+    for kind, view in _VIEWS.items():
+        if isinstance(obj, kind):
+            return view(obj)
     if is_on_a_mesh(obj):
         return MeshView(obj)
     return StructInfoView(obj) if isinstance(obj, StructInfo | Var | Handle) else plain_text(obj)

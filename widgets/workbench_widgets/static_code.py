@@ -1,7 +1,7 @@
 """Lines of code in a static form."""
 
 from workbench_widgets.code import CodeLine, Kind, Token
-from workbench_widgets.markup import MUTED, Html, counted, joined, tag
+from workbench_widgets.markup import MUTED, Html, counted, div, joined, span
 
 MAX_LINES = 200
 
@@ -23,12 +23,12 @@ def static_line(
     tokens = (_token(token, change_style) for token in line.tokens(annotated=annotated))
     hang = (line.depth + 1) * indent * 0.6  # a monospace character is about 0.6 em wide
     style = f"white-space:pre-wrap;word-wrap:break-word;padding-left:{hang:.1f}em;text-indent:-{hang:.1f}em"
-    return tag("div", " " * indent * line.depth if line.head else " ", *tokens, remark, style=style)
+    return div(" " * indent * line.depth if line.head else " ", *tokens, remark, style=style)
 
 
 def _token(token: Token, change_style: str) -> Html:
     style = change_style if token.changed else _STYLES.get(token.kind)
-    return tag("span", token.text, style=style) if style else joined(token.text)
+    return span(token.text, style=style) if style else joined(token.text)
 
 
 def overflow_note(total: int) -> Html:
@@ -42,4 +42,4 @@ def excerpt_note(what_it_is: str) -> Html:
 
 
 def _note(text: str) -> Html:
-    return tag("div", text, style=f"padding:4px 10px;{MUTED}")
+    return div(text, style=f"padding:4px 10px;{MUTED}")

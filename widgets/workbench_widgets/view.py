@@ -1,9 +1,10 @@
-"""What all views share: a live widget, and a static form for when there is no kernel to serve it."""
+"""The base of all views: a live widget that serves its script's requests, and a static HTML form."""
 
 import json
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from types import UnionType
 from typing import Any, TypeAlias, TypeVar
 
 import anywidget
@@ -15,19 +16,19 @@ from workbench.errors import WorkbenchError
 from workbench.filesystem import save_text
 from workbench.redaction import without_folders
 from workbench_widgets import standalone
-from workbench_widgets.markup import Html, tag
+from workbench_widgets.markup import Html, div
 
 PLAIN_TEXT_LIMIT = 20_000
 _MORE = "\n... and more, which repr() gives"
 
-Question: TypeAlias = tuple[Any, ...]
-"""The name of one of a view's `@answers` methods, then its arguments."""
+Request: TypeAlias = tuple[Any, ...]
+"""The name of one of a view's `@rpc` methods, then its arguments."""
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def answers(method: Method) -> Method:
+def rpc(method: Method) -> Method:
     """Let the view's script call a method, by its name without the underscore. See `kernel.js`."""
-    method.is_answer = True  # type: ignore[attr-defined]
+    method.is_rpc = True  # type: ignore[attr-defined]
     return method
 
 
@@ -41,16 +42,12 @@ class View(anywidget.AnyWidget):
 
     def __init__(self, subject: object, content: Mapping[str, Any], **traits: Any) -> None:
         self._plain_text = plain_text(subject)
-        super().__init__(
-            _content=compact(content),
-            _static_class=f"wb-static-{uuid.uuid4().hex}",
-            **traits,
-        )
+        super().__init__(_content=compact(content), _static_class=f"wb-static-{uuid.uuid4().hex}", **traits)
         self.on_msg(self._reply)
 
     def open(self) -> None:
         """ipywidgets calls this once the traits are set, so the first answers go with the first state."""
-        self._ready_answers = self._answered(self._first_questions())
+        self._ready_answers = self._answered(self._initial_requests())
         super().open()
 
     def close(self) -> None:
@@ -58,8 +55,8 @@ class View(anywidget.AnyWidget):
             self.layout.close()  # a widget of its own, which ipywidgets would keep
         super().close()
 
-    def _first_questions(self) -> Iterable[Question]:
-        """What the first paint needs. It is sent ahead, because a kernel that is busy cannot answer."""
+    def _initial_requests(self) -> Iterable[Request]:
+        """The requests of the first paint. Their answers are sent ahead, since a busy kernel cannot reply."""
         return ()
 
     def _reply(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
@@ -72,17 +69,17 @@ class View(anywidget.AnyWidget):
     @bulk_work()
     def _answer(self, name: str, *args: Any) -> Any:
         method = getattr(type(self), f"_{name}", None)
-        if method is None or not hasattr(method, "is_answer"):
+        if method is None or not hasattr(method, "is_rpc"):
             raise WorkbenchError(f"a {type(self).__name__} has no answer to {name!r}")
         return method(self, *args)
 
-    def _answered(self, questions: Iterable[Question]) -> str:
-        return compact({compact(question): self._answer(*question) for question in questions})
+    def _answered(self, requests: Iterable[Request]) -> str:
+        return compact({compact(request): self._answer(*request) for request in requests})
 
     @bulk_work()
     def static_html(self) -> str:
         """The view without its interactions, as HTML that needs no script, stylesheet or kernel."""
-        return tag("div", self._static_form(), class_="wb-static")
+        return div(self._static_form(), class_="wb-static")
 
     def _static_form(self) -> Html:
         raise NotImplementedError
@@ -90,7 +87,7 @@ class View(anywidget.AnyWidget):
     def _ipython_display_(self) -> None:
         # Given one bundle with both forms, JupyterLab picks the widget even when its kernel is gone, and
         # shows only an error. So the static form is an output of its own, which the live widget hides.
-        static = tag("div", Html(self.static_html()), class_=self._static_class)
+        static = div(Html(self.static_html()), class_=self._static_class)
         publish({"text/html": static, "text/plain": self._plain_text})
         if widget := super()._repr_mimebundle_():
             publish({**widget[0], "text/plain": ""}, widget[1])
@@ -106,14 +103,34 @@ class SavableView(View):
         """Write the view as one interactive page, which needs no kernel and no network."""
         own = set(self.keys) - set(anywidget.AnyWidget.class_trait_names()) - {"_esm", "_css"}
         traits = {name: getattr(self, name) for name in sorted(own)}
-        traits["_ready_answers"] = self._answered(self._all_questions())
+        traits["_ready_answers"] = self._answered(self._all_requests())
         title = type(self).__name__.removesuffix("View")
         text = standalone.page(title, str(self._esm), str(self._css), traits, self._static_form())
         save_text(path, text)
 
-    def _all_questions(self) -> Iterable[Question]:
-        """All that the script may ask of a saved page."""
+    def _all_requests(self) -> Iterable[Request]:
+        """Every request that the script may make on a saved page."""
         raise NotImplementedError
+
+
+class SelectsVariable(traitlets.HasTraits):
+    """For a view in which a variable can be selected. `selection.js` is the other end.
+
+    Any pair of names is accepted, because a linked view may hold a variable that this one does not.
+    """
+
+    selection = traitlets.Tuple(
+        traitlets.Unicode(),
+        traitlets.Unicode(),
+        default_value=None,
+        allow_none=True,
+        help="The selected variable, as its function and its printed name.",
+    ).tag(sync=True)
+
+
+def require_type(subject: object, kind: type | UnionType, expected: str) -> None:
+    if not isinstance(subject, kind):
+        raise WorkbenchError(f"{expected}, not {type(subject).__name__}")
 
 
 def compact(value: Any) -> str:
@@ -128,7 +145,7 @@ def plain_text(subject: object) -> str:
 
 
 def opening_text(text: str) -> str:
-    """The plain text of something that is too large to be written whole, and that begins with `text`."""
+    """The plain text of an object that is too large to print in full, and that begins with `text`."""
     return f"{text[: PLAIN_TEXT_LIMIT - len(_MORE)]}{_MORE}"
 
 

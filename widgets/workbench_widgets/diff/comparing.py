@@ -7,16 +7,15 @@ import traitlets
 
 from workbench.ir import Var
 from workbench_widgets.diff.comparison import Comparison
-from workbench_widgets.diff.folds import Fold
+from workbench_widgets.diff.folds import RowFold
 from workbench_widgets.diff.preview import Preview
 from workbench_widgets.diff.static import static_rows
-from workbench_widgets.graph.static import static_picture
+from workbench_widgets.graph.pictures import static_picture
 from workbench_widgets.markup import Html
 from workbench_widgets.paging import PAGE_ROWS, pages_holding
-from workbench_widgets.selection import SelectsVariable
-from workbench_widgets.view import Question, SavableView, answers
+from workbench_widgets.view import Request, SavableView, SelectsVariable, rpc
 
-Between: TypeAlias = Sequence[int]
+ModulePair: TypeAlias = Sequence[int]
 """The positions of two modules among those that a view has."""
 
 STYLES = ("code.css", "graph.css", "diff.css")
@@ -31,21 +30,21 @@ class ComparingView(SelectsVariable, SavableView):
     ).tag(sync=True)
     show_details = traitlets.Bool(False, help="Whether the differences are listed in words.").tag(sync=True)
 
-    def _comparison(self, between: Between) -> Comparison:
+    def _comparison(self, between: ModulePair) -> Comparison:
         raise NotImplementedError
 
-    def _stand_in(self) -> Preview | None:
-        """For the comparison that is shown, if the modules are large."""
+    def _shown_preview(self) -> Preview | None:
+        """A preview of the comparison that is shown, or None if the modules are small."""
         raise NotImplementedError
 
     def _first_rows(self) -> Preview | Comparison:
-        """A graph, or the row of a selection, cannot be had from an excerpt."""
+        """The rows of the first paint. A graph or a selection needs the complete comparison."""
         needs_all = self.mode == "graph" or self.selection
-        preview = None if needs_all else self._stand_in()
+        preview = None if needs_all else self._shown_preview()
         return self._comparison(self._shown) if preview is None else preview
 
     @property
-    def _shown(self) -> Between:
+    def _shown(self) -> ModulePair:
         raise NotImplementedError
 
     @property
@@ -53,38 +52,38 @@ class ComparingView(SelectsVariable, SavableView):
         """The variable that `selection` names, in the later module if both have one."""
         return self._comparison(self._shown).variable(*self.selection) if self.selection else None
 
-    @answers
-    def _preview(self, between: Between) -> Any:
-        preview = self._stand_in()
+    @rpc
+    def _preview(self, between: ModulePair) -> Any:
+        preview = self._shown_preview()
         return None if preview is None else preview.first_page()
 
-    @answers
-    def _outline(self, between: Between) -> Any:
+    @rpc
+    def _outline(self, between: ModulePair) -> Any:
         return self._comparison(between).outline()
 
-    @answers
-    def _page(self, between: Between, number: int) -> Any:
+    @rpc
+    def _page(self, between: ModulePair, number: int) -> Any:
         return self._comparison(between).page(number)
 
-    @answers
-    def _details(self, between: Between, number: int) -> Any:
+    @rpc
+    def _details(self, between: ModulePair, number: int) -> Any:
         return self._comparison(between).details(number)
 
-    @answers
-    def _row_of(self, between: Between, function: str, name: str) -> int | None:
+    @rpc
+    def _row_of(self, between: ModulePair, function: str, name: str) -> int | None:
         return self._comparison(between).row_of(function, name)
 
-    @answers
-    def _picture(self, between: Between, function: str | None, unfolded: Sequence[str] | None) -> Any:
+    @rpc
+    def _picture(self, between: ModulePair, function: str | None, unfolded: Sequence[str] | None) -> Any:
         return self._comparison(between).picture(function, unfolded)
 
-    def _first_questions(self) -> Iterator[Question]:
+    def _initial_requests(self) -> Iterator[Request]:
         between, rows = self._shown, self._first_rows()
         if isinstance(rows, Preview):
             yield "preview", between
             return
         in_sight = rows.shown_rows()[:_ROWS_IN_SIGHT]
-        pages = sorted({row // PAGE_ROWS for row in in_sight if not isinstance(row, Fold)})
+        pages = sorted({row // PAGE_ROWS for row in in_sight if not isinstance(row, RowFold)})
         yield "outline", between
         yield from (("page", between, number) for number in pages[:_MOST_PAGES_SENT_AHEAD])
         yield "details", between, 0
@@ -94,7 +93,7 @@ class ComparingView(SelectsVariable, SavableView):
             yield "row_of", between, *self.selection
             yield "page", between, row // PAGE_ROWS
 
-    def _questions_about(self, between: Between) -> Iterator[Question]:
+    def _requests_for(self, between: ModulePair) -> Iterator[Request]:
         comparison = self._comparison(between)
         yield "outline", between
         for name, length in ("page", len(comparison)), ("details", len(comparison.diff.details)):

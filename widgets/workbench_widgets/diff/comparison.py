@@ -1,4 +1,4 @@
-"""A whole diff as rows, with its links and its details."""
+"""A complete diff as rows, with its links and its details."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,25 +15,25 @@ from workbench_widgets.diff.rows import PairedRows
 from workbench_widgets.graph import Pictures
 from workbench_widgets.paging import page_of
 
-_MOST_RELATIVES = 16
+_MOST_PER_SIDE = 16
 _MOST_LINKS = 8
 _LONGEST_DETAIL = 400
 
 
-class Relatives(NamedTuple):
+class LinkSide(NamedTuple):
     """One side of a link: how many bindings it has, and the name and the row of the first few."""
 
     total: int
     places: list[tuple[str, int]]
 
 
-class Kinship(NamedTuple):
-    """A link, as each of its rows tells it."""
+class RowLink(NamedTuple):
+    """A merge, a split or a move, as each of its rows shows it."""
 
     number: int
     kind: str
-    before: Relatives
-    after: Relatives
+    before: LinkSide
+    after: LinkSide
 
 
 class Comparison(PairedRows):
@@ -50,7 +50,7 @@ class Comparison(PairedRows):
                     self._binding_rows[side].setdefault(line.binding, index)
                 if line and line.text.startswith("def "):
                     self._function_rows[line.function].append(index)
-        self.folds = sorted([*self.folds, *folds.whole_kernels(self._rows, diff)])
+        self.folds = sorted([*self.folds, *folds.kernel_runs(self._rows, diff)])
 
     @property
     def summary(self) -> str:
@@ -70,13 +70,13 @@ class Comparison(PairedRows):
             "details": len(diff.details),
         }
 
-    def page(self, number: int) -> list[tuple[Pair, list[list[Kinship]], list[str]]]:
+    def page(self, number: int) -> list[tuple[Pair, list[list[RowLink]], list[str]]]:
         """Each row with the links of its two sides, and with what changed in it, in words."""
         return [
             (
                 self.pair(index),
-                [self._kinships.get((side, index), [])[:_MOST_LINKS] for side in (0, 1)],
-                [_clipped(text) for text in self._descriptions.get(index, [])[:_MOST_RELATIVES]],
+                [self._row_links.get((side, index), [])[:_MOST_LINKS] for side in (0, 1)],
+                [_clipped(text) for text in self._descriptions.get(index, [])[:_MOST_PER_SIDE]],
             )
             for index in page_of(range(len(self)), number)
         ]
@@ -122,19 +122,19 @@ class Comparison(PairedRows):
         return {"merged": self.diff.merged, "split": self.diff.split, "moved": self.diff.moved}
 
     @cached_property
-    def _kinships(self) -> dict[tuple[int, int], list[Kinship]]:
+    def _row_links(self) -> dict[tuple[int, int], list[RowLink]]:
         by_side_and_row = defaultdict(list)
         links = ((kind, link) for kind, found in self._links.items() for link in found)
         for number, (kind, link) in enumerate(links):
-            kinship = Kinship(number, kind, self._relatives(0, link.before), self._relatives(1, link.after))
+            row_link = RowLink(number, kind, self._link_side(0, link.before), self._link_side(1, link.after))
             for side, bindings in enumerate((link.before, link.after)):
                 for binding in bindings:
-                    by_side_and_row[side, self._binding_rows[side][binding]].append(kinship)
+                    by_side_and_row[side, self._binding_rows[side][binding]].append(row_link)
         return by_side_and_row
 
-    def _relatives(self, side: int, bindings: Sequence[Binding]) -> Relatives:
-        rows = sorted(self._binding_rows[side][binding] for binding in bindings)[:_MOST_RELATIVES]
-        return Relatives(len(bindings), [(self._printed_name(side, row), row) for row in rows])
+    def _link_side(self, side: int, bindings: Sequence[Binding]) -> LinkSide:
+        rows = sorted(self._binding_rows[side][binding] for binding in bindings)[:_MOST_PER_SIDE]
+        return LinkSide(len(bindings), [(self._printed_name(side, row), row) for row in rows])
 
     def _printed_name(self, side: int, index: int) -> str:
         row = self._rows[index]

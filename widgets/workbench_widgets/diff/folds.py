@@ -16,13 +16,13 @@ _SHORTEST_FOLD = 3
 Key = TypeVar("Key")
 
 
-class Fold(NamedTuple):
+class RowFold(NamedTuple):
     start: int
     stop: int
     label: str
 
 
-def unchanged_runs(rows: Sequence[Row]) -> Iterator[Fold]:
+def unchanged_runs(rows: Sequence[Row]) -> Iterator[RowFold]:
     owners = _functions(rows)
     near_a_change = {
         near
@@ -35,11 +35,11 @@ def unchanged_runs(rows: Sequence[Row]) -> Iterator[Fold]:
         if not is_near and stop - start >= _SHORTEST_FOLD:
             # The fold may hide the signature of what follows it.
             function = owners[stop] if stop < len(rows) else None
-            place = f", up to a change in {function}" if function else ""
-            yield Fold(start, stop, counted(stop - start, "unchanged line") + place)
+            where = f", up to a change in {function}" if function else ""
+            yield RowFold(start, stop, counted(stop - start, "unchanged line") + where)
 
 
-def whole_kernels(rows: Sequence[Row], diff: Diff) -> Iterator[Fold]:
+def kernel_runs(rows: Sequence[Row], diff: Diff) -> Iterator[RowFold]:
     """Runs of several kernels that came or went. Lowering makes so many that they would bury the calls."""
     kernels = {name for m in (diff.before, diff.after) for name in m.functions.keys() - m.relax_functions()}
     owners = _functions(rows)
@@ -49,7 +49,7 @@ def whole_kernels(rows: Sequence[Row], diff: Diff) -> Iterator[Fold]:
         if len(heads) > 1:
             kinds = Counter(kind for kind, _ in heads)
             counts = (counted(kinds[kind], f"{kind} kernel") for kind in sorted(kinds))
-            yield Fold(start, stop, " and ".join(counts))
+            yield RowFold(start, stop, " and ".join(counts))
 
 
 def change_starts(rows: Sequence[Row]) -> list[int]:

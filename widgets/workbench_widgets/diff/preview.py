@@ -1,4 +1,4 @@
-"""What stands in for the comparison of two large modules until it is made."""
+"""The first changes between two large modules, which are shown until the full comparison is ready."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from workbench.tracing import Diff
 from workbench.tracing.excerpts import Excerpt, first_changes, first_changes_by_pass
 from workbench.tracing.rows import unified
 from workbench.tracing.steps import Step
-from workbench_widgets.diff.folds import Fold
+from workbench_widgets.diff.folds import RowFold
 from workbench_widgets.diff.rows import PairedRows
 from workbench_widgets.paging import page_of
 from workbench_widgets.view import opening_text
@@ -31,7 +31,7 @@ class Preview(PairedRows):
     def first_page(self) -> dict[str, Any]:
         """Its rows are as those of `Comparison.page`, and a fold is only its label."""
         rows: list[object] = [
-            each.label if isinstance(each, Fold) else (self.pair(each), [[], []], [])
+            each.label if isinstance(each, RowFold) else (self.pair(each), [[], []], [])
             for each in page_of(self.shown_rows(), 0)
         ]
         return {"summary": self.summary, "note": self.note, "rows": rows}

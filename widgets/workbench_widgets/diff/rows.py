@@ -6,7 +6,7 @@ from dataclasses import replace
 from workbench.script.printer import Listing
 from workbench.tracing.rows import Row
 from workbench_widgets.code import Highlighter, is_long_signature, one_parameter_a_line
-from workbench_widgets.diff.folds import Fold, unchanged_runs
+from workbench_widgets.diff.folds import RowFold, unchanged_runs
 from workbench_widgets.diff.pairs import Pair, by_parameter, marked
 
 
@@ -44,9 +44,9 @@ class PairedRows:
     def pair(self, index: int) -> Pair:
         return marked(self._signature_parts.get(index) or self._highlighted(self._rows[index]))
 
-    def shown_rows(self) -> list[int | Fold]:
+    def shown_rows(self) -> list[int | RowFold]:
         """What is in sight before any fold is opened."""
-        shown: list[int | Fold] = []
+        shown: list[int | RowFold] = []
         start = 0
         for fold in self.folds:
             shown += [*range(start, fold.start), fold]

@@ -1,6 +1,6 @@
 """A graph as what `graph_pane.js` shows: the SVG, and what is known about each of its parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -14,7 +14,7 @@ from workbench.ir import Binding, IRModule
 from workbench.redaction import redacted, without_folders
 from workbench.script.printer.spelling import ModuleSpelling, Spelling
 from workbench_widgets.code import provenance
-from workbench_widgets.markup import counted
+from workbench_widgets.markup import Html, counted, div, joined, span, svg_image
 
 _CARD_WIDTH = 320
 
@@ -102,3 +102,16 @@ def _struct_info(node: Node, graph: Graph) -> str:
 
 def _before(was: Node, node: Node, graph: Graph) -> str:
     return _struct_info(was, graph) if was.text == node.text else shortened(was.text, _CARD_WIDTH)
+
+
+def static_picture(picture: Mapping[str, Any]) -> Html:
+    """The picture and its legend, for a page that runs no script."""
+    if picture["svg"] is None:
+        return div(picture["problem"], style="padding:6px 10px")
+    image = svg_image(picture["svg"], alt=f"The dataflow of {picture['function']}", style="max-width:100%")
+    legend = (
+        span(label, style=f"margin:0 4px;padding:0 6px;border:2px solid {colour};border-radius:4px")
+        for label, colour in picture["legend"]
+    )
+    style = "padding:6px;text-align:center;max-height:60em;overflow:auto"
+    return joined(div(image, style=style), div(*legend, style=style))

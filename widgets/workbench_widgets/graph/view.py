@@ -16,11 +16,9 @@ from workbench.graphs.nodes import Node
 from workbench.ir import Function, IRModule
 from workbench.tracing import Diff
 from workbench_widgets import assets
-from workbench_widgets.graph.pictures import Pictures
-from workbench_widgets.graph.static import static_picture
+from workbench_widgets.graph.pictures import Pictures, static_picture
 from workbench_widgets.markup import Html, panel
-from workbench_widgets.selection import SelectsVariable
-from workbench_widgets.view import View, answers, compact
+from workbench_widgets.view import SelectsVariable, View, compact, rpc
 
 
 class GraphView(SelectsVariable, View):
@@ -85,7 +83,7 @@ class GraphView(SelectsVariable, View):
     def _require_a_relax_function(self, proposal: Any) -> str:
         return self._pictures.graph(proposal.value).function
 
-    @answers
+    @rpc
     def _visit(self, function: str, unfolded: list[str] | None) -> None:
         if unfolded is not None:
             self._unfolded[function] = self._pictures.graph(function).open_folds(unfolded)

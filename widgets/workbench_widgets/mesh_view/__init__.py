@@ -1,4 +1,4 @@
-"""A device mesh, how a tensor lies on it, and what another placement would cost."""
+"""A device mesh, how a tensor is sharded on it, and the cost of resharding."""
 
 from workbench_widgets.mesh_view.view import MeshView, is_on_a_mesh
 

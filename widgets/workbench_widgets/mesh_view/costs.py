@@ -1,4 +1,4 @@
-"""The collectives that a change of placement takes."""
+"""The collectives that reshard a tensor from one placement to another."""
 
 from collections.abc import Sequence
 
@@ -7,21 +7,21 @@ from workbench.planning.moves import Move
 from workbench.planning.sizes import total
 from workbench.planning.text import in_seconds
 from workbench.sharding.routes import Hop
-from workbench_widgets.figures import figure
+from workbench_widgets.figures import column_heading, figure
 from workbench_widgets.layout_text import axes_text, bytes_text
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, tag
+from workbench_widgets.markup import MONOSPACE, RULE, Html, div
 
 _HEADINGS = ("step", "along", "effect", "operand", "sent", "time")
 
 
 def cost_figure(before: Placement, after: Placement, moves: Sequence[Move]) -> Html:
-    cells = [tag("div", text, style=f"padding:1px 8px;font-size:11px;{MUTED}") for text in _HEADINGS]
+    cells = list(map(column_heading, _HEADINGS))
     style = f"padding:2px 8px;border-top:{RULE}"
-    cells += (tag("div", text, style=style) for move in moves for text in _texts(move))
+    cells += (div(text, style=style) for move in moves for text in _texts(move))
     tracks = " ".join(["auto"] * len(_HEADINGS))
-    table = tag("div", *cells, style=f"display:inline-grid;grid-template-columns:{tracks};{MONOSPACE}")
+    table = div(*cells, style=f"display:inline-grid;grid-template-columns:{tracks};{MONOSPACE}")
     drawn = figure(f'From "{before}" to "{after}"', *[table] * bool(moves), remark=_in_all(moves))
-    return tag("div", drawn, class_="wb-moves")
+    return div(drawn, class_="wb-moves")
 
 
 def _in_all(moves: Sequence[Move]) -> str:

@@ -11,12 +11,11 @@ from workbench.planning.moves import Move, moves
 from workbench.planning.trials import at_sizes, size_names
 from workbench.sharding.layout import Layout
 from workbench_widgets import assets
-from workbench_widgets.figures import FigureView
+from workbench_widgets.figures import FigureView, name_of, struct_info_or_itself
 from workbench_widgets.layout_text import bytes_text, placement_text, shape_text
-from workbench_widgets.markup import Html, counted, joined, tag
+from workbench_widgets.markup import Html, counted, div, joined
 from workbench_widgets.mesh_view.costs import cost_figure
 from workbench_widgets.mesh_view.tiling import groups_figure, mesh_figure, shard_table, tensor_figure
-from workbench_widgets.subjects import name_of, struct_info_or_itself
 
 OnAMesh: TypeAlias = DeviceMesh | DTensorStructInfo | Var | Handle
 
@@ -28,7 +27,7 @@ class MeshView(FigureView[Any]):
 
     _esm = assets.script("mesh.js")
     _css = assets.styles("figures.css", "mesh.css")
-    _drawn_from = ("sizes", "placement", "axis", "hardware")
+    _depends_on = ("sizes", "placement", "axis", "hardware")
 
     selection = traitlets.Int(None, allow_none=True, help="The id of the selected device.").tag(sync=True)
     axis = traitlets.Int(None, allow_none=True, help="The mesh axis whose groups are shown.").tag(sync=True)
@@ -93,10 +92,10 @@ class MeshView(FigureView[Any]):
         if tensor is None or self._original is None:
             groups = groups or [groups_figure(mesh, a) for a in range(len(mesh.shape))[:_MAX_AXES_GROUPED]]
             summary = f"{mesh.shape}, {counted(len(mesh.device_ids), 'device')}"
-            return summary, _row(mesh_figure(mesh), tag("div", *groups, style="flex:1 1 260px"))
+            return summary, _row(mesh_figure(mesh), div(*groups, style="flex:1 1 260px"))
         layout, before = Layout(tensor), self._original.placement
         return _summary(layout), joined(
-            tag("div", placement_text(layout), style="margin-top:8px"),
+            div(placement_text(layout), style="margin-top:8px"),
             cost_figure(before, tensor.placement, self.moves) if before != tensor.placement else "",
             _row(mesh_figure(mesh), tensor_figure(layout), shard_table(layout), *groups),
         )
@@ -109,7 +108,7 @@ def is_on_a_mesh(obj: object) -> TypeGuard[OnAMesh]:
 
 
 def _row(*figures: Html) -> Html:
-    return tag("div", *figures, style="display:flex;flex-wrap:wrap;align-items:flex-start")
+    return div(*figures, style="display:flex;flex-wrap:wrap;align-items:flex-start")
 
 
 def _summary(layout: Layout) -> str:

@@ -13,14 +13,14 @@ _CONTEXT = 100
 """How many characters of a line are kept on each side of an expression, and of the expression."""
 
 
-class Step(NamedTuple):
+class HistoryEntry(NamedTuple):
     label: str
     remark: str = ""
     code: tuple[str, str, str] | None = None
     """A line of the user's, as the text before the expression, the expression, and the text after."""
 
 
-def history(origin: Origin) -> list[Step]:
+def history(origin: Origin) -> list[HistoryEntry]:
     """The latest pass comes first. Fusion and merging give a binding several lines."""
     passes: dict[str, list[Origin]] = {}
     lines: dict[str, Location] = {}
@@ -30,11 +30,13 @@ def history(origin: Origin) -> list[Step]:
         if ancestor.location:
             location = redacted(ancestor.location)
             lines.setdefault(str(location), location)
-    steps = [Step(name, _remark(origins)) for name, origins in passes.items()]
-    steps += [Step(label, code=_code(location)) for label, location in list(lines.items())[:_MOST_LINES]]
+    steps = [HistoryEntry(name, _remark(origins)) for name, origins in passes.items()]
+    steps += [
+        HistoryEntry(label, code=_code(location)) for label, location in list(lines.items())[:_MOST_LINES]
+    ]
     if len(lines) > _MOST_LINES:
-        steps.append(Step(f"and {counted(len(lines) - _MOST_LINES, 'more line')}"))
-    return steps or [Step("Its origin was not recorded")]
+        steps.append(HistoryEntry(f"and {counted(len(lines) - _MOST_LINES, 'more line')}"))
+    return steps or [HistoryEntry("Its origin was not recorded")]
 
 
 def _remark(origins: list[Origin]) -> str:

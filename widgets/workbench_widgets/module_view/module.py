@@ -12,18 +12,17 @@ from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, IRModule, Var
 from workbench_widgets import assets
 from workbench_widgets.markup import Html
-from workbench_widgets.module_view.history import Step, history
-from workbench_widgets.module_view.snapshot import Row, Snapshot
+from workbench_widgets.module_view.history import HistoryEntry, history
+from workbench_widgets.module_view.snapshot import ScriptRow, ScriptSnapshot
 from workbench_widgets.module_view.static import static_form
 from workbench_widgets.paging import PAGE_ROWS
-from workbench_widgets.selection import SelectsVariable
-from workbench_widgets.view import Question, View, answers
+from workbench_widgets.view import Request, SelectsVariable, View, require_type, rpc
 
 
 class ScriptView(View, SelectsVariable):
     """What the views of a module and of a workspace share. `module.js` is the other end.
 
-    Questions about rows state the revision, so that an answer which was sent ahead is not taken for a later
+    Requests for rows state the revision, so that an answer which was sent ahead is not taken for a later
     snapshot's.
     """
 
@@ -34,9 +33,9 @@ class ScriptView(View, SelectsVariable):
     show_struct_info = traitlets.Bool(False, help="Whether bindings show their annotations.").tag(sync=True)
 
     @bulk_work()
-    def __init__(self, kind: str, title: str, snapshot: Snapshot, **traits: Any) -> None:
+    def __init__(self, kind: str, title: str, snapshot: ScriptSnapshot, **traits: Any) -> None:
         self._title, self._snapshot = title, snapshot
-        super().__init__(snapshot.at_first, {"kind": kind, "title": title}, **traits)
+        super().__init__(snapshot.initial, {"kind": kind, "title": title}, **traits)
         # Later selections may come through a link, which must not break. This one was typed.
         if self.selection is not None and self.selected is None:
             self.close()
@@ -49,63 +48,61 @@ class ScriptView(View, SelectsVariable):
         variable = self.selection and self._snapshot.variable(*self.selection)
         return variable.var if variable else None
 
-    def _first_questions(self) -> Iterable[Question]:
-        if self._snapshot.at_first.is_excerpt:
+    def _initial_requests(self) -> Iterable[Request]:
+        if self._snapshot.initial.is_excerpt:
             return [("preview", self._revision)]
         return [("overview", self._revision, []), ("page", self._revision, [], 0)]
 
-    @answers
-    def _preview(self, revision: int) -> tuple[dict[str, Any], list[Row]]:
+    @rpc
+    def _preview(self, revision: int) -> tuple[dict[str, Any], list[ScriptRow]]:
         """An overview and a page to look at while a large script is printed."""
-        excerpt = self._snapshot.at_first
+        excerpt = self._snapshot.initial
         return excerpt.overview(frozenset()), excerpt.rows(frozenset(), 0, PAGE_ROWS)
 
-    @answers
+    @rpc
     def _overview(self, revision: int, toggled: list[str]) -> dict[str, Any]:
         return self._snapshot.overview(frozenset(toggled))
 
-    @answers
-    def _page(self, revision: int, toggled: list[str], number: int) -> list[Row]:
+    @rpc
+    def _page(self, revision: int, toggled: list[str], number: int) -> list[ScriptRow]:
         return self._snapshot.rows(frozenset(toggled), number * PAGE_ROWS, (number + 1) * PAGE_ROWS)
 
-    @answers
+    @rpc
     def _locate(self, row: int, toggled: list[str], unfold: bool) -> tuple[list[str], int]:
         """The folds to toggle so that `row` is in sight, and its position among the rows that then are."""
         outline = self._snapshot.outline
         opened = outline.opened_to(row, frozenset(toggled)) if unfold else frozenset(toggled)
         return sorted(opened), bisect_left(outline.visible(opened), row)
 
-    @answers
+    @rpc
     def _matches(self, query: str, annotated: bool) -> list[int]:
         return self._snapshot.outline.matches(query, annotated=annotated)
 
-    @answers
+    @rpc
     def _signature(self, identifier: str) -> int | None:
         return self._snapshot.outline.signature_of(identifier)
 
-    @answers
+    @rpc
     def _details(self, function: str, name: str) -> dict[str, Any] | None:
         snapshot = self._snapshot
         variable, row = snapshot.variable(function, name), snapshot.outline.definition_of(function, name)
         if variable is None or row is None:
             return None
         owner = snapshot.owners[row]
-        as_parameter = [Step("A parameter", f"declared by {owner}" if owner else "")]
+        as_parameter = [HistoryEntry("A parameter", f"declared by {owner}" if owner else "")]
         steps = history(variable.binding.origin) if variable.binding else as_parameter
         return {"row": row, "structInfo": variable.struct_info, "steps": steps}
 
     def _static_form(self) -> Html:
-        return static_form(self._title, self._snapshot.at_first, annotated=self.show_struct_info)
+        return static_form(self._title, self._snapshot.initial, annotated=self.show_struct_info)
 
 
 class ModuleView(ScriptView):
     """The script of `subject`, as it is now. A click on a variable shows where it came from."""
 
     def __init__(self, subject: IRModule | BaseFunc | Workspace, **traits: Any) -> None:
-        if not isinstance(subject, IRModule | BaseFunc | Workspace):
-            raise WorkbenchError(
-                f"a ModuleView shows a module, a function or a workspace, not {type(subject).__name__}"
-            )
-        snapshot = Snapshot(*subject.overview()[:2]) if isinstance(subject, Workspace) else Snapshot(subject)
+        expected = "a ModuleView shows a module, a function or a workspace"
+        require_type(subject, IRModule | BaseFunc | Workspace, expected)
+        shown = subject.overview()[:2] if isinstance(subject, Workspace) else (subject, [])
         title = "Module" if isinstance(subject, IRModule) else type(subject).__name__
-        super().__init__("module", title, snapshot, **traits)
+        super().__init__("module", title, ScriptSnapshot(*shown), **traits)

@@ -13,7 +13,7 @@ LONG_SIGNATURE = 12
 _FEW_PARAMETERS = 4
 
 
-class Fold(NamedTuple):
+class OutlineFold(NamedTuple):
     key: str
     """Counted within its function, so that a change to another function leaves it as it was."""
     start: int
@@ -23,7 +23,7 @@ class Fold(NamedTuple):
     starts_closed: bool
     noun: str
     """What the rows after the header are."""
-    stand_in: Line | None = None
+    closed_header: Line | None = None
     """What the header says while the fold is closed, if that differs."""
 
     def is_closed(self, toggled: Set[str]) -> bool:
@@ -33,7 +33,7 @@ class Fold(NamedTuple):
 class Outline:
     def __init__(self, listing: Listing, closed_functions: Set[str], *, split_all_signatures: bool) -> None:
         self.rows: list[Line] = []
-        self.folds: dict[int, Fold] = {}
+        self.folds: dict[int, OutlineFold] = {}
         """By header."""
         self._listing, self._closed_functions = listing, closed_functions
         self._keys: Counter[str | None] = Counter()
@@ -59,16 +59,16 @@ class Outline:
         self.rows += one_parameter_a_line(line)
         if len(line.parameters) > LONG_SIGNATURE:
             closing = len(self.rows) - 1
-            self.folds[header] = Fold(self._new_key(line), header, header, closing, True, "parameter")
+            self.folds[header] = OutlineFold(self._new_key(line), header, header, closing, True, "parameter")
 
     def _add_fold(self, line: Line, header: int, key: str) -> None:
-        fold = Fold(key, header, header, len(self.rows), False, "line")
+        fold = OutlineFold(key, header, header, len(self.rows), False, "line")
         if line.text.startswith("def "):
             is_spaced = header > 1 and not self.rows[header - 2].text
             fold = fold._replace(
                 start=header - 1 - is_spaced,
                 starts_closed=line.binding is None and line.function in self._closed_functions,
-                stand_in=_without_types(line),
+                closed_header=_without_types(line),
             )
         self.folds[header] = fold
 
@@ -89,9 +89,9 @@ class Outline:
     def opened_to(self, row: int, toggled: Set[str]) -> Set[str]:
         """`toggled`, changed as little as will bring the whole of `row` into sight."""
         around = (fold for fold in self._closed(toggled) if fold.start <= row < fold.stop)
-        return toggled ^ {fold.key for fold in around if row != fold.header or fold.stand_in}
+        return toggled ^ {fold.key for fold in around if row != fold.header or fold.closed_header}
 
-    def _closed(self, toggled: Set[str]) -> Iterator[Fold]:
+    def _closed(self, toggled: Set[str]) -> Iterator[OutlineFold]:
         return (fold for fold in self.folds.values() if fold.is_closed(toggled))
 
     def matches(self, query: str, *, annotated: bool) -> list[int]:

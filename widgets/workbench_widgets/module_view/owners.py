@@ -42,11 +42,11 @@ def owners(rows: Sequence[Line], listing: Listing, cells: Sequence[WorkspaceCell
             if line.text.startswith(("@", "with ")) and line.depth >= _BODY_DEPTH:
                 label = labels[index + 1]  # a decorator or a dataflow block goes with what it introduces
             if label is None:
-                label = previous if _carries_on(line) else ""
+                label = previous if _is_continuation(line) else ""
         yield (previous := label)
 
 
-def _carries_on(line: Line) -> bool:
+def _is_continuation(line: Line) -> bool:
     """Whether the line is in a statement that an earlier line of a function's body began."""
     return line.depth > _BODY_DEPTH or (line.depth == _BODY_DEPTH and line.text.startswith(("else:", ")")))
 

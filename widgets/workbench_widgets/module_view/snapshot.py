@@ -27,7 +27,7 @@ class Notice(NamedTuple):
     problem: str
 
 
-class Row(NamedTuple):
+class ScriptRow(NamedTuple):
     number: int
     code: CodeLine
     fold: str | None
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Snapshot:
+class ScriptSnapshot:
     node: IRModule | BaseFunc
     stale: Sequence[StaleCell] = ()
     cells: Sequence[WorkspaceCell] = ()
@@ -50,12 +50,12 @@ class Snapshot:
     _notes: dict[str, dict[int, list[Note]]] = field(default_factory=dict, init=False)
 
     @property
-    def at_first(self) -> "Snapshot":
+    def initial(self) -> "ScriptSnapshot":
         """What can be shown at once: all of a small script, and the opening of a large one."""
         return self._excerpt or self
 
     @cached_property
-    def _excerpt(self) -> "Snapshot | None":
+    def _excerpt(self) -> "ScriptSnapshot | None":
         return replace(self, is_excerpt=True) if is_large(self.node) else None
 
     @cached_property
@@ -113,7 +113,7 @@ class Snapshot:
     def variable(self, function: str, name: str) -> Variable | None:
         return self.listing.variables.get(function, {}).get(name)
 
-    def rows(self, toggled: Set[str], start: int, stop: int) -> list[Row]:
+    def rows(self, toggled: Set[str], start: int, stop: int) -> list[ScriptRow]:
         """Those from `start` to `stop` of the rows that are in sight."""
         visible = self.outline.visible(toggled)
         return [
@@ -121,20 +121,20 @@ class Snapshot:
             for position, number in enumerate(visible[start:stop], start)
         ]
 
-    def row(self, number: int, toggled: Set[str], above: int | None) -> Row:
+    def row(self, number: int, toggled: Set[str], above: int | None) -> ScriptRow:
         line, fold, hidden = self.outline.rows[number], self.outline.folds.get(number), ""
         if fold and fold.is_closed(toggled):
-            line, hidden = fold.stand_in or line, counted(fold.stop - number - 1, fold.noun)
-            if fold.stand_in and line.function in self._kernels:
+            line, hidden = fold.closed_header or line, counted(fold.stop - number - 1, fold.noun)
+            if fold.closed_header and line.function in self._kernels:
                 hidden = f"kernel, {hidden}"
             if self.is_excerpt and fold.noun == "parameter" and self._is_signature_cut(line.function):
                 hidden = f"over {hidden}"
-        is_stand_in = line is not self.outline.rows[number]  # a folded kernel is not worth planning
-        notes = [] if is_stand_in else self._notes_in(line.function).get(number, [])
+        is_collapsed = line is not self.outline.rows[number]  # a folded kernel is not worth planning
+        notes = [] if is_collapsed else self._notes_in(line.function).get(number, [])
         owner = self.owners[number]
         starts_run = above is None or self.owners[above] != owner
         code = Highlighter(self.listing).line(line)
-        return Row(number, code, fold and fold.key, hidden, notes, owner, starts_run)
+        return ScriptRow(number, code, fold and fold.key, hidden, notes, owner, starts_run)
 
     def _is_signature_cut(self, name: str | None) -> bool:
         function = self.node[name or ""] if isinstance(self.node, IRModule) else self.node

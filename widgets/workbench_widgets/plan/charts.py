@@ -11,7 +11,7 @@ from workbench.planning.memory import DeviceGroup, Lifetime
 from workbench.planning.sizes import numbers
 from workbench.planning.steps import Collective, Step
 from workbench.planning.text import in_bytes
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, svg_image, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, div, svg_image, tag
 from workbench_widgets.plan.links import Links
 from workbench_widgets.view import compact
 
@@ -34,11 +34,11 @@ _TENSOR = (
 def bar(parts: Iterable[tuple[float, str]], *, height: int) -> Html:
     """Each part is a share of the width, and a colour."""
     drawn = (
-        tag("div", style=f"width:{share:.2%};min-width:1px;height:{height}px;background-color:{colour}")
+        div(style=f"width:{share:.2%};min-width:1px;height:{height}px;background-color:{colour}")
         for share, colour in parts
         if share
     )
-    return tag("div", *drawn, style="display:flex;column-gap:1px;background-color:rgba(128,128,128,0.1)")
+    return div(*drawn, style="display:flex;column-gap:1px;background-color:rgba(128,128,128,0.1)")
 
 
 def keyed(colour: str, text: str) -> Html:
@@ -65,25 +65,23 @@ def memory_chart(group: DeviceGroup, links: Links, top: float, limit: float) -> 
         for at in fullest
         for step in steps[at : at + 1]
     ]
-    ticks = (tag("div", in_bytes(top * share)) for share in (1, 0.5, 0))
+    ticks = (div(in_bytes(top * share)) for share in (1, 0.5, 0))
     axis = f"display:flex;flex-direction:column;justify-content:space-between;text-align:right;{MUTED}"
     key = "▼ peak", "┅ limit" * (limit <= top), "╹ collective" * any(sends)
     legend = (tag("span", entry, style="margin-left:10px") for entry in key if entry)
-    under = tag("div", "step 0"), tag("div", f"step {len(live) - 1:,}")
-    return tag(
-        "div",
-        tag("div", *legend, style=f"grid-column:1 / 3;text-align:right;{MUTED}"),
-        tag("div", *ticks, style=f"{axis};margin:2px 6px 0 0"),
-        tag(
-            "div",
+    under = div("step 0"), div(f"step {len(live) - 1:,}")
+    return div(
+        div(*legend, style=f"grid-column:1 / 3;text-align:right;{MUTED}"),
+        div(*ticks, style=f"{axis};margin:2px 6px 0 0"),
+        div(
             image,
             class_="wb-chart",
             data_columns=compact(columns),
             data_steps=len(live),
             style=f"border-left:{RULE}",
         ),
-        tag("div"),
-        tag("div", *under, style=f"display:flex;justify-content:space-between;{MUTED}"),
+        div(),
+        div(*under, style=f"display:flex;justify-content:space-between;{MUTED}"),
         style="display:grid;grid-template-columns:62px 1fr;font-size:11px",
     )
 
@@ -135,10 +133,10 @@ def _svg(shares: Sequence[float], sends: Sequence[bool], limit: float) -> str:
 
 
 def lifetime_lanes(storage: Lifetime, links: Links, steps: int) -> Html:
-    """A storage's life as a line, and on it those of its tensors. Any that overlap get lanes of their own."""
+    """A storage's live range as a line, with those of its tensors above it, in lanes if they overlap."""
 
-    def placed(life: Lifetime, rows: str) -> str:
-        left, width = life.first / steps, (life.last + 1 - life.first) / steps
+    def placed(lifetime: Lifetime, rows: str) -> str:
+        left, width = lifetime.first / steps, (lifetime.last + 1 - lifetime.first) / steps
         return f"grid-column:1;grid-row:{rows};box-sizing:border-box;margin-left:{left:.2%};width:{width:.2%}"
 
     ends: list[int] = []
@@ -150,14 +148,13 @@ def lifetime_lanes(storage: Lifetime, links: Links, steps: int) -> Html:
             len(tensor.name) + 1
         ) * _LETTER
         bars.append(
-            tag(
-                "div",
+            div(
                 tensor.name * has_room,
                 title=f"{tensor.name}: {in_bytes(tensor.bytes)}, steps {tensor.first} to {tensor.last}",
                 data_variables=compact([links.of(tensor)]),
                 style=f"{placed(tensor, str(lane + 1))};{_TENSOR}",
             )
         )
-    life = tag("div", style=f"{placed(storage, str(len(ends) + 1))};height:2px;background-color:{MEMORY}")
+    lifetime = div(style=f"{placed(storage, str(len(ends) + 1))};height:2px;background-color:{MEMORY}")
     more = f"and {len(storage.tensors) - len(bars):,} more tensors" * (len(bars) < len(storage.tensors))
-    return tag("div", *bars, life, more, class_="wb-lanes", style="display:grid;grid-template-columns:100%")
+    return div(*bars, lifetime, more, class_="wb-lanes", style="display:grid;grid-template-columns:100%")

@@ -9,12 +9,12 @@ from workbench.planning.memory import DeviceGroup
 from workbench.planning.sizes import total
 from workbench.planning.text import alike_collectives, ids_text, in_bytes, in_seconds
 from workbench_widgets.figures import figure, note
-from workbench_widgets.markup import Html, counted, joined, tag
+from workbench_widgets.markup import Html, counted, div, joined
 from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, COMPUTE, bar, keyed, memory_chart
 from workbench_widgets.plan.links import Links, Variable
 from workbench_widgets.plan.tables import Table, collective_table, gap_table, live_table, storage_table
-from workbench_widgets.view import answers
+from workbench_widgets.view import rpc
 
 MAX_CHARTS = 8
 LIMIT_IN_SIGHT = 4
@@ -61,10 +61,7 @@ class Column:
         plan = self._plan
         sent = f"{len(plan.collectives):,}, in which a device sends {in_bytes(plan.bytes_sent)}"
         collectives = self.listed("collectives", "Collectives", sent) or figure("Collectives", remark="none")
-        rest = [
-            self._storages(),
-            self.listed("unplanned", "Not planned", "what types do not tell"),
-        ]
+        rest = [self._storages(), self.listed("unplanned", "Not planned", "what types do not tell")]
         if self._unbound:
             example = ", ".join(f'"{name}": ...' for name in self._unbound)
             advice = f"Try sizes here, or plan with sizes={{{example}}}."
@@ -92,7 +89,7 @@ class Column:
             for name, part, colour in parts
             if part
         )
-        return figure("Predicted time", drawn, tag("div", *key), remark=in_seconds(seconds))
+        return figure("Predicted time", drawn, div(*key), remark=in_seconds(seconds))
 
     def _memory(self) -> Html:
         charted = self._fullest[:MAX_CHARTS]
@@ -132,12 +129,12 @@ class ShowsColumns:
 
     _columns: Sequence[Column]
 
-    @answers
+    @rpc
     def _page(self, plan: int, table: str, number: int) -> list[Html]:
         rows = self._columns[plan].tables[table]
         return list(map(rows.draw, page_of(rows.items, number)))
 
-    @answers
+    @rpc
     def _locate(self, function: str, name: str) -> list[dict[str, Any]]:
         """For each plan, the variable's first step, and its first row in each table that has one."""
         variable: Variable = function, name

@@ -1,4 +1,4 @@
-"""From what a plan calls a binding to what the other views do."""
+"""Mapping the binding names in a plan to the printed names that other views use."""
 
 from typing import TypeAlias
 

@@ -12,7 +12,7 @@ from workbench.redaction import redacted, without_folders
 from workbench.sharding.layout import Layout
 from workbench_widgets.figures import note
 from workbench_widgets.layout_text import axes_text, bytes_text, shape_text
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, div, muted, span
 from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, MEMORY, bar, lifetime_lanes
 from workbench_widgets.plan.links import Links, Variable
@@ -34,7 +34,7 @@ class Table:
         if left_out := len(self.items) - len(rows):
             rows.append(note(f"… and {left_out:,} more"))
         style = f"max-height:{height}em;overflow-y:auto"
-        return tag("div", *rows, data_table=name, data_count=len(self.items), style=style)
+        return div(*rows, data_table=name, data_count=len(self.items), style=style)
 
     def index_of(self, variable: Variable) -> int | None:
         return next((at for at, item in enumerate(self.items) if variable in self.variables(item)), None)
@@ -52,19 +52,19 @@ def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longe
         seconds = 0 if longest is None else sum(each.seconds for each in group)
         share = bar([(seconds / longest, COMMUNICATION)], height=4) if longest else ""
         what = (
-            tag("b", f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind),
+            bold(f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind),
             " at ",
             _code(_span_of(linked)),
         )
         sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
         location = first.location and redacted(first.location)
-        in_all = tag("div", "in all", style=MUTED) if len(group) > 1 and longest is not None else ""
+        in_all = div("in all", style=MUTED) if len(group) > 1 and longest is not None else ""
         return _row(
             linked,
             "1fr 64px",
-            tag("div", *what, " ", tag("span", where + sends, style=MUTED)),
-            tag("div", "?" if longest is None else in_seconds(seconds), in_all, share, style=_RIGHT),
-            tag("div", *_with_code(first.cause), style=f"grid-column:1 / 3;font-size:12px;{MUTED}"),
+            div(*what, " ", muted(where + sends)),
+            div("?" if longest is None else in_seconds(seconds), in_all, share, style=_RIGHT),
+            div(*_with_code(first.cause), style=f"grid-column:1 / 3;font-size:12px;{MUTED}"),
             title=f"{location}: {location.text.strip()}" if location else None,
         )
 
@@ -83,15 +83,10 @@ def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
         return _row(
             linked,
             "1fr auto 108px",
-            tag(
-                "div",
-                _code(_span_of(linked)),
-                " ",
-                tag("span", shape + where, style=f"display:inline-block;{MUTED}"),
-            ),
-            tag("div", tag("b", str(blocks.placement)), style=MONOSPACE),
-            tag("div", tag("span", count, style=MUTED), bytes_text(layout.bytes), style=_RIGHT),
-            tag("div", *_with_code(layout.reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
+            div(_code(_span_of(linked)), " ", span(shape + where, style=f"display:inline-block;{MUTED}")),
+            div(bold(str(blocks.placement)), style=MONOSPACE),
+            div(muted(count), bytes_text(layout.bytes), style=_RIGHT),
+            div(*_with_code(layout.reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
         )
 
     return Table(layouts, draw, variables)
@@ -103,9 +98,9 @@ def live_table(tensors: Sequence[Lifetime], links: Links, largest: int) -> Table
         return _row(
             [links.of(tensor)],
             "1fr 72px 64px",
-            tag("div", _code(tensor.name), " ", tag("span", tensor.role, style=MUTED)),
-            tag("div", in_bytes(tensor.bytes), style=_RIGHT),
-            tag("div", bar([(share, MEMORY)], height=6)),
+            div(_code(tensor.name), " ", muted(tensor.role)),
+            div(in_bytes(tensor.bytes), style=_RIGHT),
+            div(bar([(share, MEMORY)], height=6)),
         )
 
     return Table(tensors, draw, lambda tensor: [links.of(tensor)])
@@ -116,8 +111,8 @@ def storage_table(storages: Sequence[Lifetime], links: Links, steps: int) -> Tab
         return _row(
             [links.of(storage)],
             "76px 72px 1fr",
-            tag("div", _code(storage.name)),
-            tag("div", in_bytes(storage.bytes), style=_RIGHT),
+            div(_code(storage.name)),
+            div(in_bytes(storage.bytes), style=_RIGHT),
             lifetime_lanes(storage, links, steps),
         )
 
@@ -126,7 +121,7 @@ def storage_table(storages: Sequence[Lifetime], links: Links, steps: int) -> Tab
 
 def gap_table(gaps: Sequence[Gap], links: Links) -> Table:
     def draw(gap: Gap) -> Html:
-        return _row([links.of(gap)], "1fr", tag("div", _code(gap.binding), ": ", *_with_code(gap.reason)))
+        return _row([links.of(gap)], "1fr", div(_code(gap.binding), ": ", *_with_code(gap.reason)))
 
     return Table(gaps, draw, lambda gap: [links.of(gap)])
 
@@ -136,7 +131,7 @@ def _row(variables: Sequence[Variable], tracks: str, *cells: Html, title: str | 
         f"display:grid;grid-template-columns:{tracks};column-gap:8px;align-items:center;"
         f"padding:2px 6px;border-top:{RULE};overflow-wrap:anywhere"
     )
-    return tag("div", *cells, class_="wb-entry", data_variables=compact(variables), title=title, style=style)
+    return div(*cells, class_="wb-entry", data_variables=compact(variables), title=title, style=style)
 
 
 def _span_of(variables: Sequence[Variable]) -> str:
@@ -144,7 +139,7 @@ def _span_of(variables: Sequence[Variable]) -> str:
 
 
 def _code(text: str) -> Html:
-    return tag("span", text, style=MONOSPACE)
+    return span(text, style=MONOSPACE)
 
 
 def _with_code(text: str) -> list[str]:

@@ -11,11 +11,11 @@ from workbench.planning.steps import Step
 from workbench.planning.text import in_bytes, in_seconds
 from workbench_widgets import assets
 from workbench_widgets.figures import FigureView
-from workbench_widgets.markup import Html, counted, tag
+from workbench_widgets.markup import Html, bold, counted, div
 from workbench_widgets.plan.column import Column, Scales, ShowsColumns
 from workbench_widgets.plan.comparison import compared
 from workbench_widgets.plan.links import Links
-from workbench_widgets.selection import SelectsVariable
+from workbench_widgets.view import SelectsVariable, require_type
 
 
 class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
@@ -23,7 +23,7 @@ class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
 
     _esm = assets.script("plan.js")
     _css = assets.styles("code.css", "figures.css", "plan.css")
-    _drawn_from = ("sizes", "fold_repeats")
+    _depends_on = ("sizes", "fold_repeats")
 
     fold_repeats = traitlets.Bool(True, help="Whether repeated collectives share a row.").tag(sync=True)
 
@@ -32,8 +32,7 @@ class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
     ) -> None:
         given = (plan,) if other is None else (plan, other)
         for each in given:
-            if not isinstance(each, Plan):
-                raise WorkbenchError(f"a PlanView shows what wb.plan returns, not {type(each).__name__}")
+            require_type(each, Plan, "a PlanView shows what wb.plan returns")
         if other is not None and len(labels) != len(given):
             raise WorkbenchError(f"`labels` needs a name for each of the two plans, not {labels!r}")
         self._labels, self._links = labels, [Links(each.module) for each in given]
@@ -67,13 +66,13 @@ class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
             for plan, links in zip(plans, self._links, strict=True)
         ]
         if len(plans) == 1:
-            sections = [tag("div", section, data_plan=0) for section in self._columns[0].sections()]
-            return _summary(plans[0]), tag("div", *sections)
+            sections = [div(section, data_plan=0) for section in self._columns[0].sections()]
+            return _summary(plans[0]), div(*sections)
         style = "margin-top:8px;border-bottom:2px solid rgba(128,128,128,0.6)"
-        cells = [tag("div", tag("b", label), style=style) for label in self._labels]
+        cells = [div(bold(label), style=style) for label in self._labels]
         for pair in zip(*(column.sections() for column in self._columns), strict=True):
-            cells += (tag("div", part, data_plan=n, style="min-width:0") for n, part in enumerate(pair))
-        grid = tag("div", *cells, style="display:grid;grid-template-columns:1fr 1fr;column-gap:20px")
+            cells += (div(part, data_plan=n, style="min-width:0") for n, part in enumerate(pair))
+        grid = div(*cells, style="display:grid;grid-template-columns:1fr 1fr;column-gap:20px")
         (first, second), difference = self._labels, compared(plans[1], plans[0])
         return f"{first} → {second}: {difference}" if difference else f"{first} beside {second}", grid
 

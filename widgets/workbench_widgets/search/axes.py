@@ -14,7 +14,7 @@ _MOST_TICKS = 7
 
 
 @dataclass(frozen=True, slots=True)
-class Axis:
+class PlotAxis:
     low: float
     high: float
     is_logarithmic: bool
@@ -27,26 +27,26 @@ class Axis:
         return (value - self.low) / (self.high - self.low)
 
 
-def time_axis(seconds: Sequence[float]) -> Axis:
+def time_axis(seconds: Sequence[float]) -> PlotAxis:
     low, high, is_logarithmic = _range(seconds)
     if not is_logarithmic:
-        return Axis(low, high, False, _labelled(_evenly(low, high, unit=1), in_seconds))
+        return PlotAxis(low, high, False, _labelled(_evenly(low, high, unit=1), in_seconds))
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
     for digits in (1, 2, 5), (1, 3), (1,):
         ticks = [x for power in powers for digit in digits if low <= (x := float(f"{digit}e{power}")) <= high]
         if len(ticks) <= _MOST_TICKS:
             break
-    return Axis(low, high, True, _labelled(ticks, in_seconds))
+    return PlotAxis(low, high, True, _labelled(ticks, in_seconds))
 
 
-def memory_axis(nbytes: Sequence[float]) -> Axis:
+def memory_axis(nbytes: Sequence[float]) -> PlotAxis:
     low, high, is_logarithmic = _range(nbytes)
     ticks: Sequence[float]
     if is_logarithmic:
         ticks = [2**power for power in range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)]
     else:
         ticks = _evenly(low, high, unit=1024 ** max(0, math.floor(math.log(high, 1024))))
-    return Axis(low, high, is_logarithmic, _labelled(ticks, in_bytes))
+    return PlotAxis(low, high, is_logarithmic, _labelled(ticks, in_bytes))
 
 
 def _range(values: Sequence[float]) -> tuple[float, float, bool]:

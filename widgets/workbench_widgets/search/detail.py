@@ -1,9 +1,9 @@
-"""The candidate that is picked: what it costs, how it lays each tensor out, and how to write it."""
+"""The picked candidate: its cost, the placement of each tensor, and the annotations that give it."""
 
 from workbench.planning.search import Candidate, ShardingSearch
 from workbench.planning.search.candidates import mesh_text
 from workbench_widgets.figures import figure, note
-from workbench_widgets.markup import MONOSPACE, MUTED, SHADE, Html, joined, tag
+from workbench_widgets.markup import MONOSPACE, SHADE, Html, bold, div, joined, muted
 from workbench_widgets.plan.column import Column, Scales
 from workbench_widgets.plan.comparison import compared
 from workbench_widgets.plan.links import Links
@@ -13,7 +13,7 @@ _DIVIDER = "2px solid rgba(128,128,128,0.6)"
 _HALF = "flex:1 1 400px;min-width:0"
 
 
-class Detail:
+class CandidateDetail:
     def __init__(self, search: ShardingSearch, candidate: Candidate) -> None:
         self._best, self._candidate = search.best, candidate
         plan, links = candidate.plan, Links(candidate.plan.module)
@@ -24,17 +24,14 @@ class Detail:
 
     def markup(self, annotations: Html) -> Html:
         layouts = joined(self._layouts("parameters"), self._layouts("values"))
-        halves = [
-            tag("div", half, style=_HALF) for half in (layouts, joined(*self.column.sections())) if half
-        ]
-        return tag(
-            "div",
-            tag("b", self._candidate.label, style="margin-right:4px;font-size:14px"),
+        halves = [div(half, style=_HALF) for half in (layouts, joined(*self.column.sections())) if half]
+        return div(
+            bold(self._candidate.label, style="margin-right:4px;font-size:14px"),
             " ",
-            tag("span", self._standing(), style=MUTED),
+            muted(self._comparison()),
             note(self._gap()),
-            tag("div", annotations, class_="wb-annotations") if self._candidate.is_found else Html(),
-            tag("div", *halves, style="display:flex;flex-wrap:wrap;column-gap:20px"),
+            div(annotations, class_="wb-annotations") if self._candidate.is_found else Html(),
+            div(*halves, style="display:flex;flex-wrap:wrap;column-gap:20px"),
             data_plan=0,
             style=f"margin-top:10px;padding-top:6px;border-top:{_DIVIDER};overflow-wrap:anywhere",
         )
@@ -44,17 +41,14 @@ class Detail:
         remark = f"{count:,}, with their placements and the bytes on a device"
         return self.column.listed(table, table.capitalize(), remark, height=28)
 
-    def _standing(self) -> str:
+    def _comparison(self) -> str:
         candidate, best = self._candidate, self._best
         difference = compared(candidate.plan, best.plan) if best and best is not candidate else ""
         return f"on {mesh_text(candidate.mesh)}" + f". Against the best: {difference}" * bool(difference)
 
     def _gap(self) -> str:
-        gap, stopped = (
-            self._candidate.gap,
-            "The search stopped at its time limit. " * self._candidate.timed_out,
-        )
-        if not gap:
+        stopped = "The search stopped at its time limit. " * self._candidate.timed_out
+        if not (gap := self._candidate.gap):
             return stopped
         return f"{stopped}Optimality gap {gap:.2%}: a plan within the same limit might save that much time."
 
@@ -64,5 +58,5 @@ def annotation_lines(candidate: Candidate) -> Html:
     if (annotations := candidate.annotations) is None:
         return Html()
     style = f"margin:0;padding:6px 8px;border-radius:4px;white-space:pre-wrap;{MONOSPACE};{SHADE}"
-    lines = tag("div", repr(annotations), class_="wb-pasted", style=style)
+    lines = div(repr(annotations), class_="wb-pasted", style=style)
     return figure("Annotations", lines, remark="to write in your model")

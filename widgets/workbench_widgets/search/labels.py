@@ -55,8 +55,10 @@ class Room:
         self._taken = [_around(*point, _MARKER) for point in points]
 
     def label(self, x: float, y: float, text: str) -> Label | None:
-        """The nearest free place, which is then taken."""
-        free = (each for each in _places(x, y, text_width(text), self._bounds) if self._is_free(each, x, y))
+        """The nearest free position for a label, which is then reserved."""
+        free = (
+            each for each in _candidates(x, y, text_width(text), self._bounds) if self._is_free(each, x, y)
+        )
         found = min(free, key=lambda each: any(map(each.box.overlaps, self._lines)), default=None)
         if found:
             self._taken += [found.box, *_leader(found, x, y)]
@@ -69,7 +71,7 @@ class Room:
         return self._bounds.holds(label.box) and not is_ambiguous and not is_covering
 
 
-def _places(x: float, y: float, width: float, bounds: Box) -> Iterator[Label]:
+def _candidates(x: float, y: float, width: float, bounds: Box) -> Iterator[Label]:
     for distance in _DISTANCES:
         for across, down in _DIRECTIONS:
             reach = distance / math.hypot(across, down)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import chain, cycle
 
+from workbench.graphs.labels import shortened
 from workbench.ir import DeviceMesh
 from workbench.planning.search import Candidate, ShardingSearch
 from workbench.planning.search.candidates import shape_text
@@ -16,7 +17,7 @@ _LONGEST_LABEL = 28
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class Marker:
     candidate: Candidate
     symbol: str
     colour: str
@@ -25,23 +26,18 @@ class Mark:
     """Its label, cut short, and with its mesh unless that is the mesh of the best."""
 
 
-def marks_of(search: ShardingSearch) -> list[Mark]:
+def marks_of(search: ShardingSearch) -> list[Marker]:
     leader = search.best or min(search.candidates, key=lambda each: (not each.is_found, each.plan.peak_bytes))
     meshes = list(dict.fromkeys(mesh_name(each.mesh) for each in (leader, *search.candidates) if each.mesh))
     colours = dict(zip(meshes, chain([_LEADING], cycle(_OTHERS)), strict=False))
 
-    def mark(candidate: Candidate) -> Mark:
+    def mark(candidate: Candidate) -> Marker:
         mesh, label = mesh_name(candidate.mesh), candidate.label
         symbol = BEST if candidate is search.best else FOUND if candidate.is_found else OWN
-        caption = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
-        is_told = not candidate.mesh or mesh == meshes[0] or label.endswith(mesh)
-        return Mark(
-            candidate,
-            symbol,
-            colours.get(mesh, _UNSHARDED),
-            mesh,
-            caption if is_told else f"{caption} ({mesh})",
-        )
+        caption = shortened(label, _LONGEST_LABEL)
+        omits_mesh = not candidate.mesh or mesh == meshes[0] or label.endswith(mesh)
+        caption += "" if omits_mesh else f" ({mesh})"
+        return Marker(candidate, symbol, colours.get(mesh, _UNSHARDED), mesh, caption)
 
     return list(map(mark, search.candidates))
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from workbench.planning.text import in_bytes, in_seconds
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, div, span, tag
 from workbench_widgets.plan.charts import LIMIT
-from workbench_widgets.search.marks import BEST, FOUND, OWN, Mark
+from workbench_widgets.search.marks import BEST, FOUND, OWN, Marker
 from workbench_widgets.search.plot import HEIGHT, WIDTH
 
 _KEY = {BEST: "best that fits", FOUND: "found", OWN: "your own"}
@@ -19,42 +19,37 @@ _ROW = (
 _NUMBER = f"text-align:right;white-space:nowrap;{MONOSPACE}"
 
 
-def overview(marks: Sequence[Mark], picture: Html) -> Html:
+def overview(marks: Sequence[Marker], picture: Html) -> Html:
     symbols = {mark.symbol for mark in marks}
     entries = [f"{symbol} {meaning}" for symbol, meaning in _KEY.items() if symbol in symbols]
     entries += ["─ frontier", "✕ does not fit" * any(not mark.candidate.plan.fits for mark in marks)]
-    key = (tag("span", entry, style="display:inline-block;margin-right:12px") for entry in entries if entry)
-    names = tag("div"), tag("div", counted(len(marks), "plan")), tag("div", "mesh")
-    numbers = (tag("div", name, style="text-align:right") for name in ("time", "memory"))
-    listed = tag(
-        "div",
-        tag("div", *names, *numbers, style=f"{_ROW};font-size:11px;{MUTED}"),
-        tag(
-            "div",
+    key = (span(entry, style="display:inline-block;margin-right:12px") for entry in entries if entry)
+    names = div(), div(counted(len(marks), "plan")), div("mesh")
+    numbers = (div(name, style="text-align:right") for name in ("time", "memory"))
+    listed = div(
+        div(*names, *numbers, style=f"{_ROW};font-size:11px;{MUTED}"),
+        div(
             *(_row(index, mark) for index, mark in enumerate(marks)),
             class_="wb-candidates",
             style=f"max-height:{HEIGHT - 50}px;overflow-y:auto;border-bottom:{RULE}",
         ),
-        tag("div", *key, style=f"margin:4px 6px;font-size:11px;{MUTED}"),
-        tag("div", _PREDICTIONS, style=f"margin:0 6px;font-size:11px;{MUTED}"),
+        div(*key, style=f"margin:4px 6px;font-size:11px;{MUTED}"),
+        div(_PREDICTIONS, style=f"margin:0 6px;font-size:11px;{MUTED}"),
         style="flex:1 1 370px;min-width:0",
     )
-    plot = tag("div", picture, class_="wb-plot", style=f"flex:1 1 480px;min-width:0;max-width:{WIDTH + 80}px")
-    return tag(
-        "div", plot, listed, style="display:flex;flex-wrap:wrap;row-gap:8px;column-gap:16px;margin-top:8px"
-    )
+    plot = div(picture, class_="wb-plot", style=f"flex:1 1 480px;min-width:0;max-width:{WIDTH + 80}px")
+    return div(plot, listed, style="display:flex;flex-wrap:wrap;row-gap:8px;column-gap:16px;margin-top:8px")
 
 
-def _row(index: int, mark: Mark) -> Html:
+def _row(index: int, mark: Marker) -> Html:
     plan = mark.candidate.plan
-    verdict = "" if plan.fits else tag("span", "✕ ", title="does not fit", style=f"color:{LIMIT}")
-    return tag(
-        "div",
-        tag("div", mark.symbol, title=_KEY[mark.symbol], style=f"color:{mark.colour};text-align:center"),
+    verdict = "" if plan.fits else span("✕ ", title="does not fit", style=f"color:{LIMIT}")
+    return div(
+        div(mark.symbol, title=_KEY[mark.symbol], style=f"color:{mark.colour};text-align:center"),
         tag("b" if mark.symbol == BEST else "div", mark.candidate.label),
-        tag("div", mark.mesh),
-        tag("div", in_seconds(plan.seconds), style=_NUMBER),
-        tag("div", verdict, in_bytes(plan.peak_bytes), style=_NUMBER),
+        div(mark.mesh),
+        div(in_seconds(plan.seconds), style=_NUMBER),
+        div(verdict, in_bytes(plan.peak_bytes), style=_NUMBER),
         class_="wb-entry",
         data_candidate=index,
         style=f"{_ROW};border-top:{RULE};overflow-wrap:anywhere",

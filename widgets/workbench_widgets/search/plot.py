@@ -9,9 +9,9 @@ from workbench.planning.text import in_bytes
 from workbench_widgets.markup import Html, joined, tag
 from workbench_widgets.plan.charts import LIMIT
 from workbench_widgets.plan.column import LIMIT_IN_SIGHT
-from workbench_widgets.search.axes import Axis, memory_axis, time_axis
+from workbench_widgets.search.axes import PlotAxis, memory_axis, time_axis
 from workbench_widgets.search.labels import LINE, Box, Room, text_width
-from workbench_widgets.search.marks import BEST, FOUND, OWN, Mark
+from workbench_widgets.search.marks import BEST, FOUND, OWN, Marker
 
 WIDTH, HEIGHT = 560, 330
 _AREA = Box(58, 22, WIDTH - 14, HEIGHT - 38)
@@ -21,7 +21,7 @@ _DIAMOND = "M0,-7.5L7.5,0L0,7.5L-7.5,0Z"
 
 
 class Plot:
-    def __init__(self, marks: Sequence[Mark], frontier: Sequence[Plan], limit: float) -> None:
+    def __init__(self, marks: Sequence[Marker], frontier: Sequence[Plan], limit: float) -> None:
         self._marks, self._unbeaten, self._limit = marks, frontier, limit
         self._plans = [mark.candidate.plan for mark in marks]
         peaks = [plan.peak_bytes for plan in self._plans]
@@ -131,7 +131,7 @@ class Plot:
         )
 
 
-def _caption(mark: Mark, x: float, y: float, room: Room) -> Html:
+def _caption(mark: Marker, x: float, y: float, room: Room) -> Html:
     if not (label := room.label(x, y, mark.caption)):
         return Html()
     end_x, end_y = (round(each, 1) for each in label.anchor)
@@ -151,5 +151,5 @@ def _scale_text(text: str, **attributes: object) -> Html:
     return tag("text", text, class_="wb-tick", **attributes)
 
 
-def _title(name: str, axis: Axis) -> str:
+def _title(name: str, axis: PlotAxis) -> str:
     return name + " (log scale)" * axis.is_logarithmic

@@ -8,14 +8,13 @@ from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.planning.search import Candidate, ShardingSearch
 from workbench_widgets import assets
-from workbench_widgets.markup import Html, panel, svg_image, tag
+from workbench_widgets.markup import Html, div, panel, svg_image
 from workbench_widgets.plan.column import ShowsColumns
-from workbench_widgets.search.detail import Detail, annotation_lines
+from workbench_widgets.search.detail import CandidateDetail, annotation_lines
 from workbench_widgets.search.marks import marks_of
 from workbench_widgets.search.overview import overview
 from workbench_widgets.search.plot import Plot
-from workbench_widgets.selection import SelectsVariable
-from workbench_widgets.view import View, answers, compact
+from workbench_widgets.view import SelectsVariable, View, compact, require_type, rpc
 
 _TITLE = "Shardings"
 _INK = "rgb(128,128,128)"
@@ -35,10 +34,7 @@ class SearchView(SelectsVariable, ShowsColumns, View):
     _detail = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, search: ShardingSearch, **traits: Any) -> None:
-        if not isinstance(search, ShardingSearch):
-            raise WorkbenchError(
-                f"a SearchView shows what wb.search_shardings returns, not {type(search).__name__}"
-            )
+        require_type(search, ShardingSearch, "a SearchView shows what wb.search_shardings returns")
         self.search, self._marks = search, marks_of(search)
         self._plot = Plot(self._marks, [each.plan for each in search.frontier], search.memory_limit)
         traits.setdefault("picked", search.candidates.index(search.best) if search.best else None)
@@ -70,11 +66,11 @@ class SearchView(SelectsVariable, ShowsColumns, View):
 
     @bulk_work()
     def _redraw(self, _: object = None) -> None:
-        self._shown = Detail(self.search, self.candidate) if self.candidate else None
+        self._shown = CandidateDetail(self.search, self.candidate) if self.candidate else None
         self._columns = [self._shown.column] if self._shown else []
         self._detail = compact([self.picked, self._shown.markup(Html()) if self._shown else ""])
 
-    @answers
+    @rpc
     def _annotations(self, index: int) -> Html:
         return annotation_lines(self.search.candidates[index])
 
@@ -87,4 +83,4 @@ class SearchView(SelectsVariable, ShowsColumns, View):
             parts.append(
                 self._shown.markup(annotation_lines(self.candidate) if self.show_annotations else Html())
             )
-        return panel(_TITLE, self.search.summary, tag("div", *parts, style="padding:0 10px 8px"))
+        return panel(_TITLE, self.search.summary, div(*parts, style="padding:0 10px 8px"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.symbolic import Dim
-from workbench_widgets.markup import MONOSPACE, MUTED, Html, joined, tag
+from workbench_widgets.markup import MONOSPACE, Html, div, joined, muted, span
 
 _MAX_RULED = 8
 _UNKNOWN_LENGTH = 100
@@ -25,7 +25,7 @@ class Extent(NamedTuple):
     def label(self) -> Html:
         if self.stated is None or isinstance(self.stated, int):
             return joined("?" if self.stated is None else str(self.stated))
-        symbol = tag("span", str(self.stated), class_="wb-symbol", style=_SYMBOL)
+        symbol = span(str(self.stated), class_="wb-symbol", style=_SYMBOL)
         return joined(symbol, f" = {self.tried}" * (str(self.tried) != str(self.stated)))
 
     @property
@@ -41,19 +41,18 @@ class Extent(NamedTuple):
 
 def box(extents: Sequence[Extent], *, is_small: bool) -> Html:
     named = [
-        joined("" if is_small else tag("span", f"dim {dim}: ", style=MUTED), extent.label)
-        for dim, extent in enumerate(extents)
+        joined("" if is_small else muted(f"dim {dim}: "), extent.label) for dim, extent in enumerate(extents)
     ]
     picture = _sheet(extents[-2:], named[-2:], 4 if is_small else 12)
     for extent, label in reversed(list(zip(extents[:-2], named, strict=False))):
         behind = min(extent.tried - 1, 2) if isinstance(extent.tried, int) else 2
-        caption = tag("div", label, " \N{MULTIPLICATION SIGN}", style="margin-right:8px")
+        caption = div(label, " \N{MULTIPLICATION SIGN}", style="margin-right:8px")
         style = f"{_STACK};border:{extent.edge}"
-        picture = tag("div", caption, picture, style=style)
+        picture = div(caption, picture, style=style)
         for _ in range(behind):
             edges = f"border-right:1px solid {_FAINT};border-bottom:1px solid {_FAINT};border-radius:4px"
-            picture = tag("div", picture, style=f"padding:0 2px 2px 0;{edges}")
-    return tag("div", picture, class_="wb-box", style=f"display:inline-block;{MONOSPACE}")
+            picture = div(picture, style=f"padding:0 2px 2px 0;{edges}")
+    return div(picture, class_="wb-box", style=f"display:inline-block;{MONOSPACE}")
 
 
 def _sheet(extents: Sequence[Extent], labels: Sequence[Html], scale: float) -> Html:
@@ -70,11 +69,10 @@ def _sheet(extents: Sequence[Extent], labels: Sequence[Html], scale: float) -> H
         f"border-top:{across.edge};border-bottom:{across.edge};border-left:{down.edge};border-right:{down.edge};"
         f"background-color:rgba(128,128,128,0.14);background-image:{','.join(rules) or 'none'}"
     )
-    return tag(
-        "div",
-        tag("div"),
-        tag("div", top, style="margin-bottom:2px"),
-        tag("div", left, style=f"margin-right:{6 * bool(left)}px"),
-        tag("div", class_="wb-sheet", style=style),
+    return div(
+        div(),
+        div(top, style="margin-bottom:2px"),
+        div(left, style=f"margin-right:{6 * bool(left)}px"),
+        div(class_="wb-sheet", style=style),
         style="display:inline-grid;grid-template-columns:auto auto;align-items:center;justify-items:center",
     )

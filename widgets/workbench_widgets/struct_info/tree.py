@@ -22,7 +22,18 @@ from workbench.symbolic import product
 from workbench_widgets.devices import chip, chips
 from workbench_widgets.figures import note
 from workbench_widgets.layout_text import bytes_text
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, joined, tag
+from workbench_widgets.markup import (
+    MONOSPACE,
+    MUTED,
+    RULE,
+    Html,
+    bold,
+    counted,
+    div,
+    joined,
+    muted,
+    span,
+)
 from workbench_widgets.struct_info.boxes import Extent, box
 
 MAX_NODES = 200
@@ -56,19 +67,17 @@ def tree(stated: StructInfo, tried: StructInfo) -> Html:
             if next(budget) >= MAX_NODES:
                 yield note(f"… and {len(children) - done:,} more")
                 return
-            twig = tag("div", style=f"flex:none;width:10px;margin-right:4px;border-top:{RULE}")
-            name = tag("div", label, style=f"min-width:8ch;margin-right:8px;{MONOSPACE};{MUTED}")
-            row = tag(
-                "div", twig, name, _node(child, sized), style="display:flex;align-items:center;padding:3px 0"
-            )
-            below = tag("div", *branches(child, sized), style="margin-left:22px")
-            yield tag("div", row, below, class_="wb-branch", style=f"border-left:{RULE}")
+            twig = div(style=f"flex:none;width:10px;margin-right:4px;border-top:{RULE}")
+            name = div(label, style=f"min-width:8ch;margin-right:8px;{MONOSPACE};{MUTED}")
+            row = div(twig, name, _node(child, sized), style="display:flex;align-items:center;padding:3px 0")
+            below = div(*branches(child, sized), style="margin-left:22px")
+            yield div(row, below, class_="wb-branch", style=f"border-left:{RULE}")
 
     if isinstance(stated, TupleStructInfo | FuncStructInfo):
         body = joined(*branches(stated, tried)) or note("The empty tuple, which stands for no value.")
     else:
         body = _leaf(stated, tried)
-    return tag("div", body, style="margin-top:8px;max-height:42em;overflow:auto")
+    return div(body, style="margin-top:8px;max-height:42em;overflow:auto")
 
 
 def _children(struct_info: StructInfo) -> list[tuple[str, StructInfo]]:
@@ -81,22 +90,17 @@ def _children(struct_info: StructInfo) -> list[tuple[str, StructInfo]]:
 
 def _node(stated: StructInfo, tried: StructInfo) -> Html:
     """One line of a tree."""
-    kind = tag("b", kind_of(stated), style="margin-right:12px")
+    kind = bold(kind_of(stated), style="margin-right:12px")
     if isinstance(stated, TupleStructInfo | FuncStructInfo):
-        return tag("div", kind, tag("span", headline(tried), style=MUTED))
+        return div(kind, muted(headline(tried)))
     facts = (
-        tag(
-            "span",
-            tag("span", f"{name} ", style=MUTED),
-            tag("span", fact, style=MONOSPACE),
-            style="margin-right:12px",
-        )
+        span(muted(f"{name} "), span(fact, style=MONOSPACE), style="margin-right:12px")
         for name, fact in _facts(stated, tried)
         if name != "elements" and (name, fact) != _device(None)
     )
-    picture = tag("div", _picture(stated, tried, is_small=True), style="min-width:110px;margin-right:10px")
-    words = tag("div", kind, *facts, style=f"{_BESIDE};flex:1 1 240px")
-    return tag("div", picture, words, style=f"{_BESIDE};flex:1 1 0")
+    picture = div(_picture(stated, tried, is_small=True), style="min-width:110px;margin-right:10px")
+    words = div(kind, *facts, style=f"{_BESIDE};flex:1 1 240px")
+    return div(picture, words, style=f"{_BESIDE};flex:1 1 0")
 
 
 def _leaf(stated: StructInfo, tried: StructInfo) -> Html:
@@ -104,11 +108,11 @@ def _leaf(stated: StructInfo, tried: StructInfo) -> Html:
     cells = (
         cell
         for name, fact in _facts(stated, tried)
-        for cell in (tag("div", name, style=f"margin-right:12px;{MUTED}"), tag("div", fact, style=MONOSPACE))
+        for cell in (div(name, style=f"margin-right:12px;{MUTED}"), div(fact, style=MONOSPACE))
     )
-    facts = tag("div", *cells, style="display:grid;grid-template-columns:auto auto;align-items:baseline")
+    facts = div(*cells, style="display:grid;grid-template-columns:auto auto;align-items:baseline")
     picture = _picture(stated, tried, is_small=False)
-    return tag("div", picture and tag("div", picture, style="margin:0 28px 4px 0"), facts, style=_BESIDE)
+    return div(picture and div(picture, style="margin:0 28px 4px 0"), facts, style=_BESIDE)
 
 
 def _picture(stated: StructInfo, tried: StructInfo, *, is_small: bool) -> Html:
@@ -141,12 +145,12 @@ def _facts(stated: StructInfo, tried: StructInfo) -> Iterator[tuple[str, str]]:
             yield "rank", "unknown"
         yield "dtype", tensor.dtype or "unknown"
         yield "size", bytes_text(whole_bytes(tensor))
-        yield from _whereabouts(tried) if isinstance(tried, DTensorStructInfo) else [_device(tensor.vdevice)]
+        yield from (_mesh_facts(tried) if isinstance(tried, DTensorStructInfo) else [_device(tensor.vdevice)])
     else:
         yield "holds", "any value"
 
 
-def _whereabouts(tensor: DTensorStructInfo) -> Iterator[tuple[str, str]]:
+def _mesh_facts(tensor: DTensorStructInfo) -> Iterator[tuple[str, str]]:
     mesh = tensor.device_mesh
     if isinstance(mesh, DeviceMesh):
         yield "per device", bytes_text(whole_bytes(block_type(tensor)))

@@ -6,10 +6,9 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Handle, StructInfo, Var
 from workbench.planning.trials import at_sizes, size_names
 from workbench_widgets import assets
-from workbench_widgets.figures import FigureView
+from workbench_widgets.figures import FigureView, name_of, struct_info_or_itself
 from workbench_widgets.markup import Html
 from workbench_widgets.struct_info.tree import headline, kind_of, tree
-from workbench_widgets.subjects import name_of, struct_info_or_itself
 
 
 class StructInfoView(FigureView[StructInfo]):

@@ -7,7 +7,7 @@ from workbench.ir import Binding
 from workbench.script.printer import Listing
 from workbench.tracing.traces import Lineage
 from workbench_widgets.code import CodeLine, Highlighter
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, div
 from workbench_widgets.static_code import static_line
 
 _MOST_LINES = 6
@@ -50,11 +50,9 @@ def _variables(listing: Listing, bindings: set[Binding]) -> list[tuple[str, str]
 
 def static_lineage(name: str, stage_names: Sequence[str], found: Sequence[Form]) -> Html:
     rows = (
-        tag(
-            "div",
-            tag("div", stage, style=f"width:30%;word-wrap:break-word;{MUTED}"),
-            tag(
-                "div",
+        div(
+            div(stage, style=f"width:30%;word-wrap:break-word;{MUTED}"),
+            div(
                 f"{form.more:,} more, then:" * bool(form.more) if form.lines else "nothing",
                 *(static_line(line, annotated=False) for line in form.lines),
                 style=f"width:70%;{MONOSPACE}",
@@ -64,4 +62,4 @@ def static_lineage(name: str, stage_names: Sequence[str], found: Sequence[Form])
         for stage, form in zip(stage_names, found, strict=True)
         if form.is_new
     )
-    return tag("div", tag("b", f"Following {name}"), *rows, style=f"padding:4px 10px;border-bottom:{RULE}")
+    return div(bold(f"Following {name}"), *rows, style=f"padding:4px 10px;border-bottom:{RULE}")

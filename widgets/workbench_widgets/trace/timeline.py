@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from workbench.redaction import without_folders
 from workbench.tracing import Trace
 from workbench.tracing.steps import Counts, Step
-from workbench_widgets.markup import MUTED, RULE, Html, tag
+from workbench_widgets.markup import MUTED, RULE, Html, bold, div
 from workbench_widgets.static_code import MAX_LINES, overflow_note
 from workbench_widgets.trace.verdict import verdict
 from workbench_widgets.view import opening_text
@@ -28,9 +28,8 @@ class Stage(NamedTuple):
 def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
     """As `trace.modules`, and then the pass that raised, if one did. Only counting reads the modules."""
     found = [Stage(ORIGINAL, "original", counts=Counts.of(trace.original) if is_counted else None)]
-    found += (
-        _judged(trace, step, _counted(step) if is_counted else _uncounted(step)) for step in trace.steps
-    )
+    stage = _counted if is_counted else _uncounted
+    found += (_with_verdict(trace, step, stage(step)) for step in trace.steps)
     if error := trace.error:
         found.append(Stage(error.pass_name or "the next pass", "raised", remark=f"raised: {error.message}"))
     return [
@@ -39,7 +38,7 @@ def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
 
 
 def shares_everything(step: Step) -> bool:
-    """How a pass that found nothing to do is known without reading its modules."""
+    """Whether the pass returned the very same functions, which takes no comparison of their bodies."""
     before, after = ((each.functions, each.attrs, each.global_infos) for each in (step.before, step.after))
     return before == after
 
@@ -55,7 +54,7 @@ def _counted(step: Step) -> Stage:
     return Stage(step.pass_name, "changed", step.seconds, step.counts, effect)
 
 
-def _judged(trace: Trace, step: Step, stage: Stage) -> Stage:
+def _with_verdict(trace: Trace, step: Step, stage: Stage) -> Stage:
     if trace.is_checked and trace.first_divergence and trace.first_divergence.step is step:
         return stage._replace(state="diverges", remark="the values diverge here")
     if trace.is_checked and step in trace.unchecked:
@@ -81,24 +80,24 @@ def _took(stage: Stage) -> str:
 def static_timeline(timeline: Sequence[Stage]) -> Html:
     rows = list(_static_rows(timeline))
     heading = _static_row("pass", "time", *Counts._fields, "effect", style=MUTED)
-    return tag("div", heading, *rows[:MAX_LINES], overflow_note(len(rows)), style=f"border-bottom:{RULE}")
+    return div(heading, *rows[:MAX_LINES], overflow_note(len(rows)), style=f"border-bottom:{RULE}")
 
 
 def _static_rows(timeline: Sequence[Stage]) -> Iterator[Html]:
     for is_idle, run in groupby(timeline, lambda stage: stage.state == "idle"):
         if is_idle:
             names = ", ".join(stage.name for stage in run)
-            yield tag("div", f"No change: {names}", style=f"padding:0 10px;{MUTED}")
+            yield div(f"No change: {names}", style=f"padding:0 10px;{MUTED}")
             continue
         for stage in run:
             counts = [f"{count:,}" for count in stage.counts] if stage.counts else [""] * len(Counts._fields)
             effect = " ".join(f"{sign}{n:,}" for sign, n in zip("+-~", stage.effect, strict=True) if n)
             yield _static_row(stage.name, _took(stage), *counts, effect)
             if stage.remark:
-                yield tag("div", tag("b", stage.remark), style="padding:0 10px 0 24px")
+                yield div(bold(stage.remark), style="padding:0 10px 0 24px")
 
 
 def _static_row(name: str, *figures: str, style: str = "") -> Html:
-    cells = (tag("div", figure, style="width:13%;text-align:right") for figure in figures)
-    first = tag("div", name, style="width:35%;word-wrap:break-word")
-    return tag("div", first, *cells, style=f"display:flex;padding:0 10px;{style}")
+    cells = (div(figure, style="width:13%;text-align:right") for figure in figures)
+    first = div(name, style="width:35%;word-wrap:break-word")
+    return div(first, *cells, style=f"display:flex;padding:0 10px;{style}")

@@ -10,48 +10,47 @@ from workbench.tracing.divergence import Divergence
 from workbench.tracing.mismatches import Mismatch, mismatches
 from workbench.tracing.statistics import Statistics
 from workbench_widgets.heat_map import WIDTH, Scale, heat_map, legend
-from workbench_widgets.markup import MONOSPACE, MUTED, Html, counted, joined, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, Html, bold, counted, div, joined, muted
 
 _MOST_PARTS = 3
 _MOST_ELEMENTS = 5
 _LONGEST_REPR = 200
 
 
-class Verdict(NamedTuple):
+class TraceVerdict(NamedTuple):
     state: Literal["unchecked", "agrees", "diverges"]
     headline: str
     evidence: Html = Html()
 
 
-def verdict(trace: Trace) -> Verdict:
+def verdict(trace: Trace) -> TraceVerdict:
     """It runs nothing: a trace whose values have not been compared stays so."""
     if not trace.is_checked:
         raised = _excerpt(redacted_error(trace.error)) if trace.error else Html()
-        return Verdict("unchecked", "The values are not compared yet.", raised)
+        return TraceVerdict("unchecked", "The values are not compared yet.", raised)
     if found := trace.first_divergence:
-        place = f", at {found.binding}" if found.binding else ""
-        place += f" in {found.function}" if found.function else ""
+        where = f", at {found.binding}" if found.binding else ""
+        where += f" in {found.function}" if found.function else ""
         what = "changes the values" if found.step else "raised"
-        return Verdict(
-            "diverges", f"{without_folders(found.pass_name)} {what}{place}.", joined(*_evidence(found))
-        )
+        headline = f"{without_folders(found.pass_name)} {what}{where}."
+        return TraceVerdict("diverges", headline, joined(*_evidence(found)))
     skipped = f" {counted(len(trace.unchecked), 'step')} could not be compared." * bool(trace.unchecked)
-    spots = (tag("div", f"But {spot}.") for spot in trace.blind_spots)
-    return Verdict("agrees", f"No stage that was compared differs.{skipped}", joined(*spots))
+    spots = (div(f"But {spot}.") for spot in trace.blind_spots)
+    return TraceVerdict("agrees", f"No stage that was compared differs.{skipped}", joined(*spots))
 
 
 def _evidence(found: Divergence) -> Iterator[Html]:
-    yield tag("div", without_folders(found.reason), style="white-space:pre-wrap")
+    yield div(without_folders(found.reason), style="white-space:pre-wrap")
     if found.location:
         yield _excerpt(redacted(found.location).excerpt())
     parts = mismatches(found.expected, found.actual)
     yield from map(_figures, parts[:_MOST_PARTS])
     if len(parts) > _MOST_PARTS:
-        yield tag("div", f"… and {counted(len(parts) - _MOST_PARTS, 'more field')}", style=MUTED)
+        yield div(f"… and {counted(len(parts) - _MOST_PARTS, 'more field')}", style=MUTED)
 
 
 def _excerpt(text: str) -> Html:
-    return tag("div", text, style=f"white-space:pre-wrap;word-wrap:break-word;{MONOSPACE};{MUTED}")
+    return div(text, style=f"white-space:pre-wrap;word-wrap:break-word;{MONOSPACE};{MUTED}")
 
 
 def _figures(part: Mismatch) -> Html:
@@ -60,8 +59,8 @@ def _figures(part: Mismatch) -> Html:
     if part.error is not None:
         figures += [_figure("error", part.error, Scale.of(part.error), "after - before"), _elements(part)]
     field = "".join(f"[{index}]" for index in part.fields)
-    row = tag("div", *figures, style="display:flex;flex-wrap:wrap;font-size:11px")
-    return joined(tag("b", f"Field {field}") if field else "", row)
+    row = div(*figures, style="display:flex;flex-wrap:wrap;font-size:11px")
+    return joined(bold(f"Field {field}") if field else "", row)
 
 
 def _figure(title: str, value: Any, scale: Scale, subtitle: str = "") -> Html:
@@ -70,18 +69,18 @@ def _figure(title: str, value: Any, scale: Scale, subtitle: str = "") -> Html:
         body = [heat_map(value, scale, f"a heat map of {title}"), legend(scale), *_statistics(value)]
     else:
         text = repr(describe(value) if type(value) is tuple else value)
-        body = [tag("div", text[:_LONGEST_REPR], style=f"word-wrap:break-word;{MONOSPACE}")]
-    heading = tag("div", tag("b", title), " ", tag("span", subtitle, style=MUTED))
-    return tag("div", heading, *body, style=f"width:{WIDTH + 6}px;margin:6px 10px 0 0")
+        body = [div(text[:_LONGEST_REPR], style=f"word-wrap:break-word;{MONOSPACE}")]
+    heading = div(bold(title), " ", muted(subtitle))
+    return div(heading, *body, style=f"width:{WIDTH + 6}px;margin:6px 10px 0 0")
 
 
 def _statistics(array: Any) -> Iterator[Html]:
     found = Statistics.of(array)
     if found.mean is not None:
-        yield tag("div", f"min {found.minimum:.4g}, max {found.maximum:.4g}")
-        yield tag("div", f"mean {found.mean:.4g}, std {found.std:.4g}")
+        yield div(f"min {found.minimum:.4g}, max {found.maximum:.4g}")
+        yield div(f"mean {found.mean:.4g}, std {found.std:.4g}")
     if found.nans or found.infinities:
-        yield tag("div", f"{found.nans:,} NaN, {found.infinities:,} infinite")
+        yield div(f"{found.nans:,} NaN, {found.infinities:,} infinite")
 
 
 def _elements(part: Mismatch) -> Html:
@@ -92,15 +91,10 @@ def _elements(part: Mismatch) -> Html:
         "after": [_number(part.actual[index]) for index in indices],
     }
     drawn = (
-        tag(
-            "div",
-            tag("b", title),
-            *(tag("div", c) for c in cells),
-            style="margin-right:10px;text-align:right",
-        )
+        div(bold(title), *(div(c) for c in cells), style="margin-right:10px;text-align:right")
         for title, cells in columns.items()
     )
-    return tag("div", *drawn, style="display:flex;margin-top:6px")
+    return div(*drawn, style="display:flex;margin-top:6px")
 
 
 def _number(element: Any) -> str:

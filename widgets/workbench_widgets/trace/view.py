@@ -16,10 +16,10 @@ from workbench.script.printer.excerpts import is_large
 from workbench.tracing import Diff, Trace
 from workbench.tracing.steps import Step
 from workbench_widgets import assets
-from workbench_widgets.diff.comparing import STYLES, Between, ComparingView
+from workbench_widgets.diff.comparing import STYLES, ComparingView, ModulePair
 from workbench_widgets.diff.comparison import Comparison
 from workbench_widgets.diff.preview import Preview
-from workbench_widgets.markup import MUTED, RULE, Html, counted, panel, tag
+from workbench_widgets.markup import RULE, Html, bold, counted, div, muted, panel
 from workbench_widgets.trace.lineage import Form, forms, static_lineage
 from workbench_widgets.trace.timeline import (
     ORIGINAL,
@@ -30,7 +30,7 @@ from workbench_widgets.trace.timeline import (
     static_timeline,
 )
 from workbench_widgets.trace.verdict import verdict
-from workbench_widgets.view import Question, answers, compact
+from workbench_widgets.view import Request, compact, require_type, rpc
 
 _COMPARISONS_KEPT = 4
 
@@ -58,8 +58,7 @@ class TraceView(ComparingView):
 
     @bulk_work()
     def __init__(self, trace: Trace, **traits: Any) -> None:
-        if not isinstance(trace, Trace):
-            raise WorkbenchError(f"a TraceView shows the result of wb.trace, not {type(trace).__name__}")
+        require_type(trace, Trace, "a TraceView shows the result of wb.trace")
         self._trace, self._modules = trace, trace.modules
         self._names = [ORIGINAL, *(without_folders(step.pass_name) for step in trace.steps)]
         self._recent_comparison = lru_cache(_COMPARISONS_KEPT)(lambda *ends: Comparison(self._diff(*ends)))
@@ -71,7 +70,7 @@ class TraceView(ComparingView):
         first = next((position for position, step in enumerate(trace.steps) if self._has_effect(step)), None)
         opening = {"compared": (0, len(trace.steps)) if first is None else (first, first + 1)}
         if "compared" not in traits:
-            opening |= self._divergent_place() or {}
+            opening |= self._divergence_traits() or {}
         subject = trace if self._is_counted else Uncounted(trace)
         super().__init__(subject, {"names": self._names}, _findings=self._found(), **(opening | traits))
 
@@ -98,10 +97,10 @@ class TraceView(ComparingView):
         return index % len(self._modules)
 
     @property
-    def _shown(self) -> Between:
+    def _shown(self) -> ModulePair:
         return self.compared
 
-    def _comparison(self, between: Between) -> Comparison:
+    def _comparison(self, between: ModulePair) -> Comparison:
         return self._recent_comparison(*between)
 
     def _diff(self, first: int, second: int) -> Diff:
@@ -109,7 +108,7 @@ class TraceView(ComparingView):
             return self._trace.steps[first].diff
         return Diff(self._modules[first], self._modules[second])
 
-    def _stand_in(self) -> Preview | None:
+    def _shown_preview(self) -> Preview | None:
         return self._recent_preview(*self.compared)
 
     def _preview_between(self, first: int, second: int) -> Preview | None:
@@ -135,18 +134,18 @@ class TraceView(ComparingView):
         effects = f", {sum(step.changed for step in steps):,} with an effect" if self._is_counted else ""
         return counted(len(steps), "step") + effects
 
-    @answers
+    @rpc
     def _count(self) -> None:
         if not self._is_counted:
             self._is_counted = True
             self._findings = self._found()
-            place = self._divergent_place()
-            if place and place["compared"] == self.compared and self.selection is None:
-                self.selection = place["selection"]
+            target = self._divergence_traits()
+            if target and target["compared"] == self.compared and self.selection is None:
+                self.selection = target["selection"]
 
     # Comparing values
 
-    @answers
+    @rpc
     def _check(self) -> None:
         try:
             _ = self._trace.first_divergence
@@ -156,9 +155,9 @@ class TraceView(ComparingView):
 
     def _found(self) -> str:
         timeline = {"summary": self._summary, "stages": self._stages(), "isCounted": self._is_counted}
-        return compact({**timeline, "verdict": verdict(self._trace), "place": self._divergent_place()})
+        return compact({**timeline, "verdict": verdict(self._trace), "place": self._divergence_traits()})
 
-    def _divergent_place(self) -> dict[str, Any] | None:
+    def _divergence_traits(self) -> dict[str, Any] | None:
         """The values of the traits that bring the first divergence into sight."""
         found = self._trace.first_divergence if self._trace.is_checked else None
         if found is None or found.step is None:
@@ -178,7 +177,7 @@ class TraceView(ComparingView):
 
     # Following a binding
 
-    @answers
+    @rpc
     def _pin(self, positions: Sequence[int], function: str | None, name: str) -> None:
         for position in positions:
             functions = sorted(self._modules[position], key=lambda each: each != "main")
@@ -216,23 +215,23 @@ class TraceView(ComparingView):
         self._count()
         super().save_html(path)
 
-    def _all_questions(self) -> Iterator[Question]:
+    def _all_requests(self) -> Iterator[Request]:
         """Each step, the whole pipeline, and the two modules that are compared now."""
-        last, place = len(self._modules) - 1, self._divergent_place()
+        last, target = len(self._modules) - 1, self._divergence_traits()
         steps = [(position, position + 1) for position in range(last)]
         for between in dict.fromkeys([*steps, (0, last), self.compared]):
-            yield from self._questions_about(between)
+            yield from self._requests_for(between)
             anchors = [v for position in between if self._forms for v in self._forms[position].variables[:1]]
-            anchors += [place["selection"]] if place and place["selection"] else []
+            anchors += [target["selection"]] if target and target["selection"] else []
             yield from (("row_of", between, *variable) for variable in anchors)
 
     def _static_form(self) -> Html:
         found, box = verdict(self._trace), f"padding:4px 10px;border-bottom:{RULE}"
-        parts = [tag("div", tag("b", found.headline), found.evidence, style=box)]
+        parts = [div(bold(found.headline), found.evidence, style=box)]
         parts.append(static_timeline(self._stages()))
         if self.pinned:
             parts.append(static_lineage(self.pinned[1], self._names, self._forms))
         ends = " → ".join(self._names[position] for position in self.compared)
-        summary = tag("span", self._first_rows().summary, style=MUTED)
-        heading = tag("div", tag("b", ends), " ", summary, style=box)
+        summary = muted(self._first_rows().summary)
+        heading = div(bold(ends), " ", summary, style=box)
         return panel("Trace", self._summary, *parts, heading, self._static_rows())

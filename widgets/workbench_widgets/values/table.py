@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from workbench.runtime.values import is_tensor
 from workbench.tracing.run_values import Recorded
 from workbench.tracing.statistics import Statistics
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, counted, div
 
 COLUMNS = ("min", "max", "mean", "std")
 _BAR_LEVELS = 12
 _LONGEST_TEXT = 200
 
 
-class Row(NamedTuple):
+class ValueRow(NamedTuple):
     function: str
     name: str
     type: str
@@ -24,9 +24,9 @@ class Row(NamedTuple):
     oddities: str
 
     @classmethod
-    def of(cls, recorded: Recorded) -> "Row":
+    def of(cls, recorded: Recorded) -> "ValueRow":
         found = recorded.statistics
-        odd = oddities(found) if found else ""
+        odd = non_finite(found) if found else ""
         bars = _bars(recorded.histogram)
         return cls(recorded.function, recorded.name, _type(recorded), numbers(found), bars, odd)
 
@@ -40,7 +40,7 @@ def numbers(found: Statistics | None) -> list[str]:
     ]
 
 
-def oddities(found: Statistics) -> str:
+def non_finite(found: Statistics) -> str:
     counts = (found.nans, "NaN"), (found.infinities, "∞")
     return ", ".join(f"{count:,} {what}" for count, what in counts if count)
 
@@ -65,19 +65,17 @@ def _bars(counts: Sequence[int]) -> list[int]:
     return [math.ceil(count / max(counts) * _BAR_LEVELS) for count in counts]
 
 
-def static_table(rows: Iterable[Row], function: str) -> Html:
-    def line(name: str, kind: str, numbers: Iterable[str], oddities: str, style: str = "") -> Html:
+def static_table(rows: Iterable[ValueRow], function: str) -> Html:
+    def line(name: str, kind: str, numbers: Iterable[str], non_finite: str, style: str = "") -> Html:
         cells = [
-            tag("div", name, " ", tag("b", oddities), style="width:26%"),
-            tag("div", kind, style=f"width:26%;{MUTED}"),
-            *(tag("div", number, style="width:12%;text-align:right") for number in numbers),
+            div(name, " ", bold(non_finite), style="width:26%"),
+            div(kind, style=f"width:26%;{MUTED}"),
+            *(div(number, style="width:12%;text-align:right") for number in numbers),
         ]
-        return tag("div", *cells, style=f"display:flex;padding:0 10px;word-wrap:break-word;{style}")
+        return div(*cells, style=f"display:flex;padding:0 10px;word-wrap:break-word;{style}")
 
     lines = (
         line(f"{row.function}." * (row.function != function) + row.name, row.type, row.numbers, row.oddities)
         for row in rows
     )
-    return tag(
-        "div", line("variable", "", COLUMNS, "", f"border-bottom:{RULE};{MUTED}"), *lines, style=MONOSPACE
-    )
+    return div(line("variable", "", COLUMNS, "", f"border-bottom:{RULE};{MUTED}"), *lines, style=MONOSPACE)

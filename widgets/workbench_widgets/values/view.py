@@ -14,12 +14,11 @@ from workbench.tracing.run_values import Recorded
 from workbench.tracing.tolerance import is_finite
 from workbench_widgets import assets
 from workbench_widgets.code import Highlighter
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, panel, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, counted, div, panel
 from workbench_widgets.paging import PAGE_ROWS, page_of, pages_holding
-from workbench_widgets.selection import SelectsVariable
 from workbench_widgets.values.figures import figures
-from workbench_widgets.values.table import COLUMNS, Row, described, static_table
-from workbench_widgets.view import Question, View, answers, compact
+from workbench_widgets.values.table import COLUMNS, ValueRow, described, static_table
+from workbench_widgets.view import Request, SelectsVariable, View, compact, rpc
 
 _STATIC_ROWS = 40
 
@@ -85,15 +84,17 @@ class ValuesView(SelectsVariable, View):
             part.sliced(proposal.value)
         return list(proposal.value)
 
-    def _first_questions(self) -> Iterable[Question]:
+    def _initial_requests(self) -> Iterable[Request]:
         position = self._positions[_key(self.shown)] if self.shown else 0
         return [
             ("page", number) for number in {0, *pages_holding(max(position - PAGE_ROWS, 0), position + 1)}
         ]
 
-    @answers
-    def _page(self, number: int) -> list[Row]:
-        return [Row.of(each) for each in tracked("Taking statistics", page_of(self._recorded, number), _name)]
+    @rpc
+    def _page(self, number: int) -> list[ValueRow]:
+        return [
+            ValueRow.of(each) for each in tracked("Taking statistics", page_of(self._recorded, number), _name)
+        ]
 
     def _show_variable(self, _: object = None) -> None:
         odd = (at for at, part in enumerate(self._parts) if not all(map(is_finite, part.held)))
@@ -136,18 +137,16 @@ class ValuesView(SelectsVariable, View):
         values, shown = self.values, self.shown
         notes = [f"{label}: {target.name}" for label, target in self._jumps().items()]
         notes += [f"The run stopped: {redacted_error(values.error)}"] if values.error else []
-        body = [
-            tag("div", note, style=f"padding:2px 10px;white-space:pre-wrap;{MONOSPACE}") for note in notes
-        ]
+        body = [div(note, style=f"padding:2px 10px;white-space:pre-wrap;{MONOSPACE}") for note in notes]
         stop = max(_STATIC_ROWS, self._positions[_key(shown)] + 1 if shown else 0)
         rows = self._recorded[stop - _STATIC_ROWS : stop]
-        body.append(static_table(map(Row.of, rows), values.function))
+        body.append(static_table(map(ValueRow.of, rows), values.function))
         if left_out := len(self._recorded) - len(rows):
             note = f"… and {counted(left_out, 'other')}. Run the cell to see them."
-            body.append(tag("div", note, style=f"padding:4px 10px;{MUTED}"))
+            body.append(div(note, style=f"padding:4px 10px;{MUTED}"))
         if shown and shown.parts:
-            drawn = tag("b", shown.name), figures(shown.parts[self.field], self.index)
-            body.append(tag("div", *drawn, style=f"padding:6px 10px;border-top:{RULE}"))
+            drawn = bold(shown.name), figures(shown.parts[self.field], self.index)
+            body.append(div(*drawn, style=f"padding:6px 10px;border-top:{RULE}"))
         return panel(f"Values of {values.function}", self._summary(), *body)
 
 
