@@ -4,6 +4,7 @@ The worker is sent a function to call, and ends its turn with `Done` or `Failed`
 for blocks of tensors, each of which is answered with `Done` or `Failed` too.
 """
 
+import io
 import pickle
 import traceback
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any, Self
 import cloudpickle
 
 from workbench.errors import WorkbenchError
+from workbench.ir import IRModule
 from workbench.runtime.sources import BlockIndex
 
 
@@ -39,9 +41,19 @@ class ReadRequest:
     index: BlockIndex
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends a notebook's functions by value, and modules as `pickle` does."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, IRModule):
+            return pickle.loads, (pickle.dumps(value),)
+        return super().reducer_override(value)
+
+
 def encode(message: Any) -> bytes:
-    """Pickles `message`. A notebook's functions go by value."""
+    buffer = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps(message))
+        _Pickler(buffer).dump(message)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise WorkbenchError(f"a value cannot be sent to another process: {error}") from None
+    return buffer.getvalue()

@@ -21,10 +21,6 @@ class AssignedStep(NamedTuple):
     work: int
     """How many operators the step counts as."""
 
-    @property
-    def place(self) -> DeviceSpec:
-        return self.device
-
 
 class DeviceInference:
     """Propagates devices forward from allocations. Give `note` each binding in order."""

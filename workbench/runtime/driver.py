@@ -37,6 +37,7 @@ from workbench.runtime.partition import Partitioner, Segment, devices_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed
+from workbench.symbolic import Symbol
 
 LONGEST_INLINED = 32
 """A function of more operators is compiled separately, so that editing it recompiles nothing else."""
@@ -122,7 +123,8 @@ class CompiledSegment:
         # A `Killed` names one of this module's bindings, so a shared program must not return it.
         self._killed = {victim: Killed.by(binding) for victim, binding in kills if is_live_out(victim)}
         symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
-        self._outputs = [*(var for var in own if is_live_out(var) and var not in self._killed), *symbols]
+        results = (var for var in own if is_live_out(var) and var not in self._killed)
+        self._outputs: list[Var | Symbol] = [*results, *symbols]
 
     @cached_property
     def _jitted(self) -> Jitted:

@@ -81,7 +81,7 @@ def joined(struct_info: StructInfo, results: Mapping[Index, Any]) -> Any:
                 "Is an all-reduce missing?"
             )
     padded_shape = [size * split.blocks for size, split in zip(first.shape, layout.splits, strict=True)]
-    padded_result = np.empty(padded_shape, first.dtype)
+    padded_result: Any = np.empty(padded_shape, first.dtype)
     for block, array in blocks.items():
         region = (slice(at * size, (at + 1) * size) for at, size in zip(block, first.shape, strict=True))
         padded_result[tuple(region)] = array

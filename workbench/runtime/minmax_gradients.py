@@ -24,14 +24,15 @@ from workbench.ir import (
     Var,
     tensor_of,
 )
-from workbench.ir.kernel import Store, loads, statements
 from workbench.ops import Operator
 from workbench.ops.collectives import IDENTITIES, axis_names, fill_padding, filler, local_slice
 from workbench.ops.numerics import holds_floats, widened
 from workbench.ops.parameters import Array
 from workbench.runtime.jax_backend import JaxBackend
 from workbench.runtime.values import Environment
-from workbench.symbolic import Apply, Dim, evaluate, product
+from workbench.symbolic import Dim, evaluate, product
+from workbench.tir import match_reduction
+from workbench.tir.accesses import stores
 
 
 class SharedExtreme(NamedTuple):
@@ -126,11 +127,5 @@ def _extreme_taken(module: IRModule, binding: Binding) -> str | None:
         return None
     taken = [call.op.name]
     if found := kernel_call(module.functions, call):
-        stores = (each for each in statements(found.kernel.body) if isinstance(each, Store))
-        taken = [
-            store.value.op
-            for store in stores
-            if isinstance(store.value, Apply)
-            and any(x.buffer is store.target.buffer for x in loads(store.value))
-        ]
+        taken = [each.combiner for each in map(match_reduction, stores(found.kernel.body)) if each]
     return taken[0] if taken in (["max"], ["min"]) else None

@@ -59,7 +59,8 @@ def is_opaque(struct_info: StructInfo) -> bool:
     return any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))
 
 
-Run, places_in = Segment, devices_in
+Run = Segment
+places_in = devices_in
 
 
 class Partitioner:
