@@ -1,17 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+# One BLAS thread a worker: the workers already fill the cores, and idle BLAS threads spin.
+WORKERS ?= 2
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=$(WORKERS) --dist=worksteal
 
 # pip compiles nothing, so the first import must keep its bytecode for the many processes that tests start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab setup test test-jax sweep lint benchmark
+.PHONY: lab setup quick test test-jax sweep lint benchmark
 
 lab: $(VENV)/notebook.stamp
 	$(BIN)/workbench lab notebooks
 
 setup: $(VENV)/dev.stamp
+
+quick: $(VENV)/dev.stamp $(VENV)/colab.stamp
+	$(PYTEST) --quick
 
 test: $(VENV)/dev.stamp $(VENV)/browser.stamp $(VENV)/colab.stamp
 	$(PYTEST)
@@ -42,9 +47,13 @@ $(VENV)/notebook.stamp $(VENV)/dev.stamp: $(VENV)/%.stamp: $(INSTALLED) | $(BIN)
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@
 
-# The browser tests take the Chromium on PATH, and otherwise Playwright's own.
+# The browser tests take the Chromium on PATH, or else Playwright's own, or else Debian's if you are root.
 $(VENV)/browser.stamp: $(VENV)/dev.stamp
-	command -v chromium || command -v chromium-browser || command -v google-chrome || $(BIN)/playwright install chromium
+	command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/playwright install chromium \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update --quiet \
+			&& DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends chromium; } \
+		|| { echo "The browser tests need Chromium on PATH: install your system's package." >&2; false; }
 	touch $@
 
 # Colab's kernel, which one test puts ahead of the environment's own.

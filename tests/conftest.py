@@ -16,15 +16,18 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Workers and kernels do not get pytest's filters. This one takes the messages that begin with "jax".
 os.environ.setdefault("PYTHONWARNINGS", "error:jax:DeprecationWarning")
 
+BROWSER = Path(__file__).parent / "widgets" / "browser"
 LISTED = Path(__file__).with_name("free_of_jax.txt").read_text().splitlines()
 FREE_OF_JAX = {f"tests/{line}" for line in LISTED if not line.startswith("#")}
 
 
 def pytest_addoption(parser):
     parser.addoption("--only-jax", action="store_true", help="run only the tests that execute on JAX")
+    parser.addoption("--quick", action="store_true", help="run one case of each test that is not `slow`")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: starts processes or loads a real model; not in `make quick`")
     # Some tests use JAX before the workbench does, which would start it with one device.
     wb.set_cpu_devices(8)
 
@@ -33,28 +36,38 @@ def is_free_of_jax(item):
     return any(item.nodeid.partition(separator)[0] in FREE_OF_JAX for separator in ("::", "["))
 
 
-def beyond_the_slices(items, is_second):
-    """The cases of each `sliced` test that this run leaves to the whole sweep."""
-    sweeps = defaultdict(list)
-    for item in items:
-        if marker := item.get_closest_marker("sliced"):
-            count = marker.kwargs.get("second" if is_second else "first")
-            sweeps[item.path, item.originalname, count].append(item)
-    for (_, name, count), cases in sweeps.items():
-        yield from set(cases) - set(sample(cases, count or len(cases), f"{name} {JAX_VERSION}"))
+def cases_to_run(item, config):
+    """How many cases of this item's test the run takes. None stands for all."""
+    if config.getoption("quick"):
+        return 0 if item.get_closest_marker("slow") else 1
+    only_jax = config.getoption("only_jax")
+    marker = item.get_closest_marker("sliced")
+    return marker and marker.kwargs.get("second" if only_jax else "first")
 
 
 @pytest.hookimpl(trylast=True)  # after `-k`, so that a case asked for by name runs
 def pytest_collection_modifyitems(config, items):
-    only_jax = config.getoption("only_jax")
-    in_browser = {item.path for item in items if "lab" in item.fixturenames}
-    left_out = set(beyond_the_slices(items, only_jax))
-    if only_jax:
-        left_out |= {item for item in items if is_free_of_jax(item) or item.path in in_browser}
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
-    # JupyterLab's processes and Playwright's event loop stay until the end, where no other test meets them.
-    items.sort(key=lambda item: item.path in in_browser)
+    tests = defaultdict(list)
+    for item in items:
+        if not (config.getoption("only_jax") and (is_free_of_jax(item) or BROWSER in item.path.parents)):
+            tests[item.path, item.originalname, cases_to_run(item, config)].append(item)
+    kept = {
+        item
+        for (_, name, count), cases in tests.items()
+        for item in (cases if count is None else sample(cases, count, f"{name} {JAX_VERSION}"))
+    }
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    # An idle worker steals from the end of the other's queue, so the workers finish together if the slow
+    # tests come first. The browser's come first of all, so that one worker runs them in one JupyterLab.
+    items[:] = sorted(
+        (item for item in items if item in kept),
+        key=lambda item: (BROWSER not in item.path.parents, not item.get_closest_marker("slow")),
+    )
+
+
+def pytest_itemcollected(item):
+    if BROWSER in item.path.parents:
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

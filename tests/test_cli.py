@@ -6,6 +6,10 @@ import time
 import urllib.request
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_lab_copies_the_notebooks_overwriting_none_and_opens_the_tour(tmp_path):
     folder, runtime = tmp_path / "my notebooks", tmp_path / "runtime"

@@ -1,4 +1,8 @@
-"""Damaged text, metadata and files: only our error comes out, and nothing hangs or runs as Python."""
+"""Damaged text, metadata and files: only our error comes out, and nothing hangs or runs as Python.
+
+The corpus's text is damaged by bytes, tokens, lines and syntax nodes. Saved modules and traces are damaged
+with their checksums both wrong and repaired. An audit hook checks that nothing is executed or opened.
+"""
 
 import ast
 import hashlib

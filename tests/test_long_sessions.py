@@ -91,6 +91,8 @@ def interrupted(code):
     return f"with interrupt_at(moment) as calls:\n{indented}if len(calls) == moment: raise KeyboardInterrupt"
 
 
+@pytest.mark.slow
+@pytest.mark.sliced(second=2)
 @pytest.mark.parametrize(
     ("code", "moments"),
     [

@@ -11,6 +11,8 @@ import pytest
 from nbclient import NotebookClient
 from ops.harness import FULL_SWEEP
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 MEMORY_LIMIT = 1.8e9
 
@@ -178,7 +180,7 @@ for case in cases:
     last = main(np.array(case["ids"]), **placed)[-1]
     assert np.argsort(-last)[:5].tolist() == case["top5_ids"]
     np.testing.assert_allclose(last[case["top5_ids"]], case["top5_logits"], rtol=0, atol=0.002)
-    assert generate(main, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
+    assert_continues(main, placed, case)
 
 split_along = {"wte_weight": 1}
 for layer in range(LAYERS):

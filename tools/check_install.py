@@ -1,5 +1,9 @@
 """Install the project in scratch environments as its users do, and try what they would try first.
 
+It installs from a wheel, from a `git+file://` URL, and as Binder would. In each it runs `workbench lab` and
+the tour, outside the checkout and with no Graphviz on PATH, and moves a cell in a browser to check the
+extension. From the wheel it also does that in Notebook 7, and runs distilgpt2.
+
 It needs a package index, Chromium and `python3.12` on PATH, and takes a few minutes a way. `git` installs the
 last commit, and the others the working tree. `binder` builds no image.
 """

@@ -12,6 +12,8 @@ import pytest
 
 import workbench as wb
 
+pytestmark = pytest.mark.slow
+
 MODULE = wb.parse("""
 @I.ir_module
 class Module:

@@ -15,6 +15,8 @@ import workbench as wb
 from workbench.cluster.loopback import free_port
 from workbench.script import ir as I, relax as R
 
+pytestmark = pytest.mark.slow
+
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 EVERYWHERE, STRADDLING = wb.DeviceMesh((2, 4), [5, 0, 2, 7, 1, 4, 6, 3]), wb.DeviceMesh((2,), [4, 3])
 FIRST, SECOND, LONE = wb.DeviceMesh((2,), [1, 0]), wb.DeviceMesh((2,), [4, 5]), wb.DeviceMesh((1,), [6])

@@ -5,6 +5,7 @@ The server listens on loopback only and keeps all its state in a temporary folde
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -15,7 +16,6 @@ import time
 from ast import literal_eval
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
@@ -47,6 +47,7 @@ _OPTIONS = (
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 )
+_OUTSIDE = re.compile(r"^https?://(?!127\.0\.0\.1[:/])")
 _PANEL = "jupyterapp.shell.currentWidget"
 _KERNEL = f"{_PANEL}.sessionContext.session.kernel"
 
@@ -104,30 +105,56 @@ def _port_of(server, runtime, log):
 
 
 class Lab:
+    """One page opens each notebook in turn, because loading JupyterLab costs more than most tests do."""
+
     def __init__(self, browser, root, url, token, app):
-        self._app = app
-        self._browser, self._root, self._url, self._token = browser, root, url, token
+        self._browser, self._root, self._url, self._token, self._app = browser, root, url, token, app
+        self._page, self._page_errors, self._outside_requests = None, [], []
 
     @contextmanager
-    def open(self, source, *, width=1100, height=1000, scale=1):
+    def open(self, source, *, width=1100, height=1000):
         """A copy of the notebook at the path `source`, or a new one whose cells `source` lists."""
-        name = secrets.token_hex(4)
-        path = self._root / f"{name}.ipynb"
+        path = self._root / f"{secrets.token_hex(4)}.ipynb"
         if isinstance(source, Path):
             shutil.copy(source, path)
         else:
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
             cells = list(map(nbformat.v4.new_code_cell, source))
             nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
-        viewport = {"width": width, "height": height}
-        with self._browser.new_context(viewport=viewport, device_scale_factor=scale) as context:
-            notebook = Notebook(context.new_page(), path)
-            route = "notebooks" if self._app == "notebook" else f"lab/workspaces/{name}/tree"
-            notebook.load(f"{self._url}/{route}/{path.name}?token={self._token}")
-            try:
-                yield notebook
-            finally:
-                notebook.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
+        self._page_errors.clear()
+        self._outside_requests.clear()
+        if self._page is None:
+            self._load(path.name)
+        self._page.set_viewport_size({"width": width, "height": height})
+        notebook = Notebook(self._page, path, self._page_errors, self._outside_requests)
+        try:
+            notebook.show()
+            yield notebook
+        except BaseException:
+            self.close_page()  # a dialog that a failed test left open must not fail the next
+            raise
+        notebook.close()
+
+    def close_page(self):
+        """The next notebook opens in a new page, without the scripts and styles of earlier views."""
+        if self._page is not None:
+            self._page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+            self._page.context.close()
+            self._page = None
+
+    def _load(self, name):
+        page = self._page = self._browser.new_context().new_page()
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.on("pageerror", lambda error: self._page_errors.append(error.stack or error.message))
+        page.route(_OUTSIDE, self._refuse)
+        route = "notebooks" if self._app == "notebook" else f"lab/workspaces/{secrets.token_hex(4)}/tree"
+        page.goto(f"{self._url}/{route}/{name}?token={self._token}")
+        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
+        page.evaluate("async () => { await jupyterapp.restored; jupyterapp.shell.collapseLeft(); }")
+
+    def _refuse(self, route):
+        self._outside_requests.append(route.request.url)
+        route.abort()
 
     @contextmanager
     def saved_page(self, path, scheme):
@@ -145,25 +172,27 @@ class Lab:
 
 
 class Notebook:
-    def __init__(self, page, path):
+    def __init__(self, page, path, page_errors, outside_requests):
         self.page, self.path = page, path
-        self.page_errors, self.outside_requests = [], []
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.on("pageerror", lambda error: self.page_errors.append(error.stack or error.message))
-        page.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
+        self.page_errors, self.outside_requests = page_errors, outside_requests
 
-    def _refuse(self, route):
-        self.outside_requests.append(route.request.url)
-        route.abort()
-
-    def load(self, url):
-        self.page.goto(url)
+    def show(self):
+        is_open = f"{_PANEL}?.context?.path === '{self.path.name}'"
+        if not self.page.evaluate(is_open):
+            self.page.evaluate(
+                "path => void jupyterapp.commands.execute('docmanager:open', {path})", self.path.name
+            )
         self.page.wait_for_function(
-            f"window.jupyterapp?.shell.currentWidget?.context?.isReady"
+            f"{is_open} && {_PANEL}.context.isReady"
             f" && {_PANEL}.sessionContext.session?.kernel?.connectionStatus === 'connected'"
         )
-        self.page.evaluate(f"async () => {{ await jupyterapp.restored; await {_KERNEL}.info; }}")
-        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+        self.page.evaluate(f"async () => {{ await {_KERNEL}.info; }}")
+        self.set_theme("light")
+
+    def close(self):
+        self.page.mouse.move(0, 0)
+        self.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
+        self.page.evaluate(f"{_PANEL}.dispose()")
 
     def command(self, name, **arguments):
         return self.page.evaluate(
@@ -171,7 +200,8 @@ class Notebook:
         )
 
     def set_theme(self, theme):
-        self.command("apputils:change-theme", theme=THEMES[theme])
+        if self.page.get_attribute("body", "data-jp-theme-name") != THEMES[theme]:
+            self.command("apputils:change-theme", theme=THEMES[theme])
         self.page.wait_for_selector(f'body[data-jp-theme-name="{THEMES[theme]}"]', state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 

@@ -22,6 +22,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 import workbench as wb
 
+pytestmark = pytest.mark.slow
+
 FLOOR = 1200
 ON_JAX = None if os.environ.get("WORKBENCH_SWEEP") == "full" else 30
 

@@ -127,7 +127,7 @@ ON_SYMBOLS = {
 
 
 @pytest.mark.parametrize("name", ON_SYMBOLS)
-@pytest.mark.sliced(second=12)
+@pytest.mark.sliced(first=20, second=8)
 def test_on_symbolic_sizes(name):
     opset, body = ON_SYMBOLS[name]
     assert_as_runtime(on_image(body, opset), *IMAGES)

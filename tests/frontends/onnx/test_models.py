@@ -13,7 +13,7 @@ from workbench import transform as T
 SIZES = [(4, 9), (3, 20), *([(1, 1), (2, 512)] if os.environ.get("WORKBENCH_SWEEP") == "full" else [])]
 SPLITS = {"input_ids": "S[0], R", "*query_Add": "S[0], S[2]", "*intermediate_dense_Add": "S[0], S[2]"}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*does not split evenly")]
 
 
 @pytest.fixture(scope="module")

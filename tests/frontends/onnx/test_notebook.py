@@ -1,5 +1,6 @@
 """The notebook on ONNX runs from top to bottom in a real kernel, and its results are right."""
 
+import pytest
 from test_notebooks import run_with_checks
 
 CHECKS = """
@@ -13,6 +14,7 @@ if (status := Path("/proc/self/status")).exists():
 """
 
 
+@pytest.mark.slow
 def test_each_form_finds_the_same_pairs_of_sentences():
     outputs = run_with_checks("onnx.ipynb", CHECKS)
     for cell in ("fusion", "sharding", "collectives"):

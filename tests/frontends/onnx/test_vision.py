@@ -11,6 +11,8 @@ from frontends.onnx.onnx_models import on_runtime
 import workbench as wb
 from workbench import transform as T
 
+pytestmark = pytest.mark.slow
+
 FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 MODELS = ["resnet50", "densenet121", "shufflenet", "inception_v1", "inception_v2"]
 

@@ -10,7 +10,7 @@ CELLS = [
 import sys, workbench as wb
 from workbench.script import ir as I, relax as R
 from workbench_widgets import SearchView
-sys.path.append({str(Path(__file__).parents[1])!r})
+sys.path.append({str(Path(__file__).parents[2])!r})
 from widgets.test_search_view import MARKUP, mlp
 
 # Each value has a type of its own, so no rows fold and there is more than a page of them.

@@ -1,4 +1,4 @@
-"""The tour and the views in real JupyterLab. A notebook is slow to open, so each test checks a lot."""
+"""The tour and the views in real JupyterLab."""
 
 import re
 

@@ -2,7 +2,7 @@ import pytest
 from widgets.lab import jupyterlab
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def lab():
     with jupyterlab() as lab:
         yield lab

@@ -57,6 +57,7 @@ def saved(lab):
         notebook.run_all()
         expect(notebook.page.locator(".wb-view")).to_have_count(len(VIEWS))
         notebook.command("docmanager:save")
+    lab.close_page()
     return notebook.path
 
 

@@ -10,7 +10,7 @@ CELLS = [
 import sys, traitlets, workbench as wb
 from workbench.script import relax as R
 from workbench_widgets import MeshView, ModuleView, PlanView, StructInfoView
-sys.path.append({str(Path(__file__).parents[1])!r})
+sys.path.append({str(Path(__file__).parents[2])!r})
 from sharding.decoders import Decoder
 """,
     """
