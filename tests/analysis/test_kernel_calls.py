@@ -1,9 +1,14 @@
 """Every spelling of a kernel call is recognised, with the same account of the kernel's arguments."""
 
+from dataclasses import replace
+
 import pytest
 from cleanup_programs import impure
 
+from workbench.analysis import check_well_formed
 from workbench.analysis.kernel_calls import kernel_call
+from workbench.errors import WorkbenchError
+from workbench.symbolic import Symbol
 
 MEMBERS = """
 @T.prim_func
@@ -52,3 +57,10 @@ def test_each_spelling(form, text, inputs, scalars, outputs):
 )
 def test_other_calls_are_not_kernel_calls(text):
     assert matched(text)[1] is None
+
+
+def test_a_call_whose_kernel_has_gained_a_parameter_is_ill_formed():
+    module, call = matched(SPELLINGS[0][1])
+    longer = replace(call.kernel, params=(*call.kernel.params, Symbol("extra")))
+    with pytest.raises(WorkbenchError, match=r"ill-formed in `main`.*`scale` has 4 parameters"):
+        check_well_formed(module.with_functions({"scale": longer}))

@@ -134,6 +134,8 @@ def tuple_fields(packed: Expr) -> tuple[Expr, ...]:
 
 def operand_type(operand: Expr) -> StructInfo:
     """The operand's struct info, which for a scalar includes the value."""
+    if isinstance(operand, Tuple):
+        return TupleStructInfo(map(operand_type, operand.fields))
     if isinstance(operand, PrimValue):
         return PrimStructInfo(operand.value.dtype, operand.value)
     return operand.struct_info
@@ -143,10 +145,13 @@ def symbol_values(params: Iterable[StructInfo], arguments: Iterable[StructInfo])
     """The values of the symbols that `params` define, as far as the arguments say."""
     values: dict[Symbol, Dim] = {}
     for param, argument in zip(params, arguments, strict=False):
-        for wanted, found in zip(leaves(param), leaves(argument), strict=False):
-            for size, value in zip(sizes_of(wanted) or (), sizes_of(found) or (), strict=False):
-                if isinstance(size, Symbol):
-                    values.setdefault(size, value)
+        if isinstance(param, TupleStructInfo) and isinstance(argument, TupleStructInfo):
+            pairs: Iterable[tuple[Dim, Dim]] = symbol_values(param.fields, argument.fields).items()
+        else:
+            pairs = zip(sizes_of(param) or (), sizes_of(argument) or (), strict=False)
+        for size, value in pairs:
+            if isinstance(size, Symbol):
+                values.setdefault(size, value)
     return values
 
 

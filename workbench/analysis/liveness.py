@@ -2,12 +2,13 @@
 
 `Liveness` gives the live ranges of variables and symbols. It decides where the executor frees a value, where
 `KillAfterLastUse` kills one, and what a fused group or a compiled segment must return. `memory_ends` extends
-liveness through aliases, for the memory plan and for the copies that in-place calls need.
+liveness through aliases, for the memory plan and for the copies that in-place calls need. `live_bindings`
+is the backward sweep of dead-code elimination.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from workbench.analysis.aliasing import (
@@ -20,7 +21,8 @@ from workbench.analysis.aliasing import (
     reached,
 )
 from workbench.analysis.usage import children, nested_bindings, uses
-from workbench.ir import Binding, Call, Constant, Expr, Function, If, IRModule, Var
+from workbench.ir import Binding, Call, Constant, Expr, Function, If, IRModule, SeqExpr, Var
+from workbench.ir.relations import mentioned
 
 
 class Liveness:
@@ -43,6 +45,29 @@ class Liveness:
         for binding in self.positions:
             by_end[self.ends[binding.var]].append(binding.var)
         return {binding: by_end[position] for binding, position in self.positions.items()}
+
+
+def live_bindings(function: Function, is_kept: Callable[[Binding], bool]) -> set[Binding]:
+    """The bindings that `is_kept`, and those that they or the result depend on. The rest are dead code."""
+    live, used = set[Binding](), set[object]()
+
+    def sweep(expr: Expr) -> None:
+        if isinstance(expr, SeqExpr):
+            used.update(uses(expr.body))
+            for binding in reversed(expr.bindings):
+                if binding.var in used or is_kept(binding):
+                    live.add(binding)
+                    used.update(mentioned(binding.var.struct_info))
+                    sweep(binding.value)
+        elif isinstance(expr, Function | If):
+            used.update(mentioned(expr.struct_info) if isinstance(expr, Function) else ())
+            for part in children(expr):
+                sweep(part)
+        else:
+            used.update(uses(expr))
+
+    sweep(function)
+    return live
 
 
 class Moment(NamedTuple):

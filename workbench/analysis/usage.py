@@ -7,6 +7,7 @@ from workbench.ir import (
     Binding,
     Call,
     Constant,
+    DataflowBlock,
     Expr,
     Function,
     GlobalVar,
@@ -64,6 +65,18 @@ def nested_bindings(expr: Expr) -> Iterator[Binding]:
     elif isinstance(expr, _NESTING):
         for child in children(expr):
             yield from nested_bindings(child)
+
+
+def scopes(*exprs: Expr) -> list[SeqExpr]:
+    """The bodies of the functions and branches in `exprs`, however deeply they are nested."""
+    return [part for expr in exprs for part in subexpressions(expr) if isinstance(part, SeqExpr)]
+
+
+def dataflow_locals(module: IRModule) -> list[Binding]:
+    """The bindings that are in a dataflow block and are not its outputs."""
+    blocks = (block for scope in scopes(*module.relax_functions().values()) for block in scope.blocks)
+    dataflow = (block for block in blocks if isinstance(block, DataflowBlock))
+    return [binding for block in dataflow for binding in block.bindings if binding.var not in block.outputs]
 
 
 def typed_values(expr: Expr) -> Iterator[Var | Constant]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from workbench.analysis.kernel_calls import kernel_call
 from workbench.analysis.kernels import check_kernel
 from workbench.analysis.purity import impure_call, must_be_pure
 from workbench.analysis.usage import children, uses
@@ -105,9 +106,7 @@ class _WellFormednessChecker:
         else:
             self.atoms(children(value) if isinstance(value, Call | TupleGetItem) else [value], visible)
             self.in_scope(uses(value), visible)
-            if isinstance(value, Call) and isinstance(value.op, GlobalVar):
-                # What the call believes of its callee may date from before the callee changed.
-                value = replace(value, op=self.module.get_global_var(value.op.name))
+            value = self.with_current_callee(value)
             if (pure or in_dataflow) and impure_call(value):
                 raise WorkbenchError(
                     f"a {'dataflow block' if in_dataflow else 'pure function'} has an impure call"
@@ -117,6 +116,17 @@ class _WellFormednessChecker:
         if (reason := contradiction(binding.var.struct_info, value.struct_info)) and not lacks_data(value):
             raise WorkbenchError(f"the value does not have its variable's struct info: {reason}")
         self.define(binding.var, visible)
+
+    def with_current_callee(self, value: Expr) -> Expr:
+        """What a call believes of its callee may date from before the callee changed."""
+        match value:
+            case Call(op=GlobalVar(name=name)):
+                return replace(value, op=self.module.get_global_var(name))
+            case Call(args=(GlobalVar() as kernel, *args)) if kernel_call(self.module.functions, value):
+                current = self.module.get_global_var(kernel.name)
+                if current.struct_info != kernel.struct_info:
+                    return replace(value, args=(current, *args))
+        return value
 
     def atoms(self, exprs: Iterable[Expr], visible: set[Any]) -> None:
         for expr in exprs:

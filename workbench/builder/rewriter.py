@@ -60,6 +60,9 @@ class Rewriter:
 
     # What a pass overrides
 
+    def prepare(self, function: Function) -> None:
+        """Analyse one of the module's functions, local functions included, before it is rewritten."""
+
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         """The binding's new value, over the old variables or new ones. None removes the binding."""
         return binding.value
@@ -136,6 +139,8 @@ class Rewriter:
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         """A function of the module, or the local function that is `bound_to` a variable."""
+        if bound_to is None:
+            self.prepare(function)
         header = self.rewrite_header(function)
         parent = None if bound_to is None else self.builder
         self.builder = builder = FunctionBuilder(self.module, header, parent, strict=False)

@@ -4,18 +4,8 @@ from collections import ChainMap
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from workbench.ir import (
-    DeviceMesh,
-    Expr,
-    Function,
-    PrimStructInfo,
-    PrimValue,
-    StructInfo,
-    Tuple,
-    TupleStructInfo,
-    Var,
-    tensor_of,
-)
+from workbench.analysis.kernel_calls import operand_type
+from workbench.ir import DeviceMesh, Expr, Function, StructInfo, Var, tensor_of
 from workbench.ir.relations import map_leaves, sizes_of, substitute_symbols, with_sizes
 from workbench.symbolic import Dim, Symbol
 
@@ -41,11 +31,7 @@ class CallFrame:
         return substitute_symbols(map_leaves(struct_info, with_shape), self.sizes)
 
     def type_of(self, expr: Expr) -> StructInfo:
-        if isinstance(expr, Tuple):
-            return TupleStructInfo(map(self.type_of, expr.fields))
-        if isinstance(expr, PrimValue):
-            return self.sized(PrimStructInfo(expr.value.dtype, expr.value))
-        return self.sized(expr.struct_info)
+        return self.sized(operand_type(expr))
 
 
 class Argument(NamedTuple):

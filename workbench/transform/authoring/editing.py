@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from workbench.analysis import children, impure_call, uses
+from workbench.analysis import impure_call, uses
 from workbench.builder import Rewriter
 from workbench.builder.frames import suspended
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Expr, Function, GlobalVar, If, IRModule, MatchCast, SeqExpr, Var, as_expr
-from workbench.ir.relations import mentioned
+from workbench.ir import Binding, Expr, Function, GlobalVar, IRModule, MatchCast, Var, as_expr
+from workbench.transform.cleanup.dead_code import Eliminator
 
 Subject = TypeVar("Subject", IRModule, Function)
 
@@ -33,7 +33,7 @@ class Editor(Rewriter):
     def run(self, subject: Subject) -> Subject:
         with suspended():
             if isinstance(subject, Function):
-                return self._whole_function(self.welcome(subject))
+                return self._global_function(self.welcome(subject))
             result = self.rewrite_module()
         is_same = len(result.functions) == len(subject.functions) and result.functions == subject.functions
         return subject if is_same else result
@@ -60,42 +60,18 @@ class Editor(Rewriter):
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
-            return self._whole_function(function)
+            return self._global_function(function)
         return super().rewrite_function(function, bound_to)
 
-    def _whole_function(self, function: Function) -> Function:
+    def _global_function(self, function: Function) -> Function:
         self._superseded = set()
         function = super().rewrite_function(function)
         if not self._superseded:
             return function
-        sweeper = _Sweeper(self, self._superseded)
-        sweeper.mark(function)
+        # Any other dead code is the user's, and is left alone.
+        sweeper = Eliminator(IRModule(), lambda each: each.var not in self._superseded or not is_plain(each))
+        sweeper.module, sweeper.pass_name = self.module, self.pass_name
         return sweeper.rewrite_function(function)
-
-
-class _Sweeper(Rewriter):
-    """Removes those of the `candidates` that nothing needs, and leaves any other dead code alone."""
-
-    def __init__(self, editor: Editor, candidates: set[Var]) -> None:
-        super().__init__(IRModule())
-        self.module, self.pass_name = editor.module, editor.pass_name
-        self._unneeded = set(candidates)
-
-    def rewrite_binding(self, binding: Binding) -> Expr | None:
-        return None if binding.var in self._unneeded else binding.value
-
-    def mark(self, expr: Expr) -> None:
-        if isinstance(expr, Function | If):
-            for part in children(expr):
-                self.mark(part)
-        elif isinstance(expr, SeqExpr):
-            self.mark(expr.body)
-            for binding in reversed(expr.bindings):
-                if binding.var not in self._unneeded or not is_plain(binding):
-                    self._unneeded.difference_update([binding.var], mentioned(binding.var.struct_info))
-                    self.mark(binding.value)
-        else:
-            self._unneeded.difference_update(uses(expr))
 
 
 def is_plain(binding: Binding) -> bool:

@@ -43,11 +43,9 @@ class _Canonicalizer(Rewriter):
         self.original = self.original.with_functions(resolved)
         return super().rewrite_module()
 
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            self._coalescer = Coalescer(function)
-            self._sources = _sources(function, self._coalescer)
-        return super().rewrite_function(function, bound_to)
+    def prepare(self, function: Function) -> None:
+        self._coalescer = Coalescer(function)
+        self._sources = _sources(function, self._coalescer)
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         if isinstance(source := self._sources.get(binding.var), Var):

@@ -3,9 +3,9 @@
 The meaning is the same either way. TVM does it when the cast's variable enters or leaves a dataflow block.
 """
 
-from workbench.analysis import subexpressions
+from workbench.analysis.usage import dataflow_locals
 from workbench.builder import Rewriter
-from workbench.ir import Binding, Call, DataflowBlock, Expr, IRModule, MatchCast, SeqExpr
+from workbench.ir import Binding, Call, Expr, IRModule, MatchCast
 
 
 def casts_a_call(binding: Binding) -> bool:
@@ -14,15 +14,7 @@ def casts_a_call(binding: Binding) -> bool:
 
 def block_local_casts(module: IRModule) -> set[Binding]:
     """The casts of calls that are in a dataflow block and are not its outputs."""
-    parts = (part for function in module.relax_functions().values() for part in subexpressions(function))
-    blocks = (block for part in parts if isinstance(part, SeqExpr) for block in part.blocks)
-    return {
-        binding
-        for block in blocks
-        if isinstance(block, DataflowBlock)
-        for binding in block.bindings
-        if casts_a_call(binding) and binding.var not in block.outputs
-    }
+    return set(filter(casts_a_call, dataflow_locals(module)))
 
 
 def with_calls_bound(module: IRModule, casts: set[Binding]) -> IRModule:

@@ -1,13 +1,12 @@
 """Removing what no result and no side effect depends on."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from workbench.analysis import children, impure_call, reachable, subexpressions, uses
+from workbench.analysis import impure_call, reachable, subexpressions
+from workbench.analysis.liveness import live_bindings
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, SeqExpr
-from workbench.ir.relations import mentioned
+from workbench.ir import Binding, Call, Expr, Function, IRModule, MatchCast
 from workbench.transform.passes import Pass
 
 
@@ -20,41 +19,28 @@ def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
 
 
 def without_dead_code(module: IRModule, entries: Iterable[str]) -> IRModule:
-    module = _Eliminator(module).rewrite_module()
-    kept = set(reachable(module, [*entries, *(name for name in module if not module[name].is_private)]))
-    return IRModule(
-        {name: module[name] for name in module if name in kept}, module.attrs, module.global_infos
-    )
+    module = Eliminator(module, _stays_if_unused).rewrite_module()
+    return without_unreachable(module, [*entries, *(name for name in module if not module[name].is_private)])
 
 
-class _Eliminator(Rewriter):
-    def __init__(self, module: IRModule) -> None:
+def without_unreachable(module: IRModule, roots: Iterable[str]) -> IRModule:
+    kept = set(reachable(module, roots))
+    functions = {name: module[name] for name in module if name in kept}
+    return IRModule(functions, module.attrs, module.global_infos)
+
+
+class Eliminator(Rewriter):
+    """Removes each binding that nothing uses, unless it `is_kept`."""
+
+    def __init__(self, module: IRModule, is_kept: Callable[[Binding], bool]) -> None:
         super().__init__(module)
-        self._live: set[Binding] = set()
-        for function in module.relax_functions().values():
-            self._mark(function, set())
+        self._is_kept = is_kept
+
+    def prepare(self, function: Function) -> None:
+        self._live = live_bindings(function, self._is_kept)
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         return binding.value if binding in self._live else None
-
-    def _mark(self, expr: Expr, needed: set[Any]) -> None:
-        """Add to `needed` what the live parts of `expr` use, sweeping each scope backward."""
-        match expr:
-            case Function():
-                needed.update(mentioned(expr.struct_info))
-                self._mark(expr.body, needed)
-            case If():
-                for part in children(expr):
-                    self._mark(part, needed)
-            case SeqExpr():
-                needed.update(uses(expr.body))
-                for binding in reversed(expr.bindings):
-                    if binding.var in needed or _stays_if_unused(binding):
-                        self._live.add(binding)
-                        needed.update(mentioned(binding.var.struct_info))
-                        self._mark(binding.value, needed)
-            case _:
-                needed.update(uses(expr))
 
 
 def _stays_if_unused(binding: Binding) -> bool:

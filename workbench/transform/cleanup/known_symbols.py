@@ -1,8 +1,7 @@
 """Replacing a symbol that a `match_cast` defines by the size that it is already known to have."""
 
-from collections.abc import Iterator
-
 from workbench.analysis import nested_bindings
+from workbench.analysis.kernel_calls import symbol_values
 from workbench.builder.body import Surroundings
 from workbench.builder.function import FunctionBuilder
 from workbench.builder.substitution import Copier, header_of
@@ -16,11 +15,9 @@ from workbench.ir import (
     Origin,
     SeqExpr,
     StructInfo,
-    TupleStructInfo,
     Var,
 )
-from workbench.ir.relations import sizes_of
-from workbench.symbolic import Dim, Symbol
+from workbench.symbolic import Symbol
 from workbench.transform.cleanup.casts import casts_a_call
 
 
@@ -71,7 +68,8 @@ class _SymbolResolver(Copier):
     def _learn(self, cast: MatchCast) -> bool:
         """Whether the cast defines a symbol whose size is known. One that is defined already is a check."""
         count = len(self._resolved)
-        for symbol, size in _matched(cast.var.struct_info, self.expr(cast.value).struct_info):
+        known = symbol_values([cast.var.struct_info], [self.expr(cast.value).struct_info])
+        for symbol, size in known.items():
             if symbol not in self.builder.visible and symbol not in self.values:
                 self.values[symbol] = size
                 self._resolved.append(symbol)
@@ -85,12 +83,3 @@ class _SymbolResolver(Copier):
         var = self.builder.new_var(name, struct_info)
         cast = MatchCast(var, branch.body, Origin.helping(self._pass_name, origin))
         return SeqExpr((*branch.blocks, BindingBlock((cast,))), var, struct_info)
-
-
-def _matched(pattern: StructInfo, known: StructInfo) -> Iterator[tuple[Symbol, Dim]]:
-    if isinstance(pattern, TupleStructInfo) and isinstance(known, TupleStructInfo):
-        for fields in zip(pattern.fields, known.fields, strict=False):
-            yield from _matched(*fields)
-    for wanted, size in zip(sizes_of(pattern) or (), sizes_of(known) or (), strict=False):
-        if isinstance(wanted, Symbol):
-            yield wanted, size

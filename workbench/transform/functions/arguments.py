@@ -3,39 +3,17 @@
 from collections.abc import Mapping
 
 from workbench.analysis import uses
+from workbench.analysis.kernel_calls import operand_type, symbol_values
 from workbench.builder.substitution import Copier
 from workbench.errors import WorkbenchError
-from workbench.ir import (
-    Expr,
-    Function,
-    GlobalVar,
-    IRModule,
-    PrimStructInfo,
-    PrimValue,
-    StructInfo,
-    Tuple,
-    TupleStructInfo,
-    Var,
-)
-from workbench.ir.relations import defined_symbols, implies, mentioned, sizes_of
+from workbench.ir import Expr, Function, GlobalVar, IRModule, StructInfo, Tuple, TupleStructInfo, Var
+from workbench.ir.relations import defined_symbols, implies, mentioned
 from workbench.symbolic import Dim, Symbol
 
 
 def sizes_given_by(arguments: Mapping[Var, Expr]) -> dict[Symbol, Dim]:
     """The value of each symbol that stands alone in a parameter whose argument has a known size there."""
-    sizes: dict[Symbol, Dim] = {}
-
-    def match(wanted: StructInfo, found: StructInfo) -> None:
-        if isinstance(wanted, TupleStructInfo) and isinstance(found, TupleStructInfo):
-            for pair in zip(wanted.fields, found.fields, strict=False):
-                match(*pair)
-        for size, value in zip(sizes_of(wanted) or (), sizes_of(found) or (), strict=False):
-            if isinstance(size, Symbol):
-                sizes.setdefault(size, value)
-
-    for param, argument in arguments.items():
-        match(param.struct_info, known_about(argument))
-    return sizes
+    return symbol_values((param.struct_info for param in arguments), map(operand_type, arguments.values()))
 
 
 def pass_arguments(copier: Copier, arguments: Mapping[Var, Expr]) -> None:
@@ -54,16 +32,7 @@ def pass_arguments(copier: Copier, arguments: Mapping[Var, Expr]) -> None:
 def checked(copier: Copier, value: Expr, stated: StructInfo, name: str) -> Expr:
     """`value`, cast to the copy of `stated` if only running can tell whether it has that struct info."""
     wanted = copier.struct_info(stated)
-    return value if implies(known_about(value), wanted) else copier.builder.match_cast(value, wanted, name)
-
-
-def known_about(value: Expr) -> StructInfo:
-    """Its struct info, with the values of scalars."""
-    if isinstance(value, Tuple):
-        return TupleStructInfo(map(known_about, value.fields))
-    return (
-        PrimStructInfo(value.value.dtype, value.value) if isinstance(value, PrimValue) else value.struct_info
-    )
+    return value if implies(operand_type(value), wanted) else copier.builder.match_cast(value, wanted, name)
 
 
 def relax_function(module: IRModule, name: str) -> Function:

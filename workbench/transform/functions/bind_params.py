@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.kernel_calls import operand_type
 from workbench.builder import FunctionBuilder, ModuleBuilder
 from workbench.builder.body import stated_and_found
 from workbench.builder.substitution import Copier, header_of
@@ -39,13 +40,7 @@ from workbench.runtime import Shape
 from workbench.runtime.weights import Weights, listed, load_weights
 from workbench.script.values import const
 from workbench.symbolic import Imm, literal
-from workbench.transform.functions.arguments import (
-    caller_of,
-    known_about,
-    pass_arguments,
-    relax_function,
-    sizes_given_by,
-)
+from workbench.transform.functions.arguments import caller_of, pass_arguments, relax_function, sizes_given_by
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -75,7 +70,7 @@ def BindParams(func_name: str, params: Mapping[Any, Any] | str | os.PathLike[str
         copier = Copier(builder, {**sizes_given_by(arguments), **arguments})
         for param, value in arguments.items():
             wanted = copier.struct_info(param.struct_info)
-            if reason := contradiction(wanted, known_about(value)):
+            if reason := contradiction(wanted, operand_type(value)):
                 raise WorkbenchError(
                     f"the value for `{param.name}` does not fit: {reason}\n{stated_and_found(value, wanted)}"
                 )

@@ -47,10 +47,8 @@ def RealizeVDevice() -> Pass:
 class _Realizer(Rewriter):
     _placed: dict[Var, VDevice]
 
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            self._placed = _Regions(self.module, function).devices()
-        return super().rewrite_function(function, bound_to)
+    def prepare(self, function: Function) -> None:
+        self._placed = _Regions(self.module, function).devices()
 
     def rewrite_param(self, param: Var) -> StructInfo:
         tensor = param.struct_info

@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from workbench.analysis import reachable, structural_key, subexpressions
-from workbench.analysis.kernel_calls import operand_type, symbol_values
+from workbench.analysis import structural_key, subexpressions
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.ir import (
@@ -27,6 +26,8 @@ from workbench.ir.expr import nested_like
 from workbench.ir.relations import defined_symbols, substitute_symbols
 from workbench.ops.kernel_calls import call_tir
 from workbench.symbolic import Dim, Symbol, as_prim
+from workbench.transform.cleanup.dead_code import without_unreachable
+from workbench.transform.functions.arguments import sizes_given_by
 from workbench.transform.fusion.composition import Composition, compose
 from workbench.transform.fusion.fuse_ops import PRIMITIVE
 from workbench.transform.passes import Pass, PassContext
@@ -161,12 +162,9 @@ class _Fuser(Rewriter):
 
 
 def _sizes(function: Function, args: Sequence[Expr]) -> dict[Symbol, Dim]:
-    return symbol_values((param.struct_info for param in function.params), map(operand_type, args))
+    return sizes_given_by(dict(zip(function.params, args, strict=True)))
 
 
 def _without_unused_kernels(module: IRModule) -> IRModule:
     roots = [name for name, f in module.functions.items() if not (isinstance(f, PrimFunc) and f.is_private)]
-    used = set(reachable(module, roots))
-    return IRModule(
-        {name: module[name] for name in module if name in used}, module.attrs, module.global_infos
-    )
+    return without_unreachable(module, roots)

@@ -3,23 +3,13 @@
 from functools import cache
 
 from workbench.analysis.aliasing import overwritable
+from workbench.analysis.usage import dataflow_locals
 from workbench.builder import Rewriter
-from workbench.ir import (
-    Binding,
-    Call,
-    DataflowBlock,
-    Expr,
-    Function,
-    IRModule,
-    ShapeExpr,
-    TensorStructInfo,
-    Var,
-)
+from workbench.ir import Binding, Call, Expr, IRModule, ShapeExpr, TensorStructInfo
 from workbench.ir.struct_info import Dims
 from workbench.ops.reshaping import reshape
 from workbench.symbolic import product, same_size
 from workbench.transform.fusion.fusible import fusible_call
-from workbench.transform.lowering.lowerer import scopes
 from workbench.transform.lowering.reshape_kernels import reshaped_buffers
 from workbench.transform.passes import Pass
 
@@ -33,11 +23,11 @@ class _ReshapeFinder(Rewriter):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
         self._reshaped_buffers = cache(reshaped_buffers)
-        self._interior = {var for f in module.relax_functions().values() for var in _dataflow_locals(f)}
+        self._interior = set(dataflow_locals(module))
         self._overwritable = overwritable(module)
 
     def rewrite_binding(self, binding: Binding) -> Expr:
-        data = self._reshaped_by(binding.value) if binding.var in self._interior else None
+        data = self._reshaped_by(binding.value) if binding in self._interior else None
         # A write to either tensor would be seen through the other, once they share their bytes.
         if data is None or data in self._overwritable or binding.var in self._overwritable:
             return binding.value
@@ -58,10 +48,3 @@ class _ReshapeFinder(Rewriter):
         source, target = buffers
         inputs = dict(zip(call.kernel.params, call.inputs, strict=False))
         return inputs.get(source) if call.kernel.params[len(call.inputs)] is target else None
-
-
-def _dataflow_locals(function: Function) -> list[Var]:
-    blocks = (
-        block for scope in scopes(function) for block in scope.blocks if isinstance(block, DataflowBlock)
-    )
-    return [binding.var for block in blocks for binding in block.bindings if binding.var not in block.outputs]

@@ -6,6 +6,7 @@ from itertools import takewhile
 from workbench.analysis import nested_bindings, uses
 from workbench.analysis.liveness import Liveness
 from workbench.analysis.lowered import victim_of
+from workbench.analysis.usage import scopes
 from workbench.builder import Rewriter
 from workbench.ir import (
     Binding,
@@ -25,7 +26,7 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.ops.memory import alloc_storage, kill_object, kill_storage, kill_tensor, vm_alloc_storage
 from workbench.transform.cleanup.canonical_bindings import canonicalized
-from workbench.transform.lowering.lowerer import Lowerer, scopes
+from workbench.transform.lowering.lowerer import Lowerer
 from workbench.transform.passes import Pass, PassContext
 
 _KILLS_IN_ORDER = (kill_tensor, kill_storage, kill_object)
@@ -42,11 +43,9 @@ def KillAfterLastUse() -> Pass:
 
 
 class _UnusedAliasRemover(Rewriter):
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            self._used = {use for binding in nested_bindings(function) for use in uses(binding)}
-            self._used.update(use for scope in scopes(function) for use in uses(scope.body))
-        return super().rewrite_function(function, bound_to)
+    def prepare(self, function: Function) -> None:
+        self._used = {use for binding in nested_bindings(function) for use in uses(binding)}
+        self._used.update(use for scope in scopes(function) for use in uses(scope.body))
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         var, value = binding.var, binding.value
@@ -58,20 +57,18 @@ class _UnusedAliasRemover(Rewriter):
 
 
 class _KillInserter(Lowerer):
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            killed = set(map(victim_of, nested_bindings(function)))
-            self._kills: defaultdict[Binding, list[tuple[Operator, Var]]] = defaultdict(list)
-            for scope in scopes(function):
-                kills = {each.var: _kill_for(each) for each in scope.bindings if each.var not in killed}
-                dying = Liveness(scope.bindings, scope.body).dying()
-                # As in TVM, whatever is live at the scope's first branch or local function is never killed.
-                # That covers what a closure captures, which lives for as long as the closure can be called.
-                for user in takewhile(lambda each: not isinstance(each.value, If | Function), scope.bindings):
-                    for var in dying[user]:
-                        if var is not user.var and (kill := kills.get(var)):
-                            self._kills[user].append((kill, var))
-        return super().rewrite_function(function, bound_to)
+    def prepare(self, function: Function) -> None:
+        killed = set(map(victim_of, nested_bindings(function)))
+        self._kills: defaultdict[Binding, list[tuple[Operator, Var]]] = defaultdict(list)
+        for scope in scopes(function):
+            kills = {each.var: _kill_for(each) for each in scope.bindings if each.var not in killed}
+            dying = Liveness(scope.bindings, scope.body).dying()
+            # As in TVM, whatever is live at the scope's first branch or local function is never killed.
+            # That covers what a closure captures, which lives for as long as the closure can be called.
+            for user in takewhile(lambda each: not isinstance(each.value, If | Function), scope.bindings):
+                for var in dying[user]:
+                    if var is not user.var and (kill := kills.get(var)):
+                        self._kills[user].append((kill, var))
 
     def gains_effects(self, binding: Binding) -> bool:
         return binding in self._kills

@@ -1,18 +1,10 @@
 """What the lowering passes share: they keep signatures, and they may bring side effects into pure code."""
 
-from workbench.analysis import nested_bindings, subexpressions
+from workbench.analysis import nested_bindings
 from workbench.analysis.purity import FORCE_PURE, must_be_pure
 from workbench.builder import Rewriter
 from workbench.builder.function import Header
-from workbench.ir import (
-    Binding,
-    Call,
-    DTensorStructInfo,
-    Function,
-    SeqExpr,
-    StructInfo,
-    leaves,
-)
+from workbench.ir import Binding, Call, DTensorStructInfo, Function, StructInfo, leaves
 
 
 class Lowerer(Rewriter):
@@ -32,11 +24,6 @@ class Lowerer(Rewriter):
 
     def rewrite_return_type(self, function: Function) -> StructInfo:
         return function.ret_struct_info
-
-
-def scopes(function: Function) -> list[SeqExpr]:
-    """The body, and those of its branches and local functions."""
-    return [part for part in subexpressions(function) if isinstance(part, SeqExpr)]
 
 
 def is_distributed(call: Call) -> bool:

@@ -10,6 +10,7 @@ from workbench.analysis import children, nested_bindings, uses
 from workbench.analysis.aliasing import Aliases, Location, is_view
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.analysis.liveness import FOREVER, Moment, memory_ends
+from workbench.analysis.usage import scopes
 from workbench.builder.function import Header
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -28,11 +29,10 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.relations import defined_symbols
-from workbench.ops.memory import builtin_alloc_tensor
 from workbench.symbolic import Dim, Imm
-from workbench.symbolic.ranges import Range, Ranges
+from workbench.tir.bounds import Bounds, Interval
 from workbench.transform.lowering.alloc_tensor import TensorRequest, multiplied
-from workbench.transform.lowering.lowerer import Lowerer, scopes
+from workbench.transform.lowering.lowerer import Lowerer
 from workbench.transform.lowering.storage_pool import Slot, StoragePool
 from workbench.transform.passes import Pass
 
@@ -55,12 +55,10 @@ class _PlanWriter(Lowerer):
         self._slots: dict[Var, Slot] = {}
         self._storages: dict[Slot, Var] = {}
 
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            self._slots.clear()
-            live = _LiveRanges(self.original, function)
-            _StoragePlanner(live, function, Ranges({}, ()), self._slots).plan(function.body)
-        return super().rewrite_function(function, bound_to)
+    def prepare(self, function: Function) -> None:
+        self._slots.clear()
+        live = _LiveRanges(self.original, function)
+        _StoragePlanner(live, function, Bounds({}, ()), self._slots).plan(function.body)
 
     def rewrite_header(self, function: Function) -> Header:
         return replace(super().rewrite_header(function), attrs=function.attrs.without(PLAN_OUTPUTS))
@@ -90,14 +88,14 @@ class _LiveRanges:
             if is_packed or is_lowered_kernel_call(module.functions, value):
                 for operand, location in enumerate(aliases.locations(*children(value))):
                     last_uses[location] = Moment(position, operand)
-            elif not is_view(value) and not _allocates_tensor(value):
+            elif not is_view(value) and not TensorRequest.of(binding):
                 escaping += (use for use in uses(value) if isinstance(use, Var))
         escaped = dict.fromkeys(aliases.locations(*escaping), FOREVER)
         ends = memory_ends(last_uses | escaped, aliases.sources)
         self.ends: dict[Var, Moment | None] = {
             binding.var: ends.get(location)
             for binding in bindings
-            if _allocates_tensor(binding.value)
+            if TensorRequest.of(binding)
             for location in aliases.locations(binding.var)
             if location not in escaped
         }
@@ -108,16 +106,12 @@ class _LiveRanges:
             self.dying[bindings[int(finite[var].position)]].append(var)
 
 
-def _allocates_tensor(value: Expr) -> bool:
-    return isinstance(value, Call) and value.op is builtin_alloc_tensor
-
-
 class _StoragePlanner:
     """Fills in `slots` for one function. A local function may run at any time, so it has its own pool."""
 
-    def __init__(self, live: _LiveRanges, function: Function, outer: Ranges, slots: dict[Var, Slot]) -> None:
+    def __init__(self, live: _LiveRanges, function: Function, outer: Bounds, slots: dict[Var, Slot]) -> None:
         self._live, self._slots, self._pool = live, slots, StoragePool()
-        self._ranges = _declared_ranges(function, outer)
+        self._bounds = _declared_bounds(function, outer)
         self._plans_outputs = bool(function.attrs.get(PLAN_OUTPUTS))
 
     def plan(self, scope: SeqExpr) -> list[Slot]:
@@ -130,7 +124,7 @@ class _StoragePlanner:
             if isinstance(value, If):
                 touched += self._plan_branches(value)
             elif isinstance(value, Function):
-                _StoragePlanner(self._live, value, self._ranges, self._slots).plan(value.body)
+                _StoragePlanner(self._live, value, self._bounds, self._slots).plan(value.body)
             elif (wanted := TensorRequest.of(binding)) and var in ends:
                 fresh = self._slot_for(wanted)
                 reused = None if ends[var] is None else self._pool.reuse(fresh)
@@ -159,7 +153,7 @@ class _StoragePlanner:
         return Slot(kind, static and multiplied([static, symbolic]))
 
     def _largest(self, wanted: TensorRequest) -> list[Dim]:
-        return [self._ranges.of(dim).high for dim in wanted.dims]
+        return [self._bounds.of(dim).high for dim in wanted.dims]
 
 
 def _literal(expr: Expr) -> Hashable:
@@ -169,23 +163,26 @@ def _literal(expr: Expr) -> Hashable:
     return expr
 
 
-def _declared_ranges(function: Function, outer: Ranges) -> Ranges:
-    lower, upper = _bounds(function, "tir_var_lower_bound"), _bounds(function, "tir_var_upper_bound")
+def _declared_bounds(function: Function, outer: Bounds) -> Bounds:
+    lower, upper = (
+        _stated_bounds(function, "tir_var_lower_bound"),
+        _stated_bounds(function, "tir_var_upper_bound"),
+    )
     known, non_negative = dict(outer.known), set(outer.non_negative)
     for leaf in (leaf for param in function.params for leaf in leaves(param.struct_info)):
         for symbol in defined_symbols(leaf):
             name = symbol.name
             if name in lower or name in upper:
-                known[symbol] = Range(lower.get(name, 0), upper.get(name, symbol))
+                known[symbol] = Interval(lower.get(name, 0), upper.get(name, symbol))
             if name in lower and name in upper and lower[name] > upper[name]:
                 raise WorkbenchError(f"`{name}` has a lower bound of {lower[name]}, above {upper[name]}")
             is_declared = symbol in known or name in function.attrs.get("tir_non_negative_var", ())
             if is_declared or not isinstance(leaf, PrimStructInfo):
                 non_negative.add(symbol)
-    return Ranges(known, non_negative)
+    return Bounds(known, non_negative)
 
 
-def _bounds(function: Function, attribute: str) -> dict[str, int]:
+def _stated_bounds(function: Function, attribute: str) -> dict[str, int]:
     stated = function.attrs.get(attribute, {})
     if isinstance(stated, Mapping):
         bounds = {name: bound.value if isinstance(bound, Imm) else bound for name, bound in stated.items()}
