@@ -24,7 +24,7 @@ def chip(device: int, *, size: int = 18) -> Html:
 
 
 def chips(devices: Sequence[int]) -> Html:
-    """Of many devices, the first few and the last."""
+    """A chip for each device, or for the first few and the last if there are many."""
     if len(devices) <= _MAX_CHIPS:
         return joined(*map(chip, devices))
     return joined(*map(chip, devices[:3]), " ⋯ ", chip(devices[-1]))

@@ -11,7 +11,7 @@ import numpy as np
 from workbench_widgets.markup import MUTED, RULE, Html, div, joined, span, tag
 
 WIDTH, HEIGHT = 192, 96
-"""Of a map, in pixels. An array with more columns or rows than this is pooled."""
+"""The size of a map, in pixels. An array with more columns or rows than this is pooled."""
 _LARGEST_CELL = 24
 
 # Lightness runs one way from zero in both ramps, so magnitudes can be read without telling hues apart.

@@ -11,7 +11,7 @@ from workbench_widgets.view import compact
 
 
 class ProgressView(anywidget.AnyWidget):
-    """It is never displayed, and draws itself: a cell's output could be emptied, but not taken away again."""
+    """Draws itself without being displayed, since a cell's output can be emptied but not removed."""
 
     _esm = assets.script("progress.js")
     _css = assets.styles("progress.css")

@@ -37,7 +37,7 @@ class blaming:
 
 
 def _users_line(frames: TracebackType | None) -> Location | None:
-    """Where the pass was, if a user wrote it."""
+    """The line that raised, if it is in a pass that the user wrote."""
     entries = zip(traceback.walk_tb(frames), traceback.extract_tb(frames), strict=True)
     lines = [summary for (frame, _), summary in entries if is_user_frame(frame)]
     return (

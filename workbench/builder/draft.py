@@ -39,7 +39,7 @@ class Draft:
         """What the outermost frame made, once it has closed."""
         self.origin = Origin()
         self.rank = (0, 0)
-        """Where among a function's parameters those that are added now belong."""
+        """The sort key of the parameters that are added now."""
         self._open_ifs: list[_OpenIf] = []
         self._unclaimed: dict[Expr, tuple[Scope, bool]] = {}
 

@@ -130,7 +130,7 @@ open_frames: ContextVar[tuple[Frame, ...]] = ContextVar("open_frames", default=(
 
 
 def forget_frames() -> None:
-    """For when an interruption has struck just as a `with` block was opening or closing."""
+    """Resets all frames, after an interrupt that came just as a `with` block was opening or closing."""
     if frames := _active.get():
         frames._activations.clear()  # dropping them ends their bulk work
     _active.set(None)

@@ -86,7 +86,7 @@ class ModuleBuilder:
         return next((name for name, held in self.functions.items() if held is function), None)
 
     def include(self, made: IRModule | BaseFunc, name: str) -> None:
-        """Take in what a decorator has made, in the place of functions with the same names."""
+        """Adds what a decorator has made, replacing any functions of the same names."""
         module = made if isinstance(made, IRModule) else IRModule({name: made})
         self.functions.update(module.functions)
         self.attrs = self.attrs.updated(module.attrs)

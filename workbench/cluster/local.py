@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from workbench.cluster import worker as remote
 from workbench.cluster.job import Job
-from workbench.cluster.programs import ClusterFunction, load
+from workbench.cluster.programs import ClusterFunction, RemoteModule
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule, as_module
 from workbench.runtime.program import Program
@@ -38,8 +38,9 @@ class Cluster:
         return [worker.log() for worker in self._job.workers]
 
     def compile(self, mod: IRModule) -> Program[ClusterFunction]:
-        """As `wb.compile`, over the devices of all the workers."""
-        return load(self._job, as_module(mod))
+        """Compile `mod` as `wb.compile` does, over the devices of all the workers."""
+        loaded = RemoteModule(self._job, module := as_module(mod))
+        return Program(module, {name: ClusterFunction(loaded, name) for name in module})
 
     def run(self, function: Callable[..., Any], /, *args: Any, **named: Any) -> list[Any]:
         """Call `function` on every worker at once, and return what each returns."""

@@ -53,7 +53,7 @@ class Worker:
         self._outbox.put(message)
 
     def log(self) -> str:
-        """All that it has printed."""
+        """All that the worker has printed."""
         if not self._log.closed:
             file = self._log.fileno()
             self._last_log = os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
@@ -104,7 +104,7 @@ class Group:
 
 
 def python_path() -> str:
-    """With this as its PYTHONPATH, a child imports what this process does."""
+    """A PYTHONPATH with which a child process imports what this process does."""
     return os.pathsep.join(map(os.path.abspath, sys.path))
 
 

@@ -13,7 +13,6 @@ from workbench.cluster.job import Job
 from workbench.errors import WorkbenchError
 from workbench.ir import OBJECT, ExternFunc, IRModule, StringImm
 from workbench.ops.externs import registered_among
-from workbench.runtime.program import Program
 from workbench.runtime.sources import LazyTensor, as_lazy
 from workbench.runtime.values import map_tensors
 
@@ -37,7 +36,7 @@ class RemoteValue:
 class ClusterFunction:
     """A function on the workers. It takes arguments by position or by name, and returns NumPy arrays."""
 
-    def __init__(self, program: "_RemoteModule", name: str) -> None:
+    def __init__(self, program: "RemoteModule", name: str) -> None:
         self.name, self._program = name, program
 
     def __call__(self, *args: Any, **named: Any) -> Any:
@@ -68,7 +67,7 @@ class ClusterFunction:
         return f"<function {self.name}, on {len(self._program.job.workers)} local workers>"
 
 
-class _RemoteModule:
+class RemoteModule:
     """A module that the workers have compiled."""
 
     def __init__(self, job: Job, module: IRModule) -> None:
@@ -80,11 +79,6 @@ class _RemoteModule:
             return self.job.ask(partial(function, self._handle, *args), sources)[0]
         except WorkbenchError as error:
             raise error.with_traceback(None) from None
-
-
-def load(job: Job, module: IRModule) -> Program[ClusterFunction]:
-    loaded = _RemoteModule(job, module)
-    return Program(module, {name: ClusterFunction(loaded, name) for name in module})
 
 
 def _externs(module: IRModule) -> dict[str, Callable[..., Any]]:

@@ -142,7 +142,7 @@ class _DotWriter:
 
 
 def contents(fold: Fold) -> str:
-    """As in `138 nodes, 96 weights, 12 collectives`."""
+    """What a fold holds, as in `138 nodes, 96 weights, 12 collectives`."""
     nodes = nodes_in(fold.members)
     kinds = Counter(node.kind for node in (*nodes, *attached_to(nodes)))
     counts = {
@@ -155,7 +155,7 @@ def contents(fold: Fold) -> str:
 
 
 def tally(nodes: Iterable[Node]) -> str:
-    """As in `2 added, 1 changed`."""
+    """The count of each kind of change, as in `2 added, 1 changed`."""
     changes = Counter(node.change for node in nodes)
     return ", ".join(f"{changes[change]:,} {change}" for change in SIGNS if changes[change])
 

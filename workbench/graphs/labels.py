@@ -17,7 +17,7 @@ _DTYPE_FAMILY = re.compile(r"^(bf|f|i|u)(?:loat|nt|int)(?=\d)")
 
 
 def short_type(struct_info: StructInfo) -> str:
-    """As in `f32[n, 64]`."""
+    """An abbreviated struct info, such as `f32[n, 64]`."""
     if tensor := tensor_of(struct_info):
         return _DTYPE_FAMILY.sub(r"\1", tensor.dtype or "tensor") + _sizes(tensor.dims, tensor.ndim)
     match struct_info:

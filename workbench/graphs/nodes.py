@@ -69,7 +69,7 @@ Item: TypeAlias = Node | Fold
 
 
 def walk(items: Iterable[Item]) -> Iterator[Item]:
-    """In the program's order, each fold before its members."""
+    """Every item in the program's order, with each fold before its members."""
     for item in items:
         yield item
         if isinstance(item, Fold):

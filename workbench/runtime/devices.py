@@ -112,8 +112,6 @@ class Devices:
             return self.sharding(spec, even_placement(leaf, shape))
         return self.sharding(spec)
 
-    storage = sharding_for
-
 
 def _require(
     platform: str,

@@ -143,7 +143,7 @@ def _narrow_product(product: Callable[..., Array], dtype: np.dtype[Any], *operan
 def _narrow_product_tangent(
     product: Callable[..., Array], dtype: np.dtype[Any], primals: Any, tangents: Any
 ) -> tuple[Array, Array]:
-    """In the result's dtype throughout: JAX cannot transpose a convolution whose result is wider."""
+    """Computes in the result's dtype: JAX cannot transpose a convolution whose result is wider."""
     terms = (
         product(*(x.astype(dtype) for x in (*primals[:at], tangent, *primals[at + 1 :])))
         for at, tangent in enumerate(tangents)

@@ -131,5 +131,5 @@ class Jitted:
 
 
 def _abstract(array: jax.Array) -> jax.ShapeDtypeStruct:
-    """Without the array's weak type, which would change how it promotes."""
+    """The array's type, less its weak type, which would change how it promotes."""
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)

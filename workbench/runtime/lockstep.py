@@ -14,10 +14,10 @@ from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import is_tensor, matched
 from workbench.sharding.layout import Index, Layout
 
-Device: TypeAlias = Generator[Exchange, Any, Any]
+DeviceRun: TypeAlias = Generator[Exchange, Any, Any]
 
 
-def run_together(devices: Mapping[Index, Device]) -> dict[Index, Any]:
+def run_together(devices: Mapping[Index, DeviceRun]) -> dict[Index, Any]:
     """Each device's result, by its position in the mesh."""
     replies: dict[Index, Any] = dict.fromkeys(devices)
     while True:

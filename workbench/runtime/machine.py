@@ -47,7 +47,7 @@ from workbench.ops.externs import registered
 from workbench.ops.per_device import Launch
 from workbench.runtime.builtins import BUILTINS, Builtin
 from workbench.runtime.kernels import Kernel
-from workbench.runtime.lockstep import Device, block_at, joined, run_together
+from workbench.runtime.lockstep import DeviceRun, block_at, joined, run_together
 from workbench.runtime.memory import Killed, UseAfterKill, call_python, in_storage, writes_in_place
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
@@ -85,7 +85,7 @@ def complete(task: Task) -> Any:
     return run_together({(): _until_exchanges(task)})[()]
 
 
-def _until_exchanges(task: Task) -> Device:
+def _until_exchanges(task: Task) -> DeviceRun:
     """The trampoline: runs a task and its subtasks, and yields only at collectives."""
     stack, result = [task], None
     while stack:

@@ -45,10 +45,6 @@ class Segment:
     def can_take(self, other: "Segment") -> bool:
         return self.device == other.device and self.length + other.length <= MAX_SEGMENT_BINDINGS
 
-    @property
-    def place(self) -> DeviceSpec:
-        return self.device
-
 
 def devices_in(struct_info: StructInfo) -> set[DeviceSpec]:
     return {device_of(leaf) for leaf in leaves(struct_info) if tensor_of(leaf)}
@@ -57,10 +53,6 @@ def devices_in(struct_info: StructInfo) -> set[DeviceSpec]:
 def is_opaque(struct_info: StructInfo) -> bool:
     """Whether a value of this type may hold something that JAX cannot trace."""
     return any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))
-
-
-Run = Segment
-places_in = devices_in
 
 
 class Partitioner:

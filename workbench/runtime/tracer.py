@@ -176,9 +176,6 @@ def with_declared_shardings(devices: Devices, struct_info: StructInfo, value: An
     return map_typed(struct_info, value, laid_out)
 
 
-as_stated = with_declared_shardings
-
-
 def constrained(value: Any, sharding: Sharding) -> Any:
     is_array = isinstance(value, jax.Array) and value.size
     return jax.lax.with_sharding_constraint(value, sharding) if is_array else value

@@ -65,7 +65,7 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def map_typed(struct_info: StructInfo, value: Any, change: Callable[[StructInfo, Any], Any]) -> Any:
-    """As `map_tensors`, with each tensor's struct info. A DTensor is visited whatever stands in its place."""
+    """As `map_tensors`, but passes each tensor's struct info. A DTensor is visited even if it is None."""
     if type(value) is tuple:
         fields = struct_info.fields if isinstance(struct_info, TupleStructInfo) else [OBJECT] * len(value)
         return tuple(map_typed(*pair, change) for pair in zip(fields, value, strict=True))

@@ -34,7 +34,7 @@ _DTYPES = {
 
 class _Stored(NamedTuple):
     dtype: str
-    """As the file spells it."""
+    """The file's name for the dtype, such as "F32"."""
     shape: list[int]
     offset: int
     path: Path

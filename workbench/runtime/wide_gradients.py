@@ -58,7 +58,7 @@ def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 
 def _is_narrow(x: Any) -> bool:
-    """For an array or its type. JAX also has types without a dtype, and dtypes that Relax lacks."""
+    """Accepts an array or an aval. JAX also has avals without a dtype, and dtypes that Relax lacks."""
     return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating) and is_narrow(x)
 
 

@@ -55,7 +55,7 @@ def of_attributes(kind: Kind, before: Attrs, after: Attrs) -> Iterator[Detail]:
 
 
 def of_unaligned(old: BaseFunc | None, new: BaseFunc | None) -> Iterator[Detail]:
-    """For what is not aligned binding by binding: kernels, and functions that only one side has."""
+    """The details of what is not aligned by binding: kernels, and functions that only one side has."""
     if old is None or new is None:
         kind = _kind(old or new)
         yield Detail(kind, f"the {kind} was {'added' if old is None else 'removed'}", old, new)
@@ -73,7 +73,7 @@ def _kind(function: BaseFunc | None) -> Kind:
 
 
 def of_function(alignment: Alignment) -> Iterator[Detail]:
-    """All that differs between two versions of a function, but for single bindings."""
+    """The differences between two versions of a function, apart from those in single bindings."""
     old, new = alignment.before, alignment.after
     yield from _of_parameters(alignment)
     if alignment.old.struct_info(old.ret_struct_info) != alignment.new.struct_info(new.ret_struct_info):

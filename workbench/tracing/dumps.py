@@ -67,7 +67,7 @@ def _as_stage(stage: Any) -> IRModule | None:
 
 
 def _has_only_kernels(text: str) -> bool:
-    """By its words alone, because such a module may use what the parser lacks. Colours may part them."""
+    """Searches the text, since the parser may reject such a module. ANSI colours can split a word."""
     return "ir_module" in text and "R.function" not in text and "\x1b" not in text
 
 

@@ -33,7 +33,7 @@ _WEIGHT_ELEMENTS = 1024
 @dataclass(frozen=True, slots=True)
 class _Recipe:
     sizes: Sequence[int]
-    """For the symbols, in turn. They differ, so that mixing two up shows."""
+    """The values that the symbols take in turn. They differ, so that mixing two up shows."""
     integers: range
     is_positive: bool
 

@@ -22,7 +22,7 @@ class Part:
     """None inside a per-device function, where there are only the devices' values."""
     per_device: Mapping[int, Any]
     spans: Mapping[int, Sequence[range]] = field(default_factory=dict)
-    """Of a DTensor, the indices that each device holds along each dimension."""
+    """For a DTensor, the indices that each device holds along each dimension."""
 
     @property
     def held(self) -> list[Any]:
@@ -35,11 +35,11 @@ class Part:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the tensor, or of a device's block of it. Empty if it is no tensor."""
+        """The shape of the tensor, or of a device's shard. It is empty if the value is no tensor."""
         return tuple(self.tensors[0].shape) if self.tensors else ()
 
     def sliced(self, index: Sequence[int | None]) -> "Part":
-        """At these indices of the first dimensions, where None is all. A device with none is left out."""
+        """The slice at `index` of the first dimensions, where None is all. Devices outside it are dropped."""
         if not index:
             return self
         if len(index) > len(self.shape) or any(
@@ -84,7 +84,7 @@ def parts(
 
 
 def first_non_finite_index(array: Any) -> tuple[int, ...] | None:
-    """Of the first NaN, or if there is none, of the first infinity."""
+    """The index of the first NaN, or if there is none, of the first infinity."""
     for is_odd in np.isnan, np.isinf:
         if (found := is_odd(array)).any():
             return tuple(map(int, np.unravel_index(found.argmax(), found.shape)))

@@ -56,7 +56,7 @@ class TraceRecord:
 
 
 def _data(value: Any) -> Any:
-    """A run-time value, with None in the place of what is not data, such as a closure."""
+    """A run-time value, with None for whatever cannot be saved, such as a closure."""
     if isinstance(value, Shape | str | int | float):
         return value
     if isinstance(value, tuple):

@@ -31,7 +31,7 @@ class Recorded:
 
     function: str
     name: str
-    """As it is printed, so no two in a function are alike."""
+    """The printed name, which is unique within the function."""
     var: Var
     location: Location | None
     value: Any = None
@@ -46,12 +46,12 @@ class Recorded:
 
     @property
     def per_device(self) -> Mapping[int, Any]:
-        """By device id. A per-device function's blocks include their padding, and a DTensor's do not."""
+        """Each device's shard, by id. Padding is included only inside a per-device function."""
         return self._blocks or ({} if type(self.value) is tuple else self.parts[0].per_device)
 
     @cached_property
     def statistics(self) -> Statistics | None:
-        """Of all its tensors together: the fields of a tuple, or the blocks of a per-device function."""
+        """The minimum, maximum, mean and other statistics, over all of the value's tensors together."""
         return Statistics.of(*self._tensors) if self._tensors else None
 
     @cached_property
@@ -115,7 +115,7 @@ class Values(Displayable):
         return len(self._recorded)
 
     def __getitem__(self, key: str | tuple[str, str]) -> Recorded:
-        """By name, or by function and name. A bare name is looked for first in the function that was run."""
+        """A variable by name, or by function and name. A bare name prefers the function that was run."""
         function, name = key if isinstance(key, tuple) else (None, key)
         found = [each for each in self if each.name == name and function in (None, each.function)]
         if not found:

@@ -23,7 +23,7 @@ class Statistics(NamedTuple):
 
     @classmethod
     def of(cls, *arrays: Any) -> "Statistics":
-        """Of the elements of all the arrays together."""
+        """The statistics of the elements of all the arrays together."""
         nans = zeros = size = 0
         summaries = []
         with np.errstate(all="ignore"):

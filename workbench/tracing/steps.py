@@ -30,10 +30,11 @@ class Step(Savable):
     before: IRModule
     after: IRModule
     seconds: float | None = None
-    """None if the pass ran elsewhere."""
+    """How long the pass took. It is None if the pass ran elsewhere."""
 
     @cached_property
     def changed(self) -> bool:
+        """Whether the pass changed the module, apart from names."""
         # Function by function, so that those which the pass shared cost nothing to compare.
         before, after = self.before, self.after
         old, new = ((sorted(module), module.attrs, module.global_infos) for module in (before, after))
@@ -45,7 +46,7 @@ class Step(Savable):
 
     @cached_property
     def counts(self) -> Counts:
-        """Of the module after the pass."""
+        """The numbers of functions, kernels and bindings after the pass."""
         return Counts.of(self.after)
 
     @cached_property

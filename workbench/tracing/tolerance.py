@@ -91,7 +91,7 @@ def is_finite(value: Any) -> bool:
 
 
 def _median(array: Any) -> float:
-    """Not the mean or the maximum, which one masked element of -1e9 would set."""
+    """The median magnitude. One masked element of -1e9 would dominate the mean or the maximum."""
     finite = np.abs(array[np.isfinite(array)])
     return float(np.median(finite)) if finite.size else 0.0
 

@@ -8,7 +8,7 @@ from workbench.script.printer import Line, Listing
 from workbench_widgets.module_view.outline import parameter_name
 
 _BODY_DEPTH = 2
-"""Of the statements of a module's function."""
+"""The indentation level of the statements of a module's function."""
 
 
 def owners(rows: Sequence[Line], listing: Listing, cells: Sequence[WorkspaceCell]) -> Iterator[str]:

@@ -114,7 +114,7 @@ class ScriptSnapshot:
         return self.listing.variables.get(function, {}).get(name)
 
     def rows(self, toggled: Set[str], start: int, stop: int) -> list[ScriptRow]:
-        """Those from `start` to `stop` of the rows that are in sight."""
+        """The visible rows from `start` to `stop`."""
         visible = self.outline.visible(toggled)
         return [
             self.row(number, toggled, above=visible[position - 1] if position else None)

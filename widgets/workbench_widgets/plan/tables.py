@@ -27,7 +27,7 @@ class Table:
     items: Sequence[Any]
     draw: Callable[[Any], Html]
     variables: Callable[[Any], list[Variable]]
-    """Those that an item stands for."""
+    """The variables that an item stands for."""
 
     def markup(self, name: str, *, height: int = 24) -> Html:
         rows = list(map(self.draw, page_of(self.items, 0)))

@@ -50,7 +50,7 @@ class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
 
     @property
     def plans(self) -> tuple[Plan, ...]:
-        """As they are drawn, with `sizes`."""
+        """The plans that are drawn, with `sizes` substituted."""
         return self._at(self.sizes)
 
     @property

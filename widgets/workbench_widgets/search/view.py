@@ -48,7 +48,7 @@ class SearchView(SelectsVariable, ShowsColumns, View):
 
     @property
     def candidate(self) -> Candidate | None:
-        """The one that `picked` names."""
+        """The candidate that `picked` names."""
         return None if self.picked is None else self.search.candidates[self.picked]
 
     def open(self) -> None:

@@ -29,7 +29,7 @@ class StructInfoView(FigureView[StructInfo]):
 
     @property
     def struct_info(self) -> StructInfo:
-        """With `sizes` in place of their symbols."""
+        """The struct info that is drawn, with `sizes` substituted for their symbols."""
         return self._at(self.sizes)
 
     def _draw(self) -> tuple[str, Html]:

@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 
 def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
-    """As `trace.modules`, and then the pass that raised, if one did. Only counting reads the modules."""
+    """A stage for each of `trace.modules`, and for a pass that raised. Only counting reads the modules."""
     found = [Stage(ORIGINAL, "original", counts=Counts.of(trace.original) if is_counted else None)]
     stage = _counted if is_counted else _uncounted
     found += (_with_verdict(trace, step, stage(step)) for step in trace.steps)

@@ -24,7 +24,7 @@ class TraceVerdict(NamedTuple):
 
 
 def verdict(trace: Trace) -> TraceVerdict:
-    """It runs nothing: a trace whose values have not been compared stays so."""
+    """What the comparison of values found. This never starts a comparison."""
     if not trace.is_checked:
         raised = _excerpt(redacted_error(trace.error)) if trace.error else Html()
         return TraceVerdict("unchecked", "The values are not compared yet.", raised)

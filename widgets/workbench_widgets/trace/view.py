@@ -76,7 +76,7 @@ class TraceView(ComparingView):
 
     @property
     def diff(self) -> Diff:
-        """Of the two modules that are `compared`."""
+        """The diff of the two modules that are `compared`."""
         return self._comparison(self.compared).diff
 
     def pin(self, name: str, function: str | None = None) -> None:

@@ -32,11 +32,13 @@ __all__ = ["OrderWarning", "Overview", "StaleCell", "StaleWarning", "Workspace",
 class Workspace(Displayable):
     """A module that is built cell by cell.
 
-    ws = Workspace()
-    with ws.function("main"):
-        x = R.arg("x", R.Tensor(("n", 8), "float32"))
-    with ws.function("main"):       # in any later cell
-        R.func_ret_value(R.nn.relu(x))
+        ws = Workspace()
+        with ws.function("main"):
+            x = R.arg("x", R.Tensor(("n", 8), "float32"))
+        with ws.function("main"):       # in any later cell
+            R.func_ret_value(R.nn.relu(x))
+
+    A cell that runs again replaces what it built. `ws.module` is the result.
     """
 
     def __init__(self) -> None:

@@ -33,7 +33,7 @@ class History:
         self.replay = Replay()
         self.recording: Recording | None = None
         self.reporter = ChangeReporter()
-        self._passes_on_module = False
+        self._forwards_module = False
         """Whether the running cell, on its last run, fed what it read of the module to a later cell."""
         self._identity, self._serial = id(workspace), next(_serials)
         self._outcome = ReplayOutcome(self.log, None)
@@ -150,7 +150,7 @@ class History:
         notebook, run, running = self.notebook, self.run, outcome.staleness and outcome.staleness.running
         blocks, end = self.recording.earlier if self.recording else outcome.blocks, None
         if notebook and run and running and not self.recording:
-            feeds_module = notebook.follows_page and (self._passes_on_module or not run.has_built)
+            feeds_module = notebook.follows_page and (self._forwards_module or not run.has_built)
             is_stale_below = any(each.position[0] > running.position for each in outcome.stale)
             if feeds_module or (is_stale_below and skips_stale_cells and notebook.knows_order):
                 above = {*outcome.blocks_above(run.cell_id)}
@@ -283,7 +283,7 @@ class History:
 
     def cell_starting(self, run: CellRun) -> None:
         staleness = self._outcome.staleness
-        self._passes_on_module = staleness is not None and run.cell_id in staleness.module_readers
+        self._forwards_module = staleness is not None and run.cell_id in staleness.module_readers
         self._changed_in, self._at_cell_start = None, (self.log, self._undoable)
 
     def cell_ended(self, run: CellRun, succeeded: bool) -> None:

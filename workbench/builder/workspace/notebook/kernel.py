@@ -30,7 +30,7 @@ class Listener(Protocol):
 
 
 class Notebook:
-    """One for each shell. It keeps neither its listeners nor the workspaces alive."""
+    """The state of one IPython shell's notebook. It keeps neither its listeners nor the workspaces alive."""
 
     _of_shell: ClassVar["weakref.WeakKeyDictionary[Any, Notebook]"] = weakref.WeakKeyDictionary()
 
@@ -41,7 +41,7 @@ class Notebook:
         self.runs: dict[str, CellRun] = {}
         """The latest run of each cell that succeeded."""
         self.run: CellRun | None = None
-        """The one in progress."""
+        """The run of the cell in progress."""
         self.follows_page = False
         """Whether a module is built from the cell in progress, which therefore sees only the cells above."""
         self._sent: SentPage | None = None
@@ -134,7 +134,7 @@ class Notebook:
             self._dependencies = None
 
     def dependencies(self, *, afresh: bool = False) -> DependencyGraph:
-        """With `afresh`, the cell in progress counts with what it has set up to this moment."""
+        """The cached dependency graph. With `afresh`, it includes what the running cell has set so far."""
         self.read_page()
         if afresh and self.run and self.run.cell_id and self._variables and not self.run.has_ended:
             old, new = self.run.outputs, self._variables.set_by(self.run, has_ended=False)

@@ -29,7 +29,7 @@ class SentPage:
         self._analyse = analyse
         self._code: dict[_Entry, CellCode] = {}
         self._notebooks: dict[str, dict[str, _Entry]] = {}
-        """By path, since notebooks can share a kernel."""
+        """The cells of each notebook by its path, since notebooks can share a kernel."""
         self.entries: dict[str, _Entry] = {}
         self.failed: dict[str, str | None] = {}
         """The cells whose latest run raised, with the digest of the text that did."""
@@ -70,7 +70,7 @@ class SentPage:
             self._kept[run.cell_id] = self._was_below.get(run.cell_id, [])
 
     def runs_above(self, run: CellRun, ran: Container[str]) -> Iterator[CellRun]:
-        """For the cells above `run` whose text is among those that `ran`, or is too long to tell."""
+        """A run for each cell above `run` whose text is in `ran`, or was too long to be sent."""
         for cell_id, entry in itertools.takewhile(lambda item: item[0] != run.cell_id, self.entries.items()):
             if entry.source is None or entry.source.strip() in ran:
                 code = self._analyse(entry.source or "")

@@ -29,7 +29,7 @@ class CellRun:
     outputs: State = field(default_factory=dict)
     """The variables that it set or changed, as they were when it ended."""
     observations: list[Observation] = field(default_factory=list)
-    """What its Python has read of workspaces: sizes, or whole modules."""
+    """What the cell's Python has read of workspaces: struct info, or modules."""
     unrestorable: set[str] = field(default_factory=set)
     """The variables that could not be restored to what the cells above had left."""
     keys: set[tuple[int, Hashable]] = field(default_factory=set)

@@ -40,7 +40,7 @@ _FEW_OBJECTS = 1_000
 _MOST_BYTES_KEPT = 1 << 20
 _MOST_BYTES_READ = 1 << 30
 _SAMPLES = 1024
-"""Of each array past that."""
+"""How many elements are read of each array once `_MOST_BYTES_READ` is used up."""
 
 _PLAIN = (NoneType, Number, np.generic, np.dtype, np.ufunc, range, slice, PurePath, MemberDescriptorType)
 _WRITTEN_OUT = (StructInfo, PrimExpr, GlobalInfo, Placement, Op)

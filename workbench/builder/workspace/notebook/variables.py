@@ -34,11 +34,11 @@ class VariableTracker:
         self._aliases: State = {}
         """The variables that share an object with one that the running cell reads, as it found them."""
         self.state: State = {}
-        """As the last cell left them."""
+        """The variables as the last cell left them."""
         self.state = self._changes(self._names(), None)
 
     def _names(self) -> set[str]:
-        """All but Python's and IPython's own, such as `__name__`, `Out` and `_3`."""
+        """The user's variables, without Python's and IPython's own, such as `__name__` and `_3`."""
         namespace, hidden = self._shell.user_ns, self._shell.user_ns_hidden
         users = [name for name, held in list(namespace.items()) if hidden.get(name, _ABSENT) is not held]
         return {*self.state, *self._unnamed, *(name for name in users if name[-2:] != "__")}
