@@ -158,6 +158,7 @@ MISTAKES = {
     "cannot be int32": {"visit_store": lambda s, x: replace(x, value=tir.Apply("exp", (x.value,), "int32"))},
     "no statement Stmt": {"visit_store": lambda self, x: tir.Stmt()},
     "ZeroDivisionError": {"visit_block": lambda self, x: 1 // 0},
+    "ill-formed in `main`": {"visit_prim_func": lambda self, x: replace(x, params=(*x.params, STRAY))},
 }
 
 
