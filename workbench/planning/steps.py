@@ -47,7 +47,10 @@ class Computation(Site):
 
 @dataclass(frozen=True, slots=True)
 class Collective(Site):
+    """A step in which devices communicate: a collective within a mesh, or a send between two meshes."""
+
     kind: str
+    """Such as "all_reduce", "all_gather", "reduce_scatter", "all_to_all" or "permute"."""
     mesh: DeviceMesh | None = field(repr=False)
     """None only in a program of workers that never says how many there are."""
     mesh_axes: tuple[int, ...]
@@ -55,6 +58,7 @@ class Collective(Site):
     bytes: Dim
     """One device's operand."""
     cause: str
+    """Why the program communicates here, in words."""
     hardware: Hardware = field(repr=False)
     target_mesh: DeviceMesh | None = field(default=None, repr=False)
     """Where the tensor goes, if it leaves its mesh."""

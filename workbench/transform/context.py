@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class PassInfo:
+    """A pass's optimisation level, its name, and the names of the passes that it requires."""
+
     opt_level: int
     name: str
     required: tuple[str, ...] = ()

@@ -134,6 +134,7 @@ def is_op(op_name: str | Op) -> DFPattern:
 
 
 def is_const() -> DFPattern:
+    """Any constant tensor, such as `R.const(1.0)`."""
     return _node(Constant, lambda _, match: [match])
 
 
@@ -143,6 +144,7 @@ def is_gv(name: str | None = None) -> DFPattern:
 
 
 def is_tuple(fields: Sequence[DFPattern]) -> DFPattern:
+    """A tuple whose fields match these patterns, in order."""
     _require_patterns(fields)
     return _node(Tuple, lambda found, match: _each(fields, found.fields, match))
 
