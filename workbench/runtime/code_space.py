@@ -61,7 +61,7 @@ program_cache = ProgramCache
 def make_room() -> None:
     """Evicts programs until half of the mappings are free, or each cache has only its latest program."""
     with _lock:
-        while _is_crowded() and sum(map(ProgramCache.evict_older_half, _caches)):
+        while _is_crowded() and sum(cache.evict_older_half() for cache in _caches) > 0:
             gc.collect()  # JAX holds a program's code in reference cycles
 
 
