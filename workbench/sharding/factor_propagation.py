@@ -28,10 +28,7 @@ class _Priority(IntEnum):
 
 def propagate_graph(graph: ShardingGraph) -> None:
     """Give every tensor a mesh and a sharding. At least one tensor must have a mesh already."""
-    # An annotation on a parameter fixes how it is passed. On a computed tensor it may cause a reshard.
-    for given, annotated in graph.annotations:
-        if given.is_input and not given.is_fixed:
-            given.fix(*annotated.layout, source=annotated)
+    graph.fix_annotated_operands(sole_uses=False)  # an annotation on a computed tensor may ask for a reshard
     _flow_meshes_forward(graph)
     _fill_meshes(graph)
     _propagate_splits(graph.tensors)

@@ -143,6 +143,12 @@ class ShardingGraph:
     def tensors(self) -> list[TensorNode]:
         return [tensor for instance in self.instances for tensor in instance.tensors]
 
+    def fix_annotated_operands(self, *, sole_uses: bool) -> None:
+        """Let annotations fix their operands: parameters and, with `sole_uses`, tensors with no other use."""
+        for operand, annotated in self.annotations:
+            if not operand.is_fixed and (operand.is_input or (sole_uses and operand.use_count == 1)):
+                operand.fix(*annotated.layout, source=annotated)
+
 
 def nodes_in(tree: TensorTree) -> Iterator[TensorNode]:
     return flatten(tree, TensorNode)

@@ -195,8 +195,7 @@ class _GraphBuilder:
     def _connect(
         self, operands: list[TensorNode], results: list[TensorNode], factors: Factors | None
     ) -> ShardingEdge:
-        ranks = ([tensor.global_type.ndim for tensor in side] for side in (operands, results))
-        factors = factors or replicated_factors(*ranks)
+        factors = factors or replicated_factors(*([x.global_type for x in xs] for xs in (operands, results)))
         self.graph.edges.append(edge := ShardingEdge(len(self.graph.edges), operands, results, factors))
         for position, tensor in enumerate((*operands, *results)):
             tensor.edges.append((edge, position))

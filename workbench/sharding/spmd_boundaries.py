@@ -21,15 +21,13 @@ from workbench.ir import (
     Tuple,
     TupleStructInfo,
     Var,
-    leaves,
-    tensor_of,
 )
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import redistribute
 from workbench.sharding.resharding import sharding_of
 from workbench.sharding.spmd_partitioner import PASS_NAME, RESHARD_OPS, mesh_of
-from workbench.sharding.trees import map_fields
+from workbench.sharding.trees import map_fields, tensors_in
 
 
 class BoundaryResharder:
@@ -42,15 +40,12 @@ class BoundaryResharder:
     def add(self, binding: Binding) -> None:
         self._origin, value, stated = binding.origin, binding.value, binding.var.struct_info
         if mesh_of(binding) is None:
-            match value:
-                case Call(op=op, args=(given, *_)) if op in RESHARD_OPS and isinstance(
-                    stated, DTensorStructInfo
-                ):
-                    value = self._reshard(given, stated, binding.origin.reason, is_last=True)
-                case Call():
-                    value = self._reshard_operands(value, stated)
-                case _ if isinstance(binding, MatchCast):
-                    value = self._reshard(value, stated, "a cast states another placement")
+            if isinstance(value, Call) and value.op in RESHARD_OPS and isinstance(stated, DTensorStructInfo):
+                value = self._reshard(value.args[0], stated, binding.origin.reason, is_last=True)
+            elif isinstance(value, Call):
+                value = self._reshard_operands(value, stated)
+            elif isinstance(binding, MatchCast):
+                value = self._reshard(value, stated, "a cast states another placement")
         self.bindings.append(binding if value is binding.value else replace(binding, value=value))
 
     def result(self, result: Expr, stated: StructInfo) -> Expr:
@@ -62,7 +57,7 @@ class BoundaryResharder:
         if op in (call_per_device, send):
             return call
         if isinstance(op, Operator):
-            if not op.on_host and not any(map(tensor_of, leaves(result))):  # it reads only a shape
+            if not op.on_host and not any(tensors_in(result)):  # it reads only a shape
                 return call
             reason = f"{op!r} {'runs on the host' if op.on_host else 'has sizes that are not known'}"
         else:

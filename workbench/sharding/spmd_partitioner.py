@@ -71,9 +71,8 @@ RESHARD_OPS = (redistribute, redistribute_replica_to_shard, annotate_sharding)
 def mesh_of(binding: Binding) -> DeviceMesh | None:
     """The mesh on which a binding can be partitioned. None if it must stay outside per-device functions."""
     value, results = binding.value, list(leaves(binding.var.struct_info))
-    if isinstance(value, Call):
-        op = value.op
-        if not isinstance(op, Operator) or op.on_host or op in (call_per_device, send):
+    match value:
+        case Call(op=op) if not isinstance(op, Operator) or op.on_host or op in (call_per_device, send):
             return None
     if isinstance(value, If | Function) or isinstance(binding, MatchCast):
         return None
@@ -133,9 +132,8 @@ class SpmdPartitioner:
         results = []
         for binding in outputs:
             self._builder.origin = Origin.helping(PASS_NAME, binding.origin)
-            results.append(
-                self._operand_as_stated(binding.var, Cause(binding, "it is used outside this function"))
-            )
+            cause = Cause(binding, "it is used outside this function")
+            results.append(self._operand_as_stated(binding.var, cause))
         self._builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
         return self._builder.finish()
 
@@ -181,17 +179,13 @@ class SpmdPartitioner:
     def _bind(self, binding: Binding) -> LocalTree:
         value, var = binding.value, binding.var
         if not isinstance(value, Call):
-            local, is_as_stated = self._tree(value), value.struct_info == var.struct_info
-            return (
-                local if is_as_stated else self._as_stated(local, binding, "its type has another placement")
-            )
+            tree, is_as_stated = self._tree(value), value.struct_info == var.struct_info
+            return tree if is_as_stated else self._as_stated(tree, binding, "its type has another placement")
         assert isinstance(value.op, Operator)
         if value.op in RESHARD_OPS:
             before, after = (getattr(x.struct_info, "placement", "R") for x in (value.args[0], var))
-            reason, note = f'from "{before}" to "{after}"', binding.origin.reason
-            return self._as_stated(
-                self._tree(value.args[0]), binding, f"{note}: {reason}" if note else reason
-            )
+            reason = ": ".join(filter(None, [binding.origin.reason, f'from "{before}" to "{after}"']))
+            return self._as_stated(self._tree(value.args[0]), binding, reason)
         if value.op.per_device:
             return self._local_view_call(binding, value)
         local = self._partition_call(binding, value, value.op)
@@ -225,10 +219,8 @@ class SpmdPartitioner:
         var, operands = binding.var, self._tree(Tuple(call.args))
         tensors, stated = list(flatten(operands, LocalTensor)), sharded_types(var.struct_info)
         types = [x.type for x in tensors]
-        factors = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
-        factors = factors or replicated_factors(
-            *([len(x.sharding) for x in side] for side in (types, stated))
-        )
+        declared = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
+        factors = declared or replicated_factors((x.tensor for x in types), (x.tensor for x in stated))
         strategy = best_strategy(self._mesh, factors, types, stated)
         labelled, results = list(zip(tensors, factors.operands, strict=True)), strategy.results(stated)
         shards = [
@@ -270,9 +262,8 @@ class SpmdPartitioner:
         if not sizes:
             return mean
         padded = product(block_size(size, strategy.parts(f)) * strategy.parts(f) for f, size in sizes.items())
-        return self._builder.emit(
-            collectives.discount_padding.call(mean, product(sizes.values()), padded), mean.name
-        )
+        rescaled = collectives.discount_padding.call(mean, product(sizes.values()), padded)
+        return self._builder.emit(rescaled, mean.name)
 
     def _with_type(self, call: Call, wanted: StructInfo, name: str) -> Var:
         found = self._builder.emit(call, name)

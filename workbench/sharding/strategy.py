@@ -125,9 +125,9 @@ class Strategy:
         return not is_reduced or exact_quotient(size, parts) is not None or factors.ignores_identity
 
 
-def replicated_factors(operands: Iterable[int], results: Iterable[int]) -> Factors:
-    """The factors of a call that cannot be sharded, given the ranks of its tensors."""
-    return Factors([[None] * rank for rank in operands], [[None] * rank for rank in results])
+def replicated_factors(operands: Iterable[TensorStructInfo], results: Iterable[TensorStructInfo]) -> Factors:
+    """The factors of a call that cannot be sharded."""
+    return Factors([[None] * x.ndim for x in operands], [[None] * x.ndim for x in results])
 
 
 def axis_assignments(axes: Axes, choices: Iterable[Iterable[_Label | None]]) -> Iterator[dict[_Label, Axes]]:

@@ -132,9 +132,7 @@ class AnnotationFinder:
             if not self._has_chosen_strategy(step, edge):
                 yield self._fixes(step, edge)
             for position, (wanted, found) in enumerate(zip(step.edge.operands, edge.operands, strict=True)):
-                if wanted.constant is not None and _before_annotations(found).sharding != self._sharding(
-                    wanted
-                ):
+                if wanted.constant is not None and _unannotated(found).sharding != self._sharding(wanted):
                     yield [self._at_use(step, position, is_storage=True)]
             for wanted, found in zip(step.edge.results, edge.results, strict=True):
                 if self._variables.get(wanted) not in defined and found.sharding != self._sharding(wanted):
@@ -169,9 +167,7 @@ class AnnotationFinder:
         operands = step.edge.operands
         unchanged = [operands[at] for at in differing if self._sharding(operands[at]) == needed[at]]
         # The largest tensor's sharding spreads furthest, since propagation reshards the smaller ones.
-        for wanted in sorted(
-            [*unchanged, *step.edge.results], key=lambda x: -typical_elements(x.global_type)
-        ):
+        for wanted in sorted(unchanged + step.edge.results, key=lambda x: -typical_elements(x.global_type)):
             yield from self._at_definition(wanted)
         for position in differing:
             yield self._at_use(step, position)
@@ -212,7 +208,7 @@ class AnnotationFinder:
         return Annotation(names, placement, () if is_sole_use else anchor_names)
 
 
-def _before_annotations(operand: TensorNode) -> TensorNode:
+def _unannotated(operand: TensorNode) -> TensorNode:
     """The tensor that an operand's chain of annotations starts from."""
     edge, position = operand.edges[0]
-    return _before_annotations(edge.operands[0]) if edge.is_data_flow and position == 1 else operand
+    return _unannotated(edge.operands[0]) if edge.is_data_flow and position == 1 else operand

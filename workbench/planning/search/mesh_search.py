@@ -15,7 +15,7 @@ from workbench.planning.search.options import OptionTable, SearchSpace
 from workbench.planning.search.problem import Assignment, LiveTensor, ScheduledCall, ShardingProblem
 from workbench.planning.search.request import Request
 from workbench.planning.text import in_bytes, in_seconds
-from workbench.sharding.graph import ShardingGraph, TensorNode
+from workbench.sharding.graph import TensorNode
 from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.propagation import apply_shardings, propagate
 from workbench.sharding.resharding import dims_by_axis
@@ -43,7 +43,8 @@ class _Attempts:
 class MeshSearch:
     def __init__(self, request: Request, mesh: DeviceMesh) -> None:
         self.mesh, self._request, self._module = mesh, request, with_mesh(request.module, mesh)
-        self._graph = _with_annotations_fixed(graph_of(self._module, [request.function]))
+        self._graph = graph_of(self._module, [request.function])
+        self._graph.fix_annotated_operands(sole_uses=True)
         sizes, space = GraphSizes(self._graph, request.sizes), SearchSpace(mesh, allows_idle_axes=False)
         is_small = len(self._graph.edges) <= _SMALL_PROGRAM and space.reshards_freely
         if is_small or any(space.has_idle_axes(sized, x.sharding) for x, sized in sizes.tensors.items()):
@@ -162,14 +163,6 @@ def rank(candidate: Candidate, limit: float) -> tuple[float, ...]:
     return plan.peak_bytes * (plan.peak_bytes > limit), float(f"{plan.seconds:.9g}"), axes
 
 
-def _with_annotations_fixed(graph: ShardingGraph) -> ShardingGraph:
-    """An annotation also fixes its operand, if that is a parameter or has no other use."""
-    for given, annotated in graph.annotations:
-        if not given.is_fixed and (given.is_input or given.use_count == 1):
-            given.fix(*annotated.layout, source=annotated)
-    return graph
-
-
 def _gap(seconds: float, bound: float) -> float:
     share = 1 - bound / seconds if seconds else 0.0
     return share if share > _ROUNDING else 0.0
@@ -177,9 +170,7 @@ def _gap(seconds: float, bound: float) -> float:
 
 def _record_reasons(problem: ShardingProblem, assignment: Assignment) -> None:
     """Note on each tensor why the search chose its sharding, for `wb.why_sharded`."""
-    reasons = {
-        tensor: _call_reason(step, assignment) for step in problem.steps for tensor in step.edge.results
-    }
+    reasons = {x: _call_reason(step, assignment) for step in problem.steps for x in step.edge.results}
     for tensor, value in problem.values.items():
         if not tensor.is_fixed:
             tensor.reason = reasons.get(tensor) or _storage_reason(problem, value, assignment)

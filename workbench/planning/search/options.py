@@ -19,7 +19,6 @@ from workbench.sharding.strategy import Strategy, axis_assignments
 
 _Label = TypeVar("_Label", bound=Hashable)
 _AXES_RESHARDED_FREELY = 2
-_PARTIAL = "partial"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +70,7 @@ class SearchSpace:
         """
         if self.reshards_freely or len(targets) == 1:
             return targets
-        before: dict[int, object] = {**dims_by_axis(source), **dict.fromkeys(partial, _PARTIAL)}
+        before: dict[int, object] = {**dims_by_axis(source), **dict.fromkeys(partial, "partial")}
 
         def changes(after: Mapping[int, int]) -> set[tuple[object, object]]:
             pairs = ((before.get(axis), after.get(axis)) for axis in self.axes)
