@@ -1,10 +1,12 @@
 """Random programs over random meshes, with annotations at random places."""
 
+import itertools
 import math
 import random
 from dataclasses import dataclass
 
 import numpy as np
+from ops.harness import FULL_SWEEP
 
 import workbench as wb
 from workbench.script import ir as I, relax as R
@@ -23,6 +25,13 @@ def draw(seed):
     """The same program without and with its annotations. Sizes may be uneven, tiny, or symbolic."""
     plain, annotated = _Writer(seed, annotate=False), _Writer(seed, annotate=True)
     return Drawn(plain.module(), annotated.module(), plain.inputs)
+
+
+def covering(*choices):
+    """Every combination in the full sweep. Otherwise just enough that each of the choices comes up."""
+    if FULL_SWEEP:
+        return list(itertools.product(*choices))
+    return list(itertools.islice(zip(*map(itertools.cycle, choices), strict=False), max(map(len, choices))))
 
 
 def random_mesh(rng, shape=None):

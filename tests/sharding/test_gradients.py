@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from ops.harness import FULL_SWEEP
-from sharding.sharded_programs import draw
+from sharding.sharded_programs import covering, draw
 
 import workbench as wb
 from workbench.transform import AnnotateSharding, LegalizeOps, LowerDistIR
@@ -33,8 +33,7 @@ def gradient(function, *args):
     return jax.grad(loss)(*args)
 
 
-@pytest.mark.parametrize("as_kernels", [False, True])
-@pytest.mark.parametrize("placement", ["S[1], S[1]", "S[0], S[1]"])
+@pytest.mark.parametrize(("placement", "as_kernels"), covering(["S[1], S[1]", "S[0], S[1]"], [False, True]))
 def test_ties_share_the_gradient_as_in_jax(placement, as_kernels):
     module = annotated("(R.max(x, 1), R.min(x), R.prod(x, 1), R.mean(x))", placement)
     module = LowerDistIR()(LegalizeOps()(module)) if as_kernels else module
@@ -56,7 +55,7 @@ def test_jit_and_vmap_keep_a_nan_and_the_layout():
     assert [y.sharding.shard_shape((4,)) for y in jax.jit(main)(TIED[0, :4])] == [(2,), (2,)]
 
 
-@pytest.mark.parametrize("seed", range(100 if FULL_SWEEP else 2))
+@pytest.mark.parametrize("seed", range(100) if FULL_SWEEP else [1])
 def test_random_programs_have_the_unsharded_gradient(seed):
     drawn = draw(seed)
     with jax.enable_x64(True):  # some take by 64-bit indices

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from corpus_cases import ALL, DIALECTS, assert_same
 from ops.harness import JAX_VERSION, sample
-from sharding.sharded_programs import draw, random_mesh, random_placement, with_edge_values
+from sharding.sharded_programs import covering, draw, random_mesh, random_placement, with_edge_values
 
 import workbench as wb
 from workbench.analysis import nested_bindings
@@ -49,7 +49,7 @@ def check(module, args, expected, executors=EXECUTORS):
 
 
 @pytest.mark.parametrize("seed", range(150))
-@pytest.mark.sliced(first=8, second=4)
+@pytest.mark.sliced(first=5, second=3)
 def test_unsharded_dtensor_and_lowered_runs_agree(seed, apply_pass, recwarn):
     drawn = draw(seed)
     sharded = PropagateSharding()(drawn.annotated)
@@ -64,8 +64,11 @@ def test_unsharded_dtensor_and_lowered_runs_agree(seed, apply_pass, recwarn):
             assert_same(program["main"](*inputs), expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("case", [case for case in ALL if case.name.startswith("sharded/")], ids=str)
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    ("case", "dialect"),
+    covering([case for case in ALL if case.name.startswith("sharded/")], DIALECTS),
+    ids=str,
+)
 def test_the_corpus_gives_its_answers_when_lowered(case, dialect, apply_pass):
     lowered = apply_pass(LowerDistIR(), wb.parse(case.text(dialect)))
     for executor in EXECUTORS:
@@ -74,7 +77,7 @@ def test_the_corpus_gives_its_answers_when_lowered(case, dialect, apply_pass):
 
 @pytest.mark.parametrize("shape", [(8, 4), (5, 3)])
 @pytest.mark.parametrize("source", PLACEMENTS)
-@pytest.mark.sliced(second=8)
+@pytest.mark.sliced(first=9, second=4)
 def test_all_81_pairs_of_placements_lower_and_run(source, shape, recwarn):
     x = np.arange(np.prod(shape), dtype="float32").reshape(shape)
     on_jax = sample(PLACEMENTS, 1, f"{source} {shape} {JAX_VERSION}")
@@ -84,7 +87,7 @@ def test_all_81_pairs_of_placements_lower_and_run(source, shape, recwarn):
 
 
 @pytest.mark.parametrize("seed", range(100))
-@pytest.mark.sliced(first=6, second=4)
+@pytest.mark.sliced(first=4, second=3)
 def test_any_move_on_any_mesh_keeps_the_elements(seed, recwarn):
     rng = random.Random(seed)
     mesh, shape = random_mesh(rng), [rng.choice([0, 1, 5, 8, 24, 24, 24]) for _ in range(rng.randint(1, 3))]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sharding.sharded_programs import covering
 
 import workbench as wb
 from workbench.ir.dtypes import numpy_dtype
@@ -46,8 +47,7 @@ def annotated(results, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", VALUES)
-@pytest.mark.parametrize("stage", ["operators", "kernels", "local view"])
+@pytest.mark.parametrize(("dtype", "stage"), covering(VALUES, ["operators", "kernels", "local view"]))
 def test_a_part_is_not_rounded_and_the_plan_counts_its_bytes(dtype, stage):
     module = annotated(f"({', '.join(RESULTS)})", dtype)
     module = module if stage == "operators" else PropagateSharding()(LegalizeOps()(module))

@@ -1,13 +1,13 @@
 """Decoders come out as their well-known layouts, and the lowering moves only what is shown."""
 
-import os
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 from corpus_cases import assert_same
+from ops.harness import FULL_SWEEP
 from sharding.decoders import LAYOUTS, LLAMA_70B, Decoder, Layout
-from sharding.sharded_programs import draw
+from sharding.sharded_programs import covering, draw
 
 import workbench as wb
 from workbench.analysis import nested_bindings
@@ -34,9 +34,9 @@ def placements(module):
     return {param.name: str(param.struct_info.placement) for param in module["main"].params}
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-def test_each_layout_has_its_textbook_collectives_and_the_same_numbers(model, layout):
+@pytest.mark.parametrize(("name", "layout"), covering(MODELS, LAYOUTS))
+def test_each_layout_has_its_textbook_collectives_and_the_same_numbers(name, layout):
+    model = MODELS[name]
     sharded, kinds = PropagateSharding()(model.laid_out(layout)), LAYOUTS[layout][1]
     matrices = sum(p.struct_info.ndim == 2 and p.name != "mask" for p in sharded["main"].params)
     expected = Counter(all_gather=matrices if kinds.weights else 0)
@@ -52,7 +52,7 @@ def test_each_layout_has_its_textbook_collectives_and_the_same_numbers(model, la
 def test_the_weights_are_split_as_megatron_splits_them(layout):
     found = placements(PropagateSharding()(Decoder(layers=1).laid_out(layout)))
     by_column = ["q0", "k0", "v0", "up0"]
-    assert {name: lies for name, lies in found.items() if lies != "R" and name != "x"} == {
+    assert {name: each for name, each in found.items() if each != "R" and name != "x"} == {
         **dict.fromkeys(by_column, "S[1]"),
         **dict.fromkeys(["out0", "down0", *(f"{name}_bias" for name in by_column)], "S[0]"),
     }
@@ -84,7 +84,7 @@ def test_two_mesh_axes_can_share_the_heads():
     assert collectives(sharded) == {"all_reduce": 4}
 
 
-@pytest.mark.parametrize("seed", range(600 if os.environ.get("WORKBENCH_SWEEP") == "full" else 60))
+@pytest.mark.parametrize("seed", range(600 if FULL_SWEEP else 25))
 def test_only_all_reduces_are_hidden(seed, recwarn):
     sharded = PropagateSharding()(draw(seed).annotated)
     moves = [b for b in nested_bindings(sharded["main"]) if getattr(b.value, "op", None) is redistribute]

@@ -78,6 +78,7 @@ def test_operators(name, apply_pass):
 
 
 @pytest.mark.parametrize("name", ["weights", "stages", "attention"])
+@pytest.mark.sliced(first=2)
 def test_kernels(name, apply_pass):
     module = after_tvm(PROGRAMS[name], "LegalizeOps")
     wb.assert_structural_equal(apply_pass(PropagateSharding(), module), theirs(module))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tvm
 from corpus_cases import assert_same
+from sharding.sharded_programs import covering
 from sharding.test_kernels import MODELS, fused, program
 from sharding.test_lower_dist_ir import SQUARE, collectives, moves
 from tvm_oracle import after_tvm, from_tvm, to_tvm
@@ -105,14 +106,13 @@ def test_the_local_view_reduces_over_the_right_mesh_axes(apply_pass):
         assert_same(executor(local)["main"](*args), args[0] @ args[1], rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["mlp", "uneven mlp", "layer"])
-@pytest.mark.parametrize(
-    "steps",
-    [
-        (LowerGlobalViewToLocalView, LegalizeRedistribute),
-        (LegalizeRedistribute, LowerGlobalViewToLocalView, PropagateSharding),
-    ],
-)
+ORDERS = [
+    (LowerGlobalViewToLocalView, LegalizeRedistribute),
+    (LegalizeRedistribute, LowerGlobalViewToLocalView, PropagateSharding),
+]
+
+
+@pytest.mark.parametrize(("model", "steps"), covering(["mlp", "layer", "uneven mlp"], ORDERS))
 def test_the_steps_come_in_either_order(model, steps, apply_pass):
     body, shapes, expected = MODELS[model]
     module, args = program(body, *shapes)

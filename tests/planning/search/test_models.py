@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from frontends.onnx.onnx_models import on_runtime
+from ops.harness import FULL_SWEEP
 
 import workbench as wb
 from benchmarks import models
@@ -13,7 +14,7 @@ from workbench import transform as passes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly", "ignore:the search stopped")
 
-MESH = wb.DeviceMesh((2, 4), range(8))
+MESH, LINE = wb.DeviceMesh((2, 4), range(8)), wb.DeviceMesh((8,), range(8))
 
 
 def test_distilgpt2_gives_the_logits_of_pytorch():
@@ -29,11 +30,12 @@ def test_distilgpt2_gives_the_logits_of_pytorch():
     assert logits.argmax(-1).tolist() == case["greedy_ids"][:11]
 
 
-def test_minilm_gives_the_answers_of_onnx_runtime():
+@pytest.mark.parametrize("mesh", [LINE, MESH] if FULL_SWEEP else [LINE], ids=lambda mesh: str(mesh.shape))
+def test_minilm_gives_the_answers_of_onnx_runtime(mesh):
     path, inputs = models.minilm_path(), models.minilm_inputs(4, 32)
     module = passes.BindSymbolicVars({"batch_size": 4, "sequence_length": 32})(wb.from_onnx(path))
     whole = wb.plan(module)
-    sharded = wb.auto_shard(module, MESH, memory_limit=whole.peak_bytes // 3)
+    sharded = wb.auto_shard(module, mesh, memory_limit=whole.peak_bytes // 3)
     assert wb.plan(sharded).peak_bytes <= whole.peak_bytes // 3
     expected = on_runtime(path, inputs)
     program = wb.compile(sharded)["main"]
