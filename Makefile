@@ -8,7 +8,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=
 # pip compiles nothing, so the first import must keep its bytecode for the many processes that tests start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab setup quick test test-jax sweep lint benchmark
+.PHONY: lab setup quick test test-jax sweep lint generate benchmark
 
 lab: $(VENV)/notebook.stamp
 	$(BIN)/workbench lab notebooks
@@ -33,6 +33,12 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generate: $(VENV)/dev.stamp
+	$(BIN)/python -m tools.stubs
+	$(BIN)/python -m tools.api_reference
+	$(BIN)/python -m tools.operator_reference
+	$(BIN)/python -m tools.onnx_coverage
 
 benchmark: $(VENV)/dev.stamp $(VENV)/browser.stamp
 	$(BIN)/python -m benchmarks --write

@@ -15,6 +15,7 @@ if (status := Path("/proc/self/status")).exists():
 
 
 @pytest.mark.slow
+@pytest.mark.sliced(second=0)  # test_models.py runs the same forms of this model on both versions
 def test_each_form_finds_the_same_pairs_of_sentences():
     outputs = run_with_checks("onnx.ipynb", CHECKS)
     for cell in ("fusion", "sharding", "collectives"):
