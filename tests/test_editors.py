@@ -11,6 +11,8 @@ import pytest
 
 import workbench as wb
 from tools import api_reference, stubs
+from workbench.ir import Op
+from workbench.ops.declaration import composites
 from workbench.script import relax as R, tir as T
 
 ROOT = Path(__file__).parent.parent
@@ -29,7 +31,7 @@ with ws, T.prim_func():
         vi, vk = T.axis.remap("SR", [i, k])
         with T.init():
             T.buffer_store(B, 0.0, [vi])
-        T.buffer_store(B, B[vi] + T.max(T.exp(A[vi, vk]), T.float32(0)), [vi])
+        T.buffer_store(B, B[vi] + T.max(T.exp(A[vi, vk] * A[vi, vk]), T.float32(0)), [vi])
 
 
 class Swap(wb.transform.Mutator):
@@ -107,6 +109,14 @@ def test_the_reference_page_is_current():
     assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), (
         "run `python -m tools.api_reference`"
     )
+
+
+def test_every_public_name_has_a_docstring():
+    namespaces = [api_reference.public_names(module) for module, _ in api_reference.NAMESPACES.values()]
+    public = [item for namespace in namespaces for item in namespace.items()]
+    public += [*Op.registry.items(), *composites.items()]
+    built_in = [(name, value) for name, value in public if stubs.is_built_in(value)]
+    assert [name for name, value in built_in if not api_reference.docstring(value)] == []
 
 
 @pytest.mark.parametrize(

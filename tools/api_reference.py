@@ -32,10 +32,11 @@ these imports:
 Every piece of IR has `script(show_meta=True)`, which returns it as TVMScript, and `show()`, which prints it.
 The parameters of a node's constructor are also its attributes.
 
-Editors show the same signatures and docstrings, and mypy checks calls against them. A type checker does not
-know an operator that you declare, so call the function that you decorated instead of `R.my.scale`. It also
-rejects TVMScript's annotations, such as `x: R.Tensor((2,), "float32")`, so leave files of decorated functions
-out of its run.
+Editors show the same signatures and docstrings, and mypy checks calls against them, with three exceptions:
+
+- mypy does not know an operator that you declare. Call the function that you decorated, not `R.my.scale`.
+- It rejects TVMScript's annotations, such as `x: R.Tensor((2,), "float32")`. Frames do not have them.
+- It ignores the decorators of classes, so it cannot tell that `@module_pass` makes passes of a class.
 
 Modules, their parts, errors, traces, diffs and plans can be pickled and deep-copied. Use pickle to hand them
 to another process, and [`wb.save`](files.md) to keep them: a pickle is tied to one version, which

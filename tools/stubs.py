@@ -112,10 +112,10 @@ def signature(function: Any, qualified: dict[str, str]) -> inspect.Signature:
 def members(namespace: ModuleType | Namespace) -> dict[str, Any]:
     """The public names of `R`, `R.nn` or `T`, without the operators that a user has declared."""
     found = {name: getattr(namespace, name) for name in (tir.__all__ if namespace is tir else dir(namespace))}
-    return {name: value for name, value in sorted(found.items()) if _is_built_in(value)}
+    return {name: value for name, value in sorted(found.items()) if is_built_in(value)}
 
 
-def _is_built_in(value: Any) -> bool:
+def is_built_in(value: Any) -> bool:
     if isinstance(value, Namespace):
         return bool(members(value))
     return not isinstance(value, Operator) or value.implementation.__module__.startswith("workbench.")
