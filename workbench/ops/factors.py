@@ -22,6 +22,8 @@ Labels: TypeAlias = Sequence[Hashable | None]
 
 @dataclass(frozen=True, slots=True)
 class Factors:
+    """A label for each dimension of a call's tensors. Dimensions with the same label are split together."""
+
     operands: Sequence[Labels]
     """One entry for each tensor operand, those inside tuples included."""
     results: Sequence[Labels]

@@ -47,6 +47,7 @@ class IndexMap(Node):
 
     @classmethod
     def of(cls, function: "IndexMap | Callable[..., Any]") -> "IndexMap":
+        """The map that a function of one index for each axis describes, such as `lambda i, j: (j, i)`."""
         if isinstance(function, IndexMap):
             return function
         parameters = inspect.signature(function).parameters.values()

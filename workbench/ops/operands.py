@@ -34,6 +34,8 @@ Shapes: TypeAlias = Sequence[Sequence[Dim]]
 
 @dataclass(frozen=True, slots=True)
 class TensorArg:
+    """A tensor operand as a rule sees it: its sizes and its dtype."""
+
     name: str
     """How to refer to the operand in a message."""
     dims: tuple[Dim, ...] | None

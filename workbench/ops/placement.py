@@ -42,6 +42,7 @@ class Device(Node):
 
 
 def device(device_type: str | int, index: int | None = None) -> Device:
+    """A physical device, from text such as "cuda:1", or from DLPack's number and an index."""
     if isinstance(device_type, str):
         kind, _, number = device_type.partition(":")
         if kind not in DEVICE_TYPES and kind != "llvm":

@@ -16,6 +16,7 @@ def shaped_like(x: TensorArg, dtype: str | None) -> TensorStructInfo:
 
 
 def like_input(x: TensorArg, *_: object) -> StructInfo:
+    """The inference rule of an operator whose result has the type of its first operand."""
     return shaped_like(x, x.dtype)
 
 

@@ -55,7 +55,10 @@ class ReduceExpr(PrimExpr):
 
 @dataclass(frozen=True, slots=True)
 class Reducer:
-    """`te.sum(A[i, k], axis=k)` is a reduction, and `te.max(a, b)` combines two scalars."""
+    """`te.sum(A[i, k], axis=k)` is a reduction, and `te.max(a, b)` combines two scalars.
+
+    A reduction takes only the terms for which `where` holds. It starts from `init`, or from its identity.
+    """
 
     op: str
 
