@@ -140,7 +140,7 @@ handle: ScalarType
 def hypot(a: Any, b: Any) -> PrimExpr:
     """The function of the same name in C's math library."""
 def index_map(function: IndexMap | Callable[..., Any]) -> IndexMap:
-    """None"""
+    """The map that a function of one index for each axis describes, such as `lambda i, j: (j, i)`."""
 int16: ScalarType
 """A scalar dtype. `T.int64` is a type, `T.int64(4)` is a literal, and `T.int64()` declares a symbol."""
 int32: ScalarType
