@@ -24,6 +24,7 @@ from workbench.frontends.onnx.values import (
     Array,
     Sizes,
     Value,
+    are_sizes,
     as_tensor,
     dtype_of,
     elements_of,
@@ -94,16 +95,12 @@ class Converter:
         moved = {
             at: value for at, value in enumerate(inputs) if value is not None and "moved" in _form(slots[at])
         }
-        if not _are_sizes(list(moved.values())):
+        if not are_sizes(list(moved.values())):
             return self.function(*map(_received, slots, inputs), **keywords)
         table = _ElementTable(list(moved.values()))
         numbered = [table.number(moved[at]) if at in moved else value for at, value in enumerate(inputs)]
         result = self.function(*map(_received, slots, numbered), **keywords)
         return list(map(table.look_up, result)) if isinstance(result, list | tuple) else table.look_up(result)
-
-
-def _are_sizes(values: Sequence[Value]) -> bool:
-    return any(isinstance(x, Sizes) for x in values) and all(elements_of(x) is not None for x in values)
 
 
 class _ElementTable:

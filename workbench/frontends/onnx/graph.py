@@ -21,7 +21,7 @@ from workbench.frontends.onnx.folding import folded
 from workbench.frontends.onnx.readers import Readers
 from workbench.frontends.onnx.size_names import SizeNames
 from workbench.frontends.onnx.tensors import TensorReader
-from workbench.frontends.onnx.values import Sizes, Value, as_tensor, dtype_of, elements_of, known
+from workbench.frontends.onnx.values import Sizes, Value, are_sizes, as_tensor, dtype_of, known
 from workbench.ir import Expr, If, Origin, ShapeStructInfo, Var
 from workbench.ir.expr import emitter
 from workbench.progress import tracked
@@ -122,16 +122,14 @@ class GraphImporter:
     def _attempt(
         self, name: str, operator: str, outputs: Sequence[str], make: Callable[[], Sequence[Value] | None]
     ) -> None:
-        results: Sequence[Value | None] | None
+        results: Sequence[Value | None] | None = None
         try:
             results = make()
         except WorkbenchError as error:
             self.failures.append(NodeFailure(name, operator, error))
-            results = None
         except (ArithmeticError, IndexError, TypeError, ValueError) as error:
             # Converters index and unpack what a valid node must have, without checking each length first.
             self.failures.append(NodeFailure(name, operator, WorkbenchError(f"it is not valid: {error}")))
-            results = None
         if results is None:
             results = [self.stand_in(output) for output in outputs]
         for output, value in zip(outputs, results, strict=False):
@@ -171,17 +169,11 @@ class GraphImporter:
     def _on_sizes(
         self, node: onnx.NodeProto, inputs: Sequence[Value | None], attributes: dict[str, Any]
     ) -> Any:
-        given, rule = (
-            [value for value in inputs if value is not None],
-            on_sizes.find(node.op_type, self.opset),
-        )
-        if (
-            rule is None
-            or rule.unknown_attributes(node)
-            or not any(isinstance(value, Sizes) for value in given)
-        ):
+        given = [value for value in inputs if value is not None]
+        rule = on_sizes.find(node.op_type, self.opset)
+        if rule is None or rule.unknown_attributes(node) or not are_sizes(given):
             return NotImplemented
-        if not all(elements_of(value) is not None and "float" not in dtype_of(value) for value in given):
+        if any("float" in dtype_of(value) for value in given):
             return NotImplemented
         elements = rule(inputs, attributes, NodeContext(self, node))
         if elements is NotImplemented or isinstance(elements, Sizes | Expr):

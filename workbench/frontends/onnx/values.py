@@ -66,6 +66,11 @@ def elements_of(value: Value) -> Array | None:
     return value.data if isinstance(value, Sizes | Constant) else None
 
 
+def are_sizes(values: Sequence[Value]) -> bool:
+    """Whether all of their elements are known at import, and some are symbolic."""
+    return any(isinstance(x, Sizes) for x in values) and all(elements_of(x) is not None for x in values)
+
+
 def as_tensor(value: Value) -> Expr:
     return value.tensor() if isinstance(value, Sizes) else value
 

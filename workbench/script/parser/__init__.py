@@ -87,11 +87,9 @@ def _read(reader: Reader, read: Callable[[Reader], IRModule | BaseFunc]) -> IRMo
 
 
 def _definition(reader: Reader, node: ast.ClassDef | ast.FunctionDef) -> IRModule | BaseFunc:
-    return (
-        ModuleParser(reader, node).module()
-        if isinstance(node, ast.ClassDef)
-        else parse_function(reader, node)
-    )
+    if isinstance(node, ast.ClassDef):
+        return ModuleParser(reader, node).module()
+    return parse_function(reader, node)
 
 
 def _top_level(reader: Reader) -> IRModule | BaseFunc:

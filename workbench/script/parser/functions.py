@@ -25,7 +25,7 @@ from workbench.ir.relations import defined_symbols, substitute_symbols
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
 from workbench.script.parser.expressions import Members
-from workbench.script.parser.reader import Reader, called_name, is_docstring
+from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
 from workbench.symbolic import Symbol
 
 
@@ -46,20 +46,12 @@ class FunctionParser:
     def _begin(self, node: ast.FunctionDef, name: str) -> FunctionBuilder:
         with self.reader.at(node):
             self.draft.begin_function(replace(self._header(node), name=name))
-            arguments = node.args
-            if (
-                arguments.vararg
-                or arguments.kwarg
-                or arguments.kwonlyargs
-                or arguments.posonlyargs
-                or arguments.defaults
-            ):
-                raise WorkbenchError("a Relax function takes plain parameters, with no defaults, `*` or `/`")
+            arguments = plain_parameters(node, "a Relax function")
         builder = self.draft.function
         own = self._shadowing_symbols(node, builder)
         for symbol in map(Symbol.named, self.reader.source.type_parameters(node)):
             self.reader.define(symbol.name, own.get(symbol, symbol))
-        for argument in arguments.args:
+        for argument in arguments:
             with self.reader.at(argument):
                 if argument.annotation is None:
                     raise WorkbenchError(f"the parameter `{argument.arg}` needs struct info")
@@ -120,9 +112,8 @@ class FunctionParser:
             case ast.AnnAssign(target=target, value=ast.expr() as value):
                 self._assign(target, value, statement.annotation)
             case ast.AnnAssign(target=ast.Name(id=name)) if self._struct_info(statement.annotation) == VOID:
-                self._name(
-                    name, self.draft.function.emit(as_expr(()), name)
-                )  # how TVM prints `e = R.tuple()`
+                # This is how TVM prints `e = R.tuple()`.
+                self._name(name, self.draft.function.emit(as_expr(()), name))
             case ast.Assign(targets=[target], value=value):
                 self._assign(target, value, None)
             case _ if is_docstring(statement):
@@ -165,12 +156,8 @@ class FunctionParser:
         if isinstance(value, Symbol) and isinstance(node, ast.Call) and called_name(node) != "meta_var":
             # `n = T.int64()` names the size that a signature writes as "n".
             known = self.evaluate.names.get(name)
-            return self.reader.define(
-                name,
-                known
-                if isinstance(known, Symbol) and known in self.draft.function.visible
-                else Symbol.named(name, value.dtype),
-            )
+            is_visible = isinstance(known, Symbol) and known in self.draft.function.visible
+            return self.reader.define(name, known if is_visible else Symbol.named(name, value.dtype))
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
         stated = _as_annotation(self.evaluate.annotation(annotation)) if annotation else None
@@ -237,7 +224,7 @@ class FunctionParser:
 
 
 def _as_annotation(value: Any) -> StructInfo:
-    return relax.Tuple() if value is None else as_struct_info(value)
+    return VOID if value is None else as_struct_info(value)
 
 
 def _name_bound_by(statement: ast.stmt) -> str | None:

@@ -1,4 +1,4 @@
-"""Reading `@T.prim_func` definitions. Each statement is said to the `T` frames."""
+"""Reading `@T.prim_func` definitions. Each statement becomes calls of the `T` frames."""
 
 import ast
 import inspect
@@ -13,7 +13,7 @@ from workbench.ir.kernel import Buffer, Load, PrimFunc
 from workbench.ir.scalars import kernel_scalar
 from workbench.script import kernel_frames as frames
 from workbench.script.kernel_frames import KernelFrame, LoopFrame
-from workbench.script.parser.reader import Reader, called_name, is_docstring
+from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
 from workbench.script.scalars import ScalarType
 from workbench.symbolic import Symbol
 from workbench.symbolic.branching import writing_kernel
@@ -41,16 +41,14 @@ class KernelParser:
             return self.draft.finish_kernel()
 
     def _signature(self, node: ast.FunctionDef) -> None:
-        given = node.args
-        if given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or given.defaults:
-            raise WorkbenchError("a kernel takes plain parameters, with no defaults, `*` or `/`")
+        arguments = plain_parameters(node, "a kernel")
         if node.returns is not None and self.evaluate(node.returns) is not None:
             raise UnsupportedError("a kernel returns nothing: it writes its results into buffers")
         for name in self.reader.source.type_parameters(node):
             self.reader.define(name, Symbol.named(name))
         # Scalars come first, because the shape of an earlier buffer may mention one.
         scalars = {}
-        for argument in given.args:
+        for argument in arguments:
             with self.reader.at(argument):
                 if argument.annotation is None:
                     raise WorkbenchError(
@@ -62,7 +60,7 @@ class KernelParser:
             if isinstance(stated, ScalarType):
                 self.reader.define(name, Symbol.named(name, stated.dtype))
         params = {}
-        for argument in given.args:
+        for argument in arguments:
             with self.reader.at(argument):
                 assert argument.annotation is not None
                 stated = scalars.get(argument.arg) or self._buffer_type(argument.annotation)

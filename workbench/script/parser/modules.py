@@ -11,9 +11,8 @@ from workbench.script.parser.reader import Reader, called_name, is_docstring
 
 
 def parse_function(reader: Reader, node: ast.FunctionDef) -> BaseFunc:
-    if _is_kernel(node):
-        return KernelParser(reader).kernel(node, _function_name(node))
-    return FunctionParser(reader).function(node, _function_name(node))
+    parse = KernelParser(reader).kernel if _is_kernel(node) else FunctionParser(reader).function
+    return parse(node, _function_name(node))
 
 
 def _is_kernel(node: ast.FunctionDef) -> bool:

@@ -62,3 +62,10 @@ def called_name(node: ast.AST) -> str | None:
     """The last part of a name that is called or used as a decorator: `function` for `R.function(...)`."""
     node = node.func if isinstance(node, ast.Call) else node
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None
+
+
+def plain_parameters(node: ast.FunctionDef, what: str) -> list[ast.arg]:
+    given = node.args
+    if given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or given.defaults:
+        raise WorkbenchError(f"{what} takes plain parameters, with no defaults, `*` or `/`")
+    return given.args

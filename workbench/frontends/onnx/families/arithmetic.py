@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 
-from workbench.frontends.onnx.checks import (
-    require_one_element,
-)
+from workbench.frontends.onnx.checks import require_one_element
 from workbench.frontends.onnx.converters import Moved, Tensor, converts
 from workbench.frontends.onnx.values import chosen, dtype_of, in_dtype, scalar
 from workbench.ir import Constant, Expr

@@ -3,11 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-    require_equal,
-    require_shape,
-)
+from workbench.frontends.onnx.checks import require_at_most, require_equal, require_shape
 from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.windows import SlidingWindow, along
 from workbench.frontends.onnx.values import dims_of

@@ -7,9 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_equal,
-)
+from workbench.frontends.onnx.checks import require_equal
 from workbench.frontends.onnx.converters import Dims, Tensor, converts
 from workbench.frontends.onnx.families.reductions import as_real
 from workbench.frontends.onnx.families.resampling import ROUNDINGS, Filter, ResizedAxis, real

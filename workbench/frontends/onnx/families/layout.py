@@ -3,12 +3,7 @@
 from itertools import zip_longest
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_equal,
-    require_one_or,
-    require_shape,
-    unless_one,
-)
+from workbench.frontends.onnx.checks import require_equal, require_one_or, require_shape, unless_one
 from workbench.frontends.onnx.converters import Dims, Moved, Tensor, converts
 from workbench.frontends.onnx.families.reshaping import reshaped
 from workbench.frontends.onnx.families.shapes import positions

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-    require_broadcasts_to,
-    require_shape,
-)
+from workbench.frontends.onnx.checks import require_at_most, require_broadcasts_to, require_shape
 from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.reductions import as_real
 from workbench.frontends.onnx.families.reshaping import reshaped

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_broadcasts_to,
-)
+from workbench.frontends.onnx.checks import require_broadcasts_to
 from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.convolution import conv
 from workbench.frontends.onnx.families.reshaping import conformed, reshaped

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-)
+from workbench.frontends.onnx.checks import require_at_most
 from workbench.frontends.onnx.converters import AsItIs, Tensor, converts
 from workbench.frontends.onnx.families.reshaping import on_axes, reshaped, squeeze
 from workbench.frontends.onnx.values import (
@@ -27,7 +25,7 @@ from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
 from workbench.symbolic import at_most, product
 
-Reduction: TypeAlias = Callable[[Expr, list[int] | None, bool], Expr]
+Reduce: TypeAlias = Callable[[Expr, list[int] | None, bool], Expr]
 """Takes the data, the axes or None for all, and whether to keep them."""
 
 
@@ -37,7 +35,7 @@ def as_real(x: Expr) -> Expr:
     return in_dtype(x, "float32" if narrow else "float64")
 
 
-def _extreme(reduction: Reduction, of_nothing: float) -> Reduction:
+def _extreme(reduction: Reduce, of_nothing: float) -> Reduce:
     """Of no floats, Relax gives a finite limit where ONNX gives an infinity."""
 
     def extreme(x: Expr, axes: list[int] | None, keepdims: bool) -> Expr:
@@ -58,7 +56,7 @@ def _log_sum_exp(x: Expr, axes: list[int] | None, keepdims: bool) -> Expr:
     return total if keepdims else R.squeeze(total, axes)
 
 
-_REDUCTIONS: dict[str, Reduction] = {
+_REDUCTIONS: dict[str, Reduce] = {
     "ReduceSum": R.sum,
     "ReduceProd": R.prod,
     "ReduceMean": R.mean,
@@ -72,7 +70,7 @@ _REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _declare(name: str, reduction: Reduction) -> None:
+def _declare(name: str, reduction: Reduce) -> None:
     @converts(name)
     def by_attribute(x: Tensor, *, axes: list[int] | None = None, keepdims: int = 1) -> Expr:
         return in_dtype(reduction(x, axes or None, bool(keepdims)), dtype_of(x))

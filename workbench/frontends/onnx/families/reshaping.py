@@ -6,11 +6,7 @@ from typing import Any
 
 from workbench import limits
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-    require_equal,
-    require_shape,
-)
+from workbench.frontends.onnx.checks import require_at_most, require_equal, require_shape
 from workbench.frontends.onnx.converters import AsItIs, Moved, converts
 from workbench.frontends.onnx.values import (
     Value,

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-)
+from workbench.frontends.onnx.checks import require_at_most
 from workbench.frontends.onnx.converters import Dims, Tensor, converts
 from workbench.frontends.onnx.families.reshaping import reshaped
 from workbench.frontends.onnx.families.shapes import positions

@@ -6,11 +6,7 @@ import numpy as np
 import onnx
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-    require_one_element,
-    require_shape,
-)
+from workbench.frontends.onnx.checks import require_at_most, require_one_element, require_shape
 from workbench.frontends.onnx.converters import AsItIs, Dims, Tensor, converts
 from workbench.frontends.onnx.values import (
     Sizes,

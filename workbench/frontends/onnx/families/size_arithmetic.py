@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-)
+from workbench.frontends.onnx.checks import require_at_most
 from workbench.frontends.onnx.converters import Elements, Ints, on_sizes
 from workbench.frontends.onnx.values import dtype_named, known
 from workbench.ops.rules import larger, smaller

@@ -5,10 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import (
-    require_at_most,
-    require_equal,
-)
+from workbench.frontends.onnx.checks import require_at_most, require_equal
 from workbench.frontends.onnx.converters import AsItIs, Dims, Moved, converts
 from workbench.frontends.onnx.families.reshaping import on_axes, reshaped
 from workbench.frontends.onnx.values import (
