@@ -24,7 +24,7 @@ def functions_to_shard(module: IRModule, *, only_annotated: bool) -> list[str]:
     if not chosen:
         return []
     order, count = [name for name in reachable(module, module) if name in functions], 0
-    named = {name: _names_used(functions[name]) for name in order}
+    named = {name: {x.name for x in uses(functions[name]) if isinstance(x, GlobalVar)} for name in order}
     while count != len(chosen):  # only mutual recursion needs more than one sweep
         count = len(chosen)
         chosen.update(name for name in order if not chosen.isdisjoint(named[name]))
@@ -45,10 +45,6 @@ def _is_annotated(function: Function) -> bool:
 def _is_partly_distributed(function: Function) -> bool:
     variants = {type(leaf) for value in typed_values(function) for leaf in leaves(value.struct_info)}
     return variants >= {DTensorStructInfo, TensorStructInfo}
-
-
-def _names_used(function: Function) -> set[str]:
-    return {use.name for use in uses(function) if isinstance(use, GlobalVar)}
 
 
 def name_instances(module: IRModule, graph: ShardingGraph, roots: list[str]) -> dict[Instance, str]:

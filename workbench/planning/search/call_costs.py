@@ -1,12 +1,12 @@
 """The cost model for calls: one device's time and memory under a strategy, up to its local results."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call
-from workbench.ir import Call, Expr, IRModule, PrimFunc, PrimStructInfo, StructInfo, Tuple, Var, leaves
+from workbench.ir import Call, IRModule, PrimFunc, PrimStructInfo, Tuple, Var, leaves
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Buffer
 from workbench.ir.relations import substitute_symbols, with_sizes
@@ -21,22 +21,9 @@ from workbench.sharding.kernel_epilogues import Cut, cuts_of
 from workbench.sharding.kernel_factors import FactoredCall, factored_call
 from workbench.sharding.local_calls import operand_casts
 from workbench.sharding.local_kernels import local_kernel
-from workbench.sharding.resharding import Sharding
 from workbench.sharding.strategy import ShardedType, Strategy
 from workbench.sharding.trees import tensors_in, with_tensors
 from workbench.symbolic import Dim, Symbol, as_prim
-
-
-@dataclass(frozen=True, slots=True)
-class SizedCall:
-    module: IRModule
-    call: Call
-    edge: ShardingEdge
-    tensors: Sequence[SizedType]
-    """The operands, and then the results."""
-    fixed: Sequence[Sharding | None]
-    """For each result, the sharding that an annotation or a DTensor type demands, if any."""
-    sizes: Mapping[Symbol, Dim]
 
 
 class MemoryPhase(NamedTuple):
@@ -61,17 +48,25 @@ class _ComputeCost(NamedTuple):
     scratch: int
 
 
+@dataclass
 class CallCostModel:
-    def __init__(self, site: SizedCall, costs: CostModel) -> None:
-        self._site, self._costs, self._count = site, costs, len(site.edge.operands)
-        self._found = factored_call(site.module.functions, site.call)
+    module: IRModule
+    call: Call
+    edge: ShardingEdge
+    tensors: Sequence[SizedType]
+    """The operands, and then the results."""
+    sizes: Mapping[Symbol, Dim]
+    costs: CostModel
+
+    def __post_init__(self) -> None:
+        self._count, self._found = len(self.edge.operands), factored_call(self.module.functions, self.call)
         self._cuts = list(cuts_of(self._found)) if self._found else []
         self._cache: dict[Hashable, _ComputeCost] = {}
 
     def cost(self, strategy: Strategy) -> CallCost:
-        if is_view(self._site.call):
+        if is_view(self.call):
             return CallCost(0.0, ())
-        costs, tensors = self._costs, self._site.tensors
+        costs, tensors = self.costs, self.tensors
         shardings = list(map(strategy.sharding, strategy.factors.operands))
         read = list(map(costs.shard_bytes, tensors, shardings))
         seconds, phases, freed = 0.0, list[MemoryPhase](), dict[int, int]()
@@ -95,22 +90,22 @@ class CallCostModel:
         return CallCost(seconds + first.seconds + rest.seconds, [*phases, *rest.phases], is_reduced=True)
 
     def _results(self, strategy: Strategy) -> list[ShardedType]:
-        return strategy.results(self._site.edge.types[self._count :])
+        return strategy.results(self.edge.types[self._count :])
 
     def _casts(self, strategy: Strategy) -> dict[int, str]:
-        return operand_casts(self._site.module, self._site.call, self._results(strategy))
+        return operand_casts(self.module, self.call, self._results(strategy))
 
     def _epilogue(self, cut: Cut, partial_bytes: int, read: Sequence[int], strategy: Strategy) -> CallCost:
         """The all-reduce inside a fused kernel, and the rest of that kernel."""
         assert self._found is not None
-        seconds = self._costs.collective_seconds("all_reduce", partial_bytes, strategy.partial)
+        seconds = self.costs.collective_seconds("all_reduce", partial_bytes, strategy.partial)
         inputs = self._found.call.kernel.buffers[: self._count]
         freed = {at: read[at] for at, buffer in enumerate(inputs) if buffer not in cut.tail.params}
         tail, total_bytes = self._compute(strategy, cut.tail), partial_bytes
         if partial_dtype(cut.total.dtype, cut.factors.reduction or "sum") != cut.total.dtype:
             elements = partial_bytes // numpy_dtype("float32").itemsize
             total_bytes = elements * numpy_dtype(cut.total.dtype).itemsize
-            seconds += self._costs.cast_seconds(partial_bytes, total_bytes)
+            seconds += self.costs.cast_seconds(partial_bytes, total_bytes)
         most = max(2 * partial_bytes, total_bytes + tail.written + tail.scratch)
         return CallCost(seconds + tail.seconds, [MemoryPhase(most, freed)])
 
@@ -127,7 +122,7 @@ class CallCostModel:
                 work = self._operator_work(strategy)
             counts = work.operations, work.touched_bytes, work.written, work.scratch
             operations, touched, written, scratch = map(self._number, counts)
-            seconds = call_seconds(self._costs.hardware, operations, touched)
+            seconds = call_seconds(self.costs.hardware, operations, touched)
             self._cache[key] = _ComputeCost(seconds, written, scratch)
         return self._cache[key]
 
@@ -136,7 +131,7 @@ class CallCostModel:
     ) -> Work:
         parts = {extent: strategy.parts(label) for extent, label in found.labels.items()}
         local, _ = local_kernel(kernel, parts, 0, shares)
-        sizes = {symbol: bound(size, self._site.sizes) for symbol, size in found.call.symbols.items()}
+        sizes = {symbol: bound(size, self.sizes) for symbol, size in found.call.symbols.items()}
         types = (
             x.struct_info if isinstance(x, Buffer) else PrimStructInfo(x.dtype, as_prim(x))
             for x in local.params
@@ -144,34 +139,30 @@ class CallCostModel:
         return kernel_work(local, [substitute_symbols(each, sizes) for each in types])
 
     def _operator_work(self, strategy: Strategy) -> Work:
-        site, call, costs = self._site, self._site.call, self._costs
-        shardings = [strategy.sharding(labels) for _, labels in site.edge.labelled]
+        call, costs = self.call, self.costs
+        shardings = [strategy.sharding(labels) for _, labels in self.edge.labelled]
         result_dtypes = enumerate((x.shard_dtype for x in self._results(strategy)), self._count)
         dtypes = self._casts(strategy) | dict(result_dtypes)
-        tensors = [x.of_dtype(dtypes.get(position)) for position, x in enumerate(site.tensors)]
+        tensors = [x.of_dtype(dtypes.get(position)) for position, x in enumerate(self.tensors)]
         nbytes = list(map(costs.shard_bytes, tensors, shardings))
         read, written = nbytes[: self._count], sum(nbytes[self._count :])
-        if not isinstance(call.op, Operator) or call.op.on_host or not all(x.itemsize for x in site.tensors):
+        if not isinstance(call.op, Operator) or call.op.on_host or not all(x.itemsize for x in self.tensors):
             return Work(0, read, written)
         local_types = (
             with_sizes(tensor.global_type, costs.local_shape(sized, sharding))
-            for (tensor, _), sized, sharding in zip(site.edge.labelled, site.tensors, shardings, strict=True)
+            for (tensor, _), sized, sharding in zip(self.edge.labelled, self.tensors, shardings, strict=True)
         )
-        args = tuple(_local_operand(arg, local_types) for arg in call.args)
+        args = tuple(
+            Var("shard", with_tensors(x.struct_info, local_types)) if any(tensors_in(x.struct_info)) else x
+            for x in call.args
+        )
         result = with_tensors(call.struct_info, local_types)
-        if opaque := kernel_call(site.module.functions, call):  # a kernel with no factors
-            given = leaves(substitute_symbols(Tuple(args).struct_info, site.sizes))
+        if opaque := kernel_call(self.module.functions, call):  # a kernel with no factors
+            given = leaves(substitute_symbols(Tuple(args).struct_info, self.sizes))
             return kernel_work(opaque.kernel, [*given, *tensors_in(result)])
         count = call.op.operations(replace(call, args=args), result)
         return Work(None if count is None else self._number(count), read, written)
 
     def _number(self, count: "Dim | None") -> int:
-        known = bound(total([count]), self._site.sizes)
+        known = bound(total([count]), self.sizes)
         return known if isinstance(known, int) else 0
-
-
-def _local_operand(operand: Expr, types: Iterator[StructInfo]) -> Expr:
-    if isinstance(operand, Tuple):
-        return Tuple(tuple(_local_operand(each, types) for each in operand.fields))
-    has_tensors = next(tensors_in(operand.struct_info), None) is not None
-    return Var("shard", with_tensors(operand.struct_info, types)) if has_tensors else operand

@@ -15,7 +15,6 @@ from typing import NamedTuple, TypeAlias
 
 from workbench.planning.search.cost_model import ReshardCost, SizedType
 from workbench.planning.search.milp import LinearProgram, Terms, scaled
-from workbench.planning.search.options import Option
 from workbench.planning.search.problem import (
     Assignment,
     Decision,
@@ -82,30 +81,21 @@ class Formulation:
             for binary, option in zip(binaries, decision.options, strict=True)
         ]
         objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties]
-        ceiling = {self._peak: self._memory.ceiling(memory)}
         cuts = [([(self._binaries[x][at], 1.0) for x, at in old.items()], len(old) - 1) for old in excluded]
-        return self._solved(objective, self._time_unit, ceiling, cuts, seconds)
+        return self._solved(objective, self._time_unit, memory, cuts, seconds)
 
     def leanest(self, seconds: float) -> Solution:
-        return self._solved([(self._peak, 1)], self._memory.unit, {}, [], seconds)
+        return self._solved([(self._peak, 1)], self._memory.unit, math.inf, [], seconds)
 
     def greedy_assignment(self) -> Assignment:
         """Each decision's own fastest option, whatever the reshardings between them cost."""
-
-        def merit(option: Option) -> tuple[float, int]:
-            return option.seconds, -option.split_count
-
-        return {x: x.options.index(min(x.options, key=merit)) for x in self._binaries}
+        keys = {x: [(option.seconds, -option.split_count) for option in x.options] for x in self._binaries}
+        return {decision: each.index(min(each)) for decision, each in keys.items()}
 
     def _solved(
-        self,
-        objective: Terms,
-        unit: float,
-        bounds: Mapping[int, float],
-        extra: Sequence[tuple[Terms, float]],
-        seconds: float,
+        self, objective: Terms, unit: float, memory: float, cuts: Sequence[tuple[Terms, int]], seconds: float
     ) -> Solution:
-        result = self._program.minimize(objective, bounds, extra, seconds)
+        result = self._program.minimize(objective, {self._peak: self._memory.ceiling(memory)}, cuts, seconds)
         if (values := result.values) is None:
             return Solution(None, 0, 0, result.bound * unit, result.is_proved)
         assignment = {decision: int(values[x].argmax()) for decision, x in self._binaries.items()}

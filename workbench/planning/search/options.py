@@ -11,7 +11,7 @@ from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import Call, DeviceMesh, IRModule
 from workbench.ops import Operator
-from workbench.planning.search.call_costs import CallCostModel, MemoryPhase, SizedCall
+from workbench.planning.search.call_costs import CallCostModel, MemoryPhase
 from workbench.planning.search.cost_model import CostModel, GraphSizes, ReshardCost, SizedType
 from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode
 from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
@@ -102,11 +102,13 @@ class Option:
         return max(held, default=0)
 
 
-def _call_options(site: SizedCall, space: SearchSpace, costs: CostModel) -> Iterator[Option]:
-    """The first option replicates every tensor."""
-    model, edge, count = CallCostModel(site, costs), site.edge, len(site.edge.operands)
+def _call_options(
+    model: CallCostModel, demanded: Sequence[Sharding | None], space: SearchSpace
+) -> Iterator[Option]:
+    """The first replicates every tensor. `demanded` has the sharding of each result whose type fixes one."""
+    edge, costs, count = model.edge, model.costs, len(model.edge.operands)
     types, sizes = edge.types, dict[Hashable, int]()
-    for tensor, (_, labels) in zip(site.tensors, edge.labelled, strict=True):
+    for tensor, (_, labels) in zip(model.tensors, edge.labelled, strict=True):
         sizes |= {f: size for f, size in zip(labels, tensor.shape, strict=True) if f is not None}
     for factor_axes in space.assignments(sizes):
         strategy = Strategy(space.mesh, edge.factors, factor_axes)
@@ -114,7 +116,7 @@ def _call_options(site: SizedCall, space: SearchSpace, costs: CostModel) -> Iter
             continue
         cost, operands = model.cost(strategy), tuple(map(strategy.sharding, edge.factors.operands))
         computed, endings = strategy.results(types[count:]), []
-        for x, tensor, fixed in zip(computed, site.tensors[count:], site.fixed, strict=True):
+        for x, tensor, fixed in zip(computed, model.tensors[count:], demanded, strict=True):
             partial = x if x.partial and not cost.is_reduced else None
             # A partial result can be reduced into any sharding.
             targets: Sequence[Sharding] = [fixed if partial and fixed is not None else x.sharding]
@@ -167,8 +169,8 @@ class OptionTable:
         work = op, call.attrs, found and self._kernel_hash(found.kernel)
         factors = tuple(tuple(labels) for _, labels in edge.labelled), tuple(edge.factors.sizes.items())
         if (key := (work, factors, tensors, fixed)) not in self._cache:
-            site = SizedCall(self._module, call, edge, tensors, fixed, self.sizes.symbols[instance])
-            self._cache[key] = OptionSet(list(_call_options(site, self.space, self.costs)), is_view(call))
+            model = CallCostModel(self._module, call, edge, tensors, self.sizes.symbols[instance], self.costs)
+            self._cache[key] = OptionSet(list(_call_options(model, fixed, self.space)), is_view(call))
         return self._cache[key]
 
     def for_storage(self, tensor: TensorNode) -> OptionSet:
