@@ -114,7 +114,7 @@ def compilations(monkeypatch):
     # What earlier tests compiled must not crowd out the programs that this one counts.
     code_space.make_room()
     monkeypatch.setattr(code_space, "_most_mappings", lambda: sys.maxsize)
-    monkeypatch.setattr(jitted, "shared", code_space.program_cache(jitted.SHARED_OPERATORS))
+    monkeypatch.setattr(jitted, "shared", code_space.ProgramCache(jitted.SHARED_OPERATORS))
     with threads_that_report("backend_compile") as threads:
         yield threads
 

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 
+import cloudpickle
 import ml_dtypes
 import numpy as np
 import pytest
@@ -62,6 +63,14 @@ def test_the_corpus_survives(case):
     twin = assert_survives(wb.parse(case.text()))
     if case in SUPPORTED:
         case.check(wb.interpret(twin))
+
+
+def test_cloudpickle_takes_a_module_with_symbols():
+    """joblib and the cluster use it, and it copies by value what `pickle` would name."""
+    module = passes.LegalizeOps()(
+        wb.parse('@R.function\ndef main(x: R.Tensor(("n",), "int8")): return x + x')
+    )
+    wb.assert_structural_equal(pickle.loads(cloudpickle.dumps(module)), module)
 
 
 @pytest.mark.sliced(first=12, second=2)

@@ -80,7 +80,7 @@ def test_every_step_shows_both_listings_whole_and_every_link_leads_to_its_bindin
         assert len(links) == len(diff.merged) + len(diff.split) + len(diff.moved)
         for link in links.values():
             for side, relatives in enumerate((link.before, link.after)):
-                assert all(link in rows[row][1][side] for _, row in relatives.places)
+                assert all(link in rows[row][1][side] for _, row in relatives.rows)
 
 
 def test_fused_bindings_are_linked_and_whole_kernels_are_folded():
@@ -89,7 +89,7 @@ def test_fused_bindings_are_linked_and_whole_kernels_are_folded():
     trace = wb.trace(fusing(), LAYER)
     comparison = Comparison(wb.diff(trace.modules[1], trace.module))
     _, (_, (link,)), _ = comparison.page(0)[comparison.row_of("main", "out")]
-    assert (link.kind, [name for name, _ in link.before.places]) == ("merged", ["product", "gap", "out"])
+    assert (link.kind, [name for name, _ in link.before.rows]) == ("merged", ["product", "gap", "out"])
 
 
 def test_what_is_sent_at_first_does_not_grow_with_the_modules():

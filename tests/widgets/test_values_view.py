@@ -66,4 +66,4 @@ def test_a_large_tensor_is_sent_small_with_its_one_nan_and_its_outlier():
     view = ValuesView(wb.values(module, [x]))
     assert len(view._detail) < 10_000 and "the first NaN is at [2, 5, 6]" in view.static_html()
     (row,) = view._answer("page", 0)
-    assert (row.numbers[1], row.bars[-2:], row.oddities) == ("77", [0, 1], "1 NaN")
+    assert (row.numbers[1], row.bars[-2:], row.non_finite) == ("77", [0, 1], "1 NaN")

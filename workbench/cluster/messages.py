@@ -4,7 +4,6 @@ The worker is sent a function to call, and ends its turn with `Done` or `Failed`
 for blocks of tensors, each of which is answered with `Done` or `Failed` too.
 """
 
-import io
 import pickle
 import traceback
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from typing import Any, Self
 import cloudpickle
 
 from workbench.errors import WorkbenchError
-from workbench.ir import IRModule
 from workbench.runtime.sources import BlockIndex
 
 
@@ -41,19 +39,9 @@ class ReadRequest:
     index: BlockIndex
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends a notebook's functions by value, and modules as `pickle` does."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, IRModule):
-            return pickle.loads, (pickle.dumps(value),)
-        return super().reducer_override(value)
-
-
 def encode(message: Any) -> bytes:
-    buffer = io.BytesIO()
+    """With cloudpickle, which sends a notebook's functions by value."""
     try:
-        _Pickler(buffer).dump(message)
+        return bytes(cloudpickle.dumps(message))
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise WorkbenchError(f"a value cannot be sent to another process: {error}") from None
-    return buffer.getvalue()

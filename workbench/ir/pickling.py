@@ -35,7 +35,12 @@ def _by_constructor(node: Any) -> _Reduced:
 
 def _symbol(symbol: Symbol) -> _Reduced:
     is_interned = symbol is Symbol.named(symbol.name, symbol.dtype)
-    return Symbol.named if is_interned else Symbol, (symbol.name, symbol.dtype)
+    return _interned if is_interned else Symbol, (symbol.name, symbol.dtype)
+
+
+def _interned(name: str, dtype: str) -> Symbol:
+    """A plain function, because cloudpickle would copy a classmethod and the table of symbols with it."""
+    return Symbol.named(name, dtype)
 
 
 class _SharedArray:

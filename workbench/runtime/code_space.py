@@ -55,9 +55,6 @@ class ProgramCache:
         self._weight -= weight
 
 
-program_cache = ProgramCache
-
-
 def make_room() -> None:
     """Evicts programs until half of the mappings are free, or each cache has only its latest program."""
     with _lock:

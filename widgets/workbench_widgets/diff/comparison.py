@@ -24,7 +24,7 @@ class LinkSide(NamedTuple):
     """One side of a link: how many bindings it has, and the name and the row of the first few."""
 
     total: int
-    places: list[tuple[str, int]]
+    rows: list[tuple[str, int]]
 
 
 class RowLink(NamedTuple):

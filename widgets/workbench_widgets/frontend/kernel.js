@@ -1,7 +1,7 @@
 // Asking Python for what a view has not been sent. `View` in view.py is the other end.
 
 /**
- * A function that calls one of the view's `@answers` methods, and returns a promise of its result.
+ * A function that calls one of the view's `@rpc` methods, and returns a promise of its result.
  * Its `sentAhead` gives the result at once if the view came with it, and otherwise undefined.
  */
 export function asker(model) {

@@ -44,9 +44,9 @@ export function linksOf(side) {
 
 /** What there is to say about a row. `goTo(index)` is called with the row of a relative that is clicked. */
 export function explainPair([, links, descriptions], goTo) {
-  const relatives = ([total, places]) => [
-    ...places.map(([name, index]) => button("wb-relative", name, () => goTo(index))),
-    total > places.length ? `and ${total - places.length} more ` : "",
+  const relatives = ([total, named]) => [
+    ...named.map(([name, index]) => button("wb-relative", name, () => goTo(index))),
+    total > named.length ? `and ${total - named.length} more ` : "",
   ];
   const distinct = new Map(links.flat().map((link) => [link[0], link]));
   return [

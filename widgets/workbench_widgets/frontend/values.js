@@ -27,9 +27,9 @@ function render({ model, el }) {
   let shown = null;
 
   /** Takes a `Row` of table.py. */
-  function drawRow([func, name, type, numbers, bars, oddities]) {
+  function drawRow([func, name, type, numbers, bars, nonFinite]) {
     const label = element("span", "", element("span", "wb-values-type", func === entry ? "" : `${func}.`), name);
-    if (oddities) label.append(" ", element("b", "wb-values-odd", oddities));
+    if (nonFinite) label.append(" ", element("b", "wb-values-odd", nonFinite));
     const row = drawCells(label, type, numbers, drawHistogram(bars));
     row.dataset.variable = keyOf([func, name]);
     row.setAttribute("role", "button");

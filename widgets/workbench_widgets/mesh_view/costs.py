@@ -6,7 +6,7 @@ from workbench.ir import Placement
 from workbench.planning.moves import Move
 from workbench.planning.sizes import total
 from workbench.planning.text import in_seconds
-from workbench.sharding.routes import Hop
+from workbench.sharding.resharding import Hop
 from workbench_widgets.figures import column_heading, figure
 from workbench_widgets.layout_text import axes_text, bytes_text
 from workbench_widgets.markup import MONOSPACE, RULE, Html, div

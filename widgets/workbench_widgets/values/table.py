@@ -21,7 +21,7 @@ class ValueRow(NamedTuple):
     numbers: Sequence[str]
     """One for each of `COLUMNS`, or none."""
     bars: Sequence[int]
-    oddities: str
+    non_finite: str
 
     @classmethod
     def of(cls, recorded: Recorded) -> "ValueRow":
@@ -75,7 +75,9 @@ def static_table(rows: Iterable[ValueRow], function: str) -> Html:
         return div(*cells, style=f"display:flex;padding:0 10px;word-wrap:break-word;{style}")
 
     lines = (
-        line(f"{row.function}." * (row.function != function) + row.name, row.type, row.numbers, row.oddities)
+        line(
+            f"{row.function}." * (row.function != function) + row.name, row.type, row.numbers, row.non_finite
+        )
         for row in rows
     )
     return div(line("variable", "", COLUMNS, "", f"border-bottom:{RULE};{MUTED}"), *lines, style=MONOSPACE)
