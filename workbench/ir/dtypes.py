@@ -96,5 +96,10 @@ def is_float(dtype: str) -> bool:
     return "float" in dtype
 
 
+def widened_dtype(dtype: str) -> str:
+    """float32 for a narrower float, whose sums and formulas are computed in that. Otherwise `dtype`."""
+    return "float32" if is_float(dtype) and BITS[dtype] < 32 else dtype
+
+
 def is_integer(dtype: str) -> bool:
     return "int" in dtype

@@ -59,10 +59,8 @@ class DeviceMesh(GlobalInfo):
             raise WorkbenchError(f"a device id cannot be negative, but one is {min(ids)}")
         if len(set(ids)) != count:
             raise WorkbenchError(f"device {Counter(ids).most_common(1)[0][0]} is repeated in the mesh")
-        object.__setattr__(self, "shape", sizes)
-        object.__setattr__(self, "device_ids", tuple(ids))
-        object.__setattr__(self, "device_range", span)
-        object.__setattr__(self, "_hash", hash((sizes, self.device_ids)))
+        ids = tuple(ids)
+        self._fill(shape=sizes, device_ids=ids, device_range=span, _hash=hash((sizes, ids)))
 
     # Every DTensor's type holds its mesh, so neither of these may walk thousands of ids as a rule.
     def __hash__(self) -> int:
@@ -105,9 +103,7 @@ class Target(Node):
             raise WorkbenchError(f'a target names its kind, such as "llvm" or "cuda"; {target!r} does not')
         if not _is_plain(options):
             raise WorkbenchError("a target's options are numbers, strings, or lists and dicts of them")
-        object.__setattr__(self, "kind", kind)
-        object.__setattr__(self, "options", options)
-        object.__setattr__(self, "_chosen", Attrs(chosen_options(kind, options)))
+        self._fill(kind=kind, options=options, _chosen=Attrs(chosen_options(kind, options)))
 
     @property
     def device_type(self) -> int:
@@ -156,9 +152,7 @@ class VDevice(GlobalInfo):
             raise WorkbenchError(
                 f"a vdevice takes an id from 0 and a scope, not {vdevice_id!r} and {memory_scope!r}"
             )
-        object.__setattr__(self, "target", Target(target))
-        object.__setattr__(self, "vdevice_id", int(vdevice_id))
-        object.__setattr__(self, "memory_scope", memory_scope)
+        self._fill(target=Target(target), vdevice_id=int(vdevice_id), memory_scope=memory_scope)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

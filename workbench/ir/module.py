@@ -35,9 +35,8 @@ class IRModule(Node):
                 raise WorkbenchError(
                     f"a module maps names to functions, not {name!r} to {type(function).__name__}"
                 )
-        object.__setattr__(self, "functions", MappingProxyType(dict(functions or {})))
-        object.__setattr__(self, "attrs", Attrs(attrs))
-        object.__setattr__(self, "global_infos", as_global_infos(global_infos))
+        frozen = MappingProxyType(dict(functions or {}))
+        self._fill(functions=frozen, attrs=Attrs(attrs), global_infos=as_global_infos(global_infos))
 
     def __getitem__(self, name: str | GlobalVar) -> Union[Function, Any]:  # noqa: UP007 (Jedi cannot read `| Any`)
         """The function or kernel of this name. `Any` spares the caller a check of which it is."""

@@ -51,3 +51,8 @@ class Node(Displayable):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
+
+    def _fill(self, **fields: Any) -> None:
+        """Set the fields of a frozen node, from its constructor."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)

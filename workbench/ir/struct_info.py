@@ -28,10 +28,6 @@ class StructInfo(Node):
         placement: Any
         fields: Any
 
-    def _fill(self, **fields: Any) -> None:
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
-
 
 class ShapeSource(Node):
     """What can stand for a shape that is only known at run time: a variable."""

@@ -23,7 +23,7 @@ class Backend(Protocol):
     """Inside a per-device function, the mesh that runs it."""
 
     def index_along(self, mesh_axes: Sequence[int]) -> Array:
-        """This device's place among those that differ from it only along `mesh_axes`."""
+        """This device's index among those that differ from it only along `mesh_axes`."""
 
     def __getattr__(self, name: str) -> Any: ...
 

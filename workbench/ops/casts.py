@@ -1,23 +1,17 @@
 """Changes of dtype."""
 
-from workbench.ir import StructInfo
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import free
 from workbench.ops.numerics import converted
-from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, DType, Tensor
-from workbench.ops.rules import shaped_like
+from workbench.ops.rules import like_input_in_dtype
 from workbench.ops.te.nests import elementwise_nest
 
 
-def _cast_result(x: TensorArg, *, dtype: str) -> StructInfo:
-    return shaped_like(x, dtype)
-
-
-@operator("astype", infer=_cast_result, factors=pointwise, flops=free, kernel_name="cast")
+@operator("astype", infer=like_input_in_dtype, factors=pointwise, flops=free, kernel_name="cast")
 def astype(xp: Backend, x: Tensor, dtype: DType) -> Array:
     """The values in another dtype. A float becomes an integer by rounding toward zero."""
     return converted(xp, x, numpy_dtype(dtype))
@@ -26,7 +20,7 @@ def astype(xp: Backend, x: Tensor, dtype: DType) -> Array:
 astype.as_loop_nest(elementwise_nest("astype", lambda x: x))
 
 
-@operator("wrap_param", infer=_cast_result, factors=pointwise, flops=free, kernel_name="cast")
+@operator("wrap_param", infer=like_input_in_dtype, factors=pointwise, flops=free, kernel_name="cast")
 def wrap_param(xp: Backend, data: Tensor, dtype: DType = "float32") -> Array:
     """A model's parameter in the dtype that the model computes in."""
     return converted(xp, data, numpy_dtype(dtype))

@@ -15,13 +15,21 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import DeviceMesh, StructInfo
-from workbench.ir.dtypes import DTYPES, is_float, numpy_dtype
+from workbench.ir.dtypes import widened_dtype
 from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import elementwise, free
-from workbench.ops.numerics import along, countable, holds_floats, limits, quotient, widened
+from workbench.ops.numerics import (
+    along,
+    countable,
+    extremes,
+    holds_floats,
+    positions,
+    quotient,
+    widened,
+)
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Int, IntPrim, Ints, Tensor, one_of
 from workbench.ops.placement import Mesh
@@ -48,8 +56,7 @@ class Exchange:
 
 def partial_dtype(dtype: str | None, op_type: str) -> str | None:
     """The dtype in which parts of a reduction travel. In a narrow float, a part can overflow by itself."""
-    is_narrow = dtype in DTYPES and is_float(dtype) and numpy_dtype(dtype).itemsize < 4
-    return "float32" if is_narrow and op_type not in ("min", "max") else dtype
+    return widened_dtype(dtype) if dtype and op_type not in ("min", "max") else dtype
 
 
 def axis_names(mesh_axes: Sequence[int]) -> tuple[str, ...]:
@@ -140,11 +147,7 @@ def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
 
 def filler(x: Array, value: int | str) -> Any:
     """The number that pads `x`. "lowest" and "highest" are the infinities, if the dtype has them."""
-    if not isinstance(value, str):
-        return value
-    if holds_floats(x) and np.isinf(infinities := np.array([-np.inf, np.inf]).astype(x.dtype)).all():
-        return infinities[_EXTREMES.index(value)]
-    return limits(x.dtype)[_EXTREMES.index(value)]
+    return extremes(x.dtype)[_EXTREMES.index(value)] if isinstance(value, str) else value
 
 
 def _averaged(xp: Backend, total: Array, count: int) -> Array:
@@ -161,12 +164,9 @@ def local_slice(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes:
 def fill_padding(
     xp: Backend, x: Tensor, size: IntPrim, axis: Int, value: Filler, device_mesh: Mesh, mesh_axes: Ints
 ) -> Array:
-    """Put `value` where a device's block lies past the `size` of the global dimension. Nothing is sent."""
-    is_real = xp.arange(x.shape[axis]) + xp.index_along(mesh_axes) * x.shape[axis] < size
-    trailing = x.ndim - 1 - axis % x.ndim
-    return xp.where(
-        is_real.reshape(is_real.shape + (1,) * trailing), x, xp.asarray(filler(x, value), x.dtype)
-    )
+    """Put `value` where a device's block reaches past the `size` of the global dimension. Nothing is sent."""
+    is_real = positions(xp, x.shape, axis) + xp.index_along(mesh_axes) * x.shape[axis] < size
+    return xp.where(is_real, x, xp.asarray(filler(x, value), x.dtype))
 
 
 @operator("dist.discount_padding", infer=lambda x, *_: x.struct_info, flops=elementwise)
@@ -264,11 +264,8 @@ def _all_to_all(
     if not x.size:
         return _all_gather(xp, _block(xp, x, split_axis, parts, 0), size, concat_axis, device_mesh, mesh_axes)
     even, names = padded(xp, x, split_axis, parts), axis_names(mesh_axes)
-    return _first(
-        xp.lax.all_to_all(even, names, split_axis % x.ndim, concat_axis % x.ndim, tiled=True),
-        concat_axis,
-        size,
-    )
+    exchanged = xp.lax.all_to_all(even, names, split_axis % x.ndim, concat_axis % x.ndim, tiled=True)
+    return _first(exchanged, concat_axis, size)
 
 
 @operator("dist.permute", infer=_permuted, flops=free, collective="permute")

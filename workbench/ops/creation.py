@@ -34,21 +34,17 @@ from workbench.ops.parameters import (
 from workbench.ops.rules import (
     common_dtype,
     like_input,
+    like_input_in_dtype,
     new_axis,
     require_held,
     require_indices,
     require_listed_sizes,
-    shaped_like,
     step_count,
 )
 from workbench.ops.te.nests import Index, fill, without
 from workbench.symbolic import Dim, Imm, PrimExpr, at_most, literal, select
 
 _filled = partial(operator, factors=pointwise, flops=free)
-
-
-def _filled_like_result(x: TensorArg, *, dtype: str | None) -> StructInfo:
-    return shaped_like(x, dtype or x.dtype)
 
 
 def _declare_filled(name: str, value: int) -> None:
@@ -58,7 +54,7 @@ def _declare_filled(name: str, value: int) -> None:
     def filled(xp: Backend, shape: ShapeValue, dtype: DType) -> Array:
         return getattr(xp, name)(shape, numpy_dtype(dtype))
 
-    @declare(f"{name}_like", infer=_filled_like_result, doc=f"{doc} with the shape of `x`.")
+    @declare(f"{name}_like", infer=like_input_in_dtype, doc=f"{doc} with the shape of `x`.")
     def filled_like(xp: Backend, x: Tensor, dtype: MaybeDType = None) -> Array:
         return getattr(xp, name)(x.shape, dtype_or(dtype, x))
 
@@ -97,7 +93,7 @@ def full(xp: Backend, shape: ShapeValue, fill_value: Tensor, dtype: MaybeDType =
 
 def _full_like_result(x: TensorArg, fill_value: TensorArg, *, dtype: str | None) -> StructInfo:
     _require_scalar(fill_value)
-    return _filled_like_result(x, dtype=dtype)
+    return like_input_in_dtype(x, dtype=dtype)
 
 
 @_filled("full_like", infer=_full_like_result, settle=_settle_full, kernel_name="full")
@@ -185,7 +181,7 @@ def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
     if x.shape_variable is None:
         require_listed_sizes(x)
     x.of_rank(2)
-    return shaped_like(x, dtype or x.dtype)
+    return like_input_in_dtype(x, dtype=dtype)
 
 
 @operator("eye_like", infer=_eye_like_result, flops=free, kernel_name="eye")
@@ -250,7 +246,7 @@ def one_hot(
 ) -> Array:
     """A new axis of size `depth` that holds `on_value` at each index and `off_value` elsewhere."""
     indices = xp.expand_dims(as_indices(xp, indices), axis)
-    classes = xp.moveaxis(xp.arange(depth).reshape((1,) * (indices.ndim - 1) + (depth,)), -1, axis)
+    classes = positions(xp, (depth,) * indices.ndim, axis)
     return xp.opaque(xp.where(indices == classes, on_value, off_value))
 
 

@@ -50,10 +50,8 @@ def _read(subscripts: str, operands: Sequence[TensorArg]) -> tuple[list[list[Sub
     uses = Counter(subscript for term in inputs for subscript in term)
     elided = sorted(subscript for subscript in uses if isinstance(subscript, int))
     if not arrow:
-        return inputs, [
-            *elided,
-            *sorted(key for key, count in uses.items() if isinstance(key, str) and count == 1),
-        ]
+        once = sorted(key for key, count in uses.items() if isinstance(key, str) and count == 1)
+        return inputs, [*elided, *once]
     before, elides, after = _read_term(wanted)
     if elided and not elides:
         raise WorkbenchError(f"the result of {subscripts!r} needs a `...` too")

@@ -2,7 +2,7 @@
 
 import operator as python_operator
 from collections.abc import Callable, Iterable, Sequence
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 from typing import Annotated, Any, TypeAlias
 
 from workbench import limits
@@ -48,6 +48,11 @@ def _shared_sizes(tensors: Sequence[TensorArg], except_axis: int | None = None) 
     return shared
 
 
+def _offsets(sizes: Iterable[Dim]) -> list[Dim]:
+    """Where each part starts when parts of these sizes are joined, and then where the last one ends."""
+    return list(accumulate([0, *sizes], lambda start, size: simplify(start + size)))
+
+
 def _concat_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructInfo:
     require_some(tensors)
     dtype, rank = common_dtype(*tensors), 1 if axis is None else common_rank(tensors)
@@ -55,9 +60,7 @@ def _concat_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructI
         return shaped_like(tensors[0], dtype) if len(tensors) == 1 else tensor(None, dtype)
     shapes = [x.of_rank(rank) for x in tensors]
     axis = new_axis(axis or 0, rank)
-    total: Dim = 0
-    for dims in shapes:
-        total = simplify(total + dims[axis])
+    total = _offsets(dims[axis] for dims in shapes)[-1]
     return tensor(with_size(_shared_sizes(tensors, axis) or shapes[0], axis, total), dtype)
 
 
@@ -85,9 +88,7 @@ def _piecewise(i: Dim, starts: Sequence[Dim], piece: Callable[[int], PrimExpr], 
 def _concat_nest(tensors: Sequence[te.Tensor], *, axis: int | None, out: te.Tensor) -> te.Tensor:
     along = axis or 0
     parts = [x for x in tensors if x.shape[along] != 0] or tensors[:1]
-    starts: list[Dim] = [0]
-    for x in parts:
-        starts.append(simplify(starts[-1] + x.shape[along]))
+    starts = _offsets(x.shape[along] for x in parts)
 
     def element(at: Index) -> PrimExpr:
         def piece(n: int) -> PrimExpr:
@@ -147,9 +148,8 @@ def _split_result(x: TensorArg, *, indices_or_sections: int | Sequence[int], axi
     cuts = indices_or_sections
     if isinstance(cuts, int) and cuts < 1:
         raise WorkbenchError(f"cannot split {x.name} into {cuts} sections")
-    limits.SPLIT_PARTS.check(cuts if isinstance(cuts, int) else len(cuts) + 1)
+    limits.SPLIT_PARTS.check(count := cuts if isinstance(cuts, int) else len(cuts) + 1)
     if x.dims is None:
-        count = cuts if isinstance(cuts, int) else len(cuts) + 1
         parts = [shaped_like(x, x.dtype) if count == 1 else tensor(None, x.dtype)] * count
     else:
         size = x.dims[x.axis(axis)]

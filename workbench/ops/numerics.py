@@ -60,6 +60,12 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return info.min, info.max
 
 
+def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The identities of a maximum and of a minimum: the infinities if `dtype` has them, or its `limits`."""
+    has_infinities = is_float(dtype_name(dtype)) and np.isinf(np.array(np.inf).astype(dtype))
+    return (dtype.type(-np.inf), dtype.type(np.inf)) if has_infinities else limits(dtype)
+
+
 def constant(xp: Backend, value: float, dtype: np.dtype[Any]) -> Array:
     """A Python number as a scalar array. Rules have checked that the dtype holds it."""
     return xp.opaque(np.asarray(value).astype(dtype))

@@ -6,12 +6,11 @@ its sizes are unknown they are stand-in symbols, and a result that mentions one 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     DeviceMesh,
-    DTensorStructInfo,
     Expr,
     Placement,
     PrimStructInfo,
@@ -22,7 +21,6 @@ from workbench.ir import (
     Tuple,
     TupleStructInfo,
     Var,
-    VDevice,
     tensor_of,
 )
 from workbench.ir.relations import mentioned, with_sizes
@@ -157,15 +155,8 @@ class Operands:
 
     def mesh(self) -> DeviceMesh | None:
         """The mesh of the DTensor operands. Plain tensors beside them count as replicated on it."""
-        sharded = [
-            (x.name, x.struct_info.mesh) for x in self.tensors if isinstance(x.struct_info, DTensorStructInfo)
-        ]
-        for name, mesh in sharded[1:]:
-            if mesh != sharded[0][1]:
-                raise WorkbenchError(
-                    f"{sharded[0][0]} and {name} are on different meshes. Move one with R.dist.redistribute."
-                )
-        return sharded[0][1] if sharded else None
+        mesh: DeviceMesh | None = self._shared("mesh", "meshes", "R.dist.redistribute")
+        return mesh
 
     def placements(self) -> list[Placement | None]:
         return [getattr(operand.struct_info, "placement", None) for operand in self.tensors]
@@ -173,7 +164,7 @@ class Operands:
     def complete(self, leaf: StructInfo) -> StructInfo:
         """One part of a rule's result, without stand-in sizes and on the operands' vdevice."""
         if isinstance(leaf, TensorStructInfo):
-            shape, vdevice = leaf.shape, leaf.vdevice or self._vdevice()
+            shape, vdevice = leaf.shape, leaf.vdevice or self._shared("vdevice", "vdevices", "R.to_vdevice")
             for variable, sizes in self._variable_sizes.items():
                 if isinstance(variable, Var) and sizes and shape == sizes:
                     shape = variable
@@ -181,14 +172,13 @@ class Operands:
                 leaf = TensorStructInfo(shape, leaf.dtype, vdevice, leaf.ndim)
         return with_sizes(leaf, None) if any(isinstance(name, _StandIn) for name in mentioned(leaf)) else leaf
 
-    def _vdevice(self) -> VDevice | None:
-        placed = [
-            (x.name, device) for x in self.tensors if (device := getattr(x.struct_info, "vdevice", None))
-        ]
-        for name, vdevice in placed[1:]:
-            if vdevice != placed[0][1]:
+    def _shared(self, field: str, plural: str, remedy: str) -> Any:
+        """The one mesh or vdevice of the operands that have any."""
+        placed = [(x.name, found) for x in self.tensors if (found := getattr(x.struct_info, field, None))]
+        for name, found in placed[1:]:
+            if found != placed[0][1]:
                 raise WorkbenchError(
-                    f"{placed[0][0]} and {name} are on different vdevices. Move one with R.to_vdevice."
+                    f"{placed[0][0]} and {name} are on different {plural}. Move one with {remedy}."
                 )
         return placed[0][1] if placed else None
 

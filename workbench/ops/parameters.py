@@ -96,7 +96,7 @@ def _text(value: Any) -> str:
     return value
 
 
-def _known_dtype(value: Any) -> str:
+def known_dtype(value: Any) -> str:
     if (dtype := as_dtype(value)) is None:
         raise WorkbenchError("a dtype is needed here")
     return dtype
@@ -168,11 +168,7 @@ def _positive(value: Any) -> int:
 
 def float_literal(value: Any) -> Imm:
     """A number that TVM keeps with a dtype, which is float32 unless one is given."""
-    if isinstance(value, Imm) and is_float(value.dtype):
-        return value
-    if not isinstance(value, Real | Imm):
-        raise TypeError(value)
-    return Imm(float(value), "float32")
+    return value if isinstance(value, Imm) and is_float(value.dtype) else Imm(_number(value), "float32")
 
 
 Tensor: TypeAlias = Annotated[Array, Operand("a tensor", Operands.tensor)]
@@ -198,7 +194,7 @@ MaybeInts: TypeAlias = Annotated[tuple[int, ...] | None, Attribute("integers or 
 Float: TypeAlias = Annotated[float, Attribute("a number", _number)]
 Flag: TypeAlias = Annotated[bool, Attribute("True or False", _flag)]
 Text: TypeAlias = Annotated[str, Attribute("a string", _text)]
-DType: TypeAlias = Annotated[str, Attribute("a dtype", _known_dtype)]
+DType: TypeAlias = Annotated[str, Attribute("a dtype", known_dtype)]
 MaybeDType: TypeAlias = Annotated[str | None, Attribute("a dtype or None", as_dtype)]
 _COUNT = Attribute("a positive integer", _positive)
 Count: TypeAlias = Annotated[int, _COUNT]

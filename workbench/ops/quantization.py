@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -37,13 +38,17 @@ def _is_single(parameter: TensorArg) -> bool:
 
 
 def _result(
+    accepted: Collection[str],
+    choices: Collection[str],
     data: TensorArg,
     scale: TensorArg,
     zero_point: TensorArg,
+    *,
     axis: int,
     out_dtype: str,
-    choices: Collection[str],
 ) -> StructInfo:
+    """`accepted` are the dtypes that the data may have, and `choices` those of the result."""
+    _require_among(data, accepted)
     if any(x.dtype is None for x in (data, scale, zero_point)):
         return tensor(data.dims, None)  # as in TVM, although `out_dtype` would say
     if out_dtype not in choices:
@@ -62,25 +67,14 @@ def _result(
     return tensor(data.dims, out_dtype)
 
 
-def _quantize_result(
-    data: TensorArg, scale: TensorArg, zero_point: TensorArg, *, axis: int, out_dtype: str
-) -> StructInfo:
-    _require_among(data, _REAL)
-    return _result(data, scale, zero_point, axis, out_dtype, _QUANTIZED)
-
-
-def _dequantize_result(
-    data: TensorArg, scale: TensorArg, zero_point: TensorArg, *, axis: int, out_dtype: str
-) -> StructInfo:
-    _require_among(data, (*_QUANTIZED, "int32", *_REAL))
-    return _result(data, scale, zero_point, axis, out_dtype, _REAL)
+_quantize_result = partial(_result, _REAL, _QUANTIZED)
+_dequantize_result = partial(_result, (*_QUANTIZED, "int32", *_REAL), _REAL)
 
 
 def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) -> Array:
     """A scale or a zero point, for the whole tensor or for each index of `axis`, ready to broadcast."""
-    return (parameter.reshape(()) if parameter.size == 1 else spanning(parameter, [axis], data.ndim)).astype(
-        dtype
-    )
+    shaped = parameter.reshape(()) if parameter.size == 1 else spanning(parameter, [axis], data.ndim)
+    return shaped.astype(dtype)
 
 
 @operator("quantize", infer=_quantize_result, factors=per_channel_factors, flops=elementwise)

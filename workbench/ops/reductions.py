@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, TensorStructInfo
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import is_float, numpy_dtype, widened_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
@@ -69,10 +69,6 @@ def reduced_factors(reduction: str | None) -> Callable[..., Factors]:
     return rule
 
 
-def all_or(axis: Sequence[int] | None, x: Array) -> Axes:
-    return tuple(from_front(axis, x.ndim))
-
-
 def kept_shape(x: Array, axes: Axes) -> tuple[int, ...]:
     return tuple(1 if at in axes else size for at, size in enumerate(x.shape))
 
@@ -84,7 +80,7 @@ def _declare(
         name, infer=reduced, factors=reduced_factors(reduction), flops=per_input_element(flops), doc=doc
     )
     def declared(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
-        axes = all_or(axis, x)
+        axes = from_front(axis, x.ndim)
         with room_for(xp, x):
             result = formula(xp, x, axes).astype(x.dtype)
         return result if keepdims else xp.squeeze(result, axes)
@@ -167,7 +163,7 @@ def _variance_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Te
 
 def _std_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor) -> te.Tensor:
     _, variance = moments("variance", x.shape, axes, _summable(x))
-    real = wide(literal(0, x.dtype)).dtype if is_float(x.dtype) else "float64"
+    real = widened_dtype(x.dtype) if is_float(x.dtype) else "float64"
     root = intrinsic("sqrt")
     return fill(out, "T_std", lambda at: root(variance(without(at, axes) if keepdims else at).astype(real)))
 
@@ -196,7 +192,7 @@ def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
         name, infer=_position_result, factors=reduced_factors(None), flops=per_input_element(1), doc=doc
     )
     def declared(xp: Backend, x: Tensor, axis: MaybeInt = None, keepdims: Flag = False) -> Array:
-        axes = all_or(None if axis is None else [axis], x)
+        axes = from_front(axis, x.ndim)
         if x.size == 0:
             found = xp.full(kept_shape(x, axes), -1, np.int64)
         else:
@@ -205,7 +201,7 @@ def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
 
     @declared.as_loop_nest
     def nest(x: te.Tensor, *, axis: int | None, keepdims: bool) -> te.Tensor:
-        axes = from_front(None if axis is None else [axis], x.ndim)
+        axes = from_front(axis, x.ndim)
         best = folded(reducer, f"{name}_value", x.shape, axes, widening(x))
         sizes = picked(x.shape, axes)
         last = kernel_scalar(simplify(product(sizes) - 1), "int64")  # which is also the -1 of an empty axis

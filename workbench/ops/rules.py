@@ -20,6 +20,11 @@ def like_input(x: TensorArg, *_: object) -> StructInfo:
     return shaped_like(x, x.dtype)
 
 
+def like_input_in_dtype(x: TensorArg, *_: object, dtype: str | None) -> StructInfo:
+    """`like_input`, for an operator whose `dtype`, if it is given, is that of the result."""
+    return shaped_like(x, dtype or x.dtype)
+
+
 def require_held(value: object, dtype: str | None, what: str) -> None:
     """Refuse a known number that `dtype` would truncate, wrap or overflow. Rounding a float is fine."""
     if dtype in DTYPES and not isinstance(value, PrimExpr):

@@ -16,7 +16,7 @@ from workbench.ops.flops import per_input_element
 from workbench.ops.numerics import along, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
-from workbench.ops.reductions import all_or, kept_shape, reduced, reduced_factors
+from workbench.ops.reductions import kept_shape, reduced, reduced_factors
 from workbench.ops.rules import (
     if_listed,
     like_input_along_axis,
@@ -24,6 +24,7 @@ from workbench.ops.rules import (
     shaped_like,
     with_size,
 )
+from workbench.ops.te.nests import from_front
 from workbench.symbolic import Dim
 
 Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
@@ -99,7 +100,7 @@ def _median_result(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) 
 @operator("median", infer=_median_result, factors=reduced_factors(None), flops=per_input_element(1))
 def median(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
     """The middle value, or the lower of the middle two. Along exactly one axis, also its position."""
-    axes = all_or(axis, x)
+    axes = from_front(axis, x.ndim)
     count = math.prod(x.shape[at] for at in axes)
     if count == 0:
         raise WorkbenchError("an empty axis has no median")

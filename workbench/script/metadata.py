@@ -53,7 +53,7 @@ class _LeftOut:
 
     def __getitem__(self, index: int) -> MissingConstant:
         if type(index) is not int or not 0 <= index < 2**63:
-            raise WorkbenchError("a constant's place in the metadata is an integer from 0")
+            raise WorkbenchError("a constant's index in the metadata is an integer from 0")
         return MissingConstant(self._key, index)
 
 

@@ -168,7 +168,7 @@ class dist:
         """Turn a mean over `padded_size` elements, of which all but `size` are zero, into one over `size`."""
     @staticmethod
     def fill_padding(x: Expr, size: typing.Any, axis: int, value: typing.Any, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
-        """Put `value` where a device's block lies past the `size` of the global dimension. Nothing is sent."""
+        """Put `value` where a device's block reaches past the `size` of the global dimension. Nothing is sent."""
     @staticmethod
     def local_slice(x: Expr, axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
         """Each device keeps its own block of a dimension that all of them hold. Nothing is sent."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from workbench.builder.frames import Frames
 from workbench.builder.site import assigned_name, user_frame
-from workbench.errors import WorkbenchError
 from workbench.ir import PrimStructInfo
-from workbench.ir.dtypes import as_dtype, is_float, numpy_dtype
+from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops.numerics import limits
+from workbench.ops.parameters import known_dtype
 from workbench.script.namespace import documented
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, as_prim, cast as _cast, combine, literal, select
 from workbench.symbolic.text import read_number
@@ -56,9 +56,7 @@ def var(dtype: str) -> PrimExpr:
 
 
 def _known(dtype: Any) -> str:
-    if (name := as_dtype(getattr(dtype, "dtype", dtype))) is None:
-        raise WorkbenchError("a dtype is needed here")
-    return name
+    return known_dtype(getattr(dtype, "dtype", dtype))
 
 
 def _operands(*values: Any) -> list[PrimExpr]:

@@ -20,6 +20,7 @@ from workbench.ir import (
     as_struct_info,
 )
 from workbench.ir.dtypes import as_dtype
+from workbench.ops.parameters import Types
 from workbench.symbolic import as_dim, as_prim, literal
 
 Constructor = TypeVar("Constructor", bound=Callable[..., StructInfo])
@@ -29,10 +30,6 @@ def _also_bare(constructor: Constructor) -> Constructor:
     """`R.Tensor` without parentheses means `R.Tensor()`."""
     constructor.bare_struct_info = constructor()  # type: ignore[attr-defined]
     return constructor
-
-
-def _struct_infos(types: Any) -> list[StructInfo]:
-    return [as_struct_info(each) for each in (types if isinstance(types, list | tuple) else [types])]
 
 
 @_also_bare
@@ -78,7 +75,7 @@ def Prim(dtype: Any = None, value: Any = None) -> PrimStructInfo:
 @_also_bare
 def Tuple(*fields: Any) -> TupleStructInfo:
     """The struct info of a tuple, given that of each field."""
-    return TupleStructInfo(_struct_infos(fields[0]) if len(fields) == 1 else _struct_infos(fields))
+    return TupleStructInfo(Types.convert(fields[0] if len(fields) == 1 else fields))
 
 
 @_also_bare
@@ -93,8 +90,5 @@ def Function(
 ) -> FuncStructInfo:
     """The struct info of a function. Without `params` it is opaque, and impure unless `purity` is set."""
     result = OBJECT if ret is None else as_struct_info(ret)
-    return FuncStructInfo(
-        None if params is None else _struct_infos(params),
-        result,
-        params is not None if purity is None else purity,
-    )
+    is_pure = params is not None if purity is None else purity
+    return FuncStructInfo(None if params is None else Types.convert(params), result, is_pure)

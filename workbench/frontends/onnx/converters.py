@@ -4,7 +4,9 @@
     def softmax(x: Tensor, *, axis: int = -1) -> Expr:
         return R.nn.softmax(x, axis)
 
-Inputs are positional, and their annotations say in what form they are wanted. Attributes are keyword-only.
+Inputs are positional, and their annotations say in what form they are wanted. Attributes are keyword-only,
+and those that several operators share are written `**name: Unpack[SomeTypedDict]`.
+
 The signature says all that is supported: a node with an input or attribute that is not in it, or
 that uses an output that is not returned, is refused. A converter refuses the rest with `UnsupportedError`.
 """
@@ -139,6 +141,16 @@ def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
         raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature of a converter, with its shared attributes listed one by one."""
+    *parameters, last = inspect.signature(function).parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return inspect.signature(function)
+    names = get_args(last.annotation)[0].__annotations__
+    shared = [inspect.Parameter(name, last.KEYWORD_ONLY, default=None) for name in names]
+    return inspect.Signature(parameters + shared)
+
+
 class ConverterRegistry:
     """The converters of each operator, by the opset from which they hold."""
 
@@ -148,7 +160,7 @@ class ConverterRegistry:
     def __call__(self, *operators: str, since: int = 1) -> Callable[[Function], Function]:
         def declare(function: Function) -> Function:
             for operator in operators:
-                self.by_operator[operator].append(Converter(function, since, inspect.signature(function)))
+                self.by_operator[operator].append(Converter(function, since, _signature(function)))
             return function
 
         return declare

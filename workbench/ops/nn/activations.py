@@ -59,7 +59,7 @@ def _like_float_input(data: TensorArg) -> StructInfo:
 
 
 def _working_dtype(x: TensorArg) -> str:
-    """That in which floats like `x` are computed, or the widest if their dtype is not known."""
+    """The dtype in which floats like `x` are computed, or the widest if that of `x` is not known."""
     return "float64" if x.dtype in (None, "float64") else "float32"
 
 
@@ -207,6 +207,10 @@ def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
     return _like_float_input(data)
 
 
+_softmax_flops = per_input_element(SOFTMAX_FLOPS)
+_softmax = partial(operator, infer=_softmax_result, factors=whole_along_axis, flops=_softmax_flops)
+
+
 def below_peak(xp: Backend, x: Array, axis: int) -> Array:
     return x - xp.max(x, axis=axis, keepdims=True, initial=-math.inf)
 
@@ -216,9 +220,7 @@ def below_peak_nest(data: te.Tensor, axis: int) -> Formula:
     return lambda at: wide(data[at]) - peak[without(at, [axis])]
 
 
-@operator(
-    "nn.softmax", infer=_softmax_result, factors=whole_along_axis, flops=per_input_element(SOFTMAX_FLOPS)
-)
+@_softmax("nn.softmax")
 @_rounded_once
 def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """Exponentials, scaled to sum to one along `axis`."""
@@ -235,9 +237,7 @@ def softmax_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
     return fill(data, "T_softmax_norm", lambda at: weights[at] / total[without(at, [axis])])
 
 
-@operator(
-    "nn.log_softmax", infer=_softmax_result, factors=whole_along_axis, flops=per_input_element(SOFTMAX_FLOPS)
-)
+@_softmax("nn.log_softmax")
 @_rounded_once
 def log_softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """The logarithm of softmax, finite even where softmax rounds to zero."""

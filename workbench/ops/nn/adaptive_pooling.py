@@ -30,25 +30,25 @@ def _result(
     return tensor(target.stored_sizes([batch, channels, *(output_size or sizes)]), data.dtype)
 
 
-def _bin_sums(xp: Backend, x: Array, axis: int, bins: int) -> tuple[Array, Array]:
-    """The sums and lengths of `bins` stretches that cover `axis` evenly, overlapping if they must."""
-    size = x.shape[axis]
-    starts, ends = np.arange(bins) * size // bins, -(-np.arange(1, bins + 1) * size // bins)
-    if size % bins == 0:
-        members = x.reshape(*x.shape[:axis], bins, size // bins, *x.shape[axis + 1 :])
-    else:
-        positions = starts[:, None] + np.arange(np.max(ends - starts))
-        inside = np.expand_dims(positions < ends[:, None], tuple(range(2, x.ndim - axis + 1)))
-        members = xp.where(inside, xp.take(x, np.minimum(positions, size - 1), axis=axis), 0)
-    return xp.sum(members, axis=axis + 1, dtype=x.dtype), ends - starts
-
-
 def _bin(i: Dim, size: Dim, bins: int) -> tuple[Dim, Dim]:
     """The start and the length of one of `bins` stretches that cover an axis, overlapping if they must."""
     if (length := exact_quotient(size, bins)) is not None:
         return i * length, length
     start = i * size // bins
     return start, ceil_div((i + 1) * size, bins) - start
+
+
+def _bin_sums(xp: Backend, x: Array, axis: int, bins: int) -> tuple[Array, Array]:
+    """The sum and the length of each `_bin` of an axis."""
+    size = x.shape[axis]
+    starts, lengths = np.transpose([_bin(i, size, bins) for i in range(bins)])
+    if size % bins == 0:
+        members = x.reshape(*x.shape[:axis], bins, size // bins, *x.shape[axis + 1 :])
+    else:
+        positions = starts[:, None] + np.arange(np.max(lengths))
+        inside = np.expand_dims(positions < (starts + lengths)[:, None], tuple(range(2, x.ndim - axis + 1)))
+        members = xp.where(inside, xp.take(x, np.minimum(positions, size - 1), axis=axis), 0)
+    return xp.sum(members, axis=axis + 1, dtype=x.dtype), lengths
 
 
 def _nest(

@@ -116,7 +116,7 @@ def _flops(query: TensorArg, key: TensorArg, value: TensorArg, *_: TensorArg) ->
 
 
 def _visible(lag: Array, surplus: Array, causal_mask: str | None, window_size: int | None) -> Array:
-    """Whether a query sees the key `lag` places before it, given `surplus` more keys than queries."""
+    """Whether a query sees the key `lag` positions before it, given `surplus` more keys than queries."""
     if causal_mask is None:
         if window_size is not None:
             raise UnsupportedError("a `window_size` has no meaning without a `causal_mask`")

@@ -30,15 +30,15 @@ from workbench.ops.nn.layouts import (
 from workbench.ops.nn.windows import (
     SPATIAL_AXES,
     Slide,
-    framed,
     padded,
+    padded_nest,
     per_axis,
     per_side,
     require_room,
     slides,
     tap_axes,
+    tap_positions,
     tap_views,
-    tapped,
 )
 from workbench.ops.numerics import as_factor, dtype_or, from_zero, holds_floats, widened
 from workbench.ops.operands import Shapes, TensorArg, tensor
@@ -74,7 +74,7 @@ def _correlate_by_taps(
     """One matrix product for each tap, so that no more than a copy of the data is ever unfolded."""
     data = _spread(xp, data, spread)
     batch, (outputs, inputs) = data.shape[0], kernel.shape[:2]
-    stops = [slide.stops(size) for slide, size in zip(window, data.shape[2:], strict=True)]
+    stops = [slide.output_size(size) for slide, size in zip(window, data.shape[2:], strict=True)]
     matrices = kernel.reshape(groups, outputs // groups, inputs, math.prod(kernel.shape[2:]))
     total = xp.zeros((batch, groups, outputs // groups, math.prod(stops)), data.dtype)
     for tap, view in enumerate(tap_views(xp, data, window)):
@@ -175,7 +175,7 @@ def _result(data: TensorArg, weight: TensorArg, **attributes: Any) -> StructInfo
     if output_padding is None:
         require_multiple(weight, "output channels", outputs, groups, "the number of groups")
         inputs = simplify(inputs * groups)
-        stops = [slide.stops(size) for slide, size in zip(window, sizes, strict=True)]
+        stops = [slide.output_size(size) for slide, size in zip(window, sizes, strict=True)]
     else:
         require_multiple(weight, "input channels", inputs, groups, "the number of groups")
         if any(extra >= stride for extra, stride in zip(output_padding, strides, strict=True)):
@@ -238,11 +238,11 @@ def _nest(data: te.Tensor, weight: te.Tensor, *, out: te.Tensor, **attributes: A
         sizes = [
             larger(stops + slide.span - 1, 0) for stops, slide in zip(result.shape[2:], window, strict=True)
         ]
-        x = framed(x, sizes, [slide.span - 1 - slide.before for slide in window], zero, conv.strides)
+        x = padded_nest(x, sizes, [slide.span - 1 - slide.before for slide in window], zero, conv.strides)
         window = [replace(slide, stride=1) for slide in window]
     else:
         sizes = [size + slide.before + slide.after for size, slide in zip(x.shape[2:], window, strict=True)]
-        x = framed(x, sizes, [slide.before for slide in window], zero)
+        x = padded_nest(x, sizes, [slide.before for slide in window], zero)
     member, taps = te.reduce_axis((0, inputs), "rc"), tap_axes(kernel.shape[2:])
 
     def total(batch: Dim, group: Dim, output: Dim, *stops: Dim) -> PrimExpr:
@@ -252,7 +252,7 @@ def _nest(data: te.Tensor, weight: te.Tensor, *, out: te.Tensor, **attributes: A
             factor = kernel[[output, channel, *mirrored]]
         else:
             factor = kernel[[group * outputs + output, member, *taps]]
-        value = x[[batch, channel, *tapped(stops, taps, window)]]
+        value = x[[batch, channel, *tap_positions(stops, taps, window)]]
         return te.sum(wide(value.astype(out.dtype)) * wide(factor.astype(out.dtype)), [member, *taps])
 
     name = f"conv{len(window)}d{'_transpose' * is_transposed}_{result.layout.stored.lower()}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Constant, Expr, StructInfo, Tuple, TupleStructInfo, tensor_of
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
@@ -338,18 +338,18 @@ def _batch_parts(call: Call) -> Expr | None:
         return None
     others = [axis for axis in range(stated.ndim) if axis != call.attrs.axis % stated.ndim]
     # Like the operator, round once. In 16 bits `epsilon` could vanish, and the centred data overflow.
-    is_narrow = numpy_dtype(stated.dtype).itemsize < 4
+    working = widened_dtype(stated.dtype)
 
-    def widened(x: Expr) -> Expr:
-        return x.astype("float32") if is_narrow else x
+    def converted(x: Expr, dtype: str = working) -> Expr:
+        return x if working == stated.dtype else x.astype(dtype)
 
     def per_channel(x: Expr) -> Expr:
-        return expand_dims(widened(x), others) if others else widened(x)
+        return expand_dims(converted(x), others) if others else converted(x)
 
-    epsilon = Constant.of(np.array(call.attrs.epsilon, "float32" if is_narrow else stated.dtype))
-    result = (widened(data) - per_channel(mean)) / sqrt(per_channel(variance) + epsilon)
+    epsilon = Constant.of(np.array(call.attrs.epsilon, working))
+    result = (converted(data) - per_channel(mean)) / sqrt(per_channel(variance) + epsilon)
     if call.attrs.scale:
         result = result * per_channel(gamma)
     if call.attrs.center:
         result = result + per_channel(beta)
-    return Tuple((result.astype(stated.dtype) if is_narrow else result, mean, variance))
+    return Tuple((converted(result, stated.dtype), mean, variance))

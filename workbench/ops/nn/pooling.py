@@ -1,10 +1,10 @@
 """Maximum and average pooling, in one, two and three dimensions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -26,14 +26,14 @@ from workbench.ops.nn.layouts import (
 from workbench.ops.nn.windows import (
     SPATIAL_AXES,
     Slide,
-    framed,
+    padded_nest,
     per_axis,
     per_side,
     require_room,
     slides,
     tap_axes,
+    tap_positions,
     tap_views,
-    tapped,
 )
 from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
 from workbench.ops.operands import Shapes, TensorArg, tensor
@@ -42,15 +42,11 @@ from workbench.ops.rules import ceil_div, if_listed
 from workbench.ops.te.nests import Formula, Index, rounded, wide
 from workbench.symbolic import Dim, PrimExpr, at_most, literal, maximum, minimum, product
 
-Fold: TypeAlias = Callable[[Backend, Array, Sequence[Slide], str, Any], Array]
-"""Takes the data, the window, "add" or "max", and that operation's identity, which also fills the padding."""
 
-
-def _fold_by_taps(xp: Backend, x: Array, window: Sequence[Slide], operation: str, identity: Any) -> Array:
-    return reduce({"add": xp.add, "max": xp.maximum}[operation], tap_views(xp, x, window, identity))
-
-
-def _fold_with_lax(xp: Backend, x: Array, window: Sequence[Slide], operation: str, identity: Any) -> Array:
+def _fold(xp: Backend, x: Array, window: Sequence[Slide], operation: str, identity: Any) -> Array:
+    """Reduce each window by "add" or "max". The operation's `identity` also fills the padding."""
+    if xp.lax is None:
+        return reduce({"add": xp.add, "max": xp.maximum}[operation], tap_views(xp, x, window, identity))
     every_axis = [Slide(taps=1, stride=1, dilation=1, before=0, after=0)] * 2 + list(window)
 
     def fold(terms: Array) -> Array:
@@ -107,7 +103,7 @@ def averaged_nest(total: Arranged, count: Formula, out: te.Tensor) -> te.Tensor:
 
 @dataclass(frozen=True, slots=True)
 class _Pooling:
-    """The attributes of one call, in the order of its parameters."""
+    """The attributes of one call but its layouts. The methods take data in the plain order."""
 
     pool_size: Sequence[int]
     strides: Sequence[int]
@@ -115,27 +111,20 @@ class _Pooling:
     dilation: Sequence[int]
     ceil_mode: bool
     count_include_pad: bool
-    layout: str
-    out_layout: str | None
 
-    def maximum(self, xp: Backend, data: Array, fold: Fold) -> Array:
-        source, target = pool_layouts(self.layout, self.out_layout)
-        x = widened(source.unpack(data))
+    def maximum(self, xp: Backend, data: Array) -> Array:
+        x, lowest = widened(data), limits(data.dtype)[0]
+        peaks = _fold(xp, x, self.window, "max", -math.inf if holds_floats(x) else lowest)
         if holds_floats(x):
-            peaks = fold(xp, x, self.window, "max", -math.inf)
             # A window that lies wholly in the padding gives the lowest finite value, as in TVM.
             filled = math.prod(np.ix_(*self._counts(x, with_padding=False))) > 0
             if not np.all(filled):
-                peaks = xp.where(filled, peaks, float(limits(data.dtype)[0]))
-        else:
-            peaks = fold(xp, x, self.window, "max", limits(x.dtype)[0])
-        return target.pack(xp, peaks.astype(data.dtype))
+                peaks = xp.where(filled, peaks, float(lowest))
+        return peaks.astype(data.dtype)
 
-    def average(self, xp: Backend, data: Array, fold: Fold) -> Array:
-        source, target = pool_layouts(self.layout, self.out_layout)
-        x = summable(source.unpack(data))
-        counts = self._counts(x, with_padding=self.count_include_pad)
-        return target.pack(xp, averaged(xp, fold(xp, x, self.window, "add", 0), counts, data.dtype))
+    def average(self, xp: Backend, data: Array) -> Array:
+        total = _fold(xp, summable(data), self.window, "add", 0)
+        return averaged(xp, total, self._counts(data, with_padding=self.count_include_pad), data.dtype)
 
     @property
     def window(self) -> list[Slide]:
@@ -152,11 +141,10 @@ class _Pooling:
         return counts
 
 
-def _result(data: TensorArg, **attributes: Any) -> StructInfo:
-    pool = _Pooling(**attributes)
-    source, target = pool_layouts(pool.layout, pool.out_layout)
+def _result(data: TensorArg, *, layout: str, out_layout: str, **attributes: Any) -> StructInfo:
+    source, target = pool_layouts(layout, out_layout)
     batch, channels, *sizes = source.sizes(data)
-    stops = [slide.stops(size) for slide, size in zip(pool.window, sizes, strict=True)]
+    stops = list(map(Slide.output_size, _Pooling(**attributes).window, sizes))
     require_room(data, sizes, stops)
     return tensor(if_listed(target.stored_sizes([batch, channels, *stops]), data), data.dtype)
 
@@ -187,11 +175,10 @@ def _always_meets_data(slide: Slide, size: Dim, overhang: int) -> bool:
 
 
 def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes: Any) -> te.Tensor | None:
-    pool = _Pooling(**attributes)
-    source, target = pool_layouts(pool.layout, pool.out_layout)
+    source, target = pool_layouts(attributes.pop("layout"), attributes.pop("out_layout"))
     if source.blocks or target.blocks:
         return None
-    x, result = Arranged(data, source), Arranged(out, target)
+    pool, x, result = _Pooling(**attributes), Arranged(data, source), Arranged(out, target)
     window, taps = slides(pool.pool_size, pool.strides, pool.dilation, pool.padding), tap_axes(pool.pool_size)
     axes = [
         (slide, size, (slide.stride - 1) * pool.ceil_mode)
@@ -199,7 +186,7 @@ def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes:
     ]
     neutral = reducer.identity(wide(literal(0, data.dtype)).dtype)
     sizes = [slide.before + size + slide.after + overhang for slide, size, overhang in axes]
-    padded = framed(x, sizes, [slide.before for slide in window], neutral)
+    padded = padded_nest(x, sizes, [slide.before for slide in window], neutral)
 
     def count(at: Index, with_padding: bool) -> Dim:
         """What `ceil_mode` adds is never padding."""
@@ -216,7 +203,7 @@ def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes:
             # A window that lies wholly in the padding gives the lowest finite value.
             lowest = literal(np.asarray(limits(numpy_dtype(data.dtype))[0]), neutral.dtype)
             init = te.if_then_else(count(at, False) == 0, lowest, neutral)
-        return reducer(wide(padded[[*at[:2], *tapped(at[2:], taps, window)]]), taps, init=init)
+        return reducer(wide(padded[[*at[:2], *tap_positions(at[2:], taps, window)]]), taps, init=init)
 
     if reducer is te.max:
         return rounded(result.compute("pool_max", fold).tensor, out)
@@ -243,10 +230,10 @@ def _declare_pool(name: str, rank: int, reducer: te.Reducer, doc: str, include_p
         layout: Annotated[str, layout_of(plain)] = plain,
         out_layout: Annotated[str | None, or_none(layout_of(plain))] = None,
     ) -> Array:
-        given = pool_size, strides, padding, dilation, ceil_mode, count_include_pad, layout, out_layout
-        return method(_Pooling(*given), xp, data, _fold_by_taps)
+        pooling = _Pooling(pool_size, strides, padding, dilation, ceil_mode, count_include_pad)
+        source, target = pool_layouts(layout, out_layout)
+        return target.pack(xp, method(pooling, xp, source.unpack(data)))
 
-    pool.on_jax(lambda xp, data, **attributes: method(_Pooling(**attributes), xp, data, _fold_with_lax))
     pool.as_loop_nest(partial(_nest, reducer))
 
 

@@ -49,7 +49,7 @@ def per_side(rank: int) -> Attribute:
 
 @dataclass(frozen=True, slots=True)
 class Slide:
-    """How the window moves along one axis."""
+    """The geometry of a window along one axis: its taps, stride, dilation and padding."""
 
     taps: Any
     """How many elements it reads: an `int`, except that a rule may meet a symbolic kernel."""
@@ -63,13 +63,13 @@ class Slide:
         """The number of elements from the first tap to the last."""
         return (self.taps - 1) * self.dilation + 1
 
-    def stops(self, size: Any) -> Any:
-        """How many places the window takes along an axis of this size."""
+    def output_size(self, size: Any) -> Any:
+        """The number of stops, or positions of the window, along an axis of this size."""
         return (size + self.before + self.after - self.span) // self.stride + 1
 
     def positions(self, size: int) -> Array:
         """For each stop and each tap, the index that it reads. Padding lies outside `range(size)`."""
-        starts = np.arange(self.stops(size)) * self.stride - self.before
+        starts = np.arange(self.output_size(size)) * self.stride - self.before
         return starts[:, None] + np.arange(self.taps) * self.dilation
 
 
@@ -107,7 +107,7 @@ def tap_views(xp: Backend, x: Array, window: Sequence[Slide], fill: Any = 0) -> 
     """For each tap in row-major order, what it reads at all of the window's stops."""
     reads = [
         [
-            slice(start, start + slide.stops(size) * slide.stride, slide.stride)
+            slice(start, start + slide.output_size(size) * slide.stride, slide.stride)
             for start in range(0, slide.span, slide.dilation)
         ]
         for slide, size in zip(window, x.shape[-len(window) :], strict=True)
@@ -116,7 +116,7 @@ def tap_views(xp: Backend, x: Array, window: Sequence[Slide], fill: Any = 0) -> 
     return (x[..., *index] for index in itertools.product(*reads))
 
 
-def framed(
+def padded_nest(
     x: Arranged,
     sizes: Sequence[Dim],
     before: Sequence[Dim],
@@ -148,8 +148,8 @@ def tap_axes(counts: Sequence[Dim]) -> list[te.ReduceAxis]:
     return [te.reduce_axis((0, count), f"r{name}") for count, name in zip(counts, names, strict=True)]
 
 
-def tapped(stops: Index, taps: Sequence[Dim], window: Sequence[Slide]) -> list[Dim]:
-    """Where in the padded tensor the window reads."""
+def tap_positions(stops: Index, taps: Sequence[Dim], window: Sequence[Slide]) -> list[Dim]:
+    """The index in the padded tensor that each tap reads, at these stops of the window."""
     return [
         i * slide.stride + tap * slide.dilation for i, tap, slide in zip(stops, taps, window, strict=True)
     ]

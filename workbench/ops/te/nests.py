@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import widened_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
+from workbench.ops.parameters import integers
 from workbench.ops.te import Tensor
 from workbench.symbolic import Dim, PrimExpr, literal, product, same_size
 
@@ -50,9 +51,8 @@ def elementwise_nest(
 
 def wide(x: PrimExpr) -> PrimExpr:
     """A narrow float in float32 and a bool in int32, so that a formula or a sum rounds once, at its end."""
-    if x.dtype == "bool":
-        return x.astype("int32")
-    return x.astype("float32") if is_float(x.dtype) and numpy_dtype(x.dtype).itemsize < 4 else x
+    dtype = "int32" if x.dtype == "bool" else widened_dtype(x.dtype)
+    return x if dtype == x.dtype else x.astype(dtype)
 
 
 def widening(x: Tensor) -> Formula:
@@ -106,8 +106,9 @@ def without(at: Index, axes: Sequence[int]) -> list[Dim]:
     return [i for axis, i in enumerate(at) if axis not in axes]
 
 
-def from_front(axes: Sequence[int] | None, rank: int) -> list[int]:
-    return list(range(rank)) if axes is None else [axis % rank for axis in axes]
+def from_front(axes: Sequence[int] | int | None, rank: int) -> tuple[int, ...]:
+    """Axes counted from the front. None stands for all of them."""
+    return tuple(range(rank) if axes is None else (axis % rank for axis in integers(axes)))
 
 
 def raveled(at: Index, shape: Sequence[Dim]) -> Dim:

@@ -15,13 +15,13 @@ from workbench.ir import (
     ShapeStructInfo,
     StructInfo,
     Tuple,
-    TupleGetItem,
     TupleStructInfo,
     tensor_of,
 )
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.te.lowering import kernel_of
 from workbench.ops.te.tensors import Tensor, placeholder
+from workbench.ops.vm import fields_of
 from workbench.symbolic import Symbol, as_prim
 
 
@@ -64,13 +64,8 @@ class KernelOperands:
         if isinstance(expr, PrimValue):
             return expr.value
         match struct_info := expr.struct_info:
-            case TupleStructInfo(fields=fields):
-                items = (
-                    expr.fields
-                    if isinstance(expr, Tuple)
-                    else [TupleGetItem(expr, index) for index in range(len(fields))]
-                )
-                return tuple(self.read(item, f"{name}_{index}") for index, item in enumerate(items))
+            case TupleStructInfo():
+                return tuple(self.read(item, f"{name}_{index}") for index, item in enumerate(fields_of(expr)))
             case _ if not is_concrete(struct_info):
                 raise WorkbenchError(
                     f"a kernel needs the dtype and each size of its operands, and one is {struct_info}. "

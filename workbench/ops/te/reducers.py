@@ -1,15 +1,14 @@
 """Sums, products, maxima and minima over axes that the result does not have."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.scalars import kernel_scalar
-from workbench.ops.numerics import limits
+from workbench.ops.numerics import extremes
 from workbench.ops.te.scalars import if_then_else, intrinsic
 from workbench.symbolic import Dim, PrimExpr, Symbol, as_dim, literal, simplify
 
@@ -77,10 +76,7 @@ class Reducer:
     def identity(self, dtype: str) -> PrimExpr:
         if self.op in ("add", "mul"):
             return literal(int(self.op == "mul"), dtype)
-        element, is_min = numpy_dtype(dtype), self.op == "min"
-        if is_float(dtype) and np.isinf(np.asarray(math.inf).astype(element)):
-            return literal(math.inf if is_min else -math.inf, dtype)
-        return literal(np.asarray(limits(element)[is_min]), dtype)
+        return literal(np.asarray(extremes(numpy_dtype(dtype))[self.op == "min"]), dtype)
 
 
 sum, prod, max, min = map(Reducer, ("add", "mul", "max", "min"))

@@ -9,7 +9,8 @@ import ast
 import inspect
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from types import ModuleType
 from typing import Any, TypeVar
@@ -99,6 +100,15 @@ class Evaluator:
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             # The functions of `R` are plain Python, and complain of a wrong argument in Python's way.
             raise WorkbenchError(f"{type(error).__name__}: {error}", self.source.location(node)) from None
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Names that are defined inside are forgotten after."""
+        outer, self.names = self.names, self.names.new_child()
+        try:
+            yield
+        finally:
+            self.names = outer
 
     def annotation(self, node: ast.expr) -> Any:
         """As `self(node)`. Printed text repeats a few annotations on every line, so each is read once."""
@@ -289,8 +299,6 @@ class Evaluator:
         return function
 
     def _within(self, names: dict[str, Any], node: ast.expr) -> Any:
-        self.names = self.names.new_child(names)
-        try:
+        with self.scope():
+            self.names.update(names)
             return self(node)
-        finally:
-            self.names = self.names.parents

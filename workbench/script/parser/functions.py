@@ -34,12 +34,12 @@ class FunctionParser:
         self.reader, self.evaluate, self.draft = reader, reader.evaluate, reader.draft
 
     def signature(self, node: ast.FunctionDef) -> FuncStructInfo:
-        with self.reader.scope():
+        with self.evaluate.scope():
             self._begin(node, node.name)
         return self.draft.open_functions.pop().signature()
 
     def function(self, node: ast.FunctionDef, name: str) -> Function:
-        with self.reader.scope():
+        with self.evaluate.scope():
             self._begin(node, name)
             return self._finish(node)
 
@@ -138,7 +138,7 @@ class FunctionParser:
                 raise UnsupportedError(f"a Relax function has no {type(statement).__name__} statements")
 
     def _dataflow(self, frame: Frame, body: list[ast.stmt]) -> None:
-        with self.reader.scope(), frame:
+        with self.evaluate.scope(), frame:
             self._statements(body)
             defined = self.evaluate.names.maps[0]
         # A name that is no output goes back to what it meant. If it is new it stays, to explain its misuse.
@@ -203,7 +203,7 @@ class FunctionParser:
         self.draft.begin_if(as_expr(self.evaluate(statement.test)))
         for position, branch in enumerate((statement.body, statement.orelse)):
             self.draft.begin_branch(position)
-            with self.reader.scope():
+            with self.evaluate.scope():
                 self._statements(branch)
             self.draft.end_branch()
         var = self.draft.end_if()
@@ -212,7 +212,7 @@ class FunctionParser:
 
     def _local_function(self, node: ast.FunctionDef) -> None:
         parent = self.draft.function
-        with self.reader.scope():
+        with self.evaluate.scope():
             builder = self._begin(node, node.name)
             var = parent.new_var(node.name, builder.signature() if node.returns else OBJECT)
             if node.returns:  # only then can it call itself

@@ -32,7 +32,7 @@ class KernelParser:
         """The buffers of rank 0 that hold scalars which are assigned more than once."""
 
     def kernel(self, node: ast.FunctionDef, name: str) -> PrimFunc:
-        with self.reader.scope(), self.reader.at(node), writing_kernel():
+        with self.evaluate.scope(), self.reader.at(node), writing_kernel():
             made = [self.evaluate(each) for each in node.decorator_list if called_name(each) == "prim_func"]
             self.draft.begin_kernel(isinstance(made[0], KernelFrame) and made[0].is_private)
             frames.func_name(name)
@@ -107,7 +107,7 @@ class KernelParser:
                 raise WorkbenchError(f"{type(error).__name__}: {error}") from None
 
     def _inside(self, frame: Frame, statements: Sequence[ast.stmt]) -> None:
-        with self.reader.scope(), frame:
+        with self.evaluate.scope(), frame:
             self._body(statements)
 
     def _statement(self, statement: ast.stmt, assigned_later: Counter[str]) -> None:
@@ -152,7 +152,7 @@ class KernelParser:
                 frame = self.evaluate(node.iter)
         if not isinstance(frame, LoopFrame):
             raise WorkbenchError("a loop runs over range(...), T.grid(...), T.serial(...) or the like")
-        with self.reader.scope():
+        with self.evaluate.scope():
             self._declare(node.target, frame.vars)
             self._inside(frame, node.body)
 

@@ -38,16 +38,6 @@ class Reader(Frames):
         finally:
             self.draft.origin = outer
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """Names that are defined inside are forgotten after."""
-        outer = self.evaluate.names
-        self.evaluate.names = outer.new_child()
-        try:
-            yield
-        finally:
-            self.evaluate.names = outer
-
     def define(self, name: str, value: Any) -> None:
         self.evaluate.names[name] = value
 

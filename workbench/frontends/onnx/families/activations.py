@@ -20,9 +20,7 @@ def softplus(x: Tensor) -> Expr:
     return R.nn.softplus(x, threshold=40.0) if dtype_of(x) == "float64" else R.nn.softplus(x)
 
 
-@converts("Mish")
-def mish(x: Tensor) -> Expr:
-    return x * R.tanh(softplus(x))
+declare_unary("Mish", lambda x: x * R.tanh(softplus(x)))
 
 
 @converts("LeakyRelu")
@@ -60,9 +58,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
     return R.clip(x * scalar(alpha, x) + scalar(beta, x), 0.0, 1.0)
 
 
-@converts("HardSwish")
-def hard_swish(x: Tensor) -> Expr:
-    return x * hard_sigmoid(x, alpha=1 / 6)
+declare_unary("HardSwish", lambda x: x * hard_sigmoid(x, alpha=1 / 6))
 
 
 @converts("Shrink")
@@ -93,18 +89,10 @@ def gated_swish(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Expr:
     return swish(gate, alpha=alpha) * value
 
 
-def _kept(x: Expr, mask_dtype: str, context: Any) -> list[Expr]:
-    return [x, R.ones_like(x, mask_dtype)] if context.is_used(1) else [x]
-
-
 @converts("Dropout")
-def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5, context: Any) -> list[Expr]:
-    return _kept(x, dtype_of(x), context)
-
-
-@converts("Dropout", since=10)
 def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5, context: Any) -> list[Expr]:
-    return _kept(x, "bool", context)
+    mask_dtype = dtype_of(x) if context.graph.opset < 10 else "bool"
+    return [x, R.ones_like(x, mask_dtype)] if context.is_used(1) else [x]
 
 
 @converts("Dropout", since=12)
@@ -118,4 +106,4 @@ def dropout(
 ) -> list[Expr]:
     if training_mode is not None and training_mode.any():
         raise UnsupportedError("training mode draws random numbers, which is not supported")
-    return _kept(x, "bool", context)
+    return dropout_by_attribute(x, context=context)

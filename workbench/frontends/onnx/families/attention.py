@@ -18,7 +18,6 @@ from workbench.frontends.onnx.families.reductions import as_real
 from workbench.frontends.onnx.families.reshaping import reshaped
 from workbench.frontends.onnx.families.shapes import positions
 from workbench.frontends.onnx.values import (
-    as_tensor,
     dims_of,
     dtype_named,
     dtype_of,
@@ -26,6 +25,7 @@ from workbench.frontends.onnx.values import (
     known,
     scalar,
     shape_of,
+    size_tensor,
     vector,
 )
 from workbench.ir import Expr
@@ -143,7 +143,7 @@ def _visibility(
     counts = None if key_counts is None else R.expand_dims(key_counts, [1, 2, 3])
     conditions = [] if counts is None else [positions(columns) < counts]
     if max(behind, ahead) >= 0:
-        first = as_tensor(known(past)) if counts is None else counts - as_tensor(known(rows))
+        first = size_tensor(past) if counts is None else counts - size_tensor(rows)
         lag = positions(rows, 0, 2) + first - positions(columns)
         conditions += [lag <= scalar(behind, lag)] if behind >= 0 else []
         conditions += [lag >= scalar(-ahead, lag)] if ahead >= 0 else []
@@ -162,7 +162,7 @@ def _scores(query: Expr, key: Expr, scale: float | None) -> Expr:
     products = R.matmul(as_real(_swapped(query)), transposed(as_real(_for_each_head(key, query))))
     if scale is not None:
         return products * scalar(scale, products)
-    return products * R.rsqrt(as_tensor(known(dims_of(query)[3])).astype(dtype_of(products)))
+    return products * R.rsqrt(size_tensor(dims_of(query)[3]).astype(dtype_of(products)))
 
 
 @converts("RotaryEmbedding")

@@ -1,11 +1,12 @@
 """Convolutions and their transposes."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
 from workbench.errors import WorkbenchError
 from workbench.frontends.onnx.checks import require_at_most, require_equal, require_shape
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.windows import SlidingWindow, along
+from workbench.frontends.onnx.families.windows import SlidingWindow, WindowAttributes, along
 from workbench.frontends.onnx.values import dims_of
 from workbench.ir import Expr
 from workbench.ops.rules import larger
@@ -38,16 +39,11 @@ def conv(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
     group: int = 1,
     kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **sliding: Unpack[WindowAttributes],
 ) -> Expr:
-    x, window = SlidingWindow.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad).fitted(
-        x
-    )
+    x, window = SlidingWindow.over(x, _taps(weight, kernel_shape), sliding).fitted(x)
     return _finished(window.operator("conv{}d")(x, weight, groups=group, **window.attributes), bias, window)
 
 
@@ -57,16 +53,13 @@ def conv_transpose(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
     group: int = 1,
     kernel_shape: list[int] | None = None,
     output_padding: list[int] | None = None,
     output_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **sliding: Unpack[WindowAttributes],
 ) -> Expr:
-    window = SlidingWindow.over(x, _taps(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    window = SlidingWindow.over(x, _taps(weight, kernel_shape), sliding)
     sizes = dims_of(x)[2:]
     extras = output_padding or [0] * len(sizes)
     wanted = output_shape[-len(sizes) :] if output_shape else [None] * len(sizes)

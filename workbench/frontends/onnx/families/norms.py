@@ -23,24 +23,6 @@ from workbench.symbolic import product
 
 
 @converts("BatchNormalization")
-def batch_norm_by_outputs(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    context: Any,
-) -> list[Expr]:
-    """Before opset 14, a node asks for training by having more outputs, whether or not they are read."""
-    if any(context.node.output[1:]):
-        raise UnsupportedError("training, which its further outputs ask for, is supported from opset 14")
-    return batch_norm(x, scale, bias, mean, variance, epsilon=epsilon, momentum=momentum)
-
-
-@converts("BatchNormalization", since=14)
 def batch_norm(
     x: Tensor,
     scale: Tensor,
@@ -51,7 +33,11 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
+    context: Any,
 ) -> list[Expr]:
+    """Before opset 14, a node asks for training by having more outputs, whether or not they are read."""
+    if context.graph.opset < 14 and any(context.node.output[1:]):
+        raise UnsupportedError("training, which its further outputs ask for, is supported from opset 14")
     data, gamma, beta, means, variances = _in_one_dtype(x, scale, bias, mean, variance)
     # Relax's momentum weighs the batch, and ONNX's the past.
     results = R.nn.batch_norm(

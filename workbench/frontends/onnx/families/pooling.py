@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.onnx.checks import require_at_most
 from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.reductions import as_real
-from workbench.frontends.onnx.families.windows import SlidingWindow
+from workbench.frontends.onnx.families.unary import declare_unary
+from workbench.frontends.onnx.families.windows import SlidingWindow, WindowAttributes
 from workbench.frontends.onnx.values import dims_of, dtype_of, in_dtype, scalar, shape_of
 from workbench.ir import Expr
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.nn.pooling import overhanging
-from workbench.ops.numerics import limits
+from workbench.ops.numerics import extremes
 from workbench.ops.rules import smaller
 from workbench.script import relax as R
 from workbench.symbolic import product
@@ -40,16 +41,13 @@ def max_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
     storage_order: int = 0,
-    strides: list[int] | None = None,
+    **sliding: Unpack[WindowAttributes],
 ) -> Expr:
     """`storage_order` is only for the output of indices, which is refused."""
-    lowest = -math.inf if is_float(dtype_of(x)) else limits(numpy_dtype(dtype_of(x)))[0]
-    x, window = SlidingWindow.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x, lowest)
+    lowest, _ = extremes(numpy_dtype(dtype_of(x)))
+    x, window = SlidingWindow.over(x, kernel_shape, sliding).fitted(x, lowest)
     return _pool("max", x, window, ceil_mode=bool(ceil_mode))
 
 
@@ -58,20 +56,17 @@ def average_pool(
     x: Tensor,
     *,
     kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **sliding: Unpack[WindowAttributes],
 ) -> Expr:
-    if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+    if ceil_mode and count_include_pad and max(sliding.get("dilations") or [1]) > 1:
         # ONNX's tests count what overhangs as padding here, and ONNX Runtime does not.
         raise UnsupportedError(
             "`ceil_mode`, `count_include_pad` and `dilations` together have no agreed meaning"
         )
     flags = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
-    window = SlidingWindow.over(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = SlidingWindow.over(x, kernel_shape, sliding)
     padded, fitted = window.fitted(x)
     means = _pool("avg", padded, fitted, **flags)
     if padded is x or count_include_pad:
@@ -88,17 +83,9 @@ def _norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
 
 @converts("LpPool")
 def lp_pool(
-    x: Tensor,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: list[int] | None = None,
-    p: int = 2,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, p: int = 2, **sliding: Unpack[WindowAttributes]
 ) -> Expr:
-    x, window = SlidingWindow.over(x, kernel_shape, strides, dilations, pads, auto_pad).fitted(x)
+    x, window = SlidingWindow.over(x, kernel_shape, sliding).fitted(x)
     if ceil_mode:  # as padding, so that every window has as many elements
         window = replace(window, axes=list(map(overhanging, window.axes)))
 
@@ -113,14 +100,8 @@ def _spatial_axes(x: Expr) -> list[int]:
     return list(range(2, len(dims_of(x))))
 
 
-@converts("GlobalAveragePool")
-def global_average_pool(x: Tensor) -> Expr:
-    return R.mean(x, _spatial_axes(x), True)
-
-
-@converts("GlobalMaxPool")
-def global_max_pool(x: Tensor) -> Expr:
-    return R.max(x, _spatial_axes(x), True)
+declare_unary("GlobalAveragePool", lambda x: R.mean(x, _spatial_axes(x), True))
+declare_unary("GlobalMaxPool", lambda x: R.max(x, _spatial_axes(x), True))
 
 
 @converts("GlobalLpPool")

@@ -1,6 +1,7 @@
 """Linear quantization, and products of quantized tensors."""
 
 from collections.abc import Callable
+from typing import Unpack
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.onnx.checks import require_broadcasts_to
@@ -8,7 +9,7 @@ from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.convolution import conv
 from workbench.frontends.onnx.families.reshaping import conformed, reshaped
 from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.families.windows import along
+from workbench.frontends.onnx.families.windows import WindowAttributes, along
 from workbench.frontends.onnx.values import axis_of, dims_of, dtype_named, dtype_of, in_dtype, scalar
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
@@ -136,20 +137,10 @@ def conv_integer(
     x_zero: Tensor | None = None,
     weight_zero: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
     group: int = 1,
     kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **sliding: Unpack[WindowAttributes],
 ) -> Expr:
-    return conv(
-        _steps(x, x_zero),
-        _steps(weight, None if weight_zero is None else along(weight_zero, weight, 0)),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    x = _steps(x, x_zero)
+    weight = _steps(weight, None if weight_zero is None else along(weight_zero, weight, 0))
+    return conv(x, weight, group=group, kernel_shape=kernel_shape, **sliding)

@@ -14,9 +14,9 @@ from workbench.frontends.onnx.values import (
     dims_of,
     dtype_of,
     in_dtype,
-    known,
     length_of,
     scalar,
+    size_tensor,
     sizes_in,
     vector,
 )
@@ -43,7 +43,7 @@ def _extreme(reduction: Reduce, of_nothing: float) -> Reduce:
         count = product(dims if axes is None else [dims[axis] for axis in axes])
         if at_most(1, count) or not is_float(dtype_of(x)):
             return found
-        return R.where(as_tensor(known(count)) > R.const(0, "int64"), found, scalar(of_nothing, x))
+        return R.where(size_tensor(count) > R.const(0, "int64"), found, scalar(of_nothing, x))
 
     return extreme
 
@@ -104,7 +104,7 @@ def _declare_position(name: str, position: Callable[[Expr, int, bool], Expr]) ->
         require_at_most(1, dims_of(x)[axis_of(x, axis)], "the axis is not empty")
         if not select_last_index:
             return position(x, axis, bool(keepdims))
-        last = as_tensor(known(dims_of(x)[axis_of(x, axis)] - 1))
+        last = size_tensor(dims_of(x)[axis_of(x, axis)] - 1)
         return last - position(R.flip(x, axis), axis, bool(keepdims))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from workbench.frontends.onnx.families.shapes import positions
 from workbench.frontends.onnx.families.windows import along
-from workbench.frontends.onnx.values import as_tensor, dtype_of, in_dtype, known, sizes_in
+from workbench.frontends.onnx.values import dtype_of, in_dtype, size_tensor, sizes_in
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim
@@ -27,11 +27,7 @@ ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 
 def real(number: "Dim | float") -> Expr:
     """In float32, in which ONNX Runtime positions pixels too."""
-    return (
-        R.const(number, "float32")
-        if isinstance(number, float)
-        else as_tensor(known(number)).astype("float32")
-    )
+    return R.const(number, "float32") if isinstance(number, float) else size_tensor(number).astype("float32")
 
 
 @dataclass(frozen=True, slots=True)

@@ -116,24 +116,12 @@ def triangle(x: Tensor, k: AsItIs | None = None, *, upper: int = 1) -> Expr:
 
 
 @converts("OneHot")
-def one_hot_from_front(indices: Tensor, depth: AsItIs, values: Tensor, *, axis: int = -1) -> Expr:
-    return _one_hot(in_dtype(indices, "int64"), _class_count(depth), values, axis)
-
-
-@converts("OneHot", since=11)
-def one_hot(indices: Tensor, depth: AsItIs, values: Tensor, *, axis: int = -1) -> Expr:
-    indices, count = in_dtype(indices, "int64"), _class_count(depth)
-    from_front = R.where(indices < scalar(0, indices), indices + size_tensor(count), indices)
-    return _one_hot(from_front, count, values, axis)
-
-
-def _class_count(depth: Value) -> Dim:
+def one_hot(indices: Tensor, depth: AsItIs, values: Tensor, *, axis: int = -1, context: Any) -> Expr:
+    indices = in_dtype(indices, "int64")
     (count,) = sizes_in(depth if isinstance(depth, Sizes) else in_dtype(depth, "int64"))
     require_at_most(1, count, "the depth is positive")
-    return count
-
-
-def _one_hot(indices: Expr, count: Dim, values: Expr, axis: int) -> Expr:
+    if context.graph.opset >= 11:  # a negative index then counts from the end
+        indices = R.where(indices < scalar(0, indices), indices + size_tensor(count), indices)
     require_shape(values, [2], "there are two values")
     rank = len(dims_of(indices)) + 1
     is_on = R.equal(R.expand_dims(indices, axis), positions(count, new_axis(axis, rank), rank))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from workbench.frontends.onnx.converters import AsItIs, Tensor, converts
 from workbench.frontends.onnx.values import Value, as_tensor, dtype_named, dtype_of, in_dtype, scalar
 from workbench.ir import Expr
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops.numerics import limits
 from workbench.script import relax as R
-
-_GREATEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 
 
 def declare_unary(name: str, function: Callable[[Expr], Expr]) -> None:
@@ -52,8 +52,8 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 
 
 def _cast(x: Expr, dtype: str, saturate: int) -> Expr:
-    if saturate and dtype in _GREATEST:
-        greatest = _GREATEST[dtype]
+    if saturate and dtype.startswith("float8"):
+        greatest = float(limits(numpy_dtype(dtype))[1])
         x = R.clip(x if dtype_of(x) == "float64" else in_dtype(x, "float32"), -greatest, greatest)
     return in_dtype(x, dtype)
 

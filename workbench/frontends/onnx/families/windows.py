@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypedDict
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.onnx.families.padding import pad
@@ -17,24 +17,24 @@ from workbench.symbolic import Dim, simplify
 _KEEPS_SIZE = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
 
 
+class WindowAttributes(TypedDict, total=False):
+    auto_pad: str
+    dilations: list[int]
+    pads: list[int]
+    strides: list[int]
+
+
 @dataclass(frozen=True, slots=True)
 class SlidingWindow:
     axes: Sequence[Slide]
     auto_pad: str
 
     @classmethod
-    def over(
-        cls,
-        x: Expr,
-        taps: Sequence[Dim],
-        strides: Sequence[int] | None,
-        dilations: Sequence[int] | None,
-        pads: Sequence[int] | None,
-        auto_pad: str,
-    ) -> Self:
+    def over(cls, x: Expr, taps: Sequence[Dim], given: WindowAttributes) -> Self:
         if not 1 <= (rank := len(dims_of(x)) - 2) <= 3:
             raise UnsupportedError(f"only 1 to 3 spatial axes are supported, and the input has {rank}")
-        strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+        strides, dilations = given.get("strides") or [1] * rank, given.get("dilations") or [1] * rank
+        pads, auto_pad = given.get("pads") or [0] * 2 * rank, given.get("auto_pad", "NOTSET")
         if {len(taps), len(strides), len(dilations), len(pads) / 2} != {rank}:
             raise WorkbenchError(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
         chosen(_KEEPS_SIZE, auto_pad, "auto_pad")
@@ -74,7 +74,7 @@ class SlidingWindow:
         return replace(self, axes=[replace(slide, before=first, after=last) for slide, first, last in sides])
 
     def fitted(self, x: Expr, fill: float = 0) -> tuple[Expr, Self]:
-        """Work out `auto_pad`. Attributes cannot be symbolic, so padding that is goes into the data."""
+        """Work out `auto_pad`. An attribute cannot be symbolic, so symbolic padding is added to the data."""
         if not self.keeps_size:
             return x, self
         totals = [
