@@ -5,13 +5,13 @@ import pytest
 from cleanup_programs import EXAMPLES, KERNEL, SIZED, SYMBOLS, impure, program
 
 import workbench as wb
-from workbench.transform import cleanup
-from workbench.transform.cleanup import (
+from workbench.transform import (
     CanonicalizeBindings,
     ConvertToDataflow,
     DeadCodeElimination,
     EliminateCommonSubexpr,
     RemovePurityChecking,
+    cleanup,
 )
 
 X, YES = np.arange(4, dtype="float32"), np.array(True)

@@ -15,7 +15,6 @@ from workbench.ir import (
     PrimValue,
     StructInfo,
     Tuple,
-    TupleGetItem,
     TupleStructInfo,
     leaves,
 )
@@ -24,6 +23,7 @@ from workbench.ops.calls import call_dps_packed
 from workbench.ops.ccl import call_tir_local_view
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
 from workbench.ops.memory import call_tir_dyn
+from workbench.ops.vm import fields_of
 from workbench.symbolic import Dim, Symbol, as_prim
 
 Form: TypeAlias = Literal[
@@ -126,10 +126,7 @@ def callee_name(callee: object) -> str | None:
 
 def tuple_fields(packed: Expr) -> tuple[Expr, ...]:
     """The fields of a tuple, whether it is written out or is in a variable. Anything else has none."""
-    if isinstance(packed, Tuple):
-        return packed.fields
-    count = len(packed.struct_info.fields) if isinstance(packed.struct_info, TupleStructInfo) else 0
-    return tuple(TupleGetItem(packed, index) for index in range(count))
+    return fields_of(packed) if isinstance(packed.struct_info, TupleStructInfo) else ()
 
 
 def operand_type(operand: Expr) -> StructInfo:

@@ -26,8 +26,6 @@ from workbench.symbolic import Symbol, symbols_in
 
 Use: TypeAlias = Var | Symbol | GlobalVar
 
-_NESTING = (If, Function, SeqExpr)
-
 
 def children(expr: Expr) -> tuple[Expr, ...]:
     match expr:
@@ -46,6 +44,13 @@ def children(expr: Expr) -> tuple[Expr, ...]:
     return ()
 
 
+def child_scopes(expr: Expr) -> tuple[SeqExpr, ...]:
+    """The branches of an `If`, or the body of a function."""
+    if isinstance(expr, If):
+        return expr.true_branch, expr.false_branch
+    return (expr.body,) if isinstance(expr, Function) else ()
+
+
 def subexpressions(expr: Expr) -> Iterator[Expr]:
     """`expr` and everything in it, branches and local functions included."""
     pending = [expr]
@@ -55,16 +60,20 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
             pending += children(part)[::-1]
 
 
+def leaf_operands(expr: Expr) -> list[Var | Constant]:
+    """The variables and constants in `expr`, in order and with repeats."""
+    return [part for part in subexpressions(expr) if isinstance(part, Var | Constant)]
+
+
 def nested_bindings(expr: Expr) -> Iterator[Binding]:
     """Every binding in `expr`. Those of a branch or a local function come before the one that holds them."""
     if isinstance(expr, SeqExpr):
         for binding in expr.bindings:
-            if isinstance(binding.value, _NESTING):
+            if isinstance(binding.value, (If, Function)):
                 yield from nested_bindings(binding.value)
             yield binding
-    elif isinstance(expr, _NESTING):
-        for child in children(expr):
-            yield from nested_bindings(child)
+    for scope in child_scopes(expr):
+        yield from nested_bindings(scope)
 
 
 def scopes(*exprs: Expr) -> list[SeqExpr]:
@@ -90,6 +99,11 @@ def typed_values(expr: Expr) -> Iterator[Var | Constant]:
             yield part
 
 
+def callees(node: Binding | Expr) -> list[str]:
+    """The names of the module's functions that `node` calls or passes on, in order and with repeats."""
+    return [use.name for use in uses(node) if isinstance(use, GlobalVar)]
+
+
 def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:
     """The functions that `entries` can come to call, themselves included. Callees come first."""
     found: dict[str, None] = {}
@@ -101,8 +115,8 @@ def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:
             found[name] = None
         elif name not in seen:
             seen.add(name)
-            used = uses(module[name]) if len(module.functions) > 1 else ()
-            pending += [(name, True), *((use.name, False) for use in used if isinstance(use, GlobalVar))]
+            called = callees(module[name]) if len(module.functions) > 1 else ()
+            pending += [(name, True), *((callee, False) for callee in called)]
     return list(found)
 
 

@@ -21,7 +21,6 @@ from workbench.ir import (
     MatchCast,
     PrimFunc,
     SeqExpr,
-    StructInfo,
     Tuple,
     TupleGetItem,
     Var,
@@ -74,7 +73,7 @@ class _WellFormednessChecker:
         }
         for param in function.params:
             self.define(param, visible)
-        self.struct_info(function.ret_struct_info, visible)
+        self.in_scope(mentioned(function.ret_struct_info), visible)
         self.scope(function.body, visible, must_be_pure(function))
         if reason := contradiction(function.ret_struct_info, function.body.body.struct_info):
             raise WorkbenchError(f"the result is not what the signature says: {reason}")
@@ -140,12 +139,9 @@ class _WellFormednessChecker:
     def define(self, var: Var, visible: set[Any]) -> None:
         if var in self.defined:
             raise WorkbenchError(f"`{var.name}` is defined twice")
-        self.struct_info(var.struct_info, visible)
+        self.in_scope(mentioned(var.struct_info), visible)
         self.defined.add(var)
         visible.add(var)
-
-    def struct_info(self, struct_info: StructInfo, visible: set[Any]) -> None:
-        self.in_scope(mentioned(struct_info), visible)
 
     def in_scope(self, names: Iterable[Any], visible: set[Any]) -> None:
         for name in names:

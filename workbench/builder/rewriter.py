@@ -14,8 +14,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cached_property
 
 from workbench.analysis import reachable, structural_key, uses
+from workbench.analysis.aliasing import overwritable
+from workbench.analysis.usage import child_scopes
 from workbench.builder.blame import blaming
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.builder.module import ModuleBuilder
@@ -43,6 +46,8 @@ running_pass: ContextVar[str | None] = ContextVar("running_pass", default=None)
 class Rewriter:
     builder: FunctionBuilder
     """The builder of the function that is being rewritten."""
+    function_name: str
+    """The name of the function that `rewrite_module` has reached."""
 
     def __init__(self, module: IRModule) -> None:
         self.original, self.module = module, ModuleBuilder(module)
@@ -104,6 +109,11 @@ class Rewriter:
 
     # What it calls
 
+    @cached_property
+    def overwritable(self) -> set[Var]:
+        """The variables of the original module whose memory may change after they are bound."""
+        return overwritable(self.original)
+
     def replace_uses(self, var: Var, value: Expr) -> None:
         """Use `value` wherever `var` was used. If `var`'s binding is the current one, it merges into it."""
         self.builder.replacements[var] = successor = self.builder.atom(value)
@@ -134,6 +144,7 @@ class Rewriter:
         # Callees first, so that a call sees its callee's new signature.
         for name in reachable(self.original, self.original):
             if isinstance(function := self.original[name], Function):
+                self.function_name = name
                 self.module.functions[name] = self.rewrite_function(function)
         return self.module.finish()
 
@@ -212,10 +223,10 @@ class Rewriter:
         if not isinstance(value, If):
             return value
         branches = []
-        for branch in (value.true_branch, value.false_branch):
+        for branch in child_scopes(value):
             builder.begin_branch()
             branches.append(builder.end_branch(self._rewrite_scope(branch)))
-        unchanged = all(map(_same_scope, branches, (value.true_branch, value.false_branch)))
+        unchanged = all(map(_same_scope, branches, child_scopes(value)))
         return value if unchanged else If(value.cond, *branches)
 
     def _successor(self, var: Var, struct_info: StructInfo) -> Var:

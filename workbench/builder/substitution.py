@@ -18,6 +18,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
     Call,
+    Constant,
     DataflowBlock,
     Expr,
     Function,
@@ -53,7 +54,7 @@ def fresh(symbol: Symbol) -> Symbol:
 
 
 class Substitution:
-    """`values` maps symbols to sizes, and variables to atoms. What mentions none of them is shared."""
+    """`values` maps symbols to sizes, and variables and constants to atoms. All else is shared."""
 
     def __init__(self, values: Mapping[Any, Any]) -> None:
         self.values = dict(values)
@@ -71,7 +72,7 @@ class Substitution:
     def expr(self, expr: Expr) -> Expr:
         """An atom, a call or a tuple's field. Branches and local functions need a `Copier`."""
         match expr:
-            case Var():
+            case Var() | Constant():
                 found: Expr = self.values.get(expr, expr)
                 return found
             case ShapeExpr() if any(map(self._touches, expr.values)):
@@ -85,11 +86,9 @@ class Substitution:
                 packed = self.expr(expr.tuple_value)
                 if packed is expr.tuple_value:
                     return expr
-                return (
-                    packed.fields[expr.index]
-                    if isinstance(packed, Tuple)
-                    else TupleGetItem(packed, expr.index)
-                )
+                if isinstance(packed, Tuple):
+                    return packed.fields[expr.index]
+                return TupleGetItem(packed, expr.index)
             case Call():
                 op = self.expr(expr.op) if isinstance(expr.op, Expr) else expr.op
                 args, types = tuple(map(self.expr, expr.args)), tuple(map(self.struct_info, expr.sinfo_args))
@@ -166,7 +165,7 @@ class Copier(Substitution):
 
     def _local_function(self, function: Function, bound_to: Var) -> Function:
         parent = self.builder
-        self.builder = builder = FunctionBuilder(parent.module, header_of(function), parent, strict=False)
+        self.builder = builder = builder_like(function, parent.module, parent)
         self.parameters(function)
         if bound_to in uses(function):
             self.values[bound_to] = builder.new_var(bound_to.name, self.struct_info(bound_to.struct_info))
@@ -194,12 +193,17 @@ class Copier(Substitution):
         return inferred if not is_cast and implies(inferred, stated) else stated
 
 
-def header_of(function: Function) -> Header:
-    return Header(is_pure=function.is_pure, attrs=function.attrs)
+def builder_like(
+    function: Function, module: Surroundings, parent: FunctionBuilder | None = None
+) -> FunctionBuilder:
+    """An empty builder for a function with the purity and the attributes of `function`."""
+    return FunctionBuilder(
+        module, Header(is_pure=function.is_pure, attrs=function.attrs), parent, strict=False
+    )
 
 
 def substituted(module: Surroundings, function: Function, values: Mapping[Any, Any]) -> Function:
     """A function of `module` with `values` put in. It loses the parameters that they replace."""
-    copier = Copier(FunctionBuilder(module, header_of(function), strict=False), values)
+    copier = Copier(builder_like(function, module), values)
     copier.parameters(function)
     return copier.finish(function)

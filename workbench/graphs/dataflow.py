@@ -6,9 +6,10 @@ allocation. So allocations and kills are left out, and a lowered program keeps t
 
 from collections import ChainMap
 
-from workbench.analysis import nested_bindings, subexpressions, uses
+from workbench.analysis import nested_bindings, uses
 from workbench.analysis.kernel_calls import callee_name, kernel_call
 from workbench.analysis.lowered import victim_of
+from workbench.analysis.usage import leaf_operands
 from workbench.graphs.labels import short_type
 from workbench.graphs.nodes import Edge, Fold, Item, Kind, Node
 from workbench.ir import (
@@ -86,7 +87,7 @@ class _DataflowReader:
     def _scope(self, scope: SeqExpr, consumer: Node, role: str = "") -> list[Edge]:
         for binding in scope.bindings:
             self._binding(binding)
-        return self._edges(_operands(scope.body), consumer, role)
+        return self._edges(leaf_operands(scope.body), consumer, role)
 
     def _binding(self, binding: Binding) -> None:
         match binding.value:
@@ -104,7 +105,7 @@ class _DataflowReader:
 
     def _computation(self, binding: Binding) -> Node:
         node = self._node(binding, *_described(self._module, binding))
-        operands = _operands(binding.value)
+        operands = leaf_operands(binding.value)
         written = self._written(binding, operands)
         fresh = {var for var in written if self._is_blank(var)}
         node.inputs = self._edges([each for each in operands if each not in fresh], node)
@@ -120,7 +121,7 @@ class _DataflowReader:
         return self._add(node)
 
     def _branches(self, value: If, node: Node) -> None:
-        node.inputs = self._edges(_operands(value.cond), node, "if")
+        node.inputs = self._edges(leaf_operands(value.cond), node, "if")
         items, makers, written = self._items, self._makers, []
         for role, branch in ("then", value.true_branch), ("else", value.false_branch):
             self._items, self._makers = [], makers.new_child()
@@ -197,12 +198,8 @@ class _DataflowReader:
 
     def _names_of_allocation(self, var: Var) -> list[str]:
         allocation = self._allocations[self._memory_of(var)]
-        storages = (each for each in _operands(allocation.value) if each in self._allocations)
+        storages = (each for each in leaf_operands(allocation.value) if each in self._allocations)
         return [self._names[each] for each in (allocation.var, *storages) if isinstance(each, Var)]
-
-
-def _operands(expr: Expr) -> list[Var | Constant]:
-    return [part for part in subexpressions(expr) if isinstance(part, Var | Constant)]
 
 
 def _callee(value: Expr) -> GlobalVar | ExternFunc | None:

@@ -16,13 +16,13 @@ from workbench.ir.kernel import (
     Stmt,
     Store,
     While,
-    loads,
     statements,
     written_buffers,
 )
 from workbench.ir.relations import sizes_of
 from workbench.planning.sizes import bound, bytes_of, matched_symbols, total
 from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, as_prim, at_most, maximum, simplify, symbols_in
+from workbench.tir.accesses import buffers_read
 
 _FREE = ("cast", "select", "if_then_else")
 _MAX_SUMMED_TRIPS = 4096
@@ -54,7 +54,7 @@ def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
     )
 
     def in_callers_terms(size: "Dim | None") -> "Dim | None":
-        if size is None or not set(symbols_in(size)) <= sizes.keys() or list(loads(as_prim(size))):
+        if size is None or not set(symbols_in(size)) <= sizes.keys() or buffers_read(as_prim(size)):
             return None
         return bound(size, sizes)
 

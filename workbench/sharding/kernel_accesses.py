@@ -7,9 +7,9 @@ other index pins the dimension. What is pinned cannot be split.
 
 from typing import NamedTuple, TypeAlias
 
-from workbench.ir.kernel import Allocate, Axis, Block, Buffer, For, Let, Load, PrimFunc, Store, loads
+from workbench.ir.kernel import Allocate, Axis, Block, Buffer, For, Let, Load, PrimFunc, Store
 from workbench.symbolic import Dim, PrimExpr, Symbol, exact_quotient, same_size, simplify, symbols_in
-from workbench.tir.accesses import Nest, can_inline, walk
+from workbench.tir.accesses import Nest, buffers_read, can_inline, walk
 from workbench.tir.affine import Affine, affine_form, expressions_in
 from workbench.tir.bounds import Bounds, Interval
 
@@ -66,7 +66,7 @@ class LoopAccesses:
     def is_regular(self, loop: For) -> bool:
         """Whether it counts from zero to a bound that never changes."""
         stop = loop.span.stop
-        is_fixed = not list(loads(stop)) and set(symbols_in(stop)) <= self._parameters
+        is_fixed = not buffers_read(stop) and set(symbols_in(stop)) <= self._parameters
         return is_fixed and loop.step == 1 and bool(same_size(loop.span.start, 0))
 
     def _block(self, block: Block, nest: Nest) -> None:
@@ -90,7 +90,7 @@ class LoopAccesses:
 
     def _inspect(self, nest: Nest, *exprs: PrimExpr) -> None:
         for expr in exprs:
-            self.inspected.update(load.buffer for load in loads(expr))
+            self.inspected.update(buffers_read(expr))
             self._value(nest.inlined(expr), nest)
 
     def _value(self, expr: PrimExpr, nest: Nest) -> None:
@@ -105,7 +105,7 @@ class LoopAccesses:
 
     def _index(self, buffer: Buffer, dim: int, index: PrimExpr, nest: Nest) -> None:
         size, leader = buffer.shape[dim], None
-        if list(loads(index)):
+        if buffers_read(index):
             self._inspect(nest, index)
         else:
             form = Affine({index: 1}) if isinstance(index, Symbol) else affine_form(index, self._bounds(nest))

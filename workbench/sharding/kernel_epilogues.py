@@ -33,7 +33,6 @@ from workbench.ir.relations import substitute_symbols
 from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
 from workbench.sharding.kernel_factors import FactoredCall, factored_call, kernel_factors
-from workbench.sharding.local_kernels import private_attrs
 from workbench.symbolic import Symbol, as_prim
 from workbench.tir.visitors import post_order
 
@@ -140,10 +139,9 @@ def _part(
     found: FactoredCall, body: Body, available: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> PrimFunc:
     """A kernel of some of the statements."""
-    used = _buffers_in(body)
+    used, kernel = _buffers_in(body), found.call.kernel
     inputs = [buffer for buffer in available if buffer in used]
-    scalars = [
-        symbol for symbol in found.call.symbols if symbol not in symbols_defined_by([*inputs, *outputs])
-    ]
-    scratch = tuple(b for b in found.call.kernel.scratch if b in used and b not in (*inputs, *outputs))
-    return PrimFunc((*inputs, *scalars, *outputs), body, scratch, private_attrs(found.call.kernel))
+    defined = symbols_defined_by([*inputs, *outputs])
+    scalars = [symbol for symbol in found.call.symbols if symbol not in defined]
+    scratch = tuple(b for b in kernel.scratch if b in used and b not in (*inputs, *outputs))
+    return PrimFunc((*inputs, *scalars, *outputs), body, scratch, kernel.attrs.without("global_symbol"))

@@ -8,14 +8,16 @@ import math
 from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
-from workbench.ir.kernel import Block, Body, Buffer, For, Load, Store, loads
+from workbench.ir.kernel import Block, Body, Buffer, For, Load, Store
 from workbench.sharding.kernel_accesses import Extent, InlinedStore, LoopAccesses
 from workbench.symbolic import Apply, Imm, PrimExpr, same_size, symbols_in
+from workbench.tir.accesses import buffers_read
 from workbench.tir.reductions import combiner_of, match_reduction
 
 _KINDS: Mapping[str | None, str] = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 """The collective that goes with each combiner."""
 _IDENTITIES = {"sum": 0, "prod": 1}
+_UP_TO_FLOAT32 = ("float16", "bfloat16", "float32")
 _KEEP_ZERO = ("cast", "add", "sub", "mul", "min", "max", "fabs", "sqrt", "tanh", "sin")
 
 
@@ -38,7 +40,7 @@ def reduction_over(
     if not partial >= set(outputs) or partial & {*inputs, *accesses.inspected}:
         return None
     terms = [update.term for update in updates if update]
-    if any(_reads(term, partial) for term in terms):
+    if any(buffers_read(term) & partial for term in terms):
         return None
     for write in accesses.writes:
         loop = _loop_of(write, factor)
@@ -71,12 +73,8 @@ def _loop_of(write: InlinedStore, factor: Set[Extent]) -> For | None:
     return next((loop for loop in write.nest.loops if loop in factor), None)
 
 
-def _reads(expr: PrimExpr, buffers: Set[Buffer]) -> bool:
-    return any(load.buffer in buffers for load in loads(expr))
-
-
 def _with_derived(buffers: set[Buffer], accesses: LoopAccesses) -> set[Buffer]:
-    while more := {w.target.buffer for w in accesses.writes if _reads(w.value, buffers)} - buffers:
+    while more := {w.target.buffer for w in accesses.writes if buffers_read(w.value) & buffers} - buffers:
         buffers = buffers | more
     return buffers
 
@@ -98,7 +96,7 @@ def _is_share(value: PrimExpr, kind: str, partial: Set[Buffer]) -> bool:
             return all(_is_share(arg, kind, partial) for arg in args)
         case Apply(op="mul" | "div", args=(share, scale)) if kind == "sum":
             is_linear = is_float or value.op == "mul"
-            return is_linear and not list(loads(scale)) and _is_share(share, kind, partial)
+            return is_linear and not buffers_read(scale) and _is_share(share, kind, partial)
     return _is_start(value, kind)
 
 
@@ -123,7 +121,7 @@ def _starts_once(init: InlinedStore, loop: For, accesses: LoopAccesses) -> bool:
     allowed = {each.var for each in nest.loops if each not in reducing}
     indices = init.target.indices
     return all(any(index is each.var for index in indices) for each in spatial) and all(
-        not list(loads(index)) and set(symbols_in(index)) <= allowed for index in indices
+        not buffers_read(index) and set(symbols_in(index)) <= allowed for index in indices
     )
 
 
@@ -160,11 +158,7 @@ def _is_neutral(value: PrimExpr, kind: str, neutral: Set[Buffer]) -> bool:
         case Apply(op="mul", args=(term, Imm(value=scale)) | (Imm(value=scale), term)) if kind == "sum":
             return math.isfinite(scale) and _is_neutral(term, kind, neutral)
         case Apply(op="cast", args=(term,)) if kind in ("min", "max"):  # the limits must stay the limits
-            is_exact = value.dtype in ("float32", "float64") and term.dtype in (
-                "float16",
-                "bfloat16",
-                "float32",
-            )
+            is_exact = value.dtype in ("float32", "float64") and term.dtype in _UP_TO_FLOAT32
             return is_exact and _is_neutral(term, kind, neutral)
         case Apply() if kind in ("min", "max"):
             return False

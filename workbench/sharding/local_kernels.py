@@ -6,13 +6,13 @@ Symbols go on standing for the global sizes, so a mean still divides by the glob
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
-from workbench.ir import Attrs
-from workbench.ir.kernel import Axis, Buffer, For, PrimFunc, Region, Span, Store, loads, symbols_defined_by
+from workbench.ir.kernel import Axis, Buffer, For, PrimFunc, Region, Span, Store, symbols_defined_by
 from workbench.ir.placement import block_size
 from workbench.ops.collectives import partial_dtype
 from workbench.sharding.kernel_accesses import Extent
 from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim
 from workbench.tir import PyStmtExprMutator
+from workbench.tir.accesses import buffers_read
 
 
 def local_kernel(
@@ -26,11 +26,7 @@ def local_kernel(
     defined = symbols_defined_by(local.params)
     sizes = [symbol for symbol in local.size_symbols if symbol not in defined]
     params = (*local.params[:input_count], *sizes, *local.params[input_count:])
-    return replace(local, params=params, attrs=private_attrs(local)), sizes
-
-
-def private_attrs(kernel: PrimFunc) -> Attrs:
-    return Attrs({key: value for key, value in kernel.attrs.items() if key != "global_symbol"})
+    return replace(local, params=params, attrs=local.attrs.without("global_symbol")), sizes
 
 
 def _wide(dtype: str) -> str:
@@ -71,7 +67,7 @@ class _Shrinker(PyStmtExprMutator):
         return size if parts == 1 else as_prim(block_size(size, parts), size)
 
     def _has_share(self, expr: PrimExpr) -> bool:
-        return any(load.buffer in self._shares for load in loads(expr))
+        return not self._shares.isdisjoint(buffers_read(expr))
 
     def _widened(self, expr: PrimExpr) -> PrimExpr:
         """The value of a store, with no rounding to a narrow float once a share is in it."""

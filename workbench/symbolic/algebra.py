@@ -6,7 +6,6 @@ form are equal for every value of their symbols; the converse is not promised, s
 True, False or None.
 """
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -44,10 +43,7 @@ def at_most(left: Dim, right: Dim) -> bool | None:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for size in sizes:
-        total = total * size
-    return simplify(total)
+    return simplify(math.prod(sizes))
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> "Dim | None":
@@ -184,7 +180,7 @@ def _expression(polynomial: Polynomial) -> Dim:
         scale = count if position == 0 else abs(count)
         size: Dim = scale
         if term:
-            size = functools.reduce(lambda left, right: left * right, term)
+            size = math.prod(term[1:], start=term[0])
             size = size if scale == 1 else size * scale
         total = size if position == 0 else total + size if count > 0 else total - size
     return total

@@ -22,7 +22,7 @@ _LONGEST_SHOWN = 2**128
 def fits(number: Any, dtype: str) -> bool:
     """Whether a Python number keeps its value in `dtype`, apart from the rounding of a float."""
     if dtype not in _FLOATS:
-        low, high = _integer_range(dtype)
+        low, high = integer_range(dtype)
         return bool(low <= number <= high and number == math.floor(number))
     largest, gap = _FLOATS[dtype]
     if not abs(number) > largest:  # true of NaN too, which every float dtype has
@@ -38,14 +38,14 @@ def require_number_fits(number: Any, dtype: str) -> None:
     if dtype in _FLOATS:
         held = f"whose finite values end at {float(_FLOATS[dtype][0]):.6g}"
     else:
-        held = "which holds the integers from {} to {}".format(*_integer_range(dtype))
+        held = "which holds the integers from {} to {}".format(*integer_range(dtype))
     is_long = isinstance(number, Integral) and abs(int(number)) > _LONGEST_SHOWN
     shown = f"an integer of {int(number).bit_length()} bits" if is_long else number
     raise WorkbenchError(f"{shown} does not fit in {dtype}, {held}")
 
 
 @cache
-def _integer_range(dtype: str) -> tuple[int, int]:
+def integer_range(dtype: str) -> tuple[int, int]:
     if dtype == "bool":
         return 0, 1
     sign, _, width = ("uint64" if dtype == "handle" else dtype).partition("int")

@@ -4,16 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from workbench import limits
-from workbench.ir.kernel import Block, Body, For, Let, Load, Stmt, Store, loads, statements
+from workbench.ir.kernel import Block, Body, Buffer, For, Let, Load, Stmt, Store, loads, statements
 from workbench.symbolic import PrimExpr, Symbol, substitute, symbols_in
 
 _MAX_INLINED_PARTS = 256
 """A chain of `Let`s that each use the last one twice would double in size at every step."""
 
 
+def buffers_read(expr: PrimExpr) -> set[Buffer]:
+    return {load.buffer for load in loads(expr)}
+
+
 def can_inline(value: PrimExpr) -> bool:
     """Whether `value` may stand for the name that it is bound to. A buffer could change in between."""
-    return limits.part_count(value) <= _MAX_INLINED_PARTS and not list(loads(value))
+    return limits.part_count(value) <= _MAX_INLINED_PARTS and not buffers_read(value)
 
 
 class Nest(NamedTuple):

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from workbench.ir.kernel import loads
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, exact_quotient, simplify, symbols_in
 from workbench.symbolic.algebra import at_most, common_divisor
+from workbench.tir.accesses import buffers_read
 from workbench.tir.bounds import Bounds, Interval, Number
 
 Atom: TypeAlias = "PrimExpr | Quotient"
@@ -88,7 +88,11 @@ def affine_form(expr: PrimExpr, bounds: Bounds) -> Affine:
         return Affine({}, int(expr.value))
     if isinstance(expr, Symbol) and bounds.known.get(expr) == (0, 0):
         return Affine({})
-    if (sizes := bounds.non_negative) and all(x in sizes for x in symbols_in(expr)) and not list(loads(expr)):
+    if (
+        (sizes := bounds.non_negative)
+        and all(x in sizes for x in symbols_in(expr))
+        and not buffers_read(expr)
+    ):
         return Affine({}, simplify(expr))
     if not isinstance(expr, Apply) or not all(x.dtype in ("int32", "int64") for x in (expr, *expr.args)):
         return Affine({expr: 1})

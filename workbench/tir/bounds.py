@@ -10,10 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from workbench.ir.dtypes import is_float
-from workbench.ir.kernel import For, loads
+from workbench.ir.kernel import For
 from workbench.ir.scalars import CHOICES
 from workbench.symbolic import (
     Apply,
@@ -27,6 +25,8 @@ from workbench.symbolic import (
     simplify,
     symbols_in,
 )
+from workbench.symbolic.fitting import integer_range
+from workbench.tir.accesses import buffers_read
 
 Number: TypeAlias = Any
 """Always an `int` under `ConstIntBounds`. Under `Bounds` it may be a symbolic size in normal form."""
@@ -156,7 +156,7 @@ class ConstIntBounds(Bounds):
             (larger, Interval(max(above.low, below.low + gap), above.high)),
         )
         # A buffer may change after the condition has read it.
-        return ConstIntBounds(self.known | {expr: span for expr, span in learned if not list(loads(expr))})
+        return ConstIntBounds(self.known | {expr: span for expr, span in learned if not buffers_read(expr)})
 
     def _operation(self, expr: Apply) -> Interval | None:
         if expr.op in CHOICES:
@@ -189,7 +189,7 @@ class ConstIntBounds(Bounds):
 
 @cache
 def dtype_range(dtype: str) -> Interval:
-    return Interval(0, 1) if dtype == "bool" else Interval(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return Interval(*integer_range(dtype))
 
 
 def conjuncts(condition: PrimExpr) -> Iterator[PrimExpr]:

@@ -16,9 +16,9 @@ from functools import cache
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
-from workbench.ir.kernel import Allocate, Buffer, For, IfThenElse, Let, Load, Store, While, loads
+from workbench.ir.kernel import Allocate, Buffer, For, IfThenElse, Let, Load, Store, While
 from workbench.symbolic import Imm, symbols_in
-from workbench.tir.accesses import reads, walk
+from workbench.tir.accesses import buffers_read, reads, walk
 from workbench.tir.affine import Affine, Atom, affine_form, expressions_in, flat_offset, interval_of_sum
 from workbench.tir.bounds import NEVER, ConstIntBounds, Interval
 from workbench.tir.reductions import match_reduction
@@ -112,7 +112,7 @@ class Dependences:
         target = stores[0].target
         return (
             len({store.target for store in stores}) == 1
-            and not any(list(loads(index)) for index in target.indices)
+            and not any(map(buffers_read, target.indices))
             and {inside.loop.var, *inside.held}.isdisjoint(symbols_in(target))
             and all(not self.reduction(reset) and self._comes_first(reset, inside) for reset in resets)
         )
@@ -163,7 +163,6 @@ class _LoopBody:
 
     def varies(self, atom: Atom) -> bool:
         return any(
-            not self._defined.isdisjoint(symbols_in(expr))
-            or any(x.buffer in self.stores for x in loads(expr))
+            not self._defined.isdisjoint(symbols_in(expr)) or buffers_read(expr) & self.stores.keys()
             for expr in expressions_in([atom])
         )

@@ -13,8 +13,9 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from workbench.ir.kernel import Body, Buffer, IfThenElse, Let, Load, Stmt, Store, loads
+from workbench.ir.kernel import Body, Buffer, IfThenElse, Let, Load, Stmt, Store
 from workbench.symbolic import Apply, PrimExpr, Symbol, combine, literal, select, symbols_in
+from workbench.tir.accesses import buffers_read
 from workbench.tir.bounds import dtype_range
 
 
@@ -110,5 +111,5 @@ def _preference(keeps: PrimExpr, held: PrimExpr, new: PrimExpr) -> str | None:
     return next((op for op, written in forms.items() if keeps in written), None)
 
 
-def _reads(expr: PrimExpr, buffers: Container[Buffer], symbols: set[Symbol]) -> bool:
-    return not symbols.isdisjoint(symbols_in(expr)) or any(load.buffer in buffers for load in loads(expr))
+def _reads(expr: PrimExpr, buffers: set[Buffer], symbols: set[Symbol]) -> bool:
+    return not (symbols.isdisjoint(symbols_in(expr)) and buffers.isdisjoint(buffers_read(expr)))

@@ -19,14 +19,11 @@ from workbench.transform.authoring.patterns import (
     wildcard,
 )
 from workbench.transform.authoring.visitors import Mutator, Visitor
-from workbench.transform.cleanup import (
-    CanonicalizeBindings,
-    ConvertToDataflow,
-    DeadCodeElimination,
-    EliminateCommonSubexpr,
-    RemovePurityChecking,
-    ToNonDataflow,
-)
+from workbench.transform.cleanup.canonical_bindings import CanonicalizeBindings
+from workbench.transform.cleanup.common_subexpr import EliminateCommonSubexpr
+from workbench.transform.cleanup.dataflow import ConvertToDataflow, ToNonDataflow
+from workbench.transform.cleanup.dead_code import DeadCodeElimination
+from workbench.transform.cleanup.purity_checking import RemovePurityChecking
 from workbench.transform.context import PassContext, PassInfo, PassInstrument
 from workbench.transform.distributed import (
     AnnotateSharding,
@@ -35,25 +32,25 @@ from workbench.transform.distributed import (
     LowerGlobalViewToLocalView,
     PropagateSharding,
 )
-from workbench.transform.functions import (
-    BindParams,
-    BindSymbolicVars,
-    InlinePrivateFunctions,
-    LambdaLift,
-    RealizeVDevice,
-    UpdateVDevice,
-)
-from workbench.transform.fusion import AnnotateTIROpPattern, FuseOps, FuseTIR
-from workbench.transform.kernels import DecomposeOpsForInference, FoldConstant, LegalizeOps
-from workbench.transform.lowering import (
-    CallTIRRewrite,
-    KillAfterLastUse,
-    LowerAllocTensor,
-    LowerRuntimeBuiltin,
-    RewriteDataflowReshape,
-    StaticPlanBlockMemory,
-    vm_pipeline,
-)
+from workbench.transform.functions.bind_params import BindParams
+from workbench.transform.functions.bind_symbolic_vars import BindSymbolicVars
+from workbench.transform.functions.inline_private import InlinePrivateFunctions
+from workbench.transform.functions.lambda_lift import LambdaLift
+from workbench.transform.functions.realize_vdevice import RealizeVDevice
+from workbench.transform.functions.update_vdevice import UpdateVDevice
+from workbench.transform.fusion.fuse_ops import FuseOps
+from workbench.transform.fusion.fuse_tir import FuseTIR
+from workbench.transform.fusion.op_patterns import AnnotateTIROpPattern
+from workbench.transform.kernels.decompose_ops import DecomposeOpsForInference
+from workbench.transform.kernels.fold_constant import FoldConstant
+from workbench.transform.kernels.legalize_ops import LegalizeOps
+from workbench.transform.lowering.alloc_tensor import LowerAllocTensor
+from workbench.transform.lowering.call_tir import CallTIRRewrite
+from workbench.transform.lowering.dataflow_reshape import RewriteDataflowReshape
+from workbench.transform.lowering.kills import KillAfterLastUse
+from workbench.transform.lowering.memory_plan import StaticPlanBlockMemory
+from workbench.transform.lowering.pipeline import vm_pipeline
+from workbench.transform.lowering.runtime_builtin import LowerRuntimeBuiltin
 from workbench.transform.passes import Pass, Sequential, function_pass, module_pass, prim_func_pass
 
 __all__ = [

@@ -133,8 +133,6 @@ def module_pass(
     pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Required = None
 ) -> Any:
     """Make a pass of `f(mod, context)`, or a class of passes of one that has `transform_module`."""
-    if pass_func is None:
-        return partial(module_pass, opt_level=opt_level, name=name, required=required)
     return _decorate(pass_func, "transform_module", lambda transform: transform, opt_level, name, required)
 
 
@@ -142,21 +140,19 @@ def function_pass(
     pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Required = None
 ) -> Any:
     """Like `module_pass`, of `f(function, mod, context)` or `transform_function`, for each Relax function."""
-    if pass_func is None:
-        return partial(function_pass, opt_level=opt_level, name=name, required=required)
-    return _decorate(pass_func, "transform_function", partial(_for_each, Function), opt_level, name, required)
+    return _decorate(pass_func, "transform_function", partial(for_each, Function), opt_level, name, required)
 
 
 def prim_func_pass(
     pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Required = None
 ) -> Any:
     """Like `function_pass`, for each kernel."""
-    if pass_func is None:
-        return partial(prim_func_pass, opt_level=opt_level, name=name, required=required)
-    return _decorate(pass_func, "transform_function", partial(_for_each, PrimFunc), opt_level, name, required)
+    return _decorate(pass_func, "transform_function", partial(for_each, PrimFunc), opt_level, name, required)
 
 
-def _for_each(kind: type[BaseFunc], transform: Callable[..., BaseFunc]) -> Transform:
+def for_each(kind: type[BaseFunc], transform: Callable[..., BaseFunc]) -> Transform:
+    """Applies `transform(function, module, context)` to each function of this kind."""
+
     def each_function(module: IRModule, context: PassContext) -> IRModule:
         changed = {}
         for name, function in module.functions.items():
@@ -171,6 +167,13 @@ def _for_each(kind: type[BaseFunc], transform: Callable[..., BaseFunc]) -> Trans
     return each_function
 
 
+def until_unchanged(module: IRModule, step: Callable[[IRModule], IRModule]) -> IRModule:
+    """Repeats `step` until it reaches a fixed point."""
+    while (result := step(module)).functions != module.functions:
+        module = result
+    return module
+
+
 def _decorate(
     target: Any,
     method: str,
@@ -178,7 +181,9 @@ def _decorate(
     opt_level: int,
     name: str | None,
     required: Required,
-) -> Pass | type[Pass]:
+) -> object:
+    if target is None:  # as in `@module_pass(opt_level=1)`
+        return lambda pass_func: _decorate(pass_func, method, adapt, opt_level, name, required)
     if not (hasattr(target, method) if isinstance(target, type) else callable(target)):
         raise WorkbenchError(f"a pass is made of a function, or of a class with `{method}`; not {target!r}")
     title: str = name or str(getattr(target, "__name__", type(target).__name__))

@@ -16,9 +16,8 @@ from workbench.ir import IRModule, PrimFunc, as_module
 from workbench.ir.kernel import Buffer, symbols_defined_by, written_buffers
 from workbench.ops.backend import Backend
 from workbench.ops.storage import View
-from workbench.runtime.kernels.arguments import bind_symbols
+from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps
 from workbench.runtime.kernels.executor import execute
-from workbench.runtime.kernels.in_place import check_overlaps
 from workbench.runtime.kernels.plan import KernelPlan, Tier
 from workbench.runtime.kernels.planner import plan
 from workbench.runtime.kernels.specialize import specialize

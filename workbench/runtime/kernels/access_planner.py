@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.ir.kernel import Buffer, Load, loads
+from workbench.ir.kernel import Buffer, Load
 from workbench.ir.scalars import CHOICES
 from workbench.runtime.kernels.plan import Access, Computed, Lanes, as_run
 from workbench.runtime.kernels.specialize import Specialized
 from workbench.symbolic import Apply, PrimExpr, Symbol, symbols_in
+from workbench.tir.accesses import buffers_read
 from workbench.tir.affine import Affine, Atom
 from workbench.tir.bounds import ConstIntBounds, conjuncts
 from workbench.tir.dependence import Dependences
@@ -98,7 +99,7 @@ class AccessPlanner:
     # The memory budget
 
     def lanes_of(self, expr: PrimExpr) -> frozenset[Lanes]:
-        names: list[Symbol | Buffer] = [*symbols_in(expr), *(load.buffer for load in loads(expr))]
+        names: list[Symbol | Buffer] = [*symbols_in(expr), *buffers_read(expr)]
         return frozenset[Lanes]().union(*(self.varies_along.get(name, ()) for name in names))
 
     def fit(self, lanes: Iterable[Lanes], elements_each: int = 1) -> None:

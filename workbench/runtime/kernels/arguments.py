@@ -1,12 +1,14 @@
-"""Checking a kernel's arguments against its signature."""
+"""Checking a kernel's arguments against its signature, and for bytes that it is given twice."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.ir import PrimFunc
+from workbench.ir.kernel import Block, Buffer, Load, PrimFunc, statements
+from workbench.ops.storage import View
 from workbench.runtime.values import Matcher
 from workbench.symbolic import Scalar, Symbol
+from workbench.tir.accesses import reads, stores
 
 
 def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
@@ -18,3 +20,26 @@ def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
         matcher.match(struct_info, value, param.name)
     matcher.finish()
     return matcher.env
+
+
+def check_overlaps(name: str, kernel: PrimFunc, views: Mapping[Buffer, View], written: set[Buffer]) -> None:
+    """Kernels run on whole arrays, so an overlap that would corrupt real loops must be refused here."""
+    for output in filter(written.__contains__, views):
+        for other, view in views.items():
+            if other is output or not view.overlaps(views[output]):
+                continue
+            if view != views[output] or not _is_elementwise(kernel, other, output):
+                raise WorkbenchError(
+                    f"`{name}` writes to `{output.name}`, whose bytes it is also given as `{other.name}`. "
+                    "Their storage was reused too early."
+                )
+
+
+def _is_elementwise(kernel: PrimFunc, source: Buffer, output: Buffer) -> bool:
+    """Whether each element of `source` is read only by the one store to the same element of `output`."""
+    writes = [store for store in stores(kernel.body) if store.target.buffer in (source, output)]
+    axes = [axis for block in statements(kernel.body) if isinstance(block, Block) for axis in block.axes]
+    if len(writes) != 1 or any(axis.kind != "spatial" for axis in axes):
+        return False
+    element = Load(source, writes[0].target.indices)
+    return all(at is writes[0] and x == element for x, at in reads(kernel.body) if x.buffer is source)

@@ -1,4 +1,4 @@
-"""Following a plan, on NumPy or under JAX's tracing."""
+"""The kernel executor, which runs a plan on NumPy or under JAX's tracing."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -48,17 +48,17 @@ def execute(
     executor = _Executor(engine, plan)
     executor.buffers.update({**buffers, **{buffer: engine.writable(buffers[buffer]) for buffer in outputs}})
     executor.run(plan.steps, ())
-    for number, complaint in enumerate(executor.complaints, start=1):
-        xp.require(executor.fault != number, complaint)
+    for number, message in enumerate(executor.messages, start=1):
+        xp.require(executor.fault != number, message)
     return executor.buffers
 
 
 class _Executor:
     def __init__(self, engine: NumpyEngine, plan: KernelPlan) -> None:
         self.buffers: dict[Buffer, Array] = {}
-        self.complaints: list[str] = []
+        self.messages: list[str] = []
         self.fault: Array = np.int32(0)
-        """Traced code cannot raise, so it carries the number of its first complaint, counted from 1."""
+        """Traced code cannot raise, so it carries the number of its first message, counted from 1."""
         self._engine, self._xp, self._shapes = engine, engine.xp, plan.shapes
         self._space = LaneSpace(engine)
         self._values: dict[Symbol, Array] = {}
@@ -182,15 +182,15 @@ class _Executor:
     def _all(self, parts: Sequence[Array]) -> Array:
         return reduce(lambda a, b: self._space.backend(a, b).logical_and(a, b), parts, np.True_)
 
-    def _check(self, holds: Array, mask: Mask, complaint: str) -> None:
+    def _check(self, holds: Array, mask: Mask, message: str) -> None:
         if is_known(holds) and holds.all():
             return
         fails = self._all([~holds, *mask]).any()
         if not is_known(fails):
-            self.complaints.append(f"{complaint} ({self._location})" if self._location else complaint)
-            self.fault = self._xp.where(fails & (self.fault == 0), np.int32(len(self.complaints)), self.fault)
+            self.messages.append(f"{message} ({self._location})" if self._location else message)
+            self.fault = self._xp.where(fails & (self.fault == 0), np.int32(len(self.messages)), self.fault)
         elif fails:
-            raise WorkbenchError(complaint, self._location)
+            raise WorkbenchError(message, self._location)
 
     # Values
 
@@ -258,8 +258,8 @@ class _Executor:
             if index.expr.dtype != "int32":
                 positions = self._apply("cast", [positions], "int64")
             if index.needs_check:
-                complaint = f"`{access.load}` is out of bounds for the shape {access.shape}"
-                self._check((positions >= 0) & (positions < size), mask, complaint)
+                message = f"`{access.load}` is out of bounds for the shape {access.shape}"
+                self._check((positions >= 0) & (positions < size), mask, message)
             indices.append(self._space.backend(positions).clip(positions, 0, max(size - 1, 0)))
         return data.reshape(*data.shape[: len(copies)], *access.shape) if access.shape else data, indices
 

@@ -25,15 +25,15 @@ from workbench.ir.kernel import (
     Stmt,
     Store,
     While,
-    loads,
 )
 from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
 from workbench.runtime.kernels.arithmetic import apply, constant
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal
-from workbench.tir.accesses import can_inline, stores
+from workbench.tir.accesses import buffers_read, can_inline, stores
 from workbench.tir.bounds import ALWAYS, ConstIntBounds, Interval
 from workbench.tir.tuple_reductions import simplify_tuple_update
+from workbench.tir.visitors import post_order
 
 _FALSE = literal(False)
 _MAX_PADDED_TRIPS = 1 << 24
@@ -196,7 +196,7 @@ class _Specializer:
     def _window_checks(self, *exprs: PrimExpr, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
         """That the loads in these expressions stay within their windows, wherever they are needed."""
         for expr in exprs:
-            if not any(load.buffer in self._corners for load in loads(expr)):
+            if buffers_read(expr).isdisjoint(self._corners):
                 continue
             if isinstance(expr, Apply) and expr.op in (*CHOICES, "and", "or"):
                 yield from self._window_checks(expr.args[0], unless=unless)
@@ -238,17 +238,12 @@ def _group_size(counter: Symbol, trips: int, body: Body) -> int | None:
 
     With one loop over the groups and one within them, that index is a slice and the sum a matrix product.
     """
-    updates = (each for each in stores(body) if each.target.buffer in {x.buffer for x in loads(each.value)})
-    sizes = (size for update in updates for size in _divisors(counter, update.value))
+    updates = tuple(each.value for each in stores(body) if each.target.buffer in buffers_read(each.value))
+    quotients = (
+        node.args for node in post_order(updates) if isinstance(node, Apply) and node.op == "floordiv"
+    )
+    sizes = (int(size) for dividend, size in quotients if dividend is counter and isinstance(size, Imm))
     return max((size for size in sizes if 1 < size < trips and trips % size == 0), default=None)
-
-
-def _divisors(dividend: Symbol, expr: PrimExpr) -> Iterator[int]:
-    match expr:
-        case Apply("floordiv", (left, Imm() as divisor)) if left is dividend:
-            yield int(divisor)
-    for operand in expr.operands:
-        yield from _divisors(dividend, operand)
 
 
 def _folded(op: str, left: PrimExpr, right: Dim) -> PrimExpr:

@@ -1,4 +1,4 @@
-"""The rewriter under mutators and patterns: it takes a lone function, and clears away what was absorbed."""
+"""The rewriter behind `Mutator` and patterns. It accepts a lone function, and removes absorbed bindings."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -33,12 +33,11 @@ class Editor(Rewriter):
     def run(self, subject: Subject) -> Subject:
         with suspended():
             if isinstance(subject, Function):
-                return self._global_function(self.welcome(subject))
+                return self.rewrite_function(self.user_expr(subject))
             result = self.rewrite_module()
-        is_same = len(result.functions) == len(subject.functions) and result.functions == subject.functions
-        return subject if is_same else result
+        return subject if result.functions == subject.functions else result
 
-    def welcome(self, value: Any) -> Any:
+    def user_expr(self, value: Any) -> Any:
         """A user's value as an expression. With no module, the functions it names are taken on trust."""
         expr = as_expr(value)
         if self.is_lone_function:
@@ -56,14 +55,11 @@ class Editor(Rewriter):
         proposed = self._edit(shown)
         if proposed is binding.var:
             raise WorkbenchError("a binding cannot be its own value. Return None to leave it as it is.")
-        return binding.value if proposed is None or proposed is value else self.welcome(proposed)
+        return binding.value if proposed is None or proposed is value else self.user_expr(proposed)
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
-        if bound_to is None:
-            return self._global_function(function)
-        return super().rewrite_function(function, bound_to)
-
-    def _global_function(self, function: Function) -> Function:
+        if bound_to is not None:
+            return super().rewrite_function(function, bound_to)
         self._superseded = set()
         function = super().rewrite_function(function)
         if not self._superseded:

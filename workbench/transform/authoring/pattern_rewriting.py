@@ -52,22 +52,22 @@ class _PatternEditor(Editor):
     def __init__(self, subject: IRModule | Function, pattern: DFPattern, replacement: Replacement) -> None:
         super().__init__(subject, self._replace, "rewrite_call")
         self._pattern, self._replacement = pattern, replacement
-        self._sealed: set[Var] = set()
+        self._pinned: set[Var] = set()
         """Variables whose operands may have been overwritten since, so their work cannot be moved."""
 
     def _replace(self, binding: Binding) -> Expr | None:
         value = binding.value
         if isinstance(value, Var | If | Function):  # an alias would match again what it stands for
             return None
-        if (match := next(self._pattern.matches(value, Match(self._transparent)), None)) is None:
+        if (match := next(self._pattern.matches(value, Match(self._visible_definition)), None)) is None:
             return None
         result = self._replacement(value, match.values)
         if result is not None and result is not value:
             self.supersede(*dict.fromkeys(match.inner))
         return result
 
-    def _transparent(self, var: Expr) -> Binding | None:
-        binding = None if var in self._sealed else self.definition(var)
+    def _visible_definition(self, var: Expr) -> Binding | None:
+        binding = None if var in self._pinned else self.definition(var)
         return binding if binding and is_plain(binding) else None
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
@@ -75,7 +75,7 @@ class _PatternEditor(Editor):
         writes = isinstance(value, Call) and isinstance(value.op, Operator) and value.op.memory == "writes"
         if writes or not (is_plain(binding) or isinstance(binding, MatchCast)):
             for name in reversed(self.builder.visible):
-                if name in self._sealed:
+                if name in self._pinned:
                     break
                 if isinstance(name, Var):
-                    self._sealed.add(name)
+                    self._pinned.add(name)

@@ -1,4 +1,4 @@
-"""Reading a program binding by binding, and rewriting it so.
+"""The visitor and the mutator of Relax functions, which go through them binding by binding.
 
 class DropRelu(Mutator):
     def visit_call(self, call):
@@ -9,7 +9,7 @@ class DropRelu(Mutator):
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.analysis import children
+from workbench.analysis.usage import child_scopes
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     BaseFunc,
@@ -18,9 +18,7 @@ from workbench.ir import (
     Expr,
     Function,
     GlobalVar,
-    If,
     IRModule,
-    SeqExpr,
     StructInfo,
     Var,
     as_struct_info,
@@ -64,12 +62,8 @@ class Visitor:
             self.visit_call(expr)
         elif isinstance(expr, Function):
             self.visit_function(expr)
-            self.__walk(expr.body)
-        elif isinstance(expr, If):
-            for part in children(expr):
-                self.__walk(part)
-        elif isinstance(expr, SeqExpr):
-            for binding in expr.bindings:
+        for scope in child_scopes(expr):
+            for binding in scope.bindings:
                 self.__values[binding.var] = binding.value
                 self.visit_binding(binding)
                 self.__walk(binding.value)
@@ -115,12 +109,12 @@ class Mutator:
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind a value before the binding that is being visited."""
         editor = self.__active()
-        return editor.builder.emit(editor.welcome(expr), name_hint)
+        return editor.builder.emit(editor.user_expr(expr), name_hint)
 
     def match_cast(self, value: Any, struct_info: StructInfo, name_hint: str = "") -> Var:
         """Like `emit`, for an `R.match_cast`."""
         editor = self.__active()
-        return editor.builder.match_cast(editor.welcome(value), as_struct_info(struct_info), name_hint)
+        return editor.builder.match_cast(editor.user_expr(value), as_struct_info(struct_info), name_hint)
 
     def absorb(self, *variables: Expr) -> None:
         """Say that the new value does these variables' work too. They go unless something else uses them."""

@@ -1,20 +1,17 @@
-"""Giving each value one name.
+"""Canonicalising bindings: copy propagation, which leaves each value with one name.
 
 A binding is trivial if a variable holds its value already: an alias, a cast that checks nothing, a field of
 a tuple that was packed in sight, or a parameter's fields packed again in order.
 """
 
-from functools import cached_property
-
 from workbench.analysis import children, nested_bindings, uses
-from workbench.analysis.aliasing import overwritable
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.casts import casts_a_call
 from workbench.transform.cleanup.coalescing import Coalescer
 from workbench.transform.cleanup.known_symbols import with_known_symbols
-from workbench.transform.passes import Pass
+from workbench.transform.passes import Pass, until_unchanged
 
 
 def CanonicalizeBindings() -> Pass:
@@ -24,11 +21,7 @@ def CanonicalizeBindings() -> Pass:
 
 def canonicalized(module: IRModule) -> IRModule:
     # Without an alias that forgot its type, a later cast may turn out to be trivial.
-    while True:
-        result = _Canonicalizer(module).rewrite_module()
-        if result.functions == module.functions:
-            return module
-        module = result
+    return until_unchanged(module, lambda each: _Canonicalizer(each).rewrite_module())
 
 
 class _Canonicalizer(Rewriter):
@@ -68,11 +61,7 @@ class _Canonicalizer(Rewriter):
         return False
 
     def _needs_its_variable(self, var: Var) -> bool:
-        return self._coalescer.is_killed(var) or var in self._overwritable
-
-    @cached_property
-    def _overwritable(self) -> set[Var]:
-        return overwritable(self.original)
+        return self._coalescer.is_killed(var) or var in self.overwritable
 
 
 def _sources(function: Function, coalescer: Coalescer) -> dict[Var, Var | Constant]:

@@ -1,12 +1,11 @@
-"""Computing once what a function computes twice. The repeat stays as an alias, and its uses move on."""
+"""Common subexpression elimination. A repeat stays as an alias, and its uses go to the first value."""
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable
-from functools import cache, partial
 
 from workbench.analysis import impure_call, nested_bindings, subexpressions, uses
-from workbench.analysis.aliasing import overwritable
 from workbench.analysis.equality import structural_key
+from workbench.analysis.usage import child_scopes
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
@@ -27,7 +26,7 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.symbolic import Symbol
 from workbench.transform.cleanup.coalescing import Coalescer
-from workbench.transform.passes import Pass, PassContext
+from workbench.transform.passes import Pass, until_unchanged
 
 
 def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
@@ -35,19 +34,15 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     if isinstance(call_only, IRModule):
         raise WorkbenchError("write EliminateCommonSubexpr()(mod)")
 
-    def eliminate(module: IRModule, context: PassContext) -> IRModule:
-        # Two branches or closures may be equal only once their own repeats are gone.
-        while True:
-            result = _Merger(module, call_only).rewrite_module()
-            if result.functions == module.functions:
-                return module
-            module = result
+    def merge(module: IRModule) -> IRModule:
+        return _Merger(module, call_only).rewrite_module()
 
-    return Pass("EliminateCommonSubexpr", eliminate)
+    # Two branches or closures may be equal only once their own repeats are gone.
+    return Pass("EliminateCommonSubexpr", lambda module, _: until_unchanged(module, merge))
 
 
-def _lookalikes(function: Function) -> set[Binding]:
-    """The bindings that share their operator and inputs with another, if lookalikes count as one input.
+def _candidates(function: Function) -> set[Binding]:
+    """The bindings that share their operator and inputs with another, if such bindings count as one input.
 
     No others can be repeats, so most bindings are never compared.
     """
@@ -76,13 +71,13 @@ def _inputs(value: Expr) -> list[Var | Symbol]:
 class _Repeats:
     """Finds the bindings of a function that compute what a variable in scope holds already."""
 
-    def __init__(self, function: Function, call_only: bool, changing: Callable[[], set[Var]]) -> None:
+    def __init__(self, function: Function, call_only: bool, overwritable: Callable[[], set[Var]]) -> None:
         self.first: dict[Binding, Var] = {}
         self.outputs_after: dict[Binding, list[Var]] = {}
         """By the last binding of a dataflow block, its outputs that are repeats. Later uses keep them."""
-        self._call_only, self._changing = call_only, changing
-        self._lookalikes = _lookalikes(function)
-        if not self._lookalikes:
+        self._call_only, self._overwritable = call_only, overwritable
+        self._candidates = _candidates(function)
+        if not self._candidates:
             return
         self._coalescer, self._merged = Coalescer(function), Substitution({})
         self._bound = {binding.var for binding in nested_bindings(function)}
@@ -94,7 +89,9 @@ class _Repeats:
             outputs: frozenset[Var] | None = getattr(block, "outputs", None)
             in_block = available if outputs is None else available.new_child()
             for binding in block.bindings:
-                self._nested(binding.value, in_block)
+                for inner in child_scopes(binding.value):
+                    # A closure starts afresh, or it would capture more.
+                    self._scope(inner, in_block.new_child() if isinstance(binding.value, If) else ChainMap())
                 is_output = outputs is not None and binding.var in outputs
                 if not self._may_merge(binding, is_output):
                     continue
@@ -108,23 +105,16 @@ class _Repeats:
                 repeats = [var for var in outputs if self._merged.values.pop(var, None) is not None]
                 self.outputs_after[block.bindings[-1]] = repeats
 
-    def _nested(self, value: Expr, available: ChainMap[Hashable, Var]) -> None:
-        if isinstance(value, If):
-            self._scope(value.true_branch, available.new_child())
-            self._scope(value.false_branch, available.new_child())
-        elif isinstance(value, Function):
-            self._scope(value.body, ChainMap())  # or the closure would capture more
-
     def _may_merge(self, binding: Binding, is_output: bool) -> bool:
         value = binding.value
-        if binding not in self._lookalikes:
+        if binding not in self._candidates:
             return False
         if (self._call_only and not isinstance(value, Call)) or impure_call(value):
             return False
         is_alias = value in self._bound and not isinstance(binding, MatchCast)
         if is_alias and (is_output or binding.var not in self._used):
             return False  # this is what a merge leaves behind
-        return self._changing().isdisjoint((binding.var, *uses(value)))
+        return self._overwritable().isdisjoint((binding.var, *uses(value)))
 
     def _computation(self, binding: Binding) -> Hashable:
         value, merged = self._merged.expr(binding.value), self._merged.values
@@ -138,12 +128,12 @@ class _Merger(Rewriter):
 
     def __init__(self, module: IRModule, call_only: bool) -> None:
         super().__init__(module)
-        self._call_only, self._changing = call_only, cache(partial(overwritable, module))
+        self._call_only = call_only
         self._aliases: dict[Var, Var] = {}
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
-            self._repeats = _Repeats(function, self._call_only, self._changing)
+            self._repeats = _Repeats(function, self._call_only, lambda: self.overwritable)
             if not self._repeats.first:
                 return function
         return super().rewrite_function(function, bound_to)

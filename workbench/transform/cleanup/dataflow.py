@@ -1,9 +1,10 @@
-"""Gathering runs of pure bindings into dataflow blocks."""
+"""Gathering runs of pure bindings into dataflow blocks, and dissolving such blocks."""
 
 from collections.abc import Iterator
 from itertools import groupby
 
 from workbench.analysis import impure_call, subexpressions
+from workbench.analysis.usage import child_scopes
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, DataflowBlock, If, IRModule, MatchCast, SeqExpr
@@ -31,18 +32,29 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
     return Pass("ConvertToDataflow", convert)
 
 
+def ToNonDataflow() -> Pass:
+    """Turn every dataflow block into ordinary bindings."""
+
+    def dissolve(module: IRModule, context: PassContext) -> IRModule:
+        return _Dissolver(with_calls_bound(module, block_local_casts(module))).rewrite_module()
+
+    return Pass("ToNonDataflow", dissolve)
+
+
+class _Dissolver(Rewriter):
+    def stays_in_dataflow(self, binding: Binding, was: bool) -> bool:
+        return False
+
+
 class _Gatherer(Rewriter):
     def __init__(self, module: IRModule, min_size: int) -> None:
         super().__init__(module)
-        parts = [part for function in module.relax_functions().values() for part in subexpressions(function)]
-        arms = {
-            arm for part in parts if isinstance(part, If) for arm in (part.true_branch, part.false_branch)
-        }
         self._gathered = {
             binding
-            for part in parts
-            if isinstance(part, SeqExpr)
-            for binding in _in_runs(part, min_size, is_arm=part in arms)
+            for function in module.relax_functions().values()
+            for part in subexpressions(function)
+            for scope in child_scopes(part)
+            for binding in _in_runs(scope, min_size, is_arm=isinstance(part, If))
         }
 
     def stays_in_dataflow(self, binding: Binding, was: bool) -> bool:

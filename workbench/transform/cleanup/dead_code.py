@@ -1,4 +1,4 @@
-"""Removing what no result and no side effect depends on."""
+"""Dead-code elimination: removing what no result and no side effect depends on."""
 
 from collections.abc import Callable, Iterable
 

@@ -4,7 +4,7 @@ from workbench.analysis import nested_bindings
 from workbench.analysis.kernel_calls import symbol_values
 from workbench.builder.body import Surroundings
 from workbench.builder.function import FunctionBuilder
-from workbench.builder.substitution import Copier, header_of
+from workbench.builder.substitution import Copier, builder_like
 from workbench.ir import (
     Binding,
     BindingBlock,
@@ -27,7 +27,7 @@ def with_known_symbols(module: Surroundings, function: Function, pass_name: str)
         isinstance(each, MatchCast) or isinstance(each.value, If) for each in nested_bindings(function)
     ):
         return function
-    resolver = _SymbolResolver(FunctionBuilder(module, header_of(function), strict=False), pass_name)
+    resolver = _SymbolResolver(builder_like(function, module), pass_name)
     resolver.parameters(function)
     resolved = resolver.finish(function)
     return resolved if resolver.has_changed else function

@@ -1,4 +1,4 @@
-"""Giving up the proof of purity, which lowering cannot keep: kernels write to their destinations."""
+"""Turning off the check of purity, which lowered code would fail: kernels write to their destinations."""
 
 from dataclasses import replace
 

@@ -1,19 +1,19 @@
 """Putting values in the place of parameters, without losing what a call would have bound and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from workbench.analysis import uses
 from workbench.analysis.kernel_calls import operand_type, symbol_values
+from workbench.analysis.usage import callees
 from workbench.builder.substitution import Copier
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, Function, GlobalVar, IRModule, StructInfo, Tuple, TupleStructInfo, Var
+from workbench.ir import Expr, Function, IRModule, StructInfo, Tuple, TupleStructInfo, Var
 from workbench.ir.relations import defined_symbols, implies, mentioned
 from workbench.symbolic import Dim, Symbol
 
 
-def sizes_given_by(arguments: Mapping[Var, Expr]) -> dict[Symbol, Dim]:
+def sizes_given_by(params: Iterable[Var], args: Iterable[Expr]) -> dict[Symbol, Dim]:
     """The value of each symbol that stands alone in a parameter whose argument has a known size there."""
-    return symbol_values((param.struct_info for param in arguments), map(operand_type, arguments.values()))
+    return symbol_values((param.struct_info for param in params), map(operand_type, args))
 
 
 def pass_arguments(copier: Copier, arguments: Mapping[Var, Expr]) -> None:
@@ -43,7 +43,4 @@ def relax_function(module: IRModule, name: str) -> Function:
 
 def caller_of(module: IRModule, name: str) -> str | None:
     """A function that refers to `name`, and so relies on its parameters."""
-    for caller, function in module.relax_functions().items():
-        if any(isinstance(use, GlobalVar) and use.name == name for use in uses(function)):
-            return caller
-    return None
+    return next((caller for caller, each in module.relax_functions().items() if name in callees(each)), None)

@@ -1,4 +1,4 @@
-"""Fixing some of a function's parameters."""
+"""Binding some of a function's parameters to constants, such as its weights."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis.kernel_calls import operand_type
-from workbench.builder import FunctionBuilder, ModuleBuilder
+from workbench.builder import ModuleBuilder
 from workbench.builder.body import stated_and_found
-from workbench.builder.substitution import Copier, header_of
+from workbench.builder.substitution import Copier, builder_like
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     OBJECT,
@@ -65,9 +65,9 @@ def BindParams(func_name: str, params: Mapping[Any, Any] | str | os.PathLike[str
                 f"`{func_name}` cannot lose parameters, because `{caller}` calls it with them"
             )
         arguments = _arguments(function, given)
-        builder = FunctionBuilder(ModuleBuilder(module), header_of(function), strict=False)
+        builder = builder_like(function, ModuleBuilder(module))
         builder.origin = Origin(pass_name="BindParams")
-        copier = Copier(builder, {**sizes_given_by(arguments), **arguments})
+        copier = Copier(builder, {**sizes_given_by(arguments, arguments.values()), **arguments})
         for param, value in arguments.items():
             wanted = copier.struct_info(param.struct_info)
             if reason := contradiction(wanted, operand_type(value)):
@@ -82,7 +82,7 @@ def BindParams(func_name: str, params: Mapping[Any, Any] | str | os.PathLike[str
 
 
 def _from_file(weights: Weights, function: Function) -> dict[str | Var, Any]:
-    """Reads the tensors that have a parameter. `fc.weight` also answers to `fc_weight`, as it is printed."""
+    """Reads the tensors that have a parameter. `fc.weight` also matches `fc_weight`, as it is printed."""
     stored = {name: [name] for name in weights}
     for name in weights:
         if (identifier := re.sub(r"\W", "_", name)) not in weights:
@@ -127,7 +127,7 @@ def _arguments(function: Function, given: Mapping[str | Var, Any]) -> dict[Var, 
 def _as_value(value: Any, wanted: StructInfo) -> Expr:
     """What a Python value means depends on the parameter: `(2, 3)` may be a shape, a tuple or a tensor."""
     if isinstance(value, Constant):
-        return _placed(value, wanted)
+        return _on_mesh(value, wanted)
     if isinstance(value, Expr):
         return value
     if isinstance(wanted, PrimStructInfo) and isinstance(value, Real | np.bool_):
@@ -135,16 +135,16 @@ def _as_value(value: Any, wanted: StructInfo) -> Expr:
     if isinstance(wanted, ShapeStructInfo) or isinstance(value, Shape):
         return ShapeExpr(as_dims(value))
     if hasattr(value, "dtype") and hasattr(value, "shape"):
-        return _placed(const(value), wanted)
+        return _on_mesh(const(value), wanted)
     if tensor := tensor_of(wanted):
-        return _placed(const(value, tensor.dtype), wanted)
+        return _on_mesh(const(value, tensor.dtype), wanted)
     if isinstance(value, tuple | list):
         fields = wanted.fields if isinstance(wanted, TupleStructInfo) else ()
         return Tuple(tuple(map(_as_value, value, chain(fields, repeat(OBJECT)))))
     return as_expr(value)
 
 
-def _placed(constant: Constant, wanted: StructInfo) -> Constant:
+def _on_mesh(constant: Constant, wanted: StructInfo) -> Constant:
     """The constant on the parameter's mesh, so that what is computed from it stays there."""
     if isinstance(wanted, DTensorStructInfo) and not contradiction(wanted, constant.struct_info):
         return constant.retyped(with_sizes(wanted, constant.data.shape))

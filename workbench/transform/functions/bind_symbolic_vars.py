@@ -1,4 +1,4 @@
-"""Fixing the symbols in shapes."""
+"""Binding the symbols in shapes to sizes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,8 +30,8 @@ def BindSymbolicVars(binding_map: Mapping[str | Symbol, Any], func_name: str | N
         for key in given:
             if not _meant_by(key, everywhere):
                 listed = ", ".join(sorted({symbol.name for symbol in everywhere})) or "none"
-                place = "the module" if func_name is None else f"`{func_name}`"
-                raise WorkbenchError(f"{place} has no symbol `{key}`; it has {listed}")
+                owner = "the module" if func_name is None else f"`{func_name}`"
+                raise WorkbenchError(f"{owner} has no symbol `{key}`; it has {listed}")
         return _Binder(module, {f: _sizes(given, f, found) for f, found in symbols.items()}).rewrite_module()
 
     return Pass("BindSymbolicVars", bind, opt_level=1)
@@ -86,5 +86,4 @@ class _Binder(Rewriter):
             for symbol in defined_symbols(param.struct_info)
             if symbol.name == param.name and symbol in sizes and isinstance(sizes[symbol], int | Imm)
         }
-        name = next(name for name in self.original if self.original[name] is function)
-        return {} if scalars and caller_of(self.original, name) else scalars
+        return {} if scalars and caller_of(self.original, self.function_name) else scalars

@@ -1,8 +1,9 @@
-"""Replacing calls of private functions with their bodies."""
+"""Inlining: replacing calls of private functions with their bodies."""
 
 from typing import cast
 
 from workbench.analysis import impure_call, reachable, subexpressions, uses
+from workbench.analysis.usage import callees
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Copier, fresh, substituted
 from workbench.errors import WorkbenchError
@@ -20,24 +21,23 @@ def InlinePrivateFunctions() -> Pass:
     """Inline each private Relax function that is not recursive, remove it, and tidy what remains."""
 
     def inline(module: IRModule, context: PassContext) -> IRModule:
-        callees = {name for name in module.relax_functions() if _can_inline(module, name)}
-        if not callees:
+        names = {name for name in module.relax_functions() if _can_inline(module, name)}
+        if not names:
             return module
-        inlined = _Inliner(module, callees).rewrite_module()
-        return without_dead_code(canonicalized(inlined), set(module) - callees)
+        inlined = _Inliner(module, names).rewrite_module()
+        return without_dead_code(canonicalized(inlined), set(module) - names)
 
     return Pass(_NAME, inline)
 
 
 def _can_inline(module: IRModule, name: str) -> bool:
-    called = (use.name for use in uses(module[name]) if isinstance(use, GlobalVar))
-    return module[name].is_private and name not in reachable(module, called)
+    return module[name].is_private and name not in reachable(module, callees(module[name]))
 
 
 class _Inliner(Rewriter):
-    def __init__(self, module: IRModule, callees: set[str]) -> None:
+    def __init__(self, module: IRModule, names: set[str]) -> None:
         super().__init__(module)
-        self._callees = callees
+        self._callees = names
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         call, builder = binding.value, self.builder
@@ -46,7 +46,7 @@ class _Inliner(Rewriter):
         if impure_call(callee.body) and not builder.allows_effects:
             return call  # It is pure only by decree, which would not cover its body here.
         arguments = dict(zip(callee.params, map(builder.atom, call.args), strict=True))
-        sizes = sizes_given_by(arguments)
+        sizes = sizes_given_by(callee.params, arguments.values())
         if not self._can_specialize(callee, sizes):
             return call
         # The callee's `n` may be the very object that is the caller's, so no symbol is left as it is.

@@ -1,4 +1,4 @@
-"""Moving local functions up into their module.
+"""Lambda lifting: moving local functions up into their module.
 
 What a function captures becomes its last parameters, in the order of use: variables, and each symbol that no
 other parameter is known to carry. Its binding becomes `R.make_closure`, or vanishes if it captures nothing.
@@ -10,9 +10,10 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
-from workbench.analysis import reachable, subexpressions, uses
+from workbench.analysis import subexpressions, uses
+from workbench.analysis.usage import child_scopes
 from workbench.builder import FunctionBuilder, Rewriter
-from workbench.builder.substitution import Copier, header_of
+from workbench.builder.substitution import Copier, builder_like
 from workbench.ir import (
     Binding,
     Call,
@@ -20,12 +21,10 @@ from workbench.ir import (
     FuncStructInfo,
     Function,
     GlobalVar,
-    If,
     IRModule,
     Origin,
     PrimStructInfo,
     PrimValue,
-    SeqExpr,
     StructInfo,
     Var,
 )
@@ -49,25 +48,16 @@ def LambdaLift() -> Pass:
 class _Lifter(Rewriter):
     def __init__(self, module: IRModule, names: Mapping[str, list[str]]) -> None:
         super().__init__(module)
-        self._names = names
-        self._next_names: Iterator[str] = iter(())
+        self._names = {name: iter(lifted) for name, lifted in names.items()}
         self._mentions: Counter[Var] = Counter()
         self._calls: defaultdict[Var, list[Call]] = defaultdict(list)
 
-    def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
+    def prepare(self, function: Function) -> None:
         for part in subexpressions(function):
             if isinstance(part, Var):
                 self._mentions[part] += 1
             elif isinstance(part, Call) and isinstance(part.op, Var):
                 self._calls[part.op].append(part)
-        return super().rewrite_function(function, bound_to)
-
-    def rewrite_module(self) -> IRModule:
-        for name in reachable(self.original, self.original):
-            if isinstance(function := self.original[name], Function):
-                self._next_names = iter(self._names.get(name, ()))
-                self.module.functions[name] = self.rewrite_function(function)
-        return self.module.finish()
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         match binding.value:
@@ -92,13 +82,13 @@ class _Lifter(Rewriter):
             return set()
         own = {symbol for param in function.params for symbol in defined_symbols(param.struct_info)}
         for call in self._calls[var]:
-            sizes = sizes_given_by(dict(zip(function.params, call.args, strict=False)))
+            sizes = sizes_given_by(function.params, call.args)
             own = {symbol for symbol in own if symbol in sizes and same_size(sizes[symbol], symbol)}
         return own
 
     def _lift(self, binding: Binding, function: Function) -> tuple[GlobalVar, list[Expr]]:
         """Define the module's function, and give it with the arguments that stand for what it captured."""
-        name, enclosing = next(self._next_names), self.builder
+        name, enclosing = next(self._names[self.function_name]), self.builder
         free = _free_names(function, binding.var, enclosing)
         known = {
             var: found for var in free if isinstance(found := enclosing.replacements.get(var), GlobalVar)
@@ -108,7 +98,7 @@ class _Lifter(Rewriter):
         defined |= self._always_passed(binding.var, function)
         captured = [each for each in free if each not in known and each not in defined]
 
-        builder = FunctionBuilder(self.module, header_of(function), strict=False)
+        builder = builder_like(function, self.module)
         builder.origin = Origin.helping(self.pass_name, binding.origin)
         closer = _Closer(builder, known, binding.var, name)
         closer.add_parameters(function, captured)
@@ -181,7 +171,7 @@ def _without_variables(struct_info: StructInfo) -> StructInfo:
 
 def _lifted_names(module: IRModule) -> dict[str, list[str]]:
     """For each function, the new names of its local functions, in the order in which they are written."""
-    paths = [path for name, f in module.relax_functions().items() for path in _paths(f.body, (name,))]
+    paths = [path for name, f in module.relax_functions().items() for path in _paths(f, (name,))]
     chosen: dict[int, str] = {}
     taken = set(module)
     for spell in (lambda path: f"{path[0]}_{path[-1]}", "_".join):
@@ -200,12 +190,10 @@ def _lifted_names(module: IRModule) -> dict[str, list[str]]:
     return names
 
 
-def _paths(scope: SeqExpr, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+def _paths(expr: Expr, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     """The names that lead to each local function."""
-    for binding in scope.bindings:
-        if isinstance(value := binding.value, Function):
+    for binding in (binding for scope in child_scopes(expr) for binding in scope.bindings):
+        inner = path
+        if isinstance(binding.value, Function):
             yield (inner := (*path, binding.var.name))
-            yield from _paths(value.body, inner)
-        elif isinstance(value, If):
-            yield from _paths(value.true_branch, path)
-            yield from _paths(value.false_branch, path)
+        yield from _paths(binding.value, inner)

@@ -5,7 +5,6 @@ device. The parameters of each such region are given its device, and inference c
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -21,7 +20,6 @@ from workbench.ir import (
     Function,
     GlobalVar,
     If,
-    IRModule,
     SeqExpr,
     StructInfo,
     TensorStructInfo,
@@ -32,28 +30,24 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ops.placement import hint_on_device, to_vdevice
-from workbench.transform.passes import Pass, PassContext
+from workbench.transform.passes import Pass
 
 
 def RealizeVDevice() -> Pass:
     """Place parameters where hints and annotations imply, and make each hint a copy or nothing."""
-
-    def realize(module: IRModule, context: PassContext) -> IRModule:
-        return _Realizer(module).rewrite_module()
-
-    return Pass("RealizeVDevice", realize)
+    return Pass("RealizeVDevice", lambda module, _: _Realizer(module).rewrite_module())
 
 
 class _Realizer(Rewriter):
-    _placed: dict[Var, VDevice]
+    _devices: dict[Var, VDevice]
 
     def prepare(self, function: Function) -> None:
-        self._placed = _Regions(self.module, function).devices()
+        self._devices = _Regions(self.module, function).devices()
 
     def rewrite_param(self, param: Var) -> StructInfo:
         tensor = param.struct_info
-        if isinstance(tensor, TensorStructInfo) and param in self._placed:
-            return TensorStructInfo(tensor.shape, tensor.dtype, self._placed[param], tensor.ndim)
+        if isinstance(tensor, TensorStructInfo) and param in self._devices:
+            return TensorStructInfo(tensor.shape, tensor.dtype, self._devices[param], tensor.ndim)
         return tensor
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
@@ -109,16 +103,14 @@ class _Regions:
         """A region that borders on two devices is left as it is, because either choice would be an error."""
         placed: dict[Var, VDevice] = {}
         seen = set(self._fixed)
-        for start in (*self._fixed_neighbours(), *reversed(self._preferred)):
+        bordering = [neighbour for var in self._fixed for neighbour in self._neighbours[var]]
+        for start in (*bordering, *reversed(self._preferred)):
             if start not in seen:
                 region, borders = self._flood(start, seen)
                 borders = borders or {self._preferred[start]}
                 if len(borders) == 1:
                     placed |= dict.fromkeys(region, borders.pop())
         return placed
-
-    def _fixed_neighbours(self) -> Iterator[Var]:
-        return (neighbour for var in self._fixed for neighbour in self._neighbours[var])
 
     def _flood(self, start: Var, seen: set[Var]) -> tuple[list[Var], set[VDevice]]:
         region, borders = [start], set[VDevice]()

@@ -26,7 +26,7 @@ def UpdateVDevice(new_vdevice: VDevice, index: int) -> Pass:
 
 
 class _RetargetedModule(ModuleBuilder):
-    """The builder looks up every vdevice that it meets in its module, so this one answer changes them all."""
+    """The builder looks up every vdevice that it meets in its module, so one override changes them all."""
 
     def __init__(self, module: IRModule, old: VDevice, new: VDevice) -> None:
         super().__init__(module)

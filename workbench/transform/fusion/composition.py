@@ -1,6 +1,6 @@
-"""Making one kernel of a function that only calls kernels: their loop nests, one after another."""
+"""Composing the kernels that a function calls into one, which runs their loop nests in order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -24,12 +24,13 @@ from workbench.ir import (
 from workbench.ir.kernel import Axis, Block, Buffer, For, Load, Span, Stmt, Store
 from workbench.ir.relations import defined_symbols, sizes_of
 from workbench.ir.scalars import kernel_scalar
+from workbench.sharding.trees import flatten
 from workbench.symbolic import Symbol, as_prim, literal
 from workbench.tir import PyStmtExprMutator
 from workbench.transform.fusion.fusible import fusible_call
 
-Held: TypeAlias = "Buffer | tuple[Held, ...] | None"
-"""Where a value of the function is in the kernel. A shape or a scalar is in no buffer."""
+Buffers: TypeAlias = "Buffer | tuple[Buffers, ...] | None"
+"""The buffers of the kernel that hold a value of the function. A shape or a scalar is in no buffer."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,16 +64,22 @@ class _Composer:
         self._scratch: list[Buffer] = []
         self._body: list[Stmt] = []
         self._block_names = NameSupply()
-        self._held: dict[Expr, Held] = {param: self._input(param, param.name) for param in function.params}
+        self._buffers: dict[Expr, Buffers] = {
+            param: self._input(param, param.name) for param in function.params
+        }
         for binding in function.body.bindings:
             if isinstance(binding, MatchCast):
                 raise _NotComposable
             call = fusible_call(module, binding.value)
-            self._held[binding.var] = self._inline(call, binding.var) if call else self._find(binding.value)
+            self._buffers[binding.var] = (
+                self._inline(call, binding.var) if call else self._find(binding.value)
+            )
 
     def finish(self) -> Composition:
         outputs: list[Buffer] = []
-        for buffer in _buffers(self._find(self._function.body.body)):
+        for buffer in flatten(self._find(self._function.body.body), object):
+            if not isinstance(buffer, Buffer):
+                raise _NotComposable
             is_taken = buffer in self._inputs or buffer in outputs
             outputs.append(self._copied(buffer, f"{buffer.name}_out") if is_taken else buffer)
         if not outputs:
@@ -89,19 +96,19 @@ class _Composer:
         types = tuple(map(self._types.__getitem__, outputs))
         return Composition(self._function, kernel, tuple(self._inputs.values()), scalars, types)
 
-    def _find(self, expr: Expr) -> Held:
+    def _find(self, expr: Expr) -> Buffers:
         match expr:
             case Tuple():
                 return tuple(map(self._find, expr.fields))
             case TupleGetItem() if isinstance(fields := self._find(expr.tuple_value), tuple):
                 return fields[expr.index]
-            case Constant() if expr not in self._held:
-                self._held[expr] = self._input(expr, "constant")
-        if expr not in self._held:
+            case Constant() if expr not in self._buffers:
+                self._buffers[expr] = self._input(expr, "constant")
+        if expr not in self._buffers:
             raise _NotComposable
-        return self._held[expr]
+        return self._buffers[expr]
 
-    def _input(self, expr: Expr, name: str) -> Held:
+    def _input(self, expr: Expr, name: str) -> Buffers:
         if isinstance(struct_info := expr.struct_info, TupleStructInfo):
             indices = range(len(struct_info.fields))
             return tuple(self._input(TupleGetItem(expr, index), f"{name}_{index}") for index in indices)
@@ -118,7 +125,7 @@ class _Composer:
         self._types[buffer] = struct_info
         return buffer
 
-    def _inline(self, call: KernelCall, var: Var) -> Held:
+    def _inline(self, call: KernelCall, var: Var) -> Buffers:
         kernel, is_tuple = call.kernel, len(call.results) > 1
         given: dict[Any, Any] = {
             s: kernel_scalar(as_prim(value), s.dtype) for s, value in call.symbols.items()
@@ -154,16 +161,6 @@ class _Composer:
             nest = For(axis.value, axis.domain, (nest,))
         self._body.append(nest)
         return target
-
-
-def _buffers(held: Held) -> Iterator[Buffer]:
-    if held is None:
-        raise _NotComposable
-    if isinstance(held, Buffer):
-        yield held
-    else:
-        for field in held:
-            yield from _buffers(field)
 
 
 class _KernelInliner(PyStmtExprMutator):

@@ -1,7 +1,6 @@
-"""Gathering neighbouring calls of kernels into primitive functions."""
+"""Operator fusion: gathering neighbouring calls of kernels into primitive functions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,8 +8,10 @@ from workbench.analysis import impure_call, subexpressions, typed_values, uses
 from workbench.analysis.aliasing import overwritten_operands
 from workbench.analysis.kernel_calls import operand_type
 from workbench.analysis.liveness import Liveness
+from workbench.analysis.usage import callees, leaf_operands, scopes
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
+from workbench.builder.substitution import Substitution
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Attrs,
@@ -21,7 +22,6 @@ from workbench.ir import (
     DTensorStructInfo,
     Expr,
     Function,
-    GlobalVar,
     If,
     IRModule,
     MatchCast,
@@ -29,7 +29,6 @@ from workbench.ir import (
     PrimValue,
     SeqExpr,
     ShapeExpr,
-    Tuple,
     TupleGetItem,
     Var,
     leaves,
@@ -85,13 +84,13 @@ class _Outliner(Rewriter):
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if any(key in function.attrs for key in (PRIMITIVE, "Composite", "Codegen")):
             return function
-        self._find_groups(function.body)
         return super().rewrite_function(function, bound_to)
 
+    def prepare(self, function: Function) -> None:
+        for scope in scopes(function):
+            self._find_groups(scope)
+
     def rewrite_binding(self, binding: Binding) -> Expr | None:
-        if isinstance(choice := binding.value, If):
-            self._find_groups(choice.true_branch)
-            self._find_groups(choice.false_branch)
         if (group := self._groups.get(binding)) is None:
             return binding.value
         if binding is not group[-1]:
@@ -130,7 +129,7 @@ class _Outliner(Rewriter):
         nodes: dict[Any, GraphNode] = {}
         devices: dict[Any, set[object]] = {}
         for position, binding in enumerate(run):
-            operands = (part for part in subexpressions(binding.value) if isinstance(part, Var | Constant))
+            operands = leaf_operands(binding.value)
             devices[binding.var] = own = self._devices(binding.var).union(*map(self._devices, operands))
             for used in uses(binding):
                 if producer := nodes.get(used):
@@ -157,15 +156,18 @@ class _Outliner(Rewriter):
         arguments = self._arguments(group)
         params = {arg: builder.add_param(name, operand_type(arg)) for arg, name in arguments.items()}
         builder.replacements.update((arg, param) for arg, param in params.items() if isinstance(arg, Var))
+        constants = {arg: param for arg, param in params.items() if isinstance(arg, Constant)}
         builder.begin_dataflow()
         for binding in group:
-            value = builder.normalize(_with_constants_from(params, binding.value))
+            value = builder.normalize(
+                Substitution(constants).expr(binding.value) if constants else binding.value
+            )
             builder.replacements[binding.var] = var = Var(binding.var.name, binding.var.struct_info)
             builder.append(Binding(var, value, binding.origin))
         builder.end_dataflow()
         builder.set_result(group[-1].var)
         # Equal groups do not share a function, whose bindings could only have the origins of one of them.
-        kernels = [use.name for binding in group for use in uses(binding) if isinstance(use, GlobalVar)]
+        kernels = [name for binding in group for name in callees(binding)]
         name = self._function_names.take("_".join(["fused", *kernels]), "")
         self.module.functions[name] = builder.finish()
         return Call(self.module.global_var(name), tuple(arguments))
@@ -173,13 +175,11 @@ class _Outliner(Rewriter):
     def _arguments(self, group: Sequence[Binding]) -> dict[Expr, str]:
         """What the group needs from its caller, with a name for each."""
         own = {binding.var for binding in group}
-        parts = [part for binding in group for part in subexpressions(binding.value)]
+        parts = [part for binding in group for part in leaf_operands(binding.value)]
         constants = dict.fromkeys(part for part in parts if isinstance(part, Constant))
         names = {constant: f"param_{index}" for index, constant in enumerate(constants)}
         arguments: dict[Expr, str] = {
-            part: part.name if isinstance(part, Var) else names[part]
-            for part in parts
-            if isinstance(part, Var | Constant) and part not in own
+            part: part.name if isinstance(part, Var) else names[part] for part in parts if part not in own
         }
         defined = {symbol for argument in arguments for symbol in defined_symbols(argument.struct_info)}
         needed: list[Any] = [name for argument in arguments for name in mentioned(argument.struct_info)]
@@ -207,12 +207,3 @@ def _without_outer_fields(group: Sequence[Binding]) -> list[Binding]:
         if not isinstance(binding.value, TupleGetItem) or binding.value.tuple_value in kept:
             kept[binding.var] = binding
     return list(kept.values())
-
-
-def _with_constants_from(params: dict[Expr, Var], expr: Expr) -> Expr:
-    match expr:
-        case Call():
-            return replace(expr, args=tuple(_with_constants_from(params, arg) for arg in expr.args))
-        case Tuple():
-            return Tuple(tuple(_with_constants_from(params, field) for field in expr.fields))
-    return params[expr] if isinstance(expr, Constant) else expr

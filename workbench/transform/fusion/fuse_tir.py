@@ -1,4 +1,4 @@
-"""Turning each primitive function into one kernel."""
+"""Kernel fusion: turning each primitive function into one kernel."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from workbench.analysis import structural_key, subexpressions
 from workbench.builder import Rewriter
 from workbench.builder.function import FunctionBuilder, Header
+from workbench.builder.substitution import Substitution
 from workbench.ir import (
     Binding,
     Call,
@@ -14,10 +15,8 @@ from workbench.ir import (
     GlobalVar,
     IRModule,
     Origin,
-    PrimFunc,
     PrimValue,
     StructInfo,
-    Tuple,
     TupleGetItem,
     TupleStructInfo,
     Var,
@@ -25,7 +24,7 @@ from workbench.ir import (
 from workbench.ir.expr import nested_like
 from workbench.ir.relations import defined_symbols, substitute_symbols
 from workbench.ops.kernel_calls import call_tir
-from workbench.symbolic import Dim, Symbol, as_prim
+from workbench.symbolic import as_prim
 from workbench.transform.cleanup.dead_code import without_unreachable
 from workbench.transform.functions.arguments import sizes_given_by
 from workbench.transform.fusion.composition import Composition, compose
@@ -41,10 +40,11 @@ def FuseTIR() -> Pass:
     """
 
     def fuse(module: IRModule, context: PassContext) -> IRModule:
-        compositions = _compositions(module)
-        return (
-            _without_unused_kernels(_Fuser(module, compositions).rewrite_module()) if compositions else module
-        )
+        if not (compositions := _compositions(module)):
+            return module
+        fused = _Fuser(module, compositions).rewrite_module()
+        roots = [name for name, f in fused.functions.items() if isinstance(f, Function) or not f.is_private]
+        return without_unreachable(fused, roots)
 
     return Pass("FuseTIR", fuse)
 
@@ -78,20 +78,16 @@ class _Fuser(Rewriter):
             for part in parts:
                 if isinstance(part, GlobalVar):
                     remaining.add(part.name)
-                elif (name := self._primitive_called(part)) and self._knows_sizes(name, part):
+                elif isinstance(part, Call) and self._can_call_kernel(part):
                     next(parts)  # the callee, which comes next and is not used as a value
         return remaining
 
-    def _primitive_called(self, expr: Expr) -> str | None:
-        match expr:
-            case Call(op=GlobalVar(name=name)) if name in self._compositions:
-                return name
-        return None
-
-    def _knows_sizes(self, name: str, call: Expr) -> bool:
-        assert isinstance(call, Call)
-        function = self._functions[name]
-        known = _sizes(function, call.args)
+    def _can_call_kernel(self, call: Call) -> bool:
+        """Whether the callee is fused, and the arguments give all of its sizes."""
+        if not isinstance(call.op, GlobalVar) or call.op.name not in self._compositions:
+            return False
+        function = self._functions[call.op.name]
+        known = sizes_given_by(function.params, call.args)
         return all(s in known for param in function.params for s in defined_symbols(param.struct_info))
 
     def rewrite_module(self) -> IRModule:
@@ -132,21 +128,10 @@ class _Fuser(Rewriter):
 
     def _kernel_call(self, name: str, args: Sequence[Expr]) -> Expr:
         composition = self._compositions[name]
-        function, sizes = composition.function, _sizes(composition.function, args)
-        arguments: dict[Expr, Expr] = dict(zip(function.params, args, strict=True))
-
-        def in_caller(source: Expr) -> Expr:
-            if not isinstance(source, TupleGetItem):
-                return arguments.get(source, source)
-            packed = in_caller(source.tuple_value)
-            return (
-                packed.fields[source.index]
-                if isinstance(packed, Tuple)
-                else TupleGetItem(packed, source.index)
-            )
-
+        function, sizes = composition.function, sizes_given_by(composition.function.params, args)
+        arguments = Substitution(dict(zip(function.params, args, strict=True)))
         operands = [
-            *map(in_caller, composition.inputs),
+            *map(arguments.expr, composition.inputs),
             *(PrimValue(as_prim(sizes[symbol], symbol)) for symbol in composition.scalars),
         ]
         outputs = [substitute_symbols(output, sizes) for output in composition.outputs]
@@ -159,12 +144,3 @@ class _Fuser(Rewriter):
         if not any(isinstance(field, TupleStructInfo) for field in result.fields):
             return call
         return nested_like(result, (TupleGetItem(call, index) for index in range(len(outputs))))
-
-
-def _sizes(function: Function, args: Sequence[Expr]) -> dict[Symbol, Dim]:
-    return sizes_given_by(dict(zip(function.params, args, strict=True)))
-
-
-def _without_unused_kernels(module: IRModule) -> IRModule:
-    roots = [name for name, f in module.functions.items() if not (isinstance(f, PrimFunc) and f.is_private)]
-    return without_unreachable(module, roots)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from workbench.ir import IRModule, PrimFunc
-from workbench.ir.kernel import Block, Body, Load, Store, loads, statements
+from workbench.ir.kernel import Block, Body, Load, Store, statements
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, symbols_in
-from workbench.tir.accesses import reads, stores
+from workbench.tir.accesses import buffers_read, reads, stores
 from workbench.tir.reductions import match_reduction
-from workbench.transform.passes import Pass, PassContext
+from workbench.transform.passes import Pass, PassContext, for_each
 
 OP_PATTERN = "op_pattern"
 
@@ -27,16 +27,13 @@ class OpPattern(IntEnum):
 
 def AnnotateTIROpPattern() -> Pass:
     """Give each kernel the `op_pattern` attribute that `FuseOps` goes by, unless it has one."""
+    return Pass("AnnotateTIROpPattern", for_each(PrimFunc, _annotated))
 
-    def annotate(module: IRModule, context: PassContext) -> IRModule:
-        annotated = {
-            name: kernel.with_attr(OP_PATTERN, int(_kernel_pattern(kernel)))
-            for name, kernel in module.functions.items()
-            if isinstance(kernel, PrimFunc) and OP_PATTERN not in kernel.attrs
-        }
-        return module.with_functions(annotated) if annotated else module
 
-    return Pass("AnnotateTIROpPattern", annotate)
+def _annotated(kernel: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
+    if OP_PATTERN in kernel.attrs:
+        return kernel
+    return kernel.with_attr(OP_PATTERN, int(_kernel_pattern(kernel)))
 
 
 def _kernel_pattern(kernel: PrimFunc) -> OpPattern:
@@ -101,7 +98,7 @@ def _access_pattern(load: Load, target: Load) -> OpPattern:
     if all(isinstance(index, Symbol) and index in remaining for index in varying):
         return OpPattern.BROADCAST
     is_plain = all(isinstance(index, Symbol) for index in target.indices)
-    reads_data = any(list(loads(index)) for index in load.indices)
+    reads_data = any(map(buffers_read, load.indices))
     if is_plain and not reads_data and set(symbols_in(load)) <= set(target.indices):
         return OpPattern.INJECTIVE
     return OpPattern.OPAQUE

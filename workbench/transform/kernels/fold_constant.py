@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from workbench import limits
 from workbench.analysis import uses
-from workbench.analysis.aliasing import overwritable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -54,12 +53,11 @@ class _Folder(Rewriter):
         super().__init__(module)
         self._reveals_sizes = reveals_sizes
         self._machine = Machine(module)
-        self._overwritable = overwritable(module)
         self._known: dict[Expr, Expr] = {}
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         var, value = binding.var, binding.value
-        if isinstance(binding, MatchCast) or var in self._overwritable:
+        if isinstance(binding, MatchCast) or var in self.overwritable:
             return value
         folded = self._evaluated(value) if isinstance(value, Call) else self._constant(value)
         if folded is None or not self._can_stand_for(folded, binding):

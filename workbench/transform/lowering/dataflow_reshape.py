@@ -2,7 +2,6 @@
 
 from functools import cache
 
-from workbench.analysis.aliasing import overwritable
 from workbench.analysis.usage import dataflow_locals
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Call, Expr, IRModule, ShapeExpr, TensorStructInfo
@@ -24,12 +23,11 @@ class _ReshapeFinder(Rewriter):
         super().__init__(module)
         self._reshaped_buffers = cache(reshaped_buffers)
         self._interior = set(dataflow_locals(module))
-        self._overwritable = overwritable(module)
 
     def rewrite_binding(self, binding: Binding) -> Expr:
         data = self._reshaped_by(binding.value) if binding in self._interior else None
         # A write to either tensor would be seen through the other, once they share their bytes.
-        if data is None or data in self._overwritable or binding.var in self._overwritable:
+        if data is None or data in self.overwritable or binding.var in self.overwritable:
             return binding.value
         match data.struct_info, binding.value.struct_info:
             case TensorStructInfo(shape=Dims() as old) as before, TensorStructInfo(

@@ -164,10 +164,8 @@ def _literal(expr: Expr) -> Hashable:
 
 
 def _declared_bounds(function: Function, outer: Bounds) -> Bounds:
-    lower, upper = (
-        _stated_bounds(function, "tir_var_lower_bound"),
-        _stated_bounds(function, "tir_var_upper_bound"),
-    )
+    lower = _stated_bounds(function, "tir_var_lower_bound")
+    upper = _stated_bounds(function, "tir_var_upper_bound")
     known, non_negative = dict(outer.known), set(outer.non_negative)
     for leaf in (leaf for param in function.params for leaf in leaves(param.struct_info)):
         for symbol in defined_symbols(leaf):

@@ -1,8 +1,10 @@
-"""The whole way down, from operators to the builtins of the virtual machine."""
+"""The lowering pipeline, from operators to the builtins of the virtual machine."""
 
-from workbench.transform.cleanup import RemovePurityChecking, ToNonDataflow
-from workbench.transform.functions import LambdaLift, RealizeVDevice
-from workbench.transform.kernels import LegalizeOps
+from workbench.transform.cleanup.dataflow import ToNonDataflow
+from workbench.transform.cleanup.purity_checking import RemovePurityChecking
+from workbench.transform.functions.lambda_lift import LambdaLift
+from workbench.transform.functions.realize_vdevice import RealizeVDevice
+from workbench.transform.kernels.legalize_ops import LegalizeOps
 from workbench.transform.lowering.alloc_tensor import LowerAllocTensor
 from workbench.transform.lowering.call_tir import CallTIRRewrite
 from workbench.transform.lowering.dataflow_reshape import RewriteDataflowReshape
