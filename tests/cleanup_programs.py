@@ -6,6 +6,14 @@ import textwrap
 
 import workbench as wb
 
+CLEANUP_PASSES = [
+    "CanonicalizeBindings",
+    "ConvertToDataflow",
+    "DeadCodeElimination",
+    "EliminateCommonSubexpr",
+    "RemovePurityChecking",
+    "ToNonDataflow",
+]
 VECTOR = 'R.Tensor((4,), "float32")'
 MATRIX = 'R.Tensor((n, 4), "float32")'
 KERNEL = """

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from cleanup_programs import impure
 
+import workbench as wb
 from workbench.analysis import check_well_formed
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.errors import WorkbenchError
@@ -15,6 +16,11 @@ MEMBERS = """
 def scale(a: T.Buffer((4,), "float32"), b: T.Buffer((4,), "float32"), k: T.int64):
     for i in range(4):
         b[i] = a[i] * T.Cast("float32", k)
+
+@T.prim_func
+def square(a: T.Buffer((4,), "float32"), b: T.Buffer((4,), "float32")):
+    for i in range(4):
+        b[i] = a[i] * a[i] + T.float32(1)
 
 @T.prim_func(private=True)
 def hidden(a: T.Buffer((4,), "float32")):
@@ -57,6 +63,16 @@ def test_each_spelling(form, text, inputs, scalars, outputs):
 )
 def test_other_calls_are_not_kernel_calls(text):
     assert matched(text)[1] is None
+
+
+def test_a_plan_counts_the_kernel_that_call_dps_packed_names():
+    module, call = matched('R.call_dps_packed("square", (x,), VEC)')
+    assert (call.form, call.output_positions) == ("dps_packed", (1,))
+    plan = wb.plan(module)
+    (step,) = plan.steps
+    # Four multiplications and four additions, which read four floats and write four.
+    assert (step.name, step.operations, step.touched_bytes) == ("square", 8, 32)
+    assert not plan.gaps
 
 
 def test_a_call_whose_kernel_has_gained_a_parameter_is_ill_formed():

@@ -7,12 +7,12 @@ import corpus_cases
 import numpy as np
 import pytest
 import tvm
-from cleanup_programs import EXAMPLES, random_program
+from cleanup_programs import CLEANUP_PASSES, EXAMPLES, random_program
 from corpus_cases import assert_same
 from tvm_oracle import from_tvm, to_tvm
 
 import workbench as wb
-from workbench.transform import Sequential, cleanup
+from workbench.transform import Sequential
 
 SEEDS = range(30 if os.environ.get("WORKBENCH_SWEEP") == "full" else 3)
 
@@ -43,22 +43,22 @@ def settled_by_tvm(theirs, name):
 def test_the_corpus(case):
     module = wb.parse(case.text())
     theirs = None if case.name in TVM_CANNOT_READ else to_tvm(module)
-    for name in cleanup.__all__:
-        result = getattr(cleanup, name)()(module)
+    for name in CLEANUP_PASSES:
+        result = getattr(wb.transform, name)()(module)
         wb.check_well_formed(result)
         # TVM's ConvertToDataflow loses track of DTensor variables.
         loses_variables = name == "ConvertToDataflow" and "R.DTensor" in case.text()
         if theirs is not None and (case.name, name) not in TVM_DIFFERS and not loses_variables:
             wb.assert_structural_equal(result, from_tvm(getattr(tvm.relax.transform, name)()(theirs)))
-    case.check(wb.interpret(Sequential(getattr(cleanup, name)() for name in cleanup.__all__)(module)))
+    case.check(wb.interpret(Sequential(getattr(wb.transform, name)() for name in CLEANUP_PASSES)(module)))
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_examples(example):
     module = EXAMPLES[example]
     theirs = to_tvm(module)
-    for name in cleanup.__all__:
-        each = getattr(cleanup, name)()
+    for name in CLEANUP_PASSES:
+        each = getattr(wb.transform, name)()
         result = each(module)
         wb.check_well_formed(result)
         assert each(result).functions == result.functions, name
@@ -70,13 +70,13 @@ def test_examples(example):
 def test_the_least_size_of_a_block(min_size):
     module = EXAMPLES["effects"]
     theirs = tvm.relax.transform.ConvertToDataflow(min_size)(to_tvm(module))
-    wb.assert_structural_equal(cleanup.ConvertToDataflow(min_size)(module), from_tvm(theirs))
+    wb.assert_structural_equal(wb.transform.ConvertToDataflow(min_size)(module), from_tvm(theirs))
 
 
 @pytest.mark.parametrize("example", [name for name in EXAMPLES if name.startswith("repeated")])
 def test_merging_only_calls(example):
     theirs = tvm.relax.transform.EliminateCommonSubexpr(call_only=True)(to_tvm(EXAMPLES[example]))
-    wb.assert_structural_equal(cleanup.EliminateCommonSubexpr(True)(EXAMPLES[example]), from_tvm(theirs))
+    wb.assert_structural_equal(wb.transform.EliminateCommonSubexpr(True)(EXAMPLES[example]), from_tvm(theirs))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -84,15 +84,17 @@ def test_random_programs_agree_with_tvm(seed):
     module = random_program(seed)
     theirs = to_tvm(module)
     for name in ("CanonicalizeBindings", "ConvertToDataflow", "DeadCodeElimination", "ToNonDataflow"):
-        wb.assert_structural_equal(getattr(cleanup, name)()(module), from_tvm(settled_by_tvm(theirs, name)))
+        wb.assert_structural_equal(
+            getattr(wb.transform, name)()(module), from_tvm(settled_by_tvm(theirs, name))
+        )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_merge_as_in_tvm(seed):
     # Without aliases, which TVM merges only to merge them again in its next run.
-    module = cleanup.CanonicalizeBindings()(random_program(seed))
+    module = wb.transform.CanonicalizeBindings()(random_program(seed))
     theirs = settled_by_tvm(to_tvm(module), "EliminateCommonSubexpr")
-    result = cleanup.EliminateCommonSubexpr()(module)
+    result = wb.transform.EliminateCommonSubexpr()(module)
     wb.check_well_formed(result)
     # With nested scopes, TVM's result may use a variable where it is not defined.
     if tvm.relax.analysis.check_well_formed(theirs):
@@ -111,7 +113,7 @@ def test_random_orders_of_passes_keep_the_values(seed, apply_pass):
     rng, module = np.random.default_rng(seed), random_program(1000 + seed)
     calls = [(*rng.normal(size=(2, rows, 4)).astype("float32"), np.array(rows > 2)) for rows in (2, 3)]
     expected = [run_counting(module, args) for args in calls]
-    for name in rng.permutation(cleanup.__all__):
-        module = apply_pass(getattr(cleanup, name)(), module)
+    for name in rng.permutation(CLEANUP_PASSES):
+        module = apply_pass(getattr(wb.transform, name)(), module)
         for args, wanted in zip(calls, expected, strict=True):
             assert_same(run_counting(module, args), wanted)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cleanup_programs import EXAMPLES, KERNEL, SIZED, SYMBOLS, impure, program
+from cleanup_programs import CLEANUP_PASSES, EXAMPLES, KERNEL, SIZED, SYMBOLS, impure, program
 
 import workbench as wb
 from workbench.transform import (
@@ -11,7 +11,6 @@ from workbench.transform import (
     DeadCodeElimination,
     EliminateCommonSubexpr,
     RemovePurityChecking,
-    cleanup,
 )
 
 X, YES = np.arange(4, dtype="float32"), np.array(True)
@@ -29,7 +28,7 @@ def bindings(module):
     return {binding.var.name: binding for binding in module["main"].body.bindings}
 
 
-@pytest.mark.parametrize("name", cleanup.__all__)
+@pytest.mark.parametrize("name", CLEANUP_PASSES)
 def test_a_use_through_a_symbol_or_a_shape_variable_counts(name, apply_pass):
     module = program(
         """
@@ -45,7 +44,7 @@ def test_a_use_through_a_symbol_or_a_shape_variable_counts(name, apply_pass):
         """,
         'x: VEC, y: R.Tensor(ndim=1, dtype="float32"), z: R.Tensor(ndim=1, dtype="float32")',
     )
-    main = wb.interpret(apply_pass(getattr(cleanup, name)(), module))["main"]
+    main = wb.interpret(apply_pass(getattr(wb.transform, name)(), module))["main"]
     ones, total = main(X // 2, X, X)
     assert (ones.tolist(), total) == ([1, 1], 6)
     with pytest.raises(wb.WorkbenchError):
@@ -175,7 +174,7 @@ def test_aliases_merge_up_to_a_kill(apply_pass):
     wb.assert_structural_equal(apply_pass(CanonicalizeBindings(), module), expected)
 
 
-@pytest.mark.parametrize("name", cleanup.__all__)
+@pytest.mark.parametrize("name", CLEANUP_PASSES)
 def test_explicit_memory_keeps_its_values(name, apply_pass):
     tensor = 'R.vm.alloc_tensor({}, 0, R.shape([4]), "float32")'
     module = impure(
@@ -196,7 +195,7 @@ def test_explicit_memory_keeps_its_values(name, apply_pass):
         """,
         others=KERNEL,
     )
-    result = wb.interpret(apply_pass(getattr(cleanup, name)(), module))["main"](X, YES)
+    result = wb.interpret(apply_pass(getattr(wb.transform, name)(), module))["main"](X, YES)
     np.testing.assert_array_equal(result, [-(X + 1), -(X + 4), X + 3])
 
 

@@ -1,4 +1,4 @@
-"""Questions about IR: uses, liveness, aliasing, and whether it is pure, equal or well-formed."""
+"""Analyses of the IR: uses, liveness, aliasing, purity, structural equality and well-formedness."""
 
 from workbench.analysis.equality import (
     assert_structural_equal,

@@ -149,8 +149,7 @@ def overwritable(module: IRModule) -> set[Var]:
     Allocations, in-place calls and kernels that are called directly write. What they write spreads along the
     edges in both directions, and between a function and its parameters and result.
     """
-    functions = module.relax_functions()
-    bindings = [binding for function in functions.values() for binding in nested_bindings(function)]
+    functions, bindings = module.relax_functions(), list(nested_bindings(module))
     aliases = Aliases(module, bindings)
     for name in called_functions(module):
         aliases.sources[name] = list(aliases.locations(*may_alias(functions[name])))
@@ -176,6 +175,4 @@ def reached(starts: Iterable[Location], *graphs: Edges) -> dict[Location, Locati
 
 def called_functions(module: IRModule) -> set[str]:
     """The Relax functions that the module itself calls or passes on, under any spelling."""
-    functions = module.relax_functions()
-    named = {callee_name(part) for function in functions.values() for part in subexpressions(function)}
-    return {name for name in functions if name in named}
+    return module.relax_functions().keys() & map(callee_name, subexpressions(module))

@@ -1,4 +1,4 @@
-"""Recognising the steps of a program whose memory is explicit."""
+"""Recognising the allocations and kills of a lowered program, whose memory is explicit."""
 
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.analysis.usage import nested_bindings

@@ -1,4 +1,4 @@
-"""Whether computing an expression has side effects."""
+"""Purity: whether computing an expression has side effects."""
 
 from workbench.ir import Call, Expr, FuncStructInfo, Function, If, SeqExpr
 from workbench.ops import Operator

@@ -1,4 +1,4 @@
-"""Stretches of a sequence that say one thing several times over, as the layers of a model do.
+"""Tandem repeats: stretches of a sequence that repeat one pattern, as the layers of a model do.
 
 A stretch with period `p` equals itself shifted by `p`, for at least `p` items. It therefore holds a whole
 block of `p / 2` items that starts at a multiple of that size. Trying only those blocks takes `2n / p`

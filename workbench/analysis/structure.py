@@ -48,7 +48,8 @@ class StructureWalk:
     def flatten(self, *nodes: object) -> tuple[object, ...]:
         """The tokens of `nodes`. A rule may call this too."""
         walk: type = type(self)
-        outer, tokens, rules = self.tokens, list[object](), _rules(walk)
+        tokens: list[object] = []
+        outer, rules = self.tokens, _rules(walk)
         self.tokens, pending = tokens, [iter(nodes)]
         while pending:
             for node in pending[-1]:
@@ -92,8 +93,9 @@ class StructureWalk:
     visit_list = visit_tuple
 
     def visit_Attrs(self, attrs: Attrs) -> Parts:
-        self.tokens += Attrs, len(attrs)
-        return [part for key in sorted(attrs) for part in (key, attrs[key])]
+        entries = attrs.items()
+        self.tokens += Attrs, len(entries)
+        return [part for entry in sorted(entries) for part in entry] if entries else ()
 
     def visit_Var(self, variable: Any) -> Parts:
         """The type of a variable, a symbol or a buffer follows its first appearance."""

@@ -1,4 +1,4 @@
-"""What a piece of a program uses. Dead-code elimination, scoping and the executor all ask here."""
+"""Traversals of Relax programs, and the one definition of a use that passes and the executor share."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -51,9 +51,11 @@ def child_scopes(expr: Expr) -> tuple[SeqExpr, ...]:
     return (expr.body,) if isinstance(expr, Function) else ()
 
 
-def subexpressions(expr: Expr) -> Iterator[Expr]:
-    """`expr` and everything in it, branches and local functions included."""
-    pending = [expr]
+def subexpressions(root: Expr | IRModule) -> Iterator[Expr]:
+    """An expression or a module's Relax functions, and all that is in them at any depth, in pre-order."""
+    pending: list[Expr] = (
+        [*reversed(root.relax_functions().values())] if isinstance(root, IRModule) else [root]
+    )
     while pending:
         yield (part := pending.pop())
         if not isinstance(part, Var):
@@ -65,32 +67,34 @@ def leaf_operands(expr: Expr) -> list[Var | Constant]:
     return [part for part in subexpressions(expr) if isinstance(part, Var | Constant)]
 
 
-def nested_bindings(expr: Expr) -> Iterator[Binding]:
-    """Every binding in `expr`. Those of a branch or a local function come before the one that holds them."""
-    if isinstance(expr, SeqExpr):
-        for binding in expr.bindings:
+def nested_bindings(root: Expr | IRModule) -> Iterator[Binding]:
+    """Every binding in `root`. Those of a branch or a local function come before the one that holds them."""
+    if isinstance(root, SeqExpr):
+        for binding in root.bindings:
             if isinstance(binding.value, (If, Function)):
                 yield from nested_bindings(binding.value)
             yield binding
-    for scope in child_scopes(expr):
-        yield from nested_bindings(scope)
+    else:
+        for part in root.relax_functions().values() if isinstance(root, IRModule) else child_scopes(root):
+            yield from nested_bindings(part)
 
 
-def scopes(*exprs: Expr) -> list[SeqExpr]:
-    """The bodies of the functions and branches in `exprs`, however deeply they are nested."""
-    return [part for expr in exprs for part in subexpressions(expr) if isinstance(part, SeqExpr)]
+def scopes(root: Expr | IRModule) -> list[SeqExpr]:
+    """The bodies of the functions and branches in `root`, however deeply they are nested."""
+    return [part for part in subexpressions(root) if isinstance(part, SeqExpr)]
 
 
 def dataflow_locals(module: IRModule) -> list[Binding]:
     """The bindings that are in a dataflow block and are not its outputs."""
-    blocks = (block for scope in scopes(*module.relax_functions().values()) for block in scope.blocks)
-    dataflow = (block for block in blocks if isinstance(block, DataflowBlock))
+    dataflow = (
+        block for scope in scopes(module) for block in scope.blocks if isinstance(block, DataflowBlock)
+    )
     return [binding for block in dataflow for binding in block.bindings if binding.var not in block.outputs]
 
 
-def typed_values(expr: Expr) -> Iterator[Var | Constant]:
-    """Every parameter, bound variable and constant in `expr`."""
-    for part in subexpressions(expr):
+def typed_values(root: Expr | IRModule) -> Iterator[Var | Constant]:
+    """Every parameter, bound variable and constant in `root`."""
+    for part in subexpressions(root):
         if isinstance(part, Function):
             yield from part.params
         elif isinstance(part, SeqExpr):

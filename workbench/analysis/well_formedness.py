@@ -1,4 +1,4 @@
-"""The rules that every module must keep. The builder enforces them; this checks what was made without it."""
+"""The well-formedness check. The builder enforces the same rules, so this is for IR made without it."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Rebuilding a module binding by binding: what passes are written with.
+"""The rewriter that passes are written with, which rebuilds a module binding by binding.
 
     class DropRelu(Rewriter):
         def rewrite_binding(self, binding):

@@ -1,4 +1,4 @@
-"""Putting sizes in the place of symbols, and values in the place of variables.
+"""Substitution of sizes for symbols, and of values for variables.
 
     Substitution({n: 4, x: weights}).expr(call)               # one value, with no scope in it
     Copier(builder, {n: m * 2, x: y}).scope(callee.body)      # bindings, branches and local functions

@@ -1,4 +1,4 @@
-"""Which values of a function are made from which.
+"""The dataflow graph of a function: which values are computed from which.
 
 Where memory is explicit, a tensor's value comes from the last call that wrote it, and not from its
 allocation. So allocations and kills are left out, and a lowered program keeps the shape that it had.
@@ -68,7 +68,7 @@ class _DataflowReader:
         self._names = {each.var: printed for printed, each in listing.variables[name].items()}
         self._lines = {line.binding: line for line in listing.lines if line.function == name}
         self._items: list[Item] = []
-        self._makers: ChainMap[Var, Node] = ChainMap()
+        self._producers: ChainMap[Var, Node] = ChainMap()
         self._constants: dict[Constant, Node] = {}
         self._allocations: dict[Var, Binding] = {}
         self._aliases: dict[Var, Var] = {}
@@ -78,7 +78,7 @@ class _DataflowReader:
         for param in function.params:
             name = self._names[param]
             node = Node("weight" if param in weights else "input", name, param.struct_info, param, [name])
-            self._makers[param] = node
+            self._producers[param] = node
             self._items += [] if node.is_attached else [node]
         result = Node("result", "return", function.body.body.struct_info)
         result.inputs = self._scope(function.body, result)
@@ -95,7 +95,7 @@ class _DataflowReader:
                 self._allocations[binding.var] = binding
             case Var() as var if type(binding) is Binding and self._memory_of(var) in self._allocations:
                 self._aliases[binding.var] = self._memory_of(var)
-                self._maker(var).names.insert(0, self._names[binding.var])
+                self._producer(var).names.insert(0, self._names[binding.var])
             case If() as value:
                 self._branches(value, self._node(binding, "branch", "if"))
             case Function() as value:
@@ -117,32 +117,32 @@ class _DataflowReader:
             node.struct_info = types[0] if len(types) == 1 else TupleStructInfo(types)
         for var in written:
             node.names += self._names_of_allocation(var) if var in fresh else []
-            self._makers[self._memory_of(var)] = node
+            self._producers[self._memory_of(var)] = node
         return self._add(node)
 
     def _branches(self, value: If, node: Node) -> None:
         node.inputs = self._edges(leaf_operands(value.cond), node, "if")
-        items, makers, written = self._items, self._makers, []
+        items, producers, written = self._items, self._producers, []
         for role, branch in ("then", value.true_branch), ("else", value.false_branch):
-            self._items, self._makers = [], makers.new_child()
+            self._items, self._producers = [], producers.new_child()
             node.inputs += self._scope(branch, node, role)
             items += [Fold("scope", role, self._items)] if self._items else []
             own = {binding.var for binding in nested_bindings(branch)}
-            for var, writer in self._makers.maps[0].items():
+            for var, writer in self._producers.maps[0].items():
                 if var not in own:  # memory from outside that the branch writes
                     node.inputs.append(Edge(writer, node, var.struct_info, role))
                     written.append(var)
-        self._items, self._makers = items, makers
-        makers.update(dict.fromkeys(written, node))
+        self._items, self._producers = items, producers
+        producers.update(dict.fromkeys(written, node))
         self._add(node)
 
     def _local_function(self, function: Function, node: Node) -> None:
-        items, makers = self._items, self._makers
-        self._items, self._makers = [], makers.new_child()
+        items, producers = self._items, self._producers
+        self._items, self._producers = [], producers.new_child()
         *members, result = self.function(function, set())
         assert isinstance(result, Node)
         node.inputs = [edge._replace(target=node) for edge in result.inputs]
-        self._items, self._makers = items, makers
+        self._items, self._producers = items, producers
         items += [Fold("scope", f"def {node.names[0]}", members)] if members else []
         self._add(node)
 
@@ -154,29 +154,29 @@ class _DataflowReader:
 
     def _add(self, node: Node) -> Node:
         assert isinstance(node.source, Binding)
-        self._makers[node.source.var] = node
+        self._producers[node.source.var] = node
         self._items.append(node)
         return node
 
     def _edges(self, operands: list[Var | Constant], target: Node, role: str = "") -> list[Edge]:
         """A local function's call of itself has no edge, which keeps the graph free of cycles."""
         known = (each for each in dict.fromkeys(operands) if self._is_defined(each))
-        return [Edge(self._maker(each), target, each.struct_info, role) for each in known]
+        return [Edge(self._producer(each), target, each.struct_info, role) for each in known]
 
     def _is_defined(self, value: Var | Constant) -> bool:
         return (
             isinstance(value, Constant)
-            or value in self._makers
+            or value in self._producers
             or self._memory_of(value) in self._allocations
         )
 
-    def _maker(self, value: Var | Constant) -> Node:
+    def _producer(self, value: Var | Constant) -> Node:
         if isinstance(value, Constant):
             title = short_type(value.struct_info) if value.data.ndim else str(value.data[()])
             return self._constants.setdefault(value, Node("constant", title, value.struct_info, value))
         if self._is_blank(value):  # it is read before anything has written it
             return self._computation(self._allocations[self._memory_of(value)])
-        return self._makers[self._memory_of(value)]
+        return self._producers[self._memory_of(value)]
 
     # Explicit memory
 
@@ -184,7 +184,7 @@ class _DataflowReader:
         return self._aliases.get(var, var)
 
     def _is_blank(self, var: Var) -> bool:
-        return self._memory_of(var) in self._allocations and self._memory_of(var) not in self._makers
+        return self._memory_of(var) in self._allocations and self._memory_of(var) not in self._producers
 
     def _written(self, binding: Binding, operands: list[Var | Constant]) -> list[Var]:
         if (call := kernel_call(self._module.functions, binding.value)) and call.is_lowered:

@@ -48,10 +48,8 @@ class Charges:
         self, module: IRModule, causes: Mapping[Var, Cause], sites: Sites, hardware: Hardware
     ) -> None:
         self._module, self._causes, self._sites, self._hardware = module, causes, sites, hardware
-        values = (value for function in module.relax_functions().values() for value in typed_values(function))
-        self._devices = DeviceInference(
-            module, {device_of(leaf) for value in values for leaf in leaves(value.struct_info)}
-        )
+        devices = {device_of(leaf) for value in typed_values(module) for leaf in leaves(value.struct_info)}
+        self._devices = DeviceInference(module, devices)
         self.ledger = Ledger()
 
     def call(

@@ -1,4 +1,4 @@
-"""What the machine needs to run lowered programs: tensors that can be written, and variables that end."""
+"""Explicit memory at run time, for lowered programs: writable tensors and killed variables."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _writes_in_place: WeakKeyDictionary[IRModule, bool] = WeakKeyDictionary()
 def writes_in_place(module: IRModule) -> bool:
     """Whether a kernel is called directly, and so may write to any tensor that it is given."""
     if module not in _writes_in_place:
-        parts = (part for function in module.relax_functions().values() for part in subexpressions(function))
+        parts = subexpressions(module)
         _writes_in_place[module] = any(is_lowered_kernel_call(module.functions, part) for part in parts)
     return _writes_in_place[module]
 

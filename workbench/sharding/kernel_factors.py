@@ -14,14 +14,7 @@ from workbench.ir.kernel import Axis, Block, Buffer, For, PrimFunc, statements
 from workbench.ops.factors import Factors
 from workbench.sharding.kernel_accesses import Extent, LoopAccesses
 from workbench.sharding.kernel_reductions import SplitReduction, reduction_over, shared_writes
-from workbench.symbolic import (
-    Dim,
-    as_prim,
-    same_size,
-    simplify,
-    substitute,
-    symbols_in,
-)
+from workbench.symbolic import Dim, as_prim, same_size, simplify, substitute, symbols_in
 from workbench.symbolic.algebra import common_divisor
 
 
@@ -67,7 +60,7 @@ def kernel_factors(kernel: PrimFunc, input_count: int, positions: tuple[int, ...
     labels: dict[Extent | Axis, Hashable] = {}
     sizes: dict[Hashable, Dim] = {}
     reductions: list[SplitReduction] = []
-    stranded: dict[Extent | Axis, Hashable] = {}
+    unsplittable: dict[Extent | Axis, Hashable] = {}
     for label, factor in enumerate(_tied_together(accesses)):
         counts = [count for loop, count in accesses.periods if loop in factor]
         size = common_divisor(counts)
@@ -79,7 +72,7 @@ def kernel_factors(kernel: PrimFunc, input_count: int, positions: tuple[int, ...
         else:
             reduction = reduction_over(factor, accesses, inputs, outputs)
             if reduction is None:
-                stranded |= dict.fromkeys(factor, label)
+                unsplittable |= dict.fromkeys(factor, label)
             if reduction is None or any(reduction.kind != other.kind for other in reductions):
                 continue
             reductions.append(reduction)
@@ -87,7 +80,7 @@ def kernel_factors(kernel: PrimFunc, input_count: int, positions: tuple[int, ...
         if counts:
             sizes[label] = size
     if not reductions:  # no strategy splits them then, and `split_epilogues` can find them
-        labels |= stranded
+        labels |= unsplittable
     labels |= {axis: labels[loop] for axis, loop in accesses.axes.items() if loop in labels}
     operands, results = (
         [[labels.get((buffer, dim)) for dim in range(len(buffer.shape))] for buffer in buffers]

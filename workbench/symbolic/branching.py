@@ -1,4 +1,4 @@
-"""Telling when the user's Python would branch on something that only a run can know.
+"""Detecting that the user's Python branches on a value that is only known at run time.
 
 `a == b` has two meanings. The workbench asks whether two expressions are written alike, to keep them in
 dictionaries and to compare types, and so does a user who compares shapes. In the body of a kernel, a user

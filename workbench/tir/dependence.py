@@ -69,14 +69,14 @@ class Dependences:
         targets = {store.target for store in inside.stores[buffer]}
         return all(
             any(
-                self._apart(*pair, inside)
+                self._never_overlap(*pair, inside)
                 for pair in zip(self._signatures(target), self._signatures(other), strict=True)
             )
             for target in targets
             for other in targets.union(inside.loads.get(buffer, ()))
         )
 
-    def _apart(self, first: Affine, second: Affine, inside: "_LoopBody") -> bool:
+    def _never_overlap(self, first: Affine, second: Affine, inside: "_LoopBody") -> bool:
         """Whether two offsets differ whenever they are computed in different iterations."""
         var, bounds, gap = inside.loop.var, self._bounds, first.offset - second.offset
         free = [
@@ -113,7 +113,7 @@ class Dependences:
         return (
             len({store.target for store in stores}) == 1
             and not any(map(buffers_read, target.indices))
-            and {inside.loop.var, *inside.held}.isdisjoint(symbols_in(target))
+            and {inside.loop.var, *inside.let_variables}.isdisjoint(symbols_in(target))
             and all(not self.reduction(reset) and self._comes_first(reset, inside) for reset in resets)
         )
 
@@ -151,8 +151,12 @@ class _LoopBody:
         extrema = [each for each in found if isinstance(each, Extremum)]
         self.paired = {store.target.buffer for each in extrema for store in (each.best, each.index)}
         """An argmax reads its own best value, so any other update of its buffers has an order to keep."""
-        self.held = {each.var for each in found if isinstance(each, Let)}
-        self._defined = {loop.var, *self.held, *(each.var for each in found if isinstance(each, For))}
+        self.let_variables = {each.var for each in found if isinstance(each, Let)}
+        self._defined = {
+            loop.var,
+            *self.let_variables,
+            *(each.var for each in found if isinstance(each, For)),
+        }
         self.stores: dict[Buffer, list[Store]] = {}
         self.loads: dict[Buffer, list[Load]] = {}
         for statement in found:

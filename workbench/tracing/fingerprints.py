@@ -51,8 +51,9 @@ class Fingerprints(StructureWalk):
 
     def binding(self, binding: Binding) -> Hashable:
         """All that a binding's own lines say."""
-        results = (scope.body for scope in scopes_of(binding.value))
-        return isinstance(binding, MatchCast), self.flatten(binding.value, binding.var.struct_info, *results)
+        value, stated = binding.value, binding.var.struct_info
+        results = [scope.body for scope in scopes_of(value)]
+        return isinstance(binding, MatchCast), self.flatten(value, stated, *results)
 
     def struct_info(self, struct_info: StructInfo) -> Hashable:
         return self.flatten(struct_info)

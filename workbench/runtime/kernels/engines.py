@@ -1,4 +1,4 @@
-"""Where the backends part ways: NumPy changes arrays in place and loops in Python; JAX does neither."""
+"""What differs between the backends: NumPy changes arrays in place and loops in Python; JAX does neither."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar

@@ -226,7 +226,7 @@ class _Executor:
     def _apply(self, op: str, operands: Sequence[Array], dtype: str) -> Array:
         xp = self._space.backend(*operands)
         if not (op == "pow" and is_known(operands[1]) and np.isin(operands[1], EXACT_EXPONENTS).all()):
-            operands = [_hidden_if_known(xp, operand) for operand in operands]
+            operands = [_opaque_if_known(xp, operand) for operand in operands]
         return apply(xp, op, operands, dtype)
 
     def _choice(self, condition: Array, if_true: PrimExpr, if_false: PrimExpr, mask: Mask) -> Array:
@@ -237,7 +237,7 @@ class _Executor:
 
     def _where(self, condition: Array, *sides: Array) -> Array:
         xp = self._space.backend(condition, *sides)
-        return xp.where(condition, *(_hidden_if_known(xp, side) for side in sides))
+        return xp.where(condition, *(_opaque_if_known(xp, side) for side in sides))
 
     def _locate(self, access: Access, mask: Mask) -> tuple[Array, list[Index]]:
         """The buffer in the access's shape, and indices into it that are within bounds on every lane."""
@@ -276,7 +276,7 @@ class _Executor:
         else:
             lanes = tuple(slice(1 if axis in write.first_only else None) for axis in range(self._space.rank))
             value, *parts = (each[lanes] if each.ndim else each for each in (factors[0], *mask))
-            data = self._assign(data, indices, _hidden_if_known(self._xp, value), self._all(parts))
+            data = self._assign(data, indices, _opaque_if_known(self._xp, value), self._all(parts))
         self.buffers[write.target.buffer] = data.reshape(self.buffers[write.target.buffer].shape)
 
     def _at_positions(self, expr: PrimExpr, windows: Sequence[Sliding], mask: Mask) -> Array:
@@ -329,7 +329,7 @@ class _Executor:
         return self._assign(data, indices, combined.astype(data.dtype), np.True_)
 
 
-def _hidden_if_known(xp: Backend, value: Array) -> Array:
+def _opaque_if_known(xp: Backend, value: Array) -> Array:
     """A float that XLA saw as a constant would let it drop `+ 0.0` and regroup sums and products."""
     return xp.opaque(value) if is_known(value) and holds_floats(value) else value
 

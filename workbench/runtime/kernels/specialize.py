@@ -51,7 +51,7 @@ class Specialized:
 def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialized:
     specializer = _Specializer(kernel, symbols)
     for buffer in kernel.buffers:
-        specializer.measure(buffer)
+        specializer.record_shape(buffer)
     specializer.result.body = specializer.body((*map(Allocate, kernel.scratch), *kernel.body))
     return specializer.result
 
@@ -65,7 +65,7 @@ class _Specializer:
         """For each window, the element of its source at which it starts."""
         self._window_shapes: dict[Buffer, list[PrimExpr]] = {}
 
-    def measure(self, buffer: Buffer) -> None:
+    def record_shape(self, buffer: Buffer) -> None:
         sizes = [self._scalar(size) for size in buffer.shape]
         if not all(isinstance(size, Imm) for size in sizes):
             raise UnsupportedError(f"the shape of `{buffer.name}` changes while the kernel runs")
@@ -93,9 +93,9 @@ class _Specializer:
                 yield from self._access_checks(target)
                 yield Store(self._load(target), self._scalar(value))
             case Let(var=var, value=value):
-                self._values[var] = yield from self._held(var.name, self._scalar(value))
+                self._values[var] = yield from self._captured(var.name, self._scalar(value))
             case Allocate(buffer=buffer):
-                self.measure(buffer)
+                self.record_shape(buffer)
                 yield statement
             case Assert(condition=condition):
                 yield Assert(self._scalar(condition), f"assertion failed: {statement.message}")
@@ -114,7 +114,7 @@ class _Specializer:
                 body = simplify_tuple_update(tuple(self._block(statement)), self._kernel_wide)
                 yield Block(statement.name, body=body)
 
-    def _held(self, name: str, value: PrimExpr) -> Generator[Stmt, None, PrimExpr]:
+    def _captured(self, name: str, value: PrimExpr) -> Generator[Stmt, None, PrimExpr]:
         """An expression that keeps the value that `value` has now."""
         if not is_float(value.dtype) and can_inline(value):
             return value
@@ -128,8 +128,8 @@ class _Specializer:
 
     def _loop(self, loop: For) -> Iterator[Stmt]:
         dtype = "int32" if loop.var.dtype == "int32" else "int64"  # in which `stop - start` can be negative
-        start = yield from self._held("start", self._scalar(kernel_scalar(loop.span.start, dtype)))
-        stop = yield from self._held("stop", self._scalar(kernel_scalar(loop.span.stop, dtype)))
+        start = yield from self._captured("start", self._scalar(kernel_scalar(loop.span.start, dtype)))
+        stop = yield from self._captured("stop", self._scalar(kernel_scalar(loop.span.stop, dtype)))
         count = _folded("floordiv", _folded("add", _folded("sub", stop, start), loop.step - 1), loop.step)
         fewest, most = self.result.bounds.of(count)
         if most <= 0:
@@ -157,17 +157,17 @@ class _Specializer:
         for axis in block.axes:
             yield from self._window_checks(axis.value)
             value = self._scalar(kernel_scalar(axis.value, axis.var.dtype))
-            self._values[axis.var] = yield from self._held(axis.var.name, value)
+            self._values[axis.var] = yield from self._captured(axis.var.name, value)
         yield from self.body(tuple(map(Allocate, block.scratch)))
         for window in block.windows:
             corner = []
             for part in window.source.extents:
                 start = part.start if isinstance(part, Span) else part
                 yield from self._window_checks(start)
-                corner.append((yield from self._held("start", self._scalar(start))))
+                corner.append((yield from self._captured("start", self._scalar(start))))
             self._window_shapes[window.buffer] = shape = []
             for size in window.buffer.shape:
-                shape.append((yield from self._held("size", self._scalar(size))))
+                shape.append((yield from self._captured("size", self._scalar(size))))
             self._corners[window.buffer] = Load(window.source.buffer, tuple(corner))
         if block.init:
             at_start = [

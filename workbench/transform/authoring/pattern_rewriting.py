@@ -1,7 +1,7 @@
 """Replacing what a pattern matches. Each binding is tried once, so no rewrite can loop."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, If, IRModule, MatchCast, Var
@@ -30,13 +30,10 @@ def pattern_pass(
     _require_pattern(pattern)
 
     def decorate(rewriter: Replacement) -> Pass:
-        made: Pass = module_pass(
-            lambda mod, _: rewrite_call(pattern, rewriter, mod),
-            opt_level,
-            name or rewriter.__name__,
-            required,
-        )
-        return made
+        def transform(mod: IRModule, context: object) -> IRModule:
+            return rewrite_call(pattern, rewriter, mod)
+
+        return cast(Pass, module_pass(transform, opt_level, name or rewriter.__name__, required))
 
     return decorate
 

@@ -8,9 +8,8 @@ from workbench.analysis import children, nested_bindings, uses
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
-from workbench.transform.cleanup.casts import casts_a_call
 from workbench.transform.cleanup.coalescing import Coalescer
-from workbench.transform.cleanup.known_symbols import with_known_symbols
+from workbench.transform.cleanup.known_symbols import casts_a_call, with_known_symbols
 from workbench.transform.passes import Pass, until_unchanged
 
 

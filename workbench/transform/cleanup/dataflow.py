@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from workbench.analysis import impure_call, subexpressions
-from workbench.analysis.usage import child_scopes
+from workbench.analysis.usage import child_scopes, dataflow_locals
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, DataflowBlock, If, IRModule, MatchCast, SeqExpr
+from workbench.ir import Binding, DataflowBlock, Expr, If, IRModule, MatchCast, SeqExpr
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.canonical_bindings import canonicalized
-from workbench.transform.cleanup.casts import block_local_casts, with_calls_bound
+from workbench.transform.cleanup.known_symbols import casts_a_call
 from workbench.transform.passes import Pass, PassContext
 
 
@@ -26,8 +26,8 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
 
     def convert(module: IRModule, context: PassContext) -> IRModule:
         gathered = _Gatherer(module, min_size).rewrite_module()
-        entering = block_local_casts(gathered) - block_local_casts(module)
-        return canonicalized(with_calls_bound(gathered, entering))
+        entering = _block_local_casts(gathered) - _block_local_casts(module)
+        return canonicalized(_with_calls_bound(gathered, entering))
 
     return Pass("ConvertToDataflow", convert)
 
@@ -36,9 +36,26 @@ def ToNonDataflow() -> Pass:
     """Turn every dataflow block into ordinary bindings."""
 
     def dissolve(module: IRModule, context: PassContext) -> IRModule:
-        return _Dissolver(with_calls_bound(module, block_local_casts(module))).rewrite_module()
+        return _Dissolver(_with_calls_bound(module, _block_local_casts(module))).rewrite_module()
 
     return Pass("ToNonDataflow", dissolve)
+
+
+def _block_local_casts(module: IRModule) -> set[Binding]:
+    return set(filter(casts_a_call, dataflow_locals(module)))
+
+
+def _with_calls_bound(module: IRModule, casts: set[Binding]) -> IRModule:
+    """Gives the call in each of these casts a variable of its own, which does not change the meaning.
+
+    TVM does so when the cast's variable enters or leaves a dataflow block.
+    """
+
+    class CastSplitter(Rewriter):
+        def rewrite_binding(self, binding: Binding) -> Expr:
+            return self.builder.atom(binding.value) if binding in casts else binding.value
+
+    return CastSplitter(module).rewrite_module() if casts else module
 
 
 class _Dissolver(Rewriter):
@@ -51,8 +68,7 @@ class _Gatherer(Rewriter):
         super().__init__(module)
         self._gathered = {
             binding
-            for function in module.relax_functions().values()
-            for part in subexpressions(function)
+            for part in subexpressions(module)
             for scope in child_scopes(part)
             for binding in _in_runs(scope, min_size, is_arm=isinstance(part, If))
         }

@@ -8,6 +8,7 @@ from workbench.builder.substitution import Copier, builder_like
 from workbench.ir import (
     Binding,
     BindingBlock,
+    Call,
     Expr,
     Function,
     If,
@@ -18,7 +19,11 @@ from workbench.ir import (
     Var,
 )
 from workbench.symbolic import Symbol
-from workbench.transform.cleanup.casts import casts_a_call
+
+
+def casts_a_call(binding: Binding) -> bool:
+    """As in `R.match_cast(R.unique(x), ...)`."""
+    return isinstance(binding, MatchCast) and isinstance(binding.value, Call)
 
 
 def with_known_symbols(module: Surroundings, function: Function, pass_name: str) -> Function:

@@ -1,4 +1,4 @@
-"""Putting values in the place of parameters, without losing what a call would have bound and checked."""
+"""Substituting arguments for parameters, with the symbols and checks that a call would have made."""
 
 from collections.abc import Iterable, Mapping
 

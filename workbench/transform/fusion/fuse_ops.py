@@ -71,15 +71,9 @@ class _Outliner(Rewriter):
         self._max_size = max_size
         self._groups: dict[Binding, list[Binding]] = {}
         self._devices = lru_cache(64)(_devices)  # a tuple is read once, and not once for each field
-        functions = module.relax_functions().values()
-        self._has_overwrites = any(overwritten_operands(x) for f in functions for x in subexpressions(f))
-        self._scalars = {
-            leaf.value
-            for function in functions
-            for value in typed_values(function)
-            for leaf in leaves(value.struct_info)
-            if isinstance(leaf, PrimStructInfo)
-        }
+        self._has_overwrites = any(map(overwritten_operands, subexpressions(module)))
+        types = (leaf for value in typed_values(module) for leaf in leaves(value.struct_info))
+        self._scalars = {leaf.value for leaf in types if isinstance(leaf, PrimStructInfo)}
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if any(key in function.attrs for key in (PRIMITIVE, "Composite", "Codegen")):

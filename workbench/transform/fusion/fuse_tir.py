@@ -65,21 +65,19 @@ def _compositions(module: IRModule) -> dict[str, Composition]:
 class _Fuser(Rewriter):
     def __init__(self, module: IRModule, compositions: Mapping[str, Composition]) -> None:
         self._functions, self._compositions = module.relax_functions(), compositions
-        remaining = self._must_remain()
+        remaining = self._must_remain(module)
         self._replaced = {name for name in compositions if name not in remaining}
         kept = {name: module[name] for name in module if name not in self._replaced}
         super().__init__(IRModule(kept, module.attrs, module.global_infos))
         self._kernels = {name: self.add_function(name, each.kernel) for name, each in compositions.items()}
 
-    def _must_remain(self) -> set[str]:
+    def _must_remain(self, module: IRModule) -> set[str]:
         remaining = {name for name, function in self._functions.items() if not function.is_private}
-        for function in self._functions.values():
-            parts = subexpressions(function)
-            for part in parts:
-                if isinstance(part, GlobalVar):
-                    remaining.add(part.name)
-                elif isinstance(part, Call) and self._can_call_kernel(part):
-                    next(parts)  # the callee, which comes next and is not used as a value
+        for part in (parts := subexpressions(module)):
+            if isinstance(part, GlobalVar):
+                remaining.add(part.name)
+            elif isinstance(part, Call) and self._can_call_kernel(part):
+                next(parts)  # the callee, which comes next and is not used as a value
         return remaining
 
     def _can_call_kernel(self, call: Call) -> bool:

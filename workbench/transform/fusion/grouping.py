@@ -1,4 +1,4 @@
-"""Which nodes of a dataflow graph fuse.
+"""Partitioning a dataflow graph into fusion groups, by post-dominators.
 
 A node can join its post-dominator, the first node that all paths from it meet at, together with all that
 lies between them. So only the last node of a group is used outside it, and the group can run in its place.

@@ -1,4 +1,4 @@
-"""Making the destinations of kernels explicit.
+"""Lowering calls to destination-passing style, in which the caller allocates a kernel's outputs.
 
 y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tensor(...)
                                                     cls.exp(x, alloc)

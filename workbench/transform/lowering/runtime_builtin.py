@@ -18,8 +18,9 @@ def LowerRuntimeBuiltin() -> Pass:
 class _BuiltinLowerer(Lowerer):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
-        bindings = (b for function in module.relax_functions().values() for b in nested_bindings(function))
-        self._typed = {use for binding in bindings if _reads_types(binding.value) for use in uses(binding)}
+        self._typed = {
+            use for each in nested_bindings(module) if _reads_types(each.value) for use in uses(each)
+        }
 
     def gains_effects(self, binding: Binding) -> bool:
         if not isinstance(call := binding.value, Call) or not (rule := _rule_for(call)):
