@@ -72,7 +72,7 @@ def test_a_plan_counts_the_kernel_that_call_dps_packed_names():
     (step,) = plan.steps
     # Four multiplications and four additions, which read four floats and write four.
     assert (step.name, step.operations, step.touched_bytes) == ("square", 8, 32)
-    assert not plan.gaps
+    assert not plan.unplanned
 
 
 def test_a_call_whose_kernel_has_gained_a_parameter_is_ill_formed():

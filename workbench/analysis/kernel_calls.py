@@ -1,6 +1,6 @@
 """Recognising a call of a kernel (a `PrimFunc`) under each of the spellings that TVM has for one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, TypeAlias
@@ -18,7 +18,7 @@ from workbench.ir import (
     TupleStructInfo,
     leaves,
 )
-from workbench.ir.relations import sizes_of
+from workbench.ir.relations import sizes_of, symbol_values
 from workbench.ops.calls import call_dps_packed
 from workbench.ops.ccl import call_tir_local_view
 from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
@@ -136,20 +136,6 @@ def operand_type(operand: Expr) -> StructInfo:
     if isinstance(operand, PrimValue):
         return PrimStructInfo(operand.value.dtype, operand.value)
     return operand.struct_info
-
-
-def symbol_values(params: Iterable[StructInfo], arguments: Iterable[StructInfo]) -> dict[Symbol, Dim]:
-    """The values of the symbols that `params` define, as far as the arguments say."""
-    values: dict[Symbol, Dim] = {}
-    for param, argument in zip(params, arguments, strict=False):
-        if isinstance(param, TupleStructInfo) and isinstance(argument, TupleStructInfo):
-            pairs: Iterable[tuple[Dim, Dim]] = symbol_values(param.fields, argument.fields).items()
-        else:
-            pairs = zip(sizes_of(param) or (), sizes_of(argument) or (), strict=False)
-        for size, value in pairs:
-            if isinstance(size, Symbol):
-                values.setdefault(size, value)
-    return values
 
 
 @lru_cache(maxsize=512)  # layers repeat

@@ -1,6 +1,6 @@
 """How struct infos relate to each other, and to the symbols and variables that they mention."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -99,6 +99,27 @@ def defined_symbols(struct_info: StructInfo) -> Iterator[Symbol]:
         yield from (size for size in sizes_of(leaf) or () if isinstance(size, Symbol))
 
 
+def _paired_leaves(
+    left: Iterable[StructInfo], right: Iterable[StructInfo]
+) -> Iterator[tuple[StructInfo, StructInfo]]:
+    """The parts at the same positions. An `R.Object` on one side may face a tuple on the other."""
+    for first, second in zip(left, right, strict=False):
+        if isinstance(first, TupleStructInfo) and isinstance(second, TupleStructInfo):
+            yield from _paired_leaves(first.fields, second.fields)
+        else:
+            yield first, second
+
+
+def symbol_values(params: Iterable[StructInfo], arguments: Iterable[StructInfo]) -> dict[Symbol, Dim]:
+    """The values of the symbols that `params` define, as far as the arguments say."""
+    values: dict[Symbol, Dim] = {}
+    for param, argument in _paired_leaves(params, arguments):
+        for size, value in zip(sizes_of(param) or (), sizes_of(argument) or (), strict=False):
+            if isinstance(size, Symbol):
+                values.setdefault(size, value)
+    return values
+
+
 def mentioned(struct_info: StructInfo) -> list[Symbol | ShapeSource]:
     """The symbols and shape variables in `struct_info`, less those that a function type binds itself."""
     if (tensor := tensor_of(struct_info)) is not None:
@@ -168,10 +189,9 @@ def _kind(struct_info: StructInfo) -> str:
 
 def implies(specific: StructInfo, general: StructInfo) -> bool:
     """Whether every value that has `specific` also has `general`."""
-    pairs = zip(leaves(specific), leaves(general), strict=False)
     moved = any(
         isinstance(right, DTensorStructInfo) and getattr(left, "placement", None) != right.placement
-        for left, right in pairs
+        for left, right in _paired_leaves([specific], [general])
     )
     return not moved and join(general, specific) == general
 
@@ -221,12 +241,7 @@ def call_result(name: str, callee: FuncStructInfo, arguments: Sequence[StructInf
         raise WorkbenchError(f"{name} takes {len(callee.params)} arguments, but {len(arguments)} are given")
     if tuple(arguments) == callee.params and not mentioned(callee.ret):
         return callee.ret  # as for nearly every call of a kernel
-    values: dict[Symbol, Dim] = {}
-    for param, argument in zip(callee.params, arguments, strict=True):
-        for wanted, found in zip(leaves(param), leaves(argument), strict=False):
-            for size, value in zip(sizes_of(wanted) or (), sizes_of(found) or (), strict=False):
-                if isinstance(size, Symbol):
-                    values.setdefault(size, value)
+    values = symbol_values(callee.params, arguments)
     own = set(defined_symbols(TupleStructInfo(callee.params)))
 
     def in_callers_terms(struct_info: StructInfo) -> StructInfo:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from workbench.analysis.kernel_calls import symbol_values
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, tensor_of
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.relations import block_type
+from workbench.ir.relations import block_type, symbol_values
 from workbench.symbolic import Dim, Symbol, product, simplify, substitute, symbols_in
 
 

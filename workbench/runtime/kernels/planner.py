@@ -46,6 +46,10 @@ _WIDEST_ELEMENT = 8
 """Every element is counted at this many bytes, because indices and partial sums are wider than the data."""
 
 
+def _max_elements(kernel: Specialized) -> int:
+    return max([MAX_TEMPORARY_BYTES // _WIDEST_ELEMENT, *map(math.prod, kernel.shapes.values())])
+
+
 def plan(kernel: Specialized) -> KernelPlan:
     planner = _KernelPlanner(kernel)
     steps = planner.steps(kernel.body, LaneContext(kernel.bounds))
@@ -55,8 +59,7 @@ def plan(kernel: Specialized) -> KernelPlan:
 class _KernelPlanner:
     def __init__(self, kernel: Specialized) -> None:
         self._kernel, self._dependences = kernel, Dependences(kernel.shapes, kernel.bounds)
-        max_elements = max([MAX_TEMPORARY_BYTES // _WIDEST_ELEMENT, *map(math.prod, kernel.shapes.values())])
-        self._accesses = AccessPlanner(kernel, self._dependences, max_elements)
+        self._accesses = AccessPlanner(kernel, self._dependences, _max_elements(kernel))
         self._choices: list[tuple[TierChoice, Sequence[Lanes]]] = []
 
     def choices(self) -> Iterator[TierChoice]:

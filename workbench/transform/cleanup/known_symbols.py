@@ -1,7 +1,6 @@
 """Replacing a symbol that a `match_cast` defines by the size that it is already known to have."""
 
 from workbench.analysis import nested_bindings
-from workbench.analysis.kernel_calls import symbol_values
 from workbench.builder.body import Surroundings
 from workbench.builder.function import FunctionBuilder
 from workbench.builder.substitution import Copier, builder_like
@@ -18,6 +17,7 @@ from workbench.ir import (
     StructInfo,
     Var,
 )
+from workbench.ir.relations import symbol_values
 from workbench.symbolic import Symbol
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from workbench.analysis.kernel_calls import operand_type, symbol_values
+from workbench.analysis.kernel_calls import operand_type
 from workbench.analysis.usage import callees
 from workbench.builder.substitution import Copier
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, Function, IRModule, StructInfo, Tuple, TupleStructInfo, Var
-from workbench.ir.relations import defined_symbols, implies, mentioned
+from workbench.ir.relations import defined_symbols, implies, mentioned, symbol_values
 from workbench.symbolic import Dim, Symbol
 
 

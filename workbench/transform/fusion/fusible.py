@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from workbench.analysis.kernel_calls import KernelCall, kernel_call, symbol_values
+from workbench.analysis.kernel_calls import KernelCall, kernel_call
 from workbench.ir import Expr, IRModule, PrimFunc, PrimStructInfo, StructInfo, tensor_of
 from workbench.ir.kernel import Buffer, written_buffers
+from workbench.ir.relations import symbol_values
 from workbench.symbolic import Dim, Symbol, same_size, substitute
 
 
