@@ -53,9 +53,8 @@ def child_scopes(expr: Expr) -> tuple[SeqExpr, ...]:
 
 def subexpressions(root: Expr | IRModule) -> Iterator[Expr]:
     """An expression or a module's Relax functions, and all that is in them at any depth, in pre-order."""
-    pending: list[Expr] = (
-        [*reversed(root.relax_functions().values())] if isinstance(root, IRModule) else [root]
-    )
+    roots = root.relax_functions().values() if isinstance(root, IRModule) else [root]
+    pending: list[Expr] = [*roots][::-1]
     while pending:
         yield (part := pending.pop())
         if not isinstance(part, Var):

@@ -2,8 +2,10 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable
+from functools import cache, partial
 
 from workbench.analysis import impure_call, nested_bindings, subexpressions, uses
+from workbench.analysis.aliasing import overwritable
 from workbench.analysis.equality import structural_key
 from workbench.analysis.usage import child_scopes
 from workbench.builder import Rewriter
@@ -128,12 +130,12 @@ class _Merger(Rewriter):
 
     def __init__(self, module: IRModule, call_only: bool) -> None:
         super().__init__(module)
-        self._call_only = call_only
+        self._call_only, self._overwritable = call_only, cache(partial(overwritable, module))
         self._aliases: dict[Var, Var] = {}
 
     def rewrite_function(self, function: Function, bound_to: Var | None = None) -> Function:
         if bound_to is None:
-            self._repeats = _Repeats(function, self._call_only, lambda: self.overwritable)
+            self._repeats = _Repeats(function, self._call_only, self._overwritable)
             if not self._repeats.first:
                 return function
         return super().rewrite_function(function, bound_to)

@@ -50,12 +50,16 @@ def _with_calls_bound(module: IRModule, casts: set[Binding]) -> IRModule:
 
     TVM does so when the cast's variable enters or leaves a dataflow block.
     """
+    return _CastSplitter(module, casts).rewrite_module() if casts else module
 
-    class CastSplitter(Rewriter):
-        def rewrite_binding(self, binding: Binding) -> Expr:
-            return self.builder.atom(binding.value) if binding in casts else binding.value
 
-    return CastSplitter(module).rewrite_module() if casts else module
+class _CastSplitter(Rewriter):
+    def __init__(self, module: IRModule, casts: set[Binding]) -> None:
+        super().__init__(module)
+        self._casts = casts
+
+    def rewrite_binding(self, binding: Binding) -> Expr:
+        return self.builder.atom(binding.value) if binding in self._casts else binding.value
 
 
 class _Dissolver(Rewriter):
