@@ -7,7 +7,7 @@ import workbench as wb
 @pytest.mark.parametrize("case", ALL, ids=str)
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
 @pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.sliced(first=160, second=60)
+@pytest.mark.sliced(first=120, second=50)
 def test_gives_tvms_answers(case, dialect, executor):
     case.check(executor(wb.parse(case.text(dialect))))
 

@@ -102,13 +102,11 @@ def jedi_cache(tmp_path_factory):
 
 def test_the_stubs_are_current():
     for path, text in stubs.stubs().items():
-        assert path.read_text("utf-8") == text, "run `python -m tools.stubs`"
+        assert path.read_text("utf-8") == text, "run `make generate`"
 
 
 def test_the_reference_page_is_current():
-    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), (
-        "run `python -m tools.api_reference`"
-    )
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "run `make generate`"
 
 
 def test_every_public_name_has_a_docstring():
@@ -136,6 +134,7 @@ def test_every_public_name_has_a_docstring():
         ("T.axis.", "remap"),
     ],
 )
+@pytest.mark.slow
 def test_tab_completes(text, name):
     assert name in [each.name for each in script(text).complete()]
 
@@ -161,6 +160,7 @@ def test_shift_tab_shows_the_signature_and_the_docstring(name, parameter, words)
     assert words.splitlines()[0] in signature.docstring()
 
 
+@pytest.mark.slow
 def test_a_live_shell_also_knows_the_users_operators(tmp_path):
     folders = {"IPYTHONDIR": str(tmp_path), "XDG_CACHE_HOME": os.path.dirname(jedi.settings.cache_directory)}
     printed = subprocess.check_output([sys.executable, "-c", LIVE], env=os.environ | folders, text=True)
@@ -171,6 +171,7 @@ def test_a_live_shell_also_knows_the_users_operators(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_mypy_passes_a_users_script_and_catches_their_mistakes(tmp_path):
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
     correct = f"{example}from workbench.script import tir as T\n{KERNEL}"

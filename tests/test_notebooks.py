@@ -222,6 +222,7 @@ for case in cases:
 """
 
 
+@pytest.mark.sliced(second=0)  # planning/search/test_models.py runs this model on both versions
 def test_distilgpt2_gives_the_reference_logits_and_tokens_sharded_lowered_and_on_two_processes():
     cases = json.loads((ROOT / "tests/references/distilgpt2.json").read_text())["cases"]
     outputs = run_with_checks(

@@ -49,7 +49,7 @@ def rows() -> Iterator[tuple[str, list[str]]]:
             marks = [
                 "yes" if op.factor_rule else "",
                 "per device" if op.per_device else "on the host" if op.on_host else "yes",
-                "yes" if op.loop_nest else "",
+                "yes" if op.loop_nest_rule else "",
             ]
             yield op.implementation.__module__, [spelled(name, op), summary(op), *marks]
     for name, function in composites.items():

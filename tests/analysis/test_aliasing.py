@@ -9,7 +9,7 @@ from cleanup_programs import KERNEL, impure
 
 from workbench.analysis import nested_bindings
 from workbench.analysis.aliasing import Aliases, overwritable, reached
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.runtime.machine import Machine
 
 FUNCTIONS = """
@@ -56,7 +56,7 @@ class Observer(Machine):
 
     def bind(self, binding, value, env):
         super().bind(binding, value, env)
-        if isinstance(view := env[binding.var], View):
+        if isinstance(view := env[binding.var], StorageView):
             self.seen[binding.var] = view, np.array(self.to_host(view))
 
 

@@ -157,6 +157,7 @@ def test_a_constant_is_a_copy_and_is_never_narrowed():
         R.const(2**40)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_bindings_need_no_deep_recursion():
     def chain(x):
         for _ in range(100_000):

@@ -61,7 +61,7 @@ def interrupted(cluster, rank, action):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
-@pytest.mark.sliced(second=1)
+@pytest.mark.sliced(first=1, second=1)
 def test_a_worker_is_killed_mid_run(cluster, rank):
     main = interrupted(cluster, rank, lambda: os.kill(os.getpid(), signal.SIGKILL))
     with pytest.raises(

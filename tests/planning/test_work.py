@@ -81,6 +81,12 @@ def test_symbolic_and_fused_kernels_are_counted():
     assert str(wb.plan(fused).operations) == str(wb.plan(module).operations) == "n * 68"
 
 
+def test_a_sort_is_counted_once_its_length_is_given():
+    module = function_of(R.sort, (3, "n"))
+    assert wb.plan(module).unplanned
+    assert wb.plan(module, sizes={"n": 1024}).operations == 3 * 1024 * 10
+
+
 @pytest.mark.parametrize("size", [10, 100_000])
 def test_a_triangular_kernel_counts_half_a_square(size):
     text = """

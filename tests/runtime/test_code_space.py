@@ -9,6 +9,8 @@ import workbench as wb
 from workbench.runtime import code_space
 from workbench.script import relax as R
 
+pytestmark = pytest.mark.slow
+
 LAYERS = 3
 
 
@@ -28,6 +30,7 @@ def check(model, width):
 
 
 @pytest.mark.parametrize("keeps_model", [True, False], ids=["one model", "a new model each time"])
+@pytest.mark.sliced(first=1, second=1)
 def test_many_shapes_do_not_use_up_the_mappings(compilations, monkeypatch, keeps_model):
     model = compiled_model()
     check(model, 1)

@@ -171,7 +171,7 @@ def test_an_index_map_cannot_branch():
 
 
 def test_a_loop_nest_cannot_branch_on_a_size(monkeypatch):
-    monkeypatch.setattr(R.exp, "loop_nest", lambda x: x if x.shape[0] == 1 else None)
+    monkeypatch.setattr(R.exp, "loop_nest_rule", lambda x: x if x.shape[0] == 1 else None)
     module = wb.parse('@R.function\ndef main(x: R.Tensor(("n",), "float32")):\n    return R.exp(x)')
     with pytest.raises(wb.WorkbenchError, match="cannot branch"):
         wb.transform.LegalizeOps()(module)

@@ -39,7 +39,7 @@ def settled_by_tvm(theirs, name):
 
 
 @pytest.mark.parametrize("case", corpus_cases.ALL, ids=str)
-@pytest.mark.sliced(first=20)
+@pytest.mark.sliced(first=8)
 def test_the_corpus(case):
     module = wb.parse(case.text())
     theirs = None if case.name in TVM_CANNOT_READ else to_tvm(module)

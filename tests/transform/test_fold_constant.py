@@ -70,6 +70,7 @@ def assert_same_bits(folded, module, *args):
         f"R.add(x, R.negative({C}))",
     ],
 )
+@pytest.mark.sliced(first=7)
 def test_it_leaves_what_tvm_leaves(value, apply_pass):
     prelude = PRELUDE[PRELUDE.index("@T") : PRELUDE.index("@R")]
     lines = ["with R.dataflow():", f"    y = {value}", "    R.output(y)", "return y"]

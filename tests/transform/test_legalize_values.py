@@ -14,7 +14,7 @@ import workbench as wb
 from workbench import ir
 from workbench.transform import LegalizeOps
 
-NAMES = [name for name in tables().cases if getattr(ir.Op.registry[name], "loop_nest", None)]
+NAMES = [name for name in tables().cases if getattr(ir.Op.registry[name], "loop_nest_rule", None)]
 
 
 def sample(items, count, seed):

@@ -272,7 +272,7 @@ def test_a_leftover_allocation_names_the_missing_pass():
 def test_a_reshape_needs_a_shape():
     x, anything = wb.ir.Var("x", R.Tensor((4,), "float32")), wb.ir.Var("anything", wb.ir.OBJECT)
     with pytest.raises(wb.WorkbenchError, match="must be a shape"):
-        R.reshape.builtin_lowering(Call(R.reshape, (x, anything)))
+        R.reshape.builtin_rule(Call(R.reshape, (x, anything)))
 
 
 @pytest.mark.parametrize(

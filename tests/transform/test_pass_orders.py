@@ -55,7 +55,7 @@ def random_order(rng):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("draw", [with_control_flow, with_aliases_and_effects, with_many_operators])
-@pytest.mark.sliced(second=3)
+@pytest.mark.sliced(first=4, second=2)
 def test_any_order_keeps_the_values(draw, seed):
     module, inputs = draw(seed)
     passes, expected = random_order(random.Random(seed)), wb.interpret(module)["main"](*inputs)

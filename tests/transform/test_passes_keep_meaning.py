@@ -284,7 +284,7 @@ def stages(module):
 
 @pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("name", WRITES)
-@pytest.mark.sliced(second=8)
+@pytest.mark.sliced(first=10, second=4)
 def test_a_write_in_place_is_never_seen(name, writer):
     module = module_of(KERNELS + re.sub(r"WRITE\((\w)\)", WRITERS[writer], WRITES[name]))
     x = np.array([1, 2], "float32")

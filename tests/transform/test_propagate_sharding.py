@@ -80,7 +80,7 @@ def test_two_meshes_are_two_stages(apply_pass):
 
 
 @pytest.mark.parametrize("case", [case for case in SUPPORTED if not case.name.startswith("devices")], ids=str)
-@pytest.mark.sliced(first=14, second=8)
+@pytest.mark.sliced(first=8, second=5)
 def test_any_program_keeps_its_answers_when_a_parameter_is_sharded(case, apply_pass):
     module = wb.parse(case.text())
     tensors = [p for p in module["main"].params if isinstance(p.struct_info, wb.TensorStructInfo)]

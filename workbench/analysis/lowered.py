@@ -10,7 +10,7 @@ def allocates(expr: Expr) -> bool:
     return isinstance(expr, Call) and isinstance(expr.op, Operator) and expr.op.memory == "allocates"
 
 
-def victim_of(binding: Binding) -> Var | None:
+def killed_variable(binding: Binding) -> Var | None:
     """The variable that a binding kills."""
     match binding.value:
         case Call(op=Operator(memory="kills"), args=(Var() as killed,)):

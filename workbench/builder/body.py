@@ -40,7 +40,7 @@ COMPUTATIONS = (Call, TupleGetItem, If, BaseFunc)
 """The expressions that cannot be operands."""
 
 
-class Surroundings(Protocol):
+class ModuleScope(Protocol):
     """The part of a module that a function's builder looks things up in."""
 
     def global_var(self, name: str) -> GlobalVar: ...
@@ -55,7 +55,7 @@ class BodyBuilder:
     becomes an output.
     """
 
-    def __init__(self, module: Surroundings, parent: "BodyBuilder | None", strict: bool) -> None:
+    def __init__(self, module: ModuleScope, parent: "BodyBuilder | None", strict: bool) -> None:
         self.module, self.parent, self.strict = module, parent, strict
         self.origin = Origin()
         """Stamped on each new binding."""

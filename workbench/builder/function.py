@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from workbench.analysis import FORCE_PURE
-from workbench.builder.body import BodyBuilder, Surroundings, stated_and_found
+from workbench.builder.body import BodyBuilder, ModuleScope, stated_and_found
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     NO_ATTRS,
@@ -57,7 +57,7 @@ class FunctionMark(NamedTuple):
 
 class FunctionBuilder(BodyBuilder):
     def __init__(
-        self, module: Surroundings, header: Header, parent: BodyBuilder | None = None, *, strict: bool = True
+        self, module: ModuleScope, header: Header, parent: BodyBuilder | None = None, *, strict: bool = True
     ) -> None:
         super().__init__(module, parent, strict)
         self.header = header

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.analysis import uses
-from workbench.builder.body import Surroundings, stated_and_found
+from workbench.builder.body import ModuleScope, stated_and_found
 from workbench.builder.function import FunctionBuilder, Header
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -194,7 +194,7 @@ class Copier(Substitution):
 
 
 def builder_like(
-    function: Function, module: Surroundings, parent: FunctionBuilder | None = None
+    function: Function, module: ModuleScope, parent: FunctionBuilder | None = None
 ) -> FunctionBuilder:
     """An empty builder for a function with the purity and the attributes of `function`."""
     return FunctionBuilder(
@@ -202,7 +202,7 @@ def builder_like(
     )
 
 
-def substituted(module: Surroundings, function: Function, values: Mapping[Any, Any]) -> Function:
+def substituted(module: ModuleScope, function: Function, values: Mapping[Any, Any]) -> Function:
     """A function of `module` with `values` put in. It loses the parameters that they replace."""
     copier = Copier(builder_like(function, module), values)
     copier.parameters(function)

@@ -23,7 +23,7 @@ from workbench.ir import (
     TupleStructInfo,
 )
 from workbench.ops.operands import Operands, label
-from workbench.ops.te.operands import KernelCall, KernelOperands, as_results
+from workbench.ops.te.operands import KernelOperands, PendingKernelCall, as_results
 from workbench.symbolic.branching import writing_kernel
 
 
@@ -78,7 +78,7 @@ class _Application:
         args, kwargs = _map_values((self.args, self.kwargs), builder.atom)
         return replace(self, args=args, kwargs=kwargs)
 
-    def traced(self) -> tuple[KernelCall, StructInfo]:
+    def traced(self) -> tuple[PendingKernelCall, StructInfo]:
         operands, names = KernelOperands(), _operand_names()
         args, kwargs = _map_values((self.args, self.kwargs), lambda value: operands.read(value, next(names)))
         with writing_kernel():

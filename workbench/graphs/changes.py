@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import groupby
 
-from workbench.graphs.nodes import Fold, Item, Node, attached_to, nodes_in
+from workbench.graphs.nodes import Fold, GraphNode, Item, attached_to, nodes_in
 from workbench.ir import Binding, Constant
 from workbench.ir.contents import Contents
 from workbench.tracing import Diff
@@ -36,7 +36,7 @@ def overlaid(diff: Diff, before: Sequence[Item], after: Sequence[Item]) -> list[
             node.change = "changed"
         node.was = was if node.change else None
 
-    removed_after: defaultdict[Node | None, list[Node]] = defaultdict(list)
+    removed_after: defaultdict[GraphNode | None, list[GraphNode]] = defaultdict(list)
     anchor = None
     for node in old:
         if node not in later:
@@ -47,7 +47,7 @@ def overlaid(diff: Diff, before: Sequence[Item], after: Sequence[Item]) -> list[
     return _with_unchanged_folded(merged)
 
 
-def _paired(diff: Diff, old: Sequence[Node], new: Sequence[Node]) -> dict[Node, Node]:
+def _paired(diff: Diff, old: Sequence[GraphNode], new: Sequence[GraphNode]) -> dict[GraphNode, GraphNode]:
     added = {change.after for change in diff.added}
     unclaimed = {_identity(node): node for node in old}
     earlier = {}
@@ -64,17 +64,17 @@ def _paired(diff: Diff, old: Sequence[Node], new: Sequence[Node]) -> dict[Node, 
     return earlier | {node: was for node, was in renamed if node.struct_info == was.struct_info}
 
 
-def _identity(node: Node) -> Hashable:
+def _identity(node: GraphNode) -> Hashable:
     if isinstance(node.source, Constant):
         return node.title, Contents(node.source)
     return node.source if isinstance(node.source, Binding) else (node.kind == "result", node.title)
 
 
-def _differs(was: Node, node: Node) -> bool:
+def _differs(was: GraphNode, node: GraphNode) -> bool:
     return was.struct_info != node.struct_info or any(edge.change for edge in node.inputs)
 
 
-def _overlay_edges(node: Node, was: Node | None) -> None:
+def _overlay_edges(node: GraphNode, was: GraphNode | None) -> None:
     old_edges = {edge.source: edge for edge in was.inputs} if was else {}
     sources = {edge.source for edge in node.inputs}
     node.inputs = [
@@ -83,7 +83,7 @@ def _overlay_edges(node: Node, was: Node | None) -> None:
     node.inputs += [edge for source, edge in old_edges.items() if source not in sources]
 
 
-def _with_unchanged_folded(nodes: Sequence[Node]) -> list[Item]:
+def _with_unchanged_folded(nodes: Sequence[GraphNode]) -> list[Item]:
     """What feeds a change, or is fed by one, stays in sight."""
     in_sight = {node for node in nodes if node.change}
     for edge in (edge for node in nodes for edge in node.inputs):

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from workbench.errors import WorkbenchError
-from workbench.graphs.nodes import Node
+from workbench.graphs.nodes import GraphNode
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, VDevice, leaves
 from workbench.ir.global_info import GlobalInfos, reference_to
 
@@ -46,7 +46,7 @@ class Colouring:
     If `paints` is false, nodes get only labels, because a diff needs the colours for its changes.
     """
 
-    def __init__(self, nodes: Iterable[Node], by: ColourBy, infos: GlobalInfos, *, paints: bool) -> None:
+    def __init__(self, nodes: Iterable[GraphNode], by: ColourBy, infos: GlobalInfos, *, paints: bool) -> None:
         if by not in get_args(ColourBy):
             raise WorkbenchError(f"a graph is coloured by one of {', '.join(get_args(ColourBy))}; not {by!r}")
         self._by, self._infos, self.paints = by, infos, paints
@@ -58,7 +58,7 @@ class Colouring:
     def legend(self) -> list[Tint]:
         return sorted(self._tints.values()) if self.paints else []
 
-    def of(self, node: Node) -> Tint | None:
+    def of(self, node: GraphNode) -> Tint | None:
         key = self._key(node.struct_info)
         return None if key is None else self._tints[key]
 

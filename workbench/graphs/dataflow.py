@@ -8,10 +8,10 @@ from collections import ChainMap
 
 from workbench.analysis import nested_bindings, uses
 from workbench.analysis.kernel_calls import callee_name, kernel_call
-from workbench.analysis.lowered import victim_of
+from workbench.analysis.lowered import killed_variable
 from workbench.analysis.usage import leaf_operands
 from workbench.graphs.labels import short_type
-from workbench.graphs.nodes import Edge, Fold, Item, Kind, Node
+from workbench.graphs.nodes import Edge, Fold, GraphNode, Item, Kind
 from workbench.ir import (
     VOID,
     Binding,
@@ -68,8 +68,8 @@ class _DataflowReader:
         self._names = {each.var: printed for printed, each in listing.variables[name].items()}
         self._lines = {line.binding: line for line in listing.lines if line.function == name}
         self._items: list[Item] = []
-        self._producers: ChainMap[Var, Node] = ChainMap()
-        self._constants: dict[Constant, Node] = {}
+        self._producers: ChainMap[Var, GraphNode] = ChainMap()
+        self._constants: dict[Constant, GraphNode] = {}
         self._allocations: dict[Var, Binding] = {}
         self._aliases: dict[Var, Var] = {}
         """Other names of allocations."""
@@ -77,14 +77,16 @@ class _DataflowReader:
     def function(self, function: Function, weights: set[Var]) -> list[Item]:
         for param in function.params:
             name = self._names[param]
-            node = Node("weight" if param in weights else "input", name, param.struct_info, param, [name])
+            node = GraphNode(
+                "weight" if param in weights else "input", name, param.struct_info, param, [name]
+            )
             self._producers[param] = node
             self._items += [] if node.is_attached else [node]
-        result = Node("result", "return", function.body.body.struct_info)
+        result = GraphNode("result", "return", function.body.body.struct_info)
         result.inputs = self._scope(function.body, result)
         return [*self._items, result]
 
-    def _scope(self, scope: SeqExpr, consumer: Node, role: str = "") -> list[Edge]:
+    def _scope(self, scope: SeqExpr, consumer: GraphNode, role: str = "") -> list[Edge]:
         for binding in scope.bindings:
             self._binding(binding)
         return self._edges(leaf_operands(scope.body), consumer, role)
@@ -100,10 +102,10 @@ class _DataflowReader:
                 self._branches(value, self._node(binding, "branch", "if"))
             case Function() as value:
                 self._local_function(value, self._node(binding, "function", "def"))
-            case _ if victim_of(binding) is None:
+            case _ if killed_variable(binding) is None:
                 self._computation(binding)
 
-    def _computation(self, binding: Binding) -> Node:
+    def _computation(self, binding: Binding) -> GraphNode:
         node = self._node(binding, *_described(self._module, binding))
         operands = leaf_operands(binding.value)
         written = self._written(binding, operands)
@@ -120,7 +122,7 @@ class _DataflowReader:
             self._producers[self._memory_of(var)] = node
         return self._add(node)
 
-    def _branches(self, value: If, node: Node) -> None:
+    def _branches(self, value: If, node: GraphNode) -> None:
         node.inputs = self._edges(leaf_operands(value.cond), node, "if")
         items, producers, written = self._items, self._producers, []
         for role, branch in ("then", value.true_branch), ("else", value.false_branch):
@@ -136,29 +138,29 @@ class _DataflowReader:
         producers.update(dict.fromkeys(written, node))
         self._add(node)
 
-    def _local_function(self, function: Function, node: Node) -> None:
+    def _local_function(self, function: Function, node: GraphNode) -> None:
         items, producers = self._items, self._producers
         self._items, self._producers = [], producers.new_child()
         *members, result = self.function(function, set())
-        assert isinstance(result, Node)
+        assert isinstance(result, GraphNode)
         node.inputs = [edge._replace(target=node) for edge in result.inputs]
         self._items, self._producers = items, producers
         items += [Fold("scope", f"def {node.names[0]}", members)] if members else []
         self._add(node)
 
-    def _node(self, binding: Binding, kind: Kind, title: str) -> Node:
+    def _node(self, binding: Binding, kind: Kind, title: str) -> GraphNode:
         line, var = self._lines[binding], binding.var
         start, stop = line.annotation or (0, 0)
         names = [self._names[var]] if var in self._names else []
-        return Node(kind, title, var.struct_info, binding, names, line.text[:start] + line.text[stop:])
+        return GraphNode(kind, title, var.struct_info, binding, names, line.text[:start] + line.text[stop:])
 
-    def _add(self, node: Node) -> Node:
+    def _add(self, node: GraphNode) -> GraphNode:
         assert isinstance(node.source, Binding)
         self._producers[node.source.var] = node
         self._items.append(node)
         return node
 
-    def _edges(self, operands: list[Var | Constant], target: Node, role: str = "") -> list[Edge]:
+    def _edges(self, operands: list[Var | Constant], target: GraphNode, role: str = "") -> list[Edge]:
         """A local function's call of itself has no edge, which keeps the graph free of cycles."""
         known = (each for each in dict.fromkeys(operands) if self._is_defined(each))
         return [Edge(self._producer(each), target, each.struct_info, role) for each in known]
@@ -170,10 +172,10 @@ class _DataflowReader:
             or self._memory_of(value) in self._allocations
         )
 
-    def _producer(self, value: Var | Constant) -> Node:
+    def _producer(self, value: Var | Constant) -> GraphNode:
         if isinstance(value, Constant):
             title = short_type(value.struct_info) if value.data.ndim else str(value.data[()])
-            return self._constants.setdefault(value, Node("constant", title, value.struct_info, value))
+            return self._constants.setdefault(value, GraphNode("constant", title, value.struct_info, value))
         if self._is_blank(value):  # it is read before anything has written it
             return self._computation(self._allocations[self._memory_of(value)])
         return self._producers[self._memory_of(value)]

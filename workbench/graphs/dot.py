@@ -12,7 +12,7 @@ import graphviz
 
 from workbench.graphs.colours import GREY, Colouring, Rgb
 from workbench.graphs.labels import short_type, shortened
-from workbench.graphs.nodes import Change, Fold, Item, Node, attached_to, nodes_in
+from workbench.graphs.nodes import Change, Fold, GraphNode, Item, attached_to, nodes_in
 from workbench.graphs.scene import Arrow, Scene
 
 SIGNS: Mapping[Change, str] = {"added": "+", "removed": "\N{MINUS SIGN}", "changed": "~"}
@@ -82,7 +82,7 @@ class _DotWriter:
                 self._items(cluster, item.members)
                 graph.subgraph(cluster)
                 continue
-            graph.node(name, id=name, **(self._node(item) if isinstance(item, Node) else _fold(item)))
+            graph.node(name, id=name, **(self._node(item) if isinstance(item, GraphNode) else _fold(item)))
             for arrow in self._echoes.get(item, ()):
                 graph.node(self._tail(arrow), id=self._tail(arrow), **self._echo(arrow.source))
             if more := self._scene.left_out[item]:
@@ -90,7 +90,7 @@ class _DotWriter:
                 graph.node(f"more_{name}", f"{more:,} more", **look)
                 graph.edge(f"more_{name}", name)
 
-    def _node(self, node: Node) -> dict[str, str]:
+    def _node(self, node: GraphNode) -> dict[str, str]:
         name = node.names[0] if node.names and node.kind != "input" else ""
         label = _label(f"<B>{_text(_signed(node, node.title))}</B>", _dotted(name, self._device_label(node)))
         return {"label": label, **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
@@ -106,11 +106,11 @@ class _DotWriter:
             **self._paint(source, "wb-echo"),
         }
 
-    def _device_label(self, node: Node) -> str:
+    def _device_label(self, node: GraphNode) -> str:
         tint = self._colouring.of(node)
         return tint.label if tint else ""
 
-    def _paint(self, node: Node, class_name: str) -> dict[str, str]:
+    def _paint(self, node: GraphNode, class_name: str) -> dict[str, str]:
         if node.change is None:
             tint = self._colouring.of(node) if self._colouring.paints else None
             return _painted(class_name, tint.colour if tint else None)
@@ -154,7 +154,7 @@ def contents(fold: Fold) -> str:
     return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count)
 
 
-def tally(nodes: Iterable[Node]) -> str:
+def tally(nodes: Iterable[GraphNode]) -> str:
     """The count of each kind of change, as in `2 added, 1 changed`."""
     changes = Counter(node.change for node in nodes)
     return ", ".join(f"{changes[change]:,} {change}" for change in SIGNS if changes[change])
@@ -186,7 +186,7 @@ def hex_colour(colour: Rgb) -> str:
     return f"#{bytes(colour).hex()}"
 
 
-def _signed(node: Node, text: str) -> str:
+def _signed(node: GraphNode, text: str) -> str:
     return f"{SIGNS[node.change]} {text}" if node.change else text
 
 

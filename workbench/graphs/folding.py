@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 from workbench.analysis.repeats import repeats
-from workbench.graphs.nodes import Fold, Item, Node, nodes_in
+from workbench.graphs.nodes import Fold, GraphNode, Item, nodes_in
 from workbench.ir import Binding, Call
 
 SHORTEST_REPEAT = 12
@@ -83,6 +83,6 @@ def _chunked(items: list[Item]) -> list[Item]:
 
 def _end(items: Sequence[Item], side: int) -> str:
     item = items[side]
-    if isinstance(item, Node):
+    if isinstance(item, GraphNode):
         return item.name
     return item.title if item.kind == "layer" else _end(item.members, side)

@@ -10,7 +10,7 @@ from workbench.graphs.colours import ColourBy, Colouring
 from workbench.graphs.dataflow import dataflow
 from workbench.graphs.folding import folded
 from workbench.graphs.layout import to_svg
-from workbench.graphs.nodes import Edge, Fold, Item, Node, attached_to, nodes_in, walk
+from workbench.graphs.nodes import Edge, Fold, GraphNode, Item, attached_to, nodes_in, walk
 from workbench.graphs.scene import Scene
 from workbench.ir import DTensorStructInfo, Function, IRModule, as_module, leaves
 from workbench.ir.node import Displayable
@@ -51,12 +51,12 @@ class Graph(Displayable):
     def edges(self) -> list[Edge]:
         return [edge for node in self.nodes for edge in node.inputs]
 
-    def node(self, name: str) -> Node | None:
+    def node(self, name: str) -> GraphNode | None:
         """The node that makes the variable with this printed name."""
         return self._by_name.get(name)
 
     @cached_property
-    def _by_name(self) -> dict[str, Node]:
+    def _by_name(self) -> dict[str, GraphNode]:
         nodes = sorted(self.nodes, key=lambda node: node.change == "removed")
         return {name: node for node in reversed(nodes) for name in node.names}
 
@@ -65,7 +65,7 @@ class Graph(Displayable):
 
     # Folds
 
-    def folds_around(self, node: Node) -> list[str]:
+    def folds_around(self, node: GraphNode) -> list[str]:
         """The folds that must be open for a node to be in sight, outermost first."""
         if node.is_attached:
             node = next(edge.target for edge in self.edges if edge.source is node)

@@ -13,7 +13,7 @@ Change: TypeAlias = Literal["added", "removed", "changed"]
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Node:
+class GraphNode:
     kind: Kind
     title: str
     """The operator, the callee, or a parameter's name."""
@@ -28,7 +28,7 @@ class Node:
     """The module's Relax function that it calls."""
     inputs: list["Edge"] = field(default_factory=list)
     change: Change | None = None
-    was: "Node | None" = None
+    was: "GraphNode | None" = None
     """In a diff, the node before it changed."""
 
     @property
@@ -45,8 +45,8 @@ class Node:
 
 
 class Edge(NamedTuple):
-    source: Node
-    target: Node
+    source: GraphNode
+    target: GraphNode
     struct_info: StructInfo
     role: str = ""
     """For the operands of a branch: `if`, `then` or `else`."""
@@ -65,7 +65,7 @@ class Fold:
         return f"<{self.title}>"
 
 
-Item: TypeAlias = Node | Fold
+Item: TypeAlias = GraphNode | Fold
 
 
 def walk(items: Iterable[Item]) -> Iterator[Item]:
@@ -76,10 +76,10 @@ def walk(items: Iterable[Item]) -> Iterator[Item]:
             yield from walk(item.members)
 
 
-def nodes_in(items: Iterable[Item]) -> list[Node]:
-    return [item for item in walk(items) if isinstance(item, Node)]
+def nodes_in(items: Iterable[Item]) -> list[GraphNode]:
+    return [item for item in walk(items) if isinstance(item, GraphNode)]
 
 
-def attached_to(nodes: Iterable[Node]) -> list[Node]:
+def attached_to(nodes: Iterable[GraphNode]) -> list[GraphNode]:
     sources = (edge.source for node in nodes for edge in node.inputs)
     return list(dict.fromkeys(source for source in sources if source.is_attached))

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from workbench.graphs.nodes import Edge, Fold, Item, Node, nodes_in
+from workbench.graphs.nodes import Edge, Fold, GraphNode, Item, nodes_in
 
 WIDELY_SHARED = 5
 LONGEST_EDGE = 40
@@ -65,6 +65,6 @@ class Scene:
         for node, target in box_of.items():
             for edge in node.inputs:
                 source = box_of.get(edge.source, edge.source)
-                if source is not target and (isinstance(target, Node) or not edge.source.is_attached):
+                if source is not target and (isinstance(target, GraphNode) or not edge.source.is_attached):
                     bundles[source, target].append(edge)
         return bundles

@@ -91,8 +91,8 @@ class Operator(CallableOp):
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self.flops_rule = infer, factors, flops
         self._settle, self.literals = settle, literals
-        self.loop_nest: Callable[..., Any] | None = None
-        self.builtin_lowering: Callable[..., Expr] | None = None
+        self.loop_nest_rule: Callable[..., Any] | None = None
+        self.builtin_rule: Callable[..., Expr] | None = None
         self.decomposition_rule: Callable[..., Expr | None] | None = None
         self.gradient_rule: Callable[..., Sequence[Expr | None]] | None = None
         # A user's rule may read the variables of their notebook, so its results are not cached.
@@ -122,12 +122,12 @@ class Operator(CallableOp):
         shape. Its `out` has the result's `shape` and `dtype`, or is a tuple of such. It returns a tensor for
         each result, or None to keep the call. It is only called when all shapes and dtypes are known.
         """
-        self.loop_nest = rule
+        self.loop_nest_rule = rule
         return rule
 
     def as_builtin(self, rule: Rule) -> Rule:
         """Register what `LowerRuntimeBuiltin` makes of a call: `rule(call)` gives its replacement."""
-        self.builtin_lowering = rule
+        self.builtin_rule = rule
         return rule
 
     def decomposed_by(self, rule: Rule) -> Rule:
@@ -215,7 +215,7 @@ class Operator(CallableOp):
     def legalize(self, call: Call, operands: Sequence[Any], out: Any) -> Any:
         """What the loop-nest rule makes of a call. None if it declines, or if there is no rule."""
         with writing_kernel():
-            return self.loop_nest and self._apply(self.loop_nest, call, operands, out=out)
+            return self.loop_nest_rule and self._apply(self.loop_nest_rule, call, operands, out=out)
 
     def decomposition(self, call: Call) -> Expr | None:
         """The call in simpler operators. None if the rule declines, or if there is no rule."""
@@ -227,9 +227,9 @@ class Operator(CallableOp):
 
     def builtin(self, call: Call) -> Expr:
         """The call in the virtual machine's builtins, for an operator that has that rule."""
-        assert self.builtin_lowering is not None
-        lowered: Expr = self._apply(self.builtin_lowering, call, [call])
-        self._require(self.builtin_lowering, lowered, Expr, "a Relax expression")
+        assert self.builtin_rule is not None
+        lowered: Expr = self._apply(self.builtin_rule, call, [call])
+        self._require(self.builtin_rule, lowered, Expr, "a Relax expression")
         return lowered
 
     def gradient(self, call: Call, result: Expr, result_grad: Expr) -> list[Expr | None]:

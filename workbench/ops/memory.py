@@ -30,7 +30,7 @@ from workbench.ops.flops import free, opaque
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Operand, Prim, ResultTypes, ShapeValue, Tensor, Value, as_shape
 from workbench.ops.rules import like_input
-from workbench.ops.storage import Storage, View, reinterpret
+from workbench.ops.storage import Storage, StorageView, reinterpret
 from workbench.ops.vm import builtin_call, builtin_named, fields_of
 from workbench.symbolic import Dim, at_most, product
 
@@ -92,9 +92,10 @@ def view(
     # A shape of rank 0 is an empty tuple too, but of a subclass.
     shape = data.shape if type(shape) is tuple and not shape else shape
     element, start = numpy_dtype(dtype) if dtype else data.dtype, relative_byte_offset or 0
-    if isinstance(data, View):
+    if isinstance(data, StorageView):
         return replace(
-            View.within(data.storage, data.start + start, shape, element), is_allocated=data.is_allocated
+            StorageView.within(data.storage, data.start + start, shape, element),
+            is_allocated=data.is_allocated,
         )
     return reinterpret(xp, data, shape, element, start)
 
@@ -155,10 +156,10 @@ def builtin_alloc_tensor(
     storage_scope: Value = "global",
     *,
     ty_args: ResultTypes = (),
-) -> View:
+) -> StorageView:
     """A tensor with storage of its own."""
     element = numpy_dtype(dtype)
-    return View.within(Storage(math.prod(shape) * element.itemsize), 0, shape, element)
+    return StorageView.within(Storage(math.prod(shape) * element.itemsize), 0, shape, element)
 
 
 @builtin_alloc_tensor.as_builtin
@@ -199,9 +200,9 @@ def _alloc_tensor(
     shape: ShapeValue,
     dtype: DTypeValue,
     runtime_device_ind: Prim = 0,
-) -> View:
+) -> StorageView:
     """A tensor inside a storage."""
-    return View.within(storage, offset, shape, numpy_dtype(dtype))
+    return StorageView.within(storage, offset, shape, numpy_dtype(dtype))
 
 
 alloc_tensor = _declare("memory.alloc_tensor", infer=_in_storage, memory="allocates")(_alloc_tensor)

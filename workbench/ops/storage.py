@@ -17,7 +17,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.parameters import Array
 
 
-class Write(NamedTuple):
+class StorageWrite(NamedTuple):
     start: int
     array: Array
 
@@ -29,12 +29,12 @@ class Write(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Storage:
     nbytes: int
-    writes: tuple[Write, ...] = ()
+    writes: tuple[StorageWrite, ...] = ()
     """Oldest first, less those that a later one covers. Bytes that nothing wrote are zero."""
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class StorageView:
     """A tensor whose elements are bytes of a storage."""
 
     storage: Storage
@@ -58,7 +58,7 @@ class View:
 
     @classmethod
     def holding(cls, array: Array) -> Self:
-        write = Write(0, array)
+        write = StorageWrite(0, array)
         return cls(Storage(write.stop, (write,)), 0, array.shape, array.dtype, is_allocated=False)
 
     @property
@@ -74,7 +74,7 @@ class View:
             raise WorkbenchError(f"the shape {self.shape} cannot become {tuple(shape)}")
         return replace(self, shape=tuple(shape))
 
-    def overlaps(self, other: "View") -> bool:
+    def overlaps(self, other: "StorageView") -> bool:
         return self.storage is other.storage and max(self.start, other.start) < min(self.stop, other.stop)
 
     def read(self, xp: Backend) -> Array:
@@ -92,7 +92,7 @@ class View:
 
     def write(self, array: Array) -> None:
         kept = (w for w in self.storage.writes if w.start < self.start or self.stop < w.stop)
-        self.storage.writes = (*kept, Write(self.start, array))
+        self.storage.writes = (*kept, StorageWrite(self.start, array))
 
 
 def reinterpret(xp: Backend, data: Array, shape: Sequence[int], dtype: np.dtype[Any], start: int) -> Array:

@@ -1,6 +1,7 @@
 """The cost of one call of an operator, a kernel or a builtin: its step of the plan, and its memory."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.analysis import typed_values
@@ -81,7 +82,9 @@ class Charges:
         if found:
             work = kernel_work(found.kernel, [*inputs, *new])
         else:
-            work = Work(self._operations(binding, call, frame), _bytes(inputs), total(_bytes(new)))
+            work = Work(
+                self._operations(call, binding.var.struct_info, frame), _bytes(inputs), total(_bytes(new))
+            )
             is_opaque = op.on_host if isinstance(op, Operator) else not builtin or builtin.on_host
             if is_opaque and (result != VOID or not isinstance(op, Operator)):
                 self.ledger.note(
@@ -98,15 +101,14 @@ class Charges:
         self.ledger.take(step, device, operands, value)
         return value
 
-    def _operations(self, binding: Binding, call: Call, frame: CallFrame) -> "Dim | None":
-        if (
-            not isinstance(call.op, Operator)
-            or call.op.on_host
-            or not any(tensors_in(binding.var.struct_info))
-        ):
+    def _operations(self, call: Call, result: StructInfo, frame: CallFrame) -> "Dim | None":
+        if not isinstance(call.op, Operator) or call.op.on_host or not any(tensors_in(result)):
             return 0
-        count = call.op.operations(call, binding.var.struct_info)
-        return None if count is None else bound(count, frame.sizes)
+        if (count := call.op.operations(call, result)) is not None:
+            return bound(count, frame.sizes)
+        # Some counts, such as a sort's logarithm, have no symbolic form and need this call's sizes.
+        args = tuple(Var("operand", frame.type_of(arg)) for arg in call.args)
+        return call.op.operations(replace(call, args=args), frame.sized(result))
 
     def _results(
         self,

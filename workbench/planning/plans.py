@@ -14,13 +14,13 @@ from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
 from workbench.planning.hardware import Hardware, checked_hardware
+from workbench.planning.interpreter import AbstractInterpreter
 from workbench.planning.layouts import TensorLayout, tensor_layouts
 from workbench.planning.memory import DeviceGroup, Lifetime, device_groups
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import numbers, symbol_names, total
 from workbench.planning.steps import Collective, Computation, Gap, Step
 from workbench.planning.text import plan_text
-from workbench.planning.walk import Walk
 from workbench.sharding import lower, propagate, with_workers
 from workbench.symbolic import Dim, Symbol
 from workbench.transform import BindSymbolicVars
@@ -151,7 +151,7 @@ def plan(
     entry, sites = program[entries[function]], Sites(given)
     assert isinstance(entry, Function)
     charges = Charges(program, lowered.causes, sites, hardware)
-    Walk(program, sites, charges, values).run(function, entry)
+    AbstractInterpreter(program, sites, charges, values).run(function, entry)
     steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     devices = device_groups(allocations, steps)

@@ -10,7 +10,7 @@ from jax.sharding import Sharding
 
 from workbench.analysis import typed_values, uses
 from workbench.analysis.liveness import Liveness
-from workbench.analysis.lowered import victim_of
+from workbench.analysis.lowered import killed_variable
 from workbench.ir import (
     OBJECT,
     Binding,
@@ -25,7 +25,7 @@ from workbench.ir import (
     Var,
 )
 from workbench.ir.relations import defined_symbols
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.progress import tracked
 from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.runtime.devices import Devices, uneven_dims
@@ -77,7 +77,7 @@ class Driver(Machine):
         return map_typed(struct_info, value, lambda leaf, tensor: self._put(leaf, tensor, device))
 
     def _put(self, leaf: StructInfo, tensor: Any, device: DeviceSpec) -> Any:
-        if not is_tensor(tensor) or isinstance(tensor, View):
+        if not is_tensor(tensor) or isinstance(tensor, StorageView):
             return tensor
         if device is _DECLARED and (device := device_of(leaf)) is None and isinstance(tensor, jax.Array):
             return tensor
@@ -119,9 +119,9 @@ class CompiledSegment:
         used = dict.fromkeys(use for binding in self.bindings for use in uses(binding))
         self._inputs = [use for use in used if use not in own and not isinstance(use, GlobalVar)]
         is_live_out = partial(liveness.is_live_after, binding=self.bindings[-1])
-        kills = ((victim_of(binding), binding) for binding in self.bindings)
+        kills = ((killed_variable(binding), binding) for binding in self.bindings)
         # A `Killed` names one of this module's bindings, so a shared program must not return it.
-        self._killed = {victim: Killed.by(binding) for victim, binding in kills if is_live_out(victim)}
+        self._killed = {killed: Killed.by(binding) for killed, binding in kills if is_live_out(killed)}
         symbols = dict.fromkeys(symbol for var in own for symbol in defined_symbols(var.struct_info))
         results = (var for var in own if is_live_out(var) and var not in self._killed)
         self._outputs: list[Var | Symbol] = [*results, *symbols]

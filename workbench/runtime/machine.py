@@ -243,8 +243,8 @@ class Machine:
                         result = self.launch(result)
                     elif isinstance(result, Exchange):
                         result = yield result
-                    elif op.memory == "kills" and isinstance(victim := call.args[0], Var):
-                        env[victim] = Killed.by(binding)
+                    elif op.memory == "kills" and isinstance(killed := call.args[0], Var):
+                        env[killed] = Killed.by(binding)
                 case Call(op=Expr() as target, args=operands, attrs=attrs):
                     callee, args = self.value(target, env), [self.value(operand, env) for operand in operands]
                     result = yield from self._apply(callee, args, attrs.get("inplace_indices", ()))

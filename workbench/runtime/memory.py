@@ -11,7 +11,7 @@ from workbench.analysis import subexpressions
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, IRModule
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.runtime.values import map_tensors
 
 _writes_in_place: WeakKeyDictionary[IRModule, bool] = WeakKeyDictionary()
@@ -27,7 +27,9 @@ def writes_in_place(module: IRModule) -> bool:
 
 def in_storage(value: Any) -> Any:
     """Give each array a storage, so that a write to it is seen under all of its names."""
-    return map_tensors(value, lambda tensor: tensor if isinstance(tensor, View) else View.holding(tensor))
+    return map_tensors(
+        value, lambda tensor: tensor if isinstance(tensor, StorageView) else StorageView.holding(tensor)
+    )
 
 
 def call_python(
@@ -37,13 +39,13 @@ def call_python(
     destinations = [
         position
         for position, arg in enumerate(args)
-        if position in overwritten or (isinstance(arg, View) and arg.is_allocated)
+        if position in overwritten or (isinstance(arg, StorageView) and arg.is_allocated)
     ]
     given = [np.array(array) if position in destinations else array for position, array in enumerate(arrays)]
     result = function(*given)
     for position in destinations:
         if (
-            isinstance(view := args[position], View)
+            isinstance(view := args[position], StorageView)
             and given[position].tobytes() != arrays[position].tobytes()
         ):
             view.write(given[position].copy())

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import jax
 
-from workbench.ops.storage import Storage, View, Write
+from workbench.ops.storage import Storage, StorageView, StorageWrite
 from workbench.runtime.values import is_tensor
 
 
@@ -58,7 +58,7 @@ class Heap:
     def pack(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self.pack, value))
-        if isinstance(value, View):
+        if isinstance(value, StorageView):
             return Static((self._number(value.storage), replace(value, storage=_NO_STORAGE)))
         return Static(self._number(value)) if isinstance(value, Storage) else pack(value)
 
@@ -68,7 +68,7 @@ class Heap:
         match value := unpack(value):
             case _Numbered(number):
                 return self._storages[number]
-            case _Numbered(number), View() as view:
+            case _Numbered(number), StorageView() as view:
                 return replace(view, storage=self._storages[number])
         return value
 
@@ -91,7 +91,7 @@ class Heap:
             nbytes, starts = layout.value
             if number == len(self._storages):
                 self._number(Storage(nbytes))
-            self._storages[number].writes = tuple(map(Write, starts, arrays))
+            self._storages[number].writes = tuple(map(StorageWrite, starts, arrays))
 
     def _number(self, storage: Storage) -> _Numbered:
         if storage not in self._numbers:

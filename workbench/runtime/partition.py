@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from workbench.analysis import nested_bindings, subexpressions, uses
-from workbench.analysis.lowered import victim_of
+from workbench.analysis.lowered import killed_variable
 from workbench.ir import (
     Binding,
     Call,
@@ -93,7 +93,7 @@ class Partitioner:
         if isinstance(value, If | Function) or any(opaque):
             return None
         # Tuples, casts and kills compute nothing, so they start no segment.
-        if not isinstance(value, Call) or victim_of(binding) is not None:
+        if not isinstance(value, Call) or killed_variable(binding) is not None:
             return Segment(current.device, [binding]) if current and specs <= {current.device} else None
         if assigned:
             return Segment(assigned.device, [binding], assigned.work)

@@ -1,6 +1,6 @@
 """Values while a program runs, and checking them against struct info.
 
-A tensor is a NumPy or JAX array, or a `View` of a storage. A shape is a `Shape`, a tuple is a tuple, a
+A tensor is a NumPy or JAX array, or a `StorageView` of a storage. A shape is a `Shape`, a tuple is a tuple, a
 scalar is a Python number and a function is a callable.
 """
 
@@ -25,7 +25,7 @@ from workbench.ir import (
 )
 from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
 from workbench.ops.backend import Backend
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.symbolic import Dim, Symbol, evaluate
 from workbench.symbolic.fitting import fits
 
@@ -75,7 +75,7 @@ def map_typed(struct_info: StructInfo, value: Any, change: Callable[[StructInfo,
 
 def contents(xp: Backend, value: Any) -> Any:
     """`value` with each view of a storage read into an array."""
-    return map_tensors(value, lambda tensor: tensor.read(xp) if isinstance(tensor, View) else tensor)
+    return map_tensors(value, lambda tensor: tensor.read(xp) if isinstance(tensor, StorageView) else tensor)
 
 
 def describe(value: Any) -> StructInfo:

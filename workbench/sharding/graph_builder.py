@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from workbench.analysis import reachable, uses
+from workbench.analysis import reachable
+from workbench.analysis.usage import callees
 from workbench.errors import Location
 from workbench.ir import (
     Binding,
@@ -77,9 +78,8 @@ class _GraphBuilder:
 
     def _must_keep_return_type(self, root: Instance) -> bool:
         """Any other return type is inferred again, so that a vague one does not force an all-gather."""
-        used = (use.name for use in uses(root.function) if isinstance(use, GlobalVar))
         is_distributed = any(isinstance(x, DTensorStructInfo) for x in leaves(root.function.ret_struct_info))
-        return is_distributed or root.name in reachable(self.module, used)
+        return is_distributed or root.name in reachable(self.module, callees(root.function))
 
     def _enter(self, instance: Instance) -> None:
         self._call_stack[instance.name] = self._scope(instance.function.body, instance.signature.result)

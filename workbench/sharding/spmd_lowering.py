@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from workbench.analysis import reachable, typed_values, uses
-from workbench.analysis.lowered import victim_of
+from workbench.analysis.lowered import killed_variable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -108,7 +108,7 @@ class _SpmdLowering:
         boundaries = BoundaryResharder()
         for binding in scope.bindings:
             # A killed DTensor would have to leave its per-device function, even as a partial sum.
-            if not isinstance(getattr(victim_of(binding), "struct_info", None), DTensorStructInfo):
+            if not isinstance(getattr(killed_variable(binding), "struct_info", None), DTensorStructInfo):
                 boundaries.add(self._with_scopes_lowered(binding))
         result = boundaries.result(scope.body, stated)
         # Not `Liveness`: a region with no live result is dropped, and its uses then keep nothing alive.

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from workbench.analysis import structural_hash
+from workbench.analysis.usage import child_scopes
 from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast, Var
 from workbench.ir.relations import contradiction
 from workbench.tracing.ancestry import Ancestry
-from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of, scopes_of
+from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of
 
 Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
 
@@ -25,14 +26,14 @@ class BindingSite(NamedTuple):
 
 def sites_in(expr: Expr, owner: Binding | None = None) -> Iterator[tuple[Binding, BindingSite]]:
     """The bindings of a function at every depth, in the order of its text."""
-    for arm, scope in enumerate(scopes_of(expr)):
+    for arm, scope in enumerate(child_scopes(expr)):
         for block in scope.blocks:
             outputs = block.outputs if isinstance(block, DataflowBlock) else None
             site = BindingSite(owner, arm, "plain" if outputs is None else "dataflow")
             for binding in block.bindings:
                 is_output = outputs and binding.var in outputs
                 yield binding, BindingSite(owner, arm, "output") if is_output else site
-                if scopes_of(binding.value):
+                if child_scopes(binding.value):
                     yield from sites_in(binding.value, binding)
 
 
@@ -121,7 +122,7 @@ class Alignment:
         nesting = []
         for new, old in zip(self.new_sites, self.old_sites, strict=True):
             self._pair(new, old)
-            if scopes_of(new.value):
+            if child_scopes(new.value):
                 nesting.append((new, old))  # its results are yet to be paired
             elif self.new.binding(new) != self.old.binding(old):
                 return False
@@ -207,4 +208,6 @@ def _fitting(old: Binding | None, new: Binding) -> Binding | None:
 
 def _inputs(expr: Expr) -> list[Var]:
     """The variables that `expr` reads, and those that its scopes give."""
-    return [var for part in (expr, *(scope.body for scope in scopes_of(expr))) for var in operands_of(part)]
+    return [
+        var for part in (expr, *(scope.body for scope in child_scopes(expr))) for var in operands_of(part)
+    ]

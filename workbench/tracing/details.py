@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from workbench.analysis import children, structural_equal
+from workbench.analysis.usage import child_scopes
 from workbench.ir import Attrs, BaseFunc, Binding, Call, Constant, Expr, Function, MatchCast, Op, Tuple
 from workbench.tracing.alignment import Alignment
-from workbench.tracing.fingerprints import attribute, operator_of, scopes_of
+from workbench.tracing.fingerprints import attribute, operator_of
 
 Kind: TypeAlias = Literal[
     "module attribute",
@@ -121,7 +122,7 @@ def of_binding(alignment: Alignment, new: Binding) -> Iterator[Detail]:
     left, right = old.value, new.value
     if operator_of(old) != operator_of(new) or type(old) is not type(new):
         yield Detail("operator", f"{_title(old)} became {_title(new)}", left, right)
-    elif scopes_of(left):
+    elif child_scopes(left):
         if alignment.old.binding(old) != alignment.new.binding(new):
             yield Detail("operands", f"the head or the result of {_title(new)} changed", left, right)
     else:
@@ -169,6 +170,6 @@ def _title(binding: Binding) -> str:
         return "R.match_cast"
     if isinstance(value, Call):
         return repr(value.op) if isinstance(value.op, Op) else f"a call of {value.op!r}"
-    if scopes_of(value):
+    if child_scopes(value):
         return "a local function" if isinstance(value, Function) else "an `if`"
     return "a constant" if isinstance(value, Constant) else f"`{value!r}`"

@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.analysis import children, structural_key
 from workbench.analysis.structure import Parts, StructureWalk
+from workbench.analysis.usage import child_scopes
 from workbench.ir import (
     Binding,
     Call,
@@ -52,7 +53,7 @@ class Fingerprints(StructureWalk):
     def binding(self, binding: Binding) -> Hashable:
         """All that a binding's own lines say."""
         value, stated = binding.value, binding.var.struct_info
-        results = [scope.body for scope in scopes_of(value)]
+        results = [scope.body for scope in child_scopes(value)]
         return isinstance(binding, MatchCast), self.flatten(value, stated, *results)
 
     def struct_info(self, struct_info: StructInfo) -> Hashable:
@@ -107,9 +108,3 @@ def operands_of(expr: Expr) -> Iterator[Var]:
     elif not isinstance(expr, SeqExpr):
         for child in children(expr):
             yield from operands_of(child)
-
-
-def scopes_of(expr: Expr) -> tuple[SeqExpr, ...]:
-    if isinstance(expr, If):
-        return expr.true_branch, expr.false_branch
-    return (expr.body,) if isinstance(expr, Function) else ()

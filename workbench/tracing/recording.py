@@ -17,7 +17,7 @@ from workbench.ir.dtypes import float_info
 from workbench.ops import Operator
 from workbench.ops.calls import call_builtin_with_ctx, invoke_closure, invoke_pure_closure
 from workbench.ops.numerics import holds_floats
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.runtime.machine import Machine, Task
 from workbench.runtime.values import Environment, contents, map_tensors
 from workbench.sharding import with_workers
@@ -90,7 +90,7 @@ class ValueRecorder(Runner):
         match binding.value:
             case Call(op=Operator(memory="allocates")):
                 self._allocations[var] = binding
-                if isinstance(env[var], View):
+                if isinstance(env[var], StorageView):
                     self._unwritten[var] = env[var].storage.writes
             case Call(op=Operator(memory="kills")):
                 pass
@@ -104,7 +104,7 @@ class ValueRecorder(Runner):
                         env[var] = kept
 
     def _keep_if_written(self, var: Var, view: Any) -> bool:
-        writes = view.storage.writes if isinstance(view, View) else None
+        writes = view.storage.writes if isinstance(view, StorageView) else None
         if writes is not None and self._unwritten.get(var, writes) is not writes:
             del self._unwritten[var]
             held = view.read(self.xp)

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from workbench.analysis import nested_bindings, reachable, uses
+from workbench.analysis.usage import callees
 from workbench.errors import WorkbenchError
-from workbench.ir import Function, GlobalVar, If, IRModule, SeqExpr
+from workbench.ir import Function, If, IRModule, SeqExpr
 from workbench.tracing.inputs import candidate_inputs, entry
 from workbench.tracing.recording import Runner, noisy_runs
 from workbench.tracing.tolerance import is_finite
@@ -68,9 +69,8 @@ def _made_up(module: IRModule, function: str, sizes: Mapping[str, int], seed: in
 
 def _recurses(module: IRModule) -> bool:
     for name, function in module.relax_functions().items():
-        callees = (use.name for use in uses(function) if isinstance(use, GlobalVar))
         local = (b for b in nested_bindings(function) if isinstance(b.value, Function))
-        if name in reachable(module, callees) or any(b.var in uses(b.value) for b in local):
+        if name in reachable(module, callees(function)) or any(b.var in uses(b.value) for b in local):
             return True
     return False
 

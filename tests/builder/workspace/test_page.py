@@ -61,6 +61,7 @@ def run_stale_cells(page):
 
 @pytest.mark.parametrize("reuse", [True, False], ids=["reused", "distinct"])
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.sliced(first=10)
 def test_random_edits(open_page, seed, reuse):
     rng = random.Random(seed)
     layers = Layers(rng, reuse=reuse, with_python=True)

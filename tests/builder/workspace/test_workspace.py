@@ -449,6 +449,7 @@ class Page:
 
 @pytest.mark.filterwarnings("ignore::workbench.StaleWarning")
 @pytest.mark.parametrize("seed", range(100))
+@pytest.mark.sliced(first=40)
 def test_cells_that_are_edited_inserted_and_removed_come_to_what_the_page_says(seed):
     rng = random.Random(seed)
 

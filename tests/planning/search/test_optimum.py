@@ -15,6 +15,8 @@ from workbench import transform as passes
 from workbench.planning.search.mesh_search import MeshSearch
 from workbench.planning.search.request import Request
 
+pytestmark = pytest.mark.slow
+
 IS_FULL = os.environ.get("WORKBENCH_SWEEP") == "full"
 MODELS = [hand_plans.mlp, hand_plans.transformer, hand_plans.convolutional]
 

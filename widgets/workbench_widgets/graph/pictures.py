@@ -9,7 +9,7 @@ from workbench.graphs.colours import ColourBy
 from workbench.graphs.dot import CHANGE_COLOURS, SIGNS, contents, hex_colour, tally
 from workbench.graphs.labels import shortened
 from workbench.graphs.layout import to_svg
-from workbench.graphs.nodes import Fold, Item, Node, walk
+from workbench.graphs.nodes import Fold, GraphNode, Item, walk
 from workbench.ir import Binding, IRModule
 from workbench.redaction import redacted, without_folders
 from workbench.script.printer.spelling import ModuleSpelling, Spelling
@@ -95,12 +95,12 @@ def _about(part: Item, graph: Graph, unfolded: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _struct_info(node: Node, graph: Graph) -> str:
+def _struct_info(node: GraphNode, graph: Graph) -> str:
     spelling = Spelling(ModuleSpelling(graph.global_infos))
     return shortened(spelling.struct_info(node.struct_info), _CARD_WIDTH)
 
 
-def _before(was: Node, node: Node, graph: Graph) -> str:
+def _before(was: GraphNode, node: GraphNode, graph: Graph) -> str:
     return _struct_info(was, graph) if was.text == node.text else shortened(was.text, _CARD_WIDTH)
 
 

@@ -12,7 +12,7 @@ from workbench.filesystem import as_path, save_text
 from workbench.graphs import Graph, graph
 from workbench.graphs.colours import ColourBy
 from workbench.graphs.layout import to_svg
-from workbench.graphs.nodes import Node
+from workbench.graphs.nodes import GraphNode
 from workbench.ir import Function, IRModule
 from workbench.tracing import Diff
 from workbench_widgets import assets
@@ -51,7 +51,7 @@ class GraphView(SelectsVariable, View):
         return self._pictures.graph(self.function)
 
     @property
-    def selected(self) -> Node | None:
+    def selected(self) -> GraphNode | None:
         """The node that makes the variable that `selection` names."""
         if self.selection is None or self.selection[0] not in self.graph.functions:
             return None

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from workbench.analysis import uses
+from workbench.analysis.usage import callees
 from workbench.builder.frames import Action, Frames
 from workbench.builder.site import assigned_name, location_of, variables_of_block
 from workbench.builder.workspace.log import LogBlock, LogStep, Value
@@ -17,7 +17,7 @@ from workbench.builder.workspace.notebook.effects import transitive_closure
 from workbench.builder.workspace.ordering import in_effect_order, with_prerequisites
 from workbench.builder.workspace.replay import NO_CONTEXT, Replay, ReplayContext
 from workbench.errors import WorkbenchError
-from workbench.ir import GlobalVar, Origin, Var
+from workbench.ir import Origin, Var
 
 if TYPE_CHECKING:
     from workbench.builder.workspace.history import History
@@ -224,9 +224,7 @@ class Recording(Frames):
             if builder.header.result is not (mark.header.result if mark else None):
                 block.returns_from.append(name)
             added = builder.scope.entries[mark.entries if mark else 0 :] if len(module.functions) > 1 else []
-            block.calls.update(
-                use.name for binding, _ in added for use in uses(binding) if isinstance(use, GlobalVar)
-            )
+            block.calls.update(name for binding, _ in added for name in callees(binding))
         touches_functions = block.function or block.defines or module.declared != before.declared
         block.only_settings = not (touches_functions or block.inputs or block.reads)
         self._replay.close(block, self.before)

@@ -43,7 +43,7 @@ def placeholder_for(struct_info: StructInfo, name: str) -> Tensor:
 
 
 @dataclass(frozen=True, slots=True)
-class KernelCall:
+class PendingKernelCall:
     """A kernel that no module holds yet, and its arguments."""
 
     kernel: PrimFunc
@@ -81,10 +81,10 @@ class KernelOperands:
         self.tensors[tensor := placeholder_for(struct_info, name)] = expr
         return tensor
 
-    def kernel_call(self, results: Sequence[Tensor]) -> KernelCall:
+    def kernel_call(self, results: Sequence[Tensor]) -> PendingKernelCall:
         kernel, symbols = kernel_of(list(self.tensors), results)
         scalars = (self._scalars[s] if s in self._scalars else PrimValue(s) for s in symbols)
-        return KernelCall(kernel, (*self.tensors.values(), *scalars))
+        return PendingKernelCall(kernel, (*self.tensors.values(), *scalars))
 
 
 def as_results(made: Any, maker: str) -> list[Tensor]:

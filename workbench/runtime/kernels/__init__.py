@@ -15,7 +15,7 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule, PrimFunc, as_module
 from workbench.ir.kernel import Buffer, symbols_defined_by, written_buffers
 from workbench.ops.backend import Backend
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps
 from workbench.runtime.kernels.executor import execute
 from workbench.runtime.kernels.plan import KernelPlan, Tier
@@ -60,7 +60,7 @@ class Kernel:
         views = {
             param: arg
             for param, arg in zip(params, args, strict=False)
-            if isinstance(param, Buffer) and isinstance(arg, View)
+            if isinstance(param, Buffer) and isinstance(arg, StorageView)
         }
         check_overlaps(self.name, self.function, views, written)
         outputs = [position for position, param in enumerate(params) if param in views and param in written]

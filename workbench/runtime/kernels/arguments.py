@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir.kernel import Block, Buffer, Load, PrimFunc, statements
-from workbench.ops.storage import View
+from workbench.ops.storage import StorageView
 from workbench.runtime.values import Matcher
 from workbench.symbolic import Scalar, Symbol
 from workbench.tir.accesses import reads, stores
@@ -22,7 +22,9 @@ def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
     return matcher.env
 
 
-def check_overlaps(name: str, kernel: PrimFunc, views: Mapping[Buffer, View], written: set[Buffer]) -> None:
+def check_overlaps(
+    name: str, kernel: PrimFunc, views: Mapping[Buffer, StorageView], written: set[Buffer]
+) -> None:
     """Kernels run on whole arrays, so an overlap that would corrupt real loops must be refused here."""
     for output in filter(written.__contains__, views):
         for other, view in views.items():

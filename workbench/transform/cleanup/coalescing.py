@@ -4,14 +4,16 @@ import math
 
 from workbench.analysis import nested_bindings, uses
 from workbench.analysis.liveness import Liveness
-from workbench.analysis.lowered import victim_of
+from workbench.analysis.lowered import killed_variable
 from workbench.ir import Function, Var
 
 
 class Coalescer:
     def __init__(self, function: Function) -> None:
         bindings = list(nested_bindings(function))
-        kills = ((victim_of(binding), position) for position, binding in reversed(list(enumerate(bindings))))
+        kills = (
+            (killed_variable(binding), position) for position, binding in reversed(list(enumerate(bindings)))
+        )
         self._first_kills: dict[Var, float] = {var: position for var, position in kills if var is not None}
         self._ends = Liveness(bindings, function.body.body).ends if self._first_kills else {}
         for binding in bindings:

@@ -1,7 +1,7 @@
 """Replacing a symbol that a `match_cast` defines by the size that it is already known to have."""
 
 from workbench.analysis import nested_bindings
-from workbench.builder.body import Surroundings
+from workbench.builder.body import ModuleScope
 from workbench.builder.function import FunctionBuilder
 from workbench.builder.substitution import Copier, builder_like
 from workbench.ir import (
@@ -26,7 +26,7 @@ def casts_a_call(binding: Binding) -> bool:
     return isinstance(binding, MatchCast) and isinstance(binding.value, Call)
 
 
-def with_known_symbols(module: Surroundings, function: Function, pass_name: str) -> Function:
+def with_known_symbols(module: ModuleScope, function: Function, pass_name: str) -> Function:
     """`function` without the symbols that only rename a size. Casts in its arms keep an `If`'s type."""
     if not any(
         isinstance(each, MatchCast) or isinstance(each.value, If) for each in nested_bindings(function)

@@ -37,7 +37,7 @@ from workbench.ir.relations import defined_symbols, mentioned
 from workbench.ir.struct_info import as_dims
 from workbench.symbolic import Symbol
 from workbench.transform.fusion.fusible import fusible_call
-from workbench.transform.fusion.grouping import GraphNode, fusion_groups
+from workbench.transform.fusion.grouping import FusionNode, fusion_groups
 from workbench.transform.fusion.op_patterns import OP_PATTERN, OpPattern
 from workbench.transform.passes import Pass, PassContext
 
@@ -119,8 +119,8 @@ class _Outliner(Rewriter):
         runs_other_code = isinstance(value, If) or (isinstance(value, Call) and isinstance(value.op, Expr))
         return bool(overwritten_operands(value)) or (runs_other_code and self._has_overwrites)
 
-    def _graph(self, run: Sequence[Binding], live_out: set[Var]) -> list[GraphNode]:
-        nodes: dict[Any, GraphNode] = {}
+    def _graph(self, run: Sequence[Binding], live_out: set[Var]) -> list[FusionNode]:
+        nodes: dict[Any, FusionNode] = {}
         devices: dict[Any, set[object]] = {}
         for position, binding in enumerate(run):
             operands = leaf_operands(binding.value)
@@ -130,7 +130,7 @@ class _Outliner(Rewriter):
                     producer.consumers.add(position)
                     producer.escapes |= devices[used] != own
             pattern = self._pattern(binding) if len(own) <= 1 else OpPattern.OPAQUE
-            nodes[binding.var] = GraphNode(pattern, escapes=binding.var in live_out)
+            nodes[binding.var] = FusionNode(pattern, escapes=binding.var in live_out)
         return list(nodes.values())
 
     def _pattern(self, binding: Binding) -> OpPattern:

@@ -13,7 +13,7 @@ from workbench.transform.fusion.op_patterns import OpPattern
 
 
 @dataclass(slots=True)
-class GraphNode:
+class FusionNode:
     pattern: OpPattern
     consumers: set[int] = field(default_factory=set)
     """The positions of the later nodes that use its value."""
@@ -21,7 +21,7 @@ class GraphNode:
     """Whether its value is also needed where no fused kernel could supply it."""
 
 
-def fusion_groups(nodes: Sequence[GraphNode], max_size: int) -> list[list[int]]:
+def fusion_groups(nodes: Sequence[FusionNode], max_size: int) -> list[list[int]]:
     """Partition the nodes' positions into ordered groups of at most `max_size`."""
     partition = _Partition(nodes, max_size)
     paths = [path for start in range(len(nodes)) if (path := _to_post_dominator(nodes, start, max_size))]
@@ -35,7 +35,7 @@ def fusion_groups(nodes: Sequence[GraphNode], max_size: int) -> list[list[int]]:
     return list(groups.values())
 
 
-def _to_post_dominator(nodes: Sequence[GraphNode], start: int, max_size: int) -> list[int] | None:
+def _to_post_dominator(nodes: Sequence[FusionNode], start: int, max_size: int) -> list[int] | None:
     """The nodes from `start` to its post-dominator. Giving up beyond `max_size` keeps the pass linear."""
     frontier, seen, path = [start], {start}, []
     while True:
@@ -57,7 +57,7 @@ def _to_post_dominator(nodes: Sequence[GraphNode], start: int, max_size: int) ->
 class _Partition:
     """Disjoint sets, each led by its last node. A group has its leader's pattern until an anchor joins."""
 
-    def __init__(self, nodes: Sequence[GraphNode], max_size: int) -> None:
+    def __init__(self, nodes: Sequence[FusionNode], max_size: int) -> None:
         self._nodes, self._max_size = nodes, max_size
         self._parents = list(range(len(nodes)))
         self._sizes = [1] * len(nodes)

@@ -76,7 +76,7 @@ class _OperatorLegalizer(Rewriter):
         if not isinstance(written, Call) or not isinstance(op := written.op, Operator) or op in self._skipped:
             return written
         rule = self._custom.get(op) if customizable else None
-        if rule is None and op.loop_nest is None:
+        if rule is None and op.loop_nest_rule is None:
             return written
         call = self.builder.normalize(written)
         assert isinstance(call, Call)
@@ -90,7 +90,7 @@ class _OperatorLegalizer(Rewriter):
 
     def _is_expected(self, op: object) -> bool:
         """Whether the operator computes with tensors, unlike one that calls, allocates or moves something."""
-        is_wanted = isinstance(op, Operator) and bool(op.loop_nest or op.factor_rule)
+        is_wanted = isinstance(op, Operator) and bool(op.loop_nest_rule or op.factor_rule)
         return is_wanted and op not in self._skipped
 
     def _shared_kernel_call(self, op: Operator, call: Call) -> Call | None:

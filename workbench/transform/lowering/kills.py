@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from workbench.analysis import nested_bindings, uses
 from workbench.analysis.liveness import Liveness
-from workbench.analysis.lowered import victim_of
+from workbench.analysis.lowered import killed_variable
 from workbench.analysis.usage import scopes
 from workbench.builder import Rewriter
 from workbench.ir import (
@@ -58,7 +58,7 @@ class _UnusedAliasRemover(Rewriter):
 
 class _KillInserter(Lowerer):
     def prepare(self, function: Function) -> None:
-        killed = set(map(victim_of, nested_bindings(function)))
+        killed = set(map(killed_variable, nested_bindings(function)))
         self._kills: defaultdict[Binding, list[tuple[Operator, Var]]] = defaultdict(list)
         for scope in scopes(function):
             kills = {each.var: _kill_for(each) for each in scope.bindings if each.var not in killed}

@@ -47,7 +47,7 @@ class _BuiltinLowerer(Lowerer):
 
 def _rule_for(value: Expr) -> Callable[[Call], Expr] | None:
     match value:
-        case Call(op=Operator() as op) if op.builtin_lowering and not is_distributed(value):
+        case Call(op=Operator() as op) if op.builtin_rule and not is_distributed(value):
             return op.builtin
     return None
 

@@ -42,7 +42,7 @@ from workbench.sharding.trees import flatten
 from workbench.symbolic import evaluate, symbols_in
 
 
-class Walk:
+class AbstractInterpreter:
     def __init__(self, module: IRModule, sites: Sites, charges: Charges, assumed: Mapping[str, int]) -> None:
         """`assumed` gives values to the symbols that no type determines."""
         self._module, self._sites, self._charges, self._assumed = module, sites, charges, assumed
