@@ -12,7 +12,10 @@ import workbench as wb
 from benchmarks import models
 from workbench import transform as passes
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly", "ignore:the search stopped")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*does not split evenly", "ignore:the search stopped"),
+]
 
 MESH, LINE = wb.DeviceMesh((2, 4), range(8)), wb.DeviceMesh((8,), range(8))
 

@@ -28,7 +28,6 @@ def assert_is_fresh(notebook):
 
 @pytest.mark.parametrize("reuse", [True, False], ids=["reused", "distinct"])
 @pytest.mark.parametrize("seed", range(SEEDS))
-@pytest.mark.sliced(first=1)
 def test_random_edits_give_the_module_of_a_fresh_run(lab, seed, reuse):
     rng = random.Random(f"{seed} {reuse}")
     layers = Layers(rng, reuse=reuse)
