@@ -1,11 +1,13 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.extend import Float, Tensor, like_input, operator, per_input_element, pointwise, tensor
+from workbench.extend import Float, Int, Tensor, like_input, operator, per_input_element, pointwise, tensor
 from workbench.ir import Op
-from workbench.script import relax as R
+from workbench.script import relax as R, te
 
 SHARDED = """
 @I.ir_module
@@ -29,6 +31,10 @@ def scale(xp, data: Tensor, by: Float = 2.0):
     return xp.multiply(data, by)
 
 
+def shadowing(xp, data: Tensor, out: Float = 2.0):
+    return data * out
+
+
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
 def test_an_operator_prints_parses_shards_and_runs(executor):
     operator("my.scale", infer=like_input, factors=pointwise)(scale)
@@ -48,6 +54,7 @@ def test_an_operator_prints_parses_shards_and_runs(executor):
         ("add.more", scale, "clash with R.add"),
         ("my scale", scale, "needs a name"),
         ("my.scale", lambda xp, data: data, "annotate `data`"),
+        ("my.scale", shadowing, "rename `out`"),
         ("my.scale", lambda: None, "must be `xp`"),
     ],
 )
@@ -66,6 +73,33 @@ def module_of(op):
     with (ws := wb.Workspace()).function("main"):
         R.func_ret_value(op(R.arg("x", R.Tensor((4, 6), "float32"))))
     return ws.module
+
+
+def test_a_rule_gets_its_attributes_though_it_copies_the_implementations_signature():
+    @operator("my.running", infer=like_input, factors=lambda x, axis=0: whole_rows(axis))
+    def running(xp, x: Tensor, axis: Int = 0):
+        return xp.cumsum(x, axis)
+
+    def whole_rows(axis):
+        labels = [None if each == axis else each for each in range(2)]
+        return wb.extend.Factors([labels], [labels])
+
+    x = np.ones((4, 6), "float32")
+    sharded = wb.parse(SHARDED.replace("my.scale(rows, by=3)", "my.running(rows, axis=1)"))
+    lowered = wb.transform.LowerDistIR()(wb.transform.PropagateSharding()(sharded))
+    np.testing.assert_array_equal(wb.interpret(lowered)["main"](x), x.cumsum(1))
+
+    op = operator("my.scale", infer=like_input)(scale)
+    op.as_loop_nest(lambda data, by=2.0: te.compute(data.shape, lambda *at: data[at] * by))
+    legal = wb.transform.LegalizeOps()(module_of(partial(op, by=5.0)))
+    np.testing.assert_array_equal(wb.interpret(legal)["main"](x), 5 * x)
+
+
+def test_a_rule_may_bind_values_of_its_own():
+    op = operator("my.scale", infer=like_input)(scale)
+    for rule in lambda x, each=3: x.size * each, partial(lambda x, *, each: x.size * each, each=3):
+        op.counted_by(rule)
+        assert wb.plan(module_of(op)).operations == 72
 
 
 def test_a_plan_says_that_it_cannot_count_an_operator_until_it_has_a_cost():
@@ -128,6 +162,9 @@ USES = {
     [
         ("infer", lambda x: x.dims, r"must return struct info, not \(4, 6\)"),
         ("infer", lambda x, *, bye: like_input(x), "'bye'. By keyword, this rule can take by"),
+        ("as_loop_nest", lambda x, *, bye=2.0: x, "'bye'. By keyword, this rule can take by, out"),
+        ("factors", lambda x: wb.extend.Factors(["ij"], ["ij"], reduction="add"), "not 'add'"),
+        ("counted_by", lambda x: -1, "cannot be negative"),
         ("factors", lambda x: "ij", "must return Factors"),
         ("factors", lambda x: wb.extend.Factors(["i"], ["i"]), "its factors have the ranks"),
         ("counted_by", lambda x: 1.5, "must return an integer"),

@@ -36,6 +36,7 @@ Editors show the same signatures and docstrings, and mypy checks calls against t
 
 - mypy does not know an operator that you declare. Call the function that you decorated, not `R.my.scale`.
 - It rejects TVMScript's annotations, such as `x: R.Tensor((2,), "float32")`. Frames do not have them.
+  The same goes for its loops. Annotate what `wb.parse` and `wb.load` return, or mypy takes it for `Any`.
 - It ignores the decorators of classes, so it cannot tell that `@module_pass` makes passes of a class.
 
 Modules, their parts, errors, traces, diffs and plans can be pickled and deep-copied. Use pickle to hand them

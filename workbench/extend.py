@@ -96,14 +96,13 @@ def _check_name(name: object) -> None:
 
 def _check_parameters(name: str, implementation: Callable[..., Any]) -> None:
     parameters = list(inspect.signature(implementation, eval_str=True).parameters.values())
-    declared = [
-        isinstance(getattr(parameter.annotation, "__metadata__", [None])[-1], Operand | Attribute)
-        for parameter in parameters
-    ]
-    if not parameters or declared[0]:
+    kinds = [getattr(parameter.annotation, "__metadata__", [None])[-1] for parameter in parameters]
+    if not parameters or isinstance(kinds[0], Operand | Attribute):
         raise WorkbenchError(f"R.{name}: the first parameter must be `xp`, which is numpy or jax.numpy")
-    for parameter, is_declared in zip(parameters[1:], declared[1:], strict=True):
-        if not is_declared:
+    for parameter, kind in zip(parameters[1:], kinds[1:], strict=True):
+        if parameter.name in ("out", "tensors") and isinstance(kind, Attribute):
+            raise WorkbenchError(f"R.{name}: rename `{parameter.name}`, because rules get that by keyword")
+        if not isinstance(kind, Operand | Attribute):
             raise WorkbenchError(
                 f"R.{name}: annotate `{parameter.name}` with one of wb.extend's Tensor, Int, Float and so on"
             )

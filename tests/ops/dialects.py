@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm
 import tvm_numpy_scalars  # noqa: F401
-from ops.harness import Case, Data, Scalar, Sizes
+from ops.harness import Case, Data, Scalar, Sizes, tables
 from tvm import relax
 from tvm.script import relax as tvm_script
 
@@ -193,3 +193,9 @@ def _from_tvm(value: Any) -> Any:
     if isinstance(value, tvm.runtime.Tensor):
         return value.numpy().view(numpy_dtype(str(value.dtype)))
     return value if isinstance(value, int) else tuple(map(_from_tvm, value))
+
+
+def names_in_tvm() -> list[str]:
+    """The operators with cases that TVM has too. The others are checked only against their `reference`."""
+    theirs = set(tvm.ir.Op.list_op_names())
+    return [name for name in tables().cases if f"relax.{name}" in theirs]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 
 import pytest
-from ops.dialects import KINDS, Dialect, Inferred, Ours, Theirs
+from ops.dialects import KINDS, Dialect, Inferred, Ours, Theirs, names_in_tvm
 from ops.harness import Case, Refusal, tables
 
 from workbench.errors import WorkbenchError
@@ -41,7 +41,7 @@ def variants(case: Case) -> Iterator[tuple[str, list[int] | None]]:
     yield from ((kind, [position]) for kind in KINDS[1:] for position in range(count) if count > 1)
 
 
-@pytest.mark.parametrize("name", tables().cases)
+@pytest.mark.parametrize("name", names_in_tvm())
 def test_inference_is_tvms_but_for_the_listed_differences(name: str) -> None:
     listed, used, unexplained = tables().differences.get(name, {}), set(), {}
     for case in (case.typed() for case in tables().cases[name]):

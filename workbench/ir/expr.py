@@ -131,6 +131,8 @@ class Expr(Node):
         return Op.registry["astype"](self, dtype)
 
     def __getitem__(self, index: int) -> "Expr":
+        if isinstance(index, str):  # as when `wb.parse` has returned a lone function
+            raise WorkbenchError(f"only a module has a function {index!r}; this is a {type(self).__name__}")
         if (
             isinstance(index, int)
             and index < 0

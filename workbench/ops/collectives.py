@@ -19,7 +19,7 @@ from workbench.ir.dtypes import widened_dtype
 from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import pointwise
+from workbench.ops.factors import REDUCTIONS, pointwise
 from workbench.ops.flops import elementwise, free
 from workbench.ops.numerics import (
     along,
@@ -35,7 +35,7 @@ from workbench.ops.parameters import Array, Attribute, Int, IntPrim, Ints, Tenso
 from workbench.ops.placement import Mesh
 from workbench.symbolic import Dim, at_most
 
-Reduction: TypeAlias = Annotated[str, one_of("sum", "prod", "min", "max", "avg")]
+Reduction: TypeAlias = Annotated[str, one_of(*REDUCTIONS)]
 IDENTITIES: dict[str, int | str] = {"sum": 0, "avg": 0, "prod": 1, "max": "lowest", "min": "highest"}
 """What `fill_padding` is given before each reduction."""
 _EXTREMES = ("lowest", "highest")

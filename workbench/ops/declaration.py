@@ -42,7 +42,7 @@ from workbench.ir import (
 )
 from workbench.ir.relations import contradiction, map_leaves
 from workbench.ops.backend import Backend
-from workbench.ops.factors import Factors
+from workbench.ops.factors import REDUCTIONS, Factors
 from workbench.ops.inference_cache import cached_inference
 from workbench.ops.operands import Operands, is_known, label, unknown_sizes
 from workbench.ops.parameters import itself
@@ -191,6 +191,9 @@ class Operator(CallableOp):
         out = [x.dims if x.dims is not None else unknown_sizes(x.ndim) for x in results]
         factors: Factors = self._apply(self.factor_rule, call, arguments, tensors=operands.tensors, out=out)
         self._require(self.factor_rule, factors, Factors, "Factors")
+        if factors.reduction not in (None, *REDUCTIONS):
+            message = f"{self!r}: `reduction` must be None or one of {REDUCTIONS}, not {factors.reduction!r}"
+            raise _blame(self.factor_rule, message)
         ranks = [[len(labels) for labels in each] for each in (factors.operands, factors.results)]
         tensors = [x for x in operands.tensors if not isinstance(x.struct_info, PrimStructInfo)]
         if ranks != (wanted := [[x.ndim for x in each] for each in (tensors, results)]):
@@ -206,6 +209,8 @@ class Operator(CallableOp):
             return None
         count = self._apply(self.flops_rule, call, arguments, tensors=operands.tensors, out=out)
         self._require(self.flops_rule, count, Integral | PrimExpr | None, "an integer, a size or None")
+        if isinstance(count, Integral) and count < 0:
+            raise _blame(self.flops_rule, f"{self!r}: a cost cannot be negative, and this one is {count}")
         return simplify(size) if count is not None and is_known(size := as_dim(count)) else None
 
     def run(self, xp: Backend, *args: Any, **keywords: Any) -> Any:
@@ -261,16 +266,19 @@ class Operator(CallableOp):
 
     def _apply(self, rule: Callable[..., Any], call: Call, arguments: Sequence[Any], **extras: Any) -> Any:
         """Call a rule with the operands, and with those of the attributes and `extras` that it takes."""
-        names, takes_all = _keywords_of(rule)
+        names, required, takes_all = _keywords_of(rule, len(arguments))
         offered = self.keywords(call) | extras
         named = {name: offered[name] for name in names if name in offered}
         try:
-            return rule(*arguments, **({**call.attrs, **named} if takes_all else named))
+            if not (unknown := [name for name in required if name not in offered]):
+                return rule(*arguments, **({**call.attrs, **named} if takes_all else named))
+            problem = f"it has no attribute {unknown[0]!r}"
         except TypeError as error:
             if error.__traceback__ and error.__traceback__.tb_next:  # the rule ran, and raised it
                 raise
-            listed = ", ".join(offered) or "nothing"
-            raise _blame(rule, f"{self!r}: {error}. By keyword, this rule can take {listed}.") from None
+            problem = str(error)
+        listed = ", ".join(offered) or "nothing"
+        raise _blame(rule, f"{self!r}: {problem}. By keyword, this rule can take {listed}.")
 
     def _require(self, rule: Callable[..., Any], returned: object, kind: Any, wanted: str) -> None:
         if not isinstance(returned, kind):
@@ -294,17 +302,28 @@ def _tensors_in(result: StructInfo) -> list[TensorStructInfo]:
 
 
 @cache
-def _keywords_of(rule: Callable[..., Any]) -> tuple[set[str], bool]:
-    """A rule's keyword-only parameters, and whether it also has `**attributes`."""
-    parameters = inspect.signature(rule).parameters.values()
-    names = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    return names, any(p.kind is p.VAR_KEYWORD for p in parameters)
+def _keywords_of(rule: Callable[..., Any], given: int) -> tuple[list[str], list[str], bool]:
+    """The parameters that `given` arguments leave, those that must be offered, and whether it has `**`.
+
+    A default must not hide a misspelt attribute in a user's rule. Built-in rules use defaults to serve
+    several operators, and a `partial` uses them for what it has bound.
+    """
+    parameters = list(inspect.signature(rule).parameters.values())
+    keyword_only = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    unfilled = [p.name for p in parameters[given:] if p.kind is p.POSITIONAL_OR_KEYWORD]
+    required = keyword_only if _is_users(rule) else []
+    return unfilled + keyword_only, required, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _is_users(rule: Callable[..., Any]) -> bool:
+    return hasattr(rule, "__code__") and not str(rule.__module__).startswith("workbench.")
 
 
 def _blame(rule: Callable[..., Any], message: str) -> WorkbenchError:
     """An error that points at the definition of a user's rule."""
-    if (code := getattr(rule, "__code__", None)) is None or str(rule.__module__).startswith("workbench."):
+    if not _is_users(rule):
         return WorkbenchError(message)
+    code = rule.__code__
     text = linecache.getline(code.co_filename, code.co_firstlineno).rstrip()
     return WorkbenchError(message, Location(source_name(code.co_filename), code.co_firstlineno, text))
 

@@ -18,6 +18,7 @@ from workbench.ops.operands import Shapes, TensorArg
 from workbench.symbolic import Dim
 
 Labels: TypeAlias = Sequence[Hashable | None]
+REDUCTIONS = ("sum", "prod", "min", "max", "avg")
 
 
 @dataclass(frozen=True, slots=True)

@@ -193,6 +193,8 @@ def _decorate(
 
     class Decorated(Pass):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
+            if args and isinstance(args[0], IRModule | BaseFunc) and target.__init__ is object.__init__:
+                raise WorkbenchError(f"{title} is a class of passes: write {title}()(mod)")
             self._instance = target(*args, **kwargs)
             transform = adapt(getattr(self._instance, method))
             super().__init__(title, partial(_run_checked, transform, title, written_at), opt_level, required)
