@@ -249,6 +249,38 @@ def test_a_closure_result_keeps_the_type_that_an_operator_needs(apply_pass):
     check_every_stage(program(body), apply_pass)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("use", ["R.exp(a)", "R.call_tir_inplace(cls.bump, (a,), [0], VECTOR)"])
+def test_a_closure_result_keeps_its_type_through_a_branch(use, nested, apply_pass):
+    body = "a = R.invoke_closure(f, (x,), ty_args=VECTOR)"
+    for _ in range(1 + nested):
+        body = f"if flag:\n{textwrap.indent(body, '    ')}\nelse:\n    a = x"
+    module = program(f"f = R.make_closure(cls.second, (x,))\n{body}\nreturn ({use}, x)")
+    check_every_stage(module, apply_pass)
+
+
+@pytest.mark.parametrize(
+    "name", ["CanonicalizeBindings", "ConvertToDataflow", "InlinePrivateFunctions", "EliminateCommonSubexpr"]
+)
+@pytest.mark.parametrize("other", ["a", "R.negative(x)", "cls.second(x, a)"])
+def test_an_overwritten_tensor_may_be_passed_twice(other, name, apply_pass):
+    call = "R.call_tir_inplace(cls.mix, (x, b, a), [2], VECTOR)"
+    module = program(f"a = R.negative(x)\nb = {other}\nreturn {call}")
+    lowered = check_every_stage(module, apply_pass, [getattr(wb.transform, name)(), *LOWERING])
+    assert_same(wb.interpret(lowered)["main"](X, np.array(True)), X + X[::-1] + 1)
+
+
+def test_an_in_place_packed_call_may_return_the_tensor_that_it_was_given_twice(apply_pass):
+    wb.register_func("lowering.last", lambda *args: args[-1])
+    body = """
+    a = R.negative(x)
+    b = R.call_inplace_packed("lowering.last", a, a, inplace_indices=[0], ty_args=VECTOR)
+    return (R.call_tir_inplace(cls.bump, (a,), [0], VECTOR), b)
+    """
+    lowered = check_every_stage(program(body), apply_pass)
+    assert_same(wb.interpret(lowered)["main"](X, np.array(True)), (1 - X, -X))
+
+
 def test_an_operator_can_bring_its_own_builtin(monkeypatch):
     monkeypatch.setattr(wb.ir.Op, "registry", dict(wb.ir.Op.registry))
 

@@ -11,7 +11,7 @@ that the analysis does not enter give new locations too, each of which may alias
 Sources are edges of a graph, not sets on each value, so a long chain of calls takes linear time.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import count
 from typing import TypeAlias
@@ -124,8 +124,7 @@ def may_alias(value: Expr) -> Iterable[Expr]:
             return ()
         case Call(op=Operator()):
             # An operand that an operator overwrites is either copied first or dead afterwards.
-            overwritten = overwritten_operands(value)
-            return [operand for operand in value.args if operand not in overwritten]
+            return Counter(value.args) - Counter(overwritten_operands(value))
         case Call():
             return children(value)
     return (value,)

@@ -126,20 +126,19 @@ def call_dps_packed(xp: Backend, func: Extern, args: Arguments, out_ty: Outputs)
     return outputs if isinstance(out_ty[0], TupleStructInfo) else outputs[0]
 
 
-def overwritten_arguments(inplace_indices: Sequence[int], count: int) -> list[int]:
-    """Which of `count` arguments an in-place call writes to. An index of -1 asks for a new output."""
+def check_inplace_indices(inplace_indices: Sequence[int], count: int) -> None:
+    """An in-place call must write to some of its `count` arguments. An index of -1 asks for a new output."""
     found = [index for index in inplace_indices if index != -1]
     if not found or len(set(found)) != len(found) or not set(found) <= set(range(count)):
         raise WorkbenchError(
             f"inplace_indices must name distinct arguments, at least one; not {list(inplace_indices)}"
         )
-    return found
 
 
 def _inplace_result(
     func: Expr, *args: Expr, inplace_indices: Sequence[int], ty_args: Sequence[StructInfo]
 ) -> StructInfo:
-    overwritten_arguments(inplace_indices, len(args))
+    check_inplace_indices(inplace_indices, len(args))
     return _stated(ty_args=ty_args)
 
 

@@ -21,7 +21,7 @@ from workbench.ir import (
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import call_result, contradiction
 from workbench.ops.backend import Backend
-from workbench.ops.calls import Outputs, allocatable, overwritten_arguments
+from workbench.ops.calls import Outputs, allocatable, check_inplace_indices
 from workbench.ops.declaration import composite, operator
 from workbench.ops.flops import opaque
 from workbench.ops.parameters import Array, Attribute, Ints, Operand, Text, as_shape, as_tuple, itself
@@ -104,13 +104,11 @@ def _inplace_result(
     outputs = list(leaves(result))
     if len(inplace_indices) != len(outputs):
         raise WorkbenchError(f"there are {len(outputs)} outputs, but {len(inplace_indices)} inplace_indices")
-    reused = overwritten_arguments(inplace_indices, len(inputs))
+    check_inplace_indices(inplace_indices, len(inputs))
     pairs = list(zip(inplace_indices, outputs, strict=True))
     for index, output in pairs:
         if index != -1 and (reason := contradiction(output, inputs[index])):
             raise WorkbenchError(f"argument {index} cannot hold its output: {reason}")
-    if isinstance(args, Tuple) and any(args.fields.count(args.fields[index]) > 1 for index in reused):
-        raise WorkbenchError("a tensor that is overwritten cannot also be another of the arguments")
     _check_signature(func, [*inputs, *(output for index, output in pairs if index == -1)], tir_vars)
     return result
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from workbench.analysis import impure_call, nested_bindings, uses
+from workbench.analysis.usage import Use
 from workbench.builder.blame import blaming
-from workbench.ir import OBJECT, Binding, Call, Expr, ExternFunc, IRModule, MatchCast, StructInfo
+from workbench.ir import OBJECT, Binding, Call, Expr, ExternFunc, If, IRModule, MatchCast, StructInfo
 from workbench.ops import Operator
 from workbench.transform.lowering.lowerer import Lowerer, is_distributed
 from workbench.transform.passes import Pass
@@ -18,9 +19,13 @@ def LowerRuntimeBuiltin() -> Pass:
 class _BuiltinLowerer(Lowerer):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
-        self._typed = {
-            use for each in nested_bindings(module) if _reads_types(each.value) for use in uses(each)
-        }
+        self._typed: set[Use] = set()
+        """The variables whose struct info a later binding needs, directly or as the result of an `If`."""
+        for binding in reversed(list(nested_bindings(module))):
+            if _reads_types(value := binding.value):
+                self._typed.update(uses(binding))
+            if isinstance(value, If) and binding.var in self._typed:
+                self._typed.update(uses(value.true_branch.body), uses(value.false_branch.body))
 
     def gains_effects(self, binding: Binding) -> bool:
         if not isinstance(call := binding.value, Call) or not (rule := _rule_for(call)):
