@@ -9,6 +9,7 @@ from tir.nests import Nests
 
 import workbench as wb
 from workbench import limits, tir
+from workbench.runtime.structure import Structure
 from workbench.script import tir as T
 from workbench.transform import prim_func_pass
 
@@ -145,7 +146,96 @@ def test_a_trace_finds_the_kernel_pass_that_is_wrong():
     assert wb.trace(passes, MODULE, inputs=[DATA]).first_divergence.pass_name == "Wrong"
 
 
-STRAY = tir.Symbol("stray", "int32")
+def test_a_bool_may_replace_a_bool():
+    kernel = wb.parse("@T.prim_func\ndef k(A: T.Buffer((2,), 'bool')):\n    A[0] = A[1]")
+    assert repr(mutator(visit_load=lambda self, x: False)().rewrite(kernel).body[0].value.value) == "False"
+
+
+def row_kernel(*lines):
+    text = "@T.prim_func\ndef k(A: T.Buffer((4, 2), 'float32'), B: T.Buffer((4,), 'float32')):"
+    return wb.parse("\n    ".join((text, *lines)))
+
+
+def program_key(kernel):
+    return Structure(MODULE, [kernel]).key
+
+
+ROW_SUMS = {
+    "let": ("v: T.let[T.float32] = A[n // 2, n % 2]", "B[n // 2] = B[n // 2] + v"),
+    "allocate": ("S = T.alloc_buffer((1,))", "S[0] = A[n // 2, n % 2]", "B[n // 2] = B[n // 2] + S[0]"),
+    "loop": ("for i in range(4):", "    v: T.let[T.float32] = A[i, n % 2]", "    B[i] = B[i] + v / 4"),
+    "block": (
+        "with T.sblock('sum'):",
+        "    vi = T.axis.spatial(4, n // 2)",
+        "    S = T.alloc_buffer((1,))",
+        "    W = T.match_buffer(A[vi, 0:2], (2,))",
+        "    S[0] = W[n % 2]",
+        "    B[vi] = B[vi] + S[0]",
+    ),
+}
+
+
+@pytest.mark.parametrize("body", ROW_SUMS)
+def test_an_unrolled_loop_computes_the_same_and_survives_its_text(body):
+    kernel = row_kernel("for n in T.unroll(8):", *(f"    {line}" for line in ROW_SUMS[body]))
+    (loop,) = kernel.body
+
+    def unrolled(copy):
+        copies = (tir.substitute(copy(loop.body), {loop.var: n}) for n in range(8))
+        return replace(kernel, body=sum(copies, ()))
+
+    renewed = unrolled(tir.renew_defs)
+    for each in (renewed, unrolled(tuple)) if body in ("loop", "block") else (renewed,):
+        wb.check_well_formed(module := MODULE.with_functions({"kernel": each}))
+        np.testing.assert_array_equal(wb.interpret(module)["main"](DATA), DATA.sum(1))
+        wb.assert_structural_equal(wb.parse(each.script()), each)
+        assert wb.structural_hash(each) == wb.structural_hash(renewed)
+        assert program_key(each) == program_key(renewed)
+
+
+def test_an_allocation_that_opens_a_block_equals_its_scratch():
+    kernel = row_kernel("with T.sblock('b'):", "    S = T.alloc_buffer((1,))", "    B[0] = S[0]")
+    (block,) = kernel.body
+    moved = replace(block, scratch=(), body=(tir.Allocate(*block.scratch), *block.body))
+    wb.assert_structural_equal(replace(kernel, body=(moved,)), kernel)
+
+
+def test_renewing_a_kernel_shares_no_symbol_or_buffer():
+    def names(kernel):
+        tir.post_order_visit(kernel, (nodes := []).append)
+        return {node for node in nodes if isinstance(node, tir.Symbol | tir.Buffer)}
+
+    for seed in range(10):
+        kernel = wb.parse(Nests(seed).kernel())
+        wb.assert_structural_equal(renewed := tir.renew_defs(kernel), kernel)
+        assert names(renewed).isdisjoint(names(kernel))
+
+
+def test_scoping_definitions_keeps_different_kernels_apart():
+    """Scratch is first seen inside a loop, and must not be forgotten with the loop's variable."""
+    kernels = [
+        row_kernel(
+            "S = T.alloc_buffer((2,))",
+            "U = T.alloc_buffer((2,))",
+            "for i in range(2):",
+            "    for j in range(2):",
+            f"        {first}[j] = A[j, 0]",
+            "    for j in range(2):",
+            f"        B[{index}] = {second}[j]",
+        )
+        for first in "SU"
+        for second in "SU"
+        for index in "ij"
+    ]
+    for key in (program_key, wb.structural_hash):
+        assert len(set(map(key, kernels))) == 8
+
+
+def storing(value):
+    return {"visit_store": lambda self, store: replace(store, value=value)}
+
+
+STRAY, ONE = tir.Symbol("stray", "int32"), T.float32(1)
 MISTAKES = {
     "`stray` is used where nothing defines it": {"visit_load": lambda self, x: x + STRAY},
     "is float32, but .* is float64": {"visit_load": lambda self, x: x.astype("float64")},
@@ -157,6 +247,25 @@ MISTAKES = {
     "no operation `exp` of 2 operands": {"visit_apply": lambda self, x: replace(x, op="exp")},
     "cannot be int32": {"visit_store": lambda s, x: replace(x, value=tir.Apply("exp", (x.value,), "int32"))},
     "no statement Stmt": {"visit_store": lambda self, x: tir.Stmt()},
+    "kind cannot be 'R'.*opaque, reduce, scan, spatial": {"visit_axis": lambda s, x: replace(x, kind="R")},
+    "'vectorize'.*unroll, vectorized": {"visit_for": lambda self, x: replace(x, kind="vectorize")},
+    "the thread of a thread_binding": {"visit_for": lambda self, x: replace(x, kind="thread_binding")},
+    "only a thread_binding loop has": {"visit_for": lambda self, x: replace(x, thread="threadIdx.x")},
+    "must be 1, not 2": {"visit_for": lambda s, x: replace(x, kind="thread_binding", thread="x", step=2)},
+    "step must be a Python int": {"visit_for": lambda self, x: replace(x, step=1.5)},
+    "variable must be an integer": {"visit_for": lambda s, x: replace(x, var=tir.Symbol("f", "float32"))},
+    "the scope of `A` must be": {"visit_buffer": lambda self, x: replace(x, scope=None)},
+    "`A` cannot be 'float'.*float32": {"visit_buffer": lambda self, x: replace(x, dtype="float")},
+    "cannot be 'plus'.*add, and": {"visit_apply": lambda self, x: replace(x, op="plus")},
+    "an operation cannot be 'f4'": storing(tir.Apply("cast", (ONE,), "f4")),
+    "a literal cannot be 'f4'": storing(tir.Imm(1.0, "f4")),
+    "1.5 does not fit in int32": storing(tir.Apply("cast", (tir.Imm(1.5, "int32"),), "float32")),
+    "a condition of `select`": storing(tir.Apply("select", (ONE, ONE, ONE), "float32")),
+    "works on integers": storing(tir.Apply("bitwise_not", (ONE,), "float32")),
+    "returned the bool `False`": {"visit_load": lambda self, x: x.buffer.name == "S" and x * 2},
+    "returned the bool `True`": {"visit_load": lambda self, x: x.buffer.name == "S" or None},
+    "returned the bool `vi == ": {"visit_load": lambda self, x: x.indices[0] == 0 and x * 2},
+    "takes a Store, not For": {"visit_for": lambda self, x: tir.match_reduction(x)},
     "ZeroDivisionError": {"visit_block": lambda self, x: 1 // 0},
     "ill-formed in `main`": {"visit_prim_func": lambda self, x: replace(x, params=(*x.params, STRAY))},
 }

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from workbench.analysis.structure import Parts, StructureWalk, compared_fields
+from workbench.analysis.structure import Parts, StructureWalk, compared_fields, hoist_allocations
 from workbench.errors import StructuralMismatch
 from workbench.ir import (
     BindingBlock,
@@ -61,6 +61,7 @@ class _Flattened(StructureWalk):
 
     def visit_BaseFunc(self, function: Any) -> Parts:
         self.tokens.append(type(function))
+        function = hoist_allocations(function)
         # The body comes before the result's struct info, because a difference there is the cause.
         names = sorted(compared_fields(function.__class__) or (), key=lambda name: name == "ret_struct_info")
         with self._scope():

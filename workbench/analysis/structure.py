@@ -8,6 +8,7 @@ numbered where it first appears, sizes are in normal form, and names and origins
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache
+from itertools import takewhile
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ from workbench.ir import (
     PrimValue,
 )
 from workbench.ir.contents import Contents
+from workbench.ir.kernel import Allocate, Block, PrimFunc, Stmt
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, simplify, substitute, symbols_in
 
 Parts: TypeAlias = Iterable[Any]
@@ -88,9 +90,27 @@ class StructureWalk:
 
     def visit_tuple(self, items: tuple[Any, ...]) -> Parts:
         self.tokens += tuple, len(items)
+        if items and isinstance(items[0], Stmt):
+            flat = (each for each in items if isinstance(each, Stmt) and not each.bodies)
+            if definitions := [name for statement in flat for name in statement.definitions]:
+                return self._scoped(definitions, items)
         return items
 
     visit_list = visit_tuple
+
+    def visit_Stmt(self, statement: Stmt) -> Parts:
+        if not statement.bodies:
+            return self.visit_object(statement)
+        statement = hoist_allocations(statement)
+        return self._scoped(statement.definitions, self.visit_object(statement))
+
+    def _scoped(self, definitions: Iterable[object], parts: Parts) -> Parts:
+        """Forget `definitions` after `parts`, so that a sibling may define them again as its own."""
+        own = [name for name in definitions if name not in self.numbers]
+        yield from parts
+        for name in own:
+            if name in self.numbers:
+                self.numbers[object()] = self.numbers.pop(name)  # its number stays taken
 
     def visit_Attrs(self, attrs: Attrs) -> Parts:
         entries = attrs.items()
@@ -143,6 +163,14 @@ class StructureWalk:
     def visit_Constant(self, constant: Constant) -> Parts:
         self.tokens.append(Contents(constant))
         return (constant.struct_info,)
+
+
+def hoist_allocations(node: Any) -> Any:
+    """The `Allocate`s that open a block or a kernel count as its scratch, which their text parses to."""
+    body: Any = node.body if isinstance(node, Block | PrimFunc) else ()
+    if buffers := [each.buffer for each in takewhile(lambda each: isinstance(each, Allocate), body)]:
+        return dataclasses.replace(node, scratch=(*node.scratch, *buffers), body=body[len(buffers) :])
+    return node
 
 
 @cache

@@ -127,6 +127,11 @@ class Stmt:
     def bodies(self) -> tuple[Body, ...]:
         return ()
 
+    @property
+    def definitions(self) -> tuple[Buffer | Symbol, ...]:
+        """What it defines for its bodies or, if it has none, for the rest of the body that it is in."""
+        return ()
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Store(Stmt):
@@ -151,12 +156,20 @@ class Let(Stmt):
     def expressions(self) -> tuple[PrimExpr, ...]:
         return (self.value,)
 
+    @property
+    def definitions(self) -> tuple[Buffer | Symbol, ...]:
+        return (self.var,)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Allocate(Stmt):
     """A scratch buffer, which is new each time the statement is reached."""
 
     buffer: Buffer
+
+    @property
+    def definitions(self) -> tuple[Buffer | Symbol, ...]:
+        return (self.buffer,)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -186,6 +199,10 @@ class For(Stmt):
     @property
     def expressions(self) -> tuple[PrimExpr, ...]:
         return self.span.start, self.span.stop
+
+    @property
+    def definitions(self) -> tuple[Buffer | Symbol, ...]:
+        return (self.var,)
 
     @property
     def bodies(self) -> tuple[Body, ...]:
@@ -269,6 +286,10 @@ class Block(Stmt):
     @property
     def bodies(self) -> tuple[Body, ...]:
         return self.init, self.body
+
+    @property
+    def definitions(self) -> tuple[Buffer | Symbol, ...]:
+        return *(axis.var for axis in self.axes), *self.scratch, *(window.buffer for window in self.windows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from workbench.analysis.structure import Parts, StructureWalk
+from workbench.analysis.structure import Parts, StructureWalk, hoist_allocations
 from workbench.ir import (
     UNFINISHED,
     Attrs,
@@ -89,6 +89,7 @@ class Structure(StructureWalk):
 
     def visit_PrimFunc(self, kernel: PrimFunc) -> Parts:
         self.tokens.append(PrimFunc)
+        kernel = hoist_allocations(kernel)
         return kernel.params, kernel.body, kernel.scratch, kernel.attrs.without("global_symbol")
 
     def _function_number(self, name: str) -> int:

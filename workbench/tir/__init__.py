@@ -24,7 +24,13 @@ from workbench.ir.kernel import (
 )
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
 from workbench.tir.reductions import Reduction, match_reduction
-from workbench.tir.visitors import PyStmtExprMutator, PyStmtExprVisitor, post_order_visit, substitute
+from workbench.tir.visitors import (
+    PyStmtExprMutator,
+    PyStmtExprVisitor,
+    post_order_visit,
+    renew_defs,
+    substitute,
+)
 
 __all__ = [
     "Allocate",
@@ -52,5 +58,6 @@ __all__ = [
     "Window",
     "match_reduction",
     "post_order_visit",
+    "renew_defs",
     "substitute",
 ]

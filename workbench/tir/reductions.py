@@ -10,6 +10,7 @@ decided on top of it, in `dependence.py`, `sharding/kernel_reductions.py` and `f
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from workbench.errors import WorkbenchError
 from workbench.ir.kernel import Load, Store, loads
 from workbench.symbolic import Apply, PrimExpr, literal
 
@@ -32,6 +33,10 @@ def combiner_of(expr: PrimExpr) -> str | None:
 
 def match_reduction(store: Store) -> Reduction | None:
     """None unless the value reads the stored element exactly once, as an operand of a combiner."""
+    if not isinstance(store, Store):  # None would say of a loop that it does not reduce
+        raise WorkbenchError(
+            f"match_reduction takes a Store, not {type(store).__name__}. A `visit_store` hook gets each one."
+        )
     value, target = store.value, store.target
     if (combiner := combiner_of(value)) is None:
         return None

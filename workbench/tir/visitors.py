@@ -5,7 +5,7 @@ statement in `ir/kernel.py` therefore needs no change here.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cache
 from numbers import Real
@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, IRModule
-from workbench.ir.kernel import Axis, Buffer, Load, PrimFunc, Region, Span, Stmt, Window
+from workbench.ir.kernel import Axis, Buffer, Load, PrimFunc, Region, Span, Stmt, Window, statements
 from workbench.ir.scalars import kernel_scalar, typed_operation
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
 
@@ -175,6 +175,12 @@ class PyStmtExprMutator(_Traversal):
 def _replacement(node: Any, result: Any, hook: str) -> Any:
     """What a hook returned for `node`, as a kernel holds it."""
     if isinstance(node, PrimExpr) and isinstance(result, PrimExpr | Real):
+        is_bool = result.dtype == "bool" if isinstance(result, PrimExpr) else isinstance(result, bool)
+        if is_bool and node.dtype != "bool":  # as `return condition and new` does
+            raise WorkbenchError(
+                f"{hook} returned the bool `{result}` for `{node}`, which is {node.dtype}. "
+                "Return None to keep a node, or cast the bool."
+            )
         return kernel_scalar(result, None if isinstance(result, PrimExpr) else node.dtype)
     kind = next(kind for kind in _NODES if isinstance(node, kind))
     parts: list[Any] = list(result) if kind is Stmt and isinstance(result, list | tuple) else [result]
@@ -202,3 +208,22 @@ def substitute(node: Any, vmap: Mapping[Any, Any]) -> Any:
     if not isinstance(vmap, Mapping) or not all(isinstance(key, Symbol | Buffer) for key in vmap):
         raise WorkbenchError(f"`vmap` is a dictionary whose keys are symbols or buffers, not {vmap!r}")
     return _Substituter(vmap).rewrite(node)
+
+
+class DefRenewer(PyStmtExprMutator):
+    """Applies `vmap`, and makes anew what is in `defined`. A whole kernel defines all that it uses."""
+
+    def __init__(self, vmap: Mapping[Any, Any], defined: Container[Symbol | Buffer] = ()) -> None:
+        self._vmap, self._defined = vmap, defined
+
+    def visit_symbol(self, node: Symbol | Buffer) -> Any:
+        is_defined = isinstance(self.path[0], PrimFunc) or self.path[-1] in self._defined
+        return self._vmap.get(self.path[-1], replace(node) if is_defined else None)
+
+    visit_buffer = visit_symbol
+
+
+def renew_defs(func: Any) -> Any:
+    """A copy of a kernel, a body or a statement, with new symbols and buffers for those that it defines."""
+    body = tuple(root for root in _roots(func) if isinstance(root, Stmt))
+    return DefRenewer({}, {name for each in statements(body) for name in each.definitions}).rewrite(func)

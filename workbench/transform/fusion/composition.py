@@ -26,7 +26,7 @@ from workbench.ir.relations import defined_symbols, sizes_of
 from workbench.ir.scalars import kernel_scalar
 from workbench.sharding.trees import flatten
 from workbench.symbolic import Symbol, as_prim, literal
-from workbench.tir import PyStmtExprMutator
+from workbench.tir.visitors import DefRenewer
 from workbench.transform.fusion.fusible import fusible_call
 
 Buffers: TypeAlias = "Buffer | tuple[Buffers, ...] | None"
@@ -163,16 +163,12 @@ class _Composer:
         return target
 
 
-class _KernelInliner(PyStmtExprMutator):
-    """Puts `given` for a kernel's parameters, and makes anew all that the kernel defines itself."""
+class _KernelInliner(DefRenewer):
+    """Puts `given` for a kernel's parameters, and gives its blocks names that are not taken."""
 
     def __init__(self, given: Mapping[Any, Any], block_names: NameSupply) -> None:
-        self._given, self._block_names = given, block_names
-
-    def visit_symbol(self, node: Symbol | Buffer) -> Any:
-        return self._given.get(self.path[-1], replace(node))
-
-    visit_buffer = visit_symbol
+        super().__init__(given)
+        self._block_names = block_names
 
     def visit_block(self, block: Block) -> Block:
         return replace(block, name=self._block_names.take(block.name))
