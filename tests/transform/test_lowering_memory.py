@@ -182,6 +182,93 @@ def test_random_aliasing(seed, apply_pass):
     check_every_stage(program("\n".join(lines)), apply_pass)
 
 
+ZERO_START = """
+@I.ir_module
+class Module:
+    @T.prim_func(s_tir=True)
+    def kernel(a: T.Buffer(("n",), "float32"), b: T.Buffer((4,), "float32")):
+        n = T.int64()
+BODY
+
+    @R.function
+    def main(x: VECTOR, y: R.Tensor(("n",), "float32")):
+        with R.dataflow():
+            used = R.negative(R.add(x, x))
+            result = R.add(CALL, used)
+            R.output(result)
+        return result
+"""
+EACH = "for i in range(4):\n    "
+SUM = """
+for i, k in T.grid(4, %s):
+    with T.sblock("sum"):
+        vi = T.axis.spatial(4, i)
+        vk = T.axis.reduce(8, %s)
+        with T.init():
+            b[vi] = T.float32(1)
+        b[vi] = b[vi] + T.float32(2)
+"""
+IF_EMPTY = EACH + 'with T.sblock("empty"):\n        T.where(n <= %d)\n        b[i] = T.float32(1)'
+WINDOW = 'with T.sblock("w"):\n    w = T.match_buffer(b[0:2], (2,), "float32")\n    b[3] = w[0]\n'
+# The body, what it gives when `n` is zero, and whether its output may have a used storage.
+WRITES = {
+    "elementwise": (EACH + "b[i] = T.float32(1)", [1, 1, 1, 1], True),
+    "split": ("for j, i in T.grid(2, 2):\n    b[i * 2 + j] = T.float32(1)", [1, 1, 1, 1], True),
+    "fill, then add": (EACH + "b[i] = T.float32(1)\n" + EACH + "b[0] += b[i]", [5, 1, 1, 1], True),
+    "init": (SUM % (2, "k"), [5, 5, 5, 5], True),
+    "init, or empty": (IF_EMPTY % 0 + SUM % ("n", "k"), [1, 1, 1, 1], True),
+    "init of an empty loop": (SUM % ("n", "k"), [0, 0, 0, 0], False),
+    "init, or the wrong guard": (IF_EMPTY % -1 + SUM % ("n", "k"), [0, 0, 0, 0], False),
+    "init that never runs": (SUM % (2, "k + 1"), [4, 4, 4, 4], False),
+    "no init": (EACH + "b[i] += T.float32(1)", [1, 1, 1, 1], False),
+    "short": ("for i in range(3):\n    b[i] = T.float32(1)", [1, 1, 1, 0], False),
+    "late": ("for i in range(1, 4):\n    b[i] = T.float32(1)", [0, 1, 1, 1], False),
+    "strided": ("for i in range(0, 4, 2):\n    b[i] = T.float32(1)", [1, 0, 1, 0], False),
+    "overlapping": ("for i, j in T.grid(2, 2):\n    b[i + j] = T.float32(1)", [1, 1, 1, 0], False),
+    "conditional": (EACH + "if i < 2:\n        b[i] = T.float32(1)", [1, 1, 0, 0], False),
+    "predicate": (IF_EMPTY % -1, [0, 0, 0, 0], False),
+    "reads ahead": (EACH + "b[i] = T.float32(1)\n    b[i] += b[3]", [1, 1, 1, 2], False),
+    "window": (WINDOW + EACH + "b[i] = T.float32(1)", [1, 1, 1, 1], False),
+    "untouched": ("T.evaluate(0)", [0, 0, 0, 0], False),
+}
+
+
+def zero_start(body, call="R.call_tir(Module.kernel, (y,), VECTOR)"):
+    text = ZERO_START.replace("BODY", textwrap.indent(body, " " * 8)).replace("CALL", call)
+    return wb.parse(text.replace("VECTOR", 'R.Tensor((4,), "float32")'))
+
+
+@pytest.mark.parametrize(("body", "expected", "is_reused"), WRITES.values(), ids=WRITES)
+def test_an_output_gets_a_used_storage_only_if_its_kernel_initializes_it(body, expected, is_reused):
+    lowered = wb.transform.vm_pipeline()(zero_start(body))
+    assert_same(wb.interpret(lowered)["main"](X, X[:0]), np.float32(expected) - 2 * X)
+    assert lowered.script().count("alloc_storage") == (3 if is_reused else 4)
+
+
+@pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
+@pytest.mark.parametrize("call", ["R.call_tir(Module.kernel, ", 'R.call_dps_packed("kernel", '])
+def test_outputs_start_as_zeros_in_every_run_and_after_fusion(call, executor):
+    module = zero_start(WRITES["no init"][0], call + "(y,), VECTOR)")
+    t = wb.transform
+    elementwise = module.with_functions({"kernel": module["kernel"].with_attr("op_pattern", 0)})
+    fused = t.Sequential([t.LegalizeOps(), t.AnnotateTIROpPattern(), t.FuseOps(), t.FuseTIR()])(elementwise)
+    for each in (module, fused):
+        main = executor(t.vm_pipeline()(each))["main"]
+        assert_same((main(X, X), main(X, X)), (1 - 2 * X, 1 - 2 * X))
+
+
+def test_legalized_reductions_over_symbolic_sizes_reuse_storage():
+    module = wb.parse("""
+@R.function
+def main(x: R.Tensor(("n", "m"), "float32")):
+    total = R.negative(R.negative(R.sum(x)))
+    return total + R.sum(x)
+""")
+    lowered = wb.transform.vm_pipeline()(module)
+    assert lowered.script().count("alloc_storage") == 3
+    assert wb.interpret(lowered)["main"](X.reshape(2, 2)) == 2 * X.sum()
+
+
 def test_a_long_chain_needs_two_storages():
     lines = [f"v{i + 1} = {mix(f'v{i}', 'x')}" for i in range(1200)]
     planned = PLAN(program("\n".join(["v0 = x", *lines, "return v1200"])))

@@ -1,14 +1,19 @@
-"""Static memory planning: tensors whose live ranges do not overlap share a storage."""
+"""Static memory planning: tensors whose live ranges do not overlap share a storage.
+
+A kernel's new outputs start as zeros, and only a fresh storage is zeroed. So a tensor gets a used storage
+only if its first kernel provably initialises it.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import cache
 from numbers import Integral
 
 from workbench.analysis import children, nested_bindings, uses
 from workbench.analysis.aliasing import Aliases, Location, is_view
-from workbench.analysis.kernel_calls import is_lowered_kernel_call
+from workbench.analysis.kernel_calls import kernel_call
 from workbench.analysis.liveness import FOREVER, Moment, memory_ends
 from workbench.analysis.usage import scopes
 from workbench.builder.function import Header
@@ -21,6 +26,7 @@ from workbench.ir import (
     Function,
     If,
     IRModule,
+    PrimFunc,
     PrimStructInfo,
     PrimValue,
     SeqExpr,
@@ -28,9 +34,11 @@ from workbench.ir import (
     Var,
     leaves,
 )
+from workbench.ir.kernel import Buffer
 from workbench.ir.relations import defined_symbols
 from workbench.symbolic import Dim, Imm
 from workbench.tir.bounds import Bounds, Interval
+from workbench.tir.initialization import initialized_buffers
 from workbench.transform.lowering.alloc_tensor import TensorRequest, multiplied
 from workbench.transform.lowering.lowerer import Lowerer
 from workbench.transform.lowering.storage_pool import Slot, StoragePool
@@ -54,10 +62,11 @@ class _PlanWriter(Lowerer):
         super().__init__(module)
         self._slots: dict[Var, Slot] = {}
         self._storages: dict[Slot, Var] = {}
+        self._initialized = cache(initialized_buffers)
 
     def prepare(self, function: Function) -> None:
         self._slots.clear()
-        live = _LiveRanges(self.original, function)
+        live = _LiveRanges(self.original, function, self._initialized)
         _StoragePlanner(live, function, Bounds({}, ()), self._slots).plan(function.body)
 
     def rewrite_header(self, function: Function) -> Header:
@@ -78,14 +87,27 @@ class _LiveRanges:
     packed function of its own scope.
     """
 
-    def __init__(self, module: IRModule, function: Function) -> None:
+    def __init__(
+        self, module: IRModule, function: Function, initialized: Callable[[PrimFunc], set[Buffer]]
+    ) -> None:
         bindings = list(nested_bindings(function))
         aliases, last_uses = Aliases(module, bindings), dict[Location, Moment]()
         escaping = [scope.body for scope in scopes(function)]
+        requested = {
+            binding.var: next(aliases.locations(binding.var))
+            for binding in bindings
+            if TensorRequest.of(binding)
+        }
+        zeroed = set[Location]()
         for position, binding in enumerate(bindings):
             value = binding.value
             is_packed = isinstance(value, Call) and isinstance(value.op, ExternFunc)
-            if is_packed or is_lowered_kernel_call(module.functions, value):
+            if (call := kernel_call(module.functions, value)) and call.is_lowered:
+                for param, arg in zip(call.kernel.params, call.inputs, strict=False):
+                    # A view may be only a part of its allocation.
+                    if arg not in requested or param not in initialized(call.kernel):
+                        zeroed.update(x for x in aliases.locations(arg) if x not in last_uses)
+            if is_packed or (call and call.is_lowered):
                 for operand, location in enumerate(aliases.locations(*children(value))):
                     last_uses[location] = Moment(position, operand)
             elif not is_view(value) and not TensorRequest.of(binding):
@@ -93,13 +115,11 @@ class _LiveRanges:
         escaped = dict.fromkeys(aliases.locations(*escaping), FOREVER)
         ends = memory_ends(last_uses | escaped, aliases.sources)
         self.ends: dict[Var, Moment | None] = {
-            binding.var: ends.get(location)
-            for binding in bindings
-            if TensorRequest.of(binding)
-            for location in aliases.locations(binding.var)
-            if location not in escaped
+            var: ends.get(location) for var, location in requested.items() if location not in escaped
         }
         """None for an allocation that nothing uses."""
+        self.may_reuse = {var for var, end in self.ends.items() if end and requested[var] not in zeroed}
+        """The allocations that do not depend on starting as zeros."""
         self.dying: defaultdict[Binding, list[Var]] = defaultdict(list)
         finite = {var: end for var, end in self.ends.items() if end and end < FOREVER}
         for var in sorted(finite, key=finite.__getitem__):
@@ -116,7 +136,6 @@ class _StoragePlanner:
 
     def plan(self, scope: SeqExpr) -> list[Slot]:
         """Gives the storages of enclosing scopes that this one borrowed and is done with, out of the pool."""
-        ends = self._live.ends
         own: set[Slot] = set()
         touched: list[Slot] = []
         for binding in scope.bindings:
@@ -125,9 +144,9 @@ class _StoragePlanner:
                 touched += self._plan_branches(value)
             elif isinstance(value, Function):
                 _StoragePlanner(self._live, value, self._bounds, self._slots).plan(value.body)
-            elif (wanted := TensorRequest.of(binding)) and var in ends:
+            elif (wanted := TensorRequest.of(binding)) and var in self._live.ends:
                 fresh = self._slot_for(wanted)
-                reused = None if ends[var] is None else self._pool.reuse(fresh)
+                reused = self._pool.reuse(fresh) if var in self._live.may_reuse else None
                 self._slots[var] = reused or fresh
                 touched.append(self._slots[var])
                 own.add(fresh)
