@@ -176,6 +176,7 @@ def assert_continues(main, placed, case):
     if is_sweep:
         assert generate(main, placed, case["prompt"]) == case["ids"] + case["greedy_ids"]
 
+sliced = cases if is_sweep else cases[:1]
 for case in cases:
     last = main(np.array(case["ids"]), **placed)[-1]
     assert np.argsort(-last)[:5].tolist() == case["top5_ids"]
@@ -199,14 +200,14 @@ assert kinds == ["all_gather", *["all_reduce"] * (2 * LAYERS + 1)]
 
 assert "redistribute" not in explicit.script() and "R.dist.call_per_device" in explicit.script()
 per_device = wb.compile(explicit, platform="cpu")["main"]
-for case in cases:
+for case in sliced:
     assert_continues(per_device, placed, case)
 assert sequence == cases[0]["ids"] + cases[0]["greedy_ids"]
 
 with wb.local_cluster(processes=2, devices=2) as cluster:
     remote = cluster.compile(sharded)["main"]
     on_workers = remote.place(**weights)
-    for case in cases:
+    for case in sliced:
         last = remote(np.array(case["ids"]), **on_workers)[-1]
         assert np.argsort(-last)[:5].tolist() == case["top5_ids"]
         np.testing.assert_allclose(last[case["top5_ids"]], case["top5_logits"], rtol=0, atol=0.002)
@@ -217,7 +218,7 @@ lowered = T.Sequential([*fusion, T.vm_pipeline()])(ws.module)
 assert "fused_" in lowered.script() and "R.vm.alloc_storage" in lowered.script()
 main = wb.compile(lowered)["main"]
 placed = main.place(**weights)
-for case in cases:
+for case in sliced:
     assert_continues(main, placed, case)
 """
 

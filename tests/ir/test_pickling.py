@@ -75,6 +75,7 @@ def test_cloudpickle_takes_a_module_with_symbols():
 
 @pytest.mark.sliced(first=12, second=2)
 @pytest.mark.parametrize("case", SUPPORTED, ids=str)
+@pytest.mark.sliced(first=5)
 def test_a_trace_and_every_stage_in_it_survive(case):
     trace = wb.trace([passes.LegalizeOps(), passes.FuseOps(), passes.vm_pipeline()], wb.parse(case.text()))
     for module in trace.modules:

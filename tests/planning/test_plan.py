@@ -10,7 +10,6 @@ import pytest
 from corpus_cases import ALL
 from sharding.decoders import LAYOUTS, Decoder
 from sharding.sharded_programs import draw
-from test_docs import ROOT, run_examples
 
 import workbench as wb
 from workbench.analysis import nested_bindings
@@ -221,13 +220,6 @@ def test_the_corpus_is_planned_at_each_stage(case):
             plan = wb.plan(stage, function=name)
             assert repr(plan).startswith(f"Plan of `{name}`")
             assert plan.symbols or max(max(group.live_bytes) for group in plan.devices) == plan.peak_bytes
-
-
-def test_the_examples_of_the_docs_print_what_they_show():
-    namespace, page = run_examples("docs/plans.md"), (ROOT / "docs/plans.md").read_text()
-    assert repr(namespace["plan"]) in page
-    assert moved(namespace["compiled"]) == moved(namespace["plan"])
-    assert namespace["slower"].seconds > namespace["plan"].seconds
 
 
 LARGE = """

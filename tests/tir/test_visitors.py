@@ -200,6 +200,26 @@ def test_an_allocation_that_opens_a_block_equals_its_scratch():
     wb.assert_structural_equal(replace(kernel, body=(moved,)), kernel)
 
 
+def test_copies_that_give_one_buffer_two_shapes_are_refused():
+    kernel = row_kernel(
+        "for k in T.unroll(2):",
+        "    with T.sblock('s'):",
+        "        v = T.axis.spatial(2, k)",
+        "        S = T.alloc_buffer((2 - v,))",
+        "        S[0] = A[v, 1]",
+        "        B[v] = S[0]",
+    )
+    (loop,) = kernel.body
+
+    def run(copy):
+        body = sum((tir.substitute(copy(loop.body), {loop.var: n}) for n in range(2)), ())
+        return wb.interpret(MODULE.with_functions({"kernel": replace(kernel, body=body)}))["main"](DATA)
+
+    assert run(tir.renew_defs).tolist() == [1, 3, 0, 0]
+    with pytest.raises(wb.UnsupportedError, match="the shape of `S` changes"):
+        run(tuple)
+
+
 def test_renewing_a_kernel_shares_no_symbol_or_buffer():
     def names(kernel):
         tir.post_order_visit(kernel, (nodes := []).append)

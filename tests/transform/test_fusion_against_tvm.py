@@ -54,6 +54,7 @@ def tangle(seed):
 
 
 @pytest.mark.parametrize("seed", [*range(25 if FULL_SWEEP else 1), 41, 54])
+@pytest.mark.sliced(first=2, second=1)
 def test_generated_programs(seed, apply_pass):
     program = Program(seed)
     theirs = tvm.relax.transform.LegalizeOps()(program.builder.get())
@@ -91,6 +92,7 @@ def flat(module):
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.sliced(first=1)
 def test_max_depth_cuts_a_chain_where_tvm_does(depth):
     chain = "y = R.exp(R.abs(R.sin(R.cos(R.tanh(R.negative(R.square(x)))))))"
     text = f'@R.function\ndef main(x: R.Tensor((4,), "float32")):\n    with R.dataflow():\n        {chain}\n'

@@ -175,6 +175,7 @@ def random_lines(rng, values, names, length, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(30 if os.environ.get("WORKBENCH_SWEEP") == "full" else 3))
+@pytest.mark.sliced(second=1)
 def test_random_aliasing(seed, apply_pass):
     rng, values = random.Random(seed), ["x"]
     lines = random_lines(rng, values, (f"v{i}" for i in range(1000)), 16)

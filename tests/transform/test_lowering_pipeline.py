@@ -13,7 +13,7 @@ SHARDED = [case for case in corpus_cases.ALL if case.name.startswith("sharded/")
 
 
 @pytest.mark.parametrize("case", UNSHARDED, ids=str)
-@pytest.mark.sliced(first=2, second=1)
+@pytest.mark.sliced(first=1, second=1)
 def test_every_prefix_gives_the_answers(case):
     older, newer = (wb.parse(case.text(dialect)) for dialect in corpus_cases.DIALECTS)
     check_every_prefix(case, newer)

@@ -1,7 +1,7 @@
 """The TensorIR toolkit. It exports the nodes of a kernel, and what users write kernel passes with.
 
 The executor, sharding and fusion share its analyses: `accesses` (enclosing loops), `affine` (the normal form
-of indices), `bounds` (intervals), `reductions` and `dependence`.
+of indices), `bounds` (intervals), `reductions`, `dependence` and `initialization`.
 """
 
 from workbench.ir.kernel import (

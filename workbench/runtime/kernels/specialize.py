@@ -67,9 +67,9 @@ class _Specializer:
 
     def record_shape(self, buffer: Buffer) -> None:
         sizes = [self._scalar(size) for size in buffer.shape]
-        if not all(isinstance(size, Imm) for size in sizes):
+        shape = tuple(int(size) for size in sizes if isinstance(size, Imm))
+        if len(shape) < len(sizes) or self.result.shapes.setdefault(buffer, shape) != shape:
             raise UnsupportedError(f"the shape of `{buffer.name}` changes while the kernel runs")
-        self.result.shapes[buffer] = shape = tuple(map(int, sizes))
         if min(shape, default=0) < 0:
             raise WorkbenchError(f"`{buffer.name}` would have the shape {shape}")
 
