@@ -96,12 +96,12 @@ def test_every_stage_of_a_pipeline_comes_back(case, path):
 def test_the_format_covers_every_field_of_what_it_holds():
     for kind in KINDS:
         if kind.build is None and dataclasses.is_dataclass(kind.cls):
-            assert set(kind.fields.split()) == {f.name for f in dataclasses.fields(kind.cls) if f.init}
+            assert set(kind.field_names) == {f.name for f in dataclasses.fields(kind.cls) if f.init}
 
 
 def test_the_documented_format_is_the_one_in_use():
     documented = (Path(__file__).parents[2] / "docs" / "files.md").read_text("utf-8")
-    rows = [f"| `{kind.name}` | {', '.join(kind.fields.split())} |" for kind in KINDS]
+    rows = [f"| `{kind.name}` | {', '.join(kind.field_names)} |" for kind in KINDS]
     assert documented.splitlines()[-len(rows) :] == rows
 
 
@@ -240,8 +240,8 @@ def test_any_cut_or_changed_byte_is_refused_by_name(path):
 
 def test_a_newer_file_says_so(path):
     data = (FORMATS / "module-v1.rwb").read_bytes()
-    path.write_bytes(data[:8] + b"\x03" + data[9:])
-    with pytest.raises(wb.UnsupportedError, match="version 3, which is newer"):
+    path.write_bytes(data[:8] + b"\x04" + data[9:])
+    with pytest.raises(wb.UnsupportedError, match="version 4, which is newer"):
         wb.load(path)
 
 

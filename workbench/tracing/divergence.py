@@ -30,6 +30,8 @@ class Divergence:
     expected: Any = field(default=None, repr=False)
     actual: Any = field(default=None, repr=False)
     """The binding's values before and after the pass."""
+    suspects: tuple[Step, ...] = field(default=(), repr=False)
+    """The unchecked steps just before `step`. The fault may be in any of them, so `pass_name` names all."""
 
     def __str__(self) -> str:
         where = f", at `{self.binding}`" if self.binding else ""

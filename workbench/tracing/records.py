@@ -9,17 +9,10 @@ from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
 from workbench.runtime.values import Shape, is_tensor
 from workbench.tracing.checking import ValueChecker
-from workbench.tracing.divergence import Divergence
+from workbench.tracing.findings import Findings
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 from workbench.tracing.traces import Trace
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Findings:
-    divergence: Divergence | None
-    unchecked: dict[Step, str]
-    blind_spots: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

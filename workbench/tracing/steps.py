@@ -31,6 +31,10 @@ class Step(Savable):
     after: IRModule
     seconds: float | None = None
     """How long the pass took. It is None if the pass ran elsewhere."""
+    parents: tuple[str, ...] = ()
+    """The names of the passes that this one ran inside, outermost first."""
+    unread: str | None = None
+    """Why the pass's result could not be read, if so. `after` is then the same module as `before`."""
 
     @cached_property
     def changed(self) -> bool:

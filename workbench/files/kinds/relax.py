@@ -1,74 +1,19 @@
-"""The kinds of entry that a saved file holds, each with its fields in order.
+"""The kinds of entry for plain values, scalars and Relax."""
 
-This table is the file format, so it is spelled out and not derived from the classes. When a class changes,
-its kind keeps its name and its fields here, and gets a function that builds the new class from them.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, get_type_hints
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from workbench import ir
-from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.errors import Location
 from workbench.files.forms import checked_apply, checked_call
-from workbench.files.typechecks import Check, check_for
-from workbench.ir import kernel
+from workbench.files.kinds.kind import Kind
 from workbench.ops import Operator
 from workbench.ops.layout_transform import IndexMap
 from workbench.ops.placement import Device
-from workbench.redaction import redacted, without_folders
-from workbench.runtime import Shape
+from workbench.redaction import redacted
 from workbench.sharding.explanation import SearchedTrails, TrailEntry, Trails
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
-from workbench.tracing.divergence import Divergence
-from workbench.tracing.records import Findings, TraceRecord
 from workbench.tracing.steps import Step
-from workbench.tracing.tolerance import Tolerance
-
-
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    cls: type
-    fields: str
-    build: Callable[..., Any] | None = None
-    """Takes the fields by name, and says their types. By default the class does both."""
-    parts: Callable[[Any], Sequence[Any]] | None = None
-    """The fields of a value. By default they are its attributes."""
-    prose: str = ""
-    """The fields that are messages and no part of a program, so that paths in them can lose their folders."""
-
-    def take_apart(self, value: Any) -> Sequence[Any]:
-        parts = self.parts(value) if self.parts else [getattr(value, name) for name in self._checks]
-        if not self.prose:
-            return parts
-        named = zip(self._checks, parts, strict=True)
-        return [_without_folders(part) if name in self.prose.split() else part for name, part in named]
-
-    def put_together(self, parts: Sequence[Any]) -> Any:
-        if len(parts) != len(self._checks):
-            raise ValueError(f"a {self.name} has {len(self._checks)} fields, not {len(parts)}")
-        fields = dict(zip(self._checks, parts, strict=True))
-        for name, fits in self._checks.items():
-            if not fits(fields[name]):
-                raise ValueError(
-                    f"the `{name}` of a {self.name} cannot be this {type(fields[name]).__name__}"
-                )
-        return (self.build or self.cls)(**fields)
-
-    @cached_property
-    def _checks(self) -> dict[str, Check]:
-        hints = get_type_hints(self.build or self.cls)
-        return {name: check_for(hints[name]) for name in self.fields.split()}
-
-
-def _without_folders(messages: Any) -> Any:
-    if isinstance(messages, dict):
-        return {key: _without_folders(message) for key, message in messages.items()}
-    if isinstance(messages, tuple):
-        return tuple(map(_without_folders, messages))
-    return without_folders(messages) if isinstance(messages, str) else messages
 
 
 def _location_parts(location: Location) -> list[Any]:
@@ -102,10 +47,6 @@ def _elements(sequence: Sequence[Any]) -> list[Any]:
 
 def _dims(sizes: tuple[int | PrimExpr, ...]) -> ir.Dims:
     return ir.Dims(sizes)
-
-
-def _shape(sizes: tuple[int, ...]) -> Shape:
-    return Shape(sizes)
 
 
 def _symbol(name: str, dtype: str, is_named: bool) -> Symbol:
@@ -154,24 +95,6 @@ def _module(
 
 def _module_parts(module: ir.IRModule) -> list[Any]:
     return [tuple(module.functions.items()), module.attrs, module.global_infos]
-
-
-def _error(
-    message: str, location: Location | None, pass_name: str | None, binding: str | None, is_unsupported: bool
-) -> WorkbenchError:
-    error = (UnsupportedError if is_unsupported else WorkbenchError)(message, location)
-    error.pass_name, error.binding = pass_name, binding
-    return error
-
-
-def _error_parts(error: WorkbenchError) -> list[Any]:
-    return [
-        error.message,
-        error.location,
-        error.pass_name,
-        error.binding,
-        isinstance(error, UnsupportedError),
-    ]
 
 
 KINDS = (
@@ -228,40 +151,4 @@ KINDS = (
     Kind("SearchedTrails", SearchedTrails, "entries positions reasons", prose="reasons"),  # since version 2
     Kind("TrailEntry", TrailEntry, "name location placement sources is_fixed"),
     Kind("Module", ir.IRModule, "functions attrs global_infos", _module, _module_parts),
-    # Kernels
-    Kind("Buffer", kernel.Buffer, "name shape dtype scope"),
-    Kind("Load", kernel.Load, "buffer indices"),
-    Kind("Span", kernel.Span, "start stop"),
-    Kind("Region", kernel.Region, "buffer extents"),
-    Kind("Axis", kernel.Axis, "var kind domain value"),
-    Kind("Window", kernel.Window, "buffer source"),
-    Kind("Store", kernel.Store, "target value location"),
-    Kind("Let", kernel.Let, "var value location"),
-    Kind("Allocate", kernel.Allocate, "buffer location"),
-    Kind("Assert", kernel.Assert, "condition message location"),
-    Kind("For", kernel.For, "var span body kind step thread annotations location"),
-    Kind("While", kernel.While, "condition body location"),
-    Kind("IfThenElse", kernel.IfThenElse, "condition then otherwise location"),
-    Kind("Block", kernel.Block, "name axes body init predicate scratch windows reads writes attrs location"),
-    Kind("PrimFunc", kernel.PrimFunc, "params body scratch attrs"),
-    # Traces
-    Kind("Shape", Shape, "sizes", _shape, _elements),
-    Kind("Step", Step, "pass_name before after seconds", prose="pass_name"),
-    Kind(
-        "Error",
-        WorkbenchError,
-        "message location pass_name binding is_unsupported",
-        _error,
-        _error_parts,
-        prose="message pass_name",
-    ),
-    Kind("Tolerance", Tolerance, "rtol atol"),
-    Kind(
-        "Divergence",
-        Divergence,
-        "pass_name binding reason function location step expected actual",
-        prose="pass_name reason",
-    ),
-    Kind("Findings", Findings, "divergence unchecked blind_spots", prose="unchecked blind_spots"),
-    Kind("Trace", TraceRecord, "original steps error function checks_all sizes tolerance findings"),
 )
