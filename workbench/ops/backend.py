@@ -30,6 +30,9 @@ class Backend(Protocol):
     def require(self, condition: Array, message: str) -> None:
         """Make the run fail unless every element of `condition` is true. JAX would clamp or wrap silently."""
 
+    def uninitialized(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        """Memory that nothing has written. The executors make it zero, and a trace poisons it."""
+
     def erf(self, x: Array) -> Array: ...
 
     def opaque(self, x: Array) -> Array:

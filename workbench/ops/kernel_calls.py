@@ -128,7 +128,7 @@ def _run(
     for tensor, index in zip(tensors, inplace_indices or [-1] * len(tensors), strict=True):
         outputs.append(len(given) if index == -1 else index)
         if index == -1:
-            given.append(xp.zeros(tensor.dims, numpy_dtype(tensor.dtype)))
+            given.append(xp.uninitialized(tensor.dims, numpy_dtype(tensor.dtype)))
     after = func.run(xp, [*given, *(tir_vars or ())], outputs)
     return (
         tuple(after[index] for index in outputs) if isinstance(result, TupleStructInfo) else after[outputs[0]]

@@ -82,6 +82,9 @@ class JaxBackend:
     def require(self, condition: Array, message: str) -> None:
         self.requirements.append((jnp.all(condition), message))
 
+    def uninitialized(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        return self.zeros(shape, dtype)
+
     def erf(self, x: Array) -> Array:
         return self.opaque(jax.scipy.special.erf(x))  # fused into a reduction, it would not reach 1
 

@@ -198,6 +198,9 @@ class Machine:
     def function(self, name: str) -> Closure:
         return Closure(self, name, self.module[name], {})
 
+    def kernel(self, name: str) -> Kernel:
+        return Kernel(name, self.module[name])
+
     def call(self, callee: Closure, args: Sequence[Any]) -> Task:
         function, env = callee.function, dict(callee.captured)
         if not isinstance(function, Function):
@@ -299,8 +302,8 @@ class Machine:
             case PrimValue():
                 return evaluate(expr.value, env)
             case GlobalVar():
-                callee = self.module[expr.name]
-                return Kernel(expr.name, callee) if isinstance(callee, PrimFunc) else self.function(expr.name)
+                is_kernel = isinstance(self.module[expr.name], PrimFunc)
+                return self.kernel(expr.name) if is_kernel else self.function(expr.name)
             case ExternFunc():
                 name = expr.global_symbol
                 if name in self.module and not self.module[name].is_private:

@@ -34,6 +34,9 @@ class NumpyBackend:
         if not np.all(condition):
             raise WorkbenchError(message)
 
+    def uninitialized(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        return np.zeros(shape, dtype)
+
     def erf(self, x: Array) -> Array:
         from scipy.special import erf  # slow to import, and few programs need it
 

@@ -78,7 +78,7 @@ class _Executor:
                 case Allocate(buffer=buffer):
                     self._copies[buffer] = list(self._space.widths)
                     shape = (*self._space.widths.values(), *self._shapes[buffer])
-                    self.buffers[buffer] = self._xp.zeros(shape, numpy_dtype(buffer.dtype))
+                    self.buffers[buffer] = self._xp.uninitialized(shape, numpy_dtype(buffer.dtype))
                 case Assert():
                     self._check(self._value(step.condition, mask), mask, step.message)
                 case Branch():
