@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -23,6 +23,8 @@ from workbench.runtime.jax_transforms import (
     to_ambient_mesh,
     to_module_mesh,
 )
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.kernels.compiled import CompiledKernel
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable
@@ -249,13 +251,18 @@ class _Drivers:
         return error if self._runnable is self._given else in_users_names(error, self._given, self._runnable)
 
 
-class CompiledModule(Program[CompiledFunction]):
+class CompiledModule(Program[CompiledFunction | CompiledKernel]):
     """The functions of a module on JAX, by name: `wb.compile(mod)["main"](x)`."""
 
     def __init__(self, given: IRModule, platform: str | None, results: str, precision: str | None) -> None:
         module = propagate(given, only_annotated=True)
         runnable, entries = with_workers(per_device(module))
         drivers = _Drivers(given, runnable, platform)
-        function = partial(CompiledFunction, drivers, results=results, precision=precision)
-        super().__init__(module, {name: function(name, entries[name]) for name in module})
+
+        def function(name: str) -> CompiledFunction | CompiledKernel:
+            if isinstance(module[name], PrimFunc):
+                return CompiledKernel(Kernel(name, module[name]), drivers.current.devices, precision)
+            return CompiledFunction(drivers, name, entries[name], results, precision)
+
+        super().__init__(module, {name: function(name) for name in module})
         self.platform = drivers.current.devices.platform

@@ -7,7 +7,9 @@ import numpy as np
 
 from workbench.analysis.missing_data import require_data
 from workbench.errors import WorkbenchError
-from workbench.ir import Function, IRModule, as_module
+from workbench.ir import Function, IRModule, PrimFunc, as_module
+from workbench.runtime.kernels.arguments import in_order
+from workbench.runtime.kernels.calling import CallableKernel
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import map_tensors
 from workbench.sharding import with_workers
@@ -35,12 +37,7 @@ class Runnable:
         function = self._closure.function
         if not named or not isinstance(function, Function):
             return args
-        remaining = [param.name for param in function.params[len(args) :]]
-        if unknown := named.keys() - remaining:
-            raise WorkbenchError(f"`{self.name}` has no parameter {min(unknown)!r} left to give")
-        if missing := [name for name in remaining if name not in named]:
-            raise WorkbenchError(f"`{self.name}` is not given {', '.join(missing)}")
-        return *args, *(named[name] for name in remaining)
+        return in_order(self.name, [param.name for param in function.params], args, named)
 
     def __repr__(self) -> str:
         return f"<function {self.name}, on NumPy>"
@@ -67,10 +64,15 @@ class Program(Generic[RunnableT]):
         return "\n".join(map(repr, self._functions.values()))
 
 
-def interpret(mod: IRModule) -> Program[Runnable]:
+def interpret(mod: IRModule) -> Program[Runnable | CallableKernel]:
     """Run a module binding by binding on NumPy. Meshes and vdevices make no difference to it."""
     module = as_module(mod)
     require_data(module)
     runnable, entries = with_workers(module)
     machine = Machine(runnable)
-    return Program(module, {name: Runnable(machine, name, entry) for name, entry in entries.items()})
+
+    def function(name: str) -> Runnable | CallableKernel:
+        is_kernel = isinstance(module[name], PrimFunc)
+        return CallableKernel(machine.kernel(name)) if is_kernel else Runnable(machine, name, entries[name])
+
+    return Program(module, {name: function(name) for name in entries})

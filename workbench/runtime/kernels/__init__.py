@@ -35,14 +35,26 @@ class Kernel:
 
     name: str
     function: PrimFunc
+    as_written: bool = False
+    """Whether sums and products of narrow floats round at each step, in the order of the loops, as TVM's code
+    does. By default they accumulate in float32."""
+
+    @property
+    def outputs(self) -> list[int]:
+        """The positions of the parameters that it may write to."""
+        written = written_buffers(self.function.body)
+        return [position for position, param in enumerate(self.function.params) if param in written]
+
+    def symbols(self, args: Sequence[Any]) -> dict[Symbol, Scalar]:
+        """Checks the arguments, and gives the values of the scalar parameters and of the sizes."""
+        try:
+            return bind_symbols(self.function, args)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"calling `{self.name}`: {error.message}") from None
 
     def run(self, xp: Backend, args: Sequence[Any], outputs: Collection[int]) -> list[Any]:
         """The arguments as they are once the kernel has run. It may only write to those at `outputs`."""
-        params = self.function.params
-        try:
-            symbols = bind_symbols(self.function, args)
-        except WorkbenchError as error:
-            raise WorkbenchError(f"calling `{self.name}`: {error.message}") from None
+        params, symbols = self.function.params, self.symbols(args)
         buffers = {param: arg for param, arg in zip(params, args, strict=True) if isinstance(param, Buffer)}
         written = written_buffers(self.function.body) & buffers.keys()
         for position, param in enumerate(params):
@@ -72,16 +84,16 @@ class Kernel:
     def plan(self, symbols: Mapping[Symbol, Scalar]) -> KernelPlan:
         values = tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
         with np.errstate(all="ignore"):
-            return _plan(self.function, values)
+            return _plan(self.function, values, self.as_written)
 
     def __call__(self, *args: Any) -> Any:
         raise UnsupportedError(f"the kernel `{self.name}` can only be called from a Relax function")
 
 
 @lru_cache(maxsize=512)
-def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...]) -> KernelPlan:
+def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...], as_written: bool) -> KernelPlan:
     """Keyed on literals, which unlike Python's numbers tell 0.0 from -0.0."""
-    return plan(specialize(kernel, {symbol: value.value for symbol, value in values}))
+    return plan(specialize(kernel, {symbol: value.value for symbol, value in values}), as_written)
 
 
 @dataclass(frozen=True, slots=True)

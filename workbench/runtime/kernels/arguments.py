@@ -11,6 +11,18 @@ from workbench.symbolic import Scalar, Symbol
 from workbench.tir.accesses import reads, stores
 
 
+def in_order(
+    name: str, params: Sequence[str], args: tuple[Any, ...], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """The arguments of a call from Python, with those that are given by name in their places."""
+    remaining = params[len(args) :] if named else ()
+    if unknown := named.keys() - remaining:
+        raise WorkbenchError(f"`{name}` has no parameter {min(unknown)!r} left to give")
+    if missing := [param for param in remaining if param not in named]:
+        raise WorkbenchError(f"`{name}` is not given {', '.join(missing)}")
+    return *args, *(named[param] for param in remaining)
+
+
 def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
     """The values of the scalar parameters and of the sizes in the signature."""
     if len(args) != len(kernel.params):
@@ -30,14 +42,14 @@ def check_overlaps(
         for other, view in views.items():
             if other is output or not view.overlaps(views[output]):
                 continue
-            if view != views[output] or not _is_elementwise(kernel, other, output):
+            if view != views[output] or not is_elementwise(kernel, other, output):
                 raise WorkbenchError(
                     f"`{name}` writes to `{output.name}`, whose bytes it is also given as `{other.name}`. "
                     "Their storage was reused too early."
                 )
 
 
-def _is_elementwise(kernel: PrimFunc, source: Buffer, output: Buffer) -> bool:
+def is_elementwise(kernel: PrimFunc, source: Buffer, output: Buffer) -> bool:
     """Whether each element of `source` is read only by the one store to the same element of `output`."""
     writes = [store for store in stores(kernel.body) if store.target.buffer in (source, output)]
     axes = [axis for block in statements(kernel.body) if isinstance(block, Block) for axis in block.axes]

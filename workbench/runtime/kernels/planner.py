@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from workbench.ir.dtypes import BITS, is_float
+from workbench.ir.dtypes import BITS, is_float, widened_dtype
 from workbench.ir.kernel import (
     Allocate,
     Assert,
@@ -36,7 +36,7 @@ from workbench.runtime.kernels.specialize import Specialized
 from workbench.runtime.kernels.windows import PlannedFactors, windowed
 from workbench.symbolic import Apply, PrimExpr
 from workbench.tir.affine import Affine, Atom
-from workbench.tir.dependence import Dependences
+from workbench.tir.dependence import Dependences, LoopDependence
 from workbench.tir.reductions import Reduction
 from workbench.tir.tuple_reductions import Extremum
 
@@ -50,14 +50,15 @@ def _max_elements(kernel: Specialized) -> int:
     return max([MAX_TEMPORARY_BYTES // _WIDEST_ELEMENT, *map(math.prod, kernel.shapes.values())])
 
 
-def plan(kernel: Specialized) -> KernelPlan:
-    planner = _KernelPlanner(kernel)
+def plan(kernel: Specialized, as_written: bool = False) -> KernelPlan:
+    planner = _KernelPlanner(kernel, as_written)
     steps = planner.steps(kernel.body, LaneContext(kernel.bounds))
     return KernelPlan(steps, kernel.shapes, tuple(planner.choices()))
 
 
 class _KernelPlanner:
-    def __init__(self, kernel: Specialized) -> None:
+    def __init__(self, kernel: Specialized, as_written: bool) -> None:
+        self._as_written = as_written
         self._kernel, self._dependences = kernel, Dependences(kernel.shapes, kernel.bounds)
         self._accesses = AccessPlanner(kernel, self._dependences, _max_elements(kernel))
         self._choices: list[tuple[TierChoice, Sequence[Lanes]]] = []
@@ -107,7 +108,7 @@ class _KernelPlanner:
 
     def _loop(self, loop: For, context: LaneContext) -> Lanes | Serial:
         dependence, writes = self._dependences.of_loop(loop), frozenset(written_buffers(loop.body))
-        if obstacle := dependence.obstacle:
+        if obstacle := dependence.obstacle or self._order_to_keep(loop, dependence):
             body = self.steps(loop.body, replace(context, obstacles=(*context.obstacles, obstacle)))
             return Serial(loop.var, self._accesses.value(loop.span.stop, context), writes, body)
         lanes = Lanes(loop.var, len(context.lanes), int(loop.span.stop), int(loop.span.stop), writes)
@@ -120,6 +121,13 @@ class _KernelPlanner:
             loop.body, replace(context, lanes=(*context.lanes, lanes), accumulated=accumulated)
         )
         return lanes
+
+    def _order_to_keep(self, loop: For, dependence: LoopDependence) -> str | None:
+        """Why the iterations must run in order, although they only accumulate."""
+        rounded = (
+            x for x in dependence.accumulated if self._as_written and widened_dtype(x.dtype) != x.dtype
+        )
+        return next((f"`{x.name}` is rounded in each iteration of loop `{loop.var}`" for x in rounded), None)
 
     # Stores
 

@@ -109,7 +109,10 @@ def _correlated(
 
 
 def _slide(space: LaneSpace, window: Sliding) -> Slide:
-    """XLA is twice as fast if it does the padding itself. A window that runs in parts keeps its own."""
+    """XLA is twice as fast if it does the padding itself. A window that runs in parts keeps its own.
+
+    So does one on NumPy, where a trace may have poisoned the padding that the kernel did not write.
+    """
     is_unsplit = all(lanes.width == lanes.count for lanes in (window.stop, window.tap))
-    before, after = window.zeros if is_unsplit else (0, 0)
+    before, after = window.zeros if is_unsplit and space.engine.xp.lax is not None else (0, 0)
     return Slide(space.widths[window.tap.axis], window.stride, window.dilation, before, after)
