@@ -50,6 +50,8 @@ class Attribute:
 
     describes: str
     convert: Callable[[Any], Any]
+    examples: tuple[Any, ...] = ()
+    """Values that it takes, for `wb.check_pass` to try, where its type does not tell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,11 +155,12 @@ def as_tuple(value: Any) -> Expr:
 
 
 def one_of(*choices: str | None) -> Attribute:
-    return Attribute("one of " + ", ".join(map(repr, choices)), lambda value: choices[choices.index(value)])
+    describes = "one of " + ", ".join(map(repr, choices))
+    return Attribute(describes, lambda value: choices[choices.index(value)], choices)
 
 
 def or_none(kind: Attribute) -> Attribute:
-    return Attribute(f"{kind.describes}, or None", optional(kind.convert))
+    return Attribute(f"{kind.describes}, or None", optional(kind.convert), kind.examples)
 
 
 def _positive(value: Any) -> int:

@@ -118,7 +118,9 @@ def layout_of(plain: str) -> Attribute:
         read_layout(text, plain)
         return text
 
-    return Attribute(f'a layout such as "{plain}"', convert)
+    outer, channel, spatial = plain[0], plain[1], plain[2:]
+    orders = plain, outer + spatial + channel, spatial + channel + outer, channel + outer + spatial
+    return Attribute(f'a layout such as "{plain}"', convert, (*orders, f"{plain}2{channel.lower()}"))
 
 
 def unblocked(axes: str, *layouts: DataLayout) -> dict[str, Hashable]:
