@@ -19,6 +19,7 @@ from workbench.ir import (
 from workbench.ir.arrays import aligned_copy
 from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype, require_fits
 from workbench.ir.expr import written
+from workbench.ir.foreign import native
 from workbench.ir.relations import contradiction
 from workbench.symbolic import Imm, as_prim
 from workbench.symbolic.text import read_number
@@ -28,6 +29,7 @@ _PYTHON_DEFAULTS = {"i": "int32", "u": "int32", "O": "int32", "f": "float32"}
 
 def const(value: Any, dtype: Any = None) -> Constant:
     """A constant with a copy of `value`. Python numbers are int32 or float32; an array keeps its dtype."""
+    value = native(value)
     value = value.data if isinstance(value, Constant) else value.value if isinstance(value, Imm) else value
     value = read_number(value) if isinstance(value, str) else value
     try:

@@ -16,6 +16,7 @@ from workbench.script.parser.expressions import Members
 from workbench.script.parser.modules import ModuleParser, parse_function
 from workbench.script.parser.pasted import PastedSource
 from workbench.script.parser.reader import Reader, is_docstring
+from workbench.script.parser.sharing import SharedFunctions
 from workbench.script.source import Source
 from workbench.symbolic import Symbol
 
@@ -66,6 +67,17 @@ def parse_file(path: Path) -> IRModule | BaseFunc:
         raise error.at(Location(source.name, 0)) from error.__cause__
 
 
+@bulk_work()
+def parse_stage(
+    source: Source, shared: SharedFunctions, metadata: Mapping[str, Any] = NO_METADATA
+) -> IRModule | BaseFunc:
+    """One stage of a pipeline. `metadata` holds the constants of a text that does not define them."""
+    reader = Reader(source, {**_PRELUDE, "metadata": metadata}, trusted=False)
+    found = _read(reader, lambda reader: _top_level(reader, shared))
+    shared.finish()
+    return found
+
+
 def parse_definition(
     source: Source, node: ast.ClassDef | ast.FunctionDef, names: Mapping[str, Any]
 ) -> IRModule | BaseFunc:
@@ -86,13 +98,15 @@ def _read(reader: Reader, read: Callable[[Reader], IRModule | BaseFunc]) -> IRMo
         reader.deactivate()
 
 
-def _definition(reader: Reader, node: ast.ClassDef | ast.FunctionDef) -> IRModule | BaseFunc:
+def _definition(
+    reader: Reader, node: ast.ClassDef | ast.FunctionDef, shared: SharedFunctions | None = None
+) -> IRModule | BaseFunc:
     if isinstance(node, ast.ClassDef):
-        return ModuleParser(reader, node).module()
+        return ModuleParser(reader, node, shared).module()
     return parse_function(reader, node)
 
 
-def _top_level(reader: Reader) -> IRModule | BaseFunc:
+def _top_level(reader: Reader, shared: SharedFunctions | None = None) -> IRModule | BaseFunc:
     found: list[IRModule | BaseFunc] = []
     for statement in reader.source.tree.body:
         with reader.at(statement):
@@ -102,7 +116,7 @@ def _top_level(reader: Reader) -> IRModule | BaseFunc:
                         "the text must hold one module or one function, and this is a second"
                     )
                 case ast.ClassDef() | ast.FunctionDef():
-                    found.append(_definition(reader, statement))
+                    found.append(_definition(reader, statement, shared))
                 case ast.Assign(targets=[ast.Name(id=name)], value=value):
                     reader.define(name, reader.evaluate(value))
                 case ast.Import() | ast.ImportFrom():

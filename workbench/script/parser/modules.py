@@ -1,6 +1,7 @@
 """Reading `@I.ir_module` classes."""
 
 import ast
+from functools import partial
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import BaseFunc, GlobalVar, IRModule
@@ -8,6 +9,7 @@ from workbench.script.parser.expressions import Members
 from workbench.script.parser.functions import FunctionParser
 from workbench.script.parser.kernels import KernelParser
 from workbench.script.parser.reader import Reader, called_name, is_docstring
+from workbench.script.parser.sharing import SharedFunctions
 
 
 def parse_function(reader: Reader, node: ast.FunctionDef) -> BaseFunc:
@@ -28,8 +30,8 @@ def _function_name(node: ast.FunctionDef) -> str:
 
 
 class ModuleParser:
-    def __init__(self, reader: Reader, node: ast.ClassDef) -> None:
-        self.reader, self.node = reader, node
+    def __init__(self, reader: Reader, node: ast.ClassDef, shared: SharedFunctions | None = None) -> None:
+        self.reader, self.node, self._shared = reader, node, shared
         self.definitions: dict[str, ast.FunctionDef] = {}
         self._started: set[str] = set()
         self._class_names = reader.evaluate.names
@@ -76,8 +78,14 @@ class ModuleParser:
         # This may be the middle of a caller, whose frames and names the callee must not see.
         caller = draft.open_functions, evaluate.names
         draft.open_functions, evaluate.names = [], self._class_names
-        draft.module.add(_function_name(node), parse_function(self.reader, node))
+        draft.module.add(_function_name(node), self._function(node))
         draft.open_functions, evaluate.names = caller
+
+    def _function(self, node: ast.FunctionDef) -> BaseFunc:
+        parse = partial(parse_function, self.reader, node)
+        if self._shared is None:
+            return parse()
+        return self._shared.function(self.reader, node, self.node, self._global_var, parse)
 
     def _global_var(self, name: str) -> GlobalVar:
         node = self.definitions.get(name)
