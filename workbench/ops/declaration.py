@@ -20,7 +20,7 @@ of each result. A factor rule is only called when every rank is known, and a cos
 
 import inspect
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -42,6 +42,7 @@ from workbench.ir import (
 )
 from workbench.ir.relations import contradiction, map_leaves
 from workbench.ops.backend import Backend
+from workbench.ops.domains import Domain
 from workbench.ops.factors import REDUCTIONS, Factors
 from workbench.ops.inference_cache import cached_inference
 from workbench.ops.operands import Operands, is_known, label, unknown_sizes
@@ -95,6 +96,7 @@ class Operator(CallableOp):
         self.builtin_rule: Callable[..., Expr] | None = None
         self.decomposition_rule: Callable[..., Expr | None] | None = None
         self.gradient_rule: Callable[..., Sequence[Expr | None]] | None = None
+        self.domain_rule: Callable[..., Mapping[str, Domain | Sequence[Domain]]] | None = None
         # A user's rule may read the variables of their notebook, so its results are not cached.
         self._is_cached = (
             str(implementation.__module__).startswith("workbench.")
@@ -142,6 +144,15 @@ class Operator(CallableOp):
         operand's struct info, or is None for an operand that has no gradient, such as an index.
         """
         self.gradient_rule = rule
+        return rule
+
+    def takes_values_in(self, rule: Rule) -> Rule:
+        """Register which values suit the operands, for the inputs that a trace makes up.
+
+        The rule returns a `Domain` by parameter name, or a list of them for a tuple. It is only called when
+        every rank is known. An operator with a loop nest needs no such rule, since the nest shows the same.
+        """
+        self.domain_rule = rule
         return rule
 
     # Applying rules
@@ -212,6 +223,15 @@ class Operator(CallableOp):
         if isinstance(count, Integral) and count < 0:
             raise _blame(self.flops_rule, f"{self!r}: a cost cannot be negative, and this one is {count}")
         return simplify(size) if count is not None and is_known(size := as_dim(count)) else None
+
+    def domains(self, call: Call) -> list[tuple[Expr, Domain | Sequence[Domain]]]:
+        """The operands that not every value suits, each with the values that do."""
+        operands = Operands()
+        arguments = self._read(call, operands)
+        if self.domain_rule is None or any(x.ndim < 0 for x in operands.tensors):
+            return []
+        named = self._apply(self.domain_rule, call, arguments)
+        return [(arg, named[p.name]) for p, arg in self.by_parameter(call.args) if p.name in named]
 
     def run(self, xp: Backend, *args: Any, **keywords: Any) -> Any:
         """Compute on arrays, with the implementation that suits `xp`."""

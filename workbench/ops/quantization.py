@@ -11,6 +11,7 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import ALL_BITS, Domain
 from workbench.ops.flops import elementwise
 from workbench.ops.nn.channels import per_channel_factors, spanning
 from workbench.ops.numerics import holds_floats, saturated
@@ -100,3 +101,13 @@ def dequantize(
         steps = (data.astype(exact) - _against(data, zero_point, axis, exact)).astype(np.float32)
     real = steps * _against(data, scale, axis, np.float32)
     return real if out_dtype == "float32" else saturated(xp, real, numpy_dtype(out_dtype))
+
+
+@quantize.takes_values_in
+def _quantize_domains(*_: TensorArg) -> dict[str, Domain]:
+    return {"scale": Domain.scales(256)}
+
+
+@dequantize.takes_values_in
+def _dequantize_domains(data: TensorArg, *_: TensorArg) -> dict[str, Domain]:
+    return {"data": ALL_BITS, "scale": Domain.scales(256)} if data.dtype in ("int8", "uint8") else {}

@@ -5,6 +5,7 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import DISTRIBUTION, UNIT_INTERVAL, Domain
 from workbench.ops.factors import Factors
 from workbench.ops.numerics import checked_indices, widened
 from workbench.ops.operands import TensorArg, tensor
@@ -60,3 +61,9 @@ def multinomial_from_uniform(
     # Rounding can leave a row's total just short of 1, so the last class takes whatever remains.
     passed = totals[:, :-1] <= widened(uniform_sample)
     return xp.sum(passed, axis=1, keepdims=True).astype(numpy_dtype(dtype))
+
+
+@multinomial_from_uniform.takes_values_in
+def _multinomial_domains(prob: TensorArg, *_: TensorArg) -> dict[str, Domain]:
+    rows = Domain.indices(prob.of_rank(2)[0])
+    return {"prob": DISTRIBUTION, "uniform_sample": UNIT_INTERVAL, "sample_indices": rows}

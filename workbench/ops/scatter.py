@@ -1,12 +1,14 @@
 """Operators that copy a tensor with new values at positions given by other tensors."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Annotated, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, labels_except
 from workbench.ops.indexing import (
     check_element_indices,
@@ -29,7 +31,7 @@ from workbench.ops.rules import (
     require_provably_same_size,
     require_same_size,
 )
-from workbench.symbolic import Dim, product, same_size
+from workbench.symbolic import Dim, minimum, product, same_size
 
 _REDUCTIONS = ("update", "add", "mul", "min", "max")
 Reduction: TypeAlias = Annotated[str, one_of(*_REDUCTIONS)]
@@ -147,3 +149,24 @@ def index_put(
     return _scatter(
         xp, data, checked_index_tensors(xp, data, indices), values, "add" if accumulate else "update"
     )
+
+
+@scatter_elements.takes_values_in
+def _elements_domains(data: TensorArg, *_: TensorArg, axis: int, reduction: str) -> dict[str, Domain]:
+    return {"indices": _destinations(data.of_rank(data.ndim)[data.axis(axis)], reduction != "update")}
+
+
+@scatter_nd.takes_values_in
+def _nd_domains(data: TensorArg, indices: TensorArg, *_: TensorArg, reduction: str) -> dict[str, Domain]:
+    sizes = data.of_rank(data.ndim)[: coordinate_count(data, indices)]
+    return {"indices": _destinations(reduce(minimum, sizes), reduction != "update")} if sizes else {}
+
+
+@index_put.takes_values_in
+def _index_put_domains(data: TensorArg, *_: object, accumulate: bool) -> dict[str, list[Domain]]:
+    return {"indices": [_destinations(size, accumulate) for size in data.of_rank(data.ndim)]}
+
+
+def _destinations(size: Dim, combines: bool) -> Domain:
+    """Which of two plain updates of one element wins is not defined."""
+    return Domain.indices(size) if combines else Domain.indices(size, "distinct")

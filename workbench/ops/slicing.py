@@ -11,6 +11,7 @@ from workbench.ir import StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, labels_except, whole_along_axis
 from workbench.ops.flops import free
 from workbench.ops.operands import TensorArg, tensor, unknown_size
@@ -239,6 +240,12 @@ def dynamic_strided_slice(xp: Backend, x: Tensor, begin: Tensor, end: Tensor, st
     """A slice of every axis, whose bounds are the values of three vectors."""
     xp.require(strides != 0, "a stride cannot be zero")
     return x[tuple(map(slice, begin.tolist(), end.tolist(), strides.tolist()))]
+
+
+@dynamic_strided_slice.takes_values_in
+def _dynamic_slice_domains(*_: TensorArg) -> dict[str, Domain]:
+    """With arbitrary bounds, the slice would most often be empty."""
+    return {"begin": Domain(0, 1), "end": Domain(2, 6), "strides": Domain(1, 2)}
 
 
 def _slice_scatter_result(

@@ -11,6 +11,7 @@ from workbench.ir import StructInfo, TupleStructInfo
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, whole_along_axis
 from workbench.ops.flops import per_input_element
 from workbench.ops.numerics import along, widened
@@ -135,3 +136,8 @@ def bucketize(
         widened(boundaries), widened(input_tensor).ravel(), side="right" if right else "left"
     )
     return found.reshape(input_tensor.shape).astype(np.int32 if out_int32 else np.int64)
+
+
+@bucketize.takes_values_in
+def _bucketize_domains(*_: TensorArg) -> dict[str, Domain]:
+    return {"boundaries": Domain.having("ascending")}

@@ -16,6 +16,7 @@ from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, Labels
 from workbench.ops.flops import SOFTMAX_FLOPS
 from workbench.ops.nn.activations import below_peak, below_peak_nest, softmax, softmax_nest
@@ -340,3 +341,9 @@ def attention_var_len(
     ) is not None:
         visible = visible & causal
     return _attend(xp, (queries, keys, values), None, scale, visible)
+
+
+@attention_var_len.takes_values_in
+def _ragged_domains(queries: TensorArg, keys: TensorArg, *_: TensorArg) -> dict[str, Domain]:
+    starts_q, starts_k = (Domain.offsets(x.of_rank(4)[1]) for x in (queries, keys))
+    return {"seqstart_q": starts_q, "seqstart_k": starts_k}

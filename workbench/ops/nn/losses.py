@@ -7,6 +7,7 @@ from workbench.ir import StructInfo
 from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.domains import POSITIVE, Domain
 from workbench.ops.factors import Factors, Labels, labels_except
 from workbench.ops.flops import per_input_element
 from workbench.ops.numerics import as_indices, as_real, require_floats
@@ -114,3 +115,9 @@ def nll_loss(
     if reduction != "none":
         losses = xp.sum(losses) / (xp.sum(weight) if reduction == "mean" else 1)
     return losses.astype(predictions.dtype)
+
+
+@nll_loss.takes_values_in
+def _nll_domains(predictions: TensorArg, *_: TensorArg) -> dict[str, Domain]:
+    classes = predictions.of_rank(predictions.ndim)[_class_axis(predictions.ndim)]
+    return {"targets": Domain.indices(classes), "weights": POSITIVE}
