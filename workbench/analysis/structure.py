@@ -27,6 +27,7 @@ from workbench.ir import (
 )
 from workbench.ir.contents import Contents
 from workbench.ir.kernel import Allocate, Block, PrimFunc, Stmt
+from workbench.ir.kernel_exprs import Intrinsic, LetExpr
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, simplify, substitute, symbols_in
 
 Parts: TypeAlias = Iterable[Any]
@@ -125,6 +126,13 @@ class StructureWalk:
 
     visit_Symbol = visit_Buffer = visit_Var
 
+    def visit_Intrinsic(self, call: Intrinsic) -> Parts:
+        self.tokens.append(call.name)  # which is no mere hint, unlike the names of other nodes
+        return self.visit_object(call)
+
+    def visit_LetExpr(self, let: LetExpr) -> Parts:
+        return self._scoped((let.var,), self.visit_object(let))
+
     def visit_Handle(self, handle: Handle) -> Parts:
         return (handle.current(),)
 
@@ -168,9 +176,13 @@ class StructureWalk:
 def hoist_allocations(node: Any) -> Any:
     """The `Allocate`s that open a block or a kernel count as its scratch, which their text parses to."""
     body: Any = node.body if isinstance(node, Block | PrimFunc) else ()
-    if buffers := [each.buffer for each in takewhile(lambda each: isinstance(each, Allocate), body)]:
+    if buffers := [each.buffer for each in takewhile(_is_plain_allocation, body)]:
         return dataclasses.replace(node, scratch=(*node.scratch, *buffers), body=body[len(buffers) :])
     return node
+
+
+def _is_plain_allocation(statement: Stmt) -> bool:
+    return isinstance(statement, Allocate) and not statement.annotations
 
 
 @cache

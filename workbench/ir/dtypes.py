@@ -1,5 +1,6 @@
 """Element types. The IR names them by string, and None means unknown."""
 
+import re
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -103,3 +104,33 @@ def widened_dtype(dtype: str) -> str:
 
 def is_integer(dtype: str) -> bool:
     return "int" in dtype
+
+
+@cache
+def _split(dtype: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(\w+)x([1-9][0-9]{0,3})", dtype)
+    return (found[1], int(found[2])) if found else (dtype, 1)
+
+
+def element_dtype(dtype: str) -> str:
+    """The dtype of one lane: "float32" for the vector "float32x4". Only kernels have vectors."""
+    return _split(dtype)[0]
+
+
+def lanes(dtype: str) -> int:
+    return _split(dtype)[1]
+
+
+def vector_dtype(element: str, count: int) -> str:
+    return element if count == 1 else f"{element}x{count}"
+
+
+def kernel_dtype(dtype: Any) -> str:
+    """As `as_dtype`, for the values in a kernel, which may be vectors."""
+    dtype = getattr(dtype, "dtype", dtype) if not isinstance(dtype, type) else dtype
+    if isinstance(dtype, str) and "xvscale" in dtype:
+        raise UnsupportedError(f"{dtype} is a scalable vector, and vectors here have a fixed length")
+    element, count = _split(dtype) if isinstance(dtype, str) else (dtype, 1)
+    if (known := as_dtype(element)) is None:
+        raise WorkbenchError(f'expected a dtype such as "float32", not {dtype!r}')
+    return vector_dtype(known, count)

@@ -1,115 +1,35 @@
 """Kernels: TensorIR functions, which are loops over buffers.
 
-A body is a flat tuple of statements, and what a `Let` or an `Allocate` defines is visible to the rest of
-its body. Scalars are `workbench.symbolic` expressions with `Load` as one more leaf, and both operands of
-an operation have one dtype. Buffers, like symbols, are told apart by identity.
+A body is a flat tuple of statements, and what a `Let`, an `Allocate` or a `DeclBuffer` defines is visible to
+the rest of its body. Scalars are `workbench.symbolic` expressions, with the further nodes of `buffers.py` and
+`kernel_exprs.py`. Both operands of an operation have one dtype. Buffers, like symbols, are told apart by
+identity.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-from workbench import limits
-from workbench.errors import Location, WorkbenchError
+from workbench.errors import Location
 from workbench.ir.attrs import NO_ATTRS, Attrs
-from workbench.ir.dtypes import is_integer
+from workbench.ir.buffers import (
+    WRITE,
+    Buffer as Buffer,
+    BufferData as BufferData,
+    Load as Load,
+    Region as Region,
+    Span as Span,
+)
 from workbench.ir.expr import BaseFunc
-from workbench.ir.node import Node
-from workbench.ir.scalars import kernel_scalar
-from workbench.ir.struct_info import VOID, FuncStructInfo, PrimStructInfo, StructInfo, TensorStructInfo
-from workbench.symbolic import PrimExpr, Symbol, symbols_in
+from workbench.ir.global_info import Target
+from workbench.ir.kernel_exprs import Intrinsic
+from workbench.ir.struct_info import OBJECT, VOID, FuncStructInfo, PrimStructInfo, StructInfo
+from workbench.symbolic import Imm, PrimExpr, Symbol, symbols_in
 
 Body: TypeAlias = tuple["Stmt", ...]
-LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unroll", "thread_binding"]
+LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unroll", "thread_binding", "launch_thread"]
 AxisKind: TypeAlias = Literal["spatial", "reduce", "scan", "opaque"]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Buffer(Node):
-    """A dense row-major array. Indexing it gives a `Load`, or a `Region` if there is a slice."""
-
-    name: str
-    shape: tuple[PrimExpr, ...]
-    dtype: str = "float32"
-    scope: str = "global"
-
-    __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
-
-    @property
-    def struct_info(self) -> TensorStructInfo:
-        return TensorStructInfo(self.shape, self.dtype)
-
-    def spell(self) -> str:
-        """How it is written in an attribute, outside the text of its kernel."""
-        return self.name
-
-    def __getitem__(self, key: Any) -> "Load | Any":  # not `Region`, or mypy would refuse `A[i] * B[i]`
-        parts = tuple(key) if isinstance(key, tuple | list) else (key,)
-        if len(parts) != len(self.shape):
-            raise WorkbenchError(
-                f"`{self.name}` has {len(self.shape)} dimensions, but is indexed with {len(parts)}"
-            )
-        if not any(isinstance(part, slice) for part in parts):
-            return Load(self, tuple(map(self._index, parts)))
-        return Region(self, tuple(map(self._span, parts, self.shape)))
-
-    def _index(self, value: Any) -> PrimExpr:
-        if not is_integer((index := kernel_scalar(value)).dtype):
-            raise WorkbenchError(f"an index of `{self.name}` must be an integer, and `{index}` is not")
-        return index
-
-    def _span(self, part: Any, size: PrimExpr) -> "PrimExpr | Span":
-        if not isinstance(part, slice):
-            return self._index(part)
-        if part.step is not None:
-            raise WorkbenchError(f"a region of `{self.name}` cannot have a step")
-        start, stop = 0 if part.start is None else part.start, size if part.stop is None else part.stop
-        return Span(self._index(start), self._index(stop))
-
-
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Load(PrimExpr, limits.Measured):
-    """One element of a buffer."""
-
-    buffer: Buffer
-    indices: tuple[PrimExpr, ...]
-
-    def __post_init__(self) -> None:
-        self._measure(self.indices, limits.SCALAR_PARTS, limits.INDEX_DEPTH)
-
-    @property
-    def dtype(self) -> str:  # type: ignore[override]
-        return self.buffer.dtype
-
-    @property
-    def operands(self) -> tuple[PrimExpr, ...]:
-        return self.indices
-
-    def with_operands(self, operands: tuple[PrimExpr, ...]) -> "Load":
-        return Load(self.buffer, operands)
-
-    def written_form(self) -> object:
-        return self.buffer, *(index.written_form() for index in self.indices)
-
-    def __repr__(self) -> str:
-        return f"{self.buffer.name}[{', '.join(map(repr, self.indices)) or '()'}]"
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Span:
-    """The integers from `start` up to, but not including, `stop`."""
-
-    start: PrimExpr
-    stop: PrimExpr
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Region:
-    """A box of a buffer: one index or one span for each dimension."""
-
-    buffer: Buffer
-    extents: tuple[PrimExpr | Span, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,7 +55,7 @@ class Stmt:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Store(Stmt):
-    """`target = value`, for one element of a buffer."""
+    """`target = value`, for one element of a buffer or one vector."""
 
     target: Load
     value: PrimExpr
@@ -151,6 +71,8 @@ class Let(Stmt):
 
     var: Symbol
     value: PrimExpr
+    is_local_scalar: bool = field(default=False, compare=False)
+    """Whether it was written `x: T.int32 = value`, which TVM reads as a variable that could be assigned."""
 
     @property
     def expressions(self) -> tuple[PrimExpr, ...]:
@@ -166,10 +88,95 @@ class Allocate(Stmt):
     """A scratch buffer, which is new each time the statement is reached."""
 
     buffer: Buffer
+    annotations: Attrs = NO_ATTRS
 
     @property
     def definitions(self) -> tuple[Buffer | Symbol, ...]:
         return (self.buffer,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DeclBuffer(Stmt):
+    """A buffer over the memory that the pointer `data` points to, which other buffers may share."""
+
+    buffer: Buffer
+    data: PrimExpr
+
+    @property
+    def expressions(self) -> tuple[PrimExpr, ...]:
+        return (self.data,)
+
+    @property
+    def definitions(self) -> tuple[Buffer | Symbol, ...]:
+        return (self.buffer,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Evaluate(Stmt):
+    """Computes `value` for its effects, as in the call of an intrinsic."""
+
+    value: PrimExpr
+
+    @property
+    def expressions(self) -> tuple[PrimExpr, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Attr(Stmt):
+    """`T.attr`: tells a compiler that within `body`, the property `key` of `node` is `value`."""
+
+    node: PrimExpr | Buffer | Target
+    key: str
+    value: PrimExpr
+    body: Body = ()
+
+    @property
+    def expressions(self) -> tuple[PrimExpr, ...]:
+        return (self.value,)
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return (self.body,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Return(Stmt):
+    """Ends the kernel, with `value` as its result."""
+
+    value: PrimExpr
+
+    @property
+    def expressions(self) -> tuple[PrimExpr, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Break(Stmt):
+    """Leaves the innermost loop."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Continue(Stmt):
+    """Goes on to the next iteration of the innermost loop."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unparsed(Stmt):
+    """The only statement of a kernel that is kept as its text, because of what `reason` says."""
+
+    signature: str
+    """All that stands between the kernel's name and the colon."""
+    lines: tuple[str, ...]
+    type_variables: tuple[str, ...]
+    """The sizes that the text expects to be declared before it."""
+    uses: tuple[PrimExpr, ...]
+    """What it may do: write through a pointer to any parameter, and call the kernels that it names."""
+    reason: str = field(compare=False)
+
+    @property
+    def expressions(self) -> tuple[PrimExpr, ...]:
+        return self.uses
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -178,6 +185,9 @@ class Assert(Stmt):
 
     condition: PrimExpr
     message: str
+    kind: str = "RuntimeError"
+    parts: tuple[str, ...] = field(default=(), compare=False)
+    """The pieces of `message`, if TVM holds it in several."""
 
     @property
     def expressions(self) -> tuple[PrimExpr, ...]:
@@ -186,7 +196,7 @@ class Assert(Stmt):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class For(Stmt):
-    """A loop. Its kind, thread and annotations are hints for a compiler: every loop means the serial one."""
+    """A loop. One with a `thread` is spread over a GPU's threads. Other kinds are hints for a compiler."""
 
     var: Symbol
     span: Span
@@ -289,17 +299,21 @@ class Block(Stmt):
 
     @property
     def definitions(self) -> tuple[Buffer | Symbol, ...]:
-        return *(axis.var for axis in self.axes), *self.scratch, *(window.buffer for window in self.windows)
+        matched = (name for window in self.windows for name in (*window.buffer.layout_symbols, window.buffer))
+        return *(axis.var for axis in self.axes), *self.scratch, *matched
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PrimFunc(BaseFunc):
-    """A kernel. It returns nothing, and writes its results into some of its buffers."""
+    """A kernel. It writes into some of its buffers, and returns a scalar if `result` is a dtype."""
 
     params: tuple[Buffer | Symbol, ...]
     body: Body
     scratch: tuple[Buffer, ...] = ()
     attrs: Attrs = NO_ATTRS
+    result: str | None = None
+    s_tir: bool = field(default=True, compare=False)
+    """Whether TVM is to read it as schedulable TensorIR, which is the dialect that has blocks."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -313,16 +327,19 @@ class PrimFunc(BaseFunc):
 
     @cached_property  # every pass asks at every call
     def struct_info(self) -> FuncStructInfo:
-        params: list[StructInfo] = [
-            param.struct_info if isinstance(param, Buffer) else PrimStructInfo(param.dtype, param)
-            for param in self.params
-        ]
-        return FuncStructInfo(params, VOID, purity=False)
+        result = VOID if self.result is None else PrimStructInfo(self.result)
+        return FuncStructInfo(list(map(_param_struct_info, self.params)), result, purity=False)
+
+
+def _param_struct_info(param: Buffer | Symbol) -> StructInfo:
+    if isinstance(param, Buffer):
+        return param.struct_info
+    return OBJECT if param.dtype == "handle" else PrimStructInfo(param.dtype, param)
 
 
 def symbols_defined_by(params: Iterable[Buffer | Symbol]) -> set[Symbol]:
-    shapes = (param.shape if isinstance(param, Buffer) else (param,) for param in params)
-    return {size for shape in shapes for size in shape if isinstance(size, Symbol)}
+    sizes = ((*each.shape, *each.placement) if isinstance(each, Buffer) else (each,) for each in params)
+    return {size for group in sizes for size in group if isinstance(size, Symbol)}
 
 
 def statements(body: Body) -> Iterator[Stmt]:
@@ -341,11 +358,52 @@ def loads(expr: PrimExpr) -> Iterator[Load]:
         yield from loads(operand)
 
 
+def subexpressions(body: Body) -> Iterator[PrimExpr]:
+    """Every expression that `body` computes, with all of their operands."""
+    pending = [expr for statement in statements(body) for expr in statement.expressions]
+    while pending:
+        yield (expr := pending.pop())
+        pending += expr.operands
+
+
 def written_buffers(body: Body) -> set[Buffer]:
-    """The buffers that `body` may change, directly or through a window."""
-    found = list(statements(body))
-    written = {statement.target.buffer for statement in found if isinstance(statement, Store)}
-    for window in reversed([w for block in found if isinstance(block, Block) for w in block.windows]):
-        if window.buffer in written:
-            written.add(window.source.buffer)
+    """The buffers that `body` may change: directly, or through a window, an alias or a pointer."""
+    return {each for each in _written(body) if isinstance(each, Buffer)}
+
+
+def written_params(kernel: PrimFunc) -> list[Buffer | Symbol]:
+    """The parameters whose memory `kernel` may change, which are buffers and handles."""
+    written = _written(kernel.body)
+    return [param for param in kernel.params if param in written]
+
+
+def _written(body: Body) -> set[Buffer | Symbol]:
+    written: set[Buffer | Symbol] = set()
+    # From the end, so that all the uses of a name are known when its definition is reached.
+    for statement in reversed(list(statements(body))):
+        match statement:
+            case Store():
+                written.add(statement.target.buffer)
+            case Block():
+                for window in reversed(statement.windows):
+                    if window.buffer in written:
+                        written.add(window.source.buffer)
+        names_pointer = isinstance(statement, DeclBuffer | Let) and statement.definitions[0] not in written
+        for expr in statement.expressions:
+            written.update(_written_through(expr, is_written=not names_pointer))
     return written
+
+
+def _written_through(expr: PrimExpr, is_written: bool) -> Iterator[Buffer | Symbol]:
+    """What `expr` points to if it `is_written` through, and what the calls in it are given to write."""
+    match expr:
+        case BufferData(buffer=name) | (Symbol(dtype="handle") as name) if is_written:
+            yield name
+        case Intrinsic(name="address_of", args=[Load(buffer=buffer)]) if is_written:
+            yield buffer
+        case Intrinsic(name="tvm_access_ptr", args=[*_, Imm(value=mask)]):
+            is_written = is_written and bool(int(mask) & WRITE)
+        case Intrinsic():
+            is_written = is_written or not expr.is_pure
+    for operand in expr.operands:
+        yield from _written_through(operand, is_written)

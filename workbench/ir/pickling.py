@@ -17,6 +17,7 @@ from workbench.ir.attrs import Attrs
 from workbench.ir.expr import Constant, Function, If, SeqExpr
 from workbench.ir.global_info import DeviceMesh
 from workbench.ir.kernel import Load, PrimFunc
+from workbench.ir.kernel_exprs import COMPOUNDS
 from workbench.ir.module import IRModule
 from workbench.ir.origin import Origin
 from workbench.ir.struct_info import FuncStructInfo, TensorStructInfo, TupleStructInfo
@@ -101,7 +102,7 @@ def _links(node: object) -> Sequence[object]:
 
 
 _REDUCERS: dict[type, Callable[[Any], _Reduced]] = {
-    **dict.fromkeys((Apply, Load, PrimFunc), _by_constructor),
+    **dict.fromkeys((Apply, Load, PrimFunc, *COMPOUNDS), _by_constructor),
     **dict.fromkeys((TensorStructInfo, TupleStructInfo, FuncStructInfo), _by_constructor),
     Symbol: _symbol,
     Constant: _constant,

@@ -1,13 +1,15 @@
 """The typing of scalars in kernels: bare numbers are 32 bits wide, and mixed dtypes are cast."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import is_float, is_integer
+from workbench.ir.dtypes import element_dtype, is_float, is_integer, lanes, vector_dtype
+from workbench.ir.kernel_exprs import Broadcast, Intrinsic
 from workbench.symbolic import Apply, Imm, PrimExpr, cast, combine, evaluate, literal
 from workbench.symbolic.expr import COMPARISONS
 from workbench.symbolic.fitting import fits, require_number_fits
@@ -21,11 +23,14 @@ BINARY_MATH = ("atan2", "copysign", "fmod", "hypot", "nextafter", "pow")
 BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right", "popcount")
 LOGICAL = ("and", "or", "not")
 CHOICES = ("select", "if_then_else")
+CONVERSIONS = ("cast", "reinterpret")
+HINTS = ("likely", "tvm_thread_invariant")
+"""These tell a compiler something about their operand, and have its value."""
 ARITHMETIC = ("add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max")
 PREDICATES = frozenset((*COMPARISONS, *LOGICAL, "isnan"))
 OPERATIONS = {
     **dict.fromkeys((*BINARY_MATH, *BITWISE, *ARITHMETIC, *PREDICATES), 2),
-    **dict.fromkeys((*UNARY_MATH, "bitwise_not", "popcount", "not", "isnan", "cast"), 1),
+    **dict.fromkeys((*UNARY_MATH, "bitwise_not", "popcount", "not", "isnan", *CONVERSIONS, *HINTS), 1),
     **dict.fromkeys(CHOICES, 3),
 }
 """Each operation of a kernel, and how many operands it takes."""
@@ -33,18 +38,26 @@ OPERATIONS = {
 
 def kernel_scalar(value: Any, dtype: str | None = None) -> PrimExpr:
     """A number or an expression as a kernel holds it, cast to `dtype` if one is given."""
-    expr = _typed(value) if isinstance(value, PrimExpr) else _bare(value, dtype)
+    expr = _typed(value) if isinstance(value, PrimExpr) else _bare(value, dtype and element_dtype(dtype))
     return expr if dtype is None else _as_dtype(expr, dtype)
 
 
 def kernel_condition(value: Any) -> PrimExpr:
-    if (condition := kernel_scalar(value)).dtype != "bool":
+    return _condition(kernel_scalar(value), 1)
+
+
+def _condition(condition: PrimExpr, most_lanes: int) -> PrimExpr:
+    if _is_untyped(condition):
+        return _as_dtype(condition, "bool")
+    if condition.dtype not in ("bool", vector_dtype("bool", most_lanes)):
         raise WorkbenchError(f"a condition must be a bool, and `{condition}` is {condition.dtype}")
     return condition
 
 
 def in_common_dtype(left: PrimExpr, right: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
     dtype = combine("add", left, right).dtype
+    if "handle" in (left.dtype, right.dtype) and left.dtype != right.dtype:
+        raise WorkbenchError(f"only one of `{left}` and `{right}` is a pointer")
     return _as_dtype(left, dtype), _as_dtype(right, dtype)
 
 
@@ -63,11 +76,22 @@ def _as_dtype(expr: PrimExpr, dtype: str) -> PrimExpr:
     """A cast that nobody wrote, which therefore may not change a constant."""
     if expr.dtype == dtype:
         return expr
+    if isinstance(expr, Intrinsic) and _is_untyped(expr):
+        return replace(expr, dtype=dtype)
+    if lanes(expr.dtype) != lanes(dtype):
+        if lanes(expr.dtype) != 1:
+            raise WorkbenchError(f"`{expr}` is {expr.dtype}, and cannot stand for a {dtype}")
+        return Broadcast(_as_dtype(expr, element_dtype(dtype)), lanes(dtype))
     if isinstance(expr, Imm) and is_integer(expr.dtype):
         return literal(expr.value, dtype)
     for outcome in _constant_outcomes(expr):
-        require_number_fits(outcome.value, dtype)
+        require_number_fits(outcome.value, element_dtype(dtype))
     return cast(dtype, expr)
+
+
+def _is_untyped(expr: PrimExpr) -> bool:
+    """Text does not say what an unknown intrinsic returns, so it is taken to return what its use needs."""
+    return isinstance(expr, Intrinsic) and expr.dtype == "void"
 
 
 def _constant_outcomes(expr: PrimExpr) -> Iterator[Imm]:
@@ -87,23 +111,27 @@ def _typed(expr: PrimExpr) -> PrimExpr:
 
 def typed_operation(op: str, args: tuple[PrimExpr, ...], cast_to: str) -> PrimExpr:
     """An operation on scalars that are typed already, with the casts and the dtype that a kernel needs."""
-    if op == "cast":
+    if op in CONVERSIONS:
         return Apply(op, args, cast_to)
     if op in LOGICAL:
-        return Apply(op, tuple(map(kernel_condition, args)), "bool")
+        args = tuple(_condition(arg, lanes(arg.dtype)) for arg in args)
     if op in CHOICES:
         sides = in_common_dtype(*args[1:])
-        return Apply(op, (kernel_condition(args[0]), *sides), sides[0].dtype)
+        return Apply(op, (_condition(args[0], lanes(sides[0].dtype)), *sides), sides[0].dtype)
     if len(args) == 2:
         args = in_common_dtype(*args)
     if op in BITWISE and is_float(args[0].dtype):
         raise WorkbenchError(f"T.{op} works on integers, and `{args[0]}` is {args[0].dtype}")
-    typed = Apply(op, args, "bool" if op in PREDICATES else args[0].dtype)
+    typed = Apply(op, args, result_dtype(op, args[0].dtype))
     # Printed bare, two integers would be combined by Python as the text is read.
     if (op in ARITHMETIC or op in COMPARISONS) and all(_is_plain_integer(arg) for arg in args):
         value = evaluate(typed, {})
         return literal(value, typed.dtype) if fits(value, typed.dtype) else typed
     return typed
+
+
+def result_dtype(op: str, operand_dtype: str) -> str:
+    return vector_dtype("bool", lanes(operand_dtype)) if op in PREDICATES else operand_dtype
 
 
 def _is_plain_integer(expr: PrimExpr) -> bool:

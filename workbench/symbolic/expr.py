@@ -255,7 +255,7 @@ def as_prim(value: Any, like: Any = None, *, narrow: bool = False) -> PrimExpr:
     """
     if isinstance(value, PrimExpr):
         return value
-    dtype = like.dtype if isinstance(like, PrimExpr) else "bool"
+    dtype = _lane(like.dtype) if isinstance(like, PrimExpr) else "bool"
     if "int" in dtype and isinstance(value, float):
         return literal(value, "float32")  # as in TVM, `i * 0.5` is a float32
     is_alike = dtype != "bool" and (isinstance(value, Integral) or "float" in dtype)
@@ -266,6 +266,11 @@ def as_prim(value: Any, like: Any = None, *, narrow: bool = False) -> PrimExpr:
     return literal(value, dtype if is_alike else None)
 
 
+def _lane(dtype: str) -> str:
+    """The scalar in a kernel's vector dtype, such as "float32x4". No scalar's name has an x."""
+    return dtype.partition("x")[0]
+
+
 def _bits(dtype: str) -> int:
     return int("".join(filter(str.isdigit, dtype.partition("_")[0])) or 1)
 
@@ -274,7 +279,10 @@ def _wider(first: str, second: str) -> str:
     def rank(dtype: str) -> tuple[bool, int, bool]:
         return "float" in dtype, _bits(dtype), dtype.startswith("u")
 
-    return first if first == second else max(first, second, key=rank)
+    if first == second:
+        return first
+    lanes = first.removeprefix(_lane(first)) or second.removeprefix(_lane(second))
+    return max(_lane(first), _lane(second), key=rank) + lanes
 
 
 def combine(op: str, left: Any, right: Any) -> PrimExpr:
@@ -337,7 +345,7 @@ SCALAR_OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "and": lambda left, right: left and right,
     "or": lambda left, right: left or right,
     "not": operator.not_,
-    "cast": lambda value: value,
+    **dict.fromkeys(("cast", "likely", "tvm_thread_invariant"), lambda value: value),
     **{name: getattr(math, name) for name in ("ceil", "floor", "trunc")},
     **{f"bitwise_{name}": getattr(operator, f"__{name}__") for name in ("and", "or", "xor")},
     "shift_right": operator.rshift,

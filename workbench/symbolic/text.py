@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial, reduce
 from numbers import Integral
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ _INFIX = {
     "div": ("/", 6),
 }
 _NOT, _COMPARISON = 3, 4
-_CALLED = {"select": "Select", "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "mod": "truncmod"}
+_CALLED = {**{op: op.title() for op in ("select", "cast", "add", "sub", "mul", "div")}, "mod": "truncmod"}
 _SIZE_OPERATORS: Mapping[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -57,6 +57,9 @@ class ScalarSpelling:
         finite = isinstance(literal.value, int) or math.isfinite(literal.value)
         return f"T.{literal.dtype}({literal.value!r})" if finite else f'T.{literal.dtype}("{literal.value}")'
 
+    def listed(self, exprs: Iterable[Dim]) -> str:
+        return ", ".join(map(self.scalar, exprs))
+
     def scalar(self, expr: Dim, tighter_than: int = 0) -> str:
         if isinstance(expr, Symbol):
             return self.symbol(expr)
@@ -72,9 +75,9 @@ class ScalarSpelling:
             left = self.scalar(expr.args[0], precedence if precedence == _COMPARISON else precedence - 1)
             text = f"{left} {sign} {self.scalar(expr.args[1], precedence)}"
         else:
-            arguments = ", ".join(map(self.scalar, expr.args))
-            if expr.op == "cast":
-                return f'T.Cast("{expr.dtype}", {arguments})'
+            arguments = self.listed(expr.args)
+            if expr.op in ("cast", "reinterpret"):
+                arguments = f'"{expr.dtype}", {arguments}'
             return f"T.{_CALLED.get(expr.op, expr.op)}({arguments})"
         return text if precedence > tighter_than else f"({text})"
 

@@ -14,15 +14,28 @@ from typing import Any, ClassVar
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, IRModule
-from workbench.ir.kernel import Axis, Buffer, Load, PrimFunc, Region, Span, Stmt, Window, statements
+from workbench.ir.kernel import (
+    Axis,
+    Buffer,
+    BufferData,
+    Load,
+    PrimFunc,
+    Region,
+    Span,
+    Stmt,
+    Window,
+    statements,
+)
+from workbench.ir.kernel_exprs import COMPOUNDS, Pointer, StringImm
 from workbench.ir.scalars import kernel_scalar, typed_operation
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
 
 _OTHER_NODES = (PrimFunc, Buffer, Axis, Window, Region, Span)
+_EXPRESSIONS = (Load, BufferData, Apply, Symbol, Pointer, Imm, StringImm, *COMPOUNDS)
 _NODES = (Stmt, PrimExpr, *_OTHER_NODES)
 _HOOKS = {
     kind: "visit" + re.sub("([A-Z])", r"_\1", kind.__name__).lower()
-    for kind in (*Stmt.__subclasses__(), Load, Apply, Symbol, Imm, *_OTHER_NODES)
+    for kind in (*Stmt.__subclasses__(), *_EXPRESSIONS, *_OTHER_NODES)
 } | {Stmt: "visit_stmt", PrimExpr: "visit_expr"}
 
 
