@@ -151,6 +151,10 @@ def test_large_views_in_boxes(lab):
         for key in "ArrowDown", "ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight":
             page.keyboard.press(key)
         expect(module.get_by_test_id("name-card")).to_contain_text("x: R.Tensor((4,)")
+        # The focus outlives a redraw, such as the one that ends the first screen.
+        focused = page.evaluate_handle("document.activeElement")
+        notebook.evaluate("setattr(module, '_revision', module._revision + 1)")
+        page.wait_for_function("token => !token.isConnected", arg=focused)
         page.keyboard.press("Enter")
         expect(module.locator(".wb-selected")).to_have_text(["x", "x"])
         assert notebook.eventually("module.selection == ('main', 'x')")

@@ -30,6 +30,20 @@ export function navigate(region, selector, label, dismiss) {
   });
 }
 
+/** Call before redrawing `parent`. Returns a function that gives the focus to the item now in its place. */
+export function rememberFocus(parent) {
+  const path = [];
+  for (let item = document.activeElement; item !== parent && parent.contains(item); item = item.parentElement) {
+    path.unshift([...item.parentElement.children].indexOf(item));
+  }
+  return () => {
+    if (!path.length || document.activeElement !== document.body) return;
+    const heir = path.reduce((item, at) => item?.children[at], parent);
+    if (heir?.tabIndex < 0) heir.setAttribute("tabindex", -1);
+    (heir ?? parent.closest("[tabindex]"))?.focus({ preventScroll: true });
+  };
+}
+
 const box = (item) => item.getBoundingClientRect();
 
 function firstInSight(items, region) {

@@ -4,6 +4,7 @@
 
 import { FOLDER } from "./module_row.js";
 import { PagedRows } from "./paged.js";
+import { element } from "./view.js";
 
 export class FoldingRows {
   #revision;
@@ -24,7 +25,8 @@ export class FoldingRows {
     const [overview, rows] = this.ask.sentAhead("preview", revision) ?? [];
     if (overview) {
       this.drawOverview({ ...overview, summary: [overview.summary, "printing…"].filter(Boolean).join(", ") });
-      this.#rows.show(rows.map(this.#rows.draw));
+      // In a box like the first page's, so that the focus finds its place in the page that replaces it.
+      this.#rows.show([element("div", "wb-page", ...rows.map(this.#rows.draw))]);
     }
     return this.load(revision);
   }

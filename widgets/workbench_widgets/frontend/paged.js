@@ -3,6 +3,7 @@
 // Rows wrap, so their heights are unknown until they are drawn. They come in pages: a page that is out of
 // sight is an empty box, as high as it was when last drawn or else as its rows would be without wrapping.
 
+import { rememberFocus } from "./keyboard.js";
 import { element } from "./view.js";
 
 /** As in paging.py. */
@@ -27,6 +28,7 @@ export class PagedRows {
   /** Shows these parts in order: each is an element, such as a fold, or the rows `[start, stop]`. */
   show(parts) {
     const [old, scrolled] = [this.#boxes, this.element.scrollTop];
+    const restoreFocus = rememberFocus(this.element);
     const reusable = new Map([...old].map(([box, { start, stop }]) => [`${start}:${stop}`, box]));
     this.#observer.disconnect();
     this.#boxes = new Map();
@@ -43,7 +45,7 @@ export class PagedRows {
     this.element.scrollTop = scrolled;
     // An output that is out of sight gets no intersections, and should still have its height and first rows.
     const [first] = this.#boxes.keys();
-    if (first && !scrolled) this.#update(first, true);
+    Promise.resolve(first && !scrolled && this.#update(first, true)).then(restoreFocus);
   }
 
   /** Drops what it has fetched. What is drawn stays. */
@@ -88,8 +90,9 @@ export class PagedRows {
     if (!span) return;
     span.isNear = isNear;
     if (isNear && !box.firstChild) {
-      this.#fill(box, span, () => span.isNear || !box.offsetHeight || !box.previousElementSibling);
-    } else if (!isNear && box.firstChild && box.offsetHeight) {
+      return this.#fill(box, span, () => span.isNear || !box.offsetHeight || !box.previousElementSibling);
+    }
+    if (!isNear && box.firstChild && box.offsetHeight) {
       // A page without height is in a hidden cell or tab, and could not keep its place.
       box.style.height = `${box.getBoundingClientRect().height}px`;
       box.replaceChildren();
@@ -102,7 +105,9 @@ export class PagedRows {
       const rows = (await this.#page(number)).slice(start - number * PAGE_ROWS, stop - number * PAGE_ROWS);
       if (!isStillWanted()) return;
       if (refetches !== this.#refetches) return this.#fill(box, { start, stop }, isStillWanted);
+      const restoreFocus = rememberFocus(box);
       box.replaceChildren(...rows.map((row, offset) => this.draw(row, start + offset)));
+      restoreFocus();
       box.style.height = "";
     } catch (error) {
       this.#fetched.delete(number);
