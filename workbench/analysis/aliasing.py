@@ -37,7 +37,9 @@ from workbench.ir import (
     Var,
 )
 from workbench.ops import Operator
+from workbench.ops.calls import packed_callee
 from workbench.ops.kernel_calls import call_tir_inplace
+from workbench.ops.vm import changes_memory
 
 Location: TypeAlias = int | str
 """A number, or the name of one of the module's functions."""
@@ -145,8 +147,8 @@ def overwritten_operands(value: Expr) -> list[Expr]:
 def overwritable(module: IRModule) -> set[Var]:
     """The variables of all of the module's functions whose memory may change after they are bound.
 
-    Allocations, in-place calls and kernels that are called directly write. What they write spreads along the
-    edges in both directions, and between a function and its parameters and result.
+    Allocations, in-place calls, kernels that are called directly and the builtins of caches write. What they
+    write spreads along the edges in both directions, and between a function and its parameters and result.
     """
     functions, bindings = module.relax_functions(), list(nested_bindings(module))
     aliases = Aliases(module, bindings)
@@ -154,10 +156,14 @@ def overwritable(module: IRModule) -> set[Var]:
         aliases.sources[name] = list(aliases.locations(*may_alias(functions[name])))
     written: list[Location] = [name for name in module if name not in functions]
     for binding in bindings:
-        if (operands := overwritten_operands(binding.value)) or allocates(binding.value):
+        if (operands := overwritten_operands(binding.value)) or _is_mutable(binding.value):
             written += aliases.locations(binding.var, *operands)
     found = reached(written, aliases.sources, aliases.dependents())
     return aliases.variables_in(found.keys())
+
+
+def _is_mutable(value: Expr) -> bool:
+    return allocates(value) or changes_memory(packed_callee(value) or "")
 
 
 def reached(starts: Iterable[Location], *graphs: Edges) -> dict[Location, Location]:

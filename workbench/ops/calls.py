@@ -4,12 +4,10 @@ When a program runs, every function value is a Python callable.
 """
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, TypeAlias
-
-import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -34,8 +32,9 @@ from workbench.ops.declaration import composite, operator
 from workbench.ops.externs import registered
 from workbench.ops.flops import free, opaque
 from workbench.ops.operands import TensorArg
-from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, Tensor, Types, Value, itself
+from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, TensorOrPrim, Types, Value, itself
 from workbench.ops.rules import require_dtype
+from workbench.ops.storage import StorageView
 from workbench.ops.vm import builtin_call, fields_of
 
 _opaque_call = partial(operator, flops=opaque)
@@ -47,6 +46,10 @@ class Invocation:
 
     function: Any
     args: Sequence[Any]
+    overwritten: Collection[int] = ()
+    """The arguments of which a Python function gets copies that it may write."""
+    outputs: Any = None
+    """The destinations among the arguments, if they are the call's result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +101,14 @@ def allocatable(*_: Expr, out_ty: Sequence[StructInfo]) -> StructInfo:
     return out_ty[0]
 
 
+def _shaped(*_: Expr, out_ty: Sequence[StructInfo]) -> StructInfo:
+    """TVM lets the output of a packed call have no dtype, although it cannot then allocate it."""
+    for leaf in leaves(out_ty[0]):
+        if (tensor := tensor_of(leaf)) is None or tensor.dims is None:
+            raise WorkbenchError(f"each output needs a shape expression, and one is {leaf}")
+    return out_ty[0]
+
+
 @composite("call_packed")
 def call_packed(func: str, *args: Any, **keywords: Any) -> Expr:
     """Call a registered function that may have side effects. `ty_args` says what it returns."""
@@ -112,18 +123,16 @@ def call_pure_packed(xp: Backend, func: Extern, *args: Value, ty_args: ResultTyp
     return Invocation(func, args)
 
 
-@_opaque_call("call_dps_packed", infer=allocatable, on_host=True)
+@_opaque_call("call_dps_packed", infer=_shaped, on_host=True)
 def call_dps_packed(xp: Backend, func: Extern, args: Arguments, out_ty: Outputs) -> Any:
     """Call a registered function that writes its results into its last arguments."""
     tensors: list[Any] = [tensor_of(leaf) for leaf in leaves(out_ty[0])]
-    outputs = tuple(np.zeros(tensor.dims, numpy_dtype(tensor.dtype)) for tensor in tensors)
-    if hasattr(func, "run"):  # the name of one of the module's own kernels
-        outputs = tuple(
-            func.run(xp, [*args, *outputs], range(len(args), len(args) + len(outputs)))[len(args) :]
-        )
-    else:
-        func(*args, *outputs)
-    return outputs if isinstance(out_ty[0], TupleStructInfo) else outputs[0]
+    if any(tensor.dtype is None for tensor in tensors):
+        raise WorkbenchError("an output has no dtype, so it cannot be allocated. State one in out_ty.")
+    outputs = tuple(StorageView.allocated(tensor.dims, numpy_dtype(tensor.dtype)) for tensor in tensors)
+    inputs = (arg.read(xp) if isinstance(arg, StorageView) else arg for arg in args)
+    is_tuple = isinstance(out_ty[0], TupleStructInfo)
+    return Invocation(func, (*inputs, *outputs), outputs=outputs if is_tuple else outputs[0])
 
 
 def check_inplace_indices(inplace_indices: Sequence[int], count: int) -> None:
@@ -147,7 +156,7 @@ def call_inplace_packed(
     xp: Backend, func: Extern, *args: Value, inplace_indices: Ints, ty_args: ResultTypes
 ) -> Any:
     """Call a registered function that overwrites some arguments and returns them. It is given copies."""
-    return func(*(np.array(arg) if index in inplace_indices else arg for index, arg in enumerate(args)))
+    return Invocation(func, args, overwritten=inplace_indices)
 
 
 @_opaque_call(
@@ -156,6 +165,19 @@ def call_inplace_packed(
 def call_builtin_with_ctx(xp: Backend, func: Extern, args: Arguments, *, ty_args: ResultTypes = ()) -> Any:
     """Call a function of the runtime."""
     return Invocation(func, args)
+
+
+def packed_callee(expr: Expr) -> str | None:
+    """The name of the packed function that `expr` calls, under any spelling."""
+    match expr:
+        case Call(op=ExternFunc(global_symbol=name)):
+            return name
+        case Call(op=op, args=(ExternFunc(global_symbol=name), *_)) if op in _PACKED_CALLS:
+            return name
+    return None
+
+
+_PACKED_CALLS = (call_pure_packed, call_dps_packed, call_inplace_packed, call_builtin_with_ctx)
 
 
 def _unpack_arguments(call: Call) -> Call:
@@ -197,6 +219,10 @@ def _invoke(xp: Backend, closure: Value, args: Arguments, ty_args: ResultTypes =
 
 invoke_closure = _opaque_call("invoke_closure", infer=_stated, pure=False)(_invoke)
 invoke_pure_closure = _opaque_call("invoke_pure_closure", infer=_stated, on_host=True)(_invoke)
+
+
+FORWARDING = (call_pure_packed, call_dps_packed, call_builtin_with_ctx, invoke_closure, invoke_pure_closure)
+"""The operators that only pass their operands on. The callee decides whether it needs them on the host."""
 
 
 @invoke_closure.as_builtin
@@ -246,7 +272,7 @@ def _spread_format_args(call: Call) -> Call:
 
 
 @operator("assert_op", infer=_assertion_result, flops=free, settle=_spread_format_args, pure=False)
-def assert_op(xp: Backend, condition: Tensor, *format_args: Value, format: Value = "") -> Array:
+def assert_op(xp: Backend, condition: TensorOrPrim, *format_args: Value, format: Value = "") -> Array:
     """Stop the program with a message unless the condition holds."""
     if not condition:
         raise WorkbenchError(f"assertion failed: {_formatted(format, format_args)}".removesuffix(": "))

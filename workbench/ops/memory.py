@@ -158,8 +158,7 @@ def builtin_alloc_tensor(
     ty_args: ResultTypes = (),
 ) -> StorageView:
     """A tensor with storage of its own."""
-    element = numpy_dtype(dtype)
-    return StorageView.within(Storage(math.prod(shape) * element.itemsize), 0, shape, element)
+    return StorageView.allocated(shape, numpy_dtype(dtype))
 
 
 @builtin_alloc_tensor.as_builtin

@@ -57,6 +57,11 @@ class StorageView:
         return view
 
     @classmethod
+    def allocated(cls, shape: Sequence[int], dtype: np.dtype[Any]) -> Self:
+        """A tensor with a storage of its own, which nothing has written."""
+        return cls.within(Storage(math.prod(shape) * dtype.itemsize), 0, shape, dtype)
+
+    @classmethod
     def holding(cls, array: Array) -> Self:
         write = StorageWrite(0, array)
         return cls(Storage(write.stop, (write,)), 0, array.shape, array.dtype, is_allocated=False)

@@ -1,4 +1,4 @@
-"""Calls of the builtins of TVM's virtual machine, for the rules that `LowerRuntimeBuiltin` applies."""
+"""Calls of the builtins of TVM's virtual machine: which have effects, and how to make one."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,25 @@ from workbench.ir import (
     TupleStructInfo,
     as_expr,
 )
+
+_STATEFUL = (
+    "vm.builtin.attention_kv_cache_",
+    "vm.builtin.paged_attention_kv_cache_",
+    "vm.builtin.kv_state_",
+    "vm.builtin.kv_cache_",
+    "vm.builtin.rnn_state_",
+)
+_OVERWRITING = ("vm.builtin.apply_", "vm.builtin.match_", "vm.builtin.alloc_")
+
+
+def has_state(name: str) -> bool:
+    """Whether a builtin makes, reads or changes a cache. TVM's frontends call these as if they were pure."""
+    return name.startswith(_STATEFUL)
+
+
+def changes_memory(name: str) -> bool:
+    """Whether what a builtin is given, or what it gives, may change after it is bound."""
+    return name.startswith(_STATEFUL + _OVERWRITING)
 
 
 def builtin_call(name: str, *args: object, returns: StructInfo, attrs: Attrs = NO_ATTRS) -> Call:

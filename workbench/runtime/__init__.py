@@ -1,6 +1,6 @@
 """Execution of a module: the NumPy interpreter, and the JAX compiler driver. JAX is imported on first use.
 
-machine, operators, builtins, kernels/   The interpreter. The JAX driver and the tracer are subclasses of it.
+machine, operators, builtins/, kernels/  The interpreter. The JAX driver and the tracer are subclasses of it.
 values, memory, lockstep                 Run-time values, explicit memory, and SPMD simulated on NumPy.
 program, compiled                        What `wb.interpret` and `wb.compile` return.
 partition, driver, single_program        Cutting a function into XLA programs, and running them from the host.
@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING
 from workbench.analysis.missing_data import require_data
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, as_module
+from workbench.runtime.builtins import get_global_func
 from workbench.runtime.program import interpret
 from workbench.runtime.values import Shape
 
 if TYPE_CHECKING:
     from workbench.runtime.compiled import CompiledModule
 
-__all__ = ["Shape", "compile", "interpret", "set_cpu_devices"]
+__all__ = ["Shape", "compile", "get_global_func", "interpret", "set_cpu_devices"]
 
 
 def compile(

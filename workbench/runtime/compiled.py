@@ -12,6 +12,7 @@ from workbench.analysis import reachable, typed_values
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Function, IRModule, StructInfo, TupleStructInfo, Var, leaves, tensor_of
 from workbench.ir.arrays import aligned_copy
+from workbench.ir.foreign import native
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
 from workbench.runtime import settings
@@ -76,7 +77,7 @@ class CompiledFunction(Runnable):
             raise WorkbenchError(f"`{self.name}` has no parameter {min(unknown)!r}")
         with self._settings():
             return {
-                name: self._put(params[name], _checked_argument(params[name], value, name))
+                name: self._put(params[name], _checked_argument(params[name], native(value), name))
                 for name, value in named.items()
             }
 

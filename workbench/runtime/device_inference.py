@@ -5,15 +5,34 @@ from typing import NamedTuple
 
 from workbench.analysis import uses
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
-from workbench.ir import Binding, Call, Expr, ExternFunc, IRModule, PrimValue, Var, VDevice
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    ExternFunc,
+    FuncStructInfo,
+    IRModule,
+    ObjectStructInfo,
+    PrimValue,
+    StructInfo,
+    Var,
+    VDevice,
+    leaves,
+)
 from workbench.ops import Operator
 from workbench.ops.placement import DEVICE_TYPES
-from workbench.runtime.builtins import BUILTINS, TO_DEVICE
+from workbench.runtime.builtins import builtin_called
+from workbench.runtime.builtins.tensors import TO_DEVICE
 from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.symbolic import Imm
 
 _DEVICE_INDICES = ("runtime_device_index", "virtual_device_index")
 _TARGET_OF_TYPE = {number: "llvm" if kind == "cpu" else kind for kind, number in DEVICE_TYPES.items()}
+
+
+def is_opaque(struct_info: StructInfo) -> bool:
+    """Whether a value of this type may hold something that JAX cannot trace."""
+    return any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))
 
 
 class AssignedStep(NamedTuple):
@@ -44,6 +63,7 @@ class DeviceInference:
             return None
         if is_lowered_kernel_call(self._module.functions, value):
             return AssignedStep(self._from_operands(value), 1)
+        builtin = builtin_called(value)
         match value.op:
             case Operator(memory="allocates") as op:
                 indices = (arg for param, arg in op.by_parameter(value.args) if param.name in _DEVICE_INDICES)
@@ -51,15 +71,22 @@ class DeviceInference:
                 device = device or indexed or self._from_operands(value)
             case Operator(memory="view") if value.args[0] in self._devices:
                 device = device or self._from_operands(value)
-            case ExternFunc(global_symbol=name) if name == TO_DEVICE:
+            case ExternFunc() if builtin and builtin.name == TO_DEVICE:
                 kind, number = _TARGET_OF_TYPE.get(_integer(value.args[1]) or 0), _integer(value.args[2])
                 device = device or (VDevice(kind, number or 0) if kind else None)
-            case ExternFunc(global_symbol=name) if name in BUILTINS and BUILTINS[name].is_traceable:
+            case ExternFunc() if builtin and builtin.is_traceable and not self.uses_object(binding):
                 device = device or self._from_operands(value)
             case _:
                 return None
         self._devices[binding.var] = device
         return AssignedStep(device, 0)
+
+    def uses_object(self, binding: Binding) -> bool:
+        """Whether an operand may hold something that JAX cannot trace. It can trace a storage."""
+        return any(isinstance(use, Var) and self.is_object(use) for use in uses(binding))
+
+    def is_object(self, var: Var) -> bool:
+        return var not in self and is_opaque(var.struct_info)
 
     def _from_operands(self, call: Call) -> DeviceSpec:
         """The device of the last operand that has one. A kernel's outputs come last."""

@@ -41,14 +41,15 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
-from workbench.ops.calls import BoundFunction, Invocation
+from workbench.ops.calls import FORWARDING, BoundFunction, Invocation
 from workbench.ops.collectives import Exchange
-from workbench.ops.externs import registered
 from workbench.ops.per_device import Launch
-from workbench.runtime.builtins import BUILTINS, Builtin
+from workbench.runtime.builtins import Builtin, packed_function, states_in
+from workbench.runtime.builtins.callbacks import call_python
+from workbench.runtime.builtins.shape_heap import ShapeHeap
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.lockstep import DeviceRun, block_at, joined, run_together
-from workbench.runtime.memory import Killed, UseAfterKill, call_python, in_storage, writes_in_place
+from workbench.runtime.memory import Killed, UseAfterKill, in_storage, writes_in_place
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
 from workbench.runtime.values import Environment, Matcher, Shape, contents, map_tensors, matched
@@ -152,7 +153,7 @@ class Machine:
 
     def operate(self, op: Operator, call: Call, env: Environment) -> Any:
         values = [self.value(arg, env) for arg in call.args]
-        if op.memory == "value":
+        if op.memory == "value" and op not in FORWARDING:
             values = list(map(self.to_host, values))
         with np.errstate(all="ignore"):
             result = run_operator(self.xp, op, call, values, env)
@@ -167,6 +168,8 @@ class Machine:
 
     def launch(self, launch: Launch) -> Any:
         limits.SIMULATED_DEVICES.check(len(launch.mesh.device_ids))
+        if len(launch.mesh.device_ids) > 1 and states_in(launch.args):
+            raise UnsupportedError("each worker needs a cache of its own, so one cannot be given to them all")
         workers = {position: self.worker(launch.mesh, position) for position in positions(launch.mesh)}
         results = run_together(
             {
@@ -239,14 +242,8 @@ class Machine:
         try:
             match binding.value:
                 case Call(op=Operator() as op) as call:
-                    result = self.operate(op, call, env)
-                    if isinstance(result, Invocation):
-                        result = yield from self._apply(result.function, result.args)
-                    elif isinstance(result, Launch):
-                        result = self.launch(result)
-                    elif isinstance(result, Exchange):
-                        result = yield result
-                    elif op.memory == "kills" and isinstance(killed := call.args[0], Var):
+                    result = yield from self._carried_out(self.operate(op, call, env))
+                    if op.memory == "kills" and isinstance(killed := call.args[0], Var):
                         env[killed] = Killed.by(binding)
                 case Call(op=Expr() as target, args=operands, attrs=attrs):
                     callee, args = self.value(target, env), [self.value(operand, env) for operand in operands]
@@ -266,6 +263,18 @@ class Machine:
             blamed.binding = blamed.binding or binding.var.name
             raise blamed.at(binding.origin.location) from error.__cause__
 
+    def _carried_out(self, result: Any) -> Task:
+        """Does what an operator or a builtin has left to the machine, if anything."""
+        match result:
+            case Invocation():
+                returned = yield from self._apply(result.function, result.args, result.overwritten)
+                return returned if result.outputs is None else contents(self.xp, result.outputs)
+            case Launch():
+                return self.launch(result)
+            case Exchange():
+                return (yield result)
+        return result
+
     def _apply(self, callee: Any, args: Sequence[Any], overwritten: Collection[int] = ()) -> Task:
         match callee:
             case Closure():
@@ -273,16 +282,10 @@ class Machine:
             case BoundFunction():
                 return (yield from self._apply(callee.function, (*args, *callee.last)))
             case Kernel():
-                return callee.run_in_place(self.xp, args)
+                computes_sizes = any(isinstance(arg, ShapeHeap) for arg in args)
+                return callee.run_in_place(Machine.xp if computes_sizes else self.xp, args)
             case Builtin():
-                result = callee.implementation(
-                    self.xp, *(self.to_host(tuple(args)) if callee.on_host else args)
-                )
-                if isinstance(result, Invocation):
-                    return (yield from self._apply(result.function, result.args))
-                return result
-        if not callable(callee):
-            raise WorkbenchError(f"expected a function or a closure, not {type(callee).__name__}")
+                return (yield from self._carried_out(callee.run(self.xp, args, self.to_host)))
         return call_python(callee, args, self.to_host(tuple(args)), overwritten)
 
     def value(self, expr: Expr, env: Environment) -> Any:
@@ -308,7 +311,7 @@ class Machine:
                 name = expr.global_symbol
                 if name in self.module and not self.module[name].is_private:
                     return self.value(GlobalVar(name), env)
-                return BUILTINS.get(name) or registered(name)
+                return packed_function(name)
             case StringImm() | DataTypeImm():
                 return expr.value
         raise WorkbenchError(f"a nested {type(expr).__name__} must be bound to a variable before it can run")

@@ -1,27 +1,27 @@
 """Explicit memory at run time, for lowered programs: writable tensors and killed variables."""
 
-from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from workbench.analysis import subexpressions
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, IRModule
 from workbench.ops.storage import StorageView
+from workbench.runtime.builtins import writes_to_operands
 from workbench.runtime.values import map_tensors
 
 _writes_in_place: WeakKeyDictionary[IRModule, bool] = WeakKeyDictionary()
 
 
 def writes_in_place(module: IRModule) -> bool:
-    """Whether a kernel is called directly, and so may write to any tensor that it is given."""
+    """Whether a kernel or a builtin is called directly, and so may write to any tensor that it is given."""
     if module not in _writes_in_place:
-        parts = subexpressions(module)
-        _writes_in_place[module] = any(is_lowered_kernel_call(module.functions, part) for part in parts)
+        _writes_in_place[module] = any(
+            is_lowered_kernel_call(module.functions, part) or writes_to_operands(part)
+            for part in subexpressions(module)
+        )
     return _writes_in_place[module]
 
 
@@ -30,27 +30,6 @@ def in_storage(value: Any) -> Any:
     return map_tensors(
         value, lambda tensor: tensor if isinstance(tensor, StorageView) else StorageView.holding(tensor)
     )
-
-
-def call_python(
-    function: Callable[..., Any], args: Sequence[Any], arrays: Sequence[Any], overwritten: Collection[int]
-) -> Any:
-    """Call a registered function on `arrays`, the contents of `args`. It may write to allocated tensors."""
-    destinations = [
-        position
-        for position, arg in enumerate(args)
-        if position in overwritten or (isinstance(arg, StorageView) and arg.is_allocated)
-    ]
-    given = [np.array(array) if position in destinations else array for position, array in enumerate(arrays)]
-    result = function(*given)
-    for position in destinations:
-        if (
-            isinstance(view := args[position], StorageView)
-            and given[position].tobytes() != arrays[position].tobytes()
-        ):
-            view.write(given[position].copy())
-    # The function may keep the array that it returned, and write to it later.
-    return map_tensors(result, np.array)
 
 
 @dataclass(frozen=True, slots=True)

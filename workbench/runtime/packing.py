@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import jax
 
 from workbench.ops.storage import Storage, StorageView, StorageWrite
+from workbench.runtime.builtins.shape_heap import ShapeHeap
 from workbench.runtime.values import is_tensor
 
 
@@ -48,6 +49,13 @@ class _Numbered:
     number: int
 
 
+@dataclass(frozen=True, slots=True)
+class _Sizes:
+    """What a shape heap holds. A segment only reads one, and is compiled for these values."""
+
+    sizes: list[int]
+
+
 class Heap:
     """The storages that values refer to, on one side of `jax.jit`. Both sides number them alike."""
 
@@ -58,6 +66,8 @@ class Heap:
     def pack(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self.pack, value))
+        if isinstance(value, ShapeHeap):
+            return Static(_Sizes(value.sizes))
         if isinstance(value, StorageView):
             return Static((self._number(value.storage), replace(value, storage=_NO_STORAGE)))
         return Static(self._number(value)) if isinstance(value, Storage) else pack(value)
@@ -66,6 +76,8 @@ class Heap:
         if type(value) is tuple:
             return tuple(map(self.unpack, value))
         match value := unpack(value):
+            case _Sizes(sizes):
+                return ShapeHeap.of(sizes)
             case _Numbered(number):
                 return self._storages[number]
             case _Numbered(number), StorageView() as view:

@@ -7,19 +7,17 @@ a callback, a data-dependent shape), and where a program would take too long to 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from workbench.analysis import nested_bindings, subexpressions, uses
+from workbench.analysis import nested_bindings, reachable, subexpressions, uses
 from workbench.analysis.lowered import killed_variable
 from workbench.ir import (
     Binding,
     Call,
     Constant,
     Expr,
-    FuncStructInfo,
     Function,
     GlobalVar,
     If,
     IRModule,
-    ObjectStructInfo,
     SeqExpr,
     StructInfo,
     Var,
@@ -28,6 +26,8 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
+from workbench.runtime.builtins import builtin_called
+from workbench.runtime.builtins.shape_heap import ALLOC_SHAPE_HEAP
 from workbench.runtime.device_inference import DeviceInference
 from workbench.runtime.device_spec import DeviceSpec, device_of
 
@@ -50,11 +50,6 @@ def devices_in(struct_info: StructInfo) -> set[DeviceSpec]:
     return {device_of(leaf) for leaf in leaves(struct_info) if tensor_of(leaf)}
 
 
-def is_opaque(struct_info: StructInfo) -> bool:
-    """Whether a value of this type may hold something that JAX cannot trace."""
-    return any(isinstance(leaf, ObjectStructInfo | FuncStructInfo) for leaf in leaves(struct_info))
-
-
 class Partitioner:
     def __init__(
         self, module: IRModule, specs: Collection[DeviceSpec], max_inlined: int = MAX_SEGMENT_BINDINGS
@@ -62,6 +57,7 @@ class Partitioner:
         """The host calls any function that is longer than `max_inlined`."""
         self._module, self._inference, self._max_inlined = module, DeviceInference(module, specs), max_inlined
         self._inlined: dict[str, Segment | None] = {}
+        self._shape_heaps: set[Var] = set()
 
     def partition(self, scope: SeqExpr) -> list[Binding | Segment]:
         """The segments of `scope` in order, and between them the bindings that the host must run."""
@@ -89,8 +85,8 @@ class Partitioner:
         value, specs = binding.value, devices_in(binding.var.struct_info)
         operands = [use for use in uses(binding) if isinstance(use, Var)]
         used, assigned = [var.struct_info for var in operands], self._inference.note(binding)
-        opaque = (is_opaque(v.struct_info) for v in (binding.var, *operands) if v not in self._inference)
-        if isinstance(value, If | Function) or any(opaque):
+        is_object = self._inference.is_object(binding.var) or self._inference.uses_object(binding)
+        if isinstance(value, If | Function) or is_object or self._changes_shape_heap(binding, operands):
             return None
         # Tuples, casts and kills compute nothing, so they start no segment.
         if not isinstance(value, Call) or killed_variable(binding) is not None:
@@ -98,7 +94,9 @@ class Partitioner:
         if assigned:
             return Segment(assigned.device, [binding], assigned.work)
         if value.op is call_per_device:
-            body = self._module.functions.get(getattr(value.args[0], "name", ""))
+            body = self._module.functions.get(name := getattr(value.args[0], "name", ""))
+            if body and self._calls_host_builtin(name):
+                return None  # so the driver simulates the workers on NumPy
             return Segment(value.attrs.device_mesh, [binding], sum(1 for _ in nested_bindings(body or value)))
         if isinstance(value.op, Operator):
             specs = specs or set().union(*map(devices_in, used))
@@ -108,6 +106,18 @@ class Partitioner:
         if callee is None or callee.length > self._max_inlined or not specs <= {callee.device}:
             return None
         return Segment(callee.device, [binding], callee.length)
+
+    def _changes_shape_heap(self, binding: Binding, operands: Collection[Var]) -> bool:
+        """A segment is compiled for the sizes in a heap, so the host must be the one to compute them."""
+        builtin = builtin_called(binding.value)
+        if builtin and builtin.name == ALLOC_SHAPE_HEAP:
+            self._shape_heaps.add(binding.var)
+        return not (builtin and builtin.is_traceable) and not self._shape_heaps.isdisjoint(operands)
+
+    def _calls_host_builtin(self, name: str) -> bool:
+        functions = (self._module[callee] for callee in reachable(self._module, [name]))
+        called = (builtin_called(binding.value) for each in functions for binding in nested_bindings(each))
+        return any(builtin and builtin.on_host for builtin in called)
 
     def as_segment(self, name: str) -> Segment | None:
         """The function as a single segment that can be inlined, or None if it needs the host."""

@@ -8,6 +8,7 @@ import numpy as np
 from workbench.analysis.missing_data import require_data
 from workbench.errors import WorkbenchError
 from workbench.ir import Function, IRModule, PrimFunc, as_module
+from workbench.ir.foreign import native
 from workbench.runtime.kernels.arguments import in_order
 from workbench.runtime.kernels.calling import CallableKernel
 from workbench.runtime.machine import Machine
@@ -36,8 +37,8 @@ class Runnable:
     def _in_order(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
         function = self._closure.function
         if not named or not isinstance(function, Function):
-            return args
-        return in_order(self.name, [param.name for param in function.params], args, named)
+            return tuple(native(args))
+        return tuple(native(in_order(self.name, [param.name for param in function.params], args, named)))
 
     def __repr__(self) -> str:
         return f"<function {self.name}, on NumPy>"

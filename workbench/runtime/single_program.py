@@ -14,11 +14,12 @@ import numpy as np
 
 from workbench.ir import Function, GlobalVar, TupleStructInfo
 from workbench.runtime import settings
+from workbench.runtime.device_inference import is_opaque
 from workbench.runtime.driver import Driver
 from workbench.runtime.executable import Executable
 from workbench.runtime.jitted import OWN_PROGRAMS, Jitted
 from workbench.runtime.packing import pack, unpack
-from workbench.runtime.partition import Segment, devices_in, is_opaque
+from workbench.runtime.partition import Segment, devices_in
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import Shape, map_tensors
 

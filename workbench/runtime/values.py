@@ -24,6 +24,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
+from workbench.ir.foreign import native
 from workbench.ops.backend import Backend
 from workbench.ops.storage import StorageView
 from workbench.symbolic import Dim, Symbol, evaluate
@@ -130,7 +131,7 @@ class Matcher:
         if not is_tensor(value):
             raise _wrong(name, "an array", value)
         if not isinstance(value.dtype, np.dtype) or isinstance(value, np.generic):
-            value = np.asarray(value)
+            value = np.asarray(native(value))
         if tensor.dtype is None:
             dtype_name(value.dtype)
         elif value.dtype != numpy_dtype(tensor.dtype):
