@@ -1,11 +1,11 @@
-"""Real TVM as the oracle of passes. Modules cross in both directions as text."""
+"""Real TVM as the oracle of passes."""
 
 import re
 
 import tvm
-import tvm_numpy_scalars  # noqa: F401
 
 import workbench as wb
+from workbench import from_tvm
 
 
 def without_type_parameters(text):
@@ -16,11 +16,12 @@ def without_type_parameters(text):
 
 
 def to_tvm(module):
-    return tvm.script.from_source(module.script())
-
-
-def from_tvm(module):
-    return wb.parse(module.script(show_meta=True))
+    """`wb.to_tvm`, and the checks of TVM's parser that it leaves out."""
+    theirs = wb.to_tvm(module)
+    whole = theirs if isinstance(theirs, tvm.IRModule) else tvm.IRModule.from_expr(theirs)
+    assert tvm.relax.analysis.check_well_formed(whole)
+    tvm.s_tir.analysis.verify_well_formed(whole)
+    return theirs
 
 
 def after_tvm(module, *passes):

@@ -360,7 +360,7 @@ def test_tvms_default_pipeline_raises_no_false_alarm(tmp_path, recwarn):
 
 def test_the_stages_of_a_pipeline_share_the_plans_of_their_kernels(monkeypatch):
     planned, plan = [], kernels.plan
-    monkeypatch.setattr(kernels, "plan", lambda kernel: planned.append(kernel) or plan(kernel))
+    monkeypatch.setattr(kernels, "plan", lambda *args: planned.append(args) or plan(*args))
     module = wb.parse(
         '@R.function\ndef main(x: R.Tensor(("n", 4), "float32")):\n    return R.exp(R.negative(R.exp(x)))'
     )

@@ -8,6 +8,7 @@ from typing import Any, Union
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
 from workbench.ir.expr import BaseFunc, Function, GlobalVar
+from workbench.ir.foreign import native
 from workbench.ir.global_info import GlobalInfo, InfoRef
 from workbench.ir.node import Node
 
@@ -30,12 +31,13 @@ class IRModule(Node):
         attrs: Mapping[str, Any] | None = None,
         global_infos: Mapping[str, Iterable[GlobalInfo]] | None = None,
     ) -> None:
-        for name, function in (functions or {}).items():
+        members = {name: native(function) for name, function in (functions or {}).items()}
+        for name, function in members.items():
             if not isinstance(name, str) or not isinstance(function, BaseFunc):
                 raise WorkbenchError(
                     f"a module maps names to functions, not {name!r} to {type(function).__name__}"
                 )
-        frozen = MappingProxyType(dict(functions or {}))
+        frozen = MappingProxyType(members)
         self._fill(functions=frozen, attrs=Attrs(attrs), global_infos=as_global_infos(global_infos))
 
     def __getitem__(self, name: str | GlobalVar) -> Union[Function, Any]:  # noqa: UP007 (Jedi cannot read `| Any`)
@@ -81,7 +83,8 @@ def as_global_infos(infos: Mapping[str, Any] | None) -> Attrs:
 
 
 def as_module(value: Any) -> IRModule:
-    """A module from what users hand to a pass or an executor: a module, or a lone function."""
+    """A module from what users hand to a pass or an executor: a module or a lone function, or TVM's."""
+    value = native(value)
     if isinstance(value, IRModule):
         return value
     if isinstance(value, BaseFunc):

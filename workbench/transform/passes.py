@@ -1,5 +1,6 @@
 """The pass machinery. A pass takes a module and returns another; it never changes its input."""
 
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,7 +15,10 @@ from workbench.builder.site import location_of, user_frame
 from workbench.collector import bulk_work
 from workbench.errors import Location, WorkbenchError, source_name
 from workbench.ir import BaseFunc, Function, IRModule, PrimFunc, as_module
+from workbench.ir.foreign import native
+from workbench.progress import tracked
 from workbench.transform.context import PassContext, PassInfo
+from workbench.transform.stages import ANONYMOUS, ConversionError, Stage
 
 __all__ = ["Pass", "PassContext", "Required", "Sequential", "function_pass", "module_pass", "prim_func_pass"]
 
@@ -31,7 +35,7 @@ class Pass:
         if isinstance(required, str | Pass):
             raise WorkbenchError(f"`required` is a list of passes or of their names, not {required!r}")
         self.name, self.opt_level, self._transform = name, opt_level, transform
-        self._required = tuple(required or ())
+        self._required = tuple(map(native, required or ()))
 
     @property
     def info(self) -> PassInfo:
@@ -58,6 +62,21 @@ class Pass:
             each.run_after_pass(module, info)
         return module
 
+    def stages(self, module: Any) -> Iterator[Stage]:
+        """Runs the pass for a trace: one stage, or one for each pass inside it. It does not raise."""
+        start = time.perf_counter()
+        try:
+            stage = Stage(self.name, self(module), time.perf_counter() - start, made_by=self)
+        except ConversionError as error:
+            stage = Stage(self.name, made_by=self, unread=error.message.removeprefix(f"{self.name}: "))
+        except WorkbenchError as error:
+            stage = Stage(self.name, made_by=self, error=error)
+        yield stage
+
+    def is_enabled(self, context: PassContext) -> bool:
+        """Whether a `Sequential` runs it in this context."""
+        return context.enables(self)
+
     def prerequisites(self) -> Iterator["Pass"]:
         """The passes that this one requires, each after those that it requires itself."""
         for each in self._required:
@@ -81,29 +100,50 @@ class Pass:
         return f"<pass {self.name}>"
 
 
+def as_pass(value: Any) -> Pass:
+    """A pass from what users hand to a `Sequential` or a trace: one of the workbench's, or one of TVM's."""
+    if not isinstance(found := native(value), Pass):
+        raise WorkbenchError(f"{value!r} is not a pass. Call it to make one, as in DeadCodeElimination().")
+    return found
+
+
+def stages_in_turn(passes: Iterable[Pass], module: Any) -> Iterator[Stage]:
+    """The stages of each pass, given the last one's result. They end with the first that has an error."""
+    for each in tracked("Running passes", list(passes), lambda each: each.name):
+        if module is None:
+            yield Stage(each.name, made_by=each, unread="it did not run, since an earlier pass could not")
+            continue
+        for stage in each.stages(module):
+            yield stage
+            if stage.error:
+                return
+            module = stage.result
+
+
 class Sequential(Pass):
     """Run, in order, those of `passes` that the context enables. A slice of it is a `Sequential` too."""
 
     def __init__(
         self,
-        passes: Iterable[Pass] | None = (),
+        passes: Iterable[Any] | None = (),
         opt_level: int = 0,
-        name: str = "sequential",
+        name: str = ANONYMOUS,
         required: Required = None,
     ) -> None:
         super().__init__(name, self._run, opt_level, required)
-        self.passes: tuple[Pass, ...] = (passes,) if isinstance(passes, Pass) else tuple(passes or ())
-        for each in self.passes:
-            if not isinstance(each, Pass):
-                raise WorkbenchError(
-                    f"{each!r} is not a pass. Call it to make one, as in DeadCodeElimination()."
-                )
+        listed = (passes or ()) if isinstance(passes, Iterable | None) else [passes]
+        self.passes: tuple[Pass, ...] = (passes,) if isinstance(passes, Pass) else tuple(map(as_pass, listed))
 
     def schedule(self, context: PassContext) -> Iterator[Pass]:
         """What runs in this context: each enabled pass, after those that it requires."""
-        for each in filter(context.enables, self.passes):
-            yield from each.prerequisites()
-            yield each
+        for each in self.passes:
+            if each.is_enabled(context):
+                yield from each.prerequisites()
+                yield each
+
+    def stages(self, module: Any) -> Iterator[Stage]:
+        for stage in stages_in_turn(self.schedule(PassContext.current()), module):
+            yield stage.inside(self.name)
 
     def _run(self, module: IRModule, context: PassContext) -> IRModule:
         for each in self.schedule(context):
@@ -158,7 +198,7 @@ def for_each(kind: type[BaseFunc], transform: Callable[..., BaseFunc]) -> Transf
         for name, function in module.functions.items():
             if not isinstance(function, kind):
                 continue
-            if not isinstance(result := transform(function, module, context), BaseFunc):
+            if not isinstance(result := native(transform(function, module, context)), BaseFunc):
                 raise WorkbenchError(f"it must return a function for `{name}`, not {type(result).__name__}")
             if result is not function:
                 changed[name] = result
@@ -212,7 +252,7 @@ def _run_checked(
 ) -> IRModule:
     try:
         with blaming(name):
-            return _checked(transform(module, context), name)
+            return _checked(native(transform(module, context)), name)
     except WorkbenchError as error:
         line = _line_reached(error, written_at.source) or written_at
         if error.pass_name == name and str(error.at(line).location) != str(line):

@@ -1,0 +1,115 @@
+"""Modules in both directions.
+
+TVMScript cannot say everything: it respells names such as `fc.weight`, and a variable that a pass was given
+is not the one that is parsed. So a module that came from TVM remembers its source, and TVM's next pass gets
+that in place of a parsed copy.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import tvm
+
+from workbench.analysis import structural_equal
+from workbench.analysis.missing_data import require_data
+from workbench.analysis.usage import callees
+from workbench.errors import WorkbenchError
+from workbench.frontends.tvm.snapshots import Snapshot, with_weights_mapped
+from workbench.ir import BaseFunc, Function, IRModule, as_module
+from workbench.script.parser import parse_stage
+from workbench.script.parser.sharing import SharedFunctions
+from workbench.script.source import Source
+from workbench.transform.stages import ConversionError
+
+
+@dataclass(slots=True)
+class _Import:
+    """Where a module came from, and what the next stage can reuse."""
+
+    snapshot: Snapshot
+    functions: SharedFunctions
+    arrays: dict[Any, np.ndarray[Any, Any]]
+    originals: dict[BaseFunc, BaseFunc] = field(default_factory=dict)
+    """For each parsed function that went to TVM and came back unchanged, the one that went."""
+
+
+_imports: WeakKeyDictionary[IRModule, _Import] = WeakKeyDictionary()
+
+
+def imported(module: Any) -> IRModule | BaseFunc:
+    """TVM's module or function as the workbench's."""
+    if isinstance(module, tvm.IRModule):
+        return read(Snapshot(module), "TVM's module")
+    name = str(module.attrs.get("global_symbol", "main")) if module.attrs else "main"
+    return read(Snapshot(tvm.IRModule({name: module})), "TVM's function").functions[name]
+
+
+def read(snapshot: Snapshot, name: str, earlier: IRModule | None = None) -> IRModule:
+    """Parses a snapshot. The result shares with `earlier` the functions and constants that are the same."""
+    if snapshot.failure:
+        raise ConversionError(f"cannot print {name}: {explained(snapshot.failure)}")
+    last = None if earlier is None else _imports.get(earlier)
+    arrays = (
+        {tensor: data for tensor, data in last.arrays.items() if snapshot.has_tensor(tensor)} if last else {}
+    )
+    made = _Import(snapshot, SharedFunctions(last.functions if last else None), arrays)
+    try:
+        parsed = as_module(
+            parse_stage(Source(name, snapshot.text), made.functions, snapshot.constants(arrays))
+        )
+    except WorkbenchError as error:
+        raise ConversionError(f"cannot read {name}: {error.message}", error.location) from error
+    if last:
+        made.originals = {f: last.originals[f] for f in parsed.functions.values() if f in last.originals}
+    elif earlier is not None:
+        made.originals = _unchanged(earlier, parsed)
+    module = parsed.with_functions({key: made.originals.get(f, f) for key, f in parsed.functions.items()})
+    _imports[module] = made
+    return module
+
+
+def _unchanged(before: IRModule, after: IRModule) -> dict[BaseFunc, BaseFunc]:
+    """These keep the origins of their bindings, which text does not carry."""
+
+    def is_same(name: str) -> bool:
+        called = callees(after[name]) if isinstance(after[name], Function) else ()
+        return structural_equal(before[name], after[name]) and all(
+            structural_equal(before[each].struct_info, after[each].struct_info) for each in called
+        )
+
+    return {after[name]: before[name] for name in after if name in before and is_same(name)}
+
+
+def for_a_pass(module: Any) -> Snapshot:
+    """The module that `module` came from, unless a pass has written to that since. Otherwise a new one."""
+    if isinstance(module, IRModule) and (source := _imports.get(module)):
+        now = Snapshot(source.snapshot.module)
+        if now.is_like(source.snapshot):
+            return now
+    return Snapshot(exported(module))
+
+
+def exported(subject: Any) -> Any:
+    """The workbench's module or function as a new one of TVM's."""
+    if isinstance(subject, tvm.IRModule | tvm.ir.BaseFunc):
+        return subject
+    module = as_module(subject)
+    try:
+        require_data(module)
+        # Some of TVM's passes make modules that its own check refuses, and those must go back too.
+        theirs = tvm.script.from_source(module.script(), check_well_formed=False)
+    except WorkbenchError as error:
+        raise ConversionError(f"cannot give the module to TVM: {error.message}", error.location) from None
+    except Exception as error:
+        raise ConversionError(f"TVM cannot read the module: {explained(error)}") from None
+    theirs = with_weights_mapped(theirs, tvm.ir.GenericConst, lambda constant: constant.value)
+    return theirs if isinstance(subject, IRModule) else next(iter(theirs.functions.values()))
+
+
+def explained(error: BaseException) -> str:
+    """TVM's message, without its stack of C++ calls."""
+    text = re.split(r"\n\s*(?:Stack trace|note: run with)", str(error))[0].strip()
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,89 @@
+"""A `Schedule` as a pass, with a stage for each primitive that changes the module.
+
+A schedule keeps its primitives and not the module that it started from, so they are replayed on that.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm.s_tir.schedule import Instruction, Trace
+
+from workbench.errors import WorkbenchError
+from workbench.frontends.tvm.modules import explained, for_a_pass, read
+from workbench.frontends.tvm.nesting import Run
+from workbench.frontends.tvm.passes import stages_of
+from workbench.frontends.tvm.settings import Settings
+from workbench.frontends.tvm.snapshots import Snapshot
+from workbench.ir import IRModule
+from workbench.transform import Pass, PassContext
+from workbench.transform.stages import Stage
+
+
+class ScheduleReplay(Pass):
+    def __init__(self, schedule: Any) -> None:
+        super().__init__("Schedule", self._result)
+        if schedule.trace is None:
+            raise WorkbenchError("this schedule keeps no trace of its primitives, so it has no steps to show")
+        self._schedule = schedule
+
+    def stages(self, module: Any) -> Iterator[Stage]:
+        runs = self._replayed(for_a_pass(module))
+        return stages_of((((), run) for run in runs), module if isinstance(module, IRModule) else None, None)
+
+    def _result(self, module: IRModule, context: PassContext) -> IRModule:
+        runs = self._replayed(for_a_pass(module))
+        return read(runs[-1].after, "the scheduled module", module) if runs and runs[-1].after else module
+
+    def _replayed(self, start: Snapshot) -> list[Run]:
+        states, names = [start], []
+
+        def before_each(instruction: Any, inputs: Any, attrs: Any, decision: Any) -> Any:
+            if names:
+                states.append(states[-1] if states[-1].is_of(replay.mod) else Snapshot(replay.mod))
+            names.append(_method(instruction.kind.name))
+            return decision
+
+        try:
+            replay = tvm.s_tir.Schedule(start.module.clone(), enable_check=False)
+            self._primitives(start.module).apply_to_schedule(replay, False, before_each)
+        except Exception as error:
+            raise WorkbenchError(f"the schedule did not start from this module: {explained(error)}") from None
+        if not _have_same_kernels(replay.mod, self._schedule.mod):
+            raise WorkbenchError("the schedule did not start from this module: its primitives give another")
+        states.append(Snapshot(replay.mod))
+        return [
+            Run(name, before, Settings.of_tvm(), after=after)
+            for name, before, after in zip(names, states, states[1:], strict=False)
+            if not before.is_like(after)
+        ]
+
+    def _primitives(self, module: Any) -> Any:
+        """TVM records a block as one of `main`, even if it was looked up in the kernel of `work_on`."""
+        trace, kernel = self._schedule.trace, self._schedule.func_working_on
+        if kernel is None:
+            return trace
+        instructions = [
+            Instruction(each.kind, each.inputs, [each.attrs[0], kernel.name_hint], each.outputs)
+            if each.kind.name == "GetSBlock" and each.attrs[1] == "main"
+            else each
+            for each in trace.insts
+        ]
+        return Trace(instructions, trace.decisions)
+
+
+def _have_same_kernels(left: Any, right: Any) -> bool:
+    """By position and not by name, since a schedule calls a lone kernel `main`."""
+    return bool(tvm_ffi.structural_equal(*(_in_order(each) for each in (left, right))))
+
+
+def _in_order(module: Any) -> list[Any]:
+    named = sorted(module.functions.items(), key=lambda entry: entry[0].name_hint)
+    return [function for _, function in named if isinstance(function, tvm.tirx.PrimFunc)]
+
+
+def _method(kind: str) -> str:
+    """The method of `Schedule` that records this kind of instruction: `cache_read` for `CacheRead`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower()

@@ -1,0 +1,125 @@
+"""TVM's module at one moment, as text and constants.
+
+Some of TVM's passes write to their input, so a reference to a module does not preserve it, and its text does.
+The data of constants stays out of the text: a model's weights would be encoded and decoded at every stage.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+
+from workbench.frontends.tvm.numpy_scalars import keep_sizes_as_integers
+from workbench.ir import Constant, DTensorStructInfo, StructInfo, TensorStructInfo
+from workbench.ir.arrays import aligned_copy
+from workbench.script.metadata import read_metadata
+
+keep_sizes_as_integers()
+
+_METADATA_START, _METADATA_END = 'metadata = tvm.ir.load_json("""', '""")\n'
+_COMPILED_CODE = "external_mods"
+"""The attribute in which a module carries compiled libraries, which have no text."""
+_WEIGHTS = ("params", "const_name_to_constant")
+"""The attributes in which TVM keeps bare tensors. The workbench keeps constants there."""
+
+
+def with_weights_mapped(module: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy, with `change` applied to each `kind` in the attributes of weights, its own or a function's."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, tvm_ffi.Map):
+            return {key: changed(each) for key, each in value.items()}
+        if isinstance(value, tvm_ffi.Array):
+            return list(map(changed, value))
+        return change(value) if isinstance(value, kind) else value
+
+    def mapped(owner: Any) -> Any:
+        for key in _WEIGHTS:
+            if owner.attrs and key in owner.attrs:
+                owner = owner.with_attr(key, changed(owner.attrs[key]))
+        return owner
+
+    module = mapped(module).clone()
+    for name, function in list(module.functions.items()):
+        module[name] = mapped(function)
+    return module
+
+
+class Snapshot:
+    def __init__(self, module: Any) -> None:
+        self.module = module.clone()
+        self._tensors: dict[Any, int] = {}
+        self.text, self._metadata = "", ""
+        self.failure: Exception | None = None
+        """Why there is no text. It is not raised, because the user's pipeline must go on."""
+        try:
+            self.text = self._printed()
+        except Exception as error:
+            self.failure = error
+        if self.text.startswith(_METADATA_START):
+            metadata, _, self.text = self.text.removeprefix(_METADATA_START).partition(_METADATA_END)
+            self._metadata = metadata.encode().decode("unicode_escape")
+
+    def _printed(self) -> str:
+        module = self.module
+        if module.attrs and _COMPILED_CODE in module.attrs:
+            module = module.without_attr(_COMPILED_CODE)
+        module = with_weights_mapped(
+            module, tvm_ffi.Tensor, lambda each: self._constant(tvm.relax.const(each))
+        )
+        for name, function in list(module.functions.items()):
+            if isinstance(function, tvm.relax.Function):
+                module[name] = tvm_ffi.structural_map(function, (tvm.ir.GenericConst, self._constant))
+        return str(module.script(show_meta=True))
+
+    def _constant(self, constant: Any) -> Any:
+        if not isinstance(constant.value, tvm_ffi.Tensor) or not constant.value.shape:
+            return constant
+        return tvm.ir.GenericConst(self._stand_in(constant.value), constant.ty)
+
+    def _stand_in(self, tensor: Any) -> Any:
+        """An empty tensor, whose second size says which one it stands for."""
+        number = self._tensors.setdefault(tensor, len(self._tensors))
+        return tvm.runtime.empty((0, number, *tensor.shape[2:]), tensor.dtype)
+
+    def constants(self, arrays: dict[Any, np.ndarray[Any, Any]]) -> dict[str, Any]:
+        """What `metadata` means in the text. `arrays` holds the copies made so far, and gains the others."""
+        tensors = list(self._tensors)
+
+        def restored(constant: Constant) -> Constant:
+            if constant.data.size or constant.data.ndim < 2:  # it is no stand-in
+                return constant
+            tensor = tensors[constant.data.shape[1]]
+            if tensor not in arrays:
+                arrays[tensor] = Constant.of(aligned_copy(tensor.numpy())).data
+            return Constant(arrays[tensor], _with_shape(constant.struct_info, tensor.shape))
+
+        listed = read_metadata(self._metadata) if self._metadata else {}
+        return {key: list(map(restored, each)) for key, each in listed.items() if isinstance(each, list)}
+
+    def has_tensor(self, tensor: Any) -> bool:
+        return tensor in self._tensors
+
+    def is_like(self, other: "Snapshot") -> bool:
+        """Whether the two are of the same program."""
+        if self.failure or other.failure:
+            return self.is_of(other.module)
+        return (self.text, self._metadata, self._tensors) == (other.text, other._metadata, other._tensors)
+
+    def is_of(self, module: Any) -> bool:
+        """Whether `module` is made of the very same parts. This prints nothing."""
+        return _parts(module) == _parts(self.module)
+
+
+def _with_shape(stand_in: StructInfo, shape: tuple[int, ...]) -> StructInfo:
+    if isinstance(stand_in, DTensorStructInfo):
+        return DTensorStructInfo(TensorStructInfo(shape, stand_in.dtype), stand_in.mesh, stand_in.placement)
+    assert isinstance(stand_in, TensorStructInfo)
+    return TensorStructInfo(shape, stand_in.dtype, stand_in.vdevice)
+
+
+def _parts(module: Any) -> set[int]:
+    parts = (*module.functions.values(), module.attrs, module.global_infos)
+    return {part.__chandle__() for part in parts if part is not None}
