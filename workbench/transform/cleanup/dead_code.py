@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from workbench.analysis import impure_call, reachable, subexpressions
 from workbench.analysis.liveness import live_bindings
+from workbench.analysis.state import state_users
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, Expr, Function, IRModule, MatchCast
@@ -19,7 +20,10 @@ def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
 
 
 def without_dead_code(module: IRModule, entries: Iterable[str]) -> IRModule:
-    module = Eliminator(module, _stays_if_unused).rewrite_module()
+    uses_state = state_users(module)
+    module = Eliminator(
+        module, lambda each: _stays_if_unused(each) or uses_state(each.value)
+    ).rewrite_module()
     return without_unreachable(module, [*entries, *(name for name in module if not module[name].is_private)])
 
 

@@ -34,6 +34,7 @@ from workbench.ir import (
     as_expr,
     tensor_of,
 )
+from workbench.ir.foreign import native
 from workbench.ir.relations import contradiction, with_sizes
 from workbench.ir.struct_info import as_dims
 from workbench.runtime import Shape
@@ -53,7 +54,7 @@ def BindParams(func_name: str, params: Mapping[Any, Any] | str | os.PathLike[str
         params = load_weights(params)
     if not isinstance(params, Mapping):
         raise WorkbenchError(f"BindParams takes a dictionary from parameters to values, not {params!r}")
-    values = params if isinstance(params, Weights) else dict(params)
+    values = params if isinstance(params, Weights) else {native(k): native(v) for k, v in params.items()}
 
     def bind(module: IRModule, context: PassContext) -> IRModule:
         function = relax_function(module, func_name)
