@@ -71,6 +71,7 @@ from workbench.planning.steps import Collective as Collective, Computation as Co
 from workbench.runtime import (
     Shape as Shape,
     compile as compile,
+    get_global_func as get_global_func,
     interpret as interpret,
     set_cpu_devices as set_cpu_devices,
 )
@@ -93,6 +94,7 @@ from workbench.tracing.diffs import Change as Change
 from workbench.tracing.divergence import Divergence as Divergence
 from workbench.tracing.mismatches import Mismatch as Mismatch
 from workbench.tracing.run_values import Recorded as Recorded
+from workbench.tracing.shrinking import shrink as shrink
 from workbench.tracing.steps import Step as Step
 from workbench.tracing.traces import Lineage as Lineage
 
