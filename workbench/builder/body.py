@@ -59,6 +59,8 @@ class BodyBuilder:
         self.module, self.parent, self.strict = module, parent, strict
         self.origin = Origin()
         """Stamped on each new binding."""
+        self.keeps_ill_formed = False
+        """Whether to accept a misplaced side effect or an undefined size, as some of TVM's passes leave."""
         self.replacements: dict[Var, Expr] = parent.replacements if parent else {}
         """Applied to every operand: how a pass redirects the uses of a variable."""
         self.visible: dict[Var | Symbol, Binding | None] = parent.visible if parent else {}
@@ -121,7 +123,7 @@ class BodyBuilder:
         in_dataflow = self.scope.in_dataflow
         if in_dataflow and isinstance(binding.value, If):
             raise WorkbenchError("a dataflow block cannot hold an `if`")
-        if call := impure_call(binding.value):
+        if not self.keeps_ill_formed and (call := impure_call(binding.value)):
             callee = (
                 call.op
                 if isinstance(call.op, Operator)
@@ -244,7 +246,7 @@ class BodyBuilder:
                 raise WorkbenchError(
                     f"`{name.name}` is local to its dataflow block. Pass it to R.output there."
                 )
-            if name in self.visible:
+            if name in self.visible or (self.keeps_ill_formed and isinstance(name, Symbol)):
                 continue
             if isinstance(name, Symbol):
                 raise WorkbenchError(
@@ -266,12 +268,19 @@ class BodyBuilder:
         if not self.scope.in_dataflow:
             raise WorkbenchError("R.output belongs inside `with R.dataflow():`")
         own = set(self.scope.dataflow_vars())
-        for var in map(self.normalize, exprs):
+        for var in map(self._holder, map(self.normalize, exprs)):
             if not isinstance(var, Var) or (self.strict and var not in own):
                 raise WorkbenchError(
                     f"R.output takes variables of its own dataflow block, and `{var}` is not one"
                 )
             self.scope.outputs.append(var)
+
+    def _holder(self, atom: Expr) -> Expr:
+        """A scalar variable that is a symbol is written as that symbol."""
+        match atom:
+            case PrimValue(value=Symbol() as symbol) if binding := self.visible.get(symbol):
+                return binding.var if isinstance(binding.var.struct_info, PrimStructInfo) else atom
+        return atom
 
     def end_dataflow(self) -> None:
         if self.strict:

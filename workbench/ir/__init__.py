@@ -30,6 +30,7 @@ from workbench.ir.expr import (
     as_expr as as_expr,
     lacks_data as lacks_data,
 )
+from workbench.ir.external import ExternalFunction as ExternalFunction, SerializedObject as SerializedObject
 from workbench.ir.global_info import (
     DeviceMesh as DeviceMesh,
     DummyGlobalInfo as DummyGlobalInfo,

@@ -6,7 +6,7 @@ definition.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -146,8 +146,9 @@ class Expr(Node):
             raise WorkbenchError(f"only a tuple can be unpacked, and this is {struct_info}")
         return iter([self[index] for index in range(len(struct_info.fields))])
 
-    def __call__(self, *args: Any) -> "Expr":
-        return written(Call(self, tuple(map(as_expr, args))))
+    def __call__(self, *args: Any, ty_args: Sequence[Any] = ()) -> "Expr":
+        types = tuple(map(as_struct_info, ty_args))
+        return written(Call(self, tuple(map(as_expr, args)), NO_ATTRS, types))
 
 
 def _is_data(value: object) -> bool:

@@ -12,7 +12,7 @@ from workbench.ops.calls import Arguments, Outputs, allocatable
 from workbench.ops.collectives import Exchange, Reduction, all_gather, all_reduce, local_slice
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free, opaque
-from workbench.ops.kernel_calls import call_tir
+from workbench.ops.kernel_calls import Sizes, call_tir
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Int, Tensor, Value
 from workbench.ops.rules import like_input
@@ -102,6 +102,8 @@ def redistribute_replica_to_shard(xp: Backend, input: Value, num_workers: Int, a
 
 
 @operator("dist.call_tir_local_view", infer=allocatable, flops=opaque, per_device=True)
-def call_tir_local_view(xp: Backend, gvar: Value, args: Arguments, out_ty: Outputs) -> Any:
-    """Call a kernel that is written for one worker's parts of the DTensors."""
-    return call_tir.run(xp, gvar, args, out_ty)
+def call_tir_local_view(
+    xp: Backend, gvar: Value, args: Arguments, out_ty: Outputs, tir_vars: Sizes = None
+) -> Any:
+    """Call a kernel that is written for one worker's parts of the DTensors. `tir_vars` follow the outputs."""
+    return call_tir.run(xp, gvar, args, out_ty, tir_vars)

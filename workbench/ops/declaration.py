@@ -21,6 +21,7 @@ of each result. A factor rule is only called when every rank is known, and a cos
 import inspect
 import linecache
 from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import cache
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -315,6 +316,14 @@ class Operator(CallableOp):
         listing = "".join(f"\n  {name}: {struct_info}" for name, struct_info in rows.items())
         message = error.message.removeprefix(f"{self!r}: ")
         return type(error)(f"{self!r}: {message}{listing}", error.location)
+
+
+def spelling_hint(name: str) -> str:
+    """A sentence that names the operator which `R.<name>` may be a misspelling of, or nothing."""
+    names = [*Op.registry, *composites]
+    moved = [known for known in names if known.endswith("." + name.rpartition(".")[2])]
+    similar = moved or get_close_matches(name, names, n=1, cutoff=0.75)
+    return f" Did you mean R.{similar[0]}?" if similar else ""
 
 
 def _tensors_in(result: StructInfo) -> list[TensorStructInfo]:

@@ -3,14 +3,16 @@
 import ast
 import inspect
 import linecache
+import traceback
 from collections import ChainMap
 from functools import lru_cache
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
 from workbench.builder.frames import Frames, perform
 from workbench.builder.site import user_frame
-from workbench.errors import WorkbenchError, source_name
+from workbench.errors import WorkbenchError, ipython_shell, source_name
 from workbench.script.source import Source
 
 
@@ -38,8 +40,7 @@ def parse_decorated(definition: Any) -> Any:
     filename, line = (
         (code.co_filename, code.co_firstlineno) if code else (caller.f_code.co_filename, caller.f_lineno)
     )
-    source = _source(filename, caller)
-    node = _definition_at(source, line, definition.__name__)
+    source, node = _find(filename, line, definition.__name__, caller)
     made = parse_definition(
         source, node, ChainMap(dict(caller.f_locals), *_enclosing_locals(caller), caller.f_globals)
     )
@@ -52,7 +53,7 @@ def parse_decorated(definition: Any) -> Any:
 
 def _in_module_class(body: FrameType) -> bool:
     code = body.f_code
-    node = _definition_at(_source(code.co_filename, body), code.co_firstlineno, code.co_name)
+    _, node = _find(code.co_filename, code.co_firstlineno, code.co_name, body)
     return any("ir_module" in ast.unparse(decorator) for decorator in node.decorator_list)
 
 
@@ -66,9 +67,25 @@ def _enclosing_locals(frame: FrameType) -> list[dict[str, Any]]:
     return found
 
 
-def _source(filename: str, caller: FrameType) -> Source:
+def _find(
+    filename: str, line: int, name: str, caller: FrameType
+) -> tuple[Source, ast.ClassDef | ast.FunctionDef]:
+    """The source that holds the definition of `name` at this line of a file, and that definition."""
     linecache.checkcache(filename)
-    return _parsed(source_name(filename), "".join(linecache.getlines(filename, caller.f_globals)))
+    text = "".join(linecache.getlines(filename, caller.f_globals))
+    if not text and (magic := _cell_magic_around(caller)):
+        # `%%time` and its like compile the rest of their cell by itself, and keep its text nowhere.
+        filename, body = (magic.f_back or magic).f_code.co_filename, magic.f_locals["cell"]
+        skipped = 1 + len(list(takewhile(str.isspace, body.splitlines(keepends=True))))
+        text, line = "\n" * skipped + ipython_shell().transform_cell(body), line + skipped
+    source = _parsed(source_name(filename), text)
+    return source, _definition_at(source, line, name)
+
+
+def _cell_magic_around(caller: FrameType) -> FrameType | None:
+    """The frame in which IPython runs the innermost cell magic."""
+    frames = (frame for frame, _ in traceback.walk_stack(caller))
+    return next((f for f in frames if f.f_code.co_qualname == "InteractiveShell.run_cell_magic"), None)
 
 
 _parsed = lru_cache(maxsize=4)(Source)

@@ -1,7 +1,7 @@
 """`I`: modules, their attributes and their global infos."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench import limits
@@ -34,6 +34,7 @@ __all__ = [
     "module_get_attr",
     "module_global_infos",
     "module_set_attr",
+    "pyfunc",
     "vdevice",
 ]
 
@@ -49,6 +50,11 @@ class ModuleFrame(Frame, Decorator):
 def ir_module(mod: type | None = None, check_well_formed: bool = True, **_: bool) -> Any:
     """Define a module: `with I.ir_module():` inside an `IRBuilder`, or `@I.ir_module` on a class."""
     return ModuleFrame() if mod is None else parse_decorated(mod)
+
+
+def pyfunc(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a plain Python method of a module's class. The module keeps its text, and never runs it."""
+    return function
 
 
 def decl_function(func_name: str, func_signature: BaseFunc | FuncStructInfo) -> GlobalVar:

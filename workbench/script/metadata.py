@@ -1,7 +1,8 @@
 """Tensor constants in text: TVM's `metadata = tvm.ir.load_json(...)`.
 
 The JSON is a list of nodes that refer to each other by index. Its root maps a type name to the list of
-constants, and each constant points to a base64 tensor and to its struct info.
+objects of that type. A constant points to a base64 tensor and to its struct info. Attributes can also hold
+bare tensors, which are read as constants, and compiled libraries, whose bytes are kept as they are.
 """
 
 import base64
@@ -9,7 +10,7 @@ import json
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from workbench.ir import (
     DTensorStructInfo,
     MissingConstant,
     Placement,
+    SerializedObject,
     StructInfo,
     TensorStructInfo,
     VDevice,
@@ -28,8 +30,10 @@ from workbench.ir.dtypes import BITS, DTYPES, dlpack_code, numpy_dtype
 from workbench.symbolic import Imm
 
 CONSTANTS_KEY = "ir.GenericConst"
+TENSORS_KEY = "ffi.Tensor"
 MISSING_KEY = "missing"
 """Where a text that has the data of some constants lists the others."""
+Entry: TypeAlias = Constant | SerializedObject
 
 _MAGIC = 0xDD5E40F096B4A13F
 _HEADER = struct.Struct("<QQiiiBBH")  # magic, 0, device type, device id, rank, dtype code, bits, lanes
@@ -57,11 +61,15 @@ class _LeftOut:
         return MissingConstant(self._key, index)
 
 
-NO_METADATA = {key: _LeftOut(key) for key in (CONSTANTS_KEY, "relax.expr.Constant", MISSING_KEY)}
+_CONSTANT_KEYS = (CONSTANTS_KEY, "relax.expr.Constant")
+_STRINGS_KEY = "ir.StringImm"
+NO_METADATA = {
+    key: _LeftOut(key) for key in (*_CONSTANT_KEYS, _STRINGS_KEY, TENSORS_KEY, "ffi.Module", MISSING_KEY)
+}
 """What `metadata` means in text that does not define it."""
 
 
-def read_metadata(text: str) -> dict[str, list[Constant] | _LeftOut]:
+def read_metadata(text: str) -> dict[str, list[Entry | str] | _LeftOut]:
     try:
         document = json.loads(text)
         if "root_index" not in document:
@@ -71,7 +79,7 @@ def read_metadata(text: str) -> dict[str, list[Constant] | _LeftOut]:
         nodes = [_contents(node) for node in document["nodes"]]
         root = nodes[document["root_index"]]
         return {MISSING_KEY: NO_METADATA[MISSING_KEY]} | {
-            nodes[key]: [_read_constant(nodes, nodes[index]) for index in nodes[entries]]
+            nodes[key]: [_read_entry(nodes, nodes[key], nodes[index]) for index in nodes[entries]]
             for key, entries in zip(root[::2], root[1::2], strict=True)
         }
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error) as error:
@@ -84,6 +92,15 @@ class _Map(list[int]):
 
 def _contents(node: dict[str, Any]) -> Any:
     return _Map(node["data"]) if node.get("type") == "ffi.Map" else node.get("data")
+
+
+def _read_entry(nodes: list[Any], key: str, node: Any) -> Entry | str:
+    if key == _STRINGS_KEY:
+        return str(nodes[node["value"]])
+    if key == TENSORS_KEY:
+        return Constant.of(_read_tensor(node))
+    is_bytes = isinstance(key, str) and isinstance(node, str) and key not in _CONSTANT_KEYS
+    return SerializedObject(key, node) if is_bytes else _read_constant(nodes, node)
 
 
 def _read_constant(nodes: list[Any], node: dict[str, int]) -> Constant:
@@ -140,11 +157,14 @@ def _read_tensor(encoded: str) -> np.ndarray[Any, Any]:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def write_metadata(constants: Sequence[Constant]) -> str:
+def write_metadata(metadata: Mapping[str, Sequence[Entry]]) -> str:
     """The JSON, one node a line."""
     writer = _MetadataWriter()
-    entries = writer.add("ffi.Array", [writer.constant(constant) for constant in constants])
-    root = writer.add("ffi.Map", [writer.add("ffi.String", CONSTANTS_KEY), entries])
+    items = []
+    for key, entries in metadata.items():
+        listed = writer.add("ffi.Array", [writer.entry(key, entry) for entry in entries])
+        items += [writer.add("ffi.String", key), listed]
+    root = writer.add("ffi.Map", items)
     nodes = ",\n".join(f"    {json.dumps(node)}" for node in writer.nodes)
     version = json.dumps({"tvm_version": "0.27.0"})
     return f'{{\n  "root_index": {root},\n  "nodes": [\n{nodes}\n  ],\n  "metadata": {version}\n}}'
@@ -163,14 +183,18 @@ class _MetadataWriter:
     def _spanless(self, kind: str, **fields: Any) -> int:
         return self.add(kind, {"span": self._NONE, **fields})
 
-    def constant(self, constant: Constant) -> int:
-        data = constant.data
+    def entry(self, key: str, entry: Entry) -> int:
+        if isinstance(entry, SerializedObject):
+            return self.add(entry.type_key, entry.data)
+        if key == TENSORS_KEY:
+            return self._tensor(entry.data)
+        struct_info = self._struct_info(entry.struct_info, entry.data)
+        return self._spanless(CONSTANTS_KEY, ty=struct_info, value=self._tensor(entry.data))
+
+    def _tensor(self, data: np.ndarray[Any, Any]) -> int:
         header = _HEADER.pack(_MAGIC, 0, 1, 0, data.ndim, *_code_and_bits(data.dtype.name), 1)
         raw = header + struct.pack(f"<{data.ndim + 1}q", *data.shape, data.nbytes) + data.tobytes()
-        struct_info = self._struct_info(constant.struct_info, data)
-        return self._spanless(
-            CONSTANTS_KEY, ty=struct_info, value=self.add("ffi.Tensor", base64.b64encode(raw).decode())
-        )
+        return self.add(TENSORS_KEY, base64.b64encode(raw).decode())
 
     def _struct_info(self, struct_info: StructInfo, data: np.ndarray[Any, Any]) -> int:
         int64 = self._spanless("ir.PrimType", dtype="int64")

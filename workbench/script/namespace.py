@@ -1,12 +1,11 @@
 """`R.nn`, `R.dist` and their like, which are views of the operator registry."""
 
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from workbench.errors import UnsupportedError
 from workbench.ir import Op
-from workbench.ops.declaration import composites
+from workbench.ops.declaration import composites, spelling_hint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,15 +35,9 @@ class Namespace:
             return found
         if name in self._inner:
             return self._inner[name]
-        names = [*Op.registry, *composites]
-        if any(known.startswith(path + ".") for known in names):
+        if any(known.startswith(path + ".") for known in (*Op.registry, *composites)):
             return self._inner.setdefault(name, Namespace(path + "."))
-        similar = [known for known in names if known.endswith("." + name)] or get_close_matches(
-            path, names, n=1, cutoff=0.75
-        )
-        raise MissingOperator(
-            f"the operator R.{path} is missing." + (f" Did you mean R.{similar[0]}?" if similar else "")
-        )
+        raise MissingOperator(f"the operator R.{path} is missing.{spelling_hint(path)}")
 
     def __dir__(self) -> list[str]:
         inside = [

@@ -8,7 +8,7 @@ import typing
 from functools import partial
 
 from workbench.ir import DeviceMesh, ExternFunc, ShapeExpr
-from workbench.ops.placement import device
+from workbench.ops.placement import device, stop_lift_params
 from workbench.script import values
 from workbench.script.function_frames import (
     Else,
@@ -30,6 +30,7 @@ from workbench.script.ir import Range
 from workbench.script.namespace import Namespace, documented
 from workbench.script.struct_info import DTensor, Function as Callable, Object, Prim, Shape, Tensor, Tuple
 from workbench.script.values import (
+    call_by_name as emit_with_ty,
     const,
     data_type as dtype,
     make_tuple as tuple,
@@ -67,6 +68,8 @@ __all__ = [
     "emit",
     "emit_match_cast",
     "emit_te",
+    "emit_with_ty",
+    "emit_with_type",
     "func_attr",
     "func_name",
     "func_ret_struct_info",
@@ -75,22 +78,28 @@ __all__ = [
     "func_ret_value",
     "function",
     "match_cast",
+    "metal",
+    "opencl",
     "output",
     "prim_value",
     "rocm",
     "shape",
+    "stop_lift_params",
     "str",
     "tuple",
+    "vulkan",
+    "webgpu",
 ]
 
 Any = Object
 shape = ShapeExpr
 device_mesh = DeviceMesh
 emit_match_cast = match_cast
+emit_with_type = emit_with_ty
 func_ret_ty = func_ret_type = func_ret_struct_info
-cpu, cuda, rocm = (
+cpu, cuda, metal, opencl, rocm, vulkan, webgpu = (
     documented(partial(device, kind), kind, f'Short for `R.device("{kind}", index)`.')
-    for kind in ("cpu", "cuda", "rocm")
+    for kind in ("cpu", "cuda", "metal", "opencl", "rocm", "vulkan", "webgpu")
 )
 dist = distributed = Namespace(
     "dist.", {"DTensor": DTensor, "const": values.distributed_const, "device_mesh": device_mesh}

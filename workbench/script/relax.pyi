@@ -19,12 +19,13 @@ from workbench.ops.placement import device as device
 from workbench.script.function_frames import Else as Else, If as If, Then as Then, arg as arg, dataflow as dataflow, emit as emit, match_cast as emit_match_cast, emit_te as emit_te, func_attr as func_attr, func_name as func_name, func_ret_struct_info as func_ret_struct_info, func_ret_struct_info as func_ret_ty, func_ret_struct_info as func_ret_type, func_ret_value as func_ret_value, function as function, match_cast as match_cast, output as output
 from workbench.script.ir import Range as Range
 from workbench.script.struct_info import Object as Any, Function as Callable, DTensor as DTensor, Object as Object, Prim as Prim, Shape as Shape, Tensor as Tensor, Tuple as Tuple
-from workbench.script.values import tuple_item as TupleGetItem, const as const, data_type as dtype, prim_value as prim_value, string as str, make_tuple as tuple
+from workbench.script.values import tuple_item as TupleGetItem, const as const, data_type as dtype, call_by_name as emit_with_ty, call_by_name as emit_with_type, prim_value as prim_value, string as str, make_tuple as tuple
 __all__ = ['Any', 'Callable', 'DTensor', 'Else', 'ExternFunc', 'If', 'Object', 'Prim', 'Range', 'Shape',
     'ShapeExpr', 'Tensor', 'Then', 'Tuple', 'TupleGetItem', 'arg', 'const', 'cpu', 'cuda', 'dataflow',
     'device', 'device_mesh', 'dist', 'distributed', 'dtype', 'emit', 'emit_match_cast', 'emit_te',
-    'func_attr', 'func_name', 'func_ret_struct_info', 'func_ret_ty', 'func_ret_type', 'func_ret_value',
-    'function', 'match_cast', 'output', 'prim_value', 'rocm', 'shape', 'str', 'tuple']
+    'emit_with_ty', 'emit_with_type', 'func_attr', 'func_name', 'func_ret_struct_info', 'func_ret_ty',
+    'func_ret_type', 'func_ret_value', 'function', 'match_cast', 'metal', 'opencl', 'output', 'prim_value',
+    'rocm', 'shape', 'stop_lift_params', 'str', 'tuple', 'vulkan', 'webgpu']
 def abs(x: Expr) -> Expr:
     """The absolute value."""
 def acos(x: Expr) -> Expr:
@@ -45,7 +46,7 @@ def asin(x: Expr) -> Expr:
     """The inverse sine, in radians."""
 def asinh(x: Expr) -> Expr:
     """The inverse hyperbolic sine."""
-def assert_op(condition: Expr, *format_args: typing.Any, format: typing.Any = '') -> Expr:
+def assert_op(condition: _Scalar, *format_args: typing.Any, format: typing.Any = '') -> Expr:
     """Stop the program with a message unless the condition holds."""
 def astype(x: Expr, dtype: DTypeLike | Expr) -> Expr:
     """The values in another dtype. A float becomes an integer by rounding toward zero."""
@@ -157,8 +158,8 @@ class dist:
     def call_tir(*args: typing.Any, **keywords: typing.Any) -> Expr:
         """`R.call_tir` whose outputs are DTensors. The kernel is written for the global shapes."""
     @staticmethod
-    def call_tir_local_view(gvar: typing.Any, args: typing.Any, out_ty: typing.Any) -> Expr:
-        """Call a kernel that is written for one worker's parts of the DTensors."""
+    def call_tir_local_view(gvar: typing.Any, args: typing.Any, out_ty: typing.Any, tir_vars: _Shape | None = None) -> Expr:
+        """Call a kernel that is written for one worker's parts of the DTensors. `tir_vars` follow the outputs."""
     @staticmethod
     def const(value: typing.Any, struct_info: DTensorStructInfo) -> Constant:
         """A constant on a mesh. `value` is the global tensor, and `struct_info` is an `R.DTensor(...)`."""
@@ -342,6 +343,8 @@ class memory:
         """Some of a tensor's bytes, read with another shape or dtype."""
 def meshgrid(tensors: Expr | Sequence[Expr], indexing: builtins.str | None = 'ij') -> Expr:
     """Each vector broadcast over the grid that they span together. "xy" swaps the first two axes."""
+def metal(index: int | None = None) -> Device:
+    """Short for `R.device("metal", index)`."""
 def min(x: Expr, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Expr:
     """The least value over some axes, or all."""
 def minimum(x1: _Scalar, x2: _Scalar) -> Expr:
@@ -488,6 +491,8 @@ def ones(shape: _Shape, dtype: DTypeLike | Expr) -> Expr:
     """A tensor of ones."""
 def ones_like(x: Expr, dtype: DTypeLike | None = None) -> Expr:
     """A tensor of ones with the shape of `x`."""
+def opencl(index: int | None = None) -> Device:
+    """Short for `R.device("opencl", index)`."""
 def outer(x1: Expr, x2: Expr) -> Expr:
     """The product of each element of one vector with each of another, in the first one's dtype."""
 def permute_dims(x: Expr, axes: int | Sequence[int] | None = None) -> Expr:
@@ -548,6 +553,8 @@ def stack(tensors: Expr | Sequence[Expr], axis: int | None = 0) -> Expr:
     """Tensors of one shape side by side along a new axis."""
 def std(x: Expr, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Expr:
     """The square root of `variance`."""
+def stop_lift_params(x: Expr) -> Expr:
+    """Mark where TVM must stop moving work on the weights ahead of time. It changes nothing."""
 def strided_slice(x: Expr, axes: typing.Any, begin: typing.Any, end: typing.Any, strides: typing.Any = None, assume_inbound: bool = False) -> Expr:
     """`x[begin:end:stride]` along each of `axes`, by Python's rules."""
 def subtract(x1: _Scalar, x2: _Scalar) -> Expr:
@@ -592,6 +599,10 @@ class vm:
     @staticmethod
     def kill_object(obj: typing.Any) -> Expr:
         """End any variable."""
+def vulkan(index: int | None = None) -> Device:
+    """Short for `R.device("vulkan", index)`."""
+def webgpu(index: int | None = None) -> Device:
+    """Short for `R.device("webgpu", index)`."""
 def where(condition: Expr, x1: Expr, x2: Expr) -> Expr:
     """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
 def wrap_param(data: Expr, dtype: DTypeLike | Expr = 'float32') -> Expr:

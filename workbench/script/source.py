@@ -12,6 +12,7 @@ from workbench.errors import Location, WorkbenchError
 _TYPE_PARAMETERS = re.compile(r"^([ \t]*def[ \t]+\w+)(\[[^\]\n]*\])", re.MULTILINE)
 _CONSTANT_DATA = re.compile(r'"[A-Za-z0-9+/=\\]{64,}"')
 _FIRST_INDENT = re.compile(r"^[ \t]*(?=[^\s#])", re.MULTILINE)
+_PRINTED_IMPORT = re.compile(r"^[ \t]*# from tvm\.script import ", re.MULTILINE)
 
 
 class Source:
@@ -20,6 +21,8 @@ class Source:
         _check_length(text)
         text = _dedented(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
         self.lines = text.split("\n")
+        self.is_printed = bool(_PRINTED_IMPORT.search(text))
+        """Whether it has a printer's commented imports, and so shows what a pass made, right or wrong."""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # TVM's metadata has the escape `\/`, which Python warns of
@@ -57,6 +60,10 @@ class Source:
         line = self.lines[node.lineno - 1]
         is_plain = node.end_lineno == node.lineno and line.isascii()
         return line[node.col_offset : node.end_col_offset] if is_plain else None
+
+    def definition_text(self, function: ast.FunctionDef) -> str:
+        """A `def` with its comments, without its decorators and its indent."""
+        return _dedented("\n".join(self.lines[function.lineno - 1 : function.end_lineno]))
 
     def location(self, node: ast.expr | ast.stmt | ast.arg) -> Location:
         end = node.end_col_offset if node.end_lineno == node.lineno else None

@@ -1,5 +1,6 @@
 """How plain values are written: `R.const(...)`, `R.shape(...)` and the rest."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from workbench.ir import (
     DataTypeImm,
     DTensorStructInfo,
     Expr,
+    Op,
     PrimValue,
     StringImm,
     Tuple,
@@ -71,6 +73,12 @@ def distributed_const(value: Any, struct_info: DTensorStructInfo) -> Constant:
 def prim_value(value: Any) -> Expr:
     """A number or a scalar expression as a Relax value."""
     return value if isinstance(value, Expr) else PrimValue(as_prim(value))
+
+
+def call_by_name(op: str, args: Sequence[Any], ty_args: Any = None) -> Expr:
+    """Call an operator that has no attributes by its name in TVM's registry, such as "relax.add"."""
+    keywords = {"ty_args": ty_args} if ty_args else {}
+    return Op.named(op.removeprefix("relax."))(*args, **keywords)
 
 
 def make_tuple(*fields: Any) -> Tuple:

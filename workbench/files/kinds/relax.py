@@ -10,6 +10,7 @@ from workbench.files.kinds.kind import Kind
 from workbench.ops import Operator
 from workbench.ops.layout_transform import IndexMap
 from workbench.ops.placement import Device
+from workbench.ops.unknown import UnknownOperator
 from workbench.redaction import redacted
 from workbench.sharding.explanation import SearchedTrails, TrailEntry, Trails
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
@@ -74,6 +75,20 @@ def _placement(dims: tuple[int | None, ...]) -> ir.Placement:
     return ir.Placement(dims)
 
 
+def _unknown_operator(name: str, pure: bool) -> UnknownOperator:
+    return UnknownOperator(name, pure)
+
+
+def _call(
+    op: ir.Op | ir.Expr, args: tuple[ir.Expr, ...], attrs: ir.Attrs, sinfo_args: tuple[ir.StructInfo, ...]
+) -> ir.Call:
+    if not isinstance(op, UnknownOperator):
+        return checked_call(op, args, attrs, sinfo_args)
+    if not all(map(str.isidentifier, attrs)):  # they are printed as keywords
+        raise ValueError(f"{op!r} cannot have the attributes {list(attrs)}")
+    return ir.Call(op, args, attrs, sinfo_args)
+
+
 def _dataflow(bindings: tuple[ir.Binding, ...], outputs: tuple[ir.Var, ...]) -> ir.DataflowBlock:
     return ir.DataflowBlock(bindings, frozenset(outputs))
 
@@ -129,6 +144,7 @@ KINDS = (
     Kind("FuncStructInfo", ir.FuncStructInfo, "params ret purity"),
     # Relax
     Kind("Op", Operator, "name", ir.Op.named),
+    Kind("UnknownOp", UnknownOperator, "name pure", _unknown_operator),
     Kind("Var", ir.Var, "name struct_info"),
     Kind("GlobalVar", ir.GlobalVar, "name struct_info"),
     Kind("ExternFunc", ir.ExternFunc, "global_symbol struct_info"),
@@ -139,7 +155,7 @@ KINDS = (
     Kind("DataTypeImm", ir.DataTypeImm, "value"),
     Kind("Tuple", ir.Tuple, "fields"),
     Kind("TupleGetItem", ir.TupleGetItem, "tuple_value index"),
-    Kind("Call", ir.Call, "op args attrs sinfo_args", checked_call),
+    Kind("Call", ir.Call, "op args attrs sinfo_args", _call),
     Kind("If", ir.If, "cond true_branch false_branch"),
     Kind("Binding", ir.Binding, "var value origin"),
     Kind("MatchCast", ir.MatchCast, "var value origin"),
@@ -147,6 +163,8 @@ KINDS = (
     Kind("DataflowBlock", ir.DataflowBlock, "bindings outputs", _dataflow, _dataflow_parts),
     Kind("SeqExpr", ir.SeqExpr, "blocks body struct_info"),
     Kind("Function", ir.Function, "params body ret_struct_info is_pure attrs notes", parts=_function_parts),
+    Kind("ExternalFunction", ir.ExternalFunction, "reference source attrs"),
+    Kind("SerializedObject", ir.SerializedObject, "type_key data"),
     Kind("Trails", Trails, "entries positions"),
     Kind("SearchedTrails", SearchedTrails, "entries positions reasons", prose="reasons"),  # since version 2
     Kind("TrailEntry", TrailEntry, "name location placement sources is_fixed"),

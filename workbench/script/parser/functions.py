@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from workbench.builder import FunctionBuilder, Header
@@ -11,9 +12,11 @@ from workbench.ir import (
     OBJECT,
     VOID,
     Binding,
+    Call,
     Expr,
     FuncStructInfo,
     Function,
+    If,
     PrimStructInfo,
     PrimValue,
     StructInfo,
@@ -22,16 +25,23 @@ from workbench.ir import (
     as_struct_info,
 )
 from workbench.ir.relations import defined_symbols, substitute_symbols
+from workbench.ops.declaration import spelling_hint
+from workbench.ops.unknown import UnknownOperator
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
+from workbench.script.namespace import MissingOperator
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
+from workbench.script.parser.scalar_variables import names_used_as_symbols, with_stated_dtypes
 from workbench.symbolic import Symbol
 
 
 class FunctionParser:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.evaluate, self.draft = reader, reader.evaluate, reader.draft
+        self._definition: ast.FunctionDef
+        self._branch_results: set[ast.AST] = set()
+        """The names that end branches. They stand for the variable of the whole `if`."""
 
     def signature(self, node: ast.FunctionDef) -> FuncStructInfo:
         with self.evaluate.scope():
@@ -39,15 +49,25 @@ class FunctionParser:
         return self.draft.open_functions.pop().signature()
 
     def function(self, node: ast.FunctionDef, name: str) -> Function:
+        self._definition = node
         with self.evaluate.scope():
             self._begin(node, name)
             return self._finish(node)
+
+    @property
+    def _is_printed(self) -> bool:
+        return self.reader.source.is_printed and not self.evaluate.trusted
+
+    @cached_property
+    def _used_as_symbols(self) -> set[str]:
+        return names_used_as_symbols(self._definition)
 
     def _begin(self, node: ast.FunctionDef, name: str) -> FunctionBuilder:
         with self.reader.at(node):
             self.draft.begin_function(replace(self._header(node), name=name))
             arguments = plain_parameters(node, "a Relax function")
         builder = self.draft.function
+        builder.keeps_ill_formed = self._is_printed
         own = self._shadowing_symbols(node, builder)
         for symbol in map(Symbol.named, self.reader.source.type_parameters(node)):
             self.reader.define(symbol.name, own.get(symbol, symbol))
@@ -94,7 +114,8 @@ class FunctionParser:
             raise WorkbenchError("a function must end with `return`", self.reader.source.location(last))
         self._statements(statements)
         with self.reader.at(last.value or last):
-            self.draft.function.set_result(as_expr(() if last.value is None else self.evaluate(last.value)))
+            builder, result = self.draft.function, () if last.value is None else self.evaluate(last.value)
+            builder.set_result(with_stated_dtypes(as_expr(result), builder.header.ret_struct_info))
         with self.reader.at(node):
             return self.draft.open_functions.pop().finish()
 
@@ -114,6 +135,10 @@ class FunctionParser:
             case ast.AnnAssign(target=ast.Name(id=name)) if self._struct_info(statement.annotation) == VOID:
                 # This is how TVM prints `e = R.tuple()`.
                 self._name(name, self.draft.function.emit(as_expr(()), name))
+            case ast.AnnAssign(target=ast.Name(id=name)):
+                raise WorkbenchError(
+                    f"`{name}` has no value: the function uses a variable that nothing binds"
+                )
             case ast.Assign(targets=[target], value=value):
                 self._assign(target, value, None)
             case _ if is_docstring(statement):
@@ -121,8 +146,12 @@ class FunctionParser:
             case ast.Expr(value=ast.Call() as call) if called_name(call) == "func_name":
                 pass  # the module has read it
             case ast.Expr(value=value):
-                if isinstance(result := self.evaluate(value), Expr) and not self._is_unnamed(result):
-                    self.draft.function.emit(result)
+                result = self._value(value, has_type=self._is_printed)
+                if isinstance(result, Expr) and not self._is_unnamed(result):
+                    is_unknown = isinstance(result, Call) and isinstance(result.op, UnknownOperator)
+                    self.draft.function.emit(
+                        with_stated_dtypes(result, None), "", VOID if is_unknown else None
+                    )
             case ast.With(items=[ast.withitem(context_expr=context, optional_vars=None)]):
                 frame = self.evaluate(context)
                 if not isinstance(frame, Frame) or called_name(context) != "dataflow":
@@ -152,7 +181,7 @@ class FunctionParser:
             return self._unpack(target.elts, node)
         if not isinstance(target, ast.Name):
             raise WorkbenchError("only a name, or a tuple of names, can be assigned to")
-        name, value = target.id, self.evaluate(node)
+        name, value = target.id, self._value(node, has_type=annotation is not None)
         if isinstance(value, Symbol) and isinstance(node, ast.Call) and called_name(node) != "meta_var":
             # `n = T.int64()` names the size that a signature writes as "n".
             known = self.evaluate.names.get(name)
@@ -165,8 +194,53 @@ class FunctionParser:
             self.draft.function.annotate(value, stated)
             self.draft.function.rename(value, name)
         else:
-            value = self.draft.function.emit(as_expr(value), name, stated)
-        return self._name(name, value)
+            value = self.draft.function.emit(with_stated_dtypes(as_expr(value), stated), name, stated)
+        is_shorthand = stated is None and isinstance(
+            self.draft.function.scope.entries[-1][0].value, PrimValue
+        )
+        if is_shorthand or target in self._branch_results:
+            return self._name(name, value)
+        return self._name_last(name, value)
+
+    def _value(self, node: ast.expr, *, has_type: bool) -> Any:
+        """A statement's value. It may call an unknown operator, if the text says what that returns."""
+        try:
+            return self.evaluate(node)
+        except MissingOperator:
+            if not (has_type and isinstance(node, ast.Call) and (name := self._unknown_name(node.func))):
+                raise
+        builder = self.draft.function
+        op = UnknownOperator(name, pure=builder.scope.in_dataflow or not builder.allows_effects)
+        keywords = {str(keyword.arg): self.evaluate(keyword.value) for keyword in node.keywords}
+        return op.call(*map(self.evaluate, node.args), **keywords)
+
+    def _unknown_name(self, callee: ast.expr) -> str | None:
+        """The name under `R` of a callee that nothing declares, unless it looks like a user's misspelling."""
+        root, _, name = ast.unparse(callee).partition(".")
+        if self.evaluate.trusted or self.evaluate.names.get(root) is not relax:
+            return None
+        try:
+            self.evaluate(callee)
+        except MissingOperator:
+            return name if self._is_printed or not spelling_hint(name) else None
+        return None
+
+    def _name_last(self, name: str, var: Var) -> None:
+        """Name what was bound last. A scalar that sizes or arithmetic use is cast to a symbol of its own."""
+        builder, scalar = self.draft.function, var.struct_info
+        if (
+            not isinstance(scalar, PrimStructInfo)
+            or scalar.value is not None
+            or name not in self._used_as_symbols
+        ):
+            return self._name(name, var)
+        binding, _ = builder.scope.entries[-1]
+        is_recast = not isinstance(binding.value, If)
+        if is_recast:
+            builder.discard_last()
+        symbol = Symbol(name, scalar.dtype)
+        builder.match_cast(binding.value if is_recast else var, PrimStructInfo(scalar.dtype, symbol), name)
+        return self.reader.define(name, symbol)
 
     def _is_unnamed(self, value: Any) -> bool:
         """Whether a call such as `R.match_cast(...)` has bound its own variable."""
@@ -184,7 +258,7 @@ class FunctionParser:
         if not len(names) == len(targets) == len(fields):
             raise WorkbenchError(f"{len(fields)} values must be assigned to as many names")
         for name, field in zip(names, fields, strict=True):
-            self._name(name, self.draft.function.emit(as_expr(field), name))
+            self._name_last(name, self.draft.function.emit(as_expr(field), name))
 
     def _name(self, name: str, var: Var) -> None:
         binding = self.draft.function.visible[var]
@@ -195,9 +269,10 @@ class FunctionParser:
         self.reader.define(name, var)
 
     def _branches(self, statement: ast.If) -> None:
-        names = {
-            _name_bound_by(branch[-1]) if branch else None for branch in (statement.body, statement.orelse)
-        }
+        ends = [branch[-1] if branch else None for branch in (statement.body, statement.orelse)]
+        is_nested = statement in self._branch_results
+        self._branch_results.update(_target_of(end) for end in ends if end)
+        names = set(map(_name_bound_by, ends))
         if len(names) != 1 or (name := names.pop()) is None:
             raise WorkbenchError("an `if` needs an `else`, and both must end by assigning to the same name")
         self.draft.begin_if(as_expr(self.evaluate(statement.test)))
@@ -208,7 +283,7 @@ class FunctionParser:
             self.draft.end_branch()
         var = self.draft.end_if()
         self.draft.function.rename(var, name)
-        self._name(name, var)
+        (self._name if is_nested else self._name_last)(name, var)
 
     def _local_function(self, node: ast.FunctionDef) -> None:
         parent = self.draft.function
@@ -227,12 +302,17 @@ def _as_annotation(value: Any) -> StructInfo:
     return VOID if value is None else as_struct_info(value)
 
 
-def _name_bound_by(statement: ast.stmt) -> str | None:
+def _target_of(statement: ast.stmt) -> ast.AST:
     match statement:
-        case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
+        case ast.AnnAssign(target=target) | ast.Assign(targets=[target]):
+            return target
+    return statement
+
+
+def _name_bound_by(statement: ast.stmt | None) -> str | None:
+    match statement and _target_of(statement):
+        case ast.Name(id=name) | ast.FunctionDef(name=name):
             return name
-        case ast.If():
-            return _name_bound_by(statement.body[-1])
-        case ast.FunctionDef():
-            return statement.name
+        case ast.If(body=body):
+            return _name_bound_by(body[-1])
     return None

@@ -4,7 +4,7 @@ import ast
 from functools import partial
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import BaseFunc, GlobalVar, IRModule
+from workbench.ir import BaseFunc, Expr, ExternalFunction, ExternFunc, GlobalVar, IRModule
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.functions import FunctionParser
 from workbench.script.parser.kernels import KernelParser
@@ -18,7 +18,11 @@ def parse_function(reader: Reader, node: ast.FunctionDef) -> BaseFunc:
 
 
 def _is_kernel(node: ast.FunctionDef) -> bool:
-    return any(called_name(decorator) == "prim_func" for decorator in node.decorator_list)
+    return _is_decorated(node, "prim_func")
+
+
+def _is_decorated(node: ast.FunctionDef, name: str) -> bool:
+    return any(called_name(decorator) == name for decorator in node.decorator_list)
 
 
 def _function_name(node: ast.FunctionDef) -> str:
@@ -39,7 +43,7 @@ class ModuleParser:
     def module(self) -> IRModule:
         reader, draft = self.reader, self.reader.draft
         draft.begin_module()
-        reader.define(self.node.name, Members(self._global_var))
+        reader.define(self.node.name, Members(self._member))
         for statement in self.node.body:
             with reader.at(statement):
                 self._statement(statement)
@@ -52,6 +56,9 @@ class ModuleParser:
 
     def _statement(self, statement: ast.stmt) -> None:
         match statement:
+            case ast.FunctionDef(name=name) if _is_decorated(statement, "pyfunc"):
+                source = self.reader.source.definition_text(statement)
+                self.reader.draft.module.add(name, ExternalFunction(ExternFunc(name), source))
             case ast.FunctionDef(name=name):
                 if self.definitions.setdefault(name, statement) is not statement:
                     raise WorkbenchError(f"function `{name}` already exists")
@@ -65,6 +72,9 @@ class ModuleParser:
                     self.reader.draft.module.add(
                         name, value if value.is_private else value.with_attr("global_symbol", name)
                     )
+                elif isinstance(value, ExternFunc):
+                    self.reader.draft.module.add(name, ExternalFunction(value))
+                    self.reader.define(name, value)
                 else:
                     self.reader.define(name, value)
             case _:
@@ -86,6 +96,10 @@ class ModuleParser:
         if self._shared is None:
             return parse()
         return self._shared.function(self.reader, node, self.node, self._global_var, parse)
+
+    def _member(self, name: str) -> Expr:
+        member = self.reader.draft.module.functions.get(name)
+        return member.reference if isinstance(member, ExternalFunction) else self._global_var(name)
 
     def _global_var(self, name: str) -> GlobalVar:
         node = self.definitions.get(name)

@@ -8,6 +8,7 @@ from workbench.ir import (
     BaseFunc,
     Binding,
     BindingBlock,
+    ExternalFunction,
     Function,
     GlobalInfo,
     If,
@@ -36,7 +37,7 @@ def script(node: Node, *, show_meta: bool = True) -> str:
 def listing(node: Node) -> Listing:
     """The lines of `script(node)`, without its imports and the data of its constants."""
     printed = _Printer(node).listing
-    if printed.lacks_data and printed.constants:  # the two kinds must not share their numbers
+    if printed.lacks_data and printed.metadata:  # the two kinds must not share their numbers
         return _Printer(node, MISSING_KEY).listing
     return printed
 
@@ -61,14 +62,17 @@ class _Printer:
         else:
             self._fragment(node)
         lines[:0] = [Line(0, f'{name} = TypeVar("{name}")') for name in self._type_variables]
-        self.listing.constants += self.module.constants
+        self.listing.metadata = {key: list(entries) for key, entries in self.module.metadata.items()}
         self.listing.lacks_data = self.module.lacks_data
 
     def _module(self, module: IRModule) -> None:
         lines, spelling = self.listing.lines, Spelling(self.module)
-        lines += [Line(0, "@I.ir_module"), Line(0, "class Module:")]
+        # TVM takes Python functions only in a class with this base, for which it sets an attribute itself.
+        has_python = any(isinstance(f, ExternalFunction) and f.source for f in module.functions.values())
+        lines += [Line(0, "@I.ir_module"), Line(0, f"class Module{'(BasePyModule)' * has_python}:")]
         if module.attrs:
-            lines.append(Line(1, f"I.module_attrs({spelling.attribute(module.attrs)})"))
+            overwrite = ", allow_overwrite=True" * has_python
+            lines.append(Line(1, f"I.module_attrs({spelling.attribute(module.attrs)}{overwrite})"))
         if module.global_infos:
             entries = (
                 f"{quoted(key)}: [{', '.join(map(spelling.global_info, module.global_infos[key]))}]"
@@ -85,6 +89,9 @@ class _Printer:
         lines += [Line(1, "pass")] * (not order)
 
     def _function(self, name: str, function: BaseFunc, depth: int) -> None:
+        if isinstance(function, ExternalFunction):
+            self.listing.lines += [Line(depth, text, name) for text in self._external(name, function)]
+            return
         printer: FunctionPrinter | KernelPrinter
         if isinstance(function, PrimFunc):
             printer = KernelPrinter(self.module, self.listing, name)
@@ -94,6 +101,11 @@ class _Printer:
             printer = FunctionPrinter(self.module, self.listing, name)
             printer.top_level(function, depth)
         self._type_variables.update(dict.fromkeys(printer.type_variables))
+
+    def _external(self, name: str, function: ExternalFunction) -> list[str]:
+        if function.source is not None:
+            return ["@I.pyfunc", *function.source.split("\n")]
+        return [f"{self.module.functions.of(name, name)} = {Spelling(self.module).expr(function.reference)}"]
 
     def _fragment(self, node: Node) -> None:
         printer = FunctionPrinter(self.module, self.listing, None)

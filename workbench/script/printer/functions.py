@@ -17,6 +17,7 @@ from workbench.ir import (
     Var,
 )
 from workbench.ir.relations import defined_symbols
+from workbench.ops.unknown import UnknownOperator
 from workbench.script.printer.listing import Line, Listing, Variable
 from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
 from workbench.symbolic import Symbol
@@ -113,6 +114,9 @@ class FunctionPrinter(Spelling):
         if binding in self._statements:
             self.line(depth, self.expr(binding.value), binding)
             return
+        if isinstance(binding, MatchCast) and (symbol := self._new_symbol(binding.var)) is not None:
+            self._symbol_binding(binding, symbol, depth)
+            return
         value, stated = binding.value, self.struct_info(binding.var.struct_info)
         name = self._define(binding.var, stated, binding)
         if isinstance(value, Function):
@@ -127,6 +131,23 @@ class FunctionPrinter(Spelling):
             self._assignment(depth, name, stated, f"R.match_cast({self.expr(value)}, {stated})", binding)
         else:
             self._assignment(depth, name, stated, self.expr(value), binding)
+
+    def _new_symbol(self, var: Var) -> Symbol | None:
+        """The symbol that a scalar variable is, as opposed to one that text names, like "n"."""
+        symbol = var.struct_info.value if isinstance(var.struct_info, PrimStructInfo) else None
+        if not isinstance(symbol, Symbol) or symbol in self.names.assigned:
+            return None
+        return None if symbol is Symbol.named(symbol.name, symbol.dtype) else symbol
+
+    def _symbol_binding(self, cast: MatchCast, symbol: Symbol, depth: int) -> None:
+        """In TVM's text, every scalar variable is a symbol, so a cast that only says so is not written."""
+        stated, value = f"T.{symbol.dtype}", self.expr(cast.value)
+        name = self.names.assigned[symbol] = self._define(cast.var, stated, cast)
+        self._declared.add(symbol)
+        is_scalar = isinstance(cast.value.struct_info, PrimStructInfo)
+        self._assignment(
+            depth, name, stated, value if is_scalar else f"R.match_cast({value}, {stated})", cast
+        )
 
     def _branch(self, branch: SeqExpr, name: str, stated: str, depth: int) -> None:
         self.blocks(branch.blocks, depth)
@@ -144,11 +165,16 @@ class FunctionPrinter(Spelling):
 def _statements(function: Function) -> set[Binding]:
     """The calls that are made only for their effect, which need no name."""
     calls = [b for b in nested_bindings(function) if type(b) is Binding and b.var.struct_info == VOID]
-    calls = [b for b in calls if isinstance(b.value, Call) and b.value.struct_info == VOID]
+    calls = [b for b in calls if isinstance(b.value, Call) and _returns_nothing(b.value)]
     parts = list(subexpressions(function)) if calls else []
     blocks = (block for part in parts if isinstance(part, SeqExpr) for block in part.blocks)
     used = {*parts, *(var for block in blocks if isinstance(block, DataflowBlock) for var in block.outputs)}
     return {binding for binding in calls if binding.var not in used}
+
+
+def _returns_nothing(call: Call) -> bool:
+    """Only its variable, which is void, says what an unknown operator returns."""
+    return call.struct_info == VOID or isinstance(call.op, UnknownOperator)
 
 
 def _own_symbol(param: Var) -> Symbol | None:

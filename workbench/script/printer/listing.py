@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from workbench.ir import Binding, Constant, Var
-from workbench.script.metadata import write_metadata
+from workbench.ir import Binding, Var
+from workbench.script.metadata import Entry, write_metadata
 
 _IMPORTS = {
     "TypeVar(": "from typing import TypeVar",
@@ -42,8 +42,8 @@ class Listing:
     lines: list[Line] = field(default_factory=list)
     variables: dict[str | None, dict[str, Variable]] = field(default_factory=dict)
     """For each function, what each printed name stands for."""
-    constants: list[Constant] = field(default_factory=list)
-    """Those that the lines refer to by their index in the metadata."""
+    metadata: dict[str, list[Entry]] = field(default_factory=dict)
+    """What the lines refer to as `metadata[key][index]`."""
     lacks_data: bool = False
     """Whether the lines also refer to constants that were missing when the module was read."""
 
@@ -54,9 +54,9 @@ class Listing:
         """The text with its imports and, with `show_meta`, the data of its constants."""
         text = self.text()
         imports = "".join(f"# {statement}\n" for prefix, statement in _IMPORTS.items() if prefix in text)
-        if not self.constants and not self.lacks_data:
+        if not self.metadata and not self.lacks_data:
             return f"{imports}\n{text}"
-        if not show_meta or not self.constants:
+        if not show_meta or not self.metadata:
             return f"{imports}\n{text}\n\n# The constants are left out. script(show_meta=True) includes them."
-        metadata = write_metadata(self.constants).replace("\\", "\\\\")
+        metadata = write_metadata(self.metadata).replace("\\", "\\\\")
         return f'metadata = tvm.ir.load_json("""{metadata}""")\n{imports}\n{text}'

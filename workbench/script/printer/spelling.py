@@ -29,6 +29,7 @@ from workbench.ir import (
     Placement,
     PrimStructInfo,
     PrimValue,
+    SerializedObject,
     ShapeExpr,
     ShapeStructInfo,
     StringImm,
@@ -44,12 +45,12 @@ from workbench.ir import (
 )
 from workbench.ir.global_info import reference_to
 from workbench.ops import Operator
-from workbench.ops.calls import EXTERN, OutputTypes
+from workbench.ops.calls import EXTERN, OutputTypes, assert_op
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.parameters import TENSOR_OR_SCALAR
-from workbench.script.metadata import CONSTANTS_KEY
+from workbench.script.metadata import CONSTANTS_KEY, TENSORS_KEY, Entry
 from workbench.script.printer.names import Identifiers
-from workbench.symbolic import Dim, PrimExpr, ScalarSpelling, Symbol
+from workbench.symbolic import Dim, Imm, PrimExpr, ScalarSpelling, Symbol
 
 # TVM reads other scalar constants from the metadata only.
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -69,11 +70,15 @@ class ModuleSpelling:
 
     def __init__(self, global_infos: GlobalInfos | None = None) -> None:
         self.global_infos = global_infos or {}
-        self.constants: dict[Constant, int] = {}
+        self.metadata: dict[str, dict[Entry, int]] = {}
         self.lacks_data = False
         self.missing_key: str | None = None
         """Replaces the key that each missing constant was read with."""
         self.functions = Identifiers(reserved=("I", "R", "T"))
+
+    def in_metadata(self, key: str, entry: Entry) -> str:
+        entries = self.metadata.setdefault(key, {})
+        return f"metadata[{quoted(key)}][{entries.setdefault(entry, len(entries))}]"
 
 
 class Spelling(ScalarSpelling):
@@ -113,18 +118,24 @@ class Spelling(ScalarSpelling):
             case PrimStructInfo():
                 return f"T.{struct_info.dtype}"
             case TupleStructInfo(fields=fields):
-                return f"R.Tuple({', '.join(map(self.struct_info, fields))})" if fields else "R.Tuple"
+                return f"R.Tuple({', '.join(map(self._inner_type, fields))})" if fields else "R.Tuple"
             case FuncStructInfo(params=None, ret=result, purity=purity):
                 is_plain = result == OBJECT and not purity
                 return (
                     "R.Callable"
                     if is_plain
-                    else f"R.Callable(ret={self.struct_info(result)}, purity={purity})"
+                    else f"R.Callable(ret={self._inner_type(result)}, purity={purity})"
                 )
             case FuncStructInfo(params=tuple(params), ret=result):
-                listed = parenthesized(map(self.struct_info, params))
-                return f"R.Callable({listed}, {self.struct_info(result)}, {struct_info.purity})"
+                listed = parenthesized(map(self._inner_type, params))
+                return f"R.Callable({listed}, {self._inner_type(result)}, {struct_info.purity})"
         return "R.Any"
+
+    def _inner_type(self, struct_info: StructInfo) -> str:
+        """TVM prints `T.int64` inside other types and in `ty_args` too, but there it cannot read it."""
+        if isinstance(struct_info, PrimStructInfo) and struct_info.value is None:
+            return f'R.Prim("{struct_info.dtype}")'
+        return self.struct_info(struct_info)
 
     def _shape(self, tensor: TensorStructInfo) -> str:
         if isinstance(tensor.shape, Expr):
@@ -153,7 +164,7 @@ class Spelling(ScalarSpelling):
             case Mapping():
                 return (
                     "{"
-                    + ", ".join(f"{quoted(key)}: {self.attribute(value[key])}" for key in sorted(value))
+                    + ", ".join(f"{quoted(key)}: {self._entry(value[key])}" for key in sorted(value))
                     + "}"
                 )
             case Placement():
@@ -173,12 +184,22 @@ class Spelling(ScalarSpelling):
                 return self.struct_info(value)
             case Expr():
                 return self.expr(value)
+            case SerializedObject():
+                return self.module.in_metadata(value.type_key, value)
             case Op():
                 return repr(value)
         if not hasattr(value, "spell"):
             raise UnsupportedError(f"TVMScript cannot write a {type(value).__name__} as an attribute")
         text: str = value.spell()
         return text
+
+    def _entry(self, value: Any) -> str:
+        """In the attributes of a module or a function, TVM keeps weights as bare tensors."""
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(self._entry, value))}]"
+        if isinstance(value, Constant) and value.struct_info == Constant.of(value.data).struct_info:
+            return self.module.in_metadata(TENSORS_KEY, value)
+        return self.attribute(value)
 
     def global_info(self, info: GlobalInfo) -> str:
         match info:
@@ -207,7 +228,8 @@ class Spelling(ScalarSpelling):
                 parts = [quoted(name), *map(self.expr, expr.args), *attrs, *self._ty_args(expr)]
                 return f"R.call_packed({', '.join(parts)})"
             case Call(op=Expr() as callee):
-                return f"{self.expr(callee)}({', '.join(map(self.expr, expr.args))})"
+                parts = [*map(self._typed_operand, expr.args), *self._ty_args(expr)]
+                return f"{self.expr(callee)}({', '.join(parts)})"
             case Tuple():
                 return parenthesized(map(self.expr, expr.fields)) if expr.fields else "R.tuple()"
             case TupleGetItem():
@@ -220,7 +242,7 @@ class Spelling(ScalarSpelling):
                 return self._constant(expr)
             case MissingConstant():
                 self.module.lacks_data = True
-                return f'metadata["{self.module.missing_key or expr.key}"][{expr.index}]'
+                return f"metadata[{quoted(self.module.missing_key or expr.key)}][{expr.index}]"
             case GlobalVar():
                 return f"cls.{self.module.functions.of(expr.name, expr.name)}"
             case StringImm():
@@ -228,10 +250,14 @@ class Spelling(ScalarSpelling):
             case DataTypeImm():
                 return f"R.dtype({quoted(expr.value or 'void')})"
             case ExternFunc():
-                return f"R.ExternFunc({quoted(expr.global_symbol)})"
+                is_opaque = expr.struct_info == ExternFunc(expr.global_symbol).struct_info
+                stated = [] if is_opaque else [self.struct_info(expr.struct_info)]
+                return f"R.ExternFunc({', '.join([quoted(expr.global_symbol), *stated])})"
         raise WorkbenchError(f"a {type(expr).__name__} can only be printed as the value of a binding")
 
     def _operator_call(self, op: Operator, call: Call) -> str:
+        if op.name.startswith("inspect."):  # TVM prints `R.inspect`, and does not have it
+            return f'R.emit_with_ty("relax.{op.name}", {parenthesized(map(self._typed_operand, call.args))})'
         parts = []
         for parameter, arg in op.by_parameter(call.args):
             if parameter.kind is EXTERN and isinstance(arg, ExternFunc):
@@ -240,6 +266,8 @@ class Spelling(ScalarSpelling):
                 parts.append(self.attribute(arg.value))  # a bare integer would come back as an int32
             else:
                 parts.append(f"{parameter.name}=" * op.needs_keyword(parameter) + self.expr(arg))
+        if op is assert_op and len(parts) > 2:
+            parts[1:-1] = [f"[{', '.join(parts[1:-1])}]"]  # TVM reads the values of a message as one list
         parts += [f"{key}={self.attribute(value)}" for key, value in call.attrs.items()]
         if op.types and isinstance(op.types.kind, OutputTypes):
             (result,) = call.sinfo_args
@@ -254,15 +282,21 @@ class Spelling(ScalarSpelling):
         )
         return f"{'R.dist.call_tir' if is_distributed else repr(op)}({', '.join(parts)})"
 
+    def _typed_operand(self, operand: Expr) -> str:
+        """For where TVM would refuse a bare number, or read it as an int32."""
+        match operand:
+            case PrimValue(value=Imm(value=value, dtype="int64" | "bool" as dtype)):
+                return f"T.{dtype}({value})"
+        return self.expr(operand)
+
     def _ty_args(self, call: Call) -> list[str]:
-        return [f"ty_args={parenthesized(map(self.struct_info, call.sinfo_args))}"] if call.sinfo_args else []
+        return [f"ty_args={parenthesized(map(self._inner_type, call.sinfo_args))}"] if call.sinfo_args else []
 
     def _constant(self, constant: Constant) -> str:
         data, struct_info = constant.data, constant.struct_info
         has_vdevice = isinstance(struct_info, TensorStructInfo) and struct_info.vdevice
         if data.ndim or data.dtype.name not in _INLINE_DTYPES or np.isnan(data) or has_vdevice:
-            index = self.module.constants.setdefault(constant, len(self.module.constants))
-            return f'metadata["{CONSTANTS_KEY}"][{index}]'
+            return self.module.in_metadata(CONSTANTS_KEY, constant)
         # NumPy gives the shortest digits that come back to the same float32.
         value = self.attribute(float(str(data[()])) if data.dtype.kind == "f" else data.item())
         if isinstance(struct_info, DTensorStructInfo):
