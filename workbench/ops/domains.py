@@ -14,7 +14,7 @@ Trait: TypeAlias = Literal[
     "index", "distinct", "ascending", "nonzero", "bits", "mask", "flag", "distribution"
 ]
 """Indices should reach both ends of their range, and distinct ones do not repeat. `bits` uses the whole of an
-integer dtype. A mask holds zeros and ones, a flag is one of the two, and a distribution's rows add up to 1."""
+integer dtype. A mask holds zeros and ones, and a flag is one of them. A distribution's rows add up to 1."""
 
 TINY = 1e-30
 """The lower bound that stands for "above zero"."""

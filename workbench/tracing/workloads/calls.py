@@ -1,0 +1,188 @@
+"""The kinds of workload."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.runtime import Shape, get_global_func
+from workbench.runtime.builtins import SequenceState, State, states_in
+from workbench.tracing.workloads.request import copied
+from workbench.tracing.workloads.stages import Runner, Stages
+
+
+class Workload(Protocol):
+    """Calls that every stage of a trace can be given, in terms of the original's signatures."""
+
+    @property
+    def function(self) -> str:
+        """The name to use in messages."""
+
+    @property
+    def functions(self) -> Sequence[str]:
+        """If there are several, the result is a tuple with an entry that each of them is to answer for."""
+
+    def run(self, runner: Runner) -> Any:
+        """Makes the calls from fresh state. The result holds only arrays, numbers, shapes and tuples."""
+
+
+def frozen(value: Any) -> Any:
+    """The value with each cache replaced by what it holds now."""
+    if type(value) is tuple:
+        return tuple(map(frozen, value))
+    return value.contents() if isinstance(value, State) else value
+
+
+@dataclass(frozen=True, eq=False)
+class SingleCall:
+    """One call of a Relax function or of a kernel.
+
+    A kernel is given all of its buffers. Its result is the buffer that it writes, or a tuple of several.
+    """
+
+    function: str
+    args: Sequence[Any]
+    stages: Stages = field(default_factory=Stages, repr=False)
+
+    @property
+    def functions(self) -> Sequence[str]:
+        return (self.function,)
+
+    def run(self, runner: Runner) -> Any:
+        return frozen(self.stages.call(runner, self.function, self.args))
+
+
+@dataclass(frozen=True, slots=True)
+class Made:
+    """In the arguments of a session's call, one of the objects that its first calls made."""
+
+    index: int
+
+
+class Turn(NamedTuple):
+    """One call of a session."""
+
+    function: str
+    args: tuple[Any, ...]
+    batch: tuple[int, ...] = ()
+    """How many tokens it adds to the first sequences of a paged cache. Empty if it is no forward pass."""
+
+    def take(self, call: Callable[[str, Sequence[Any]], Any], objects: Sequence[Any]) -> Any:
+        args = _replaced(self.args, lambda value: objects[value.index] if isinstance(value, Made) else value)
+        caches = [cache for cache in states_in(args) if isinstance(cache, SequenceState) and self.batch]
+        sequences = Shape(range(len(self.batch)))
+        for cache in caches:
+            for new in (number for number in sequences if number not in cache.sequences):
+                cache.add_sequence(new)
+            get_global_func("vm.builtin.kv_state_begin_forward")(cache, sequences, Shape(self.batch))
+        result = call(self.function, args)
+        for cache in caches:
+            cache.end_forward()
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    """Calls that share caches: the user's, or those that the `creators` return.
+
+    The result has an entry for each turn, and then one for the caches as the last turn leaves them.
+    """
+
+    creators: Sequence[Turn]
+    turns: Sequence[Turn]
+    stages: Stages = field(repr=False)
+
+    @property
+    def function(self) -> str:
+        return self.functions[0]
+
+    @property
+    def functions(self) -> Sequence[str]:
+        return *(turn.function for turn in self.turns), self.turns[-1].function
+
+    def run(self, runner: Runner) -> Any:
+        call, copies = partial(self.stages.call, runner), dict[int, Any]()
+
+        def fresh(value: Any) -> Any:
+            return copy.deepcopy(value, copies) if isinstance(value, State) else value
+
+        objects = flattened(tuple(creator.take(call, ()) for creator in self.creators))
+        turns = [turn._replace(args=_replaced(turn.args, fresh)) for turn in self.turns]
+        results = [frozen(turn.take(call, objects)) for turn in turns]
+        return *results, _held_by([objects, *(turn.args for turn in turns)])
+
+
+@dataclass(eq=False)
+class Scripted:
+    """The calls that a user's function makes, as in `lambda vm: vm["prefill"](ids)`."""
+
+    script: Callable[[Any], object]
+    stages: Stages = field(repr=False)
+    functions: Sequence[str] = ("main",)
+    """Those that it called on its first run, and the last of them again for the caches."""
+    _has_run: bool = False
+
+    @property
+    def function(self) -> str:
+        return self.functions[0]
+
+    def run(self, runner: Runner) -> Any:
+        machine = _ScriptedMachine(partial(self.stages.call, runner))
+        self.script(machine)
+        if not self._has_run:
+            if not machine.called:
+                raise WorkbenchError('`inputs` must call a function, as in `lambda vm: vm["main"](x)`')
+            self.functions, self._has_run = (*machine.called, machine.called[-1]), True
+        return *machine.results, _held_by(machine.caches)
+
+
+class _ScriptedMachine:
+    """Stands where TVM's `VirtualMachine` would."""
+
+    def __init__(self, call: Callable[[str, Sequence[Any]], Any]) -> None:
+        self._call = call
+        self.called: list[str] = []
+        self.results: list[Any] = []
+        self.caches: list[State] = []
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        def function(*args: Any) -> Any:
+            caches = states_in(args)
+            # The script drives the caches, so they stay its own. It may go on to change an array.
+            result = self._call(name, copied(args, {id(cache): cache for cache in caches}))
+            self.called.append(name)
+            self.results.append(copied(frozen(result)))
+            self.caches += caches
+            return result
+
+        return function
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    """A function that cannot be checked. It is kept, so that the trace says so."""
+
+    function: str
+    reason: str
+
+    @property
+    def functions(self) -> Sequence[str]:
+        return (self.function,)
+
+    def run(self, runner: Runner) -> Any:
+        raise UnsupportedError(self.reason)
+
+
+def flattened(value: Any) -> list[Any]:
+    """The parts of a run-time value that are not tuples."""
+    return [part for each in value for part in flattened(each)] if type(value) is tuple else [value]
+
+
+def _replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    return tuple(_replaced(each, change) for each in value) if type(value) is tuple else change(value)
+
+
+def _held_by(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(cache.contents() for cache in {id(cache): cache for cache in states_in(values)}.values())

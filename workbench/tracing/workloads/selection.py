@@ -1,0 +1,127 @@
+"""The workloads of a trace: the user's calls, or made-up ones for every function that it checks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis import nested_bindings
+from workbench.ir import If, IRModule, PrimFunc
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.kernel import Buffer
+from workbench.runtime.builtins import states_in
+from workbench.runtime.values import Matcher
+from workbench.symbolic import evaluate
+from workbench.tir.initialization import initialized_buffers
+from workbench.tracing.workloads.bound_values import bound_anywhere
+from workbench.tracing.workloads.calls import Scripted, Session, SingleCall, Turn, Unavailable, Workload
+from workbench.tracing.workloads.request import Arguments, Request, default_function, wrong_arguments
+from workbench.tracing.workloads.sessions import sessions
+from workbench.tracing.workloads.stages import NewRunner, Stages
+from workbench.tracing.workloads.synthesis.sizes import Sizes
+from workbench.tracing.workloads.trees import types_of
+from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
+
+_SAMPLES_OF_BRANCHES = 4
+_LARGE_BUDGET = 2**18
+"""The stores that a call may make at the larger of its two sizes."""
+
+
+def workloads(modules: Sequence[IRModule], request: Request, new_runner: NewRunner) -> list[Workload]:
+    """What to run on each of `modules`, of which the first is the original."""
+    stages = Stages(modules, trusts_arguments=request.is_given)
+    if request.script:
+        return [Scripted(request.script, stages)]
+    if request.arguments:
+        turns = [Turn(name, _completed(modules, name, args)) for name, args in request.arguments.items()]
+        if states_in([turn.args for turn in turns]):
+            return [Session((), turns, stages)]
+        return [SingleCall(turn.function, turn.args, stages) for turn in turns]
+    if request.function is not None and request.function not in modules[0]:
+        return [Unavailable(request.function, f"`{request.function}` is removed")]
+    trials, names = Trials(stages, request.sizes, new_runner), request.functions(modules[0])
+    stateful = sessions(trials, names)
+    stateless = (each for name in names if name not in stateful for each in _made_up(trials, name))
+    return [*stateless, *dict.fromkeys(stateful.values())]
+
+
+def kernel_workloads(modules: Sequence[IRModule], name: str, new_runner: NewRunner) -> list[Workload]:
+    """Calls of one kernel alone, made up for the first of `modules`."""
+    return workloads(modules, Request(name), new_runner)
+
+
+def first_call(module: IRModule, request: Request) -> SingleCall:
+    """The user's call, or the likeliest made-up one. Nothing is run to choose it."""
+    for name, args in request.arguments.items():
+        return SingleCall(name, _completed([module], name, args))
+    name, trials = request.function or default_function(module), Trials(Stages([module]), request.sizes, None)
+    return SingleCall(name, next(trials.candidates(name, trials.space(name).small())))
+
+
+def _made_up(trials: Trials, name: str) -> Iterator[Workload]:
+    """Small calls, several if there are branches to take, and a large one if kernels may be tiled."""
+    space = trials.space(name)
+
+    def call(all_sizes: Sequence[Sizes], seed: int) -> SingleCall:
+        candidates = trials.candidates(name, all_sizes, seed)
+        args = first_suitable(name, candidates, lambda args: trials.call(name, args))
+        return SingleCall(name, args, trials.stages)
+
+    try:
+        yield call(list(space.small()), 0)
+    except NoInputs as error:
+        yield Unavailable(name, error.message)
+        return
+    for seed in range(1, _sample_count(trials.module, name)):
+        with suppress(NoInputs):
+            yield call(list(space.small(seed)), seed)
+    has_kernels = any(
+        isinstance(f, PrimFunc) for each in trials.stages.modules for f in each.functions.values()
+    )
+    if space.free and has_kernels and (size := trials.largest(name, space.large, _LARGE_BUDGET)):
+        with suppress(NoInputs):
+            yield call([space.large(size), space.cycling([size]), space.cycling([size - size % 16])], 0)
+
+
+def _sample_count(module: IRModule, name: str) -> int:
+    if isinstance(kernel := module[name], PrimFunc):  # a scalar may be a flag
+        has_scalar = any(not isinstance(p, Buffer) and p not in kernel.size_symbols for p in kernel.params)
+        return 1 + has_scalar
+    return _SAMPLES_OF_BRANCHES if any(isinstance(b.value, If) for b in nested_bindings(module)) else 1
+
+
+def _completed(modules: Sequence[IRModule], name: str, args: Arguments) -> tuple[Any, ...]:
+    """The user may leave out the outputs of a kernel, and the parameters that a pass binds."""
+    function = modules[0][name]
+    names = [param.name for param in function.params]
+    if len(args) == len(names):
+        return tuple(args[each] for each in names) if isinstance(args, Mapping) else tuple(args)
+    if isinstance(function, PrimFunc):
+        outputs = initialized_buffers(function)
+        optional = {position: None for position, param in enumerate(function.params) if param in outputs}
+    else:
+        optional = {path[0]: x for path, x in bound_anywhere(modules, name).values.items() if len(path) == 1}
+    if isinstance(args, Mapping):
+        given = {position: args[each] for position, each in enumerate(names) if each in args}
+        if len(given | optional) < len(names):
+            raise wrong_arguments(name, names)
+    elif len(args) + len(optional) == len(names):
+        given = dict(zip((at for at in range(len(names)) if at not in optional), args, strict=True))
+    else:
+        return tuple(args)  # the call will say what is wrong
+    if isinstance(function, PrimFunc):
+        optional = _outputs(function, given)
+    return tuple(value for _, value in sorted((optional | given).items()))
+
+
+def _outputs(kernel: PrimFunc, given: Mapping[int, Any]) -> dict[int, Any]:
+    """Arrays for the buffers that are not given, with the sizes that the others imply."""
+    matcher, types = Matcher({}), types_of(kernel)
+    for position, value in given.items():
+        matcher.match(types[position], value, kernel.params[position].name)
+    return {
+        position: np.zeros([evaluate(size, matcher.env) for size in param.shape], numpy_dtype(param.dtype))
+        for position, param in enumerate(kernel.params)
+        if position not in given and isinstance(param, Buffer)
+    }

@@ -1,0 +1,208 @@
+"""Making up a session for a stateful model: create its caches, fill them, and then read them.
+
+Functions are told apart by their signatures. One that returns objects and takes none may create state, and
+one that takes objects is a forward pass, whose first tensor holds the tokens.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count, cycle, permutations
+from typing import Any, NamedTuple
+
+from workbench.analysis import subexpressions
+from workbench.ir import OBJECT, Call, Function, ShapeExpr, TensorStructInfo, leaves, tensor_of
+from workbench.ir.dtypes import is_float
+from workbench.ops.calls import packed_callee
+from workbench.runtime.builtins import SequenceState, states_in
+from workbench.symbolic import Dim, Symbol, evaluate, symbols_in
+from workbench.tracing.workloads.calls import Made, Session, Turn, Unavailable, Workload, flattened, frozen
+from workbench.tracing.workloads.request import entry_points
+from workbench.tracing.workloads.synthesis.sizes import LARGE, Sizes, SizeSpace
+from workbench.tracing.workloads.synthesis.synthesizer import parameter_types
+from workbench.tracing.workloads.trees import Path, typed_paths
+from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
+
+_PAGE_SIZE = 16
+"""TVM's attention kernels are written for pages of this many tokens."""
+_SEQUENCES, _SHORT = 3, 5
+_LONG_BUDGET = 2**21
+"""The stores that the first forward pass may make, so as to fill more than one page and one tile."""
+
+
+class _Creation(NamedTuple):
+    turn: Turn
+    objects: list[Any]
+
+
+def sessions(trials: Trials, names: Sequence[str]) -> dict[str, Workload]:
+    """The workload of each of these functions that creates or uses state. Those of one model share theirs."""
+    module = trials.module
+    users = [name for name in names if _object_paths(module[name])]
+    makers = [name for name in entry_points(module) if _may_create(module[name]) and (users or name in names)]
+    creations = [made for name in makers if (made := _creation(trials, name))]
+    found: dict[str, Workload] = {}
+    # A hybrid model takes both a cache for its attention and the state of its recurrent layers.
+    for group in (*permutations(creations, 1), *permutations(creations, 2)):
+        objects = [each for creation in group for each in creation.objects]
+        waiting = (name for name in users if not isinstance(found.get(name), Session))
+        fitting = [name for name in waiting if len(_object_paths(module[name])) == len(objects)]
+        builder = _SessionBuilder(trials, objects)
+        found = builder.add_all(fitting) | found
+        if builder.turns:
+            session = Session([creation.turn for creation in group], builder.turns, trials.stages)
+            found |= {turn.function: session for turn in (*session.creators, *session.turns)}
+    for turn, _ in creations:
+        found.setdefault(turn.function, Session((), [turn], trials.stages))
+    return {name: found[name] for name in names if name in found}
+
+
+def _object_paths(function: Any) -> list[Path]:
+    types = parameter_types(function) if isinstance(function, Function) else []
+    return [path for path, struct_info in typed_paths(types) if struct_info == OBJECT]
+
+
+def _may_create(function: Any) -> bool:
+    returns_object = isinstance(function, Function) and OBJECT in leaves(function.ret_struct_info)
+    return returns_object and not _object_paths(function)
+
+
+def _creation(trials: Trials, name: str) -> _Creation | None:
+    """A call of `name`, if that gives state. The effects of a model with no cache are all None."""
+    space, made = trials.space(name), []
+    tokens = 4 * _PAGE_SIZE * max([LARGE[-1] // _PAGE_SIZE, *trials.sizes.values()])
+    config = (max([2 * _SEQUENCES, *trials.sizes.values()]), tokens, tokens, _PAGE_SIZE, 0)
+    sizes = dict(zip(_configured_by(trials.module[name]) or space.scalars, config, strict=False))
+
+    def create(args: tuple[Any, ...]) -> Any:
+        made.append(_Creation(Turn(name, args), flattened(trials.call(name, args))))
+        return ()
+
+    with suppress(NoInputs):
+        all_sizes = [space.settled(space.cycling([_SHORT]) | sizes), *space.small()]
+        first_suitable(name, trials.candidates(name, all_sizes), create)
+    is_state = made and (states_in(made[0].objects) or all(each is None for each in made[0].objects))
+    return made[0] if is_state else None
+
+
+def _configured_by(function: Function) -> Sequence[Any]:
+    """The sizes that a paged cache is created with: sequences, tokens, chunk, page, and whether it slides."""
+    for part in subexpressions(function):
+        if isinstance(part, Call) and "paged_attention_kv_cache_create" in (packed_callee(part) or ""):
+            config = next((arg.values for arg in part.args if isinstance(arg, ShapeExpr)), ())
+            return [size if isinstance(size, Symbol) else Symbol("constant") for size in config]
+    return ()
+
+
+class _Tokens(NamedTuple):
+    """Where a forward pass takes its tokens."""
+
+    path: Path
+    batch: Dim
+    length: Dim
+
+    @classmethod
+    def of(cls, function: Function) -> "_Tokens":
+        for path, struct_info in typed_paths(parameter_types(function)):
+            if isinstance(tensor := tensor_of(struct_info), TensorStructInfo) and tensor.dims:
+                # Token ids are (batch, length) or (length,), and embeddings have one more axis.
+                dims = tensor.dims[:-1] if is_float(tensor.dtype or "float32") else tensor.dims
+                return cls(path, *(1, 1, *dims[:2])[-2:])
+        return cls((), 1, 1)
+
+    @property
+    def is_decoding(self) -> bool:
+        return isinstance(self.length, int) and self.length == 1
+
+
+class _SessionBuilder:
+    """Adds one forward pass after another, trying each on a copy of the state that the last one left."""
+
+    def __init__(self, trials: Trials, objects: Sequence[Any]) -> None:
+        self._trials, self._objects = trials, objects
+        self._past = 0
+        self.turns: list[Turn] = []
+
+    def add_all(self, names: Sequence[str]) -> dict[str, Workload]:
+        """Prefills come first, and the first runs twice, to read a cache too. Returns the failures."""
+        module, failures = self._trials.module, {}
+        for name in sorted(names, key=lambda name: (_Tokens.of(module[name]).is_decoding, name)):
+            try:
+                if not self.turns:
+                    self._add(name, self._long(name))
+                self._add(name, _SHORT)
+            except NoInputs as error:
+                failures[name] = Unavailable(name, error.message)
+        return dict(failures)
+
+    def _long(self, name: str) -> int:
+        found = self._trials.largest(name, lambda length: next(self._sizes(name, length)), _LONG_BUDGET)
+        return min(found or _SHORT, LARGE[2])
+
+    def _add(self, name: str, length: int) -> None:
+        after: dict[int, Sequence[Any]] = {}
+
+        def take(turn: Turn) -> Any:
+            objects = copy.deepcopy(self._objects)
+            result = frozen(turn.take(self._trials.call, objects))
+            after[id(turn)] = objects
+            return result
+
+        turn = first_suitable(name, self._turns(name, length), take)
+        self.turns.append(turn)
+        self._objects, self._past = after.get(id(turn), self._objects), self._past + turn.batch[0]
+
+    def _turns(self, name: str, length: int) -> Iterator[Turn]:
+        function = self._trials.module[name]
+        tokens, made = (
+            _Tokens.of(function),
+            dict(zip(_object_paths(function), map(Made, count()), strict=False)),
+        )
+        tried: list[Sizes] = []
+        for sizes in (each for n in (length, _SHORT, 2, 1) for each in self._sizes(name, n)):
+            if sizes not in tried:
+                tried.append(sizes)
+                for args in self._trials.candidates(name, [sizes], len(self.turns), made):
+                    yield Turn(name, args, self._batch(function, tokens, sizes, args))
+
+    def _sizes(self, name: str, length: int) -> Iterator[Sizes]:
+        """The other sizes may be the length so far, with or without the new tokens, or unrelated to it."""
+        space, tokens = self._trials.space(name), _Tokens.of(self._trials.module[name])
+        lengths = dict.fromkeys(symbols_in(tokens.length), length)
+        own = lengths | dict.fromkeys(symbols_in(tokens.batch), _SEQUENCES)
+        usual = space.settled(dict(zip((*space.axes, *space.scalars), cycle((_SEQUENCES, 2)))) | own)
+        total = self._past + int(evaluate(tokens.length, usual))
+        others = [symbol for symbol in usual if symbol not in own]
+        bound = self._trials.bound(name).sizes
+        # What the user fixed cannot be the total of every pass, so it gives way if it does not fit.
+        loose = {key: size for key, size in space.fixed.items() if key in bound or key not in _named(others)}
+        for each in (space, SizeSpace(space.axes, space.scalars, loose, space.attrs)):
+            for history in (total, self._past):
+                for symbols in (space.scalars, others):
+                    yield each.settled(usual | {symbol: history for symbol in symbols if symbol not in own})
+        yield usual
+
+    def _batch(
+        self, function: Function, tokens: _Tokens, sizes: Sizes, args: Sequence[Any]
+    ) -> tuple[int, ...]:
+        rows, length = (int(evaluate(size, sizes)) for size in (tokens.batch, tokens.length))
+        lists = (each for path, each in typed_paths(parameter_types(function)) if path[:1] > tokens.path[:1])
+        ragged = next((dims[0] for x in lists if _is_index_list(x) and (dims := x.dims)), None)
+        is_paged = any(isinstance(each, SequenceState) for each in self._objects)
+        if rows == 1 and is_paged and isinstance(ragged, Symbol) and ragged is not tokens.length:
+            # One row holds several sequences end to end, and a list says where each one's logits are.
+            parts = min(sizes[ragged], length)
+            return tuple(len(range(start, length, parts)) for start in range(parts))
+        return (length,) * rows
+
+
+def _named(symbols: Sequence[Symbol]) -> set[str]:
+    return {symbol.name for symbol in symbols}
+
+
+def _is_index_list(struct_info: Any) -> bool:
+    return (
+        isinstance(struct_info, TensorStructInfo)
+        and struct_info.ndim == 1
+        and "int" in str(struct_info.dtype)
+    )
