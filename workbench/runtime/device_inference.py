@@ -79,7 +79,7 @@ class DeviceInference:
             case _:
                 return None
         self._devices[binding.var] = device
-        return AssignedStep(device, 0)
+        return AssignedStep(device, int(builtin is not None and builtin.has_destinations))
 
     def uses_object(self, binding: Binding) -> bool:
         """Whether an operand may hold something that JAX cannot trace. It can trace a storage."""

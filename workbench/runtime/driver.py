@@ -57,8 +57,15 @@ class Driver(Machine):
         """The device copies of each constant, by the `id` of its data, which the module keeps alive."""
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
-        live, steps = Liveness(scope.bindings, scope.body), self.partitioner.partition(scope)
-        return [step if isinstance(step, Binding) else CompiledSegment(self, step, live) for step in steps]
+        live, steps = Liveness(scope.bindings, scope.body), list[Binding | Batch]()
+        for step in self.partitioner.partition(scope):
+            if isinstance(step, Binding):
+                steps.append(step)
+            elif step.length == 0 and step.device is None:  # checks, views and allocations need no XLA
+                steps += step.bindings
+            else:
+                steps.append(CompiledSegment(self, step, live))
+        return steps
 
     def constant(self, constant: Constant) -> Any:
         self._copies.setdefault(id(constant.data), {})

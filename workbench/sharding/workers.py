@@ -1,4 +1,4 @@
-"""Launching SPMD programs that are written for one worker, with TVM's `R.ccl` operators."""
+"""Launching SPMD programs that are written for one worker, with `R.ccl` or TVM's `runtime.disco` functions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,14 +25,20 @@ from workbench.ir import (
     TupleStructInfo,
     Var,
     leaves,
+    tensor_of,
 )
 from workbench.ir.module import as_module
 from workbench.ir.relations import block_type, map_leaves
 from workbench.ops import Operator
+from workbench.ops.calls import packed_callee
 from workbench.ops.per_device import call_per_device
 from workbench.ops.reshaping import expand_dims, squeeze
 from workbench.sharding.spmd_lowering import per_device
 from workbench.sharding.trees import map_fields
+from workbench.symbolic import product, same_size
+
+_DISCO = "runtime.disco."
+_MOST_INFERRED = 256
 
 
 def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
@@ -65,15 +71,18 @@ def _per_device_bindings(module: IRModule, name: str, seen: set[str]) -> Iterato
         match binding.value:
             case Call(op=Operator(per_device=True)):
                 yield binding
+            case Call() as call if (packed_callee(call) or "").startswith(_DISCO):
+                yield binding
             case Call(op=GlobalVar(name=callee)) if callee not in seen:
                 yield from _per_device_bindings(module, callee, seen)
 
 
 def _worker_mesh(module: IRModule, name: str, count: int | None = None) -> DeviceMesh | None:
     """The mesh that a function's operators name, or else the module's, if that has as many workers."""
-    attrs = [getattr(b.value, "attrs", Attrs()) for b in _per_device_bindings(module, name, set())]
+    bindings = list(_per_device_bindings(module, name, set()))
+    attrs = [getattr(binding.value, "attrs", Attrs()) for binding in bindings]
     if count is None:
-        count = next((each.num_workers for each in attrs if "num_workers" in each), None)
+        count = next(filter(None, map(_stated_workers, bindings)), None)
     elif count < 1:
         raise WorkbenchError(f"there must be at least one worker, not {count}")
     meshes = [
@@ -82,6 +91,23 @@ def _worker_mesh(module: IRModule, name: str, count: int | None = None) -> Devic
         *([DeviceMesh((count,), range(count))] if count else []),
     ]
     return next((mesh for mesh in meshes if count in (None, len(mesh.device_ids))), None)
+
+
+def _stated_workers(binding: Binding) -> int | None:
+    """An operator has the number as an attribute. Once TVM has legalised it, only the sizes tell."""
+    call = binding.value
+    assert isinstance(call, Call)
+    if packed_callee(call) not in (f"{_DISCO}allgather", f"{_DISCO}scatter_from_worker0"):
+        count: int | None = call.attrs.get("num_workers")
+        return count
+    tensors = [
+        x for each in (*call.args, call) for leaf in leaves(each.struct_info) if (x := tensor_of(leaf))
+    ]
+    if len(tensors) != 2 or tensors[0].dims is None or tensors[1].dims is None:
+        return None
+    sent, received = (product(tensor.dims or ()) for tensor in tensors)
+    whole, part = (received, sent) if packed_callee(call) == f"{_DISCO}allgather" else (sent, received)
+    return next((count for count in range(1, _MOST_INFERRED + 1) if same_size(whole, part * count)), None)
 
 
 def _launcher(callee: GlobalVar, function: Function, mesh: DeviceMesh) -> Function:

@@ -140,7 +140,7 @@ def _received(parameter: inspect.Parameter, value: Any, to_host: Callable[[Any],
     if kind == HostValue:
         return to_host(value)
     if kind in (AnyTensor, HostArray, Destination):
-        tensor = matched(TensorStructInfo(), value, name, {})
+        tensor = matched(TensorStructInfo(dtype=None), value, name, {})
         if kind == Destination and not isinstance(tensor, StorageView):
             return StorageView.holding(tensor)
         return to_host(tensor) if kind == HostArray else tensor

@@ -29,6 +29,10 @@ class State(ABC):
         """The names of the kernels that it was given, and whose work it does without running them."""
         return ()
 
+    def sample_arguments(self, kernel: str) -> tuple[Any, ...] | None:
+        """Seeded arguments such as TVM would give one of those kernels, or None if they are not known."""
+        return None
+
 
 def states_in(value: Any) -> list[State]:
     if type(value) in (tuple, list):
@@ -50,8 +54,9 @@ class HeldFunction:
     function: Any
 
     @property
-    def kernel_name(self) -> str | None:
-        return self.function.name if hasattr(self.function, "run_in_place") else None
+    def kernel(self) -> Any:
+        """The executor's `Kernel`, or None for a Python function."""
+        return self.function if hasattr(self.function, "run_in_place") else None
 
     def __call__(self, xp: Backend, *args: Any) -> None:
         call_in_place(xp, self.function, *args)

@@ -32,13 +32,3 @@ def merge(output: NDArray, lse: NDArray, other: NDArray, other_lse: NDArray) -> 
     total = np.logaddexp2(lse, other_lse)
     shares = np.exp2(lse - total)[..., None], np.exp2(other_lse - total)[..., None]
     return widened(output) * shares[0] + widened(other) * shares[1], total
-
-
-def rotate(x: NDArray, positions: NDArray, scale: float, theta: float) -> NDArray:
-    """Plain rotary embedding, which pairs each feature of a head's first half with one of its second."""
-    wide, size = widened(x), x.shape[-1]
-    periods = theta ** (np.arange(size, dtype=wide.dtype) * 2 % size / size)
-    angles = (positions.astype(wide.dtype)[:, None] * scale / periods)[:, None]
-    partners = np.concatenate([-wide[..., size // 2 :], wide[..., : size - size // 2]], axis=-1)
-    rotated: NDArray = (np.cos(angles) * wide + np.sin(angles) * partners).astype(x.dtype)
-    return rotated

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from workbench.errors import UnsupportedError
+from workbench.ir import PrimFunc
 from workbench.runtime.builtins.declaration import NDArray, require
 from workbench.runtime.builtins.state import HeldFunction
 
@@ -79,6 +80,12 @@ class Config:
     @property
     def has_sliding_layers(self) -> bool:
         return AttentionKind.MHA_SLIDING in self.kinds.values()
+
+    @property
+    def kernels(self) -> dict[str, tuple[str, PrimFunc]]:
+        """The role and the code of each function that is a kernel of a module, by its name."""
+        held = ((role, each.kernel) for role, functions in self.functions.items() for each in functions)
+        return {kernel.name: (role, kernel.function) for role, kernel in held if kernel}
 
     def empty(self, dtype: np.dtype[Any]) -> NDArray:
         """The keys and values of one layer, for no tokens: (token, key or value, head, feature)."""
