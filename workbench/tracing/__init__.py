@@ -3,8 +3,9 @@
 diffs, alignment, ancestry, inferred_links   `wb.diff`: matching bindings, by provenance and by structure.
 details, rows, excerpts                      A diff in words, side by side, and in part for a large module.
 traces, steps, dumps, records                `wb.trace`: the module after each pass, and its saved form.
-checking, references, inputs, tolerance      Differential testing of each stage against the original.
-divergence, recording, mismatches            Locating the first binding whose value a pass changed.
+checking, workloads/, verdicts/              Differential testing: what is run, and how it is judged.
+runners, recording, tolerance                The interpreters of a trace, and when two values are the same.
+findings, divergence, mismatches             What the comparison found.
 run_values, parts, statistics                `wb.values`.
 """
 

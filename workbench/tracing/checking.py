@@ -1,131 +1,272 @@
-"""Differential testing of a trace: running each stage, to find the first whose results differ."""
+"""Differential testing of a trace: running each stage, to find the first whose results differ.
 
-from collections.abc import Mapping, Sequence
+Each workload is compared with its own last run that succeeded. So a function that cannot run leaves the
+others checked, and a difference that shows after such stages is laid on all of them.
+"""
+
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from workbench.analysis import check_well_formed, subexpressions
-from workbench.analysis.missing_data import require_data
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import IRModule, Tuple
+from workbench.ir import IRModule
 from workbench.progress import Progress, tracked
-from workbench.runtime.machine import match_arguments
-from workbench.tracing.divergence import Divergence, locate
-from workbench.tracing.inputs import entry
-from workbench.tracing.recording import Runner
-from workbench.tracing.references import Reference, blind_spots, made_up
+from workbench.tracing.divergence import Divergence
+from workbench.tracing.findings import Findings
+from workbench.tracing.runners import POISONED, Runner
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
+from workbench.tracing.verdicts.comparison import Comparison
+from workbench.tracing.verdicts.coverage import blind_spots, touches, unreached_changes
+from workbench.tracing.verdicts.kernel_cache import KernelCache
+from workbench.tracing.verdicts.locating import Locator, reading_unwritten_memory
+from workbench.tracing.verdicts.precision import PrecisionAnalysis, PrecisionChange
+from workbench.tracing.verdicts.races import Races
+from workbench.tracing.verdicts.runs import Runs
+from workbench.tracing.workloads import NewSignature, Request, Workload, kernel_workloads, workloads
 
 
-class ValueChecker:
+def check(
+    original: IRModule,
+    steps: Sequence[Step],
+    request: Request | None = None,
+    tolerance: Tolerance | None = None,
+) -> Findings:
+    """Compare the stages in order, up to the first that differs. It raises if given inputs do not fit."""
+    return _Checker(original, steps, request or Request(), tolerance or Tolerance()).findings()
+
+
+@dataclass(eq=False)
+class _Track:
+    """One workload on its way through the stages."""
+
+    workload: Workload
+    first: Runs | None = None
+    """On the first stage that could run it, which is taken to be right."""
+    last: Runs | None = None
+    suspects: list[Step] = field(default_factory=list)
+    """The steps since `last`, none of which could be checked."""
+    obstacle: str | None = None
+    """Why the latest stage that could be read cannot run it."""
+
+
+class _Checker:
     def __init__(
-        self,
-        function: str,
-        inputs: Sequence[Any] | None,
-        sizes: Mapping[str, int],
-        tolerance: Tolerance,
-        *,
-        checks_all: bool,
+        self, original: IRModule, steps: Sequence[Step], request: Request, tolerance: Tolerance
     ) -> None:
-        self.function, self._inputs, self.sizes, self.tolerance = function, inputs, sizes, tolerance
-        self.checks_all = checks_all
-        self.unchecked: dict[Step, str] = {}
-        self.blind_spots: list[str] = []
+        self._original, self._steps, self._request, self._tolerance = original, steps, request, tolerance
+        self._kernels = KernelCache()
+        self._precision, self._races = PrecisionAnalysis(self._kernels), Races(self._kernels)
+        self._tracks: list[_Track] = []
+        self._unread: list[Step] = []
+        """The steps since the last stage that could be read."""
+        self._unchecked: dict[Step, str] = {}
+        self._rounding: dict[Step, str] = {}
 
-    def first_divergence(self, original: IRModule, steps: Sequence[Step]) -> Divergence | None:
-        try:
-            require_data(original)
-        except UnsupportedError as error:
-            self.unchecked = dict.fromkeys(steps, f"in the original, {error.message}")
-            return None
+    def findings(self) -> Findings:
         with Progress("Running the original"):
-            references, last_checked = self._references(original, self.sizes), original
-        self.blind_spots = list(blind_spots(original, references))
-        for step in tracked("Comparing values", steps, lambda step: f"after {step.pass_name}"):
-            if step.before is last_checked and not step.changed:
-                last_checked = step.after
-                continue
+            self._tracks = self._new_tracks(0, self._request)
+            references = [track.first for track in self._tracks if track.first]
+            unseen = dict.fromkeys(blind_spots(self._original, references) if references else ())
+            for runs in references:
+                for name, race in self._races.among(runs, {}):
+                    unseen[f"`{name}` races in the original already: {race.message}"] = None
+        for step in tracked("Comparing values", self._steps, lambda step: f"after {step.pass_name}"):
+            if divergence := self._check(step):
+                self._unchecked.pop(step, None)
+                self._rounding.pop(step, None)
+                return Findings(divergence, self._unchecked, tuple(unseen), self._rounding)
+        return Findings(None, self._unchecked, tuple(unseen), self._rounding)
+
+    def _new_tracks(self, start: int, request: Request) -> list[_Track]:
+        """Workloads for the stage at this position, where the original is at 0, with their runs on it."""
+        stages = [self._original, *(step.after for step in self._steps)][start:]
+        tracks = [_Track(each) for each in workloads(stages, request, self._runner)]
+        for track in tracks:
             try:
-                require_data(step.after)
-                if self._inputs is None and any(self._narrows(each, step.after) for each in references):
-                    self.unchecked[step] = (
-                        "it narrows the signature, so the made-up inputs do not fit both sides"
-                    )
-                    references = self._references(step.after, {})
-                elif found := next(filter(None, (self._check(each, step) for each in references)), None):
-                    return found
-                last_checked = step.after
+                track.first = track.last = Runs.first(stages[0], track.workload, self._kernels)
             except UnsupportedError as error:
-                self.unchecked[step] = error.message
+                track.obstacle = error.message if start else f"in the original, {error.message}"
+        return tracks
+
+    def _runner(self, module: IRModule) -> Runner:
+        return Runner(module, kernels=self._kernels)
+
+    def _check(self, step: Step) -> Divergence | None:
+        if step.unread is not None:
+            self._unread.append(step)
+            for track in self._tracks:
+                track.suspects.append(step)
+            self._unchecked[step] = step.unread
+            return None
+        unread, self._unread = self._unread, []
+        if not step.changed:
+            for track in self._tracks:
+                self._carry_over(track, step)
+            return None
+        change = PrecisionChange(_spanning(unread, step, step.before), self._precision)
+        if found := change.narrowed_accumulator():
+            return _laid_on(found, unread, step)
+        if not self._tracks:
+            self._unchecked[step] = "there is no function to run"
+        self._kernels.next_stage()
+        if found := self._advance_all(step):
+            return found
+        if found := self._check_unreached_kernels(step):
+            return _laid_on(found, unread, step)
+        self._adopt_new_functions(step)
         return None
 
-    def _check(self, reference: Reference, step: Step) -> Divergence | None:
+    def _advance_all(self, step: Step) -> Divergence | None:
+        """Arguments that cannot follow a new signature give way to made-up ones, if need be after it."""
+        position, tracks, self._tracks = self._steps.index(step), self._tracks, []
+        found, lost = self._advance_each(tracks, step)
+        if lost and not found:
+            found, lost = self._advance_each(self._made_up(position, lost), step)
+        if lost and not found:
+            self._unchecked.setdefault(step, next(iter(lost.values())))
+            self._tracks += self._made_up(position + 1, lost)
+        return found
+
+    def _advance_each(self, tracks: Sequence[_Track], step: Step) -> tuple[Divergence | None, dict[str, str]]:
+        """The first divergence, and the functions whose new signatures could not be followed, with why."""
+        lost: dict[str, str] = {}
+        self._tracks += tracks
+        for track in tracks:
+            try:
+                if found := self._advance(track, step):
+                    return found, lost
+            except NewSignature as error:
+                self._tracks.remove(track)
+                lost |= dict.fromkeys(track.workload.functions, error.message)
+        return None, lost
+
+    def _made_up(self, start: int, functions: Collection[str]) -> list[_Track]:
+        stage = self._steps[start - 1].after if start else self._original
+        request = self._request.made_up()
+        if request.function is not None and request.function not in stage:
+            return []
+        tracks = self._new_tracks(start, request)
+        return [track for track in tracks if any(name in functions for name in track.workload.functions)]
+
+    def _adopt_new_functions(self, step: Step) -> None:
+        """A public function that a pass adds, such as a gradient, is checked in the stages after it."""
+        if self._request.is_given or self._request.function is not None:
+            return
+        added = [
+            name
+            for name, f in step.after.relax_functions().items()
+            if not f.is_private and name not in step.before
+        ]
+        if added:
+            self._tracks += [
+                track for track in self._made_up(self._steps.index(step) + 1, added) if track.first
+            ]
+
+    def _carry_over(self, track: _Track, step: Step) -> None:
+        """A step that changes nothing is as checked as the stage before it."""
+        if track.last and track.obstacle is None:
+            track.last, track.suspects = track.last.moved_to(step.after), []
+        else:
+            self._leave_unchecked(track, step, track.obstacle or "")
+
+    def _leave_unchecked(self, track: _Track, step: Step, reason: str) -> None:
+        """A function that has never run does not taint the steps that leave it alone, if others do run."""
+        is_aside = track.first is None and any(other.first for other in self._tracks)
+        if not is_aside or touches(step, track.workload.functions):
+            track.suspects.append(step)
+            self._unchecked.setdefault(step, reason)
+
+    def _advance(self, track: _Track, step: Step) -> Divergence | None:
+        if track.first is None or track.last is None:
+            self._start_late(track, step)
+            return None
+        span = _spanning(track.suspects, step, track.last.stage)
         try:
-            result = Runner(step.after).run(reference.function, reference.args_for(step.after))
+            found = self._compare(track, span, step)
+        except NewSignature:
+            raise
+        except UnsupportedError as error:
+            track.obstacle = error.message
+            self._leave_unchecked(track, step, error.message)
+            return None
+        if found:
+            return _laid_on(found, track.suspects, step)
+        track.suspects, track.obstacle = [], None
+        return None
+
+    def _start_late(self, track: _Track, step: Step) -> None:
+        """No earlier stage could run. If this one does, the later ones are compared with it."""
+        self._leave_unchecked(track, step, track.obstacle or "")
+        with suppress(WorkbenchError):
+            track.first = track.last = Runs.first(step.after, track.workload, self._kernels)
+            track.suspects, track.obstacle = [], None
+
+    def _compare(self, track: _Track, span: Step, step: Step) -> Divergence | None:
+        """Compares the ends of `span`, which is `step` and the unchecked steps before it, and moves on."""
+        assert track.first and track.last
+        before = track.last
+        try:
+            after = before.on(span.after)
         except UnsupportedError:
             raise
         except Exception as error:
-            return self._located(reference, step) or _failure(step, error)
-        reason = self.tolerance.difference(reference.result, result)
-        if reason and self.tolerance.is_automatic:
-            reason = self.tolerance.difference(reference.result, result, reference.noisy_results)
-        if reason is None:
-            return None
-        return self._located(reference, step) or self._in_result(reference, step, reason, result)
-
-    def _located(self, reference: Reference, step: Step) -> Divergence | None:
-        if reference.function not in step.after or not step.changed:
-            return None
-        args = reference.args_for(step.before), reference.args_for(step.after)
-        try:
-            return locate(step, reference.function, args, self.tolerance)
-        except UnsupportedError:  # the stage before could not run
-            return None
-
-    def _in_result(self, reference: Reference, step: Step, reason: str, actual: Any) -> Divergence:
-        """The divergence when all bindings agree, so the function must return a different one."""
-        function, expected = entry(step.after, reference.function), reference.result
-        result = function.body.body
-        if isinstance(result, Tuple) and type(expected) is tuple and len(expected) == len(actual):
-            differences = map(self.tolerance.difference, expected, actual)
-            result = next(
-                (field for field, found in zip(result.fields, differences, strict=True) if found), result
+            found = Locator(span, before, POISONED, self._tolerance).failure(error)
+            return (
+                reading_unwritten_memory(found) if self._runs_on_zeros(track.workload, span.after) else found
             )
-        returned = set(subexpressions(result))
-        binding = next((b for b in reversed(function.body.bindings) if b.var in returned), None)
-        name, location = (binding.var.name, binding.origin.location) if binding else (None, None)
-        reason = f"the result differs: {reason}"
-        return Divergence(step.pass_name, name, reason, reference.function, location, step, expected, actual)
+        comparison = Comparison(
+            PrecisionChange(span, self._precision), track.first, before, after, self._tolerance
+        )
+        if found := comparison.divergence() or self._races.introduced(span, before, after):
+            return found
+        if step not in self._rounding and (loss := comparison.rounding()):
+            self._rounding[step] = loss
+        track.last = after
+        return None
 
-    def _narrows(self, reference: Reference, module: IRModule) -> bool:
-        """Whether a pass has bound a parameter or a size, to a value that made-up inputs cannot know."""
-        if reference.function not in module:
+    def _runs_on_zeros(self, workload: Workload, stage: IRModule) -> bool:
+        try:
+            workload.run(self._runner(stage))
+        except Exception:
             return False
-        args = reference.args_for(module)
-        try:
-            match_arguments(reference.function, entry(module, reference.function), args, {})
-        except WorkbenchError:
-            return True
-        return len(args) < len(reference.args)
+        return True
 
-    def _references(self, module: IRModule, sizes: Mapping[str, int]) -> list[Reference]:
-        if self._inputs is not None:
-            return [Reference.of(module, self.function, self._inputs)]
-        references = made_up(module, self.function, sizes)
-        for name, function in module.relax_functions().items() if self.checks_all else ():
-            if name != self.function and not function.is_private:
-                with suppress(WorkbenchError):  # it is then listed among the blind spots
-                    references += made_up(module, name, {})
-        return references
+    def _check_unreached_kernels(self, step: Step) -> Divergence | None:
+        """A changed kernel that no run has called, such as one of the paged cache's, is run by itself."""
+        entries = [name for track in self._tracks for name in track.workload.functions]
+        runs = [track.last for track in self._tracks if track.last]
+        for name in unreached_changes(step, self._kernels, entries, runs):
+            try:
+                for workload in kernel_workloads([step.before, step.after], name, self._runner):
+                    first = Runs.first(step.before, workload, self._kernels)
+                    if found := self._compare(_Track(workload, first, first), step, step):
+                        return found
+            except WorkbenchError as error:
+                reason = f"it changes the kernel `{name}`, which no run reached and which cannot run alone"
+                self._unchecked.setdefault(step, f"{reason}: {error.message}")
+        return None
 
 
-def _failure(step: Step, error: Exception) -> Divergence:
-    if not isinstance(error, WorkbenchError):
-        try:
-            check_well_formed(step.after)
-        except WorkbenchError as cause:
-            return _failure(step, cause)
-        return Divergence(step.pass_name, None, f"running it raises {error!r}", step=step)
-    reason = f"running it fails: {error.message}"
-    return Divergence(step.pass_name, error.binding, reason, location=error.location, step=step)
+def _spanning(suspects: Sequence[Step], step: Step, before: IRModule) -> Step:
+    """One step that stands for `step` and the unchecked ones before it."""
+    if not suspects:
+        return step
+    return Step(" or ".join(each.pass_name for each in (*suspects, step)), before, step.after)
+
+
+def _laid_on(found: Divergence, suspects: Sequence[Step], step: Step) -> Divergence:
+    name = _spanning(suspects, step, step.before).pass_name
+    return replace(found, pass_name=name, step=step, suspects=tuple(suspects))
+
+
+class ValueChecker:
+    def __init__(self, function, inputs, sizes, tolerance, *, checks_all):
+        self.function, self._inputs, self.sizes, self.tolerance = function, inputs, sizes, tolerance
+        self.checks_all, self.unchecked, self.blind_spots = checks_all, {}, []
+
+    def first_divergence(self, original, steps):
+        request = Request.of(original, self._inputs, None if self.checks_all else self.function, self.sizes)
+        found = check(original, steps, request, self.tolerance)
+        self.unchecked, self.blind_spots = found.unchecked, list(found.blind_spots)
+        return found.divergence

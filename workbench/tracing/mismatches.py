@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.runtime.values import is_tensor
-from workbench.tracing.tolerance import Tolerance
+from workbench.tracing.tolerance import EXACT, Tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Mismatch:
 def mismatches(expected: Any, actual: Any) -> list[Mismatch]:
     """The parts that differ by more than rounding, or if there are none, those that differ at all."""
     parts = list(_parts((), expected, actual))
-    for tolerance in Tolerance(), Tolerance(0, 0):
+    for tolerance in Tolerance(), EXACT:
         if found := [part for part in parts if tolerance.difference(part.expected, part.actual)]:
             return found
     return []

@@ -1,64 +1,67 @@
 """Interpreters that record the value of each binding, and that perturb it to estimate rounding error."""
 
 import contextlib
-import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from workbench.analysis import uses
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, GlobalVar, IRModule, SeqExpr, Tuple, Var
+from workbench.ir import Binding, Call, DeviceMesh, GlobalVar, IRModule, Tuple, Var
 from workbench.ir.dtypes import float_info
 from workbench.ops import Operator
+from workbench.ops.backend import Backend
 from workbench.ops.calls import call_builtin_with_ctx, invoke_closure, invoke_pure_closure
 from workbench.ops.numerics import holds_floats
 from workbench.ops.storage import StorageView
-from workbench.runtime.machine import Machine, Task
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.machine import Task
 from workbench.runtime.values import Environment, contents, map_tensors
-from workbench.sharding import with_workers
+from workbench.sharding.layout import Index
+from workbench.tracing.runners import PLAIN, KernelRun, Mode, Runner
+from workbench.tracing.verdicts.kernel_cache import KernelCache
+from workbench.tracing.verdicts.widening import Nudge
 
 MAX_OCCURRENCES = 64
 """How many values are kept of a binding that runs again and again."""
-_NOISY_RUNS = 4
 _INVOKING = (invoke_closure, invoke_pure_closure, call_builtin_with_ctx)
 
 Aspect: TypeAlias = Literal["value", "arguments"]
 
 
+class Site(NamedTuple):
+    """Where values are seen. Inside a per-device function, each device has its own."""
+
+    binding: Binding
+    aspect: Aspect
+    device: int | None
+
+
 class Seen(NamedTuple):
     time: int
     value: Any
-
-
-class Runner(Machine):
-    """Runs a module at any stage."""
-
-    def __init__(self, module: IRModule) -> None:
-        runnable, self.entries = with_workers(module)
-        super().__init__(runnable)
-        self.scopes_run: set[SeqExpr] = set()
-
-    def scope(self, scope: SeqExpr, env: Environment) -> Task:
-        self.scopes_run.add(scope)
-        return super().scope(scope, env)
-
-    def run(self, function: str, args: Sequence[Any]) -> Any:
-        """Runs `function` with its prints silenced, since a trace runs a program many times."""
-        with contextlib.redirect_stdout(io.StringIO()):
-            return self.function(self.entries.get(function, function))(*args)
+    writer: KernelRun | None
+    """The call of a kernel that gave the value, if one did."""
 
 
 class ValueRecorder(Runner):
     """Records each binding's values. For an allocated tensor, that is what a call first writes to it."""
 
-    def __init__(self, module: IRModule) -> None:
-        super().__init__(module)
-        self.seen: defaultdict[tuple[Binding, Aspect], list[Seen]] = defaultdict(list)
+    def __init__(
+        self,
+        stage: IRModule,
+        mode: Mode = PLAIN,
+        kernels: KernelCache | None = None,
+        nudge: Nudge | None = None,
+    ) -> None:
+        super().__init__(stage, mode, kernels, nudge)
+        self.seen: defaultdict[Site, list[Seen]] = defaultdict(list)
+        self.last_kernel_run: KernelRun | None = None
+        """The kernel that the current binding has called. It is None again when the next one starts."""
         self._clock = count()
         self._allocations: dict[Var, Binding] = {}
         self._unwritten: dict[Var, object] = {}
@@ -69,12 +72,23 @@ class ValueRecorder(Runner):
         return value
 
     def _see(self, binding: Binding, aspect: Aspect, value: Any) -> None:
-        if len(seen := self.seen[binding, aspect]) < MAX_OCCURRENCES:
-            seen.append(Seen(next(self._clock), value))
+        if len(seen := self.seen[Site(self.original(binding), aspect, self.device)]) < MAX_OCCURRENCES:
+            seen.append(Seen(next(self._clock), value, self.last_kernel_run))
+
+    def worker(self, mesh: DeviceMesh, position: Index) -> Self:
+        worker = super().worker(mesh, position)
+        worker._unwritten = {}
+        return worker
+
+    def run_kernel(
+        self, kernel: Kernel, xp: Backend, args: Sequence[Any], outputs: Collection[int]
+    ) -> list[Any]:
+        self.last_kernel_run = KernelRun(kernel, args)
+        return super().run_kernel(kernel, xp, args, outputs)
 
     def execute(self, binding: Binding, env: Environment) -> Task:
         """Records a call's arguments too: if they are wrong, the callee goes wrong before it returns."""
-        call = binding.value
+        call, self.last_kernel_run = binding.value, None
         if (
             isinstance(call, Call)
             and (isinstance(call.op, Var | GlobalVar) or call.op in _INVOKING)
@@ -120,34 +134,37 @@ class NoisyRecorder(ValueRecorder):
     number, and integers get none, so exact comparisons and `floor` give what they gave.
     """
 
-    def __init__(self, module: IRModule, seed: int) -> None:
-        super().__init__(module)
-        self._multiplier = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
+    def __init__(
+        self, stage: IRModule, mode: Mode, kernels: KernelCache, nudge: Nudge | None, seed: int
+    ) -> None:
+        super().__init__(stage, mode, kernels, nudge)
+        self._seed = seed
+
+    def prepared(self, args: tuple[Any, ...]) -> Any:
+        return map_tensors(super().prepared(args), self._disturbed)
 
     def keep(self, binding: Binding, value: Any) -> Any:
         is_computed = isinstance(binding.value, Call)
-        return super().keep(binding, self.disturbed(value) if is_computed else value)
+        return super().keep(binding, map_tensors(value, self._disturbed) if is_computed else value)
 
-    def disturbed(self, value: Any) -> Any:
-        return map_tensors(value, self._disturbed)
+    def run_kernel(
+        self, kernel: Kernel, xp: Backend, args: Sequence[Any], outputs: Collection[int]
+    ) -> list[Any]:
+        """No other run has these arguments, so the call is not worth remembering."""
+        is_lone = not self.scopes_run
+        return kernel.run(xp, self.prepared(tuple(args)) if is_lone else args, outputs)
 
     def _disturbed(self, array: Any) -> Any:
         if not holds_floats(array):
             return array
         with np.errstate(all="ignore"):
             wide = np.asarray(array, np.float64)
-            steps = (wide.view(np.uint64) * self._multiplier >> np.uint64(62)) - 1.5
-            noisy = wide * (1 + steps * float(float_info(array.dtype).eps))
+            noisy = wide * (1 + noise_steps(wide, self._seed) * float(float_info(array.dtype).eps))
             return np.where(wide == np.round(wide), wide, noisy).astype(array.dtype)
 
 
-def noisy_runs(module: IRModule, function: str, args: Sequence[Any]) -> list[tuple[NoisyRecorder, Any]]:
-    """Each recorder with its result. Noise that takes a program out of its domain tells nothing."""
-    runs = []
-    for seed in range(_NOISY_RUNS):
-        recorder = NoisyRecorder(module, seed)
-        try:
-            runs.append((recorder, recorder.run(function, recorder.disturbed(tuple(args)))))
-        except Exception:
-            continue
-    return runs
+def noise_steps(numbers: Any, seed: int) -> Any:
+    """One of -1.5, -0.5, 0.5 and 1.5 for each number, by a hash of its bits."""
+    multiplier = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
+    with np.errstate(all="ignore"):
+        return (np.asarray(numbers, np.float64).view(np.uint64) * multiplier >> np.uint64(62)) - 1.5

@@ -1,28 +1,32 @@
 """The value of every binding in one run, both global and on each device."""
 
-import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from workbench.errors import Location, WorkbenchError
-from workbench.ir import VOID, Binding, DeviceMesh, IRModule, Var, as_module
+from workbench.ir import VOID, Binding, Call, Function, IRModule, Var, as_module
 from workbench.ir.node import Displayable
+from workbench.ops import Operator
 from workbench.progress import Progress
-from workbench.runtime.machine import Machine
-from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import tensors_in
 from workbench.script.printer import listing
-from workbench.sharding.layout import Index, device_at
 from workbench.tracing.alignment import enclosing_functions
-from workbench.tracing.inputs import candidate_inputs, copied, default_function, entry, in_order
 from workbench.tracing.parts import Part, parts
 from workbench.tracing.recording import ValueRecorder
 from workbench.tracing.statistics import Statistics, histogram
 from workbench.tracing.tolerance import is_finite
+from workbench.tracing.workloads import Request, first_call
+from workbench.tracing.workloads.request import copied
+
+_Time: TypeAlias = tuple[float, int]
+"""How many values the host has computed, and then one device. The devices are simulated one after another,
+but their values count as made in step, so that the first NaN is the same as without sharding."""
+_NEVER: _Time = math.inf, 0
 
 
 @dataclass(eq=False, repr=False)
@@ -86,6 +90,8 @@ class Values(Displayable):
         """The first variable to hold a NaN or an infinity."""
         self.first_nan: Recorded | None = None
         """The first to hold a NaN. An infinity before it may be meant, as in a mask."""
+        self._nan_time = self._non_finite_time = _NEVER
+        self._allocated: set[Var] = set()
         watcher = _Watcher(module, self)
         runnable, launchers = watcher.module, set(watcher.entries.values()) - set(module)
         self._owners = {b: name for b, name in enclosing_functions(runnable).items() if name not in launchers}
@@ -95,12 +101,14 @@ class Values(Displayable):
             each.var: name for named in self.listing.variables.values() for name, each in named.items()
         }
         self._recorded: dict[Var, Recorded] = {}
-        params = entry(module, function).params
+        if not isinstance(module[function], Function):
+            raise WorkbenchError(f"`{function}` is a kernel, and wb.values runs a Relax function")
+        params = module[function].params
         self._progress = Progress(f"Running {function} on NumPy", len(params) + len(self._owners))
         try:
             with self._progress:
                 for param, arg in zip(params, args, strict=False):
-                    self._note(function, param, None, None, arg)
+                    self._note(function, param, None, (0, 0), None, arg)
                 self.result = copied(watcher.function(watcher.entries[function])(*args))
         except WorkbenchError as error:
             if error.binding is None:  # the arguments are wrong
@@ -135,44 +143,54 @@ class Values(Displayable):
             lines.append(f"\nThe first value that is not finite is `{self.first_non_finite.name}`.")
         return "\n".join([*lines, *([f"\n{self.error}"] if self.error else [])])
 
-    def _watch(self, binding: Binding, device: int | None, value: Any) -> None:
-        if binding in self._owners and binding.var.struct_info != VOID:
-            self._note(self._owners[binding], binding.var, binding.origin.location, device, value)
+    def _watch(self, binding: Binding, time: _Time, device: int | None, value: Any) -> None:
+        if binding not in self._owners or binding.var.struct_info == VOID:
+            return
+        recorded = self._note(
+            self._owners[binding], binding.var, binding.origin.location, time, device, value
+        )
+        match binding.value:
+            case Call(op=Operator(memory="allocates")):
+                self._allocated.add(binding.var)
+            case Var() as tensor if tensor in self._allocated:
+                # Lowering turns `y = f(x)` into an allocation, a call, and `y` as the tensor's second name.
+                if self.first_nan and self.first_nan.var is tensor:
+                    self.first_nan = recorded
+                if self.first_non_finite and self.first_non_finite.var is tensor:
+                    self.first_non_finite = recorded
 
     def _note(
-        self, function: str, var: Var, location: Location | None, device: int | None, value: Any
-    ) -> None:
+        self, function: str, var: Var, location: Location | None, time: _Time, device: int | None, value: Any
+    ) -> Recorded:
         recorded = self._recorded.setdefault(
             var, Recorded(function, self._names.get(var, var.name), var, location)
         )
         self._progress.done, self._progress.step = len(self._recorded), recorded.name
         is_first_bad = False
-        if self.first_nan is None and not is_finite(value):
-            self.first_nan = recorded if any(np.isnan(x).any() for x in tensors_in(value)) else None
-            is_first_bad = self.first_non_finite is None or self.first_nan is recorded
-            self.first_non_finite = self.first_non_finite or recorded
+        if time < self._nan_time and not is_finite(value):
+            if is_first_bad := time < self._non_finite_time:
+                self.first_non_finite, self._non_finite_time = recorded, time
+            if any(np.isnan(x).any() for x in tensors_in(value)):
+                self.first_nan, self._nan_time, is_first_bad = recorded, time, True
         if device is None:
             recorded.value = value if is_first_bad or not recorded.runs else recorded.value
         elif is_first_bad or device not in recorded._blocks:
             recorded._blocks[device] = value
         recorded.runs += device in (None, next(iter(recorded._blocks), None))
+        return recorded
 
 
 class _Watcher(ValueRecorder):
     def __init__(self, module: IRModule, values: Values) -> None:
         super().__init__(module)
         self._values = values
-        self._device: int | None = None
+        self._time: _Time = 0, 0
 
     def keep(self, binding: Binding, value: Any) -> Any:
-        self._values._watch(binding, self._device, value)
+        on_host, on_device = self._time
+        self._time = (on_host + 1, 0) if self.device is None else (on_host, on_device + 1)
+        self._values._watch(binding, self._time, self.device, value)
         return value
-
-    def worker(self, mesh: DeviceMesh, position: Index) -> Machine:
-        worker = copy.copy(self)
-        worker.xp, worker._device = NumpyBackend(mesh, position), device_at(mesh, position)
-        worker._unwritten = {}
-        return worker
 
 
 def values(
@@ -184,7 +202,5 @@ def values(
 ) -> Values:
     """Run a function on NumPy, and keep the value of every binding. Without `inputs`, they are made up."""
     module = as_module(mod)
-    function = function or default_function(module)
-    if inputs is None:
-        return Values(module, function, next(candidate_inputs(entry(module, function), sizes or {}, seed=0)))
-    return Values(module, function, in_order(entry(module, function), inputs))
+    call = first_call(module, Request.of(module, inputs, function, sizes))
+    return Values(module, call.function, call.args)

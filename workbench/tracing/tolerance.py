@@ -15,7 +15,7 @@ from workbench.runtime.values import contents, is_tensor, tensors_in
 
 RELATIVE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _FOR_NARROWER = 0.25
-_NOISE_MARGIN = 10
+NOISE_MARGIN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Tolerance:
         if holds_floats(expected):
             with np.errstate(all="ignore"):
                 expected, actual, rtol = expected.astype(float), actual.astype(float), self._rtol(expected)
-                wrong = (expected != actual) & ~(np.isnan(expected) & np.isnan(actual))
+                wrong = unequal(expected, actual)
                 if wrong.any():
                     close = np.abs(actual - expected) <= self._allowed(expected, rtol, noisy)
                     wrong &= ~(close & np.isfinite(expected))
@@ -79,19 +79,32 @@ class Tolerance:
         return RELATIVE.get(array.dtype.name, _FOR_NARROWER) if self.rtol is None else self.rtol
 
     def _allowed(self, expected: Any, rtol: float, noisy: Sequence[Any]) -> Any:
-        allowed = rtol * np.abs(expected) + (rtol * _median(expected) if self.atol is None else self.atol)
+        allowed = rtol * np.abs(expected) + (
+            rtol * median_magnitude(expected) if self.atol is None else self.atol
+        )
         if not noisy:
             return allowed
-        strayed = np.nan_to_num(np.max([np.abs(each.astype(float) - expected) for each in noisy], axis=0))
-        return allowed + _NOISE_MARGIN * np.maximum(strayed, _median(strayed))
+        strayed = np.nan_to_num(
+            np.max([np.abs(each.astype(float) - expected) for each in noisy], axis=0), posinf=0
+        )
+        return allowed + NOISE_MARGIN * np.maximum(strayed, median_magnitude(strayed))
+
+
+EXACT = Tolerance(0, 0)
+
+
+def unequal(expected: Any, actual: Any) -> Any:
+    """A mask of the elements that differ. Any NaN equals any other."""
+    with np.errstate(all="ignore"):
+        return (expected != actual) & ((expected == expected) | (actual == actual))
 
 
 def is_finite(value: Any) -> bool:
     return all(np.isfinite(tensor).all() for tensor in tensors_in(value) if holds_floats(tensor))
 
 
-def _median(array: Any) -> float:
-    """The median magnitude. One masked element of -1e9 would dominate the mean or the maximum."""
+def median_magnitude(array: Any) -> float:
+    """One masked element of -1e9 would dominate the mean or the maximum."""
     finite = np.abs(array[np.isfinite(array)])
     return float(np.median(finite)) if finite.size else 0.0
 

@@ -1,0 +1,144 @@
+"""The interpreter of a trace, which runs a module at any stage, in any of the modes that a verdict needs."""
+
+import contextlib
+import copy
+import io
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from workbench.ir import Binding, Call, DeviceMesh, IRModule, PrimFunc, SeqExpr
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ops import Operator
+from workbench.ops.backend import Backend
+from workbench.ops.storage import Storage, StorageView
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.machine import Machine, Task
+from workbench.runtime.values import Environment, contents
+from workbench.sharding import with_workers
+from workbench.sharding.layout import Index, device_at
+from workbench.tracing.verdicts.kernel_cache import KernelCache
+from workbench.tracing.verdicts.poison import Fill, PoisonedBackend
+from workbench.tracing.verdicts.widening import GROWTH, WIDE, Nudge, Widening, widened_kernel, widened_value
+
+
+class Mode(NamedTuple):
+    """How to run a stage. The default is how `wb.interpret` does."""
+
+    fill: Fill = "zero"
+    widened: frozenset[str] = frozenset()
+    """The dtypes that float32 replaces."""
+    as_written: bool = False
+    """Whether a kernel's narrow accumulators round at each step."""
+
+
+PLAIN, POISONED = Mode(), Mode("nan")
+
+
+class KernelRun(NamedTuple):
+    """A call of a kernel that took place."""
+
+    kernel: Kernel
+    args: Sequence[Any]
+
+
+class Runner(Machine):
+    def __init__(
+        self,
+        stage: IRModule,
+        mode: Mode = PLAIN,
+        kernels: KernelCache | None = None,
+        nudge: Nudge | None = None,
+    ) -> None:
+        self.stage, self.mode, self._nudge = stage, mode, nudge
+        runnable, self.entries = with_workers(stage)
+        self._originals: dict[Binding, Binding] = {}
+        self.unwidened = runnable
+        """The module that runs, whose bindings `original` returns."""
+        if mode.widened:
+            widening = Widening(runnable, mode.widened, nudge)
+            runnable, self._originals = widening.module, widening.originals
+        super().__init__(runnable)
+        self.xp = PoisonedBackend(mode.fill)
+        self.device: int | None = None
+        """Inside a per-device function, the simulated device."""
+        self.scopes_run: set[SeqExpr] = set()
+        self.kernel_runs: dict[tuple[str, Hashable], KernelRun] = {}
+        """The first call of each kernel with each set of shapes."""
+        self._cache, self._kernels = kernels, dict[str, Kernel]()
+
+    def run(self, function: str, args: Sequence[Any]) -> Any:
+        """Runs `function` with its prints silenced, since a trace runs a program many times."""
+        with contextlib.redirect_stdout(io.StringIO()):
+            return self.function(self.entries.get(function, function))(*self.prepared(tuple(args)))
+
+    def prepared(self, args: tuple[Any, ...]) -> Any:
+        """Arguments from outside, as this runner takes them."""
+        return widened_value(args, self.mode.widened)
+
+    def cast(self, array: Any, dtype: str) -> Any:
+        """`array` for a parameter that the stage declares with this dtype."""
+        return array.astype(numpy_dtype(WIDE if dtype in self.mode.widened else dtype), copy=False)
+
+    def original(self, binding: Binding) -> Binding:
+        return self._originals.get(binding, binding)
+
+    def kernel(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            self._kernels[name] = _RunnersKernel(
+                name, self._runnable(name), self.mode.as_written, runner=self
+            )
+        return self._kernels[name]
+
+    def _runnable(self, name: str) -> PrimFunc:
+        kernel, dtypes = self.module[name], self.mode.widened
+        if self._cache is None or self._nudge:
+            return widened_kernel(kernel, dtypes, self._nudge) if dtypes else kernel
+        kernel = self._cache.canonical(kernel)
+        return self._cache.widened(kernel, dtypes) if dtypes else kernel
+
+    def run_kernel(
+        self, kernel: Kernel, xp: Backend, args: Sequence[Any], outputs: Collection[int]
+    ) -> list[Any]:
+        if self._cache is None:
+            return kernel.run(xp, args, outputs)
+        shapes = tuple(getattr(arg, "shape", None) for arg in args)
+        self.kernel_runs.setdefault((kernel.name, shapes), KernelRun(kernel, args))
+        return self._cache.call(kernel, self.mode.fill, args, outputs, lambda: kernel.run(xp, args, outputs))
+
+    def scope(self, scope: SeqExpr, env: Environment) -> Task:
+        self.scopes_run.add(scope)
+        return super().scope(scope, env)
+
+    def to_host(self, value: Any) -> Any:
+        return super().to_host(contents(self.xp, value))
+
+    def operate(self, op: Operator, call: Call, env: Environment) -> Any:
+        result = super().operate(op, call, env)
+        if self.mode.widened and op.memory == "allocates":
+            if isinstance(result, Storage):
+                result.nbytes *= GROWTH
+            elif isinstance(result, StorageView):
+                result = replace(result, start=result.start * GROWTH)
+        return result
+
+    def bind(self, binding: Binding, value: Any, env: Environment) -> None:
+        # A registered function may return narrow floats, whatever it is given.
+        super().bind(binding, widened_value(value, self.mode.widened), env)
+
+    def worker(self, mesh: DeviceMesh, position: Index) -> Self:
+        worker = copy.copy(self)
+        worker.xp, worker.device = PoisonedBackend(self.mode.fill, mesh, position), device_at(mesh, position)
+        worker._kernels = {}
+        return worker
+
+
+@dataclass(frozen=True, slots=True)
+class _RunnersKernel(Kernel):
+    runner: Runner = field(kw_only=True, repr=False)
+
+    def run(self, xp: Backend, args: Sequence[Any], outputs: Collection[int]) -> list[Any]:
+        return self.runner.run_kernel(Kernel(self.name, self.function, self.as_written), xp, args, outputs)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

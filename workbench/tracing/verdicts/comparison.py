@@ -1,0 +1,164 @@
+"""Whether one workload gives the same results on both sides of a step.
+
+Most passes change no bit, which settles it. Otherwise the stages are compared with their floats widened,
+which shows faults of logic, and as they are written, which shows what rounding costs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.runtime.memory import writes_in_place
+from workbench.runtime.values import tensors_in
+from workbench.tracing.divergence import Divergence
+from workbench.tracing.runners import PLAIN, POISONED, Mode
+from workbench.tracing.tolerance import EXACT, Tolerance, is_finite
+from workbench.tracing.verdicts.locating import Locator, reading_unwritten_memory
+from workbench.tracing.verdicts.precision import PrecisionChange, RoundingError
+from workbench.tracing.verdicts.runs import NoisyRun, Runs
+
+_NOTABLE_GROWTH = 2
+"""Another order of operations moves the rounding error a little. Growth by this factor is worth a remark."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    change: PrecisionChange
+    original: Runs
+    before: Runs
+    after: Runs
+    tolerance: Tolerance
+
+    def divergence(self) -> Divergence | None:
+        """None if the results are the same. It raises `UnsupportedError` if it cannot tell."""
+        found = self._unwritten_memory() or (
+            self._automatic() if self.tolerance.is_automatic else self._stated()
+        )
+        if found or self.before.undefined is None:
+            return found
+        if self.tolerance.difference(self.before.unmasked(PLAIN), self.after.unmasked(PLAIN)):
+            raise UnsupportedError("it changes results that the original leaves to uninitialised memory")
+        return None
+
+    def rounding(self) -> str | None:
+        """What a step that keeps the meaning costs in precision, if that is worth a remark."""
+        change, mode, growth = self.change, POISONED, 1
+        if dtypes := change.legalised_dtypes:
+            mode, cause = POISONED._replace(as_written=True), f"sums now accumulate in {' and '.join(dtypes)}"
+        elif not change.to_widen or self._is_identical:
+            return None
+        elif change.is_deliberate:
+            cause = f"it computes in {' and '.join(sorted(change.new_dtypes or change.to_widen))} on purpose"
+        else:
+            cause, growth = "it rounds differently", _NOTABLE_GROWTH
+        try:
+            old, new = self._errors(mode)
+        except WorkbenchError:
+            return None if growth > 1 else cause
+        if not new.exceeds(old, growth):
+            return None
+        return f"{cause}, so the rounding error of `{self.after.workload.function}` grows from {old} to {new}"
+
+    def _unwritten_memory(self) -> Divergence | None:
+        for mode in self.after.other_fills:
+            try:
+                if not EXACT.difference(self.after.result(), self.after.result(mode)):
+                    continue
+            except UnsupportedError:
+                raise
+            except WorkbenchError as error:
+                return reading_unwritten_memory(self._locator(mode).failure(error))
+            is_shown = self.tolerance.difference(self.before.result(), self.after.result())
+            shown = POISONED if is_shown else mode
+            locator = self._locator(shown, self.tolerance if is_shown else EXACT)
+            return reading_unwritten_memory(
+                locator.difference(self.before.result(), self.after.result(shown))
+            )
+        return None
+
+    def _stated(self) -> Divergence | None:
+        """The user's tolerance bounds how far any stage may be from the original, as it is written."""
+        expected, actual = self.original.result(), self.after.result()
+        if self.tolerance.difference(expected, actual):
+            return self._locator(POISONED).difference(expected, actual)
+        return None
+
+    def _automatic(self) -> Divergence | None:
+        # Results that have overflowed agree whatever the logic is.
+        if self._is_identical and (is_finite(self.after.result()) or not self.change.to_widen):
+            return None
+        if not self.change.to_widen:
+            return self._beyond_rounding(POISONED)
+        try:
+            for side in self.before, self.after:
+                side.result(self._wide)
+        except Exception as error:
+            if self._is_identical:
+                return None
+            if found := self._beyond_rounding(POISONED):
+                return found
+            reason = error.message if isinstance(error, WorkbenchError) else repr(error)
+            raise UnsupportedError(
+                f"its results move, and rounding may hide a fault, as its floats cannot be widened: {reason}"
+            ) from error
+        return self._beyond_rounding(self._wide) or self._lost_precision()
+
+    def _lost_precision(self) -> Divergence | None:
+        """The logic is right. The step is still at fault if it spoils the results and has no call to."""
+        change = self.change
+        if change.is_deliberate:
+            return None
+        types = [[x.dtype for x in tensors_in(side.result())] for side in (self.before, self.after)]
+        if types[0] != types[1] or self._only_moves_memory():
+            return self._beyond_rounding(POISONED)
+        old, new = self._errors(POISONED)
+        if change.legalised_dtypes or not new.exceeds(old, _NOTABLE_GROWTH):
+            return None
+        if not (change.converts or new.overflows > old.overflows):
+            return None
+        found = self._beyond_rounding(POISONED)
+        dtypes = " and ".join(sorted(change.new_dtypes or change.to_widen))
+        loss = "overflows" if new.overflows > old.overflows else "loses precision"
+        return found and replace(found, reason=f"it {loss} in {dtypes}: {found.reason}")
+
+    def _only_moves_memory(self) -> bool:
+        """Widening spreads tensors apart in their storage, which could hide that they overlap."""
+        step, kernels = self.change.step, self.after.kernels
+        return writes_in_place(step.after) and kernels.kernels(step.before) == kernels.kernels(step.after)
+
+    def _beyond_rounding(self, mode: Mode) -> Divergence | None:
+        expected, actual = self.before.result(mode), self.after.result(mode)
+        if not self.tolerance.difference(expected, actual):
+            return None
+        if not self.tolerance.difference(expected, actual, _results(self.before.noisy(mode))):
+            return None
+        nudged: list[NoisyRun] = []
+        if mode.widened and self.change.has_rounded_constants:
+            nudged = self.after.nudged(mode, self.change.nudge)
+            if not self.tolerance.difference(actual, expected, _results(nudged)):
+                return None
+        return replace(self._locator(mode), nudged=nudged).difference(expected, actual)
+
+    def _errors(self, mode: Mode) -> tuple[RoundingError, RoundingError]:
+        old, new = (
+            RoundingError.of(x.result(mode), self.before.result(self._wide))
+            for x in (self.before, self.after)
+        )
+        return old, new
+
+    def _locator(self, mode: Mode, tolerance: Tolerance | None = None) -> Locator:
+        return Locator(self.change.step, self.before, mode, tolerance or self.tolerance)
+
+    @cached_property
+    def _is_identical(self) -> bool:
+        return not EXACT.difference(self.before.result(), self.after.result())
+
+    @property
+    def _wide(self) -> Mode:
+        return POISONED._replace(widened=self.change.to_widen)
+
+
+def _results(runs: Sequence[NoisyRun]) -> list[Any]:
+    return [run.result for run in runs]

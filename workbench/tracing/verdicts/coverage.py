@@ -1,0 +1,53 @@
+"""What the runs of a trace did not reach."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from workbench.analysis import nested_bindings, reachable, structural_equal
+from workbench.ir import Call, If, IRModule
+from workbench.ops.calls import packed_callee
+from workbench.tracing.steps import Step
+from workbench.tracing.tolerance import is_finite
+from workbench.tracing.verdicts.kernel_cache import KernelCache
+from workbench.tracing.verdicts.runs import Runs
+
+_CREATES_PAGED_CACHE = "vm.builtin.paged_attention_kv_cache_create"
+
+
+def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
+    """Describes code of the original that never ran, and results that can show no difference."""
+    for runs in references:
+        name = runs.workload.function
+        if runs.undefined is not None:
+            yield f"part of the result of `{name}` depends on uninitialised memory in the original already"
+        if not is_finite(runs.result()):
+            yield f"the result of `{name}` is not all finite, and any NaN counts as equal to any other"
+    run = set().union(*(runs.runner.scopes_run for runs in references))
+    for name, function in module.relax_functions().items():
+        if function.body not in run and not function.is_private:
+            yield f"`{name}` never ran"
+        for binding in nested_bindings(function):
+            match binding.value:
+                case If(true_branch=true, false_branch=false) if (true in run) != (false in run):
+                    idle = "false" if true in run else "true"
+                    yield f"the {idle} arm of `{binding.var.name}` in `{name}` never ran"
+                case Call() as call if packed_callee(call) == _CREATES_PAGED_CACHE:
+                    yield "the paged KV cache is run by its meaning, so its own kernels were not run"
+
+
+def unreached_changes(
+    step: Step, kernels: KernelCache, entries: Iterable[str], runs: Iterable[Runs]
+) -> list[str]:
+    """The kernels that the step changed and that the functions at `entries` use, but that no run called."""
+    old, new = kernels.kernels(step.before), kernels.kernels(step.after)
+    changed = [name for name in new if name in old and new[name] is not old[name]]
+    called = {name for each in runs for name, _ in each.runner.kernel_runs}
+    used = set(reachable(step.after, [name for name in entries if name in step.after])) if changed else set()
+    return [name for name in changed if name in used - called]
+
+
+def touches(step: Step, entries: Sequence[str]) -> bool:
+    """Whether the step changes one of these functions, or anything that they call."""
+    used = reachable(step.before, [name for name in entries if name in step.before])
+    return not all(
+        name in step.after and structural_equal(step.before[name], step.after[name]) for name in used
+    )

@@ -1,0 +1,87 @@
+"""Kernel calls that the stages of a trace share.
+
+A kernel that is scheduled for a GPU is slow to run here, and every later pass keeps it and gives it the same
+arguments. So calls are remembered by the kernel's structure and the arguments' bytes.
+"""
+
+import hashlib
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis.structure import StructureWalk
+from workbench.ir import IRModule, PrimFunc
+from workbench.runtime.kernels import Kernel
+from workbench.runtime.machine import read_only
+from workbench.runtime.values import is_tensor
+from workbench.tracing.verdicts.poison import Fill, can_hide_poison
+from workbench.tracing.verdicts.widening import widened_kernel
+
+_BYTES_A_STAGE = 256 << 20
+"""The outputs of further calls are not remembered."""
+
+
+class KernelCache:
+    def __init__(self) -> None:
+        self._by_structure: dict[Hashable, PrimFunc] = {}
+        self._canonical: dict[PrimFunc, PrimFunc] = {}
+        self._calls: dict[Hashable, dict[int, Any]] = {}
+        self._earlier_calls: dict[Hashable, dict[int, Any]] = {}
+        self._bytes = 0
+        self.can_hide_poison, self.widened = cache(can_hide_poison), cache(widened_kernel)
+
+    def canonical(self, kernel: PrimFunc) -> PrimFunc:
+        """The first kernel seen that computes as this one does. Names and attributes do not count."""
+        if kernel not in self._canonical:
+            structure = StructureWalk().flatten(kernel.params, kernel.scratch, kernel.body, kernel.result)
+            self._canonical[kernel] = self._by_structure.setdefault(structure, kernel)
+        return self._canonical[kernel]
+
+    def kernels(self, module: IRModule) -> dict[str, PrimFunc]:
+        """The canonical form of each kernel of a module, by name."""
+        return {name: self.canonical(f) for name, f in module.functions.items() if isinstance(f, PrimFunc)}
+
+    def next_stage(self) -> None:
+        """Forget the calls that the last stage did not make."""
+        self._earlier_calls, self._calls, self._bytes = self._calls, {}, 0
+
+    def call(
+        self,
+        kernel: Kernel,
+        fill: Fill,
+        args: Sequence[Any],
+        outputs: Collection[int],
+        run: Callable[[], list[Any]],
+    ) -> list[Any]:
+        """What `run` returns, which is the call of a canonical kernel on these arguments."""
+        inputs = [_digest(arg, has_data=at not in outputs) for at, arg in enumerate(args)]
+        # A call that overwrites its outputs in full is the same whatever they, and its scratch, held.
+        overwriting = (kernel.function, kernel.as_written, *inputs)
+        key: Hashable = overwriting
+        if key not in self._calls and key not in self._earlier_calls:
+            key = overwriting, fill, *(_digest(args[at], has_data=True) for at in outputs)
+        if (written := self._calls.get(key, self._earlier_calls.get(key))) is None:
+            written = {at: x for at, x in enumerate(run()) if at in outputs or at >= len(args)}
+            written = {at: read_only(array) for at, array in written.items()}
+            if fill == "nan" and self._overwrites(kernel.function, [args[at] for at in outputs], written):
+                key = overwriting
+        if key not in self._calls and self._bytes < _BYTES_A_STAGE:
+            self._calls[key] = written
+            self._bytes += sum(np.asarray(array).nbytes for array in written.values())
+        return list({**dict(enumerate(args)), **written}.values())
+
+    def _overwrites(self, kernel: PrimFunc, before: Sequence[Any], after: dict[int, Any]) -> bool:
+        return (
+            not self.can_hide_poison(kernel)
+            and all(np.isnan(array).all() for array in before)
+            and not any(np.isnan(array).any() for array in after.values())
+        )
+
+
+def _digest(arg: Any, *, has_data: bool) -> Hashable:
+    if not is_tensor(arg):
+        return repr(arg)
+    data = np.ascontiguousarray(arg).reshape(-1).view(np.uint8).data if has_data else b""
+    return arg.shape, arg.dtype, hashlib.sha256(data).digest()
