@@ -40,8 +40,8 @@ class _Guarded(Case):
 
 
 def guarded(cases: list[Case], **fatal: Callable[[relax.TensorType], bool]) -> list[Case]:
-    """`cases`, where TVM counts as refusing the tensors that are fatal to each named `nn` operator."""
-    tests = {f"nn.{name}": test for name, test in fatal.items()}
+    """`cases`, where TVM counts as refusing the tensors that are fatal to each named operator."""
+    tests = {f"{family}.{name}": test for family in ("nn", "vision") for name, test in fatal.items()}
     return [
         _Guarded(**vars(case), fatal=tests[case.operator]) if case.operator in tests else case
         for case in cases

@@ -10,7 +10,6 @@ from workbench.ir import Op
 from workbench.ops import Operator
 from workbench.ops.declaration import composites
 
-OUT_OF_SCOPE = re.compile(r"(vision|grad)\.")
 PLUMBING = re.compile(
     r"call_|.*closure|print|assert_op|null_value|to_vdevice|hint_on_device|(builtin|memory|vm|inspect|dist|ccl)\."
 )
@@ -30,8 +29,7 @@ def test_every_operator_of_tvm_is_declared() -> None:
     registered = {
         name.removeprefix("relax.") for name in tvm.ir.Op.list_op_names() if name.startswith("relax.")
     }
-    wanted = {name for name in registered if not OUT_OF_SCOPE.match(name)}
-    assert wanted - declared() == set()
+    assert registered - declared() == set()
 
 
 def test_every_array_operator_has_a_case() -> None:

@@ -28,6 +28,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from workbench.errors import Location, WorkbenchError, source_name
 from workbench.ir import (
+    NO_ATTRS,
     Call,
     Constant,
     DTensorStructInfo,
@@ -78,16 +79,18 @@ class Operator(CallableOp):
         literals: Callable[[Call], Sequence[Constant]] = lambda call: (),
         result_shape: str | None = None,
         kernel_name: str | None = None,
+        ignores: Mapping[str, str] = NO_ATTRS,
         doc: str | None = None,
         pure: bool = True,
         on_host: bool = False,
+        overstated: bool = False,
         per_device: bool = False,
         collective: str | None = None,
         memory: Memory = "value",
     ) -> None:
-        super().__init__(name, implementation)
+        super().__init__(name, implementation, ignores)
         self.kernel_name, self.result_shape = kernel_name or self.__name__, result_shape
-        self.pure, self.memory, self.collective = pure, memory, collective
+        self.pure, self.memory, self.collective, self.overstated = pure, memory, collective, overstated
         self.on_host = on_host or (not pure and memory == "value")
         self.per_device = per_device or collective is not None
         self.implementation = self.jax_implementation = implementation
@@ -363,11 +366,13 @@ def operator(name: str, **properties: Any) -> Callable[[Callable[..., Any]], Ope
     `settle` fills in what depends on the operands' struct info, and returns its argument if nothing does.
     `literals` picks the constant operands whose values XLA should see. Any other constant is an argument,
     which keeps XLA from regrouping arithmetic in ways that round differently. `result_shape` names the
-    operand whose value is the shape of the result, and `kernel_name` is TVM's name for the kernel.
+    operand whose value is the shape of the result, and `kernel_name` is TVM's name for the kernel. `ignores`
+    gives the keywords that TVM prints although the operator does not take them, each with its one value.
 
     An operator is `on_host` if its result's shape depends on its operands' values. It then runs on NumPy,
     between compiled segments, as impure operators do. One that is `per_device` depends on which device of
-    a mesh runs it, and a `collective` also communicates, in the way that it names.
+    a mesh runs it, and a `collective` also communicates, in the way that it names. An operator is
+    `overstated` if TVM's type for its result has an upper bound as a size. The parser ignores that type.
     """
 
     def declare(implementation: Callable[..., Any]) -> Operator:

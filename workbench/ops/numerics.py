@@ -4,8 +4,10 @@ Rounding each step to 16 bits would lose most of a long sum, and lose it differe
 So narrow dtypes are widened on the way in and rounded once, on the way out.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import dtype_name, float_info, is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.parameters import Array
+
+State = TypeVar("State")
 
 EXACT_EXPONENTS = (2, 3)
 """XLA makes products of these powers, which exported layer norms and GELUs spend much of their time on."""
@@ -192,3 +196,11 @@ def require_bits(x: Array) -> None:
 def along(x: Array, axis: int, index: Any) -> Array:
     """`x[index]`, applied to `axis` instead of the first."""
     return x[(slice(None),) * (axis % x.ndim) + (index,)]
+
+
+def iterated(xp: Backend, count: Any, step: Callable[[Any, State], State], state: State) -> State:
+    """`state` after `step(0, state)`, `step(1, state)` and so on. The data may decide the `count`."""
+    if xp.lax is None:
+        return reduce(lambda before, index: step(index, before), range(int(count)), state)
+    after: State = xp.lax.fori_loop(0, count, step, state)
+    return after

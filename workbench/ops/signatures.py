@@ -23,8 +23,9 @@ class Parameter:
 class CallableOp(Op):
     """Called as its implementation is, less the first parameter, it builds a call."""
 
-    def __init__(self, name: str, implementation: Callable[..., Any]) -> None:
+    def __init__(self, name: str, implementation: Callable[..., Any], ignores: Mapping[str, str]) -> None:
         self.name, self.__name__ = name, name.rpartition(".")[2]
+        self._ignores = ignores
         _, *declared = inspect.signature(implementation, eval_str=True).parameters.values()
         self.parameters = [
             Parameter(
@@ -58,6 +59,9 @@ class CallableOp(Op):
             kwargs = {
                 self.types.name if key in Types.spellings else key: value for key, value in kwargs.items()
             }
+        for key, value in self._ignores.items():
+            if kwargs.get(key) == value:
+                del kwargs[key]
         try:
             given = self._bind(args, kwargs)
         except TypeError as error:

@@ -227,6 +227,29 @@ def gather_elements(data: Expr, indices: Expr, axis: int = 0) -> Expr:
     """One element for each index, which replaces that element's own position along `axis`."""
 def gather_nd(data: Expr, indices: Expr, batch_dims: int = 0) -> Expr:
     """The slices at the coordinates that the last dimension of `indices` holds."""
+class grad:
+    """The operators under `R.grad`."""
+    @staticmethod
+    def avg_pool2d_backward(output_grad: Expr, data: Expr, pool_size: int | Sequence[int] = (1, 1), strides: int | Sequence[int] = (1, 1), padding: int | Sequence[int] = (0, 0, 0, 0), dilation: int | Sequence[int] = (1, 1), ceil_mode: bool = False, count_include_pad: bool = False, layout: builtins.str = 'NCHW', out_layout: builtins.str | None = None) -> Expr:
+        """The gradient of `R.nn.avg_pool2d` by its data."""
+    @staticmethod
+    def end_checkpoint(input: typing.Any) -> Expr:
+        """Its operand, which ends what the backward pass is to compute again."""
+    @staticmethod
+    def max_pool2d_backward(output_grad: Expr, data: Expr, pool_size: int | Sequence[int] = (1, 1), strides: int | Sequence[int] = (1, 1), padding: int | Sequence[int] = (0, 0, 0, 0), dilation: int | Sequence[int] = (1, 1), ceil_mode: bool = False, count_include_pad: bool = False, layout: builtins.str = 'NCHW', out_layout: builtins.str | None = None) -> Expr:
+        """The gradient of `R.nn.max_pool2d` by its data."""
+    @staticmethod
+    def nll_loss_backward(output_grad: Expr, predictions: Expr, targets: Expr, weights: Expr | None = None, reduction: builtins.str = 'mean', ignore_index: int = -100) -> Expr:
+        """The gradient of `R.nn.nll_loss` by its predictions."""
+    @staticmethod
+    def no_grad(input: typing.Any) -> Expr:
+        """Its operand, through which no gradient is to flow."""
+    @staticmethod
+    def start_checkpoint(input: typing.Any) -> Expr:
+        """Its operand. The backward pass is to compute what follows it again."""
+    @staticmethod
+    def take_backward(output_grad: Expr, x: Expr, indices: Expr, axis: int | None = None) -> Expr:
+        """The gradient of `R.take` by its data. Without an axis, the indices count through all of `x`."""
 def greater(x1: _Scalar, x2: _Scalar) -> Expr:
     """Whether `x1 > x2`."""
 def greater_equal(x1: _Scalar, x2: _Scalar) -> Expr:
@@ -585,6 +608,41 @@ def unique(x: Expr, sorted: _Scalar = True, return_index: _Scalar = False, retur
     """The distinct values or slices, sorted or as they first occur, with NumPy's optional extras."""
 def variance(x: Expr, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Expr:
     """The mean squared distance from the mean, over some axes or all."""
+class vision:
+    """The operators under `R.vision`."""
+    @staticmethod
+    def all_class_non_max_suppression(boxes: Expr, scores: Expr, max_output_boxes_per_class: Expr, iou_threshold: Expr, score_threshold: Expr, output_format: builtins.str = 'onnx') -> Expr:
+        """Suppression in each class by itself, where every box has a score for every class.
+
+        "onnx" gives a row of (image, class, box) for each box that stays, and their count. "tensorflow" gives
+        rows of (class, box) and their scores for each image, filled up with zeros, and each image's count."""
+    @staticmethod
+    def get_valid_counts(data: Expr, score_threshold: float = 0, id_index: int = 0, score_index: int = 1) -> Expr:
+        """How many boxes of each image are valid, the boxes with those first, and where each of them was.
+
+        A box is valid if its score is above the threshold and its class is not negative. An `id_index` of -1 says
+        that there are no classes."""
+    @staticmethod
+    def multibox_transform_loc(cls_pred: Expr, loc_pred: Expr, anchor: Expr, clip: bool = False, threshold: float = 0.0, variances: typing.Any = (1.0, 1.0, 1.0, 1.0), keep_background: bool = True, apply_softmax: bool = True) -> Expr:
+        """The boxes, as (top, left, bottom, right), and the scores, which are zero below `threshold`.
+
+        An anchor is (left, top, right, bottom). Its prediction moves its centre by (x, y) times its size, and
+        scales its width and height by the exponentials of two more numbers. Class 0 is the background."""
+    @staticmethod
+    def non_max_suppression(data: Expr, valid_count: Expr, indices: Expr, max_output_size: int = -1, iou_threshold: float = 0.5, force_suppress: bool = False, top_k: int = -1, coord_start: int = 2, score_index: int = 1, id_index: int = 0, return_indices: bool = True, invalid_to_bottom: bool = False, soft_nms_sigma: float = 0.0, score_threshold: float = 0.0) -> Expr:
+        """The `indices` of the boxes that stay and their count, or else the boxes, by falling score.
+
+        The operands are the results of `get_valid_counts`. With a positive `soft_nms_sigma`, scores decay and
+        must stay above `score_threshold`, and the boxes come before the indices. Otherwise they must be positive."""
+    @staticmethod
+    def roi_align(data: Expr, rois: Expr, pooled_size: int | Sequence[int], spatial_scale: float, sample_ratio: int = -1, aligned: bool = False, layout: builtins.str = 'NCHW', mode: builtins.str = 'avg') -> Expr:
+        """The mean or the maximum of bilinear samples in each bin of each region.
+
+        A bin has `sample_ratio` samples along each axis, or about one a pixel if that is not positive. Unless it
+        is `aligned`, a region is at least one pixel wide. As in TVM, `aligned` does not shift it by half a pixel."""
+    @staticmethod
+    def roi_pool(data: Expr, rois: Expr, pooled_size: int | Sequence[int], spatial_scale: float, layout: builtins.str = 'NCHW') -> Expr:
+        """The largest pixel in each bin of each region, or zero for a bin that lies outside the image."""
 class vm:
     """The operators under `R.vm`."""
     @staticmethod

@@ -1,6 +1,6 @@
 """Loss functions."""
 
-from typing import Annotated
+from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo
@@ -15,6 +15,8 @@ from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
 from workbench.ops.rules import common_dtype, require_dtype, require_same_size
 from workbench.symbolic import Dim
+
+LossReduction: TypeAlias = Annotated[str, one_of("none", "mean", "sum")]
 
 
 def _cross_entropy_result(predictions: TensorArg, labels: TensorArg) -> StructInfo:
@@ -46,12 +48,12 @@ def cross_entropy_with_logits(xp: Backend, predictions: Tensor, labels: Tensor) 
     return (-xp.sum(as_real(predictions) * as_real(labels)) / batch).astype(predictions.dtype)
 
 
-def _class_axis(rank: int) -> int:
+def class_axis(rank: int) -> int:
     return min(1, rank - 1)
 
 
 def _sample_axes(rank: int) -> list[int]:
-    return [axis for axis in range(rank) if axis != _class_axis(rank)]
+    return [axis for axis in range(rank) if axis != class_axis(rank)]
 
 
 def _nll_result(
@@ -66,7 +68,7 @@ def _nll_result(
     if predictions.ndim == 0:
         raise WorkbenchError(f"{predictions.name} is a scalar, so it has no axis for the classes")
     for weight in weights:
-        require_same_size(predictions, _class_axis(predictions.ndim), weight, 0)
+        require_same_size(predictions, class_axis(predictions.ndim), weight, 0)
     samples = _sample_axes(predictions.ndim)
     targets.of_rank(len(samples))
     for position, axis in enumerate(samples):
@@ -87,19 +89,11 @@ def _nll_flops(_: TensorArg, targets: TensorArg, *weights: TensorArg, reduction:
     return targets.size * {"none": 1, "sum": 2, "mean": 3}[reduction]
 
 
-@operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors, flops=_nll_flops)
-def nll_loss(
-    xp: Backend,
-    predictions: Tensor,
-    targets: Tensor,
-    weights: Tensor = None,
-    reduction: Annotated[str, one_of("none", "mean", "sum")] = "mean",
-    ignore_index: Int = -100,
-) -> Array:
-    """Minus the log-probability of each target class, weighted by class. A mean is over the weights."""
-    require_floats(predictions)
-    scores = xp.moveaxis(as_real(predictions), _class_axis(predictions.ndim), -1)
-    classes, targets = scores.shape[-1], as_indices(xp, targets)
+def sample_weights(
+    xp: Backend, targets: Array, weights: Array | None, classes: int, ignore_index: int, dtype: Any
+) -> tuple[Array, Array, Array]:
+    """For each sample: whether it counts, its class, and its weight. Both are 0 for an ignored one."""
+    targets = as_indices(xp, targets)
     if classes == 0 and targets.size:
         raise WorkbenchError("there are no classes for the targets to name")
     counted = targets != ignore_index
@@ -107,8 +101,24 @@ def nll_loss(
         ~counted | ((targets >= 0) & (targets < classes)), f"a target is not one of the {classes} classes"
     )
     targets = xp.where(counted, targets, 0)
-    weight = xp.where(
-        counted, xp.ones((), scores.dtype) if weights is None else xp.take(as_real(weights), targets), 0
+    weight = xp.ones((), dtype) if weights is None else xp.take(as_real(weights), targets)
+    return counted, targets, xp.where(counted, weight, 0)
+
+
+@operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors, flops=_nll_flops)
+def nll_loss(
+    xp: Backend,
+    predictions: Tensor,
+    targets: Tensor,
+    weights: Tensor = None,
+    reduction: LossReduction = "mean",
+    ignore_index: Int = -100,
+) -> Array:
+    """Minus the log-probability of each target class, weighted by class. A mean is over the weights."""
+    require_floats(predictions)
+    scores = xp.moveaxis(as_real(predictions), class_axis(predictions.ndim), -1)
+    counted, targets, weight = sample_weights(
+        xp, targets, weights, scores.shape[-1], ignore_index, scores.dtype
     )
     # An ignored sample may well have a score of -inf, which a weight of zero would turn into NaN.
     losses = xp.where(counted, -xp.take_along_axis(scores, targets[..., None], axis=-1)[..., 0] * weight, 0)
@@ -119,5 +129,5 @@ def nll_loss(
 
 @nll_loss.takes_values_in
 def _nll_domains(predictions: TensorArg, *_: TensorArg) -> dict[str, Domain]:
-    classes = predictions.of_rank(predictions.ndim)[_class_axis(predictions.ndim)]
+    classes = predictions.of_rank(predictions.ndim)[class_axis(predictions.ndim)]
     return {"targets": Domain.indices(classes), "weights": POSITIVE}

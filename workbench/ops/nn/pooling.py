@@ -102,7 +102,7 @@ def averaged_nest(total: Arranged, count: Formula, out: te.Tensor) -> te.Tensor:
 
 
 @dataclass(frozen=True, slots=True)
-class _Pooling:
+class Pooling:
     """The attributes of one call but its layouts. The methods take data in the plain order."""
 
     pool_size: Sequence[int]
@@ -117,21 +117,21 @@ class _Pooling:
         peaks = _fold(xp, x, self.window, "max", -math.inf if holds_floats(x) else lowest)
         if holds_floats(x):
             # A window that lies wholly in the padding gives the lowest finite value, as in TVM.
-            filled = math.prod(np.ix_(*self._counts(x, with_padding=False))) > 0
+            filled = math.prod(np.ix_(*self.counts(x, with_padding=False))) > 0
             if not np.all(filled):
                 peaks = xp.where(filled, peaks, float(lowest))
         return peaks.astype(data.dtype)
 
     def average(self, xp: Backend, data: Array) -> Array:
         total = _fold(xp, summable(data), self.window, "add", 0)
-        return averaged(xp, total, self._counts(data, with_padding=self.count_include_pad), data.dtype)
+        return averaged(xp, total, self.counts(data, with_padding=self.count_include_pad), data.dtype)
 
     @property
     def window(self) -> list[Slide]:
         window = slides(self.pool_size, self.strides, self.dilation, self.padding)
         return list(map(overhanging, window)) if self.ceil_mode else window
 
-    def _counts(self, x: Array, *, with_padding: bool) -> list[Array]:
+    def counts(self, x: Array, *, with_padding: bool) -> list[Array]:
         """For each axis, how many taps count at each stop. What `ceil_mode` adds is never padding."""
         counts = []
         for slide, after, size in zip(self.window, self.padding[x.ndim - 2 :], x.shape[2:], strict=True):
@@ -141,10 +141,10 @@ class _Pooling:
         return counts
 
 
-def _result(data: TensorArg, *, layout: str, out_layout: str, **attributes: Any) -> StructInfo:
+def pooled_result(data: TensorArg, *, layout: str, out_layout: str, **attributes: Any) -> StructInfo:
     source, target = pool_layouts(layout, out_layout)
     batch, channels, *sizes = source.sizes(data)
-    stops = list(map(Slide.output_size, _Pooling(**attributes).window, sizes))
+    stops = list(map(Slide.output_size, Pooling(**attributes).window, sizes))
     require_room(data, sizes, stops)
     return tensor(if_listed(target.stored_sizes([batch, channels, *stops]), data), data.dtype)
 
@@ -178,7 +178,7 @@ def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes:
     source, target = pool_layouts(attributes.pop("layout"), attributes.pop("out_layout"))
     if source.blocks or target.blocks:
         return None
-    pool, x, result = _Pooling(**attributes), Arranged(data, source), Arranged(out, target)
+    pool, x, result = Pooling(**attributes), Arranged(data, source), Arranged(out, target)
     window, taps = slides(pool.pool_size, pool.strides, pool.dilation, pool.padding), tap_axes(pool.pool_size)
     axes = [
         (slide, size, (slide.stride - 1) * pool.ceil_mode)
@@ -214,10 +214,10 @@ pooling_operator = partial(operator, factors=_factors, settle=out_layout_follows
 
 
 def _declare_pool(name: str, rank: int, reducer: te.Reducer, doc: str, include_pad: bool) -> None:
-    method = _Pooling.maximum if reducer is te.max else _Pooling.average
+    method = Pooling.maximum if reducer is te.max else Pooling.average
     plain, ones, zeros = "NC" + SPATIAL_AXES[rank], (1,) * rank, (0,) * max(rank, 2)
 
-    @pooling_operator(f"nn.{name}{rank}d", infer=_result, flops=_flops, doc=doc)
+    @pooling_operator(f"nn.{name}{rank}d", infer=pooled_result, flops=_flops, doc=doc)
     def pool(
         xp: Backend,
         data: Tensor,
@@ -230,7 +230,7 @@ def _declare_pool(name: str, rank: int, reducer: te.Reducer, doc: str, include_p
         layout: Annotated[str, layout_of(plain)] = plain,
         out_layout: Annotated[str | None, or_none(layout_of(plain))] = None,
     ) -> Array:
-        pooling = _Pooling(pool_size, strides, padding, dilation, ceil_mode, count_include_pad)
+        pooling = Pooling(pool_size, strides, padding, dilation, ceil_mode, count_include_pad)
         source, target = pool_layouts(layout, out_layout)
         return target.pack(xp, method(pooling, xp, source.unpack(data)))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from workbench.analysis import uses
 from workbench.builder import FunctionBuilder, Header
 from workbench.builder.frames import Frame
 from workbench.errors import UnsupportedError, WorkbenchError
@@ -25,7 +26,7 @@ from workbench.ir import (
     as_struct_info,
 )
 from workbench.ir.relations import defined_symbols, substitute_symbols
-from workbench.ops.declaration import spelling_hint
+from workbench.ops.declaration import Operator, spelling_hint
 from workbench.ops.unknown import UnknownOperator
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
@@ -40,6 +41,7 @@ class FunctionParser:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.evaluate, self.draft = reader, reader.evaluate, reader.draft
         self._definition: ast.FunctionDef
+        self._overstated: set[Var] = set()
         self._branch_results: set[ast.AST] = set()
         """The names that end branches. They stand for the variable of the whole `if`."""
 
@@ -115,6 +117,8 @@ class FunctionParser:
         self._statements(statements)
         with self.reader.at(last.value or last):
             builder, result = self.draft.function, () if last.value is None else self.evaluate(last.value)
+            if self._is_overstated(result):
+                builder.update(ret_struct_info=None)
             builder.set_result(with_stated_dtypes(as_expr(result), builder.header.ret_struct_info))
         with self.reader.at(node):
             return self.draft.open_functions.pop().finish()
@@ -190,17 +194,29 @@ class FunctionParser:
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
         stated = _as_annotation(self.evaluate.annotation(annotation)) if annotation else None
+        is_overstated = self._is_overstated(value)
         if self._is_unnamed(value):
             self.draft.function.annotate(value, stated)
             self.draft.function.rename(value, name)
         else:
-            value = self.draft.function.emit(with_stated_dtypes(as_expr(value), stated), name, stated)
+            value = with_stated_dtypes(as_expr(value), stated)
+            value = self.draft.function.emit(value, name, None if is_overstated else stated)
+        if is_overstated:
+            self._overstated.add(value)
         is_shorthand = stated is None and isinstance(
             self.draft.function.scope.entries[-1][0].value, PrimValue
         )
         if is_shorthand or target in self._branch_results:
             return self._name(name, value)
         return self._name_last(name, value)
+
+    def _is_overstated(self, value: Any) -> bool:
+        """Whether TVM's type for this value has a size that is only an upper bound, or derives from one."""
+        if isinstance(value, Call) and isinstance(value.op, Operator) and value.op.overstated:
+            return True
+        if not self._overstated or not isinstance(value, Expr | tuple):
+            return False
+        return not self._overstated.isdisjoint(uses(as_expr(value)))
 
     def _value(self, node: ast.expr, *, has_type: bool) -> Any:
         """A statement's value. It may call an unknown operator, if the text says what that returns."""

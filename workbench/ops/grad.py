@@ -1,0 +1,183 @@
+"""The operators of TVM's `Gradient` pass: the marks that steer it, and the gradients that it emits whole."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir import Expr, StructInfo
+from workbench.ir.relations import contradiction
+from workbench.ops.backend import Backend
+from workbench.ops.declaration import operator
+from workbench.ops.domains import Domain
+from workbench.ops.flops import free, per_input_element
+from workbench.ops.nn.layouts import layout_of, out_layout_follows
+from workbench.ops.nn.losses import LossReduction, class_axis, nll_loss, sample_weights
+from workbench.ops.nn.pooling import Pooling, pool_layouts, pooled_result
+from workbench.ops.nn.windows import per_axis, per_side
+from workbench.ops.numerics import as_real, checked_indices, require_floats
+from workbench.ops.operands import Operands, TensorArg, tensor
+from workbench.ops.parameters import Array, Flag, Int, Ints, MaybeInt, Tensor, Value, or_none
+from workbench.ops.rules import like_input, require_indices
+
+
+def _declare_mark(name: str, doc: str) -> None:
+    @operator(f"grad.{name}", infer=_unchanged, flops=free, memory="view", doc=doc)
+    def mark(xp: Backend, input: Value) -> Any:
+        return input
+
+
+def _unchanged(input: Expr) -> StructInfo:
+    return input.struct_info
+
+
+_declare_mark("no_grad", "Its operand, through which no gradient is to flow.")
+_declare_mark("start_checkpoint", "Its operand. The backward pass is to compute what follows it again.")
+_declare_mark("end_checkpoint", "Its operand, which ends what the backward pass is to compute again.")
+
+
+def _gradient_of(x: TensorArg, output_grad: TensorArg, result: StructInfo) -> StructInfo:
+    """The type of the gradient of `x`, given the `result` of the forward operator."""
+    stated = tensor(output_grad.dims, output_grad.dtype)
+    if reason := contradiction(Operands().complete(result), Operands().complete(stated)):
+        raise WorkbenchError(f"{output_grad.name} must be like the forward operator's result, but {reason}")
+    return like_input(x)
+
+
+def _nll_result(
+    output_grad: TensorArg, predictions: TensorArg, *others: TensorArg, reduction: str
+) -> StructInfo:
+    return _gradient_of(
+        predictions, output_grad, nll_loss.infer_rule(predictions, *others, reduction=reduction)
+    )
+
+
+@operator("grad.nll_loss_backward", infer=_nll_result, flops=lambda _, predictions, *rest: predictions.size)
+def nll_loss_backward(
+    xp: Backend,
+    output_grad: Tensor,
+    predictions: Tensor,
+    targets: Tensor,
+    weights: Tensor = None,
+    reduction: LossReduction = "mean",
+    ignore_index: Int = -100,
+) -> Array:
+    """The gradient of `R.nn.nll_loss` by its predictions."""
+    require_floats(predictions)
+    axis, output_grad = class_axis(predictions.ndim), as_real(output_grad)
+    classes = predictions.shape[axis]
+    is_counted, targets, weight = sample_weights(
+        xp, targets, weights, classes, ignore_index, output_grad.dtype
+    )
+    slopes = -weight * (output_grad / xp.sum(weight) if reduction == "mean" else output_grad)
+    is_target = is_counted[..., None] & (targets[..., None] == xp.arange(classes))
+    return xp.moveaxis(xp.where(is_target, slopes[..., None], 0), -1, axis).astype(predictions.dtype)
+
+
+@nll_loss_backward.takes_values_in
+def _nll_domains(_: TensorArg, *operands: TensorArg) -> Any:
+    assert nll_loss.domain_rule is not None
+    return nll_loss.domain_rule(*operands)
+
+
+def _take_result(output_grad: TensorArg, x: TensorArg, indices: TensorArg, *, axis: int | None) -> StructInfo:
+    require_indices(indices)
+    if x.dims is None or indices.dims is None:
+        return like_input(x)
+    dims, at = ((x.size,), 0) if axis is None else (x.dims, x.axis(axis))
+    return _gradient_of(x, output_grad, tensor([*dims[:at], *indices.dims, *dims[at + 1 :]], x.dtype))
+
+
+# TVM gives this the attributes of `take`, and prints an empty `mode`.
+@operator("grad.take_backward", infer=_take_result, flops=per_input_element(1), ignores={"mode": ""})
+def take_backward(
+    xp: Backend, output_grad: Tensor, x: Tensor, indices: Tensor, axis: MaybeInt = None
+) -> Array:
+    """The gradient of `R.take` by its data. Without an axis, the indices count through all of `x`."""
+    require_floats(x)
+    shape, at = ((x.size,), 0) if axis is None else (x.shape, axis % x.ndim)
+    slices = as_real(output_grad).reshape(*shape[:at], indices.size, *shape[at + 1 :])
+    total = _added_up(
+        xp, xp.moveaxis(slices, at, 0), checked_indices(xp, indices.reshape(-1), shape[at]), shape[at]
+    )
+    return xp.moveaxis(total, 0, at).reshape(x.shape).astype(x.dtype)
+
+
+@take_backward.takes_values_in
+def _take_domains(_: TensorArg, x: TensorArg, indices: TensorArg, *, axis: int | None) -> dict[str, Domain]:
+    return {"indices": Domain.indices(x.size if axis is None else x.of_rank(x.ndim)[axis])}
+
+
+def _added_up(xp: Backend, slices: Array, places: Array, count: int) -> Array:
+    """`count` slices, each the sum of those of `slices` that have its place."""
+    zeros = xp.zeros((count, *slices.shape[1:]), slices.dtype)
+    return xp.scatter(zeros, [places], slices, "add") if slices.size and count else zeros
+
+
+def _pool_result(output_grad: TensorArg, data: TensorArg, **attributes: Any) -> StructInfo:
+    return _gradient_of(data, output_grad, pooled_result(data, **attributes))
+
+
+def _share_of_maximum(xp: Backend, pooling: Pooling, data: Array, taps: Array, is_inside: Array) -> Array:
+    """All of a window's gradient goes to the first of its largest elements."""
+    values = xp.where(
+        is_inside, data.reshape(*data.shape[:2], math.prod(data.shape[2:]))[..., taps], -math.inf
+    )
+    is_largest = is_inside & ~(values < xp.max(values, axis=-1, keepdims=True))
+    return xp.argmax(is_largest, axis=-1)[..., None] == np.arange(taps.shape[-1])
+
+
+def _share_of_mean(xp: Backend, pooling: Pooling, data: Array, taps: Array, is_inside: Array) -> Array:
+    counts = np.outer(*pooling.counts(data, with_padding=pooling.count_include_pad))
+    return (1 / np.maximum(counts, 1))[..., None].astype(data.dtype)
+
+
+def _declare_pool_backward(name: str, share: Callable[..., Array]) -> None:
+    @operator(
+        f"grad.{name}_backward",
+        infer=_pool_result,
+        flops=lambda output_grad, _, *, pool_size: output_grad.size * math.prod(pool_size),
+        settle=out_layout_follows("layout"),
+        doc=f"The gradient of `R.nn.{name}` by its data.",
+    )
+    def backward(
+        xp: Backend,
+        output_grad: Tensor,
+        data: Tensor,
+        pool_size: Annotated[Ints, per_axis(2)] = (1, 1),
+        strides: Annotated[Ints, per_axis(2)] = (1, 1),
+        padding: Annotated[Ints, per_side(2)] = (0, 0, 0, 0),
+        dilation: Annotated[Ints, per_axis(2)] = (1, 1),
+        ceil_mode: Flag = False,
+        count_include_pad: Flag = False,
+        layout: Annotated[str, layout_of("NCHW")] = "NCHW",
+        out_layout: Annotated[str | None, or_none(layout_of("NCHW"))] = None,
+    ) -> Array:
+        require_floats(data)
+        if not data.size:
+            return data
+        pooling = Pooling(pool_size, strides, padding, dilation, ceil_mode, count_include_pad)
+        source, target = pool_layouts(layout, out_layout)
+        x = as_real(source.unpack(data))
+        taps, is_inside = _taps(pooling, *x.shape[2:])
+        # A blocked layout may have filled up the result's last block.
+        stops = as_real(target.unpack(output_grad))[tuple(map(slice, (*x.shape[:2], *taps.shape[:2])))]
+        shares = xp.where(is_inside, stops[..., None] * share(xp, pooling, x, taps, is_inside), 0)
+        slices = xp.moveaxis(shares.reshape(*x.shape[:2], taps.size), 2, 0)
+        total = _added_up(xp, slices, taps.reshape(-1), math.prod(x.shape[2:]))
+        return source.pack(xp, xp.moveaxis(total, 0, 2).reshape(x.shape).astype(data.dtype))
+
+
+def _taps(pooling: Pooling, height: int, width: int) -> tuple[Array, Array]:
+    """For each window and each of its taps: the place in the flat image, and whether it is inside."""
+    down, across = pooling.window
+    rows, columns = down.positions(height)[:, None, :, None], across.positions(width)[None, :, None, :]
+    is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    shape = *is_inside.shape[:2], down.taps * across.taps
+    return np.where(is_inside, rows * width + columns, 0).reshape(shape), is_inside.reshape(shape)
+
+
+_declare_pool_backward("max_pool2d", _share_of_maximum)
+_declare_pool_backward("avg_pool2d", _share_of_mean)
