@@ -1,4 +1,4 @@
-"""Launching SPMD programs that are written for one worker, with `R.ccl` or TVM's `runtime.disco` functions."""
+"""Launching SPMD programs that are written for one worker, with TVM's `R.ccl` or `runtime.disco`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -39,6 +39,7 @@ from workbench.symbolic import product, same_size
 
 _DISCO = "runtime.disco."
 _MOST_INFERRED = 256
+"""Counts are tried up to this one, because a quotient of symbolic sizes may not simplify."""
 
 
 def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:

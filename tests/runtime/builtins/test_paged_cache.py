@@ -178,11 +178,27 @@ def test_the_modules_kernel_decides_the_rotation(rope):
 
 def test_a_sliding_layer_sees_only_its_window():
     pair = Pair(kinds=(SLIDING, MHA)).start(5, 33)
-    for batch in ({0: 1, 1: 1}, {0: 18, 1: 3}, {1: 1, 0: 1}, {1: 25}):
+    for batch in ({0: 1, 1: 1}, {0: 13}, {1: 1, 0: 1}, {0: 1}):
         pair.forward(batch)
     pair("kv_state_fork_sequence", 1, 2, -1)
     with pytest.raises(wb.UnsupportedError, match="forked sequence"):
         pair.forward({2: 1})
+
+
+def test_a_sliding_layer_prefills_as_it_decodes():
+    """TVM's CPU kernel for this reads a variable that it has not set, and gives NaN."""
+    pair = Pair(kinds=(SLIDING, MHA)).start(33)
+    qkv = pair.data(4, HEADS + 2 * KV_HEADS)
+
+    def outputs(step):
+        cache, out = copy.deepcopy(pair.caches.ours), pair.data(4, HEADS)
+        for rows in (slice(start, start + step) for start in range(0, 4, step)):
+            ours("kv_state_begin_forward", cache, [0], [step])
+            attend = wb.get_global_func("vm.builtin.attention_kv_cache_attention_with_fused_qkv")
+            attend(cache, 0, 0.3, qkv[rows], out[rows])
+        return out
+
+    np.testing.assert_allclose(outputs(4), outputs(1), atol=1e-5)
 
 
 @pytest.mark.parametrize("mode", [NORMAL, INLINE])
@@ -251,7 +267,7 @@ def test_attention_needs_a_forward_pass_that_it_fits():
     ):
         ours("attention_kv_cache_attention_with_fused_qkv", pair.caches, 0, 1.0, qkv, out)
     pair("kv_state_popn", 0, 1)
-    with pytest.raises(wb.WorkbenchError, match="Call vm.builtin.kv_state_begin_forward"):
+    with pytest.raises(wb.WorkbenchError, match="no forward pass has begun"):
         ours("attention_kv_cache_attention_with_fused_qkv", pair.caches, 0, 1.0, qkv, out)
 
 

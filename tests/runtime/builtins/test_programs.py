@@ -20,9 +20,9 @@ LOWERING = (
 )
 
 
-def program(*lines, params='x: R.Tensor((2, 4), "float32")', header="", pure=False):
+def program(*lines, params='x: R.Tensor((2, 4), "float32")', pure=False):
     body = "".join(f"        {line}\n" for line in lines)
-    return f"@I.ir_module\nclass Module:\n    {header}\n    @R.function({pure=})\n    def main({params}):\n{body}"
+    return f"@I.ir_module\nclass Module:\n    @R.function({pure=})\n    def main({params}):\n{body}"
 
 
 @cache
@@ -58,7 +58,7 @@ def test_a_missing_function_is_unsupported_only_when_it_is_called(executor, call
     text = program(*lines, params='x: R.Tensor((2, 4), "float32"), flag: R.Tensor((), "bool")')
     main = executor(wb.parse(text.replace("NAME", "vm.builtin.absent")))["main"]
     np.testing.assert_array_equal(main(X, np.False_), X)
-    with pytest.raises(wb.UnsupportedError, match=r"(?s)vm\.builtin\.absent.*line 8"):
+    with pytest.raises(wb.UnsupportedError, match=r"(?s)vm\.builtin\.absent.*line 7"):
         main(X, np.True_)
 
 

@@ -1,4 +1,4 @@
-"""The plain KV cache and the RNN state against TVM's, and what our passes may do to a program that has state."""
+"""The plain KV cache and the RNN state against TVM's, and our passes on programs that have state."""
 
 import copy
 
@@ -126,7 +126,9 @@ TWO_CACHES = """
 class Module:
     @R.function(private=True)
     def new(x: R.Tensor((1, 2), "float32")):
-        return R.call_pure_packed("vm.builtin.attention_kv_cache_create", x, R.shape([4, 2]), 0, ty_args=R.Object)
+        return R.call_pure_packed(
+            "vm.builtin.attention_kv_cache_create", x, R.shape([4, 2]), 0, ty_args=R.Object
+        )
 
     @R.function(private=True)
     def push(cache: R.Object, x: R.Tensor((1, 2), "float32")):
