@@ -88,7 +88,7 @@ class StorageView:
             return xp.uninitialized(self.shape, self.dtype)
         if (last := writes[-1]).start <= self.start and self.stop <= last.stop:
             return reinterpret(xp, last.array, self.shape, self.dtype, self.start - last.start)
-        raw = xp.uninitialized(self.stop - self.start, np.uint8)
+        raw = xp.uninitialized((self.stop - self.start,), np.dtype(np.uint8))
         for write in writes:
             low, high = max(write.start, self.start), min(write.stop, self.stop)
             piece = reinterpret(xp, write.array, (high - low,), raw.dtype, low - write.start)

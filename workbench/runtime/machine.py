@@ -202,7 +202,9 @@ class Machine:
         return Closure(self, name, self.module[name], {})
 
     def kernel(self, name: str) -> Kernel:
-        return Kernel(name, self.module[name])
+        function = self.module[name]
+        assert isinstance(function, PrimFunc)
+        return Kernel(name, function)
 
     def call(self, callee: Closure, args: Sequence[Any]) -> Task:
         function, env = callee.function, dict(callee.captured)

@@ -42,8 +42,8 @@ class PagedKVCache(PagedSequences):
         return tuple(name for name, (role, _) in self.config.kernels.items() if role != ran)
 
     def sample_arguments(self, kernel: str) -> tuple[Any, ...] | None:
-        role, function = self.config.kernels.get(kernel, ("", None))
-        return function and sample_arguments(self.config, role, function)
+        held = self.config.kernels.get(kernel)
+        return None if held is None else sample_arguments(self.config, *held)
 
     def __repr__(self) -> str:
         lengths = {seq_id: sequence.length for seq_id, sequence in self.sequences.items()}
