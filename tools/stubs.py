@@ -39,8 +39,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from workbench.ir import kernel
 from workbench.ops.layout_transform import IndexMap
-from workbench.script.kernel_frames import Axes, BufferType, LetType, LoopFrame
-from workbench.script.scalars import ScalarType""",
+from workbench.script.kernel_buffers import BufferType, Strided
+from workbench.script.kernel_frames import Axes, LetType, LoopFrame
+from workbench.script.scalars import HandleType, ScalarType""",
 }
 
 # What a caller may pass for an operator's parameter: by the words that describe it, or for an attribute by

@@ -125,10 +125,8 @@ def test_awkward_names_and_values_survive():
         ("A[0.5, 0] = 1", "must be an integer"),
         ("A[0, 0] = B[0]", "`B` is not defined"),
         ("A[0, 0] = A", "expected a scalar"),
-        ("A[0, 0:2] = 1", "one element"),
         ("A[0, 0] = A[0, 0] << 1", "works on integers"),
         ("A[0, 0] = T.int8(300)", "does not fit in int8"),
-        ('A[0, 0] = T.call_extern("float32", "f")', "`call_extern` is missing"),
         ("A[0, 0] = A.__class__", "cannot read the attribute"),
         ("A[0, 0] = T.axis.__dict__", "cannot read the attribute"),
         ("A[0, 0] = T.unary", "`unary` is missing"),
@@ -141,8 +139,6 @@ def test_awkward_names_and_values_survive():
         ("with T.init(): pass", r"directly inside `with T.sblock"),
         ("with R.dataflow(): pass", "a `with` in a kernel"),
         ("n = T.int64(); A[n, 0] = 1", "`n` is used where nothing defines it"),
-        ("B = T.alloc_buffer((2, 2), strides=(4, 1))", "dense and row-major"),
-        ("return 1", "no Return statements"),
     ],
 )
 def test_mistakes_are_shown_at_their_line(statement, says):
@@ -157,11 +153,6 @@ def test_an_attribute_may_name_a_buffer_that_is_gone():
     wb.assert_structural_equal(wb.parse(function.script()), function)
     with pytest.raises(wb.WorkbenchError, match="is used where nothing defines it"):
         kernel("A: T.Buffer((2,))", body + "Gone[0]")
-
-
-def test_a_handle_needs_its_buffer():
-    with pytest.raises(wb.UnsupportedError, match=r"the handle `a` needs a T\.match_buffer"):
-        kernel("a: T.handle", "pass")
 
 
 def test_well_formedness_checks_kernels_that_were_made_by_hand():

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench import limits
 from workbench.analysis.kernels import check_kernel
-from workbench.errors import Location, UnsupportedError, WorkbenchError
+from workbench.errors import Location, WorkbenchError
 from workbench.ir import NO_ATTRS, Attrs
 from workbench.ir.kernel import Allocate, Block, Body, Buffer, For, IfThenElse, PrimFunc, Span, Stmt
 from workbench.symbolic import PrimExpr, Symbol
@@ -26,6 +26,11 @@ class KernelBuilder:
         self.name: str | None = None
         self.location: Location | None = None
         """The line of the statements that are added next."""
+        self.result: str | None = None
+        self.s_tir = True
+        self.hoists_allocations = True
+        """Whether `T.alloc_buffer` at the head of a block means scratch, as it did up to TVM 0.23."""
+        self.env_threads: dict[Symbol, str] = {}
         self._is_private = is_private
         self._attrs = NO_ATTRS
         self._params: list[Buffer | Symbol] = []
@@ -93,21 +98,19 @@ class KernelBuilder:
         opened = next(each for each in reversed(self._open) if isinstance(each.owner, Block | PrimFunc))
         opened.owner = replace(opened.owner, scratch=(*opened.owner.scratch, buffer))
 
-    def allocate(self, buffer: Buffer) -> None:
-        """`T.alloc_buffer` is a statement, but at the head of a block it is the older spelling of scratch."""
-        if isinstance(self._open[-1].owner, Block | PrimFunc) and not self._open[-1].statements:
+    def allocate(self, buffer: Buffer, annotations: Attrs) -> None:
+        is_at_head = isinstance(self._open[-1].owner, Block | PrimFunc) and not self._open[-1].statements
+        if is_at_head and self.hoists_allocations and not annotations:
             self.add_scratch(buffer)
         else:
-            self.add(Allocate(buffer))
+            self.add(Allocate(buffer, annotations))
 
     def finish(self) -> PrimFunc:
-        for param in self._params:
-            if param.dtype == "handle":
-                raise UnsupportedError(f"the handle `{param.name}` needs a T.match_buffer")
         attrs = self._attrs
         if self.name and not self._is_private and "global_symbol" not in attrs:
             attrs = attrs.updated({"global_symbol": self.name})
         root = self._open[0]
-        kernel = PrimFunc(tuple(self._params), tuple(root.statements), root.owner.scratch, attrs)
+        body = tuple(root.statements)
+        kernel = PrimFunc(tuple(self._params), body, root.owner.scratch, attrs, self.result, self.s_tir)
         check_kernel(kernel)
         return kernel

@@ -3,16 +3,31 @@
 from inspect import Parameter
 
 from workbench import ir
+from workbench.errors import Location
+from workbench.ir.kernel import Unparsed
 from workbench.ir.scalars import OPERATIONS
 from workbench.ops import Operator
 from workbench.ops.parameters import Attribute
+from workbench.script.parser.unparsed import check_unparsed
 from workbench.symbolic import Apply, PrimExpr
 
 
-def checked_apply(op: str, args: tuple[PrimExpr, ...], dtype: str) -> Apply:
+def checked_apply(op: str, args: tuple[PrimExpr, ...], dtype: str, is_unfolded: bool = False) -> Apply:
     if OPERATIONS.get(op) != len(args):
         raise ValueError(f"there is no scalar operation {op!r} of {len(args)} operands")
-    return Apply(op, args, dtype)
+    return Apply(op, args, dtype, is_unfolded)
+
+
+def checked_unparsed(
+    signature: str,
+    lines: tuple[str, ...],
+    type_variables: tuple[str, ...],
+    uses: tuple[PrimExpr, ...],
+    reason: str,
+    location: Location | None,
+) -> Unparsed:
+    check_unparsed(text := Unparsed(signature, lines, type_variables, uses, reason, location=location))
+    return text
 
 
 def checked_call(

@@ -1,19 +1,20 @@
 """Buffers, and the ways to name their elements: one at a time, by region, and by pointer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import element_dtype, is_integer, lanes, vector_dtype
-from workbench.ir.kernel_exprs import Intrinsic, StringImm
+from workbench.ir.kernel_exprs import Intrinsic, Ramp, StringImm
 from workbench.ir.node import Node
-from workbench.ir.scalars import kernel_scalar
+from workbench.ir.scalars import in_common_dtype, kernel_scalar
 from workbench.ir.struct_info import TensorStructInfo
-from workbench.symbolic import PrimExpr, Symbol, product, simplify
+from workbench.symbolic import Dim, PrimExpr, Symbol, product, simplify
 
 BufferLayout: TypeAlias = Literal["default", "none", "tile"]
-"""TVM's `layout`: left out, `None`, or a `T.TileLayout` that spells out row-major. All three mean the same."""
+"""TVM's `layout`: left out, `None`, or a `T.TileLayout` that spells out row-major. All mean the same."""
 
 READ, WRITE = 1, 2
 """The bits of the mask of `T.tvm_access_ptr`."""
@@ -59,6 +60,15 @@ class Buffer(Node):
         """The strides and the offset that are left open. A parameter or a window gives them their values."""
         return tuple(part for part in self.placement if isinstance(part, Symbol))
 
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it has the shape `(1,)`, in which TVM holds a variable."""
+        return [getattr(size, "value", None) for size in self.shape] == [1]
+
+    @property
+    def index_dtype(self) -> str:
+        return self.shape[0].dtype if self.shape else "int32"
+
     def access_ptr(
         self, access_mask: str | int, ptr_type: str = "handle", offset: Any = 0, extent: Any = None
     ) -> Intrinsic:
@@ -80,14 +90,35 @@ class Buffer(Node):
         return self.name
 
     def __getitem__(self, key: Any) -> "Load | Any":  # not `Region`, or mypy would refuse `A[i] * B[i]`
+        parts = self._parts(key)
+        if not any(isinstance(part, slice) for part in parts):
+            return Load(self, tuple(map(self._index, parts)))
+        return Region(self, tuple(map(self._span, parts, self.shape)))
+
+    def vload(self, key: Any) -> "Load":
+        """As `self[key]`, but a slice in the last place is a vector of elements, as in `A[i, 0:4]`."""
+        return Load(self, tuple(map(self._lanes, self._parts(key), self.shape)))
+
+    def _parts(self, key: Any) -> tuple[Any, ...]:
         parts = tuple(key) if isinstance(key, tuple | list) else (key,)
         if len(parts) != len(self.shape):
             raise WorkbenchError(
                 f"`{self.name}` has {len(self.shape)} dimensions, but is indexed with {len(parts)}"
             )
-        if not any(isinstance(part, slice) for part in parts):
-            return Load(self, tuple(map(self._index, parts)))
-        return Region(self, tuple(map(self._span, parts, self.shape)))
+        return parts
+
+    def _lanes(self, part: Any, size: PrimExpr) -> PrimExpr:
+        if not isinstance(part, slice):
+            return self._index(part)
+        span = self._span(slice(part.start, part.stop), size)
+        assert isinstance(span, Span)
+        step = self._index(1 if part.step is None else part.step)
+        count = simplify((span.stop - span.start + step - 1) // step)
+        if not isinstance(count, int) or count < 1:
+            raise WorkbenchError(
+                f"a slice of `{self.name}` is a vector, so it needs a fixed, positive length"
+            )
+        return span.start if count == 1 else Ramp(*in_common_dtype(span.start, step), count)
 
     def _index(self, value: Any) -> PrimExpr:
         if not is_integer((index := kernel_scalar(value)).dtype):
@@ -163,3 +194,16 @@ class Region:
 
     buffer: Buffer
     extents: tuple[PrimExpr | Span, ...]
+
+    @property
+    def bounds(self) -> list[PrimExpr]:
+        """Its indices, and both ends of each of its spans."""
+        return [
+            x
+            for part in self.extents
+            for x in ((part.start, part.stop) if isinstance(part, Span) else (part,))
+        ]
+
+
+def row_major_strides(shape: Sequence[Dim]) -> list[Dim]:
+    return [product(shape[axis + 1 :]) for axis in range(len(shape))]

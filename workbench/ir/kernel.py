@@ -21,6 +21,7 @@ from workbench.ir.buffers import (
     Region as Region,
     Span as Span,
 )
+from workbench.ir.dtypes import lanes
 from workbench.ir.expr import BaseFunc
 from workbench.ir.global_info import Target
 from workbench.ir.kernel_exprs import Intrinsic
@@ -104,7 +105,7 @@ class DeclBuffer(Stmt):
 
     @property
     def expressions(self) -> tuple[PrimExpr, ...]:
-        return (self.data,)
+        return self.data, *self.buffer.placement
 
     @property
     def definitions(self) -> tuple[Buffer | Symbol, ...]:
@@ -321,6 +322,11 @@ class PrimFunc(BaseFunc):
         return [param for param in self.params if isinstance(param, Buffer)]
 
     @property
+    def unparsed(self) -> Unparsed | None:
+        """Its text, if that is all that is known of it."""
+        return next((each for each in self.body[:1] if isinstance(each, Unparsed)), None)
+
+    @property
     def size_symbols(self) -> dict[Symbol, None]:
         """The symbols in the shapes of the parameters, as an ordered set."""
         return dict.fromkeys(x for buffer in self.buffers for size in buffer.shape for x in symbols_in(size))
@@ -333,7 +339,7 @@ class PrimFunc(BaseFunc):
 
 def _param_struct_info(param: Buffer | Symbol) -> StructInfo:
     if isinstance(param, Buffer):
-        return param.struct_info
+        return param.struct_info if lanes(param.dtype) == 1 else OBJECT  # Relax has no vectors
     return OBJECT if param.dtype == "handle" else PrimStructInfo(param.dtype, param)
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 from workbench import limits
+from workbench.errors import WorkbenchError
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import element_dtype, lanes, vector_dtype
-from workbench.ir.intrinsics import PURE
+from workbench.ir.intrinsics import PURE, is_intrinsic_name
 from workbench.symbolic import PrimExpr, ScalarSpelling, Symbol
 
 
@@ -172,6 +173,14 @@ class Intrinsic(Compound):
     keywords: Attrs = NO_ATTRS
     _operand_fields = ("args",)
 
+    def __post_init__(self) -> None:
+        is_global = isinstance(self, GlobalCall)
+        if not (is_global or is_intrinsic_name(self.name)) or not all(map(str.isidentifier, self.keywords)):
+            raise WorkbenchError(
+                f"{self.name!r}, with the keywords {list(self.keywords)}, names no intrinsic"
+            )
+        Compound.__post_init__(self)
+
     @property
     def is_pure(self) -> bool:
         """Whether it is known to do nothing but compute a value from its arguments."""
@@ -200,7 +209,9 @@ class PointerType(Compound):
 
     def written(self, spelling: ScalarSpelling) -> str:
         is_plain = (self.element, self.scope) == ("void", "global")
-        return "T.handle().ty" if is_plain else f"T.handle({self.element!r}, {self.scope!r}).ty"
+        return (
+            f"T.handle({'' if is_plain else spelling.listed(map(StringImm, (self.element, self.scope)))}).ty"
+        )
 
 
 COMPOUNDS = (Ramp, Broadcast, Shuffle, LetExpr, CommReducer, Intrinsic, GlobalCall, PointerType)

@@ -106,10 +106,10 @@ def _constant_outcomes(expr: PrimExpr) -> Iterator[Imm]:
 def _typed(expr: PrimExpr) -> PrimExpr:
     if not isinstance(expr, Apply):
         return expr
-    return typed_operation(expr.op, tuple(map(_typed, expr.args)), expr.dtype)
+    return typed_operation(expr.op, tuple(map(_typed, expr.args)), expr.dtype, expr.is_unfolded)
 
 
-def typed_operation(op: str, args: tuple[PrimExpr, ...], cast_to: str) -> PrimExpr:
+def typed_operation(op: str, args: tuple[PrimExpr, ...], cast_to: str, is_unfolded: bool = False) -> PrimExpr:
     """An operation on scalars that are typed already, with the casts and the dtype that a kernel needs."""
     if op in CONVERSIONS:
         return Apply(op, args, cast_to)
@@ -122,9 +122,9 @@ def typed_operation(op: str, args: tuple[PrimExpr, ...], cast_to: str) -> PrimEx
         args = in_common_dtype(*args)
     if op in BITWISE and is_float(args[0].dtype):
         raise WorkbenchError(f"T.{op} works on integers, and `{args[0]}` is {args[0].dtype}")
-    typed = Apply(op, args, result_dtype(op, args[0].dtype))
+    typed = Apply(op, args, result_dtype(op, args[0].dtype), is_unfolded)
     # Printed bare, two integers would be combined by Python as the text is read.
-    if (op in ARITHMETIC or op in COMPARISONS) and all(_is_plain_integer(arg) for arg in args):
+    if (op in ARITHMETIC or op in COMPARISONS) and not is_unfolded and all(map(_is_plain_integer, args)):
         value = evaluate(typed, {})
         return literal(value, typed.dtype) if fits(value, typed.dtype) else typed
     return typed

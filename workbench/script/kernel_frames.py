@@ -5,39 +5,33 @@ again declares the very same ones.
 """
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar, overload
 
 from workbench.builder.draft import Draft
-from workbench.builder.frames import Frame, perform
+from workbench.builder.frames import Frame
 from workbench.builder.kernel import KernelBuilder
-from workbench.builder.site import assigned_name, user_frame
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Attrs, kernel as nodes
-from workbench.ir.dtypes import as_dtype
-from workbench.ir.kernel import AxisKind, Block, Buffer, For, IfThenElse, Load, LoopKind, Region, Span
+from workbench.ir import Attrs, Target, kernel as nodes
+from workbench.ir.dtypes import kernel_dtype
+from workbench.ir.kernel import AxisKind, Block, Buffer, For, IfThenElse, LoopKind, Region, Span
+from workbench.ir.kernel_exprs import Pointer
 from workbench.ir.scalars import in_common_dtype, kernel_condition, kernel_scalar
 from workbench.script.decorators import Decorator, parse_decorated
+from workbench.script.kernel_buffers import act, argument, as_region, python_name, update_block
 from workbench.script.namespace import documented
 from workbench.script.scalars import ScalarType
-from workbench.symbolic import PrimExpr, Symbol, as_dim, as_prim
+from workbench.symbolic import Imm, PrimExpr, Symbol, as_dim, as_prim
 from workbench.symbolic.branching import in_kernel
 
 _AXIS_LETTERS: Mapping[str, AxisKind] = {"S": "spatial", "R": "reduce"}
 
 
-def _act(action: Callable[[KernelBuilder], None]) -> None:
-    perform(lambda draft: action(draft.kernel))
-
-
 def _frame(enter: Callable[[KernelBuilder], None], leave: Callable[[KernelBuilder], None]) -> Frame:
     return Frame(lambda draft: enter(draft.kernel), lambda draft: leave(draft.kernel))
-
-
-def _python_name(default: str) -> str:
-    return assigned_name(user_frame()) or default
 
 
 # The function
@@ -63,10 +57,13 @@ def prim_func(
     private: bool = False,
     check_well_formed: bool = True,
     s_tir: bool = True,
+    persistent: bool = False,
     *,
     is_private: bool = False,
 ) -> Any:
     """Define a kernel: `with T.prim_func():`, or `@T.prim_func` on a Python function."""
+    if persistent:
+        raise UnsupportedError("a kernel cannot be persistent")
     return parse_decorated(func) if callable(func) else KernelFrame(private or is_private)
 
 
@@ -74,15 +71,26 @@ def func_name(name: str) -> None:
     """Name the open kernel."""
     if not isinstance(name, str) or not name:
         raise WorkbenchError(f"a function's name is a string, not {name!r}")
-    _act(lambda kernel: setattr(kernel, "name", name))
+    act(lambda kernel: setattr(kernel, "name", name))
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:
     """Add attributes to the open kernel. A key such as "tir.noalias" gets the prefix that TVM has now."""
-    frozen = Attrs(
+    frozen = function_attrs(attrs)
+    act(lambda kernel: kernel.add_attrs(frozen))
+
+
+def function_attrs(attrs: Mapping[str, Any]) -> Attrs:
+    return Attrs(
         {"tirx" + key[3:] if key.startswith("tir.") else key: value for key, value in Attrs(attrs).items()}
     )
-    _act(lambda kernel: kernel.add_attrs(frozen))
+
+
+def func_ret(ret_type: ScalarType | Symbol) -> None:
+    """Say which scalar the open kernel returns, such as `T.int32`."""
+    if not isinstance(ret_type, ScalarType | Symbol):
+        raise UnsupportedError("a kernel returns a scalar or nothing: it writes tensors into its buffers")
+    act(lambda kernel: setattr(kernel, "result", ret_type.dtype))
 
 
 @overload
@@ -92,7 +100,7 @@ def arg(name: str, declared: ScalarType | PrimExpr) -> Symbol: ...
 def arg(name: str, declared: Any) -> Buffer | Symbol:
     """Add a parameter: a `T.Buffer(...)`, a scalar such as `T.int64()`, or a `T.handle()` to match later."""
     param: Buffer | Symbol
-    if isinstance(declared, Buffer):
+    if isinstance(declared, Buffer | Pointer):
         param = replace(declared, name=name)
     elif isinstance(declared, ScalarType | Symbol):
         # A symbol that was declared earlier may be in the shapes of earlier parameters.
@@ -102,116 +110,24 @@ def arg(name: str, declared: Any) -> Buffer | Symbol:
         )
     else:
         raise WorkbenchError(f"a kernel's parameter is a T.Buffer, a T.handle or a scalar, not {declared!r}")
-    _act(lambda kernel: kernel.add_param(param))
+    act(lambda kernel: kernel.add_param(param))
     return param
-
-
-# Buffers
-
-
-class BufferType:
-    """A buffer's type: `T.Buffer((4, "n"), "float32")`, or in older text `T.Buffer[(4, 4), "float32"]`."""
-
-    __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
-
-    def __call__(
-        self,
-        shape: Any,
-        dtype: Any = "float32",
-        *,
-        scope: str = "global",
-        data: Any = None,
-        strides: Any = None,
-        elem_offset: Any = None,
-        align: int = 0,
-        offset_factor: int = 0,
-        layout: Any = None,
-    ) -> Buffer:
-        """Alignment, and an offset or strides that are left open as symbols, make no difference here."""
-        placement = [*(strides or ()), *([] if elem_offset is None else [elem_offset])]
-        if data is not None or layout not in (None, "default") or not all(map(_is_open, placement)):
-            raise UnsupportedError(
-                "a buffer is dense and row-major: it has no data, strides, offset or layout"
-            )
-        sizes = tuple(map(_size, shape if isinstance(shape, tuple | list) else [shape]))
-        if not isinstance(scope, str) or (element := as_dtype(getattr(dtype, "dtype", dtype))) is None:
-            raise WorkbenchError("a buffer needs a dtype, and its scope is a string")
-        return Buffer(_python_name("buffer"), sizes, element, scope)
-
-    def __getitem__(self, key: Any) -> Buffer:
-        has_dtype = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
-        return self(*key) if has_dtype else self(key)
-
-    def __repr__(self) -> str:
-        return "T.Buffer"
-
-
-def _is_open(value: Any) -> bool:
-    return isinstance(value, Symbol | str | TypeVar)
-
-
-def _size(value: Any) -> PrimExpr:
-    size = as_dim(value)
-    if isinstance(size, int) and size < 0:
-        raise WorkbenchError(f"a buffer cannot have the size {size}")
-    return kernel_scalar(value if isinstance(value, PrimExpr) else size)
-
-
-buffer = BufferType()
-
-
-def match_buffer(source: Any, shape: Any, dtype: Any = "float32", **options: Any) -> Buffer:
-    """The buffer behind a `T.handle` parameter; or, in a block, one that stands for a region of another."""
-    matched = buffer(shape, dtype, **options)
-    if isinstance(source, Symbol):
-        _act(lambda kernel: kernel.match_handle(source, matched))
-    else:
-        window = nodes.Window(matched, _region(source))
-        _update_block(lambda block: replace(block, windows=(*block.windows, window)))
-    return matched
-
-
-def sblock_alloc_buffer(shape: Any, dtype: Any = "float32", **options: Any) -> Buffer:
-    """A scratch buffer of the innermost block, or of the kernel outside any block."""
-    scratch = buffer(shape, dtype, **options)
-    _act(lambda kernel: kernel.add_scratch(scratch))
-    return scratch
-
-
-def alloc_buffer(shape: Any, dtype: Any = "float32", **options: Any) -> Buffer:
-    """A scratch buffer that lasts to the end of the enclosing body."""
-    scratch = buffer(shape, dtype, **options)
-    _act(lambda kernel: kernel.allocate(scratch))
-    return scratch
-
-
-alloc_local, alloc_shared = (
-    documented(
-        partial(alloc_buffer, scope=scope), f"alloc_{scope}", f'`T.alloc_buffer` in the scope "{scope}".'
-    )
-    for scope in ("local", "shared")
-)
 
 
 # Statements
 
 
-def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
-    """`buffer[indices] = value`, with the value cast to the buffer's dtype."""
-    if not isinstance(buffer, Buffer):
-        raise WorkbenchError(f"only a buffer can be stored to, not a {type(buffer).__name__}")
-    if not isinstance(target := buffer[indices], Load):
-        raise UnsupportedError("a store writes one element, not a slice")
-    store = nodes.Store(target, kernel_scalar(value, buffer.dtype))
-    _act(lambda kernel: kernel.add(store))
-
-
-def bind(value: Any, type_annotation: ScalarType | None = None) -> Symbol:
+def bind(
+    value: Any, type_annotation: ScalarType | Symbol | None = None, *, var: Symbol | None = None
+) -> Symbol:
     """Compute a scalar once, and name it for the rest of the enclosing body."""
-    expr = kernel_scalar(value, type_annotation.dtype if type_annotation else None)
-    statement = nodes.Let(Symbol(_python_name("v"), expr.dtype), expr)
-    _act(lambda kernel: kernel.add(statement))
-    return statement.var
+    stated = type_annotation if var is None else var
+    expr = argument(value) if stated is None or isinstance(value, str) else kernel_scalar(value, stated.dtype)
+    if var is None:
+        name = python_name("v")
+        var = replace(stated, name=name) if isinstance(stated, Symbol) else Symbol(name, expr.dtype)
+    _add(nodes.Let(var, expr))
+    return var
 
 
 class LetType:
@@ -219,25 +135,69 @@ class LetType:
 
     __iter__ = None  # or Python would index it with 0, 1, 2, ... for ever
 
-    def __getitem__(self, scalar_type: ScalarType) -> ScalarType:
+    def __getitem__(self, scalar_type: ScalarType | Symbol) -> ScalarType | Symbol:
         return scalar_type
 
 
-def Assert(condition: Any, message: Any = "") -> None:
+def Assert(condition: Any, message: Any = "", error_kind: str = "RuntimeError") -> None:
     """Fail the run unless the condition holds. TVM prints the message as `("RuntimeError", [parts])`."""
-    text = "".join(message[1]) if isinstance(message, tuple) else str(message)
-    statement = nodes.Assert(kernel_condition(condition), text)
-    _act(lambda kernel: kernel.add(statement))
+    if isinstance(message, tuple):
+        error_kind, message = message
+    parts = tuple(map(str, message)) if isinstance(message, list) else ()
+    text = "".join(parts) if isinstance(message, list) else str(message)
+    _add(nodes.Assert(kernel_condition(condition), text, str(error_kind), parts))
 
 
 def evaluate(value: Any) -> None:
-    """Do nothing, because no scalar has side effects. `T.evaluate(0)` is how an empty body is written."""
-    kernel_scalar(value)
+    """Compute a call for its effects. `T.evaluate(0)` is how an empty body is written."""
+    if value is not None and not (isinstance(expr := kernel_scalar(value), Imm) and expr.value == 0):
+        _add(nodes.Evaluate(expr))
 
 
-def attr(*hint: Any) -> Frame:
-    """A hint for TVM's code generator, as a statement or a frame. It is not kept."""
-    return Frame(lambda draft: None, lambda draft: None)
+def Return(value: Any) -> None:
+    """End the kernel with this scalar as its result."""
+    _add(nodes.Return(kernel_scalar(value)))
+
+
+def Break() -> None:
+    """Leave the innermost loop."""
+    _add(nodes.Break())
+
+
+def Continue() -> None:
+    """Go on to the next iteration of the innermost loop."""
+    _add(nodes.Continue())
+
+
+def _add(statement: nodes.Stmt) -> None:
+    act(lambda kernel: kernel.add(statement))
+
+
+class ScopeFrame(Frame):
+    """Nested statements that each hold a body. In text, a call with no `with` holds the rest of its body."""
+
+    def __init__(self, statements: Sequence[nodes.Stmt]) -> None:
+        def begin(draft: Draft) -> None:
+            for statement in statements:
+                draft.kernel.begin(statement)
+
+        def end(draft: Draft) -> None:
+            for _ in statements:
+                draft.kernel.end()
+
+        super().__init__(begin, end)
+
+
+def attr(node: Any, attr_key: str | None = None, value: Any = None) -> ScopeFrame:
+    """Open statements with a hint for a compiler: `T.attr(node, key, value)` or `T.attr({key: value})`."""
+    if isinstance(node, Mapping) and attr_key is None:
+        node, entries = 0, dict(node)
+    else:
+        entries = {attr_key: value}
+    if not all(isinstance(key, str) for key in entries):
+        raise WorkbenchError('T.attr takes a node, a key and a value, as in T.attr(0, "pragma_unroll", 1)')
+    about = node if isinstance(node, Buffer | Target) else argument(node)
+    return ScopeFrame([nodes.Attr(about, key, argument(each)) for key, each in entries.items()])
 
 
 def While(condition: Any) -> Frame:
@@ -265,19 +225,11 @@ def Else() -> Frame:
 # Loops
 
 
-class LoopFrame(Frame):
+class LoopFrame(ScopeFrame):
     """Nested loops. `with` gives the variable, or a tuple of them if there are several."""
 
     def __init__(self, loops: Sequence[For]) -> None:
-        def begin(draft: Draft) -> None:
-            for loop in loops:
-                draft.kernel.begin(loop)
-
-        def end(draft: Draft) -> None:
-            for _ in loops:
-                draft.kernel.end()
-
-        super().__init__(begin, end)
+        super().__init__(loops)
         self.vars = tuple(loop.var for loop in loops)
 
     def __enter__(self) -> Any:
@@ -298,10 +250,13 @@ def _loops_of(kind: LoopKind, doc: str) -> Callable[..., LoopFrame]:
         annotations: Mapping[str, Any] | None = None,
         step: Any = None,
         unroll: bool | int | None = None,
+        dtype: str | None = None,
     ) -> LoopFrame:
         hints = Attrs(annotations)
         if unroll is not None:  # TVM's shorthand for two of the annotations
             hints = hints.updated({"disable_unroll": True} if unroll is False else {"pragma_unroll": unroll})
+        if dtype is not None:
+            start = kernel_scalar(start, kernel_dtype(dtype))
         return LoopFrame([_loop("i", start, stop, step, kind=kind, annotations=hints)])
 
     return documented(loop, kind, doc)
@@ -309,6 +264,8 @@ def _loops_of(kind: LoopKind, doc: str) -> Callable[..., LoopFrame]:
 
 def _loop(name: str, start: Any, stop: Any, step: Any = None, **hints: Any) -> For:
     span = _span(0, start) if stop is None else _span(start, stop)
+    if isinstance(step, PrimExpr) and not isinstance(step, Imm):
+        raise UnsupportedError(f"a loop's step must be a constant, and `{step}` is not")
     stride = 1 if step is None else operator.index(step)
     return For(Symbol(name, span.stop.dtype), span, (), step=stride, **hints)
 
@@ -322,13 +279,32 @@ unroll = _loops_of("unroll", "A loop that TVM would unroll. It runs as `T.serial
 def thread_binding(
     start: Any, stop: Any = None, thread: str | None = None, *, annotations: Mapping[str, Any] | None = None
 ) -> LoopFrame:
-    """A loop that a GPU would spread over threads. It runs as an ordinary loop."""
+    """A loop that a GPU spreads over threads."""
     if isinstance(stop, str) and thread is None:
         stop, thread = None, stop
     if not isinstance(thread, str):
         raise WorkbenchError('T.thread_binding needs a thread, such as thread="threadIdx.x"')
     hints = {"kind": "thread_binding", "thread": thread, "annotations": Attrs(annotations)}
     return LoopFrame([_loop("i", start, stop, **hints)])
+
+
+def env_thread(thread_tag: str, dtype: str = "int32") -> Symbol:
+    """Declare the index of a thread, such as "threadIdx.x", for `T.launch_thread` to launch."""
+    var = Symbol(python_name("thread"), kernel_dtype(dtype))
+    act(lambda kernel: kernel.env_threads.update({var: thread_tag}))
+    return var
+
+
+def launch_thread(thread: str | Symbol, extent: Any) -> LoopFrame:
+    """Open statements that `extent` threads run: `with T.launch_thread("threadIdx.x", 32) as tx:`."""
+    span = _span(0, extent)
+    if isinstance(thread, str):
+        var, tag = Symbol(re.sub(r"\W", "_", thread), span.stop.dtype), thread
+    else:
+        var, tag = thread, act(lambda kernel: kernel.env_threads.get(thread))
+    if tag is None:
+        raise WorkbenchError(f'T.launch_thread needs a thread such as "threadIdx.x" or a T.env_thread: {var}')
+    return LoopFrame([For(var, span, (), "launch_thread", thread=tag)])
 
 
 def grid(*extents: Any) -> LoopFrame:
@@ -351,17 +327,13 @@ def init() -> Frame:
     return _frame(lambda kernel: kernel.begin_part(Block, "init"), KernelBuilder.end_part)
 
 
-def _update_block(change: Callable[[Block], Block]) -> None:
-    _act(lambda kernel: kernel.update_block(change))
-
-
 def _set_once(field: str, value: Any) -> None:
     def change(block: Block) -> Block:
         if getattr(block, field) is not None:
             raise WorkbenchError(f"the block has declared its {field} already")
         return replace(block, **{field: value})
 
-    _update_block(change)
+    update_block(change)
 
 
 def where(predicate: Any) -> None:
@@ -380,21 +352,15 @@ def writes(*regions: Any) -> None:
 
 
 def _regions(given: Sequence[Any]) -> tuple[Region, ...]:
-    return tuple(map(_region, given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given))
-
-
-def _region(value: Any) -> Region:
-    if isinstance(value, Buffer):
-        value = value[(slice(None),) * len(value.shape)]
-    if not isinstance(value, Load | Region):
-        raise WorkbenchError(f"expected a region of a buffer, such as A[i, 0:4]; not {value!r}")
-    return value if isinstance(value, Region) else Region(value.buffer, value.indices)
+    return tuple(
+        map(as_region, given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given)
+    )
 
 
 def sblock_attr(attrs: Mapping[str, Any]) -> None:
     """Add attributes to the open block."""
     frozen = Attrs(attrs)
-    _update_block(lambda block: replace(block, attrs=block.attrs.updated(frozen)))
+    update_block(lambda block: replace(block, attrs=block.attrs.updated(frozen)))
 
 
 def _add_axis(kernel: KernelBuilder, axis: nodes.Axis) -> None:
@@ -404,8 +370,8 @@ def _add_axis(kernel: KernelBuilder, axis: nodes.Axis) -> None:
 def _axis(kind: AxisKind, dom: Any, binding: Any, dtype: str | None = None) -> Symbol:
     domain = _span(*dom) if isinstance(dom, tuple | list) else _span(0, dom)
     value = kernel_scalar(binding)
-    var = Symbol(_python_name("v"), in_common_dtype(domain.stop, value)[0].dtype)
-    _act(lambda kernel: _add_axis(kernel, nodes.Axis(var, kind, domain, value)))
+    var = Symbol(python_name("v"), in_common_dtype(domain.stop, value)[0].dtype)
+    act(lambda kernel: _add_axis(kernel, nodes.Axis(var, kind, domain, value)))
     return var
 
 
@@ -420,7 +386,7 @@ def _remap(kinds: str, bindings: Sequence[Any], dtype: str | None = None) -> Any
         for var, letter, value in zip(made, kinds, values, strict=True):
             _add_axis(kernel, nodes.Axis(var, _AXIS_LETTERS[letter], kernel.loop_span(value), value))
 
-    _act(declare)
+    act(declare)
     return made[0] if len(made) == 1 else made
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import numpy as np
 from workbench.builder.frames import Frames
 from workbench.builder.site import assigned_name, user_frame
 from workbench.ir import PrimStructInfo
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import element_dtype, is_float, kernel_dtype, lanes, numpy_dtype
+from workbench.ir.kernel_exprs import Pointer
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops.numerics import limits
 from workbench.ops.parameters import known_dtype
@@ -26,7 +29,8 @@ class ScalarType:
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
-        self.bare_struct_info = PrimStructInfo(dtype)
+        if lanes(dtype) == 1:  # Relax has no vectors
+            self.bare_struct_info = PrimStructInfo(dtype)
 
     def __call__(self, value: Any = None, *, is_size_var: bool = False) -> PrimExpr:
         if value is None:
@@ -37,7 +41,7 @@ class ScalarType:
         if self.dtype == "bfloat16" and isinstance(number, float) and abs(number) == _FLOAT32_MAX:
             # TVM prints these as the limits of bfloat16, though they are past them.
             return max_value(self.dtype) if number > 0 else min_value(self.dtype)
-        return literal(number, self.dtype)
+        return kernel_scalar(literal(number, element_dtype(self.dtype)), self.dtype)
 
     def _symbol(self) -> Symbol:
         """At the top level of a cell, `n = T.int64()` is the size "n". A helper makes a new one each time."""
@@ -48,6 +52,16 @@ class ScalarType:
 
     def __repr__(self) -> str:
         return f"T.{self.dtype}"
+
+
+class HandleType(ScalarType):
+    """A pointer. `T.handle` points to anything, and `T.handle("float32", "shared")` says to what."""
+
+    def __call__(self, dtype: Any = None, storage_scope: str = "global") -> PrimExpr:  # type: ignore[override]
+        if dtype is None and storage_scope == "global":
+            return self._symbol()
+        element = "void" if dtype in (None, "", "void") else kernel_dtype(dtype)
+        return Pointer("v", element=element, scope=storage_scope)
 
 
 def var(dtype: str) -> PrimExpr:
@@ -84,6 +98,16 @@ def unary(op: str, doc: str = "", result_dtype: str | None = None) -> Callable[.
     return documented(apply, op, doc or _AS_IN_C)
 
 
+def unfolded(operation: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
+    """The spelling `T.Add(0, n)` of an operation, with which TVM keeps a constant operand."""
+
+    @wraps(operation)
+    def apply(*operands: Any) -> PrimExpr:
+        return replace(operation(*operands), is_unfolded=True)  # type: ignore[type-var]
+
+    return apply
+
+
 def ceildiv(a: Any, b: Any) -> PrimExpr:
     """`a / b` of integers, rounded up."""
     dividend, divisor = _operands(a, b)
@@ -103,7 +127,7 @@ def if_then_else(condition: Any, if_true: Any, if_false: Any, dtype: str | None 
 
 def Cast(dtype: str, value: Any) -> PrimExpr:
     """`value` converted to `dtype`."""
-    return _cast(_known(dtype), *_operands(value))
+    return _cast(kernel_dtype(dtype), *_operands(value))
 
 
 def cast(value: Any, dtype: str) -> PrimExpr:
@@ -114,7 +138,7 @@ def cast(value: Any, dtype: str) -> PrimExpr:
 def absolute(value: Any) -> PrimExpr:
     """The absolute value of an integer or a float."""
     (x,) = _operands(value)
-    zero = literal(0, x.dtype)
+    zero = literal(0, element_dtype(x.dtype))
     return unary("fabs")(x) if is_float(x.dtype) else select(x >= zero, x, zero - x)
 
 
@@ -128,11 +152,6 @@ def isfinite(value: Any) -> PrimExpr:
     """Whether a scalar is neither infinite nor NaN."""
     (x,) = _operands(value)
     return absolute(x) < math.inf if is_float(x.dtype) else literal(True)
-
-
-def likely(condition: Any) -> PrimExpr:
-    """The condition itself. The hint is not kept."""
-    return as_prim(condition)
 
 
 def constant(dtype: str, value: Any) -> PrimExpr:

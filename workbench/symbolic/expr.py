@@ -9,7 +9,7 @@ A static size is a plain `int`, so code that handles sizes takes a `Dim` and use
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from types import FrameType
 from typing import Any, ClassVar, Self, TypeAlias
@@ -185,6 +185,8 @@ class Apply(PrimExpr, _Markable):
     op: str
     args: tuple[PrimExpr, ...]
     dtype: str
+    is_unfolded: bool = field(default=False, compare=False)
+    """Whether it was written as `T.Add(0, n)`, which TVM keeps, and not as `0 + n`, which TVM makes `n`."""
 
     def __post_init__(self) -> None:
         self._measure(self.args, limits.SCALAR_PARTS, limits.SCALAR_DEPTH)
@@ -205,7 +207,7 @@ class Apply(PrimExpr, _Markable):
         return self.args
 
     def with_operands(self, operands: tuple[PrimExpr, ...]) -> PrimExpr:
-        return Apply(self.op, operands, self.dtype)
+        return Apply(self.op, operands, self.dtype, self.is_unfolded)
 
     def written_form(self) -> object:
         return self.op, self.dtype, *(arg.written_form() for arg in self.args)

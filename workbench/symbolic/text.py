@@ -8,7 +8,18 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.symbolic.expr import Apply, Dim, Imm, PrimExpr, Symbol, cast, combine, overflows, select
+from workbench.symbolic.expr import (
+    COMPARISONS,
+    Apply,
+    Dim,
+    Imm,
+    PrimExpr,
+    Symbol,
+    cast,
+    combine,
+    overflows,
+    select,
+)
 
 _INFIX = {
     "or": ("or", 1),
@@ -26,6 +37,16 @@ _INFIX = {
 }
 _NOT, _COMPARISON = 3, 4
 _CALLED = {**{op: op.title() for op in ("select", "cast", "add", "sub", "mul", "div")}, "mod": "truncmod"}
+NODE_NAMES = {
+    **{op: op.title() for op in ("add", "sub", "mul", "div", "mod", "min", "max", "and", "or", "not")},
+    **{op: op.upper() for op in COMPARISONS},
+    **{f"bitwise_{op}": f"Bitwise{op.title()}" for op in ("and", "or", "xor", "not")},
+    "floordiv": "FloorDiv",
+    "floormod": "FloorMod",
+    "shift_left": "LShift",
+    "shift_right": "RShift",
+}
+"""The spellings with which TVM makes an operation's node, whatever the operands are."""
 _SIZE_OPERATORS: Mapping[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -67,6 +88,8 @@ class ScalarSpelling:
             return repr(expr)  # a leaf from a higher layer, such as a load
         if not isinstance(expr, Apply):
             return self.literal(expr if isinstance(expr, Imm) else Imm(expr.__index__()))
+        if expr.is_unfolded and expr.op in NODE_NAMES and any(isinstance(arg, Imm) for arg in expr.args):
+            return f"T.{NODE_NAMES[expr.op]}({self.listed(expr.args)})"
         if expr.op == "not":
             text, precedence = f"not {self.scalar(expr.args[0], _NOT)}", _NOT
         elif expr.op in _INFIX and not (expr.op == "div" and "int" in expr.dtype) and not overflows(expr):

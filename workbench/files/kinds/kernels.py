@@ -1,5 +1,6 @@
 """The kinds of entry for kernels."""
 
+from workbench.files.forms import checked_unparsed
 from workbench.files.kinds.kind import Kind
 from workbench.ir import kernel, kernel_exprs as exprs
 
@@ -35,7 +36,9 @@ KINDS = (
     Kind("Return", kernel.Return, "value location"),
     Kind("Break", kernel.Break, "location"),
     Kind("Continue", kernel.Continue, "location"),
-    Kind("Unparsed", kernel.Unparsed, "signature lines type_variables uses reason location"),
+    Kind(
+        "Unparsed", kernel.Unparsed, "signature lines type_variables uses reason location", checked_unparsed
+    ),
     Kind("Assert", kernel.Assert, "condition message location", added="kind parts"),
     Kind("For", kernel.For, "var span body kind step thread annotations location"),
     Kind("While", kernel.While, "condition body location"),

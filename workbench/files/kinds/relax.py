@@ -123,7 +123,7 @@ KINDS = (
     # Scalars
     Kind("Symbol", Symbol, "name dtype is_named", _symbol, _symbol_parts),
     Kind("Imm", Imm, "value dtype"),
-    Kind("Apply", Apply, "op args dtype", checked_apply),
+    Kind("Apply", Apply, "op args dtype", checked_apply, added="is_unfolded"),
     Kind("Dims", ir.Dims, "sizes", _dims, _elements),
     Kind("IndexMap", IndexMap, "inputs outputs"),
     # Hardware

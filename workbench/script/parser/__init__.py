@@ -13,6 +13,7 @@ from workbench.ir import BaseFunc, IRModule
 from workbench.script import ir, relax, tir
 from workbench.script.metadata import NO_METADATA, read_metadata
 from workbench.script.parser.expressions import Members
+from workbench.script.parser.macros import Macro, is_macro
 from workbench.script.parser.modules import ModuleParser, parse_function
 from workbench.script.parser.pasted import PastedSource
 from workbench.script.parser.reader import Reader, is_docstring
@@ -78,12 +79,13 @@ def parse_stage(
     return found
 
 
-def parse_definition(
-    source: Source, node: ast.ClassDef | ast.FunctionDef, names: Mapping[str, Any]
-) -> IRModule | BaseFunc:
+def parse_definition(source: Source, node: ast.ClassDef | ast.FunctionDef, names: Mapping[str, Any]) -> Any:
     """A decorated class or function of the user's, which sees the Python `names` around it."""
     around = ChainMap(names, vars(builtins), {"TypeVar": Symbol.named})  # type: ignore[arg-type]
-    return _read(Reader(source, around, trusted=True), lambda reader: _definition(reader, node))
+    reader = Reader(source, around, trusted=True)
+    if isinstance(node, ast.FunctionDef) and is_macro(node):
+        return Macro(reader, node)
+    return _read(reader, lambda reader: _definition(reader, node))
 
 
 def _read(reader: Reader, read: Callable[[Reader], IRModule | BaseFunc]) -> IRModule | BaseFunc:
@@ -111,6 +113,8 @@ def _top_level(reader: Reader, shared: SharedFunctions | None = None) -> IRModul
     for statement in reader.source.tree.body:
         with reader.at(statement):
             match statement:
+                case ast.FunctionDef(name=name) if is_macro(statement):
+                    reader.define(name, Macro(reader, statement))
                 case ast.ClassDef() | ast.FunctionDef() if found:
                     raise WorkbenchError(
                         "the text must hold one module or one function, and this is a second"

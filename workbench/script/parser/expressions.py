@@ -17,16 +17,20 @@ from typing import Any, TypeVar
 
 from workbench import limits
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Expr, PrimValue, Tuple, Var
-from workbench.ir.kernel import Buffer
+from workbench.ir import Expr, GlobalVar, PrimValue, Tuple, Var
+from workbench.ir.intrinsics import may_be_intrinsic
+from workbench.ir.kernel import Buffer, Load
+from workbench.ir.kernel_exprs import GlobalCall, Pointer, PointerType
 from workbench.script import relax, tir
+from workbench.script.intrinsics import IntrinsicGroup, MissingName, find, intrinsic
+from workbench.script.kernel_buffers import argument
 from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace
 from workbench.script.parser.repetition import Repetition
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
-from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim, combine
-from workbench.symbolic.branching import call_as_user
+from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, as_prim, combine
+from workbench.symbolic.branching import call_as_user, in_kernel
 from workbench.symbolic.expr import ConstantOverflow
 
 _OPERATORS: Mapping[type, Callable[..., Any]] = {
@@ -61,9 +65,10 @@ _UNFOLDED = (
 _TAKE_SIZES = (relax.Tensor, relax.DTensor, relax.Shape, relax.shape, relax.Prim)
 _READABLE: Mapping[str, tuple[type, ...]] = {
     "astype": (Expr, PrimExpr),
-    "shape": (Buffer,),
+    **dict.fromkeys(("shape", "strides", "data", "access_ptr"), (Buffer,)),
     "dtype": (Buffer, PrimExpr),
 }
+_TAKE_REGIONS = (tir.reads, tir.writes, tir.match_buffer, tir.meta_var)
 _UNDEFINED = object()
 
 
@@ -74,6 +79,20 @@ class Members:
         self.lookup = lookup
 
 
+def _kernel_part(owner: Any, name: str) -> Any:
+    """The attributes that TVM's nodes have, and ours hold in another form."""
+    match owner, name:
+        case Buffer(), "elem_offset":
+            return Imm(0, owner.index_dtype) if owner.elem_offset is None else owner.elem_offset
+        case Load(), "source":
+            return owner.buffer
+        case Pointer(), "ty":
+            return PointerType(owner.element, owner.scope)
+        case Symbol(dtype="handle"), "ty":
+            return PointerType()
+    return None
+
+
 class Evaluator:
     def __init__(self, source: Source, names: Mapping[str, Any], trusted: bool) -> None:
         self.source, self.trusted = source, trusted
@@ -82,6 +101,8 @@ class Evaluator:
         """Variables that are bound to a scalar, which sizes and arithmetic then use."""
         self._repetition = Repetition()
         self._in_lambda = False
+        self._wants_regions = False
+        """Whether `A[0:4]` is a region here. Elsewhere it is a vector."""
         self._annotations: dict[str, tuple[Any, dict[str, Any]]] = {}
         """By its text, an annotation's value and what its names meant then."""
 
@@ -109,6 +130,11 @@ class Evaluator:
             yield
         finally:
             self.names = outer
+
+    def count_repeat(self, node: ast.AST) -> None:
+        """Note that `node` is read once more, as a macro is at each call."""
+        if not self.trusted:
+            self._repetition.count(list(ast.walk(node)))
 
     def annotation(self, node: ast.expr) -> Any:
         """As `self(node)`. Printed text repeats a few annotations on every line, so each is read once."""
@@ -203,19 +229,31 @@ class Evaluator:
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Members):
             return owner.lookup(name)
+        if (part := _kernel_part(owner, name)) is not None:
+            return part
         if isinstance(owner, ModuleType) and not self.trusted:
             # Only what a namespace exports: its other globals are the modules that it imported.
             if (owner is relax and name not in vars(relax)) or name in owner.__all__:
                 return getattr(owner, name)
+            if owner is tir:
+                return find(name, tir.__all__)
             raise UnsupportedError(f"`{name}` is missing from {owner.__name__}")
         is_exported = isinstance(owner, Namespace | Axes) and not name.startswith("_")
+        is_exported |= isinstance(owner, IntrinsicGroup) and name not in dir(owner)
         if self.trusted or is_exported or isinstance(owner, _READABLE.get(name, ())):
             return getattr(owner, name)
         raise WorkbenchError(f"TVMScript text cannot read the attribute `{name}` here")
 
     def _call(self, node: ast.Call) -> Any:
-        callee = self(node.func)
-        args = self._items(node.args)
+        callee = self._callee(node.func)
+        outer, self._wants_regions = (
+            self._wants_regions,
+            isinstance(node.func, ast.Name) or any(callee is each for each in _TAKE_REGIONS),
+        )
+        try:
+            args = self._items(node.args)
+        finally:
+            self._wants_regions = outer
         keywords = {keyword.arg: self(keyword.value) for keyword in node.keywords if keyword.arg}
         if len(keywords) != len(node.keywords):
             raise UnsupportedError("TVMScript has no `**` arguments")
@@ -223,7 +261,26 @@ class Evaluator:
             callee in _TAKE_SIZES or isinstance(callee, ScalarType) or callee in vars(tir).values()
         ):
             args = self._scalar(args)
+        if isinstance(callee, GlobalVar) and in_kernel.get():
+            result = getattr(callee.struct_info, "ret", None)
+            return GlobalCall(callee.name, tuple(map(argument, args)), getattr(result, "dtype", "void"))
         return call_as_user(callee, *args, **keywords)
+
+    def _callee(self, node: ast.expr) -> Any:
+        """Text may come from a TVM with more intrinsics than are known here, so such a call is kept."""
+        try:
+            return self(node)
+        except MissingName:
+            is_of_t = isinstance(node, ast.Attribute) and self(node.value) is tir
+            if (
+                isinstance(node, ast.Attribute)
+                and is_of_t
+                and in_kernel.get()
+                and not self.trusted
+                and may_be_intrinsic(node.attr)
+            ):
+                return intrinsic(node.attr)
+            raise
 
     def _subscript(self, owner: Any, index: Any) -> Any:
         if (
@@ -232,6 +289,10 @@ class Evaluator:
             and all(isinstance(item, Expr) for item in owner)
         ):
             owner = Tuple(owner)
+        if isinstance(owner, Buffer) and not self._wants_regions:
+            *leading, last = index if isinstance(index, tuple | list) and index else [index]
+            if isinstance(last, slice) and not any(isinstance(part, slice) for part in leading):
+                return owner.vload(index)
         return call_as_user(operator.getitem, owner, index)
 
     def _scalar(self, value: Any) -> Any:

@@ -4,22 +4,30 @@ import ast
 import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from workbench.builder.frames import Frame
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir.kernel import Buffer, Load, PrimFunc
+from workbench.ir import MissingConstant
+from workbench.ir.kernel import Buffer, Let, Load, PrimFunc, Region
+from workbench.ir.kernel_exprs import Intrinsic, Pointer
 from workbench.ir.scalars import kernel_scalar
-from workbench.script import kernel_frames as frames
-from workbench.script.kernel_frames import KernelFrame, LoopFrame
-from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
+from workbench.script import kernel_buffers as buffers, kernel_frames as frames
+from workbench.script.kernel_frames import LetType, LoopFrame, ScopeFrame
+from workbench.script.parser.expressions import Members
+from workbench.script.parser.kernel_signatures import begin_kernel, is_declaration, read_signature
+from workbench.script.parser.macros import Macro, is_macro
+from workbench.script.parser.reader import Reader, called_name, is_docstring
+from workbench.script.parser.unparsed import keep_as_text
 from workbench.script.scalars import ScalarType
-from workbench.symbolic import Symbol
+from workbench.symbolic import PrimExpr, Symbol
 from workbench.symbolic.branching import writing_kernel
 
 _DECLARATIONS = (
-    *("match_buffer", "alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "bind"),
+    *("match_buffer", "alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "decl_buffer"),
+    *("Buffer", "alloc_scalar", "local_scalar", "shared_scalar", "bind", "Bind", "env_thread"),
     *("remap", "spatial", "reduce", "scan", "opaque", "S", "R"),
 )
 """The calls whose results are new, and take the names that they are assigned to."""
@@ -28,75 +36,43 @@ _DECLARATIONS = (
 class KernelParser:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.evaluate, self.draft = reader, reader.evaluate, reader.draft
-        self._variables: set[Buffer] = set()
-        """The buffers of rank 0 that hold scalars which are assigned more than once."""
+        self._signature_names: set[str] = set()
+        self._declared_names: set[str] = set()
+        self._definition: ast.FunctionDef | None = None
+        self._shared_names: set[str] | None = None
 
     def kernel(self, node: ast.FunctionDef, name: str) -> PrimFunc:
-        with self.evaluate.scope(), self.reader.at(node), writing_kernel():
-            made = [self.evaluate(each) for each in node.decorator_list if called_name(each) == "prim_func"]
-            self.draft.begin_kernel(isinstance(made[0], KernelFrame) and made[0].is_private)
-            frames.func_name(name)
-            self._signature(node)
-            self._body(node.body)
-            return self.draft.finish_kernel()
-
-    def _signature(self, node: ast.FunctionDef) -> None:
-        arguments = plain_parameters(node, "a kernel")
-        if node.returns is not None and self.evaluate(node.returns) is not None:
-            raise UnsupportedError("a kernel returns nothing: it writes its results into buffers")
-        for name in self.reader.source.type_parameters(node):
-            self.reader.define(name, Symbol.named(name))
-        # Scalars come first, because the shape of an earlier buffer may mention one.
-        scalars = {}
-        for argument in arguments:
-            with self.reader.at(argument):
-                if argument.annotation is None:
-                    raise WorkbenchError(
-                        f"the parameter `{argument.arg}` needs a type, such as T.Buffer(...)"
-                    )
-                if isinstance(argument.annotation, ast.Attribute):
-                    scalars[argument.arg] = self.evaluate(argument.annotation)
-        for name, stated in scalars.items():
-            if isinstance(stated, ScalarType):
-                self.reader.define(name, Symbol.named(name, stated.dtype))
-        params = {}
-        for argument in arguments:
-            with self.reader.at(argument):
-                assert argument.annotation is not None
-                stated = scalars.get(argument.arg) or self._buffer_type(argument.annotation)
-                params[argument.arg] = frames.arg(argument.arg, stated)
-        for name, param in params.items():
-            self.reader.define(name, param)
-
-    def _buffer_type(self, annotation: ast.expr) -> Any:
-        """A quoted size is read as the expression that it holds, so its literals keep their widths."""
-        match annotation:
-            case ast.Call(func=func, args=[ast.Tuple(elts=sizes), *rest], keywords=keywords):
-                shape = ast.Tuple([self._unquoted(size) for size in sizes], ast.Load())
-                call = ast.Call(func, [ast.copy_location(shape, annotation), *rest], keywords)
-                return self.evaluate(ast.copy_location(call, annotation))
-        return self.evaluate(annotation)
-
-    def _unquoted(self, size: ast.expr) -> ast.expr:
-        if not (isinstance(size, ast.Constant) and isinstance(size.value, str)):
-            return size
+        # A kernel is read when it is first called, which may be in the middle of another.
+        caller, self.draft.open_kernel = self.draft.open_kernel, None
         try:
-            expression = ast.parse(size.value.strip(), mode="eval").body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise WorkbenchError(f"cannot read {size.value!r} as a size") from None
-        for part in ast.walk(expression):
-            ast.copy_location(part, size)
-            is_symbol = isinstance(part, ast.Name) and part.id != "T"
-            if is_symbol and not isinstance(self.evaluate.names.get(name := ast.unparse(part)), Symbol):
-                self.reader.define(name, Symbol.named(name))
-        return expression
+            with self.evaluate.scope(), self.reader.at(node), writing_kernel():
+                begin_kernel(self.reader, node, name)
+                read_signature(self.reader, node)
+                self._signature_names = set(self.evaluate.names.maps[0])
+                self.statements_of(node)
+                return self.draft.finish_kernel()
+        except WorkbenchError as error:
+            self.draft.open_kernel = None
+            return keep_as_text(self.reader, node, name, error)
+        finally:
+            self.draft.open_kernel = caller
+
+    def statements_of(self, definition: ast.FunctionDef) -> None:
+        """Add the body of a kernel or a macro to the open kernel."""
+        self._definition = definition
+        self._body(definition.body)
 
     def _body(self, statements: Sequence[ast.stmt]) -> None:
-        assigned_later = Counter(_assigned_names(statements))
+        with ExitStack() as rest_of_body:
+            self._sequence(statements, Counter(_assigned_names(statements)), rest_of_body)
+
+    def _sequence(
+        self, statements: Sequence[ast.stmt], assigned_later: Counter[str], rest: ExitStack
+    ) -> None:
         for statement in statements:
             assigned_later.subtract(_assigned_names([statement]))
             with self._at(statement):
-                self._statement(statement, assigned_later)
+                self._statement(statement, assigned_later, rest)
 
     @contextmanager
     def _at(self, statement: ast.stmt) -> Iterator[None]:
@@ -110,12 +86,15 @@ class KernelParser:
         with self.evaluate.scope(), frame:
             self._body(statements)
 
-    def _statement(self, statement: ast.stmt, assigned_later: Counter[str]) -> None:
+    def _statement(self, statement: ast.stmt, assigned_later: Counter[str], rest: ExitStack) -> None:
+        """`rest` holds the frames that stay open to the end of the body."""
         match statement:
             case ast.Assign(targets=[target], value=value):
-                self._assign(target, value, None, assigned_later)
+                self._assign(target, value, assigned_later, rest)
+            case ast.AnnAssign(target=ast.Name() as target):
+                self._annotated(target, statement.annotation, statement.value, assigned_later)
             case ast.AnnAssign(target=target, value=ast.expr() as value):
-                self._assign(target, value, statement.annotation, assigned_later)
+                self._store(target, self.evaluate(value))
             case ast.AugAssign(target=target, op=op, value=value):
                 self._store(target, self.evaluate(ast.copy_location(ast.BinOp(target, op, value), statement)))
             case ast.For(orelse=[]):
@@ -123,25 +102,58 @@ class KernelParser:
             case ast.While(orelse=[]):
                 self._inside(frames.While(self.evaluate(statement.test)), statement.body)
             case ast.If():
-                with frames.If(self.evaluate(statement.test)):
-                    self._inside(frames.Then(), statement.body)
-                    self._inside(frames.Else(), statement.orelse)
-            case ast.With(items=[ast.withitem(context_expr=context, optional_vars=None)]):
-                frame = self.evaluate(context)
-                if (
-                    called_name(context) not in ("sblock", "block", "init", "attr")
-                    or type(frame) is not Frame
-                ):
-                    raise WorkbenchError("a `with` in a kernel opens T.sblock(...), T.init() or T.attr(...)")
-                self._inside(frame, statement.body)
+                self._branch(statement, assigned_later, rest)
+            case ast.With():
+                self._with(statement)
             case ast.Assert(test=test, msg=message):
-                frames.Assert(self.evaluate(test), "" if message is None else self.evaluate(message))
+                frames.Assert(
+                    self.evaluate(test), "" if message is None else _message(self.evaluate(message))
+                )
+            case ast.Return(value=ast.expr() as value):
+                frames.Return(self.evaluate(value))
+            case ast.Break():
+                frames.Break()
+            case ast.Continue():
+                frames.Continue()
+            case ast.FunctionDef() if is_macro(statement):
+                self.reader.define(statement.name, Macro(self.reader, statement))
             case _ if is_docstring(statement):
                 pass
-            case ast.Expr(value=value):
-                self.evaluate(value)
+            case ast.Expr(value=node):
+                value = self.evaluate(node)
+                if isinstance(value, ScopeFrame):
+                    rest.enter_context(value)
+                elif isinstance(value, PrimExpr) and not isinstance(value, Symbol):
+                    frames.evaluate(value)
             case _:
                 raise UnsupportedError(f"a kernel has no {type(statement).__name__} statements of this form")
+
+    def _branch(self, node: ast.If, assigned_later: Counter[str], rest: ExitStack) -> None:
+        if isinstance(condition := self.evaluate(node.test), bool):  # Python's, so it is decided now
+            chosen = node.body if condition else node.orelse
+            assigned_later.update(_assigned_names(chosen))
+            return self._sequence(chosen, assigned_later, rest)
+        with frames.If(condition):
+            self._inside(frames.Then(), node.body)
+            return self._inside(frames.Else(), node.orelse)
+
+    def _with(self, node: ast.With) -> None:
+        with self.evaluate.scope(), ExitStack() as opened:
+            for item in node.items:
+                frame = self.evaluate(item.context_expr)
+                is_block = type(frame) is Frame and called_name(item.context_expr) in (
+                    "sblock",
+                    "block",
+                    "init",
+                )
+                if not is_block and not isinstance(frame, ScopeFrame):
+                    raise _error_for(frame)(
+                        "a `with` in a kernel opens T.sblock(...), T.init(), T.attr(...) or a T.launch_thread"
+                    )
+                if item.optional_vars is not None:
+                    self._declare(item.optional_vars, getattr(frame, "vars", ()))
+                opened.enter_context(frame)
+            self._body(node.body)
 
     def _loop(self, node: ast.For) -> None:
         match node.iter:
@@ -151,7 +163,7 @@ class KernelParser:
             case _:
                 frame = self.evaluate(node.iter)
         if not isinstance(frame, LoopFrame):
-            raise WorkbenchError("a loop runs over range(...), T.grid(...), T.serial(...) or the like")
+            raise _error_for(frame)("a loop runs over range(...), T.grid(...), T.serial(...) or the like")
         with self.evaluate.scope():
             self._declare(node.target, frame.vars)
             self._inside(frame, node.body)
@@ -164,11 +176,13 @@ class KernelParser:
         if not len(names) == len(targets) == len(things):
             raise WorkbenchError(f"this declares {len(things)} variables, so it needs as many names")
         for name, thing in zip(names, things, strict=True):
-            object.__setattr__(thing, "name", name)
+            object.__setattr__(thing.buffer if isinstance(thing, Load) else thing, "name", name)
             self.reader.define(name, thing)
 
+    # Assignments
+
     def _assign(
-        self, target: ast.expr, node: ast.expr, annotation: ast.expr | None, assigned_later: Counter[str]
+        self, target: ast.expr, node: ast.expr, assigned_later: Counter[str], rest: ExitStack
     ) -> None:
         if isinstance(target, ast.Tuple) and isinstance(node, ast.Tuple):
             if len(target.elts) != len(node.elts):
@@ -176,70 +190,132 @@ class KernelParser:
             # Every value is computed before any target changes, as in `a, b = b, a`.
             values = [self.evaluate(item) for item in node.elts]
             held = [
-                value if _declares_size(item, value) else frames.bind(value)
+                value if is_declaration(item) or self._is_new(item) else frames.bind(value)
                 for item, value in zip(node.elts, values, strict=True)
             ]
             for each, item, value in zip(target.elts, node.elts, held, strict=True):
-                self._assign_value(each, item, value, None, assigned_later)
-            return
-        value = self.evaluate(node)
-        if isinstance(node, ast.Call) and self._is_declaration(node):
-            self._declare(target, value)
+                self._assign_value(each, item, value, assigned_later)
+        elif isinstance(value := self.evaluate(node), LoopFrame):  # `tx = T.launch_thread(...)`
+            self._declare(target, value.vars)
+            rest.enter_context(value)
         else:
-            self._assign_value(target, node, value, annotation, assigned_later)
+            self._assign_value(target, node, value, assigned_later)
 
-    def _is_declaration(self, call: ast.Call) -> bool:
-        if called_name(call) not in _DECLARATIONS:
+    def _is_new(self, node: ast.expr) -> bool:
+        if not isinstance(node, ast.Call) or called_name(node) not in _DECLARATIONS:
             return False
-        callee = self.evaluate(call.func)
-        return inspect.getmodule(getattr(callee, "func", callee)) is frames
+        callee = self.evaluate(node.func)
+        return inspect.getmodule(getattr(callee, "func", callee)) in (frames, buffers)
 
     def _assign_value(
-        self,
-        target: ast.expr,
-        node: ast.expr,
-        value: Any,
-        annotation: ast.expr | None,
-        assigned_later: Counter[str],
+        self, target: ast.expr, node: ast.expr, value: Any, assigned_later: Counter[str]
     ) -> None:
-        if not isinstance(target, ast.Name) or (annotation is None and self._is_variable(target.id)):
+        is_meta = isinstance(node, ast.Call) and called_name(node) == "meta_var"
+        if self._is_new(node):
+            self._declare(target, value)
+        elif is_meta and isinstance(target, ast.Tuple) and isinstance(value, tuple | list):
+            for each, item in zip(target.elts, value, strict=True):
+                self._assign_value(each, node, item, assigned_later)
+        elif not isinstance(target, ast.Name):
             self._store(target, value)
-        elif _declares_size(node, value):
-            self.reader.define(target.id, Symbol.named(target.id, value.dtype))
-        elif isinstance(node, ast.Call) and called_name(node) in ("meta_var", "Buffer"):
-            # After fusion an attribute may name a buffer that is gone, which TVM declares with T.Buffer.
+        elif is_meta or isinstance(value, Members | Region | Buffer):
             self.reader.define(target.id, value)
+        elif is_declaration(node) and isinstance(value, Symbol):
+            self.reader.define(target.id, self._symbol(target.id, value))
+        elif self._variable(target.id) is not None:
+            self._store(target, value)
         else:
-            self._new_scalar(target, value, annotation and self.evaluate(annotation), assigned_later)
+            self._new_scalar(target, kernel_scalar(value), assigned_later, is_local_scalar=False)
 
-    def _new_scalar(self, target: ast.Name, value: Any, stated: Any, assigned_later: Counter[str]) -> None:
-        scalar = kernel_scalar(value, stated.dtype if isinstance(stated, ScalarType) else None)
-        if not assigned_later[target.id]:
+    def _symbol(self, name: str, like: Symbol) -> Symbol:
+        """`n = T.int32()` is the size "n" of the signature. Declared again, it is another symbol."""
+        is_again = name in self._declared_names and name not in self._signature_names
+        self._declared_names.add(name)
+        return (
+            replace(like, name=name)
+            if is_again or isinstance(like, Pointer)
+            else Symbol.named(name, like.dtype)
+        )
+
+    def _annotated(
+        self, target: ast.Name, annotation: ast.expr, node: ast.expr | None, assigned_later: Counter[str]
+    ) -> None:
+        """`x: T.let[T.int32] = value` is bound once. `x: T.int32` and `x: T.int32[4]` are variables."""
+        stated = annotation.value if isinstance(annotation, ast.Subscript) else annotation
+        is_let = isinstance(kind := self.evaluate(stated), LetType)
+        if node is None:
+            if not isinstance(kind, ScalarType):
+                raise WorkbenchError(f"`{target.id}` needs a value, or a scalar type such as T.int32")
+            if isinstance(annotation, ast.Subscript):
+                return self._declare(target, buffers.alloc_local(self.evaluate(annotation.slice), kind.dtype))
+            return self._declare(target, buffers.local_scalar(kind.dtype))
+        value, kind = self.evaluate(node), self.evaluate(annotation)
+        if self._is_new(node):
+            return self._declare(target, value)
+        if isinstance(kind, Symbol):  # a pointer's type
+            return self._declare(target, frames.bind(value, kind))
+        scalar = kernel_scalar(value, kind.dtype if isinstance(kind, ScalarType) else None)
+        if is_let and not assigned_later[target.id]:
             return self._declare(target, frames.bind(scalar))
-        variable = frames.alloc_local((), scalar.dtype)
-        self._declare(target, variable)
-        self._variables.add(variable)
-        self.reader.define(target.id, variable[()])
-        return frames.buffer_store(variable, scalar, ())
+        return self._new_scalar(target, scalar, assigned_later, is_local_scalar=scalar.dtype != "handle")
 
-    def _is_variable(self, name: str) -> bool:
-        return isinstance(held := self.evaluate.names.get(name), Load) and held.buffer in self._variables
+    def _new_scalar(
+        self, target: ast.Name, value: PrimExpr, assigned_later: Counter[str], *, is_local_scalar: bool
+    ) -> None:
+        """A variable that nothing can change is a `Let`, which the analyses see through."""
+        if value.dtype == "handle" or not (assigned_later[target.id] or self._is_shared(target.id)):
+            let = Let(Symbol(target.id, value.dtype), value, is_local_scalar)
+            buffers.act(lambda kernel: kernel.add(let))
+            return self.reader.define(target.id, let.var)
+        self._declare(target, buffers.local_scalar(value.dtype))
+        return self._store(target, value)
+
+    def _is_shared(self, name: str) -> bool:
+        if self._shared_names is None:
+            assert self._definition is not None
+            self._shared_names = set(_shared_names(self._definition))
+        return name in self._shared_names
+
+    def _variable(self, name: str) -> Buffer | None:
+        """The buffer of one element that an assignment to `name` stores into."""
+        held = self.evaluate.names.get(name)
+        buffer = held.buffer if isinstance(held, Load) else held
+        return buffer if isinstance(buffer, Buffer) and buffer.is_scalar else None
 
     def _store(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Subscript):
-            frames.buffer_store(self.evaluate(target.value), value, self.evaluate(target.slice))
-        elif isinstance(target, ast.Name) and self._is_variable(target.id):
-            frames.buffer_store(self.evaluate(target).buffer, value, ())
+            buffers.buffer_store(self.evaluate(target.value), value, self.evaluate(target.slice))
+        elif isinstance(target, ast.Name) and (variable := self._variable(target.id)) is not None:
+            buffers.buffer_store(variable, value, 0)
         else:
             raise WorkbenchError(
                 "only an element of a buffer, or a scalar of the kernel's own, can be assigned to"
             )
 
 
-def _declares_size(node: ast.expr, value: Any) -> bool:
-    """Whether this is `T.int64()` or `T.var("int32")`, and not an expression that comes to a symbol."""
-    is_bare = isinstance(node, ast.Call) and (not node.args or called_name(node) == "var")
-    return is_bare and isinstance(value, Symbol)
+def _error_for(value: Any) -> type[WorkbenchError]:
+    """What was taken for an unknown intrinsic may be a kind of statement that a newer TVM has."""
+    return UnsupportedError if isinstance(value, Intrinsic) else WorkbenchError
+
+
+def _message(value: Any) -> Any:
+    """TVM prints the parts of a message that have several lines as metadata, which may be left out."""
+    if isinstance(value, tuple | list):
+        return type(value)(map(_message, value))
+    return " ... " if isinstance(value, MissingConstant) else value
+
+
+def _shared_names(definition: ast.FunctionDef) -> Iterator[str]:
+    """The names whose scalars may change with no assignment in sight: in a macro, or through a pointer."""
+    for node in ast.walk(definition):
+        match node:
+            case ast.Attribute(value=ast.Name(id=name), attr="source"):
+                yield name
+            case ast.Call(func=ast.Name() | ast.Attribute(attr="address_of")) if called_name(node) != "range":
+                given = (*node.args, *(keyword.value for keyword in node.keywords))
+                yield from (each.id for each in given if isinstance(each, ast.Name))
+            case ast.FunctionDef() if node is not definition:
+                yield from _assigned_names(node.body)
 
 
 def _assigned_names(statements: Iterable[ast.stmt]) -> Iterator[str]:

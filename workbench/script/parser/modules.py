@@ -8,6 +8,7 @@ from workbench.ir import BaseFunc, Expr, ExternalFunction, ExternFunc, GlobalVar
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.functions import FunctionParser
 from workbench.script.parser.kernels import KernelParser
+from workbench.script.parser.macros import Macro, is_macro
 from workbench.script.parser.reader import Reader, called_name, is_docstring
 from workbench.script.parser.sharing import SharedFunctions
 
@@ -59,6 +60,8 @@ class ModuleParser:
             case ast.FunctionDef(name=name) if _is_decorated(statement, "pyfunc"):
                 source = self.reader.source.definition_text(statement)
                 self.reader.draft.module.add(name, ExternalFunction(ExternFunc(name), source))
+            case ast.FunctionDef(name=name) if is_macro(statement):
+                self.reader.define(name, Macro(self.reader, statement))
             case ast.FunctionDef(name=name):
                 if self.definitions.setdefault(name, statement) is not statement:
                     raise WorkbenchError(f"function `{name}` already exists")

@@ -1,132 +1,193 @@
 """The lines of a kernel."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 from workbench.ir.kernel import (
     Allocate,
     Assert,
+    Attr,
     Axis,
     Block,
     Body,
+    Break,
     Buffer,
+    Continue,
+    DeclBuffer,
+    Evaluate,
     For,
     IfThenElse,
     Let,
-    Load,
     PrimFunc,
-    Region,
+    Return,
     Span,
     Stmt,
     Store,
     While,
+    loads,
+    statements,
+    subexpressions,
+    symbols_defined_by,
 )
+from workbench.ir.kernel_exprs import Intrinsic, LetExpr
+from workbench.script.printer.kernel_spelling import KernelSpelling
 from workbench.script.printer.listing import Line, Listing
-from workbench.script.printer.spelling import ModuleSpelling, Spelling, parenthesized, quoted
-from workbench.symbolic import Dim, Imm, PrimExpr, Symbol, symbols_in
+from workbench.script.printer.spelling import ModuleSpelling, quoted
+from workbench.symbolic import Imm, PrimExpr, Symbol, symbols_in
+
+KEPT_AS_TEXT = "# The workbench could not read this kernel, and keeps its text."
 
 
-class KernelPrinter(Spelling):
-    bare_integer = "int32"
-
+class KernelPrinter(KernelSpelling):
     def __init__(self, module: ModuleSpelling, listing: Listing, name: str) -> None:
         super().__init__(module)
         self.lines, self.name = listing.lines, name
-        self.type_variables: list[str] = []
-        """The signature's symbols, which the text must declare before the function."""
         self._loops: dict[PrimExpr, Span] = {}
+        self._env_threads: dict[Symbol, For] = {}
+        self._s_tir = True
 
     def line(self, depth: int, text: str) -> None:
         self.lines.append(Line(depth, text, self.name))
 
-    def scalar(self, expr: Dim, tighter_than: int = 0) -> str:
-        if isinstance(expr, Load):
-            return self._region(Region(expr.buffer, expr.indices))
-        return super().scalar(expr, tighter_than)
-
-    def literal(self, literal: Imm) -> str:
-        return f"T.bool({literal.value})" if literal.dtype == "bool" else super().literal(literal)
-
-    def attribute(self, value: Any) -> str:
-        if not isinstance(value, Buffer):
-            return super().attribute(value)
-        return self._buffer(value) if value in self.names.assigned else f"T.Buffer({self._layout(value)})"
-
     def top_level(self, kernel: PrimFunc, depth: int) -> None:
+        if text := kernel.unparsed:
+            self._s_tir, self.type_variables = kernel.s_tir, list(text.type_variables)
+            self._header(kernel, text.signature, (), depth)
+            for line in text.lines or ["pass"]:
+                self.line(depth + 1, line)
+            return
+        everything = list(statements(kernel.body))
+        self._s_tir = kernel.s_tir or bool(kernel.scratch) or any(isinstance(x, Block) for x in everything)
+        self._signature(kernel, depth)
+        self._declarations(kernel, everything, depth + 1)
+        self._scratch(kernel.scratch, depth + 1)
+        self._body(kernel.body, depth + 1)
+
+    def _header(self, kernel: PrimFunc, signature: str, params: Sequence[str], depth: int) -> None:
         identifier = self.module.functions.of(self.name, self.name)
-        scalars = [param for param in kernel.params if isinstance(param, Symbol)]
-        free = [symbol for symbol in kernel.size_symbols if symbol not in set(scalars)]
-        self.type_variables = [self.symbol(symbol) for symbol in free if symbol.dtype == "int64"]
-        # A TypeVar is an int64, so a buffer with any other symbol is matched in the body.
-        narrow = [symbol for symbol in free if symbol.dtype != "int64"]
-        matched = [buffer for buffer in kernel.buffers if not set(narrow).isdisjoint(_shape_symbols(buffer))]
-        handles = {buffer: self.names.of((buffer, "handle"), f"var_{buffer.name}") for buffer in matched}
-        params = [
-            f"{self.symbol(param)}: T.{param.dtype}"
-            if isinstance(param, Symbol)
-            else f"{handles[param]}: T.handle"
-            if param in handles
-            else f"{self._buffer(param)}: T.Buffer({self._layout(param, in_signature=True)})"
-            for param in kernel.params
-        ]
-        self.line(depth, f"@T.prim_func({'private=True, ' * kernel.is_private}s_tir=True)")
-        signature = f"def {identifier}({', '.join(params)}):"
-        self.lines.append(Line(depth, signature, self.name, parameters=tuple(params)))
+        options = ", ".join(["private=True"] * kernel.is_private + ["s_tir=True"] * self._s_tir)
+        self.line(depth, f"@T.prim_func({options})" if options else "@T.prim_func")
+        self.lines.append(Line(depth, f"def {identifier}{signature}:", self.name, parameters=tuple(params)))
+        if kernel.unparsed:
+            self.line(depth + 1, KEPT_AS_TEXT)
         if identifier != self.name:
             self.line(depth + 1, f"T.func_name({quoted(self.name)})")
         is_implied = kernel.attrs.get("global_symbol") == self.name
         if attrs := kernel.attrs.without("global_symbol") if is_implied else kernel.attrs:
             self.line(depth + 1, f"T.func_attr({self.attribute(attrs)})")
+
+    def _signature(self, kernel: PrimFunc, depth: int) -> None:
+        scalars = {param for param in kernel.params if isinstance(param, Symbol)}
+        uses = Counter(symbol for buffer in kernel.buffers for symbol in _symbols_of(buffer))
+        implied = {x for buffer in kernel.buffers for x in self.implied_symbols(buffer) if uses[x] == 1}
+        free = [symbol for symbol in uses if symbol not in scalars and symbol not in implied]
+        self.type_variables = [self.symbol(symbol) for symbol in free if symbol.dtype == "int64"]
+        # A TypeVar is an int64, and only a shape can be quoted, so other buffers are matched in the body.
+        narrow = [symbol for symbol in free if symbol.dtype != "int64"]
+        self.implied = implied - scalars
+        matched = [
+            buffer
+            for buffer in kernel.buffers
+            if not set(narrow).isdisjoint(_symbols_of(buffer)) or not self.fits_signature(buffer)
+        ]
+        handles = {buffer: self.names.of((buffer, "handle"), f"var_{buffer.name}") for buffer in matched}
+        params = [
+            f"{self.symbol(param)}: {self.symbol_type(param)}"
+            if isinstance(param, Symbol)
+            else f"{handles[param]}: T.handle"
+            if param in handles
+            else f"{self.buffer(param)}: T.Buffer({self.buffer_type(param, in_signature=True)})"
+            for param in kernel.params
+        ]
+        result = "" if kernel.result is None else f" -> T.{kernel.result}"
+        self._header(kernel, f"({', '.join(params)}){result}", params, depth)
         for symbol in narrow:
-            self.line(depth + 1, f"{self.symbol(symbol)} = T.{symbol.dtype}()")
+            self.line(depth + 1, self.declaration(symbol))
         for buffer, handle in handles.items():
-            self.line(depth + 1, f"{self._buffer(buffer)} = T.match_buffer({handle}, {self._layout(buffer)})")
-        self._scratch(kernel.scratch, depth + 1)
-        self._body(kernel.body, depth + 1)
+            self.line(
+                depth + 1, f"{self.buffer(buffer)} = T.match_buffer({handle}, {self.buffer_type(buffer)})"
+            )
 
-    def _buffer(self, buffer: Buffer) -> str:
-        return self.names.of(buffer, buffer.name)
-
-    def _layout(self, buffer: Buffer, in_signature: bool = False) -> str:
-        def size(expr: PrimExpr) -> str:
-            """Python evaluates a signature, where it has no parameters yet and cannot add to a TypeVar."""
-            text = self.scalar(expr)
-            is_plain = not in_signature or isinstance(expr, Imm) or text in self.type_variables
-            return text if is_plain else quoted(text)
-
-        scope = f", scope={quoted(buffer.scope)}" * (buffer.scope != "global")
-        return f'{parenthesized(map(size, buffer.shape))}, "{buffer.dtype}"{scope}'
-
-    def _region(self, region: Region) -> str:
-        extents = (
-            f"{self.scalar(part.start)}:{self.scalar(part.stop)}"
-            if isinstance(part, Span)
-            else self.scalar(part)
-            for part in region.extents
-        )
-        return f"{self._buffer(region.buffer)}[{', '.join(extents) or '()'}]"
+    def _declarations(self, kernel: PrimFunc, everything: Sequence[Stmt], depth: int) -> None:
+        """Declare the names that no statement introduces in its own text."""
+        outer = {*kernel.params, *symbols_defined_by(kernel.params)}
+        defined = {*outer, *kernel.scratch, *(name for each in everything for name in each.definitions)}
+        hinted = [name for each in everything for name in _names_in_hints(each)]
+        hinted += (symbol for buffer in kernel.scratch for symbol in buffer.layout_symbols)
+        windows = [x.buffer for each in everything if isinstance(each, Block) for x in each.windows]
+        uses = Counter(symbol for buffer in windows for symbol in buffer.layout_symbols)
+        by_windows = set(uses) - outer - {x for each in everything for x in _own_definitions(each)}
+        self.implied |= {
+            x for each in windows for x in self.implied_symbols(each) if x in by_windows and uses[x] == 1
+        }
+        symbols = [
+            *(symbol for symbol in uses if symbol in by_windows and symbol not in self.implied),
+            *(name for name in hinted if isinstance(name, Symbol) and name not in defined),
+            *reversed([x.var for x in subexpressions(kernel.body) if isinstance(x, LetExpr)]),
+        ]
+        for symbol in dict.fromkeys(symbols):
+            if symbol not in outer:
+                self.line(depth, self.declaration(symbol))
+        for buffer in dict.fromkeys(x for x in hinted if isinstance(x, Buffer) and x not in defined):
+            if all(symbol in self.names.assigned for symbol in _symbols_of(buffer)):
+                self.line(depth, f"{self.buffer(buffer)} = T.Buffer({self.buffer_type(buffer)})")
+        launches = [x for x in everything if isinstance(x, For) and x.kind == "launch_thread"]
+        counts = Counter(loop.var for loop in launches)
+        self._env_threads = {
+            x.var: x for x in launches if counts[x.var] > 1 or x.var.dtype != x.span.stop.dtype
+        }
+        for var, loop in self._env_threads.items():
+            self.line(depth, f'{self.symbol(var)} = T.env_thread({quoted(str(loop.thread))}, "{var.dtype}")')
 
     def _scratch(self, buffers: Sequence[Buffer], depth: int) -> None:
         for buffer in buffers:
-            self.line(depth, f"{self._buffer(buffer)} = T.sblock_alloc_buffer({self._layout(buffer)})")
+            self.line(depth, f"{self.buffer(buffer)} = T.sblock_alloc_buffer({self.buffer_type(buffer)})")
 
     def _body(self, body: Body, depth: int) -> None:
         if not body:
             self.line(depth, "T.evaluate(0)")
-        for statement in body:
-            self._statement(statement, depth)
+        for position, statement in enumerate(body, 1):
+            self._statement(statement, depth, is_last=position == len(body))
 
-    def _statement(self, statement: Stmt, depth: int) -> None:
+    def _statement(self, statement: Stmt, depth: int, is_last: bool) -> None:
         match statement:
             case Store(target=target, value=value):
                 self.line(depth, f"{self.scalar(target)} = {self.scalar(value)}")
             case Let(var=var, value=value):
-                self.line(depth, f"{self.symbol(var)}: T.let[T.{var.dtype}] = {self.scalar(value)}")
-            case Allocate(buffer=buffer):
-                self.line(depth, f"{self._buffer(buffer)} = T.alloc_buffer({self._layout(buffer)})")
-            case Assert(condition=condition, message=message):
-                self.line(depth, f"assert {self.scalar(condition)}, {quoted(message)}")
+                stated = (
+                    self.symbol_type(var) if statement.is_local_scalar else f"T.let[{self.symbol_type(var)}]"
+                )
+                self.line(depth, f"{self.symbol(var)}: {stated} = {self.scalar(value)}")
+            case Allocate():
+                self.line(depth, self._allocation(statement))
+            case DeclBuffer(buffer=buffer, data=data):
+                arguments = f"{self.buffer_type(buffer)}, data={self.scalar(data)}"
+                self.line(depth, f"{self.buffer(buffer)} = T.decl_buffer({arguments})")
+            case Evaluate(value=value):
+                self.line(
+                    depth,
+                    self.scalar(value)
+                    if isinstance(value, Intrinsic)
+                    else f"T.evaluate({self.scalar(value)})",
+                )
+            case Return(value=value):
+                self.line(depth, f"return {self.scalar(value)}")
+            case Break() | Continue():
+                self.line(depth, type(statement).__name__.lower())
+            case Assert(condition=condition):
+                self.line(depth, f"assert {self.scalar(condition)}, {self._message(statement)}")
+            case Attr(node=node, key=key, value=value):
+                about = self.scalar(node) if isinstance(node, PrimExpr) else self.attribute(node)
+                self._scope(
+                    f"T.attr({about}, {quoted(key)}, {self.scalar(value)})",
+                    "",
+                    statement.body,
+                    depth,
+                    is_last,
+                )
+            case For(kind="launch_thread"):
+                self._launch(statement, depth, is_last)
             case While(condition=condition):
                 self.line(depth, f"while {self.scalar(condition)}:")
                 self._body(statement.body, depth + 1)
@@ -141,6 +202,41 @@ class KernelPrinter(Spelling):
                     self._loop(statement, depth)
             case Block():
                 self._block(statement, depth)
+
+    def _allocation(self, statement: Allocate) -> str:
+        buffer = statement.buffer
+        is_plain = not (statement.annotations or buffer.placement or buffer.align or buffer.offset_factor)
+        is_variable = buffer.is_scalar and (buffer.scope, buffer.layout, buffer.index_dtype) == (
+            "local",
+            "tile",
+            "int32",
+        )
+        if is_plain and is_variable:
+            self.variables.add(buffer)
+            return f"{self.buffer(buffer)}: T.{buffer.dtype}"
+        hints = f", annotations={self.attribute(statement.annotations)}" if statement.annotations else ""
+        return f"{self.buffer(buffer)} = T.alloc_buffer({self.buffer_type(buffer)}{hints})"
+
+    def _message(self, check: Assert) -> str:
+        parts = check.parts if "".join(check.parts) == check.message and check.parts else (check.message,)
+        if check.kind == "RuntimeError" and len(parts) == 1:
+            return quoted(check.message)
+        return f"({quoted(check.kind)}, {self.attribute(parts)})"
+
+    def _scope(self, call: str, name: str, body: Body, depth: int, is_last: bool) -> None:
+        """As in TVM, a scope that lasts to the end of its body is written with no `with` and no indent."""
+        if is_last:
+            self.line(depth, f"{name} = {call}" if name else call)
+        else:
+            self.line(depth, f"with {call} as {name}:" if name else f"with {call}:")
+        self._body(body, depth + (not is_last))
+
+    def _launch(self, loop: For, depth: int, is_last: bool) -> None:
+        extent = self.scalar(loop.span.stop)
+        with self.names.local():
+            var = self.symbol(loop.var)
+            thread, name = (var, "") if loop.var in self._env_threads else (quoted(str(loop.thread)), var)
+            self._scope(f"T.launch_thread({thread}, {extent})", name, loop.body, depth, is_last)
 
     def _loop(self, loop: For, depth: int) -> None:
         nest = [loop]
@@ -176,11 +272,11 @@ class KernelPrinter(Spelling):
             self.line(depth, f"T.where({self.scalar(block.predicate)})")
         self._scratch(block.scratch, depth)
         for window in block.windows:
-            source, buffer = self._region(window.source), window.buffer
-            self.line(depth, f"{self._buffer(buffer)} = T.match_buffer({source}, {self._layout(buffer)})")
+            source, buffer = self.region(window.source), window.buffer
+            self.line(depth, f"{self.buffer(buffer)} = T.match_buffer({source}, {self.buffer_type(buffer)})")
         for access, regions in (("reads", block.reads), ("writes", block.writes)):
             if regions is not None:
-                self.line(depth, f"T.{access}({', '.join(map(self._region, regions))})")
+                self.line(depth, f"T.{access}({', '.join(map(self.region, regions))})")
         if block.attrs:
             self.line(depth, f"T.sblock_attr({self.attribute(block.attrs)})")
         if block.init:
@@ -209,8 +305,29 @@ class KernelPrinter(Spelling):
             )
 
 
-def _shape_symbols(buffer: Buffer) -> Iterator[Symbol]:
-    return (symbol for size in buffer.shape for symbol in symbols_in(size))
+def _symbols_of(buffer: Buffer) -> Iterator[Symbol]:
+    return (symbol for size in (*buffer.shape, *buffer.placement) for symbol in symbols_in(size))
+
+
+def _own_definitions(statement: Stmt) -> Sequence[Buffer | Symbol]:
+    """Those that its text introduces by name, which the strides and offsets of windows are not."""
+    return [axis.var for axis in statement.axes] if isinstance(statement, Block) else statement.definitions
+
+
+def _names_in_hints(statement: Stmt) -> Iterator[Buffer | Symbol]:
+    """Those in the places where TVM's passes may leave a name that nothing defines."""
+    match statement:
+        case Attr(node=Symbol() | Buffer() as name):
+            yield name
+        case DeclBuffer(buffer=buffer):
+            yield from _symbols_of(buffer)
+        case Allocate(buffer=buffer):
+            yield from buffer.layout_symbols
+        case Block():
+            yield from (symbol for buffer in statement.scratch for symbol in buffer.layout_symbols)
+            for region in (*(statement.reads or ()), *(statement.writes or ())):
+                yield region.buffer
+                yield from (load.buffer for end in region.bounds for load in loads(end))
 
 
 def _from_zero(span: Span) -> bool:
