@@ -195,7 +195,7 @@ def test_binding_a_parameter_or_a_size_is_no_divergence():
     assert wb.trace(passes[:1], wb.parse(MODEL), INPUTS).first_divergence is None
     traced = wb.trace([*passes, PLANTED["a wrong axis"][1]], wb.parse(MODEL))
     assert traced.first_divergence.binding == "weights"
-    assert list(traced.unchecked) == list(traced.steps[:2])
+    assert not traced.unchecked
 
 
 def test_steps_keep_their_time_and_counts_and_share_what_did_not_change():
@@ -254,8 +254,9 @@ def test_tvms_own_pipeline_is_examined_from_its_modules_or_its_dumps(tmp_path):
 def test_a_dump_that_cannot_be_read_is_reported_and_shares_the_blame(tmp_path):
     for name, text in {"0_a": CHAIN, "1_b": "class (", "2_c": CHAIN.replace("R.add", "R.subtract")}.items():
         (tmp_path / f"{name}.py").write_text(text)
-    with pytest.warns(UserWarning, match="1_b.py is left out"):
-        assert wb.trace(tmp_path).first_divergence.pass_name == "b or c"
+    traced = wb.trace(tmp_path)
+    assert traced.first_divergence.pass_name == "b or c"
+    assert "1_b.py, line 1: syntax error" in traced.unchecked[traced["b"]]
 
 
 def test_a_stage_that_is_ill_formed_is_a_divergence():
@@ -364,5 +365,5 @@ def test_the_stages_of_a_pipeline_share_the_plans_of_their_kernels(monkeypatch):
     module = wb.parse(
         '@R.function\ndef main(x: R.Tensor(("n", 4), "float32")):\n    return R.exp(R.negative(R.exp(x)))'
     )
-    assert wb.trace(wb.transform.vm_pipeline(), module).first_divergence is None
+    assert wb.trace(wb.transform.vm_pipeline(), module, sizes={"n": 5}).verdict == "same"
     assert len(planned) == 2

@@ -1,10 +1,15 @@
 """The one hook through which every layer takes TVM's objects in place of the workbench's.
 
-An object of TVM's can exist only once TVM is imported, so nothing here ever causes that import.
+An object of TVM's can exist only once TVM is imported, so converting one never causes that import.
 """
 
 from functools import lru_cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
+
+from workbench.errors import WorkbenchError
 
 
 def is_foreign(value: Any) -> bool:
@@ -22,9 +27,14 @@ def native(value: Any) -> Any:
         return kind(map(native, value))
     if not _is_foreign_class(kind):
         return value
-    from workbench.frontends.tvm.objects import converted
+    return bridge("objects").converted(value)
 
-    return converted(value)
+
+def bridge(name: str) -> ModuleType:
+    """A module of `frontends/tvm`, which lies above every caller. Without TVM, this says what to install."""
+    if find_spec("tvm") is None:
+        raise WorkbenchError('this needs TVM, which is an extra: pip install "relax-workbench[tvm]"')
+    return import_module(f"workbench.frontends.tvm.{name}")
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,8 @@
 
 diffs, alignment, ancestry, inferred_links   `wb.diff`: matching bindings, by provenance and by structure.
 details, rows, excerpts                      A diff in words, side by side, and in part for a large module.
-traces, steps, dumps, records                `wb.trace`: the module after each pass, and its saved form.
+pipelines, dumps/                            `wb.trace`: running passes, or reading what they left.
+traces, steps, report, records               The module after each pass, as objects, as text and as saved.
 checking, workloads/, verdicts/              Differential testing: what is run, and how it is judged.
 runners, recording, tolerance                The interpreters of a trace, and when two values are the same.
 findings, divergence, mismatches             What the comparison found.
@@ -10,7 +11,8 @@ run_values, parts, statistics                `wb.values`.
 """
 
 from workbench.tracing.diffs import Diff, diff
+from workbench.tracing.pipelines import trace
 from workbench.tracing.run_values import Values, values
-from workbench.tracing.traces import Trace, trace
+from workbench.tracing.traces import Trace
 
 __all__ = ["Diff", "Trace", "Values", "diff", "trace", "values"]

@@ -258,15 +258,3 @@ def _spanning(suspects: Sequence[Step], step: Step, before: IRModule) -> Step:
 def _laid_on(found: Divergence, suspects: Sequence[Step], step: Step) -> Divergence:
     name = _spanning(suspects, step, step.before).pass_name
     return replace(found, pass_name=name, step=step, suspects=tuple(suspects))
-
-
-class ValueChecker:
-    def __init__(self, function, inputs, sizes, tolerance, *, checks_all):
-        self.function, self._inputs, self.sizes, self.tolerance = function, inputs, sizes, tolerance
-        self.checks_all, self.unchecked, self.blind_spots = checks_all, {}, []
-
-    def first_divergence(self, original, steps):
-        request = Request.of(original, self._inputs, None if self.checks_all else self.function, self.sizes)
-        found = check(original, steps, request, self.tolerance)
-        self.unchecked, self.blind_spots = found.unchecked, list(found.blind_spots)
-        return found.divergence

@@ -8,11 +8,11 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
 from workbench.runtime.values import Shape, is_tensor
-from workbench.tracing.checking import ValueChecker
 from workbench.tracing.findings import Findings
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 from workbench.tracing.traces import Trace
+from workbench.tracing.workloads import Request
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,23 +28,23 @@ class TraceRecord:
     tolerance: Tolerance
     findings: Findings | None
     """None until the values are compared."""
+    starts_after: str | None = None
 
     @classmethod
     def of(cls, trace: Trace) -> "TraceRecord":
-        checker, findings = trace._checker, None
-        if trace.is_checked:
-            if found := trace.first_divergence:
-                found = replace(found, expected=_data(found.expected), actual=_data(found.actual))
-            findings = Findings(found, dict(trace.unchecked), tuple(trace.blind_spots))
-        check = checker.function, checker.checks_all, dict(checker.sizes), checker.tolerance
-        return cls(trace.original, trace.steps, trace.error, *check, findings)
+        findings = trace.findings if trace.is_checked or trace.request.is_given else None
+        if findings and (found := findings.divergence):
+            found = replace(found, expected=_data(found.expected), actual=_data(found.actual))
+            findings = replace(findings, divergence=found)
+        request = trace.request
+        options = request.function or "main", request.function is None, dict(request.sizes), trace.tolerance
+        return cls(trace.original, trace.steps, trace.error, *options, findings, trace.starts_after)
 
     def trace(self) -> Trace:
-        checker = ValueChecker(self.function, None, self.sizes, self.tolerance, checks_all=self.checks_all)
-        trace = Trace(self.original, self.steps, self.error, checker)
+        request = Request(None if self.checks_all else self.function, self.sizes)
+        trace = Trace(self.original, self.steps, request, self.tolerance, self.error, None, self.starts_after)
         if self.findings:
-            trace.first_divergence = self.findings.divergence
-            checker.unchecked, checker.blind_spots = self.findings.unchecked, list(self.findings.blind_spots)
+            trace.findings = self.findings
         return trace
 
 

@@ -1,13 +1,15 @@
 """One step of a trace."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from workbench.analysis import nested_bindings, structural_equal
-from workbench.ir import IRModule
+from workbench.ir import IRModule, PrimFunc
 from workbench.ir.node import Savable
 from workbench.tracing.diffs import Diff
+from workbench.transform import Pass
 
 
 class Counts(NamedTuple):
@@ -19,7 +21,14 @@ class Counts(NamedTuple):
     def of(cls, module: IRModule) -> "Counts":
         functions = module.relax_functions().values()
         bindings = sum(1 for function in functions for _ in nested_bindings(function))
-        return cls(len(functions), len(module.functions) - len(functions), bindings)
+        kernels = sum(isinstance(each, PrimFunc) for each in module.functions.values())
+        return cls(len(functions), kernels, bindings)
+
+
+def are_alike(before: IRModule, after: IRModule) -> bool:
+    """`structural_equal`, function by function, so that those which the two share cost nothing to compare."""
+    old, new = ((sorted(module), module.attrs, module.global_infos) for module in (before, after))
+    return structural_equal(old, new) and all(structural_equal(before[name], after[name]) for name in before)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,18 +44,22 @@ class Step(Savable):
     """The names of the passes that this one ran inside, outermost first."""
     unread: str | None = None
     """Why the pass's result could not be read, if so. `after` is then the same module as `before`."""
+    made_by: Pass | None = None
+    """A pass that repeats the step, if one is at hand. A saved trace does not keep it."""
+
+    @classmethod
+    def enclosing(cls, name: str, steps: Sequence["Step"]) -> "Step":
+        """The consecutive steps inside the pass `name`, as one."""
+        first, last = steps[0], steps[-1]
+        times = [step.seconds for step in steps if step.seconds is not None]
+        parents = first.parents[: first.parents.index(name)]
+        after = first.before if last.unread else last.after
+        return cls(name, first.before, after, sum(times) if times else None, parents, last.unread)
 
     @cached_property
     def changed(self) -> bool:
         """Whether the pass changed the module, apart from names."""
-        # Function by function, so that those which the pass shared cost nothing to compare.
-        before, after = self.before, self.after
-        old, new = ((sorted(module), module.attrs, module.global_infos) for module in (before, after))
-        return not (
-            Counts.of(before) == self.counts
-            and structural_equal(old, new)
-            and all(structural_equal(before[name], after[name]) for name in before)
-        )
+        return not are_alike(self.before, self.after)
 
     @cached_property
     def counts(self) -> Counts:
@@ -59,4 +72,4 @@ class Step(Savable):
         return Diff(self.before, self.after)
 
     def __repr__(self) -> str:
-        return f"<step {self.pass_name}: {self.diff.summary()}>"
+        return f"<step {self.pass_name}: {self.unread or self.diff.summary()}>"

@@ -66,5 +66,11 @@ KINDS = (
         added="rounding",
         prose="unchecked blind_spots rounding",
     ),
-    Kind("Trace", TraceRecord, "original steps error function checks_all sizes tolerance findings"),
+    Kind(
+        "Trace",
+        TraceRecord,
+        "original steps error function checks_all sizes tolerance findings",
+        added="starts_after",
+        prose="starts_after",
+    ),
 )

@@ -7,26 +7,19 @@ nesting, recorder    Following the passes that run inside a pipeline, and `wb.tv
 schedules            The primitives of a `Schedule` as steps.
 """
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, IRModule
-from workbench.ir.foreign import native
+from workbench.ir.foreign import bridge
 
 if TYPE_CHECKING:
     from workbench.frontends.tvm.recorder import Recorder
 
 
-def require_tvm() -> None:
-    if find_spec("tvm") is None:
-        raise WorkbenchError('this needs TVM, which is an extra: pip install "relax-workbench[tvm]"')
-
-
 def from_tvm(module: Any) -> Any:
     """TVM's module, Relax function or kernel as the workbench's, with a copy of its constants."""
-    require_tvm()
-    if not isinstance(found := native(module), IRModule | BaseFunc):
+    if not isinstance(found := bridge("objects").converted(module), IRModule | BaseFunc):
         hint = " Read text with wb.parse." if isinstance(module, str) else ""
         raise WorkbenchError(f"wb.from_tvm takes a module or a function, not {type(module).__name__}.{hint}")
     return found
@@ -34,15 +27,10 @@ def from_tvm(module: Any) -> Any:
 
 def to_tvm(module: IRModule | BaseFunc) -> Any:
     """A module, Relax function or kernel as a new one of TVM's, with a copy of its constants."""
-    require_tvm()
-    from workbench.frontends.tvm.modules import exported
-
-    return exported(module)
+    return bridge("modules").exported(module)
 
 
 def tvm_recorder() -> "Recorder":
     """An instrument for TVM's `PassContext(instruments=[...])`. Its `.trace()` is the trace of what ran."""
-    require_tvm()
-    from workbench.frontends.tvm.recorder import Recorder
-
-    return Recorder()
+    recorder: Recorder = bridge("recorder").Recorder()
+    return recorder

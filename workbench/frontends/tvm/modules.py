@@ -17,7 +17,7 @@ from workbench.analysis import structural_equal
 from workbench.analysis.missing_data import require_data
 from workbench.analysis.usage import callees
 from workbench.errors import WorkbenchError
-from workbench.frontends.tvm.snapshots import Snapshot, with_weights_mapped
+from workbench.frontends.tvm.snapshots import Snapshot
 from workbench.ir import BaseFunc, Function, IRModule, as_module
 from workbench.script.parser import parse_stage
 from workbench.script.parser.sharing import SharedFunctions
@@ -105,7 +105,6 @@ def exported(subject: Any) -> Any:
         raise ConversionError(f"cannot give the module to TVM: {error.message}", error.location) from None
     except Exception as error:
         raise ConversionError(f"TVM cannot read the module: {explained(error)}") from None
-    theirs = with_weights_mapped(theirs, tvm.ir.GenericConst, lambda constant: constant.value)
     return theirs if isinstance(subject, IRModule) else next(iter(theirs.functions.values()))
 
 

@@ -4,7 +4,7 @@ Some of TVM's passes write to their input, so a reference to a module does not p
 The data of constants stays out of the text: a model's weights would be encoded and decoded at every stage.
 """
 
-from collections.abc import Callable
+import re
 from typing import Any
 
 import numpy as np
@@ -19,32 +19,9 @@ from workbench.script.metadata import read_metadata
 keep_sizes_as_integers()
 
 _METADATA_START, _METADATA_END = 'metadata = tvm.ir.load_json("""', '""")\n'
-_COMPILED_CODE = "external_mods"
-"""The attribute in which a module carries compiled libraries, which have no text."""
 _WEIGHTS = ("params", "const_name_to_constant")
-"""The attributes in which TVM keeps bare tensors. The workbench keeps constants there."""
-
-
-def with_weights_mapped(module: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """A copy, with `change` applied to each `kind` in the attributes of weights, its own or a function's."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, tvm_ffi.Map):
-            return {key: changed(each) for key, each in value.items()}
-        if isinstance(value, tvm_ffi.Array):
-            return list(map(changed, value))
-        return change(value) if isinstance(value, kind) else value
-
-    def mapped(owner: Any) -> Any:
-        for key in _WEIGHTS:
-            if owner.attrs and key in owner.attrs:
-                owner = owner.with_attr(key, changed(owner.attrs[key]))
-        return owner
-
-    module = mapped(module).clone()
-    for name, function in list(module.functions.items()):
-        module[name] = mapped(function)
-    return module
+"""The attributes in which TVM keeps bare tensors."""
+_MARKED_INTEGER = re.compile(r'T\.Cast\("int32", (-?\d+)\)')
 
 
 class Snapshot:
@@ -63,21 +40,30 @@ class Snapshot:
             self._metadata = metadata.encode().decode("unicode_escape")
 
     def _printed(self) -> str:
-        module = self.module
-        if module.attrs and _COMPILED_CODE in module.attrs:
-            module = module.without_attr(_COMPILED_CODE)
-        module = with_weights_mapped(
-            module, tvm_ffi.Tensor, lambda each: self._constant(tvm.relax.const(each))
-        )
+        module = self._without_weights(self.module).clone()
+        changes = [(tvm.ir.GenericConst, self._constant), ((tvm.ir.Call, tvm.relax.Tuple), _with_widths)]
         for name, function in list(module.functions.items()):
             if isinstance(function, tvm.relax.Function):
-                module[name] = tvm_ffi.structural_map(function, (tvm.ir.GenericConst, self._constant))
-        return str(module.script(show_meta=True))
+                module[name] = self._without_weights(tvm_ffi.structural_map(function, changes))
+        return _MARKED_INTEGER.sub(r"T.int32(\1)", str(module.script(show_meta=True)))
 
     def _constant(self, constant: Any) -> Any:
         if not isinstance(constant.value, tvm_ffi.Tensor) or not constant.value.shape:
             return constant
         return tvm.ir.GenericConst(self._stand_in(constant.value), constant.ty)
+
+    def _without_weights(self, owner: Any) -> Any:
+        for key in _WEIGHTS:
+            if owner.attrs and key in owner.attrs:
+                owner = owner.with_attr(key, self._attribute(owner.attrs[key]))
+        return owner
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, tvm_ffi.Map):
+            return {key: self._attribute(each) for key, each in value.items()}
+        if isinstance(value, tvm_ffi.Array):
+            return list(map(self._attribute, value))
+        return self._stand_in(value) if isinstance(value, tvm_ffi.Tensor) else value
 
     def _stand_in(self, tensor: Any) -> Any:
         """An empty tensor, whose second size says which one it stands for."""
@@ -88,8 +74,8 @@ class Snapshot:
         """What `metadata` means in the text. `arrays` holds the copies made so far, and gains the others."""
         tensors = list(self._tensors)
 
-        def restored(constant: Constant) -> Constant:
-            if constant.data.size or constant.data.ndim < 2:  # it is no stand-in
+        def restored(constant: Any) -> Any:
+            if not isinstance(constant, Constant) or constant.data.size or constant.data.ndim < 2:
                 return constant
             tensor = tensors[constant.data.shape[1]]
             if tensor not in arrays:
@@ -111,6 +97,22 @@ class Snapshot:
     def is_of(self, module: Any) -> bool:
         """Whether `module` is made of the very same parts. This prints nothing."""
         return _parts(module) == _parts(self.module)
+
+
+def _with_widths(node: Any) -> Any:
+    """TVM prints an int32 operand as it does an int64 one, but it prints an idle cast around it."""
+
+    def is_int32(operand: Any) -> bool:
+        return isinstance(operand, tvm.tirx.IntImm) and operand.ty.dtype == "int32"
+
+    is_call = isinstance(node, tvm.ir.Call)
+    operands = list(node.args if is_call else node.fields)
+    if not any(map(is_int32, operands)):
+        return node
+    marked = [tvm.tirx.Cast("int32", each) if is_int32(each) else each for each in operands]
+    if not is_call:
+        return tvm.relax.Tuple(marked)
+    return tvm.ir.Call(node.op, marked, node.attrs, list(node.ty_args), node.span, node.ty)
 
 
 def _with_shape(stand_in: StructInfo, shape: tuple[int, ...]) -> StructInfo:

@@ -13,6 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.script.source import Source
 
 _DECORATOR = r"@(?:\w+\.)*(?:ir_module|function|prim_func)\b"
+_BARE_DECORATOR = re.compile(f"^{_DECORATOR}", re.MULTILINE)
 _METADATA = r"metadata = tvm\.ir\.load_json\("
 _DEFINITION = re.compile(rf"{_DECORATOR}.*\n(?:.*\n)??.*\b(?:class|def) \w|{_METADATA}")
 _DECLARATION = re.compile(
@@ -72,7 +73,19 @@ class PastedSource(Source):
         raise furthest from None
 
 
+def undecorated(text: str) -> str:
+    """The text without colours, prompts and the prefixes of a log's lines. It may hold many modules."""
+    if "\x1b" not in text and _BARE_DECORATOR.search(text):
+        return re.sub(r"\r\n?", "\n", text)
+    return "\n".join(_without_margin(next(_undecorated_lines(text))))
+
+
 def _readings(text: str) -> Iterator[str]:
+    for lines in _undecorated_lines(text):
+        yield "\n".join(_without_prose(_without_margin(_inside_fences(lines))))
+
+
+def _undecorated_lines(text: str) -> Iterator[list[str]]:
     text = re.sub(r"\r\n?", "\n", text)
     if _COLOUR_OUTSIDE_STRINGS.search(text):
         text = re.sub(_COLOUR, "", text)
@@ -80,8 +93,7 @@ def _readings(text: str) -> Iterator[str]:
         text = html.unescape(text)
     text = re.sub(r"(?m)^[ \xa0]+", lambda found: " " * len(found[0]), text)  # the metadata's lines too
     text = _STRING_OR_TYPOGRAPHY.sub(lambda found: _TYPOGRAPHY.get(found[0], found[0]), text)
-    for lines in _without_prefix(_without_prompts(text.split("\n"))):
-        yield "\n".join(_without_prose(_without_margin(_inside_fences(lines))))
+    return _without_prefix(_without_prompts(text.split("\n")))
 
 
 def _without_prompts(lines: list[str]) -> list[str]:

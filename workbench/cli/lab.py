@@ -1,4 +1,4 @@
-"""The `workbench` command."""
+"""`workbench lab`."""
 
 import argparse
 import importlib.util
@@ -6,6 +6,7 @@ import os
 import sys
 from importlib.metadata import files
 from pathlib import Path
+from typing import Any, NoReturn
 
 from workbench.errors import WorkbenchError
 from workbench.filesystem import replacing
@@ -15,7 +16,7 @@ TOUR = "tour.ipynb"
 
 def bundled_notebooks() -> list[Path]:
     """The notebooks of a checkout, or else those that were installed with the package."""
-    in_checkout = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+    in_checkout = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
     return in_checkout or [
         Path(str(file.locate())) for file in files("relax-workbench") or () if file.suffix == ".ipynb"
     ]
@@ -30,9 +31,8 @@ def copy_notebooks(folder: Path) -> None:
                 copy.write(notebook.read_bytes())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="workbench", description="A notebook workbench for TVM's Relax IR.")
-    lab = parser.add_subparsers(required=True).add_parser(
+def add_command(commands: Any) -> None:
+    lab = commands.add_parser(
         "lab",
         help="open the tour in JupyterLab",
         description="Copy the notebooks to DIR, overwriting nothing, and open the tour in JupyterLab.",
@@ -46,15 +46,16 @@ def main() -> None:
         default=Path("workbench-notebooks"),
         help="default: %(default)s",
     )
-    options, for_jupyter = parser.parse_known_args()
+    lab.set_defaults(run=run, passed_on=[])
+
+
+def run(options: argparse.Namespace) -> NoReturn:
     try:
         copy_notebooks(options.folder)
-    except WorkbenchError as error:
-        lab.error(error.message)
     except OSError as error:
-        lab.error(f"cannot copy the notebooks to {options.folder}: {error.strerror}")
+        raise WorkbenchError(f"cannot copy the notebooks to {options.folder}: {error.strerror}") from None
     if importlib.util.find_spec("jupyterlab") is None:
-        lab.error("JupyterLab is not installed. Install this package with its `notebook` extra.")
+        raise WorkbenchError("JupyterLab is not installed. Install this package with its `notebook` extra.")
     command = [
         sys.executable,
         "-m",
@@ -64,4 +65,4 @@ def main() -> None:
     ]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         command.append("--allow-root")
-    os.execv(sys.executable, [*command, *for_jupyter])
+    os.execv(sys.executable, [*command, *options.passed_on])
