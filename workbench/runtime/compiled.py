@@ -261,8 +261,8 @@ class CompiledModule(Program[CompiledFunction | CompiledKernel]):
         drivers = _Drivers(given, runnable, platform)
 
         def function(name: str) -> CompiledFunction | CompiledKernel:
-            if isinstance(module[name], PrimFunc):
-                return CompiledKernel(Kernel(name, module[name]), drivers.current.devices, precision)
+            if isinstance(kernel := module[name], PrimFunc):
+                return CompiledKernel(Kernel(name, kernel), drivers.current.devices, precision)
             return CompiledFunction(drivers, name, entries[name], results, precision)
 
         super().__init__(module, {name: function(name) for name in module})

@@ -11,6 +11,7 @@ from tvm.relax.frontend.nn.llm import kv_cache as kernels
 
 import workbench as wb
 from workbench import Shape
+from workbench.runtime.kernels import Kernel
 
 HEADS, KV_HEADS, HEAD, PAGE, THETA, LAYERS, LAYER_WINDOW = 4, 2, 8, 16, 10_000, 2, 20
 NO_ROPE, NORMAL, INLINE = range(3)
@@ -60,8 +61,7 @@ def only_for_tvm(name):
     return Twins(print, built(tvm_kernels()[name]))
 
 
-def creation(mode=NORMAL, slides=0, kinds=(MHA, MHA), rope="plain", tokens=1024):
-    f = only_for_tvm
+def creation(mode=NORMAL, slides=0, kinds=(MHA, MHA), rope="plain", tokens=1024, f=only_for_tvm):
     attentions = [
         ("tirx", f(name)) for name in ("ragged", "prefill", "decode", "prefill_sliding", "decode_sliding")
     ]
@@ -276,3 +276,17 @@ def test_what_is_not_implemented_says_so():
         ours("paged_attention_kv_cache_create", *creation(kinds=(MLA, MLA)))
     with pytest.raises(wb.UnsupportedError, match="tree of tokens"):
         ours("kv_state_begin_forward", Pair().start(1).caches, Shape([0]), Shape([2]), Shape([-1, -1]))
+
+
+def test_a_cache_names_the_kernels_that_it_does_not_run_and_can_call_each_alone():
+    module = wb.from_tvm(tvm.IRModule(tvm_kernels()))
+    cache = ours("paged_attention_kv_cache_create", *creation(f=lambda name: Kernel(name, module[name])))
+    assert set(cache.kernels_not_run) == set(module)
+    assert cache.sample_arguments("another") is None
+    for name in cache.kernels_not_run:
+        before = cache.sample_arguments(name)
+        after = for_tvm(before)
+        only_for_tvm(name).theirs(*after)
+        for output in Kernel(name, module[name]).outputs:
+            assert np.isfinite(after[output].numpy()).all()
+            assert not np.array_equal(after[output].numpy(), before[output])

@@ -28,9 +28,14 @@ def program(*lines, params='x: R.Tensor((2, 4), "float32")', pure=False):
 @cache
 def lowered(text, passes=LOWERING, cuda_graph=False):
     module = wb.to_tvm(wb.parse(text))
-    with tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": cuda_graph}):
+    with (
+        tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": cuda_graph}),
+        tvm.target.Target("llvm"),
+    ):
         for name in passes:
-            module = getattr(relax.transform, name)()(module)
+            module = getattr(relax.backend if name.startswith("Dispatch") else relax.transform, name)()(
+                module
+            )
     return wb.from_tvm(module)
 
 
