@@ -8,6 +8,7 @@ y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tens
 from itertools import repeat
 
 from workbench.analysis.liveness import operands_to_copy
+from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
     Call,
@@ -32,20 +33,29 @@ from workbench.ops.memory import builtin_alloc_tensor, call_tir_dyn
 from workbench.ops.vm import fields_of
 from workbench.symbolic import cast
 from workbench.transform.lowering.lowerer import Lowerer, is_distributed
-from workbench.transform.passes import Pass
+from workbench.transform.passes import Pass, PassContext
 
 _DESTINATION_PASSING = (call_tir, call_tir_inplace, call_tir_with_grad, call_dps_packed)
 
 
 def CallTIRRewrite() -> Pass:
     """Allocate the outputs of `call_tir`, its variants and `call_dps_packed`, and call the callee itself."""
-    return Pass("CallTIRRewrite", lambda module, _: _DestinationPasser(module).rewrite_module())
+
+    def rewrite(module: IRModule, context: PassContext) -> IRModule:
+        return _DestinationPasser(module, operands_to_copy(module)).rewrite_module()
+
+    return Pass("CallTIRRewrite", rewrite)
+
+
+def without_protective_copies(module: IRModule) -> IRModule:
+    """The module as TVM runs it: an in-place call overwrites its operand, even one that is still live."""
+    return _DestinationPasser(module, set()).rewrite_module()
 
 
 class _DestinationPasser(Lowerer):
-    def __init__(self, module: IRModule) -> None:
+    def __init__(self, module: IRModule, to_copy: set[tuple[Binding, Expr]]) -> None:
         super().__init__(module)
-        self._to_copy = operands_to_copy(module)
+        self._to_copy = to_copy
 
     def gains_effects(self, binding: Binding) -> bool:
         call = binding.value
@@ -74,6 +84,8 @@ class _DestinationPasser(Lowerer):
     def _allocate(self, tensor: StructInfo) -> Expr:
         assert isinstance(tensor, TensorStructInfo)
         assert tensor.dims is not None
+        if tensor.dtype is None:
+            raise WorkbenchError("an output has no dtype, so it cannot be allocated. State one in out_ty.")
         index, scope = 0, "global"
         if isinstance(vdevice := tensor.vdevice, VDevice):
             listed = self.original.global_infos.get("vdevice", ())
