@@ -1,10 +1,13 @@
 """Running kernels as array programs.
 
-For each set of sizes a kernel is specialised, its loops are tested for dependences, and a plan is made, which
-one executor follows on NumPy or under JAX's tracing. `reference` says what the result must be.
+A kernel is lowered to loops over scalars. For each set of sizes it is then specialised, its threads are put
+in lockstep, its loops are tested for dependences, and a plan is made, which one executor follows on NumPy or
+under JAX's tracing. `races` follows a plan too, and watches each access. `reference` says what the result
+must be.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, get_args
@@ -13,18 +16,25 @@ import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule, PrimFunc, as_module
-from workbench.ir.kernel import Buffer, symbols_defined_by, written_buffers
+from workbench.ir.kernel import Buffer, For, statements, symbols_defined_by
 from workbench.ops.backend import Backend
-from workbench.ops.storage import StorageView
-from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps
+from workbench.ops.storage import StorageView, reinterpret
+from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps, pointed_to
+from workbench.runtime.kernels.engines import is_known
 from workbench.runtime.kernels.executor import execute
+from workbench.runtime.kernels.loop_order import Purpose
+from workbench.runtime.kernels.lowering import lower
+from workbench.runtime.kernels.lowering.forms import Barrier
 from workbench.runtime.kernels.plan import KernelPlan, Tier
 from workbench.runtime.kernels.planner import plan
-from workbench.runtime.kernels.specialize import specialize
+from workbench.runtime.kernels.races import Race, find_race
+from workbench.runtime.kernels.specialize import Specialized, specialize
+from workbench.runtime.kernels.threads import has_threads, in_lockstep
+from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import contents, map_tensors
 from workbench.symbolic import Imm, Scalar, Symbol, literal
 
-__all__ = ["BlockTier", "Kernel", "kernel_tiers"]
+__all__ = ["BlockTier", "Kernel", "Race", "kernel_tiers"]
 
 _TYPICAL_SIZE = 64
 
@@ -42,58 +52,127 @@ class Kernel:
     @property
     def outputs(self) -> list[int]:
         """The positions of the parameters that it may write to."""
-        written = written_buffers(self.function.body)
-        return [position for position, param in enumerate(self.function.params) if param in written]
+        lowered = lower(self.function)
+        return [
+            position for position, param in enumerate(lowered.function.params) if param in lowered.written
+        ]
 
     def symbols(self, args: Sequence[Any]) -> dict[Symbol, Scalar]:
         """Checks the arguments, and gives the values of the scalar parameters and of the sizes."""
+        return self._bound(NumpyBackend(), args)[0]
+
+    def _bound(self, xp: Backend, args: Sequence[Any]) -> tuple[dict[Symbol, Scalar], dict[Buffer, Any]]:
+        function = lower(self.function).function
         try:
-            return bind_symbols(self.function, args)
+            args = pointed_to(xp, self.function, function, args)
+            symbols = bind_symbols(function, args)
         except WorkbenchError as error:
             raise WorkbenchError(f"calling `{self.name}`: {error.message}") from None
+        return symbols, {
+            x: arg for x, arg in zip(function.params, args, strict=True) if isinstance(x, Buffer)
+        }
 
     def run(self, xp: Backend, args: Sequence[Any], outputs: Collection[int]) -> list[Any]:
-        """The arguments as they are once the kernel has run. It may only write to those at `outputs`."""
-        params, symbols = self.function.params, self.symbols(args)
-        buffers = {param: arg for param, arg in zip(params, args, strict=True) if isinstance(param, Buffer)}
-        written = written_buffers(self.function.body) & buffers.keys()
-        for position, param in enumerate(params):
-            if param in written and position not in outputs:
-                raise WorkbenchError(
-                    f"`{self.name}` writes to its input `{param.name}`, which needs R.call_tir_inplace"
-                )
-        with np.errstate(all="ignore"):
-            after = execute(xp, self.plan(symbols), buffers, written)
-        return [after[p] if isinstance(p, Buffer) else arg for p, arg in zip(params, args, strict=True)]
+        """The arguments as they are once the kernel has run. It may only write to those at `outputs`.
 
-    def run_in_place(self, xp: Backend, args: Sequence[Any]) -> tuple[()]:
-        """A direct call, whose results are written into the storage of its arguments."""
-        params, written = self.function.params, written_buffers(self.function.body)
+        If the kernel returns a value, that follows them as an array of rank 0.
+        """
+        lowered, (symbols, buffers) = lower(self.function), self._bound(xp, args)
+        params, results = lowered.function.params, list(args)
+        for position in self.outputs:
+            if position not in outputs:
+                raise WorkbenchError(
+                    f"`{self.name}` writes to its input `{params[position].name}`, "
+                    "which needs R.call_tir_inplace"
+                )
+        xp = xp if buffers or xp.lax is None else NumpyBackend()  # so that Python can see what it returns
+        with np.errstate(all="ignore"):
+            after: Mapping[Any, Any] = execute(
+                xp, self.plan(symbols), buffers, lowered.written & buffers.keys()
+            )
+        for position in self.outputs:
+            given = args[position]
+            results[position] = reinterpret(xp, after[params[position]], given.shape, given.dtype, 0)
+        return results if lowered.result is None else [*results, after[lowered.result]]
+
+    def run_in_place(self, xp: Backend, args: Sequence[Any]) -> Any:
+        """A direct call, whose results are written into the storage of its arguments.
+
+        It gives the number that the kernel returns, or an empty tuple.
+        """
+        lowered = lower(self.function)
         views = {
             param: arg
-            for param, arg in zip(params, args, strict=False)
+            for param, arg in zip(lowered.function.params, args, strict=False)
             if isinstance(param, Buffer) and isinstance(arg, StorageView)
         }
-        check_overlaps(self.name, self.function, views, written)
-        outputs = [position for position, param in enumerate(params) if param in views and param in written]
+        check_overlaps(self.name, lowered.function, views, lowered.written)
+        outputs = [position for position in self.outputs if lowered.function.params[position] in views]
         after = self.run(xp, map_tensors(contents(xp, tuple(args)), xp.asarray), outputs)
         for position in outputs:
             args[position].write(after[position])
-        return ()
+        if lowered.result is None:
+            return ()
+        if not is_known(after[-1]):
+            raise UnsupportedError(f"JAX cannot give the number that `{self.name}` returns while it traces")
+        return after[-1].item()
+
+    def race(self, args: Sequence[Any], earlier: PrimFunc | None = None) -> Race | None:
+        """The first data race when the kernel runs on these NumPy arrays, which do not change.
+
+        TVM inserts the barriers of shared memory late. So one counts as missing only if the kernel is lowered
+        and has others, or if `earlier`, which is the kernel before some pass, had all that it needed.
+        """
+        if all(loop.kind in ("serial", "unroll") for loop in _loops(self.function)):
+            return None
+        had = _synced_scopes(earlier) if earlier is not None else set()
+        is_lowered = any(loop.kind == "launch_thread" for loop in _loops(self.function))
+        race = self._race(args, had | _synced_scopes(self.function) if is_lowered else had)
+        if race and race.lacks_barrier and earlier is not None and had:
+            with suppress(WorkbenchError):  # the pass may have changed the signature
+                if Kernel(self.name, earlier)._race(args, had):
+                    return self._race(args, set())
+        return race
+
+    def _race(self, args: Sequence[Any], synced: Collection[str]) -> Race | None:
+        symbols, buffers = self._bound(NumpyBackend(), args)
+        with np.errstate(all="ignore"):
+            watched = _plan(self.function, _literals(symbols), "races")
+            return find_race(watched, buffers, synced) if watched.may_race else None
 
     def plan(self, symbols: Mapping[Symbol, Scalar]) -> KernelPlan:
-        values = tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
         with np.errstate(all="ignore"):
-            return _plan(self.function, values, self.as_written)
+            return _plan(self.function, _literals(symbols), "as written" if self.as_written else "speed")
 
     def __call__(self, *args: Any) -> Any:
         raise UnsupportedError(f"the kernel `{self.name}` can only be called from a Relax function")
 
 
+def _loops(kernel: PrimFunc) -> list[For]:
+    return [each for each in statements(kernel.body) if isinstance(each, For)]
+
+
+def _synced_scopes(kernel: PrimFunc) -> set[str]:
+    found = statements(lower(kernel).function.body)
+    return {each.scope for each in found if isinstance(each, Barrier) and each.scope}
+
+
+def _literals(symbols: Mapping[Symbol, Scalar]) -> tuple[tuple[Symbol, Imm], ...]:
+    """A key for a plan. Unlike Python's numbers, literals tell 0.0 from -0.0."""
+    return tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
+
+
 @lru_cache(maxsize=512)
-def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...], as_written: bool) -> KernelPlan:
-    """Keyed on literals, which unlike Python's numbers tell 0.0 from -0.0."""
-    return plan(specialize(kernel, {symbol: value.value for symbol, value in values}), as_written)
+def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...], purpose: Purpose) -> KernelPlan:
+    return plan(_specialized(kernel, values), purpose)
+
+
+@lru_cache(maxsize=128)
+def _specialized(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...]) -> Specialized:
+    function, symbols = lower(kernel).function, {symbol: value.value for symbol, value in values}
+    if has_threads(function):
+        return in_lockstep(specialize(function, symbols, has_threads=True))
+    return specialize(function, symbols)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,13 +191,18 @@ def kernel_tiers(mod: IRModule | PrimFunc, /, **sizes: Scalar) -> list[BlockTier
     A kernel is planned for the sizes that it is called with. Give those by name; any other counts as 64.
     """
     kernels = {name: f for name, f in as_module(mod).functions.items() if isinstance(f, PrimFunc)}
-    symbols = {name: {*each.size_symbols, *symbols_defined_by(each.params)} for name, each in kernels.items()}
+    lowered = {name: lower(kernel).function for name, kernel in kernels.items()}
+    symbols = {name: {*each.size_symbols, *symbols_defined_by(each.params)} for name, each in lowered.items()}
     if unknown := sizes.keys() - {symbol.name for found in symbols.values() for symbol in found}:
         raise WorkbenchError(f"no kernel has a size or a scalar parameter named `{min(unknown)}`")
     rows: dict[tuple[str, str], BlockTier] = {}
     order = get_args(Tier).index
     for name, kernel in kernels.items():
-        values = {symbol: sizes.get(symbol.name, _TYPICAL_SIZE) for symbol in symbols[name]}
+        values = {
+            symbol: sizes.get(symbol.name, _TYPICAL_SIZE)
+            for symbol in symbols[name]
+            if symbol.dtype != "handle"
+        }
         for choice in Kernel(name, kernel).plan(values).choices:
             known = rows.get((name, choice.block))
             if known is None or order(choice.tier) > order(known.tier):

@@ -105,9 +105,9 @@ class AccessPlanner:
     def fit(self, lanes: Iterable[Lanes], elements_each: int = 1) -> None:
         """Narrow these lanes, the outermost first, until an array over them is within the budget."""
         room = max(self._max_elements // max(elements_each, 1), 1)
-        for each in sorted(lanes, key=lambda each: each.axis, reverse=True):
-            each.width = min(each.width, room)
-            room //= each.width
+        for each in sorted(lanes, key=lambda each: (each.is_lockstep, each.axis), reverse=True):
+            each.width = each.width if each.is_lockstep else min(each.width, room)
+            room = max(room // each.width, 1)
 
 
 def is_view(indices: Sequence[Affine | Computed], lanes: Sequence[Lanes], contiguous: bool = False) -> bool:

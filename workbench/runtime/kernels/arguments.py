@@ -1,12 +1,14 @@
 """Checking a kernel's arguments against its signature, and for bytes that it is given twice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Block, Buffer, Load, PrimFunc, statements
-from workbench.ops.storage import StorageView
-from workbench.runtime.values import Matcher
+from workbench.ops.backend import Backend
+from workbench.ops.storage import StorageView, reinterpret
+from workbench.runtime.values import Matcher, is_tensor
 from workbench.symbolic import Scalar, Symbol
 from workbench.tir.accesses import reads, stores
 
@@ -23,6 +25,19 @@ def in_order(
     return *args, *(named[param] for param in remaining)
 
 
+def pointed_to(xp: Backend, kernel: PrimFunc, lowered: PrimFunc, args: Sequence[Any]) -> list[Any]:
+    """The arguments, with a tensor that is given for a handle as the flat buffer that is read through it."""
+    given = list(args)
+    for position, (param, buffer, arg) in enumerate(zip(kernel.params, lowered.params, args, strict=False)):
+        if isinstance(param, Symbol) and isinstance(buffer, Buffer) and is_tensor(arg):
+            dtype = numpy_dtype(buffer.dtype)
+            count, rest = divmod(arg.size * arg.dtype.itemsize, dtype.itemsize)
+            if rest:
+                raise WorkbenchError(f"the bytes of `{param.name}` are no whole number of {dtype} elements")
+            given[position] = reinterpret(xp, arg, (count,), dtype, 0)
+    return given
+
+
 def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
     """The values of the scalar parameters and of the sizes in the signature."""
     if len(args) != len(kernel.params):
@@ -35,7 +50,7 @@ def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
 
 
 def check_overlaps(
-    name: str, kernel: PrimFunc, views: Mapping[Buffer, StorageView], written: set[Buffer]
+    name: str, kernel: PrimFunc, views: Mapping[Buffer, StorageView], written: Set[Buffer]
 ) -> None:
     """Kernels run on whole arrays, so an overlap that would corrupt real loops must be refused here."""
     for output in filter(written.__contains__, views):

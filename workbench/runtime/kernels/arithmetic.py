@@ -74,6 +74,9 @@ def apply(xp: Backend, op: str, operands: Sequence[Array], dtype: str) -> Array:
     wanted: np.dtype[Any] = xp.result_type(numpy_dtype(dtype))
     if op == "cast":
         return converted(xp, xp.asarray(operands[0]), wanted)
+    if op == "reinterpret":
+        bits = xp.asarray(operands[0])
+        return bits.view(np.uint8) != 0 if dtype == "bool" else bits.view(wanted)
     if op in _MATH and not holds_floats(operands[0]):
         with xp.with_64_bits():
             return converted(xp, _FORMULAS[op](xp, *(x.astype(np.float64) for x in operands)), wanted)

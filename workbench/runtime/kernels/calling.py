@@ -9,6 +9,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.arguments import in_order, is_elementwise
+from workbench.runtime.kernels.lowering import lower
 from workbench.runtime.numpy_backend import NumpyBackend
 
 
@@ -38,7 +39,7 @@ class CallableKernel:
         return self._kernel.run(NumpyBackend(), args, self._kernel.outputs)
 
     def _check_outputs(self, args: Sequence[Any]) -> None:
-        function, outputs = self._kernel.function, self._kernel.outputs
+        function, outputs = lower(self._kernel.function).function, self._kernel.outputs
         params: Sequence[Any] = function.params
         for position in outputs:
             if not (isinstance(args[position], np.ndarray) and args[position].flags.writeable):

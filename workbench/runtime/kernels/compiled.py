@@ -41,13 +41,15 @@ class CompiledKernel(CallableKernel):
         if not arrays:
             return super()._run(args)
         precision = self._precision or settings.matmul_precision()
-        signature = precision, *(arg.shape if is_tensor(arg) else repr(arg) for arg in args)
+        signature = precision, *((arg.shape, arg.dtype) if is_tensor(arg) else repr(arg) for arg in args)
 
         def trace(arrays: dict[int, Any]) -> Any:
             xp, given = JaxBackend(), [arrays.get(position, arg) for position, arg in enumerate(args)]
             after = self._kernel.run(xp, given, self._kernel.outputs)
             self._messages[signature] = [message for _, message in xp.requirements]
-            return after, [holds for holds, _ in xp.requirements]
+            return [each if is_tensor(each) else None for each in after], [
+                holds for holds, _ in xp.requirements
+            ]
 
         with settings.running(precision), self._devices.computing_on(None):
             if (executable := self._programs.get(signature)) is None:

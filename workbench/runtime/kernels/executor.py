@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.errors import Location, WorkbenchError
+from workbench.errors import Location, UnsupportedError, WorkbenchError
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.kernel import Allocate, Assert, Buffer, Let
 from workbench.ir.scalars import CHOICES, UNARY_MATH
@@ -18,6 +18,8 @@ from workbench.runtime.kernels import reductions
 from workbench.runtime.kernels.arithmetic import apply, constant
 from workbench.runtime.kernels.engines import JaxEngine, NumpyEngine, is_known
 from workbench.runtime.kernels.lanes import Index, LaneSpace, Strided, axes_of
+from workbench.runtime.kernels.lowering.forms import PackedCall, Unsupported
+from workbench.runtime.kernels.packed_calls import call_packed
 from workbench.runtime.kernels.plan import (
     Access,
     Branch,
@@ -26,6 +28,7 @@ from workbench.runtime.kernels.plan import (
     LaneStore,
     Serial,
     Sliding,
+    Step,
     Steps,
     WhileLoop,
 )
@@ -45,7 +48,7 @@ def execute(
 ) -> dict[Buffer, Array]:
     """The buffers after the plan has run. The arrays that are given do not change."""
     engine = NumpyEngine(xp) if xp.lax is None else JaxEngine(xp)
-    executor = _Executor(engine, plan)
+    executor = Executor(engine, plan)
     executor.buffers.update({**buffers, **{buffer: engine.writable(buffers[buffer]) for buffer in outputs}})
     executor.run(plan.steps, ())
     for number, message in enumerate(executor.messages, start=1):
@@ -53,7 +56,7 @@ def execute(
     return executor.buffers
 
 
-class _Executor:
+class Executor:
     def __init__(self, engine: NumpyEngine, plan: KernelPlan) -> None:
         self.buffers: dict[Buffer, Array] = {}
         self.messages: list[str] = []
@@ -61,6 +64,7 @@ class _Executor:
         """Traced code cannot raise, so it carries the number of its first message, counted from 1."""
         self._engine, self._xp, self._shapes = engine, engine.xp, plan.shapes
         self._space = LaneSpace(engine)
+        self._lanes_open: dict[int, Lanes] = {}
         self._values: dict[Symbol, Array] = {}
         self._loops: dict[Atom, Strided] = {}
         self._copies: dict[Buffer, list[int]] = {}
@@ -70,25 +74,33 @@ class _Executor:
     def run(self, steps: Steps, mask: Mask) -> None:
         for step in steps:
             self._location = getattr(step, "location", None)
-            match step:
-                case LaneStore():
-                    self._write(step, mask)
-                case Let():
-                    self._values[step.var] = self._engine.snapshot(self._value(step.value, mask))
-                case Allocate(buffer=buffer):
-                    self._copies[buffer] = list(self._space.widths)
-                    shape = (*self._space.widths.values(), *self._shapes[buffer])
-                    self.buffers[buffer] = self._xp.uninitialized(shape, numpy_dtype(buffer.dtype))
-                case Assert():
-                    self._check(self._value(step.condition, mask), mask, step.message)
-                case Branch():
-                    self._branch(step, mask)
-                case Lanes():
-                    self._lanes(step, mask)
-                case Serial():
-                    self._serial(step, mask)
-                case WhileLoop():
-                    self._repeat(step, mask)
+            self._step(step, mask)
+
+    def _step(self, step: Step, mask: Mask) -> None:
+        match step:
+            case LaneStore():
+                self._write(step, mask)
+            case Let():
+                self._values[step.var] = self._engine.snapshot(self._value(step.value, mask))
+            case Allocate(buffer=buffer):
+                self._copies[buffer] = [
+                    axis for axis, lanes in self._lanes_open.items() if not lanes.is_lockstep
+                ]
+                shape = (*(self._space.widths[axis] for axis in self._copies[buffer]), *self._shapes[buffer])
+                self.buffers[buffer] = self._xp.uninitialized(shape, numpy_dtype(buffer.dtype))
+            case Assert():
+                error = UnsupportedError if isinstance(step, Unsupported) else WorkbenchError
+                self._check(self._value(step.condition, mask), mask, step.message, error)
+            case Branch():
+                self._branch(step, mask)
+            case Lanes():
+                self._lanes(step, mask)
+            case Serial():
+                self._serial(step, mask)
+            case WhileLoop():
+                self._repeat(step, mask)
+            case PackedCall():
+                self.buffers.update(call_packed(self._xp, step, self.buffers, self._all(mask)))
 
     # Control
 
@@ -106,10 +118,10 @@ class _Executor:
 
     def _lanes(self, lanes: Lanes, mask: Mask) -> None:
         def run_from(start: Any, width: int) -> None:
-            self._space.widths[lanes.axis] = width
+            self._space.widths[lanes.axis], self._lanes_open[lanes.axis] = width, lanes
             self._enter(lanes.var, Strided(start, {lanes.axis: 1}))
             self.run(lanes.body, mask)
-            del self._space.widths[lanes.axis]
+            del self._space.widths[lanes.axis], self._lanes_open[lanes.axis]
 
         # No more axes than this nest needs: XLA does not vectorise along a last axis of size 1.
         outer_rank, self._space.rank = self._space.rank, self._space.rank or lanes.rank
@@ -182,7 +194,9 @@ class _Executor:
     def _all(self, parts: Sequence[Array]) -> Array:
         return reduce(lambda a, b: self._space.backend(a, b).logical_and(a, b), parts, np.True_)
 
-    def _check(self, holds: Array, mask: Mask, message: str) -> None:
+    def _check(
+        self, holds: Array, mask: Mask, message: str, error: type[WorkbenchError] = WorkbenchError
+    ) -> None:
         if is_known(holds) and holds.all():
             return
         fails = self._all([~holds, *mask]).any()
@@ -190,7 +204,7 @@ class _Executor:
             self.messages.append(f"{message} ({self._location})" if self._location else message)
             self.fault = self._xp.where(fails & (self.fault == 0), np.int32(len(self.messages)), self.fault)
         elif fails:
-            raise WorkbenchError(message, self._location)
+            raise error(message, self._location)
 
     # Values
 
@@ -203,7 +217,7 @@ class _Executor:
             return self._values[expr]
         if isinstance(expr, Access):
             data, indices = self._locate(expr, mask)
-            return self._space.read(data, indices) if data.size else np.zeros((), data.dtype)
+            return self._read(expr, data, indices, mask) if data.size else np.zeros((), data.dtype)
         assert isinstance(expr, Apply)
         first = self._value(expr.args[0], mask)
         if expr.op in CHOICES:
@@ -217,6 +231,9 @@ class _Executor:
         if expr.op in _CAN_BLOW_UP and is_float(expr.dtype):
             operands = [self._harmless_where_masked(operand, mask) for operand in operands]
         return self._apply(expr.op, operands, expr.dtype)
+
+    def _read(self, access: Access, data: Array, indices: Sequence[Index], mask: Mask) -> Array:
+        return self._space.read(data, indices)
 
     def _harmless_where_masked(self, operand: Array, mask: Mask) -> Array:
         """A masked lane's value is discarded, but a NaN or an infinity in it would still spoil a gradient."""
@@ -272,11 +289,12 @@ class _Executor:
         if not data.size:
             return
         if write.combine:
-            data = self._accumulate(data, indices, factors, write, mask)
+            value, active = self._total(indices, factors, write, mask)
         else:
             lanes = tuple(slice(1 if axis in write.first_only else None) for axis in range(self._space.rank))
             value, *parts = (each[lanes] if each.ndim else each for each in (factors[0], *mask))
-            data = self._assign(data, indices, _opaque_if_known(self._xp, value), self._all(parts))
+            value, active = _opaque_if_known(self._xp, value), self._all(parts)
+        data = self._commit(write, data, indices, value, active)
         self.buffers[write.target.buffer] = data.reshape(self.buffers[write.target.buffer].shape)
 
     def _at_positions(self, expr: PrimExpr, windows: Sequence[Sliding], mask: Mask) -> Array:
@@ -292,6 +310,28 @@ class _Executor:
         with self._space.resized(extents):
             return self._space.spread(self._value(expr, mask), set(extents))
 
+    def _commit(
+        self, write: LaneStore, data: Array, indices: Sequence[Index], value: Array, active: Array
+    ) -> Array:
+        """The buffer with `value` stored, or combined with what is there, on the active lanes."""
+        space, op = self._space, write.combine
+        for axis in self._concurrent_axes().difference(*map(space.axes, indices)):
+            value, active = space.one_active(value, active, axis)
+        if op is None:
+            return self._assign(data, indices, value, active)
+        if not (is_known(active) and active.all()):
+            # A masked lane adds the operation's identity, so it does not matter which element it points at.
+            value = self._where(active, value, reductions.identity(op, value.dtype))
+        if space.box(indices) is None:
+            return self._engine.combine_at(
+                data, [space.listed(x) for x in indices], value.astype(data.dtype), op
+            )
+        combined = self._apply(op, [widened(space.read(data, indices)), value], value.dtype.name)
+        return self._assign(data, indices, combined.astype(data.dtype), np.True_)
+
+    def _concurrent_axes(self) -> set[int]:
+        return {axis for axis, lanes in self._lanes_open.items() if lanes.is_concurrent}
+
     def _assign(self, data: Array, indices: Sequence[Index], value: Array, active: Array) -> Array:
         space = self._space
         if (found := space.box(indices)) is None:
@@ -303,30 +343,22 @@ class _Executor:
             data, box, space.in_order(value, order).reshape([part.length for part in box])
         )
 
-    def _accumulate(
-        self, data: Array, indices: Sequence[Index], factors: Sequence[Array], write: LaneStore, mask: Mask
-    ) -> Array:
-        """A masked lane adds the operation's identity, so it does not matter which element it points at."""
+    def _total(
+        self, indices: Sequence[Index], factors: Sequence[Array], write: LaneStore, mask: Mask
+    ) -> tuple[Array, Array]:
+        """The terms that share an element, combined, and the lanes on which those totals count."""
         assert write.combine is not None
         space, op = self._space, write.combine
         if len(factors) == 1:  # those of a sum of products stay narrow, for the matrix units
             factors = [widened(factors[0])]
-        kept = set[int]().union(*map(space.axes, indices))
+        kept = self._concurrent_axes().union(*map(space.axes, indices))
         summed = {axis for axis, width in space.widths.items() if width > 1} - kept
         identity = reductions.identity(op, factors[0].dtype)
         if before := [part for part in mask if axes_of(part) & summed]:
             # Both factors, because a masked lane may hold an infinity, and zero times that is NaN.
             factors = [self._where(self._all(before), factor, identity) for factor in factors]
-        total = reductions.total(space, write, factors, summed)
-        for part in mask:
-            if not axes_of(part) & summed:
-                total = self._where(part, total, identity.astype(total.dtype))
-        if space.box(indices) is None:
-            return self._engine.combine_at(
-                data, [space.listed(x) for x in indices], total.astype(data.dtype), op
-            )
-        combined = self._apply(op, [widened(space.read(data, indices)), total], total.dtype.name)
-        return self._assign(data, indices, combined.astype(data.dtype), np.True_)
+        after = [part for part in mask if not axes_of(part) & summed]
+        return reductions.total(space, write, factors, summed), self._all(after)
 
 
 def _opaque_if_known(xp: Backend, value: Array) -> Array:

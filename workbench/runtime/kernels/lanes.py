@@ -65,6 +65,16 @@ class LaneSpace:
         """`value`, repeated along those of `axes` that it does not vary along."""
         return self.engine.xp.broadcast_to(value, self.shape(axes | axes_of(value)))
 
+    def one_active(self, value: Array, active: Array, axis: int) -> tuple[Array, Array]:
+        """Along an axis, the value of one active lane, and whether there is any."""
+        if axis not in axes_of(active):
+            return (value[(*[slice(None)] * axis, slice(1))] if value.ndim else value), active
+        if axis in axes_of(value):
+            xp = self.backend(value, active)
+            value, lanes = xp.broadcast_arrays(value, active)
+            value = xp.take_along_axis(value, lanes.argmax(axis, keepdims=True), axis)
+        return value, active.any(axis, keepdims=True)
+
     def axes(self, index: Index) -> set[int]:
         if isinstance(index, Strided):
             return {axis for axis in index.strides if self.widths[axis] > 1}

@@ -10,13 +10,18 @@ from itertools import pairwise
 from typing import Literal, TypeAlias, TypeVar
 
 from workbench.errors import Location
-from workbench.ir.kernel import Allocate, Assert, Buffer, Let, Load
+from workbench.ir.kernel import Allocate, Assert, Buffer, For, Let, Load
+from workbench.runtime.kernels.compaction import Footprint
+from workbench.runtime.kernels.lowering.forms import Barrier, PackedCall
 from workbench.symbolic import PrimExpr, Symbol
 from workbench.tir.affine import Affine
 
 Key = TypeVar("Key")
 Tier: TypeAlias = Literal["view", "gather", "dot", "reduce", "loop"]
-Steps: TypeAlias = tuple["Lanes | Serial | WhileLoop | Branch | LaneStore | Let | Allocate | Assert", ...]
+Step: TypeAlias = (
+    "Lanes | Serial | WhileLoop | Branch | LaneStore | Let | Allocate | Assert | Barrier | PackedCall"
+)
+Steps: TypeAlias = tuple[Step, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,6 +64,11 @@ class Lanes:
     body: Steps = ()
     rank: int = 0
     """If it is outermost, the number of lane axes in its nest: the rank of each value there, bar scalars."""
+    is_concurrent: bool = False
+    """Whether the kernel launches them side by side. If several write one element, any of them may win."""
+    is_lockstep: bool = False
+    """Whether they are threads, or the lanes of a vector. These all run at once, and share scratch."""
+    concurrency: "Concurrency | None" = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -82,6 +92,17 @@ class Serial:
     count: PrimExpr
     writes: frozenset[Buffer]
     body: Steps
+    concurrency: "Concurrency | None" = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Concurrency:
+    """What the search for races must know of a loop."""
+
+    header: For
+    """If its kind is "serial", it takes the places of the threads in a reduction across them."""
+    sunk: frozenset[Buffer]
+    """The scratch buffers that TVM would allocate inside the loop."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -133,6 +154,10 @@ class KernelPlan:
     steps: Steps
     shapes: Mapping[Buffer, tuple[int, ...]]
     choices: tuple[TierChoice, ...]
+    written: frozenset[Buffer]
+    footprints: Mapping[Buffer, Footprint]
+    may_race: bool
+    """In a plan for the search for races: whether any loop is left that is not proved free of them."""
 
 
 def accesses_in(expr: PrimExpr) -> Iterator[Access]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from workbench.ir.dtypes import BITS, is_float, widened_dtype
+from workbench.ir.dtypes import BITS, is_float
 from workbench.ir.kernel import (
     Allocate,
     Assert,
@@ -19,6 +19,8 @@ from workbench.ir.kernel import (
     written_buffers,
 )
 from workbench.runtime.kernels.access_planner import AccessPlanner, LaneContext, is_view
+from workbench.runtime.kernels.loop_order import LoopOrder, Purpose
+from workbench.runtime.kernels.lowering.forms import Barrier, PackedCall, launch_level
 from workbench.runtime.kernels.plan import (
     Access,
     Branch,
@@ -36,7 +38,7 @@ from workbench.runtime.kernels.specialize import Specialized
 from workbench.runtime.kernels.windows import PlannedFactors, windowed
 from workbench.symbolic import Apply, PrimExpr
 from workbench.tir.affine import Affine, Atom
-from workbench.tir.dependence import Dependences, LoopDependence
+from workbench.tir.dependence import Dependences
 from workbench.tir.reductions import Reduction
 from workbench.tir.tuple_reductions import Extremum
 
@@ -50,16 +52,18 @@ def _max_elements(kernel: Specialized) -> int:
     return max([MAX_TEMPORARY_BYTES // _WIDEST_ELEMENT, *map(math.prod, kernel.shapes.values())])
 
 
-def plan(kernel: Specialized, as_written: bool = False) -> KernelPlan:
-    planner = _KernelPlanner(kernel, as_written)
+def plan(kernel: Specialized, purpose: Purpose = "speed") -> KernelPlan:
+    planner = _KernelPlanner(kernel, purpose)
     steps = planner.steps(kernel.body, LaneContext(kernel.bounds))
-    return KernelPlan(steps, kernel.shapes, tuple(planner.choices()))
+    written = frozenset(written_buffers(kernel.body))
+    choices = tuple(planner.choices())
+    return KernelPlan(steps, kernel.shapes, choices, written, kernel.footprints, planner.order.may_race)
 
 
 class _KernelPlanner:
-    def __init__(self, kernel: Specialized, as_written: bool) -> None:
-        self._as_written = as_written
+    def __init__(self, kernel: Specialized, purpose: Purpose) -> None:
         self._kernel, self._dependences = kernel, Dependences(kernel.shapes, kernel.bounds)
+        self.order = LoopOrder(kernel, self._dependences, purpose)
         self._accesses = AccessPlanner(kernel, self._dependences, _max_elements(kernel))
         self._choices: list[tuple[TierChoice, Sequence[Lanes]]] = []
 
@@ -80,8 +84,10 @@ class _KernelPlanner:
                 self._accesses.varies_along[var] = self._accesses.lanes_of(value)
                 return (replace(statement, value=self._accesses.value(value, context)),)
             case Allocate(buffer=buffer):
-                self._accesses.varies_along[buffer] = frozenset(context.lanes)
-                self._accesses.fit(context.lanes, math.prod(self._kernel.shapes[buffer]))
+                self._accesses.varies_along[buffer] = copies = frozenset(
+                    lanes for lanes in context.lanes if not lanes.is_lockstep
+                )
+                self._accesses.fit(copies, math.prod(self._kernel.shapes[buffer]))
                 return (statement,)
             case Assert(condition=condition):
                 self._accesses.fit(self._accesses.lanes_of(condition).union(*context.guards))
@@ -101,17 +107,22 @@ class _KernelPlanner:
                 return (WhileLoop(test, writes, body, statement.location),)
             case For():
                 return (self._loop(statement, context),)
+            case Barrier() | PackedCall():
+                return (statement,)
             case Extremum():
                 return self.steps(statement.expanded(), context)
         assert isinstance(statement, Block)
         return self.steps(statement.body, replace(context, block=statement.name))
 
     def _loop(self, loop: For, context: LaneContext) -> Lanes | Serial:
-        dependence, writes = self._dependences.of_loop(loop), frozenset(written_buffers(loop.body))
-        if obstacle := dependence.obstacle or self._order_to_keep(loop, dependence):
+        dependence, writes = self.order.of(loop, context.lanes), frozenset(written_buffers(loop.body))
+        concurrency = self.order.concurrency(loop)
+        if obstacle := dependence.obstacle:
             body = self.steps(loop.body, replace(context, obstacles=(*context.obstacles, obstacle)))
-            return Serial(loop.var, self._accesses.value(loop.span.stop, context), writes, body)
+            return Serial(loop.var, self._accesses.value(loop.span.stop, context), writes, body, concurrency)
         lanes = Lanes(loop.var, len(context.lanes), int(loop.span.stop), int(loop.span.stop), writes)
+        lanes.is_concurrent, lanes.concurrency = loop.kind == "launch_thread", concurrency
+        lanes.is_lockstep = lanes.is_concurrent and launch_level(loop) != "block"
         outermost, *_ = (*context.lanes, lanes)
         outermost.rank = max(outermost.rank, lanes.axis + 1)
         self._accesses.varies_along[loop.var] = frozenset([lanes])
@@ -122,13 +133,6 @@ class _KernelPlanner:
         )
         return lanes
 
-    def _order_to_keep(self, loop: For, dependence: LoopDependence) -> str | None:
-        """Why the iterations must run in order, although they only accumulate."""
-        rounded = (
-            x for x in dependence.accumulated if self._as_written and widened_dtype(x.dtype) != x.dtype
-        )
-        return next((f"`{x.name}` is rounded in each iteration of loop `{loop.var}`" for x in rounded), None)
-
     # Stores
 
     def _write(self, store: Store, context: LaneContext) -> LaneStore:
@@ -137,7 +141,7 @@ class _KernelPlanner:
         target = self._accesses.target(store.target, context)
         if update is not None:
             return self._reduction(store, target, update, shared, context)
-        self._accesses.fit(set(context.lanes).difference(shared))
+        self._accesses.fit(self._spanned(store, context).difference(shared))
         value = self._accesses.value(store.value, context)
         if not shared:
             self._choose(store, context, *_movement(target, value, context.lanes))
@@ -146,8 +150,8 @@ class _KernelPlanner:
     def _reduction(
         self, store: Store, target: Access, update: Reduction, shared: Sequence[Lanes], context: LaneContext
     ) -> LaneStore:
-        summed = set(context.lanes) - self._accesses.lanes_of(store.target)
-        factors, windows = self._factors(update, summed, context)
+        summed = {x for x in context.lanes if not x.is_concurrent} - self._accesses.lanes_of(store.target)
+        factors, windows = self._factors(update, summed, self._spanned(store, context), context)
         over = _listed(shared)
         if windows:
             over += f", in a window that slides along {_listed(window.stop for window in windows)}"
@@ -158,19 +162,29 @@ class _KernelPlanner:
         layouts = tuple(_layout(factor, context.lanes) for factor in factors)
         return LaneStore(target, factors, update.combiner, (), store.location, windows, layouts)
 
-    def _factors(self, update: Reduction, summed: set[Lanes], context: LaneContext) -> PlannedFactors:
+    def _spanned(self, store: Store, context: LaneContext) -> set[Lanes]:
+        """The lanes that a store's arrays may span. Threads that all do the same share one."""
+        used = self._accesses.lanes_of(store.target).union(
+            self._accesses.lanes_of(store.value), *context.guards
+        )
+        return {lanes for lanes in context.lanes if lanes in used or not lanes.is_concurrent}
+
+    def _factors(
+        self, update: Reduction, summed: set[Lanes], spanned: set[Lanes], context: LaneContext
+    ) -> PlannedFactors:
         """Two for a sum of products, or else the whole term."""
         accesses, term = self._accesses, update.term
         is_dot = update.combiner == "add" and isinstance(term, Apply) and term.op == "mul" and summed
         pair = _before_widening(term.operands)
         readings = [pair, pair[::-1], (term,)] if is_dot else [(term,)]
-        for factors in readings:
+        # The search for races must see each access at the iteration that makes it.
+        for factors in () if self.order.may_race else readings:
             if found := windowed(accesses, factors, summed, context):
                 return found
         masks = [guard for guard in context.guards if guard & summed]
         unused = summed - accesses.lanes_of(term)
         for factor in readings[0]:
-            accesses.fit(accesses.lanes_of(factor).union(unused, *masks) if is_dot else context.lanes)
+            accesses.fit(accesses.lanes_of(factor).union(unused, *masks) if is_dot else spanned)
         return PlannedFactors(tuple(accesses.value(factor, context) for factor in readings[0]))
 
     def _choose(self, store: Store, context: LaneContext, tier: Tier, reason: str) -> None:

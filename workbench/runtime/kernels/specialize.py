@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir.dtypes import is_float
+from workbench.ir.dtypes import BITS, is_float
 from workbench.ir.kernel import (
     Allocate,
     Assert,
     Block,
     Body,
     Buffer,
+    Evaluate,
     For,
     IfThenElse,
     Let,
@@ -25,11 +26,24 @@ from workbench.ir.kernel import (
     Stmt,
     Store,
     While,
+    statements,
+    subexpressions,
 )
+from workbench.ir.kernel_exprs import Intrinsic, StringImm
 from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
 from workbench.runtime.kernels.arithmetic import apply, constant
+from workbench.runtime.kernels.compaction import Footprint
+from workbench.runtime.kernels.lowering.forms import (
+    LANE,
+    THREAD_INTRINSICS,
+    Barrier,
+    CrossThread,
+    PackedCall,
+    Unsupported,
+    launch_level,
+)
 from workbench.runtime.numpy_backend import NumpyBackend
-from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal
+from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal, symbols_in
 from workbench.tir.accesses import buffers_read, can_inline, stores
 from workbench.tir.bounds import ALWAYS, ConstIntBounds, Interval
 from workbench.tir.tuple_reductions import simplify_tuple_update
@@ -38,6 +52,10 @@ from workbench.tir.visitors import post_order
 _FALSE = literal(False)
 _MAX_PADDED_TRIPS = 1 << 24
 """A loop whose length varies runs to its greatest length under a mask, if that is known to be below this."""
+_MAX_PADDED_TRIPS_FROM_DATA = 1 << 10
+"""The same for a length that is read from data, whose bound may be only that of its dtype."""
+_MAX_UNROLLED_LAUNCHES = 64
+"""Sorts and scans launch once for each bit of a size."""
 
 
 @dataclass(slots=True)
@@ -46,10 +64,15 @@ class Specialized:
     shapes: dict[Buffer, tuple[int, ...]] = field(default_factory=dict)
     bounds: ConstIntBounds = field(default_factory=ConstIntBounds)
     """Of every loop variable."""
+    movable: set[Buffer] = field(default_factory=set)
+    """The scratch buffers of blocks, which TVM allocates in the innermost loop that has all their uses."""
+    footprints: dict[Buffer, Footprint] = field(default_factory=dict)
+    """Of the buffers that each block or each thread has a copy of."""
 
 
-def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialized:
-    specializer = _Specializer(kernel, symbols)
+def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar], has_threads: bool = False) -> Specialized:
+    """If the kernel `has_threads`, its bound loops are all kept, and share a variable for each axis."""
+    specializer = _Specializer(kernel, symbols, has_threads)
     for buffer in kernel.buffers:
         specializer.record_shape(buffer)
     specializer.result.body = specializer.body((*map(Allocate, kernel.scratch), *kernel.body))
@@ -57,8 +80,11 @@ def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> Specialize
 
 
 class _Specializer:
-    def __init__(self, kernel: PrimFunc, symbols: Mapping[Symbol, Scalar]) -> None:
-        self.result = Specialized()
+    def __init__(self, kernel: PrimFunc, symbols: Mapping[Symbol, Scalar], has_threads: bool) -> None:
+        self.result = Specialized(movable=set(kernel.scratch))
+        self._has_threads, self._is_in_launch = has_threads, False
+        self._axes: dict[tuple[str | None, int], Symbol] = {}
+        self._has_unknown_calls = any(map(_is_unknown, subexpressions(kernel.body)))
         self._kernel_wide = {*kernel.buffers, *kernel.scratch}
         self._values: dict[Symbol, PrimExpr] = {s: literal(value, s.dtype) for s, value in symbols.items()}
         self._corners: dict[Buffer, Load] = {}
@@ -83,12 +109,27 @@ class _Specializer:
                 ]
             except WorkbenchError as error:
                 raise error.at(statement.location) from None
+            if made and isinstance(made[-1], Unsupported) and isinstance(made[-1].condition, Imm):
+                break  # what follows may use names that it would have defined
         return tuple(made)
 
     def _statement(self, statement: Stmt) -> Iterator[Stmt]:
         if not isinstance(statement, Block):
-            yield from self._window_checks(*statement.expressions)
+            yield from self._checks(*statement.expressions)
         match statement:
+            case Unsupported() | Barrier():
+                yield statement
+            case Evaluate() | Let(var=Symbol(dtype="handle")):
+                pass
+            case PackedCall(args=args):
+                yield replace(
+                    statement, args=tuple(self._scalar(x) if isinstance(x, PrimExpr) else x for x in args)
+                )
+            case CrossThread(threads=threads):
+                body = self.body(statement.body)
+                yield from (
+                    [CrossThread(tuple(map(self._scalar, threads)), body)] if self._is_in_launch else body
+                )
             case Store(target=target, value=value):
                 yield from self._access_checks(target)
                 yield Store(self._load(target), self._scalar(value))
@@ -100,15 +141,13 @@ class _Specializer:
             case Assert(condition=condition):
                 yield Assert(self._scalar(condition), f"assertion failed: {statement.message}")
             case While(condition=condition):
-                yield While(
-                    self._scalar(condition), (*self.body(statement.body), *self._window_checks(condition))
-                )
+                yield While(self._scalar(condition), (*self.body(statement.body), *self._checks(condition)))
             case IfThenElse(condition=condition):
                 yield from self._branch(self._scalar(condition), statement.then, statement.otherwise)
             case For():
                 yield from self._loop(statement)
             case Block(predicate=PrimExpr() as predicate):
-                yield from self._window_checks(predicate)
+                yield from self._checks(predicate)
                 yield from self._branch(self._scalar(predicate), (replace(statement, predicate=None),))
             case Block():
                 body = simplify_tuple_update(tuple(self._block(statement)), self._kernel_wide)
@@ -135,6 +174,11 @@ class _Specializer:
         if most <= 0:
             return
 
+        is_axis = self._has_threads and launch_level(loop) is not None
+        is_padded = most < (_MAX_PADDED_TRIPS if self._is_static(count) else _MAX_PADDED_TRIPS_FROM_DATA)
+        # Only a launch is taken at its word. Any other kind matters to the search for races alone.
+        kind = loop.kind if loop.kind != "launch_thread" or loop.thread == LANE else "thread_binding"
+
         def nest(counter: PrimExpr, *loops: tuple[Symbol, int]) -> Body:
             """The body at the iteration `counter`, inside these loops."""
             self.result.bounds.known.update((var, Interval(0, trips - 1)) for var, trips in loops)
@@ -142,28 +186,53 @@ class _Specializer:
             self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
             body = self._branch(literal(True) if fewest == most else _folded("lt", counter, count), loop.body)
             for var, trips in reversed(loops):
-                length = literal(trips, dtype) if fewest == most or most < _MAX_PADDED_TRIPS else count
-                body = (For(var, Span(literal(0, dtype), length), body),)
+                length = literal(trips, dtype) if fewest == most or is_padded else count
+                body = (For(var, Span(literal(0, dtype), length), body, kind, thread=loop.thread),)
             return body
 
         counter = Symbol(loop.var.name, dtype)
-        body = nest(literal(0, dtype)) if most == 1 else nest(counter, (counter, most))
-        if fewest == most and (size := _group_size(counter, most, body)):
-            group, member = (Symbol(f"{counter.name}_{part}", dtype) for part in ("group", "member"))
-            body = nest(group * size + member, (group, most // size), (member, size))
+        if is_axis:
+            if fewest == most and loop.thread != "vthread":
+                counter = self._axes.setdefault((loop.thread, most), counter)
+            outer = self._is_in_launch, self._values.get(loop.var)  # a variable may be launched within itself
+            self._is_in_launch = True
+            body = nest(literal(0, dtype) if most == 1 else kernel_scalar(counter, dtype), (counter, most))
+            self._is_in_launch, self._values[loop.var] = outer[0], counter if outer[1] is None else outer[1]
+        elif most == 1:
+            body = nest(literal(0, dtype))
+        elif fewest == most and most <= _MAX_UNROLLED_LAUNCHES and self._sizes_launches(loop):
+            body = tuple(each for trip in range(most) for each in nest(literal(trip, dtype)))
+        else:
+            body = nest(counter, (counter, most))
+            if fewest == most and not self._has_threads and (size := _group_size(counter, most, body)):
+                group, member = (Symbol(f"{counter.name}_{part}", dtype) for part in ("group", "member"))
+                body = nest(group * size + member, (group, most // size), (member, size))
         yield from body
+
+    def _is_static(self, expr: PrimExpr) -> bool:
+        return all(symbol in self.result.bounds.known for symbol in symbols_in(expr))
+
+    def _sizes_launches(self, loop: For) -> bool:
+        """Whether the launches in a loop of the host may differ in size from one iteration to the next."""
+        if not self._has_threads or self._is_in_launch:
+            return False
+        inside = list(statements(loop.body))
+        varying = {loop.var, *(each.var for each in inside if isinstance(each, Let))}
+        extents = (size for each in inside if launch_level(each) for size in each.expressions)
+        return any(not varying.isdisjoint(symbols_in(size)) for size in extents)
 
     def _block(self, block: Block) -> Iterator[Stmt]:
         for axis in block.axes:
-            yield from self._window_checks(axis.value)
+            yield from self._checks(axis.value)
             value = self._scalar(kernel_scalar(axis.value, axis.var.dtype))
             self._values[axis.var] = yield from self._captured(axis.var.name, value)
+        self.result.movable.update(block.scratch)
         yield from self.body(tuple(map(Allocate, block.scratch)))
         for window in block.windows:
             corner = []
             for part in window.source.extents:
                 start = part.start if isinstance(part, Span) else part
-                yield from self._window_checks(start)
+                yield from self._checks(start)
                 corner.append((yield from self._captured("start", self._scalar(start))))
             self._window_shapes[window.buffer] = shape = []
             for size in window.buffer.shape:
@@ -193,21 +262,26 @@ class _Specializer:
                 load := corner.with_operands(tuple(_folded("add", start, offset) for start, offset in pairs))
             )
 
-    def _window_checks(self, *exprs: PrimExpr, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
-        """That the loads in these expressions stay within their windows, wherever they are needed."""
+    def _checks(self, *exprs: PrimExpr, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
+        """That these expressions stay within their windows and make no unknown call, where they are needed."""
         for expr in exprs:
-            if buffers_read(expr).isdisjoint(self._corners):
+            if self._has_unknown_calls and _is_unknown(expr):
+                yield Unsupported(unless, f"the executor does not know `{_callee(expr)}`")
+                continue
+            if not self._has_unknown_calls and (
+                not self._corners or buffers_read(expr).isdisjoint(self._corners)
+            ):
                 continue
             if isinstance(expr, Apply) and expr.op in (*CHOICES, "and", "or"):
-                yield from self._window_checks(expr.args[0], unless=unless)
+                yield from self._checks(expr.args[0], unless=unless)
                 holds = self._scalar(expr.args[0])
                 fails = _fold(Apply("not", (holds,), "bool"))
                 for side, skip in zip(
                     expr.args[1:], [holds] if expr.op == "or" else [fails, holds], strict=False
                 ):
-                    yield from self._window_checks(side, unless=Apply("or", (unless, skip), "bool"))
+                    yield from self._checks(side, unless=Apply("or", (unless, skip), "bool"))
                 continue
-            yield from self._window_checks(*expr.operands, unless=unless)
+            yield from self._checks(*expr.operands, unless=unless)
             if isinstance(expr, Load):
                 yield from self._access_checks(expr, unless)
 
@@ -226,11 +300,32 @@ class _Specializer:
                     yield Assert(Apply("or", (unless, inside), "bool"), message)
 
     def _scalar(self, expr: PrimExpr) -> PrimExpr:
+        if self._has_unknown_calls and _is_unknown(expr):
+            return literal(
+                0, expr.dtype if expr.dtype in BITS else "int64"
+            )  # a check fails before it is used
         if isinstance(expr, Symbol):
+            if expr not in self._values:
+                raise WorkbenchError(f"nothing gives `{expr}` a value")
             return self._values[expr]
         if isinstance(expr, Load):
             return self._load(expr)
+        if isinstance(expr, Intrinsic) and not self._is_in_launch:  # a lone thread shuffles with itself
+            return self._scalar(expr.args[0]) if expr.args else literal(0, expr.dtype)
         return _fold(expr.with_operands(tuple(map(self._scalar, expr.operands))))
+
+
+def _is_unknown(expr: PrimExpr) -> bool:
+    """Whether lowering has left a call, or a pointer that is used as a value."""
+    return expr.dtype == "handle" or (isinstance(expr, Intrinsic) and expr.name not in THREAD_INTRINSICS)
+
+
+def _callee(expr: PrimExpr) -> str:
+    if not isinstance(expr, Intrinsic):
+        return repr(expr)
+    names = [arg for arg in expr.args[:2] if isinstance(arg, StringImm) and arg.value not in BITS]
+    callee = repr(expr).partition("(")[0]
+    return f"{callee}({names[0]}, ...)" if names else callee
 
 
 def _group_size(counter: Symbol, trips: int, body: Body) -> int | None:

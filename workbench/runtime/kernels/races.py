@@ -1,0 +1,295 @@
+"""Finding a data race, by running a kernel and keeping a record of who touched each element.
+
+Two accesses race if they are to one element, from different iterations of a concurrent loop, with nothing to
+order them, and one changes the element. Each such loop has its own record. Threads and blocks run in
+lockstep. Other concurrent loops run in order, unless dependence analysis has proved them independent.
+
+What TVM's schedules and kernels rely on is no race:
+
+- Threads may write the value that is there already, and those of a block may all repeat the same steps.
+- Until TVM has inserted its barriers, shared memory has one between any two statements.
+- The threads of a warp all read before any writes, within one statement.
+- TVM moves a block's scratch buffer into the loop that has all its uses, where each iteration has its own.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.errors import Location
+from workbench.ir.kernel import Allocate, Buffer, For
+from workbench.ops.parameters import Array
+from workbench.runtime.kernels.compaction import as_expression
+from workbench.runtime.kernels.engines import NumpyEngine
+from workbench.runtime.kernels.executor import Executor, Mask
+from workbench.runtime.kernels.lanes import Index, axes_of
+from workbench.runtime.kernels.lowering.forms import Barrier, launch_level
+from workbench.runtime.kernels.plan import Access, KernelPlan, Lanes, LaneStore, Serial, Step
+from workbench.runtime.kernels.shadow import NOBODY, Shadow, same_bits
+from workbench.runtime.kernels.threads import WARP_SIZE
+from workbench.runtime.numpy_backend import NumpyBackend
+from workbench.symbolic import evaluate
+
+
+@dataclass(frozen=True, slots=True)
+class Race:
+    message: str
+    location: Location | None
+    """The line of the later of the two accesses."""
+    lacks_barrier: bool
+    """Whether a barrier between the two would have ordered them."""
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.location.excerpt()}" if self.location else self.message
+
+
+class _RaceFound(Exception):
+    pass
+
+
+def find_race(plan: KernelPlan, buffers: Mapping[Buffer, Array], synced: Collection[str]) -> Race | None:
+    """The first race. Memory of the `synced` scopes is ordered only by the barriers that the kernel has."""
+    detector = _Detector(plan, synced)
+    detector.buffers.update({buffer: np.array(data, order="C") for buffer, data in buffers.items()})
+    try:
+        detector.run(plan.steps, ())
+    except _RaceFound as found:
+        race: Race = found.args[0]
+        return race
+    return None
+
+
+@dataclass(slots=True)
+class _OpenLoop:
+    step: Lanes | Serial
+    header: For
+    sunk: frozenset[Buffer]
+    entered: int
+    """The time at which it started."""
+    own: set[Buffer] = field(default_factory=set)
+    """The buffers of which each iteration has a copy."""
+
+    @property
+    def is_lockstep(self) -> bool:
+        return isinstance(self.step, Lanes) and self.step.is_lockstep
+
+
+class _Touch(NamedTuple):
+    """The elements that one access touches, each once for every lane that its address varies along."""
+
+    access: Access
+    addresses: Array
+    where: Array
+    """Which of those lanes are active. `addresses` is flat, and leaves out the others."""
+    active: Array
+
+
+class _Detector(Executor):
+    def __init__(self, plan: KernelPlan, synced: Collection[str]) -> None:
+        super().__init__(NumpyEngine(NumpyBackend()), plan)
+        self._plan, self._synced = plan, synced
+        self._clock = count(1)
+        self._now = self._last_barrier = 0
+        self._open: list[_OpenLoop] = []
+        self._reductions: list[_OpenLoop] = []
+        """The loops that are taking the places of threads."""
+        self._target: Buffer | None = None
+        self._shadows: dict[Buffer, dict[object, Shadow]] = {}
+
+    def _step(self, step: Step, mask: Mask) -> None:
+        self._now, self._target = (
+            next(self._clock),
+            step.target.buffer if isinstance(step, LaneStore) else None,
+        )
+        match step:
+            case Barrier():
+                self._last_barrier = self._now
+            case Allocate(buffer=buffer):
+                self._shadows.pop(buffer, None)
+                for loop in self._open:
+                    if not loop.is_lockstep:
+                        loop.own.add(buffer)
+        if not (isinstance(step, Lanes | Serial) and (found := step.concurrency)):
+            super()._step(step, mask)
+            return
+        loops = self._reductions if found.header.kind == "serial" else self._open
+        loops.append(_OpenLoop(step, found.header, found.sunk, self._now))
+        super()._step(step, mask)
+        loops.pop()
+
+    # Which loops can race on a buffer, and since when
+
+    def _loops_sharing(self, buffer: Buffer) -> list[_OpenLoop]:
+        if buffer not in self._plan.written:
+            return []
+        private = self._plan.footprints[buffer].threads if buffer in self._plan.footprints else ()
+        return [each for each in self._open if buffer not in each.own and each.step.var not in private]
+
+    def _unordered_since(self, loop: _OpenLoop, buffer: Buffer) -> int:
+        if not loop.is_lockstep:
+            return loop.entered
+        if buffer.scope == "global" or buffer.scope in self._synced:
+            return max(loop.entered, self._last_barrier)
+        return self._now
+
+    def _shadow(self, buffer: Buffer, *key: object) -> Shadow:
+        shadows = self._shadows.setdefault(buffer, {})
+        if key not in shadows:
+            shadows[key] = Shadow(self.buffers[buffer].size)
+        return shadows[key]
+
+    # Accesses
+
+    def _touch(self, access: Access, data: Array, indices: Sequence[Index], active: Array) -> _Touch:
+        margins = access.margins or [(0, 0)] * data.ndim
+        address: Array = np.zeros((1,) * max(self._space.rank, 1), np.int64)
+        for index, size, (before, after) in zip(indices, data.shape, margins, strict=True):
+            address = address * (size - before - after) + self._space.listed(index) - before
+        where = np.broadcast_to(_reduced(np.any, active, address), address.shape)
+        return _Touch(access, address[where], where, active)
+
+    def _iterations(self, loop: _OpenLoop, touch: _Touch) -> tuple[Array, Array]:
+        """For each address, the first and the last iteration of the loop that it comes from."""
+        position = self._space.listed(self._loops[loop.step.var])
+        return tuple(
+            np.broadcast_to(
+                _reduced(pick, np.where(touch.active, position, other), touch.where), touch.where.shape
+            )[touch.where]
+            for pick, other in ((np.min, NOBODY), (np.max, -1))
+        )
+
+    def _read(self, access: Access, data: Array, indices: Sequence[Index], mask: Mask) -> Array:
+        if loops := self._loops_sharing(access.buffer):
+            self._note_read(self._touch(access, data, indices, self._all(mask)), loops)
+        return super()._read(access, data, indices, mask)
+
+    def _note_read(self, touch: _Touch, loops: Sequence[_OpenLoop]) -> None:
+        buffer, among_threads = touch.access.buffer, any(loop.is_lockstep for loop in loops)
+        reduced = [each.header.thread for each in self._reductions]
+        for loop in loops:
+            # A record cannot tell whether two iterations of a loop within a thread were of the same thread.
+            if loop.header.thread in reduced or (among_threads and not launch_level(loop.header)):
+                continue
+            since, (first, last) = self._unordered_since(loop, buffer), self._iterations(loop, touch)
+            writes = self._shadow(buffer, loop.step.var, "writes")
+            low, high = writes.iterations(touch.addresses, since)
+            clashes = (low <= high) & ((first < low) | (last > high))
+            self._report(clashes, touch, loop, ("reads", first, last), ("writes", low, high), writes)
+            if not (buffer is self._target and _is_one_warp(loop)):
+                reads = self._shadow(buffer, loop.step.var, "reads")
+                reads.add(touch.addresses, first, last, since, self._location)
+
+    def _commit(
+        self, write: LaneStore, data: Array, indices: Sequence[Index], value: Array, active: Array
+    ) -> Array:
+        if loops := self._loops_sharing(write.target.buffer):
+            touch = self._touch(write.target, data, indices, active)
+            if write.combine:
+                self._note_read(touch, loops)
+            self._note_write(touch, loops, *self._effects(write, touch, data, value))
+        return super()._commit(write, data, indices, value, active)
+
+    def _effects(self, write: LaneStore, touch: _Touch, data: Array, value: Array) -> tuple[Array, Array]:
+        """For each address: whether the store changes the element, and whether its lanes disagree on it."""
+        addresses = np.zeros(touch.where.shape, np.int64)
+        addresses[touch.where] = touch.addresses
+        active, addresses, value = np.broadcast_arrays(touch.active, addresses, value)
+        addresses, value = addresses[active], value[active]
+        stored = np.empty(data.size, value.dtype)
+        stored[addresses] = value
+        disputed = np.isin(touch.addresses, addresses[~same_bits(stored[addresses], value)])
+        kept = False if write.combine else same_bits(stored[touch.addresses], data.ravel()[touch.addresses])
+        return disputed | ~np.asarray(kept), disputed
+
+    def _note_write(self, touch: _Touch, loops: Sequence[_OpenLoop], changes: Array, disputed: Array) -> None:
+        buffer, addresses = touch.access.buffer, touch.addresses
+        for loop in loops:
+            since, group = self._unordered_since(loop, buffer), self._shadow(buffer, "this store")
+            group.add(addresses, *self._iterations(loop, touch), moment := next(self._clock), self._location)
+            first, last = group.iterations(addresses, moment)
+            mine = "writes", first, last
+            self._report(disputed & (first < last), touch, loop, mine, mine, group)
+            writes = self._shadow(buffer, loop.step.var, "writes")
+            if buffer in loop.sunk:
+                writes.forget(addresses)
+            else:
+                for verb in ("writes", "reads"):
+                    low, high = (shadow := self._shadow(buffer, loop.step.var, verb)).iterations(
+                        addresses, since
+                    )
+                    are_others = (low != first) | (high != last) | ((first < last) & (not loop.is_lockstep))
+                    self._report(
+                        changes & (low <= high) & are_others, touch, loop, mine, (verb, low, high), shadow
+                    )
+            writes.add(addresses, first, last, since, self._location)
+
+    # The report
+
+    def _report(
+        self,
+        clashes: Array,
+        touch: _Touch,
+        loop: _OpenLoop,
+        now: tuple[str, Array, Array],
+        before: tuple[str, Array, Array],
+        record: Shadow,
+    ) -> None:
+        """Stops the run if there is a clash. Each side has a verb, and its first and last iterations."""
+        if not clashes.any():
+            return
+        at = int(clashes.argmax())
+        one, other = next((a[at], b[at]) for b in before[1:] for a in now[1:] if a[at] != b[at])
+        earlier = record.location(touch.addresses[at])
+        is_ordered_by_barrier = loop.is_lockstep and record is not self._shadow(
+            touch.access.buffer, "this store"
+        )
+        message = (
+            f"a data race on `{self._element(touch, at)}`: {_who(loop.header, other)} {before[0]} it"
+            f"{_line(earlier)}, "
+            f"and {_who(loop.header, one)} {now[0]} it{_line(self._location)}"
+            + ", with no barrier between them"
+            * is_ordered_by_barrier
+        )
+        raise _RaceFound(Race(message, self._location, is_ordered_by_barrier))
+
+    def _element(self, touch: _Touch, at: int) -> str:
+        """As the kernel's own buffer numbers it."""
+        buffer = touch.access.buffer
+        rank = len(self._shapes[buffer])
+        position = np.unravel_index(touch.addresses[at], self.buffers[buffer].shape)
+        indices = [int(index) for index in position[len(position) - rank :]]
+        if footprint := self._plan.footprints.get(buffer):
+            lane = np.argwhere(touch.where)[at]
+            values = {
+                var: loop.start + sum(int(lane[axis]) for axis in loop.strides if axis < len(lane))
+                for var, loop in self._loops.items()
+            }
+            indices = [
+                index if kept is None else evaluate(as_expression(kept.start), values) + index * kept.step
+                for index, kept in zip(indices[len(footprint.threads) :], footprint.stretches, strict=True)
+            ]
+        return f"{buffer.name}[{', '.join(map(str, indices)) or '()'}]"
+
+
+def _reduced(pick: Any, values: Array, like: Array) -> Array:
+    """`values`, reduced along the lanes that `like` does not vary along."""
+    return pick(values, axis=tuple(axes_of(values) - axes_of(like)), keepdims=True)
+
+
+def _is_one_warp(loop: _OpenLoop) -> bool:
+    return (
+        loop.is_lockstep and loop.header.thread == "threadIdx.x" and int(loop.header.span.stop) <= WARP_SIZE
+    )
+
+
+def _who(loop: For, iteration: int) -> str:
+    if loop.kind == "launch_thread":
+        return f"{loop.thread} = {iteration}"
+    return f"iteration {iteration} of loop `{loop.var}` ({loop.thread or loop.kind})"
+
+
+def _line(location: Location | None) -> str:
+    return f" at line {location.line}" if location else ""
