@@ -23,6 +23,7 @@ from workbench.ir import (
     SeqExpr,
 )
 from workbench.ir.contents import Contents
+from workbench.ir.foreign import is_foreign, native
 
 _SHOWN_WIDTH = 400
 
@@ -32,6 +33,7 @@ class _Flattened(StructureWalk):
 
     def __init__(self, root: object, map_free_vars: bool) -> None:
         super().__init__()
+        root = native(root) if is_foreign(root) else root
         self._landmarks: list[tuple[int, str, object]] = [(0, "", root)]
         self._renames = map_free_vars
         self._function = ""

@@ -13,6 +13,7 @@ from workbench.graphs.layout import to_svg
 from workbench.graphs.nodes import Edge, Fold, GraphNode, Item, attached_to, nodes_in, walk
 from workbench.graphs.scene import Scene
 from workbench.ir import DTensorStructInfo, Function, IRModule, as_module, leaves
+from workbench.ir.foreign import native
 from workbench.ir.node import Displayable
 from workbench.script.printer import listing
 from workbench.tracing import Diff
@@ -157,8 +158,7 @@ def _items_of(subject: IRModule | Diff, name: str) -> list[Item]:
 
 def graph(subject: IRModule | Function | Workspace | Diff, function: str | None = None) -> Graph:
     """The dataflow of one function, `main` unless another is named. A diff's graph marks what differs."""
-    if isinstance(subject, Workspace):
-        subject = subject.module
+    subject = subject.module if isinstance(subject, Workspace) else native(subject)
     if not isinstance(subject, IRModule | Function | Diff):
         raise WorkbenchError(
             f"a graph is of a module, a function, a workspace or a diff, not {type(subject).__name__}"

@@ -105,10 +105,10 @@ def test_weights_in_attributes_go_there_and_back():
 
 
 def test_constants_keep_their_mesh_and_their_device():
-    ours = wb.parse("""
+    text = """
 @I.ir_module
 class Module:
-    I.module_global_infos({"mesh": [R.device_mesh((2,), I.Range(0, 2))], "vdevice": [I.vdevice("llvm")]})
+    I.module_global_infos({"mesh": [R.device_mesh((2,), [1, 0])], "vdevice": [I.vdevice("llvm")]})
 
     @R.function
     def main():
@@ -117,10 +117,10 @@ class Module:
     @R.function
     def placed(x: R.Tensor((2,), "float32", "llvm")):
         return R.add(x, R.const([1.0, 2.0], "float32"))
-""")
-    theirs = relax.transform.RealizeVDevice()(wb.to_tvm(ours))
+"""
+    theirs = relax.transform.RealizeVDevice()(tvm.script.from_source(text))
+    wb.assert_structural_equal(wb.from_tvm(theirs), wb.parse(theirs.script(show_meta=True)))
     assert_survives(theirs)
-    wb.assert_structural_equal(wb.from_tvm(theirs)["main"], ours["main"])
 
 
 @pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
@@ -133,7 +133,7 @@ def test_tvms_module_runs_on_tvms_values(executor):
 
 def test_tvms_objects_go_wherever_ours_do(tmp_path):
     theirs, ours = tvm.script.from_source(MODEL), wb.parse(MODEL)
-    assert not wb.diff(theirs, ours)
+    assert wb.structural_equal(theirs, ours) and not wb.diff(theirs, ours)
     np.testing.assert_array_equal(wb.values(theirs, their_arguments())["twice"].value, X * 2)
     assert repr(wb.plan(theirs, sizes={"n": 3})) == repr(wb.plan(wb.from_tvm(theirs), sizes={"n": 3}))
     assert repr(wb.graph(theirs)) == repr(wb.graph(wb.from_tvm(theirs)))

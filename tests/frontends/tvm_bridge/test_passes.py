@@ -244,7 +244,7 @@ def test_the_recorder_follows_the_model_through_a_whole_build():
     recorder = wb.tvm_recorder()
     with tvm.transform.PassContext(instruments=[recorder]):
         tvm.compile(model(), LLVM, relax_pipeline=relax.get_default_pipeline(LLVM))
-    backend = relax.backend.cpu_generic
+    backend = relax.backend.cpu_generic.pipeline
     groups = "library_dispatch", "legalize", "dataflow_lower", "finalize"
     expected = [each.info.name for group in groups for each in getattr(backend, f"{group}_passes")(LLVM)]
     traced = recorder.trace([np.ones((2, 4), "float32"), tvm.runtime.tensor(np.eye(4, dtype="float32"))])

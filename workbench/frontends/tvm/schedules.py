@@ -61,12 +61,12 @@ class ScheduleReplay(Pass):
         ]
 
     def _primitives(self, module: Any) -> Any:
-        """TVM records a block as one of `main`, even if it was looked up in the kernel of `work_on`."""
-        trace, kernel = self._schedule.trace, self._schedule.func_working_on
-        if kernel is None:
-            return trace
+        """TVM records a block as one of `main`, even in a lone kernel or in the kernel of `work_on`."""
+        trace, current = self._schedule.trace, self._schedule.func_working_on
+        kernels = list(_kernels(module))
+        kernel = kernels[0] if len(kernels) == 1 else current.name_hint if current is not None else "main"
         instructions = [
-            Instruction(each.kind, each.inputs, [each.attrs[0], kernel.name_hint], each.outputs)
+            Instruction(each.kind, each.inputs, [each.attrs[0], kernel], each.outputs)
             if each.kind.name == "GetSBlock" and each.attrs[1] == "main"
             else each
             for each in trace.insts
@@ -76,12 +76,12 @@ class ScheduleReplay(Pass):
 
 def _have_same_kernels(left: Any, right: Any) -> bool:
     """By position and not by name, since a schedule calls a lone kernel `main`."""
-    return bool(tvm_ffi.structural_equal(*(_in_order(each) for each in (left, right))))
+    return bool(tvm_ffi.structural_equal(*(list(_kernels(each).values()) for each in (left, right))))
 
 
-def _in_order(module: Any) -> list[Any]:
-    named = sorted(module.functions.items(), key=lambda entry: entry[0].name_hint)
-    return [function for _, function in named if isinstance(function, tvm.tirx.PrimFunc)]
+def _kernels(module: Any) -> dict[str, Any]:
+    names = sorted(str(name.name_hint) for name in module.functions)
+    return {name: module[name] for name in names if isinstance(module[name], tvm.tirx.PrimFunc)}
 
 
 def _method(kind: str) -> str:

@@ -21,7 +21,7 @@ keep_sizes_as_integers()
 _METADATA_START, _METADATA_END = 'metadata = tvm.ir.load_json("""', '""")\n'
 _WEIGHTS = ("params", "const_name_to_constant")
 """The attributes in which TVM keeps bare tensors."""
-_MARKED_INTEGER = re.compile(r'T\.Cast\("int32", (-?\d+)\)')
+_MARKED_INTEGER = re.compile(r'T\.Cast\("(u?int\d+)", (?:(-?\d+)|T\.\1\((-?\d+)\))\)')
 
 
 class Snapshot:
@@ -41,11 +41,15 @@ class Snapshot:
 
     def _printed(self) -> str:
         module = self._without_weights(self.module).clone()
-        changes = [(tvm.ir.GenericConst, self._constant), ((tvm.ir.Call, tvm.relax.Tuple), _with_widths)]
+        changes = [
+            (tvm.ir.GenericConst, lambda constant, _: self._constant(constant)),
+            ((tvm.ir.Call, tvm.relax.Tuple), lambda node, walk: _with_widths(walk.default_mutate(node))),
+            ((tvm.ir.Var, tvm.ir.Type, tvm.ir.Attrs), lambda leaf, _: leaf),  # a mesh cannot be walked
+        ]
         for name, function in list(module.functions.items()):
             if isinstance(function, tvm.relax.Function):
-                module[name] = self._without_weights(tvm_ffi.structural_map(function, changes))
-        return _MARKED_INTEGER.sub(r"T.int32(\1)", str(module.script(show_meta=True)))
+                module[name] = self._without_weights(tvm_ffi.structural_mutate(function, changes))
+        return _MARKED_INTEGER.sub(r"T.\1(\2\3)", str(module.script(show_meta=True)))
 
     def _constant(self, constant: Any) -> Any:
         if not isinstance(constant.value, tvm_ffi.Tensor) or not constant.value.shape:
@@ -100,16 +104,16 @@ class Snapshot:
 
 
 def _with_widths(node: Any) -> Any:
-    """TVM prints an int32 operand as it does an int64 one, but it prints an idle cast around it."""
+    """TVM prints an integer operand without its width, but it prints an idle cast around it."""
 
-    def is_int32(operand: Any) -> bool:
-        return isinstance(operand, tvm.tirx.IntImm) and operand.ty.dtype == "int32"
+    def is_narrow(operand: Any) -> bool:
+        return isinstance(operand, tvm.tirx.IntImm) and operand.ty.dtype not in ("int64", "bool")
 
     is_call = isinstance(node, tvm.ir.Call)
     operands = list(node.args if is_call else node.fields)
-    if not any(map(is_int32, operands)):
+    if not any(map(is_narrow, operands)):
         return node
-    marked = [tvm.tirx.Cast("int32", each) if is_int32(each) else each for each in operands]
+    marked = [tvm.tirx.Cast(str(each.ty.dtype), each) if is_narrow(each) else each for each in operands]
     if not is_call:
         return tvm.relax.Tuple(marked)
     return tvm.ir.Call(node.op, marked, node.attrs, list(node.ty_args), node.span, node.ty)

@@ -23,6 +23,7 @@ from workbench.ir import (
     Var,
     as_struct_info,
 )
+from workbench.ir.foreign import native
 from workbench.transform.authoring.editing import Editor, Subject, require_subject
 from workbench.transform.context import PassContext
 
@@ -48,7 +49,7 @@ class Visitor:
     def visit_call(self, call: Call) -> None: ...
 
     def visit(self, subject: IRModule | Function) -> None:
-        require_subject(subject)
+        require_subject(subject := native(subject))
         self.__values: dict[Expr, Expr] = {}
         for function in subject.relax_functions().values() if isinstance(subject, IRModule) else [subject]:
             self.__walk(function)
@@ -89,6 +90,7 @@ class Mutator:
 
     def rewrite(self, subject: Subject) -> Subject:
         """The new version of a module or a function."""
+        subject = native(subject)
         enclosing, self.__editor = self.__editor, Editor(subject, self.visit_binding, type(self).__name__)
         try:
             return self.__editor.run(subject)
