@@ -20,6 +20,7 @@ from workbench.sharding.layout import Index, device_at
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.poison import Fill, PoisonedBackend
 from workbench.tracing.verdicts.widening import GROWTH, WIDE, Nudge, Widening, widened_kernel, widened_value
+from workbench.transform.lowering.call_tir import without_protective_copies
 
 
 class Mode(NamedTuple):
@@ -30,6 +31,8 @@ class Mode(NamedTuple):
     """The dtypes that float32 replaces."""
     as_written: bool = False
     """Whether a kernel's narrow accumulators round at each step."""
+    overwrites: bool = False
+    """Whether an in-place call overwrites an operand that is still live, as on TVM. Else it gets a copy."""
 
 
 PLAIN, POISONED = Mode(), Mode("nan")
@@ -51,7 +54,7 @@ class Runner(Machine):
         nudge: Nudge | None = None,
     ) -> None:
         self.stage, self.mode, self._nudge = stage, mode, nudge
-        runnable, self.entries = with_workers(stage)
+        runnable, self.entries = with_workers(without_protective_copies(stage) if mode.overwrites else stage)
         self._originals: dict[Binding, Binding] = {}
         self.unwidened = runnable
         """The module that runs, whose bindings `original` returns."""

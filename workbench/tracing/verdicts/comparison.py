@@ -9,9 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from workbench.analysis.liveness import operands_to_copy
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir import Var
 from workbench.runtime.memory import writes_in_place
 from workbench.runtime.values import tensors_in
+from workbench.tracing.alignment import enclosing_functions
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.runners import PLAIN, POISONED, Mode
 from workbench.tracing.tolerance import EXACT, Tolerance, is_finite
@@ -33,9 +36,8 @@ class Comparison:
 
     def divergence(self) -> Divergence | None:
         """None if the results are the same. It raises `UnsupportedError` if it cannot tell."""
-        found = self._unwritten_memory() or (
-            self._automatic() if self.tolerance.is_automatic else self._stated()
-        )
+        compare = self._automatic if self.tolerance.is_automatic else self._stated
+        found = self._unwritten_memory() or compare() or self._overwritten_operand()
         if found or self.before.undefined is None:
             return found
         if self.tolerance.difference(self.before.unmasked(PLAIN), self.after.unmasked(PLAIN)):
@@ -77,6 +79,21 @@ class Comparison:
                 locator.difference(self.before.result(), self.after.result(shown))
             )
         return None
+
+    def _overwritten_operand(self) -> Divergence | None:
+        """Our interpreter protects a live operand of an in-place call, and TVM does not."""
+        step = self.change.step
+        if not (live := operands_to_copy(step.after)) or not _needs_copies(self.after):
+            return None
+        if operands_to_copy(step.before) and _needs_copies(self.before):
+            return None
+        owners = enclosing_functions(step.after)
+        binding, operand = next(pair for each in owners for pair in live if pair[0] is each)
+        name = f"`{operand.name}`" if isinstance(operand, Var) else "a constant"
+        reason = f"it overwrites {name} in place, while that is still in use"
+        return Divergence(
+            step.pass_name, binding.var.name, reason, owners[binding], binding.origin.location, step
+        )
 
     def _stated(self) -> Divergence | None:
         """The user's tolerance bounds how far any stage may be from the original, as it is written."""
@@ -158,6 +175,15 @@ class Comparison:
     @property
     def _wide(self) -> Mode:
         return POISONED._replace(widened=self.change.to_widen)
+
+
+def _needs_copies(runs: Runs) -> bool:
+    try:
+        return bool(Tolerance().difference(runs.result(), runs.result(POISONED._replace(overwrites=True))))
+    except UnsupportedError:
+        raise
+    except WorkbenchError:  # as when a kernel reads what it has just overwritten
+        return True
 
 
 def _results(runs: Sequence[NoisyRun]) -> list[Any]:

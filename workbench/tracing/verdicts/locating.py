@@ -1,12 +1,13 @@
 """Finding the binding at which a pass changed the numbers."""
 
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench.analysis import check_well_formed, nested_bindings, subexpressions, uses
-from workbench.errors import WorkbenchError
+from workbench.errors import UnsupportedError, WorkbenchError, is_user_frame
 from workbench.ir import Binding, Call, Function, IRModule, PrimFunc, SeqExpr, Tuple, Var
 from workbench.ops import Operator
 from workbench.runtime.values import is_tensor
@@ -181,7 +182,10 @@ def _failure(step: Step, error: Exception) -> Divergence:
             check_well_formed(step.after)
         except WorkbenchError as cause:
             return _failure(step, cause)
-        return Divergence(step.pass_name, None, f"running it raises {error!r}", step=step)
+        reason, (frame, _) = f"running it raises {error!r}", list(traceback.walk_tb(error.__traceback__))[-1]
+        if not is_user_frame(frame):  # the module is well formed, so the gap is likely the interpreter's
+            raise UnsupportedError(reason) from error
+        return Divergence(step.pass_name, None, reason, step=step)
     reason = f"running it fails: {error.message}"
     return Divergence(step.pass_name, error.binding, reason, location=error.location, step=step)
 
