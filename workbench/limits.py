@@ -41,6 +41,9 @@ SCOPE_DEPTH = Limit("the nesting of branches, local functions, loops and blocks"
 MESH_DEVICES = Limit("the number of devices in a mesh or an I.Range", 2**20)
 SEARCHED_AXES = Limit("the number of mesh axes of more than one device in a search", 3)
 
+# Bug reports
+SCRIPT_ELEMENTS = Limit("the number of input elements in a reproducer", 100_000, "Call wb.shrink first.")
+
 # Saved files
 SAVED_NODES = Limit("the number of nodes in a saved module, with all that it shares written out", 2**28)
 SAVED_DEPTH = Limit("the nesting of expressions and statements in a saved module", 210)
