@@ -7,7 +7,7 @@ from workbench.analysis.liveness import live_bindings
 from workbench.analysis.state import state_users
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
-from workbench.ir import Binding, Call, Expr, Function, IRModule, MatchCast
+from workbench.ir import Binding, Call, Expr, ExternalFunction, Function, IRModule, MatchCast
 from workbench.transform.passes import Pass
 
 
@@ -28,7 +28,10 @@ def without_dead_code(module: IRModule, entries: Iterable[str]) -> IRModule:
 
 
 def without_unreachable(module: IRModule, roots: Iterable[str]) -> IRModule:
-    kept = set(reachable(module, roots))
+    kept = {
+        *reachable(module, roots),
+        *(name for name in module if isinstance(module[name], ExternalFunction)),
+    }
     functions = {name: module[name] for name in module if name in kept}
     return IRModule(functions, module.attrs, module.global_infos)
 
