@@ -69,8 +69,9 @@ class _Checker:
             references = [track.first for track in self._tracks if track.first]
             unseen = dict.fromkeys(blind_spots(self._original, references) if references else ())
             for runs in references:
-                for name, race in self._races.among(runs, {}):
-                    unseen[f"`{name}` races in the original already: {race.message}"] = None
+                with suppress(UnsupportedError):
+                    for name, race in self._races.among(runs, {}):
+                        unseen[f"`{name}` races in the original already: {race.message}"] = None
         for step in tracked("Comparing values", self._steps, lambda step: f"after {step.pass_name}"):
             if divergence := self._check(step):
                 self._unchecked.pop(step, None)
@@ -211,9 +212,11 @@ class _Checker:
         except UnsupportedError:
             raise
         except Exception as error:
-            found = Locator(span, before, POISONED, self._tolerance).failure(error)
+            failure = Locator(span, before, POISONED, self._tolerance).failure(error)
             return (
-                reading_unwritten_memory(found) if self._runs_on_zeros(track.workload, span.after) else found
+                reading_unwritten_memory(failure)
+                if self._runs_on_zeros(track.workload, span.after)
+                else failure
             )
         comparison = Comparison(
             PrecisionChange(span, self._precision), track.first, before, after, self._tolerance

@@ -95,6 +95,7 @@ class Runner(Machine):
 
     def _runnable(self, name: str) -> PrimFunc:
         kernel, dtypes = self.module[name], self.mode.widened
+        assert isinstance(kernel, PrimFunc)
         if self._cache is None or self._nudge:
             return widened_kernel(kernel, dtypes, self._nudge) if dtypes else kernel
         kernel = self._cache.canonical(kernel)

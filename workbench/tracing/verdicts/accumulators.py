@@ -92,7 +92,7 @@ class Accumulators:
                 earlier = [x for old in sources for x in self._in_calls(step.before, old)]
                 if found := _narrowed(earlier or self.exchanged(step)[0], own):
                     call = kernel_call(step.after.functions, binding.value)
-                    return Narrowing(*found, call and call.callee, name, binding)
+                    return Narrowing(*found, call.callee if call else None, name, binding)
         return None
 
     def _in_module(self, module: IRModule) -> Counter[Accumulator]:

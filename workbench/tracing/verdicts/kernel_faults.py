@@ -69,11 +69,11 @@ def _overwritten(kernel: Kernel, args: Sequence[Any]) -> list[int]:
 
 
 def _last_stores(kernel: PrimFunc) -> Iterator[tuple[Buffer, str | None, Location | None]]:
-    last = {}
+    last: dict[Buffer, tuple[Buffer, str | None, Location | None]] = {}
     for statement, nest in walk(kernel.body):
         if isinstance(statement, Store):
             last.pop(buffer := statement.target.buffer, None)
-            last[buffer] = buffer, nest.block and nest.block.name, statement.location
+            last[buffer] = buffer, nest.block.name if nest.block else None, statement.location
     return iter(last.values())
 
 

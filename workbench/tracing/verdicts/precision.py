@@ -146,7 +146,9 @@ class PrecisionChange:
         if _key(constant) in self._old_constants:
             return False
         # A kernel's literal keeps all of its digits, and a whole number may be an exponent or a bound.
-        return constant.ndim > 0 or (constant != np.round(constant) and constant == constant.astype(dtype))
+        return constant.ndim > 0 or bool(
+            constant != np.round(constant) and constant == constant.astype(dtype)
+        )
 
     @cached_property
     def has_rounded_constants(self) -> bool:

@@ -3,12 +3,11 @@
 from collections.abc import Hashable, Iterator
 
 from workbench.ir import PrimFunc
+from workbench.runtime.kernels import Race
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.steps import Step
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.runs import Runs
-
-Race = object
 
 
 class Races:
@@ -22,7 +21,7 @@ class Races:
         """The kernels that race in these runs. `earlier` has their versions in the stage before."""
         for (name, shapes), (kernel, args) in runs.runner.kernel_runs.items():
             if (key := (kernel.function, shapes)) not in self._known:
-                self._known[key] = kernel.race(args, earlier.get(name)) if hasattr(kernel, "race") else None
+                self._known[key] = kernel.race(args, earlier.get(name))
             if race := self._known[key]:
                 yield name, race
 
