@@ -95,7 +95,7 @@ def test_a_reshape_pattern_follows_its_operand_to_new_sizes() -> None:
             lambda: R.reshape(ir.Var("x", ir.TensorStructInfo(ndim=2)), (-1,)),
             "Name them first with R.match_cast",
         ),
-        (lambda: R.add(n, 1), "both operands are scalars"),
+        (lambda: R.add(n, 1.5), "is a scalar of"),
         (lambda: R.einsum([tensor(2)], "i->j"), "`j` must be in an operand"),  # this one crashes TVM
         (lambda: R.strided_slice(tensor(4), [0], [0.5], [2]), "must be an integer, not 0.5"),
         (lambda: R.strided_slice(tensor(4), [n], [0], [2]), "the axes must be constants"),

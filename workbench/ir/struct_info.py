@@ -1,5 +1,6 @@
 """Struct info: what is known about a value before the program runs."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,10 @@ from workbench.ir.global_info import DeviceMesh, InfoRef, VDevice
 from workbench.ir.node import Node
 from workbench.ir.placement import Placement
 from workbench.symbolic import Dim, PrimExpr, as_dim
+
+_WITHOUT_ARRAYS = re.compile(
+    r"u?int[124]|float4_e2m1fn|float6_(e2m3|e3m2)fn|float8_(e3m4|e4m3|(e4m3|e4m3b11|e5m2)fnuz|e8m0fnu)"
+)
 
 
 class StructInfo(Node):
@@ -62,6 +67,11 @@ def as_dims(sizes: Any) -> Dims:
             f'the shape {dims} has a negative size. Name a size that varies, as in ("n", 4).'
         )
     return dims
+
+
+def stated_dtype(dtype: Any) -> str | None:
+    """As `as_dtype`, but it also keeps those of TVM's dtypes that no array here can have, such as "int4"."""
+    return dtype if isinstance(dtype, str) and _WITHOUT_ARRAYS.fullmatch(dtype) else as_dtype(dtype)
 
 
 def _rank(known: int, stated: int) -> int:
@@ -125,7 +135,7 @@ class TensorStructInfo(StructInfo):
             vdevice = InfoRef(vdevice)
         if not isinstance(vdevice, VDevice | InfoRef | None):
             raise WorkbenchError(f'a vdevice is a VDevice or text such as "cuda:0", not {vdevice!r}')
-        self._fill(shape=shape, dtype=as_dtype(dtype), vdevice=vdevice, ndim=_rank(rank, ndim))
+        self._fill(shape=shape, dtype=stated_dtype(dtype), vdevice=vdevice, ndim=_rank(rank, ndim))
 
     @property
     def dims(self) -> Dims | None:

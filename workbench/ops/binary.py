@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Call, Constant, PrimStructInfo, PrimValue, StructInfo, tensor_of
+from workbench.errors import WorkbenchError
+from workbench.ir import Call, Constant, PrimStructInfo, PrimValue, StructInfo
 from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
@@ -33,25 +33,23 @@ from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, TensorOrPrim
 from workbench.ops.rules import broadcast_result, common_dtype
 from workbench.ops.te.nests import as_condition, elementwise_nest, intrinsic, log_add_exp, wide
-from workbench.symbolic import Imm, PrimExpr, literal, select
+from workbench.symbolic import Imm, PrimExpr, evaluate, literal, select
 
 Formulas: TypeAlias = tuple[Callable[[Backend, Array, Array], Array], Callable[..., PrimExpr]]
 """One for the implementation, on arrays, and one for the loop nest, on scalars."""
 
 
 def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
-    """A scalar may stand in for one of the tensors, if it has the other's dtype."""
+    """A scalar may stand in for a tensor, if it has the other operand's dtype."""
     for scalar, other in ((x1, x2), (x2, x1)):
         if not isinstance(scalar.struct_info, PrimStructInfo):
             continue
-        if isinstance(other.struct_info, PrimStructInfo):
-            raise UnsupportedError(
-                "both operands are scalars. Combine them with Python's operators, as in n + 1."
-            )
         if other.dtype not in (None, scalar.dtype):
+            is_scalar = isinstance(other.struct_info, PrimStructInfo)
+            written = f"T.{other.dtype}(number)" if is_scalar else f'R.const(number, "{other.dtype}")'
             raise WorkbenchError(
                 f"{other.name} is {other.dtype}, but {scalar.name} is a scalar of {scalar.dtype}. "
-                f'Write a number as R.const(number, "{other.dtype}").'
+                f"Write a number as {written}."
             )
 
 
@@ -59,7 +57,7 @@ def _widen_literals(call: Call) -> Call:
     """TVM prints an int64 scalar bare, although it reads a bare integer as an int32."""
     if not any(isinstance(arg, PrimValue) for arg in call.args):
         return call
-    is_wide = any(getattr(tensor_of(arg.struct_info), "dtype", None) == "int64" for arg in call.args)
+    is_wide = any(getattr(arg.struct_info, "dtype", None) == "int64" for arg in call.args)
     args = tuple(
         PrimValue(Imm(arg.value.value))
         if is_wide
@@ -72,14 +70,20 @@ def _widen_literals(call: Call) -> Call:
     return call if args == call.args else replace(call, args=args)
 
 
+def _result(x1: TensorArg, x2: TensorArg, dtype: str | None) -> StructInfo:
+    if dtype and all(isinstance(x.struct_info, PrimStructInfo) for x in (x1, x2)):
+        return PrimStructInfo(dtype)
+    return broadcast_result([x1, x2], dtype)
+
+
 def _arithmetic_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
     _check_scalars(x1, x2)
-    return broadcast_result([x1, x2], common_dtype(x1, x2))
+    return _result(x1, x2, common_dtype(x1, x2))
 
 
 def _comparison_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
     _check_scalars(x1, x2)
-    return broadcast_result([x1, x2], "bool")
+    return _result(x1, x2, "bool")
 
 
 def _precedence(dtype: np.dtype[Any]) -> tuple[bool, int, str]:
@@ -111,6 +115,8 @@ def _declare(
         name, infer=infer, factors=pointwise, flops=elementwise, settle=_widen_literals, doc=doc, **more
     )
     def declared(xp: Backend, x1: TensorOrPrim, x2: TensorOrPrim) -> Array:
+        if not hasattr(x1, "dtype") and not hasattr(x2, "dtype"):
+            return evaluate(on_scalars(literal(x1), literal(x2)), {})
         x1, x2 = _in_one_dtype(xp, x1, x2)
         result = on_arrays(xp, countable(x1), countable(x2))
         return result if infer is _comparison_result else _as_dtype(xp, result, x1.dtype)

@@ -24,8 +24,8 @@ from workbench.ir import (
     as_expr,
     as_struct_info,
 )
-from workbench.ir.dtypes import as_dtype, is_float, is_integer, numpy_dtype
-from workbench.ir.struct_info import as_dims
+from workbench.ir.dtypes import is_float, is_integer, numpy_dtype
+from workbench.ir.struct_info import as_dims, stated_dtype
 from workbench.ops.operands import Operands, TensorArg
 from workbench.symbolic import Imm, PrimExpr, Scalar
 
@@ -99,7 +99,7 @@ def _text(value: Any) -> str:
 
 
 def known_dtype(value: Any) -> str:
-    if (dtype := as_dtype(value)) is None:
+    if (dtype := stated_dtype(value)) is None:
         raise WorkbenchError("a dtype is needed here")
     return dtype
 
@@ -198,7 +198,7 @@ Float: TypeAlias = Annotated[float, Attribute("a number", _number)]
 Flag: TypeAlias = Annotated[bool, Attribute("True or False", _flag)]
 Text: TypeAlias = Annotated[str, Attribute("a string", _text)]
 DType: TypeAlias = Annotated[str, Attribute("a dtype", known_dtype)]
-MaybeDType: TypeAlias = Annotated[str | None, Attribute("a dtype or None", as_dtype)]
+MaybeDType: TypeAlias = Annotated[str | None, Attribute("a dtype or None", stated_dtype)]
 _COUNT = Attribute("a positive integer", _positive)
 Count: TypeAlias = Annotated[int, _COUNT]
 MaybeCount: TypeAlias = Annotated[int | None, or_none(_COUNT)]

@@ -115,7 +115,9 @@ def _read_constant(nodes: list[Any], node: dict[str, int]) -> Constant:
         return constant
     mesh = nodes[layout["device_mesh"]]
     specs = [nodes[index] for index in nodes[nodes[layout["placement"]]["dim_specs"]]]
-    ids = [_read_integer(nodes, index) for index in nodes[mesh["device_ids"]]]
+    ids: Sequence[int] = [_read_integer(nodes, index) for index in nodes[mesh["device_ids"]]]
+    if nodes[mesh["device_range"]]:
+        ids = range(ids[0], ids[0] + len(ids))
     placement = Placement(spec["axis"] if spec["kind"] == _SHARDED else None for spec in specs)
     assert isinstance(constant.struct_info, TensorStructInfo)
     return constant.retyped(
@@ -197,10 +199,7 @@ class _MetadataWriter:
         return self.add(TENSORS_KEY, base64.b64encode(raw).decode())
 
     def _struct_info(self, struct_info: StructInfo, data: np.ndarray[Any, Any]) -> int:
-        int64 = self._spanless("ir.PrimType", dtype="int64")
-        sizes = self.add(
-            "ffi.Array", [self._spanless("ir.IntImm", ty=int64, value=self.add("int", n)) for n in data.shape]
-        )
+        sizes = self.add("ffi.Array", [self._integer(n, "int64") for n in data.shape])
         shape_type = self._spanless("relax.ShapeType", values=sizes, ndim=data.ndim)
         shape = self._spanless("relax.expr.ShapeExpr", ty=shape_type, values=sizes)
         dtype = self._spanless("ir.PrimType", dtype=data.dtype.name)
@@ -251,7 +250,14 @@ class _MetadataWriter:
     def _mesh(self, mesh: DeviceMesh) -> int:
         ids = self.add("ffi.Array", [self.add("int", device) for device in mesh.device_ids])
         fields = {"shape": self.add("ffi.Shape", mesh.shape), "device_ids": ids, "device_range": self._NONE}
+        if (span := mesh.device_range) is not None:  # to TVM, a range differs from the list of its ids
+            start, extent = (self._integer(n, "int32") for n in (span.start, len(span)))
+            fields["device_range"] = self._spanless("ir.Range", min=start, extent=extent)
         return self.add("relax.distributed.DeviceMesh", fields)
+
+    def _integer(self, value: int, dtype: str) -> int:
+        scalar = self._spanless("ir.PrimType", dtype=dtype)
+        return self._spanless("ir.IntImm", ty=scalar, value=self.add("int", value))
 
     def _placement(self, placement: Placement) -> int:
         specs = [

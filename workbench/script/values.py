@@ -23,6 +23,7 @@ from workbench.ir.dtypes import as_dtype, is_integer, numpy_dtype, require_fits
 from workbench.ir.expr import written
 from workbench.ir.foreign import native
 from workbench.ir.relations import contradiction
+from workbench.ir.struct_info import stated_dtype
 from workbench.symbolic import Imm, as_prim
 from workbench.symbolic.text import read_number
 
@@ -100,4 +101,4 @@ def string(value: str) -> StringImm:
 
 def data_type(value: Any) -> DataTypeImm:
     """A dtype as a Relax value."""
-    return DataTypeImm(as_dtype(value))
+    return DataTypeImm(stated_dtype(value))

@@ -23,6 +23,7 @@ from workbench.ir import (
     Var,
     tensor_of,
 )
+from workbench.ir.foreign import native
 from workbench.ops import Operator
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.sharding.explanation import Explanation, TrailRecorder, Trails, conflict
@@ -64,7 +65,7 @@ def why_sharded(module: IRModule, name: str, function: str = "main") -> Explanat
     `module` is annotated, or is the result of `PropagateSharding`. `name` is a parameter or a variable of
     `function`, or a field of one, such as `"parts[0]"`.
     """
-    if not isinstance(module, IRModule):
+    if not isinstance(module := native(module), IRModule):
         raise WorkbenchError(f"why_sharded takes a module, not {type(module).__name__}")
     functions = propagate(module, only_annotated=True).relax_functions()
     if function not in functions:

@@ -345,5 +345,8 @@ def attention_var_len(
 
 @attention_var_len.takes_values_in
 def _ragged_domains(queries: TensorArg, keys: TensorArg, *_: TensorArg) -> dict[str, Domain]:
-    starts_q, starts_k = (Domain.offsets(x.of_rank(4)[1]) for x in (queries, keys))
-    return {"seqstart_q": starts_q, "seqstart_k": starts_k}
+    domains = {}
+    for side, operand in ("q", queries), ("k", keys):
+        length = operand.of_rank(4)[_SEQUENCE]
+        domains |= {f"seqstart_{side}": Domain.offsets(length), f"max_seqlen_{side}": Domain(length, length)}
+    return domains

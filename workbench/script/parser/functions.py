@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from workbench.analysis import uses
 from workbench.builder import FunctionBuilder, Header
 from workbench.builder.frames import Frame
 from workbench.errors import UnsupportedError, WorkbenchError
@@ -26,11 +25,12 @@ from workbench.ir import (
     as_struct_info,
 )
 from workbench.ir.relations import defined_symbols, substitute_symbols
-from workbench.ops.declaration import Operator, spelling_hint
+from workbench.ops.declaration import spelling_hint
 from workbench.ops.unknown import UnknownOperator
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
 from workbench.script.namespace import MissingOperator
+from workbench.script.overstated import OverstatedValues
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
 from workbench.script.parser.scalar_variables import names_used_as_symbols, with_stated_dtypes
@@ -41,7 +41,7 @@ class FunctionParser:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.evaluate, self.draft = reader, reader.evaluate, reader.draft
         self._definition: ast.FunctionDef
-        self._overstated: set[Var] = set()
+        self._overstated = OverstatedValues()
         self._branch_results: set[ast.AST] = set()
         """The names that end branches. They stand for the variable of the whole `if`."""
 
@@ -117,7 +117,7 @@ class FunctionParser:
         self._statements(statements)
         with self.reader.at(last.value or last):
             builder, result = self.draft.function, () if last.value is None else self.evaluate(last.value)
-            if self._is_overstated(result):
+            if as_expr(result) in self._overstated:
                 builder.update(ret_struct_info=None)
             builder.set_result(with_stated_dtypes(as_expr(result), builder.header.ret_struct_info))
         with self.reader.at(node):
@@ -194,15 +194,11 @@ class FunctionParser:
         if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
         stated = _as_annotation(self.evaluate.annotation(annotation)) if annotation else None
-        is_overstated = self._is_overstated(value)
         if self._is_unnamed(value):
             self.draft.function.annotate(value, stated)
             self.draft.function.rename(value, name)
         else:
-            value = with_stated_dtypes(as_expr(value), stated)
-            value = self.draft.function.emit(value, name, None if is_overstated else stated)
-        if is_overstated:
-            self._overstated.add(value)
+            value = self._emit(as_expr(value), name, stated)
         is_shorthand = stated is None and isinstance(
             self.draft.function.scope.entries[-1][0].value, PrimValue
         )
@@ -210,13 +206,11 @@ class FunctionParser:
             return self._name(name, value)
         return self._name_last(name, value)
 
-    def _is_overstated(self, value: Any) -> bool:
-        """Whether TVM's type for this value has a size that is only an upper bound, or derives from one."""
-        if isinstance(value, Call) and isinstance(value.op, Operator) and value.op.overstated:
-            return True
-        if not self._overstated or not isinstance(value, Expr | tuple):
-            return False
-        return not self._overstated.isdisjoint(uses(as_expr(value)))
+    def _emit(self, value: Expr, name: str, stated: StructInfo | None) -> Var:
+        if value not in self._overstated:
+            return self.draft.function.emit(with_stated_dtypes(value, stated), name, stated)
+        self._overstated.variables.add(var := self.draft.function.emit(value, name))
+        return var
 
     def _value(self, node: ast.expr, *, has_type: bool) -> Any:
         """A statement's value. It may call an unknown operator, if the text says what that returns."""
@@ -274,7 +268,7 @@ class FunctionParser:
         if not len(names) == len(targets) == len(fields):
             raise WorkbenchError(f"{len(fields)} values must be assigned to as many names")
         for name, field in zip(names, fields, strict=True):
-            self._name_last(name, self.draft.function.emit(as_expr(field), name))
+            self._name_last(name, self._emit(as_expr(field), name, None))
 
     def _name(self, name: str, var: Var) -> None:
         binding = self.draft.function.visible[var]
@@ -299,7 +293,10 @@ class FunctionParser:
             self.draft.end_branch()
         var = self.draft.end_if()
         self.draft.function.rename(var, name)
-        (self._name if is_nested else self._name_last)(name, var)
+        if is_nested:
+            self._name(name, var)
+        else:
+            self._name_last(name, var)
 
     def _local_function(self, node: ast.FunctionDef) -> None:
         parent = self.draft.function

@@ -18,9 +18,10 @@ from workbench.ir import (
 )
 from workbench.ir.relations import defined_symbols
 from workbench.ops.unknown import UnknownOperator
+from workbench.script.overstated import OverstatedValues
 from workbench.script.printer.listing import Line, Listing, Variable
 from workbench.script.printer.spelling import ModuleSpelling, Spelling, quoted
-from workbench.symbolic import Symbol
+from workbench.symbolic import Apply, Dim, Imm, ScalarSpelling, Symbol
 
 
 class FunctionPrinter(Spelling):
@@ -33,6 +34,7 @@ class FunctionPrinter(Spelling):
         self._declared: set[Symbol] = set()
         self._calls_module = False
         self._statements: set[Binding] = set()
+        self._overstated = OverstatedValues()
 
     def line(
         self, depth: int, text: str, binding: Binding | None = None, annotation: tuple[int, int] | None = None
@@ -62,6 +64,14 @@ class FunctionPrinter(Spelling):
     def expr(self, expr: Expr) -> str:
         self._calls_module |= isinstance(expr, GlobalVar)
         return super().expr(expr)
+
+    def scalar(self, expr: Dim, tighter_than: int = 0) -> str:
+        """TVM reads bare integers as int32 in arithmetic that has nothing else, as a pass may leave it."""
+        if not isinstance(expr, Apply) or not all(isinstance(operand, Imm) for operand in expr.args):
+            return super().scalar(expr, tighter_than)
+        typed = ScalarSpelling()
+        typed.bare_integer = "void"  # none is bare
+        return typed.scalar(expr, tighter_than)
 
     def _header(
         self,
@@ -129,6 +139,9 @@ class FunctionPrinter(Spelling):
             self._branch(value.false_branch, name, stated, depth + 1)
         elif isinstance(binding, MatchCast):
             self._assignment(depth, name, stated, f"R.match_cast({self.expr(value)}, {stated})", binding)
+        elif value in self._overstated:
+            self._overstated.variables.add(binding.var)
+            self.line(depth, f"{name} = {self.expr(value)}", binding)
         else:
             self._assignment(depth, name, stated, self.expr(value), binding)
 
