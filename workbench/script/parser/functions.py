@@ -25,7 +25,6 @@ from workbench.ir import (
     as_struct_info,
 )
 from workbench.ir.relations import defined_symbols, substitute_symbols
-from workbench.ops.declaration import spelling_hint
 from workbench.ops.unknown import UnknownOperator
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
@@ -34,6 +33,7 @@ from workbench.script.overstated import OverstatedValues
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
 from workbench.script.parser.scalar_variables import names_used_as_symbols, with_stated_dtypes
+from workbench.script.parser.unknown_calls import unknown_call
 from workbench.symbolic import Symbol
 
 
@@ -217,23 +217,9 @@ class FunctionParser:
         try:
             return self.evaluate(node)
         except MissingOperator:
-            if not (has_type and isinstance(node, ast.Call) and (name := self._unknown_name(node.func))):
-                raise
-        builder = self.draft.function
-        op = UnknownOperator(name, pure=builder.scope.in_dataflow or not builder.allows_effects)
-        keywords = {str(keyword.arg): self.evaluate(keyword.value) for keyword in node.keywords}
-        return op.call(*map(self.evaluate, node.args), **keywords)
-
-    def _unknown_name(self, callee: ast.expr) -> str | None:
-        """The name under `R` of a callee that nothing declares, unless it looks like a user's misspelling."""
-        root, _, name = ast.unparse(callee).partition(".")
-        if self.evaluate.trusted or self.evaluate.names.get(root) is not relax:
-            return None
-        try:
-            self.evaluate(callee)
-        except MissingOperator:
-            return name if self._is_printed or not spelling_hint(name) else None
-        return None
+            if has_type and (call := unknown_call(self.reader, node)):
+                return call
+            raise
 
     def _name_last(self, name: str, var: Var) -> None:
         """Name what was bound last. A scalar that sizes or arithmetic use is cast to a symbol of its own."""
