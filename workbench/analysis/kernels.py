@@ -7,7 +7,7 @@ from typing import get_args
 
 from workbench.errors import WorkbenchError
 from workbench.ir.buffers import BufferLayout
-from workbench.ir.dtypes import BITS, DTYPES, element_dtype, is_float, is_integer, lanes, vector_dtype
+from workbench.ir.dtypes import DTYPES, element_dtype, is_float, is_integer, lanes, value_bits, vector_dtype
 from workbench.ir.kernel import (
     Allocate,
     Assert,
@@ -34,7 +34,6 @@ from workbench.ir.kernel import (
     Store,
     While,
     Window,
-    loads,
     symbols_defined_by,
 )
 from workbench.ir.kernel_exprs import (
@@ -213,8 +212,8 @@ class _KernelChecker:
         self.body(block.body)
 
     def _declared_region(self, region: Region) -> None:
-        """A pass may move an allocation into a block, and leave its buffer in the regions of outer blocks."""
-        with self._assuming((region.buffer, *(x.buffer for end in region.bounds for x in loads(end)))):
+        """A pass may move a definition into a block, and leave its name in the regions of outer blocks."""
+        with self._assuming(region.names):
             self._region(region)
 
     def _region(self, region: Region) -> None:
@@ -284,15 +283,15 @@ def _check_operation(expr: Apply) -> None:
         _one_of(args[0].dtype, conditions, f"the dtype of a condition of `{op}`")
     if op in BITWISE and is_float(args[0].dtype):
         raise WorkbenchError(f"T.{op} works on integers, and `{args[0]}` is {args[0].dtype}")
-    if op == "reinterpret" and args[0].dtype != "void" and _width(expr.dtype) != _width(args[0].dtype):
+    if (
+        op == "reinterpret"
+        and args[0].dtype != "void"
+        and value_bits(expr.dtype) != value_bits(args[0].dtype)
+    ):
         raise WorkbenchError(f"`{args[0]}` is {args[0].dtype}, which is not as wide as {expr.dtype}")
     is_cast = op == "cast" and lanes(expr.dtype) == lanes(args[0].dtype)
     if not (is_cast or op == "reinterpret") and expr.dtype != result_dtype(op, args[-1].dtype):
         raise WorkbenchError(f"`{expr}` cannot be {expr.dtype}, given its operands")
-
-
-def _width(dtype: str) -> int:
-    return BITS.get(element_dtype(dtype), 64) * lanes(dtype)
 
 
 def _check_compound(expr: Compound) -> None:

@@ -13,6 +13,7 @@ from workbench.ir import (
     GlobalVar,
     If,
     IRModule,
+    PrimFunc,
     PrimValue,
     SeqExpr,
     ShapeExpr,
@@ -104,6 +105,8 @@ def typed_values(root: Expr | IRModule) -> Iterator[Var | Constant]:
 
 def callees(node: Binding | Expr) -> list[str]:
     """The names of the module's functions that `node` calls or passes on, in order and with repeats."""
+    if isinstance(node, PrimFunc):
+        return node.callees
     return [use.name for use in uses(node) if isinstance(use, GlobalVar)]
 
 
@@ -119,7 +122,7 @@ def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:
         elif name not in seen:
             seen.add(name)
             called = callees(module[name]) if len(module.functions) > 1 else ()
-            pending += [(name, True), *((callee, False) for callee in called)]
+            pending += [(name, True), *((callee, False) for callee in called if callee in module)]
     return list(found)
 
 

@@ -31,7 +31,7 @@ from workbench.ir import (
     Var,
     tensor_of,
 )
-from workbench.ir.kernel import written_buffers
+from workbench.ir.kernel import written_params
 from workbench.ops import Operator
 from workbench.ops.per_device import send
 from workbench.ops.placement import redistribute, to_vdevice
@@ -190,9 +190,9 @@ class _DataflowReader:
 
     def _written(self, binding: Binding, operands: list[Var | Constant]) -> list[Var]:
         if (call := kernel_call(self._module.functions, binding.value)) and call.is_lowered:
-            buffers = written_buffers(call.kernel.body)
+            written = set(written_params(call.kernel))
             pairs = zip(call.kernel.params, call.inputs, strict=False)
-            return [arg for param, arg in pairs if isinstance(arg, Var) and param in buffers]
+            return [arg for param, arg in pairs if isinstance(arg, Var) and param in written]
         if isinstance(binding.value, Call) and isinstance(binding.value.op, ExternFunc):
             # Nothing says what a packed function writes, but blank memory is of no use to read.
             return [each for each in operands if isinstance(each, Var) and self._is_blank(each)]

@@ -1,6 +1,6 @@
 """Buffers, and the ways to name their elements: one at a time, by region, and by pointer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +11,7 @@ from workbench.ir.kernel_exprs import Intrinsic, Ramp, StringImm
 from workbench.ir.node import Node
 from workbench.ir.scalars import in_common_dtype, kernel_scalar
 from workbench.ir.struct_info import TensorStructInfo
-from workbench.symbolic import Dim, PrimExpr, Symbol, product, simplify
+from workbench.symbolic import Dim, PrimExpr, Symbol, product, simplify, symbols_in
 
 BufferLayout: TypeAlias = Literal["default", "none", "tile"]
 """TVM's `layout`: left out, `None`, or a `T.TileLayout` that spells out row-major. All mean the same."""
@@ -43,6 +43,9 @@ class Buffer(Node):
 
     @property
     def struct_info(self) -> TensorStructInfo:
+        """Relax has no vectors, so their lanes are one more dimension."""
+        if (count := lanes(self.dtype)) > 1:
+            return TensorStructInfo((*self.shape, count), element_dtype(self.dtype))
         return TensorStructInfo(self.shape, self.dtype)
 
     @property
@@ -196,13 +199,21 @@ class Region:
     extents: tuple[PrimExpr | Span, ...]
 
     @property
-    def bounds(self) -> list[PrimExpr]:
-        """Its indices, and both ends of each of its spans."""
-        return [
-            x
-            for part in self.extents
-            for x in ((part.start, part.stop) if isinstance(part, Span) else (part,))
-        ]
+    def names(self) -> Iterator[Buffer | Symbol]:
+        """The buffers and symbols that it mentions."""
+        yield self.buffer
+        for part in self.extents:
+            for end in (part.start, part.stop) if isinstance(part, Span) else (part,):
+                yield from symbols_in(end)
+                yield from (load.buffer for load in loads(end))
+
+
+def loads(expr: PrimExpr) -> Iterator[Load]:
+    """Every load in `expr`, those in the indices of others included."""
+    if isinstance(expr, Load):
+        yield expr
+    for operand in expr.operands:
+        yield from loads(operand)
 
 
 def row_major_strides(shape: Sequence[Dim]) -> list[Dim]:

@@ -125,6 +125,11 @@ def vector_dtype(element: str, count: int) -> str:
     return element if count == 1 else f"{element}x{count}"
 
 
+def value_bits(dtype: str) -> int:
+    """The width of a scalar, a whole vector or a pointer."""
+    return 64 if dtype == "handle" else BITS[element_dtype(dtype)] * lanes(dtype)
+
+
 def kernel_dtype(dtype: Any) -> str:
     """As `as_dtype`, for the values in a kernel, which may be vectors."""
     dtype = getattr(dtype, "dtype", dtype) if not isinstance(dtype, type) else dtype

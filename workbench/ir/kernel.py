@@ -20,11 +20,12 @@ from workbench.ir.buffers import (
     Load as Load,
     Region as Region,
     Span as Span,
+    loads as loads,
 )
 from workbench.ir.dtypes import lanes
 from workbench.ir.expr import BaseFunc
 from workbench.ir.global_info import Target
-from workbench.ir.kernel_exprs import Intrinsic
+from workbench.ir.kernel_exprs import GlobalCall, Intrinsic
 from workbench.ir.struct_info import OBJECT, VOID, FuncStructInfo, PrimStructInfo, StructInfo
 from workbench.symbolic import Imm, PrimExpr, Symbol, symbols_in
 
@@ -331,6 +332,11 @@ class PrimFunc(BaseFunc):
         """The symbols in the shapes of the parameters, as an ordered set."""
         return dict.fromkeys(x for buffer in self.buffers for size in buffer.shape for x in symbols_in(size))
 
+    @cached_property
+    def callees(self) -> list[str]:
+        """The other kernels of its module that it calls."""
+        return sorted({each.name for each in subexpressions(self.body) if isinstance(each, GlobalCall)})
+
     @cached_property  # every pass asks at every call
     def struct_info(self) -> FuncStructInfo:
         result = VOID if self.result is None else PrimStructInfo(self.result)
@@ -354,14 +360,6 @@ def statements(body: Body) -> Iterator[Stmt]:
         yield statement
         for inner in statement.bodies:
             yield from statements(inner)
-
-
-def loads(expr: PrimExpr) -> Iterator[Load]:
-    """Every load in `expr`, those in the indices of others included."""
-    if isinstance(expr, Load):
-        yield expr
-    for operand in expr.operands:
-        yield from loads(operand)
 
 
 def subexpressions(body: Body) -> Iterator[PrimExpr]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from workbench.ir import PrimFunc, StructInfo, TupleStructInfo, tensor_of
 from workbench.ir.kernel import (
     Allocate,
+    Attr,
     Block,
     Body,
     Buffer,
@@ -19,12 +20,15 @@ from workbench.ir.kernel import (
     statements,
     written_buffers,
 )
+from workbench.ir.kernel_exprs import Intrinsic, LetExpr
 from workbench.ir.relations import sizes_of
+from workbench.ir.scalars import CHOICES, CONVERSIONS, HINTS
 from workbench.planning.sizes import bound, bytes_of, matched_symbols, total
 from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, as_prim, at_most, maximum, simplify, symbols_in
 from workbench.tir.accesses import buffers_read
+from workbench.tir.opacity import is_opaque
 
-_FREE = ("cast", "select", "if_then_else")
+_FREE = (*CONVERSIONS, *CHOICES, *HINTS)
 _MAX_SUMMED_TRIPS = 4096
 
 
@@ -46,7 +50,7 @@ class Work:
 
 def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
     """`arguments` has the tensors in the kernel's order, and likewise the scalars or shapes of them."""
-    symbols = [param for param in kernel.params if isinstance(param, Symbol)]
+    symbols = [param for param in kernel.params if isinstance(param, Symbol) and param.dtype != "handle"]
     scalars = (size for leaf in arguments if not tensor_of(leaf) for size in sizes_of(leaf) or ())
     sizes = dict(zip(symbols, scalars, strict=False)) | matched_symbols(
         TupleStructInfo(buffer.struct_info for buffer in kernel.buffers),
@@ -63,7 +67,7 @@ def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
 
     written = written_buffers(kernel.body)
     return Work(
-        in_callers_terms(_Counter(kernel).of_body(kernel.body)),
+        None if is_opaque(kernel) else in_callers_terms(_Counter(kernel).of_body(kernel.body)),
         nbytes(buffer for buffer in kernel.buffers if buffer not in written),
         total(nbytes(buffer for buffer in kernel.buffers if buffer in written)),
         total(nbytes(_scratch(kernel))),
@@ -103,6 +107,8 @@ class _Counter:
                 return self._of_expression(statement.value)
             case While():
                 return None
+            case Attr():
+                return self.of_body(statement.body)
             case For():
                 each = self.of_body(statement.body)
                 return None if each is None else _over_loop(statement, each)
@@ -118,9 +124,12 @@ class _Counter:
         return 0
 
     def _of_expression(self, expr: PrimExpr) -> int:
-        if not isinstance(expr, Apply):
+        if isinstance(expr, Load):
             return 0
-        return (expr.op not in _FREE and self._is_data(expr)) + sum(map(self._of_expression, expr.operands))
+        if isinstance(expr, LetExpr) and self._is_data(expr.value):
+            self._data.add(expr.var)
+        is_counted = isinstance(expr, Intrinsic) or (isinstance(expr, Apply) and expr.op not in _FREE)
+        return (is_counted and self._is_data(expr)) + sum(map(self._of_expression, expr.operands))
 
     def _is_data(self, expr: PrimExpr) -> bool:
         is_named = isinstance(expr, Symbol) and expr in self._data

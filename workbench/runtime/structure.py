@@ -90,7 +90,13 @@ class Structure(StructureWalk):
     def visit_PrimFunc(self, kernel: PrimFunc) -> Parts:
         self.tokens.append(PrimFunc)
         kernel = hoist_allocations(kernel)
-        return kernel.params, kernel.body, kernel.scratch, kernel.attrs.without("global_symbol")
+        return (
+            kernel.params,
+            kernel.body,
+            kernel.scratch,
+            kernel.result,
+            kernel.attrs.without("global_symbol"),
+        )
 
     def _function_number(self, name: str) -> int:
         if name not in self._functions:

@@ -12,7 +12,7 @@ from workbench.builder.site import assigned_name, user_frame
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Attrs
 from workbench.ir.buffers import BufferLayout, row_major_strides
-from workbench.ir.dtypes import BITS, element_dtype, kernel_dtype, lanes
+from workbench.ir.dtypes import kernel_dtype, value_bits
 from workbench.ir.kernel import (
     Allocate,
     Block,
@@ -28,7 +28,7 @@ from workbench.ir.kernel import (
 from workbench.ir.kernel_exprs import Pointer, StringImm
 from workbench.ir.scalars import kernel_scalar
 from workbench.script.namespace import documented
-from workbench.symbolic import PrimExpr, Symbol, as_dim, simplify
+from workbench.symbolic import PrimExpr, Symbol, as_dim, product, simplify
 
 
 def act(action: Callable[[KernelBuilder], Any]) -> Any:
@@ -138,7 +138,7 @@ def _new_buffer(
         raise WorkbenchError(f'a buffer\'s scope is a string such as "shared", not {scope!r}')
     sizes, element = tuple(map(_size, _several(shape))), kernel_dtype(dtype)
     if byte_offset is not None:
-        elem_offset = byte_offset * 8 // (BITS[element_dtype(element)] * lanes(element))
+        elem_offset = byte_offset * 8 // value_bits(element)
     return Buffer(
         python_name("buffer"),
         sizes,
@@ -243,6 +243,22 @@ def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, **options:
     statement = Allocate(declared) if data is None else DeclBuffer(declared, argument(data))
     act(lambda kernel: kernel.add(statement))
     return declared
+
+
+def view(buffer: Buffer, *shape: Any) -> Buffer:
+    """`A.view(64)` or `A.view("uint8")`: an alias of `buffer` with another shape, or another dtype."""
+    dtype, offset = buffer.dtype, buffer.elem_offset
+    if len(shape) == 1 and isinstance(shape[0], str) and buffer.shape and not buffer.strides:
+        dtype = kernel_dtype(shape[0])
+        old, new = value_bits(buffer.dtype), value_bits(dtype)
+        shape = (*buffer.shape[:-1], simplify(buffer.shape[-1] * old // new))
+        offset = offset if offset is None else kernel_scalar(simplify(offset * old // new), offset.dtype)
+    known = product(as_dim(size) for size in shape if as_dim(size) != -1)
+    sizes = [simplify(product(buffer.shape) // known) if as_dim(size) == -1 else size for size in shape]
+    if offset is None and _new_buffer(sizes).index_dtype != buffer.index_dtype:
+        offset = kernel_scalar(0, buffer.index_dtype)  # whose dtype TVM would otherwise take from the shape
+    hints = {"strides": buffer.strides, "align": buffer.align, "offset_factor": buffer.offset_factor}
+    return decl_buffer(sizes, dtype, buffer.data, elem_offset=offset, **hints)
 
 
 def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:

@@ -110,7 +110,8 @@ def cuts_of(found: FactoredCall) -> Iterator[Cut]:
     """The ways to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
     kernel, factors, labels = found.call.kernel, found.factors, found.labels
     is_plain = all(isinstance(each, For | Block) for each in kernel.body)
-    if factors.reduction or not is_plain or not symbols_defined_by(kernel.params) <= set(found.call.symbols):
+    needed = symbols_defined_by(kernel.params).difference(*(x.layout_symbols for x in kernel.buffers))
+    if factors.reduction or not is_plain or not needed <= set(found.call.symbols):
         return
     inputs, outputs = kernel.buffers[: len(factors.operands)], kernel.buffers[len(factors.operands) :]
     last_loops = {

@@ -16,6 +16,7 @@ from workbench.sharding.kernel_accesses import Extent, LoopAccesses
 from workbench.sharding.kernel_reductions import SplitReduction, reduction_over, shared_writes
 from workbench.symbolic import Dim, as_prim, same_size, simplify, substitute, symbols_in
 from workbench.symbolic.algebra import common_divisor
+from workbench.tir.opacity import is_opaque
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ def factored_call(functions: Mapping[str, object], call: Call) -> FactoredCall |
 @lru_cache(maxsize=512)
 def kernel_factors(kernel: PrimFunc, input_count: int, positions: tuple[int, ...]) -> KernelFactors | None:
     """`positions` are those of the outputs. The sizes of the factors are in the kernel's own symbols."""
-    if any(isinstance(each, Block) and each.windows for each in statements(kernel.body)):
+    if is_opaque(kernel) or any(isinstance(each, Block) and each.windows for each in statements(kernel.body)):
         return None
     accesses = LoopAccesses(kernel)
     inputs = [param for param in kernel.params[:input_count] if isinstance(param, Buffer)]

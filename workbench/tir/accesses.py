@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from workbench import limits
 from workbench.ir.kernel import Block, Body, Buffer, For, Let, Load, Stmt, Store, loads, statements
+from workbench.ir.kernel_exprs import Intrinsic
 from workbench.symbolic import PrimExpr, Symbol, substitute, symbols_in
 
 _MAX_INLINED_PARTS = 256
@@ -17,7 +18,12 @@ def buffers_read(expr: PrimExpr) -> set[Buffer]:
 
 def can_inline(value: PrimExpr) -> bool:
     """Whether `value` may stand for the name that it is bound to. A buffer could change in between."""
-    return limits.part_count(value) <= _MAX_INLINED_PARTS and not buffers_read(value)
+    return limits.part_count(value) <= _MAX_INLINED_PARTS and not _observes_state(value)
+
+
+def _observes_state(expr: PrimExpr) -> bool:
+    has_effects = isinstance(expr, Intrinsic) and not expr.is_pure
+    return has_effects or isinstance(expr, Load) or any(map(_observes_state, expr.operands))
 
 
 class Nest(NamedTuple):

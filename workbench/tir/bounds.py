@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from workbench.ir.dtypes import is_float
 from workbench.ir.kernel import For
-from workbench.ir.scalars import CHOICES
+from workbench.ir.scalars import CHOICES, HINTS
 from workbench.symbolic import (
     Apply,
     Dim,
@@ -142,8 +142,8 @@ class ConstIntBounds(Bounds):
         """These bounds, and what follows from the condition being true or false."""
         if not isinstance(condition, Apply):
             return self
-        if condition.op == "not":
-            return self.assuming(condition.args[0], not holds)
+        if condition.op == "not" or condition.op in HINTS:
+            return self.assuming(condition.args[0], holds != (condition.op == "not"))
         op = condition.op if holds else _OPPOSITES.get(condition.op)
         if op == "and":
             return self.assuming(condition.args[0], holds).assuming(condition.args[1], holds)
@@ -165,7 +165,7 @@ class ConstIntBounds(Bounds):
             return _hull([*first, *self.assuming(condition, False).of(if_false)])
         a, *others = map(self.of, expr.args)
         if not others:
-            return {"cast": a, "not": Interval(1 - a.high, 1 - a.low)}.get(expr.op)
+            return a if expr.op in HINTS else {"cast": a, "not": Interval(1 - a.high, 1 - a.low)}.get(expr.op)
         return self._binary(expr.op, a, others[0])
 
     def _binary(self, op: str, a: Interval, b: Interval) -> Interval | None:
@@ -193,7 +193,7 @@ def dtype_range(dtype: str) -> Interval:
 
 
 def conjuncts(condition: PrimExpr) -> Iterator[PrimExpr]:
-    if isinstance(condition, Apply) and condition.op == "and":
+    if isinstance(condition, Apply) and (condition.op == "and" or condition.op in HINTS):
         for side in condition.args:
             yield from conjuncts(side)
     else:

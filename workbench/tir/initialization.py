@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from workbench.ir.kernel import (
     Allocate,
+    Attr,
     Block,
     Buffer,
     For,
@@ -38,6 +39,7 @@ from workbench.symbolic import (
 from workbench.tir.accesses import Nest, buffers_read, walk
 from workbench.tir.affine import Affine, affine_form, flat_offset
 from workbench.tir.bounds import Bounds
+from workbench.tir.opacity import is_opaque
 
 
 class _Access(NamedTuple):
@@ -60,6 +62,8 @@ class _Access(NamedTuple):
 
 def initialized_buffers(kernel: PrimFunc) -> set[Buffer]:
     """The parameters whose contents before the call can affect nothing, during the call or after it."""
+    if is_opaque(kernel):
+        return set()
     accesses: defaultdict[Buffer, list[_Access]] = defaultdict(list)
     for statement, nest in walk(kernel.body):
         for load in (load for expr in _evaluated_by(statement) for load in loads(expr)):
@@ -101,7 +105,11 @@ def _is_initialized(buffer: Buffer, accesses: Sequence[_Access], sizes: Collecti
 def _repeats_of_full_store(buffer: Buffer, store: _Access, sizes: Collection[Symbol]) -> list[Dim] | None:
     """If some of a store's loops reach every element, the extents of the others. Predicates are ignored."""
     nest, offset = store.nest, store.offset(sizes)
-    if offset is None or offset.offset != 0 or not all(isinstance(x, For | Block) for x in nest.enclosing):
+    if (
+        offset is None
+        or offset.offset != 0
+        or not all(isinstance(x, For | Block | Attr) for x in nest.enclosing)
+    ):
         return None
     # The loops must be the digits of the offset: each one's stride is the number that the finer ones reach.
     digits = {x: offset.terms[x.var] for x in nest.loops if x.var in offset.terms and _counts_from_zero(x)}

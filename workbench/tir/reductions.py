@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.ir.kernel import Load, Store, loads
-from workbench.symbolic import Apply, PrimExpr, literal
+from workbench.ir.scalars import kernel_scalar
+from workbench.symbolic import Apply, PrimExpr
 
 _COMBINERS = {"add": "add", "sub": "add", "mul": "mul", "min": "min", "max": "max"}
 _BOOL_COMBINERS = {"or": "max", "and": "min", "add": "max", "mul": "min", "min": "min", "max": "max"}
@@ -47,7 +48,7 @@ def match_reduction(store: Store) -> Reduction | None:
     assert isinstance(value, Apply)
     (term, is_subtracted), *others = (each for each in operands if each[0] is not own[0])
     if is_subtracted:
-        term = Apply("sub", (literal(0, value.dtype), term), value.dtype)
+        term = Apply("sub", (kernel_scalar(0, value.dtype), term), value.dtype)
     op = "add" if value.op == "sub" else value.op
     for other, is_subtracted in others:
         term = Apply("sub" if is_subtracted else op, (term, other), value.dtype)

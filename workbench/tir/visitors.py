@@ -165,7 +165,11 @@ class PyStmtExprMutator(_Traversal):
         try:
             if isinstance(old, Apply):
                 args = tuple(map(self.__rewritten, old.args))
-                new = old if all(map(is_, args, old.args)) else typed_operation(old.op, args, old.dtype)
+                new = (
+                    old
+                    if all(map(is_, args, old.args))
+                    else typed_operation(old.op, args, old.dtype, old.is_unfolded)
+                )
             else:
                 new = self.__rebuilt(old)
             if (hook := self._hooks.get(type(new))) and (result := getattr(self, hook)(new)) is not None:

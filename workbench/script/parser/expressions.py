@@ -11,7 +11,7 @@ import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from workbench.ir.kernel import Buffer, Load
 from workbench.ir.kernel_exprs import GlobalCall, Pointer, PointerType
 from workbench.script import relax, tir
 from workbench.script.intrinsics import IntrinsicGroup, MissingName, find, intrinsic
-from workbench.script.kernel_buffers import argument
+from workbench.script.kernel_buffers import argument, view
 from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace
 from workbench.script.parser.repetition import Repetition
@@ -84,6 +84,8 @@ def _kernel_part(owner: Any, name: str) -> Any:
     match owner, name:
         case Buffer(), "elem_offset":
             return Imm(0, owner.index_dtype) if owner.elem_offset is None else owner.elem_offset
+        case Buffer(), "view":
+            return partial(view, owner)
         case Load(), "source":
             return owner.buffer
         case Pointer(), "ty":

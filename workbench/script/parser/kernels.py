@@ -27,7 +27,7 @@ from workbench.symbolic.branching import writing_kernel
 
 _DECLARATIONS = (
     *("match_buffer", "alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "decl_buffer"),
-    *("Buffer", "alloc_scalar", "local_scalar", "shared_scalar", "bind", "Bind", "env_thread"),
+    *("Buffer", "alloc_scalar", "local_scalar", "shared_scalar", "bind", "Bind", "env_thread", "view"),
     *("remap", "spatial", "reduce", "scan", "opaque", "S", "R"),
 )
 """The calls whose results are new, and take the names that they are assigned to."""

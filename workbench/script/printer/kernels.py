@@ -25,7 +25,6 @@ from workbench.ir.kernel import (
     Stmt,
     Store,
     While,
-    loads,
     statements,
     subexpressions,
     symbols_defined_by,
@@ -326,8 +325,7 @@ def _names_in_hints(statement: Stmt) -> Iterator[Buffer | Symbol]:
         case Block():
             yield from (symbol for buffer in statement.scratch for symbol in buffer.layout_symbols)
             for region in (*(statement.reads or ()), *(statement.writes or ())):
-                yield region.buffer
-                yield from (load.buffer for end in region.bounds for load in loads(end))
+                yield from region.names
 
 
 def _from_zero(span: Span) -> bool:

@@ -8,6 +8,7 @@ from workbench.ir import Expr, IRModule, PrimFunc, PrimStructInfo, StructInfo, t
 from workbench.ir.kernel import Buffer, written_buffers
 from workbench.ir.relations import symbol_values
 from workbench.symbolic import Dim, Symbol, same_size, substitute
+from workbench.tir.opacity import is_opaque
 
 
 def fusible_call(module: IRModule, expr: Expr) -> KernelCall | None:
@@ -21,6 +22,8 @@ def fusible_call(module: IRModule, expr: Expr) -> KernelCall | None:
 @lru_cache(maxsize=512)  # layers repeat
 def _fits_kernel(kernel: PrimFunc, given: tuple[StructInfo, ...], outputs: tuple[int, ...]) -> bool:
     """Whether the arguments fit, and the kernel writes only to those at `outputs`."""
+    if is_opaque(kernel):
+        return False
     symbols = symbol_values(kernel.struct_info.params or (), given)
     inputs = set(kernel.params) - {kernel.params[position] for position in outputs}
     fits = all(_fits(param, found, symbols) for param, found in zip(kernel.params, given, strict=True))

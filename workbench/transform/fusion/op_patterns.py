@@ -7,6 +7,7 @@ from workbench.ir import IRModule, PrimFunc
 from workbench.ir.kernel import Block, Body, Load, Store, statements
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, symbols_in
 from workbench.tir.accesses import buffers_read, reads, stores
+from workbench.tir.opacity import is_opaque
 from workbench.tir.reductions import match_reduction
 from workbench.transform.passes import Pass, PassContext, for_each
 
@@ -37,6 +38,8 @@ def _annotated(kernel: PrimFunc, module: IRModule, context: PassContext) -> Prim
 
 
 def _kernel_pattern(kernel: PrimFunc) -> OpPattern:
+    if is_opaque(kernel):
+        return OpPattern.OPAQUE
     pattern = OpPattern.ELEMENTWISE
     for block in _outer_blocks(kernel.body):
         if block is None:
