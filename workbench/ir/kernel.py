@@ -409,5 +409,6 @@ def _written_through(expr: PrimExpr, is_written: bool) -> Iterator[Buffer | Symb
             is_written = is_written and bool(int(mask) & WRITE)
         case Intrinsic():
             is_written = is_written or not expr.is_pure
+            yield from (each.buffer for each in expr.destinations if isinstance(each, Load))
     for operand in expr.operands:
         yield from _written_through(operand, is_written)

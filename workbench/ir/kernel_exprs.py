@@ -7,8 +7,8 @@ from workbench import limits
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import element_dtype, lanes, vector_dtype
-from workbench.ir.intrinsics import PURE, is_intrinsic_name
-from workbench.symbolic import PrimExpr, ScalarSpelling, Symbol
+from workbench.ir.intrinsics import PURE, RESULTS, is_intrinsic_name
+from workbench.symbolic import Imm, PrimExpr, ScalarSpelling, Symbol
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -185,6 +185,16 @@ class Intrinsic(Compound):
     def is_pure(self) -> bool:
         """Whether it is known to do nothing but compute a value from its arguments."""
         return type(self) is Intrinsic and self.name in PURE
+
+    @property
+    def destinations(self) -> tuple[PrimExpr, ...]:
+        """The arguments that it may assign to, if they are elements of buffers."""
+        match self:
+            case Intrinsic(name="tvm_thread_allreduce", args=[Imm(value=int(count)), *_]):
+                return self.args[count + 2 :]
+            case Intrinsic(name=name) if name in RESULTS or isinstance(self, GlobalCall):
+                return ()
+        return self.args
 
     def written(self, spelling: ScalarSpelling) -> str:
         return f"T.{self.name}({spelling.listed(self.args)})"

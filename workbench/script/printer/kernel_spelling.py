@@ -83,15 +83,6 @@ class KernelSpelling(Spelling):
         parts = buffer.placement if buffer.offset_factor else buffer.strides
         return [part for part in parts if isinstance(part, Symbol) and part.dtype == buffer.index_dtype]
 
-    def fits_signature(self, buffer: Buffer) -> bool:
-        """Whether Python can evaluate its strides and offset there, and they get their right dtypes."""
-        return all(
-            isinstance(part, Imm)
-            or self.names.assigned.get(part) in self.type_variables
-            or (part in self.implied and (part is buffer.elem_offset or part.dtype == "int32"))
-            for part in buffer.placement
-        )
-
     def buffer_type(self, buffer: Buffer, in_signature: bool = False) -> str:
         """The arguments of `T.Buffer` and of the calls that declare one."""
 

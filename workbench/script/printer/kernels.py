@@ -1,7 +1,7 @@
 """The lines of a kernel."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
 
 from workbench.ir.kernel import (
@@ -81,15 +81,12 @@ class KernelPrinter(KernelSpelling):
         uses = Counter(symbol for buffer in kernel.buffers for symbol in _symbols_of(buffer))
         implied = {x for buffer in kernel.buffers for x in self.implied_symbols(buffer) if uses[x] == 1}
         free = [symbol for symbol in uses if symbol not in scalars and symbol not in implied]
-        self.type_variables = [self.symbol(symbol) for symbol in free if symbol.dtype == "int64"]
-        # A TypeVar is an int64, and only a shape can be quoted, so other buffers are matched in the body.
-        narrow = [symbol for symbol in free if symbol.dtype != "int64"]
         self.implied = implied - scalars
-        matched = [
-            buffer
-            for buffer in kernel.buffers
-            if not set(narrow).isdisjoint(_symbols_of(buffer)) or not self.fits_signature(buffer)
-        ]
+        # A TypeVar is an int64, so a buffer with any other symbol is matched in the body.
+        wide = {symbol for symbol in free if symbol.dtype == "int64"}
+        matched = [buffer for buffer in kernel.buffers if not self._fits_signature(buffer, wide, scalars)]
+        in_signature = {x for buffer in kernel.buffers if buffer not in matched for x in _symbols_of(buffer)}
+        self.type_variables = [self.symbol(symbol) for symbol in free if symbol in in_signature]
         handles = {buffer: self.names.of((buffer, "handle"), f"var_{buffer.name}") for buffer in matched}
         params = [
             f"{self.symbol(param)}: {self.symbol_type(param)}"
@@ -101,12 +98,23 @@ class KernelPrinter(KernelSpelling):
         ]
         result = "" if kernel.result is None else f" -> T.{kernel.result}"
         self._header(kernel, f"({', '.join(params)}){result}", params, depth)
-        for symbol in narrow:
-            self.line(depth + 1, self.declaration(symbol))
+        for symbol in free:
+            if symbol not in in_signature:
+                self.line(depth + 1, self.declaration(symbol))
         for buffer, handle in handles.items():
             self.line(
                 depth + 1, f"{self.buffer(buffer)} = T.match_buffer({handle}, {self.buffer_type(buffer)})"
             )
+
+    def _fits_signature(self, buffer: Buffer, wide: Set[Symbol], scalars: Set[Symbol]) -> bool:
+        """A size may be quoted there. A stride or an offset must be a number, a TypeVar or implied."""
+        sizes = {symbol for size in buffer.shape for symbol in symbols_in(size)}
+        return sizes <= wide | scalars and all(
+            isinstance(part, Imm)
+            or part in wide
+            or (part in self.implied and (part is buffer.elem_offset or part.dtype == "int32"))
+            for part in buffer.placement
+        )
 
     def _declarations(self, kernel: PrimFunc, everything: Sequence[Stmt], depth: int) -> None:
         """Declare the names that no statement introduces in its own text."""
