@@ -208,6 +208,12 @@ def test_constants_in_the_metadata_tell_functions_apart():
     assert first["main"] is second["main"] is not third["main"]
 
 
+def test_a_logger_may_put_its_prefix_before_the_constants(tmp_path):
+    texts = [f"@R.function\ndef main():\n    return R.const([1.0, {value}])" for value in (2.0, 3.0)]
+    log = "".join(f"INFO:root:{wb.to_tvm(wb.parse(text)).script(show_meta=True)}\n" for text in texts)
+    assert traced_log(tmp_path, log).verdict == "different"
+
+
 def test_the_exit_status_is_the_verdict(made, tmp_path, capsys):
     def status(*arguments):
         return main(["trace", *map(str, arguments)])
@@ -230,7 +236,8 @@ def test_the_exit_status_is_the_verdict(made, tmp_path, capsys):
 def test_inputs_come_from_a_file_of_arrays(tmp_path):
     text = """
 @R.function
-def main(x: R.Tensor((2,), "bfloat16"), s: R.Shape(["n"]), k: T.int64, p: R.Tuple(R.Tensor((2,), "bfloat16"))):
+def main(x: R.Tensor((2,), "bfloat16"), s: R.Shape(["n"]), k: T.int64,
+         p: R.Tuple(R.Tensor((2,), "bfloat16"))):
     return R.add(x, p[0])
 """
     (tmp_path / "log").write_text(text + text.replace("R.add", "R.subtract"))

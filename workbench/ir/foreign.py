@@ -30,9 +30,13 @@ def native(value: Any) -> Any:
     return bridge("objects").converted(value)
 
 
+def has_tvm() -> bool:
+    return find_spec("tvm") is not None
+
+
 def bridge(name: str) -> ModuleType:
     """A module of `frontends/tvm`, which lies above every caller. Without TVM, this says what to install."""
-    if find_spec("tvm") is None:
+    if not has_tvm():
         raise WorkbenchError('this needs TVM, which is an extra: pip install "relax-workbench[tvm]"')
     return import_module(f"workbench.frontends.tvm.{name}")
 

@@ -1,5 +1,7 @@
 """TVM's passes, pipelines and schedules in a trace, and the recorder."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import tvm
@@ -202,6 +204,16 @@ def test_an_error_of_tvms_names_the_innermost_pass():
         ours.Sequential([theirs.BindParams("main", {"nothing": np.ones(1, "float32")})])(model())
 
 
+def test_a_pass_that_leaves_a_variable_undefined_is_at_fault():
+    @their_pass
+    def Drops(mod):
+        main = mod["main"]
+        body = relax.SeqExpr([relax.DataflowBlock(list(main.body.blocks[0].bindings)[1:])], main.body.body)
+        return tvm.IRModule({"main": relax.Function(main.params, body, main.ret_ty, attrs=main.attrs)})
+
+    assert wb.trace([theirs.Normalize(), Drops], model()).first_divergence.pass_name == "Drops"
+
+
 def test_a_module_that_cannot_go_to_tvm_blames_no_pass():
     without_data = wb.parse(repr(wb.parse(MODEL)))
     traced = wb.trace([theirs.LegalizeOps(), ours.FuseOps()], without_data)
@@ -256,6 +268,8 @@ def test_the_recorder_keeps_edits_between_passes_and_the_error_that_ends_them():
     with pytest.raises(wb.WorkbenchError, match="has seen no pass"):
         recorder.trace()
     with pytest.raises(ValueError, match="no good"), tvm.transform.PassContext(instruments=[recorder]):
+        with suppress(tvm.error.InternalError):
+            theirs.BindParams("main", {"nothing": np.ones(1, "float32")})(model())
         mod = theirs.Normalize()(model())
         mod["main"] = mod["main"].with_attr("note", 1)
         Raises(theirs.LegalizeOps()(mod))

@@ -4,12 +4,13 @@ TVM tells an instrument of every pass, including those that a pass runs on a mod
 `FoldConstant` does when it builds a kernel. Only the passes that the model goes through are its stages.
 """
 
-import inspect
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import tvm
 from tvm import relax
@@ -57,7 +58,7 @@ class Run:
     def _parts(self) -> list["Run"]:
         """The inner runs that led to the result, if this is a pipeline and not a pass that only uses some."""
         path: list[Run] = []
-        rest = [run for run in self.inner if run.after or (self.after is None and run is self.inner[-1])]
+        rest = [run for run in without_caught_errors(self.inner) if run.after or self.after is None]
         wanted = self.after
         while rest:
             makers = [at for at, run in enumerate(rest) if wanted and run.after and run.after.is_like(wanted)]
@@ -68,6 +69,11 @@ class Run:
             wanted = path[0].before
         is_pipeline = path and (path[0].before.is_like(self.before) or any(run.inner for run in path))
         return path if is_pipeline else []
+
+
+def without_caught_errors(runs: list[Run]) -> list[Run]:
+    """A run that raised counts only if it was the last."""
+    return [run for run in runs if run.after or run is runs[-1]]
 
 
 def with_gaps(runs: list[Run], name: str, start: Snapshot, end: Snapshot | None) -> Iterator[Run]:
@@ -82,6 +88,14 @@ def with_gaps(runs: list[Run], name: str, start: Snapshot, end: Snapshot | None)
         yield Run(name, latest, runs[-1].settings, after=end)
 
 
+class _Started(NamedTuple):
+    info: Any
+    run: Run | None
+    """None unless it is a pass on the model, and not inside one that stays whole."""
+    caller: FrameType | None
+    time: float
+
+
 class Watcher:
     """Keeps the model before and after each pass. `runs` are the outermost."""
 
@@ -90,27 +104,30 @@ class Watcher:
         self.failure: BaseException | None = None
         """The error that ended the `PassContext`, if one did."""
         self._latest = start
-        self._open: list[tuple[Any, Run | None, float]] = []
+        self._open: list[_Started] = []
 
     def exit_pass_ctx(self) -> None:
         # TVM tells an instrument nothing of an error, but the one that ends a `with` is being handled.
-        self.failure = self.failure or (sys.exception() if self._open else None)
+        self.failure = sys.exception() if self._open else self.failure
         self._open.clear()
 
     def run_before_pass(self, mod: Any, info: Any) -> None:
-        parent, run = self._open[-1][1] if self._open else None, None
+        callers = list(_calls_of_passes())
+        # If Python's call of a pass is over and the pass never finished, then its error was caught.
+        self._open = [each for each in self._open if each.caller is None or each.caller in callers]
+        parent, run, caller = self._open[-1].run if self._open else None, None, next(iter(callers), None)
         is_visible = not self._open or (parent is not None and not is_published(parent.name))
-        theirs = _running_pass(info) if is_visible else None
+        theirs = _pass_with(info, caller.f_locals["self"]) if is_visible and caller else None
         is_plumbing = info.name == _SPLITS_THE_BUILD or (info.name == _FINISHES_A_BUILDER and theirs is None)
         if is_visible and not is_plumbing and self._is_model(mod):
             run = Run(str(info.name), self._snapshot(mod), Settings.of_tvm(), theirs)
             (parent.inner if parent else self.runs).append(run)
-        self._open.append((info, run, time.perf_counter()))
+        self._open.append(_Started(info, run, caller, time.perf_counter()))
 
     def run_after_pass(self, mod: Any, info: Any) -> None:
         end = time.perf_counter()
-        while self._open:  # a pass whose error was caught is still listed
-            started, run, start = self._open.pop()
+        while self._open:  # a pass whose error C++ caught is still listed
+            started, run, _, start = self._open.pop()
             if started.same_as(info):
                 if run:
                     # A pass may write to the functions that it was given, so its result is always printed.
@@ -155,12 +172,15 @@ def _relax_names(mod: Any) -> set[str]:
     return {name.name_hint for name, each in mod.functions.items() if isinstance(each, relax.Function)}
 
 
-def _running_pass(info: Any) -> Any:
-    """The pass with this `info`. An instrument is not given it, but Python called it or its `Sequential`."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not tvm.transform.Pass.__call__.__code__:
-        frame = frame.f_back
-    candidates = [frame.f_locals["self"]] if frame else []
+def _calls_of_passes() -> Iterator[FrameType]:
+    """Python's calls of TVM's passes that are under way, innermost first."""
+    code = tvm.transform.Pass.__call__.__code__
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is code)
+
+
+def _pass_with(info: Any, called: Any) -> Any:
+    """An instrument is not given the pass, but it is the one that Python called, or in that `Sequential`."""
+    candidates = [called]
     while candidates:
         if (each := candidates.pop()).info.same_as(info):
             return each

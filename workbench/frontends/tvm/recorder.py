@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.frontends.tvm.modules import read
-from workbench.frontends.tvm.nesting import Instrument, Watcher, with_gaps
+from workbench.frontends.tvm.nesting import Instrument, Watcher, with_gaps, without_caught_errors
 from workbench.frontends.tvm.passes import stages_of
 from workbench.tracing.pipelines import trace_of
 from workbench.tracing.tolerance import Tolerance
@@ -32,7 +32,7 @@ class Recorder(Instrument):
         atol: float | None = None,
     ) -> Trace:
         """The trace of the passes that have run. The arguments are those of `wb.trace`."""
-        if not (runs := self._watcher.runs):
+        if not (runs := without_caught_errors(self._watcher.runs)):
             raise WorkbenchError(
                 "the recorder has seen no pass. Run them in `with PassContext(instruments=[recorder]):`."
             )

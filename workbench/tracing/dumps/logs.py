@@ -17,7 +17,7 @@ _OF_EVERY_PASS = re.compile(
 _OF_CHOSEN_PASSES = re.compile(r".*?Print IR (before|after): (.*?)\s*$")
 _PRINT_IR = re.compile(r".*?\bPrintIR\((.*)\):\s*$")
 
-_PREAMBLE = re.compile(r"# from |from __future__ |\w+ = (?:TypeVar|T\.\w+|tvm\.ir\.load_json)\(")
+_PREAMBLE = re.compile(r"# from |from __future__ |\w+ = (?:TypeVar|T\.\w+)\(|.*metadata = tvm\.ir\.load_json")
 _DEFINITION = re.compile(r"@(?:\w+\.)*(?:ir_module|function|prim_func)\b")
 _TVM_MESSAGE = re.compile(r"\[\d\d:\d\d:\d\d\] \S+:\d+: ")
 _TRACEBACK = "Traceback (most recent call last)"
