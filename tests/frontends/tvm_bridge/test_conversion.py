@@ -50,6 +50,7 @@ def assert_survives(theirs):
     back = wb.to_tvm(wb.from_tvm(theirs))
     assert not back.same_as(theirs)
     tvm.ir.assert_structural_equal(back, theirs, map_free_vars=True)
+    assert back.script()
 
 
 @pytest.mark.sliced(first=6, second=2)
@@ -108,11 +109,12 @@ def test_constants_keep_their_mesh_and_their_device():
     text = """
 @I.ir_module
 class Module:
-    I.module_global_infos({"mesh": [R.device_mesh((2,), [1, 0])], "vdevice": [I.vdevice("llvm")]})
+    I.module_global_infos({"mesh": [R.device_mesh((2,), I.Range(0, 2))], "vdevice": [I.vdevice("llvm")]})
 
     @R.function
     def main():
-        return R.dist.const([[[1.0, 2.0]]], R.DTensor((1, 1, 2), "float32", "mesh[0]", "S[2]"))
+        y = R.dist.const([[[1.0, 2.0]]], R.DTensor((1, 1, 2), "float32", "mesh[0]", "S[2]"))
+        return y
 
     @R.function
     def placed(x: R.Tensor((2,), "float32", "llvm")):

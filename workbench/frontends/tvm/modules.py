@@ -12,12 +12,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import tvm
+import tvm_ffi
 
 from workbench.analysis import structural_equal
 from workbench.analysis.missing_data import require_data
 from workbench.analysis.usage import callees
 from workbench.errors import WorkbenchError
-from workbench.frontends.tvm.snapshots import Snapshot
+from workbench.frontends.tvm.snapshots import Snapshot, rewritten
 from workbench.ir import BaseFunc, Function, IRModule, as_module
 from workbench.script.parser import parse_stage
 from workbench.script.parser.sharing import SharedFunctions
@@ -105,7 +106,20 @@ def exported(subject: Any) -> Any:
         raise ConversionError(f"cannot give the module to TVM: {error.message}", error.location) from None
     except Exception as error:
         raise ConversionError(f"TVM cannot read the module: {explained(error)}") from None
+    if "mesh" in module.global_infos:
+        meshes = list(theirs.global_infos["mesh"])
+        theirs = rewritten(theirs, (tvm.ir.GenericConst, lambda constant, _: _on_own_mesh(constant, meshes)))
     return theirs if isinstance(subject, IRModule) else next(iter(theirs.functions.values()))
+
+
+def _on_own_mesh(constant: Any, meshes: list[Any]) -> Any:
+    """TVM looks a mesh up by identity, and a constant from the metadata comes with a copy of its mesh."""
+    stated = constant.ty
+    if isinstance(stated, tvm.relax.distributed.DTensorType):
+        for mesh in meshes:
+            if tvm_ffi.structural_equal(mesh, stated.device_mesh):
+                return tvm.ir.GenericConst(constant.value, type(stated)(stated.tensor_ty, mesh, stated.placement))
+    return constant
 
 
 def explained(error: BaseException) -> str:

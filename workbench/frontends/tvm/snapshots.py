@@ -40,15 +40,13 @@ class Snapshot:
             self._metadata = metadata.encode().decode("unicode_escape")
 
     def _printed(self) -> str:
-        module = self._without_weights(self.module).clone()
-        changes = [
+        module = rewritten(
+            self._without_weights(self.module),
             (tvm.ir.GenericConst, lambda constant, _: self._constant(constant)),
             ((tvm.ir.Call, tvm.relax.Tuple), lambda node, walk: _with_widths(walk.default_mutate(node))),
-            ((tvm.ir.Var, tvm.ir.Type, tvm.ir.Attrs), lambda leaf, _: leaf),  # a mesh cannot be walked
-        ]
+        )
         for name, function in list(module.functions.items()):
-            if isinstance(function, tvm.relax.Function):
-                module[name] = self._without_weights(tvm_ffi.structural_mutate(function, changes))
+            module[name] = self._without_weights(function)
         return _MARKED_INTEGER.sub(r"T.\1(\2\3)", str(module.script(show_meta=True)))
 
     def _constant(self, constant: Any) -> Any:
@@ -101,6 +99,16 @@ class Snapshot:
     def is_of(self, module: Any) -> bool:
         """Whether `module` is made of the very same parts. This prints nothing."""
         return _parts(module) == _parts(self.module)
+
+
+def rewritten(module: Any, *changes: Any) -> Any:
+    """A copy of TVM's module, with these callbacks of `structural_mutate` applied to its Relax functions."""
+    leaves = (tvm.ir.Var, tvm.ir.Type, tvm.ir.Attrs), lambda leaf, _: leaf  # TVM cannot walk into a mesh
+    module = module.clone()
+    for name, function in list(module.functions.items()):
+        if isinstance(function, tvm.relax.Function):
+            module[name] = tvm_ffi.structural_mutate(function, [*changes, leaves])
+    return module
 
 
 def _with_widths(node: Any) -> Any:
