@@ -107,19 +107,22 @@ def exported(subject: Any) -> Any:
     except Exception as error:
         raise ConversionError(f"TVM cannot read the module: {explained(error)}") from None
     if "mesh" in module.global_infos:
-        meshes = list(theirs.global_infos["mesh"])
-        theirs = rewritten(theirs, (tvm.ir.GenericConst, lambda constant, _: _on_own_mesh(constant, meshes)))
+        theirs = _on_own_meshes(theirs)
     return theirs if isinstance(subject, IRModule) else next(iter(theirs.functions.values()))
 
 
-def _on_own_mesh(constant: Any, meshes: list[Any]) -> Any:
+def _on_own_meshes(module: Any) -> Any:
     """TVM looks a mesh up by identity, and a constant from the metadata comes with a copy of its mesh."""
-    stated = constant.ty
-    if isinstance(stated, tvm.relax.distributed.DTensorType):
-        for mesh in meshes:
-            if tvm_ffi.structural_equal(mesh, stated.device_mesh):
-                return tvm.ir.GenericConst(constant.value, type(stated)(stated.tensor_ty, mesh, stated.placement))
-    return constant
+    meshes = list(module.global_infos["mesh"])
+
+    def own(mesh: Any, _: Any) -> Any:
+        equal = (each for each in meshes if tvm_ffi.structural_equal(each, mesh))
+        return mesh if any(map(mesh.is_, meshes)) else next(equal, mesh)
+
+    def constant(node: Any, walk: Any) -> Any:
+        return tvm.ir.GenericConst(node.value, walk.mutate(node.ty))
+
+    return rewritten(module, (tvm.relax.distributed.DeviceMesh, own), (tvm.ir.GenericConst, constant))
 
 
 def explained(error: BaseException) -> str:

@@ -44,6 +44,7 @@ class Snapshot:
             self._without_weights(self.module),
             (tvm.ir.GenericConst, lambda constant, _: self._constant(constant)),
             ((tvm.ir.Call, tvm.relax.Tuple), lambda node, walk: _with_widths(walk.default_mutate(node))),
+            ((tvm.ir.Var, tvm.ir.Type, tvm.ir.Attrs), lambda leaf, _: leaf),  # TVM cannot walk into a mesh
         )
         for name, function in list(module.functions.items()):
             module[name] = self._without_weights(function)
@@ -103,11 +104,10 @@ class Snapshot:
 
 def rewritten(module: Any, *changes: Any) -> Any:
     """A copy of TVM's module, with these callbacks of `structural_mutate` applied to its Relax functions."""
-    leaves = (tvm.ir.Var, tvm.ir.Type, tvm.ir.Attrs), lambda leaf, _: leaf  # TVM cannot walk into a mesh
     module = module.clone()
     for name, function in list(module.functions.items()):
         if isinstance(function, tvm.relax.Function):
-            module[name] = tvm_ffi.structural_mutate(function, [*changes, leaves])
+            module[name] = tvm_ffi.structural_mutate(function, changes)
     return module
 
 
