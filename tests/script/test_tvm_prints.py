@@ -221,6 +221,18 @@ def test_arithmetic_that_a_pass_left_unfolded_keeps_its_width():
     assert wb.interpret(wb.parse(module.script()))["main"](np.ones(4)) == 8
 
 
+@pytest.mark.parametrize("name", ["CanonicalizeBindings", "KillAfterLastUse"])
+def test_a_scalar_that_is_used_after_its_dataflow_block_stays_an_output(name):
+    module = getattr(wb.transform, name)()(wb.parse(tvm.script.from_source(SCALARS).script()))
+    back = wb.parse(read_by_tvm(module).script())
+    assert wb.interpret(back)["main"](np.ones(4, "float32"), (1, 5), 1.5)[1:3] == (76, 4)
+
+
+def test_a_scalar_that_is_no_output_does_not_hide_an_outer_one():
+    block = "with R.dataflow():", "    d: T.int64 = d + 1", "    e: T.int64 = d * 2", "    R.output(e)"
+    assert wb.interpret(wb.parse(module_of("d: T.int64", *block, "return e + d")))["main"](3) == 11
+
+
 def test_a_chain_of_scalars_prints_as_it_was_read():
     squares = [f"s{i + 1}: T.int64 = s{i} * s{i}" for i in range(40)]
     script = wb.parse(module_of("s0: T.int64", *squares, "return s40")).script()

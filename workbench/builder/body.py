@@ -279,7 +279,7 @@ class BodyBuilder:
         """A scalar variable that is a symbol is written as that symbol."""
         match atom:
             case PrimValue(value=Symbol() as symbol) if binding := self.visible.get(symbol):
-                return binding.var if isinstance(binding.var.struct_info, PrimStructInfo) else atom
+                return binding.var if binding.symbol is symbol else atom
         return atom
 
     def end_dataflow(self) -> None:

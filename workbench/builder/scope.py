@@ -35,7 +35,8 @@ class Scope:
         ]
         for position, (in_dataflow, bindings) in reversed(list(enumerate(runs))):
             if in_dataflow:
-                blocks.append(DataflowBlock(bindings, frozenset(b.var for b in bindings if b.var in needed)))
+                outputs = frozenset(b.var for b in bindings if b.var in needed or b.symbol in needed)
+                blocks.append(DataflowBlock(bindings, outputs))
             else:
                 blocks.append(BindingBlock(bindings))
             if position:

@@ -37,7 +37,7 @@ from workbench.ir.struct_info import (
     as_struct_info,
     tensor_of,
 )
-from workbench.symbolic import PrimExpr, as_prim
+from workbench.symbolic import PrimExpr, Symbol, as_prim
 from workbench.symbolic.branching import asking_user, refusal
 
 emitter: ContextVar[Callable[["Expr"], "Expr"] | None] = ContextVar("emitter", default=None)
@@ -400,6 +400,19 @@ class Binding(Node):
     var: Var
     value: Expr
     origin: Origin = field(default_factory=Origin)
+
+    @property
+    def symbol(self) -> Symbol | None:
+        """The symbol that its variable is, if it casts a scalar to one that no text such as "n" names."""
+        scalar = self.var.struct_info
+        if not isinstance(scalar, PrimStructInfo) or not isinstance(self, MatchCast):
+            return None
+        symbol = scalar.value
+        return (
+            symbol
+            if isinstance(symbol, Symbol) and symbol is not Symbol.named(symbol.name, symbol.dtype)
+            else None
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

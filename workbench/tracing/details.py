@@ -6,7 +6,19 @@ from typing import Any, Literal, TypeAlias
 
 from workbench.analysis import children, structural_equal
 from workbench.analysis.usage import child_scopes
-from workbench.ir import Attrs, BaseFunc, Binding, Call, Constant, Expr, Function, MatchCast, Op, Tuple
+from workbench.ir import (
+    Attrs,
+    BaseFunc,
+    Binding,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    MatchCast,
+    Op,
+    PrimFunc,
+    Tuple,
+)
 from workbench.tracing.alignment import Alignment
 from workbench.tracing.fingerprints import attribute, operator_of
 
@@ -66,11 +78,14 @@ def of_unaligned(old: BaseFunc | None, new: BaseFunc | None) -> Iterator[Detail]
         yield from of_attributes("function attribute", old.attrs, new.attrs)
         left, right = (replace(each, attrs=Attrs()) for each in (old, new))  # type: ignore[type-var]
         if not structural_equal(left, right):
-            yield Detail("kernel", "the kernel's buffers or loops changed", old, new)
+            changed = (
+                "the kernel's buffers or loops" if _kind(new) == "kernel" else "its symbol or its source"
+            )
+            yield Detail(_kind(new), f"{changed} changed", old, new)
 
 
 def _kind(function: BaseFunc | None) -> Kind:
-    return "function" if isinstance(function, Function) else "kernel"
+    return "kernel" if isinstance(function, PrimFunc) else "function"
 
 
 def of_function(alignment: Alignment) -> Iterator[Detail]:

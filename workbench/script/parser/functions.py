@@ -175,9 +175,11 @@ class FunctionParser:
             self._statements(body)
             defined = self.evaluate.names.maps[0]
         # A name that is no output goes back to what it meant. If it is new it stays, to explain its misuse.
-        outputs = set(frame.output_vars)
+        outputs, visible = set(frame.output_vars), self.draft.function.visible
         for name, value in defined.items():
-            if not isinstance(value, Var) or value in outputs or name not in self.evaluate.names:
+            definition = visible.get(value) if isinstance(value, Symbol) else None
+            is_variable = isinstance(value, Var) or (definition and definition.symbol is value)
+            if not is_variable or value in outputs or name not in self.evaluate.names:
                 self.reader.define(name, value)
 
     def _assign(self, target: ast.expr, node: ast.expr, annotation: ast.expr | None) -> None:
@@ -199,12 +201,15 @@ class FunctionParser:
             self.draft.function.rename(value, name)
         else:
             value = self._emit(as_expr(value), name, stated)
-        is_shorthand = stated is None and isinstance(
-            self.draft.function.scope.entries[-1][0].value, PrimValue
-        )
+        # An expression of scalars that has no annotation takes the place of its name.
+        is_shorthand = stated is None and isinstance(self._last_value, PrimValue)
         if is_shorthand or target in self._branch_results:
             return self._name(name, value)
         return self._name_last(name, value)
+
+    @property
+    def _last_value(self) -> Expr:
+        return self.draft.function.scope.entries[-1][0].value
 
     def _emit(self, value: Expr, name: str, stated: StructInfo | None) -> Var:
         if value not in self._overstated:
@@ -230,12 +235,12 @@ class FunctionParser:
             or name not in self._used_as_symbols
         ):
             return self._name(name, var)
-        binding, _ = builder.scope.entries[-1]
-        is_recast = not isinstance(binding.value, If)
-        if is_recast:
+        symbol, value = Symbol(name, scalar.dtype), self._last_value
+        if isinstance(value, If):  # no cast can hold it
+            value = var
+        else:
             builder.discard_last()
-        symbol = Symbol(name, scalar.dtype)
-        builder.match_cast(binding.value if is_recast else var, PrimStructInfo(scalar.dtype, symbol), name)
+        builder.match_cast(value, PrimStructInfo(scalar.dtype, symbol), name)
         return self.reader.define(name, symbol)
 
     def _is_unnamed(self, value: Any) -> bool:

@@ -124,7 +124,7 @@ class FunctionPrinter(Spelling):
         if binding in self._statements:
             self.line(depth, self.expr(binding.value), binding)
             return
-        if isinstance(binding, MatchCast) and (symbol := self._new_symbol(binding.var)) is not None:
+        if (symbol := binding.symbol) is not None and symbol not in self.names.assigned:
             self._symbol_binding(binding, symbol, depth)
             return
         value, stated = binding.value, self.struct_info(binding.var.struct_info)
@@ -145,14 +145,7 @@ class FunctionPrinter(Spelling):
         else:
             self._assignment(depth, name, stated, self.expr(value), binding)
 
-    def _new_symbol(self, var: Var) -> Symbol | None:
-        """The symbol that a scalar variable is, as opposed to one that text names, like "n"."""
-        symbol = var.struct_info.value if isinstance(var.struct_info, PrimStructInfo) else None
-        if not isinstance(symbol, Symbol) or symbol in self.names.assigned:
-            return None
-        return None if symbol is Symbol.named(symbol.name, symbol.dtype) else symbol
-
-    def _symbol_binding(self, cast: MatchCast, symbol: Symbol, depth: int) -> None:
+    def _symbol_binding(self, cast: Binding, symbol: Symbol, depth: int) -> None:
         """In TVM's text, every scalar variable is a symbol, so a cast that only says so is not written."""
         stated, value = f"T.{symbol.dtype}", self.expr(cast.value)
         name = self.names.assigned[symbol] = self._define(cast.var, stated, cast)
