@@ -92,6 +92,7 @@ from workbench.tracing import (
 )
 from workbench.tracing.diffs import Change as Change
 from workbench.tracing.divergence import Divergence as Divergence
+from workbench.tracing.fuzzing import check_pass as check_pass
 from workbench.tracing.mismatches import Mismatch as Mismatch
 from workbench.tracing.run_values import Recorded as Recorded
 from workbench.tracing.shrinking import shrink as shrink

@@ -8,6 +8,7 @@ checking, workloads/, verdicts/              Differential testing: what is run, 
 runners, recording, tolerance                The interpreters of a trace, and when two values are the same.
 findings, divergence, mismatches             What the comparison found.
 run_values, parts, statistics                `wb.values`.
+fuzzing/, shrinking/, isolation              `wb.check_pass`, `wb.shrink`, and their guard against crashes.
 """
 
 from workbench.tracing.diffs import Diff, diff

@@ -1,0 +1,13 @@
+"""Fuzzing: trying a pass on generated programs.
+
+swarms                 The few operators, sizes and dtypes that one program is made of.
+arguments, calls       Drawing a valid call of any operator from its declaration.
+graphs, generator      Straight-line programs with their values: growing one, and varying one.
+programs               Writing such a program as a module, with blocks, branches and functions.
+search, checking       `wb.check_pass`, which favours the programs that the pass changes.
+"""
+
+from workbench.tracing.fuzzing.checking import check_pass
+from workbench.tracing.fuzzing.programs import FEATURES, Program, random_program
+
+__all__ = ["FEATURES", "Program", "check_pass", "random_program"]

@@ -1,0 +1,129 @@
+"""Growing a graph call by call, and varying one that exists."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.ir import Constant, Expr, StructInfo, TensorStructInfo
+from workbench.ops import Operator
+from workbench.ops.signatures import Parameter
+from workbench.tracing.fuzzing.arguments import takes_several
+from workbench.tracing.fuzzing.calls import CallDrawer, arguments_of, tensor_parameters, tensors_of
+from workbench.tracing.fuzzing.graphs import Graph, Node
+from workbench.tracing.fuzzing.swarms import Swarm
+
+
+class GraphGenerator:
+    def __init__(self, random: Random, operators: Sequence[Operator]) -> None:
+        self._random, self.operators, self._calls = random, operators, CallDrawer(random)
+        self._tried: Counter[tuple[Operator, Parameter]] = Counter()
+        """How often a result of the operator has been offered to the parameter of another."""
+        self._swarm_count = 0
+
+    def swarm(self) -> Swarm:
+        """The patterns of common operators are soon all tried, so later swarms turn to the others."""
+        self._swarm_count += 1
+        return Swarm.draw(self._random, self.operators, breadth=min(0.2 + self._swarm_count / 150, 0.75))
+
+    def grown(self, graph: Graph, count: int, swarm: Swarm) -> Graph:
+        """`graph` with `count` more calls, or fewer if the swarm's operators seldom fit."""
+        self._calls.start(grown := graph.only(graph.nodes), swarm)
+        for _ in range(3 * count):
+            if len(grown.nodes) == len(graph.nodes) + count:
+                break
+            if grown.nodes and self._random.random() < 0.15:
+                self._branch(self._random.choice(grown.nodes[-4:]), swarm)
+            elif self._random.random() < 0.1 or not self._extend(swarm):
+                self._calls.add(self._random.choice(swarm.operators), {}, 12)
+        return grown
+
+    def _extend(self, swarm: Swarm) -> bool:
+        """Adds a call on an earlier result. Of a few ways to, those that have been tried least come first."""
+        random, nodes, edges = self._random, self._calls.graph.nodes, []
+        for op in random.choices(swarm.operators, k=10 if nodes else 0):
+            node = random.choice(nodes if random.random() < 0.6 else nodes[-3:])
+            result, parameters = random.choice(node.results), tensor_parameters(op)
+            if parameters and self._calls.may_take(op, result):
+                edges.append((node.op, random.choice(parameters[:2]), op, result))
+        for producer, parameter, op, result in sorted(edges, key=lambda edge: self._tried[edge[:2]])[:2]:
+            self._tried[producer, parameter] += 1
+            if self._calls.add(op, {parameter: [result] if takes_several(parameter) else result}, 5):
+                return True
+        return False
+
+    def _branch(self, node: Node, swarm: Swarm) -> None:
+        """Repeats a call on some of the same operands, as parallel layers do, and may then join the two."""
+
+        def sibling(tensor: Expr) -> Expr:
+            others = [var for var in self._calls.alike(tensor)[-3:] if var not in (tensor, *node.results)]
+            if self._random.random() < 0.45:
+                return tensor
+            if others and self._random.random() < 0.5:
+                return self._random.choice(others)
+            return self._leaf_like(tensor, tensor.struct_info)
+
+        arguments = {each: _map_tensors(each, value, sibling) for each, value in arguments_of(node).items()}
+        twin = self._calls.add(node.op, arguments, 1)
+        pair = (node.results[0], twin.results[0]) if twin else ()
+        for op in self._random.choices(swarm.operators, k=3 if pair else 0):
+            parameters = tensor_parameters(op)
+            is_list = any(map(takes_several, parameters[:1]))
+            given = {parameters[0]: pair} if is_list else dict(zip(parameters, pair, strict=False))
+            if (is_list or len(given) == 2) and self._calls.add(op, given, 3):
+                return
+
+    def _leaf_like(self, tensor: Expr, struct_info: StructInfo) -> Expr:
+        assert isinstance(struct_info, TensorStructInfo)
+        with suppress(WorkbenchError):
+            return self._calls.leaf(struct_info, is_constant=isinstance(tensor, Constant))
+        return tensor
+
+    def varied(self, graph: Graph) -> Graph | None:
+        """The same operators, wired alike, with some other inputs and attributes. None if they do not fit."""
+        swarm, rate = self.swarm(), self._random.choice([0.2, 0.4, 0.8])
+        if self._random.random() < 0.6:
+            first = next(
+                (x.struct_info for x in graph.results if isinstance(x.struct_info, TensorStructInfo)), None
+            )
+            swarm = replace(swarm, dtype=str(first.dtype)) if first else swarm
+        self._calls.start(varied := Graph(), swarm)
+        successors: dict[Expr, Expr] = {}
+        retyped: dict[StructInfo, StructInfo] = {}
+
+        def successor(tensor: Expr) -> Expr:
+            if tensor in successors:
+                return successors[tensor]
+            # Inputs that had one type tend to need one type, as the operands of a `concat` do.
+            follows = tensor.struct_info in retyped and self._random.random() < 0.7
+            if isinstance(tensor, Constant) and not follows:
+                return tensor
+            return self._leaf_like(tensor, retyped[tensor.struct_info] if follows else tensor.struct_info)
+
+        for node in graph.nodes:
+            old = arguments_of(node)
+            for attempt in range(12):
+                kept = {
+                    each: _map_tensors(each, value, successor)
+                    for each, value in old.items()
+                    if any(tensor in successors for tensor in tensors_of(each, value))
+                    or self._random.random() > rate + attempt / 16
+                }
+                if new := self._calls.add(node.op, kept, 3):
+                    break
+            else:
+                return None
+            for each, value in arguments_of(new).items():
+                for before, after in zip(tensors_of(each, old[each]), tensors_of(each, value), strict=False):
+                    if before not in successors:
+                        successors[before], retyped[before.struct_info] = after, after.struct_info
+            successors.update(zip(node.results, new.results * len(node.results), strict=False))
+        return varied
+
+
+def _map_tensors(parameter: Parameter, argument: Any, change: Any) -> Any:
+    changed = tuple(map(change, tensors_of(parameter, argument)))
+    return changed if takes_several(parameter) else changed[0] if changed else argument
