@@ -24,7 +24,7 @@ from workbench.runtime.kernels.engines import is_known
 from workbench.runtime.kernels.executor import execute
 from workbench.runtime.kernels.loop_order import Purpose
 from workbench.runtime.kernels.lowering import lower
-from workbench.runtime.kernels.lowering.forms import Barrier
+from workbench.runtime.kernels.barriers import barrier_scopes, synced_scopes
 from workbench.runtime.kernels.plan import KernelPlan, Tier
 from workbench.runtime.kernels.planner import plan
 from workbench.runtime.kernels.races import Race, find_race
@@ -123,12 +123,11 @@ class Kernel:
         TVM inserts the barriers of shared memory late. So one counts as missing only if the kernel is lowered
         and has others, or if `earlier`, which is the kernel before some pass, had all that it needed.
         """
-        if all(loop.kind in ("serial", "unroll") for loop in _loops(self.function)):
+        loops = (each for each in statements(self.function.body) if isinstance(each, For))
+        if all(loop.kind in ("serial", "unroll") for loop in loops):
             return None
-        had = _synced_scopes(earlier) if earlier is not None else set()
-        is_lowered = any(loop.kind == "launch_thread" for loop in _loops(self.function))
-        race = self._race(args, had | _synced_scopes(self.function) if is_lowered else had)
-        if race and race.lacks_barrier and earlier is not None and had:
+        race = self._race(args, synced_scopes(self.function, earlier))
+        if race and race.lacks_barrier and earlier is not None and (had := barrier_scopes(earlier)):
             with suppress(WorkbenchError):  # the pass may have changed the signature
                 if Kernel(self.name, earlier)._race(args, had):
                     return self._race(args, set())
@@ -146,15 +145,6 @@ class Kernel:
 
     def __call__(self, *args: Any) -> Any:
         raise UnsupportedError(f"the kernel `{self.name}` can only be called from a Relax function")
-
-
-def _loops(kernel: PrimFunc) -> list[For]:
-    return [each for each in statements(kernel.body) if isinstance(each, For)]
-
-
-def _synced_scopes(kernel: PrimFunc) -> set[str]:
-    found = statements(lower(kernel).function.body)
-    return {each.scope for each in found if isinstance(each, Barrier) and each.scope}
 
 
 def _literals(symbols: Mapping[Symbol, Scalar]) -> tuple[tuple[Symbol, Imm], ...]:

@@ -125,8 +125,10 @@ class _Detector(Executor):
     def _loops_sharing(self, buffer: Buffer) -> list[_OpenLoop]:
         if buffer not in self._plan.written:
             return []
-        private = self._plan.footprints[buffer].threads if buffer in self._plan.footprints else ()
-        return [each for each in self._open if buffer not in each.own and each.step.var not in private]
+        loops = [each for each in self._open if buffer not in each.own]
+        if (copies := self._plan.footprints.get(buffer)) is None:
+            return loops
+        return [x for x in loops if launch_level(x.header) != "block" and x.step.var not in copies.threads]
 
     def _unordered_since(self, loop: _OpenLoop, buffer: Buffer) -> int:
         if not loop.is_lockstep:

@@ -155,7 +155,7 @@ class _Specializer:
 
     def _captured(self, name: str, value: PrimExpr) -> Generator[Stmt, None, PrimExpr]:
         """An expression that keeps the value that `value` has now."""
-        if not is_float(value.dtype) and can_inline(value):
+        if isinstance(value, Imm) or (not is_float(value.dtype) and can_inline(value)):
             return value
         yield (held := Let(Symbol(name, value.dtype), value))
         return held.var
@@ -263,7 +263,7 @@ class _Specializer:
             )
 
     def _checks(self, *exprs: PrimExpr, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
-        """That these expressions stay within their windows and make no unknown call, where they are needed."""
+        """That these expressions stay within their windows, and need no unknown call."""
         for expr in exprs:
             if self._has_unknown_calls and _is_unknown(expr):
                 yield Unsupported(unless, f"the executor does not know `{_callee(expr)}`")
