@@ -10,11 +10,13 @@ import pytest
 from widgets.compared import LAYER, MARKUP, Refuse, T, marked_up_trace, miscompiled, static_text
 
 import workbench as wb
+from workbench.script import relax as R
 from workbench.tracing.mismatches import mismatches
 from workbench_widgets import DiffView, TraceView
 from workbench_widgets.heat_map import HEIGHT, WIDTH, Scale, heat_map, legend
 from workbench_widgets.showing import mimebundle
 from workbench_widgets.trace.timeline import stages
+from workbench_widgets.trace.verdict import verdict
 
 X, W = np.arange(24, dtype="float32").reshape(6, 4), 2 * np.eye(4, dtype="float32")
 
@@ -53,8 +55,27 @@ def test_a_checked_trace_opens_at_its_divergence_with_both_values():
     assert view.static_html().count('alt="a heat map') == 3
 
 
+@T.module_pass
+class CallVendor(T.Mutator):
+    def visit_call(self, call):
+        if call.op is R.subtract:
+            return R.call_pure_packed("vendor.subtract", *call.args, ty_args=call.struct_info)
+
+
+def test_a_trace_with_an_unchecked_step_is_not_shown_as_agreeing():
+    trace = wb.trace([CallVendor()], LAYER)
+    assert verdict(trace).state == "pending" and trace.verdict == verdict(trace).state == "unchecked"
+
+
+def test_nested_passes_are_shown_under_their_parent():
+    inner = T.Sequential([T.LegalizeOps(), T.ToNonDataflow()], name="lowering")
+    trace = wb.trace([T.Sequential([inner, T.FoldConstant()])], LAYER)
+    assert [stage.parents for stage in stages(trace)] == [(), ("lowering",), ("lowering",), ()]
+    assert "lowering" in static_text(TraceView(trace))
+
+
 def test_the_timeline_has_a_pass_that_raised_and_a_step_that_was_not_compared():
-    trace = wb.trace([T.FoldConstant(), T.BindParams("main", {"w": W}), Refuse()], LAYER)
+    trace = wb.trace([T.FoldConstant(), CallVendor(), Refuse()], LAYER)
     assert [stage.state for stage in stages(trace)] == ["original", "idle", "changed", "raised"]
     assert trace.first_divergence.pass_name == "Refuse"
     assert [stage.state for stage in stages(trace)] == ["original", "idle", "unchecked", "raised"]

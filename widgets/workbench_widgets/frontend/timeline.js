@@ -12,12 +12,27 @@ export function duration(seconds) {
   return seconds >= 1 ? `${seconds.toFixed(2)} s` : `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
 }
 
+export const sum = (numbers) => numbers.reduce((total, each) => total + (each ?? 0), 0);
+
+/** Splits `items` wherever two neighbours do not go `together`. */
+function runsOf(items, together) {
+  const runs = [];
+  for (const item of items) {
+    if (runs.length && together(runs.at(-1).at(-1), item)) runs.at(-1).push(item);
+    else runs.push([item]);
+  }
+  return runs;
+}
+
 export class Timeline {
   element = element("div", "wb-timeline");
   #model;
   #stages = [];
   #rows = new Map();
+  #longest;
   #opened = new Set();
+  /** Whether each parent that the user has clicked is open. */
+  #parents = new Map();
 
   constructor(model) {
     this.#model = model;
@@ -27,34 +42,57 @@ export class Timeline {
   }
 
   show(stages) {
-    this.#stages = stages.map(([name, state, seconds, counts, effect, remark], position) => {
-      return { name, state, seconds, counts, effect, remark, position };
+    this.#stages = stages.map(([name, state, seconds, counts, effect, remark, parents], position) => {
+      return { name, state, seconds, counts, effect, remark, parents, position };
     });
     this.#draw();
   }
 
   #draw() {
-    const longest = this.#stages.reduce((most, { seconds }) => Math.max(most, seconds ?? 0), Number.MIN_VALUE);
+    this.#longest = this.#stages.reduce((most, { seconds }) => Math.max(most, seconds ?? 0), Number.MIN_VALUE);
     const legend = EFFECTS.map((each) => each.join("")).join(" ");
     const titles = ["", "pass", "time", ...COUNTS, legend].map((title) => element("span", "", title));
     this.#rows.clear();
-    const rows = this.#runs().flatMap((run) =>
-      run.length >= SHORTEST_FOLD && !this.#opened.has(run[0].position)
-        ? [this.#drawFold(run)]
-        : run.map((stage) => this.#drawStage(stage, longest)),
-    );
+    const rows = this.#drawLevel(this.#stages, 0);
     this.element.replaceChildren(element("div", "wb-stage wb-stage-titles", ...titles), ...rows);
     this.#mark();
   }
 
-  /** Idle passes that follow one another make one run, and every other stage is a run by itself. */
-  #runs() {
-    const runs = [];
-    for (const stage of this.#stages) {
-      if (stage.state === "idle" && runs.at(-1)[0].state === "idle") runs.at(-1).push(stage);
-      else runs.push([stage]);
-    }
-    return runs;
+  /** The rows of stages that share their first `depth` parents. */
+  #drawLevel(stages, depth) {
+    const parent = (stage) => stage.parents[depth];
+    const isIdle = (stage) => stage.state === "idle";
+    const together = (a, b) => parent(a) === parent(b) && (parent(a) !== undefined || (isIdle(a) && isIdle(b)));
+    return runsOf(stages, together).flatMap((run) => {
+      if (parent(run[0]) !== undefined) return this.#drawParent(run, depth);
+      const isFolded = run.length >= SHORTEST_FOLD && !this.#opened.has(run[0].position);
+      const rows = isFolded ? [this.#drawFold(run)] : run.map((stage) => this.#drawStage(stage));
+      rows.forEach((row) => row.style.setProperty("--wb-depth", depth));
+      return rows;
+    });
+  }
+
+  /** A pass that ran others. It starts open if it is the whole pipeline, or if a step in it has a remark. */
+  #drawParent(run, depth) {
+    const key = `${run[0].position}:${depth}`;
+    const startsOpen = run.length === this.#stages.length - 1 || run.some(({ remark }) => remark);
+    const isOpen = this.#parents.get(key) ?? startsOpen;
+    const seconds = run.some((stage) => stage.seconds !== null) ? sum(run.map((stage) => stage.seconds)) : null;
+    const title = `${isOpen ? "▾" : "▸"} ${run[0].parents[depth]}`;
+    const steps = `${run.length} ${run.length === 1 ? "pass" : "passes"}`;
+    const cells = ["", title, duration(seconds), ...COUNTS.map(() => ""), steps];
+    const row = element("button", "wb-stage wb-parent", ...cells.map((cell) => element("span", "", cell)));
+    row.addEventListener("click", () => {
+      this.#parents.set(key, !isOpen);
+      this.#draw();
+      this.element.querySelector(`[data-parent="${key}"]`).focus({ preventScroll: true });
+    });
+    row.style.setProperty("--wb-depth", depth);
+    Object.assign(row.dataset, { parent: key, testid: "parent-pass" });
+    Object.assign(row, { tabIndex: -1, ariaExpanded: isOpen });
+    if (isOpen) return [row, ...this.#drawLevel(run, depth + 1)];
+    run.forEach(({ position }) => this.#rows.set(position, row));
+    return [row];
   }
 
   #drawFold(run) {
@@ -69,9 +107,9 @@ export class Timeline {
     return Object.assign(fold, { tabIndex: -1 });
   }
 
-  #drawStage({ name, state, seconds, counts, effect, remark, position }, longest) {
+  #drawStage({ name, state, seconds, counts, effect, remark, position }) {
     const time = element("span", "wb-time", duration(seconds));
-    time.style.setProperty("--wb-share", `${(100 * (seconds ?? 0)) / longest}%`);
+    time.style.setProperty("--wb-share", `${(100 * (seconds ?? 0)) / this.#longest}%`);
     const earlier = this.#stages[position - 1]?.counts;
     const figures = COUNTS.map((_, at) =>
       element("span", counts?.[at] === earlier?.[at] ? "wb-steady" : "", counts?.[at].toLocaleString("en") ?? ""),
@@ -116,6 +154,6 @@ function drawEffect(state, effect) {
     const count = effect[at].toLocaleString("en");
     return effect[at] ? [Object.assign(element("span", `wb-${kind}`, sign + count), { title: `${count} ${kind}` })] : [];
   });
-  const otherwise = { idle: "no change", uncounted: "counting…", original: "", raised: "" }[state] ?? "other changes";
+  const otherwise = { idle: "no change", uncounted: "counting…", unchecked: "", original: "", raised: "" }[state] ?? "other changes";
   return element("span", "wb-effect", ...(parts.length ? parts : [element("span", "wb-steady", otherwise)]));
 }

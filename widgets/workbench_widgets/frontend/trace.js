@@ -1,10 +1,16 @@
 import { Comparison } from "./comparison.js";
 import { asker } from "./kernel.js";
 import { Lineage } from "./lineage.js";
-import { Timeline, duration } from "./timeline.js";
+import { Timeline, duration, sum } from "./timeline.js";
 import { button, element, follow, frame, setTrait } from "./view.js";
 
-const SIGNS = { unchecked: "?", agrees: "✓", diverges: "≠" };
+const SIGNS = { pending: "?", unchecked: "?", agrees: "✓", diverges: "≠" };
+/** The label of each request that a verdict can offer, and the label while it runs. */
+const OFFERS = {
+  check: ["Run and compare", "Running…"],
+  confirm: ["Confirm on TVM's VM", "Building with TVM…"],
+  shrink: ["Shrink", "Shrinking…"],
+};
 
 /** A button that asks the kernel to do something, and says what went wrong if it could not. */
 function request(testid, label, busyLabel, act) {
@@ -64,13 +70,14 @@ function render({ model, el }) {
   }
 
   follow(model, "_findings", (findings) => {
-    const { summary, stages, place, verdict: found } = JSON.parse(findings);
-    const seconds = stages.reduce((sum, stage) => sum + (stage[2] ?? 0), 0);
+    const { summary, stages, offers, place, verdict: found } = JSON.parse(findings);
+    const seconds = sum(stages.map((stage) => stage[2]));
     total.textContent = seconds ? `${summary}, in ${duration(seconds)}` : summary;
     timeline.show(stages);
-    const controls = found[0] === "unchecked" ? request("check", "Run and compare", "Running…", () => ask("check")) : [];
-    if (place) controls.push(button("wb-button", "Go to the divergence", () => jumpTo(place)));
-    verdict.replaceChildren(drawVerdict(found, controls));
+    const requests = offers.map((name) => request(name, ...OFFERS[name], () => ask(name)));
+    const jump = place ? [button("wb-button", "Go to the divergence", () => jumpTo(place))] : [];
+    const [controls, problems] = [0, 1].map((part) => requests.map((each) => each[part]));
+    verdict.replaceChildren(drawVerdict(found, [...jump, ...controls, ...problems]));
   });
   // A saved page has no kernel to clear `_lineage` when the pin is taken out.
   for (const trait of ["pinned", "_lineage"]) {

@@ -10,6 +10,7 @@ from workbench.builder import Workspace
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, IRModule, Var
+from workbench.ir.foreign import native
 from workbench_widgets import assets
 from workbench_widgets.markup import Html
 from workbench_widgets.module_view.history import HistoryEntry, history
@@ -102,6 +103,7 @@ class ModuleView(ScriptView):
 
     def __init__(self, subject: IRModule | BaseFunc | Workspace, **traits: Any) -> None:
         expected = "a ModuleView shows a module, a function or a workspace"
+        subject = native(subject)
         require_type(subject, IRModule | BaseFunc | Workspace, expected)
         shown = subject.overview()[:2] if isinstance(subject, Workspace) else (subject, [])
         title = "Module" if isinstance(subject, IRModule) else type(subject).__name__

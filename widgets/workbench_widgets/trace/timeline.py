@@ -17,24 +17,28 @@ ORIGINAL = "original"
 
 class Stage(NamedTuple):
     name: str
-    state: Literal["original", "uncounted", "changed", "idle", "unchecked", "diverges", "raised"]
+    state: Literal["original", "uncounted", "changed", "idle", "rounds", "unchecked", "diverges", "raised"]
     seconds: float | None = None
     counts: Counts | None = None
     effect: tuple[int, int, int] = (0, 0, 0)
     """How many bindings were added, removed and changed."""
     remark: str = ""
+    parents: tuple[str, ...] = ()
 
 
 def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
     """A stage for each of `trace.modules`, and for a pass that raised. Only counting reads the modules."""
     found = [Stage(ORIGINAL, "original", counts=Counts.of(trace.original) if is_counted else None)]
     stage = _counted if is_counted else _uncounted
-    found += (_with_verdict(trace, step, stage(step)) for step in trace.steps)
+    found += (_with_verdict(trace, step, stage(step))._replace(parents=step.parents) for step in trace.steps)
     if error := trace.error:
         found.append(Stage(error.pass_name or "the next pass", "raised", remark=f"raised: {error.message}"))
-    return [
-        each._replace(name=without_folders(each.name), remark=without_folders(each.remark)) for each in found
-    ]
+    return list(map(_redacted, found))
+
+
+def _redacted(stage: Stage) -> Stage:
+    name, remark, *parents = map(without_folders, (stage.name, stage.remark, *stage.parents))
+    return stage._replace(name=name, remark=remark, parents=tuple(parents))
 
 
 def shares_everything(step: Step) -> bool:
@@ -55,10 +59,17 @@ def _counted(step: Step) -> Stage:
 
 
 def _with_verdict(trace: Trace, step: Step, stage: Stage) -> Stage:
-    if trace.is_checked and trace.first_divergence and trace.first_divergence.step is step:
-        return stage._replace(state="diverges", remark="the values diverge here")
-    if trace.is_checked and step in trace.unchecked:
+    if step.unread:
+        return stage._replace(state="unchecked", counts=None, remark=f"not compared: {step.unread}")
+    if not trace.is_checked:
+        return stage
+    if (found := trace.first_divergence) and found.step is step:
+        earlier = ", or in the steps before it that were not compared" * bool(found.suspects)
+        return stage._replace(state="diverges", remark=f"the values diverge here{earlier}")
+    if step in trace.unchecked:
         return stage._replace(state="unchecked", remark=f"not compared: {trace.unchecked[step]}")
+    if step in trace.rounding:
+        return stage._replace(state="rounds", remark=f"rounding: {trace.rounding[step]}")
     return stage
 
 
@@ -83,7 +94,16 @@ def static_timeline(timeline: Sequence[Stage]) -> Html:
     return div(heading, *rows[:MAX_LINES], overflow_note(len(rows)), style=f"border-bottom:{RULE}")
 
 
-def _static_rows(timeline: Sequence[Stage]) -> Iterator[Html]:
+def _static_rows(timeline: Sequence[Stage], depth: int = 0) -> Iterator[Html]:
+    for parent, inside in groupby(timeline, lambda stage: stage.parents[depth : depth + 1]):
+        if parent:
+            yield div(bold(parent[0]), style="padding:0 10px")
+            yield from (div(row, style="margin-left:12px") for row in _static_rows(list(inside), depth + 1))
+        else:
+            yield from _static_siblings(list(inside))
+
+
+def _static_siblings(timeline: Sequence[Stage]) -> Iterator[Html]:
     for is_idle, run in groupby(timeline, lambda stage: stage.state == "idle"):
         if is_idle:
             names = ", ".join(stage.name for stage in run)
@@ -99,5 +119,5 @@ def _static_rows(timeline: Sequence[Stage]) -> Iterator[Html]:
 
 def _static_row(name: str, *figures: str, style: str = "") -> Html:
     cells = (div(figure, style="width:13%;text-align:right") for figure in figures)
-    first = div(name, style="width:35%;word-wrap:break-word")
+    first = div(name, style="flex:1;min-width:0;word-wrap:break-word")
     return div(first, *cells, style=f"display:flex;padding:0 10px;{style}")

@@ -18,7 +18,7 @@ _LONGEST_REPR = 200
 
 
 class TraceVerdict(NamedTuple):
-    state: Literal["unchecked", "agrees", "diverges"]
+    state: Literal["pending", "unchecked", "agrees", "diverges"]
     headline: str
     evidence: Html = Html()
 
@@ -27,16 +27,24 @@ def verdict(trace: Trace) -> TraceVerdict:
     """What the comparison of values found. This never starts a comparison."""
     if not trace.is_checked:
         raised = _excerpt(redacted_error(trace.error)) if trace.error else Html()
-        return TraceVerdict("unchecked", "The values are not compared yet.", raised)
+        return TraceVerdict("pending", "The values are not compared yet.", raised)
     if found := trace.first_divergence:
         where = f", at {found.binding}" if found.binding else ""
         where += f" in {found.function}" if found.function else ""
         what = "changes the values" if found.step else "raised"
         headline = f"{without_folders(found.pass_name)} {what}{where}."
         return TraceVerdict("diverges", headline, joined(*_evidence(found)))
-    skipped = f" {counted(len(trace.unchecked), 'step')} could not be compared." * bool(trace.unchecked)
-    spots = (div(f"But {spot}.") for spot in trace.blind_spots)
-    return TraceVerdict("agrees", f"No stage that was compared differs.{skipped}", joined(*spots))
+    spots = joined(*(div(f"But {without_folders(spot)}.") for spot in trace.blind_spots))
+    if trace.unchecked:
+        missed = counted(len(trace.unchecked), "step")
+        return TraceVerdict("unchecked", f"{missed} could not be compared. No other stage differs.", spots)
+    return TraceVerdict("agrees", "Every stage gives the results of the original.", spots)
+
+
+def bug_report(script: str) -> Html:
+    """One click selects all of it."""
+    text = div(script, style=f"white-space:pre;overflow:auto;max-height:30em;user-select:all;{MONOSPACE}")
+    return div(bold("The shrunk failure"), text, style="margin-top:6px")
 
 
 def _evidence(found: Divergence) -> Iterator[Html]:

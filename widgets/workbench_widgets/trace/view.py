@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 import traitlets
@@ -14,12 +16,13 @@ from workbench.redaction import redacted, without_folders
 from workbench.script.printer import Listing, listing
 from workbench.script.printer.excerpts import is_large
 from workbench.tracing import Diff, Trace
+from workbench.tracing.shrinking.traces import ShrunkTrace, shrunk
 from workbench.tracing.steps import Step
 from workbench_widgets import assets
 from workbench_widgets.diff.comparing import STYLES, ComparingView, ModulePair
 from workbench_widgets.diff.comparison import Comparison
 from workbench_widgets.diff.preview import Preview
-from workbench_widgets.markup import RULE, Html, bold, counted, div, muted, panel
+from workbench_widgets.markup import RULE, Html, bold, counted, div, joined, muted, panel
 from workbench_widgets.trace.lineage import Form, forms, static_lineage
 from workbench_widgets.trace.timeline import (
     ORIGINAL,
@@ -29,7 +32,7 @@ from workbench_widgets.trace.timeline import (
     stages,
     static_timeline,
 )
-from workbench_widgets.trace.verdict import verdict
+from workbench_widgets.trace.verdict import TraceVerdict, bug_report, verdict
 from workbench_widgets.view import Request, compact, require_type, rpc
 
 _COMPARISONS_KEPT = 4
@@ -64,6 +67,8 @@ class TraceView(ComparingView):
         self._recent_comparison = lru_cache(_COMPARISONS_KEPT)(lambda *ends: Comparison(self._diff(*ends)))
         self._listings: dict[int, Listing] = {}
         self._forms: list[Form] = []
+        self._follow_ups = {"shrink": bug_report(trace.report)} if isinstance(trace, ShrunkTrace) else {}
+        """What confirming and shrinking the divergence have found, by the name of the request."""
         self._recent_preview = lru_cache(1)(self._preview_between)
         self._is_counted = not any(map(is_large, self._modules))
         """Whether the timeline has what each pass did. That takes a diff of every step."""
@@ -147,15 +152,44 @@ class TraceView(ComparingView):
 
     @rpc
     def _check(self) -> None:
-        try:
+        with self._finding("the comparison"):
             _ = self._trace.first_divergence
+
+    @rpc
+    def _confirm(self) -> None:
+        with self._finding("the confirmation"):
+            self._follow_ups["confirm"] = div(bold(without_folders(str(self._trace.confirm()))))
+
+    @rpc
+    def _shrink(self) -> None:
+        with self._finding("shrinking"):
+            self._follow_ups["shrink"] = bug_report(shrunk(self._trace).report)
+
+    @contextmanager
+    def _finding(self, work: str) -> Iterator[None]:
+        try:
+            yield
         except KeyboardInterrupt:
-            raise WorkbenchError("the comparison was interrupted") from None
+            raise WorkbenchError(f"{work} was interrupted") from None
         self._findings = self._found()
+
+    def _verdict(self) -> TraceVerdict:
+        found = verdict(self._trace)
+        return found._replace(
+            evidence=joined(found.evidence, *(x for _, x in sorted(self._follow_ups.items())))
+        )
+
+    def _offers(self) -> list[str]:
+        """The requests that the verdict has buttons for."""
+        if not self._trace.is_checked:
+            return ["check"]
+        possible = ["confirm"] * (find_spec("tvm") is not None) + ["shrink"]
+        return [each for each in possible if self._trace.first_divergence and each not in self._follow_ups]
 
     def _found(self) -> str:
         timeline = {"summary": self._summary, "stages": self._stages(), "isCounted": self._is_counted}
-        return compact({**timeline, "verdict": verdict(self._trace), "place": self._divergence_traits()})
+        found = {"verdict": self._verdict(), "offers": self._offers(), "place": self._divergence_traits()}
+        return compact(timeline | found)
 
     def _divergence_traits(self) -> dict[str, Any] | None:
         """The values of the traits that bring the first divergence into sight."""
@@ -226,7 +260,7 @@ class TraceView(ComparingView):
             yield from (("row_of", between, *variable) for variable in anchors)
 
     def _static_form(self) -> Html:
-        found, box = verdict(self._trace), f"padding:4px 10px;border-bottom:{RULE}"
+        found, box = self._verdict(), f"padding:4px 10px;border-bottom:{RULE}"
         parts = [div(bold(found.headline), found.evidence, style=box)]
         parts.append(static_timeline(self._stages()))
         if self.pinned:
