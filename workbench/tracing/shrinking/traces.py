@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis import nested_bindings
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, Var, tensor_of
 from workbench.ir.foreign import bridge
@@ -19,7 +20,6 @@ from workbench.tracing.failures import Failure
 from workbench.tracing.isolation import isolated
 from workbench.tracing.pipelines import trace
 from workbench.tracing.recording import ValueRecorder
-from workbench.tracing.shrinking.bindings import entry_points
 from workbench.tracing.shrinking.modules import smallest
 from workbench.tracing.traces import Trace
 from workbench.transform import Pass
@@ -104,12 +104,9 @@ class _Test:
 
     def _inputs(self, module: IRModule) -> Iterator[Mapping[str, Any] | None]:
         """The values that the variables had in the failing run, and failing that made-up ones."""
-        with suppress(KeyError, IndexError):
-            yield {
-                name: [_fitted(self._values[name, param.name], param) for param in function.params]
-                for name, function in entry_points(module)
-                if not function.is_private
-            } or None
+        for name, values in self._values.items():
+            with suppress(KeyError, IndexError):
+                yield {name: [_fitted(values[param.name], param) for param in module[name].params]}
         yield None
 
     def _fails(self, module: IRModule, inputs: Mapping[str, Any] | None) -> bool:
@@ -132,22 +129,21 @@ def _symptom(found: Divergence) -> object:
     return found.expected is None
 
 
-def _values_by_name(failure: Failure) -> dict[tuple[str, str], Any]:
-    """The tensors of the failing call's parameters and bindings. A cut turns bindings into parameters."""
-    values: dict[tuple[str, str], Any] = {}
+def _values_by_name(failure: Failure) -> dict[str, dict[str, Any]]:
+    """For the function that fails, the values of its parameters, and of the bindings that may become such."""
     with suppress(WorkbenchError, ValueError):  # a session's calls cannot be repeated one by one
         (call,) = failure.witness.before
+        values = dict(zip(failure.before[call.function].params, call.args, strict=True))
         if call.function in failure.before.relax_functions():
             recorder = ValueRecorder(failure.before)
             recorder.run(call.function, call.args)
             seen = {
-                site.binding.var: each[0].value
-                for site, each in recorder.seen.items()
-                if site.aspect == "value"
+                site.binding: each[0].value for site, each in recorder.seen.items() if site.aspect == "value"
             }
-            seen |= zip(failure.before[call.function].params, call.args, strict=True)
-            values = {(call.function, var.name): value for var, value in seen.items()}
-    return values
+            own = nested_bindings(failure.before[call.function])
+            values |= {binding.var: seen[binding] for binding in own if binding in seen}
+        return {call.function: {var.name: value for var, value in values.items()}}
+    return {}
 
 
 def _fitted(value: Any, param: Var) -> Any:
