@@ -38,10 +38,10 @@ class Relayout:
 
 
 def relayouts(
-    old: PrimFunc, new: BaseFunc, args: Sequence[Any], sizes: Mapping[str, Scalar]
+    old: BaseFunc, new: BaseFunc, args: Sequence[Any], sizes: Mapping[str, Scalar]
 ) -> dict[int, Relayout] | None:
     """The parameters whose shape changes, by position. None if `args` cannot be made to fit `new`."""
-    if not isinstance(new, PrimFunc) or len(old.params) != len(new.params):
+    if not (isinstance(old, PrimFunc) and isinstance(new, PrimFunc)) or len(old.params) != len(new.params):
         return None
     found: dict[int, Relayout] = {}
     for position, (was, param, arg) in enumerate(zip(old.params, new.params, args, strict=True)):

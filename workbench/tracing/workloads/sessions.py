@@ -6,26 +6,28 @@ one that takes objects is a forward pass, whose first tensor holds the tokens.
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import count, cycle, permutations
 from typing import Any, NamedTuple
 
 from workbench.analysis import subexpressions
-from workbench.ir import OBJECT, Call, Function, ShapeExpr, TensorStructInfo, leaves, tensor_of
+from workbench.errors import UnsupportedError
+from workbench.ir import OBJECT, Call, Function, ShapeExpr, leaves, tensor_of
 from workbench.ir.dtypes import is_float
 from workbench.ops.calls import packed_callee
 from workbench.runtime.builtins import SequenceState, states_in
 from workbench.symbolic import Dim, Symbol, evaluate, symbols_in
 from workbench.tracing.workloads.calls import Made, Session, Turn, Unavailable, Workload, flattened, frozen
 from workbench.tracing.workloads.request import entry_points
-from workbench.tracing.workloads.synthesis.sizes import LARGE, Sizes, SizeSpace
+from workbench.tracing.workloads.synthesis.sizes import Sizes, SizeSpace, distinct
 from workbench.tracing.workloads.synthesis.synthesizer import parameter_types
 from workbench.tracing.workloads.trees import Path, typed_paths
 from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
 
 _PAGE_SIZE = 16
 """TVM's attention kernels are written for pages of this many tokens."""
-_SEQUENCES, _SHORT = 3, 5
+_SEQUENCES, _SHORT, _LONGEST = 3, 5, 67
+_ROOM = 32
+"""A cache is made with room for this many of the longest forward passes."""
 _LONG_BUDGET = 2**21
 """The stores that the first forward pass may make, so as to fill more than one page and one tile."""
 
@@ -69,20 +71,17 @@ def _may_create(function: Any) -> bool:
 
 def _creation(trials: Trials, name: str) -> _Creation | None:
     """A call of `name`, if that gives state. The effects of a model with no cache are all None."""
-    space, made = trials.space(name), []
-    tokens = 4 * _PAGE_SIZE * max([LARGE[-1] // _PAGE_SIZE, *trials.sizes.values()])
-    config = (max([2 * _SEQUENCES, *trials.sizes.values()]), tokens, tokens, _PAGE_SIZE, 0)
+    space, longest = trials.space(name), max([_LONGEST, *trials.sizes.values()])
+    config = (max([_SEQUENCES, *trials.sizes.values()]), _ROOM * longest, _ROOM * longest, _PAGE_SIZE, 0)
     sizes = dict(zip(_configured_by(trials.module[name]) or space.scalars, config, strict=False))
-
-    def create(args: tuple[Any, ...]) -> Any:
-        made.append(_Creation(Turn(name, args), flattened(trials.call(name, args))))
-        return ()
-
-    with suppress(NoInputs):
-        all_sizes = [space.settled(space.cycling([_SHORT]) | sizes), *space.small()]
-        first_suitable(name, trials.candidates(name, all_sizes), create)
-    is_state = made and (states_in(made[0].objects) or all(each is None for each in made[0].objects))
-    return made[0] if is_state else None
+    candidates = trials.candidates(name, [space.settled(space.cycling([_SHORT]) | sizes), *space.small()])
+    try:
+        args = first_suitable(name, candidates, lambda args: frozen(trials.call(name, args)))
+        objects = flattened(trials.call(name, args))
+    except UnsupportedError:  # it is then checked as any other function, which reports this
+        return None
+    is_state = states_in(objects) or all(each is None for each in objects)
+    return _Creation(Turn(name, args), objects) if is_state else None
 
 
 def _configured_by(function: Function) -> Sequence[Any]:
@@ -95,20 +94,28 @@ def _configured_by(function: Function) -> Sequence[Any]:
 
 
 class _Tokens(NamedTuple):
-    """Where a forward pass takes its tokens."""
+    """How many tokens a forward pass takes."""
 
-    path: Path
-    batch: Dim
-    length: Dim
+    batch: Dim = 1
+    length: Dim = 1
+    packed: Symbol | None = None
+    """How many sequences lie end to end in one row, if a list of integers has an entry for each."""
 
     @classmethod
     def of(cls, function: Function) -> "_Tokens":
-        for path, struct_info in typed_paths(parameter_types(function)):
-            if isinstance(tensor := tensor_of(struct_info), TensorStructInfo) and tensor.dims:
-                # Token ids are (batch, length) or (length,), and embeddings have one more axis.
-                dims = tensor.dims[:-1] if is_float(tensor.dtype or "float32") else tensor.dims
-                return cls(path, *(1, 1, *dims[:2])[-2:])
-        return cls((), 1, 1)
+        tensors = (tensor_of(struct_info) for _, struct_info in typed_paths(parameter_types(function)))
+        typed = [
+            (tensor.dims, is_float(tensor.dtype or "float32")) for tensor in tensors if tensor and tensor.dims
+        ]
+        if not typed:
+            return cls()
+        # Token ids are (batch, length) or (length,), and embeddings have one more axis.
+        (dims, is_embedded), *others = typed
+        batch, length = (1, 1, *dims[: len(dims) - is_embedded][:2])[-2:]
+        counts = (dims[0] for dims, holds_floats in others if len(dims) == 1 and not holds_floats)
+        return cls(
+            batch, length, next((x for x in counts if isinstance(x, Symbol) and x is not length), None)
+        )
 
     @property
     def is_decoding(self) -> bool:
@@ -137,7 +144,7 @@ class _SessionBuilder:
 
     def _long(self, name: str) -> int:
         found = self._trials.largest(name, lambda length: next(self._sizes(name, length)), _LONG_BUDGET)
-        return min(found or _SHORT, LARGE[2])
+        return min(found or _SHORT, _LONGEST)
 
     def _add(self, name: str, length: int) -> None:
         after: dict[int, Sequence[Any]] = {}
@@ -158,12 +165,9 @@ class _SessionBuilder:
             _Tokens.of(function),
             dict(zip(_object_paths(function), map(Made, count()), strict=False)),
         )
-        tried: list[Sizes] = []
-        for sizes in (each for n in (length, _SHORT, 2, 1) for each in self._sizes(name, n)):
-            if sizes not in tried:
-                tried.append(sizes)
-                for args in self._trials.candidates(name, [sizes], len(self.turns), made):
-                    yield Turn(name, args, self._batch(function, tokens, sizes, args))
+        for sizes in distinct(each for n in (length, _SHORT, 2, 1) for each in self._sizes(name, n)):
+            for args in self._trials.candidates(name, [sizes], len(self.turns), made):
+                yield Turn(name, args, self._batch(tokens, sizes))
 
     def _sizes(self, name: str, length: int) -> Iterator[Sizes]:
         """The other sizes may be the length so far, with or without the new tokens, or unrelated to it."""
@@ -173,36 +177,18 @@ class _SessionBuilder:
         usual = space.settled(dict(zip((*space.axes, *space.scalars), cycle((_SEQUENCES, 2)))) | own)
         total = self._past + int(evaluate(tokens.length, usual))
         others = [symbol for symbol in usual if symbol not in own]
-        bound = self._trials.bound(name).sizes
+        bound, other_names = self._trials.bound(name).sizes, {symbol.name for symbol in others}
         # What the user fixed cannot be the total of every pass, so it gives way if it does not fit.
-        loose = {key: size for key, size in space.fixed.items() if key in bound or key not in _named(others)}
+        loose = {key: size for key, size in space.fixed.items() if key in bound or key not in other_names}
         for each in (space, SizeSpace(space.axes, space.scalars, loose, space.attrs)):
             for history in (total, self._past):
                 for symbols in (space.scalars, others):
                     yield each.settled(usual | {symbol: history for symbol in symbols if symbol not in own})
         yield usual
 
-    def _batch(
-        self, function: Function, tokens: _Tokens, sizes: Sizes, args: Sequence[Any]
-    ) -> tuple[int, ...]:
+    def _batch(self, tokens: _Tokens, sizes: Sizes) -> tuple[int, ...]:
         rows, length = (int(evaluate(size, sizes)) for size in (tokens.batch, tokens.length))
-        lists = (each for path, each in typed_paths(parameter_types(function)) if path[:1] > tokens.path[:1])
-        ragged = next((dims[0] for x in lists if _is_index_list(x) and (dims := x.dims)), None)
-        is_paged = any(isinstance(each, SequenceState) for each in self._objects)
-        if rows == 1 and is_paged and isinstance(ragged, Symbol) and ragged is not tokens.length:
-            # One row holds several sequences end to end, and a list says where each one's logits are.
-            parts = min(sizes[ragged], length)
+        if rows == 1 and tokens.packed and any(isinstance(each, SequenceState) for each in self._objects):
+            parts = min(sizes[tokens.packed], length)
             return tuple(len(range(start, length, parts)) for start in range(parts))
         return (length,) * rows
-
-
-def _named(symbols: Sequence[Symbol]) -> set[str]:
-    return {symbol.name for symbol in symbols}
-
-
-def _is_index_list(struct_info: Any) -> bool:
-    return (
-        isinstance(struct_info, TensorStructInfo)
-        and struct_info.ndim == 1
-        and "int" in str(struct_info.dtype)
-    )

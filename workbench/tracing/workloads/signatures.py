@@ -8,7 +8,16 @@ import numpy as np
 
 from workbench.analysis import structural_equal
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import BaseFunc, Function, IRModule, PrimStructInfo, ShapeStructInfo, StructInfo, Var
+from workbench.ir import (
+    BaseFunc,
+    Function,
+    IRModule,
+    PrimFunc,
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    Var,
+)
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.relations import sizes_of
 from workbench.ops.numerics import holds_floats
@@ -52,8 +61,8 @@ def successor(before: IRModule, after: IRModule, name: str) -> str:
     raise NewSignature(f"`{name}` is removed")
 
 
-def _are_alike(old: BaseFunc, new: BaseFunc) -> bool:
-    return type(old) is type(new) and same_signature(old, new)
+def _are_alike(old: BaseFunc, new: Any) -> bool:
+    return isinstance(old, Function | PrimFunc) and type(new) is type(old) and same_signature(old, new)
 
 
 def adapter(before: IRModule, after: IRModule, name: str, trusts_arguments: bool) -> Adapter | None:

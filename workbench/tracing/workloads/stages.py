@@ -51,8 +51,8 @@ class Stages:
 
     def call(self, runner: Runner, name: str, args: Sequence[Any]) -> Any:
         route = self._route(runner.stage)
-        if isinstance(route[0][name], PrimFunc):
-            return _call_kernel(runner, route, name, args)
+        if isinstance(function := route[0][name], PrimFunc):
+            return _call_kernel(runner, route, Kernel(name, function), args)
         return self._call_function(runner, route, name, args)
 
     def _route(self, stage: IRModule) -> Sequence[IRModule]:
@@ -73,8 +73,9 @@ class Stages:
         return runner.run(name, args)
 
 
-def _call_kernel(runner: Runner, route: Sequence[IRModule], name: str, args: Sequence[Any]) -> Any:
-    original = Kernel(name, route[0][name])
+def _call_kernel(runner: Runner, route: Sequence[IRModule], original: Kernel, args: Sequence[Any]) -> Any:
+    """Runs the last module's version of a kernel, and returns what the `original` writes or returns."""
+    name = original.name
     sizes = {symbol.name: size for symbol, size in original.symbols(args).items()}
     arguments, applied = list(args), list[tuple[int, Relayout]]()
     for before, after in pairwise(route):

@@ -10,7 +10,7 @@ from workbench.tracing.tolerance import is_finite
 from workbench.tracing.workloads.bound_values import BoundValues, bound_anywhere
 from workbench.tracing.workloads.stages import NewRunner, Stages
 from workbench.tracing.workloads.synthesis.samples import RECIPES
-from workbench.tracing.workloads.synthesis.sizes import LARGE, Sizes, SizeSpace
+from workbench.tracing.workloads.synthesis.sizes import LARGE, Sizes, SizeSpace, distinct
 from workbench.tracing.workloads.synthesis.synthesizer import Synthesizer, size_space
 from workbench.tracing.workloads.trees import Path
 
@@ -52,13 +52,11 @@ class Trials:
         self, name: str, all_sizes: Iterable[Sizes], seed: int = 0, given: Mapping[Path, Any] | None = None
     ) -> Iterator[tuple[Any, ...]]:
         """Lists of arguments, best first."""
-        fixed, seen = {**self.bound(name).values, **(given or {})}, []
-        for sizes in all_sizes:
-            if sizes not in seen:
-                seen.append(sizes)
-                usage = self.synthesizer.usage(name, sizes)
-                for recipe in usage.recipes:
-                    yield self.synthesizer.arguments(usage, recipe, seed, fixed)
+        fixed = {**self.bound(name).values, **(given or {})}
+        for sizes in distinct(all_sizes):
+            usage = self.synthesizer.usage(name, sizes)
+            for recipe in usage.recipes:
+                yield self.synthesizer.arguments(usage, recipe, seed, fixed)
 
     def largest(self, name: str, sizes_at: Callable[[int], Sizes], budget: int) -> int | None:
         """The largest of the large sizes at which a call makes no more than `budget` stores."""

@@ -72,7 +72,7 @@ def _mask(random: np.random.Generator, shape: Sequence[int]) -> Array:
 def _floats(random: np.random.Generator, shape: Sequence[int], domain: Domain, recipe: Recipe) -> Array:
     if domain.magnitude is not None and domain.low >= 0:
         return np.asarray(random.uniform(0.5, 1.5, shape) * domain.magnitude * recipe.gain)
-    values = np.asarray(random.standard_normal(shape, np.float32))
+    values: Array = np.asarray(random.standard_normal(shape, np.float32))
     if "distribution" in domain.traits and values.ndim:
         weights = np.exp(values)
         return np.asarray(weights / weights.sum(-1, keepdims=True))

@@ -1,6 +1,6 @@
 """Candidates for the values of a signature's symbolic sizes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import TypeAlias
@@ -15,6 +15,10 @@ _SMALL = ((5, 3, 7, 2), (12, 6, 4, 8), (33, 17, 9, 1), (2, 4, 1, 3), (4,), (32, 
 LARGE = (19, 35, 67, 131, 259, 1031)
 """Each is a little more than a common size of tile, so a tiled loop has a full tile and a tail."""
 _MAX_SUMMED = 4
+
+
+def distinct(all_sizes: Iterable[Sizes]) -> Iterable[Sizes]:
+    return {frozenset(sizes.items()): sizes for sizes in all_sizes}.values()
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,7 +113,7 @@ class TermGraph:
             if op in domains:
                 self.demand(operand, domains[op])
         if len(operands) == 2:
-            self._demand_of_pair(op, *operands, dtype)
+            self._demand_of_pair(op, operands[0], operands[1], dtype)
         return self._add(op, operands, is_integer=is_integer(dtype))
 
     def difference(self, end: Term, start: Term) -> None:
