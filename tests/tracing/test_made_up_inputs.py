@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from tvm_oracle import after_tvm
 
 import workbench as wb
-from tvm_oracle import after_tvm
 from workbench import transform
 from workbench.tracing.runners import Runner
 from workbench.tracing.workloads import Request, first_call, workloads

@@ -1,11 +1,11 @@
 """Models that keep a cache are checked on a sequence of calls, so that the cache is really read."""
 
+import llms
 import numpy as np
 import pytest
 import tvm
 import tvm_ffi
 
-import llms
 import workbench as wb
 from workbench.tracing.runners import Runner
 from workbench.tracing.workloads import Request, workloads
@@ -54,7 +54,9 @@ def test_a_session_creates_fills_and_reads_the_cache():
 
 
 @pytest.mark.parametrize(
-    ("broken", "function"), [(FORGETFUL, "feed"), (RUNNING_SUM.replace("R.exp", "R.sin"), "note")], ids=["read", "write"]
+    ("broken", "function"),
+    [(FORGETFUL, "feed"), (RUNNING_SUM.replace("R.exp", "R.sin"), "note")],
+    ids=["read", "write"],
 )
 def test_a_fault_that_only_the_cache_shows_is_found(broken, function):
     assert wb.trace([RUNNING_SUM, broken]).first_divergence.function == function
@@ -122,6 +124,10 @@ def test_batches_drive_several_sequences():
     model = Batched(llms.TARGETS["llvm"])
     module = wb.from_tvm(model.export_tvm(model.get_default_spec())[0])
     (session,) = workloads([module], Request(), Runner)
-    assert [(turn.function, len(turn.batch)) for turn in session.turns] == [("many", 3), ("many", 3), ("step", 3)]
+    assert [(turn.function, len(turn.batch)) for turn in session.turns] == [
+        ("many", 3),
+        ("many", 3),
+        ("step", 3),
+    ]
     keys = session.run(Runner(module))[-1][0][::2]
     assert [each.shape[1] for each in keys] == np.sum([turn.batch for turn in session.turns], 0).tolist()

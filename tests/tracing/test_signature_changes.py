@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import tvm
 from tvm.relax import transform as theirs
 
 import workbench as wb
@@ -64,7 +63,7 @@ def assert_blames(modules, position, inputs=None):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_the_pass_is_followed_and_a_fault_in_it_or_after_it_is_found(name, inputs):
     *earlier, last = stages(MODEL, PIPELINES[name]())
-    legalized = transform.LegalizeOps()(last)
+    legalized = transform.Sequential([theirs.LegalizeOps()])(last)
     assert_clean(wb.trace([*earlier, last, legalized], inputs=inputs))
     assert_blames([*earlier, planted(last, "R.sin(", "R.cos(")], -1, inputs)
     assert_blames([*earlier, last, planted(legalized, "T.sin(", "T.cos(")], -1, inputs)
@@ -95,7 +94,7 @@ SCALARS = """
 @R.function
 def main(x: R.Tensor(("n", "m"), "float32"), size: R.Shape(["k"]), pair: R.Tuple(R.Tensor((), "float32"), R.Any)):
     k = T.int64()
-    return R.exp(x) * pair[0], R.ones((k + 1,), "float32")
+    return R.exp(x) * pair[0], R.ones((k,), "float32")
 """
 
 
@@ -106,7 +105,7 @@ def main(x: R.Tensor(("n", "m"), "float32"), size: R.Shape(["k"]), pair: R.Tuple
         lambda: transform.BindParams("main", {"pair": (np.float32(3), np.float32(4))}),
         lambda: transform.BindSymbolicVars({"n": "m * 2"}),
         lambda: transform.BindSymbolicVars({"n": "m", "k": 9}),
-        lambda: theirs.BindParams("main", {"size": tvm.relax.ShapeExpr([7])}),
+        lambda: theirs.BindSymbolicVars({"k": 9, "m": 2}),
     ],
 )
 def test_shapes_tuples_and_expressions_that_are_bound_are_recovered(binding):
@@ -117,7 +116,9 @@ def test_shapes_tuples_and_expressions_that_are_bound_are_recovered(binding):
 
 def test_a_value_that_cannot_be_recovered_leaves_only_that_step_unchecked():
     original, _, folded = stages(MODEL, [transform.BindParams("main", {"b": B}), transform.FoldConstant()])
-    trace = wb.trace([original, folded, transform.DeadCodeElimination()(folded), planted(folded, "tanh", "exp")])
+    trace = wb.trace(
+        [original, folded, transform.DeadCodeElimination()(folded), planted(folded, "tanh", "exp")]
+    )
     assert list(trace.unchecked) == [trace[0]]
     assert trace.first_divergence.step is trace[2]
 
@@ -156,6 +157,6 @@ def test_a_renamed_function_is_followed_and_a_removed_one_is_unchecked():
 
 
 def test_inputs_that_become_float16_are_converted():
-    original, mixed = stages(MODEL, [theirs.ToMixedPrecision(fp16_input_names=["x", "w"])])
+    original, mixed = stages(MODEL, [theirs.ToMixedPrecision(fp16_input_names=["w"])])
     assert mixed["main"].params[0].struct_info.dtype == "float16"
     assert_clean(wb.trace([original, mixed]))

@@ -32,7 +32,7 @@ from workbench.runtime import Shape
 from workbench.runtime.values import describe, is_tensor
 from workbench.symbolic import Dim, Imm, evaluate, symbols_in
 from workbench.tracing.diffs import Diff
-from workbench.tracing.workloads.trees import Path, part_at, typed_paths, types_of
+from workbench.tracing.workloads.trees import Path, only_regroups, part_at, typed_paths, types_of
 
 
 @dataclass(slots=True)
@@ -59,10 +59,8 @@ def same_signature(old: Function | PrimFunc, new: Function | PrimFunc) -> bool:
 
 
 def bound_values(old: Function, new: Function) -> BoundValues:
-    kept, bound = {param.name for param in new.params}, BoundValues()
+    bound, kept = BoundValues(), {p.name for p in (old if only_regroups(old, new) else new).params}
     lost = {param: position for position, param in enumerate(old.params) if param.name not in kept}
-    if len(list(typed_paths(types_of(old)))) == len(list(typed_paths(types_of(new)))):
-        lost = {}  # they are only renamed or regrouped
     named = {param.name: param for param in new.params}
     typed = [
         (param.struct_info, named[param.name].struct_info) for param in old.params if param.name in named

@@ -1,7 +1,8 @@
 """The workloads of a trace: the user's calls, or made-up ones for every function that it checks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from workbench.tracing.workloads.calls import Scripted, Session, SingleCall, Tur
 from workbench.tracing.workloads.request import Arguments, Request, default_function, wrong_arguments
 from workbench.tracing.workloads.sessions import sessions
 from workbench.tracing.workloads.stages import NewRunner, Stages
-from workbench.tracing.workloads.synthesis.sizes import Sizes
 from workbench.tracing.workloads.trees import types_of
 from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
 
@@ -63,25 +63,25 @@ def _made_up(trials: Trials, name: str) -> Iterator[Workload]:
     """Small calls, several if there are branches to take, and a large one if kernels may be tiled."""
     space = trials.space(name)
 
-    def call(all_sizes: Sequence[Sizes], seed: int) -> SingleCall:
-        candidates = trials.candidates(name, all_sizes, seed)
+    def call(candidates: Iterable[tuple[Any, ...]]) -> SingleCall:
         args = first_suitable(name, candidates, lambda args: trials.call(name, args))
         return SingleCall(name, args, trials.stages)
 
     try:
-        yield call(list(space.small()), 0)
+        yield call(chain(trials.candidates(name, space.small()), trials.guesses(name)))
     except NoInputs as error:
         yield Unavailable(name, error.message)
         return
     for seed in range(1, _sample_count(trials.module, name)):
         with suppress(NoInputs):
-            yield call(list(space.small(seed)), seed)
+            yield call(trials.candidates(name, space.small(seed), seed))
     has_kernels = any(
         isinstance(f, PrimFunc) for each in trials.stages.modules for f in each.functions.values()
     )
     if space.free and has_kernels and (size := trials.largest(name, space.large, _LARGE_BUDGET)):
+        equal = (space.cycling([each], are_totals=False) for each in (size, size // 16 * 16))
         with suppress(NoInputs):
-            yield call([space.large(size), space.cycling([size]), space.cycling([size - size % 16])], 0)
+            yield call(trials.candidates(name, [space.large(size), *equal]))
 
 
 def _sample_count(module: IRModule, name: str) -> int:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from workbench.analysis import subexpressions
 from workbench.errors import UnsupportedError
-from workbench.ir import OBJECT, Call, Function, ShapeExpr, leaves, tensor_of
+from workbench.ir import OBJECT, Call, ExternFunc, Function, ShapeExpr, leaves, tensor_of
 from workbench.ir.dtypes import is_float
 from workbench.ops.calls import packed_callee
 from workbench.runtime.builtins import SequenceState, states_in
@@ -88,8 +88,8 @@ def _configured_by(function: Function) -> Sequence[Any]:
     """The sizes that a paged cache is created with: sequences, tokens, chunk, page, and whether it slides."""
     for part in subexpressions(function):
         if isinstance(part, Call) and "paged_attention_kv_cache_create" in (packed_callee(part) or ""):
-            config = next((arg.values for arg in part.args if isinstance(arg, ShapeExpr)), ())
-            return [size if isinstance(size, Symbol) else Symbol("constant") for size in config]
+            config = next(arg for arg in part.args if not isinstance(arg, ExternFunc))
+            return config.values if isinstance(config, ShapeExpr) else ()
     return ()
 
 

@@ -13,10 +13,10 @@ from workbench.ir import (
     Function,
     IRModule,
     PrimFunc,
-    PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
     Var,
+    tensor_of,
 )
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.relations import sizes_of
@@ -28,7 +28,7 @@ from workbench.symbolic import Symbol, evaluate, symbols_in
 from workbench.tracing.alignment import pair_functions
 from workbench.tracing.workloads.bound_values import BoundValues, bound_values, same_signature
 from workbench.tracing.workloads.lifting import lifted_call
-from workbench.tracing.workloads.trees import assembled, part_at, typed_paths, types_of
+from workbench.tracing.workloads.trees import assembled, only_regroups, part_at, typed_paths, types_of
 
 
 class NewSignature(UnsupportedError):
@@ -96,29 +96,23 @@ class _Rearranged:
             raise NewSignature(
                 f"it binds a parameter or a size of `{self.name}` to a value that is not known"
             )
-        given = self._regrouped(args) or tuple(
-            self._argument(param, args, sizes) for param in self.new.params
-        )
+        if only_regroups(self.old, self.new):
+            parts = (part_at(args, path) for path, _ in typed_paths(types_of(self.old)))
+            given = assembled(types_of(self.new), parts)
+        else:
+            given = tuple(self._argument(param, args, sizes) for param in self.new.params)
         try:
             match_arguments(self.name, self.new, _as_stated(self.new, given), {})
         except WorkbenchError as error:
             raise NewSignature(f"the inputs do not fit the new signature: {error.message}") from None
         return caller.call(self.name, _with_floats(self.new, given, caller.cast))
 
-    def _regrouped(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
-        """The parts in the same order, if there are as many."""
-        parts = [part_at(args, path) for path, _ in typed_paths(types_of(self.old))]
-        is_as_many = len(parts) == sum(1 for _ in typed_paths(types_of(self.new)))
-        is_reordered = _names(self.old) != _names(self.new) and sorted(_names(self.old)) == sorted(
-            _names(self.new)
-        )
-        return assembled(types_of(self.new), iter(parts)) if is_as_many and not is_reordered else None
-
     def _argument(self, param: Var, args: Sequence[Any], sizes: dict[str, Any]) -> Any:
-        if _names(self.old).count(param.name) == 1:
-            return args[_names(self.old).index(param.name)]
+        names = [each.name for each in self.old.params]
+        if names.count(param.name) == 1:
+            return args[names.index(param.name)]
         # A pass that removes a tensor passes on the sizes that only it gave.
-        stated = sizes_of(param.struct_info) if isinstance(param.struct_info, _SIZES) else None
+        stated = None if tensor_of(param.struct_info) else sizes_of(param.struct_info)
         symbols = [symbol for size in stated or () for symbol in symbols_in(size)]
         if stated is None or any(symbol.name not in sizes for symbol in symbols):
             raise NewSignature(
@@ -126,13 +120,6 @@ class _Rearranged:
             )
         values = [evaluate(size, {symbol: sizes[symbol.name] for symbol in symbols}) for size in stated]
         return Shape(values) if isinstance(param.struct_info, ShapeStructInfo) else values[0]
-
-
-_SIZES = (ShapeStructInfo, PrimStructInfo)
-
-
-def _names(function: Function) -> list[str]:
-    return [param.name for param in function.params]
 
 
 def _as_stated(function: Function, args: Sequence[Any]) -> Sequence[Any]:

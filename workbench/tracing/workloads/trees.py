@@ -26,6 +26,20 @@ def typed_paths(types: Sequence[StructInfo], prefix: Path = ()) -> Iterator[tupl
             yield (*prefix, position), struct_info
 
 
+def only_regroups(old: Function, new: Function) -> bool:
+    """Whether `new` seems to take the same parts in the same order, whatever tuples and names they have."""
+
+    def layout(function: Function) -> list[str]:
+        return [function.params[path[0]].name for path, _ in typed_paths(types_of(function))]
+
+    before, after = layout(old), layout(new)
+    shared = set(before) & set(after)
+    return len(before) == len(after) and all(
+        first == second or shared.isdisjoint((first, second))
+        for first, second in zip(before, after, strict=True)
+    )
+
+
 def part_at(args: Sequence[Any], path: Path) -> Any:
     return reduce(getitem, path, args)
 

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from workbench.analysis import nested_bindings
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.workloads.bound_values import BoundValues, bound_anywhere
@@ -15,6 +16,8 @@ from workbench.tracing.workloads.synthesis.synthesizer import Synthesizer, size_
 from workbench.tracing.workloads.trees import Path
 
 Candidate = TypeVar("Candidate")
+
+_MAX_GUESSES, _GUESSED_BINDINGS = 128, 4096
 
 
 class NoInputs(UnsupportedError):
@@ -57,6 +60,12 @@ class Trials:
             usage = self.synthesizer.usage(name, sizes)
             for recipe in usage.recipes:
                 yield self.synthesizer.arguments(usage, recipe, seed, fixed)
+
+    def guesses(self, name: str) -> Iterator[tuple[Any, ...]]:
+        """The last resort: many other sizes, fewer for a long function, each with the best values."""
+        count = min(_MAX_GUESSES, _GUESSED_BINDINGS // (1 + sum(1 for _ in nested_bindings(self.module))))
+        for sizes in distinct(self.space(name).guesses(count)):
+            yield next(self.candidates(name, [sizes]))
 
     def largest(self, name: str, sizes_at: Callable[[int], Sizes], budget: int) -> int | None:
         """The largest of the large sizes at which a call makes no more than `budget` stores."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from random import Random
 from typing import TypeAlias
 
 from workbench.ir import Attrs
@@ -44,15 +45,22 @@ class SizeSpace:
         if 2 < len(usual) <= _MAX_SUMMED:
             for total in reversed(self.free):  # as in past + length == total
                 yield self.settled(usual | {total: sum(usual.values()) - usual[total]})
-        yield from map(self.cycling, others)
-        yield self.settled(dict(zip(self.free, cycle(others[-1]))))
+        for values in (first, *others):
+            yield self.cycling(values, are_totals=False)
+
+    def guesses(self, count: int) -> Iterator[Sizes]:
+        """Random sizes with many common factors, for constraints such as `a * b == n * 3`."""
+        random, symbols = Random(0), (*self.axes, *self.scalars)
+        for _ in range(count):
+            yield self.settled({symbol: random.choice((1, 2, 3, 4, 6, 8, 12)) for symbol in symbols})
 
     def large(self, size: int) -> Sizes:
         return self.cycling((size, size + 2, size - 2))
 
-    def cycling(self, values: Sequence[int]) -> Sizes:
+    def cycling(self, values: Sequence[int], *, are_totals: bool = True) -> Sizes:
+        """If the scalars `are_totals`, they exceed every axis."""
         sizes = dict(zip((*self.axes, *self.scalars), cycle(values)))
-        longest = max(map(self.settled(sizes).__getitem__, self.axes), default=0)
+        longest = max(map(self.settled(sizes).__getitem__, self.axes), default=0) * are_totals
         return self.settled(sizes | {symbol: longest + sizes[symbol] for symbol in self.scalars})
 
     def settled(self, sizes: Sizes) -> Sizes:
