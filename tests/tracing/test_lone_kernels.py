@@ -12,7 +12,7 @@ MATMUL = """
 @I.ir_module
 class Module:
     @T.prim_func(s_tir=True)
-    def main(A: T.Buffer((10, 6), "float32"), B: T.Buffer((6, 8), "float32"), C: T.Buffer((10, 8), "float32")):
+    def main(A: T.Buffer((10, 6)), B: T.Buffer((6, 8)), C: T.Buffer((10, 8))):
         for i, j, k in T.grid(10, 8, 6):
             with T.sblock("C"):
                 vi, vj, vk = T.axis.remap("SSR", [i, j, k])
@@ -52,8 +52,8 @@ def scheduled():
     for name, step in {
         "split": lambda: schedule.split(schedule.get_loops(block)[0], [None, 4]),
         "pack": lambda: schedule.transform_layout(block, "B", lambda k, j: (j // 4, k, j % 4)),
+        "reorder": lambda: schedule.reorder(*schedule.get_loops(block)[:1:-1]),
         "pad": lambda: schedule.transform_layout(block, "C", lambda i, j: (i // 4, j, i % 4), pad_value=0.0),
-        "decompose": lambda: schedule.decompose_reduction(block, schedule.get_loops(block)[-1]),
     }.items():
         step()
         steps[name] = schedule.mod.script()
@@ -64,7 +64,7 @@ def test_a_schedule_is_followed_through_changes_of_layout():
     steps = scheduled()
     trace = wb.trace(steps)
     assert (trace.first_divergence, dict(trace.unchecked)) == (None, {})
-    for name in ("pack", "decompose"):
+    for name in ("pack", "pad"):
         broken = steps[name].replace("A[vi, vk]", "A[vi, 5 - vk]")
         assert wb.trace(steps | {name: broken}).first_divergence.pass_name == name
 

@@ -16,7 +16,9 @@ class Module:
     @R.function
     def start() -> R.Any:
         empty = R.zeros((4, 2), "float32")
-        return R.call_pure_packed("vm.builtin.attention_kv_cache_create", empty, R.shape([4, 2]), 0, ty_args=R.Any)
+        return R.call_pure_packed(
+            "vm.builtin.attention_kv_cache_create", empty, R.shape([4, 2]), 0, ty_args=R.Any
+        )
 
     @R.function
     def feed(x: R.Tensor(("n", 2), "float32"), seen: R.Shape(["past"]), cache: R.Any):

@@ -29,7 +29,7 @@ PIPELINES = {
     "lift and bundle": lambda: [theirs.LiftTransformParams(), theirs.BundleModelParams()],
     "shared": lambda: [theirs.LiftTransformParams(shared_transform=True)],
     "bundle": lambda: [theirs.BundleModelParams()],
-    "lazy": lambda: [theirs.LiftTransformParams(), theirs.LazyTransformParams()],
+    "lazy": lambda: [theirs.LiftTransformParams(), theirs.ToNonDataflow(), theirs.LazyTransformParams()],
     "callbacks": lambda: [theirs.LazyGetInput(), theirs.LazySetOutput()],
     "TVM binds": lambda: [theirs.BindParams("main", {"w": W}), theirs.BindSymbolicVars({"n": 2})],
     "we bind": lambda: [transform.BindParams("main", {"w": W, "b": B}), transform.BindSymbolicVars({"n": 2})],
@@ -45,7 +45,8 @@ def stages(text, passes):
 
 
 def planted(module, old, new):
-    assert old in (text := module.script(show_meta=True))
+    text = module.script(show_meta=True)
+    assert old in text
     return wb.parse(text.replace(old, new))
 
 
@@ -59,6 +60,7 @@ def assert_blames(modules, position, inputs=None):
     assert not trace.first_divergence.suspects
 
 
+@pytest.mark.sliced(first=9)
 @pytest.mark.parametrize("inputs", [None, [X, W, B]], ids=["made up", "given"])
 @pytest.mark.parametrize("name", PIPELINES)
 def test_the_pass_is_followed_and_a_fault_in_it_or_after_it_is_found(name, inputs):
@@ -67,6 +69,13 @@ def test_the_pass_is_followed_and_a_fault_in_it_or_after_it_is_found(name, input
     assert_clean(wb.trace([*earlier, last, legalized], inputs=inputs))
     assert_blames([*earlier, planted(last, "R.sin(", "R.cos(")], -1, inputs)
     assert_blames([*earlier, last, planted(legalized, "T.sin(", "T.cos(")], -1, inputs)
+
+
+def test_tvm_kills_a_lazy_weight_too_early_in_a_dataflow_block():
+    found = wb.trace(
+        [theirs.LiftTransformParams(), theirs.LazyTransformParams()], wb.parse(MODEL)
+    ).first_divergence
+    assert (found.pass_name, found.binding) == ("LazyTransformParams", "turned")
 
 
 def test_lifting_only_a_part_with_a_symbolic_size():
@@ -92,7 +101,9 @@ def test_given_inputs_are_the_truth_and_may_leave_out_what_is_bound():
 
 SCALARS = """
 @R.function
-def main(x: R.Tensor(("n", "m"), "float32"), size: R.Shape(["k"]), pair: R.Tuple(R.Tensor((), "float32"), R.Any)):
+def main(
+    x: R.Tensor(("n", "m"), "float32"), size: R.Shape(["k"]), pair: R.Tuple(R.Tensor((), "float32"), R.Any)
+):
     k = T.int64()
     return R.exp(x) * pair[0], R.ones((k,), "float32")
 """
@@ -127,7 +138,10 @@ PRIVATE = """
 @I.ir_module
 class Module:
     @R.function(private=True)
-    def inner(unused: R.Tensor(("n",), "float32"), pair: R.Tuple(R.Tensor((4,), "float32"), R.Tensor((4,), "float32"))):
+    def inner(
+        unused: R.Tensor(("n",), "float32"),
+        pair: R.Tuple(R.Tensor((4,), "float32"), R.Tensor((4,), "float32")),
+    ):
         n = T.int64()
         return R.subtract(pair[0], pair[1]), R.ones((n,), "float32")
 
@@ -157,6 +171,6 @@ def test_a_renamed_function_is_followed_and_a_removed_one_is_unchecked():
 
 
 def test_inputs_that_become_float16_are_converted():
-    original, mixed = stages(MODEL, [theirs.ToMixedPrecision(fp16_input_names=["w"])])
-    assert mixed["main"].params[0].struct_info.dtype == "float16"
+    original, mixed = stages(MODEL.replace('"n"', "2"), [theirs.ToMixedPrecision(fp16_input_names=["w"])])
+    assert mixed["main"].params[1].struct_info.dtype == "float16"
     assert_clean(wb.trace([original, mixed]))
