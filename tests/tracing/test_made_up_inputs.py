@@ -150,6 +150,16 @@ def test_sizes_that_depend_on_one_another_are_found():
     assert len(past) != len(new) and len(past) + len(new) == len(mask)
 
 
+def test_sizes_with_a_common_product_are_found():
+    module = function(
+        tensors(x='("n", 3)') + ', grid: R.Shape(["a", "b"])',
+        "a, b = T.int64(), T.int64()",
+        "return R.reshape(x, (a, b))",
+    )
+    x, grid = workloads([module], Request(), Runner)[0].args
+    assert x.size == grid[0] * grid[1]
+
+
 def test_a_total_that_is_only_a_number_exceeds_the_lengths():
     args = made_up(function('total: R.Shape(["t"]), ' + tensors(x='("n", "m")'), "return x"))
     assert args["total"][0] > max(args["x"].shape)

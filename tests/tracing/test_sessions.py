@@ -8,7 +8,7 @@ import tvm_ffi
 
 import workbench as wb
 from workbench.tracing.runners import Runner
-from workbench.tracing.workloads import Request, workloads
+from workbench.tracing.workloads import Request, kernel_workloads, workloads
 
 RUNNING_SUM = """
 @I.ir_module
@@ -98,6 +98,17 @@ def test_an_llm_is_prefilled_and_decoded_with_logits_in_range(name):
     assert all(0.3 < logits.std() < 3 for logits, _ in results)
     tokens = sum(turn.batch[0] for turn in session.turns)
     assert tokens > 32 and all(tokens in array.shape for cache in caches for array in cache)
+
+
+def test_a_changed_kernel_of_the_paged_cache_is_checked_alone():
+    module = wb.from_tvm(llms.exported("paged_cache")[0])
+    name = "batch_decode_paged_kv_cpu"
+    broken = wb.parse(module[name].script().replace("row_idx % 16", "row_idx % 8"))
+    (workload,) = kernel_workloads([module], name, Runner)
+    expected, actual = (
+        workload.run(Runner(each)) for each in (module, module.with_functions({name: broken}))
+    )
+    assert np.isfinite(expected[0]).all() and not np.allclose(expected[0], actual[0], atol=0.01)
 
 
 class Batched(llms.PagedCacheModel):

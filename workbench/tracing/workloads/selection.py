@@ -18,7 +18,7 @@ from workbench.tir.initialization import initialized_buffers
 from workbench.tracing.workloads.bound_values import bound_anywhere
 from workbench.tracing.workloads.calls import Scripted, Session, SingleCall, Turn, Unavailable, Workload
 from workbench.tracing.workloads.request import Arguments, Request, default_function, wrong_arguments
-from workbench.tracing.workloads.sessions import sessions
+from workbench.tracing.workloads.sessions import arguments_from_cache, sessions
 from workbench.tracing.workloads.stages import NewRunner, Stages
 from workbench.tracing.workloads.trees import types_of
 from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
@@ -61,6 +61,9 @@ def first_call(module: IRModule, request: Request) -> SingleCall:
 
 def _made_up(trials: Trials, name: str) -> Iterator[Workload]:
     """Small calls, several if there are branches to take, and a large one if kernels may be tiled."""
+    if isinstance(trials.module[name], PrimFunc) and (known := arguments_from_cache(trials, name)):
+        yield SingleCall(name, known, trials.stages)
+        return
     space = trials.space(name)
 
     def call(candidates: Iterable[tuple[Any, ...]]) -> SingleCall:

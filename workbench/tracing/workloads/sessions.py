@@ -10,6 +10,7 @@ from itertools import count, cycle, permutations
 from typing import Any, NamedTuple
 
 from workbench.analysis import subexpressions
+from workbench.analysis.usage import callees
 from workbench.errors import UnsupportedError
 from workbench.ir import OBJECT, Call, ExternFunc, Function, ShapeExpr, leaves, tensor_of
 from workbench.ir.dtypes import is_float
@@ -25,10 +26,10 @@ from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
 
 _PAGE_SIZE = 16
 """TVM's attention kernels are written for pages of this many tokens."""
-_SEQUENCES, _SHORT, _LONGEST = 3, 5, 67
+_SEQUENCES, _SHORT, _LONGEST = 3, 5, 35
 _ROOM = 32
 """A cache is made with room for this many of the longest forward passes."""
-_LONG_BUDGET = 2**21
+_LONG_BUDGET = 2**22
 """The stores that the first forward pass may make, so as to fill more than one page and one tile."""
 
 
@@ -57,6 +58,18 @@ def sessions(trials: Trials, names: Sequence[str]) -> dict[str, Workload]:
     for turn, _ in creations:
         found.setdefault(turn.function, Session((), [turn], trials.stages))
     return {name: found[name] for name in names if name in found}
+
+
+def arguments_from_cache(trials: Trials, kernel: str) -> tuple[Any, ...] | None:
+    """For a kernel that belongs to a cache, arguments such as the cache would give it."""
+    module = trials.module
+    owners = (
+        name for name in entry_points(module) if _may_create(module[name]) and kernel in callees(module[name])
+    )
+    states = (
+        state for name in owners if (made := _creation(trials, name)) for state in states_in(made.objects)
+    )
+    return next(filter(None, (state.sample_arguments(kernel) for state in states)), None)
 
 
 def _object_paths(function: Any) -> list[Path]:
@@ -188,7 +201,8 @@ class _SessionBuilder:
 
     def _batch(self, tokens: _Tokens, sizes: Sizes) -> tuple[int, ...]:
         rows, length = (int(evaluate(size, sizes)) for size in (tokens.batch, tokens.length))
-        if rows == 1 and tokens.packed and any(isinstance(each, SequenceState) for each in self._objects):
+        has_sequences = any(isinstance(each, SequenceState) for each in self._objects)
+        if has_sequences and rows == 1 and tokens.packed is not None:
             parts = min(sizes[tokens.packed], length)
             return tuple(len(range(start, length, parts)) for start in range(parts))
         return (length,) * rows

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from workbench.analysis import nested_bindings
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.ir.kernel import PrimFunc, subexpressions
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.workloads.bound_values import BoundValues, bound_anywhere
 from workbench.tracing.workloads.stages import NewRunner, Stages
@@ -17,7 +18,7 @@ from workbench.tracing.workloads.trees import Path
 
 Candidate = TypeVar("Candidate")
 
-_MAX_GUESSES, _GUESSED_BINDINGS = 128, 4096
+_MAX_GUESSES, _GUESSED_PARTS = 128, 2048
 
 
 class NoInputs(UnsupportedError):
@@ -62,8 +63,12 @@ class Trials:
                 yield self.synthesizer.arguments(usage, recipe, seed, fixed)
 
     def guesses(self, name: str) -> Iterator[tuple[Any, ...]]:
-        """The last resort: many other sizes, fewer for a long function, each with the best values."""
-        count = min(_MAX_GUESSES, _GUESSED_BINDINGS // (1 + sum(1 for _ in nested_bindings(self.module))))
+        """The last resort: many other sizes, each with the best values. A long function gets fewer."""
+        function = self.module[name]
+        parts = (
+            subexpressions(function.body) if isinstance(function, PrimFunc) else nested_bindings(self.module)
+        )
+        count = min(_MAX_GUESSES, _GUESSED_PARTS // (1 + sum(1 for _ in parts)))
         for sizes in distinct(self.space(name).guesses(count)):
             yield next(self.candidates(name, [sizes]))
 

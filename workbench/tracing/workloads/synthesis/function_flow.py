@@ -129,7 +129,10 @@ class FunctionFlow:
 
     def _kernel_call(self, call: KernelCall, sizes: Sizes, result: StructInfo) -> Value:
         params, inputs = call.kernel.params, [self._value(each, sizes) for each in call.inputs]
-        inner = _evaluated(call.symbols, sizes)
+        # After `VMShapeLower` no type has a symbolic size, but the kernels keep their callers' names.
+        named = {symbol.name: size for symbol, size in sizes.items()}
+        inner = {x: named[x.name] for x in call.kernel.size_symbols if x.name in named}
+        inner |= _evaluated(call.symbols, sizes)
         arguments: dict[Buffer | Symbol, Term] = {
             param: value.term
             for param, value in zip(params, inputs, strict=False)
@@ -157,7 +160,11 @@ class FunctionFlow:
             return self._invoke(callee, args, list(map(operand_type, operands)), sizes)
         for arg, domain in zip(args, _PACKED_DOMAINS.get(callee_name(op), ()), strict=False):
             self._demand(arg, domain, sizes)
-        return args[0] if args and callee_name(op) in _PACKED_VIEWS else Cell(OPAQUE)
+        if args and callee_name(op) in _PACKED_VIEWS:
+            return args[0]
+        for cell in _cells(args):
+            cell.term = cell.term or OPAQUE  # memory that is still empty is the call's destination
+        return Cell(OPAQUE)
 
     def _operator_call(
         self, op: Operator, call: Call, args: tuple[Value, ...], sizes: Sizes, result: StructInfo

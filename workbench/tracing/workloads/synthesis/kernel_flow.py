@@ -99,8 +99,7 @@ class _KernelFlow:
         self._index(store.target, *(() if reduction else ("distinct",)))
         term = self._term(reduction.term if reduction else store.value)
         if reduction and reduction.combiner == "add":
-            spatial = nest.loops_in(*nest.inlined_load(store.target).indices)
-            summed = nest.reduction_loops() or [loop for loop in nest.loops if loop not in spatial]
+            summed = nest.reduction_loops() or _contracted_loops(store.target, reduction.term, nest)
             term = graph.sum(term, self._iterations(summed))
         elif not reduction and _adds_a_neighbour(store):
             term = graph.scan(graph.either(map(self._held, (load.buffer for load in loads(store.value)))))
@@ -150,6 +149,12 @@ class _KernelFlow:
 
 def _has_bounds(expr: PrimExpr) -> bool:
     return expr.dtype in BITS and is_integer(expr.dtype)
+
+
+def _contracted_loops(target: Load, term: PrimExpr, nest: Nest) -> set[For]:
+    """Where no block says which loops reduce: those that index every operand, and not the target."""
+    spatial, *operands = (set(nest.loops_in(*nest.inlined_load(x).indices)) for x in (target, *loads(term)))
+    return set(nest.loops).intersection(*operands) - spatial
 
 
 def _adds_a_neighbour(store: Store) -> bool:

@@ -2,14 +2,16 @@
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from workbench.analysis import reachable
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
     OBJECT,
@@ -96,15 +98,19 @@ class Synthesizer:
 
     def __init__(self, module: IRModule) -> None:
         self.module = module
+        self._in_kernels: dict[str, IRModule] = {}
         self._arrays: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
-    @cached_property
-    def _legalized(self) -> IRModule:
-        try:
-            with PassContext():  # the user's instruments are not meant for this pass
-                return LegalizeOps()(self.module)
-        except WorkbenchError:  # the arguments then suit only the kernels that the module has
-            return self.module
+    def _legalized(self, name: str) -> IRModule:
+        """A function and its callees, with a kernel in place of each operator that has a loop nest."""
+        if name not in self._in_kernels:
+            needed = {each: self.module[each] for each in reachable(self.module, [name])}
+            self._in_kernels[name] = self.module
+            # The user's instruments are not meant for this pass. If it fails, the kernels at hand must do.
+            with PassContext(), suppress(WorkbenchError):
+                part = IRModule(needed, self.module.attrs, self.module.global_infos)
+                self._in_kernels[name] = LegalizeOps()(part)
+        return self._in_kernels[name]
 
     def usage(self, name: str, sizes: Sizes) -> Usage:
         function, graph, recurses = self.module[name], TermGraph(), False
@@ -120,9 +126,9 @@ class Synthesizer:
             terms = zip(function.params, inputs.values(), strict=True)
             follow_kernel(graph, function, {p: term for p, term in terms if p not in outputs}, sizes)
         else:
-            flow = FunctionFlow(self._legalized, graph)
+            flow = FunctionFlow(legalized := self._legalized(name), graph)
             cells: Sequence[Value] = assembled(types, map(Cell, inputs.values()))
-            flow.call(self._legalized[name], cells, sizes)
+            flow.call(legalized[name], cells, sizes)
             recurses = flow.recurses
         propagate(graph)
         domains = {path: graph.demands.get(term, ANYTHING) for path, term in inputs.items()}
@@ -137,17 +143,18 @@ class Synthesizer:
         parts = []
         for path, struct_info in typed_paths(types):
             param = function.params[path[0]]
-
-            def draw(shape: Sequence[int], dtype: str, name: str = param.name, path: Path = path) -> Array:
-                return self._array((name, path), shape, dtype, usage.domains[path], recipe, seed)
-
+            # A model has one set of weights, however many inputs it is tried on.
+            is_weight = path[0] >= int(function.attrs.get("num_input", len(types)))
+            draw = partial(
+                self._array, (param.name, path), usage.domains[path], recipe, 0 if is_weight else seed
+            )
             parts.append(given[path] if path in given else _value(param.name, struct_info, known, draw))
             if len(path) == 1 and isinstance(param, Var):
                 known[param] = parts[-1]
         return assembled(types, iter(parts))
 
     def _array(
-        self, place: object, shape: Sequence[int], dtype: str, domain: Domain, recipe: Recipe, seed: int
+        self, place: object, domain: Domain, recipe: Recipe, seed: int, shape: Sequence[int], dtype: str
     ) -> Array:
         key = place, tuple(shape), dtype, domain, recipe, seed
         if (array := self._arrays.get(key)) is None:
@@ -156,7 +163,9 @@ class Synthesizer:
         return array
 
 
-def _value(name: str, struct_info: StructInfo, known: Mapping[Any, Any], draw: Any) -> Any:
+def _value(
+    name: str, struct_info: StructInfo, known: Mapping[Any, Any], draw: Callable[[Sequence[int], str], Array]
+) -> Any:
     tensor = TensorStructInfo(None, None) if struct_info == OBJECT else tensor_of(struct_info)
     if tensor:
         is_named = isinstance(tensor.shape, Var)
