@@ -103,7 +103,7 @@ def test_an_llm_is_prefilled_and_decoded_with_logits_in_range(name):
 def test_a_changed_kernel_of_the_paged_cache_is_checked_alone():
     module = wb.from_tvm(llms.exported("paged_cache")[0])
     name = "batch_decode_paged_kv_cpu"
-    broken = wb.parse(module[name].script().replace("row_idx % 16", "row_idx % 8"))
+    broken = wb.parse(module[name].script().replace("page_table_indptr[b + 1]", "page_table_indptr[b] + 1"))
     (workload,) = kernel_workloads([module], name, Runner)
     expected, actual = (
         workload.run(Runner(each)) for each in (module, module.with_functions({name: broken}))

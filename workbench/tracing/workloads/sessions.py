@@ -6,7 +6,7 @@ one that takes objects is a forward pass, whose first tensor holds the tokens.
 
 import copy
 from collections.abc import Iterator, Sequence
-from itertools import count, cycle, permutations
+from itertools import count, permutations
 from typing import Any, NamedTuple
 
 from workbench.analysis import subexpressions
@@ -185,9 +185,10 @@ class _SessionBuilder:
     def _sizes(self, name: str, length: int) -> Iterator[Sizes]:
         """The other sizes may be the length so far, with or without the new tokens, or unrelated to it."""
         space, tokens = self._trials.space(name), _Tokens.of(self._trials.module[name])
-        lengths = dict.fromkeys(symbols_in(tokens.length), length)
-        own = lengths | dict.fromkeys(symbols_in(tokens.batch), _SEQUENCES)
-        usual = space.settled(dict(zip((*space.axes, *space.scalars), cycle((_SEQUENCES, 2)))) | own)
+        own = dict.fromkeys(symbols_in(tokens.batch), _SEQUENCES) | dict.fromkeys(
+            symbols_in(tokens.length), length
+        )
+        usual = space.settled(dict.fromkeys((*space.axes, *space.scalars), _SEQUENCES) | own)
         total = self._past + int(evaluate(tokens.length, usual))
         others = [symbol for symbol in usual if symbol not in own]
         bound, other_names = self._trials.bound(name).sizes, {symbol.name for symbol in others}
