@@ -61,7 +61,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 @cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype not in BITS:
-        raise KeyError(dtype)
+        raise UnsupportedError(f"no array here can have the dtype {dtype}")
     return np.dtype(getattr(import_module("ml_dtypes"), dtype) if dtype in _EXTENSIONS else dtype)
 
 

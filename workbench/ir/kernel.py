@@ -340,7 +340,12 @@ class PrimFunc(BaseFunc):
     @cached_property  # every pass asks at every call
     def struct_info(self) -> FuncStructInfo:
         result = VOID if self.result is None else PrimStructInfo(self.result)
-        return FuncStructInfo(list(map(_param_struct_info, self.params)), result, purity=False)
+        is_pure = self.result is not None and not written_params(self) and not _has_effects(self.body)
+        return FuncStructInfo(list(map(_param_struct_info, self.params)), result, purity=is_pure)
+
+
+def _has_effects(body: Body) -> bool:
+    return any(isinstance(each, Intrinsic) and each.has_effects for each in subexpressions(body))
 
 
 def _param_struct_info(param: Buffer | Symbol) -> StructInfo:
@@ -407,8 +412,10 @@ def _written_through(expr: PrimExpr, is_written: bool) -> Iterator[Buffer | Symb
             yield buffer
         case Intrinsic(name="tvm_access_ptr", args=[*_, Imm(value=mask)]):
             is_written = is_written and bool(int(mask) & WRITE)
+        case Intrinsic(name="tvm_struct_get" | "isnullptr"):
+            is_written = is_written and expr.dtype == "handle"
         case Intrinsic():
-            is_written = is_written or not expr.is_pure
+            is_written = is_written or expr.has_effects
             yield from (each.buffer for each in expr.destinations if isinstance(each, Load))
     for operand in expr.operands:
         yield from _written_through(operand, is_written)

@@ -187,6 +187,11 @@ class Intrinsic(Compound):
         return type(self) is Intrinsic and self.name in PURE
 
     @property
+    def has_effects(self) -> bool:
+        """Whether it may do more than to compute a value, from its arguments and the memory they point to."""
+        return not self.is_pure and (type(self), self.name) != (Intrinsic, "tvm_struct_get")
+
+    @property
     def destinations(self) -> tuple[PrimExpr, ...]:
         """The arguments that it may assign to, if they are elements of buffers."""
         match self:

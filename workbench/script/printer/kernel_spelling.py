@@ -4,9 +4,10 @@ from typing import Any
 
 from workbench.ir.buffers import row_major_strides
 from workbench.ir.kernel import Buffer, BufferData, Load, Region, Span
-from workbench.ir.kernel_exprs import Compound, GlobalCall, Intrinsic, Pointer, StringImm
+from workbench.ir.kernel_exprs import CommReducer, Compound, GlobalCall, Intrinsic, Pointer, StringImm
 from workbench.script.printer.spelling import ModuleSpelling, Spelling, parenthesized, quoted
-from workbench.symbolic import Dim, Imm, PrimExpr, Symbol, simplify
+from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, simplify
+from workbench.symbolic.text import NODE_NAMES
 
 
 class KernelSpelling(Spelling):
@@ -20,6 +21,7 @@ class KernelSpelling(Spelling):
         """The buffers of one element that are written as scalars."""
         self.implied: set[Symbol] = set()
         """The strides and offsets that have no names. They are written as `A.strides[0]`."""
+        self._in_lambda = False
         self._members: dict[Symbol, str] = {}
 
     def symbol(self, symbol: Symbol) -> str:
@@ -48,6 +50,12 @@ class KernelSpelling(Spelling):
             case Intrinsic(keywords=keywords) if keywords:
                 named = (f"{key}={self.attribute(value)}" for key, value in keywords.items())
                 return f"T.{expr.name}({', '.join((*map(self.scalar, expr.args), *named))})"
+            case CommReducer():
+                self._in_lambda = True
+                text, self._in_lambda = expr.written(self), False
+                return text
+            case Apply(op="and" | "or" | "not" as op) if self._in_lambda:  # which TVM leaves to Python
+                return f"T.{NODE_NAMES[op]}({self.listed(expr.args)})"
             case Compound():
                 return expr.written(self)
         return super().scalar(expr, tighter_than)
