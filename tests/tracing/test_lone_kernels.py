@@ -69,6 +69,17 @@ def test_a_schedule_is_followed_through_changes_of_layout():
         assert wb.trace(steps | {name: broken}).first_divergence.pass_name == name
 
 
+def test_a_square_buffer_may_be_transposed_only_by_a_step_that_says_so():
+    square = MATMUL.replace("8", "6")
+    schedule = tvm.s_tir.Schedule(module := tvm.script.from_source(square))
+    schedule.transform_layout("C", "B", lambda k, j: (j, k))
+    trace = wb.trace(schedule, module)
+    assert (trace.first_divergence, dict(trace.unchecked)) == (None, {})
+    assert wb.trace({"original": square, "reorder": schedule.mod}).first_divergence
+    mirrored = square.replace("B[vk, vj]", "B[vj, 5 - vk]")
+    assert wb.trace({"original": square, "transform_layout": mirrored}).first_divergence
+
+
 def test_a_change_of_signature_that_cannot_be_mapped_is_unchecked():
     wider = MATMUL.replace("(6, 8)", "(6, 8, 2)").replace("B[vk, vj]", "B[vk, vj, 0]").replace('"C"', '"D"')
     trace = wb.trace([MATMUL, wider])

@@ -64,6 +64,16 @@ def test_a_fault_that_only_the_cache_shows_is_found(broken, function):
     assert wb.trace([RUNNING_SUM, broken]).first_divergence.function == function
 
 
+def test_a_function_that_cannot_run_leaves_the_others_checked():
+    original, broken = (
+        text.replace(
+            "R.exp(row)", 'R.call_pure_packed("vendor.absent", row, ty_args=R.Tensor((1, 2), "float32"))'
+        )
+        for text in (RUNNING_SUM, FORGETFUL)
+    )
+    assert wb.trace([original, broken]).first_divergence.function == "feed"
+
+
 def script(vm):
     cache = vm["start"]()
     vm["feed"](tvm.runtime.tensor(X), tvm_ffi.Shape([0]), cache)

@@ -2,10 +2,11 @@
 
 That keeps each block and its axes, and rewrites the indices: `A[vi, vj]` may become `A[vi // 4, vj, vi % 4]`.
 So the two spellings of one access say where each element has gone. A change that keeps the buffer's shape
-cannot be told from a wrong index, and counts as one.
+looks just like a wrong index. It counts as one, unless it only swaps axes and the step's name announces it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,9 +39,9 @@ class Relayout:
 
 
 def relayouts(
-    old: BaseFunc, new: BaseFunc, args: Sequence[Any], sizes: Mapping[str, Scalar]
+    old: BaseFunc, new: BaseFunc, args: Sequence[Any], sizes: Mapping[str, Scalar], *, is_announced: bool
 ) -> dict[int, Relayout] | None:
-    """The parameters whose shape changes, by position. None if `args` cannot be made to fit `new`."""
+    """The parameters whose layout changes, by position. None if `args` cannot be made to fit `new`."""
     if not (isinstance(old, PrimFunc) and isinstance(new, PrimFunc)) or len(old.params) != len(new.params):
         return None
     found: dict[int, Relayout] = {}
@@ -48,11 +49,15 @@ def relayouts(
         is_alike = was.dtype == param.dtype or (is_float(was.dtype) and is_float(param.dtype))
         if not is_alike or isinstance(was, Buffer) != isinstance(param, Buffer):
             return None
-        if isinstance(was, Buffer) and isinstance(param, Buffer) and not _fits(param, arg.shape, sizes):
-            try:
-                found[position] = next(_candidates(old, new, position, arg.shape, sizes))
-            except (StopIteration, WorkbenchError):
-                return None
+        if not isinstance(param, Buffer):
+            continue
+        keeps_shape = _fits(param, arg.shape, sizes)
+        if is_announced or not keeps_shape:
+            with suppress(StopIteration, WorkbenchError):
+                layouts = _candidates(old, new, position, arg.shape, sizes, only_swaps=keeps_shape)
+                found[position] = next(layouts)
+        if not keeps_shape and position not in found:
+            return None
     return found
 
 
@@ -65,7 +70,13 @@ def _fits(buffer: Buffer, shape: Sequence[int], sizes: Mapping[str, Scalar]) -> 
 
 
 def _candidates(
-    old: PrimFunc, new: PrimFunc, position: int, shape: tuple[int, ...], sizes: Mapping[str, Scalar]
+    old: PrimFunc,
+    new: PrimFunc,
+    position: int,
+    shape: tuple[int, ...],
+    sizes: Mapping[str, Scalar],
+    *,
+    only_swaps: bool,
 ) -> Iterator[Relayout]:
     was, buffer = old.params[position], new.params[position]
     assert isinstance(buffer, Buffer)
@@ -75,6 +86,8 @@ def _candidates(
         if block.name not in later or len(block.axes) != len(later[block.name][0].axes):
             continue
         new_block, moved = later[block.name]
+        if only_swaps and not all(isinstance(index, Symbol) for index in moved.indices):
+            continue
         renamed = {before.var: after.var for before, after in zip(block.axes, new_block.axes, strict=True)}
         grids = zip(element.indices, np.indices(shape, sparse=True), strict=True)
         axes = {renamed[x]: grid for x, grid in grids if isinstance(x, Symbol) and x in renamed}

@@ -70,7 +70,9 @@ def entry_points(module: IRModule) -> list[str]:
     relax = module.relax_functions()
     public = [name for name, function in relax.items() if name == "main" or not function.is_private]
     kernels = [name for name, function in module.functions.items() if isinstance(function, PrimFunc)]
-    return sorted(public or list(relax) or kernels, key=lambda name: name != "main")
+    # Once TVM has split the host's code from the device's, only the host's half can be called.
+    hosts = [name for name in kernels if "tirx.is_global_func" not in module[name].attrs]
+    return sorted(public or list(relax) or hosts or kernels, key=lambda name: name != "main")
 
 
 def default_function(module: IRModule) -> str:

@@ -12,6 +12,7 @@ from workbench.ir import If, IRModule, PrimFunc
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Buffer
 from workbench.runtime.builtins import states_in
+from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.values import Matcher
 from workbench.symbolic import evaluate
 from workbench.tir.initialization import initialized_buffers
@@ -28,9 +29,11 @@ _LARGE_BUDGET = 2**18
 """The stores that a call may make at the larger of its two sizes."""
 
 
-def workloads(modules: Sequence[IRModule], request: Request, new_runner: NewRunner) -> list[Workload]:
-    """What to run on each of `modules`, of which the first is the original."""
-    stages = Stages(modules, trusts_arguments=request.is_given)
+def workloads(
+    modules: Sequence[IRModule], request: Request, new_runner: NewRunner, pass_names: Sequence[str] = ()
+) -> list[Workload]:
+    """What to run on each of `modules`: the original, and then the results of the named passes."""
+    stages = Stages(modules, pass_names, trusts_arguments=request.is_given)
     if request.script:
         return [Scripted(request.script, stages)]
     if request.arguments:
@@ -96,7 +99,7 @@ def _sample_count(module: IRModule, name: str) -> int:
 
 def _completed(modules: Sequence[IRModule], name: str, args: Arguments) -> tuple[Any, ...]:
     """The user may leave out the outputs of a kernel, and the parameters that a pass binds."""
-    function = modules[0][name]
+    function = with_inlined_kernels(modules[0])[name]
     names = [param.name for param in function.params]
     if len(args) == len(names):
         return tuple(args[each] for each in names) if isinstance(args, Mapping) else tuple(args)

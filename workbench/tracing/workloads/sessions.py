@@ -6,7 +6,7 @@ one that takes objects is a forward pass, whose first tensor holds the tokens.
 
 import copy
 from collections.abc import Iterator, Sequence
-from itertools import count, permutations
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from workbench.analysis import subexpressions
@@ -50,11 +50,11 @@ def sessions(trials: Trials, names: Sequence[str]) -> dict[str, Workload]:
         objects = [each for creation in group for each in creation.objects]
         waiting = (name for name in users if not isinstance(found.get(name), Session))
         fitting = [name for name in waiting if len(_object_paths(module[name])) == len(objects)]
-        builder = _SessionBuilder(trials, objects)
-        found = builder.add_all(fitting) | found
-        if builder.turns:
-            session = Session([creation.turn for creation in group], builder.turns, trials.stages)
-            found |= {turn.function: session for turn in (*session.creators, *session.turns)}
+        built = _SessionBuilder(trials, [creation.turn for creation in group], objects).workloads(fitting)
+        # If it fails with every kind of state, the first reason is given.
+        found |= {
+            name: each for name, each in built.items() if name not in found or isinstance(each, Session)
+        }
     for turn, _ in creations:
         found.setdefault(turn.function, Session((), [turn], trials.stages))
     return {name: found[name] for name in names if name in found}
@@ -63,13 +63,16 @@ def sessions(trials: Trials, names: Sequence[str]) -> dict[str, Workload]:
 def arguments_from_cache(trials: Trials, kernel: str) -> tuple[Any, ...] | None:
     """For a kernel that belongs to a cache, arguments such as the cache would give it."""
     module = trials.module
-    owners = (
-        name for name in entry_points(module) if _may_create(module[name]) and kernel in callees(module[name])
-    )
-    states = (
-        state for name in owners if (made := _creation(trials, name)) for state in states_in(made.objects)
-    )
-    return next(filter(None, (state.sample_arguments(kernel) for state in states)), None)
+    for name in entry_points(module):
+        if (
+            _may_create(module[name])
+            and kernel in callees(module[name])
+            and (made := _creation(trials, name))
+        ):
+            for state in states_in(made.objects):
+                if args := state.sample_arguments(kernel):
+                    return args
+    return None
 
 
 def _object_paths(function: Any) -> list[Path]:
@@ -138,28 +141,36 @@ class _Tokens(NamedTuple):
 class _SessionBuilder:
     """Adds one forward pass after another, trying each on a copy of the state that the last one left."""
 
-    def __init__(self, trials: Trials, objects: Sequence[Any]) -> None:
-        self._trials, self._objects = trials, objects
-        self._past = 0
-        self.turns: list[Turn] = []
+    def __init__(self, trials: Trials, creators: Sequence[Turn], objects: Sequence[Any]) -> None:
+        self._trials, self._creators, self._objects = trials, creators, objects
+        self._turns: list[Turn] = []
 
-    def add_all(self, names: Sequence[str]) -> dict[str, Workload]:
-        """Prefills come first, and the first runs twice, to read a cache too. Returns the failures."""
-        module, failures = self._trials.module, {}
+    def workloads(self, names: Sequence[str]) -> dict[str, Workload]:
+        """Prefills come first, and the first one runs twice so that it reads a cache too."""
+        module, found = self._trials.module, dict[str, Workload]()
         for name in sorted(names, key=lambda name: (_Tokens.of(module[name]).is_decoding, name)):
             try:
-                if not self.turns:
-                    self._add(name, self._long(name))
-                self._add(name, _SHORT)
+                for length in [_SHORT] if self._turns else [self._long(name), _SHORT]:
+                    if unsupported := self._add(name, length):
+                        # By itself, so that what it lacks leaves the other functions checked.
+                        found[name] = self._session(*self._turns, unsupported)
+                        break
             except NoInputs as error:
-                failures[name] = Unavailable(name, error.message)
-        return dict(failures)
+                found[name] = Unavailable(name, error.message)
+        if self._turns:
+            session = self._session(*self._turns)
+            found |= {turn.function: session for turn in (*self._creators, *self._turns)}
+        return found
+
+    def _session(self, *turns: Turn) -> Session:
+        return Session(self._creators, turns, self._trials.stages)
 
     def _long(self, name: str) -> int:
         found = self._trials.largest(name, lambda length: next(self._sizes(name, length)), _LONG_BUDGET)
         return min(found or _SHORT, _LONGEST)
 
-    def _add(self, name: str, length: int) -> None:
+    def _add(self, name: str, length: int) -> Turn | None:
+        """Returns the call, without adding it, if it reaches something that cannot be run here."""
         after: dict[int, Sequence[Any]] = {}
 
         def take(turn: Turn) -> Any:
@@ -168,34 +179,35 @@ class _SessionBuilder:
             after[id(turn)] = objects
             return result
 
-        turn = first_suitable(name, self._turns(name, length), take)
-        self.turns.append(turn)
-        self._objects, self._past = after.get(id(turn), self._objects), self._past + turn.batch[0]
+        turn = first_suitable(name, self._candidates(name, length), take)
+        if id(turn) not in after:
+            return turn
+        self._objects = after[id(turn)]
+        self._turns.append(turn)
+        return None
 
-    def _turns(self, name: str, length: int) -> Iterator[Turn]:
+    def _candidates(self, name: str, length: int) -> Iterator[Turn]:
         function = self._trials.module[name]
-        tokens, made = (
-            _Tokens.of(function),
-            dict(zip(_object_paths(function), map(Made, count()), strict=False)),
-        )
+        tokens = _Tokens.of(function)
+        made = {path: Made(index) for index, path in enumerate(_object_paths(function))}
         for sizes in distinct(each for n in (length, _SHORT, 2, 1) for each in self._sizes(name, n)):
-            for args in self._trials.candidates(name, [sizes], len(self.turns), made):
+            for args in self._trials.candidates(name, [sizes], len(self._turns), made):
                 yield Turn(name, args, self._batch(tokens, sizes))
 
     def _sizes(self, name: str, length: int) -> Iterator[Sizes]:
         """The other sizes may be the length so far, with or without the new tokens, or unrelated to it."""
         space, tokens = self._trials.space(name), _Tokens.of(self._trials.module[name])
-        own = dict.fromkeys(symbols_in(tokens.batch), _SEQUENCES) | dict.fromkeys(
-            symbols_in(tokens.length), length
-        )
+        own = dict.fromkeys(symbols_in(tokens.batch), _SEQUENCES)
+        own |= dict.fromkeys(symbols_in(tokens.length), length)
         usual = space.settled(dict.fromkeys((*space.axes, *space.scalars), _SEQUENCES) | own)
-        total = self._past + int(evaluate(tokens.length, usual))
+        past = sum(turn.batch[0] for turn in self._turns)
+        total = past + int(evaluate(tokens.length, usual))
         others = [symbol for symbol in usual if symbol not in own]
         bound, other_names = self._trials.bound(name).sizes, {symbol.name for symbol in others}
         # What the user fixed cannot be the total of every pass, so it gives way if it does not fit.
         loose = {key: size for key, size in space.fixed.items() if key in bound or key not in other_names}
         for each in (space, SizeSpace(space.axes, space.scalars, loose, space.attrs)):
-            for history in (total, self._past):
+            for history in (total, past):
                 for symbols in (space.scalars, others):
                     yield each.settled(usual | {symbol: history for symbol in symbols if symbol not in own})
         yield usual

@@ -18,7 +18,7 @@ from workbench.ir.kernel import Buffer
 from workbench.ops.backend import Backend
 from workbench.ops.numerics import holds_floats
 from workbench.runtime.kernels import Kernel
-from workbench.runtime.values import is_tensor
+from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.tir.initialization import initialized_buffers
 from workbench.tracing.workloads.kernel_layouts import Relayout, relayouts
 from workbench.tracing.workloads.signatures import Adapter, Caller, NewSignature, adapter, successor
@@ -44,16 +44,24 @@ NewRunner = Callable[[IRModule], Runner]
 class Stages:
     """The modules of a trace, in order. With none, a runner's module is called as it is."""
 
-    def __init__(self, modules: Sequence[IRModule] = (), *, trusts_arguments: bool = False) -> None:
+    def __init__(
+        self,
+        modules: Sequence[IRModule] = (),
+        pass_names: Sequence[str] = (),
+        *,
+        trusts_arguments: bool = False,
+    ) -> None:
         """With `trusts_arguments`, a pass is wrong to bind a parameter to anything but its argument."""
         self.modules, self._trusts_arguments = tuple(modules), trusts_arguments
         self._adapters: dict[tuple[IRModule, IRModule, str], Adapter | None] = {}
+        named = zip(pass_names, modules[1:], strict=False)
+        self._relaid = {module for name, module in named if "layout" in name.lower()}
+        """The results of the steps that say that they change a layout."""
 
     def call(self, runner: Runner, name: str, args: Sequence[Any]) -> Any:
         route = self._route(runner.stage)
-        if isinstance(function := route[0][name], PrimFunc):
-            return _call_kernel(runner, route, Kernel(name, function), args)
-        return self._call_function(runner, route, name, args)
+        call = self._call_kernel if isinstance(route[0][name], PrimFunc) else self._call_function
+        return call(runner, route, name, args)
 
     def _route(self, stage: IRModule) -> Sequence[IRModule]:
         if stage in self.modules:
@@ -67,34 +75,38 @@ class Stages:
             if (before, after, name) not in self._adapters:
                 self._adapters[before, after, name] = adapter(before, after, name, self._trusts_arguments)
             if adapt := self._adapters[before, after, name]:
-                return adapt(
-                    Caller(partial(self._call_function, runner, route[position:]), runner.cast), args
-                )
+                rest = partial(self._call_function, runner, route[position:])
+                return adapt(Caller(rest, runner.cast), args)
         return runner.run(name, args)
 
+    def _call_kernel(self, runner: Runner, route: Sequence[IRModule], name: str, args: Sequence[Any]) -> Any:
+        """Runs the last module's version of a kernel, and returns what the original writes or returns."""
+        function: Any = with_inlined_kernels(route[0])[name]
+        original = Kernel(name, function)
+        sizes = {symbol.name: size for symbol, size in original.symbols(args).items()}
+        arguments, applied = list(args), list[tuple[int, Relayout]]()
+        for before, after in pairwise(route):
+            old, name = before[name], successor(before, after, name)
+            changes = relayouts(old, after[name], arguments, sizes, is_announced=after in self._relaid)
+            if changes is None:
+                raise NewSignature(f"the new parameters of the kernel `{name}` cannot be followed")
+            for position, layout in changes.items():
+                arguments[position] = layout.applied(arguments[position])
+                applied.append((position, layout))
+        finished = _run_kernel(runner, name, original, arguments)
+        for position, layout in reversed(applied):
+            finished[position] = layout.undone(finished[position])
+        results = (*(finished[position] for position in original.outputs), *finished[len(arguments) :])
+        return results[0] if len(results) == 1 else results
 
-def _call_kernel(runner: Runner, route: Sequence[IRModule], original: Kernel, args: Sequence[Any]) -> Any:
-    """Runs the last module's version of a kernel, and returns what the `original` writes or returns."""
-    name = original.name
-    sizes = {symbol.name: size for symbol, size in original.symbols(args).items()}
-    arguments, applied = list(args), list[tuple[int, Relayout]]()
-    for before, after in pairwise(route):
-        old, name = before[name], successor(before, after, name)
-        if (changes := relayouts(old, after[name], arguments, sizes)) is None:
-            raise NewSignature(
-                f"the parameters of the kernel `{name}` change in a way that cannot be followed"
-            )
-        for position, layout in changes.items():
-            arguments[position] = layout.applied(arguments[position])
-            applied.append((position, layout))
-    kernel, outputs = runner.kernel(name), initialized_buffers(original.function)
-    for position, (old, new) in enumerate(zip(original.function.params, kernel.function.params, strict=True)):
-        if isinstance(new, Buffer) and old in outputs:
-            arguments[position] = runner.xp.uninitialized(arguments[position].shape, numpy_dtype(new.dtype))
-        elif isinstance(new, Buffer) and is_tensor(array := arguments[position]) and holds_floats(array):
-            arguments[position] = np.asarray(array).astype(numpy_dtype(new.dtype), copy=False)
-    finished = kernel.run(runner.xp, arguments, original.outputs)
-    for position, layout in reversed(applied):
-        finished[position] = layout.undone(finished[position])
-    results = (*(finished[position] for position in original.outputs), *finished[len(arguments) :])
-    return results[0] if len(results) == 1 else results
+
+def _run_kernel(runner: Runner, name: str, original: Kernel, args: Sequence[Any]) -> list[Any]:
+    """What the original fills without reading starts uninitialised, whatever it is given."""
+    kernel, filled, given = runner.kernel(name), initialized_buffers(original.function), []
+    for old, new, arg in zip(original.function.params, kernel.function.params, args, strict=True):
+        if isinstance(new, Buffer) and old in filled:
+            arg = runner.xp.uninitialized(arg.shape, numpy_dtype(new.dtype))
+        elif isinstance(new, Buffer) and holds_floats(arg):
+            arg = np.asarray(arg).astype(numpy_dtype(new.dtype), copy=False)
+        given.append(arg)
+    return kernel.run(runner.xp, given, original.outputs)

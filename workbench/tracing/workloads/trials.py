@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from workbench.analysis import nested_bindings
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir.kernel import PrimFunc, subexpressions
+from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.workloads.bound_values import BoundValues, bound_anywhere
 from workbench.tracing.workloads.stages import NewRunner, Stages
@@ -30,7 +31,7 @@ class Trials:
 
     def __init__(self, stages: Stages, sizes: Mapping[str, int], new_runner: NewRunner | None) -> None:
         self.stages, self.module, self.sizes = stages, stages.modules[0], sizes
-        self.synthesizer = Synthesizer(self.module)
+        self.synthesizer = Synthesizer(with_inlined_kernels(self.module))
         self._new_runner = new_runner
         self._bound: dict[str, BoundValues] = {}
 
