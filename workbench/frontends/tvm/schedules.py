@@ -38,7 +38,7 @@ class ScheduleReplay(Pass):
         return read(runs[-1].after, "the scheduled module", module) if runs and runs[-1].after else module
 
     def _replayed(self, start: Snapshot) -> list[Run]:
-        states, names = [start], []
+        states, names = [start], list[str]()
 
         def before_each(instruction: Any, inputs: Any, attrs: Any, decision: Any) -> Any:
             if names:

@@ -18,7 +18,7 @@ from workbench.script.metadata import read_metadata
 
 keep_sizes_as_integers()
 
-_METADATA_START, _METADATA_END = 'metadata = tvm.ir.load_json("""', '""")\n'
+_METADATA = re.compile(r'^metadata = tvm\.ir\.load_json\("""(.*?)"""\)\n', re.MULTILINE | re.DOTALL)
 _WEIGHTS = ("params", "const_name_to_constant")
 """The attributes in which TVM keeps bare tensors."""
 _MARKED_INTEGER = re.compile(r'T\.Cast\("(u?int\d+)", (?:(-?\d+)|T\.\1\((-?\d+)\))\)')
@@ -35,9 +35,9 @@ class Snapshot:
             self.text = self._printed()
         except Exception as error:
             self.failure = error
-        if self.text.startswith(_METADATA_START):
-            metadata, _, self.text = self.text.removeprefix(_METADATA_START).partition(_METADATA_END)
-            self._metadata = metadata.encode().decode("unicode_escape")
+        if found := _METADATA.search(self.text):
+            self.text = self.text[: found.start()] + self.text[found.end() :]
+            self._metadata = found[1].encode().decode("unicode_escape")
 
     def _printed(self) -> str:
         module = rewritten(

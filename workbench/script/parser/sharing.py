@@ -33,7 +33,7 @@ class SharedFunctions:
         parse: Callable[[], BaseFunc],
     ) -> BaseFunc:
         """The function that `node` defines in the class `owner`. `parse` is called only if it is new."""
-        first = min(each.lineno for each in (node, *node.decorator_list))
+        first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
         text = "\n".join(reader.source.lines[first - 1 : node.end_lineno])
         # The same text means another function if anything that it refers to has changed.
         aliases = "|".join([owner.name, *re.findall(rf"(\w+) = {owner.name}\b", text)])

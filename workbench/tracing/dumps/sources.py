@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from workbench import limits
 from workbench.errors import WorkbenchError
@@ -62,8 +62,8 @@ def _in_folder(folder: Path) -> Iterator[Dump]:
         raise WorkbenchError(f"{folder} has no dump: no file ends in {', '.join(_SUFFIXES)}")
     are_numbered = any(_NUMBER.match(path.name) for path in paths)
     for path in sorted(paths, key=_place):
-        taken = "after" if _FIRST_OF_DUMP_IR.match(path.name) else None
-        dump = Dump(_NUMBER.sub("", path.stem), str(path), partial(_text_of, path), True, 1, taken)
+        taken: Literal["after"] | None = "after" if _FIRST_OF_DUMP_IR.match(path.name) else None
+        dump = Dump(_NUMBER.sub("", path.stem), str(path), partial(_text_of, path), is_file=True, taken=taken)
         # Notes may lie beside numbered dumps. An empty file with a number is a dump that was not written.
         if not are_numbered or _NUMBER.match(path.name) or dump.members:
             yield dump

@@ -90,10 +90,10 @@ class Mutator:
 
     def rewrite(self, subject: Subject) -> Subject:
         """The new version of a module or a function."""
-        subject = native(subject)
-        enclosing, self.__editor = self.__editor, Editor(subject, self.visit_binding, type(self).__name__)
+        own: Subject = native(subject)
+        enclosing, self.__editor = self.__editor, Editor(own, self.visit_binding, type(self).__name__)
         try:
-            return self.__editor.run(subject)
+            return self.__editor.run(own)
         finally:
             self.__editor = enclosing
 
