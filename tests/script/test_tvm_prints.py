@@ -246,6 +246,9 @@ def test_tvm_reads_scalars_where_it_cannot_read_its_own_text(tmp_path):
         "a: T.int64 = f(1, 2, 1)",
         'b: T.int64 = R.call_packed("g", a, 3, ty_args=(T.int64,))',
         "R.print(b, 3)",
+        'c = R.call_inplace_packed("h", x, 1, inplace_indices=[0], ty_args=(R.Any,))',
+        "d = R.invoke_pure_closure(c, (x,), ty_args=(R.Any, R.Tuple))",
+        'e = R.call_builtin_with_ctx("i", (c, 2), ty_args=(R.Any,))',
         "return (size, b)",
     )
     module = opened(text, tmp_path)

@@ -345,7 +345,7 @@ def attention_var_len(
 
 @attention_var_len.takes_values_in
 def _ragged_domains(queries: TensorArg, keys: TensorArg, *_: TensorArg) -> dict[str, Domain]:
-    domains = {}
+    domains: dict[str, Domain] = {}
     for side, operand in ("q", queries), ("k", keys):
         length = operand.of_rank(4)[_SEQUENCE]
         domains |= {f"seqstart_{side}": Domain.offsets(length), f"max_seqlen_{side}": Domain(length, length)}

@@ -256,7 +256,7 @@ def all_class_non_max_suppression(
     labels, kept_scores = _to_front(
         xp, turns >= 0, labels, by_class.reshape(turns.shape), order=labels[..., 1] * count + turns, fill=0
     )
-    totals = np.sum(turns >= 0, axis=1, dtype=np.int64)
+    totals: Array = np.sum(turns >= 0, axis=1, dtype=np.int64)
     if output_format == "tensorflow":
         return labels[..., 1:], kept_scores.astype(np.float32), totals
     return labels[np.arange(classes * count) < totals[:, None]], totals.sum(keepdims=True)

@@ -45,7 +45,7 @@ from workbench.ir import (
 )
 from workbench.ir.global_info import reference_to
 from workbench.ops import Operator
-from workbench.ops.calls import EXTERN, OutputTypes, assert_op
+from workbench.ops.calls import EXTERN, OutputTypes, assert_op, call_inplace_packed, invoke_pure_closure
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.parameters import TENSOR_OR_SCALAR
 from workbench.script.metadata import CONSTANTS_KEY, TENSORS_KEY, Entry
@@ -290,7 +290,10 @@ class Spelling(ScalarSpelling):
         return self.expr(operand)
 
     def _ty_args(self, call: Call) -> list[str]:
-        return [f"ty_args={parenthesized(map(self._inner_type, call.sinfo_args))}"] if call.sinfo_args else []
+        types = list(map(self._inner_type, call.sinfo_args))
+        if call.op in (call_inplace_packed, invoke_pure_closure):  # there, TVM cannot read a bare `R.Any`
+            types = [text if text.endswith(")") else f"{text}()" for text in types]
+        return [f"ty_args={parenthesized(types)}"] if types else []
 
     def _constant(self, constant: Constant) -> str:
         data, struct_info = constant.data, constant.struct_info
