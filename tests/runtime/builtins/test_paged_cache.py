@@ -76,7 +76,7 @@ def creation(mode=NORMAL, slides=0, kinds=(MHA, MHA), rope="plain", tokens=1024,
         ),
         *(Shape(kinds), False, mode, 1, THETA, None, np.zeros((), "float32")),
         *(f("append"), None, *attentions, (), (), (), (f("merge"), f("merge"))),
-        *(split_rotary(rope), f("copy"), f("get"), f("copy")),
+        *(split_rotary(rope), f("copy"), f("get"), only_for_tvm("copy")),
     )
 
 
