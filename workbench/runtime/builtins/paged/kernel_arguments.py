@@ -17,6 +17,8 @@ from workbench.runtime.builtins.paged.config import Config, RopeMode
 _PAGES = 4
 _NEW = 3
 """Tokens in a prefill: two of the first sequence, and one of the second."""
+_TILE = 64
+"""TVM's GPU kernels read a tree's nodes for a whole tile of queries, also past the last one."""
 
 
 def sample_arguments(config: Config, role: str, kernel: PrimFunc) -> tuple[Any, ...] | None:
@@ -49,7 +51,7 @@ def _by_role(config: Config) -> dict[str, tuple[Any, ...]]:
     positions, slots = [lengths[0], lengths[0] + 1, lengths[1]], [page, 3 * page - 1, 0]
     scalars = int(config.rope_mode == RopeMode.INLINE), config.rope_scale, config.rope_theta, size**-0.5
     # Each node of a tree has the range that it and its descendants take in a depth-first order.
-    trees = rows, [[0, 2], [1, 2], [0, 1]]
+    trees = rows, [[0, 2], [1, 2], [0, 1], *[[0, 0]] * _TILE]
 
     def paged(length_info: Any) -> tuple[Any, ...]:
         return pages, [0, 2, 3], [2, 0, 3], length_info, [0, 0]
