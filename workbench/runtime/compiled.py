@@ -24,7 +24,6 @@ from workbench.runtime.jax_transforms import (
     to_ambient_mesh,
     to_module_mesh,
 )
-from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.compiled import CompiledKernel
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
@@ -261,8 +260,8 @@ class CompiledModule(Program[CompiledFunction | CompiledKernel]):
         drivers = _Drivers(given, runnable, platform)
 
         def function(name: str) -> CompiledFunction | CompiledKernel:
-            if isinstance(kernel := module[name], PrimFunc):
-                return CompiledKernel(Kernel(name, kernel), drivers.current.devices, precision)
+            if isinstance(module[name], PrimFunc):
+                return CompiledKernel(drivers.current.kernel(name), drivers.current.devices, precision)
             return CompiledFunction(drivers, name, entries[name], results, precision)
 
         super().__init__(module, {name: function(name) for name in module})

@@ -48,6 +48,7 @@ from workbench.runtime.builtins import Builtin, packed_function, states_in
 from workbench.runtime.builtins.callbacks import call_python
 from workbench.runtime.builtins.shape_heap import ShapeHeap
 from workbench.runtime.kernels import Kernel
+from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.lockstep import DeviceRun, block_at, joined, run_together
 from workbench.runtime.memory import Killed, UseAfterKill, in_storage, writes_in_place
 from workbench.runtime.numpy_backend import NumpyBackend
@@ -135,7 +136,7 @@ class Machine:
 
     def __init__(self, module: IRModule) -> None:
         require_data(module)
-        self.module = module
+        self.module = with_inlined_kernels(module)
         self.tracks_writes = writes_in_place(module)
         self._schedules: dict[SeqExpr, list[tuple[Binding | Batch, list[Var]]]] = {}
 
