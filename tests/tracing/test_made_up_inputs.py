@@ -126,6 +126,14 @@ def test_a_deep_quantised_model_stays_in_range_in_float16():
     assert 0.02 < wb.interpret(module)["main"](**args).astype(float).std() < 50
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "bool", "float16"])
+@pytest.mark.parametrize("constant", ["0", "-1e30", 'float("inf")', 'float("nan")'])
+def test_demands_that_cannot_be_met_still_give_arguments(dtype, constant):
+    lines = f'c = R.const({constant}, "float32")', 'y = R.astype(x, "float32")'
+    module = function(tensors(dtype, x=""), *lines, "return R.sqrt(y + c), R.asin(y * c), R.log(y / c)")
+    assert made_up(module)["x"].dtype == dtype
+
+
 def test_the_values_are_seeded_and_differ_between_parameters():
     module = function(tensors(x="", y=""), "return x - y")
     first, second = made_up(module), made_up(module)

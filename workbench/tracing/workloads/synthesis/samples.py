@@ -12,6 +12,8 @@ from workbench.ops.domains import Domain
 from workbench.symbolic.fitting import integer_range
 
 Array: TypeAlias = np.ndarray[Any, Any]
+_WIDEST = 2**61
+"""Ranges of integers are cut to this, so that their lengths fit in 64 bits."""
 _MARGIN = 0.25
 """How far floats stay from a pole or from the edge of a function's domain, where rounding is amplified."""
 
@@ -103,7 +105,9 @@ def _integers(
     if "bits" in domain.traits and is_free and recipe.reach > 0.25:
         values = random.integers(least, most, shape, numpy_dtype(dtype), endpoint=True)
     else:
-        low, high = (min(max(bound, least), most) for bound in _integer_bounds(domain, recipe))
+        low, high = (
+            min(max(bound, least, -_WIDEST), most, _WIDEST) for bound in _integer_bounds(domain, recipe)
+        )
         if "ascending" in domain.traits and len(shape) == 1:
             return _offsets(random, shape[0], high + 1 if domain.high < math.inf else 2 * shape[0])
         if "index" in domain.traits and (count := math.prod(shape)) > 1:

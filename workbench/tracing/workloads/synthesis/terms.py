@@ -73,7 +73,9 @@ class TermGraph:
         """Roughly how many stores the run makes."""
 
     def demand(self, term: Term, domain: Domain) -> None:
-        self.demands[term] = self.demands[term] & domain if term in self.demands else domain
+        # Arithmetic with an infinite constant can give bounds that no number is within.
+        if domain.low < math.inf and domain.high > -math.inf:
+            self.demands[term] = self.demands[term] & domain if term in self.demands else domain
 
     def input(self, dtype: str) -> Term:
         levels = 256 if dtype in ("int8", "uint8") else 0
