@@ -244,7 +244,7 @@ def test_tvm_reads_scalars_where_it_cannot_read_its_own_text(tmp_path):
         'x: R.Tensor((2, 3), "float32"), f: R.Callable((T.int64, T.int32, T.bool), T.int64, False)',
         "size: T.int64 = R.inspect.tensor_shape_i(x, 1)",
         "a: T.int64 = f(1, 2, 1)",
-        'b: T.int64 = R.call_packed("g", a, 3, ty_args=(T.int64,))',
+        'b: T.int64 = R.call_packed("g", a, 3, False, ty_args=(T.int64,))',
         "R.print(b, 3)",
         'c = R.call_inplace_packed("h", x, 1, inplace_indices=[0], ty_args=(R.Any,))',
         "d = R.invoke_pure_closure(c, (x,), ty_args=(R.Any, R.Tuple))",

@@ -236,6 +236,8 @@ class Spelling(ScalarSpelling):
                 return f"{self.expr(expr.tuple_value)}[{expr.index}]"
             case ShapeExpr():
                 return f"R.shape([{', '.join(map(self.size, expr.values))}])"
+            case PrimValue(value=Imm(value=flag, dtype="bool")):
+                return f"T.bool({flag})"  # TVM reads a bare one as an integer
             case PrimValue():
                 return self.scalar(expr.value)
             case Constant():
@@ -265,7 +267,12 @@ class Spelling(ScalarSpelling):
             elif parameter.kind is TENSOR_OR_SCALAR and isinstance(arg, PrimValue):
                 parts.append(self.attribute(arg.value))  # a bare integer would come back as an int32
             else:
-                parts.append(f"{parameter.name}=" * op.needs_keyword(parameter) + self.expr(arg))
+                text = (
+                    self.scalar(arg.value)
+                    if isinstance(arg, PrimValue) and not parameter.variadic
+                    else self.expr(arg)
+                )
+                parts.append(f"{parameter.name}=" * op.needs_keyword(parameter) + text)
         if op is assert_op and len(parts) > 2:
             parts[1:-1] = [f"[{', '.join(parts[1:-1])}]"]  # TVM reads the values of a message as one list
         parts += [f"{key}={self.attribute(value)}" for key, value in call.attrs.items()]
@@ -284,9 +291,8 @@ class Spelling(ScalarSpelling):
 
     def _typed_operand(self, operand: Expr) -> str:
         """For where TVM would refuse a bare number, or read it as an int32."""
-        match operand:
-            case PrimValue(value=Imm(value=value, dtype="int64" | "bool" as dtype)):
-                return f"T.{dtype}({value})"
+        if isinstance(operand, PrimValue) and operand.value.dtype == "int64":
+            return self.attribute(operand.value)
         return self.expr(operand)
 
     def _ty_args(self, call: Call) -> list[str]:
