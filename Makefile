@@ -49,8 +49,11 @@ $(BIN)/python:
 # Even an editable installation copies the JupyterLab extension.
 INSTALLED := pyproject.toml constraints.txt $(shell find widgets/labextension -type f)
 
+EXTRAS_notebook := notebook,tvm
+EXTRAS_dev := dev
+
 $(VENV)/notebook.stamp $(VENV)/dev.stamp: $(VENV)/%.stamp: $(INSTALLED) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[$(EXTRAS_$*)]"
 	touch $@
 
 # The browser tests take the Chromium on PATH, or else Playwright's own, or else Debian's if you are root.

@@ -127,6 +127,20 @@ def test_from_operators_to_builtins():
     assert_shows(outputs, ["setup", "trace", "kernels", "allocate", "storage", "builtins"])
 
 
+TVM_CHECKS = """
+assert trace.first_divergence.pass_name == "ExpandMatmulOfSum" and confirmation.outcome == "confirmed"
+assert mended.verdict == "same" and len(mended.steps) > 15
+assert small.steps[0].counts.bindings <= 3 and len(found.original["main"].body.bindings) <= 3
+"""
+
+
+@pytest.mark.sliced(second=0)  # nothing in it runs on JAX
+def test_from_a_tvm_pipeline_to_a_bug_report():
+    outputs = run_with_checks("tvm.ipynb", TVM_CHECKS)
+    assert "relax.transform.ExpandMatmulOfSum()" in outputs["shrink"][0].data["text/html"]
+    assert_shows(outputs, ["model", "trace", "shrink", "check"])
+
+
 MESHES_CHECKS = """
 assert [[collective.kind for collective in plan.collectives] for plan in plans] == [[], ["all_reduce"]]
 assert plans[1].peak_bytes < plans[0].peak_bytes / 2
