@@ -114,9 +114,7 @@ def build_stages(make, kind):
 
 
 @pytest.mark.sliced(first=1, second=1)
-@pytest.mark.parametrize(
-    ("make", "kind"), [(_softmax, "cuda"), (_vectorized, "llvm"), (_sort, "llvm")]
-)
+@pytest.mark.parametrize(("make", "kind"), [(_softmax, "cuda"), (_vectorized, "llvm"), (_sort, "llvm")])
 def test_every_stage_of_a_kernel_build_opens(make, kind, tmp_path):
     texts = build_stages(make, kind)
     stages = [wb.parse(text) for text in texts]
@@ -125,9 +123,25 @@ def test_every_stage_of_a_kernel_build_opens(make, kind, tmp_path):
     for text, stage in list(zip(texts, stages, strict=True))[::3]:
         if "tvm_struct_get" not in text:  # TVM cannot read its own text from MakePackedAPI on
             tvm.ir.assert_structural_equal(read_by_tvm(stage.script()), read_by_tvm(text), True)
+        else:
+            read_by_tvm(stage.script())
     for stage in stages[-2:]:
         assert_survives(stage, tmp_path)
     assert wb.diff(stages[0], stages[-1])
+
+
+def test_a_fragment_that_is_allocated_inside_its_attributes_outlives_them():
+    kernel = wb.parse("""
+@T.prim_func(s_tir=True)
+def f():
+    C = T.Buffer((256,), "float16", scope="wmma.accumulator")
+    with T.attr(C, "fragment_layout", "row_major"):
+        T.attr(C, "fragment_shape", "16, 16, 16")
+        C = T.alloc_buffer((256,), "float16", scope="wmma.accumulator")
+    T.tvm_fill_fragment(C.data, 16, 16, 16, 0, T.float32(0.0))
+""")
+    allocation, attribute, fill = kernel.body
+    assert allocation.buffer is attribute.node is fill.value.args[0].buffer
 
 
 def test_axis_separators_of_older_releases_are_kept():

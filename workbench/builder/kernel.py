@@ -8,7 +8,7 @@ from workbench import limits
 from workbench.analysis.kernels import check_kernel
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import NO_ATTRS, Attrs
-from workbench.ir.kernel import Allocate, Block, Body, Buffer, For, IfThenElse, PrimFunc, Span, Stmt
+from workbench.ir.kernel import Allocate, Attr, Block, Body, Buffer, For, IfThenElse, PrimFunc, Span, Stmt
 from workbench.symbolic import PrimExpr, Symbol
 
 
@@ -104,6 +104,24 @@ class KernelBuilder:
             self.add_scratch(buffer)
         else:
             self.add(Allocate(buffer, annotations))
+
+    def allocate_before_attrs(self, described: Buffer) -> bool:
+        """If the buffer just allocated is the one that the open `Attr`s describe, allocate it before them.
+
+        TVM's passes may leave a fragment's allocation inside its attributes, and its uses after them.
+        """
+        level = len(self._open) - 1
+        while isinstance(owner := self._open[level].owner, Attr) and owner.node is described:
+            level -= 1
+        match [each for opened in self._open[level + 1 :] for each in opened.statements]:
+            case [Allocate(buffer=new) as allocation] if (new.shape, new.dtype) == (
+                described.shape,
+                described.dtype,
+            ):
+                self._open[-1].statements.clear()
+                self._open[level].statements.append(replace(allocation, buffer=described))
+                return True
+        return False
 
     def finish(self) -> PrimFunc:
         attrs = self._attrs

@@ -19,7 +19,7 @@ from workbench.ir.scalars import BINARY_MATH, UNARY_MATH, in_common_dtype, kerne
 from workbench.script.kernel_buffers import argument
 from workbench.script.kernel_frames import evaluate
 from workbench.script.namespace import documented
-from workbench.script.scalars import ScalarType, binary, unary
+from workbench.script.scalars import ScalarType, binary, if_then_else, unary
 from workbench.symbolic import Apply, PrimExpr, Symbol
 
 _OTHER_DTYPES = re.compile(r"(u?int[124]|float[468]_\w+|\w+xvscale)(x\d+)?")
@@ -103,6 +103,8 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Any:
     short = func_name.partition(".")[2]
     if short in (*UNARY_MATH, *BINARY_MATH):
         return (unary if short in UNARY_MATH else binary)(short)(*args)
+    if short == "if_then_else":
+        return if_then_else(*args)
     if isinstance(RESULTS.get(short), str) and not short.startswith("call_"):
         return intrinsic(short)(*args)
     return intrinsic("call_intrin")(dtype, func_name, *args)

@@ -212,7 +212,9 @@ class KernelParser:
     ) -> None:
         is_meta = isinstance(node, ast.Call) and called_name(node) == "meta_var"
         if self._is_new(node):
-            self._declare(target, value)
+            earlier = self.evaluate.names.get(target.id) if isinstance(target, ast.Name) else None
+            if not (isinstance(earlier, Buffer) and self.draft.kernel.allocate_before_attrs(earlier)):
+                self._declare(target, value)
         elif is_meta and isinstance(target, ast.Tuple) and isinstance(value, tuple | list):
             for each, item in zip(target.elts, value, strict=True):
                 self._assign_value(each, node, item, assigned_later)

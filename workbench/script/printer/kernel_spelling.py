@@ -56,6 +56,8 @@ class KernelSpelling(Spelling):
                 return text
             case Apply(op="and" | "or" | "not" as op) if self._in_lambda:  # which TVM leaves to Python
                 return f"T.{NODE_NAMES[op]}({self.listed(expr.args)})"
+            case Apply(op="if_then_else", dtype="handle"):  # TVM prints T.if_then_else, and cannot read it
+                return f'T.call_intrin("handle", "prim.if_then_else", {self.listed(expr.args)})'
             case Compound():
                 return expr.written(self)
         return super().scalar(expr, tighter_than)
