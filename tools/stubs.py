@@ -162,6 +162,7 @@ def stub(module: ModuleType) -> str:
         "str": "builtins.str",
         "bool": "builtins.bool",
         "Buffer": "kernel.Buffer",
+        "Load": "kernel.Load",
     }
     qualified = {name: path for name, path in shadowed.items() if name in public}
     imports, declarations = defaultdict(list), []

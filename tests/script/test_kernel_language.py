@@ -233,6 +233,20 @@ def test_a_decorated_macro_sees_the_names_around_its_definition():
     assert a.tolist() == [6]
 
 
+def test_the_frames_of_a_workspace_can_call_a_macro():
+    @T.macro
+    def count(buffer):
+        for i in range(buffer.shape[0]):
+            buffer[i] = i
+
+    ws = wb.Workspace()
+    with ws, T.prim_func():
+        T.func_name("f")
+        count(T.arg("A", T.Buffer((3,), "int32")))
+    run(ws.module["f"], a := np.zeros(3, "int32"))
+    assert a.tolist() == [0, 1, 2]
+
+
 def test_macros_that_call_each_other_cannot_fill_the_memory(monkeypatch):
     monkeypatch.setattr(wb.limits, "REPEATED_ITEMS", wb.limits.Limit("the number of repeats", 2000))
     doubling = "".join(f"@T.macro\ndef m{n + 1}():\n m{n}()\n m{n}()\n" for n in range(40))

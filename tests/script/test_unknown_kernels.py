@@ -99,6 +99,7 @@ def test_an_ill_formed_kernel_is_kept_only_if_tvm_printed_it():
         ("B[0] = missing", "`missing` is not defined"),
         (f"{SCALABLE}\n        B[0] = missing", "`missing` is not defined"),
         (f"{SCALABLE}\n        B[0] = T.sqrtt(A[0])", "Did you mean T.sqrt"),
+        ("for i in range(4): pass\n        B[i] = A[0]", "`i` is not defined"),
         ("import os", "no Import statements"),
         (f"{SCALABLE}\n        T.builder.ir.inspect.getcwd()", "fixed length"),
         (f"{SCALABLE}\n        print(A.__class__)", "`print` is not defined"),

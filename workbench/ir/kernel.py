@@ -301,8 +301,9 @@ class Block(Stmt):
 
     @property
     def definitions(self) -> tuple[Buffer | Symbol, ...]:
-        matched = (name for window in self.windows for name in (*window.buffer.layout_symbols, window.buffer))
-        return *(axis.var for axis in self.axes), *self.scratch, *matched
+        matched = [window.buffer for window in self.windows]
+        layouts = (symbol for buffer in matched for symbol in buffer.layout_symbols)
+        return *(axis.var for axis in self.axes), *self.scratch, *layouts, *matched
 
 
 @dataclass(frozen=True, eq=False, repr=False)

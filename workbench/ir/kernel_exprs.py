@@ -1,7 +1,7 @@
 """The expressions that only kernels have: vectors, `T.Let`, pointers, and calls of intrinsics."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from workbench import limits
 from workbench.errors import WorkbenchError
@@ -48,12 +48,12 @@ class Compound(PrimExpr, limits.Measured):
         held = (getattr(self, name) for name in self._operand_fields)
         return tuple(each for part in held for each in (part if isinstance(part, tuple) else (part,)))
 
-    def with_operands(self: Any, operands: tuple[PrimExpr, ...]) -> Self:
+    def with_operands(self: Any, operands: tuple[PrimExpr, ...]) -> PrimExpr:
         new, changes = iter(operands), {}
         for name in self._operand_fields:
             old = getattr(self, name)
             changes[name] = tuple(next(new) for _ in old) if isinstance(old, tuple) else next(new)
-        rebuilt: Self = replace(self, **changes)
+        rebuilt: PrimExpr = replace(self, **changes)
         return rebuilt
 
     def written_form(self: Any) -> object:

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.builder.frames import Frames
 from workbench.builder.site import assigned_name, user_frame
+from workbench.errors import WorkbenchError
 from workbench.ir import PrimStructInfo
 from workbench.ir.dtypes import element_dtype, is_float, kernel_dtype, lanes, numpy_dtype
 from workbench.ir.kernel_exprs import Pointer
@@ -60,6 +61,8 @@ class HandleType(ScalarType):
     def __call__(self, dtype: Any = None, storage_scope: str = "global") -> PrimExpr:  # type: ignore[override]
         if dtype is None and storage_scope == "global":
             return self._symbol()
+        if not isinstance(storage_scope, str):
+            raise WorkbenchError(f'a pointer\'s scope is a string such as "shared", not {storage_scope!r}')
         element = "void" if dtype in (None, "", "void") else kernel_dtype(dtype)
         return Pointer("v", element=element, scope=storage_scope)
 

@@ -72,6 +72,10 @@ _TAKE_REGIONS = (tir.reads, tir.writes, tir.match_buffer, tir.meta_var)
 _UNDEFINED = object()
 
 
+class UndefinedName(WorkbenchError):
+    """Text uses a name where nothing defines it."""
+
+
 class Members:
     """Something in the text whose attributes are looked up by a function, such as `cls` or `tvm.ir`."""
 
@@ -210,7 +214,7 @@ class Evaluator:
             hint = " The text was printed without its constants: use script(show_meta=True)." * (
                 name == "metadata"
             )
-            raise WorkbenchError(f"`{name}` is not defined.{hint}")
+            raise UndefinedName(f"`{name}` is not defined.{hint}")
         return Symbol.named(value.__name__) if isinstance(value, TypeVar) else value
 
     def _meaning(self, name: str) -> Any:

@@ -176,7 +176,9 @@ class KernelParser:
         if not len(names) == len(targets) == len(things):
             raise WorkbenchError(f"this declares {len(things)} variables, so it needs as many names")
         for name, thing in zip(names, things, strict=True):
-            object.__setattr__(thing.buffer if isinstance(thing, Load) else thing, "name", name)
+            # `T.bind(value, var=n)` gives back a symbol that other functions may share.
+            if not (isinstance(thing, Symbol) and thing is Symbol.named(thing.name, thing.dtype)):
+                object.__setattr__(thing.buffer if isinstance(thing, Load) else thing, "name", name)
             self.reader.define(name, thing)
 
     # Assignments

@@ -19,10 +19,10 @@ from workbench.ir.kernel import Buffer, PrimFunc, Unparsed
 from workbench.ir.kernel_exprs import GlobalCall
 from workbench.script import kernel_frames as frames, tir
 from workbench.script.intrinsics import MissingName, MisspeltName, likely_meant
-from workbench.script.parser.expressions import Members
-from workbench.script.parser.kernel_signatures import read_signature
+from workbench.script.parser.expressions import Members, UndefinedName
+from workbench.script.parser.kernel_signatures import is_declaration, read_signature
 from workbench.script.parser.reader import Reader, called_name, plain_parameters
-from workbench.script.printer.kernels import KEPT_AS_TEXT
+from workbench.script.printer.kernel_headers import KEPT_AS_TEXT
 from workbench.symbolic import Symbol
 
 _PRINTED_BY_TVM = "from tvm.tirx.layout import Axis"
@@ -44,7 +44,7 @@ def keep_as_text(reader: Reader, node: ast.FunctionDef, name: str, error: Workbe
     """The kernel that `error` kept from being read. If it cannot be kept, this raises."""
     is_unheard_of = isinstance(error, MissingName) and may_be_intrinsic(error.name)
     is_excused = (isinstance(error, UnsupportedError) and not is_unheard_of) or _is_printed(reader, node)
-    if reader.evaluate.trusted or isinstance(error, MisspeltName) or not is_excused:
+    if reader.evaluate.trusted or not is_excused or _is_slip(error, node):
         raise error
     with reader.evaluate.scope():
         for each in reader.source.type_parameters(node):
@@ -82,6 +82,14 @@ def check_unparsed(text: Unparsed) -> None:
             if is_in_lines and all(map(str.isidentifier, text.type_variables)):
                 return
     raise ValueError("the text of a kernel is not TVMScript")
+
+
+def _is_slip(error: WorkbenchError, node: ast.FunctionDef) -> bool:
+    """Whether a name is wrong. The only such fault of TVM's is to declare a symbol just after its use."""
+    if not isinstance(error, UndefinedName):
+        return isinstance(error, MisspeltName)
+    declarations = (x for x in ast.walk(node) if isinstance(x, ast.Assign) and is_declaration(x.value))
+    return not any(f"`{ast.unparse(each.targets[0])}`" in error.message for each in declarations)
 
 
 def _is_printed(reader: Reader, node: ast.FunctionDef) -> bool:
