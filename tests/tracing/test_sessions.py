@@ -154,3 +154,8 @@ def test_batches_drive_several_sequences():
     ]
     keys = session.run(Runner(module))[-1][0][::2]
     assert [each.shape[1] for each in keys] == np.sum([turn.batch for turn in session.turns], 0).tolist()
+
+
+def test_the_values_of_one_run_take_no_script():
+    with pytest.raises(wb.WorkbenchError, match="only one call"):
+        wb.values(wb.parse(RUNNING_SUM), script)

@@ -5,7 +5,10 @@ calls                The kinds of workload: one call, a session of calls that sh
 trials, sessions     Choosing made-up arguments by trying them; building a session for a stateful model.
 synthesis/           Making up arguments that suit their use.
 stages               Calling any stage as the original was called.
-signatures, lifting, bound_values, kernel_layouts   How one pass changed a signature, and how to follow it.
+signatures, trees    Following a pass that regroups, drops or converts parameters, or renames a function.
+lifting              Following one that changes how the weights reach a function.
+bound_values         Recovering the values and sizes that a pass binds.
+kernel_layouts       Following a schedule that moves the elements of a buffer.
 """
 
 from workbench.tracing.workloads.calls import Session, SingleCall, Workload, frozen

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis import nested_bindings
+from workbench.errors import WorkbenchError
 from workbench.ir import If, IRModule, PrimFunc
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Buffer
@@ -56,6 +57,8 @@ def kernel_workloads(modules: Sequence[IRModule], name: str, new_runner: NewRunn
 
 def first_call(module: IRModule, request: Request) -> SingleCall:
     """The user's call, or the likeliest made-up one. Nothing is run to choose it."""
+    if request.script or len(request.arguments) > 1:
+        raise WorkbenchError("only one call can be run here, so give the arguments of one function")
     for name, args in request.arguments.items():
         return SingleCall(name, _completed([module], name, args))
     name, trials = request.function or default_function(module), Trials(Stages([module]), request.sizes, None)

@@ -34,6 +34,7 @@ from workbench.ops.flops import free
 from workbench.ops.per_device import call_per_device
 from workbench.symbolic import Dim, Symbol
 from workbench.tracing.workloads.synthesis.kernel_flow import follow_kernel, size_or_infinity
+from workbench.tracing.workloads.synthesis.sizes import Sizes
 from workbench.tracing.workloads.synthesis.terms import OPAQUE, Term, TermGraph, known
 
 _MAX_CALL_DEPTH = 32
@@ -47,6 +48,7 @@ _PACKED_DOMAINS: Mapping[str | None, Sequence[Domain]] = {
     "vm.builtin.apply_softmax_with_temperature": (ANYTHING, POSITIVE),
     "vm.builtin.tensor_to_shape": (Domain(1),),
 }
+_INVOKING = (invoke_closure, invoke_pure_closure, call_per_device)
 _PACKED_VIEWS = ("vm.builtin.reshape", "vm.builtin.to_device", "vm.builtin.copy")
 
 
@@ -64,7 +66,6 @@ class _Closure:
 
 
 Value: TypeAlias = "Cell | _Closure | tuple[Value, ...]"
-Sizes: TypeAlias = dict[Symbol, int]
 
 
 class FunctionFlow:
@@ -201,9 +202,6 @@ class FunctionFlow:
         elif isinstance(value, tuple):
             for field, each in zip(value, domain, strict=False):
                 self._demand(field, each, sizes)
-
-
-_INVOKING = (invoke_closure, invoke_pure_closure, call_per_device)
 
 
 def _cells(value: Value) -> Iterator[Cell]:
