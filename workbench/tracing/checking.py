@@ -237,9 +237,8 @@ class _Checker:
 
     def _check_unreached_kernels(self, step: Step) -> Divergence | None:
         """A changed kernel that no run has called, such as one of the paged cache's, is run by itself."""
-        entries = [name for track in self._tracks for name in track.workload.functions]
         runs = [track.last for track in self._tracks if track.last]
-        for name in unreached_changes(step, self._kernels, entries, runs):
+        for name in unreached_changes(step, self._kernels, runs):
             try:
                 for workload in kernel_workloads([step.before, step.after], name, self._runner):
                     first = Runs.first(step.before, workload, self._kernels)

@@ -151,7 +151,7 @@ class NoisyRecorder(ValueRecorder):
         self, kernel: Kernel, xp: Backend, args: Sequence[Any], outputs: Collection[int]
     ) -> list[Any]:
         """No other run has these arguments, so the call is not worth remembering."""
-        is_lone = not self.scopes_run
+        is_lone = not self.functions_run
         return kernel.run(xp, self.prepared(tuple(args)) if is_lone else args, outputs)
 
     def _disturbed(self, array: Any) -> Any:

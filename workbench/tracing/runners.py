@@ -65,6 +65,7 @@ class Runner(Machine):
         self.xp = PoisonedBackend(mode.fill)
         self.device: int | None = None
         """Inside a per-device function, the simulated device."""
+        self.functions_run: set[str] = set()
         self.scopes_run: set[SeqExpr] = set()
         self.kernel_runs: dict[tuple[str, Hashable], KernelRun] = {}
         """The first call of each kernel with each set of shapes."""
@@ -72,6 +73,7 @@ class Runner(Machine):
 
     def run(self, function: str, args: Sequence[Any]) -> Any:
         """Runs `function` with its prints silenced, since a trace runs a program many times."""
+        self.functions_run.add(function)
         with contextlib.redirect_stdout(io.StringIO()):
             return self.function(self.entries.get(function, function))(*self.prepared(tuple(args)))
 

@@ -34,15 +34,16 @@ def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
                     yield "the paged KV cache is run by its meaning, so its own kernels were not run"
 
 
-def unreached_changes(
-    step: Step, kernels: KernelCache, entries: Iterable[str], runs: Iterable[Runs]
-) -> list[str]:
-    """The kernels that the step changed and that the functions at `entries` use, but that no run called."""
+def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs]) -> list[str]:
+    """The kernels that the step changed and that the functions which ran refer to, but that no run called."""
     old, new = kernels.kernels(step.before), kernels.kernels(step.after)
     changed = [name for name in new if name in old and new[name] is not old[name]]
+    if not changed:
+        return []
+    entries = {name for each in runs for name in each.runner.functions_run if name in step.after}
     called = {name for each in runs for name, _ in each.runner.kernel_runs}
-    used = set(reachable(step.after, [name for name in entries if name in step.after])) if changed else set()
-    return [name for name in changed if name in used - called]
+    idle = set(reachable(step.after, entries)) - called
+    return [name for name in changed if name in idle]
 
 
 def touches(step: Step, entries: Sequence[str]) -> bool:
