@@ -330,6 +330,21 @@ def test_constants_that_tvm_folds_in_float16_are_no_fault(seed):
     assert traced(bound, edited(folded, "R.nn.gelu", "R.nn.relu")).first_divergence.binding == "h"
 
 
+def test_a_temporary_whose_name_tvm_reuses_is_not_blamed():
+    original = tvm.script.from_source("""
+@I.ir_module
+class M:
+    @R.function
+    def main(x: R.Tensor((4, 4), "float32"), a: R.Tensor((4, 4), "float32"), b: R.Tensor((4,), "float32")):
+        with R.dataflow():
+            y = R.matmul(x, R.add(a, b))
+            z = R.tanh(R.add(y, x))
+            R.output(z)
+        return z
+""")
+    assert traced(original, relax.transform.ExpandMatmulOfSum()(original)).first_divergence.binding == "y"
+
+
 def test_an_overflow_that_a_pass_brings_diverges():
     text = """
 @R.function

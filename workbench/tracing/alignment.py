@@ -1,5 +1,6 @@
 """Matching the functions and the bindings of two modules, one to one."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
@@ -13,6 +14,9 @@ from workbench.tracing.ancestry import Ancestry
 from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of
 
 Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
+
+_NUMBERED = re.compile(r"(lv|gv)[\d_]*")
+"""TVM numbers these names afresh in each pass, so one alone is the weakest sign of a counterpart."""
 
 
 class BindingSite(NamedTuple):
@@ -153,12 +157,16 @@ class Alignment:
         named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
         named = self._finder(lambda b, _: b.var.name)
         for new in unrelated:
-            if old := same_and_named(new) or same(new) or named_and_alike(new) or _fitting(named(new), new):
+            old = same_and_named(new) or same(new) or named_and_alike(new)
+            if old := old or (None if _NUMBERED.fullmatch(new.var.name) else _fitting(named(new), new)):
                 self._pair(new, old)
         self._pair_by_consumers(unrelated)
         same_operands = self._finder(lambda b, read: tuple(map(read.value, operands_of(b.value))) or b)
         for new in unrelated:
             if new not in self.earlier and (old := same(new) or _fitting(same_operands(new), new)):
+                self._pair(new, old)
+        for new in unrelated:
+            if new not in self.earlier and (old := _fitting(named(new), new)):
                 self._pair(new, old)
 
     def _pair_by_consumers(self, candidates: list[Binding]) -> None:
