@@ -16,7 +16,7 @@ from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_o
 Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
 
 _NUMBERED = re.compile(r"(lv|gv)[\d_]*")
-"""TVM numbers these names afresh in each pass, so one alone is the weakest sign of a counterpart."""
+"""TVM numbers these names afresh in each pass, so one alone is no sign of a counterpart."""
 
 
 class BindingSite(NamedTuple):
@@ -164,9 +164,6 @@ class Alignment:
         same_operands = self._finder(lambda b, read: tuple(map(read.value, operands_of(b.value))) or b)
         for new in unrelated:
             if new not in self.earlier and (old := same(new) or _fitting(same_operands(new), new)):
-                self._pair(new, old)
-        for new in unrelated:
-            if new not in self.earlier and (old := _fitting(named(new), new)):
                 self._pair(new, old)
 
     def _pair_by_consumers(self, candidates: list[Binding]) -> None:

@@ -82,7 +82,8 @@ class _Checker:
     def _new_tracks(self, start: int, request: Request) -> list[_Track]:
         """Workloads for the stage at this position, where the original is at 0, with their runs on it."""
         stages = [self._original, *(step.after for step in self._steps)][start:]
-        tracks = [_Track(each) for each in workloads(stages, request, self._runner)]
+        names = [step.pass_name for step in self._steps[start:]]
+        tracks = [_Track(each) for each in workloads(stages, request, self._runner, names)]
         for track in tracks:
             try:
                 track.first = track.last = Runs.first(stages[0], track.workload, self._kernels)

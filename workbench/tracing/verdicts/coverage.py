@@ -1,6 +1,6 @@
 """What the runs of a trace did not reach."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from workbench.analysis import nested_bindings, reachable, structural_equal
 from workbench.ir import Call, If, IRModule

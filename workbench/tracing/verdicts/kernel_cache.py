@@ -14,6 +14,7 @@ import numpy as np
 from workbench.analysis.structure import StructureWalk
 from workbench.ir import IRModule, PrimFunc
 from workbench.runtime.kernels import Kernel
+from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.machine import read_only
 from workbench.runtime.values import is_tensor
 from workbench.tracing.verdicts.poison import Fill, can_hide_poison
@@ -40,8 +41,9 @@ class KernelCache:
         return self._canonical[kernel]
 
     def kernels(self, module: IRModule) -> dict[str, PrimFunc]:
-        """The canonical form of each kernel of a module, by name."""
-        return {name: self.canonical(f) for name, f in module.functions.items() if isinstance(f, PrimFunc)}
+        """The canonical form of each kernel of a module, by name, with the kernels that it calls inlined."""
+        functions = with_inlined_kernels(module).functions
+        return {name: self.canonical(f) for name, f in functions.items() if isinstance(f, PrimFunc)}
 
     def next_stage(self) -> None:
         """Forget the calls that the last stage did not make."""

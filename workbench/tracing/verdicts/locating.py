@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench.analysis import check_well_formed, nested_bindings, subexpressions, uses
+from workbench.analysis.state import state_users
 from workbench.errors import UnsupportedError, WorkbenchError, is_user_frame
 from workbench.ir import Binding, Call, Function, IRModule, PrimFunc, SeqExpr, Tuple, Var
 from workbench.ops import Operator
@@ -210,10 +211,13 @@ def _same_callee(old: Binding, new: Binding) -> bool:
 def _harmless(module: IRModule, agreeing: set[Binding]) -> set[Binding]:
     """The bindings that reach a result only through others that agree, as when a pass moves a scale."""
     harmless: set[Binding] = set()
+    uses_state = state_users(module)
     for function in module.relax_functions().values():
         scopes = [part for part in subexpressions(function) if isinstance(part, SeqExpr)]
         suspect: set[Any] = {use for scope in scopes for use in uses(scope.body)}
         bindings = list(nested_bindings(function))
+        # What a cache is given lives on in it, whatever the function returns.
+        suspect.update(binding.var for binding in bindings if uses_state(binding.value))
         writers = _writers(bindings)
         for binding in reversed(bindings):
             if binding.var in suspect and binding not in agreeing:
