@@ -5,7 +5,6 @@ An object of TVM's can exist only once TVM is imported, so converting one never 
 
 from functools import lru_cache
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -30,15 +29,13 @@ def native(value: Any) -> Any:
     return bridge("objects").converted(value)
 
 
-def has_tvm() -> bool:
-    return find_spec("tvm") is not None
-
-
 def bridge(name: str) -> ModuleType:
     """A module of `frontends/tvm`, which lies above every caller. Without TVM, this says what to install."""
-    if not has_tvm():
-        raise WorkbenchError('this needs TVM, which is an extra: pip install "relax-workbench[tvm]"')
-    return import_module(f"workbench.frontends.tvm.{name}")
+    try:
+        return import_module(f"workbench.frontends.tvm.{name}")
+    except ImportError as error:
+        hint = 'this needs TVM 0.27, which is an extra: pip install "relax-workbench[tvm]"'
+        raise WorkbenchError(f"{hint} ({error})") from None
 
 
 @lru_cache(maxsize=256)

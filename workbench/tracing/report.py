@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from workbench.ir.foreign import has_tvm
 from workbench.tracing.steps import Counts, Step
 
 if TYPE_CHECKING:
@@ -63,8 +62,8 @@ def _conclusion(trace: "Trace") -> list[str]:
     if not trace.is_checked:
         return [str(trace.error or "The values are not compared yet: read .verdict, or pass inputs.")]
     if found := trace.first_divergence:
-        offer = ["To see it on TVM's own VM, call .confirm(), or add --confirm in a shell."]
-        return ["Verdict: different.", str(found), *(offer if found.step and has_tvm() else [])]
+        offer = ["With TVM installed, see it on TVM's own VM: call .confirm(), or add --confirm in a shell."]
+        return ["Verdict: different.", str(found), *(offer if found.step else [])]
     if missed := len(trace.unchecked):
         share = f"{missed} of {len(trace.steps)}"
         verdict = f"unchecked. No stage that was compared differs, and {share} could not be compared."

@@ -174,6 +174,8 @@ def test_what_cannot_cross_is_named(convert, complaint):
 
 
 def test_without_tvm_the_bridge_says_what_to_install(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("workbench.frontends.tvm.")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "tvm", None)
     ours = wb.parse(MODEL)
     for use in (lambda: wb.to_tvm(ours), lambda: wb.from_tvm(ours), wb.tvm_recorder):

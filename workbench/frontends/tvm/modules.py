@@ -13,15 +13,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import tvm
 import tvm_ffi
+from tvm.script.parser.core.entry import _default_globals
 
 from workbench.analysis import structural_equal
 from workbench.analysis.missing_data import require_data
 from workbench.analysis.usage import callees
 from workbench.errors import WorkbenchError
 from workbench.frontends.tvm.snapshots import Snapshot, rewritten
-from workbench.ir import BaseFunc, Function, IRModule, as_module
+from workbench.ir import BaseFunc, Constant, Function, IRModule, TensorStructInfo, as_module
+from workbench.script.metadata import TENSORS_KEY, Entry, write_metadata
 from workbench.script.parser import parse_stage
 from workbench.script.parser.sharing import SharedFunctions
+from workbench.script.printer import listing
 from workbench.script.source import Source
 from workbench.transform.stages import ConversionError
 
@@ -100,8 +103,11 @@ def exported(subject: Any) -> Any:
     module = as_module(subject)
     try:
         require_data(module)
+        printed = listing(module)
+        metadata = {key: [_entry(key, each) for each in entries] for key, entries in printed.metadata.items()}
+        names = {**_default_globals(), "metadata": metadata}
         # Some of TVM's passes make modules that its own check refuses, and those must go back too.
-        theirs = tvm.script.from_source(module.script(), check_well_formed=False)
+        theirs = tvm.script.from_source(printed.script(show_meta=False), names, check_well_formed=False)
     except WorkbenchError as error:
         raise ConversionError(f"cannot give the module to TVM: {error.message}", error.location) from None
     except Exception as error:
@@ -109,6 +115,16 @@ def exported(subject: Any) -> Any:
     if "mesh" in module.global_infos:
         theirs = _on_own_meshes(theirs)
     return theirs if isinstance(subject, IRModule) else next(iter(theirs.functions.values()))
+
+
+def _entry(key: str, entry: Entry) -> Any:
+    """Weights are copied as they are. Through text they would take eight times their size on the way."""
+    if isinstance(entry, Constant) and entry.struct_info == TensorStructInfo(
+        entry.data.shape, entry.data.dtype.name
+    ):
+        tensor = tvm.runtime.tensor(entry.data)
+        return tensor if key == TENSORS_KEY else tvm.relax.const(tensor)
+    return tvm.ir.load_json(write_metadata({key: [entry]}))[key][0]
 
 
 def _on_own_meshes(module: Any) -> Any:
