@@ -135,12 +135,14 @@ def test_a_module_that_tvm_has_written_to_since_is_not_handed_on():
     assert not wb.trace(theirs.Normalize(), imported)[0].changed
 
 
-def test_a_pipeline_opens_into_the_passes_that_the_model_goes_through():
+def test_a_pipeline_opens_into_the_passes_that_the_model_goes_through(tmp_path):
     traced = wb.trace([theirs.CanonicalizeBindings(), relax.get_pipeline("zero")], model())
     assert names(traced) == ["CanonicalizeBindings", *ZERO]
     assert [step.parents for step in traced.steps] == [(), *[("f_zero_pipeline",)] * 5]
     assert traced.verdict == "same"
     assert "\nf_zero_pipeline " in repr(traced) and "\n  FuseTIR " in repr(traced)
+    wb.save(traced, tmp_path / "trace")
+    assert repr(wb.load(tmp_path / "trace")) == repr(traced)
     whole = traced["f_zero_pipeline"]
     assert (whole.before, whole.after) == (traced[1].before, traced.module)
     for step in traced.steps:
