@@ -13,7 +13,7 @@ KINDS = (
     ),
     Kind("Load", kernel.Load, "buffer indices"),
     Kind("BufferData", kernel.BufferData, "buffer is_bare"),
-    Kind("Pointer", exprs.Pointer, "name element scope"),
+    Kind("Pointer", exprs.Pointer, "name dtype element scope"),
     Kind("PointerType", exprs.PointerType, "element scope"),
     Kind("KernelString", exprs.StringImm, "value"),
     Kind("Ramp", exprs.Ramp, "base stride lanes"),
