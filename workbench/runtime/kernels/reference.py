@@ -53,9 +53,10 @@ def run_reference(kernel: PrimFunc, args: Sequence[Any]) -> list[Any]:
     for param, data in zip(kernel.params, copies, strict=True):
         if isinstance(data, np.ndarray):
             host.name(param, data, data.reshape(-1).view(np.uint8))
+    host.allocate_scratch(kernel.scratch)
     try:
         with np.errstate(all="ignore"):
-            _in_turns([host.run((*map(ir.Allocate, kernel.scratch), *kernel.body))])
+            _in_turns([host.run(kernel.body)])
     except _Return as returned:
         return [*copies, *returned.args]
     return copies
@@ -87,6 +88,8 @@ class _Thread:
         self._number = 0
         self._shared: dict[tuple[Buffer, int], Array] = {}
         self._allocations: dict[Buffer, int] = defaultdict(int)
+        self._scalars: set[Buffer] = set()
+        """The scratch buffers of blocks that have one element."""
         self._tags: dict[Symbol, str | None] = {}
         self._reducer: Any = None
 
@@ -114,6 +117,12 @@ class _Thread:
             (*shape, count), dtype, data, offset * size, (*(each * size for each in strides), dtype.itemsize)
         )
         self._values[buffer], self._data[buffer] = array if count > 1 else array[..., 0], data
+
+    def allocate_scratch(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            self._allocate(buffer)
+            if lanes(buffer.dtype) == 1 and all(isinstance(x, Imm) and x.value == 1 for x in buffer.shape):
+                self._scalars.add(buffer)
 
     def _allocate(self, buffer: Buffer) -> None:
         self._declare(buffer, None)
@@ -190,8 +199,7 @@ class _Thread:
 
     def _block(self, block: ir.Block) -> Run:
         self._values.update((axis.var, self._value(axis.value)) for axis in block.axes)
-        for buffer in block.scratch:
-            self._allocate(buffer)
+        self.allocate_scratch(block.scratch)
         for window in block.windows:
             source = window.source.buffer
             starts = [part.start if isinstance(part, Span) else part for part in window.source.extents]
@@ -281,6 +289,10 @@ class _Thread:
                 return np.asarray(self._values[expr]).astype(numpy_dtype(element_dtype(expr.dtype)))
             case Imm():
                 return constant(expr)
+            case Load(buffer=buffer, indices=indices) if buffer in self._scalars and not all(
+                isinstance(index, Imm) for index in indices
+            ):
+                return self._values[buffer].flat[0]  # as in LLVM, which takes such an index to be zero
             case Load():
                 element = self._values[expr.buffer][self._position(expr)]
                 return element.flatten() if element.ndim else element

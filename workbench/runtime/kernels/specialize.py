@@ -29,21 +29,21 @@ from workbench.ir.kernel import (
     statements,
     subexpressions,
 )
-from workbench.ir.kernel_exprs import Intrinsic, StringImm
-from workbench.ir.scalars import CHOICES, in_common_dtype, kernel_scalar
-from workbench.runtime.kernels.arithmetic import apply, constant
+from workbench.ir.kernel_exprs import Intrinsic
+from workbench.ir.scalars import CHOICES, kernel_scalar
 from workbench.runtime.kernels.compaction import Footprint
+from workbench.runtime.kernels.folding import fold, folded
 from workbench.runtime.kernels.lowering.forms import (
     LANE,
-    THREAD_INTRINSICS,
     Barrier,
     CrossThread,
     PackedCall,
     Unsupported,
+    callee_of,
+    is_unknown,
     launch_level,
 )
-from workbench.runtime.numpy_backend import NumpyBackend
-from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, combine, literal, symbols_in
+from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Scalar, Symbol, literal, symbols_in
 from workbench.tir.accesses import buffers_read, can_inline, stores
 from workbench.tir.bounds import ALWAYS, ConstIntBounds, Interval
 from workbench.tir.tuple_reductions import simplify_tuple_update
@@ -84,7 +84,7 @@ class _Specializer:
         self.result = Specialized(movable=set(kernel.scratch))
         self._has_threads, self._is_in_launch = has_threads, False
         self._axes: dict[tuple[str | None, int], Symbol] = {}
-        self._has_unknown_calls = any(map(_is_unknown, subexpressions(kernel.body)))
+        self._has_unknown_calls = any(map(is_unknown, subexpressions(kernel.body)))
         self._kernel_wide = {*kernel.buffers, *kernel.scratch}
         self._values: dict[Symbol, PrimExpr] = {s: literal(value, s.dtype) for s, value in symbols.items()}
         self._corners: dict[Buffer, Load] = {}
@@ -169,7 +169,7 @@ class _Specializer:
         dtype = "int32" if loop.var.dtype == "int32" else "int64"  # in which `stop - start` can be negative
         start = yield from self._captured("start", self._scalar(kernel_scalar(loop.span.start, dtype)))
         stop = yield from self._captured("stop", self._scalar(kernel_scalar(loop.span.stop, dtype)))
-        count = _folded("floordiv", _folded("add", _folded("sub", stop, start), loop.step - 1), loop.step)
+        count = folded("floordiv", folded("add", folded("sub", stop, start), loop.step - 1), loop.step)
         fewest, most = self.result.bounds.of(count)
         if most <= 0:
             return
@@ -182,9 +182,9 @@ class _Specializer:
         def nest(counter: PrimExpr, *loops: tuple[Symbol, int]) -> Body:
             """The body at the iteration `counter`, inside these loops."""
             self.result.bounds.known.update((var, Interval(0, trips - 1)) for var, trips in loops)
-            position = _folded("add", start, _folded("mul", counter, loop.step))
+            position = folded("add", start, folded("mul", counter, loop.step))
             self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
-            body = self._branch(literal(True) if fewest == most else _folded("lt", counter, count), loop.body)
+            body = self._branch(literal(True) if fewest == most else folded("lt", counter, count), loop.body)
             for var, trips in reversed(loops):
                 length = literal(trips, dtype) if fewest == most or is_padded else count
                 body = (For(var, Span(literal(0, dtype), length), body, kind, thread=loop.thread),)
@@ -240,11 +240,11 @@ class _Specializer:
             self._corners[window.buffer] = Load(window.source.buffer, tuple(corner))
         if block.init:
             at_start = [
-                _folded("eq", self._values[axis.var], self._scalar(axis.domain.start))
+                folded("eq", self._values[axis.var], self._scalar(axis.domain.start))
                 for axis in block.axes
                 if axis.kind == "reduce"
             ]
-            is_first = reduce(lambda left, right: _folded("and", left, right), at_start or [literal(True)])
+            is_first = reduce(lambda left, right: folded("and", left, right), at_start or [literal(True)])
             yield from self._branch(is_first, block.init)
         yield from self.body(block.body)
 
@@ -259,14 +259,14 @@ class _Specializer:
             offsets: list[Dim] = [*[0] * (len(corner.indices) - len(load.indices)), *load.indices]
             pairs = zip(corner.indices, offsets, strict=True)
             yield (
-                load := corner.with_operands(tuple(_folded("add", start, offset) for start, offset in pairs))
+                load := corner.with_operands(tuple(folded("add", start, offset) for start, offset in pairs))
             )
 
     def _checks(self, *exprs: PrimExpr, unless: PrimExpr = _FALSE) -> Iterator[Assert]:
         """That these expressions stay within their windows, and need no unknown call."""
         for expr in exprs:
-            if self._has_unknown_calls and _is_unknown(expr):
-                yield Unsupported(unless, f"the executor does not know `{_callee(expr)}`")
+            if self._has_unknown_calls and is_unknown(expr):
+                yield Unsupported(unless, f"the executor does not know `{callee_of(expr)}`")
                 continue
             if not self._has_unknown_calls and (
                 not self._corners or buffers_read(expr).isdisjoint(self._corners)
@@ -275,7 +275,7 @@ class _Specializer:
             if isinstance(expr, Apply) and expr.op in (*CHOICES, "and", "or"):
                 yield from self._checks(expr.args[0], unless=unless)
                 holds = self._scalar(expr.args[0])
-                fails = _fold(Apply("not", (holds,), "bool"))
+                fails = fold(Apply("not", (holds,), "bool"))
                 for side, skip in zip(
                     expr.args[1:], [holds] if expr.op == "or" else [fails, holds], strict=False
                 ):
@@ -295,37 +295,33 @@ class _Specializer:
                 f"`{load}` is out of bounds for the window `{each.buffer.name}`, of shape {tuple(shape)}"
             )
             for index, size in zip(each.indices, shape, strict=True):
-                inside = _folded("and", _folded("ge", index, 0), _folded("lt", index, size))
+                inside = folded("and", folded("ge", index, 0), folded("lt", index, size))
                 if self.result.bounds.of(inside) != ALWAYS:
                     yield Assert(Apply("or", (unless, inside), "bool"), message)
 
     def _scalar(self, expr: PrimExpr) -> PrimExpr:
-        if self._has_unknown_calls and _is_unknown(expr):
-            return literal(
-                0, expr.dtype if expr.dtype in BITS else "int64"
-            )  # a check fails before it is used
+        if self._has_unknown_calls and is_unknown(expr):
+            # A check fails before this value is used.
+            return literal(0, expr.dtype if expr.dtype in BITS else "int64")
         if isinstance(expr, Symbol):
             if expr not in self._values:
                 raise WorkbenchError(f"nothing gives `{expr}` a value")
             return self._values[expr]
         if isinstance(expr, Load):
-            return self._load(expr)
+            return self._load(_as_scalar_read(expr) if expr.buffer in self.result.movable else expr)
         if isinstance(expr, Intrinsic) and not self._is_in_launch:  # a lone thread shuffles with itself
             return self._scalar(expr.args[0]) if expr.args else literal(0, expr.dtype)
-        return _fold(expr.with_operands(tuple(map(self._scalar, expr.operands))))
+        return fold(expr.with_operands(tuple(map(self._scalar, expr.operands))))
 
 
-def _is_unknown(expr: PrimExpr) -> bool:
-    """Whether lowering has left a call, or a pointer that is used as a value."""
-    return expr.dtype == "handle" or (isinstance(expr, Intrinsic) and expr.name not in THREAD_INTRINSICS)
+def _as_scalar_read(load: Load) -> Load:
+    """A read of a scratch buffer of one element gives that element, whatever a variable index comes to.
 
-
-def _callee(expr: PrimExpr) -> str:
-    if not isinstance(expr, Intrinsic):
-        return repr(expr)
-    names = [arg for arg in expr.args[:2] if isinstance(arg, StringImm) and arg.value not in BITS]
-    callee = repr(expr).partition("(")[0]
-    return f"{callee}({names[0]}, ...)" if names else callee
+    LLVM takes the index to be zero, and TVM's prefill attention for the CPU depends on that.
+    """
+    if not all(isinstance(size, Imm) and size.value == 1 for size in load.buffer.shape):
+        return load
+    return load.with_operands(tuple(x if isinstance(x, Imm) else literal(0, x.dtype) for x in load.indices))
 
 
 def _group_size(counter: Symbol, trips: int, body: Body) -> int | None:
@@ -339,25 +335,3 @@ def _group_size(counter: Symbol, trips: int, body: Body) -> int | None:
     )
     sizes = (int(size) for dividend, size in quotients if dividend is counter and isinstance(size, Imm))
     return max((size for size in sizes if 1 < size < trips and trips % size == 0), default=None)
-
-
-def _folded(op: str, left: PrimExpr, right: Dim) -> PrimExpr:
-    """Integer arithmetic that leaves no `+ 0` or `* 1` to hide an expression from its known bounds."""
-    left, right = in_common_dtype(left, kernel_scalar(right))
-    neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(op)
-    if isinstance(right, Imm) and right.value == neutral:
-        return left
-    if op == "add" and isinstance(left, Imm) and left.value == 0:
-        return right
-    return _fold(combine(op, left, right))
-
-
-def _fold(expr: PrimExpr) -> PrimExpr:
-    if not isinstance(expr, Apply):
-        return expr
-    if expr.op in CHOICES:
-        return expr.args[1 if expr.args[0] else 2] if isinstance(expr.args[0], Imm) else expr
-    operands = [constant(arg) for arg in expr.args if isinstance(arg, Imm)]
-    if len(operands) < len(expr.args):
-        return expr
-    return Imm(apply(NumpyBackend(), expr.op, operands, expr.dtype).item(), expr.dtype)

@@ -63,7 +63,7 @@ def in_lockstep(kernel: Specialized) -> Specialized:
     places = [launch.body for launch in _launches(kernel.body)]
     host = _without_launches(kernel.body)
     # Half-way through a schedule, a cache may still be filled by one launch and read by the next.
-    carried = {buffer for read, written in map(_buffers_used, (*places, host)) for buffer in read - written}
+    carried = {buffer for read, written in map(_buffers_used, (*places, host)) for buffer in read ^ written}
     scratch = (each.buffer for each in statements(host) if isinstance(each, Allocate))
     on_chip = {buffer for buffer in scratch if buffer.scope != "global" and buffer not in carried}
     unused = on_chip.difference(*_buffers_used(host))

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.ir.dtypes import BITS, element_dtype, lanes
+from workbench.ir.buffers import row_major_strides
+from workbench.ir.dtypes import value_bits
 from workbench.ir.kernel import (
     Allocate,
     Block,
@@ -65,7 +66,7 @@ def without_aliases(kernel: PrimFunc) -> PrimFunc:
 
 
 def _bytes(dtype: str) -> int:
-    return BITS[element_dtype(dtype)] // 8 * lanes(dtype)
+    return value_bits(dtype) // 8
 
 
 def _dot(counts: Sequence[PrimExpr], steps: Sequence[PrimExpr]) -> PrimExpr:
@@ -77,10 +78,7 @@ def _dot(counts: Sequence[PrimExpr], steps: Sequence[PrimExpr]) -> PrimExpr:
 
 
 def _dense_strides(shape: Sequence[PrimExpr]) -> list[PrimExpr]:
-    strides: list[PrimExpr] = [literal(1)]
-    for size in reversed(shape[1:]):
-        strides.insert(0, _dot([size], strides[:1]))
-    return strides[: len(shape)]
+    return [kernel_scalar(stride, "int64") for stride in row_major_strides(shape)]
 
 
 def _strides(buffer: Buffer) -> Sequence[PrimExpr]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from workbench.ir.dtypes import BITS
 from workbench.ir.kernel import (
     Assert,
     Block,
@@ -20,7 +21,7 @@ from workbench.ir.kernel import (
     subexpressions,
     written_buffers,
 )
-from workbench.ir.kernel_exprs import Intrinsic
+from workbench.ir.kernel_exprs import Intrinsic, StringImm
 from workbench.symbolic import PrimExpr, Symbol, literal
 
 LANE = "lane"
@@ -135,3 +136,17 @@ def stored_buffers(body: Body) -> set[Buffer]:
 def calls_in(kernel: PrimFunc) -> set[str]:
     """The names of the intrinsics that a kernel calls."""
     return {expr.name for expr in subexpressions(kernel.body) if type(expr) is Intrinsic}
+
+
+def is_unknown(expr: PrimExpr) -> bool:
+    """Whether lowering has left a call, or a pointer that is used as a value."""
+    return expr.dtype == "handle" or (isinstance(expr, Intrinsic) and expr.name not in THREAD_INTRINSICS)
+
+
+def callee_of(expr: PrimExpr) -> str:
+    """What to call an unknown expression in a message."""
+    if not isinstance(expr, Intrinsic):
+        return repr(expr)
+    names = [arg for arg in expr.args[:2] if isinstance(arg, StringImm) and arg.value not in BITS]
+    callee = repr(expr).partition("(")[0]
+    return f"{callee}({names[0]}, ...)" if names else callee
