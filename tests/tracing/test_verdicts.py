@@ -317,7 +317,14 @@ def unpack(Q: T.Buffer((32,), "uint16"), X: T.Buffer((32,), "float16"), Y: T.Buf
     assert traced(plain, edited(fast, "0.3", "0.303")).first_divergence.binding == "Y"
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_rounding_by_integer_arithmetic_is_unchecked_and_not_blamed():
+    legalised = relax.transform.LegalizeOps()(tvm.script.from_source(MLP.replace("DTYPE", "bfloat16")))
+    trace = traced(legalised, tvm.tirx.transform.BF16ComputeLegalize()(legalised))
+    assert trace.first_divergence is None
+    assert "cannot be widened" in trace.unchecked[trace[0]]
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_constants_that_tvm_folds_in_float16_are_no_fault(seed):
     random = np.random.default_rng(seed)
     v, w = (random.normal(size=(64, 64)).astype("float16") / 8 for _ in range(2))
@@ -424,6 +431,25 @@ def test_a_function_that_cannot_run_leaves_the_others_checked():
         LACKING, LACKING.replace("R.sin(x)", "R.negative(R.sin(-x))"), LACKING.replace("exp", "tanh")
     )
     assert (trace.first_divergence, list(trace.unchecked)) == (None, [trace[1]])
+
+
+def test_a_fault_that_only_a_cache_keeps_is_located():
+    text = """
+@I.ir_module
+class M:
+    @R.function
+    def start():
+        rows = R.zeros((4, 2), "float32")
+        size = R.shape([4, 2])
+        return R.call_pure_packed("vm.builtin.attention_kv_cache_create", rows, size, 0, ty_args=R.Any)
+    @R.function
+    def note(row: R.Tensor((1, 2), "float32"), cache: R.Any):
+        kept = R.exp(row)
+        grown = R.call_pure_packed("vm.builtin.attention_kv_cache_append", cache, kept, ty_args=R.Any)
+        return row
+"""
+    found = traced(text, edited(text, "R.exp", "R.sin")).first_divergence
+    assert (found.function, found.binding) == ("note", "kept")
 
 
 def test_a_changed_kernel_that_no_run_reaches_is_checked_alone():

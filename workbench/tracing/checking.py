@@ -188,7 +188,7 @@ class _Checker:
             found = self._compare(track, span, step)
         except NewSignature:
             raise
-        except UnsupportedError as error:
+        except WorkbenchError as error:  # the stage's own failure is a divergence, and is not raised
             track.obstacle = error.message
             self._leave_unchecked(track, step, error.message)
             return None

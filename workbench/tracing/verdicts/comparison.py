@@ -57,7 +57,7 @@ class Comparison:
             cause, growth = "it rounds differently", _NOTABLE_GROWTH
         try:
             old, new = self._errors(mode)
-        except WorkbenchError:
+        except Exception:  # the verdict stands without the figure
             return None if growth > 1 else cause
         if not new.exceeds(old, growth):
             return None
@@ -112,15 +112,19 @@ class Comparison:
             for side in self.before, self.after:
                 side.result(self._wide)
         except Exception as error:
-            if self._is_identical:
-                return None
-            if found := self._beyond_rounding(POISONED):
-                return found
-            reason = error.message if isinstance(error, WorkbenchError) else repr(error)
-            raise UnsupportedError(
-                f"its results move, and rounding may hide a fault, as its floats cannot be widened: {reason}"
-            ) from error
-        return self._beyond_rounding(self._wide) or self._lost_precision()
+            return self._unwidened(error.message if isinstance(error, WorkbenchError) else repr(error))
+        found = self._beyond_rounding(self._wide)
+        if found and self.change.rounds_by_hand:
+            return self._unwidened("it rounds them by integer arithmetic")
+        return found or self._lost_precision()
+
+    def _unwidened(self, obstacle: str) -> Divergence | None:
+        """As written, only a gross difference tells anything."""
+        if self._is_identical:
+            return None
+        if found := self._beyond_rounding(POISONED):
+            return found
+        raise UnsupportedError(f"rounding may hide a fault, as its floats cannot be widened: {obstacle}")
 
     def _lost_precision(self) -> Divergence | None:
         """The logic is right. The step is still at fault if it spoils the results and has no call to."""

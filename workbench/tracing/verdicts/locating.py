@@ -154,7 +154,7 @@ class Locator:
         """The divergence when all bindings agree, so the function must return a different one."""
         step, names = self.step, self.before.workload.functions
         name = names[0]
-        if len(names) > 1:
+        if len(names) > 1 and len(names) == len(expected) == len(actual):
             calls = zip(names, expected, actual, strict=True)
             name, expected, actual = next(call for call in calls if self.tolerance.difference(*call[1:]))
         reason = f"the result differs: {self.tolerance.difference(expected, actual)}"

@@ -39,6 +39,8 @@ class _Floats(NamedTuple):
     conversions: int
     """The number of casts from one float dtype to another."""
     literals: frozenset[float]
+    reads_bits: bool
+    """Whether it takes a wide float's bits as an integer, as code that rounds by hand does."""
 
 
 class PrecisionAnalysis:
@@ -58,16 +60,22 @@ class PrecisionAnalysis:
             frozenset(dtypes.union(*(each.narrow_dtypes for each in kernels))),
             conversions + sum(each.conversions for each in kernels),
             frozenset().union(*(each.literals for each in kernels)),
+            any(each.reads_bits for each in kernels),
         )
 
 
 def _floats_in_kernel(kernel: PrimFunc) -> _Floats:
-    floats = [x for x in post_order(kernel) if isinstance(x, Buffer | PrimExpr) and is_float(x.dtype)]
+    nodes = post_order(kernel)
+    floats = [x for x in nodes if isinstance(x, Buffer | PrimExpr) and is_float(x.dtype)]
     narrow = [x for x in floats if BITS[element_dtype(x.dtype)] < 32]
     return _Floats(
         frozenset(element_dtype(x.dtype) for x in narrow),
         sum(isinstance(x, Apply) and x.op == "cast" and is_float(x.args[0].dtype) for x in floats),
         frozenset(float(np.asarray(x.value, WIDE)) for x in narrow if isinstance(x, Imm)),
+        any(
+            isinstance(x, Apply) and x.op == "reinterpret" and element_dtype(x.args[0].dtype) == WIDE
+            for x in nodes
+        ),
     )
 
 
@@ -94,6 +102,11 @@ class PrecisionChange:
     def converts(self) -> bool:
         """Whether the step adds a conversion between floats, or a narrow dtype."""
         return bool(self.new_dtypes) or self._sides[1].conversions > self._sides[0].conversions
+
+    @property
+    def rounds_by_hand(self) -> bool:
+        """Whether the step brings in rounding by integer arithmetic, which widening leaves in place."""
+        return self._sides[1].reads_bits and not self._sides[0].reads_bits
 
     @cached_property
     def is_deliberate(self) -> bool:
