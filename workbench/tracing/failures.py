@@ -71,7 +71,7 @@ class Failure:
     def _workloads(self) -> Iterator[Workload]:
         modules, name = self.trace.modules, self.divergence.function or ""
         stages = modules[: self.trace.steps.index(self.steps[-1]) + 2] if self.steps else modules
-        found = workloads(stages, self.trace.request, Runner)
+        found = workloads(stages, self.trace.request, Runner, [step.pass_name for step in self.trace.steps])
         yield from sorted(found, key=lambda workload: name not in workload.functions)
         if self.after is not None and isinstance(self.before.functions.get(name), PrimFunc):
             yield from kernel_workloads([self.before, self.after], name, Runner)

@@ -1,23 +1,35 @@
-"""TVM's own passes, looked up by name."""
+"""TVM's own transforms, looked up by name."""
 
 from contextlib import suppress
-from importlib import import_module
+from operator import attrgetter
+from typing import Any
 
-from workbench.frontends.tvm.passes import TvmPass
+import tvm
+import tvm.relax
 
-_PACKAGES = ("relax.transform", "relax.backend", "s_tir.transform", "tirx.transform")
+_PACKAGES = (
+    "relax.transform",
+    "relax.backend",
+    "relax.distributed.transform",
+    "s_tir.transform",
+    "tirx.transform",
+)
 
 
 def constructor_of(name: str) -> str | None:
     """Where a pass is in the package `tvm`, as in "relax.transform.FuseOps". Some report a dotted name."""
     last = name.rpartition(".")[2]
-    return next((f"{each}.{last}" for each in _PACKAGES if hasattr(import_module(f"tvm.{each}"), last)), None)
+    return next((f"{each}.{last}" for each in _PACKAGES if hasattr(attrgetter(each)(tvm), last)), None)
 
 
-def pass_named(name: str) -> TvmPass | None:
-    """The pass with its default arguments. None if there is no such pass, or if it needs arguments."""
+def is_published(name: str) -> bool:
+    """Whether it is one of TVM's own transforms. Their inner passes are private, so they stay whole."""
+    return constructor_of(name) is not None
+
+
+def default_pass(name: str) -> Any:
+    """TVM's pass with its default arguments. None if there is no such pass, or if it needs arguments."""
     if path := constructor_of(name):
-        package, _, last = path.rpartition(".")
         with suppress(TypeError):
-            return TvmPass(getattr(import_module(f"tvm.{package}"), last)())
+            return attrgetter(path)(tvm)()
     return None

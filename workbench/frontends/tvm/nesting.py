@@ -15,19 +15,14 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import relax
 
+from workbench.frontends.tvm.catalogue import is_published
 from workbench.frontends.tvm.settings import Settings
 from workbench.frontends.tvm.snapshots import Snapshot
 
-_CATALOGUES = (relax.transform, relax.distributed.transform, tvm.s_tir.transform, tvm.tirx.transform)
 _SPLITS_THE_BUILD = "tirx.Filter"
 """It is run twice on one module, to pick the host's kernels and then the device's."""
 _FINISHES_A_BUILDER = "NormalizeGlobalVar"
 """Every `BlockBuilder` runs it, without being asked."""
-
-
-def is_published(name: str) -> bool:
-    """Whether it is one of TVM's own transforms. Their inner passes are private, so they stay whole."""
-    return any(hasattr(each, name.rpartition(".")[2]) for each in _CATALOGUES)
 
 
 @dataclass(slots=True, eq=False)

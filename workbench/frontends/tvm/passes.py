@@ -9,8 +9,9 @@ from typing import Any
 import tvm
 
 from workbench.errors import WorkbenchError
+from workbench.frontends.tvm.catalogue import is_published
 from workbench.frontends.tvm.modules import explained, for_a_pass, read
-from workbench.frontends.tvm.nesting import Instrument, Run, Watcher, is_published
+from workbench.frontends.tvm.nesting import Instrument, Run, Watcher
 from workbench.frontends.tvm.settings import Settings
 from workbench.frontends.tvm.snapshots import Snapshot
 from workbench.ir import IRModule

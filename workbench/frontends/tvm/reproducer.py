@@ -10,7 +10,8 @@ import numpy as np
 from workbench import limits
 from workbench.analysis.missing_data import require_data
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.tvm.catalogue import constructor_of, pass_named
+from workbench.frontends.tvm.catalogue import constructor_of, default_pass
+from workbench.frontends.tvm.passes import TvmPass
 from workbench.frontends.tvm.spelling import CallWriter, array_literal, arrays_in
 from workbench.ir import IRModule
 from workbench.redaction import without_folders
@@ -74,10 +75,10 @@ class Script:
         return f"after = {_parsing(self.failure.after)}"
 
     def _repeats_by_name(self, name: str) -> bool:
-        if len(self.failure.steps) > 1 or (named := pass_named(name)) is None:
+        if len(self.failure.steps) > 1 or (named := default_pass(name)) is None:
             return False
         try:
-            with isolated(named) as safe:
+            with isolated(TvmPass(named)) as safe:
                 result = safe(self.failure.before)
         except WorkbenchError:
             return self.failure.after is None

@@ -126,7 +126,8 @@ def _rebuilt(
     old = module[name]
     function = replace(old, body=replace(old.body, body=old.body.body if result is None else result))
     live = _still_live(old, function, set(removed))
-    used = {use for part in (*live, *(scope.body for scope in scopes(function))) for use in uses(part)}
+    users: list[Binding | Expr] = [*live, *(scope.body for scope in scopes(function))]
+    used = {use for part in users for use in uses(part)}
     added = [binding.var for binding in removed if binding.var in used]
     function = _with_parameters(function, added, dropped)
     return _without_newly_unreachable(module, _Pruner(module.with_functions({name: function}), name, live)())

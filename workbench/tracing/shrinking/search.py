@@ -5,9 +5,10 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from workbench.analysis import nested_bindings, structural_key, subexpressions, typed_values, well_formed
 from workbench.errors import WorkbenchError
-from workbench.ir import Constant, IRModule, leaves
+from workbench.ir import Constant, IRModule, PrimFunc, leaves
 from workbench.ir.relations import sizes_of
 from workbench.progress import Progress
+from workbench.symbolic import Dim
 
 Item = TypeVar("Item")
 Candidate: TypeAlias = Callable[[], IRModule]
@@ -27,18 +28,23 @@ class Complexity(NamedTuple):
 
     @classmethod
     def of(cls, module: IRModule) -> "Complexity":
-        values, functions = list(typed_values(module)), module.functions.values()
-        types = [value.struct_info for value in values]
-        types += (param for function in functions for param in function.struct_info.params or ())
-        sizes = [size for each in types for leaf in leaves(each) for size in sizes_of(leaf) or ()]
+        values, functions, sizes = list(typed_values(module)), module.functions.values(), sizes_in(module)
         attributes = len(module.attrs) + sum(len(function.attrs) for function in functions)
         return cls(
             len(functions) + sum(1 for _ in nested_bindings(module)),
             sum(isinstance(value, Constant) and value.data.ndim > 0 for value in values),
-            sum(1 for _ in subexpressions(module)) + len(types) + len(sizes) + attributes,
+            sum(1 for _ in subexpressions(module)) + len(values) + len(sizes) + attributes,
             sum(not isinstance(size, int) for size in sizes),
             sum(size for size in sizes if isinstance(size, int)),
         )
+
+
+def sizes_in(module: IRModule) -> list[Dim]:
+    """Those of every value and of every kernel's parameters, with repeats."""
+    types = [value.struct_info for value in typed_values(module)]
+    for kernel in module.functions.values():
+        types += kernel.struct_info.params or () if isinstance(kernel, PrimFunc) else ()
+    return [size for each in types for leaf in leaves(each) for size in sizes_of(leaf) or ()]
 
 
 def minimized(

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from workbench.analysis import reachable, typed_values
+from workbench.analysis import reachable
 from workbench.builder.module import ModuleBuilder
 from workbench.builder.substitution import Copier, builder_like
 from workbench.ir import (
@@ -16,9 +17,8 @@ from workbench.ir import (
     PrimFunc,
     ShapeExpr,
     StructInfo,
-    TensorStructInfo,
     Var,
-    leaves,
+    tensor_of,
 )
 from workbench.ir.dtypes import is_integer
 from workbench.ir.relations import defined_symbols, map_leaves, sizes_of, with_sizes
@@ -26,7 +26,7 @@ from workbench.ir.struct_info import as_dims
 from workbench.symbolic import Dim, Imm
 from workbench.tir import PyStmtExprMutator
 from workbench.tracing.shrinking.bindings import entry_points
-from workbench.tracing.shrinking.search import Candidate
+from workbench.tracing.shrinking.search import Candidate, sizes_in
 
 _SMALL = (2, 3, 4)
 """Not 1, which broadcasts, and so would turn one fault into another."""
@@ -34,10 +34,9 @@ _SMALL = (2, 3, 4)
 
 def smaller_sizes(module: IRModule) -> Iterator[Candidate]:
     """Changes a size wherever it stands, which keeps the shapes that must agree in agreement."""
-    types = [value.struct_info for value in typed_values(module)]
-    types += (param for each in module.functions.values() for param in each.struct_info.params or ())
-    found = {size for each in types for leaf in leaves(each) for size in sizes_of(leaf) or ()}
-    static = sorted((size for size in found if isinstance(size, int) and size > _SMALL[0]), reverse=True)
+    static = sorted(
+        {size for size in sizes_in(module) if isinstance(size, int) and size > _SMALL[0]}, reverse=True
+    )
     yield partial(_resized, module, dict.fromkeys(static, _SMALL[0]))
     for size in static:
         yield from (partial(_resized, module, {size: small}) for small in _SMALL if small < size)
@@ -55,12 +54,10 @@ def smaller_sizes(module: IRModule) -> Iterator[Candidate]:
 def smaller_parameters(module: IRModule) -> Iterator[Candidate]:
     """Drops or shortens one axis, of all the parameters that have one shape or of one parameter."""
     for _, function in entry_points(module):
-        tensors = {
-            p: p.struct_info.dims for p in function.params if isinstance(p.struct_info, TensorStructInfo)
-        }
+        tensors = {p: tensor.dims or () for p in function.params if (tensor := tensor_of(p.struct_info))}
         for param, dims in tensors.items():
             alike = [other for other in tensors if tensors[other] == dims]
-            for axis, size in enumerate(dims or ()):
+            for axis, size in enumerate(dims):
                 for instead in ((), (_SMALL[0],)) if size != _SMALL[0] else ((),):
                     smaller = (*dims[:axis], *instead, *dims[axis + 1 :])
                     for group in (alike, [param]):
@@ -105,7 +102,8 @@ class _Resizer(Copier):
         if isinstance(expr, ShapeExpr):
             expr = ShapeExpr(as_dims(map(self._small, expr.values)))
         elif isinstance(expr, Constant) and expr not in self.values:
-            corner = expr.data[(*(slice(self._small(size)) for size in expr.data.shape), ...)]
+            box: Any = (*(slice(self._small(size)) for size in expr.data.shape), ...)
+            corner = expr.data[box]
             self.values[expr] = expr if corner.shape == expr.data.shape else Constant.of(np.array(corner))
         return super().expr(expr)
 

@@ -22,7 +22,7 @@ from workbench.tracing.pipelines import trace
 from workbench.tracing.recording import ValueRecorder
 from workbench.tracing.shrinking.modules import smallest
 from workbench.tracing.traces import Trace
-from workbench.transform import Pass
+from workbench.transform.passes import Pass, as_pass
 
 _DECIMALS = (0, 1, 2)
 _MESSAGE_LETTERS = 60
@@ -70,12 +70,12 @@ def _passes_of(failure: Failure) -> list[Pass]:
     at_hand = [(step.pass_name, step.made_by) for step in failure.steps]
     passes = []
     for name, made_by in at_hand or [(failure.divergence.pass_name, failure.trace.failed_pass)]:
-        if (found := made_by or bridge("catalogue").pass_named(name)) is None:
+        if (found := bridge("catalogue").default_pass(name) if made_by is None else made_by) is None:
             raise WorkbenchError(
                 f"the trace has only the name of {name}, and TVM has no such pass that takes no arguments. "
                 "Trace the pass itself, as in wb.trace([the_pass], trace.first_divergence.step.before)."
             )
-        passes.append(found)
+        passes.append(as_pass(found))
     return passes
 
 
