@@ -144,6 +144,20 @@ def f():
     assert allocation.buffer is attribute.node is fill.value.args[0].buffer
 
 
+def test_tvm_reads_an_atomic_addition_that_it_prints_but_cannot_read():
+    theirs = read_by_tvm("""
+@T.prim_func(s_tir=True)
+def f(A: T.Buffer((2,), "int32")):
+    with T.sblock("", no_realize=True):
+        T.reads()
+        T.writes()
+        T.evaluate(T.call_intrin("int32", "tirx.atomic_add", T.address_of(A[0]), A[1]))
+""")
+    printed = wb.parse(theirs.script()).script()
+    tvm.ir.assert_structural_equal(read_by_tvm(printed), theirs)
+    assert wb.parse(printed).script() == printed
+
+
 def test_axis_separators_of_older_releases_are_kept():
     kernel = wb.parse('@T.prim_func\ndef f(A: T.Buffer((2, 2), "int32", axis_separators=[1])):\n A[1, 0] = 7')
     assert wb.parse(kernel.script()).params[0].axis_separators == (1,)

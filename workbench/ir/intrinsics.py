@@ -49,6 +49,9 @@ PURE = frozenset(
     )
 )
 
+ONLY_BY_FULL_NAME = ("atomic_add", "nd_mem_alloc_with_scope", "tvm_context_id", "tvm_static_handle")
+"""TVM prints these as `T.<name>`, but reads them only through `T.call_intrin`."""
+
 NAMESPACES = ("cuda", "metal", "nki", "nvshmem", "ptx", "ptx_legacy", "s_tir", "tirx", "webgpu")
 """The groups of intrinsics, as in `T.cuda.__activemask()`. TVM prints one with no short name in `T.tirx`."""
 

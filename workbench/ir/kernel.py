@@ -290,6 +290,8 @@ class Block(Stmt):
     reads: tuple[Region, ...] | None = None
     writes: tuple[Region, ...] | None = None
     attrs: Attrs = NO_ATTRS
+    no_realize: bool = field(default=False, compare=False)
+    """Whether TVM holds it with no `SBlockRealize` around it."""
 
     @property
     def expressions(self) -> tuple[PrimExpr, ...]:

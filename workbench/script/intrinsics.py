@@ -13,7 +13,7 @@ from typing import Any
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Attrs, kernel_exprs as nodes
 from workbench.ir.dtypes import DTYPES, element_dtype, is_integer, kernel_dtype
-from workbench.ir.intrinsics import NAMESPACES, NOT_INTRINSICS, RESULTS, is_intrinsic_name
+from workbench.ir.intrinsics import NAMESPACES, NOT_INTRINSICS, ONLY_BY_FULL_NAME, RESULTS, is_intrinsic_name
 from workbench.ir.kernel import Buffer
 from workbench.ir.scalars import BINARY_MATH, UNARY_MATH, in_common_dtype, kernel_scalar
 from workbench.script.kernel_buffers import argument
@@ -105,7 +105,7 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Any:
         return (unary if short in UNARY_MATH else binary)(short)(*args)
     if short == "if_then_else":
         return if_then_else(*args)
-    if isinstance(RESULTS.get(short), str) and not short.startswith("call_"):
+    if short in ONLY_BY_FULL_NAME or (isinstance(RESULTS.get(short), str) and not short.startswith("call_")):
         return intrinsic(short)(*args)
     return intrinsic("call_intrin")(dtype, func_name, *args)
 

@@ -319,7 +319,7 @@ def sblock(name: str = "", no_realize: bool = False) -> Frame:
     """Open a block: a unit of computation whose variables `T.axis` declares."""
     if not isinstance(name, str):
         raise WorkbenchError(f"a block's name is a string, not {name!r}")
-    return _frame(lambda kernel: kernel.begin(Block(name)), KernelBuilder.end)
+    return _frame(lambda kernel: kernel.begin(Block(name, no_realize=bool(no_realize))), KernelBuilder.end)
 
 
 def init() -> Frame:

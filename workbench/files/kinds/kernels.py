@@ -22,7 +22,7 @@ KINDS = (
     Kind("LetExpr", exprs.LetExpr, "var value body"),
     Kind("CommReducer", exprs.CommReducer, "lhs rhs results identities"),
     Kind("Intrinsic", exprs.Intrinsic, "name args dtype keywords"),
-    Kind("GlobalCall", exprs.GlobalCall, "name args dtype"),
+    Kind("GlobalCall", exprs.GlobalCall, "name args dtype keywords"),
     Kind("Span", kernel.Span, "start stop"),
     Kind("Region", kernel.Region, "buffer extents"),
     Kind("Axis", kernel.Axis, "var kind domain value"),
@@ -43,6 +43,11 @@ KINDS = (
     Kind("For", kernel.For, "var span body kind step thread annotations location"),
     Kind("While", kernel.While, "condition body location"),
     Kind("IfThenElse", kernel.IfThenElse, "condition then otherwise location"),
-    Kind("Block", kernel.Block, "name axes body init predicate scratch windows reads writes attrs location"),
+    Kind(
+        "Block",
+        kernel.Block,
+        "name axes body init predicate scratch windows reads writes attrs location",
+        added="no_realize",
+    ),
     Kind("PrimFunc", kernel.PrimFunc, "params body scratch attrs", added="result s_tir"),
 )

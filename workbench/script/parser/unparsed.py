@@ -33,7 +33,7 @@ _STATEMENTS = (
     *(ast.For, ast.While, ast.If, ast.With, ast.Return, ast.Break, ast.Continue),
 )
 _FOREIGN = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr, ast.JoinedStr, ast.comprehension)
-_GLOBALS = ("T", "Axis", "Module", "range", "float")
+_GLOBALS = ("T", "I", "Axis", "Module", "range", "float")
 _MEMBERS = (
     *("data", "ty", "source", "shape", "strides", "elem_offset", "byte_offset", "dtype", "layout", "astype"),
     *("access_ptr", "ptr_to", "vload", "vstore", "view", "local", "permute", "partition"),
@@ -194,6 +194,8 @@ def _is_member_of(node: ast.AST, owner: str) -> bool:
 def _is_safe_member(node: ast.Attribute) -> bool:
     if _is_member_of(node, "Module") or _is_member_of(node, "Axis"):
         return not node.attr.startswith("__")
+    if _is_member_of(node, "I") and node.attr.endswith("Type"):
+        return True
     root, _, path = ast.unparse(node).partition(".")
     if root != "T" or not all(map(str.isidentifier, path.split("."))):
         return node.attr in _MEMBERS

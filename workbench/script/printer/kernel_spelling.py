@@ -3,6 +3,7 @@
 from typing import Any
 
 from workbench.ir.buffers import row_major_strides
+from workbench.ir.intrinsics import ONLY_BY_FULL_NAME
 from workbench.ir.kernel import Buffer, BufferData, Load, Region, Span
 from workbench.ir.kernel_exprs import CommReducer, Compound, GlobalCall, Intrinsic, Pointer, StringImm
 from workbench.script.printer.spelling import ModuleSpelling, Spelling, parenthesized, quoted
@@ -47,9 +48,12 @@ class KernelSpelling(Spelling):
                 return quoted(expr.value)
             case GlobalCall():
                 return f"Module.{self.module.functions.of(expr.name, expr.name)}({self.listed(expr.args)})"
+            case Intrinsic(name=name) if name in ONLY_BY_FULL_NAME:
+                named = StringImm(expr.dtype), StringImm(f"tirx.{name}")
+                return f"T.call_intrin({self.listed((*named, *expr.args))})"
             case Intrinsic(keywords=keywords) if keywords:
-                named = (f"{key}={self.attribute(value)}" for key, value in keywords.items())
-                return f"T.{expr.name}({', '.join((*map(self.scalar, expr.args), *named))})"
+                options = (f"{key}={self.attribute(value)}" for key, value in keywords.items())
+                return f"T.{expr.name}({', '.join((*map(self.scalar, expr.args), *options))})"
             case CommReducer():
                 self._in_lambda = True
                 text, self._in_lambda = expr.written(self), False

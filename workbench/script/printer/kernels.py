@@ -170,7 +170,7 @@ class KernelPrinter(HeaderPrinter):
         return f"{'range' if is_range else 'T.' + loop.kind}({', '.join(parts)})"
 
     def _block(self, block: Block, depth: int) -> None:
-        self.line(depth, f"with T.sblock({quoted(block.name)}):")
+        self.line(depth, f"with T.sblock({quoted(block.name)}{', no_realize=True' * block.no_realize}):")
         depth += 1
         for are_remapped, axes in groupby(block.axes, self._is_remapped):
             self._axes(list(axes), are_remapped, depth)
