@@ -38,6 +38,7 @@ _Shape: typing.TypeAlias = Expr | int | Iterable[int | builtins.str | PrimExpr]"
 from collections.abc import Callable, Mapping
 from typing import Any
 from workbench.ir import kernel
+from workbench.ir.kernel import Load
 from workbench.ops.layout_transform import IndexMap
 from workbench.script.kernel_buffers import BufferType, Strided
 from workbench.script.kernel_frames import Axes, LetType, LoopFrame
@@ -162,7 +163,6 @@ def stub(module: ModuleType) -> str:
         "str": "builtins.str",
         "bool": "builtins.bool",
         "Buffer": "kernel.Buffer",
-        "Load": "kernel.Load",
     }
     qualified = {name: path for name, path in shadowed.items() if name in public}
     imports, declarations = defaultdict(list), []

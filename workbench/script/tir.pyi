@@ -8,6 +8,7 @@ from workbench.symbolic import PrimExpr
 from collections.abc import Callable, Mapping
 from typing import Any
 from workbench.ir import kernel
+from workbench.ir.kernel import Load
 from workbench.ops.layout_transform import IndexMap
 from workbench.script.kernel_buffers import BufferType, Strided
 from workbench.script.kernel_frames import Axes, LetType, LoopFrame
