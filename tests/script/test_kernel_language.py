@@ -158,6 +158,20 @@ def f(A: T.Buffer((2,), "int32")):
     assert wb.parse(printed).script() == printed
 
 
+def test_a_thread_may_be_named_by_an_attribute_before_its_launch(tmp_path):
+    kernel = wb.parse("""
+@T.prim_func(s_tir=True)
+def f(A: T.Buffer((10,), "int64")):
+    blockIdx_y = T.int64()
+    T.attr(blockIdx_y, "pragma_auto_unroll_max_step", 256)
+    T.launch_thread(blockIdx_y, T.int64(10))
+    A[blockIdx_y] = blockIdx_y
+""")
+    assert kernel.body[0].body[0].thread == "blockIdx.y"
+    assert read_by_tvm(kernel.script()).body.body.node.thread_tag == "blockIdx.y"
+    assert_survives(kernel, tmp_path)
+
+
 def test_axis_separators_of_older_releases_are_kept():
     kernel = wb.parse('@T.prim_func\ndef f(A: T.Buffer((2, 2), "int32", axis_separators=[1])):\n A[1, 0] = 7')
     assert wb.parse(kernel.script()).params[0].axis_separators == (1,)

@@ -301,10 +301,16 @@ def launch_thread(thread: str | Symbol, extent: Any) -> LoopFrame:
     if isinstance(thread, str):
         var, tag = Symbol(re.sub(r"\W", "_", thread), span.stop.dtype), thread
     else:
-        var, tag = thread, act(lambda kernel: kernel.env_threads.get(thread))
+        var, tag = thread, act(lambda kernel: kernel.env_threads.get(thread)) or _tag_in_name(thread)
     if tag is None:
         raise WorkbenchError(f'T.launch_thread needs a thread such as "threadIdx.x" or a T.env_thread: {var}')
     return LoopFrame([For(var, span, (), "launch_thread", thread=tag)])
+
+
+def _tag_in_name(thread: Any) -> str | None:
+    """If an attribute names a thread before its launch, TVM prints a plain symbol such as `blockIdx_y`."""
+    found = isinstance(thread, Symbol) and re.match(r"(blockIdx|threadIdx|vthread)_([xyz])", thread.name)
+    return f"{found[1]}.{found[2]}" if found else None
 
 
 def grid(*extents: Any) -> LoopFrame:

@@ -124,6 +124,7 @@ class HeaderPrinter(KernelSpelling):
                 self.line(depth, f"{self.buffer(buffer)} = T.Buffer({self.buffer_type(buffer)})")
         launches = [x for x in everything if isinstance(x, For) and x.kind == "launch_thread"]
         counts = Counter(loop.var for loop in launches)
+        counts.update(name for name in hinted if isinstance(name, Symbol))  # a hint may precede the launch
         self.env_threads = {
             x.var: x for x in launches if counts[x.var] > 1 or x.var.dtype != x.span.stop.dtype
         }
