@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, get_args, get_origin
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Constant, Expr, ShapeStructInfo, TensorStructInfo, Var
+from workbench.ir import Constant, Expr, ShapeStructInfo, StructInfo, TensorStructInfo, Var
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops import Operator
 from workbench.ops.layout_transform import IndexMap
@@ -42,7 +42,7 @@ class Context:
     arrays: np.random.Generator
     swarm: Swarm
     graph: Graph
-    existing: Mapping[TensorStructInfo, Sequence[Var]]
+    existing: Mapping[StructInfo, Sequence[Expr]]
     """The graph's tensors, by type."""
     tensors: list[Expr]
     """The call's tensors so far. The first is its anchor, which the other arguments are made to fit."""
@@ -183,7 +183,7 @@ def _regrouped(c: Context) -> list[Dim]:
 
 
 _SHAPES = (
-    *(_same, _same, _as_previous, _as_previous, _broadcast, _broadcast, _suffix, _wider),
+    *(_same, _same, _as_previous, _as_previous, _broadcast, _broadcast, _suffix, _suffix, _wider),
     *(_one_resized, _same_rank, _small_window, _one_for_each_axis, _transposed, _linked),
     *(partial(_of_rank, rank) for rank in (0, 1, 1, 2, 3)),
 )

@@ -17,7 +17,18 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, IRModule, Op, ShapeStructInfo, TensorStructInfo, Tuple, Var, leaves
+from workbench.ir import (
+    Call,
+    Expr,
+    IRModule,
+    Op,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    Var,
+    leaves,
+)
 from workbench.ir.relations import sizes_of
 from workbench.ops import Operator
 from workbench.ops.signatures import Parameter
@@ -89,7 +100,7 @@ class CallDrawer:
         self._recipes: defaultdict[tuple[Operator, frozenset[Parameter]], list[_Recipe]] = defaultdict(list)
         """Those that have worked, by the arguments that were given."""
         self._searches: dict[Operator, Iterator[_Recipe | None]] = {}
-        self._existing: defaultdict[TensorStructInfo, list[Var]] = defaultdict(list)
+        self._existing: defaultdict[StructInfo, list[Expr]] = defaultdict(list)
 
     def start(self, graph: Graph, swarm: Swarm) -> None:
         self.graph, self.swarm = graph, swarm
@@ -125,15 +136,14 @@ class CallDrawer:
     def leaf(self, struct_info: TensorStructInfo, *, is_constant: bool) -> Expr:
         return self._context([]).leaf(struct_info, self._random.choice(FILLS), is_constant=is_constant)
 
-    def alike(self, tensor: Expr) -> Sequence[Var]:
-        assert isinstance(tensor.struct_info, TensorStructInfo)
+    def alike(self, tensor: Expr) -> Sequence[Expr]:
         return self._existing.get(tensor.struct_info, ())
 
     def _offer(self, node: Node) -> None:
         for var in (*node.call.args, *node.results):
-            if isinstance(var, Var) and isinstance(var.struct_info, TensorStructInfo):
-                if var not in (alike := self._existing[var.struct_info]):
-                    alike.append(var)
+            is_tensor = isinstance(var, Var) and isinstance(var.struct_info, TensorStructInfo)
+            if is_tensor and var not in self._existing[var.struct_info]:
+                self._existing[var.struct_info].append(var)
 
     def _first_recipes(self, op: Operator) -> list[_Recipe]:
         """The search for a first recipe goes on a little each time, so that a hard one holds nothing up."""
@@ -183,7 +193,7 @@ class CallDrawer:
 
     def _varied(self, op: Operator, recipe: _Recipe, boldness: float) -> _Recipe:
         random, chosen = self._random, dict(recipe.strategies)
-        rate = boldness * min(1.5 / len(chosen), 0.8)
+        rate = boldness * min(2.5 / len(chosen), 1)
         for each in chosen:
             options = strategies(op, each)
             if _has_default(each) and random.random() < self.swarm.defaults * (1 + boldness) / 2:

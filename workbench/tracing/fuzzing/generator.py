@@ -1,9 +1,10 @@
 """Growing a graph call by call, and varying one that exists."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import sqrt
 from random import Random
 from typing import Any
 
@@ -22,6 +23,7 @@ class GraphGenerator:
         self._random, self.operators, self._calls = random, operators, CallDrawer(random)
         self._tried: Counter[tuple[Operator, Parameter]] = Counter()
         """How often a result of the operator has been offered to the parameter of another."""
+        self._forms: Counter[Hashable] = Counter()
         self._swarm_count = 0
 
     def swarm(self) -> Swarm:
@@ -82,14 +84,17 @@ class GraphGenerator:
             return self._calls.leaf(struct_info, is_constant=isinstance(tensor, Constant))
         return tensor
 
-    def varied(self, graph: Graph) -> Graph | None:
-        """The same operators, wired alike, with some other inputs and attributes. None if they do not fit."""
-        swarm, rate = self.swarm(), self._random.choice([0.2, 0.4, 0.8])
-        if self._random.random() < 0.6:
-            first = next(
-                (x.struct_info for x in graph.results if isinstance(x.struct_info, TensorStructInfo)), None
-            )
-            swarm = replace(swarm, dtype=str(first.dtype)) if first else swarm
+    def varied(self, graph: Graph) -> Graph:
+        """The same operators, wired alike, on other inputs and attributes. Of a few, it is the most novel."""
+        drawn = [each for _ in range(4) if (each := self._redrawn(graph))] or [graph]
+        chosen = min(drawn, key=lambda each: sum(sqrt(self._forms[form]) for form in _forms_in(each)))
+        self._forms.update(_forms_in(chosen))
+        return chosen
+
+    def _redrawn(self, graph: Graph) -> Graph | None:
+        swarm, rate = self.swarm(), self._random.choice([0.3, 0.6, 1])
+        if self._random.random() < 0.5:  # Where all sizes are equal, a wrong rewrite still type-checks.
+            swarm = replace(swarm, sizes=[self._random.choice([2, 3])])
         self._calls.start(varied := Graph(), swarm)
         successors: dict[Expr, Expr] = {}
         retyped: dict[StructInfo, StructInfo] = {}
@@ -124,6 +129,17 @@ class GraphGenerator:
         return varied
 
 
-def _map_tensors(parameter: Parameter, argument: Any, change: Any) -> Any:
+def _forms_in(graph: Graph) -> Iterator[Hashable]:
+    """The traits of each call that a pass may overlook, with no regard to the exact sizes."""
+    for index, node in enumerate(graph.nodes):
+        arguments = arguments_of(node)
+        shapes = [x.struct_info.shape for each, value in arguments.items() for x in tensors_of(each, value)]
+        highest = max(map(len, shapes), default=0)
+        yield index, node.op, *(highest - len(shape) for shape in shapes)
+        yield index, node.op, *((len(shape), 1 in shape) for shape in shapes)
+        yield index, node.op, *node.call.attrs.values()
+
+
+def _map_tensors(parameter: Parameter, argument: Any, change: Callable[[Expr], Expr]) -> Any:
     changed = tuple(map(change, tensors_of(parameter, argument)))
     return changed if takes_several(parameter) else changed[0] if changed else argument

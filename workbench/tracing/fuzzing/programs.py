@@ -155,7 +155,10 @@ class _Writer:
             run, bindings = bindings[:length], bindings[length:]
             later = {*needed, *free_variables(bindings)}
             outputs = [b.var for b in run if b.var in later or self._has("dead", 0.2)] or [run[-1].var]
-            self._random.choice([self._write_block, *nested])(builder, run, outputs, depth - 1)
+            # A size that is named inside a function or a branch would be unknown after it.
+            names_sizes = any(isinstance(binding, MatchCast) for binding in run)
+            form = self._write_block if names_sizes else self._random.choice([self._write_block, *nested])
+            form(builder, run, outputs, depth - 1)
 
     def _write_block(self, builder: FunctionBuilder, run: Run, outputs: list[Var], depth: int) -> None:
         if self._has("dataflow", 0.6 if self._is_intricate else 1):
@@ -273,7 +276,7 @@ class _Writer:
             self._bind(builder, var, whole if len(outputs) == 1 else builder.emit(TupleGetItem(whole, index)))
 
     def _bind(self, builder: FunctionBuilder, var: Var, successor: Var) -> None:
-        """Sizes that were named inside a function or a branch are named again outside it."""
+        """A cast restores what the type of a call or a branch has lost."""
         is_alike = successor.struct_info == var.struct_info
         builder.replacements[var] = successor if is_alike else builder.match_cast(successor, var.struct_info)
 

@@ -50,6 +50,10 @@ class _Case:
     stage: int
 
 
+def _names(case: _Case) -> tuple[str, ...]:
+    return tuple(sorted(node.op.name for node in case.graph.nodes))
+
+
 class Search:
     """`stages` make the pass's input of a generated program. Later ones are for passes that need them."""
 
@@ -70,6 +74,7 @@ class Search:
         self._drawn: Counter[int] = Counter()
         self._uncut: list[_Case] = []
         self._triggers: dict[tuple[str, ...], list[_Case]] = {}
+        """By their operators, so that a rare pattern is varied as often as a common one."""
 
     def miscompiled(self, examples: int) -> Iterator[Program]:
         """The programs whose results the pass changes, among `examples` programs that it changes."""
@@ -103,10 +108,10 @@ class Search:
         if step and not step.changed:
             return None
         self.hits += is_fresh
-        if is_fresh or len(case.graph.nodes) > 4:
-            self._uncut.append(case)
-        else:
+        if _names(case) in self._triggers:
             self._keep(case)
+        else:
+            self._uncut.append(case)
         if step is None:
             return None
         traced = trace([step.before, step.after], inputs=program.inputs)
@@ -155,13 +160,13 @@ class Search:
 
     def _mutant(self) -> _Case | None:
         random, generator = self._random, self._generator
-        if self._uncut and (not self._triggers or random.random() < 0.08):
+        if self._uncut and (not self._triggers or random.random() < 0.06):
             self._keep(self._cut(self._uncut.pop(random.randrange(len(self._uncut)))))
         case = random.choice(random.choice(list(self._triggers.values())))
         graph, choice = case.graph, random.random()
         if choice < 0.8:
-            graph = generator.varied(graph) or generator.varied(graph) or graph
-        if choice > 0.55 or graph is case.graph:
+            graph = generator.varied(graph)
+        if choice > 0.65 or graph is case.graph:
             swarm = generator.swarm()
             own = [node.op for node in graph.nodes] * random.choice([0, len(swarm.operators)])
             graph = generator.grown(
@@ -171,9 +176,7 @@ class Search:
         return _Case(graph, features, random.getrandbits(32), case.stage)
 
     def _keep(self, case: _Case) -> None:
-        """Triggers are grouped by their operators, so that a rare pattern is varied as often as a common one."""
-        names = tuple(sorted(node.op.name for node in case.graph.nodes))
-        self._triggers.setdefault(names, []).append(case)
+        self._triggers.setdefault(_names(case), []).append(case)
 
     def _cut(self, case: _Case) -> _Case:
         """The case without the calls and features that the pass does not need in order to act."""
