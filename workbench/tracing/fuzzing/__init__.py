@@ -4,7 +4,8 @@ swarms                 The few operators, sizes and dtypes that one program is m
 arguments, calls       Drawing a valid call of any operator from its declaration.
 graphs, generator      Straight-line programs with their values: growing one, and varying one.
 programs               Writing such a program as a module, with blocks, branches and functions.
-search, checking       `wb.check_pass`, which favours the programs that the pass changes.
+corpus                 The programs that a pass has changed, and variations on them.
+search, checking       `wb.check_pass`.
 """
 
 from workbench.tracing.fuzzing.checking import check_pass

@@ -294,9 +294,9 @@ _LENGTHS: Sequence[Callable[[Context], int]] = (
 )
 _INTEGERS = [_axis, _axis, _COUNT, _SMALL]
 _LISTS: list[Strategy] = [
-    *(partial(_counted, strategy) for strategy in (_axes, _axes, _last_axes, _permutation, _permutation)),
+    *(partial(_counted, strategy) for strategy in (_axes, _axes, _last_axes, *[_permutation] * 4)),
     *(partial(_list_of, *each) for each in combinations([_COUNT, _SMALL], _LENGTHS)),
-    partial(_list_of, _axis, _LENGTHS[1]),
+    *[partial(_list_of, _axis, _LENGTHS[1])] * 2,
 ]
 _OF_OPERAND: dict[str, Sequence[Strategy]] = {
     "a tensor": _TENSORS,
@@ -334,7 +334,8 @@ def strategies(op: Operator, parameter: Parameter) -> Sequence[Strategy]:
         return [partial(_one_of, kind.examples)]
     declared = inspect.signature(op.implementation, eval_str=True).parameters[parameter.name].annotation
     python_type = get_args(declared)[0]
-    members = get_args(python_type) if isinstance(python_type, UnionType) else [python_type]
+    declared_types = get_args(python_type) if isinstance(python_type, UnionType) else [python_type]
+    members = [each for each in declared_types if each is not NoneType or parameter.default is not None]
     return [strategy for each in members for strategy in _OF_TYPE.get(get_origin(each) or each, ())]
 
 

@@ -99,6 +99,8 @@ class CallDrawer:
         self._first: defaultdict[Operator, list[_Recipe]] = defaultdict(list)
         self._recipes: defaultdict[tuple[Operator, frozenset[Parameter]], list[_Recipe]] = defaultdict(list)
         """Those that have worked, by the arguments that were given."""
+        self._proven: defaultdict[Parameter, list[Strategy | None]] = defaultdict(list)
+        """For an optional parameter, the strategies that have worked."""
         self._searches: dict[Operator, Iterator[_Recipe | None]] = {}
         self._existing: defaultdict[StructInfo, list[Expr]] = defaultdict(list)
 
@@ -112,15 +114,22 @@ class CallDrawer:
         """Adds a call that has the `given` arguments. A list of tensors is only the start of one."""
         first = self._first_recipes(op)
         recipes = self._recipes[op, frozenset(given)]
+        optional = [each for each in op.parameters if _has_default(each) and strategies(op, each)]
+        explicit = [each for each in optional if self._random.random() > self.swarm.defaults]
         for attempt in range(attempts if first else 0):
             # The later attempts stay closer to what is known to work.
-            boldness = 1 / (1 + attempt)
-            recipe = self._varied(op, self._random.choice(recipes[-_RECIPES_KEPT:] + first), boldness)
+            if attempt > 1:
+                explicit = self._random.sample(explicit, min(len(explicit), attempts - attempt - 1))
+            known = self._random.choice(recipes[-_RECIPES_KEPT:] + first)
+            recipe = self._varied(op, known, explicit, boldness=1 / (1 + attempt))
             try:
                 call, value = self._attempt(op, recipe, given)
             except Exception:
                 continue
             recipes.append(recipe)
+            for each in explicit:
+                if each not in given and recipe.strategies[each] not in self._proven[each]:
+                    self._proven[each].append(recipe.strategies[each])
             self._offer(node := self.graph.add(call, value))
             return node
         return None
@@ -191,15 +200,20 @@ class CallDrawer:
         dtype = choose(["float32"] * 5 + ["int64", "int8", "bool"])
         return _Recipe(choose([1, 2, 2, 3, 4, 4, 5]), dtype, choose(FILLS), chosen)
 
-    def _varied(self, op: Operator, recipe: _Recipe, boldness: float) -> _Recipe:
+    def _varied(
+        self, op: Operator, recipe: _Recipe, explicit: Sequence[Parameter], boldness: float
+    ) -> _Recipe:
+        """Of the optional parameters, only the `explicit` are drawn."""
         random, chosen = self._random, dict(recipe.strategies)
-        rate = boldness * min(2.5 / len(chosen), 1)
+        rate = boldness * min(2.5 / max(sum(not _has_default(each) for each in chosen), 1), 1)
         for each in chosen:
-            options = strategies(op, each)
-            if _has_default(each) and random.random() < self.swarm.defaults * (1 + boldness) / 2:
+            if each in explicit:
+                is_safe = self._proven[each] and random.random() > boldness / 2
+                chosen[each] = random.choice(self._proven[each] if is_safe else strategies(op, each))
+            elif _has_default(each):
                 chosen[each] = None
-            elif options and random.random() < (2 * rate if chosen[each] is None else rate):
-                chosen[each] = random.choice(options)
+            elif random.random() < rate:
+                chosen[each] = random.choice(strategies(op, each))
         rank = self.swarm.rank if random.random() < boldness else recipe.rank
         dtype = self.swarm.dtype if random.random() < 2 * boldness else recipe.dtype
         return _Recipe(rank, dtype, signed if random.random() < boldness else recipe.fill, chosen)

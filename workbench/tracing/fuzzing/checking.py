@@ -74,7 +74,7 @@ def _drawable(operators: Iterable[Operator] | None) -> list[Operator]:
 
 def _say_what_was_missed(name: str, search: Search) -> None:
     checked, unchecked = search.checked.total(), search.unchecked
-    if len(unchecked) > checked and (search.hits or 2 * len(unchecked) > search.tried):
+    if len(unchecked) > checked and (search.has_hits or 2 * len(unchecked) > search.tried):
         missed = f"{len(unchecked)} programs could not be checked. For the first, {unchecked[0]}"
         if not checked:
             raise WorkbenchError(f"{name} is not checked at all: {missed}")

@@ -117,7 +117,7 @@ class GraphGenerator:
                     if any(tensor in successors for tensor in tensors_of(each, value))
                     or self._random.random() > rate + attempt / 16
                 }
-                if new := self._calls.add(node.op, kept, 3):
+                if new := self._calls.add(node.op, kept, 4):
                     break
             else:
                 return None

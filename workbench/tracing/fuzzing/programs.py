@@ -84,12 +84,14 @@ def random_program(
     graph = Graph()
     while not graph.nodes:
         graph = generator.grown(graph, calls, replace(generator.swarm(), **swarm))
-    return written(graph, draw_features(random) if features is None else features, seed)
+    return written(
+        graph, draw_features(random, is_plain=seed % 2 == 0) if features is None else features, seed
+    )
 
 
-def draw_features(random: Random) -> frozenset[str]:
-    """Half of the programs are one dataflow block, as an imported model is."""
-    shares = dict.fromkeys(FEATURES, random.choice([0, 0.4])) | {"dataflow": 0.9, "weights": 0.3}
+def draw_features(random: Random, *, is_plain: bool) -> frozenset[str]:
+    """A plain program is one block, as an imported model is."""
+    shares = dict.fromkeys(FEATURES, 0 if is_plain else 0.4) | {"dataflow": 0.92, "weights": 0.3}
     return frozenset(feature for feature, share in shares.items() if random.random() < share)
 
 

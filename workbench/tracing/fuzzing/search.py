@@ -1,13 +1,12 @@
 """The search for programs that a pass changes, and among them for one that it breaks.
 
 Drawing a program and applying the pass are cheap, so values are compared only where the pass changed
-something. If it seldom does, a changed program is cut down to its trigger, the few calls that the pass
-needs. Later programs are those calls on other shapes and attributes, or with more calls around them.
+something.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 
 from workbench import transform
@@ -15,11 +14,11 @@ from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
 from workbench.ops import Operator
 from workbench.progress import Progress
+from workbench.tracing.fuzzing.corpus import Case, Corpus
 from workbench.tracing.fuzzing.generator import GraphGenerator
 from workbench.tracing.fuzzing.graphs import Graph
 from workbench.tracing.fuzzing.programs import Program, draw_features, written
 from workbench.tracing.pipelines import trace
-from workbench.tracing.shrinking.search import chunks
 from workbench.tracing.steps import Step
 from workbench.transform import Pass, Sequential
 from workbench.transform.stages import ConversionError
@@ -42,18 +41,6 @@ def lowering_stages() -> list[Pass]:
     return [Sequential(passes) for passes in stages]
 
 
-@dataclass(frozen=True, slots=True)
-class _Case:
-    graph: Graph
-    features: frozenset[str]
-    seed: int
-    stage: int
-
-
-def _names(case: _Case) -> tuple[str, ...]:
-    return tuple(sorted(node.op.name for node in case.graph.nodes))
-
-
 class Search:
     """`stages` make the pass's input of a generated program. Later ones are for passes that need them."""
 
@@ -63,8 +50,6 @@ class Search:
         self._pass, self._stages, self._random = a_pass, stages, Random(seed)
         self._generator = GraphGenerator(self._random, operators)
         self.tried = 0
-        self.hits = 0
-        """How many new programs, as opposed to variations, the pass changed or refused."""
         self.checked: Counter[int] = Counter()
         """For each stage, the number of changed programs whose values were compared."""
         self.unchecked: list[str] = []
@@ -72,9 +57,15 @@ class Search:
         self.refused: dict[int, tuple[IRModule, WorkbenchError]] = {}
         """For each stage, the first program on which the pass raised, and the error."""
         self._drawn: Counter[int] = Counter()
-        self._uncut: list[_Case] = []
-        self._triggers: dict[tuple[str, ...], list[_Case]] = {}
-        """By their operators, so that a rare pattern is varied as often as a common one."""
+        # A pass may tidy every alias that it meets and seldom find its pattern. Kept together, the
+        # programs that it merely tidied would crowd out the others.
+        self._plain, self._intricate = (
+            Corpus(self._random, self._generator, self._is_trigger) for _ in range(2)
+        )
+
+    @property
+    def has_hits(self) -> bool:
+        return bool(self._plain.hits or self._intricate.hits)
 
     def miscompiled(self, examples: int) -> Iterator[Program]:
         """The programs whose results the pass changes, among `examples` programs that it changes."""
@@ -82,9 +73,10 @@ class Search:
             while (
                 progress.done < examples and self.tried - progress.done < _MISSES_PER_EXAMPLE * examples + 20
             ):
-                mutant = self._mutant() if self._favours_mutants() else None
+                corpus = self._plain if self._random.random() < 0.65 else self._intricate
+                variation = corpus.variation()
                 self.tried += 1
-                if program := self._try(mutant or self._fresh(), is_fresh=mutant is None):
+                if program := self._try(variation or self._fresh(corpus), corpus, is_fresh=not variation):
                     yield program
                 progress.done, progress.step = self.checked.total(), f"{self.tried} programs tried"
 
@@ -94,7 +86,7 @@ class Search:
             return None
         return next(iter(self.refused.values()), None)
 
-    def _try(self, case: _Case, *, is_fresh: bool) -> Program | None:
+    def _try(self, case: Case, corpus: Corpus, *, is_fresh: bool) -> Program | None:
         if (program := self._program(case)) is None:
             return None
         try:
@@ -107,11 +99,8 @@ class Search:
             step = None
         if step and not step.changed:
             return None
-        self.hits += is_fresh
-        if _names(case) in self._triggers:
-            self._keep(case)
-        else:
-            self._uncut.append(case)
+        corpus.hits += is_fresh
+        corpus.add(case)
         if step is None:
             return None
         traced = trace([step.before, step.after], inputs=program.inputs)
@@ -121,7 +110,7 @@ class Search:
             self.checked[case.stage] += 1
         return program if traced.first_divergence else None
 
-    def _program(self, case: _Case) -> Program | None:
+    def _program(self, case: Case) -> Program | None:
         if not case.graph.nodes:
             return None
         program = written(case.graph, case.features, case.seed)
@@ -134,14 +123,14 @@ class Search:
     def _step(self, program: Program) -> Step:
         return Step(self._pass.name, program.module, self._pass(program.module))
 
-    # New programs
-
-    def _fresh(self) -> _Case:
+    def _fresh(self, corpus: Corpus) -> Case:
         self._drawn[stage := self._stage()] += 1
-        is_easy = stage > 0 or 2 * self.hits >= self._drawn.total() - 1
+        is_easy = stage > 0 or not corpus.drawn or corpus.hit_rate > 0.4
+        corpus.drawn += 1
         count = self._random.randint(3, 14) if is_easy else _LARGE
         graph = self._generator.grown(Graph(), count, self._generator.swarm())
-        return _Case(graph, draw_features(self._random), self._random.getrandbits(32), stage)
+        features = draw_features(self._random, is_plain=corpus is self._plain)
+        return Case(graph, features, self._random.getrandbits(32), stage)
 
     def _stage(self) -> int:
         if 0 in self.checked or self._drawn[0] < _BEFORE_LOWERING:
@@ -151,45 +140,7 @@ class Search:
         fitting = [stage for stage in self.checked if stage not in self.refused] or list(self.checked)
         return self._random.choice(fitting) if fitting and self._random.random() < 0.9 else 0
 
-    # Variations on those that the pass changed
-
-    def _favours_mutants(self) -> bool:
-        """The more seldom the pass changes a new program, the more is spent on those that it did change."""
-        hit_rate = self.hits / max(self._drawn.total(), 1)
-        return self.hits > 0 and self._random.random() > 0.2 + hit_rate * 0.8
-
-    def _mutant(self) -> _Case | None:
-        random, generator = self._random, self._generator
-        if self._uncut and (not self._triggers or random.random() < 0.06):
-            self._keep(self._cut(self._uncut.pop(random.randrange(len(self._uncut)))))
-        case = random.choice(random.choice(list(self._triggers.values())))
-        graph, choice = case.graph, random.random()
-        if choice < 0.8:
-            graph = generator.varied(graph)
-        if choice > 0.65 or graph is case.graph:
-            swarm = generator.swarm()
-            own = [node.op for node in graph.nodes] * random.choice([0, len(swarm.operators)])
-            graph = generator.grown(
-                graph, random.randint(1, 8), replace(swarm, operators=[*swarm.operators, *own])
-            )
-        features = case.features if random.random() < 0.8 else case.features | draw_features(random)
-        return _Case(graph, features, random.getrandbits(32), case.stage)
-
-    def _keep(self, case: _Case) -> None:
-        self._triggers.setdefault(_names(case), []).append(case)
-
-    def _cut(self, case: _Case) -> _Case:
-        """The case without the calls and features that the pass does not need in order to act."""
-        if self._triggers_pass(plain := replace(case, features=case.features & {"dataflow", "weights"})):
-            case = plain
-        for chunk in chunks(case.graph.nodes):
-            rest = [node for node in case.graph.nodes if node not in chunk]
-            smaller = replace(case, graph=case.graph.only(rest))
-            if len(rest) < len(case.graph.nodes) and self._triggers_pass(smaller):
-                case = smaller
-        return case
-
-    def _triggers_pass(self, case: _Case) -> bool:
+    def _is_trigger(self, case: Case) -> bool:
         program = self._program(case)
         try:
             return program is not None and self._step(program).changed

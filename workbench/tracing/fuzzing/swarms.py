@@ -50,7 +50,7 @@ class Swarm:
             rank=rank,
             dtype=random.choices(list(_DTYPES), list(_DTYPES.values()))[0],
             constants=random.choice([0, 0.2, 0.5, 0.95]),
-            defaults=random.choice([0.3, 0.6, 0.9]),
+            defaults=random.choice([0.2, 0.5, 0.85]),
         )
 
 

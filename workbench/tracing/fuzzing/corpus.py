@@ -1,0 +1,72 @@
+"""The programs that a pass has changed, and variations on them.
+
+A changed program is cut down to its trigger, the few calls that the pass needs in order to act. A variation
+is those calls on other shapes and attributes, or with more calls around them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from random import Random
+
+from workbench.tracing.fuzzing.generator import GraphGenerator
+from workbench.tracing.fuzzing.graphs import Graph
+from workbench.tracing.shrinking.search import chunks
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A graph, how to write it as a module, and how far to lower that."""
+
+    graph: Graph
+    features: frozenset[str]
+    seed: int
+    stage: int
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(sorted(node.op.name for node in self.graph.nodes))
+
+
+class Corpus:
+    def __init__(self, random: Random, generator: GraphGenerator, is_trigger: Callable[[Case], bool]) -> None:
+        self._random, self._generator, self._is_trigger = random, generator, is_trigger
+        self.drawn = 0
+        self.hits = 0
+        """Of the new programs that were drawn, those that the pass changed or refused."""
+        self._uncut: list[Case] = []
+        self._triggers: dict[tuple[str, ...], list[Case]] = {}
+        """By their operators, so that a rare pattern is varied as often as a common one."""
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hits / max(self.drawn, 1)
+
+    def add(self, case: Case) -> None:
+        self._triggers.get(case.operators, self._uncut).append(case)
+
+    def variation(self) -> Case | None:
+        """None if a new program is the better bet, as it is for a pass that changes most programs."""
+        random, generator = self._random, self._generator
+        if not self.hits or random.random() > 0.9 * (1 - self.hit_rate) ** 2:
+            return None
+        if self._uncut and (not self._triggers or random.random() < 0.06):
+            trigger = self._cut(self._uncut.pop(random.randrange(len(self._uncut))))
+            self._triggers.setdefault(trigger.operators, []).append(trigger)
+        case = random.choice(random.choice(list(self._triggers.values())))
+        # One call alone is soon exhausted, and a pass that it triggers may go wrong on its neighbours.
+        grows = random.random() < (0.7 if len(case.graph.nodes) == 1 else 0.3)
+        graph = case.graph if grows and random.random() < 0.5 else generator.varied(case.graph)
+        if grows:
+            swarm = generator.swarm()
+            own = [node.op for node in graph.nodes] * random.choice([0, len(swarm.operators) // 2])
+            swarm = replace(swarm, operators=[*swarm.operators, *own])
+            graph = generator.grown(graph, random.randint(1, 8), swarm)
+        return replace(case, graph=graph, seed=random.getrandbits(32))
+
+    def _cut(self, case: Case) -> Case:
+        for chunk in chunks(case.graph.nodes):
+            rest = [node for node in case.graph.nodes if node not in chunk]
+            smaller = replace(case, graph=case.graph.only(rest))
+            if 0 < len(rest) < len(case.graph.nodes) and self._is_trigger(smaller):
+                case = smaller
+        return case
