@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-from workbench.frontends.onnx.graph import converts
+from workbench.frontends.onnx.lookup import converts
 
 PAGE = Path(__file__).parent.parent / "docs" / "onnx.md"
 LAST_WRITTEN_BY_HAND = "`workbench/frontends/onnx/families/`.\n\n"

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import onnx
 
-from workbench.frontends.onnx.graph import converts, on_sizes
+from workbench.frontends.onnx.converters import on_sizes
+from workbench.frontends.onnx.lookup import converts
 
 
 def test_the_docs_list_the_operators_that_have_converters():

@@ -202,12 +202,12 @@ def test_what_is_not_onnx_is_refused(tmp_path):
 def test_one_error_lists_everything_that_is_refused():
     model = model_of(
         """g (float[n] x) => (float[n] y) {
-               a = RandomNormalLike(x) b = Relu<slope=1>(a) c = Gelu<approximate="fast">(b) y = my.Own(c)
+               a = StringNormalizer(x) b = Relu<slope=1>(a) c = Gelu<approximate="fast">(b) y = my.Own(c)
            }""",
         20,
     )
     model.opset_import.add(domain="my", version=1)
     with pytest.raises(wb.UnsupportedError) as caught:
         wb.from_onnx(model)
-    for word in ("RandomNormalLike_0", "`slope`", "Relu_1", '"fast"', "Gelu_2", 'domain "my"', "Own_3"):
+    for word in ("StringNormalizer_0", "`slope`", "Relu_1", '"fast"', "Gelu_2", 'domain "my"', "Own_3"):
         assert word in str(caught.value)

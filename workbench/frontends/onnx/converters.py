@@ -15,19 +15,20 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 import numpy as np
 import onnx
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.checks import require_at_most
+from workbench.frontends.common.values import (
     Array,
     Sizes,
     Value,
     are_sizes,
     as_tensor,
+    chosen,
     dtype_of,
     elements_of,
     known,
@@ -81,6 +82,12 @@ class Converter:
     def unknown_attributes(self, node: onnx.NodeProto) -> list[str]:
         named = {name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
         return [attribute.name for attribute in node.attribute if attribute.name not in named - {"context"}]
+
+    def check_choices(self, node: onnx.NodeProto) -> None:
+        """A text attribute that is annotated with `Literal` can be refused without the node's inputs."""
+        for attribute in node.attribute:
+            if get_origin(choices := self.signature.parameters[attribute.name].annotation) is Literal:
+                chosen(dict.fromkeys(get_args(choices)), attribute.s.decode(errors="replace"), attribute.name)
 
     def __call__(self, inputs: Sequence[Value | None], attributes: dict[str, Any], context: Any) -> Any:
         """A converter that needs more than its node's inputs names the keyword `context`."""

@@ -1,6 +1,5 @@
 """Importing the nodes of a graph, one by one."""
 
-import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,28 +13,19 @@ import onnx
 from workbench.builder import FunctionBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import Location, UnsupportedError, WorkbenchError
-from workbench.frontends.onnx import families  # noqa: F401 (declares the converters)
-from workbench.frontends.onnx.checks import checked_cast, checking
-from workbench.frontends.onnx.converters import NEWEST_OPSET, OLDEST_OPSET, Converter, converts, on_sizes
-from workbench.frontends.onnx.folding import folded
+from workbench.frontends.common.checks import checked_cast
+from workbench.frontends.common.emitting import Emitter
+from workbench.frontends.common.names import identifier
+from workbench.frontends.common.refusals import Refusals
+from workbench.frontends.common.values import Sizes, Value, are_sizes, as_tensor, dtype_of, known
+from workbench.frontends.onnx.converters import on_sizes
+from workbench.frontends.onnx.lookup import converter_of
 from workbench.frontends.onnx.readers import Readers
-from workbench.frontends.onnx.size_names import SizeNames
 from workbench.frontends.onnx.tensors import TensorReader
-from workbench.frontends.onnx.values import Sizes, Value, are_sizes, as_tensor, dtype_of, known
-from workbench.ir import Expr, If, Origin, ShapeStructInfo, Var
-from workbench.ir.expr import emitter
+from workbench.ir import Expr, Origin, ShapeStructInfo, Var
 from workbench.progress import tracked
 from workbench.script import relax as R
 from workbench.symbolic import Symbol
-
-DEFAULT_DOMAINS = ("", "ai.onnx")
-
-
-@dataclass(frozen=True, slots=True)
-class NodeFailure:
-    node: str
-    operator: str
-    error: WorkbenchError
 
 
 @dataclass
@@ -64,19 +54,17 @@ class GraphImporter:
     builder: FunctionBuilder
     opset: int
     tensors: TensorReader
-    stand_in: Callable[[str], Value | None]
-    """A value of the right type for an output of a node that was refused, so that the rest can be checked."""
     symbols: NameSupply = field(default_factory=NameSupply)
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
-    """None for what depends on a refused node, and has no known type."""
-    failures: list[NodeFailure] = field(default_factory=list)
+    """None for what depends on a refused node."""
+    refusals: Refusals = field(default_factory=Refusals)
     readers: Readers = field(default_factory=Readers)
 
     def outputs_of(
         self, graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto] | None = None
     ) -> list[Expr]:
-        """Import a graph whose inputs are in `values`. The list is short if there are `failures`."""
-        with self._scope(), checking(self.builder):
+        """Import a graph whose inputs are in `values`. The list is short if there are `refusals`."""
+        with self._scope():
             _, outer, *further = self.values.maps
             for tensor in graph.initializer if initializers is None else initializers:
                 if further or tensor.name not in outer:  # the main graph's weights may be parameters
@@ -87,57 +75,48 @@ class GraphImporter:
             for index, node in enumerate(
                 tracked("Importing ONNX nodes", graph.node, lambda node: node.op_type)
             ):
-                name = node.name or f"{node.op_type}_{index}"
+                name = _name(node, index)
                 text = f"{node.op_type}({', '.join(node.input)})"
                 self.builder.origin = Origin(Location(name, 0, text))
                 self._attempt(name, node.op_type, node.output, partial(self._convert, node))
+                if self.refusals and any(self.values.get(output) is None for output in node.output):
+                    self._look_up_nested(node)
             results = (self._lookup(output.name) for output in graph.output)
             return [as_tensor(value) for value in results if value is not None]
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        self.values, token = self.values.new_child(), emitter.set(self._emit)
+        self.values = self.values.new_child()
         try:
-            yield
+            with self.emitter.scope():
+                yield
         finally:
-            self.builder.end_dataflow()
             self.values = self.values.parents
-            emitter.reset(token)
-
-    def _emit(self, expr: Expr) -> Expr:
-        """Constants are folded, and sizes that inference cannot tell get symbols of their own."""
-        value = self.builder.normalize(expr)
-        if (constant := folded(value)) is not None:
-            return constant
-        if isinstance(value, If):
-            self.builder.end_dataflow()
-        elif not self.builder.scope.in_dataflow:
-            self.builder.begin_dataflow()
-        return self._size_names.bind(value)
 
     @cached_property
-    def _size_names(self) -> SizeNames:
-        return SizeNames(self.builder, partial(fresh_symbol, self.symbols))
+    def emitter(self) -> Emitter:
+        return Emitter(self.builder, self.symbols)
 
     def _attempt(
         self, name: str, operator: str, outputs: Sequence[str], make: Callable[[], Sequence[Value] | None]
     ) -> None:
         results: Sequence[Value | None] | None = None
-        try:
+        with self.refusals.noting(operator, name):
             results = make()
-        except WorkbenchError as error:
-            self.failures.append(NodeFailure(name, operator, error))
-        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
-            # Converters index and unpack what a valid node must have, without checking each length first.
-            self.failures.append(NodeFailure(name, operator, WorkbenchError(f"it is not valid: {error}")))
-        if results is None:
-            results = [self.stand_in(output) for output in outputs]
-        for output, value in zip(outputs, results, strict=False):
+        for output, value in zip(outputs, results or [None] * len(outputs), strict=False):
             self.values[output] = value
             if isinstance(value, Var) and not value.name:
-                self.builder.rename(value, identifier(output))
+                self.builder.rename(value, identifier(output.removesuffix("_output_0")))
             if isinstance(value, Var) and output in self.readers.only_measured:
                 self._keep(value)
+
+    def _look_up_nested(self, node: onnx.NodeProto) -> None:
+        """The subgraphs of a node that was not imported may lack operators too."""
+        for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            for index, inner in enumerate(graph.node):
+                with self.refusals.noting(inner.op_type, _name(inner, index)):
+                    converter_of(inner, self.opset)
+                self._look_up_nested(inner)
 
     def _keep(self, value: Var) -> None:
         """`Shape` is answered at import, so a pass would remove this tensor, and its checks with it."""
@@ -149,7 +128,7 @@ class GraphImporter:
         return [self.tensors.constant(tensor)]
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value] | None:
-        converter = self._converter(node)
+        converter = converter_of(node, self.opset)
         names = list(node.input)
         while names and not names[-1]:
             names.pop()
@@ -181,55 +160,16 @@ class GraphImporter:
         dtype = next(dtype for value in given if (dtype := dtype_of(value)) != "bool")
         return known(elements, "bool" if np.asarray(elements).dtype == bool else dtype)
 
-    def _converter(self, node: onnx.NodeProto) -> Converter:
-        if node.domain not in DEFAULT_DOMAINS:
-            raise UnsupportedError(f'the domain "{node.domain}" is not supported')
-        if (converter := converts.find(node.op_type, self.opset)) is None:
-            raise UnsupportedError("the operator is not supported")
-        if _version(node.op_type, self.opset) < _version(node.op_type, OLDEST_OPSET):
-            raise UnsupportedError(f"its meaning before opset {OLDEST_OPSET} is not supported")
-        if _version(node.op_type, self.opset) > NEWEST_OPSET:
-            raise UnsupportedError(f"its meaning after opset {NEWEST_OPSET} is not known")
-        if unknown := converter.unknown_attributes(node):
-            raise UnsupportedError(
-                f"the attribute {', '.join(f'`{name}`' for name in unknown)} is not supported"
-            )
-        _check_attribute_types(node, self.opset)
-        return converter
-
     def _lookup(self, name: str) -> Value | None:
         if name not in self.values:
             raise WorkbenchError(f"`{name}` is used before any node, input or initializer gives it")
         return self.values[name]
 
 
-def fresh_symbol(names: NameSupply, hint: str) -> Symbol:
-    return Symbol.named(names.take(identifier(hint)))
-
-
-def _version(operator: str, opset: int) -> int:
-    """The opset in which the meaning that an operator has in `opset` came in; 0 if it has none yet."""
-    return onnx.defs.get_schema(operator, opset).since_version if onnx.defs.has(operator, opset) else 0
-
-
-def _check_attribute_types(node: onnx.NodeProto, opset: int) -> None:
-    if not onnx.defs.has(node.op_type, opset):
-        raise WorkbenchError(f"opset {opset} has no such operator")
-    declared = onnx.defs.get_schema(node.op_type, opset).attributes
-    for each in node.attribute:
-        if each.name not in declared:
-            raise WorkbenchError(f"it has no attribute `{each.name}` in opset {opset}")
-        wanted: Any = declared[each.name].type
-        if each.type != wanted.value:
-            raise WorkbenchError(f"the attribute `{each.name}` must be of type {wanted.name}")
+def _name(node: onnx.NodeProto, index: int) -> str:
+    return node.name or f"{node.op_type}_{index}"
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def identifier(name: str) -> str:
-    """`/encoder/layer.0/Add_output_0` as `encoder_layer_0_Add`."""
-    name = re.sub(r"\W+", "_", name.removesuffix("_output_0")).strip("_")
-    return name if name.isidentifier() else f"v{name}"

@@ -2,9 +2,8 @@
 
 import math
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,26 +13,21 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, EncodeError
 
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
-from workbench.builder.frames import suspended
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.file_formats import check_format
 from workbench.filesystem import as_path, opened
-from workbench.frontends.onnx.graph import (
-    DEFAULT_DOMAINS,
-    GraphImporter,
-    NodeFailure,
-    fresh_symbol,
-    identifier,
-)
+from workbench.frontends.common.names import fresh_symbol, identifier
+from workbench.frontends.common.values import Array
+from workbench.frontends.onnx.dtypes import dtype_named
+from workbench.frontends.onnx.graph import GraphImporter
+from workbench.frontends.onnx.lookup import DEFAULT_DOMAINS
 from workbench.frontends.onnx.tensors import TensorReader
-from workbench.frontends.onnx.values import Array, Value, dtype_named
 from workbench.ir import IRModule, TensorStructInfo, Tuple
 from workbench.symbolic import Dim
 
-_NODES_NAMED = 5
 _STEERING_ELEMENTS = 1024
-"""A tensor with more is no list of sizes or axes, so shape inference does not read it."""
+"""A tensor with more is no list of sizes or axes, so the inliner does not need it."""
 
 
 class Model:
@@ -49,7 +43,7 @@ class Model:
         _check_names(self._proto.graph)
         self._graph = self._proto.graph
         if self._proto.functions:
-            self._graph = self._outline.graph
+            self._graph = _inlined(_without_weights(self._proto)).graph
             _check_names(self._graph)
         if not self._graph.output:
             raise WorkbenchError("the ONNX model has no graph, or its graph has no output")
@@ -71,12 +65,8 @@ class Model:
 
     def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
         builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
-        # The importer refers to the model and not the reverse, so that the file's copy of the weights goes
-        # as soon as this returns, without waiting for the garbage collector.
         self._symbols = NameSupply()
-        importer = GraphImporter(
-            builder, self._opset, self._tensors, partial(self._stand_in, builder), self._symbols
-        )
+        importer = GraphImporter(builder, self._opset, self._tensors, self._symbols)
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
         if not isinstance(sizes, Mapping) or not all(isinstance(name, str) for name in sizes):
             raise WorkbenchError(f'`sizes` is a dictionary such as {{"batch": 1}}, not {sizes!r}')
@@ -89,18 +79,14 @@ class Model:
                 raise WorkbenchError(f"the size of {name!r} must be a whole number, 0 or more, not {size!r}")
         self._dims: dict[str, Dim] = {name: int(size) for name, size in sizes.items()}
         for each, name in zip(self._inputs, self._parameter_names, strict=False):
-            try:
+            importer.values[each.name] = None
+            with importer.refusals.noting("input", each.name):
                 importer.values[each.name] = builder.add_param(name, self._type(each))
-            except WorkbenchError as error:
-                importer.values[each.name] = None
-                importer.failures.append(NodeFailure(each.name, "input", error))
         for name, tensor in self._weights.items() if weights_are_parameters else ():
             stated = TensorStructInfo(tensor.dims, dtype_named(tensor.data_type))
             importer.values[tensor.name] = builder.add_param(name, stated)
-        with suspended():
-            outputs = importer.outputs_of(self._graph, self._initializers)
-        if importer.failures:
-            raise _report(importer.failures)
+        outputs = importer.outputs_of(self._graph, self._initializers)
+        importer.refusals.raise_if_any()
         builder.set_result(outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs)))
         return IRModule({"main": builder.finish()})
 
@@ -151,25 +137,6 @@ class Model:
             self._dims[dim.dim_param] = fresh_symbol(self._symbols, dim.dim_param)
         return self._dims[dim.dim_param]
 
-    def _stand_in(self, builder: FunctionBuilder, name: str) -> Value | None:
-        try:
-            return builder.add_param(identifier(name), self._type(self._inferred[name]))
-        except (KeyError, WorkbenchError):
-            return None
-
-    @cached_property
-    def _outline(self) -> onnx.ModelProto:
-        """For ONNX's own tools, which serialise a model and so cannot take one above 2 GiB."""
-        return _inlined(_without_weights(self._proto))
-
-    @cached_property
-    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
-        try:
-            graph = onnx.shape_inference.infer_shapes(self._outline).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, EncodeError, ValueError):
-            graph = self._graph
-        return {info.name: info for info in (*graph.value_info, *graph.output)}
-
 
 def _load(path: Path) -> onnx.ModelProto:
     with opened(path) as file:
@@ -181,7 +148,7 @@ def _load(path: Path) -> onnx.ModelProto:
 
 
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy in which the large initializers are inputs."""
+    """A copy in which the large initializers are inputs. ONNX's tools cannot take a model above 2 GiB."""
     graph = model.graph
     inputs, small = {each.name: each for each in graph.input}, []
     for tensor in graph.initializer:
@@ -204,7 +171,7 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which the nodes of its local functions stand in place of their calls."""
     try:
-        return onnx.inliner.inline_local_functions(model) if model.functions else model
+        return onnx.inliner.inline_local_functions(model)
     except (EncodeError, RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise WorkbenchError(f"the ONNX model's local functions cannot be inlined: {error}") from None
 
@@ -221,18 +188,3 @@ def _names(graph: onnx.GraphProto) -> Iterator[str | bytes]:
     for node in graph.node:
         yield from (node.name, node.op_type, *node.input, *node.output)
         yield from (name for each in node.attribute if each.HasField("g") for name in _names(each.g))
-
-
-def _report(failures: Sequence[NodeFailure]) -> WorkbenchError:
-    nodes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for failure in failures:
-        nodes[failure.operator, failure.error.message.partition("\n")[0]].append(failure.node)
-    lines = [
-        f"  {operator}: {message} ({', '.join(names[:_NODES_NAMED])}"
-        + (f", and {len(names) - _NODES_NAMED} more)" if len(names) > _NODES_NAMED else ")")
-        for (operator, message), names in nodes.items()
-    ]
-    is_unsupported = any(isinstance(failure.error, UnsupportedError) for failure in failures)
-    return (UnsupportedError if is_unsupported else WorkbenchError)(
-        "\n".join(["the model cannot be imported:", *lines])
-    )

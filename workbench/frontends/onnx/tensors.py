@@ -12,7 +12,7 @@ import onnx
 from workbench.errors import WorkbenchError
 from workbench.file_formats import check_not_pointer
 from workbench.filesystem import companion, opened
-from workbench.frontends.onnx.values import dtype_named
+from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.ir import Constant
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime.array_files import byte_count, read_array

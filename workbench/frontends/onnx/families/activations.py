@@ -1,11 +1,12 @@
 """Activation functions."""
 
-from typing import Any
+from typing import Any, Literal
 
 from workbench.errors import UnsupportedError
+from workbench.frontends.common.formulas import expm1
+from workbench.frontends.common.values import dtype_of, in_dtype, scalar
 from workbench.frontends.onnx.converters import AsItIs, Numbers, Tensor, converts
-from workbench.frontends.onnx.families.unary import declare_unary, expm1
-from workbench.frontends.onnx.values import chosen, dtype_of, in_dtype, scalar
+from workbench.frontends.onnx.families.unary import declare_unary
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
@@ -70,8 +71,8 @@ def shrink(x: Tensor, *, lambd: float = 0.5, bias: float = 0.0) -> Expr:
 
 
 @converts("Gelu")
-def gelu(x: Tensor, *, approximate: str = "none") -> Expr:
-    return chosen({"none": R.nn.gelu, "tanh": R.nn.gelu_tanh}, approximate, "approximate")(x)
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Expr:
+    return R.nn.gelu_tanh(x) if approximate == "tanh" else R.nn.gelu(x)
 
 
 @converts("Swish")
@@ -80,7 +81,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Expr:
 
 
 @converts("GeGLU")
-def gated_gelu(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Expr:
+def gated_gelu(gate: Tensor, value: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Expr:
     return gelu(gate, approximate=approximate) * value
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import reduce
 
-from workbench.frontends.onnx.checks import require_one_element
+from workbench.frontends.common.checks import require_one_element
+from workbench.frontends.common.formulas import remainder
+from workbench.frontends.common.values import chosen, dtype_of, in_dtype, scalar
 from workbench.frontends.onnx.converters import Moved, Tensor, converts
-from workbench.frontends.onnx.values import chosen, dtype_of, in_dtype, scalar
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
@@ -53,12 +54,7 @@ def mean(first: Tensor, *others: Tensor) -> Expr:
 
 @converts("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Expr:
-    if fmod or not is_float(dtype_of(a)):
-        return R.mod(a, b) if fmod else R.floor_mod(a, b)
-    # `R.floor_mod` of floats uses the rounded quotient, so it is inexact, and NaN for an infinite `b`.
-    rest, zero = R.mod(a, b), scalar(0, a)
-    wraps = R.logical_and(R.not_equal(rest, zero), R.not_equal(rest < zero, b < zero))
-    return R.where(wraps, rest + b, R.abs(rest) * R.sign(b))
+    return R.mod(a, b) if fmod else remainder(a, b)
 
 
 @converts("Pow")

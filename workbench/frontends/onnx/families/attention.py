@@ -5,21 +5,16 @@ from functools import reduce
 from typing import Any
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import (
+from workbench.frontends.common.checks import (
     require_at_most,
     require_broadcasts_to,
     require_equal,
     require_shape,
 )
-from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.padding import pad
-from workbench.frontends.onnx.families.products import transposed
-from workbench.frontends.onnx.families.reductions import as_real
-from workbench.frontends.onnx.families.reshaping import reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.shapes import positions, reshaped, transposed
+from workbench.frontends.common.values import (
+    as_real,
     dims_of,
-    dtype_named,
     dtype_of,
     in_dtype,
     known,
@@ -28,6 +23,9 @@ from workbench.frontends.onnx.values import (
     size_tensor,
     vector,
 )
+from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.onnx.dtypes import dtype_named
+from workbench.frontends.onnx.families.padding import pad
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim, same_size, simplify

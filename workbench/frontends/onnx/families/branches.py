@@ -6,9 +6,9 @@ from typing import Any
 import onnx
 
 from workbench.errors import WorkbenchError
+from workbench.frontends.common.shapes import reshaped
+from workbench.frontends.common.values import dims_of
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.reshaping import reshaped
-from workbench.frontends.onnx.values import dims_of
 from workbench.ir import Constant, Expr, If, SeqExpr, Tuple
 from workbench.ir.expr import written
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most, require_equal, require_shape
+from workbench.frontends.common.checks import require_at_most, require_equal, require_shape
+from workbench.frontends.common.shapes import along
+from workbench.frontends.common.values import dims_of
+from workbench.frontends.common.windows import SlidingWindow, WindowAttributes
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.windows import SlidingWindow, WindowAttributes, along
-from workbench.frontends.onnx.values import dims_of
 from workbench.ir import Expr
 from workbench.ops.rules import larger
 from workbench.symbolic import Dim, same_size, simplify

@@ -7,12 +7,11 @@ from fractions import Fraction
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import require_equal
-from workbench.frontends.onnx.converters import Dims, Tensor, converts
-from workbench.frontends.onnx.families.reductions import as_real
-from workbench.frontends.onnx.families.resampling import ROUNDINGS, Filter, ResizedAxis, real
-from workbench.frontends.onnx.families.windows import along
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.checks import require_equal
+from workbench.frontends.common.resampling import ROUNDINGS, Filter, ResizedAxis, real
+from workbench.frontends.common.shapes import along
+from workbench.frontends.common.values import (
+    as_real,
     axis_of,
     chosen,
     dims_of,
@@ -24,6 +23,7 @@ from workbench.frontends.onnx.values import (
     sizes_in,
     vector,
 )
+from workbench.frontends.onnx.converters import Dims, Tensor, converts
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import is_float
 from workbench.ops.rules import smaller

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from workbench.frontends.onnx.checks import require_at_most, require_shape
+from workbench.frontends.common.checks import require_at_most, require_shape
+from workbench.frontends.common.shapes import conformed, positions, reshaped
+from workbench.frontends.common.values import axis_of, chosen, dims_of, in_dtype, shape_of, size_tensor
 from workbench.frontends.onnx.converters import Moved, Tensor, converts
-from workbench.frontends.onnx.families.reshaping import conformed, reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.values import axis_of, chosen, dims_of, in_dtype, shape_of, size_tensor
 from workbench.ir import Expr
 from workbench.ops.rules import with_size
 from workbench.script import relax as R

@@ -1,18 +1,11 @@
 """Operators that reorder, repeat and join the elements of tensors."""
 
-from itertools import zip_longest
-
-from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import require_equal, require_one_or, require_shape, unless_one
+from workbench.frontends.common.checks import require_equal, require_shape
+from workbench.frontends.common.shapes import expanded, positions, reshaped, tiled
+from workbench.frontends.common.values import chosen, dims_of, scalar, size_tensor
 from workbench.frontends.onnx.converters import Dims, Moved, Tensor, converts
-from workbench.frontends.onnx.families.reshaping import reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.size_names import unlimited
-from workbench.frontends.onnx.values import chosen, dims_of, scalar, shape_of, size_tensor
 from workbench.ir import Expr
-from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R
-from workbench.symbolic import Dim, same_size
 
 
 @converts("Transpose")
@@ -27,35 +20,12 @@ def concat(first: Moved, *others: Moved, axis: int) -> Expr:
 
 @converts("Expand")
 def expand(x: Moved, sizes: Dims) -> Expr:
-    """Unlike `R.broadcast_to`, it keeps a size of `x` where the shape has 1."""
-    dims = [_expanded_size(*pair) for pair in zip_longest(dims_of(x)[::-1], sizes[::-1], fillvalue=1)][::-1]
-    return x if dims == list(dims_of(x)) else R.broadcast_to(x, shape_of(dims))
-
-
-def _expanded_size(size: Dim, wanted: Dim) -> Dim:
-    if wanted == 1 or same_size(size, wanted):
-        return size
-    if unlimited(size, [wanted]) in (1, wanted) or isinstance(wanted, int):
-        require_one_or(size, wanted, "the sizes broadcast")
-        return wanted
-    if isinstance(size, int):
-        require_one_or(wanted, size, "the sizes broadcast")
-        return size
-    require_one_or(wanted, unless_one(size, wanted), "the sizes broadcast")
-    # Either may turn out to be 1, and then the other counts, even if it is 0.
-    return larger(size, wanted) * smaller(smaller(size, wanted), 1)
+    return expanded(x, sizes)
 
 
 @converts("Tile")
 def tile(x: Moved, repeats: Dims) -> Expr:
-    if len(repeats) != len(dims := dims_of(x)):
-        raise WorkbenchError(f"it has {len(repeats)} repeats for a tensor of rank {len(dims)}")
-    if len(fixed := [count for count in repeats if isinstance(count, int)]) == len(repeats):
-        return R.tile(x, fixed)
-    pairs = list(zip(repeats, dims, strict=True))
-    spread = R.expand_dims(x, list(range(0, 2 * len(dims), 2)))
-    copies = R.broadcast_to(spread, shape_of([size for pair in pairs for size in pair]))
-    return reshaped(copies, [count * size for count, size in pairs])
+    return tiled(x, repeats)
 
 
 @converts("DepthToSpace")

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most, require_broadcasts_to, require_shape
-from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.reductions import as_real
-from workbench.frontends.onnx.families.reshaping import reshaped
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.checks import require_at_most, require_broadcasts_to, require_shape
+from workbench.frontends.common.shapes import reshaped
+from workbench.frontends.common.values import (
+    as_real,
     axis_of,
     dims_of,
-    dtype_named,
     dtype_of,
     in_dtype,
+    in_one_dtype,
     scalar,
     shape_of,
 )
+from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import product
@@ -38,20 +39,13 @@ def batch_norm(
     """Before opset 14, a node asks for training by having more outputs, whether or not they are read."""
     if context.graph.opset < 14 and any(context.node.output[1:]):
         raise UnsupportedError("training, which its further outputs ask for, is supported from opset 14")
-    data, gamma, beta, means, variances = _in_one_dtype(x, scale, bias, mean, variance)
+    data, gamma, beta, means, variances = in_one_dtype(x, scale, bias, mean, variance)
     # Relax's momentum weighs the batch, and ONNX's the past.
     results = R.nn.batch_norm(
         data, gamma, beta, means, variances, 1, epsilon, momentum=1 - momentum, training=bool(training_mode)
     )
     likes = [x, mean, variance] if training_mode else [x]
     return [in_dtype(results[at], dtype_of(like)) for at, like in enumerate(likes)]
-
-
-def _in_one_dtype(*operands: Expr) -> list[Expr]:
-    dtypes = set(map(dtype_of, operands))
-    if len(dtypes) == 1:
-        return list(operands)
-    return [in_dtype(x, "float64" if "float64" in dtypes else "float32") for x in operands]
 
 
 def _check_stash_type(x: Expr, stash_type: int) -> None:

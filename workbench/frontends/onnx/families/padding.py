@@ -1,31 +1,25 @@
 """Operators that extend or crop a tensor at its edges."""
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most
-from workbench.frontends.onnx.converters import AsItIs, Dims, Tensor, converts
-from workbench.frontends.onnx.families.reshaping import on_axes, reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.padding import padded
+from workbench.frontends.common.shapes import on_axes, reshaped
+from workbench.frontends.common.values import (
     Value,
     as_tensor,
     axis_of,
-    chosen,
     dims_of,
     elements_of,
     known,
     length_of,
     scalar,
-    shape_of,
-    size_tensor,
     sizes_in,
     vector,
 )
+from workbench.frontends.onnx.converters import AsItIs, Dims, Tensor, converts
 from workbench.ir import Constant, Expr
-from workbench.ops.rules import larger, with_size
+from workbench.ops.rules import larger
 from workbench.script import relax as R
 from workbench.symbolic import Dim, simplify
-
-_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
 @converts("Pad")
@@ -42,21 +36,8 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Expr:
-    relax_mode, dims = chosen(_MODES, mode, "mode"), dims_of(x)
     fill = scalar(0, x) if value is None or dims_of(value) == (0,) else reshaped(value, [])
-    widths = _widths(x, pads, vector(range(len(dims))) if axes is None else axes)
-    for size, (before, after) in zip(dims, widths, strict=True) if mode == "reflect" else ():
-        kept = size - larger(-before, 0) - larger(-after, 0)
-        require_at_most(larger(before, after), larger(kept - 1, 0), "the axis has as much to reflect")
-    # `R.nn.pad` takes its value as a float, and reflects and wraps what a negative width crops.
-    if isinstance(fill, Constant) and (number := float(fill.data)) == fill.data.item():
-        numbers = [width for pair in widths for width in pair if isinstance(width, int)]
-        if len(numbers) == 2 * len(dims) and (mode == "constant" or min(numbers, default=0) >= 0):
-            return R.nn.pad(x, numbers, relax_mode, number)
-    for axis, (before, after) in enumerate(widths):
-        if (before, after) != (0, 0):
-            x = _pad_axis(x, axis, before, after, mode, fill)
-    return x
+    return padded(x, _widths(x, pads, vector(range(len(dims_of(x)))) if axes is None else axes), fill, mode)
 
 
 def _widths(x: Expr, pads: Value, axes: Value) -> list[tuple[Dim, Dim]]:
@@ -77,27 +58,6 @@ def _widths(x: Expr, pads: Value, axes: Value) -> list[tuple[Dim, Dim]]:
     added, cropped = sizes_in(R.maximum(every, zero)), sizes_in(R.maximum(-every, zero))
     widths = [more - less for more, less in zip(added, cropped, strict=True)]
     return list(zip(widths[:rank], widths[rank:], strict=True))
-
-
-def _pad_axis(x: Expr, axis: int, before: Dim, after: Dim, mode: str, fill: Expr) -> Expr:
-    """Each position of the result reads the one that the mode gives it. The fill is one past the last."""
-    dims = dims_of(x)
-    cropped, added = larger(-before, 0), larger(before, 0)
-    kept = size_tensor(dims[axis] - cropped - larger(-after, 0))
-    at = positions(simplify(dims[axis] + before + after)) - size_tensor(added)
-    zero, last, first = scalar(0, at), kept - scalar(1, at), size_tensor(cropped)
-    if mode == "constant":
-        filled = R.concat([x, R.full(shape_of(with_size(dims, axis, 1)), fill)], axis)
-        return R.take(
-            filled,
-            R.where(R.logical_and(at >= zero, at < kept), at + first, size_tensor(dims[axis])),
-            axis,
-        )
-    if mode == "reflect":
-        source = last - R.abs(R.floor_mod(at, R.maximum(last + last, scalar(1, at))) - last)
-    else:
-        source = R.floor_mod(at, kept) if mode == "wrap" else R.minimum(R.maximum(at, zero), last)
-    return R.take(x, source + first, axis)
 
 
 @converts("CenterCropPad")

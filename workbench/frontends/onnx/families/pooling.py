@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.onnx.checks import require_at_most
+from workbench.frontends.common.checks import require_at_most
+from workbench.frontends.common.values import as_real, dims_of, dtype_of, in_dtype, scalar, shape_of
+from workbench.frontends.common.windows import SlidingWindow, WindowAttributes
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.reductions import as_real
 from workbench.frontends.onnx.families.unary import declare_unary
-from workbench.frontends.onnx.families.windows import SlidingWindow, WindowAttributes
-from workbench.frontends.onnx.values import dims_of, dtype_of, in_dtype, scalar, shape_of
 from workbench.ir import Expr
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.nn.pooling import overhanging

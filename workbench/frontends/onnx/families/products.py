@@ -1,9 +1,10 @@
 """Matrix products."""
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.onnx.checks import require_broadcasts_to
+from workbench.frontends.common.checks import require_broadcasts_to
+from workbench.frontends.common.shapes import transposed
+from workbench.frontends.common.values import dims_of, dtype_of, scalar
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.values import dims_of, dtype_of, scalar
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
@@ -29,12 +30,6 @@ def gemm(
     if c is not None:
         require_broadcasts_to(c, dims_of(product), "the addend fits the product")
     return product if c is None or beta == 0 else product + _times(c, beta)
-
-
-def transposed(x: Expr) -> Expr:
-    """With its last two axes swapped, if it has two."""
-    axes = list(range(len(dims_of(x))))
-    return R.permute_dims(x, axes[:-2] + axes[-2:][::-1])
 
 
 def _times(x: Expr, factor: float) -> Expr:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Unpack
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import require_broadcasts_to
+from workbench.frontends.common.checks import require_broadcasts_to
+from workbench.frontends.common.shapes import along, conformed, positions, reshaped
+from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, scalar
+from workbench.frontends.common.windows import WindowAttributes
 from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.frontends.onnx.families.convolution import conv
-from workbench.frontends.onnx.families.reshaping import conformed, reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.families.windows import WindowAttributes, along
-from workbench.frontends.onnx.values import axis_of, dims_of, dtype_named, dtype_of, in_dtype, scalar
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
 from workbench.ops.rules import ceil_div, with_size

@@ -2,71 +2,39 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
-from workbench.frontends.onnx.checks import require_at_most
-from workbench.frontends.onnx.converters import AsItIs, Tensor, converts
-from workbench.frontends.onnx.families.reshaping import on_axes, reshaped, squeeze
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.checks import require_at_most
+from workbench.frontends.common.formulas import Reduce, extreme_or, log_sum_exp
+from workbench.frontends.common.shapes import on_axes, reshaped
+from workbench.frontends.common.values import (
     Value,
+    as_real,
     as_tensor,
     axis_of,
     dims_of,
     dtype_of,
     in_dtype,
     length_of,
-    scalar,
     size_tensor,
     sizes_in,
     vector,
 )
+from workbench.frontends.onnx.converters import AsItIs, Tensor, converts
+from workbench.frontends.onnx.families.reshaping import squeeze
 from workbench.ir import Constant, Expr
-from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
-from workbench.symbolic import at_most, product
-
-Reduce: TypeAlias = Callable[[Expr, list[int] | None, bool], Expr]
-"""Takes the data, the axes or None for all, and whether to keep them."""
-
-
-def as_real(x: Expr) -> Expr:
-    """`x` in float32 or float64, so that a formula of several steps is rounded only at its end."""
-    narrow = dtype_of(x) in ("float16", "bfloat16", "float32")
-    return in_dtype(x, "float32" if narrow else "float64")
-
-
-def _extreme(reduction: Reduce, of_nothing: float) -> Reduce:
-    """Of no floats, Relax gives a finite limit where ONNX gives an infinity."""
-
-    def extreme(x: Expr, axes: list[int] | None, keepdims: bool) -> Expr:
-        found, dims = reduction(x, axes, keepdims), dims_of(x)
-        count = product(dims if axes is None else [dims[axis] for axis in axes])
-        if at_most(1, count) or not is_float(dtype_of(x)):
-            return found
-        return R.where(size_tensor(count) > R.const(0, "int64"), found, scalar(of_nothing, x))
-
-    return extreme
-
-
-def _log_sum_exp(x: Expr, axes: list[int] | None, keepdims: bool) -> Expr:
-    x = as_real(x)
-    peak = R.max(x, axes, True)
-    peak = R.where(R.isfinite(peak), peak, scalar(0, x))
-    total = R.log(R.sum(R.exp(x - peak), axes, True)) + peak
-    return total if keepdims else R.squeeze(total, axes)
-
 
 _REDUCTIONS: dict[str, Reduce] = {
     "ReduceSum": R.sum,
     "ReduceProd": R.prod,
     "ReduceMean": R.mean,
-    "ReduceMax": _extreme(R.max, -math.inf),
-    "ReduceMin": _extreme(R.min, math.inf),
+    "ReduceMax": extreme_or(R.max, -math.inf),
+    "ReduceMin": extreme_or(R.min, math.inf),
     "ReduceSumSquare": lambda x, *along: R.sum(R.square(x), *along),
     "ReduceL1": lambda x, *along: R.sum(R.abs(x), *along),
     "ReduceL2": lambda x, *along: R.sqrt(R.sum(R.square(as_real(x)), *along)),
     "ReduceLogSum": lambda x, *along: R.log(R.sum(as_real(x), *along)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": log_sum_exp,
 }
 
 

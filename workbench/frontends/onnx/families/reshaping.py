@@ -1,25 +1,22 @@
 """Operators that give the same elements, in the same order, another shape."""
 
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 from workbench import limits
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most, require_equal, require_shape
-from workbench.frontends.onnx.converters import AsItIs, Moved, converts
-from workbench.frontends.onnx.values import (
-    Value,
+from workbench.frontends.common.checks import require_at_most, require_equal
+from workbench.frontends.common.shapes import on_axes, reshaped, with_rest
+from workbench.frontends.common.values import (
     as_tensor,
     axis_of,
     dims_of,
     elements_of,
     length_of,
     scalar,
-    shape_of,
     sizes_in,
     vector,
 )
+from workbench.frontends.onnx.converters import AsItIs, Moved, converts
 from workbench.ir import Constant, Expr
 from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R
@@ -27,16 +24,6 @@ from workbench.symbolic import Dim, at_most, combine, exact_quotient, maximum, p
 
 _MOST_PARTS = 200
 """Each Reshape may double the expression of a size. Past this, the host computes it and it gets a name."""
-
-
-def reshaped(x: Expr, sizes: Sequence[Dim]) -> Expr:
-    return R.reshape(x, shape_of(sizes))
-
-
-def conformed(x: Expr, sizes: Sequence[Dim], rule: str) -> Expr:
-    """`x`, checked and then known to have these sizes, for an operator that wants them provably equal."""
-    require_shape(x, sizes, rule)
-    return x if all(map(same_size, dims_of(x), sizes)) else reshaped(x, sizes)
 
 
 @converts("Reshape")
@@ -65,33 +52,12 @@ def reshape(x: Moved, shape: AsItIs, *, allowzero: int = 0, context: Any) -> Exp
             require_at_most(smaller(dims[at], 1), larger(size, -size), "no size of 0 would copy another")
         elif not at_most(1, size):
             sizes[at] = _copying(size, dims[at])
-    return reshaped(x, _with_rest(sizes, count))
+    return reshaped(x, with_rest(sizes, count))
 
 
 def _copying(size: Dim, original: Dim) -> Dim:
     either = select(combine("eq", size, 0), original, size)
     return maximum(either, 0) if at_most(0, size) else either  # later nodes can tell that it is a size
-
-
-def _with_rest(sizes: Sequence[Dim], count: Dim) -> list[Dim]:
-    """Without the -1, which stands for what the others leave of `count`."""
-    if -1 in sizes:
-        others = [size for size in sizes if size != -1]
-        for size in others:
-            require_at_most(1, size, "the sizes beside a minus 1 are positive")
-        return [count // product(others) if size == -1 else size for size in sizes]
-    open_ended = [size for size in sizes if not at_most(0, size)]
-    if not open_ended:
-        return list(sizes)
-    require_at_most(sum(larger(-size, 0) for size in open_ended), 1, "at most one size is minus 1")
-    others_count = -product(sizes)
-    require_at_most(
-        larger(-reduce(smaller, open_ended), 0),
-        larger(others_count, 0),
-        "the sizes beside a minus 1 are positive",
-    )
-    rest = count // maximum(others_count, 1)
-    return [size if at_most(0, size) else maximum(select(size < 0, rest, size), 0) for size in sizes]
 
 
 def _resolved(x: Expr, shape: Expr, allowzero: int) -> Expr:
@@ -109,11 +75,6 @@ def flatten(x: Moved, *, axis: int = 1) -> Expr:
     dims = dims_of(x)
     cut = axis if axis == len(dims) else axis_of(x, axis)
     return reshaped(x, [product(dims[:cut]), product(dims[cut:])])
-
-
-def on_axes(values: Expr, axes: Value, others: Sequence[Dim]) -> Expr:
-    """A vector with an element for each axis of a tensor: one of `values` on `axes`, or else of `others`."""
-    return R.scatter_elements(vector(others), as_tensor(axes), values)
 
 
 @converts("Squeeze")

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most
+from workbench.frontends.common.checks import require_at_most
+from workbench.frontends.common.shapes import positions, reshaped
+from workbench.frontends.common.values import axis_of, dims_of, in_dtype, scalar, sizes_in, vector
 from workbench.frontends.onnx.converters import Dims, Tensor, converts
-from workbench.frontends.onnx.families.reshaping import reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.values import axis_of, dims_of, in_dtype, scalar, sizes_in, vector
 from workbench.ir import Constant, Expr
 from workbench.script import relax as R
 from workbench.symbolic import at_most

@@ -6,14 +6,13 @@ import numpy as np
 import onnx
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most, require_one_element, require_shape
-from workbench.frontends.onnx.converters import AsItIs, Dims, Tensor, converts
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.checks import require_at_most, require_one_element, require_shape
+from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.values import (
     Sizes,
     Value,
     as_tensor,
     dims_of,
-    dtype_named,
     dtype_of,
     elements_of,
     in_dtype,
@@ -23,11 +22,13 @@ from workbench.frontends.onnx.values import (
     size_tensor,
     sizes_in,
 )
+from workbench.frontends.onnx.converters import AsItIs, Dims, Tensor, converts
+from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import is_float
 from workbench.ops.rules import larger, new_axis, step_count
 from workbench.script import relax as R
-from workbench.symbolic import Dim, product, simplify
+from workbench.symbolic import product, simplify
 
 
 @converts("Shape")
@@ -71,12 +72,6 @@ def constant_of_shape(sizes: Dims, *, value: onnx.TensorProto | None = None, con
         else Constant.of(context.graph.tensors.constant(value).data.reshape(()))
     )
     return R.full(shape_of(sizes), fill)
-
-
-def positions(size: Dim, axis: int = 0, rank: int = 1) -> Expr:
-    """0, 1, 2, ... along one axis of a tensor of this rank, ready to broadcast against it."""
-    counted = R.arange(0, size, 1, "int64")
-    return counted if axis == rank - 1 else R.expand_dims(counted, list(range(1, rank - axis)))
 
 
 @converts("Range")

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.frontends.onnx.checks import require_at_most
+from workbench.frontends.common.checks import require_at_most
+from workbench.frontends.common.values import known
 from workbench.frontends.onnx.converters import Elements, Ints, on_sizes
-from workbench.frontends.onnx.values import dtype_named, known
+from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.ops.rules import larger, smaller
 from workbench.symbolic import Dim, at_most
 

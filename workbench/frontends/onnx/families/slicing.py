@@ -1,14 +1,12 @@
 """Operators that cut ranges out of a tensor."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.checks import require_at_most, require_equal
-from workbench.frontends.onnx.converters import AsItIs, Dims, Moved, converts
-from workbench.frontends.onnx.families.reshaping import on_axes, reshaped
-from workbench.frontends.onnx.values import (
+from workbench.frontends.common.shapes import on_axes, reshaped
+from workbench.frontends.common.slicing import NO_END, parts_of, sliced
+from workbench.frontends.common.values import (
     Value,
     as_tensor,
     axis_of,
@@ -20,14 +18,14 @@ from workbench.frontends.onnx.values import (
     sizes_in,
     vector,
 )
+from workbench.frontends.onnx.converters import AsItIs, Dims, Moved, converts
 from workbench.ir import Constant, Expr
-from workbench.ops.rules import ceil_div, larger, smaller
+from workbench.ops.rules import ceil_div, larger
 from workbench.script import relax as R
-from workbench.symbolic import Dim, at_most, same_size, select, simplify
+from workbench.symbolic import Dim, at_most, select, simplify
 
-_FAR = 2**63 - 1
 _TO_THE_END = 2**31 - 1
-"""Exporters write this, as well as `_FAR`, for a slice with no end."""
+"""Exporters write this, as well as `NO_END`, for a slice with no end."""
 
 
 @converts("Slice")
@@ -58,22 +56,8 @@ def _slice(
         start if step > 0 else _backward_start(start, dims_of(x)[axis])
         for axis, start, step in zip(axes, starts, steps, strict=True)
     ]
-    ends = [_FAR if end == _TO_THE_END else end for end in ends]
-    strides, bounds = None if set(steps) == {1} else list(steps), [*starts, *ends]
-    if (
-        min(steps) < 0
-        or all(isinstance(at, int) for at in bounds)
-        or not all(at_most(0, at) for at in bounds)
-    ):
-        return R.strided_slice(x, axes, starts, ends, strides)
-    # The operator allows for symbols that are negative, which these are not. Its sizes would be obscure.
-    ranges = [_inside(dims_of(x)[axis], *pair) for axis, *pair in zip(axes, starts, ends, strict=True)]
-    begins, stops = zip(*ranges, strict=True)
-    return R.strided_slice(x, axes, begins, stops, strides, assume_inbound=True)
-
-
-def _inside(size: Dim, start: Dim, end: Dim) -> tuple[Dim, Dim]:
-    return smaller(start, size), size if end == _FAR else smaller(larger(start, end), size)
+    ends = [NO_END if end == _TO_THE_END else end for end in ends]
+    return sliced(x, axes, starts, ends, steps)
 
 
 def _backward_start(start: Dim, size: Dim) -> Dim:
@@ -88,7 +72,7 @@ def _slice_on_host(x: Expr, axes: Value, *bounds: Value) -> Expr:
     dims = dims_of(x)
     start, end, step = (
         on_axes(in_dtype(as_tensor(bound), "int64"), axes, [default] * len(dims))
-        for bound, default in zip(bounds, (0, _FAR, 1), strict=True)
+        for bound, default in zip(bounds, (0, NO_END, 1), strict=True)
     )
     start = R.where(step < scalar(0, step), R.maximum(start, -vector(dims)), start)
     result = R.dynamic_strided_slice(x, start, end, step)
@@ -115,15 +99,4 @@ def split_by_input(
     if not lengths:
         each = ceil_div(size, count) if num_outputs else simplify(size // count)
         lengths = [each] * (count - 1) + [simplify(size - each * (count - 1)) if num_outputs else each]
-    ends = [simplify(end) for end in accumulate(lengths)]
-    if same_size(ends[-1], size) is False or any(at_most(length, -1) for length in lengths):
-        raise WorkbenchError(f"parts of {lengths} do not make up an axis of size {size}")
-    require_equal(size, ends[-1], "the parts make up the axis")
-    require_at_most(0, lengths[-1], "no size is negative")
-    if count > 1 and all(isinstance(end, int) for end in (*ends, size)):
-        parts = R.split(x, ends[:-1], axis)
-        return [parts[at] for at in range(count)]
-    return [
-        R.strided_slice(x, [axis], [start], [end], assume_inbound=True)
-        for start, end in zip([0, *ends], ends, strict=False)
-    ]
+    return parts_of(x, lengths, axis)

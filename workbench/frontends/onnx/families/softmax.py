@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from workbench.frontends.common.shapes import positions, reshaped
+from workbench.frontends.common.values import axis_of, dims_of, dtype_of
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.reshaping import flatten, reshaped
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.values import axis_of, dims_of, dtype_of
+from workbench.frontends.onnx.families.reshaping import flatten
 from workbench.ir import Expr
 from workbench.script import relax as R
 

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 
+from workbench.frontends.common.formulas import expm1, log1p
+from workbench.frontends.common.values import Value, as_tensor, dtype_of, in_dtype, scalar
 from workbench.frontends.onnx.converters import AsItIs, Tensor, converts
-from workbench.frontends.onnx.values import Value, as_tensor, dtype_named, dtype_of, in_dtype, scalar
+from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.ir import Expr
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.numerics import limits
@@ -28,17 +30,8 @@ declare_unary("BitwiseNot", R.bitwise_not)
 declare_unary("Reciprocal", lambda x: scalar(1, x) / x)
 
 
-@converts("Expm1")
-def expm1(x: Tensor) -> Expr:
-    """`exp(x) - 1` would lose every digit near zero."""
-    return R.tanh(x * scalar(0.5, x)) * (R.exp(x) + scalar(1, x))
-
-
-@converts("Log1p")
-def log1p(x: Tensor) -> Expr:
-    """Where `1 + x` rounds away the digits of `x`, the inverse of `tanh` keeps them."""
-    near_zero = R.atanh(x / (x + scalar(2, x))) * scalar(2, x)
-    return R.where(R.abs(x) < scalar(0.5, x), near_zero, R.log(x + scalar(1, x)))
+declare_unary("Expm1", expm1)
+declare_unary("Log1p", log1p)
 
 
 @converts("IsInf")

@@ -1,13 +1,12 @@
-"""What convolutions and pooling share: how a window slides, and how ONNX asks for padding."""
+"""What convolutions and pooling share: how a window slides, and how it is padded."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypedDict
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.onnx.families.padding import pad
-from workbench.frontends.onnx.families.reshaping import reshaped
-from workbench.frontends.onnx.values import chosen, dims_of, known, scalar
+from workbench.frontends.common.padding import padded
+from workbench.frontends.common.values import chosen, dims_of, scalar
 from workbench.ir import Expr
 from workbench.ops.nn.windows import Slide, slides
 from workbench.ops.rules import larger
@@ -18,6 +17,8 @@ _KEEPS_SIZE = {"NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER"
 
 
 class WindowAttributes(TypedDict, total=False):
+    """`pads` has all that comes before the axes, and then all that comes after."""
+
     auto_pad: str
     dilations: list[int]
     pads: list[int]
@@ -85,9 +86,4 @@ class SlidingWindow:
         after = [simplify(total - first) for total, first in zip(totals, before, strict=True)]
         if all(isinstance(total, int) for total in totals):
             return x, self.padded_by(before + after)
-        return pad(x, known([0, 0, *before, 0, 0, *after]), scalar(fill, x)), self
-
-
-def along(vector: Expr, x: Expr, axis: int) -> Expr:
-    """A vector with an element for each index of an axis of `x`, or a scalar, ready to broadcast."""
-    return reshaped(vector, [*dims_of(vector), *[1] * (len(dims_of(x)) - 1 - axis)])
+        return padded(x, [(0, 0), (0, 0), *zip(before, after, strict=True)], scalar(fill, x)), self

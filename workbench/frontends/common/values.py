@@ -1,15 +1,14 @@
-"""What an ONNX value is while a graph is imported: a Relax tensor, or sizes that are known as expressions."""
+"""What a value is while a graph is imported: a Relax tensor, or sizes that are known as expressions."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import onnx
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Constant, Expr, ShapeExpr, ShapeStructInfo, TensorStructInfo
-from workbench.ir.dtypes import DTYPES, numpy_dtype
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.struct_info import as_dims
 from workbench.ops.shapes import shape_to_tensor, tensor_to_shape
 from workbench.script import relax as R
@@ -21,7 +20,7 @@ Option = TypeVar("Option")
 
 @dataclass(frozen=True, slots=True)
 class Sizes:
-    """A small integer tensor that has symbols among its elements: what `Shape` gives, and what is made of it.
+    """A small integer tensor that has symbols among its elements: a shape, and what is made of it.
 
     It becomes part of the program only if an operator needs it as data.
     """
@@ -142,16 +141,20 @@ def dtype_of(value: Value) -> str:
     return type_of(value).dtype or "float32"
 
 
-def dtype_named(code: int) -> str:
-    """The dtype for one of ONNX's element types."""
-    if code not in onnx.helper.get_all_tensor_dtypes():
-        raise UnsupportedError(f"there is no element type {code}")
-    if (name := onnx.helper.tensor_dtype_to_np_dtype(code).name) not in DTYPES:
-        raise UnsupportedError(f"the element type {onnx.TensorProto.DataType.Name(code)} is not supported")
-    return name
-
-
 def scalar(number: float, like: Value) -> Expr:
     """A constant of rank 0 with the dtype of `like`. It is cast, where `R.const` might refuse it."""
     with np.errstate(all="ignore"):
         return Constant.of(np.array(number).astype(numpy_dtype(dtype_of(like))))
+
+
+def as_real(x: Expr) -> Expr:
+    """`x` in float32 or float64, so that a formula of several steps is rounded only at its end."""
+    narrow = dtype_of(x) in ("float16", "bfloat16", "float32")
+    return in_dtype(x, "float32" if narrow else "float64")
+
+
+def in_one_dtype(*operands: Expr) -> list[Expr]:
+    dtypes = set(map(dtype_of, operands))
+    if len(dtypes) == 1:
+        return list(operands)
+    return [in_dtype(x, "float64" if "float64" in dtypes else "float32") for x in operands]

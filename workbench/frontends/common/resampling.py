@@ -1,15 +1,14 @@
-"""ONNX's Resize along one axis, for what `R.image.resize2d` cannot say.
+"""Resizing along one axis, for what `R.image.resize2d` cannot say.
 
-That operator works out the scale from the sizes, where ONNX may give one that they do not determine, and it
-has no antialiasing. Here the pixels to read are computed in Relax, which folds them wherever they are known.
+That operator works out the scale from the sizes, where a model may give one that they do not determine, and
+it has no antialiasing. Here the pixels to read are computed in Relax, which folds those that are known.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.frontends.onnx.families.shapes import positions
-from workbench.frontends.onnx.families.windows import along
-from workbench.frontends.onnx.values import dtype_of, in_dtype, size_tensor, sizes_in
+from workbench.frontends.common.shapes import along, positions
+from workbench.frontends.common.values import dtype_of, in_dtype, size_tensor, sizes_in
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from workbench.builder import FunctionBuilder
-from workbench.frontends.onnx.values import dims_of, dtype_of
+from workbench.frontends.common.values import dims_of, dtype_of
 from workbench.ir import Call, Expr, ShapeStructInfo, TensorStructInfo, Var
 from workbench.ops import Operator
 from workbench.ops.factors import pointwise

@@ -1,7 +1,7 @@
 """What a node demands of its sizes, checked at import if that can tell, and otherwise when the model runs.
 
-Relax's operators check their own operands. These are for the rest: ONNX's operator is stricter than those
-that it becomes, or it leaves no call at all. A check is a cast of a shape, such as
+Relax's operators check their own operands. These are for the rest: the foreign operator is stricter than
+those that it becomes, or it leaves no call at all. A check is a cast of a shape, such as
 
     bias_fits_channels = R.match_cast(R.shape([m]), R.Shape([n]))
 
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from workbench.builder import FunctionBuilder
 from workbench.errors import WorkbenchError
-from workbench.frontends.onnx.values import Value, dims_of, shape_of
+from workbench.frontends.common.values import Value, dims_of, shape_of
 from workbench.ir import Expr, ShapeStructInfo, StructInfo, Var
 from workbench.ops.rules import larger
 from workbench.symbolic import Dim, at_most, combine, product, same_size, select, simplify
