@@ -13,6 +13,7 @@ from workbench.frontends.common.names import fresh_symbol
 from workbench.frontends.common.size_names import SizeNames
 from workbench.ir import Expr, If
 from workbench.ir.expr import emitter
+from workbench.symbolic import Symbol
 
 
 class Emitter:
@@ -42,3 +43,7 @@ class Emitter:
         elif not self.builder.scope.in_dataflow:
             self.builder.begin_dataflow()
         return self._size_names.bind(value)
+
+    def fresh_size(self) -> Symbol:
+        """A symbol for a size that is known only when the program runs."""
+        return self._size_names.fresh_symbol("size")
