@@ -1,0 +1,104 @@
+"""Declaring what an ATen operator means.
+
+    @converts("_softmax", "softmax.int")
+    def softmax(x: Expr, axis: int, *_: object, out: Result) -> Expr:
+        return R.nn.softmax(in_dtype(x, out.dtype), axis)
+
+A converter gets the arguments of the operator's schema, with the defaults filled in. It may also ask for
+`out`, the shape and dtype that PyTorch gives the first result, so it needs no rules of its own for them.
+One with several results may ask for `context`. It refuses what it cannot do with `UnsupportedError`.
+
+An operator that has a converter is kept whole. PyTorch decomposes the others.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from workbench.errors import UnsupportedError
+from workbench.ir import TensorStructInfo
+from workbench.ir.dtypes import DTYPES
+from workbench.symbolic import Dim
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_UNSEEN_KEYWORDS = {"device", "layout", "memory_format", "non_blocking", "pin_memory", "dtype"}
+"""All but the last say how a tensor is stored, which Relax leaves open. The dtype is that of `out`."""
+
+
+def dtype_named(dtype: torch.dtype) -> str:
+    if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
+        raise UnsupportedError(f"Relax has no dtype for {dtype}")
+    return name
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    dims: Sequence[Dim]
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    results: tuple[TensorStructInfo | None, ...]
+    """PyTorch's type for each output that is a tensor. A size that data decides is not defined yet."""
+    used: frozenset[int]
+    """The outputs that something reads. A converter may give None for the others."""
+
+    def result(self, position: int) -> Result:
+        found = self.results[position]
+        assert found is not None and found.dims is not None and found.dtype is not None
+        return Result(found.dims, found.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Converter:
+    function: Callable[..., Any]
+    asks_for: frozenset[str]
+    parameters: Sequence[torch.Argument]
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Context) -> Any:
+        positional, keywords = list(args), {}
+        for parameter in self.parameters[len(args) :]:
+            value = kwargs.get(parameter.name, parameter.default_value)
+            if not parameter.kwarg_only:
+                positional.append(value)
+            elif parameter.name not in _UNSEEN_KEYWORDS:
+                keywords[parameter.name] = value
+        if "out" in self.asks_for:
+            keywords["out"] = context.result(0)
+        if "context" in self.asks_for:
+            keywords["context"] = context
+        return self.function(*positional, **keywords)
+
+
+class ConverterRegistry:
+    def __init__(self) -> None:
+        self.by_operator: dict[object, Converter] = {}
+
+    def __call__(self, *overloads: str) -> Callable[[Function], Function]:
+        """Each is written as PyTorch prints it, with or without "aten." and ".default"."""
+
+        def declare(function: Function) -> Function:
+            asks_for = frozenset(inspect.signature(function).parameters)
+            for operator in map(overload_named, overloads):
+                assert operator not in self.by_operator, f"{operator} has two converters"
+                self.by_operator[operator] = Converter(function, asks_for, operator._schema.arguments)
+            return function
+
+        return declare
+
+    def find(self, operator: object) -> Converter | None:
+        return self.by_operator.get(operator)
+
+
+def overload_named(name: str) -> Any:
+    namespace = "prims" if name.startswith("prims.") else "aten"
+    packet, _, overload = name.removeprefix(f"{namespace}.").partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+converts = ConverterRegistry()

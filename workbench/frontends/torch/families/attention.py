@@ -1,0 +1,77 @@
+"""Scaled dot-product attention, as one `R.nn.attention`."""
+
+import math
+from collections.abc import Sequence
+
+from workbench.errors import UnsupportedError
+from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.values import dims_of, dtype_of, scalar
+from workbench.frontends.torch.converters import Result, converts
+from workbench.frontends.torch.families.operands import Operand, as_operand, broadcast_to, with_dims
+from workbench.ir import Constant, Expr
+from workbench.script import relax as R
+from workbench.symbolic import Dim, product
+
+
+def _swapped(x: Expr) -> Expr:
+    """PyTorch has the heads before the sequence, and Relax after it."""
+    return R.permute_dims(x, [0, 2, 1, 3])
+
+
+def _of_rank_4(x: Expr, batch: Sequence[Dim], *, may_broadcast: bool = False) -> Expr:
+    """With one axis for all of the batch, which a mask may leave at size one."""
+    *own, heads, rows, columns = [*[1] * (len(batch) + 3 - len(dims_of(x))), *dims_of(x)]
+    if not (may_broadcast and all(size == 1 for size in own)) and batch:
+        x, own = broadcast_to(x, [*batch, heads, rows, columns]), list(batch)
+    return with_dims(x, [product(own), heads, rows, columns])
+
+
+def _bias(mask: Expr, dtype: str) -> tuple[Expr, Expr]:
+    """What a mask adds to the scores, and which queries see a key.
+
+    The rows of the other queries are left open, or the NaN of their softmax would reach the gradient.
+    """
+    if dtype_of(mask) == "bool":
+        sees_a_key = R.max(mask, -1, True)
+        hidden = R.where(sees_a_key, as_operand(-math.inf, dtype), as_operand(0, dtype))
+        return R.where(mask, as_operand(0, dtype), hidden), sees_a_key
+    sees_a_key = R.not_equal(R.max(mask, -1, True), scalar(-math.inf, mask))
+    return R.where(sees_a_key, mask, scalar(0, mask)), sees_a_key
+
+
+@converts("scaled_dot_product_attention")
+def attention(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    mask: Expr | None,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None,
+    enable_gqa: bool,
+    out: Result,
+) -> Expr:
+    """A query that sees no key gives zeros."""
+    if dropout:
+        raise UnsupportedError("attention with dropout is random. Call `model.eval()` first")
+    if scale is not None and not isinstance(scale, int | float):
+        query, scale = query * as_operand(scale, out.dtype), 1.0
+    batch, (heads, rows, _) = out.dims[:-3], [1, *out.dims][-3:]
+    query = broadcast_to(_of_rank_4(query, batch), [product(batch), heads, rows, dims_of(query)[-1]])
+    key, value, columns = _of_rank_4(key, batch), _of_rank_4(value, batch), dims_of(key)[-2]
+    operands = [_swapped(x) for x in (query, key, value)]
+    if mask is None:
+        result = R.nn.attention(*operands, None, scale, "TopLeft" if is_causal else None)
+        return with_dims(_swapped(result), out.dims)
+
+    mask = _of_rank_4(mask, batch, may_broadcast=True)
+    mask = broadcast_to(mask, [*dims_of(mask)[:3], columns])
+    if is_causal:
+        hidden = scalar(False if dtype_of(mask) == "bool" else -math.inf, mask)
+        mask = R.where(positions(rows, 0, 2) >= positions(columns), mask, hidden)
+    bias, sees_a_key = _bias(mask, out.dtype)
+    result = _swapped(R.nn.attention(*operands, bias, scale))
+    if not (isinstance(sees_a_key, Constant) and sees_a_key.data.all()):
+        result = R.where(sees_a_key, result, scalar(0, result))
+    return with_dims(result, out.dims)

@@ -1,0 +1,78 @@
+"""Operators that give a tensor's elements another shape or order, or join tensors."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from workbench.frontends.common.padding import padded
+from workbench.frontends.common.shapes import tiled
+from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype
+from workbench.frontends.torch.converters import Result, converts
+from workbench.frontends.torch.families.operands import (
+    Operand,
+    as_operand,
+    broadcast_to,
+    filled,
+    permuted,
+    with_dims,
+)
+from workbench.ir import Expr
+from workbench.script import relax as R
+from workbench.symbolic import Dim
+
+
+@converts("view", "_unsafe_view", "reshape", "squeeze", "squeeze.dim", "squeeze.dims")
+def reshape(x: Expr, *_: object, out: Result) -> Expr:
+    return with_dims(x, out.dims)
+
+
+@converts("unsqueeze")
+def unsqueeze(x: Expr, axis: int) -> Expr:
+    return R.expand_dims(x, axis)
+
+
+@converts("expand")
+def expand(x: Expr, _: object, *, implicit: bool, out: Result) -> Expr:
+    return broadcast_to(x, out.dims)
+
+
+@converts("permute")
+def permute(x: Expr, order: Sequence[int]) -> Expr:
+    return permuted(x, [axis_of(x, axis) for axis in order])
+
+
+@converts("flip")
+def flip(x: Expr, axes: Sequence[int]) -> Expr:
+    return reduce(R.flip, axes, x) if dims_of(x) else x
+
+
+@converts("repeat")
+def repeat(x: Expr, counts: Sequence[Dim]) -> Expr:
+    x = with_dims(x, [*[1] * (len(counts) - len(dims_of(x))), *dims_of(x)])
+    return x if all(count == 1 for count in counts) else tiled(x, counts)
+
+
+@converts("cat")
+def concatenate(tensors: Sequence[Expr], axis: int, *, out: Result) -> Expr:
+    """An empty vector may be joined to tensors of any rank."""
+    parts = [in_dtype(x, out.dtype) for x in tensors if list(dims_of(x)) != [0] and dims_of(x)[axis] != 0]
+    if len(parts) > 1:
+        return R.concat(parts, axis)
+    return parts[0] if parts else filled(out.dims, 0, out.dtype)
+
+
+@converts("stack")
+def stack(tensors: Sequence[Expr], axis: int, *, out: Result) -> Expr:
+    return R.stack([in_dtype(x, out.dtype) for x in tensors], axis)
+
+
+def _widths(x: Expr, pads: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
+    """PyTorch lists them from the last axis backward, and leaves out the first axes."""
+    pairs = list(zip(pads[::2], pads[1::2], strict=True))
+    return [*[(0, 0)] * (len(dims_of(x)) - len(pairs)), *pairs[::-1]]
+
+
+@converts("constant_pad_nd")
+def pad_with_constant(x: Expr, pads: Sequence[Dim], value: Operand) -> Expr:
+    if all(width == 0 for width in pads):
+        return x
+    return padded(x, _widths(x, pads), as_operand(value, dtype_of(x)))
