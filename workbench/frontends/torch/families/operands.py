@@ -49,7 +49,7 @@ def in_opmath(formula: Callable[..., Expr], dtype: str, *operands: Operand) -> E
 
 
 def in_one_step(operator: Callable[..., Expr], dtype: str, *operands: Operand) -> Expr:
-    """One Relax operator, which rounds only once by itself. Casts are needed only to keep a scalar's digits."""
+    """One Relax operator, which rounds once by itself. Casts are needed only to keep a scalar's digits."""
     if all(_keeps_its_value(x, dtype) for x in operands):
         return operator(*(as_operand(x, dtype) for x in operands))
     return in_opmath(operator, dtype, *operands)

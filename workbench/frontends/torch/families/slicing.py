@@ -1,6 +1,7 @@
 """Reading and replacing evenly spaced parts of a tensor."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from workbench.frontends.common.shapes import positions
 from workbench.frontends.common.slicing import NO_END, parts_of, sliced
@@ -11,18 +12,20 @@ from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim, at_most
 
+Bound: TypeAlias = "Dim | None"
 
-def _is_whole(x: Expr, axis: int, start: Dim | None, end: Dim | None, step: Dim) -> bool:
+
+def _is_whole(x: Expr, axis: int, start: Bound, end: Bound, step: Dim) -> bool:
     reaches_end = end is None or end == NO_END or at_most(dims_of(x)[axis], end)
     return start in (None, 0) and step == 1 and bool(reaches_end)
 
 
-def _bounds(start: Dim | None, end: Dim | None) -> tuple[Dim, Dim]:
+def _bounds(start: Bound, end: Bound) -> tuple[Dim, Dim]:
     return 0 if start is None else start, NO_END if end is None else end
 
 
 @converts("slice.Tensor")
-def slice_of(x: Expr, axis: int, start: Dim | None, end: Dim | None, step: Dim) -> Expr:
+def slice_of(x: Expr, axis: int, start: Bound, end: Bound, step: Dim) -> Expr:
     if _is_whole(x, axis, start, end, step):
         return x
     start, end = _bounds(start, end)
@@ -34,7 +37,7 @@ def slice_of(x: Expr, axis: int, start: Dim | None, end: Dim | None, step: Dim) 
 
 
 @converts("slice_scatter")
-def slice_scatter(x: Expr, source: Expr, axis: int, start: Dim | None, end: Dim | None, step: Dim) -> Expr:
+def slice_scatter(x: Expr, source: Expr, axis: int, start: Bound, end: Bound, step: Dim) -> Expr:
     source = in_dtype(source, dtype_of(x))
     if has_dims(source, dims_of(x)):
         return source
