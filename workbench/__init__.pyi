@@ -21,6 +21,7 @@ from workbench.errors import (
 )
 from workbench.files import load as load, save as save
 from workbench.frontends.onnx import from_onnx as from_onnx, onnx_weights as onnx_weights
+from workbench.frontends.torch import from_torch as from_torch, torch_weights as torch_weights
 from workbench.frontends.tvm import from_tvm as from_tvm, to_tvm as to_tvm, tvm_recorder as tvm_recorder
 from workbench.graphs import Graph as Graph, graph as graph
 from workbench.ir import (

@@ -24,6 +24,8 @@ class Location:
     columns: tuple[int, int] | None = None
     """The span in `text`, in characters."""
     cell_id: str | None = None
+    module_path: str = ""
+    """In an imported model, the submodule that ran the line, such as `layers.0.mlp`."""
 
     @classmethod
     def from_utf8_span(
@@ -39,7 +41,8 @@ class Location:
         return cls(source, line, text, (first, last), cell_id)
 
     def __str__(self) -> str:
-        return f"{self.source}, line {self.line}" if self.line else self.source
+        place = f"{self.source}, line {self.line}" if self.line else self.source
+        return f"{place}, in {self.module_path}" if self.module_path else place
 
     def excerpt(self) -> str:
         """The line with carets under the span. Printed modules have long lines, so it is clipped."""

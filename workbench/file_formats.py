@@ -9,7 +9,7 @@ from workbench.errors import WorkbenchError
 
 SAVED_MAGIC = b"\x89RWB\r\n\x1a\n"  # as in PNG, it is no text and does not survive being treated as text
 
-Format: TypeAlias = Literal["saved", "text", "onnx", "safetensors", "index", "foreign"]
+Format: TypeAlias = Literal["saved", "text", "onnx", "safetensors", "index", "zip", "foreign"]
 
 _START_BYTES = 4096
 _WEIGHTS = "Read it with wb.load_weights."
@@ -23,7 +23,7 @@ _SIGNATURES: list[tuple[bytes, Format, str]] = [
         "onnx",
         "an ONNX model. Import it with wb.from_onnx.",
     ),
-    (rb"PK\x03\x04", "foreign", "a zip archive, as PyTorch's checkpoints and NumPy's .npz files are."),
+    (rb"PK\x03\x04", "zip", "a zip archive, as PyTorch's checkpoints and NumPy's .npz files are."),
     (rb"\x1f\x8b", "foreign", "compressed with gzip. Unpack it first."),
     (rb"\x93NUMPY", "foreign", "a NumPy array. Read it with np.load."),
     (rb"GGUF", "foreign", "a GGUF file, which is not supported."),

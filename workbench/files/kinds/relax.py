@@ -19,7 +19,7 @@ from workbench.tracing.steps import Step
 
 def _location_parts(location: Location) -> list[Any]:
     shared = redacted(location)
-    return [shared.source, shared.line, shared.text, shared.columns, shared.cell_id]
+    return [shared.source, shared.line, shared.text, shared.columns, shared.cell_id, shared.module_path]
 
 
 def _float(text: Literal["inf", "-inf", "nan"]) -> float:
@@ -118,7 +118,9 @@ KINDS = (
     Kind("List", list, "items", _list, _elements),
     Kind("Dict", dict, "items", _dict, _items),
     Kind("Attrs", ir.Attrs, "items", _attrs, _items),
-    Kind("Location", Location, "source line text columns cell_id", parts=_location_parts),
+    Kind(
+        "Location", Location, "source line text columns cell_id", parts=_location_parts, added="module_path"
+    ),
     Kind("Origin", ir.Origin, "location pass_name parents continues reason", prose="pass_name reason"),
     # Scalars
     Kind("Symbol", Symbol, "name dtype is_named", _symbol, _symbol_parts),

@@ -1,0 +1,195 @@
+"""From what the user gives to a functional graph of the operators that have converters."""
+
+import copy
+import inspect
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.export import ExportedProgram
+
+from workbench.builder.names import NameSupply
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.file_formats import check_format
+from workbench.filesystem import as_path, opened
+from workbench.frontends.common.names import identifier
+from workbench.frontends.torch import families  # noqa: F401 (declares the converters)
+from workbench.frontends.torch.converters import converts
+from workbench.frontends.torch.hugging_face import computed_buffers, is_cache, require_whole
+from workbench.frontends.torch.origins import raised_at
+from workbench.frontends.torch.trees import Path, dynamic_axes, is_array, leaves, spelled, with_leaves
+from workbench.frontends.torch.weights import weights_of
+
+_SCALARS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+_LINES_QUOTED = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    exported: ExportedProgram
+    weights: Mapping[str, torch.Tensor]
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    """They are known only if the model was exported here."""
+    prefix: str = ""
+    """What the export put before the path of each module and weight."""
+
+
+def program_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Program:
+    if isinstance(model := loaded(source), torch.nn.Module):
+        return _exported(model, args, kwargs, dynamic_shapes)
+    if not (isinstance(args, tuple) and not args) or kwargs or dynamic_shapes is not None:
+        raise WorkbenchError("an exported program has its inputs and their shapes already, so give it alone")
+    return Program(_decomposed(model), weights_of(model))
+
+
+def loaded(source: Any) -> torch.nn.Module | ExportedProgram:
+    if isinstance(source, torch.jit.ScriptModule):
+        raise UnsupportedError("TorchScript cannot be exported. Give the module that it was made from.")
+    if isinstance(source, torch._dynamo.OptimizedModule):
+        return loaded(source._orig_mod)
+    if isinstance(source, torch.nn.Module | ExportedProgram):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise WorkbenchError(
+            f"expected a torch.nn.Module, an ExportedProgram or the path of a .pt2 file, not {type(source).__name__}"
+        )
+    with opened(path := as_path(source)) as file:
+        check_format(path, file, "zip")
+        with _explained(f"cannot read {path} as a file that torch.export.save wrote"):
+            return torch.export.load(file)
+
+
+class _FlatModel(torch.nn.Module):
+    """The model as a function from one flat dictionary to another, whatever it takes and returns."""
+
+    def __init__(self, model: torch.nn.Module, arguments: dict[str, Any], positional: int) -> None:
+        super().__init__()
+        self.model = model
+        # Export would take the tensors of an attribute for the model's own, so a closure holds them.
+        self.arguments, self.positional = lambda: arguments, positional
+        self.paths: dict[str, Path] = {}
+
+    def forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        arguments = with_leaves(self.arguments(), {self.paths[name]: x for name, x in inputs.items()})
+        before = {leaf.path: leaf.value for leaf in leaves(arguments)}
+        named = list(arguments.items())
+        result = self.model(*(x for _, x in named[: self.positional]), **dict(named[self.positional :]))
+        names, outputs = NameSupply(), {}
+        for path, value, is_attribute in leaves(result):
+            if isinstance(value, torch.Tensor) or (isinstance(value, _SCALARS) and not is_attribute):
+                hint = path if path and isinstance(path[0], str) else ("output", *path)
+                outputs[names.take(identifier(spelled(hint)))] = value
+            elif isinstance(value, torch.Size):
+                outputs |= {names.take("size"): size for size in value}
+        returned = set(map(id, outputs.values()))
+        for path, value, is_attribute in leaves(arguments):
+            if is_attribute and value is not (old := before.get(path)) and id(value) not in returned:
+                if isinstance(value, torch.Tensor):
+                    outputs[names.take(identifier(spelled(path)))] = value
+                elif type(old) is int and (isinstance(value, torch.SymInt) or value != old):
+                    raise UnsupportedError(
+                        f"the model changes the Python number `{spelled(path)}`, "
+                        "but a module can carry only tensors from one call to the next"
+                    )
+        return outputs
+
+
+def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, spec: Any) -> Program:
+    args = (args,) if is_array(args) else args
+    if not isinstance(args, tuple | list) or not isinstance(kwargs, Mapping | None):
+        raise WorkbenchError("give the example inputs as a tuple `args`, and a dictionary `kwargs`")
+    arguments = _by_name(model, args, kwargs or {})
+    for cache in filter(is_cache, arguments.values()):
+        require_whole(cache)
+    mode = FakeTensorMode()
+    model = _off_meta(model, mode)
+    flat, names = _FlatModel(model, arguments, len(args)), NameSupply()
+    axes, inputs, shapes = dict(dynamic_axes(arguments, spec)), {}, {}
+    for path, value, _ in leaves(arguments):
+        if is_array(value) or axes.get(path) is not None:
+            name = names.take(identifier(spelled(path)))
+            flat.paths[name], inputs[name], shapes[name] = path, _example(value, mode), axes.get(path)
+    advice = " It is in training mode: call model.eval() if you mean inference." * model.training
+    with _explained(f"torch.export cannot trace {type(model).__name__}", advice), torch.no_grad():
+        exported = torch.export.export(
+            flat,
+            (inputs,),
+            dynamic_shapes=(shapes,),
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
+    outputs = exported.call_spec.out_spec.context
+    return Program(_decomposed(exported), weights_of(model), list(inputs), outputs, "model.")
+
+
+def _by_name(model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    signature = inspect.signature(model.forward)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise WorkbenchError(
+            f"the example inputs do not fit {type(model).__name__}.forward: {error}"
+        ) from None
+    named: dict[str, Any] = {}
+    for name, value in signature.bind_partial(*args).arguments.items():
+        if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            named |= {f"{name}_{position}": each for position, each in enumerate(value)}
+        else:
+            named[name] = value
+    return named | dict(kwargs)
+
+
+def _example(value: Any, mode: FakeTensorMode) -> Any:
+    """A tensor of its own with no data. Export would read only one of two inputs that are the same tensor."""
+    if not is_array(value):
+        return value
+    tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value)
+    with mode:
+        return torch.empty(
+            tensor.shape, dtype=tensor.dtype, device="cpu" if tensor.is_meta else tensor.device
+        )
+
+
+def _off_meta(model: torch.nn.Module, mode: FakeTensorMode) -> torch.nn.Module:
+    """A copy that seems to be on the CPU. On the meta device, the constants that it makes would be lost."""
+    tensors = [*model.parameters(), *model.buffers()]
+    if not any(tensor.is_meta for tensor in tensors):
+        return model
+    replacements: dict[int, Any] = {id(tensor): tensor for tensor in tensors}
+    for tensor in filter(lambda each: each.is_meta, tensors):
+        fake = FakeTensor(mode, tensor.detach(), torch.device("cpu"))
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        replacements[id(tensor)] = torch.nn.Parameter(fake, requires_grad=False) if is_parameter else fake
+    return copy.deepcopy(model, replacements | computed_buffers(model))
+
+
+def _decomposed(exported: ExportedProgram) -> ExportedProgram:
+    table = {op: rule for op, rule in torch.export.default_decompositions().items() if not converts.find(op)}
+    with _explained("PyTorch cannot decompose the exported program"):
+        return exported.run_decompositions(table)
+
+
+@contextmanager
+def _explained(failure: str, advice: str = "") -> Iterator[None]:
+    """The model's own code runs inside, so any exception can come out."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")  # from PyTorch itself
+            yield
+    except WorkbenchError:
+        raise
+    except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
+        raise UnsupportedError(
+            f"{failure}: its Python code depends on the values in a tensor. "
+            f"Write the branch with torch.cond or torch.where, or state the fact with torch._check.{advice}",
+            raised_at(error),
+        ) from error
+    except Exception as error:
+        reason = "\n".join(str(error).strip().splitlines()[:_LINES_QUOTED])
+        raise WorkbenchError(f"{failure}. {type(error).__name__}: {reason}", raised_at(error)) from error

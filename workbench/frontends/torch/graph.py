@@ -1,0 +1,168 @@
+"""Importing the nodes of an FX graph, one by one."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+
+from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.frontends.common.checks import checked_cast
+from workbench.frontends.common.emitting import Emitter
+from workbench.frontends.common.refusals import Refusals
+from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, sizes_in
+from workbench.frontends.torch.control_flow import CONTROL_FLOW, RefusedInside
+from workbench.frontends.torch.converters import Context, converts
+from workbench.frontends.torch.origins import location_of
+from workbench.frontends.torch.sizes import SYMBOLIC, SizeTable, as_tensor, require
+from workbench.frontends.torch.weights import as_array
+from workbench.ir import Constant, Expr, Origin, Var
+from workbench.progress import tracked
+from workbench.symbolic import PrimExpr, combine, same_size
+
+aten = torch.ops.aten
+
+REFUSED: Any = object()
+"""The value of a node that was refused, or that depends on one."""
+
+_OWN_RULES: Mapping[Any, Callable[..., Any]] = {
+    operator.getitem: operator.getitem,
+    aten.item.default: lambda x: x,
+    aten._local_scalar_dense.default: lambda x: x,
+    aten._assert_scalar.default: lambda holds, message: require(holds, "the assertion holds"),
+    **dict.fromkeys(
+        (aten._assert_async.default, aten._assert_async.msg),
+        lambda x, *_: require(
+            combine("ne", sizes_in(in_dtype(in_dtype(x, "bool"), "int64"))[0], 0), "the assertion holds"
+        ),
+    ),
+    # Export has checked these, or has added an `_assert_scalar` that does.
+    **dict.fromkeys(
+        (
+            aten._assert_tensor_metadata.default,
+            aten.sym_constrain_range.default,
+            aten.sym_constrain_range_for_size.default,
+        ),
+        lambda *args, **kwargs: None,
+    ),
+}
+
+
+@dataclass
+class GraphImporter:
+    emitter: Emitter
+    sizes: SizeTable
+    prefix: str
+    refusals: Refusals = field(default_factory=Refusals)
+
+    def results_of(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
+        """An input may be a function that gives it, so that a weight is copied only while it is needed."""
+        builder, outer = self.emitter.builder, self.emitter.builder.origin
+        nodes = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        readers: Counter[Node] = Counter()
+
+        def operand(node: Node) -> Any:
+            if isinstance(values[node], partial):
+                values[node] = values[node]()
+            return values[node]
+
+        for node, value in values.items():
+            if isinstance(value, Expr):
+                values[node] = self._settled(value, node.meta.get("val"))
+        for node in tracked("Importing PyTorch nodes", nodes, _operator_name):
+            location = location_of(node, self.prefix) or outer.location
+            builder.origin, values[node] = Origin(location), REFUSED
+            place = (location.module_path or str(location)) if location else node.name
+            with self.refusals.noting(_operator_name(node), place):
+                values[node] = self._convert(module, node, operand)
+            if isinstance(value := values[node], Var) and not value.name:
+                builder.rename(value, node.name.lstrip("_"))
+            for source in node.all_input_nodes:
+                readers[source] += 1
+                if readers[source] == len(source.users):
+                    del values[source]
+        builder.origin = outer
+        (results,) = map_arg(module.graph.output_node().args, operand)
+        return list(results) if isinstance(results, tuple | list) else [results]
+
+    def _convert(self, module: GraphModule, node: Node, operand: Callable[[Node], Any]) -> Any:
+        example = node.meta.get("val")
+        if node.op == "get_attr":
+            return self._attribute(operator.attrgetter(str(node.target))(module), node.name)
+        rule = self._rule(node)
+        if any(operand(source) is REFUSED for source in node.all_input_nodes):
+            for subgraph in filter(
+                lambda each: isinstance(each, GraphModule), map(operand, node.all_input_nodes)
+            ):
+                self.results_of(subgraph, [REFUSED] * len(subgraph.graph.find_nodes(op="placeholder")))
+            return REFUSED
+        try:
+            return self._settled(rule(*map_arg(node.args, operand), **map_arg(node.kwargs, operand)), example)
+        except RefusedInside:
+            return REFUSED
+
+    def _attribute(self, value: Any, name: str) -> Any:
+        return Constant.of(as_array(name, value)) if isinstance(value, torch.Tensor) else value
+
+    def _rule(self, node: Node) -> Callable[..., Any]:
+        target, example = node.target, node.meta.get("val")
+        if target in _OWN_RULES:
+            return _OWN_RULES[target]
+        if target in CONTROL_FLOW:
+            return partial(CONTROL_FLOW[target], self.emitter, self._subgraph)
+        if isinstance(target, torch._ops.OpOverload) and (converter := converts.find(target)):
+            return lambda *args, **kwargs: converter(
+                *map_aggregate((args, kwargs), _condition_as_tensor), self._context(node)
+            )
+        if isinstance(example, (*SYMBOLIC, int, float)) and not node.meta.get("unbacked_bindings"):
+            return lambda *args, **kwargs: self.sizes.value(example)
+        raise UnsupportedError("the operator is not supported")
+
+    def _subgraph(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
+        results = self.results_of(module, inputs)
+        if any(result is REFUSED for result in results):
+            raise RefusedInside
+        return results
+
+    def _context(self, node: Node) -> Context:
+        example = node.meta.get("val")
+        if is_several := isinstance(example, tuple | list):
+            used = frozenset(user.args[1] for user in node.users)
+        types = [
+            self.sizes.type_of(each) if isinstance(each, torch.Tensor) else None
+            for each in (example if is_several else [example])
+        ]
+        return Context(tuple(types), used if is_several else frozenset([0]))
+
+    def _settled(self, value: Any, example: Any) -> Any:
+        """`value`, with the sizes that PyTorch has for it, in which those of later nodes are written."""
+        if isinstance(example, tuple | list) and isinstance(value, Sequence):
+            return [self._settled(*pair) for pair in zip(value, example, strict=False)]
+        if not isinstance(value, Expr) or example is None:
+            return value
+        if not isinstance(example, torch.Tensor):
+            return self.sizes.read(example, value)
+        wanted = self.sizes.type_of(example)
+        found, stated = dims_of(value), wanted.dims or ()
+        agree = list(map(same_size, found, stated))
+        if dtype_of(value) != wanted.dtype or len(found) != len(stated) or False in agree:
+            raise WorkbenchError(f"it becomes {value.struct_info}, where PyTorch has {wanted}")
+        return value if all(agree) else checked_cast(value, wanted)
+
+
+def _condition_as_tensor(value: Any) -> Any:
+    """To a converter, a symbolic expression is always a size."""
+    return as_tensor(value) if isinstance(value, PrimExpr) and value.dtype == "bool" else value
+
+
+def _operator_name(node: Node) -> str:
+    target = node.target
+    return (
+        str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", str(target))
+    )

@@ -1,0 +1,95 @@
+"""The sizes of the inputs: their symbols, and what the export assumed of them, which `main` checks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from workbench.builder.names import NameSupply
+from workbench.errors import UnsupportedError
+from workbench.frontends.common.checks import require_at_most, require_equal
+from workbench.frontends.common.names import fresh_symbol, identifier
+from workbench.frontends.torch.converters import dtype_named
+from workbench.frontends.torch.sizes import SizeTable, require
+from workbench.ir import PrimStructInfo, StructInfo, TensorStructInfo
+from workbench.symbolic import Dim, Symbol
+
+_ASSUMED_MINIMUM = 2
+"""PyTorch traces as if each size were at least this, and lets the exported program run on 0 and 1 as well."""
+
+
+class InputSizes:
+    def __init__(self, exported: ExportedProgram, table: SizeTable, names: NameSupply) -> None:
+        self._exported, self._table, self._names = exported, table, names
+        examples = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")]
+        numbers = [size for each in examples for size in _sizes_of(each) if isinstance(size, torch.SymInt)]
+        self._environment = numbers[0].node.shape_env if numbers else None
+        self._alone = {size.node.expr for size in numbers if size.node.expr.is_Symbol}
+        self._derived: dict[sympy.Expr, Symbol] = {}
+        """Sizes such as `2 * n` where no input has `n` itself, so that a signature could not define it."""
+
+    def type_of(self, name: str, example: Any) -> StructInfo:
+        if isinstance(example, torch.SymInt):
+            return PrimStructInfo("int64", self._dim(example, name, is_scalar=True))
+        dims = [self._dim(size, f"{name}_{axis}") for axis, size in enumerate(example.shape)]
+        return TensorStructInfo(dims, dtype_named(example.dtype))
+
+    def _dim(self, size: int | torch.SymInt, hint: str, *, is_scalar: bool = False) -> Dim:
+        if isinstance(size, int):
+            return size
+        if not (expr := size.node.expr).free_symbols <= self._alone:
+            return self._derived.setdefault(expr, fresh_symbol(self._names, hint))
+        for symbol in expr.free_symbols - self._table.sizes.keys():
+            self._table.sizes[symbol] = fresh_symbol(self._names, self._given_name(symbol) or hint)
+        dim: Dim = self._table.value(size)
+        return dim
+
+    def _given_name(self, symbol: sympy.Symbol) -> str | None:
+        """The name of the user's `Dim`. A saved program has lost it."""
+        sources = self._environment.var_to_sources.get(symbol, ())
+        names = (self._environment.source_name_to_debug_name.get(source.name, "") for source in sources)
+        return next(filter(str.isidentifier, names), None)
+
+    def check(self) -> dict[str, Any]:
+        """Emits the checks, and gives the ranges as the attributes that memory planning reads."""
+        if self._environment is None:
+            return {}
+        for expr, size in self._derived.items():
+            self._solve(expr, size)
+        lower, upper = {}, {}
+        for expr, bounds in self._exported.range_constraints.items():
+            if not expr.is_Symbol or expr not in self._table.sizes:
+                continue
+            size = self._table.sizes[expr]
+            name = identifier(str(size))
+            if bounds.lower > 0 and (bounds.lower != _ASSUMED_MINIMUM or self._given_name(expr)):
+                require_at_most(low := int(bounds.lower), size, f"{name} is at least {low}")
+                lower |= {size.name: low} if isinstance(size, Symbol) else {}
+            if bounds.upper.is_Integer:
+                require_at_most(size, high := int(bounds.upper), f"{name} is at most {high}")
+                upper |= {size.name: high} if isinstance(size, Symbol) else {}
+        for guard in self._guards():
+            require(self._table.size(guard), "the sizes are as the export assumed")
+        bounds = {"tir_var_lower_bound": lower, "tir_var_upper_bound": upper}
+        return {key: value for key, value in bounds.items() if value}
+
+    def _solve(self, expr: sympy.Expr, size: Symbol) -> None:
+        if unknown := expr.free_symbols - self._table.sizes.keys():
+            root, *others = unknown
+            offset, scale = expr.subs(root, 0), expr.coeff(root)
+            if others or not scale.is_Integer or scale * root + offset != expr:
+                raise UnsupportedError(f"an input has the size {expr}, which does not determine its symbols")
+            self._table.sizes[root] = (size - self._table.size(offset)) // int(scale)
+        require_equal(size, self._table.size(expr), f"{size} fits its Dim")
+
+    def _guards(self) -> Iterator[sympy.Basic]:
+        for guard in self._environment.guards:
+            expr = self._environment.replace(guard.expr)
+            if expr.free_symbols and expr.free_symbols <= self._table.sizes.keys():
+                yield expr
+
+
+def _sizes_of(example: Any) -> tuple[Any, ...]:
+    return tuple(example.shape) if isinstance(example, torch.Tensor) else (example,)
