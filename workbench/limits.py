@@ -15,9 +15,13 @@ class Limit:
     most: int
     hint: str = ""
 
+    @property
+    def message(self) -> str:
+        return f"{self.what} is past the limit of {self.most:,}. {self.hint}".rstrip()
+
     def check(self, amount: int) -> None:
         if amount > self.most:
-            raise WorkbenchError(f"{self.what} is past the limit of {self.most:,}. {self.hint}".rstrip())
+            raise WorkbenchError(self.message)
 
 
 # Text
@@ -50,6 +54,7 @@ SAVED_DEPTH = Limit("the nesting of expressions and statements in a saved module
 
 # Runs
 CALL_DEPTH = Limit("the nesting of a run's calls and branches", 100_000, "Does it ever end?")
+LOOP_STEPS = Limit("the number of steps of a loop that has no fixed count", 1_000_000, "Does it ever end?")
 SIMULATED_DEVICES = Limit("the number of simulated devices", 4096, "wb.plan needs no devices.")
 TENSOR_BYTES = Limit("the number of bytes in a tensor that is computed", 2**44)
 

@@ -2,6 +2,7 @@
 
 machine, operators, builtins/, kernels/  The interpreter. The JAX driver and the tracer are subclasses of it.
 values, memory, lockstep                 Run-time values, explicit memory, and SPMD simulated on NumPy.
+stacking, control_flow                   Loops: their outputs on the host, and their forms in JAX.
 program, compiled                        What `wb.interpret` and `wb.compile` return.
 partition, driver, single_program        Cutting a function into XLA programs, and running them from the host.
 tracer, shard_map, jax_transforms        Tracing a segment, an SPMD function, or a call under `jit` or `grad`.

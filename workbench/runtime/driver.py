@@ -30,10 +30,11 @@ from workbench.progress import tracked
 from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.runtime.devices import Devices, uneven_dims
 from workbench.runtime.jitted import Jitted
-from workbench.runtime.machine import Batch, Machine, Task, complete
+from workbench.runtime.machine import Batch, Closure, Task, complete
 from workbench.runtime.memory import Killed
 from workbench.runtime.packing import Heap, Saved
 from workbench.runtime.partition import Partitioner, Segment, devices_in
+from workbench.runtime.stacking import StackingMachine
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed
@@ -45,7 +46,7 @@ LONGEST_INLINED = 32
 _DECLARED: Any = object()
 
 
-class Driver(Machine):
+class Driver(StackingMachine):
     """Interprets control flow and host calls, and runs all other bindings as compiled segments."""
 
     def __init__(self, module: IRModule, platform: str | None, default_device: Any) -> None:
@@ -78,6 +79,12 @@ class Driver(Machine):
         if isinstance(choice.cond, Var):
             env[choice.cond] = fetched(env[choice.cond])
         return super().branch(choice, env)
+
+    def body(self, callee: Closure, scope: SeqExpr, env: Environment) -> Task:
+        if loop := self.loop(callee):  # or each step would move what it reads a row of
+            unchanged = (param for at, param in enumerate(loop.function.params) if at not in loop.carried)
+            env.update({param: self.put(param.struct_info, env[param]) for param in unchanged})
+        return super().body(callee, scope, env)
 
     def put(self, struct_info: StructInfo, value: Any, device: DeviceSpec = _DECLARED) -> Any:
         """Moves `value` to `device`, sharded as its struct info says. By default, to its declared device."""

@@ -4,6 +4,7 @@ Scopes run as generators on an explicit stack, so a program may recurse deeper t
 """
 
 import copy
+import itertools
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ import numpy as np
 from workbench import limits
 from workbench.analysis import uses
 from workbench.analysis.liveness import Liveness
+from workbench.analysis.loops import Loop, loop_of
 from workbench.analysis.missing_data import require_data
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
@@ -82,6 +84,13 @@ class Closure:
         return contents(self.machine.xp, complete(self.machine.call(self, args)))
 
 
+@dataclass(frozen=True, slots=True)
+class TailCall:
+    """What a step of a loop results in: the arguments of the next step."""
+
+    args: Sequence[Any]
+
+
 def complete(task: Task) -> Any:
     """Runs a task that has no other devices to wait for, and returns its result."""
     return run_together({(): _until_exchanges(task)})[()]
@@ -139,6 +148,9 @@ class Machine:
         self.module = with_inlined_kernels(module)
         self.tracks_writes = writes_in_place(module)
         self._schedules: dict[SeqExpr, list[tuple[Binding | Batch, list[Var]]]] = {}
+        self._loops: dict[str, Loop | None] = {}
+        self.tail_calls: set[Binding] = set()
+        """The calls that are left to the loop that they are in, so that the stack does not grow."""
 
     # What the JAX machines override
 
@@ -207,15 +219,40 @@ class Machine:
         assert isinstance(function, PrimFunc)
         return Kernel(name, function)
 
-    def call(self, callee: Closure, args: Sequence[Any]) -> Task:
+    def loop(self, callee: Closure) -> Loop | None:
+        if self.module.functions.get(callee.name) is not callee.function:
+            return None  # a local function
+        if callee.name not in self._loops:
+            self._loops[callee.name] = loop_of(self.module, callee.name)
+        return self._loops[callee.name]
+
+    def entered(self, callee: Closure, args: Sequence[Any]) -> Environment:
+        """The environment in which the body of `callee` starts."""
         function, env = callee.function, dict(callee.captured)
         if not isinstance(function, Function):
             raise UnsupportedError(f"the kernel `{callee.name}` can only be called from a Relax function")
         match_arguments(callee.name, function, args, env)
         if self.tracks_writes:
             env.update((param, in_storage(env[param])) for param in function.params)
-        result = yield from self.scope(function.body, env)
+        return env
+
+    def call(self, callee: Closure, args: Sequence[Any]) -> Task:
+        env, function = self.entered(callee, args), callee.function
+        assert isinstance(function, Function)
+        result = yield from self.body(callee, function.body, env)
         return matched(function.ret_struct_info, result, f"the result of {callee.name}", env)
+
+    def body(self, callee: Closure, scope: SeqExpr, env: Environment) -> Task:
+        """Runs a function's body, and if the function is a loop, runs it again for each tail call."""
+        if (loop := self.loop(callee)) is None:
+            return (yield from self.scope(scope, env))
+        self.tail_calls.add(loop.tail_call)
+        for count in itertools.count(1):
+            if not isinstance(result := (yield from self.scope(scope, env)), TailCall):
+                return result
+            if loop.counter is None:
+                limits.LOOP_STEPS.check(count)
+            env = self.entered(callee, result.args)
 
     def on_device(self, function: Any, blocks: Sequence[Any]) -> Task:
         return contents(self.xp, (yield from self._apply(function, blocks)))
@@ -244,6 +281,8 @@ class Machine:
     def execute(self, binding: Binding, env: Environment) -> Task:
         try:
             match binding.value:
+                case Call(args=operands) if binding in self.tail_calls:
+                    result: Any = TailCall([self.value(operand, env) for operand in operands])
                 case Call(op=Operator() as op) as call:
                     result = yield from self._carried_out(self.operate(op, call, env))
                     if op.memory == "kills" and isinstance(killed := call.args[0], Var):
@@ -260,7 +299,10 @@ class Machine:
                     result.captured[binding.var] = result
                 case value:
                     result = self.value(value, env)
-            self.bind(binding, result, env)
+            if isinstance(result, TailCall):
+                env[binding.var] = result
+            else:
+                self.bind(binding, result, env)
         except WorkbenchError as error:
             blamed = error.seen_from(binding) if isinstance(error, UseAfterKill) else error
             blamed.binding = blamed.binding or binding.var.name

@@ -12,6 +12,7 @@ from workbench.ir.foreign import native
 from workbench.runtime.kernels.arguments import in_order
 from workbench.runtime.kernels.calling import CallableKernel
 from workbench.runtime.machine import Machine
+from workbench.runtime.stacking import StackingMachine
 from workbench.runtime.values import map_tensors
 from workbench.sharding import with_workers
 
@@ -70,7 +71,7 @@ def interpret(mod: IRModule) -> Program[Runnable | CallableKernel]:
     module = as_module(mod)
     require_data(module)
     runnable, entries = with_workers(module)
-    machine = Machine(runnable)
+    machine = StackingMachine(runnable)
 
     def function(name: str) -> Runnable | CallableKernel:
         is_kernel = isinstance(module[name], PrimFunc)

@@ -25,12 +25,12 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.ops.numerics import holds_floats
 from workbench.ops.per_device import Launch, call_per_device, send
+from workbench.runtime.control_flow import TracedLoop, traced_branch
 from workbench.runtime.devices import Devices
 from workbench.runtime.jax_backend import JaxBackend
 from workbench.runtime.machine import Batch, Closure, Machine, Task, complete
 from workbench.runtime.minmax_gradients import DeviceBackend, SharedExtreme, shared_extremes
 from workbench.runtime.operators import run_operator
-from workbench.runtime.packing import Heap, pack, unpack
 from workbench.runtime.shard_map import PaddedBlocks, shard_map
 from workbench.runtime.structure import Structure
 from workbench.runtime.values import Environment, contents, map_tensors, map_typed
@@ -50,11 +50,11 @@ class Tracer(Machine):
         self.blame: list[Binding] = []
         """The binding that asked for each of `xp.requirements`."""
         self._devices, self._constants = devices, constants
-        self._open_branches: set[If] = set()
+        self.open_branches: set[If] = set()
         self._padded: PaddedBlocks = {}
 
     def nested(self) -> "Tracer":
-        """A fresh tracer for a branch of `lax.cond`, whose traced values must not escape."""
+        """A fresh tracer for a branch or a step of a loop, whose traced values must not escape."""
         return type(self)(self.module, self._devices, self._constants)
 
     def constant(self, constant: Constant) -> Any:
@@ -75,35 +75,30 @@ class Tracer(Machine):
         with jax.named_scope(op.name):
             return run_operator(self.xp, op, call, values, env)
 
+    def require(self, condition: Any, message: str, binding: Binding) -> None:
+        """A run-time check on behalf of a binding that another tracer has traced."""
+        self.xp.require(condition, message)
+        self.blame.append(binding)
+
     def branch(self, choice: If, env: Environment) -> Task:
-        """The driver runs branches on the host, so this is reached only inside the user's own trace."""
+        """The driver runs a branch on the host, unless it is in a loop or in the user's own trace."""
         condition = contents(self.xp, self.value(choice.cond, env))
         if not isinstance(condition, jax.core.Tracer):
             return (yield super().branch(choice, env))
-        if choice in self._open_branches:
-            raise UnsupportedError("JAX cannot trace a recursion whose depth depends on a tensor's value")
-
-        def arm(scope: SeqExpr) -> tuple[Any, Any]:
-            inner = self.nested()
-            inner._open_branches = {*self._open_branches, choice}
-            heap = Heap()
-            heap.pack(tuple(env.values()))
-            before = heap.snapshot()
-            result = map_tensors(contents(self.xp, complete(inner.scope(scope, dict(env)))), jnp.asarray)
-            if heap.save(since=before):
-                raise UnsupportedError("JAX cannot trace an `if` that writes to a storage from outside it")
-            return pack(result), jnp.all(jnp.array([True, *(holds for holds, _ in inner.xp.requirements)]))
-
-        try:
-            result, holds = jax.lax.cond(
-                condition, partial(arm, choice.true_branch), partial(arm, choice.false_branch)
-            )
-        except TypeError:
+        if choice in self.open_branches:
             raise UnsupportedError(
-                "JAX can trace an `if` on a tensor only if both branches give the same shapes"
-            ) from None
-        self.xp.require(holds, "a check of bounds failed inside this `if`")
-        return unpack(result)
+                "JAX can trace a recursion whose depth depends on a tensor's value only if it is a loop: "
+                "a function that calls itself last, with the same shapes"
+            )
+        return traced_branch(self, choice, condition, env)
+
+    def body(self, callee: Closure, scope: SeqExpr, env: Environment) -> Task:
+        if (loop := self.loop(callee)) and loop.keeps_types and not self.tracks_writes:
+            traced = TracedLoop(self, loop, env)
+            # Under a bare `jax.grad` Python can follow the condition, and JAX cannot differentiate a `while`.
+            if traced.length is not None or isinstance(traced.starts, jax.core.Tracer):
+                return traced.result()
+        return (yield from self.scope(scope, env))
 
     def launch(self, launch: Launch) -> Any:
         callee = [launch.function.function] if isinstance(launch.function, Closure) else []

@@ -166,7 +166,7 @@ class _Loop:
     def body(
         self, build: Callable[[list[Expr], list[Expr]], tuple[Tensors, Tensors]], inputs: Sequence[StructInfo]
     ) -> _Outlined:
-        """Traces the body again, with fewer sizes known, until it keeps those that the carried values have."""
+        """Traces the body again, with fewer sizes known, until it keeps those of the carried values."""
 
         def flat(state: list[Expr], given: list[Expr]) -> Tensors:
             carried, outputs = build(state, given)
