@@ -47,6 +47,8 @@ class Context:
     """PyTorch's type for each output that is a tensor. A size that data decides is not defined yet."""
     used: frozenset[int]
     """The outputs that something reads. A converter may give None for the others."""
+    source: Any = None
+    """PyTorch's example of the first argument, for the operators that depend on how that is stored."""
 
     def result(self, position: int) -> Result:
         found = self.results[position]

@@ -1,5 +1,6 @@
 """Making tensors, and copying them."""
 
+from workbench.errors import UnsupportedError
 from workbench.frontends.common.shapes import positions
 from workbench.frontends.common.values import in_dtype
 from workbench.frontends.torch.converters import Result, converts
@@ -9,7 +10,7 @@ from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
 
 
-@converts("alias", "clone", "detach", "lift_fresh_copy", "contiguous", "_to_copy")
+@converts("alias", "clone", "detach", "lift_fresh_copy", "_to_copy")
 def copy_of(x: Expr, *, out: Result) -> Expr:
     return in_dtype(x, out.dtype)
 
@@ -49,3 +50,15 @@ def arange(start: Operand, _: Operand, step: Operand, *, out: Result) -> Expr:
 
 converts("tril")(lambda x, diagonal: R.tril(x, diagonal))
 converts("triu")(lambda x, diagonal: R.triu(x, diagonal))
+
+
+@converts("native_dropout")
+def dropout(x: Expr, rate: float, is_training: bool | None, *, out: Result) -> list[Expr]:
+    if rate and is_training is not False:
+        raise UnsupportedError("dropout is random while a model trains. Call `model.eval()` first")
+    return [x, filled(out.dims, True, "bool")]
+
+
+@converts("rand", "randn", "randperm", "rand_like", "randn_like", "randint", "randint.low", "bernoulli.p")
+def random(*_: object, **__: object) -> Expr:
+    raise UnsupportedError("it draws from PyTorch's random generator. Make the noise an input of the model")

@@ -16,11 +16,12 @@ from workbench.frontends.torch.families.operands import (
     with_dims,
 )
 from workbench.ir import Expr
+from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R
 from workbench.symbolic import Dim
 
 
-@converts("view", "_unsafe_view", "reshape", "squeeze", "squeeze.dim", "squeeze.dims")
+@converts("view", "_unsafe_view", "squeeze", "squeeze.dim", "squeeze.dims")
 def reshape(x: Expr, *_: object, out: Result) -> Expr:
     return with_dims(x, out.dims)
 
@@ -76,3 +77,17 @@ def pad_with_constant(x: Expr, pads: Sequence[Dim], value: Operand) -> Expr:
     if all(width == 0 for width in pads):
         return x
     return padded(x, _widths(x, pads), as_operand(value, dtype_of(x)))
+
+
+def _declare_padding(name: str, mode: str) -> None:
+    @converts(*(f"{name}_pad{rank}d" for rank in (1, 2, 3)))
+    def convert(x: Expr, pads: Sequence[Dim]) -> Expr:
+        """PyTorch extends the axis before it crops the other end."""
+        widths = _widths(x, pads)
+        x = padded(x, [(larger(before, 0), larger(after, 0)) for before, after in widths], mode=mode)
+        crops = [(smaller(before, 0), smaller(after, 0)) for before, after in widths]
+        return x if set(crops) == {(0, 0)} else padded(x, crops)
+
+
+_declare_padding("reflection", "reflect")
+_declare_padding("replication", "edge")

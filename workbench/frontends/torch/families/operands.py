@@ -104,11 +104,11 @@ def axes_of(x: Expr, axes: Sequence[int] | int | None) -> list[int]:
     return sorted(axis_of(x, axis) for axis in named) if dims_of(x) else []
 
 
-def static(values: Sequence[Dim], what: str) -> list[int]:
-    """For what Relax holds in an attribute."""
+def per_axis(values: Sequence[Dim], rank: int) -> list[int]:
+    """A window's strides, padding or the like. One alone stands for every axis."""
     if len(numbers := [value for value in values if isinstance(value, int)]) < len(values):
-        raise UnsupportedError(f"{what} cannot depend on a symbolic size")
-    return numbers
+        raise UnsupportedError("the size, strides and padding of a window cannot depend on a symbolic size")
+    return numbers * rank if len(numbers) == 1 else numbers
 
 
 def all_of(*conditions: Expr) -> Expr:

@@ -1,16 +1,19 @@
 """Reading and replacing evenly spaced parts of a tensor."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from workbench.errors import UnsupportedError
 from workbench.frontends.common.shapes import positions
 from workbench.frontends.common.slicing import NO_END, parts_of, sliced
 from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, size_tensor
-from workbench.frontends.torch.converters import Result, converts
-from workbench.frontends.torch.families.operands import has_dims, permuted
+from workbench.frontends.torch.converters import Context, Result, converts
+from workbench.frontends.torch.families.operands import has_dims, permuted, with_dims
 from workbench.ir import Expr
 from workbench.script import relax as R
-from workbench.symbolic import Dim, at_most
+from workbench.symbolic import Dim, at_most, product, simplify
 
 Bound: TypeAlias = "Dim | None"
 
@@ -69,3 +72,57 @@ def unfold(x: Expr, axis: int, size: int, step: int, *, out: Result) -> Expr:
     axis, rank = axis_of(x, axis), len(out.dims)
     windows = R.take(x, positions(out.dims[axis], 0, 2) * size_tensor(step) + positions(size), axis)
     return permuted(windows, [*range(axis + 1), *range(axis + 2, rank), axis + 1])
+
+
+@converts("diagonal_scatter")
+def diagonal_scatter(x: Expr, source: Expr, offset: int, first: int, second: int) -> Expr:
+    at = diagonal(_numbered(x), offset, first, second, out=Result(dims_of(source), "int64"))
+    return _written(x, at, source)
+
+
+def _numbered(x: Expr) -> Expr:
+    return with_dims(positions(product(dims_of(x))), dims_of(x))
+
+
+def _written(x: Expr, at: Expr, source: Expr) -> Expr:
+    """`x` with `source` at these positions among all of its elements."""
+    flat = R.scatter_elements(R.flatten(x), R.flatten(at), R.flatten(in_dtype(source, dtype_of(x))))
+    return with_dims(flat, dims_of(x))
+
+
+def _storage_order(example: Any) -> list[int]:
+    """The axes from the slowest to the fastest, of a tensor that fills its storage from the start."""
+    if example is not None and statically_known_true(example.storage_offset() == 0):
+        order = list(example.dim_order())
+        if example.permute(order).is_contiguous():
+            return order
+    raise UnsupportedError("it reads storage that its operand does not fill. Call `.clone()` on that first")
+
+
+def _strided_positions(dims: Sequence[Dim], strides: Sequence[Dim], offset: Bound) -> Expr:
+    steps = (positions(size, axis, len(dims)) * size_tensor(strides[axis]) for axis, size in enumerate(dims))
+    return sum(steps, size_tensor(0 if offset is None else offset))
+
+
+@converts("as_strided")
+def as_strided(
+    x: Expr, dims: Sequence[Dim], strides: Sequence[Dim], offset: Bound, *, context: Context
+) -> Expr:
+    storage = R.flatten(permuted(x, _storage_order(context.source)))
+    return R.take(storage, _strided_positions(dims, strides, offset), 0)
+
+
+@converts("as_strided_scatter")
+def as_strided_scatter(
+    x: Expr, source: Expr, dims: Sequence[Dim], strides: Sequence[Dim], offset: Bound, *, context: Context
+) -> Expr:
+    order = _storage_order(context.source)
+    written = _written(permuted(x, order), _strided_positions(dims, strides, offset), source)
+    return permuted(written, [order.index(axis) for axis in range(len(order))])
+
+
+@converts("select_scatter")
+def select_scatter(x: Expr, source: Expr, axis: int, index: Dim) -> Expr:
+    axis = axis_of(x, axis)
+    start = simplify(index if at_most(0, index) else index % dims_of(x)[axis])
+    return slice_scatter(x, R.expand_dims(source, axis), axis, start, simplify(start + 1), 1)
