@@ -39,11 +39,16 @@ def checking(builder: FunctionBuilder) -> Iterator[None]:
         _scope.reset(token)
 
 
-def checked_cast(value: Expr, struct_info: StructInfo, name: str = "") -> Var:
+def in_dataflow() -> FunctionBuilder:
+    """The builder, with a dataflow block open, for a binding that must not be folded."""
     builder = _scope.get().builder
     if not builder.scope.in_dataflow:
         builder.begin_dataflow()
-    return builder.match_cast(value, struct_info, name)
+    return builder
+
+
+def checked_cast(value: Expr, struct_info: StructInfo, name: str = "") -> Var:
+    return in_dataflow().match_cast(value, struct_info, name)
 
 
 def require_equal(found: Dim, wanted: Dim, rule: str) -> None:

@@ -3,13 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from workbench.frontends.common.values import (
-    as_real,
-    dims_of,
-    dtype_of,
-    scalar,
-    size_tensor,
-)
+from workbench.frontends.common.values import as_real, dims_of, dtype_of, scalar, size_tensor
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R

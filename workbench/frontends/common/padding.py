@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 from workbench.frontends.common.checks import require_at_most
 from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import (
+    axis_of,
     chosen,
     dims_of,
+    dtype_of,
     scalar,
     shape_of,
     size_tensor,
@@ -14,7 +17,7 @@ from workbench.frontends.common.values import (
 from workbench.ir import Constant, Expr
 from workbench.ops.rules import larger, with_size
 from workbench.script import relax as R
-from workbench.symbolic import Dim, simplify
+from workbench.symbolic import Dim, at_most, same_size, simplify
 
 _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
@@ -66,3 +69,14 @@ def padded_along(
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * len(dims_of(x))
     widths[axis] = simplify(before), simplify(after)
     return padded(x, widths, fill, mode)
+
+
+def resized(x: Expr, count: Dim, axis: int = -1) -> Expr:
+    """With an axis cut at its end, or filled up with zeros, to this size."""
+    size = dims_of(x)[axis]
+    if same_size(size, count):
+        return x
+    if not at_most(count, size):
+        zeros = shape_of(with_size(dims_of(x), axis_of(x, axis), larger(count - size, 0)))
+        x = R.concat([x, R.zeros(zeros, dtype_of(x))], axis)
+    return x if same_size(dims_of(x)[axis], count) else part(x, axis, 0, count)

@@ -5,20 +5,9 @@ from functools import reduce
 from itertools import zip_longest
 
 from workbench.errors import WorkbenchError
-from workbench.frontends.common.checks import (
-    require_at_most,
-    require_one_or,
-    require_shape,
-    unless_one,
-)
+from workbench.frontends.common.checks import require_at_most, require_one_or, require_shape, unless_one
 from workbench.frontends.common.size_names import unlimited
-from workbench.frontends.common.values import (
-    Value,
-    as_tensor,
-    dims_of,
-    shape_of,
-    vector,
-)
+from workbench.frontends.common.values import Value, as_tensor, dims_of, shape_of, vector
 from workbench.ir import Expr
 from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R

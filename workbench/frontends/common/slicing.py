@@ -5,10 +5,7 @@ from itertools import accumulate
 
 from workbench.errors import WorkbenchError
 from workbench.frontends.common.checks import require_at_most, require_equal
-from workbench.frontends.common.values import (
-    axis_of,
-    dims_of,
-)
+from workbench.frontends.common.values import axis_of, dims_of
 from workbench.ir import Expr
 from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self, TypedDict
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.padding import padded
-from workbench.frontends.common.values import chosen, dims_of, scalar
+from workbench.frontends.common.shapes import expanded, positions
+from workbench.frontends.common.values import chosen, dims_of, scalar, size_tensor
 from workbench.ir import Expr
 from workbench.ops.nn.windows import Slide, slides
 from workbench.ops.rules import larger
@@ -34,9 +36,16 @@ class SlidingWindow:
     def over(cls, x: Expr, taps: Sequence[Dim], given: WindowAttributes) -> Self:
         if not 1 <= (rank := len(dims_of(x)) - 2) <= 3:
             raise UnsupportedError(f"only 1 to 3 spatial axes are supported, and the input has {rank}")
+        if len(taps) != rank:
+            raise WorkbenchError(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
+        return cls.of(taps, given)
+
+    @classmethod
+    def of(cls, taps: Sequence[Dim], given: WindowAttributes) -> Self:
+        rank = len(taps)
         strides, dilations = given.get("strides") or [1] * rank, given.get("dilations") or [1] * rank
         pads, auto_pad = given.get("pads") or [0] * 2 * rank, given.get("auto_pad", "NOTSET")
-        if {len(taps), len(strides), len(dilations), len(pads) / 2} != {rank}:
+        if {len(strides), len(dilations), len(pads) / 2} != {rank}:
             raise WorkbenchError(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
         chosen(_KEEPS_SIZE, auto_pad, "auto_pad")
         if min(pads) < 0 or (any(pads) and auto_pad != "NOTSET"):
@@ -61,6 +70,23 @@ class SlidingWindow:
         """The operator of `R.nn` for this rank, which `{}` stands for in its name."""
         found: Callable[..., Expr] = getattr(R.nn, name.format(len(self.axes)))
         return found
+
+    def stops(self, sizes: Sequence[Dim]) -> list[Dim]:
+        """How many positions it takes along each axis of an image."""
+        return [simplify(slide.output_size(size)) for slide, size in zip(self.axes, sizes, strict=True)]
+
+    def coordinates(self, stops: Sequence[Dim]) -> list[Expr]:
+        """For each axis, a matrix of where each tap lies at each stop. Padding is outside the image."""
+        taps, rank = [slide.taps for slide in self.axes], len(self.axes)
+
+        def spread(counts: Sequence[Dim], axis: int, step: int) -> Expr:
+            return R.flatten(expanded(positions(counts[axis], axis, rank) * size_tensor(step), counts))
+
+        return [
+            R.expand_dims(spread(taps, axis, slide.dilation) - size_tensor(slide.before), 1)
+            + spread(stops, axis, slide.stride)
+            for axis, slide in enumerate(self.axes)
+        ]
 
     def share_before(self, total: Dim) -> Dim:
         """How much of an axis's padding comes before it."""
@@ -87,3 +113,13 @@ class SlidingWindow:
         if all(isinstance(total, int) for total in totals):
             return x, self.padded_by(before + after)
         return padded(x, [(0, 0), (0, 0), *zip(before, after, strict=True)], scalar(fill, x)), self
+
+
+def flat_index(coordinates: Sequence[Expr], sizes: Sequence[Dim]) -> tuple[Expr, Expr]:
+    """The row-major index of each pixel, or 0 if it is outside the image, and whether it is inside."""
+    index, conditions = size_tensor(0), []
+    for at, size in zip(coordinates, sizes, strict=True):
+        index = index * size_tensor(size) + at
+        conditions += [at >= size_tensor(0), at < size_tensor(size)]
+    is_inside = reduce(R.logical_and, conditions)
+    return R.where(is_inside, index, size_tensor(0)), is_inside

@@ -4,6 +4,8 @@
     def softmax(x: Tensor, *, axis: int = -1) -> Expr:
         return R.nn.softmax(x, axis)
 
+An operator of another domain has that before its name, as in "com.microsoft.Gelu".
+
 Inputs are positional, and their annotations say in what form they are wanted. Attributes are keyword-only,
 and those that several operators share are written `**name: Unpack[SomeTypedDict]`.
 
@@ -34,6 +36,7 @@ from workbench.frontends.common.values import (
     known,
     sizes_in,
 )
+from workbench.frontends.onnx.narrow import Packed
 from workbench.ir import Constant, Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim
@@ -65,6 +68,10 @@ Tensor: TypeAlias = Annotated[Expr, as_tensor]
 Moved: TypeAlias = Annotated[Expr, as_tensor, "moved"]
 """A tensor whose elements the operator only copies. Sizes then stay symbolic, with no rule in `on_sizes`."""
 AsItIs: TypeAlias = Annotated[Value, lambda value: value]
+MaybePacked: TypeAlias = Annotated[
+    Expr | Packed, lambda x: x if isinstance(x, Packed) else as_tensor(x), "packed"
+]
+"""It may also have one of the narrow element types, which every other form refuses."""
 Numbers: TypeAlias = Annotated[Array, _as_numbers]
 Ints: TypeAlias = Annotated[list[int], lambda value: _as_numbers(value).ravel().tolist()]
 Dims: TypeAlias = Annotated[list[Dim], _as_dims]
@@ -84,10 +91,11 @@ class Converter:
         return [attribute.name for attribute in node.attribute if attribute.name not in named - {"context"}]
 
     def check_choices(self, node: onnx.NodeProto) -> None:
-        """A text attribute that is annotated with `Literal` can be refused without the node's inputs."""
+        """An attribute that is annotated with `Literal` can be refused without the node's inputs."""
         for attribute in node.attribute:
             if get_origin(choices := self.signature.parameters[attribute.name].annotation) is Literal:
-                chosen(dict.fromkeys(get_args(choices)), attribute.s.decode(errors="replace"), attribute.name)
+                value = attribute.s.decode(errors="replace") if attribute.HasField("s") else str(attribute.i)
+                chosen(dict.fromkeys(map(str, get_args(choices))), value, attribute.name)
 
     def __call__(self, inputs: Sequence[Value | None], attributes: dict[str, Any], context: Any) -> Any:
         """A converter that needs more than its node's inputs names the keyword `context`."""
@@ -137,12 +145,14 @@ def _form(parameter: inspect.Parameter) -> tuple[Any, ...]:
     return next(tuple(each.__metadata__) for each in choices if hasattr(each, "__metadata__"))
 
 
-def _received(parameter: inspect.Parameter, value: Value | None) -> Any:
+def _received(parameter: inspect.Parameter, value: Value | Packed | None) -> Any:
     if value is None:
         if parameter.default is parameter.empty:
             raise WorkbenchError(f"the input `{parameter.name}` is missing")
         return parameter.default
     try:
+        if isinstance(value, Packed) and "packed" not in _form(parameter):
+            raise value.refusal()
         return _form(parameter)[0](value)
     except UnsupportedError as error:
         raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None

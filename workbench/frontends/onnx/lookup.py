@@ -9,20 +9,26 @@ from workbench.frontends.onnx import families  # noqa: F401 (declares the conver
 from workbench.frontends.onnx.converters import NEWEST_OPSET, OLDEST_OPSET, Converter, converts
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
+_OTHER_DOMAINS = {name.rpartition(".")[0] for name in converts.by_operator}
 
 
 def converter_of(node: onnx.NodeProto, opset: int) -> Converter:
-    if node.domain not in DEFAULT_DOMAINS:
-        raise UnsupportedError(f'the domain "{node.domain}" is not supported')
-    if (converter := converts.find(node.op_type, opset)) is None:
-        raise UnsupportedError("the operator is not supported")
-    if _version(node.op_type, opset) < _version(node.op_type, OLDEST_OPSET):
-        raise UnsupportedError(f"its meaning before opset {OLDEST_OPSET} is not supported")
-    if _version(node.op_type, opset) > NEWEST_OPSET:
-        raise UnsupportedError(f"its meaning after opset {NEWEST_OPSET} is not known")
+    """`opset` is that of the default domain. Each of the others has had only one version."""
+    domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
+    if domain and domain not in _OTHER_DOMAINS:
+        raise UnsupportedError(f'the domain "{domain}" is not supported')
+    if (converter := converts.find(f"{domain}.{node.op_type}" if domain else node.op_type, opset)) is None:
+        raise UnsupportedError(f"the operator {f'of {domain} ' if domain else ''}is not supported")
+    has_schema = onnx.defs.has(node.op_type, domain)  # ONNX Runtime's own operators have none
+    if has_schema and not domain:
+        if _version(node.op_type, opset) < _version(node.op_type, OLDEST_OPSET):
+            raise UnsupportedError(f"its meaning before opset {OLDEST_OPSET} is not supported")
+        if _version(node.op_type, opset) > NEWEST_OPSET:
+            raise UnsupportedError(f"its meaning after opset {NEWEST_OPSET} is not known")
     if unknown := converter.unknown_attributes(node):
         raise UnsupportedError(f"the attribute {', '.join(f'`{name}`' for name in unknown)} is not supported")
-    _check_attribute_types(node, opset)
+    if has_schema:
+        _check_attribute_types(node, 1 if domain else opset, domain)
     converter.check_choices(node)
     return converter
 
@@ -32,10 +38,10 @@ def _version(operator: str, opset: int) -> int:
     return onnx.defs.get_schema(operator, opset).since_version if onnx.defs.has(operator, opset) else 0
 
 
-def _check_attribute_types(node: onnx.NodeProto, opset: int) -> None:
-    if not onnx.defs.has(node.op_type, opset):
+def _check_attribute_types(node: onnx.NodeProto, opset: int, domain: str) -> None:
+    if not onnx.defs.has(node.op_type, opset, domain):
         raise WorkbenchError(f"opset {opset} has no such operator")
-    declared = onnx.defs.get_schema(node.op_type, opset).attributes
+    declared = onnx.defs.get_schema(node.op_type, opset, domain).attributes
     for each in node.attribute:
         if each.name not in declared:
             raise WorkbenchError(f"it has no attribute `{each.name}` in opset {opset}")

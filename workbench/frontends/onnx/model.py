@@ -19,10 +19,11 @@ from workbench.file_formats import check_format
 from workbench.filesystem import as_path, opened
 from workbench.frontends.common.names import fresh_symbol, identifier
 from workbench.frontends.common.values import Array
+from workbench.frontends.onnx.converters import NEWEST_OPSET
 from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.frontends.onnx.graph import GraphImporter
 from workbench.frontends.onnx.lookup import DEFAULT_DOMAINS
-from workbench.frontends.onnx.tensors import TensorReader
+from workbench.frontends.onnx.tensors import TensorReader, held_in, stored_as
 from workbench.ir import IRModule, TensorStructInfo, Tuple
 from workbench.symbolic import Dim
 
@@ -48,6 +49,8 @@ class Model:
         if not self._graph.output:
             raise WorkbenchError("the ONNX model has no graph, or its graph has no output")
         opsets = [each.version for each in self._proto.opset_import if each.domain in DEFAULT_DOMAINS]
+        if self._proto.opset_import and all(node.domain not in DEFAULT_DOMAINS for node in self._graph.node):
+            opsets = opsets or [NEWEST_OPSET]
         if not opsets or not 0 < opsets[0] < 2**31:
             raise WorkbenchError("the ONNX model does not say which opset it uses")
         self._opset = opsets[0]
@@ -61,10 +64,10 @@ class Model:
         self._inputs = [each for each in self._graph.input if each.name not in given]
 
     def weights(self) -> dict[str, Array]:
-        return {name: self._tensors.constant(tensor).data for name, tensor in self._weights.items()}
+        return {name: self._tensors.array(tensor) for name, tensor in self._weights.items()}
 
     def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
-        builder = FunctionBuilder(ModuleBuilder(), Header("main"), strict=False)
+        builder = FunctionBuilder(module := ModuleBuilder(), Header("main"), strict=False)
         self._symbols = NameSupply()
         importer = GraphImporter(builder, self._opset, self._tensors, self._symbols)
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
@@ -83,12 +86,13 @@ class Model:
             with importer.refusals.noting("input", each.name):
                 importer.values[each.name] = builder.add_param(name, self._type(each))
         for name, tensor in self._weights.items() if weights_are_parameters else ():
-            stated = TensorStructInfo(tensor.dims, dtype_named(tensor.data_type))
-            importer.values[tensor.name] = builder.add_param(name, stated)
+            param = builder.add_param(name, TensorStructInfo(*stored_as(tensor)))
+            importer.values[tensor.name] = held_in(param, tensor)
         outputs = importer.outputs_of(self._graph, self._initializers)
         importer.refusals.raise_if_any()
         builder.set_result(outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs)))
-        return IRModule({"main": builder.finish()})
+        module.add("main", builder.finish())
+        return module.finish()
 
     @cached_property
     def _weight_tensors(self) -> list[onnx.TensorProto]:

@@ -4,7 +4,7 @@ Such data goes straight into arrays and never into the model, which protobuf cou
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,27 +12,48 @@ import onnx
 from workbench.errors import WorkbenchError
 from workbench.file_formats import check_not_pointer
 from workbench.filesystem import companion, opened
+from workbench.frontends.common.values import Array
 from workbench.frontends.onnx.dtypes import dtype_named
-from workbench.ir import Constant
+from workbench.frontends.onnx.narrow import NARROW_BITS, Packed, byte_dims
+from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime.array_files import byte_count, read_array
+
+
+def stored_as(tensor: onnx.TensorProto) -> tuple[list[Any], str]:
+    """The shape and the dtype of the array that holds it."""
+    if tensor.data_type in NARROW_BITS:
+        return byte_dims(list(tensor.dims), tensor.data_type), "uint8"
+    return list(tensor.dims), dtype_named(tensor.data_type)
+
+
+def held_in(data: Expr, tensor: onnx.TensorProto) -> Expr | Packed:
+    return Packed(data, list(tensor.dims), tensor.data_type) if tensor.data_type in NARROW_BITS else data
 
 
 class TensorReader(NamedTuple):
     path: Path | None
     """Of the model, if it came from a file."""
 
-    def constant(self, tensor: onnx.TensorProto) -> Constant:
-        dtype = numpy_dtype(dtype_named(tensor.data_type))
+    def constant(self, tensor: onnx.TensorProto) -> Expr | Packed:
+        return held_in(Constant.of(self.array(tensor)), tensor)
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        """The elements, or the bytes if they have a narrow type."""
+        dims, dtype = stored_as(tensor)
+        if onnx.external_data_helper.uses_external_data(tensor):
+            data, offset = self.locate(tensor)
+            with opened(data) as file:
+                file.seek(offset)
+                return read_array(file, numpy_dtype(dtype), dims)
         try:
-            if not onnx.external_data_helper.uses_external_data(tensor):
-                return Constant.of(np.require(onnx.numpy_helper.to_array(tensor), requirements="C"))
+            if tensor.data_type not in NARROW_BITS:
+                return np.require(onnx.numpy_helper.to_array(tensor), requirements="C")
+            if tensor.HasField("raw_data"):
+                return np.frombuffer(tensor.raw_data, np.uint8).reshape(dims)
+            return np.array(tensor.int32_data).astype(np.uint8).reshape(dims)
         except (TypeError, ValueError) as error:
             raise WorkbenchError(f"the tensor `{tensor.name}` is damaged: {error}") from None
-        data, offset = self.locate(tensor)
-        with opened(data) as file:
-            file.seek(offset)
-            return Constant.of(read_array(file, dtype, list(tensor.dims)))
 
     def locate(self, tensor: onnx.TensorProto) -> tuple[Path, int]:
         """The file that has the tensor's data and the offset in it, once the data is known to be there."""
@@ -49,7 +70,8 @@ class TensorReader(NamedTuple):
         if status.st_nlink > 1:  # ONNX's own loader has this guard too
             raise WorkbenchError(f"{refusal}: it is a hard link, which may lead out of the folder. Copy it.")
         try:
-            needed = byte_count(numpy_dtype(dtype_named(tensor.data_type)), list(tensor.dims))
+            dims, dtype = stored_as(tensor)
+            needed = byte_count(numpy_dtype(dtype), dims)
             offset = int(entries.get("offset", 0))
             length = int(entries.get("length", 0)) or status.st_size - offset
         except ValueError as error:

@@ -1,17 +1,19 @@
-"""Attention, and rotary position embeddings. Inside, tensors are (batch, sequence, head, feature)."""
+"""Attention, and rotary position embeddings."""
 
 import math
 from functools import reduce
 from typing import Any
 
-from workbench.errors import UnsupportedError, WorkbenchError
+import onnx
+
+from workbench.errors import WorkbenchError
 from workbench.frontends.common.checks import (
     require_at_most,
     require_broadcasts_to,
     require_equal,
     require_shape,
 )
-from workbench.frontends.common.shapes import positions, reshaped, transposed
+from workbench.frontends.common.shapes import conformed, positions, reshaped
 from workbench.frontends.common.values import (
     as_real,
     dims_of,
@@ -25,32 +27,20 @@ from workbench.frontends.common.values import (
 )
 from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.dtypes import dtype_named
+from workbench.frontends.onnx.families.heads import (
+    attention_scores,
+    by_head,
+    capped_at,
+    laid_out_like,
+    mixed,
+    rotated,
+    swapped,
+)
 from workbench.frontends.onnx.families.padding import pad
 from workbench.ir import Expr
+from workbench.ir.dtypes import widened_dtype
 from workbench.script import relax as R
-from workbench.symbolic import Dim, same_size, simplify
-
-
-def _swapped(x: Expr) -> Expr:
-    """Between the layout here and ONNX's, which has the heads before the sequence."""
-    return R.permute_dims(x, [0, 2, 1, 3])
-
-
-def _by_head(x: Expr, heads: int) -> Expr:
-    if len(dims_of(x)) == 4:
-        if heads and same_size(dims_of(x)[1], heads) is False:
-            raise WorkbenchError(f"an input has {dims_of(x)[1]} heads, but an attribute says {heads}")
-        require_equal(dims_of(x)[1], heads or dims_of(x)[1], "the heads are as many as stated")
-        return _swapped(x)
-    if heads < 1:
-        raise WorkbenchError("an input of rank 3 needs the number of heads")
-    batch, length, hidden = dims_of(x)
-    return reshaped(x, [batch, length, heads, hidden // heads])
-
-
-def _laid_out_like(x: Expr, given: Expr) -> Expr:
-    batch, length, heads, features = dims_of(x)
-    return _swapped(x) if len(dims_of(given)) == 4 else reshaped(x, [batch, length, heads * features])
+from workbench.symbolic import Dim, same_size
 
 
 @converts("Attention")
@@ -78,7 +68,7 @@ def attention(
         raise WorkbenchError("`past_key` and `past_value` go together, and not with `nonpad_kv_seqlen`")
     if min(left_window_size, right_window_size) < -1 or qk_matmul_output_mode not in range(4):
         raise WorkbenchError("a window size is below -1, or `qk_matmul_output_mode` is not 0 to 3")
-    query, key, value = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    query, key, value = by_head(q, q_num_heads), by_head(k, kv_num_heads), by_head(v, kv_num_heads)
     batch, rows, heads, _ = dims_of(query)
     require_equal(dims_of(key)[0], batch, "the keys fit the queries")
     require_shape(value, [*dims_of(key)[:3], dims_of(value)[3]], "the values fit the keys")
@@ -87,8 +77,8 @@ def attention(
     past: Dim = 0
     if past_key is not None and past_value is not None:
         past = dims_of(past_key)[2]
-        key, value = R.concat([_swapped(past_key), key], 1), R.concat([_swapped(past_value), value], 1)
-    presents = [_swapped(x) if context.is_used(at) else None for at, x in ((1, key), (2, value))]
+        key, value = R.concat([swapped(past_key), key], 1), R.concat([swapped(past_value), value], 1)
+    presents = [swapped(x) if context.is_used(at) else None for at, x in ((1, key), (2, value))]
 
     # `R.nn.attention` works in float32 or wider, and shows no scores.
     precision = dtype_named(softmax_precision)
@@ -96,7 +86,7 @@ def attention(
     behind, ahead = left_window_size, 0 if is_causal else right_window_size
     if is_plain and mask is None and key_counts is None and past == 0 and behind == -1 and ahead <= 0:
         result = R.nn.attention(query, key, value, None, scale, "TopLeft" if ahead == 0 else None)
-        return [_laid_out_like(result, q), *presents]
+        return [laid_out_like(result, q), *presents]
 
     columns = dims_of(key)[1]
     bias = _bias(mask, columns, dtype_of(q), pads=context.graph.opset >= 24)
@@ -106,16 +96,15 @@ def attention(
     sees_nothing = R.equal(R.max(bias, -1, True), scalar(-math.inf, bias))
     if is_plain:
         result = R.nn.attention(query, key, value, bias, scale)
-        return [_laid_out_like(R.where(_swapped(sees_nothing), scalar(0, result), result), q), *presents]
+        return [laid_out_like(R.where(swapped(sees_nothing), scalar(0, result), result), q), *presents]
 
-    raw = _scores(query, key, scale)
-    capped = R.tanh(raw / scalar(softcap, raw)) * scalar(softcap, raw) if softcap > 0 else raw
+    raw = attention_scores(query, key, scale)
+    capped = capped_at(raw, softcap)
     biased = capped + as_real(bias)
     weights = R.nn.softmax(biased if precision == "float32" else in_dtype(biased, precision))
     weights = R.where(sees_nothing, scalar(0, raw), in_dtype(weights, dtype_of(raw)))
-    result = _swapped(R.matmul(weights, in_dtype(_for_each_head(value, query), dtype_of(raw))))
     shown = in_dtype([raw, capped, biased, weights][qk_matmul_output_mode], dtype_of(q))
-    return [_laid_out_like(in_dtype(result, dtype_of(q)), q), *presents, shown]
+    return [laid_out_like(mixed(weights, value, query), q), *presents, shown]
 
 
 def _bias(mask: Expr | None, columns: Dim, dtype: str, *, pads: bool) -> Expr:
@@ -148,21 +137,6 @@ def _visibility(
     return conditions
 
 
-def _for_each_head(x: Expr, query: Expr) -> Expr:
-    """Keys or values, heads first, with each head repeated for the run of the query's that it serves."""
-    repeats = simplify(dims_of(query)[2] // dims_of(x)[2])
-    if not isinstance(repeats, int):
-        raise UnsupportedError("the number of heads must be known at import")
-    return _swapped(x if repeats == 1 else R.repeat(x, repeats, 2))
-
-
-def _scores(query: Expr, key: Expr, scale: float | None) -> Expr:
-    products = R.matmul(as_real(_swapped(query)), transposed(as_real(_for_each_head(key, query))))
-    if scale is not None:
-        return products * scalar(scale, products)
-    return products * R.rsqrt(size_tensor(dims_of(query)[3]).astype(dtype_of(products)))
-
-
 @converts("RotaryEmbedding")
 def rotary_embedding(
     x: Tensor,
@@ -174,27 +148,45 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Expr:
-    heads = _by_head(x, num_heads)
+    heads = by_head(x, num_heads)
     *others, features = dims_of(heads)
     width = rotary_embedding_dim or features
     if same_size(2 * dims_of(cos)[-1], width) is False:
         raise WorkbenchError(f"{dims_of(cos)[-1]} angles cannot rotate {width} features")
     require_equal(2 * dims_of(cos)[-1], width, "there is an angle for each pair of features")
-    require_at_most(width, features, "there is an angle for each pair of features")
-    require_shape(sin, dims_of(cos), "the sines fit the cosines")
     cos, sin = (t if position_ids is None else R.take(t, position_ids, 0) for t in (cos, sin))
     require_shape(cos, [*others[:2], dims_of(cos)[-1]], "each position has its angles")
-    cos, sin = R.expand_dims(cos, 2), R.expand_dims(sin, 2)
+    return laid_out_like(rotated(heads, cos, sin, interleaved), x)
 
-    def part(start: Dim, end: Dim, step: int = 1) -> Expr:
-        return R.strided_slice(heads, [3], [start], [end], [step], assume_inbound=True)
 
-    a, b = (
-        (part(0, width, 2), part(1, width, 2))
-        if interleaved
-        else (part(0, width // 2), part(width // 2, width))
-    )
-    pair = [cos * a - sin * b, sin * a + cos * b]
-    parts = [reshaped(R.stack(pair, 4), [*others, width])] if interleaved else pair
-    rest = [] if same_size(width, features) else [part(width, features)]
-    return _laid_out_like(R.concat(parts + rest, 3), x)
+@converts("ai.onnx.preview.FlexAttention")
+def flex_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    prob_mod: onnx.GraphProto | None = None,
+    scale: float | None = None,
+    score_mod: onnx.GraphProto | None = None,
+    softmax_precision: int = 0,
+    context: Any,
+) -> list[Expr | None]:
+    query, key, value = swapped(q), swapped(k), swapped(v)
+    require_equal(dims_of(key)[0], dims_of(query)[0], "the keys fit the queries")
+    require_shape(value, [*dims_of(key)[:3], dims_of(value)[3]], "the values fit the keys")
+    usual = widened_dtype(dtype_of(q))
+    precision = dtype_named(softmax_precision) if softmax_precision else usual
+    if score_mod is None and prob_mod is None and precision == usual:
+        return [swapped(R.nn.attention(query, key, value, None, scale))]
+
+    def modified(x: Expr, graph: onnx.GraphProto | None) -> Expr | None:
+        if graph is None:
+            return x
+        if (len(graph.input), len(graph.output)) != (1, 1):
+            raise WorkbenchError("a modifier must have one input and one output")
+        results = context.graph.outputs_of(graph, inputs=[x])
+        return conformed(results[0], dims_of(x), "a modifier keeps the shape") if results else None
+
+    scores = modified(in_dtype(attention_scores(query, key, scale), precision), score_mod)
+    weights = None if scores is None else modified(R.nn.softmax(scores), prob_mod)
+    return [None if weights is None else swapped(mixed(as_real(weights), value, query))]

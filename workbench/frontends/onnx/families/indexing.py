@@ -1,16 +1,28 @@
 """Operators that read and write a tensor at positions that other tensors give."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 from workbench.frontends.common.checks import require_at_most, require_shape
 from workbench.frontends.common.shapes import conformed, positions, reshaped
-from workbench.frontends.common.values import axis_of, chosen, dims_of, in_dtype, shape_of, size_tensor
+from workbench.frontends.common.values import (
+    as_real,
+    axis_of,
+    chosen,
+    dims_of,
+    dtype_of,
+    in_dtype,
+    scalar,
+    shape_of,
+    size_tensor,
+)
 from workbench.frontends.onnx.converters import Moved, Tensor, converts
 from workbench.ir import Expr
+from workbench.ir.dtypes import is_float
 from workbench.ops.rules import with_size
 from workbench.script import relax as R
 
-_REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "min": "min", "max": "max"}
+Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max", "mean"]
 
 
 @converts("Gather")
@@ -30,17 +42,39 @@ def gather_nd(x: Moved, indices: Tensor, *, batch_dims: int = 0) -> Expr:
 
 @converts("Scatter", "ScatterElements")
 def scatter_elements(
-    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Expr:
-    return R.scatter_elements(x, indices, updates, axis, chosen(_REDUCTIONS, reduction, "reduction"))
+    return _scattered(
+        lambda old, new, how: R.scatter_elements(old, indices, new, axis, how), x, updates, reduction
+    )
 
 
 @converts("ScatterND")
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Expr:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Expr:
     *picks, count = dims_of(indices)
     if isinstance(count, int):
         updates = conformed(updates, [*picks, *dims_of(x)[count:]], "the updates fit the indices")
-    return R.scatter_nd(x, indices, updates, chosen(_REDUCTIONS, reduction, "reduction"))
+    return _scattered(lambda old, new, how: R.scatter_nd(old, indices, new, how), x, updates, reduction)
+
+
+def _scattered(
+    scatter: Callable[[Expr, Expr, str], Expr], x: Expr, updates: Expr, reduction: Reduction
+) -> Expr:
+    if reduction != "mean":
+        return scatter(x, updates, "update" if reduction == "none" else reduction)
+    counts = scatter(R.ones_like(x, "int64"), R.ones_like(updates, "int64"), "add")
+    if is_float(dtype := dtype_of(x)):
+        totals = scatter(as_real(x), as_real(updates), "add")
+        return in_dtype(totals / in_dtype(counts, dtype_of(totals)), dtype)
+    # A sum may overflow where the mean does not, so the halves of the bits are summed apart.
+    wide = "uint64" if dtype.startswith("u") else "int64"
+    old, new, counts = (in_dtype(each, wide) for each in (x, updates, counts))
+    half = scalar(2**32, old)
+    high, low = (
+        scatter(old // half, new // half, "add"),
+        scatter(R.floor_mod(old, half), R.floor_mod(new, half), "add"),
+    )
+    return in_dtype(high // counts * half + (R.floor_mod(high, counts) * half + low) // counts, dtype)
 
 
 @converts("TensorScatter")

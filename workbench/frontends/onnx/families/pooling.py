@@ -1,15 +1,24 @@
 """Pooling, in a window that slides or over whole images."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.common.checks import require_at_most
-from workbench.frontends.common.values import as_real, dims_of, dtype_of, in_dtype, scalar, shape_of
-from workbench.frontends.common.windows import SlidingWindow, WindowAttributes
-from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.common.checks import require_at_most, require_shape
+from workbench.frontends.common.shapes import positions, reshaped
+from workbench.frontends.common.values import (
+    as_real,
+    dims_of,
+    dtype_of,
+    in_dtype,
+    scalar,
+    shape_of,
+    size_tensor,
+)
+from workbench.frontends.common.windows import SlidingWindow, WindowAttributes, flat_index
+from workbench.frontends.onnx.converters import Dims, Tensor, converts
 from workbench.frontends.onnx.families.unary import declare_unary
 from workbench.ir import Expr
 from workbench.ir.dtypes import numpy_dtype
@@ -42,12 +51,54 @@ def max_pool(
     kernel_shape: list[int],
     ceil_mode: int = 0,
     storage_order: int = 0,
+    context: Any,
+    **sliding: Unpack[WindowAttributes],
+) -> list[Expr]:
+    lowest, _ = extremes(numpy_dtype(dtype_of(x)))
+    image, window = SlidingWindow.over(x, kernel_shape, sliding).fitted(x, lowest)
+    peaks = _pool("max", image, window, ceil_mode=bool(ceil_mode))
+    if not context.is_used(1):
+        return [peaks]
+    coordinates = [
+        at - size_tensor(window.share_before(extended - size))
+        for at, size, extended in zip(
+            window.coordinates(dims_of(peaks)[2:]), dims_of(x)[2:], dims_of(image)[2:], strict=True
+        )
+    ]
+    return [peaks, _places_of(peaks, x, coordinates, is_column_major=bool(storage_order))]
+
+
+def _places_of(peaks: Expr, x: Expr, coordinates: Sequence[Expr], *, is_column_major: bool) -> Expr:
+    """For each window, the index in all of `x` of its first tap that has the peak."""
+    batch, channels, *sizes = dims_of(x)
+    index, is_inside = flat_index(coordinates, sizes)
+    planes, area, stops = batch * channels, product(sizes), dims_of(index)[1]
+    values = R.take(reshaped(x, [planes, area]), index, 1)
+    is_peak = R.logical_or(R.equal(values, reshaped(peaks, [planes, 1, stops])), R.not_equal(values, values))
+    tap = R.argmax(R.logical_and(is_peak, is_inside).astype("int32"), 1)
+    index = flat_index(coordinates[::-1], sizes[::-1])[0] if is_column_major else index
+    found = R.take(R.flatten(index), tap * size_tensor(stops) + positions(stops), 0)
+    return reshaped(found + positions(planes, 0, 2) * size_tensor(area), dims_of(peaks))
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    sizes: Dims | None = None,
+    *,
+    kernel_shape: list[int],
     **sliding: Unpack[WindowAttributes],
 ) -> Expr:
-    """`storage_order` is only for the output of indices, which is refused."""
-    lowest, _ = extremes(numpy_dtype(dtype_of(x)))
-    x, window = SlidingWindow.over(x, kernel_shape, sliding).fitted(x, lowest)
-    return _pool("max", x, window, ceil_mode=bool(ceil_mode))
+    require_shape(indices, dims_of(x), "each element has an index")
+    if sizes is None:
+        axes = zip(SlidingWindow.of(kernel_shape, sliding).axes, dims_of(x)[2:], strict=True)
+        sizes = [
+            *dims_of(x)[:2],
+            *((n - 1) * each.stride + each.span - each.before - each.after for each, n in axes),
+        ]
+    zeros = R.zeros(shape_of([product(sizes)]), dtype_of(x))
+    return reshaped(R.scatter_elements(zeros, R.flatten(indices), R.flatten(x)), sizes)
 
 
 @converts("AveragePool")

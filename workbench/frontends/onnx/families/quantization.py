@@ -3,18 +3,23 @@
 from collections.abc import Callable
 from typing import Unpack
 
+import onnx
+
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.common.checks import require_broadcasts_to
+from workbench.frontends.common.checks import require_broadcasts_to, require_shape
+from workbench.frontends.common.padding import resized
 from workbench.frontends.common.shapes import along, conformed, positions, reshaped
 from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, scalar
 from workbench.frontends.common.windows import WindowAttributes
-from workbench.frontends.onnx.converters import Tensor, converts
+from workbench.frontends.onnx.converters import MaybePacked, Tensor, converts
 from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.frontends.onnx.families.convolution import conv
+from workbench.frontends.onnx.narrow import INTEGER_RANGES, Packed, numbers_in
 from workbench.ir import Expr
-from workbench.ir.dtypes import is_float
+from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.rules import ceil_div, with_size
 from workbench.script import relax as R
+from workbench.symbolic import Dim
 
 
 def _apply(
@@ -41,39 +46,76 @@ def _apply(
     return reshaped(operator(R.flatten(x), *for_each_element, 0, dtype), dims_of(x))
 
 
-@converts("QuantizeLinear")
-def quantize(
+def dequantized_by_block(codes: Expr, scale: Expr, zero: Expr, axis: int, block_size: Dim) -> Expr:
+    """In float32. Each block gets its own axis, so the scales broadcast and the result can be sharded."""
+    axis, dims = axis_of(codes, axis), dims_of(codes)
+    count = ceil_div(dims[axis], block_size)
+    require_broadcasts_to(scale, with_size(dims, axis, count), "the scale fits the input")
+    require_broadcasts_to(zero, dims_of(scale), "the zero point fits the scale")
+    blocks = reshaped(
+        resized(codes, count * block_size, axis), [*dims[:axis], count, block_size, *dims[axis + 1 :]]
+    )
+    scale, zero = (
+        in_dtype(R.expand_dims(x, axis + 1) if dims_of(x) else x, "float32") for x in (scale, zero)
+    )
+    values = (in_dtype(blocks, "float32") - zero) * scale
+    return resized(reshaped(values, with_size(dims, axis, count * block_size)), dims[axis], axis)
+
+
+@converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize_linear(
     x: Tensor,
-    scale: Tensor,
-    zero: Tensor | None = None,
+    scale: MaybePacked,
+    zero: MaybePacked | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-) -> Expr:
-    dtype = dtype_named(output_dtype) if output_dtype else "uint8" if zero is None else dtype_of(zero)
-    if zero is not None and dtype_of(zero) != dtype:
-        raise WorkbenchError(f"`output_dtype` is {dtype}, but the zero point is {dtype_of(zero)}")
+) -> Expr | Packed:
+    element = output_dtype or (onnx.TensorProto.UINT8 if zero is None else _element_type(zero))
+    if zero is not None and _element_type(zero) != element:
+        raise WorkbenchError("`output_dtype` is not the type of the zero point")
+    dtype = "int8" if element in INTEGER_RANGES else dtype_named(element)
     if is_float(dtype) and not saturate:
         raise UnsupportedError("`saturate` must be 1")
+    scale, zero = numbers_in(scale), None if zero is None else numbers_in(zero)
     if (working := dtype_named(precision) if precision else dtype_of(scale)) not in ("float16", "float32"):
         raise UnsupportedError(f"it cannot divide in {working}")
-    return _apply(R.quantize, in_dtype(x, working), in_dtype(scale, working), zero, axis, block_size, dtype)
+    codes = _apply(R.quantize, in_dtype(x, working), in_dtype(scale, working), zero, axis, block_size, dtype)
+    return Packed.of(R.clip(codes, *INTEGER_RANGES[element]), element) if element in INTEGER_RANGES else codes
 
 
-@converts("DequantizeLinear")
-def dequantize(
-    x: Tensor,
-    scale: Tensor,
-    zero: Tensor | None = None,
+def _element_type(x: Expr | Packed) -> int:
+    return (
+        x.element if isinstance(x, Packed) else onnx.helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype_of(x)))
+    )
+
+
+def _quantized(x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
+    """With one scale for the whole tensor."""
+    return _apply(R.quantize, x, scale, zero, 1, 0, "uint8" if zero is None else dtype_of(zero))
+
+
+@converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def dequantize_linear(
+    x: MaybePacked,
+    scale: MaybePacked,
+    zero: MaybePacked | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Expr:
-    result = _apply(R.dequantize, x, in_dtype(scale, "float32"), zero, axis, block_size, "float32")
+    x, scale, zero = numbers_in(x), numbers_in(scale), None if zero is None else numbers_in(zero)
+    if block_size and any(size != 1 for size in dims_of(scale)):
+        blocks = with_size(dims_of(x), axis, ceil_div(dims_of(x)[axis_of(x, axis)], block_size))
+        scale = conformed(scale, blocks, "the scale fits the input")
+        zero = scalar(0, x) if zero is None else conformed(zero, blocks, "the scale fits the input")
+        result = dequantized_by_block(x, scale, zero, axis, block_size)
+    else:
+        result = _apply(R.dequantize, x, in_dtype(scale, "float32"), zero, axis, 0, "float32")
     return in_dtype(result, dtype_named(output_dtype) if output_dtype else dtype_of(scale))
 
 
@@ -82,8 +124,8 @@ def quantize_to_range(x: Tensor) -> list[Expr]:
     zero = scalar(0, x)
     low, high = R.minimum(R.min(x), zero), R.maximum(R.max(x), zero)
     scale = R.where(high > low, (high - low) / scalar(255, x), scalar(1, x))
-    zero_point = quantize(-low, scale)
-    return [quantize(x, scale, zero_point), scale, zero_point]
+    zero_point = _quantized(-low, scale)
+    return [_quantized(x, scale, zero_point), scale, zero_point]
 
 
 def _steps(x: Expr, zero: Expr | None) -> Expr:
@@ -103,7 +145,7 @@ def _by_row(parameter: Expr) -> Expr:
 
 
 def _requantized(total: Expr, factor: Expr, zero: Expr) -> Expr:
-    return quantize(total.astype("float32") * factor, scalar(1, factor), zero)
+    return _quantized(total.astype("float32") * factor, scalar(1, factor), zero)
 
 
 @converts("MatMulInteger")
@@ -144,3 +186,27 @@ def conv_integer(
     x = _steps(x, x_zero)
     weight = _steps(weight, None if weight_zero is None else along(weight_zero, weight, 0))
     return conv(x, weight, group=group, kernel_shape=kernel_shape, **sliding)
+
+
+@converts("QLinearConv")
+def conv_quantized(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    weight: Tensor,
+    weight_scale: Tensor,
+    weight_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    **sliding: Unpack[WindowAttributes],
+) -> Expr:
+    total = conv_integer(x, weight, x_zero, weight_zero, group=group, kernel_shape=kernel_shape, **sliding)
+    if bias is not None:
+        require_shape(bias, dims_of(total)[1:2], "the bias fits the channels")
+        total = total + along(bias, total, 1)
+    factor = reshaped(x_scale, []) * along(weight_scale, total, 1) / reshaped(scale, [])
+    return _requantized(total, factor, zero)

@@ -1,9 +1,11 @@
 """Running totals, and the greatest values, along one axis."""
 
 from collections.abc import Callable
+from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.frontends.common.checks import require_at_most
+from workbench.frontends.common.scans import log_cumsum_exp
 from workbench.frontends.common.shapes import positions, reshaped
 from workbench.frontends.common.values import axis_of, dims_of, in_dtype, scalar, sizes_in, vector
 from workbench.frontends.onnx.converters import Dims, Tensor, converts
@@ -35,6 +37,11 @@ def _around(x: Expr, axis: Expr) -> Expr:
 
 _declare("CumSum", R.cumsum)
 _declare("CumProd", R.cumprod)
+
+
+@converts("LogCumSumExp")
+def running_log_sum_exp(x: Tensor, *, axis: int = 0, context: Any) -> Expr:
+    return log_cumsum_exp(context.graph.emitter, x, axis)
 
 
 @converts("TopK")

@@ -66,12 +66,10 @@ def constant(
 
 @converts("ConstantOfShape")
 def constant_of_shape(sizes: Dims, *, value: onnx.TensorProto | None = None, context: Any) -> Expr:
-    fill = (
-        R.const(0, "float32")
-        if value is None
-        else Constant.of(context.graph.tensors.constant(value).data.reshape(()))
-    )
-    return R.full(shape_of(sizes), fill)
+    if value is None:
+        return R.full(shape_of(sizes), R.const(0, "float32"))
+    dtype_named(value.data_type)  # refuses the narrow types
+    return R.full(shape_of(sizes), Constant.of(context.graph.tensors.array(value).reshape(())))
 
 
 @converts("Range")
