@@ -75,7 +75,9 @@ class Comparing(TorchDispatchMode):
         return result
 
     def compare(self, operator, args, kwargs, results):
-        used = [0] if "embedding_bag" in str(operator) else [at for at, x in enumerate(results) if x is not None]
+        used = (
+            [0] if "embedding_bag" in str(operator) else [at for at, x in enumerate(results) if x is not None]
+        )
         module, inputs = converted(operator, args, kwargs, results, used)
         self.modules[operator] = module
         for at, found in zip(used, wb.interpret(module)["main"](*inputs), strict=True):

@@ -1,5 +1,6 @@
 """Operators that combine tensors and numbers element by element."""
 
+import math
 from collections.abc import Callable
 
 from workbench.frontends.common.formulas import remainder
@@ -14,6 +15,7 @@ from workbench.frontends.torch.families.operands import (
     is_number,
     promoted_dtype,
 )
+from workbench.frontends.torch.families.unary import sign_bit
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
@@ -32,6 +34,10 @@ def _declare(names: tuple[str, ...], operator: Binary, of_booleans: Binary | Non
         return chosen(as_operand(a, out.dtype), as_operand(b, out.dtype))
 
 
+def _without_nan(a: Expr, b: Expr) -> list[Expr]:
+    return [R.where(R.equal(a, a), a, b), R.where(R.equal(b, b), b, a)]
+
+
 def _declare_comparison(name: str, operator: Binary) -> None:
     @converts(*_overloads(name))
     def convert(a: Operand, b: Operand) -> Expr:
@@ -41,6 +47,9 @@ def _declare_comparison(name: str, operator: Binary) -> None:
 
 _declare(("maximum",), R.maximum, R.logical_or)
 _declare(("minimum",), R.minimum, R.logical_and)
+_declare(("fmax",), lambda a, b: R.maximum(*_without_nan(a, b)))
+_declare(("fmin",), lambda a, b: R.minimum(*_without_nan(a, b)))
+_declare(_overloads("copysign"), lambda a, b: R.where(sign_bit(b), -R.abs(a), R.abs(a)))
 _declare(("atan2",), R.atan2)
 _declare(("logaddexp",), R.log_add_exp)
 _declare(_overloads("fmod"), R.mod)
@@ -147,3 +156,15 @@ def where(condition: Expr, a: Operand, b: Operand, *, out: Result) -> Expr:
 @converts(*_overloads("masked_fill"))
 def masked_fill(x: Expr, mask: Expr, value: Operand, *, out: Result) -> Expr:
     return where(mask, value, x, out=out)
+
+
+@converts("hypot")
+def hypotenuse(a: Expr, b: Expr, *, out: Result) -> Expr:
+    def formula(a: Expr, b: Expr) -> Expr:
+        """Scaled by the longer side, so that no square overflows."""
+        longer, shorter = R.maximum(R.abs(a), R.abs(b)), R.minimum(R.abs(a), R.abs(b))
+        ratio = shorter / R.where(longer > scalar(0, a), longer, scalar(1, a))
+        length = longer * R.sqrt(scalar(1, a) + R.square(ratio))
+        return R.where(R.logical_or(R.isinf(a), R.isinf(b)), scalar(math.inf, a), length)
+
+    return in_opmath(formula, out.dtype, a, b)

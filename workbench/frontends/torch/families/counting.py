@@ -11,13 +11,15 @@ from workbench.frontends.common.values import (
     scalar,
     size_tensor,
     sizes_in,
+    vector,
 )
 from workbench.frontends.torch.converters import Context, Result, converts
 from workbench.frontends.torch.families.indexing import index, scatter
 from workbench.frontends.torch.families.operands import all_of, broadcast_to, filled, with_dims
 from workbench.ir import Expr
+from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, product
 
 
 def _totals(bins: Expr, weights: Expr, count: Dim) -> Expr:
@@ -27,7 +29,7 @@ def _totals(bins: Expr, weights: Expr, count: Dim) -> Expr:
 @converts("histc")
 def histogram(x: Expr, count: int, lowest: float, highest: float, *, out: Result) -> Expr:
     """Equal limits stand for those of the data, which are moved apart if they are equal too."""
-    x = as_real(R.flatten(x))
+    x = R.flatten(x if is_float(out.dtype) else as_real(x))
     low, high = scalar(lowest, x), scalar(highest, x)
     if lowest == highest:
         margin = in_dtype(R.equal(R.min(x), R.max(x)), dtype_of(x))
@@ -72,7 +74,7 @@ def unique(x: Expr, _: bool, with_inverse: bool, with_counts: bool) -> list[Expr
 
 @converts("unique_consecutive")
 def unique_consecutive(x: Expr, with_inverse: bool, with_counts: bool, axis: int | None) -> list[Expr]:
-    if axis is not None and len(dims_of(x)) > 1:
+    if axis is not None:
         raise UnsupportedError("only runs of single elements can be merged, so `dim` must be None")
     (values, runs, counts), nothing = _runs(R.flatten(x)), filled([0], 0, "int64")
     return [
@@ -83,7 +85,7 @@ def unique_consecutive(x: Expr, with_inverse: bool, with_counts: bool, axis: int
 
 
 def _runs(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """Of a vector: the value of each run of equal elements, the run of each element, and the runs' lengths."""
+    """Of a vector: the value of each run of equal elements, the run of each element, and their lengths."""
     at = positions(dims_of(x)[0])
     one = scalar(1, at)
     is_first = R.logical_or(at < one, R.not_equal(x, R.take(x, at - one)))
@@ -120,3 +122,13 @@ def embedding_bag(
     empty, reduction = filled(every_bag.dims, 0, every_bag.dtype), ("sum", "mean", "amax")[mode]
     reduced = scatter(empty, 0, bags, rows, reduction, include_self=False, out=every_bag)
     return [in_dtype(part(reduced, 0, 0, count), dtype)]
+
+
+@converts("nonzero_static")
+def first_nonzero(x: Expr, *, size: Dim, fill_value: int, out: Result) -> Expr:
+    """The i-th is where the running count passes i, so no size depends on data."""
+    counts = R.cumsum(in_dtype(in_dtype(R.flatten(x), "bool"), "int64"), 0)
+    dims, at = dims_of(x), R.expand_dims(R.bucketize(positions(size), counts, right=True), 1)
+    strides = vector([product(dims[axis + 1 :]) for axis in range(len(dims))])
+    coordinates = R.floor_mod(R.floor_divide(at, strides), vector(dims))
+    return R.where(at < size_tensor(product(dims)), coordinates, scalar(fill_value, at))

@@ -20,7 +20,7 @@ def copy_into(_: Expr, source: Operand, *__: object, out: Result) -> Expr:
     return broadcast_to(as_operand(source, out.dtype), out.dims)
 
 
-@converts("empty.memory_format", "empty_strided", "empty_permuted", "empty_like")
+@converts("empty.memory_format", "empty_strided", "empty_permuted", "empty_like", "new_empty_strided")
 def empty(*_: object, out: Result) -> Expr:
     """PyTorch leaves the elements undefined."""
     return filled(out.dims, 0, out.dtype)
@@ -59,6 +59,6 @@ def dropout(x: Expr, rate: float, is_training: bool | None, *, out: Result) -> l
     return [x, filled(out.dims, True, "bool")]
 
 
-@converts("rand", "randn", "randperm", "rand_like", "randn_like", "randint", "randint.low", "bernoulli.p")
+@converts("rand", "randn", "randperm", "rand_like", "randn_like", "randint", "randint.low", "multinomial")
 def random(*_: object, **__: object) -> Expr:
     raise UnsupportedError("it draws from PyTorch's random generator. Make the noise an input of the model")

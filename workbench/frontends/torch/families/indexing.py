@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from workbench.frontends.common.checks import require_shape
-from workbench.frontends.common.shapes import broadcast_together
+from workbench.frontends.common.shapes import along, broadcast_together
 from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, scalar, size_tensor
 from workbench.frontends.torch.converters import Result, converts
@@ -183,3 +183,17 @@ def scatter(
 @converts("scatter_add")
 def scatter_add(x: Expr, axis: int, indices: Expr, source: Expr, *, out: Result) -> Expr:
     return scatter(x, axis, indices, source, "sum", out=out)
+
+
+@converts("index_reduce")
+def index_reduce(
+    x: Expr, axis: int, indices: Expr, source: Expr, reduce: str, *, include_self: bool, out: Result
+) -> Expr:
+    source = with_an_axis(source)
+    spread = broadcast_to(along(indices, source, axis_of(source, axis)), dims_of(source))
+    return scatter(x, axis, spread, source, reduce, include_self=include_self, out=out)
+
+
+@converts("put")
+def put(x: Expr, indices: Expr, source: Expr, accumulate: bool) -> Expr:
+    return with_dims(index_put(R.flatten(x), [R.flatten(indices)], R.flatten(source), accumulate), dims_of(x))

@@ -21,7 +21,7 @@ from workbench.script import relax as R
 from workbench.symbolic import Dim
 
 
-@converts("view", "_unsafe_view", "squeeze", "squeeze.dim", "squeeze.dims")
+@converts("view", "view_copy", "_unsafe_view", "squeeze", "squeeze.dim", "squeeze.dims")
 def reshape(x: Expr, *_: object, out: Result) -> Expr:
     return with_dims(x, out.dims)
 
@@ -36,7 +36,7 @@ def expand(x: Expr, _: object, *, implicit: bool, out: Result) -> Expr:
     return broadcast_to(x, out.dims)
 
 
-@converts("permute")
+@converts("permute", "permute_copy")
 def permute(x: Expr, order: Sequence[int]) -> Expr:
     return permuted(x, [axis_of(x, axis) for axis in order])
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from workbench.frontends.common.values import as_real, dims_of, dtype_of, in_dtype, in_one_dtype, scalar
 from workbench.frontends.torch.converters import Context, Result, converts
-from workbench.frontends.torch.families.operands import filled, with_dims
+from workbench.frontends.torch.families.operands import as_operand, filled, in_opmath, with_dims
 from workbench.ir import Expr
 from workbench.ir.dtypes import widened_dtype
 from workbench.script import relax as R
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, product
 
 
 def _operands(x: Expr, weight: Expr | None, bias: Expr | None, dims: Sequence[Dim]) -> list[Expr]:
@@ -23,10 +23,12 @@ def _last_axes(count: int) -> list[int]:
     return list(range(-count, 0))
 
 
-def _statistics(data: Callable[[], Expr], axes: Sequence[int], eps: float, context: Context) -> list[Expr]:
+def _statistics(
+    data: Callable[[], Expr], axes: Sequence[int], eps: float, context: Context
+) -> list[Expr | None]:
     """The mean and the reciprocal of the deviation, which the native operators return for the gradient."""
-    if context.used <= {0}:
-        return []
+    if context.used.isdisjoint({1, 2}):
+        return [None, None]
     x = as_real(data())
     found = R.mean(x, axes), R.rsqrt(R.variance(x, axes) + scalar(eps, x))
     wanted = context.result(1), context.result(2)
@@ -45,7 +47,7 @@ def layer_norm(
 @converts("native_layer_norm")
 def native_layer_norm(
     x: Expr, dims: Sequence[Dim], weight: Expr | None, bias: Expr | None, eps: float, *, context: Context
-) -> list[Expr]:
+) -> list[Expr | None]:
     return [
         layer_norm(x, dims, weight, bias, eps),
         *_statistics(lambda: x, _last_axes(len(dims)), eps, context),
@@ -79,7 +81,7 @@ def native_group_norm(
     eps: float,
     *,
     context: Context,
-) -> list[Expr]:
+) -> list[Expr | None]:
     grouped = [batch, groups, channels // groups * pixels]
     result = group_norm(x, groups, weight, bias, eps)
     return [result, *_statistics(lambda: with_dims(x, grouped), [2], eps, context)]
@@ -96,18 +98,45 @@ def batch_norm(
     eps: float,
     *,
     context: Context,
-) -> list[Expr]:
+) -> list[Expr | None]:
     operands = in_one_dtype(*_operands(x, weight, bias, dims_of(mean)), mean, variance)
     result = in_dtype(R.nn.batch_norm(*operands, 1, eps, training=False)[0], dtype_of(x))
-    unsaved = [context.result(1), context.result(2)] if context.used - {0} else []
-    return [result, *(filled(out.dims, 0, out.dtype) for out in unsaved)]
+    unsaved = (context.result(at) if at in context.used else None for at in (1, 2))
+    return [result, *(out and filled(out.dims, 0, out.dtype) for out in unsaved)]
 
 
 @converts("_native_batch_norm_legit.no_stats")
 def batch_norm_by_batch(
     x: Expr, weight: Expr | None, bias: Expr | None, _: bool, momentum: float, eps: float, *, context: Context
-) -> list[Expr]:
+) -> list[Expr | None]:
     """PyTorch's instance norm also comes to this, with its batch folded into the channels."""
     axes = [0, *range(2, len(dims_of(x)))]
     result = R.nn.instance_norm(*_operands(x, weight, bias, dims_of(x)[1:2]), 1, axes, eps)
     return [in_dtype(result, dtype_of(x)), *_statistics(lambda: x, axes, eps, context)]
+
+
+@converts("_native_batch_norm_legit_functional")
+def batch_norm_with_update(
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr,
+    variance: Expr,
+    is_training: bool,
+    momentum: float,
+    eps: float,
+    *,
+    context: Context,
+) -> list[Expr | None]:
+    """Relax's own operator would update the running variance with the biased one."""
+    if not is_training:
+        found = batch_norm(x, weight, bias, mean, variance, momentum, eps, context=context)
+        return [*found, mean, variance]
+    axes, wide = [0, *range(2, len(dims_of(x)))], as_real(x)
+    count = as_operand(product(dims_of(x)[axis] for axis in axes), dtype_of(wide))
+    current = R.mean(wide, axes), R.variance(wide, axes) * (count / (count - scalar(1, count)))
+    updated = (
+        in_opmath(lambda old, new: old + (new - old) * scalar(momentum, old), dtype_of(old), old, new)
+        for old, new in zip((mean, variance), current, strict=True)
+    )
+    return [*batch_norm_by_batch(x, weight, bias, True, momentum, eps, context=context), *updated]

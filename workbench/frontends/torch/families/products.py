@@ -1,6 +1,5 @@
 """Matrix products, and distances between rows."""
 
-import math
 from collections.abc import Sequence
 
 from workbench.errors import UnsupportedError
@@ -17,6 +16,7 @@ from workbench.frontends.torch.families.operands import (
     is_number,
     with_dims,
 )
+from workbench.frontends.torch.families.reductions import norm
 from workbench.ir import Expr
 from workbench.ir.dtypes import widened_dtype
 from workbench.ops.rules import ceil_div, larger, smaller
@@ -42,7 +42,7 @@ def linear(x: Expr, weight: Expr, bias: Expr | None, *, out: Result) -> Expr:
     return in_dtype(product + in_dtype(bias, dtype_of(product)), out.dtype)
 
 
-@converts("addmm", "baddbmm")
+@converts("addmm", "addmv", "baddbmm")
 def add_product(bias: Expr, a: Expr, b: Expr, *, beta: Operand, alpha: Operand, out: Result) -> Expr:
     """With a `beta` of zero, not even a NaN in the bias counts."""
     wide = widened_dtype(out.dtype)
@@ -112,19 +112,11 @@ def solve_triangular(a: Expr, b: Expr, *, upper: bool, left: bool, unitriangular
     return R.matmul(inverse, b) if left else R.matmul(b, inverse)
 
 
-def _norm(differences: Expr, p: float) -> Expr:
-    """Along the last axis."""
-    if p == 0:
-        return R.sum(in_dtype(R.not_equal(differences, scalar(0, differences)), dtype_of(differences)), -1)
-    lengths = R.abs(differences)
-    if p == math.inf:
-        return R.maximum(R.max(lengths, -1), scalar(0, lengths))
-    return R.power(R.sum(R.power(lengths, scalar(p, lengths)), -1), scalar(1 / p, lengths))
-
-
 @converts("_cdist_forward")
 def distances(a: Expr, b: Expr, p: float, _: object = None) -> Expr:
-    return in_opmath(lambda a, b: _norm(R.expand_dims(a, -2) - R.expand_dims(b, -3), p), dtype_of(a), a, b)
+    return in_opmath(
+        lambda a, b: norm(R.expand_dims(a, -2) - R.expand_dims(b, -3), p, [-1]), dtype_of(a), a, b
+    )
 
 
 @converts("_pdist_forward")

@@ -1,5 +1,6 @@
-"""Operators that reduce axes away, and running totals."""
+"""Operators that reduce axes away."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -88,11 +89,26 @@ def variance_by_flag(x: Expr, axes: Axes, unbiased: bool, keepdim: bool, *, out:
     return variance(x, axes, correction=int(unbiased), keepdim=keepdim, out=out)
 
 
-def _declare_scan(name: str) -> None:
-    @converts(name)
-    def convert(x: Expr, axis: int, *, out: Result) -> Expr:
-        return of_rank(getattr(R, name)(with_an_axis(in_dtype(x, out.dtype)), axis), out)
+@converts("var_mean.correction")
+def variance_and_mean(
+    x: Expr, axes: Axes, *, correction: Operand | None, keepdim: bool, out: Result
+) -> list[Expr]:
+    mean = R.mean(x, axes_of(x, axes), keepdim) if dims_of(x) else x
+    return [variance(x, axes, correction=correction, keepdim=keepdim, out=out), mean]
 
 
-_declare_scan("cumsum")
-_declare_scan("cumprod")
+def norm(x: Expr, order: float, axes: list[int], keepdim: bool = False) -> Expr:
+    zero = scalar(0, x)
+    if order == 0:
+        return R.sum(in_dtype(R.not_equal(x, zero), dtype_of(x)), axes, keepdim)
+    if order == 2:
+        return R.sqrt(R.sum(R.square(x), axes, keepdim))
+    if math.isinf(order):
+        return R.maximum((R.max if order > 0 else R.min)(R.abs(x), axes, keepdim), zero)
+    return R.power(R.sum(R.power(R.abs(x), scalar(order, x)), axes, keepdim), scalar(1 / order, x))
+
+
+@converts("linalg_vector_norm")
+def vector_norm(x: Expr, order: float, axes: Axes, keepdim: bool, *, out: Result) -> Expr:
+    x = with_an_axis(x)
+    return of_rank(in_opmath(lambda x: norm(x, order, axes_of(x, axes), keepdim), out.dtype, x), out)

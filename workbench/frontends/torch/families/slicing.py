@@ -104,7 +104,7 @@ def _strided_positions(dims: Sequence[Dim], strides: Sequence[Dim], offset: Boun
     return sum(steps, size_tensor(0 if offset is None else offset))
 
 
-@converts("as_strided")
+@converts("as_strided", "as_strided_copy")
 def as_strided(
     x: Expr, dims: Sequence[Dim], strides: Sequence[Dim], offset: Bound, *, context: Context
 ) -> Expr:

@@ -1,13 +1,11 @@
 """Operators that depend on the order of values."""
 
-from workbench.frontends.common.shapes import along, positions
 from workbench.frontends.common.slicing import part
-from workbench.frontends.common.values import axis_of, dims_of, in_dtype, scalar, size_tensor
+from workbench.frontends.common.values import axis_of, dims_of, in_dtype
 from workbench.frontends.torch.converters import Result, converts
 from workbench.frontends.torch.families.operands import (
     Operand,
     as_operand,
-    broadcast_to,
     of_rank,
     promoted_dtype,
     with_an_axis,
@@ -56,26 +54,6 @@ def median_along(x: Expr, axis: int, _: bool, *, out: Result) -> list[Expr]:
 @converts("median")
 def median(x: Expr, *, out: Result) -> Expr:
     return median_along(R.flatten(x), 0, False, out=out)[0]
-
-
-def _declare_running_extreme(name: str, is_maximum: bool) -> None:
-    @converts(name)
-    def convert(x: Expr, axis: int, *, out: Result) -> list[Expr]:
-        """It compares each element with the one 1, 2, 4... places back. Of equals, the last one counts."""
-        x = with_an_axis(x)
-        axis, size = axis_of(x, axis), dims_of(x)[axis]
-        at = positions(size)
-        where = broadcast_to(along(at, x, axis), dims_of(x))
-        for level in range(max(size - 1, 0).bit_length() if isinstance(size, int) else 32):
-            back = R.maximum(at - size_tensor(2**level), scalar(0, at))
-            earlier = R.take(x, back, axis)
-            stays = R.logical_or(x >= earlier if is_maximum else x <= earlier, R.not_equal(x, x))
-            x, where = R.where(stays, x, earlier), R.where(stays, where, R.take(where, back, axis))
-        return [of_rank(x, out), of_rank(where, out)]
-
-
-_declare_running_extreme("cummax", is_maximum=True)
-_declare_running_extreme("cummin", is_maximum=False)
 
 
 @converts("searchsorted.Tensor", "searchsorted.Scalar")

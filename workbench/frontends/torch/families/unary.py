@@ -79,3 +79,10 @@ def round_to_decimals(x: Expr, *, decimals: int) -> Expr:
         return R.round(x * power) / power if decimals >= 0 else R.round(x / power) * power
 
     return in_opmath(formula, dtype_of(x), x, 10.0 ** abs(decimals))
+
+
+@converts("signbit")
+def sign_bit(x: Expr) -> Expr:
+    """The reciprocal tells the two zeros apart. NaN counts as positive."""
+    zero = scalar(0, x)
+    return R.logical_or(x < zero, scalar(1, x) / x < zero) if is_float(dtype_of(x)) else x < zero
