@@ -61,7 +61,9 @@ def run_examples(page):
 
 
 @pytest.mark.filterwarnings("ignore::workbench.StaleWarning")  # docs/workspace.md shows one
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(  # the second environment has no PyTorch
+    "page", [pytest.param(page, marks=[pytest.mark.sliced(second=0)] * ("torch" in page)) for page in PAGES]
+)
 def test_the_examples_run_and_print_what_is_shown(page):
     languages = {block["language"] for block in FENCED.finditer((ROOT / page).read_text("utf-8"))}
     assert languages <= {"python", "text", "sh", "json"}, "mark Python as `python`, so that it runs"

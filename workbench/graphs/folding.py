@@ -1,7 +1,7 @@
-"""Folding a function until it can be taken in at a glance: repeated layers first, then plain chunks."""
+"""Folding a function until it can be taken in at a glance: by submodule or by repeats, then in chunks."""
 
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby, takewhile
 
 from workbench.analysis.repeats import repeats
 from workbench.graphs.nodes import Fold, GraphNode, Item, nodes_in
@@ -13,9 +13,36 @@ LONGEST_STRETCH = 120
 CHUNK = 50
 
 
-def folded(items: Sequence[Item]) -> list[Item]:
-    inner = [Fold(it.kind, it.title, folded(it.members)) if isinstance(it, Fold) else it for it in items]
-    return _chunked(_with_repeats(inner))
+def folded(items: Sequence[Item], depth: int = 0) -> list[Item]:
+    """The items share the first `depth` parts of their module paths."""
+    result: list[Item] = []
+    for name, group in groupby(items, lambda item: _module_path(item)[depth : depth + 1]):
+        members = list(group)
+        if name and len(members) > 1:
+            path = _common_path(members)
+            result.append(Fold("module", ".".join(path), folded(members, len(path))))
+        else:
+            result += _with_repeats(list(map(_with_members_folded, members)))
+    return _chunked(result)
+
+
+def _with_members_folded(item: Item) -> Item:
+    if isinstance(item, GraphNode):
+        return item
+    return Fold(item.kind, item.title, folded(item.members, len(_module_path(item))))
+
+
+def _module_path(item: Item) -> list[str]:
+    """The submodule of an imported model that an item belongs to. What a diff marks must stay in sight."""
+    if isinstance(item, Fold):
+        return _common_path(item.members)
+    location = item.source.origin.location if isinstance(item.source, Binding) and not item.change else None
+    return location.module_path.split(".") if location and location.module_path else []
+
+
+def _common_path(items: Sequence[Item]) -> list[str]:
+    columns = zip(*map(_module_path, items), strict=False)
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
 
 
 def _with_repeats(items: list[Item]) -> list[Item]:
@@ -85,4 +112,4 @@ def _end(items: Sequence[Item], side: int) -> str:
     item = items[side]
     if isinstance(item, GraphNode):
         return item.name
-    return item.title if item.kind == "layer" else _end(item.members, side)
+    return item.title if item.kind in ("layer", "module") else _end(item.members, side)

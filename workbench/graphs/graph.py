@@ -20,12 +20,14 @@ from workbench.tracing import Diff
 from workbench.tracing.alignment import pair_functions
 
 MOST_IN_SIGHT = 300
+MOST_IN_OPEN_MODULE = 40
 
 
 class Graph(Displayable):
     """The dataflow of one function: its `nodes` and `edges`, and in `outline` the nodes grouped in folds.
 
-    `dot` and `svg` open the folds whose ids are in `unfolded`: by default, the branches and local functions.
+    `dot` and `svg` open the folds whose ids are in `unfolded`: by default, the branches and local functions,
+    and a submodule that holds most of the function.
     """
 
     def __init__(self, subject: IRModule | Diff, function: str | None = None) -> None:
@@ -80,7 +82,7 @@ class Graph(Displayable):
     def open_folds(self, unfolded: Iterable[str] | None = None) -> tuple[str, ...]:
         """`unfolded` and the folds around them, less the earliest if too many nodes would be visible."""
         if unfolded is None:
-            unfolded = [self.ids[fold] for fold in _outer_scopes(self.outline)][::-1]
+            unfolded = [self.ids[fold] for fold in _open_at_first(self.outline, len(nodes_in(self.outline)))][::-1]
         kept: dict[Fold, None] = {}
         in_sight = len(self.outline)
         for name in reversed(list(unfolded)):
@@ -124,11 +126,12 @@ class Graph(Displayable):
         return to_svg(self.dot(unfolded=unfolded, colour_by=colour_by))
 
 
-def _outer_scopes(items: Sequence[Item]) -> Iterator[Fold]:
-    for item in items:
-        if isinstance(item, Fold) and item.kind == "scope":
-            yield item
-            yield from _outer_scopes(item.members)
+def _open_at_first(items: Sequence[Item], node_count: int) -> Iterator[Fold]:
+    for fold in (item for item in items if isinstance(item, Fold)):
+        is_short_module = fold.kind == "module" and len(fold.members) <= MOST_IN_OPEN_MODULE
+        if fold.kind == "scope" or (is_short_module and 2 * len(nodes_in(fold.members)) > node_count):
+            yield fold
+            yield from _open_at_first(fold.members, node_count)
 
 
 def _functions_of(subject: IRModule | Diff) -> list[str]:

@@ -57,7 +57,7 @@ class Edge(NamedTuple):
 class Fold:
     """Neighbours that can be drawn as one node."""
 
-    kind: Literal["scope", "repeat", "layer", "chunk", "unchanged"]
+    kind: Literal["scope", "module", "repeat", "layer", "chunk", "unchanged"]
     title: str
     members: list["Item"]
 

@@ -57,7 +57,8 @@ def loaded(source: Any) -> torch.nn.Module | ExportedProgram:
         return source
     if not isinstance(source, str | os.PathLike):
         raise WorkbenchError(
-            f"expected a torch.nn.Module, an ExportedProgram or the path of a .pt2 file, not {type(source).__name__}"
+            "expected a torch.nn.Module, an ExportedProgram or the path of a .pt2 file, "
+            f"not {type(source).__name__}"
         )
     with opened(path := as_path(source)) as file:
         check_format(path, file, "zip")

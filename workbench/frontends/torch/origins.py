@@ -1,5 +1,6 @@
 """Where in the model's source a node, or an error, came from."""
 
+import linecache
 import os
 import re
 import traceback
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Node
 
-from workbench.errors import Location, is_user_frame, source_name
+from workbench.errors import Location, source_name
 
 _FRAME = re.compile(r'^ *File "(?P<file>.*)", line (?P<line>\d+), in .*(?:\n {4}(?P<text>.*))?', re.MULTILINE)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -30,9 +31,9 @@ def raised_at(error: BaseException) -> Location | None:
     """The innermost line of the model's own code that was running."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
-        if is_user_frame(frame) and isinstance(frame.f_locals.get("self"), torch.nn.Module):
-            if _is_source(file) and not file.startswith(_TORCH):
-                return Location(source_name(file), line, traceback.FrameSummary(file, line, "").line or "")
+        is_in_module = isinstance(frame.f_locals.get("self"), torch.nn.Module)
+        if is_in_module and _is_source(file) and not file.startswith(_TORCH):
+            return Location(source_name(file), line, linecache.getline(file, line).strip())
     return None
 
 

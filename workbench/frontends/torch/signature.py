@@ -1,7 +1,7 @@
 """The signature of an imported `main`.
 
-It takes the inputs, then the buffers that are state, then the weights. It returns the model's results, and then
-the new value of each input or buffer that the model writes to.
+It takes the inputs, then the buffers that are state, then the weights. It returns the model's results, and
+then the new value of each input or buffer that the model writes to.
 """
 
 from collections.abc import Hashable, Iterator

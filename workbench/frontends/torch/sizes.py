@@ -137,7 +137,7 @@ class SizeTable:
         return TensorStructInfo([self.value(size) for size in tensor.shape], dtype_named(tensor.dtype))
 
     def value(self, number: Any) -> Any:
-        """A size or a condition on sizes. A symbolic float is a tensor of rank 0, since no shape can hold it."""
+        """A size or a condition on sizes. No shape can hold a symbolic float, so that is a tensor."""
         if not isinstance(number, SYMBOLIC):
             return number
         expr = number.node.expr

@@ -1,7 +1,7 @@
 """The tensors in a model's arguments and results, each named by its path.
 
-`torch.export` only looks inside registered containers. These functions also look inside other objects, such as
-the caches of `transformers`, so that nothing has to be registered for the whole process.
+`torch.export` only looks inside registered containers. These functions also look inside other objects, such
+as the caches of `transformers`, so that nothing has to be registered for the whole process.
 """
 
 import copy
