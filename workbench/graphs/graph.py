@@ -82,7 +82,9 @@ class Graph(Displayable):
     def open_folds(self, unfolded: Iterable[str] | None = None) -> tuple[str, ...]:
         """`unfolded` and the folds around them, less the earliest if too many nodes would be visible."""
         if unfolded is None:
-            unfolded = [self.ids[fold] for fold in _open_at_first(self.outline, len(nodes_in(self.outline)))][::-1]
+            unfolded = [self.ids[fold] for fold in _open_at_first(self.outline, len(nodes_in(self.outline)))][
+                ::-1
+            ]
         kept: dict[Fold, None] = {}
         in_sight = len(self.outline)
         for name in reversed(list(unfolded)):

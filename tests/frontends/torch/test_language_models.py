@@ -51,7 +51,9 @@ def test_greedy_tokens_with_a_cache_also_on_three_devices(name):
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         prompt, count = torch.tensor([transformers.AutoTokenizer.from_pretrained(name).encode("Paris is")]), 6
     layers, expected = model.config.num_hidden_layers, expected_tokens(model, prompt, count)
-    module = wb.from_torch(model, (prompt,), GROWING, kwargs={"cache": model(prompt).cache}, weights="parameters")
+    module = wb.from_torch(
+        model, (prompt,), GROWING, kwargs={"cache": model(prompt).cache}, weights="parameters"
+    )
     assert names(module)[1] == "cache_layers_0_keys" and "lm_head.weight" not in names(module)
     empty, weights = emptied(module, 2 * layers), wb.torch_weights(model)
     assert greedy(wb.interpret(module)["main"], prompt, empty, count, **weights) == expected
@@ -72,14 +74,20 @@ def static_cache(model, length):
 
 def check_static_cache():
     model = tiny()
-    module = wb.from_torch(model, (PROMPT,), {"input_ids": {1: Dim("n", max=12)}}, kwargs={"cache": static_cache(model, 12)})
-    assert greedy(wb.interpret(module)["main"], PROMPT, emptied(module, 3), 6) == expected_tokens(model, PROMPT, 6)
+    module = wb.from_torch(
+        model, (PROMPT,), {"input_ids": {1: Dim("n", max=12)}}, kwargs={"cache": static_cache(model, 12)}
+    )
+    assert greedy(wb.interpret(module)["main"], PROMPT, emptied(module, 3), 6) == expected_tokens(
+        model, PROMPT, 6
+    )
 
 
 def check_sliding_window():
     model = tiny("mistral", sliding_window=6)
     module = wb.from_torch(model, (PROMPT,), GROWING, kwargs={"cache": model(PROMPT).cache})
-    assert greedy(wb.interpret(module)["main"], PROMPT, emptied(module, 2), 9) == expected_tokens(model, PROMPT, 9)
+    assert greedy(wb.interpret(module)["main"], PROMPT, emptied(module, 2), 9) == expected_tokens(
+        model, PROMPT, 9
+    )
     with pytest.raises(wb.UnsupportedError, match="dropped tokens"):
         wb.from_torch(model, (PROMPT,), kwargs={"cache": model(PROMPT.repeat(1, 2)).cache})
     with pytest.raises(wb.UnsupportedError, match=r"Python number `cache\.layers\.0"):
@@ -89,7 +97,7 @@ def check_sliding_window():
 def check_padded_batch():
     model, axes = tiny(), {0: Dim("batch"), 1: Dim("n")}
     ids, mask = PROMPT.repeat(3, 2), torch.arange(8) < torch.tensor([[8], [3], [6]])
-    example = transformers.BatchEncoding({"input_ids": ids[:2, :3], "attention_mask": mask[:2, :3].long()})
+    example = transformers.BatchEncoding({"input_ids": ids[:1, :3], "attention_mask": mask[:1, :3].long()})
     main = wb.interpret(wb.from_torch(model, kwargs=example, dynamic_shapes=axes))["main"]
     for rows, length in (3, 8), (1, 1):
         inputs = ids[:rows, :length], mask[:rows, :length].long()
@@ -103,7 +111,9 @@ def check_meta_device():
         empty = tiny(attn_implementation="eager")
     module, model = wb.from_torch(empty, (PROMPT.to("meta"),), kwargs={"use_cache": False}), tiny()
     assert names(module) == ["input_ids", *model.state_dict()]
-    assert_close(wb.interpret(module)["main"](PROMPT.numpy(), **wb.torch_weights(model)), model(PROMPT).logits, 1e-4)
+    assert_close(
+        wb.interpret(module)["main"](PROMPT.numpy(), **wb.torch_weights(model)), model(PROMPT).logits, 1e-4
+    )
 
 
 def check_training_mode():
@@ -113,7 +123,8 @@ def check_training_mode():
 
 @pytest.mark.sliced(first=1)
 @pytest.mark.parametrize(
-    "check", [check_static_cache, check_sliding_window, check_padded_batch, check_meta_device, check_training_mode]
+    "check",
+    [check_static_cache, check_sliding_window, check_padded_batch, check_meta_device, check_training_mode],
 )
 def test_other_ways_to_pass_a_model(check):
     check()

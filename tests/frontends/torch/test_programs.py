@@ -20,7 +20,7 @@ def window(x, at):
 
 
 def resized(x):
-    return x.new_ones(int(x.shape[0] * 1.5), math.floor(math.sqrt(x.shape[0]))), x.shape[0] > 4
+    return x.new_ones(torch.sym_int(x.shape[0] * 1.5), math.floor(x.shape[0] ** 0.5)), x.shape[0] > 4
 
 
 def doubled_until(x, limit):
@@ -28,7 +28,7 @@ def doubled_until(x, limit):
 
 
 PROGRAMS = {
-    "sizes": lambda x, _: (x[1:].reshape(-1), x / math.sqrt(x.shape[0]), x.shape[0] // 2),
+    "sizes": lambda x, _: (x[1:].reshape(-1), x / x.shape[0] ** 0.5, x.shape[0] // 2),
     "float sizes": lambda x, _: resized(x),
     "mask": lambda x, _: (y := x[x > 0], torch.cat([y, y]).sum(), y.shape[0]),
     "window": lambda x, at: window(x, at.abs()),
@@ -55,7 +55,7 @@ def test_a_program_matches_at_other_sizes_and_values(name):
 
 def test_a_stated_fact_about_data_is_checked():
     main = wb.interpret(wb.from_torch(Calls(window), (numbers(4), torch.tensor(1))))["main"]
-    with pytest.raises(wb.WorkbenchError, match=r"(?s)assertion.*start \+ 2"):
+    with pytest.raises(wb.WorkbenchError, match="the_assertion_holds"):
         main(np.zeros(4, "float32"), np.array(3))
 
 
@@ -71,7 +71,7 @@ def test_dims_keep_their_names_ranges_and_relations():
 
 
 @pytest.mark.sliced(first=1)
-@pytest.mark.parametrize("form", ["module", "program", "file"])
+@pytest.mark.parametrize("form", ["module", "program", "file", "file without examples"])
 def test_the_branch_that_the_export_took_is_checked(form, tmp_path):
     model = Calls(lambda x, y: x + y.sum() if x.shape[0] % 3 != 1 and x.shape[0] > y.shape[0] else x - 1)
     example, shapes = (numbers(6), numbers(2)), ({0: Dim.AUTO}, {0: Dim.AUTO})
@@ -79,11 +79,13 @@ def test_the_branch_that_the_export_took_is_checked(form, tmp_path):
         module = wb.from_torch(model, example, shapes)
     else:
         program = torch.export.export(model, example, dynamic_shapes=(shapes,))
+        if form == "file without examples":
+            program.example_inputs = None
         torch.export.save(program, tmp_path / "model.pt2")
         module = wb.from_torch(program if form == "program" else tmp_path / "model.pt2")
     assert_matches(module, model, (numbers(5), numbers(1)))
     for sizes in (7, 2), (3, 5):
-        with pytest.raises(wb.WorkbenchError, match="assum|assert"):
+        with pytest.raises(wb.WorkbenchError, match=r"assum|assert"):
             wb.interpret(module)["main"](*(np.zeros(size, "float32") for size in sizes))
 
 
@@ -93,3 +95,10 @@ def test_a_number_is_fixed_unless_it_is_dynamic_and_one_example_may_serve_twice(
     module = wb.from_torch(model, (x, x, 0.5, 4), (None, None, None, Dim.DYNAMIC))
     assert names(module) == ["inputs_0", "inputs_1", "inputs_3"]
     assert_close(wb.interpret(module)["main"](x.numpy(), -x.numpy(), 2), model(x, -x, 0.5, 2))
+
+
+def test_an_example_may_have_size_one_where_it_is_dynamic():
+    model = torch.nn.Linear(3, 2)
+    assert_matches(
+        wb.from_torch(model, (numbers(1, 3),), {0: Dim("batch")}), model, [numbers(1, 3)], [numbers(4, 3)]
+    )

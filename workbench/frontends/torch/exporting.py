@@ -3,6 +3,7 @@
 import copy
 import inspect
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import InputKind
 
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
@@ -20,6 +22,7 @@ from workbench.filesystem import as_path, opened
 from workbench.frontends.common.names import identifier
 from workbench.frontends.torch import families  # noqa: F401 (declares the converters)
 from workbench.frontends.torch.converters import converts
+from workbench.frontends.torch.guards import ASSUMED_MINIMUM
 from workbench.frontends.torch.hugging_face import computed_buffers, is_cache, require_whole
 from workbench.frontends.torch.origins import raised_at
 from workbench.frontends.torch.trees import Path, dynamic_axes, is_array, leaves, spelled, with_leaves
@@ -27,6 +30,8 @@ from workbench.frontends.torch.weights import weights_of
 
 _SCALARS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 _LINES_QUOTED = 12
+_FLAT_INPUT = re.compile(r"\w+\['inputs'\]\['(\w+)'\]")
+"""How PyTorch's messages write an input of `_FlatModel`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +68,18 @@ def loaded(source: Any) -> torch.nn.Module | ExportedProgram:
     with opened(path := as_path(source)) as file:
         check_format(path, file, "zip")
         with _explained(f"cannot read {path} as a file that torch.export.save wrote"):
-            return torch.export.load(file)
+            return _with_examples(torch.export.load(file))
+
+
+def _with_examples(exported: ExportedProgram) -> ExportedProgram:
+    """A file has its guards as text. Decomposing runs them again, but only if there are example inputs."""
+    if exported.example_inputs is None:
+        specs, nodes = exported.graph_signature.input_specs, exported.graph.find_nodes(op="placeholder")
+        inputs = [
+            x.meta["val"] for x, spec in zip(nodes, specs, strict=True) if spec.kind is InputKind.USER_INPUT
+        ]
+        exported.example_inputs = exported.call_spec.in_spec.unflatten(inputs)
+    return exported
 
 
 class _FlatModel(torch.nn.Module):
@@ -115,7 +131,8 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
     for path, value, _ in leaves(arguments):
         if is_array(value) or axes.get(path) is not None:
             name = names.take(identifier(spelled(path)))
-            flat.paths[name], inputs[name], shapes[name] = path, _example(value, mode), axes.get(path)
+            flat.paths[name], shapes[name] = path, axes.get(path)
+            inputs[name] = _example(value, shapes[name], mode)
     advice = " It is in training mode: call model.eval() if you mean inference." * model.training
     with _explained(f"torch.export cannot trace {type(model).__name__}", advice), torch.no_grad():
         exported = torch.export.export(
@@ -146,15 +163,18 @@ def _by_name(model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, A
     return named | dict(kwargs)
 
 
-def _example(value: Any, mode: FakeTensorMode) -> Any:
+def _example(value: Any, axes: Any, mode: FakeTensorMode) -> Any:
     """A tensor of its own with no data. Export would read only one of two inputs that are the same tensor."""
     if not is_array(value):
         return value
     tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value)
+    by_axis = dict(enumerate(axes)) if isinstance(axes, tuple | list) else axes
+    shape = list(tensor.shape)
+    for axis, size in enumerate(shape if isinstance(by_axis, dict) else ()):
+        if size < ASSUMED_MINIMUM and (isinstance(dim := by_axis.get(axis), Dim) or dim == Dim.DYNAMIC):
+            shape[axis] = ASSUMED_MINIMUM  # or the export would fix the size, and then complain of that
     with mode:
-        return torch.empty(
-            tensor.shape, dtype=tensor.dtype, device="cpu" if tensor.is_meta else tensor.device
-        )
+        return torch.empty(shape, dtype=tensor.dtype, device="cpu" if tensor.is_meta else tensor.device)
 
 
 def _off_meta(model: torch.nn.Module, mode: FakeTensorMode) -> torch.nn.Module:
@@ -193,4 +213,5 @@ def _explained(failure: str, advice: str = "") -> Iterator[None]:
         ) from error
     except Exception as error:
         reason = "\n".join(str(error).strip().splitlines()[:_LINES_QUOTED])
+        reason = _FLAT_INPUT.sub(r"\1", reason)
         raise WorkbenchError(f"{failure}. {type(error).__name__}: {reason}", raised_at(error)) from error

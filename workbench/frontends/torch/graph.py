@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.common.checks import checked_cast
+from workbench.frontends.common.checks import checked_cast, require_equal
 from workbench.frontends.common.emitting import Emitter
 from workbench.frontends.common.refusals import Refusals
 from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, sizes_in
@@ -20,27 +20,30 @@ from workbench.frontends.torch.control_flow import CONTROL_FLOW, RefusedInside
 from workbench.frontends.torch.converters import Context, converts
 from workbench.frontends.torch.origins import location_of
 from workbench.frontends.torch.sizes import SYMBOLIC, SizeTable, as_tensor, require
-from workbench.frontends.torch.weights import as_array
-from workbench.ir import Constant, Expr, Origin, Var
+from workbench.frontends.torch.weights import as_constant
+from workbench.ir import Expr, Origin, Var
 from workbench.progress import tracked
-from workbench.symbolic import PrimExpr, combine, same_size
+from workbench.symbolic import PrimExpr, same_size
 
 aten = torch.ops.aten
 
 REFUSED: Any = object()
 """The value of a node that was refused, or that depends on one."""
+_ASSERTION = "the assertion holds"
+
+
+def _assert_nonzero(x: Expr, message: str = "") -> None:
+    (truth,) = sizes_in(in_dtype(in_dtype(x, "bool"), "int64"))
+    require_equal(truth, 1, _ASSERTION)
+
 
 _OWN_RULES: Mapping[Any, Callable[..., Any]] = {
     operator.getitem: operator.getitem,
     aten.item.default: lambda x: x,
     aten._local_scalar_dense.default: lambda x: x,
-    aten._assert_scalar.default: lambda holds, message: require(holds, "the assertion holds"),
-    **dict.fromkeys(
-        (aten._assert_async.default, aten._assert_async.msg),
-        lambda x, *_: require(
-            combine("ne", sizes_in(in_dtype(in_dtype(x, "bool"), "int64"))[0], 0), "the assertion holds"
-        ),
-    ),
+    aten._assert_scalar.default: lambda holds, message: require(holds, _ASSERTION),
+    aten._assert_async.default: _assert_nonzero,
+    aten._assert_async.msg: _assert_nonzero,
     # Export has checked these, or has added an `_assert_scalar` that does.
     **dict.fromkeys(
         (
@@ -61,7 +64,7 @@ class GraphImporter:
     refusals: Refusals = field(default_factory=Refusals)
 
     def results_of(self, module: GraphModule, inputs: Sequence[Any]) -> list[Any]:
-        """An input may be a function that gives it, so that a weight is copied only while it is needed."""
+        """An input may be a `partial` that gives it, so that a weight is copied only while it is needed."""
         builder, outer = self.emitter.builder, self.emitter.builder.origin
         nodes = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -94,7 +97,8 @@ class GraphImporter:
     def _convert(self, module: GraphModule, node: Node, operand: Callable[[Node], Any]) -> Any:
         example = node.meta.get("val")
         if node.op == "get_attr":
-            return self._attribute(operator.attrgetter(str(node.target))(module), node.name)
+            value = operator.attrgetter(str(node.target))(module)
+            return as_constant(node.name, value) if isinstance(value, torch.Tensor) else value
         rule = self._rule(node)
         if any(operand(source) is REFUSED for source in node.all_input_nodes):
             for subgraph in filter(
@@ -106,9 +110,6 @@ class GraphImporter:
             return self._settled(rule(*map_arg(node.args, operand), **map_arg(node.kwargs, operand)), example)
         except RefusedInside:
             return REFUSED
-
-    def _attribute(self, value: Any, name: str) -> Any:
-        return Constant.of(as_array(name, value)) if isinstance(value, torch.Tensor) else value
 
     def _rule(self, node: Node) -> Callable[..., Any]:
         target, example = node.target, node.meta.get("val")
@@ -131,14 +132,14 @@ class GraphImporter:
         return results
 
     def _context(self, node: Node) -> Context:
-        example = node.meta.get("val")
-        if is_several := isinstance(example, tuple | list):
+        examples = node.meta.get("val")
+        if isinstance(examples, tuple | list):
             used = frozenset(user.args[1] for user in node.users)
-        types = [
-            self.sizes.type_of(each) if isinstance(each, torch.Tensor) else None
-            for each in (example if is_several else [example])
-        ]
-        return Context(tuple(types), used if is_several else frozenset([0]))
+        else:
+            examples, used = [examples], frozenset([0])
+        types = (self.sizes.type_of(each) if isinstance(each, torch.Tensor) else None for each in examples)
+        first = node.args[0] if node.args else None
+        return Context(tuple(types), used, first.meta.get("val") if isinstance(first, Node) else None)
 
     def _settled(self, value: Any, example: Any) -> Any:
         """`value`, with the sizes that PyTorch has for it, in which those of later nodes are written."""

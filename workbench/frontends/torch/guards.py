@@ -16,7 +16,7 @@ from workbench.frontends.torch.sizes import SizeTable, require
 from workbench.ir import PrimStructInfo, StructInfo, TensorStructInfo
 from workbench.symbolic import Dim, Symbol
 
-_ASSUMED_MINIMUM = 2
+ASSUMED_MINIMUM = 2
 """PyTorch traces as if each size were at least this, and lets the exported program run on 0 and 1 as well."""
 
 
@@ -64,7 +64,7 @@ class InputSizes:
                 continue
             size = self._table.sizes[expr]
             name = identifier(str(size))
-            if bounds.lower > 0 and (bounds.lower != _ASSUMED_MINIMUM or self._given_name(expr)):
+            if bounds.lower > 0 and (bounds.lower != ASSUMED_MINIMUM or self._given_name(expr)):
                 require_at_most(low := int(bounds.lower), size, f"{name} is at least {low}")
                 lower |= {size.name: low} if isinstance(size, Symbol) else {}
             if bounds.upper.is_Integer:

@@ -20,8 +20,8 @@ from workbench.frontends.torch.exporting import Program
 from workbench.frontends.torch.graph import GraphImporter
 from workbench.frontends.torch.guards import InputSizes
 from workbench.frontends.torch.sizes import SizeTable, as_tensor
-from workbench.frontends.torch.weights import as_array, has_values, identity
-from workbench.ir import Attrs, Constant, Expr, IRModule, PrimStructInfo, Tuple, Var
+from workbench.frontends.torch.weights import as_constant, has_values, identity
+from workbench.ir import Attrs, Expr, IRModule, PrimStructInfo, Tuple, Var
 
 _WRITES = (OutputKind.USER_INPUT_MUTATION, OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
@@ -76,7 +76,7 @@ class _Parameters:
             if weights_are_parameters or not has_values(tensor):
                 self._hold(name, tensor)
         for placeholder, (name, tensor) in own.items():
-            values[placeholder] = self._held.get(identity(tensor), partial(_constant, name, tensor))
+            values[placeholder] = self._held.get(identity(tensor), partial(as_constant, name, tensor))
         return [values[spec.arg.name] for spec in specs]
 
     def _tensor(self, spec: InputSpec) -> torch.Tensor:
@@ -98,10 +98,6 @@ class _Parameters:
         except WorkbenchError as error:
             raise type(error)(f"`{name}` cannot be imported: {error.message}") from None
         return param.struct_info.value if isinstance(param.struct_info, PrimStructInfo) else param
-
-
-def _constant(name: str, tensor: torch.Tensor) -> Constant:
-    return Constant.of(as_array(name, tensor))
 
 
 def _results(program: Program, builder: FunctionBuilder, values: list[Any]) -> Iterator[Expr]:

@@ -16,10 +16,10 @@ import torch
 from workbench.builder import FunctionBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.frontends.common.checks import require_equal
+from workbench.frontends.common.checks import require_at_most, require_equal
 from workbench.frontends.common.names import fresh_symbol
 from workbench.frontends.common.shapes import reshaped
-from workbench.frontends.common.values import in_dtype, scalar, size_tensor, sizes_in
+from workbench.frontends.common.values import in_dtype, scalar, shape_of, size_tensor, sizes_in
 from workbench.frontends.torch.converters import dtype_named
 from workbench.ir import Constant, Expr, TensorStructInfo
 from workbench.script import relax as R
@@ -186,15 +186,17 @@ class SizeTable:
             return number
         expr = number.node.expr
         if isinstance(number, torch.SymFloat):
-            self._reals[expr] = in_dtype(tensor, "float64")
-            return self._reals[expr]
+            real = in_dtype(tensor, "float64")
+            if expr.is_Symbol:
+                self._reals[expr] = real
+            return real
         is_bool = isinstance(number, torch.SymBool)  # which PyTorch writes as `u0 == 1`
         symbol = expr.lhs if is_bool and expr.is_Equality else expr
         found = _read(tensor, is_natural=is_bool or number.node.shape_env.bound_sympy(expr).lower >= 0)
         if symbol.is_Symbol and not self._is_defined(symbol):
             self.sizes[symbol] = found
         else:  # the model has stated what it equals
-            stated = select(self.size(expr), 1, 0) if is_bool else self.size(expr)
+            stated = cast("int64", self.size(expr)) if is_bool else self.size(expr)
             require(combine("eq", found, stated), "a number that is read from a tensor is as stated")
         return self.value(number)
 
@@ -217,19 +219,22 @@ def as_tensor(value: Any) -> Expr:
     """A number, symbolic or not, as a tensor of rank 0."""
     if isinstance(value, Expr):
         return value
+    if isinstance(value, PrimExpr) and value.dtype == "bool":
+        return in_dtype(reshaped(R.shape_to_tensor(shape_of([cast("int64", value)])), []), "bool")
     if isinstance(value, PrimExpr):
-        return (
-            in_dtype(size_tensor(select(value, 1, 0)), "bool")
-            if value.dtype == "bool"
-            else size_tensor(value)
-        )
+        return size_tensor(value)
     if not isinstance(value, bool | int | float):
         raise UnsupportedError(f"only tensors and numbers are supported, and not {value!r}")
     return Constant.of(np.array(value))
 
 
 def require(condition: Any, rule: str) -> None:
-    if isinstance(condition, PrimExpr):
-        require_equal(select(condition, 1, 0), 1, rule)
-    elif not condition:
-        raise WorkbenchError(f"it is valid only if {rule}")
+    """A bound on a size is checked as such, so that one that always holds leaves nothing in the program."""
+    match condition:
+        case Apply(op="le" | "ge" as op, args=(left, right)) if left.dtype == right.dtype == "int64":
+            low, high = (left, right) if op == "le" else (right, left)
+            require_at_most(simplify(low), simplify(high), rule)
+        case PrimExpr():
+            require_equal(cast("int64", condition), 1, rule)
+        case False:
+            raise WorkbenchError(f"it is valid only if {rule}")

@@ -102,8 +102,13 @@ def dynamic_axes(tree: Any, spec: Any, path: Path = ()) -> Iterator[tuple[Path, 
     elif (branch := _branch(tree)) is None:
         yield path, spec
     elif _is_axes(spec):
-        tensors = (leaf for leaf in leaves(tree, path) if is_array(leaf.value) and leaf.value.ndim)
-        yield from ((leaf.path, spec) for leaf in tensors)
+        paths = [leaf.path for leaf in leaves(tree, path) if is_array(leaf.value) and leaf.value.ndim]
+        if spec and not paths:
+            raise WorkbenchError(
+                f"`dynamic_shapes` gives axes for {_subject(path)}, which holds no tensors. "
+                "An example cache must be one that the model has returned."
+            )
+        yield from ((each, spec) for each in paths)
     else:
         for key, part in _parts(branch, spec, path).items():
             yield from dynamic_axes(branch.children[key], part, (*path, key))
@@ -117,7 +122,7 @@ def _is_axes(spec: Any) -> bool:
 
 
 def _parts(branch: _Branch, spec: Any, path: Path) -> Mapping[Any, Any]:
-    subject, keys = f"`{spelled(path)}`" if path else "the call", list(branch.children)
+    subject, keys = _subject(path), list(branch.children)
     if isinstance(spec, Mapping):
         if unknown := [key for key in spec if key not in branch.children]:
             raise WorkbenchError(f"`dynamic_shapes` names {unknown[0]!r}, but {subject} has only {keys}")
@@ -128,3 +133,7 @@ def _parts(branch: _Branch, spec: Any, path: Path) -> Mapping[Any, Any]:
         f"`dynamic_shapes` does not fit {subject}, which has {keys}. Give a dictionary by those names, "
         'or one dictionary of axes for all of its tensors, such as {0: Dim("batch")}.'
     )
+
+
+def _subject(path: Path) -> str:
+    return f"`{spelled(path)}`" if path else "the call"

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.values import Array
 from workbench.frontends.torch.converters import dtype_named
+from workbench.ir import Constant
 from workbench.ir.arrays import aligned_empty
 from workbench.ir.dtypes import numpy_dtype
 
@@ -49,3 +50,7 @@ def as_array(name: str, tensor: torch.Tensor) -> Array:
         target = torch.from_numpy(array.reshape(-1).view("uint8")).view(tensor.dtype)
         target.view(tensor.shape).copy_(tensor.detach())
     return array
+
+
+def as_constant(name: str, tensor: torch.Tensor) -> Constant:
+    return Constant.of(as_array(name, tensor))

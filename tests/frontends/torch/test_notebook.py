@@ -1,0 +1,17 @@
+"""The notebook on PyTorch runs in a real kernel, in the sweep only, since it takes a real checkpoint."""
+
+import pytest
+from test_notebooks import assert_shows, run_with_checks
+
+CHECKS = """
+assert len(logits.devices()) == 3
+assert [collective.kind for collective in wb.plan(sharded).collectives] == ["all_reduce"] * 60
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.sliced(first=0)
+def test_from_a_name_to_a_sharded_run_and_its_plan():
+    outputs = run_with_checks("pytorch.ipynb", CHECKS)
+    assert outputs["run"][-1].data["text/plain"] == "' Paris'"
+    assert_shows({cell: outputs[cell][-1:] for cell in ("import", "plan")}, ["import", "plan"])
