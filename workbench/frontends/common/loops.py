@@ -31,7 +31,7 @@ from workbench.frontends.common.checks import checked_cast, require_equal
 from workbench.frontends.common.emitting import Emitter
 from workbench.frontends.common.names import identifier
 from workbench.frontends.common.shapes import reshaped
-from workbench.frontends.common.values import dims_of, dtype_of, shape_of, size_tensor
+from workbench.frontends.common.values import dims_of, dtype_of, shape_of, size_tensor, type_of
 from workbench.ir import (
     Call,
     Constant,
@@ -67,8 +67,10 @@ def cond(
     if len(firsts) != len(seconds):
         raise WorkbenchError(f"one branch has {len(firsts)} results, and the other {len(seconds)}")
     result = emitter.emit(If(test, first, second))
-    sketches = [_shared(emitter, *pair) for pair in zip(firsts, seconds, strict=True)]
-    return [_field(emitter, result, at, sketch) for at, sketch in enumerate(sketches)]
+    return [
+        _field(emitter, result, at, _shared(emitter, *pair)) if _have_one_rank(*pair) else result[at]
+        for at, pair in enumerate(zip(firsts, seconds, strict=True))
+    ]
 
 
 def while_loop(
@@ -113,24 +115,54 @@ def scan(
     loop, count = _Loop(emitter, name, carried, symbols_in(steps)), len(carried)
     inputs = [zero.struct_info, *(TensorStructInfo(dims_of(x)[1:], dtype_of(x)) for x in sliced)]
     step = loop.body(lambda state, given: body(given[0], state, given[1:]), inputs)
-    buffers = [R.zeros(shape_of([steps, *_fixed(emitter, y)]), dtype_of(y)) for y in step.results[count:]]
 
     def stop() -> Expr:
         return Constant.of(np.array(steps, dtype)) if isinstance(steps, int) else size_tensor(steps)
 
+    def stepped(counter: Expr, state: Tensors, whole: Tensors) -> tuple[Expr, list[Expr]]:
+        index = stop() - one - counter if reverse else counter
+        return index, list(loop.call(step, [*state, index, *(R.take(x, index, axis=0) for x in whole)]))
+
     def advance(state: list[Expr], whole: list[Expr]) -> Tensors:
         *stacks, counter = state[count:]
-        index = stop() - one - counter if reverse else counter
-        results = list(loop.call(step, [*state[:count], index, *(R.take(x, index, axis=0) for x in whole)]))
-        stacks = list(map(partial(_with_row, index), stacks, results[count:]))
+        index, results = stepped(counter, state[:count], whole)
+        stacks = list(map(partial(_with_row, loop.builder, index), stacks, results[count:]))
         return [*results[:count], *stacks, counter + one]
 
+    rows = step.results[count:]
+    shapes = _row_shapes(
+        emitter, rows, lambda: zero < stop(), lambda: stepped(zero, carried, sliced)[1][count:]
+    )
+    buffers = [
+        R.zeros(shape_of([steps, *dims]), dtype_of(row)) for dims, row in zip(shapes, rows, strict=True)
+    ]
     results = loop.run(lambda state: R.less(state[-1], stop()), advance, [*buffers, zero], sliced)
     return results[:count], results[count:-1]
 
 
-def _with_row(index: Expr, stack: Expr, row: Expr) -> Expr:
+def _row_shapes(
+    emitter: Emitter, rows: Tensors, has_steps: Callable[[], Expr], first_rows: Callable[[], Tensors]
+) -> list[Sequence[Dim]]:
+    """If only the body's data tells a size, the first step is run once more to find it."""
+    sketches = [_shared(emitter, row, row) for row in rows]
+    if not any(map(_unknown_axes, sketches)):
+        return list(map(dims_of, rows))
+
+    def empty_rows() -> Tensors:
+        shapes = ([0 if size is None else size for size in sketch] for sketch in sketches)
+        return [R.zeros(shape_of(dims), dtype_of(row)) for dims, row in zip(shapes, rows, strict=True)]
+
+    return [
+        [found if size is None else size for size, found in zip(sketch, dims_of(first), strict=True)]
+        for sketch, first in zip(sketches, cond(emitter, has_steps(), first_rows, empty_rows), strict=True)
+    ]
+
+
+def _with_row(builder: FunctionBuilder, index: Expr, stack: Expr, row: Expr) -> Expr:
     """The executors do this in place, since the loop has no other use for `stack`."""
+    if type_of(row).dims is None:
+        like_the_first = TensorStructInfo(dims_of(stack)[1:], dtype_of(row))
+        row = builder.match_cast(row, like_the_first, "output_like_the_first")
     return R.scatter_nd(stack, reshaped(index, [1, 1]), R.expand_dims(row, 0))
 
 
@@ -209,7 +241,7 @@ class _Loop:
         fixed = [Var(getattr(x, "name", ""), x.struct_info) for x in whole]
         params = [*changing, *fixed, *self._captured.values()]
         symbols = self._undefined(params, list(self._symbols))
-        builder = self._function(self._name, symbols)
+        builder = self.builder = self._function(self._name, symbols)
         name, sizes = str(builder.header.name), list(builder.params)
         params = [builder.adopt_param(builder.new_var(each.name, each.struct_info)) for each in params]
         state: list[Expr] = list(params[: len(changing)])
@@ -310,12 +342,15 @@ def _truth(predicate: Expr) -> Expr:
     return reshaped(predicate, []) if dims_of(predicate) else predicate
 
 
+def _have_one_rank(first: Expr, second: Expr) -> bool:
+    return type_of(first).ndim == type_of(second).ndim >= 0
+
+
 def _shared(emitter: Emitter, first: Expr, second: Expr) -> Sketch:
     """The sizes on which two tensors agree, and that have a meaning outside their branches."""
-    if dtype_of(first) != dtype_of(second) or len(dims_of(first)) != len(dims_of(second)):
+    if dtype_of(first) != dtype_of(second) or not _have_one_rank(first, second):
         raise UnsupportedError(
-            "a value must keep its dtype and rank from step to step, and from branch to branch, "
-            f"but {first.struct_info} becomes {second.struct_info}"
+            f"a value must keep its dtype and rank, but {first.struct_info} becomes {second.struct_info}"
         )
     return [
         size if same_size(size, other) and _is_visible(emitter, size) else None
@@ -325,12 +360,6 @@ def _shared(emitter: Emitter, first: Expr, second: Expr) -> Sketch:
 
 def _is_visible(emitter: Emitter, size: Dim) -> bool:
     return all(symbol in emitter.builder.visible for symbol in symbols_in(size))
-
-
-def _fixed(emitter: Emitter, output: Expr) -> Sequence[Dim]:
-    if not all(_is_visible(emitter, size) for size in dims_of(output)):
-        raise UnsupportedError("the shape of a stacked output must be known before the loop starts")
-    return dims_of(output)
 
 
 def _unknown_axes(sketch: Sketch) -> list[int]:

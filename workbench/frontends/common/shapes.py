@@ -7,7 +7,7 @@ from itertools import zip_longest
 from workbench.errors import WorkbenchError
 from workbench.frontends.common.checks import require_at_most, require_one_or, require_shape, unless_one
 from workbench.frontends.common.size_names import unlimited
-from workbench.frontends.common.values import Value, as_tensor, dims_of, shape_of, vector
+from workbench.frontends.common.values import Value, as_tensor, axis_of, dims_of, shape_of, vector
 from workbench.ir import Expr
 from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R
@@ -109,3 +109,10 @@ def broadcast_together(*operands: Expr) -> list[Expr]:
     """Each operand with the shape that they all broadcast to."""
     widest = reduce(expanded, map(dims_of, operands[1:]), operands[0])
     return [widest, *(expanded(x, dims_of(widest)) for x in operands[1:])]
+
+
+def moved_axis(x: Expr, source: int, destination: int) -> Expr:
+    """As NumPy's `moveaxis`."""
+    axes = list(range(len(dims_of(x))))
+    axes.insert(axis_of(x, destination), axes.pop(axis_of(x, source)))
+    return x if axes == sorted(axes) else R.permute_dims(x, axes)

@@ -36,6 +36,7 @@ from workbench.frontends.common.values import (
     known,
     sizes_in,
 )
+from workbench.frontends.onnx.containers import Container, TensorSequence
 from workbench.frontends.onnx.narrow import Packed
 from workbench.ir import Constant, Expr
 from workbench.script import relax as R
@@ -64,6 +65,12 @@ def _as_dims(value: Value) -> list[Dim]:
     return sizes
 
 
+def _as_sequence(value: Value | Container) -> TensorSequence:
+    if not isinstance(value, TensorSequence):
+        raise UnsupportedError("must be a sequence")
+    return value
+
+
 Tensor: TypeAlias = Annotated[Expr, as_tensor]
 Moved: TypeAlias = Annotated[Expr, as_tensor, "moved"]
 """A tensor whose elements the operator only copies. Sizes then stay symbolic, with no rule in `on_sizes`."""
@@ -72,6 +79,9 @@ MaybePacked: TypeAlias = Annotated[
     Expr | Packed, lambda x: x if isinstance(x, Packed) else as_tensor(x), "packed"
 ]
 """It may also have one of the narrow element types, which every other form refuses."""
+Tensors: TypeAlias = Annotated[TensorSequence, _as_sequence, "container"]
+Anything: TypeAlias = Annotated[Value | Container, lambda value: value, "container"]
+"""It may also be a sequence or an empty optional."""
 Numbers: TypeAlias = Annotated[Array, _as_numbers]
 Ints: TypeAlias = Annotated[list[int], lambda value: _as_numbers(value).ravel().tolist()]
 Dims: TypeAlias = Annotated[list[Dim], _as_dims]
@@ -145,7 +155,7 @@ def _form(parameter: inspect.Parameter) -> tuple[Any, ...]:
     return next(tuple(each.__metadata__) for each in choices if hasattr(each, "__metadata__"))
 
 
-def _received(parameter: inspect.Parameter, value: Value | Packed | None) -> Any:
+def _received(parameter: inspect.Parameter, value: Value | Packed | Container | None) -> Any:
     if value is None:
         if parameter.default is parameter.empty:
             raise WorkbenchError(f"the input `{parameter.name}` is missing")
@@ -153,6 +163,8 @@ def _received(parameter: inspect.Parameter, value: Value | Packed | None) -> Any
     try:
         if isinstance(value, Packed) and "packed" not in _form(parameter):
             raise value.refusal()
+        if isinstance(value, Container) and "container" not in _form(parameter):
+            raise UnsupportedError("must be a tensor, and not a sequence or an empty optional")
         return _form(parameter)[0](value)
     except UnsupportedError as error:
         raise UnsupportedError(f"the input `{parameter.name}` {error.message}") from None

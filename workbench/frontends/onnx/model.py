@@ -18,6 +18,7 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.file_formats import check_format
 from workbench.filesystem import as_path, opened
 from workbench.frontends.common.names import fresh_symbol, identifier
+from workbench.frontends.common.randomness import RandomStream
 from workbench.frontends.common.values import Array
 from workbench.frontends.onnx.converters import NEWEST_OPSET
 from workbench.frontends.onnx.dtypes import dtype_named
@@ -66,10 +67,10 @@ class Model:
     def weights(self) -> dict[str, Array]:
         return {name: self._tensors.array(tensor) for name, tensor in self._weights.items()}
 
-    def module(self, weights_are_parameters: bool, sizes: Mapping[str, int]) -> IRModule:
+    def module(self, weights_are_parameters: bool, sizes: Mapping[str, int], seed: int) -> IRModule:
         builder = FunctionBuilder(module := ModuleBuilder(), Header("main"), strict=False)
         self._symbols = NameSupply()
-        importer = GraphImporter(builder, self._opset, self._tensors, self._symbols)
+        importer = GraphImporter(builder, self._opset, self._tensors, RandomStream((seed,)), self._symbols)
         named = {dim.dim_param for each in self._inputs for dim in each.type.tensor_type.shape.dim}
         if not isinstance(sizes, Mapping) or not all(isinstance(name, str) for name in sizes):
             raise WorkbenchError(f'`sizes` is a dictionary such as {{"batch": 1}}, not {sizes!r}')

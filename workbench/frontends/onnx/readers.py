@@ -24,7 +24,7 @@ class Readers:
         measured: set[str] = set()
         self.needed |= live
         for node in reversed(graph.node):
-            read = set(_names_read(node)) - {""}
+            read = set(names_read(node)) - {""}
             self.needed |= read
             if len(read) > 1 or len(node.input) > 1 or not self.combined.isdisjoint(node.output):
                 self.combined |= read
@@ -35,8 +35,8 @@ class Readers:
             (measured if node.op_type in _MEASURING else live).update(read)
 
 
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        yield from (name for inner in graph.node for name in _names_read(inner))
+        yield from (name for inner in graph.node for name in names_read(inner))
         yield from (output.name for output in graph.output)

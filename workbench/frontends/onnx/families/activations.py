@@ -1,11 +1,10 @@
 """Activation functions."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from workbench.errors import UnsupportedError
 from workbench.frontends.common.formulas import expm1
 from workbench.frontends.common.values import dtype_of, in_dtype, scalar
-from workbench.frontends.onnx.converters import AsItIs, Numbers, Tensor, converts
+from workbench.frontends.onnx.converters import Tensor, converts
 from workbench.frontends.onnx.families.unary import declare_unary
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
@@ -88,23 +87,3 @@ def gated_gelu(gate: Tensor, value: Tensor, *, approximate: Literal["none", "tan
 @converts("SwiGLU")
 def gated_swish(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Expr:
     return swish(gate, alpha=alpha) * value
-
-
-@converts("Dropout")
-def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5, context: Any) -> list[Expr]:
-    mask_dtype = dtype_of(x) if context.graph.opset < 10 else "bool"
-    return [x, R.ones_like(x, mask_dtype)] if context.is_used(1) else [x]
-
-
-@converts("Dropout", since=12)
-def dropout(
-    x: Tensor,
-    ratio: AsItIs | None = None,
-    training_mode: Numbers | None = None,
-    *,
-    seed: int = 0,
-    context: Any,
-) -> list[Expr]:
-    if training_mode is not None and training_mode.any():
-        raise UnsupportedError("training mode draws random numbers, which is not supported")
-    return dropout_by_attribute(x, context=context)

@@ -15,7 +15,7 @@ from workbench.frontends.common.checks import (
 )
 from workbench.frontends.common.shapes import conformed, positions, reshaped
 from workbench.frontends.common.values import (
-    as_real,
+    as_real, as_tensor,
     dims_of,
     dtype_of,
     in_dtype,
@@ -179,14 +179,12 @@ def flex_attention(
     if score_mod is None and prob_mod is None and precision == usual:
         return [swapped(R.nn.attention(query, key, value, None, scale))]
 
-    def modified(x: Expr, graph: onnx.GraphProto | None) -> Expr | None:
+    def modified(x: Expr, graph: onnx.GraphProto | None) -> Expr:
         if graph is None:
             return x
         if (len(graph.input), len(graph.output)) != (1, 1):
             raise WorkbenchError("a modifier must have one input and one output")
-        results = context.graph.outputs_of(graph, inputs=[x])
-        return conformed(results[0], dims_of(x), "a modifier keeps the shape") if results else None
+        return conformed(as_tensor(*context.subgraph(graph, [x])), dims_of(x), "a modifier keeps the shape")
 
     scores = modified(in_dtype(attention_scores(query, key, scale), precision), score_mod)
-    weights = None if scores is None else modified(R.nn.softmax(scores), prob_mod)
-    return [None if weights is None else swapped(mixed(as_real(weights), value, query))]
+    return [swapped(mixed(as_real(modified(R.nn.softmax(scores), prob_mod)), value, query))]
