@@ -202,7 +202,12 @@ class _Layer:
             )
             for state in initial
         ]
-        masks = [] if lengths is None else [_mask(conformed(lengths, [batch], "each has a length"), steps)]
+        masks = []
+        if lengths is not None:
+            lengths = _checked_lengths(lengths, steps, batch)
+            masks = [positions(steps, 0, 3) < lengths]
+            # As in ONNX Runtime, an empty sequence ends in zeros and not in its initial state.
+            starts = [R.where(lengths > size_tensor(0), state, scalar(0, x)) for state in starts]
         results = [self._one_way(cell, at, x, starts, masks, context) for at in range(len(self.reversals))]
         outputs, *finals = (list(each) for each in zip(*results, strict=True))
         first = int(self._is_batch_first)
@@ -246,12 +251,10 @@ def _activations(names: Sequence[str], attributes: Recurrence) -> Iterator[Activ
         yield partial(function, **given)
 
 
-def _mask(lengths: Expr, steps: Dim) -> Expr:
-    """Whether each sequence has each step."""
-    # The read fails the run if a length is negative, or more than the steps.
-    lengths = in_dtype(lengths, "int64")
-    lengths = R.take(positions(steps + 1), R.where(lengths < size_tensor(0), size_tensor(steps + 1), lengths))
-    return positions(steps, 0, 3) < R.expand_dims(lengths, 1)
+def _checked_lengths(lengths: Expr, steps: Dim, batch: Dim) -> Expr:
+    """As a column. The read fails the run if a length is negative, or more than the steps."""
+    column = R.expand_dims(in_dtype(conformed(lengths, [batch], "each sequence has a length"), "int64"), 1)
+    return R.take(positions(steps + 1), R.where(column < size_tensor(0), size_tensor(steps + 1), column))
 
 
 def _row(x: Expr, index: int) -> Expr:
