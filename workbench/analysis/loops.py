@@ -29,7 +29,6 @@ from workbench.ir import (
     SeqExpr,
     ShapeExpr,
     StructInfo,
-    TensorStructInfo,
     TupleStructInfo,
     Var,
     leaves,
@@ -103,8 +102,8 @@ class Loop:
         found = {}
         for at in self.carried:
             old, new = self.function.params[at], self.next_arguments[at]
-            call, struct_info = self._values.get(new), old.struct_info
-            if not isinstance(call, Call) or not isinstance(struct_info, TensorStructInfo):
+            call, struct_info = self._values.get(new), tensor_of(old.struct_info)
+            if not isinstance(call, Call) or struct_info is None:
                 continue
             writes_rows = self._operands(new, "scatter_nd")[:1] == (old,) and call.attrs.reduction == "update"
             is_private = reads[old] == reads[new] == 1 and all(each.var is not new for each in self.header)

@@ -10,7 +10,9 @@ from tvm_oracle import to_tvm
 import workbench as wb
 
 X = np.float32([[1, 2, 3], [4, 5, 6]])
-CONSTANTS = " ".join(f"c{n} = Constant<value_int = {n}>() v{n} = Constant<value_ints = [{n}]>()" for n in range(4))
+CONSTANTS = " ".join(
+    f"c{n} = Constant<value_int = {n}>() v{n} = Constant<value_ints = [{n}]>()" for n in range(4)
+)
 
 
 def graph(body, outputs="y", inputs=""):
@@ -30,7 +32,8 @@ def check(model, *input_lists, on_jax=False):
 
 def doubling(limit="count", start="go", again="Identity(on)"):
     return graph(
-        f"""y, all = Loop({limit}, {start}, x) <body = step (int64 i, bool on, float[n, 3] h) => (bool next, new, out) {{
+        f"""y, all = Loop({limit}, {start}, x)
+        <body = step (int64 i, bool on, float[n, 3] h) => (bool next, new, out) {{
             new = Add(h, x)  f = Cast<to = 1>(i)  out = Mul(h, f)
             most = ReduceMax<keepdims = 0>(new)  bound = Constant<value_float = 20.0>()
             next = {again}
@@ -85,8 +88,10 @@ def test_scan_along_any_axis_in_either_direction():
 def test_a_list_that_a_loop_appends_to(start, options):
     body = f"""rows = SplitToSequence(x)  count = SequenceLength(rows)
     first = SequenceAt(rows, c0)  empty = {start}
-    full = Loop(count, "", empty) <body = step (int64 i, bool on, seq(float) old) => (bool next, seq(float) new) {{
-        next = Identity(on)  row = SequenceAt(rows, i)  twice = Add(row, row)  new = SequenceInsert(old, twice)
+    full = Loop(count, "", empty)
+    <body = step (int64 i, bool on, seq(float) old) => (bool next, seq(float) new) {{
+        next = Identity(on)  row = SequenceAt(rows, i)  twice = Add(row, row)
+        new = SequenceInsert(old, twice)
     }}>
     longer = SequenceInsert(full, first)
     y = ConcatFromSequence<{options}>(longer)"""
@@ -117,7 +122,8 @@ def test_a_sequence_is_returned_as_a_tuple():
         ("s = SequenceConstruct(x) y = SequenceAt(s, c1)", "length 1 has no position 1"),
         (
             """s = SequenceConstruct(x, x)
-            y = Loop(c1, "", s) <body = b (int64 i, bool on, old) => (on, new) { new = SequenceErase(old) }>""",
+            y = Loop(c1, "", s)
+            <body = b (int64 i, bool on, old) => (on, new) { new = SequenceErase(old) }>""",
             "the length of a sequence",
         ),
     ],

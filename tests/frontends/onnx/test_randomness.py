@@ -8,10 +8,10 @@ from scipy import stats
 from tvm_oracle import to_tvm
 
 import workbench as wb
+from workbench.frontends.common.folding import folded
 from workbench.frontends.common.randomness import splitmix64
 from workbench.ir import Constant
 from workbench.ir.expr import emitter
-from workbench.frontends.common.folding import folded
 
 MANY = np.zeros(20_000, "float32")
 
@@ -66,7 +66,8 @@ def test_every_executor_draws_the_same_and_each_node_step_and_seed_draws_others(
             a = RandomNormalLike(x)
             b = RandomNormalLike(x)
             two = Constant<value_int = 2>()
-            c = Loop(two) <body = step (int64 i, bool go) => (bool go, float[n] z) { z = RandomNormalLike(x) }>
+            c = Loop(two)
+            <body = step (int64 i, bool go) => (bool go, float[n] z) { z = RandomNormalLike(x) }>
         }""",
         22,
     )
@@ -74,7 +75,9 @@ def test_every_executor_draws_the_same_and_each_node_step_and_seed_draws_others(
     on_numpy = np.vstack(wb.interpret(module)["main"](x))
     np.testing.assert_array_equal(np.vstack(wb.compile(module)["main"](x)), on_numpy)
     machine = tvm.relax.VirtualMachine(tvm.compile(to_tvm(module), "llvm"), tvm.cpu())
-    np.testing.assert_array_equal(np.vstack([y.numpy() for y in machine["main"](tvm.runtime.tensor(x))]), on_numpy)
+    np.testing.assert_array_equal(
+        np.vstack([y.numpy() for y in machine["main"](tvm.runtime.tensor(x))]), on_numpy
+    )
     others = np.vstack(wb.interpret(wb.from_onnx(model, seed=1))["main"](x))
     assert len(np.unique([on_numpy, others])) == 2 * on_numpy.size
     wb.assert_structural_equal(wb.from_onnx(model, seed=0), module)

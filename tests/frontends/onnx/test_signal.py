@@ -27,7 +27,14 @@ def test_transforms(name, size, length, symbolic, normal):
     x, given = normal(size, 2, 1 if name == "rfft" else 2), length and np.array(length)
     options = {"inverse": int(name.startswith("i")), "onesided": int("r" in name), "symbolic": symbolic}
     reference = by_numpy(getattr(np.fft, name), length, 0)
-    assert_node("DFT", [x, given, np.array(0)], constants=[1, 2] if length else [2], reference=reference, atol=5e-5, **options)
+    assert_node(
+        "DFT",
+        [x, given, np.array(0)],
+        constants=[1, 2] if length else [2],
+        reference=reference,
+        atol=5e-5,
+        **options,
+    )
 
 
 @pytest.mark.parametrize("size", [2**17, 20011])

@@ -15,7 +15,8 @@ from workbench.frontends.common.checks import (
 )
 from workbench.frontends.common.shapes import conformed, positions, reshaped
 from workbench.frontends.common.values import (
-    as_real, as_tensor,
+    as_real,
+    as_tensor,
     dims_of,
     dtype_of,
     in_dtype,

@@ -27,7 +27,7 @@ from workbench.symbolic import Dim
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 Cell: TypeAlias = Callable[["_Direction", Expr, list[Expr]], list[Expr]]
-"""From the product of a step's input and the states before it to the states after it, the hidden one first."""
+"""From the product of a step's input, and the states, to the next states. The hidden one is first."""
 
 
 def _affine(x: Expr, *, alpha: float = 1.0, beta: float = 0.0) -> Expr:
