@@ -152,7 +152,7 @@ class TailRecursion:
             for param in (*state, *inputs):
                 self._outer.declare(param)
             return build(
-                list(map(partial(with_sizes_named, self._emitter), state, self._sketches)), list(given)
+                list(map(partial(with_sizes_named, self._emitter), state, self._sketches)), list(inputs)
             )
 
         return _Traced([*state, *inputs], *as_branch(self._emitter, with_parameters))
