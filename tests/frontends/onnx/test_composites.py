@@ -147,3 +147,18 @@ def test_a_refusal_looks_inside_subgraphs_and_has_no_knock_on_errors():
         "StringNormalizer",
         "ImageDecoder",
     ]
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic", "nearest"])
+@pytest.mark.parametrize("align", [0, 1])
+@pytest.mark.parametrize("padding", ["zeros", "reflection"])
+def test_sampling_a_line(mode, align, padding, normal):
+    options = {"mode": mode, "align_corners": align, "padding_mode": padding}
+    assert_node("GridSample", [normal(2, 2, 5), normal(2, 4, 1)], reference=on_reference, **options)
+
+
+@pytest.mark.parametrize(("real", "codes"), [("bfloat16", "int8"), ("float32", "float8_e5m2")])
+def test_quantizing_where_relax_has_no_operator(real, codes, normal):
+    x = (normal(3, 4) * [1, 30, 1e3, 1e6]).astype(real)
+    inputs = [x, np.array([0.5, 2, 4], real), np.zeros(3, codes)]
+    assert_node("QuantizeLinear", inputs, axis=0, saturate=0, reference=on_reference)

@@ -227,7 +227,7 @@ def test_a_layer_becomes_the_operator_that_relax_has_for_it(name, operator):
 def test_a_branch_that_is_never_taken_is_left_out():
     body = """s = Shape(x) i = Constant<value_int=1>() c = Gather(s, i) big = Greater(c, i)
     y = If(big) <then_branch = t () => (float[] p) { p = Neg(x) },
-                 else_branch = e () => (float[] q) { q = Det(x) }>"""
+                 else_branch = e () => (float[] q) { q = ImageDecoder(x) }>"""
     assert "if " not in assert_as_runtime(on_image(body, 13), *IMAGES).script()
 
 
@@ -248,16 +248,14 @@ def test_a_recursive_function_is_refused():
         wb.from_onnx(with_function("b = local.f<along=1>(a)"))
 
 
-BRANCH = (
-    "<then_branch = t () => (float[] p) { p = Det(x) }, else_branch = e () => (float[] q) { q = Neg(x) }>"
-)
+BRANCH = "<then_branch = t () => (float[] p) { p = ImageDecoder(x) }, else_branch = e () => (float[] q) { q = Neg(x) }>"
 
 
 @pytest.mark.parametrize(
     ("opset", "body", "cause"),
     [
         (9, STATISTICS + "y, p, q, r, t = BatchNormalization(x, s, b, m, v)", "training"),
-        (12, "v, i = MaxPool<kernel_shape=[2, 2]>(x) y = Cast<to=1>(i)", "optional output 2"),
+        (12, "v, i = SimplifiedLayerNormalization(x, x) y = Neg(i)", "optional output 2"),
         (12, "y = MaxPool<kernel_shape=[2]>(x)", "2 spatial axes"),
         (12, "y = MaxPool<kernel_shape=[2, 2], strides=[0, 1]>(x)", "strides"),
         (11, weight("k", 2, 4, 3, 3) + 'y = Conv<auto_pad="SAME">(x, k)', "auto_pad"),
@@ -266,7 +264,11 @@ BRANCH = (
         (13, "y = Resize(x)", "scales"),
         (13, constant("s", [1, 1, -2, 2]) + "y = Resize(x, , s)", "positive"),
         (11, ints("k", 5) + "y, i = TopK<axis=1>(x, k)", "5 of 4"),
-        (13, "m = ReduceMax(x) c = Cast<to=9>(m) y = If(c)" + BRANCH, "Det: the operator is not supported"),
+        (
+            13,
+            "m = ReduceMax(x) c = Cast<to=9>(m) y = If(c)" + BRANCH,
+            "ImageDecoder: the operator is not supported",
+        ),
     ],
 )
 def test_refusals_name_their_cause(opset, body, cause):

@@ -1,6 +1,7 @@
 """The operators of ONNX Runtime's own domain, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from corpus_cases import assert_same
 from frontends.onnx.onnx_models import assert_node, node_model, on_runtime
@@ -21,6 +22,7 @@ def ints(*numbers):
         (MS + "FastGelu", [(2, 3), (3,)], {}),
         (MS + "BiasGelu", [(2, 3), (3,)], {}),
         (MS + "QuickGelu", [(2, 3)], {}),
+        ("LayerNormalization", [(2, 3, 4), (4,), (4,)], {"opset": 11}),
         ("SimplifiedLayerNormalization", [(2, 3, 4), (4,)], {"epsilon": 0.1}),
         (MS + "SkipLayerNormalization", [(2, 3, 4), (2, 3, 4), (4,), (4,), (4,)], {"outputs": [0, 3]}),
         (MS + "SkipLayerNormalization", [(2, 3, 4), (3, 4), (4,)], {"epsilon": 0.1}),
@@ -158,6 +160,75 @@ def test_group_query_attention(step, variant, normal, random):
     options = {"num_heads": 4, "kv_num_heads": 2, **options}
     module = assert_node(MS + "GroupQueryAttention", inputs, 3, symbolic=sizes, **options)
     assert ("R.nn.attention" in module.script()) == (variant not in ("capped", "sinks"))
+
+
+def test_group_query_attention_normalises_heads_before_it_rotates_them(normal):
+    q, k, v, weights = normal(1, 2, 32), normal(1, 2, 16), normal(1, 2, 16), normal(2, 16)
+    rest = [v, None, None, ints(1), np.array(2, "int32"), *normal(2, 4, 8)]
+    options = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
+    normed = [
+        on_runtime(
+            *node_model("SimplifiedLayerNormalization", [x.reshape(-1, 16), weight], epsilon=1e-6)
+        ).reshape(x.shape)
+        for x, weight in zip((q, k), weights, strict=True)
+    ]
+    expected = on_runtime(*node_model(MS + "GroupQueryAttention", [*normed, *rest], 3, **options))
+    inputs = [q, k, *rest, *[None] * 5, *weights]
+    assert_node(MS + "GroupQueryAttention", inputs, 3, reference=lambda *_: expected, **options)
+
+
+def test_a_sequence_cannot_be_longer_than_the_longest(normal):
+    inputs = [*normal(3, 1, 1, 8), *normal(2, 1, 1, 6, 8), ints(3), np.array(3, "int32")]
+    model, _ = node_model(MS + "GroupQueryAttention", inputs, 3, num_heads=1, kv_num_heads=1)
+    with pytest.raises(wb.WorkbenchError, match="GroupQueryAttention"):
+        wb.interpret(wb.from_onnx(model))["main"](*inputs)
+
+
+DECODER = """
+<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+decoder (int64[b, n] ids, int64[b, total] mask, float[b, 2, past, 16] keys, float[b, 2, past, 16] values)
+    => (float[b, n, 64] y, float[b, 2, total, 16] new_keys, float[b, 2, total, 16] new_values)
+    <int64[1] axis = {1}, int64 one = {1}> {
+    lengths = ReduceSum(mask, axis) last = Sub(lengths, one) last32 = Cast<to=6>(last)
+    shape = Shape(mask) longest = Gather(shape, one) longest32 = Cast<to=6>(longest)
+    x = com.microsoft.GatherBlockQuantized<block_size=32>(table, ids, table_scales)
+    h = SimplifiedLayerNormalization(x, norm)
+    q = com.microsoft.MatMulNBits<K=64, N=64, block_size=32>(h, wq, sq)
+    k = com.microsoft.MatMulNBits<K=64, N=32, block_size=32>(h, wk, sk)
+    v = com.microsoft.MatMulNBits<K=64, N=32, block_size=32>(h, wv, sv)
+    a, new_keys, new_values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(
+        q, k, v, keys, values, last32, longest32, cos, sin)
+    o = com.microsoft.MatMulNBits<K=64, N=64, block_size=32>(a, wo, so)
+    y = com.microsoft.SkipSimplifiedLayerNormalization(x, o, norm)
+}"""
+
+
+def test_a_quantized_decoder_runs_tensor_parallel_with_its_cache(normal, random):
+    """The graph is laid out as ONNX Runtime's builder of language models writes it."""
+    weights = {
+        "table": random.integers(0, 256, (9, 32), "uint8"),
+        "table_scales": normal(9, 2),
+        "norm": normal(64),
+    }
+    weights |= {"cos": normal(8, 8), "sin": normal(8, 8)}
+    for name, size in {"q": 64, "k": 32, "v": 32, "o": 64}.items():
+        weights |= {
+            f"w{name}": random.integers(0, 256, (size, 2, 16), "uint8"),
+            f"s{name}": normal(size, 2) / 40,
+        }
+    model = onnx.parser.parse_model(DECODER)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
+    module = wb.from_onnx(model, weights="parameters")
+    assert "tensor_to_shape" not in module.script()  # nothing is read on the host
+    splits = {"w[qkv]": "S[0]", "wo": "S[1]", "keys": "S[1]", "values": "S[1]"}
+    annotate = wb.transform.AnnotateSharding(wb.DeviceMesh((2,), range(2)), splits)
+    sharded = wb.transform.PropagateSharding()(annotate(module))
+    assert [each.kind for each in wb.plan(sharded).collectives] == ["all_reduce"]
+    cache = np.zeros((2, 1, 2, 0, 16), "float32")
+    for ids, total, program in [([3, 1, 4], 3, wb.interpret(module)), ([5], 4, wb.compile(sharded))]:
+        inputs = [np.array([ids]), np.ones((1, total), "int64"), *cache]
+        _, *cache = expected = on_runtime(model, inputs)
+        assert_same(program["main"](*inputs, **wb.onnx_weights(model)), expected, 1e-4, 1e-4)
 
 
 def test_the_unused_part_of_a_static_cache_may_hold_anything(normal):

@@ -15,6 +15,8 @@ _OTHER_DOMAINS = {name.rpartition(".")[0] for name in converts.by_operator}
 def converter_of(node: onnx.NodeProto, opset: int) -> Converter:
     """`opset` is that of the default domain. Each of the others has had only one version."""
     domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
+    if node.op_type == "LayerNormalization":  # ONNX Runtime had it before opset 17, with the same meaning
+        opset = max(opset, 17)
     if domain and domain not in _OTHER_DOMAINS:
         raise UnsupportedError(f'the domain "{domain}" is not supported')
     if (converter := converts.find(f"{domain}.{node.op_type}" if domain else node.op_type, opset)) is None:

@@ -6,7 +6,7 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.checks import require_equal
 from workbench.frontends.common.padding import resized
 from workbench.frontends.common.shapes import along, conformed, expanded, positions, reshaped
-from workbench.frontends.common.slicing import part, parts_of
+from workbench.frontends.common.slicing import parts_of
 from workbench.frontends.common.values import (
     as_real,
     dims_of,
@@ -80,12 +80,19 @@ def group_query_attention(
     position_ids: Tensor | None = None,
     score_bias: Tensor | None = None,
     sinks: Tensor | None = None,
+    key_scale: Tensor | None = None,
+    value_scale: Tensor | None = None,
+    query_norm: Tensor | None = None,
+    key_norm: Tensor | None = None,
     *,
     causal: Literal[1] = 1,
     do_rotary: int = 0,
     kv_num_heads: int,
     local_window_size: int = -1,
     num_heads: int,
+    k_quant_type: Literal["NONE"] = "NONE",
+    v_quant_type: Literal["NONE"] = "NONE",
+    qk_norm_epsilon: float = 1e-6,
     qk_output: Literal[0] = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
@@ -100,13 +107,20 @@ def group_query_attention(
         or (past_key is None) != (past_value is None)
     ):
         raise WorkbenchError("it needs both inputs of lengths, and keys go together with values")
+    if key_scale is not None or value_scale is not None:
+        raise UnsupportedError("a quantized cache is not supported")
     if k is None or v is None:
         features = dims_of(q)[2] // (num_heads + 2 * kv_num_heads)
         q, k, v = parts_of(q, [heads * features for heads in (num_heads, kv_num_heads, kv_num_heads)], 2)
     query, key, value = by_head(q, num_heads), by_head(k, kv_num_heads), by_head(v, kv_num_heads)
     (batch, rows, *_), (total,) = dims_of(query), longest
     require_equal(dims_of(key)[1], rows, "each query has a new key")
-    lengths = reshaped(in_dtype(last_positions, "int64"), [batch, 1]) + size_tensor(1)
+    query, key = (
+        x if weight is None else R.nn.rms_norm(x, weight, [-1], qk_norm_epsilon)
+        for x, weight in ((query, query_norm), (key, key_norm))
+    )
+    # Looking each position up among the valid ones checks it.
+    lengths = R.take(R.arange(1, total + 1, 1, "int64"), reshaped(last_positions, [batch, 1]), 0)
     # A prompt that is padded on the right has fewer tokens than rows, and nothing before it.
     starts = R.maximum(lengths - size_tensor(rows), size_tensor(0))
     at = starts + positions(rows)
@@ -127,18 +141,22 @@ def group_query_attention(
     bias = scalar(0, q) if score_bias is None else score_term(score_bias, query, key)
     # A row of padding may see no key. With an infinity here, its NaNs would reach the next layer's cache.
     bias = R.where(is_seen, bias, scalar(float(limits(numpy_dtype(dtype_of(q)))[0]), q))
-    if softcap <= 0 and sinks is None and smooth_softmax != 1:
-        return [laid_out_like(R.nn.attention(query, key, value, bias, scale or None), q), *presents]
+    if sinks is None and smooth_softmax == 1:
+        sinks = R.zeros(shape_of([num_heads]), dtype_of(q))
+    return [laid_out_like(_attended(query, key, value, bias, sinks, scale or None, softcap), q), *presents]
 
-    scores = capped_at(attention_scores(query, key, scale or None), softcap) + as_real(bias)
-    if sinks is None and smooth_softmax != 1:
-        weights = R.nn.softmax(scores)
-    else:  # a sink is one more score, which has no value
-        sink = scalar(0, scores) if sinks is None else along(as_real(sinks), scores, 1)
-        weights = part(
-            R.nn.softmax(R.concat([scores, expanded(sink, [batch, num_heads, rows, 1])], 3)), 3, 0, total
-        )
-    return [laid_out_like(mixed(weights, value, query), q), *presents]
+
+def _attended(
+    query: Expr, key: Expr, value: Expr, bias: Expr, sinks: Expr | None, scale: float | None, softcap: float
+) -> Expr:
+    """A sink is one more score for each head, which has no value."""
+    if softcap <= 0 and sinks is None:
+        return R.nn.attention(query, key, value, bias, scale)
+    scores = capped_at(attention_scores(query, key, scale), softcap) + as_real(bias)
+    *others, columns = dims_of(scores)
+    if sinks is not None:
+        scores = R.concat([scores, expanded(along(as_real(sinks), scores, 1), [*others, 1])], 3)
+    return mixed(resized(R.nn.softmax(scores), columns), value, query)
 
 
 def _appended(past: Expr | None, new: Expr, starts: Expr, total: Dim) -> Expr:

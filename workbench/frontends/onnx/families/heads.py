@@ -1,6 +1,6 @@
 """What the operators of attention share. Inside them, tensors are (batch, sequence, head, feature)."""
 
-from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.frontends.common.checks import (
     require_at_most,
     require_broadcasts_to,
@@ -46,10 +46,14 @@ def laid_out_like(x: Expr, given: Expr) -> Expr:
 
 def for_each_head(x: Expr, query: Expr) -> Expr:
     """Keys or values, heads first, with each head repeated for the run of the query's that it serves."""
-    repeats = simplify(dims_of(query)[2] // dims_of(x)[2])
-    if not isinstance(repeats, int):
-        raise UnsupportedError("the number of heads must be known at import")
-    return swapped(x if repeats == 1 else R.repeat(x, repeats, 2))
+    (batch, length, count, features), heads = dims_of(x), dims_of(query)[2]
+    repeats = simplify(heads // count)
+    if same_size(heads, count):
+        return swapped(x)
+    if isinstance(repeats, int):
+        return swapped(R.repeat(x, repeats, 2))
+    copies = expanded(R.expand_dims(x, 3), [batch, length, count, repeats, features])
+    return swapped(reshaped(copies, [batch, length, heads, features]))
 
 
 def attention_scores(query: Expr, key: Expr, scale: float | None) -> Expr:

@@ -198,8 +198,14 @@ _SAMPLING_METHODS = {
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Expr:
-    if (rank := len(dims_of(x))) not in (4, 5):
-        raise UnsupportedError("only images and volumes are supported")
+    if (rank := len(dims_of(x))) == 3:  # a line is an image of one row, which is read along its middle
+        points = R.expand_dims(R.concat([grid, R.zeros_like(grid)], 2), 1)
+        row = grid_sample(
+            R.expand_dims(x, 2), points, align_corners=align_corners, mode=mode, padding_mode=padding_mode
+        )
+        return R.squeeze(row, [2])
+    if rank not in (4, 5):
+        raise UnsupportedError("only lines, images and volumes are supported")
     return R.image.grid_sample(
         x,
         R.permute_dims(grid, [0, rank - 1, *range(1, rank - 1)]),

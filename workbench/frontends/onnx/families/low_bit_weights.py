@@ -82,10 +82,8 @@ def gather_low_bit(
     is_inside = R.logical_and(flat >= -count, flat < count)
     flat = R.where(is_inside, flat, size_tensor(0))
 
-    def decoded(*operands: Expr) -> Expr:
-        return dequantized_by_block(
-            operands[0], operands[1], operands[2], blocked, block_size or dims[blocked]
-        )
+    def decoded(codes: Expr, scale: Expr, zero: Expr) -> Expr:
+        return dequantized_by_block(codes, scale, zero, blocked, block_size or dims[blocked])
 
     if axis == blocked:
         picked = R.take(decoded(numbers_in(table), scales, numbers_in(zeros)), flat, axis)

@@ -1,6 +1,7 @@
 """Linear quantization, and products of quantized tensors."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
 import onnx
@@ -9,17 +10,19 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.checks import require_broadcasts_to, require_shape
 from workbench.frontends.common.padding import resized
 from workbench.frontends.common.shapes import along, conformed, positions, reshaped
-from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, scalar
+from workbench.frontends.common.values import as_real, axis_of, dims_of, dtype_of, in_dtype, scalar
 from workbench.frontends.common.windows import WindowAttributes
 from workbench.frontends.onnx.converters import MaybePacked, Tensor, converts
 from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.frontends.onnx.families.convolution import conv
+from workbench.frontends.onnx.families.unary import converted
 from workbench.frontends.onnx.narrow import INTEGER_RANGES, Packed, numbers_in
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ops.numerics import extremes
 from workbench.ops.rules import ceil_div, with_size
 from workbench.script import relax as R
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, product
 
 
 def _apply(
@@ -78,13 +81,26 @@ def quantize_linear(
     if zero is not None and _element_type(zero) != element:
         raise WorkbenchError("`output_dtype` is not the type of the zero point")
     dtype = "int8" if element in INTEGER_RANGES else dtype_named(element)
-    if is_float(dtype) and not saturate:
-        raise UnsupportedError("`saturate` must be 1")
     scale, zero = numbers_in(scale), None if zero is None else numbers_in(zero)
-    if (working := dtype_named(precision) if precision else dtype_of(scale)) not in ("float16", "float32"):
+    working = dtype_named(precision) if precision else dtype_of(scale)
+    if not is_float(working):
         raise UnsupportedError(f"it cannot divide in {working}")
-    codes = _apply(R.quantize, in_dtype(x, working), in_dtype(scale, working), zero, axis, block_size, dtype)
+    is_in_relax = working in ("float16", "float32") and (saturate or not is_float(dtype))
+    operator = R.quantize if is_in_relax else partial(_quantized_by_formula, saturate=saturate)
+    codes = _apply(operator, in_dtype(x, working), in_dtype(scale, working), zero, axis, block_size, dtype)
     return Packed.of(R.clip(codes, *INTEGER_RANGES[element]), element) if element in INTEGER_RANGES else codes
+
+
+def _quantized_by_formula(x: Expr, scale: Expr, zero: Expr, axis: int, dtype: str, *, saturate: int) -> Expr:
+    """`R.quantize` always saturates, and divides only in float16 or float32."""
+    scale, zero = (
+        reshaped(p, []) if product(dims_of(p)) == 1 else along(p, x, axis_of(x, axis)) for p in (scale, zero)
+    )
+    steps = as_real(x / scale)
+    if is_float(dtype):
+        return converted(steps + in_dtype(zero, dtype_of(steps)), dtype, saturate)
+    low, high = extremes(numpy_dtype(dtype))
+    return in_dtype(R.clip(R.round(steps) + in_dtype(zero, dtype_of(steps)), float(low), float(high)), dtype)
 
 
 def _element_type(x: Expr | Packed) -> int:
