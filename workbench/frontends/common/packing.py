@@ -52,4 +52,4 @@ def bit_fields(x: Expr, bits: int, total: int = 8) -> Expr:
 
 
 def _shifts(bits: int, total: int, dtype: str) -> Expr:
-    return Constant.of(np.arange(0, total, bits, dtype))
+    return Constant.of(np.arange(0, total, bits, dtype=dtype))
