@@ -7,6 +7,7 @@ To print the counts, for some operators with the reason for each refusal:
 
 import os
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -24,7 +25,9 @@ import workbench as wb
 
 pytestmark = pytest.mark.slow
 
-FLOOR = 1200
+FLOOR = 1400
+RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+"""These expect NumPy's own random numbers, so only their shapes and dtypes are checked."""
 ON_JAX = None if os.environ.get("WORKBENCH_SWEEP") == "full" else 30
 
 
@@ -66,6 +69,8 @@ def check(case, executor):
         results = results if isinstance(results, tuple) else (results,)
         for result, expected in zip(map(np.asarray, results), map(as_array, outputs), strict=True):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+            if RANDOM.fullmatch(case.name):
+                continue
             if expected.dtype.kind in "biu":
                 np.testing.assert_array_equal(result, expected)
             else:
@@ -76,14 +81,14 @@ def check(case, executor):
 
 
 def outcome(case, executor):
-    """Whether the case is "passed", "refused" or "wrong", and why."""
+    """Whether the case is "passed", "random", "refused" or "wrong", and why."""
     try:
         check(case, executor)
     except wb.WorkbenchError as error:
         return "refused", " ".join(str(error).split())
     except Exception as error:
         return "wrong", " ".join(f"{type(error).__name__}: {error}".split())
-    return "passed", ""
+    return "random" if RANDOM.fullmatch(case.name) else "passed", ""
 
 
 @cache

@@ -47,9 +47,3 @@ def test_small_values_keep_their_digits(name, function):
     module = wb.from_onnx(model_of(f"g (float[n] x) => (float[n] y) {{ y = {name}(x) }}", 29))
     x = np.array([-0.9, -1e-4, -1e-12, 0, 1e-12, 1e-4, 0.4, 30], "float32")
     np.testing.assert_allclose(wb.interpret(module)["main"](x), function(x), rtol=1e-6)
-
-
-def test_dropout_in_training_mode_is_refused():
-    body = constant("ratio", 0.5) + constant("training", 1, "bool") + "y = Dropout(x, ratio, training)"
-    with pytest.raises(wb.UnsupportedError, match="training mode"):
-        wb.from_onnx(model_of(f"g (float[n] x) => (float[n] y) {{ {body} }}", 13))

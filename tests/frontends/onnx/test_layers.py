@@ -248,8 +248,10 @@ def test_a_recursive_function_is_refused():
         wb.from_onnx(with_function("b = local.f<along=1>(a)"))
 
 
-BRANCH = "<then_branch = t () => (float[] p) { p = ImageDecoder(x) },"
+BRANCH = (
+    "<then_branch = t () => (float[] p) { p = ImageDecoder(x) },"
     " else_branch = e () => (float[] q) { q = Neg(x) }>"
+)
 
 
 @pytest.mark.parametrize(
