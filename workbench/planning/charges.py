@@ -27,6 +27,7 @@ from workbench.ops import Operator
 from workbench.ops.collectives import partial_dtype
 from workbench.ops.memory import vm_alloc_storage
 from workbench.ops.per_device import send
+from workbench.ops.scatter import scatter_nd
 from workbench.planning.frames import Argument, CallFrame
 from workbench.planning.hardware import Hardware
 from workbench.planning.kernels import Work, kernel_work
@@ -77,7 +78,10 @@ class Charges:
             )
             return value
         found = kernel_call(self._module.functions, call)
-        value, new = self._results(binding.var, found, operands, result, site, device)
+        if op is scatter_nd and operands[0] in self.ledger.stacks and operands[0].role == "value":
+            value, new = operands[0], [given[2].struct_info]
+        else:
+            value, new = self._results(binding.var, found, operands, result, site, device)
         inputs = list(leaves(TupleStructInfo(struct_info for _, struct_info in given)))
         if found:
             work = kernel_work(found.kernel, [*inputs, *new])

@@ -8,8 +8,10 @@ declared as views pass memory on, and an in-place call reuses its operand.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
+from workbench.analysis.loops import loop_of
 from workbench.ir import (
     Binding,
     Call,
@@ -32,19 +34,38 @@ from workbench.ir import (
 from workbench.ir.relations import block_type, defined_symbols, sizes_of
 from workbench.ops import calls
 from workbench.ops.per_device import call_per_device
+from workbench.ops.rules import larger
 from workbench.planning.charges import Charges
 from workbench.planning.frames import AbstractClosure, Argument, CallFrame
 from workbench.planning.memory import Allocation
 from workbench.planning.sites import Sites
-from workbench.planning.sizes import bytes_of, matched_symbols
+from workbench.planning.sizes import bound, bytes_of, matched_symbols
 from workbench.planning.steps import Site
 from workbench.sharding.trees import flatten
-from workbench.symbolic import evaluate, symbols_in
+from workbench.symbolic import Dim, evaluate, symbols_in
+
+_MAX_LISTED_STEPS = 20_000
+"""A loop that would take a plan beyond this has its body listed once, with how often that runs."""
 
 
 class AbstractInterpreter:
-    def __init__(self, module: IRModule, sites: Sites, charges: Charges, assumed: Mapping[str, int]) -> None:
-        """`assumed` gives values to the symbols that no type determines."""
+    def __init__(
+        self,
+        module: IRModule,
+        unlowered: IRModule,
+        sites: Sites,
+        charges: Charges,
+        assumed: Mapping[str, int],
+    ) -> None:
+        """`assumed` gives values to the symbols that no type determines.
+
+        Loops are recognised in `unlowered`, since lowering moves their counters into per-device functions.
+        """
+        self._loops = {
+            name: (loop, lowered)
+            for name in unlowered
+            if (loop := loop_of(unlowered, name)) and name in module and (lowered := loop_of(module, name))
+        }
         self._module, self._sites, self._charges, self._assumed = module, sites, charges, assumed
         self._ledger = charges.ledger
         self._open: list[Function] = []
@@ -58,14 +79,68 @@ class AbstractInterpreter:
         self._ledger.close([self._enter(AbstractClosure(function, CallFrame(name)), arguments, None)])
 
     def _enter(self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
-        function, frame = closure.function, replace(closure.frame.nested(), mesh=mesh)
-        for param, (value, struct_info) in zip(function.params, (*arguments, *closure.last), strict=True):
-            self._define_symbols(param, struct_info, frame)
-            self._match(param, value, frame)
-        self._open.append(function)
-        result = self._sequence(function.body, frame)
+        self._open.append(closure.function)
+        result = self._sequence(closure.function.body, self._frame(closure, arguments, mesh))
         self._open.pop()
         return result
+
+    def _frame(
+        self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None
+    ) -> CallFrame:
+        frame, params = replace(closure.frame.nested(), mesh=mesh), closure.function.params
+        for param, (value, struct_info) in zip(params, (*arguments, *closure.last), strict=True):
+            self._define_symbols(param, struct_info, frame)
+            self._match(param, value, frame)
+        return frame
+
+    def _loop(
+        self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None, trips: Dim
+    ) -> Any:
+        loop = self._loops[closure.frame.function][1]
+        self._open.append(closure.function)
+        if trips != 0:
+            first = len(self._ledger.steps)
+            arguments = self._iteration(closure, arguments, mesh)
+            if (
+                isinstance(trips, int)
+                and first + (len(self._ledger.steps) - first) * trips <= _MAX_LISTED_STEPS
+            ):
+                for _ in range(trips - 1):
+                    arguments = self._iteration(closure, arguments, mesh)
+            else:
+                self._ledger.repeat(first, trips)
+        self._bindings(loop.header, frame := self._frame(closure, arguments, mesh))
+        result = self._sequence(loop.exit, frame)
+        self._open.pop()
+        return result
+
+    def _iteration(
+        self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None
+    ) -> Sequence[Argument]:
+        """Follows one step of a loop, and gives the arguments of the next."""
+        (stated, loop), ledger = self._loops[closure.frame.function], self._ledger
+        frame, outer_stacks = self._frame(closure, arguments, mesh), ledger.stacks
+        ledger.stacks = set(flatten(tuple(arguments[at].value for at in stated.stacks), Allocation))
+        step = takewhile(lambda binding: binding is not loop.tail_call, loop.step.bindings)
+        self._bindings([*loop.header, *step], frame)
+        ledger.stacks = outer_stacks
+        following = self._arguments(
+            loop.next_arguments, self._sites.of(loop.tail_call, frame.function), frame
+        )
+        ledger.keep(tuple(value for value, _ in following))
+        return following
+
+    def _trips(self, closure: AbstractClosure, call: Call, given: Sequence[Argument]) -> "Dim | None":
+        """How many steps the callee takes, if it is a loop that counts from a constant."""
+        if not isinstance(call.op, GlobalVar) or call.op.name not in self._loops:
+            return None
+        counter = self._loops[call.op.name][0].counter
+        if counter is None or not isinstance(start := call.args[counter.position], Constant):
+            return None
+        if isinstance(counter.stop, Constant):
+            return max(int(counter.stop.data.item()) - int(start.data.item()), 0)
+        stop = bound(counter.stop.values[0], self._frame(closure, given, None).sizes)
+        return larger(stop - int(start.data.item()), 0)
 
     def _define_symbols(self, var: Var, actual: StructInfo, frame: CallFrame) -> None:
         known = matched_symbols(var.struct_info, actual)
@@ -79,7 +154,11 @@ class AbstractInterpreter:
         frame.values[var] = value
 
     def _sequence(self, sequence: SeqExpr, frame: CallFrame) -> Any:
-        for binding in sequence.bindings:
+        self._bindings(sequence.bindings, frame)
+        return self._value(sequence.body, Site(frame.function, "the result", None), frame)
+
+    def _bindings(self, bindings: Sequence[Binding], frame: CallFrame) -> None:
+        for binding in bindings:
             site = self._sites.of(binding, frame.function)
             if isinstance(binding, MatchCast):  # first, since its value may be a call that is sized by them
                 self._define_symbols(binding.var, frame.type_of(binding.value), frame)
@@ -92,7 +171,9 @@ class AbstractInterpreter:
             if isinstance(binding, MatchCast):
                 self._match(binding.var, value, frame)
             frame.values[binding.var] = value
-        return self._value(sequence.body, Site(frame.function, "the result", None), frame)
+
+    def _arguments(self, exprs: Sequence[Expr], site: Site, frame: CallFrame) -> tuple[Argument, ...]:
+        return tuple(Argument(self._value(arg, site, frame), frame.type_of(arg)) for arg in exprs)
 
     def _value(self, expr: Expr, site: Site, frame: CallFrame) -> Any:
         match expr:
@@ -124,10 +205,7 @@ class AbstractInterpreter:
         return self._ledger.either(site, *results)
 
     def _call(self, binding: Binding, call: Call, site: Site, frame: CallFrame) -> Any:
-        def arguments(exprs: Sequence[Expr]) -> tuple[Argument, ...]:
-            return tuple(Argument(self._value(arg, site, frame), frame.type_of(arg)) for arg in exprs)
-
-        op, mesh, given = call.op, frame.mesh, arguments(call.args)
+        op, mesh, given = call.op, frame.mesh, self._arguments(call.args, site, frame)
         callee = self._value(op, site, frame) if isinstance(op, Expr) else None
         if op in (call_per_device, calls.make_closure, calls.invoke_closure, calls.invoke_pure_closure):
             callee, (packed, types) = given[0].value, given[1]
@@ -145,6 +223,8 @@ class AbstractInterpreter:
             self._ledger.note(site, "the depth of the recursion is not known, so its body is counted once")
             self._ledger.keep(tuple(value for value, _ in given))
             return self._ledger.tensors(site, binding.var.name, "value", frame.type_of(binding.var), mesh)
+        if (trips := self._trips(callee, call, given)) is not None:
+            return self._loop(callee, given, mesh, trips)
         return self._enter(callee, given, mesh)
 
 

@@ -1,6 +1,7 @@
 """The steps, allocations and gaps of a plan, as they are recorded while the program is followed."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from workbench.ir import Constant, StructInfo, TupleStructInfo, tensor_of
@@ -17,6 +18,8 @@ class Ledger:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.allocations: list[Allocation] = []
+        self.stacks: set[Allocation] = set()
+        """The buffers that a loop fills row by row, in place."""
         self._gaps: dict[Gap, None] = {}
         self._constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
 
@@ -39,6 +42,12 @@ class Ledger:
             allocation.use(len(self.steps))
             allocation.bring_to(device)
         self.steps.append(step)
+
+    def repeat(self, first: int, count: Dim) -> None:
+        """Have the steps from `first` on run `count` times."""
+        self.steps[first:] = [
+            replace(step, repeats=simplify(step.repeats * count)) for step in self.steps[first:]
+        ]
 
     def keep(self, value: Any) -> None:
         """Hold `value` in memory through the latest step."""

@@ -81,7 +81,7 @@ class DeviceGroup:
     def operations(self) -> Dim:
         """On each device."""
         own = (step for step in self.steps if isinstance(step, Computation) and step.device in self.specs)
-        return total(step.operations for step in own)
+        return total(step.repeats * step.operations for step in own)
 
     @cached_property
     def live_bytes(self) -> tuple[Dim, ...]:

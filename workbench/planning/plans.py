@@ -67,7 +67,7 @@ class Plan(Displayable):
     @property
     def operations(self) -> Dim:
         """The operations of a device that takes part in every computation."""
-        return total(step.operations for step in self.steps if isinstance(step, Computation))
+        return total(step.repeats * step.operations for step in self.steps if isinstance(step, Computation))
 
     @property
     def peak_bytes(self) -> int:
@@ -114,7 +114,8 @@ class Plan(Displayable):
             cost
             for step in self.steps
             for cost in (
-                [step.bytes] if isinstance(step, Collective) else [step.operations, step.touched_bytes]
+                step.repeats,
+                *([step.bytes] if isinstance(step, Collective) else [step.operations, step.touched_bytes]),
             )
         ]
 
@@ -151,7 +152,7 @@ def plan(
     entry, sites = program[entries[function]], Sites(given)
     assert isinstance(entry, Function)
     charges = Charges(program, lowered.causes, sites, hardware)
-    AbstractInterpreter(program, sites, charges, values).run(function, entry)
+    AbstractInterpreter(program, module, sites, charges, values).run(function, entry)
     steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     devices = device_groups(allocations, steps)

@@ -38,11 +38,15 @@ class Computation(Site):
     touched_bytes: Dim
     """Read from memory and written to it."""
     hardware: Hardware = field(repr=False)
+    repeats: Dim = field(default=1, repr=False)
+    """How often it runs, in a loop that is too long to list each step of. `seconds` is for all the runs."""
 
     @property
     def seconds(self) -> float:
-        counts = numbers(f"the time of `{self.binding}`", self.operations, self.touched_bytes)
-        return call_seconds(self.hardware, *counts)
+        *counts, repeats = numbers(
+            f"the time of `{self.binding}`", self.operations, self.touched_bytes, self.repeats
+        )
+        return repeats * call_seconds(self.hardware, *counts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,20 +66,22 @@ class Collective(Site):
     hardware: Hardware = field(repr=False)
     target_mesh: DeviceMesh | None = field(default=None, repr=False)
     """Where the tensor goes, if it leaves its mesh."""
+    repeats: Dim = field(default=1, repr=False)
+    """As for a computation. `bytes_sent` and `seconds` are for all the runs."""
 
     @property
     def bytes_sent(self) -> Dim:
         """By one device."""
         if self.target_mesh or not self.mesh:
-            return self.bytes
-        return bytes_sent(self.kind, self.bytes, group_size(self.mesh, self.mesh_axes))
+            return self.repeats * self.bytes
+        return self.repeats * bytes_sent(self.kind, self.bytes, group_size(self.mesh, self.mesh_axes))
 
     @property
     def seconds(self) -> float:
-        (nbytes,) = numbers(f"the time of `{self.binding}`", self.bytes)
+        nbytes, repeats = numbers(f"the time of `{self.binding}`", self.bytes, self.repeats)
         if self.target_mesh or not self.mesh:
-            return send_seconds(self.hardware, nbytes)
-        return collective_seconds(self.hardware, self.kind, nbytes, self.mesh.shape, self.mesh_axes)
+            return repeats * send_seconds(self.hardware, nbytes)
+        return repeats * collective_seconds(self.hardware, self.kind, nbytes, self.mesh.shape, self.mesh_axes)
 
 
 Step: TypeAlias = Computation | Collective

@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from workbench.planning.memory import Device, DeviceGroup
+from workbench.planning.sizes import total
 from workbench.planning.steps import Collective
 from workbench.symbolic import Dim
 
@@ -65,8 +67,8 @@ def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
         return ["No collectives."]
     rows = [
         (
-            str(len(group)),
-            (first := group[0]).kind,
+            str(total(each.repeats for each in group)),
+            (first := replace(group[0], repeats=1)).kind,
             first.binding + f" .. {group[-1].binding}" * (group[-1].binding != first.binding),
             ", ".join(map(str, first.mesh_axes)) or "-",
             in_bytes(first.bytes),
