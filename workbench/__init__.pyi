@@ -20,6 +20,7 @@ from workbench.errors import (
     WorkbenchError as WorkbenchError,
 )
 from workbench.files import load as load, save as save
+from workbench.frontends.jax import from_jax as from_jax
 from workbench.frontends.onnx import from_onnx as from_onnx, onnx_weights as onnx_weights
 from workbench.frontends.torch import from_torch as from_torch, torch_weights as torch_weights
 from workbench.frontends.tvm import from_tvm as from_tvm, to_tvm as to_tvm, tvm_recorder as tvm_recorder
