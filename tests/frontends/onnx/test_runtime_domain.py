@@ -177,6 +177,25 @@ def test_group_query_attention_normalises_heads_before_it_rotates_them(normal):
     assert_node(MS + "GroupQueryAttention", inputs, 3, reference=lambda *_: expected, **options)
 
 
+def test_half_precision(normal, random):
+    def half(*shape):
+        return normal(*shape).astype("float16")
+
+    loose = {"rtol": 1e-2, "atol": 1e-2}
+    inputs = [
+        half(1, 1, 32),
+        *half(2, 1, 1, 16),
+        *half(2, 1, 1, 2, 16),
+        ints(2),
+        np.array(3, "int32"),
+        *half(2, 4, 8),
+    ]
+    assert_node(MS + "GroupQueryAttention", inputs, 3, num_heads=2, kv_num_heads=1, do_rotary=1, **loose)
+    inputs = [half(2, 16), random.integers(0, 256, (3, 1, 8), "uint8"), half(3) / 8]
+    assert_node(MS + "MatMulNBits", inputs, K=16, N=3, block_size=16, **loose)
+    assert_node(MS + "SkipSimplifiedLayerNormalization", [*half(2, 1, 2, 8), half(8)], **loose)
+
+
 def test_a_sequence_cannot_be_longer_than_the_longest(normal):
     inputs = [*normal(3, 1, 1, 8), *normal(2, 1, 1, 6, 8), ints(3), np.array(3, "int32")]
     model, _ = node_model(MS + "GroupQueryAttention", inputs, 3, num_heads=1, kv_num_heads=1)

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.checks import require_broadcasts_to
-from workbench.frontends.common.shapes import conformed, expanded, positions, transposed
+from workbench.frontends.common.shapes import conformed, expanded, moved_axis, positions, transposed
 from workbench.frontends.common.slicing import parts_of
 from workbench.frontends.common.values import as_real, dims_of, dtype_of, in_dtype, scalar, shape_of
 from workbench.frontends.common.windows import WindowAttributes
@@ -159,8 +159,7 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> Expr:
     def arranged(x: Expr, transposes: int, has_rows_first: int) -> Expr:
-        last = len(dims_of(x)) - 1
-        x = R.permute_dims(x, [*range(1, last), 0, last]) if has_rows_first else x
+        x = moved_axis(x, 0, -2) if has_rows_first else x
         return transposed(x) if transposes else x
 
     result = R.matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))

@@ -1,14 +1,13 @@
 """Packing small codes into words. A group of codes is the digits of one number, the lowest first."""
 
-from collections.abc import Callable
 from typing import Literal
 
 from workbench.errors import WorkbenchError
 from workbench.frontends.common.checks import require_equal
 from workbench.frontends.common.packing import packed, unpacked
 from workbench.frontends.common.padding import resized
-from workbench.frontends.common.shapes import reshaped
-from workbench.frontends.common.values import axis_of, dims_of, dtype_of, size_tensor, vector
+from workbench.frontends.common.shapes import moved_axis, reshaped
+from workbench.frontends.common.values import dims_of, dtype_of, size_tensor, vector
 from workbench.frontends.onnx.converters import Dims, Tensor, converts
 from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.ir import Expr
@@ -26,14 +25,6 @@ def _code(bits: int, radix: int, group_size: int) -> tuple[int, int, int]:
             "it needs either `bits` from 1 to 8, or a `radix` and a `group_size` that fit int64"
         )
     return radix, group_size, (radix**group_size - 1).bit_length()
-
-
-def _along(axis: int, x: Expr, on_last_axis: Callable[[Expr], Expr]) -> Expr:
-    order, axis = list(range(len(dims_of(x)))), axis_of(x, axis)
-    if axis == order[-1]:
-        return on_last_axis(x)
-    order[axis], order[-1] = order[-1], axis
-    return R.permute_dims(on_last_axis(R.permute_dims(x, order)), order)
 
 
 @converts("Pack")
@@ -56,7 +47,7 @@ def pack(
             codes = R.sum(codes * vector([radix**at for at in range(digits)]), -1)
         return packed(codes, bits, dtype_named(output_type))
 
-    return _along(axis, x, rows)
+    return moved_axis(rows(moved_axis(x, axis, -1)), -1, axis)
 
 
 @converts("Unpack")
@@ -74,4 +65,4 @@ def unpack(
         codes = numbers // vector([radix**at for at in range(digits)]) % size_tensor(radix)
         return resized(reshaped(codes.astype("uint8"), [*others, groups * digits]), count)
 
-    return _along(axis, x, rows)
+    return moved_axis(rows(moved_axis(x, axis, -1)), -1, axis)
