@@ -227,7 +227,7 @@ def test_a_layer_becomes_the_operator_that_relax_has_for_it(name, operator):
 def test_a_branch_that_is_never_taken_is_left_out():
     body = """s = Shape(x) i = Constant<value_int=1>() c = Gather(s, i) big = Greater(c, i)
     y = If(big) <then_branch = t () => (float[] p) { p = Neg(x) },
-                 else_branch = e () => (float[] q) { q = ImageDecoder(x) }>"""
+                 else_branch = e () => (float[] q) { text = Cast<to=8>(x) q = Cast<to=1>(text) }>"""
     assert "if " not in assert_as_runtime(on_image(body, 13), *IMAGES).script()
 
 
