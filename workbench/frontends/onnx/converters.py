@@ -107,7 +107,7 @@ class Converter:
                 value = attribute.s.decode(errors="replace") if attribute.HasField("s") else str(attribute.i)
                 chosen(dict.fromkeys(map(str, get_args(choices))), value, attribute.name)
 
-    def __call__(self, inputs: Sequence[Value | None], attributes: dict[str, Any], context: Any) -> Any:
+    def __call__(self, inputs: Sequence[Any], attributes: dict[str, Any], context: Any) -> Any:
         """A converter that needs more than its node's inputs names the keyword `context`."""
         slots = [p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
         if slots and slots[-1].kind is slots[-1].VAR_POSITIONAL:
