@@ -28,7 +28,8 @@ def assert_matches(found, expected, tolerance=None):
     found, expected = np.asarray(found), as_array(expected)
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     if found.dtype.name not in TOLERANCES:
-        return np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(found, expected)
+        return
     tolerance, expected = tolerance or TOLERANCES[found.dtype.name], expected.astype("float64")
     typical = np.abs(expected[np.isfinite(expected)]).mean() if np.isfinite(expected).any() else 0
     np.testing.assert_allclose(found.astype("float64"), expected, tolerance, tolerance * typical)
@@ -49,8 +50,8 @@ def converted(operator, args, kwargs, results, used):
 
     operands = tree_map_only(torch.Tensor, parameter, (args, kwargs))
     types = tuple(None if each is None else type_of(each) for each in results)
-    with Emitter(builder, NameSupply()).scope():
-        found = converts.find(operator)(*operands, Context(types, frozenset(used), args[0]))
+    with (emitter := Emitter(builder, NameSupply())).scope():
+        found = converts.find(operator)(*operands, Context(types, frozenset(used), args[0], emitter))
     found = found if isinstance(found, list) else [found]
     builder.set_result(Tuple(tuple(found[at] for at in used)))
     module.add("main", builder.finish())
@@ -58,7 +59,7 @@ def converted(operator, args, kwargs, results, used):
 
 
 class Comparing(TorchDispatchMode):
-    """Each operator that runs inside is also converted and interpreted, or decomposed as the importer does."""
+    """Each operator that runs inside is also converted and interpreted, or else decomposed."""
 
     def __init__(self):
         super().__init__()

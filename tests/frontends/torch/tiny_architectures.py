@@ -13,7 +13,7 @@ BATCH, TOKENS, VOCABULARY, PIXELS = 2, 7, 99, 32
 
 _SMALL = {
     32: "hidden_size d_model n_embd dim embed_dim embedding_size emb_dim word_embed_proj_dim projection_dim "
-    "pooler_hidden_size vision_embed_dim attention_hidden_size output_hidden_size lru_width",
+    "pooler_hidden_size vision_embed_dim attention_hidden_size output_hidden_size lru_width image_size",
     48: "intermediate_size ffn_dim d_ff encoder_ffn_dim decoder_ffn_dim hidden_dim n_inner d_inner dff "
     "ffn_hidden_size moe_intermediate_size shared_expert_intermediate_size intermediate_size_mlp",
     2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers "
@@ -23,7 +23,6 @@ _SMALL = {
     8: "head_dim d_kv d_head patch_size state_size chunk_size",
     64: "max_position_embeddings n_positions",
     VOCABULARY: "vocab_size decoder_vocab_size",
-    PIXELS: "image_size",
 }
 SMALL = {name: size for size, names in _SMALL.items() for name in names.split()}
 
@@ -60,7 +59,7 @@ def example_inputs(model, batch=BATCH, tokens=TOKENS):
         inputs["input_ids"] = torch.randint(3, VOCABULARY - 9, (batch, tokens))
         if "attention_mask" in accepted:
             inputs["attention_mask"] = (torch.arange(tokens) < tokens - torch.arange(batch)[:, None]).long()
-    if main == "pixel_values" or (hasattr(config, "vision_config") and hasattr(config, "projection_dim")):
+    if main == "pixel_values" or hasattr(model, "logit_scale"):
         size = getattr(getattr(config, "vision_config", config), "image_size", 2 * PIXELS)
         inputs["pixel_values"] = torch.randn(batch, 3, size, size)
     if main == "input_values":

@@ -14,11 +14,13 @@ An operator that has a converter is kept whole. PyTorch decomposes the others.
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 
 from workbench.errors import UnsupportedError
+from workbench.frontends.common.emitting import Emitter
 from workbench.ir import TensorStructInfo
 from workbench.ir.dtypes import DTYPES
 from workbench.symbolic import Dim
@@ -27,6 +29,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _UNSEEN_KEYWORDS = {"device", "layout", "memory_format", "non_blocking", "pin_memory", "dtype"}
 """All but the last say how a tensor is stored, which Relax leaves open. The dtype is that of `out`."""
+
+_signature = cache(inspect.signature)
 
 
 def dtype_named(dtype: torch.dtype) -> str:
@@ -49,6 +53,7 @@ class Context:
     """The outputs that something reads. A converter may give None for the others."""
     source: Any = None
     """PyTorch's example of the first argument, for the operators that depend on how that is stored."""
+    emitter: Emitter = None  # type: ignore[assignment]
 
     def result(self, position: int) -> Result:
         found = self.results[position]
@@ -59,7 +64,6 @@ class Context:
 @dataclass(frozen=True, slots=True)
 class Converter:
     function: Callable[..., Any]
-    asks_for: frozenset[str]
     parameters: Sequence[torch.Argument]
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Context) -> Any:
@@ -70,37 +74,36 @@ class Converter:
                 positional.append(value)
             elif parameter.name not in _UNSEEN_KEYWORDS:
                 keywords[parameter.name] = value
-        if "out" in self.asks_for:
+        asks_for = _signature(self.function).parameters
+        if "out" in asks_for:
             keywords["out"] = context.result(0)
-        if "context" in self.asks_for:
+        if "context" in asks_for:
             keywords["context"] = context
         return self.function(*positional, **keywords)
 
 
 class ConverterRegistry:
+    """Operators are known by name, so that one can be declared before its library has registered it."""
+
     def __init__(self) -> None:
-        self.by_operator: dict[object, Converter] = {}
+        self.by_name: dict[str, Callable[..., Any]] = {}
 
     def __call__(self, *overloads: str) -> Callable[[Function], Function]:
-        """Each is written as PyTorch prints it, with or without "aten." and ".default"."""
+        """Each is named as in its schema, such as "add.Tensor". One outside ATen starts with "library::"."""
 
         def declare(function: Function) -> Function:
-            asks_for = frozenset(inspect.signature(function).parameters)
-            for operator in map(overload_named, overloads):
-                assert operator not in self.by_operator, f"{operator} has two converters"
-                self.by_operator[operator] = Converter(function, asks_for, operator._schema.arguments)
+            for overload in overloads:
+                name = overload if "::" in overload else f"aten::{overload}"
+                assert name not in self.by_name, f"{name} has two converters"
+                self.by_name[name] = function
             return function
 
         return declare
 
-    def find(self, operator: object) -> Converter | None:
-        return self.by_operator.get(operator)
-
-
-def overload_named(name: str) -> Any:
-    namespace = "prims" if name.startswith("prims.") else "aten"
-    packet, _, overload = name.removeprefix(f"{namespace}.").partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+    def find(self, operator: Any) -> Converter | None:
+        if not isinstance(operator, torch._ops.OpOverload) or operator.name() not in self.by_name:
+            return None
+        return Converter(self.by_name[operator.name()], operator._schema.arguments)
 
 
 converts = ConverterRegistry()

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from workbench.errors import UnsupportedError
+from workbench.frontends.common.linear_algebra import grouped_matmul
 from workbench.frontends.common.shapes import positions
-from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, scalar, size_tensor
 from workbench.frontends.torch.converters import Result, converts
 from workbench.frontends.torch.families.operands import (
@@ -19,7 +19,6 @@ from workbench.frontends.torch.families.operands import (
 from workbench.frontends.torch.families.reductions import norm
 from workbench.ir import Expr
 from workbench.ir.dtypes import widened_dtype
-from workbench.ops.rules import ceil_div, larger, smaller
 from workbench.script import relax as R
 
 
@@ -64,37 +63,19 @@ def einsum(equation: str, operands: Sequence[Expr], *, path: object, out: Result
     return R.sum(result, list(range(extra))) if extra else result
 
 
-@converts("_grouped_mm")
+@converts("_grouped_mm", "transformers::grouped_mm_fallback")
 def grouped_product(
     rows: Expr, matrices: Expr, ends: Expr | None, bias: Expr | None = None, *_: object, out: Result
 ) -> Expr:
-    """Each run of rows times its own matrix, as in a mixture of experts. Rows after the last run give zeros.
-
-    The runs are padded to whole blocks of the mean length. There are then at most twice as many blocks as
-    runs, however the rows are routed, so no size depends on data and the work is at most doubled.
-    """
+    """Each run of rows times its own matrix, as in a mixture of experts. Rows after the last give zeros."""
     if bias is not None or (ends is not None and (len(dims_of(rows)), len(dims_of(matrices))) != (2, 3)):
         raise UnsupportedError("only runs of rows can be grouped, and with no bias")
     if ends is None:
         return R.matmul(rows, matrices, out.dtype)
-    count, runs = dims_of(rows)[0], dims_of(matrices)[0]
-    length, blocks = larger(ceil_div(count, runs), 1), smaller(count, 2 * runs)
-    ends, step = in_dtype(ends, "int64"), size_tensor(length)
-    starts = part(R.concat([filled([1], 0, "int64"), ends]), 0, 0, runs)
-    block_counts = R.floor_divide(ends - starts + size_tensor(length - 1), step)
-    block_ends = R.cumsum(block_counts, 0)
-    shifts = (block_ends - block_counts) * step - starts
-
-    def run_of(at: Expr, bounds: Expr) -> Expr:
-        return R.minimum(R.bucketize(at, bounds, right=True), size_tensor(runs - 1))
-
-    owners, at = run_of(positions(blocks), block_ends), positions(count)
-    slots = with_dims(positions(blocks * length), [blocks, length])
-    gathered = R.take(rows, slots - R.expand_dims(R.take(shifts, owners), 1), 0, "clip")
-    products = R.matmul(gathered, R.take(matrices, owners, 0), out.dtype)
-    products = with_dims(products, [blocks * length, out.dims[1]])
-    result = R.take(products, at + R.take(shifts, run_of(at, ends)), 0, "clip")
-    return R.where(R.expand_dims(at < R.max(ends), 1), result, scalar(0, result))
+    runs = R.bucketize(positions(dims_of(rows)[0]), in_dtype(ends, "int64"), right=True)
+    last = size_tensor(dims_of(matrices)[0] - 1)
+    result = in_dtype(grouped_matmul(rows, matrices, R.minimum(runs, last)), out.dtype)
+    return R.where(R.expand_dims(runs <= last, 1), result, scalar(0, result))
 
 
 @converts("linalg_solve_triangular")
