@@ -4,7 +4,7 @@ import pytest
 from test_notebooks import assert_shows, run_with_checks
 
 CHECKS = """
-assert len(logits.devices()) == 3
+assert str(sharded["main"].params[2].struct_info.placement) == "S[0]"
 assert [collective.kind for collective in wb.plan(sharded).collectives] == ["all_reduce"] * 60
 """
 

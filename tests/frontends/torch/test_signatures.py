@@ -75,21 +75,31 @@ class Stateful(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("position", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(2))
+        self.register_buffer("fixed", torch.ones(2))
 
-    def forward(self, x, cache):
+    def forward(self, x, cache, history):
         cache.index_copy_(0, self.position, x[None])
+        history["last"] = history["last"] - x
         self.position += 1
-        return cache.sum(0)
+        self.mean = (self.mean + x) / 2
+        self.fixed = self.fixed.to(x.device, x.dtype)
+        return cache.sum(0) * self.fixed
 
 
 def test_what_is_written_to_is_returned():
-    model, cache = Stateful(), torch.zeros(3, 2)
-    module = wb.from_torch(model, (numbers(2), cache))
-    assert names(module) == ["x", "cache", "position"] and not cache.any() and not model.position.any()
-    state = np.zeros((3, 2), "float32"), np.zeros(1, "int64")
+    model, cache, history = Stateful(), torch.zeros(3, 2), {"last": torch.zeros(2)}
+
+    def held():
+        return cache, history["last"], model.position, model.mean
+
+    module = wb.from_torch(model, (numbers(2), cache, history))
+    assert names(module) == ["x", "cache", "history_last", "position", "mean"]
+    state = [each.copy() for each in arrays(held())]
+    assert not any(each.any() for each in state)
     for x in numbers(3, 2):
         total, *state = wb.interpret(module)["main"](x.numpy(), *state)
-        assert_close((total, *state), (model(x, cache), cache, model.position))
+        assert_close((total, *state), (model(x, cache, history), *held()))
 
 
 @dataclass

@@ -2,11 +2,13 @@
 
 import copy
 import inspect
+import io
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +24,16 @@ from workbench.filesystem import as_path, opened
 from workbench.frontends.common.names import identifier
 from workbench.frontends.torch import families  # noqa: F401 (declares the converters)
 from workbench.frontends.torch.converters import converts
+from workbench.frontends.torch.flat_model import PREFIX, FlatModel
 from workbench.frontends.torch.guards import ASSUMED_MINIMUM
 from workbench.frontends.torch.hugging_face import computed_buffers, is_cache, require_whole
 from workbench.frontends.torch.origins import raised_at
-from workbench.frontends.torch.trees import Path, dynamic_axes, is_array, leaves, spelled, with_leaves
+from workbench.frontends.torch.trees import dynamic_axes, is_array, leaves, spelled
 from workbench.frontends.torch.weights import weights_of
 
-_SCALARS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 _LINES_QUOTED = 12
 _FLAT_INPUT = re.compile(r"\w+\['inputs'\]\['(\w+)'\]")
-"""How PyTorch's messages write an input of `_FlatModel`."""
+"""How PyTorch's messages write an input of `FlatModel`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,9 @@ class Program:
     weights: Mapping[str, torch.Tensor]
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
-    """They are known only if the model was exported here."""
+    """These are known only if the model was exported here."""
+    replaced: Sequence[str] = ()
+    """The inputs and buffers that the model assigns to. Their new values are the graph's last outputs."""
     prefix: str = ""
     """What the export put before the path of each module and weight."""
 
@@ -82,41 +86,6 @@ def _with_examples(exported: ExportedProgram) -> ExportedProgram:
     return exported
 
 
-class _FlatModel(torch.nn.Module):
-    """The model as a function from one flat dictionary to another, whatever it takes and returns."""
-
-    def __init__(self, model: torch.nn.Module, arguments: dict[str, Any], positional: int) -> None:
-        super().__init__()
-        self.model = model
-        # Export would take the tensors of an attribute for the model's own, so a closure holds them.
-        self.arguments, self.positional = lambda: arguments, positional
-        self.paths: dict[str, Path] = {}
-
-    def forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        arguments = with_leaves(self.arguments(), {self.paths[name]: x for name, x in inputs.items()})
-        before = {leaf.path: leaf.value for leaf in leaves(arguments)}
-        named = list(arguments.items())
-        result = self.model(*(x for _, x in named[: self.positional]), **dict(named[self.positional :]))
-        names, outputs = NameSupply(), {}
-        for path, value, is_attribute in leaves(result):
-            if isinstance(value, torch.Tensor) or (isinstance(value, _SCALARS) and not is_attribute):
-                hint = path if path and isinstance(path[0], str) else ("output", *path)
-                outputs[names.take(identifier(spelled(hint)))] = value
-            elif isinstance(value, torch.Size):
-                outputs |= {names.take("size"): size for size in value}
-        returned = set(map(id, outputs.values()))
-        for path, value, is_attribute in leaves(arguments):
-            if is_attribute and value is not (old := before.get(path)) and id(value) not in returned:
-                if isinstance(value, torch.Tensor):
-                    outputs[names.take(identifier(spelled(path)))] = value
-                elif type(old) is int and (isinstance(value, torch.SymInt) or value != old):
-                    raise UnsupportedError(
-                        f"the model changes the Python number `{spelled(path)}`, "
-                        "but a module can carry only tensors from one call to the next"
-                    )
-        return outputs
-
-
 def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, spec: Any) -> Program:
     args = (args,) if is_array(args) else args
     if not isinstance(args, tuple | list) or not isinstance(kwargs, Mapping | None):
@@ -126,13 +95,13 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
         require_whole(cache)
     mode = FakeTensorMode()
     model = _off_meta(model, mode)
-    flat, names = _FlatModel(model, arguments, len(args)), NameSupply()
-    axes, inputs, shapes = dict(dynamic_axes(arguments, spec)), {}, {}
+    axes, names, paths, inputs = dict(dynamic_axes(arguments, spec)), NameSupply(), {}, {}
     for path, value, _ in leaves(arguments):
         if is_array(value) or axes.get(path) is not None:
-            name = names.take(identifier(spelled(path)))
-            flat.paths[name], shapes[name] = path, axes.get(path)
-            inputs[name] = _example(value, shapes[name], mode)
+            paths[name := names.take(identifier(spelled(path)))] = path
+            inputs[name] = _example(value, axes.get(path), mode)
+    flat = FlatModel(model, arguments, len(args), paths)
+    shapes = {name: axes.get(path) for name, path in paths.items()}
     advice = " It is in training mode: call model.eval() if you mean inference." * model.training
     with _explained(f"torch.export cannot trace {type(model).__name__}", advice), torch.no_grad():
         exported = torch.export.export(
@@ -142,8 +111,8 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
             strict=False,
             prefer_deferred_runtime_asserts_over_guards=True,
         )
-    outputs = exported.call_spec.out_spec.context
-    return Program(_decomposed(exported), weights_of(model), list(inputs), outputs, "model.")
+    outputs, replaced = (part.context for part in exported.call_spec.out_spec.children())
+    return Program(_decomposed(exported), weights_of(model), list(inputs), outputs, replaced, PREFIX)
 
 
 def _by_name(model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,7 +161,7 @@ def _off_meta(model: torch.nn.Module, mode: FakeTensorMode) -> torch.nn.Module:
 
 def _decomposed(exported: ExportedProgram) -> ExportedProgram:
     table = {op: rule for op, rule in torch.export.default_decompositions().items() if not converts.find(op)}
-    with _explained("PyTorch cannot decompose the exported program"):
+    with _explained("PyTorch cannot decompose the exported program"), torch.no_grad():
         return exported.run_decompositions(table)
 
 
@@ -200,9 +169,11 @@ def _decomposed(exported: ExportedProgram) -> ExportedProgram:
 def _explained(failure: str, advice: str = "") -> Iterator[None]:
     """The model's own code runs inside, so any exception can come out."""
     try:
-        with warnings.catch_warnings():
+        # On failure, PyTorch prints all that it has traced so far.
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()) as printed:
             warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")  # from PyTorch itself
             yield
+        sys.stderr.write(printed.getvalue())
     except WorkbenchError:
         raise
     except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
@@ -212,6 +183,6 @@ def _explained(failure: str, advice: str = "") -> Iterator[None]:
             raised_at(error),
         ) from error
     except Exception as error:
-        reason = "\n".join(str(error).strip().splitlines()[:_LINES_QUOTED])
+        reason = "\n".join(str(error).partition("While executing")[0].strip().splitlines()[:_LINES_QUOTED])
         reason = _FLAT_INPUT.sub(r"\1", reason)
         raise WorkbenchError(f"{failure}. {type(error).__name__}: {reason}", raised_at(error)) from error

@@ -79,7 +79,7 @@ class GraphImporter:
             if isinstance(value, Expr):
                 values[node] = self._settled(value, node.meta.get("val"))
         for node in tracked("Importing PyTorch nodes", nodes, _operator_name):
-            location = location_of(node, self.prefix) or outer.location
+            location = location_of(node, self.prefix, outer.location)
             builder.origin, values[node] = Origin(location), REFUSED
             place = (location.module_path or str(location)) if location else node.name
             with self.refusals.noting(_operator_name(node), place):
@@ -139,7 +139,8 @@ class GraphImporter:
             examples, used = [examples], frozenset([0])
         types = (self.sizes.type_of(each) if isinstance(each, torch.Tensor) else None for each in examples)
         first = node.args[0] if node.args else None
-        return Context(tuple(types), used, first.meta.get("val") if isinstance(first, Node) else None)
+        source = first.meta.get("val") if isinstance(first, Node) else None
+        return Context(tuple(types), used, source, self.emitter)
 
     def _settled(self, value: Any, example: Any) -> Any:
         """`value`, with the sizes that PyTorch has for it, in which those of later nodes are written."""

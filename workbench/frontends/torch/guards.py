@@ -32,15 +32,17 @@ class InputSizes:
 
     def type_of(self, name: str, example: Any) -> StructInfo:
         if isinstance(example, torch.SymInt):
-            return PrimStructInfo("int64", self._dim(example, name, is_scalar=True))
+            return PrimStructInfo("int64", self._dim(example, name))
         dims = [self._dim(size, f"{name}_{axis}") for axis, size in enumerate(example.shape)]
         return TensorStructInfo(dims, dtype_named(example.dtype))
 
-    def _dim(self, size: int | torch.SymInt, hint: str, *, is_scalar: bool = False) -> Dim:
+    def _dim(self, size: int | torch.SymInt, hint: str) -> Dim:
         if isinstance(size, int):
             return size
         if not (expr := size.node.expr).free_symbols <= self._alone:
-            return self._derived.setdefault(expr, fresh_symbol(self._names, hint))
+            if expr not in self._derived:
+                self._derived[expr] = fresh_symbol(self._names, hint)
+            return self._derived[expr]
         for symbol in expr.free_symbols - self._table.sizes.keys():
             self._table.sizes[symbol] = fresh_symbol(self._names, self._given_name(symbol) or hint)
         dim: Dim = self._table.value(size)

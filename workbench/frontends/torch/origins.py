@@ -16,14 +16,18 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _IMPORTER = os.path.dirname(__file__) + os.sep
 
 
-def location_of(node: Node, prefix: str) -> Location | None:
-    """The path of the innermost module, and the innermost line that is not PyTorch's own, if there is one."""
+def location_of(node: Node, prefix: str, outer: Location | None) -> Location | None:
+    """The path of the innermost module, and the innermost line that is not PyTorch's own, if there is one.
+
+    A node of a subgraph may lack either, and then has that of the `outer` node that runs the subgraph.
+    """
     frames = [each for each in _FRAME.finditer(node.stack_trace or "") if _is_source(each["file"])]
     if not frames:
-        return None
+        return outer
     frame = next((each for each in reversed(frames) if not each["file"].startswith(_TORCH)), frames[-1])
     paths: Sequence[str] = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     path = f"{paths[-1]}.".removeprefix(prefix)[:-1] if paths else ""
+    path = path or (outer.module_path if outer else "")
     return Location(source_name(frame["file"]), int(frame["line"]), frame["text"] or "", module_path=path)
 
 

@@ -4,13 +4,13 @@ It takes the inputs, then the buffers that are state, then the weights. It retur
 then the new value of each input or buffer that the model writes to.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Mapping
 from functools import partial
-from itertools import chain, repeat
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.fx import Node
 
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.names import NameSupply
@@ -23,6 +23,8 @@ from workbench.frontends.torch.sizes import SizeTable, as_tensor
 from workbench.frontends.torch.weights import as_constant, has_values, identity
 from workbench.ir import Attrs, Expr, IRModule, PrimStructInfo, Tuple, Var
 
+_Named: TypeAlias = tuple[str, torch.Tensor]
+
 _WRITES = (OutputKind.USER_INPUT_MUTATION, OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
@@ -30,82 +32,98 @@ def imported(program: Program, weights_are_parameters: bool) -> IRModule:
     module, symbols = ModuleBuilder(), NameSupply()
     builder = FunctionBuilder(module, Header("main"), strict=False)
     emitter, table = Emitter(builder, symbols), SizeTable(builder, symbols)
-    parameters = _Parameters(program, builder, InputSizes(program.exported, table, symbols))
-    inputs = parameters.declare(weights_are_parameters)
+    sizes = InputSizes(program.exported, table, symbols)
+    inputs = _add_parameters(builder, program, sizes, weights_are_parameters)
     importer = GraphImporter(emitter, table, program.prefix)
     with emitter.scope():
-        attrs = parameters.sizes.check()
+        builder.update(attrs=builder.header.attrs.updated(sizes.check()))
         values = importer.results_of(program.exported.graph_module, inputs)
         importer.refusals.raise_if_any()
-        results = list(_results(program, builder, values))
-    if parameters.input_count < len(builder.params):
-        attrs["num_input"] = parameters.input_count
-    builder.update(attrs=Attrs(attrs))
+        results = _results(program, builder, inputs, values)
     builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
     module.add("main", builder.finish())
     return module.finish()
 
 
-class _Parameters:
-    def __init__(self, program: Program, builder: FunctionBuilder, sizes: InputSizes) -> None:
-        self._program, self._builder, self.sizes = program, builder, sizes
-        self._held: dict[Hashable, Any] = {}
-        """The value of each of the model's own tensors. Tied weights have one."""
-        self.input_count = 0
+def _add_parameters(
+    builder: FunctionBuilder, program: Program, sizes: InputSizes, weights_are_parameters: bool
+) -> list[Any]:
+    """Gives the value of each placeholder of the graph."""
+    exported = program.exported
+    specs = dict(
+        zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
+    )
+    own = {node: _own(program, spec) for node, spec in specs.items() if spec.kind is not InputKind.USER_INPUT}
+    state = _state(program, own)
+    weights = {
+        name: tensor
+        for name, tensor in program.weights.items()
+        if name not in state and (weights_are_parameters or not has_values(tensor))
+    }
+    names, given_names = NameSupply(), iter(program.input_names)
+    for name in state | weights:  # they must keep their names, so an input gives way
+        names.take(name)
 
-    def declare(self, weights_are_parameters: bool) -> list[Any]:
-        """Adds the parameters, and gives the value of each placeholder of the graph."""
-        exported, weights = self._program.exported, self._program.weights
-        specs, names = exported.graph_signature.input_specs, iter(self._program.input_names)
-        values, own = {}, {}
-        for spec, node in zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True):
-            if spec.kind is not InputKind.USER_INPUT:
-                own[node.name] = (str(spec.target).removeprefix(self._program.prefix), self._tensor(spec))
-            elif isinstance(example := node.meta["val"], torch.Tensor | torch.SymInt):
-                values[node.name] = self._add(next(names, node.name), example)
-            else:  # the export has fixed it
-                values[node.name] = example
-        written = {str(each.target) for each in exported.graph_signature.output_specs if each.kind in _WRITES}
-        saved = {identity(tensor): name for name, tensor in weights.items()}
-        for (name, tensor), node in ((own[x.name], x) for x in exported.graph.nodes if x.name in own):
-            is_missing = node.users and not has_values(tensor) and identity(tensor) not in saved
-            if is_missing or self._program.prefix + name in written:
-                self._hold(saved.get(identity(tensor), name), tensor)
-        self.input_count = len(self._builder.params)
-        for name, tensor in weights.items():
-            if weights_are_parameters or not has_values(tensor):
-                self._hold(name, tensor)
-        for placeholder, (name, tensor) in own.items():
-            values[placeholder] = self._held.get(identity(tensor), partial(as_constant, name, tensor))
-        return [values[spec.arg.name] for spec in specs]
-
-    def _tensor(self, spec: InputSpec) -> torch.Tensor:
-        exported = self._program.exported
-        tensor = exported.state_dict.get(spec.target, exported.constants.get(spec.target))
-        if not isinstance(tensor, torch.Tensor):
-            raise UnsupportedError(
-                "the model has side effects, such as printing, or uses an object of a custom C++ class"
-            )
-        return tensor
-
-    def _hold(self, name: str, tensor: torch.Tensor) -> None:
-        if identity(tensor) not in self._held:
-            self._held[identity(tensor)] = self._add(name, tensor)
-
-    def _add(self, name: str, example: Any) -> Any:
+    def add(name: str, example: Any) -> Any:
         try:
-            param = self._builder.add_param(name, self.sizes.type_of(name, example))
+            param = builder.add_param(name, sizes.type_of(name, example))
         except WorkbenchError as error:
             raise type(error)(f"`{name}` cannot be imported: {error.message}") from None
         return param.struct_info.value if isinstance(param.struct_info, PrimStructInfo) else param
 
+    values = {node: node.meta["val"] for node in specs if node not in own}
+    for node, example in values.items():
+        if isinstance(example, torch.Tensor | torch.SymInt):  # the export has fixed the others
+            values[node] = add(names.take(next(given_names, node.name)), example)
+    held = {identity(tensor): add(name, tensor) for name, tensor in (state | weights).items()}
+    if weights:
+        builder.update(attrs=Attrs({"num_input": len(builder.params) - len(weights)}))
+    for node, (name, tensor) in own.items():
+        values[node] = held.get(identity(tensor), partial(as_constant, name, tensor))
+    return [values[node] for node in specs]
 
-def _results(program: Program, builder: FunctionBuilder, values: list[Any]) -> Iterator[Expr]:
-    outputs = list(zip(program.exported.graph_signature.output_specs, values, strict=True))
-    returned = [value for spec, value in outputs if spec.kind is OutputKind.USER_OUTPUT and value is not None]
-    for value, name in zip(map(as_tensor, returned), chain(program.output_names, repeat("")), strict=False):
-        if name and isinstance(value, Var) and value not in builder.params:
+
+def _own(program: Program, spec: InputSpec) -> _Named:
+    """One of the model's own tensors: a parameter, a buffer or a constant."""
+    tensor = program.exported.state_dict.get(spec.target, program.exported.constants.get(spec.target))
+    if not isinstance(tensor, torch.Tensor):
+        raise UnsupportedError(
+            "the model has side effects, such as printing, or uses an object of a C++ class"
+        )
+    return spec.target.removeprefix(program.prefix), tensor
+
+
+def _state(program: Program, own: Mapping[Node, _Named]) -> dict[str, torch.Tensor]:
+    """The tensors that are written to, and those that have no value and are in no checkpoint."""
+    written = {each.target for each in program.exported.graph_signature.output_specs if each.kind in _WRITES}
+    written.update(program.replaced)
+    saved = {identity(tensor): name for name, tensor in program.weights.items()}
+    state: dict[Hashable, _Named] = {}
+    for node, (name, tensor) in own.items():
+        key = identity(tensor)
+        if program.prefix + name in written or (node.users and not has_values(tensor) and key not in saved):
+            state.setdefault(key, (saved.get(key, name), tensor))
+    return dict(state.values())
+
+
+def _results(program: Program, builder: FunctionBuilder, inputs: list[Any], values: list[Any]) -> list[Expr]:
+    signature = program.exported.graph_signature
+    outputs = list(zip(signature.output_specs, values, strict=True))
+    returned = [x for spec, x in outputs if spec.kind is OutputKind.USER_OUTPUT and x is not None]
+    count = len(returned) - len(program.replaced)
+    results = list(map(as_tensor, returned[:count]))
+    for value, name in zip(results, program.output_names, strict=False):
+        if isinstance(value, Var) and value not in builder.params:
             builder.rename(value, name)
-        yield value
-    for kind in _WRITES:
-        yield from (x for spec, x in outputs if spec.kind is kind and not any(x is each for each in returned))
+
+    given = dict(zip((spec.target or spec.arg.name for spec in signature.input_specs), inputs, strict=True))
+    given |= zip(program.input_names, (given[name] for name in signature.user_inputs), strict=False)
+    changed = {given[spec.target]: x for spec, x in outputs if spec.kind in _WRITES}
+    added = []
+    for name, value in zip(program.replaced, returned[count:], strict=True):
+        if name in given:
+            changed[given[name]] = value
+        else:
+            added.append(value)
+    new_values = [*(changed[param] for param in builder.params if param in changed), *added]
+    return results + [value for value in new_values if not any(value is each for each in results)]
