@@ -34,6 +34,9 @@ PROGRAMS = {
     "window": lambda x, at: window(x, at.abs()),
     "signed item": lambda x, at: x * at.item() + (x.sum().item() / 2),
     "cond": lambda x, at: torch.cond(at > 0, lambda y: (y.sin(), y + 1), lambda y: (y.cos(), y * 2), (x,)),
+    "cond with a constant": lambda x, at: torch.cond(
+        at > 0, lambda y: y + 1, lambda y: y * torch.tensor([1.0, 2.0, 3.0]), (x,)
+    ),
     "cond on a size": lambda x, _: torch.cond(x.shape[0] > 4, lambda y: y[:2] * 2, lambda y: y + 1, (x,)),
     "while": doubled_until,
     "scan": lambda x, _: scan(lambda total, row: (total + row, total * row), torch.zeros(3), x),

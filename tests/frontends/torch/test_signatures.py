@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pytest
 import torch
 from frontends.torch.torch_models import Calls, arrays, assert_close, names, numbers
@@ -131,10 +130,12 @@ def test_one_refusal_lists_the_missing_operators_also_in_branches():
     assert "airy_ai" in first and "(0)" in first and "bessel_y0" in second
 
 
+@pytest.mark.sliced(first=3)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ((Calls(lambda x: x if x.sum() > 0 else -x), (IDS,)), r"(?s)torch\.cond.*torch_models\.py, line"),
+        ((Calls(lambda x: IDS.add_(x)), (IDS,)), "holds in a plain attribute"),
         ((nn.Linear(2, 2), (numbers(3),)), "cannot trace Linear"),
         ((nn.Linear(2, 2),), "missing a required argument: 'input'"),
         ((nn.Linear(2, 2), (numbers(2),), {"x": None}), r"names 'x', but the call has only \['input'\]"),

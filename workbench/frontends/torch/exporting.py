@@ -16,6 +16,7 @@ import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.fx import Node
 
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
@@ -27,7 +28,7 @@ from workbench.frontends.torch.converters import converts
 from workbench.frontends.torch.flat_model import PREFIX, FlatModel
 from workbench.frontends.torch.guards import ASSUMED_MINIMUM
 from workbench.frontends.torch.hugging_face import computed_buffers, is_cache, require_whole
-from workbench.frontends.torch.origins import raised_at
+from workbench.frontends.torch.origins import location_of, raised_at
 from workbench.frontends.torch.trees import dynamic_axes, is_array, leaves, spelled
 from workbench.frontends.torch.weights import weights_of
 
@@ -111,6 +112,7 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
             strict=False,
             prefer_deferred_runtime_asserts_over_guards=True,
         )
+    _unregister_constants(exported)
     outputs, replaced = (part.context for part in exported.call_spec.out_spec.children())
     return Program(_decomposed(exported), weights_of(model), list(inputs), outputs, replaced, PREFIX)
 
@@ -159,10 +161,32 @@ def _off_meta(model: torch.nn.Module, mode: FakeTensorMode) -> torch.nn.Module:
     return copy.deepcopy(model, replacements | computed_buffers(model))
 
 
+def _unregister_constants(exported: ExportedProgram) -> None:
+    """Export makes a constant in a branch or a loop a buffer of that subgraph, and cannot then decompose it."""
+    for subgraph in exported.graph_module.modules():
+        for name, tensor in list(subgraph.named_buffers(recurse=False)):
+            delattr(subgraph, name)
+            setattr(subgraph, name, tensor)
+
+
 def _decomposed(exported: ExportedProgram) -> ExportedProgram:
+    constants = exported.graph_signature.inputs_to_lifted_tensor_constants
+    for node in exported.graph.find_nodes(op="placeholder"):
+        for user in node.users if node.name in constants else ():
+            if _writes_to(user, node):
+                raise UnsupportedError(
+                    "the model writes to a tensor that it holds in a plain attribute. "
+                    "Pass that tensor as an input, or make it a buffer and write to it through the buffer.",
+                    location_of(user, PREFIX, None),
+                )
     table = {op: rule for op, rule in torch.export.default_decompositions().items() if not converts.find(op)}
     with _explained("PyTorch cannot decompose the exported program"), torch.no_grad():
         return exported.run_decompositions(table)
+
+
+def _writes_to(user: Node, operand: Node) -> bool:
+    schema = getattr(user.target, "_schema", None)
+    return bool(schema and schema.is_mutable and schema.name != "aten::detach_" and user.args[0] is operand)
 
 
 @contextmanager
