@@ -102,18 +102,3 @@ def test_only_a_loop_with_no_count_has_a_limit(executor, monkeypatch):
     assert executor(looping("new = y + x", "i != R.const(3)"))["main"](X, X).tolist() == (4 * X).tolist()
     with pytest.raises(wb.WorkbenchError, match="Does it ever end"):
         executor(looping("new = y - x", "i != R.const(4)"))["main"](X, X)
-
-
-@both_executors
-def test_a_sharded_loop(executor):
-    text = looping("new = y + x * R.sum(y)").script()
-    mesh = 'I.module_global_infos({"mesh": [R.device_mesh((2,), I.Range(2))]})'
-    split = 'R.DTensor((n,), "float32", "mesh[0]", "S[0]")'
-    loop = text.partition("def main")[0].replace("class Module:", f"class Module:\n    {mesh}")
-    module = wb.parse(
-        f"{loop}def main(y: {split}, x: {split}):\n        return Module.loop(R.const(0), y, x)"
-    )
-    expected = X
-    for _ in range(4):
-        expected = expected + X * expected.sum()
-    assert executor(module)["main"](X, X).tolist() == expected.tolist()

@@ -101,3 +101,15 @@ def test_a_carried_value_may_grow():
 def test_a_carried_value_cannot_change_its_rank():
     with pytest.raises(wb.UnsupportedError, match="keep its dtype and rank"):
         built(lambda e, x: while_loop(e, lambda s: R.const(True), lambda s: [R.sum(s[0])], [x]), x=[3])
+
+
+def test_a_sharded_scan_is_one_program(compilations):
+    annotate = wb.transform.AnnotateSharding(wb.DeviceMesh((3,), range(3)), {"h": "S[0]", "xs": "S[1]"})
+    args = floats(3), floats(5, 3), floats(3)
+    assert_same(wb.compile(annotate(recurrence(5)))["main"](*args), recurred(*args))
+    assert len(compilations) == 1
+
+
+def test_a_lowered_scan():
+    args = floats(3), floats(5, 3), floats(3)
+    assert_same(wb.interpret(wb.transform.vm_pipeline()(recurrence(5)))["main"](*args), recurred(*args))

@@ -8,8 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from workbench.frontends.common.checks import require_at_most
 from workbench.frontends.common.shapes import positions, reshaped, transposed
 from workbench.frontends.common.slicing import part
@@ -139,10 +137,8 @@ def _bluestein(x: Complex) -> Complex:
 
 
 def _roots(exponents: Expr, order: Dim, dtype: str) -> Complex:
-    """exp(-2 pi i exponents / order). A real root has no imaginary part at all, whose sign would be noise."""
+    """exp(-2 pi i exponents / order). Whole turns are dropped in integers, so that they cost no precision."""
     whole = size_tensor(order)
-    steps = R.floor_mod(exponents, whole)
-    turns = R.astype(steps, "float64") / R.astype(whole, "float64")
-    angle = turns * scalar(-2 * np.pi, turns)
-    imag = R.where(R.equal(steps + steps, whole), scalar(0, angle), R.sin(angle))
-    return Complex(R.cos(angle), imag).map(lambda each: in_dtype(each, dtype))
+    turns = R.astype(R.floor_mod(exponents, whole), "float64") / R.astype(whole, "float64")
+    angle = turns * scalar(-math.tau, turns)
+    return Complex(R.cos(angle), R.sin(angle)).map(lambda each: in_dtype(each, dtype))

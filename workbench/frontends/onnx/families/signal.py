@@ -12,7 +12,7 @@ from workbench.frontends.common.shapes import moved_axis, positions
 from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import (
     axis_of,
-    dims_of,
+    dims_of, dtype_of,
     in_dtype,
     scalar,
     size_tensor,
@@ -89,17 +89,21 @@ def short_time_transform(
 
 
 def _transformed(x: Expr, length: Dim, inverse: int, onesided: int) -> Expr:
-    """Along the last axis but one."""
-    last = len(dims_of(x)) - 1
+    """Along the last axis but one.
+
+    Models take a phase as atan(imag / real). In float32 both parts of a silent frequency often cancel to
+    exactly 0, and the NaN would spread, so the sums are taken in float64.
+    """
+    last, dtype, x = len(dims_of(x)) - 1, dtype_of(x), _wide(x)
     if (count := dims_of(x)[last]) not in (1, 2):
         raise UnsupportedError(f"the last axis of a signal must be known to have size 1 or 2, not {count}")
     parts = [R.squeeze(part(x, last, at, at + 1), last) for at in range(int(count))]
     if onesided and not inverse:
         require_equal(count, 1, "the signal of a one-sided transform is real")
-        return R.stack(list(rfft(parts[0], length)), last)
+        return in_dtype(R.stack(list(rfft(parts[0], length)), last), dtype)
     signal = Complex(*parts) if count == 2 else Complex.of_real(parts[0])
     results = [irfft(signal, length)] if onesided else list(fft(signal, length, inverse=bool(inverse)))
-    return R.stack(results, last)
+    return in_dtype(R.stack(results, last), dtype)
 
 
 def _cosine_sum(size: Sequence[Dim], weights: Sequence[float], periodic: int, element_type: int) -> Expr:
