@@ -9,7 +9,7 @@ def loop(i, total, x):
     return result
 """
 
-from collections import Counter as Tally
+import collections
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from workbench.analysis.usage import uses
 from workbench.ir import (
+    BaseFunc,
     Binding,
     Call,
     Constant,
@@ -29,6 +30,8 @@ from workbench.ir import (
     SeqExpr,
     ShapeExpr,
     StructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
     Var,
     leaves,
@@ -36,6 +39,8 @@ from workbench.ir import (
 )
 from workbench.ir.relations import defined_symbols
 from workbench.ops import Operator
+from workbench.ops.per_device import call_per_device
+from workbench.ops.scatter import scatter_nd
 
 
 class Counter(NamedTuple):
@@ -48,6 +53,7 @@ class Counter(NamedTuple):
 
 @dataclass(frozen=True)
 class Loop:
+    module: IRModule
     function: Function
     header: Sequence[Binding]
     choice: If
@@ -98,14 +104,15 @@ class Loop:
     @cached_property
     def stacks(self) -> dict[int, Call]:
         """The parameters that a step only writes rows of, with the calls that do so. These need no copy."""
-        reads = Tally(use for binding in (*self.header, *self.step.bindings) for use in uses(binding))
+        bindings = *self.header, *self.step.bindings
+        reads = collections.Counter[object](use for binding in bindings for use in uses(binding))
         found = {}
         for at in self.carried:
             old, new = self.function.params[at], self.next_arguments[at]
             call, struct_info = self._values.get(new), tensor_of(old.struct_info)
             if not isinstance(call, Call) or struct_info is None:
                 continue
-            writes_rows = self._operands(new, "scatter_nd")[:1] == (old,) and call.attrs.reduction == "update"
+            writes_rows = call.op is scatter_nd and call.args[0] is old and call.attrs.reduction == "update"
             is_private = reads[old] == reads[new] == 1 and all(each.var is not new for each in self.header)
             has_sizes = all(has_exact_tensors(operand.struct_info) for operand in call.args)
             if writes_rows and is_private and has_sizes and struct_info.vdevice is None:
@@ -117,11 +124,14 @@ class Loop:
         return {binding.var: binding.value for binding in (*self.header, *self.step.bindings)}
 
     def _operands(self, expr: Expr, operator: str) -> tuple[Expr, ...]:
-        """Empty unless `expr` is bound to a call of this operator."""
-        match self._values.get(expr):
-            case Call(op=Operator(name=name), args=args) if name == operator:
-                return args
-        return ()
+        """Empty unless `expr` comes from a call of this operator, here or in a per-device function."""
+        value, field = self._values.get(expr), None
+        if isinstance(value, TupleGetItem):
+            field, value = value.index, self._values.get(value.tuple_value)
+        match value:
+            case Call(op=op, args=[GlobalVar(name=name), Tuple(fields=args)]) if op is call_per_device:
+                return _operands_of_result(self.module[name], field, operator, args)
+        return _operands_of(value, operator)
 
     def _stop(self, limit: Expr) -> Constant | ShapeExpr | None:
         if isinstance(limit, Constant):
@@ -132,6 +142,28 @@ class Loop:
             case [ShapeExpr() as shape] if self.keeps_types and set(uses(shape)) <= set(symbols):
                 return shape
         return None
+
+
+def _operands_of(value: Expr | None, operator: str) -> tuple[Expr, ...]:
+    match value:
+        case Call(op=Operator(name=name), args=args) if name == operator:
+            return args
+    return ()
+
+
+def _operands_of_result(
+    callee: BaseFunc, field: int | None, operator: str, args: Sequence[Expr]
+) -> tuple[Expr, ...]:
+    """As the caller knows them, if they are all parameters or constants."""
+    if not isinstance(callee, Function):
+        return ()
+    result, given = callee.body.body, dict[Expr, Expr](zip(callee.params, args, strict=False))
+    if field is not None and isinstance(result, Tuple):
+        result = result.fields[field]
+    value = next((binding.value for binding in callee.body.bindings if binding.var is result), None)
+    operands = _operands_of(value, operator)
+    is_known = all(each in given or isinstance(each, Constant) for each in operands)
+    return tuple(given.get(each, each) for each in operands) if is_known else ()
 
 
 def has_exact_tensors(struct_info: StructInfo) -> bool:
@@ -155,7 +187,7 @@ def loop_of(module: IRModule, name: str) -> Loop | None:
     if len(calls) != 1:
         return None
     bindings = function.body.bindings
-    return Loop(function, bindings[: bindings.index(last)], choice, *calls.popitem())
+    return Loop(module, function, bindings[: bindings.index(last)], choice, *calls.popitem())
 
 
 def _last(scope: SeqExpr) -> Binding | None:

@@ -1,5 +1,6 @@
 """The importers' loops and branches, against plain Python and against TVM."""
 
+import jax
 import numpy as np
 import pytest
 import tvm
@@ -103,8 +104,19 @@ def test_a_carried_value_cannot_change_its_rank():
         built(lambda e, x: while_loop(e, lambda s: R.const(True), lambda s: [R.sum(s[0])], [x]), x=[3])
 
 
+def annotate(module):
+    return wb.transform.AnnotateSharding(wb.DeviceMesh((3,), range(3)), {"h": "S[0]", "xs": "S[1]"})(module)
+
+
+def test_a_sharded_scan_has_the_same_gradient():
+    def gradient(module):
+        main = wb.compile(module)["main"]
+        return jax.jit(jax.grad(lambda h: main(h, floats(5, 3), floats(3))[1].sum()))(floats(3))
+
+    np.testing.assert_allclose(gradient(annotate(recurrence(5))), gradient(recurrence(5)), rtol=1e-5)
+
+
 def test_a_sharded_scan_is_one_program(compilations):
-    annotate = wb.transform.AnnotateSharding(wb.DeviceMesh((3,), range(3)), {"h": "S[0]", "xs": "S[1]"})
     args = floats(3), floats(5, 3), floats(3)
     assert_same(wb.compile(annotate(recurrence(5)))["main"](*args), recurred(*args))
     assert len(compilations) == 1

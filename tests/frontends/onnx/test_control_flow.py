@@ -43,6 +43,7 @@ def doubling(limit="count", start="go", again="Identity(on)"):
     )
 
 
+@pytest.mark.sliced(first=3, second=1)
 @pytest.mark.parametrize(
     ("limit", "start", "again"),
     [
@@ -83,6 +84,7 @@ def test_scan_along_any_axis_in_either_direction():
     check(graph(body, "y, a, b"))
 
 
+@pytest.mark.sliced(first=2, second=0)
 @pytest.mark.parametrize("start", ["SequenceEmpty()", "SequenceConstruct(first)"])
 @pytest.mark.parametrize("options", ["axis = -1", "axis = 1, new_axis = 1"])
 def test_a_list_that_a_loop_appends_to(start, options):

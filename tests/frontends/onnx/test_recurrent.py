@@ -20,7 +20,7 @@ def operands(operator, normal, ways=1, steps=4, lengths=(4, 1, 2)):
     return given + [normal(ways, 3, 2), normal(ways, 6)] * (operator == "LSTM")
 
 
-@pytest.mark.sliced(first=9, second=3)
+@pytest.mark.sliced(first=6, second=2)
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("operator", GATES)
 def test_random_layers(operator, seed, normal):

@@ -17,7 +17,7 @@ def by_numpy(transform, length, axis):
     return reference
 
 
-@pytest.mark.sliced(first=10, second=3)
+@pytest.mark.sliced(first=6, second=2)
 @pytest.mark.parametrize("symbolic", [None, {0: "n"}])
 @pytest.mark.parametrize(
     ("size", "length"), [(1, 1), (7, None), (9, 4), (5, 8), (400, None), (257, None), (300, 2 * 263)]

@@ -168,7 +168,7 @@ class GraphImporter:
         names = list(node.input)
         while names and not names[-1]:
             names.pop()
-        inputs = [self._lookup(name) if name else None for name in names]
+        inputs: list[Any] = [self._lookup(name) if name else None for name in names]
         if any(name and value is None for name, value in zip(names, inputs, strict=True)):
             return None
         attributes = {each.name: _attribute(each) for each in node.attribute}

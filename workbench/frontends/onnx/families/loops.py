@@ -159,14 +159,22 @@ def _only_appends(body: onnx.GraphProto, position: int) -> bool:
 def _never_stops(body: onnx.GraphProto, context: Any) -> bool:
     """Whether the condition that the body gives is the one that it got, or is a constant true."""
     name, producers = body.output[0].name, {output: node for node in body.node for output in node.output}
-    while (node := producers.pop(name, None)) and node.op_type in ("Identity", "Cast"):
+    while (node := producers.pop(name, None)) and _keeps_truth(node):
         name = node.input[0]
+    if name in (each.name for each in body.input):
+        return bool(name == body.input[1].name)
     if node:
         tensors = [each.t for each in node.attribute if node.op_type == "Constant" and each.name == "value"]
     else:
         tensors = [tensor for tensor in body.initializer if tensor.name == name]
-    value = context.graph.tensors.constant(tensors[0]) if tensors else context.graph.values.get(name)
-    return name == body.input[1].name or (isinstance(value, Constant) and bool(value.data.all()))
+    outer = None if node else context.graph.values.get(name)
+    value = context.graph.tensors.constant(tensors[0]) if tensors else outer
+    return isinstance(value, Constant) and bool(value.data.all())
+
+
+def _keeps_truth(node: onnx.NodeProto) -> bool:
+    targets = [each.i for each in node.attribute if each.name == "to"]
+    return node.op_type == "Identity" or (node.op_type, targets) == ("Cast", [onnx.TensorProto.BOOL])
 
 
 def _count(limit: Value, starts: Expr) -> Dim:

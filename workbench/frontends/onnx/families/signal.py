@@ -12,7 +12,8 @@ from workbench.frontends.common.shapes import moved_axis, positions
 from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import (
     axis_of,
-    dims_of, dtype_of,
+    dims_of,
+    dtype_of,
     in_dtype,
     scalar,
     size_tensor,
@@ -56,7 +57,7 @@ def dft(
 
     def along_one_of(first: int, *others: int) -> list[Expr]:
         if not others:
-            require_equal(*sizes_in(chosen), first, "the axis can be transformed")
+            require_equal(sizes_in(chosen)[0], first, "the axis can be transformed")
             return [along(first)]
         is_chosen = R.equal(chosen, scalar(first, axis))
         return cond(context.graph.emitter, is_chosen, lambda: [along(first)], lambda: along_one_of(*others))
