@@ -134,7 +134,7 @@ class TailRecursion:
         self._define(name, builder.finish())
         args = [*([shape_of(symbols)] if symbols else []), *self._carried, *more, *whole, *self._captured]
         result = self._emitter.emit(Call(self._module.global_var(name), tuple(args)))
-        sketches: list[Sketch] = [*self._sketches, *(list(dims_of(x)) for x in more)]
+        sketches = self._sketches + [shared_sizes(self._emitter, x, x) for x in more]
         return [field_of(self._emitter, result, at, sketch) for at, sketch in enumerate(sketches)]
 
     def _state(self) -> list[Var]:
