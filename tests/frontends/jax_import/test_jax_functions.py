@@ -19,6 +19,7 @@ from jax_programs import (
     transformer_loss,
     transformer_weights,
 )
+from ops.harness import FULL_SWEEP
 from tvm_oracle import to_tvm
 
 import workbench as wb
@@ -33,7 +34,9 @@ def spec(shape, dtype="float32", **options):
 
 def test_a_scanned_transformer_and_its_gradient_match_jax():
     step = jax.value_and_grad(transformer_loss)
-    check(step, transformer_weights(3), TOKENS, executors=BOTH, rtol=1e-3, atol=1e-4)
+    check(
+        step, transformer_weights(3), TOKENS, executors=BOTH if FULL_SWEEP else BOTH[:1], rtol=1e-3, atol=1e-4
+    )
 
 
 def test_the_module_does_not_grow_with_the_layers():
@@ -67,7 +70,7 @@ def test_tvm_computes_the_same():
         carried, rows = lax.scan(lambda h, row: (jnp.tanh(h + row), h * 2), x[0], x, reverse=True)
         return (
             rows.at[ids].add(carried)[ids] @ x.T,
-            lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, x),
+            lax.cond((x > 0).any(), jnp.sin, jnp.cos, x),
             ids // ids[::-1],
         )
 

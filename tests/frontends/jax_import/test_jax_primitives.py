@@ -155,6 +155,7 @@ def test_selection_and_logic():
             mask.all(),
             mask < mask[::-1],
             mask.max(),
+            mask[:0].all(),
             mask @ mask.T,
         )
         powers = [x**n for n in (-3, 0, 1, 5)], abs(x) ** 0.3, x**which

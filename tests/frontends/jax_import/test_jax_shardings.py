@@ -136,9 +136,18 @@ def test_an_unused_argument_keeps_its_sharding():
     assert placements(wb.from_jax(lambda x: 1, sharded(MLP[0], abstract_mesh(2, 2), "data"))) == ["S[0], R"]
 
 
-def test_a_sharded_gradient_of_a_scanned_stack_matches_jax():
+@pytest.mark.sliced(first=0, second=0)
+@pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
+def test_a_sharded_gradient_of_a_scanned_stack_matches_jax(executor):
     args = transformer_weights(2), np.random.default_rng(0).integers(0, 32, (4, 9)).astype("int32")
-    check(jax.grad(transformer_loss), *args, specs=megatron(abstract_mesh(2, 2), 2), rtol=1e-3, atol=1e-4)
+    check(
+        jax.grad(transformer_loss),
+        *args,
+        specs=megatron(abstract_mesh(2, 2), 2),
+        executors=[executor],
+        rtol=1e-3,
+        atol=1e-4,
+    )
 
 
 def test_shard_map_is_a_per_device_function():

@@ -47,7 +47,7 @@ def stand_in(aval: Any) -> Expr:
     if not is_supported(aval):
         return R.const(0)
     stated = tensor_type(aval)
-    return R.zeros(shape_of(stated.dims or ()), stated.dtype)
+    return R.zeros(shape_of(stated.dims or ()), str(stated.dtype))
 
 
 def packed_keys(words: Expr) -> Expr:

@@ -56,7 +56,7 @@ class Meshes:
             return x
         annotated = R.dist.annotate_sharding(x, mesh, placement)
         self._annotations[annotated] = mesh, placement
-        if isinstance(x, Var) and x.name:
+        if isinstance(x, Var) and x.name and isinstance(annotated, Var):
             self._builder.rename(annotated, f"{x.name}_annotated")
         return annotated
 

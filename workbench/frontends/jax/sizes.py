@@ -15,8 +15,8 @@ from workbench.frontends.common.checks import checked_cast, require_at_most, req
 from workbench.frontends.common.names import fresh_symbol
 from workbench.frontends.common.values import dims_of, shape_of
 from workbench.ir import Expr, ShapeStructInfo, TensorStructInfo, TupleStructInfo
-from workbench.ir.relations import defined_symbols, mentioned
-from workbench.symbolic import Dim, Symbol, combine, product, simplify, substitute, symbols_in
+from workbench.ir.relations import defined_symbols
+from workbench.symbolic import Dim, Symbol, as_prim, combine, product, simplify, substitute, symbols_in
 
 _OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 _FUNCTIONS = {"floordiv": "floordiv", "mod": "floormod", "max": "max", "min": "min"}
@@ -59,10 +59,10 @@ def _evaluated(node: ast.expr) -> Dim:
 
 def declared_types(types: Sequence[TensorStructInfo], names: NameSupply) -> list[TensorStructInfo]:
     """Types that parameters can have. A size such as `2 * n` gets a symbol, unless another size is `n`."""
-    together = TupleStructInfo(types)
-    for symbol in dict.fromkeys(mentioned(together)):
+    sizes = [size for each in types for size in each.dims or ()]
+    for symbol in dict.fromkeys(symbol for size in sizes for symbol in symbols_in(size)):
         names.take(symbol.name)
-    defined = set(defined_symbols(together))
+    defined = set(defined_symbols(TupleStructInfo(types)))
 
     def declared(size: Dim) -> Dim:
         return size if defined.issuperset(symbols_in(size)) else fresh_symbol(names, "size")
@@ -95,8 +95,8 @@ def _unknowns(builder: FunctionBuilder, size: Dim) -> list[Symbol]:
 
 def _solve(builder: FunctionBuilder, size: Dim, given: Dim) -> bool:
     symbol, *others = _unknowns(builder, size)
-    offset = simplify(substitute(size, {symbol: 0}))
-    slope = simplify(substitute(size, {symbol: 1}) - offset)
+    offset, at_one = (simplify(substitute(as_prim(size), {symbol: value})) for value in (0, 1))
+    slope = simplify(at_one - offset)
     if others or simplify(size - offset - slope * symbol) != 0:
         return False
     checked_cast(shape_of([(given - offset) // slope]), ShapeStructInfo([symbol]), f"{symbol}_solved")

@@ -66,7 +66,7 @@ def location_of_error(error: Exception) -> Location | None:
         stack.append((entry.tb_frame.f_code, entry.tb_lasti))
         entry = entry.tb_next
     frame = _users(stack[::-1])
-    return frame and frame.location
+    return frame.location if frame else None
 
 
 def is_jax_function(jaxpr: Any) -> bool:

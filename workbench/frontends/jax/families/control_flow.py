@@ -62,7 +62,9 @@ def while_loop(
             for new, old in zip(results, state, strict=True)
         ]
 
-    goes_on = (lambda state: R.max(test(state))) if is_batched else test
+    def goes_on(state: list[Expr]) -> Expr:
+        return R.max(test(state).astype("uint8")).astype("bool") if is_batched else test(state)
+
     return loops.while_loop(importer.emitter, goes_on, step, carried, name="while_loop")
 
 

@@ -23,7 +23,11 @@ Combine = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
 
 
 def _reduced(operator: Callable[..., Expr], x: Expr, *, axes: Sequence[int]) -> Expr:
-    return operator(x, list(axes), False) if axes else x
+    if not axes:
+        return x
+    # TVM cannot build the maximum or the minimum of bools.
+    numbers = in_dtype(x, "uint8") if dtype_of(x) == "bool" else x
+    return in_dtype(operator(numbers, list(axes), False), dtype_of(x))
 
 
 converts("reduce_sum")(partial(_reduced, R.sum))
