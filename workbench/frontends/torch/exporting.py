@@ -162,7 +162,7 @@ def _off_meta(model: torch.nn.Module, mode: FakeTensorMode) -> torch.nn.Module:
 
 
 def _unregister_constants(exported: ExportedProgram) -> None:
-    """Export makes a constant in a branch or a loop a buffer of that subgraph, and cannot then decompose it."""
+    """Export keeps a constant of a branch or a loop as a buffer, which PyTorch then fails to decompose."""
     for subgraph in exported.graph_module.modules():
         for name, tensor in list(subgraph.named_buffers(recurse=False)):
             delattr(subgraph, name)

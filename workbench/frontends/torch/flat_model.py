@@ -22,7 +22,7 @@ class FlatModel(torch.nn.Module):  # type: ignore[misc]
         """The first `positional` arguments are passed by position. `paths` locates each input in them."""
         super().__init__()
         self.model, self._positional, self._paths = model, positional, paths
-        self._arguments = lambda: arguments  # export would take the tensors of an attribute for weights
+        self._arguments = arguments.copy  # export would take the tensors of an attribute for weights
 
     def forward(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         """The results, and the inputs and buffers that were assigned to, which export would overlook."""

@@ -118,9 +118,7 @@ class GraphImporter:
         if target in CONTROL_FLOW:
             return partial(CONTROL_FLOW[target], self.emitter, self._subgraph)
         if isinstance(target, torch._ops.OpOverload) and (converter := converts.find(target)):
-            return lambda *args, **kwargs: converter(
-                *map_aggregate((args, kwargs), _condition_as_tensor), self._context(node)
-            )
+            return lambda *args, **kwargs: converter(_operands(args), _operands(kwargs), self._context(node))
         if isinstance(example, (*SYMBOLIC, int, float)) and not node.meta.get("unbacked_bindings"):
             return lambda *args, **kwargs: self.sizes.value(example)
         raise UnsupportedError("the operator is not supported")
@@ -158,9 +156,11 @@ class GraphImporter:
         return value if all(agree) else checked_cast(value, wanted)
 
 
-def _condition_as_tensor(value: Any) -> Any:
-    """To a converter, a symbolic expression is always a size."""
-    return as_tensor(value) if isinstance(value, PrimExpr) and value.dtype == "bool" else value
+def _operands(values: Any) -> Any:
+    """To a converter, a symbolic expression is always a size, so a condition becomes a tensor."""
+    return map_aggregate(
+        values, lambda x: as_tensor(x) if isinstance(x, PrimExpr) and x.dtype == "bool" else x
+    )
 
 
 def _operator_name(node: Node) -> str:

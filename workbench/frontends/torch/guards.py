@@ -14,7 +14,7 @@ from workbench.frontends.common.names import fresh_symbol, identifier
 from workbench.frontends.torch.converters import dtype_named
 from workbench.frontends.torch.sizes import SizeTable, require
 from workbench.ir import PrimStructInfo, StructInfo, TensorStructInfo
-from workbench.symbolic import Dim, Symbol
+from workbench.symbolic import Dim, Symbol, as_prim
 
 ASSUMED_MINIMUM = 2
 """PyTorch traces as if each size were at least this, and lets the exported program run on 0 and 1 as well."""
@@ -25,14 +25,14 @@ class InputSizes:
         self._exported, self._table, self._names = exported, table, names
         examples = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")]
         numbers = [size for each in examples for size in _sizes_of(each) if isinstance(size, torch.SymInt)]
-        self._environment = numbers[0].node.shape_env if numbers else None
+        self._environment: Any = numbers[0].node.shape_env if numbers else None
         self._alone = {size.node.expr for size in numbers if size.node.expr.is_Symbol}
         self._derived: dict[sympy.Expr, Symbol] = {}
         """Sizes such as `2 * n` where no input has `n` itself, so that a signature could not define it."""
 
     def type_of(self, name: str, example: Any) -> StructInfo:
         if isinstance(example, torch.SymInt):
-            return PrimStructInfo("int64", self._dim(example, name))
+            return PrimStructInfo("int64", as_prim(self._dim(example, name)))
         dims = [self._dim(size, f"{name}_{axis}") for axis, size in enumerate(example.shape)]
         return TensorStructInfo(dims, dtype_named(example.dtype))
 
@@ -58,9 +58,10 @@ class InputSizes:
         """Emits the checks, and gives the ranges as the attributes that memory planning reads."""
         if self._environment is None:
             return {}
-        for expr, size in self._derived.items():
-            self._solve(expr, size)
-        lower, upper = {}, {}
+        for expr, symbol in self._derived.items():
+            self._solve(expr, symbol)
+        lower: dict[str, int] = {}
+        upper: dict[str, int] = {}
         for expr, bounds in self._exported.range_constraints.items():
             if not expr.is_Symbol or expr not in self._table.sizes:
                 continue
