@@ -71,7 +71,7 @@ class Comparing(TorchDispatchMode):
                 if (result := DECOMPOSITIONS[operator](*args, **kwargs or {})) is not NotImplemented:
                     return result
         result = operator(*args, **kwargs or {})
-        if converts.find(operator):
+        if converts.find(operator) and not operator.name().startswith("aten::rand"):
             self.compare(operator, args, kwargs or {}, tree_leaves(result))
         return result
 

@@ -26,6 +26,32 @@ _SMALL = {
 }
 SMALL = {name: size for size, names in _SMALL.items() for name in names.split()}
 
+_LATENT = {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "n_group": 2, "topk_group": 1}
+_WAVES = {"conv_dim": (8, 8), "conv_stride": (5, 4), "conv_kernel": (10, 8), "num_conv_pos_embeddings": 8}
+_STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
+_PLAIN = (
+    "gpt2 gpt_neox gptj opt bloom falcon mpt phi3 gemma2 gemma3_text qwen3 cohere "  # decoders
+    "mixtral qwen2_moe gpt_oss granitemoe mamba rwkv "  # mixtures of experts, and recurrent models
+    "roberta albert electra mpnet mobilebert deberta-v2 modernbert convbert bart "  # text encoders
+    "beit dinov2 clip siglip"  # images, and images with text
+)
+ARCHITECTURES = {kind: {} for kind in _PLAIN.split()} | {
+    "deepseek_v3": {**_LATENT, "first_k_dense_replace": 1, "qk_rope_head_dim": 8, "num_experts_per_tok": 2},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
+    "mamba2": {"num_heads": 8, "n_groups": 2},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
+    "xlnet": {"d_head": 8},
+    "swin": {"depths": [2, 1], "num_heads": [2, 4], "window_size": 2, "patch_size": 4},
+    "convnext": {**_STAGES, "num_stages": 2, "patch_size": 4},
+    "segformer": {"depths": [1] * 4},
+    "mobilenet_v2": {"depth_multiplier": 0.25},
+    "wav2vec2": _WAVES,
+    "wavlm": _WAVES,
+    "whisper": {"max_source_positions": 12},
+    "resnet": _STAGES,
+}
+"""What each needs beyond `SMALL`."""
+
 
 def shrunk(config, overrides):
     """The arguments of a small configuration like this one."""
@@ -42,10 +68,10 @@ def shrunk(config, overrides):
     return overrides | found
 
 
-def tiny_model(kind, task="AutoModel", **overrides):
+def tiny_model(kind, **overrides):
     torch.manual_seed(0)
     default = transformers.AutoConfig.for_model(kind)
-    model = getattr(transformers, task).from_config(type(default)(**shrunk(default, overrides))).eval()
+    model = transformers.AutoModel.from_config(type(default)(**shrunk(default, overrides))).eval()
     with torch.no_grad():  # the usual weights are so small, or zero, that a wrong layer would go unnoticed
         for weight in model.parameters():
             weight.add_(torch.randn_like(weight) * min(0.1, weight[0].numel() ** -0.5 if weight.ndim else 1))

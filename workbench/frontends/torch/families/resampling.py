@@ -1,5 +1,6 @@
 """Resizing images, and reading them at given positions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,10 @@ def _declare_blend(name: str, blending: Filter) -> None:
             if same_size(line.size, line.target) and (blending.antialias or blending.alpha is None):
                 continue
             if align_corners:
-                line = replace(line, scale=real(line.target - 1) / R.maximum(real(line.size - 1), real(1.0)))
+                gaps = real(line.target - 1)
+                line = replace(
+                    line, scale=R.where(gaps > real(0.0), gaps / real(line.size - 1), real(math.inf))
+                )
             x = blending.blend(x, line, line.coordinates("half_pixel"))
         return in_dtype(x, out.dtype)
 

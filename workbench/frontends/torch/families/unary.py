@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from workbench.frontends.common.formulas import expm1, log1p
+from workbench.frontends.common.special import erf_inv, erfc, log2, log_gamma, polygamma
 from workbench.frontends.common.values import dtype_of, in_dtype, scalar
 from workbench.frontends.torch.converters import Result, converts
 from workbench.frontends.torch.families.operands import filled, in_opmath
@@ -54,15 +55,24 @@ declare_formula("log1p", log1p)
 declare_formula("exp2", lambda x: R.power(scalar(2, x), x))
 
 
-def _logarithm(x: Expr, base: int) -> Expr:
-    """Exact at the powers of the base, where a quotient of logarithms can fall just short of an integer."""
-    quotient = R.log(x) / scalar(math.log(base), x)
+def _log10(x: Expr) -> Expr:
+    """Exact at the powers of ten, where a quotient of logarithms can fall just short of an integer."""
+    quotient = R.log(x) / scalar(math.log(10), x)
     whole = R.round(quotient)
-    return R.where(R.equal(R.power(scalar(base, x), whole), x), whole, quotient)
+    return R.where(R.equal(R.power(scalar(10, x), whole), x), whole, quotient)
 
 
-declare_formula("log2", lambda x: _logarithm(x, 2))
-declare_formula("log10", lambda x: _logarithm(x, 10))
+def _digamma(x: Expr) -> Expr:
+    """PyTorch's digamma of a zero is the infinity of the other sign."""
+    return R.where(R.equal(x, scalar(0, x)), scalar(-1, x) / x, polygamma(0, x))
+
+
+declare_formula("log2", log2)
+declare_formula("log10", _log10)
+declare_formula("erfc", erfc)
+declare_formula("erfinv", erf_inv)
+declare_formula("lgamma", log_gamma)
+declare_formula("digamma", _digamma)
 
 
 @converts("sign", "sgn")
