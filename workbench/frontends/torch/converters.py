@@ -51,9 +51,9 @@ class Context:
     """PyTorch's type for each output that is a tensor. A size that data decides is not defined yet."""
     used: frozenset[int]
     """The outputs that something reads. A converter may give None for the others."""
-    source: Any = None
+    source: Any
     """PyTorch's example of the first argument, for the operators that depend on how that is stored."""
-    emitter: Emitter = None  # type: ignore[assignment]
+    emitter: Emitter
 
     def result(self, position: int) -> Result:
         found = self.results[position]
