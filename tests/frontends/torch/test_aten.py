@@ -36,14 +36,12 @@ def test_the_core_set_is_covered():
     functional = [op for op in operators if torch.Tag.core in op.tags and not op._schema.is_mutable]
     missing = {op.name() for op in functional if not converts.find(op) and op not in DECOMPOSITIONS}
     read_by_the_importer = {"aten::_local_scalar_dense", "aten::sym_numel", "aten::sym_storage_offset"}
-    assert missing - read_by_the_importer == {
-        "aten::_fft_c2r",
-        "aten::_fft_r2c",
-    }  # Relax has no complex dtype
+    assert missing <= read_by_the_importer
 
 
 def test_every_declared_operator_exists():
-    assert all(overload(name).name() == name for name in converts.by_name if name.startswith("aten::"))
+    names = [*converts.by_name, *converts.complex_by_name]
+    assert all(overload(name).name() == name for name in names if name.startswith("aten::"))
 
 
 def of_sequences(x):
@@ -80,6 +78,20 @@ def test_symbolic_sizes(function, axes, shapes):
     module = wb.from_torch(Calls(function), calls[0], [dict.fromkeys(axes, Dim.DYNAMIC)])
     assert_matches(module, function, *calls)
     wb.to_tvm(module)
+
+
+def test_complex_numbers_inside_a_model():
+    def function(x):
+        z, turn = torch.view_as_complex(x.view(3, 3, 2)), torch.polar(torch.ones(3), x[0, :3])
+        results = z * turn[None] - 2j, torch.cat([z, x], 1).conj() * 2, z.exp().T, torch.fft.fftn(x)
+        results += torch.fft.rfft2(x, norm="ortho"), torch.fft.ifft(z, dim=0)
+        parts = [part for each in results for part in (each.real, each.abs())]
+        return *parts, z.conj().angle(), z.conj().imag, torch.fft.irfft2(z, (3, 5))
+
+    x = numbers(3, 6)
+    assert_matches(wb.from_torch(Calls(function), (x,)), function, (x,))
+    with pytest.raises(wb.UnsupportedError, match="view_as_real"):
+        wb.from_torch(Calls(torch.fft.fft), (x,))
 
 
 def test_one_refusal_says_what_cannot_be_imported():

@@ -21,6 +21,7 @@ import torch
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.common.emitting import Emitter
+from workbench.frontends.common.fourier import Complex
 from workbench.ir import TensorStructInfo
 from workbench.ir.dtypes import DTYPES
 from workbench.symbolic import Dim
@@ -43,6 +44,8 @@ def dtype_named(dtype: torch.dtype) -> str:
 class Result:
     dims: Sequence[Dim]
     dtype: str
+    """Of a complex tensor, that of each part."""
+    is_complex: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,19 +57,31 @@ class Context:
     source: Any
     """PyTorch's example of the first argument, for the operators that depend on how that is stored."""
     emitter: Emitter
+    is_complex: bool = False
+    """Whether the first result is. `results` then has the type of each of its parts."""
 
     def result(self, position: int) -> Result:
         found = self.results[position]
         assert found is not None and found.dims is not None and found.dtype is not None
-        return Result(found.dims, found.dtype)
+        return Result(found.dims, found.dtype, self.is_complex)
+
+    def wanted_by(self, function: Callable[..., Any]) -> dict[str, Any]:
+        asks_for = _signature(function).parameters
+        wanted: dict[str, Any] = {"out": self.result(0)} if "out" in asks_for else {}
+        return wanted | ({"context": self} if "context" in asks_for else {})
 
 
 @dataclass(frozen=True, slots=True)
 class Converter:
-    function: Callable[..., Any]
+    of_reals: Callable[..., Any] | None
+    of_complex: Callable[..., Any] | None
     parameters: Sequence[torch.Argument]
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Context) -> Any:
+        operands = [each for arg in args for each in (arg if isinstance(arg, list) else [arg])]
+        is_complex = context.is_complex or any(isinstance(each, Complex) for each in operands)
+        if (function := self.of_complex if is_complex else self.of_reals) is None:
+            raise UnsupportedError(f"it is not supported on {'complex' if is_complex else 'real'} numbers")
         positional, keywords = list(args), {}
         for parameter in self.parameters[len(args) :]:
             value = kwargs.get(parameter.name, parameter.default_value)
@@ -74,12 +89,7 @@ class Converter:
                 positional.append(value)
             elif parameter.name not in _UNSEEN_KEYWORDS:
                 keywords[parameter.name] = value
-        asks_for = _signature(self.function).parameters
-        if "out" in asks_for:
-            keywords["out"] = context.result(0)
-        if "context" in asks_for:
-            keywords["context"] = context
-        return self.function(*positional, **keywords)
+        return function(*positional, **keywords, **context.wanted_by(function))
 
 
 class ConverterRegistry:
@@ -87,23 +97,26 @@ class ConverterRegistry:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Callable[..., Any]] = {}
+        self.complex_by_name: dict[str, Callable[..., Any]] = {}
 
-    def __call__(self, *overloads: str) -> Callable[[Function], Function]:
+    def __call__(self, *overloads: str, is_complex: bool = False) -> Callable[[Function], Function]:
         """Each is named as in its schema, such as "add.Tensor". One outside ATen starts with "library::"."""
+        table = self.complex_by_name if is_complex else self.by_name
 
         def declare(function: Function) -> Function:
             for overload in overloads:
                 name = overload if "::" in overload else f"aten::{overload}"
-                assert name not in self.by_name, f"{name} has two converters"
-                self.by_name[name] = function
+                assert name not in table, f"{name} has two converters"
+                table[name] = function
             return function
 
         return declare
 
     def find(self, operator: Any) -> Converter | None:
-        if not isinstance(operator, torch._ops.OpOverload) or operator.name() not in self.by_name:
+        if not isinstance(operator, torch._ops.OpOverload):
             return None
-        return Converter(self.by_name[operator.name()], operator._schema.arguments)
+        functions = self.by_name.get(operator.name()), self.complex_by_name.get(operator.name())
+        return Converter(*functions, operator._schema.arguments) if any(functions) else None
 
 
 converts = ConverterRegistry()

@@ -47,6 +47,7 @@ for _name in ("isfinite", "isinf", "isnan"):
     _declare_test(_name, of_integers=_name == "isfinite")
 
 declare_operator("neg", R.negative)
+declare_operator("_neg_view", R.negative)
 declare_operator("reciprocal", lambda x: scalar(1, x) / x)
 declare_operator("logical_not", R.logical_not)
 declare_operator("bitwise_not", lambda x: R.logical_not(x) if dtype_of(x) == "bool" else R.bitwise_not(x))
