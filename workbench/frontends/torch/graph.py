@@ -14,6 +14,7 @@ from torch.fx.node import map_aggregate, map_arg
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.checks import checked_cast, require_equal
 from workbench.frontends.common.emitting import Emitter
+from workbench.frontends.common.fourier import Complex
 from workbench.frontends.common.refusals import Refusals
 from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, sizes_in
 from workbench.frontends.torch.control_flow import CONTROL_FLOW, RefusedInside
@@ -92,7 +93,10 @@ class GraphImporter:
                     del values[source]
         builder.origin = outer
         (results,) = map_arg(module.graph.output_node().args, operand)
-        return list(results) if isinstance(results, tuple | list) else [results]
+        results = list(results) if isinstance(results, tuple | list) else [results]
+        if any(isinstance(result, Complex) for result in results):
+            raise UnsupportedError("a result is complex. Return `torch.view_as_real` of it.")
+        return results
 
     def _convert(self, module: GraphModule, node: Node, operand: Callable[[Node], Any]) -> Any:
         example = node.meta.get("val")
@@ -135,10 +139,12 @@ class GraphImporter:
             used = frozenset(user.args[1] for user in node.users)
         else:
             examples, used = [examples], frozenset([0])
+        is_complex = any(isinstance(each, torch.Tensor) and each.is_complex() for each in examples[:1])
+        examples = [examples[0].real, *examples[1:]] if is_complex else examples
         types = (self.sizes.type_of(each) if isinstance(each, torch.Tensor) else None for each in examples)
         first = node.args[0] if node.args else None
         source = first.meta.get("val") if isinstance(first, Node) else None
-        return Context(tuple(types), used, source, self.emitter)
+        return Context(tuple(types), used, source, self.emitter, is_complex)
 
     def _settled(self, value: Any, example: Any) -> Any:
         """`value`, with the sizes that PyTorch has for it, in which those of later nodes are written."""
