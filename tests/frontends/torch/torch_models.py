@@ -23,7 +23,8 @@ def numbers(*shape):
 
 
 def arrays(tree):
-    return [np.asarray(x.detach() if torch.is_tensor(x) else x) for x in tree_leaves(tree) if x is not None]
+    leaves = (x for x in tree_leaves(tree) if x is not None)
+    return [x.numpy(force=True) if torch.is_tensor(x) else np.asarray(x) for x in leaves]
 
 
 def names(module):
