@@ -2,6 +2,7 @@
 
 import re
 
+import llms
 import numpy as np
 import pytest
 import tvm
@@ -466,6 +467,23 @@ def test_a_changed_kernel_that_no_run_reaches_is_checked_alone():
     trace = traced(text, opaque, inputs=inputs)
     assert trace.first_divergence is None
     assert "`double`, which no run reached" in trace.unchecked[trace[0]]
+
+
+def test_the_kernels_of_a_paged_cache_are_not_taken_on_trust():
+    original = wb.from_tvm(llms.exported("paged_cache")[0])
+
+    def with_edit(name, old, new):
+        text = original.script()
+        start = text.index(f"def {name}(")
+        return wb.trace([original, text[:start] + edited(text[start:], old, new)], function="decode")
+
+    broken = with_edit("tir_kv_cache_transpose_append", "= k_data[", "= v_data[")
+    assert broken.first_divergence.function == "tir_kv_cache_transpose_append"
+    assert "its own kernels were not run" in broken.blind_spots[0]
+    rewired = with_edit(
+        "create_cache", "cls.tir_kv_cache_transpose_append,", "cls.tir_kv_cache_debug_get_kv,"
+    )
+    assert (rewired.verdict, rewired.first_divergence) == ("unchecked", None)
 
 
 def test_a_kernel_runs_once_for_all_the_stages_that_share_it(monkeypatch):

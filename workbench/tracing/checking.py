@@ -17,7 +17,7 @@ from workbench.tracing.runners import POISONED, Runner
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 from workbench.tracing.verdicts.comparison import Comparison
-from workbench.tracing.verdicts.coverage import blind_spots, touches, unreached_changes
+from workbench.tracing.verdicts.coverage import blind_spots, rewires_paged_cache, touches, unreached_changes
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.locating import Locator, reading_unwritten_memory
 from workbench.tracing.verdicts.precision import PrecisionAnalysis, PrecisionChange
@@ -238,6 +238,8 @@ class _Checker:
 
     def _check_unreached_kernels(self, step: Step) -> Divergence | None:
         """A changed kernel that no run has called, such as one of the paged cache's, is run by itself."""
+        if rewires_paged_cache(step, self._kernels):
+            self._unchecked.setdefault(step, "it gives the paged KV cache other kernels, which are not run")
         runs = [track.last for track in self._tracks if track.last]
         for name in unreached_changes(step, self._kernels, runs):
             try:

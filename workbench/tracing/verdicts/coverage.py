@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from workbench.analysis import nested_bindings, reachable, structural_equal
+from workbench.analysis.kernel_calls import kernel_call
+from workbench.analysis.usage import callees
 from workbench.ir import Call, If, IRModule
 from workbench.ops.calls import packed_callee
 from workbench.tracing.steps import Step
@@ -44,6 +46,26 @@ def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs]) ->
     called = {name for each in runs for name, _ in each.runner.kernel_runs}
     idle = set(reachable(step.after, entries)) - called
     return [name for name in changed if name in idle]
+
+
+def rewires_paged_cache(step: Step, kernels: KernelCache) -> bool:
+    """Whether the cache is now given other kernels, which have no namesakes to be compared with."""
+    old, new = _given_to_paged_cache(step.before), _given_to_paged_cache(step.after)
+    if old == new or not (old and new):
+        return False
+    before, after = kernels.kernels(step.before), kernels.kernels(step.after)
+    return list(map(before.get, old)) != list(map(after.get, new))
+
+
+def _given_to_paged_cache(module: IRModule) -> list[str]:
+    """In order, the kernels that the functions which create a cache pass on without calling them."""
+    found = []
+    for _, function in sorted(module.relax_functions().items()):
+        bindings = list(nested_bindings(function))
+        if any(packed_callee(binding.value) == _CREATES_PAGED_CACHE for binding in bindings):
+            passing = (binding for binding in bindings if not kernel_call(module.functions, binding.value))
+            found += [name for binding in passing for name in callees(binding)]
+    return found
 
 
 def touches(step: Step, entries: Sequence[str]) -> bool:
