@@ -102,7 +102,7 @@ def test_a_rule_of_dlight(name):
     assert_right(wb.from_tvm(schedule.mod)["main"], expected)
 
 
-@pytest.mark.sliced(first=1, second=2)
+@pytest.mark.sliced(first=1, second=1)
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_of_dlight_on_jax(name):
     _, schedule, expected = scheduled(name)
@@ -119,7 +119,7 @@ def assert_each_right(modules, expected, **options):
 
 
 @pytest.mark.sliced(first=1, second=0)
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", RULES if FULL_SWEEP else ["inner reduction", "softmax", "gemv"])
 def test_each_step_of_a_schedule(name):
     start, schedule, expected = scheduled(name)
     replay, modules = tvm.s_tir.Schedule(start), []
@@ -148,7 +148,7 @@ def lowering_of(module):
 
 
 @pytest.mark.sliced(first=1, second=0)
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", RULES if FULL_SWEEP else ["inner reduction", "outer reduction"])
 def test_each_stage_of_lowering(name):
     _, schedule, expected = scheduled(name)
     assert_each_right(lowering_of(schedule.mod), expected)
@@ -172,6 +172,23 @@ def test_a_sort_or_a_scan_for_the_gpu(build, expected, n):
 def test_a_sort_for_the_cpu_calls_the_runtime(run):
     tensors, expected = unary(lambda x: topi.argsort(x, None, 0, False), lambda x: np.argsort(-x, 0), N, 3)
     assert_right(wb.from_tvm(te.create_prim_func(tensors)), expected, run=run)
+
+
+@pytest.mark.parametrize("load", [wb.interpret, wb.compile])
+def test_a_legalised_inspection_reads_the_tensors_fields(load):
+    module = wb.parse("""
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(dtype="float16", ndim=3), axis: R.Prim("int64")):
+        return (
+            R.inspect.tensor_shape_i(x, axis), R.inspect.tensor_stride_i(x, axis),
+            R.inspect.tensor_ndim(x), R.inspect.tensor_dtype_bits(x), R.inspect.tensor_elem_offset(x),
+        )
+""")
+    legalised = wb.from_tvm(tvm.relax.transform.LegalizeOps()(wb.to_tvm(module)))
+    assert "tvm_struct_get" in legalised.script()
+    assert load(legalised)["main"](np.zeros((2, 5, 7), "float16"), 1) == (5, 7, 3, 16, 0)
 
 
 def test_the_cumsum_of_long_rows():

@@ -19,7 +19,7 @@ from workbench.ir import IRModule, PrimFunc, as_module
 from workbench.ir.kernel import Buffer, For, statements, symbols_defined_by
 from workbench.ops.backend import Backend
 from workbench.ops.storage import StorageView, reinterpret
-from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps, pointed_to
+from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps, lowered_arguments
 from workbench.runtime.kernels.barriers import barrier_scopes, synced_scopes
 from workbench.runtime.kernels.engines import is_known
 from workbench.runtime.kernels.executor import execute
@@ -64,7 +64,7 @@ class Kernel:
     def _bound(self, xp: Backend, args: Sequence[Any]) -> tuple[dict[Symbol, Scalar], dict[Buffer, Any]]:
         function = lower(self.function).function
         try:
-            args = pointed_to(xp, self.function, function, args)
+            args = lowered_arguments(xp, self.function, args)
             symbols = bind_symbols(function, args)
         except WorkbenchError as error:
             raise WorkbenchError(f"calling `{self.name}`: {error.message}") from None
@@ -85,7 +85,8 @@ class Kernel:
                     f"`{self.name}` writes to its input `{params[position].name}`, "
                     "which needs R.call_tir_inplace"
                 )
-        xp = xp if buffers or xp.lax is None else NumpyBackend()  # so that Python can see what it returns
+        if xp.lax is not None and len(buffers) == len(lowered.described):
+            xp = NumpyBackend()  # it touches no tensor, and so Python can see what it returns
         with np.errstate(all="ignore"):
             after: Mapping[Any, Any] = execute(
                 xp, self.plan(symbols), buffers, lowered.written & buffers.keys()

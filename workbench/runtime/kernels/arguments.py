@@ -8,6 +8,8 @@ from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Block, Buffer, Load, PrimFunc, statements
 from workbench.ops.backend import Backend
 from workbench.ops.storage import StorageView, reinterpret
+from workbench.runtime.kernels.lowering import lower
+from workbench.runtime.kernels.lowering.descriptors import descriptor
 from workbench.runtime.values import Matcher, is_tensor
 from workbench.symbolic import Scalar, Symbol
 from workbench.tir.accesses import reads, stores
@@ -25,10 +27,17 @@ def in_order(
     return *args, *(named[param] for param in remaining)
 
 
-def pointed_to(xp: Backend, kernel: PrimFunc, lowered: PrimFunc, args: Sequence[Any]) -> list[Any]:
-    """The arguments, with a tensor that is given for a handle as the flat buffer that is read through it."""
-    given = list(args)
-    for position, (param, buffer, arg) in enumerate(zip(kernel.params, lowered.params, args, strict=False)):
+def lowered_arguments(xp: Backend, kernel: PrimFunc, args: Sequence[Any]) -> list[Any]:
+    """The arguments of the lowered kernel. A tensor for a handle becomes a flat buffer."""
+    _check_count(kernel, args)
+    lowered = lower(kernel)
+    for position in lowered.described:
+        if not is_tensor(args[position]):
+            raise WorkbenchError(f"`{kernel.params[position].name}` must be an array")
+    given = [*args, *(descriptor(args[position]) for position in lowered.described)]
+    for position, (param, buffer, arg) in enumerate(
+        zip(kernel.params, lowered.function.params, args, strict=False)
+    ):
         if isinstance(param, Symbol) and isinstance(buffer, Buffer) and is_tensor(arg):
             dtype = numpy_dtype(buffer.dtype)
             count, rest = divmod(arg.size * arg.dtype.itemsize, dtype.itemsize)
@@ -38,10 +47,14 @@ def pointed_to(xp: Backend, kernel: PrimFunc, lowered: PrimFunc, args: Sequence[
     return given
 
 
-def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
-    """The values of the scalar parameters and of the sizes in the signature."""
+def _check_count(kernel: PrimFunc, args: Sequence[Any]) -> None:
     if len(args) != len(kernel.params):
         raise WorkbenchError(f"the kernel takes {len(kernel.params)} arguments, but {len(args)} are given")
+
+
+def bind_symbols(kernel: PrimFunc, args: Sequence[Any]) -> dict[Symbol, Scalar]:
+    """The values of the scalar parameters and of the sizes in the signature."""
+    _check_count(kernel, args)
     matcher = Matcher({})
     for param, struct_info, value in zip(kernel.params, kernel.struct_info.params or (), args, strict=True):
         matcher.match(struct_info, value, param.name)

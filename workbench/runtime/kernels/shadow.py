@@ -13,8 +13,7 @@ class Shadow:
     """A record holds for one period, such as that between two barriers, so none needs clearing."""
 
     def __init__(self, size: int) -> None:
-        self._period = np.zeros(size, np.int64)
-        self._first, self._last, self._line = (np.zeros(size, np.int32) for _ in range(3))
+        self._period, self._first, self._last, self._line = np.zeros((4, size), np.int32)
         self._locations: dict[Location | None, int] = {}
 
     def iterations(self, addresses: Array, period: int) -> tuple[Array, Array]:

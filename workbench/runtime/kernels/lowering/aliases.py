@@ -238,6 +238,10 @@ class _Aliases(PyStmtExprMutator):
         first, *others = pieces = self._pieces(node)
         return joined(pieces, node.dtype) if others else reinterpreted(first, node.dtype)
 
+    def visit_intrinsic(self, node: Intrinsic) -> PrimExpr | None:
+        is_pointer_known = node.name == "isnullptr" and self._address(self.path[-1].args[0]) is not None
+        return literal(False) if is_pointer_known else None
+
     def visit_store(self, node: Store) -> Body | None:
         return self._stores(node.target, node.value) if self._is_moved(node.target.buffer) else None
 
