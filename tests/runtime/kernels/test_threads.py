@@ -3,10 +3,13 @@
 import random
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 from runtime.kernels.running import FULL_SWEEP, arguments, kernel, on_jax, poisoned, race_in
 
+from workbench.runtime.jax_backend import JaxBackend
+from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.reference import run_reference
 
 ROWS = 'A: T.Buffer((2, 64), "float32"), B: T.Buffer((2, 64), "float32")'
@@ -69,6 +72,7 @@ CASES = {
 }
 
 
+@pytest.mark.sliced(second=6)
 @pytest.mark.parametrize("run", [poisoned, on_jax, run_reference])
 @pytest.mark.parametrize("name", CASES)
 def test_threads_work_together(name, run):
@@ -99,6 +103,58 @@ def test_tensor_cores_multiply_tiles(layout):
     a, b, _ = args = arguments(function)
     expected = np.float32(a) @ np.float32(b if layout == "row_major" else b.T)[:, :8] + 1
     np.testing.assert_allclose(poisoned(function, args)[2], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("run", [poisoned, on_jax])
+def test_a_reduction_over_fewer_threads_than_its_launch_has(run):
+    function = kernel(
+        ROWS,
+        """
+        total = T.sblock_alloc_buffer((2,), scope="shared")
+        for b in T.thread_binding(2, thread="blockIdx.x"):
+            for t in T.thread_binding(20, thread="threadIdx.x"):
+                term: T.let[T.float32] = A[b, t] * 2
+                with T.sblock("sum"):
+                    row, k = T.axis.remap("SR", [b, t])
+                    with T.init():
+                        total[row] = 0
+                    total[row] += term
+            for t in T.thread_binding(64, thread="threadIdx.x"):
+                B[b, t] = total[b]
+        """,
+    )
+    args = arguments(function)
+    np.testing.assert_allclose(run(function, args)[1], run_reference(function, args)[1], atol=1e-5)
+    assert race_in(function, args) is None
+
+
+@pytest.mark.parametrize("run", [poisoned, on_jax])
+def test_a_number_of_blocks_from_data_and_threads_that_return(run):
+    function = kernel(
+        f'{ROWS}, N: T.Buffer((1,), "int32")',
+        """
+        L = T.alloc_buffer((1,), scope="local")
+        tx = T.launch_thread("threadIdx.x", 64)
+        bx = T.launch_thread("blockIdx.x", N[0])
+        L[0] = A[bx, tx]
+        if L[0] < 0:
+            T.thread_return()
+        B[bx, tx] = L[0]
+        """,
+    )
+    a, b, _ = args = arguments(function, N=[2])
+    np.testing.assert_array_equal(run(function, args)[1], np.where(a < 0, b, a))
+    assert race_in(function, args) is None
+
+
+def test_jax_differentiates_through_shared_memory():
+    function, weights = launched(*REVERSAL), np.arange(128, dtype="float32").reshape(2, 64)
+
+    def loss(a):
+        return (Kernel("main", function).run(JaxBackend(), [a, 0 * a], [1])[1] * weights).sum()
+
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(jax.jit(jax.grad(loss))(weights), 2 * np.roll(weights, 1, 1)[:, ::-1])
 
 
 def staged(scope, source, size=64):

@@ -20,14 +20,13 @@ from workbench.ir.kernel import Buffer, For, statements, symbols_defined_by
 from workbench.ops.backend import Backend
 from workbench.ops.storage import StorageView, reinterpret
 from workbench.runtime.kernels.arguments import bind_symbols, check_overlaps, lowered_arguments
-from workbench.runtime.kernels.barriers import barrier_scopes, synced_scopes
 from workbench.runtime.kernels.engines import is_known
 from workbench.runtime.kernels.executor import execute
 from workbench.runtime.kernels.loop_order import Purpose
 from workbench.runtime.kernels.lowering import lower
 from workbench.runtime.kernels.plan import KernelPlan, Tier
 from workbench.runtime.kernels.planner import plan
-from workbench.runtime.kernels.races import Race, find_race
+from workbench.runtime.kernels.races import Race, barrier_scopes, find_race, synced_scopes
 from workbench.runtime.kernels.specialize import Specialized, specialize
 from workbench.runtime.kernels.threads import has_threads, in_lockstep
 from workbench.runtime.numpy_backend import NumpyBackend

@@ -5,9 +5,9 @@ the square of the job. So what all the indices of a dimension owe to the thread 
 """
 
 import math
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from workbench.ir.kernel import Buffer, Load
 from workbench.ir.scalars import kernel_scalar
@@ -16,15 +16,13 @@ from workbench.tir.accesses import buffers_read
 from workbench.tir.affine import Affine, Quotient, affine_form, expressions_in
 from workbench.tir.bounds import Bounds
 
-if TYPE_CHECKING:
-    from workbench.runtime.kernels.specialize import Specialized
-
 
 class Stretch(NamedTuple):
     """The indices `start`, `start + step`, ... of one dimension."""
 
     start: Affine
     step: int
+    length: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,42 +45,31 @@ class Footprint:
         return Load(self.buffer, (*self.threads, *indices))
 
 
-def compacted(
-    kernel: "Specialized",
-    accesses: Sequence[Load],
-    threads: Mapping[Symbol, int],
-    fixed: Set[Symbol],
-    is_private: bool,
-) -> Footprint:
-    """A buffer for these accesses. The `fixed` variables keep their values for as long as a copy lives."""
-    source, stretches, shape = accesses[0].buffer, list[Stretch | None](), list(threads.values())
+def stretches(
+    accesses: Iterable[Load], shape: Sequence[int], fixed: Set[Symbol], bounds: Bounds
+) -> tuple[Stretch | None, ...]:
+    """What a copy must hold for these accesses, if the `fixed` variables keep their values while it lives."""
     distinct = dict.fromkeys(accesses)
-    for axis, size in enumerate(kernel.shapes[source]):
-        forms = [affine_form(load.indices[axis], kernel.bounds) for load in distinct]
-        stretch, count = _stretch(forms, fixed, kernel.bounds)
-        stretches.append(stretch if count < size else None)
-        shape.append(min(count, size))
-    buffer = replace(source)
-    kernel.shapes[buffer] = tuple(shape)
-    if source in kernel.movable:
-        kernel.movable.add(buffer)
-    return Footprint(buffer, tuple(threads), tuple(stretches), is_private)
+    forms = ([affine_form(load.indices[axis], bounds) for load in distinct] for axis in range(len(shape)))
+    found = (_stretch(each, fixed, bounds) for each in forms)
+    return tuple(x if x and x.length < size else None for x, size in zip(found, shape, strict=True))
 
 
-def _stretch(forms: Sequence[Affine], fixed: Set[Symbol], bounds: Bounds) -> tuple[Stretch, float]:
-    """A stretch that covers these indices, and its length. It is endless if nothing is taken out."""
+def _stretch(forms: Sequence[Affine], fixed: Set[Symbol], bounds: Bounds) -> Stretch | None:
+    """A stretch that covers these indices. There is none if they owe nothing to `fixed`."""
     common = {
         atom: count
         for atom, count in forms[0].terms.items()
         if all(form.terms.get(atom) == count for form in forms)
         and all(set(symbols_in(x)) <= fixed and not buffers_read(x) for x in expressions_in([atom]))
     }
+    if not common:
+        return None
     rests = [form + Affine(common) * -1 for form in forms]
     lows, highs = zip(*(rest.interval(bounds) for rest in rests), strict=True)
     counts = (count for rest in rests for count in (*rest.terms.values(), rest.offset - min(lows)))
     step = math.gcd(*counts) or 1
-    length = (max(highs) - min(lows)) // step + 1 if common else math.inf
-    return Stretch(Affine(common, min(lows)), step), length
+    return Stretch(Affine(common, min(lows)), step, (max(highs) - min(lows)) // step + 1)
 
 
 def as_expression(form: Affine) -> PrimExpr:

@@ -6,7 +6,6 @@ or skip some of its memory, its contents move to a flat scratch buffer of the na
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from workbench.ir.buffers import row_major_strides
 from workbench.ir.dtypes import value_bits
@@ -125,11 +124,7 @@ class _Aliases(PyStmtExprMutator):
                     self._pointers[name] = address
             case Block():
                 for window in statement.windows:
-                    view, source = window.buffer, window.source.buffer
-                    strides = self._strides_of(source)
-                    self._pointers[view] = self._data(source)
-                    self._strides[view] = strides[len(strides) - len(view.shape) :]
-                    self._offsets[view] = self._flat(source, _corner(window))
+                    self.visit_window(window)
 
     def _data(self, buffer: Buffer) -> _Address:
         return self._pointers.get(buffer) or _Address(buffer)
@@ -263,12 +258,16 @@ class _Aliases(PyStmtExprMutator):
         self._pointers[name] = _Address(address.owner, offsets)
         return tuple(lets)
 
-    def visit_window(self, node: Window) -> Any:
-        self._pointers[node.buffer] = self._data(node.source.buffer)
+    def visit_window(self, node: Window) -> None:
+        view, source = node.buffer, node.source.buffer
+        strides = self._strides_of(source)
+        self._pointers[view] = self._data(source)
+        self._strides[view] = strides[len(strides) - len(view.shape) :]
+        self._offsets[view] = self._flat(source, _corner(node))
 
     def visit_block(self, node: Block) -> Stmt:
         layouts = tuple(
-            Let(symbol, kernel_scalar(self.rewrite(value), symbol.dtype))
+            Let(symbol, kernel_scalar(value, symbol.dtype))
             for view in (window.buffer for window in node.windows)
             for symbol, value in _layout(view, self._strides[view], self._offsets[view])
         )

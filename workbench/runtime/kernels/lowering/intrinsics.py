@@ -14,6 +14,7 @@ from workbench.ir.kernel import (
     Evaluate,
     For,
     PrimFunc,
+    Return,
     Stmt,
     Unparsed,
     While,
@@ -70,6 +71,8 @@ class _Formulas(PyStmtExprMutator):
         match node.value:
             case Imm():
                 return ()
+            case Intrinsic(name="thread_return"):
+                return Return(literal(0, "int32"))
             case Intrinsic(name="call_packed", args=(StringImm(value=name), *operands)):
                 args = [_packed_argument(operand) for operand in operands]
                 if any(arg is None for arg in args) or any(isinstance(x, For | While) for x in self.path):

@@ -20,7 +20,7 @@ from workbench.ir.kernel import (
     statements,
 )
 from workbench.ir.scalars import kernel_scalar
-from workbench.runtime.kernels.lowering.forms import launch_level, map_bodies
+from workbench.runtime.kernels.lowering.forms import launch_level, map_bodies, unsupported
 from workbench.symbolic import Apply, PrimExpr, literal
 
 
@@ -72,7 +72,7 @@ class _Flags:
         made: list[Stmt] = []
         for position, statement in enumerate(body):
             made += self._statement(statement)
-            if (jumps := _jumps_in((statement,))) and (rest := body[position + 1 :]):
+            if (jumps := _jumps_in((statement,)).intersection(self.taken)) and (rest := body[position + 1 :]):
                 return *made, IfThenElse(self._none_taken(jumps), self._body(rest))
         return tuple(made)
 
@@ -81,6 +81,9 @@ class _Flags:
             case Return(value=value) if self.result is not None:
                 stored = Store(Load(self.result, ()), kernel_scalar(value, self.result.dtype))
                 return replace(stored, location=statement.location), Store(self.taken[Return], literal(True))
+            case Break() | Continue() if type(statement) not in self.taken:
+                message = "`break` and `continue` cannot leave a loop that is bound to threads"
+                return (replace(unsupported(message), location=statement.location),)
             case Return() | Break() | Continue():
                 return (Store(self.taken[type(statement)], literal(True)),)
             case For() if launch_level(statement):  # a `return` ends only the thread that reaches it

@@ -1,16 +1,4 @@
-"""Finding a data race, by running a kernel and keeping a record of who touched each element.
-
-Two accesses race if they are to one element, from different iterations of a concurrent loop, with nothing to
-order them, and one changes the element. Each such loop has its own record. Threads and blocks run in
-lockstep. Other concurrent loops run in order, unless dependence analysis has proved them independent.
-
-What TVM's schedules and kernels rely on is no race:
-
-- Threads may write the value that is there already, and those of a block may all repeat the same steps.
-- Until TVM has inserted its barriers, shared memory has one between any two statements.
-- The threads of a warp all read before any writes, within one statement.
-- TVM moves a block's scratch buffer into the loop that has all its uses, where each iteration has its own.
-"""
+"""The executor, with a check of each access against those of other iterations."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.errors import Location
 from workbench.ir.kernel import Allocate, Buffer, For
 from workbench.ops.parameters import Array
 from workbench.runtime.kernels.compaction import as_expression
@@ -28,22 +15,11 @@ from workbench.runtime.kernels.executor import Executor, Mask
 from workbench.runtime.kernels.lanes import Index, axes_of
 from workbench.runtime.kernels.lowering.forms import Barrier, launch_level
 from workbench.runtime.kernels.plan import Access, KernelPlan, Lanes, LaneStore, Serial, Step
-from workbench.runtime.kernels.shadow import NOBODY, Shadow, same_bits
-from workbench.runtime.kernels.threads import WARP_SIZE
+from workbench.runtime.kernels.races.reports import Party, Race, race_between
+from workbench.runtime.kernels.races.shadow import NOBODY, Iterations, Shadow, same_bits
+from workbench.runtime.kernels.threads.launch import WARP_SIZE
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.symbolic import evaluate
-
-
-@dataclass(frozen=True, slots=True)
-class Race:
-    message: str
-    location: Location | None
-    """The line of the later of the two accesses."""
-    lacks_barrier: bool
-    """Whether a barrier between the two would have ordered them."""
-
-    def __str__(self) -> str:
-        return f"{self.message}\n{self.location.excerpt()}" if self.location else self.message
 
 
 class _RaceFound(Exception):
@@ -100,10 +76,8 @@ class _Detector(Executor):
         self._shadows: dict[Buffer, dict[object, Shadow]] = {}
 
     def _step(self, step: Step, mask: Mask) -> None:
-        self._now, self._target = (
-            next(self._clock),
-            step.target.buffer if isinstance(step, LaneStore) else None,
-        )
+        self._now = next(self._clock)
+        self._target = step.target.buffer if isinstance(step, LaneStore) else None
         match step:
             case Barrier():
                 self._last_barrier = self._now
@@ -137,10 +111,10 @@ class _Detector(Executor):
             return max(loop.entered, self._last_barrier)
         return self._now
 
-    def _shadow(self, buffer: Buffer, *key: object) -> Shadow:
-        shadows = self._shadows.setdefault(buffer, {})
+    def _shadow(self, buffer: Buffer, loop: _OpenLoop | None, verb: str) -> Shadow:
+        shadows, key = self._shadows.setdefault(buffer, {}), (loop and loop.step.var, verb)
         if key not in shadows:
-            shadows[key] = Shadow(self.buffers[buffer].size)
+            shadows[key] = Shadow(self.buffers[buffer].size, verb)
         return shadows[key]
 
     # Accesses
@@ -153,15 +127,15 @@ class _Detector(Executor):
         where = np.broadcast_to(_reduced(np.any, active, address), address.shape)
         return _Touch(access, address[where], where, active)
 
-    def _iterations(self, loop: _OpenLoop, touch: _Touch) -> tuple[Array, Array]:
-        """For each address, the first and the last iteration of the loop that it comes from."""
+    def _iterations(self, loop: _OpenLoop, touch: _Touch) -> Iterations:
+        """For each address, the iterations of the loop that it comes from."""
+
+        def extreme(pick: Any, inactive: int) -> Array:
+            found = _reduced(pick, np.where(touch.active, position, inactive), touch.where)
+            return np.broadcast_to(found, touch.where.shape)[touch.where]
+
         position = self._space.listed(self._loops[loop.step.var])
-        return tuple(
-            np.broadcast_to(
-                _reduced(pick, np.where(touch.active, position, other), touch.where), touch.where.shape
-            )[touch.where]
-            for pick, other in ((np.min, NOBODY), (np.max, -1))
-        )
+        return Iterations(extreme(np.min, NOBODY), extreme(np.max, -1))
 
     def _read(self, access: Access, data: Array, indices: Sequence[Index], mask: Mask) -> Array:
         if loops := self._loops_sharing(access.buffer):
@@ -175,14 +149,14 @@ class _Detector(Executor):
             # A record cannot tell whether two iterations of a loop within a thread were of the same thread.
             if loop.header.thread in reduced or (among_threads and not launch_level(loop.header)):
                 continue
-            since, (first, last) = self._unordered_since(loop, buffer), self._iterations(loop, touch)
-            writes = self._shadow(buffer, loop.step.var, "writes")
-            low, high = writes.iterations(touch.addresses, since)
-            clashes = (low <= high) & ((first < low) | (last > high))
-            self._report(clashes, touch, loop, ("reads", first, last), ("writes", low, high), writes)
+            since, readers = self._unordered_since(loop, buffer), self._iterations(loop, touch)
+            writes = self._shadow(buffer, loop, "writes")
+            writers = writes.iterations(touch.addresses, since)
+            self._refuse(
+                writers.exist & ~readers.are_among(writers), touch, loop, writes, writers, readers, "reads"
+            )
             if not (buffer is self._target and _is_one_warp(loop)):
-                reads = self._shadow(buffer, loop.step.var, "reads")
-                reads.add(touch.addresses, first, last, since, self._location)
+                self._shadow(buffer, loop, "reads").add(touch.addresses, readers, since, self._location)
 
     def _commit(
         self, write: LaneStore, data: Array, indices: Sequence[Index], value: Array, active: Array
@@ -209,53 +183,47 @@ class _Detector(Executor):
     def _note_write(self, touch: _Touch, loops: Sequence[_OpenLoop], changes: Array, disputed: Array) -> None:
         buffer, addresses = touch.access.buffer, touch.addresses
         for loop in loops:
-            since, group = self._unordered_since(loop, buffer), self._shadow(buffer, "this store")
-            group.add(addresses, *self._iterations(loop, touch), moment := next(self._clock), self._location)
-            first, last = group.iterations(addresses, moment)
-            mine = "writes", first, last
-            self._report(disputed & (first < last), touch, loop, mine, mine, group)
-            writes = self._shadow(buffer, loop.step.var, "writes")
+            # Several lanes may have one address. This gathers their iterations.
+            store, moment = self._shadow(buffer, None, "writes"), next(self._clock)
+            store.add(addresses, self._iterations(loop, touch), moment, self._location)
+            mine, since = store.iterations(addresses, moment), self._unordered_since(loop, buffer)
+            self._refuse(disputed & mine.are_several, touch, loop, store, mine, mine, "writes")
+            writes = self._shadow(buffer, loop, "writes")
             if buffer in loop.sunk:
                 writes.forget(addresses)
             else:
-                for verb in ("writes", "reads"):
-                    low, high = (shadow := self._shadow(buffer, loop.step.var, verb)).iterations(
-                        addresses, since
+                for shadow in (writes, self._shadow(buffer, loop, "reads")):
+                    theirs = shadow.iterations(addresses, since)
+                    is_own = (
+                        mine.are_among(theirs)
+                        & theirs.are_among(mine)
+                        & (loop.is_lockstep | ~mine.are_several)
                     )
-                    are_others = (low != first) | (high != last) | ((first < last) & (not loop.is_lockstep))
-                    self._report(
-                        changes & (low <= high) & are_others, touch, loop, mine, (verb, low, high), shadow
+                    self._refuse(
+                        changes & theirs.exist & ~is_own, touch, loop, shadow, theirs, mine, "writes"
                     )
-            writes.add(addresses, first, last, since, self._location)
+            writes.add(addresses, mine, since, self._location)
 
     # The report
 
-    def _report(
+    def _refuse(
         self,
         clashes: Array,
         touch: _Touch,
         loop: _OpenLoop,
-        now: tuple[str, Array, Array],
-        before: tuple[str, Array, Array],
         record: Shadow,
+        theirs: Iterations,
+        mine: Iterations,
+        verb: str,
     ) -> None:
-        """Stops the run if there is a clash. Each side has a verb, and its first and last iterations."""
+        """Stops the run if the access clashes with what `record` holds."""
         if not clashes.any():
             return
         at = int(clashes.argmax())
-        one, other = next((a[at], b[at]) for b in before[1:] for a in now[1:] if a[at] != b[at])
-        earlier = record.location(touch.addresses[at])
-        is_ordered_by_barrier = loop.is_lockstep and record is not self._shadow(
-            touch.access.buffer, "this store"
-        )
-        message = (
-            f"a data race on `{self._element(touch, at)}`: {_who(loop.header, other)} {before[0]} it"
-            f"{_line(earlier)}, "
-            f"and {_who(loop.header, one)} {now[0]} it{_line(self._location)}"
-            + ", with no barrier between them"
-            * is_ordered_by_barrier
-        )
-        raise _RaceFound(Race(message, self._location, is_ordered_by_barrier))
+        other, own = next((int(a[at]), int(b[at])) for a in theirs for b in mine if a[at] != b[at])
+        earlier = Party(other, record.verb, record.location(touch.addresses[at]))
+        later, lacks_barrier = Party(own, verb, self._location), loop.is_lockstep and theirs is not mine
+        raise _RaceFound(race_between(earlier, later, self._element(touch, at), loop.header, lacks_barrier))
 
     def _element(self, touch: _Touch, at: int) -> str:
         """As the kernel's own buffer numbers it."""
@@ -265,7 +233,7 @@ class _Detector(Executor):
         indices = [int(index) for index in position[len(position) - rank :]]
         if footprint := self._plan.footprints.get(buffer):
             lane = np.argwhere(touch.where)[at]
-            values = {
+            values: dict[Any, int] = {
                 var: loop.start + sum(int(lane[axis]) for axis in loop.strides if axis < len(lane))
                 for var, loop in self._loops.items()
             }
@@ -285,13 +253,3 @@ def _is_one_warp(loop: _OpenLoop) -> bool:
     return (
         loop.is_lockstep and loop.header.thread == "threadIdx.x" and int(loop.header.span.stop) <= WARP_SIZE
     )
-
-
-def _who(loop: For, iteration: int) -> str:
-    if loop.kind == "launch_thread":
-        return f"{loop.thread} = {iteration}"
-    return f"iteration {iteration} of loop `{loop.var}` ({loop.thread or loop.kind})"
-
-
-def _line(location: Location | None) -> str:
-    return f" at line {location.line}" if location else ""

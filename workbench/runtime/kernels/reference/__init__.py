@@ -1,12 +1,11 @@
 """What a kernel means, one element at a time. The array programs are tested against this.
 
-It shares only scalar arithmetic with them. A vector is an array of lanes, and a pointer is an array of the
-bytes from it on. The bound loops of a schedule are serial loops. If a kernel has calls that threads make
-together, each thread is a generator that runs alone until the next of those, so no barrier may be missing.
+It shares only scalar arithmetic with them. The bound loops of a schedule are serial loops. If a kernel has
+calls that threads make together, each thread is a generator that runs alone until the next of those, so no
+barrier may be missing. It knows neither tensor cores nor packed functions.
 """
 
 import copy
-import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -15,17 +14,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.ir import kernel as ir
-from workbench.ir.dtypes import element_dtype, lanes, numpy_dtype
+from workbench.ir.dtypes import lanes
 from workbench.ir.kernel import Body, Buffer, For, Load, PrimFunc, Span, Stmt
-from workbench.ir.kernel_exprs import Broadcast, Intrinsic, LetExpr, Ramp, Shuffle, StringImm
-from workbench.ir.scalars import CHOICES, HINTS
+from workbench.ir.kernel_exprs import Intrinsic
 from workbench.ops.parameters import Array
 from workbench.runtime.kernels.arguments import bind_symbols
-from workbench.runtime.kernels.arithmetic import apply, constant
-from workbench.runtime.numpy_backend import NumpyBackend
-from workbench.symbolic import Apply, Imm, PrimExpr, Symbol
+from workbench.runtime.kernels.reference.values import Evaluator
+from workbench.symbolic import Imm, PrimExpr, Symbol
 
 Run: TypeAlias = Generator[Any, list[Any], None]
 """A thread. To wait for the others, it yields what it offers them, and is sent what each of them offered."""
@@ -78,45 +75,17 @@ def _in_turns(threads: Sequence[Run]) -> None:
                 del running[number]
 
 
-class _Thread:
+class _Thread(Evaluator):
     def __init__(self, values: dict[Any, Any], has_threads: bool) -> None:
-        self._values, self._has_threads = values, has_threads
-        """Of the symbols, and of the shuffles in the current statement. A buffer's is an array."""
-        self._data: dict[Buffer, Array] = {}
+        super().__init__(values)
+        self._has_threads = has_threads
         self._index: dict[str, int] | None = None
         """Inside a launch, this thread's position along each axis."""
         self._number = 0
         self._shared: dict[tuple[Buffer, int], Array] = {}
         self._allocations: dict[Buffer, int] = defaultdict(int)
-        self._scalars: set[Buffer] = set()
-        """The scratch buffers of blocks that have one element."""
         self._tags: dict[Symbol, str | None] = {}
         self._reducer: Any = None
-
-    def name(self, name: Buffer | Symbol, array: Array, data: Array) -> None:
-        if isinstance(name, Symbol):
-            self._values[name] = data
-            return
-        self._values[name], self._data[name] = array, data
-        size = array.itemsize * lanes(name.dtype)
-        offset = (array.ctypes.data - data.ctypes.data) // size
-        strides = array.strides[: len(name.strides)]
-        for part, value in (*zip(name.strides, strides, strict=True), (name.elem_offset, offset * size)):
-            if isinstance(part, Symbol) and part not in name.shape:
-                self._values[part] = value // size
-
-    def _declare(self, buffer: Buffer, data: Array | None) -> None:
-        """A buffer over these bytes, or else over new ones."""
-        dtype, count = numpy_dtype(element_dtype(buffer.dtype)), lanes(buffer.dtype)
-        shape, size = self._integers(buffer.shape), dtype.itemsize * count
-        strides = self._integers(buffer.strides) or [math.prod(shape[at + 1 :]) for at in range(len(shape))]
-        offset = 0 if buffer.elem_offset is None else int(self._value(buffer.elem_offset))
-        if data is None:
-            data = np.zeros((offset + (shape[0] * strides[0] if shape else 1)) * size, np.uint8)
-        array = np.ndarray(
-            (*shape, count), dtype, data, offset * size, (*(each * size for each in strides), dtype.itemsize)
-        )
-        self._values[buffer], self._data[buffer] = array if count > 1 else array[..., 0], data
 
     def allocate_scratch(self, buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
@@ -189,7 +158,7 @@ class _Thread:
 
     def _count(self, var: Symbol, positions: range) -> Iterator[object]:
         for self._values[var] in positions:
-            yield
+            yield None
 
     def _loop(self, body: Body, iterations: Iterator[object]) -> Run:
         with suppress(_Break):
@@ -222,7 +191,8 @@ class _Thread:
         self._tags[loop.var] = loop.thread
         self._values[loop.var] = position = start + self._index[str(loop.thread)]
         if position < stop:
-            yield from self.run(loop.body)
+            with suppress(_Return):
+                yield from self.run(loop.body)
 
     def _launch(self, launch: For) -> None:
         extents: dict[str, int] = defaultdict(lambda: 1)
@@ -267,77 +237,3 @@ class _Thread:
                 source = sources.get(expr.name.rpartition("_")[2], operand % width)
                 offers = yield self._value(expr.args[1])
                 self._values[id(expr)] = offers[first * width + (source if 0 <= source < width else lane)]
-
-    # Values
-
-    def _integers(self, exprs: Sequence[PrimExpr]) -> tuple[int, ...]:
-        return tuple(int(self._value(expr)) for expr in exprs)
-
-    def _position(self, load: Load) -> tuple[Any, ...]:
-        position = tuple(self._value(index).tolist() for index in load.indices)
-        shape = self._values[load.buffer].shape
-        for index, size in zip(position, shape, strict=False):
-            if not all(0 <= each < size for each in (index if isinstance(index, list) else [index])):
-                raise WorkbenchError(f"`{load}` is out of bounds: {position} is not within {shape}")
-        return position
-
-    def _value(self, expr: PrimExpr) -> Array:
-        match expr:
-            case Symbol(dtype="handle"):
-                return self._values[expr]
-            case Symbol():
-                return np.asarray(self._values[expr]).astype(numpy_dtype(element_dtype(expr.dtype)))
-            case Imm():
-                return constant(expr)
-            case Load(buffer=buffer, indices=indices) if buffer in self._scalars and not all(
-                isinstance(index, Imm) for index in indices
-            ):
-                return self._values[buffer].flat[0]  # as in LLVM, which takes such an index to be zero
-            case Load():
-                element = self._values[expr.buffer][self._position(expr)]
-                return element.flatten() if element.ndim else element
-            case Apply():
-                return self._operation(expr)
-            case ir.BufferData(buffer=buffer):
-                return self._data[buffer]
-            case Ramp(base=base, stride=stride):
-                return self._value(base) + self._value(stride) * np.arange(expr.lanes, dtype=base.dtype)
-            case Broadcast(value=value):
-                return np.repeat(self._value(value), expr.lanes)
-            case Shuffle(vectors=vectors):
-                return np.hstack(list(map(self._value, vectors)))[list(expr.indices)].squeeze()
-            case LetExpr():
-                self._values[expr.var] = self._value(expr.value)
-                return self._value(expr.body)
-            case Intrinsic(name="address_of", args=(Load() as load,)):
-                data, element = (
-                    self._data[load.buffer],
-                    self._values[load.buffer][(*self._position(load), ...)],
-                )
-                return data[element.ctypes.data - data.ctypes.data :]
-            case Intrinsic(
-                name="tvm_access_ptr", args=(Intrinsic(args=(StringImm(value=dtype),)), data, offset, *_)
-            ):
-                size = numpy_dtype(element_dtype(dtype)).itemsize * lanes(dtype)
-                return self._value(data)[int(self._value(offset)) * size :]
-            case Intrinsic(name="tvm_warp_activemask"):
-                return np.uint32(2**32 - 1)
-            case Intrinsic() if id(expr) in self._values:
-                return self._values[id(expr)]
-        raise UnsupportedError(f"the reference does not know `{expr}`")
-
-    def _operation(self, expr: Apply) -> Array:
-        first, dtype = self._value(expr.args[0]), element_dtype(expr.dtype)
-        if expr.op in HINTS:
-            return first
-        if expr.op == "reinterpret":
-            return np.frombuffer(first.tobytes(), numpy_dtype(dtype)).squeeze()
-        if expr.op in CHOICES:
-            return (
-                np.where(first, *map(self._value, expr.args[1:]))
-                if first.ndim
-                else self._value(expr.args[1 if first else 2])
-            )
-        if expr.op in ("and", "or") and not first.ndim and bool(first) == (expr.op == "or"):
-            return first
-        return apply(NumpyBackend(), expr.op, [first, *map(self._value, expr.args[1:])], dtype)
