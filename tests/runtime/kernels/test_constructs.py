@@ -125,6 +125,7 @@ CASES = {
 }
 
 
+@pytest.mark.sliced(second=9)
 @pytest.mark.parametrize("run", [poisoned, on_jax, run_reference])
 @pytest.mark.parametrize("name", CASES)
 def test_a_construct(name, run):
