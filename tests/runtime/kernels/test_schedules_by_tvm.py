@@ -75,7 +75,7 @@ RULES = {
     "transpose": (gpu.Transpose(), lambda: unary(topi.transpose, np.transpose, 48, 80)),
     "fallback": (gpu.Fallback(), lambda: unary(lambda x: topi.max(x, 0), lambda x: x.max(0), 5, N)),
 }
-if not FULL_SWEEP:  # TVM takes minutes to import the intrinsics of tensor cores
+if not FULL_SWEEP:  # TVM is very slow the first time that it tensorises
     RULES = {name: rule for name, rule in RULES.items() if "tensor cores" not in name}
 
 
