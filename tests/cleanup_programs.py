@@ -1,10 +1,11 @@
 """Small programs, each of which shows one thing that a clean-up pass must get right."""
 
-import itertools
-import random
 import textwrap
 
 import workbench as wb
+from workbench.script import relax as R
+from workbench.symbolic import Symbol
+from workbench.tracing.fuzzing import FEATURES, random_program
 
 CLEANUP_PASSES = [
     "CanonicalizeBindings",
@@ -15,7 +16,6 @@ CLEANUP_PASSES = [
     "ToNonDataflow",
 ]
 VECTOR = 'R.Tensor((4,), "float32")'
-MATRIX = 'R.Tensor((n, 4), "float32")'
 KERNEL = """
 @T.prim_func(private=True)
 def increment(a: T.Buffer((4,), "float32"), b: T.Buffer((4,), "float32")):
@@ -395,90 +395,8 @@ EXAMPLES = {
 }
 
 
-class _Writer:
-    """Random statements over (n, 4) matrices, drawn from so few forms that many repeat."""
-
-    def __init__(self, seed):
-        self.rng, self.lines, self.names = random.Random(seed), [], map("v{}".format, itertools.count())
-
-    def line(self, depth, text):
-        self.lines.append("    " * depth + text)
-
-    def statements(self, depth, values, budget, pure, in_dataflow=False):
-        """Writes a few statements, and returns the values that are visible after them."""
-        values = list(values)
-        kinds = [self.call] * 4 + [self.alias, self.pack, self.cast, self.constant]
-        for _ in range(self.rng.randint(2, 7)):
-            name, draw = next(self.names), self.rng.random()
-            if budget and not in_dataflow and draw < 0.3:
-                nested = self.rng.choice([self.dataflow, self.dataflow, self.branches, self.closure])
-                values += nested(depth, name, values, budget - 1, pure)
-                continue
-            kind = self.effect if not pure and draw > 0.85 else self.rng.choice(kinds)
-            for text in kind(name, *self.rng.choices(values[:2] + values[-2:], k=2)):
-                self.line(depth, text)
-            values.append(name)
-        return values
-
-    def call(self, name, a, b):
-        yield f"{name} = " + self.rng.choice([f"R.sin({a})", f"R.add({a}, {b})", f"R.add({a}, R.const(1.0))"])
-
-    def alias(self, name, a, b):
-        yield f"{name} = {a}"
-
-    def pack(self, name, a, b):
-        yield f"{name}_pair = ({a}, {b})"
-        yield f"{name} = {name}_pair[{self.rng.randrange(2)}]"
-
-    def cast(self, name, a, b):
-        draw = self.rng.random()
-        if draw < 0.6:
-            rows = f"{name}_rows"
-            yield f"{rows} = T.int64()"
-            if draw < 0.3:
-                yield f'{name}_loose = R.match_cast({a}, R.Tensor(dtype="float32", ndim=2))'
-                a = f"{name}_loose"
-            yield f'{name}_sized = R.match_cast({a}, R.Tensor(({rows}, 4), "float32"))'
-            yield f'{name}_ones = R.ones(R.shape([{rows}, 4]), "float32")'
-            yield f"{name} = R.add({b}, R.sum({name}_ones))"
-        else:
-            yield f"{name} = R.match_cast({a}, {MATRIX})"
-
-    def constant(self, name, a, b):
-        yield f"{name}_scale = R.const({self.rng.choice([1.0, 2.0])})"
-        yield f"{name} = R.multiply({a}, {name}_scale)"
-
-    def effect(self, name, a, b):
-        yield f'{name} = R.call_packed("cleanup.count", {a}, sinfo_args={MATRIX})'
-
-    def dataflow(self, depth, name, values, budget, pure):
-        self.line(depth, "with R.dataflow():")
-        own = self.statements(depth + 1, values, budget, pure=True, in_dataflow=True)[len(values) :]
-        outputs = self.rng.sample(own, 2)
-        self.line(depth + 1, f"R.output({', '.join(outputs)})")
-        return outputs
-
-    def branches(self, depth, name, values, budget, pure):
-        for head in (f"if {self.rng.choice(['c', 'n > 2'])}:", "else:"):
-            self.line(depth, head)
-            inner = self.statements(depth + 1, values, budget, pure)
-            self.line(depth + 1, f"{name} = R.subtract({inner[-1]}, {inner[-2]})")
-        return [name]
-
-    def closure(self, depth, name, values, budget, pure):
-        self.line(depth, "@R.function")
-        self.line(depth, f"def {name}_local({name}_param: {MATRIX}) -> {MATRIX}:")
-        inner = self.statements(depth + 1, [*values, f"{name}_param"], budget, pure=True)
-        self.line(depth + 1, f"return R.add({inner[-1]}, {name}_param)")
-        self.line(depth, f"{name} = {name}_local({values[-1]})")
-        return [name]
-
-
-def random_program(seed):
-    """Its parameters are two (n, 4) matrices and a condition."""
-    writer = _Writer(seed)
-    writer.line(0, "n = T.int64()")
-    values = writer.statements(0, writer.statements(0, ["x", "y"], 2, pure=False), 2, pure=False)
-    writer.line(0, f"return ({', '.join(values[-2:] + writer.rng.sample(values, 2))})")
-    params = f'x: {MATRIX}, y: {MATRIX}, c: R.Tensor((), "bool")'.replace("(n,", '("n",')
-    return impure("\n".join(writer.lines), params=params)
+def repetitive_program(seed, without=()):
+    """Every feature around so few operators that many calls repeat."""
+    features = {*FEATURES} - {"private", "weights", *without}
+    swarm = {"sizes": [Symbol.named("n")], "rank": 1, "dtype": "float32", "constants": 0.8}
+    return random_program(seed, 16, operators=[R.sin, R.add, R.multiply], features=features, **swarm)

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from cleanup_programs import KERNEL, impure, program, random_program
+from cleanup_programs import KERNEL, impure, program, repetitive_program
 
 import workbench as wb
 from workbench.analysis import subexpressions, uses
@@ -19,7 +19,9 @@ wb.register_func("liveness.second", lambda a, b: b)
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_variable_is_live_while_a_later_binding_or_the_result_uses_it(seed):
-    for scope in (part for part in subexpressions(random_program(seed)["main"]) if isinstance(part, SeqExpr)):
+    for scope in (
+        part for part in subexpressions(repetitive_program(seed).module["main"]) if isinstance(part, SeqExpr)
+    ):
         bindings, liveness = scope.bindings, Liveness(scope.bindings, scope.body)
         dying, live = liveness.dying(), set()
         for position, binding in enumerate(bindings):

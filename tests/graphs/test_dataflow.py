@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from cleanup_programs import random_program
+from cleanup_programs import repetitive_program
 from corpus_cases import ALL
 from graph_programs import CONTROL_FLOW, MATRIX, VECTOR, main_of, residual
 
@@ -69,7 +69,7 @@ def test_every_corpus_program_and_random_ones_flow_forward():
     for case in ALL:
         assert_flows_forward(wb.parse(case.text()))
     for seed in range(30):
-        assert_flows_forward(random_program(seed))
+        assert_flows_forward(repetitive_program(seed).module)
 
 
 # Folds
@@ -163,7 +163,7 @@ def test_a_rename_is_no_change():
 @pytest.mark.parametrize("name", ["DeadCodeElimination", "EliminateCommonSubexpr", "LambdaLift"])
 def test_a_diffs_graph_holds_the_edges_of_both_sides(name):
     for seed in range(12):
-        before = random_program(seed)
+        before = repetitive_program(seed).module
         after = getattr(wb.transform, name)()(before)
         graph = wb.graph(wb.diff(before, after), "main")
         for side, other in (before, "added"), (after, "removed"):

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 import tvm
 from corpus_cases import SUPPORTED, assert_same
-from function_programs import LONG, SEEDS, X, Y, assert_computes, matrices, module_of
-from test_generated_programs import generate, run_as_python
+from function_programs import LONG, SEEDS, X, Y, assert_computes, module_of, program_with
 from tvm_oracle import after_tvm
 
 import workbench as wb
@@ -181,9 +180,9 @@ def test_binding_every_argument_in_the_corpus():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_generated_programs(seed):
-    source, (first, second) = generate(seed), matrices(seed)
-    module, expected = wb.parse(source), run_as_python(source, (first, second))
-    bound = applied_once(BindParams("main", {module["main"].params[0]: first}), module)
-    assert_same(wb.interpret(bound)["main"](second), expected, 1e-3, 1e-3)
-    fixed = applied_once(BindSymbolicVars({"n": len(first)}), module)
-    assert_computes(fixed, (first, second), expected)
+    program = program_with("local", seed)
+    module, (*others, last) = program.module, program.inputs
+    bound = applied_once(BindParams("main", {module["main"].params[-1]: last}), module)
+    assert_same(wb.interpret(bound)["main"](*others), program.result, 1e-3, 1e-3)
+    fixed = applied_once(BindSymbolicVars({"n": 5}), module)
+    assert_computes(fixed, program.inputs, program.result)

@@ -7,11 +7,12 @@ import corpus_cases
 import numpy as np
 import pytest
 import tvm
-from cleanup_programs import CLEANUP_PASSES, EXAMPLES, random_program
+from cleanup_programs import CLEANUP_PASSES, EXAMPLES, repetitive_program
 from corpus_cases import assert_same
 from tvm_oracle import from_tvm, to_tvm
 
 import workbench as wb
+from workbench.tracing.fuzzing.programs import EFFECT
 from workbench.transform import Sequential
 
 SEEDS = range(30 if os.environ.get("WORKBENCH_SWEEP") == "full" else 3)
@@ -81,18 +82,22 @@ def test_merging_only_calls(example):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_agree_with_tvm(seed):
-    module = random_program(seed)
-    theirs = to_tvm(module)
-    for name in ("CanonicalizeBindings", "ConvertToDataflow", "DeadCodeElimination", "ToNonDataflow"):
-        wb.assert_structural_equal(
-            getattr(wb.transform, name)()(module), from_tvm(settled_by_tvm(theirs, name))
-        )
+    differences = {
+        "CanonicalizeBindings": [["casts"], ["dataflow"]][seed % 2],  # TVM merges a call into a block's cast
+        "ConvertToDataflow": ["local", "casts"],  # it forgets captured sizes, and moves casts on each run
+        "DeadCodeElimination": [],
+        "ToNonDataflow": [],
+    }
+    for name, without in differences.items():
+        module = repetitive_program(seed, without).module
+        theirs = settled_by_tvm(to_tvm(module), name)
+        wb.assert_structural_equal(getattr(wb.transform, name)()(module), from_tvm(theirs))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_merge_as_in_tvm(seed):
     # Without aliases, which TVM merges only to merge them again in its next run.
-    module = wb.transform.CanonicalizeBindings()(random_program(seed))
+    module = wb.transform.CanonicalizeBindings()(repetitive_program(seed).module)
     theirs = settled_by_tvm(to_tvm(module), "EliminateCommonSubexpr")
     result = wb.transform.EliminateCommonSubexpr()(module)
     wb.check_well_formed(result)
@@ -110,8 +115,9 @@ def run_counting(module, args):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_orders_of_passes_keep_the_values(seed, apply_pass):
-    rng, module = np.random.default_rng(seed), random_program(1000 + seed)
-    calls = [(*rng.normal(size=(2, rows, 4)).astype("float32"), np.array(rows > 2)) for rows in (2, 3)]
+    rng, program = np.random.default_rng(seed), repetitive_program(1000 + seed)
+    module = wb.parse(program.module.script().replace(EFFECT, "cleanup.count"))
+    calls = [program.inputs, [~x if np.asarray(x).dtype == np.bool_ else x for x in program.inputs]]
     expected = [run_counting(module, args) for args in calls]
     for name in rng.permutation(CLEANUP_PASSES):
         module = apply_pass(getattr(wb.transform, name)(), module)

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from corpus_cases import SUPPORTED
-from function_programs import LONG, SEEDS, X, Y, assert_computes, matrices, module_of
-from test_generated_programs import generate, run_as_python
+from function_programs import LONG, SEEDS, X, Y, assert_computes, module_of, program_with
 from tvm_oracle import after_tvm
 
 import workbench as wb
@@ -255,7 +254,7 @@ def test_the_corpus(apply_pass):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_generated_programs(seed, apply_pass):
-    source, args = generate(seed), matrices(seed)
-    inlined = apply_pass(InlinePrivateFunctions(), wb.parse(source))
+    program = program_with("private", seed)
+    inlined = apply_pass(InlinePrivateFunctions(), program.module)
     assert list(inlined) == ["main"]
-    assert_computes(inlined, args, run_as_python(source, args))
+    assert_computes(inlined, program.inputs, program.result)

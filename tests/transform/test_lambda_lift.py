@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from corpus_cases import SUPPORTED
-from function_programs import LONG, SEEDS, X, Y, assert_computes, matrices, module_of
-from test_generated_programs import generate, run_as_python
+from function_programs import LONG, SEEDS, X, Y, assert_computes, module_of, program_with
 from tvm_oracle import after_tvm
 
 import workbench as wb
@@ -371,7 +370,7 @@ def test_the_corpus(apply_pass):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_generated_programs(seed, apply_pass):
-    source, args = generate(seed), matrices(seed)
-    lifted = apply_pass(LambdaLift(), wb.parse(source))
+    program = program_with("local", seed)
+    lifted = apply_pass(LambdaLift(), program.module)
     assert not has_local_functions(lifted)
-    assert_computes(lifted, args, run_as_python(source, args))
+    assert_computes(lifted, program.inputs, program.result)

@@ -2,18 +2,15 @@
 
 import random
 
-import numpy as np
 import pytest
-from cleanup_programs import random_program
+from cleanup_programs import repetitive_program
 from corpus_cases import assert_same
-from function_programs import matrices
+from function_programs import program_with
 from ops.harness import FULL_SWEEP
-from test_generated_programs import generate
-from tir.programs import Program
-from tvm_oracle import from_tvm
 
 import workbench as wb
 from workbench import transform
+from workbench.tracing.fuzzing import random_program
 
 SEEDS = range(60 if FULL_SWEEP else 2)
 ANYWHERE = ["CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination", "FoldConstant"]
@@ -24,21 +21,9 @@ BEFORE_LOWERING = [
 ]
 FUSION = ["LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"]
 
-wb.register_func("orders.halve", lambda x: x / 2)
-
 
 def with_control_flow(seed):
-    return wb.parse(generate(seed)), matrices(seed)
-
-
-def with_aliases_and_effects(seed):
-    module = wb.parse(random_program(seed).script().replace("cleanup.count", "orders.halve"))
-    return module, (*matrices(seed), np.array(seed % 3 == 0))
-
-
-def with_many_operators(seed):
-    program = Program(seed)
-    return from_tvm(program.builder.get()), (program.input,)
+    return program_with("local", seed)
 
 
 def random_order(rng):
@@ -54,11 +39,12 @@ def random_order(rng):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("draw", [with_control_flow, with_aliases_and_effects, with_many_operators])
+@pytest.mark.parametrize("draw", [with_control_flow, repetitive_program, random_program])
 @pytest.mark.sliced(first=4, second=2)
 def test_any_order_keeps_the_values(draw, seed):
-    module, inputs = draw(seed)
-    passes, expected = random_order(random.Random(seed)), wb.interpret(module)["main"](*inputs)
+    program = draw(seed)
+    module, inputs = program.module, program.inputs
+    passes, expected = random_order(random.Random(seed)), program.result
     stages = [module]
     for each in passes:
         text = stages[-1].script()

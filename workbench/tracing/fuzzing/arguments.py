@@ -152,6 +152,11 @@ def _transposed(c: Context) -> list[Dim]:
     return [*c.dims[:-2], *c.dims[-2:][::-1]]
 
 
+def _ending_in(size: int, c: Context) -> list[Dim]:
+    """Rows of coordinates, such as boxes."""
+    return [*c.dims[: c.random.randint(1, 2)], size]
+
+
 def _linked(c: Context) -> list[Dim]:
     """A matrix that starts where the anchor ends, or that ends where the anchor's matrices start."""
     return c.random.choice([[*c.dims[-1:], c.size()], [c.size(), *c.dims[-2:][:1]]])
@@ -166,7 +171,10 @@ def _same_rank(c: Context) -> list[Dim]:
 
 
 def _small_window(c: Context) -> list[Dim]:
-    return [c.size() if axis < 2 else c.random.randint(1, 3) for axis in range(c.rank)]
+    """Filters over all of the anchor's second axis, or over one group of it."""
+    channels = c.dims[1] if c.rank > 1 else 1
+    filters = [c.random.choice([channels, c.size()]), c.random.choice([channels, channels, 1, 2])]
+    return [*filters, *(c.random.randint(1, 3) for _ in c.dims[2:])][: c.rank]
 
 
 def _one_for_each_axis(c: Context) -> list[Dim]:
@@ -185,6 +193,7 @@ def _regrouped(c: Context) -> list[Dim]:
 _SHAPES = (
     *(_same, _same, _as_previous, _as_previous, _broadcast, _broadcast, _suffix, _suffix, _wider),
     *(_one_resized, _same_rank, _small_window, _one_for_each_axis, _transposed, _linked),
+    *(partial(_ending_in, size) for size in (4, 5)),
     *(partial(_of_rank, rank) for rank in (0, 1, 1, 2, 3)),
 )
 
@@ -317,6 +326,8 @@ _OF_TYPE: dict[Any, Sequence[Strategy]] = {
     float: [_NUMBER],
     Imm: [_NUMBER],
     tuple: _LISTS,
+    Sequence: _LISTS,
+    Any: [*_LISTS, *_INTEGERS, _NUMBER],
     str: [partial(_one_of, _DTYPES), _same_dtype, _subscripts],
     IndexMap: [_index_map],
 }
@@ -326,6 +337,10 @@ _OF_TYPE: dict[Any, Sequence[Strategy]] = {
 def strategies(op: Operator, parameter: Parameter) -> Sequence[Strategy]:
     """The ways to draw this argument, other than its default. There are none for a kernel or a mesh, say."""
     kind = parameter.kind
+    if (
+        parameter.name == "training"
+    ):  # A pass for inference takes that mode for granted, whatever a call says.
+        return [partial(_one_of, [False])]
     if isinstance(parameter.default, bool):
         return [_FLAG]
     if not isinstance(kind, Attribute):

@@ -34,7 +34,7 @@ from workbench.ops import Operator
 from workbench.ops.signatures import Parameter
 from workbench.runtime.machine import Machine
 from workbench.runtime.values import Shape, matched, tensors_in
-from workbench.symbolic import evaluate
+from workbench.symbolic import Dim, evaluate
 from workbench.tracing.fuzzing.arguments import (
     FILLS,
     MOST_ELEMENTS,
@@ -69,19 +69,19 @@ def _is_drawable(op: Operator) -> bool:
         and op.memory in ("value", "view")
         and bool(op.operands)
         and not op.name.startswith(("dist.", "inspect.", "memory."))
-        and all(_has_default(each) or strategies(op, each) for each in op.parameters)
+        and all(_is_optional(each) or strategies(op, each) for each in op.parameters)
     )
 
 
-def _has_default(parameter: Parameter) -> bool:
-    return parameter.default is not inspect.Parameter.empty
+def _is_optional(parameter: Parameter) -> bool:
+    return parameter.default is not inspect.Parameter.empty and parameter.name != "training"
 
 
 @dataclass(frozen=True, slots=True)
 class _Recipe:
     """How a call was drawn: its first tensor, and a strategy for each argument. None keeps the default."""
 
-    rank: int
+    dims: Sequence[Dim]
     dtype: str
     fill: Fill
     strategies: Mapping[Parameter, Strategy | None]
@@ -114,12 +114,19 @@ class CallDrawer:
         """Adds a call that has the `given` arguments. A list of tensors is only the start of one."""
         first = self._first_recipes(op)
         recipes = self._recipes[op, frozenset(given)]
-        optional = [each for each in op.parameters if _has_default(each) and strategies(op, each)]
-        explicit = [each for each in optional if self._random.random() > self.swarm.defaults]
+        optional = [each for each in op.parameters if _is_optional(each) and strategies(op, each)]
+        wanted = [
+            each for each in optional if each not in given and self._random.random() > self.swarm.defaults
+        ]
+        # Several blind guesses would hardly ever be right at once.
+        untried = [each for each in self._random.sample(wanted, len(wanted)) if not self._proven[each]]
+        explicit = untried[:1] + [
+            each for each in self._random.sample(wanted, len(wanted)) if self._proven[each]
+        ]
         for attempt in range(attempts if first else 0):
             # The later attempts stay closer to what is known to work.
             if attempt > 1:
-                explicit = self._random.sample(explicit, min(len(explicit), attempts - attempt - 1))
+                explicit = explicit[: min(max(len(explicit) // 2, 1), attempts - attempt - 1)]
             known = self._random.choice(recipes[-_RECIPES_KEPT:] + first)
             recipe = self._varied(op, known, explicit, boldness=1 / (1 + attempt))
             try:
@@ -128,7 +135,7 @@ class CallDrawer:
                 continue
             recipes.append(recipe)
             for each in explicit:
-                if each not in given and recipe.strategies[each] not in self._proven[each]:
+                if recipe.strategies[each] not in self._proven[each]:
                     self._proven[each].append(recipe.strategies[each])
             self._offer(node := self.graph.add(call, value))
             return node
@@ -137,7 +144,7 @@ class CallDrawer:
     def may_take(self, op: Operator, operand: Var) -> bool:
         """False for what is surely no use, such as a matrix for an operator that needs images."""
         first = self._first.get(op)
-        needed = first[0].rank if first and first[0].rank > 2 else 0
+        needed = len(first[0].dims) if first and len(first[0].dims) > 2 else 0
         return isinstance(operand.struct_info, TensorStructInfo) and (
             operand.struct_info.ndim >= needed or self._random.random() < 0.3
         )
@@ -159,7 +166,8 @@ class CallDrawer:
         if op not in self._searches:
             searcher = CallDrawer(self._random)
             searcher.start(
-                Graph(), Swarm([op], sizes=[1, 2, 2, 2, 3], rank=2, dtype="float32", constants=0, defaults=1)
+                Graph(),
+                Swarm([op], sizes=[1, 2, 2, 2, 3, 4, 6], rank=2, dtype="float32", constants=0, defaults=1),
             )
             self._searches[op] = searcher._search(op)
         if not self._first[op]:
@@ -172,11 +180,12 @@ class CallDrawer:
         for count in range(_MOST_GUESSES):
             recipe = self._guess(op)
             if count < 10:  # so that a higher rank tells that the operator needs one
-                recipe = replace(recipe, rank=2)
+                recipe = replace(recipe, dims=self._dims(2))
             if furthest and self._random.random() < 0.8:
                 base = self._random.choice([*furthest.values()][-self._random.choice([1, 2, 8]) :])
                 kept = {each: x for each, x in base.strategies.items() if self._random.random() < 0.75}
-                recipe = replace(base, strategies={**recipe.strategies, **kept})
+                anchor = base if self._random.random() < 0.8 else recipe
+                recipe = replace(anchor, strategies={**recipe.strategies, **kept})
             try:
                 self._attempt(op, recipe, {})
             except Exception as error:
@@ -192,31 +201,35 @@ class CallDrawer:
         chosen: dict[Parameter, Strategy | None] = {}
         last: dict[str, Strategy] = {}
         for each in op.parameters:
-            if _has_default(each) and (not strategies(op, each) or self._random.random() < 0.9):
+            if _is_optional(each) and (not strategies(op, each) or self._random.random() < 0.9):
                 chosen[each] = None
             else:
                 new = choose(strategies(op, each))
                 chosen[each] = last[each.kind.describes] = choose([new, last.get(each.kind.describes, new)])
         dtype = choose(["float32"] * 5 + ["int64", "int8", "bool"])
-        return _Recipe(choose([1, 2, 2, 3, 4, 4, 5]), dtype, choose(FILLS), chosen)
+        return _Recipe(self._dims(choose([1, 2, 2, 3, 3, 4, 4, 5])), dtype, choose(FILLS), chosen)
 
     def _varied(
         self, op: Operator, recipe: _Recipe, explicit: Sequence[Parameter], boldness: float
     ) -> _Recipe:
         """Of the optional parameters, only the `explicit` are drawn."""
         random, chosen = self._random, dict(recipe.strategies)
-        rate = boldness * min(2.5 / max(sum(not _has_default(each) for each in chosen), 1), 1)
+        rate = boldness * min(2.5 / max(sum(not _is_optional(each) for each in chosen), 1), 1)
         for each in chosen:
             if each in explicit:
                 is_safe = self._proven[each] and random.random() > boldness / 2
                 chosen[each] = random.choice(self._proven[each] if is_safe else strategies(op, each))
-            elif _has_default(each):
+            elif _is_optional(each):
                 chosen[each] = None
             elif random.random() < rate:
                 chosen[each] = random.choice(strategies(op, each))
-        rank = self.swarm.rank if random.random() < boldness else recipe.rank
+        rank = self.swarm.rank if random.random() < boldness else len(recipe.dims)
+        dims = self._dims(rank) if random.random() < 3 * boldness else recipe.dims
         dtype = self.swarm.dtype if random.random() < 2 * boldness else recipe.dtype
-        return _Recipe(rank, dtype, signed if random.random() < boldness else recipe.fill, chosen)
+        return _Recipe(dims, dtype, signed if random.random() < boldness else recipe.fill, chosen)
+
+    def _dims(self, rank: int) -> list[Dim]:
+        return self._random.choices(self.swarm.sizes, k=rank)
 
     def _context(self, tensors: list[Expr]) -> Context:
         return Context(self._random, self._arrays, self.swarm, self.graph, self._existing, tensors)
@@ -227,7 +240,9 @@ class CallDrawer:
         if not all(isinstance(x, TensorStructInfo | ShapeStructInfo) for x in leaves(call.struct_info)):
             raise WorkbenchError("the result is not made of tensors and shapes")
         for leaf in leaves(call.struct_info):
-            _require_small([evaluate(size, self.graph.values) for size in sizes_of(leaf) or ()])
+            if (sizes := sizes_of(leaf)) is None and not op.on_host:
+                raise WorkbenchError("the operands fit only by chance, as 5 does `n` on these inputs")
+            _require_small([evaluate(size, self.graph.values) for size in sizes or ()])
         value = self._machine.operate(op, call, self.graph.values)
         for shape in [value] if isinstance(value, Shape) else [x.shape for x in tensors_in(value)]:
             _require_small(shape)
@@ -242,9 +257,10 @@ class CallDrawer:
         )
         arguments = dict(given)
         if not context.tensors:
-            dims = self._random.choices(self.swarm.sizes, k=recipe.rank)
             is_constant = self._random.random() < self.swarm.constants / 3
-            anchor = context.leaf(TensorStructInfo(dims, recipe.dtype), recipe.fill, is_constant=is_constant)
+            anchor = context.leaf(
+                TensorStructInfo(recipe.dims, recipe.dtype), recipe.fill, is_constant=is_constant
+            )
             context.tensors.append(anchor)
             if (first := op.operands[0]) in tensor_parameters(op):
                 arguments[first] = [anchor] if takes_several(first) else anchor

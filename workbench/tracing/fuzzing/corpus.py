@@ -6,6 +6,7 @@ is those calls on other shapes and attributes, or with more calls around them.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from random import Random
 
 from workbench.tracing.fuzzing.generator import GraphGenerator
@@ -27,9 +28,23 @@ class Case:
         return tuple(sorted(node.op.name for node in self.graph.nodes))
 
 
+class Effect(IntEnum):
+    """How much a pass did to a program."""
+
+    NONE = 0
+    OTHER = 1
+    CALLS = 2
+    """It added or removed calls of operators, or changed their attributes."""
+
+
 class Corpus:
-    def __init__(self, random: Random, generator: GraphGenerator, is_trigger: Callable[[Case], bool]) -> None:
-        self._random, self._generator, self._is_trigger = random, generator, is_trigger
+    """It keeps the programs on which the pass had its greatest effect so far, and those that it refused."""
+
+    def __init__(
+        self, random: Random, generator: GraphGenerator, effect_on: Callable[[Case], Effect | None]
+    ) -> None:
+        self._random, self._generator, self._effect_on = random, generator, effect_on
+        self._effect = Effect.OTHER
         self.drawn = 0
         self.hits = 0
         """Of the new programs that were drawn, those that the pass changed or refused."""
@@ -41,8 +56,13 @@ class Corpus:
     def hit_rate(self) -> float:
         return self.hits / max(self.drawn, 1)
 
-    def add(self, case: Case) -> None:
-        self._triggers.get(case.operators, self._uncut).append(case)
+    def add(self, case: Case, effect: Effect | None, *, is_new: bool) -> None:
+        """An effect of None stands for a refusal."""
+        if effect is not None and effect > self._effect:
+            self._effect, self.hits, self._uncut, self._triggers = effect, int(not is_new), [], {}
+        if effect in (None, self._effect):
+            self.hits += is_new
+            self._triggers.get(case.operators, self._uncut).append(case)
 
     def variation(self) -> Case | None:
         """None if a new program is the better bet, as it is for a pass that changes most programs."""
@@ -67,6 +87,6 @@ class Corpus:
         for chunk in chunks(case.graph.nodes):
             rest = [node for node in case.graph.nodes if node not in chunk]
             smaller = replace(case, graph=case.graph.only(rest))
-            if 0 < len(rest) < len(case.graph.nodes) and self._is_trigger(smaller):
+            if 0 < len(rest) < len(case.graph.nodes) and self._effect_on(smaller) in (None, self._effect):
                 case = smaller
         return case

@@ -36,7 +36,6 @@ from workbench.ir import (
 from workbench.ir.relations import defined_symbols
 from workbench.ops import Operator
 from workbench.ops.calls import call_packed
-from workbench.ops.reshaping import reshape
 from workbench.runtime import Shape
 from workbench.symbolic import Symbol
 from workbench.tracing.fuzzing.calls import drawable_operators
@@ -192,14 +191,15 @@ class _Writer:
             fields.insert(index := random.randint(0, len(fields)), var)
             var = builder.emit(TupleGetItem(builder.emit(Tuple(tuple(fields))), index))
         if self._has("casts", 0.25):
-            if random.random() < 0.5:
-                var = builder.match_cast(var, TensorStructInfo(None, stated.dtype, ndim=stated.ndim))
-            if stated.dims and random.random() < 0.5:
+            loose = TensorStructInfo(None, stated.dtype, ndim=stated.ndim)
+            source = builder.match_cast(var, loose) if random.random() < 0.5 else var
+            if not stated.dims or stated.dtype == "bool" or random.random() < 0.4:
+                var = builder.match_cast(source, stated)
+            else:  # a new name for a size, which a tensor of ones then uses
                 self._symbol_count += 1
                 dims = Symbol.named(f"rows{self._symbol_count}"), *stated.dims[1:]
-                var = builder.match_cast(var, TensorStructInfo(dims, stated.dtype))
-                var = builder.emit(reshape.call(var, ShapeExpr(dims)))  # type: ignore[arg-type]
-            var = builder.match_cast(var, stated)
+                builder.match_cast(source, TensorStructInfo(dims, stated.dtype))
+                var = builder.emit(var * Op.named("max")(Op.named("ones")(dims, stated.dtype)))
         if builder.allows_effects and not builder.scope.in_dataflow and self._has("effects", 0.3):
             var = builder.emit(call_packed(EFFECT, var, ty_args=stated))
         return var

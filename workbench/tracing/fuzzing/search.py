@@ -10,11 +10,12 @@ from dataclasses import replace
 from random import Random
 
 from workbench import transform
+from workbench.analysis import subexpressions
 from workbench.errors import WorkbenchError
-from workbench.ir import IRModule
+from workbench.ir import Call, IRModule
 from workbench.ops import Operator
 from workbench.progress import Progress
-from workbench.tracing.fuzzing.corpus import Case, Corpus
+from workbench.tracing.fuzzing.corpus import Case, Corpus, Effect
 from workbench.tracing.fuzzing.generator import GraphGenerator
 from workbench.tracing.fuzzing.graphs import Graph
 from workbench.tracing.fuzzing.programs import Program, draw_features, written
@@ -60,7 +61,7 @@ class Search:
         # A pass may tidy every alias that it meets and seldom find its pattern. Kept together, the
         # programs that it merely tidied would crowd out the others.
         self._plain, self._intricate = (
-            Corpus(self._random, self._generator, self._is_trigger) for _ in range(2)
+            Corpus(self._random, self._generator, self._effect_on) for _ in range(2)
         )
 
     @property
@@ -76,7 +77,7 @@ class Search:
                 corpus = self._plain if self._random.random() < 0.65 else self._intricate
                 variation = corpus.variation()
                 self.tried += 1
-                if program := self._try(variation or self._fresh(corpus), corpus, is_fresh=not variation):
+                if program := self._try(variation or self._fresh(corpus), corpus, is_new=not variation):
                     yield program
                 progress.done, progress.step = self.checked.total(), f"{self.tried} programs tried"
 
@@ -86,7 +87,7 @@ class Search:
             return None
         return next(iter(self.refused.values()), None)
 
-    def _try(self, case: Case, corpus: Corpus, *, is_fresh: bool) -> Program | None:
+    def _try(self, case: Case, corpus: Corpus, *, is_new: bool) -> Program | None:
         if (program := self._program(case)) is None:
             return None
         try:
@@ -96,13 +97,11 @@ class Search:
             return None
         except WorkbenchError as error:
             self.refused.setdefault(case.stage, (program.module, error))
-            step = None
-        if step and not step.changed:
+            corpus.add(case, None, is_new=is_new)
             return None
-        corpus.hits += is_fresh
-        corpus.add(case)
-        if step is None:
+        if not step.changed:
             return None
+        corpus.add(case, _effect(step), is_new=is_new)
         traced = trace([step.before, step.after], inputs=program.inputs)
         if traced.unchecked:
             self.unchecked += traced.unchecked.values()
@@ -140,9 +139,22 @@ class Search:
         fitting = [stage for stage in self.checked if stage not in self.refused] or list(self.checked)
         return self._random.choice(fitting) if fitting and self._random.random() < 0.9 else 0
 
-    def _is_trigger(self, case: Case) -> bool:
-        program = self._program(case)
+    def _effect_on(self, case: Case) -> Effect | None:
         try:
-            return program is not None and self._step(program).changed
+            return _effect(self._step(program)) if (program := self._program(case)) else Effect.NONE
         except WorkbenchError as error:
-            return not isinstance(error, ConversionError)
+            return Effect.NONE if isinstance(error, ConversionError) else None
+
+
+def _effect(step: Step) -> Effect:
+    def calls(module: IRModule) -> Counter[object]:
+        found = (part for part in subexpressions(module) if isinstance(part, Call))
+        return Counter((call.op, *call.attrs.values()) for call in found if isinstance(call.op, Operator))
+
+    return (
+        Effect.NONE
+        if not step.changed
+        else Effect.OTHER
+        if calls(step.before) == calls(step.after)
+        else Effect.CALLS
+    )
