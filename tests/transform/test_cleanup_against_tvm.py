@@ -83,7 +83,7 @@ def test_merging_only_calls(example):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_agree_with_tvm(seed):
     differences = {
-        "CanonicalizeBindings": [["casts"], ["dataflow"]][seed % 2],  # TVM merges a call into a block's cast
+        "CanonicalizeBindings": ["casts"],  # TVM merges a call into its cast, and knows fewer sizes
         "ConvertToDataflow": ["local", "casts"],  # it forgets captured sizes, and moves casts on each run
         "DeadCodeElimination": [],
         "ToNonDataflow": [],

@@ -17,9 +17,18 @@ from multiprocessing.process import BaseProcess
 from workbench.cluster.processes import ending
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule
+from workbench.tracing.steps import Counts
 from workbench.transform import Pass, PassContext, Sequential
 
-PATIENCE_SECONDS = 60.0
+CPU_SECONDS = 5.0
+"""What a pass may take on the smallest module. Unlike the clock's time, it does not depend on other work."""
+_CPU_SECONDS_PER_BINDING, _CPU_SECONDS_PER_KERNEL = 0.05, 2.0
+_WAITING_FACTOR = 20
+"""How much longer to wait for a child that is stuck without computing."""
+
+
+class Hang(WorkbenchError):
+    """A pass did not finish."""
 
 
 @contextmanager
@@ -46,15 +55,24 @@ class _Child:
 
     def apply(self, module: IRModule, context: PassContext) -> IRModule:
         process, pipe = self._running = self._running or self._start()
+        counts = Counts.of(module)
+        seconds = (
+            CPU_SECONDS
+            + counts.bindings * _CPU_SECONDS_PER_BINDING
+            + counts.kernels * _CPU_SECONDS_PER_KERNEL
+        )
+        hang = Hang(f"it did not finish in {seconds:.0f} seconds")
         try:
-            pipe.send(module)
-            if not pipe.poll(PATIENCE_SECONDS):
+            pipe.send((module, seconds))
+            if not pipe.poll(seconds * _WAITING_FACTOR):
                 self.close()
-                raise WorkbenchError(f"it did not finish in {PATIENCE_SECONDS:g} seconds")
+                raise hang
             reply: IRModule | WorkbenchError | None = pipe.recv()
         except (EOFError, OSError):
             process.join()
             self.close()
+            if process.exitcode == -signal.SIGPROF:
+                raise hang from None
             raise WorkbenchError(f"its process {ending(process.exitcode or 0)}") from None
         if isinstance(reply, WorkbenchError):
             raise reply
@@ -83,7 +101,8 @@ def _serve(a_pass: Pass, pipe: Connection, parents_end: Connection) -> None:
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # TVM logs warnings and stack traces there
     while True:
-        module = pipe.recv()
+        module, seconds = pipe.recv()
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # the signal ends the process
         try:
             result = a_pass(module)
             pipe.send(None if result is module else result)

@@ -19,6 +19,7 @@ from workbench.tracing.fuzzing.corpus import Case, Corpus, Effect
 from workbench.tracing.fuzzing.generator import GraphGenerator
 from workbench.tracing.fuzzing.graphs import Graph
 from workbench.tracing.fuzzing.programs import Program, draw_features, written
+from workbench.tracing.isolation import Hang
 from workbench.tracing.pipelines import trace
 from workbench.tracing.steps import Step
 from workbench.transform import Pass, Sequential
@@ -30,6 +31,7 @@ _LARGE = 40
 _BEFORE_LOWERING = 8
 """How many programs of operators a pass must leave alone before it is offered lowered ones."""
 _PROBES = 3
+_MOST_HANGS = 5
 
 
 def lowering_stages() -> list[Pass]:
@@ -57,6 +59,7 @@ class Search:
         """For each program that could not be compared, the reason."""
         self.refused: dict[int, tuple[IRModule, WorkbenchError]] = {}
         """For each stage, the first program on which the pass raised, and the error."""
+        self._hangs = 0
         self._drawn: Counter[int] = Counter()
         # A pass may tidy every alias that it meets and seldom find its pattern. Kept together, the
         # programs that it merely tidied would crowd out the others.
@@ -71,15 +74,18 @@ class Search:
     def miscompiled(self, examples: int) -> Iterator[Program]:
         """The programs whose results the pass changes, among `examples` programs that it changes."""
         with Progress(f"Checking {self._pass.name}", examples) as progress:
-            while (
-                progress.done < examples and self.tried - progress.done < _MISSES_PER_EXAMPLE * examples + 20
-            ):
+            while self._goes_on(examples):
                 corpus = self._plain if self._random.random() < 0.65 else self._intricate
                 variation = corpus.variation()
                 self.tried += 1
                 if program := self._try(variation or self._fresh(corpus), corpus, is_new=not variation):
                     yield program
                 progress.done, progress.step = self.checked.total(), f"{self.tried} programs tried"
+
+    def _goes_on(self, examples: int) -> bool:
+        checked = self.checked.total()
+        most_misses = _MISSES_PER_EXAMPLE * examples + _BEFORE_LOWERING + _PROBES * len(self._stages)
+        return checked < examples and self.tried - checked < most_misses and self._hangs < _MOST_HANGS
 
     def refusal(self) -> tuple[IRModule, WorkbenchError] | None:
         """A program on which the pass raised, unless it only asked for a later stage."""
@@ -97,7 +103,10 @@ class Search:
             return None
         except WorkbenchError as error:
             self.refused.setdefault(case.stage, (program.module, error))
-            corpus.add(case, None, is_new=is_new)
+            if isinstance(error, Hang):  # more programs like this one would take long and tell nothing new
+                self._hangs += 1
+            else:
+                corpus.add(case, None, is_new=is_new)
             return None
         if not step.changed:
             return None
@@ -143,7 +152,7 @@ class Search:
         try:
             return _effect(self._step(program)) if (program := self._program(case)) else Effect.NONE
         except WorkbenchError as error:
-            return Effect.NONE if isinstance(error, ConversionError) else None
+            return Effect.NONE if isinstance(error, ConversionError | Hang) else None
 
 
 def _effect(step: Step) -> Effect:
