@@ -140,7 +140,10 @@ def test_a_pass_of_tvms_that_crashes_or_hangs_is_a_failure(fail, message, monkey
     monkeypatch.setattr(isolation, "CPU_SECONDS", 0.3)
     fragile = tvm.transform.module_pass(transform, opt_level=0, name="Fragile")
     with isolation.isolated(T.Sequential([fragile])) as guarded:
-        harmless, fatal = (wb.parse(f"@R.function\ndef main(x: R.Tensor((2,), 'float32')):\n    return R.{name}(x)") for name in ("cos", "sin"))
+        harmless, fatal = (
+            wb.parse(f"@R.function\ndef main(x: R.Tensor((2,), 'float32')):\n    return R.{name}(x)")
+            for name in ("cos", "sin")
+        )
         with pytest.raises(wb.WorkbenchError, match=message):
             guarded(fatal)
         wb.assert_structural_equal(guarded(harmless)["main"], harmless)

@@ -47,30 +47,39 @@ class Corpus:
         self._effect = Effect.OTHER
         self.drawn = 0
         self.hits = 0
-        """Of the new programs that were drawn, those that the pass changed or refused."""
-        self._uncut: list[Case] = []
+        """Of the new programs that were drawn, those on which the pass had that effect."""
+        self.refusals = 0
+        self._uncut: list[tuple[Case, Effect | None]] = []
         self._triggers: dict[tuple[str, ...], list[Case]] = {}
         """By their operators, so that a rare pattern is varied as often as a common one."""
 
     @property
-    def hit_rate(self) -> float:
-        return self.hits / max(self.drawn, 1)
+    def is_easily_triggered(self) -> bool:
+        return self.hits + self.refusals >= 0.4 * self.drawn
 
     def add(self, case: Case, effect: Effect | None, *, is_new: bool) -> None:
-        """An effect of None stands for a refusal."""
-        if effect is not None and effect > self._effect:
-            self._effect, self.hits, self._uncut, self._triggers = effect, int(not is_new), [], {}
-        if effect in (None, self._effect):
+        """An effect of None stands for a refusal, which is often one step from a wrong result."""
+        if effect is None:
+            self.refusals += is_new
+        elif effect < self._effect:
+            return
+        elif effect > self._effect:
+            self._effect, self.hits, self._uncut, self._triggers = effect, 1, [], {}
+        else:
             self.hits += is_new
-            self._triggers.get(case.operators, self._uncut).append(case)
+        if case.operators in self._triggers:
+            self._triggers[case.operators].append(case)
+        else:
+            self._uncut.append((case, effect))
 
     def variation(self) -> Case | None:
         """None if a new program is the better bet, as it is for a pass that changes most programs."""
         random, generator = self._random, self._generator
-        if not self.hits or random.random() > 0.9 * (1 - self.hit_rate) ** 2:
+        share = 0.9 * (1 - self.hits / self.drawn) ** 2 if self.hits else 0.4 * bool(self.refusals)
+        if random.random() >= share:
             return None
         if self._uncut and (not self._triggers or random.random() < 0.06):
-            trigger = self._cut(self._uncut.pop(random.randrange(len(self._uncut))))
+            trigger = self._cut(*self._uncut.pop(random.randrange(len(self._uncut))))
             self._triggers.setdefault(trigger.operators, []).append(trigger)
         case = random.choice(random.choice(list(self._triggers.values())))
         # One call alone is soon exhausted, and a pass that it triggers may go wrong on its neighbours.
@@ -83,10 +92,10 @@ class Corpus:
             graph = generator.grown(graph, random.randint(1, 8), swarm)
         return replace(case, graph=graph, seed=random.getrandbits(32))
 
-    def _cut(self, case: Case) -> Case:
+    def _cut(self, case: Case, effect: Effect | None) -> Case:
         for chunk in chunks(case.graph.nodes):
             rest = [node for node in case.graph.nodes if node not in chunk]
             smaller = replace(case, graph=case.graph.only(rest))
-            if 0 < len(rest) < len(case.graph.nodes) and self._effect_on(smaller) in (None, self._effect):
+            if 0 < len(rest) < len(case.graph.nodes) and self._effect_on(smaller) in (effect, self._effect):
                 case = smaller
         return case

@@ -89,7 +89,7 @@ class Search:
 
     def refusal(self) -> tuple[IRModule, WorkbenchError] | None:
         """A program on which the pass raised, unless it only asked for a later stage."""
-        if any(stage not in self.refused for stage in self.checked) and 0 not in self.checked:
+        if 0 not in self.checked and any(stage not in self.refused for stage in self.checked):
             return None
         return next(iter(self.refused.values()), None)
 
@@ -133,7 +133,7 @@ class Search:
 
     def _fresh(self, corpus: Corpus) -> Case:
         self._drawn[stage := self._stage()] += 1
-        is_easy = stage > 0 or not corpus.drawn or corpus.hit_rate > 0.4
+        is_easy = stage > 0 or corpus.is_easily_triggered
         corpus.drawn += 1
         count = self._random.randint(3, 14) if is_easy else _LARGE
         graph = self._generator.grown(Graph(), count, self._generator.swarm())
