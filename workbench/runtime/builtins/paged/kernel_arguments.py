@@ -1,9 +1,10 @@
 """Made-up arguments for the kernels of a paged cache, so that one can be run alone.
 
 Random integers would not do, because these kernels index through page tables. The arguments describe a batch
-of two sequences. One has filled a page and begun another, and the other has three tokens.
+of two sequences. One has more keys than a kernel takes in one tile, and the other has three tokens.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from workbench.ir.kernel import Buffer
 from workbench.runtime.builtins.declaration import NDArray
 from workbench.runtime.builtins.paged.config import Config, RopeMode
 
-_PAGES = 4
+_KEYS = 70
+"""A fault in how the softmax is rescaled shows only from the second tile of keys on."""
+_BLOCK = 1024
+"""Scheduled by dlight, the kernel that appends reads a slot for every thread, also past the last token."""
 _NEW = 3
 """Tokens in a prefill: two of the first sequence, and one of the second."""
 _TILE = 64
@@ -45,16 +49,17 @@ def _by_role(config: Config) -> dict[str, tuple[Any, ...]]:
         return np.zeros((tokens, config.query_heads, size)), np.zeros((tokens, config.query_heads))
 
     q, k, v = data(_NEW, config.query_heads), data(_NEW, config.kv_heads), data(_NEW, config.kv_heads)
-    pages = random.normal(size=(_PAGES, 2, config.kv_heads, page, size))
+    filled = max(_KEYS // page, 1)
+    pages = random.normal(size=(filled + 3, 2, config.kv_heads, page, size))
     rows, last_pages = [0, 2, _NEW], [min(2, page), min(3, page)]
-    lengths = [page + last_pages[0], last_pages[1]]
+    lengths = [filled * page + last_pages[0], last_pages[1]]
     positions, slots = [lengths[0], lengths[0] + 1, lengths[1]], [page, 3 * page - 1, 0]
     scalars = int(config.rope_mode == RopeMode.INLINE), config.rope_scale, config.rope_theta, size**-0.5
     # Each node of a tree has the range that it and its descendants take in a depth-first order.
     trees = rows, [[0, 2], [1, 2], [0, 1], *[[0, 0]] * _TILE]
 
     def paged(length_info: Any) -> tuple[Any, ...]:
-        return pages, [0, 2, 3], [2, 0, 3], length_info, [0, 0]
+        return pages, [0, filled + 1, filled + 2], [*range(filled + 2, 2, -1), 0, 2], length_info, [0, 0]
 
     def prefill(length_info: Any) -> tuple[Any, ...]:
         return q, rows, *paged(length_info), positions, *outputs(_NEW)
@@ -67,10 +72,15 @@ def _by_role(config: Config) -> dict[str, tuple[Any, ...]]:
     kept = np.zeros((len(config.kinds), _NEW, config.kv_heads, size))
     lse = random.normal(size=(2, _NEW, config.query_heads))
     rotates = int(config.rope_mode == RopeMode.NORMAL) if config.rope_factors is None else config.rope_factors
+    # The slot -1 skips a token, so the tokens can be padded to whole blocks of threads.
+    padded = _NEW * _BLOCK // math.gcd(_BLOCK, config.kv_heads * size)
+    new_k, new_v = data(padded, config.kv_heads), data(padded, config.kv_heads)
+    new_slots = [*slots, *[-1] * (padded - _NEW)]
+    ragged = data(_KEYS, config.kv_heads), data(_KEYS, config.kv_heads), [0, _KEYS - 1, _KEYS]
     return {
-        "append": (pages, k, v, slots),
+        "append": (pages, new_k, new_v, new_slots),
         "append_mla": (pages[:, 0, 0], k[:, 0], slots),
-        "prefill_ragged": (q, rows, k, v, rows, positions, lengths, *outputs(_NEW), 1, *scalars),
+        "prefill_ragged": (q, rows, *ragged, positions, lengths, *outputs(_NEW), 1, *scalars),
         "prefill": (*prefill(last_pages), 0, *scalars),
         "decode": decode(last_pages),
         "prefill_sliding_window": (*prefill(slid), 0, *scalars),
