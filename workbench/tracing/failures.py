@@ -1,4 +1,4 @@
-"""The first divergence of a trace, cut out of its pipeline: two modules, and the calls that tell them apart."""
+"""The first divergence of a trace by itself: two modules, and the calls that tell them apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Failure:
 
     @cached_property
     def witness(self) -> Witness:
-        """The calls of the first workload whose results differ. A race may show in none, so then any will do."""
+        """The calls of the first workload whose results differ. A race may show in none; then any will do."""
         witnesses = []
         for workload in self._workloads():
             before, after = _Logger(self.before), _Logger(self.after or self.before)
