@@ -60,6 +60,7 @@ class CallVendor(T.Mutator):
     def visit_call(self, call):
         if call.op is R.subtract:
             return R.call_pure_packed("vendor.subtract", *call.args, ty_args=call.struct_info)
+        return None
 
 
 def test_a_trace_with_an_unchecked_step_is_not_shown_as_agreeing():

@@ -3,8 +3,8 @@
 The combiners are commutative and associative, so the element may stand anywhere in a chain of one of them.
 `A + (B + C)`, `C + A + B` and `A - (B - C)` all accumulate into `C`, and `A - C` does not.
 
-This is the only matcher of a reduction into one buffer; `tuple_reductions.py` matches the pair of stores of an
-argmax. Whether a reduction may be reordered, split across devices or fused is decided on top of it, in
+This is the only matcher of a reduction into one buffer; `tuple_reductions.py` matches the pair of stores of
+an argmax. Whether a reduction may be reordered, split across devices or fused is decided on top of it, in
 `dependence.py`, `sharding/kernel_reductions.py` and `fusion/op_patterns.py`.
 """
 

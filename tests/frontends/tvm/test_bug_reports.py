@@ -19,7 +19,7 @@ class Model:
     def other(x: R.Tensor((3,), "float32")):
         return R.exp(x)
     @R.function
-    def main(x: R.Tensor((1, 24), "float32"), w: R.Tensor((24, 24), "float32"), b: R.Tensor((24,), "float32")):
+    def main(x: R.Tensor((1, 9), "float32"), w: R.Tensor((9, 9), "float32"), b: R.Tensor((9,), "float32")):
         R.func_attr({"num_input": 2})
         with R.dataflow():
             hidden = R.tanh(R.matmul(x, w))
@@ -76,7 +76,7 @@ def test_a_fault_that_only_the_given_inputs_show_keeps_them():
             return R.clip(call.args[0], 0, 1000) if call.op is R.nn.relu else None
 
     assert wb.trace([Saturate()], MODEL).verdict == "same"
-    inputs = [np.ones((1, 24), "float32"), np.ones((24, 24), "float32"), np.full(24, 500, "float32")]
+    inputs = [np.ones((1, 9), "float32"), np.ones((9, 9), "float32"), np.full(9, 2000, "float32")]
     small = wb.shrink(wb.trace([Saturate()], MODEL, inputs))
     assert size_of(small.original) == 1 and np.min(small.first_divergence.expected) > 1000
 

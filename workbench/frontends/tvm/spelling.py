@@ -65,7 +65,7 @@ class CallWriter:
     def _value(self, value: Any, hint: str, made: dict[int, str]) -> str:
         if isinstance(value, Shape):
             return f"tvm_ffi.Shape({list(value)})"
-        if isinstance(value, np.generic) or isinstance(value, int | float | str | None):
+        if isinstance(value, np.generic | int | float | str | None):
             return repr(value.item() if isinstance(value, np.generic) else value)
         if id(value) in made:
             return made[id(value)]
@@ -93,7 +93,8 @@ def _forward_pass(
     """A call, between the builtins that tell a paged cache of its tokens."""
 
     def builtin(name: str, cache: State, *args: object) -> str:
-        return f'tvm.get_global_func("vm.builtin.kv_state_{name}")({", ".join([made[id(cache)], *map(str, args)])})'
+        listed = ", ".join([made[id(cache)], *map(str, args)])
+        return f'tvm.get_global_func("vm.builtin.kv_state_{name}")({listed})'
 
     for cache, batch in call.batches.items():
         yield from (builtin("add_sequence", cache, each) for each in batch if (cache, each) not in sequences)
