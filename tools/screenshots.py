@@ -30,7 +30,6 @@ PICTURES = {
         "diff": 'wb.diff(trace["FuseOps"].before, fused)',
         "storage": "storage",
     },
-    "tvm": {"pipeline": "trace", "shrunk": "shrink"},
     "meshes": {"mesh": "placement", "plan": "plans"},
     "fit": {"search": "search"},
 }

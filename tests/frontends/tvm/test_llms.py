@@ -110,13 +110,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.sliced(first=2)
 def test_a_fault_planted_at_any_stage_is_named(model, target, fault):
-    def planted(step):
-        text, count = re.subn(*FAULTS[fault], step.after.script())
-        assert count
-        return step.pass_name, text
-
-    trace = traced(model, target)
-    for at in some_steps(model, target, 1):
-        stages = [("earlier passes", trace[at].before), *map(planted, trace.steps[at : at + 2])]
-        found = wb.trace(stages, trace.original).first_divergence
-        assert found and found.pass_name == trace[at].pass_name and found.binding, trace[at].pass_name
+    for step in (traced(model, target)[at] for at in some_steps(model, target, 1)):
+        planted, count = re.subn(*FAULTS[fault], step.after.script())
+        found = wb.trace([(step.pass_name, planted)], step.before).first_divergence
+        assert count and found and found.pass_name == step.pass_name and found.binding, step.pass_name

@@ -10,7 +10,7 @@ from workbench.tracing.divergence import Divergence
 from workbench.tracing.mismatches import Mismatch, mismatches
 from workbench.tracing.statistics import Statistics
 from workbench_widgets.heat_map import WIDTH, Scale, heat_map, legend
-from workbench_widgets.markup import MONOSPACE, MUTED, Html, bold, counted, div, joined, muted
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, counted, div, joined, muted
 
 _MOST_PARTS = 3
 _MOST_ELEMENTS = 5
@@ -43,7 +43,8 @@ def verdict(trace: Trace) -> TraceVerdict:
 
 def bug_report(script: str) -> Html:
     """One click selects all of it."""
-    text = div(script, style=f"white-space:pre;overflow:auto;max-height:30em;user-select:all;{MONOSPACE}")
+    box = f"border:{RULE};padding:4px 8px;overflow:auto;max-height:30em"
+    text = div(script, style=f"{box};white-space:pre;user-select:all;{MONOSPACE}")
     return div(bold("The shrunk failure"), text, style="margin-top:6px")
 
 

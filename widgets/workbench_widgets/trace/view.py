@@ -158,7 +158,9 @@ class TraceView(ComparingView):
     @rpc
     def _confirm(self) -> None:
         with self._finding("the confirmation"):
-            self._follow_ups["confirm"] = div(bold(without_folders(str(self._trace.confirm()))))
+            found = self._trace.confirm()
+            outcome = bold(f"{found.outcome.capitalize()}: ")
+            self._follow_ups["confirm"] = div(outcome, without_folders(found.reason), style="margin-top:6px")
 
     @rpc
     def _shrink(self) -> None:
