@@ -1,7 +1,9 @@
 """Fuzzing: trying a pass on generated programs.
 
 swarms                 The few operators, sizes and dtypes that one program is made of.
-arguments, calls       Drawing a valid call of any operator from its declaration.
+parameters, arguments  Guessing an argument from what its parameter is declared as.
+recipes, validity      Which guesses have worked for an operator, and what counts as working.
+calls                  Drawing a valid call of any operator.
 graphs, generator      Straight-line programs with their values: growing one, and varying one.
 programs               Writing such a program as a module, with blocks, branches and functions.
 corpus                 The programs that a pass has changed, and variations on them.

@@ -6,7 +6,7 @@ No strategy knows an operator. Each makes one plausible kind of guess, such as "
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import product as combinations
 from random import Random
@@ -18,15 +18,20 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import Constant, Expr, ShapeStructInfo, StructInfo, TensorStructInfo, Var
 from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.relations import mentioned
 from workbench.ops import Operator
+from workbench.ops.domains import Domain
 from workbench.ops.layout_transform import IndexMap
 from workbench.ops.parameters import Attribute
 from workbench.ops.signatures import Parameter
-from workbench.symbolic import Dim, Imm, Symbol, as_prim, evaluate, product, simplify, symbols_in
+from workbench.symbolic import Dim, Imm, Symbol, as_prim, evaluate, product, simplify
 from workbench.tracing.fuzzing.graphs import Graph
+from workbench.tracing.fuzzing.parameters import TRAINING, takes_several
 from workbench.tracing.fuzzing.swarms import SYMBOLS, Swarm
+from workbench.tracing.fuzzing.validity import require_small
+from workbench.tracing.workloads.synthesis.kernel_flow import size_or_infinity
+from workbench.tracing.workloads.synthesis.samples import RECIPES, sample
 
-MOST_ELEMENTS = 1500
 _DTYPES = ("float32", "float32", "float16", "float64", "int32", "int64", "int8", "uint8", "bool")
 _NUMBERS = (0.0, 1.0, 0.5, 2.0, 0.25, -0.5, -1.0, 3.0)
 
@@ -44,7 +49,7 @@ class Context:
     graph: Graph
     existing: Mapping[StructInfo, Sequence[Expr]]
     """The graph's tensors, by type."""
-    tensors: list[Expr]
+    tensors: list[Expr] = field(default_factory=list)
     """The call's tensors so far. The first is its anchor, which the other arguments are made to fit."""
     length: int = 0
     """Of the call's last list of integers."""
@@ -74,22 +79,32 @@ class Context:
         return self.leaf(struct_info, fill, is_constant=self.random.random() < self.swarm.constants)
 
     def leaf(self, struct_info: TensorStructInfo, fill: Fill, *, is_constant: bool) -> Expr:
-        symbols = {symbol for size in struct_info.dims or () for symbol in symbols_in(size)}
-        if not symbols <= SYMBOLS.keys():
-            raise WorkbenchError("an input cannot have a size that the program computes")
-        shape = [int(evaluate(size, SYMBOLS)) for size in struct_info.dims or ()]
-        if product(shape) > MOST_ELEMENTS:
-            raise WorkbenchError("the tensor is too large")
-        is_constant &= not symbols
+        shape = _shape_of_input(struct_info)
+        is_constant &= not mentioned(struct_info)
         if is_constant and self.random.random() < 0.3:  # the numbers that algebraic rewrites look for
             numbers = np.full(shape, self.random.choice([0, 1, 1, 2]))
         else:
             numbers = np.asarray(fill(self.arrays, shape))
         data = _converted(numbers, str(struct_info.dtype))
-        if is_constant:
-            return Constant.of(data)
+        return Constant.of(data) if is_constant else self._input(struct_info, data)
+
+    def input_in(self, domain: Domain, struct_info: StructInfo) -> Var:
+        low, high = (size_or_infinity(bound, SYMBOLS) for bound in (domain.low, domain.high))
+        shape, domain = _shape_of_input(struct_info), replace(domain, low=low, high=high)
+        return self._input(
+            struct_info, sample(self.arrays, shape, struct_info.dtype, domain, RECIPES[0], flag=True)
+        )
+
+    def _input(self, struct_info: StructInfo, data: Any) -> Var:
         self.graph.values[var := Var("", struct_info)] = data
         return var
+
+
+def _shape_of_input(struct_info: StructInfo) -> list[int]:
+    if any(symbol not in SYMBOLS for symbol in mentioned(struct_info)):
+        raise WorkbenchError("an input cannot have a size that the program computes")
+    require_small(shape := [int(evaluate(size, SYMBOLS)) for size in struct_info.shape])
+    return shape
 
 
 def _converted(numbers: np.ndarray[Any, Any], dtype: str) -> np.ndarray[Any, Any]:
@@ -133,6 +148,11 @@ def _as_previous(c: Context) -> list[Dim]:
 def _broadcast(c: Context) -> list[Dim]:
     kept = c.dims[c.random.choice([0, c.random.randint(0, c.rank)]) :]
     return [1 if c.random.random() < 0.35 else size for size in kept]
+
+
+def _prefix(of: int, c: Context) -> list[Dim]:
+    """The leading sizes of the anchor or of the previous tensor, as a tensor of labels or counts has."""
+    return list(c.tensors[of].struct_info.shape[: c.random.randint(1, 2)])
 
 
 def _suffix(c: Context) -> list[Dim]:
@@ -190,9 +210,11 @@ def _regrouped(c: Context) -> list[Dim]:
     return [simplify(product(group)) for group in groups]
 
 
-_SHAPES = (
+_SHAPES: Sequence[Strategy] = (
     *(_same, _same, _as_previous, _as_previous, _broadcast, _broadcast, _suffix, _suffix, _wider),
-    *(_one_resized, _same_rank, _small_window, _one_for_each_axis, _transposed, _linked),
+    *[_small_window] * 3,
+    *(_one_resized, _same_rank, _one_for_each_axis, _transposed, _linked),
+    *(partial(_prefix, of) for of in (0, -1)),
     *(partial(_ending_in, size) for size in (4, 5)),
     *(partial(_of_rank, rank) for rank in (0, 1, 1, 2, 3)),
 )
@@ -218,7 +240,7 @@ def _shape_value(c: Context) -> Expr | list[Dim]:
     return c.random.choice(shapes) if shapes else c.dims
 
 
-_TENSOR_DTYPES = (*[None] * 6, "int64", "int64", "int32", "bool", "float32", "int8")
+_TENSOR_DTYPES = (*[None] * 7, "int64", "int64", "int32", "int32", "bool", "float32", "int8")
 _TENSORS: list[Strategy] = [partial(_tensor, *each) for each in combinations(_SHAPES, _TENSOR_DTYPES, FILLS)]
 _TENSORS += [_reused] * (len(_TENSORS) // 8)
 
@@ -238,7 +260,12 @@ def _axis(c: Context) -> int:
     return c.random.randrange(-c.rank, c.rank) if c.rank else 0
 
 
-def _bound(c: Context) -> Dim:
+def _ratio(c: Context) -> Dim:
+    """How many times the last tensor's second size goes into the anchor's, as a number of groups does."""
+    return simplify(c.dims[1] // c.tensors[-1].struct_info.shape[1])
+
+
+def _bound(c: Context) -> Any:
     return c.random.choice([0, 1, 2, -1, -2, c.size(), c.size()])
 
 
@@ -301,7 +328,7 @@ _LENGTHS: Sequence[Callable[[Context], int]] = (
     lambda c: 2 * c.rank,
     lambda c: 2 * (c.rank - 2),
 )
-_INTEGERS = [_axis, _axis, _COUNT, _SMALL]
+_INTEGERS: list[Strategy] = [_axis, _axis, _axis, _COUNT, _SMALL, _ratio]
 _LISTS: list[Strategy] = [
     *(partial(_counted, strategy) for strategy in (_axes, _axes, _last_axes, *[_permutation] * 4)),
     *(partial(_list_of, *each) for each in combinations([_COUNT, _SMALL], _LENGTHS)),
@@ -337,9 +364,7 @@ _OF_TYPE: dict[Any, Sequence[Strategy]] = {
 def strategies(op: Operator, parameter: Parameter) -> Sequence[Strategy]:
     """The ways to draw this argument, other than its default. There are none for a kernel or a mesh, say."""
     kind = parameter.kind
-    if (
-        parameter.name == "training"
-    ):  # A pass for inference takes that mode for granted, whatever a call says.
+    if parameter.name == TRAINING:
         return [partial(_one_of, [False])]
     if isinstance(parameter.default, bool):
         return [_FLAG]
@@ -352,13 +377,3 @@ def strategies(op: Operator, parameter: Parameter) -> Sequence[Strategy]:
     declared_types = get_args(python_type) if isinstance(python_type, UnionType) else [python_type]
     members = [each for each in declared_types if each is not NoneType or parameter.default is not None]
     return [strategy for each in members for strategy in _OF_TYPE.get(get_origin(each) or each, ())]
-
-
-def takes_tensor(parameter: Parameter) -> bool:
-    return parameter.kind.describes.startswith("a tensor")
-
-
-def takes_several(parameter: Parameter) -> bool:
-    return parameter.kind.describes == "a tuple of tensors" or (
-        parameter.variadic and takes_tensor(parameter)
-    )

@@ -1,20 +1,20 @@
 """Growing a graph call by call, and varying one that exists."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle
 from math import sqrt
 from random import Random
-from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Constant, Expr, StructInfo, TensorStructInfo
 from workbench.ops import Operator
 from workbench.ops.signatures import Parameter
-from workbench.tracing.fuzzing.arguments import takes_several
-from workbench.tracing.fuzzing.calls import CallDrawer, arguments_of, tensor_parameters, tensors_of
+from workbench.tracing.fuzzing.calls import CallDrawer
 from workbench.tracing.fuzzing.graphs import Graph, Node
+from workbench.tracing.fuzzing.parameters import takes_several, tensor_parameters, tensors_of, with_tensors
 from workbench.tracing.fuzzing.swarms import Swarm
 
 
@@ -68,7 +68,7 @@ class GraphGenerator:
                 return self._random.choice(others)
             return self._leaf_like(tensor, tensor.struct_info)
 
-        arguments = {each: _map_tensors(each, value, sibling) for each, value in arguments_of(node).items()}
+        arguments = {each: with_tensors(each, value, sibling) for each, value in node.arguments.items()}
         twin = self._calls.add(node.op, arguments, 1)
         pair = (node.results[0], twin.results[0]) if twin else ()
         for op in self._random.choices(swarm.operators, k=3 if pair else 0):
@@ -109,10 +109,10 @@ class GraphGenerator:
             return self._leaf_like(tensor, retyped[tensor.struct_info] if follows else tensor.struct_info)
 
         for node in graph.nodes:
-            old = arguments_of(node)
+            old = node.arguments
             for attempt in range(12):
                 kept = {
-                    each: _map_tensors(each, value, successor)
+                    each: with_tensors(each, value, successor)
                     for each, value in old.items()
                     if any(tensor in successors for tensor in tensors_of(each, value))
                     or self._random.random() > rate + attempt / 16
@@ -121,25 +121,20 @@ class GraphGenerator:
                     break
             else:
                 return None
-            for each, value in arguments_of(new).items():
+            for each, value in new.arguments.items():
                 for before, after in zip(tensors_of(each, old[each]), tensors_of(each, value), strict=False):
                     if before not in successors:
                         successors[before], retyped[before.struct_info] = after, after.struct_info
-            successors.update(zip(node.results, new.results * len(node.results), strict=False))
+            successors.update(zip(node.results, cycle(new.results)))
         return varied
 
 
 def _forms_in(graph: Graph) -> Iterator[Hashable]:
     """The traits of each call that a pass may overlook, with no regard to the exact sizes."""
     for index, node in enumerate(graph.nodes):
-        arguments = arguments_of(node)
+        arguments = node.arguments
         shapes = [x.struct_info.shape for each, value in arguments.items() for x in tensors_of(each, value)]
         highest = max(map(len, shapes), default=0)
         yield index, node.op, *(highest - len(shape) for shape in shapes)
         yield index, node.op, *((len(shape), 1 in shape) for shape in shapes)
         yield index, node.op, *node.call.attrs.values()
-
-
-def _map_tensors(parameter: Parameter, argument: Any, change: Callable[[Expr], Expr]) -> Any:
-    changed = tuple(map(change, tensors_of(parameter, argument)))
-    return changed if takes_several(parameter) else changed[0] if changed else argument

@@ -15,8 +15,10 @@ from workbench.ir import (
     Var,
 )
 from workbench.ops import Operator
+from workbench.ops.signatures import Parameter
 from workbench.runtime.values import Environment
 from workbench.symbolic import Symbol
+from workbench.tracing.fuzzing.parameters import arguments_of
 from workbench.tracing.fuzzing.swarms import SYMBOLS
 
 
@@ -27,6 +29,10 @@ class Node:
     call: Call
     bindings: Sequence[Binding]
     results: Sequence[Var]
+
+    @property
+    def arguments(self) -> dict[Parameter, Any]:
+        return arguments_of(self.op, self.call)
 
     @property
     def op(self) -> Operator:
@@ -72,7 +78,7 @@ class Graph:
         sizes = {Symbol.named(f"s{len(self.values)}_{axis}"): size for axis, size in enumerate(value.shape)}
         sized = Var("", TensorStructInfo(sizes, var.struct_info.dtype))
         bindings.append(MatchCast(sized, var))
-        self.values |= {**sizes, sized: value}
+        self.values.update([*sizes.items(), (sized, value)])
         return sized
 
 

@@ -40,8 +40,8 @@ def lowering_stages() -> list[Pass]:
     imperative = [*kernels, transform.ToNonDataflow(), transform.RemovePurityChecking()]
     allocated = [*imperative, transform.CallTIRRewrite()]
     planned = [*allocated, transform.StaticPlanBlockMemory(), transform.LowerAllocTensor()]
-    stages = [], kernels, [*kernels, transform.FuseOps()], imperative, allocated, planned
-    return [Sequential(passes) for passes in stages]
+    fused = [*kernels, transform.FuseOps()]
+    return [Sequential(passes) for passes in ((), kernels, fused, imperative, allocated, planned)]
 
 
 class Search:

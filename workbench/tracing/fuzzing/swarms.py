@@ -44,6 +44,7 @@ class Swarm:
         fixed: list[Dim] = [*random.sample([2, 3, 4], random.choice([1, 1, 2, 3]))]
         symbolic = list(SYMBOLS)[: random.choice([0, 0, 0, 1, 1, 2])]
         rank = random.choice([1, 2, 2, 2, 2, 3, 3, 4, 4])
+        fixed += [6] * (rank == 4 and random.random() < 0.5)  # room for a dilated window
         return cls(
             (_any_of if random.random() < breadth else _common_of)(operators, rank, random),
             sizes=[*fixed * 2, *symbolic, *[1] * (random.random() < 0.3)],
