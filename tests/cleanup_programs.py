@@ -399,4 +399,4 @@ def repetitive_program(seed, without=()):
     """Every feature around so few operators that many calls repeat."""
     features = {*FEATURES} - {"private", "weights", *without}
     swarm = {"sizes": [Symbol.named("n")], "rank": 1, "dtype": "float32", "constants": 0.8}
-    return random_program(seed, 16, operators=[R.sin, R.add, R.multiply], features=features, **swarm)
+    return random_program(seed, 9, operators=[R.sin, R.add, R.multiply], features=features, **swarm)

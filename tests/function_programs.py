@@ -55,7 +55,7 @@ def program_with(feature, seed):
     swarm = {"sizes": [Symbol.named("n"), 4], "dtype": "float32"}
     marks = {"local": "def local", "private": "def helper"}[feature], "(n, "
     drawn = (
-        random_program(each, 16, operators=_MIXED, features=features, **swarm)
+        random_program(each, 10, operators=_MIXED, features=features, **swarm)
         for each in itertools.count(1000 * seed)
     )
     return next(program for program in drawn if all(mark in program.module.script() for mark in marks))

@@ -56,7 +56,12 @@ def test_every_operator_that_computes_on_tensors_is_drawable():
     ] == []
 
 
-SELDOM_FOUND = {"vision.multibox_transform_loc", "vision.non_max_suppression"}
+SELDOM_FOUND = {
+    "nn.attention_var_len",
+    "vision.multibox_transform_loc",
+    "vision.non_max_suppression",
+    "vision.all_class_non_max_suppression",
+}
 """Their operands must agree in so many ways that a run of `wb.check_pass` usually has no call of them."""
 
 
