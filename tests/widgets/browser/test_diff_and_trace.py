@@ -26,7 +26,8 @@ unrunnable = wb.parse('''
 def main(x: R.Tensor((4,), "float32")):
     return R.call_pure_packed("nowhere", x, sinfo_args=R.Tensor((4,), "float32"))
 ''')
-for each in steps, fused, long, wb.trace([Refuse()], unrunnable):
+nested = T.Sequential([T.RemovePurityChecking(), T.FoldConstant()], name="inner")
+for each in steps, fused, long, wb.trace([nested, T.ToNonDataflow(), Refuse()], unrunnable):
     display(each)
 """
 PAPERS = {"dark": "rgb(17, 17, 17)", "light": "rgb(255, 255, 255)"}
@@ -50,9 +51,16 @@ def test_a_diff_and_a_trace_in_jupyterlab(lab):
         expect(fused.locator(".wb-selected.wb-definition")).to_have_text("gap")
 
         expect(stage(failing, "Refuse")).to_contain_text(f"no {MARKUP}")
+        expect(stage(failing, "RemovePurityChecking")).to_have_count(0)
+        failing.get_by_test_id("parent-pass").click()
+        expect(stage(failing, "RemovePurityChecking")).to_be_visible()
         failing.get_by_test_id("check").click()
-        expect(failing.get_by_test_id("verdict").get_by_role("alert")).to_contain_text("nowhere")
-        expect(failing.get_by_test_id("check")).to_be_enabled()
+        expect(stage(failing, "RemovePurityChecking")).to_contain_text("nowhere")
+        failing.get_by_test_id("confirm").click()
+        expect(failing.get_by_role("alert").filter(has_text="a script cannot name Refuse")).to_be_visible()
+        expect(failing.get_by_test_id("confirm")).to_be_enabled()
+        failing.get_by_test_id("shrink").click()
+        expect(failing.get_by_test_id("verdict")).to_contain_text("The shrunk failure")
 
         for theme, paper in PAPERS.items():
             notebook.set_theme(theme)

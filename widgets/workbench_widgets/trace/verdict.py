@@ -44,7 +44,7 @@ def verdict(trace: Trace) -> TraceVerdict:
 def bug_report(script: str) -> Html:
     """One click selects all of it."""
     box = f"border:{RULE};padding:4px 8px;overflow:auto;max-height:30em"
-    text = div(script, style=f"{box};white-space:pre;user-select:all;{MONOSPACE}")
+    text = div(script, style=f"{box};white-space:pre-wrap;overflow-wrap:anywhere;user-select:all;{MONOSPACE}")
     return div(bold("The shrunk failure"), text, style="margin-top:6px")
 
 

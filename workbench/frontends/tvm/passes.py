@@ -80,7 +80,10 @@ def stages_of(
     leaves: Iterable[tuple[tuple[str, ...], Run]], earlier: IRModule | None, failure: BaseException | None
 ) -> Iterator[Stage]:
     """Reads the result of each run. `earlier` came before the first, and `failure` ended the last."""
-    for parents, run in leaves:
+    printed: Snapshot | None = None  # `earlier`, as TVM has it
+    for position, (parents, run) in enumerate(leaves):
+        if position == 0 and earlier is not None:
+            printed = run.before
         made_by = TvmPass(run.theirs, run.settings) if run.theirs is not None else None
         named = tuple(name for name in parents if name != ANONYMOUS)
         stage = Stage(run.name, None, run.seconds, named, made_by)
@@ -89,7 +92,9 @@ def stages_of(
             yield replace(stage, error=_blaming(run.name, f"the pass {raised}", failure))
             return
         try:
-            earlier = read(run.after, f"TVM's module after {run.name}", earlier)
+            # Reading respells the workbench's own kernels, which would make an idle pass look busy.
+            if printed is None or not run.after.is_like(printed):
+                earlier, printed = read(run.after, f"TVM's module after {run.name}", earlier), run.after
         except ConversionError as error:
             if _left_ill_formed(run, error):
                 yield replace(stage, error=_blaming(run.name, _ILL_FORMED.format(error.message), None))
