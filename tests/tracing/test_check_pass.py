@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 import tvm
@@ -117,6 +118,15 @@ class SubtractInKernels(wb.tir.PyStmtExprMutator):
 def test_a_pass_on_kernels_gets_kernels(after):
     found = wb.check_pass(SubtractInKernels(), 20, operators=[R.add], after=after)
     assert operators_in(found) == ["call_tir"]
+
+
+def test_earlier_passes_may_change_the_signature():
+    @T.module_pass
+    def widen_main(mod, context):
+        params = *mod["main"].params, wb.Var("spare", R.Tensor((2,), "float32"))
+        return mod.with_functions({"main": replace(mod["main"], params=params)})
+
+    assert wb.check_pass(rewriting(commute), 2, operators=[R.add], after=widen_main) is None
 
 
 def hang():

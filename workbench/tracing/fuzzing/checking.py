@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from numbers import Integral
 from typing import Any
 
@@ -45,13 +45,20 @@ def check_pass(
         search = Search(guarded, stages, chosen, int(seed))
         program = next(search.miscompiled(examples), None)
     if program:
-        return shrink(trace([a_pass], program.module, program.inputs))
+        return _shrunk(trace([a_pass], program.module, program.inputs))
     if refusal := search.refusal():
         # Running the pass again here could crash, so the trace is put together from what is known.
         module, error = refusal
-        return shrink(Trace(module, [], Request(), Tolerance(), error, a_pass))
+        return _shrunk(Trace(module, [], Request(), Tolerance(), error, a_pass))
     _say_what_was_missed(a_pass.name, search)
     return None
+
+
+def _shrunk(failing: Trace) -> Trace:
+    """A failure that does not repeat, as that of a pass with state may not, is still one."""
+    with suppress(WorkbenchError):
+        return shrink(failing)
+    return failing
 
 
 def _one_pass(passes: Any) -> Pass:

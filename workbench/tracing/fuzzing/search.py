@@ -6,11 +6,11 @@ something.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from random import Random
+from typing import Any, NamedTuple
 
 from workbench import transform
-from workbench.analysis import subexpressions
+from workbench.analysis import structural_equal, subexpressions
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, IRModule
 from workbench.ops import Operator
@@ -18,7 +18,7 @@ from workbench.progress import Progress
 from workbench.tracing.fuzzing.corpus import Case, Corpus, Effect
 from workbench.tracing.fuzzing.generator import GraphGenerator
 from workbench.tracing.fuzzing.graphs import Graph
-from workbench.tracing.fuzzing.programs import Program, draw_features, written
+from workbench.tracing.fuzzing.programs import draw_features, written
 from workbench.tracing.isolation import Hang
 from workbench.tracing.pipelines import trace
 from workbench.tracing.steps import Step
@@ -42,6 +42,13 @@ def lowering_stages() -> list[Pass]:
     planned = [*allocated, transform.StaticPlanBlockMemory(), transform.LowerAllocTensor()]
     fused = [*kernels, transform.FuseOps()]
     return [Sequential(passes) for passes in ((), kernels, fused, imperative, allocated, planned)]
+
+
+class Example(NamedTuple):
+    """What the pass is given, and arguments for it. A trace makes up its own if the signature has changed."""
+
+    module: IRModule
+    inputs: list[Any] | None
 
 
 class Search:
@@ -71,7 +78,7 @@ class Search:
     def has_hits(self) -> bool:
         return bool(self._plain.hits or self._intricate.hits)
 
-    def miscompiled(self, examples: int) -> Iterator[Program]:
+    def miscompiled(self, examples: int) -> Iterator[Example]:
         """The programs whose results the pass changes, among `examples` programs that it changes."""
         with Progress(f"Checking {self._pass.name}", examples) as progress:
             while self._goes_on(examples):
@@ -93,7 +100,7 @@ class Search:
             return None
         return next(iter(self.refused.values()), None)
 
-    def _try(self, case: Case, corpus: Corpus, *, is_new: bool) -> Program | None:
+    def _try(self, case: Case, corpus: Corpus, *, is_new: bool) -> Example | None:
         if (program := self._program(case)) is None:
             return None
         try:
@@ -118,17 +125,19 @@ class Search:
             self.checked[case.stage] += 1
         return program if traced.first_divergence else None
 
-    def _program(self, case: Case) -> Program | None:
+    def _program(self, case: Case) -> Example | None:
         if not case.graph.nodes:
             return None
         program = written(case.graph, case.features, case.seed)
         try:
-            return replace(program, module=self._stages[case.stage](program.module))
+            module = self._stages[case.stage](program.module)
+            old, new = ([p.struct_info for p in each["main"].params] for each in (program.module, module))
         except WorkbenchError as error:
             self.unchecked.append(error.message)
             return None
+        return Example(module, program.inputs if structural_equal(old, new) else None)
 
-    def _step(self, program: Program) -> Step:
+    def _step(self, program: Example) -> Step:
         return Step(self._pass.name, program.module, self._pass(program.module))
 
     def _fresh(self, corpus: Corpus) -> Case:
@@ -160,10 +169,6 @@ def _effect(step: Step) -> Effect:
         found = (part for part in subexpressions(module) if isinstance(part, Call))
         return Counter((call.op, *call.attrs.values()) for call in found if isinstance(call.op, Operator))
 
-    return (
-        Effect.NONE
-        if not step.changed
-        else Effect.OTHER
-        if calls(step.before) == calls(step.after)
-        else Effect.CALLS
-    )
+    if not step.changed:
+        return Effect.NONE
+    return Effect.OTHER if calls(step.before) == calls(step.after) else Effect.CALLS
