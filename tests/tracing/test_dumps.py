@@ -274,3 +274,14 @@ def test_bad_input_has_status_2_and_a_reason(made, monkeypatch, capsys, argument
     with pytest.raises(SystemExit, match="2"):
         raise SystemExit(main(arguments.split()))
     assert complaint in capsys.readouterr().err
+
+
+def test_the_dumps_of_a_whole_build_are_the_same(tmp_path):
+    module = wb.to_tvm(
+        wb.IRModule(
+            {"main": wb.parse('@R.function\ndef main(x: R.Tensor((4,), "float32")): return R.exp(x)')}
+        )
+    )
+    with tvm.transform.PassContext(instruments=[tvm.ir.instrument.DumpIR(tmp_path / "dumps")]):
+        tvm.compile(module, "llvm")
+    assert wb.trace(tmp_path / "dumps", module).verdict == "same"

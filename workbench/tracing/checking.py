@@ -17,7 +17,13 @@ from workbench.tracing.runners import POISONED, Runner
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
 from workbench.tracing.verdicts.comparison import Comparison
-from workbench.tracing.verdicts.coverage import blind_spots, rewires_paged_cache, touches, unreached_changes
+from workbench.tracing.verdicts.coverage import (
+    blank_functions,
+    blind_spots,
+    rewires_paged_cache,
+    touches,
+    unreached_changes,
+)
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.locating import Locator, reading_unwritten_memory
 from workbench.tracing.verdicts.precision import PrecisionAnalysis, PrecisionChange
@@ -60,6 +66,7 @@ class _Checker:
         self._tracks: list[_Track] = []
         self._unread: list[Step] = []
         """The steps since the last stage that could be read."""
+        self._blank: list[str] = []
         self._unchecked: dict[Step, str] = {}
         self._rounding: dict[Step, str] = {}
 
@@ -67,6 +74,7 @@ class _Checker:
         with Progress("Running the original"):
             self._tracks = self._new_tracks(0, self._request)
             references = [track.first for track in self._tracks if track.first]
+            self._blank = blank_functions(references)
             unseen = dict.fromkeys(blind_spots(self._original, references) if references else ())
             for runs in references:
                 with suppress(UnsupportedError):
@@ -116,6 +124,8 @@ class _Checker:
             return found
         if found := self._check_unreached_kernels(step):
             return _laid_on(found, unread, step)
+        for name in (name for name in self._blank if touches(step, [name])):
+            self._unchecked.setdefault(step, f"no result of `{name}` has a finite element to compare")
         self._adopt_new_functions(step)
         return None
 
@@ -241,7 +251,7 @@ class _Checker:
         if rewires_paged_cache(step, self._kernels):
             self._unchecked.setdefault(step, "it gives the paged KV cache other kernels, which are not run")
         runs = [track.last for track in self._tracks if track.last]
-        for name in unreached_changes(step, self._kernels, runs):
+        for name in unreached_changes(step, self._kernels, runs, public=self._request.function is None):
             try:
                 for workload in kernel_workloads([step.before, step.after], name, self._runner):
                     first = Runs.first(step.before, workload, self._kernels)

@@ -29,6 +29,8 @@ class Witness(NamedTuple):
 
     before: list[LoggedCall]
     after: list[LoggedCall]
+    fails_after: bool
+    """Whether the module after the pass raises."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class Failure:
             expected, actual = before.outcome(workload), after.outcome(workload)
             if isinstance(expected, Exception) or isinstance(actual, UnsupportedError):
                 continue
-            witnesses.append(Witness(before.calls, after.calls))
-            if isinstance(actual, Exception) or self.trace.tolerance.difference(expected, actual):
+            witnesses.append(Witness(before.calls, after.calls, isinstance(actual, Exception)))
+            if witnesses[-1].fails_after or self.trace.tolerance.difference(expected, actual):
                 return witnesses[-1]
         if not witnesses:
             raise UnsupportedError(f"no call runs on both sides of {self.divergence.pass_name}")

@@ -14,9 +14,11 @@ from workbench.ops.backend import Backend
 from workbench.ops.storage import Storage, StorageView
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.machine import Machine, Task
-from workbench.runtime.values import Environment, contents
+from workbench.runtime.memory import in_storage
+from workbench.runtime.values import Environment, contents, tensors_in
 from workbench.sharding import with_workers
 from workbench.sharding.layout import Index, device_at
+from workbench.tracing.tolerance import unequal
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.poison import Fill, PoisonedBackend
 from workbench.tracing.verdicts.widening import GROWTH, WIDE, Nudge, Widening, widened_kernel, widened_value
@@ -66,6 +68,8 @@ class Runner(Machine):
         self.device: int | None = None
         """Inside a per-device function, the simulated device."""
         self.functions_run: set[str] = set()
+        self.overwritten: set[tuple[str, str]] = set()
+        """The parameters whose arguments a call has changed, each with its function."""
         self.scopes_run: set[SeqExpr] = set()
         self.kernel_runs: dict[tuple[str, Hashable], KernelRun] = {}
         """The first call of each kernel with each set of shapes."""
@@ -75,7 +79,19 @@ class Runner(Machine):
         """Runs `function` with its prints silenced, since a trace runs a program many times."""
         self.functions_run.add(function)
         with contextlib.redirect_stdout(io.StringIO()):
-            return self.function(self.entries.get(function, function))(*self.prepared(tuple(args)))
+            given = self.prepared(tuple(args))
+            held = in_storage(given) if self.tracks_writes else given
+            result = self.function(self.entries.get(function, function))(*held)
+        if self.tracks_writes:
+            for param, old, new in zip(
+                self.stage[function].params, given, contents(self.xp, held), strict=True
+            ):
+                if any(
+                    a is not b and unequal(a, b).any()
+                    for a, b in zip(tensors_in(old), tensors_in(new), strict=True)
+                ):
+                    self.overwritten.add((function, param.name))
+        return result
 
     def prepared(self, args: tuple[Any, ...]) -> Any:
         """Arguments from outside, as this runner takes them."""

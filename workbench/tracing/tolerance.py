@@ -16,6 +16,8 @@ from workbench.runtime.values import contents, is_tensor, tensors_in
 RELATIVE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _FOR_NARROWER = 0.25
 NOISE_MARGIN = 10
+_SMALLEST_MASK, _MASK_GAP = 9_000, 100
+"""Masks are -1e4 or lower, and far from all the other values."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,15 +81,15 @@ class Tolerance:
         return RELATIVE.get(array.dtype.name, _FOR_NARROWER) if self.rtol is None else self.rtol
 
     def _allowed(self, expected: Any, rtol: float, noisy: Sequence[Any]) -> Any:
-        allowed = rtol * np.abs(expected) + (
-            rtol * median_magnitude(expected) if self.atol is None else self.atol
-        )
+        live = _unmasked(expected)
+        atol = rtol * median_magnitude(expected[live]) if self.atol is None else self.atol
+        allowed = rtol * np.abs(expected) + atol
         if not noisy:
             return allowed
         strayed = np.nan_to_num(
             np.max([np.abs(each.astype(float) - expected) for each in noisy], axis=0), posinf=0
         )
-        return allowed + NOISE_MARGIN * np.maximum(strayed, median_magnitude(strayed))
+        return allowed + NOISE_MARGIN * np.maximum(strayed, median_magnitude(strayed[live]))
 
 
 EXACT = Tolerance(0, 0)
@@ -107,6 +109,14 @@ def median_magnitude(array: Any) -> float:
     """One masked element of -1e9 would dominate the mean or the maximum."""
     finite = np.abs(array[np.isfinite(array)])
     return float(np.median(finite)) if finite.size else 0.0
+
+
+def _unmasked(array: Any) -> Any:
+    """False where a mask has put a huge value. Most of an attention's scores can be such."""
+    size = np.abs(array)
+    is_huge = size > _SMALLEST_MASK
+    stands_apart = size[is_huge].min(initial=np.inf) > _MASK_GAP * np.nanmax(size[~is_huge], initial=0)
+    return ~is_huge if stands_apart and not is_huge.all() else np.ones(array.shape, bool)
 
 
 def _described(value: Any) -> str:

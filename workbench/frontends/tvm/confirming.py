@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from workbench.cluster.processes import ending
 from workbench.frontends.tvm.reproducer import Script
@@ -15,6 +15,7 @@ from workbench.progress import Progress
 from workbench.tracing.failures import Failure
 from workbench.tracing.traces import Trace
 
+Outcome: TypeAlias = Literal["confirmed", "not reproduced", "inconclusive"]
 PATIENCE_SECONDS = 600
 _LONGEST_CAUSE = 300
 _LOADING = 'import pickle, pathlib\nglobals().update(pickle.loads(pathlib.Path("inputs").read_bytes()))'
@@ -24,7 +25,7 @@ _LOADING = 'import pickle, pathlib\nglobals().update(pickle.loads(pathlib.Path("
 class Confirmation:
     """What TVM made of a divergence. It is true only if `outcome` is "confirmed"."""
 
-    outcome: Literal["confirmed", "not reproduced", "inconclusive"]
+    outcome: Outcome
     reason: str
     before: Any = None
     after: Any = None
@@ -60,9 +61,9 @@ def confirm(trace: Trace) -> Confirmation:
         return Confirmation("inconclusive", f"TVM's llvm build cannot run the module before {name}: {cause}")
     if "after" not in reached:
         # A module that is scheduled for a GPU fails there too, however right it is.
-        fails_here = failure.divergence.expected is None and failure.divergence.reason.startswith("running")
         reason = f"TVM's llvm build runs the module before {name}, and fails on the one after it: {cause}"
-        return Confirmation("confirmed" if fails_here else "inconclusive", reason, reached["before"])
+        outcome: Outcome = "confirmed" if failure.witness.fails_after else "inconclusive"
+        return Confirmation(outcome, reason, reached["before"])
     return _compared(failure, reached["before"], reached["after"])
 
 

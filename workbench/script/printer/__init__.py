@@ -3,6 +3,8 @@
 Symbols are declared with `TypeVar`, not as `def main[n]`, so that the text is Python 3.11 as well.
 """
 
+from collections.abc import Collection
+
 from workbench.collector import bulk_work
 from workbench.ir import (
     BaseFunc,
@@ -36,10 +38,12 @@ def script(node: Node, *, show_meta: bool = True) -> str:
 @bulk_work()
 def listing(node: Node) -> Listing:
     """The lines of `script(node)`, without its imports and the data of its constants."""
-    printed = _Printer(node).listing
-    if printed.lacks_data and printed.metadata:  # the two kinds must not share their numbers
-        return _Printer(node, MISSING_KEY).listing
-    return printed
+    first = _Printer(node)
+    # Constants with and without data must not share their numbers.
+    missing_key = MISSING_KEY if first.listing.lacks_data and first.listing.metadata else None
+    if missing_key or first.shadowed:
+        return _Printer(node, missing_key, first.shadowed).listing
+    return first.listing
 
 
 def printed_order(module: IRModule) -> list[str]:
@@ -49,11 +53,12 @@ def printed_order(module: IRModule) -> list[str]:
 
 
 class _Printer:
-    def __init__(self, node: Node, missing_key: str | None = None) -> None:
+    def __init__(self, node: Node, missing_key: str | None = None, reserved: Collection[str] = ()) -> None:
         self.listing = Listing()
         self.module = ModuleSpelling(node.global_infos if isinstance(node, IRModule) else None)
         self.module.missing_key = missing_key
         self._type_variables: dict[str, None] = {}
+        self._reserved, self._local_symbols = reserved, set[str]()
         lines = self.listing.lines
         if isinstance(node, IRModule):
             self._module(node)
@@ -64,6 +69,11 @@ class _Printer:
         lines[:0] = [Line(0, f'{name} = TypeVar("{name}")') for name in self._type_variables]
         self.listing.metadata = {key: list(entries) for key, entries in self.module.metadata.items()}
         self.listing.lacks_data = self.module.lacks_data
+
+    @property
+    def shadowed(self) -> set[str]:
+        """TVM refuses a body's `n = T.int64()` if another function's signature needs a `TypeVar` n."""
+        return self._local_symbols & self._type_variables.keys()
 
     def _module(self, module: IRModule) -> None:
         lines, spelling = self.listing.lines, Spelling(self.module)
@@ -99,7 +109,8 @@ class _Printer:
         else:
             assert isinstance(function, Function)
             printer = FunctionPrinter(self.module, self.listing, name)
-            printer.top_level(function, depth)
+            printer.top_level(function, depth, self._reserved)
+            self._local_symbols.update(printer.local_symbols)
         self._type_variables.update(dict.fromkeys(printer.type_variables))
 
     def _external(self, name: str, function: ExternalFunction) -> list[str]:

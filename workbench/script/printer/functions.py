@@ -1,5 +1,7 @@
 """The lines of a Relax function."""
 
+from collections.abc import Collection
+
 from workbench.analysis import nested_bindings, subexpressions
 from workbench.ir import (
     VOID,
@@ -31,6 +33,7 @@ class FunctionPrinter(Spelling):
         self.variables = listing.variables.setdefault(name, {})
         self.type_variables: list[str] = []
         """The signature's symbols, which the text must declare before the function."""
+        self.local_symbols: list[str] = []
         self._declared: set[Symbol] = set()
         self._calls_module = False
         self._statements: set[Binding] = set()
@@ -41,13 +44,16 @@ class FunctionPrinter(Spelling):
     ) -> None:
         self.lines.append(Line(depth, text, self.name, binding, annotation))
 
-    def top_level(self, function: Function, depth: int) -> None:
+    def top_level(self, function: Function, depth: int, reserved: Collection[str] = ()) -> None:
+        """The body gives none of the `reserved` names to a value or a symbol of its own."""
         name, self._statements = self.name or "main", _statements(function)
         identifier = self.module.functions.of(name, name)
         self._header(function, identifier, depth, is_private=function.is_private)
         symbols = [symbol for symbol in self.names.assigned if isinstance(symbol, Symbol)]
         self.type_variables = [self.symbol(symbol) for symbol in symbols if symbol not in self._declared]
         self._declared.update(symbols)
+        for taken in sorted(reserved):
+            self.names.of(taken, taken)
         if identifier != name:
             self.line(depth + 1, f"R.func_name({quoted(name)})")
         preamble_at = len(self.lines)
@@ -57,6 +63,7 @@ class FunctionPrinter(Spelling):
         local = [
             name for name in self.names.assigned if isinstance(name, Symbol) and name not in self._declared
         ]
+        self.local_symbols = list(map(self.symbol, local))
         preamble = [f"{self.symbol(symbol)} = T.{symbol.dtype}()" for symbol in local]
         preamble += ["cls = Module"] * self._calls_module
         self.lines[preamble_at:preamble_at] = [Line(depth + 1, text, self.name) for text in preamble]
@@ -67,6 +74,11 @@ class FunctionPrinter(Spelling):
 
     def scalar(self, expr: Dim, tighter_than: int = 0) -> str:
         """TVM reads bare integers as int32 in arithmetic that has nothing else, as a pass may leave it."""
+        if isinstance(expr, Apply) and expr.op == "select" and expr.dtype == "int64":
+            # `T.Select` does not widen a bare integer to match its other side.
+            test, *sides = expr.args
+            written = (f"T.int64({x.value})" if isinstance(x, Imm) else self.scalar(x) for x in sides)
+            return f"T.Select({self.scalar(test)}, {', '.join(written)})"
         if not isinstance(expr, Apply) or not all(isinstance(operand, Imm) for operand in expr.args):
             return super().scalar(expr, tighter_than)
         typed = ScalarSpelling()

@@ -16,7 +16,7 @@ from workbench.tracing.dumps.dump import Dump
 from workbench.tracing.dumps.logs import dumps_in_log
 
 _SUFFIXES = (".py", ".txt", ".tvm", ".tvmscript")
-_NUMBER = re.compile(r"^\d+[-_. ]*(?=\D)")
+_NUMBER = re.compile(r"^\d+(?:_|[-. ]*)(?=\D)")  # TVM's `007__pipeline.py` is of the pass `_pipeline`
 _FIRST_OF_DUMP_IR = re.compile(r"000_(?!(?i:orig|input|init))(?:\w+\.)?[A-Z]")
 """TVM's `DumpIR` starts with the first pass's result, and the workbench's with `000_original`."""
 

@@ -31,7 +31,7 @@ from workbench.transform.cleanup.dead_code import without_unreachable
 
 def fewer_bindings(module: IRModule) -> Iterator[Candidate]:
     """Delta debugging: removes a half of the bindings, then a quarter, and so on down to one."""
-    for name, function in entry_points(module):
+    for name, function in uncalled_functions(module):
         for removed in chunks(list(nested_bindings(function))):
             yield partial(_cut, module, name, removed)
 
@@ -48,7 +48,7 @@ def simpler_bindings(module: IRModule) -> Iterator[Candidate]:
 
 
 def fewer_results(module: IRModule) -> Iterator[Candidate]:
-    for name, function in entry_points(module):
+    for name, function in uncalled_functions(module):
         result = function.body.body
         packed = next((b.value for b in function.body.bindings if b.var is result), result)
         if isinstance(packed, Tuple):
@@ -58,7 +58,7 @@ def fewer_results(module: IRModule) -> Iterator[Candidate]:
 
 def simpler_parameters(module: IRModule) -> Iterator[Candidate]:
     """Drops unused parameters, and makes parameters of tensor constants, which are long to write."""
-    for name, function in entry_points(module):
+    for name, function in uncalled_functions(module):
         used = set(uses(function.body))
         for unused in chunks([param for param in function.params if param not in used]):
             yield partial(_rebuilt, module, name, dropped=unused)
@@ -67,8 +67,8 @@ def simpler_parameters(module: IRModule) -> Iterator[Candidate]:
             yield partial(_constants_as_parameters, module, name, some)
 
 
-def entry_points(module: IRModule) -> list[tuple[str, Function]]:
-    """The Relax functions that nothing calls, whose signatures are therefore free to change."""
+def uncalled_functions(module: IRModule) -> list[tuple[str, Function]]:
+    """Their signatures are free to change."""
     functions = module.relax_functions()
     called = {callee for function in functions.values() for callee in callees(function)}
     return [(name, function) for name, function in functions.items() if name not in called]

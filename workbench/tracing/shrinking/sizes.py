@@ -25,7 +25,7 @@ from workbench.ir.relations import defined_symbols, map_leaves, sizes_of, with_s
 from workbench.ir.struct_info import as_dims
 from workbench.symbolic import Dim, Imm
 from workbench.tir import PyStmtExprMutator
-from workbench.tracing.shrinking.bindings import entry_points
+from workbench.tracing.shrinking.bindings import uncalled_functions
 from workbench.tracing.shrinking.search import Candidate, sizes_in
 
 _SMALL = (2, 3, 4)
@@ -44,7 +44,7 @@ def smaller_sizes(module: IRModule) -> Iterator[Candidate]:
         for divisor in (d for d in (size // 2, 4, 3, 2) if 1 < d < size and size % d == 0):
             yield partial(_resized, module, {each: each // divisor for each in static if each % size == 0})
         yield partial(_resized, module, {size: max(size // 2, _SMALL[0])})
-    for _, function in entry_points(module):
+    for _, function in uncalled_functions(module):
         for symbol in dict.fromkeys(
             s for param in function.params for s in defined_symbols(param.struct_info)
         ):
@@ -53,7 +53,7 @@ def smaller_sizes(module: IRModule) -> Iterator[Candidate]:
 
 def smaller_parameters(module: IRModule) -> Iterator[Candidate]:
     """Drops or shortens one axis, of all the parameters that have one shape or of one parameter."""
-    for _, function in entry_points(module):
+    for _, function in uncalled_functions(module):
         tensors = {p: tensor.dims or () for p in function.params if (tensor := tensor_of(p.struct_info))}
         for param, dims in tensors.items():
             alike = [other for other in tensors if tensors[other] == dims]

@@ -37,7 +37,12 @@ class Comparison:
     def divergence(self) -> Divergence | None:
         """None if the results are the same. It raises `UnsupportedError` if it cannot tell."""
         compare = self._automatic if self.tolerance.is_automatic else self._stated
-        found = self._unwritten_memory() or compare() or self._overwritten_operand()
+        found = (
+            self._unwritten_memory()
+            or compare()
+            or self._overwritten_operand()
+            or self._overwritten_argument()
+        )
         if found or self.before.undefined is None:
             return found
         if self.tolerance.difference(self.before.unmasked(PLAIN), self.after.unmasked(PLAIN)):
@@ -94,6 +99,18 @@ class Comparison:
         return Divergence(
             step.pass_name, binding.var.name, reason, owners[binding], binding.origin.location, step
         )
+
+    def _overwritten_argument(self) -> Divergence | None:
+        """One call gives the right results, and the next would find its weights changed."""
+        step = self.change.step
+        for function, name in sorted(self.after.overwritten):
+            had_it = function in step.before and any(p.name == name for p in step.before[function].params)
+            if had_it and (function, name) not in self.before.overwritten:
+                reason = (
+                    f"it overwrites the caller's argument `{name}`, which the function used to leave alone"
+                )
+                return Divergence(step.pass_name, name, reason, function, step=step)
+        return None
 
     def _stated(self) -> Divergence | None:
         """The user's tolerance bounds how far any stage may be from the original, as it is written."""

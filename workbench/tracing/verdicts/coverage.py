@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from workbench.analysis import nested_bindings, reachable, structural_equal
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.analysis.usage import callees
 from workbench.ir import Call, If, IRModule
 from workbench.ops.calls import packed_callee
+from workbench.runtime.values import tensors_in
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.verdicts.kernel_cache import KernelCache
@@ -36,13 +39,28 @@ def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
                     yield "the paged KV cache is run by its meaning, so its own kernels were not run"
 
 
-def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs]) -> list[str]:
-    """The kernels that the step changed and that the functions which ran refer to, but that no run called."""
+def blank_functions(references: Sequence[Runs]) -> list[str]:
+    """The functions of which no run gives one finite element, and so none that a fault could change."""
+
+    def is_blank(runs: Runs) -> bool:
+        tensors = list(tensors_in(runs.result()))
+        return bool(tensors) and not any(np.isfinite(tensor).any() for tensor in tensors)
+
+    telling = {runs.workload.function for runs in references if not is_blank(runs)}
+    return list(dict.fromkeys(name for runs in references if (name := runs.workload.function) not in telling))
+
+
+def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs], *, public: bool) -> list[str]:
+    """The kernels that the step changed and no run called, of those that the functions which ran refer to.
+
+    With `public`, the public kernels count too, since a serving engine calls them by name.
+    """
     old, new = kernels.kernels(step.before), kernels.kernels(step.after)
     changed = [name for name in new if name in old and new[name] is not old[name]]
     if not changed:
         return []
     entries = {name for each in runs for name in each.runner.functions_run if name in step.after}
+    entries |= {name for name in changed if public and not step.before[name].is_private}
     called = {name for each in runs for name, _ in each.runner.kernel_runs}
     idle = set(reachable(step.after, entries)) - called
     return [name for name in changed if name in idle]

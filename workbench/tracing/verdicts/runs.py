@@ -2,10 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from workbench.errors import UnsupportedError
+from workbench.analysis import nested_bindings
+from workbench.analysis.aliasing import overwritten_operands
+from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule
 from workbench.tracing.recording import NoisyRecorder
 from workbench.tracing.runners import PLAIN, POISONED, Mode, Runner
@@ -77,6 +80,16 @@ class Runs:
         if any(map(self.kernels.can_hide_poison, kernels)):
             return [Mode(fill) for fill in OTHER_FILLS]
         return [] if is_finite(self.unmasked(POISONED)) else [PLAIN]
+
+    @cached_property
+    def overwritten(self) -> set[tuple[str, str]]:
+        """The parameters, each with its function, whose arguments TVM would leave changed."""
+        if not any(overwritten_operands(binding.value) for binding in nested_bindings(self.stage)):
+            return self.runner.overwritten
+        runner = Runner(self.stage, POISONED._replace(overwrites=True), self.kernels)
+        with suppress(WorkbenchError):  # a hazardous call is reported as such
+            self.workload.run(runner)
+        return runner.overwritten
 
     def noisy(self, mode: Mode) -> list[NoisyRun]:
         if mode not in self._noisy:
