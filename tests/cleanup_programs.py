@@ -397,6 +397,6 @@ EXAMPLES = {
 
 def repetitive_program(seed, without=()):
     """Every feature around so few operators that many calls repeat."""
-    features = {*FEATURES} - {"private", "weights", *without}
+    features = {*FEATURES} - {"private", "weights", "captured sizes", *without}  # TVM forgets such sizes
     swarm = {"sizes": [Symbol.named("n")], "rank": 1, "dtype": "float32", "constants": 0.8}
     return random_program(seed, 9, operators=[R.sin, R.add, R.multiply], features=features, **swarm)

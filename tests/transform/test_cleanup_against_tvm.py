@@ -84,7 +84,10 @@ def test_merging_only_calls(example):
 def test_random_programs_agree_with_tvm(seed):
     differences = {
         "CanonicalizeBindings": ["casts"],  # TVM merges a call into its cast, and knows fewer sizes
-        "ConvertToDataflow": ["local", "casts"],  # it forgets captured sizes, and moves casts on each run
+        "ConvertToDataflow": [
+            "local",
+            "casts",
+        ],  # it forgets what closures return, and moves casts on each run
         "DeadCodeElimination": [],
         "ToNonDataflow": [],
     }
@@ -97,7 +100,7 @@ def test_random_programs_agree_with_tvm(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs_merge_as_in_tvm(seed):
     # Without aliases, which TVM merges only to merge them again in its next run.
-    module = wb.transform.CanonicalizeBindings()(repetitive_program(seed).module)
+    module = wb.transform.CanonicalizeBindings()(repetitive_program(seed, without=["repeated calls"]).module)
     theirs = settled_by_tvm(to_tvm(module), "EliminateCommonSubexpr")
     result = wb.transform.EliminateCommonSubexpr()(module)
     wb.check_well_formed(result)

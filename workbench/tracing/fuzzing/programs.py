@@ -47,6 +47,8 @@ FEATURES = (
     "branches",
     "private",
     "local",
+    "captured sizes",
+    "repeated calls",
     "aliases",
     "tuples",
     "casts",
@@ -243,7 +245,8 @@ class _Writer:
         args = [builder.atom(var) for var in passed]
         if self._has("dead", 0.4):
             args.append(Constant.of(np.array(1, "float32")))
-        if not is_local and (symbols := _undefined_symbols(run, passed)):
+        captures_sizes = is_local and "captured sizes" in self._features
+        if not captures_sizes and (symbols := _undefined_symbols(run, passed)):
             args.append(ShapeExpr(symbols))  # type: ignore[arg-type]
         callee = FunctionBuilder(
             self._module, Header(is_private=not is_local), builder if is_local else None, strict=False
@@ -268,7 +271,7 @@ class _Writer:
         args = [builder.emit(arg) if is_local and isinstance(arg, Tuple) else arg for arg in args]
         if self._has("dataflow", 0.5):
             builder.begin_dataflow()
-        for _ in range(self._random.choice([1, 1, 1, 2])):
+        for _ in range(1 + self._has("repeated calls", 0.5)):
             self._unpack(builder, outputs, Call(target, tuple(args)))
         builder.end_dataflow()
 
