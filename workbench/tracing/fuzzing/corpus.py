@@ -75,7 +75,11 @@ class Corpus:
     def variation(self) -> Case | None:
         """None if a new program is the better bet, as it is for a pass that changes most programs."""
         random, generator = self._random, self._generator
-        share = 0.9 * (1 - self.hits / self.drawn) ** 2 if self.hits else 0.4 * bool(self.refusals)
+        share = (
+            0.9 * (1 - self.hits / max(self.drawn, self.hits)) ** 2
+            if self.hits
+            else 0.4 * bool(self.refusals)
+        )
         if random.random() >= share:
             return None
         if self._uncut and (not self._triggers or random.random() < 0.06):

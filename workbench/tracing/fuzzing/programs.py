@@ -56,6 +56,7 @@ FEATURES = (
     "weights",
     "dead",
 )
+PLAIN = frozenset({"dataflow", "weights"})
 EFFECT = "vm.builtin.copy"
 """The impure function that programs call. It returns its argument's value, here and on TVM's VM."""
 

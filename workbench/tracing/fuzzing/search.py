@@ -6,6 +6,7 @@ something.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from workbench.progress import Progress
 from workbench.tracing.fuzzing.corpus import Case, Corpus, Effect
 from workbench.tracing.fuzzing.generator import GraphGenerator
 from workbench.tracing.fuzzing.graphs import Graph
-from workbench.tracing.fuzzing.programs import draw_features, written
+from workbench.tracing.fuzzing.programs import PLAIN, draw_features, written
 from workbench.tracing.isolation import Hang
 from workbench.tracing.pipelines import trace
 from workbench.tracing.steps import Step
@@ -123,7 +124,11 @@ class Search:
             self.unchecked += traced.unchecked.values()
         else:
             self.checked[case.stage] += 1
-        return program if traced.first_divergence else None
+        if not traced.first_divergence:
+            return None
+        # Most faults need no branch or function, and a plain program shrinks further and sooner.
+        plain = replace(case, features=case.features & PLAIN)
+        return (plain.features != case.features and self._try(plain, self._plain, is_new=False)) or program
 
     def _program(self, case: Case) -> Example | None:
         if not case.graph.nodes:
