@@ -99,13 +99,6 @@ def cancel_flips_of_two_axes(call, *args):
 
 
 @planted
-def cancel_a_root_of_a_square(call, *args):
-    if calls(R.sqrt, call) and calls(R.square, args[0]):
-        return args[0].args[0]
-    return None
-
-
-@planted
 def forget_that_a_scan_is_exclusive(call, *args):
     if calls(R.cumsum, call):
         return R.cumsum(call.args[0], call.attrs["axis"], call.attrs["dtype"])
