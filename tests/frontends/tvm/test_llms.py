@@ -94,10 +94,16 @@ def test_the_first_and_the_last_stage_run_on_jax(model, target):
 @every_pipeline
 def test_tvm_reads_what_we_print_of_each_stage(model, target):
     for at in some_steps(model, target, 1):
-        ours = traced(model, target)[at].after
-        wb.assert_structural_equal(
-            wb.from_tvm(tvm.script.from_source(ours.script(), check_well_formed=False)), ours
-        )
+        ours, theirs = traced(model, target)[at].after, llms.stages(model, target)[at + 1][1]
+        returned = through_tvm(ours)
+        assert sorted(returned) == sorted(ours)
+        for name in (name for name in ours if not wb.structural_equal(ours[name], returned[name])):
+            # TVM respells the offsets of some buffers, also when it reads its own text.
+            wb.assert_structural_equal(returned[name], through_tvm(theirs[name]))
+
+
+def through_tvm(printable):
+    return wb.from_tvm(tvm.script.from_source(printable.script(), check_well_formed=False))
 
 
 FAULTS = {
