@@ -1,4 +1,4 @@
-"""The first divergence of a trace, cut out of its pipeline: two modules, and the calls that tell them apart."""
+"""The first divergence of a trace by itself: two modules, and the calls that tell them apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ class Witness(NamedTuple):
 
     before: list[LoggedCall]
     after: list[LoggedCall]
+    fails_after: bool
+    """Whether the module after the pass raises."""
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,15 @@ class Failure:
 
     @cached_property
     def witness(self) -> Witness:
-        """The calls of the first workload whose results differ. A race may show in none, so then any will do."""
+        """The calls of the first workload whose results differ. A race may show in none; then any will do."""
         witnesses = []
         for workload in self._workloads():
             before, after = _Logger(self.before), _Logger(self.after or self.before)
             expected, actual = before.outcome(workload), after.outcome(workload)
             if isinstance(expected, Exception) or isinstance(actual, UnsupportedError):
                 continue
-            witnesses.append(Witness(before.calls, after.calls))
-            if isinstance(actual, Exception) or self.trace.tolerance.difference(expected, actual):
+            witnesses.append(Witness(before.calls, after.calls, isinstance(actual, Exception)))
+            if witnesses[-1].fails_after or self.trace.tolerance.difference(expected, actual):
                 return witnesses[-1]
         if not witnesses:
             raise UnsupportedError(f"no call runs on both sides of {self.divergence.pass_name}")

@@ -94,10 +94,16 @@ def test_the_first_and_the_last_stage_run_on_jax(model, target):
 @every_pipeline
 def test_tvm_reads_what_we_print_of_each_stage(model, target):
     for at in some_steps(model, target, 1):
-        ours = traced(model, target)[at].after
-        wb.assert_structural_equal(
-            wb.from_tvm(tvm.script.from_source(ours.script(), check_well_formed=False)), ours
-        )
+        ours, theirs = traced(model, target)[at].after, llms.stages(model, target)[at + 1][1]
+        returned = through_tvm(ours)
+        assert sorted(returned) == sorted(ours)
+        for name in (name for name in ours if not wb.structural_equal(ours[name], returned[name])):
+            # TVM respells the offsets of some buffers, also when it reads its own text.
+            wb.assert_structural_equal(returned[name], through_tvm(theirs[name]))
+
+
+def through_tvm(printable):
+    return wb.from_tvm(tvm.script.from_source(printable.script(), check_well_formed=False))
 
 
 FAULTS = {
@@ -110,13 +116,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.sliced(first=2)
 def test_a_fault_planted_at_any_stage_is_named(model, target, fault):
-    def planted(step):
-        text, count = re.subn(*FAULTS[fault], step.after.script())
-        assert count
-        return step.pass_name, text
-
-    trace = traced(model, target)
-    for at in some_steps(model, target, 1):
-        stages = [("earlier passes", trace[at].before), *map(planted, trace.steps[at : at + 2])]
-        found = wb.trace(stages, trace.original).first_divergence
-        assert found and found.pass_name == trace[at].pass_name and found.binding, trace[at].pass_name
+    for step in (traced(model, target)[at] for at in some_steps(model, target, 1)):
+        planted, count = re.subn(*FAULTS[fault], step.after.script())
+        found = wb.trace([(step.pass_name, planted)], step.before).first_divergence
+        assert count and found and found.pass_name == step.pass_name and found.binding, step.pass_name

@@ -8,16 +8,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
+from typing import Any, NamedTuple
 
 from workbench import transform
+from workbench.analysis import structural_equal, subexpressions
 from workbench.errors import WorkbenchError
-from workbench.ir import IRModule
+from workbench.ir import Call, IRModule
 from workbench.ops import Operator
 from workbench.progress import Progress
-from workbench.tracing.fuzzing.corpus import Case, Corpus
+from workbench.tracing.fuzzing.corpus import Case, Corpus, Effect
 from workbench.tracing.fuzzing.generator import GraphGenerator
 from workbench.tracing.fuzzing.graphs import Graph
-from workbench.tracing.fuzzing.programs import Program, draw_features, written
+from workbench.tracing.fuzzing.programs import PLAIN, draw_features, written
+from workbench.tracing.isolation import Hang
 from workbench.tracing.pipelines import trace
 from workbench.tracing.steps import Step
 from workbench.transform import Pass, Sequential
@@ -29,6 +32,7 @@ _LARGE = 40
 _BEFORE_LOWERING = 8
 """How many programs of operators a pass must leave alone before it is offered lowered ones."""
 _PROBES = 3
+_MOST_HANGS = 5
 
 
 def lowering_stages() -> list[Pass]:
@@ -37,8 +41,15 @@ def lowering_stages() -> list[Pass]:
     imperative = [*kernels, transform.ToNonDataflow(), transform.RemovePurityChecking()]
     allocated = [*imperative, transform.CallTIRRewrite()]
     planned = [*allocated, transform.StaticPlanBlockMemory(), transform.LowerAllocTensor()]
-    stages = [], kernels, [*kernels, transform.FuseOps()], imperative, allocated, planned
-    return [Sequential(passes) for passes in stages]
+    fused = [*kernels, transform.FuseOps()]
+    return [Sequential(passes) for passes in ((), kernels, fused, imperative, allocated, planned)]
+
+
+class Example(NamedTuple):
+    """What the pass is given, and arguments for it. A trace makes up its own if the signature has changed."""
+
+    module: IRModule
+    inputs: list[Any] | None
 
 
 class Search:
@@ -56,37 +67,41 @@ class Search:
         """For each program that could not be compared, the reason."""
         self.refused: dict[int, tuple[IRModule, WorkbenchError]] = {}
         """For each stage, the first program on which the pass raised, and the error."""
+        self._hangs = 0
         self._drawn: Counter[int] = Counter()
         # A pass may tidy every alias that it meets and seldom find its pattern. Kept together, the
         # programs that it merely tidied would crowd out the others.
         self._plain, self._intricate = (
-            Corpus(self._random, self._generator, self._is_trigger) for _ in range(2)
+            Corpus(self._random, self._generator, self._effect_on) for _ in range(2)
         )
 
     @property
     def has_hits(self) -> bool:
         return bool(self._plain.hits or self._intricate.hits)
 
-    def miscompiled(self, examples: int) -> Iterator[Program]:
+    def miscompiled(self, examples: int) -> Iterator[Example]:
         """The programs whose results the pass changes, among `examples` programs that it changes."""
         with Progress(f"Checking {self._pass.name}", examples) as progress:
-            while (
-                progress.done < examples and self.tried - progress.done < _MISSES_PER_EXAMPLE * examples + 20
-            ):
+            while self._goes_on(examples):
                 corpus = self._plain if self._random.random() < 0.65 else self._intricate
                 variation = corpus.variation()
                 self.tried += 1
-                if program := self._try(variation or self._fresh(corpus), corpus, is_fresh=not variation):
+                if program := self._try(variation or self._fresh(corpus), corpus, is_new=not variation):
                     yield program
                 progress.done, progress.step = self.checked.total(), f"{self.tried} programs tried"
 
+    def _goes_on(self, examples: int) -> bool:
+        checked = self.checked.total()
+        most_misses = _MISSES_PER_EXAMPLE * examples + _BEFORE_LOWERING + _PROBES * len(self._stages)
+        return checked < examples and self.tried - checked < most_misses and self._hangs < _MOST_HANGS
+
     def refusal(self) -> tuple[IRModule, WorkbenchError] | None:
         """A program on which the pass raised, unless it only asked for a later stage."""
-        if any(stage not in self.refused for stage in self.checked) and 0 not in self.checked:
+        if 0 not in self.checked and any(stage not in self.refused for stage in self.checked):
             return None
         return next(iter(self.refused.values()), None)
 
-    def _try(self, case: Case, corpus: Corpus, *, is_fresh: bool) -> Program | None:
+    def _try(self, case: Case, corpus: Corpus, *, is_new: bool) -> Example | None:
         if (program := self._program(case)) is None:
             return None
         try:
@@ -96,36 +111,43 @@ class Search:
             return None
         except WorkbenchError as error:
             self.refused.setdefault(case.stage, (program.module, error))
-            step = None
-        if step and not step.changed:
+            if isinstance(error, Hang):  # more programs like this one would take long and tell nothing new
+                self._hangs += 1
+            else:
+                corpus.add(case, None, is_new=is_new)
             return None
-        corpus.hits += is_fresh
-        corpus.add(case)
-        if step is None:
+        if not step.changed:
             return None
+        corpus.add(case, _effect(step), is_new=is_new)
         traced = trace([step.before, step.after], inputs=program.inputs)
         if traced.unchecked:
             self.unchecked += traced.unchecked.values()
         else:
             self.checked[case.stage] += 1
-        return program if traced.first_divergence else None
+        if not traced.first_divergence:
+            return None
+        # Most faults need no branch or function, and a plain program shrinks further and sooner.
+        plain = replace(case, features=case.features & PLAIN)
+        return (plain.features != case.features and self._try(plain, self._plain, is_new=False)) or program
 
-    def _program(self, case: Case) -> Program | None:
+    def _program(self, case: Case) -> Example | None:
         if not case.graph.nodes:
             return None
         program = written(case.graph, case.features, case.seed)
         try:
-            return replace(program, module=self._stages[case.stage](program.module))
+            module = self._stages[case.stage](program.module)
+            old, new = ([p.struct_info for p in each["main"].params] for each in (program.module, module))
         except WorkbenchError as error:
             self.unchecked.append(error.message)
             return None
+        return Example(module, program.inputs if structural_equal(old, new) else None)
 
-    def _step(self, program: Program) -> Step:
+    def _step(self, program: Example) -> Step:
         return Step(self._pass.name, program.module, self._pass(program.module))
 
     def _fresh(self, corpus: Corpus) -> Case:
         self._drawn[stage := self._stage()] += 1
-        is_easy = stage > 0 or not corpus.drawn or corpus.hit_rate > 0.4
+        is_easy = stage > 0 or corpus.is_easily_triggered
         corpus.drawn += 1
         count = self._random.randint(3, 14) if is_easy else _LARGE
         graph = self._generator.grown(Graph(), count, self._generator.swarm())
@@ -140,9 +162,18 @@ class Search:
         fitting = [stage for stage in self.checked if stage not in self.refused] or list(self.checked)
         return self._random.choice(fitting) if fitting and self._random.random() < 0.9 else 0
 
-    def _is_trigger(self, case: Case) -> bool:
-        program = self._program(case)
+    def _effect_on(self, case: Case) -> Effect | None:
         try:
-            return program is not None and self._step(program).changed
+            return _effect(self._step(program)) if (program := self._program(case)) else Effect.NONE
         except WorkbenchError as error:
-            return not isinstance(error, ConversionError)
+            return Effect.NONE if isinstance(error, ConversionError | Hang) else None
+
+
+def _effect(step: Step) -> Effect:
+    def calls(module: IRModule) -> Counter[object]:
+        found = (part for part in subexpressions(module) if isinstance(part, Call))
+        return Counter((call.op, *call.attrs.values()) for call in found if isinstance(call.op, Operator))
+
+    if not step.changed:
+        return Effect.NONE
+    return Effect.OTHER if calls(step.before) == calls(step.after) else Effect.CALLS

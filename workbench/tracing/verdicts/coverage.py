@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from workbench.analysis import nested_bindings, reachable, structural_equal
+from workbench.analysis.kernel_calls import kernel_call
+from workbench.analysis.usage import callees
 from workbench.ir import Call, If, IRModule
 from workbench.ops.calls import packed_callee
+from workbench.runtime.values import tensors_in
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.verdicts.kernel_cache import KernelCache
@@ -34,16 +39,51 @@ def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
                     yield "the paged KV cache is run by its meaning, so its own kernels were not run"
 
 
-def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs]) -> list[str]:
-    """The kernels that the step changed and that the functions which ran refer to, but that no run called."""
+def blank_functions(references: Sequence[Runs]) -> list[str]:
+    """The functions of which no run gives one finite element, and so none that a fault could change."""
+
+    def is_blank(runs: Runs) -> bool:
+        tensors = list(tensors_in(runs.result()))
+        return bool(tensors) and not any(np.isfinite(tensor).any() for tensor in tensors)
+
+    telling = {runs.workload.function for runs in references if not is_blank(runs)}
+    return list(dict.fromkeys(name for runs in references if (name := runs.workload.function) not in telling))
+
+
+def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs], *, public: bool) -> list[str]:
+    """The kernels that the step changed and no run called, of those that the functions which ran refer to.
+
+    With `public`, the public kernels count too, since a serving engine calls them by name.
+    """
     old, new = kernels.kernels(step.before), kernels.kernels(step.after)
     changed = [name for name in new if name in old and new[name] is not old[name]]
     if not changed:
         return []
     entries = {name for each in runs for name in each.runner.functions_run if name in step.after}
+    entries |= {name for name in changed if public and not step.before[name].is_private}
     called = {name for each in runs for name, _ in each.runner.kernel_runs}
     idle = set(reachable(step.after, entries)) - called
     return [name for name in changed if name in idle]
+
+
+def rewires_paged_cache(step: Step, kernels: KernelCache) -> bool:
+    """Whether the cache is now given other kernels, which have no namesakes to be compared with."""
+    old, new = _given_to_paged_cache(step.before), _given_to_paged_cache(step.after)
+    if old == new or not (old and new):
+        return False
+    before, after = kernels.kernels(step.before), kernels.kernels(step.after)
+    return list(map(before.get, old)) != list(map(after.get, new))
+
+
+def _given_to_paged_cache(module: IRModule) -> list[str]:
+    """In order, the kernels that the functions which create a cache pass on without calling them."""
+    found = []
+    for _, function in sorted(module.relax_functions().items()):
+        bindings = list(nested_bindings(function))
+        if any(packed_callee(binding.value) == _CREATES_PAGED_CACHE for binding in bindings):
+            passing = (binding for binding in bindings if not kernel_call(module.functions, binding.value))
+            found += [name for binding in passing for name in callees(binding)]
+    return found
 
 
 def touches(step: Step, entries: Sequence[str]) -> bool:
