@@ -298,6 +298,7 @@ def env_thread(thread_tag: str, dtype: str = "int32") -> Symbol:
 def launch_thread(thread: str | Symbol, extent: Any) -> LoopFrame:
     """Open statements that `extent` threads run: `with T.launch_thread("threadIdx.x", 32) as tx:`."""
     span = _span(0, extent)
+    tag: str | None
     if isinstance(thread, str):
         var, tag = Symbol(re.sub(r"\W", "_", thread), span.stop.dtype), thread
     else:

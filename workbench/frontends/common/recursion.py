@@ -7,7 +7,7 @@ from functools import partial
 from workbench.analysis import uses
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.names import NameSupply
-from workbench.builder.substitution import Copier, Substitution, substituted
+from workbench.builder.substitution import Copier
 from workbench.errors import WorkbenchError
 from workbench.frontends.common.emitting import Emitter
 from workbench.frontends.common.names import identifier
@@ -25,7 +25,6 @@ from workbench.frontends.common.values import dims_of, dtype_of, shape_of
 from workbench.ir import (
     Call,
     Expr,
-    Function,
     GlobalVar,
     If,
     SeqExpr,
@@ -131,7 +130,7 @@ class TailRecursion:
             builder.begin_branch()
             done = builder.end_branch(builder.emit(Tuple(tuple(state))))
             builder.set_result(builder.emit(If(test, again, done), "result"))
-        self._define(name, builder.finish())
+        self._module.add(name, builder.finish())
         args = [*([shape_of(symbols)] if symbols else []), *self._carried, *more, *whole, *self._captured]
         result = self._emitter.emit(Call(self._module.global_var(name), tuple(args)))
         sketches = self._sketches + [shared_sizes(self._emitter, x, x) for x in more]
@@ -166,21 +165,10 @@ class TailRecursion:
         builder = self._function(f"{self._name}_{role}", symbols)
         copies = {each: builder.adopt_param(builder.new_var(each.name, each.struct_info)) for each in params}
         builder.set_result(Copier(builder, copies).scope(traced.scope))
-        self._define(name := str(builder.header.name), builder.finish())
+        self._module.add(name := str(builder.header.name), builder.finish())
         self._symbols |= dict.fromkeys(symbols)
         self._captured |= {var: var for var in captured}
         return _Outlined(self._module.global_var(name), symbols, captured, traced.results)
-
-    def _define(self, name: str, function: Function) -> None:
-        """TVM cannot read a text that has one symbol in a signature and in another function's cast."""
-        symbols = defined_symbols(TupleStructInfo(param.struct_info for param in function.params))
-        own = {
-            each: self._emitter.fresh_size()
-            for each in dict.fromkeys(symbols)
-            if self._outer.visible.get(each)
-        }
-        self._module.declared[name] = GlobalVar(name, Substitution(own).struct_info(function.struct_info))
-        self._module.define(name, substituted(self._module, function, own) if own else function)
 
     def _undefined(self, params: Sequence[Var], used: Sequence[Symbol]) -> list[Symbol]:
         """The symbols that a function needs, and that none of its parameters has as a size of its own."""

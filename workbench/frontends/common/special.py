@@ -122,7 +122,7 @@ def polygamma(order: int, x: Expr) -> Expr:
     derivative = Polynomial([0, math.pi])
     for _ in range(order):
         derivative = derivative.deriv() * Polynomial([-math.pi, 0, -math.pi])
-    reflected = -size - _polynomial(cos_pi(x) / sin_pi(x), derivative.coef.tolist())
+    reflected = -size - _polynomial(cos_pi(x) / sin_pi(x), list(map(float, derivative.coef)))
     result = R.where(is_negative, reflected, size if order % 2 else -size)
     is_pole = R.logical_and(x <= scalar(0, x), R.equal(x, R.floor(x)))
     return in_dtype(R.where(is_pole, scalar(math.inf if order % 2 else math.nan, x), result), dtype)
