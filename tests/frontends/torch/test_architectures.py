@@ -26,6 +26,7 @@ CHECKPOINTS = {
 def check_tiny(kind):
     model = tiny_model(kind, **ARCHITECTURES.get(kind, {}))
     inputs = example_inputs(model)
+    model(**inputs)  # RWKV rescales its weights in its first call
     assert_runs_alike(model, wb.from_torch(model, kwargs=inputs), inputs)
 
 

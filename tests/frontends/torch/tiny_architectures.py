@@ -31,7 +31,7 @@ _WAVES = {"conv_dim": (8, 8), "conv_stride": (5, 4), "conv_kernel": (10, 8), "nu
 _STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
 _PLAIN = (
     "gpt2 gpt_neox gptj opt bloom falcon mpt phi3 gemma2 gemma3_text qwen3 cohere "  # decoders
-    "mixtral qwen2_moe gpt_oss granitemoe mamba rwkv "  # mixtures of experts, and recurrent models
+    "mixtral qwen2_moe gpt_oss llama4_text mamba rwkv "  # mixtures of experts, and recurrent models
     "roberta albert electra mpnet mobilebert deberta-v2 modernbert convbert bart "  # text encoders
     "beit dinov2 clip siglip"  # images, and images with text
 )
@@ -45,6 +45,7 @@ ARCHITECTURES = {kind: {} for kind in _PLAIN.split()} | {
     "convnext": {**_STAGES, "num_stages": 2, "patch_size": 4},
     "segformer": {"depths": [1] * 4},
     "mobilenet_v2": {"depth_multiplier": 0.25},
+    "llava": {"vision_config": {"image_size": PIXELS // 2}},
     "wav2vec2": _WAVES,
     "wavlm": _WAVES,
     "whisper": {"max_source_positions": 12},
@@ -88,6 +89,9 @@ def example_inputs(model, batch=BATCH, tokens=TOKENS):
     if main == "pixel_values" or hasattr(model, "logit_scale"):
         size = getattr(getattr(config, "vision_config", config), "image_size", 2 * PIXELS)
         inputs["pixel_values"] = torch.randn(batch, 3, size, size)
+    if config.model_type == "llava":
+        inputs["input_ids"][:, 1:5] = config.image_token_id
+        inputs["pixel_values"] = torch.randn(batch, 3, PIXELS // 2, PIXELS // 2)
     if main == "input_values":
         inputs["input_values"] = torch.randn(batch, 100 * tokens)
     if main == "input_features":

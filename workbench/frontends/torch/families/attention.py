@@ -20,7 +20,8 @@ def _swapped(x: Expr) -> Expr:
 
 def _of_rank_4(x: Expr, batch: Sequence[Dim], *, may_broadcast: bool = False) -> Expr:
     """With one axis for all of the batch, which a mask may leave at size one."""
-    *own, heads, rows, columns = [*[1] * (len(batch) + 3 - len(dims_of(x))), *dims_of(x)]
+    dims: list[Dim] = [*[1] * (len(batch) + 3 - len(dims_of(x))), *dims_of(x)]
+    *own, heads, rows, columns = dims
     if not (may_broadcast and all(size == 1 for size in own)) and batch:
         x, own = broadcast_to(x, [*batch, heads, rows, columns]), list(batch)
     return with_dims(x, [product(own), heads, rows, columns])
@@ -60,7 +61,7 @@ def attention(
     batch, (heads, rows, _) = out.dims[:-3], [1, *out.dims][-3:]
     query = broadcast_to(_of_rank_4(query, batch), [product(batch), heads, rows, dims_of(query)[-1]])
     key, value, columns = _of_rank_4(key, batch), _of_rank_4(value, batch), dims_of(key)[-2]
-    operands = [_swapped(x) for x in (query, key, value)]
+    operands = _swapped(query), _swapped(key), _swapped(value)
     if mask is None:
         result = R.nn.attention(*operands, None, scale, "TopLeft" if is_causal else None)
         return with_dims(_swapped(result), out.dims)

@@ -13,10 +13,13 @@ from workbench.script import relax as R
 from workbench.symbolic import Dim, product
 
 
-def _operands(x: Expr, weight: Expr | None, bias: Expr | None, dims: Sequence[Dim]) -> list[Expr]:
+def _operands(
+    x: Expr, weight: Expr | None, bias: Expr | None, dims: Sequence[Dim]
+) -> tuple[Expr, Expr, Expr]:
     """Relax needs both parameters, in the dtype of the data. PyTorch's may be wider."""
     weight = filled(dims, 1, dtype_of(x)) if weight is None else weight
-    return in_one_dtype(x, weight, filled(dims, 0, dtype_of(x)) if bias is None else bias)
+    x, weight, bias = in_one_dtype(x, weight, filled(dims, 0, dtype_of(x)) if bias is None else bias)
+    return x, weight, bias
 
 
 def _last_axes(count: int) -> list[int]:
@@ -57,8 +60,8 @@ def native_layer_norm(
 @converts("rms_norm")
 def rms_norm(x: Expr, dims: Sequence[Dim], weight: Expr | None, eps: float | None, *, out: Result) -> Expr:
     eps = float(np.finfo(widened_dtype(dtype_of(x))).eps) if eps is None else eps
-    operands = in_one_dtype(x, filled(dims, 1, dtype_of(x)) if weight is None else weight)
-    return in_dtype(R.nn.rms_norm(*operands, _last_axes(len(dims)), eps), out.dtype)
+    x, weight = in_one_dtype(x, filled(dims, 1, dtype_of(x)) if weight is None else weight)
+    return in_dtype(R.nn.rms_norm(x, weight, _last_axes(len(dims)), eps), out.dtype)
 
 
 @converts("group_norm")
@@ -99,10 +102,13 @@ def batch_norm(
     *,
     context: Context,
 ) -> list[Expr | None]:
-    operands = in_one_dtype(*_operands(x, weight, bias, dims_of(mean)), mean, variance)
-    result = in_dtype(R.nn.batch_norm(*operands, 1, eps, training=False)[0], dtype_of(x))
+    data, *rest = in_one_dtype(*_operands(x, weight, bias, dims_of(mean)), mean, variance)
+    weight, bias, mean, variance = rest
+    result = in_dtype(
+        R.nn.batch_norm(data, weight, bias, mean, variance, 1, eps, training=False)[0], dtype_of(x)
+    )
     unsaved = (context.result(at) if at in context.used else None for at in (1, 2))
-    return [result, *(out and filled(out.dims, 0, out.dtype) for out in unsaved)]
+    return [result, *(filled(out.dims, 0, out.dtype) if out else None for out in unsaved)]
 
 
 @converts("_native_batch_norm_legit.no_stats")

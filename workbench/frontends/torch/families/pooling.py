@@ -174,10 +174,12 @@ def average_pool_gradient(
     if divisor is not None:
         grad = grad * scalar(math.prod(_taps(window)) / divisor, grad)
         window, ceil_mode, counts_pads = _uncut(window, ceil_mode), False, True
-    flags = {"ceil_mode": ceil_mode, "count_include_pad": counts_pads}
-    spread = R.grad.avg_pool2d_backward(
-        _batched(grad, 2), _batched(x, 2), _taps(window), **window.attributes, **flags
-    )
+    attributes: dict[str, Any] = {
+        **window.attributes,
+        "ceil_mode": ceil_mode,
+        "count_include_pad": counts_pads,
+    }
+    spread = R.grad.avg_pool2d_backward(_batched(grad, 2), _batched(x, 2), _taps(window), **attributes)
     return with_dims(spread, dims_of(x))
 
 

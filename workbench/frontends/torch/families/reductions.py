@@ -40,7 +40,7 @@ _declare(log_sum_exp, "logsumexp")
 
 
 def _declare_quantifier(name: str, reduction: Reduce) -> None:
-    @converts(name, f"{name}.dim", f"{name}.dims")
+    @converts(name, f"{name}.dim", f"{name}.dims", f"_is_{name}_true")
     def convert(x: Expr, axes: Axes = None, keepdim: bool = False, *, out: Result) -> Expr:
         """Unlike the other reductions, it takes an empty list of axes at its word."""
         x = in_dtype(x, "bool")
