@@ -76,8 +76,25 @@ def test_a_square_buffer_may_be_transposed_only_by_a_step_that_says_so():
     trace = wb.trace(schedule, module)
     assert (trace.first_divergence, dict(trace.unchecked)) == (None, {})
     assert wb.trace({"original": square, "reorder": schedule.mod}).first_divergence
-    mirrored = square.replace("B[vk, vj]", "B[vj, 5 - vk]")
-    assert wb.trace({"original": square, "transform_layout": mirrored}).first_divergence
+
+
+def test_a_layout_that_keeps_the_shape_is_followed_if_it_is_one_to_one():
+    schedule = tvm.s_tir.Schedule(tvm.script.from_source(MATMUL))
+    schedule.transform_layout("C", "B", lambda k, j: (k, j % 4 * 2 + j // 4))
+    shuffled = schedule.mod.script()
+
+    def verdict(text, name="transform_layout"):
+        return wb.trace({"original": MATMUL, name: text}).verdict
+
+    assert (verdict(shuffled), verdict(shuffled, "reorder")) == ("same", "different")
+    assert verdict(MATMUL.replace("B[vk, vj]", "B[vk, vj // 2]")) == "different"
+    assert verdict(shuffled.replace("A[vi, vk]", "A[vi, 5 - vk]")) == "unchecked"
+
+
+def test_a_kernel_with_a_packed_interface_is_said_to_have_one():
+    packed = tvm.script.from_source(MATMUL)["main"].with_attr("calling_conv", 1).script()
+    trace = wb.trace([packed, packed.replace("A[vi, vk]", "A[vi, 0]")])
+    assert "packed C interface" in trace.unchecked[trace[0]]
 
 
 def test_a_change_of_signature_that_cannot_be_mapped_is_unchecked():

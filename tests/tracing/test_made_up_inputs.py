@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tvm
 from tvm_oracle import after_tvm
 
 import workbench as wb
@@ -114,6 +115,16 @@ def test_sampling_is_recognised_where_it_is_written_out():
     assert 0 < args["u"].min() < args["u"].max() < 1
 
 
+@pytest.mark.parametrize("ordered", ["R.sort(prob, descending=True)", "R.topk(prob, 4)[0]"])
+def test_probabilities_are_followed_through_a_sort(ordered):
+    module = function(tensors(prob="", u="(6, 1)"), f"return R.cumsum({ordered}, axis=1) < u")
+    with tvm.target.Target("llvm"):
+        in_library = wb.from_tvm(tvm.relax.backend.DispatchSortScan()(wb.to_tvm(module)))
+    assert "tvm.contrib.sort" in in_library.script()
+    for form in (module, in_library):
+        np.testing.assert_allclose(made_up(form)["prob"].sum(1), 1, rtol=1e-6)
+
+
 def test_a_deep_quantised_model_stays_in_range_in_float16():
     layer = [
         'nibbles = R.bitwise_and(R.right_shift(words, R.const(28, "uint32")), R.const(15, "uint32"))',
@@ -143,7 +154,7 @@ def test_the_values_are_seeded_and_differ_between_parameters():
 
 def test_what_the_analysis_misses_is_found_by_trying():
     module = function(tensors(x="", y=""), "return R.log(x * y)")
-    (workload,) = workloads([module], Request(), Runner)
+    workload = workloads([module], Request(), Runner)[0]
     assert np.isfinite(workload.run(Runner(module))).all()
 
 

@@ -1,6 +1,8 @@
 """Models that keep a cache are checked on a sequence of calls, so that the cache is really read."""
 
 import llms
+from itertools import zip_longest
+
 import numpy as np
 import pytest
 import tvm
@@ -42,15 +44,21 @@ FORGETFUL = RUNNING_SUM.replace(
 X = np.arange(6, dtype="float32").reshape(3, 2)
 
 
+def usual_workloads(module):
+    return [each for each in workloads([module], Request(), Runner) if not each.is_extreme]
+
+
 def test_a_session_creates_fills_and_reads_the_cache():
     module = wb.parse(RUNNING_SUM)
-    (session,) = workloads([module], Request(), Runner)
-    first, second, last = session.turns
-    assert [turn.function for turn in session.turns] == ["feed", "feed", "note"]
+    session, extreme = workloads([module], Request(), Runner)
+    first, second, third, last = session.turns
+    assert [turn.function for turn in session.turns] == ["feed", "feed", "feed", "note"]
+    assert [len(turn.args[0]) for turn in (first, second, third)] == [35, 32, 1]
+    assert abs(first.args[0]).max() < 10 < abs(extreme.turns[0].args[0]).max()
     assert (first.args[1], second.args[1]) == ((0,), (len(first.args[0]),))
-    rows = np.concatenate([first.args[0], second.args[0]])
+    rows = np.concatenate([first.args[0], second.args[0], third.args[0]])
     for _ in range(2):
-        _, total, _, ((held,),) = session.run(Runner(module))
+        _, _, total, _, ((held,),) = session.run(Runner(module))
         np.testing.assert_allclose(total, rows.sum(0), rtol=1e-5)
         np.testing.assert_allclose(held, np.concatenate([rows, np.exp(last.args[0])]), rtol=1e-6)
 
@@ -101,9 +109,9 @@ def test_the_user_gives_the_calls(form):
 @pytest.mark.parametrize("name", ["tensor_cache", "paged_cache"])
 def test_an_llm_is_prefilled_and_decoded_with_logits_in_range(name):
     module = wb.from_tvm(llms.exported(name)[0])
-    *others, session = workloads([module], Request(), Runner)
+    *others, session = usual_workloads(module)
     assert {each.function for each in others} == ({"embed"} if name == "paged_cache" else set())
-    assert [turn.function for turn in session.turns] == ["prefill", "prefill", "decode"]
+    assert [turn.function for turn in session.turns] == ["prefill"] * 3 + ["decode"]
     *results, caches = session.run(Runner(module))
     assert all(0.3 < logits.std() < 3 for logits, _ in results)
     tokens = sum(turn.batch[0] for turn in session.turns)
@@ -146,14 +154,16 @@ class Batched(llms.PagedCacheModel):
 def test_batches_drive_several_sequences():
     model = Batched(llms.TARGETS["llvm"])
     module = wb.from_tvm(model.export_tvm(model.get_default_spec())[0])
-    (session,) = workloads([module], Request(), Runner)
+    (session,) = usual_workloads(module)
     assert [(turn.function, len(turn.batch)) for turn in session.turns] == [
         ("many", 3),
         ("many", 3),
+        ("many", 1),
         ("step", 3),
     ]
     keys = session.run(Runner(module))[-1][0][::2]
-    assert [each.shape[1] for each in keys] == np.sum([turn.batch for turn in session.turns], 0).tolist()
+    added = zip_longest(*(turn.batch for turn in session.turns), fillvalue=0)
+    assert [each.shape[1] for each in keys] == list(map(sum, added))
 
 
 def test_the_values_of_one_run_take_no_script():

@@ -16,6 +16,7 @@ from workbench.ir import (
     as_expr,
 )
 
+CREATE_PAGED_CACHE = "vm.builtin.paged_attention_kv_cache_create"
 _STATEFUL = (
     "vm.builtin.attention_kv_cache_",
     "vm.builtin.paged_attention_kv_cache_",

@@ -9,13 +9,12 @@ from workbench.analysis.kernel_calls import kernel_call
 from workbench.analysis.usage import callees
 from workbench.ir import Call, If, IRModule
 from workbench.ops.calls import packed_callee
+from workbench.ops.vm import CREATE_PAGED_CACHE
 from workbench.runtime.values import tensors_in
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.runs import Runs
-
-_CREATES_PAGED_CACHE = "vm.builtin.paged_attention_kv_cache_create"
 
 
 def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
@@ -35,7 +34,7 @@ def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
                 case If(true_branch=true, false_branch=false) if (true in run) != (false in run):
                     idle = "false" if true in run else "true"
                     yield f"the {idle} arm of `{binding.var.name}` in `{name}` never ran"
-                case Call() as call if packed_callee(call) == _CREATES_PAGED_CACHE:
+                case Call() as call if packed_callee(call) == CREATE_PAGED_CACHE:
                     yield "the paged KV cache is run by its meaning, so its own kernels were not run"
 
 
@@ -80,7 +79,7 @@ def _given_to_paged_cache(module: IRModule) -> list[str]:
     found = []
     for _, function in sorted(module.relax_functions().items()):
         bindings = list(nested_bindings(function))
-        if any(packed_callee(binding.value) == _CREATES_PAGED_CACHE for binding in bindings):
+        if any(packed_callee(binding.value) == CREATE_PAGED_CACHE for binding in bindings):
             passing = (binding for binding in bindings if not kernel_call(module.functions, binding.value))
             found += [name for binding in passing for name in callees(binding)]
     return found

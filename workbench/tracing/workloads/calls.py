@@ -24,6 +24,10 @@ class Workload(Protocol):
     def functions(self) -> Sequence[str]:
         """If there are several, the result is a tuple with an entry that each of them is to answer for."""
 
+    @property
+    def is_extreme(self) -> bool:
+        """Whether the values are so far from the usual ones that only a gross difference counts."""
+
     def run(self, runner: Runner) -> Any:
         """Makes the calls from fresh state. The result holds only arrays, numbers, shapes and tuples."""
 
@@ -45,6 +49,7 @@ class SingleCall:
     function: str
     args: Sequence[Any]
     stages: Stages = field(default_factory=Stages, repr=False)
+    is_extreme: bool = False
 
     @property
     def functions(self) -> Sequence[str]:
@@ -93,6 +98,7 @@ class Session:
     creators: Sequence[Turn]
     turns: Sequence[Turn]
     stages: Stages = field(repr=False)
+    is_extreme: bool = False
 
     @property
     def function(self) -> str:
@@ -122,6 +128,7 @@ class Scripted:
     stages: Stages = field(repr=False)
     functions: Sequence[str] = ("main",)
     """Those that it called on its first run, and the last of them again for the caches."""
+    is_extreme: bool = False
     _has_run: bool = False
 
     @property
@@ -166,6 +173,7 @@ class Unavailable:
 
     function: str
     reason: str
+    is_extreme: bool = False
 
     @property
     def functions(self) -> Sequence[str]:

@@ -2,11 +2,10 @@
 
 That keeps each block and its axes, and rewrites the indices: `A[vi, vj]` may become `A[vi // 4, vj, vi % 4]`.
 So the two spellings of one access say where each element has gone. A change that keeps the buffer's shape
-looks just like a wrong index. It counts as one, unless it only swaps axes and the step's name announces it.
+looks just like a wrong index. It counts as one, unless it is one-to-one and the step's name announces it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +27,10 @@ class Relayout:
     offsets: np.ndarray[Any, Any]
     """For each element of the old buffer, its flat position in the new one."""
 
+    @property
+    def moves_nothing(self) -> bool:
+        return np.array_equal(self.offsets.ravel(), np.arange(self.offsets.size))
+
     def applied(self, array: Any) -> Any:
         """Any padding is zero."""
         moved = np.zeros(self.shape, array.dtype)
@@ -45,6 +48,7 @@ def relayouts(
     if not (isinstance(old, PrimFunc) and isinstance(new, PrimFunc)) or len(old.params) != len(new.params):
         return None
     found: dict[int, Relayout] = {}
+    is_doubtful = False
     for position, (was, param, arg) in enumerate(zip(old.params, new.params, args, strict=True)):
         is_alike = was.dtype == param.dtype or (is_float(was.dtype) and is_float(param.dtype))
         if not is_alike or isinstance(was, Buffer) != isinstance(param, Buffer):
@@ -52,13 +56,24 @@ def relayouts(
         if not isinstance(param, Buffer):
             continue
         keeps_shape = _fits(param, arg.shape, sizes)
-        if is_announced or not keeps_shape:
-            with suppress(StopIteration, WorkbenchError):
-                layouts = _candidates(old, new, position, arg.shape, sizes, only_swaps=keeps_shape)
-                found[position] = next(layouts)
-        if not keeps_shape and position not in found:
+        if keeps_shape and not (is_announced and _spellings(old, was) != _spellings(new, param)):
+            continue
+        try:
+            layout = next(_candidates(old, new, position, arg.shape, sizes), None)
+        except WorkbenchError:
             return None
-    return found
+        if layout is None and not keeps_shape:
+            return None
+        if layout and not (keeps_shape and layout.moves_nothing):
+            found[position] = layout
+            is_plain = all(isinstance(i, Symbol) for _, each in _accesses(new, param) for i in each.indices)
+            is_doubtful |= keeps_shape and not is_plain
+    # A step of a schedule moves one buffer, so a second one that is shuffled may well be a wrong index.
+    return None if is_doubtful and len(found) > 1 else found
+
+
+def _spellings(kernel: PrimFunc, buffer: Buffer | Symbol) -> dict[str, list[str]]:
+    return {block.name: list(map(str, element.indices)) for block, element in _accesses(kernel, buffer)}
 
 
 def _fits(buffer: Buffer, shape: Sequence[int], sizes: Mapping[str, Scalar]) -> bool:
@@ -70,13 +85,7 @@ def _fits(buffer: Buffer, shape: Sequence[int], sizes: Mapping[str, Scalar]) -> 
 
 
 def _candidates(
-    old: PrimFunc,
-    new: PrimFunc,
-    position: int,
-    shape: tuple[int, ...],
-    sizes: Mapping[str, Scalar],
-    *,
-    only_swaps: bool,
+    old: PrimFunc, new: PrimFunc, position: int, shape: tuple[int, ...], sizes: Mapping[str, Scalar]
 ) -> Iterator[Relayout]:
     was, buffer = old.params[position], new.params[position]
     assert isinstance(buffer, Buffer)
@@ -86,8 +95,6 @@ def _candidates(
         if block.name not in later or len(block.axes) != len(later[block.name][0].axes):
             continue
         new_block, moved = later[block.name]
-        if only_swaps and not all(isinstance(index, Symbol) for index in moved.indices):
-            continue
         renamed = {before.var: after.var for before, after in zip(block.axes, new_block.axes, strict=True)}
         grids = zip(element.indices, np.indices(shape, sparse=True), strict=True)
         axes = {renamed[x]: grid for x, grid in grids if isinstance(x, Symbol) and x in renamed}

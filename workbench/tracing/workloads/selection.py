@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -22,9 +24,12 @@ from workbench.tracing.workloads.calls import Scripted, Session, SingleCall, Tur
 from workbench.tracing.workloads.request import Arguments, Request, default_function, wrong_arguments
 from workbench.tracing.workloads.sessions import arguments_from_cache, sessions
 from workbench.tracing.workloads.stages import NewRunner, Stages
+from workbench.tracing.workloads.synthesis.sizes import whole_tiles
 from workbench.tracing.workloads.trees import types_of
 from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
 
+_PACKED_CONVENTION = 1
+"""The `calling_conv` that TVM's `MakePackedAPI` gives a kernel."""
 _SAMPLES_OF_BRANCHES = 4
 _LARGE_BUDGET = 2**18
 """The stores that a call may make at the larger of its two sizes."""
@@ -47,7 +52,9 @@ def workloads(
     trials, names = Trials(stages, request.sizes, new_runner), request.functions(modules[0])
     stateful = sessions(trials, names)
     stateless = (each for name in names if name not in stateful for each in _made_up(trials, name))
-    return [*stateless, *dict.fromkeys(stateful.values())]
+    shared = dict.fromkeys(stateful.values())
+    extreme = (x for each in shared if isinstance(each, Session) for x in _extreme_session(trials, each))
+    return [*stateless, *shared, *extreme]
 
 
 def kernel_workloads(modules: Sequence[IRModule], name: str, new_runner: NewRunner) -> list[Workload]:
@@ -66,18 +73,21 @@ def first_call(module: IRModule, request: Request) -> SingleCall:
 
 
 def _made_up(trials: Trials, name: str) -> Iterator[Workload]:
-    """Small calls, several if there are branches to take, and a large one if kernels may be tiled."""
+    """Small calls, several if there are branches to take, and then calls with other sizes and values."""
     if isinstance(trials.module[name], PrimFunc) and (known := arguments_from_cache(trials, name)):
         yield SingleCall(name, known, trials.stages)
         return
-    space = trials.space(name)
+    if trials.module[name].attrs.get("calling_conv") == _PACKED_CONVENTION:
+        reason = "takes its arguments through TVM's packed C interface, which only TVM's own runtime can call"
+        yield Unavailable(name, f"`{name}` {reason}")
+        return
+    space, run = trials.space(name), partial(trials.call, name)
 
     def call(candidates: Iterable[tuple[Any, ...]]) -> SingleCall:
-        args = first_suitable(name, candidates, lambda args: trials.call(name, args))
-        return SingleCall(name, args, trials.stages)
+        return SingleCall(name, first_suitable(name, candidates, run), trials.stages)
 
     try:
-        yield call(chain(trials.candidates(name, space.small()), trials.guesses(name)))
+        yield (first := call(chain(trials.candidates(name, space.small()), trials.guesses(name))))
     except NoInputs as error:
         yield Unavailable(name, error.message)
         return
@@ -87,10 +97,36 @@ def _made_up(trials: Trials, name: str) -> Iterator[Workload]:
     has_kernels = any(
         isinstance(f, PrimFunc) for each in trials.stages.modules for f in each.functions.values()
     )
+    edges = [space.ones()] if space.free else []
     if space.free and has_kernels and (size := trials.largest(name, space.large, _LARGE_BUDGET)):
-        equal = (space.cycling([each], are_totals=False) for each in (size, size // 16 * 16))
+        equal = (space.cycling([each], are_totals=False) for each in (size, whole_tiles(size)))
         with suppress(NoInputs):
             yield call(trials.candidates(name, [space.large(size), *equal]))
+        edges.append(space.multiples(whole_tiles(size)))
+    for edge in edges:
+        # A size that leaves a slice or a window empty is below those that the function is meant for.
+        all_sizes = (sizes for sizes in edge if not trials.synthesizer.usage(name, sizes).has_empty_tensors)
+        yield from trials.first_sound(
+            replace(first, args=args) for args in trials.candidates(name, all_sizes)
+        )
+    yield from _extreme_calls(trials, first)
+
+
+def _extreme_calls(trials: Trials, usual: SingleCall) -> Iterator[Workload]:
+    """With values of both signs. A maximum also gets only negative ones, and a minimum only positive ones."""
+    usage = trials.usage_of(usual.function, usual.args)
+    for sign in (0, *(sign for sign, op in ((-1, "max"), (1, "min")) if op in usage.combiners)):
+        candidates = trials.extremes(usage, usual.args, sign)
+        yield from trials.first_sound(replace(usual, args=args, is_extreme=True) for args in candidates)
+
+
+def _extreme_session(trials: Trials, usual: Session) -> Iterator[Workload]:
+    """Only the first call, which meets the weights and most of the kernels."""
+    turn = usual.turns[0]
+    candidates = trials.extremes(trials.usage_of(turn.function, turn.args), turn.args)
+    return trials.first_sound(
+        replace(usual, turns=[turn._replace(args=args)], is_extreme=True) for args in candidates
+    )
 
 
 def _sample_count(module: IRModule, name: str) -> int:

@@ -15,11 +15,12 @@ from workbench.errors import UnsupportedError
 from workbench.ir import OBJECT, Call, ExternFunc, Function, ShapeExpr, leaves, tensor_of
 from workbench.ir.dtypes import is_float
 from workbench.ops.calls import packed_callee
+from workbench.ops.vm import CREATE_PAGED_CACHE
 from workbench.runtime.builtins import SequenceState, states_in
 from workbench.symbolic import Dim, Symbol, evaluate, symbols_in
 from workbench.tracing.workloads.calls import Made, Session, Turn, Unavailable, Workload, flattened, frozen
 from workbench.tracing.workloads.request import entry_points
-from workbench.tracing.workloads.synthesis.sizes import Sizes, SizeSpace, distinct
+from workbench.tracing.workloads.synthesis.sizes import Sizes, SizeSpace, distinct, whole_tiles
 from workbench.tracing.workloads.synthesis.synthesizer import parameter_types
 from workbench.tracing.workloads.trees import Path, typed_paths
 from workbench.tracing.workloads.trials import NoInputs, Trials, first_suitable
@@ -103,7 +104,7 @@ def _creation(trials: Trials, name: str) -> _Creation | None:
 def _configured_by(function: Function) -> Sequence[Any]:
     """The sizes that a paged cache is created with: sequences, tokens, chunk, page, and whether it slides."""
     for part in subexpressions(function):
-        if isinstance(part, Call) and "paged_attention_kv_cache_create" in (packed_callee(part) or ""):
+        if isinstance(part, Call) and packed_callee(part) == CREATE_PAGED_CACHE:
             config = next(arg for arg in part.args if not isinstance(arg, ExternFunc))
             return config.values if isinstance(config, ShapeExpr) else ()
     return ()
@@ -146,11 +147,11 @@ class _SessionBuilder:
         self._turns: list[Turn] = []
 
     def workloads(self, names: Sequence[str]) -> dict[str, Workload]:
-        """Prefills come first, and the first one runs twice so that it reads a cache too."""
+        """Prefills come first, so that the others have a cache to read."""
         module, found = self._trials.module, dict[str, Workload]()
         for name in sorted(names, key=lambda name: (_Tokens.of(module[name]).is_decoding, name)):
             try:
-                for length in [_SHORT] if self._turns else [self._long(name), _SHORT]:
+                for length in self._lengths(name):
                     if unsupported := self._add(name, length):
                         # By itself, so that what it lacks leaves the other functions checked.
                         found[name] = self._session(*self._turns, unsupported)
@@ -165,9 +166,15 @@ class _SessionBuilder:
     def _session(self, *turns: Turn) -> Session:
         return Session(self._creators, turns, self._trials.stages)
 
-    def _long(self, name: str) -> int:
+    def _lengths(self, name: str) -> list[int]:
+        """The first pass runs again so that it reads a cache too: on whole tiles, and on one token."""
+        free = self._trials.space(name).free
+        varies = any(symbol in free for symbol in symbols_in(_Tokens.of(self._trials.module[name]).length))
+        if self._turns:
+            return [_SHORT, 1] if varies else [_SHORT]
         found = self._trials.largest(name, lambda length: next(self._sizes(name, length)), _LONG_BUDGET)
-        return min(found or _SHORT, _LONGEST)
+        long = min(found or _SHORT, _LONGEST)
+        return [long, whole_tiles(long), 1] if varies else [long, _SHORT]
 
     def _add(self, name: str, length: int) -> Turn | None:
         """Returns the call, without adding it, if it reaches something that cannot be run here."""

@@ -1,7 +1,9 @@
 """Choosing among made-up arguments by trying them on the original, whose own checks say what is valid."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -9,13 +11,16 @@ from workbench.analysis import nested_bindings
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir.kernel import PrimFunc, subexpressions
 from workbench.runtime.kernels.inlining import with_inlined_kernels
-from workbench.tracing.tolerance import is_finite
+from workbench.runtime.values import Matcher, tensors_in
+from workbench.tracing.tolerance import EXACT, is_finite
 from workbench.tracing.workloads.bound_values import BoundValues, bound_anywhere
-from workbench.tracing.workloads.stages import NewRunner, Stages
+from workbench.tracing.workloads.calls import Made, Workload
+from workbench.tracing.workloads.stages import NewRunner, Runner, Stages
+from workbench.tracing.workloads.synthesis.extremes import PEAKS, Extremes, thresholds
 from workbench.tracing.workloads.synthesis.samples import RECIPES
 from workbench.tracing.workloads.synthesis.sizes import LARGE, Sizes, SizeSpace, distinct
-from workbench.tracing.workloads.synthesis.synthesizer import Synthesizer, size_space
-from workbench.tracing.workloads.trees import Path
+from workbench.tracing.workloads.synthesis.synthesizer import Synthesizer, Usage, parameter_types, size_space
+from workbench.tracing.workloads.trees import Path, part_at
 
 Candidate = TypeVar("Candidate")
 
@@ -36,10 +41,13 @@ class Trials:
         self._bound: dict[str, BoundValues] = {}
 
     @cached_property
-    def call(self) -> Callable[[str, Sequence[Any]], Any]:
-        """Calls a function of the original."""
+    def _runner(self) -> Runner:
         assert self._new_runner is not None
-        return partial(self.stages.call, self._new_runner(self.module))
+        return self._new_runner(self.module)
+
+    def call(self, name: str, args: Sequence[Any]) -> Any:
+        """Calls a function of the original."""
+        return self.stages.call(self._runner, name, args)
 
     def bound(self, name: str) -> BoundValues:
         """What later passes bind. The earlier stages get the same values, so that all can be compared."""
@@ -53,6 +61,15 @@ class Trials:
         fixed = {**self.sizes, **bound.sizes} if bound.values else {**bound.sizes, **self.sizes}
         return size_space(self.module[name], fixed)
 
+    def usage_of(self, name: str, args: Sequence[Any]) -> Usage:
+        """At the sizes that these made-up arguments have."""
+        space, matcher = self.space(name), Matcher({})
+        for struct_info, arg in zip(parameter_types(self.module[name]), args, strict=True):
+            with suppress(WorkbenchError):  # a size such as `n + 1` may come before `n`
+                matcher.match(struct_info, arg, name)
+        sizes = {symbol: int(matcher.env.get(symbol, size)) for symbol, size in next(space.small()).items()}
+        return self.synthesizer.usage(name, sizes)
+
     def candidates(
         self, name: str, all_sizes: Iterable[Sizes], seed: int = 0, given: Mapping[Path, Any] | None = None
     ) -> Iterator[tuple[Any, ...]]:
@@ -62,6 +79,34 @@ class Trials:
             usage = self.synthesizer.usage(name, sizes)
             for recipe in usage.recipes:
                 yield self.synthesizer.arguments(usage, recipe, seed, fixed)
+
+    def extremes(self, usage: Usage, usual: Sequence[Any], sign: int = 0) -> Iterator[tuple[Any, ...]]:
+        """The `usual` arguments with extreme values where their use allows, the largest first."""
+        if usage.recurses:  # the values may decide how deep
+            return
+        parts = {path: part_at(usual, path) for path in usage.domains}
+        fixed = {path: x for path, x in parts.items() if isinstance(x, Made)} | self.bound(usage.name).values
+        for peak in PEAKS:
+            reached = tuple(x for x in self._thresholds if peak == PEAKS[0] or abs(x) <= peak)
+            recipe = replace(RECIPES[0], extremes=Extremes(peak, reached, sign))
+            args = self.synthesizer.arguments(usage, recipe, 0, fixed)
+            if EXACT.difference(tuple(usual), args):
+                yield args
+
+    def first_sound(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
+        """The first whose results are finite and not empty. If none is, the program is not meant for them."""
+        for workload in workloads:
+            try:
+                result = workload.run(self._runner)
+            except Exception:  # a function that the user registered may raise anything
+                continue
+            if is_finite(result) and all(tensor.size for tensor in tensors_in(result)):
+                yield workload
+                return
+
+    @cached_property
+    def _thresholds(self) -> tuple[float, ...]:
+        return thresholds(self.stages.modules)
 
     def guesses(self, name: str) -> Iterator[tuple[Any, ...]]:
         """The last resort: many other sizes, each with the best values. A long function gets fewer."""

@@ -8,5 +8,6 @@ propagation     Pushing those demands back to the inputs.
 kernel_flow     The abstract interpretation of a kernel.
 function_flow   The abstract interpretation of a Relax function.
 sizes, samples  Candidates for the symbolic sizes, and random arrays from a domain.
+extremes        Large values, rows of one sign, zeros, ties and the program's own thresholds.
 synthesizer     The arguments of a function, from all of those.
 """

@@ -49,6 +49,7 @@ _PACKED_DOMAINS: Mapping[str | None, Sequence[Domain]] = {
     "vm.builtin.tensor_to_shape": (Domain(1),),
 }
 _INVOKING = (invoke_closure, invoke_pure_closure, call_per_device)
+_SELECTING = ("sort", "topk", "unique")
 _PACKED_VIEWS = ("vm.builtin.reshape", "vm.builtin.to_device", "vm.builtin.copy")
 
 
@@ -75,7 +76,7 @@ class FunctionFlow:
         self._module, self._graph = module, graph
         self._values: dict[Var, Value] = {}
         self._active: list[Function] = []
-        self.recurses = False
+        self.recurses = self.has_empty_tensors = False
 
     def call(self, function: Function, args: Sequence[Value], sizes: Sizes) -> Value:
         if function in self._active or len(self._active) == _MAX_CALL_DEPTH:
@@ -92,6 +93,9 @@ class FunctionFlow:
             if isinstance(binding, MatchCast):
                 stated = symbol_values([binding.var.struct_info], [binding.value.struct_info])
                 sizes = _evaluated(stated, sizes) | sizes
+            self.has_empty_tensors |= any(
+                size < 1 for x in _shapes(binding.var.struct_info, sizes) for size in x
+            )
             self._values[binding.var] = self._value(binding.value, sizes, binding.var.struct_info)
         return self._value(scope.body, sizes)
 
@@ -184,6 +188,12 @@ class FunctionFlow:
         self._graph.work += _element_count(result, sizes)
         if op.name == "cumsum":
             return Cell(self._graph.scan(self._term(args)))
+        if op.name in _SELECTING:
+            # The elements are the operand's own. Their positions, which `topk` gives too, are not.
+            elements, dtype = self._term(args[0]), getattr(operand_type(call.args[0]), "dtype", None)
+            first, *others = leaves(result)
+            found = Cell(elements if getattr(first, "dtype", None) == dtype else OPAQUE)
+            return (found, *(Cell(OPAQUE) for _ in others)) if others else found
         # An operator that does no arithmetic only moves the elements of its first operand.
         return Cell(self._term(args[0]) if args and op.flops_rule is free else OPAQUE)
 
@@ -218,7 +228,10 @@ def _evaluated(stated: Mapping[Symbol, Dim], sizes: Sizes) -> Sizes:
     return {symbol: int(value) for symbol, value in values.items() if math.isfinite(value)}
 
 
+def _shapes(struct_info: StructInfo, sizes: Sizes) -> Iterator[list[float]]:
+    for leaf in filter(tensor_of, leaves(struct_info)):
+        yield [size_or_infinity(size, sizes) for size in sizes_of(leaf) or ()]
+
+
 def _element_count(struct_info: StructInfo, sizes: Sizes) -> int:
-    shapes = (sizes_of(leaf) or () for leaf in leaves(struct_info) if tensor_of(leaf))
-    counts = (math.prod(size_or_infinity(size, sizes) for size in shape) for shape in shapes)
-    return int(sum(filter(math.isfinite, counts)))
+    return int(sum(filter(math.isfinite, map(math.prod, _shapes(struct_info, sizes)))))

@@ -10,6 +10,7 @@ from workbench.ir.kernel import (
     Buffer,
     BufferData,
     DeclBuffer,
+    Evaluate,
     For,
     Let,
     Load,
@@ -18,14 +19,17 @@ from workbench.ir.kernel import (
     Store,
     loads,
 )
-from workbench.ir.kernel_exprs import Broadcast, LetExpr
+from workbench.ir.kernel_exprs import Broadcast, Intrinsic, LetExpr, StringImm
 from workbench.ops.domains import Domain, Trait
 from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, evaluate, symbols_in
 from workbench.tir.accesses import Nest, walk
 from workbench.tir.bounds import ConstIntBounds, Interval
 from workbench.tir.reductions import match_reduction
+from workbench.tir.visitors import post_order
 from workbench.tracing.workloads.synthesis.terms import OPAQUE, Term, TermGraph, known
 
+_SELECTING = [f"tvm.contrib.{library}.{name}" for library in ("sort", "thrust") for name in ("sort", "topk")]
+"""Library functions that give elements of their first array, and perhaps their positions."""
 _UNKNOWN_TRIPS = 16
 """What a loop counts for, if the data decides how often it runs."""
 
@@ -75,6 +79,12 @@ class _KernelFlow:
                     self._term(statement.predicate)
             case DeclBuffer(buffer=alias, data=BufferData(buffer=buffer)):
                 self._aliased[alias] = self._memory(buffer)
+            case Evaluate(value=Intrinsic(args=(StringImm(value=callee), *_))) if callee in _SELECTING:
+                data, *outputs = (x.buffer for x in post_order(statement) if isinstance(x, BufferData))
+                for output in outputs:
+                    self.terms[self._memory(output)] = (
+                        self._held(data) if output.dtype == data.dtype else OPAQUE
+                    )
             case _:
                 for expr in statement.expressions:
                     self._term(expr)
@@ -98,6 +108,8 @@ class _KernelFlow:
         graph.work += self._iterations(nest.loops)
         self._index(store.target, *(() if reduction else ("distinct",)))
         term = self._term(reduction.term if reduction else store.value)
+        if reduction:
+            graph.combiners.add(reduction.combiner)
         if reduction and reduction.combiner == "add":
             summed = nest.reduction_loops() or _contracted_loops(store.target, reduction.term, nest)
             term = graph.sum(term, self._iterations(summed))

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.domains import Domain
 from workbench.symbolic.fitting import integer_range
+from workbench.tracing.workloads.synthesis.extremes import Array, Extremes
 
-Array: TypeAlias = np.ndarray[Any, Any]
 _WIDEST = 2**61
 """Ranges of integers are cut to this, so that their lengths fit in 64 bits."""
 _MARGIN = 0.25
@@ -27,6 +27,7 @@ class Recipe:
     """How much of its range an index uses."""
     gain: float = 1.0
     is_positive: bool = False
+    extremes: Extremes | None = None
 
 
 RECIPES = (
@@ -60,7 +61,10 @@ def sample(
         values = flag
     else:
         values = _integers(random, shape, dtype, domain, recipe)
-    return np.broadcast_to(values, shape).astype(numpy_dtype(dtype))
+    usual = np.broadcast_to(values, shape).astype(numpy_dtype(dtype))
+    if recipe.extremes and recipe.extremes.suit(dtype, domain, usual.size):
+        return recipe.extremes.sample(random, usual, dtype, domain)
+    return usual
 
 
 def _mask(random: np.random.Generator, shape: Sequence[int]) -> Array:

@@ -18,6 +18,11 @@ LARGE = (19, 35, 67, 131, 259, 1031)
 _MAX_SUMMED = 4
 
 
+def whole_tiles(size: int) -> int:
+    """The largest power of two within `size`, which leaves a tiled loop no tail."""
+    return 1 << (size.bit_length() - 1)
+
+
 def distinct(all_sizes: Iterable[Sizes]) -> Iterable[Sizes]:
     return {frozenset(sizes.items()): sizes for sizes in all_sizes}.values()
 
@@ -56,6 +61,14 @@ class SizeSpace:
 
     def large(self, size: int) -> Sizes:
         return self.cycling((size, size + 2, size - 2))
+
+    def ones(self) -> list[Sizes]:
+        """As in decoding one token. The first is best, and the second is for a total that must be larger."""
+        return [self.cycling([1], are_totals=False), self.cycling([1])]
+
+    def multiples(self, size: int) -> list[Sizes]:
+        """Sizes that are all multiples of `size`, best first."""
+        return [self.cycling([size]), self.cycling([size], are_totals=False)]
 
     def cycling(self, values: Sequence[int], *, are_totals: bool = True) -> Sizes:
         """If the scalars `are_totals`, they exceed every axis."""

@@ -36,10 +36,11 @@ from workbench.ops.domains import ANYTHING, Domain
 from workbench.runtime import Shape
 from workbench.symbolic import Dim, Symbol, evaluate, symbols_in
 from workbench.tir.initialization import initialized_buffers
+from workbench.tracing.workloads.synthesis.extremes import Array
 from workbench.tracing.workloads.synthesis.function_flow import Cell, FunctionFlow, Value
 from workbench.tracing.workloads.synthesis.kernel_flow import follow_kernel
 from workbench.tracing.workloads.synthesis.propagation import propagate
-from workbench.tracing.workloads.synthesis.samples import RECIPES, Array, Recipe, sample
+from workbench.tracing.workloads.synthesis.samples import RECIPES, Recipe, sample
 from workbench.tracing.workloads.synthesis.sizes import Sizes, SizeSpace
 from workbench.tracing.workloads.synthesis.terms import OPAQUE, Term, TermGraph
 from workbench.tracing.workloads.trees import Path, assembled, typed_paths
@@ -85,7 +86,10 @@ class Usage:
     domains: Mapping[Path, Domain]
     work: int
     """Roughly how many elements a call reads from its arguments or stores."""
-    recurses: bool = False
+    recurses: bool
+    has_empty_tensors: bool
+    combiners: frozenset[str]
+    """Those of its reductions, such as "max"."""
 
     @property
     def recipes(self) -> Sequence[Recipe]:
@@ -113,7 +117,8 @@ class Synthesizer:
         return self._in_kernels[name]
 
     def usage(self, name: str, sizes: Sizes) -> Usage:
-        function, graph, recurses = self.module[name], TermGraph(), False
+        function, graph = self.module[name], TermGraph()
+        recurses = has_empty_tensors = False
         types = parameter_types(function)
         inputs: dict[Path, Term] = {}
         for path, struct_info in typed_paths(types):
@@ -129,10 +134,12 @@ class Synthesizer:
             flow = FunctionFlow(legalized := self._legalized(name), graph)
             cells: Sequence[Value] = assembled(types, map(Cell, inputs.values()))
             flow.call(legalized[name], cells, sizes)
-            recurses = flow.recurses
+            recurses, has_empty_tensors = flow.recurses, flow.has_empty_tensors
         propagate(graph)
         domains = {path: graph.demands.get(term, ANYTHING) for path, term in inputs.items()}
-        return Usage(name, sizes, domains, graph.work, recurses)
+        return Usage(
+            name, sizes, domains, graph.work, recurses, has_empty_tensors, frozenset(graph.combiners)
+        )
 
     def arguments(
         self, usage: Usage, recipe: Recipe, seed: int, given: Mapping[Path, Any]

@@ -71,6 +71,8 @@ class TermGraph:
         self.demands: dict[Term, Domain] = {}
         self.work = 0
         """Roughly how many stores the run makes."""
+        self.combiners: set[str] = set()
+        """Those of the reductions that it makes."""
 
     def demand(self, term: Term, domain: Domain) -> None:
         # Arithmetic with an infinite constant can give bounds that no number is within.
