@@ -232,6 +232,9 @@ class _Checker:
         comparison = Comparison(
             PrecisionChange(span, self._precision), track.first, before, after, self._tolerance
         )
+        if track.workload.is_extreme:
+            track.last = after
+            return comparison.gross_divergence()
         if found := comparison.divergence() or self._races.introduced(span, before, after):
             return found
         if step not in self._rounding and (loss := comparison.rounding()):

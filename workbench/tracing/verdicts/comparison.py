@@ -24,6 +24,8 @@ from workbench.tracing.verdicts.runs import NoisyRun, Runs
 
 _NOTABLE_GROWTH = 2
 """Another order of operations moves the rounding error a little. Growth by this factor is worth a remark."""
+_GROSS, _EXTREME_SCALE = 0.01, 1000
+"""The least tolerance for extreme arguments, and about how much larger they are than the usual ones."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,19 @@ class Comparison:
         if self.tolerance.difference(self.before.unmasked(PLAIN), self.after.unmasked(PLAIN)):
             raise UnsupportedError("it changes results that the original leaves to uninitialised memory")
         return None
+
+    def gross_divergence(self) -> Divergence | None:
+        """For extreme arguments, on which a correct step may round much worse, or overflow a narrow float."""
+        if self._is_identical or self.change.rounds_by_hand:
+            return None
+        try:
+            for side in self.before, self.after:
+                side.result(self._wide)
+        except Exception:  # the usual arguments report that the floats cannot be widened
+            return None
+        rtol, atol = self.tolerance.rtol or 0, (self.tolerance.atol or 0) * _EXTREME_SCALE
+        gross = Tolerance(max(rtol, _GROSS), max(atol, _GROSS))
+        return replace(self, tolerance=gross)._beyond_rounding(self._wide)
 
     def rounding(self) -> str | None:
         """What a step that keeps the meaning costs in precision, if that is worth a remark."""
