@@ -1,8 +1,8 @@
 """Models that keep a cache are checked on a sequence of calls, so that the cache is really read."""
 
-import llms
 from itertools import zip_longest
 
+import llms
 import numpy as np
 import pytest
 import tvm
