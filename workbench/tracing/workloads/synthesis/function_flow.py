@@ -191,8 +191,8 @@ class FunctionFlow:
         if op.name in _SELECTING:
             # The elements are the operand's own. Their positions, which `topk` gives too, are not.
             elements, dtype = self._term(args[0]), getattr(operand_type(call.args[0]), "dtype", None)
-            first, *others = leaves(result)
-            found = Cell(elements if getattr(first, "dtype", None) == dtype else OPAQUE)
+            values, *others = leaves(result)
+            found = Cell(elements if getattr(values, "dtype", None) == dtype else OPAQUE)
             return (found, *(Cell(OPAQUE) for _ in others)) if others else found
         # An operator that does no arithmetic only moves the elements of its first operand.
         return Cell(self._term(args[0]) if args and op.flops_rule is free else OPAQUE)
