@@ -26,6 +26,7 @@ from workbench.frontends.onnx.graph import GraphImporter
 from workbench.frontends.onnx.lookup import DEFAULT_DOMAINS
 from workbench.frontends.onnx.tensors import TensorReader, held_in, stored_as
 from workbench.ir import IRModule, TensorStructInfo, Tuple
+from workbench.ir.arrays import read_only
 from workbench.symbolic import Dim
 
 _STEERING_ELEMENTS = 1024
@@ -65,7 +66,7 @@ class Model:
         self._inputs = [each for each in self._graph.input if each.name not in given]
 
     def weights(self) -> dict[str, Array]:
-        return {name: self._tensors.array(tensor) for name, tensor in self._weights.items()}
+        return {name: read_only(self._tensors.array(tensor)) for name, tensor in self._weights.items()}
 
     def module(self, weights_are_parameters: bool, sizes: Mapping[str, int], seed: int) -> IRModule:
         builder = FunctionBuilder(module := ModuleBuilder(), Header("main"), strict=False)

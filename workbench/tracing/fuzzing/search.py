@@ -150,6 +150,8 @@ class Search:
         is_easy = stage > 0 or corpus.is_easily_triggered
         corpus.drawn += 1
         count = self._random.randint(3, 14) if is_easy else _LARGE
+        if stage in self.refused and self._random.random() < 0.5:
+            count = self._random.randint(1, 4)  # a long program nearly always holds what the pass refuses
         graph = self._generator.grown(Graph(), count, self._generator.swarm())
         features = draw_features(self._random, is_plain=corpus is self._plain)
         return Case(graph, features, self._random.getrandbits(32), stage)
