@@ -20,6 +20,7 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.kernel import (
+    Allocate,
     Block,
     Body,
     Buffer,
@@ -109,7 +110,7 @@ def _arguments(kernel: PrimFunc, given: Mapping[Buffer | Symbol, Expr]) -> Tuple
 def cuts_of(found: FactoredCall) -> Iterator[Cut]:
     """The ways to cut a kernel whose outputs are no shares of a reduction, in the order of its text."""
     kernel, factors, labels = found.call.kernel, found.factors, found.labels
-    is_plain = all(isinstance(each, For | Block) for each in kernel.body)
+    is_plain = all(isinstance(each, For | Block | Allocate) for each in kernel.body)
     needed = symbols_defined_by(kernel.params).difference(*(x.layout_symbols for x in kernel.buffers))
     if factors.reduction or not is_plain or not needed <= set(found.call.symbols):
         return
@@ -140,9 +141,11 @@ def _part(
     found: FactoredCall, body: Body, available: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> PrimFunc:
     """A kernel of some of the statements."""
+    body = tuple(each for each in body if not isinstance(each, Allocate))
     used, kernel = _buffers_in(body), found.call.kernel
     inputs = [buffer for buffer in available if buffer in used]
     defined = symbols_defined_by([*inputs, *outputs])
     scalars = [symbol for symbol in found.call.symbols if symbol not in defined]
-    scratch = tuple(b for b in kernel.scratch if b in used and b not in (*inputs, *outputs))
+    allocated = (each.buffer for each in kernel.body if isinstance(each, Allocate))
+    scratch = tuple(b for b in (*kernel.scratch, *allocated) if b in used and b not in (*inputs, *outputs))
     return PrimFunc((*inputs, *scalars, *outputs), body, scratch, kernel.attrs.without("global_symbol"))
