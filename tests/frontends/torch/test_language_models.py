@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from frontends.torch.torch_models import assert_close, names
+from frontends.torch.torch_models import arrays, assert_close, names
 from ops.harness import FULL_SWEEP
 from torch.export import Dim
 
@@ -15,10 +15,10 @@ GROWING = {"input_ids": {1: Dim("n")}, "cache": {2: Dim("past")}}
 TENSOR_PARALLEL = {"*.[qkv]_proj.weight": "S[0]", "*.gate_proj.weight": "S[0]", "*.up_proj.weight": "S[0]"}
 
 
-def tiny(family="llama", **options):
+def tiny(family="llama", layers=1, **options):
     sizes = {"hidden_size": 48, "intermediate_size": 96, "num_attention_heads": 6, "num_key_value_heads": 3}
     config = transformers.AutoConfig.for_model(
-        family, vocab_size=50, num_hidden_layers=1, initializer_range=0.3, **sizes, **options
+        family, vocab_size=50, num_hidden_layers=layers, initializer_range=0.3, **sizes, **options
     )
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(config)
@@ -85,13 +85,28 @@ def check_static_cache():
 def check_sliding_window():
     model = tiny("mistral", sliding_window=6)
     module = wb.from_torch(model, (PROMPT,), GROWING, kwargs={"cache": model(PROMPT).cache})
-    assert greedy(wb.interpret(module)["main"], PROMPT, emptied(module, 2), 9) == expected_tokens(
+    assert greedy(wb.interpret(module)["main"], PROMPT, emptied(module, 3), 9) == expected_tokens(
         model, PROMPT, 9
     )
+    (full,) = model(PROMPT.repeat(1, 2)).cache.layers
+    with pytest.raises(wb.WorkbenchError, match="the_cache_has_dropped_no_tokens"):
+        wb.interpret(module)["main"](*arrays([PROMPT, full.keys, full.values, full.get_seq_length()]))
     with pytest.raises(wb.UnsupportedError, match="dropped tokens"):
         wb.from_torch(model, (PROMPT,), kwargs={"cache": model(PROMPT.repeat(1, 2)).cache})
     with pytest.raises(wb.UnsupportedError, match=r"Python number `cache\.layers\.0"):
         wb.from_torch(model, (PROMPT,), kwargs={"cache": static_cache(model, 12)})
+
+
+def check_sliding_and_full_layers():
+    kinds = ["sliding_attention", "full_attention"]
+    model = tiny("gemma2", layers=2, sliding_window=6, head_dim=8, layer_types=kinds)
+    shapes = GROWING | {"cache": {2: Dim.DYNAMIC}}
+    module = wb.from_torch(model, (PROMPT,), shapes, kwargs={"cache": model(PROMPT).cache})
+    main = wb.interpret(module)["main"]
+    assert greedy(main, PROMPT, emptied(module, 4), 5) == expected_tokens(model, PROMPT, 5)
+    layers = model(PROMPT.repeat(1, 2)).cache.layers
+    with pytest.raises(wb.WorkbenchError, match="cache_layers"):
+        main(*arrays([PROMPT, *((layer.keys, layer.values) for layer in layers)]))
 
 
 def check_padded_batch():
@@ -124,7 +139,14 @@ def check_training_mode():
 @pytest.mark.sliced(first=1)
 @pytest.mark.parametrize(
     "check",
-    [check_static_cache, check_sliding_window, check_padded_batch, check_meta_device, check_training_mode],
+    [
+        check_static_cache,
+        check_sliding_window,
+        check_sliding_and_full_layers,
+        check_padded_batch,
+        check_meta_device,
+        check_training_mode,
+    ],
 )
 def test_other_ways_to_pass_a_model(check):
     check()

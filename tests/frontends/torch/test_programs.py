@@ -58,7 +58,7 @@ def test_a_program_matches_at_other_sizes_and_values(name):
 
 def test_a_stated_fact_about_data_is_checked():
     main = wb.interpret(wb.from_torch(Calls(window), (numbers(4), torch.tensor(1))))["main"]
-    with pytest.raises(wb.WorkbenchError, match="the_assertion_holds"):
+    with pytest.raises(wb.WorkbenchError, match=r"it_is_asserted_that.*is_at_most"):
         main(np.zeros(4, "float32"), np.array(3))
 
 

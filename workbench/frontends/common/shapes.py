@@ -111,8 +111,12 @@ def broadcast_together(*operands: Expr) -> list[Expr]:
     return [widest, *(expanded(x, dims_of(widest)) for x in operands[1:])]
 
 
+def permuted(x: Expr, order: Sequence[int]) -> Expr:
+    return x if list(order) == sorted(order) else R.permute_dims(x, list(order))
+
+
 def moved_axis(x: Expr, source: int, destination: int) -> Expr:
     """As NumPy's `moveaxis`."""
     axes = list(range(len(dims_of(x))))
     axes.insert(axis_of(x, destination), axes.pop(axis_of(x, source)))
-    return x if axes == sorted(axes) else R.permute_dims(x, axes)
+    return permuted(x, axes)

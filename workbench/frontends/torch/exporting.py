@@ -9,14 +9,16 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
+from torch.nn.parameter import is_lazy
 
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
@@ -24,12 +26,13 @@ from workbench.file_formats import check_format
 from workbench.filesystem import as_path, opened
 from workbench.frontends.common.names import identifier
 from workbench.frontends.torch import families  # noqa: F401 (declares the converters)
+from workbench.frontends.torch.assumptions import Assumptions, recorded_assumptions
 from workbench.frontends.torch.converters import converts
 from workbench.frontends.torch.flat_model import PREFIX, FlatModel
 from workbench.frontends.torch.guards import ASSUMED_MINIMUM
-from workbench.frontends.torch.hugging_face import computed_buffers, is_cache, require_whole
+from workbench.frontends.torch.hugging_face import add_token_count, computed_buffers, is_cache, require_whole
 from workbench.frontends.torch.origins import location_of, raised_at
-from workbench.frontends.torch.trees import dynamic_axes, is_array, leaves, spelled
+from workbench.frontends.torch.trees import dynamic_axes, is_array, leaves, spelled, with_leaves
 from workbench.frontends.torch.weights import weights_of
 
 _LINES_QUOTED = 12
@@ -48,6 +51,7 @@ class Program:
     """The inputs and buffers that the model assigns to. Their new values are the graph's last outputs."""
     prefix: str = ""
     """What the export put before the path of each module and weight."""
+    assumptions: Assumptions = field(default_factory=dict)
 
 
 def program_of(source: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Program:
@@ -63,6 +67,8 @@ def loaded(source: Any) -> torch.nn.Module | ExportedProgram:
         raise UnsupportedError("TorchScript cannot be exported. Give the module that it was made from.")
     if isinstance(source, torch._dynamo.OptimizedModule):
         return loaded(source._orig_mod)
+    if isinstance(source, torch.nn.Module) and any(map(is_lazy, (*source.parameters(), *source.buffers()))):
+        raise WorkbenchError("the model has a lazy module that has no weights yet. Call it once first.")
     if isinstance(source, torch.nn.Module | ExportedProgram):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -97,6 +103,9 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
     mode = FakeTensorMode()
     model = _off_meta(model, mode)
     axes, names, paths, inputs = dict(dynamic_axes(arguments, spec)), NameSupply(), {}, {}
+    arguments = with_leaves(arguments, {})  # a copy, so that the user's caches stay as they are
+    for cache in filter(is_cache, arguments.values()):
+        add_token_count(cache)
     for path, value, _ in leaves(arguments):
         if is_array(value) or axes.get(path) is not None:
             paths[name := names.take(identifier(spelled(path)))] = path
@@ -104,7 +113,8 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
     flat = FlatModel(model, arguments, len(args), paths)
     shapes = {name: axes.get(path) for name, path in paths.items()}
     advice = " It is in training mode: call model.eval() if you mean inference." * model.training
-    with _explained(f"torch.export cannot trace {type(model).__name__}", advice), torch.no_grad():
+    failure = f"torch.export cannot trace {type(model).__name__}"
+    with _explained(failure, advice), torch.no_grad(), recorded_assumptions() as assumptions:
         exported = torch.export.export(
             flat,
             (inputs,),
@@ -114,7 +124,9 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
         )
     _unregister_constants(exported)
     outputs, replaced = (part.context for part in exported.call_spec.out_spec.children())
-    return Program(_decomposed(exported), weights_of(model), list(inputs), outputs, replaced, PREFIX)
+    return Program(
+        _decomposed(exported), weights_of(model), list(inputs), outputs, replaced, PREFIX, assumptions
+    )
 
 
 def _by_name(model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,7 +150,11 @@ def _example(value: Any, axes: Any, mode: FakeTensorMode) -> Any:
     """A tensor of its own with no data. Export would read only one of two inputs that are the same tensor."""
     if not is_array(value):
         return value
-    tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value)
+    tensor = (
+        value
+        if isinstance(value, torch.Tensor)
+        else torch.empty(value.shape, dtype=_dtype_of(value), device="meta")
+    )
     by_axis = dict(enumerate(axes)) if isinstance(axes, tuple | list) else axes
     shape = list(tensor.shape)
     for axis, size in enumerate(shape if isinstance(by_axis, dict) else ()):
@@ -146,6 +162,12 @@ def _example(value: Any, axes: Any, mode: FakeTensorMode) -> Any:
             shape[axis] = ASSUMED_MINIMUM  # or the export would fix the size, and then complain of that
     with mode:
         return torch.empty(shape, dtype=tensor.dtype, device="cpu" if tensor.is_meta else tensor.device)
+
+
+def _dtype_of(array: np.ndarray[Any, Any]) -> torch.dtype:
+    if not isinstance(dtype := getattr(torch, array.dtype.name, None), torch.dtype):
+        raise UnsupportedError(f"an example input has the dtype {array.dtype}, which PyTorch lacks")
+    return dtype
 
 
 def _off_meta(model: torch.nn.Module, mode: FakeTensorMode) -> torch.nn.Module:
@@ -196,6 +218,7 @@ def _explained(failure: str, advice: str = "") -> Iterator[None]:
         # On failure, PyTorch prints all that it has traced so far.
         with warnings.catch_warnings(), redirect_stderr(io.StringIO()) as printed:
             warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")  # from PyTorch itself
+            warnings.filterwarnings("ignore", r"The tensor attributes \S*\._flat_weights")  # of an nn.LSTM
             yield
         sys.stderr.write(printed.getvalue())
     except WorkbenchError:
@@ -206,7 +229,14 @@ def _explained(failure: str, advice: str = "") -> Iterator[None]:
             f"Write the branch with torch.cond or torch.where, or state the fact with torch._check.{advice}",
             raised_at(error),
         ) from error
+    except NotImplementedError as error:
+        raise UnsupportedError(f"{failure}: {_reason(error)}{advice}", raised_at(error)) from error
     except Exception as error:
-        reason = "\n".join(str(error).partition("While executing")[0].strip().splitlines()[:_LINES_QUOTED])
-        reason = _FLAT_INPUT.sub(r"\1", reason)
-        raise WorkbenchError(f"{failure}. {type(error).__name__}: {reason}", raised_at(error)) from error
+        raise WorkbenchError(
+            f"{failure}. {type(error).__name__}: {_reason(error)}", raised_at(error)
+        ) from error
+
+
+def _reason(error: Exception) -> str:
+    lines = str(error).partition("While executing")[0].strip().splitlines()
+    return _FLAT_INPUT.sub(r"\1", "\n".join(lines[:_LINES_QUOTED]))

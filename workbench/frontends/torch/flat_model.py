@@ -8,7 +8,9 @@ import torch
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError
 from workbench.frontends.common.names import identifier
+from workbench.frontends.torch.hugging_face import checked_whole, is_cache
 from workbench.frontends.torch.sizes import SYMBOLIC
+from workbench.frontends.torch.substitutions import Substitutions
 from workbench.frontends.torch.trees import Path, leaves, spelled, with_leaves
 
 PREFIX = "model."
@@ -29,7 +31,8 @@ class FlatModel(torch.nn.Module):  # type: ignore[misc]
         arguments = with_leaves(self._arguments(), {self._paths[name]: x for name, x in inputs.items()})
         given, buffers = {leaf.path: leaf.value for leaf in leaves(arguments)}, dict(self.named_buffers())
         named, names = list(arguments.items()), NameSupply()
-        result = self.model(*(x for _, x in named[: self._positional]), **dict(named[self._positional :]))
+        with checked_whole(filter(is_cache, arguments.values())), Substitutions():
+            result = self.model(*(x for _, x in named[: self._positional]), **dict(named[self._positional :]))
         outputs = {names.take(identifier(spelled(path))): value for path, value in _results(result)}
         replaced = dict(self._replaced(given, arguments))
         replaced |= {name: x for name, x in self.named_buffers() if buffers.get(name, x) is not x}

@@ -20,7 +20,7 @@ from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, sizes
 from workbench.frontends.torch.control_flow import CONTROL_FLOW, RefusedInside
 from workbench.frontends.torch.converters import Context, converts
 from workbench.frontends.torch.origins import location_of
-from workbench.frontends.torch.sizes import SYMBOLIC, SizeTable, as_tensor, require
+from workbench.frontends.torch.sizes import SYMBOLIC, SizeTable, as_tensor, in_words, require
 from workbench.frontends.torch.weights import as_constant
 from workbench.ir import Expr, Origin, Var
 from workbench.progress import tracked
@@ -30,19 +30,26 @@ aten = torch.ops.aten
 
 REFUSED: Any = object()
 """The value of a node that was refused, or that depends on one."""
-_ASSERTION = "the assertion holds"
 
 
 def _assert_nonzero(x: Expr, message: str = "") -> None:
     (truth,) = sizes_in(in_dtype(in_dtype(x, "bool"), "int64"))
-    require_equal(truth, 1, _ASSERTION)
+    require_equal(truth, 1, f"it is asserted that {in_words(message) or 'a tensor is true'}")
+
+
+def _refuse_effect(*args: Any, **kwargs: Any) -> None:
+    """A rule, so that it is silent if an operand was refused, as in the check that follows `linalg.inv`."""
+    raise UnsupportedError("side effects are not supported")
 
 
 _OWN_RULES: Mapping[Any, Callable[..., Any]] = {
     operator.getitem: operator.getitem,
     aten.item.default: lambda x: x,
     aten._local_scalar_dense.default: lambda x: x,
-    aten._assert_scalar.default: lambda holds, message: require(holds, _ASSERTION),
+    aten._assert_scalar.default: lambda holds, message: require(
+        holds, f"it is asserted that {in_words(holds)}"
+    ),
+    torch.ops.higher_order.with_effects: _refuse_effect,
     aten._assert_async.default: _assert_nonzero,
     aten._assert_async.msg: _assert_nonzero,
     # Export has checked these, or has added an `_assert_scalar` that does.
@@ -170,7 +177,7 @@ def _operands(values: Any) -> Any:
 
 
 def _operator_name(node: Node) -> str:
-    target = node.target
+    target = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
     return (
         str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", str(target))
     )

@@ -7,13 +7,15 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
+from workbench.builder import FunctionBuilder
 from workbench.builder.names import NameSupply
-from workbench.errors import UnsupportedError
+from workbench.errors import Location, UnsupportedError
 from workbench.frontends.common.checks import require_at_most, require_equal
 from workbench.frontends.common.names import fresh_symbol, identifier
+from workbench.frontends.torch.assumptions import Assumptions
 from workbench.frontends.torch.converters import dtype_named
-from workbench.frontends.torch.sizes import SizeTable, require
-from workbench.ir import PrimStructInfo, StructInfo, TensorStructInfo
+from workbench.frontends.torch.sizes import SizeTable, in_words, require
+from workbench.ir import Origin, PrimStructInfo, StructInfo, TensorStructInfo
 from workbench.symbolic import Dim, Symbol, as_prim
 
 ASSUMED_MINIMUM = 2
@@ -54,7 +56,7 @@ class InputSizes:
         names = (self._environment.source_name_to_debug_name.get(source.name, "") for source in sources)
         return next(filter(str.isidentifier, names), None)
 
-    def check(self) -> dict[str, Any]:
+    def check(self, builder: FunctionBuilder, assumptions: Assumptions) -> dict[str, Any]:
         """Emits the checks, and gives the ranges as the attributes that memory planning reads."""
         if self._environment is None:
             return {}
@@ -73,8 +75,11 @@ class InputSizes:
             if bounds.upper.is_Integer:
                 require_at_most(size, high := int(bounds.upper), f"{name} is at most {high}")
                 upper |= {size.name: high} if isinstance(size, Symbol) else {}
-        for guard in self._guards():
-            require(self._table.size(guard), "the sizes are as the export assumed")
+        outer = builder.origin
+        for guard, location in self._guards(assumptions):
+            builder.origin, condition = Origin(location), self._table.size(guard)
+            require(condition, f"the export assumed that {in_words(condition)}")
+        builder.origin = outer
         bounds = {"tir_var_lower_bound": lower, "tir_var_upper_bound": upper}
         return {key: value for key, value in bounds.items() if value}
 
@@ -87,11 +92,18 @@ class InputSizes:
             self._table.sizes[root] = (size - self._table.size(offset)) // int(scale)
         require_equal(size, self._table.size(expr), f"{size} fits its Dim")
 
-    def _guards(self) -> Iterator[sympy.Basic]:
-        for guard in self._environment.guards:
-            expr = self._environment.replace(guard.expr)
+    def _guards(self, assumptions: Assumptions) -> Iterator[tuple[sympy.Basic, Location | None]]:
+        """The model's own tests come first, as they have a line to show."""
+        environment = self._environment
+        # The graph asserts only those deferred guards that PyTorch can write as nodes.
+        guards = [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]
+        for guard, location in [*assumptions.items(), *((each.expr, None) for each in guards)]:
+            if guard.is_Relational:  # evaluating it would again take each size to be positive
+                expr = guard.func(*map(environment.replace, guard.args), evaluate=False)
+            else:
+                expr = environment.replace(guard)
             if expr.free_symbols and expr.free_symbols <= self._table.sizes.keys():
-                yield expr
+                yield expr, location
 
 
 def _sizes_of(example: Any) -> tuple[Any, ...]:

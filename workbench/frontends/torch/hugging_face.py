@@ -2,11 +2,21 @@
 
 import copy
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from workbench.errors import UnsupportedError
+
+_WITH_SHORTCUTS = (
+    "transformers.cache_utils",
+    "transformers.masking_utils",
+    "transformers.integrations.sdpa_attention",
+)
+_NO_SHORTCUTS = ("if is_causal and attention_mask is None", "if inputs_embeds.shape[1] == 1")
+"""The tests in those modules by which a single token is masked differently."""
 
 
 def is_cache(value: Any) -> bool:
@@ -30,13 +40,58 @@ def cache_attributes(cache: Any) -> tuple[type, dict[str, Any]]:
 
 def require_whole(cache: Any) -> None:
     """Refuses a cache that has dropped tokens, as its length would no longer give the next position."""
-    for layer in getattr(cache, "layers", ()):
+    for layer in getattr(_self_attention(cache), "layers", ()):
         if getattr(layer, "is_sliding", False) and getattr(layer, "is_initialized", False):
             seen = layer.cumulative_length
             if isinstance(seen, int) and seen > layer.keys.shape[-2]:
                 raise UnsupportedError(
                     "the example cache has dropped tokens that left its sliding window. Give a shorter one."
                 )
+
+
+def add_token_count(cache: Any) -> None:
+    """Gives a cache of sliding layers alone a tensor that counts its tokens.
+
+    Its shapes cannot tell whether it is whole or has dropped tokens, so `main` takes the count as well.
+    """
+    sliding, full = _layers(cache := _self_attention(cache))
+    if sliding and not full:
+        cache.token_count = torch.tensor(sliding[0].get_seq_length())
+
+
+@contextmanager
+def checked_whole(caches: Iterable[Any]) -> Iterator[None]:
+    """Traces a check that no layer has dropped tokens, and then the update of each count."""
+    counted = []
+    for cache in map(_self_attention, caches):
+        sliding, full = _layers(cache)
+        counted += [cache] if sliding and not full else []
+        for layer in sliding:
+            if full:
+                torch._check(layer.get_seq_length() == full[0].get_seq_length())
+            elif layer is sliding[0]:
+                is_whole = cache.token_count == layer.get_seq_length()
+                torch._assert_async(is_whole, "the cache has dropped no tokens")
+    yield
+    for cache in counted:
+        cache.token_count = torch.full_like(cache.token_count, _layers(cache)[0][0].get_seq_length())
+
+
+def _self_attention(cache: Any) -> Any:
+    return getattr(cache, "self_attention_cache", cache)
+
+
+def _layers(cache: Any) -> tuple[list[Any], list[Any]]:
+    """Of a cache as it is exported, the growing layers that have a sliding window, and the others."""
+    growing = sys.modules["transformers.cache_utils"].DynamicLayer
+    layers = [x for x in getattr(cache, "layers", ()) if type(x) is growing and x.is_initialized]
+    sliding = [layer for layer in layers if hasattr(layer, "sliding_window")]
+    return sliding, [layer for layer in layers if layer not in sliding]
+
+
+def is_shortcut(module: str, line: str) -> bool:
+    """Whether a test of a size there only saves work, so that the traced branch is right at 0 and 1 too."""
+    return module in _WITH_SHORTCUTS and not line.startswith(_NO_SHORTCUTS)
 
 
 def computed_buffers(model: torch.nn.Module) -> dict[int, torch.Tensor]:

@@ -36,9 +36,13 @@ def raised_at(error: BaseException) -> Location | None:
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
         is_in_module = isinstance(frame.f_locals.get("self"), torch.nn.Module)
-        if is_in_module and _is_source(file) and not file.startswith(_TORCH):
+        if is_in_module and is_model_code(file):
             return Location(source_name(file), line, linecache.getline(file, line).strip())
     return None
+
+
+def is_model_code(file: str) -> bool:
+    return _is_source(file) and not file.startswith(_TORCH)
 
 
 def _is_source(file: str) -> bool:

@@ -25,6 +25,8 @@ from workbench.ir import Attrs, Expr, IRModule, PrimStructInfo, Tuple, Var
 
 _Named: TypeAlias = tuple[str, torch.Tensor]
 
+_GIVEN = (InputKind.USER_INPUT, InputKind.TOKEN)
+"""A token only orders the operators that have side effects, which are refused."""
 _WRITES = (OutputKind.USER_INPUT_MUTATION, OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
@@ -36,7 +38,7 @@ def imported(program: Program, weights_are_parameters: bool) -> IRModule:
     inputs = _add_parameters(builder, program, sizes, weights_are_parameters)
     importer = GraphImporter(emitter, table, program.prefix)
     with emitter.scope():
-        builder.update(attrs=builder.header.attrs.updated(sizes.check()))
+        builder.update(attrs=builder.header.attrs.updated(sizes.check(builder, program.assumptions)))
         values = importer.results_of(program.exported.graph_module, inputs)
         importer.refusals.raise_if_any()
         results = _results(program, builder, inputs, values)
@@ -53,7 +55,7 @@ def _add_parameters(
     specs = dict(
         zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
     )
-    own = {node: _own(program, spec) for node, spec in specs.items() if spec.kind is not InputKind.USER_INPUT}
+    own = {node: _own(program, spec) for node, spec in specs.items() if spec.kind not in _GIVEN}
     state = _state(program, own)
     weights = {
         name: tensor
@@ -71,7 +73,11 @@ def _add_parameters(
             raise type(error)(f"`{name}` cannot be imported: {error.message}") from None
         return param.struct_info.value if isinstance(param.struct_info, PrimStructInfo) else param
 
-    values = {node: node.meta["val"] for node in specs if node not in own}
+    values = {
+        node: None if spec.kind is InputKind.TOKEN else node.meta["val"]
+        for node, spec in specs.items()
+        if node not in own
+    }
     for node, example in values.items():
         if isinstance(example, torch.Tensor | torch.SymInt):  # the export has fixed the others
             values[node] = add(names.take(next(given_names, node.name)), example)
@@ -87,9 +93,7 @@ def _own(program: Program, spec: InputSpec) -> _Named:
     """One of the model's own tensors: a parameter, a buffer or a constant."""
     tensor = program.exported.state_dict.get(spec.target, program.exported.constants.get(spec.target))
     if not isinstance(tensor, torch.Tensor):
-        raise UnsupportedError(
-            "the model has side effects, such as printing, or uses an object of a C++ class"
-        )
+        raise UnsupportedError("the model uses an object of a C++ class")
     return spec.target.removeprefix(program.prefix), tensor
 
 

@@ -5,6 +5,7 @@ arithmetic on sizes needs no converters: the importer translates the expression 
 """
 
 import operator
+import re
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any
@@ -122,6 +123,23 @@ _TO_WHOLE: Mapping[str, Callable[[Expr], Expr]] = {
     "CeilToInt": R.ceil,
     "RoundToInt": R.round,
 }
+_REAL_RELATIONS: Mapping[str, Callable[..., Expr]] = dict(
+    zip(_RELATIONS, (R.equal, R.not_equal, R.less, R.less_equal, R.greater, R.greater_equal), strict=True)
+)
+_WORDS = {
+    "==": "is",
+    "!=": "is not",
+    "<=": "is at most",
+    ">=": "is at least",
+    "<": "is less than",
+    ">": "is more than",
+    "+": "plus",
+    "-": "minus",
+    "*": "times",
+    "//": "div",
+    "/": "over",
+    "%": "mod",
+}
 
 
 class SizeTable:
@@ -158,6 +176,9 @@ class SizeTable:
         if kind in _TO_WHOLE and not self._is_arithmetic(expr):
             self.sizes[expr] = _read(_TO_WHOLE[kind](self._real(expr.args[0])), is_natural=False)
             return self.sizes[expr]
+        if kind in _RELATIONS and not all(x.is_integer or self._is_arithmetic(x) for x in expr.args):
+            truth = _REAL_RELATIONS[kind](*map(self._real, expr.args))
+            return combine("eq", _read(truth, is_natural=True), 1)
         if kind not in _ON_SIZES:
             raise UnsupportedError(f"the operation {kind} on sizes is not supported")
         return _ON_SIZES[kind](*map(self.size, expr.args))
@@ -226,6 +247,13 @@ def as_tensor(value: Any) -> Expr:
     if not isinstance(value, bool | int | float):
         raise UnsupportedError(f"only tensors and numbers are supported, and not {value!r}")
     return Constant.of(np.array(value))
+
+
+def in_words(condition: Any) -> str:
+    """A check is known by the name of its binding, which can hold no operators."""
+    text = re.sub(r'T\.\w*(?:int|float|Cast)\w*\(("\w+", )?|T\.', "", str(condition))
+    text = re.sub("|".join(map(re.escape, _WORDS)), lambda found: f" {_WORDS[found[0]]} ", text)
+    return " ".join(re.findall(r"\w+", text))
 
 
 def require(condition: Any, rule: str) -> None:

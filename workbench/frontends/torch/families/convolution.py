@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.frontends.common.padding import padded
-from workbench.frontends.common.shapes import along
+from workbench.frontends.common.shapes import along, permuted
 from workbench.frontends.common.values import dims_of
 from workbench.frontends.common.windows import SlidingWindow
 from workbench.frontends.torch.converters import converts
-from workbench.frontends.torch.families.operands import per_axis, permuted, with_dims
+from workbench.frontends.torch.families.operands import per_axis, with_dims
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim, simplify

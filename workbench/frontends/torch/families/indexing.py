@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from workbench.frontends.common.checks import require_shape
-from workbench.frontends.common.shapes import along, broadcast_together
+from workbench.frontends.common.shapes import along, broadcast_together, permuted
 from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, scalar, size_tensor
 from workbench.frontends.torch.converters import Result, converts
@@ -15,7 +15,6 @@ from workbench.frontends.torch.families.operands import (
     broadcast_to,
     filled,
     of_rank,
-    permuted,
     with_an_axis,
     with_dims,
 )

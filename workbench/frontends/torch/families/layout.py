@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from workbench.frontends.common.padding import padded
-from workbench.frontends.common.shapes import tiled
+from workbench.frontends.common.shapes import permuted, tiled
 from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype
 from workbench.frontends.torch.converters import Result, converts
 from workbench.frontends.torch.families.operands import (
@@ -12,17 +12,27 @@ from workbench.frontends.torch.families.operands import (
     as_operand,
     broadcast_to,
     filled,
-    permuted,
     with_dims,
 )
+from workbench.frontends.torch.sizes import require
 from workbench.ir import Expr
 from workbench.ops.rules import larger, smaller
 from workbench.script import relax as R
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, combine, same_size
 
 
-@converts("view", "view_copy", "_unsafe_view", "squeeze", "squeeze.dim", "squeeze.dims")
+@converts("view", "view_copy", "_unsafe_view")
 def reshape(x: Expr, *_: object, out: Result) -> Expr:
+    return with_dims(x, out.dims)
+
+
+@converts("squeeze", "squeeze.dim", "squeeze.dims")
+def squeeze(x: Expr, axes: int | list[int] | None = None, *, out: Result) -> Expr:
+    """PyTorch's trace keeps each dynamic axis, which is wrong if its size turns out to be 1."""
+    dims = dims_of(x)
+    for axis in range(len(dims)) if axes is None or not dims else [axes] if isinstance(axes, int) else axes:
+        if not same_size(dims[axis], 1):
+            require(combine("ne", dims[axis], 1), "a dynamic axis that is squeezed is not 1")
     return with_dims(x, out.dims)
 
 

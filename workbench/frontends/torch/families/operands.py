@@ -84,10 +84,6 @@ def has_dims(x: Expr, dims: Sequence[Dim]) -> bool:
     return len(dims_of(x)) == len(dims) and all(map(same_size, dims_of(x), dims))
 
 
-def permuted(x: Expr, order: Sequence[int]) -> Expr:
-    return x if list(order) == sorted(order) else R.permute_dims(x, order)
-
-
 def with_an_axis(x: Expr) -> Expr:
     """PyTorch lets a tensor of rank 0 stand for a vector where an operator works along an axis."""
     return x if dims_of(x) else reshaped(x, [1])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.frontends.common.shapes import along, positions
+from workbench.frontends.common.shapes import along, permuted, positions
 from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, scalar, size_tensor
 from workbench.frontends.common.windows import SlidingWindow
 from workbench.frontends.torch.converters import Context, Result, converts
@@ -14,7 +14,6 @@ from workbench.frontends.torch.families.operands import (
     broadcast_to,
     in_opmath,
     per_axis,
-    permuted,
     with_dims,
 )
 from workbench.ir import Expr

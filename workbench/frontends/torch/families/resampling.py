@@ -7,10 +7,9 @@ from typing import Any
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.common.resampling import Filter, ResizedAxis, real
-from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.shapes import permuted, positions
 from workbench.frontends.common.values import as_real, dims_of, in_dtype, shape_of
 from workbench.frontends.torch.converters import Result, converts
-from workbench.frontends.torch.families.operands import permuted
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float
 from workbench.script import relax as R

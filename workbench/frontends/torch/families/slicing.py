@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.shapes import permuted, positions
 from workbench.frontends.common.slicing import NO_END, parts_of, sliced
 from workbench.frontends.common.values import axis_of, dims_of, dtype_of, in_dtype, size_tensor
 from workbench.frontends.torch.converters import Context, Result, converts
-from workbench.frontends.torch.families.operands import has_dims, permuted, with_dims
+from workbench.frontends.torch.families.operands import has_dims, with_dims
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim, at_most, product, simplify
