@@ -115,6 +115,11 @@ def permuted(x: Expr, order: Sequence[int]) -> Expr:
     return x if list(order) == sorted(order) else R.permute_dims(x, list(order))
 
 
+def swapped(x: Expr) -> Expr:
+    """Between Relax's layout for attention and that of ONNX and PyTorch, which have the heads first."""
+    return R.permute_dims(x, [0, 2, 1, 3])
+
+
 def moved_axis(x: Expr, source: int, destination: int) -> Expr:
     """As NumPy's `moveaxis`."""
     axes = list(range(len(dims_of(x))))

@@ -95,8 +95,10 @@ class InputSizes:
     def _guards(self, assumptions: Assumptions) -> Iterator[tuple[sympy.Basic, Location | None]]:
         """The model's own tests come first, as they have a line to show."""
         environment = self._environment
-        # The graph asserts only those deferred guards that PyTorch can write as nodes.
-        guards = [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]
+        # The graph asserts only those deferred guards that PyTorch can write as nodes. It also asks whether
+        # each new size is 1, to choose strides, which a module does not have.
+        deferred = environment.deferred_runtime_asserts.get(None, ())
+        guards = [*environment.guards, *(each for each in deferred if not _excludes_one(each.expr))]
         for guard, location in [*assumptions.items(), *((each.expr, None) for each in guards)]:
             if guard.is_Relational:  # evaluating it would again take each size to be positive
                 expr = guard.func(*map(environment.replace, guard.args), evaluate=False)
@@ -104,6 +106,10 @@ class InputSizes:
                 expr = environment.replace(guard)
             if expr.free_symbols and expr.free_symbols <= self._table.sizes.keys():
                 yield expr, location
+
+
+def _excludes_one(guard: sympy.Basic) -> bool:
+    return isinstance(guard, sympy.Ne) and 1 in guard.args
 
 
 def _sizes_of(example: Any) -> tuple[Any, ...]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.common.shapes import reshaped
+from workbench.frontends.common.shapes import permuted, reshaped
 from workbench.frontends.common.values import dims_of, in_dtype, scalar
 from workbench.frontends.jax.converters import Result, converts
-from workbench.frontends.jax.families.layout import flipped, pad, permuted, slice_
+from workbench.frontends.jax.families.layout import flipped, pad, slice_
 from workbench.frontends.jax.families.products import factors
 from workbench.ir import Expr
 from workbench.script import relax as R
@@ -52,16 +52,16 @@ class _Convolution:
     def transposed(self, data: Expr, kernel: Expr) -> tuple[Expr, Sequence[int]]:
         """TVM builds a transposed convolution only in its default layouts."""
         data, kernel = (
-            permuted(data, permutation=self.data_axes),
-            permuted(kernel, permutation=self.kernel_axes),
+            permuted(data, self.data_axes),
+            permuted(kernel, self.kernel_axes),
         )
         outputs, inputs, *taps = dims_of(kernel)
         space = range(2, 2 + len(taps))
         if self.groups == 1:
-            kernel = permuted(kernel, permutation=[1, 0, *space])
+            kernel = permuted(kernel, [1, 0, *space])
         else:
             grouped = reshaped(kernel, [self.groups, outputs // self.groups, inputs, *taps])
-            swapped = permuted(grouped, permutation=[0, 2, 1, *(axis + 1 for axis in space)])
+            swapped = permuted(grouped, [0, 2, 1, *(axis + 1 for axis in space)])
             kernel = reshaped(swapped, [self.groups * inputs, outputs // self.groups, *taps])
         full = getattr(R.nn, f"conv{len(taps)}d_transpose")(
             data,
@@ -111,14 +111,14 @@ def convolution(
     )
     result, axes = (call.direct if set(lhs_dilation) == {1} else call.transposed)(data, kernel)
     sources = dict(zip(result_axes, axes, strict=True))
-    return in_dtype(permuted(result, permutation=[sources[axis] for axis in sorted(sources)]), out.dtype)
+    return in_dtype(permuted(result, [sources[axis] for axis in sorted(sources)]), out.dtype)
 
 
 def _batch_groups_as_features(data: Expr, axes: Sequence[int], groups: int) -> Expr:
-    data = permuted(data, permutation=axes)
+    data = permuted(data, axes)
     batch, features, *space = dims_of(data)
     grouped = reshaped(data, [groups, batch // groups, features, *space])
-    swapped = permuted(grouped, permutation=[1, 0, *range(2, len(axes) + 1)])
+    swapped = permuted(grouped, [1, 0, *range(2, len(axes) + 1)])
     return reshaped(swapped, [batch // groups, groups * features, *space])
 
 

@@ -13,11 +13,11 @@ from jax import lax
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.common.padding import padded_along
-from workbench.frontends.common.shapes import broadcast_together, expanded, positions, reshaped
+from workbench.frontends.common.shapes import broadcast_together, expanded, permuted, positions, reshaped
 from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import dims_of, dtype_of, in_dtype, scalar, size_tensor
 from workbench.frontends.jax.converters import Result, converts
-from workbench.frontends.jax.families.layout import permuted, squeeze
+from workbench.frontends.jax.families.layout import squeeze
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.numerics import extremes
@@ -41,7 +41,7 @@ def _arranged(x: Expr, labels: Labels, wanted: Labels) -> Expr:
     """`x` with its axes in the order wanted. Those that are dropped or added have size one."""
     kept = [label for label in labels if label in wanted]
     x = squeeze(x, dimensions=[axis for axis, label in enumerate(labels) if label not in wanted])
-    x = permuted(x, permutation=[kept.index(label) for label in wanted if label in kept])
+    x = permuted(x, [kept.index(label) for label in wanted if label in kept])
     added = [axis for axis, label in enumerate(wanted) if label not in kept]
     return R.expand_dims(x, added) if added else x
 

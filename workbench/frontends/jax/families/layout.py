@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from workbench.frontends.common.padding import padded
-from workbench.frontends.common.shapes import expanded, positions, reshaped, tiled
+from workbench.frontends.common.shapes import expanded, permuted, positions, reshaped, tiled
 from workbench.frontends.common.slicing import part, parts_of
 from workbench.frontends.common.values import dims_of, in_dtype, shape_of, size_tensor
 from workbench.frontends.jax.converters import Result, converts
@@ -15,14 +15,14 @@ from workbench.symbolic import Dim, same_size
 
 
 @converts("transpose")
-def permuted(x: Expr, *, permutation: Sequence[int]) -> Expr:
-    return x if list(permutation) == sorted(permutation) else R.permute_dims(x, list(permutation))
+def transpose(x: Expr, *, permutation: Sequence[int]) -> Expr:
+    return permuted(x, permutation)
 
 
 @converts("broadcast_in_dim", ignores="shape")
 def broadcast(x: Expr, *, broadcast_dimensions: Sequence[int], out: Result) -> Expr:
     kept = sorted(broadcast_dimensions)
-    x = permuted(x, permutation=[broadcast_dimensions.index(axis) for axis in kept])
+    x = permuted(x, [broadcast_dimensions.index(axis) for axis in kept])
     if kept and (added := [axis for axis in range(len(out.dims)) if axis not in kept]):
         x = R.expand_dims(x, added)
     return expanded(x, out.dims)
@@ -30,7 +30,7 @@ def broadcast(x: Expr, *, broadcast_dimensions: Sequence[int], out: Result) -> E
 
 @converts("reshape", ignores="new_sizes")
 def reshape(x: Expr, *, dimensions: Sequence[int] | None, out: Result) -> Expr:
-    return reshaped(permuted(x, permutation=dimensions or ()), out.dims)
+    return reshaped(permuted(x, dimensions or ()), out.dims)
 
 
 @converts("squeeze")

@@ -11,10 +11,9 @@ from jax import lax
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.common.linear_algebra import grouped_matmul
-from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.shapes import permuted, positions
 from workbench.frontends.common.values import chosen, dims_of, dtype_of, in_dtype, scalar, size_tensor
 from workbench.frontends.jax.converters import Result, converts
-from workbench.frontends.jax.families.layout import permuted
 from workbench.ir import Expr
 from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.script import relax as R
@@ -51,8 +50,8 @@ def _product(left: Expr, right: Expr, dimension_numbers: tuple[Paired, Paired], 
     left, right, out_dtype = factors(left, right, dtype)
 
     if len(left_inner) == 1 and (len(rows) == len(columns) == 1 if left_batch else len(columns) <= 1):
-        left = permuted(left, permutation=[*left_batch, *rows, *left_inner])
-        right = permuted(right, permutation=[*right_batch, *right_inner, *columns])
+        left = permuted(left, [*left_batch, *rows, *left_inner])
+        right = permuted(right, [*right_batch, *right_inner, *columns])
         return R.matmul(left, right, out_dtype)
 
     letters = iter(ascii_letters)
@@ -80,7 +79,7 @@ def ragged_dot(
     groups = R.sum(in_dtype(positions(dims_of(left)[0], 0, 2) >= ends, "int64"), 1)
     count, zero = dims_of(group_sizes)[0], scalar(0, left)
     if form == ([2, 3, 1], [], [0], [1], [0]):
-        weights = permuted(right, permutation=[0, right_inner[0], 3 - right_inner[0]])
+        weights = permuted(right, [0, right_inner[0], 3 - right_inner[0]])
         product = grouped_matmul(left, weights, R.minimum(groups, size_tensor(count - 1)))
         return in_dtype(R.where(R.expand_dims(groups < size_tensor(count), 1), product, zero), out.dtype)
     if form == ([2, 2, 1], [], [0], [0], []) and right_inner[0] == 0:

@@ -13,7 +13,7 @@ from workbench.frontends.common.checks import (
     require_equal,
     require_shape,
 )
-from workbench.frontends.common.shapes import conformed, positions, reshaped
+from workbench.frontends.common.shapes import conformed, positions, reshaped, swapped
 from workbench.frontends.common.values import (
     as_real,
     as_tensor,
@@ -35,7 +35,6 @@ from workbench.frontends.onnx.families.heads import (
     laid_out_like,
     mixed,
     rotated,
-    swapped,
 )
 from workbench.frontends.onnx.families.padding import pad
 from workbench.ir import Expr

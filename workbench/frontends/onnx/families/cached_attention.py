@@ -5,7 +5,7 @@ from typing import Literal
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.checks import require_equal
 from workbench.frontends.common.padding import resized
-from workbench.frontends.common.shapes import along, conformed, expanded, positions, reshaped
+from workbench.frontends.common.shapes import along, conformed, expanded, positions, reshaped, swapped
 from workbench.frontends.common.slicing import parts_of
 from workbench.frontends.common.values import (
     as_real,
@@ -25,7 +25,6 @@ from workbench.frontends.onnx.families.heads import (
     mixed,
     rotated,
     score_term,
-    swapped,
 )
 from workbench.frontends.onnx.families.indexing import write_to_cache
 from workbench.ir import Expr

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.checks import require_equal
-from workbench.frontends.common.shapes import conformed, positions, reshaped
+from workbench.frontends.common.shapes import conformed, positions, reshaped, swapped
 from workbench.frontends.common.slicing import parts_of
 from workbench.frontends.common.values import dims_of, in_dtype, scalar, size_tensor
 from workbench.frontends.onnx.converters import Tensor, converts
-from workbench.frontends.onnx.families.heads import by_head, laid_out_like, score_term, swapped
+from workbench.frontends.onnx.families.heads import by_head, laid_out_like, score_term
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim, same_size

@@ -7,7 +7,7 @@ from workbench.frontends.common.checks import (
     require_equal,
     require_shape,
 )
-from workbench.frontends.common.shapes import expanded, reshaped, transposed
+from workbench.frontends.common.shapes import expanded, reshaped, swapped, transposed
 from workbench.frontends.common.slicing import part
 from workbench.frontends.common.values import (
     as_real,
@@ -20,11 +20,6 @@ from workbench.frontends.common.values import (
 from workbench.ir import Expr
 from workbench.script import relax as R
 from workbench.symbolic import same_size, simplify
-
-
-def swapped(x: Expr) -> Expr:
-    """Between the layout here and ONNX's, which has the heads before the sequence."""
-    return R.permute_dims(x, [0, 2, 1, 3])
 
 
 def by_head(x: Expr, heads: int) -> Expr:

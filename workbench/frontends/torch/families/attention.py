@@ -4,18 +4,13 @@ import math
 from collections.abc import Sequence
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.common.shapes import positions
+from workbench.frontends.common.shapes import positions, swapped
 from workbench.frontends.common.values import dims_of, dtype_of, scalar
 from workbench.frontends.torch.converters import Result, converts
 from workbench.frontends.torch.families.operands import Operand, as_operand, broadcast_to, with_dims
 from workbench.ir import Constant, Expr
 from workbench.script import relax as R
 from workbench.symbolic import Dim, product
-
-
-def _swapped(x: Expr) -> Expr:
-    """PyTorch has the heads before the sequence, and Relax after it."""
-    return R.permute_dims(x, [0, 2, 1, 3])
 
 
 def _of_rank_4(x: Expr, batch: Sequence[Dim], *, may_broadcast: bool = False) -> Expr:
@@ -61,10 +56,10 @@ def attention(
     batch, (heads, rows, _) = out.dims[:-3], [1, *out.dims][-3:]
     query = broadcast_to(_of_rank_4(query, batch), [product(batch), heads, rows, dims_of(query)[-1]])
     key, value, columns = _of_rank_4(key, batch), _of_rank_4(value, batch), dims_of(key)[-2]
-    operands = _swapped(query), _swapped(key), _swapped(value)
+    operands = swapped(query), swapped(key), swapped(value)
     if mask is None:
         result = R.nn.attention(*operands, None, scale, "TopLeft" if is_causal else None)
-        return with_dims(_swapped(result), out.dims)
+        return with_dims(swapped(result), out.dims)
 
     mask = _of_rank_4(mask, batch, may_broadcast=True)
     mask = broadcast_to(mask, [*dims_of(mask)[:3], columns])
@@ -72,7 +67,7 @@ def attention(
         hidden = scalar(False if dtype_of(mask) == "bool" else -math.inf, mask)
         mask = R.where(positions(rows, 0, 2) >= positions(columns), mask, hidden)
     bias, sees_a_key = _bias(mask, out.dtype)
-    result = _swapped(R.nn.attention(*operands, bias, scale))
+    result = swapped(R.nn.attention(*operands, bias, scale))
     if not (isinstance(sees_a_key, Constant) and sees_a_key.data.all()):
         result = R.where(sees_a_key, result, scalar(0, result))
     return with_dims(result, out.dims)
