@@ -38,7 +38,7 @@ def test_it_finds_tvms_fault_in_expanding_a_product_of_a_sum(seed):
     assert {"add", "matmul"} <= set(operators_in(found))
 
 
-@pytest.mark.parametrize("name", PLANTED if FULL_SWEEP else ["drop_a_broadcasting_zero"])
+@pytest.mark.parametrize("name", PLANTED if FULL_SWEEP else [next(iter(PLANTED))])
 def test_it_finds_a_planted_fault(name):
     found = wb.check_pass(PLANTED[name])
     assert found.error is None and found.first_divergence.pass_name == name

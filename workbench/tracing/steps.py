@@ -45,7 +45,7 @@ class Step(Savable):
     unread: str | None = None
     """Why the pass's result could not be read, if so. `after` is then the same module as `before`."""
     made_by: Pass | None = None
-    """A pass that repeats the step, if one is at hand. A saved trace does not keep it."""
+    """A pass that repeats the step, if one is at hand. A saved or copied trace does not keep it."""
 
     @classmethod
     def enclosing(cls, name: str, steps: Sequence["Step"]) -> "Step":
@@ -70,6 +70,9 @@ class Step(Savable):
     def diff(self) -> Diff:
         """What the pass changed, as `wb.diff(step.before, step.after)` gives it."""
         return Diff(self.before, self.after)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"made_by": None}  # a pass is code, and seldom pickles
 
     def __repr__(self) -> str:
         return f"<step {self.pass_name}: {self.unread or self.diff.summary()}>"

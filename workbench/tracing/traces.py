@@ -175,6 +175,9 @@ class Trace(Savable):
     def _names(self) -> tuple[str, ...]:
         return ORIGINAL, *(step.pass_name for step in self.steps)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"failed_pass": None}  # as for a step's pass
+
     def __repr__(self) -> str:
         return report(self)
 

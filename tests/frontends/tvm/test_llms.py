@@ -2,22 +2,25 @@
 
 import re
 from functools import cache
+from itertools import product
 
 import llms
 import numpy as np
 import pytest
 import tvm
 import tvm_ffi
-from ops.harness import JAX_VERSION, sample
+from ops.harness import FULL_SWEEP, JAX_VERSION, sample
 
 import workbench as wb
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.sliced(second=0)]
 
 PROMPT, NEXT = np.array([5, 1, 44, 7, 30], "int32"), np.array([9], "int32")
-# One of each model and of each target. The versions of JAX make no difference here.
-IN_CI = [("tensor_cache", "llvm"), ("paged_cache", "cuda")]
-PIPELINES = sample([("tensor_cache", "cuda"), ("paged_cache", "llvm")], 0, "") + IN_CI
+PIPELINES = (
+    list(product(("tensor_cache", "paged_cache"), ("llvm", "cuda")))
+    if FULL_SWEEP
+    else [("tensor_cache", "cuda")]
+)
 
 
 def generate(model, vm, weights, tensor, shape, builtin):
@@ -85,7 +88,7 @@ def test_each_stage_gives_the_numbers_of_tvm(model, target):
 
 
 @every_pipeline
-@pytest.mark.sliced(first=0)
+@pytest.mark.sliced(first=0, second=0)
 def test_the_first_and_the_last_stage_run_on_jax(model, target):
     for module in traced(model, target).original, traced(model, target).module:
         assert_gives_the_numbers_of_tvm(model, wb.compile(module))
@@ -114,7 +117,7 @@ FAULTS = {
 
 @every_pipeline
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.sliced(first=2)
+@pytest.mark.sliced(first=1, second=0)
 def test_a_fault_planted_at_any_stage_is_named(model, target, fault):
     for step in (traced(model, target)[at] for at in some_steps(model, target, 1)):
         planted, count = re.subn(*FAULTS[fault], step.after.script())
