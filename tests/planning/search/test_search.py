@@ -182,6 +182,16 @@ def test_a_count_of_devices_compares_the_shapes():
     assert shapes == {(1, 4), (2, 2), (4, 1)}
 
 
+def test_nothing_on_any_mesh_beats_a_point_of_the_frontier():
+    module = hand_plans.mlp(batch=4096, width=1024, layers=1)
+    own = hand_plans.mlp(wb.DeviceMesh((8,), range(8)), Layout(tensor=(0,)), batch=4096, width=1024, layers=1)
+    search = wb.search_shardings(module, 8, beside={"Megatron": own})
+    assert (search.best.mesh.shape, search.frontier[0].mesh.shape) == ((8,), (2, 4))
+    for each in search.frontier:
+        best = wb.plan(wb.auto_shard(module, 8, each.plan.peak_bytes))
+        assert each.plan.seconds == pytest.approx(best.seconds), each.label
+
+
 def test_candidates_trade_time_for_memory_beside_the_users_own():
     own = hand_plans.mlp(LINE, Layout(tensor=(0,)), batch=4096, width=1024)
     search = wb.search_shardings(hand_plans.mlp(batch=4096, width=1024), LINE, beside={"Megatron": own})

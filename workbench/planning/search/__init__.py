@@ -1,6 +1,7 @@
 """Automatic sharding: an integer program, in the manner of Alpa's, whose costs are those of `wb.plan`.
 
-1. `searches` has the entry points. It checks the `request`, and runs a `mesh_search` on each mesh.
+1. `searches` has the entry points. It checks the `request`, and its `comparison` runs a `mesh_search` on each
+   mesh.
 2. `options` enumerates the strategies of each call and the shardings of each stored tensor. `call_costs` and
    `cost_model` give each its time and memory.
 3. `problem` walks the program to find the decisions, and the live range and the uses of each tensor.

@@ -55,15 +55,27 @@ class MeshSearch:
         self._problem = ShardingProblem(table, self._graph)
         self._formulation = Formulation(self._problem)
         self._leanest: Candidate | None = None
+        self._fastest: dict[float, Candidate] = {}
 
     def fastest(self, limit: float, deadline: float) -> Candidate:
         """The fastest plan within `limit`. Failing that, the one that needs least memory."""
+        for higher, known in self._fastest.items():
+            if known.plan.peak_bytes <= limit <= higher and not known.timed_out:
+                return known
         tried = self._attempts(limit, deadline)
         found = tried.fitting or self.leanest(deadline)
         timed_out = tried.timed_out or found.timed_out
         best = min([found, *self._baselines(timed_out=timed_out)], key=lambda each: rank(each, limit))
         seconds = tried.seconds if best is tried.fitting else best.plan.seconds
-        return replace(best, gap=_gap(seconds, tried.bound), timed_out=timed_out)
+        self._fastest[limit] = replace(best, gap=_gap(seconds, tried.bound), timed_out=timed_out)
+        return self._fastest[limit]
+
+    def least_seconds(self, limit: float) -> float:
+        """No plan within `limit` is faster, as far as the searches so far have shown."""
+        if self._leanest and not self._leanest.timed_out and self._leanest.plan.peak_bytes > limit:
+            return math.inf
+        looser = (known for higher, known in self._fastest.items() if higher >= limit)
+        return max((known.plan.seconds * (1 - (known.gap or 0)) for known in looser), default=0.0)
 
     def leanest(self, deadline: float) -> Candidate:
         """The fastest of the plans that need least memory."""

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from workbench.collector import bulk_work
@@ -12,14 +12,12 @@ from workbench.ir import IRModule, as_module
 from workbench.ir.node import Displayable
 from workbench.planning.hardware import Hardware
 from workbench.planning.search.candidates import Candidate, cost_text, does_not_fit, mesh_text, shape_text
-from workbench.planning.search.mesh_search import MeshSearch, rank
+from workbench.planning.search.comparison import MeshComparison, next_deadline
 from workbench.planning.search.request import Meshes, Request, positive
 from workbench.planning.text import in_bytes, in_seconds, table
 from workbench.progress import tracked
 
 _LIMITS_BETWEEN = 3
-_MOST_TIME_SLICES = 3
-"""A mesh may take at least a third of the time that is left, since a search that is starved finds nothing."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,11 +33,7 @@ class ShardingSearch(Displayable):
     @property
     def frontier(self) -> list[Candidate]:
         """The Pareto frontier of time and memory, from the leanest candidate to the fastest."""
-        kept: list[Candidate] = []
-        for each in sorted(self.candidates, key=lambda each: (each.plan.peak_bytes, each.plan.seconds)):
-            if not kept or each.plan.seconds < kept[-1].plan.seconds:
-                kept.append(each)
-        return kept
+        return _frontier(self.candidates)
 
     @property
     def summary(self) -> str:
@@ -83,10 +77,10 @@ def auto_shard(
     """
     deadline = time.monotonic() + positive("time_limit", "seconds", time_limit)
     request = Request.checked(mod, function, hardware, memory_limit, sizes)
-    meshes = _MeshComparison(request, mesh, deadline)
+    meshes = MeshComparison(request, request.meshes(mesh), deadline)
     if not meshes.best.plan.fits:
         raise does_not_fit(meshes.best, is_annotated=bool(request.own_meshes))
-    meshes.warn_if_unfinished(time_limit)
+    _warn_if_unfinished(meshes, time_limit)
     return meshes.best.module
 
 
@@ -111,34 +105,53 @@ def search_shardings(
     deadline = time.monotonic() + seconds
     request = Request.checked(mod, function, hardware, memory_limit, sizes)
     own = _users_own(request, {} if beside is None else beside)
-    meshes = _MeshComparison(request, mesh, deadline)
-    meshes.warn_if_unfinished(time_limit)
+    meshes = MeshComparison(request, request.meshes(mesh), deadline)
+    _warn_if_unfinished(meshes, time_limit)
     first = replace(meshes.best, label="best" if meshes.best.plan.fits else "leanest")
-    others = (
+    others = [
         replace(x, label=f"{'best' if x.plan.fits else 'leanest'} on {shape_text(x.mesh)}")
-        for x in meshes.others
-    )
+        for x in meshes.runners_up
+    ]
+    deadline = time.monotonic() + seconds
+    optima = [first, *_trade_offs(meshes, deadline)]
+    # A runner-up or a plan of the user's may be on the frontier only because its limit was not tried.
+    rivals = [each for each in _frontier([*optima, *others, *own]) if each not in optima]
+    for done, rival in enumerate(reversed(rivals)):
+        found = meshes.fastest(limit := rival.plan.peak_bytes, next_deadline(deadline, len(rivals) - done))
+        if found.plan.peak_bytes <= limit and _cost(found) < _cost(rival):
+            optima.append(replace(found, label=f"best within {in_bytes(limit)}"))
     distinct: dict[object, Candidate] = {}
-    for each in (first, *others, *_trade_offs(meshes.winner, time.monotonic() + seconds)):
-        distinct.setdefault((each.mesh, f"{each.plan.seconds:.6g}", each.plan.peak_bytes), each)
-    found = sorted(distinct.values(), key=lambda each: each.plan.seconds)
-    return ShardingSearch((*found, *own), first if first.plan.fits else None, request.hardware.memory)
+    for each in (*optima, *others):
+        distinct.setdefault((each.mesh, _cost(each)), each)
+    by_time = sorted(distinct.values(), key=lambda each: each.plan.seconds)
+    return ShardingSearch((*by_time, *own), first if first.plan.fits else None, request.hardware.memory)
 
 
-def _trade_offs(search: MeshSearch, deadline: float) -> Iterator[Candidate]:
+def _cost(candidate: Candidate) -> tuple[float, int]:
+    return float(f"{candidate.plan.seconds:.6g}"), candidate.plan.peak_bytes
+
+
+def _frontier(candidates: Iterable[Candidate]) -> list[Candidate]:
+    kept: list[Candidate] = []
+    for each in sorted(candidates, key=lambda each: (each.plan.peak_bytes, each.plan.seconds)):
+        if not kept or each.plan.seconds < kept[-1].plan.seconds:
+            kept.append(each)
+    return kept
+
+
+def _trade_offs(meshes: MeshComparison, deadline: float) -> Iterator[Candidate]:
     """The fastest plan of all, the leanest, and some between them at even steps of a logarithmic scale."""
-    pieces = _LIMITS_BETWEEN + 3
-    yield (fastest := replace(search.fastest(math.inf, _next_deadline(deadline, pieces)), label="fastest"))
-    least, most = (
-        search.leanest(_next_deadline(deadline, pieces - 1)).plan.peak_bytes,
-        fastest.plan.peak_bytes,
-    )
+    pieces = _LIMITS_BETWEEN + 4
+    yield (fastest := replace(meshes.fastest(math.inf, next_deadline(deadline, pieces)), label="fastest"))
+    least, most = meshes.least_bytes(next_deadline(deadline, pieces - 1)), fastest.plan.peak_bytes
     shares = [step / (_LIMITS_BETWEEN + 1) for step in range(1, _LIMITS_BETWEEN + 1)]
     between = (_rounded(least ** (1 - share) * most**share) for share in shares)
-    limits = sorted({least, *(limit for limit in between if least < limit < most)})
+    limits = sorted({least, *(limit for limit in between if least < limit < most)}, reverse=True)
+    found = []
     for done, limit in enumerate(tracked("Trading time for memory", limits, in_bytes)):
-        found = search.fastest(limit, _next_deadline(deadline, len(limits) - done))
-        yield replace(found, label=f"best within {in_bytes(limit)}" if done else "leanest")
+        best = meshes.fastest(limit, next_deadline(deadline, len(limits) - done + 1))
+        found.append(replace(best, label="leanest" if limit == least else f"best within {in_bytes(limit)}"))
+    yield from reversed(found)  # a plan that is best within several limits is named for the lowest
 
 
 def _rounded(nbytes: float) -> int:
@@ -159,42 +172,14 @@ def _users_own(request: Request, beside: Mapping[str, IRModule]) -> list[Candida
     ]
 
 
-def _next_deadline(deadline: float, pieces_left: int) -> float:
-    """The deadline of the next piece of work. What it does not use goes to the later ones."""
-    now = time.monotonic()
-    return now + (deadline - now) / pieces_left
-
-
-class _MeshComparison:
-    """Searches each mesh within one shared time limit, and ranks the results."""
-
-    def __init__(self, request: Request, given: Meshes, deadline: float) -> None:
-        meshes, limit = request.meshes(given), request.hardware.memory
-        searches: dict[Candidate, MeshSearch] = {}
-        for done, mesh in enumerate(tracked("Searching for a sharding", meshes, mesh_text)):
-            if searches and time.monotonic() >= deadline:
-                break
-            search = MeshSearch(request, mesh)
-            found = search.fastest(
-                limit, _next_deadline(deadline, min(len(meshes) - done, _MOST_TIME_SLICES))
-            )
-            searches[found] = search
-        best, *self.others = sorted(searches, key=lambda each: rank(each, limit))
-        self.winner, self._skipped = searches[best], len(meshes) - len(searches)
-        # A better plan may be on any mesh whose search was cut short.
-        unfinished = [each for each in searches if each.timed_out]
-        least = min(each.plan.seconds * (1 - (each.gap or 0)) for each in [best, *unfinished])
-        gap = 1 - least / best.plan.seconds if unfinished and best.plan.seconds else best.gap
-        self.best = replace(best, gap=gap, timed_out=bool(unfinished or self._skipped))
-
-    def warn_if_unfinished(self, time_limit: float) -> None:
-        """The warning points at the caller of `auto_shard` or `search_shardings`."""
-        best = self.best
-        if best.timed_out and best.plan.fits:
-            skipped = f" It did not get to {self._skipped} of the meshes." * bool(self._skipped)
-            warnings.warn(
-                f"the search stopped at its time limit of {time_limit:g} s. The best plan so far is "
-                f"predicted to take {in_seconds(best.plan.seconds)} on {mesh_text(best.mesh)}, with an "
-                f"optimality gap of {best.gap:.2%}.{skipped}",
-                stacklevel=4,
-            )
+def _warn_if_unfinished(meshes: MeshComparison, time_limit: float) -> None:
+    """The warning points at the caller of `auto_shard` or `search_shardings`."""
+    best = meshes.best
+    if best.timed_out and best.plan.fits:
+        skipped = f" It did not get to {meshes.skipped} of the meshes." * bool(meshes.skipped)
+        warnings.warn(
+            f"the search stopped at its time limit of {time_limit:g} s. The best plan so far is "
+            f"predicted to take {in_seconds(best.plan.seconds)} on {mesh_text(best.mesh)}, with an "
+            f"optimality gap of {best.gap:.2%}.{skipped}",
+            stacklevel=4,
+        )
