@@ -183,8 +183,8 @@ def test_a_count_of_devices_compares_the_shapes():
 
 
 def test_nothing_on_any_mesh_beats_a_point_of_the_frontier():
-    module = hand_plans.mlp(batch=4096, width=1024, layers=1)
-    own = hand_plans.mlp(wb.DeviceMesh((8,), range(8)), Layout(tensor=(0,)), batch=4096, width=1024, layers=1)
+    module = hand_plans.mlp(batch=4096, width=1024, layers=2)
+    own = hand_plans.mlp(wb.DeviceMesh((8,), range(8)), Layout(tensor=(0,)), batch=4096, width=1024, layers=2)
     search = wb.search_shardings(module, 8, beside={"Megatron": own})
     assert (search.best.mesh.shape, search.frontier[0].mesh.shape) == ((8,), (2, 4))
     for each in search.frontier:
