@@ -1,7 +1,7 @@
 """The host driver of JAX execution: it binds symbols, moves data between devices, and calls segments."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -36,7 +36,7 @@ from workbench.runtime.packing import Heap, Saved
 from workbench.runtime.partition import Partitioner, Segment, devices_in
 from workbench.runtime.stacking import StackingMachine
 from workbench.runtime.tracer import Tracer
-from workbench.runtime.transfers import fetched, moved
+from workbench.runtime.transfers import computed_on_devices, fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed
 from workbench.symbolic import Symbol
 
@@ -85,6 +85,10 @@ class Driver(StackingMachine):
             unchanged = (param for at, param in enumerate(loop.function.params) if at not in loop.carried)
             env.update({param: self.put(param.struct_info, env[param]) for param in unchanged})
         return super().body(callee, scope, env)
+
+    def combined(self, combine: Callable[[Any, Sequence[Any]], Any], parts: Sequence[Any]) -> Any:
+        is_on_device = all(isinstance(part, jax.Array) for part in parts)
+        return computed_on_devices(combine, parts) if is_on_device else super().combined(combine, parts)
 
     def put(self, struct_info: StructInfo, value: Any, device: DeviceSpec = _DECLARED) -> Any:
         """Moves `value` to `device`, sharded as its struct info says. By default, to its declared device."""

@@ -5,7 +5,7 @@ Scopes run as generators on an explicit stack, so a program may recurse deeper t
 
 import copy
 import itertools
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -45,6 +45,7 @@ from workbench.ops import Operator
 from workbench.ops.backend import Backend
 from workbench.ops.calls import FORWARDING, BoundFunction, Invocation
 from workbench.ops.collectives import Exchange
+from workbench.ops.microbatches import Microbatches, call_microbatched
 from workbench.ops.per_device import Launch
 from workbench.runtime.builtins import Builtin, packed_function, states_in
 from workbench.runtime.builtins.callbacks import call_python
@@ -53,6 +54,7 @@ from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.lockstep import DeviceRun, block_at, joined, run_together
 from workbench.runtime.memory import Killed, UseAfterKill, in_storage, writes_in_place
+from workbench.runtime.microbatches import TaskScope, run_microbatches, task_scopes
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.operators import run_operator
 from workbench.runtime.values import Environment, Matcher, Shape, contents, map_tensors, matched
@@ -149,6 +151,7 @@ class Machine:
         self.tracks_writes = writes_in_place(module)
         self._schedules: dict[SeqExpr, list[tuple[Binding | Batch, list[Var]]]] = {}
         self._loops: dict[str, Loop | None] = {}
+        self._tasks: dict[Function, list[TaskScope]] = {}
         self.tail_calls: set[Binding] = set()
         """The calls that are left to the loop that they are in, so that the stack does not grow."""
 
@@ -166,7 +169,7 @@ class Machine:
 
     def operate(self, op: Operator, call: Call, env: Environment) -> Any:
         values = [self.value(arg, env) for arg in call.args]
-        if op.memory == "value" and op not in FORWARDING:
+        if op.memory == "value" and op not in (*FORWARDING, call_microbatched):
             values = list(map(self.to_host, values))
         with np.errstate(all="ignore"):
             result = run_operator(self.xp, op, call, values, env)
@@ -193,6 +196,11 @@ class Machine:
             }
         )
         return joined(launch.result_type, results)
+
+    def combined(self, combine: Callable[[Any, Sequence[Any]], Any], parts: Sequence[Any]) -> Any:
+        """`combine(xp, parts)`, for the results of microbatches, which stay on their devices."""
+        with np.errstate(all="ignore"):
+            return combine(self.xp, parts)
 
     def worker(self, mesh: DeviceMesh, position: Index) -> "Machine":
         """The machine of one simulated device."""
@@ -316,6 +324,10 @@ class Machine:
                 return returned if result.outputs is None else contents(self.xp, result.outputs)
             case Launch():
                 return self.launch(result)
+            case Microbatches(function=Closure(function=Function() as function)):
+                if function not in self._tasks:
+                    self._tasks[function] = task_scopes(self.module, function)
+                return (yield from run_microbatches(self, result, self._tasks[function]))
             case Exchange():
                 return (yield result)
         return result

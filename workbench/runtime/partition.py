@@ -29,6 +29,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops import Operator
+from workbench.ops.microbatches import call_microbatched
 from workbench.ops.per_device import call_per_device
 from workbench.runtime.builtins import builtin_called
 from workbench.runtime.builtins.shape_heap import ALLOC_SHAPE_HEAP
@@ -97,7 +98,7 @@ class Partitioner:
             return None
         if isinstance(value, If):
             return self._branch_segment(binding, value)
-        if value in self._row_writes:
+        if value in self._row_writes or getattr(value, "op", None) is call_microbatched:
             return None
         # Tuples, casts and kills compute nothing, so they start no segment.
         if not isinstance(value, Call) or killed_variable(binding) is not None:

@@ -23,6 +23,7 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ops import Operator
+from workbench.ops.microbatches import call_microbatched
 from workbench.ops.numerics import holds_floats
 from workbench.ops.per_device import Launch, call_per_device, send
 from workbench.runtime.control_flow import TracedLoop, traced_branch
@@ -127,7 +128,7 @@ class Tracer(Machine):
     def laid_out(self, binding: Binding, value: Any) -> Any:
         """Constrains an operator outside an SPMD function to be replicated, so that XLA shards nothing."""
         op = binding.value.op if isinstance(binding.value, Call) else None
-        if not isinstance(op, Operator) or op in (call_per_device, send):
+        if not isinstance(op, Operator) or op in (call_per_device, call_microbatched, send):
             return value
         meshes = (x.mesh for x in leaves(binding.var.struct_info) if isinstance(x, DTensorStructInfo))
         if (mesh := next(meshes, None)) is None:

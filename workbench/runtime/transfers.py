@@ -5,7 +5,8 @@ value on a mesh exists once, and a process with no device in that mesh holds an 
 processes ask for the same transfers, in the same order.
 """
 
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -47,6 +48,21 @@ def fetched(array: Any) -> Any:
 def stand_in(like: Any, sharding: Sharding) -> Any:
     """An array of which this process holds no element: it is empty, or on other processes' devices."""
     return _from_host(np.broadcast_to(np.zeros((), like.dtype), like.shape), sharding)
+
+
+def computed_on_devices(compute: Callable[[Any, Sequence[Any]], Any], arrays: Sequence[Any]) -> Any:
+    """`compute(jax.numpy, arrays)` where the arrays are. A process that holds none gets a stand-in."""
+    program, sharding = _jitted(compute), arrays[0].sharding
+    if sharding.addressable_devices:
+        return jax.block_until_ready(program(arrays))
+    like = jax.eval_shape(program, arrays)
+    added = [None] * (like.ndim - arrays[0].ndim)
+    return stand_in(like, NamedSharding(sharding.mesh, PartitionSpec(*added, *sharding.spec)))
+
+
+@cache
+def _jitted(compute: Callable[[Any, Sequence[Any]], Any]) -> Any:
+    return jax.jit(partial(compute, jax.numpy))
 
 
 def _is_global(array: Any) -> bool:

@@ -1,0 +1,112 @@
+"""A loop over microbatches, which is how a training step accumulates gradients and how a pipeline is fed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    Call,
+    DTensorStructInfo,
+    Expr,
+    FuncStructInfo,
+    GlobalVar,
+    Placement,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleStructInfo,
+    Var,
+    tensor_of,
+)
+from workbench.ops.backend import Backend
+from workbench.ops.collectives import partial_dtype
+from workbench.ops.declaration import operator
+from workbench.ops.flops import opaque
+from workbench.ops.parameters import Count, Ints, Operand, Value, as_tuple, itself, one_of
+
+SCHEDULES = ("1f1b", "gpipe")
+INDEX = TensorStructInfo((), "int32")
+"""The type of a microbatch's number."""
+
+Schedule: TypeAlias = Annotated[str, one_of(*SCHEDULES)]
+_Arguments: TypeAlias = Annotated[tuple[Any, ...], Operand("a tuple of values", itself, as_tuple)]
+
+
+@dataclass(frozen=True, slots=True)
+class Microbatches:
+    """Asks the executor to run a function for each microbatch, and to combine the results."""
+
+    function: Any
+    args: tuple[Any, ...]
+    count: int
+    stacked: Sequence[int]
+    schedule: str
+
+
+def _combined(func: Expr, args: Expr, *, microbatches: int, stacked: Sequence[int]) -> StructInfo:
+    signature = func.struct_info
+    if not isinstance(func, GlobalVar) or not isinstance(signature, FuncStructInfo) or not signature.purity:
+        raise WorkbenchError("the first argument must be a pure function of the module")
+    if not isinstance(args, Tuple):
+        raise WorkbenchError("the function's arguments must be written out, as in `(x, weight)`")
+    results = Call(func, (Var("index", INDEX), *args.fields)).struct_info
+    if not isinstance(results, TupleStructInfo):
+        raise WorkbenchError(f"`{func.name}` must return a tuple of tensors, not {results}")
+    if not set(stacked) <= set(range(len(results.fields))):
+        raise WorkbenchError(f"`stacked` is {list(stacked)}, but there are {len(results.fields)} results")
+    return TupleStructInfo(
+        _over_microbatches(result, microbatches if position in stacked else None)
+        for position, result in enumerate(results.fields)
+    )
+
+
+def _over_microbatches(result: StructInfo, stacked: int | None) -> StructInfo:
+    """The type of a stack of this many results, or else of their sum."""
+    if (tensor := tensor_of(result)) is None or tensor.dims is None or tensor.dtype is None:
+        raise WorkbenchError(f"each result must be a tensor with a shape and a dtype, and one is {result}")
+    if stacked is not None:
+        return stack_type(result, stacked)
+    if tensor.dtype == "bool":
+        raise WorkbenchError("a bool result has no sum, so it must be `stacked`")
+    total = TensorStructInfo(tensor.shape, partial_dtype(tensor.dtype, "sum"), tensor.vdevice)
+    if isinstance(result, DTensorStructInfo):
+        return DTensorStructInfo(total, result.device_mesh, result.placement)
+    return total
+
+
+def stack_type(element: StructInfo, count: int, mesh_axes: Sequence[int] = ()) -> StructInfo:
+    """The type of `count` tensors along a new first dimension, which `mesh_axes` split."""
+    tensor = tensor_of(element)
+    assert tensor is not None and tensor.dims is not None
+    stack = TensorStructInfo((count, *tensor.dims), tensor.dtype, tensor.vdevice)
+    if not isinstance(element, DTensorStructInfo):
+        return stack
+    shifted = (None if dim is None else dim + 1 for dim in element.placement)
+    dims = (0 if axis in mesh_axes else dim for axis, dim in enumerate(shifted))
+    return DTensorStructInfo(stack, element.device_mesh, Placement(dims))
+
+
+@operator("call_microbatched", infer=_combined, flops=opaque)
+def call_microbatched(
+    xp: Backend,
+    func: Value,
+    args: _Arguments,
+    microbatches: Count,
+    stacked: Ints = (),
+    schedule: Schedule = "1f1b",
+) -> Any:
+    """Call `func(index, *args)` for each microbatch, and add up each result, narrow floats in float32.
+
+    The results at the positions in `stacked` are stacked along a new first axis instead. If the function is a
+    pipeline, `schedule` orders the work of each stage. It changes no value.
+    """
+    return Microbatches(func, args, microbatches, stacked, schedule)
+
+
+def direct_callee(expr: Expr) -> GlobalVar | None:
+    """The function of the module that `expr` calls by name, once or for each microbatch."""
+    if not isinstance(expr, Call):
+        return None
+    callee = expr.args[0] if expr.op is call_microbatched else expr.op
+    return callee if isinstance(callee, GlobalVar) else None
