@@ -36,7 +36,7 @@ def moves(
         sent = None if operand is None else bytes_sent(hop.kind, operand, mesh.count_along(hop.mesh_axes))
         if not isinstance(operand, int):
             return Move(hop, operand, sent, None)
-        seconds = collective_seconds(hardware or Hardware(), hop.kind, operand, mesh.shape, hop.mesh_axes)
+        seconds = collective_seconds(hardware or Hardware(), hop.kind, operand, mesh, hop.mesh_axes)
         return Move(hop, operand, sent, seconds)
 
     return list(map(with_cost, plan_resharding(mesh, dims, sharding_of(source), sharding_of(target)).hops))

@@ -6,7 +6,15 @@ from typing import TypeAlias
 from workbench.errors import Location
 from workbench.ir import DeviceMesh
 from workbench.ops.collectives import group_size
-from workbench.planning.hardware import Hardware, bytes_sent, call_seconds, collective_seconds, send_seconds
+from workbench.planning.arithmetic import Arithmetic
+from workbench.planning.hardware import (
+    Hardware,
+    Transfer,
+    bytes_sent,
+    call_seconds,
+    collective_transfer,
+    send_transfer,
+)
 from workbench.planning.sizes import numbers
 from workbench.runtime.device_spec import DeviceSpec
 from workbench.symbolic import Dim
@@ -40,13 +48,18 @@ class Computation(Site):
     hardware: Hardware = field(repr=False)
     repeats: Dim = field(default=1, repr=False)
     """How often it runs, in a loop that is too long to list each step of. `seconds` is for all the runs."""
+    arithmetic: Arithmetic = field(default=Arithmetic(), repr=False)
+    is_fused: bool = field(default=False, repr=False)
+    """Whether it runs within the kernel of another step, and so needs no launch."""
 
     @property
     def seconds(self) -> float:
-        *counts, repeats = numbers(
+        operations, touched, repeats = numbers(
             f"the time of `{self.binding}`", self.operations, self.touched_bytes, self.repeats
         )
-        return repeats * call_seconds(self.hardware, *counts)
+        return repeats * call_seconds(
+            self.hardware, operations, touched, self.arithmetic, is_fused=self.is_fused
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +91,16 @@ class Collective(Site):
 
     @property
     def seconds(self) -> float:
-        nbytes, repeats = numbers(f"the time of `{self.binding}`", self.bytes, self.repeats)
+        (repeats,) = numbers(f"the time of `{self.binding}`", self.repeats)
+        return repeats * self.transfer.seconds
+
+    @property
+    def transfer(self) -> Transfer:
+        """The time of one run, and the links that it occupies."""
+        (nbytes,) = numbers(f"the time of `{self.binding}`", self.bytes)
         if self.target_mesh or not self.mesh:
-            return repeats * send_seconds(self.hardware, nbytes)
-        return repeats * collective_seconds(self.hardware, self.kind, nbytes, self.mesh.shape, self.mesh_axes)
+            return send_transfer(self.hardware, nbytes, self.mesh, self.target_mesh)
+        return collective_transfer(self.hardware, self.kind, nbytes, self.mesh, self.mesh_axes)
 
 
 Step: TypeAlias = Computation | Collective

@@ -12,6 +12,7 @@ from workbench.ir.kernel import Buffer
 from workbench.ir.relations import substitute_symbols, with_sizes
 from workbench.ops import Operator
 from workbench.ops.collectives import partial_dtype
+from workbench.planning.arithmetic import Arithmetic, arithmetic_of
 from workbench.planning.hardware import call_seconds
 from workbench.planning.kernels import Work, kernel_work
 from workbench.planning.search.cost_model import CostModel, SizedType
@@ -122,9 +123,18 @@ class CallCostModel:
                 work = self._operator_work(strategy)
             counts = work.operations, work.touched_bytes, work.written, work.scratch
             operations, touched, written, scratch = map(self._number, counts)
-            seconds = call_seconds(self.costs.hardware, operations, touched)
+            seconds = call_seconds(
+                self.costs.hardware, operations, touched, self._arithmetic(strategy, operations)
+            )
             self._cache[key] = _ComputeCost(seconds, written, scratch)
         return self._cache[key]
+
+    def _arithmetic(self, strategy: Strategy, operations: int) -> Arithmetic:
+        shards = [
+            with_sizes(tensor.global_type, self.costs.local_shape(sized, strategy.sharding(labels)))
+            for (tensor, labels), sized in zip(self.edge.labelled, self.tensors, strict=True)
+        ]
+        return arithmetic_of(operations, shards[: self._count], shards[self._count :])
 
     def _kernel_work(
         self, kernel: PrimFunc, shares: Set[Buffer], found: FactoredCall, strategy: Strategy

@@ -80,7 +80,7 @@ class CostModel:
         return ReshardCost(seconds, tuple(nbytes))
 
     def collective_seconds(self, kind: str, operand_bytes: int, axes: Axes) -> float:
-        return collective_seconds(self.hardware, kind, operand_bytes, self.mesh.shape, axes)
+        return collective_seconds(self.hardware, kind, operand_bytes, self.mesh, axes)
 
     def cast_seconds(self, read: int, written: int) -> float:
         return call_seconds(self.hardware, 0, min(read, written) + written)
