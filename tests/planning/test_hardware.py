@@ -81,7 +81,7 @@ def test_device_ids_decide_the_link():
     # Two pairs first reduce within their nodes, and then exchange halves.
     assert all_reduce(mesh(4, first=6), [0]) == pytest.approx(1 / 300 + 0.5 / 25)
     # Of four groups of six, two straddle nodes, and the others wait for them.
-    assert all_reduce(mesh(4, 6), [1]) > 5 * all_reduce(mesh(6), [0])
+    assert all_reduce(mesh(4, 6), [1]) == pytest.approx(2 * (3 / 4 / 300 + 1 / 2 / (2 * 25)))
 
 
 def test_an_all_to_all_gains_nothing_from_levels():
