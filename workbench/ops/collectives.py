@@ -14,8 +14,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import DeviceMesh, StructInfo
-from workbench.ir.dtypes import widened_dtype
+from workbench.ir import Call, DeviceMesh, StructInfo, tensor_of
+from workbench.ir.dtypes import numpy_dtype, widened_dtype
 from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
@@ -36,6 +36,8 @@ from workbench.ops.placement import Mesh
 from workbench.symbolic import Dim, at_most
 
 Reduction: TypeAlias = Annotated[str, one_of(*REDUCTIONS)]
+REDUCE_DTYPES = ("float32", "bfloat16", "float16")
+ReduceDType: TypeAlias = Annotated[str | None, one_of(None, *REDUCE_DTYPES)]
 IDENTITIES: dict[str, int | str] = {"sum": 0, "avg": 0, "prod": 1, "max": "lowest", "min": "highest"}
 """What `fill_padding` is given before each reduction."""
 _EXTREMES = ("lowest", "highest")
@@ -57,6 +59,14 @@ class Exchange:
 def partial_dtype(dtype: str | None, op_type: str) -> str | None:
     """The dtype in which parts of a reduction travel. In a narrow float, a part can overflow by itself."""
     return widened_dtype(dtype) if dtype and op_type not in ("min", "max") else dtype
+
+
+def sent_dtype(call: Call) -> str | None:
+    """The dtype in which the operand of a collective travels."""
+    dtype = getattr(tensor_of(call.args[0].struct_info), "dtype", None)
+    if getattr(call.op, "collective", None) not in ("all_reduce", "reduce_scatter"):
+        return dtype
+    return call.attrs.get("reduce_dtype") or partial_dtype(dtype, call.attrs.get("op_type", "sum"))
 
 
 def axis_names(mesh_axes: Sequence[int]) -> tuple[str, ...]:
@@ -145,6 +155,13 @@ def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
     return xp.asarray(getattr(xp, op_type)(wide, 0)).astype(stacked.dtype)
 
 
+def _as_sent(x: Array, reduce_dtype: str | None) -> Array:
+    """The parts of a sum, or their total, in the dtype that travels."""
+    if reduce_dtype and not holds_floats(x):
+        raise WorkbenchError(f"only floats can be sent as {reduce_dtype}, and this is {x.dtype}")
+    return x.astype(numpy_dtype(reduce_dtype)) if reduce_dtype else widened(x)
+
+
 def filler(x: Array, value: int | str) -> Any:
     """The number that pads `x`. "lowest" and "highest" are the infinities, if the dtype has them."""
     return extremes(x.dtype)[_EXTREMES.index(value)] if isinstance(value, str) else value
@@ -176,44 +193,64 @@ def discount_padding(xp: Backend, mean: Tensor, size: IntPrim, padded_size: IntP
 
 
 @operator("dist.all_reduce", infer=_same, factors=pointwise, flops=free, collective="all_reduce")
-def all_reduce(xp: Backend, x: Tensor, op_type: Reduction, device_mesh: Mesh, mesh_axes: Ints) -> Any:
-    """Combine the group's tensors, and give each device the result."""
-    return Exchange(x, mesh_axes, lambda group: _reduced(xp, np.stack(group), op_type))
+def all_reduce(
+    xp: Backend,
+    x: Tensor,
+    op_type: Reduction,
+    device_mesh: Mesh,
+    mesh_axes: Ints,
+    reduce_dtype: ReduceDType = None,
+) -> Any:
+    """Combine the group's tensors, and give each device the result. `reduce_dtype` is what travels."""
+    sent = _as_sent(x, reduce_dtype)
+    return Exchange(sent, mesh_axes, lambda group: _reduced(xp, np.stack(group), op_type).astype(x.dtype))
 
 
 @all_reduce.on_jax
-def _all_reduce(xp: Backend, x: Array, op_type: str, device_mesh: DeviceMesh, mesh_axes: Ints) -> Array:
-    names = axis_names(mesh_axes)
+def _all_reduce(
+    xp: Backend,
+    x: Array,
+    op_type: str,
+    device_mesh: DeviceMesh,
+    mesh_axes: Ints,
+    reduce_dtype: str | None = None,
+) -> Array:
+    names, sent = axis_names(mesh_axes), _as_sent(x, reduce_dtype)
     if not x.size:
         return x
     if op_type == "prod":  # JAX has no such collective
-        return _reduced(xp, xp.lax.all_gather(widened(x), names), op_type).astype(x.dtype)
+        return _reduced(xp, xp.lax.all_gather(sent, names), op_type).astype(x.dtype)
     if op_type in ("min", "max"):
-        return xp.extreme_across(x, op_type, names)
+        return xp.extreme_across(sent if reduce_dtype else x, op_type, names).astype(x.dtype)
     if op_type == "sum":
-        return xp.lax.psum(widened(x), names).astype(x.dtype)
+        return xp.lax.psum(sent, names).astype(x.dtype)
     count = group_size(device_mesh, mesh_axes)
     if holds_floats(x):  # dividing first, because the total may not fit where the mean does
-        return xp.lax.psum(widened(x) / count, names).astype(x.dtype)
+        return xp.lax.psum(sent / count, names).astype(x.dtype)
     return _averaged(xp, xp.lax.psum(x.astype(int), names), count).astype(x.dtype)
 
 
 @operator("dist.reduce_scatter", infer=_cut, flops=free, collective="reduce_scatter")
-def reduce_scatter(xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Any:
+def reduce_scatter(
+    xp: Backend, x: Tensor, axis: Int, device_mesh: Mesh, mesh_axes: Ints, reduce_dtype: ReduceDType = None
+) -> Any:
     """Add up the group's tensors, and give each device its own block of the sum."""
 
     def combine(group: Sequence[Array]) -> Array:
-        return _block(xp, _reduced(xp, np.stack(group), "sum"), axis, len(group), xp.index_along(mesh_axes))
+        total = _reduced(xp, np.stack(group), "sum").astype(x.dtype)
+        return _block(xp, total, axis, len(group), xp.index_along(mesh_axes))
 
-    return Exchange(x, mesh_axes, combine)
+    return Exchange(_as_sent(x, reduce_dtype), mesh_axes, combine)
 
 
 @reduce_scatter.on_jax
-def _reduce_scatter(xp: Backend, x: Array, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints) -> Array:
+def _reduce_scatter(
+    xp: Backend, x: Array, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints, reduce_dtype: str | None
+) -> Array:
     parts = group_size(device_mesh, mesh_axes)
     if not x.size:
         return _block(xp, x, axis, parts, 0)
-    summable = padded(xp, widened(countable(x)), axis, parts)
+    summable = padded(xp, _as_sent(countable(x), reduce_dtype), axis, parts)
     total = xp.lax.psum_scatter(summable, axis_names(mesh_axes), scatter_dimension=axis % x.ndim, tiled=True)
     return total.astype(x.dtype)
 

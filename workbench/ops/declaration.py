@@ -10,7 +10,7 @@
 The function is the implementation, and its signature after `xp` is that of `R.flip`. Printing, parsing and
 the reference page derive from that. The keywords give the rules that describe a call: type inference,
 sharding factors and cost. Decorators give the rules that translate one: `on_jax`, `as_loop_nest`,
-`as_builtin`, `decomposed_by` and `differentiated_by`.
+`as_builtin`, `decomposed_by`, `partitioned_by` and `differentiated_by`.
 
 An inference, factor, cost or loop-nest rule takes the operands by position, as `workbench.ops.parameters`
 says, and the other rules take the call. By keyword, a rule takes the attributes that it names, or all of them
@@ -60,6 +60,10 @@ Memory: TypeAlias = Literal["value", "view", "allocates", "writes", "kills"]
 it keeps them alive. What allocates gives new memory each time, so two such calls never merge. What
 writes changes its operands' bytes, and what kills ends its operand's variable."""
 
+Linearity: TypeAlias = Literal["jointly", "separately", "first"]
+"""In which tensor operands an operator is linear: in all of them at once, as a sum is, in each while the
+others are fixed, as a product is, or only in the first, as a quotient is. Partial sums pass through these."""
+
 composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
 
@@ -86,6 +90,7 @@ class Operator(CallableOp):
         overstated: bool = False,
         per_device: bool = False,
         collective: str | None = None,
+        linear: Linearity | None = None,
         memory: Memory = "value",
     ) -> None:
         super().__init__(name, implementation, ignores)
@@ -95,7 +100,8 @@ class Operator(CallableOp):
         self.per_device = per_device or collective is not None
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self.flops_rule = infer, factors, flops
-        self._settle, self.literals = settle, literals
+        self._settle, self.literals, self.linear = settle, literals, linear
+        self.partition_rule: Callable[..., Expr | None] | None = None
         self.loop_nest_rule: Callable[..., Any] | None = None
         self.builtin_rule: Callable[..., Expr] | None = None
         self.decomposition_rule: Callable[..., Expr | None] | None = None
@@ -139,6 +145,15 @@ class Operator(CallableOp):
     def decomposed_by(self, rule: Rule) -> Rule:
         """Register what `DecomposeOpsForInference` makes of a call: `rule(call)`, or None to keep it."""
         self.decomposition_rule = rule
+        return rule
+
+    def partitioned_by(self, rule: Rule) -> Rule:
+        """Register what one device computes when a factor that `needs_rule` is split.
+
+        `rule(call, split)` gets the call on local shards and a `Partition`. It returns the result's shard as
+        a Relax expression, which is partial if the factors name a `reduction`, or None to decline the split.
+        """
+        self.partition_rule = rule
         return rule
 
     def differentiated_by(self, rule: Rule) -> Rule:
@@ -214,6 +229,11 @@ class Operator(CallableOp):
         if ranks != (wanted := [[x.ndim for x in each] for each in (tensors, results)]):
             message = f"{self!r}: its factors have the ranks {ranks}, and its tensors {wanted}"
             raise _blame(self.factor_rule, message)
+        if (factors.needs_rule or factors.major_of) and self.partition_rule is None:
+            message = f"{self!r}: its factors need a partition rule. Give it one with `partitioned_by`."
+            raise _blame(self.factor_rule, message)
+        if unsized := [major for major in factors.major_of if major not in factors.sizes]:
+            raise _blame(self.factor_rule, f"{self!r}: `sizes` must give the size of {unsized[0]!r}")
         return factors
 
     def operations(self, call: Call, result: StructInfo) -> "Dim | None":

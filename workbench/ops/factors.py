@@ -6,10 +6,11 @@ computes its part of the result from its parts of the operands. For a matrix pro
     Factors(operands=[("i", "k"), ("k", "j")], results=[("i", "j")])
 
 A factor that no result has, like "k", is reduced away. None marks a dimension that cannot be split.
+Where the same call on the shards would be wrong, a factor `needs_rule`: see `partitioning`.
 """
 
 import math
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -32,18 +33,32 @@ class Factors:
     """For a factor that is only the major part of a dimension, as in a reshape: its size."""
     reduction: str | None = None
     """How the parts combine when a reduced factor is split: "sum", "prod", "min", "max" or "avg".
-    None if they do not, as when a bias would be added to each. Then the factor is not split."""
+    None if they do not, as when a bias would be added to each. Then only a partition rule can split it.
+    Of several results, each is combined over the split factors that it lacks."""
     ignores_identity: bool = False
     """Whether the reduction's identity along a reduced factor, in every operand that has it, changes nothing:
     zeros in a sum, ones in a product, the lowest value in a maximum. Then it can be split unevenly."""
+    needs_rule: Collection[Hashable] = ()
+    """The factors that only the operator's partition rule can split. The rule masks their padding."""
+    major_of: Mapping[Hashable, Hashable] = field(default_factory=dict)
+    """Labels that stand for the major part of a factor, as KV heads do of query heads. Each is in `sizes`,
+    and is split along as many of the factor's mesh axes as divide it. Any further axis needs the rule."""
+    disjoint: bool = False
+    """Whether each element of a partial sum is zero on all devices but one, so that nothing is rounded."""
 
     def outline(self) -> Hashable:
         """A dictionary key that equal factors share."""
         labels = (tuple(map(tuple, side)) for side in (self.operands, self.results))
-        return *labels, tuple(self.sizes.items()), self.reduction, self.ignores_identity
+        marks = frozenset(self.needs_rule), tuple(self.major_of.items()), self.disjoint
+        return *labels, tuple(self.sizes.items()), self.reduction, self.ignores_identity, *marks
 
-    def is_reduced(self, factor: Hashable) -> bool:
-        return not any(factor in labels for labels in self.results)
+    def factor_of(self, label: Hashable) -> Hashable:
+        """The label itself, unless it is the major part of a factor."""
+        return self.major_of.get(label, label)
+
+    def is_reduced(self, label: Hashable) -> bool:
+        has_it = [self.factor_of(label) in map(self.factor_of, labels) for labels in self.results]
+        return not (all(has_it) if self.reduction else any(has_it))
 
     def allows(self, factor: Hashable, parts: int) -> bool:
         """Whether splitting `factor` this many ways cuts each of its dimensions at the same elements."""
@@ -56,12 +71,13 @@ class Factors:
         for labels, placement in zip(self.operands, operands, strict=True):
             for axis, dim in enumerate(placement or ()):
                 if dim is not None and labels[dim] is not None:
-                    split[axis].add(labels[dim])
+                    split[axis].add(self.factor_of(labels[dim]))
         placements = []
         for labels in self.results:
             dims: list[int | None] = []
             for axis, size in enumerate(mesh.shape):
-                dim = max((dim for dim, factor in enumerate(labels) if factor in split[axis]), default=None)
+                factors = enumerate(map(self.factor_of, labels))
+                dim = max((dim for dim, factor in factors if factor in split[axis]), default=None)
                 parts = size * math.prod(
                     mesh.shape[earlier] for earlier in range(axis) if dims[earlier] == dim
                 )
@@ -96,3 +112,9 @@ def whole_along_axis(*_: object, axis: int, tensors: Sequence[TensorArg], out: S
     """The rule of an operator whose tensors share one rank, and that mixes elements only along `axis`."""
     labels = labels_except(tensors[0].ndim, [tensors[0].axis(axis)])
     return Factors([labels] * len(tensors), [labels] * len(out))
+
+
+def ruled_along_axis(*_: object, axis: int, tensors: Sequence[TensorArg], out: Shapes) -> Factors:
+    """As `whole_along_axis`, if a partition rule can split `axis`. Dimensions are labelled by position."""
+    labels = range(tensors[0].ndim)
+    return Factors([labels] * len(tensors), [labels] * len(out), needs_rule=[tensors[0].axis(axis)])

@@ -23,7 +23,7 @@ class _Priority(IntEnum):
     COMPETING = 1
     """Along the rows or columns of a product, or from an operand that is broadcast."""
     REDUCED = 2
-    """Along a contraction, which costs an all-reduce."""
+    """Along a contraction, which costs an all-reduce, or along a factor that needs a partition rule."""
 
 
 def propagate_graph(graph: ShardingGraph) -> None:
@@ -72,7 +72,7 @@ def _propagate_splits(tensors: list[TensorNode]) -> None:
     def enqueue(source: TensorNode, axis: int) -> None:
         for edge, position in source.edges:
             is_result = position >= len(edge.operands)
-            factor = edge.labelled[position][1][source.dims[axis]]
+            factor = edge.factors.factor_of(edge.labelled[position][1][source.dims[axis]])
             if factor is not None and _can_cross(source, edge, is_result):
                 order, size = -edge.order if is_result else edge.order, typical_elements(source.global_type)
                 rank = _priority(edge, source, factor), is_result, order, -size, position, axis, next(arrival)
@@ -95,10 +95,10 @@ def _can_cross(source: TensorNode, edge: ShardingEdge, is_result: bool) -> bool:
 
 def _priority(edge: ShardingEdge, source: TensorNode, factor: Hashable) -> _Priority:
     factors = edge.factors
-    if factors.is_reduced(factor):
+    if factors.is_reduced(factor) or factor in factors.needs_rule:
         return _Priority.REDUCED
     is_broadcast = source not in edge.results and _rank(source) < max(map(_rank, edge.operands))
-    is_shared = all(factor in labels for labels in factors.operands)
+    is_shared = all(factor in map(factors.factor_of, labels) for labels in factors.operands)
     return _Priority.DIRECT if not is_broadcast and (is_shared or not edge.reduces) else _Priority.COMPETING
 
 
@@ -111,15 +111,17 @@ def _split_along(edge: ShardingEdge, source: TensorNode, axis: int, factor: Hash
     assert edge.mesh is not None
     source_axes = source.axes_splitting(source.dims[axis])
     for tensor, labels in edge.labelled:
-        if tensor.is_fixed or axis in tensor.dims or factor not in labels:
+        factors = list(map(edge.factors.factor_of, labels))
+        if tensor.is_fixed or axis in tensor.dims or factor not in factors:
             continue
         assert tensor.mesh is not None
-        dim = list(labels).index(factor)
+        dim = factors.index(factor)
         axes = tuple(sorted((*tensor.axes_splitting(dim), axis)))
         # Two annotations that split one dimension along different axes disagree; they do not add up.
         if tensor.mesh.shape != edge.mesh.shape or not set(axes) <= set(source_axes):
             continue
-        if edge.is_data_flow or Strategy(edge.mesh, edge.factors, {factor: axes}).is_valid(edge.types):
+        strategy = Strategy(edge.mesh, edge.factors, {factor: axes})
+        if edge.is_data_flow or (strategy.is_valid(edge.types) and strategy.axes(labels[dim]) == axes):
             tensor.split(axis, dim, source)
             yield tensor
 
@@ -130,14 +132,16 @@ def required_shardings(edge: ShardingEdge) -> tuple[list[TensorNode], list[Tenso
     assert mesh is not None
     types = [ShardedType(tensor.global_type, _sharding_on(mesh, tensor)) for tensor, _ in edge.labelled]
     if edge.factor_axes is None:
-        strategy = best_strategy(mesh, edge.factors, types[:count], types[count:], by_majority=True)
+        strategy = best_strategy(
+            mesh, edge.factors, types[:count], types[count:], edge.rule, by_majority=True
+        )
     else:
         strategy = Strategy(mesh, edge.factors, edge.factor_axes)
     sources = {
         axis: tensor
         for tensor, labels in reversed(edge.labelled)
         for axis, dim in tensor.dims.items()
-        if axis in strategy.factor_axes.get(labels[dim], ()) and axis in tensor.annotations
+        if axis in strategy.axes(labels[dim]) and axis in tensor.annotations
     }
     required = []
     for tensor, labels in edge.labelled:

@@ -19,6 +19,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops.factors import Factors, Labels
+from workbench.sharding.partition_rules import PartitionRule
 from workbench.sharding.resharding import Axes, Sharding
 from workbench.sharding.strategy import ShardedType
 from workbench.sharding.trees import flatten
@@ -84,6 +85,7 @@ class ShardingEdge:
     operands: list[TensorNode]
     results: list[TensorNode]
     factors: Factors
+    rule: PartitionRule | None = None
     is_data_flow: bool = False
     mesh: DeviceMesh | None = None
     factor_axes: dict[Hashable, Axes] | None = None

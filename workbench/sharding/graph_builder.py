@@ -39,7 +39,7 @@ from workbench.sharding.graph import (
     TensorTree,
     nodes_in,
 )
-from workbench.sharding.local_calls import factors_of
+from workbench.sharding.local_calls import factors_of, partition_rule_of
 from workbench.sharding.strategy import replicated_factors
 
 MAX_INSTANTIATED_TENSORS = 200_000
@@ -181,7 +181,8 @@ class _GraphBuilder:
             is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
             can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
             factors = factors_of(self.module, call, call.struct_info) if can_split else None
-            self._instance.edges[binding] = self._connect(operands, results, factors)
+            edge = self._instance.edges[binding] = self._connect(operands, results, factors)
+            edge.rule = factors and partition_rule_of(self.module, call)
 
     def _data_flow(self, source: TensorTree, target: TensorTree, *, propagates: bool = True) -> None:
         if isinstance(source, tuple) and isinstance(target, tuple):

@@ -1,12 +1,11 @@
 """One call in the global view and in the local view: its factors, and the call that each device makes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from workbench.ir import (
     Attrs,
-    BaseFunc,
     Call,
     GlobalVar,
     IRModule,
@@ -27,10 +26,9 @@ from workbench.sharding.kernel_accesses import Extent
 from workbench.sharding.kernel_epilogues import factors_once_cut
 from workbench.sharding.kernel_factors import FactoredCall, factored_call
 from workbench.sharding.local_kernels import local_kernel
+from workbench.sharding.partition_rules import AddFunction, PartitionRule
 from workbench.sharding.strategy import ShardedType, Strategy
 from workbench.symbolic import Symbol, as_prim
-
-AddFunction = Callable[[str, BaseFunc], GlobalVar]
 
 
 def factors_of(
@@ -45,6 +43,12 @@ def factors_of(
     if found is None:
         return call.op.factors(call, result)
     return factors_once_cut(found) if may_split_kernel and call.op is call_tir else found.factors
+
+
+def partition_rule_of(module: IRModule, call: Call) -> PartitionRule | None:
+    """What writes a device's part of the call, under the strategies that need a rule."""
+    assert isinstance(call.op, Operator)
+    return call.op.partition_rule and PartitionRule.of(call, call.op.partition_rule)
 
 
 def operand_casts(module: IRModule, call: Call, results: Sequence[ShardedType]) -> dict[int, str]:

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from workbench.builder import FunctionBuilder
-from workbench.ir import Binding, Call, DeviceMesh, Expr, TensorStructInfo, Tuple, Var
-from workbench.ir.placement import block_size
-from workbench.ir.relations import with_sizes
+from workbench.ir import Binding, Call, DeviceMesh, Expr, Tuple, Var
 from workbench.ops import collectives
 from workbench.ops.casts import astype
 from workbench.sharding.resharding import Hop, Sharding, plan_resharding
@@ -69,24 +67,27 @@ class CollectiveEmitter:
         return shard
 
     def _emit(self, call: Call, name: str, cause: Cause) -> Var:
-        """The cause also goes in the binding's origin, for readers that have only the lowered module."""
-        builder, blamed = self._builder, cause.binding.origin
-        usual = builder.origin
-        builder.origin = replace(usual, location=blamed.location, parents=(blamed,), reason=cause.reason)
-        shard = builder.emit(call, name)
-        builder.origin, self.causes[shard] = usual, cause
+        shard = self._builder.emit(call, name)
+        self.blame(-1, cause)
         return shard
+
+    def blame(self, position: int, cause: Cause) -> None:
+        """Record why a binding exists. Its origin says so too, for readers of the lowered module alone."""
+        entries, blamed = self._builder.scope.entries, cause.binding.origin
+        binding, in_dataflow = entries[position]
+        origin = replace(binding.origin, location=blamed.location, parents=(blamed,), reason=cause.reason)
+        entries[position], self.causes[binding.var] = (replace(binding, origin=origin), in_dataflow), cause
 
     def _collective(self, hop: Hop, shard: Expr, x: ShardedType) -> Call:
         group = self._mesh, hop.mesh_axes
-        sizes = self.local_type(replace(x, sharding=hop.after)).dims or ()
+        sizes = replace(x, sharding=hop.after).local(self._mesh).dims or ()
         match hop.kind:
             case "slice":
                 return collectives.local_slice.call(shard, hop.split_dim, *group)
             case "all_reduce":
-                return collectives.all_reduce.call(shard, x.reduction, *group)
+                return collectives.all_reduce.call(shard, x.reduction, *group, x.reduce_dtype)
             case "reduce_scatter":
-                return collectives.reduce_scatter.call(shard, hop.split_dim, *group)
+                return collectives.reduce_scatter.call(shard, hop.split_dim, *group, x.reduce_dtype)
             case "all_gather":
                 return collectives.all_gather.call(shard, sizes[hop.joined_dim], hop.joined_dim, *group)
             case "all_to_all":
@@ -96,12 +97,6 @@ class CollectiveEmitter:
             list(dict.fromkeys(sum(sharding, ()) + hop.mesh_axes)) for sharding in (hop.before, hop.after)
         )
         return collectives.permute.call(shard, self._mesh, *orders)
-
-    def local_type(self, x: ShardedType) -> TensorStructInfo:
-        parts = map(self._mesh.count_along, x.sharding)
-        shard = with_sizes(x.widened, list(map(block_size, x.dims, parts)))
-        assert isinstance(shard, TensorStructInfo)
-        return shard
 
 
 def to_expr(tree: LocalTree, shards: Iterator[Expr]) -> Expr:

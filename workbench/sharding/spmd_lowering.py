@@ -40,6 +40,7 @@ from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
 from workbench.sharding.kernel_epilogues import split_epilogues
 from workbench.sharding.propagation import propagate
+from workbench.sharding.reduce_dtypes import reduce_dtypes
 from workbench.sharding.shards import Cause
 from workbench.sharding.spmd_boundaries import BoundaryResharder
 from workbench.sharding.spmd_partitioner import PASS_NAME, SpmdPartitioner, mesh_of
@@ -89,7 +90,7 @@ def _without_replaced_kernels(original: IRModule, lowered: IRModule) -> IRModule
 class _SpmdLowering:
     def __init__(self, module: IRModule) -> None:
         self._original, self._rewriter = module, Rewriter(module)
-        self._name = ""
+        self._name, self._reduce_dtypes = "", reduce_dtypes(module)
         self.causes: dict[Var, Cause] = {}
 
     def lowered_module(self) -> IRModule:
@@ -138,8 +139,9 @@ class _SpmdLowering:
         outputs = [binding for binding in region if binding.var in live]
         if not outputs:
             return []
+        rewriter, reduce_dtype = self._rewriter, self._reduce_dtypes[self._name]
         partitioner = SpmdPartitioner(
-            self._original, self._rewriter.module, self._rewriter.add_function, mesh
+            self._original, rewriter.module, rewriter.add_function, mesh, reduce_dtype
         )
         function = partitioner.partition(region, outputs)
         self.causes.update(partitioner.causes)

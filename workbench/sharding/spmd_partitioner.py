@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any, cast
 
 from workbench.analysis import subexpressions, uses
-from workbench.analysis.kernel_calls import tuple_fields
+from workbench.analysis.kernel_calls import kernel_call, tuple_fields
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.blame import blaming
 from workbench.ir import (
@@ -50,7 +50,8 @@ from workbench.ops.kernel_calls import call_tir
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.ops.reshaping import reshape
-from workbench.sharding.local_calls import AddFunction, factors_of, local_call, operand_casts
+from workbench.sharding.local_calls import factors_of, local_call, operand_casts, partition_rule_of
+from workbench.sharding.partition_rules import AddFunction, PartitionRule, in_dtypes_of
 from workbench.sharding.resharding import sharding_of
 from workbench.sharding.shards import Cause, CollectiveEmitter, LocalTensor, LocalTree, to_expr
 from workbench.sharding.strategy import (
@@ -101,8 +102,14 @@ def _meshes_in(struct_info: StructInfo) -> frozenset[DeviceMesh | None]:
 
 class SpmdPartitioner:
     def __init__(
-        self, original: IRModule, module: ModuleBuilder, add_function: AddFunction, mesh: DeviceMesh
+        self,
+        original: IRModule,
+        module: ModuleBuilder,
+        add_function: AddFunction,
+        mesh: DeviceMesh,
+        reduce_dtype: str | None = None,
     ) -> None:
+        self._reduce_dtype = reduce_dtype
         self._original, self._add_function, self._mesh = original, add_function, mesh
         self._builder = FunctionBuilder(module, Header(is_private=True), strict=False)
         self._values: dict[Expr, LocalTree] = {}
@@ -190,7 +197,8 @@ class SpmdPartitioner:
             return self._local_view_call(binding, value)
         local = self._partition_call(binding, value, value.op)
         # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
-        if isinstance(local, LocalTensor) and local.type.partial and self._use_counts[var] == 1:
+        is_read_once = isinstance(local, tuple) or self._use_counts[var] == 1
+        if is_read_once and any(x.type.partial for x in flatten(local, LocalTensor)):
             return local
         return self._as_stated(local, binding, f"{value.op!r} gives its result in another placement")
 
@@ -221,25 +229,55 @@ class SpmdPartitioner:
         types = [x.type for x in tensors]
         declared = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
         factors = declared or replicated_factors((x.tensor for x in types), (x.tensor for x in stated))
-        strategy = best_strategy(self._mesh, factors, types, stated)
-        labelled, results = list(zip(tensors, factors.operands, strict=True)), strategy.results(stated)
+        rule = declared and partition_rule_of(self._original, call)
+        strategy = best_strategy(self._mesh, factors, types, stated, rule)
+        labelled = list(zip(tensors, factors.operands, strict=True))
         shards = [
             self._operand(x, labels, strategy, Cause(binding, _resharding_reason(op, x, labels, strategy)))
             for x, labels in labelled
         ]
-        for at, dtype in operand_casts(self._original, call, results).items():
-            shards[at] = self._builder.emit(astype.call(shards[at], dtype), f"{tensors[at].name}_cast")
-        args = to_expr(operands, iter(shards))
-        assert isinstance(args, Tuple)
-        result_type = with_tensors(var.struct_info, map(self._emitter.local_type, results))
-        local = local_call(self._original, self._add_function, call, args, strategy, result_type)
-        suffix = "" if results == stated else "_partial" if strategy.reduced else "_local"
-        shard = self._with_type(local, result_type, var.name + suffix)
-        if factors.reduction == "avg":
-            shard = self._without_padding(shard, tensors, strategy)
-        split = " and ".join(f"`{x.name}`" for x, labels in labelled if set(labels) & set(strategy.reduced))
-        cause = Cause(binding, f"{op!r} reduces over a split dimension of {split}")
+        results = strategy.results(stated, self._reduce_dtype)
+        name = var.name + ("" if results == stated else "_partial" if strategy.partial else "_local")
+        mixed = {*strategy.reduced, *(f for f in factors.needs_rule if f in strategy.factor_axes)}
+        split = " and ".join(f"`{x.name}`" for x, labels in labelled if mixed.intersection(labels))
+        verb = "reads across" if strategy.needs_rule else "reduces over"
+        cause = Cause(binding, f"{op!r} {verb} a split dimension of {split or 'its operands'}")
+        shard: Expr
+        if rule and strategy.needs_rule:
+            wanted = self._local_type(var, results)
+            shard = self._by_rule(rule, to_expr(operands, iter(shards)), strategy, wanted, name, cause)
+        else:
+            for at, dtype in operand_casts(self._original, call, results).items():
+                shards[at] = self._builder.emit(astype.call(shards[at], dtype), f"{tensors[at].name}_cast")
+            shard = self._on_shards(call, to_expr(operands, iter(shards)), strategy, var, name)
+            if factors.reduction == "avg":
+                shard = self._without_padding(shard, tensors, strategy)
         return self._tree_over(shard, var.name, iter(results), cause)
+
+    def _local_type(self, var: Var, results: Sequence[ShardedType]) -> StructInfo:
+        return with_tensors(var.struct_info, (x.local(self._mesh) for x in results))
+
+    def _on_shards(self, call: Call, args: Expr, strategy: Strategy, var: Var, name: str) -> Var:
+        """The same call, on local shards. A kernel adds up in the wide dtype, whatever dtype travels."""
+        assert isinstance(args, Tuple)
+        stated = sharded_types(var.struct_info)
+        wanted = computed = self._local_type(var, strategy.results(stated, self._reduce_dtype))
+        if self._reduce_dtype and kernel_call(self._original.functions, call):
+            computed = self._local_type(var, strategy.results(stated))
+        local = local_call(self._original, self._add_function, call, args, strategy, computed)
+        return self._with_type(local, wanted, name)
+
+    def _by_rule(
+        self, rule: PartitionRule, args: Expr, strategy: Strategy, wanted: StructInfo, name: str, cause: Cause
+    ) -> Expr:
+        entries = self._builder.scope.entries
+        start = len(entries)
+        shard = rule.emit(self._builder, self._add_function, tuple_fields(args), strategy, wanted, name)
+        assert shard is not None  # the strategy was chosen among those that the rule takes
+        for position in range(start, len(entries)):
+            if getattr(getattr(entries[position][0].value, "op", None), "collective", None):
+                self._emitter.blame(position, cause)
+        return shard if implies(shard.struct_info, wanted) else self._builder.match_cast(shard, wanted, name)
 
     def _operand(self, x: LocalTensor, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
         """The shard of an operand under `strategy`, with padding masked where it would be reduced."""
@@ -265,13 +303,13 @@ class SpmdPartitioner:
         rescaled = collectives.discount_padding.call(mean, product(sizes.values()), padded)
         return self._builder.emit(rescaled, mean.name)
 
-    def _with_type(self, call: Call, wanted: StructInfo, name: str) -> Var:
+    def _with_type(self, call: Expr, wanted: StructInfo, name: str) -> Var:
         found = self._builder.emit(call, name)
         if implies(found.struct_info, wanted):
             return found
         # A user's operator may give a narrow partial result whatever its operands are.
-        if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "dtype", None) != wanted.dtype:
-            return self._with_type(astype.call(found, wanted.dtype), wanted, name)
+        if (cast := in_dtypes_of(wanted, found)) is not found:
+            return self._with_type(cast, wanted, name)
         # `squeeze` also drops a dimension whose local size happens to be 1.
         if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "ndim", -1) != wanted.ndim:
             return self._builder.emit(reshape.call(found, ShapeExpr(wanted.dims)), name)  # type: ignore[arg-type]

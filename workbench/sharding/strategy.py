@@ -9,11 +9,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 from workbench.ir import DeviceMesh, StructInfo, TensorStructInfo, leaves, tensor_of
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ops.collectives import partial_dtype
+from workbench.ir.placement import block_size
+from workbench.ir.relations import with_sizes
+from workbench.ops.collectives import REDUCE_DTYPES, partial_dtype
 from workbench.ops.factors import Factors, Labels
 from workbench.sharding.resharding import Axes, Sharding, plan_resharding, sharding_of
 from workbench.symbolic import Dim, exact_quotient, same_size
@@ -27,6 +29,10 @@ def typical_elements(tensor: TensorStructInfo) -> int:
     return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in tensor.dims or ())
 
 
+def typical_bytes(tensor: TensorStructInfo, dtype: str | None) -> int:
+    return max(typical_elements(tensor), 1) * numpy_dtype(dtype or "float32").itemsize
+
+
 @dataclass(frozen=True, slots=True)
 class ShardedType:
     """A tensor's global type and its sharding. Unlike a DTensor's type, it can describe partial results."""
@@ -36,6 +42,8 @@ class ShardedType:
     partial: Axes = ()
     """The mesh axes along which the devices hold partial results, which `reduction` has yet to combine."""
     reduction: str = "sum"
+    reduce_dtype: str | None = None
+    """What partial results travel as, where that is narrower than usual."""
 
     @property
     def dims(self) -> Sequence[Dim]:
@@ -43,8 +51,13 @@ class ShardedType:
 
     @property
     def shard_dtype(self) -> str | None:
-        """Partial results of narrow floats are kept in a wider dtype than the tensor's."""
-        return partial_dtype(self.tensor.dtype, self.reduction) if self.partial else self.tensor.dtype
+        """Partial results of narrow floats are kept in a wider dtype, unless they travel in their own."""
+        dtype = self.tensor.dtype
+        return partial_dtype(dtype, self.reduction) if self.partial and self.reduce_dtype != dtype else dtype
+
+    @property
+    def sent_dtype(self) -> str | None:
+        return self.reduce_dtype or self.shard_dtype
 
     @property
     def is_widened(self) -> bool:
@@ -54,11 +67,17 @@ class ShardedType:
     def widened(self) -> TensorStructInfo:
         return TensorStructInfo(self.tensor.shape, self.shard_dtype) if self.is_widened else self.tensor
 
+    def local(self, mesh: DeviceMesh) -> TensorStructInfo:
+        """The type of one device's shard."""
+        parts = map(mesh.count_along, self.sharding)
+        shard = with_sizes(self.widened, list(map(block_size, self.dims, parts)))
+        assert isinstance(shard, TensorStructInfo)
+        return shard
+
     def resharding_cost(self, mesh: DeviceMesh, target: Sharding) -> float:
         """The bytes that one device sends."""
         path = plan_resharding(mesh, self.dims, self.sharding, target, self.partial, self.reduction)
-        itemsize = numpy_dtype(self.shard_dtype or "float32").itemsize
-        return max(typical_elements(self.tensor), 1) * itemsize * path.cost
+        return typical_bytes(self.tensor, self.sent_dtype) * path.cost
 
 
 _Labelled: TypeAlias = Sequence[tuple[ShardedType, Labels]]
@@ -76,36 +95,72 @@ class Strategy:
     factor_axes: dict[Hashable, Axes]
     """The mesh axes that split each factor. A replicated factor has no entry."""
 
-    def sharding(self, labels: Labels) -> Sharding:
-        return tuple(self.factor_axes.get(label, ()) for label in labels)
+    def __hash__(self) -> int:
+        return hash((self.mesh, self.factors.outline(), frozenset(self.factor_axes.items())))
 
-    def parts(self, factor: Hashable) -> int:
-        return self.mesh.count_along(self.factor_axes.get(factor, ()))
+    def axes(self, label: Hashable) -> Axes:
+        """The mesh axes that split a factor, or as many of them as divide a major part of one."""
+        if label not in self.factors.major_of:
+            return self.factor_axes.get(label, ())
+        axes = self.factor_axes.get(self.factors.major_of[label], ())
+        while axes and exact_quotient(self.factors.sizes[label], self.mesh.count_along(axes)) is None:
+            axes = axes[:-1]
+        return axes
+
+    def sharding(self, labels: Labels) -> Sharding:
+        return tuple(map(self.axes, labels))
+
+    def parts(self, label: Hashable) -> int:
+        return self.mesh.count_along(self.axes(label))
+
+    @property
+    def needs_rule(self) -> bool:
+        """Whether the partition rule writes the local computation, in place of the same call on shards."""
+        repeats = (self.axes(major) != self.axes(factor) for major, factor in self.factors.major_of.items())
+        return any(factor in self.factor_axes for factor in self.factors.needs_rule) or any(repeats)
 
     @property
     def reduced(self) -> list[Hashable]:
-        """The split factors that no result has."""
+        """The split factors that are reduced away."""
         return [factor for factor in self.factor_axes if self.factors.is_reduced(factor)]
 
     @property
     def partial(self) -> Axes:
-        """The mesh axes along which the call leaves partial results."""
-        return tuple(sorted(axis for factor in self.reduced for axis in self.factor_axes[factor]))
+        """The mesh axes along which the call leaves some partial result."""
+        return tuple(sorted({axis for labels in self.factors.results for axis in self._partial(labels)}))
+
+    def _partial(self, result: Labels) -> Axes:
+        if self.factors.reduction is None:  # nothing is reduced, or the rule has combined the parts
+            return ()
+        used = {axis for axes in self.factor_axes.values() for axis in axes}
+        return tuple(sorted(used.difference(*self.sharding(result))))
 
     def masked_dims(self, dims: Sequence[Dim], labels: Labels) -> list[int]:
         """The dimensions of an operand whose padding must be masked, because they are reduced."""
+        masked = [factor for factor in self.reduced if factor not in self.factors.needs_rule]
         return [
             dim
             for dim, (size, label) in enumerate(zip(dims, labels, strict=True))
-            if label in self.reduced and exact_quotient(size, self.parts(label)) is None
+            if label in masked and exact_quotient(size, self.parts(label)) is None
         ]
 
-    def results(self, stated: Sequence[ShardedType]) -> list[ShardedType]:
+    def results(self, stated: Sequence[ShardedType], reduce_dtype: str | None = None) -> list[ShardedType]:
         """The types of the `stated` results as each device computes them, before any collective."""
-        partial = self.partial
-        reduction = (self.factors.reduction if partial else None) or "sum"
         pairs = zip(stated, self.factors.results, strict=True)
-        return [ShardedType(x.tensor, self.sharding(labels), partial, reduction) for x, labels in pairs]
+        return [self._result(x.tensor, labels, reduce_dtype) for x, labels in pairs]
+
+    def _result(self, tensor: TensorStructInfo, labels: Labels, reduce_dtype: str | None) -> ShardedType:
+        sharding, partial, reduction = self.sharding(labels), self._partial(labels), self.factors.reduction
+        if not partial or reduction is None:
+            return ShardedType(tensor, sharding)
+        if tensor.dtype not in REDUCE_DTYPES or reduction not in ("sum", "avg"):
+            reduce_dtype = None
+        elif self.factors.disjoint:
+            reduce_dtype = tensor.dtype
+        elif typical_elements(tensor) == 1:  # rounding a loss or a norm would save nothing
+            reduce_dtype = None
+        narrower = None if reduce_dtype == "float32" else reduce_dtype
+        return ShardedType(tensor, sharding, partial, reduction, narrower)
 
     def is_valid(self, tensors: Sequence[ShardedType]) -> bool:
         """Whether the call can be computed shard by shard. `tensors` are its operands, then its results."""
@@ -114,15 +169,25 @@ class Strategy:
 
     def _can_split(self, factor: Hashable, labelled: _Labelled) -> bool:
         factors, parts, is_reduced = self.factors, self.parts(factor), self.factors.is_reduced(factor)
-        if is_reduced and factors.reduction is None:
+        is_ruled = factor in factors.needs_rule
+        if factor in factors.major_of or (is_reduced and factors.reduction is None and not is_ruled):
             return False
         if factor in factors.sizes:  # the padding of its dimensions would not line up
             return exact_quotient(factors.sizes[factor], parts) is not None
         size, *others = (x.dims[list(labels).index(factor)] for x, labels in labelled if factor in labels)
         if not all(same_size(size, other) for other in others):  # one may turn out to be broadcast
             return False
+        if exact_quotient(size, parts) is not None:
+            return True
         # Even a maximum masks its padding, whose copies would tie and take a share of the gradient.
-        return not is_reduced or exact_quotient(size, parts) is not None or factors.ignores_identity
+        can_pad = is_ruled or not is_reduced or factors.ignores_identity
+        return can_pad and factor not in factors.major_of.values()
+
+
+class PricedRule(Hashable, Protocol):
+    """What the choice of a strategy asks of a `PartitionRule`."""
+
+    def bytes_sent(self, strategy: Strategy) -> float | None: ...
 
 
 def replicated_factors(operands: Iterable[TensorStructInfo], results: Iterable[TensorStructInfo]) -> Factors:
@@ -142,14 +207,16 @@ def best_strategy(
     factors: Factors,
     operands: Sequence[ShardedType],
     results: Sequence[ShardedType],
+    rule: PricedRule | None = None,
     *,
     by_majority: bool = False,
 ) -> Strategy:
     """The strategy that sends the fewest bytes, and of those the one that uses the most mesh axes.
 
     `by_majority` first minimises the number of reshardings, so that the choice does not depend on sizes.
+    Without a `rule`, no strategy that needs one is chosen.
     """
-    query = _StrategyQuery(mesh, factors, factors.outline(), (*operands, *results), by_majority)
+    query = _StrategyQuery(mesh, factors, factors.outline(), (*operands, *results), rule, by_majority)
     return Strategy(mesh, factors, dict(_best_factor_axes(query)))
 
 
@@ -159,6 +226,7 @@ class _StrategyQuery:
     factors: Factors = field(compare=False)
     outline: Hashable
     tensors: tuple[ShardedType, ...]
+    rule: PricedRule | None
     by_majority: bool
 
 
@@ -167,28 +235,49 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
     mesh, factors, tensors = query.mesh, query.factors, query.tensors
     labelled, count = _labelled(factors, tensors), len(factors.operands)
 
-    def cost(strategy: Strategy) -> tuple[int, int, float, int]:
-        sources = [*tensors[:count], *strategy.results(tensors[count:])]
-        targets = [*map(strategy.sharding, factors.operands), *(x.sharding for x in tensors[count:])]
-        reshardings = list(zip(sources, targets, strict=True))
-        sent = sum(x.resharding_cost(mesh, target) for x, target in reshardings)
-        # A user who splits a contraction alike in all its operands has asked for its all-reduce.
-        honoured = sum(
-            all(axis in x.sharding[list(labels).index(factor)] for x, labels in labelled if factor in labels)
-            for factor in strategy.reduced
-            for axis in strategy.factor_axes[factor]
-        )
-        dropped = sum(_dropped_axes(*each) for each in reshardings) if query.by_majority else 0
-        return -honoured, dropped, round(sent, 3), -sum(map(len, strategy.factor_axes.values()))
-
     # A mesh axis replicates, or splits a factor that it already splits in some operand or result.
     choices: list[dict[Hashable, None]] = [{None: None} for _ in mesh.shape]
     for x, labels in labelled:
         for label, axes in zip(labels, x.sharding, strict=True):
             for axis in axes:
-                choices[axis][label] = None
+                choices[axis][factors.factor_of(label)] = None
+    # Whether a table or the tokens that read it should travel depends on nothing but their sizes.
+    by_size = any(f in factors.needs_rule and factors.is_reduced(f) for each in choices for f in each)
+
+    def sent_by_rule(strategy: Strategy) -> float | None:
+        return (query.rule and query.rule.bytes_sent(strategy)) if strategy.needs_rule else 0
+
+    def cost(strategy: Strategy) -> tuple[int, int, float, int]:
+        sources = [*tensors[:count], *strategy.results(tensors[count:])]
+        targets = [*map(strategy.sharding, factors.operands), *(x.sharding for x in tensors[count:])]
+        reshardings = list(zip(sources, targets, strict=True))
+        sent = sum(x.resharding_cost(mesh, target) for x, target in reshardings)
+        sent += sent_by_rule(strategy) or 0
+        dropped = sum(_dropped_axes(*each) for each in reshardings) if query.by_majority else 0
+        used = sum(map(len, strategy.factor_axes.values()))
+        return -_honoured(strategy, labelled), 0 if by_size else dropped, round(sent, 3), -used
+
     strategies = (Strategy(mesh, factors, x) for x in axis_assignments(tuple(range(len(choices))), choices))
-    return min((each for each in strategies if each.is_valid(tensors)), key=cost).factor_axes
+    valid = (each for each in strategies if each.is_valid(tensors) and sent_by_rule(each) is not None)
+    return min(valid, key=cost).factor_axes
+
+
+def _honoured(strategy: Strategy, labelled: _Labelled) -> int:
+    """How many mesh axes split a reduced factor as its operands are split already.
+
+    A user who splits a contraction alike in all its operands has asked for its all-reduce. So has one who
+    splits a table, unless the same mesh axis splits the indices, as it does in a fully sharded model.
+    """
+    factors, operands = strategy.factors, labelled[: len(strategy.factors.operands)]
+
+    def is_asked_for(factor: Hashable, axis: int) -> bool:
+        if not all(axis in x.sharding[list(each).index(factor)] for x, each in labelled if factor in each):
+            return False
+        others = (axes for x, labels in operands if factor not in labels for axes in x.sharding)
+        return factor not in factors.needs_rule or not any(axis in axes for axes in others)
+
+    reduced = [f for f in strategy.reduced if not any(f in labels for labels in factors.results)]
+    return sum(is_asked_for(factor, axis) for factor in reduced for axis in strategy.factor_axes[factor])
 
 
 def _dropped_axes(source: ShardedType, target: Sharding) -> int:
