@@ -2,18 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Constant, PrimStructInfo, PrimValue, StructInfo
+from workbench.ir import Call, Constant, Expr, PrimStructInfo, PrimValue, StructInfo
 from workbench.ir.dtypes import dtype_name, is_float, numpy_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import elementwise
+from workbench.ops.gradients import (
+    GradientRule,
+    Gradients,
+    R,
+    masked,
+    pointwise_gradient,
+    scalar,
+    zero_gradient,
+)
 from workbench.ops.numerics import (
     EXACT_EXPONENTS,
     constant,
@@ -41,14 +51,14 @@ Formulas: TypeAlias = tuple[Callable[[Backend, Array, Array], Array], Callable[.
 
 def _check_scalars(x1: TensorArg, x2: TensorArg) -> None:
     """A scalar may stand in for a tensor, if it has the other operand's dtype."""
-    for scalar, other in ((x1, x2), (x2, x1)):
-        if not isinstance(scalar.struct_info, PrimStructInfo):
+    for prim, other in ((x1, x2), (x2, x1)):
+        if not isinstance(prim.struct_info, PrimStructInfo):
             continue
-        if other.dtype not in (None, scalar.dtype):
+        if other.dtype not in (None, prim.dtype):
             is_scalar = isinstance(other.struct_info, PrimStructInfo)
             written = f"T.{other.dtype}(number)" if is_scalar else f'R.const(number, "{other.dtype}")'
             raise WorkbenchError(
-                f"{other.name} is {other.dtype}, but {scalar.name} is a scalar of {scalar.dtype}. "
+                f"{other.name} is {other.dtype}, but {prim.name} is a scalar of {prim.dtype}. "
                 f"Write a number as {written}."
             )
 
@@ -105,6 +115,7 @@ def _declare(
     name: str,
     doc: str,
     formulas: Formulas,
+    gradient: GradientRule,
     infer: Callable[..., StructInfo] = _arithmetic_result,
     accepts: Callable[[str], bool] | None = None,
     **more: Any,
@@ -122,17 +133,54 @@ def _declare(
         return result if infer is _comparison_result else _as_dtype(xp, result, x1.dtype)
 
     declared.as_loop_nest(elementwise_nest(name, on_scalars, accepts))
+    declared.differentiated_by(gradient)
 
 
 def _library(function: str, on_scalars: Callable[..., PrimExpr]) -> Formulas:
     return lambda xp, x1, x2: getattr(xp, function)(x1, x2), on_scalars
 
 
-_declare("add", "The sum.", _library("add", intrinsic("add")))
-_declare("subtract", "The difference.", _library("subtract", intrinsic("sub")))
-_declare("multiply", "The product.", _library("multiply", intrinsic("mul")))
-_declare("maximum", "The greater of the two values.", _library("maximum", intrinsic("max")))
-_declare("minimum", "The lesser of the two values.", _library("minimum", intrinsic("min")))
+_exact_gradient = partial(pointwise_gradient, widens=False)
+
+
+def share_of_extreme(grad: Expr, own: Expr, other: Expr, wins: Callable[[Expr, Expr], Expr]) -> Expr:
+    """The gradient of a maximum or a minimum goes to the operand that wins, and half to each in a tie."""
+    return R.where(R.equal(own, other), grad * scalar(0.5, grad), masked(wins(own, other), grad))
+
+
+def _extreme_gradient(wins: Callable[[Expr, Expr], Expr]) -> GradientRule:
+    return _exact_gradient(
+        lambda g, a, b, y: share_of_extreme(g, a, b, wins), lambda g, a, b, y: share_of_extreme(g, b, a, wins)
+    )
+
+
+_declare(
+    "add", "The sum.", _library("add", intrinsic("add")), _exact_gradient(lambda g, *_: g, lambda g, *_: g)
+)
+_declare(
+    "subtract",
+    "The difference.",
+    _library("subtract", intrinsic("sub")),
+    _exact_gradient(lambda g, *_: g, lambda g, *_: -g),
+)
+_declare(
+    "multiply",
+    "The product.",
+    _library("multiply", intrinsic("mul")),
+    _exact_gradient(lambda g, a, b, y: g * b, lambda g, a, b, y: g * a),
+)
+_declare(
+    "maximum",
+    "The greater of the two values.",
+    _library("maximum", intrinsic("max")),
+    _extreme_gradient(R.greater),
+)
+_declare(
+    "minimum",
+    "The lesser of the two values.",
+    _library("minimum", intrinsic("min")),
+    _extreme_gradient(R.less),
+)
 
 
 def _scalar_mod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
@@ -157,15 +205,27 @@ def _scalar_floor_mod(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     )
 
 
+# Taking the remainder away first gives the very quotient that it belongs to, whichever way `a / b` rounds.
+_remainder_gradient = pointwise_gradient(lambda g, *_: g, lambda g, a, b, y: g * R.round((y - a) / b))
+
 _declare(
-    "divide", "The quotient. Integers stay integers, and round toward zero.", (quotient, intrinsic("div"))
+    "divide",
+    "The quotient. Integers stay integers, and round toward zero.",
+    (quotient, intrinsic("div")),
+    pointwise_gradient(lambda g, a, b, y: g / b, lambda g, a, b, y: -g * (a / b / b)),
 )
-_declare("mod", "The remainder of `divide`, which has the sign of the dividend.", (remainder, _scalar_mod))
-_declare("floor_divide", "The quotient, rounded down.", (floor_quotient, _scalar_floor_divide))
+_declare(
+    "mod",
+    "The remainder of `divide`, which has the sign of the dividend.",
+    (remainder, _scalar_mod),
+    _remainder_gradient,
+)
+_declare("floor_divide", "The quotient, rounded down.", (floor_quotient, _scalar_floor_divide), zero_gradient)
 _declare(
     "floor_mod",
     "The remainder of `floor_divide`, which has the sign of the divisor.",
     (floor_remainder, _scalar_floor_mod),
+    _remainder_gradient,
 )
 
 
@@ -186,9 +246,31 @@ def _square_or_cube(call: Call) -> list[Constant]:
     return []
 
 
+def _base_gradient(grad: Expr, base: Expr, exponent: Expr, _: Expr) -> Expr:
+    return grad * exponent * base ** (exponent - scalar(1, exponent))
+
+
+def _exponent_gradient(grad: Expr, base: Expr, _: Expr, power: Expr) -> Expr:
+    return grad * power * R.log(R.where(R.equal(base, scalar(0, base)), scalar(1, base), base))
+
+
+def _power_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """A square or a cube is a product, and so is its gradient."""
+    if not (exponents := _square_or_cube(call)):
+        return pointwise_gradient(_base_gradient, _exponent_gradient)(call, result, result_grad)
+    is_cube = exponents[0].data.item() == 3
+    rule = pointwise_gradient(lambda g, a, b, y: g * b * (a * a if is_cube else a), _exponent_gradient)
+    return rule(call, result, result_grad)
+
+
 # `T.pow` goes through floats, which would lose the low bits of an integer.
 _declare(
-    "power", "`x1` raised to `x2`.", (_power, intrinsic("pow")), accepts=is_float, literals=_square_or_cube
+    "power",
+    "`x1` raised to `x2`.",
+    (_power, intrinsic("pow")),
+    _power_gradient,
+    accepts=is_float,
+    literals=_square_or_cube,
 )
 
 
@@ -206,8 +288,20 @@ def _on_floats(function: str, formula: Callable[..., PrimExpr]) -> Formulas:
     )
 
 
-_declare("atan2", "The angle of the point (x2, x1), in radians.", _on_floats("atan2", intrinsic("atan2")))
-_declare("log_add_exp", "log(exp(x1) + exp(x2)), without overflow.", _on_floats("logaddexp", log_add_exp))
+_declare(
+    "atan2",
+    "The angle of the point (x2, x1), in radians.",
+    _on_floats("atan2", intrinsic("atan2")),
+    pointwise_gradient(
+        lambda g, a, b, y: g * b / (a * a + b * b), lambda g, a, b, y: -g * a / (a * a + b * b)
+    ),
+)
+_declare(
+    "log_add_exp",
+    "log(exp(x1) + exp(x2)), without overflow.",
+    _on_floats("logaddexp", log_add_exp),
+    pointwise_gradient(lambda g, a, b, y: g * R.sigmoid(a - b), lambda g, a, b, y: g * R.sigmoid(b - a)),
+)
 
 
 def _declare_comparison(name: str, symbol: str, relation: str) -> None:
@@ -215,7 +309,9 @@ def _declare_comparison(name: str, symbol: str, relation: str) -> None:
         dtype = max((x.dtype for x in operands), key=lambda each: _precedence(numpy_dtype(each)))
         return intrinsic(relation)(*(x.astype(dtype) for x in operands))
 
-    _declare(name, f"Whether `x1 {symbol} x2`.", _library(name, on_scalars), _comparison_result)
+    _declare(
+        name, f"Whether `x1 {symbol} x2`.", _library(name, on_scalars), zero_gradient, _comparison_result
+    )
 
 
 _declare_comparison("equal", "==", "eq")
@@ -231,12 +327,12 @@ def _declare_bitwise(name: str, doc: str, in_tir: str | None = None) -> None:
         require_bits(x1)
         return getattr(xp, name)(x1, x2)
 
-    _declare(name, doc, (on_arrays, intrinsic(in_tir or name)), accepts=has_bits)
+    _declare(name, doc, (on_arrays, intrinsic(in_tir or name)), zero_gradient, accepts=has_bits)
 
 
 def _declare_connective(name: str, meaning: str, connective: Callable[..., PrimExpr]) -> None:
     formulas = _library(f"logical_{name}", lambda a, b: connective(as_condition(a), as_condition(b)))
-    _declare(f"logical_{name}", f"True where {meaning} of the operands would be.", formulas)
+    _declare(f"logical_{name}", f"True where {meaning} of the operands would be.", formulas, zero_gradient)
     _declare_bitwise(f"bitwise_{name}", f"The bits that are set in {meaning} of the operands.")
 
 

@@ -1,10 +1,12 @@
 """Changes of dtype."""
 
+from workbench.ir import Call, Expr
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, cast_like
 from workbench.ops.numerics import converted
 from workbench.ops.parameters import Array, DType, Tensor
 from workbench.ops.rules import like_input_in_dtype
@@ -27,3 +29,9 @@ def wrap_param(xp: Backend, data: Tensor, dtype: DType = "float32") -> Array:
 
 
 wrap_param.as_loop_nest(elementwise_nest("wrap_param", lambda x: x))
+
+
+@astype.differentiated_by
+@wrap_param.differentiated_by
+def _cast_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [cast_like(result_grad, call.args[0])]

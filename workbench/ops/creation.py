@@ -17,6 +17,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_around, labels_except, pointwise
 from workbench.ops.flops import elementwise, free
+from workbench.ops.gradients import Gradients, R, cast_like, self_adjoint, widen, zero_gradient
 from workbench.ops.numerics import as_indices, converted, dtype_or, positions
 from workbench.ops.operands import TensorArg, tensor, unknown_size
 from workbench.ops.parameters import (
@@ -60,6 +61,7 @@ def _declare_filled(name: str, value: int) -> None:
 
     for declared in (filled, filled_like):
         declared.as_loop_nest(lambda _, *, out: fill(out, "T_full", lambda at: literal(value, out.dtype)))
+        declared.differentiated_by(zero_gradient)
 
 
 _declare_filled("zeros", 0)
@@ -106,6 +108,12 @@ def full_like(xp: Backend, x: Tensor, fill_value: Tensor, dtype: MaybeDType = No
 @full_like.as_loop_nest
 def _full_nest(_: object, fill_value: te.Tensor, *, out: te.Tensor) -> te.Tensor:
     return fill(out, "T_full", lambda at: fill_value[()])
+
+
+@full.differentiated_by
+@full_like.differentiated_by
+def _full_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [None, cast_like(R.sum(widen(result_grad)), call.args[1])]
 
 
 def _is_float_scalar(expr: Expr) -> bool:
@@ -218,6 +226,8 @@ def _declare_triangle(name: str, side: str, keeps: Callable[[Any, Any], Any]) ->
     def nest(x: te.Tensor, k: Dim) -> te.Tensor:
         return fill(x, "trilu", lambda at: select(keeps(at[-1] - at[-2], k), x[at], literal(0, x.dtype)))
 
+    declared.differentiated_by(self_adjoint)
+
 
 _declare_triangle("tril", "above", lambda diagonal, k: diagonal <= k)
 _declare_triangle("triu", "below", lambda diagonal, k: diagonal >= k)
@@ -280,3 +290,7 @@ def hamming_window(
         return xp.ones(1, numpy_dtype(dtype))
     angles = np.linspace(0, 2 * np.pi, window_size, endpoint=not periodic)
     return xp.opaque((alpha - beta * np.cos(angles)).astype(numpy_dtype(dtype)))
+
+
+for _pattern in (arange, eye, eye_like, one_hot, hamming_window):
+    _pattern.differentiated_by(zero_gradient)

@@ -46,6 +46,7 @@ from workbench.ir.relations import contradiction, map_leaves
 from workbench.ops.backend import Backend
 from workbench.ops.domains import Domain
 from workbench.ops.factors import REDUCTIONS, Factors
+from workbench.ops.gradients import Gradients, can_have_gradient, with_stated_sizes, zero_gradient
 from workbench.ops.inference_cache import cached_inference
 from workbench.ops.operands import Operands, is_known, label, unknown_sizes
 from workbench.ops.parameters import itself
@@ -160,7 +161,7 @@ class Operator(CallableOp):
         """Register the gradient rule, which is a vector-Jacobian product written in Relax operators.
 
         `rule(call, result, result_grad)` returns a list with the gradient of each operand. An entry has its
-        operand's struct info, or is None for an operand that has no gradient, such as an index.
+        operand's struct info. It is None if the gradient is zero, or if there is none, as for an index.
         """
         self.gradient_rule = rule
         return rule
@@ -281,18 +282,30 @@ class Operator(CallableOp):
         self._require(self.builtin_rule, lowered, Expr, "a Relax expression")
         return lowered
 
-    def gradient(self, call: Call, result: Expr, result_grad: Expr) -> list[Expr | None]:
+    @property
+    def has_zero_gradient(self) -> bool:
+        """Whether no gradient flows through any call of it. That is not the same as having no rule."""
+        return self.gradient_rule is zero_gradient
+
+    def gradient(self, call: Call, result: Expr, result_grad: Expr) -> Gradients:
         """The gradient of each operand of a call, given the call's value and the gradient of that."""
         if (rule := self.gradient_rule) is None:
             raise WorkbenchError(f"{self!r} has no gradient rule. Give it one with `differentiated_by`.")
-        gradients = self._apply(rule, call, [call, result, result_grad])
+        if not any(map(can_have_gradient, call.args)) or not can_have_gradient(result):
+            return zero_gradient(call, result, result_grad)
+        try:
+            gradients = self._apply(rule, call, [call, result, result_grad])
+        except WorkbenchError as error:
+            raise self._explain(error, call) from None
         if not isinstance(gradients, list | tuple) or len(gradients) != len(call.args):
             wanted = f"a list with an entry for each of {len(call.args)} operands"
             raise _blame(rule, f"{self!r}: the rule must return {wanted}")
+        checked: Gradients = [None] * len(gradients)
         for position, (arg, gradient) in enumerate(zip(call.args, gradients, strict=True)):
-            if gradient is not None:
+            if gradient is not None and can_have_gradient(arg):
                 self._require_type(rule, gradient, arg, f"the gradient of {label(arg, position)}")
-        return list(gradients)
+                checked[position] = with_stated_sizes(gradient, arg)
+        return checked
 
     def _with_shape_variable(self, call: Call, result: StructInfo) -> StructInfo:
         """A rule sees a shape of unknown rank as None, so it cannot hand the variable on by itself."""

@@ -3,22 +3,25 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
+from string import ascii_letters
 from typing import TypeAlias
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo, Tuple
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
+from workbench.ops.gradients import Gradients, R, broadcast_like, dims_of, expanded, fields_of, masked
 from workbench.ops.numerics import countable, is_narrow
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Tensors, Text
 from workbench.ops.rules import clash, common_dtype, require_known_dtype, require_same_size, require_some
+from workbench.ops.te.nests import picked, without
 from workbench.symbolic import Dim, product, same_size
 
 Subscript: TypeAlias = str | int
@@ -143,3 +146,45 @@ def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
     # With more than two operands there are partial results, which the gradient must not round either.
     working = np.dtype(np.float32) if len(operands) != 2 and is_narrow(operands[0]) else dtype
     return xp.contract(product, [countable(x) for x in operands], working).astype(dtype)
+
+
+def contraction_gradient(
+    operands: Sequence[Expr],
+    inputs: Sequence[Sequence[Hashable]],
+    output: Sequence[Hashable],
+    grad: Expr,
+    of: int,
+) -> Expr:
+    """The gradient of the operand at position `of`: one sum of products of `grad` and the other operands."""
+    own, dims = inputs[of], dims_of(operands[of])
+    others, terms = [*operands], [*inputs]
+    others[of], terms[of] = grad, output
+    sizes = [
+        pair for term, x in zip(terms, others, strict=True) for pair in zip(term, dims_of(x), strict=True)
+    ]
+    varying = {subscript for subscript, size in sizes if size != 1}
+    # Along its other axes, the operand was broadcast, or was summed alone, or is a diagonal.
+    kept = [
+        axis
+        for axis, subscript in enumerate(own)
+        if own.index(subscript) == axis and dims[axis] != 1 and subscript in varying
+    ]
+    letters = dict(zip(dict.fromkeys(chain(*terms)), ascii_letters, strict=False))
+    *given, wanted = ("".join(map(letters.__getitem__, term)) for term in (*terms, picked(own, kept)))
+    total = einsum(others, f"{','.join(given)}->{wanted}")
+    total = broadcast_like(expanded(total, without(range(len(own)), kept)), operands[of])
+    for axis, subscript in enumerate(own):
+        if (first := own.index(subscript)) != axis:
+            diagonal = R.eye(dims[axis], dtype="bool")
+            total = masked(expanded(diagonal, without(range(len(own)), [first, axis])), total)
+    return total
+
+
+@einsum.differentiated_by
+def _einsum_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    operands = fields_of(call.args[0])
+    inputs, output = _read(call.attrs.subscripts, Operands().tensor_list(call.args[0], "the operands"))
+    gradients = (
+        contraction_gradient(operands, inputs, output, result_grad, of) for of in range(len(operands))
+    )
+    return [Tuple(tuple(gradients))]

@@ -11,7 +11,7 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_float
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
@@ -19,6 +19,19 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, aligned, labels_except
 from workbench.ops.flops import free
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    as_tensor,
+    cast,
+    dims_of,
+    dtype_of,
+    expanded,
+    masked,
+    rank_of,
+    scalar,
+    size_as_scalar,
+)
 from workbench.ops.numerics import along, as_indices, checked_indices, positions
 from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Int, MaybeInt, Tensor, TensorOrPrim, Tensors, one_of
@@ -107,6 +120,21 @@ def _take_nest(
         return te.if_then_else(is_inside, read(position), literal(math.nan, x.dtype))
 
     return fill(out, "T_take", element)
+
+
+@take.differentiated_by
+def _take_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    x, indices, mode = call.args[0], as_tensor(call.args[1]), call.attrs.mode
+    axis = (call.attrs.axis or 0) % rank_of(x)
+    if mode != "fast":
+        given = cast(indices, "uint64" if dtype_of(indices) == "uint64" else "int64")
+        size = size_as_scalar(dims_of(x)[axis], given)
+        clipped = R.maximum(R.minimum(given, size - scalar(1, given)), scalar(0, given))
+        indices = R.floor_mod(given, size) if mode == "wrap" else clipped
+        if mode == "nan":
+            is_inside = expanded(R.equal(given, clipped), range(axis + 1 - rank_of(x), 0))
+            result_grad = masked(is_inside, result_grad)
+    return [R.grad.take_backward(result_grad, x, indices, axis), None]
 
 
 def check_element_indices(data: TensorArg, indices: TensorArg, axis: int) -> None:

@@ -40,7 +40,7 @@ def _keys(operands: tuple[Expr, ...]) -> tuple[Hashable, ...] | None:
     keys: list[Hashable] = []
     for operand in operands:
         match operand:
-            case Var() | Constant() if _is_plain(operand.struct_info):
+            case Var() | Constant() | Call() if _is_plain(operand.struct_info):
                 keys.append(operand.struct_info)
             case ShapeExpr():
                 keys.append((ShapeExpr, operand.values))

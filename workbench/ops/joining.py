@@ -2,17 +2,19 @@
 
 import operator as python_operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import accumulate, combinations, pairwise
 from typing import Annotated, Any, TypeAlias
 
 from workbench import limits
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, TupleStructInfo
+from workbench.ir import Call, Expr, StructInfo, Tuple, TupleStructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_around, whole_along_axis
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, R, dims_of, fields_of, sliced, summed, total_of, zeros_of
 from workbench.ops.numerics import along
 from workbench.ops.operands import Shapes, TensorArg, tensor, unknown_size
 from workbench.ops.parameters import Array, Attribute, Int, MaybeInt, Tensor, Tensors, integers, one_of
@@ -99,6 +101,13 @@ def _concat_nest(tensors: Sequence[te.Tensor], *, axis: int | None, out: te.Tens
     return fill(out, "T_concat", element)
 
 
+@concat.differentiated_by
+def _concat_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    axis = call.attrs.axis or 0
+    lengths = [dims_of(x)[axis] for x in fields_of(call.args[0])]
+    return [Tuple(tuple(map(partial(sliced, result_grad, axis), _offsets(lengths), lengths)))]
+
+
 def _stack_result(tensors: Sequence[TensorArg], *, axis: int | None) -> StructInfo:
     dims = _shared_sizes(tensors)
     require_known_rank(tensors[0])
@@ -126,6 +135,12 @@ def _stack_nest(tensors: Sequence[te.Tensor], *, axis: int | None, out: te.Tenso
         "T_stack",
         lambda at: _piecewise(at[along], layers, lambda n: tensors[n][without(at, [along])], layers),
     )
+
+
+@stack.differentiated_by
+def _stack_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    axis, layers = call.attrs.axis or 0, range(len(fields_of(call.args[0])))
+    return [Tuple(tuple(R.squeeze(sliced(result_grad, axis, layer, 1), axis) for layer in layers))]
 
 
 def _as_cuts(value: Any) -> int | tuple[int, ...]:
@@ -189,6 +204,16 @@ def _split_nest(
     return list(map(cut, parts, starts))
 
 
+@split.differentiated_by
+def _split_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x,), parts, axis = call.args, fields_of(result_grad), call.attrs.axis
+    cuts = call.attrs.indices_or_sections
+    if isinstance(cuts, int) or list(cuts) == sorted(cuts):
+        return [concat(parts, axis) if len(parts) > 1 else result_grad]
+    pieces = zip(parts, _pieces(dims_of(x)[axis], cuts), strict=True)  # which overlap
+    return [total_of([R.slice_scatter(zeros_of(x), part, *piece, 1, axis) for part, piece in pieces])]
+
+
 Indexing: TypeAlias = Annotated[str | None, one_of("ij", "xy", None)]
 
 
@@ -227,3 +252,13 @@ def _meshgrid_nest(
         return fill(out[0], "T_meshgrid", lambda at: x[at[axis]])
 
     return list(map(spread, tensors, _grid_axes(len(tensors), indexing)))
+
+
+@meshgrid.differentiated_by
+def _meshgrid_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    grids = fields_of(result_grad)
+    axes = _grid_axes(len(grids), call.attrs.indexing)
+    totals = (
+        summed(grid, without(range(len(grids)), [axis])) for grid, axis in zip(grids, axes, strict=True)
+    )
+    return [Tuple(tuple(totals))]

@@ -3,12 +3,15 @@
 from collections.abc import Hashable
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, StructInfo
+from workbench.ir import Call, Expr, StructInfo
+from workbench.ir.dtypes import BITS, is_float
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
+from workbench.ops.einsum import contraction_gradient
 from workbench.ops.factors import Factors, aligned
 from workbench.ops.flops import elementwise
+from workbench.ops.gradients import Gradients, cast, cast_like, dtype_of, has_shape_of, rank_of
 from workbench.ops.numerics import as_factor, converted, dtype_or, from_zero
 from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
@@ -74,6 +77,40 @@ def _matmul_nest(x1: te.Tensor, x2: te.Tensor, *, out: te.Tensor) -> te.Tensor |
     return rounded(te.compute(out.shape, element, "matmul"), out)
 
 
+def _transposed(x: Expr) -> Expr:
+    *batch, rows, columns = range(rank_of(x))
+    return permute_dims(x, [*batch, columns, rows])
+
+
+def _matmul_subscripts(x1: Expr, x2: Expr) -> tuple[list[list[Hashable]], list[Hashable]]:
+    """The product as an einsum: the subscripts of the operands, and of the result."""
+    rows: list[Hashable] = ["rows"] * (rank_of(x1) > 1)
+    columns: list[Hashable] = ["columns"] * (rank_of(x2) > 1)
+    left, right = (range(2 - rank_of(x), 0) for x in (x1, x2))
+    batch = max(left, right, key=len)
+    return [[*left, *rows, "inner"], [*right, "inner", *columns]], [*batch, *rows, *columns]
+
+
+@matmul.differentiated_by
+def _matmul_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    # Narrow operands of a wide product stay narrow, as in every framework: matrix units take nothing else.
+    narrow, dtype = dtype_of(call.args[0]), dtype_of(result)
+    if narrow == dtype_of(call.args[1]) and is_float(narrow) and BITS[dtype] > BITS[narrow] >= 16:
+        dtype = narrow
+    x1, x2, grad = (cast(x, dtype) for x in (*call.args, result_grad))
+
+    def gradient(of: int) -> Expr:
+        operand = call.args[of]
+        if min(rank_of(x1), rank_of(x2)) > 1:
+            product = matmul(_transposed(x1), grad) if of else matmul(grad, _transposed(x2))
+            if has_shape_of(product, operand):
+                return cast_like(product, operand)
+        # An operand that a batch shares, as a weight is, sums over that batch within one contraction.
+        return cast_like(contraction_gradient([x1, x2], *_matmul_subscripts(x1, x2), grad, of), operand)
+
+    return [gradient(0), gradient(1)]
+
+
 def _outer_result(x1: TensorArg, x2: TensorArg) -> StructInfo:
     require_known_rank(x1, x2)
     return tensor([*x1.of_rank(1), *x2.of_rank(1)], x1.dtype)
@@ -92,6 +129,12 @@ def outer(xp: Backend, x1: Tensor, x2: Tensor) -> Array:
 @outer.as_loop_nest
 def _outer_nest(x1: te.Tensor, x2: te.Tensor, *, out: te.Tensor) -> te.Tensor:
     return fill(out, "T_outer", lambda at: wide(x1[at[0]]) * wide(x2[at[1]].astype(x1.dtype)))
+
+
+@outer.differentiated_by
+def _outer_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    x1, x2 = call.args
+    return [matmul(result_grad, cast_like(x2, x1)), cast_like(matmul(x1, result_grad), x2)]
 
 
 @composite("linear")

@@ -4,12 +4,22 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, ShapeExpr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except, pointwise, whole_along_axis
 from workbench.ops.flops import free
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    dims_of,
+    inverse_order,
+    reshape_like,
+    self_adjoint,
+    sum_like,
+    summed,
+)
 from workbench.ops.numerics import positions
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Ints, MaybeInt, MaybeInts, ShapeValue, Tensor
@@ -48,6 +58,13 @@ def _permute_dims_nest(x: te.Tensor, *, axes: Sequence[int] | None, out: te.Tens
     return fill(out, "T_transpose", lambda at: x[[at[order.index(axis)] for axis in range(x.ndim)]])
 
 
+@permute_dims.differentiated_by
+def _permute_dims_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    if (axes := call.attrs.axes) is None:
+        return [permute_dims(result_grad)]
+    return [permute_dims(result_grad, inverse_order(from_front(axes, len(axes))))]
+
+
 @operator("flip", infer=like_input_along_axis, factors=whole_along_axis, flops=free)
 def flip(xp: Backend, data: Tensor, axis: Int) -> Array:
     """The elements in reverse order along an axis."""
@@ -57,6 +74,9 @@ def flip(xp: Backend, data: Tensor, axis: Int) -> Array:
 @flip.as_loop_nest
 def _flip_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
     return fill(data, "T_flip", lambda at: data[with_size(at, axis, data.shape[axis] - 1 - at[axis])])
+
+
+flip.differentiated_by(self_adjoint)
 
 
 def _reverse_result(data: TensorArg, seq_lengths: TensorArg, *, seq_axis: int, batch_axis: int) -> StructInfo:
@@ -80,6 +100,9 @@ def reverse_sequence(
     lengths = xp.minimum(seq_lengths.astype(int), data.shape[seq_axis])[positions(xp, data.shape, batch_axis)]
     steps = positions(xp, data.shape, seq_axis)
     return xp.take_along_axis(data, xp.where(steps < lengths, lengths - 1 - steps, steps), seq_axis)
+
+
+reverse_sequence.differentiated_by(self_adjoint)
 
 
 def _broadcast_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
@@ -107,6 +130,11 @@ def _broadcast_to_nest(x: te.Tensor, shape: Sequence[Dim], *, out: te.Tensor) ->
     if not broadcasts_to(x.shape, shape):
         return None
     return fill(out, "T_broadcast_to", lambda at: x[broadcast_index(x.shape, at)])
+
+
+@broadcast_to.differentiated_by
+def _broadcast_to_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [sum_like(result_grad, call.args[0]), None]
 
 
 def _require_counts(*repeats: int) -> None:
@@ -150,6 +178,14 @@ def _repeat_nest(data: te.Tensor, *, repeats: int, axis: int | None, out: te.Ten
     return fill(out, "T_repeat", element)
 
 
+@repeat.differentiated_by
+def _repeat_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    dims, axis = list(dims_of(call.args[0])), call.attrs.axis
+    copies = len(dims) if axis is None else axis % len(dims) + 1
+    dims.insert(copies, call.attrs.repeats)
+    return [R.sum(R.reshape(result_grad, ShapeExpr(dims)), copies)]
+
+
 def _tile_result(data: TensorArg, *, repeats: Sequence[int]) -> StructInfo:
     _require_counts(*repeats)
     if data.dims is None:
@@ -179,3 +215,11 @@ def _tile_nest(data: te.Tensor, *, out: te.Tensor) -> te.Tensor:
         return data[[i if same_size(size, tiled) else i % size for i, size, tiled in axes]]
 
     return fill(out, "T_tile", element)
+
+
+@tile.differentiated_by
+def _tile_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data,) = call.args
+    pairs = [*zip_longest(call.attrs.repeats[::-1], dims_of(data)[::-1], fillvalue=1)][::-1]
+    copies = R.reshape(result_grad, ShapeExpr(tuple(size for pair in pairs for size in pair)))
+    return [reshape_like(summed(copies, range(0, 2 * len(pairs), 2)), data)]

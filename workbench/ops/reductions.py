@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, TensorStructInfo
+from workbench.ir import Call, Expr, StructInfo, TensorStructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype, widened_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
@@ -16,6 +16,19 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, aligned, labels_except
 from workbench.ops.flops import per_input_element
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    broadcast_like,
+    cast_like,
+    element_count,
+    expanded,
+    masked,
+    rank_of,
+    scalar,
+    widen,
+    zero_gradient,
+)
 from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
 from workbench.ops.operands import Shapes, TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Flag, MaybeInt, MaybeInts, ShapeValue, Tensor
@@ -44,6 +57,8 @@ ArrayFormula: TypeAlias = Callable[[Backend, Array, Axes], Array]
 """Reduces the axes, and keeps each as a dimension of size one."""
 Nest: TypeAlias = Callable[[te.Tensor, Sequence[int], bool, te.Tensor], te.Tensor]
 """Takes the operand, the axes, `keepdims`, and the shape and dtype of the result."""
+ReductionGradient: TypeAlias = Callable[[Expr, Expr, Expr, Axes], Expr]
+"""Takes the result's gradient, the operand, the result and the axes. All broadcast against the operand."""
 
 
 def reduced(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> TensorStructInfo:
@@ -74,7 +89,13 @@ def kept_shape(x: Array, axes: Axes) -> tuple[int, ...]:
 
 
 def _declare(
-    name: str, doc: str, formula: ArrayFormula, nest: Nest, reduction: str | None = None, flops: int = 1
+    name: str,
+    doc: str,
+    formula: ArrayFormula,
+    nest: Nest,
+    gradient: ReductionGradient,
+    reduction: str | None = None,
+    flops: int = 1,
 ) -> None:
     @operator(
         name, infer=reduced, factors=reduced_factors(reduction), flops=per_input_element(flops), doc=doc
@@ -86,6 +107,14 @@ def _declare(
         return result if keepdims else xp.squeeze(result, axes)
 
     declared.as_loop_nest(lambda x, *, axis, keepdims, out: nest(x, from_front(axis, x.ndim), keepdims, out))
+
+    @declared.differentiated_by
+    def rule(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+        (x,) = call.args
+        axes = from_front(call.attrs.axis, rank_of(x))
+        added = () if call.attrs.keepdims or len(axes) == rank_of(x) else axes
+        grad = gradient(expanded(result_grad, added), x, expanded(result, added), axes)
+        return [broadcast_like(cast_like(grad, x), x)]
 
 
 def _sum(xp: Backend, x: Array, axes: Axes) -> Array:
@@ -118,19 +147,43 @@ def _extreme_start(reducer: te.Reducer, x: te.Tensor, axes: Sequence[int]) -> Pr
     return te.if_then_else(product(picked(x.shape, axes)) == 0, limit, reducer.identity(dtype))
 
 
-def _declare_fold(name: str, doc: str, formula: ArrayFormula, reducer: te.Reducer) -> None:
+def _declare_fold(
+    name: str, doc: str, formula: ArrayFormula, reducer: te.Reducer, gradient: ReductionGradient
+) -> None:
     def nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor) -> te.Tensor:
         init = _extreme_start(reducer, x, axes) if reducer in (te.max, te.min) else None
         total = folded(reducer, f"{name}_red", x.shape, axes, widening(x), keepdims=keepdims, init=init)
         return rounded(total, out)
 
-    _declare(name, doc, formula, nest, reduction=name)
+    _declare(name, doc, formula, nest, gradient, reduction=name)
 
 
-_declare_fold("sum", "The sum over some axes, or all, in the operand's dtype.", _sum, te.sum)
-_declare_fold("prod", "The product over some axes, or all, in the operand's dtype.", _prod, te.prod)
-_declare_fold("max", "The greatest value over some axes, or all.", _extreme("max", empty=0), te.max)
-_declare_fold("min", "The least value over some axes, or all.", _extreme("min", empty=1), te.min)
+def _prod_gradient(grad: Expr, x: Expr, _: Expr, axes: Axes) -> Expr:
+    """The product of the other elements, which dividing the whole product would not give at a zero."""
+    is_zero = R.equal(x := widen(x), scalar(0, x))
+    zeros, nonzero = is_zero.astype("int32"), R.where(is_zero, scalar(1, x), x)
+    others_are_nonzero = R.equal(R.sum(zeros, axes, keepdims=True), zeros)
+    return widen(grad) * masked(others_are_nonzero, R.prod(nonzero, axes, keepdims=True) / nonzero)
+
+
+def _extreme_gradient(grad: Expr, x: Expr, extreme: Expr, axes: Axes) -> Expr:
+    """Elements that tie share the gradient equally."""
+    wins, grad = R.equal(x, extreme), widen(grad)
+    return masked(wins, grad / R.sum(cast_like(wins, grad), axes, keepdims=True))
+
+
+_declare_fold(
+    "sum", "The sum over some axes, or all, in the operand's dtype.", _sum, te.sum, lambda grad, *_: grad
+)
+_declare_fold(
+    "prod", "The product over some axes, or all, in the operand's dtype.", _prod, te.prod, _prod_gradient
+)
+_declare_fold(
+    "max", "The greatest value over some axes, or all.", _extreme("max", empty=0), te.max, _extreme_gradient
+)
+_declare_fold(
+    "min", "The least value over some axes, or all.", _extreme("min", empty=1), te.min, _extreme_gradient
+)
 
 
 def _mean(xp: Backend, x: Array, axes: Axes) -> Array:
@@ -168,17 +221,37 @@ def _std_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor)
     return fill(out, "T_std", lambda at: root(variance(without(at, axes) if keepdims else at).astype(real)))
 
 
+def _mean_gradient(grad: Expr, x: Expr, _: Expr, axes: Axes) -> Expr:
+    return (grad := widen(grad)) / element_count(x, axes, grad)
+
+
+def _variance_gradient(grad: Expr, x: Expr, variance: Expr, axes: Axes) -> Expr:
+    x = widen(x)
+    return _mean_gradient(grad, x, variance, axes) * scalar(2, x) * (x - R.mean(x, axes, keepdims=True))
+
+
+def _std_gradient(grad: Expr, x: Expr, std: Expr, axes: Axes) -> Expr:
+    std = widen(std)
+    return _variance_gradient(widen(grad) / (std + std), x, std, axes)
+
+
 _declare(
-    "mean", "The mean over some axes, or all. That of integers rounds toward zero.", _mean, _mean_nest, "avg"
+    "mean",
+    "The mean over some axes, or all. That of integers rounds toward zero.",
+    _mean,
+    _mean_nest,
+    _mean_gradient,
+    "avg",
 )
 _declare(
     "variance",
     "The mean squared distance from the mean, over some axes or all.",
     _variance,
     _variance_nest,
+    _variance_gradient,
     flops=4,
 )
-_declare("std", "The square root of `variance`.", _std, _std_nest, flops=4)
+_declare("std", "The square root of `variance`.", _std, _std_nest, _std_gradient, flops=4)
 
 
 def _position_result(x: TensorArg, *, axis: int | None, keepdims: bool) -> StructInfo:
@@ -213,6 +286,8 @@ def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
             return select(wins, kernel_scalar(raveled(picked(at, axes), sizes), "int64"), last)
 
         return folded(te.min, f"{name}_red", x.shape, axes, candidate, keepdims=keepdims, init=last)
+
+    declared.differentiated_by(zero_gradient)
 
 
 _declare_position("argmax", "greatest", te.max)
@@ -280,3 +355,9 @@ def _collapse_sum_nest(data: te.Tensor, _: object, *, out: te.Tensor) -> te.Tens
         "T_collapse_sum",
         lambda at: total[[i for i, size in zip(at, out.shape, strict=True) if size != 1]],
     )
+
+
+@collapse_sum_to.differentiated_by
+@collapse_sum_like.differentiated_by
+def _collapse_sum_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [broadcast_like(result_grad, call.args[0]), None]

@@ -12,6 +12,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_around, labels_except
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, reshaping_gradient
 from workbench.ops.operands import Operands, Shapes, TensorArg, is_known, label, tensor
 from workbench.ops.parameters import Array, Ints, MaybeInts, Operand, Tensor, as_shape
 from workbench.ops.rules import new_axis
@@ -151,6 +152,10 @@ def reshape_nest(x: te.Tensor, *_: object, out: te.Tensor) -> te.Tensor | None:
     return fill(out, "T_reshape", lambda at: x[_reshaped_index(x.shape, out.shape, at)])
 
 
+reshape.differentiated_by(reshaping_gradient)
+flatten.differentiated_by(reshaping_gradient)
+
+
 def _expand_dims_result(x: TensorArg, *, axis: Sequence[int]) -> StructInfo:
     if x.dims is None:
         return tensor(None, x.dtype)
@@ -175,6 +180,11 @@ def expand_dims(xp: Backend, x: Tensor, axis: Ints) -> Array:
 @expand_dims.as_loop_nest
 def _expand_dims_nest(x: te.Tensor, *, axis: Sequence[int], out: te.Tensor) -> te.Tensor:
     return fill(out, "T_expand_dims", lambda at: x[without(at, from_front(axis, out.ndim))])
+
+
+@expand_dims.differentiated_by
+def _expand_dims_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [squeeze(result_grad, call.attrs.axis)]
 
 
 def _squeezed_axes(x: TensorArg, axis: Sequence[int] | None) -> list[int]:
@@ -212,3 +222,6 @@ def _squeeze_nest(x: te.Tensor, *, axis: Sequence[int] | None, out: te.Tensor) -
         return x[[0 if each in gone else next(kept) for each in range(x.ndim)]]
 
     return fill(out, "T_squeeze", element)
+
+
+squeeze.differentiated_by(reshaping_gradient)

@@ -7,14 +7,15 @@ import numpy as np
 
 from workbench import limits
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, labels_except, whole_along_axis
 from workbench.ops.flops import free
-from workbench.ops.operands import TensorArg, tensor, unknown_size
+from workbench.ops.gradients import Gradients, R, dims_of, dtype_of, of_first, zeros_of
+from workbench.ops.operands import Operands, TensorArg, tensor, unknown_size
 from workbench.ops.parameters import Array, Flag, Int, IntPrim, IntPrims, Tensor
 from workbench.ops.rules import (
     ceil_div,
@@ -34,6 +35,7 @@ from workbench.symbolic import (
     Imm,
     PrimExpr,
     Symbol,
+    as_dim,
     at_most,
     literal,
     maximum,
@@ -226,6 +228,28 @@ def _strided_slice_nest(
     return fill(out, "T_strided_slice", element)
 
 
+@strided_slice.differentiated_by
+def _strided_slice_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    x, operands = call.args[0], Operands()
+    data = operands.tensor(x, "the data")
+    axes, begins, _, *strides = (
+        [*map(as_dim, operands.scalar_list(each, "a bound"))] for each in call.args[1:]
+    )
+    steps = strides[0] if strides else [1] * len(axes)
+    grad, dims = result_grad, list(dims_of(result))
+    for axis, begin, step in zip(_static_axes(data, axes), begins, steps, strict=True):
+        length, dims[axis] = dims[axis], dims_of(x)[axis]
+        if at_most(0, step):
+            start = _clamped(begin, data, dims[axis], 0)
+        else:
+            grad, step = R.flip(grad, axis), -step
+            start = larger(simplify(_clamped(begin, data, dims[axis], -1) - (length - 1) * step), 0)
+        step = min(step, dims[axis] or 1) if isinstance(step, int) and isinstance(dims[axis], int) else step
+        end = smaller(simplify(start + length * step), dims[axis])
+        grad = slice_scatter(R.zeros(dims, dtype_of(x)), grad, start, end, simplify(step), axis)
+    return of_first(call, grad)
+
+
 def _dynamic_slice_result(x: TensorArg, *bounds: TensorArg) -> StructInfo:
     for vector in bounds if x.dims is not None else ():
         require_dtype(vector, lambda dtype: dtype == "int64", "int64")
@@ -276,3 +300,10 @@ def slice_scatter(
     targets = np.arange(input_tensor.shape[axis])[start:end:step]
     result = xp.scatter(xp.moveaxis(input_tensor, axis, 0), [targets], xp.moveaxis(src, axis, 0), "update")
     return xp.moveaxis(result, 0, axis)
+
+
+@slice_scatter.differentiated_by
+def _slice_scatter_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (_, src, *bounds), axis = call.args, call.attrs.axis
+    kept = slice_scatter(result_grad, zeros_of(src), *bounds, axis)
+    return of_first(call, kept, strided_slice(result_grad, axis, *bounds))

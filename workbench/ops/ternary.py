@@ -6,13 +6,24 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
+from workbench.ops.binary import share_of_extreme
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import elementwise, per_input_element
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    as_tensor,
+    cast_like,
+    of_first,
+    pointwise_gradient,
+    scalar,
+    sum_like,
+)
 from workbench.ops.numerics import constant, limits, widened
 from workbench.ops.operands import TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Prim, Tensor
@@ -45,6 +56,13 @@ def where(xp: Backend, condition: Tensor, x1: Tensor, x2: Tensor) -> Array:
 where.as_loop_nest(elementwise_nest("where", select))
 
 
+@where.differentiated_by
+def _where_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (condition, x1, x2), zero = call.args, scalar(0, result_grad)
+    chosen, rest = R.where(condition, result_grad, zero), R.where(condition, zero, result_grad)
+    return [None, sum_like(chosen, x1), sum_like(rest, x2)]
+
+
 def _fma_result(x1: TensorArg, x2: TensorArg, x3: TensorArg) -> StructInfo:
     rank, dtype = common_rank([x1, x2, x3]), common_dtype(x1, x2, x3)
     for other in (x2, x3):
@@ -61,6 +79,9 @@ def ewise_fma(xp: Backend, x1: Tensor, x2: Tensor, x3: Tensor) -> Array:
 
 
 ewise_fma.as_loop_nest(elementwise_nest("ewise_fma", lambda a, b, c: wide(a) * wide(b) + wide(c)))
+ewise_fma.differentiated_by(
+    pointwise_gradient(lambda g, a, b, *_: g * b, lambda g, a, *_: g * a, lambda g, *_: g, widens=False)
+)
 
 
 def _held_bound(value: float, dtype: str, *, is_upper: bool) -> float:
@@ -103,3 +124,16 @@ def _clip_nest(x: te.Tensor, low: PrimExpr, high: PrimExpr, *, out: te.Tensor) -
     if floor is None or ceiling is None:
         return None
     return fill(out, "T_clip", lambda at: te.max(te.min(as_number(x[at]), ceiling), floor))
+
+
+@clip.differentiated_by
+def _clip_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """That of a minimum and then a maximum, each of which passes half of the gradient in a tie."""
+    x, low, high = call.args
+    floor, ceiling = (cast_like(as_tensor(bound), x) for bound in (low, high))
+    return of_first(
+        call,
+        share_of_extreme(
+            share_of_extreme(result_grad, R.minimum(x, ceiling), floor, R.greater), x, ceiling, R.less
+        ),
+    )

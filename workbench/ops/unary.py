@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.ir import StructInfo
+from workbench.ir import Expr, StructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import elementwise
+from workbench.ops.gradients import R, pointwise_gradient, scalar, zero_gradient
 from workbench.ops.numerics import (
     converted,
     countable,
@@ -48,8 +49,13 @@ def _declare(
     on_scalars: Callable[[PrimExpr], Any] | None = None,
     infer: Callable[..., StructInfo] = like_input,
     accepts: Callable[[str], bool] | None = None,
+    *,
+    gradient: Callable[[Expr, Expr, Expr], Expr] | None,
 ) -> Operator:
-    """The formulas of the implementation and the loop nest default to NumPy's and TIR's `name`."""
+    """The formulas of the implementation and the loop nest default to NumPy's and TIR's `name`.
+
+    `gradient` takes the gradient of the result `y`, the operand `x`, and `y`. It is None if that is zero.
+    """
     formula = on_arrays or _library(name)
 
     @operator(name, infer=infer, factors=pointwise, flops=elementwise, kernel_name=f"tir_{name}", doc=doc)
@@ -57,6 +63,7 @@ def _declare(
         return converted(xp, formula(xp, x), np.dtype(bool) if infer is _bool_result else x.dtype)
 
     declared.as_loop_nest(elementwise_nest(name, on_scalars or intrinsic(name), accepts))
+    declared.differentiated_by(pointwise_gradient(gradient) if gradient else zero_gradient)
     return declared
 
 
@@ -89,28 +96,38 @@ def _scalar_sign(x: PrimExpr) -> Any:
     return te.if_then_else(x > zero, above, te.if_then_else(x < zero, below, _scalar_abs(x)))
 
 
-_declare("abs", "The absolute value.", on_scalars=_scalar_abs)
-_declare("negative", "The value with its sign reversed.", on_scalars=_scalar_negative)
-_declare("sign", "-1, 0 or 1, by the sign of the value.", _sign, _scalar_sign)
-_declare("square", "The value times itself.", on_scalars=lambda x: as_number(x) * as_number(x))
+def _abs_gradient(grad: Expr, x: Expr, y: Expr) -> Expr:
+    return R.where(x >= scalar(0, x), grad, -grad)
 
 
-def _rounding(in_numpy: str, in_tir: str) -> tuple[ArrayFormula, Callable[[PrimExpr], PrimExpr]]:
+_declare("abs", "The absolute value.", on_scalars=_scalar_abs, gradient=_abs_gradient)
+_declare(
+    "negative", "The value with its sign reversed.", on_scalars=_scalar_negative, gradient=lambda g, x, y: -g
+)
+_declare("sign", "-1, 0 or 1, by the sign of the value.", _sign, _scalar_sign, gradient=None)
+_declare(
+    "square",
+    "The value times itself.",
+    on_scalars=lambda x: as_number(x) * as_number(x),
+    gradient=lambda g, x, y: g * (x + x),
+)
+
+
+def _declare_rounding(name: str, doc: str, in_numpy: str, in_tir: str) -> None:
     # A trip through floats would lose the low bits of a large integer.
-    return (
+    _declare(
+        name,
+        doc,
         lambda xp, x: _library(in_numpy)(xp, x) if holds_floats(x) else x,
         lambda x: te.intrinsic(in_tir, x) if is_float(x.dtype) else x,
+        gradient=None,
     )
 
 
-_declare("ceil", "Round up to a whole number.", *_rounding("ceil", "ceil"))
-_declare("floor", "Round down to a whole number.", *_rounding("floor", "floor"))
-_declare(
-    "round",
-    "Round to the nearest whole number, ties to even.",
-    *_rounding("rint", "nearbyint"),
-)
-_declare("trunc", "Round toward zero.", *_rounding("trunc", "trunc"))
+_declare_rounding("ceil", "Round up to a whole number.", "ceil", "ceil")
+_declare_rounding("floor", "Round down to a whole number.", "floor", "floor")
+_declare_rounding("round", "Round to the nearest whole number, ties to even.", "rint", "nearbyint")
+_declare_rounding("trunc", "Round toward zero.", "trunc", "trunc")
 
 
 def _sigmoid(xp: Backend, x: Array) -> Array:
@@ -120,25 +137,66 @@ def _sigmoid(xp: Backend, x: Array) -> Array:
     return xp.where(x < 0, decay, 1) / (1 + decay)
 
 
+def _one_plus_square(x: Expr) -> Expr:
+    return scalar(1, x) + x * x
+
+
+def _one_minus_square(x: Expr) -> Expr:
+    """As a product, which does not cancel near 1."""
+    return (scalar(1, x) - x) * (scalar(1, x) + x)
+
+
 _declare_real = partial(_declare, infer=_float_result)
-_declare_real("exp", "e raised to the value.")
-_declare_real("log", "The natural logarithm.")
-sqrt = _declare_real("sqrt", "The square root.")
-_declare_real("rsqrt", "One over the square root.", lambda xp, x: 1 / xp.sqrt(widened(x)))
-_declare_real("sigmoid", "The logistic function, 1 / (1 + exp(-x)).", _sigmoid)
-_declare_real("erf", "The Gauss error function.", lambda xp, x: xp.erf(widened(x)))
-for _name, _meaning in {"sin": "sine", "cos": "cosine", "tan": "tangent"}.items():
-    _declare_real(_name, f"The {_meaning} of an angle in radians.")
-    _declare_real(f"a{_name}", f"The inverse {_meaning}, in radians.")
-    _declare_real(f"{_name}h", f"The hyperbolic {_meaning}.")
-    _declare_real(f"a{_name}h", f"The inverse hyperbolic {_meaning}.")
+_declare_real("exp", "e raised to the value.", gradient=lambda g, x, y: g * y)
+_declare_real("log", "The natural logarithm.", gradient=lambda g, x, y: g / x)
+sqrt = _declare_real("sqrt", "The square root.", gradient=lambda g, x, y: g / (y + y))
+_declare_real(
+    "rsqrt",
+    "One over the square root.",
+    lambda xp, x: 1 / xp.sqrt(widened(x)),
+    gradient=lambda g, x, y: g * scalar(-0.5, y) * y * y * y,
+)
+_declare_real(
+    "sigmoid",
+    "The logistic function, 1 / (1 + exp(-x)).",
+    _sigmoid,
+    gradient=lambda g, x, y: g * y * (scalar(1, y) - y),
+)
+_declare_real(
+    "erf",
+    "The Gauss error function.",
+    lambda xp, x: xp.erf(widened(x)),
+    gradient=lambda g, x, y: g * scalar(2 / math.sqrt(math.pi), x) * R.exp(-x * x),
+)
+_declare_real("sin", "The sine of an angle in radians.", gradient=lambda g, x, y: g * R.cos(x))
+_declare_real("cos", "The cosine of an angle in radians.", gradient=lambda g, x, y: -g * R.sin(x))
+_declare_real("tan", "The tangent of an angle in radians.", gradient=lambda g, x, y: g * _one_plus_square(y))
+_declare_real(
+    "asin", "The inverse sine, in radians.", gradient=lambda g, x, y: g * R.rsqrt(_one_minus_square(x))
+)
+_declare_real(
+    "acos", "The inverse cosine, in radians.", gradient=lambda g, x, y: -g * R.rsqrt(_one_minus_square(x))
+)
+_declare_real("atan", "The inverse tangent, in radians.", gradient=lambda g, x, y: g / _one_plus_square(x))
+_declare_real("sinh", "The hyperbolic sine.", gradient=lambda g, x, y: g * R.cosh(x))
+_declare_real("cosh", "The hyperbolic cosine.", gradient=lambda g, x, y: g * R.sinh(x))
+_declare_real("tanh", "The hyperbolic tangent.", gradient=lambda g, x, y: g * _one_minus_square(y))
+_declare_real(
+    "asinh", "The inverse hyperbolic sine.", gradient=lambda g, x, y: g * R.rsqrt(_one_plus_square(x))
+)
+_declare_real(
+    "acosh",
+    "The inverse hyperbolic cosine.",
+    gradient=lambda g, x, y: g * R.rsqrt((x - scalar(1, x)) * (x + scalar(1, x))),
+)
+_declare_real("atanh", "The inverse hyperbolic tangent.", gradient=lambda g, x, y: g / _one_minus_square(x))
 
 
 def _declare_test(name: str, what: str, test: Callable[[PrimExpr], Any], of_integers: bool = False) -> None:
     def on_scalars(x: PrimExpr) -> Any:
         return test(wide(x)) if is_float(x.dtype) else of_integers
 
-    _declare(name, f"Whether the value is {what}.", on_scalars=on_scalars, infer=_bool_result)
+    _declare(name, f"Whether the value is {what}.", on_scalars=on_scalars, infer=_bool_result, gradient=None)
 
 
 _declare_test("isfinite", "neither infinite nor NaN", lambda x: _scalar_abs(x) < math.inf, of_integers=True)
@@ -159,5 +217,14 @@ def _scalar_invert(x: PrimExpr) -> PrimExpr:
     return _scalar_not(x) if x.dtype == "bool" else ~x
 
 
-_declare("logical_not", "Whether the value is zero, in the operand's dtype.", on_scalars=_scalar_not)
-_declare("bitwise_not", "The value with every bit flipped.", _invert, _scalar_invert, accepts=has_bits)
+_declare(
+    "logical_not", "Whether the value is zero, in the operand's dtype.", on_scalars=_scalar_not, gradient=None
+)
+_declare(
+    "bitwise_not",
+    "The value with every bit flipped.",
+    _invert,
+    _scalar_invert,
+    accepts=has_bits,
+    gradient=None,
+)

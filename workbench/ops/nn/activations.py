@@ -9,14 +9,25 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, StructInfo, TupleStructInfo
+from workbench.ir import Call, Expr, StructInfo, TupleStructInfo
 from workbench.ir.dtypes import is_float
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, composite, operator
 from workbench.ops.factors import pointwise, whole_along_axis
 from workbench.ops.flops import SOFTMAX_FLOPS, elementwise, free, per_input_element
-from workbench.ops.nn.channels import per_channel_factors, spanning
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    fields_of,
+    masked,
+    pointwise_gradient,
+    rank_of,
+    scalar,
+    widen,
+)
+from workbench.ops.nn.channels import collected, per_channel_factors, spanning, spread
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
@@ -39,6 +50,7 @@ from workbench.symbolic import PrimExpr, literal
 
 # The pair that keeps a mean of 0 and a variance of 1 from layer to layer (Klambauer et al., 2017).
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 _elementwise = partial(operator, factors=pointwise, flops=elementwise)
 
@@ -68,14 +80,18 @@ _SCALARS: Any = SimpleNamespace(erf=intrinsic("erf"), tanh=intrinsic("tanh"), wh
 
 
 def _activation(
-    name: str, on_scalars: Callable[[PrimExpr], PrimExpr] | None = None
+    name: str, slope: Callable[[Expr], Expr], on_scalars: Callable[[PrimExpr], PrimExpr] | None = None
 ) -> Callable[[Callable[..., Array]], Operator]:
-    """Declare a function of each float. `on_scalars` is the loop nest's formula, if that differs."""
+    """Declare a function of each float, whose derivative is `slope`.
+
+    `on_scalars` is the loop nest's formula, if that differs.
+    """
 
     def declare(function: Callable[..., Array]) -> Operator:
         formula = on_scalars or partial(function, _SCALARS)
         declared = _elementwise(f"nn.{name}", infer=_like_float_input)(_rounded_once(function))
         declared.as_loop_nest(elementwise_nest(name, lambda x: formula(wide(x))))
+        declared.differentiated_by(pointwise_gradient(lambda grad, x, _: grad * slope(x)))
         return declared
 
     return declare
@@ -91,6 +107,13 @@ def relu(xp: Backend, data: Tensor) -> Array:
 relu.as_loop_nest(
     elementwise_nest("relu", lambda x: x if x.dtype == "bool" else te.max(x, literal(0, x.dtype)))
 )
+
+
+@relu.differentiated_by
+def _relu_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """From the result, which the next layer keeps anyway."""
+    zero = scalar(0, result)
+    return [R.where(result <= zero, zero, result_grad)]
 
 
 @composite("nn.relu6")
@@ -120,6 +143,16 @@ def _leaky_relu_nest(data: te.Tensor, *, alpha: float) -> te.Tensor:
     return fill(data, "T_leaky_relu", lambda at: _leaky(_SCALARS, wide(data[at]), alpha))
 
 
+def _leaky_gradient(grad: Expr, data: Expr, slope: Expr) -> Expr:
+    return cast_like(R.where(data > scalar(0, data), grad, grad * slope), data)
+
+
+@leakyrelu.differentiated_by
+def _leaky_relu_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    grad = widen(result_grad)
+    return [_leaky_gradient(grad, call.args[0], scalar(call.attrs.alpha, grad))]
+
+
 def _prelu_result(data: TensorArg, alpha: TensorArg, *, axis: int) -> StructInfo:
     channels = data.axis(axis)
     if alpha.of_rank(1) != (1,):
@@ -147,16 +180,38 @@ def _prelu_nest(data: te.Tensor, alpha: te.Tensor, *, axis: int) -> te.Tensor | 
     return fill(data, "T_prelu", element)
 
 
-@_activation("gelu")
+@prelu.differentiated_by
+def _prelu_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data, alpha), axes, grad = call.args, [call.attrs.axis], widen(result_grad)
+    of_data = _leaky_gradient(grad, data, spread(cast_like(alpha, grad), axes, rank_of(data)))
+    return [of_data, collected(masked(data <= scalar(0, data), grad * widen(data)), axes, alpha)]
+
+
+def _gelu_slope(x: Expr) -> Expr:
+    half = scalar(0.5, x)
+    density = scalar(1 / math.sqrt(2 * math.pi), x) * R.exp(scalar(-0.5, x) * x * x)
+    return half + half * R.erf(x * scalar(math.sqrt(0.5), x)) + x * density
+
+
+@_activation("gelu", _gelu_slope)
 def gelu(xp: Backend, data: Tensor) -> Array:
     """Each element times the normal distribution function at it."""
     return 0.5 * data * (1 + xp.erf(data * math.sqrt(0.5)))
 
 
-@_activation("gelu_tanh")
+def _gelu_tanh_slope(x: Expr) -> Expr:
+    """With `1 + tanh(u)` written as `2 * sigmoid(2 * u)`."""
+    linear, square = scalar(2 * GELU_SCALE, x), x * x
+    gate = R.sigmoid(x * (linear + scalar(2 * GELU_SCALE * GELU_CUBIC, x) * square))
+    return gate + gate * (scalar(1, x) - gate) * x * (
+        linear + scalar(6 * GELU_SCALE * GELU_CUBIC, x) * square
+    )
+
+
+@_activation("gelu_tanh", _gelu_tanh_slope)
 def gelu_tanh(xp: Backend, data: Tensor) -> Array:
     """The approximation of GELU by tanh that GPT-2 uses."""
-    return 0.5 * data * (1 + xp.tanh(math.sqrt(2 / math.pi) * (data + 0.044715 * data * data * data)))
+    return 0.5 * data * (1 + xp.tanh(GELU_SCALE * (data + GELU_CUBIC * data * data * data)))
 
 
 def _scalar_selu(x: PrimExpr) -> PrimExpr:
@@ -164,7 +219,11 @@ def _scalar_selu(x: PrimExpr) -> PrimExpr:
     return SELU_SCALE * te.if_then_else(x > 0, x, 2 * SELU_ALPHA * half / (1 - half))
 
 
-@_activation("selu", _scalar_selu)
+def _selu_slope(x: Expr) -> Expr:
+    return R.where(x > scalar(0, x), scalar(SELU_SCALE, x), scalar(SELU_SCALE * SELU_ALPHA, x) * R.exp(x))
+
+
+@_activation("selu", _selu_slope, _scalar_selu)
 def selu(xp: Backend, data: Tensor) -> Array:
     """The self-normalising exponential linear unit."""
     # An overflow in the branch that is not taken would still make the gradient NaN.
@@ -172,7 +231,12 @@ def selu(xp: Backend, data: Tensor) -> Array:
     return xp.opaque(SELU_SCALE * xp.where(data > 0, data, decay))
 
 
-@_activation("silu", lambda x: x * te.intrinsic("sigmoid", x))
+def _silu_slope(x: Expr) -> Expr:
+    gate = R.sigmoid(x)
+    return gate + x * gate * (scalar(1, x) - gate)
+
+
+@_activation("silu", _silu_slope, lambda x: x * te.intrinsic("sigmoid", x))
 def silu(xp: Backend, data: Tensor) -> Array:
     """Each element times its sigmoid."""
     decay = xp.exp(-xp.abs(data))  # unlike `exp(-data)`, this cannot overflow
@@ -200,6 +264,14 @@ def _softplus_nest(data: te.Tensor, *, beta: float, threshold: float) -> te.Tens
         return te.if_then_else(x * beta > threshold, x, log_add_exp(literal(0, x.dtype), x * beta) / beta)
 
     return fill(data, "T_softplus", element)
+
+
+@softplus.differentiated_by
+def _softplus_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    grad = widen(result_grad)
+    scaled = widen(call.args[0]) * scalar(call.attrs.beta, grad)
+    is_linear = scaled > scalar(call.attrs.threshold, grad)
+    return [cast_like(R.where(is_linear, grad, grad * R.sigmoid(scaled)), result)]
 
 
 def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
@@ -237,6 +309,12 @@ def softmax_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
     return fill(data, "T_softmax_norm", lambda at: weights[at] / total[without(at, [axis])])
 
 
+@softmax.differentiated_by
+def _softmax_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    weights, grad = widen(result), widen(result_grad)
+    return [cast_like(weights * (grad - R.sum(grad * weights, call.attrs.axis, keepdims=True)), result)]
+
+
 @_softmax("nn.log_softmax")
 @_rounded_once
 def log_softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
@@ -254,6 +332,12 @@ def _log_softmax_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
     return fill(data, "T_log_softmax", lambda at: shifted(at) - log(total[without(at, [axis])]))
 
 
+@log_softmax.differentiated_by
+def _log_softmax_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    weights, grad = R.exp(widen(result)), widen(result_grad)
+    return [cast_like(grad - weights * R.sum(grad, call.attrs.axis, keepdims=True), result)]
+
+
 def _dropout_result(data: TensorArg) -> StructInfo:
     return TupleStructInfo([like_input(data)] * 2)
 
@@ -267,3 +351,9 @@ def dropout(xp: Backend, data: Tensor, rate: Float = 0.5) -> tuple[Array, Array]
 @dropout.as_loop_nest
 def _dropout_nest(data: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
     return data, fill(data, "T_mask", lambda at: literal(1, data.dtype))
+
+
+@dropout.differentiated_by
+def _dropout_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """The mask is all ones here. It is applied all the same, so that a plan counts what training keeps."""
+    return [masked(fields_of(result)[1].astype("bool"), fields_of(result_grad)[0])]

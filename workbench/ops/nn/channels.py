@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from workbench.errors import WorkbenchError
+from workbench.ir import Expr
 from workbench.ops.factors import Factors, Labels, labels_except
+from workbench.ops.gradients import cast_like, expanded, inverse_order, permuted, rank_of, sum_like, summed
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array
+from workbench.ops.te.nests import from_front
 from workbench.symbolic import Dim, product, same_size
 
 
@@ -15,6 +18,21 @@ def spanning(parameter: Array, axes: Sequence[int], rank: int) -> Array:
     sizes = dict(zip(targets, parameter.shape, strict=True))
     in_order = parameter.transpose([targets.index(axis) for axis in sorted(targets)])
     return in_order.reshape([sizes.get(axis, 1) for axis in range(rank)])
+
+
+def spread(parameter: Expr, axes: Sequence[int], rank: int) -> Expr:
+    """`spanning`, for an expression."""
+    targets = from_front(axes, rank)
+    first = min(targets, default=rank)
+    added = [axis - first for axis in range(first, rank) if axis not in targets]
+    return expanded(permuted(parameter, inverse_order(targets)), added)
+
+
+def collected(grad: Expr, axes: Sequence[int], parameter: Expr) -> Expr:
+    """The gradient of `spread`: the sum over all other axes, with the type of `parameter`."""
+    targets = from_front(axes, rank := rank_of(grad))
+    total = summed(grad, [axis for axis in range(rank) if axis not in targets])
+    return cast_like(sum_like(permuted(total, inverse_order(inverse_order(targets))), parameter), parameter)
 
 
 def may_or_may_not_broadcast(size: Dim, full: Dim) -> bool:

@@ -3,13 +3,24 @@
 from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import POSITIVE, Domain
 from workbench.ops.factors import Factors, Labels, labels_except
 from workbench.ops.flops import per_input_element
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast,
+    cast_like,
+    element_count,
+    masked,
+    rank_of,
+    scalar,
+    widen,
+)
 from workbench.ops.numerics import as_indices, as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Tensor, one_of
@@ -46,6 +57,14 @@ def cross_entropy_with_logits(xp: Backend, predictions: Tensor, labels: Tensor) 
     require_floats(predictions)
     batch = predictions.shape[0] if predictions.ndim > 1 else 1
     return (-xp.sum(as_real(predictions) * as_real(labels)) / batch).astype(predictions.dtype)
+
+
+@cross_entropy_with_logits.differentiated_by
+def _cross_entropy_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (predictions, labels), grad = call.args, -widen(result_grad)
+    if rank_of(predictions) > 1:
+        grad = grad / element_count(predictions, [0], grad)
+    return [cast_like(grad * widen(other), result) for other in (labels, predictions)]
 
 
 def class_axis(rank: int) -> int:
@@ -131,3 +150,18 @@ def nll_loss(
 def _nll_domains(predictions: TensorArg, *_: TensorArg) -> dict[str, Domain]:
     classes = predictions.of_rank(predictions.ndim)[class_axis(predictions.ndim)]
     return {"targets": Domain.indices(classes), "weights": POSITIVE}
+
+
+@nll_loss.differentiated_by
+def _nll_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    of_predictions = R.grad.nll_loss_backward(result_grad, *call.args, **call.attrs)
+    if len(call.args) == 2:
+        return [of_predictions, None]
+    (predictions, targets, weights), ignore_index = call.args, call.attrs.ignore_index
+    is_counted = R.not_equal(classes := cast(targets, "int64"), scalar(ignore_index, classes))
+    classes, grad = masked(is_counted, classes), widen(result_grad)
+    losses = widen(nll_loss(predictions, targets, None, "none", ignore_index))
+    if call.attrs.reduction == "mean":
+        losses = (losses - widen(result)) / R.sum(masked(is_counted, widen(R.take(weights, classes))))
+    terms = cast_like(masked(is_counted, grad * losses), weights)
+    return [of_predictions, None, R.grad.take_backward(terms, weights, classes, 0)]

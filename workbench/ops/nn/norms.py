@@ -9,14 +9,27 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Constant, Expr, StructInfo, Tuple, TupleStructInfo, tensor_of
+from workbench.ir import Call, Constant, Expr, ShapeExpr, StructInfo, Tuple, TupleStructInfo, tensor_of
 from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, labels_except
 from workbench.ops.flops import per_input_element
-from workbench.ops.nn.channels import require_multiple, spanning
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    dims_of,
+    element_count,
+    fields_of,
+    is_zeros,
+    rank_of,
+    reshape_like,
+    scalar,
+    widen,
+)
+from workbench.ops.nn.channels import collected, require_multiple, spanning, spread
 from workbench.ops.numerics import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Count, Flag, Float, Int, Ints, Tensor
@@ -36,7 +49,7 @@ from workbench.ops.te.nests import (
     without,
 )
 from workbench.ops.unary import sqrt
-from workbench.symbolic import PrimExpr, exact_quotient, same_size
+from workbench.symbolic import PrimExpr, exact_quotient, same_size, simplify
 
 _standardising = per_input_element(7)
 """Two sums, a subtraction, a square, a division, a scale and a shift."""
@@ -124,6 +137,42 @@ def _nest_over_axes(name: str, *operands: te.Tensor, axes: Sequence[int], **attr
     return _norm_nest(name, operands, spanned, statistics, lambda at: without(at, axes), attrs)
 
 
+class _Standardised:
+    """Wide data, standardised over some axes again: the backward pass keeps only the data of a norm."""
+
+    def __init__(self, x: Expr, axes: Sequence[int], epsilon: float, *, centres: bool = True) -> None:
+        self._mean, self._centres = partial(R.mean, axis=axes, keepdims=True), centres
+        self.centred = x - self._mean(x) if centres else x
+        self._scale = R.rsqrt(self._mean(R.square(self.centred)) + scalar(epsilon, x))
+        self.value = self.centred * self._scale
+
+    def gradient(self, grad: Expr) -> Expr:
+        """The gradient of the data, given that of `value`."""
+        along_value = self.value * self._mean(grad * self.value)
+        return ((grad - self._mean(grad) if self._centres else grad) - along_value) * self._scale
+
+
+def _affine_gradients(call: Call, standard: Expr, grad: Expr, axes: Sequence[int]) -> tuple[Expr, Gradients]:
+    """The gradient of the standardised data, and those of `gamma` and `beta`."""
+    gamma, beta = call.args[1:3]
+    of_beta = collected(grad, axes, beta) if call.attrs.center else None
+    if not call.attrs.scale:
+        return grad, [None, of_beta]
+    return grad * spread(widen(gamma), axes, rank_of(grad)), [
+        collected(grad * standard, axes, gamma),
+        of_beta,
+    ]
+
+
+def _gradient_over_axes(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """The rule of a layer norm and of an instance norm."""
+    data, attrs = call.args[0], call.attrs
+    standard = _Standardised(widen(data), attrs.axes, attrs.epsilon)
+    spanned = [attrs.channel_axis] if "channel_axis" in attrs else attrs.axes
+    grad, of_parameters = _affine_gradients(call, standard.value, widen(result_grad), spanned)
+    return [cast_like(standard.gradient(grad), data), *of_parameters]
+
+
 def _layer_result(data: TensorArg, *parameters: TensorArg, axes: Sequence[int]) -> StructInfo:
     require_dtype(data, is_float, "a float tensor")
     return like_input(data) if _check_parameters(data, parameters, axes) else _rank_only(data)
@@ -151,6 +200,7 @@ def layer_norm(
 
 
 layer_norm.as_loop_nest(partial(_nest_over_axes, "layer_norm"))
+layer_norm.differentiated_by(_gradient_over_axes)
 
 
 @operator("nn.rms_norm", infer=_layer_result, factors=_layer_factors, flops=per_input_element(4))
@@ -177,6 +227,14 @@ def _rms_nest(data: te.Tensor, weight: te.Tensor, *, axes: Sequence[int], epsilo
         return wide(data[at]) / root * wide(weight[picked(at, axes)])
 
     return fill(data, "T_rms_norm", element)
+
+
+@rms_norm.differentiated_by
+def _rms_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data, weight), axes, grad = call.args, call.attrs.axes, widen(result_grad)
+    unit = _Standardised(widen(data), axes, call.attrs.epsilon, centres=False)
+    of_data = unit.gradient(grad * spread(widen(weight), axes, rank_of(data)))
+    return [cast_like(of_data, data), collected(grad * unit.value, axes, weight)]
 
 
 def _instance_result(
@@ -215,6 +273,7 @@ def instance_norm(
 
 
 instance_norm.as_loop_nest(partial(_nest_over_axes, "instance_norm"))
+instance_norm.differentiated_by(_gradient_over_axes)
 
 
 def _group_result(data: TensorArg, *parameters: TensorArg, num_groups: int, **attrs: Any) -> StructInfo:
@@ -270,6 +329,21 @@ def _group_nest(data: te.Tensor, *parameters: te.Tensor, num_groups: int, **attr
     within_group = [axis + (axis >= channel) for axis in (channel, *others)]
     statistics = moments("group_norm", shape, within_group, grouped)
     return _norm_nest("group_norm", [data, *parameters], [channel], statistics, group_of, attrs)
+
+
+@group_norm.differentiated_by
+def _group_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    data, attrs = call.args[0], call.attrs
+    dims = dims_of(data)
+    channel, *others = from_front([attrs.channel_axis, *attrs.axes], len(dims))
+    members = simplify(dims[channel] // attrs.num_groups)
+    shape = ShapeExpr((*dims[:channel], attrs.num_groups, members, *dims[channel + 1 :]))
+    within_group = [axis + (axis >= channel) for axis in (channel, *others)]
+    standard = _Standardised(widen(R.reshape(data, shape)), within_group, attrs.epsilon)
+    grad, of_parameters = _affine_gradients(
+        call, reshape_like(standard.value, data), widen(result_grad), [channel]
+    )
+    return [reshape_like(cast_like(standard.gradient(R.reshape(grad, shape)), data), data), *of_parameters]
 
 
 def _batch_result(data: TensorArg, *parameters: TensorArg, axis: int) -> StructInfo:
@@ -353,3 +427,37 @@ def _batch_parts(call: Call) -> Expr | None:
     if call.attrs.center:
         result = result + per_channel(beta)
     return Tuple((converted(result, stated.dtype), mean, variance))
+
+
+@batch_norm.differentiated_by
+def _batch_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data, _, _, *moving), attrs, rank = call.args, call.attrs, rank_of(call.args[0])
+    channel = [attrs.axis % rank]
+    grad, of_mean, of_variance = fields_of(result_grad)
+
+    def per_channel(x: Expr) -> Expr:
+        return spread(widen(x), channel, rank)
+
+    if not attrs.training:
+        mean, variance = map(per_channel, moving)
+        scale = R.rsqrt(variance + scalar(attrs.epsilon, variance))
+        value = (widen(data) - mean) * scale
+        grad, of_parameters = _affine_gradients(call, value, widen(grad), channel)
+        of_data = grad * scale
+        of_mean = -collected(of_data, channel, moving[0]) + of_mean
+        of_variance = (
+            collected(of_data * value * scale * scalar(-0.5, scale), channel, moving[1]) + of_variance
+        )
+        return [cast_like(of_data, data), *of_parameters, of_mean, of_variance]
+
+    others = [axis for axis in range(rank) if axis not in channel]
+    standard = _Standardised(widen(data), others, attrs.epsilon)
+    grad, of_parameters = _affine_gradients(call, standard.value, widen(grad), channel)
+    of_data = standard.gradient(grad)
+    share = scalar(attrs.momentum, grad) / element_count(data, others, grad)
+    if not is_zeros(of_mean):
+        of_data = of_data + share * per_channel(of_mean)
+    if not is_zeros(of_variance):
+        of_data = of_data + (share + share) * per_channel(of_variance) * standard.centred
+    of_moving = (each * scalar(1 - attrs.momentum, each) for each in (of_mean, of_variance))
+    return [cast_like(of_data, data), *of_parameters, *of_moving]
