@@ -51,6 +51,7 @@ from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.ops.reshaping import reshape
 from workbench.sharding.local_calls import factors_of, local_call, operand_casts, partition_rule_of
+from workbench.sharding.partial_sums import joins_a_sum, on_partial_sums
 from workbench.sharding.partition_rules import AddFunction, PartitionRule, in_dtypes_of
 from workbench.sharding.resharding import sharding_of
 from workbench.sharding.shards import Cause, CollectiveEmitter, LocalTensor, LocalTree, to_expr
@@ -114,6 +115,7 @@ class SpmdPartitioner:
         self._builder = FunctionBuilder(module, Header(is_private=True), strict=False)
         self._values: dict[Expr, LocalTree] = {}
         self._use_counts: Counter[Any] = Counter()
+        self._sole_users: dict[Any, Binding] = {}
         self.args: list[Expr] = []
         """The global arguments with which to call the function."""
         self._emitter = CollectiveEmitter(self._builder, mesh)
@@ -123,6 +125,7 @@ class SpmdPartitioner:
         """The per-device function that computes `bindings` and returns the shards of `outputs`."""
         self._use_counts.update(use for binding in bindings for use in uses(binding))
         self._use_counts.update(binding.var for binding in outputs)
+        self._sole_users = {use: b for b in bindings for use in uses(b) if self._use_counts[use] == 1}
         own = {binding.var for binding in bindings}
         inputs = [use for use in self._use_counts if isinstance(use, Var) and use not in own]
         # A local size does not determine the global one, so every symbol is passed.
@@ -195,7 +198,7 @@ class SpmdPartitioner:
             return self._as_stated(self._tree(value.args[0]), binding, reason)
         if value.op.per_device:
             return self._local_view_call(binding, value)
-        local = self._partition_call(binding, value, value.op)
+        local = self._linear_call(binding, value) or self._partition_call(binding, value, value.op)
         # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
         is_read_once = isinstance(local, tuple) or self._use_counts[var] == 1
         if is_read_once and any(x.type.partial for x in flatten(local, LocalTensor)):
@@ -221,6 +224,29 @@ class SpmdPartitioner:
         shard = self._builder.emit(Call(op, args, call.attrs, tuple(map(block_type, call.sinfo_args))), name)
         self.causes[shard] = cause
         return self._tree_over(shard, name, iter(sharded_types(binding.var.struct_info)))
+
+    def _linear_call(self, binding: Binding, call: Call) -> LocalTensor | None:
+        """The call on partial sums, if it is linear in them and their all-reduce can be shared later."""
+        var, operands = binding.var, self._tree(Tuple(call.args))
+        tensors = list(flatten(operands, LocalTensor))
+        partial = [x for x in tensors if x.type.partial]
+        if not partial or any(x.copies for x in partial) or not joins_a_sum(binding, self._sole_users):
+            return None
+        factors, types = factors_of(self._original, call, var.struct_info), [x.type for x in tensors]
+        (stated,) = sharded_types(var.struct_info)
+        found = factors and on_partial_sums(self._mesh, call, factors, types, stated, self._reduce_dtype)
+        if not found:
+            return None
+        strategy, result = found
+        wanted, name = result.local(self._mesh), f"{var.name}_partial"
+        shards = [in_dtypes_of(wanted, x.shard) for x in tensors]
+        if call.op is astype:  # which that has done
+            return LocalTensor(var.name, result, self._builder.atom(shards[0]), partial[0].reduction_cause)
+        args = to_expr(operands, iter(shards))
+        assert isinstance(args, Tuple)
+        local = local_call(self._original, self._add_function, call, args, strategy, wanted)
+        shard = self._with_type(local, wanted, name)
+        return LocalTensor(var.name, result, shard, partial[0].reduction_cause)
 
     def _partition_call(self, binding: Binding, call: Call, op: Operator) -> LocalTree:
         """Choose a strategy, reshard the operands for it, and emit the call on local shards."""
