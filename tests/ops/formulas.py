@@ -70,6 +70,26 @@ def packed_attention(query, key, value, query_starts, key_starts, **options):
     return np.concatenate([attention(*sequence, **options) for sequence in zip(*pieces, strict=True)], 1)
 
 
+def attention_gradients(output_grad, output, query, key, value, bias=None, *, sees=lambda row, column: True):
+    """One query at a time, with the bias's gradient last. `output` is believed, even if it is made up."""
+    batch, rows, heads, features = query.shape
+    bias = np.zeros((1, 1, 1, key.shape[1])) if bias is None else bias
+    query_grad, key_grad, value_grad, bias_grad = (np.zeros(x.shape) for x in (query, key, value, bias))
+    for at in np.ndindex(batch, rows, heads):
+        item, row, head = at
+        columns = [column for column in range(key.shape[1]) if sees(row, column)]
+        in_key, in_value = ((item, columns, head * x.shape[2] // heads) for x in (key, value))
+        in_bias = *np.mod((item, head, row), bias.shape[:3]), columns
+        weights = np.exp(key[in_key].astype(float) @ query[at] * features**-0.5 + bias[in_bias])
+        weights /= weights.sum()
+        score_grad = weights * ((value[in_value].astype(float) - output[at]) @ output_grad[at])
+        query_grad[at] += score_grad @ key[in_key] * features**-0.5
+        key_grad[in_key] += np.outer(score_grad, query[at]) * features**-0.5
+        value_grad[in_value] += np.outer(weights, output_grad[at])
+        bias_grad[in_bias] += score_grad
+    return query_grad, key_grad, value_grad, bias_grad
+
+
 def _resize(x, size, pixel_weights):
     """Half-pixel interpolation of the last axes in float64, from the pixels that exist."""
     for axis, new in enumerate(size, x.ndim - len(size)):

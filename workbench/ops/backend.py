@@ -44,6 +44,9 @@ class Backend(Protocol):
         A compiler option would not do, because none reaches a function under the user's `jax.jit`.
         """
 
+    def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, whose values in between `jax.grad` computes again instead of keeping them."""
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         """For arithmetic on integers that needs wider types on the way, even if the user's JAX has none."""
 

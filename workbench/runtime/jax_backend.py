@@ -56,6 +56,10 @@ class JaxBackend:
         x = jnp.asarray(x)
         return _hidden(x, jax.lax.full(x.shape, -1, x.dtype)) if holds_floats(x) else x
 
+    def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        recomputed: Callable[..., Any] = jax.checkpoint(function)
+        return recomputed
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = jax.enable_x64(True)
         return scope

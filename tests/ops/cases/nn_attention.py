@@ -3,7 +3,7 @@
 from functools import partial
 
 from ops.crashes import CRASHES, guarded, rank_without_sizes
-from ops.formulas import attention, packed_attention
+from ops.formulas import attention, attention_gradients, packed_attention
 from ops.harness import case, data, given, refusal
 
 
@@ -18,6 +18,7 @@ QUERY_STARTS, KEY_STARTS, LONGEST = (
     given([0, 3, 3, 8], "int32"),
     given(5, "int32"),
 )
+RESULTS = [small(2, 6, 4, 10)] * 2
 
 CASES = [
     *(case("nn.attention", QUERY, KEY, VALUE, causal_mask=mask) for mask in (None, "TopLeft", "BottomRight")),
@@ -70,6 +71,51 @@ CASES = [
 ]
 NAMES = ("attention", "attention_bias", "attention_var_len")
 CASES = guarded(CASES, **dict.fromkeys(NAMES, rank_without_sizes))
+CASES += [
+    case(
+        "grad.attention_backward",
+        *RESULTS,
+        QUERY,
+        KEY,
+        VALUE,
+        reference=lambda *x: attention_gradients(*x)[:3],
+    ),
+    case(
+        "grad.attention_backward",
+        *RESULTS,
+        QUERY,
+        small(2, 8, 2, 3),
+        small(2, 8, 1, 10),
+        small(2, 4, 6, 8),
+        causal_mask="BottomRight",
+        reference=lambda *x: attention_gradients(*x, sees=lambda row, column: column <= row + 2)[:3],
+    ),
+    *(
+        case(
+            "grad.attention_backward",
+            *RESULTS,
+            QUERY,
+            KEY,
+            VALUE,
+            bias,
+            by_bias=True,
+            reference=lambda *x: attention_gradients(*x)[3],
+        )
+        for bias in (small(2, 4, 6, 8), small(1, 4, 1, 8))
+    ),
+    case(
+        "grad.attention_var_len_backward",
+        *[small(1, 6, 4, 10)] * 2,
+        *PACKED,
+        QUERY_STARTS,
+        LONGEST,
+        KEY_STARTS,
+        LONGEST,
+        reference=lambda *x: attention_gradients(*x[:5], sees=lambda row, column: (row < 2) == (column < 3))[
+            :3
+        ],
+    ),
+]
 DIFFERENCES = {f"nn.{name}": dict.fromkeys(["shape variable", "rank only"], CRASHES) for name in NAMES}
 
 REFUSALS = [

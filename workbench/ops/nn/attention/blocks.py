@@ -1,0 +1,308 @@
+"""The arithmetic of attention and of its gradient, a block of scores at a time, as in FlashAttention.
+
+A block of queries attends to each block of keys by itself, and the results are merged by their softmax
+denominators. So the whole matrix of scores never exists, and a block that the mask hides is skipped.
+Short attention is one block. Inside a block, the heads come before the positions.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from workbench.ir.dtypes import float_info
+from workbench.ops.backend import Backend
+from workbench.ops.nn.attention.masks import Spans
+from workbench.ops.numerics import along, as_real, iterated, require_floats, widened
+from workbench.ops.parameters import Array
+from workbench.symbolic import Dim, Imm, maximum, minimum
+
+State = TypeVar("State")
+
+BLOCK = 512
+"""A block has up to this many queries, and the square of this many scores for each head."""
+_WIDEST = 4
+"""With few queries, as in decoding, a block has more keys, up to this many times `BLOCK`."""
+
+
+def block_shape(queries: Dim, keys: Dim) -> tuple[Dim, Dim]:
+    """How many queries and keys a block has."""
+    rows = minimum(queries, BLOCK)
+    return rows, minimum(keys, BLOCK * minimum(BLOCK // maximum(rows, 1), _WIDEST))
+
+
+class Attended(NamedTuple):
+    """Attention over some of the keys. The denominator of a query's softmax is `total * exp(peak)`.
+
+    The two are kept apart, because beside a mask's huge bias the logarithm of `total` would be rounded away.
+    A query that has seen no key has a `total` and an `output` of zero.
+    """
+
+    output: Array
+    peak: Array
+    total: Array
+
+
+class _Block(NamedTuple):
+    start: Array
+    size: int
+
+
+class BlockedAttention:
+    """One call's operands. Without `spans`, every query sees every key."""
+
+    def __init__(
+        self, xp: Backend, operands: Sequence[Array], bias: Array, scale: Imm | None, spans: Spans | None
+    ) -> None:
+        require_floats(*operands)
+        self._xp, self._bias, self._scale, self._spans = xp, bias, scale, spans
+        self._query, self._key, self._value = query, key, _ = operands
+        self._is_16_bit = all(x.dtype == query.dtype and x.dtype.itemsize == 2 for x in operands)
+        self._dtype = _real_dtype(*operands, *([] if bias is None else [bias]))
+        self._rows, self._columns = map(int, block_shape(query.shape[1], key.shape[1]))
+
+    def output(self) -> Array:
+        """The operator's result. As in a softmax, a query whose keys are all hidden gives NaN."""
+
+        def finished(found: Attended) -> tuple[Array]:
+            unseen = math.nan if self._key.shape[1] else 0
+            return (self._xp.where(found.total == 0, unseen, found.output).astype(self._query.dtype),)
+
+        return self._each_query(finished, [(self._value.shape[3], self._query.dtype)])[0]
+
+    def partial_output(self) -> tuple[Array, ...]:
+        """The fields of `Attended`, unrounded, for merging with attention over other keys."""
+        return self._each_query(tuple, [(width, self._dtype) for width in (self._value.shape[3], 1, 1)])
+
+    def gradients(self, output_grad: Array, output: Array, *, by_bias: bool = False) -> tuple[Array, ...]:
+        """The unrounded gradients of the queries, the keys and the values, or else of the bias alone."""
+        xp, operands = self._xp, [self._bias] if by_bias else [self._query, self._key, self._value]
+        no_values = self._value[..., :0]  # the forward pass is repeated only for its denominators
+
+        def add_rows(rows: _Block, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+            softmax = self._attend(rows, no_values)
+            # A query that sees no key passes on no gradient, although its result is NaN.
+            upstream, result = (
+                xp.where(softmax.total == 0, xp.zeros((), x.dtype), x)
+                for x in (self._heads_first(output_grad, rows), self._heads_first(output, rows))
+            )
+            mean = xp.sum(as_real(upstream) * as_real(result), axis=-1, keepdims=True)
+
+            def add_block(columns: _Block, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+                places = (
+                    [self._in_bias(rows, columns)] if by_bias else [{1: x} for x in (rows, columns, columns)]
+                )
+                before = [_part(xp, total, at) for total, at in zip(sums, places, strict=True)]
+
+                def added(parts: list[Array]) -> list[Array]:
+                    terms = self._block_gradients(rows, columns, softmax, upstream, mean, by_bias)
+                    return [x + term.astype(x.dtype) for x, term in zip(parts, terms, strict=True)]
+
+                after = self._if_seen(rows, columns, added, before)
+                return tuple(map(partial(_with_part, xp), sums, places, after))
+
+            return _fold(xp, self._key.shape[1], self._columns, add_block, sums)
+
+        zeros = tuple(xp.zeros(x.shape, self._dtype) for x in operands)
+        return _fold(xp, self._query.shape[1], self._rows, add_rows, zeros)
+
+    # The loops
+
+    def _each_query(
+        self, finish: Callable[[Attended], tuple[Array, ...]], results: Sequence[tuple[int, np.dtype[Any]]]
+    ) -> tuple[Array, ...]:
+        """What `finish` makes of each block of queries, joined. `results` are its last sizes and dtypes."""
+        xp, spoil = self._xp, self._spoiler()
+
+        def write(rows: _Block, wholes: tuple[Array, ...]) -> tuple[Array, ...]:
+            def attend() -> Attended:
+                return spoil(rows, self._attend(rows, self._value))
+
+            found = finish(attend() if rows.size == self._query.shape[1] else xp.checkpoint(attend)())
+            pairs = zip(wholes, found, strict=True)
+            return tuple(_with_part(xp, whole, {1: rows}, x.swapaxes(1, 2)) for whole, x in pairs)
+
+        empty = tuple(xp.empty((*self._query.shape[:3], width), dtype) for width, dtype in results)
+        return _fold(xp, self._query.shape[1], self._rows, write, empty)
+
+    def _attend(self, rows: _Block, value: Array) -> Attended:
+        xp, (batch, _, heads, _), keys = self._xp, self._query.shape, self._key.shape[1]
+        if keys == self._columns:
+            return self._attend_block(rows, _Block(0, keys), value)
+
+        def extend(columns: _Block, found: Attended) -> Attended:
+            def merge(found: Attended) -> Attended:
+                return _merged(xp, found, self._attend_block(rows, columns, value))
+
+            return xp.checkpoint(partial(self._if_seen, rows, columns, merge))(found)
+
+        output, total = (xp.zeros((batch, heads, rows.size, n), self._dtype) for n in (value.shape[3], 1))
+        return _fold(xp, keys, self._columns, extend, Attended(output, total + _lowest(total), total))
+
+    def _if_seen(self, rows: _Block, columns: _Block, step: Callable[[State], State], state: State) -> State:
+        """`step(state)`, unless the mask hides the whole block."""
+        xp = self._xp
+        if not self._can_skip:
+            return step(state)
+        start, stop = self._spans_of(rows)
+        is_seen = xp.any((start < columns.start + columns.size) & (stop > columns.start))
+        if xp.lax is None:
+            return step(state) if is_seen else state
+        after: State = xp.lax.cond(is_seen, step, lambda unchanged: unchanged, state)
+        return after
+
+    def _spoiler(self) -> Callable[[_Block, Attended], Attended]:
+        """A hidden value has a weight of zero, so it gives NaN unless it is finite, skipped or not."""
+        if not self._can_skip:
+            return lambda rows, found: found
+        xp, (batch, keys, heads, width) = self._xp, self._value.shape
+
+        def scan(columns: _Block, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            is_finite = xp.isfinite(_part(xp, self._value, {1: columns}))
+            at = (columns.start + xp.arange(columns.size))[:, None, None]
+            first, last = xp.where(is_finite, keys, at).min(1), xp.where(is_finite, -1, at).max(1)
+            return xp.minimum(found[0], first), xp.maximum(found[1], last)
+
+        none = xp.zeros((batch, heads, width), int)
+        found = _fold(xp, keys, self._columns, scan, (none + keys, none - 1))
+        first, last = (xp.repeat(x, self._query.shape[2] // (heads or 1), axis=1)[:, :, None] for x in found)
+
+        def spoil(rows: _Block, found: Attended) -> Attended:
+            start, stop = self._spans_of(rows)
+            is_spoilt = (last >= 0) & ((first < start) | (last >= stop))
+            return found._replace(output=xp.where(is_spoilt, math.nan, found.output))
+
+        return spoil
+
+    # One block
+
+    def _attend_block(self, rows: _Block, columns: _Block, value: Array) -> Attended:
+        xp, scores, values = self._xp, self._scores(rows, columns), self._heads_first(value, columns)
+        peak = xp.max(scores, axis=-1, keepdims=True, initial=_lowest(scores))
+        peak = peak if xp.lax is None else xp.lax.stop_gradient(peak)  # it cancels out
+        weights = xp.exp(scores - peak)
+        if self._is_16_bit:
+            # Matrix units take narrow operands. Scaled to a sum of one first, small weights would underflow.
+            weights = weights.astype(values.dtype)
+            total = xp.sum(widened(weights), axis=-1, keepdims=True)
+            output = self._product(weights, values) / _nonzero(xp, total)
+        else:
+            total = xp.sum(weights, axis=-1, keepdims=True)
+            output = self._product(weights / _nonzero(xp, total), values)
+        return Attended(*(x.astype(self._dtype) for x in (output, peak, total)))
+
+    def _block_gradients(
+        self, rows: _Block, columns: _Block, softmax: Attended, upstream: Array, mean: Array, by_bias: bool
+    ) -> list[Array]:
+        """`mean` is that of the weights' gradients, under each query's softmax."""
+        xp, query = self._xp, self._heads_first(self._query, rows)
+        key, value = (self._heads_first(x, columns) for x in (self._key, self._value))
+        weights = xp.exp(self._scores(rows, columns) - softmax.peak) / _nonzero(xp, softmax.total)
+        score_grad = weights * (self._product(upstream, value.swapaxes(2, 3)) - mean)
+        if by_bias:
+            broadcast = tuple(axis for axis in range(3) if self._bias.shape[axis] == 1)
+            return [xp.sum(score_grad, axis=broadcast, keepdims=True)]
+        if self._is_16_bit and query.dtype != np.float16:  # in whose range a long row's weights underflow
+            weights, score_grad = (x.astype(query.dtype) for x in (weights, score_grad))
+        terms = (
+            self._scaled(self._product(score_grad, key)),
+            self._scaled(self._transposed_product(score_grad, query, key.shape[1])),
+            self._transposed_product(weights, upstream, value.shape[1]),
+        )
+        return [x.swapaxes(1, 2) for x in terms]
+
+    def _scores(self, rows: _Block, columns: _Block) -> Array:
+        xp, query, key = self._xp, self._heads_first(self._query, rows), self._heads_first(self._key, columns)
+        scores = self._scaled(self._product(query, key.swapaxes(2, 3)))
+        if self._bias is not None:
+            scores = scores + as_real(_part(xp, self._bias, self._in_bias(rows, columns)))
+        if self._spans is None:
+            return scores
+        (start, stop), at = self._spans_of(rows), columns.start + xp.arange(columns.size)
+        return xp.where((start <= at) & (at < stop), scores, -math.inf)
+
+    def _scaled(self, x: Array) -> Array:
+        return x / math.sqrt(self._query.shape[3] or 1) if self._scale is None else x * float(self._scale)
+
+    def _product(self, x: Array, y: Array) -> Array:
+        """`x @ y`, where `y` may have fewer heads. A run of heads counts as more rows: none is repeated."""
+        return self._matmul(_in_runs(x, y.shape[1]), y).reshape(*x.shape[:3], y.shape[3])
+
+    def _transposed_product(self, x: Array, y: Array, heads: int) -> Array:
+        """`x.T @ y`, summed over each run of heads."""
+        return self._matmul(_in_runs(x, heads).swapaxes(2, 3), _in_runs(y, heads))
+
+    def _matmul(self, x: Array, y: Array) -> Array:
+        return self._xp.contract(self._xp.matmul, (x, y), _real_dtype(x, y))
+
+    def _heads_first(self, x: Array, block: _Block) -> Array:
+        part = _part(self._xp, x, {1: block}).swapaxes(1, 2)
+        return part if self._is_16_bit and x.dtype == self._query.dtype else as_real(part)
+
+    def _spans_of(self, rows: _Block) -> list[Array]:
+        return [_part(self._xp, x, {0: rows})[:, None] for x in self._spans or ()]
+
+    def _in_bias(self, rows: _Block, columns: _Block) -> dict[int, _Block]:
+        return {3: columns} if self._bias.shape[2] == 1 else {2: rows, 3: columns}
+
+    @property
+    def _can_skip(self) -> bool:
+        return self._spans is not None and self._key.shape[1] > self._columns
+
+
+def _lowest(scores: Array) -> float:
+    """The peak of no scores. Minus infinity would give NaN when it is subtracted from itself."""
+    return float(float_info(scores.dtype).min)
+
+
+def _merged(xp: Backend, first: Attended, second: Attended) -> Attended:
+    peak = xp.maximum(first.peak, second.peak)
+    shares = [each.total * xp.exp(each.peak - peak) for each in (first, second)]
+    total = shares[0] + shares[1]
+    divisor = _nonzero(xp, total)
+    return Attended(first.output * (shares[0] / divisor) + second.output * (shares[1] / divisor), peak, total)
+
+
+def _real_dtype(*arrays: Array) -> np.dtype[Any]:
+    return np.result_type(*(as_real(np.empty(0, x.dtype)) for x in arrays))
+
+
+def _nonzero(xp: Backend, total: Array) -> Array:
+    return xp.where(total == 0, 1, total)
+
+
+def _in_runs(x: Array, runs: int) -> Array:
+    batch, heads, rows, columns = x.shape
+    return x.reshape(batch, runs, heads // (runs or 1) * rows, columns)
+
+
+def _fold(xp: Backend, length: int, size: int, step: Callable[[_Block, State], State], state: State) -> State:
+    """`state` after a `step` for each block of a dimension, of which the last may be shorter."""
+    if length <= size:
+        return step(_Block(0, length), state)
+    count, rest = divmod(length, size)
+    state = iterated(xp, count, lambda index, before: step(_Block(index * size, size), before), state)
+    return step(_Block(count * size, rest), state) if rest else state
+
+
+def _part(xp: Backend, x: Array, blocks: dict[int, _Block]) -> Array:
+    """The block of `x` along each of some axes. On NumPy it is a view."""
+    for axis, (start, size) in blocks.items():
+        if xp.lax is None:
+            x = along(x, axis, slice(start, start + size))
+        elif size < x.shape[axis]:
+            x = xp.lax.dynamic_slice_in_dim(x, start, size, axis)
+    return x
+
+
+def _with_part(xp: Backend, whole: Array, blocks: dict[int, _Block], part: Array) -> Array:
+    """`whole` with one part replaced. On NumPy it is changed in place."""
+    if part.shape == whole.shape:
+        return part
+    if xp.lax is None:
+        _part(xp, whole, blocks)[...] = part
+        return whole
+    starts = [blocks[axis].start if axis in blocks else 0 for axis in range(whole.ndim)]
+    return xp.lax.dynamic_update_slice(whole, part, starts)
