@@ -155,19 +155,25 @@ def _extreme_gradient(wins: Callable[[Expr, Expr], Expr]) -> GradientRule:
 
 
 _declare(
-    "add", "The sum.", _library("add", intrinsic("add")), _exact_gradient(lambda g, *_: g, lambda g, *_: g)
+    "add",
+    "The sum.",
+    _library("add", intrinsic("add")),
+    _exact_gradient(lambda g, *_: g, lambda g, *_: g),
+    linear="jointly",
 )
 _declare(
     "subtract",
     "The difference.",
     _library("subtract", intrinsic("sub")),
     _exact_gradient(lambda g, *_: g, lambda g, *_: -g),
+    linear="jointly",
 )
 _declare(
     "multiply",
     "The product.",
     _library("multiply", intrinsic("mul")),
     _exact_gradient(lambda g, a, b, y: g * b, lambda g, a, b, y: g * a),
+    linear="separately",
 )
 _declare(
     "maximum",
@@ -213,6 +219,7 @@ _declare(
     "The quotient. Integers stay integers, and round toward zero.",
     (quotient, intrinsic("div")),
     pointwise_gradient(lambda g, a, b, y: g / b, lambda g, a, b, y: -g * (a / b / b)),
+    linear="first",
 )
 _declare(
     "mod",

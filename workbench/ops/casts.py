@@ -13,7 +13,9 @@ from workbench.ops.rules import like_input_in_dtype
 from workbench.ops.te.nests import elementwise_nest
 
 
-@operator("astype", infer=like_input_in_dtype, factors=pointwise, flops=free, kernel_name="cast")
+@operator(
+    "astype", infer=like_input_in_dtype, factors=pointwise, flops=free, linear="jointly", kernel_name="cast"
+)
 def astype(xp: Backend, x: Tensor, dtype: DType) -> Array:
     """The values in another dtype. A float becomes an integer by rounding toward zero."""
     return converted(xp, x, numpy_dtype(dtype))

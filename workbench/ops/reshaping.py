@@ -104,6 +104,7 @@ def _reshape_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
     infer=_reshape_result,
     factors=_regrouped,
     flops=free,
+    linear="jointly",
     settle=_settle_reshape,
     result_shape="shape",
     memory="view",
@@ -124,7 +125,9 @@ def _flatten_result(x: TensorArg) -> StructInfo:
     return tensor(None if x.dims is None else [x.size], x.dtype, ndim=1)
 
 
-@operator("flatten", infer=_flatten_result, factors=_regrouped, flops=free, kernel_name="reshape")
+@operator(
+    "flatten", infer=_flatten_result, factors=_regrouped, flops=free, linear="jointly", kernel_name="reshape"
+)
 def flatten(xp: Backend, x: Tensor) -> Array:
     """The elements as a vector."""
     return x.reshape(x.size)
@@ -171,7 +174,9 @@ def _expand_dims_factors(x: TensorArg, *, axis: Sequence[int]) -> Factors:
     return Factors([range(x.ndim)], [labels_around(x.ndim, axis)])
 
 
-@operator("expand_dims", infer=_expand_dims_result, factors=_expand_dims_factors, flops=free)
+@operator(
+    "expand_dims", infer=_expand_dims_result, factors=_expand_dims_factors, flops=free, linear="jointly"
+)
 def expand_dims(xp: Backend, x: Tensor, axis: Ints) -> Array:
     """The tensor with new axes of size one, at these positions of the result."""
     return xp.expand_dims(x, axis)
@@ -205,7 +210,7 @@ def _squeeze_factors(x: TensorArg, *, axis: Sequence[int] | None) -> Factors:
     return Factors([labels_except(x.ndim, gone)], [[at for at in range(x.ndim) if at not in gone]])
 
 
-@operator("squeeze", infer=_squeeze_result, factors=_squeeze_factors, flops=free)
+@operator("squeeze", infer=_squeeze_result, factors=_squeeze_factors, flops=free, linear="jointly")
 def squeeze(xp: Backend, x: Tensor, axis: MaybeInts = None) -> Array:
     """The tensor without its axes of size one: those that are named, or all of them."""
     return xp.squeeze(x, None if axis is None else tuple(at for at in axis if x.shape[at] == 1))

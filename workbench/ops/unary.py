@@ -51,6 +51,7 @@ def _declare(
     accepts: Callable[[str], bool] | None = None,
     *,
     gradient: Callable[[Expr, Expr, Expr], Expr] | None,
+    **more: Any,
 ) -> Operator:
     """The formulas of the implementation and the loop nest default to NumPy's and TIR's `name`.
 
@@ -58,7 +59,9 @@ def _declare(
     """
     formula = on_arrays or _library(name)
 
-    @operator(name, infer=infer, factors=pointwise, flops=elementwise, kernel_name=f"tir_{name}", doc=doc)
+    @operator(
+        name, infer=infer, factors=pointwise, flops=elementwise, kernel_name=f"tir_{name}", doc=doc, **more
+    )
     def declared(xp: Backend, x: Tensor) -> Array:
         return converted(xp, formula(xp, x), np.dtype(bool) if infer is _bool_result else x.dtype)
 
@@ -102,7 +105,11 @@ def _abs_gradient(grad: Expr, x: Expr, y: Expr) -> Expr:
 
 _declare("abs", "The absolute value.", on_scalars=_scalar_abs, gradient=_abs_gradient)
 _declare(
-    "negative", "The value with its sign reversed.", on_scalars=_scalar_negative, gradient=lambda g, x, y: -g
+    "negative",
+    "The value with its sign reversed.",
+    on_scalars=_scalar_negative,
+    gradient=lambda g, x, y: -g,
+    linear="jointly",
 )
 _declare("sign", "-1, 0 or 1, by the sign of the value.", _sign, _scalar_sign, gradient=None)
 _declare(
