@@ -72,7 +72,7 @@ def test_pooling_and_a_transposed_convolution_count_each_tap():
 
 def test_a_lookup_makes_no_operations_and_reads_only_what_it_takes():
     (step,) = wb.plan(function_of(lambda x: R.take(x, R.const([1, 2]), 0), (1000, 8))).steps
-    assert (step.operations, step.touched_bytes) == (0, 2 * 2 * 8 * 4)
+    assert (step.operations, step.touched_bytes) == (0, 2 * 2 * 8 * 4 + 2 * 4)  # and the two indices
 
 
 def test_symbolic_and_fused_kernels_are_counted():
@@ -111,19 +111,19 @@ def test_views_and_tuples_are_counted_once_and_values_end_at_their_last_use():
     plan = planned("""
     @R.function
     def main(x: R.Tensor((10, 10), "float32")):
-        a = R.exp(x)
+        a = R.cumsum(x, 0)
         view = R.reshape(a, (100,))
         pair = (view, view)
         b = R.concat(pair)
-        c = R.sum(b)
-        d = R.add(c, R.const(1.0))
+        c = R.cumprod(b, 0)
+        d = R.sum(c)
         return d
 """)
     (group,) = plan.devices
     assert [step.binding for step in plan.steps] == ["a", "b", "c", "d"]
-    assert group.live_bytes == (404 + 400, 404 + 400 + 800, 404 + 800 + 4, 404 + 4 + 4)
-    assert (plan.peak_bytes, group.peak_step) == (1604, 1)
-    assert [tensor.name for tensor in group.live_at_peak] == ["b", "x", "a", "a constant of d"]
+    assert group.live_bytes == (400 + 400, 400 + 400 + 800, 400 + 800 + 800, 400 + 800 + 4)
+    assert (plan.peak_bytes, group.peak_step) == (2000, 2)
+    assert [tensor.name for tensor in group.live_at_peak] == ["b", "c", "x"]
 
 
 def test_a_device_in_two_meshes_holds_the_tensors_of_both():

@@ -45,7 +45,7 @@ from workbench.ops.rules import (
 from workbench.ops.te.nests import Index, fill, without
 from workbench.symbolic import Dim, Imm, PrimExpr, at_most, literal, select
 
-_filled = partial(operator, factors=pointwise, flops=free)
+_filled = partial(operator, factors=pointwise, flops=free, fusion="fill")
 
 
 def _declare_filled(name: str, value: int) -> None:
@@ -192,7 +192,7 @@ def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
     return like_input_in_dtype(x, dtype=dtype)
 
 
-@operator("eye_like", infer=_eye_like_result, flops=free, kernel_name="eye")
+@operator("eye_like", infer=_eye_like_result, flops=free, fusion="fill", kernel_name="eye")
 def eye_like(xp: Backend, x: Tensor, k: IntPrim = 0, dtype: MaybeDType = None) -> Array:
     """`eye` with the shape of the matrix `x`."""
     return converted(xp, _diagonals(xp, x.shape) == k, dtype_or(dtype, x))
@@ -250,7 +250,7 @@ def _one_hot_factors(indices: TensorArg, *_: object, axis: int) -> Factors:
     return Factors([range(indices.ndim)], [labels_around(indices.ndim, [axis])])
 
 
-@operator("one_hot", infer=_one_hot_result, factors=_one_hot_factors, flops=elementwise)
+@operator("one_hot", infer=_one_hot_result, factors=_one_hot_factors, flops=elementwise, fusion="injective")
 def one_hot(
     xp: Backend, indices: Tensor, on_value: TypedPrim, off_value: TypedPrim, depth: Int, axis: Int = -1
 ) -> Array:

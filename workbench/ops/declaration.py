@@ -45,7 +45,8 @@ from workbench.ir import (
 from workbench.ir.relations import contradiction, map_leaves
 from workbench.ops.backend import Backend
 from workbench.ops.domains import Domain
-from workbench.ops.factors import REDUCTIONS, Factors
+from workbench.ops.factors import REDUCTIONS, Factors, pointwise
+from workbench.ops.flops import free
 from workbench.ops.gradients import Gradients, can_have_gradient, with_stated_sizes, zero_gradient
 from workbench.ops.inference_cache import cached_inference
 from workbench.ops.operands import Operands, is_known, label, unknown_sizes
@@ -64,6 +65,14 @@ writes changes its operands' bytes, and what kills ends its operand's variable."
 Linearity: TypeAlias = Literal["jointly", "separately", "first"]
 """In which tensor operands an operator is linear: in all of them at once, as a sum is, in each while the
 others are fixed, as a product is, or only in the first, as a quotient is. Partial sums pass through these."""
+
+FusionKind: TypeAlias = Literal[
+    "elementwise", "injective", "gather", "fill", "reduction", "product", "update", "opaque"
+]
+"""How a compiler can fuse an operator with its neighbours. An element of an injective result comes from one
+element of an operand, and in a gather, data says which. A fill reads only its operands' shapes. A reduction
+can take in the elementwise work on both sides of it. A product reads its operands many times, so it takes in
+only what is cheap to repeat. An update changes a part of its first operand to the values in its last."""
 
 composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
@@ -93,6 +102,8 @@ class Operator(CallableOp):
         collective: str | None = None,
         linear: Linearity | None = None,
         memory: Memory = "value",
+        fusion: FusionKind | None = None,
+        scratch: Callable[..., "Dim | None"] | None = None,
     ) -> None:
         super().__init__(name, implementation, ignores)
         self.kernel_name, self.result_shape = kernel_name or self.__name__, result_shape
@@ -102,6 +113,7 @@ class Operator(CallableOp):
         self.implementation = self.jax_implementation = implementation
         self.infer_rule, self.factor_rule, self.flops_rule = infer, factors, flops
         self._settle, self.literals, self.linear = settle, literals, linear
+        self.scratch_rule, self._fusion = scratch, fusion
         self.partition_rule: Callable[..., Expr | None] | None = None
         self.loop_nest_rule: Callable[..., Any] | None = None
         self.builtin_rule: Callable[..., Expr] | None = None
@@ -239,15 +251,33 @@ class Operator(CallableOp):
 
     def operations(self, call: Call, result: StructInfo) -> "Dim | None":
         """How many arithmetic operations a call makes. None if the cost or a size is not known."""
+        return self.flops_rule and self._cost(self.flops_rule, call, result)
+
+    def scratch(self, call: Call, result: StructInfo) -> "Dim | None":
+        """The bytes that a call needs while it runs, besides its operands and results."""
+        return self._cost(self.scratch_rule, call, result) if self.scratch_rule else 0
+
+    def _cost(self, rule: Callable[..., "Dim | None"], call: Call, result: StructInfo) -> "Dim | None":
         operands = Operands()
         arguments, out = self._read(call, operands), [x.dims for x in _tensors_in(result)]
-        if self.flops_rule is None or None in out or not all(x.lists_sizes for x in operands.tensors):
+        if None in out or not all(x.lists_sizes for x in operands.tensors):
             return None
-        count = self._apply(self.flops_rule, call, arguments, tensors=operands.tensors, out=out)
-        self._require(self.flops_rule, count, Integral | PrimExpr | None, "an integer, a size or None")
+        count = self._apply(rule, call, arguments, tensors=operands.tensors, out=out)
+        self._require(rule, count, Integral | PrimExpr | None, "an integer, a size or None")
         if isinstance(count, Integral) and count < 0:
-            raise _blame(self.flops_rule, f"{self!r}: a cost cannot be negative, and this one is {count}")
+            raise _blame(rule, f"{self!r}: a cost cannot be negative, and this one is {count}")
         return simplify(size) if count is not None and is_known(size := as_dim(count)) else None
+
+    @property
+    def fusion(self) -> FusionKind:
+        """As declared. Otherwise pointwise factors make it elementwise, and doing no arithmetic injective."""
+        if self.on_host or self.collective or self.memory != "value":
+            return "opaque"
+        if self._fusion:
+            return self._fusion
+        if self.factor_rule is pointwise:
+            return "elementwise"
+        return "injective" if self.flops_rule is free else "opaque"
 
     def domains(self, call: Call) -> list[tuple[Expr, Domain | Sequence[Domain]]]:
         """The operands that not every value suits, each with the values that do."""
@@ -401,6 +431,7 @@ def operator(name: str, **properties: Any) -> Callable[[Callable[..., Any]], Ope
     which keeps XLA from regrouping arithmetic in ways that round differently. `result_shape` names the
     operand whose value is the shape of the result, and `kernel_name` is TVM's name for the kernel. `ignores`
     gives the keywords that TVM prints although the operator does not take them, each with its one value.
+    `scratch` is a cost rule for the bytes that a call needs besides its operands and results.
 
     An operator is `on_host` if its result's shape depends on its operands' values. It then runs on NumPy,
     between compiled segments, as impure operators do. One that is `per_device` depends on which device of

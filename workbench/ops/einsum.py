@@ -139,7 +139,7 @@ def _einsum_flops(operands: Sequence[TensorArg], *, subscripts: str) -> Dim:
     return total
 
 
-@operator("einsum", infer=_einsum_result, factors=_einsum_factors, flops=_einsum_flops)
+@operator("einsum", infer=_einsum_result, factors=_einsum_factors, flops=_einsum_flops, fusion="product")
 def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
     """The sum of products that the subscripts describe, as in NumPy."""
     dtype, product = operands[0].dtype, partial(xp.einsum, subscripts, optimize="greedy")

@@ -50,7 +50,7 @@ def _matmul_flops(x1: TensorArg, x2: TensorArg, *, out: Shapes) -> Dim:
     return 2 * product(out[0]) * (x1.dims or ())[-1]
 
 
-@operator("matmul", infer=_matmul_result, factors=_matmul_factors, flops=_matmul_flops)
+@operator("matmul", infer=_matmul_result, factors=_matmul_factors, flops=_matmul_flops, fusion="product")
 def matmul(xp: Backend, x1: Tensor, x2: Tensor, out_dtype: MaybeDType = None) -> Array:
     """The matrix product, with NumPy's rules for vectors and batches."""
     dtype = dtype_or(out_dtype, x1)

@@ -67,7 +67,7 @@ def call_per_device(
     return Launch(func, device_mesh, *args, out_ty[0])
 
 
-@operator("dist.send", infer=redistribute.infer_rule, flops=free)
+@operator("dist.send", infer=redistribute.infer_rule, flops=free, fusion="opaque")
 def send(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> Array:
     """Move a tensor to another mesh: shard by shard if the placements match, or else from replicas."""
     return value

@@ -89,7 +89,7 @@ def annotate_sharding(xp: Backend, value: Value, device_mesh: Mesh, placement: S
     return value
 
 
-@operator("dist.redistribute", infer=_redistributed, flops=free)
+@operator("dist.redistribute", infer=_redistributed, flops=free, fusion="opaque")
 def redistribute(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> Array:
     """Move a tensor to another placement or another mesh."""
     return value
@@ -100,7 +100,7 @@ def _on_vdevice(data: Expr, *, dst_vdevice: VDevice) -> StructInfo:
     return TensorStructInfo(tensor.shape, tensor.dtype, dst_vdevice, tensor.ndim)
 
 
-@operator("to_vdevice", infer=_on_vdevice, flops=free)
+@operator("to_vdevice", infer=_on_vdevice, flops=free, fusion="opaque")
 def to_vdevice(xp: Backend, data: Value, dst_vdevice: Virtual) -> Array:
     """Copy a tensor to a virtual device."""
     return data

@@ -78,7 +78,9 @@ def _against(data: Array, parameter: Array, axis: int, dtype: type[np.generic]) 
     return shaped.astype(dtype)
 
 
-@operator("quantize", infer=_quantize_result, factors=per_channel_factors, flops=elementwise)
+@operator(
+    "quantize", infer=_quantize_result, factors=per_channel_factors, flops=elementwise, fusion="elementwise"
+)
 def quantize(
     xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "int8"
 ) -> Array:
@@ -91,7 +93,13 @@ def quantize(
     return saturated(xp, steps + _against(data, zero_point, axis, np.float32), numpy_dtype(out_dtype))
 
 
-@operator("dequantize", infer=_dequantize_result, factors=per_channel_factors, flops=elementwise)
+@operator(
+    "dequantize",
+    infer=_dequantize_result,
+    factors=per_channel_factors,
+    flops=elementwise,
+    fusion="elementwise",
+)
 def dequantize(
     xp: Backend, data: Tensor, scale: Tensor, zero_point: Tensor, axis: Int = -1, out_dtype: DType = "float32"
 ) -> Array:

@@ -62,7 +62,9 @@ def _elements_factors(data: TensorArg, *_: object, axis: int, tensors: Sequence[
     return Factors([labels] * 3, [labels])
 
 
-@operator("scatter_elements", infer=_elements_result, factors=_elements_factors, flops=_flops)
+@operator(
+    "scatter_elements", infer=_elements_result, factors=_elements_factors, flops=_flops, fusion="update"
+)
 def scatter_elements(
     xp: Backend,
     data: Tensor,
@@ -111,7 +113,7 @@ def _nd_factors(data: TensorArg, indices: TensorArg, updates: TensorArg) -> Fact
     return Factors([labels, [None] * indices.ndim, [*[None] * picks, *labels[count:]]], [labels])
 
 
-@operator("scatter_nd", infer=_nd_result, factors=_nd_factors, flops=_flops)
+@operator("scatter_nd", infer=_nd_result, factors=_nd_factors, flops=_flops, fusion="update")
 def scatter_nd(
     xp: Backend, data: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction = "update"
 ) -> Array:
@@ -141,7 +143,7 @@ def _index_put_flops(data: TensorArg, indices: Sequence[TensorArg], *_: object, 
     return product(broadcast(indices) or ()) if accumulate else 0
 
 
-@operator("index_put", infer=_index_put_result, flops=_index_put_flops)
+@operator("index_put", infer=_index_put_result, flops=_index_put_flops, fusion="update")
 def index_put(
     xp: Backend, data: Tensor, indices: IndexTensors, values: Tensor, accumulate: Flag = False
 ) -> Array:

@@ -292,7 +292,7 @@ def _slice_scatter_result(
     return tensor(input_tensor.dims, input_tensor.dtype)
 
 
-@operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis, flops=free)
+@operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis, flops=free, fusion="update")
 def slice_scatter(
     xp: Backend, input_tensor: Tensor, src: Tensor, start: IntPrim, end: IntPrim, step: IntPrim, axis: Int = 0
 ) -> Array:

@@ -1,7 +1,6 @@
 """The cost of one call of an operator, a kernel or a builtin: its step of the plan, and its memory."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from workbench.analysis import typed_values
@@ -24,13 +23,14 @@ from workbench.ir import (
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import sizes_of
 from workbench.ops import Operator
-from workbench.ops.collectives import partial_dtype
+from workbench.ops.collectives import sent_dtype
 from workbench.ops.memory import vm_alloc_storage
 from workbench.ops.per_device import send
-from workbench.ops.scatter import scatter_nd
+from workbench.planning.arithmetic import arithmetic_of
 from workbench.planning.frames import Argument, CallFrame
+from workbench.planning.fusion import Fusion
 from workbench.planning.hardware import Hardware
-from workbench.planning.kernels import Work, kernel_work
+from workbench.planning.kernels import Work, kernel_work, operator_work
 from workbench.planning.ledger import Ledger
 from workbench.planning.memory import Allocation
 from workbench.planning.sites import Sites
@@ -41,17 +41,18 @@ from workbench.runtime.device_inference import DeviceInference
 from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.sharding.resharding import sharding_of
 from workbench.sharding.shards import Cause
-from workbench.sharding.trees import tensors_in
-from workbench.symbolic import Dim, product, simplify
+from workbench.sharding.trees import flatten, tensors_in
+from workbench.symbolic import product, simplify
 
 
 class Charges:
     def __init__(
-        self, module: IRModule, causes: Mapping[Var, Cause], sites: Sites, hardware: Hardware
+        self, module: IRModule, fusion: Fusion, causes: Mapping[Var, Cause], sites: Sites, hardware: Hardware
     ) -> None:
         self._module, self._causes, self._sites, self._hardware = module, causes, sites, hardware
         devices = {device_of(leaf) for value in typed_values(module) for leaf in leaves(value.struct_info)}
         self._devices = DeviceInference(module, devices)
+        self._fusion, self._works = fusion, dict[Hashable, Work]()
         self.ledger = Ledger()
 
     def call(
@@ -77,42 +78,55 @@ class Charges:
                 self._collective(binding, call, given[0].struct_info, frame), device, operands, value
             )
             return value
-        found = kernel_call(self._module.functions, call)
-        if op is scatter_nd and operands[0] in self.ledger.stacks and operands[0].role == "value":
-            value, new = operands[0], [given[2].struct_info]
+        return self._computed(binding.var, call, given, result, site, frame, device)
+
+    def _computed(
+        self,
+        var: Var,
+        call: Call,
+        given: Sequence[Argument],
+        result: StructInfo,
+        site: Site,
+        frame: CallFrame,
+        device: DeviceSpec,
+    ) -> Any:
+        operands, fused = tuple(value for value, _ in given), self._fusion.of(var)
+        found, title = kernel_call(self._module.functions, call), _title(call)
+        if fused and not fused.is_stored:
+            value, new = None, list(tensors_in(result))
         else:
-            value, new = self._results(binding.var, found, operands, result, site, device)
+            value, new = self._results(var, found, operands, result, site, device)
         inputs = list(leaves(TupleStructInfo(struct_info for _, struct_info in given)))
         if found:
             work = kernel_work(found.kernel, [*inputs, *new])
         else:
-            work = Work(
-                self._operations(call, binding.var.struct_info, frame), _bytes(inputs), total(_bytes(new))
-            )
-            is_opaque = op.on_host if isinstance(op, Operator) else not builtin or builtin.on_host
-            if is_opaque and (result != VOID or not isinstance(op, Operator)):
-                self.ledger.note(
-                    site, f"{_title(call)} is opaque, so only its operands and results are counted"
-                )
+            work = self._operator_work(call, tuple(struct_info for _, struct_info in given), result)
+            if _runs_on_host(call) and (result != VOID or not isinstance(call.op, Operator)):
+                self.ledger.note(site, f"{title} is opaque, so only its operands and results are counted")
         if work.operations is None:
-            self.ledger.note(site, f"the work of {_title(call)} is not known, so it counts as none")
+            self.ledger.note(site, f"the work of {title} is not known, so it counts as none")
         if work.scratch != 0:
-            self.ledger.allocate(site, _title(call).strip("`"), "scratch", work.scratch, device)
-        counts = total([work.operations]), work.touched_bytes
+            self.ledger.allocate(site, title.strip("`"), "scratch", work.scratch, device)
+        if fused:
+            operands += tuple(map(frame.value_at, fused.sources))
+        if fused and isinstance(value, Allocation):
+            value.overwrites = list(flatten(tuple(map(frame.value_at, fused.overwrites)), Allocation))
+            value.is_update = getattr(call.op, "fusion", None) == "update"
+        operations = total([work.operations])
         step = Computation(
-            site.function, site.binding, site.location, _title(call), device, *counts, self._hardware
+            *(site.function, site.binding, site.location, title, device, operations),
+            bound(fused.touched_bytes, frame.sizes) if fused else work.touched_bytes,
+            self._hardware,
+            arithmetic=arithmetic_of(operations, inputs, new),
+            is_fused=bool(fused and fused.is_fused),
         )
         self.ledger.take(step, device, operands, value)
         return value
 
-    def _operations(self, call: Call, result: StructInfo, frame: CallFrame) -> "Dim | None":
-        if not isinstance(call.op, Operator) or call.op.on_host or not any(tensors_in(result)):
-            return 0
-        if (count := call.op.operations(call, result)) is not None:
-            return bound(count, frame.sizes)
-        # Some counts, such as a sort's logarithm, have no symbolic form and need this call's sizes.
-        args = tuple(Var("operand", frame.type_of(arg)) for arg in call.args)
-        return call.op.operations(replace(call, args=args), frame.sized(result))
+    def _operator_work(self, call: Call, operands: tuple[StructInfo, ...], result: StructInfo) -> Work:
+        if (key := (call.op, call.attrs, operands, result)) not in self._works:
+            self._works[key] = operator_work(call, operands, result)
+        return self._works[key]
 
     def _results(
         self,
@@ -177,8 +191,7 @@ class Charges:
             cause = cause or f"`{getattr(call.args[0], 'name', 'a constant')}` is needed on another mesh"
             return Collective(*at, kind, source or target, (), nbytes, cause, self._hardware, target)
         assert isinstance(call.op, Operator) and call.op.collective
-        if call.op.collective in ("all_reduce", "reduce_scatter") and (block := tensor_of(operand)):
-            dtype = partial_dtype(block.dtype, call.attrs.get("op_type", "sum"))
+        if (block := tensor_of(operand)) and (dtype := sent_dtype(call)) != block.dtype:
             nbytes = total([bytes_of(TensorStructInfo(block.shape, dtype, ndim=block.ndim))])
         mesh = call.attrs.get("device_mesh", frame.mesh)
         if mesh is None:
@@ -188,8 +201,11 @@ class Charges:
         return Collective(*at, call.op.collective, mesh, axes, nbytes, cause, self._hardware)
 
 
-def _bytes(types: Sequence[StructInfo]) -> list[Dim]:
-    return [nbytes for nbytes in map(bytes_of, types) if nbytes is not None]
+def _runs_on_host(call: Call) -> bool:
+    if isinstance(call.op, Operator):
+        return call.op.on_host
+    builtin = BUILTINS.get(call.op.global_symbol) if isinstance(call.op, ExternFunc) else None
+    return not builtin or builtin.on_host
 
 
 def _title(call: Call) -> str:

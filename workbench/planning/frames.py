@@ -33,6 +33,14 @@ class CallFrame:
     def type_of(self, expr: Expr) -> StructInfo:
         return self.sized(operand_type(expr))
 
+    def value_at(self, place: tuple[Var, tuple[int, ...]]) -> Any:
+        """The value of a variable, or of the field at a path within its nested tuples."""
+        var, path = place
+        value = self.values.get(var)
+        for index in path:
+            value = value[index] if isinstance(value, tuple) else None
+        return value
+
 
 class Argument(NamedTuple):
     value: Any

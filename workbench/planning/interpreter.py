@@ -6,7 +6,7 @@ rule of what aliases what is that of `analysis.aliasing`: variables, tuples and 
 declared as views pass memory on, and an in-place call reuses its operand.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -37,6 +37,7 @@ from workbench.ops.per_device import call_per_device
 from workbench.ops.rules import larger
 from workbench.planning.charges import Charges
 from workbench.planning.frames import AbstractClosure, Argument, CallFrame
+from workbench.planning.in_place import reusable, share_memory
 from workbench.planning.memory import Allocation
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, matched_symbols
@@ -70,13 +71,18 @@ class AbstractInterpreter:
         self._ledger = charges.ledger
         self._open: list[Function] = []
 
-    def run(self, name: str, function: Function) -> None:
+    def run(self, name: str, function: Function, donated: Collection[str]) -> None:
         arguments = []
         for param in function.params:
             site = Site(name, param.name, None)
             value = self._ledger.tensors(site, param.name, "parameter", param.struct_info, None)
             arguments.append(Argument(value, param.struct_info))
-        self._ledger.close([self._enter(AbstractClosure(function, CallFrame(name)), arguments, None)])
+        result = self._enter(AbstractClosure(function, CallFrame(name)), arguments, None)
+        given = zip(function.params, arguments, strict=True)
+        offered = ((x, list(flatten(value, Allocation))) for x, (value, _) in given if x.name in donated)
+        usable = reusable(self._ledger, function, offered)
+        share_memory(self._ledger, usable, list(flatten(result, Allocation)))
+        self._ledger.close([result])
 
     def _enter(self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
         self._open.append(closure.function)
@@ -118,16 +124,13 @@ class AbstractInterpreter:
         self, closure: AbstractClosure, arguments: Sequence[Argument], mesh: DeviceMesh | None
     ) -> Sequence[Argument]:
         """Follows one step of a loop, and gives the arguments of the next."""
-        (stated, loop), ledger = self._loops[closure.frame.function], self._ledger
-        frame, outer_stacks = self._frame(closure, arguments, mesh), ledger.stacks
-        ledger.stacks = set(flatten(tuple(arguments[at].value for at in stated.stacks), Allocation))
+        loop, frame = self._loops[closure.frame.function][1], self._frame(closure, arguments, mesh)
         step = takewhile(lambda binding: binding is not loop.tail_call, loop.step.bindings)
         self._bindings([*loop.header, *step], frame)
-        ledger.stacks = outer_stacks
         following = self._arguments(
             loop.next_arguments, self._sites.of(loop.tail_call, frame.function), frame
         )
-        ledger.keep(tuple(value for value, _ in following))
+        self._ledger.keep(tuple(value for value, _ in following))
         return following
 
     def _trips(self, closure: AbstractClosure, call: Call, given: Sequence[Argument]) -> "Dim | None":

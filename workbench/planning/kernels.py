@@ -1,9 +1,11 @@
-"""The cost of a kernel: its operations and the bytes that it moves, counted from its loops."""
+"""The work of one call on its own: an operator states it, and a kernel's is counted from its loops."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from workbench.ir import PrimFunc, StructInfo, TupleStructInfo, tensor_of
+from workbench.ir import Call, PrimFunc, StructInfo, TupleStructInfo, Var, tensor_of
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import (
     Allocate,
     Attr,
@@ -17,15 +19,19 @@ from workbench.ir.kernel import (
     Stmt,
     Store,
     While,
+    loads,
     statements,
     written_buffers,
 )
 from workbench.ir.kernel_exprs import Intrinsic, LetExpr
 from workbench.ir.relations import sizes_of
 from workbench.ir.scalars import CHOICES, CONVERSIONS, HINTS
-from workbench.planning.sizes import bound, bytes_of, matched_symbols, total
-from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, as_prim, at_most, maximum, simplify, symbols_in
-from workbench.tir.accesses import buffers_read
+from workbench.ops import Operator
+from workbench.ops.flops import free
+from workbench.planning.sizes import bound, bytes_of, least, matched_symbols, total
+from workbench.sharding.trees import tensors_in
+from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, as_prim, maximum, product, simplify, symbols_in
+from workbench.tir.accesses import buffers_read, stores, walk
 from workbench.tir.opacity import is_opaque
 
 _FREE = (*CONVERSIONS, *CHOICES, *HINTS)
@@ -36,20 +42,33 @@ _MAX_SUMMED_TRIPS = 4096
 class Work:
     operations: "Dim | None"
     read: Sequence[Dim]
-    """The bytes of each input."""
+    """The bytes that it reads of each input."""
     written: Dim
     scratch: Dim = 0
 
     @property
     def touched_bytes(self) -> Dim:
-        """What only moves elements, as a lookup in a table does, reads no more than it writes."""
-        is_move = isinstance(self.operations, int) and self.operations == 0
-        read = total(self.read)
-        return total([self.written if is_move and at_most(self.written, read) else read, self.written])
+        return total([*self.read, self.written])
+
+
+def operator_work(call: Call, operands: Sequence[StructInfo], result: StructInfo) -> Work:
+    """The work of a call whose operands and result have these types, if it moves all of them."""
+    op, outputs = call.op, list(tensors_in(result))
+    read = [total([bytes_of(leaf)]) for each in operands for leaf in tensors_in(each)]
+    written = total(map(bytes_of, outputs))
+    if not isinstance(op, Operator) or op.on_host or op.flops_rule is free or not outputs:
+        return Work(0, read, written)
+    sized = replace(call, args=tuple(Var("operand", each) for each in operands))
+    return Work(op.operations(sized, result), read, written, total([op.scratch(sized, result)]))
 
 
 def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
     """`arguments` has the tensors in the kernel's order, and likewise the scalars or shapes of them."""
+    return _kernel_work(kernel, tuple(arguments))
+
+
+@lru_cache(maxsize=512)  # layers repeat
+def _kernel_work(kernel: PrimFunc, arguments: tuple[StructInfo, ...]) -> Work:
     symbols = [param for param in kernel.params if isinstance(param, Symbol) and param.dtype != "handle"]
     scalars = (size for leaf in arguments if not tensor_of(leaf) for size in sizes_of(leaf) or ())
     sizes = dict(zip(symbols, scalars, strict=False)) | matched_symbols(
@@ -62,16 +81,50 @@ def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
             return None
         return bound(size, sizes)
 
-    def nbytes(some: Iterable[Buffer]) -> list[Dim]:
-        return [total([in_callers_terms(bytes_of(buffer.struct_info))]) for buffer in some]
+    def nbytes(buffer: Buffer) -> Dim:
+        return total([in_callers_terms(bytes_of(buffer.struct_info))])
 
-    written = written_buffers(kernel.body)
+    def touched(buffer: Buffer) -> Dim:
+        """A lookup in a table, or an append to a cache, touches only a part of it."""
+        part = in_callers_terms(accessed.get(buffer))
+        return nbytes(buffer) if part is None else least(nbytes(buffer), part)
+
+    written, accessed = written_buffers(kernel.body), {} if is_opaque(kernel) else _accessed_bytes(kernel)
     return Work(
         None if is_opaque(kernel) else in_callers_terms(_Counter(kernel).of_body(kernel.body)),
-        nbytes(buffer for buffer in kernel.buffers if buffer not in written),
-        total(nbytes(buffer for buffer in kernel.buffers if buffer in written)),
-        total(nbytes(_scratch(kernel))),
+        [touched(buffer) for buffer in kernel.buffers if buffer not in written],
+        total(touched(buffer) for buffer in kernel.buffers if buffer in written),
+        total(nbytes(buffer) for buffer in _scratch(kernel) if _takes_memory(buffer, kernel)),
     )
+
+
+def _accessed_bytes(kernel: PrimFunc) -> dict[Buffer, Dim]:
+    """A bound for each parameter: an access reaches one element for each trip of the loops that it uses."""
+    counts: dict[Load, Dim] = {}
+    params, varying = set(kernel.buffers), set[Symbol]()
+    for statement, nest in walk(kernel.body):
+        varying.update(each for each in statement.definitions if isinstance(each, Symbol))
+        own = [statement.target] if isinstance(statement, Store) else []
+        for access in (*own, *(load for expr in statement.expressions for load in loads(expr))):
+            if access.buffer in params:
+                access = nest.inlined_load(access)
+                others = varying.intersection(symbols_in(access)) - {loop.var for loop in nest.loops}
+                loops = nest.loops if others else nest.loops_in(access)
+                counts[access] = product([*map(_trips, loops), numpy_dtype(access.dtype).itemsize])
+    return {x: total(count for access, count in counts.items() if access.buffer is x) for x in params}
+
+
+def _takes_memory(scratch: Buffer, kernel: PrimFunc) -> bool:
+    """A compiler inlines what is a plain function of its indices, and accumulates a result in registers."""
+    if scratch.scope != "global" or is_opaque(kernel):
+        return scratch.scope == "global"
+    writes = [store for store in stores(kernel.body) if store.target.buffer is scratch]
+    if any(buffers_read(index) for store in writes for index in store.target.indices):
+        return True
+    if len(writes) == 1 and scratch not in buffers_read(writes[0].value):
+        return False
+    outputs = written_buffers(kernel.body).intersection(kernel.buffers)
+    return not any(output.shape == scratch.shape for output in outputs)
 
 
 def _scratch(kernel: PrimFunc) -> Iterator[Buffer]:
@@ -136,10 +189,13 @@ class _Counter:
         return is_named or isinstance(expr, Load) or any(map(self._is_data, expr.operands))
 
 
+def _trips(loop: For) -> Dim:
+    trips = simplify((simplify(loop.span.stop) - simplify(loop.span.start) + loop.step - 1) // loop.step)
+    return max(trips, 0) if isinstance(trips, int) else trips
+
+
 def _over_loop(loop: For, each: Dim) -> Dim:
-    start, stop = simplify(loop.span.start), simplify(loop.span.stop)
-    trips = simplify((stop - start + loop.step - 1) // loop.step)
-    trips = max(trips, 0) if isinstance(trips, int) else trips
+    start, trips = simplify(loop.span.start), _trips(loop)
     if loop.var not in set(symbols_in(each)):
         return simplify(trips * each)
 

@@ -18,8 +18,6 @@ class Ledger:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.allocations: list[Allocation] = []
-        self.stacks: set[Allocation] = set()
-        """The buffers that a loop fills row by row, in place."""
         self._gaps: dict[Gap, None] = {}
         self._constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
 

@@ -50,6 +50,10 @@ class Allocation:
     storage: "Allocation | None" = None
     offset: Dim = 0
     tensors: list["Allocation"] = field(default_factory=list)
+    overwrites: Sequence["Allocation"] = ()
+    """The operands that its step could write it over."""
+    is_update: bool = False
+    """Whether it is the first of those with a part changed, so that its step otherwise has to copy that."""
 
     def use(self, step: int) -> None:
         self.last = max(self.last, step)

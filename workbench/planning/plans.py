@@ -7,12 +7,14 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from workbench.analysis import reachable, typed_values
+from workbench.analysis.donation import Donate, donated_parameters
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import UNFINISHED, Function, IRModule, as_module
 from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
+from workbench.planning.fusion import Fusion
 from workbench.planning.hardware import Hardware, checked_hardware
 from workbench.planning.interpreter import AbstractInterpreter
 from workbench.planning.layouts import TensorLayout, tensor_layouts
@@ -38,6 +40,8 @@ class Plan(Displayable):
     """As it was given, but propagated, and with the sizes of its parameters bound."""
     function: str
     sizes: Mapping[str, int]
+    donated: tuple[str, ...]
+    """The parameters that the call may overwrite."""
     hardware: Hardware
     steps: tuple[Step, ...]
     """The computations and the collectives, in the order that they run in."""
@@ -98,7 +102,8 @@ class Plan(Displayable):
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "Plan":
         """The plan with values for more of its `symbols`."""
-        return plan(self._given, self.hardware, sizes={**self.sizes, **sizes}, function=self.function)
+        sizes = {**self.sizes, **sizes}
+        return plan(self._given, self.hardware, sizes=sizes, function=self.function, donate=self.donated)
 
     def compiled(self) -> "Compiled":
         """What XLA makes of the module as it was given, with its own partitioner unless that is lowered.
@@ -130,16 +135,19 @@ def plan(
     *,
     sizes: Mapping[str, int] | None = None,
     function: str = "main",
+    donate: Donate = None,
 ) -> Plan:
     """The collectives, operations, memory and time of one call of a function. Nothing runs.
 
-    The module may be at any stage. `sizes` gives values to its symbols, by name.
+    The module may be at any stage. `sizes` gives values to its symbols, by name. `donate` names the
+    parameters that the call may overwrite, as for `wb.compile`.
     """
     hardware, given = checked_hardware(hardware), as_module(mod)
     params = (planned := relax_function(given, function)).params
     if UNFINISHED in planned.attrs:
         raise WorkbenchError(f"`{function}` cannot be planned, because {planned.attrs[UNFINISHED]}.")
     values = _checked_sizes(given, function, {} if sizes is None else sizes)
+    donated = tuple(param.name for param in donated_parameters({function: planned}, donate)[function])
     in_signature = {symbol.name for param in params for symbol in defined_symbols(param.struct_info)}
     fixed: dict[str | Symbol, int] = {name: value for name, value in values.items() if name in in_signature}
     # Sizes are bound last. Bound first, they could prove a split even that the real program has to gather.
@@ -151,12 +159,13 @@ def plan(
     program, entries = with_workers(per_device)
     entry, sites = program[entries[function]], Sites(given)
     assert isinstance(entry, Function)
-    charges = Charges(program, lowered.causes, sites, hardware)
-    AbstractInterpreter(program, module, sites, charges, values).run(function, entry)
+    charges = Charges(program, Fusion(program, entries[function]), lowered.causes, sites, hardware)
+    AbstractInterpreter(program, module, sites, charges, values).run(function, entry, set(donated))
     steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     devices = device_groups(allocations, steps)
-    return Plan(module, function, values, hardware, steps, devices, storages, charges.ledger.gaps, given)
+    gaps = charges.ledger.gaps
+    return Plan(module, function, values, donated, hardware, steps, devices, storages, gaps, given)
 
 
 def _symbol_names(module: IRModule, function: str) -> set[str]:

@@ -7,7 +7,9 @@ from workbench.errors import WorkbenchError
 from workbench.ir import StructInfo, tensor_of
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import block_type, symbol_values
-from workbench.symbolic import Dim, Symbol, product, simplify, substitute, symbols_in
+from workbench.symbolic import Dim, Symbol, at_most, minimum, product, simplify, substitute, symbols_in
+
+_TYPICAL_SIZE = 1024
 
 
 @lru_cache(maxsize=1024)
@@ -17,6 +19,26 @@ def bytes_of(leaf: StructInfo) -> "Dim | None":
     if shard is None or shard.dims is None or shard.dtype is None:
         return None
     return product([*shard.dims, numpy_dtype(shard.dtype).itemsize])
+
+
+@lru_cache(maxsize=1024)
+def elements_of(leaf: StructInfo) -> "Dim | None":
+    """The number of elements in one device's shard of a tensor. None if its shape is unknown."""
+    shard = tensor_of(block_type(leaf))
+    return None if shard is None or shard.dims is None else product(shard.dims)
+
+
+def least(left: Dim, right: Dim) -> Dim:
+    """The minimum, which stays a polynomial if one size is provably the smaller."""
+    if isinstance(left, int) and isinstance(right, int):
+        return min(left, right)
+    return left if at_most(left, right) else right if at_most(right, left) else minimum(left, right)
+
+
+def typical(size: Dim) -> int:
+    """A number for choices that must not depend on the symbols' values: the size if they are all large."""
+    value = bound(size, dict.fromkeys(() if isinstance(size, int) else symbols_in(size), _TYPICAL_SIZE))
+    return value if isinstance(value, int) else _TYPICAL_SIZE
 
 
 def total(sizes: Iterable["Dim | None"]) -> Dim:

@@ -274,7 +274,9 @@ def _declare(rank: int) -> None:
     ones, zeros = ((1,) * rank, (0,) * rank) if rank > 1 else (1, 0)
     steps, sides, image = per_axis(rank), per_side(rank), layout_of("NC" + axes)
     settle = out_layout_follows("data_layout")
-    declare = partial(operator, infer=_result, factors=_factors, flops=_flops, settle=settle)
+    declare = partial(
+        operator, infer=_result, factors=_factors, flops=_flops, fusion="product", settle=settle
+    )
 
     @declare(f"nn.conv{rank}d")
     def conv(

@@ -210,7 +210,9 @@ def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes:
     return averaged_nest(result.compute("pool_sum", fold), lambda at: count(at, pool.count_include_pad), out)
 
 
-pooling_operator = partial(operator, factors=_factors, settle=out_layout_follows("layout"))
+pooling_operator = partial(
+    operator, factors=_factors, fusion="reduction", settle=out_layout_follows("layout")
+)
 
 
 def _declare_pool(name: str, rank: int, reducer: te.Reducer, doc: str, include_pad: bool) -> None:

@@ -34,10 +34,10 @@ def AnnotateTIROpPattern() -> Pass:
 def _annotated(kernel: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
     if OP_PATTERN in kernel.attrs:
         return kernel
-    return kernel.with_attr(OP_PATTERN, int(_kernel_pattern(kernel)))
+    return kernel.with_attr(OP_PATTERN, int(kernel_pattern(kernel)))
 
 
-def _kernel_pattern(kernel: PrimFunc) -> OpPattern:
+def kernel_pattern(kernel: PrimFunc) -> OpPattern:
     if is_opaque(kernel):
         return OpPattern.OPAQUE
     pattern = OpPattern.ELEMENTWISE

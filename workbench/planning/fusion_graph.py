@@ -1,0 +1,176 @@
+"""The calls of one scope as a graph of tensors, with what each call's declaration says about fusion."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from workbench.analysis import uses
+from workbench.analysis.aliasing import Aliases, Location, is_view
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    If,
+    IRModule,
+    MatchCast,
+    PrimFunc,
+    SeqExpr,
+    StructInfo,
+    Tuple,
+    TupleStructInfo,
+    Var,
+    leaves,
+    tensor_of,
+)
+from workbench.ops import Operator
+from workbench.ops.declaration import FusionKind
+from workbench.ops.flops import free
+from workbench.planning.kernels import kernel_work
+from workbench.planning.sizes import bytes_of, elements_of, least, total
+from workbench.symbolic import Dim, exact_quotient, product, simplify
+from workbench.transform.fusion.fusible import fusible_call
+from workbench.transform.fusion.op_patterns import OpPattern, kernel_pattern
+
+_KERNEL_KINDS: dict[OpPattern, FusionKind] = {
+    OpPattern.ELEMENTWISE: "elementwise",
+    OpPattern.BROADCAST: "elementwise",
+    OpPattern.INJECTIVE: "injective",
+    OpPattern.REDUCTION: "reduction",
+    OpPattern.ANCHOR: "product",
+    OpPattern.OPAQUE: "opaque",
+}
+
+
+class Field(NamedTuple):
+    """A tensor in a variable, at `path` within its nested tuples."""
+
+    var: Var
+    path: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    """A tensor and all of its views."""
+
+    field: Field | None
+    """None for a constant."""
+    nbytes: Dim
+    elements: Dim
+    producer: "Node | None" = None
+    readers: list["Node"] = field(default_factory=list)
+    escapes: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A binding that is not a view. Of an opaque one, only the tensors that other nodes make are known."""
+
+    var: Var
+    position: int
+    kind: FusionKind
+    computes: bool
+    """False if it only moves, converts or creates elements."""
+    operands: list[Tensor] = field(default_factory=list)
+    results: list[Tensor] = field(default_factory=list)
+    kernel_reads: Sequence[Dim] | None = None
+
+    @property
+    def readers(self) -> list["Node"]:
+        return [reader for result in self.results for reader in result.readers]
+
+    @property
+    def escapes(self) -> bool:
+        return any(result.escapes for result in self.results)
+
+    def taken(self, result: Tensor) -> Sequence[Dim]:
+        """The bytes of each operand that one result is made from."""
+        if self.kernel_reads is not None:
+            return self.kernel_reads
+        if self.kind == "fill":
+            return [0] * len(self.operands)
+        if self.kind in ("injective", "gather"):
+            return [part_of(x.nbytes, least(x.elements, result.elements), x.elements) for x in self.operands]
+        return [x.nbytes for x in self.operands]
+
+
+def part_of(nbytes: Dim, part: Dim, whole: Dim) -> Dim:
+    """The share `part / whole` of `nbytes`. If a symbol stands in the way of dividing, at most `part`."""
+    if part == whole:
+        return nbytes
+    if isinstance(whole, int):
+        return simplify(nbytes * part // whole) if whole else 0
+    ratio = exact_quotient(nbytes, whole)
+    return least(nbytes, part) if ratio is None else product([part, ratio])
+
+
+def nodes_of(module: IRModule, scope: SeqExpr) -> list[Node]:
+    aliases, tensors, nodes = Aliases(module, scope.bindings), dict[Location, Tensor](), list[Node]()
+
+    def tensors_of(expr: Expr) -> Iterator[Tensor]:
+        for (where, leaf), location in zip(_fields(expr), aliases.locations(expr), strict=True):
+            if location not in tensors:
+                tensors[location] = Tensor(where, total([bytes_of(leaf)]), total([elements_of(leaf)]))
+            yield tensors[location]
+
+    def made_here(user: Binding | Expr) -> list[Tensor]:
+        used = aliases.locations(*(use for use in uses(user) if isinstance(use, Var)))
+        return [tensors[location] for location in used if location in tensors]
+
+    for binding in scope.bindings:
+        if is_view(binding.value) and not isinstance(binding, MatchCast):
+            continue
+        node, operands = _classified(module, binding, len(nodes))
+        if node.kind == "opaque":
+            node.operands = made_here(binding)
+        else:
+            node.operands = [tensor for operand in operands for tensor in tensors_of(operand)]
+            node.results = list(tensors_of(binding.var))
+        for tensor in node.operands:
+            tensor.readers.append(node)
+        for tensor in node.results:
+            tensor.producer = node
+        nodes.append(node)
+    for tensor in made_here(scope.body):
+        tensor.escapes = True
+    return nodes
+
+
+def _classified(module: IRModule, binding: Binding, position: int) -> tuple[Node, Sequence[Expr]]:
+    """The node, and the operands that hold its tensors."""
+    call = binding.value
+    node = Node(binding.var, position, "opaque", computes=isinstance(call, Call | If))
+    if not isinstance(call, Call) or not isinstance(call.op, Operator):
+        return node, ()
+    node.computes = call.op.flops_rule is not free
+    operands = [arg for arg in call.args if any(map(tensor_of, leaves(arg.struct_info)))]
+    types = (leaf for each in (*operands, binding.var) for leaf in leaves(each.struct_info))
+    if isinstance(binding, MatchCast) or any(bytes_of(leaf) is None for leaf in types):
+        return node, ()
+    if (found := fusible_call(module, call)) and found.form == "call_tir":
+        work = kernel_work(found.kernel, found.argument_types)
+        node.kind, node.computes = _kernel_kind(found.kernel), work.operations != 0
+        node.kernel_reads = work.read
+    else:
+        node.kind = call.op.fusion
+    return node, operands
+
+
+@lru_cache(maxsize=512)  # layers repeat
+def _kernel_kind(kernel: PrimFunc) -> FusionKind:
+    return _KERNEL_KINDS[kernel_pattern(kernel)]
+
+
+def _fields(expr: Expr) -> Iterator[tuple[Field | None, StructInfo]]:
+    def inside(struct_info: StructInfo, path: tuple[int, ...]) -> Iterator[tuple[Field | None, StructInfo]]:
+        if isinstance(struct_info, TupleStructInfo):
+            for index, each in enumerate(struct_info.fields):
+                yield from inside(each, (*path, index))
+        else:
+            yield Field(expr, path) if isinstance(expr, Var) else None, struct_info
+
+    if isinstance(expr, Tuple):
+        for each in expr.fields:
+            yield from _fields(each)
+    else:
+        yield from inside(expr.struct_info, ())
