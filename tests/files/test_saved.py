@@ -242,8 +242,8 @@ def test_any_cut_or_changed_byte_is_refused_by_name(path):
 
 def test_a_newer_file_says_so(path):
     data = (FORMATS / "module-v1.rwb").read_bytes()
-    path.write_bytes(data[:8] + b"\x04" + data[9:])
-    with pytest.raises(wb.UnsupportedError, match="version 4, which is newer"):
+    path.write_bytes(data[:8] + b"\x05" + data[9:])
+    with pytest.raises(wb.UnsupportedError, match="version 5, which is newer"):
         wb.load(path)
 
 

@@ -91,7 +91,7 @@ def test_annotations_are_found_only_when_they_are_asked_for(search):
     asked = []
     best = replace(search.best, _annotate=lambda: asked.append(1) or search.best.annotations)
     view = SearchView(replace(search, candidates=(best,), best=best))
-    assert "annotate_sharding" not in view.static_html() and not asked
+    assert "AnnotateSharding" not in view.static_html() and not asked
     view.show_annotations = True
     assert not asked
     assert repr(search.best.annotations) in StaticForm(view).text

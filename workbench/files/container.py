@@ -14,7 +14,7 @@ from workbench.file_formats import SAVED_MAGIC
 from workbench.ir.dtypes import dtype_name, numpy_dtype
 from workbench.runtime.array_files import byte_count, raw_bytes, read_array
 
-VERSION = 3
+VERSION = 4
 
 _HEADER = struct.Struct("<8sQQQ32s")  # magic, version, the file's length, the index's length and checksum
 _ALIGNMENT = 64

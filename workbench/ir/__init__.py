@@ -61,3 +61,4 @@ from workbench.ir.struct_info import (
     leaves as leaves,
     tensor_of as tensor_of,
 )
+from workbench.ir.weight import Weight as Weight

@@ -37,6 +37,7 @@ from workbench.ir.struct_info import (
     as_struct_info,
     tensor_of,
 )
+from workbench.ir.weight import Weight
 from workbench.symbolic import PrimExpr, Symbol, as_prim
 from workbench.symbolic.branching import asking_user, refusal
 
@@ -257,11 +258,16 @@ class Constant(Expr):
 
     data: np.ndarray[Any, Any]
     struct_info: StructInfo = field()
+    weight: Weight | None = None
 
     @classmethod
     def of(cls, data: np.ndarray[Any, Any]) -> Self:
         """A constant that takes ownership of `data`. `R.const` makes a copy instead."""
         return cls(read_only(data), TensorStructInfo(data.shape, dtype_name(data.dtype)))
+
+    def named(self, name: str) -> Self:
+        """The same constant, known as this weight of a model."""
+        return replace(self, weight=Weight(name, tuple(range(self.data.ndim))))
 
     def retyped(self, struct_info: StructInfo) -> Self:
         """The same data on a mesh or a vdevice."""

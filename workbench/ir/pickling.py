@@ -60,7 +60,7 @@ _shared_arrays: WeakValueDictionary[int, _SharedArray] = WeakValueDictionary()
 
 def _constant(constant: Constant) -> _Reduced:
     data = _shared_arrays.setdefault(id(constant.data), _SharedArray(constant.data))
-    return Constant, (data, constant.struct_info)
+    return Constant, (data, constant.struct_info, constant.weight)
 
 
 def _function(function: Function) -> _Reduced:

@@ -46,17 +46,17 @@ def tensor_layouts(module: IRModule, entry: str, propagated: IRModule) -> list[T
 def _values(function: Function) -> Iterator[tuple[str, str, object, StructInfo]]:
     """Each value's name, role, producer and type. Only the producer tells unnamed values apart."""
     for param in function.params:
-        for name, struct_info in _fields(param.name, param.struct_info):
+        for name, struct_info in named_fields(param.name, param.struct_info):
             yield name, "parameter", None, struct_info
     for binding in nested_bindings(function):
         producer = binding.value.op if isinstance(binding.value, Call) else type(binding.value)
         yield binding.var.name, "value", producer, binding.var.struct_info
 
 
-def _fields(name: str, struct_info: StructInfo) -> Iterator[tuple[str, StructInfo]]:
+def named_fields(name: str, struct_info: StructInfo) -> Iterator[tuple[str, StructInfo]]:
     if isinstance(struct_info, TupleStructInfo):
         for index, field in enumerate(struct_info.fields):
-            yield from _fields(f"{name}[{index}]", field)
+            yield from named_fields(f"{name}[{index}]", field)
     else:
         yield name, struct_info
 

@@ -202,8 +202,7 @@ def test_candidates_trade_time_for_memory_beside_the_users_own():
     for each in found:
         again = wb.plan(each.annotations.module)
         assert (again.seconds, again.peak_bytes) == (pytest.approx(each.plan.seconds), each.plan.peak_bytes)
-    assert len(search.best.annotations) == 1
-    assert 'R.dist.annotate_sharding(x, mesh, "S[0]")' in repr(search.best.annotations)
+    assert (search.best.annotations.placements, search.best.annotations.operands) == ({"x": "S[0]"}, {})
 
 
 def test_the_reasons_are_on_show_and_are_saved(tmp_path):

@@ -21,13 +21,14 @@ from workbench.frontends.jax.shardings import Meshes
 from workbench.frontends.jax.sizes import declared_types, require_constraints, with_symbols_solved
 from workbench.frontends.jax.sources import location_of_error
 from workbench.ir import Binding, Expr, IRModule, MatchCast, Tuple
+from workbench.ir.weight import TREE_PATHS
 from workbench.ops.placement import annotate_sharding
 from workbench.transform.cleanup.dead_code import Eliminator
 
 
 def module_of(function: Callable[..., Any], args: Sequence[Any]) -> IRModule:
     traced = _traced(function, args)
-    names, leaves = _leaf_names(function, args), jax.tree.leaves(args)
+    (names, paths), leaves = _leaf_names(function, args), jax.tree.leaves(args)
     # `jax.jit` drops the unused equations too, so what is missing there must not refuse the function.
     jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
 
@@ -44,6 +45,8 @@ def module_of(function: Callable[..., Any], args: Sequence[Any]) -> IRModule:
         results = [
             unpacked_keys(x) if is_key(aval) else x for x, aval in zip(outputs, traced.out_avals, strict=True)
         ]
+    if renamed := {x.name: path for x, path in zip(builder.params, paths, strict=True) if x.name != path}:
+        builder.update(attrs=builder.header.attrs.updated({TREE_PATHS: renamed}))
     builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
     module.add("main", builder.finish())
     # Operators broadcast by themselves, which leaves most of JAX's explicit broadcasts unused.
@@ -60,7 +63,7 @@ def _traced(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         raise WorkbenchError(
             f"from_jax takes a function and then its arguments, not {type(function).__name__}"
         )
-    for name, leaf in zip(_leaf_names(function, args), jax.tree.leaves(args), strict=True):
+    for name, leaf in zip(_leaf_names(function, args)[0], jax.tree.leaves(args), strict=True):
         if isinstance(leaf, jax.core.Tracer):
             raise WorkbenchError(
                 f"`{name}` is being traced by JAX. Call from_jax outside the transformation."
@@ -78,13 +81,16 @@ def _traced(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         raise WorkbenchError(f"JAX cannot trace the function. {reason}", location_of_error(error)) from error
 
 
-def _leaf_names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
-    """`params["layers"][0].weight` is `params_layers_0_weight`."""
-    return [
-        identifier(f"{name}_{jax.tree_util.keystr(path, simple=True, separator='_')}")
+def _leaf_names(function: Callable[..., Any], args: Sequence[Any]) -> tuple[list[str], list[str]]:
+    """Each leaf's name, as in `params_layers_0_weight`, and its path, as in `params['layers'][0].weight`."""
+    keystr = jax.tree_util.keystr
+    leaves = [
+        (name, path)
         for name, argument in zip(_argument_names(function, len(args)), args, strict=True)
         for path, _ in jax.tree.leaves_with_path(argument)
     ]
+    names = [identifier(f"{name}_{keystr(path, simple=True, separator='_')}") for name, path in leaves]
+    return names, [name + keystr(path) for name, path in leaves]
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -88,6 +88,8 @@ class GraphImporter:
     """None for what depends on a refused node."""
     refusals: Refusals = field(default_factory=Refusals)
     readers: Readers = field(default_factory=Readers)
+    weight_names: dict[str, str] = field(default_factory=dict)
+    """For each initializer that is a weight, the name that it would have as a parameter."""
 
     def outputs_of(self, graph: onnx.GraphProto, initializers: Iterable[onnx.TensorProto]) -> list[Expr]:
         """Import the main graph, whose inputs are in `values`. The list is short if there are `refusals`."""
@@ -161,7 +163,7 @@ class GraphImporter:
             checked_cast(R.shape_of(value), ShapeStructInfo(), f"{value.name}_is_valid")
 
     def _initializer(self, tensor: onnx.TensorProto) -> list[Held]:
-        return [self.tensors.constant(tensor)]
+        return [self.tensors.constant(tensor, self.weight_names.get(tensor.name))]
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Held] | None:
         converter = converter_of(node, self.opset)

@@ -90,6 +90,7 @@ class Model:
         for name, tensor in self._weights.items() if weights_are_parameters else ():
             param = builder.add_param(name, TensorStructInfo(*stored_as(tensor)))
             importer.values[tensor.name] = held_in(param, tensor)
+        importer.weight_names = {tensor.name: name for name, tensor in self._weights.items()}
         outputs = importer.outputs_of(self._graph, self._initializers)
         importer.refusals.raise_if_any()
         builder.set_result(outputs[0] if len(outputs) == 1 else Tuple(tuple(outputs)))

@@ -35,8 +35,9 @@ class TensorReader(NamedTuple):
     path: Path | None
     """Of the model, if it came from a file."""
 
-    def constant(self, tensor: onnx.TensorProto) -> Expr | Packed:
-        return held_in(Constant.of(self.array(tensor)), tensor)
+    def constant(self, tensor: onnx.TensorProto, weight_name: str | None = None) -> Expr | Packed:
+        constant = Constant.of(self.array(tensor))
+        return held_in(constant.named(weight_name) if weight_name else constant, tensor)
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         """The elements, or the bytes if they have a narrow type."""

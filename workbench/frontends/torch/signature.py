@@ -84,8 +84,12 @@ def _add_parameters(
     held = {identity(tensor): add(name, tensor) for name, tensor in (state | weights).items()}
     if weights:
         builder.update(attrs=Attrs({"num_input": len(builder.params) - len(weights)}))
+    saved = {identity(tensor): name for name, tensor in program.weights.items()}
     for node, (name, tensor) in own.items():
-        values[node] = held.get(identity(tensor), partial(as_constant, name, tensor))
+        key = identity(tensor)
+        values[node] = held.get(
+            key, partial(as_constant, saved.get(key, name), tensor, is_weight=key in saved)
+        )
     return [values[node] for node in specs]
 
 

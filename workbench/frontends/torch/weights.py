@@ -52,5 +52,6 @@ def as_array(name: str, tensor: torch.Tensor) -> Array:
     return array
 
 
-def as_constant(name: str, tensor: torch.Tensor) -> Constant:
-    return Constant.of(as_array(name, tensor))
+def as_constant(name: str, tensor: torch.Tensor, *, is_weight: bool = False) -> Constant:
+    constant = Constant.of(as_array(name, tensor))
+    return constant.named(name) if is_weight else constant

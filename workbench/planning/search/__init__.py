@@ -8,7 +8,8 @@
 4. `formulation` writes those as variables and constraints, and `milp` solves them with HiGHS.
 5. `mesh_search` applies the solution and checks it with `wb.plan`. If it needs too much memory, the solution
    is excluded and the program is solved again.
-6. The results are `candidates`. On demand, `annotations` finds a few annotations that reproduce one.
+6. The results are `candidates`. On demand, `annotation_finder` finds a few `anchors` whose annotations
+   reproduce one, and `annotations` writes those by name.
 """
 
 from workbench.planning.search.candidates import Candidate, DoesNotFitError

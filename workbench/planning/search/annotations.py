@@ -1,214 +1,141 @@
-"""Finding a few annotations from which propagation reproduces a sharding that the search found.
-
-The method is greedy. Propagation runs on the annotations so far, and the first call that it shards
-differently gets another annotation, in every layer at once. When all calls agree, each annotation is removed
-in turn, and is dropped if that causes no new mismatch.
-"""
+"""A candidate's annotations as a call of `AnnotateSharding`, which names tensors and needs no edit."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
-from workbench.ir import Binding, Call, DeviceMesh, Expr, IRModule, Placement, Tuple, Var, tensor_of
-from workbench.ops.placement import annotate_sharding
-from workbench.planning.search.candidates import Annotation, Annotations
-from workbench.planning.search.problem import Assignment, Decision, ScheduledCall, ShardingProblem
-from workbench.progress import Progress
-from workbench.sharding.factor_propagation import propagate_graph, required_shardings
-from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
-from workbench.sharding.graph_builder import graph_of
-from workbench.sharding.resharding import Sharding, placement_of
-from workbench.sharding.strategy import Strategy, typical_elements
-from workbench.sharding.trees import tensors_in
-from workbench.transform.distributed.annotate_sharding import Annotator
+from workbench.analysis.name_patterns import NamePattern, patterns_for
+from workbench.ir import Constant, DeviceMesh, Expr, IRModule, Placement, Var, Weight
+from workbench.planning.code import displayed, ids_code, quoted
+from workbench.planning.search.anchors import Anchor, AnchoredPlacement, operand_placements
+from workbench.transform.distributed.annotate_sharding import THEN, AnnotateSharding, Annotator
+
+_Name = tuple[str, str]
+"""A function, and a variable or a weight in it."""
 
 
-class Anchor(NamedTuple):
-    """Where an annotation goes: on a variable, or on one tensor operand of the call that defines it."""
+@dataclass(frozen=True, slots=True, repr=False)
+class Annotations:
+    """The arguments of the `AnnotateSharding` that reproduces a candidate. It prints as its `code`."""
 
-    var: Var
-    operand: int | None = None
-    is_storage: bool = False
-    """A constant has no variable, so its storage is annotated at its use, before the use itself is."""
+    mesh: DeviceMesh
+    placements: Mapping[str, str]
+    operands: Mapping[str, Mapping[int, str]]
+    module: IRModule
+    """The searched module with the annotations written in, ready for `PropagateSharding`."""
+    is_exact: bool
+    """False if their plan has another time or more memory, as when one function was sharded in two ways."""
+
+    @property
+    def code(self) -> str:
+        """Python that defines `annotate`, a pass to apply to the module that was searched."""
+        mesh = f"wb.DeviceMesh({self.mesh.shape}, {ids_code(self.mesh.device_ids)})"
+        placements = (f"{quoted(key)}: {quoted(each)}" for key, each in self.placements.items())
+        operands = [
+            f"{quoted(key)}: {{{', '.join(f'{at}: {quoted(x)}' for at, x in each.items())}}}"
+            for key, each in self.operands.items()
+        ]
+        arguments = [
+            mesh,
+            displayed("{}", placements),
+            *[f"operands={displayed('{}', operands)}"] * bool(operands),
+        ]
+        caveat = "# Propagation comes close with these, but not to the very same plan.\n" * (
+            not self.is_exact
+        )
+        return (
+            f"import workbench as wb\n\n{caveat}# Apply it to your module: annotated = annotate(module)\n"
+            f"annotate = wb.transform.AnnotateSharding{displayed('()', arguments)}"
+        )
+
+    def __len__(self) -> int:
+        return len(self.placements) + sum(map(len, self.operands.values()))
+
+    def __repr__(self) -> str:
+        return self.code
 
 
-def with_annotations(module: IRModule, mesh: DeviceMesh, placements: Mapping[Anchor, Placement]) -> IRModule:
-    return _AnchorAnnotator(module, mesh, placements).rewrite_module()
+def by_name(
+    module: IRModule,
+    mesh: DeviceMesh,
+    found: Sequence[AnchoredPlacement],
+    is_reproduced_by: Callable[[IRModule], bool],
+) -> Annotations:
+    """What is judged is the result of the pass itself, and so what the user gets by pasting it."""
+    names = _Names(module, mesh)
+    anchored = {anchor: placement for anchors, placement in found for anchor in anchors}
+    weights = names.weight_placements(anchored)
+    placements, operands = dict[str, str](), defaultdict[str, dict[int, str]](dict)
+    written = set[object]()
+    for anchors, _ in found:
+        alike = defaultdict[tuple[int | None, str], list[_Name]](list)
+        for anchor in anchors:
+            for name, position, text in names.entries(anchor, anchored, weights):
+                if (name, position) not in written:
+                    written.add((name, position))
+                    alike[position, text].append(name)
+        for (position, text), group in alike.items():
+            for key in names.keys(group):
+                if position is None:
+                    placements[key] = text
+                else:
+                    operands[key][position] = text
+    annotated = AnnotateSharding(mesh, placements, operands=operands)(module)
+    return Annotations(mesh, placements, dict(operands), annotated, is_reproduced_by(annotated))
 
 
-class _AnchorAnnotator(Annotator):
-    def __init__(self, module: IRModule, mesh: DeviceMesh, placements: Mapping[Anchor, Placement]) -> None:
+class _Names(Annotator):
+    """Collects what the pass will be asked to match, by going over the module as the pass does."""
+
+    def __init__(self, module: IRModule, mesh: DeviceMesh) -> None:
         super().__init__(module, mesh)
-        self.pass_name, self._placements = "AnnotateSharding", placements
-        self._users = {anchor.var for anchor in placements if anchor.operand is not None}
+        self._functions: dict[Var, str] = {}
+        self._weights: dict[tuple[Var, int], Weight] = {}
+        self._names = defaultdict[str, set[str]](set)
+        self.rewrite_module()
 
     def annotate(self, var: Var) -> None:
-        if Anchor(var) in self._placements:
-            self.add_annotation(var, self._placements[Anchor(var)])
+        self._functions[var] = self.function_name
+        self._names[self.function_name].add(var.name)
 
-    def rewrite_binding(self, binding: Binding) -> Expr:
-        value = super().rewrite_binding(binding)
-        if binding.var not in self._users or not isinstance(value, Call):
-            return value
-        positions = count()
-        return replace(value, args=tuple(self._operand(arg, binding.var, positions) for arg in value.args))
-
-    def _operand(self, operand: Expr, user: Var, positions: Iterator[int]) -> Expr:
-        if isinstance(operand, Tuple):
-            return Tuple(tuple(self._operand(each, user, positions) for each in operand.fields))
-        own = [next(positions) for _ in tensors_in(operand.struct_info)]
-        if tensor_of(operand.struct_info):
-            name = f"{getattr(operand, 'name', 'constant')}_for_{user.name}"
-            for anchor in (Anchor(user, own[0], is_storage=True), Anchor(user, own[0])):
-                if anchor in self._placements:
-                    annotation = annotate_sharding.call(operand, self.mesh, self._placements[anchor])
-                    operand = self.builder.emit(annotation, name)
+    def annotate_operand(self, operand: Expr, user: Var, position: int) -> Expr:
+        if isinstance(operand, Constant) and operand.weight:
+            self._weights[user, position] = operand.weight
+            self._names[self.function_name].add(operand.weight.name)
         return operand
 
+    def weight_placements(self, anchored: Mapping[Anchor, Placement]) -> dict[_Name, Placement]:
+        """For the weights whose constants are all stored alike, which can be annotated by their own names."""
+        stored = defaultdict[_Name, set[Placement | None]](set)
+        for (user, position), weight in self._weights.items():
+            first = next(iter(operand_placements(anchored, user, position)), None)
+            own = first and weight.from_constant(first)
+            stored[self._functions[user], weight.name].add(
+                own if own and weight.to_constant(own) == first else None
+            )
+        return {name: first for name, (first, *others) in stored.items() if first and not others}
 
-class _Hint(NamedTuple):
-    """One annotation, at the same anchor of every layer."""
+    def entries(
+        self, anchor: Anchor, anchored: Mapping[Anchor, Placement], weights: Mapping[_Name, Placement]
+    ) -> Iterator[tuple[_Name, int | None, str]]:
+        """Each entry is a name, the position of the operand if it is for one, and the placements."""
+        var, position, _ = anchor
+        function = self._functions[var]
+        if position is None:
+            yield (function, var.name), None, str(anchored[anchor])
+            return
+        chain, weight = operand_placements(anchored, var, position), self._weights.get((var, position))
+        if weight and (name := (function, weight.name)) in weights:
+            yield name, None, str(weights[name])
+            del chain[0]
+        if chain:
+            yield (function, var.name), position, THEN.join(map(str, chain))
 
-    anchors: tuple[Anchor, ...]
-    sharding: Sharding
-
-
-class AnnotationFinder:
-    def __init__(
-        self, module: IRModule, graph: ShardingGraph, problem: ShardingProblem, assignment: Assignment
-    ) -> None:
-        self._module, self._graph, self._problem, self._assignment = module, graph, problem, assignment
-        self._mesh = problem.space.mesh
-        self._bindings = {edge: binding for x in graph.instances for binding, edge in x.edges.items()}
-        self._variables: dict[TensorNode, Var] = {}
-        for instance in graph.instances:
-            for var, tree in instance.trees.items():
-                if isinstance(tree, TensorNode) and tensor_of(var.struct_info) is var.struct_info:
-                    self._variables.setdefault(tree, var)
-        self._alike: defaultdict[object, list[Var]] = defaultdict(list)
-        for tensor, var in self._variables.items():
-            self._alike[self._role(tensor)].append(var)
-        self._layers: defaultdict[Decision, list[Var]] = defaultdict(list)
-        for step in problem.steps:
-            self._layers[step.decision].append(self._bindings[step.edge].var)
-        self._matches: dict[object, bool] = {}
-
-    def annotations(self, is_reproduced_by: Callable[[IRModule], bool]) -> Annotations:
-        hints: list[_Hint] = []
-        with Progress("Finding the annotations") as progress:
-            while True:
-                mismatches = list(self._mismatches(hints))
-                taken = {anchor for hint in hints for anchor in hint.anchors}
-                fix = next((x for fixes in mismatches for x in fixes if taken.isdisjoint(x.anchors)), None)
-                if fix is None:
-                    break
-                hints.append(fix)
-                progress.done += 1
-            for hint in list(hints):
-                others = [each for each in hints if each is not hint]
-                if len(list(self._mismatches(others))) <= len(mismatches):
-                    hints = others
-                progress.done += 1
-        order = {var: at for at, var in enumerate(v for x in self._graph.instances for v in x.trees)}
-
-        def position(hint: _Hint) -> tuple[int, bool, bool]:
-            var, operand, is_storage = hint.anchors[0]
-            return order[var], operand is None, not is_storage
-
-        hints.sort(key=position)
-        lines, annotated = tuple(map(self._described, hints)), self._annotated(hints)
-        return Annotations(self._mesh, lines, annotated, is_reproduced_by(annotated))
-
-    # Comparing
-
-    def _mismatches(self, hints: Sequence[_Hint]) -> Iterator[Iterable[_Hint]]:
-        """For each difference from the solution, the hints that may remove it, likeliest first."""
-        trial = self._propagated(hints)
-        defined = {anchor.var for hint in hints for anchor in hint.anchors if anchor.operand is None}
-        calls = (edge for edge in trial.edges if not edge.is_data_flow)
-        for step, edge in zip(self._problem.steps, calls, strict=True):
-            if not self._has_chosen_strategy(step, edge):
-                yield self._fixes(step, edge)
-            for position, (wanted, found) in enumerate(zip(step.edge.operands, edge.operands, strict=True)):
-                if wanted.constant is not None and _unannotated(found).sharding != self._sharding(wanted):
-                    yield [self._at_use(step, position, is_storage=True)]
-            for wanted, found in zip(step.edge.results, edge.results, strict=True):
-                if self._variables.get(wanted) not in defined and found.sharding != self._sharding(wanted):
-                    yield list(self._at_definition(wanted))
-        params = (nodes_in(graph.instances[0].signature.params) for graph in (self._graph, trial))
-        for wanted, found in zip(*params, strict=True):
-            if found.sharding != self._sharding(wanted):
-                yield list(self._at_definition(wanted))
-
-    def _propagated(self, hints: Sequence[_Hint]) -> ShardingGraph:
-        graph = graph_of(self._annotated(hints), [self._graph.instances[0].name])
-        # With no annotation at all, this alone leaves everything replicated.
-        for tensor in graph.instances[0].tensors[:1]:
-            tensor.mesh = self._mesh
-            propagate_graph(graph)
-        return graph
-
-    def _has_chosen_strategy(self, step: ScheduledCall, edge: ShardingEdge) -> bool:
-        key = step.decision, *(tensor.sharding for tensor, _ in edge.labelled)
-        if key not in self._matches:
-            chosen = Strategy(self._mesh, edge.factors, step.decision.option(self._assignment).factor_axes)
-            operands, results = required_shardings(edge)
-            wanted = [chosen.sharding(labels) for _, labels in edge.labelled]
-            self._matches[key] = [tensor.sharding for tensor in (*operands, *results)] == wanted
-        return self._matches[key]
-
-    # Candidate annotations
-
-    def _fixes(self, step: ScheduledCall, edge: ShardingEdge) -> Iterator[_Hint]:
-        needed = step.decision.option(self._assignment).shardings
-        differing = [at for at, found in enumerate(edge.operands) if found.sharding != needed[at]]
-        operands = step.edge.operands
-        unchanged = [operands[at] for at in differing if self._sharding(operands[at]) == needed[at]]
-        # The largest tensor's sharding spreads furthest, since propagation reshards the smaller ones.
-        for wanted in sorted(unchanged + step.edge.results, key=lambda x: -typical_elements(x.global_type)):
-            yield from self._at_definition(wanted)
-        for position in differing:
-            yield self._at_use(step, position)
-
-    def _at_definition(self, tensor: TensorNode) -> Iterator[_Hint]:
-        if tensor in self._variables:
-            variables = dict.fromkeys(self._alike[self._role(tensor)])
-            yield _Hint(tuple(map(Anchor, variables)), self._sharding(tensor))
-
-    def _at_use(self, step: ScheduledCall, position: int, *, is_storage: bool = False) -> _Hint:
-        users = dict.fromkeys(self._layers[step.decision])
-        anchors = tuple(Anchor(user, position, is_storage) for user in users)
-        needed = step.decision.option(self._assignment).shardings[position]
-        return _Hint(anchors, self._sharding(step.edge.operands[position]) if is_storage else needed)
-
-    def _role(self, tensor: TensorNode) -> object:
-        return self._problem.stated[tensor], tensor.global_type
-
-    def _sharding(self, tensor: TensorNode) -> Sharding:
-        return self._problem.stated[tensor].value(self._assignment)
-
-    # Writing
-
-    def _annotated(self, hints: Sequence[_Hint]) -> IRModule:
-        placements = {anchor: placement_of(self._mesh, x.sharding) for x in hints for anchor in x.anchors}
-        return with_annotations(self._module, self._mesh, placements)
-
-    def _described(self, hint: _Hint) -> Annotation:
-        first, placement = hint.anchors[0], placement_of(self._mesh, hint.sharding)
-        anchor_names = tuple(anchor.var.name for anchor in hint.anchors)
-        if first.operand is None:
-            return Annotation(anchor_names, placement)
-        edges = {binding.var: edge for edge, binding in self._bindings.items()}
-        operands = [edges[anchor.var].operands[first.operand] for anchor in hint.anchors]
-        variables = [self._variables.get(each) for each in operands]
-        names = tuple("constant" if var is None else var.name for var in variables)
-        is_sole_use = all(var is not None for var in variables) and all(x.use_count == 1 for x in operands)
-        return Annotation(names, placement, () if is_sole_use else anchor_names)
-
-
-def _unannotated(operand: TensorNode) -> TensorNode:
-    """The tensor that an operand's chain of annotations starts from."""
-    edge, position = operand.edges[0]
-    return _unannotated(edge.operands[0]) if edge.is_data_flow and position == 1 else operand
+    def keys(self, names: Sequence[_Name]) -> Iterator[str]:
+        """A key starts with its function's name only if it would match in another function too."""
+        for function, group in groupby(sorted(names, key=lambda name: name[0]), lambda name: name[0]):
+            elsewhere = {x for other, each in self._names.items() if other != function for x in each}
+            for pattern in patterns_for([name for _, name in group], self._names[function]):
+                is_shared = ":" in pattern or any(map(NamePattern(pattern).matches, elsewhere))
+                yield f"{function}:{pattern}" if is_shared else pattern

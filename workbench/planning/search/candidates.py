@@ -1,62 +1,19 @@
 """The results of a search: candidate shardings with their annotations, or the error that nothing fits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from workbench.errors import WorkbenchError
-from workbench.ir import DeviceMesh, IRModule, Placement
+from workbench.ir import DeviceMesh, IRModule
 from workbench.planning.memory import Lifetime
 from workbench.planning.plans import Plan
+from workbench.planning.search.annotations import Annotations
 from workbench.planning.sizes import numbers
 from workbench.planning.text import in_bytes, in_seconds, table, without_numbers
 
 _GROUPS_NAMED = 8
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Annotation:
-    """One line to write, in a model that loops over its layers."""
-
-    names: tuple[str, ...]
-    """The tensor's name in each layer."""
-    placement: Placement
-    users: tuple[str, ...] = ()
-    """If the annotation is for one use only: the binding that uses it, in each layer."""
-
-    def __repr__(self) -> str:
-        name, *others = self.names
-        call = f'R.dist.annotate_sharding({name}, mesh, "{self.placement}")'
-        remarks = [f"for {self.users[0]} only"] if self.users else []
-        if others:
-            alike = self.users[1:] if self.users and others[0] == name else others
-            listed = ", ".join(alike) if len(alike) < 3 else f"{alike[0]} .. {alike[-1]}"
-            remarks.append(f"likewise {listed}")
-        target = f"{name}_for_{self.users[0]}" if self.users else name
-        return f"{target} = {call}" + (f"  # {'; '.join(remarks)}" if remarks else "")
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Annotations:
-    mesh: DeviceMesh
-    lines: tuple[Annotation, ...]
-    module: IRModule
-    """The user's module with the annotations written in, ready for `PropagateSharding`."""
-    is_exact: bool
-    """False if their plan has another time or more memory, as when one function was sharded in two ways."""
-
-    def __iter__(self) -> Iterator[Annotation]:
-        return iter(self.lines)
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __repr__(self) -> str:
-        ids = self.mesh.device_range or list(self.mesh.device_ids)
-        text = "\n".join([f"mesh = wb.DeviceMesh({self.mesh.shape}, {ids})", *map(repr, self.lines)])
-        caveat = "# Propagation comes close with these, but not to the very same plan."
-        return text if self.is_exact else f"{caveat}\n{text}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from workbench.ir import DeviceMesh, IRModule, Placement, Var
-from workbench.planning.search.annotations import Anchor, AnnotationFinder, with_annotations
-from workbench.planning.search.candidates import Annotation, Annotations, Candidate
+from workbench.planning.plans import Plan
+from workbench.planning.search.anchors import Anchor, AnchoredPlacement, with_annotations
+from workbench.planning.search.annotation_finder import AnnotationFinder
+from workbench.planning.search.annotations import Annotations, by_name
+from workbench.planning.search.candidates import Candidate
 from workbench.planning.search.cost_model import CostModel, GraphSizes
 from workbench.planning.search.formulation import Formulation
 from workbench.planning.search.options import OptionTable, SearchSpace
@@ -121,9 +124,7 @@ class MeshSearch:
     def _baselines(self, *, timed_out: bool) -> Iterator[Candidate]:
         """Plans from propagation. They can win if the time ran out, or if the search space omits them."""
         if self._request.own_meshes:
-            annotations = partial(Annotations, self.mesh, (), self._module, is_exact=True)
-            sharded = propagate(self._module)
-            yield Candidate("", self.mesh, sharded, self._request.own_plan, _annotate=annotations)
+            yield self._planned(propagate(self._module), list, self._request.own_plan)
         if timed_out:
             yield from self._data_parallel
 
@@ -143,9 +144,7 @@ class MeshSearch:
     def _sharded_by_rows(self, params: Sequence[Var]) -> Candidate:
         rows = Placement([0] * len(self.mesh.shape))
         annotated = with_annotations(self._module, self.mesh, dict.fromkeys(map(Anchor, params), rows))
-        line, sharded = Annotation(tuple(param.name for param in params), rows), propagate(annotated)
-        annotations = partial(Annotations, self.mesh, (line,), annotated, is_exact=True)
-        return Candidate("", self.mesh, sharded, self._request.plan(sharded), _annotate=annotations)
+        return self._planned(propagate(annotated), lambda: [(list(map(Anchor, params)), rows)])
 
     def _candidate(self, assignment: Assignment) -> Candidate:
         for tensor, var in self._problem.stated.items():
@@ -155,7 +154,14 @@ class MeshSearch:
             edge.mesh, edge.factor_axes = self.mesh, decision.option(assignment).factor_axes
         _record_reasons(self._problem, assignment)
         module = apply_shardings(self._graph, self._module, [self._request.function])
-        plan = self._request.plan(module)
+        finder = partial(AnnotationFinder, self._module, self._graph, self._problem, assignment)
+        return self._planned(module, lambda: finder().annotations())
+
+    def _planned(
+        self, module: IRModule, find: Callable[[], Sequence[AnchoredPlacement]], known: Plan | None = None
+    ) -> Candidate:
+        """`find` gives the annotations from which propagation makes this module."""
+        plan = known or self._request.plan(module)
 
         def is_reproduced_by(annotated: IRModule) -> bool:
             again = self._request.plan(annotated)
@@ -163,8 +169,7 @@ class MeshSearch:
             return is_as_fast and again.peak_bytes <= plan.peak_bytes
 
         def annotate() -> Annotations:
-            finder = AnnotationFinder(self._module, self._graph, self._problem, assignment)
-            return finder.annotations(is_reproduced_by)
+            return by_name(self._request.module, self.mesh, find(), is_reproduced_by)
 
         return Candidate("", self.mesh, module, plan, _annotate=annotate)
 

@@ -1,13 +1,19 @@
 """Adding sharding annotations to a finished module, by the names of its tensors."""
 
 from collections import deque
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
 
+from workbench.analysis.name_patterns import NamePattern
 from workbench.builder.rewriter import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Binding,
+    Call,
+    Constant,
     DeviceMesh,
     Expr,
     IRModule,
@@ -15,26 +21,52 @@ from workbench.ir import (
     Placement,
     StructInfo,
     TensorStructInfo,
+    Tuple,
     Var,
+    tensor_of,
 )
 from workbench.ops.placement import annotate_sharding
+from workbench.sharding.trees import tensors_in
 from workbench.transform.passes import Pass
 
+THEN = " -> "
+"""Stands between the placements of an operand that is stored in one and used in another."""
 
-def AnnotateSharding(mesh: DeviceMesh, placements: Mapping[str, str | Placement]) -> Pass:
-    """Annotate parameters and bindings by name, as `R.dist.annotate_sharding` does, for `PropagateSharding`.
 
-    A key of `placements` is a name, or a pattern with `*`, `?` and `[01]`. A tensor gets the first that it
-    matches, and a key that is left with no tensor is an error. The mesh joins the module's global infos.
+def AnnotateSharding(
+    mesh: DeviceMesh,
+    placements: Mapping[str, str | Placement],
+    *,
+    operands: Mapping[str, Mapping[int, str | Placement]] | None = None,
+) -> Pass:
+    """Annotate tensors by name, as `R.dist.annotate_sharding` does, for `PropagateSharding`.
+
+    A key names parameters, bindings or weights that are constants. It may be a pattern with `*`, `?`, `[01]`
+    and `{0..6..2}`, and may start with a function's name and a colon. A tensor gets the first key that it
+    matches, and a key that is left with no tensor is an error. `operands={"y": {1: "R"}}` annotates the
+    second tensor operand of `y` for that call alone. The mesh joins the module's global infos.
     """
     if not isinstance(mesh, DeviceMesh):
         raise WorkbenchError(
             f"AnnotateSharding takes a mesh such as wb.DeviceMesh((4,), range(4)), not {mesh!r}"
         )
-    if not isinstance(placements, Mapping) or not all(isinstance(key, str) for key in placements):
+    if not _has_keys(placements, str):
         raise WorkbenchError(f'the placements go by name, as in {{"x": "S[0]"}}; not {placements!r}')
-    wanted = {pattern: Placement(placement) for pattern, placement in placements.items()}
-    return Pass("AnnotateSharding", lambda module, context: _ByName(module, mesh, wanted).rewrite_module())
+    operands = {} if operands is None else operands
+    if not _has_keys(operands, str) or not all(_has_keys(each, int) for each in operands.values()):
+        raise WorkbenchError(
+            f'the operands go by name and position, as in {{"y": {{1: "S[0]"}}}}; not {operands!r}'
+        )
+    rules = [_Rule(key, None, (Placement(placement),)) for key, placement in placements.items()]
+    for key, by_position in operands.items():
+        for position, given in by_position.items():
+            chain = given.split(THEN.strip()) if isinstance(given, str) else [given]
+            rules.append(_Rule(key, position, tuple(map(Placement, chain))))
+    return Pass("AnnotateSharding", lambda module, context: _ByName(module, mesh, rules).rewrite_module())
+
+
+def _has_keys(given: object, kind: type) -> bool:
+    return isinstance(given, Mapping) and all(isinstance(key, kind) for key in given)
 
 
 def with_mesh(module: IRModule, mesh: DeviceMesh) -> IRModule:
@@ -44,20 +76,30 @@ def with_mesh(module: IRModule, mesh: DeviceMesh) -> IRModule:
 
 
 class Annotator(Rewriter):
-    """Calls `annotate` on each parameter and binding, at the point where its annotation can be emitted."""
+    """Offers each variable and each operand for annotation, at the point where that can be emitted."""
 
     def __init__(self, module: IRModule, mesh: DeviceMesh) -> None:
         super().__init__(with_mesh(module, mesh))
-        self.mesh = mesh
+        self.mesh, self.pass_name = mesh, "AnnotateSharding"
         self._waiting: deque[Var] = deque()
         """Parameters, until the block that their annotations go in is open."""
 
     def annotate(self, var: Var) -> None:
         raise NotImplementedError
 
+    def annotate_operand(self, operand: Expr, user: Var, position: int) -> Expr:
+        """What `user` is computed from, in place of its tensor operand at `position`."""
+        raise NotImplementedError
+
     def add_annotation(self, var: Var, placement: Placement) -> None:
         annotation = annotate_sharding(var, self.mesh, placement)
         self.builder.replacements[var] = self.builder.emit(annotation, f"{var.name}_annotated")
+
+    def for_one_use(self, operand: Expr, user: Var, placements: Sequence[Placement]) -> Expr:
+        name = f"{getattr(operand, 'name', 'constant')}_for_{user.name}"
+        for placement in placements:
+            operand = self.builder.emit(annotate_sharding.call(operand, self.mesh, placement), name)
+        return operand
 
     def rewrite_param(self, param: Var) -> StructInfo:
         self._waiting.append(param)
@@ -65,7 +107,11 @@ class Annotator(Rewriter):
 
     def rewrite_binding(self, binding: Binding) -> Expr:
         self._annotate_params()
-        return binding.value
+        value, positions = binding.value, count()
+        if not isinstance(value, Call):
+            return self._operand(value, binding.var, positions) if isinstance(value, Constant) else value
+        args = tuple(self._operand(arg, binding.var, positions) for arg in value.args)
+        return value if args == value.args else replace(value, args=args)
 
     def rewrite_result(self, result: Expr) -> Expr:
         self._annotate_params()
@@ -74,6 +120,13 @@ class Annotator(Rewriter):
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
         self.annotate(binding.var)
 
+    def _operand(self, operand: Expr, user: Var, positions: Iterator[int]) -> Expr:
+        if isinstance(operand, Tuple):
+            fields = tuple(self._operand(each, user, positions) for each in operand.fields)
+            return operand if fields == operand.fields else Tuple(fields)
+        own = [next(positions) for _ in tensors_in(operand.struct_info)]
+        return self.annotate_operand(operand, user, own[0]) if tensor_of(operand.struct_info) else operand
+
     def _annotate_params(self) -> None:
         origin, self.builder.origin = self.builder.origin, Origin(pass_name=self.pass_name)
         while self._waiting:
@@ -81,24 +134,60 @@ class Annotator(Rewriter):
         self.builder.origin = origin
 
 
+class _Rule(NamedTuple):
+    key: str
+    position: int | None
+    """Of the operand, if the rule is for one of the named tensor's operands."""
+    placements: tuple[Placement, ...]
+
+    def __str__(self) -> str:
+        return repr(self.key) + f" with an operand {self.position}" * (self.position is not None)
+
+
 class _ByName(Annotator):
-    def __init__(self, module: IRModule, mesh: DeviceMesh, placements: Mapping[str, Placement]) -> None:
+    def __init__(self, module: IRModule, mesh: DeviceMesh, rules: Sequence[_Rule]) -> None:
         super().__init__(module, mesh)
-        self._placements, self._matched = placements, set[str]()
+        self._unmatched = dict.fromkeys(rules)
+        self._rules: dict[int | None, list[tuple[str | None, NamePattern, _Rule]]] = {}
+        for rule in rules:
+            function, colon, rest = rule.key.partition(":")
+            scope, text = (function, rest) if colon and function in module else (None, rule.key)
+            self._rules.setdefault(rule.position, []).append((scope, NamePattern(text), rule))
 
     def rewrite_module(self) -> IRModule:
         module = super().rewrite_module()
-        if unmatched := [pattern for pattern in self._placements if pattern not in self._matched]:
-            raise WorkbenchError(f"no tensor is left to match {', '.join(map(repr, unmatched))}")
+        if self._unmatched:
+            raise WorkbenchError(f"no tensor is left to match {', '.join(map(str, self._unmatched))}")
         return module
 
     def annotate(self, var: Var) -> None:
-        pattern = next((each for each in self._placements if fnmatchcase(var.name, each)), None)
-        if pattern is None or not isinstance(var.struct_info, TensorStructInfo):
-            return
-        self._matched.add(pattern)
-        try:
-            self.add_annotation(var, self._placements[pattern])
-        except WorkbenchError as error:
-            error.message = f"{pattern!r} matches `{var.name}`, but {error.message}"
-            raise
+        if isinstance(var.struct_info, TensorStructInfo) and (rule := self._first_match(var.name, None)):
+            with _blaming(rule, var.name):
+                self.add_annotation(var, *rule.placements)
+
+    def annotate_operand(self, operand: Expr, user: Var, position: int) -> Expr:
+        is_plain = isinstance(operand.struct_info, TensorStructInfo)
+        weight = operand.weight if isinstance(operand, Constant) and is_plain else None
+        if weight and (rule := self._first_match(weight.name, None)):
+            with _blaming(rule, weight.name):
+                operand = self.for_one_use(operand, user, [weight.to_constant(*rule.placements)])
+        if rule := self._first_match(user.name, position):
+            with _blaming(rule, user.name):
+                operand = self.for_one_use(operand, user, rule.placements)
+        return operand
+
+    def _first_match(self, name: str, position: int | None) -> _Rule | None:
+        for scope, pattern, rule in self._rules.get(position, ()):
+            if scope in (None, self.function_name) and pattern.matches(name):
+                self._unmatched.pop(rule, None)
+                return rule
+        return None
+
+
+@contextmanager
+def _blaming(rule: _Rule, name: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError as error:
+        error.message = f"{rule} matches `{name}`, but {error.message}"
+        raise

@@ -122,7 +122,14 @@ def _arguments(function: Function, given: Mapping[str | Var, Any]) -> dict[Var, 
             found[param] = _as_value(value, param.struct_info)
         except WorkbenchError as error:
             raise WorkbenchError(f"the value for `{param.name}`: {error.message}") from None
-    return {param: found[param] for param in function.params if param in found}
+    return {param: _named(found[param], param.name) for param in function.params if param in found}
+
+
+def _named(value: Expr, name: str) -> Expr:
+    """A constant keeps its parameter's name, by which it can be annotated and its layout exported."""
+    if isinstance(value, Tuple):
+        return Tuple(tuple(_named(field, f"{name}[{index}]") for index, field in enumerate(value.fields)))
+    return value.named(name) if isinstance(value, Constant) else value
 
 
 def _as_value(value: Any, wanted: StructInfo) -> Expr:
