@@ -1,4 +1,4 @@
-"""The operators of TVM's `Gradient` pass: the marks that steer it, and the gradients that it emits whole."""
+"""The gradients that TVM's `Gradient` pass emits as single operators."""
 
 import math
 from collections.abc import Callable
@@ -7,35 +7,20 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, StructInfo
+from workbench.ir import StructInfo
 from workbench.ir.relations import contradiction
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
-from workbench.ops.flops import free, per_input_element
+from workbench.ops.flops import per_input_element
 from workbench.ops.nn.layouts import layout_of, out_layout_follows
 from workbench.ops.nn.losses import LossReduction, class_axis, nll_loss, sample_weights
 from workbench.ops.nn.pooling import Pooling, pool_layouts, pooled_result
 from workbench.ops.nn.windows import per_axis, per_side
 from workbench.ops.numerics import as_real, checked_indices, require_floats
 from workbench.ops.operands import Operands, TensorArg, tensor
-from workbench.ops.parameters import Array, Flag, Int, Ints, MaybeInt, Tensor, Value, or_none
+from workbench.ops.parameters import Array, Flag, Int, Ints, MaybeInt, Tensor, or_none
 from workbench.ops.rules import like_input, require_indices
-
-
-def _declare_mark(name: str, doc: str) -> None:
-    @operator(f"grad.{name}", infer=_unchanged, flops=free, memory="view", doc=doc)
-    def mark(xp: Backend, input: Value) -> Any:
-        return input
-
-
-def _unchanged(input: Expr) -> StructInfo:
-    return input.struct_info
-
-
-_declare_mark("no_grad", "Its operand, through which no gradient is to flow.")
-_declare_mark("start_checkpoint", "Its operand. The backward pass is to compute what follows it again.")
-_declare_mark("end_checkpoint", "Its operand, which ends what the backward pass is to compute again.")
 
 
 def _gradient_of(x: TensorArg, output_grad: TensorArg, result: StructInfo) -> StructInfo:

@@ -28,6 +28,7 @@ from workbench.ir import (
 from workbench.ops import Operator
 from workbench.ops.ccl import redistribute_replica_to_shard
 from workbench.ops.factors import Factors
+from workbench.ops.marks import MARKS
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.sharding.graph import (
@@ -177,6 +178,9 @@ class _GraphBuilder:
             self._data_flow(operands[0], results[0])
         elif call.op in (redistribute, redistribute_replica_to_shard, send):
             self._data_flow(operands[0], results[0], propagates=False)
+        elif call.op in MARKS:
+            for operand, result in zip(operands, results, strict=True):
+                self._data_flow(operand, result)
         elif not _accepts_any_sharding(call, results):
             is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
             can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host

@@ -47,6 +47,7 @@ from workbench.ops.casts import astype
 from workbench.ops.ccl import call_tir_local_view, redistribute_replica_to_shard
 from workbench.ops.factors import Labels
 from workbench.ops.kernel_calls import call_tir
+from workbench.ops.marks import MARKS
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.ops.reshaping import reshape
@@ -198,6 +199,8 @@ class SpmdPartitioner:
             return self._as_stated(self._tree(value.args[0]), binding, reason)
         if value.op.per_device:
             return self._local_view_call(binding, value)
+        if value.op in MARKS:
+            return self._marked(binding, value)
         local = self._linear_call(binding, value) or self._partition_call(binding, value, value.op)
         # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
         is_read_once = isinstance(local, tuple) or self._use_counts[var] == 1
@@ -224,6 +227,14 @@ class SpmdPartitioner:
         shard = self._builder.emit(Call(op, args, call.attrs, tuple(map(block_type, call.sinfo_args))), name)
         self.causes[shard] = cause
         return self._tree_over(shard, name, iter(sharded_types(binding.var.struct_info)))
+
+    def _marked(self, binding: Binding, call: Call) -> LocalTree:
+        """A mark takes each tensor in the layout that it has, and its results share no resharded copies."""
+        (operand,), name = call.args, binding.var.name
+        given = self._operand_as_stated(operand, Cause(binding, f"{call.op!r} takes no partial result"))
+        shard = self._builder.emit(Call(call.op, (given,)), name)
+        tree = self._tree_over(shard, name, iter(sharded_types(operand.struct_info)))
+        return self._as_stated(tree, binding, "its type has another placement")
 
     def _linear_call(self, binding: Binding, call: Call) -> LocalTensor | None:
         """The call on partial sums, if it is linear in them and their all-reduce can be shared later."""
