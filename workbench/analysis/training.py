@@ -54,7 +54,7 @@ def _made_by_gradient(origin: Origin) -> Origin | None:
 
 
 def primal_name(name: str) -> str:
-    """The name of the value of which this names the gradient or the second copy. Any other name is its own."""
+    """`y` for the name of its gradient or of its second copy. Any other name stays as it is."""
     return match[1] if (match := _DERIVED_NAME.fullmatch(name)) else name
 
 

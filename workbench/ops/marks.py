@@ -1,4 +1,4 @@
-"""The marks that steer the `Gradient` pass. Each gives its operand back, with every tensor laid out as before.
+"""The marks that steer the `Gradient` pass. Each gives its operand back, in the same layout.
 
 `start_checkpoint` is also the optimization barrier of a backward pass. In
 
