@@ -75,7 +75,8 @@ def phases(function: Function) -> dict[Binding, Phase]:
             if origin and (origin not in forward or binding.origin.continues):
                 forward[origin] = binding
         else:
-            last = Phase(kind, forward.get(origin.parents[0], last.forward) if origin else last.forward)
+            served = (forward[each] for each in (origin.lineage() if origin else ()) if each in forward)
+            last = Phase(kind, next(served, last.forward))
         found[binding] = last
     return found
 

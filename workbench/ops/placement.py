@@ -22,6 +22,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import pointwise
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, self_adjoint
 from workbench.ops.parameters import Array, Attribute, Tensor, Text, Value
 from workbench.ops.rules import like_input
 from workbench.ops.vm import builtin_call
@@ -124,3 +125,19 @@ def hint_on_device(xp: Backend, data: Tensor, dst_vdevice: Physical, memory_scop
 def stop_lift_params(xp: Backend, x: Tensor) -> Array:
     """Mark where TVM must stop moving work on the weights ahead of time. It changes nothing."""
     return x
+
+
+def placed_like_operand(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """The gradient of a move: the move back."""
+    source = call.args[0].struct_info
+    if isinstance(source, DTensorStructInfo):
+        return [redistribute(result_grad, source.mesh, source.placement)]
+    vdevice = _tensor_type(call.args[0]).vdevice
+    return [result_grad if vdevice is None else to_vdevice(result_grad, vdevice)]
+
+
+annotate_sharding.differentiated_by(self_adjoint)
+hint_on_device.differentiated_by(self_adjoint)
+stop_lift_params.differentiated_by(lambda call, result, result_grad: [result_grad])
+redistribute.differentiated_by(placed_like_operand)
+to_vdevice.differentiated_by(placed_like_operand)

@@ -19,6 +19,7 @@ from workbench.transform.authoring.patterns import (
     wildcard,
 )
 from workbench.transform.authoring.visitors import Mutator, Visitor
+from workbench.transform.autodiff.gradient import Gradient
 from workbench.transform.cleanup.canonical_bindings import CanonicalizeBindings
 from workbench.transform.cleanup.common_subexpr import EliminateCommonSubexpr
 from workbench.transform.cleanup.dataflow import ConvertToDataflow, ToNonDataflow
@@ -69,6 +70,7 @@ __all__ = [
     "FoldConstant",
     "FuseOps",
     "FuseTIR",
+    "Gradient",
     "InlinePrivateFunctions",
     "KillAfterLastUse",
     "LambdaLift",

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from workbench.analysis import impure_call, reachable, subexpressions, uses
+from workbench.analysis import impure_call, nested_bindings, reachable, subexpressions, uses
 from workbench.analysis.usage import callees
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Copier, fresh, substituted
@@ -30,14 +30,26 @@ def InlinePrivateFunctions() -> Pass:
     return Pass(_NAME, inline)
 
 
+def with_functions_inlined(module: IRModule, names: set[str]) -> IRModule:
+    """Each call of these functions is replaced by the body. None of them may call itself."""
+    return _Inliner(module, names).rewrite_module()
+
+
+def with_local_functions_inlined(module: IRModule) -> IRModule:
+    """The same for each local function that does not call itself. Their definitions stay."""
+    if not any(isinstance(binding.value, Function) for binding in nested_bindings(module)):
+        return module
+    return _Inliner(module, set(), inlines_local=True).rewrite_module()
+
+
 def _can_inline(module: IRModule, name: str) -> bool:
     return module[name].is_private and name not in reachable(module, callees(module[name]))
 
 
 class _Inliner(Rewriter):
-    def __init__(self, module: IRModule, names: set[str]) -> None:
+    def __init__(self, module: IRModule, names: set[str], *, inlines_local: bool = False) -> None:
         super().__init__(module)
-        self._callees = names
+        self._callees, self._inlines_local = names, inlines_local
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         call, builder = binding.value, self.builder
@@ -50,7 +62,9 @@ class _Inliner(Rewriter):
         if not self._can_specialize(callee, sizes):
             return call
         # The callee's `n` may be the very object that is the caller's, so no symbol is left as it is.
-        symbols: dict[Symbol, Dim] = {use: fresh(use) for use in uses(callee) if isinstance(use, Symbol)}
+        # A local function shares those that are in scope.
+        own = (use for use in uses(callee) if not (self._inlines_local and use in builder.visible))
+        symbols: dict[Symbol, Dim] = {use: fresh(use) for use in own if isinstance(use, Symbol)}
         copier = _BodyCopier(builder, symbols | sizes)
         pass_arguments(copier, arguments)
         in_dataflow = builder.scope.in_dataflow
@@ -66,14 +80,15 @@ class _Inliner(Rewriter):
         while isinstance(target, Var) and (alias := self.definition(target)):
             if isinstance(alias, MatchCast):
                 return None
-            target = alias.value
+            if isinstance(target := alias.value, Function):
+                return target if self._inlines_local and alias.var not in uses(target) else None
         if isinstance(target, GlobalVar) and target.name in self._callees:
             return cast(Function, self.module.functions[target.name])
         return None
 
     def _can_specialize(self, callee: Function, sizes: dict[Symbol, Dim]) -> bool:
         """A branch may make no sense at the sizes for which it is not taken."""
-        if sizes and any(isinstance(part, If) for part in subexpressions(callee)):
+        if sizes and not self._inlines_local and any(isinstance(part, If) for part in subexpressions(callee)):
             try:
                 substituted(self.module, callee, {s: n for s, n in sizes.items() if isinstance(n, int)})
             except WorkbenchError:

@@ -1,0 +1,1 @@
+"""Reverse-mode automatic differentiation: `gradient` has the pass, and `sweep` the algorithm."""

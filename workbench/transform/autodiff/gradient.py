@@ -1,0 +1,163 @@
+"""The `Gradient` pass."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.analysis import reachable, structural_equal
+from workbench.analysis.training import ADJOINT, GRADIENT
+from workbench.analysis.usage import callees
+from workbench.builder import Rewriter
+from workbench.builder.names import NameSupply
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    GlobalVar,
+    Handle,
+    IRModule,
+    Tuple,
+    TupleStructInfo,
+    Var,
+    leaves,
+    tensor_of,
+)
+from workbench.ir.dtypes import is_float
+from workbench.ops.gradients import R, dtype_of
+from workbench.sharding.propagation import propagate
+from workbench.transform.autodiff.activity import Path, leaves_of, part_of
+from workbench.transform.autodiff.functions import Differentiator
+from workbench.transform.autodiff.preparation import has_dtensors, prepared
+from workbench.transform.autodiff.sweep import ReverseSweep
+from workbench.transform.cleanup.dead_code import without_unreachable
+from workbench.transform.functions.arguments import relax_function
+from workbench.transform.passes import Pass, PassContext
+
+
+def Gradient(
+    func_name: str, require_grads: Var | str | Sequence[Var | str] | None = None, target_index: int = 0
+) -> Pass:
+    """Add `<func_name>_adjoint`, which returns the function's result and a tuple of gradients.
+
+    They are those of a scalar: the result, or its field `target_index`. `require_grads` lists parameters or
+    other variables of the function, or their names. By default every parameter gets a gradient.
+    """
+    if not isinstance(func_name, str):
+        raise WorkbenchError('Gradient takes the name of a function, as in Gradient("main")(mod)')
+    is_one = isinstance(require_grads, str | Expr) or not isinstance(require_grads, Sequence | None)
+    wanted: Any = [require_grads] if is_one else require_grads
+
+    def differentiate(module: IRModule, context: PassContext) -> IRModule:
+        original = relax_function(module, func_name)
+        names = None if wanted is None else _names_in(original, func_name, wanted)
+        return _with_adjoint(module, func_name, names, target_index)
+
+    return Pass(GRADIENT, differentiate)
+
+
+def scalar_target(function: Function, name: str, index: int) -> Path:
+    """Where in the function's result the scalar to differentiate is."""
+    result = function.body.body
+    count = len(result.struct_info.fields) if isinstance(result.struct_info, TupleStructInfo) else None
+    if not isinstance(index, int) or not 0 <= index < (1 if count is None else count):
+        raise WorkbenchError(
+            f"`{name}` has {1 if count is None else count} results, so none has the index {index!r}"
+        )
+    path = () if count is None else (index,)
+    stated = part_of(result, path).struct_info
+    tensor = tensor_of(stated)
+    if tensor is None or tensor.ndim != 0 or not is_float(tensor.dtype or ""):
+        which = "the result" if count is None else f"result {index}"
+        raise WorkbenchError(
+            f"only a float scalar can be differentiated, and {which} of `{name}` is {stated}. "
+            "Reduce it, as with R.sum or R.mean."
+        )
+    return path
+
+
+def _variables(function: Function) -> list[Var]:
+    return [*function.params, *(binding.var for binding in function.body.bindings)]
+
+
+def _names_in(function: Function, name: str, wanted: Sequence[Any]) -> list[str]:
+    """By name, since a variable may be TVM's, or one of an earlier version of the function."""
+    variables, names = {var.name: var for var in reversed(_variables(function))}, []
+    for each in wanted:
+        given = (
+            each
+            if isinstance(each, str)
+            else getattr(each.current() if isinstance(each, Handle) else each, "name", None)
+        )
+        if given not in variables:
+            raise WorkbenchError(f"`{name}` has no parameter or variable `{given or each}`")
+        if given in names:
+            raise WorkbenchError(f"require_grads lists `{given}` twice")
+        if not leaves_of(variables[given]) or not all(map(tensor_of, leaves(variables[given].struct_info))):
+            raise WorkbenchError(
+                f"only floats have a gradient, and `{given}` is {variables[given].struct_info}"
+            )
+        names.append(given)
+    return names
+
+
+def _with_adjoint(module: IRModule, name: str, names: list[str] | None, target_index: int) -> IRModule:
+    adjoint_name, plain = name + ADJOINT, prepared(module, name)
+    function = relax_function(plain, name)
+    target = scalar_target(function, name, target_index)
+    variables = {var.name: var for var in reversed(_variables(function))}
+    chosen = function.params if names is None else [variables[each] for each in names]
+    inputs = {leaf for var in chosen for leaf in leaves_of(var) if tensor_of(part_of(*leaf).struct_info)}
+    differentiator = Differentiator(plain)
+    seed = R.ones((), dtype_of(part_of(function.body.body, target)))
+    sweep = differentiator.sweep(function, inputs, {target: seed})
+    result = Tuple((function.body.body, Tuple(tuple(_gradient(sweep, var) for var in chosen))))
+    attrs = function.attrs.updated({"global_symbol": adjoint_name})
+    differentiator.module.functions[adjoint_name] = differentiator.joined(function, sweep, result, attrs)
+    made = without_unreachable(differentiator.module.finish(), [adjoint_name])
+    if has_dtensors(without_unreachable(module, [name])):
+        made = propagate(made)
+    return merged(module, made, adjoint_name)
+
+
+def _gradient(sweep: ReverseSweep, var: Var, path: Path = ()) -> Expr:
+    """Nested as the variable is. What is no tensor keeps its place with an empty tuple."""
+    part = part_of(var, path)
+    if isinstance(part.struct_info, TupleStructInfo):
+        return Tuple(tuple(_gradient(sweep, var, (*path, at)) for at in range(len(part.struct_info.fields))))
+    return sweep.gradient_or_zeros((var, path)) if tensor_of(part.struct_info) else Tuple(())
+
+
+def merged(module: IRModule, made: IRModule, entry: str) -> IRModule:
+    """`module` with `entry` and its callees. One that differs from its namesake gets a new name."""
+    supply, renamed = NameSupply(), dict[str, str]()
+    for name in (*module, *made):
+        supply.take(name)
+    for name in reachable(made, [entry]):
+        if name in module and name != entry:
+            is_same = renamed.keys().isdisjoint(callees(made[name])) and structural_equal(
+                made[name], module[name]
+            )
+            renamed.update({} if is_same else {name: supply.take(name, "")})
+    added = {
+        name: function for name, function in made.functions.items() if name not in module or name == entry
+    }
+    if renamed:
+        rewritten = _Renamer(made, renamed).rewrite_module()
+        added = {name: rewritten[name] for name in added}
+        added |= {new: rewritten[old].without_attr("global_symbol") for old, new in renamed.items()}
+    return IRModule({**module.functions, **added}, module.attrs, made.global_infos)
+
+
+class _Renamer(Rewriter):
+    def __init__(self, module: IRModule, names: Mapping[str, str]) -> None:
+        super().__init__(module)
+        self._names = names
+        self.module.functions.update({new: module[old] for old, new in names.items()})
+
+    def rewrite_binding(self, binding: Binding) -> Expr:
+        match binding.value:
+            case Call(op=GlobalVar(name=name)) as call if name in self._names:
+                return replace(call, op=self.module.global_var(self._names[name]))
+        return binding.value
