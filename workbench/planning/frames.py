@@ -1,6 +1,7 @@
 """What is known of a function's variables and symbols during one call of it."""
 
 from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +20,8 @@ class CallFrame:
     """An allocation, a closure, a tuple of such, or None for what takes no memory."""
     sizes: ChainMap[Symbol, Dim] = field(default_factory=ChainMap)
     """In terms of the symbols that the plan leaves unbound."""
+    distinct: Mapping[Var, int] = field(default_factory=dict)
+    """In a per-device function, how many different shards of each value the devices have."""
 
     def nested(self) -> Self:
         return replace(self, values=self.values.new_child(), sizes=self.sizes.new_child())

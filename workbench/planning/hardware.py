@@ -87,6 +87,8 @@ class Hardware:
     """The grid that the devices lie on, if no switch joins them."""
     overlap: bool = False
     """Whether a device can compute while it sends."""
+    is_virtual: bool = False
+    """Whether the devices are one processor, whose rates and memory bandwidth those of a program share."""
     efficiency: Efficiency = Efficiency()
     """The shares of the peaks above that programs reach, and the cost of a launch."""
     name: str | None = field(default=None, compare=False)
@@ -98,8 +100,8 @@ class Hardware:
             _require_positive(name, getattr(self, name))
         if self.vector_rate is not None:
             _require_positive("vector_rate", self.vector_rate)
-        kinds = {"tiling": Tiling, "torus": Torus, "efficiency": Efficiency, "overlap": bool}
-        for name, kind in kinds.items():
+        kinds = {"tiling": Tiling, "torus": Torus, "efficiency": Efficiency}
+        for name, kind in (kinds | dict.fromkeys(("overlap", "is_virtual"), bool)).items():
             given = getattr(self, name)
             if not isinstance(given, kind) and not (given is None and kind in (Tiling, Torus)):
                 raise WorkbenchError(f"`{name}` must be a {kind.__name__}, not {given!r}")
@@ -139,6 +141,13 @@ class Hardware:
             figures["levels"] = [figures["levels"][0]._replace(devices=math.prod(topology))]
         sources = {key: figure.source for key, figure in DATASHEETS[known].items()}
         return cls(**figures, overlap=True, efficiency=FITTED, name=known, sources=sources)
+
+    @staticmethod
+    def measured() -> "Hardware":
+        """JAX's devices on this machine, as a few seconds of timing find their products, memory and links."""
+        from workbench.planning.measuring import measure
+
+        return measure()
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some of the numbers changed."""
@@ -201,7 +210,16 @@ def checked_hardware(given: Hardware | None) -> Hardware:
 
 
 def for_devices(hardware: Hardware, devices: int) -> Hardware:
-    """The hardware of a program on this many devices, which settles the shape of a torus."""
+    """The hardware of a program on this many devices, which settles a torus and a virtual device's share."""
+    if hardware.is_virtual:
+        hardware = hardware.replace(
+            compute_rate=hardware.compute_rate / devices,
+            product_rates={dtype: rate / devices for dtype, rate in hardware.product_rates.items()},
+            vector_rate=hardware.vector_rate and hardware.vector_rate / devices,
+            vector_rates={dtype: rate / devices for dtype, rate in hardware.vector_rates.items()},
+            memory_bandwidth=hardware.memory_bandwidth / devices,
+            is_virtual=False,
+        )
     return hardware.replace(torus=hardware.torus.holding(devices)) if hardware.torus else hardware
 
 

@@ -12,6 +12,7 @@ from itertools import takewhile
 from typing import Any
 
 from workbench.analysis.loops import loop_of
+from workbench.analysis.training import gradient_results, phase_of
 from workbench.ir import (
     Binding,
     Call,
@@ -33,20 +34,29 @@ from workbench.ir import (
 )
 from workbench.ir.relations import block_type, defined_symbols, sizes_of
 from workbench.ops import calls
+from workbench.ops.microbatches import INDEX, call_microbatched
 from workbench.ops.per_device import call_per_device
 from workbench.ops.rules import larger
 from workbench.planning.charges import Charges
 from workbench.planning.frames import AbstractClosure, Argument, CallFrame
 from workbench.planning.in_place import reusable, share_memory
-from workbench.planning.memory import Allocation
+from workbench.planning.memory import ACTIVATIONS, GRADIENTS, Allocation
+from workbench.planning.memory_kinds import parameter_kinds
+from workbench.planning.microbatches import MicrobatchLoop, accumulate
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, matched_symbols
-from workbench.planning.steps import Site
+from workbench.planning.steps import Computation, Site
+from workbench.planning.utilisation import distinct_shards
+from workbench.sharding.schedules import tasks_of
 from workbench.sharding.trees import flatten
 from workbench.symbolic import Dim, evaluate, symbols_in
 
 _MAX_LISTED_STEPS = 20_000
 """A loop that would take a plan beyond this has its body listed once, with how often that runs."""
+_CALLS_WITH_A_TUPLE = (
+    *(call_per_device, call_microbatched),
+    *(calls.make_closure, calls.invoke_closure, calls.invoke_pure_closure),
+)
 
 
 class AbstractInterpreter:
@@ -70,13 +80,18 @@ class AbstractInterpreter:
         self._module, self._sites, self._charges, self._assumed = module, sites, charges, assumed
         self._ledger = charges.ledger
         self._open: list[Function] = []
+        self._distinct: dict[Function, Mapping[Var, int]] = {}
+        self._is_recomputing = False
+        self.microbatch_loops: list[MicrobatchLoop] = []
 
     def run(self, name: str, function: Function, donated: Collection[str]) -> None:
-        arguments = []
+        arguments, kinds = [], parameter_kinds(function)
         for param in function.params:
             site = Site(name, param.name, None)
             value = self._ledger.tensors(site, param.name, "parameter", param.struct_info, None)
             arguments.append(Argument(value, param.struct_info))
+            for allocation in flatten(value, Allocation):
+                allocation.kind = kinds[param]
         result = self._enter(AbstractClosure(function, CallFrame(name)), arguments, None)
         given = zip(function.params, arguments, strict=True)
         offered = ((x, list(flatten(value, Allocation))) for x, (value, _) in given if x.name in donated)
@@ -145,6 +160,38 @@ class AbstractInterpreter:
         stop = bound(counter.stop.values[0], self._frame(closure, given, None).sizes)
         return larger(stop - int(start.data.item()), 0)
 
+    def _microbatched(
+        self,
+        binding: Binding,
+        call: Call,
+        callee: AbstractClosure,
+        given: Sequence[Argument],
+        caller: CallFrame,
+    ) -> Any:
+        """Follows one microbatch, task by task, and gives the accumulators."""
+        ledger, site, count = self._ledger, self._sites.of(binding, caller.function), call.attrs.microbatches
+        frame = self._frame(callee, (Argument(None, INDEX), *given), caller.mesh)
+        tasks, stretches = tasks_of(self._module, callee.function), []
+        first_allocation = len(ledger.allocations)
+        self._open.append(callee.function)
+        for task in tasks:
+            first = len(ledger.steps)
+            self._bindings(task.bindings, frame)
+            stretches.append(range(first, len(ledger.steps)))
+        self._open.pop()
+        results = self._value(callee.function.body.body, site, frame)
+        own = ledger.allocations[first_allocation:]
+        loop = MicrobatchLoop(site, count, call.attrs.schedule, tasks, stretches, own)
+        self.microbatch_loops.append(loop)
+        ledger.keep(tuple(value for value, _ in given))
+        totals = ledger.tensors(site, binding.var.name, "value", caller.type_of(binding.var), caller.mesh)
+        gradients = gradient_results(callee.function)
+        for at, (result, total) in enumerate(zip(results, totals, strict=True)):
+            total.kind = GRADIENTS if at in gradients else ACTIVATIONS
+            accumulate(ledger, loop, result, total, is_stacked=at in call.attrs.stacked)
+        ledger.repeat(loop.steps.start, count)
+        return totals
+
     def _define_symbols(self, var: Var, actual: StructInfo, frame: CallFrame) -> None:
         known = matched_symbols(var.struct_info, actual)
         for symbol in defined_symbols(var.struct_info):
@@ -210,15 +257,19 @@ class AbstractInterpreter:
     def _call(self, binding: Binding, call: Call, site: Site, frame: CallFrame) -> Any:
         op, mesh, given = call.op, frame.mesh, self._arguments(call.args, site, frame)
         callee = self._value(op, site, frame) if isinstance(op, Expr) else None
-        if op in (call_per_device, calls.make_closure, calls.invoke_closure, calls.invoke_pure_closure):
+        if op in _CALLS_WITH_A_TUPLE:
             callee, (packed, types) = given[0].value, given[1]
             given = tuple(map(Argument, packed, getattr(types, "fields", ())))
         if not isinstance(callee, AbstractClosure):
-            return self._charges.call(binding, call, given, site, frame)
+            return self._charged(binding, call, given, site, frame)
         if op is calls.make_closure:
             return replace(callee, last=(*given, *callee.last))
         if op is call_per_device:
             mesh = call.attrs.device_mesh
+            if callee.function not in self._distinct:
+                types = (struct_info for _, struct_info in given)
+                self._distinct[callee.function] = distinct_shards(callee.function, types, mesh)
+            callee = replace(callee, frame=replace(callee.frame, distinct=self._distinct[callee.function]))
             given = tuple(Argument(value, block_type(struct_info)) for value, struct_info in given)
             for allocation in flatten(tuple(value for value, _ in given), Allocation):
                 allocation.bring_to(mesh)
@@ -226,9 +277,26 @@ class AbstractInterpreter:
             self._ledger.note(site, "the depth of the recursion is not known, so its body is counted once")
             self._ledger.keep(tuple(value for value, _ in given))
             return self._ledger.tensors(site, binding.var.name, "value", frame.type_of(binding.var), mesh)
-        if (trips := self._trips(callee, call, given)) is not None:
-            return self._loop(callee, given, mesh, trips)
-        return self._enter(callee, given, mesh)
+        if op is call_microbatched:
+            return self._microbatched(binding, call, callee, given, frame)
+        # A per-device function holds bindings of any phase, each with an origin of its own.
+        outer = self._is_recomputing
+        self._is_recomputing |= op is not call_per_device and phase_of(binding.origin) == "recomputed"
+        trips = self._trips(callee, call, given)
+        result = self._enter(callee, given, mesh) if trips is None else self._loop(callee, given, mesh, trips)
+        self._is_recomputing = outer
+        return result
+
+    def _charged(
+        self, binding: Binding, call: Call, given: Sequence[Argument], site: Site, frame: CallFrame
+    ) -> Any:
+        steps, count = self._ledger.steps, len(self._ledger.steps)
+        value = self._charges.call(binding, call, given, site, frame)
+        if len(steps) > count and isinstance(step := steps[-1], Computation) and step.arithmetic.product:
+            useful = frame.distinct.get(binding.var, len(frame.mesh.device_ids) if frame.mesh else 1)
+            is_recomputed = self._is_recomputing or phase_of(binding.origin) == "recomputed"
+            steps[-1] = replace(step, useful_on=0 if is_recomputed else useful)
+        return value
 
 
 def _known_truth(condition: Expr, frame: CallFrame) -> bool | None:

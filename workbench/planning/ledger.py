@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.ir import Constant, StructInfo, TupleStructInfo, tensor_of
 from workbench.ir.relations import block_type
+from workbench.planning.dependences import Access
 from workbench.planning.memory import Allocation
 from workbench.planning.sizes import bytes_of
 from workbench.planning.steps import Gap, Site, Step
@@ -17,6 +18,8 @@ from workbench.symbolic import Dim, maximum, simplify
 class Ledger:
     def __init__(self) -> None:
         self.steps: list[Step] = []
+        self.accesses: list[Access] = []
+        """One for each step."""
         self.allocations: list[Allocation] = []
         self._gaps: dict[Gap, None] = {}
         self._constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
@@ -34,9 +37,12 @@ class Ledger:
     def note(self, site: Site, reason: str) -> None:
         self._gaps[_gap(site, reason)] = None
 
-    def take(self, step: Step, device: DeviceSpec, *values: Any) -> None:
-        """Add a step, during which `values` are in memory."""
-        for allocation in flatten(values, Allocation):
+    def take(self, step: Step, device: DeviceSpec, operands: Any, results: Any) -> None:
+        """Add a step, during which its operands and its results are in memory."""
+        reads, writes = (tuple(flatten(values, Allocation)) for values in (operands, results))
+        # With explicit memory, a kernel has its outputs among its operands.
+        self.accesses.append(Access(reads, writes or tuple(each for each in reads if each.storage)))
+        for allocation in (*reads, *writes):
             allocation.use(len(self.steps))
             allocation.bring_to(device)
         self.steps.append(step)

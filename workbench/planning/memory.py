@@ -1,10 +1,10 @@
 """The memory of a plan: the live range of each tensor, and the peak on each device."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import TypeAlias
 
 from workbench.ir import DeviceMesh
@@ -15,6 +15,11 @@ from workbench.symbolic import Dim
 
 Device: TypeAlias = int | str
 """A position in the platform's list of devices, or a vdevice of another kind, such as "cuda:0"."""
+
+WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS = "weights", "gradients", "optimizer state", "activations"
+PARAMETERS = "parameters"
+"""The kind of the parameters of a function that does not say which of them are weights."""
+KINDS = (PARAMETERS, WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +37,8 @@ class Lifetime:
     """Within its storage."""
     tensors: tuple["Lifetime", ...] = ()
     """Those that are allocated in a storage, in order."""
+    kind: str = ACTIVATIONS
+    """One of "weights", "gradients", "optimizer state", "activations" and "parameters"."""
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +61,7 @@ class Allocation:
     """The operands that its step could write it over."""
     is_update: bool = False
     """Whether it is the first of those with a part changed, so that its step otherwise has to copy that."""
+    kind: str | None = None
 
     def use(self, step: int) -> None:
         self.last = max(self.last, step)
@@ -67,8 +75,9 @@ class Allocation:
     def frozen(self, steps: int) -> Lifetime:
         first, last = (min(step, max(steps - 1, 0)) for step in (self.first, self.last))
         tensors = tuple(tensor.frozen(steps) for tensor in self.tensors)
-        nbytes = total([self.bytes])
-        return Lifetime(self.name, self.site.function, self.role, nbytes, first, last, self.offset, tensors)
+        named = self.name, self.site.function, self.role
+        kind = self.kind or (WEIGHTS if self.role == "constant" else ACTIVATIONS)
+        return Lifetime(*named, total([self.bytes]), first, last, self.offset, tensors, kind)
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,29 +89,42 @@ class DeviceGroup:
     tensors: tuple[Lifetime, ...]
     steps: Sequence[Step]
     """Those of the whole program, which `live_bytes` and the lifetimes count by."""
-
-    @cached_property
-    def operations(self) -> Dim:
-        """On each device."""
-        own = (step for step in self.steps if isinstance(step, Computation) and step.device in self.specs)
-        return total(step.repeats * step.operations for step in own)
+    operations: Dim
+    """On each device."""
 
     @cached_property
     def live_bytes(self) -> tuple[Dim, ...]:
         """On each device, during each step."""
-        changes: list[Dim] = [0] * (max(len(self.steps), 1) + 1)
+        ends = [*list(self._live_from)[1:], max(len(self.steps), 1)]
+        runs = zip(self._live_from.items(), ends, strict=True)
+        return tuple(chain.from_iterable([live] * (end - start) for (start, live), end in runs))
+
+    @cached_property
+    def _live_from(self) -> dict[int, Dim]:
+        """The live bytes from each step at which they change. A stage sees few of a pipeline's steps."""
+        changes: dict[int, list[Dim]] = defaultdict(list, {0: []})
         for tensor in self.tensors:
-            changes[tensor.first] = total([changes[tensor.first], tensor.bytes])
-            changes[tensor.last + 1] = total([changes[tensor.last + 1], -tensor.bytes])
-        return tuple(accumulate(changes[:-1], lambda live, change: total([live, change])))
+            changes[tensor.first].append(tensor.bytes)
+            changes[tensor.last + 1].append(-tensor.bytes)
+        steps = sorted(changes)
+        live = accumulate((total(changes[step]) for step in steps), lambda *both: total(both))
+        return dict(zip(steps, live, strict=True))
 
     @cached_property
     def peak_bytes(self) -> int:
-        return max(numbers("the peak of memory", *self.live_bytes))
+        return max(numbers("the peak of memory", *self._live_from.values()))
+
+    @cached_property
+    def peak_step(self) -> int:
+        return next(step for step, live in self._live_from.items() if live == self.peak_bytes)
 
     @property
-    def peak_step(self) -> int:
-        return self.live_bytes.index(self.peak_bytes)
+    def bytes_by_kind(self) -> dict[str, int]:
+        """What makes up the peak: "weights", "gradients", "optimizer state" and "activations"."""
+        held: Counter[str] = Counter()
+        for tensor in self.live_at_peak:
+            held[tensor.kind] += numbers("the peak of memory", tensor.bytes)[0]
+        return {kind: held[kind] for kind in KINDS if held[kind] or kind != PARAMETERS}
 
     @property
     def live_at_peak(self) -> list[Lifetime]:
@@ -116,15 +138,21 @@ class DeviceGroup:
 
 
 def device_groups(allocations: Iterable[Allocation], steps: Sequence[Step]) -> tuple[DeviceGroup, ...]:
-    held = [
-        (each.used_on or {each.device}, each.frozen(len(steps))) for each in allocations if not each.storage
-    ]
-    used = {step.device for step in steps if isinstance(step, Computation)}.union(*(at for at, _ in held))
+    held: dict[DeviceSpec, dict[int, Lifetime]] = defaultdict(dict)
+    for position, each in enumerate(allocations):
+        if not each.storage:
+            lifetime = each.frozen(len(steps))
+            for spec in each.used_on or {each.device}:
+                held[spec][position] = lifetime
+    operations: dict[DeviceSpec, list[Dim]] = defaultdict(list)
+    for step in steps:
+        if isinstance(step, Computation):
+            operations[step.device].append(step.repeats * step.operations)
     memberships: dict[Device, set[int]] = defaultdict(set)
     # By number, because hashing a mesh takes as long as it has devices.
-    specs = list(used) or [None]
+    specs = list({*operations, *held}) or [None]
     for number, spec in enumerate(specs):
-        for device in _devices_of(spec):
+        for device in devices_of(spec):
             memberships[device].add(number)
     members: dict[frozenset[int], list[Device]] = defaultdict(list)
     for device in sorted(memberships, key=lambda device: (isinstance(device, str), device)):
@@ -132,11 +160,14 @@ def device_groups(allocations: Iterable[Allocation], steps: Sequence[Step]) -> t
     groups = []
     for membership, ids in members.items():
         own = frozenset(specs[number] for number in membership)
-        groups.append(DeviceGroup(tuple(ids), own, tuple(x for at, x in held if at & own), steps))
+        tensors = {position: each for spec in own for position, each in held[spec].items()}
+        in_order = tuple(tensors[position] for position in sorted(tensors))
+        work = total(count for spec in own for count in operations[spec])
+        groups.append(DeviceGroup(tuple(ids), own, in_order, steps, work))
     return tuple(groups)
 
 
-def _devices_of(spec: DeviceSpec) -> Sequence[Device]:
+def devices_of(spec: DeviceSpec) -> Sequence[Device]:
     if spec is None:
         return [0]
     if isinstance(spec, DeviceMesh):

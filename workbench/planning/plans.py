@@ -1,28 +1,36 @@
 """`wb.plan`: the cost of one call of a function, worked out from the types of its SPMD program."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from workbench.analysis import reachable, typed_values
+from workbench.analysis import nested_bindings, reachable, typed_values
 from workbench.analysis.donation import Donate, donated_parameters
+from workbench.analysis.training import parameter_roles
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
-from workbench.ir import UNFINISHED, Function, IRModule, as_module
+from workbench.ir import UNFINISHED, Call, Function, IRModule, as_module
 from workbench.ir.node import Displayable
 from workbench.ir.relations import defined_symbols
 from workbench.planning.charges import Charges
+from workbench.planning.dependences import hold_prefetched
+from workbench.planning.exports import JaxShardings, TorchPlacements, jax_shardings, torch_placements
 from workbench.planning.fusion import Fusion
-from workbench.planning.hardware import Hardware, checked_hardware
+from workbench.planning.hardware import Hardware, checked_hardware, for_devices
 from workbench.planning.interpreter import AbstractInterpreter
 from workbench.planning.layouts import TensorLayout, tensor_layouts
 from workbench.planning.memory import DeviceGroup, Lifetime, device_groups
+from workbench.planning.memory_kinds import infer_kinds
+from workbench.planning.microbatches import hold_in_flight
+from workbench.planning.simulation import StepOrder, simulate
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import numbers, symbol_names, total
 from workbench.planning.steps import Collective, Computation, Gap, Step
 from workbench.planning.text import plan_text
+from workbench.planning.timeline import Timeline
+from workbench.planning.utilisation import seconds_at_peak, tokens_in
 from workbench.sharding import lower, propagate, with_workers
 from workbench.symbolic import Dim, Symbol
 from workbench.transform import BindSymbolicVars
@@ -44,7 +52,7 @@ class Plan(Displayable):
     """The parameters that the call may overwrite."""
     hardware: Hardware
     steps: tuple[Step, ...]
-    """The computations and the collectives, in the order that they run in."""
+    """The computations and the collectives, in the program's order. Those of a microbatch are listed once."""
     devices: tuple[DeviceGroup, ...]
     """The groups of devices that are in the same meshes, each with its memory over time."""
     storages: tuple[Lifetime, ...]
@@ -52,6 +60,7 @@ class Plan(Displayable):
     unplanned: tuple[Gap, ...]
     """What the types do not determine, and how each such binding was counted."""
     _given: IRModule
+    _order: StepOrder
 
     @cached_property
     def collectives(self) -> list[Collective]:
@@ -73,7 +82,7 @@ class Plan(Displayable):
         """The operations of a device that takes part in every computation."""
         return total(step.repeats * step.operations for step in self.steps if isinstance(step, Computation))
 
-    @property
+    @cached_property
     def peak_bytes(self) -> int:
         """The most that any one device holds at a time."""
         numbers("the peak of memory", *(tensor.bytes for group in self.devices for tensor in group.tensors))
@@ -85,17 +94,47 @@ class Plan(Displayable):
         return self.peak_bytes <= self.hardware.memory
 
     @property
-    def seconds(self) -> float:
-        """A prediction, in which no step overlaps another."""
+    def bytes_by_kind(self) -> dict[str, int]:
+        """`peak_bytes` as "weights", "gradients", "optimizer state" and "activations"."""
+        peak = self.peak_bytes
+        return next(group for group in self.devices if group.peak_bytes == peak).bytes_by_kind
+
+    @cached_property
+    @bulk_work()
+    def timeline(self) -> Timeline:
+        """When each group of `devices` computes, communicates and waits."""
         numbers("the time", *self._costs())
-        return sum((step.seconds for step in self.steps), 0.0)
+        return simulate(self._order, self.devices)
+
+    @property
+    def seconds(self) -> float:
+        """The predicted time until the last device has finished."""
+        return self.timeline.seconds
 
     @property
     def communication_seconds(self) -> float:
-        """The part of `seconds` that the collectives take."""
-        return sum((each.seconds for each in self.collectives), 0.0)
+        """The part of `seconds` in which the busiest device communicates and does not compute."""
+        return self.timeline.busiest.exposed_seconds
 
     @property
+    def bubble_seconds(self) -> float:
+        """The part of `seconds` in which even the busiest device waits for others, as in a pipeline."""
+        return self.timeline.busiest.idle_seconds
+
+    @property
+    def utilisation(self) -> float:
+        """MFU: the share of the devices' peak that goes into products, less those that are repeated."""
+        available = self.seconds * sum(len(group.ids) for group in self.devices)
+        return seconds_at_peak(self.steps) / available if available else 0.0
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """For a training step, over all devices. None for any other function."""
+        roles = parameter_roles(relax_function(self.module, self.function))
+        tokens = next((tokens_in(x.struct_info) for x, role in roles.items() if role == "batch"), None)
+        return numbers("the batch", tokens)[0] / self.seconds if tokens is not None and self.seconds else None
+
+    @cached_property
     def symbols(self) -> list[str]:
         """The symbols that `sizes` has yet to bind."""
         return symbol_names([*self._costs(), *(x.bytes for group in self.devices for x in group.tensors)])
@@ -104,6 +143,14 @@ class Plan(Displayable):
         """The plan with values for more of its `symbols`."""
         sizes = {**self.sizes, **sizes}
         return plan(self._given, self.hardware, sizes=sizes, function=self.function, donate=self.donated)
+
+    def to_jax(self, axis_names: Sequence[str] | None = None) -> JaxShardings:
+        """The mesh and each parameter's `PartitionSpec`, as data and as `code`."""
+        return jax_shardings(self.module, self.function, axis_names)
+
+    def to_torch(self, axis_names: Sequence[str] | None = None) -> TorchPlacements:
+        """The mesh and each parameter's DTensor placements, as data and as `code`."""
+        return torch_placements(self.module, self.function, axis_names)
 
     def compiled(self) -> "Compiled":
         """What XLA makes of the module as it was given, with its own partitioner unless that is lowered.
@@ -159,13 +206,31 @@ def plan(
     program, entries = with_workers(per_device)
     entry, sites = program[entries[function]], Sites(given)
     assert isinstance(entry, Function)
-    charges = Charges(program, Fusion(program, entries[function]), lowered.causes, sites, hardware)
-    AbstractInterpreter(program, module, sites, charges, values).run(function, entry, set(donated))
-    steps, allocations = tuple(charges.ledger.steps), charges.ledger.allocations
+    in_use = for_devices(hardware, _device_count(program))
+    charges = Charges(program, Fusion(program, entries[function]), lowered.causes, sites, in_use)
+    interpreter = AbstractInterpreter(program, module, sites, charges, values)
+    interpreter.run(function, entry, set(donated))
+    ledger, loops = charges.ledger, interpreter.microbatch_loops
+    order = StepOrder.of(ledger, loops, overlap=hardware.overlap)
+    if order.issue_points:
+        hold_prefetched(order.steps, ledger.accesses, order.issue_points)
+    infer_kinds(ledger.accesses)
+    for loop in loops:
+        hold_in_flight(ledger, loop)
+    steps, allocations = order.steps, ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     devices = device_groups(allocations, steps)
-    gaps = charges.ledger.gaps
-    return Plan(module, function, values, donated, hardware, steps, devices, storages, gaps, given)
+    return Plan(
+        module, function, values, donated, hardware, steps, devices, storages, ledger.gaps, given, order
+    )
+
+
+def _device_count(program: IRModule) -> int:
+    values = (
+        each.value for function in program.relax_functions().values() for each in nested_bindings(function)
+    )
+    meshes = {each.attrs.get("device_mesh") for each in values if isinstance(each, Call)}
+    return 1 + max((max(mesh.device_ids) for mesh in meshes if mesh), default=0)
 
 
 def _symbol_names(module: IRModule, function: str) -> set[str]:

@@ -45,7 +45,10 @@ def total(sizes: Iterable["Dim | None"]) -> Dim:
     """The sum of the sizes that are known."""
     result: Dim = 0
     for size in sizes:
-        result = result if size is None else _sum(result, size)
+        if isinstance(size, int) and isinstance(result, int):
+            result += size
+        elif size is not None:
+            result = _sum(result, size)
     return result
 
 
@@ -65,11 +68,13 @@ def matched_symbols(stated: StructInfo, actual: StructInfo) -> dict[Symbol, Dim]
 
 
 def symbol_names(sizes: Iterable[Dim]) -> list[str]:
-    return sorted({symbol.name for size in sizes for symbol in symbols_in(size)})
+    return sorted({symbol.name for size in sizes if not isinstance(size, int) for symbol in symbols_in(size)})
 
 
 def numbers(what: str, *sizes: Dim) -> list[int]:
     """The sizes as integers. If one is symbolic, the error says that `what` depends on it."""
+    if len(known := [size for size in sizes if isinstance(size, int)]) == len(sizes):
+        return known
     if names := symbol_names(sizes):
         example = ", ".join(f'"{name}": ...' for name in names)
         listed = ", ".join(f"`{name}`" for name in names)

@@ -51,6 +51,8 @@ class Computation(Site):
     arithmetic: Arithmetic = field(default=Arithmetic(), repr=False)
     is_fused: bool = field(default=False, repr=False)
     """Whether it runs within the kernel of another step, and so needs no launch."""
+    useful_on: int = field(default=1, repr=False)
+    """For a product: on how many devices it does work that no other does. None of it, if it is recomputed."""
 
     @property
     def seconds(self) -> float:

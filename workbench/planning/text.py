@@ -28,7 +28,7 @@ def plan_text(plan: "Plan") -> str:
     else:
         summary = f"time and peak memory depend on {', '.join(plan.symbols)}"
     parts = [
-        [f"Plan of `{plan.function}`: {summary}"],
+        [f"Plan of `{plan.function}`: {summary}", *(_breakdown(plan) if is_numeric else ())],
         _collectives(plan, is_numeric),
         table(
             [_device_row(plan, group, is_numeric) for group in plan.devices],
@@ -46,6 +46,27 @@ def plan_text(plan: "Plan") -> str:
     if plan.unplanned:
         parts.append(table([(gap.binding, gap.reason) for gap in plan.unplanned], "not planned", ""))
     return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+def _breakdown(plan: "Plan") -> Iterator[str]:
+    """What there is to say beyond the tables: for a training step, a pipeline or a real device."""
+    is_step, lane = (tokens := plan.tokens_per_second) is not None, plan.timeline.busiest
+    if plan.seconds and (is_step or plan.hardware.overlap or lane.idle_seconds):
+        times = {
+            "computing": lane.compute_seconds,
+            "communicating": lane.exposed_seconds,
+            "in bubbles": lane.idle_seconds,
+        }
+        shares = (f"{seconds / plan.seconds:.0%} {what}" for what, seconds in times.items() if seconds)
+        hidden = lane.communication_seconds - lane.exposed_seconds
+        behind = f"; computing hides {in_seconds(hidden)} of communication" * (hidden > plan.seconds / 200)
+        yield f"Time:   {', '.join(shares)}{behind}"
+    if is_step:
+        held = (f"{in_bytes(nbytes)} {kind}" for kind, nbytes in plan.bytes_by_kind.items() if nbytes)
+        yield f"Memory: {', '.join(held)}"
+    if is_step or (plan.hardware.name and plan.utilisation):
+        rate = f", {tokens:,.0f} tokens a second" if is_step else ""
+        yield f"Speed:  {plan.utilisation:.1%} utilisation (MFU){rate}"
 
 
 def alike_collectives(plan: "Plan") -> list[list[Collective]]:

@@ -33,7 +33,7 @@ def set_cpu_devices(count: int) -> None:
             ) from None
 
 
-def _start_jax() -> None:
+def start_jax() -> None:
     is_chosen = jax.config.values["jax_num_cpu_devices"] > 0
     if not is_chosen and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         with suppress(RuntimeError):  # JAX is running already, and keeps what it has
@@ -56,7 +56,7 @@ class Devices:
         """`default` is the user's `jax.default_device`: a device, or the name of a platform."""
         if platform not in (None, *PLATFORMS):
             raise WorkbenchError(f"the platform is one of {', '.join(PLATFORMS)}; not {platform!r}")
-        _start_jax()
+        start_jax()
         self.meshes = [spec for spec in specs if isinstance(spec, DeviceMesh)]
         self.device_lists = {tuple(mesh.device_ids) for mesh in self.meshes}
         """The distinct device lists of the meshes. One XLA program can use only one."""
