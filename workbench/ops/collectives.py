@@ -320,3 +320,15 @@ def _permute(xp: Backend, x: Array, device_mesh: DeviceMesh, mesh_axes: Ints, ta
         for order in (mesh_axes, target_axes)
     )
     return xp.lax.ppermute(x, axis_names(axes), list(zip(senders, receivers, strict=True))) if x.size else x
+
+
+@operator("dist.mirror", infer=_same, flops=free, collective="permute")
+def mirror(xp: Backend, x: Tensor, device_mesh: Mesh, mesh_axes: Ints) -> Any:
+    """The group's first device exchanges its tensor with the last, the second with the last but one, etc."""
+    return Exchange(x, mesh_axes, lambda group: group[-1 - xp.index_along(mesh_axes)])
+
+
+@mirror.on_jax
+def _mirror(xp: Backend, x: Array, device_mesh: DeviceMesh, mesh_axes: Ints) -> Array:
+    pairs = enumerate(reversed(range(group_size(device_mesh, mesh_axes))))
+    return xp.lax.ppermute(x, axis_names(mesh_axes), list(pairs)) if x.size else x

@@ -5,14 +5,22 @@ from typing import Any
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.nn.attention.blocks import BlockedAttention
-from workbench.ops.nn.attention.costs import backward_flops
+from workbench.ops.nn.attention.costs import backward_flops, backward_scratch
 from workbench.ops.nn.attention.masks import CausalMask, whole_spans
 from workbench.ops.nn.attention.nests import gradients_nest
-from workbench.ops.nn.attention.shapes import SEQUENCE, Scale, gradients_result
+from workbench.ops.nn.attention.partitions import gradients_shard
+from workbench.ops.nn.attention.shapes import SEQUENCE, Scale, gradients_factors, gradients_result
 from workbench.ops.parameters import Flag, MaybeCount, Tensor
 
 
-@operator("grad.attention_backward", infer=gradients_result, flops=backward_flops)
+@operator(
+    "grad.attention_backward",
+    infer=gradients_result,
+    factors=gradients_factors,
+    flops=backward_flops,
+    scratch=backward_scratch,
+    fusion="product",
+)
 def attention_backward(
     xp: Backend,
     output_grad: Tensor,
@@ -36,3 +44,4 @@ def attention_backward(
 
 
 attention_backward.as_loop_nest(gradients_nest)
+attention_backward.partitioned_by(gradients_shard)

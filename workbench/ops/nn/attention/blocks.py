@@ -60,15 +60,14 @@ class BlockedAttention:
         self._xp, self._bias, self._scale, self._spans = xp, bias, scale, spans
         self._query, self._key, self._value = query, key, _ = operands
         self._is_16_bit = all(x.dtype == query.dtype and x.dtype.itemsize == 2 for x in operands)
-        self._dtype = _real_dtype(*operands, *([] if bias is None else [bias]))
+        self._dtype = working_dtype(*(x.dtype for x in (*operands, bias) if x is not None))
         self._rows, self._columns = map(int, block_shape(query.shape[1], key.shape[1]))
 
     def output(self) -> Array:
         """The operator's result. As in a softmax, a query whose keys are all hidden gives NaN."""
 
         def finished(found: Attended) -> tuple[Array]:
-            unseen = math.nan if self._key.shape[1] else 0
-            return (self._xp.where(found.total == 0, unseen, found.output).astype(self._query.dtype),)
+            return (self._xp.where(found.total == 0, math.nan, found.output).astype(self._query.dtype),)
 
         return self._each_query(finished, [(self._value.shape[3], self._query.dtype)])[0]
 
@@ -130,7 +129,8 @@ class BlockedAttention:
     def _attend(self, rows: _Block, value: Array) -> Attended:
         xp, (batch, _, heads, _), keys = self._xp, self._query.shape, self._key.shape[1]
         if keys == self._columns:
-            return self._attend_block(rows, _Block(0, keys), value)
+            found = self._attend_block(rows, _Block(0, keys), value)
+            return found if keys else found._replace(total=found.total + 1)  # an empty sum hides nothing
 
         def extend(columns: _Block, found: Attended) -> Attended:
             def merge(found: Attended) -> Attended:
@@ -235,7 +235,7 @@ class BlockedAttention:
         return self._matmul(_in_runs(x, heads).swapaxes(2, 3), _in_runs(y, heads))
 
     def _matmul(self, x: Array, y: Array) -> Array:
-        return self._xp.contract(self._xp.matmul, (x, y), _real_dtype(x, y))
+        return self._xp.contract(self._xp.matmul, (x, y), working_dtype(x.dtype, y.dtype))
 
     def _heads_first(self, x: Array, block: _Block) -> Array:
         part = _part(self._xp, x, {1: block}).swapaxes(1, 2)
@@ -265,8 +265,9 @@ def _merged(xp: Backend, first: Attended, second: Attended) -> Attended:
     return Attended(first.output * (shares[0] / divisor) + second.output * (shares[1] / divisor), peak, total)
 
 
-def _real_dtype(*arrays: Array) -> np.dtype[Any]:
-    return np.result_type(*(as_real(np.empty(0, x.dtype)) for x in arrays))
+def working_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    """That of the scores and the sums, for operands of these dtypes."""
+    return np.result_type(*(as_real(np.empty(0, dtype)) for dtype in dtypes))
 
 
 def _nonzero(xp: Backend, total: Array) -> Array:

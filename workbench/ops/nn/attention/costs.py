@@ -1,6 +1,8 @@
 """What attention and its gradient cost. Only the scores that the mask lets through are counted."""
 
+from workbench.ir.dtypes import BITS
 from workbench.ops.flops import SOFTMAX_FLOPS
+from workbench.ops.nn.attention.blocks import block_shape
 from workbench.ops.nn.attention.masks import Band
 from workbench.ops.nn.attention.shapes import BATCH, FEATURE, HEAD, SEQUENCE
 from workbench.ops.operands import TensorArg
@@ -42,6 +44,29 @@ def backward_flops_of(scores: Dim, query: TensorArg, value: TensorArg, by_bias: 
     key_product, value_product = (2 * x.of_rank(4)[FEATURE] for x in (query, value))
     score_gradient = 2 * _scoring(query) + value_product + 2
     return _in_all_heads(query, scores, score_gradient + (1 if by_bias else 2 * key_product + value_product))
+
+
+def forward_scratch(query: TensorArg, key: TensorArg, value: TensorArg, *_: object) -> Dim:
+    """A block's scores and its weights."""
+    return _block_bytes(query, key, value, 2)
+
+
+def backward_scratch(
+    output_grad: TensorArg, output: TensorArg, *operands: TensorArg, by_bias: bool = False
+) -> Dim:
+    """The gradients of narrow floats are also summed in float32."""
+    rounded = (x for x in (operands[3:] if by_bias else operands[:3]) if x.dtype and BITS[x.dtype] < 32)
+    return backward_block_bytes(*operands[:3]) + 4 * sum(x.size for x in rounded)
+
+
+def backward_block_bytes(query: TensorArg, key: TensorArg, value: TensorArg) -> Dim:
+    """A block's weights, their gradient, and that of its scores."""
+    return _block_bytes(query, key, value, 3)
+
+
+def _block_bytes(query: TensorArg, key: TensorArg, value: TensorArg, copies: int) -> Dim:
+    rows, columns = block_shape(query.of_rank(4)[SEQUENCE], key.of_rank(4)[SEQUENCE])
+    return _in_all_heads(query, copies, rows, columns, 8 if query.dtype == "float64" else 4)
 
 
 def _needed_scores(query: TensorArg, key: TensorArg, causal_mask: str | None, window_size: int | None) -> Dim:

@@ -5,9 +5,10 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.nn.attention.backward import attention_backward
 from workbench.ops.nn.attention.blocks import BlockedAttention
-from workbench.ops.nn.attention.costs import forward_flops
+from workbench.ops.nn.attention.costs import forward_flops, forward_scratch
 from workbench.ops.nn.attention.masks import CausalMask, whole_spans
 from workbench.ops.nn.attention.nests import attention_nest
+from workbench.ops.nn.attention.partitions import attention_shard
 from workbench.ops.nn.attention.shapes import SEQUENCE, Scale, attention_factors, attention_result
 from workbench.ops.parameters import Array, MaybeCount, Tensor
 
@@ -47,9 +48,12 @@ def _declare(name: str) -> Operator:
         infer=attention_result,
         factors=attention_factors,
         flops=forward_flops,
+        scratch=forward_scratch,
+        fusion="product",
         settle=_named_for_its_bias,
     )(_attention)
     declared.as_loop_nest(attention_nest)
+    declared.partitioned_by(attention_shard)
     declared.differentiated_by(_gradient)
     return declared
 

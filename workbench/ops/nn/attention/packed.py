@@ -1,6 +1,7 @@
 """Attention within each of several sequences that are packed end to end, and its gradient."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -11,14 +12,17 @@ from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors
 from workbench.ops.nn.attention.blocks import BlockedAttention
-from workbench.ops.nn.attention.costs import backward_flops, forward_flops
+from workbench.ops.nn.attention.costs import backward_flops, backward_scratch, forward_flops, forward_scratch
 from workbench.ops.nn.attention.masks import CausalMask, Spans, visible_spans
+from workbench.ops.nn.attention.partitions import gradients_on_own_heads, on_own_heads
 from workbench.ops.nn.attention.shapes import (
     SEQUENCE,
     Scale,
     attention_factors,
     attention_result,
+    gradients_factors,
     gradients_result,
+    without_factors,
 )
 from workbench.ops.numerics import as_indices
 from workbench.ops.operands import TensorArg
@@ -63,9 +67,18 @@ def _gradients_result(*operands: TensorArg) -> StructInfo:
     return gradients_result(*operands[:5])
 
 
-def _factors(queries: TensorArg, keys: TensorArg, values: TensorArg, *bounds: TensorArg) -> Factors:
-    masked = attention_factors(queries, keys, values, causal_mask="TopLeft")
-    return Factors([*masked.operands, *([None] * x.ndim for x in bounds)], masked.results, masked.sizes)
+def _factors(*operands: TensorArg) -> Factors:
+    return _beside_bounds(attention_factors(*operands[:3], causal_mask=None), operands[3:])
+
+
+def _gradients_factors(*operands: TensorArg) -> Factors:
+    return _beside_bounds(gradients_factors(*operands[:5]), operands[5:])
+
+
+def _beside_bounds(factors: Factors, bounds: Sequence[TensorArg]) -> Factors:
+    """The bounds count all the tokens, so positions are not split."""
+    factors = replace(factors, operands=[*factors.operands, *([None] * x.ndim for x in bounds)])
+    return without_factors(factors, {"rows", "keys"})
 
 
 def _checked_starts(xp: Backend, total: int, starts: Array, longest: Array) -> Array:
@@ -92,7 +105,13 @@ def _packed_spans(xp: Backend, queries: Array, keys: Array, bounds: Sequence[Arr
 
 
 @operator(
-    "nn.attention_var_len", infer=_result, factors=_factors, flops=forward_flops, settle=_with_key_bounds
+    "nn.attention_var_len",
+    infer=_result,
+    factors=_factors,
+    flops=forward_flops,
+    scratch=forward_scratch,
+    fusion="product",
+    settle=_with_key_bounds,
 )
 def attention_var_len(
     xp: Backend,
@@ -128,7 +147,14 @@ def _gradient(call: Call, result: Expr, result_grad: Expr) -> list[Expr | None]:
     return [TupleGetItem(gradients, index) if index < 3 else None for index in range(len(call.args))]
 
 
-@operator("grad.attention_var_len_backward", infer=_gradients_result, flops=backward_flops)
+@operator(
+    "grad.attention_var_len_backward",
+    infer=_gradients_result,
+    factors=_gradients_factors,
+    flops=backward_flops,
+    scratch=backward_scratch,
+    fusion="product",
+)
 def attention_var_len_backward(
     xp: Backend,
     output_grad: Tensor,
@@ -157,3 +183,7 @@ def attention_var_len_backward(
 @attention_var_len_backward.takes_values_in
 def _gradient_domains(output_grad: TensorArg, output: TensorArg, *operands: TensorArg) -> dict[str, Domain]:
     return _domains(*operands)
+
+
+attention_var_len.partitioned_by(on_own_heads)
+attention_var_len_backward.partitioned_by(gradients_on_own_heads)

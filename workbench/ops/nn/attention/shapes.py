@@ -1,7 +1,7 @@
 """The types and the sharding factors of attention and of its gradient."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence, Set
+from dataclasses import replace
 from typing import Annotated, TypeAlias
 
 from workbench.errors import WorkbenchError
@@ -16,6 +16,8 @@ from workbench.symbolic import Dim, Imm, same_size
 Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(float_literal))]
 
 BATCH, SEQUENCE, HEAD, FEATURE = range(4)
+KV_HEADS = ("key_heads", "value_heads")
+"""The labels of heads that each serve a run of query heads."""
 
 
 def attention_result(
@@ -52,39 +54,68 @@ def gradients_result(
     return like_input(bias[0]) if by_bias else TupleStructInfo(map(like_input, operands[:3]))
 
 
-def _head_runs(counts: Sequence[Dim]) -> "Dim | None":
-    """Into how many like runs the operands' heads fall, if that is known. A lone head serves all."""
-    several = [count for count in counts if count != 1]
-    if all(same_size(count, counts[0]) for count in several):
-        return counts[0]
-    fixed = [count for count in several if isinstance(count, int)]
-    return math.gcd(*fixed) if len(fixed) == len(several) else None
-
-
 def attention_factors(
     query: TensorArg, key: TensorArg, value: TensorArg, *bias: TensorArg, causal_mask: str | None
 ) -> Factors:
-    counts = [x.of_rank(4)[HEAD] for x in (query, key, value)]
-    runs = _head_runs(counts)
-    unsplit = {"heads"} if runs is None else set()
-    if causal_mask is not None:
-        unsplit.add("rows")  # a device would not know which rows of the mask are its own
-    key_heads, value_heads = (None if count == 1 else "heads" for count in counts[1:])
+    """Split keys give partial results. Under a mask, a device must be told which rows are its own."""
+    batch, queries, heads, _ = query.of_rank(4)
     operands: list[Labels] = [
         ["batch", "rows", "heads", None],
-        ["batch", None, key_heads, None],
-        ["batch", None, value_heads, "features"],
+        ["batch", "keys", "heads", None],
+        ["batch", "keys", "heads", "features"],
     ]
+    sizes: dict[Hashable, Dim] = {"heads": heads}
+    unsplit = set()
+    for position, (label, x) in enumerate(zip(KV_HEADS, (key, value), strict=True), 1):
+        if not same_size(count := x.of_rank(4)[HEAD], heads):
+            operands[position] = [label if each == "heads" else each for each in operands[position]]
+            sizes[label] = count
+            if count != 1 and not (isinstance(heads, int) and isinstance(count, int) and heads):
+                unsplit.add("heads")
     for x in bias:
-        sizes = dict(zip(("batch", "heads", "rows"), x.of_rank(4), strict=False))
-        full = dict(zip(("batch", "rows", "heads"), query.of_rank(4), strict=False))
-        unsplit.update(
-            factor for factor, size in sizes.items() if may_or_may_not_broadcast(size, full[factor])
-        )
-        operands.append([*(None if size == 1 else factor for factor, size in sizes.items()), None])
+        given = list(zip(("batch", "heads", "rows"), x.of_rank(4), (batch, heads, queries), strict=False))
+        unsplit.update(factor for factor, size, full in given if may_or_may_not_broadcast(size, full))
+        operands.append([*(None if size == 1 else factor for factor, size, _ in given), "keys"])
+    factors = Factors(
+        operands,
+        [["batch", "rows", "heads", "features"]],
+        sizes,
+        reduction="sum",
+        needs_rule=["keys"] if causal_mask is None else ["rows", "keys"],
+        major_of={label: "heads" for label in KV_HEADS if label in sizes},
+    )
+    return without_factors(factors, unsplit)
 
-    def splittable(labels: Labels) -> Labels:
-        return [None if label in unsplit else label for label in labels]
 
-    result = splittable(["batch", "rows", "heads", "features"])
-    return Factors(list(map(splittable, operands)), [result], {} if runs is None else {"heads": runs})
+def gradients_factors(
+    output_grad: TensorArg, output: TensorArg, *operands: TensorArg, by_bias: bool = False
+) -> Factors:
+    """A gradient is split as its operand is, and summed over the factors that the operand lacks."""
+    forward = without_factors(attention_factors(*operands, causal_mask=None), {"features"})
+    results = forward.operands[3:] if by_bias else forward.operands[:3]
+    # The rule sums a bias's gradient in float32 without widening the operands. It masks only positions.
+    summed = [factor for factor in ("batch", "heads") if by_bias and factor not in results[0]]
+    sizes = {"batch": output.of_rank(4)[BATCH]} if "batch" in summed else {}
+    return replace(
+        forward,
+        operands=[*forward.results, *forward.results, *forward.operands],
+        results=results,
+        sizes={**forward.sizes, **sizes},
+        needs_rule=["rows", "keys", *summed],
+    )
+
+
+def without_factors(factors: Factors, unsplit: Set[str]) -> Factors:
+    """`factors`, of which these can no longer be split."""
+    gone = {*unsplit, *(major for major, factor in factors.major_of.items() if factor in unsplit)}
+
+    def relabelled(side: Sequence[Labels]) -> list[Labels]:
+        return [[None if label in gone else label for label in labels] for labels in side]
+
+    return replace(
+        factors,
+        operands=relabelled(factors.operands),
+        results=relabelled(factors.results),
+        sizes={label: size for label, size in factors.sizes.items() if label not in gone},
+        major_of={major: factor for major, factor in factors.major_of.items() if major not in gone},
+    )
