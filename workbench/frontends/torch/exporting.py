@@ -103,7 +103,11 @@ def _exported(model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | Non
     mode = FakeTensorMode()
     model = _off_meta(model, mode)
     axes, names, paths, inputs = dict(dynamic_axes(arguments, spec)), NameSupply(), {}, {}
-    arguments = with_leaves(arguments, {})  # a copy, so that the user's caches stay as they are
+    # A copy, so that the user's caches stay as they are. A cache notes its device, and meta is traced as CPU.
+    on_meta = (
+        x.path for x in leaves(arguments) if isinstance(x.value, torch.device) and x.value.type == "meta"
+    )
+    arguments = with_leaves(arguments, dict.fromkeys(on_meta, torch.device("cpu")))
     for cache in filter(is_cache, arguments.values()):
         add_token_count(cache)
     for path, value, _ in leaves(arguments):
