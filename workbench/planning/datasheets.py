@@ -64,10 +64,12 @@ def _tpu(
 ) -> dict[str, Figure]:
     # A core has 4,096 vector ALUs, and 512 multipliers of two operations for each column of a tile.
     vector_rate = rate * 4096 / (2 * 512 * tiling.columns)
+    in_doubt = "; int8 is unchecked" * (int8 == rate)
     return {
         "compute_rate": Figure(rate, f"{_SCALING_BOOK}, and {_JAX}"),
         "product_rates": Figure(
-            {"int8": int8, "float32": rate / 6}, f"{_JAX}; six passes for float32, from jax.lax.Precision"
+            {"int8": int8, "float32": rate / 6},
+            f"{_JAX}; six passes for float32, from jax.lax.Precision{in_doubt}",
         ),
         "vector_rate": Figure(vector_rate, "unchecked: an estimate from the number of lanes"),
         "tiling": Figure(tiling, f"{_JAX}: the number and the size of the matrix units"),

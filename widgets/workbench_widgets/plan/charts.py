@@ -18,6 +18,7 @@ from workbench_widgets.view import compact
 # Muted, since the bright colours stand for devices.
 COMPUTE = MEMORY = "rgba(112,134,164,0.85)"
 COMMUNICATION = "rgba(190,135,70,0.9)"
+IDLE = "rgba(128,128,128,0.35)"
 LIMIT = "rgb(225,80,80)"
 MAX_COLUMNS = 400
 _FILL = "rgba(112,134,164,0.3)"

@@ -11,7 +11,7 @@ from workbench.planning.text import alike_collectives, ids_text, in_bytes, in_se
 from workbench_widgets.figures import figure, note
 from workbench_widgets.markup import Html, counted, div, joined
 from workbench_widgets.paging import page_of
-from workbench_widgets.plan.charts import COMMUNICATION, COMPUTE, bar, keyed, memory_chart
+from workbench_widgets.plan.charts import COMMUNICATION, COMPUTE, IDLE, bar, keyed, memory_chart
 from workbench_widgets.plan.links import Links, Variable
 from workbench_widgets.plan.tables import Table, collective_table, gap_table, live_table, storage_table
 from workbench_widgets.view import rpc
@@ -37,7 +37,7 @@ class Scales:
         limits = (plan.hardware.memory for plan in known if plan.hardware.memory <= LIMIT_IN_SIGHT * peak)
         return cls(
             max((plan.seconds for plan in known), default=0),
-            max((plan.communication_seconds for plan in known), default=0),
+            max((sum(each.seconds for each in plan.collectives) for plan in known), default=0),
             peak,
             max(1, peak, *limits),
         )
@@ -82,7 +82,11 @@ class Column:
         seconds, sending = self._plan.seconds, self._plan.communication_seconds
         if not seconds:
             return figure("Predicted time", remark="none")
-        parts = [("compute", seconds - sending, COMPUTE), ("communication", sending, COMMUNICATION)]
+        parts = [
+            ("compute", self._plan.timeline.busiest.compute_seconds, COMPUTE),
+            ("communication", sending, COMMUNICATION),
+            ("bubbles", self._plan.bubble_seconds, IDLE),
+        ]
         drawn = bar([(part / self._scales.seconds, colour) for _, part, colour in parts], height=14)
         key = (
             keyed(colour, f"{name} {in_seconds(part)} ({part / seconds:.0%})")
