@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeAlias
 from workbench.errors import WorkbenchError
 from workbench.ir import (
     Call,
+    DeviceMesh,
     DTensorStructInfo,
     Expr,
     FuncStructInfo,
@@ -20,10 +21,12 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops.backend import Backend
-from workbench.ops.collectives import partial_dtype
+from workbench.ops.collectives import group_size, partial_dtype
 from workbench.ops.declaration import operator
-from workbench.ops.flops import opaque
-from workbench.ops.parameters import Count, Ints, Operand, Value, as_tuple, itself, one_of
+from workbench.ops.flops import free, opaque
+from workbench.ops.numerics import widened
+from workbench.ops.parameters import Array, Count, Ints, Operand, Value, as_tuple, itself, one_of
+from workbench.ops.placement import Mesh
 
 SCHEDULES = ("1f1b", "gpipe")
 INDEX = TensorStructInfo((), "int32")
@@ -110,3 +113,35 @@ def direct_callee(expr: Expr) -> GlobalVar | None:
         return None
     callee = expr.args[0] if expr.op is call_microbatched else expr.op
     return callee if isinstance(callee, GlobalVar) else None
+
+
+def _addends_result(value: Expr, *, device_mesh: DeviceMesh, mesh_axes: Sequence[int]) -> StructInfo:
+    if getattr(tensor_of(value.struct_info), "dims", None) is None:
+        raise WorkbenchError("the operand must be a tensor with a shape")
+    return stack_type(value.struct_info, group_size(device_mesh, mesh_axes), mesh_axes)
+
+
+@operator("dist.addends", infer=_addends_result, flops=free)
+def addends(xp: Backend, value: Value, device_mesh: Mesh, mesh_axes: Ints) -> Array:
+    """A stack of tensors that add up to `value`, one for each device along `mesh_axes`.
+
+    A partial sum is such a stack already, so it needs no all-reduce.
+    """
+    return xp.stack([value, *[xp.zeros_like(value)] * (group_size(device_mesh, mesh_axes) - 1)])
+
+
+def _total_result(stack: Expr) -> StructInfo:
+    stated, tensor = stack.struct_info, tensor_of(stack.struct_info)
+    if tensor is None or not tensor.dims:
+        raise WorkbenchError("the operand must be a tensor with a shape, and at least one dimension")
+    total = TensorStructInfo(tensor.dims[1:], tensor.dtype, tensor.vdevice)
+    if not isinstance(stated, DTensorStructInfo):
+        return total
+    placement = Placement(dim - 1 if dim else None for dim in stated.placement)
+    return DTensorStructInfo(total, stated.device_mesh, placement)
+
+
+@operator("dist.sum_addends", infer=_total_result, flops=free)
+def sum_addends(xp: Backend, stack: Value) -> Array:
+    """The sum of a stack from `R.dist.addends`. Each device's own addend is a partial sum as it is."""
+    return xp.sum(widened(stack), axis=0).astype(stack.dtype)

@@ -46,9 +46,7 @@ class ReshardInserter:
         if isinstance(operand, TupleGetItem):
             return _field(self.tree_of(operand.tuple_value), operand.index)
         if isinstance(operand, Constant) and isinstance(stated := operand.struct_info, DTensorStructInfo):
-            constant = TensorNode("a constant", None, stated.tensor_sinfo)
-            constant.fix(stated.mesh, stated.placement)
-            return constant
+            return TensorNode.of("a constant", stated)
         return self._trees.get(operand) if isinstance(operand, Var) else None
 
     def reshard(

@@ -48,6 +48,14 @@ class TensorNode:
     edges: list[tuple["ShardingEdge", int]] = field(default_factory=list)
     """Each edge, with this tensor's position among its operands and results."""
 
+    @classmethod
+    def of(cls, name: str, stated: StructInfo) -> "TensorNode":
+        """A node outside the graph, for a value that has a DTensor's type."""
+        assert isinstance(stated, DTensorStructInfo)
+        node = cls(name, None, stated.tensor_sinfo)
+        node.fix(stated.mesh, stated.placement)
+        return node
+
     def fix(self, mesh: DeviceMesh, placement: Placement, source: "TensorNode | None" = None) -> None:
         self.mesh, self.is_fixed = mesh, True
         self.dims = {axis: dim for axis, dim in enumerate(placement) if dim is not None}

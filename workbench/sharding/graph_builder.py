@@ -1,6 +1,6 @@
 """Building the sharding graph of a module, with one instance of a function for each of its call sites."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from workbench.analysis import reachable
 from workbench.analysis.usage import callees
@@ -29,6 +29,7 @@ from workbench.ops import Operator
 from workbench.ops.ccl import redistribute_replica_to_shard
 from workbench.ops.factors import Factors
 from workbench.ops.marks import MARKS
+from workbench.ops.microbatches import call_microbatched
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.sharding.graph import (
@@ -151,13 +152,14 @@ class _GraphBuilder:
                 yield from self._scope(value.true_branch, own)
                 yield from self._scope(value.false_branch, own)
             case Call(op=GlobalVar(name=name)) if isinstance(self.module.functions.get(name), Function):
-                is_over_limit = name in self.latest and self._tensor_count > MAX_INSTANTIATED_TENSORS
-                is_new = name not in self._call_stack and not is_over_limit
-                callee = instance.callees[binding] = self._instantiate(name) if is_new else self.latest[name]
-                self._data_flow(self._tree(Tuple(value.args)), callee.signature.params)
-                if is_new:
-                    yield callee
-                self._data_flow(callee.signature.result, own)
+                self._data_flow((yield from self._called(binding, name, value.args)), own)
+            case Call(args=[GlobalVar(name=name), Tuple(fields=args)]) if value.op is call_microbatched:
+                results = yield from self._called(
+                    binding, name, (Tuple(()), *args)
+                )  # the index is no operand
+                for position, (part, whole) in enumerate(zip(nodes_in(results), nodes_in(own), strict=True)):
+                    dims, added = range(part.global_type.ndim), [None] * (position in value.attrs.stacked)
+                    self._connect([part], [whole], Factors([dims], [[*added, *dims]])).is_data_flow = True
             case Call(op=Var() as op) if isinstance(local := self._tree(op), Signature):
                 self._data_flow(self._tree(Tuple(value.args)), local.params)
                 self._data_flow(local.result, own)
@@ -169,6 +171,18 @@ class _GraphBuilder:
                 self._call(binding, value, own)
             case _:
                 self._data_flow(self._tree(value), own)
+
+    def _called(
+        self, binding: Binding, name: str, args: tuple[Expr, ...]
+    ) -> Generator[Instance, None, TensorTree]:
+        """Pass `args` to an instance of the function, and give its result."""
+        is_over_limit = name in self.latest and self._tensor_count > MAX_INSTANTIATED_TENSORS
+        is_new = name not in self._call_stack and not is_over_limit
+        callee = self._instance.callees[binding] = self._instantiate(name) if is_new else self.latest[name]
+        self._data_flow(self._tree(Tuple(args)), callee.signature.params)
+        if is_new:
+            yield callee
+        return callee.signature.result
 
     def _call(self, binding: Binding, call: Call, computed: TensorTree) -> None:
         operands, results = list(nodes_in(self._tree(Tuple(call.args)))), list(nodes_in(computed))

@@ -2,13 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from workbench.analysis import reachable, subexpressions, typed_values, uses
 from workbench.analysis.lowered import has_explicit_memory
 from workbench.builder.names import NameSupply
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, DTensorStructInfo, Function, GlobalVar, IRModule, TensorStructInfo, leaves
+from workbench.ops.microbatches import direct_callee
 from workbench.ops.placement import annotate_sharding
 from workbench.sharding.graph import Instance, ShardingGraph, nodes_in
 
@@ -81,11 +82,11 @@ def _kept_unsharded(module: IRModule, graph: ShardingGraph) -> set[str]:
     """The functions that must stay as they are, because unsharded code calls them or they are values."""
     sharded = {instance.name: instance.function for instance in graph.instances}
     needed = [name for name in module if name not in sharded]
-    for function in sharded.values():
-        parts = list(subexpressions(function))
-        mentions = Counter(part.name for part in parts if isinstance(part, GlobalVar))
-        calls = Counter(
-            part.op.name for part in parts if isinstance(part, Call) and isinstance(part.op, GlobalVar)
-        )
-        needed += mentions - calls
-    return set(reachable(module, needed))
+    return set(reachable(module, [*needed, *used_as_values(sharded.values())]))
+
+
+def used_as_values(functions: Iterable[Function]) -> list[str]:
+    """The names that `functions` mention other than to call them."""
+    parts = [part for function in functions for part in subexpressions(function)]
+    mentions = Counter(part.name for part in parts if isinstance(part, GlobalVar))
+    return list(mentions - Counter(callee.name for callee in map(direct_callee, parts) if callee))

@@ -13,6 +13,7 @@ from workbench.ir import Binding, Call, Constant, DeviceMesh, PrimStructInfo, Va
 from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import Operator
 from workbench.ops.factors import Factors
+from workbench.ops.microbatches import addends
 from workbench.sharding.resharding import Axes
 from workbench.sharding.strategy import ShardedType, Strategy, typical_elements
 
@@ -22,9 +23,9 @@ def joins_a_sum(binding: Binding, sole_users: Mapping[Var, Binding]) -> bool:
     current: Binding | None = binding
     while current and isinstance(call := current.value, Call) and isinstance(op := call.op, Operator):
         if op.linear is None:
-            break
+            return op is addends
         tensors = sum(tensor_of(arg.struct_info) is not None for arg in call.args)
-        if op.per_device or (op.linear == "jointly" and tensors > 1):
+        if op.linear == "jointly" and tensors > 1:
             return True
         current = sole_users.get(current.var)
     return False

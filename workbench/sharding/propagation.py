@@ -21,10 +21,12 @@ from workbench.ir import (
     Tuple,
     TupleStructInfo,
     Var,
+    leaves,
     tensor_of,
 )
 from workbench.ir.foreign import native
 from workbench.ops import Operator
+from workbench.ops.microbatches import call_microbatched
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.sharding.explanation import Explanation, TrailRecorder, Trails, conflict
 from workbench.sharding.explicit_reshards import ReshardInserter, is_sharded_as
@@ -155,6 +157,8 @@ class _Sharder(Rewriter):
                 return self._operator_call(binding, value, instance.edges[binding])
             case Call() if callee := instance.callees.get(binding):
                 target = self.module.global_var(self._names[callee])
+                if value.op is call_microbatched:
+                    return self._microbatched_call(binding, value, target, callee.signature)
                 return self._function_call(binding, replace(value, op=target), callee.signature, callee.name)
             case Call(op=Var() as op) if isinstance(signature := instance.trees.get(op), Signature):
                 return self._function_call(binding, value, signature, op.name)
@@ -181,6 +185,14 @@ class _Sharder(Rewriter):
         # Each call gets new nodes, so that it does not reuse the resharded copies of another call's result.
         result = map_tree(signature.result, TensorNode, replace)
         return self._as_stated(binding, replace(call, args=args.fields), result, f"the caller of `{name}`")
+
+    def _microbatched_call(
+        self, binding: Binding, call: Call, target: GlobalVar, signature: Signature
+    ) -> Expr:
+        args = self._reshard(call.args[1], signature.params[1:], f"the call of `{target.name}`")
+        loop = self.builder.normalize(replace(call, args=(target, args)))
+        results = tuple(TensorNode.of(binding.var.name, leaf) for leaf in leaves(loop.struct_info))
+        return self._as_stated(binding, loop, results, f"the caller of `{target.name}`")
 
     def _operator_call(self, binding: Binding, call: Call, edge: ShardingEdge) -> Expr:
         operands, results = required_shardings(edge)

@@ -23,6 +23,7 @@ from workbench.ir import (
     Var,
 )
 from workbench.ops import Operator
+from workbench.ops.microbatches import call_microbatched
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import redistribute
 from workbench.sharding.resharding import sharding_of
@@ -56,7 +57,10 @@ class BoundaryResharder:
         wanted: Sequence[StructInfo] = [OBJECT] * len(call.args)
         if op in (call_per_device, send):
             return call
-        if isinstance(op, Operator):
+        if op is call_microbatched:
+            wanted = [OBJECT, TupleStructInfo(call.args[0].struct_info.params[1:])]  # type: ignore[attr-defined]
+            reason = "each microbatch takes it in another placement"
+        elif isinstance(op, Operator):
             if not op.on_host and not any(tensors_in(result)):  # it reads only a shape
                 return call
             reason = f"{op!r} {'runs on the host' if op.on_host else 'has sizes that are not known'}"

@@ -38,6 +38,7 @@ from workbench.ir import (
 from workbench.ir.relations import mentioned, restrict
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
+from workbench.sharding.deferred_reductions import defer_reductions
 from workbench.sharding.kernel_epilogues import split_epilogues
 from workbench.sharding.propagation import propagate
 from workbench.sharding.reduce_dtypes import reduce_dtypes
@@ -61,7 +62,7 @@ def lower(module: IRModule) -> Lowered:
     propagated = propagate(module, only_annotated=True)
     if not any(map(_has_dtensors, propagated.relax_functions().values())):
         return Lowered(propagated, {})
-    lowering = _SpmdLowering(split_epilogues(propagated))
+    lowering = _SpmdLowering(defer_reductions(split_epilogues(propagated)))
     return Lowered(_without_replaced_kernels(module, lowering.lowered_module()), lowering.causes)
 
 

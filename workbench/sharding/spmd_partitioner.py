@@ -48,9 +48,10 @@ from workbench.ops.ccl import call_tir_local_view, redistribute_replica_to_shard
 from workbench.ops.factors import Labels
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.marks import MARKS
+from workbench.ops.microbatches import addends, call_microbatched, sum_addends
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
-from workbench.ops.reshaping import reshape
+from workbench.ops.reshaping import expand_dims, reshape, squeeze
 from workbench.sharding.local_calls import factors_of, local_call, operand_casts, partition_rule_of
 from workbench.sharding.partial_sums import joins_a_sum, on_partial_sums
 from workbench.sharding.partition_rules import AddFunction, PartitionRule, in_dtypes_of
@@ -69,13 +70,14 @@ from workbench.symbolic import Symbol, product
 PASS_NAME = "LowerDistIR"
 RESHARD_OPS = (redistribute, redistribute_replica_to_shard, annotate_sharding)
 """The operators that compute nothing, and only change their operand's placement."""
+_BETWEEN_REGIONS = (call_per_device, call_microbatched, send)
 
 
 def mesh_of(binding: Binding) -> DeviceMesh | None:
     """The mesh on which a binding can be partitioned. None if it must stay outside per-device functions."""
     value, results = binding.value, list(leaves(binding.var.struct_info))
     match value:
-        case Call(op=op) if not isinstance(op, Operator) or op.on_host or op in (call_per_device, send):
+        case Call(op=op) if not isinstance(op, Operator) or op.on_host or op in _BETWEEN_REGIONS:
             return None
     if isinstance(value, If | Function) or isinstance(binding, MatchCast):
         return None
@@ -201,7 +203,8 @@ class SpmdPartitioner:
             return self._local_view_call(binding, value)
         if value.op in MARKS:
             return self._marked(binding, value)
-        local = self._linear_call(binding, value) or self._partition_call(binding, value, value.op)
+        keeping_partial = self._addends_call if value.op in (addends, sum_addends) else self._linear_call
+        local = keeping_partial(binding, value) or self._partition_call(binding, value, value.op)
         # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
         is_read_once = isinstance(local, tuple) or self._use_counts[var] == 1
         if is_read_once and any(x.type.partial for x in flatten(local, LocalTensor)):
@@ -235,6 +238,30 @@ class SpmdPartitioner:
         shard = self._builder.emit(Call(call.op, (given,)), name)
         tree = self._tree_over(shard, name, iter(sharded_types(operand.struct_info)))
         return self._as_stated(tree, binding, "its type has another placement")
+
+    def _addends_call(self, binding: Binding, call: Call) -> LocalTensor | None:
+        """Between a partial sum and a stack with one addend on each device, only the rank changes."""
+        x, (result,), name = (
+            self._tree(call.args[0]),
+            sharded_types(binding.var.struct_info),
+            binding.var.name,
+        )
+        assert isinstance(x, LocalTensor)
+        given = x.type
+        if call.op is addends:
+            is_one_each = given.reduction == "sum" and result.dims[0] == self._mesh.count_along(given.partial)
+            if not is_one_each or (given.partial, *given.sharding) != result.sharding:
+                return None
+            stack = expand_dims.call(in_dtypes_of(result.tensor, x.shard), 0)
+            return LocalTensor(name, result, self._builder.emit(stack, name))
+        axes, *sharding = given.sharding
+        if given.partial or given.dims[0] != self._mesh.count_along(axes):
+            return None
+        partial = ShardedType(result.tensor, tuple(sharding), axes, "sum", result.tensor.dtype)
+        cause = Cause(binding, "each device has added up its own part over the microbatches")
+        return LocalTensor(
+            name, partial, self._builder.emit(squeeze.call(x.shard, 0), f"{name}_partial"), cause
+        )
 
     def _linear_call(self, binding: Binding, call: Call) -> LocalTensor | None:
         """The call on partial sums, if it is linear in them and their all-reduce can be shared later."""

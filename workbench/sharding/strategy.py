@@ -18,11 +18,17 @@ from workbench.ir.relations import with_sizes
 from workbench.ops.collectives import REDUCE_DTYPES, partial_dtype
 from workbench.ops.factors import Factors, Labels
 from workbench.sharding.resharding import Axes, Sharding, plan_resharding, sharding_of
-from workbench.symbolic import Dim, exact_quotient, same_size
+from workbench.symbolic import Dim, evaluate, exact_quotient, same_size, symbols_in
 
 _Label = TypeVar("_Label", bound=Hashable)
 _TYPICAL_SIZE = 512
 """The value that is assumed for a symbolic size when the costs of two reshardings are compared."""
+
+
+def typical_size(size: Dim) -> int:
+    return (
+        size if isinstance(size, int) else int(evaluate(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE)))
+    )
 
 
 def typical_elements(tensor: TensorStructInfo) -> int:
