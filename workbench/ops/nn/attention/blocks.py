@@ -15,7 +15,7 @@ import numpy as np
 from workbench.ir.dtypes import float_info
 from workbench.ops.backend import Backend
 from workbench.ops.nn.attention.masks import Spans
-from workbench.ops.numerics import along, as_real, iterated, require_floats, widened
+from workbench.ops.numerics import along, as_real, is_narrow, iterated, require_floats, widened
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim, Imm, maximum, minimum
 
@@ -161,11 +161,11 @@ class BlockedAttention:
 
         def scan(columns: _Block, found: tuple[Array, Array]) -> tuple[Array, Array]:
             is_finite = xp.isfinite(_part(xp, self._value, {1: columns}))
-            at = (columns.start + xp.arange(columns.size))[:, None, None]
+            at = (columns.start + xp.arange(columns.size)).astype(np.int32)[:, None, None]
             first, last = xp.where(is_finite, keys, at).min(1), xp.where(is_finite, -1, at).max(1)
             return xp.minimum(found[0], first), xp.maximum(found[1], last)
 
-        none = xp.zeros((batch, heads, width), int)
+        none = xp.zeros((batch, heads, width), np.int32)
         found = _fold(xp, keys, self._columns, scan, (none + keys, none - 1))
         first, last = (xp.repeat(x, self._query.shape[2] // (heads or 1), axis=1)[:, :, None] for x in found)
 
@@ -294,6 +294,8 @@ def _part(xp: Backend, x: Array, blocks: dict[int, _Block]) -> Array:
         if xp.lax is None:
             x = along(x, axis, slice(start, start + size))
         elif size < x.shape[axis]:
+            if is_narrow(x):  # XLA's CPU compiler would widen all of `x` before the loop, and keep that copy
+                x, start = xp.lax.optimization_barrier((x, start))
             x = xp.lax.dynamic_slice_in_dim(x, start, size, axis)
     return x
 

@@ -65,8 +65,12 @@ def backward_block_bytes(query: TensorArg, key: TensorArg, value: TensorArg) -> 
 
 
 def _block_bytes(query: TensorArg, key: TensorArg, value: TensorArg, copies: int) -> Dim:
+    """This many `copies` of a block's scores, and its parts of the operands and of the result."""
     rows, columns = block_shape(query.of_rank(4)[SEQUENCE], key.of_rank(4)[SEQUENCE])
-    return _in_all_heads(query, copies, rows, columns, 8 if query.dtype == "float64" else 4)
+    key_size, value_size = (x.of_rank(4)[FEATURE] for x in (key, value))
+    elements = _in_all_heads(query, rows, copies * columns + key_size + value_size)
+    elements += _in_all_heads(key, columns, key_size) + _in_all_heads(value, columns, value_size)
+    return elements * (8 if query.dtype == "float64" else 4)
 
 
 def _needed_scores(query: TensorArg, key: TensorArg, causal_mask: str | None, window_size: int | None) -> Dim:
@@ -78,5 +82,5 @@ def _scoring(query: TensorArg) -> Dim:
     return 2 * query.of_rank(4)[FEATURE] + 1 + SOFTMAX_FLOPS
 
 
-def _in_all_heads(query: TensorArg, *counts: Dim) -> Dim:
-    return product([query.of_rank(4)[BATCH], query.of_rank(4)[HEAD], *counts])
+def _in_all_heads(x: TensorArg, *counts: Dim) -> Dim:
+    return product([x.of_rank(4)[BATCH], x.of_rank(4)[HEAD], *counts])

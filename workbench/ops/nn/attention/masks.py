@@ -43,10 +43,14 @@ def visible_spans(
 def whole_spans(
     xp: Backend, queries: int, keys: int, causal_mask: str | None, window_size: int | None
 ) -> Spans | None:
-    """For all the queries of a sequence. None if there is no mask."""
-    if causal_mask is None and window_size is None:
-        return None
-    return visible_spans(xp, xp.arange(queries), queries, keys, causal_mask, window_size)
+    """For all the queries of a sequence. None if they see every key."""
+    spans = visible_spans(xp, xp.arange(queries), queries, keys, causal_mask, window_size)
+    return spans if hides_keys(queries, keys, causal_mask, window_size) else None
+
+
+def hides_keys(queries: int, keys: int, causal_mask: str | None, window_size: int | None) -> bool:
+    """False also for a causal mask under which a lone query sees the whole cache."""
+    return Band.of(queries, keys, causal_mask, window_size).scores(queries, keys) != queries * keys
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from workbench.ops.nn.attention.costs import (
     forward_flops_of,
     forward_scratch,
 )
-from workbench.ops.nn.attention.masks import Band, CausalMask, visible_spans
+from workbench.ops.nn.attention.masks import Band, CausalMask, hides_keys, visible_spans
 from workbench.ops.nn.attention.shapes import SEQUENCE, Scale, attention_result, gradients_result
 from workbench.ops.numerics import positions
 from workbench.ops.operands import TensorArg, tensor
@@ -75,8 +75,9 @@ class _Share:
             is_real = positions(xp, value.shape, SEQUENCE) + first_key < self.keys
             value = xp.where(is_real, value, xp.zeros((), value.dtype))
         at = xp.minimum(self.query_positions(xp), self.queries - 1)  # padding repeats the last query
-        spans = visible_spans(xp, at, self.queries, self.keys, self.causal_mask, self.window_size)
-        needed = spans.shifted(-first_key) if is_padded or self.causal_mask else None
+        mask = self.queries, self.keys, self.causal_mask, self.window_size
+        spans = visible_spans(xp, at, *mask).shifted(-first_key)
+        needed = spans if is_padded or hides_keys(*mask) else None
         return BlockedAttention(xp, (query, key, value), bias, self.scale, needed)
 
     def query_positions(self, xp: Backend) -> Array:
