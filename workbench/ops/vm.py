@@ -17,8 +17,18 @@ from workbench.ir import (
 )
 
 CREATE_PAGED_CACHE = "vm.builtin.paged_attention_kv_cache_create"
-_STATEFUL = (
+_PLAIN_CACHE, _DISTRIBUTED_CACHE = (
     "vm.builtin.attention_kv_cache_",
+    "vm.builtin.distributed.attention_kv_cache_",
+)
+ON_A_MESH = {
+    _PLAIN_CACHE + name: _DISTRIBUTED_CACHE + name
+    for name in ("append", "update", "window_override", "window_override_with_sinks", "view")
+}
+"""The builtins that take or give rows of a cache, and the names under which they take or give DTensors."""
+_STATEFUL = (
+    _PLAIN_CACHE,
+    _DISTRIBUTED_CACHE,
     "vm.builtin.paged_attention_kv_cache_",
     "vm.builtin.kv_state_",
     "vm.builtin.kv_cache_",

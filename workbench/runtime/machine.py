@@ -47,9 +47,10 @@ from workbench.ops.calls import FORWARDING, BoundFunction, Invocation
 from workbench.ops.collectives import Exchange
 from workbench.ops.microbatches import Microbatches, call_microbatched
 from workbench.ops.per_device import Launch
-from workbench.runtime.builtins import Builtin, packed_function, states_in
+from workbench.runtime.builtins import Builtin, packed_function
 from workbench.runtime.builtins.callbacks import call_python
 from workbench.runtime.builtins.shape_heap import ShapeHeap
+from workbench.runtime.builtins.workers import for_each_worker, keep_together
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.lockstep import DeviceRun, block_at, joined, run_together
@@ -184,17 +185,17 @@ class Machine:
 
     def launch(self, launch: Launch) -> Any:
         limits.SIMULATED_DEVICES.check(len(launch.mesh.device_ids))
-        if len(launch.mesh.device_ids) > 1 and states_in(launch.args):
-            raise UnsupportedError("each worker needs a cache of its own, so one cannot be given to them all")
         workers = {position: self.worker(launch.mesh, position) for position in positions(launch.mesh)}
+        own = dict(zip(workers, for_each_worker(launch.args, len(workers)), strict=True))
         results = run_together(
             {
                 position: _until_exchanges(
-                    worker.on_device(launch.function, block_at(position, launch.arg_types, launch.args))
+                    worker.on_device(launch.function, block_at(position, launch.arg_types, own[position]))
                 )
                 for position, worker in workers.items()
             }
         )
+        keep_together(list(results.values()))
         return joined(launch.result_type, results)
 
     def combined(self, combine: Callable[[Any, Sequence[Any]], Any], parts: Sequence[Any]) -> Any:

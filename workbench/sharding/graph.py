@@ -123,7 +123,29 @@ class Signature:
     result: "TensorTree"
 
 
-TensorTree: TypeAlias = "TensorNode | Signature | tuple[TensorTree, ...] | None"
+@dataclass(eq=False, slots=True)
+class ObjectNode:
+    """A value of type `R.Object`, which may be a KV cache."""
+
+    source: "ObjectNode | None" = None
+    """The same object, before it was passed on."""
+    rows: TensorNode | None = None
+    """What the cache holds, if a builtin uses it as one."""
+
+    @property
+    def original(self) -> "ObjectNode":
+        found = self
+        while found.source:
+            found = found.source
+        return found
+
+    def receive(self, source: "ObjectNode") -> None:
+        """Of several objects that reach a parameter or the result of a branch, the first counts."""
+        if not (self.source or self.rows or source.original is self):
+            self.source = source.original
+
+
+TensorTree: TypeAlias = "TensorNode | Signature | ObjectNode | tuple[TensorTree, ...] | None"
 """A value's tensors, nested as its tuples are. None stands for any other value."""
 
 
@@ -138,6 +160,8 @@ class Instance:
     trees: dict[Var, TensorTree] = field(default_factory=dict)
     edges: dict[Binding, ShardingEdge] = field(default_factory=dict)
     callees: dict[Binding, "Instance"] = field(default_factory=dict)
+    caches: dict[Binding, TensorNode] = field(default_factory=dict)
+    """For each call that writes or reads a KV cache, the cache's rows."""
 
 
 @dataclass(slots=True)

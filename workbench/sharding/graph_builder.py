@@ -16,8 +16,10 @@ from workbench.ir import (
     If,
     IRModule,
     MatchCast,
+    ObjectStructInfo,
     SeqExpr,
     StructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
     TupleStructInfo,
@@ -27,13 +29,15 @@ from workbench.ir import (
 )
 from workbench.ops import Operator
 from workbench.ops.ccl import redistribute_replica_to_shard
-from workbench.ops.factors import Factors
+from workbench.ops.factors import Factors, labels_except
 from workbench.ops.marks import MARKS
 from workbench.ops.microbatches import call_microbatched
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
+from workbench.sharding.caches import passes_rows
 from workbench.sharding.graph import (
     Instance,
+    ObjectNode,
     ShardingEdge,
     ShardingGraph,
     Signature,
@@ -43,6 +47,7 @@ from workbench.sharding.graph import (
 )
 from workbench.sharding.local_calls import factors_of, partition_rule_of
 from workbench.sharding.strategy import replicated_factors
+from workbench.sharding.trees import flatten
 
 MAX_INSTANTIATED_TENSORS = 200_000
 """Nested calls can multiply exponentially. Beyond this, further calls share their callee's last instance."""
@@ -109,7 +114,7 @@ class _GraphBuilder:
             fields = enumerate(struct_info.fields)
             return tuple(self._fresh(owner, each, f"{name}[{index}]", at) for index, each in fields)
         if (global_type := tensor_of(struct_info)) is None:
-            return None
+            return ObjectNode() if isinstance(struct_info, ObjectStructInfo) else None
         owner.tensors.append(tensor := TensorNode(name, at, global_type))
         self._tensor_count += 1
         if isinstance(struct_info, DTensorStructInfo):
@@ -185,7 +190,8 @@ class _GraphBuilder:
         return callee.signature.result
 
     def _call(self, binding: Binding, call: Call, computed: TensorTree) -> None:
-        operands, results = list(nodes_in(self._tree(Tuple(call.args)))), list(nodes_in(computed))
+        given = self._tree(Tuple(call.args))
+        operands, results = list(nodes_in(given)), list(nodes_in(computed))
         if call.op is annotate_sharding:
             results[0].fix(call.attrs.device_mesh, call.attrs.placement)
             self.graph.annotations.append((operands[0], results[0]))
@@ -195,6 +201,10 @@ class _GraphBuilder:
         elif call.op in MARKS:
             for operand, result in zip(operands, results, strict=True):
                 self._data_flow(operand, result)
+        elif passes_rows(call) and (rows := self._cache_rows(given, [*operands, *results])):
+            self._instance.caches[binding], dims = rows, [labels_except(rows.global_type.ndim, [0])]
+            self._connect(operands or [rows], results or [rows], Factors(dims, dims)).is_data_flow = True
+            self._data_flow(next(flatten(given, ObjectNode)), computed)  # a write returns the cache
         elif not _accepts_any_sharding(call, results):
             is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
             can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
@@ -202,10 +212,23 @@ class _GraphBuilder:
             edge = self._instance.edges[binding] = self._connect(operands, results, factors)
             edge.rule = factors and partition_rule_of(self.module, call)
 
+    def _cache_rows(self, args: TensorTree, tensors: list[TensorNode]) -> TensorNode | None:
+        """The rows of the cache among `args`. None unless the call has one tensor, which can be such rows."""
+        cache = next((each.original for each in flatten(args, ObjectNode)), None)
+        if cache is None or len(tensors) != 1 or (rank := tensors[0].global_type.ndim) < 1:
+            return None
+        if cache.rows is None:
+            stated = TensorStructInfo(None, tensors[0].global_type.dtype, ndim=rank)
+            cache.rows = TensorNode(f"the cache of {tensors[0].name}", tensors[0].location, stated)
+            self._instance.tensors.append(cache.rows)
+        return cache.rows if cache.rows.global_type.ndim == rank else None
+
     def _data_flow(self, source: TensorTree, target: TensorTree, *, propagates: bool = True) -> None:
         if isinstance(source, tuple) and isinstance(target, tuple):
             for pair in zip(source, target, strict=True):
                 self._data_flow(*pair)
+        elif isinstance(source, ObjectNode) and isinstance(target, ObjectNode):
+            target.receive(source)
         elif isinstance(source, TensorNode) and isinstance(target, TensorNode):
             dims = [range(rank := source.global_type.ndim)]
             factors = Factors(dims, dims) if propagates and rank == target.global_type.ndim else None

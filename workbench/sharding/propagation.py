@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import repeat
 
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
@@ -28,6 +29,7 @@ from workbench.ir.foreign import native
 from workbench.ops import Operator
 from workbench.ops.microbatches import call_microbatched
 from workbench.ops.placement import annotate_sharding, redistribute
+from workbench.sharding.caches import on_a_mesh
 from workbench.sharding.explanation import Explanation, TrailRecorder, Trails, conflict
 from workbench.sharding.explicit_reshards import ReshardInserter, is_sharded_as
 from workbench.sharding.factor_propagation import propagate_graph, required_shardings
@@ -155,6 +157,8 @@ class _Sharder(Rewriter):
                 return self._annotated(binding, value.args[0])
             case Call() if binding in instance.edges:
                 return self._operator_call(binding, value, instance.edges[binding])
+            case Call() if binding in instance.caches:
+                return self._cache_call(binding, on_a_mesh(value), instance.caches[binding])
             case Call() if callee := instance.callees.get(binding):
                 target = self.module.global_var(self._names[callee])
                 if value.op is call_microbatched:
@@ -193,6 +197,16 @@ class _Sharder(Rewriter):
         loop = self.builder.normalize(replace(call, args=(target, args)))
         results = tuple(TensorNode.of(binding.var.name, leaf) for leaf in leaves(loop.struct_info))
         return self._as_stated(binding, loop, results, f"the caller of `{target.name}`")
+
+    def _cache_call(self, binding: Binding, call: Call, rows: TensorNode) -> Expr:
+        # The search may split any dimension, but a cache grows along its first.
+        held = replace(rows, dims={axis: dim for axis, dim in rows.dims.items() if dim})
+        given, computed = Tuple(call.args), _nested(call.struct_info, repeat(held))
+        args = self._reshard(given, _nested(given.struct_info, repeat(held)), "the cache")
+        assert isinstance(args, Tuple)
+        types = (with_placements(call.struct_info, computed),) if computed else call.sinfo_args
+        value = replace(call, args=args.fields, sinfo_args=types)
+        return self._as_stated(binding, value, computed, "what reads the cache")
 
     def _operator_call(self, binding: Binding, call: Call, edge: ShardingEdge) -> Expr:
         operands, results = required_shardings(edge)

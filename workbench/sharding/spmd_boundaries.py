@@ -26,6 +26,7 @@ from workbench.ops import Operator
 from workbench.ops.microbatches import call_microbatched
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import redistribute
+from workbench.sharding.caches import is_on_a_mesh
 from workbench.sharding.resharding import sharding_of
 from workbench.sharding.spmd_partitioner import PASS_NAME, RESHARD_OPS, mesh_of
 from workbench.sharding.trees import map_fields, tensors_in
@@ -55,7 +56,7 @@ class BoundaryResharder:
     def _reshard_operands(self, call: Call, result: StructInfo) -> Call:
         op = call.op
         wanted: Sequence[StructInfo] = [OBJECT] * len(call.args)
-        if op in (call_per_device, send):
+        if op in (call_per_device, send) or is_on_a_mesh(call):
             return call
         if op is call_microbatched:
             wanted = [OBJECT, TupleStructInfo(call.args[0].struct_info.params[1:])]  # type: ignore[attr-defined]

@@ -5,6 +5,7 @@ tensors, closures             Views, allocation and tuples; closures, CUDA graph
 shape_heap, checks            What `VMShapeLower` emits.
 sampling, sorting, disco      Choosing a token; the library sorts; the collectives.
 state, kv_cache, rnn_state    The objects that keep a model's state from one call to the next.
+workers                       Each worker's own copy of such an object.
 paged/                        The paged attention cache.
 """
 

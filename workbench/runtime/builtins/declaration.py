@@ -21,6 +21,7 @@ from workbench.ir.foreign import native
 from workbench.ops.backend import Backend
 from workbench.ops.calls import Invocation
 from workbench.ops.storage import StorageView
+from workbench.runtime.builtins.workers import for_each_worker, worker_count
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import Shape, contents, is_tensor, map_tensors, matched
 
@@ -90,6 +91,13 @@ class Builtin:
 
     def run(self, xp: Backend, args: Sequence[Any], to_host: Callable[[Any], Any]) -> Any:
         """The result, or an `Invocation` or an `Exchange` that the executor turns into the result."""
+        if self.on_host and xp.mesh is None and (workers := worker_count(args)) > 1:
+            # The first worker comes last, so that what is written to a destination is its own.
+            for given in for_each_worker(args, workers)[1:]:
+                self._run(xp, given, to_host)
+        return self._run(xp, args, to_host)
+
+    def _run(self, xp: Backend, args: Sequence[Any], to_host: Callable[[Any], Any]) -> Any:
         try:
             if self.on_host and xp.lax is not None:
                 raise UnsupportedError("this runs on the host, so JAX cannot trace it")

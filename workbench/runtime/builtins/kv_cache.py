@@ -5,7 +5,15 @@ from typing import Any, Self
 import numpy as np
 
 from workbench.ops.backend import Backend
-from workbench.runtime.builtins.declaration import HostArray, NDArray, builtin, require, require_shape
+from workbench.ops.vm import ON_A_MESH
+from workbench.runtime.builtins.declaration import (
+    BUILTINS,
+    HostArray,
+    NDArray,
+    builtin,
+    require,
+    require_shape,
+)
 from workbench.runtime.builtins.state import State, dtype_to_keep
 from workbench.runtime.values import Shape
 
@@ -73,6 +81,11 @@ class KVCache(State):
     def _require_filled(self, shape: tuple[int, ...]) -> None:
         held = (self._filled, *self._rows.shape[1:])
         require(shape == held, f"Requested shape do not match the filled count: {tuple(shape)} vs. {held}")
+
+
+# A DTensor's value is the global tensor, so a cache on a mesh is the same object.
+for _name, _distributed in ON_A_MESH.items():
+    builtin(_distributed)(BUILTINS[_name].implementation)
 
 
 @builtin("vm.builtin.attention_kv_cache_create")

@@ -12,12 +12,13 @@ from workbench.ir.dtypes import dtype_name, is_float
 from workbench.ops.backend import Backend
 from workbench.runtime.builtins.callbacks import call_in_place
 from workbench.runtime.builtins.declaration import NDArray, builtin, require
+from workbench.runtime.builtins.workers import WorkerLocal
 from workbench.runtime.values import Shape
 
 SequenceT = TypeVar("SequenceT")
 
 
-class State(ABC):
+class State(WorkerLocal, ABC):
     """An object that builtins change in place. `copy.deepcopy` gives one that changes independently."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.ir import Call, Constant, Expr, Tuple, TupleGetItem
 from workbench.ops.collectives import mirror
-from workbench.ops.gradients import R, cast_like, dims_of, dtype_of, fields_of, shape_of, widen
+from workbench.ops.gradients import R, cast_like, dims_of, dtype_of, fields_of, scalar, shape_of, widen
 from workbench.ops.nn.attention import blocks
 from workbench.ops.nn.attention.per_device import local_attention, local_attention_backward
 from workbench.ops.nn.attention.shapes import HEAD, KV_HEADS, SEQUENCE
@@ -138,6 +138,7 @@ def _picked_heads(split: Partition, label: str) -> Expr | None:
     ):
         return None
     own, run = int(split.block("heads")), int(split.size("heads")) // int(split.size(label))
-    firsts = R.add(split.offset("heads"), Constant.of(np.arange(0, own, math.gcd(own, run))))
-    picked = R.floor_divide(firsts, Constant.of(np.array(run)))
+    offset = split.offset("heads")
+    firsts = R.add(offset, Constant.of(np.arange(0, own, math.gcd(own, run), dtype=dtype_of(offset))))
+    picked = R.floor_divide(firsts, scalar(run, offset))
     return R.subtract(picked, split.offset(label)) if split.is_split(label) else picked
