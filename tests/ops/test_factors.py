@@ -63,6 +63,9 @@ def check_factors(case: Case, factors: Factors) -> int:
 
     checked = 0
     for factor, extents in sizes.items():
+        if factor in (*factors.needs_rule, *factors.major_of, *factors.major_of.values()):
+            checked += 1  # in tests/sharding, since it takes a mesh
+            continue
         assert len(extents) == 1 or factor in factors.sizes, f"{case}: {factor!r} has the sizes {extents}"
         counts = (n for n in (2, 3, 5) if factors.allows(factor, n) and not any(size % n for size in extents))
         if (count := next(counts, None)) is None:
@@ -75,9 +78,8 @@ def check_factors(case: Case, factors: Factors) -> int:
             )
             for index in range(count)
         ]
-        reduced = not any(factor in labels for labels in factors.results)
         for (whole, labels), pieces in zip(outputs, zip(*computed, strict=True), strict=True):
-            if reduced:
+            if factors.reduction and factor not in labels:
                 joined = REDUCTIONS[factors.reduction](pieces, axis=0).astype(whole.dtype)
             else:
                 joined = (

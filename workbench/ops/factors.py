@@ -45,12 +45,16 @@ class Factors:
     and is split along as many of the factor's mesh axes as divide it. Any further axis needs the rule."""
     disjoint: bool = False
     """Whether each element of a partial sum is zero on all devices but one, so that nothing is rounded."""
+    yields_to: Mapping[Hashable, Hashable] = field(default_factory=dict)
+    """A factor here is not split along a mesh axis that splits the other one in some operand. That settles
+    a choice in which both send about as much, but one shares out the work better."""
 
     def outline(self) -> Hashable:
         """A dictionary key that equal factors share."""
         labels = (tuple(map(tuple, side)) for side in (self.operands, self.results))
-        marks = frozenset(self.needs_rule), tuple(self.major_of.items()), self.disjoint
-        return *labels, tuple(self.sizes.items()), self.reduction, self.ignores_identity, *marks
+        tables = (tuple(each.items()) for each in (self.sizes, self.major_of, self.yields_to))
+        flags = self.reduction, self.ignores_identity, self.disjoint
+        return *labels, *tables, *flags, frozenset(self.needs_rule)
 
     def factor_of(self, label: Hashable) -> Hashable:
         """The label itself, unless it is the major part of a factor."""

@@ -6,7 +6,7 @@ is an access out of bounds.
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Annotated, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, aligned, labels_except
+from workbench.ops.factors import Factors, Labels, aligned, labels_except
 from workbench.ops.flops import free
 from workbench.ops.gradients import (
     Gradients,
@@ -27,14 +27,17 @@ from workbench.ops.gradients import (
     dims_of,
     dtype_of,
     expanded,
+    fields_of,
     masked,
     rank_of,
     scalar,
     size_as_scalar,
 )
+from workbench.ops.local_indices import TakeMode, inside_indices, localized, where_own
 from workbench.ops.numerics import along, as_indices, checked_indices, positions
 from workbench.ops.operands import Shapes, TensorArg, tensor
-from workbench.ops.parameters import Array, Int, MaybeInt, Tensor, TensorOrPrim, Tensors, one_of
+from workbench.ops.parameters import Array, Int, MaybeInt, Tensor, TensorOrPrim, Tensors
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import (
     broadcast,
     clash,
@@ -49,7 +52,15 @@ from workbench.ops.rules import (
 from workbench.ops.te.nests import Index, broadcast_index, fill, provably_equal
 from workbench.symbolic import Dim, PrimExpr, at_most, literal, same_size, select
 
-TakeMode: TypeAlias = Annotated[str, one_of("fast", "clip", "wrap", "nan")]
+
+def indexed_labels(count: int) -> list[Hashable]:
+    """Labels for the axes of the data that indices address."""
+    return [("indexed", number) for number in range(count)]
+
+
+def _gathering(operands: Sequence[Labels], result: Labels, indexed: Sequence[Hashable]) -> Factors:
+    """Where an indexed axis is split, each device reads what it has, and the parts add up."""
+    return Factors(operands, [result], reduction="sum", needs_rule=indexed, disjoint=True)
 
 
 def _take_result(x: TensorArg, indices: TensorArg, *, axis: int | None, mode: str) -> StructInfo:
@@ -68,8 +79,8 @@ def _take_factors(
     x: TensorArg, indices: TensorArg, *, axis: int | None, tensors: Sequence[TensorArg]
 ) -> Factors:
     axis = x.axis(axis or 0)
-    data, picks = labels_except(x.ndim, [axis]), range(x.ndim, x.ndim + indices.ndim)
-    return Factors([data, picks][: len(tensors)], [[*data[:axis], *picks, *data[axis + 1 :]]])
+    data, picks = range(x.ndim), range(x.ndim, x.ndim + indices.ndim)
+    return _gathering([data, picks][: len(tensors)], [*data[:axis], *picks, *data[axis + 1 :]], [axis])
 
 
 @operator("take", infer=_take_result, factors=_take_factors, flops=free)
@@ -78,18 +89,20 @@ def take(
 ) -> Array:
     """The slices of one axis that `indices` names. `mode` says what an index outside the axis reads."""
     axis, indices = (axis or 0) % x.ndim, xp.asarray(indices)
-    size = x.shape[axis]
-    if mode == "fast" or size == 0:
-        return along(x, axis, checked_indices(xp, indices, size))
-    if mode == "wrap" and size <= np.iinfo(indices.dtype).max:
-        indices = indices % indices.dtype.type(size)  # while the largest unsigned ones have their values
-    indices = as_indices(xp, indices)
-    inside = indices % size if mode == "wrap" else xp.clip(indices, 0, size - 1)
+    inside = inside_indices(xp, indices, x.shape[axis], mode)
     taken = along(x, axis, inside)
     if mode == "nan":
-        found = (inside == indices).reshape(indices.shape + (1,) * (x.ndim - 1 - axis))
+        found = (inside == as_indices(xp, indices)).reshape(indices.shape + (1,) * (x.ndim - 1 - axis))
         return xp.where(found, taken, xp.asarray(np.nan, x.dtype))
     return taken
+
+
+@take.partitioned_by
+def _take_shard(call: Call, split: Partition) -> Expr:
+    x, indices = call.args
+    axis = (call.attrs.axis or 0) % rank_of(x)
+    local = localized(split, indices, axis, call.attrs.mode)
+    return where_own(replace(call, args=(x, local)), [local], rank_of(x) - 1 - axis)
 
 
 def _position(index: PrimExpr, size: Dim) -> PrimExpr:
@@ -170,7 +183,8 @@ def _gather_elements_factors(data: TensorArg, indices: TensorArg, *, axis: int) 
     axis = data.axis(axis)
     shared = element_labels([data, indices], axis)
     picks = [axis if at == axis else label for at, label in enumerate(shared)]
-    return Factors([shared, picks], [picks])
+    indexed = indexed_labels(1)
+    return _gathering([[*shared[:axis], *indexed, *shared[axis + 1 :]], picks], picks, indexed)
 
 
 @operator(
@@ -183,6 +197,12 @@ def _gather_elements_factors(data: TensorArg, indices: TensorArg, *, axis: int) 
 def gather_elements(xp: Backend, data: Tensor, indices: Tensor, axis: Int = 0) -> Array:
     """One element for each index, which replaces that element's own position along `axis`."""
     return data[element_index(xp, data, indices, axis)]
+
+
+@gather_elements.partitioned_by
+def _gather_elements_shard(call: Call, split: Partition) -> Expr:
+    local = localized(split, call.args[1], *indexed_labels(1))
+    return where_own(replace(call, args=(call.args[0], local)), [local])
 
 
 @gather_elements.as_loop_nest
@@ -211,6 +231,16 @@ def coordinates(xp: Backend, indices: Array, sizes: Sequence[int]) -> list[Array
     return [checked_indices(xp, indices[..., at], sizes[at]) for at in range(indices.shape[-1])]
 
 
+def localized_each(split: Partition, indices: Sequence[Expr]) -> list[Expr]:
+    """The local indices for each of the `indexed_labels`."""
+    return [localized(split, *each) for each in zip(indices, indexed_labels(len(indices)), strict=True)]
+
+
+def coordinate_columns(indices: Expr) -> list[Expr]:
+    """The last dimension of `indices`, as one tensor for each of the axes that it addresses."""
+    return [R.take(indices, number, -1) for number in range(int(dims_of(indices)[-1]))]
+
+
 def _gather_nd_result(data: TensorArg, indices: TensorArg, *, batch_dims: int) -> StructInfo:
     require_dtype(indices, lambda dtype: dtype == "int64", "int64")
     if batch_dims < 0 or 0 < indices.ndim <= batch_dims:
@@ -227,8 +257,8 @@ def _gather_nd_result(data: TensorArg, indices: TensorArg, *, batch_dims: int) -
 
 def _gather_nd_factors(data: TensorArg, indices: TensorArg, *, batch_dims: int, out: Shapes) -> Factors:
     picks, rest = range(indices.ndim - 1), range(indices.ndim - 1, len(out[0]))
-    indexed = [None] * (data.ndim - batch_dims - len(rest))
-    return Factors([[*picks[:batch_dims], *indexed, *rest], [*picks, None]], [[*picks, *rest]])
+    indexed = indexed_labels(data.ndim - batch_dims - len(rest))
+    return _gathering([[*picks[:batch_dims], *indexed, *rest], [*picks, None]], [*picks, *rest], indexed)
 
 
 @operator("gather_nd", infer=_gather_nd_result, factors=_gather_nd_factors, flops=free)
@@ -239,6 +269,13 @@ def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -
     index = (*batch, *coordinates(xp, indices, data.shape[batch_dims:]))
     # With no coordinates at all, each pick is the whole of what follows the batch.
     return data[None][(xp.zeros(picks, int), *index)]
+
+
+@gather_nd.partitioned_by
+def _gather_nd_shard(call: Call, split: Partition) -> Expr:
+    data, local = call.args[0], localized_each(split, coordinate_columns(call.args[1]))
+    trailing = rank_of(data) - call.attrs.batch_dims - len(local)
+    return where_own(replace(call, args=(data, R.stack(local, -1))), local, trailing)
 
 
 @gather_nd.as_loop_nest
@@ -273,8 +310,9 @@ def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> Struc
 
 def _index_tensor_factors(data: TensorArg, indices: Sequence[TensorArg], *, out: Shapes) -> Factors:
     picks = out[0][: len(out[0]) - data.ndim + len(indices)]
-    source: list[Hashable | None] = [*[None] * len(indices), *range(len(picks), len(out[0]))]
-    return Factors([source, *(aligned(index.dims or (), picks) for index in indices)], [range(len(out[0]))])
+    indexed = indexed_labels(len(indices))
+    source = [*indexed, *range(len(picks), len(out[0]))]
+    return _gathering([source, *(aligned(x.dims or (), picks) for x in indices)], range(len(out[0])), indexed)
 
 
 def checked_index_tensors(xp: Backend, data: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
@@ -285,6 +323,12 @@ def checked_index_tensors(xp: Backend, data: Array, indices: Sequence[Array]) ->
 def index_tensor(xp: Backend, data: Tensor, indices: Tensors) -> Array:
     """`data[i, j, ...]`, for index tensors that broadcast together."""
     return data[checked_index_tensors(xp, data, indices)]
+
+
+@index_tensor.partitioned_by
+def _index_tensor_shard(call: Call, split: Partition) -> Expr:
+    data, local = call.args[0], localized_each(split, fields_of(call.args[1]))
+    return where_own(index_tensor(data, local), local, rank_of(data) - len(local))
 
 
 @index_tensor.as_loop_nest

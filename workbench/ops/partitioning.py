@@ -13,7 +13,7 @@ This is the idea of JAX's `custom_partitioning`. The rule is also the cost model
 what the rule emits.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +26,11 @@ from workbench.ops import collectives
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free
+from workbench.ops.gradients import R, size_as_scalar
 from workbench.ops.operands import tensor
 from workbench.ops.parameters import Array, IntPrim, Ints
 from workbench.ops.placement import Mesh
-from workbench.symbolic import Dim, exact_quotient
+from workbench.symbolic import Dim, exact_quotient, product
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,17 @@ class Partition:
         if not self.is_split(factor):
             return x
         return collectives.all_gather.call(x, self.size(factor), axis, self.mesh, self.axes(factor))
+
+    def reduce(self, x: Expr, reduction: str, axes: Sequence[int]) -> Expr:
+        """The "sum", "mean", "max" or "min" over whole `axes`, which are kept with size 1.
+
+        Each of these axes must have its own position as its label.
+        """
+        if reduction == "mean":
+            return self.reduce(x, "sum", axes) / size_as_scalar(product(map(self.size, axes)), x)
+        for axis in axes:
+            x = self.masked(x, axis, axis, collectives.IDENTITIES[reduction])
+        return self.all_reduce(getattr(R, reduction)(x, axes, keepdims=True), reduction, *axes)
 
     def _known(self, factor: Hashable) -> Hashable:
         if factor not in self.factor_sizes:

@@ -13,6 +13,7 @@ from workbench.ir.dtypes import is_float, numpy_dtype, widened_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
+from workbench.ops.collectives import IDENTITIES
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors, Labels, aligned, labels_except
 from workbench.ops.flops import per_input_element
@@ -21,17 +22,20 @@ from workbench.ops.gradients import (
     R,
     broadcast_like,
     cast_like,
+    dtype_of,
     element_count,
     expanded,
     masked,
     rank_of,
     scalar,
+    size_as_scalar,
     widen,
     zero_gradient,
 )
 from workbench.ops.numerics import countable, from_zero, holds_floats, limits, quotient, room_for, widened
 from workbench.ops.operands import Shapes, TensorArg, is_known, tensor
 from workbench.ops.parameters import Array, Flag, MaybeInt, MaybeInts, ShapeValue, Tensor
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import if_listed, shaped_like
 from workbench.ops.te.nests import (
     Formula,
@@ -69,15 +73,17 @@ def reduced(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> Tens
     return tensor(dims if axis is None else if_listed(dims, x), x.dtype)
 
 
-def reduced_factors(reduction: str | None) -> Callable[..., Factors]:
-    """`reduction` combines the results of parts of an axis. Without one, reduced axes cannot be split."""
+def reduced_factors(reduction: str | None, *, by_rule: bool = False) -> Callable[..., Factors]:
+    """`reduction` combines the results of parts of an axis. Without that or a rule, it cannot be split."""
 
     def rule(x: TensorArg, *, axis: Sequence[int] | int | None, keepdims: bool, out: Shapes) -> Factors:
         axes = x.axes([axis] if isinstance(axis, int) else axis)
         kept = labels_except(x.ndim, axes)
         results = [[label for label in kept if keepdims or label is not None]] * len(out)
-        # Each device would truncate its own mean of integers.
-        if reduction is None or (reduction == "avg" and "float" not in (x.dtype or "")):
+        holds_integers = "float" not in (x.dtype or "")  # whose mean each device would truncate
+        if by_rule and (reduction or not holds_integers):
+            return Factors([range(x.ndim)], results, reduction=reduction, needs_rule=axes)
+        if reduction is None or (reduction == "avg" and holds_integers):
             return Factors([kept], results)
         return Factors([range(x.ndim)], results, reduction=reduction, ignores_identity=True)
 
@@ -96,10 +102,11 @@ def _declare(
     gradient: ReductionGradient,
     reduction: str | None = None,
     flops: int = 1,
+    shard: Callable[[Call, Partition], Expr] | None = None,
 ) -> None:
-    @operator(
-        name, infer=reduced, factors=reduced_factors(reduction), flops=per_input_element(flops), doc=doc
-    )
+    factors = reduced_factors(reduction, by_rule=shard is not None)
+
+    @operator(name, infer=reduced, factors=factors, flops=per_input_element(flops), doc=doc)
     def declared(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
         axes = from_front(axis, x.ndim)
         with room_for(xp, x):
@@ -107,6 +114,8 @@ def _declare(
         return result if keepdims else xp.squeeze(result, axes)
 
     declared.as_loop_nest(lambda x, *, axis, keepdims, out: nest(x, from_front(axis, x.ndim), keepdims, out))
+    if shard:
+        declared.partitioned_by(shard)
 
     @declared.differentiated_by
     def rule(call: Call, result: Expr, result_grad: Expr) -> Gradients:
@@ -221,6 +230,17 @@ def _std_nest(x: te.Tensor, axes: Sequence[int], keepdims: bool, out: te.Tensor)
     return fill(out, "T_std", lambda at: root(variance(without(at, axes) if keepdims else at).astype(real)))
 
 
+def _as_asked(kept: Expr, call: Call, axes: Axes) -> Expr:
+    """A result in which the reduced axes have size one, with them dropped unless the call keeps them."""
+    return kept if call.attrs.keepdims else R.squeeze(kept, axes)
+
+
+def _variance_shard(call: Call, split: Partition) -> Expr:
+    x = widen(call.args[0])
+    axes = from_front(call.attrs.axis, rank_of(x))
+    return _as_asked(split.reduce(R.square(x - split.reduce(x, "mean", axes)), "mean", axes), call, axes)
+
+
 def _mean_gradient(grad: Expr, x: Expr, _: Expr, axes: Axes) -> Expr:
     return (grad := widen(grad)) / element_count(x, axes, grad)
 
@@ -250,8 +270,17 @@ _declare(
     _variance_nest,
     _variance_gradient,
     flops=4,
+    shard=_variance_shard,
 )
-_declare("std", "The square root of `variance`.", _std, _std_nest, _std_gradient, flops=4)
+_declare(
+    "std",
+    "The square root of `variance`.",
+    _std,
+    _std_nest,
+    _std_gradient,
+    flops=4,
+    shard=lambda call, split: R.sqrt(_variance_shard(call, split)),
+)
 
 
 def _position_result(x: TensorArg, *, axis: int | None, keepdims: bool) -> StructInfo:
@@ -261,9 +290,9 @@ def _position_result(x: TensorArg, *, axis: int | None, keepdims: bool) -> Struc
 def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
     doc = f"Where the {extreme} value first occurs along an axis, or in the flattened tensor."
 
-    @operator(
-        name, infer=_position_result, factors=reduced_factors(None), flops=per_input_element(1), doc=doc
-    )
+    factors = reduced_factors("min", by_rule=True)
+
+    @operator(name, infer=_position_result, factors=factors, flops=per_input_element(1), doc=doc)
     def declared(xp: Backend, x: Tensor, axis: MaybeInt = None, keepdims: Flag = False) -> Array:
         axes = from_front(axis, x.ndim)
         if x.size == 0:
@@ -288,6 +317,34 @@ def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
         return folded(te.min, f"{name}_red", x.shape, axes, candidate, keepdims=keepdims, init=last)
 
     declared.differentiated_by(zero_gradient)
+    declared.partitioned_by(partial(_position_shard, reduction=name.removeprefix("arg")))
+
+
+def _position_shard(call: Call, split: Partition, reduction: str) -> Expr:
+    """The devices that hold the extreme value each offer a position, and the first of these wins."""
+    (x,) = call.args
+    axes = from_front(call.attrs.axis, rank_of(x))
+    for axis in axes:
+        x = split.masked(x, axis, axis, IDENTITIES[reduction])
+    own = getattr(R, reduction)(x, axes, keepdims=True)
+    wins = R.equal(own, split.all_reduce(own, reduction, *axes))
+    if is_float(dtype_of(x)):
+        wins = R.logical_or(wins, R.isnan(own))
+    local = call.op(x, call.attrs.axis, keepdims=True)
+
+    def number(size: Dim) -> Expr:
+        return size_as_scalar(size, local)
+
+    def coordinate(at: int) -> Expr:
+        """Along the `at`-th of the axes, through all of which `local` counts."""
+        stride = product(map(split.block, axes[at + 1 :]))
+        inner = local if stride == 1 else local // number(stride)
+        return (inner % number(split.block(axes[at])) if at else inner) + split.offset(axes[at])
+
+    position = coordinate(0)
+    for at in range(1, len(axes)):
+        position = position * number(split.size(axes[at])) + coordinate(at)
+    return _as_asked(R.where(wins, position, number(product(map(split.size, axes)))), call, axes)
 
 
 _declare_position("argmax", "greatest", te.max)

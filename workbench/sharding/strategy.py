@@ -184,7 +184,7 @@ class Strategy:
         if not all(same_size(size, other) for other in others):  # one may turn out to be broadcast
             return False
         if exact_quotient(size, parts) is not None:
-            return True
+            return not (is_ruled and size == 0)  # which spares each rule the case of no elements
         # Even a maximum masks its padding, whose copies would tie and take a share of the gradient.
         can_pad = is_ruled or not is_reduced or factors.ignores_identity
         return can_pad and factor not in factors.major_of.values()
@@ -247,8 +247,13 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         for label, axes in zip(labels, x.sharding, strict=True):
             for axis in axes:
                 choices[axis][factors.factor_of(label)] = None
+    for factor, preferred in factors.yields_to.items():
+        for x, labels in labelled[:count]:
+            for axis in x.sharding[list(labels).index(preferred)] if preferred in labels else ():
+                choices[axis].pop(factor, None)
     # Whether a table or the tokens that read it should travel depends on nothing but their sizes.
-    by_size = any(f in factors.needs_rule and factors.is_reduced(f) for each in choices for f in each)
+    offered = {factor for each in choices for factor in each} - {None}
+    by_size = not offered.isdisjoint(factors.needs_rule) and any(map(factors.is_reduced, offered))
 
     def sent_by_rule(strategy: Strategy) -> float | None:
         return (query.rule and query.rule.bytes_sent(strategy)) if strategy.needs_rule else 0
@@ -279,8 +284,10 @@ def _honoured(strategy: Strategy, labelled: _Labelled) -> int:
     def is_asked_for(factor: Hashable, axis: int) -> bool:
         if not all(axis in x.sharding[list(each).index(factor)] for x, each in labelled if factor in each):
             return False
+        if not factors.needs_rule:
+            return True
         others = (axes for x, labels in operands if factor not in labels for axes in x.sharding)
-        return factor not in factors.needs_rule or not any(axis in axes for axes in others)
+        return (factors.disjoint or factor not in factors.needs_rule) and not any(axis in x for x in others)
 
     reduced = [f for f in strategy.reduced if not any(f in labels for labels in factors.results)]
     return sum(is_asked_for(factor, axis) for factor in reduced for axis in strategy.factor_axes[factor])

@@ -14,7 +14,7 @@ from workbench.ir.dtypes import is_float
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, composite, operator
-from workbench.ops.factors import pointwise, whole_along_axis
+from workbench.ops.factors import pointwise, ruled_along_axis
 from workbench.ops.flops import SOFTMAX_FLOPS, elementwise, free, per_input_element
 from workbench.ops.gradients import (
     Gradients,
@@ -31,6 +31,7 @@ from workbench.ops.nn.channels import collected, per_channel_factors, spanning, 
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import like_input, require_dtype, require_held, require_same_size
 from workbench.ops.te.nests import (
     Formula,
@@ -280,7 +281,7 @@ def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
 
 
 _softmax_flops = per_input_element(SOFTMAX_FLOPS)
-_softmax = partial(operator, infer=_softmax_result, factors=whole_along_axis, flops=_softmax_flops)
+_softmax = partial(operator, infer=_softmax_result, factors=ruled_along_axis, flops=_softmax_flops)
 
 
 def below_peak(xp: Backend, x: Array, axis: int) -> Array:
@@ -336,6 +337,24 @@ def _log_softmax_nest(data: te.Tensor, *, axis: int) -> te.Tensor:
 def _log_softmax_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     weights, grad = R.exp(widen(result)), widen(result_grad)
     return [cast_like(grad - weights * R.sum(grad, call.attrs.axis, keepdims=True), result)]
+
+
+def _below_global_peak(call: Call, split: Partition) -> tuple[Expr, list[int]]:
+    data, axes = call.args[0], [call.attrs.axis % rank_of(call.args[0])]
+    return widen(data) - widen(split.reduce(data, "max", axes)), axes
+
+
+@softmax.partitioned_by
+def _softmax_shard(call: Call, split: Partition) -> Expr:
+    shifted, axes = _below_global_peak(call, split)
+    weights = R.exp(shifted)
+    return weights / split.reduce(weights, "sum", axes)
+
+
+@log_softmax.partitioned_by
+def _log_softmax_shard(call: Call, split: Partition) -> Expr:
+    shifted, axes = _below_global_peak(call, split)
+    return shifted - R.log(split.reduce(R.exp(shifted), "sum", axes))
 
 
 def _dropout_result(data: TensorArg) -> StructInfo:

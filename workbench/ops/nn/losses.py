@@ -1,5 +1,6 @@
 """Loss functions."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
 from workbench.errors import WorkbenchError
@@ -8,8 +9,8 @@ from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import POSITIVE, Domain
-from workbench.ops.factors import Factors, Labels, labels_except
-from workbench.ops.flops import per_input_element
+from workbench.ops.factors import Factors, Labels
+from workbench.ops.flops import free, per_input_element
 from workbench.ops.gradients import (
     Gradients,
     R,
@@ -19,11 +20,15 @@ from workbench.ops.gradients import (
     masked,
     rank_of,
     scalar,
+    size_as_scalar,
     widen,
 )
+from workbench.ops.local_indices import ELSEWHERE, in_own_block, local_indices_result
 from workbench.ops.numerics import as_indices, as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
-from workbench.ops.parameters import Array, Int, Tensor, one_of
+from workbench.ops.parameters import Array, Int, IntPrim, Ints, Tensor, one_of
+from workbench.ops.partitioning import Partition
+from workbench.ops.placement import Mesh
 from workbench.ops.rules import common_dtype, require_dtype, require_same_size
 from workbench.symbolic import Dim
 
@@ -39,11 +44,8 @@ def _cross_entropy_result(predictions: TensorArg, labels: TensorArg) -> StructIn
 
 
 def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
-    # Of a batch, only the averaged axis splits: the devices' results combine in one way.
-    labels = labels_except(predictions.ndim, range(1, predictions.ndim))
-    return Factors(
-        [labels, labels], [[]], reduction="avg" if predictions.ndim > 1 else "sum", ignores_identity=True
-    )
+    labels = range(predictions.ndim)
+    return Factors([labels, labels], [[]], reduction="sum", needs_rule=labels)
 
 
 @operator(
@@ -65,6 +67,15 @@ def _cross_entropy_gradient(call: Call, result: Expr, result_grad: Expr) -> Grad
     if rank_of(predictions) > 1:
         grad = grad / element_count(predictions, [0], grad)
     return [cast_like(grad * widen(other), result) for other in (labels, predictions)]
+
+
+@cross_entropy_with_logits.partitioned_by
+def _cross_entropy_shard(call: Call, split: Partition) -> Expr:
+    predictions, labels = map(widen, call.args)
+    for axis in range(rank := rank_of(predictions)):
+        predictions, labels = (split.masked(x, axis, axis) for x in (predictions, labels))
+    total = -R.sum(predictions * labels)
+    return total / size_as_scalar(split.size(0), total) if rank > 1 else total
 
 
 def class_axis(rank: int) -> int:
@@ -95,12 +106,13 @@ def _nll_result(
     return tensor([predictions.dims[axis] for axis in samples if reduction == "none"], dtype)
 
 
-def _nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, reduction: str) -> Factors:
-    # A mean divides by the weights of the targets, whose total differs from device to device.
-    samples = [None if reduction == "mean" else axis for axis in _sample_axes(predictions.ndim)]
-    scores = [*samples[:1], None, *samples[1:]]
-    operands: list[Labels] = [scores, samples, *([None] for _ in weights)]
-    return Factors(operands, [samples if reduction == "none" else []], reduction="sum")
+def nll_factors(predictions: TensorArg, _: TensorArg, *weights: TensorArg, reduction: str) -> Factors:
+    scores, samples = range(predictions.ndim), _sample_axes(predictions.ndim)
+    classes = [class_axis(predictions.ndim)]
+    operands: list[Labels] = [scores, samples, *(classes for _ in weights)]
+    if reduction == "none":
+        return Factors(operands, [samples], reduction="sum", needs_rule=classes, disjoint=True)
+    return Factors(operands, [[]], reduction="sum" if reduction == "sum" else None, needs_rule=scores)
 
 
 def _nll_flops(_: TensorArg, targets: TensorArg, *weights: TensorArg, reduction: str) -> Dim:
@@ -124,7 +136,7 @@ def sample_weights(
     return counted, targets, xp.where(counted, weight, 0)
 
 
-@operator("nn.nll_loss", infer=_nll_result, factors=_nll_factors, flops=_nll_flops)
+@operator("nn.nll_loss", infer=_nll_result, factors=nll_factors, flops=_nll_flops)
 def nll_loss(
     xp: Backend,
     predictions: Tensor,
@@ -144,6 +156,60 @@ def nll_loss(
     if reduction != "none":
         losses = xp.sum(losses) / (xp.sum(weight) if reduction == "mean" else 1)
     return losses.astype(predictions.dtype)
+
+
+@operator("dist.local_targets", infer=local_indices_result, flops=free, per_device=True)
+def local_targets(
+    xp: Backend, targets: Tensor, classes: IntPrim, ignore_index: Int, device_mesh: Mesh, mesh_axes: Ints
+) -> Array:
+    """Each target's place in this device's block of the classes, or -1 if it is ignored or in another's."""
+    counted, targets, _ = sample_weights(xp, targets, None, classes, ignore_index, float)
+    return xp.where(counted, in_own_block(xp, targets, classes, device_mesh, mesh_axes), ELSEWHERE)
+
+
+class TargetShard:
+    """One device's view of the targets of `nll_loss`, for its partition rule and that of its gradient."""
+
+    def __init__(self, call: Call, split: Partition, operands: Sequence[Expr]) -> None:
+        """`operands` are the shards of the predictions, the targets and any weights."""
+        predictions, self._targets, *weights = operands
+        self._split, self._ignore_index = split, call.attrs.ignore_index
+        self.classes, self.samples = class_axis(rank := rank_of(predictions)), _sample_axes(rank)
+        size, mesh_axes = split.size(self.classes), split.axes(self.classes)
+        self.local = local_targets(self._targets, size, self._ignore_index, split.mesh, mesh_axes)
+        self._weights: Expr | None = None
+        if weights:
+            is_own = R.not_equal(self.local, scalar(ELSEWHERE, self.local))
+            self._weights = masked(is_own, widen(R.take(weights[0], self.local)))
+
+    def weighted(self, x: Expr) -> Expr:
+        return x if self._weights is None else x * self._weights
+
+    def partial_sum(self, x: Expr) -> Expr:
+        """The sum over this device's samples."""
+        for axis, factor in enumerate(self.samples):
+            x = self._split.masked(x, axis, factor)
+        return R.sum(x)
+
+    def total_weight(self, like: Expr) -> Expr:
+        """What a mean divides by."""
+        if self._weights is not None:
+            return self._split.all_reduce(self.partial_sum(self._weights), "sum", self.classes, *self.samples)
+        targets = cast(self._targets, "int64")
+        is_counted = cast_like(R.not_equal(targets, scalar(self._ignore_index, targets)), like)
+        return self._split.all_reduce(self.partial_sum(is_counted), "sum", *self.samples)
+
+
+@nll_loss.partitioned_by
+def _nll_shard(call: Call, split: Partition) -> Expr:
+    targets = TargetShard(call, split, call.args)
+    losses = targets.weighted(widen(nll_loss(call.args[0], targets.local, None, "none", ELSEWHERE)))
+    if call.attrs.reduction == "none":
+        return losses
+    total = targets.partial_sum(losses)
+    if call.attrs.reduction == "sum":
+        return total
+    return split.all_reduce(total, "sum", targets.classes, *targets.samples) / targets.total_weight(total)
 
 
 @nll_loss.takes_values_in

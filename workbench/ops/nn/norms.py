@@ -14,7 +14,7 @@ from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, labels_except
+from workbench.ops.factors import Factors
 from workbench.ops.flops import per_input_element
 from workbench.ops.gradients import (
     Gradients,
@@ -27,12 +27,14 @@ from workbench.ops.gradients import (
     rank_of,
     reshape_like,
     scalar,
+    size_as_scalar,
     widen,
 )
 from workbench.ops.nn.channels import collected, require_multiple, spanning, spread
 from workbench.ops.numerics import as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Count, Flag, Float, Int, Ints, Tensor
+from workbench.ops.partitioning import Partition
 from workbench.ops.reshaping import expand_dims
 from workbench.ops.rules import like_input, require_dtype, require_same_size, with_size
 from workbench.ops.te.nests import (
@@ -49,7 +51,7 @@ from workbench.ops.te.nests import (
     without,
 )
 from workbench.ops.unary import sqrt
-from workbench.symbolic import PrimExpr, exact_quotient, same_size, simplify
+from workbench.symbolic import Dim, PrimExpr, exact_quotient, product, same_size, simplify
 
 _standardising = per_input_element(7)
 """Two sums, a subtraction, a square, a division, a scale and a shift."""
@@ -138,12 +140,21 @@ def _nest_over_axes(name: str, *operands: te.Tensor, axes: Sequence[int], **attr
 
 
 class _Standardised:
-    """Wide data, standardised over some axes again: the backward pass keeps only the data of a norm."""
+    """Wide data, standardised over some axes in plain operators.
 
-    def __init__(self, x: Expr, axes: Sequence[int], epsilon: float, *, centres: bool = True) -> None:
-        self._mean, self._centres = partial(R.mean, axis=axes, keepdims=True), centres
-        self.centred = x - self._mean(x) if centres else x
-        self._scale = R.rsqrt(self._mean(R.square(self.centred)) + scalar(epsilon, x))
+    That is done again in the backward pass, which keeps only a norm's data, and on the shards of split axes.
+    """
+
+    def __init__(
+        self, x: Expr, over: Sequence[int] | Callable[[Expr], Expr], epsilon: float, *, centres: bool = True
+    ) -> None:
+        """`over` lists the axes, or is a function that takes the mean over them."""
+        self._mean = over if callable(over) else partial(R.mean, axis=over, keepdims=True)
+        self._centres = centres
+        self.mean = self._mean(x)
+        self.centred = x - self.mean if centres else x
+        self.variance = self._mean(R.square(self.centred))
+        self._scale = R.rsqrt(self.variance + scalar(epsilon, x))
         self.value = self.centred * self._scale
 
     def gradient(self, grad: Expr) -> Expr:
@@ -173,14 +184,34 @@ def _gradient_over_axes(call: Call, result: Expr, result_grad: Expr) -> Gradient
     return [cast_like(standard.gradient(grad), data), *of_parameters]
 
 
+def _standardised_shard(
+    call: Call, split: Partition, axes: Sequence[int], *, centres: bool = True
+) -> _Standardised:
+    x, axes = widen(call.args[0]), from_front(axes, rank_of(call.args[0]))
+    mean = partial(split.reduce, reduction="mean", axes=axes)
+    return _Standardised(x, mean, call.attrs.epsilon, centres=centres)
+
+
+def _affine_shard(call: Call, x: Expr, axes: Sequence[int]) -> Expr:
+    gamma, beta = (spread(widen(parameter), axes, rank_of(x)) for parameter in call.args[1:3])
+    x = x * gamma if call.attrs.scale else x
+    return x + beta if call.attrs.center else x
+
+
+def _shard_over_axes(call: Call, split: Partition) -> Expr:
+    """The partition rule of a layer norm and of an instance norm."""
+    spanned = [call.attrs.channel_axis] if "channel_axis" in call.attrs else call.attrs.axes
+    return _affine_shard(call, _standardised_shard(call, split, call.attrs.axes).value, spanned)
+
+
 def _layer_result(data: TensorArg, *parameters: TensorArg, axes: Sequence[int]) -> StructInfo:
     require_dtype(data, is_float, "a float tensor")
     return like_input(data) if _check_parameters(data, parameters, axes) else _rank_only(data)
 
 
 def _layer_factors(data: TensorArg, *parameters: TensorArg, axes: Sequence[int]) -> Factors:
-    labels = labels_except(data.ndim, data.axes(axes))
-    return Factors([labels, *([None] * len(axes) for _ in parameters)], [labels])
+    labels, spanned = range(data.ndim), data.axes(axes)
+    return Factors([labels, *(spanned for _ in parameters)], [labels], needs_rule=spanned)
 
 
 @operator("nn.layer_norm", infer=_layer_result, factors=_layer_factors, flops=_standardising)
@@ -201,6 +232,7 @@ def layer_norm(
 
 layer_norm.as_loop_nest(partial(_nest_over_axes, "layer_norm"))
 layer_norm.differentiated_by(_gradient_over_axes)
+layer_norm.partitioned_by(_shard_over_axes)
 
 
 @operator("nn.rms_norm", infer=_layer_result, factors=_layer_factors, flops=per_input_element(4))
@@ -237,6 +269,12 @@ def _rms_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     return [cast_like(of_data, data), collected(grad * unit.value, axes, weight)]
 
 
+@rms_norm.partitioned_by
+def _rms_shard(call: Call, split: Partition) -> Expr:
+    unit = _standardised_shard(call, split, call.attrs.axes, centres=False).value
+    return unit * spread(widen(call.args[1]), call.attrs.axes, rank_of(unit))
+
+
 def _instance_result(
     data: TensorArg, gamma: TensorArg, beta: TensorArg, *, channel_axis: int, axes: Sequence[int]
 ) -> StructInfo:
@@ -249,8 +287,8 @@ def _instance_result(
 
 
 def _instance_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: Sequence[int]) -> Factors:
-    labels, channels = labels_except(data.ndim, data.axes(axes)), [data.axis(channel_axis)]
-    return Factors([labels, channels, channels], [labels])
+    labels, channels = range(data.ndim), [data.axis(channel_axis)]
+    return Factors([labels, channels, channels], [labels], needs_rule=data.axes(axes))
 
 
 @operator("nn.instance_norm", infer=_instance_result, factors=_instance_factors, flops=_standardising)
@@ -274,6 +312,7 @@ def instance_norm(
 
 instance_norm.as_loop_nest(partial(_nest_over_axes, "instance_norm"))
 instance_norm.differentiated_by(_gradient_over_axes)
+instance_norm.partitioned_by(_shard_over_axes)
 
 
 def _group_result(data: TensorArg, *parameters: TensorArg, num_groups: int, **attrs: Any) -> StructInfo:
@@ -284,9 +323,13 @@ def _group_result(data: TensorArg, *parameters: TensorArg, num_groups: int, **at
     return _instance_result(data, *parameters, channel_axis=attrs["channel_axis"], axes=attrs["axes"])
 
 
-def _group_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: Sequence[int]) -> Factors:
-    labels = labels_except(data.ndim, data.axes([channel_axis, *axes]))
-    return Factors([labels, [None], [None]], [labels])
+def _group_factors(
+    data: TensorArg, *_: TensorArg, num_groups: int, channel_axis: int, axes: Sequence[int]
+) -> Factors:
+    """The channels are split between groups, of which each device then has fewer."""
+    labels, channel = range(data.ndim), data.axis(channel_axis)
+    ruled = data.axes([channel_axis, *axes])
+    return Factors([labels, [channel], [channel]], [labels], {channel: num_groups}, needs_rule=ruled)
 
 
 @operator("nn.group_norm", infer=_group_result, factors=_group_factors, flops=_standardising)
@@ -331,19 +374,45 @@ def _group_nest(data: te.Tensor, *parameters: te.Tensor, num_groups: int, **attr
     return _norm_nest("group_norm", [data, *parameters], [channel], statistics, group_of, attrs)
 
 
+def _in_groups(x: Expr, channel: int, groups: Dim) -> Expr:
+    """`x` with its channels as two axes: the group, and the position in it."""
+    dims = dims_of(x)
+    members = simplify(dims[channel] // groups)
+    return R.reshape(x, ShapeExpr((*dims[:channel], groups, members, *dims[channel + 1 :])))
+
+
 @group_norm.differentiated_by
 def _group_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     data, attrs = call.args[0], call.attrs
-    dims = dims_of(data)
-    channel, *others = from_front([attrs.channel_axis, *attrs.axes], len(dims))
-    members = simplify(dims[channel] // attrs.num_groups)
-    shape = ShapeExpr((*dims[:channel], attrs.num_groups, members, *dims[channel + 1 :]))
+    channel, *others = from_front([attrs.channel_axis, *attrs.axes], rank_of(data))
+    grouped = partial(_in_groups, channel=channel, groups=attrs.num_groups)
     within_group = [axis + (axis >= channel) for axis in (channel, *others)]
-    standard = _Standardised(widen(R.reshape(data, shape)), within_group, attrs.epsilon)
+    standard = _Standardised(widen(grouped(data)), within_group, attrs.epsilon)
     grad, of_parameters = _affine_gradients(
         call, reshape_like(standard.value, data), widen(result_grad), [channel]
     )
-    return [reshape_like(cast_like(standard.gradient(R.reshape(grad, shape)), data), data), *of_parameters]
+    return [reshape_like(cast_like(standard.gradient(grouped(grad)), data), data), *of_parameters]
+
+
+@group_norm.partitioned_by
+def _group_shard(call: Call, split: Partition) -> Expr:
+    data, attrs = call.args[0], call.attrs
+    channel, *others = from_front([attrs.channel_axis, *attrs.axes], rank_of(data))
+    groups = split.block(channel)
+    if not any(map(split.is_split, others)):
+        return group_norm(*call.args, **{**attrs, "num_groups": groups})
+    grouped = _in_groups(data, channel, groups)
+    count = product([dims_of(grouped)[channel + 1], *map(split.size, others)])
+
+    def mean(x: Expr) -> Expr:
+        for axis in others:
+            x = split.masked(x, axis + (axis > channel), axis)
+        within_group = [axis + (axis >= channel) for axis in (channel, *others)]
+        total = split.all_reduce(R.sum(x, within_group, keepdims=True), "sum", *others)
+        return total / size_as_scalar(count, x)
+
+    standard = _Standardised(widen(grouped), mean, attrs.epsilon)
+    return _affine_shard(call, reshape_like(standard.value, data), [channel])
 
 
 def _batch_result(data: TensorArg, *parameters: TensorArg, axis: int) -> StructInfo:
@@ -354,8 +423,9 @@ def _batch_result(data: TensorArg, *parameters: TensorArg, axis: int) -> StructI
 
 def _batch_factors(data: TensorArg, *parameters: TensorArg, axis: int, training: bool) -> Factors:
     channels = [data.axis(axis)]
-    labels = labels_except(data.ndim, set(range(data.ndim)) - set(channels) if training else ())
-    return Factors([labels, *(channels for _ in parameters)], [labels, channels, channels])
+    labels = range(data.ndim)
+    ruled = [other for other in labels if training and other not in channels]
+    return Factors([labels, *(channels for _ in parameters)], [labels, channels, channels], needs_rule=ruled)
 
 
 @operator("nn.batch_norm", infer=_batch_result, factors=_batch_factors, flops=_standardising)
@@ -401,6 +471,18 @@ def _batch_nest(data: te.Tensor, *parameters: te.Tensor, axis: int, **attrs: Any
         moving = tuple(map(updated, moving, statistics))
     result = _norm_nest("batch_norm", [data, *affine], [axis], statistics, lambda at: [at[axis]], attrs)
     return None if result is None else [result, *moving]
+
+
+@batch_norm.partitioned_by
+def _batch_shard(call: Call, split: Partition) -> Expr:
+    """The statistics are those of the whole batch, as in PyTorch's `SyncBatchNorm`."""
+    (data, _, _, *moving), attrs = call.args, call.attrs
+    others = [axis for axis in range(rank_of(data)) if axis != attrs.axis % rank_of(data)]
+    standard = _standardised_shard(call, split, others)
+    kept, gained = (scalar(share, standard.value) for share in (1 - attrs.momentum, attrs.momentum))
+    currents = zip(moving, (standard.mean, standard.variance), strict=True)
+    updated = (kept * widen(old) + gained * R.squeeze(current, others) for old, current in currents)
+    return Tuple((_affine_shard(call, standard.value, [attrs.axis]), *updated))
 
 
 @batch_norm.decomposed_by
