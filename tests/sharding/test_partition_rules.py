@@ -71,7 +71,8 @@ def gradients(main, arrays):
         floats = [y for y in jax.tree.leaves(main(*args)) if is_float(y.dtype.name)]
         return sum(((y * np.cos(np.arange(y.size)).reshape(y.shape)).sum() for y in floats), 0.0)
 
-    return jax.grad(loss, varied)(*arrays) if varied else ()
+    with jax.enable_x64(True):  # the cases have int64 indices
+        return jax.grad(loss, varied)(*arrays) if varied else ()
 
 
 @pytest.mark.sliced(first=4, second=2)

@@ -45,16 +45,15 @@ class Factors:
     and is split along as many of the factor's mesh axes as divide it. Any further axis needs the rule."""
     disjoint: bool = False
     """Whether each element of a partial sum is zero on all devices but one, so that nothing is rounded."""
-    yields_to: Mapping[Hashable, Hashable] = field(default_factory=dict)
-    """A factor here is not split along a mesh axis that splits the other one in some operand. That settles
-    a choice in which both send about as much, but one shares out the work better."""
+    keeps: Collection[Hashable] = ()
+    """Factors whose share of the work is worth any bytes: if an operand comes split along one, it stays."""
 
     def outline(self) -> Hashable:
         """A dictionary key that equal factors share."""
         labels = (tuple(map(tuple, side)) for side in (self.operands, self.results))
-        tables = (tuple(each.items()) for each in (self.sizes, self.major_of, self.yields_to))
+        tables = (tuple(each.items()) for each in (self.sizes, self.major_of))
         flags = self.reduction, self.ignores_identity, self.disjoint
-        return *labels, *tables, *flags, frozenset(self.needs_rule)
+        return *labels, *tables, *flags, frozenset(self.needs_rule), frozenset(self.keeps)
 
     def factor_of(self, label: Hashable) -> Hashable:
         """The label itself, unless it is the major part of a factor."""

@@ -275,7 +275,7 @@ def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -
 def _gather_nd_shard(call: Call, split: Partition) -> Expr:
     data, local = call.args[0], localized_each(split, coordinate_columns(call.args[1]))
     trailing = rank_of(data) - call.attrs.batch_dims - len(local)
-    return where_own(replace(call, args=(data, R.stack(local, -1))), local, trailing)
+    return where_own(replace(call, args=(data, cast(R.stack(local, -1), "int64"))), local, trailing)
 
 
 @gather_nd.as_loop_nest

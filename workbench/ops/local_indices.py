@@ -20,7 +20,7 @@ from workbench.ops.gradients import R, as_tensor, expanded, scalar
 from workbench.ops.numerics import as_indices, checked_indices
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, IntPrim, Ints, Tensor, one_of
-from workbench.ops.partitioning import Partition, block_start
+from workbench.ops.partitioning import Partition, block_start, index_dtype
 from workbench.ops.placement import Mesh
 from workbench.ops.rules import require_indices, shaped_like
 from workbench.symbolic import Dim
@@ -43,14 +43,14 @@ def inside_indices(xp: Backend, indices: Array, size: int, mode: str) -> Array:
 
 def in_own_block(xp: Backend, inside: Array, size: int, mesh: DeviceMesh, mesh_axes: Ints) -> Array:
     shifted = inside - block_start(xp, size, mesh, mesh_axes)
-    is_own = (shifted >= 0) & (shifted < block_size(size, mesh.count_along(mesh_axes)))
-    return xp.where(is_own, shifted, ELSEWHERE)
+    is_inside = (shifted >= 0) & (shifted < block_size(size, mesh.count_along(mesh_axes)))
+    return xp.where(is_inside, shifted, ELSEWHERE).astype(index_dtype(size))
 
 
 def local_indices_result(x: TensorArg, size: Dim, *, device_mesh: DeviceMesh, mesh_axes: Ints) -> StructInfo:
     require_indices(x)
     group_size(device_mesh, mesh_axes)
-    return shaped_like(x, "int64")
+    return shaped_like(x, index_dtype(size))
 
 
 @operator("dist.local_indices", infer=local_indices_result, flops=free, per_device=True)
@@ -61,12 +61,17 @@ def local_indices(
     inside = inside_indices(xp, indices, size, mode)
     own = in_own_block(xp, inside, size, device_mesh, mesh_axes)
     # What is outside the axis stays outside, so that every device reads NaN for it.
-    return xp.where(inside == as_indices(xp, indices), own, size) if mode == "nan" else own
+    return xp.where(inside == as_indices(xp, indices), own, size).astype(own.dtype) if mode == "nan" else own
 
 
 def localized(split: Partition, indices: Expr, factor: Hashable, mode: str = "fast") -> Expr:
     """Checked indices into this device's block of a factor."""
     return local_indices.call(as_tensor(indices), split.size(factor), split.mesh, split.axes(factor), mode)
+
+
+def is_own(*indices: Expr) -> Expr:
+    """Whether this device holds what all of these local indices name."""
+    return reduce(R.logical_and, (R.not_equal(each, scalar(ELSEWHERE, each)) for each in indices))
 
 
 def where_own(values: Expr, indices: Sequence[Expr], trailing: int = 0) -> Expr:
@@ -75,5 +80,4 @@ def where_own(values: Expr, indices: Sequence[Expr], trailing: int = 0) -> Expr:
     The values have `trailing` more dimensions than the indices. They are chosen and not multiplied, so that a
     NaN in what was read instead stays out. The zero is negative, which keeps the sign of any that it meets.
     """
-    is_own = reduce(R.logical_and, (R.not_equal(each, scalar(ELSEWHERE, each)) for each in indices))
-    return R.where(expanded(is_own, range(-trailing, 0)), values, scalar(-0.0, values))
+    return R.where(expanded(is_own(*indices), range(-trailing, 0)), values, scalar(-0.0, values))

@@ -68,13 +68,13 @@ class Partition:
         return exact_quotient(self.size(factor), self.parts(factor)) is not None
 
     def offset(self, factor: Hashable) -> Expr:
-        """Where this device's block starts, as an int64 scalar tensor."""
+        """Where this device's block starts, as a scalar tensor of `index_dtype`."""
         if not self.is_split(factor):
-            return Constant.of(np.zeros((), np.int64))
+            return Constant.of(np.zeros((), index_dtype(self.size(factor))))
         return shard_offset.call(self.size(factor), self.mesh, self.axes(factor))
 
     def positions(self, factor: Hashable) -> Expr:
-        """The global position of each local element, as an int64 vector. Padding repeats the last one."""
+        """The global position of each local element, as a vector. Padding repeats the last one."""
         return shard_positions.call(self.size(factor), self.mesh, self.axes(factor))
 
     def masked(self, x: Expr, axis: int, factor: Hashable, value: int | str = 0) -> Expr:
@@ -111,6 +111,11 @@ class Partition:
         return factor
 
 
+def index_dtype(size: Dim) -> str:
+    """For positions in a dimension: int32 where that will do, as the user's JAX may have nothing wider."""
+    return "int64" if isinstance(size, int) and size > 2**30 else "int32"
+
+
 def block_start(xp: Backend, size: int, mesh: DeviceMesh, mesh_axes: Ints) -> Array:
     """The global position of the first element that this device holds of a dimension."""
     index = xp.index_along(mesh_axes) if mesh_axes else 0
@@ -119,21 +124,21 @@ def block_start(xp: Backend, size: int, mesh: DeviceMesh, mesh_axes: Ints) -> Ar
 
 def _offset_result(size: Dim, *, device_mesh: DeviceMesh, mesh_axes: Ints) -> StructInfo:
     collectives.group_size(device_mesh, mesh_axes)
-    return tensor((), "int64")
+    return tensor((), index_dtype(size))
 
 
 @operator("dist.shard_offset", infer=_offset_result, flops=free, per_device=True)
 def shard_offset(xp: Backend, size: IntPrim, device_mesh: Mesh, mesh_axes: Ints) -> Any:
     """Where this device's block starts, in a split dimension of `size`. Nothing is sent."""
-    return xp.asarray(block_start(xp, size, device_mesh, mesh_axes))
+    return xp.asarray(block_start(xp, size, device_mesh, mesh_axes)).astype(index_dtype(size))
 
 
 def _positions_result(size: Dim, *, device_mesh: DeviceMesh, mesh_axes: Ints) -> StructInfo:
-    return tensor([block_size(size, collectives.group_size(device_mesh, mesh_axes))], "int64")
+    return tensor([block_size(size, collectives.group_size(device_mesh, mesh_axes))], index_dtype(size))
 
 
 @operator("dist.shard_positions", infer=_positions_result, flops=free, per_device=True)
 def shard_positions(xp: Backend, size: IntPrim, device_mesh: Mesh, mesh_axes: Ints) -> Array:
     """The positions of this device's block in a split dimension of `size`. Padding repeats the last."""
     own = xp.arange(block_size(size, device_mesh.count_along(mesh_axes)))
-    return xp.minimum(own + block_start(xp, size, device_mesh, mesh_axes), size - 1)
+    return xp.minimum(own + block_start(xp, size, device_mesh, mesh_axes), size - 1).astype(index_dtype(size))

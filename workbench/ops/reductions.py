@@ -339,7 +339,9 @@ def _position_shard(call: Call, split: Partition, reduction: str) -> Expr:
         """Along the `at`-th of the axes, through all of which `local` counts."""
         stride = product(map(split.block, axes[at + 1 :]))
         inner = local if stride == 1 else local // number(stride)
-        return (inner % number(split.block(axes[at])) if at else inner) + split.offset(axes[at])
+        return (inner % number(split.block(axes[at])) if at else inner) + cast_like(
+            split.offset(axes[at]), local
+        )
 
     position = coordinate(0)
     for at in range(1, len(axes)):

@@ -247,10 +247,12 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         for label, axes in zip(labels, x.sharding, strict=True):
             for axis in axes:
                 choices[axis][factors.factor_of(label)] = None
-    for factor, preferred in factors.yields_to.items():
-        for x, labels in labelled[:count]:
-            for axis in x.sharding[list(labels).index(preferred)] if preferred in labels else ():
-                choices[axis].pop(factor, None)
+    to_keep = {
+        (factor, axis)
+        for x, labels in labelled[:count]
+        for factor, axes in zip(map(factors.factor_of, labels), x.sharding, strict=True)
+        for axis in (axes if factor in factors.keeps else ())
+    }
     # Whether a table or the tokens that read it should travel depends on nothing but their sizes.
     offered = {factor for each in choices for factor in each} - {None}
     by_size = not offered.isdisjoint(factors.needs_rule) and any(map(factors.is_reduced, offered))
@@ -258,7 +260,7 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
     def sent_by_rule(strategy: Strategy) -> float | None:
         return (query.rule and query.rule.bytes_sent(strategy)) if strategy.needs_rule else 0
 
-    def cost(strategy: Strategy) -> tuple[int, int, float, int]:
+    def cost(strategy: Strategy) -> tuple[float, ...]:
         sources = [*tensors[:count], *strategy.results(tensors[count:])]
         targets = [*map(strategy.sharding, factors.operands), *(x.sharding for x in tensors[count:])]
         reshardings = list(zip(sources, targets, strict=True))
@@ -266,7 +268,8 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         sent += sent_by_rule(strategy) or 0
         dropped = sum(_dropped_axes(*each) for each in reshardings) if query.by_majority else 0
         used = sum(map(len, strategy.factor_axes.values()))
-        return -_honoured(strategy, labelled), 0 if by_size else dropped, round(sent, 3), -used
+        kept = sum(axis in strategy.axes(factor) for factor, axis in to_keep)
+        return -kept, -_honoured(strategy, labelled), 0 if by_size else dropped, round(sent, 3), -used
 
     strategies = (Strategy(mesh, factors, x) for x in axis_assignments(tuple(range(len(choices))), choices))
     valid = (each for each in strategies if each.is_valid(tensors) and sent_by_rule(each) is not None)

@@ -23,7 +23,7 @@ from workbench.ops.gradients import (
     size_as_scalar,
     widen,
 )
-from workbench.ops.local_indices import ELSEWHERE, in_own_block, local_indices_result
+from workbench.ops.local_indices import ELSEWHERE, in_own_block, is_own, local_indices_result
 from workbench.ops.numerics import as_indices, as_real, require_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, IntPrim, Ints, Tensor, one_of
@@ -175,12 +175,8 @@ class TargetShard:
         predictions, self._targets, *weights = operands
         self._split, self._ignore_index = split, call.attrs.ignore_index
         self.classes, self.samples = class_axis(rank := rank_of(predictions)), _sample_axes(rank)
-        size, mesh_axes = split.size(self.classes), split.axes(self.classes)
-        self.local = local_targets(self._targets, size, self._ignore_index, split.mesh, mesh_axes)
-        self._weights: Expr | None = None
-        if weights:
-            is_own = R.not_equal(self.local, scalar(ELSEWHERE, self.local))
-            self._weights = masked(is_own, widen(R.take(weights[0], self.local)))
+        self.local = self._among(split.axes(self.classes))
+        self._weights = masked(is_own(self.local), widen(R.take(*weights, self.local))) if weights else None
 
     def weighted(self, x: Expr) -> Expr:
         return x if self._weights is None else x * self._weights
@@ -195,9 +191,15 @@ class TargetShard:
         """What a mean divides by."""
         if self._weights is not None:
             return self._split.all_reduce(self.partial_sum(self._weights), "sum", self.classes, *self.samples)
-        targets = cast(self._targets, "int64")
-        is_counted = cast_like(R.not_equal(targets, scalar(self._ignore_index, targets)), like)
+        is_counted = cast_like(is_own(self._among(())), like)
         return self._split.all_reduce(self.partial_sum(is_counted), "sum", *self.samples)
+
+    def _among(self, mesh_axes: Sequence[int]) -> Expr:
+        """The targets, as places among the classes that these mesh axes leave this device."""
+        split = self._split
+        return local_targets(
+            self._targets, split.size(self.classes), self._ignore_index, split.mesh, mesh_axes
+        )
 
 
 @nll_loss.partitioned_by
