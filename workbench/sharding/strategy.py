@@ -269,7 +269,16 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         dropped = sum(_dropped_axes(*each) for each in reshardings) if query.by_majority else 0
         used = sum(map(len, strategy.factor_axes.values()))
         kept = sum(axis in strategy.axes(factor) for factor, axis in to_keep)
-        return -kept, -_honoured(strategy, labelled), 0 if by_size else dropped, round(sent, 3), -used
+        # Propagation or the search has chosen a rule that the operands fit, and has resharded them for it.
+        fits = strategy.needs_rule and all(x.sharding == target for x, target in reshardings[:count])
+        return (
+            -kept,
+            -(fits and not query.by_majority),
+            -_honoured(strategy, labelled),
+            0 if by_size else dropped,
+            round(sent, 3),
+            -used,
+        )
 
     strategies = (Strategy(mesh, factors, x) for x in axis_assignments(tuple(range(len(choices))), choices))
     valid = (each for each in strategies if each.is_valid(tensors) and sent_by_rule(each) is not None)
