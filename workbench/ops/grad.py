@@ -7,19 +7,31 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.relations import contradiction
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
+from workbench.ops.factors import Factors
 from workbench.ops.flops import per_input_element
+from workbench.ops.gradients import R, cast_like, dtype_of, expanded, masked, rank_of, widen
+from workbench.ops.local_indices import localized, where_own
+from workbench.ops.nn.channels import spread
 from workbench.ops.nn.layouts import layout_of, out_layout_follows
-from workbench.ops.nn.losses import LossReduction, class_axis, nll_loss, sample_weights
-from workbench.ops.nn.pooling import Pooling, pool_layouts, pooled_result
+from workbench.ops.nn.losses import (
+    LossReduction,
+    TargetShard,
+    class_axis,
+    nll_factors,
+    nll_loss,
+    sample_weights,
+)
+from workbench.ops.nn.pooling import Pooling, pool_layouts, pooled_result, pooling_factors
 from workbench.ops.nn.windows import per_axis, per_side
 from workbench.ops.numerics import as_real, checked_indices, require_floats
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Int, Ints, MaybeInt, Tensor, or_none
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import like_input, require_indices
 
 
@@ -39,7 +51,18 @@ def _nll_result(
     )
 
 
-@operator("grad.nll_loss_backward", infer=_nll_result, flops=lambda _, predictions, *rest: predictions.size)
+def _nll_factors(_: TensorArg, *operands: TensorArg, reduction: str) -> Factors:
+    forward, scores = nll_factors(*operands, reduction=reduction), range(operands[0].ndim)
+    ruled = scores if reduction == "mean" else [class_axis(len(scores))]
+    return Factors([*forward.results, *forward.operands], [scores], needs_rule=ruled)
+
+
+@operator(
+    "grad.nll_loss_backward",
+    infer=_nll_result,
+    factors=_nll_factors,
+    flops=lambda _, predictions, *rest: predictions.size,
+)
 def nll_loss_backward(
     xp: Backend,
     output_grad: Tensor,
@@ -61,6 +84,19 @@ def nll_loss_backward(
     return xp.moveaxis(xp.where(is_target, slopes[..., None], 0), -1, axis).astype(predictions.dtype)
 
 
+@nll_loss_backward.partitioned_by
+def _nll_shard(call: Call, split: Partition) -> Expr:
+    grad, *operands = call.args
+    targets, grad = TargetShard(call, split, operands), widen(grad)
+    slopes = targets.weighted(
+        -(grad / targets.total_weight(grad) if call.attrs.reduction == "mean" else grad)
+    )
+    classes = R.arange(split.block(targets.classes), dtype=dtype_of(targets.local))
+    added = [targets.classes]
+    is_target = R.equal(expanded(targets.local, added), spread(classes, added, rank_of(operands[0])))
+    return masked(is_target, cast_like(expanded(slopes, added if rank_of(slopes) else ()), operands[0]))
+
+
 @nll_loss_backward.takes_values_in
 def _nll_domains(_: TensorArg, *operands: TensorArg) -> Any:
     assert nll_loss.domain_rule is not None
@@ -75,8 +111,25 @@ def _take_result(output_grad: TensorArg, x: TensorArg, indices: TensorArg, *, ax
     return _gradient_of(x, output_grad, tensor([*dims[:at], *indices.dims, *dims[at + 1 :]], x.dtype))
 
 
+def _take_factors(_: TensorArg, x: TensorArg, indices: TensorArg, *, axis: int | None) -> Factors:
+    """Each device adds up the slices of its own indices, or those that belong in its own rows."""
+    picks = range(x.ndim, x.ndim + indices.ndim)
+    if axis is None and x.ndim != 1:
+        whole = [None] * x.ndim
+        return Factors([picks, whole, picks], [whole], reduction="sum", ignores_identity=True)
+    data, at = range(x.ndim), x.axis(axis or 0)
+    operands = [[*data[:at], *picks, *data[at + 1 :]], data, picks]
+    return Factors(operands, [data], reduction="sum", ignores_identity=True, needs_rule=[at])
+
+
 # TVM gives this the attributes of `take`, and prints an empty `mode`.
-@operator("grad.take_backward", infer=_take_result, flops=per_input_element(1), ignores={"mode": ""})
+@operator(
+    "grad.take_backward",
+    infer=_take_result,
+    factors=_take_factors,
+    flops=per_input_element(1),
+    ignores={"mode": ""},
+)
 def take_backward(
     xp: Backend, output_grad: Tensor, x: Tensor, indices: Tensor, axis: MaybeInt = None
 ) -> Array:
@@ -88,6 +141,17 @@ def take_backward(
         xp, xp.moveaxis(slices, at, 0), checked_indices(xp, indices.reshape(-1), shape[at]), shape[at]
     )
     return xp.moveaxis(total, 0, at).reshape(x.shape).astype(x.dtype)
+
+
+@take_backward.partitioned_by
+def _take_shard(call: Call, split: Partition) -> Expr:
+    grad, x, indices = call.args
+    axis = (call.attrs.axis or 0) % rank_of(x)
+    local = localized(split, indices, axis)
+    grad = where_own(grad, [local], rank_of(x) - 1 - axis)
+    if split.result_dtype != dtype_of(x):  # a partial sum
+        grad, x = widen(grad), widen(x)
+    return take_backward(grad, x, local, axis)
 
 
 @take_backward.takes_values_in
@@ -103,6 +167,11 @@ def _added_up(xp: Backend, slices: Array, places: Array, count: int) -> Array:
 
 def _pool_result(output_grad: TensorArg, data: TensorArg, **attributes: Any) -> StructInfo:
     return _gradient_of(data, output_grad, pooled_result(data, **attributes))
+
+
+def _pool_factors(output_grad: TensorArg, data: TensorArg, *, layout: str, out_layout: str) -> Factors:
+    forward = pooling_factors(data, layout=layout, out_layout=out_layout)
+    return Factors([*forward.results, *forward.operands], forward.operands)
 
 
 def _share_of_maximum(xp: Backend, pooling: Pooling, data: Array, taps: Array, is_inside: Array) -> Array:
@@ -123,6 +192,7 @@ def _declare_pool_backward(name: str, share: Callable[..., Array]) -> None:
     @operator(
         f"grad.{name}_backward",
         infer=_pool_result,
+        factors=_pool_factors,
         flops=lambda output_grad, _, *, pool_size: output_grad.size * math.prod(pool_size),
         settle=out_layout_follows("layout"),
         doc=f"The gradient of `R.nn.{name}` by its data.",

@@ -25,6 +25,7 @@ from workbench.ir.placement import block_size
 from workbench.ops import collectives
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
 from workbench.ops.flops import free
 from workbench.ops.gradients import R, size_as_scalar
 from workbench.ops.operands import tensor
@@ -38,6 +39,7 @@ class Partition:
     """How the factors of one call are split. Each method also takes a factor that is not split."""
 
     mesh: DeviceMesh
+    factors: Factors
     factor_axes: Mapping[Hashable, tuple[int, ...]]
     factor_sizes: Mapping[Hashable, Dim]
     result: StructInfo
@@ -45,12 +47,20 @@ class Partition:
     add_function: Callable[[str, BaseFunc], GlobalVar]
     """Adds a kernel for the rule to call, under a name like the given one."""
 
+    @property
+    def result_dtype(self) -> str | None:
+        """The dtype of a lone result, which is wider than the call's if it is a partial sum."""
+        return getattr(self.result, "dtype", None)
+
     def axes(self, factor: Hashable) -> tuple[int, ...]:
         """The mesh axes that split a factor, major first."""
         return self.factor_axes[self._known(factor)]
 
     def is_split(self, factor: Hashable) -> bool:
         return bool(self.axes(factor))
+
+    def is_reduced(self, factor: Hashable) -> bool:
+        return self.factors.is_reduced(factor)
 
     def parts(self, factor: Hashable) -> int:
         return self.mesh.count_along(self.axes(factor))

@@ -1,26 +1,32 @@
 """Operators that copy a tensor with new values at positions given by other tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import reduce
 from typing import Annotated, TypeAlias
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
+from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
-from workbench.ops.factors import Factors, labels_except
+from workbench.ops.factors import Factors, Labels, aligned
+from workbench.ops.gradients import R, cast, fields_of, rank_of, scalar
 from workbench.ops.indexing import (
     check_element_indices,
     checked_index_tensors,
+    coordinate_columns,
     coordinate_count,
     coordinates,
     element_index,
     element_labels,
+    indexed_labels,
 )
-from workbench.ops.numerics import along, countable, quotient
+from workbench.ops.local_indices import ELSEWHERE, localized
+from workbench.ops.numerics import along, checked_indices, countable, positions, quotient
 from workbench.ops.operands import Operands, TensorArg
-from workbench.ops.parameters import Array, Flag, Int, Operand, Tensor, as_tuple, one_of
+from workbench.ops.parameters import Array, Flag, Int, Ints, Operand, Tensor, as_tuple, one_of
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import (
     broadcast,
     common_dtype,
@@ -30,10 +36,12 @@ from workbench.ops.rules import (
     require_known_dtype,
     require_provably_same_size,
     require_same_size,
+    with_size,
 )
 from workbench.symbolic import Dim, minimum, product, same_size
 
 _REDUCTIONS = ("update", "add", "mul", "min", "max")
+BY_INDEX = -1
 Reduction: TypeAlias = Annotated[str, one_of(*_REDUCTIONS)]
 ElementReduction: TypeAlias = Annotated[str, one_of(*_REDUCTIONS, "mean")]
 IndexTensors: TypeAlias = Annotated[
@@ -49,6 +57,114 @@ def _flops(data: TensorArg, indices: TensorArg, updates: TensorArg, *, reduction
     return updates.size * {"update": 0, "mean": 2}.get(reduction, 1)
 
 
+def must_divide(data: TensorArg, labels: Labels, written: Labels) -> dict[Hashable, Dim]:
+    """The sizes of those factors that are written along and can only be split evenly.
+
+    The padding of a block keeps its old value, and an old integer may be an index that is out of range.
+    """
+    pairs = zip(labels, data.dims or (), strict=True) if is_integer(data.dtype or "") else ()
+    return {label: size for label, size in pairs if label in written}
+
+
+def _scattering(
+    data: TensorArg, labels: Labels, others: Sequence[Labels], picks: Labels, *, adds: bool
+) -> Factors:
+    """The factors of a scatter, from the labels of its data and of its other operands.
+
+    A device that holds a block of an indexed axis makes the updates that fall into it. The `picks`, which
+    only the indices and the updates have, can be split if the updates are added.
+    """
+    indexed = [label for label in labels if label in indexed_labels(data.ndim)]
+    if not adds:
+        others = [[None if label in picks else label for label in each] for each in others]
+    sizes, ruled = must_divide(data, labels, indexed), [*indexed, *(picks if adds else ())]
+    return Factors([labels, *others], [labels], sizes, "sum" if adds else None, needs_rule=ruled)
+
+
+def _pick_labels(count: int) -> list[Hashable]:
+    return [("pick", number) for number in range(count)]
+
+
+def _scatter_shard(
+    split: Partition,
+    data: Expr,
+    indices: Sequence[Expr],
+    updates: Expr,
+    follows: Sequence[int],
+    reduction: str,
+) -> Expr:
+    """One device's part of a scatter that is described as for `scatter_along`."""
+    for axis, pick in enumerate(_pick_labels(rank_of(updates))):
+        if pick in split.factor_sizes and split.is_split(pick):
+            offset = split.offset(pick)  # the data must be counted once
+            data = R.where(R.equal(offset, scalar(0, offset)), data, scalar(-0.0, data))
+            updates = split.masked(updates, axis, pick)
+    local = [localized(split, *each) for each in zip(indices, indexed_labels(len(indices)), strict=True)]
+    data, updates = (cast(x, split.result_dtype or "") for x in (data, updates))
+    return scatter_along(data, local, updates, follows, reduction, skips=True)
+
+
+def _along_factors(
+    data: TensorArg, indices: Sequence[TensorArg], updates: TensorArg, *, follows: Ints, reduction: str
+) -> Factors:
+    window = range(len(follows), data.ndim)
+    labels, indexed = _pick_labels(updates.ndim - len(window)), iter(indexed_labels(len(indices)))
+    picks = [label for axis, label in enumerate(labels) if axis not in follows]
+    for dim, axis in enumerate(follows):
+        if axis != BY_INDEX:
+            labels[axis] = dim
+    sizes = (updates.dims or ())[: len(labels)]
+    of_indices = [
+        [None if at is None else labels[at] for at in aligned(x.dims or (), sizes)] for x in indices
+    ]
+    leading = [next(indexed) if axis == BY_INDEX else dim for dim, axis in enumerate(follows)]
+    others = [*of_indices, [*labels, *window]]
+    return _scattering(data, [*leading, *window], others, picks, adds=reduction == "add")
+
+
+@operator(
+    "dist.scatter_along",
+    infer=lambda data, *_: like_listed_input(data),
+    factors=_along_factors,
+    flops=_flops,
+    fusion="update",
+)
+def scatter_along(
+    xp: Backend,
+    data: Tensor,
+    indices: IndexTensors,
+    updates: Tensor,
+    follows: Ints,
+    reduction: Reduction = "update",
+    skips: Flag = False,
+) -> Array:
+    """The general scatter, which sharding writes. Each leading axis of the data `follows` one of the updates.
+
+    One that follows -1 is addressed by the next of the indices. With `skips`, an index of -1 writes nothing.
+    """
+    picks, given = updates.shape[: updates.ndim - data.ndim + len(follows)], iter(indices)
+    index = [next(given) if axis == BY_INDEX else positions(xp, picks, axis) for axis in follows]
+    pairs = list(zip(index, data.shape, strict=False))
+    if not skips:
+        index = [checked_indices(xp, each, size) for each, size in pairs]
+    elif xp.lax is not None:  # JAX leaves out what is past the end
+        index = [xp.where(each == ELSEWHERE, size, each) for each, size in pairs]
+    else:
+        index = [xp.broadcast_to(each, picks) for each in index]
+        is_kept = xp.all([each != ELSEWHERE for each in index], axis=0) if index else xp.ones(picks, bool)
+        index, updates = [each[is_kept] for each in index], xp.asarray(updates)[is_kept]
+        picks = updates.shape[:1]
+    return _scatter(xp, data[None], [xp.zeros(picks, int), *index], updates, reduction)[0]
+
+
+@scatter_along.partitioned_by
+def _along_shard(call: Call, split: Partition) -> Expr | None:
+    (data, indices, updates), attrs = call.args, call.attrs
+    if attrs.skips:
+        return None
+    return _scatter_shard(split, data, fields_of(indices), updates, attrs.follows, attrs.reduction)
+
+
 def _elements_result(data: TensorArg, indices: TensorArg, updates: TensorArg, *, axis: int) -> StructInfo:
     common_dtype(data, updates)
     check_element_indices(data, indices, axis)
@@ -57,9 +173,15 @@ def _elements_result(data: TensorArg, indices: TensorArg, updates: TensorArg, *,
     return like_listed_input(data)
 
 
-def _elements_factors(data: TensorArg, *_: object, axis: int, tensors: Sequence[TensorArg]) -> Factors:
-    labels = element_labels(tensors, data.axis(axis))
-    return Factors([labels] * 3, [labels])
+def _elements_factors(
+    data: TensorArg, *_: object, axis: int, reduction: str, tensors: Sequence[TensorArg]
+) -> Factors:
+    shared = element_labels(tensors, axis := data.axis(axis))
+    if reduction == "mean":
+        return Factors([shared] * 3, [shared])
+    picks = _pick_labels(data.ndim)[axis : axis + 1]
+    labels, others = ([*shared[:axis], *own, *shared[axis + 1 :]] for own in (indexed_labels(1), picks))
+    return _scattering(data, labels, [others, others], picks, adds=reduction == "add")
 
 
 @operator(
@@ -87,6 +209,13 @@ def scatter_elements(
     return data
 
 
+@scatter_elements.partitioned_by
+def _elements_shard(call: Call, split: Partition) -> Expr:
+    data, indices, updates = call.args
+    follows = with_size(range(rank_of(data)), call.attrs.axis, BY_INDEX)
+    return _scatter_shard(split, data, [indices], updates, list(map(int, follows)), call.attrs.reduction)
+
+
 def _nd_result(data: TensorArg, indices: TensorArg, updates: TensorArg) -> StructInfo:
     require_known_dtype(data, updates)
     common_dtype(data, updates)
@@ -106,11 +235,12 @@ def _nd_result(data: TensorArg, indices: TensorArg, updates: TensorArg) -> Struc
     return like_listed_input(data)
 
 
-def _nd_factors(data: TensorArg, indices: TensorArg, updates: TensorArg) -> Factors:
-    picks = indices.ndim - 1
-    count = data.ndim - (updates.ndim - picks)
-    labels = labels_except(data.ndim, range(count))
-    return Factors([labels, [None] * indices.ndim, [*[None] * picks, *labels[count:]]], [labels])
+def _nd_factors(data: TensorArg, indices: TensorArg, updates: TensorArg, *, reduction: str) -> Factors:
+    picks = _pick_labels(indices.ndim - 1)
+    count = data.ndim - (updates.ndim - len(picks))
+    window = range(count, data.ndim)
+    others = [[*picks, None], [*picks, *window]]
+    return _scattering(data, [*indexed_labels(count), *window], others, picks, adds=reduction == "add")
 
 
 @operator("scatter_nd", infer=_nd_result, factors=_nd_factors, flops=_flops, fusion="update")
@@ -121,6 +251,13 @@ def scatter_nd(
     # The extra leading axis gives the picks their shape even if they hold no coordinates.
     index = [xp.zeros(indices.shape[:-1], int), *coordinates(xp, indices, data.shape)]
     return _scatter(xp, data[None], index, updates, reduction)[0]
+
+
+@scatter_nd.partitioned_by
+def _nd_shard(call: Call, split: Partition) -> Expr:
+    data, indices, updates = call.args
+    columns = coordinate_columns(indices)
+    return _scatter_shard(split, data, columns, updates, [BY_INDEX] * len(columns), call.attrs.reduction)
 
 
 def _index_put_result(data: TensorArg, indices: Sequence[TensorArg], values: TensorArg) -> StructInfo:
@@ -143,7 +280,18 @@ def _index_put_flops(data: TensorArg, indices: Sequence[TensorArg], *_: object, 
     return product(broadcast(indices) or ()) if accumulate else 0
 
 
-@operator("index_put", infer=_index_put_result, flops=_index_put_flops, fusion="update")
+def _index_put_factors(
+    data: TensorArg, *_: object, accumulate: bool, tensors: Sequence[TensorArg]
+) -> Factors:
+    sizes = broadcast(tensors[1:]) or ()
+    picks = _pick_labels(len(sizes))
+    others = [[None if at is None else picks[at] for at in aligned(x.dims or (), sizes)] for x in tensors[1:]]
+    return _scattering(data, indexed_labels(data.ndim), others, picks, adds=accumulate)
+
+
+@operator(
+    "index_put", infer=_index_put_result, factors=_index_put_factors, flops=_index_put_flops, fusion="update"
+)
 def index_put(
     xp: Backend, data: Tensor, indices: IndexTensors, values: Tensor, accumulate: Flag = False
 ) -> Array:
@@ -151,6 +299,15 @@ def index_put(
     return _scatter(
         xp, data, checked_index_tensors(xp, data, indices), values, "add" if accumulate else "update"
     )
+
+
+@index_put.partitioned_by
+def _index_put_shard(call: Call, split: Partition) -> Expr:
+    (data, packed, values), reduction = call.args, "add" if call.attrs.accumulate else "update"
+    indices = fields_of(packed)
+    sizes = broadcast([Operands().tensor(x, "an operand") for x in (*indices, values)])
+    values = R.broadcast_to(values, sizes)
+    return _scatter_shard(split, data, indices, values, [BY_INDEX] * len(indices), reduction)
 
 
 @scatter_elements.takes_values_in

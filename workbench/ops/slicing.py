@@ -12,11 +12,24 @@ from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
-from workbench.ops.factors import Factors, labels_except, whole_along_axis
+from workbench.ops.factors import Factors, labels_except
 from workbench.ops.flops import free
-from workbench.ops.gradients import Gradients, R, dims_of, dtype_of, of_first, zeros_of
-from workbench.ops.operands import Operands, TensorArg, tensor, unknown_size
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    dims_of,
+    dtype_of,
+    fields_of,
+    inverse_order,
+    of_first,
+    permuted,
+    rank_of,
+    zeros_of,
+)
+from workbench.ops.local_indices import localized, where_own
+from workbench.ops.operands import Operands, Shapes, TensorArg, tensor, unknown_size
 from workbench.ops.parameters import Array, Flag, Int, IntPrim, IntPrims, Tensor
+from workbench.ops.partitioning import Partition, index_dtype
 from workbench.ops.rules import (
     ceil_div,
     common_dtype,
@@ -28,6 +41,7 @@ from workbench.ops.rules import (
     smaller,
     step_count,
 )
+from workbench.ops.scatter import BY_INDEX, must_divide, scatter_along
 from workbench.ops.te.nests import Index, fill
 from workbench.symbolic import (
     Apply,
@@ -48,6 +62,8 @@ from workbench.symbolic import (
 
 _FAR = 2**62
 """Importers write "to the end" as a position near 2**63. From here on, one is past every size."""
+_SHORT = 128
+"""A slice of no more elements than this is taken to be far shorter than an axis of symbolic size."""
 
 
 def _size_symbols(size: Dim) -> set[Symbol]:
@@ -168,9 +184,33 @@ def _slice_result(
     return tensor(dims, x.dtype)
 
 
-def _slice_factors(x: TensorArg, axes: Sequence[Dim], *_: object) -> Factors:
-    labels = labels_except(x.ndim, _static_axes(x, axes))
-    return Factors([labels], [labels])
+def _slice_factors(
+    x: TensorArg,
+    axes: Sequence[Dim],
+    begin: Sequence[Dim],
+    end: Sequence[Dim],
+    strides: Sequence[Dim] | None = None,
+    *,
+    out: Shapes,
+) -> Factors:
+    """A short slice of a split axis is read as `take` would. For a long one, a gather sends less."""
+    sliced, dims = _static_axes(x, axes), x.dims or ()
+    steps = zip(sliced, strides or [1] * len(sliced), strict=True)
+    whole = [axis for axis, step in steps if step == 1 and same_size(out[0][axis], dims[axis])]
+    short = [axis for axis in sliced if axis not in whole and _is_short(out[0][axis], dims[axis])]
+    operand = labels_except(x.ndim, set(sliced).difference(whole, short))
+    result = labels_except(x.ndim, set(sliced).difference(whole))
+    return Factors([operand], [result], reduction="sum", needs_rule=[*whole, *short], disjoint=True)
+
+
+def _is_short(length: Dim, size: Dim) -> bool:
+    return bool(at_most(2 * length + 1, size) if isinstance(size, int) else at_most(length, _SHORT))
+
+
+def _selected(split: Partition, axis: int, *bounds: Any, assume_inbound: bool = False) -> Expr:
+    """The local indices of a slice of the split `axis`."""
+    everywhere = R.arange(split.size(axis), dtype=index_dtype(split.size(axis)))
+    return localized(split, strided_slice(everywhere, 0, *bounds, assume_inbound=assume_inbound), axis)
 
 
 @operator("strided_slice", infer=_slice_result, factors=_slice_factors, flops=free)
@@ -188,6 +228,19 @@ def strided_slice(
     for axis, *bounds in zip(axes, begin, end, strides or [1] * len(axes), strict=True):
         index[axis] = slice(*bounds)
     return x[tuple(index)]
+
+
+@strided_slice.partitioned_by
+def _slice_shard(call: Call, split: Partition) -> Expr:
+    (x, *operands), rank = call.args, rank_of(call.args[0])
+    for number, *bounds in zip(*map(fields_of, operands), strict=True):
+        axis = int(as_dim(Operands().scalar(number, "an axis"))) % rank
+        if axis not in split.factor_sizes or not split.is_split(axis):
+            x = strided_slice(x, number, *bounds, **call.attrs)
+        elif split.is_reduced(axis):
+            local = _selected(split, axis, *bounds, **call.attrs)
+            x = where_own(R.take(x, local, axis), [local], rank - 1 - axis)
+    return x
 
 
 def _first_position(begin: Dim, size: Dim, step: int, is_inbound: bool) -> Dim:
@@ -292,7 +345,15 @@ def _slice_scatter_result(
     return tensor(input_tensor.dims, input_tensor.dtype)
 
 
-@operator("slice_scatter", infer=_slice_scatter_result, factors=whole_along_axis, flops=free, fusion="update")
+def _slice_scatter_factors(input_tensor: TensorArg, *_: object, axis: int) -> Factors:
+    labels, axis = range(input_tensor.ndim), input_tensor.axis(axis)
+    sizes = must_divide(input_tensor, labels, [axis])
+    return Factors([labels, labels_except(len(labels), [axis])], [labels], sizes, needs_rule=[axis])
+
+
+@operator(
+    "slice_scatter", infer=_slice_scatter_result, factors=_slice_scatter_factors, flops=free, fusion="update"
+)
 def slice_scatter(
     xp: Backend, input_tensor: Tensor, src: Tensor, start: IntPrim, end: IntPrim, step: IntPrim, axis: Int = 0
 ) -> Array:
@@ -300,6 +361,16 @@ def slice_scatter(
     targets = np.arange(input_tensor.shape[axis])[start:end:step]
     result = xp.scatter(xp.moveaxis(input_tensor, axis, 0), [targets], xp.moveaxis(src, axis, 0), "update")
     return xp.moveaxis(result, 0, axis)
+
+
+@slice_scatter.partitioned_by
+def _slice_scatter_shard(call: Call, split: Partition) -> Expr:
+    data, src, *bounds = call.args
+    axis = call.attrs.axis % rank_of(data)
+    order = [axis, *(other for other in range(rank_of(data)) if other != axis)]
+    local = _selected(split, axis, *bounds)
+    written = scatter_along(permuted(data, order), local, permuted(src, order), [BY_INDEX], skips=True)
+    return permuted(written, inverse_order(order))
 
 
 @slice_scatter.differentiated_by

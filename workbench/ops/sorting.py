@@ -7,16 +7,19 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, TupleStructInfo
-from workbench.ir.dtypes import numpy_dtype
+from workbench.ir import Call, Expr, StructInfo, Tuple, TupleStructInfo
+from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.backend import Backend
+from workbench.ops.collectives import all_gather
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
-from workbench.ops.factors import Factors, whole_along_axis
+from workbench.ops.factors import Factors, labels_except, whole_along_axis
 from workbench.ops.flops import per_input_element
+from workbench.ops.gradients import R, cast, dtype_of, rank_of
 from workbench.ops.numerics import along, widened
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
+from workbench.ops.partitioning import Partition
 from workbench.ops.reductions import kept_shape, reduced, reduced_factors
 from workbench.ops.rules import (
     if_listed,
@@ -77,7 +80,15 @@ def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: st
     return results.get(ret_type) or TupleStructInfo(results.values())
 
 
-@operator("topk", infer=_topk_result, factors=whole_along_axis, flops=per_input_element(1))
+def _topk_factors(data: TensorArg, *, axis: int, largest: bool, out: Shapes) -> Factors:
+    axis, dims = data.axis(axis), data.dims or ()
+    # No padding comes after NaN, so it could be taken for one of the least values.
+    sizes = {axis: dims[axis]} if not largest and is_float(data.dtype or "") else {}
+    results = [labels_except(data.ndim, [axis])] * len(out)
+    return Factors([range(data.ndim)], results, sizes, needs_rule=[axis])
+
+
+@operator("topk", infer=_topk_result, factors=_topk_factors, flops=per_input_element(1))
 def topk(
     xp: Backend,
     data: Tensor,
@@ -91,6 +102,25 @@ def topk(
     order = along(_order(xp, data, axis, largest), axis, slice(k if k > 0 else None))
     results = {"values": xp.take_along_axis(data, order, axis), "indices": order.astype(numpy_dtype(dtype))}
     return results.get(ret_type, tuple(results.values()))
+
+
+@topk.partitioned_by
+def _topk_shard(call: Call, split: Partition) -> Expr | None:
+    """Each device offers its own best `k`. They are gathered in order, so the first of equals still wins."""
+    (data,), k, largest = call.args, call.attrs.k, call.attrs.largest
+    axis = call.attrs.axis % rank_of(data)
+    if not isinstance(block := split.block(axis), int) or not 0 < k < block:
+        return None
+    offset = split.offset(axis)
+    data = split.masked(data, axis, axis, "lowest" if largest else "highest")
+    values, places = topk(data, k, axis, "both", largest, dtype_of(offset))
+    values, places = (
+        all_gather(x, k * split.parts(axis), axis, split.mesh, split.axes(axis))
+        for x in (values, places + offset)
+    )
+    best, chosen = topk(values, k, axis, "both", largest)
+    results = {"values": best, "indices": cast(R.gather_elements(places, chosen, axis), call.attrs.dtype)}
+    return results.get(call.attrs.ret_type) or Tuple(tuple(results.values()))
 
 
 def _median_result(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> StructInfo:

@@ -98,7 +98,8 @@ class PartitionRule:
             for label, size in zip(labels, x.dims, strict=True)
             if label is not None
         }
-        split = Partition(mesh, {label: strategy.axes(label) for label in sizes}, sizes, result, add_function)
+        axes = {label: strategy.axes(label) for label in sizes}
+        split = Partition(mesh, factors, axes, sizes, result, add_function)
         with suspended():
             value = self.apply(replace(self.call, args=tuple(shards)), split)
         if value is None:

@@ -149,7 +149,7 @@ def pooled_result(data: TensorArg, *, layout: str, out_layout: str, **attributes
     return tensor(if_listed(target.stored_sizes([batch, channels, *stops]), data), data.dtype)
 
 
-def _factors(_: TensorArg, *, layout: str, out_layout: str) -> Factors:
+def pooling_factors(_: TensorArg, *, layout: str, out_layout: str) -> Factors:
     source, target = pool_layouts(layout, out_layout)
     factors = unblocked("NC", source, target)
     return Factors([source.labels(factors)], [target.labels(factors)])
@@ -211,7 +211,7 @@ def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes:
 
 
 pooling_operator = partial(
-    operator, factors=_factors, fusion="reduction", settle=out_layout_follows("layout")
+    operator, factors=pooling_factors, fusion="reduction", settle=out_layout_follows("layout")
 )
 
 
