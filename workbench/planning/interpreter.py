@@ -40,15 +40,18 @@ from workbench.ops.rules import larger
 from workbench.planning.charges import Charges
 from workbench.planning.frames import AbstractClosure, Argument, CallFrame
 from workbench.planning.in_place import reusable, share_memory
+from workbench.planning.ledger import Ledger
 from workbench.planning.memory import ACTIVATIONS, GRADIENTS, Allocation
 from workbench.planning.memory_kinds import parameter_kinds
 from workbench.planning.microbatches import MicrobatchLoop, accumulate
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, matched_symbols
 from workbench.planning.steps import Computation, Site
+from workbench.planning.summaries import CallSummaries
 from workbench.planning.utilisation import distinct_shards
 from workbench.sharding.schedules import tasks_of
 from workbench.sharding.trees import flatten
+from workbench.sharding.twins import Twin
 from workbench.symbolic import Dim, evaluate, symbols_in
 
 _MAX_LISTED_STEPS = 20_000
@@ -67,6 +70,7 @@ class AbstractInterpreter:
         sites: Sites,
         charges: Charges,
         assumed: Mapping[str, int],
+        twins: Mapping[str, Twin],
     ) -> None:
         """`assumed` gives values to the symbols that no type determines.
 
@@ -78,11 +82,15 @@ class AbstractInterpreter:
             if (loop := loop_of(unlowered, name)) and name in module and (lowered := loop_of(module, name))
         }
         self._module, self._sites, self._charges, self._assumed = module, sites, charges, assumed
-        self._ledger = charges.ledger
+        self._summaries = CallSummaries(module, twins)
         self._open: list[Function] = []
         self._distinct: dict[Function, Mapping[Var, int]] = {}
         self._is_recomputing = False
         self.microbatch_loops: list[MicrobatchLoop] = []
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._charges.ledger
 
     def run(self, name: str, function: Function, donated: Collection[str]) -> None:
         arguments, kinds = [], parameter_kinds(function)
@@ -282,10 +290,27 @@ class AbstractInterpreter:
         # A per-device function holds bindings of any phase, each with an origin of its own.
         outer = self._is_recomputing
         self._is_recomputing |= op is not call_per_device and phase_of(binding.origin) == "recomputed"
-        trips = self._trips(callee, call, given)
-        result = self._enter(callee, given, mesh) if trips is None else self._loop(callee, given, mesh, trips)
+        if (trips := self._trips(callee, call, given)) is not None:
+            result = self._loop(callee, given, mesh, trips)
+        elif isinstance(op, GlobalVar):
+            result = self._call_by_name(op.name, given, mesh)
+        else:
+            result = self._enter(callee, given, mesh)
         self._is_recomputing = outer
         return result
+
+    def _call_by_name(self, name: str, given: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
+        name, twin = self._summaries.original_of(name)
+        function = self._module[name]
+        assert isinstance(function, Function)
+
+        def follow(ledger: Ledger, arguments: Sequence[Argument]) -> Any:
+            outer, self._charges.ledger = self._ledger, ledger
+            result = self._enter(AbstractClosure(function, CallFrame(name)), arguments, mesh)
+            self._charges.ledger = outer
+            return result
+
+        return self._summaries.call(self._ledger, name, twin, given, (mesh, self._is_recomputing), follow)
 
     def _charged(
         self, binding: Binding, call: Call, given: Sequence[Argument], site: Site, frame: CallFrame

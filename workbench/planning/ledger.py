@@ -21,8 +21,8 @@ class Ledger:
         self.accesses: list[Access] = []
         """One for each step."""
         self.allocations: list[Allocation] = []
-        self._gaps: dict[Gap, None] = {}
-        self._constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
+        self.notes: dict[Gap, None] = {}
+        self.constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
@@ -32,10 +32,10 @@ class Ledger:
             for each in self.allocations
             if each.bytes is None
         )
-        return tuple(dict.fromkeys([*self._gaps, *unsized]))
+        return tuple(dict.fromkeys([*self.notes, *unsized]))
 
     def note(self, site: Site, reason: str) -> None:
-        self._gaps[_gap(site, reason)] = None
+        self.notes[_gap(site, reason)] = None
 
     def take(self, step: Step, device: DeviceSpec, operands: Any, results: Any) -> None:
         """Add a step, during which its operands and its results are in memory."""
@@ -79,10 +79,10 @@ class Ledger:
 
     def constant(self, site: Site, constant: Constant, device: DeviceSpec) -> Allocation:
         key = id(constant.data), block_type(constant.struct_info), device_of(constant.struct_info) or device
-        if key not in self._constants:
+        if key not in self.constants:
             name = f"a constant of {site.binding}"
-            self._constants[key] = self.tensors(site, name, "constant", constant.struct_info, device)
-        return self._constants[key]
+            self.constants[key] = self.tensors(site, name, "constant", constant.struct_info, device)
+        return self.constants[key]
 
     def either(self, site: Site, first: Any, second: Any) -> Any:
         """Room for whichever of two values a branch gives."""

@@ -199,7 +199,7 @@ def plan(
     fixed: dict[str | Symbol, int] = {name: value for name, value in values.items() if name in in_signature}
     # Sizes are bound last. Bound first, they could prove a split even that the real program has to gather.
     module = propagate(given, only_annotated=True)
-    lowered = lower(module)
+    lowered = lower(module, to_plan=not planned.is_private)
     module, per_device = (
         BindSymbolicVars(fixed, function)(each) if fixed else each for each in (module, lowered.module)
     )
@@ -208,7 +208,7 @@ def plan(
     assert isinstance(entry, Function)
     in_use = for_devices(hardware, _device_count(program))
     charges = Charges(program, Fusion(program, entries[function]), lowered.causes, sites, in_use)
-    interpreter = AbstractInterpreter(program, module, sites, charges, values)
+    interpreter = AbstractInterpreter(program, module, sites, charges, values, lowered.twins)
     interpreter.run(function, entry, set(donated))
     ledger, loops = charges.ledger, interpreter.microbatch_loops
     order = StepOrder.of(ledger, loops, overlap=hardware.overlap)

@@ -7,7 +7,7 @@ does. Branches, calls, casts and host operators stay between the regions.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -45,6 +45,7 @@ from workbench.sharding.reduce_dtypes import reduce_dtypes
 from workbench.sharding.shards import Cause
 from workbench.sharding.spmd_boundaries import BoundaryResharder
 from workbench.sharding.spmd_partitioner import PASS_NAME, SpmdPartitioner, mesh_of
+from workbench.sharding.twins import Twin, twins_in
 
 MAX_REGION_BINDINGS = 1000
 """A per-device function is one XLA program, and compile time grows steeply not far beyond this."""
@@ -55,15 +56,22 @@ class Lowered:
     module: IRModule
     causes: dict[Var, Cause]
     """The cause of each collective that the lowering inserted, by its variable."""
+    twins: dict[str, Twin] = field(default_factory=dict)
+    """The functions that were not lowered. The body of each only names the function that stands for it."""
 
 
-def lower(module: IRModule) -> Lowered:
-    """Annotations are propagated first. A module that is lowered already comes back as it is."""
+def lower(module: IRModule, *, to_plan: bool = False) -> Lowered:
+    """Annotations are propagated first. A module that is lowered already comes back as it is.
+
+    A module `to_plan` need not run, so its private functions that differ only in their mesh are lowered once.
+    """
     propagated = propagate(module, only_annotated=True)
     if not any(map(_has_dtensors, propagated.relax_functions().values())):
         return Lowered(propagated, {})
-    lowering = _SpmdLowering(defer_reductions(split_epilogues(propagated)))
-    return Lowered(_without_replaced_kernels(module, lowering.lowered_module()), lowering.causes)
+    lowering = _SpmdLowering(defer_reductions(split_epilogues(propagated)), to_plan)
+    return Lowered(
+        _without_replaced_kernels(module, lowering.lowered_module()), lowering.causes, lowering.twins
+    )
 
 
 def per_device(module: IRModule) -> IRModule:
@@ -89,15 +97,19 @@ def _without_replaced_kernels(original: IRModule, lowered: IRModule) -> IRModule
 
 
 class _SpmdLowering:
-    def __init__(self, module: IRModule) -> None:
+    def __init__(self, module: IRModule, to_plan: bool) -> None:
         self._original, self._rewriter = module, Rewriter(module)
         self._name, self._reduce_dtypes = "", reduce_dtypes(module)
         self.causes: dict[Var, Cause] = {}
+        self.twins = twins_in(module, self._reduce_dtypes) if to_plan else {}
 
     def lowered_module(self) -> IRModule:
         functions = self._rewriter.module.functions
         for name, function in self._original.relax_functions().items():
-            if _has_dtensors(function):
+            if name in self.twins:
+                original = self._original.get_global_var(self.twins[name].original)
+                functions[name] = replace(function, body=SeqExpr((), original, function.ret_struct_info))
+            elif _has_dtensors(function):
                 self._name = name
                 functions[name] = self._function(function)
         return self._original if functions == self._original.functions else self._rewriter.module.finish()
