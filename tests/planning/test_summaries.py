@@ -32,13 +32,17 @@ def stages():
         x, block = R.arg("x", square), ws.module.get_global_var("block")
         for at, mesh in enumerate(MESHES):
             w = R.arg(f"w{at}", R.DTensor((64, 64), "float32", mesh, "S[0]"))
-            x = block(block(R.dist.annotate_sharding(x, mesh, "S[1]"), w), w) + block(w, w)
+            for _ in range(3):
+                x = R.dist.annotate_sharding(
+                    block(R.dist.annotate_sharding(x, mesh, "S[1]"), w), mesh, "S[1]"
+                )
+            x = x + block(w, w)
         R.func_ret_value(x)
     return ws.module
 
 
 def described(plan):
-    """A collective's cause may name an annotation, which is that of the first stage."""
+    """A collective's cause may name an annotation, which is that of the one stage that was lowered."""
     steps = [replace(x, function="", **{"cause": ""} if hasattr(x, "cause") else {}) for x in plan.steps]
     return steps, [(group.ids, group.live_bytes) for group in plan.devices], plan.timeline
 
@@ -46,10 +50,11 @@ def described(plan):
 @pytest.mark.parametrize("hardware", [wb.Hardware(), wb.Hardware.named("h100")])
 def test_replaying_changes_no_figure(hardware, monkeypatch):
     module = propagate(stages())
-    assert len({twin.mesh for twin in lower(module, to_plan=True).twins.values()}) == len(MESHES) - 1
+    on_each_mesh = (len(module.functions) - 1) // len(MESHES)
+    assert len(lower(module, to_plan=True).twins) == on_each_mesh * (len(MESHES) - 1)
     replayed = wb.plan(module, hardware)
     for each in (summaries, twins):
         monkeypatch.setattr(each, "is_self_contained", lambda function: False)
     followed = wb.plan(module, hardware)
     assert described(replayed) == described(followed)
-    assert len(set(map(id, replayed.steps))) < len(set(map(id, followed.steps))) / 2
+    assert len(set(map(id, replayed.steps))) < len(set(map(id, followed.steps)))

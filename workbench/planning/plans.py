@@ -199,7 +199,7 @@ def plan(
     fixed: dict[str | Symbol, int] = {name: value for name, value in values.items() if name in in_signature}
     # Sizes are bound last. Bound first, they could prove a split even that the real program has to gather.
     module = propagate(given, only_annotated=True)
-    lowered = lower(module, to_plan=not planned.is_private)
+    lowered = lower(module, to_plan=not planned.is_private)  # a private one might be left to its twin
     module, per_device = (
         BindSymbolicVars(fixed, function)(each) if fixed else each for each in (module, lowered.module)
     )
