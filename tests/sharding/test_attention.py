@@ -94,7 +94,7 @@ def nbytes(call, name, itemsize=2):
     return np.prod(call.shapes[name]) * itemsize
 
 
-@pytest.mark.parametrize("kv_heads", [8])
+@pytest.mark.parametrize("kv_heads", [8, 32])
 @pytest.mark.parametrize("window_size", [None, 4096])
 def test_each_device_does_its_share_of_a_long_sequence(kv_heads, window_size):
     call = replace(LLAMA, kv_heads=kv_heads, window_size=window_size)

@@ -8,7 +8,7 @@ import tvm
 from tvm_oracle import after_tvm
 
 import workbench as wb
-from workbench.transform import AnnotateSharding, LowerDistIR, PropagateSharding
+from workbench.transform import AnnotateSharding, PropagateSharding
 
 EXECUTORS = pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
 MESH = wb.DeviceMesh((2,), range(2))
@@ -102,6 +102,13 @@ def test_rows_that_come_or_go_in_another_placement_are_resharded(placements, sen
     assert_decodes_as_unsharded(wb.interpret, module)
 
 
+def test_the_search_keeps_a_cache_split():
+    found = wb.auto_shard(DECODER, MESH, sizes={"n": 1, "m": 2**20})
+    plan, whole = (wb.plan(each, sizes={"n": 1, "m": 2**20}) for each in (found, DECODER))
+    assert (plan.collectives, plan.peak_bytes) == ([], pytest.approx(whole.peak_bytes / 2, 1e-3))
+    assert_decodes_as_unsharded(wb.interpret, found)
+
+
 SCORES = wb.parse("""
 @I.ir_module
 class Module:
@@ -125,7 +132,7 @@ class Module:
 def test_propagation_is_tvms():
     theirs = after_tvm(SCORES, tvm.relax.distributed.transform.PropagateSharding())
     wb.assert_structural_equal(PropagateSharding()(SCORES), theirs)
-    assert "all_gather" not in LowerDistIR()(theirs).script()
+    assert wb.plan(theirs).collectives == []
 
 
 PER_WORKER = """

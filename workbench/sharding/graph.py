@@ -1,7 +1,7 @@
 """The sharding graph: a module's tensors, and the edges along which shardings propagate between them."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from workbench.errors import Location
@@ -130,7 +130,15 @@ class ObjectNode:
     source: "ObjectNode | None" = None
     """The same object, before it was passed on."""
     rows: TensorNode | None = None
-    """What the cache holds, if a builtin uses it as one."""
+    """What the cache holds, if a builtin uses it as one. Splits pass through this from call to call."""
+    view: TensorNode | None = None
+    """The first tensor that is read from it."""
+
+    def held(self) -> TensorNode:
+        """A node placed as the cache is. That is as it is read, since far less is written at a time."""
+        like = self.view or self.rows
+        assert like is not None
+        return replace(like, dims={axis: dim for axis, dim in like.dims.items() if dim})  # it grows along 0
 
     @property
     def original(self) -> "ObjectNode":
@@ -160,8 +168,8 @@ class Instance:
     trees: dict[Var, TensorTree] = field(default_factory=dict)
     edges: dict[Binding, ShardingEdge] = field(default_factory=dict)
     callees: dict[Binding, "Instance"] = field(default_factory=dict)
-    caches: dict[Binding, TensorNode] = field(default_factory=dict)
-    """For each call that writes or reads a KV cache, the cache's rows."""
+    caches: dict[Binding, ObjectNode] = field(default_factory=dict)
+    """For each call that writes or reads a KV cache, that cache."""
 
 
 @dataclass(slots=True)

@@ -201,10 +201,9 @@ class _GraphBuilder:
         elif call.op in MARKS:
             for operand, result in zip(operands, results, strict=True):
                 self._data_flow(operand, result)
-        elif passes_rows(call) and (rows := self._cache_rows(given, [*operands, *results])):
-            self._instance.caches[binding], dims = rows, [labels_except(rows.global_type.ndim, [0])]
-            self._connect(operands or [rows], results or [rows], Factors(dims, dims)).is_data_flow = True
-            self._data_flow(next(flatten(given, ObjectNode)), computed)  # a write returns the cache
+        elif passes_rows(call) and (cache := self._cache_call(given, operands, results)):
+            self._instance.caches[binding] = cache
+            self._data_flow(cache, computed)  # a write returns the cache
         elif not _accepts_any_sharding(call, results):
             is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
             can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
@@ -212,16 +211,22 @@ class _GraphBuilder:
             edge = self._instance.edges[binding] = self._connect(operands, results, factors)
             edge.rule = factors and partition_rule_of(self.module, call)
 
-    def _cache_rows(self, args: TensorTree, tensors: list[TensorNode]) -> TensorNode | None:
-        """The rows of the cache among `args`. None unless the call has one tensor, which can be such rows."""
-        cache = next((each.original for each in flatten(args, ObjectNode)), None)
+    def _cache_call(
+        self, args: TensorTree, written: list[TensorNode], read: list[TensorNode]
+    ) -> ObjectNode | None:
+        """Connect a call's one tensor to the cache among its `args`. None if it cannot be rows of that."""
+        cache, tensors = next((each.original for each in flatten(args, ObjectNode)), None), written + read
         if cache is None or len(tensors) != 1 or (rank := tensors[0].global_type.ndim) < 1:
             return None
         if cache.rows is None:
             stated = TensorStructInfo(None, tensors[0].global_type.dtype, ndim=rank)
             cache.rows = TensorNode(f"the cache of {tensors[0].name}", tensors[0].location, stated)
             self._instance.tensors.append(cache.rows)
-        return cache.rows if cache.rows.global_type.ndim == rank else None
+        if cache.rows.global_type.ndim != rank:
+            return None
+        cache.view, dims = cache.view or next(iter(read), None), [labels_except(rank, [0])]
+        self._connect(written or [cache.rows], read or [cache.rows], Factors(dims, dims)).is_data_flow = True
+        return cache
 
     def _data_flow(self, source: TensorTree, target: TensorTree, *, propagates: bool = True) -> None:
         if isinstance(source, tuple) and isinstance(target, tuple):

@@ -158,7 +158,7 @@ class _Sharder(Rewriter):
             case Call() if binding in instance.edges:
                 return self._operator_call(binding, value, instance.edges[binding])
             case Call() if binding in instance.caches:
-                return self._cache_call(binding, on_a_mesh(value), instance.caches[binding])
+                return self._cache_call(binding, on_a_mesh(value), instance.caches[binding].held())
             case Call() if callee := instance.callees.get(binding):
                 target = self.module.global_var(self._names[callee])
                 if value.op is call_microbatched:
@@ -198,9 +198,7 @@ class _Sharder(Rewriter):
         results = tuple(TensorNode.of(binding.var.name, leaf) for leaf in leaves(loop.struct_info))
         return self._as_stated(binding, loop, results, f"the caller of `{target.name}`")
 
-    def _cache_call(self, binding: Binding, call: Call, rows: TensorNode) -> Expr:
-        # The search may split any dimension, but a cache grows along its first.
-        held = replace(rows, dims={axis: dim for axis, dim in rows.dims.items() if dim})
+    def _cache_call(self, binding: Binding, call: Call, held: TensorNode) -> Expr:
         given, computed = Tuple(call.args), _nested(call.struct_info, repeat(held))
         args = self._reshard(given, _nested(given.struct_info, repeat(held)), "the cache")
         assert isinstance(args, Tuple)

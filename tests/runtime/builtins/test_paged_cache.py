@@ -290,3 +290,40 @@ def test_a_cache_names_the_kernels_that_it_does_not_run_and_can_call_each_alone(
         for output in Kernel(name, module[name]).outputs:
             assert np.isfinite(after[output].numpy()).all()
             assert not np.array_equal(after[output].numpy(), before[output])
+
+
+TENSOR_PARALLEL = """
+@R.function
+def main(qkv: R.Tensor((2, "n", 8, 8), "float32"), cache: R.Object):
+    n = T.int64()
+    own = R.squeeze(R.ccl.scatter_from_worker0(qkv, 2), [0])
+    mixed = R.call_dps_packed(
+        "vm.builtin.attention_kv_cache_attention_with_fused_qkv",
+        (cache, R.prim_value(0), R.prim_value(T.float32(0.25)), own),
+        R.Tensor((n, 4, 8), "float32"),
+    )
+    return R.ccl.allgather(R.expand_dims(mixed, 0), 2)
+"""
+
+
+@pytest.mark.parametrize("executor", [wb.interpret, wb.compile])
+def test_each_worker_keeps_its_own_heads(executor):
+    main, random = executor(wb.parse(TENSOR_PARALLEL))["main"], np.random.default_rng(0)
+    caches = spread, *alone = [
+        ours("paged_attention_kv_cache_create", *creation(f=lambda name: Twins(print, print)))
+        for _ in range(3)
+    ]
+    for each in caches:
+        ours("kv_state_add_sequence", each, 0)
+    for tokens in (3, 1):
+        qkv = random.normal(size=(2, tokens, HEADS + 2 * KV_HEADS, HEAD)).astype("float32")
+        expected = np.zeros((2, tokens, HEADS, HEAD), "float32")
+        for each in caches:
+            ours("kv_state_begin_forward", each, Shape([0]), Shape([tokens]))
+        for each, *tensors in zip(alone, qkv, expected, strict=True):
+            wb.get_global_func("vm.builtin.attention_kv_cache_attention_with_fused_qkv")(
+                each, 0, 0.25, *tensors
+            )
+        np.testing.assert_allclose(main(qkv, spread), expected, 1e-5, 1e-6)
+        for each in caches:
+            ours("kv_state_end_forward", each)

@@ -11,13 +11,15 @@ from workbench.ops.nn.channels import may_or_may_not_broadcast, require_multiple
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Attribute, float_literal, optional
 from workbench.ops.rules import like_input, require_same_size
-from workbench.symbolic import Dim, Imm, same_size
+from workbench.symbolic import Dim, Imm, at_most, same_size
 
 Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(float_literal))]
 
 BATCH, SEQUENCE, HEAD, FEATURE = range(4)
 KV_HEADS = ("key_heads", "value_heads")
 """The labels of heads that each serve a run of query heads."""
+_SHARED_WORK = ("rows", "heads")
+"""By bytes alone it can be cheaper to gather everything, and to let each device compute all the scores."""
 
 
 def attention_result(
@@ -83,6 +85,8 @@ def attention_factors(
         reduction="sum",
         needs_rule=["keys"] if causal_mask is None else ["rows", "keys"],
         major_of={label: "heads" for label in KV_HEADS if label in sizes},
+        # Only a cache that is longer than the queries is worth moving them for.
+        keeps=_SHARED_WORK if at_most(key.of_rank(4)[SEQUENCE], queries) else (),
     )
     return without_factors(factors, unsplit)
 
@@ -102,6 +106,7 @@ def gradients_factors(
         results=results,
         sizes={**forward.sizes, **sizes},
         needs_rule=["rows", "keys", *summed],
+        keeps=_SHARED_WORK,
     )
 
 
