@@ -62,6 +62,7 @@ from workbench.ir import (
 )
 from workbench.ops.externs import register_func as register_func
 from workbench.planning import Hardware as Hardware, Plan as Plan, plan as plan
+from workbench.planning.exports import JaxShardings as JaxShardings, TorchPlacements as TorchPlacements
 from workbench.planning.search import (
     Candidate as Candidate,
     DoesNotFitError as DoesNotFitError,

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from workbench.cli import comparing, lab
+from workbench.cli import comparing, lab, planning
 from workbench.errors import WorkbenchError
 
 _TROUBLE = 2
@@ -16,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     lab.add_command(commands)
     comparing.add_commands(commands)
+    planning.add_command(commands)
     options, others = parser.parse_known_args(arguments)
     if others and "passed_on" not in options:
         commands.choices[options.command].error(f"unrecognized arguments: {' '.join(others)}")

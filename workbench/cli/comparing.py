@@ -2,13 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import workbench as wb
+from workbench.cli.options import add_sizes, loaded_module
 from workbench.errors import WorkbenchError
-
-if TYPE_CHECKING:
-    from workbench.ir import IRModule
 
 _STATUS = {"same": 0, "different": 1, "unchecked": 3}
 
@@ -24,9 +22,7 @@ def add_commands(commands: Any) -> None:
     trace.add_argument("--original", metavar="FILE", type=Path, help="the module before the first dump")
     trace.add_argument("--function", metavar="NAME", help="check only this function")
     trace.add_argument("--inputs", metavar="NPZ", type=Path, help="its arguments, by parameter name")
-    trace.add_argument(
-        "--size", metavar="N=8", type=_size, action="append", default=[], help="fix a symbolic size"
-    )
+    add_sizes(trace)
     trace.add_argument("--rtol", type=float, help="a fixed relative tolerance")
     trace.add_argument("--atol", type=float, help="a fixed absolute tolerance")
     trace.add_argument(
@@ -48,16 +44,9 @@ def add_commands(commands: Any) -> None:
     diff.set_defaults(run=_diff)
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, size = (part.strip() for part in text.partition("="))
-    if not name or not size.isdecimal():
-        raise argparse.ArgumentTypeError(f"a size is written as n=8, not {text!r}")
-    return name, int(size)
-
-
 def _trace(options: argparse.Namespace) -> int:
     _refuse_overwriting([options.html, options.save], [options.dumps, options.original, options.inputs])
-    original = options.original and _module(options.original)
+    original = options.original and loaded_module(options.original)
     settings = {"function": options.function, "rtol": options.rtol, "atol": options.atol}
     trace = wb.trace(options.dumps, original, sizes=dict(options.size), **settings)
     if not trace.steps and not trace.error:
@@ -88,17 +77,11 @@ def _confirmation(trace: "wb.Trace") -> str:
 
 def _diff(options: argparse.Namespace) -> int:
     _refuse_overwriting([options.html], [options.before, options.after])
-    diff = wb.diff(_module(options.before), _module(options.after))
+    diff = wb.diff(loaded_module(options.before), loaded_module(options.after))
     print(diff)
     if options.html:
         diff.save_html(options.html)
     return _STATUS["different" if diff else "same"]
-
-
-def _module(path: Path) -> "IRModule":
-    if not isinstance(loaded := wb.load(path), wb.IRModule):
-        raise WorkbenchError(f"{path} is a saved trace, and not a module. Give it to `workbench trace`.")
-    return loaded
 
 
 def _refuse_overwriting(outputs: list[Path | None], inputs: list[Path | None]) -> None:

@@ -66,9 +66,9 @@ def test_greedy_tokens_with_a_cache_also_on_three_devices(name):
     assert greedy(main, prompt, empty, count, **main.place(**weights)) == expected
 
 
-def static_cache(model, length):
+def static_cache(model, length, device="cpu"):
     cache = transformers.StaticCache(model.config, max_cache_len=length)
-    cache.early_initialization(1, 3, 8, torch.float32, "cpu")
+    cache.early_initialization(1, 3, 8, torch.float32, device)
     return cache
 
 
@@ -131,6 +131,16 @@ def check_meta_device():
     )
 
 
+def check_meta_cache():
+    with torch.device("meta"):
+        empty = tiny()
+    module = wb.from_torch(empty, (PROMPT,), kwargs={"cache": static_cache(empty, 12, "meta")})
+    _, *cache = module["main"].params[:4]
+    zeros = [np.zeros(x.struct_info.dims, x.struct_info.dtype) for x in cache]
+    logits, *_ = wb.interpret(module)["main"](PROMPT.numpy(), *zeros, **wb.torch_weights(model := tiny()))
+    assert_close(logits, model(PROMPT).logits, 1e-4)
+
+
 def check_training_mode():
     with pytest.raises(wb.UnsupportedError, match=r"eval\(\)"):
         wb.from_torch(tiny(attention_dropout=0.5), (PROMPT,))
@@ -145,6 +155,7 @@ def check_training_mode():
         check_sliding_and_full_layers,
         check_padded_batch,
         check_meta_device,
+        check_meta_cache,
         check_training_mode,
     ],
 )

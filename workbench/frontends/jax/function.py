@@ -90,7 +90,7 @@ def _leaf_names(function: Callable[..., Any], args: Sequence[Any]) -> tuple[list
         for path, _ in jax.tree.leaves_with_path(argument)
     ]
     names = [identifier(f"{name}_{keystr(path, simple=True, separator='_')}") for name, path in leaves]
-    return names, [name + keystr(path) for name, path in leaves]
+    return list(map(NameSupply().take, names)), [name + keystr(path) for name, path in leaves]
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -22,6 +22,7 @@ from workbench.frontends.torch.guards import InputSizes
 from workbench.frontends.torch.sizes import SizeTable, as_tensor
 from workbench.frontends.torch.weights import as_constant, has_values, identity
 from workbench.ir import Attrs, Expr, IRModule, PrimStructInfo, Tuple, Var
+from workbench.transform.cleanup.dead_code import without_dead_code
 
 _Named: TypeAlias = tuple[str, torch.Tensor]
 
@@ -44,7 +45,8 @@ def imported(program: Program, weights_are_parameters: bool) -> IRModule:
         results = _results(program, builder, inputs, values)
     builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
     module.add("main", builder.finish())
-    return module.finish()
+    # Attention does not read a mask that it has recognised, which can be the largest tensor of all.
+    return without_dead_code(module.finish(), [])
 
 
 def _add_parameters(

@@ -9,6 +9,7 @@ from typing import Self, TypeAlias
 
 from workbench import limits
 from workbench.analysis import reachable, subexpressions, typed_values
+from workbench.analysis.donation import Donate
 from workbench.analysis.lowered import has_explicit_memory
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Call, DeviceMesh, DTensorStructInfo, Function, IRModule, as_module, leaves
@@ -31,6 +32,7 @@ class Request:
     hardware: Hardware
     """Its `memory` is the search's limit."""
     sizes: Mapping[str, int]
+    donate: Donate = None
 
     @classmethod
     def checked(
@@ -40,16 +42,17 @@ class Request:
         hardware: Hardware | None,
         memory_limit: float | None,
         sizes: Mapping[str, int] | None,
+        donate: Donate = None,
     ) -> Self:
         hardware = checked_hardware(hardware)
         if memory_limit is not None:
             hardware = hardware.replace(memory=positive("memory_limit", "bytes", memory_limit))
-        request = cls(as_module(mod), function, hardware, {} if sizes is None else sizes)
+        request = cls(as_module(mod), function, hardware, {} if sizes is None else sizes, donate)
         request._check()
         return request
 
     def plan(self, module: IRModule) -> Plan:
-        planned = plan(module, self.hardware, sizes=self.sizes, function=self.function)
+        planned = plan(module, self.hardware, sizes=self.sizes, function=self.function, donate=self.donate)
         if names := planned.symbols:
             example = ", ".join(f'"{name}": ...' for name in names)
             listed = ", ".join(f"`{name}`" for name in names)
@@ -118,14 +121,17 @@ class Request:
 
 
 def _mesh_shapes(devices: int, hardware: Hardware) -> list[tuple[int, ...]]:
-    """Shapes with as many axes as the hardware has links for, or else with one axis or two ascending ones.
+    """Shapes with as many axes as the hardware has links for, or else with one axis or two.
 
-    The squarest come first, since they usually win and the time may run out.
+    The squarest come first, since they usually win and the time may run out. Where all links are alike, the
+    order of the axes does not matter. Where there are nodes, an axis that fills one comes first of all.
     """
     if links := [len(x) for x in (hardware.link_bandwidth, hardware.link_latency) if isinstance(x, tuple)]:
         return sorted(_factorings(devices, min(links)), key=max)
-    pairs = (pair for pair in _factorings(devices, _USUAL_AXES) if 1 < pair[0] <= pair[1])
-    return sorted([(devices,), *pairs], key=max)
+    node = hardware.levels[0].devices if hardware.levels else devices
+    is_ordered = node < devices or hardware.torus is not None
+    pairs = (x for x in _factorings(devices, _USUAL_AXES) if min(x) > 1 and (is_ordered or x[0] <= x[1]))
+    return sorted([(devices,), *pairs], key=lambda shape: (shape[1:] != (node,), max(shape)))
 
 
 def _factorings(number: int, count: int) -> Iterator[tuple[int, ...]]:

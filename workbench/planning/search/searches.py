@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from workbench.analysis.donation import Donate
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, as_module
@@ -67,16 +68,17 @@ def auto_shard(
     hardware: Hardware | None = None,
     sizes: Mapping[str, int] | None = None,
     function: str = "main",
+    donate: Donate = None,
     time_limit: float = 60,
 ) -> IRModule:
     """The module as DTensors, sharded for the least predicted time within `memory_limit` bytes a device.
 
     The module's annotations are kept. `mesh` may also be a list of meshes, or a number of devices, whose
-    shapes are compared. The limit defaults to the hardware's memory, and `sizes` is as for `wb.plan`.
-    After `time_limit` seconds the best so far comes back, with a warning that gives its optimality gap.
+    shapes are compared. The limit defaults to the hardware's memory, and `sizes` and `donate` are as for
+    `wb.plan`. After `time_limit` seconds the best so far comes back, with a warning that gives its gap.
     """
     deadline = time.monotonic() + positive("time_limit", "seconds", time_limit)
-    request = Request.checked(mod, function, hardware, memory_limit, sizes)
+    request = Request.checked(mod, function, hardware, memory_limit, sizes, donate)
     meshes = MeshComparison(request, request.meshes(mesh), deadline)
     if not meshes.best.plan.fits:
         raise does_not_fit(meshes.best, is_annotated=bool(request.own_meshes))
@@ -93,6 +95,7 @@ def search_shardings(
     hardware: Hardware | None = None,
     sizes: Mapping[str, int] | None = None,
     function: str = "main",
+    donate: Donate = None,
     time_limit: float = 60,
     beside: Mapping[str, IRModule] | None = None,
 ) -> ShardingSearch:
@@ -103,7 +106,7 @@ def search_shardings(
     """
     seconds = positive("time_limit", "seconds", time_limit)
     deadline = time.monotonic() + seconds
-    request = Request.checked(mod, function, hardware, memory_limit, sizes)
+    request = Request.checked(mod, function, hardware, memory_limit, sizes, donate)
     own = _users_own(request, {} if beside is None else beside)
     meshes = MeshComparison(request, request.meshes(mesh), deadline)
     _warn_if_unfinished(meshes, time_limit)

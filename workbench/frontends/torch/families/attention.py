@@ -4,13 +4,17 @@ import math
 from collections.abc import Sequence
 
 from workbench.errors import UnsupportedError
+from workbench.frontends.common.bands import CausalMask, causal_mask_of
 from workbench.frontends.common.shapes import positions, swapped
 from workbench.frontends.common.values import dims_of, dtype_of, scalar
-from workbench.frontends.torch.converters import Result, converts
+from workbench.frontends.torch.converters import Context, Result, converts
 from workbench.frontends.torch.families.operands import Operand, as_operand, broadcast_to, with_dims
-from workbench.ir import Constant, Expr
+from workbench.ir import Constant, Expr, Var
 from workbench.script import relax as R
-from workbench.symbolic import Dim, product
+from workbench.symbolic import Dim, at_most, product
+
+_LARGE_MASK = 2**24
+"""TVM cannot legalise a window, so that stays a mask unless the mask would have this many elements."""
 
 
 def _of_rank_4(x: Expr, batch: Sequence[Dim], *, may_broadcast: bool = False) -> Expr:
@@ -35,6 +39,18 @@ def _bias(mask: Expr, dtype: str) -> tuple[Expr, Expr]:
     return R.where(sees_a_key, mask, scalar(0, mask)), sees_a_key
 
 
+def _as_causal(mask: Expr, rows: Dim, columns: Dim, context: Context) -> CausalMask | None:
+    """An export makes `transformers` spell out every mask, even where it would pass `is_causal`."""
+
+    def value_of(x: Expr) -> Expr | None:
+        binding = context.emitter.builder.visible.get(x) if isinstance(x, Var) else None
+        return binding and binding.value
+
+    found = causal_mask_of(mask, rows, columns, value_of) if dtype_of(mask) == "bool" else None
+    is_large = at_most(_LARGE_MASK, rows * columns)
+    return found if found and (found.window_size is None or is_large) else None
+
+
 @converts("scaled_dot_product_attention")
 def attention(
     query: Expr,
@@ -47,6 +63,7 @@ def attention(
     scale: Operand | None,
     enable_gqa: bool,
     out: Result,
+    context: Context,
 ) -> Expr:
     """A query that sees no key gives zeros."""
     if dropout:
@@ -60,6 +77,9 @@ def attention(
     if mask is None:
         result = R.nn.attention(*operands, None, scale, "TopLeft" if is_causal else None)
         return with_dims(swapped(result), out.dims)
+
+    if not is_causal and (causal := _as_causal(mask, rows, columns, context)):
+        return with_dims(swapped(R.nn.attention(*operands, None, scale, *causal)), out.dims)
 
     mask = _of_rank_4(mask, batch, may_broadcast=True)
     mask = broadcast_to(mask, [*dims_of(mask)[:3], columns])

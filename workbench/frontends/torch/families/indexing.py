@@ -121,9 +121,11 @@ def index_put(x: Expr, indices: Sequence[Expr | None], values: Expr, accumulate:
 
 @converts("index_copy")
 def index_copy(x: Expr, axis: int, indices: Expr, source: Expr, *, out: Result) -> Expr:
-    x = with_an_axis(x)
-    subscript = [*[None] * axis_of(x, axis), with_an_axis(indices)]
-    return of_rank(index_put(x, subscript, with_an_axis(source), False), out)
+    """This is how a static cache is written, so it must not transpose `x`, which would copy the cache."""
+    x, indices, source = map(with_an_axis, (x, indices, source))
+    if not (axis := axis_of(x, axis)):
+        return of_rank(index_put(x, [indices], source, False), out)
+    return R.scatter_elements(x, broadcast_to(along(indices, x, axis), dims_of(source)), source, axis)
 
 
 @converts("masked_scatter")
