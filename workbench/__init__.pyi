@@ -101,5 +101,7 @@ from workbench.tracing.run_values import Recorded as Recorded
 from workbench.tracing.shrinking import shrink as shrink
 from workbench.tracing.steps import Step as Step
 from workbench.tracing.traces import Lineage as Lineage
+from workbench.transform.training.state import training_state as training_state
+from workbench.transform.training.step import training_step as training_step
 
 __version__: str

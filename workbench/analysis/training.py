@@ -21,6 +21,8 @@ PARAMETER_ROLES = "parameter_roles"
 """The attribute of a step that gives, for each role, the positions of its parameters."""
 NUM_GRADIENTS = "num_gradients"
 """The attribute of a microbatch's function that says how many gradients follow the loss in its results."""
+OPTIMIZER = "optimizer"
+"""The attribute that marks the function which updates a weight."""
 
 _REASONS: dict[PhaseKind, str | None] = {
     "forward": None,

@@ -77,20 +77,22 @@ def scalar_target(function: Function, name: str, index: int) -> Path:
     return path
 
 
+def name_of(given: object) -> str | None:
+    """The name of a variable, which may be a workspace's or TVM's. A string is its own."""
+    var = given.current() if isinstance(given, Handle) else given
+    name = var if isinstance(var, str) else getattr(var, "name", None)
+    return name if isinstance(name, str) else None
+
+
 def _variables(function: Function) -> list[Var]:
     return [*function.params, *(binding.var for binding in function.body.bindings)]
 
 
 def _names_in(function: Function, name: str, wanted: Sequence[Any]) -> list[str]:
-    """By name, since a variable may be TVM's, or one of an earlier version of the function."""
     variables, names = {var.name: var for var in reversed(_variables(function))}, []
     for each in wanted:
-        given = (
-            each
-            if isinstance(each, str)
-            else getattr(each.current() if isinstance(each, Handle) else each, "name", None)
-        )
-        if given not in variables:
+        given = name_of(each)
+        if given is None or given not in variables:
             raise WorkbenchError(f"`{name}` has no parameter or variable `{given or each}`")
         if given in names:
             raise WorkbenchError(f"require_grads lists `{given}` twice")

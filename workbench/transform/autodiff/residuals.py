@@ -147,12 +147,12 @@ class Residuals:
         match value:
             case TupleGetItem(tuple_value=Var() as source, index=index) if source in self._definitions:
                 if (source, index) not in self._fields:
-                    self._fields[source, index] = self._add(source, value, f"{source.name}_{index}")
+                    self._fields[source, index] = self._add(source, value, f"saved_{source.name}_{index}")
                 return self._fields[source, index]
             case Call(op=op, args=[Var() as source]) if source in self._definitions:
                 is_narrowed = op is astype and _bytes(value.struct_info) < _bytes(source.struct_info)
                 if op is shape_of or is_narrowed:
-                    return self._add(source, value, f"{source.name}_saved")
+                    return self._add(source, value, f"saved_{source.name}")
         return value
 
     def _add(self, source: Var, value: Expr, name: str) -> Var:

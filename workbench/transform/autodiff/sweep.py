@@ -182,11 +182,12 @@ class ReverseSweep:
 
         def added(name: str, value: Expr) -> Binding:
             helping = replace(origin_in(self._kind, binding.origin), continues=())
-            return Binding(Var(f"{var.name}_{name}", value.struct_info), value, helping)
+            return Binding(Var(name, value.struct_info), value, helping)
 
-        packed = added("forward", Call(derivative.forward, call.args))
+        packed = added(f"{var.name}_forward", Call(derivative.forward, call.args))
         fields = [
-            added(name, TupleGetItem(packed.var, at)) for at, name in enumerate(derivative.residuals, 1)
+            added(f"saved_{name}", TupleGetItem(packed.var, at))
+            for at, name in enumerate(derivative.residuals, 1)
         ]
         self._calls[var] = _SplitCall(derivative, binding, [each.var for each in fields])
         if var in context.recomputation.inside:

@@ -1,0 +1,1 @@
+"""Training steps: `step` puts one together from the parts that the other modules make."""
