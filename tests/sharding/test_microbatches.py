@@ -23,7 +23,8 @@ class Module:
         first = cls.products(rows, w)
         second = cls.products(R.abs(rows), w)
         both = R.add(first[1], second[1])
-        return (R.astype(both, "float32"), first[0])
+        wide = R.astype(both, "float32")
+        return (wide, first[0])
 
     @R.function
     def main(x: R.Tensor((4, 3, 8), "DTYPE"), w: R.Tensor((8, 6), "DTYPE")):
@@ -38,7 +39,7 @@ LAYOUTS = {
     "uneven": ((3,), {"x": "S[0]"}),
     "data and tensor": ((2, 2), {"x": "S[0], R", "w": "R, S[1]"}),
     "two data axes": ((2, 2), {"x": "S[0], S[0]"}),
-    "scattered": ((2,), {"x": "S[0]", "w": "R", "both": "R", "total": "S[0]"}),
+    "scattered": ((2,), {"x": "S[0]", "w": "R", "wide": "R", "total": "S[0]"}),
 }
 
 
@@ -49,6 +50,7 @@ def collectives(lowered, function):
 
 
 @pytest.mark.filterwarnings("ignore:dimension")
+@pytest.mark.sliced(first=5, second=2)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_sums_are_reduced_after_the_loop(layout, dtype):

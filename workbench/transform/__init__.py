@@ -31,6 +31,7 @@ from workbench.transform.distributed import (
     LegalizeRedistribute,
     LowerDistIR,
     LowerGlobalViewToLocalView,
+    Pipeline,
     PropagateSharding,
 )
 from workbench.transform.functions.bind_params import BindParams
@@ -86,6 +87,7 @@ __all__ = [
     "PassInfo",
     "PassInstrument",
     "PassTimingInstrument",
+    "Pipeline",
     "PrintAfterAll",
     "PrintBeforeAll",
     "PropagateSharding",

@@ -8,6 +8,7 @@ from workbench.transform.distributed.annotate_sharding import AnnotateSharding
 from workbench.transform.distributed.legalize_redistribute import LegalizeRedistribute
 from workbench.transform.distributed.local_view import LowerGlobalViewToLocalView
 from workbench.transform.distributed.lower_dist_ir import LowerDistIR
+from workbench.transform.distributed.pipeline import Pipeline
 from workbench.transform.distributed.propagate_sharding import PropagateSharding
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "LegalizeRedistribute",
     "LowerDistIR",
     "LowerGlobalViewToLocalView",
+    "Pipeline",
     "PropagateSharding",
 ]
