@@ -44,6 +44,7 @@ from workbench.sharding.graph import (
     with_placements,
 )
 from workbench.sharding.graph_builder import graph_of
+from workbench.sharding.grouped_heads import with_grouped_heads
 from workbench.sharding.instances import functions_to_shard, name_instances
 from workbench.sharding.trees import map_tree
 
@@ -53,6 +54,7 @@ def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
     roots = functions_to_shard(module, only_annotated=only_annotated)
     if not roots:
         return module
+    module = with_grouped_heads(module, roots)
     graph = graph_of(module, roots)
     propagate_graph(graph)
     return apply_shardings(graph, module, roots)
