@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo
+from workbench.ir import Call, Constant, Expr, ShapeExpr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
@@ -23,6 +25,7 @@ from workbench.ops.gradients import (
 from workbench.ops.numerics import positions
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Ints, MaybeInt, MaybeInts, ShapeValue, Tensor
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import like_input, like_input_along_axis, require_dtype, require_same_size, with_size
 from workbench.ops.te.nests import Index, broadcast_index, broadcasts_to, fill, from_front, unraveled
 from workbench.symbolic import Dim, PrimExpr, product, same_size
@@ -45,7 +48,12 @@ def _permute_factors(x: TensorArg, *, axes: Sequence[int] | None) -> Factors:
 
 
 @operator(
-    "permute_dims", infer=_permute_result, factors=_permute_factors, flops=free, kernel_name="transpose"
+    "permute_dims",
+    infer=_permute_result,
+    factors=_permute_factors,
+    flops=free,
+    kernel_name="transpose",
+    linear="jointly",
 )
 def permute_dims(xp: Backend, x: Tensor, axes: MaybeInts = None) -> Array:
     """The tensor with its axes in another order, reversed by default."""
@@ -160,13 +168,29 @@ def _repeat_factors(data: TensorArg, *, axis: int | None) -> Factors:
             [[0 if dims else None]],
             dict(enumerate(dims[:1])),
         )
-    return Factors([range(data.ndim)], [range(data.ndim)], {data.axis(axis): dims[axis]})
+    labels, at = range(data.ndim), data.axis(axis)
+    if not isinstance(dims[at], int):
+        return Factors([labels], [labels], {at: dims[at]})
+    originals = ["originals" if label == at else label for label in labels]
+    return Factors([originals], [labels], {"originals": dims[at]}, major_of={"originals": at})
 
 
 @operator("repeat", infer=_repeat_result, factors=_repeat_factors, flops=free)
 def repeat(xp: Backend, data: Tensor, repeats: Int, axis: MaybeInt = None) -> Array:
     """Each element several times in a row, along an axis or in the flattened tensor."""
     return xp.repeat(data, repeats, axis)
+
+
+@repeat.partitioned_by
+def _repeat_shard(call: Call, split: Partition) -> Expr | None:
+    """With more devices than originals, as of KV heads, each device picks those of its own copies."""
+    (data,), repeats = call.args, call.attrs.repeats
+    if not repeats:
+        return None
+    axis = call.attrs.axis % len(dims_of(data))
+    originals = R.floor_divide(split.positions(axis), Constant.of(np.asarray(repeats, np.int64)))
+    picked: Expr = R.take(data, originals - split.offset("originals"), axis)
+    return picked
 
 
 @repeat.as_loop_nest

@@ -3,7 +3,8 @@
 Sharding propagation (`propagation`) gives every tensor a placement, in the manner of Shardy:
 
 1. `graph_builder` reads the module into a `graph` of tensors, joined by the sharding factors of each call.
-2. `factor_propagation` spreads the annotations over the graph with a worklist.
+2. `factor_propagation` spreads the annotations over the graph with a worklist. `unmerging` rewrites away
+   the reshapes that stop a split.
 3. `propagation` rewrites the module with DTensor types. `explicit_reshards` inserts a `redistribute` at each
    conflict, `instances` names the specialised copies of functions, and `explanation` records the causes.
 

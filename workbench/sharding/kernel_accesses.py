@@ -108,7 +108,7 @@ class LoopAccesses:
         if buffers_read(index):
             self._inspect(nest, index)
         else:
-            form = Affine({index: 1}) if isinstance(index, Symbol) else affine_form(index, self._bounds(nest))
+            form = Affine({index: 1}) if isinstance(index, Symbol) else affine_form(index, self.bounds(nest))
             for loop in nest.loops_in(*expressions_in(form.terms)):
                 if form == Affine({loop.var: 1}) and same_size(loop.span.stop, size):
                     leader = loop
@@ -128,14 +128,14 @@ class LoopAccesses:
 
     def _follows(self, index: PrimExpr, loop: For, size: Dim, nest: Nest) -> bool:
         """Whether each period of the loop has its own equal share of `size`, in order."""
-        form = affine_form(index, bounds := self._bounds(nest))
+        form = affine_form(index, bounds := self.bounds(nest))
         stride = form.stride(loop.var, period := form.period(loop.var))
         if stride is None or not same_size(stride * loop.span.stop, size * period):
             return False
         first = Bounds(bounds.known | {loop.var: Interval(0, simplify(period - 1))}, self._sizes)
         return first.is_below(affine_form(index, first).interval(first), stride)
 
-    def _bounds(self, nest: Nest) -> Bounds:
+    def bounds(self, nest: Nest) -> Bounds:
         if nest.loops not in self._known_bounds:
             self._known_bounds[nest.loops] = Bounds.in_loops(filter(self.is_regular, nest.loops), self._sizes)
         return self._known_bounds[nest.loops]

@@ -3,16 +3,27 @@
 Symbols go on standing for the global sizes, so a mean still divides by the global count.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
-from workbench.ir.kernel import Axis, Buffer, For, PrimFunc, Region, Span, Store, symbols_defined_by
+from workbench.ir.kernel import (
+    Axis,
+    Buffer,
+    For,
+    PrimFunc,
+    Region,
+    Span,
+    Store,
+    statements,
+    symbols_defined_by,
+)
 from workbench.ir.placement import block_size
 from workbench.ops.collectives import partial_dtype
 from workbench.sharding.kernel_accesses import Extent
 from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim
 from workbench.tir import PyStmtExprMutator
 from workbench.tir.accesses import buffers_read
+from workbench.tir.visitors import post_order
 
 
 def local_kernel(
@@ -27,6 +38,18 @@ def local_kernel(
     sizes = [symbol for symbol in local.size_symbols if symbol not in defined]
     params = (*local.params[:input_count], *sizes, *local.params[input_count:])
     return replace(local, params=params, attrs=local.attrs.without("global_symbol")), sizes
+
+
+def with_params(kernel: PrimFunc, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> PrimFunc:
+    """A private kernel of these buffers. Between them it takes the scalars that their shapes leave open."""
+    buffers = (*inputs, *outputs)
+    defined = {
+        *symbols_defined_by(buffers),
+        *(x for each in statements(kernel.body) for x in each.definitions),
+    }
+    used = post_order(replace(kernel, params=buffers))
+    scalars = [node for node in used if isinstance(node, Symbol) and node not in defined]
+    return replace(kernel, params=(*inputs, *scalars, *outputs), attrs=kernel.attrs.without("global_symbol"))
 
 
 def _wide(dtype: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache
 from itertools import repeat
 
 from workbench.builder import Rewriter
@@ -47,6 +48,7 @@ from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.grouped_heads import with_grouped_heads
 from workbench.sharding.instances import functions_to_shard, name_instances
 from workbench.sharding.trees import map_tree
+from workbench.sharding.unmerging import unmerged_where_needed
 
 
 def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
@@ -54,10 +56,14 @@ def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
     roots = functions_to_shard(module, only_annotated=only_annotated)
     if not roots:
         return module
-    module = with_grouped_heads(module, roots)
-    graph = graph_of(module, roots)
-    propagate_graph(graph)
-    return apply_shardings(graph, module, roots)
+
+    @cache
+    def propagated(each: IRModule) -> ShardingGraph:
+        propagate_graph(graph := graph_of(each, roots))
+        return graph
+
+    module = unmerged_where_needed(with_grouped_heads(module, roots), propagated)
+    return apply_shardings(propagated(module), module, roots)
 
 
 def apply_shardings(graph: ShardingGraph, module: IRModule, roots: list[str]) -> IRModule:
