@@ -1,6 +1,6 @@
 """Resharding: the cheapest sequence of collectives that takes a tensor from one sharding to another.
 
-Each collective adds or removes the minor mesh axes of a dimension, or permutes the shards. Dijkstra's
+Each collective adds or removes the minor mesh axes of a dimension, or permutes the shards. The A*
 algorithm finds the sequence in which one device sends the fewest bytes. For example, "S[0]" becomes "S[1]" by
 one all-to-all, and a partial sum becomes "S[0]" by one reduce-scatter.
 """
@@ -9,11 +9,12 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count, permutations
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, tensor_of
+from workbench.sharding.resharding_grids import HOP_COST, Grid, Grids
 from workbench.symbolic import Dim, exact_quotient
 
 Axes: TypeAlias = tuple[int, ...]
@@ -25,8 +26,8 @@ Sharding: TypeAlias = tuple[Axes, ...]
 Kind: TypeAlias = Literal["slice", "all_gather", "all_to_all", "permute", "all_reduce", "reduce_scatter"]
 
 _AXES_SEARCHED_FULLY = 3
-_HOP_COST = 1e-4
-"""Breaks ties: of two reshardings that send as much, the one with fewer collectives wins."""
+_DIGITS = 12
+_ROUNDING = 10.0**-_DIGITS
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +92,10 @@ def plan_resharding(
     reduction: str = "sum",
 ) -> Resharding:
     """`partial` lists the mesh axes along which the devices hold partial results of `reduction`."""
+    if source == target and not partial:
+        return Resharding((), 0)
     divisors = tuple(_divisor(size, len(mesh.device_ids)) for size in dims)
-    return _ShortestPath(mesh.shape, divisors, source, target, partial, reduction == "sum").best()
+    return _cheapest(mesh.shape, divisors, _State(source, partial), target, reduction == "sum")
 
 
 def _divisor(size: Dim, devices: int) -> int:
@@ -101,96 +104,145 @@ def _divisor(size: Dim, devices: int) -> int:
     return next(n for n in range(devices, 0, -1) if devices % n == 0 and exact_quotient(size, n) is not None)
 
 
-@dataclass(frozen=True, slots=True)
-class _ShortestPath:
-    mesh_shape: tuple[int, ...]
-    divisors: tuple[int, ...]
-    """For each dimension, the largest number of shards that provably divides it."""
-    source: Sharding
-    target: Sharding
+class _State(NamedTuple):
+    sharding: Sharding
     partial: Axes
-    can_scatter: bool
 
-    @lru_cache(maxsize=4096)  # noqa: B019 (the search is the key, and is small)
-    def best(self) -> Resharding:
-        order, seen, permuted = count(), set[object](), set[object]()
-        queue: list[tuple[float, int, Sharding, Axes, tuple[Hop, ...]]]
-        queue = [(0, 0, self.source, self.partial, ())]
+
+@lru_cache(maxsize=4096)
+def _cheapest(
+    mesh_shape: tuple[int, ...], divisors: tuple[int, ...], start: _State, target: Sharding, can_scatter: bool
+) -> Resharding:
+    return _Search(mesh_shape, divisors, start, target, can_scatter).run()
+
+
+class _Search:
+    def __init__(
+        self,
+        mesh_shape: tuple[int, ...],
+        divisors: tuple[int, ...],
+        start: _State,
+        target: Sharding,
+        can_scatter: bool,
+    ) -> None:
+        self._start, self._target, self._can_scatter = start, target, can_scatter
+        self._target_axes = target_axes = sum(target, ())
+        self._target_dims = [dim for dim, axes in enumerate(target) if axes]
+        self._parts = parts = cache(lambda axes: math.prod(mesh_shape[axis] for axis in axes))
+        self._unwanted = cache(lambda axes: parts(tuple(axis for axis in axes if axis not in target_axes)))
+        is_small = sum(size > 1 for size in mesh_shape) <= _AXES_SEARCHED_FULLY
+        involved = {*sum(start.sharding, ()), *start.partial, *target_axes}
+        sizes = tuple(sorted(mesh_shape[axis] for axis in involved))
+        self._grids = Grids(sizes, divisors, self._grid(target), may_overshoot=is_small)
+        self._distances = self._grids.distances(self._grid(start.sharding))
+
+    def run(self) -> Resharding:
+        """The queue holds states, and also the permutes of a state, which are listed only in their turn."""
+        routes, order = {self._start: Resharding((), 0)}, count()
+        queue: list[tuple[float, float, int, _State, bool]] = []
+        permuted: dict[object, float] = {}
+
+        def enqueue(state: _State, *, permutes: bool = False) -> None:
+            cost = routes[state].cost
+            promise = round(cost + self._least_cost(state, must_permute=permutes), _DIGITS)
+            heapq.heappush(queue, (promise, -cost, next(order), state, permutes))  # ties go to the furthest
+
+        enqueue(self._start)
         while True:
-            cost, _, sharding, partial, hops = heapq.heappop(queue)
-            if sharding == self.target and not partial:
-                return Resharding(hops, cost)
-            if (sharding, partial) in seen:
+            _, negated, _, state, permutes = heapq.heappop(queue)
+            (sharding, partial), (hops, cost) = state, routes[state]
+            if sharding == self._target and not partial:
+                return routes[state]
+            if cost < -negated:  # a cheaper route has reached it since
                 continue
-            seen.add((sharding, partial))
+            if permutes:
+                # A permute costs the same from any sharding with this grid, so the cheapest one will do.
+                grid = self._grid(sharding), frozenset(sum(sharding, ()))
+                if permuted.get(grid, math.inf) <= cost + _ROUNDING:
+                    continue
+                permuted[grid] = cost
+            elif not partial:
+                enqueue(state, permutes=True)
             local_share = 1 / self._parts(sum(sharding, ()))
-            # A permute costs the same from any sharding with this grid, so the first one reached will do.
-            grid = tuple(map(self._parts, sharding)), frozenset(sum(sharding, ()))
-            hops_from = self._hops(sharding, partial, may_permute=not partial and grid not in permuted)
-            permuted.update([] if partial else [grid])
-            for hop in hops_from:
+            for hop in self._permutes(sharding) if permutes else self._hops(sharding, partial):
                 sent = local_share * sent_share(hop.kind, self._parts(hop.mesh_axes))
-                left = tuple(axis for axis in partial if axis not in hop.mesh_axes)
-                step = sent + (_HOP_COST if sent else _HOP_COST / 100)
-                if (hop.after, left) not in seen:
-                    heapq.heappush(queue, (cost + step, next(order), hop.after, left, (*hops, hop)))
+                total = cost + sent + (HOP_COST if sent else HOP_COST / 100)
+                reached = _State(hop.after, tuple(axis for axis in partial if axis not in hop.mesh_axes))
+                if reached not in routes or total + _ROUNDING < routes[reached].cost:
+                    routes[reached] = Resharding((*hops, hop), total)
+                    enqueue(reached)
 
-    def _hops(self, sharding: Sharding, partial: Axes, *, may_permute: bool) -> Iterator[Hop]:
-        used, target_axes = sum(sharding, ()), sum(self.target, ())
-        target_dims = [dim for dim, axes in enumerate(self.target) if axes]
+    def _least_cost(self, state: _State, *, must_permute: bool) -> float:
+        """A lower bound on the rest of a route, as if every hop ran on the smallest possible shards.
+
+        Any route must change the grid. One without a permute must also rid each dimension of its misplaced
+        axes, and gather those that the target lacks.
+        """
+        (sharding, partial), parts = state, self._parts
+        used, regridding = sum(sharding, ()), self._distances.get(self._grid(sharding), math.inf)
+        if must_permute:
+            return regridding + 1 / parts(used) + HOP_COST
+        smallest = 1 / (parts(self._target_axes) * self._unwanted(used + partial))
+        shedding = smallest * (self._unwanted(used) - 1)
+        for axes, wanted in zip(sharding, self._target, strict=True):
+            if axes != wanted[: len(axes)]:
+                misplaced = next(axes[at:] for at, axis in enumerate(axes) if wanted[at : at + 1] != (axis,))
+                moved = parts(misplaced) // self._unwanted(misplaced)
+                shedding += smallest * sent_share("all_to_all", moved) + HOP_COST
+        least = min(max(shedding, regridding), regridding + smallest + HOP_COST)
+        if partial:
+            unscattered = self._unwanted(partial) if self._can_scatter else parts(partial)
+            least += smallest * (parts(partial) + unscattered - 2) + HOP_COST
+        return least
+
+    def _hops(self, sharding: Sharding, partial: Axes) -> Iterator[Hop]:
+        """All but the permutes."""
+        used, target_axes, parts, grids = sum(sharding, ()), self._target_axes, self._parts, self._grids
         if partial:
             yield Hop("all_reduce", partial, sharding, sharding)
             if kept := tuple(axis for axis in partial if axis not in target_axes):
                 yield Hop("all_reduce", kept, sharding, sharding)
         # Only the target's axes may split the tensor, so a plain all-reduce stays one collective.
-        free = [axis for axis in target_axes if axis not in used and axis not in partial]
-        scattered = [axis for axis in partial if axis in target_axes and self.can_scatter]
-        kinds: list[tuple[Kind, list[int]]] = [("slice", free), ("reduce_scatter", scattered)]
+        free = tuple(axis for axis in target_axes if axis not in used and axis not in partial)
+        scattered = tuple(axis for axis in partial if axis in target_axes and self._can_scatter)
+        kinds: list[tuple[Kind, Axes]] = [("slice", free), ("reduce_scatter", scattered)]
         for kind, candidates in kinds:
             for axes in _orderings(candidates):
-                for dim in target_dims:
-                    if self._may_split(dim, sharding[dim], axes):
+                for dim in self._target_dims:
+                    if grids.may_split(dim, parts(sharding[dim]), parts(axes)):
                         yield Hop(kind, axes, sharding, _with(sharding, dim, sharding[dim] + axes))
         for dim, split_axes in enumerate(sharding):
             for major, minor in ((split_axes[:at], split_axes[at:]) for at in range(len(split_axes))):
-                if self._nests(dim, major, minor):
+                if grids.nests(dim, parts(major), parts(minor)):
                     yield Hop("all_gather", minor, sharding, joined := _with(sharding, dim, major))
-                    for other in target_dims:
-                        if other != dim and self._may_split(other, sharding[other], minor):
+                    for other in self._target_dims:
+                        if other != dim and grids.may_split(other, parts(sharding[other]), parts(minor)):
                             after = _with(joined, other, sharding[other] + minor)
                             yield Hop("all_to_all", minor, sharding, after)
-        if may_permute:
-            for after in self._permutations(sharding, tuple(sorted({*used, *target_axes}))):
-                if after != sharding:
-                    yield Hop("permute", tuple(sorted({*used, *sum(after, ())})), sharding, after)
 
-    def _permutations(self, sharding: Sharding, axes: Axes) -> Iterator[Sharding]:
+    def _permutes(self, sharding: Sharding) -> Iterator[Hop]:
+        used = sum(sharding, ())
+        for after in self._alike(sharding, tuple(sorted({*used, *self._target_axes}))):
+            yield Hop("permute", tuple(sorted({*used, *sum(after, ())})), sharding, after)
+
+    def _alike(self, sharding: Sharding, axes: Axes) -> Iterator[Sharding]:
         """Every sharding over some of `axes` that has as many shards along each dimension."""
         if not sharding:
             yield ()
             return
+        wanted = self._parts(sharding[0])
         for chosen in _orderings(axes) if sharding[0] else [()]:
-            if self._parts(chosen) == self._parts(sharding[0]):
+            if self._parts(chosen) == wanted:
                 rest = tuple(axis for axis in axes if axis not in chosen)
-                yield from ((chosen, *others) for others in self._permutations(sharding[1:], rest))
+                yield from ((chosen, *others) for others in self._alike(sharding[1:], rest))
 
-    def _may_split(self, dim: int, major: Axes, minor: Axes) -> bool:
-        """Splitting finer than the target can save bytes, but on many axes it floods the search."""
-        is_small = sum(size > 1 for size in self.mesh_shape) <= _AXES_SEARCHED_FULLY
-        is_finer = self._parts(self.target[dim]) % self._parts(major + minor) != 0
-        return (is_small or not is_finer) and self._nests(dim, major, minor)
-
-    def _nests(self, dim: int, major: Axes, minor: Axes) -> bool:
-        """Whether each finer shard is contained in one coarser shard. With padding it need not be."""
-        return not major or self.divisors[dim] % self._parts(major + minor) == 0
-
-    def _parts(self, axes: Sequence[int]) -> int:
-        return math.prod(self.mesh_shape[axis] for axis in axes)
+    def _grid(self, sharding: Sharding) -> Grid:
+        return tuple(map(self._parts, sharding))
 
 
-def _orderings(axes: Sequence[int]) -> Iterator[Axes]:
-    for length in range(len(axes), 0, -1):
-        yield from permutations(axes, length)
+@lru_cache(maxsize=256)
+def _orderings(axes: Axes) -> list[Axes]:
+    return [each for length in range(len(axes), 0, -1) for each in permutations(axes, length)]
 
 
 def _with(sharding: Sharding, dim: int, axes: Axes) -> Sharding:
