@@ -114,10 +114,12 @@ class Gpt:
             for weight, (name, (_, dim)) in zip(weights, self._layer_shapes.items(), strict=True)
         }
         normed = self._normed(x, w["norm1_gain"], w["norm1_bias"])
-        q, k, v = (R.reshape(R.linear(normed, w[name]), (0, 0, self.heads, -1)) for name in "qkv")
-        mixed = R.reshape(self._attention(q, k, v), (0, 0, self.hidden))
+        projected = (self._placed(R.linear(normed, w[name]), 0, 2) for name in "qkv")
+        q, k, v = (R.reshape(each, (0, 0, self.heads, -1)) for each in projected)
+        mixed = self._placed(R.reshape(self._attention(q, k, v), (0, 0, self.hidden)), 0, 2)
         x = x + self._between(R.linear(mixed, w["o"]))
-        inner = R.nn.gelu(R.linear(self._normed(x, w["norm2_gain"], w["norm2_bias"]), w["up"], w["up_bias"]))
+        normed = self._normed(x, w["norm2_gain"], w["norm2_bias"])
+        inner = R.nn.gelu(self._placed(R.linear(normed, w["up"]), 0, 2) + w["up_bias"])
         return x + self._between(R.linear(inner, w["down"]))
 
     def _attention(self, q, k, v):

@@ -16,7 +16,8 @@ Role: TypeAlias = Literal["batch", "weights", "frozen", "state"]
 
 GRADIENT = "Gradient"
 ADJOINT, RECOMPUTED = "_adjoint", "_recomputed"
-"""The endings of names."""
+FORWARD_CALL, BACKWARD_CALL = "_forward", "_backward"
+"""The endings of names. The last two are for the parts of a function, and for their calls."""
 PARAMETER_ROLES = "parameter_roles"
 """The attribute of a step that gives, for each role, the positions of its parameters."""
 NUM_GRADIENTS = "num_gradients"

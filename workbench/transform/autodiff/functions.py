@@ -12,7 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from workbench.analysis import FORCE_PURE, structural_key, uses
 from workbench.analysis.lowered import has_explicit_memory
-from workbench.analysis.training import ADJOINT, GRADIENT
+from workbench.analysis.training import ADJOINT, BACKWARD_CALL, FORWARD_CALL, GRADIENT
 from workbench.builder import Header, ModuleBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError
@@ -94,7 +94,7 @@ class Differentiator:
             header = Header(is_pure=function.is_pure, attrs=function.attrs.without("global_symbol"))
             packed = Tuple((result, *residuals))
             with_residuals = self._add(
-                f"{name}_forward", assembled(self.module, header, params, forward, packed)
+                name + FORWARD_CALL, assembled(self.module, header, params, forward, packed)
             )
         header = Header(
             attrs=Attrs({key: function.attrs[key] for key in (FORCE_PURE,) if key in function.attrs})
@@ -103,14 +103,18 @@ class Differentiator:
         return Derivative(
             with_residuals,
             [var.name for var in residuals],
-            self._add(f"{name}_backward", second),
+            self._add(name + BACKWARD_CALL, second),
             list(map(available.index, inputs)),
             targets,
             list(gradients),
         )
 
     def _replaying(self, key: tuple[str, frozenset[Path], frozenset[Path]], function: Function) -> None:
-        name, arguments, targets = self._names.take(f"{key[0]}_backward", ""), sorted(key[1]), sorted(key[2])
+        name, arguments, targets = (
+            self._names.take(key[0] + BACKWARD_CALL, ""),
+            sorted(key[1]),
+            sorted(key[2]),
+        )
         stated = Var("result", function.ret_struct_info)
         seeds = {path: _seed(stated, part_of(stated, path).struct_info, path) for path in targets}
         params = [*function.params, *seeds.values()]

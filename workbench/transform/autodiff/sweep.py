@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from workbench.analysis import children, impure_call, uses
-from workbench.analysis.training import ADJOINT, GRADIENT, PhaseKind, origin_in
+from workbench.analysis.training import ADJOINT, BACKWARD_CALL, FORWARD_CALL, GRADIENT, PhaseKind, origin_in
 from workbench.analysis.usage import child_scopes
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.blame import blaming
@@ -184,7 +184,7 @@ class ReverseSweep:
             helping = replace(origin_in(self._kind, binding.origin), continues=())
             return Binding(Var(name, value.struct_info), value, helping)
 
-        packed = added(f"{var.name}_forward", Call(derivative.forward, call.args))
+        packed = added(var.name + FORWARD_CALL, Call(derivative.forward, call.args))
         fields = [
             added(f"saved_{name}", TupleGetItem(packed.var, at))
             for at, name in enumerate(derivative.residuals, 1)
@@ -242,7 +242,7 @@ class ReverseSweep:
         backward = Call(derivative.backward, (*(available[at] for at in derivative.inputs), *seeds))
         if derivative.gradients:
             (packed,) = self._emit([backward], adjoints, rereads=False)
-            self._builder.rename(packed, f"{var.name}_backward")  # type: ignore[arg-type]
+            self._builder.rename(packed, var.name + BACKWARD_CALL)  # type: ignore[arg-type]
             gradients = dict(zip(derivative.gradients, fields_of(packed), strict=True))
             self._add_terms((leaf, gradients.get(path)) for path, leaf in sources(Tuple(call.args)))
 
