@@ -5,7 +5,7 @@ origins, so the names say it too: `y_adjoint` is the gradient of `y`, and `y_rec
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.analysis.usage import uses
@@ -119,6 +119,23 @@ def parameter_roles(function: Function) -> dict[Var, Role]:
     listed = function.attrs.get(PARAMETER_ROLES, {})
     roles = {int(position): role for role, positions in listed.items() for position in positions}
     return {param: roles[position] for position, param in enumerate(function.params) if position in roles}
+
+
+def source_names(function: Function) -> Callable[[str], str]:
+    """Gives `w` for the names of what is derived from it, such as `w_adjoint`, `w_exp_avg` and `new_w`."""
+    given = {param.name for param, role in parameter_roles(function).items() if role != "state"}
+    state = {param.name for param in parameter_roles(function)} - given
+
+    def source(name: str) -> str:
+        rest = name.partition("_")[2]
+        if name not in given and name not in state and (rest in given or rest in state):
+            name = rest
+        stem = name
+        while name in state and stem and stem not in given:
+            stem = stem.rpartition("_")[0]
+        return primal_name(stem or name)
+
+    return source
 
 
 def gradient_results(function: Function) -> range:

@@ -8,6 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from workbench.analysis.name_patterns import NamePattern
+from workbench.analysis.training import OPTIMIZER, source_names
 from workbench.builder.rewriter import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -16,6 +17,7 @@ from workbench.ir import (
     Constant,
     DeviceMesh,
     Expr,
+    Function,
     IRModule,
     Origin,
     Placement,
@@ -160,6 +162,9 @@ class _ByName(Annotator):
             raise WorkbenchError(f"no tensor is left to match {', '.join(map(str, self._unmatched))}")
         return module
 
+    def prepare(self, function: Function) -> None:
+        self._sources, self._is_optimizer = source_names(function), OPTIMIZER in function.attrs
+
     def annotate(self, var: Var) -> None:
         if isinstance(var.struct_info, TensorStructInfo) and (rule := self._first_match(var.name, None)):
             with _blaming(rule, var.name):
@@ -179,6 +184,11 @@ class _ByName(Annotator):
     def _first_match(self, name: str, position: int | None) -> _Rule | None:
         for scope, pattern, rule in self._rules.get(position, ()):
             if scope in (None, self.function_name) and pattern.matches(name):
+                # A gradient or an optimizer's state follows its tensor, unless a key is about it alone.
+                if (source := self._sources(name)) != name and pattern.matches(source):
+                    continue
+                if self._is_optimizer and scope is None and name != rule.key:
+                    continue
                 self._unmatched.pop(rule, None)
                 return rule
         return None
