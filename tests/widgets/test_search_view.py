@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from sharding.decoders import Decoder
 from widgets.test_views import MARKUP, StaticForm, chain
@@ -95,6 +96,23 @@ def test_annotations_are_found_only_when_they_are_asked_for(search):
     view.show_annotations = True
     assert not asked
     assert repr(search.best.annotations) in StaticForm(view).text
+
+
+def test_each_form_works_where_it_is_pasted(search):
+    def copied(destination, searched=search):
+        markup = SearchView(searched)._annotations(searched.candidates.index(searched.best), destination)
+        code = ElementTree.fromstring(f"<div>{markup}</div>").find("div[@class='wb-pasted']")
+        return markup if code is None else code.text
+
+    exec(copied("workbench"), cell := {})
+    for annotated in cell["annotate"](mlp(MARKUP, 4096)), wb.parse(copied("tvmscript")):
+        assert wb.plan(annotated).seconds == pytest.approx(search.best.plan.seconds)
+    assert (copied("jax"), copied("torch")) == (
+        search.best.plan.to_jax().code,
+        search.best.plan.to_torch().code,
+    )
+    bound = wb.transform.BindParams("main", {"up": np.zeros((1024, 4096), "float32")})(mlp())
+    assert "16 MiB of constants" in copied("tvmscript", wb.search_shardings(bound, 1))
 
 
 def test_a_pick_is_compared_with_the_best_and_states_its_gap(search):

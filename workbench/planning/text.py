@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from workbench.planning.plans import Plan
 
 _MAX_ROWS = 30
-_NUMBER_IN_A_NAME = re.compile(r"_\d+|(?<=[A-Za-z])\d+")
+_NUMBER_IN_A_NAME = re.compile(r"_\d+|(?<=[A-Za-z])\.?\d+")
 
 
 def plan_text(plan: "Plan") -> str:

@@ -205,6 +205,33 @@ def test_candidates_trade_time_for_memory_beside_the_users_own():
     assert (search.best.annotations.placements, search.best.annotations.operands) == ({"x": "S[0]"}, {})
 
 
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_pasted_annotations_reproduce_the_plan_of_layers_that_were_made_in_a_loop(is_bound):
+    def build():
+        ws = wb.Workspace()
+        with ws.function("main"):
+            x = R.arg("x", R.Tensor((64, 16), "float32"))
+            for n in range(16):
+                w = (
+                    R.const(np.full((16, 16), n, "float32"))
+                    if is_bound
+                    else R.arg(f"w{n}", R.Tensor((16, 16), "float32"))
+                )
+                x = R.nn.relu(x @ w) * x
+            R.func_ret_value(x)
+        return ws.module
+
+    leanest = MeshSearch(Request.checked(build(), "main", EAGER, None, None), SQUARE).leanest(np.inf)
+    exec(leanest.annotations.code, cell := {})
+    assert leanest.annotations.is_exact and len(leanest.annotations) < 12
+    for module in cell["annotate"](build()), wb.parse(leanest.annotations.module.script()):
+        plan = wb.plan(module, EAGER)
+        assert (plan.seconds, plan.peak_bytes) == (
+            pytest.approx(leanest.plan.seconds),
+            leanest.plan.peak_bytes,
+        )
+
+
 def test_the_reasons_are_on_show_and_are_saved(tmp_path):
     sharded = wb.auto_shard(hand_plans.mlp(batch=1, layers=1), LINE)
     wb.save(sharded, tmp_path / "sharded")

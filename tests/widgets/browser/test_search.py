@@ -43,6 +43,9 @@ def copy_the_annotations(notebook, view):
     expect(view.get_by_test_id("copy")).to_have_text("Copied")
     copied = notebook.page.evaluate("navigator.clipboard.readText()")
     assert copied == notebook.evaluate("repr(search.best.annotations)")
+    view.get_by_test_id("code_for-jax").click()
+    expect(view.locator(".wb-pasted")).to_have_text(notebook.evaluate("search.best.plan.to_jax().code"))
+    view.get_by_test_id("code_for-workbench").click()
 
 
 def pick(notebook, view):

@@ -4,10 +4,11 @@ import { asker } from "./kernel.js";
 import { navigate } from "./keyboard.js";
 import { linkColumns } from "./plan_columns.js";
 import { showAnnotations } from "./shardings_annotations.js";
-import { element, follow, frame, setTrait } from "./view.js";
+import { choice, element, follow, frame, setTrait } from "./view.js";
 
 const CANDIDATE = "[data-candidate]";
 const HINT = "Pick a plan to see its layouts and collectives.";
+const DESTINATIONS = { workbench: "Workbench", tvmscript: "TVMScript", jax: "JAX", torch: "PyTorch" };
 const indexAt = (part) => Number(part.closest(CANDIDATE)?.dataset.candidate ?? NaN);
 
 /** A point and its row are marked together. */
@@ -43,7 +44,9 @@ function render({ model, el }) {
   pickIn(overview, model);
 
   let drawn = null;
-  const annotate = () => showAnnotations(body.querySelector(".wb-annotations"), model, () => ask("annotations", drawn));
+  const destinations = choice(model, "code_for", DESTINATIONS);
+  const find = () => ask("annotations", drawn, model.get("code_for"));
+  const annotate = () => showAnnotations(body.querySelector(".wb-annotations"), model, destinations, find);
   const dim = () => (body.ariaBusy = drawn !== model.get("picked"));
   follow(model, "_detail", (detail) => {
     [drawn, body.innerHTML] = JSON.parse(detail);
@@ -53,6 +56,7 @@ function render({ model, el }) {
   });
   model.on("change:picked", dim);
   model.on("change:show_annotations", annotate);
+  model.on("change:code_for", annotate);
   return linkColumns(model, { ask, body, onDrawn: (act) => follow(model, "_detail", act) });
 }
 

@@ -2,8 +2,8 @@
 
 from workbench.planning.search import Candidate, ShardingSearch
 from workbench.planning.search.candidates import mesh_text
-from workbench_widgets.figures import figure, note
-from workbench_widgets.markup import MONOSPACE, SHADE, Html, bold, div, joined, muted
+from workbench_widgets.figures import note
+from workbench_widgets.markup import Html, bold, div, joined, muted
 from workbench_widgets.plan.column import Column, Scales
 from workbench_widgets.plan.comparison import compared
 from workbench_widgets.plan.links import Links
@@ -51,12 +51,3 @@ class CandidateDetail:
         if not (gap := self._candidate.gap):
             return stopped
         return f"{stopped}Optimality gap {gap:.2%}: a plan within the same limit might save that much time."
-
-
-def annotation_lines(candidate: Candidate) -> Html:
-    """This may take seconds."""
-    if (annotations := candidate.annotations) is None:
-        return Html()
-    style = f"margin:0;padding:6px 8px;border-radius:4px;white-space:pre-wrap;{MONOSPACE};{SHADE}"
-    lines = div(repr(annotations), class_="wb-pasted", style=style)
-    return figure("Annotations", lines, remark="to write in your model")

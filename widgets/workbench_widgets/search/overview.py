@@ -9,9 +9,7 @@ from workbench_widgets.search.marks import BEST, FOUND, OWN, Marker
 from workbench_widgets.search.plot import HEIGHT, WIDTH
 
 _KEY = {BEST: "best that fits", FOUND: "found", OWN: "your own"}
-_PREDICTIONS = (
-    "Times are predictions, for comparing layouts: no fusion, and no overlap of computing with sending."
-)
+_PREDICTIONS = "Times are predictions, for comparing layouts."
 _ROW = (
     "display:grid;grid-template-columns:14px 1fr 68px 56px 88px;"
     "column-gap:6px;align-items:baseline;padding:2px 6px"

@@ -10,9 +10,10 @@ from workbench.planning.search import Candidate, ShardingSearch
 from workbench_widgets import assets
 from workbench_widgets.markup import Html, div, panel, svg_image
 from workbench_widgets.plan.column import ShowsColumns
-from workbench_widgets.search.detail import CandidateDetail, annotation_lines
+from workbench_widgets.search.detail import CandidateDetail
 from workbench_widgets.search.marks import marks_of
 from workbench_widgets.search.overview import overview
+from workbench_widgets.search.pasting import DESTINATIONS, pasted
 from workbench_widgets.search.plot import Plot
 from workbench_widgets.view import SelectsVariable, View, compact, require_type, rpc
 
@@ -31,6 +32,9 @@ class SearchView(SelectsVariable, ShowsColumns, View):
         sync=True
     )
     show_annotations = traitlets.Bool(False, help="Whether to find each pick's annotations.").tag(sync=True)
+    code_for = traitlets.Enum(list(DESTINATIONS), "workbench", help="Where they are to be pasted.").tag(
+        sync=True
+    )
     _detail = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, search: ShardingSearch, **traits: Any) -> None:
@@ -71,8 +75,8 @@ class SearchView(SelectsVariable, ShowsColumns, View):
         self._detail = compact([self.picked, self._shown.markup(Html()) if self._shown else ""])
 
     @rpc
-    def _annotations(self, index: int) -> Html:
-        return annotation_lines(self.search.candidates[index])
+    def _annotations(self, index: int, destination: str) -> Html:
+        return pasted(self.search.candidates[index], destination)
 
     def _static_form(self) -> Html:
         picture = svg_image(
@@ -80,7 +84,6 @@ class SearchView(SelectsVariable, ShowsColumns, View):
         )
         parts = [overview(self._marks, picture)]
         if self._shown and self.candidate:
-            parts.append(
-                self._shown.markup(annotation_lines(self.candidate) if self.show_annotations else Html())
-            )
+            is_shown = self.show_annotations and self.candidate.is_found
+            parts.append(self._shown.markup(pasted(self.candidate, self.code_for) if is_shown else Html()))
         return panel(_TITLE, self.search.summary, div(*parts, style="padding:0 10px 8px"))
