@@ -83,7 +83,7 @@ def _take_factors(
     return _gathering([data, picks][: len(tensors)], [*data[:axis], *picks, *data[axis + 1 :]], [axis])
 
 
-@operator("take", infer=_take_result, factors=_take_factors, flops=free)
+@operator("take", infer=_take_result, factors=_take_factors, flops=free, fusion="gather")
 def take(
     xp: Backend, x: Tensor, indices: TensorOrPrim, axis: MaybeInt = None, mode: TakeMode = "fast"
 ) -> Array:
@@ -192,6 +192,7 @@ def _gather_elements_factors(data: TensorArg, indices: TensorArg, *, axis: int) 
     infer=_gather_elements_result,
     factors=_gather_elements_factors,
     flops=free,
+    fusion="gather",
     kernel_name="gather",
 )
 def gather_elements(xp: Backend, data: Tensor, indices: Tensor, axis: Int = 0) -> Array:
@@ -261,7 +262,7 @@ def _gather_nd_factors(data: TensorArg, indices: TensorArg, *, batch_dims: int, 
     return _gathering([[*picks[:batch_dims], *indexed, *rest], [*picks, None]], [*picks, *rest], indexed)
 
 
-@operator("gather_nd", infer=_gather_nd_result, factors=_gather_nd_factors, flops=free)
+@operator("gather_nd", infer=_gather_nd_result, factors=_gather_nd_factors, flops=free, fusion="gather")
 def gather_nd(xp: Backend, data: Tensor, indices: Tensor, batch_dims: Int = 0) -> Array:
     """The slices at the coordinates that the last dimension of `indices` holds."""
     picks = indices.shape[:-1]
@@ -319,7 +320,9 @@ def checked_index_tensors(xp: Backend, data: Array, indices: Sequence[Array]) ->
     return tuple(checked_indices(xp, index, size) for index, size in zip(indices, data.shape, strict=False))
 
 
-@operator("index_tensor", infer=_index_tensor_result, factors=_index_tensor_factors, flops=free)
+@operator(
+    "index_tensor", infer=_index_tensor_result, factors=_index_tensor_factors, flops=free, fusion="gather"
+)
 def index_tensor(xp: Backend, data: Tensor, indices: Tensors) -> Array:
     """`data[i, j, ...]`, for index tensors that broadcast together."""
     return data[checked_index_tensors(xp, data, indices)]

@@ -106,7 +106,9 @@ def _declare(
 ) -> None:
     factors = reduced_factors(reduction, by_rule=shard is not None)
 
-    @operator(name, infer=reduced, factors=factors, flops=per_input_element(flops), doc=doc)
+    @operator(
+        name, infer=reduced, factors=factors, flops=per_input_element(flops), fusion="reduction", doc=doc
+    )
     def declared(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
         axes = from_front(axis, x.ndim)
         with room_for(xp, x):
@@ -292,7 +294,9 @@ def _declare_position(name: str, extreme: str, reducer: te.Reducer) -> None:
 
     factors = reduced_factors("min", by_rule=True)
 
-    @operator(name, infer=_position_result, factors=factors, flops=per_input_element(1), doc=doc)
+    @operator(
+        name, infer=_position_result, factors=factors, flops=per_input_element(1), fusion="reduction", doc=doc
+    )
     def declared(xp: Backend, x: Tensor, axis: MaybeInt = None, keepdims: Flag = False) -> Array:
         axes = from_front(axis, x.ndim)
         if x.size == 0:
@@ -383,7 +387,11 @@ def _collapse_factors(data: TensorArg, *_: object, tensors: Sequence[TensorArg],
 
 
 _collapse = partial(
-    operator, factors=_collapse_factors, flops=per_input_element(1), kernel_name="collapse_sum"
+    operator,
+    factors=_collapse_factors,
+    flops=per_input_element(1),
+    fusion="reduction",
+    kernel_name="collapse_sum",
 )
 
 

@@ -161,7 +161,9 @@ def _prelu_result(data: TensorArg, alpha: TensorArg, *, axis: int) -> StructInfo
     return _like_float_input(data)
 
 
-@operator("nn.prelu", infer=_prelu_result, factors=per_channel_factors, flops=elementwise)
+@operator(
+    "nn.prelu", infer=_prelu_result, factors=per_channel_factors, flops=elementwise, fusion="elementwise"
+)
 @_rounded_once
 def prelu(xp: Backend, data: Tensor, alpha: Tensor, axis: Int = 1) -> Array:
     """A leaky ReLU with a slope for each index of `axis`, or one slope for all."""
@@ -281,7 +283,9 @@ def _softmax_result(data: TensorArg, *, axis: int) -> StructInfo:
 
 
 _softmax_flops = per_input_element(SOFTMAX_FLOPS)
-_softmax = partial(operator, infer=_softmax_result, factors=ruled_along_axis, flops=_softmax_flops)
+_softmax = partial(
+    operator, infer=_softmax_result, factors=ruled_along_axis, flops=_softmax_flops, fusion="reduction"
+)
 
 
 def below_peak(xp: Backend, x: Array, axis: int) -> Array:

@@ -53,6 +53,7 @@ def _cross_entropy_factors(predictions: TensorArg, _: TensorArg) -> Factors:
     infer=_cross_entropy_result,
     factors=_cross_entropy_factors,
     flops=per_input_element(2),
+    fusion="reduction",
 )
 def cross_entropy_with_logits(xp: Backend, predictions: Tensor, labels: Tensor) -> Array:
     """Minus the sum of log-probabilities times labels, averaged over the batch. It applies no softmax."""
@@ -136,7 +137,7 @@ def sample_weights(
     return counted, targets, xp.where(counted, weight, 0)
 
 
-@operator("nn.nll_loss", infer=_nll_result, factors=nll_factors, flops=_nll_flops)
+@operator("nn.nll_loss", infer=_nll_result, factors=nll_factors, flops=_nll_flops, fusion="reduction")
 def nll_loss(
     xp: Backend,
     predictions: Tensor,

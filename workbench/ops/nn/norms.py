@@ -214,7 +214,9 @@ def _layer_factors(data: TensorArg, *parameters: TensorArg, axes: Sequence[int])
     return Factors([labels, *(spanned for _ in parameters)], [labels], needs_rule=spanned)
 
 
-@operator("nn.layer_norm", infer=_layer_result, factors=_layer_factors, flops=_standardising)
+@operator(
+    "nn.layer_norm", infer=_layer_result, factors=_layer_factors, flops=_standardising, fusion="reduction"
+)
 def layer_norm(
     xp: Backend,
     data: Tensor,
@@ -235,7 +237,9 @@ layer_norm.differentiated_by(_gradient_over_axes)
 layer_norm.partitioned_by(_shard_over_axes)
 
 
-@operator("nn.rms_norm", infer=_layer_result, factors=_layer_factors, flops=per_input_element(4))
+@operator(
+    "nn.rms_norm", infer=_layer_result, factors=_layer_factors, flops=per_input_element(4), fusion="reduction"
+)
 def rms_norm(
     xp: Backend,
     data: Tensor,
@@ -291,7 +295,13 @@ def _instance_factors(data: TensorArg, *_: TensorArg, channel_axis: int, axes: S
     return Factors([labels, channels, channels], [labels], needs_rule=data.axes(axes))
 
 
-@operator("nn.instance_norm", infer=_instance_result, factors=_instance_factors, flops=_standardising)
+@operator(
+    "nn.instance_norm",
+    infer=_instance_result,
+    factors=_instance_factors,
+    flops=_standardising,
+    fusion="reduction",
+)
 def instance_norm(
     xp: Backend,
     data: Tensor,
@@ -332,7 +342,9 @@ def _group_factors(
     return Factors([labels, [channel], [channel]], [labels], {channel: num_groups}, needs_rule=ruled)
 
 
-@operator("nn.group_norm", infer=_group_result, factors=_group_factors, flops=_standardising)
+@operator(
+    "nn.group_norm", infer=_group_result, factors=_group_factors, flops=_standardising, fusion="reduction"
+)
 def group_norm(
     xp: Backend,
     data: Tensor,
@@ -428,7 +440,9 @@ def _batch_factors(data: TensorArg, *parameters: TensorArg, axis: int, training:
     return Factors([labels, *(channels for _ in parameters)], [labels, channels, channels], needs_rule=ruled)
 
 
-@operator("nn.batch_norm", infer=_batch_result, factors=_batch_factors, flops=_standardising)
+@operator(
+    "nn.batch_norm", infer=_batch_result, factors=_batch_factors, flops=_standardising, fusion="reduction"
+)
 def batch_norm(
     xp: Backend,
     data: Tensor,
