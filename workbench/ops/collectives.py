@@ -33,6 +33,7 @@ from workbench.ops.numerics import (
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Int, IntPrim, Ints, Tensor, one_of
 from workbench.ops.placement import Mesh
+from workbench.ops.rules import with_size
 from workbench.symbolic import Dim, at_most
 
 Reduction: TypeAlias = Annotated[str, one_of(*REDUCTIONS)]
@@ -266,6 +267,46 @@ def _all_gather(xp: Backend, x: Array, size: int, axis: int, device_mesh: Device
     if not x.size:
         return _first(xp.concatenate([x] * group_size(device_mesh, mesh_axes), axis), axis, size)
     return _first(xp.lax.all_gather(x, axis_names(mesh_axes), axis=axis % x.ndim, tiled=True), axis, size)
+
+
+def _realigned(
+    x: TensorArg, size: Dim, block: Dim, *, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints
+) -> Any:
+    parts = group_size(device_mesh, mesh_axes)
+    whole = _resized(x, parts, join=(axis, size))
+    if at_most(size, block * parts) is False:
+        raise WorkbenchError(f"{parts} blocks of {block} cannot make a dimension of {size}")
+    return tensor(with_size(whole.dims, axis, block), x.dtype)
+
+
+def _own_block(
+    xp: Backend, whole: Array, block: int, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints
+) -> Array:
+    parts = group_size(device_mesh, mesh_axes)
+    return _block(xp, padded(xp, whole, axis, max(block, 1) * parts), axis, parts, xp.index_along(mesh_axes))
+
+
+@operator("dist.realign", infer=_realigned, flops=free, collective="all_gather")
+def realign(
+    xp: Backend, x: Tensor, size: IntPrim, block: IntPrim, axis: Int, device_mesh: Mesh, mesh_axes: Ints
+) -> Any:
+    """Cut a split dimension of `size` anew, into blocks of `block`. If it is so already, nothing is sent."""
+
+    def combine(group: Sequence[Array]) -> Array:
+        whole = _first(np.concatenate(group, axis), axis, size)
+        return x if x.shape[axis] == block else _own_block(xp, whole, block, axis, device_mesh, mesh_axes)
+
+    return Exchange(x, mesh_axes, combine)
+
+
+@realign.on_jax
+def _realign(
+    xp: Backend, x: Array, size: int, block: int, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints
+) -> Array:
+    if x.shape[axis] == block:
+        return x
+    whole = _all_gather(xp, x, size, axis, device_mesh, mesh_axes)
+    return _own_block(xp, whole, block, axis, device_mesh, mesh_axes)
 
 
 @operator("dist.all_to_all", infer=_transposed, flops=free, collective="all_to_all")

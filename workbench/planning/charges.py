@@ -23,7 +23,7 @@ from workbench.ir import (
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import sizes_of
 from workbench.ops import Operator
-from workbench.ops.collectives import sent_dtype
+from workbench.ops.collectives import realign, sent_dtype
 from workbench.ops.memory import vm_alloc_storage
 from workbench.ops.per_device import send
 from workbench.planning.arithmetic import arithmetic_of
@@ -64,7 +64,8 @@ class Charges:
         result, assigned = frame.type_of(binding.var), self._devices.note(binding)
         stated = (*map(device_of, leaves(result)), frame.mesh, assigned and assigned.device)
         device = next(filter(None, stated), None)
-        match "view" if builtin and builtin.is_view else getattr(op, "memory", None):
+        is_aligned = op is realign and result == given[0].struct_info
+        match "view" if is_aligned or (builtin and builtin.is_view) else getattr(op, "memory", None):
             case "view":
                 return operands[0]
             case "kills":

@@ -24,11 +24,11 @@ from workbench.ops.factors import Factors
 from workbench.ops.kernel_calls import call_tir
 from workbench.sharding.kernel_accesses import Extent
 from workbench.sharding.kernel_epilogues import factors_once_cut
-from workbench.sharding.kernel_factors import FactoredCall, factored_call
+from workbench.sharding.kernel_factors import FactoredCall, factored_call, kernel_factors
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.partition_rules import AddFunction, PartitionRule
 from workbench.sharding.strategy import ShardedType, Strategy
-from workbench.symbolic import Symbol, as_prim
+from workbench.symbolic import Dim, Symbol, as_prim
 
 
 def factors_of(
@@ -102,8 +102,11 @@ def with_local_kernel(call: Call, found: FactoredCall, strategy: Strategy, add_f
     callee, inputs, *rest = call.args
     assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
     shares = found.shares if strategy.reduced else frozenset()
+    own = kernel_factors(found.call.kernel, len(inputs.fields), found.call.output_positions)
+    assert own is not None
+    majors = {x: own.factors.sizes[label] for x, label in found.labels.items() if label in strategy.realigned}
     kernel, untold = _cached_local_kernel(
-        found.call.kernel, frozenset(parts.items()), len(inputs.fields), shares
+        found.call.kernel, frozenset(parts.items()), len(inputs.fields), shares, frozenset(majors.items())
     )
     sizes = (PrimValue(as_prim(found.call.symbols[symbol])) for symbol in untold)
     local = add_function(callee.name, kernel)
@@ -112,6 +115,10 @@ def with_local_kernel(call: Call, found: FactoredCall, strategy: Strategy, add_f
 
 @lru_cache(maxsize=512)  # layers repeat
 def _cached_local_kernel(
-    kernel: PrimFunc, parts: frozenset[tuple[Extent | Axis, int]], input_count: int, shares: frozenset[Buffer]
+    kernel: PrimFunc,
+    parts: frozenset[tuple[Extent | Axis, int]],
+    input_count: int,
+    shares: frozenset[Buffer],
+    majors: frozenset[tuple[Extent | Axis, Dim]],
 ) -> tuple[PrimFunc, Sequence[Symbol]]:
-    return local_kernel(kernel, dict(parts), input_count, shares)
+    return local_kernel(kernel, dict(parts), input_count, shares, dict(majors))

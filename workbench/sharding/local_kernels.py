@@ -17,23 +17,27 @@ from workbench.ir.kernel import (
     statements,
     symbols_defined_by,
 )
-from workbench.ir.placement import block_size
 from workbench.ops.collectives import partial_dtype
 from workbench.sharding.kernel_accesses import Extent
-from workbench.symbolic import Apply, PrimExpr, Symbol, as_prim
+from workbench.sharding.strategy import aligned_block
+from workbench.symbolic import Apply, Dim, PrimExpr, Symbol, as_prim
 from workbench.tir import PyStmtExprMutator
 from workbench.tir.accesses import buffers_read
 from workbench.tir.visitors import post_order
 
 
 def local_kernel(
-    kernel: PrimFunc, parts: Mapping[Extent | Axis, int], input_count: int, shares: Set[Buffer]
+    kernel: PrimFunc,
+    parts: Mapping[Extent | Axis, int],
+    input_count: int,
+    shares: Set[Buffer],
+    majors: Mapping[Extent | Axis, Dim] = {},
 ) -> tuple[PrimFunc, list[Symbol]]:
     """The kernel, and the sizes that no buffer defines any more. It takes those after its inputs.
 
     `shares` are the buffers that hold a share of a reduction. Those of a narrow float become float32.
     """
-    local: PrimFunc = _Shrinker(parts, shares).rewrite(kernel)
+    local: PrimFunc = _Shrinker(parts, shares, majors).rewrite(kernel)
     defined = symbols_defined_by(local.params)
     sizes = [symbol for symbol in local.size_symbols if symbol not in defined]
     params = (*local.params[:input_count], *sizes, *local.params[input_count:])
@@ -59,8 +63,10 @@ def _wide(dtype: str) -> str:
 class _Shrinker(PyStmtExprMutator):
     """`parts` and `shares` name the nodes of the global kernel, which are in `path`."""
 
-    def __init__(self, parts: Mapping[Extent | Axis, int], shares: Set[Buffer]) -> None:
-        self._parts, self._shares = parts, set(shares)
+    def __init__(
+        self, parts: Mapping[Extent | Axis, int], shares: Set[Buffer], majors: Mapping[Extent | Axis, Dim]
+    ) -> None:
+        self._parts, self._shares, self._majors = parts, set(shares), majors
 
     def visit_buffer(self, buffer: Buffer) -> Buffer:
         old = self.path[-1]
@@ -87,7 +93,9 @@ class _Shrinker(PyStmtExprMutator):
 
     def _size(self, extent: Extent | Axis, size: PrimExpr) -> PrimExpr:
         parts = self._parts.get(extent, 1)
-        return size if parts == 1 else as_prim(block_size(size, parts), size)
+        return (
+            size if parts == 1 else as_prim(aligned_block(size, self._majors.get(extent, size), parts), size)
+        )
 
     def _has_share(self, expr: PrimExpr) -> bool:
         return not self._shares.isdisjoint(buffers_read(expr))

@@ -65,7 +65,7 @@ from workbench.sharding.strategy import (
     sharded_types,
 )
 from workbench.sharding.trees import flatten, map_tree, with_tensors
-from workbench.symbolic import Symbol, product
+from workbench.symbolic import Symbol, product, same_size
 
 PASS_NAME = "LowerDistIR"
 RESHARD_OPS = (redistribute, redistribute_replica_to_shard, annotate_sharding)
@@ -316,6 +316,11 @@ class SpmdPartitioner:
             shard = self._on_shards(call, to_expr(operands, iter(shards)), strategy, var, name)
             if factors.reduction == "avg":
                 shard = self._without_padding(shard, tensors, strategy)
+            if strategy.realigned:
+                hope = Cause(binding, _realignment_reason(strategy))
+                tree = self._tree_over(shard, var.name, iter(results))
+                pairs = zip(flatten(tree, LocalTensor), results, strict=True)
+                shard = to_expr(tree, (self._realigned(x.shard, x, wanted, hope) for x, wanted in pairs))
         return self._tree_over(shard, var.name, iter(results), cause)
 
     def _local_type(self, var: Var, results: Sequence[ShardedType]) -> StructInfo:
@@ -324,7 +329,7 @@ class SpmdPartitioner:
     def _on_shards(self, call: Call, args: Expr, strategy: Strategy, var: Var, name: str) -> Var:
         """The same call, on local shards. A kernel adds up in the wide dtype, whatever dtype travels."""
         assert isinstance(args, Tuple)
-        stated = sharded_types(var.struct_info)
+        stated = list(map(strategy.aligned, sharded_types(var.struct_info), strategy.factors.results))
         wanted = computed = self._local_type(var, strategy.results(stated, self._reduce_dtype))
         if self._reduce_dtype and kernel_call(self._original.functions, call):
             computed = self._local_type(var, strategy.results(stated))
@@ -346,12 +351,25 @@ class SpmdPartitioner:
     def _operand(self, x: LocalTensor, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
         """The shard of an operand under `strategy`, with padding masked where it would be reduced."""
         shard = self._emitter.reshard(x, strategy.sharding(labels), cause)
+        if strategy.realigned:
+            aligned = strategy.aligned(ShardedType(x.type.tensor, strategy.sharding(labels)), labels)
+            shard = self._realigned(shard, x, aligned, cause._replace(reason=_realignment_reason(strategy)))
         for axis in strategy.masked_dims(x.type.dims, labels):
             identity = collectives.IDENTITIES[strategy.factors.reduction or "sum"]
             masked = collectives.fill_padding.call(
                 shard, x.type.dims[axis], axis, identity, self._mesh, strategy.factor_axes[labels[axis]]
             )
             shard = self._builder.emit(masked, f"{x.name}_masked")
+        return shard
+
+    def _realigned(self, shard: Expr, x: LocalTensor, wanted: ShardedType, cause: Cause) -> Expr:
+        """A shard of `x`, in blocks of the size that `wanted` has."""
+        held, blocks = sizes_of(shard.struct_info) or (), wanted.local(self._mesh).dims or ()
+        for dim, axes in enumerate(wanted.sharding):
+            if not same_size(held[dim], blocks[dim]):
+                call = collectives.realign.call(shard, x.type.dims[dim], blocks[dim], dim, self._mesh, axes)
+                shard = self._builder.emit(call, f"{x.name}_realigned")
+                self._emitter.blame(-1, cause)
         return shard
 
     def _without_padding(self, mean: Var, operands: Sequence[LocalTensor], strategy: Strategy) -> Var:
@@ -378,6 +396,12 @@ class SpmdPartitioner:
         if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "ndim", -1) != wanted.ndim:
             return self._builder.emit(reshape.call(found, ShapeExpr(wanted.dims)), name)  # type: ignore[arg-type]
         return self._builder.match_cast(found, wanted, name)
+
+
+def _realignment_reason(strategy: Strategy) -> str:
+    sizes = strategy.factors.sizes
+    unless = " and ".join(f"`{sizes[f]}` is a multiple of {strategy.parts(f)}" for f in strategy.realigned)
+    return f"the shards do not line up across this call unless {unless}"
 
 
 def _resharding_reason(op: Operator, x: LocalTensor, labels: Labels, strategy: Strategy) -> str:

@@ -6,7 +6,7 @@ operand and the rows of the right one over mesh axis 0, and leaves each device w
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
 from typing import Protocol, TypeAlias, TypeVar
@@ -18,7 +18,7 @@ from workbench.ir.relations import with_sizes
 from workbench.ops.collectives import REDUCE_DTYPES, partial_dtype
 from workbench.ops.factors import Factors, Labels
 from workbench.sharding.resharding import Axes, Sharding, plan_resharding, sharding_of
-from workbench.symbolic import Dim, evaluate, exact_quotient, same_size, symbols_in
+from workbench.symbolic import Dim, evaluate, exact_quotient, same_size, simplify, symbols_in
 
 _Label = TypeVar("_Label", bound=Hashable)
 _TYPICAL_SIZE = 512
@@ -141,6 +141,26 @@ class Strategy:
         used = {axis for axes in self.factor_axes.values() for axis in axes}
         return tuple(sorted(used.difference(*self.sharding(result))))
 
+    @property
+    def realigned(self) -> list[Hashable]:
+        """The split factors that are a major part of their dimensions, and may not divide evenly.
+
+        Only one of symbolic size can be split so, in the hope that it divides when the function is called.
+        """
+        sizes = self.factors.sizes
+        return [f for f in self.factor_axes if f in sizes and exact_quotient(sizes[f], self.parts(f)) is None]
+
+    def aligned(self, x: ShardedType, labels: Labels) -> ShardedType:
+        """`x`, padded until each shard holds whole elements of the `realigned` factors."""
+        sizes = {factor: self.factors.sizes[factor] for factor in self.realigned}
+        dims = [
+            aligned_block(size, sizes[label], self.parts(label)) * self.parts(label)
+            if label in sizes
+            else size
+            for size, label in zip(x.dims, labels, strict=True)
+        ]
+        return replace(x, tensor=TensorStructInfo(list(map(simplify, dims)), x.tensor.dtype)) if sizes else x
+
     def masked_dims(self, dims: Sequence[Dim], labels: Labels) -> list[int]:
         """The dimensions of an operand whose padding must be masked, because they are reduced."""
         masked = [factor for factor in self.reduced if factor not in self.factors.needs_rule]
@@ -178,9 +198,13 @@ class Strategy:
         is_ruled = factor in factors.needs_rule
         if factor in factors.major_of or (is_reduced and factors.reduction is None and not is_ruled):
             return False
-        if factor in factors.sizes:  # the padding of its dimensions would not line up
-            return exact_quotient(factors.sizes[factor], parts) is not None
         size, *others = (x.dims[list(labels).index(factor)] for x, labels in labelled if factor in labels)
+        if factor in self.realigned:  # the padding of its dimensions would not line up
+            major = factors.sizes[factor]
+            is_major = all(exact_quotient(each, major) is not None for each in (size, *others))
+            return is_major and not (isinstance(major, int) or is_reduced or self.needs_rule)
+        if factor in factors.sizes:
+            return True
         if not all(same_size(size, other) for other in others):  # one may turn out to be broadcast
             return False
         if exact_quotient(size, parts) is not None:
@@ -194,6 +218,13 @@ class PricedRule(Hashable, Protocol):
     """What the choice of a strategy asks of a `PartitionRule`."""
 
     def bytes_sent(self, strategy: Strategy) -> float | None: ...
+
+
+def aligned_block(size: Dim, major: Dim, parts: int) -> Dim:
+    """The local size of a dimension whose `major` part is split into blocks."""
+    minor = 1 if size is major else exact_quotient(size, major)
+    assert minor is not None
+    return simplify(block_size(major, parts) * minor)
 
 
 def replicated_factors(operands: Iterable[TensorStructInfo], results: Iterable[TensorStructInfo]) -> Factors:
@@ -277,6 +308,7 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
             -_honoured(strategy, labelled),
             0 if by_size else dropped,
             round(sent, 3),
+            len(strategy.realigned),
             -used,
         )
 

@@ -65,7 +65,7 @@ class _Localizer(Rewriter):
         strategy = best_strategy(mesh, found.factors, operands, wanted)
         results = strategy.results(wanted)
         is_final = results == wanted
-        if _needs_masks(strategy, operands) or not (is_final or tensor_of(stated)):
+        if strategy.realigned or _needs_masks(strategy, operands) or not (is_final or tensor_of(stated)):
             return call
         needed = map(strategy.sharding, strategy.factors.operands)
         fields = tuple(
