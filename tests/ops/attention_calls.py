@@ -48,15 +48,17 @@ class Attention:
         random = np.random.default_rng(0)
         return [random.normal(size=shape).astype(numpy_dtype(self.dtype)) for shape in self.shapes.values()]
 
-    def module(self, *, with_gradients: bool = False) -> wb.IRModule:
-        """It returns a tuple: the result, and then perhaps what the gradient rule gives."""
+    def module(self, *, with_gradients: bool = False, starts=()) -> wb.IRModule:
+        """It returns the result, and perhaps the gradients. `starts` are those of packed queries and keys."""
         ws = wb.Workspace()
         with ws.function("main"):
             *operands, seed = (R.arg(name, R.Tensor(dims, self.dtype)) for name, dims in self.shapes.items())
             options = {name: getattr(self, name) for name in ("scale", "causal_mask", "window_size")}
-            call = R.nn.attention.call(*operands, **options)
+            bounds = [R.const(x, "int32") for each in starts for x in (each, each[-1])]
+            call = (R.nn.attention_var_len if starts else R.nn.attention).call(*operands, *bounds, **options)
             result = R.emit(call)
-            R.func_ret_value((result, *(call.op.gradient(call, result, seed) if with_gradients else ())))
+            gradients = call.op.gradient(call, result, seed)[: len(operands)] if with_gradients else ()
+            R.func_ret_value((result, *gradients))
         return ws.module
 
     def visible(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Attention in blocks, and its gradient, against PyTorch."""
 
+from dataclasses import replace
 from itertools import pairwise, product
 from random import Random
 
@@ -13,7 +14,6 @@ from ops.harness import FULL_SWEEP
 import workbench as wb
 from workbench.ops.nn.attention import blocks
 from workbench.ops.nn.attention.masks import Band
-from workbench.script import relax as R
 from workbench.symbolic import Symbol, evaluate
 
 
@@ -85,22 +85,16 @@ class TestInBlocks:
         assert len(products) == 2 * (8 + 7)  # the blocks on the diagonal, and those just below it
 
     def test_packed_sequences(self):
-        call, starts = Attention(queries=14, keys=19), ([0, 5, 5, 6, 14], [0, 7, 8, 11, 19])
-        ws, (q, k, v, seed) = wb.Workspace(), call.inputs()
-        with ws.function("main"):
-            *operands, upstream = (
-                R.arg(name, R.Tensor(dims, "float32")) for name, dims in call.shapes.items()
-            )
-            bounds = (R.const(x, "int32") for each in starts for x in (each, 8))
-            packed = R.nn.attention_var_len.call(*operands, *bounds, causal_mask="TopLeft", window_size=3)
-            result = R.emit(packed)
-            R.func_ret_value((result, *packed.op.gradient(packed, result, upstream)[:3]))
-        result, *gradients = wb.interpret(ws.module)["main"](q, k, v, seed)
+        call = Attention(queries=14, keys=19, causal_mask="TopLeft", window_size=3)
+        (q, k, v, seed), starts = call.inputs(), ([0, 5, 5, 6, 14], [0, 7, 8, 11, 19])
+        result, *gradients = wb.interpret(call.module(with_gradients=True, starts=starts))["main"](
+            q, k, v, seed
+        )
         expected = packed_attention(q, k, v, *starts, sees=lambda row, column: 0 <= row - column < 3)
         assert_all_close([result], [expected])
         for (top, left), (bottom, right) in pairwise(zip(*starts, strict=True)):
             cuts = slice(top, bottom), *[slice(left, right)] * 2, slice(top, bottom)
-            alone = Attention(queries=bottom - top, keys=right - left, causal_mask="TopLeft", window_size=3)
+            alone = replace(call, queries=bottom - top, keys=right - left)
             expected = alone.by_pytorch([x[:, cut] for x, cut in zip((q, k, v, seed), cuts, strict=True)])
             assert_all_close([x[:, cut] for x, cut in zip(gradients, cuts, strict=False)], expected[1:])
 
@@ -113,3 +107,9 @@ def test_the_scores_that_are_counted_are_those_that_are_seen():
             seen = Attention(1, *sizes, causal_mask=mask[0], window_size=mask[1]).visible().sum()
             assert Band.of(*sizes, *mask).scores(*sizes) == seen
             assert evaluate(symbolic, dict(zip(symbols, sizes, strict=True))) == seen
+
+
+def test_long_attention_needs_what_the_plan_says_and_so_do_its_gradients():
+    call = Attention(queries=2**14, keys=2**14, causal_mask="TopLeft", dtype="bfloat16")
+    plan, all_scores = wb.plan(call.module(with_gradients=True)), call.heads * call.queries * call.keys * 4
+    assert plan.compiled().peak_bytes < 2 * plan.peak_bytes < all_scores / 100

@@ -127,3 +127,21 @@ def test_query_heads_stay_split_among_more_devices_than_kv_heads(shape, heads, k
     assert wb.plan(module).operations / wb.plan(LLAMA.module()).operations == pytest.approx(1 / 16)
     backward = sharded(LLAMA, shape, {"q": heads}, with_gradients=True)
     assert [kind for kind, _ in collectives(backward)] == ["all_reduce"] * 2
+
+
+def test_symbolic_lengths_stay_split():
+    call = Attention(queries="n", keys="m", causal_mask="BottomRight")
+    placements = {"q": "S[1], R", "[kv]": "R, S[1]"}
+    forward, module = (sharded(call, (2, 2), placements, with_gradients=each) for each in (False, True))
+    assert [kind for kind, _ in collectives(forward, sizes={"n": 8, "m": 64})] == ["all_reduce"] * 3
+    for queries, keys in (1, 6), (3, 7):
+        sized = replace(call, queries=queries, keys=keys)
+        assert_all_close(wb.interpret(module)["main"](*sized.inputs()), sized.by_pytorch(sized.inputs()))
+
+
+def test_packed_sequences_among_more_devices_than_kv_heads():
+    call = Attention(heads=6, kv_heads=2)
+    module = call.module(with_gradients=True, starts=[[0, 4, 11]] * 2)
+    split = AnnotateSharding(wb.DeviceMesh((3,), range(3)), {"q": "S[2]"})(module)
+    assert [kind for kind, _ in collectives(split)] == ["all_reduce"] * 2
+    assert_all_close(*(wb.interpret(each)["main"](*call.inputs()) for each in (split, module)))
