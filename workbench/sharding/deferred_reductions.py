@@ -25,12 +25,13 @@ from workbench.ir import (
     Tuple,
     TupleStructInfo,
     Var,
+    leaves,
+    tensor_of,
 )
 from workbench.ops.microbatches import addends, call_microbatched, direct_callee, sum_addends
 from workbench.sharding.partial_results import PartialResults
 from workbench.sharding.resharding import Axes
 from workbench.sharding.spmd_partitioner import PASS_NAME
-from workbench.sharding.strategy import sharded_types
 from workbench.sharding.trees import map_fields
 
 
@@ -100,5 +101,5 @@ class _Deferrer(Rewriter):
 
 
 def _is_stack(new: StructInfo, old: StructInfo) -> bool:
-    pairs = zip(sharded_types(new), sharded_types(old), strict=False)
-    return new is not old and any(x.tensor.ndim == y.tensor.ndim + 1 > 0 for x, y in pairs)
+    pairs = zip(*(filter(None, map(tensor_of, leaves(each))) for each in (new, old)), strict=False)
+    return new is not old and any(x.ndim == y.ndim + 1 > 0 for x, y in pairs)

@@ -71,6 +71,8 @@ def _propagate_splits(tensors: list[TensorNode]) -> None:
 
     def enqueue(source: TensorNode, axis: int) -> None:
         for edge, position in source.edges:
+            if all(axis in tensor.dims or tensor.is_fixed for tensor, _ in edge.labelled):
+                continue  # as for the edge that the split came along
             is_result = position >= len(edge.operands)
             factor = edge.factors.factor_of(edge.labelled[position][1][source.dims[axis]])
             if factor is not None and _can_cross(source, edge, is_result):

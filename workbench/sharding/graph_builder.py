@@ -46,6 +46,7 @@ from workbench.sharding.graph import (
     nodes_in,
 )
 from workbench.sharding.local_calls import factors_of, partition_rule_of
+from workbench.sharding.partition_rules import PartitionRule
 from workbench.sharding.strategy import replicated_factors
 from workbench.sharding.trees import flatten
 
@@ -69,6 +70,8 @@ class _GraphBuilder:
         self._call_stack: dict[str, Iterator[Instance]] = {}
         """A generator for each open function. It yields a callee, which is read before it resumes."""
         self._tensor_count = 0
+        self._rules: dict[Call, tuple[Factors | None, PartitionRule | None]] = {}
+        """Each instance of a function makes the same calls."""
 
     def add_root(self, name: str) -> None:
         root = self._instantiate(name)
@@ -207,9 +210,12 @@ class _GraphBuilder:
         elif not _accepts_any_sharding(call, results):
             is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
             can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
-            factors = factors_of(self.module, call, call.struct_info) if can_split else None
+            if call not in self._rules:
+                factors = factors_of(self.module, call, call.struct_info) if can_split else None
+                self._rules[call] = factors, factors and partition_rule_of(self.module, call)
+            factors, rule = self._rules[call]
             edge = self._instance.edges[binding] = self._connect(operands, results, factors)
-            edge.rule = factors and partition_rule_of(self.module, call)
+            edge.rule = rule
 
     def _cache_call(
         self, args: TensorTree, written: list[TensorNode], read: list[TensorNode]

@@ -8,6 +8,7 @@ from workbench.analysis.structure import Parts, StructureWalk
 from workbench.ir import (
     BaseFunc,
     Binding,
+    BindingBlock,
     Call,
     DeviceMesh,
     FuncStructInfo,
@@ -91,6 +92,9 @@ class _WithoutDevices(StructureWalk):
         self.passed_on.add(function.name)
         self.meshes |= self._meshes_of.get(function.name, set())
         return super().visit_GlobalVar(function)
+
+    def visit_BindingBlock(self, block: BindingBlock) -> Parts:
+        return (block.bindings,)  # which of them are a dataflow block's outputs changes no cost
 
     def visit_Binding(self, binding: Binding) -> Parts:
         self.tokens += binding.var.name, binding.origin.location
