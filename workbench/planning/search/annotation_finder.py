@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.ir import IRModule, Var, tensor_of
+from workbench.analysis import nested_bindings
+from workbench.ir import Call, IRModule, Tuple, Var, tensor_of
 from workbench.planning.search.anchors import Anchor, AnchoredPlacement, with_annotations
 from workbench.planning.search.problem import Assignment, Decision, ScheduledCall, ShardingProblem
 from workbench.progress import Progress
@@ -18,6 +19,7 @@ from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, no
 from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.resharding import Sharding, placement_of
 from workbench.sharding.strategy import Strategy, typical_elements
+from workbench.sharding.trees import tensors_in
 
 
 class _Hint(NamedTuple):
@@ -29,8 +31,15 @@ class _Hint(NamedTuple):
 
 class AnnotationFinder:
     def __init__(
-        self, module: IRModule, graph: ShardingGraph, problem: ShardingProblem, assignment: Assignment
+        self,
+        given: IRModule,
+        module: IRModule,
+        graph: ShardingGraph,
+        problem: ShardingProblem,
+        assignment: Assignment,
     ) -> None:
+        """`module` is what was searched. Only what it shares with the `given` one can be annotated."""
+        self._given = {binding.var: binding.value for binding in nested_bindings(given)}
         self._module, self._graph, self._problem, self._assignment = module, graph, problem, assignment
         self._mesh = problem.space.mesh
         self._bindings = {edge: binding for x in graph.instances for binding, edge in x.edges.items()}
@@ -38,7 +47,8 @@ class AnnotationFinder:
         self._variables: dict[TensorNode, Var] = {}
         for instance in graph.instances:
             for var, tree in instance.trees.items():
-                if isinstance(tree, TensorNode) and tensor_of(var.struct_info) is var.struct_info:
+                is_plain = tensor_of(var.struct_info) is var.struct_info
+                if isinstance(tree, TensorNode) and is_plain and (tree.is_input or var in self._given):
                     self._variables.setdefault(tree, var)
         self._alike: defaultdict[object, list[Var]] = defaultdict(list)
         for tensor, var in self._variables.items():
@@ -54,7 +64,8 @@ class AnnotationFinder:
             while True:
                 mismatches = list(self._mismatches(hints))
                 taken = {anchor for hint in hints for anchor in hint.anchors}
-                fix = next((x for fixes in mismatches for x in fixes if taken.isdisjoint(x.anchors)), None)
+                usable = (x for fixes in mismatches for x in fixes if all(map(self._is_given, x.anchors)))
+                fix = next((x for x in usable if taken.isdisjoint(x.anchors)), None)
                 if fix is None:
                     break
                 hints.append(fix)
@@ -124,6 +135,14 @@ class AnnotationFinder:
         hints = [hint for wanted in tensors for hint in self._at_definition(wanted)]
         hints += (self._at_use(step, position) for position in differing)
         yield from sorted(hints, key=lambda hint: not self._is_on_inputs(hint))
+
+    def _is_given(self, anchor: Anchor) -> bool:
+        if anchor.operand is None:
+            return True
+        call = self._given.get(anchor.var)
+        operands = list(tensors_in(Tuple(call.args).struct_info)) if isinstance(call, Call) else []
+        searched = self._edges[anchor.var].operands[anchor.operand].global_type
+        return searched in map(tensor_of, operands[anchor.operand : anchor.operand + 1])
 
     def _is_on_inputs(self, hint: _Hint) -> bool:
         """Parameters and weights are preferred: the user knows their names, which outlast most edits."""

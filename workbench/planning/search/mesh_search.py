@@ -45,7 +45,7 @@ class _Attempts:
 
 class MeshSearch:
     def __init__(self, request: Request, mesh: DeviceMesh) -> None:
-        self.mesh, self._request, self._module = mesh, request, with_mesh(request.module, mesh)
+        self.mesh, self._request, self._module = mesh, request, with_mesh(request.prepared, mesh)
         self._graph = graph_of(self._module, [request.function])
         self._graph.fix_annotated_operands(sole_uses=True)
         sizes, space = GraphSizes(self._graph, request.sizes), SearchSpace(mesh, allows_idle_axes=False)
@@ -124,7 +124,7 @@ class MeshSearch:
     def _baselines(self, *, timed_out: bool) -> Iterator[Candidate]:
         """Plans from propagation. They can win if the time ran out, or if the search space omits them."""
         if self._request.own_meshes:
-            yield self._planned(propagate(self._module), list, self._request.own_plan)
+            yield self._planned(propagate(self._request.module), list, self._request.own_plan)
         if timed_out:
             yield from self._data_parallel
 
@@ -154,7 +154,9 @@ class MeshSearch:
             edge.mesh, edge.factor_axes = self.mesh, decision.option(assignment).factor_axes
         _record_reasons(self._problem, assignment)
         module = apply_shardings(self._graph, self._module, [self._request.function])
-        finder = partial(AnnotationFinder, self._module, self._graph, self._problem, assignment)
+        finder = partial(
+            AnnotationFinder, self._request.module, self._module, self._graph, self._problem, assignment
+        )
         return self._planned(module, lambda: finder().annotations())
 
     def _planned(

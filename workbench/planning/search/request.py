@@ -18,6 +18,8 @@ from workbench.ops.per_device import call_per_device
 from workbench.ops.placement import annotate_sharding
 from workbench.planning.hardware import Hardware, checked_hardware
 from workbench.planning.plans import Plan, plan
+from workbench.sharding.grouped_heads import with_grouped_heads
+from workbench.sharding.unmerging import unmerged
 
 Meshes: TypeAlias = DeviceMesh | int | Sequence[DeviceMesh]
 
@@ -61,6 +63,11 @@ class Request:
                 "BindSymbolicVars first, which lets more dimensions be split."
             )
         return planned
+
+    @cached_property
+    def prepared(self) -> IRModule:
+        """The module with the rewrites that propagation makes where they let a split through."""
+        return unmerged(with_grouped_heads(self.module, reachable(self.module, [self.function])))
 
     @cached_property
     def own_plan(self) -> Plan:
