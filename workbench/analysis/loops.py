@@ -41,6 +41,7 @@ from workbench.ir.relations import defined_symbols
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
 from workbench.ops.scatter import scatter_nd
+from workbench.symbolic import Dim
 
 
 class Counter(NamedTuple):
@@ -100,6 +101,15 @@ class Loop:
                 counts_up = first is counter and one.data.dtype.kind in "iu" and one.data.tolist() == 1
                 return Counter(position, stop) if counts_up else None
         return None
+
+    def trips(self, args: Sequence[Expr]) -> "Dim | None":
+        """How far a call with these arguments counts, if from a constant. It may be symbolic or negative."""
+        if self.counter is None or not isinstance(start := args[self.counter.position], Constant):
+            return None
+        stop = self.counter.stop
+        return (int(stop.data.item()) if isinstance(stop, Constant) else stop.values[0]) - int(
+            start.data.item()
+        )
 
     @cached_property
     def stacks(self) -> dict[int, Call]:

@@ -160,13 +160,8 @@ class AbstractInterpreter:
         """How many steps the callee takes, if it is a loop that counts from a constant."""
         if not isinstance(call.op, GlobalVar) or call.op.name not in self._loops:
             return None
-        counter = self._loops[call.op.name][0].counter
-        if counter is None or not isinstance(start := call.args[counter.position], Constant):
-            return None
-        if isinstance(counter.stop, Constant):
-            return max(int(counter.stop.data.item()) - int(start.data.item()), 0)
-        stop = bound(counter.stop.values[0], self._frame(closure, given, None).sizes)
-        return larger(stop - int(start.data.item()), 0)
+        trips = self._loops[call.op.name][0].trips(call.args)
+        return None if trips is None else larger(bound(trips, self._frame(closure, given, None).sizes), 0)
 
     def _microbatched(
         self,
