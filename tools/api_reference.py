@@ -90,7 +90,7 @@ RESULT_PACKAGES = ("cluster", "graphs", "planning", "runtime", "sharding", "trac
 """Users get the classes of these packages from functions, so the page leaves out their constructors."""
 INTERNAL = {
     *("CallableOp", "Frames", "Node", "Op", "ShapeSource"),
-    *("from_utf8_span", "only_in_formulas", "open", "shape_rank", "spell", "written_form"),
+    *("from_utf8_span", "known_to_give", "only_in_formulas", "open", "shape_rank", "spell", "written_form"),
 }
 """Base classes and members that only the workbench itself uses, or that the introduction covers."""
 

@@ -107,7 +107,8 @@ def callees(node: Binding | Expr) -> list[str]:
     """The names of the module's functions that `node` calls or passes on, in order and with repeats."""
     if isinstance(node, PrimFunc):
         return node.callees
-    return [use.name for use in uses(node) if isinstance(use, GlobalVar)]
+    root = node.value if isinstance(node, Binding) else node
+    return [part.name for part in subexpressions(root) if isinstance(part, GlobalVar)]
 
 
 def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:

@@ -385,6 +385,12 @@ class Call(Expr):
             object.__setattr__(self, "_inferred", inferred)
         return inferred
 
+    def known_to_give(self, struct_info: StructInfo) -> "Call":
+        """A copy that need not be inferred, for a caller that knows just what inference would find."""
+        copy = Call(self.op, self.args, self.attrs, self.sinfo_args)
+        object.__setattr__(copy, "_inferred", struct_info)
+        return copy
+
     def _function_result(self, callee: Expr) -> StructInfo:
         signature = callee.struct_info
         name = f"`{getattr(callee, 'name', 'the callee')}`"

@@ -33,6 +33,7 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.relations import relink
+from workbench.ops import Operator
 from workbench.ops.microbatches import INDEX, call_microbatched, direct_callee
 from workbench.ops.placement import redistribute
 from workbench.sharding.schedules import STAGE
@@ -135,6 +136,13 @@ class _OnStage(Copier):
     def __init__(self, placer: Placer, function: Function, stage: int) -> None:
         super().__init__(builder_like(function, placer.module), {})
         self.placer, self.stage = placer, stage
+
+    def value(self, binding: Binding) -> Expr:
+        """No tensor is split along the stages, so a call keeps its placements and need not be inferred."""
+        copy = super().value(binding)
+        if isinstance(copy, Call) and isinstance(copy.op, Operator):
+            return copy.known_to_give(self.struct_info(binding.value.struct_info))
+        return copy
 
     def struct_info(self, struct_info: StructInfo) -> StructInfo:
         mesh = self.placer.meshes[self.stage]
