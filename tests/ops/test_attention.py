@@ -47,6 +47,11 @@ class TestInBlocks:
         gradients = jax.jit(jax.grad(lambda operands: (main(*operands, seed)[0] * seed).sum()))(operands)
         assert_all_close(gradients, call.by_pytorch(call.inputs())[1:])
 
+    def test_the_users_grad_sums_the_blocks_in_float32(self):
+        call = Attention(queries=2048, keys=1, heads=1, kv_heads=1, dtype="bfloat16")
+        (q, k, v, seed), main = call.inputs(), wb.compile(call.module())["main"]
+        assert (jax.jit(jax.grad(lambda v: main(q, k, v, seed)[0].sum()))(v) == 2048).all()
+
     @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 3e-3), ("bfloat16", 3e-2)])
     def test_narrow_floats(self, dtype, tolerance):
         call = Attention(keys=27, bias=(1, 4, 1), causal_mask="BottomRight", dtype=dtype)

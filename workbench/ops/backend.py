@@ -47,6 +47,9 @@ class Backend(Protocol):
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, whose values in between `jax.grad` computes again instead of keeping them."""
 
+    def with_tangent_of(self, x: Array, other: Array) -> Array:
+        """`x`, whose gradient `jax.grad` passes to `other` instead."""
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         """For arithmetic on integers that needs wider types on the way, even if the user's JAX has none."""
 

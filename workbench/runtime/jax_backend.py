@@ -60,6 +60,9 @@ class JaxBackend:
         recomputed: Callable[..., Any] = jax.checkpoint(function)
         return recomputed
 
+    def with_tangent_of(self, x: Array, other: Array) -> Array:
+        return _with_tangent_of(x, other)
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = jax.enable_x64(True)
         return scope
@@ -104,6 +107,16 @@ class JaxBackend:
 def _hidden(x: Array, never: Array) -> Array:
     """`x`, through a select that XLA cannot fold. A barrier around `x` itself would also stop fusion."""
     return jax.lax.select(jax.lax.optimization_barrier(np.True_), x, never)
+
+
+@jax.custom_jvp
+def _with_tangent_of(x: Array, other: Array) -> Array:
+    return x
+
+
+@_with_tangent_of.defjvp
+def _borrowed_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _with_tangent_of(*primals), tangents[1].astype(primals[0].dtype)
 
 
 def _as_integers(x: Array, op_type: str, reduce: Callable[[Array], Array]) -> Array:

@@ -48,6 +48,9 @@ class NumpyBackend:
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
+    def with_tangent_of(self, x: Array, other: Array) -> Array:
+        return x
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         return nullcontext()
 

@@ -8,18 +8,17 @@ Short attention is one block. Inside a block, the heads come before the position
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.ir.dtypes import float_info
 from workbench.ops.backend import Backend
+from workbench.ops.nn.attention.loops import Block, BlockReader, fold_blocks, part_of, with_part
 from workbench.ops.nn.attention.masks import Spans
-from workbench.ops.numerics import along, as_real, is_narrow, iterated, require_floats, widened
+from workbench.ops.numerics import State, as_real, require_floats, widened
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim, Imm, maximum, minimum
-
-State = TypeVar("State")
 
 BLOCK = 512
 """A block has up to this many queries, and the square of this many scores for each head."""
@@ -45,11 +44,6 @@ class Attended(NamedTuple):
     total: Array
 
 
-class _Block(NamedTuple):
-    start: Array
-    size: int
-
-
 class BlockedAttention:
     """One call's operands. Without `spans`, every query sees every key."""
 
@@ -57,8 +51,9 @@ class BlockedAttention:
         self, xp: Backend, operands: Sequence[Array], bias: Array, scale: Imm | None, spans: Spans | None
     ) -> None:
         require_floats(*operands)
-        self._xp, self._bias, self._scale, self._spans = xp, bias, scale, spans
-        self._query, self._key, self._value = query, key, _ = operands
+        self._xp, self._scale, self._spans = xp, scale, spans
+        self._query, self._key, self._value = query, key, _ = [BlockReader(xp, x) for x in operands]
+        self._bias: Any = None if bias is None else BlockReader(xp, bias)
         self._is_16_bit = all(x.dtype == query.dtype and x.dtype.itemsize == 2 for x in operands)
         self._dtype = working_dtype(*(x.dtype for x in (*operands, bias) if x is not None))
         self._rows, self._columns = map(int, block_shape(query.shape[1], key.shape[1]))
@@ -78,34 +73,36 @@ class BlockedAttention:
     def gradients(self, output_grad: Array, output: Array, *, by_bias: bool = False) -> tuple[Array, ...]:
         """The unrounded gradients of the queries, the keys and the values, or else of the bias alone."""
         xp, operands = self._xp, [self._bias] if by_bias else [self._query, self._key, self._value]
-        no_values = self._value[..., :0]  # the forward pass is repeated only for its denominators
+        results = [BlockReader(xp, x) for x in (output_grad, output)]
+        # The forward pass is repeated only for its denominators.
+        no_values = BlockReader(xp, xp.empty((*self._value.shape[:3], 0), self._value.dtype))
 
-        def add_rows(rows: _Block, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+        def add_rows(rows: Block, sums: tuple[Array, ...]) -> tuple[Array, ...]:
             softmax = self._attend(rows, no_values)
             # A query that sees no key passes on no gradient, although its result is NaN.
             upstream, result = (
                 xp.where(softmax.total == 0, xp.zeros((), x.dtype), x)
-                for x in (self._heads_first(output_grad, rows), self._heads_first(output, rows))
+                for x in (self._heads_first(each, rows) for each in results)
             )
             mean = xp.sum(as_real(upstream) * as_real(result), axis=-1, keepdims=True)
 
-            def add_block(columns: _Block, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+            def add_block(columns: Block, sums: tuple[Array, ...]) -> tuple[Array, ...]:
                 places = (
                     [self._in_bias(rows, columns)] if by_bias else [{1: x} for x in (rows, columns, columns)]
                 )
-                before = [_part(xp, total, at) for total, at in zip(sums, places, strict=True)]
+                before = [part_of(xp, total, at) for total, at in zip(sums, places, strict=True)]
 
                 def added(parts: list[Array]) -> list[Array]:
                     terms = self._block_gradients(rows, columns, softmax, upstream, mean, by_bias)
                     return [x + term.astype(x.dtype) for x, term in zip(parts, terms, strict=True)]
 
                 after = self._if_seen(rows, columns, added, before)
-                return tuple(map(partial(_with_part, xp), sums, places, after))
+                return tuple(map(partial(with_part, xp), sums, places, after))
 
-            return _fold(xp, self._key.shape[1], self._columns, add_block, sums)
+            return fold_blocks(xp, self._key.shape[1], self._columns, add_block, sums)
 
         zeros = tuple(xp.zeros(x.shape, self._dtype) for x in operands)
-        return _fold(xp, self._query.shape[1], self._rows, add_rows, zeros)
+        return fold_blocks(xp, self._query.shape[1], self._rows, add_rows, zeros)
 
     # The loops
 
@@ -115,33 +112,33 @@ class BlockedAttention:
         """What `finish` makes of each block of queries, joined. `results` are its last sizes and dtypes."""
         xp, spoil = self._xp, self._spoiler()
 
-        def write(rows: _Block, wholes: tuple[Array, ...]) -> tuple[Array, ...]:
+        def write(rows: Block, wholes: tuple[Array, ...]) -> tuple[Array, ...]:
             def attend() -> Attended:
                 return spoil(rows, self._attend(rows, self._value))
 
             found = finish(attend() if rows.size == self._query.shape[1] else xp.checkpoint(attend)())
             pairs = zip(wholes, found, strict=True)
-            return tuple(_with_part(xp, whole, {1: rows}, x.swapaxes(1, 2)) for whole, x in pairs)
+            return tuple(with_part(xp, whole, {1: rows}, x.swapaxes(1, 2)) for whole, x in pairs)
 
         empty = tuple(xp.empty((*self._query.shape[:3], width), dtype) for width, dtype in results)
-        return _fold(xp, self._query.shape[1], self._rows, write, empty)
+        return fold_blocks(xp, self._query.shape[1], self._rows, write, empty)
 
-    def _attend(self, rows: _Block, value: Array) -> Attended:
+    def _attend(self, rows: Block, value: BlockReader) -> Attended:
         xp, (batch, _, heads, _), keys = self._xp, self._query.shape, self._key.shape[1]
         if keys == self._columns:
-            found = self._attend_block(rows, _Block(0, keys), value)
+            found = self._attend_block(rows, Block(0, keys), value)
             return found if keys else found._replace(total=found.total + 1)  # an empty sum hides nothing
 
-        def extend(columns: _Block, found: Attended) -> Attended:
+        def extend(columns: Block, found: Attended) -> Attended:
             def merge(found: Attended) -> Attended:
                 return _merged(xp, found, self._attend_block(rows, columns, value))
 
             return xp.checkpoint(partial(self._if_seen, rows, columns, merge))(found)
 
         output, total = (xp.zeros((batch, heads, rows.size, n), self._dtype) for n in (value.shape[3], 1))
-        return _fold(xp, keys, self._columns, extend, Attended(output, total + _lowest(total), total))
+        return fold_blocks(xp, keys, self._columns, extend, Attended(output, total + _lowest(total), total))
 
-    def _if_seen(self, rows: _Block, columns: _Block, step: Callable[[State], State], state: State) -> State:
+    def _if_seen(self, rows: Block, columns: Block, step: Callable[[State], State], state: State) -> State:
         """`step(state)`, unless the mask hides the whole block."""
         xp = self._xp
         if not self._can_skip:
@@ -153,23 +150,23 @@ class BlockedAttention:
         after: State = xp.lax.cond(is_seen, step, lambda unchanged: unchanged, state)
         return after
 
-    def _spoiler(self) -> Callable[[_Block, Attended], Attended]:
+    def _spoiler(self) -> Callable[[Block, Attended], Attended]:
         """A hidden value has a weight of zero, so it gives NaN unless it is finite, skipped or not."""
         if not self._can_skip:
             return lambda rows, found: found
         xp, (batch, keys, heads, width) = self._xp, self._value.shape
 
-        def scan(columns: _Block, found: tuple[Array, Array]) -> tuple[Array, Array]:
-            is_finite = xp.isfinite(_part(xp, self._value, {1: columns}))
+        def scan(columns: Block, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            is_finite = xp.isfinite(self._value.read({1: columns}))
             at = (columns.start + xp.arange(columns.size)).astype(np.int32)[:, None, None]
             first, last = xp.where(is_finite, keys, at).min(1), xp.where(is_finite, -1, at).max(1)
             return xp.minimum(found[0], first), xp.maximum(found[1], last)
 
         none = xp.zeros((batch, heads, width), np.int32)
-        found = _fold(xp, keys, self._columns, scan, (none + keys, none - 1))
+        found = fold_blocks(xp, keys, self._columns, scan, (none + keys, none - 1))
         first, last = (xp.repeat(x, self._query.shape[2] // (heads or 1), axis=1)[:, :, None] for x in found)
 
-        def spoil(rows: _Block, found: Attended) -> Attended:
+        def spoil(rows: Block, found: Attended) -> Attended:
             start, stop = self._spans_of(rows)
             is_spoilt = (last >= 0) & ((first < start) | (last >= stop))
             return found._replace(output=xp.where(is_spoilt, math.nan, found.output))
@@ -178,7 +175,7 @@ class BlockedAttention:
 
     # One block
 
-    def _attend_block(self, rows: _Block, columns: _Block, value: Array) -> Attended:
+    def _attend_block(self, rows: Block, columns: Block, value: BlockReader) -> Attended:
         xp, scores, values = self._xp, self._scores(rows, columns), self._heads_first(value, columns)
         peak = xp.max(scores, axis=-1, keepdims=True, initial=_lowest(scores))
         peak = peak if xp.lax is None else xp.lax.stop_gradient(peak)  # it cancels out
@@ -194,7 +191,7 @@ class BlockedAttention:
         return Attended(*(x.astype(self._dtype) for x in (output, peak, total)))
 
     def _block_gradients(
-        self, rows: _Block, columns: _Block, softmax: Attended, upstream: Array, mean: Array, by_bias: bool
+        self, rows: Block, columns: Block, softmax: Attended, upstream: Array, mean: Array, by_bias: bool
     ) -> list[Array]:
         """`mean` is that of the weights' gradients, under each query's softmax."""
         xp, query = self._xp, self._heads_first(self._query, rows)
@@ -213,11 +210,11 @@ class BlockedAttention:
         )
         return [x.swapaxes(1, 2) for x in terms]
 
-    def _scores(self, rows: _Block, columns: _Block) -> Array:
+    def _scores(self, rows: Block, columns: Block) -> Array:
         xp, query, key = self._xp, self._heads_first(self._query, rows), self._heads_first(self._key, columns)
         scores = self._scaled(self._product(query, key.swapaxes(2, 3)))
         if self._bias is not None:
-            scores = scores + as_real(_part(xp, self._bias, self._in_bias(rows, columns)))
+            scores = scores + as_real(self._bias.read(self._in_bias(rows, columns)))
         if self._spans is None:
             return scores
         (start, stop), at = self._spans_of(rows), columns.start + xp.arange(columns.size)
@@ -237,14 +234,14 @@ class BlockedAttention:
     def _matmul(self, x: Array, y: Array) -> Array:
         return self._xp.contract(self._xp.matmul, (x, y), working_dtype(x.dtype, y.dtype))
 
-    def _heads_first(self, x: Array, block: _Block) -> Array:
-        part = _part(self._xp, x, {1: block}).swapaxes(1, 2)
+    def _heads_first(self, x: BlockReader, block: Block) -> Array:
+        part = x.read({1: block}).swapaxes(1, 2)
         return part if self._is_16_bit and x.dtype == self._query.dtype else as_real(part)
 
-    def _spans_of(self, rows: _Block) -> list[Array]:
-        return [_part(self._xp, x, {0: rows})[:, None] for x in self._spans or ()]
+    def _spans_of(self, rows: Block) -> list[Array]:
+        return [part_of(self._xp, x, {0: rows})[:, None] for x in self._spans or ()]
 
-    def _in_bias(self, rows: _Block, columns: _Block) -> dict[int, _Block]:
+    def _in_bias(self, rows: Block, columns: Block) -> dict[int, Block]:
         return {3: columns} if self._bias.shape[2] == 1 else {2: rows, 3: columns}
 
     @property
@@ -277,35 +274,3 @@ def _nonzero(xp: Backend, total: Array) -> Array:
 def _in_runs(x: Array, runs: int) -> Array:
     batch, heads, rows, columns = x.shape
     return x.reshape(batch, runs, heads // (runs or 1) * rows, columns)
-
-
-def _fold(xp: Backend, length: int, size: int, step: Callable[[_Block, State], State], state: State) -> State:
-    """`state` after a `step` for each block of a dimension, of which the last may be shorter."""
-    if length <= size:
-        return step(_Block(0, length), state)
-    count, rest = divmod(length, size)
-    state = iterated(xp, count, lambda index, before: step(_Block(index * size, size), before), state)
-    return step(_Block(count * size, rest), state) if rest else state
-
-
-def _part(xp: Backend, x: Array, blocks: dict[int, _Block]) -> Array:
-    """The block of `x` along each of some axes. On NumPy it is a view."""
-    for axis, (start, size) in blocks.items():
-        if xp.lax is None:
-            x = along(x, axis, slice(start, start + size))
-        elif size < x.shape[axis]:
-            if is_narrow(x):  # XLA's CPU compiler would widen all of `x` before the loop, and keep that copy
-                x, start = xp.lax.optimization_barrier((x, start))
-            x = xp.lax.dynamic_slice_in_dim(x, start, size, axis)
-    return x
-
-
-def _with_part(xp: Backend, whole: Array, blocks: dict[int, _Block], part: Array) -> Array:
-    """`whole` with one part replaced. On NumPy it is changed in place."""
-    if part.shape == whole.shape:
-        return part
-    if xp.lax is None:
-        _part(xp, whole, blocks)[...] = part
-        return whole
-    starts = [blocks[axis].start if axis in blocks else 0 for axis in range(whole.ndim)]
-    return xp.lax.dynamic_update_slice(whole, part, starts)
