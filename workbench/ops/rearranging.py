@@ -25,7 +25,7 @@ from workbench.ops.gradients import (
 from workbench.ops.numerics import positions
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Int, Ints, MaybeInt, MaybeInts, ShapeValue, Tensor
-from workbench.ops.partitioning import Partition
+from workbench.ops.partitioning import Partition, index_dtype
 from workbench.ops.rules import like_input, like_input_along_axis, require_dtype, require_same_size, with_size
 from workbench.ops.te.nests import Index, broadcast_index, broadcasts_to, fill, from_front, unraveled
 from workbench.symbolic import Dim, PrimExpr, product, same_size
@@ -188,9 +188,9 @@ def _repeat_shard(call: Call, split: Partition) -> Expr | None:
     if not repeats:
         return None
     axis = call.attrs.axis % len(dims_of(data))
-    originals = R.floor_divide(split.positions(axis), Constant.of(np.asarray(repeats, np.int64)))
-    picked: Expr = R.take(data, originals - split.offset("originals"), axis)
-    return picked
+    dtype = index_dtype(split.size(axis))
+    originals = R.floor_divide(split.positions(axis), Constant.of(np.asarray(repeats, dtype)))
+    return R.take(data, originals - R.astype(split.offset("originals"), dtype), axis)
 
 
 @repeat.as_loop_nest
