@@ -3,15 +3,19 @@
 On each mesh axis a tensor keeps the first split that reaches it, so the worklist's order resolves conflicts.
 Splits pass first through elementwise operators and only then through products, where they compete. They pass
 forward before backward, and from the larger of two operands first, so that the smaller one is resharded.
+
+A differentiated function's forward pass is settled first, as if it stood alone. Otherwise the split of a
+gradient, or of an optimizer's state, would reach the activations before the split of the batch does.
 """
 
 import heapq
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from enum import IntEnum
 from itertools import count
 
 from workbench.ir import DeviceMesh
+from workbench.sharding.backward_pass import backward_start, primal_pairs
 from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode
 from workbench.sharding.resharding import Sharding, dims_by_axis
 from workbench.sharding.strategy import ShardedType, Strategy, best_strategy, typical_elements
@@ -31,7 +35,20 @@ def propagate_graph(graph: ShardingGraph) -> None:
     graph.fix_annotated_operands(sole_uses=False)  # an annotation on a computed tensor may ask for a reshard
     _flow_meshes_forward(graph)
     _fill_meshes(graph)
-    _propagate_splits(graph.tensors)
+    start = backward_start(graph)
+    _propagate_splits(graph.tensors, range(start))
+    if start < len(graph.edges):
+        _propagate_backward_pass(graph, start)
+
+
+def _propagate_backward_pass(graph: ShardingGraph, start: int) -> None:
+    """The forward pass is settled, and each gradient starts with the splits of its primal."""
+    settled = {tensor for edge in graph.edges[:start] for tensor, _ in edge.labelled}
+    for primal, tensor in primal_pairs(graph):
+        if not (tensor.is_fixed or tensor.dims or tensor in settled) and tensor.mesh == primal.mesh:
+            for axis, dim in primal.dims.items():
+                tensor.split(axis, dim, primal)
+    _propagate_splits(graph.tensors, range(start, len(graph.edges)), settled)
 
 
 def _flow_meshes_forward(graph: ShardingGraph) -> None:
@@ -65,12 +82,15 @@ def _fill_meshes(graph: ShardingGraph) -> None:
         tensor.mesh = tensor.mesh or first
 
 
-def _propagate_splits(tensors: list[TensorNode]) -> None:
+def _propagate_splits(tensors: list[TensorNode], orders: range, settled: Container[TensorNode] = ()) -> None:
+    """Along the edges with these `orders`."""
     queue: list[tuple[tuple[int, ...], TensorNode, int, ShardingEdge, Hashable]] = []
     arrival = count()
 
     def enqueue(source: TensorNode, axis: int) -> None:
         for edge, position in source.edges:
+            if edge.order not in orders:
+                continue
             if all(axis in tensor.dims or tensor.is_fixed for tensor, _ in edge.labelled):
                 continue  # as for the edge that the split came along
             is_result = position >= len(edge.operands)
@@ -85,7 +105,7 @@ def _propagate_splits(tensors: list[TensorNode]) -> None:
             enqueue(tensor, axis)
     while queue:
         _, source, axis, edge, factor = heapq.heappop(queue)
-        for tensor in _split_along(edge, source, axis, factor):
+        for tensor in _split_along(edge, source, axis, factor, settled):
             enqueue(tensor, axis)
 
 
@@ -108,13 +128,15 @@ def _rank(tensor: TensorNode) -> int:
     return sum(not isinstance(size, int) or size != 1 for size in tensor.global_type.dims or ())
 
 
-def _split_along(edge: ShardingEdge, source: TensorNode, axis: int, factor: Hashable) -> Iterator[TensorNode]:
+def _split_along(
+    edge: ShardingEdge, source: TensorNode, axis: int, factor: Hashable, settled: Container[TensorNode]
+) -> Iterator[TensorNode]:
     """Copy the split of `source` to the edge's other tensors that can take it, and yield those."""
     assert edge.mesh is not None
     source_axes = source.axes_splitting(source.dims[axis])
     for tensor, labels in edge.labelled:
         factors = list(map(edge.factors.factor_of, labels))
-        if tensor.is_fixed or axis in tensor.dims or factor not in factors:
+        if tensor.is_fixed or tensor in settled or axis in tensor.dims or factor not in factors:
             continue
         assert tensor.mesh is not None
         dim = factors.index(factor)
