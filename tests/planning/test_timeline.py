@@ -156,3 +156,29 @@ def test_a_plan_does_not_grow_with_the_microbatches():
         (2, 512),
         (1, 512),
     ]
+
+
+def test_a_step_has_eighteen_bytes_a_weight_and_recomputing_adds_no_model_flops():
+    ws, shape = wb.Workspace(), (SIDE, SIDE)
+    with ws.function("main"):
+        x = R.arg("x", R.Tensor((1024, SIDE), "float32"))
+        for at in range(4):
+            x = R.nn.gelu(x @ R.arg(f"w{at}", R.Tensor(shape, "float32")))
+        R.func_ret_value(R.mean(x))
+    kept, recomputed = (
+        wb.plan(
+            wb.training_step(
+                ws.module, trainable="w*", microbatches=4, compute_dtype="bfloat16", recompute=how
+            ),
+            hardware(),
+        )
+        for how in (None, "full")
+    )
+    held, weights = kept.bytes_by_kind, 4 * SIDE**2
+    per_weight = [held[kind] / weights for kind in ("weights", "gradients", "optimizer state")]
+    assert per_weight == pytest.approx([4 + 2, 4, 8], abs=0.01) and sum(held.values()) == kept.peak_bytes
+    assert recomputed.fullest.most_bytes("activations") < held["activations"]
+    # Each layer has three products, but the first needs no gradient of the batch.
+    assert [plan.utilisation * plan.seconds for plan in (kept, recomputed)] == pytest.approx([11 * 16] * 2)
+    assert kept.seconds < recomputed.seconds and kept.tokens_per_second == pytest.approx(1024 / kept.seconds)
+    assert "optimizer state" in repr(kept) and "tokens a second" in repr(kept)

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import accumulate, chain
 from typing import TypeAlias
 
+from workbench.errors import WorkbenchError
 from workbench.ir import DeviceMesh
 from workbench.planning.sizes import numbers, total
 from workbench.planning.steps import Computation, Site, Step
@@ -101,14 +102,7 @@ class DeviceGroup:
 
     @cached_property
     def _live_from(self) -> dict[int, Dim]:
-        """The live bytes from each step at which they change. A stage sees few of a pipeline's steps."""
-        changes: dict[int, list[Dim]] = defaultdict(list, {0: []})
-        for tensor in self.tensors:
-            changes[tensor.first].append(tensor.bytes)
-            changes[tensor.last + 1].append(-tensor.bytes)
-        steps = sorted(changes)
-        live = accumulate((total(changes[step]) for step in steps), lambda *both: total(both))
-        return dict(zip(steps, live, strict=True))
+        return _live_from(self.tensors)
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -126,6 +120,13 @@ class DeviceGroup:
             held[tensor.kind] += numbers("the peak of memory", tensor.bytes)[0]
         return {kind: held[kind] for kind in KINDS if held[kind] or kind != PARAMETERS}
 
+    def most_bytes(self, *kinds: str) -> int:
+        """The most that tensors of these kinds take together at any time, which need not be at the peak."""
+        if unknown := set(kinds).difference(KINDS):
+            raise WorkbenchError(f"the kinds of tensor are {', '.join(KINDS)}; not {unknown.pop()!r}")
+        live = _live_from(tensor for tensor in self.tensors if tensor.kind in kinds)
+        return max(numbers("the memory", *live.values()))
+
     @property
     def live_at_peak(self) -> list[Lifetime]:
         """Largest first."""
@@ -135,6 +136,17 @@ class DeviceGroup:
 
     def __repr__(self) -> str:
         return f"<{len(self.ids)} devices from {self.ids[0]}, each with {len(self.tensors)} tensors>"
+
+
+def _live_from(tensors: Iterable[Lifetime]) -> dict[int, Dim]:
+    """The live bytes from each step at which they change. A stage sees few of a pipeline's steps."""
+    changes: dict[int, list[Dim]] = defaultdict(list, {0: []})
+    for tensor in tensors:
+        changes[tensor.first].append(tensor.bytes)
+        changes[tensor.last + 1].append(-tensor.bytes)
+    steps = sorted(changes)
+    live = accumulate((total(changes[step]) for step in steps), lambda *both: total(both))
+    return dict(zip(steps, live, strict=True))
 
 
 def device_groups(allocations: Iterable[Allocation], steps: Sequence[Step]) -> tuple[DeviceGroup, ...]:

@@ -93,11 +93,16 @@ class Plan(Displayable):
         """Whether `peak_bytes` is within the hardware's memory."""
         return self.peak_bytes <= self.hardware.memory
 
+    @cached_property
+    def fullest(self) -> DeviceGroup:
+        """The first group of `devices` that needs `peak_bytes`."""
+        peak = self.peak_bytes
+        return next(group for group in self.devices if group.peak_bytes == peak)
+
     @property
     def bytes_by_kind(self) -> dict[str, int]:
         """`peak_bytes` as "weights", "gradients", "optimizer state" and "activations"."""
-        peak = self.peak_bytes
-        return next(group for group in self.devices if group.peak_bytes == peak).bytes_by_kind
+        return self.fullest.bytes_by_kind
 
     @cached_property
     @bulk_work()

@@ -95,7 +95,7 @@ class _Simulation:
             self._run_loop(loop)
             done = loop.steps.stop
         self._run(range(done, len(self._order.steps)), clock)
-        seconds = max(clock.free.values(), default=0.0)
+        seconds = max(clock.ends.values(), default=0.0)
         lanes = (
             Lane(group.ids, seconds, tuple(clock.spans[at]), tuple(self._tasks[at]))
             for at, group in enumerate(self._groups)
@@ -177,8 +177,12 @@ class _Simulation:
 
 
 def _uses(clock: _Clock, stage: int) -> list[tuple[_Stream, float, float]]:
-    """From when to when a task needs each stream. A stage on several meshes still computes one at a time."""
-    uses = [(stream, first, clock.free[stream]) for stream, first in clock.first_used.items()]
+    """From when to when a task needs each stream. A stage on several meshes still computes one at a time.
+
+    A task may fetch a tensor from a stage that it does not run on. That holds up none of that stage's tasks.
+    """
+    own = {group for group, spans in clock.spans.items() if any(x.stream == "compute" for x in spans)}
+    uses = [(x, first, clock.free[x]) for x, first in clock.first_used.items() if x[0] in own or not own]
     if len(computing := [use for use in uses if use[0][1] == _COMPUTE]) > 1:
         uses.append(((-1, stage), min(use[1] for use in computing), max(use[2] for use in computing)))
     return uses

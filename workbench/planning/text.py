@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from workbench.planning.plans import Plan
 
 _MAX_ROWS = 30
+_MAX_GROUPS = 8
 _NUMBER_IN_A_NAME = re.compile(r"_\d+|(?<=[A-Za-z])\.?\d+")
 
 
@@ -30,12 +31,7 @@ def plan_text(plan: "Plan") -> str:
     parts = [
         [f"Plan of `{plan.function}`: {summary}", *(_breakdown(plan) if is_numeric else ())],
         _collectives(plan, is_numeric),
-        table(
-            [_device_row(plan, group, is_numeric) for group in plan.devices],
-            "devices",
-            "operations",
-            *["peak", "at", "largest there"] * is_numeric,
-        ),
+        _devices(plan, is_numeric),
     ]
     if plan.storages:
         rows = [
@@ -73,9 +69,15 @@ def alike_collectives(plan: "Plan") -> list[list[Collective]]:
     """The collectives, grouped if they differ only in the numbers within names, as a model's layers do."""
     alike: dict[tuple[object, ...], list[Collective]] = defaultdict(list)
     for each in plan.collectives:
-        words = without_numbers(f"{each.binding} {each.cause}")
-        alike[each.kind, each.mesh_axes, str(each.bytes), words].append(each)
+        alike[each.kind, each.mesh_axes, str(each.bytes), _wording(each)].append(each)
     return list(alike.values())
+
+
+def _wording(collective: Collective) -> str:
+    """The sends of a pipeline differ in their stages too, and in the binding that happens to be blamed."""
+    if collective.target_mesh:
+        return re.sub(r"\d+", "", without_numbers(collective.cause))
+    return without_numbers(f"{collective.binding} {collective.cause}")
 
 
 def without_numbers(names: str) -> str:
@@ -86,6 +88,9 @@ def without_numbers(names: str) -> str:
 def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
     if not plan.collectives:
         return ["No collectives."]
+    groups = alike_collectives(plan)
+    if is_numeric and len(groups) > _MAX_ROWS:  # the table is cut short, so the costliest come first
+        groups.sort(key=lambda group: -sum(each.seconds for each in group))
     rows = [
         (
             str(total(each.repeats for each in group)),
@@ -97,9 +102,24 @@ def _collectives(plan: "Plan", is_numeric: bool) -> list[str]:
             in_seconds(first.seconds) if is_numeric else "?",
             first.cause,
         )
-        for group in alike_collectives(plan)
+        for group in groups
     ]
     return table(rows, "count", "collective", "binding", "axes", "operand", "sent", "time", "cause")
+
+
+def _devices(plan: "Plan", is_numeric: bool) -> list[str]:
+    """Of a long pipeline's stages, only those at its ends and the fullest."""
+    groups = plan.devices
+    shown = [
+        group
+        for at, group in enumerate(groups)
+        if len(groups) <= _MAX_GROUPS
+        or at in (0, 1, len(groups) - 2, len(groups) - 1)
+        or (is_numeric and group is plan.fullest)
+    ]
+    rows = [_device_row(plan, group, is_numeric) for group in shown]
+    lines = table(rows, "devices", "operations", *["peak", "at", "largest there"] * is_numeric)
+    return lines + [f"and {len(groups) - len(shown)} more groups"] * (len(shown) < len(groups))
 
 
 def _device_row(plan: "Plan", group: DeviceGroup, is_numeric: bool) -> Sequence[str]:
