@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from workbench.analysis import uses
+from workbench.analysis.kernel_calls import tuple_fields
 from workbench.analysis.training import phases
 from workbench.analysis.usage import leaf_operands
 from workbench.builder.substitution import Substitution
@@ -29,6 +30,7 @@ from workbench.ir import (
 from workbench.ir.dtypes import is_float
 from workbench.ir.relations import defined_symbols
 from workbench.ops import Operator
+from workbench.ops.marks import MARKS
 from workbench.sharding.strategy import typical_size
 from workbench.transform.distributed.pipeline.cuts import Cutter, elements_in
 
@@ -50,15 +52,29 @@ class Assignment:
         for binding in bindings:
             if binding.var in self._local:
                 continue
-            earliest = max((self.task_of.get(use, 0) for use in uses(binding)), default=0)
             if isinstance(binding.value, TupleGetItem) and binding.value.tuple_value in self.task_of:
                 wanted = 0
             elif binding in chunk_of:
                 wanted = chunk_of[binding]
             else:
                 wanted = 2 * self.chunks - 1 - chunk_of.get(phase[binding].forward, self.chunks - 1)
+            binding = self._definitions[binding.var] = self._past_barriers(binding, wanted)
+            earliest = max((self.task_of.get(use, 0) for use in uses(binding)), default=0)
             for name in (binding.var, *new_symbols(binding)):
                 self.task_of.setdefault(name, max(earliest, wanted))
+
+    def _past_barriers(self, binding: Binding, task: int) -> Binding:
+        """What an earlier task has only passed through a checkpoint's barrier is taken from its source."""
+        sources = {}
+        for operand in leaf_operands(binding.value) if isinstance(binding.value, Call) else ():
+            field = self._value_of(operand)
+            barrier = self._value_of(field.tuple_value) if isinstance(field, TupleGetItem) else None
+            if isinstance(barrier, Call) and barrier.op in MARKS and self.task_of.get(operand, task) < task:
+                sources[operand] = tuple_fields(barrier.args[0])[field.index]  # type: ignore[union-attr]
+        return replace(binding, value=Substitution(sources).expr(binding.value)) if sources else binding
+
+    def _value_of(self, var: Expr) -> Expr | None:
+        return self._definitions[var].value if var in self._definitions else None
 
     def chunk(self, task: int) -> int:
         return min(task, 2 * self.chunks - 1 - task)

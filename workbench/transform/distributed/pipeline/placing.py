@@ -223,9 +223,11 @@ class _AcrossStages(_OnStage):
         assert isinstance(callee, GlobalVar)
         given, sent = tuple_fields(args), []
         self.builder.origin = Origin.helping("Pipeline", binding.origin)
+        own = self.stage
         for position, stage in self.placer.arguments[callee.name]:
             self.stage = stage
             sent.append(self._here(self.expr(given[position])))
+        self.stage = own
         return replace(call, args=(self.placer.module.global_var(callee.name), Tuple(tuple(sent))))
 
     def _here(self, value: Expr) -> Expr:

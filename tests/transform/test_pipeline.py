@@ -1,0 +1,186 @@
+"""Pipelines give the numbers of the plain function or step, and send what a pipeline should."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.gpt import Gpt, losses
+from workbench.runtime.machine import Machine
+from workbench.sharding.schedules import STAGE
+from workbench.transform import AnnotateSharding, Pipeline
+
+CUBE = wb.DeviceMesh((2, 2, 2), range(8))
+MLP = """
+@R.function
+def main(x: R.Tensor(("n", 8), "float32"), a: R.Tensor((8, 8), "float32"), b: R.Tensor((8, 32), "float32")):
+    mask = R.astype(R.greater(x, R.const(0.0)), "float32")
+    first = R.matmul(x, a)
+    wide = R.matmul(first, b)
+    parts = R.split(wide, 4, axis=1)
+    narrow = R.add(parts[0], parts[3])
+    third = R.matmul(R.multiply(narrow, mask), a)
+    fourth = R.matmul(third, b)
+    return (fourth, first, a)
+"""
+
+
+def line(stages):
+    return wb.DeviceMesh((stages,), range(stages))
+
+
+def step_of(model, **options):
+    return wb.training_step(model.module(), trainable=model.trainable, learning_rate=0.01, **options)
+
+
+@cache
+def plain_losses(model, count):
+    return losses(step_of(model), model, count, wb.interpret)
+
+
+def stage_of(param):
+    return param.struct_info.mesh.device_ids
+
+
+@pytest.mark.parametrize("stages, interleave", [(1, 1), (2, 1), (4, 1), (2, 2)])
+def test_a_plain_function_keeps_its_results(stages, interleave):
+    mod, rng = wb.parse(MLP), np.random.default_rng(0)
+    args = [rng.integers(-3, 4, shape).astype("float32") for shape in [(6, 8), (8, 8), (8, 32)]]
+    cut = Pipeline(line(stages), 0, interleave=interleave)(mod)
+    wb.check_well_formed(cut)
+    assert {cut[name].attrs[STAGE] for name in cut if name != "main"} == set(range(stages))
+    for run in (wb.interpret, wb.compile) if interleave > 1 else (wb.interpret,):
+        np.testing.assert_equal(run(cut)["main"](*args), wb.interpret(mod)["main"](*args))
+
+
+def test_a_named_cut_sends_the_activation_and_the_shared_inputs():
+    cut = Pipeline(line(2), 0, stages=["narrow"])(wb.parse(MLP))
+    sent = {each.cause for each in wb.plan(cut, sizes={"n": 6}).collectives}
+    assert sent == {f"stage 1 needs `{name}`" for name in ("narrow", "x", "a", "b")}
+
+
+def test_stages_take_their_devices_along_the_axis():
+    mesh = wb.DeviceMesh((2, 2), [3, 1, 0, 2])
+    for annotated_on, placement in [(mesh, "S[0], R"), (wb.DeviceMesh((2,), [0, 1]), "S[0]")]:
+        cut = Pipeline(mesh, -1)(AnnotateSharding(annotated_on, {"x": placement})(wb.parse(MLP)))
+        assert [stage_of(cut[f"chunk{at}_forward"].params[-1]) for at in (0, 1)] == [(3, 0), (1, 2)]
+
+
+@pytest.mark.parametrize("calls", [True, False])
+def test_balanced_cuts_fall_between_layers(calls):
+    model = Gpt(layers=8, hidden=256, sequence=128, vocabulary=512, calls=calls)
+    cut = Pipeline(line(4), 0)(step_of(model, microbatches=4))
+    homes = {param.name: stage_of(param) for param in cut["main"].params}
+    for name, (device,) in homes.items():
+        if name[0] == "l" and name[1].isdigit():
+            assert device == int(name[1]) // 2, name
+    assert (homes["tokens"], homes["labels"], homes["embedding"]) == ((0,), (3,), (0,))
+
+
+@pytest.mark.sliced(first=4, second=0)
+@pytest.mark.parametrize("calls", [True, False])
+@pytest.mark.parametrize("recompute", [None, "selective", "full"])
+@pytest.mark.parametrize(
+    "stages, options",
+    [(2, {"schedule": "gpipe"}), (4, {}), (2, {"schedule": "interleaved", "interleave": 2})],
+    ids=["gpipe", "1f1b", "interleaved"],
+)
+def test_a_step_keeps_its_numbers(stages, options, recompute, calls):
+    model = Gpt(layers=4, calls=calls)
+    step = Pipeline(line(stages), 0, **options)(step_of(model, microbatches=4, recompute=recompute))
+    (found, state), (expected, plain) = losses(step, model, 2, wb.interpret), plain_losses(model, 2)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    for name in state:
+        np.testing.assert_allclose(state[name], plain[name], atol=2e-4, err_msg=name)
+
+
+@pytest.mark.slow
+def test_a_gpt_trains_alike_with_data_tensor_and_pipeline_parallelism():
+    model = Gpt()
+    sharded = replace(model, mesh=CUBE, data=1, tensor=2, sequence_parallel=True)
+    step = Pipeline(CUBE, 0)(step_of(sharded, microbatches=2))
+    found, expected = losses(step, model, 20)[0], plain_losses(model, 20)[0]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert found[-1] < found[0] / 2
+
+
+@pytest.mark.sliced(first=2, second=0)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"zero": 1, "data_axis": 1},
+        {"zero": 2, "data_axis": 1},
+        {"zero": 3, "data_axis": 1},
+        {"clip_norm": 0.1},
+        {"optimizer": "sgd", "momentum": 0.9},
+    ],
+    ids=str,
+)
+def test_the_optimizer_follows_its_weights(options):
+    model = Gpt(batch="n")
+    sharded = replace(model, mesh=CUBE, data=1, tensor=2)
+    step = Pipeline(CUBE, 0)(step_of(sharded, microbatches=2, **options))
+    alone = step_of(
+        model, **{key: value for key, value in options.items() if key not in ("zero", "data_axis")}
+    )
+    found, expected = (losses(each, model, 3, wb.interpret)[0] for each in (step, alone))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    params, results = step["main"].params[2:], step["main"].ret_struct_info.fields[1:]
+    assert [param.struct_info for param in params] == list(results)
+
+
+def test_a_step_read_back_from_text_is_cut_alike():
+    step = step_of(Gpt(), microbatches=2, optimizer="sgd")
+    cut = Pipeline(line(2), 0)(step)
+    assert wb.structural_equal(wb.parse(cut.script()), cut)
+    assert wb.plan(Pipeline(line(2), 0)(wb.parse(step.script()))).bytes_sent == wb.plan(cut).bytes_sent
+
+
+def test_only_activations_travel_for_each_microbatch():
+    model = Gpt(mesh=CUBE, data=1, tensor=2)
+    plan = wb.plan(Pipeline(CUBE, 0)(step_of(model, microbatches=4)))
+    activation = 4 * math.prod((model.batch // 2 // 4, model.sequence, model.hidden))
+    table = 4 * model.vocabulary // 2 * model.hidden
+    sends = [(each.repeats, each.bytes) for each in plan.collectives if each.target_mesh and each.bytes > 8]
+    assert sorted(sends) == [(1, table)] * 2 + [(4, activation)] * 2
+    assert all(each.repeats == 1 for each in plan.collectives if each.mesh_axes == (1,) and each.bytes > 8)
+
+
+@pytest.mark.parametrize("schedule, order", [("gpipe", "FFFFBBBB"), ("1f1b", "FFBFBFBB")])
+def test_the_executor_follows_the_schedule(schedule, order, monkeypatch):
+    model, called, call = Gpt(), [], Machine.call
+    monkeypatch.setattr(
+        Machine, "call", lambda self, f, args: (called.append(f.name), call(self, f, args))[1]
+    )
+    losses(Pipeline(line(2), 0, schedule=schedule)(step_of(model, microbatches=4)), model, 1, wb.interpret)
+    letters = {"chunk0_forward": "F", "chunk0_backward": "B"}
+    assert "".join(letters.get(name, "") for name in called) == order
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda mod: Pipeline((2,), 0), "takes a mesh"),
+        (lambda mod: Pipeline(line(2), 1), "has no axis 1"),
+        (lambda mod: Pipeline(line(2), 0, schedule="zigzag"), '"gpipe", "1f1b" or "interleaved"'),
+        (lambda mod: Pipeline(line(2), 0, interleave=0), "from 1"),
+        (lambda mod: Pipeline(line(2), 0, stages=3), "has 2 stages, not 3"),
+        (lambda mod: Pipeline(line(2), 0, stages="wide"), "a list of names"),
+        (lambda mod: Pipeline(line(3), 0, stages=["wide"]), "first 2, but it has 1"),
+        (lambda mod: Pipeline(line(2), 0, stages=["wid"])(mod), "Did you mean `wide`"),
+        (lambda mod: Pipeline(line(3), 0, stages=["third", "first"])(mod), "leaves a chunk empty"),
+        (lambda mod: Pipeline(line(16), 0)(mod), "too few for 16 chunks"),
+        (
+            lambda mod: Pipeline(line(2), 0)(AnnotateSharding(line(2), {"x": "S[0]"})(mod)),
+            "is for the stages",
+        ),
+        (lambda mod: Pipeline(line(2), 0)(AnnotateSharding(CUBE, {"x": "R, R, R"})(mod)), "neither"),
+        (lambda mod: Pipeline(line(2), 0)(Pipeline(line(2), 0)(mod)), "on 2 meshes already"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        make(wb.parse(MLP))
