@@ -67,9 +67,10 @@ def is_narrow(module):
 
 
 def suits_tvm(module):
-    """TVM's rule for a product fails on vectors, and on a result of another dtype."""
-    products = [x.value for x in nested_bindings(module) if getattr(x.value, "op", None) is R.matmul]
-    return all(x.attrs.out_dtype is None and min(y.struct_info.ndim for y in x.args) > 1 for x in products)
+    """TVM's rules fail on products and transposes of fewer than two dimensions, and on `out_dtype`."""
+    values = (binding.value for binding in nested_bindings(module))
+    calls = [x for x in values if getattr(x, "op", None) in (R.matmul, R.permute_dims)]
+    return all(not x.attrs.get("out_dtype") and min(y.struct_info.ndim for y in x.args) > 1 for x in calls)
 
 
 def assert_close(actual, expected, tolerance=2e-4):

@@ -1,6 +1,7 @@
 """Making a function or a branch from a list of bindings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from workbench.analysis import impure_call
 from workbench.analysis.liveness import live_bindings
@@ -11,6 +12,11 @@ from workbench.ir import OBJECT, Binding, BindingBlock, Expr, Function, If, SeqE
 
 def as_scope(bindings: Sequence[Binding], result: Expr) -> SeqExpr:
     return SeqExpr((BindingBlock(tuple(bindings)),), result, result.struct_info)
+
+
+def with_own_origins(bindings: Iterable[Binding]) -> list[Binding]:
+    """A builder stamps one origin on all that it emits, but plans and diffs tell bindings apart by theirs."""
+    return [replace(binding, origin=replace(binding.origin)) for binding in bindings]
 
 
 def needed(bindings: Sequence[Binding], result: Expr, is_kept: Callable[[Binding], bool]) -> list[Binding]:

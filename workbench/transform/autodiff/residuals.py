@@ -96,7 +96,7 @@ class Residuals:
         self._dropped: set[Var] = set()
         self._hidden = {var for var in plan.reread if var not in self._definitions}
         """What may only be read behind a barrier, since merging with the forward pass would cost memory."""
-        self._copies: dict[Var, Var] = {}
+        self._copies: dict[Var, Expr] = {}
         for binding in bindings:
             self._classify(binding)
 
@@ -176,8 +176,11 @@ class Residuals:
         if not any(each.var in self._hidden for each in missing):
             kept = {}
         if rereads:
-            kept |= {var: None for var in wanted if var in self._hidden and var not in self._dropped}
+            hidden = (var for var in wanted if var in self._hidden and var not in self._dropped)
+            kept |= {var: None for var in hidden if var not in self._copies}
         fresh = self._behind_barrier(list(kept), after)
+        # The products that read one activation share its gather. An input's users may be stages apart.
+        self._copies |= {var: fresh[var] for var in wanted if var in fresh and var in self._definitions}
         for binding in missing:
             known = {var: fresh.get(var, self._copies.get(var, var)) for var in operands(binding.value)}
             again = Var(binding.var.name + RECOMPUTED, binding.var.struct_info)

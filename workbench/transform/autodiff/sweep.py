@@ -45,7 +45,7 @@ from workbench.transform.autodiff.activity import (
     paths_among,
     sources,
 )
-from workbench.transform.autodiff.assembly import as_scope, needed
+from workbench.transform.autodiff.assembly import as_scope, needed, with_own_origins
 from workbench.transform.autodiff.residuals import Recomputation, Residuals, operands
 
 
@@ -134,7 +134,9 @@ class ReverseSweep:
         return self._adjoints[leaf]
 
     def backward(self, result: Expr) -> list[Binding]:
-        return needed([binding for binding, _ in self._builder.scope.entries], result, lambda _: False)
+        return needed(
+            with_own_origins(each for each, _ in self._builder.scope.entries), result, lambda _: False
+        )
 
     def forward(self, read_later: Iterable[object]) -> list[Binding]:
         """All of the scope's own bindings, and the residuals that are read after them."""

@@ -32,7 +32,7 @@ from workbench.ops.gradients import R, cast, cast_like, dims_of, dtype_of, field
 from workbench.ops.microbatches import call_microbatched
 from workbench.sharding.reduce_dtypes import REDUCE_DTYPE
 from workbench.symbolic import Symbol
-from workbench.transform.autodiff.assembly import assembled, needed
+from workbench.transform.autodiff.assembly import assembled, needed, with_own_origins
 from workbench.transform.cleanup.dead_code import without_unreachable
 from workbench.transform.training import loss_scaling
 from workbench.transform.training.microbatching import BatchDims, Cut, Microbatch
@@ -86,7 +86,7 @@ class _MainWriter:
         self._functions = Rewriter(passes.module)
         self._builder = FunctionBuilder(self._functions.module, Header(is_pure=False), strict=False)
         loss = part.whole.body.bindings[-1].origin
-        self._builder.origin = self._origin = Origin(loss.location, "training_step")
+        self._builder.origin = Origin(loss.location, "training_step")
         self._roles: dict[Var, Role] = {}
         self._params: dict[str, Var] = {}
         """Those of the user's function."""
@@ -141,7 +141,7 @@ class _MainWriter:
         )
         if self._options.reduce_dtype:
             attrs = attrs.updated({REDUCE_DTYPE: self._options.reduce_dtype})
-        bindings = [binding for binding, _ in builder.scope.entries]
+        bindings = with_own_origins(binding for binding, _ in builder.scope.entries)
         module, header = self._functions.module, Header(is_pure=given.is_pure, attrs=attrs)
         module.functions["main"] = assembled(module, header, builder.params, bindings, result)
         return without_unreachable(module.finish(), ["main"])
@@ -253,6 +253,8 @@ class _MainWriter:
 
     def _gradient(self, totals: Var, position: int, name: str) -> Expr:
         total: Expr = TupleGetItem(totals, position)
+        if self._zero and self._zero.stage == 1:  # or the split would reach into the loop, as in stage 2
+            total = self._zero.annotated(total, self._zero.used[name])
         return self._builder.emit(self._as_state(total, name), f"gradient_{name}")
 
     def _as_state(self, value: Expr, name: str) -> Expr:
@@ -358,8 +360,6 @@ def _update_function(
     results = optimizer.update(weight, unscaled, state, known)
     if is_finite is not None:
         results = [R.where(is_finite, new, old) for new, old in zip(results, (weight, *state), strict=True)]
-    builder.begin_dataflow()
     result = builder.atom(Tuple(tuple(results)))
-    builder.end_dataflow()
-    builder.set_result(result)
-    return builder.finish()
+    bindings = with_own_origins(binding for binding, _ in builder.scope.entries)
+    return assembled(functions.module, builder.header, builder.params, bindings, result)
