@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.donation import Donate
@@ -14,6 +14,7 @@ from workbench.ir.node import Displayable
 from workbench.planning.hardware import Hardware
 from workbench.planning.search.candidates import Candidate, cost_text, does_not_fit, mesh_text, shape_text
 from workbench.planning.search.comparison import MeshComparison, next_deadline
+from workbench.planning.search.mesh_search import rank
 from workbench.planning.search.request import Meshes, Request, positive
 from workbench.planning.text import in_bytes, in_seconds, table
 from workbench.progress import tracked
@@ -110,24 +111,30 @@ def search_shardings(
     own = _users_own(request, {} if beside is None else beside)
     meshes = MeshComparison(request, request.meshes(mesh), deadline)
     _warn_if_unfinished(meshes, time_limit)
-    first = replace(meshes.best, label="best" if meshes.best.plan.fits else "leanest")
     others = [
         replace(x, label=f"{'best' if x.plan.fits else 'leanest'} on {shape_text(x.mesh)}")
         for x in meshes.runners_up
     ]
-    deadline = time.monotonic() + seconds
-    optima = [first, *_trade_offs(meshes, deadline)]
-    # A runner-up or a plan of the user's may be on the frontier only because its limit was not tried.
+    deadline, limit = time.monotonic() + seconds, request.hardware.memory
+    optima = [meshes.best, *_trade_offs(meshes, deadline)]
     rivals = [each for each in _frontier([*optima, *others, *own]) if each not in optima]
+    optima += _beating(meshes, rivals, deadline)
+    # Where the integer program's costs are off, the search for one limit may beat the search for another.
+    best = min(optima, key=lambda each: rank(each, limit))
+    best = replace(best, label="best" if best.plan.fits else "leanest")
+    distinct: dict[object, Candidate] = {}
+    for each in (best, *_frontier([best, *optima]), *others):
+        distinct.setdefault((each.mesh, _cost(each)), each)
+    by_time = sorted(distinct.values(), key=lambda each: each.plan.seconds)
+    return ShardingSearch((*by_time, *own), best if best.plan.fits else None, limit)
+
+
+def _beating(meshes: MeshComparison, rivals: Sequence[Candidate], deadline: float) -> Iterator[Candidate]:
+    """A runner-up or a plan of the user's may be on the frontier only because its limit was not tried."""
     for done, rival in enumerate(reversed(rivals)):
         found = meshes.fastest(limit := rival.plan.peak_bytes, next_deadline(deadline, len(rivals) - done))
         if found.plan.peak_bytes <= limit and _cost(found) < _cost(rival):
-            optima.append(replace(found, label=f"best within {in_bytes(limit)}"))
-    distinct: dict[object, Candidate] = {}
-    for each in (*optima, *others):
-        distinct.setdefault((each.mesh, _cost(each)), each)
-    by_time = sorted(distinct.values(), key=lambda each: each.plan.seconds)
-    return ShardingSearch((*by_time, *own), first if first.plan.fits else None, request.hardware.memory)
+            yield replace(found, label=f"best within {in_bytes(limit)}")
 
 
 def _cost(candidate: Candidate) -> tuple[float, int]:
