@@ -40,6 +40,8 @@ class FusedCall:
 
     is_fused: bool
     """Whether it runs in the kernel of another call."""
+    is_anchor: bool
+    """Whether it is the product or the reduction of its kernel."""
     is_stored: bool
     sources: tuple[Field, ...]
     """The stored tensors that it is computed from, directly or through calls that are not stored."""
@@ -49,8 +51,15 @@ class FusedCall:
     """The bytes that it moves for each tensor operand."""
     result_traffic: Dim
     """The bytes that it moves for its results: they and, for a product, all that its epilogue moves."""
+    is_read_fused: bool
+    """Whether all that reads its result could also take in a slice or a cast of it."""
+    _passed_on: Dim
     _operand_bytes: tuple[Dim, ...]
     _result_bytes: Dim
+
+    def outline(self) -> Hashable:
+        """A dictionary key that calls share if they are fused alike."""
+        return replace(self, sources=(), overwrites=())
 
     @property
     def touched_bytes(self) -> Dim:
@@ -64,6 +73,11 @@ class FusedCall:
     @property
     def write_share(self) -> float:
         return _share(self.result_traffic, self._result_bytes)
+
+    @property
+    def source_share(self) -> float | None:
+        """What a reader moves for each byte of a result that is not stored. None if it is stored."""
+        return None if self.is_stored else _share(self._passed_on, self._result_bytes)
 
 
 class Fusion:
@@ -121,12 +135,9 @@ class _Fuser:
     # Inlining
 
     def _try_to_inline(self, node: Node) -> None:
-        readers = node.readers
-        if not _is_loop(node) or node.escapes or not readers:
+        if not _is_loop(node) or not _is_read_fused(node):
             return
         if node.kind == "gather" and typical(node.operands[0].elements) > _MAX_CODEBOOK:
-            return
-        if any(_needs_stored(reader, result) for result in node.results for reader in result.readers):
             return
         reads = {result: _merged(self._reads(node, result)) for result in node.results}
         computes = node.computes or any(self._inlined.get(x.producer) for x in node.operands if x.producer)
@@ -134,7 +145,7 @@ class _Fuser:
         own = sum(typical(result.nbytes) for result in node.results)
         # A single reader may as well narrow a tensor itself, if the wider one is stored anyway.
         sources = (tensor for each in reads.values() for tensor, _ in each)
-        narrows_once = len(readers) == 1 and all(x.producer is None or x.escapes for x in sources)
+        narrows_once = len(node.readers) == 1 and all(x.producer is None or x.escapes for x in sources)
         is_cheap = read < own if computes else read <= own or narrows_once
         if is_cheap and all(len(each) <= _MAX_INLINED_READS for each in reads.values()):
             self._inlined[node] = computes
@@ -157,8 +168,7 @@ class _Fuser:
             kernel.anchor = kernel.anchor if _is_loop(node) else node
             kernel.size += 1
             self._kernels[node] = kernel
-            is_needed = (_needs_stored(reader, x) for x in node.results for reader in x.readers)
-            if node.escapes or wanted != {kernel} or any(is_needed):
+            if wanted != {kernel} or not _is_read_fused(node):
                 self._stored.add(node)
             if node.kind == "product" or (node.kind == "opaque" and node.computes):
                 barrier = node.position
@@ -198,11 +208,14 @@ class _Fuser:
         is_main = kernel is not None and node is (kernel.anchor or kernel.last)
         return FusedCall(
             not is_main,
+            node.kind in ("product", "reduction"),
             is_stored,
             _fields(x for x, _ in reads),
             _fields(_overwritable(node, reads) if is_stored else ()),
             tuple(moved),
             written,
+            _is_read_fused(node),
+            total(nbytes for x in node.results for nbytes in _by_tensor(self._unstored.get(x, {})).values()),
             tuple(x.nbytes for x in node.operands),
             total(x.nbytes for x in node.results),
         )
@@ -213,8 +226,12 @@ def _is_loop(node: Node) -> bool:
     return node.kind in ("elementwise", "injective", "gather", "fill")
 
 
-def _needs_stored(reader: Node, operand: Tensor) -> bool:
-    return reader.kind == "opaque" or (reader.kind == "update" and operand is reader.operands[0])
+def _is_read_fused(node: Node) -> bool:
+    def needs_stored(reader: Node, operand: Tensor) -> bool:
+        return reader.kind == "opaque" or (reader.kind == "update" and operand is reader.operands[0])
+
+    is_needed = node.escapes or any(needs_stored(reader, x) for x in node.results for reader in x.readers)
+    return bool(node.readers) and not is_needed
 
 
 def _can_join(node: Node, kernel: _Kernel) -> bool:

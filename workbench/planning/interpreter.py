@@ -6,6 +6,7 @@ rule of what aliases what is that of `analysis.aliasing`: variables, tuples and 
 declared as views pass memory on, and an in-place call reuses its operand.
 """
 
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -52,7 +53,7 @@ from workbench.planning.utilisation import distinct_shards
 from workbench.sharding.schedules import tasks_of
 from workbench.sharding.trees import flatten
 from workbench.sharding.twins import Twin
-from workbench.symbolic import Dim, evaluate, symbols_in
+from workbench.symbolic import Dim, Symbol, evaluate, symbols_in
 
 _MAX_LISTED_STEPS = 20_000
 """A loop that would take a plan beyond this has its body listed once, with how often that runs."""
@@ -92,15 +93,25 @@ class AbstractInterpreter:
     def _ledger(self) -> Ledger:
         return self._charges.ledger
 
-    def run(self, name: str, function: Function, donated: Collection[str]) -> None:
-        arguments, kinds = [], parameter_kinds(function)
+    def run(
+        self,
+        name: str,
+        function: Function,
+        donated: Collection[str],
+        sizes: Mapping[Symbol, Dim] | None = None,
+    ) -> None:
+        arguments, kinds, frame = (
+            [],
+            parameter_kinds(function),
+            CallFrame(name, sizes=ChainMap(dict(sizes or {}))),
+        )
         for param in function.params:
-            site = Site(name, param.name, None)
-            value = self._ledger.tensors(site, param.name, "parameter", param.struct_info, None)
-            arguments.append(Argument(value, param.struct_info))
+            site, struct_info = Site(name, param.name, None), frame.sized(param.struct_info)
+            value = self._ledger.tensors(site, param.name, "parameter", struct_info, None)
+            arguments.append(Argument(value, struct_info))
             for allocation in flatten(value, Allocation):
                 allocation.kind = kinds[param]
-        result = self._enter(AbstractClosure(function, CallFrame(name)), arguments, None)
+        result = self._enter(AbstractClosure(function, frame), arguments, None)
         given = zip(function.params, arguments, strict=True)
         offered = ((x, list(flatten(value, Allocation))) for x, (value, _) in given if x.name in donated)
         usable = reusable(self._ledger, function, offered)

@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from workbench.analysis.aliasing import is_view
-from workbench.analysis.kernel_calls import kernel_call
+from workbench.analysis.kernel_calls import kernel_call, operand_type
 from workbench.ir import Call, IRModule, PrimFunc, PrimStructInfo, Tuple, Var, leaves
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.kernel import Buffer
 from workbench.ir.relations import substitute_symbols, with_sizes
-from workbench.ops import Operator
 from workbench.ops.collectives import partial_dtype
 from workbench.planning.arithmetic import Arithmetic, arithmetic_of
+from workbench.planning.fusion import FusedCall
 from workbench.planning.hardware import call_seconds
-from workbench.planning.kernels import Work, kernel_work
+from workbench.planning.kernels import Work, kernel_work, operator_work
 from workbench.planning.search.cost_model import CostModel, SizedType
+from workbench.planning.search.rule_costs import MemoryPhase, rule_cost
 from workbench.planning.sizes import bound, total
 from workbench.sharding.graph import ShardingEdge
 from workbench.sharding.kernel_epilogues import Cut, cuts_of
@@ -27,20 +28,14 @@ from workbench.sharding.trees import tensors_in, with_tensors
 from workbench.symbolic import Dim, Symbol, as_prim
 
 
-class MemoryPhase(NamedTuple):
-    """The memory during one step of a call: a mask, a cast, the computation, or a fused epilogue."""
-
-    nbytes: int
-    """Not counting the operands."""
-    freed: Mapping[int, int]
-    """The bytes of each operand that the call no longer reads, by position."""
-
-
 class CallCost(NamedTuple):
     seconds: float
     phases: Sequence[MemoryPhase]
     is_reduced: bool = False
     """Whether the call includes the all-reduce of its partial results, as a fused kernel may."""
+    is_stored: bool = True
+    cut_share: float = 0
+    """The traffic that reducing its partial results adds to the work after it, for each byte of a result."""
 
 
 class _ComputeCost(NamedTuple):
@@ -58,37 +53,55 @@ class CallCostModel:
     """The operands, and then the results."""
     sizes: Mapping[Symbol, Dim]
     costs: CostModel
+    fused: FusedCall | None
+    owns_operand: bool
+    """Whether nothing else needs its first operand, so that an update need not copy that."""
 
     def __post_init__(self) -> None:
         self._count, self._found = len(self.edge.operands), factored_call(self.module.functions, self.call)
         self._cuts = list(cuts_of(self._found)) if self._found else []
         self._cache: dict[Hashable, _ComputeCost] = {}
+        self._is_update = getattr(self.call.op, "fusion", None) == "update"
 
-    def cost(self, strategy: Strategy) -> CallCost:
+    def cost(self, strategy: Strategy) -> CallCost | None:
+        """None if the call's partition rule declines the strategy."""
+        is_in_place = self._is_update and self.owns_operand
+        if strategy.needs_rule:
+            if (program := self.edge.rule and self.edge.rule.program(strategy)) is None:
+                return None
+            ruled = rule_cost(program, self.sizes, self.costs.hardware, is_in_place=is_in_place)
+            return CallCost(*ruled, cut_share=self._cut_share(strategy) if strategy.partial else 0)
         if is_view(self.call):
-            return CallCost(0.0, ())
-        costs, tensors = self.costs, self.tensors
+            return CallCost(0.0, (), is_stored=False)
+        costs, tensors, fused, casts = self.costs, self.tensors, self.fused, self._casts(strategy)
         shardings = list(map(strategy.sharding, strategy.factors.operands))
         read = list(map(costs.shard_bytes, tensors, shardings))
         seconds, phases, freed = 0.0, list[MemoryPhase](), dict[int, int]()
+        copies: dict[int, int] = {}
         for position, labels in enumerate(strategy.factors.operands):
-            for _ in strategy.masked_dims(tensors[position].dims, labels):  # each mask makes a copy
-                seconds += costs.copy_seconds(read[position])
-                phases.append(MemoryPhase(sum(freed.values()) + read[position], dict(freed)))
-                freed[position] = read[position]
-        copies = dict(freed)  # an operand that has been copied is no longer read
-        for position, dtype in self._casts(strategy).items():
-            cast = costs.shard_bytes(tensors[position].of_dtype(dtype), shardings[position])
-            seconds += costs.cast_seconds(read[position], cast)
-            phases.append(MemoryPhase(sum(copies.values()) + cast, dict(freed)))
-            freed[position], copies[position] = read[position], cast
+            # A mask and a cast are fused into the call, or else make one copy of the operand together.
+            if not fused and (position in casts or strategy.masked_dims(tensors[position].dims, labels)):
+                copy = costs.shard_bytes(tensors[position].of_dtype(casts.get(position)), shardings[position])
+                seconds += costs.pass_seconds(read[position] + copy)
+                phases.append(MemoryPhase(sum(copies.values()) + copy, dict(freed)))
+                freed[position], copies[position] = read[position], copy
         cut = next((each for each in self._cuts if each.label in strategy.reduced), None)
         first = self._compute(strategy, cut.head, cut.shares) if cut else self._compute(strategy)
-        phases.append(MemoryPhase(sum(copies.values()) + first.written + first.scratch, freed))
+        is_stored = not fused or fused.is_stored or bool(strategy.partial)
+        # The output of a product's or a reduction's kernel is counted at once, while the operands are live.
+        written = first.written if (is_stored and not is_in_place) or (fused and fused.is_anchor) else 0
+        phases.append(MemoryPhase(sum(copies.values()) + written + first.scratch, freed))
         if cut is None:
-            return CallCost(seconds + first.seconds, phases)
+            return CallCost(seconds + first.seconds, phases, False, is_stored, self._cut_share(strategy))
         rest = self._epilogue(cut, first.written, read, strategy)
         return CallCost(seconds + first.seconds + rest.seconds, [*phases, *rest.phases], is_reduced=True)
+
+    def _cut_share(self, strategy: Strategy) -> float:
+        """What was to run in the call's kernel now has its own, which reads the results again."""
+        if not self.fused or not strategy.partial:
+            return 0
+        epilogue = self.fused.write_share - self.fused.is_stored
+        return epilogue + 1 if epilogue > 0 or not self.fused.is_stored else 0
 
     def _results(self, strategy: Strategy) -> list[ShardedType]:
         return strategy.results(self.edge.types[self._count :])
@@ -106,8 +119,8 @@ class CallCostModel:
         if partial_dtype(cut.total.dtype, cut.factors.reduction or "sum") != cut.total.dtype:
             elements = partial_bytes // numpy_dtype("float32").itemsize
             total_bytes = elements * numpy_dtype(cut.total.dtype).itemsize
-            seconds += self.costs.cast_seconds(partial_bytes, total_bytes)
-        most = max(2 * partial_bytes, total_bytes + tail.written + tail.scratch)
+            seconds += self.costs.pass_seconds(partial_bytes - total_bytes)
+        most = max(2 * partial_bytes, partial_bytes + tail.written + tail.scratch)
         return CallCost(seconds + tail.seconds, [MemoryPhase(most, freed)])
 
     def _compute(
@@ -123,11 +136,20 @@ class CallCostModel:
                 work = self._operator_work(strategy)
             counts = work.operations, work.touched_bytes, work.written, work.scratch
             operations, touched, written, scratch = map(self._number, counts)
-            seconds = call_seconds(
-                self.costs.hardware, operations, touched, self._arithmetic(strategy, operations)
-            )
+            fused, is_fused = self.fused if part is None else None, False
+            if fused:
+                touched = self._fused_traffic(fused, strategy, written)
+                is_fused = fused.is_fused and not strategy.partial
+            arithmetic = self._arithmetic(strategy, operations)
+            seconds = call_seconds(self.costs.hardware, operations, touched, arithmetic, is_fused=is_fused)
             self._cache[key] = _ComputeCost(seconds, written, scratch)
         return self._cache[key]
+
+    def _fused_traffic(self, fused: FusedCall, strategy: Strategy, written: int) -> int:
+        read = map(self.costs.shard_bytes, self.tensors, map(strategy.sharding, strategy.factors.operands))
+        copied = 2 if self._is_update and not self.owns_operand else 0
+        shares = [*fused.read_shares, 1 if strategy.partial else fused.write_share + copied]
+        return round(sum(share * nbytes for share, nbytes in zip(shares, [*read, written], strict=True)))
 
     def _arithmetic(self, strategy: Strategy, operations: int) -> Arithmetic:
         shards = [
@@ -156,7 +178,7 @@ class CallCostModel:
         tensors = [x.of_dtype(dtypes.get(position)) for position, x in enumerate(self.tensors)]
         nbytes = list(map(costs.shard_bytes, tensors, shardings))
         read, written = nbytes[: self._count], sum(nbytes[self._count :])
-        if not isinstance(call.op, Operator) or call.op.on_host or not all(x.itemsize for x in self.tensors):
+        if not all(x.itemsize for x in self.tensors):
             return Work(0, read, written)
         local_types = (
             with_sizes(tensor.global_type, costs.local_shape(sized, sharding))
@@ -170,8 +192,8 @@ class CallCostModel:
         if opaque := kernel_call(self.module.functions, call):  # a kernel with no factors
             given = leaves(substitute_symbols(Tuple(args).struct_info, self.sizes))
             return kernel_work(opaque.kernel, [*given, *tensors_in(result)])
-        count = call.op.operations(replace(call, args=args), result)
-        return Work(None if count is None else self._number(count), read, written)
+        operands = [substitute_symbols(operand_type(arg), self.sizes) for arg in args]
+        return replace(operator_work(call, operands, result), read=read, written=written)
 
     def _number(self, count: "Dim | None") -> int:
         known = bound(total([count]), self.sizes)

@@ -10,7 +10,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from workbench.planning.search.cost_model import ReshardCost, SizedType
@@ -33,6 +33,7 @@ _LEAST_TIME = 1e3
 _LEAST_MEMORY = 1e3
 _SPLIT_PENALTY = 2e-6
 """Just above those tolerances: of two plans that are as fast, the one with fewer splits is taken."""
+_SLICE_WEIGHT = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +47,23 @@ class Solution:
     is_proved: bool
 
 
+class _Resharding(NamedTuple):
+    """The memory variables of the copy that one use may make."""
+
+    extra: int
+    """The bytes at the moment that it is made."""
+    stored: int
+    unstored: int
+    """Its bytes if it is a slice that the user's kernel takes by itself. Otherwise they are `stored`."""
+
+
 class _LiveRange(NamedTuple):
     """The memory variables and the resharding time of a tensor. Tensors with equal uses share them."""
 
     until: list[int]
     """For each use, the bytes that are held since the previous use."""
-    resharding: list[int | None]
-    """For each use that reshards, the extra bytes at its moment."""
+    resharding: list[_Resharding | None]
+    """For each use that reshards."""
     seconds: Terms
 
 
@@ -62,8 +73,11 @@ class Formulation:
         self._binaries: dict[Decision, list[int]] = {}
         self._live_ranges: dict[Hashable, _LiveRange] = {}
         self._copies, self._bytes_held = cache(self._copies_of), cache(self._bytes_of)
+        self._bytes_stored = cache(self._bytes_if_stored)
         self._reshard_costs = cache(self._reshard_table)
         self._seconds: list[tuple[int, float]] = []
+        self._slice_penalties: list[tuple[int, float]] = []
+        """A fused slice takes no time, but it is better to hold only the part that is used."""
 
         self.least_seconds = sum(min(x.seconds for x in step.decision.options) for step in problem.steps)
         leanest = cache(lambda sized, var: min(self._costs.shard_bytes(sized, x) for x in var.shardings))
@@ -80,7 +94,7 @@ class Formulation:
             for decision, binaries in self._binaries.items()
             for binary, option in zip(binaries, decision.options, strict=True)
         ]
-        objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties]
+        objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties, *self._slice_penalties]
         cuts = [([(self._binaries[x][at], 1.0) for x, at in old.items()], len(old) - 1) for old in excluded]
         return self._solved(objective, self._time_unit, memory, cuts, seconds)
 
@@ -138,17 +152,26 @@ class Formulation:
         for value in self._problem.distinct_values:
             self._binaries_of(value.initial.decision)
             uses, since = value.essential_uses(), value.start
-            key = value.sized, value.initial, value.is_resident, *((use.var, use.reshards) for use in uses)
+            key = value.sized, value.initial, value.is_resident, value.source_share, *(x[1:] for x in uses)
             if key not in self._live_ranges:
                 self._live_ranges[key] = self._live_range(value, uses)
             counts[key] += 1
             live_range = self._live_ranges[key]
+            is_stored, last_uses = value.source_share is None, {use.var: use.moment for use in uses}
             for use, until, resharding in zip(uses, live_range.until, live_range.resharding, strict=True):
-                self._memory.hold(until, since, use.moment)
+                if is_stored:
+                    self._memory.hold(until, since, use.moment)
                 if resharding is not None:
-                    self._memory.hold(resharding, use.moment, use.moment)
+                    self._memory.hold(resharding.extra, use.moment, use.moment)
+                    copy_range = use.moment + 1, last_uses[use.var]
+                    if not is_stored:
+                        self._memory.hold(resharding.stored, *copy_range)
+                    elif value.is_resident:
+                        self._memory.hold(resharding.unstored, *copy_range, times=-1)
                 since = max(since, use.moment + 1)
-            if value.viewed:
+            if not is_stored:
+                self._memory.hold(self._bytes_stored(value.sized, value.initial), value.start, value.end)
+            elif value.viewed:
                 aliased = self._bytes_held(value.sized, value.initial)
                 self._memory.hold(aliased, value.start, value.end, times=-1)
         for alike, count in counts.items():
@@ -156,18 +179,19 @@ class Formulation:
 
     def _live_range(self, value: LiveTensor, uses: Sequence[Use]) -> _LiveRange:
         program, sized = self._program, value.sized
-        until, resharding, seconds = [], list[int | None](), list[tuple[int, float]]()
+        until, resharding, seconds = [], list[_Resharding | None](), list[tuple[int, float]]()
         kept = made_so_far = self._copies(value.initial)
         held = self._bytes_held(sized, value.initial)
         for number, use in enumerate(uses):
             until.append(held)
             available = kept
             if use.reshards:
-                table = self._transitions(value, kept, use.var)
+                table = self._transitions(value, kept, use)
                 costly = [(x, target, cost) for x, target, cost in table if len(cost.nbytes) > 1]
                 seconds += [(x, cost.seconds) for x, _, cost in costly]
-                extra = [(x, cost.extra_bytes(source_stays=value.is_resident)) for x, _, cost in costly]
-                resharding.append(self._memory.amount(extra))
+                slices = ((x, sum(map(len, target))) for x, target, cost in costly if not cost.is_stored)
+                self._slice_penalties += [(x, _SPLIT_PENALTY * _SLICE_WEIGHT * count) for x, count in slices]
+                resharding.append(self._resharding(value, [(x, cost) for x, _, cost in costly]))
                 made = [{target: [(x, 1.0)]} for x, target, _ in costly]
                 available, made_so_far = _merged(kept, *made), _merged(made_so_far, *made)
             else:
@@ -187,20 +211,33 @@ class Formulation:
                 program.at_most(terms, constant=1)
         return _LiveRange(until, resharding, seconds)
 
+    def _resharding(self, value: LiveTensor, ways: Sequence[tuple[int, ReshardCost]]) -> _Resharding:
+        stored = [(x, cost) for x, cost in ways if cost.is_stored]
+        return _Resharding(
+            self._memory.amount(
+                [(x, cost.extra_bytes(source_stays=value.is_resident)) for x, cost in stored]
+            ),
+            self._memory.amount([(x, max(cost.nbytes[-1] - (cost.replaced or 0), 0)) for x, cost in stored]),
+            self._memory.amount([(x, cost.nbytes[-1]) for x, cost in ways if not cost.is_stored]),
+        )
+
     def _transitions(
-        self, value: LiveTensor, sources: Copies, var: ShardingVar
+        self, value: LiveTensor, sources: Copies, use: Use
     ) -> list[tuple[int, Sharding, ReshardCost]]:
-        """A variable for each resharding from a copy that may exist to a sharding that `var` may take."""
-        wanted, table = self._copies(var), []
+        """A variable for each resharding from a copy that may exist to a sharding that `use` may take."""
+        wanted, table = self._copies(use.var), []
         leaving, arriving = defaultdict(list), defaultdict(list)
         fixed = value.initial.shardings[0] if len(self._copies(value.initial)) == 1 else None
-        for source, target, cost in self._reshard_costs(value.sized, tuple(sources), tuple(wanted), fixed):
+        is_first = sources is self._copies(value.initial)
+        fusing = value.source_share if is_first else None, use.is_fused
+        for source, target, cost in self._reshard_costs(
+            value.sized, tuple(sources), tuple(wanted), fixed, *fusing
+        ):
             table.append((variable := self._program.variable(), target, cost))
             leaving[source].append((variable, 1.0))
             arriving[target].append((variable, 1.0))
         for target, asked in wanted.items():
             self._program.equal(arriving[target], asked)
-        is_first = sources is self._copies(value.initial)
         for source, there in sources.items():
             (self._program.equal if is_first else self._program.at_most)(leaving[source], there)
         return table
@@ -211,10 +248,13 @@ class Formulation:
         sources: Sequence[Sharding],
         targets: Sequence[Sharding],
         fixed: Sharding | None,
+        source_share: float | None,
+        is_read_fused: bool,
     ) -> list[tuple[Sharding, Sharding, ReshardCost]]:
         """A `fixed` source may reach any target, so that annotations never make the program infeasible."""
+        cost = partial(self._costs.reshard, sized, source_share=source_share, is_read_fused=is_read_fused)
         return [
-            (source, target, self._costs.reshard(sized, source, target))
+            (source, target, cost(source, target))
             for source in sources
             for target in (targets if source == fixed else self._problem.space.reachable(source, targets))
         ]
@@ -228,6 +268,13 @@ class Formulation:
 
     def _bytes_of(self, sized: SizedType, var: ShardingVar) -> int:
         return self._bytes_in(sized, self._copies(var))
+
+    def _bytes_if_stored(self, sized: SizedType, var: ShardingVar) -> int:
+        """The bytes of a call's result, under the options in which it leaves its kernel after all."""
+        options = zip(self._binaries_of(var.decision), var.decision.options, var.shardings, strict=True)
+        return self._memory.amount(
+            [(x, self._costs.shard_bytes(sized, at)) for x, option, at in options if option.is_stored]
+        )
 
     def _bytes_in(self, sized: SizedType, copies: Copies) -> int:
         each_copy = (scaled(terms, self._costs.shard_bytes(sized, x)) for x, terms in copies.items())

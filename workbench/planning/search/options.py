@@ -1,7 +1,7 @@
 """The search space: the options for computing each call and for storing each tensor, with their costs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 from typing import TypeVar
@@ -11,11 +11,13 @@ from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import Call, DeviceMesh, IRModule
 from workbench.ops import Operator
-from workbench.planning.search.call_costs import CallCostModel, MemoryPhase
+from workbench.planning.fusion import FusedCall, Fusion
+from workbench.planning.search.call_costs import CallCost, CallCostModel
 from workbench.planning.search.cost_model import CostModel, GraphSizes, ReshardCost, SizedType
-from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode
+from workbench.planning.search.rule_costs import MemoryPhase
+from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
 from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
-from workbench.sharding.strategy import Strategy, axis_assignments
+from workbench.sharding.strategy import ShardedType, Strategy, axis_assignments
 
 _Label = TypeVar("_Label", bound=Hashable)
 _AXES_RESHARDED_FREELY = 2
@@ -91,6 +93,8 @@ class Option:
     phases: Sequence[MemoryPhase] = ()
     result_bytes: int = 0
     """The peak memory of the results while they are reduced."""
+    is_stored: bool = True
+    """False if the results stay within a kernel."""
 
     @property
     def split_count(self) -> int:
@@ -106,15 +110,15 @@ def _call_options(
     model: CallCostModel, demanded: Sequence[Sharding | None], space: SearchSpace
 ) -> Iterator[Option]:
     """The first replicates every tensor. `demanded` has the sharding of each result whose type fixes one."""
-    edge, costs, count = model.edge, model.costs, len(model.edge.operands)
+    edge, count = model.edge, len(model.edge.operands)
     types, sizes = edge.types, dict[Hashable, int]()
     for tensor, (_, labels) in zip(model.tensors, edge.labelled, strict=True):
         sizes |= {f: size for f, size in zip(labels, tensor.shape, strict=True) if f is not None}
     for factor_axes in space.assignments(sizes):
         strategy = Strategy(space.mesh, edge.factors, factor_axes)
-        if not strategy.is_valid(types):
+        if not strategy.is_valid(types) or (cost := model.cost(strategy)) is None:
             continue
-        cost, operands = model.cost(strategy), tuple(map(strategy.sharding, edge.factors.operands))
+        operands = tuple(map(strategy.sharding, edge.factors.operands))
         computed, endings = strategy.results(types[count:]), []
         for x, tensor, fixed in zip(computed, model.tensors[count:], demanded, strict=True):
             partial = x if x.partial and not cost.is_reduced else None
@@ -122,11 +126,25 @@ def _call_options(
             targets: Sequence[Sharding] = [fixed if partial and fixed is not None else x.sharding]
             if partial and fixed is None and len(edge.results) == 1:
                 targets = space.reachable(x.sharding, space.shardings(tensor), x.partial)
-            endings.append({target: costs.reshard(tensor, x.sharding, target, partial) for target in targets})
+            endings.append({each: _ending(model, cost, tensor, x, each) for each in targets})
         for results in product(*endings):
             reshards = [each[target] for each, target in zip(endings, results, strict=True)]
             seconds = cost.seconds + sum(each.seconds for each in reshards)
-            yield Option((*operands, *results), factor_axes, seconds, cost.phases, _result_bytes(reshards))
+            result_bytes = _result_bytes(reshards)
+            yield Option(
+                (*operands, *results), factor_axes, seconds, cost.phases, result_bytes, cost.is_stored
+            )
+
+
+def _ending(
+    model: CallCostModel, cost: CallCost, tensor: SizedType, computed: ShardedType, target: Sharding
+) -> ReshardCost:
+    """From a result as the call leaves it to the `target` sharding."""
+    partial = computed if computed.partial and not cost.is_reduced else None
+    is_read_fused = bool(model.fused and model.fused.is_read_fused)
+    found = model.costs.reshard(tensor, computed.sharding, target, partial, is_read_fused=is_read_fused)
+    cut_seconds = model.costs.pass_seconds(cost.cut_share * found.nbytes[-1])
+    return replace(found, seconds=found.seconds + cut_seconds)
 
 
 def _result_bytes(reshards: Sequence[ReshardCost]) -> int:
@@ -145,6 +163,7 @@ class OptionSet:
 
     options: Sequence[Option]
     is_view: bool = False
+    fused: FusedCall | None = None
 
 
 class OptionTable:
@@ -154,23 +173,28 @@ class OptionTable:
         self, module: IRModule, graph: ShardingGraph, sizes: GraphSizes, space: SearchSpace, costs: CostModel
     ) -> None:
         self.sizes, self.space, self.costs, self._module = sizes, space, costs, module
-        self._calls = {edge: (x, binding.value) for x in graph.instances for binding, edge in x.edges.items()}
+        self._calls = {edge: (x, binding) for x in graph.instances for binding, edge in x.edges.items()}
+        self._kept = set(nodes_in(graph.instances[0].signature.params))
+        self._fusion = Fusion(module, graph.instances[0].name)
         self._cache: dict[Hashable, OptionSet] = {}
         self._kernel_hash = cache(structural_hash)
 
     def for_edge(self, edge: ShardingEdge) -> OptionSet:
         if edge.is_data_flow:
             return self.for_storage(edge.results[0])
-        instance, call = self._calls[edge]
+        instance, binding = self._calls[edge]
+        call, fused = binding.value, self._fusion.of(binding.var)
         assert isinstance(call, Call)
         tensors = tuple(self.sizes.tensors[tensor] for tensor, _ in edge.labelled)
         fixed, found = tuple(map(self._fixed, edge.results)), kernel_call(self._module.functions, call)
         op = call.op if isinstance(call.op, Operator) else None
-        work = op, call.attrs, found and self._kernel_hash(found.kernel)
+        work = op, call.attrs, found and self._kernel_hash(found.kernel), fused and fused.outline()
         factors = tuple(tuple(labels) for _, labels in edge.labelled), tuple(edge.factors.sizes.items())
-        if (key := (work, factors, tensors, fixed)) not in self._cache:
-            model = CallCostModel(self._module, call, edge, tensors, self.sizes.symbols[instance], self.costs)
-            self._cache[key] = OptionSet(list(_call_options(model, fixed, self.space)), is_view(call))
+        is_owned = getattr(op, "fusion", None) == "update" and self._may_overwrite(edge.operands[0])
+        if (key := (work, factors, tensors, fixed, is_owned)) not in self._cache:
+            symbols = self.sizes.symbols[instance]
+            model = CallCostModel(self._module, call, edge, tensors, symbols, self.costs, fused, is_owned)
+            self._cache[key] = OptionSet(list(_call_options(model, fixed, self.space)), is_view(call), fused)
         return self._cache[key]
 
     def for_storage(self, tensor: TensorNode) -> OptionSet:
@@ -179,6 +203,9 @@ class OptionTable:
             shardings = self.space.shardings(sized) if fixed is None else [fixed]
             self._cache[key] = OptionSet([Option((sharding,)) for sharding in shardings])
         return self._cache[key]
+
+    def _may_overwrite(self, tensor: TensorNode) -> bool:
+        return tensor.use_count == 1 and tensor.constant is None and tensor not in self._kept
 
     def _fixed(self, tensor: TensorNode) -> Sharding | None:
         return tuple(map(self.space.nontrivial, tensor.sharding)) if tensor.is_fixed else None

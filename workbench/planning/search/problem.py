@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from workbench.analysis.repeats import repeats
 from workbench.planning.search.cost_model import SizedType
-from workbench.planning.search.options import Option, OptionTable
+from workbench.planning.search.options import Option, OptionSet, OptionTable
 from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
 from workbench.sharding.resharding import Sharding
 
@@ -62,6 +62,8 @@ class Use(NamedTuple):
     moment: int
     var: ShardingVar
     reshards: bool = False
+    is_fused: bool = False
+    """Whether the user's kernel can take in a slice."""
 
 
 @dataclass(eq=False, slots=True)
@@ -74,8 +76,10 @@ class LiveTensor:
     start: int
     is_resident: bool = False
     """Whether the initial copy is live to the end, as a parameter's is."""
-    viewed: "tuple[LiveTensor, ShardingVar] | None" = None
-    """The copy of another tensor whose memory this one aliases."""
+    viewed: "Sequence[tuple[LiveTensor, ShardingVar]]" = ()
+    """The copies of other tensors that stand in for its initial one: it aliases them, or is not stored."""
+    source_share: float | None = None
+    """As in `FusedCall`."""
     uses: list[Use] = field(default_factory=list)
 
     @property
@@ -83,7 +87,8 @@ class LiveTensor:
         return max((use.moment for use in self.uses), default=self.start - 1)
 
     def view(self, other: "LiveTensor", var: ShardingVar) -> None:
-        self.viewed, self.is_resident = (other, var), other.is_resident
+        self.viewed, self.is_resident = [(other, var)], other.is_resident
+        self.source_share = other.source_share
 
     def essential_uses(self) -> list[Use]:
         """The first reshard to each sharding and its last use, in order. The copy is live between them."""
@@ -119,22 +124,27 @@ class ShardingProblem:
             if edge.is_data_flow:
                 self._data_flow(edge.operands[0], edge.results[0], decisions[leader].var(0))
             else:
-                self._call(edge, decisions[leader], is_view=option_set.is_view)
+                self._call(edge, decisions[leader], option_set)
         for tensor in self._types:
             self._live_tensor(tensor, None)
         self.distinct_values = list(dict.fromkeys(self.values.values()))
         self.moments = self._now + 1
         self._extend_live_ranges()
 
-    def _call(self, edge: ShardingEdge, decision: Decision, *, is_view: bool) -> None:
+    def _call(self, edge: ShardingEdge, decision: Decision, option_set: OptionSet) -> None:
         variables = list(map(decision.var, range(len(edge.labelled))))
-        operands = self._use(edge.operands, variables)
+        fused = option_set.fused
+        operands = self._use(edge.operands, variables, is_fused=bool(fused) or option_set.is_view)
         self.steps.append(ScheduledCall(edge, decision, self._now))
         self._now += 2
         for tensor, var in zip(edge.results, variables[len(operands) :], strict=True):
             self._add(tensor, LiveTensor(self._types[tensor], var, self._now))
-            if is_view:
-                self.values[tensor].view(operands[0], variables[0])
+            value = self.values[tensor]
+            if option_set.is_view:
+                value.view(operands[0], variables[0])
+            elif fused and not fused.is_stored:
+                value.viewed = [] if fused.is_anchor else list(zip(operands, variables, strict=False))
+                value.source_share = fused.source_share
         for tensor in edge.results:
             if tensor.is_fixed:
                 self._restate(tensor, tensor, self._storage(tensor, decision))
@@ -173,10 +183,12 @@ class ShardingProblem:
             self._now += 1
         self.stated[target] = var
 
-    def _use(self, tensors: Sequence[TensorNode], variables: Sequence[ShardingVar]) -> list[LiveTensor]:
+    def _use(
+        self, tensors: Sequence[TensorNode], variables: Sequence[ShardingVar], *, is_fused: bool = False
+    ) -> list[LiveTensor]:
         values = list(map(self._live_tensor, tensors, variables))
         for offset, (value, var) in enumerate(zip(values, variables, strict=False)):
-            value.uses += [Use(self._now + offset, var, reshards=True), Use(self._now + len(values), var)]
+            value.uses += [Use(self._now + offset, var, True, is_fused), Use(self._now + len(values), var)]
         self._now += len(values)
         return values
 
@@ -207,8 +219,7 @@ class ShardingProblem:
         for value in reversed(self.distinct_values):
             if value.is_resident and (value.uses or not value.viewed):
                 value.uses.append(Use(value.end if value.viewed else self._now, value.initial))
-            if value.viewed and value.uses:
-                viewed, var = value.viewed
+            for viewed, var in value.viewed if value.uses else ():
                 viewed.uses.append(Use(value.end, var))
 
 
