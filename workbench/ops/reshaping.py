@@ -126,7 +126,13 @@ def _flatten_result(x: TensorArg) -> StructInfo:
 
 
 @operator(
-    "flatten", infer=_flatten_result, factors=_regrouped, flops=free, linear="jointly", kernel_name="reshape"
+    "flatten",
+    infer=_flatten_result,
+    factors=_regrouped,
+    flops=free,
+    fusion="bitcast",
+    linear="jointly",
+    kernel_name="reshape",
 )
 def flatten(xp: Backend, x: Tensor) -> Array:
     """The elements as a vector."""
@@ -175,7 +181,12 @@ def _expand_dims_factors(x: TensorArg, *, axis: Sequence[int]) -> Factors:
 
 
 @operator(
-    "expand_dims", infer=_expand_dims_result, factors=_expand_dims_factors, flops=free, linear="jointly"
+    "expand_dims",
+    infer=_expand_dims_result,
+    factors=_expand_dims_factors,
+    flops=free,
+    fusion="bitcast",
+    linear="jointly",
 )
 def expand_dims(xp: Backend, x: Tensor, axis: Ints) -> Array:
     """The tensor with new axes of size one, at these positions of the result."""
@@ -210,7 +221,9 @@ def _squeeze_factors(x: TensorArg, *, axis: Sequence[int] | None) -> Factors:
     return Factors([labels_except(x.ndim, gone)], [[at for at in range(x.ndim) if at not in gone]])
 
 
-@operator("squeeze", infer=_squeeze_result, factors=_squeeze_factors, flops=free, linear="jointly")
+@operator(
+    "squeeze", infer=_squeeze_result, factors=_squeeze_factors, flops=free, fusion="bitcast", linear="jointly"
+)
 def squeeze(xp: Backend, x: Tensor, axis: MaybeInts = None) -> Array:
     """The tensor without its axes of size one: those that are named, or all of them."""
     return xp.squeeze(x, None if axis is None else tuple(at for at in axis if x.shape[at] == 1))

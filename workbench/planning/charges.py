@@ -29,6 +29,7 @@ from workbench.ops.per_device import send
 from workbench.planning.arithmetic import arithmetic_of
 from workbench.planning.frames import Argument, CallFrame
 from workbench.planning.fusion import Fusion
+from workbench.planning.fusion_graph import is_bitcast
 from workbench.planning.hardware import Hardware
 from workbench.planning.kernels import Work, kernel_work, operator_work
 from workbench.planning.ledger import Ledger
@@ -65,7 +66,11 @@ class Charges:
         stated = (*map(device_of, leaves(result)), frame.mesh, assigned and assigned.device)
         device = next(filter(None, stated), None)
         is_aligned = op is realign and result == given[0].struct_info
-        match "view" if is_aligned or (builtin and builtin.is_view) else getattr(op, "memory", None):
+        match (
+            "view"
+            if is_aligned or is_bitcast(call) or (builtin and builtin.is_view)
+            else getattr(op, "memory", None)
+        ):
             case "view":
                 return operands[0]
             case "kills":

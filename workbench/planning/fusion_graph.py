@@ -104,6 +104,12 @@ def part_of(nbytes: Dim, part: Dim, whole: Dim) -> Dim:
     return least(nbytes, part) if ratio is None else product([part, ratio])
 
 
+def is_bitcast(value: Expr) -> bool:
+    """Whether a compiler gives `value` the very bytes of its operands."""
+    op = value.op if isinstance(value, Call) else None
+    return is_view(value) or (isinstance(op, Operator) and op.fusion == "bitcast")
+
+
 def nodes_of(module: IRModule, scope: SeqExpr) -> list[Node]:
     aliases, tensors, nodes = Aliases(module, scope.bindings), dict[Location, Tensor](), list[Node]()
 
@@ -121,6 +127,9 @@ def nodes_of(module: IRModule, scope: SeqExpr) -> list[Node]:
         if is_view(binding.value) and not isinstance(binding, MatchCast):
             continue
         node, operands = _classified(module, binding, len(nodes))
+        if node.kind == "bitcast":
+            tensors.update(zip(aliases.locations(binding.var), tensors_of(operands[0]), strict=True))
+            continue
         if node.kind == "opaque":
             node.operands = made_here(binding)
         else:
