@@ -1,6 +1,10 @@
 """What overlaps and what waits, against the textbook's formulas for pipelines."""
 
+import pickle
+from itertools import pairwise
+
 import pytest
+from sharding.sharded_programs import draw
 
 import workbench as wb
 from workbench.script import ir as I, relax as R
@@ -51,6 +55,11 @@ def test_a_reduction_runs_behind_independent_work():
     assert (hidden.seconds, hidden.communication_seconds) == pytest.approx((1.5, 0))
     assert (partly.seconds, partly.communication_seconds) == pytest.approx((3.5, 2))
     assert "computing hides 250 ms of communication" in repr(hidden)
+
+
+def test_what_finishes_a_reduction_does_not_hold_up_other_work():
+    module = on_a_line(lambda x, w, v: (R.astype(whole(x @ w), "float16"), v @ v), "S[1]", "S[0]", "R")
+    assert wb.plan(module, hardware(0.25, overlap=True)).seconds == pytest.approx(1.5)
 
 
 def test_weights_are_gathered_one_use_ahead_and_take_memory_meanwhile():
@@ -151,6 +160,7 @@ def test_sends_run_behind_the_next_microbatch():
 def test_a_plan_does_not_grow_with_the_microbatches():
     few, many = (wb.plan(pipeline(2, count), hardware()) for count in (2, 512))
     assert len(few.steps) == len(many.steps) and few.peak_bytes == many.peak_bytes
+    assert pickle.loads(pickle.dumps(many)).seconds == many.seconds
     assert many.operations == 256 * few.operations
     assert [(len(task.spans), len(task.starts)) for task in many.timeline.lanes[0].tasks] == [
         (2, 512),
@@ -182,3 +192,21 @@ def test_a_step_has_eighteen_bytes_a_weight_and_recomputing_adds_no_model_flops(
     assert [plan.utilisation * plan.seconds for plan in (kept, recomputed)] == pytest.approx([11 * 16] * 2)
     assert kept.seconds < recomputed.seconds and kept.tokens_per_second == pytest.approx(1024 / kept.seconds)
     assert "optimizer state" in repr(kept) and "tokens a second" in repr(kept)
+
+
+@pytest.mark.sliced(first=10)
+@pytest.mark.parametrize("seed", range(200))
+def test_overlap_only_saves_time_and_no_stream_does_two_things_at_once(seed):
+    module, slow = (
+        draw(seed).annotated,
+        wb.Hardware.named("h100").replace(compute_rate=1e6, levels=[(2, 1e6, 0)]),
+    )
+    sizes = dict.fromkeys(wb.plan(module).symbols, 12)
+    serial, plan = (wb.plan(module, slow.replace(overlap=each), sizes=sizes) for each in (False, True))
+    assert plan.seconds <= serial.seconds * (1 + 1e-9)
+    assert len(plan.devices) > 1 or serial.seconds == pytest.approx(sum(step.seconds for step in plan.steps))
+    for lane in plan.timeline.lanes:
+        assert lane.compute_seconds + lane.exposed_seconds + lane.idle_seconds == pytest.approx(plan.seconds)
+        computing = sorted((span.start, span.end) for span in lane.spans if span.stream == "compute")
+        assert all(end <= start for (_, end), (start, _) in pairwise(computing))
+    assert pickle.loads(pickle.dumps(plan)).seconds == plan.seconds

@@ -1,7 +1,8 @@
 """Which steps each step waits for, and how early a device issues each collective.
 
-Computations run in the program's order. If the hardware can send while it computes, a collective is issued as
-soon as its operand is made, and runs behind whatever does not need its result. There are two exceptions.
+If the hardware can send while it computes, a collective is issued as soon as its operand is made, and runs
+behind whatever does not need its result. Computations keep the program's order, except that the light work on
+a reduction's result, such as a cast, is put off until it is needed. Two collectives are issued differently.
 The result of an all-gather is large, so like a weight in FSDP, it is fetched only one use ahead. A send to
 another mesh stays in its place, because the sender's program has to end before it hands over its results.
 """
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from workbench.planning.memory import Allocation
 from workbench.planning.steps import Collective, Computation, Step
 
+_REDUCTIONS = ("all_reduce", "reduce_scatter")
 _PRODUCTS_AHEAD = 4
 """A prefetch passes no more products than lie between two weights' uses in a layer, as around attention."""
 
@@ -37,18 +39,34 @@ def producers(accesses: Sequence[Access]) -> list[tuple[int, ...]]:
 def issue_points(
     steps: Sequence[Step], needs: Sequence[Sequence[int]], stretches: Sequence[range]
 ) -> list[int]:
-    """For each step, the step that it is issued right after, which is itself if it stays in its place."""
+    """For each step, the step at which it is issued. Those that share one are issued in their own order."""
     points: list[int] = []
     for stretch in stretches:
+        postponed = _postponed(steps, needs, stretch)
         for at, prefetch in zip(stretch, _prefetch_points(steps, stretch), strict=True):
             step, made = steps[at], max((points[need] for need in needs[at]), default=-1)
             if isinstance(step, Computation) or step.target_mesh:
-                points.append(at)
+                points.append(postponed.get(at, at))
             elif step.kind == "all_gather":
                 points.append(max(made, prefetch))
             else:
                 points.append(made if made >= 0 else at)
     return points
+
+
+def _postponed(steps: Sequence[Step], needs: Sequence[Sequence[int]], stretch: range) -> dict[int, int]:
+    """The computations between a reduction and the next product, each with the step that first needs it."""
+    reduced, light = set[int](), dict[int, int]()
+    for at in stretch:
+        if isinstance(step := steps[at], Collective):
+            reduced.update([at] * (step.kind in _REDUCTIONS))
+        elif not step.arithmetic.product and not reduced.isdisjoint(needs[at]):
+            reduced.add(at)
+            light[at] = stretch.stop
+    for at in reversed(stretch):
+        for need in filter(light.__contains__, needs[at]):
+            light[need] = min(light[need], light.get(at, at))
+    return light
 
 
 def _prefetch_points(steps: Sequence[Step], stretch: range) -> Iterator[int]:
