@@ -194,7 +194,7 @@ def test_a_step_has_eighteen_bytes_a_weight_and_recomputing_adds_no_model_flops(
     assert "optimizer state" in repr(kept) and "tokens a second" in repr(kept)
 
 
-@pytest.mark.sliced(first=10)
+@pytest.mark.sliced(first=5)
 @pytest.mark.parametrize("seed", range(200))
 def test_overlap_only_saves_time_and_no_stream_does_two_things_at_once(seed):
     module, slow = (

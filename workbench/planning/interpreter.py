@@ -44,7 +44,7 @@ from workbench.planning.in_place import reusable, share_memory
 from workbench.planning.ledger import Ledger
 from workbench.planning.memory import ACTIVATIONS, GRADIENTS, Allocation
 from workbench.planning.memory_kinds import parameter_kinds
-from workbench.planning.microbatches import MicrobatchLoop, accumulate
+from workbench.planning.microbatches import MicrobatchLoop, accumulate, result_names
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, matched_symbols
 from workbench.planning.steps import Computation, Site
@@ -194,15 +194,17 @@ class AbstractInterpreter:
             stretches.append(range(first, len(ledger.steps)))
         self._open.pop()
         results = self._value(callee.function.body.body, site, frame)
-        own = ledger.allocations[first_allocation:]
+        own = slice(first_allocation, len(ledger.allocations))
         loop = MicrobatchLoop(site, count, call.attrs.schedule, tasks, stretches, own)
         self.microbatch_loops.append(loop)
         ledger.keep(tuple(value for value, _ in given))
         totals = ledger.tensors(site, binding.var.name, "value", caller.type_of(binding.var), caller.mesh)
-        gradients = gradient_results(callee.function)
+        gradients, stacked = gradient_results(callee.function), call.attrs.stacked
+        names = result_names(callee.function)
         for at, (result, total) in enumerate(zip(results, totals, strict=True)):
+            total.name = f"the {'stack' if at in stacked else 'sum'} of {names.get(at, total.name)}"
             total.kind = GRADIENTS if at in gradients else ACTIVATIONS
-            accumulate(ledger, loop, result, total, is_stacked=at in call.attrs.stacked)
+            accumulate(ledger, loop, result, total, is_stacked=at in stacked)
         ledger.repeat(loop.steps.start, count)
         return totals
 

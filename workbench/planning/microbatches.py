@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from workbench.ir import Function, Tuple, Var
 from workbench.planning.dependences import Access
 from workbench.planning.ledger import Ledger
 from workbench.planning.memory import Allocation
@@ -28,8 +29,8 @@ class MicrobatchLoop:
     tasks: Sequence[PipelineTask]
     stretches: Sequence[range]
     """The steps of each task."""
-    allocations: Sequence[Allocation]
-    """What one microbatch allocates."""
+    allocations: slice
+    """Those of the ledger's allocations that one microbatch makes."""
 
     @property
     def steps(self) -> range:
@@ -64,6 +65,14 @@ class MicrobatchLoop:
         return 1 + max(sum(state.values()) for state in self.waiting[task])
 
 
+def result_names(function: Function) -> dict[int, str]:
+    """By position, the variables that the function returns."""
+    result = function.body.body
+    packed = next((each.value for each in function.body.bindings if each.var is result), result)
+    fields = packed.fields if isinstance(packed, Tuple) else ()
+    return {at: each.name for at, each in enumerate(fields) if isinstance(each, Var)}
+
+
 def accumulate(
     ledger: Ledger, loop: MicrobatchLoop, result: Allocation, accumulator: Allocation, *, is_stacked: bool
 ) -> None:
@@ -88,7 +97,7 @@ def accumulate(
 
 def hold_in_flight(ledger: Ledger, loop: MicrobatchLoop) -> None:
     """Allocate, for the length of each task, the most that the other microbatches keep on its stage."""
-    for (stage, device), kept in _kept_after_tasks(loop).items():
+    for (stage, device), kept in _kept_after_tasks(ledger, loop).items():
         for at, (task, stretch) in enumerate(zip(loop.tasks, loop.stretches, strict=True)):
             if task.stage != stage or not stretch:
                 continue
@@ -104,14 +113,14 @@ def hold_in_flight(ledger: Ledger, loop: MicrobatchLoop) -> None:
                 allocation.first, allocation.last = stretch[0], stretch[-1]
 
 
-def _kept_after_tasks(loop: MicrobatchLoop) -> dict[tuple[int, DeviceSpec], dict[int, Dim]]:
+def _kept_after_tasks(ledger: Ledger, loop: MicrobatchLoop) -> dict[tuple[int, DeviceSpec], dict[int, Dim]]:
     """By stage and device, the bytes of one microbatch that outlive each task."""
     starts = [stretch.start for stretch in loop.stretches]
     of_stage = defaultdict(list)
     for at, task in enumerate(loop.tasks):
         of_stage[task.stage].append(at)
     kept: dict[tuple[int, DeviceSpec], dict[int, Dim]] = defaultdict(dict)
-    for each in loop.allocations:
+    for each in ledger.allocations[loop.allocations]:
         made, freed = (bisect_right(starts, step) - 1 for step in (each.first, each.last))
         if made < freed and each.role != "constant" and not each.storage:
             stage = loop.tasks[freed].stage
