@@ -180,7 +180,11 @@ def _checked_levels(given: Sequence[Level]) -> tuple[Level, ...]:
     except TypeError:
         raise WorkbenchError(f"`levels` is a list of (devices, bandwidth, latency), not {given!r}") from None
     for inner, level in zip((1, *(each.devices for each in levels)), levels, strict=False):
-        if not isinstance(level.devices, Integral) or level.devices < 1 or level.devices % inner:
+        if (
+            not isinstance(level.devices, Integral)
+            or not _is_positive(level.devices)
+            or level.devices % inner
+        ):
             raise WorkbenchError(
                 f"each of `levels` groups a whole number of the groups before it, unlike {level.devices!r}"
             )
@@ -225,11 +229,10 @@ def for_devices(hardware: Hardware, devices: int) -> Hardware:
 
 def peak_rate(hardware: Hardware, dtype: str | None, *, in_products: bool) -> float:
     """The operations a second that the data sheet gives."""
-    if in_products and dtype in hardware.product_rates:
-        return hardware.product_rates[dtype]
-    if in_products and BITS.get(dtype or "", 0) <= 16:
-        return hardware.compute_rate
-    return hardware.vector_rates.get(dtype or "", hardware.vector_rate or hardware.compute_rate)
+    dtype = dtype or "unknown"
+    if in_products and (dtype in hardware.product_rates or BITS.get(dtype, 0) <= 16):
+        return hardware.product_rates.get(dtype, hardware.compute_rate)
+    return hardware.vector_rates.get(dtype, hardware.vector_rate or hardware.compute_rate)
 
 
 def call_seconds(

@@ -283,8 +283,8 @@ class AbstractInterpreter:
         if op is call_per_device:
             mesh = call.attrs.device_mesh
             if callee.function not in self._distinct:
-                types = (struct_info for _, struct_info in given)
-                self._distinct[callee.function] = distinct_shards(callee.function, types, mesh)
+                placed = (struct_info for _, struct_info in given)
+                self._distinct[callee.function] = distinct_shards(callee.function, placed, mesh)
             callee = replace(callee, frame=replace(callee.frame, distinct=self._distinct[callee.function]))
             given = tuple(Argument(value, block_type(struct_info)) for value, struct_info in given)
             for allocation in flatten(tuple(value for value, _ in given), Allocation):

@@ -126,6 +126,6 @@ def _kept_after_tasks(ledger: Ledger, loop: MicrobatchLoop) -> dict[tuple[int, D
             stage = loop.tasks[freed].stage
             for device in each.used_on or {each.device}:
                 after = kept[stage, device]
-                for task in (task for task in of_stage[stage] if made <= task < freed):
-                    after[task] = total([after.get(task), each.bytes])
+                for at in (at for at in of_stage[stage] if made <= at < freed):
+                    after[at] = total([after.get(at), each.bytes])
     return kept

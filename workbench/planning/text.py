@@ -74,7 +74,7 @@ def alike_collectives(plan: "Plan") -> list[list[Collective]]:
 
 
 def _wording(collective: Collective) -> str:
-    """The sends of a pipeline differ in their stages too, and in the binding that happens to be blamed."""
+    """The sends of a pipeline differ in their stages too."""
     if collective.target_mesh:
         return re.sub(r"\d+", "", without_numbers(collective.cause))
     return without_numbers(f"{collective.binding} {collective.cause}")

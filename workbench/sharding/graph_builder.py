@@ -212,7 +212,7 @@ class _GraphBuilder:
             can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
             if call not in self._rules:
                 factors = factors_of(self.module, call, call.struct_info) if can_split else None
-                self._rules[call] = factors, factors and partition_rule_of(self.module, call)
+                self._rules[call] = factors, partition_rule_of(self.module, call) if factors else None
             factors, rule = self._rules[call]
             edge = self._instance.edges[binding] = self._connect(operands, results, factors)
             edge.rule = rule

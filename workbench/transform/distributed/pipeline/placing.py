@@ -243,7 +243,10 @@ class _AcrossStages(_OnStage):
         if not isinstance(stated := value.struct_info, DTensorStructInfo):
             return self.builder.atom(map_fields(value, lambda _, field: self._here(field)))
         name, mesh = getattr(value, "name", "value"), self.placer.meshes[self.stage]
-        self.builder.origin = replace(self.builder.origin, reason=f"stage {self.stage} needs `{name}`")
+        # The send belongs to what is sent: its user may be a task, which stands for a whole chunk.
+        made = self.builder.visible.get(value) if isinstance(value, Var) else None
+        origin = Origin.helping("Pipeline", made.origin) if made else self.builder.origin
+        self.builder.origin = replace(origin, reason=f"stage {self.stage} needs `{name}`")
         return self.builder.emit(redistribute.call(value, mesh, stated.placement), f"{name}_sent")
 
 
