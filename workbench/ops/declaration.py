@@ -119,6 +119,7 @@ class Operator(CallableOp):
         self.builtin_rule: Callable[..., Expr] | None = None
         self.decomposition_rule: Callable[..., Expr | None] | None = None
         self.gradient_rule: Callable[..., Sequence[Expr | None]] | None = None
+        self.why_not_differentiable = None if pure and memory in ("value", "view") else "it has effects"
         self.domain_rule: Callable[..., Mapping[str, Domain | Sequence[Domain]]] | None = None
         # A user's rule may read the variables of their notebook, so its results are not cached.
         self._is_cached = (
@@ -177,6 +178,10 @@ class Operator(CallableOp):
         """
         self.gradient_rule = rule
         return rule
+
+    def not_differentiable(self, reason: str) -> None:
+        """Declare that it has no gradient rule on purpose. Asking for its gradient then gives the reason."""
+        self.why_not_differentiable = reason
 
     def takes_values_in(self, rule: Rule) -> Rule:
         """Register which values suit the operands, for the inputs that a trace makes up.
@@ -320,8 +325,10 @@ class Operator(CallableOp):
     def gradient(self, call: Call, result: Expr, result_grad: Expr) -> Gradients:
         """The gradient of each operand of a call, given the call's value and the gradient of that."""
         if (rule := self.gradient_rule) is None:
+            if reason := self.why_not_differentiable:
+                raise WorkbenchError(f"{self!r} has no gradient rule, because {reason}")
             raise WorkbenchError(f"{self!r} has no gradient rule. Give it one with `differentiated_by`.")
-        if not any(map(can_have_gradient, call.args)) or not can_have_gradient(result):
+        if not any(map(can_have_gradient, call.args)) or not can_have_gradient(result) or is_empty(result):
             return zero_gradient(call, result, result_grad)
         try:
             gradients = self._apply(rule, call, [call, result, result_grad])

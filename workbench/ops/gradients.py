@@ -12,8 +12,10 @@ the backward pass. So a rule mentions as few as it can, and takes sizes from str
 formula of narrow floats in float32 and rounds once, but it is the narrow tensors that are kept.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from string import ascii_lowercase
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,10 +36,10 @@ from workbench.ir import (
     leaves,
     tensor_of,
 )
-from workbench.ir.dtypes import is_float, numpy_dtype, widened_dtype
-from workbench.ir.expr import written
+from workbench.ir.dtypes import BITS, is_float, numpy_dtype, widened_dtype
+from workbench.ir.expr import emitter, written
 from workbench.ops.te.nests import provably_equal
-from workbench.symbolic import Dim, Imm, product, simplify
+from workbench.symbolic import Dim, Imm, product, same_size, simplify
 
 Gradients: TypeAlias = list[Expr | None]
 """One for each operand of a call. None is a gradient of zero, or none at all, as for an index."""
@@ -111,6 +113,10 @@ def can_have_gradient(x: Expr) -> bool:
     return any(tensor.dtype is None or is_float(tensor.dtype) for tensor in tensors)
 
 
+def is_empty(x: Expr) -> bool:
+    return (stated := tensor_of(x.struct_info)) is not None and 0 in (stated.dims or ())
+
+
 # Zeros
 
 
@@ -165,6 +171,16 @@ def widen(x: Expr) -> Expr:
     return cast(x, widened_dtype(dtype_of(x)))
 
 
+def in_product_dtype(*values: Expr) -> list[Expr]:
+    """The two operands of a product and its result's gradient, in the dtype of the backward products.
+
+    Narrow operands of a wide result stay narrow, as in every framework: matrix units take nothing else.
+    """
+    left, right, result = map(dtype_of, values)
+    stays_narrow = left == right and is_float(left) and BITS[result] > BITS[left] >= 16
+    return [cast(x, left if stays_narrow else result) for x in values]
+
+
 def scalar(value: float, like: Expr) -> Expr:
     """A number in the dtype of `like`."""
     return Constant.of(np.asarray(value).astype(numpy_dtype(dtype_of(like))))
@@ -185,6 +201,16 @@ def size_as_scalar(size: Dim, like: Expr) -> Expr:
     if isinstance(size := simplify(size), int):
         return scalar(size, like)
     return cast_like(as_tensor(PrimValue(size)), like)
+
+
+def positions_along(dims: Sequence[Dim], axis: int) -> Expr:
+    """0, 1, 2, ... along one axis, ready to broadcast against a tensor of these sizes."""
+    return expanded(R.arange(dims[axis]), range(1, len(dims) - axis % len(dims)))
+
+
+def numbered(dims: Sequence[Dim]) -> Expr:
+    """A tensor whose elements are their own row-major positions."""
+    return R.reshape(R.arange(simplify(product(dims))), ShapeExpr(tuple(dims)))
 
 
 def element_count(x: Expr, axes: Sequence[int], like: Expr) -> Expr:
@@ -221,6 +247,13 @@ def sliced(x: Expr, axis: int, start: Dim, length: Dim) -> Expr:
     return R.strided_slice(x, [axis], [simplify(start)], [simplify(start + length)], assume_inbound=True)
 
 
+def cropped(x: Expr, dims: Sequence[Dim]) -> Expr:
+    """The first elements along each axis."""
+    for axis, (size, wanted) in enumerate(zip(dims_of(x), dims, strict=True)):
+        x = x if same_size(size, wanted) else sliced(x, axis, 0, wanted)
+    return x
+
+
 def permuted(x: Expr, order: Sequence[int]) -> Expr:
     return x if list(order) == sorted(order) else R.permute_dims(x, order)
 
@@ -228,6 +261,12 @@ def permuted(x: Expr, order: Sequence[int]) -> Expr:
 def inverse_order(order: Sequence[int]) -> list[int]:
     """The permutation that undoes one, or that sorts some axes."""
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def through_matrix(grad: Expr, axis: int, matrix: Expr) -> Expr:
+    """The gradient of a linear map along one axis. Row `i` of `matrix` is what the map makes of position `i`."""
+    letters = ascii_lowercase[: rank_of(grad)]
+    return R.einsum([grad, matrix], f"{letters},Z{letters[axis]}->{letters.replace(letters[axis], 'Z')}")
 
 
 def with_stated_sizes(gradient: Expr, operand: Expr) -> Expr:
@@ -267,6 +306,43 @@ def reshaping_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients
 def self_adjoint(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     """The rule of an operator whose gradient is the same call, as a flip's is, or a mask's."""
     return of_first(call, written(replace(call, args=(result_grad, *call.args[1:]))))
+
+
+def gradient_through(formula: Callable[[Call], Expr]) -> GradientRule:
+    """The rule of an operator that equals a formula in other operators: the chain rule, over that formula."""
+
+    def rule(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+        token = emitter.set(None)  # an open frame would hide the formula's steps behind variables
+        try:
+            return _pulled_back(formula(call), result_grad, call.args)
+        finally:
+            emitter.reset(token)
+
+    return rule
+
+
+def _pulled_back(value: Expr, grad: Expr, operands: Sequence[Expr]) -> Gradients:
+    """The gradients of `operands` in nested calls, whose tuples must all be written out."""
+    steps: dict[Expr, bool] = dict.fromkeys(operands, True)
+
+    def depends_on_operands(step: Expr) -> bool:
+        if step not in steps:
+            parts = step.args if isinstance(step, Call) else step.fields if isinstance(step, Tuple) else ()
+            steps[step] = any([*map(depends_on_operands, parts)])
+        return steps[step]
+
+    depends_on_operands(value)
+    terms: dict[Expr, Gradients] = defaultdict(list, {value: [grad]})
+    for step in filter(steps.get, reversed(steps)):
+        if step in operands or (total := total_of(terms[step])) is None:
+            continue
+        if isinstance(step, Call):
+            for arg, term in zip(step.args, step.op.gradient(step, step, total), strict=True):  # type: ignore[union-attr]
+                terms[arg].append(term)
+        elif isinstance(step, Tuple):
+            for part, term in zip(step.fields, fields_of(total), strict=True):
+                terms[part].append(term)
+    return [total_of(terms.pop(operand, ())) for operand in operands]  # once, for one that is given twice
 
 
 def of_first(call: Call, *gradients: Expr | None) -> Gradients:

@@ -29,9 +29,11 @@ from workbench.ops.gradients import (
     expanded,
     fields_of,
     masked,
+    positions_along,
     rank_of,
     scalar,
     size_as_scalar,
+    zeros_of,
 )
 from workbench.ops.local_indices import TakeMode, inside_indices, localized, where_own
 from workbench.ops.numerics import along, as_indices, checked_indices, positions
@@ -213,6 +215,12 @@ def _gather_elements_nest(data: te.Tensor, indices: te.Tensor, *, axis: int, out
     )
 
 
+@gather_elements.differentiated_by
+def _gather_elements_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    data, indices = call.args
+    return [R.scatter_elements(zeros_of(data), indices, result_grad, call.attrs.axis, "add"), None]
+
+
 def coordinate_count(data: TensorArg, indices: TensorArg, batch_dims: int = 0) -> int | None:
     """How many axes of `data` the last dimension of `indices` addresses, if that is known."""
     if indices.ndim == 0:
@@ -295,6 +303,15 @@ def _gather_nd_nest(
     return fill(out, "T_gather_nd", element)
 
 
+@gather_nd.differentiated_by
+def _gather_nd_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    data, indices = call.args
+    column = [*dims_of(indices)[:-1], 1]
+    batch = [R.broadcast_to(positions_along(column, axis), column) for axis in range(call.attrs.batch_dims)]
+    places = R.concat([*batch, indices], -1) if batch else indices
+    return [R.scatter_nd(zeros_of(data), places, result_grad, "add"), None]
+
+
 def _index_tensor_result(data: TensorArg, indices: Sequence[TensorArg]) -> StructInfo:
     require_some(indices)
     for index in indices:
@@ -343,3 +360,16 @@ def _index_tensor_nest(data: te.Tensor, indices: Sequence[te.Tensor], *, out: te
         return data[*map(_position, chosen, data.shape), *at[rank:]]
 
     return fill(out, "T_index_tensor", element)
+
+
+def stacked_coordinates(indices: Sequence[Expr], like: Expr) -> Expr:
+    """Index tensors as `gather_nd` takes them. They broadcast to the first axes of `like`."""
+    picks = dims_of(like)[: max(map(rank_of, indices))]
+    return R.stack([R.broadcast_to(cast(index, "int64"), picks) for index in indices], -1)
+
+
+@index_tensor.differentiated_by
+def _index_tensor_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    data, indices = call.args
+    places = stacked_coordinates(fields_of(indices), result)
+    return [R.scatter_nd(zeros_of(data), places, result_grad, "add"), None]

@@ -13,12 +13,13 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Node, PrimValue, StructInfo
+from workbench.ir import Call, Constant, Expr, Node, PrimValue, StructInfo
 from workbench.ir.dtypes import is_float
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, R, dims_of, permuted, positions_along, reshape_like
 from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Attribute, Tensor, optional
@@ -131,10 +132,10 @@ def _transform_factors(x: TensorArg, *, index_map: IndexMap) -> Factors:
     return Factors([list(map(axes.get, index_map.inputs))], [list(map(axes.get, index_map.outputs))])
 
 
-def _on_grids(index: PrimExpr, grids: Mapping[PrimExpr, Array]) -> Array:
+def _on_grids(index: PrimExpr, grids: Mapping[PrimExpr, Array], number: Callable[[Any], Any] = int) -> Array:
     if isinstance(index, Apply):
-        return SCALAR_OPERATIONS[index.op](*(_on_grids(arg, grids) for arg in index.args))
-    return index.value if isinstance(index, Imm) else grids[index]
+        return SCALAR_OPERATIONS[index.op](*(_on_grids(arg, grids, number) for arg in index.args))
+    return number(index.value) if isinstance(index, Imm) else grids[index]
 
 
 def _as_pad_value(value: Any) -> Any:
@@ -162,3 +163,14 @@ def layout_transform(xp: Backend, x: Tensor, index_map: IndexFunction, pad_value
         raise WorkbenchError(f"{index_map} sends two elements to one position")
     padding = xp.full(math.prod(shape), constant(xp, pad_value or 0, x.dtype))
     return xp.scatter(padding, [targets], x, "update").reshape(shape)
+
+
+@layout_transform.differentiated_by
+def _transform_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x,), index_map = call.args, call.attrs.index_map
+    inputs, outputs = index_map.inputs, index_map.outputs
+    if len(inputs) == len(outputs) and set(inputs) == set(outputs):
+        return [permuted(result_grad, [outputs.index(symbol) for symbol in inputs])]
+    grids = {symbol: positions_along(dims_of(x), axis) for axis, symbol in enumerate(inputs)}
+    targets = [_on_grids(output, grids, lambda n: Constant.of(np.array(n, np.int64))) for output in outputs]
+    return [reshape_like(R.index_tensor(result_grad, targets), x)]

@@ -4,14 +4,19 @@ from collections.abc import Hashable
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo
-from workbench.ir.dtypes import BITS, is_float
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.einsum import contraction_gradient
 from workbench.ops.factors import Factors, aligned
 from workbench.ops.flops import elementwise
-from workbench.ops.gradients import Gradients, cast, cast_like, dtype_of, has_shape_of, rank_of
+from workbench.ops.gradients import (
+    Gradients,
+    cast_like,
+    has_shape_of,
+    in_product_dtype,
+    rank_of,
+)
 from workbench.ops.numerics import as_factor, converted, dtype_or, from_zero
 from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, MaybeDType, Tensor
@@ -93,11 +98,7 @@ def _matmul_subscripts(x1: Expr, x2: Expr) -> tuple[list[list[Hashable]], list[H
 
 @matmul.differentiated_by
 def _matmul_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
-    # Narrow operands of a wide product stay narrow, as in every framework: matrix units take nothing else.
-    narrow, dtype = dtype_of(call.args[0]), dtype_of(result)
-    if narrow == dtype_of(call.args[1]) and is_float(narrow) and BITS[dtype] > BITS[narrow] >= 16:
-        dtype = narrow
-    x1, x2, grad = (cast(x, dtype) for x in (*call.args, result_grad))
+    x1, x2, grad = in_product_dtype(*call.args, result_grad)
 
     def gradient(of: int) -> Expr:
         operand = call.args[of]

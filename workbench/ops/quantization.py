@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_integer, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import ALL_BITS, Domain
 from workbench.ops.flops import elementwise
-from workbench.ops.nn.channels import per_channel_factors, spanning
-from workbench.ops.numerics import holds_floats, saturated
+from workbench.ops.gradients import R, cast, dims_of, gradient_through, rank_of
+from workbench.ops.nn.channels import per_channel_factors, spanning, spread
+from workbench.ops.numerics import holds_floats, limits, saturated
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Int, Tensor
 from workbench.ops.rules import (
@@ -119,3 +120,36 @@ def _quantize_domains(*_: TensorArg) -> dict[str, Domain]:
 @dequantize.takes_values_in
 def _dequantize_domains(data: TensorArg, *_: TensorArg) -> dict[str, Domain]:
     return {"data": ALL_BITS, "scale": Domain.scales(256)} if data.dtype in ("int8", "uint8") else {}
+
+
+def _real_operands(call: Call) -> list[Expr]:
+    """The data, the scale and the zero point in float32, ready to broadcast."""
+    data, *parameters = (cast(x, "float32") for x in call.args)
+    return [
+        data,
+        *(
+            R.reshape(x, ())
+            if all(size == 1 for size in dims_of(x))
+            else spread(x, [call.attrs.axis], rank_of(data))
+            for x in parameters
+        ),
+    ]
+
+
+def _saturated(x: Expr, dtype: str) -> Expr:
+    return x if dtype == "float32" else R.clip(x, *map(float, limits(numpy_dtype(dtype)))).astype(dtype)
+
+
+def _quantized_to_floats(call: Call) -> Expr:
+    """Only a float8 result has a gradient."""
+    data, scale, zero_point = _real_operands(call)
+    return _saturated(data / scale + zero_point, call.attrs.out_dtype)
+
+
+def _dequantized(call: Call) -> Expr:
+    data, scale, zero_point = _real_operands(call)
+    return _saturated((data - zero_point) * scale, call.attrs.out_dtype)
+
+
+quantize.differentiated_by(gradient_through(_quantized_to_floats))
+dequantize.differentiated_by(gradient_through(_dequantized))

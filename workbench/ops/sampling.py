@@ -7,6 +7,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import DISTRIBUTION, UNIT_INTERVAL, Domain
 from workbench.ops.factors import Factors
+from workbench.ops.gradients import zero_gradient
 from workbench.ops.numerics import checked_indices, widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Tensor
@@ -67,3 +68,6 @@ def multinomial_from_uniform(
 def _multinomial_domains(prob: TensorArg, *_: TensorArg) -> dict[str, Domain]:
     rows = Domain.indices(prob.of_rank(2)[0])
     return {"prob": DISTRIBUTION, "uniform_sample": UNIT_INTERVAL, "sample_indices": rows}
+
+
+multinomial_from_uniform.differentiated_by(zero_gradient)

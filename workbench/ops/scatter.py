@@ -1,8 +1,9 @@
 """Operators that copy a tensor with new values at positions given by other tensors."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Annotated, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo
@@ -11,7 +12,27 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, Labels, aligned
-from workbench.ops.gradients import R, cast, fields_of, rank_of, scalar
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    broadcast_like,
+    cast,
+    cast_like,
+    dims_of,
+    expanded,
+    fields_of,
+    inverse_order,
+    masked,
+    numbered,
+    permuted,
+    rank_of,
+    scalar,
+    shape_of,
+    size_as_scalar,
+    sum_like,
+    widen,
+    zeros_of,
+)
 from workbench.ops.indexing import (
     check_element_indices,
     checked_index_tensors,
@@ -21,6 +42,7 @@ from workbench.ops.indexing import (
     element_index,
     element_labels,
     indexed_labels,
+    stacked_coordinates,
 )
 from workbench.ops.local_indices import ELSEWHERE, localized
 from workbench.ops.numerics import along, checked_indices, countable, positions, quotient
@@ -38,6 +60,7 @@ from workbench.ops.rules import (
     require_same_size,
     with_size,
 )
+from workbench.ops.te.nests import without
 from workbench.symbolic import Dim, minimum, product, same_size
 
 _REDUCTIONS = ("update", "add", "mul", "min", "max")
@@ -329,3 +352,95 @@ def _index_put_domains(data: TensorArg, *_: object, accumulate: bool) -> dict[st
 def _destinations(size: Dim, combines: bool) -> Domain:
     """Which of two plain updates of one element wins is not defined."""
     return Domain.indices(size) if combines else Domain.indices(size, "distinct")
+
+
+@dataclass(frozen=True, slots=True)
+class _Places:
+    """Where one call writes, for its gradient: how to read there, and how to write there."""
+
+    gather: Callable[[Expr], Expr]
+    scatter: Callable[[Expr, Expr, str], Expr]
+    slice_rank: int = 0
+    """How many of the last axes each update covers whole."""
+
+    @classmethod
+    def at_coordinates(cls, data: Expr, indices: Expr) -> Self:
+        indices = cast(indices, "int64")
+        return cls(
+            lambda x: R.gather_nd(x, indices),
+            lambda x, updates, reduction: scatter_nd(x, indices, updates, reduction),
+            rank_of(data) - int(dims_of(indices)[-1]),
+        )
+
+    def gradients(self, reduction: str, data: Expr, updates: Expr, result: Expr, grad: Expr) -> list[Expr]:
+        """Those of the data and of the updates."""
+        match reduction:
+            case "add":
+                return [grad, self.gather(grad)]
+            case "update":
+                of_updates = masked(self._prevails(data, updates), self.gather(grad))
+                return [self.scatter(grad, zeros_of(updates), "update"), of_updates]
+            case "mul":
+                return [self.scatter(grad, updates, "mul"), self._of_factors(data, updates, grad)]
+        stays, wins = R.equal(data, result), R.equal(updates, self.gather(result))
+        share = widen(grad) / self.scatter(widen(cast_like(stays, grad)), widen(cast_like(wins, grad)), "add")
+        return [cast_like(masked(*pair), grad) for pair in ((stays, share), (wins, self.gather(share)))]
+
+    def _prevails(self, data: Expr, updates: Expr) -> Expr:
+        """Of several updates of one place, the one that is left. Writing their numbers shows which."""
+        places, picks = (dims_of(x)[: rank_of(x) - self.slice_rank] for x in (data, updates))
+        numbers = numbered(picks)
+        left = self.gather(self.scatter(R.zeros(places, "int64"), numbers, "update"))
+        return expanded(R.equal(left, numbers), range(-self.slice_rank, 0))
+
+    def _of_factors(self, data: Expr, updates: Expr, grad: Expr) -> Expr:
+        """The product of the other factors of each place, which dividing would not give at a zero."""
+        is_zero = R.equal(updates := widen(updates), scalar(0, updates))
+        zeros, nonzero = is_zero.astype("int32"), R.where(is_zero, scalar(1, updates), updates)
+        all_zeros = self.gather(self.scatter(R.zeros(shape_of(data), "int32"), zeros, "add"))
+        others = self.gather(self.scatter(widen(data) * widen(grad), nonzero, "mul")) / nonzero
+        return cast_like(masked(R.equal(all_zeros, zeros), others), grad)
+
+
+def _halvings(data: Expr, indices: Expr, axis: int, like: Expr) -> Expr:
+    """How often a "mean" halves each update: once for itself, and once for each later one of its place."""
+    order = [*without(range(rank_of(data)), [axis]), axis]
+    places = permuted(cast(indices, "int64"), order)
+    places = R.floor_mod(places, size_as_scalar(dims_of(data)[axis], places))
+    same = cast_like(R.equal(R.expand_dims(places, -1), R.expand_dims(places, -2)), like)
+    return permuted(R.sum(R.triu(same), -1), inverse_order(order))
+
+
+@scatter_elements.differentiated_by
+def _elements_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data, indices, updates), reduction = call.args, call.attrs.reduction
+    axis = call.attrs.axis % rank_of(data)
+    places = _Places(
+        lambda x: R.gather_elements(x, indices, axis),
+        lambda x, values, combination: scatter_elements(x, indices, values, axis, combination),
+    )
+    if reduction == "mean":
+        half = scalar(0.5, result_grad)
+        of_data = places.scatter(result_grad, broadcast_like(half, updates), "mul")
+        of_updates = places.gather(result_grad) * half ** _halvings(data, indices, axis, half)
+    else:
+        of_data, of_updates = places.gradients(reduction, data, updates, result, result_grad)
+    return [of_data, None, of_updates]
+
+
+@scatter_nd.differentiated_by
+def _nd_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    data, indices, updates = call.args
+    places = _Places.at_coordinates(data, indices)
+    of_data, of_updates = places.gradients(call.attrs.reduction, data, updates, result, result_grad)
+    return [of_data, None, of_updates]
+
+
+@index_put.differentiated_by
+def _index_put_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    data, indices, values = call.args
+    read = R.index_tensor(result_grad, indices)
+    places = _Places.at_coordinates(data, stacked_coordinates(fields_of(indices), read))
+    reduction = "add" if call.attrs.accumulate else "update"
+    of_data, of_values = places.gradients(reduction, data, broadcast_like(values, read), result, result_grad)
+    return [of_data, None, sum_like(of_values, values)]

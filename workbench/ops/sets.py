@@ -9,6 +9,7 @@ from workbench.ir import StructInfo, TupleStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.flops import opaque, per_input_element
+from workbench.ops.gradients import zero_gradient
 from workbench.ops.numerics import widened
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Prim, Tensor
@@ -58,3 +59,7 @@ def _nonzero_result(x: TensorArg) -> StructInfo:
 def nonzero(xp: Backend, x: Tensor) -> Array:
     """The coordinates of the elements that are not zero: one row an axis, one column an element."""
     return np.array(np.nonzero(np.atleast_1d(widened(x))), np.int64)
+
+
+unique.not_differentiable("it merges equal values. Take them by the indices that it can return.")
+nonzero.differentiated_by(zero_gradient)

@@ -9,6 +9,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.calls import call_pure_packed
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free
+from workbench.ops.gradients import zero_gradient
 from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, ShapeValue, Tensor
@@ -66,3 +67,7 @@ def _tensor_to_shape_parts(call: Call) -> Expr | None:
     if not isinstance(shape := call.struct_info, ShapeStructInfo) or shape.ndim < 0:
         return None
     return call_pure_packed.call("vm.builtin.tensor_to_shape", *call.args, ty_args=shape)
+
+
+for _of_sizes in (shape_of, size, shape_to_tensor, tensor_to_shape):
+    _of_sizes.differentiated_by(zero_gradient)

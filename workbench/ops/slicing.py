@@ -21,6 +21,7 @@ from workbench.ops.gradients import (
     dtype_of,
     fields_of,
     inverse_order,
+    numbered,
     of_first,
     permuted,
     rank_of,
@@ -323,6 +324,13 @@ def dynamic_strided_slice(xp: Backend, x: Tensor, begin: Tensor, end: Tensor, st
 def _dynamic_slice_domains(*_: TensorArg) -> dict[str, Domain]:
     """With arbitrary bounds, the slice would most often be empty."""
     return {"begin": Domain(0, 1), "end": Domain(2, 6), "strides": Domain(1, 2)}
+
+
+@dynamic_strided_slice.differentiated_by
+def _dynamic_slice_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    x, *bounds = call.args
+    sources = dynamic_strided_slice(numbered(dims_of(x)), *bounds)
+    return of_first(call, R.grad.take_backward(result_grad, zeros_of(x), sources))
 
 
 def _slice_scatter_result(

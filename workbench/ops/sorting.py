@@ -7,7 +7,7 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, StructInfo, Tuple, TupleStructInfo
+from workbench.ir import Call, Expr, ShapeExpr, StructInfo, Tuple, TupleStructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.collectives import all_gather
@@ -15,7 +15,20 @@ from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, labels_except, whole_along_axis
 from workbench.ops.flops import per_input_element
-from workbench.ops.gradients import R, cast, dtype_of, rank_of
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast,
+    dims_of,
+    dtype_of,
+    fields_of,
+    inverse_order,
+    permuted,
+    rank_of,
+    reshape_like,
+    zero_gradient,
+    zeros_of,
+)
 from workbench.ops.numerics import along, widened
 from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, DType, Flag, Int, MaybeInts, Tensor, one_of
@@ -28,8 +41,8 @@ from workbench.ops.rules import (
     shaped_like,
     with_size,
 )
-from workbench.ops.te.nests import from_front
-from workbench.symbolic import Dim
+from workbench.ops.te.nests import from_front, picked
+from workbench.symbolic import Dim, product, simplify
 
 Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
 
@@ -51,6 +64,18 @@ def sort(xp: Backend, x: Tensor, axis: Int = -1, descending: Flag = False) -> Ar
     """The values in order along an axis."""
     ascending = xp.sort(widened(x), axis=axis, stable=True).astype(x.dtype)
     return xp.flip(ascending, axis) if descending else ascending
+
+
+def _returned(grad: Expr, places: Expr, x: Expr, axis: int) -> Expr:
+    """The gradient of picking distinct elements of `x` along an axis."""
+    return R.scatter_elements(zeros_of(x), places, grad, axis, "add")
+
+
+@sort.differentiated_by
+def _sort_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x,), axis = call.args, call.attrs.axis
+    ascending = R.flip(result_grad, axis) if call.attrs.descending else result_grad
+    return [_returned(ascending, argsort(x, axis, dtype="int64"), x, axis)]
 
 
 def _argsort_result(data: TensorArg, *, axis: int, dtype: str) -> StructInfo:
@@ -123,6 +148,16 @@ def _topk_shard(call: Call, split: Partition) -> Expr | None:
     return results.get(call.attrs.ret_type) or Tuple(tuple(results.values()))
 
 
+@topk.differentiated_by
+def _topk_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data,), attrs = call.args, call.attrs
+    if attrs.ret_type == "both":
+        places = fields_of(result)[1]
+    else:
+        places = topk(data, attrs.k, attrs.axis, "indices", attrs.largest, "int64")
+    return [_returned(fields_of(result_grad)[0], places, data, attrs.axis)]
+
+
 def _median_result(x: TensorArg, *, axis: Sequence[int] | None, keepdims: bool) -> StructInfo:
     values = reduced(x, axis=axis, keepdims=keepdims)
     return TupleStructInfo([values, tensor(values.dims, "int64")]) if len(axis or ()) == 1 else values
@@ -141,6 +176,18 @@ def median(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = Fals
     shape = kept_shape(x, axes) if keepdims else others
     values = xp.take_along_axis(rows, middle, -1).reshape(shape)
     return (values, middle.astype(np.int64).reshape(shape)) if len(axis or ()) == 1 else values
+
+
+@median.differentiated_by
+def _median_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x,), dims = call.args, dims_of(call.args[0])
+    axes = from_front(call.attrs.axis, len(dims))
+    others = [axis for axis in range(len(dims)) if axis not in axes]
+    moved = permuted(x, [*others, *axes])
+    rows = R.reshape(moved, ShapeExpr((*picked(dims, others), simplify(product(picked(dims, axes))))))
+    places = fields_of(median(rows, -1, keepdims=True))[1]
+    grad = _returned(reshape_like(fields_of(result_grad)[0], places), places, rows, -1)
+    return [permuted(reshape_like(grad, moved), inverse_order([*others, *axes]))]
 
 
 def _bucketize_result(input_tensor: TensorArg, boundaries: TensorArg, *, out_int32: bool) -> StructInfo:
@@ -171,3 +218,7 @@ def bucketize(
 @bucketize.takes_values_in
 def _bucketize_domains(*_: TensorArg) -> dict[str, Domain]:
     return {"boundaries": Domain.having("ascending")}
+
+
+argsort.differentiated_by(zero_gradient)
+bucketize.differentiated_by(zero_gradient)

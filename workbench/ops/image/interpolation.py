@@ -40,6 +40,16 @@ def cubic_taps(position: Array, alpha: float) -> Taps:
     ]
 
 
+def cubic_polynomials(alpha: float) -> list[tuple[float, ...]]:
+    """The weights of `cubic_taps` as polynomials in the position's fraction, from the highest power down."""
+    return [
+        (alpha, -2 * alpha, alpha, 0),
+        (alpha + 2, -alpha - 3, 0, 1),
+        (-alpha - 2, 2 * alpha + 3, -alpha, 0),
+        (-alpha, alpha, 0, 0),
+    ]
+
+
 def as_pixels(xp: Backend, x: Array, dtype: np.dtype[Any]) -> Array:
     """Interpolated values in `dtype`. For integers they are cut towards zero, as in TVM."""
     if dtype.kind not in "iub":

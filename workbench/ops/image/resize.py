@@ -10,17 +10,28 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast,
+    cast_like,
+    cropped,
+    dims_of,
+    dtype_of,
+    through_matrix,
+    widen,
+)
 from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
 from workbench.ops.image.parameters import image_layout, image_size
 from workbench.ops.nn.channels import spanning
 from workbench.ops.nn.layouts import layout_of
 from workbench.ops.nn.windows import SPATIAL_AXES
 from workbench.ops.numerics import as_real, dtype_or, from_zero, room_for
-from workbench.ops.operands import TensorArg, tensor
+from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import (
     Array,
     Attribute,
@@ -141,6 +152,29 @@ def _flops(data: TensorArg, size: Sequence[Dim], *, layout: str, method: str) ->
     return 2 * taps * sum(product([*sizes[: 2 + axis], *size[axis:]]) for axis in range(len(size)))
 
 
+def _crops(roi: Sequence[Any]) -> list[tuple[float, float]]:
+    """The start and the end along each axis. TVM lists a volume's from the last axis, unlike an image's."""
+    rank = len(roi) // 2
+    crops = [(float(start), float(end)) for start, end in zip(roi[:rank], roi[rank:], strict=True)]
+    return crops[::-1] if rank == 3 else crops
+
+
+def _gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """Resizing is linear along each axis, and what it makes of the identity is the matrix of that map."""
+    (data, size), stored = call.args, image_layout(call.attrs.layout)
+    batch, channels, *sizes = dims_of(x := stored.unpacked(data))
+    targets = Operands().shape(size, "the size") or ()
+    grad = cropped(stored.unpacked(cast(result_grad, dtype_of(widen(x)))), [batch, channels, *targets])
+    for axis, (length, target, (start, end)) in enumerate(
+        zip(sizes, targets, _crops(call.attrs.roi), strict=True), 2
+    ):
+        identity = R.expand_dims(R.eye(length, dtype=dtype_of(grad)), [0, 3])
+        line = {"roi": [start, 0, end, 1], "layout": "NCHW", "extrapolation_value": 0, "out_dtype": None}
+        matrix = R.image.resize2d(identity, [target, 1], **{**call.attrs, **line})
+        grad = through_matrix(grad, axis, R.squeeze(matrix, [0, 3]))
+    return [stored.packed_like(cast_like(grad, data), data), None]
+
+
 def _region(rank: int) -> Attribute:
     def convert(value: Any) -> tuple[Imm, ...]:
         bounds = value if isinstance(value, list | tuple) else [0.0 if value is None else value] * 2 * rank
@@ -179,9 +213,7 @@ def _declare(rank: int, default_rounding: str) -> None:
             x = image_layout(layout).unpack(as_real(data) if interpolates else data)
             # TVM places pixels in float32, and the nearest of two depends on that rounding.
             real = x.dtype.type if interpolates else np.float32
-            crops = [(float(start), float(end)) for start, end in zip(roi[:rank], roi[rank:], strict=True)]
-            if rank == 3:
-                crops.reverse()  # TVM lists a volume's bounds from the last axis, unlike an image's
+            crops = _crops(roi)
             outside = np.False_
             for axis in reversed(range(2, x.ndim)):
                 positions = resampling.positions(x.shape[axis], size[axis - 2], crops[axis - 2], real)
@@ -194,6 +226,8 @@ def _declare(rank: int, default_rounding: str) -> None:
         if outside.any():
             x = xp.where(outside, np.array(extrapolation_value).astype(dtype), x)
         return image_layout(layout).pack(xp, x)
+
+    resize.differentiated_by(_gradient)
 
 
 _declare(2, default_rounding="round")

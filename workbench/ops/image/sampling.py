@@ -7,23 +7,45 @@ the image, and name the axes from the last: x, then y, then z.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Annotated
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Attrs, Call, Constant, Expr, ShapeExpr, StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.image.interpolation import Taps, as_pixels, cubic_taps, linear_taps, require_pixels
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    dims_of,
+    dtype_of,
+    gradient_through,
+    masked,
+    rank_of,
+    scalar,
+    size_as_scalar,
+    sliced,
+    widen,
+)
+from workbench.ops.image.interpolation import (
+    Taps,
+    as_pixels,
+    cubic_polynomials,
+    cubic_taps,
+    linear_taps,
+    require_pixels,
+)
 from workbench.ops.image.parameters import IMAGE_LAYOUT, image_layout, image_size
 from workbench.ops.nn.layouts import unblocked
+from workbench.ops.nn.windows import SPATIAL_AXES
 from workbench.ops.numerics import as_real, from_zero, require_floats, room_for
 from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, ShapeValue, Tensor, one_of
-from workbench.symbolic import Dim, product, same_size
+from workbench.symbolic import Dim, product, same_size, simplify
 
 _BICUBIC_ALPHA = -0.75
 
@@ -62,6 +84,19 @@ def affine_grid(
     steps = [(2 * np.arange(count) + 1 - count) / max(count - align_corners, 1) for count in size]
     points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(size)])
     return xp.tensordot(matrices, points.astype(matrices.dtype), axes=1).astype(data.dtype)
+
+
+@affine_grid.differentiated_by
+def _affine_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data, size), grad = call.args, widen(result_grad)
+    rank = rank_of(result) - 2
+    identity = R.expand_dims(R.eye(rank, rank + 1, dtype=dtype_of(grad)), 0)
+    points, axes = R.squeeze(affine_grid(identity, size, call.attrs.align_corners), 0), SPATIAL_AXES[rank]
+    of_shift = R.expand_dims(R.sum(grad, range(2, 2 + rank)), -1)
+    return [
+        cast_like(R.concat([R.einsum([grad, points], f"ni{axes},j{axes}->nij"), of_shift], -1), data),
+        None,
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,3 +198,58 @@ def grid_sample(
                 total = total + _pixels_at(xp, image, positions) * reduce(xp.multiply, weights)[..., None]
             sampled = as_pixels(xp, from_zero(xp, total), data.dtype)
     return stored.pack(xp, xp.moveaxis(sampled, -1, 1))
+
+
+def _taps_in_relax(coordinate: Expr, size: Dim, attrs: Attrs) -> list[tuple[Expr, Expr]]:
+    """`_SampledAxis.taps`, for an expression."""
+    number = partial(scalar, like=coordinate)
+    edge, last = number(0 if attrs.align_corners else -0.5), size_as_scalar(size - 1, coordinate)
+    extent = size_as_scalar(size - attrs.align_corners, coordinate)
+
+    def folded(position: Expr) -> Expr:
+        if attrs.padding_mode == "reflection":
+            period = R.maximum(extent + extent, number(1))
+            phase = R.floor_mod(R.abs(position - edge), period)
+            position = R.minimum(phase, period - phase) + edge
+        return position if attrs.padding_mode == "zeros" else R.minimum(R.maximum(position, number(0)), last)
+
+    position = (coordinate + number(1)) * extent * number(0.5) + edge
+    if attrs.method == "nearest":
+        return [(R.round(folded(position)), number(1))]
+    if attrs.method == "bilinear":
+        left = R.floor(position := folded(position))
+        return [(left, number(1) - (position - left)), (left + number(1), position - left)]
+    left = R.floor(position)
+    past, taps = position - left, []
+    for offset, coefficients in enumerate(cubic_polynomials(_BICUBIC_ALPHA), -1):
+        weight = reduce(lambda total, term: total * past + term, map(number, coefficients))
+        taps.append((folded(left + number(offset)), weight))
+    return taps
+
+
+def _sampled_in_relax(call: Call) -> Expr:
+    """The same in other operators, on an image and a grid whose points are each in one line."""
+    (data, grid), stored = call.args, image_layout(call.attrs.layout)
+    image, points = stored.unpacked(widen(data)), dims_of(grid)[2:]
+    (batch, channels, *sizes), count = dims_of(image), simplify(product(points))
+    pixels = R.reshape(image, ShapeExpr((batch, channels, simplify(product(sizes)))))
+    lines = R.reshape(cast_like(grid, image), ShapeExpr((batch, len(sizes), count)))
+    taps = [
+        _taps_in_relax(sliced(lines, 1, len(sizes) - 1 - axis, 1), size, call.attrs)
+        for axis, size in enumerate(sizes)
+    ]
+    terms = []
+    for corner in itertools.product(*taps):
+        place, weight = Constant.of(np.zeros((), np.int64)), scalar(1, image)
+        for (position, share), size in zip(corner, sizes, strict=True):
+            is_inside = R.logical_and(
+                position >= scalar(0, position), position < size_as_scalar(size, position)
+            )
+            place = place * size_as_scalar(size, place) + masked(is_inside, position).astype("int64")
+            weight = weight * masked(is_inside, share)
+        terms.append(R.gather_elements(pixels, R.broadcast_to(place, [batch, channels, count]), 2) * weight)
+    sampled = R.reshape(reduce(R.add, terms), ShapeExpr((batch, channels, *points)))
+    return stored.packed_like(cast_like(sampled, data), call)
+
+
+grid_sample.differentiated_by(gradient_through(_sampled_in_relax))

@@ -6,16 +6,33 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, ShapeExpr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.flops import per_input_element
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    dims_of,
+    dtype_of,
+    size_as_scalar,
+    through_matrix,
+    widen,
+)
 from workbench.ops.nn.layouts import Arranged, layout_of
-from workbench.ops.nn.pooling import averaged, averaged_nest, pool_layouts, pooling_operator, summable
+from workbench.ops.nn.pooling import (
+    averaged,
+    averaged_nest,
+    pool_layouts,
+    pooled_gradient,
+    pooling_operator,
+    summable,
+)
 from workbench.ops.nn.windows import SPATIAL_AXES, per_axis, tap_axes
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Tensor, or_none
-from workbench.ops.rules import ceil_div, like_input
+from workbench.ops.rules import ceil_div, like_input, with_size
 from workbench.ops.te.nests import Index, wide
 from workbench.symbolic import Dim, PrimExpr, exact_quotient
 
@@ -79,6 +96,26 @@ def _nest(
     return averaged_nest(result.compute("adaptive_pool_sum", total), count, out)
 
 
+def _spread_over_bins(grad: Expr, x: Expr) -> Expr:
+    grad = widen(grad)
+    for axis, size in enumerate(dims_of(x)[2:], 2):
+        dims = dims_of(grad)
+        if (length := exact_quotient(size, dims[axis])) is not None:
+            shares = R.expand_dims(grad / size_as_scalar(length, grad), axis + 1)
+            members = R.broadcast_to(shares, [*dims[: axis + 1], length, *dims[axis + 1 :]])
+            grad = R.reshape(members, ShapeExpr(tuple(with_size(dims, axis, size))))
+        else:
+            identity = R.expand_dims(R.eye(size, dtype=dtype_of(grad)), 0)
+            grad = through_matrix(grad, axis, R.squeeze(R.nn.adaptive_avg_pool1d(identity, dims[axis]), 0))
+    return cast_like(grad, x)
+
+
+def _gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    source, _ = pool_layouts(call.attrs.layout, None)
+    stops = call.attrs.output_size or dims_of(source.unpacked(call.args[0]))[2:]
+    return pooled_gradient(call, result_grad, stops, _spread_over_bins)
+
+
 def _declare(rank: int) -> None:
     plain = "NC" + SPATIAL_AXES[rank]
 
@@ -101,6 +138,7 @@ def _declare(rank: int) -> None:
         return target.pack(xp, averaged(xp, total, counts, data.dtype))
 
     adaptive_avg_pool.as_loop_nest(_nest)
+    adaptive_avg_pool.differentiated_by(_gradient)
 
 
 for _rank in SPATIAL_AXES:

@@ -4,6 +4,7 @@ All six come down to one grouped correlation of (batch, channel, ...) data with 
 transposed convolution is the correlation of its data, spread out by the strides, with the mirrored kernel.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +14,21 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, ShapeExpr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    cropped,
+    dims_of,
+    in_product_dtype,
+    permuted,
+    rank_of,
+)
 from workbench.ops.nn.channels import require_multiple, spanning
 from workbench.ops.nn.layouts import (
     Arranged,
@@ -145,6 +156,16 @@ class _Convolution:
     def window(self, taps: Sequence[Dim]) -> list[Slide]:
         return slides(taps, self.strides, self.dilation, self.padding)
 
+    def stops(self, sizes: Sequence[Dim], taps: Sequence[Dim]) -> list[Dim]:
+        """The spatial sizes of the result."""
+        window = self.window(taps)
+        if self.output_padding is None:
+            return [simplify(slide.output_size(size)) for slide, size in zip(window, sizes, strict=True)]
+        return [
+            simplify((size - 1) * slide.stride + slide.span - slide.before - slide.after + extra)
+            for slide, size, extra in zip(window, sizes, self.output_padding, strict=True)
+        ]
+
     def run(self, xp: Backend, data: Array, weight: Array) -> Array:
         source, stored_kernel, target = self.layouts
         dtype = dtype_or(self.out_dtype, data)
@@ -155,6 +176,61 @@ class _Convolution:
             kernel, spread = self._mirrored(xp, kernel), self.strides
             window = list(map(_transposed, window, x.shape[2:], self.output_padding))
         return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups, dtype))
+
+    def data_gradient(self, grad: Expr, kernel: Expr, sizes: Sequence[Dim]) -> Expr:
+        """The opposite kind of convolution. `kernel` is in the plain order of a correlation's."""
+        name, common = f"conv{len(sizes)}d", {"dilation": self.dilation, "groups": self.groups}
+        if self.output_padding is not None:
+            opposite: Expr = getattr(R.nn, name)(grad, kernel, self.strides, self.padding, **common)
+        else:
+            # What the last stop of the window leaves unread. Of a symbolic size, the most that it can leave.
+            unread = [
+                rest
+                if isinstance(rest := simplify(slide.room(size) % slide.stride), int)
+                else slide.stride - 1
+                for slide, size in zip(self.window(dims_of(kernel)[2:]), sizes, strict=True)
+            ]
+            opposite = getattr(R.nn, f"{name}_transpose")(
+                grad, kernel, self.strides, self.padding, unread, **common
+            )
+        return cropped(opposite, [*dims_of(opposite)[:2], *sizes])
+
+    def kernel_gradient(self, x: Expr, grad: Expr, taps: Sequence[Dim]) -> Expr:
+        """That of a correlation of `x`: a correlation with `grad`, in which the batch is summed over."""
+        if self.groups > 1:
+            return self._kernel_gradient_by_taps(x, grad, taps)
+        swap = [1, 0, *range(2, rank_of(x))]
+        conv = getattr(R.nn, f"conv{len(taps)}d")
+        swapped = conv(permuted(x, swap), permuted(grad, swap), self.dilation, self.padding, self.strides)
+        return permuted(cropped(swapped, [*dims_of(swapped)[:2], *taps]), swap)
+
+    def _kernel_gradient_by_taps(self, x: Expr, grad: Expr, taps: Sequence[Dim]) -> Expr:
+        """A grouped correlation could only sum over the batch by merging it with the groups, unsplit."""
+        window, (_, outputs, *stops) = self.window(taps), dims_of(grad)
+        if any(self.padding):
+            x = R.nn.pad(x, [0] * 4 + [width for slide in window for width in (slide.before, slide.after)])
+
+        def grouped(each: Expr) -> Expr:
+            batch, channels, *sizes = dims_of(each)
+            return R.reshape(each, ShapeExpr((batch, self.groups, simplify(channels // self.groups), *sizes)))
+
+        x, grad, axes = grouped(x), grouped(grad), range(3, 3 + len(taps))
+
+        def of_tap(*tap: int) -> Expr:
+            starts = [index * slide.dilation for index, slide in zip(tap, window, strict=True)]
+            ends = [
+                simplify(start + (count - 1) * step + 1)
+                for start, count, step in zip(starts, stops, self.strides, strict=True)
+            ]
+            read = R.strided_slice(x, [*axes], starts, ends, self.strides, assume_inbound=True)
+            spatial = SPATIAL_AXES[len(taps)]
+            return R.einsum([grad, read], f"ngo{spatial},ngi{spatial}->goi")
+
+        if not all(isinstance(count, int) for count in taps):
+            raise WorkbenchError("the gradient of a grouped convolution needs a kernel of constant size")
+        each_tap = itertools.product(*(range(int(count)) for count in taps))
+        by_tap = R.stack([of_tap(*tap) for tap in each_tap], -1)
+        return R.reshape(by_tap, ShapeExpr((outputs, dims_of(x)[2], *taps)))
 
     def _mirrored(self, xp: Backend, kernel: Array) -> Array:
         """A transposed convolution's kernel, whose groups lie along its inputs, as a correlation's."""
@@ -170,12 +246,9 @@ def _result(data: TensorArg, weight: TensorArg, **attributes: Any) -> StructInfo
     source, kernel, target = conv.layouts
     batch, channels, *sizes = source.sizes(data)
     outputs, inputs, *taps = kernel.sizes(weight)
-    window = conv.window(taps)
-    stops: list[Dim]
     if output_padding is None:
         require_multiple(weight, "output channels", outputs, groups, "the number of groups")
         inputs = simplify(inputs * groups)
-        stops = [slide.output_size(size) for slide, size in zip(window, sizes, strict=True)]
     else:
         require_multiple(weight, "input channels", inputs, groups, "the number of groups")
         if any(extra >= stride for extra, stride in zip(output_padding, strides, strict=True)):
@@ -183,17 +256,13 @@ def _result(data: TensorArg, weight: TensorArg, **attributes: Any) -> StructInfo
                 f"`output_padding` {list(output_padding)} must be less than the strides {list(strides)}"
             )
         outputs = outputs * groups
-        stops = [
-            (size - 1) * slide.stride + slide.span - slide.before - slide.after + extra
-            for slide, size, extra in zip(window, sizes, output_padding, strict=True)
-        ]
     if same_size(channels, inputs) is False:
         in_groups = f" in {groups} groups" if groups > 1 else ""
         raise WorkbenchError(
             f"{data.name} has {channels} channels (dimension {source.stored.index('C')}), "
             f"but {weight.name} takes {inputs}{in_groups} (dimension {kernel.stored.index('I')})"
         )
-    require_room(data, sizes, stops)
+    require_room(data, sizes, stops := conv.stops(sizes, taps))
     return tensor(target.stored_sizes([batch, outputs, *stops]), conv.out_dtype or common_dtype(data, weight))
 
 
@@ -269,6 +338,25 @@ def _nest(data: te.Tensor, weight: te.Tensor, *, out: te.Tensor, **attributes: A
     return result.compute("T_merge_groups", merged).tensor
 
 
+def _gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    conv, (data, weight) = _Convolution(**call.attrs), call.args
+    source, stored_kernel, target = conv.layouts
+    if is_transposed := conv.output_padding is not None:
+        stored_kernel = replace(stored_kernel, plain="IO" + stored_kernel.plain[2:])
+    layouts = source, stored_kernel, target
+    x, kernel, grad = map(DataLayout.unpacked, layouts, in_product_dtype(data, weight, result_grad))
+    outputs, inputs, *taps = dims_of(kernel)
+    # A blocked layout may have filled up the result's last block.
+    channels = simplify(inputs * conv.groups) if is_transposed else outputs
+    grad = cropped(grad, [dims_of(x)[0], channels, *conv.stops(dims_of(x)[2:], taps)])
+    of_data = conv.data_gradient(grad, kernel, dims_of(x)[2:])
+    of_kernel = conv.kernel_gradient(*((grad, x) if is_transposed else (x, grad)), taps)
+    return [
+        cast_like(source.packed_like(of_data, data), data),
+        cast_like(stored_kernel.packed_like(of_kernel, weight), weight),
+    ]
+
+
 def _declare(rank: int) -> None:
     axes = SPATIAL_AXES[rank]
     ones, zeros = ((1,) * rank, (0,) * rank) if rank > 1 else (1, 0)
@@ -315,8 +403,9 @@ def _declare(rank: int) -> None:
         shared = strides, padding, dilation, groups, data_layout, kernel_layout, out_layout, out_dtype
         return _Convolution(*shared, output_padding).run(xp, data, weight)
 
-    conv.as_loop_nest(_nest)
-    conv_transpose.as_loop_nest(_nest)
+    for declared in (conv, conv_transpose):
+        declared.as_loop_nest(_nest)
+        declared.differentiated_by(_gradient)
 
 
 for _rank in SPATIAL_AXES:

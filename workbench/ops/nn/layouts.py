@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Call
+from workbench.ir import Call, Expr, ShapeExpr
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Labels
-from workbench.ops.operands import TensorArg
+from workbench.ops.gradients import R, dims_of, permuted
+from workbench.ops.operands import Operands, TensorArg
 from workbench.ops.parameters import Array, Attribute
 from workbench.ops.rules import ceil_div
 from workbench.ops.te.nests import Formula, Index
@@ -69,6 +70,18 @@ class DataLayout:
             sizes = dict(zip(self.stored, self.stored_sizes(x.shape), strict=True))
             x = xp.pad(x, [(0, count) for count in spare]).reshape([sizes[letter] for letter in self._split])
         return x.transpose([self._split.index(letter) for letter in self.stored])
+
+    def unpacked(self, x: Expr) -> Expr:
+        """`unpack`, for an expression."""
+        sizes = self.sizes(Operands().tensor(x, "a tensor"))
+        x = permuted(x, [self.stored.index(letter) for letter in self._split])
+        return R.reshape(x, ShapeExpr(tuple(sizes))) if self.blocks else x
+
+    def packed_like(self, x: Expr, like: Expr) -> Expr:
+        """The inverse of `unpacked(like)`, and so its gradient."""
+        if self.blocks:
+            x = R.reshape(x, ShapeExpr(tuple(dims_of(like)[self.stored.index(axis)] for axis in self._split)))
+        return permuted(x, [self._split.index(letter) for letter in self.stored])
 
     @property
     def _split(self) -> str:

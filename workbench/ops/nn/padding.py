@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, R, dims_of, dtype_of
 from workbench.ops.nn.windows import padded
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Float, Ints, Tensor, one_of
@@ -108,3 +109,17 @@ def _nest(
         return te.if_then_else(is_inside, data[index], literal(pad_value, data.dtype))
 
     return fill(out, "T_pad", element)
+
+
+@pad.differentiated_by
+def _gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data,), widths, mode = call.args, call.attrs.pad_width, call.attrs.pad_mode
+    if mode == "constant":
+        return [pad(result_grad, [-width for width in widths])]
+    grad, dims = result_grad, list(dims_of(result))
+    for axis, pair in enumerate(_pairs(widths)):
+        if any(pair):
+            dims[axis] = dims_of(data)[axis]
+            sources = pad(R.arange(dims[axis]), pair, mode)
+            grad = R.grad.take_backward(grad, R.zeros(dims, dtype_of(data)), sources, axis)
+    return [grad]

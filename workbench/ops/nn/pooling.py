@@ -1,20 +1,21 @@
 """Maximum and average pooling, in one, two and three dimensions."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import partial, reduce
 from typing import Annotated, Any
 
 import numpy as np
 
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, ShapeExpr, StructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
+from workbench.ops.gradients import Gradients, R, cropped, dims_of, reshape_like, zeros_of
 from workbench.ops.nn.layouts import (
     Arranged,
     DataLayout,
@@ -40,14 +41,17 @@ from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Ints, Tensor, or_none
 from workbench.ops.rules import ceil_div, if_listed
 from workbench.ops.te.nests import Formula, Index, rounded, wide
-from workbench.symbolic import Dim, PrimExpr, at_most, literal, maximum, minimum, product
+from workbench.symbolic import Dim, PrimExpr, at_most, literal, maximum, minimum, product, simplify
+
+_STILL = Slide(taps=1, stride=1, dilation=1, before=0, after=0)
+"""The window along an axis that is not pooled."""
 
 
 def _fold(xp: Backend, x: Array, window: Sequence[Slide], operation: str, identity: Any) -> Array:
     """Reduce each window by "add" or "max". The operation's `identity` also fills the padding."""
     if xp.lax is None:
         return reduce({"add": xp.add, "max": xp.maximum}[operation], tap_views(xp, x, window, identity))
-    every_axis = [Slide(taps=1, stride=1, dilation=1, before=0, after=0)] * 2 + list(window)
+    every_axis = [_STILL] * 2 + list(window)
 
     def fold(terms: Array) -> Array:
         return xp.lax.reduce_window(
@@ -210,6 +214,54 @@ def _nest(reducer: te.Reducer, data: te.Tensor, *, out: te.Tensor, **attributes:
     return averaged_nest(result.compute("pool_sum", fold), lambda at: count(at, pool.count_include_pad), out)
 
 
+def pooled_gradient(
+    call: Call, result_grad: Expr, stops: Sequence[Dim], of_plain: Callable[[Expr, Expr], Expr]
+) -> Gradients:
+    """Applies `of_plain(grad, data)` to tensors in the plain order, whatever the call's layouts."""
+    (data,), (source, target) = call.args, pool_layouts(call.attrs.layout, call.attrs.out_layout)
+    x = source.unpacked(data)
+    grad = cropped(target.unpacked(result_grad), [*dims_of(x)[:2], *stops])  # a last block may be filled up
+    return [source.packed_like(of_plain(grad, x), data)]
+
+
+def _as_image(x: Expr, height: int) -> Expr:
+    """`x` with its axis `height` as an image's. Those before it join the channels, and those after the width."""
+    dims = dims_of(x)
+    sizes = dims[0], product(dims[1:height]), dims[height], product(dims[height + 1 :])
+    return R.reshape(x, ShapeExpr(tuple(map(simplify, sizes))))
+
+
+def _gradient(name: str, call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """TVM has a backward operator for images. A line is a narrow image, and a volume is pooled in two steps."""
+    forward, backward = getattr(R.nn, f"{name}2d"), getattr(R.grad, f"{name}2d_backward")
+    (data,), attrs = call.args, call.attrs
+    # A mean's gradient takes only the shape of the data.
+    needed = (lambda x: x) if name == "max_pool" else zeros_of
+    if (rank := len(attrs.pool_size)) == 2:
+        return [backward(result_grad, needed(data), **attrs)]
+    window = slides(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding)
+
+    def over(down: Slide, across: Slide = _STILL) -> list[Any]:
+        geometry = zip(astuple(down), astuple(across), strict=True)
+        taps, strides, dilation, before, after = geometry
+        return [taps, strides, before + after, dilation, attrs.ceil_mode, attrs.count_include_pad]
+
+    def of_plain(grad: Expr, x: Expr) -> Expr:
+        lines = x
+        if rank == 3:
+            planes = _as_image(x, 3)
+            pooled = forward(planes, *over(*window[1:]))
+            lines = R.reshape(pooled, ShapeExpr((*dims_of(x)[:3], *dims_of(pooled)[2:])))
+        grad = backward(_as_image(grad, 2), needed(_as_image(lines, 2)), *over(window[0]))
+        if rank == 3:
+            grad = backward(reshape_like(grad, pooled), needed(planes), *over(*window[1:]))
+        return reshape_like(grad, x)
+
+    sizes = dims_of(pool_layouts(attrs.layout, None)[0].unpacked(data))[2:]
+    stops = map(Slide.output_size, map(overhanging, window) if attrs.ceil_mode else window, sizes)
+    return pooled_gradient(call, result_grad, [*map(simplify, stops)], of_plain)
+
+
 pooling_operator = partial(
     operator, factors=pooling_factors, fusion="reduction", settle=out_layout_follows("layout")
 )
@@ -237,6 +289,7 @@ def _declare_pool(name: str, rank: int, reducer: te.Reducer, doc: str, include_p
         return target.pack(xp, method(pooling, xp, source.unpack(data)))
 
     pool.as_loop_nest(partial(_nest, reducer))
+    pool.differentiated_by(partial(_gradient, name))
 
 
 for _rank in SPATIAL_AXES:

@@ -3,12 +3,13 @@
 import math
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo
+from workbench.ir import Call, Expr, ShapeExpr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import free
+from workbench.ops.gradients import Gradients, R, dims_of, reshape_like, reshaping_gradient
 from workbench.ops.nn.channels import require_multiple
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Count, Tensor
@@ -39,6 +40,7 @@ def batch_flatten(xp: Backend, data: Tensor) -> Array:
 
 
 batch_flatten.as_loop_nest(reshape_nest)
+batch_flatten.differentiated_by(reshaping_gradient)
 
 
 def _shuffle_result(data: TensorArg, *, upscale_factor: int) -> StructInfo:
@@ -78,3 +80,12 @@ def _pixel_shuffle_nest(data: te.Tensor, *, upscale_factor: int, out: te.Tensor)
         return data[*batch, (channel * side + row % side) * side + column % side, row // side, column // side]
 
     return fill(out, "T_pixel_shuffle", element)
+
+
+@pixel_shuffle.differentiated_by
+def _pixel_shuffle_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data,), side = call.args, call.attrs.upscale_factor
+    *outer, _, _ = dims_of(result)
+    height, width = dims_of(data)[-2:]
+    squares = R.reshape(result_grad, ShapeExpr((*outer, height, side, width, side)))
+    return [reshape_like(R.permute_dims(squares, [*range(len(outer)), -3, -1, -4, -2]), data)]

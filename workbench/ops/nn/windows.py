@@ -63,9 +63,13 @@ class Slide:
         """The number of elements from the first tap to the last."""
         return (self.taps - 1) * self.dilation + 1
 
+    def room(self, size: Any) -> Any:
+        """How far the window can move along an axis of this size."""
+        return size + self.before + self.after - self.span
+
     def output_size(self, size: Any) -> Any:
         """The number of stops, or positions of the window, along an axis of this size."""
-        return (size + self.before + self.after - self.span) // self.stride + 1
+        return self.room(size) // self.stride + 1
 
     def positions(self, size: int) -> Array:
         """For each stop and each tap, the index that it reads. Padding lies outside `range(size)`."""

@@ -2,12 +2,26 @@
 
 from typing import Annotated, Any
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, TupleStructInfo
+from workbench.ir import Call, Constant, Expr, ShapeExpr, StructInfo, Tuple, TupleStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import SOFTMAX_FLOPS
+from workbench.ops.gradients import (
+    R,
+    cast_like,
+    dims_of,
+    dtype_of,
+    gradient_through,
+    masked,
+    positions_along,
+    scalar,
+    sliced,
+    widen,
+)
 from workbench.ops.nn.activations import softmax
 from workbench.ops.numerics import as_real, constant, positions, require_floats
 from workbench.ops.operands import TensorArg, tensor
@@ -77,3 +91,25 @@ def multibox_transform_loc(
     if not keep_background:
         scores = xp.where(positions(xp, scores.shape, 1) == 0, 0, scores)
     return (xp.clip(boxes, 0, 1) if clip else boxes).astype(cls_pred.dtype), scores.astype(cls_pred.dtype)
+
+
+def _decoded(call: Call) -> Expr:
+    """The same in other operators."""
+    (scores, offsets, anchors), attrs = map(widen, call.args), call.attrs
+    batch, classes, count = dims_of(scores)
+    variances = Constant.of(np.array(attrs.variances, dtype_of(scores)))
+    offsets, half = R.reshape(offsets, ShapeExpr((batch, count, 4))) * variances, scalar(0.5, scores)
+    (shifts, scales), (first, last) = (
+        [sliced(x, 2, start, 2) for start in (0, 2)] for x in (offsets, anchors)
+    )
+    centres, halves = shifts * (last - first) + (first + last) * half, R.exp(scales) * (last - first) * half
+    boxes = R.concat([R.flip(centres - halves, 2), R.flip(centres + halves, 2)], 2)
+    scores = softmax(scores, 1) if attrs.apply_softmax else scores
+    scores = masked(scores >= scalar(attrs.threshold, scores), scores)
+    if not attrs.keep_background:
+        scores = masked(positions_along([classes, count], 0).astype("bool"), scores)
+    results = R.clip(boxes, 0, 1) if attrs.clip else boxes, scores
+    return Tuple(tuple(cast_like(x, call.args[0]) for x in results))
+
+
+multibox_transform_loc.differentiated_by(gradient_through(_decoded))

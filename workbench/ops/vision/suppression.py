@@ -9,12 +9,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import StructInfo, TupleStructInfo
+from workbench.ir import Call, Expr, StructInfo, TupleStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.domains import TINY, Domain
 from workbench.ops.factors import Factors
 from workbench.ops.flops import opaque, per_input_element
+from workbench.ops.gradients import Gradients, R, broadcast_like, fields_of, masked, scalar, zeros_of
 from workbench.ops.numerics import as_real, constant, iterated, require_floats
 from workbench.ops.operands import Shapes, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Float, Int, Tensor, one_of
@@ -121,6 +122,13 @@ def get_valid_counts(
         is_valid &= as_real(data[..., id_index]) >= 0
     places = xp.broadcast_to(xp.arange(data.shape[1], dtype=np.int32), is_valid.shape)
     return xp.sum(is_valid, axis=1).astype(np.int32), *_to_front(xp, is_valid, data, places)
+
+
+@get_valid_counts.differentiated_by
+def _valid_counts_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data,), places = call.args, R.expand_dims(fields_of(result)[2], -1)
+    grad = masked(places >= scalar(0, places), fields_of(result_grad)[1])
+    return [R.scatter_elements(zeros_of(data), broadcast_like(places, data), grad, 1, "add")]
 
 
 def _suppression_result(
@@ -268,3 +276,7 @@ def _all_class_domains(boxes: TensorArg, *_: TensorArg) -> dict[str, Domain]:
         "max_output_boxes_per_class": Domain.indices(boxes.of_rank(3)[1] + 1),
         **dict.fromkeys(("scores", "iou_threshold", "score_threshold"), Domain(TINY, 1)),
     }
+
+
+for _suppression in (non_max_suppression, all_class_non_max_suppression):
+    _suppression.not_differentiable("it selects boxes. Take them by the indices that it returns.")
