@@ -1,20 +1,31 @@
 """The operators that TVM's distributed lowering leaves. Their group is every device of the mesh."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import DeviceMesh, DTensorStructInfo, Expr, Placement, StructInfo
+from workbench.ir import Call, DeviceMesh, DTensorStructInfo, Expr, Placement, StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.calls import Arguments, Outputs, allocatable
-from workbench.ops.collectives import Exchange, Reduction, all_gather, all_reduce, local_slice
+from workbench.ops.collectives import (
+    Exchange,
+    Reduction,
+    all_gather,
+    all_reduce,
+    all_reduce_gradient,
+    local_slice,
+)
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free, opaque
+from workbench.ops.gradients import Gradients, R, dims_of, zeros_of
 from workbench.ops.kernel_calls import Sizes, call_tir
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Int, Tensor, Value
+from workbench.ops.placement import placed_like_operand
 from workbench.ops.rules import like_input
 
 
@@ -89,6 +100,19 @@ def broadcast_from_worker0(xp: Backend, x: Tensor) -> Any:
     return _from_first(xp, x, lambda sent: sent)
 
 
+@operator("ccl.reduce_to_worker0", infer=like_input, flops=free, collective="all_reduce")
+def reduce_to_worker0(xp: Backend, x: Tensor) -> Any:
+    """Give the first worker the sum of all tensors, and the others zeros: the gradient of a broadcast."""
+    total = allreduce.run(xp, x)
+
+    def on_first(value: Array) -> Array:
+        return xp.where(xp.index_along(_all_workers(xp)[1]) == 0, value, xp.zeros_like(value))
+
+    if isinstance(total, Exchange):
+        return replace(total, combine=lambda group: on_first(total.combine(group)))
+    return on_first(total)
+
+
 @operator("ccl.scatter_from_worker0", infer=_scattered, flops=free, collective="scatter")
 def scatter_from_worker0(xp: Backend, x: Tensor, num_workers: Int, axis: Int = 0) -> Any:
     """Give every worker its part of the first one's tensor."""
@@ -107,3 +131,33 @@ def call_tir_local_view(
 ) -> Any:
     """Call a kernel that is written for one worker's parts of the DTensors. `tir_vars` follow the outputs."""
     return call_tir.run(xp, gvar, args, out_ty, tir_vars)
+
+
+@allreduce.differentiated_by
+def _allreduce_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    combined = partial(allreduce, in_group=call.attrs.in_group)
+    return [all_reduce_gradient(call.attrs.op_type, call.args[0], result, result_grad, combined)]
+
+
+@allgather.differentiated_by
+def _allgather_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    total = allreduce(result_grad, "sum", call.attrs.in_group)
+    return [redistribute_replica_to_shard(total, call.attrs.num_workers, 0)]
+
+
+@redistribute_replica_to_shard.differentiated_by
+def _replica_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x,), axis = call.args, call.attrs.axis
+    if isinstance(x.struct_info, DTensorStructInfo):
+        return placed_like_operand(call, result, result_grad)
+    own = redistribute_replica_to_shard(R.arange(dims_of(x)[axis]), call.attrs.num_workers, 0)
+    return [R.grad.take_backward(result_grad, zeros_of(x), own, axis)]
+
+
+@scatter_from_worker0.differentiated_by
+def _scatter_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [reduce_to_worker0(own) for own in _replica_gradient(call, result, result_grad)]
+
+
+broadcast_from_worker0.differentiated_by(lambda call, result, result_grad: [reduce_to_worker0(result_grad)])
+reduce_to_worker0.differentiated_by(lambda call, result, result_grad: [broadcast_from_worker0(result_grad)])

@@ -14,13 +14,25 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, DeviceMesh, StructInfo, tensor_of
+from workbench.ir import Call, DeviceMesh, Expr, StructInfo, tensor_of
 from workbench.ir.dtypes import numpy_dtype, widened_dtype
 from workbench.ir.placement import block_size
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import REDUCTIONS, pointwise
 from workbench.ops.flops import elementwise, free
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    dims_of,
+    extended,
+    masked,
+    product_of_others,
+    self_adjoint,
+    widen,
+    zeros_of,
+)
 from workbench.ops.numerics import (
     along,
     countable,
@@ -373,3 +385,76 @@ def mirror(xp: Backend, x: Tensor, device_mesh: Mesh, mesh_axes: Ints) -> Any:
 def _mirror(xp: Backend, x: Array, device_mesh: DeviceMesh, mesh_axes: Ints) -> Array:
     pairs = enumerate(reversed(range(group_size(device_mesh, mesh_axes))))
     return xp.lax.ppermute(x, axis_names(mesh_axes), list(pairs)) if x.size else x
+
+
+# The gradients are those of the sum of all devices' results, so that each collective has its transpose.
+
+
+def _group(call: Call) -> tuple[DeviceMesh, Ints]:
+    return call.attrs.device_mesh, call.attrs.mesh_axes
+
+
+def _in_whole_blocks(grad: Expr, axis: int, call: Call) -> Expr:
+    """The gradient of a joined dimension, with zeros for the padding that the join dropped."""
+    return extended(grad, axis, dims_of(call.args[0])[axis] * group_size(*_group(call)))
+
+
+def all_reduce_gradient(
+    op_type: str, x: Expr, result: Expr, grad: Expr, combined: Callable[[Expr, str], Expr]
+) -> Expr:
+    """`combined(x, op_type)` is an all-reduce over the same devices. Those that tie share equally."""
+    if op_type in ("sum", "avg"):
+        return combined(grad, op_type)
+    total = combined(widen(grad), "sum")
+    if op_type != "prod":
+        wins = R.equal(x, result)
+        return cast_like(masked(wins, total / combined(cast_like(wins, total), "sum")), x)
+    return cast_like(total * product_of_others(widen(x), combined), x)
+
+
+@all_reduce.differentiated_by
+def _all_reduce_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    def combined(x: Expr, op_type: str) -> Expr:
+        return all_reduce(x, op_type, *_group(call))
+
+    return [all_reduce_gradient(call.attrs.op_type, call.args[0], result, result_grad, combined)]
+
+
+@reduce_scatter.differentiated_by
+def _reduce_scatter_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    axis = call.attrs.axis
+    return [all_gather(result_grad, dims_of(call.args[0])[axis], axis, *_group(call))]
+
+
+@all_gather.differentiated_by
+def _all_gather_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    axis = call.attrs.axis
+    return [reduce_scatter(_in_whole_blocks(result_grad, axis, call), axis, *_group(call)), None]
+
+
+@all_to_all.differentiated_by
+def _all_to_all_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    split, joined = call.attrs.split_axis, call.attrs.concat_axis
+    grad, size = _in_whole_blocks(result_grad, joined, call), dims_of(call.args[0])[split]
+    return [all_to_all(grad, size, joined, split, *_group(call)), None]
+
+
+@permute.differentiated_by
+def _permute_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [permute(result_grad, call.attrs.device_mesh, call.attrs.target_axes, call.attrs.mesh_axes)]
+
+
+@local_slice.differentiated_by
+def _local_slice_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x,), axis = call.args, call.attrs.axis
+    size = dims_of(x)[axis]
+    grad = fill_padding(result_grad, size, axis, 0, *_group(call))
+    return [R.grad.take_backward(grad, zeros_of(x), R.dist.shard_positions(size, *_group(call)), axis)]
+
+
+@fill_padding.differentiated_by
+def _fill_padding_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [fill_padding(result_grad, call.args[1], call.attrs.axis, 0, *_group(call)), None]
+
+
+discount_padding.differentiated_by(self_adjoint)

@@ -47,7 +47,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.domains import Domain
 from workbench.ops.factors import REDUCTIONS, Factors, pointwise
 from workbench.ops.flops import free
-from workbench.ops.gradients import Gradients, can_have_gradient, with_stated_sizes, zero_gradient
+from workbench.ops.gradients import Gradients, can_have_gradient, is_empty, with_stated_sizes, zero_gradient
 from workbench.ops.inference_cache import cached_inference
 from workbench.ops.operands import Operands, is_known, label, unknown_sizes
 from workbench.ops.parameters import itself

@@ -14,7 +14,19 @@ from workbench.ops.declaration import operator
 from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors
 from workbench.ops.flops import per_input_element
-from workbench.ops.gradients import R, cast_like, dtype_of, expanded, masked, rank_of, widen
+from workbench.ops.gradients import (
+    GradientRule,
+    Gradients,
+    R,
+    cast_like,
+    dims_of,
+    dtype_of,
+    expanded,
+    masked,
+    of_first,
+    rank_of,
+    widen,
+)
 from workbench.ops.local_indices import localized, where_own
 from workbench.ops.nn.channels import spread
 from workbench.ops.nn.layouts import layout_of, out_layout_follows
@@ -27,7 +39,7 @@ from workbench.ops.nn.losses import (
     sample_weights,
 )
 from workbench.ops.nn.pooling import Pooling, pool_layouts, pooled_result, pooling_factors
-from workbench.ops.nn.windows import per_axis, per_side
+from workbench.ops.nn.windows import Slide, per_axis, per_side, tap_slices
 from workbench.ops.numerics import as_real, checked_indices, require_floats
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Int, Ints, MaybeInt, Tensor, or_none
@@ -35,7 +47,7 @@ from workbench.ops.partitioning import Partition
 from workbench.ops.rules import like_input, require_indices
 
 
-def _gradient_of(x: TensorArg, output_grad: TensorArg, result: StructInfo) -> StructInfo:
+def gradient_type(x: TensorArg, output_grad: TensorArg, result: StructInfo) -> StructInfo:
     """The type of the gradient of `x`, given the `result` of the forward operator."""
     stated = tensor(output_grad.dims, output_grad.dtype)
     if reason := contradiction(Operands().complete(result), Operands().complete(stated)):
@@ -46,7 +58,7 @@ def _gradient_of(x: TensorArg, output_grad: TensorArg, result: StructInfo) -> St
 def _nll_result(
     output_grad: TensorArg, predictions: TensorArg, *others: TensorArg, reduction: str
 ) -> StructInfo:
-    return _gradient_of(
+    return gradient_type(
         predictions, output_grad, nll_loss.infer_rule(predictions, *others, reduction=reduction)
     )
 
@@ -103,12 +115,20 @@ def _nll_domains(_: TensorArg, *operands: TensorArg) -> Any:
     return nll_loss.domain_rule(*operands)
 
 
+@nll_loss_backward.differentiated_by
+def _nll_backward_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """Its product with `result_grad` is that of `output_grad` with the loss of `result_grad`."""
+    output_grad, _, *labels = call.args
+    loss = nll_loss.call(result_grad, *labels, **call.attrs)
+    return [loss, None, *nll_loss.gradient(loss, loss, output_grad)[1:]]
+
+
 def _take_result(output_grad: TensorArg, x: TensorArg, indices: TensorArg, *, axis: int | None) -> StructInfo:
     require_indices(indices)
     if x.dims is None or indices.dims is None:
         return like_input(x)
     dims, at = ((x.size,), 0) if axis is None else (x.dims, x.axis(axis))
-    return _gradient_of(x, output_grad, tensor([*dims[:at], *indices.dims, *dims[at + 1 :]], x.dtype))
+    return gradient_type(x, output_grad, tensor([*dims[:at], *indices.dims, *dims[at + 1 :]], x.dtype))
 
 
 def _take_factors(_: TensorArg, x: TensorArg, indices: TensorArg, *, axis: int | None) -> Factors:
@@ -159,6 +179,12 @@ def _take_domains(_: TensorArg, x: TensorArg, indices: TensorArg, *, axis: int |
     return {"indices": Domain.indices(x.size if axis is None else x.of_rank(x.ndim)[axis])}
 
 
+@take_backward.differentiated_by
+def _take_backward_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    axis = call.attrs.axis
+    return of_first(call, R.take(R.flatten(result_grad) if axis is None else result_grad, call.args[2], axis))
+
+
 def _added_up(xp: Backend, slices: Array, places: Array, count: int) -> Array:
     """`count` slices, each the sum of those of `slices` that have its place."""
     zeros = xp.zeros((count, *slices.shape[1:]), slices.dtype)
@@ -166,7 +192,7 @@ def _added_up(xp: Backend, slices: Array, places: Array, count: int) -> Array:
 
 
 def _pool_result(output_grad: TensorArg, data: TensorArg, **attributes: Any) -> StructInfo:
-    return _gradient_of(data, output_grad, pooled_result(data, **attributes))
+    return gradient_type(data, output_grad, pooled_result(data, **attributes))
 
 
 def _pool_factors(output_grad: TensorArg, data: TensorArg, *, layout: str, out_layout: str) -> Factors:
@@ -188,7 +214,27 @@ def _share_of_mean(xp: Backend, pooling: Pooling, data: Array, taps: Array, is_i
     return (1 / np.maximum(counts, 1))[..., None].astype(data.dtype)
 
 
-def _declare_pool_backward(name: str, share: Callable[..., Array]) -> None:
+def _mean_backward_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    return [R.nn.avg_pool2d(result_grad, **call.attrs), None]
+
+
+def _maximum_backward_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    """What `result_grad` holds where each window of the data is greatest."""
+    (output_grad, data), attrs = call.args, dict(call.attrs)
+    source, target = pool_layouts(attrs.pop("layout"), attrs.pop("out_layout"))
+    window = Pooling(**attrs).window
+
+    def taps(x: Expr, fill: float) -> Expr:
+        x = source.unpacked(x)
+        stops = list(map(Slide.output_size, window, dims_of(x)[2:]))
+        return R.stack(tap_slices(x, window, stops, fill), -1)
+
+    first = R.argmax(taps(widen(data), -math.inf), -1, keepdims=True)
+    picked = R.squeeze(R.gather_elements(taps(result_grad, 0), first, -1), -1)
+    return [target.packed_like(picked, output_grad), None]
+
+
+def _declare_pool_backward(name: str, share: Callable[..., Array], gradient: GradientRule) -> None:
     @operator(
         f"grad.{name}_backward",
         infer=_pool_result,
@@ -224,6 +270,8 @@ def _declare_pool_backward(name: str, share: Callable[..., Array]) -> None:
         total = _added_up(xp, slices, taps.reshape(-1), math.prod(x.shape[2:]))
         return source.pack(xp, xp.moveaxis(total, 0, 2).reshape(x.shape).astype(data.dtype))
 
+    backward.differentiated_by(gradient)
+
 
 def _taps(pooling: Pooling, height: int, width: int) -> tuple[Array, Array]:
     """For each window and each of its taps: the place in the flat image, and whether it is inside."""
@@ -234,5 +282,5 @@ def _taps(pooling: Pooling, height: int, width: int) -> tuple[Array, Array]:
     return np.where(is_inside, rows * width + columns, 0).reshape(shape), is_inside.reshape(shape)
 
 
-_declare_pool_backward("max_pool2d", _share_of_maximum)
-_declare_pool_backward("avg_pool2d", _share_of_mean)
+_declare_pool_backward("max_pool2d", _share_of_maximum, _maximum_backward_gradient)
+_declare_pool_backward("avg_pool2d", _share_of_mean, _mean_backward_gradient)

@@ -38,6 +38,7 @@ from workbench.ir import (
 )
 from workbench.ir.dtypes import BITS, is_float, numpy_dtype, widened_dtype
 from workbench.ir.expr import emitter, written
+from workbench.ops.rules import with_size
 from workbench.ops.te.nests import provably_equal
 from workbench.symbolic import Dim, Imm, product, same_size, simplify
 
@@ -254,6 +255,16 @@ def cropped(x: Expr, dims: Sequence[Dim]) -> Expr:
     return x
 
 
+def extended(x: Expr, axis: int, size: Dim) -> Expr:
+    """`x` with zeros after its elements, to this size along an axis. It is the gradient of a crop."""
+    dims = dims_of(x)
+    if same_size(dims[axis], size):
+        return x
+    return R.slice_scatter(
+        R.zeros(with_size(dims, axis, simplify(size)), dtype_of(x)), x, 0, dims[axis], 1, axis
+    )
+
+
 def permuted(x: Expr, order: Sequence[int]) -> Expr:
     return x if list(order) == sorted(order) else R.permute_dims(x, order)
 
@@ -264,7 +275,7 @@ def inverse_order(order: Sequence[int]) -> list[int]:
 
 
 def through_matrix(grad: Expr, axis: int, matrix: Expr) -> Expr:
-    """The gradient of a linear map along one axis. Row `i` of `matrix` is what the map makes of position `i`."""
+    """The gradient of a linear map along one axis, whose matrix has a row for each position that it reads."""
     letters = ascii_lowercase[: rank_of(grad)]
     return R.einsum([grad, matrix], f"{letters},Z{letters[axis]}->{letters.replace(letters[axis], 'Z')}")
 
@@ -275,6 +286,16 @@ def with_stated_sizes(gradient: Expr, operand: Expr) -> Expr:
         return Tuple(tuple(map(with_stated_sizes, gradient.fields, fields_of(operand))))
     stated = tensor_of(operand.struct_info)
     return gradient if stated is None or stated.dims is None else reshape_like(gradient, operand)
+
+
+def product_of_others(x: Expr, combined: Callable[[Expr, str], Expr]) -> Expr:
+    """For each factor of a product, the product of the others, which dividing would not give at a zero.
+
+    `combined(values, "sum" or "prod")` reduces over the factors of each product, and broadcasts against `x`.
+    """
+    is_zero = R.equal(x, scalar(0, x))
+    zeros, nonzero = is_zero.astype("int32"), R.where(is_zero, scalar(1, x), x)
+    return masked(R.equal(combined(zeros, "sum"), zeros), combined(nonzero, "prod") / nonzero)
 
 
 # Whole rules

@@ -20,7 +20,7 @@ from workbench.ops.calls import Outputs
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free, opaque
 from workbench.ops.parameters import Array, Operand, Value, as_tuple, itself
-from workbench.ops.placement import Mesh, Sharding, redistribute
+from workbench.ops.placement import Mesh, Sharding, placed_like_operand, redistribute
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,3 +71,7 @@ def call_per_device(
 def send(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> Array:
     """Move a tensor to another mesh: shard by shard if the placements match, or else from replicas."""
     return value
+
+
+send.differentiated_by(placed_like_operand)
+call_per_device.not_differentiable("it is what LowerDistIR leaves. Take the gradient before that pass.")

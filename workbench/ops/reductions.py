@@ -26,6 +26,7 @@ from workbench.ops.gradients import (
     element_count,
     expanded,
     masked,
+    product_of_others,
     rank_of,
     scalar,
     size_as_scalar,
@@ -170,11 +171,7 @@ def _declare_fold(
 
 
 def _prod_gradient(grad: Expr, x: Expr, _: Expr, axes: Axes) -> Expr:
-    """The product of the other elements, which dividing the whole product would not give at a zero."""
-    is_zero = R.equal(x := widen(x), scalar(0, x))
-    zeros, nonzero = is_zero.astype("int32"), R.where(is_zero, scalar(1, x), x)
-    others_are_nonzero = R.equal(R.sum(zeros, axes, keepdims=True), zeros)
-    return widen(grad) * masked(others_are_nonzero, R.prod(nonzero, axes, keepdims=True) / nonzero)
+    return widen(grad) * product_of_others(widen(x), lambda each, name: getattr(R, name)(each, axes, True))
 
 
 def _extreme_gradient(grad: Expr, x: Expr, extreme: Expr, axes: Axes) -> Expr:

@@ -19,12 +19,14 @@ from workbench.ops.gradients import (
     cast,
     cast_like,
     dims_of,
+    dtype_of,
     expanded,
     fields_of,
     inverse_order,
     masked,
     numbered,
     permuted,
+    product_of_others,
     rank_of,
     scalar,
     shape_of,
@@ -394,12 +396,13 @@ class _Places:
         return expanded(R.equal(left, numbers), range(-self.slice_rank, 0))
 
     def _of_factors(self, data: Expr, updates: Expr, grad: Expr) -> Expr:
-        """The product of the other factors of each place, which dividing would not give at a zero."""
-        is_zero = R.equal(updates := widen(updates), scalar(0, updates))
-        zeros, nonzero = is_zero.astype("int32"), R.where(is_zero, scalar(1, updates), updates)
-        all_zeros = self.gather(self.scatter(R.zeros(shape_of(data), "int32"), zeros, "add"))
-        others = self.gather(self.scatter(widen(data) * widen(grad), nonzero, "mul")) / nonzero
-        return cast_like(masked(R.equal(all_zeros, zeros), others), grad)
+        def combined(values: Expr, name: str) -> Expr:
+            start, reduction = (R.zeros, "add") if name == "sum" else (R.ones, "mul")
+            return self.gather(self.scatter(start(shape_of(data), dtype_of(values)), values, reduction))
+
+        return cast_like(
+            self.gather(widen(data) * widen(grad)) * product_of_others(widen(updates), combined), grad
+        )
 
 
 def _halvings(data: Expr, indices: Expr, axis: int, like: Expr) -> Expr:

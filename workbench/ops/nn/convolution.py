@@ -4,7 +4,6 @@ All six come down to one grouped correlation of (batch, channel, ...) data with 
 transposed convolution is the correlation of its data, spread out by the strides, with the mirrored kernel.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -49,6 +48,7 @@ from workbench.ops.nn.windows import (
     slides,
     tap_axes,
     tap_positions,
+    tap_slices,
     tap_views,
 )
 from workbench.ops.numerics import as_factor, dtype_or, from_zero, holds_floats, widened
@@ -197,40 +197,24 @@ class _Convolution:
 
     def kernel_gradient(self, x: Expr, grad: Expr, taps: Sequence[Dim]) -> Expr:
         """That of a correlation of `x`: a correlation with `grad`, in which the batch is summed over."""
-        if self.groups > 1:
-            return self._kernel_gradient_by_taps(x, grad, taps)
-        swap = [1, 0, *range(2, rank_of(x))]
+        (batch, channels, *sizes), (_, outputs, *stops) = dims_of(x), dims_of(grad)
+        groups, axes = self.groups, SPATIAL_AXES[len(taps)]
+        inputs, swap = simplify(channels // groups), [1, 0, *range(2, 2 + len(taps))]
+        if groups == 1:
+            x = permuted(x, swap)
+        else:
+            x = R.reshape(x, ShapeExpr((batch, groups, inputs, *sizes)))
+            if all(isinstance(count, int) for count in taps):
+                # A product for each tap, since a correlation must merge a split batch with the groups.
+                grad = R.reshape(grad, ShapeExpr((batch, groups, simplify(outputs // groups), *stops)))
+                views = tap_slices(x, self.window(taps), stops)
+                by_tap = [R.einsum([grad, view], f"ngo{axes},ngi{axes}->goi") for view in views]
+                return R.reshape(R.stack(by_tap, -1), ShapeExpr((outputs, inputs, *taps)))
+            x = R.permute_dims(x, [2, 1, 0, *range(3, rank_of(x))])
+            x = R.reshape(x, ShapeExpr((inputs, simplify(groups * batch), *sizes)))
         conv = getattr(R.nn, f"conv{len(taps)}d")
-        swapped = conv(permuted(x, swap), permuted(grad, swap), self.dilation, self.padding, self.strides)
-        return permuted(cropped(swapped, [*dims_of(swapped)[:2], *taps]), swap)
-
-    def _kernel_gradient_by_taps(self, x: Expr, grad: Expr, taps: Sequence[Dim]) -> Expr:
-        """A grouped correlation could only sum over the batch by merging it with the groups, unsplit."""
-        window, (_, outputs, *stops) = self.window(taps), dims_of(grad)
-        if any(self.padding):
-            x = R.nn.pad(x, [0] * 4 + [width for slide in window for width in (slide.before, slide.after)])
-
-        def grouped(each: Expr) -> Expr:
-            batch, channels, *sizes = dims_of(each)
-            return R.reshape(each, ShapeExpr((batch, self.groups, simplify(channels // self.groups), *sizes)))
-
-        x, grad, axes = grouped(x), grouped(grad), range(3, 3 + len(taps))
-
-        def of_tap(*tap: int) -> Expr:
-            starts = [index * slide.dilation for index, slide in zip(tap, window, strict=True)]
-            ends = [
-                simplify(start + (count - 1) * step + 1)
-                for start, count, step in zip(starts, stops, self.strides, strict=True)
-            ]
-            read = R.strided_slice(x, [*axes], starts, ends, self.strides, assume_inbound=True)
-            spatial = SPATIAL_AXES[len(taps)]
-            return R.einsum([grad, read], f"ngo{spatial},ngi{spatial}->goi")
-
-        if not all(isinstance(count, int) for count in taps):
-            raise WorkbenchError("the gradient of a grouped convolution needs a kernel of constant size")
-        each_tap = itertools.product(*(range(int(count)) for count in taps))
-        by_tap = R.stack([of_tap(*tap) for tap in each_tap], -1)
-        return R.reshape(by_tap, ShapeExpr((outputs, dims_of(x)[2], *taps)))
+        swapped = conv(x, permuted(grad, swap), self.dilation, self.padding, self.strides, groups)
+        return permuted(cropped(swapped, [inputs, outputs, *taps]), swap)
 
     def _mirrored(self, xp: Backend, kernel: Array) -> Array:
         """A transposed convolution's kernel, whose groups lie along its inputs, as a correlation's."""

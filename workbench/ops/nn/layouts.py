@@ -15,7 +15,7 @@ from workbench.ir import Call, Expr, ShapeExpr
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Labels
-from workbench.ops.gradients import R, dims_of, permuted
+from workbench.ops.gradients import R, dims_of, extended, permuted
 from workbench.ops.operands import Operands, TensorArg
 from workbench.ops.parameters import Array, Attribute
 from workbench.ops.rules import ceil_div
@@ -78,8 +78,10 @@ class DataLayout:
         return R.reshape(x, ShapeExpr(tuple(sizes))) if self.blocks else x
 
     def packed_like(self, x: Expr, like: Expr) -> Expr:
-        """The inverse of `unpacked(like)`, and so its gradient."""
+        """`pack`, for an expression, to the sizes of `like`. It is the gradient of `unpacked(like)`."""
         if self.blocks:
+            for axis, size in enumerate(self.sizes(Operands().tensor(like, "a tensor"))):
+                x = extended(x, axis, size)
             x = R.reshape(x, ShapeExpr(tuple(dims_of(like)[self.stored.index(axis)] for axis in self._split)))
         return permuted(x, [self._split.index(letter) for letter in self.stored])
 

@@ -225,14 +225,14 @@ def pooled_gradient(
 
 
 def _as_image(x: Expr, height: int) -> Expr:
-    """`x` with its axis `height` as an image's. Those before it join the channels, and those after the width."""
+    """`x` as an image of this axis. Those before it join the channels, and those after it make the width."""
     dims = dims_of(x)
     sizes = dims[0], product(dims[1:height]), dims[height], product(dims[height + 1 :])
     return R.reshape(x, ShapeExpr(tuple(map(simplify, sizes))))
 
 
 def _gradient(name: str, call: Call, result: Expr, result_grad: Expr) -> Gradients:
-    """TVM has a backward operator for images. A line is a narrow image, and a volume is pooled in two steps."""
+    """The backward operators take images. A line is a narrow image, and a volume is pooled in two steps."""
     forward, backward = getattr(R.nn, f"{name}2d"), getattr(R.grad, f"{name}2d_backward")
     (data,), attrs = call.args, call.attrs
     # A mean's gradient takes only the shape of the data.

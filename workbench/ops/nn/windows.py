@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.ir import Expr
 from workbench.ops import te
 from workbench.ops.backend import Backend
+from workbench.ops.gradients import R, rank_of
 from workbench.ops.nn.layouts import Arranged
 from workbench.ops.numerics import constant
 from workbench.ops.operands import TensorArg
@@ -118,6 +120,21 @@ def tap_views(xp: Backend, x: Array, window: Sequence[Slide], fill: Any = 0) -> 
     ]
     x = padded(xp, x, [(slide.before, slide.after) for slide in window], fill)
     return (x[..., *index] for index in itertools.product(*reads))
+
+
+def tap_slices(x: Expr, window: Sequence[Slide], stops: Sequence[Dim], fill: float = 0) -> list[Expr]:
+    """`tap_views`, for an expression whose window has so many stops along each axis."""
+    first = rank_of(x) - len(window)
+    if any(widths := [width for slide in window for width in (slide.before, slide.after)]):
+        x = R.nn.pad(x, [0, 0] * first + widths, pad_value=fill)
+    axes, strides = [*range(first, rank_of(x))], [slide.stride for slide in window]
+    lengths = [(count - 1) * stride + 1 for count, stride in zip(stops, strides, strict=True)]
+
+    def view(starts: Sequence[int]) -> Expr:
+        ends = [simplify(start + length) for start, length in zip(starts, lengths, strict=True)]
+        return R.strided_slice(x, axes, starts, ends, strides, assume_inbound=True)
+
+    return list(map(view, itertools.product(*(range(0, slide.span, slide.dilation) for slide in window))))
 
 
 def padded_nest(
