@@ -118,14 +118,14 @@ def check_against_differences(case: Case) -> None:
     main, arrays = wb.interpret(Ours.module([case]))["main"], case.draw()
     seeds = drawn_seeds(case, arrays)
 
-    def weighted_sum(x: np.ndarray, move: np.ndarray) -> float:
-        results = parts(main(*(each + move if each is x else each for each in arrays))[0])
-        return sum(np.sum(part * seed) for part, seed in zip(results, seeds, strict=True))
+    def moved(x: np.ndarray, move: np.ndarray) -> Arrays:
+        return parts(main(*(each + move if each is x else each for each in arrays))[0])
 
     for kind in kinds_of(case):
         for x, gradient in zip(filter(holds_floats, arrays), by_rule(case, kind, arrays, seeds), strict=True):
             move = seeded(str(case)).uniform(-step, step, x.shape)
-            slope = (weighted_sum(x, move) - weighted_sum(x, -move)) / (2 * step)
+            ends = zip(moved(x, move), moved(x, -move), seeds, strict=True)
+            slope = sum(np.sum((after - before) * seed) for after, before, seed in ends) / (2 * step)
             np.testing.assert_allclose(np.sum(gradient * move) / step, slope, 1e-5, 1e-5, err_msg=str(case))
 
 

@@ -2,8 +2,11 @@
 
 import numpy as np
 from ops.crashes import CRASHES, guarded
+from ops.dialects import Ours
 from ops.harness import case, data, given, refusal, seeded
 from tvm import relax
+
+import workbench as wb
 
 SINGLE = ("float32",)
 """TVM's kernels for these mix float32 literals with the data, and a rounded coordinate is another box."""
@@ -41,7 +44,33 @@ def all_classes(output_format, **options):
 
 PREDICTIONS = data(2, 3, 5), data(2, 20, low=-1, high=1), data(1, 5, 4, low=0, high=1)
 
+SMALL = data(2, 2, 3, 3), given([[0.5, 0.3, 0.2, 1.7, 1.9], [1.5, -0.6, 0.7, 2.8, 1.3]], "float32")
+
+
+def backward(name, **options):
+    """TVM has no such operator, so the reference is the forward operator's central differences."""
+
+    def reference(grad, *operands):
+        wide = [x.astype("float64") for x in operands]
+        forward = case(f"vision.{name}", *(given(x, "float64") for x in wide), 2, 1.0, **options)
+        main = wb.interpret(Ours.module([forward]))["main"]
+
+        def slope(x, at):
+            step = np.zeros(x.shape)
+            step[at] = 1e-6
+            (after,), (before,) = (main(*(y + by if y is x else y for y in wide)) for by in (step, -step))
+            return np.sum((after - before) * grad) / 2e-6
+
+        slopes = [np.reshape([slope(x, at) for at in np.ndindex(x.shape)], x.shape) for x in wide]
+        return slopes if name == "roi_align" else slopes[0]
+
+    operands = data(2, 2, 2, 2), *SMALL
+    return case(f"grad.{name}_backward", *operands, 2, 1.0, dtypes=SINGLE, reference=reference, **options)
+
+
 CASES = [
+    backward("roi_align", sample_ratio=1),
+    backward("roi_pool"),
     case("vision.roi_align", IMAGES, REGIONS, 2, 1.0, dtypes=SINGLE),
     case("vision.roi_align", IMAGES, REGIONS, (3, 2), 0.5, sample_ratio=2, aligned=True, dtypes=SINGLE),
     case("vision.roi_align", IMAGES, REGIONS, (2, 3), 1.0, aligned=True, mode="max", dtypes=SINGLE),
