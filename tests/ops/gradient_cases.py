@@ -34,7 +34,10 @@ EDGES = [
     case("index_put", data(3, 4), (ROWS, given([1, 1, 3], "int64")), data(3)),
     case("gather_elements", data(3, 4), REPEATED, 1),
     case("gather_nd", data(2, 3, 4, 5), indices(2, 3, 6, 1, below=4, low=-4), 2),
-    *(case("take", data(3, 4, 2), given([-7, -1, 0, 3, 4], "int8"), 1, each) for each in ("clip", "wrap", "nan")),
+    *(
+        case("take", data(3, 4, 2), given([-7, -1, 0, 3, 4], "int8"), 1, each)
+        for each in ("clip", "wrap", "nan")
+    ),
     case("take", data(3, 4), Scalar(-1, "int64"), 1),
     case("split", data(7, 2), [4, 2, 9]),
     case("strided_slice", data(7, 5), [0, 1], [-1, 9], [1, -9], [-2, -3]),

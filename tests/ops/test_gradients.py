@@ -11,7 +11,8 @@ from ops.test_coverage import declared
 
 import workbench as wb
 from workbench import ir
-from workbench.analysis.uses import uses
+from workbench.analysis.usage import uses
+from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.script import ir as I, relax as R
 
 
@@ -98,6 +99,7 @@ COLLECTIVES = {
     "all_gather": lambda x: R.dist.all_gather.call(x, 9, 1, MESH, [1]),
     "all_to_all": lambda x: R.dist.all_to_all.call(x, 7, 1, 0, MESH, [0]),
     "permute": lambda x: R.dist.permute.call(x, MESH, [0, 1], [1, 0]),
+    "mirror": lambda x: R.dist.mirror.call(x, MESH, [1, 0]),
     "local_slice": lambda x: R.dist.local_slice.call(x, 1, MESH, [1, 0]),
     "fill_padding": lambda x: R.dist.fill_padding.call(x, 8, 1, 1, MESH, [0]),
     "discount_padding": lambda x: R.dist.discount_padding.call(x, 7, 8),
@@ -117,11 +119,13 @@ def on_each_device(params: list[ir.Var], result: ir.Expr) -> ir.IRModule:
         rows, *others = block.struct_info.dims
         return ir.DTensorStructInfo(R.Tensor((4 * rows, *others), "float32"), MESH, ir.Placement([0, 0]))
 
-    local = module_of(params, result)["main"].without_attr("global_symbol")
-    with (ws := wb.Workspace()).function("main"):
-        args = [R.arg(param.name, joined(param)) for param in params]
-        R.func_ret_value(R.dist.call_per_device(local, args, joined(result), MESH))
-    return ws.module
+    module = ModuleBuilder()
+    module.add("local", module_of(params, result)["main"].without_attr("global_symbol"))
+    main = FunctionBuilder(module, Header("main"))
+    args = [main.add_param(param.name, joined(param)) for param in params]
+    main.set_result(R.dist.call_per_device(module.global_var("local"), args, joined(result), MESH))
+    module.add("main", main.finish())
+    return module.finish()
 
 
 @pytest.mark.sliced(first=3, second=1)

@@ -31,6 +31,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import composite, operator
 from workbench.ops.externs import registered
 from workbench.ops.flops import free, opaque
+from workbench.ops.gradients import zero_gradient
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Ints, Operand, ResultTypes, TensorOrPrim, Types, Value, itself
 from workbench.ops.rules import require_dtype
@@ -277,3 +278,10 @@ def assert_op(xp: Backend, condition: TensorOrPrim, *format_args: Value, format:
     if not condition:
         raise WorkbenchError(f"assertion failed: {_formatted(format, format_args)}".removesuffix(": "))
     return ()
+
+
+null_value.differentiated_by(zero_gradient)
+for _call in (call_pure_packed, call_dps_packed, call_inplace_packed):
+    _call.not_differentiable("it calls an external function. Declare that as an operator with a rule.")
+for _call in (make_closure, invoke_pure_closure):
+    _call.not_differentiable("a closure hides its function. Take the gradient before LambdaLift.")

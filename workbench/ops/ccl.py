@@ -23,6 +23,7 @@ from workbench.ops.declaration import operator
 from workbench.ops.flops import free, opaque
 from workbench.ops.gradients import Gradients, R, dims_of, zeros_of
 from workbench.ops.kernel_calls import Sizes, call_tir
+from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Flag, Int, Tensor, Value
 from workbench.ops.placement import placed_like_operand
@@ -78,8 +79,12 @@ def _from_first(xp: Backend, x: Array, then: Callable[[Array], Array]) -> Any:
         return Exchange(x, axes, lambda group: then(group[0]))
     # JAX has no broadcast. Adding zeros to the bits, and not to the numbers, keeps -0.0 and NaN.
     bits = x.astype(np.uint8) if x.dtype == np.bool_ else x.view(f"uint{x.dtype.itemsize * 8}")
-    total = all_reduce.run(xp, xp.where(xp.index_along(axes) == 0, bits, 0), "sum", *_all_workers(xp))
-    return then(total.astype(x.dtype) if x.dtype == np.bool_ else total.view(x.dtype))
+
+    def sent(value: Array) -> Array:
+        return all_reduce.run(xp, xp.where(xp.index_along(axes) == 0, value, 0), "sum", *_all_workers(xp))
+
+    total = sent(bits).astype(x.dtype) if x.dtype == np.bool_ else sent(bits).view(x.dtype)
+    return then(xp.with_gradient_of(total, sent(x)) if holds_floats(x) else total)
 
 
 @operator("ccl.allreduce", infer=like_input, flops=free, collective="all_reduce")

@@ -458,3 +458,4 @@ def _fill_padding_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradi
 
 
 discount_padding.differentiated_by(self_adjoint)
+mirror.differentiated_by(self_adjoint)

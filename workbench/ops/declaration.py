@@ -74,6 +74,9 @@ element of an operand, and in a gather, data says which. A fill reads only its o
 can take in the elementwise work on both sides of it. A product reads its operands many times, so it takes in
 only what is cheap to repeat. An update changes a part of its first operand to the values in its last."""
 
+SHARDED_ALREADY = "it is part of a sharded program. Take the gradient before sharding."
+"""Why the operators that only the distributed passes write are `not_differentiable`."""
+
 composites: dict[str, Callable[..., Expr]] = {}
 """Functions of `R` that are written in terms of operators and have no node of their own."""
 
@@ -119,7 +122,11 @@ class Operator(CallableOp):
         self.builtin_rule: Callable[..., Expr] | None = None
         self.decomposition_rule: Callable[..., Expr | None] | None = None
         self.gradient_rule: Callable[..., Sequence[Expr | None]] | None = None
-        self.why_not_differentiable = None if pure and memory in ("value", "view") else "it has effects"
+        self.why_not_differentiable: str | None = None
+        if not pure or memory not in ("value", "view"):
+            self.not_differentiable("it has effects")
+        elif self.per_device:
+            self.not_differentiable(SHARDED_ALREADY)
         self.domain_rule: Callable[..., Mapping[str, Domain | Sequence[Domain]]] | None = None
         # A user's rule may read the variables of their notebook, so its results are not cached.
         self._is_cached = (

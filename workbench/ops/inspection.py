@@ -9,6 +9,7 @@ from workbench.ir.dtypes import dlpack_code
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free
+from workbench.ops.gradients import zero_gradient
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Prim, Tensor
 from workbench.symbolic import Dim
@@ -18,6 +19,8 @@ def _declare_field(name: str, dtype: str, doc: str, read: Callable[[Array], int]
     @operator(f"inspect.tensor_{name}", infer=lambda data: PrimStructInfo(dtype), flops=free, doc=doc)
     def field(xp: Backend, data: Tensor) -> int:
         return read(data)
+
+    field.differentiated_by(zero_gradient)
 
 
 _declare_field("ndim", "int32", "The rank.", lambda data: len(data.shape))
@@ -46,3 +49,7 @@ def tensor_shape_i(xp: Backend, data: Tensor, axis: Prim) -> int:
 def tensor_stride_i(xp: Backend, data: Tensor, axis: Prim) -> int:
     """The number of elements between neighbours along one axis."""
     return int(math.prod(data.shape[axis + 1 :]))
+
+
+tensor_shape_i.differentiated_by(zero_gradient)
+tensor_stride_i.differentiated_by(zero_gradient)

@@ -170,3 +170,7 @@ def call_tir_with_grad(
 def distributed_call_tir(*args: Any, **keywords: Any) -> Expr:
     """`R.call_tir` whose outputs are DTensors. The kernel is written for the global shapes."""
     return call_tir(*args, **keywords)
+
+
+for _call in (call_tir, call_tir_inplace, call_tir_with_grad):
+    _call.not_differentiable("it calls a kernel. Take the gradient before LegalizeOps.")

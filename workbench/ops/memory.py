@@ -27,6 +27,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.calls import Invocation
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free, opaque
+from workbench.ops.gradients import self_adjoint
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Operand, Prim, ResultTypes, ShapeValue, Tensor, Value, as_shape
 from workbench.ops.rules import like_input
@@ -121,6 +122,8 @@ def ensure_zero_offset(xp: Backend, data: Tensor) -> Array:
 
 
 ensure_zero_offset.as_builtin(builtin_named("ensure_zero_offset"))
+ensure_zero_offset.differentiated_by(self_adjoint)
+view.not_differentiable("it reads bytes, and not elements. R.reshape and R.strided_slice have gradients.")
 
 
 def _storage(*_: object) -> StructInfo:

@@ -22,7 +22,7 @@ from workbench.ir import (
 )
 from workbench.ops.backend import Backend
 from workbench.ops.collectives import group_size, partial_dtype
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import SHARDED_ALREADY, operator
 from workbench.ops.flops import free, opaque
 from workbench.ops.numerics import widened
 from workbench.ops.parameters import Array, Count, Ints, Operand, Value, as_tuple, itself, one_of
@@ -145,3 +145,10 @@ def _total_result(stack: Expr) -> StructInfo:
 def sum_addends(xp: Backend, stack: Value) -> Array:
     """The sum of a stack from `R.dist.addends`. Each device's own addend is a partial sum as it is."""
     return xp.sum(widened(stack), axis=0).astype(stack.dtype)
+
+
+call_microbatched.not_differentiable(
+    "it keeps no residuals. Take the gradient of the function that it calls."
+)
+addends.not_differentiable(SHARDED_ALREADY)
+sum_addends.not_differentiable(SHARDED_ALREADY)

@@ -17,7 +17,7 @@ from workbench.ir import (
 from workbench.ir.relations import block_type, contradiction
 from workbench.ops.backend import Backend
 from workbench.ops.calls import Outputs
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import SHARDED_ALREADY, operator
 from workbench.ops.flops import free, opaque
 from workbench.ops.parameters import Array, Operand, Value, as_tuple, itself
 from workbench.ops.placement import Mesh, Sharding, placed_like_operand, redistribute
@@ -74,4 +74,4 @@ def send(xp: Backend, value: Value, device_mesh: Mesh, placement: Sharding) -> A
 
 
 send.differentiated_by(placed_like_operand)
-call_per_device.not_differentiable("it is what LowerDistIR leaves. Take the gradient before that pass.")
+call_per_device.not_differentiable(SHARDED_ALREADY)

@@ -9,7 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_integer
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import SHARDED_ALREADY, operator
 from workbench.ops.domains import Domain
 from workbench.ops.factors import Factors, Labels, aligned
 from workbench.ops.gradients import (
@@ -447,3 +447,6 @@ def _index_put_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradient
     reduction = "add" if call.attrs.accumulate else "update"
     of_data, of_values = places.gradients(reduction, data, broadcast_like(values, read), result, result_grad)
     return [of_data, None, sum_like(of_values, values)]
+
+
+scatter_along.not_differentiable(SHARDED_ALREADY)

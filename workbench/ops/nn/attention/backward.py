@@ -45,3 +45,6 @@ def attention_backward(
 
 attention_backward.as_loop_nest(gradients_nest)
 attention_backward.partitioned_by(gradients_shard)
+
+
+attention_backward.not_differentiable("attention has only its first derivative")

@@ -187,3 +187,6 @@ def _gradient_domains(output_grad: TensorArg, output: TensorArg, *operands: Tens
 
 attention_var_len.partitioned_by(on_own_heads)
 attention_var_len_backward.partitioned_by(gradients_on_own_heads)
+
+
+attention_var_len_backward.not_differentiable("attention has only its first derivative")
