@@ -59,6 +59,8 @@ def test_every_operator_that_computes_on_tensors_is_drawable():
 SELDOM_FOUND = {
     "nn.attention_var_len",
     "grad.attention_var_len_backward",
+    "grad.roi_align_backward",
+    "grad.roi_pool_backward",
     "vision.multibox_transform_loc",
     "vision.non_max_suppression",
     "vision.all_class_non_max_suppression",
