@@ -26,6 +26,8 @@ Every operator has TVM's name, parameters and defaults.
   marked "per device" belong in the function that [each device of a mesh runs](sharding.md).
 - **Loop nest**: `LegalizeOps` turns the operator into a [kernel](kernels.md#index-expressions). The others
   stay as they are.
+- **Gradient**: "yes" if `wb.transform.Gradient` has a rule for the operator, and "zero" if its result does not
+  vary smoothly with its operands, as that of `R.floor` does not. The pass refuses the others, and says why.
 
 [Writing operators](writing-operators.md) shows how to add one of your own.
 `python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.
@@ -50,12 +52,13 @@ def rows() -> Iterator[tuple[str, list[str]]]:
                 "yes" if op.factor_rule else "",
                 "per device" if op.per_device else "on the host" if op.on_host else "yes",
                 "yes" if op.loop_nest_rule else "",
+                "zero" if op.has_zero_gradient else "yes" if op.gradient_rule else "",
             ]
             yield op.implementation.__module__, [spelled(name, op), summary(op), *marks]
     for name, function in composites.items():
         yield (
             function.__module__,
-            [spelled(name, function), summary(function), *["as its parts"] * 3],
+            [spelled(name, function), summary(function), *["as its parts"] * 4],
         )
 
 
@@ -68,7 +71,7 @@ def page() -> str:
     for module in sorted(families):
         title = module.removeprefix("workbench.ops.")
         lines += [f"## `{title}`", "", summary(importlib.import_module(module)), ""]
-        lines += ["| Operator | Result | Shards | Runs | Loop nest |", "|---|---|---|---|---|"]
+        lines += ["| Operator | Result | Shards | Runs | Loop nest | Gradient |", "|---|---|---|---|---|---|"]
         lines += [*(f"| {' | '.join(row)} |" for row in sorted(families[module])), ""]
     return "\n".join(lines)
 

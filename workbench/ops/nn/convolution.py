@@ -25,6 +25,7 @@ from workbench.ops.gradients import (
     cropped,
     dims_of,
     in_product_dtype,
+    is_empty,
     permuted,
     rank_of,
 )
@@ -324,6 +325,8 @@ def _nest(data: te.Tensor, weight: te.Tensor, *, out: te.Tensor, **attributes: A
 
 def _gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     conv, (data, weight) = _Convolution(**call.attrs), call.args
+    if is_empty(weight):
+        return [None, None]
     source, stored_kernel, target = conv.layouts
     if is_transposed := conv.output_padding is not None:
         stored_kernel = replace(stored_kernel, plain="IO" + stored_kernel.plain[2:])
