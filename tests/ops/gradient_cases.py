@@ -32,6 +32,7 @@ EDGES = [
     *(case("scatter_elements", TIES, REPEATED, OTHER_TIES, 1, each) for each in (*REDUCTIONS, "mean")),
     *(case("scatter_nd", TIES, ROWS, OTHER_TIES, each) for each in REDUCTIONS),
     case("index_put", data(3, 4), (ROWS, given([1, 1, 3], "int64")), data(3)),
+    case("index_tensor", data(4, 2), [REPEATED]),
     case("gather_elements", data(3, 4), REPEATED, 1),
     case("gather_nd", data(2, 3, 4, 5), indices(2, 3, 6, 1, below=4, low=-4), 2),
     *(

@@ -6,7 +6,7 @@ import pytest
 from ops.dialects import Ours
 from ops.gradient_cases import DIFFERENTIATED, EDGES, float_cases
 from ops.gradient_checks import assert_same, backward_module, by_rule, check, drawn_seeds, module_of, retyped
-from ops.harness import JAX_VERSION, Case, case, data, sample, seeded
+from ops.harness import JAX_VERSION, Case, case, data, indices, sample, seeded
 from ops.test_coverage import declared
 
 import workbench as wb
@@ -87,6 +87,29 @@ def test_the_gradient_of_a_shared_weight_is_one_contraction() -> None:
     main = backward_module(case("matmul", data(2, 3, 4), data(4, 5)).typed())["main"]
     (of_weight,) = (b.value for b in main.body.bindings if b.var.struct_info == main.params[1].struct_info)
     assert of_weight.op is R.einsum and of_weight.args[0].fields == (main.params[0], main.params[2])
+
+
+BATCH, IMAGES, TOKENS = data(4, 6, 8), data(4, 6, 5, 5), indices(4, 6, below=3)
+LAYERS = [
+    case("add", BATCH, data(8)),
+    case("matmul", BATCH, data(8, 3)),
+    case("nn.layer_norm", BATCH, data(8), data(8), -1),
+    case("take", data(3, 8), TOKENS, 0),
+    case("index_tensor", data(3, 8), [TOKENS]),
+    case("nn.nll_loss", data(4, 3, 6), TOKENS),
+    case("nn.conv2d", IMAGES, data(2, 6, 3, 3), 2),
+    case("nn.conv2d", IMAGES, data(6, 1, 2, 2), padding=1, groups=6),
+    case("nn.max_pool3d", data(4, 2, 3, 3, 3), 2),
+    case("nn.group_norm", IMAGES, data(6), data(6), 2, 1, [2, 3]),
+]
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.operator)
+def test_the_gradient_of_a_split_batch_gathers_nothing(layer: Case) -> None:
+    module = backward_module(layer.typed())
+    batched = {x.name: "S[0]" if x.struct_info.dims[:1] == (4,) else "R" for x in module["main"].params}
+    sharded = wb.transform.AnnotateSharding(R.device_mesh((2,), I.Range(0, 2)), batched)(module)
+    assert {each.kind for each in wb.plan(sharded).collectives} <= {"all_reduce"}
 
 
 MESH = R.device_mesh((2, 2), I.Range(0, 4))

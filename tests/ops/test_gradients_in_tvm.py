@@ -63,7 +63,7 @@ def differs_in_tvm(case: Case) -> bool:
         case "nn.nll_loss":
             return len(tensors) == 3
         case "nn.conv2d":
-            return {attrs.data_layout, attrs.out_layout or "NCHW"} != {"NCHW"}
+            return {attrs.data_layout, attrs.out_layout or "NCHW"} != {"NCHW"} or max(attrs.dilation) > 1
         case "cumsum":
             return attrs.exclusive
     return False

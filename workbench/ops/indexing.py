@@ -371,5 +371,7 @@ def stacked_coordinates(indices: Sequence[Expr], like: Expr) -> Expr:
 @index_tensor.differentiated_by
 def _index_tensor_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     data, indices = call.args
+    if len(fields_of(indices)) == 1:  # a lookup, whose gradient is a sum over a batch that may be split
+        return [R.grad.take_backward(result_grad, data, fields_of(indices)[0], 0), None]
     places = stacked_coordinates(fields_of(indices), result)
     return [R.scatter_nd(zeros_of(data), places, result_grad, "add"), None]
