@@ -4,8 +4,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, combinations
+from operator import mul
 from string import ascii_letters
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo, Tuple
+from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
@@ -21,8 +23,8 @@ from workbench.ops.numerics import countable, is_narrow
 from workbench.ops.operands import Operands, TensorArg, tensor
 from workbench.ops.parameters import Array, Tensors, Text
 from workbench.ops.rules import clash, common_dtype, require_known_dtype, require_same_size, require_some
-from workbench.ops.te.nests import picked, without
-from workbench.symbolic import Dim, product, same_size
+from workbench.ops.te.nests import broadcast_index, broadcasts_to, picked, rounded, wide, without
+from workbench.symbolic import Dim, PrimExpr, product, same_size
 
 Subscript: TypeAlias = str | int
 """A letter, or for a dimension that `...` stands for, its negative position among those."""
@@ -146,6 +148,32 @@ def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
     # With more than two operands there are partial results, which the gradient must not round either.
     working = np.dtype(np.float32) if len(operands) != 2 and is_narrow(operands[0]) else dtype
     return xp.contract(product, [countable(x) for x in operands], working).astype(dtype)
+
+
+@einsum.as_loop_nest
+def _einsum_nest(operands: Sequence[te.Tensor], *, subscripts: str, out: te.Tensor) -> te.Tensor | None:
+    """One sum of products. Of more than two operands, that would be far more work than a pair at a time."""
+    described = [TensorArg("an operand", tuple(x.shape), x.dtype, tensor(x.shape, x.dtype)) for x in operands]
+    inputs, output = _read(subscripts, described)
+    sizes = _sizes(inputs, described)
+    fit = (
+        broadcasts_to(x.shape, [*map(sizes.__getitem__, term)])
+        for x, term in zip(operands, inputs, strict=True)
+    )
+    if len(operands) > 2 or not all(fit):
+        return None
+    summed_over = {key: te.reduce_axis((0, size), "k") for key, size in sizes.items() if key not in output}
+
+    def element(*at: Dim) -> PrimExpr:
+        index: dict[Subscript, Dim] = {**summed_over, **dict(zip(output, at, strict=True))}
+        factors = (
+            wide(x[broadcast_index(x.shape, [index[key] for key in term])])
+            for x, term in zip(operands, inputs, strict=True)
+        )
+        term = reduce(mul, factors)
+        return te.sum(term, list(summed_over.values())) if summed_over else term
+
+    return rounded(te.compute(out.shape, element, "einsum"), out)
 
 
 def contraction_gradient(

@@ -41,9 +41,10 @@ from workbench.ops.rules import (
     require_same_size,
     smaller,
     step_count,
+    with_size,
 )
 from workbench.ops.scatter import BY_INDEX, must_divide, scatter_along
-from workbench.ops.te.nests import Index, fill
+from workbench.ops.te.nests import Index, fill, provably_equal
 from workbench.symbolic import (
     Apply,
     Dim,
@@ -379,6 +380,25 @@ def _slice_scatter_shard(call: Call, split: Partition) -> Expr:
     local = _selected(split, axis, *bounds)
     written = scatter_along(permuted(data, order), local, permuted(src, order), [BY_INDEX], skips=True)
     return permuted(written, inverse_order(order))
+
+
+@slice_scatter.as_loop_nest
+def _slice_scatter_nest(
+    data: te.Tensor, src: te.Tensor, start: PrimExpr, end: PrimExpr, step: PrimExpr, *, axis: int
+) -> te.Tensor | None:
+    axis, size, begin, stride = axis % data.ndim, data.shape[axis], simplify(start), simplify(step)
+    described = TensorArg("the data", tuple(data.shape), data.dtype, tensor(data.shape, data.dtype))
+    length = _slice_length(described, size, begin, simplify(end), stride)
+    if not isinstance(stride, int) or not provably_equal(src.shape, with_size(data.shape, axis, length)):
+        return None
+    first = _first_position(begin, size, stride, is_inbound=False)
+
+    def element(at: Index) -> PrimExpr:
+        offset = at[axis] - first
+        is_written = [offset >= 0, offset < src.shape[axis] * stride, *[offset % stride == 0] * (stride > 1)]
+        return te.if_then_else(te.all(*is_written), src[with_size(at, axis, offset // stride)], data[at])
+
+    return fill(data, "T_slice_scatter", element)
 
 
 @slice_scatter.differentiated_by
