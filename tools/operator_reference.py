@@ -26,8 +26,8 @@ Every operator has TVM's name, parameters and defaults.
   marked "per device" belong in the function that [each device of a mesh runs](sharding.md).
 - **Loop nest**: `LegalizeOps` turns the operator into a [kernel](kernels.md#index-expressions). The others
   stay as they are.
-- **Gradient**: "yes" if `wb.transform.Gradient` has a rule for the operator, and "zero" if its result does not
-  vary smoothly with its operands, as that of `R.floor` does not. The pass refuses the others, and says why.
+- **Gradient**: "yes" if `wb.transform.Gradient` has a rule for the operator, and "zero" if its result
+  changes only in steps, as that of `R.floor` does. The pass refuses the others, and says why.
 
 [Writing operators](writing-operators.md) shows how to add one of your own.
 `python tools/operator_reference.py` writes this page from the declarations in `workbench/ops/`.

@@ -13,7 +13,7 @@ formula of narrow floats in float32 and rounds once, but it is the narrow tensor
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
 from typing import Any, TypeAlias
@@ -38,6 +38,7 @@ from workbench.ir import (
 )
 from workbench.ir.dtypes import BITS, is_float, numpy_dtype, widened_dtype
 from workbench.ir.expr import emitter, written
+from workbench.ir.struct_info import as_dims
 from workbench.ops.rules import with_size
 from workbench.ops.te.nests import provably_equal
 from workbench.symbolic import Dim, Imm, product, same_size, simplify
@@ -211,7 +212,7 @@ def positions_along(dims: Sequence[Dim], axis: int) -> Expr:
 
 def numbered(dims: Sequence[Dim]) -> Expr:
     """A tensor whose elements are their own row-major positions."""
-    return R.reshape(R.arange(simplify(product(dims))), ShapeExpr(tuple(dims)))
+    return reshaped(R.arange(simplify(product(dims))), dims)
 
 
 def element_count(x: Expr, axes: Sequence[int], like: Expr) -> Expr:
@@ -220,6 +221,11 @@ def element_count(x: Expr, axes: Sequence[int], like: Expr) -> Expr:
 
 
 # Shapes
+
+
+def reshaped(x: Expr, dims: Iterable[Dim]) -> Expr:
+    """`R.reshape`, where a size of 0 is just that."""
+    return R.reshape(x, ShapeExpr(as_dims(list(map(simplify, dims)))))
 
 
 def reshape_like(x: Expr, like: Expr) -> Expr:

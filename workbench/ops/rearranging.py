@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Constant, Expr, ShapeExpr, StructInfo
+from workbench.ir import Call, Constant, Expr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
@@ -18,6 +18,7 @@ from workbench.ops.gradients import (
     dims_of,
     inverse_order,
     reshape_like,
+    reshaped,
     self_adjoint,
     sum_like,
     summed,
@@ -207,7 +208,7 @@ def _repeat_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     dims, axis = list(dims_of(call.args[0])), call.attrs.axis
     copies = len(dims) if axis is None else axis % len(dims) + 1
     dims.insert(copies, call.attrs.repeats)
-    return [R.sum(R.reshape(result_grad, ShapeExpr(dims)), copies)]
+    return [R.sum(reshaped(result_grad, dims), copies)]
 
 
 def _tile_result(data: TensorArg, *, repeats: Sequence[int]) -> StructInfo:
@@ -245,5 +246,5 @@ def _tile_nest(data: te.Tensor, *, out: te.Tensor) -> te.Tensor:
 def _tile_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     (data,) = call.args
     pairs = [*zip_longest(call.attrs.repeats[::-1], dims_of(data)[::-1], fillvalue=1)][::-1]
-    copies = R.reshape(result_grad, ShapeExpr(tuple(size for pair in pairs for size in pair)))
+    copies = reshaped(result_grad, (size for pair in pairs for size in pair))
     return [reshape_like(summed(copies, range(0, 2 * len(pairs), 2)), data)]

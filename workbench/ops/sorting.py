@@ -7,7 +7,7 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo, Tuple, TupleStructInfo
+from workbench.ir import Call, Expr, StructInfo, Tuple, TupleStructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.collectives import all_gather
@@ -26,6 +26,7 @@ from workbench.ops.gradients import (
     permuted,
     rank_of,
     reshape_like,
+    reshaped,
     zero_gradient,
     zeros_of,
 )
@@ -42,7 +43,7 @@ from workbench.ops.rules import (
     with_size,
 )
 from workbench.ops.te.nests import from_front, picked
-from workbench.symbolic import Dim, product, simplify
+from workbench.symbolic import Dim, product
 
 Returned: TypeAlias = Annotated[str, one_of("both", "values", "indices")]
 
@@ -184,7 +185,7 @@ def _median_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     axes = from_front(call.attrs.axis, len(dims))
     others = [axis for axis in range(len(dims)) if axis not in axes]
     moved = permuted(x, [*others, *axes])
-    rows = R.reshape(moved, ShapeExpr((*picked(dims, others), simplify(product(picked(dims, axes))))))
+    rows = reshaped(moved, [*picked(dims, others), product(picked(dims, axes))])
     places = fields_of(median(rows, -1, keepdims=True))[1]
     grad = _returned(reshape_like(fields_of(result_grad)[0], places), places, rows, -1)
     return [permuted(reshape_like(grad, moved), inverse_order([*others, *axes]))]

@@ -13,7 +13,7 @@ from typing import Annotated
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Attrs, Call, Constant, Expr, ShapeExpr, StructInfo
+from workbench.ir import Attrs, Call, Constant, Expr, StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
@@ -26,6 +26,7 @@ from workbench.ops.gradients import (
     gradient_through,
     masked,
     rank_of,
+    reshaped,
     scalar,
     size_as_scalar,
     sliced,
@@ -232,15 +233,16 @@ def _sampled_in_relax(call: Call) -> Expr:
     (data, grid), stored = call.args, image_layout(call.attrs.layout)
     image, points = stored.unpacked(widen(data)), dims_of(grid)[2:]
     (batch, channels, *sizes), count = dims_of(image), simplify(product(points))
-    pixels = R.reshape(image, ShapeExpr((batch, channels, simplify(product(sizes)))))
-    lines = R.reshape(cast_like(grid, image), ShapeExpr((batch, len(sizes), count)))
+    pixels = reshaped(image, [batch, channels, product(sizes)])
+    lines = reshaped(cast_like(grid, image), [batch, len(sizes), count])
     taps = [
         _taps_in_relax(sliced(lines, 1, len(sizes) - 1 - axis, 1), size, call.attrs)
         for axis, size in enumerate(sizes)
     ]
     terms = []
     for corner in itertools.product(*taps):
-        place, weight = Constant.of(np.zeros((), np.int64)), scalar(1, image)
+        place: Expr = Constant.of(np.zeros((), np.int64))
+        weight = scalar(1, image)
         for (position, share), size in zip(corner, sizes, strict=True):
             is_inside = R.logical_and(
                 position >= scalar(0, position), position < size_as_scalar(size, position)
@@ -248,7 +250,7 @@ def _sampled_in_relax(call: Call) -> Expr:
             place = place * size_as_scalar(size, place) + masked(is_inside, position).astype("int64")
             weight = weight * masked(is_inside, share)
         terms.append(R.gather_elements(pixels, R.broadcast_to(place, [batch, channels, count]), 2) * weight)
-    sampled = R.reshape(reduce(R.add, terms), ShapeExpr((batch, channels, *points)))
+    sampled = reshaped(reduce(R.add, terms), [batch, channels, *points])
     return stored.packed_like(cast_like(sampled, data), call)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.flops import per_input_element
@@ -16,6 +16,7 @@ from workbench.ops.gradients import (
     cast_like,
     dims_of,
     dtype_of,
+    reshaped,
     size_as_scalar,
     through_matrix,
     widen,
@@ -103,7 +104,7 @@ def _spread_over_bins(grad: Expr, x: Expr) -> Expr:
         if (length := exact_quotient(size, dims[axis])) is not None:
             shares = R.expand_dims(grad / size_as_scalar(length, grad), axis + 1)
             members = R.broadcast_to(shares, [*dims[: axis + 1], length, *dims[axis + 1 :]])
-            grad = R.reshape(members, ShapeExpr(tuple(with_size(dims, axis, size))))
+            grad = reshaped(members, with_size(dims, axis, size))
         else:
             identity = R.expand_dims(R.eye(size, dtype=dtype_of(grad)), 0)
             grad = through_matrix(grad, axis, R.squeeze(R.nn.adaptive_avg_pool1d(identity, dims[axis]), 0))

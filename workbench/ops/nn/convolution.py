@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
@@ -28,6 +28,7 @@ from workbench.ops.gradients import (
     is_empty,
     permuted,
     rank_of,
+    reshaped,
 )
 from workbench.ops.nn.channels import require_multiple, spanning
 from workbench.ops.nn.layouts import (
@@ -204,15 +205,15 @@ class _Convolution:
         if groups == 1:
             x = permuted(x, swap)
         else:
-            x = R.reshape(x, ShapeExpr((batch, groups, inputs, *sizes)))
+            x = reshaped(x, [batch, groups, inputs, *sizes])
             if all(isinstance(count, int) for count in taps):
                 # A product for each tap, since a correlation must merge a split batch with the groups.
-                grad = R.reshape(grad, ShapeExpr((batch, groups, simplify(outputs // groups), *stops)))
+                grad = reshaped(grad, [batch, groups, outputs // groups, *stops])
                 views = tap_slices(x, self.window(taps), stops)
                 by_tap = [R.einsum([grad, view], f"ngo{axes},ngi{axes}->goi") for view in views]
-                return R.reshape(R.stack(by_tap, -1), ShapeExpr((outputs, inputs, *taps)))
+                return reshaped(R.stack(by_tap, -1), [outputs, inputs, *taps])
             x = R.permute_dims(x, [2, 1, 0, *range(3, rank_of(x))])
-            x = R.reshape(x, ShapeExpr((inputs, simplify(groups * batch), *sizes)))
+            x = reshaped(x, [inputs, groups * batch, *sizes])
         conv = getattr(R.nn, f"conv{len(taps)}d")
         swapped = conv(x, permuted(grad, swap), self.dilation, self.padding, self.strides, groups)
         return permuted(cropped(swapped, [inputs, outputs, *taps]), swap)

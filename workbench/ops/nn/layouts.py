@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import Call, Expr, ShapeExpr
+from workbench.ir import Call, Expr
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.factors import Labels
-from workbench.ops.gradients import R, dims_of, extended, permuted
+from workbench.ops.gradients import dims_of, extended, permuted, reshaped
 from workbench.ops.operands import Operands, TensorArg
 from workbench.ops.parameters import Array, Attribute
 from workbench.ops.rules import ceil_div
@@ -75,14 +75,14 @@ class DataLayout:
         """`unpack`, for an expression."""
         sizes = self.sizes(Operands().tensor(x, "a tensor"))
         x = permuted(x, [self.stored.index(letter) for letter in self._split])
-        return R.reshape(x, ShapeExpr(tuple(sizes))) if self.blocks else x
+        return reshaped(x, sizes) if self.blocks else x
 
     def packed_like(self, x: Expr, like: Expr) -> Expr:
         """`pack`, for an expression, to the sizes of `like`. It is the gradient of `unpacked(like)`."""
         if self.blocks:
             for axis, size in enumerate(self.sizes(Operands().tensor(like, "a tensor"))):
                 x = extended(x, axis, size)
-            x = R.reshape(x, ShapeExpr(tuple(dims_of(like)[self.stored.index(axis)] for axis in self._split)))
+            x = reshaped(x, (dims_of(like)[self.stored.index(axis)] for axis in self._split))
         return permuted(x, [self._split.index(letter) for letter in self.stored])
 
     @property

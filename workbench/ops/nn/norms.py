@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Constant, Expr, ShapeExpr, StructInfo, Tuple, TupleStructInfo, tensor_of
+from workbench.ir import Call, Constant, Expr, StructInfo, Tuple, TupleStructInfo, tensor_of
 from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import te
 from workbench.ops.backend import Backend
@@ -26,6 +26,7 @@ from workbench.ops.gradients import (
     is_zeros,
     rank_of,
     reshape_like,
+    reshaped,
     scalar,
     size_as_scalar,
     widen,
@@ -390,7 +391,7 @@ def _in_groups(x: Expr, channel: int, groups: Dim) -> Expr:
     """`x` with its channels as two axes: the group, and the position in it."""
     dims = dims_of(x)
     members = simplify(dims[channel] // groups)
-    return R.reshape(x, ShapeExpr((*dims[:channel], groups, members, *dims[channel + 1 :])))
+    return reshaped(x, [*dims[:channel], groups, members, *dims[channel + 1 :]])
 
 
 @group_norm.differentiated_by

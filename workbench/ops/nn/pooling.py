@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_float, numpy_dtype
 from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.gradients import Gradients, R, cropped, dims_of, reshape_like, zeros_of
+from workbench.ops.gradients import Gradients, R, cropped, dims_of, reshape_like, reshaped, zeros_of
 from workbench.ops.nn.layouts import (
     Arranged,
     DataLayout,
@@ -228,7 +228,7 @@ def _as_image(x: Expr, height: int) -> Expr:
     """`x` as an image of this axis. Those before it join the channels, and those after it make the width."""
     dims = dims_of(x)
     sizes = dims[0], product(dims[1:height]), dims[height], product(dims[height + 1 :])
-    return R.reshape(x, ShapeExpr(tuple(map(simplify, sizes))))
+    return reshaped(x, sizes)
 
 
 def _gradient(name: str, call: Call, result: Expr, result_grad: Expr) -> Gradients:
@@ -251,7 +251,7 @@ def _gradient(name: str, call: Call, result: Expr, result_grad: Expr) -> Gradien
         if rank == 3:
             planes = _as_image(x, 3)
             pooled = forward(planes, *over(*window[1:]))
-            lines = R.reshape(pooled, ShapeExpr((*dims_of(x)[:3], *dims_of(pooled)[2:])))
+            lines = reshaped(pooled, [*dims_of(x)[:3], *dims_of(pooled)[2:]])
         grad = backward(_as_image(grad, 2), needed(_as_image(lines, 2)), *over(window[0]))
         if rank == 3:
             grad = backward(reshape_like(grad, pooled), needed(planes), *over(*window[1:]))

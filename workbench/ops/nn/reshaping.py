@@ -3,13 +3,13 @@
 import math
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Expr, ShapeExpr, StructInfo
+from workbench.ir import Call, Expr, StructInfo
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import free
-from workbench.ops.gradients import Gradients, R, dims_of, reshape_like, reshaping_gradient
+from workbench.ops.gradients import Gradients, R, dims_of, reshape_like, reshaped, reshaping_gradient
 from workbench.ops.nn.channels import require_multiple
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, Count, Tensor
@@ -87,5 +87,5 @@ def _pixel_shuffle_gradient(call: Call, result: Expr, result_grad: Expr) -> Grad
     (data,), side = call.args, call.attrs.upscale_factor
     *outer, _, _ = dims_of(result)
     height, width = dims_of(data)[-2:]
-    squares = R.reshape(result_grad, ShapeExpr((*outer, height, side, width, side)))
+    squares = reshaped(result_grad, [*outer, height, side, width, side])
     return [reshape_like(R.permute_dims(squares, [*range(len(outer)), -3, -1, -4, -2]), data)]

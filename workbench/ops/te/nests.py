@@ -6,7 +6,7 @@ the operator would complain, its rule returns None and the operator stays.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from workbench.ir.dtypes import widened_dtype
 from workbench.ir.scalars import kernel_scalar
@@ -15,6 +15,7 @@ from workbench.ops.parameters import integers
 from workbench.ops.te import Tensor
 from workbench.symbolic import Dim, PrimExpr, literal, product, same_size
 
+Item = TypeVar("Item")
 Index: TypeAlias = Sequence[Dim]
 Formula: TypeAlias = Callable[[Index], Any]
 """The element at an index."""
@@ -97,11 +98,11 @@ def broadcast_index(shape: Sequence[Dim], at: Index) -> list[Dim]:
     return [0 if size == 1 else i for size, i in zip(shape, at[len(at) - len(shape) :], strict=True)]
 
 
-def picked(at: Index, axes: Sequence[int]) -> list[Dim]:
+def picked(at: Sequence[Item], axes: Sequence[int]) -> list[Item]:
     return [at[axis] for axis in axes]
 
 
-def without(at: Index, axes: Sequence[int]) -> list[Dim]:
+def without(at: Sequence[Item], axes: Sequence[int]) -> list[Item]:
     """`at` less these axes, which are counted from the front."""
     return [i for axis, i in enumerate(at) if axis not in axes]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Call, Constant, Expr, ShapeExpr, StructInfo, Tuple, TupleStructInfo
+from workbench.ir import Call, Constant, Expr, StructInfo, Tuple, TupleStructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
@@ -18,6 +18,7 @@ from workbench.ops.gradients import (
     gradient_through,
     masked,
     positions_along,
+    reshaped,
     scalar,
     sliced,
     widen,
@@ -98,7 +99,7 @@ def _decoded(call: Call) -> Expr:
     (scores, offsets, anchors), attrs = map(widen, call.args), call.attrs
     batch, classes, count = dims_of(scores)
     variances = Constant.of(np.array(attrs.variances, dtype_of(scores)))
-    offsets, half = R.reshape(offsets, ShapeExpr((batch, count, 4))) * variances, scalar(0.5, scores)
+    offsets, half = reshaped(offsets, [batch, count, 4]) * variances, scalar(0.5, scores)
     (shifts, scales), (first, last) = (
         [sliced(x, 2, start, 2) for start in (0, 2)] for x in (offsets, anchors)
     )
