@@ -13,7 +13,7 @@ from ops.results import assert_close, parts
 import workbench as wb
 from workbench.ir import Op, Tuple
 from workbench.ir.dtypes import is_float
-from workbench.sharding import spmd_partitioner
+from workbench.sharding import call_partitioner
 from workbench.sharding.partition_rules import PartitionRule
 from workbench.sharding.resharding import placement_of
 from workbench.sharding.strategy import Strategy, sharded_types
@@ -45,7 +45,7 @@ def lowered_under(strategy: Strategy, case: Case, monkeypatch) -> wb.IRModule:
     module, mesh = Ours.module([case]), strategy.mesh
     labelled = zip(module["main"].params, strategy.factors.operands, strict=True)
     placements = {x.name: placement_of(mesh, strategy.sharding(labels)) for x, labels in labelled}
-    monkeypatch.setattr(spmd_partitioner, "best_strategy", lambda *_: strategy)
+    monkeypatch.setattr(call_partitioner, "best_strategy", lambda *_: strategy)
     return LowerDistIR()(AnnotateSharding(mesh, placements)(module))
 
 

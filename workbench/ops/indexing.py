@@ -85,7 +85,7 @@ def _take_factors(
     return _gathering([data, picks][: len(tensors)], [*data[:axis], *picks, *data[axis + 1 :]], [axis])
 
 
-@operator("take", infer=_take_result, factors=_take_factors, flops=free, fusion="gather")
+@operator("take", infer=_take_result, factors=_take_factors, flops=free, linear="first", fusion="gather")
 def take(
     xp: Backend, x: Tensor, indices: TensorOrPrim, axis: MaybeInt = None, mode: TakeMode = "fast"
 ) -> Array:

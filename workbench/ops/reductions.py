@@ -108,7 +108,13 @@ def _declare(
     factors = reduced_factors(reduction, by_rule=shard is not None)
 
     @operator(
-        name, infer=reduced, factors=factors, flops=per_input_element(flops), fusion="reduction", doc=doc
+        name,
+        infer=reduced,
+        factors=factors,
+        linear="jointly" if reduction in ("sum", "avg") else None,
+        flops=per_input_element(flops),
+        fusion="reduction",
+        doc=doc,
     )
     def declared(xp: Backend, x: Tensor, axis: MaybeInts = None, keepdims: Flag = False) -> Array:
         axes = from_front(axis, x.ndim)

@@ -215,7 +215,7 @@ def _selected(split: Partition, axis: int, *bounds: Any, assume_inbound: bool = 
     return localized(split, strided_slice(everywhere, 0, *bounds, assume_inbound=assume_inbound), axis)
 
 
-@operator("strided_slice", infer=_slice_result, factors=_slice_factors, flops=free)
+@operator("strided_slice", infer=_slice_result, factors=_slice_factors, flops=free, linear="jointly")
 def strided_slice(
     xp: Backend,
     x: Tensor,

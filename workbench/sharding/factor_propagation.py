@@ -156,8 +156,9 @@ def required_shardings(edge: ShardingEdge) -> tuple[list[TensorNode], list[Tenso
     assert mesh is not None
     types = [ShardedType(tensor.global_type, _sharding_on(mesh, tensor)) for tensor, _ in edge.labelled]
     if edge.factor_axes is None:
+        has_table = edge.factors.disjoint and _is_stored(edge.operands[0])
         strategy = best_strategy(
-            mesh, edge.factors, types[:count], types[count:], edge.rule, by_majority=True
+            mesh, edge.factors, types[:count], types[count:], edge.rule, by_majority=True, has_table=has_table
         )
     else:
         strategy = Strategy(mesh, edge.factors, edge.factor_axes)
@@ -176,6 +177,19 @@ def required_shardings(edge: ShardingEdge) -> tuple[list[TensorNode], list[Tenso
         node.sources = {axis: sources[axis] for axis in node.dims if axis in sources}
         node.annotations = {axis: source.annotations[axis] for axis, source in sources.items()}
     return required[:count], required[count:]
+
+
+def _is_stored(tensor: TensorNode) -> bool:
+    """Whether it is a parameter or a constant, perhaps cast or annotated, and not an activation."""
+    seen = set[TensorNode]()  # a recursive function passes its parameters to itself
+    while tensor not in seen and (makers := [x for x, at in tensor.edges if at >= len(x.operands)]):
+        seen.add(tensor)
+        edge = makers[0]
+        is_cast = len(edge.operands) == 1 and edge.operands[0].global_type.dtype != tensor.global_type.dtype
+        if not (edge.is_data_flow or is_cast):
+            return False
+        tensor = edge.operands[0]
+    return True
 
 
 def _sharding_on(mesh: DeviceMesh, tensor: TensorNode) -> Sharding:

@@ -9,26 +9,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.ir import Binding, Call, Constant, DeviceMesh, PrimStructInfo, Var, tensor_of
+from workbench.ir import Binding, Call, Constant, DeviceMesh, PrimStructInfo, Tuple, Var
 from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import Operator
 from workbench.ops.factors import Factors
+from workbench.ops.flops import free
 from workbench.ops.microbatches import addends
 from workbench.sharding.resharding import Axes
-from workbench.sharding.strategy import ShardedType, Strategy, typical_elements
+from workbench.sharding.strategy import ShardedType, Strategy, sharded_types, typical_elements
 
 
-def joins_a_sum(binding: Binding, sole_users: Mapping[Var, Binding]) -> bool:
-    """Whether a chain of linear calls leads from this one to a sum. Nothing else gains by reducing later."""
+def pays_to_wait(binding: Binding, sole_users: Mapping[Var, Binding]) -> bool:
+    """Whether a chain of linear calls leads from this one to one that leaves fewer elements to send."""
     current: Binding | None = binding
     while current and isinstance(call := current.value, Call) and isinstance(op := call.op, Operator):
         if op.linear is None:
             return op is addends
-        tensors = sum(tensor_of(arg.struct_info) is not None for arg in call.args)
-        if op.linear == "jointly" and tensors > 1:
+        if shrinks(call):
             return True
         current = sole_users.get(current.var)
     return False
+
+
+def shrinks(call: Call) -> bool:
+    """Whether a linear call gives fewer elements than it is linear in, as a sum or a slice does."""
+    assert isinstance(call.op, Operator)
+    given, made = (
+        [typical_elements(x.tensor) for x in sharded_types(each.struct_info)]
+        for each in (Tuple(call.args), call)
+    )
+    return sum(made) < (sum(given) if call.op.linear == "jointly" else max(given, default=0))
+
+
+def holds_indices(x: ShardedType) -> bool:
+    return not is_float(x.tensor.dtype or "")
 
 
 def on_partial_sums(
@@ -43,6 +57,7 @@ def on_partial_sums(
 
     None if the call is not linear in them, or would make more to send.
     """
+    assert isinstance(call.op, Operator)
     partial = [x for x in operands if x.partial]
     if not partial or not _is_linear_in(call, operands):
         return None
@@ -61,14 +76,14 @@ def on_partial_sums(
         label: axes for x, labels in labelled for label, axes in zip(labels, x.sharding, strict=True) if axes
     }
     strategy = Strategy(mesh, factors, factor_axes)
-    if None in factor_axes or strategy.reduced or strategy.needs_rule:
+    if None in factor_axes or strategy.reduced or strategy.needs_rule or strategy.realigned:
         return None
-    used = [axis for axes in factor_axes.values() for axis in axes]
+    used = [axis for axes in (first.partial, *factor_axes.values()) for axis in axes]
     if len(set(used)) < len(used) or any(x.sharding != strategy.sharding(labels) for x, labels in labelled):
         return None
     if not strategy.is_valid([*operands, result]):
         return None
-    if len(partial) == 1 and dtype == first.tensor.dtype:
+    if len(partial) == 1 and dtype == first.tensor.dtype and call.op.flops_rule is free:  # it only moves them
         reduce_dtype = first.reduce_dtype
     elif any(x.reduce_dtype != reduce_dtype for x in partial):
         reduce_dtype = None
@@ -84,8 +99,8 @@ def _is_linear_in(call: Call, operands: Sequence[ShardedType]) -> bool:
         return all(x.partial for x in operands) and not has_scalar
     if len(operands) != len(call.args) or (call.op.linear == "first" and not operands[0].partial):
         return False
-    fixed = [arg for arg, x in zip(call.args, operands, strict=True) if not x.partial]
-    return len(fixed) == len(operands) - 1 and all(map(_is_plain_scale, fixed))
+    fixed = [(arg, x) for arg, x in zip(call.args, operands, strict=True) if not x.partial]
+    return len(fixed) == len(operands) - 1 and all(holds_indices(x) or _is_plain_scale(y) for y, x in fixed)
 
 
 def _is_plain_scale(factor: object) -> bool:

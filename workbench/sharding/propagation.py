@@ -30,7 +30,9 @@ from workbench.ir.foreign import native
 from workbench.ops import Operator
 from workbench.ops.microbatches import call_microbatched
 from workbench.ops.placement import annotate_sharding, redistribute
+from workbench.sharding.aligned_scatters import with_aligned_scatters
 from workbench.sharding.caches import on_a_mesh
+from workbench.sharding.expert_products import with_expert_products
 from workbench.sharding.explanation import Explanation, TrailRecorder, Trails, conflict
 from workbench.sharding.explicit_reshards import ReshardInserter, is_sharded_as
 from workbench.sharding.factor_propagation import propagate_graph, required_shardings
@@ -62,7 +64,10 @@ def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
         propagate_graph(graph := graph_of(each, roots))
         return graph
 
-    module = unmerged_where_needed(with_grouped_heads(module, roots), propagated)
+    module = with_grouped_heads(module, roots)
+    for rewrite in (with_expert_products, with_aligned_scatters):
+        module = rewrite(module, propagated(module))
+    module = unmerged_where_needed(module, propagated)
     return apply_shardings(propagated(module), module, roots)
 
 

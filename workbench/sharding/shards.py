@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
+from workbench.analysis.kernel_calls import tuple_fields
 from workbench.builder import FunctionBuilder
-from workbench.ir import Binding, Call, DeviceMesh, Expr, Tuple, Var
+from workbench.ir import Binding, Call, DeviceMesh, Expr, Tuple, TupleStructInfo, Var, tensor_of
 from workbench.ops import collectives
 from workbench.ops.casts import astype
 from workbench.sharding.resharding import Hop, Sharding, plan_resharding
@@ -104,3 +105,11 @@ def to_expr(tree: LocalTree, shards: Iterator[Expr]) -> Expr:
     if isinstance(tree, tuple):
         return Tuple(tuple(to_expr(field, shards) for field in tree))
     return next(shards) if isinstance(tree, LocalTensor) else tree
+
+
+def tree_over(shard: Expr, name: str, types: Iterator[ShardedType], cause: Cause | None = None) -> LocalTree:
+    """Pair each tensor in the local value `shard` with the next of the global `types`."""
+    if isinstance(shard.struct_info, TupleStructInfo):
+        fields = enumerate(tuple_fields(shard))
+        return tuple(tree_over(field, f"{name}_{index}", types, cause) for index, field in fields)
+    return LocalTensor(name, next(types), shard, cause) if tensor_of(shard.struct_info) else shard

@@ -8,12 +8,11 @@ becomes a product of the shards, `y_partial`, and then `y = R.dist.all_reduce(y_
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, cast
 
 from workbench.analysis import subexpressions, uses
-from workbench.analysis.kernel_calls import kernel_call, tuple_fields
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.blame import blaming
 from workbench.ir import (
@@ -30,42 +29,33 @@ from workbench.ir import (
     Origin,
     PrimStructInfo,
     PrimValue,
-    ShapeExpr,
     StructInfo,
-    TensorStructInfo,
     Tuple,
     TupleGetItem,
-    TupleStructInfo,
     Var,
     leaves,
-    tensor_of,
 )
-from workbench.ir.placement import block_size
-from workbench.ir.relations import block_type, implies, mentioned, sizes_of
-from workbench.ops import Operator, collectives
-from workbench.ops.casts import astype
+from workbench.ir.relations import block_type, mentioned, sizes_of
+from workbench.ops import Operator
 from workbench.ops.ccl import call_tir_local_view, redistribute_replica_to_shard
-from workbench.ops.factors import Labels
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.marks import MARKS
 from workbench.ops.microbatches import addends, call_microbatched, sum_addends
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
-from workbench.ops.reshaping import expand_dims, reshape, squeeze
-from workbench.sharding.local_calls import factors_of, local_call, operand_casts, partition_rule_of
-from workbench.sharding.partial_sums import joins_a_sum, on_partial_sums
-from workbench.sharding.partition_rules import AddFunction, PartitionRule, in_dtypes_of
+from workbench.ops.reshaping import expand_dims, squeeze
+from workbench.sharding.call_partitioner import CallPartitioner
+from workbench.sharding.expert_rows import ExpertRows
+from workbench.sharding.partial_sums import pays_to_wait
+from workbench.sharding.partition_rules import AddFunction, in_dtypes_of
 from workbench.sharding.resharding import sharding_of
-from workbench.sharding.shards import Cause, CollectiveEmitter, LocalTensor, LocalTree, to_expr
+from workbench.sharding.shards import Cause, LocalTensor, LocalTree, to_expr, tree_over
 from workbench.sharding.strategy import (
     ShardedType,
-    Strategy,
-    best_strategy,
-    replicated_factors,
     sharded_types,
 )
-from workbench.sharding.trees import flatten, map_tree, with_tensors
-from workbench.symbolic import Symbol, product, same_size
+from workbench.sharding.trees import flatten, map_tree
+from workbench.symbolic import Symbol
 
 PASS_NAME = "LowerDistIR"
 RESHARD_OPS = (redistribute, redistribute_replica_to_shard, annotate_sharding)
@@ -113,15 +103,15 @@ class SpmdPartitioner:
         mesh: DeviceMesh,
         reduce_dtype: str | None = None,
     ) -> None:
-        self._reduce_dtype = reduce_dtype
-        self._original, self._add_function, self._mesh = original, add_function, mesh
+        self._original, self._mesh = original, mesh
         self._builder = FunctionBuilder(module, Header(is_private=True), strict=False)
         self._values: dict[Expr, LocalTree] = {}
         self._use_counts: Counter[Any] = Counter()
         self._sole_users: dict[Any, Binding] = {}
         self.args: list[Expr] = []
         """The global arguments with which to call the function."""
-        self._emitter = CollectiveEmitter(self._builder, mesh)
+        self._calls = CallPartitioner(original, self._builder, add_function, mesh, reduce_dtype)
+        self._emitter = self._calls.emitter
         self.causes = self._emitter.causes
 
     def partition(self, bindings: Sequence[Binding], outputs: Sequence[Binding]) -> Function:
@@ -129,6 +119,7 @@ class SpmdPartitioner:
         self._use_counts.update(use for binding in bindings for use in uses(binding))
         self._use_counts.update(binding.var for binding in outputs)
         self._sole_users = {use: b for b in bindings for use in uses(b) if self._use_counts[use] == 1}
+        self._experts = ExpertRows(self._original, bindings, self._calls)
         own = {binding.var for binding in bindings}
         inputs = [use for use in self._use_counts if isinstance(use, Var) and use not in own]
         # A local size does not determine the global one, so every symbol is passed.
@@ -154,17 +145,8 @@ class SpmdPartitioner:
 
     def _add_input(self, given: Var | Constant, name: str) -> None:
         param = self._builder.add_param(name or "given", block_type(given.struct_info))
-        self._values[given] = self._tree_over(param, name, iter(sharded_types(given.struct_info)))
+        self._values[given] = tree_over(param, name, iter(sharded_types(given.struct_info)))
         self.args.append(given)
-
-    def _tree_over(
-        self, shard: Expr, name: str, types: Iterator[ShardedType], cause: Cause | None = None
-    ) -> LocalTree:
-        """Pair each tensor in the local value `shard` with the next of the global `types`."""
-        if isinstance(shard.struct_info, TupleStructInfo):
-            fields = enumerate(tuple_fields(shard))
-            return tuple(self._tree_over(field, f"{name}_{index}", types, cause) for index, field in fields)
-        return LocalTensor(name, next(types), shard, cause) if tensor_of(shard.struct_info) else shard
 
     def _tree(self, expr: Expr) -> LocalTree:
         match expr:
@@ -195,6 +177,9 @@ class SpmdPartitioner:
             tree, is_as_stated = self._tree(value), value.struct_info == var.struct_info
             return tree if is_as_stated else self._as_stated(tree, binding, "its type has another placement")
         assert isinstance(value.op, Operator)
+        operands = tuple(map(self._tree, value.args))
+        if self._experts.takes(binding) and (rows := self._experts.partition(binding, operands)):
+            return rows
         if value.op in RESHARD_OPS:
             before, after = (getattr(x.struct_info, "placement", "R") for x in (value.args[0], var))
             reason = ": ".join(filter(None, [binding.origin.reason, f'from "{before}" to "{after}"']))
@@ -203,8 +188,13 @@ class SpmdPartitioner:
             return self._local_view_call(binding, value)
         if value.op in MARKS:
             return self._marked(binding, value)
-        keeping_partial = self._addends_call if value.op in (addends, sum_addends) else self._linear_call
-        local = keeping_partial(binding, value) or self._partition_call(binding, value, value.op)
+        local: LocalTree | None = None
+        if value.op in (addends, sum_addends):
+            local = self._addends_call(binding, value)
+        elif any(x.type.partial for x in flatten(operands, LocalTensor)):
+            is_worthwhile = pays_to_wait(binding, self._sole_users)
+            local = self._calls.keeping_partial(binding, operands) if is_worthwhile else None
+        local = local or self._calls.partition(binding, operands)
         # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
         is_read_once = isinstance(local, tuple) or self._use_counts[var] == 1
         if is_read_once and any(x.type.partial for x in flatten(local, LocalTensor)):
@@ -229,14 +219,14 @@ class SpmdPartitioner:
         op = call_tir if call.op is call_tir_local_view else call.op
         shard = self._builder.emit(Call(op, args, call.attrs, tuple(map(block_type, call.sinfo_args))), name)
         self.causes[shard] = cause
-        return self._tree_over(shard, name, iter(sharded_types(binding.var.struct_info)))
+        return tree_over(shard, name, iter(sharded_types(binding.var.struct_info)))
 
     def _marked(self, binding: Binding, call: Call) -> LocalTree:
         """A mark takes each tensor in the layout that it has, and its results share no resharded copies."""
         (operand,), name = call.args, binding.var.name
         given = self._operand_as_stated(operand, Cause(binding, f"{call.op!r} takes no partial result"))
         shard = self._builder.emit(Call(call.op, (given,)), name)
-        tree = self._tree_over(shard, name, iter(sharded_types(operand.struct_info)))
+        tree = tree_over(shard, name, iter(sharded_types(operand.struct_info)))
         return self._as_stated(tree, binding, "its type has another placement")
 
     def _addends_call(self, binding: Binding, call: Call) -> LocalTensor | None:
@@ -262,150 +252,3 @@ class SpmdPartitioner:
         return LocalTensor(
             name, partial, self._builder.emit(squeeze.call(x.shard, 0), f"{name}_partial"), cause
         )
-
-    def _linear_call(self, binding: Binding, call: Call) -> LocalTensor | None:
-        """The call on partial sums, if it is linear in them and their all-reduce can be shared later."""
-        var, operands = binding.var, self._tree(Tuple(call.args))
-        tensors = list(flatten(operands, LocalTensor))
-        partial = [x for x in tensors if x.type.partial]
-        if not partial or any(x.copies for x in partial) or not joins_a_sum(binding, self._sole_users):
-            return None
-        factors, types = factors_of(self._original, call, var.struct_info), [x.type for x in tensors]
-        (stated,) = sharded_types(var.struct_info)
-        found = factors and on_partial_sums(self._mesh, call, factors, types, stated, self._reduce_dtype)
-        if not found:
-            return None
-        strategy, result = found
-        wanted, name = result.local(self._mesh), f"{var.name}_partial"
-        shards = [in_dtypes_of(wanted, x.shard) for x in tensors]
-        if call.op is astype:  # which that has done
-            return LocalTensor(var.name, result, self._builder.atom(shards[0]), partial[0].reduction_cause)
-        args = to_expr(operands, iter(shards))
-        assert isinstance(args, Tuple)
-        local = local_call(self._original, self._add_function, call, args, strategy, wanted)
-        shard = self._with_type(local, wanted, name)
-        return LocalTensor(var.name, result, shard, partial[0].reduction_cause)
-
-    def _partition_call(self, binding: Binding, call: Call, op: Operator) -> LocalTree:
-        """Choose a strategy, reshard the operands for it, and emit the call on local shards."""
-        var, operands = binding.var, self._tree(Tuple(call.args))
-        tensors, stated = list(flatten(operands, LocalTensor)), sharded_types(var.struct_info)
-        types = [x.type for x in tensors]
-        declared = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
-        factors = declared or replicated_factors((x.tensor for x in types), (x.tensor for x in stated))
-        rule = declared and partition_rule_of(self._original, call)
-        strategy = best_strategy(self._mesh, factors, types, stated, rule)
-        labelled = list(zip(tensors, factors.operands, strict=True))
-        shards = [
-            self._operand(x, labels, strategy, Cause(binding, _resharding_reason(op, x, labels, strategy)))
-            for x, labels in labelled
-        ]
-        results = strategy.results(stated, self._reduce_dtype)
-        name = var.name + ("" if results == stated else "_partial" if strategy.partial else "_local")
-        mixed = {*strategy.reduced, *(f for f in factors.needs_rule if f in strategy.factor_axes)}
-        split = " and ".join(f"`{x.name}`" for x, labels in labelled if mixed.intersection(labels))
-        verb = "reads across" if strategy.needs_rule else "reduces over"
-        cause = Cause(binding, f"{op!r} {verb} a split dimension of {split or 'its operands'}")
-        shard: Expr
-        if rule and strategy.needs_rule:
-            wanted = self._local_type(var, results)
-            shard = self._by_rule(rule, to_expr(operands, iter(shards)), strategy, wanted, name, cause)
-        else:
-            for at, dtype in operand_casts(self._original, call, results).items():
-                shards[at] = self._builder.emit(astype.call(shards[at], dtype), f"{tensors[at].name}_cast")
-            shard = self._on_shards(call, to_expr(operands, iter(shards)), strategy, var, name)
-            if factors.reduction == "avg":
-                shard = self._without_padding(shard, tensors, strategy)
-            if strategy.realigned:
-                hope = Cause(binding, _realignment_reason(strategy))
-                tree = self._tree_over(shard, var.name, iter(results))
-                pairs = zip(flatten(tree, LocalTensor), results, strict=True)
-                shard = to_expr(tree, (self._realigned(x.shard, x, wanted, hope) for x, wanted in pairs))
-        return self._tree_over(shard, var.name, iter(results), cause)
-
-    def _local_type(self, var: Var, results: Sequence[ShardedType]) -> StructInfo:
-        return with_tensors(var.struct_info, (x.local(self._mesh) for x in results))
-
-    def _on_shards(self, call: Call, args: Expr, strategy: Strategy, var: Var, name: str) -> Var:
-        """The same call, on local shards. A kernel adds up in the wide dtype, whatever dtype travels."""
-        assert isinstance(args, Tuple)
-        stated = list(map(strategy.aligned, sharded_types(var.struct_info), strategy.factors.results))
-        wanted = computed = self._local_type(var, strategy.results(stated, self._reduce_dtype))
-        if self._reduce_dtype and kernel_call(self._original.functions, call):
-            computed = self._local_type(var, strategy.results(stated))
-        local = local_call(self._original, self._add_function, call, args, strategy, computed)
-        return self._with_type(local, wanted, name)
-
-    def _by_rule(
-        self, rule: PartitionRule, args: Expr, strategy: Strategy, wanted: StructInfo, name: str, cause: Cause
-    ) -> Expr:
-        entries = self._builder.scope.entries
-        start = len(entries)
-        shard = rule.emit(self._builder, self._add_function, tuple_fields(args), strategy, wanted, name)
-        assert shard is not None  # the strategy was chosen among those that the rule takes
-        for position in range(start, len(entries)):
-            if getattr(getattr(entries[position][0].value, "op", None), "collective", None):
-                self._emitter.blame(position, cause)
-        return shard if implies(shard.struct_info, wanted) else self._builder.match_cast(shard, wanted, name)
-
-    def _operand(self, x: LocalTensor, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
-        """The shard of an operand under `strategy`, with padding masked where it would be reduced."""
-        shard = self._emitter.reshard(x, strategy.sharding(labels), cause)
-        if strategy.realigned:
-            aligned = strategy.aligned(ShardedType(x.type.tensor, strategy.sharding(labels)), labels)
-            shard = self._realigned(shard, x, aligned, cause._replace(reason=_realignment_reason(strategy)))
-        for axis in strategy.masked_dims(x.type.dims, labels):
-            identity = collectives.IDENTITIES[strategy.factors.reduction or "sum"]
-            masked = collectives.fill_padding.call(
-                shard, x.type.dims[axis], axis, identity, self._mesh, strategy.factor_axes[labels[axis]]
-            )
-            shard = self._builder.emit(masked, f"{x.name}_masked")
-        return shard
-
-    def _realigned(self, shard: Expr, x: LocalTensor, wanted: ShardedType, cause: Cause) -> Expr:
-        """A shard of `x`, in blocks of the size that `wanted` has."""
-        held, blocks = sizes_of(shard.struct_info) or (), wanted.local(self._mesh).dims or ()
-        for dim, axes in enumerate(wanted.sharding):
-            if not same_size(held[dim], blocks[dim]):
-                call = collectives.realign.call(shard, x.type.dims[dim], blocks[dim], dim, self._mesh, axes)
-                shard = self._builder.emit(call, f"{x.name}_realigned")
-                self._emitter.blame(-1, cause)
-        return shard
-
-    def _without_padding(self, mean: Var, operands: Sequence[LocalTensor], strategy: Strategy) -> Var:
-        """Rescale a mean whose divisor counted the masked padding."""
-        sizes = {
-            labels[dim]: x.type.dims[dim]
-            for x, labels in zip(operands, strategy.factors.operands, strict=True)
-            for dim in strategy.masked_dims(x.type.dims, labels)
-        }
-        if not sizes:
-            return mean
-        padded = product(block_size(size, strategy.parts(f)) * strategy.parts(f) for f, size in sizes.items())
-        rescaled = collectives.discount_padding.call(mean, product(sizes.values()), padded)
-        return self._builder.emit(rescaled, mean.name)
-
-    def _with_type(self, call: Expr, wanted: StructInfo, name: str) -> Var:
-        found = self._builder.emit(call, name)
-        if implies(found.struct_info, wanted):
-            return found
-        # A user's operator may give a narrow partial result whatever its operands are.
-        if (cast := in_dtypes_of(wanted, found)) is not found:
-            return self._with_type(cast, wanted, name)
-        # `squeeze` also drops a dimension whose local size happens to be 1.
-        if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "ndim", -1) != wanted.ndim:
-            return self._builder.emit(reshape.call(found, ShapeExpr(wanted.dims)), name)  # type: ignore[arg-type]
-        return self._builder.match_cast(found, wanted, name)
-
-
-def _realignment_reason(strategy: Strategy) -> str:
-    sizes = strategy.factors.sizes
-    unless = " and ".join(f"`{sizes[f]}` is a multiple of {strategy.parts(f)}" for f in strategy.realigned)
-    return f"the shards do not line up across this call unless {unless}"
-
-
-def _resharding_reason(op: Operator, x: LocalTensor, labels: Labels, strategy: Strategy) -> str:
-    for dim, label in enumerate(labels):
-        if x.type.sharding[dim] and label not in strategy.factor_axes:
-            return f"{op!r} needs dimension {dim} of `{x.name}` replicated"
-    return f"{op!r} needs `{x.name}` split as its other tensors are"

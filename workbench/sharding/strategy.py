@@ -73,6 +73,11 @@ class ShardedType:
     def widened(self) -> TensorStructInfo:
         return TensorStructInfo(self.tensor.shape, self.shard_dtype) if self.is_widened else self.tensor
 
+    def disjoint_along(self, axes: Axes) -> "ShardedType":
+        """As a partial sum in which only one device's part of each element is not zero, and none rounds."""
+        is_narrow = self.tensor.dtype in REDUCE_DTYPES and self.tensor.dtype != "float32"
+        return ShardedType(self.tensor, self.sharding, axes, "sum", self.tensor.dtype if is_narrow else None)
+
     def local(self, mesh: DeviceMesh) -> TensorStructInfo:
         """The type of one device's shard."""
         parts = map(mesh.count_along, self.sharding)
@@ -179,11 +184,10 @@ class Strategy:
         sharding, partial, reduction = self.sharding(labels), self._partial(labels), self.factors.reduction
         if not partial or reduction is None:
             return ShardedType(tensor, sharding)
-        if tensor.dtype not in REDUCE_DTYPES or reduction not in ("sum", "avg"):
-            reduce_dtype = None
-        elif self.factors.disjoint:
-            reduce_dtype = tensor.dtype
-        elif typical_elements(tensor) == 1:  # rounding a loss or a norm would save nothing
+        if self.factors.disjoint and all(factor in self.factors.needs_rule for factor in self.reduced):
+            return ShardedType(tensor, sharding).disjoint_along(partial)
+        is_scalar = typical_elements(tensor) == 1  # rounding a loss or a norm would save nothing
+        if is_scalar or tensor.dtype not in REDUCE_DTYPES or reduction not in ("sum", "avg"):
             reduce_dtype = None
         narrower = None if reduce_dtype == "float32" else reduce_dtype
         return ShardedType(tensor, sharding, partial, reduction, narrower)
@@ -247,13 +251,17 @@ def best_strategy(
     rule: PricedRule | None = None,
     *,
     by_majority: bool = False,
+    has_table: bool = False,
 ) -> Strategy:
     """The strategy that sends the fewest bytes, and of those the one that uses the most mesh axes.
 
     `by_majority` first minimises the number of reshardings, so that the choice does not depend on sizes.
+    With `has_table`, the first operand is a weight, which stays split where the call looks things up in it.
     Without a `rule`, no strategy that needs one is chosen.
     """
-    query = _StrategyQuery(mesh, factors, factors.outline(), (*operands, *results), rule, by_majority)
+    query = _StrategyQuery(
+        mesh, factors, factors.outline(), (*operands, *results), rule, by_majority, has_table
+    )
     return Strategy(mesh, factors, dict(_best_factor_axes(query)))
 
 
@@ -265,6 +273,7 @@ class _StrategyQuery:
     tensors: tuple[ShardedType, ...]
     rule: PricedRule | None
     by_majority: bool
+    has_table: bool
 
 
 @lru_cache(maxsize=4096)  # layers repeat
@@ -305,7 +314,7 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         return (
             -kept,
             -(fits and not query.by_majority),
-            -_honoured(strategy, labelled),
+            -_honoured(strategy, labelled, query.has_table),
             0 if by_size else dropped,
             round(sent, 3),
             len(strategy.realigned),
@@ -317,7 +326,7 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
     return min(valid, key=cost).factor_axes
 
 
-def _honoured(strategy: Strategy, labelled: _Labelled) -> int:
+def _honoured(strategy: Strategy, labelled: _Labelled, has_table: bool) -> int:
     """How many mesh axes split a reduced factor as its operands are split already.
 
     A user who splits a contraction alike in all its operands has asked for its all-reduce. So has one who
@@ -331,7 +340,8 @@ def _honoured(strategy: Strategy, labelled: _Labelled) -> int:
         if not factors.needs_rule:
             return True
         others = (axes for x, labels in operands if factor not in labels for axes in x.sharding)
-        return (factors.disjoint or factor not in factors.needs_rule) and not any(axis in x for x in others)
+        is_lookup = has_table and factors.disjoint
+        return (is_lookup or factor not in factors.needs_rule) and not any(axis in x for x in others)
 
     reduced = [f for f in strategy.reduced if not any(f in labels for labels in factors.results)]
     return sum(is_asked_for(factor, axis) for factor in reduced for axis in strategy.factor_axes[factor])

@@ -1,0 +1,199 @@
+"""Partitioning one call: its operands are resharded for a strategy, and it is emitted on their shards."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from workbench.analysis.kernel_calls import kernel_call, tuple_fields
+from workbench.builder import FunctionBuilder
+from workbench.ir import (
+    Binding,
+    Call,
+    DeviceMesh,
+    Expr,
+    IRModule,
+    ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    Var,
+)
+from workbench.ir.placement import block_size
+from workbench.ir.relations import implies, sizes_of
+from workbench.ops import Operator, collectives
+from workbench.ops.casts import astype
+from workbench.ops.factors import Labels
+from workbench.ops.reshaping import reshape
+from workbench.sharding.local_calls import factors_of, local_call, operand_casts, partition_rule_of
+from workbench.sharding.partial_sums import holds_indices, on_partial_sums
+from workbench.sharding.partition_rules import AddFunction, PartitionRule, in_dtypes_of
+from workbench.sharding.shards import Cause, CollectiveEmitter, LocalTensor, LocalTree, to_expr, tree_over
+from workbench.sharding.strategy import (
+    ShardedType,
+    Strategy,
+    best_strategy,
+    replicated_factors,
+    sharded_types,
+)
+from workbench.sharding.trees import flatten, with_tensors
+from workbench.symbolic import product, same_size
+
+
+class CallPartitioner:
+    def __init__(
+        self,
+        original: IRModule,
+        builder: FunctionBuilder,
+        add_function: AddFunction,
+        mesh: DeviceMesh,
+        reduce_dtype: str | None,
+    ) -> None:
+        self._original, self._add_function, self._reduce_dtype = original, add_function, reduce_dtype
+        self.builder, self.mesh, self.emitter = builder, mesh, CollectiveEmitter(builder, mesh)
+
+    def partition(self, binding: Binding, operands: LocalTree, strategy: Strategy | None = None) -> LocalTree:
+        """The results as each device computes them, under the best strategy unless one is given."""
+        var, call = binding.var, cast(Call, binding.value)
+        op = cast(Operator, call.op)
+        tensors, stated = list(flatten(operands, LocalTensor)), sharded_types(var.struct_info)
+        types = [x.type for x in tensors]
+        declared = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
+        factors = declared or replicated_factors((x.tensor for x in types), (x.tensor for x in stated))
+        rule = declared and partition_rule_of(self._original, call)
+        strategy = strategy or best_strategy(self.mesh, factors, types, stated, rule)
+        labelled = list(zip(tensors, factors.operands, strict=True))
+        shards = [
+            self._operand(x, labels, strategy, Cause(binding, _resharding_reason(op, x, labels, strategy)))
+            for x, labels in labelled
+        ]
+        results = strategy.results(stated, self._reduce_dtype)
+        name = var.name + ("" if results == stated else "_partial" if strategy.partial else "_local")
+        mixed = {*strategy.reduced, *(f for f in factors.needs_rule if f in strategy.factor_axes)}
+        split = " and ".join(f"`{x.name}`" for x, labels in labelled if mixed.intersection(labels))
+        verb = "reads across" if strategy.needs_rule else "reduces over"
+        cause = Cause(binding, f"{op!r} {verb} a split dimension of {split or 'its operands'}")
+        shard: Expr
+        if rule and strategy.needs_rule:
+            wanted = self._local_type(var, results)
+            shard = self._by_rule(rule, to_expr(operands, iter(shards)), strategy, wanted, name, cause)
+        else:
+            for at, dtype in operand_casts(self._original, call, results).items():
+                shards[at] = self.builder.emit(astype.call(shards[at], dtype), f"{tensors[at].name}_cast")
+            shard = self._on_shards(call, to_expr(operands, iter(shards)), strategy, var, name)
+            if factors.reduction == "avg":
+                shard = self._without_padding(shard, tensors, strategy)
+            if strategy.realigned:
+                hope = Cause(binding, _realignment_reason(strategy))
+                tree = tree_over(shard, var.name, iter(results))
+                pairs = zip(flatten(tree, LocalTensor), results, strict=True)
+                shard = to_expr(tree, (self._realigned(x.shard, x, wanted, hope) for x, wanted in pairs))
+        return tree_over(shard, var.name, iter(results), cause)
+
+    def keeping_partial(self, binding: Binding, operands: LocalTree) -> LocalTensor | None:
+        """The call on partial sums that nothing has reduced yet, if it is linear in them."""
+        var, call = binding.var, cast(Call, binding.value)
+        tensors = list(flatten(operands, LocalTensor))
+        partial = [x for x in tensors if x.type.partial]
+        if not partial or any(x.copies for x in partial):
+            return None
+        factors, types = factors_of(self._original, call, var.struct_info), [x.type for x in tensors]
+        (stated,) = sharded_types(var.struct_info)
+        found = factors and on_partial_sums(self.mesh, call, factors, types, stated, self._reduce_dtype)
+        if not found:
+            return None
+        strategy, result = found
+        wanted, name = result.local(self.mesh), f"{var.name}_partial"
+        shards = [x.shard if holds_indices(x.type) else in_dtypes_of(wanted, x.shard) for x in tensors]
+        if call.op is astype:  # which that has done
+            return LocalTensor(var.name, result, self.builder.atom(shards[0]), partial[0].reduction_cause)
+        args = to_expr(operands, iter(shards))
+        assert isinstance(args, Tuple)
+        local = local_call(self._original, self._add_function, call, args, strategy, wanted)
+        shard = self._with_type(local, wanted, name)
+        return LocalTensor(var.name, result, shard, partial[0].reduction_cause)
+
+    def _local_type(self, var: Var, results: Sequence[ShardedType]) -> StructInfo:
+        return with_tensors(var.struct_info, (x.local(self.mesh) for x in results))
+
+    def _on_shards(self, call: Call, args: Expr, strategy: Strategy, var: Var, name: str) -> Var:
+        """The same call, on local shards. A kernel adds up in the wide dtype, whatever dtype travels."""
+        assert isinstance(args, Tuple)
+        stated = list(map(strategy.aligned, sharded_types(var.struct_info), strategy.factors.results))
+        wanted = computed = self._local_type(var, strategy.results(stated, self._reduce_dtype))
+        if self._reduce_dtype and kernel_call(self._original.functions, call):
+            computed = self._local_type(var, strategy.results(stated))
+        local = local_call(self._original, self._add_function, call, args, strategy, computed)
+        return self._with_type(local, wanted, name)
+
+    def _by_rule(
+        self, rule: PartitionRule, args: Expr, strategy: Strategy, wanted: StructInfo, name: str, cause: Cause
+    ) -> Expr:
+        entries = self.builder.scope.entries
+        start = len(entries)
+        shard = rule.emit(self.builder, self._add_function, tuple_fields(args), strategy, wanted, name)
+        assert shard is not None  # the strategy was chosen among those that the rule takes
+        for position in range(start, len(entries)):
+            if getattr(getattr(entries[position][0].value, "op", None), "collective", None):
+                self.emitter.blame(position, cause)
+        return shard if implies(shard.struct_info, wanted) else self.builder.match_cast(shard, wanted, name)
+
+    def _operand(self, x: LocalTensor, labels: Labels, strategy: Strategy, cause: Cause) -> Expr:
+        """The shard of an operand under `strategy`, with padding masked where it would be reduced."""
+        shard = self.emitter.reshard(x, strategy.sharding(labels), cause)
+        if strategy.realigned:
+            aligned = strategy.aligned(ShardedType(x.type.tensor, strategy.sharding(labels)), labels)
+            shard = self._realigned(shard, x, aligned, cause._replace(reason=_realignment_reason(strategy)))
+        for axis in strategy.masked_dims(x.type.dims, labels):
+            identity = collectives.IDENTITIES[strategy.factors.reduction or "sum"]
+            masked = collectives.fill_padding.call(
+                shard, x.type.dims[axis], axis, identity, self.mesh, strategy.factor_axes[labels[axis]]
+            )
+            shard = self.builder.emit(masked, f"{x.name}_masked")
+        return shard
+
+    def _realigned(self, shard: Expr, x: LocalTensor, wanted: ShardedType, cause: Cause) -> Expr:
+        """A shard of `x`, in blocks of the size that `wanted` has."""
+        held, blocks = sizes_of(shard.struct_info) or (), wanted.local(self.mesh).dims or ()
+        for dim, axes in enumerate(wanted.sharding):
+            if not same_size(held[dim], blocks[dim]):
+                call = collectives.realign.call(shard, x.type.dims[dim], blocks[dim], dim, self.mesh, axes)
+                shard = self.builder.emit(call, f"{x.name}_realigned")
+                self.emitter.blame(-1, cause)
+        return shard
+
+    def _without_padding(self, mean: Var, operands: Sequence[LocalTensor], strategy: Strategy) -> Var:
+        """Rescale a mean whose divisor counted the masked padding."""
+        sizes = {
+            labels[dim]: x.type.dims[dim]
+            for x, labels in zip(operands, strategy.factors.operands, strict=True)
+            for dim in strategy.masked_dims(x.type.dims, labels)
+        }
+        if not sizes:
+            return mean
+        padded = product(block_size(size, strategy.parts(f)) * strategy.parts(f) for f, size in sizes.items())
+        rescaled = collectives.discount_padding.call(mean, product(sizes.values()), padded)
+        return self.builder.emit(rescaled, mean.name)
+
+    def _with_type(self, call: Expr, wanted: StructInfo, name: str) -> Var:
+        found = self.builder.emit(call, name)
+        if implies(found.struct_info, wanted):
+            return found
+        # A user's operator may give a narrow partial result whatever its operands are.
+        if (converted := in_dtypes_of(wanted, found)) is not found:
+            return self._with_type(converted, wanted, name)
+        # `squeeze` also drops a dimension whose local size happens to be 1.
+        if isinstance(wanted, TensorStructInfo) and getattr(found.struct_info, "ndim", -1) != wanted.ndim:
+            return self.builder.emit(reshape.call(found, ShapeExpr(wanted.dims)), name)  # type: ignore[arg-type]
+        return self.builder.match_cast(found, wanted, name)
+
+
+def _realignment_reason(strategy: Strategy) -> str:
+    sizes = strategy.factors.sizes
+    unless = " and ".join(f"`{sizes[f]}` is a multiple of {strategy.parts(f)}" for f in strategy.realigned)
+    return f"the shards do not line up across this call unless {unless}"
+
+
+def _resharding_reason(op: Operator, x: LocalTensor, labels: Labels, strategy: Strategy) -> str:
+    for dim, label in enumerate(labels):
+        if x.type.sharding[dim] and label not in strategy.factor_axes:
+            return f"{op!r} needs dimension {dim} of `{x.name}` replicated"
+    return f"{op!r} needs `{x.name}` split as its other tensors are"
