@@ -81,11 +81,11 @@ def test_the_numbers_and_the_gradients_are_the_unsharded_ones(form, layout, size
     assert np.isfinite(expected).all()
     for program in (wb.interpret(LowerDistIR()(module)), wb.compile(module)):
         np.testing.assert_allclose(program["main"](*args), expected, rtol=1e-4, atol=1e-5)
-    found, wanted = (
-        jax.grad(lambda *xs, main=wb.compile(each)["main"]: (main(*xs) ** 2).mean(), range(5))(*args)
-        for each in (module, plain)
-    )
-    for ours, theirs in zip(found, wanted, strict=True):
+
+    def gradients(main):
+        return jax.grad(lambda *xs: (main(*xs) ** 2).mean(), range(5))(*args)
+
+    for ours, theirs in zip(*(gradients(wb.compile(each)["main"]) for each in (module, plain)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
@@ -106,8 +106,8 @@ def test_only_tokens_travel_and_each_device_does_its_share(form, tokens):
 def test_every_token_may_choose_one_expert_and_a_stray_choice_fails():
     module = wb.parse("""
 @R.function
-def main(x: R.Tensor((9, 1, 3), "float32"), w: R.Tensor((4, 3, 2), "float32"), chosen: R.Tensor((9,), "int32")):
-    return R.matmul(x, R.take(w, chosen, 0))
+def main(x: R.Tensor((9, 1, 3), "float32"), w: R.Tensor((4, 3, 2), "float32"), ids: R.Tensor((9,), "int32")):
+    return R.matmul(x, R.take(w, ids, 0))
 """)
     module = AnnotateSharding(wb.DeviceMesh((2,), range(2)), {"w": "S[0]"})(module)
     x, w = (np.arange(np.prod(shape), dtype="float32").reshape(shape) for shape in [(9, 1, 3), (4, 3, 2)])

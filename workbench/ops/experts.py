@@ -54,7 +54,7 @@ def _factors(x: TensorArg, w: TensorArg, indices: TensorArg, *, transposed: bool
         ignores_identity=True,
         needs_rule=["experts"],
         disjoint=True,
-        keeps=["experts"],
+        keeps={"experts": 1},
     )
 
 

@@ -45,15 +45,16 @@ class Factors:
     and is split along as many of the factor's mesh axes as divide it. Any further axis needs the rule."""
     disjoint: bool = False
     """Whether each element of a partial sum is zero on all devices but one, so that nothing is rounded."""
-    keeps: Collection[Hashable] = ()
-    """Factors whose share of the work is worth any bytes: if an operand comes split along one, it stays."""
+    keeps: Mapping[Hashable, int] = field(default_factory=dict)
+    """Factors whose share of the work is worth any bytes: if an operand comes split along one, it stays.
+    Of two that compete for a mesh axis, the one with the greater number does."""
 
     def outline(self) -> Hashable:
         """A dictionary key that equal factors share."""
         labels = (tuple(map(tuple, side)) for side in (self.operands, self.results))
-        tables = (tuple(each.items()) for each in (self.sizes, self.major_of))
+        tables = (tuple(each.items()) for each in (self.sizes, self.major_of, self.keeps))
         flags = self.reduction, self.ignores_identity, self.disjoint
-        return *labels, *tables, *flags, frozenset(self.needs_rule), frozenset(self.keeps)
+        return *labels, *tables, *flags, frozenset(self.needs_rule)
 
     def factor_of(self, label: Hashable) -> Hashable:
         """The label itself, unless it is the major part of a factor."""

@@ -97,7 +97,7 @@ class CallPartitioner:
             return None
         factors, types = factors_of(self._original, call, var.struct_info), [x.type for x in tensors]
         (stated,) = sharded_types(var.struct_info)
-        found = factors and on_partial_sums(self.mesh, call, factors, types, stated, self._reduce_dtype)
+        found = factors and on_partial_sums(self.mesh, binding, factors, types, stated, self._reduce_dtype)
         if not found:
             return None
         strategy, result = found

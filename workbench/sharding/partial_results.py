@@ -106,7 +106,7 @@ class PartialResults:
             operands = [
                 found[arg].type if arg in found else own for arg, own in zip(tensors, operands, strict=False)
             ]
-            kept = on_partial_sums(mesh, call, factors, operands, stated[0], None)
+            kept = on_partial_sums(mesh, binding, factors, operands, stated[0], None)
             return kept and PartialSum(var, kept[1], sources)
         strategy = best_strategy(mesh, factors, operands, stated, partition_rule_of(self._module, call))
         local = strategy.results(stated)[position]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.analysis.training import phase_of
 from workbench.ir import Binding, Call, Constant, DeviceMesh, PrimStructInfo, Tuple, Var
 from workbench.ir.dtypes import is_float, widened_dtype
 from workbench.ops import Operator
@@ -47,7 +48,7 @@ def holds_indices(x: ShardedType) -> bool:
 
 def on_partial_sums(
     mesh: DeviceMesh,
-    call: Call,
+    binding: Binding,
     factors: Factors,
     operands: Sequence[ShardedType],
     result: ShardedType,
@@ -57,15 +58,18 @@ def on_partial_sums(
 
     None if the call is not linear in them, or would make more to send.
     """
-    assert isinstance(call.op, Operator)
+    call = binding.value
+    assert isinstance(call, Call) and isinstance(call.op, Operator)
     partial = [x for x in operands if x.partial]
     if not partial or not _is_linear_in(call, operands):
         return None
     first, dtype = partial[0], result.tensor.dtype
     if first.reduction not in ("sum", "avg") or not is_float(first.tensor.dtype or ""):
         return None
-    # A cast that rounds is not linear, and may be there to round.
-    if dtype not in (first.tensor.dtype, widened_dtype(first.tensor.dtype or "")):
+    # A cast that rounds may be there to round. In a backward pass it only gives a gradient its value's dtype.
+    given = first.tensor.dtype or ""
+    only_retypes = widened_dtype(dtype or "") == given and phase_of(binding.origin) == "backward"
+    if dtype not in (given, widened_dtype(given)) and not only_retypes:
         return None
     if any((x.partial, x.reduction) != (first.partial, first.reduction) for x in partial):
         return None

@@ -308,7 +308,7 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         sent += sent_by_rule(strategy) or 0
         dropped = sum(_dropped_axes(*each) for each in reshardings) if query.by_majority else 0
         used = sum(map(len, strategy.factor_axes.values()))
-        kept = sum(axis in strategy.axes(factor) for factor, axis in to_keep)
+        kept = sum(factors.keeps[factor] for factor, axis in to_keep if axis in strategy.axes(factor))
         # Propagation or the search has chosen a rule that the operands fit, and has resharded them for it.
         fits = strategy.needs_rule and all(x.sharding == target for x, target in reshardings[:count])
         return (

@@ -18,7 +18,7 @@ Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(
 BATCH, SEQUENCE, HEAD, FEATURE = range(4)
 KV_HEADS = ("key_heads", "value_heads")
 """The labels of heads that each serve a run of query heads."""
-_SHARED_WORK = ("rows", "heads")
+_SHARED_WORK = {"rows": 1, "heads": 1}
 """By bytes alone it can be cheaper to gather everything, and to let each device compute all the scores."""
 
 
@@ -86,7 +86,7 @@ def attention_factors(
         needs_rule=["keys"] if causal_mask is None else ["rows", "keys"],
         major_of={label: "heads" for label in KV_HEADS if label in sizes},
         # Only a cache that is longer than the queries is worth moving them for.
-        keeps=_SHARED_WORK if at_most(key.of_rank(4)[SEQUENCE], queries) else (),
+        keeps=_SHARED_WORK if at_most(key.of_rank(4)[SEQUENCE], queries) else {},
     )
     return without_factors(factors, unsplit)
 
