@@ -12,7 +12,6 @@ the backward pass. So a rule mentions as few as it can, and takes sizes from str
 formula of narrow floats in float32 and rounds once, but it is the narrow tensors that are kept.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
@@ -37,7 +36,7 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ir.dtypes import BITS, is_float, numpy_dtype, widened_dtype
-from workbench.ir.expr import emitter, written
+from workbench.ir.expr import written
 from workbench.ir.struct_info import as_dims
 from workbench.ops.rules import with_size
 from workbench.ops.te.nests import provably_equal
@@ -333,43 +332,6 @@ def reshaping_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients
 def self_adjoint(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     """The rule of an operator whose gradient is the same call, as a flip's is, or a mask's."""
     return of_first(call, written(replace(call, args=(result_grad, *call.args[1:]))))
-
-
-def gradient_through(formula: Callable[[Call], Expr]) -> GradientRule:
-    """The rule of an operator that equals a formula in other operators: the chain rule, over that formula."""
-
-    def rule(call: Call, result: Expr, result_grad: Expr) -> Gradients:
-        token = emitter.set(None)  # an open frame would hide the formula's steps behind variables
-        try:
-            return _pulled_back(formula(call), result_grad, call.args)
-        finally:
-            emitter.reset(token)
-
-    return rule
-
-
-def _pulled_back(value: Expr, grad: Expr, operands: Sequence[Expr]) -> Gradients:
-    """The gradients of `operands` in nested calls, whose tuples must all be written out."""
-    steps: dict[Expr, bool] = dict.fromkeys(operands, True)
-
-    def depends_on_operands(step: Expr) -> bool:
-        if step not in steps:
-            parts = step.args if isinstance(step, Call) else step.fields if isinstance(step, Tuple) else ()
-            steps[step] = any([*map(depends_on_operands, parts)])
-        return steps[step]
-
-    depends_on_operands(value)
-    terms: dict[Expr, Gradients] = defaultdict(list, {value: [grad]})
-    for step in filter(steps.get, reversed(steps)):
-        if step in operands or (total := total_of(terms[step])) is None:
-            continue
-        if isinstance(step, Call):
-            for arg, term in zip(step.args, step.op.gradient(step, step, total), strict=True):  # type: ignore[union-attr]
-                terms[arg].append(term)
-        elif isinstance(step, Tuple):
-            for part, term in zip(step.fields, fields_of(total), strict=True):
-                terms[part].append(term)
-    return [total_of(terms.pop(operand, ())) for operand in operands]  # once, for one that is given twice
 
 
 def of_first(call: Call, *gradients: Expr | None) -> Gradients:

@@ -10,10 +10,11 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import is_integer, numpy_dtype
 from workbench.ops.backend import Backend
+from workbench.ops.chain_rule import gradient_through
 from workbench.ops.declaration import operator
 from workbench.ops.domains import ALL_BITS, Domain
 from workbench.ops.flops import elementwise
-from workbench.ops.gradients import R, cast, dims_of, gradient_through, rank_of
+from workbench.ops.gradients import R, cast, dims_of, rank_of
 from workbench.ops.nn.channels import per_channel_factors, spanning, spread
 from workbench.ops.numerics import holds_floats, limits, saturated
 from workbench.ops.operands import TensorArg, tensor

@@ -1,9 +1,8 @@
 """Operators that copy a tensor with new values at positions given by other tensors."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from functools import reduce
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, TypeAlias
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo
@@ -17,23 +16,10 @@ from workbench.ops.gradients import (
     R,
     broadcast_like,
     cast,
-    cast_like,
-    dims_of,
-    dtype_of,
-    expanded,
     fields_of,
-    inverse_order,
-    masked,
-    numbered,
-    permuted,
-    product_of_others,
     rank_of,
     scalar,
-    shape_of,
-    size_as_scalar,
     sum_like,
-    widen,
-    zeros_of,
 )
 from workbench.ops.indexing import (
     check_element_indices,
@@ -62,7 +48,7 @@ from workbench.ops.rules import (
     require_same_size,
     with_size,
 )
-from workbench.ops.te.nests import without
+from workbench.ops.scatter_gradients import Places, halvings
 from workbench.symbolic import Dim, minimum, product, same_size
 
 _REDUCTIONS = ("update", "add", "mul", "min", "max")
@@ -356,76 +342,18 @@ def _destinations(size: Dim, combines: bool) -> Domain:
     return Domain.indices(size) if combines else Domain.indices(size, "distinct")
 
 
-@dataclass(frozen=True, slots=True)
-class _Places:
-    """Where one call writes, for its gradient: how to read there, and how to write there."""
-
-    gather: Callable[[Expr], Expr]
-    scatter: Callable[[Expr, Expr, str], Expr]
-    slice_rank: int = 0
-    """How many of the last axes each update covers whole."""
-
-    @classmethod
-    def at_coordinates(cls, data: Expr, indices: Expr) -> Self:
-        indices = cast(indices, "int64")
-        return cls(
-            lambda x: R.gather_nd(x, indices),
-            lambda x, updates, reduction: scatter_nd(x, indices, updates, reduction),
-            rank_of(data) - int(dims_of(indices)[-1]),
-        )
-
-    def gradients(self, reduction: str, data: Expr, updates: Expr, result: Expr, grad: Expr) -> list[Expr]:
-        """Those of the data and of the updates."""
-        match reduction:
-            case "add":
-                return [grad, self.gather(grad)]
-            case "update":
-                of_updates = masked(self._prevails(data, updates), self.gather(grad))
-                return [self.scatter(grad, zeros_of(updates), "update"), of_updates]
-            case "mul":
-                return [self.scatter(grad, updates, "mul"), self._of_factors(data, updates, grad)]
-        stays, wins = R.equal(data, result), R.equal(updates, self.gather(result))
-        share = widen(grad) / self.scatter(widen(cast_like(stays, grad)), widen(cast_like(wins, grad)), "add")
-        return [cast_like(masked(*pair), grad) for pair in ((stays, share), (wins, self.gather(share)))]
-
-    def _prevails(self, data: Expr, updates: Expr) -> Expr:
-        """Of several updates of one place, the one that is left. Writing their numbers shows which."""
-        places, picks = (dims_of(x)[: rank_of(x) - self.slice_rank] for x in (data, updates))
-        numbers = numbered(picks)
-        left = self.gather(self.scatter(R.zeros(places, "int64"), numbers, "update"))
-        return expanded(R.equal(left, numbers), range(-self.slice_rank, 0))
-
-    def _of_factors(self, data: Expr, updates: Expr, grad: Expr) -> Expr:
-        def combined(values: Expr, name: str) -> Expr:
-            start, reduction = (R.zeros, "add") if name == "sum" else (R.ones, "mul")
-            return self.gather(self.scatter(start(shape_of(data), dtype_of(values)), values, reduction))
-
-        return cast_like(
-            self.gather(widen(data) * widen(grad)) * product_of_others(widen(updates), combined), grad
-        )
-
-
-def _halvings(data: Expr, indices: Expr, axis: int, like: Expr) -> Expr:
-    """How often a "mean" halves each update: once for itself, and once for each later one of its place."""
-    order = [*without(range(rank_of(data)), [axis]), axis]
-    places = permuted(cast(indices, "int64"), order)
-    places = R.floor_mod(places, size_as_scalar(dims_of(data)[axis], places))
-    same = cast_like(R.equal(R.expand_dims(places, -1), R.expand_dims(places, -2)), like)
-    return permuted(R.sum(R.triu(same), -1), inverse_order(order))
-
-
 @scatter_elements.differentiated_by
 def _elements_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     (data, indices, updates), reduction = call.args, call.attrs.reduction
     axis = call.attrs.axis % rank_of(data)
-    places = _Places(
+    places = Places(
         lambda x: R.gather_elements(x, indices, axis),
         lambda x, values, combination: scatter_elements(x, indices, values, axis, combination),
     )
     if reduction == "mean":
         half = scalar(0.5, result_grad)
         of_data = places.scatter(result_grad, broadcast_like(half, updates), "mul")
-        of_updates = places.gather(result_grad) * half ** _halvings(data, indices, axis, half)
+        of_updates = places.gather(result_grad) * half ** halvings(data, indices, axis, half)
     else:
         of_data, of_updates = places.gradients(reduction, data, updates, result, result_grad)
     return [of_data, None, of_updates]
@@ -434,7 +362,7 @@ def _elements_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients
 @scatter_nd.differentiated_by
 def _nd_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     data, indices, updates = call.args
-    places = _Places.at_coordinates(data, indices)
+    places = Places.at_coordinates(data, indices)
     of_data, of_updates = places.gradients(call.attrs.reduction, data, updates, result, result_grad)
     return [of_data, None, of_updates]
 
@@ -443,7 +371,7 @@ def _nd_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
 def _index_put_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     data, indices, values = call.args
     read = R.index_tensor(result_grad, indices)
-    places = _Places.at_coordinates(data, stacked_coordinates(fields_of(indices), read))
+    places = Places.at_coordinates(data, stacked_coordinates(fields_of(indices), read))
     reduction = "add" if call.attrs.accumulate else "update"
     of_data, of_values = places.gradients(reduction, data, broadcast_like(values, read), result, result_grad)
     return [of_data, None, sum_like(of_values, values)]

@@ -15,6 +15,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, Call, Constant, Expr, StructInfo
 from workbench.ops.backend import Backend
+from workbench.ops.chain_rule import gradient_through
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.gradients import (
@@ -23,7 +24,6 @@ from workbench.ops.gradients import (
     cast_like,
     dims_of,
     dtype_of,
-    gradient_through,
     masked,
     rank_of,
     reshaped,

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Constant, Expr, StructInfo, Tuple, TupleStructInfo
 from workbench.ops.backend import Backend
+from workbench.ops.chain_rule import gradient_through
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import SOFTMAX_FLOPS
@@ -15,7 +16,6 @@ from workbench.ops.gradients import (
     cast_like,
     dims_of,
     dtype_of,
-    gradient_through,
     masked,
     positions_along,
     reshaped,
