@@ -17,31 +17,39 @@ _LISTED_NAMES = 8
 
 
 def donated_parameters(functions: Mapping[str, Function], donate: Donate) -> dict[str, tuple[Var, ...]]:
-    """By function. Each pattern must match a parameter of one of them that holds a tensor."""
-    if donate is not None:
-        return _matching(functions, donate, "`donate`")
-    return {
-        name: _matching({name: function}, function.attrs.get(DONATE, ()), f'the attribute "{DONATE}"')[name]
-        for name, function in functions.items()
-    }
+    """By function. Each pattern of the caller's must match a parameter that holds a tensor.
 
-
-def _matching(functions: Mapping[str, Function], donate: object, source: str) -> dict[str, tuple[Var, ...]]:
-    texts = [donate] if isinstance(donate, str) else donate
-    if not isinstance(texts, Collection) or not all(isinstance(text, str) for text in texts):
-        raise WorkbenchError(f'{source} lists parameters by name, as in ["k0", "v*"]; not {donate!r}')
-    params = {
-        name: [param for param in function.params if any(map(tensor_of, leaves(param.struct_info)))]
-        for name, function in functions.items()
-    }
+    Those of an attribute need not, because a pass may have bound the parameter.
+    """
+    params = {name: list(filter(_holds_tensor, function.params)) for name, function in functions.items()}
     names = dict.fromkeys(param.name for each in params.values() for param in each)
-    chosen = set[str]()
-    for text in texts:
-        if not (found := [text] if text in names else list(filter(NamePattern(text).matches, names))):
+    for text in [] if donate is None else _patterns(donate, "`donate`"):
+        if not _matching(text, names):
             listed = ", ".join(list(names)[:_LISTED_NAMES]) + ", ..." * (len(names) > _LISTED_NAMES)
             raise WorkbenchError(
-                f"{source} has {text!r}, which matches no tensor parameter of "
+                f"`donate` has {text!r}, which matches no tensor parameter of "
                 f"{' or '.join(f'`{name}`' for name in functions)}. There are: {listed or 'none'}"
             )
-        chosen.update(found)
-    return {name: tuple(param for param in each if param.name in chosen) for name, each in params.items()}
+
+    def of(name: str) -> tuple[Var, ...]:
+        given = functions[name].attrs.get(DONATE, ()) if donate is None else donate
+        texts = _patterns(given, f'the attribute "{DONATE}" of `{name}`')
+        chosen = {found for text in texts for found in _matching(text, names)}
+        return tuple(param for param in params[name] if param.name in chosen)
+
+    return {name: of(name) for name in functions}
+
+
+def _holds_tensor(param: Var) -> bool:
+    return any(map(tensor_of, leaves(param.struct_info)))
+
+
+def _patterns(given: object, source: str) -> Collection[str]:
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, Collection) or not all(isinstance(text, str) for text in texts):
+        raise WorkbenchError(f'{source} lists parameters by name, as in ["k0", "v*"]; not {given!r}')
+    return texts
+
+
+def _matching(text: str, names: Collection[str]) -> list[str]:
+    return [text] if text in names else list(filter(NamePattern(text).matches, names))

@@ -6,12 +6,14 @@ stacking, control_flow                   Loops: their outputs on the host, and t
 program, compiled                        What `wb.interpret` and `wb.compile` return.
 partition, driver, single_program        Cutting a function into XLA programs, and running them from the host.
 tracer, shard_map, jax_transforms        Tracing a segment, an SPMD function, or a call under `jit` or `grad`.
+donation, in_place                       Donated arrays: who still needs them, and overwriting them in XLA.
 jitted, structure, code_space            The cache of compiled programs: its lookup, its key and its eviction.
 devices, transfers, sources, weights     JAX devices, resharding between calls, and loading arrays by shard.
 """
 
 from typing import TYPE_CHECKING
 
+from workbench.analysis.donation import Donate
 from workbench.analysis.missing_data import require_data
 from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, as_module
@@ -26,7 +28,12 @@ __all__ = ["Shape", "compile", "get_global_func", "interpret", "set_cpu_devices"
 
 
 def compile(
-    mod: IRModule, *, platform: str | None = None, results: str = "numpy", precision: str | None = None
+    mod: IRModule,
+    *,
+    platform: str | None = None,
+    results: str = "numpy",
+    precision: str | None = None,
+    donate: Donate = None,
 ) -> "CompiledModule":
     """Run a module on JAX. Each function is compiled when it is first called with a new set of shapes.
 
@@ -35,6 +42,8 @@ def compile(
     devices. A `precision` of "high" or "default" lets an accelerator round the inputs of matrix products.
     Without one it is "highest", unless you have set JAX's `jax_default_matmul_precision`.
     A sharded module runs as the per-device program that `LowerDistIR` gives, and that `wb.plan` describes.
+    `donate` names the parameters whose arrays a call may overwrite, such as `["k*", "v*"]` for a cache. A JAX
+    array is gone after that call, and a NumPy array is left as it was.
     """
     from workbench.runtime.compiled import CompiledModule
 
@@ -47,7 +56,7 @@ def compile(
             raise WorkbenchError(f"`{option}` is one of {', '.join(choices)}; not {given!r}")
     module = as_module(mod)
     require_data(module)
-    return CompiledModule(module, platform, results, precision)
+    return CompiledModule(module, platform, results, precision, donate)
 
 
 def set_cpu_devices(count: int) -> None:

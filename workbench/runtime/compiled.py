@@ -1,6 +1,6 @@
 """What `wb.compile` returns: a module's functions, compiled by JAX on demand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from workbench.analysis import reachable, typed_values
+from workbench.analysis.donation import Donate, donated_parameters
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import Function, IRModule, StructInfo, TupleStructInfo, Var, leaves, tensor_of
 from workbench.ir.arrays import aligned_copy
@@ -16,6 +17,7 @@ from workbench.ir.foreign import native
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
 from workbench.runtime import settings
+from workbench.runtime.donation import call_donating
 from workbench.runtime.driver import Driver
 from workbench.runtime.jax_transforms import (
     InlineTracer,
@@ -27,7 +29,7 @@ from workbench.runtime.jax_transforms import (
 from workbench.runtime.kernels.compiled import CompiledKernel
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
-from workbench.runtime.program import Program, Runnable
+from workbench.runtime.program import Program, Runnable, require_alive
 from workbench.runtime.single_program import SingleProgram
 from workbench.runtime.sources import LazyTensor, as_lazy
 from workbench.runtime.tracer import opaque_to_folding, with_declared_shardings
@@ -46,10 +48,21 @@ class CompiledFunction(Runnable):
     """
 
     def __init__(
-        self, drivers: "_Drivers", name: str, entry: str, results: str, precision: str | None
+        self,
+        drivers: "_Drivers",
+        name: str,
+        entry: str,
+        results: str,
+        precision: str | None,
+        donated: Collection[str],
     ) -> None:
         super().__init__(drivers.current, name, entry)
         self._drivers, self._results, self._chosen_precision = drivers, results, precision
+        self._donated = (
+            frozenset(at for at, x in enumerate(self._function.params) if x.name in donated)
+            if donated
+            else frozenset()
+        )
         self._single_programs: dict[Driver, SingleProgram | None] = {}
 
     @property
@@ -111,10 +124,20 @@ class CompiledFunction(Runnable):
         return self._single_programs[driver]
 
     def _run(self, args: tuple[Any, ...]) -> Any:
+        if not self._donated or len(args) != len(self._function.params) or _has_tracers(args):
+            return self._run_on_devices(args)
+        self._require_alive(args)
+        return call_donating(self._run_on_devices, self._function.params, self._donated, args)
+
+    def _run_on_devices(self, args: tuple[Any, ...]) -> Any:
         program = self._single_programs.get(self._driver) if settings.allows_direct_calls() else None
         try:
             result = program.call_cached(args, self._precision) if program else None
-        except jax.errors.JaxRuntimeError as error:
+        except WorkbenchError as error:
+            raise self._drivers.in_users_names(error) from error.__cause__
+        except (RuntimeError, ValueError) as error:
+            if not self._donated:  # otherwise they were checked, and this call may have deleted them
+                self._require_alive(args)
             raise self._explained(error) from None
         if result is None:
             return self._run_checked(args)
@@ -126,12 +149,13 @@ class CompiledFunction(Runnable):
             return self._as_result(result)
 
     def _run_checked(self, args: tuple[Any, ...]) -> Any:
+        self._require_alive(args)
         try:
-            if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+            if _has_tracers(args):
                 return self._run_in_users_trace(args)
             with self._settings():
                 if program := self._single_program:
-                    result = self._as_result(program(self._matched(args)))
+                    result = self._as_result(program(self._matched(args), self._donated))
                 else:
                     result = self._as_result(self._driver.function(self._closure.name)(*args))
         except WorkbenchError as error:
@@ -203,8 +227,13 @@ class CompiledFunction(Runnable):
         return f"<function {self.name}, on JAX ({self.platform})>"
 
 
+def _has_tracers(args: Sequence[Any]) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args))
+
+
 def _checked_argument(struct_info: StructInfo, value: Any, name: str) -> Any:
     """Checks one argument alone. A size that depends on other arguments is checked at the call."""
+    require_alive(value, name)
     own = restrict(struct_info, set(defined_symbols(struct_info)))
     return matched(own, as_lazy(struct_info, value, name), name, {})
 
@@ -254,7 +283,13 @@ class _Drivers:
 class CompiledModule(Program[CompiledFunction | CompiledKernel]):
     """The functions of a module on JAX, by name: `wb.compile(mod)["main"](x)`."""
 
-    def __init__(self, given: IRModule, platform: str | None, results: str, precision: str | None) -> None:
+    def __init__(
+        self, given: IRModule, platform: str | None, results: str, precision: str | None, donate: Donate
+    ) -> None:
+        public = {
+            name: x for name, x in given.relax_functions().items() if not x.is_private or name == "main"
+        }
+        donated = donated_parameters(public, donate)
         module = propagate(given, only_annotated=True)
         runnable, entries = with_workers(per_device(module))
         drivers = _Drivers(given, runnable, platform)
@@ -262,7 +297,8 @@ class CompiledModule(Program[CompiledFunction | CompiledKernel]):
         def function(name: str) -> CompiledFunction | CompiledKernel:
             if isinstance(module[name], PrimFunc):
                 return CompiledKernel(drivers.current.kernel(name), drivers.current.devices, precision)
-            return CompiledFunction(drivers, name, entries[name], results, precision)
+            names = [param.name for param in donated.get(name, ())]
+            return CompiledFunction(drivers, name, entries[name], results, precision, names)
 
         super().__init__(module, {name: function(name) for name in module})
         self.platform = drivers.current.devices.platform

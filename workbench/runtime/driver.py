@@ -22,6 +22,7 @@ from workbench.ir import (
     IRModule,
     SeqExpr,
     StructInfo,
+    TupleStructInfo,
     Var,
 )
 from workbench.ir.relations import defined_symbols
@@ -29,6 +30,7 @@ from workbench.ops.storage import StorageView
 from workbench.progress import tracked
 from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.runtime.devices import Devices, uneven_dims
+from workbench.runtime.donation import LastUses, Ownership, last_uses, ownership
 from workbench.runtime.jitted import Jitted
 from workbench.runtime.machine import Batch, Closure, Task, complete
 from workbench.runtime.memory import Killed
@@ -37,7 +39,7 @@ from workbench.runtime.partition import Partitioner, Segment, devices_in
 from workbench.runtime.stacking import StackingMachine
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import computed_on_devices, fetched, moved
-from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed
+from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed, tensors_in
 from workbench.symbolic import Symbol
 
 LONGEST_INLINED = 32
@@ -56,6 +58,7 @@ class Driver(StackingMachine):
         self.partitioner = Partitioner(module, specs, LONGEST_INLINED)
         self._copies: dict[int, dict[Sharding, Any]] = {}
         """The device copies of each constant, by the `id` of its data, which the module keeps alive."""
+        self._holdings: dict[SeqExpr, tuple[list[Var], list[LastUses]]] = {}
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
         live, steps = Liveness(scope.bindings, scope.body), list[Binding | Batch]()
@@ -67,6 +70,42 @@ class Driver(StackingMachine):
             else:
                 steps.append(CompiledSegment(self, step, live))
         return steps
+
+    @property
+    def ownership(self) -> Ownership | None:
+        """Of the call that is running. Tensors in storages are not followed."""
+        return None if self.tracks_writes else ownership.get()
+
+    def scope(self, scope: SeqExpr, env: Environment) -> Task:
+        owned = self.ownership
+        return self._scope_holding(owned, scope, env) if owned else super().scope(scope, env)
+
+    def _scope_holding(self, owned: Ownership, scope: SeqExpr, env: Environment) -> Task:
+        """Runs a scope, and lets go of each variable just before the step that may overwrite its arrays."""
+        if scope not in self._holdings:
+            free = [use for use in dict.fromkeys(uses(scope)) if isinstance(use, Var)]
+            self._holdings[scope] = (
+                free,
+                last_uses(self.module, scope, [step for step, _ in self._schedule(scope)]),
+            )
+        free, endings = self._holdings[scope]
+        held = {var: owned.hold(env[var]) for var in free if var in env}
+        for (step, last_used), (given, captured, borrowed) in zip(
+            self._schedule(scope), endings, strict=True
+        ):
+            owned.release(key for var in given for key in held.pop(var, ()))
+            owned.disown(tuple(env[var] for var in captured if var in env))
+            if isinstance(step, Binding):
+                yield from self.execute(step, env)
+            else:
+                step.run(env)
+            for var in last_used:
+                env.pop(var, None)
+            made = [step] if isinstance(step, Binding) else step.bindings
+            held.update({each.var: owned.hold(env[each.var]) for each in made if each.var in env})
+            owned.release(key for var in borrowed for key in held.pop(var, ()))
+        owned.release(key for keys in held.values() for key in keys)
+        return self.value(scope.body, env)
 
     def constant(self, constant: Constant) -> Any:
         self._copies.setdefault(id(constant.data), {})
@@ -148,7 +187,9 @@ class CompiledSegment:
     def _jitted(self) -> Jitted:
         parts = tuple(self._inputs), tuple(self.bindings), tuple(self._outputs)
         title = f"Compiling up to {self.bindings[-1].var.name}"
-        return Jitted(self._driver, title, self._segment, parts, self._trace)
+        types = (name.struct_info if isinstance(name, Var) else OBJECT for name in self._outputs)
+        result_type = TupleStructInfo([TupleStructInfo(types), OBJECT])
+        return Jitted(self._driver, title, self._segment, parts, self._trace, result_type)
 
     def run(self, env: Environment) -> None:
         driver, device, heap = self._driver, self._segment.device, Heap()
@@ -161,7 +202,13 @@ class CompiledSegment:
             if name in env
         }
         memory = heap.save(move=lambda array: driver.put(OBJECT, array, device))
-        outputs, memory = self._jitted((inputs, memory))
+        owned = driver.ownership
+        arrays = tensors_in(tuple(env[name] for name in self._inputs if name in env)) if owned else []
+        donated = owned.spare(arrays) if owned else frozenset()
+        outputs, memory = self._jitted((inputs, memory), donated)
+        if owned and donated:  # what takes the place of a donated array may be overwritten in its turn
+            kinds = {(arrays[at].shape, arrays[at].dtype) for at in donated}
+            owned.adopt(x for x in tensors_in(outputs) if (x.shape, x.dtype) in kinds)
         # The host reads storages without asking the other processes.
         heap.load(jax.tree.map(fetched, memory))
         env.update(zip(self._outputs, heap.unpack(outputs), strict=True))

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir import DeviceMesh
+from workbench.ir import DeviceMesh, StructInfo
 from workbench.progress import Progress
 from workbench.runtime import settings
 from workbench.runtime.code_space import ProgramCache, make_room
 from workbench.runtime.executable import Executable
+from workbench.runtime.in_place import InPlaceExecutable, InPlaceProgram, result_shardings
 from workbench.runtime.partition import Segment
 from workbench.runtime.structure import Structure
 from workbench.runtime.tracer import Tracer
@@ -46,8 +47,10 @@ class Jitted:
         segment: Segment,
         parts: Iterable[Any],
         trace: Callable[[Tracer, Any], Any],
+        result_type: StructInfo,
     ) -> None:
         """`trace` takes a tracer and packed values. It must depend on no IR but `parts` and their callees."""
+        self._result_type = result_type
         self._driver, self._title, self._trace_parts = driver, title, trace
         self._device, self._weight = segment.device, max(segment.length, LEAST_OPERATORS)
         self._sharding = driver.devices.sharding(self._device)
@@ -59,9 +62,10 @@ class Jitted:
     def _device_constants(self) -> list[Any]:
         return [self._driver.device_constant(constant, self._device) for constant in self._constants]
 
-    def __call__(self, args: Any) -> Any:
+    def __call__(self, args: Any, donated: frozenset[int] = frozenset()) -> Any:
+        """The leaves of `args` at the `donated` positions may be overwritten."""
         if self._sharding.addressable_devices:
-            results, checks = self.executable(args)(args, self._device_constants)
+            results, checks = self.executable(args, donated)(args, self._device_constants)
         else:
             # The mesh is on other processes. Tracing still gives the shapes, and the errors that they meet.
             shapes = jax.eval_shape(self._trace, args, self._device_constants)
@@ -70,41 +74,52 @@ class Jitted:
             self._raise_failed_check(args, int(held.argmin()))
         return results
 
-    def run_again(self, executable: Executable, args: Any) -> Any:
-        """Runs an executable that `executable(args)` gave earlier. Returns None if a check fails."""
+    def run_again(self, executable: Executable, args: Any, precision: str) -> Any:
+        """Runs an executable that `executable(args)` gave earlier. This needs no `settings.running`."""
         results, checks = executable(args, self._device_constants)
-        return results if checks is None or np.asarray(checks).all() else None
+        if checks is not None and not (held := np.asarray(checks)).all():
+            with settings.running(precision):
+                self._raise_failed_check(args, int(held.argmin()))
+        return results
 
-    def executable(self, args: Any) -> Executable:
+    def executable(self, args: Any, donated: frozenset[int]) -> Executable:
         arrays, tree = jax.tree.flatten(args)
         types = ((array.shape, array.dtype, array.sharding) for array in arrays)
-        signature = tree, settings.matmul_precision(), *types
+        signature = tree, settings.matmul_precision(), donated, *types
         if (executable := self._own.get(signature)) is None:
             with Progress(self._title) as progress:
-                executable = self._shared_or_new(signature, args, progress)
+                executable = self._shared_or_new(signature, args, donated, progress)
                 progress.step = "in XLA"
                 executable.wait()
             self._own.add(signature, executable)
         return executable
 
-    def _shared_or_new(self, signature: Hashable, args: Any, progress: Progress) -> Executable:
+    def _shared_or_new(
+        self, signature: Hashable, args: Any, donated: frozenset[int], progress: Progress
+    ) -> Executable:
         key = self._key, signature, self._sharding, self._driver.devices.platform, self._driver.tracks_writes
         if (executable := shared.get(key)) is None or executable.has_failed:
             make_room()
-            executable = self._new(args, progress)
+            executable = self._new(args, donated, progress)
             shared.add(key, executable, self._weight)
         return executable
 
-    def _new(self, args: Any, progress: Progress) -> Executable:
+    def _new(self, args: Any, donated: frozenset[int], progress: Progress) -> Executable:
         # JAX keeps what it learns for as long as the function lives, so each program gets one of its own.
         def segment(args: Any, constants: list[Any]) -> Any:
             return self._trace(args, constants)
 
         with self._driver.devices.computing_on(self._device):
             progress.step = "tracing"
-            traced = jax.jit(segment).trace(*jax.tree.map(_abstract, (args, self._device_constants)))
+            abstract = jax.tree.map(_abstract, (args, self._device_constants))
+            is_multi_device = isinstance(self._device, DeviceMesh)
+            if donated:
+                shardings = partial(result_shardings, self._driver.devices, self._device, self._result_type)
+                program = InPlaceProgram(self._trace_with_each_check, abstract, donated, shardings)
+                return InPlaceExecutable(program, is_multi_device=is_multi_device)
+            traced = jax.jit(segment).trace(*abstract)
             progress.step = "lowering to StableHLO"
-            return Executable(traced.lower(), is_multi_device=isinstance(self._device, DeviceMesh))
+            return Executable(traced.lower(), is_multi_device=is_multi_device)
 
     def _tracer(self, constants: list[Any]) -> Tracer:
         arrays = dict(zip(self._constants, constants, strict=True))
@@ -112,10 +127,13 @@ class Jitted:
 
     def _trace(self, args: Any, constants: list[Any]) -> tuple[Any, Any]:
         """The results, and whether each check held."""
+        results, checks = self._trace_with_each_check(args, constants)
+        return results, jnp.stack(checks) if checks else None
+
+    def _trace_with_each_check(self, args: Any, constants: list[Any]) -> tuple[Any, list[Any]]:
         tracer = self._tracer(constants)
         results = self._trace_parts(tracer, args)
-        checks = [holds for holds, _ in tracer.xp.requirements]
-        return results, jnp.stack(checks) if checks else None
+        return results, [holds for holds, _ in tracer.xp.requirements]
 
     def _raise_failed_check(self, args: Any, position: int) -> NoReturn:
         def trace_to_error(args: Any, constants: list[Any]) -> None:

@@ -1,5 +1,6 @@
 """What `wb.interpret` returns: a module's functions as Python callables."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -31,7 +32,12 @@ class Runnable:
         except MemoryError as error:
             raise WorkbenchError(f"`{self.name}` ran out of memory. {error}".rstrip()) from None
 
+    def _require_alive(self, args: tuple[Any, ...]) -> None:
+        for param, value in zip(getattr(self._closure.function, "params", ()), args, strict=False):
+            require_alive(value, param.name)
+
     def _run(self, args: tuple[Any, ...]) -> Any:
+        self._require_alive(args)
         # A copy, so that no result is the user's own input or one of the module's constants.
         return map_tensors(self._closure(*args), np.array)
 
@@ -43,6 +49,17 @@ class Runnable:
 
     def __repr__(self) -> str:
         return f"<function {self.name}, on NumPy>"
+
+
+def require_alive(value: Any, name: str) -> None:
+    if (jax := sys.modules.get("jax")) is None:
+        return
+    for leaf in jax.tree.leaves(value):
+        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and leaf.is_deleted():
+            raise WorkbenchError(
+                f"the array for `{name}` was donated to an earlier call, or deleted. "
+                "Pass the array that that call returned in its place."
+            )
 
 
 RunnableT = TypeVar("RunnableT", bound=Callable[..., Any])

@@ -6,6 +6,7 @@ and devices, and the values of the scalars. So a call with a known signature goe
 
 from collections.abc import Hashable
 from functools import partial
+from itertools import compress, count
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -28,9 +29,8 @@ class SingleProgram:
     def __init__(self, driver: Driver, name: str, function: Function, segment: Segment) -> None:
         self._driver, self._device = driver, segment.device
         self._params = TupleStructInfo(param.struct_info for param in function.params)
-        self._jitted = Jitted(
-            driver, f"Compiling {name}", segment, [GlobalVar(name)], partial(_traced_call, name)
-        )
+        parts, trace = [GlobalVar(name)], partial(_traced_call, name)
+        self._jitted = Jitted(driver, f"Compiling {name}", segment, parts, trace, function.ret_struct_info)
         self._executables: WeakValueDictionary[Hashable, Executable] = WeakValueDictionary()
         """By signature. It is weak, so that a program is freed when the caches evict it."""
 
@@ -45,23 +45,29 @@ class SingleProgram:
                 return None
         return cls(driver, name, function, segment)
 
-    def __call__(self, args: tuple[Any, ...]) -> Any:
-        """The slow path, under `settings.running`. `args` have been checked against the signature."""
+    def __call__(self, args: tuple[Any, ...], donated: frozenset[int]) -> Any:
+        """The slow path, under `settings.running`. `args` have been checked against the signature.
+
+        `donated` has the positions of the parameters that may be overwritten, and is the same at every call.
+        """
         moved = pack(self._driver.put(self._params, args, self._device))
-        results = self._jitted(moved)
+        is_donated = (at in donated for at, arg in enumerate(moved) for _ in jax.tree.leaves(arg))
+        given = frozenset(compress(count(), is_donated))
+        results = self._jitted(moved, given)
         pairs = zip(jax.tree.leaves(pack(args)), jax.tree.leaves(moved), strict=True)
         # An executable takes NumPy arrays to its devices by itself, but no others.
         if jax.process_count() == 1 and all(old is new or type(old) is np.ndarray for old, new in pairs):
             if len(self._executables) == OWN_PROGRAMS:
                 self._executables.clear()
-            self._executables[_signature(args), settings.matmul_precision()] = self._jitted.executable(moved)
+            executable = self._jitted.executable(moved, given)
+            self._executables[_signature(args), settings.matmul_precision()] = executable
         return unpack(results)
 
     def call_cached(self, args: tuple[Any, ...], precision: str) -> Any:
-        """The fast path. Returns None if the signature is new, or if a run-time check fails."""
+        """The fast path. Returns None if the signature is new."""
         if (executable := self._executables.get((_signature(args), precision))) is None:
             return None
-        return unpack(self._jitted.run_again(executable, pack(args)))
+        return unpack(self._jitted.run_again(executable, pack(args), precision))
 
 
 def _traced_call(name: str, tracer: Tracer, args: Any) -> Any:

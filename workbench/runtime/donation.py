@@ -1,0 +1,160 @@
+"""The arrays that a caller gives up: making them safe to overwrite, and knowing when nothing needs them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import jax
+import numpy as np
+
+from workbench.analysis import uses
+from workbench.analysis.liveness import Liveness
+from workbench.errors import WorkbenchError
+from workbench.ir import Binding, Call, Function, GlobalVar, IRModule, SeqExpr, Var
+from workbench.ops.microbatches import call_microbatched
+from workbench.runtime.machine import Batch
+from workbench.runtime.values import tensors_in
+
+_LISTED_NAMES = 4
+
+
+class Ownership:
+    """The arrays that a call may overwrite, and how many variables that are still needed hold each."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        self._owned: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._holders: Counter[int] = Counter()
+        self.adopt(arrays)
+
+    def adopt(self, arrays: Iterable[Any]) -> None:
+        self._owned.update({id(array): array for array in arrays})
+
+    def disown(self, value: Any) -> None:
+        for array in tensors_in(value):
+            self._owned.pop(id(array), None)
+
+    def hold(self, value: Any) -> list[int]:
+        """Returns what to give to `release`."""
+        held = [id(array) for array in tensors_in(value) if id(array) in self._owned]
+        self._holders.update(held)
+        return held
+
+    def release(self, held: Iterable[int]) -> None:
+        self._holders.subtract(held)
+
+    def spare(self, arguments: Sequence[Any]) -> frozenset[int]:
+        """The positions of those arguments of a program that nothing else needs, not even the program."""
+        counts = Counter(map(id, arguments))
+        free = {key for key, count in counts.items() if count == 1 and not self._holders[key]}
+        return frozenset(at for at, x in enumerate(arguments) if id(x) in free and id(x) in self._owned)
+
+
+class LastUses(NamedTuple):
+    """What one step of a scope does to the variables that may hold donated arrays."""
+
+    given: list[Var]
+    """It is their last use, and it may overwrite their arrays."""
+    captured: list[Var]
+    """It may keep their arrays where no variable shows it, as a closure does."""
+    borrowed: list[Var]
+    """It is their last use, but it needs their arrays to its end."""
+
+
+def last_uses(module: IRModule, scope: SeqExpr, steps: Iterable[Binding | Batch]) -> list[LastUses]:
+    liveness, found = Liveness(scope.bindings, scope.body), []
+    for step in steps:
+        bindings = [step] if isinstance(step, Binding) else step.bindings
+        used = list(dict.fromkeys(use for each in bindings for use in uses(each) if isinstance(use, Var)))
+        ending = [var for var in used if not liveness.is_live_after(var, bindings[-1])]
+        value = step.value if isinstance(step, Binding) else None
+        op = value.op if isinstance(value, Call) else None
+        calls_function = isinstance(op, GlobalVar) and isinstance(module[op.name], Function)
+        if calls_function or not isinstance(value, Call | Function):
+            found.append(LastUses(ending, [], []))
+        else:
+            found.append(LastUses([], [] if op is call_microbatched else used, ending))
+    return found
+
+
+ownership: ContextVar[Ownership | None] = ContextVar("ownership", default=None)
+
+
+def call_donating(
+    run: Callable[[tuple[Any, ...]], Any],
+    params: Sequence[Var],
+    donated: Collection[int],
+    args: Sequence[Any],
+) -> Any:
+    """`run(args)`, after which the JAX arrays at the `donated` positions are deleted, used or not."""
+    given = [(params[at].name, array) for at in sorted(donated) for array in _jax_arrays(args[at])]
+    kept = _Buffers(_jax_arrays([arg for at, arg in enumerate(args) if at not in donated]))
+    taken = _Buffers(())
+
+    def unshared(array: Any) -> Any:
+        """A copy if another argument has the same memory, as when one array of zeros starts two caches."""
+        if not isinstance(array, jax.Array):
+            return array
+        if kept.overlap(array) or taken.overlap(array):
+            with jax.enable_x64(True):
+                return jax.device_put(array, array.sharding, may_alias=False)
+        taken.add(array)
+        return array
+
+    own = {at: jax.tree.map(unshared, args[at]) for at in sorted(donated)}
+    # XLA never writes to memory that NumPy owns, so for a NumPy array it is the device's copy that is given.
+    arrays = (x for x in jax.tree.leaves(list(own.values())) if isinstance(x, jax.Array | np.ndarray))
+    token = ownership.set(Ownership(arrays))
+    try:
+        result = run(tuple(own.get(at, arg) for at, arg in enumerate(args)))
+    except BaseException as error:
+        _report_losses(error, [name for name, array in given if array.is_deleted()])
+        raise
+    finally:
+        ownership.reset(token)
+    if remaining := [array for _, array in given if not array.is_deleted()]:
+        returned = _Buffers(_jax_arrays(result))
+        for array in remaining:
+            if not (array.is_deleted() or kept.overlap(array) or returned.overlap(array)):
+                array.delete()
+    return result
+
+
+class _Buffers:
+    """The device memory of some arrays. It is only looked up for the shapes that are asked about."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        self._unread: dict[Any, list[Any]] = defaultdict(list)
+        self._addresses: set[int] = set()
+        for array in arrays:
+            self.add(array)
+
+    def add(self, array: Any) -> None:
+        self._unread[array.shape, array.dtype].append(array)
+
+    def overlap(self, array: Any) -> bool:
+        for other in self._unread.pop((array.shape, array.dtype), ()):
+            self._addresses.update(_addresses(other))
+        return bool(self._addresses) and not self._addresses.isdisjoint(_addresses(array))
+
+
+def _addresses(array: Any) -> list[int]:
+    return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
+
+
+def _jax_arrays(value: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)]
+
+
+def _report_losses(error: BaseException, names: Iterable[str]) -> None:
+    if not (lost := list(dict.fromkeys(names))):
+        return
+    listed = ", ".join(f"`{name}`" for name in lost[:_LISTED_NAMES])
+    listed += f" and {len(lost) - _LISTED_NAMES} more" * (len(lost) > _LISTED_NAMES)
+    note = f"The call had already overwritten what was donated as {listed}"
+    if isinstance(error, WorkbenchError):
+        error.message = f"{error.message.rstrip('.')}. {note}"
+        error.args = (error.message,)
+    else:
+        error.add_note(note)
