@@ -16,6 +16,7 @@ from workbench.ops import Operator
 from workbench.ops.factors import Factors
 from workbench.ops.flops import free
 from workbench.ops.microbatches import addends
+from workbench.ops.placement import redistribute
 from workbench.sharding.resharding import Axes
 from workbench.sharding.strategy import ShardedType, Strategy, sharded_types, typical_elements
 
@@ -24,15 +25,15 @@ def pays_to_wait(binding: Binding, sole_users: Mapping[Var, Binding]) -> bool:
     """Whether a chain of linear calls leads from this one to one that leaves fewer elements to send."""
     current: Binding | None = binding
     while current and isinstance(call := current.value, Call) and isinstance(op := call.op, Operator):
-        if op.linear is None:
+        if op.linear is None and op is not redistribute:
             return op is addends
-        if shrinks(call):
+        if op.linear and _shrinks(call):
             return True
         current = sole_users.get(current.var)
     return False
 
 
-def shrinks(call: Call) -> bool:
+def _shrinks(call: Call) -> bool:
     """Whether a linear call gives fewer elements than it is linear in, as a sum or a slice does."""
     assert isinstance(call.op, Operator)
     given, made = (

@@ -180,6 +180,10 @@ class SpmdPartitioner:
         operands = tuple(map(self._tree, value.args))
         if self._experts.takes(binding) and (rows := self._experts.partition(binding, operands)):
             return rows
+        has_partial = any(x.type.partial for x in flatten(operands, LocalTensor))
+        waits = has_partial and pays_to_wait(binding, self._sole_users)
+        if value.op in RESHARD_OPS and waits:  # one reduce-scatter then serves the whole sum
+            return operands[0]
         if value.op in RESHARD_OPS:
             before, after = (getattr(x.struct_info, "placement", "R") for x in (value.args[0], var))
             reason = ": ".join(filter(None, [binding.origin.reason, f'from "{before}" to "{after}"']))
@@ -191,9 +195,8 @@ class SpmdPartitioner:
         local: LocalTree | None = None
         if value.op in (addends, sum_addends):
             local = self._addends_call(binding, value)
-        elif any(x.type.partial for x in flatten(operands, LocalTensor)):
-            is_worthwhile = pays_to_wait(binding, self._sole_users)
-            local = self._calls.keeping_partial(binding, operands) if is_worthwhile else None
+        elif waits:
+            local = self._calls.keeping_partial(binding, operands)
         local = local or self._calls.partition(binding, operands)
         # A partial result with one use stays partial: a reduce-scatter there sends half of an all-reduce.
         is_read_once = isinstance(local, tuple) or self._use_counts[var] == 1
