@@ -56,6 +56,7 @@ class CallCostModel:
     fused: FusedCall | None
     owns_operand: bool
     """Whether nothing else needs its first operand, so that an update need not copy that."""
+    reduce_dtype: str | None
 
     def __post_init__(self) -> None:
         self._count, self._found = len(self.edge.operands), factored_call(self.module.functions, self.call)
@@ -104,7 +105,7 @@ class CallCostModel:
         return epilogue + 1 if epilogue > 0 or not self.fused.is_stored else 0
 
     def _results(self, strategy: Strategy) -> list[ShardedType]:
-        return strategy.results(self.edge.types[self._count :])
+        return strategy.results(self.edge.types[self._count :], self.reduce_dtype)
 
     def _casts(self, strategy: Strategy) -> dict[int, str]:
         return operand_casts(self.module, self.call, self._results(strategy))

@@ -93,7 +93,9 @@ class CostModel:
             if hop.kind == "slice":
                 share = 1 if share is None else share
             else:
-                seconds += self.collective_seconds(hop.kind, nbytes[-2], hop.mesh_axes)
+                travelling = tensor.of_dtype(computed.sent_dtype) if computed and hop.reduces else sent
+                operand_bytes = self.shard_bytes(travelling, hop.before)
+                seconds += self.collective_seconds(hop.kind, operand_bytes, hop.mesh_axes)
                 seconds += 0 if share is None else self.pass_seconds((share + 1) * nbytes[-2])
                 share = None
             if sent != tensor and not any(later.reduces for later in hops[position + 1 :]):

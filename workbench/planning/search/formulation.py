@@ -23,7 +23,7 @@ from workbench.planning.search.problem import (
     ShardingVar,
     Use,
 )
-from workbench.sharding.resharding import Sharding
+from workbench.sharding.resharding import Axes, Sharding
 
 Copies: TypeAlias = Mapping[Sharding, Terms]
 """For each sharding, a sum of variables that is 1 if the tensor has a copy with that sharding."""
@@ -33,7 +33,8 @@ _LEAST_TIME = 1e3
 _LEAST_MEMORY = 1e3
 _SPLIT_PENALTY = 2e-6
 """Just above those tolerances: of two plans that are as fast, the one with fewer splits is taken."""
-_SLICE_WEIGHT = 4
+_RESHARD_PENALTY = 10 * _SPLIT_PENALTY
+"""Fewer reshards count for more. A slice takes no time, yet a weight should be stored as it is used."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +75,20 @@ class Formulation:
         self._live_ranges: dict[Hashable, _LiveRange] = {}
         self._copies, self._bytes_held = cache(self._copies_of), cache(self._bytes_of)
         self._bytes_stored = cache(self._bytes_if_stored)
+        self._bytes_reused = cache(self._least_bytes)
         self._reshard_costs = cache(self._reshard_table)
         self._seconds: list[tuple[int, float]] = []
-        self._slice_penalties: list[tuple[int, float]] = []
-        """A fused slice takes no time, but it is better to hold only the part that is used."""
+        self._reshards: list[int] = []
 
-        self.least_seconds = sum(min(x.seconds for x in step.decision.options) for step in problem.steps)
+        quickest = cache(lambda decision: min(x.seconds - x.all_reduce[1] for x in decision.options))
+        self.least_seconds = sum(
+            quickest(x.decision) * problem.repetition.runs(x.edge) for x in problem.steps
+        )
         leanest = cache(lambda sized, var: min(self._costs.shard_bytes(sized, x) for x in var.shardings))
         stored = (leanest(x.sized, x.initial) for x in problem.distinct_values if x.is_resident)
         self._time_unit = (self.least_seconds or 1e-9) / _LEAST_TIME
         self._memory = _MemoryConstraints(self._program, problem.moments, max(sum(stored) / _LEAST_MEMORY, 1))
+        self._add_times()
         self._add_steps()
         self._add_values()
         self._peak = self._memory.peak()
@@ -94,7 +99,8 @@ class Formulation:
             for decision, binaries in self._binaries.items()
             for binary, option in zip(binaries, decision.options, strict=True)
         ]
-        objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties, *self._slice_penalties]
+        penalties += ((each, _RESHARD_PENALTY) for each in self._reshards)
+        objective = [*scaled(self._seconds, 1 / self._time_unit), *penalties]
         cuts = [([(self._binaries[x][at], 1.0) for x, at in old.items()], len(old) - 1) for old in excluded]
         return self._solved(objective, self._time_unit, memory, cuts, seconds)
 
@@ -131,6 +137,39 @@ class Formulation:
             copies[sharding].append((binary, 1.0))
         return dict(copies)
 
+    def _add_times(self) -> None:
+        repetition, runs, sums = self._problem.repetition, Counter[Decision](), defaultdict(list)
+        for edge, decision, _ in self._problem.steps:
+            runs[decision] += repetition.runs(edge)
+            sums[repetition.reduction(edge) or (edge, repetition.runs(edge))].append(decision)
+        for decision, count in runs.items():
+            pairs = zip(self._binaries_of(decision), decision.options, strict=True)
+            self._seconds += [(x, (option.seconds - option.all_reduce[1]) * count) for x, option in pairs]
+        reductions = Counter[tuple[Decision, ...]]()
+        for (_, repeats), addends in sums.items():
+            reductions[tuple(dict.fromkeys(addends))] += repeats
+        for decisions, count in reductions.items():
+            self._seconds += scaled(self._all_reduce_seconds(decisions), count)
+
+    def _all_reduce_seconds(self, addends: Sequence[Decision]) -> Terms:
+        """Addends that are partial along the same mesh axes take as long as the slowest would alone."""
+        by_axes = defaultdict[Axes, dict[Decision, list[tuple[int, float]]]](dict)
+        for decision in addends:
+            for binary, option in zip(self._binaries_of(decision), decision.options, strict=True):
+                if option.all_reduce[1]:
+                    by_axes[option.all_reduce[0]].setdefault(decision, []).append(
+                        (binary, option.all_reduce[1])
+                    )
+        if len(addends) == 1:
+            return [term for each in by_axes.values() for term in each[addends[0]]]
+        shared = []
+        for each in by_axes.values():
+            most = max(seconds for terms in each.values() for _, seconds in terms)
+            shared.append((share := self._program.variable(), most))
+            for terms in each.values():
+                self._program.at_most(scaled(terms, 1 / most), [(share, 1)])
+        return shared
+
     def _add_steps(self) -> None:
         alike, ends = defaultdict(list), {x: x.end for x in self._problem.distinct_values}
         for edge, decision, moment in self._problem.steps:
@@ -138,7 +177,6 @@ class Formulation:
             alike[decision, is_live].append(moment)
         for (decision, is_live), moments in alike.items():
             pairs = list(zip(self._binaries_of(decision), decision.options, strict=True))
-            self._seconds += [(x, option.seconds * len(moments)) for x, option in pairs]
             working = self._memory.amount([(x, option.working_bytes(is_live)) for x, option in pairs])
             results = self._memory.amount([(x, option.result_bytes) for x, option in pairs])
             for moment in moments:
@@ -174,6 +212,9 @@ class Formulation:
             elif value.viewed:
                 aliased = self._bytes_held(value.sized, value.initial)
                 self._memory.hold(aliased, value.start, value.end, times=-1)
+            if value.donor:
+                reused = self._bytes_reused(value.sized, value.initial, value.donor.initial)
+                self._memory.hold(reused, value.start, self._problem.moments - 1, times=-1)
         for alike, count in counts.items():
             self._seconds += scaled(self._live_ranges[alike].seconds, count)
 
@@ -188,9 +229,8 @@ class Formulation:
             if use.reshards:
                 table = self._transitions(value, kept, use)
                 costly = [(x, target, cost) for x, target, cost in table if len(cost.nbytes) > 1]
-                seconds += [(x, cost.seconds) for x, _, cost in costly]
-                slices = ((x, sum(map(len, target))) for x, target, cost in costly if not cost.is_stored)
-                self._slice_penalties += [(x, _SPLIT_PENALTY * _SLICE_WEIGHT * count) for x, count in slices]
+                seconds += [(x, cost.seconds * use.repeats) for x, _, cost in costly]
+                self._reshards += (x for x, _, _ in costly)
                 resharding.append(self._resharding(value, [(x, cost) for x, _, cost in costly]))
                 made = [{target: [(x, 1.0)]} for x, target, _ in costly]
                 available, made_so_far = _merged(kept, *made), _merged(made_so_far, *made)
@@ -276,6 +316,9 @@ class Formulation:
             [(x, self._costs.shard_bytes(sized, at)) for x, option, at in options if option.is_stored]
         )
 
+    def _least_bytes(self, sized: SizedType, *variables: ShardingVar) -> int:
+        return self._memory.least([self._bytes_held(sized, var) for var in variables])
+
     def _bytes_in(self, sized: SizedType, copies: Copies) -> int:
         each_copy = (scaled(terms, self._costs.shard_bytes(sized, x)) for x, terms in copies.items())
         return self._memory.amount([term for terms in each_copy for term in terms])
@@ -305,6 +348,13 @@ class _MemoryConstraints:
         terms = scaled(nbytes, 1 / self.unit)
         variable = self._program.variable(self._program.upper_bound(terms))
         self._program.equal([(variable, 1)], terms)
+        return variable
+
+    def least(self, amounts: Sequence[int]) -> int:
+        """A variable that exceeds none of these. It is as large as it can be where it lowers the peak."""
+        variable = self._program.variable(self._program.upper_bound([(amounts[0], 1)]))
+        for amount in amounts:
+            self._program.at_most([(variable, 1)], [(amount, 1)])
         return variable
 
     def hold(self, amount: int, start: int, end: int, times: int = 1) -> None:

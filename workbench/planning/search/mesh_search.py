@@ -16,9 +16,10 @@ from workbench.planning.search.cost_model import CostModel, GraphSizes
 from workbench.planning.search.formulation import Formulation
 from workbench.planning.search.options import OptionTable, SearchSpace
 from workbench.planning.search.problem import Assignment, LiveTensor, ScheduledCall, ShardingProblem
+from workbench.planning.search.repetition import Repetition
 from workbench.planning.search.request import Request
 from workbench.planning.text import in_bytes, in_seconds
-from workbench.sharding.graph import TensorNode
+from workbench.sharding.graph import TensorNode, nodes_in
 from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.propagation import apply_shardings, propagate
 from workbench.sharding.resharding import dims_by_axis
@@ -54,8 +55,12 @@ class MeshSearch:
             space = replace(space, allows_idle_axes=True)
         # This many solutions that turn out too large are only excluded. After that the limit is lowered too.
         self._exact_attempts = 8 if is_small else 0
-        table = OptionTable(self._module, self._graph, sizes, space, CostModel(mesh, request.hardware))
-        self._problem = ShardingProblem(table, self._graph)
+        root, costs = self._graph.instances[0], CostModel(mesh, request.hardware)
+        given_up = (x for x in root.function.params if x.name in request.own_plan.donated)
+        donated = [tensor for param in given_up for tensor in nodes_in(root.trees[param])]
+        table = OptionTable(self._module, self._graph, sizes, space, costs, donated)
+        repetition = Repetition(self._module, self._graph, sizes)
+        self._problem = ShardingProblem(table, self._graph, repetition, donated)
         self._formulation = Formulation(self._problem)
         self._leanest: Candidate | None = None
         self._fastest: dict[float, Candidate] = {}

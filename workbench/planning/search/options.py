@@ -1,6 +1,6 @@
 """The search space: the options for computing each call and for storing each tensor, with their costs."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
@@ -16,6 +16,7 @@ from workbench.planning.search.call_costs import CallCost, CallCostModel
 from workbench.planning.search.cost_model import CostModel, GraphSizes, ReshardCost, SizedType
 from workbench.planning.search.rule_costs import MemoryPhase
 from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
+from workbench.sharding.reduce_dtypes import reduce_dtypes
 from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
 from workbench.sharding.strategy import ShardedType, Strategy, axis_assignments
 
@@ -95,6 +96,8 @@ class Option:
     """The peak memory of the results while they are reduced."""
     is_stored: bool = True
     """False if the results stay within a kernel."""
+    all_reduce: tuple[Axes, float] = (), 0.0
+    """The mesh axes and the part of `seconds` of an all-reduce that ends the call, and could wait."""
 
     @property
     def split_count(self) -> int:
@@ -119,7 +122,7 @@ def _call_options(
         if not strategy.is_valid(types) or (cost := model.cost(strategy)) is None:
             continue
         operands = tuple(map(strategy.sharding, edge.factors.operands))
-        computed, endings = strategy.results(types[count:]), []
+        computed, endings = strategy.results(types[count:], model.reduce_dtype), []
         for x, tensor, fixed in zip(computed, model.tensors[count:], demanded, strict=True):
             partial = x if x.partial and not cost.is_reduced else None
             # A partial result can be reduced into any sharding.
@@ -130,10 +133,11 @@ def _call_options(
         for results in product(*endings):
             reshards = [each[target] for each, target in zip(endings, results, strict=True)]
             seconds = cost.seconds + sum(each.seconds for each in reshards)
-            result_bytes = _result_bytes(reshards)
-            yield Option(
-                (*operands, *results), factor_axes, seconds, cost.phases, result_bytes, cost.is_stored
-            )
+            option = Option((*operands, *results), factor_axes, seconds, cost.phases)
+            option = replace(option, result_bytes=_result_bytes(reshards), is_stored=cost.is_stored)
+            if strategy.partial and results == (computed[0].sharding,):
+                option = replace(option, all_reduce=(strategy.partial, reshards[0].seconds))
+            yield option
 
 
 def _ending(
@@ -170,11 +174,18 @@ class OptionTable:
     """Enumerates the options of a graph's edges and tensors, once for all that are equal."""
 
     def __init__(
-        self, module: IRModule, graph: ShardingGraph, sizes: GraphSizes, space: SearchSpace, costs: CostModel
+        self,
+        module: IRModule,
+        graph: ShardingGraph,
+        sizes: GraphSizes,
+        space: SearchSpace,
+        costs: CostModel,
+        donated: Collection[TensorNode],
     ) -> None:
+        self._reduce_dtypes = reduce_dtypes(module)
         self.sizes, self.space, self.costs, self._module = sizes, space, costs, module
         self._calls = {edge: (x, binding) for x in graph.instances for binding, edge in x.edges.items()}
-        self._kept = set(nodes_in(graph.instances[0].signature.params))
+        self._kept = set(nodes_in(graph.instances[0].signature.params)).difference(donated)
         self._fusion = Fusion(module, graph.instances[0].name)
         self._cache: dict[Hashable, OptionSet] = {}
         self._kernel_hash = cache(structural_hash)
@@ -189,11 +200,13 @@ class OptionTable:
         fixed, found = tuple(map(self._fixed, edge.results)), kernel_call(self._module.functions, call)
         op = call.op if isinstance(call.op, Operator) else None
         work = op, call.attrs, found and self._kernel_hash(found.kernel), fused and fused.outline()
-        factors = tuple(tuple(labels) for _, labels in edge.labelled), tuple(edge.factors.sizes.items())
         is_owned = getattr(op, "fusion", None) == "update" and self._may_overwrite(edge.operands[0])
-        if (key := (work, factors, tensors, fixed, is_owned)) not in self._cache:
+        reduce_dtype = self._reduce_dtypes[instance.name]
+        if (key := (work, edge.factors.outline(), tensors, fixed, is_owned, reduce_dtype)) not in self._cache:
             symbols = self.sizes.symbols[instance]
-            model = CallCostModel(self._module, call, edge, tensors, symbols, self.costs, fused, is_owned)
+            model = CallCostModel(
+                self._module, call, edge, tensors, symbols, self.costs, fused, is_owned, reduce_dtype
+            )
             self._cache[key] = OptionSet(list(_call_options(model, fixed, self.space)), is_view(call), fused)
         return self._cache[key]
 

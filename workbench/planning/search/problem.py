@@ -5,14 +5,16 @@ to reduce its results. Liveness is worked out here on the sharding graph, since 
 known until the decisions are made.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from workbench.analysis.repeats import repeats
 from workbench.planning.search.cost_model import SizedType
 from workbench.planning.search.options import Option, OptionSet, OptionTable
-from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
+from workbench.planning.search.repetition import Repetition
+from workbench.sharding.graph import Instance, ShardingEdge, ShardingGraph, TensorNode, nodes_in
 from workbench.sharding.resharding import Sharding
 
 _MOST_OPTIONS_UNSHARED = 600
@@ -64,6 +66,8 @@ class Use(NamedTuple):
     reshards: bool = False
     is_fused: bool = False
     """Whether the user's kernel can take in a slice."""
+    repeats: int = 1
+    """How often it runs."""
 
 
 @dataclass(eq=False, slots=True)
@@ -80,6 +84,8 @@ class LiveTensor:
     """The copies of other tensors that stand in for its initial one: it aliases them, or is not stored."""
     source_share: float | None = None
     """As in `FusedCall`."""
+    donor: "LiveTensor | None" = None
+    """The donated parameter whose memory this result takes."""
     uses: list[Use] = field(default_factory=list)
 
     @property
@@ -105,7 +111,10 @@ class ScheduledCall(NamedTuple):
 
 
 class ShardingProblem:
-    def __init__(self, table: OptionTable, graph: ShardingGraph) -> None:
+    def __init__(
+        self, table: OptionTable, graph: ShardingGraph, repetition: Repetition, donated: Sequence[TensorNode]
+    ) -> None:
+        self.repetition, self._repeats = repetition, 1
         self.space, self.costs = table.space, table.costs
         self.steps: list[ScheduledCall] = []
         self.values: dict[TensorNode, LiveTensor] = {}
@@ -114,6 +123,10 @@ class ShardingProblem:
         self._table, self._types, self._now = table, table.sizes.tensors, 0
         root = graph.instances[0].signature
         self._parameters, self._results = set(nodes_in(root.params)), set(nodes_in(root.result))
+        self._donors = _donors(donated, nodes_in(root.result))
+        self._entered: dict[Instance, int] = {}
+        """The moment at which each function gets its last argument."""
+        self._loop_ends: dict[Instance, int] = {}
         self._stored: dict[Hashable, Decision] = {}
         self._constants: dict[Hashable, LiveTensor] = {}
 
@@ -121,6 +134,7 @@ class ShardingProblem:
         leaders = _representatives(option_sets, [len(option_set.options) for option_set in option_sets])
         decisions = {leader: Decision(option_sets[leader].options) for leader in leaders}
         for edge, option_set, leader in zip(graph.edges, option_sets, leaders, strict=True):
+            self._repeats = repetition.runs(edge)
             if edge.is_data_flow:
                 self._data_flow(edge.operands[0], edge.results[0], decisions[leader].var(0))
             else:
@@ -157,19 +171,48 @@ class ShardingProblem:
             if target.is_fixed and not target.is_input and owners[source] is owners[target]:
                 return self._restate(source, target, free)
             if target in self._results:
-                self._live_tensor(source, None)
-                return self._restate(source, target, self.stated[source])
+                return self._return(source, target)
+            if self._gains_nothing_between(source, target):
+                self._live_tensor(source, free)
+                free = self.stated[source]
         initial = self.stated.get(target, free if same_rank or target.is_fixed else self._replicated(target))
         var = initial if same_rank else self._replicated(source)
         (operand,) = self._use([source], [var])
         self._now += 1
-        if target not in self.values:
+        if target.is_input:
+            self._entered[owners[target]] = self._now
+        if body := self.repetition.loops.get(target):
+            self._accumulate(target, initial, body)
+        elif target not in self.values:
             self._add(target, LiveTensor(self._types[target], initial, self._now))
             if not is_merged:
                 self.values[target].view(operand, var)
         elif is_merged and not self.values[target].uses:  # an `if` has its result after its last branch
             self.values[target].start = self._now
         return None
+
+    def _gains_nothing_between(self, source: TensorNode, target: TensorNode) -> bool:
+        """Whether to reshard on the way into or out of a call is no better than to do so at the next use."""
+        is_sole_source = len(target.edges) - target.use_count == 1
+        is_sole_use = source.use_count == 1 or not target.is_input
+        owners, runs = self._table.sizes.owners, self.repetition.calls
+        is_alike = self._types[source].shape == self._types[target].shape and self._types[target].itemsize > 0
+        is_outside_loops = runs[owners[target]] <= runs[owners[source]]
+        return is_sole_source and is_sole_use and is_alike and is_outside_loops and not target.is_fixed
+
+    def _return(self, source: TensorNode, result: TensorNode) -> None:
+        """A result that replaces a donated parameter leaves as that came, ready for the next call."""
+        value, donor = self._live_tensor(source, None), self._donors.get(result)
+        while len(value.viewed) == 1 and value.source_share is None:
+            value = value.viewed[0][0]
+        if donor and not value.is_resident:
+            value.donor = self._live_tensor(donor, None)
+        self._restate(source, result, self.stated[donor if donor and value.donor else source])
+
+    def _accumulate(self, total: TensorNode, var: ShardingVar, body: Instance) -> None:
+        """The results of a loop over microbatches are live throughout it, and so are its arguments."""
+        self._add(total, LiveTensor(self._types[total], var, self._entered.get(body, self._now)))
+        self._loop_ends[body] = self._now
 
     def _replicated(self, tensor: TensorNode) -> ShardingVar:
         return Decision([Option((self._types[tensor].replicated,))]).var(0)
@@ -188,7 +231,8 @@ class ShardingProblem:
     ) -> list[LiveTensor]:
         values = list(map(self._live_tensor, tensors, variables))
         for offset, (value, var) in enumerate(zip(values, variables, strict=False)):
-            value.uses += [Use(self._now + offset, var, True, is_fused), Use(self._now + len(values), var)]
+            reshard = Use(self._now + offset, var, True, is_fused, self._repeats)
+            value.uses += [reshard, Use(self._now + len(values), var)]
         self._now += len(values)
         return values
 
@@ -216,11 +260,22 @@ class ShardingProblem:
         """Keep parameters and results live to the end, and an aliased copy as long as its view."""
         for tensor in filter(self._results.__contains__, self.values):
             self.values[tensor].uses.append(Use(self._now, self.stated[tensor]))
+        for body, end in self._loop_ends.items():
+            for param in nodes_in(body.signature.params):
+                self.values[param].uses.append(Use(end, self.stated[param]))
         for value in reversed(self.distinct_values):
             if value.is_resident and (value.uses or not value.viewed):
                 value.uses.append(Use(value.end if value.viewed else self._now, value.initial))
             for viewed, var in value.viewed if value.uses else ():
                 viewed.uses.append(Use(value.end, var))
+
+
+def _donors(donated: Sequence[TensorNode], results: Iterable[TensorNode]) -> dict[TensorNode, TensorNode]:
+    """The results and the donated parameters of one type pair up in order."""
+    waiting = defaultdict(deque[TensorNode])
+    for param in donated:
+        waiting[param.global_type].append(param)
+    return {each: waiting[each.global_type].popleft() for each in results if waiting[each.global_type]}
 
 
 def _representatives(kinds: Sequence[Hashable], option_counts: Sequence[int]) -> list[int]:
