@@ -4,6 +4,7 @@ Most models repeat each KV head for the query heads that it serves. Sharded as w
 gathered, and a cache could not stay split over more devices than it has heads.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,9 +15,10 @@ from workbench.ir import Binding, Call, Expr, Function, IRModule, MatchCast, Ten
 from workbench.ops import Operator
 from workbench.ops.nn.attention.forward import attention, attention_bias
 from workbench.ops.nn.attention.shapes import HEAD
+from workbench.ops.placement import annotate_sharding
 from workbench.ops.rearranging import broadcast_to, permute_dims, repeat
 from workbench.ops.reshaping import expand_dims, reshape
-from workbench.symbolic import Dim, same_size
+from workbench.symbolic import Dim, exact_quotient, same_size
 
 
 class _Repetition(NamedTuple):
@@ -51,10 +53,21 @@ class _Grouper(Rewriter):
         return self.rewrite_function(function) if self._shortcuts else function
 
     def _note(self, key: Expr, value: Expr) -> None:
+        (key, key_parts), (value, value_parts) = map(self._unannotated, (key, value))
         first, second = self._repetition(key), self._repetition(value)
-        if first and second and first.heads == second.heads:
+        if not first or not second or first.heads != second.heads:
+            return
+        if exact_quotient(first.heads, math.lcm(key_parts, value_parts)) is not None:
             for chain, source, _ in first, second:
                 self._shortcuts |= {**dict.fromkeys(chain[1:]), chain[0]: source}
+
+    def _unannotated(self, x: Expr) -> tuple[Expr, int]:
+        """The tensor under the annotations of `x`, and how many equal parts of its heads they need."""
+        parts = 1
+        while call := self._call(x, annotate_sharding):
+            own = call.attrs.device_mesh.count_along(call.attrs.placement.axes_splitting(HEAD))
+            x, parts = call.args[0], math.lcm(parts, own)
+        return x, parts
 
     def _repetition(self, x: Expr) -> _Repetition | None:
         """How `x` comes from a tensor with fewer heads, if nothing else reads the tensors in between."""

@@ -141,8 +141,8 @@ class AnnotationFinder:
             return True
         call = self._given.get(anchor.var)
         operands = list(tensors_in(Tuple(call.args).struct_info)) if isinstance(call, Call) else []
-        searched = self._edges[anchor.var].operands[anchor.operand].global_type
-        return searched in map(tensor_of, operands[anchor.operand : anchor.operand + 1])
+        ranks = [each.ndim for each in map(tensor_of, operands) if each]
+        return ranks == [each.global_type.ndim for each in self._edges[anchor.var].operands]
 
     def _is_on_inputs(self, hint: _Hint) -> bool:
         """Parameters and weights are preferred: the user knows their names, which outlast most edits."""

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call, operand_type
 from workbench.ir import Call, IRModule, PrimFunc, PrimStructInfo, Tuple, Var, leaves
 from workbench.ir.dtypes import numpy_dtype
@@ -13,6 +12,7 @@ from workbench.ir.relations import substitute_symbols, with_sizes
 from workbench.ops.collectives import partial_dtype
 from workbench.planning.arithmetic import Arithmetic, arithmetic_of
 from workbench.planning.fusion import FusedCall
+from workbench.planning.fusion_graph import is_bitcast
 from workbench.planning.hardware import call_seconds
 from workbench.planning.kernels import Work, kernel_work, operator_work
 from workbench.planning.search.cost_model import CostModel, SizedType
@@ -72,7 +72,7 @@ class CallCostModel:
                 return None
             ruled = rule_cost(program, self.sizes, self.costs.hardware, is_in_place=is_in_place)
             return CallCost(*ruled, cut_share=self._cut_share(strategy) if strategy.partial else 0)
-        if is_view(self.call):
+        if is_bitcast(self.call):
             return CallCost(0.0, (), is_stored=False)
         costs, tensors, fused, casts = self.costs, self.tensors, self.fused, self._casts(strategy)
         shardings = list(map(strategy.sharding, strategy.factors.operands))

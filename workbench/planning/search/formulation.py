@@ -23,7 +23,7 @@ from workbench.planning.search.problem import (
     ShardingVar,
     Use,
 )
-from workbench.sharding.resharding import Axes, Sharding
+from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
 
 Copies: TypeAlias = Mapping[Sharding, Terms]
 """For each sharding, a sum of variables that is 1 if the tensor has a copy with that sharding."""
@@ -46,6 +46,14 @@ class Solution:
     bound: float
     """A lower bound on the objective: seconds, or bytes for the leanest plan."""
     is_proved: bool
+
+
+class _Transition(NamedTuple):
+    variable: int
+    """It is 1 if the tensor is resharded in this way."""
+    source: Sharding
+    target: Sharding
+    cost: ReshardCost
 
 
 class _Resharding(NamedTuple):
@@ -141,7 +149,8 @@ class Formulation:
         repetition, runs, sums = self._problem.repetition, Counter[Decision](), defaultdict(list)
         for edge, decision, _ in self._problem.steps:
             runs[decision] += repetition.runs(edge)
-            sums[repetition.reduction(edge) or (edge, repetition.runs(edge))].append(decision)
+            reduction = repetition.reduction(edge)
+            sums[reduction[:2] if reduction else (edge, repetition.runs(edge))].append(decision)
         for decision, count in runs.items():
             pairs = zip(self._binaries_of(decision), decision.options, strict=True)
             self._seconds += [(x, (option.seconds - option.all_reduce[1]) * count) for x, option in pairs]
@@ -190,7 +199,8 @@ class Formulation:
         for value in self._problem.distinct_values:
             self._binaries_of(value.initial.decision)
             uses, since = value.essential_uses(), value.start
-            key = value.sized, value.initial, value.is_resident, value.source_share, *(x[1:] for x in uses)
+            kind = value.sized, value.initial, value.is_resident, value.source_share, value.addend
+            key = kind, *(use[1:] for use in uses)
             if key not in self._live_ranges:
                 self._live_ranges[key] = self._live_range(value, uses)
             counts[key] += 1
@@ -228,8 +238,10 @@ class Formulation:
             available = kept
             if use.reshards:
                 table = self._transitions(value, kept, use)
-                costly = [(x, target, cost) for x, target, cost in table if len(cost.nbytes) > 1]
+                costly = [(x, target, cost) for x, _, target, cost in table if len(cost.nbytes) > 1]
                 seconds += [(x, cost.seconds * use.repeats) for x, _, cost in costly]
+                if value.addend and not number:
+                    seconds += self._savings_by_scattering(value.addend, table)
                 self._reshards += (x for x, _, _ in costly)
                 resharding.append(self._resharding(value, [(x, cost) for x, _, cost in costly]))
                 made = [{target: [(x, 1.0)]} for x, target, _ in costly]
@@ -251,6 +263,23 @@ class Formulation:
                 program.at_most(terms, constant=1)
         return _LiveRange(until, resharding, seconds)
 
+    def _savings_by_scattering(self, addend: Decision, ways: Sequence[_Transition]) -> Terms:
+        """An all-reduce that has waited becomes a reduce-scatter if only a slice of the sum is needed."""
+        savings, pairs = [], list(zip(self._binaries_of(addend), addend.options, strict=True))
+        for variable, source, target, cost in ways:
+            before, after = dims_by_axis(source), dims_by_axis(target)
+            axes = tuple(sorted(after.keys() - before.keys()))
+            is_partial = [(x, 1.0) for x, option in pairs if set(axes) <= set(option.all_reduce[0])]
+            if axes and is_partial and before.items() <= after.items():
+                whole, scattered = (
+                    self._costs.collective_seconds(kind, cost.nbytes[0], axes)
+                    for kind in ("all_reduce", "reduce_scatter")
+                )
+                savings.append((both := self._program.variable(), scattered - whole))
+                self._program.at_most([(both, 1)], [(variable, 1)])
+                self._program.at_most([(both, 1)], is_partial)
+        return savings
+
     def _resharding(self, value: LiveTensor, ways: Sequence[tuple[int, ReshardCost]]) -> _Resharding:
         stored = [(x, cost) for x, cost in ways if cost.is_stored]
         return _Resharding(
@@ -261,9 +290,7 @@ class Formulation:
             self._memory.amount([(x, cost.nbytes[-1]) for x, cost in ways if not cost.is_stored]),
         )
 
-    def _transitions(
-        self, value: LiveTensor, sources: Copies, use: Use
-    ) -> list[tuple[int, Sharding, ReshardCost]]:
+    def _transitions(self, value: LiveTensor, sources: Copies, use: Use) -> list[_Transition]:
         """A variable for each resharding from a copy that may exist to a sharding that `use` may take."""
         wanted, table = self._copies(use.var), []
         leaving, arriving = defaultdict(list), defaultdict(list)
@@ -273,7 +300,7 @@ class Formulation:
         for source, target, cost in self._reshard_costs(
             value.sized, tuple(sources), tuple(wanted), fixed, *fusing
         ):
-            table.append((variable := self._program.variable(), target, cost))
+            table.append(_Transition(variable := self._program.variable(), source, target, cost))
             leaving[source].append((variable, 1.0))
             arriving[target].append((variable, 1.0))
         for target, asked in wanted.items():

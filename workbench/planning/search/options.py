@@ -7,18 +7,20 @@ from itertools import product
 from typing import TypeVar
 
 from workbench.analysis import structural_hash
-from workbench.analysis.aliasing import is_view
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.ir import Call, DeviceMesh, IRModule
 from workbench.ops import Operator
 from workbench.planning.fusion import FusedCall, Fusion
+from workbench.planning.fusion_graph import is_bitcast
 from workbench.planning.search.call_costs import CallCost, CallCostModel
 from workbench.planning.search.cost_model import CostModel, GraphSizes, ReshardCost, SizedType
 from workbench.planning.search.rule_costs import MemoryPhase
+from workbench.planning.sizes import bound
 from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
 from workbench.sharding.reduce_dtypes import reduce_dtypes
 from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
 from workbench.sharding.strategy import ShardedType, Strategy, axis_assignments
+from workbench.symbolic import Dim, Symbol, exact_quotient
 
 _Label = TypeVar("_Label", bound=Hashable)
 _AXES_RESHARDED_FREELY = 2
@@ -119,7 +121,9 @@ def _call_options(
         sizes |= {f: size for f, size in zip(labels, tensor.shape, strict=True) if f is not None}
     for factor_axes in space.assignments(sizes):
         strategy = Strategy(space.mesh, edge.factors, factor_axes)
-        if not strategy.is_valid(types) or (cost := model.cost(strategy)) is None:
+        if not strategy.is_valid(types) or _misaligns(strategy, model.sizes):
+            continue
+        if (cost := model.cost(strategy)) is None:
             continue
         operands = tuple(map(strategy.sharding, edge.factors.operands))
         computed, endings = strategy.results(types[count:], model.reduce_dtype), []
@@ -138,6 +142,12 @@ def _call_options(
             if strategy.partial and results == (computed[0].sharding,):
                 option = replace(option, all_reduce=(strategy.partial, reshards[0].seconds))
             yield option
+
+
+def _misaligns(strategy: Strategy, symbols: Mapping[Symbol, Dim]) -> bool:
+    """Whether a split that is even only for some sizes would gather at these."""
+    sizes = {factor: bound(strategy.factors.sizes[factor], symbols) for factor in strategy.realigned}
+    return any(exact_quotient(size, strategy.parts(factor)) is None for factor, size in sizes.items())
 
 
 def _ending(
@@ -207,7 +217,9 @@ class OptionTable:
             model = CallCostModel(
                 self._module, call, edge, tensors, symbols, self.costs, fused, is_owned, reduce_dtype
             )
-            self._cache[key] = OptionSet(list(_call_options(model, fixed, self.space)), is_view(call), fused)
+            self._cache[key] = OptionSet(
+                list(_call_options(model, fixed, self.space)), is_bitcast(call), fused
+            )
         return self._cache[key]
 
     def for_storage(self, tensor: TensorNode) -> OptionSet:

@@ -84,6 +84,8 @@ class LiveTensor:
     """The copies of other tensors that stand in for its initial one: it aliases them, or is not stored."""
     source_share: float | None = None
     """As in `FusedCall`."""
+    addend: Decision | None = None
+    """For a sum over microbatches: a call that may leave it partial, to be reduced at its first use."""
     donor: "LiveTensor | None" = None
     """The donated parameter whose memory this result takes."""
     uses: list[Use] = field(default_factory=list)
@@ -141,6 +143,9 @@ class ShardingProblem:
                 self._call(edge, decisions[leader], option_set)
         for tensor in self._types:
             self._live_tensor(tensor, None)
+        for step in self.steps:
+            if (reduction := repetition.reduction(step.edge)) and reduction.accumulator:
+                self.values[reduction.accumulator].addend = step.decision
         self.distinct_values = list(dict.fromkeys(self.values.values()))
         self.moments = self._now + 1
         self._extend_live_ranges()
@@ -197,7 +202,9 @@ class ShardingProblem:
         is_sole_use = source.use_count == 1 or not target.is_input
         owners, runs = self._table.sizes.owners, self.repetition.calls
         is_alike = self._types[source].shape == self._types[target].shape and self._types[target].itemsize > 0
-        is_outside_loops = runs[owners[target]] <= runs[owners[source]]
+        is_outside_loops = (
+            runs[owners[target]] <= runs[owners[source]] and source not in self.repetition.loops
+        )
         return is_sole_source and is_sole_use and is_alike and is_outside_loops and not target.is_fixed
 
     def _return(self, source: TensorNode, result: TensorNode) -> None:

@@ -21,6 +21,8 @@ class Reduction(NamedTuple):
 
     total: TensorNode
     repeats: int
+    accumulator: TensorNode | None
+    """The result of the loop over microbatches that it waits for."""
 
 
 class Repetition:
@@ -54,12 +56,12 @@ class Repetition:
         """None unless the call may leave a partial sum, whose all-reduce may then wait."""
         if not self._starts_a_sum(edge):
             return None
-        total, repeats = edge.results[0], self.runs(edge)
+        total, repeats, last = edge.results[0], self.runs(edge), edge.results[0]
         for later in self._chain(total):
             if len(later.operands) > 1 and self._linear.get(later) == "jointly":
                 total = later.results[0]
-            repeats = min(repeats, self.runs(later))
-        return Reduction(total, repeats)
+            repeats, last = min(repeats, self.runs(later)), later.results[0]
+        return Reduction(total, repeats, last if last in self.loops and repeats < self.runs(edge) else None)
 
     def _trips(self, module: IRModule, call: Call, callee: Instance) -> int:
         """A loop with no known count is planned as one step."""
