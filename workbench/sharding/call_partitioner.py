@@ -56,7 +56,7 @@ class CallPartitioner:
         op = cast(Operator, call.op)
         tensors, stated = list(flatten(operands, LocalTensor)), sharded_types(var.struct_info)
         types = [x.type for x in tensors]
-        declared = factors_of(self._original, call, var.struct_info, may_split_kernel=False)
+        declared = factors_of(self._original, call, var.struct_info)
         factors = declared or replicated_factors((x.tensor for x in types), (x.tensor for x in stated))
         rule = declared and partition_rule_of(self._original, call)
         strategy = strategy or best_strategy(self.mesh, factors, types, stated, rule)

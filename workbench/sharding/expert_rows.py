@@ -204,7 +204,7 @@ class ExpertRows:
         self, binding: Binding, operands: tuple[LocalTree, ...], owned: Sequence[LocalTensor]
     ) -> "LocalTree | None":
         first, tensors, stated = owned[0], list(flatten(operands, LocalTensor)), binding.var.struct_info
-        factors = factors_of(self._module, cast(Call, binding.value), stated, may_split_kernel=False)
+        factors = factors_of(self._module, cast(Call, binding.value), stated)
         if factors is None or factors.reduction not in (None, "sum"):
             return None
         labelled = dict(zip(tensors, factors.operands, strict=True))

@@ -5,14 +5,14 @@ copy, and those of a sum after a change of scale, as in a mean. A bias would cou
 """
 
 import math
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from workbench.ir.kernel import Block, Body, Buffer, For, Load, Store
 from workbench.sharding.kernel_accesses import Extent, InlinedStore, LoopAccesses
 from workbench.symbolic import Apply, Imm, PrimExpr, same_size, symbols_in
 from workbench.tir.accesses import buffers_read
-from workbench.tir.reductions import combiner_of, match_reduction
+from workbench.tir.reductions import Reduction, combiner_of, match_reduction
 
 _KINDS: Mapping[str | None, str] = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 """The collective that goes with each combiner."""
@@ -23,54 +23,81 @@ _KEEP_ZERO = ("cast", "add", "sub", "mul", "min", "max", "fabs", "sqrt", "tanh",
 
 class SplitReduction(NamedTuple):
     kind: str
-    ignores_identity: bool
     partial: Set[Buffer]
+    ignores_identity: bool
+    is_disjoint: bool
+    """Whether each element is picked by one device, so that no sum is rounded."""
 
 
 def reduction_over(
-    factor: Set[Extent], accesses: LoopAccesses, inputs: Collection[Buffer], outputs: Collection[Buffer]
+    factor: Set[Extent],
+    accesses: LoopAccesses,
+    inputs: Collection[Buffer],
+    earlier: Sequence[InlinedStore] = (),
 ) -> SplitReduction | None:
-    """How the outputs combine when `factor`, which none of them has, is split. None if they do not."""
-    shared = shared_writes(factor, accesses)
-    updates = [match_reduction(Store(x.target, x.value)) for x in shared if not x.nest.is_init]
+    """What is partial after the statements of `accesses` if `factor` is split, and how the shares combine.
+
+    None if they do not. `earlier` has the stores of the statements that come before those.
+    """
+    shared = [write for write in shared_writes(factor, accesses) if not write.nest.is_init]
+    updates = [_update(write, factor) for write in shared]
     kinds = {update and _KINDS[update.combiner] for update in updates}
-    if len(kinds) != 1 or (kind := kinds.pop()) is None or any(x.target.dtype == "bool" for x in shared):
+    if len(kinds) != 1 or (kind := kinds.pop()) is None:
         return None
-    partial = _with_derived({write.target.buffer for write in shared}, accesses)
-    if not partial >= set(outputs) or partial & {*inputs, *accesses.inspected}:
+    targets = {write.target.buffer for write in shared_writes(factor, accesses)}
+    partial = _with_derived(targets, accesses)
+    if partial & {*inputs, *accesses.inspected} or any(buffer.dtype == "bool" for buffer in partial):
         return None
     terms = [update.term for update in updates if update]
     if any(buffers_read(term) & partial for term in terms):
         return None
-    for write in accesses.writes:
-        loop = _loop_of(write, factor)
-        if write.target.buffer not in partial:
+    for write in (*earlier, *accesses.writes):
+        loop = loop_of(write, factor)
+        if write.target.buffer not in partial or any(write is each for each in shared):
             continue
         if loop is None:
-            is_sound = _is_share(write.value, kind, partial)
-        elif write.nest.is_init:
-            is_sound = _is_start(write.value, kind) and _starts_once(write, loop, accesses)
+            is_sound = _is_share(write.value, kind, partial) and factor.isdisjoint(write.picks)
         else:
-            is_sound = any(write is each for each in shared)
+            is_sound = (
+                write.nest.is_init and _is_start(write.value, kind) and _starts_once(write, loop, accesses)
+            )
         if not is_sound:
             return None
     neutral = _neutral_buffers(factor, kind, accesses, inputs)
-    return SplitReduction(kind, all(_is_neutral(term, kind, neutral) for term in terms), partial)
+    is_disjoint = partial == targets and all(
+        is_selection(x) or isinstance(x.value, Imm) for x in accesses.writes if x.target.buffer in partial
+    )
+    return SplitReduction(
+        kind, partial, all(_is_neutral(term, kind, neutral) for term in terms), is_disjoint and kind == "sum"
+    )
 
 
 def shared_writes(factor: Set[Extent], accesses: LoopAccesses) -> list[InlinedStore]:
-    """The stores through which one iteration of the factor's loops can affect, or differ from, another."""
+    """The stores through which one block of the factor can affect, or differ from, another."""
     split = {extent[0] for extent in factor if isinstance(extent, tuple)}
 
-    def is_shared(write: InlinedStore, loop: For) -> bool:
+    def is_shared(write: InlinedStore) -> bool:
+        if (loop := loop_of(write, factor)) is None:
+            return write.target.buffer not in split and not factor.isdisjoint(write.picks)
         is_own = write.target.buffer in split or (loop, write.target.buffer) in accesses.private
         return not is_own or (write.nest.is_init and loop in write.nest.reduction_loops())
 
-    return [w for w in accesses.writes if (loop := _loop_of(w, factor)) and is_shared(w, loop)]
+    return list(filter(is_shared, accesses.writes))
 
 
-def _loop_of(write: InlinedStore, factor: Set[Extent]) -> For | None:
+def loop_of(write: InlinedStore, factor: Set[Extent]) -> For | None:
     return next((loop for loop in write.nest.loops if loop in factor), None)
+
+
+def is_selection(write: InlinedStore) -> bool:
+    """Whether it stores what it picks, as `Y[i] = A[K[i]]` does, to which other devices add zeros."""
+    return bool(write.picks) and write.target.buffer not in buffers_read(write.value)
+
+
+def _update(write: InlinedStore, factor: Set[Extent]) -> Reduction | None:
+    if loop_of(write, factor) is None and is_selection(write):
+        return Reduction("add", write.value)
+    return match_reduction(Store(write.target, write.value))
 
 
 def _with_derived(buffers: set[Buffer], accesses: LoopAccesses) -> set[Buffer]:
@@ -87,6 +114,8 @@ def _is_start(value: PrimExpr, kind: str) -> bool:
 def _is_share(value: PrimExpr, kind: str, partial: Set[Buffer]) -> bool:
     """Whether the devices' values of it combine to the value that it has in the unsharded kernel."""
     is_float = "float" in value.dtype
+    if kind in ("min", "max") and buffers_read(value).isdisjoint(partial):  # a value that all devices have
+        return True
     match value:
         case Load():
             return value.buffer in partial

@@ -1,6 +1,6 @@
 """One call in the global view and in the local view: its factors, and the call that each device makes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -17,37 +17,30 @@ from workbench.ir import (
     leaves,
     tensor_of,
 )
-from workbench.ir.kernel import Axis, Buffer
+from workbench.ir.kernel import symbols_defined_by
 from workbench.ops import Operator
 from workbench.ops.collectives import partial_dtype
 from workbench.ops.factors import Factors
-from workbench.ops.kernel_calls import call_tir
-from workbench.sharding.kernel_accesses import Extent
-from workbench.sharding.kernel_epilogues import factors_once_cut
-from workbench.sharding.kernel_factors import FactoredCall, factored_call, kernel_factors
+from workbench.sharding.kernel_factors import FactoredCall, KernelFactors, factored_call
+from workbench.sharding.kernel_stages import KernelRule, shares_of
 from workbench.sharding.local_kernels import local_kernel
 from workbench.sharding.partition_rules import AddFunction, PartitionRule
 from workbench.sharding.strategy import ShardedType, Strategy
-from workbench.symbolic import Dim, Symbol, as_prim
+from workbench.symbolic import Symbol, as_prim
 
 
-def factors_of(
-    module: IRModule, call: Call, result: StructInfo, *, may_split_kernel: bool = True
-) -> Factors | None:
-    """The sharding factors of a call. None if all its tensors must be replicated.
-
-    With `may_split_kernel`, a fused kernel counts as the two that `split_epilogues` can make of it.
-    """
+def factors_of(module: IRModule, call: Call, result: StructInfo) -> Factors | None:
+    """The sharding factors of a call. None if all its tensors must be replicated."""
     assert isinstance(call.op, Operator)
     found = factored_call(module.functions, call)
-    if found is None:
-        return call.op.factors(call, result)
-    return factors_once_cut(found) if may_split_kernel and call.op is call_tir else found.factors
+    return call.op.factors(call, result) if found is None else found.factors
 
 
 def partition_rule_of(module: IRModule, call: Call) -> PartitionRule | None:
     """What writes a device's part of the call, under the strategies that need a rule."""
     assert isinstance(call.op, Operator)
+    if found := factored_call(module.functions, call):
+        return PartitionRule.of(call, KernelRule.of(found)) if found.factors.needs_rule else None
     return call.op.partition_rule and PartitionRule.of(call, call.op.partition_rule)
 
 
@@ -96,29 +89,35 @@ def local_call(
 
 def with_local_kernel(call: Call, found: FactoredCall, strategy: Strategy, add_function: AddFunction) -> Call:
     """`call`, with its kernel replaced by the one that each device runs under `strategy`."""
-    parts = {extent: strategy.parts(label) for extent, label in found.labels.items()}
-    if all(count == 1 for count in parts.values()):
+    kernel, untold = shrunk_kernel(found, strategy)
+    if kernel is found.call.kernel:
         return call
     callee, inputs, *rest = call.args
     assert isinstance(callee, GlobalVar) and isinstance(inputs, Tuple)
-    shares = found.shares if strategy.reduced else frozenset()
-    own = kernel_factors(found.call.kernel, len(inputs.fields), found.call.output_positions)
-    assert own is not None
-    majors = {x: own.factors.sizes[label] for x, label in found.labels.items() if label in strategy.realigned}
-    kernel, untold = _cached_local_kernel(
-        found.call.kernel, frozenset(parts.items()), len(inputs.fields), shares, frozenset(majors.items())
-    )
     sizes = (PrimValue(as_prim(found.call.symbols[symbol])) for symbol in untold)
     local = add_function(callee.name, kernel)
     return replace(call, args=(local, Tuple((*inputs.fields, *sizes)), *rest))
 
 
+def shrunk_kernel(found: FactoredCall, strategy: Strategy) -> tuple[PrimFunc, Sequence[Symbol]]:
+    """The local kernel under a strategy that needs no rule, and the sizes that no buffer defines any more.
+
+    It takes those after its inputs.
+    """
+    split = frozenset(
+        (label, parts) for label in strategy.factor_axes if (parts := strategy.parts(label)) > 1
+    )
+    if not split:
+        return found.call.kernel, ()
+    return _shrunk(found.own.simplest_for(dict(split)), split, len(found.call.inputs))
+
+
 @lru_cache(maxsize=512)  # layers repeat
-def _cached_local_kernel(
-    kernel: PrimFunc,
-    parts: frozenset[tuple[Extent | Axis, int]],
-    input_count: int,
-    shares: frozenset[Buffer],
-    majors: frozenset[tuple[Extent | Axis, Dim]],
+def _shrunk(
+    own: KernelFactors, split: frozenset[tuple[Hashable, int]], input_count: int
 ) -> tuple[PrimFunc, Sequence[Symbol]]:
-    return local_kernel(kernel, dict(parts), input_count, shares, dict(majors))
+    local = local_kernel(own, own.kernel, parts := dict(split), shares_of(own, parts), {})
+    defined = symbols_defined_by(local.params)
+    sizes = [symbol for symbol in local.size_symbols if symbol not in defined]
+    params = (*local.params[:input_count], *sizes, *local.params[input_count:])
+    return replace(local, params=params, attrs=local.attrs.without("global_symbol")), sizes

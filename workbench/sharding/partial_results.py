@@ -98,7 +98,7 @@ class PartialResults:
             return PartialSum(var, found[call].type, [found[call]])
         if not isinstance(call, Call) or not isinstance(call.op, Operator) or not (mesh := mesh_of(binding)):
             return None
-        if not (factors := factors_of(self._module, call, var.struct_info, may_split_kernel=False)):
+        if not (factors := factors_of(self._module, call, var.struct_info)):
             return None
         stated, operands = sharded_types(var.struct_info), sharded_types(Tuple(call.args).struct_info)
         if call.op.linear and (sources := [found[arg] for arg in call.args if arg in found]):

@@ -39,7 +39,6 @@ from workbench.ir.relations import mentioned, restrict
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
 from workbench.sharding.deferred_reductions import defer_reductions
-from workbench.sharding.kernel_epilogues import split_epilogues
 from workbench.sharding.propagation import propagate
 from workbench.sharding.reduce_dtypes import reduce_dtypes
 from workbench.sharding.shards import Cause
@@ -68,7 +67,7 @@ def lower(module: IRModule, *, to_plan: bool = False) -> Lowered:
     propagated = propagate(module, only_annotated=True)
     if not any(map(_has_dtensors, propagated.relax_functions().values())):
         return Lowered(propagated, {})
-    lowering = _SpmdLowering(defer_reductions(split_epilogues(propagated)), to_plan)
+    lowering = _SpmdLowering(defer_reductions(propagated), to_plan)
     return Lowered(
         _without_replaced_kernels(module, lowering.lowered_module()), lowering.causes, lowering.twins
     )

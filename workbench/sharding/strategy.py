@@ -341,7 +341,8 @@ def _honoured(strategy: Strategy, labelled: _Labelled, has_table: bool) -> int:
             return True
         others = (axes for x, labels in operands if factor not in labels for axes in x.sharding)
         is_lookup = has_table and factors.disjoint
-        return (is_lookup or factor not in factors.needs_rule) and not any(axis in x for x in others)
+        is_contraction = factor not in factors.needs_rule or sum(factor in each for _, each in operands) > 1
+        return (is_lookup or is_contraction) and not any(axis in x for x in others)
 
     reduced = [f for f in strategy.reduced if not any(f in labels for labels in factors.results)]
     return sum(is_asked_for(factor, axis) for factor in reduced for axis in strategy.factor_axes[factor])

@@ -1,15 +1,13 @@
 """The cost model for calls: one device's time and memory under a strategy, up to its local results."""
 
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from workbench.analysis.kernel_calls import kernel_call, operand_type
-from workbench.ir import Call, IRModule, PrimFunc, PrimStructInfo, Tuple, Var, leaves
-from workbench.ir.dtypes import numpy_dtype
+from workbench.ir import Call, IRModule, PrimStructInfo, Tuple, Var, leaves
 from workbench.ir.kernel import Buffer
 from workbench.ir.relations import substitute_symbols, with_sizes
-from workbench.ops.collectives import partial_dtype
 from workbench.planning.arithmetic import Arithmetic, arithmetic_of
 from workbench.planning.fusion import FusedCall
 from workbench.planning.fusion_graph import is_bitcast
@@ -19,10 +17,8 @@ from workbench.planning.search.cost_model import CostModel, SizedType
 from workbench.planning.search.rule_costs import MemoryPhase, rule_cost
 from workbench.planning.sizes import bound, total
 from workbench.sharding.graph import ShardingEdge
-from workbench.sharding.kernel_epilogues import Cut, cuts_of
 from workbench.sharding.kernel_factors import FactoredCall, factored_call
-from workbench.sharding.local_calls import operand_casts
-from workbench.sharding.local_kernels import local_kernel
+from workbench.sharding.local_calls import operand_casts, shrunk_kernel
 from workbench.sharding.strategy import ShardedType, Strategy
 from workbench.sharding.trees import tensors_in, with_tensors
 from workbench.symbolic import Dim, Symbol, as_prim
@@ -31,8 +27,6 @@ from workbench.symbolic import Dim, Symbol, as_prim
 class CallCost(NamedTuple):
     seconds: float
     phases: Sequence[MemoryPhase]
-    is_reduced: bool = False
-    """Whether the call includes the all-reduce of its partial results, as a fused kernel may."""
     is_stored: bool = True
     cut_share: float = 0
     """The traffic that reducing its partial results adds to the work after it, for each byte of a result."""
@@ -60,7 +54,6 @@ class CallCostModel:
 
     def __post_init__(self) -> None:
         self._count, self._found = len(self.edge.operands), factored_call(self.module.functions, self.call)
-        self._cuts = list(cuts_of(self._found)) if self._found else []
         self._cache: dict[Hashable, _ComputeCost] = {}
         self._is_update = getattr(self.call.op, "fusion", None) == "update"
 
@@ -86,16 +79,12 @@ class CallCostModel:
                 seconds += costs.pass_seconds(read[position] + copy)
                 phases.append(MemoryPhase(sum(copies.values()) + copy, dict(freed)))
                 freed[position], copies[position] = read[position], copy
-        cut = next((each for each in self._cuts if each.label in strategy.reduced), None)
-        first = self._compute(strategy, cut.head, cut.shares) if cut else self._compute(strategy)
+        computed = self._compute(strategy)
         is_stored = not fused or fused.is_stored or bool(strategy.partial)
         # The output of a product's or a reduction's kernel is counted at once, while the operands are live.
-        written = first.written if (is_stored and not is_in_place) or (fused and fused.is_anchor) else 0
-        phases.append(MemoryPhase(sum(copies.values()) + written + first.scratch, freed))
-        if cut is None:
-            return CallCost(seconds + first.seconds, phases, False, is_stored, self._cut_share(strategy))
-        rest = self._epilogue(cut, first.written, read, strategy)
-        return CallCost(seconds + first.seconds + rest.seconds, [*phases, *rest.phases], is_reduced=True)
+        written = computed.written if (is_stored and not is_in_place) or (fused and fused.is_anchor) else 0
+        phases.append(MemoryPhase(sum(copies.values()) + written + computed.scratch, freed))
+        return CallCost(seconds + computed.seconds, phases, is_stored, self._cut_share(strategy))
 
     def _cut_share(self, strategy: Strategy) -> float:
         """What was to run in the call's kernel now has its own, which reads the results again."""
@@ -110,34 +99,14 @@ class CallCostModel:
     def _casts(self, strategy: Strategy) -> dict[int, str]:
         return operand_casts(self.module, self.call, self._results(strategy))
 
-    def _epilogue(self, cut: Cut, partial_bytes: int, read: Sequence[int], strategy: Strategy) -> CallCost:
-        """The all-reduce inside a fused kernel, and the rest of that kernel."""
-        assert self._found is not None
-        seconds = self.costs.collective_seconds("all_reduce", partial_bytes, strategy.partial)
-        inputs = self._found.call.kernel.buffers[: self._count]
-        freed = {at: read[at] for at, buffer in enumerate(inputs) if buffer not in cut.tail.params}
-        tail, total_bytes = self._compute(strategy, cut.tail), partial_bytes
-        if partial_dtype(cut.total.dtype, cut.factors.reduction or "sum") != cut.total.dtype:
-            elements = partial_bytes // numpy_dtype("float32").itemsize
-            total_bytes = elements * numpy_dtype(cut.total.dtype).itemsize
-            seconds += self.costs.pass_seconds(partial_bytes - total_bytes)
-        most = max(2 * partial_bytes, partial_bytes + tail.written + tail.scratch)
-        return CallCost(seconds + tail.seconds, [MemoryPhase(most, freed)])
-
-    def _compute(
-        self, strategy: Strategy, part: PrimFunc | None = None, shares: Set[Buffer] = frozenset()
-    ) -> _ComputeCost:
-        """The cost of the call, or of a `part` of its kernel. It depends only on the shard counts."""
-        key = part, frozenset((factor, strategy.parts(factor)) for factor in strategy.factor_axes)
+    def _compute(self, strategy: Strategy) -> _ComputeCost:
+        """The cost of the call itself. It depends only on the shard counts."""
+        key = frozenset((factor, strategy.parts(factor)) for factor in strategy.factor_axes)
         if key not in self._cache:
-            if found := self._found:
-                shares = found.shares if part is None and strategy.reduced else shares
-                work = self._kernel_work(part or found.call.kernel, shares, found, strategy)
-            else:
-                work = self._operator_work(strategy)
+            work = self._kernel_work(self._found, strategy) if self._found else self._operator_work(strategy)
             counts = work.operations, work.touched_bytes, work.written, work.scratch
             operations, touched, written, scratch = map(self._number, counts)
-            fused, is_fused = self.fused if part is None else None, False
+            fused, is_fused = self.fused, False
             if fused:
                 touched = self._fused_traffic(fused, strategy, written)
                 is_fused = fused.is_fused and not strategy.partial
@@ -159,11 +128,8 @@ class CallCostModel:
         ]
         return arithmetic_of(operations, shards[: self._count], shards[self._count :])
 
-    def _kernel_work(
-        self, kernel: PrimFunc, shares: Set[Buffer], found: FactoredCall, strategy: Strategy
-    ) -> Work:
-        parts = {extent: strategy.parts(label) for extent, label in found.labels.items()}
-        local, _ = local_kernel(kernel, parts, 0, shares)
+    def _kernel_work(self, found: FactoredCall, strategy: Strategy) -> Work:
+        local, _ = shrunk_kernel(found, strategy)
         sizes = {symbol: bound(size, self.sizes) for symbol, size in found.call.symbols.items()}
         types = (
             x.struct_info if isinstance(x, Buffer) else PrimStructInfo(x.dtype, as_prim(x))

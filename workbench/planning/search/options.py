@@ -128,7 +128,7 @@ def _call_options(
         operands = tuple(map(strategy.sharding, edge.factors.operands))
         computed, endings = strategy.results(types[count:], model.reduce_dtype), []
         for x, tensor, fixed in zip(computed, model.tensors[count:], demanded, strict=True):
-            partial = x if x.partial and not cost.is_reduced else None
+            partial = x if x.partial else None
             # A partial result can be reduced into any sharding.
             targets: Sequence[Sharding] = [fixed if partial and fixed is not None else x.sharding]
             if partial and fixed is None and len(edge.results) == 1:
@@ -154,7 +154,7 @@ def _ending(
     model: CallCostModel, cost: CallCost, tensor: SizedType, computed: ShardedType, target: Sharding
 ) -> ReshardCost:
     """From a result as the call leaves it to the `target` sharding."""
-    partial = computed if computed.partial and not cost.is_reduced else None
+    partial = computed if computed.partial else None
     is_read_fused = bool(model.fused and model.fused.is_read_fused)
     found = model.costs.reshard(tensor, computed.sharding, target, partial, is_read_fused=is_read_fused)
     cut_seconds = model.costs.pass_seconds(cost.cut_share * found.nbytes[-1])

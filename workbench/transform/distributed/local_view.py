@@ -1,5 +1,6 @@
 """From kernels of global tensors to kernels of local shards."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.analysis import structural_key
@@ -14,17 +15,22 @@ from workbench.ir import (
     GlobalVar,
     IRModule,
     PrimFunc,
+    TensorStructInfo,
     Tuple,
+    TupleStructInfo,
     tensor_of,
 )
+from workbench.ir.kernel import Buffer
+from workbench.ir.relations import sizes_of
 from workbench.ops import ccl, collectives
 from workbench.ops.casts import astype
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.placement import redistribute
-from workbench.sharding.kernel_epilogues import split_epilogues
 from workbench.sharding.kernel_factors import factored_call
-from workbench.sharding.local_calls import with_local_kernel
-from workbench.sharding.resharding import Sharding, placement_of, sharding_of
+from workbench.sharding.kernel_stages import KernelRule, Stage
+from workbench.sharding.local_calls import partition_rule_of, with_local_kernel
+from workbench.sharding.partition_rules import in_dtypes_of
+from workbench.sharding.resharding import Axes, Sharding, placement_of, sharding_of
 from workbench.sharding.spmd_partitioner import mesh_of
 from workbench.sharding.strategy import ShardedType, Strategy, best_strategy, sharded_types
 from workbench.sharding.trees import tensors_in
@@ -36,10 +42,7 @@ def LowerGlobalViewToLocalView() -> Pass:
 
     Values stay typed as DTensors. A call that cannot be written in this way stays, for `LowerDistIR`.
     """
-    return Pass(
-        "LowerGlobalViewToLocalView",
-        lambda module, context: _Localizer(split_epilogues(module)).rewrite_module(),
-    )
+    return Pass("LowerGlobalViewToLocalView", lambda module, context: _Localizer(module).rewrite_module())
 
 
 class _Localizer(Rewriter):
@@ -62,10 +65,17 @@ class _Localizer(Rewriter):
         if not all(isinstance(each, DTensorStructInfo) for each in tensors_in(args.struct_info)):
             return call
         operands, wanted = sharded_types(args.struct_info), sharded_types(stated)
-        strategy = best_strategy(mesh, found.factors, operands, wanted)
-        results = strategy.results(wanted)
+        strategy = best_strategy(
+            mesh, found.factors, operands, wanted, partition_rule_of(self.original, call)
+        )
+        results, rule = strategy.results(wanted), KernelRule.of(found)
+        stages = (
+            rule.stages({f: strategy.parts(f) for f in strategy.factor_axes}) if strategy.needs_rule else []
+        )
         is_final = results == wanted
         if strategy.realigned or _needs_masks(strategy, operands) or not (is_final or tensor_of(stated)):
+            return call
+        if not all(map(_has_local_view, stages)):
             return call
         needed = map(strategy.sharding, strategy.factors.operands)
         fields = tuple(
@@ -73,17 +83,55 @@ class _Localizer(Rewriter):
             for arg in args.fields
         )
         resharded = replace(call, args=(call.args[0], Tuple(tuple(map(self.builder.atom, fields)))))
-        callee, inputs = with_local_kernel(resharded, found, strategy, self._add_kernel).args
+        if stages:
+            value = self._in_stages(rule, stages, resharded, strategy, binding.var.name)
+        else:
+            callee, inputs = with_local_kernel(resharded, found, strategy, self._add_kernel).args
+            types = (DTensorStructInfo(x.widened, mesh, placement_of(mesh, x.sharding)) for x in results)
+            value = ccl.call_tir_local_view.call(callee, inputs, stated if is_final else next(types))
         if is_final:
-            return ccl.call_tir_local_view.call(callee, inputs, stated)
+            return value
         (result,) = results
-        partial = DTensorStructInfo(result.widened, mesh, placement_of(mesh, result.sharding))
-        value = ccl.call_tir_local_view.call(callee, inputs, partial)
         if result.partial:
-            value = _all_reduce(self.builder.emit(value, f"{binding.var.name}_partial"), mesh, result)
+            value = _all_reduce(
+                self.builder.emit(value, f"{binding.var.name}_partial"),
+                mesh,
+                result.reduction,
+                result.partial,
+            )
         if result.is_widened:
             value = astype.call(self.builder.emit(value, f"{binding.var.name}_wide"), result.tensor.dtype)
         return self._resharded(value, mesh, wanted[0].sharding)
+
+    def _in_stages(
+        self, rule: KernelRule, stages: Sequence[Stage], call: Call, strategy: Strategy, name: str
+    ) -> Expr:
+        """A kernel that is cut at its reductions."""
+        values, mesh = rule.arguments(call), strategy.mesh
+
+        def stated(buffer: Buffer, dtype: str) -> DTensorStructInfo:
+            sharding = strategy.sharding(
+                [rule.own.labels.get((buffer, dim)) for dim in range(len(buffer.shape))]
+            )
+            tensor = TensorStructInfo(sizes_of(rule.typed(buffer)), dtype)
+            return DTensorStructInfo(tensor, mesh, placement_of(mesh, sharding))
+
+        for stage in stages:
+            types = [stated(buffer, stage.local(buffer).dtype) for buffer in stage.outputs]
+            local = ccl.call_tir_local_view.call(
+                self._add_kernel(rule.name, stage.kernel),
+                Tuple((*stage.tensors(values), *map(values.__getitem__, stage.scalars))),
+                types[0] if len(types) == 1 else TupleStructInfo(types),
+            )
+            outputs = stage.unpacked(
+                local if stage is stages[-1] else self.builder.emit(local, f"{name}_stage")
+            )
+            for buffer, value in outputs.items():
+                kind, labels = stage.reductions.get(buffer, ("sum", ()))
+                axes = tuple(sorted(axis for label in labels for axis in strategy.axes(label)))
+                values[buffer] = _all_reduce(value, mesh, kind, axes) if axes else value
+        results = rule.results(values, call)
+        return results if strategy.partial else in_dtypes_of(call.struct_info, results)
 
     def _resharded(self, value: Expr, mesh: DeviceMesh, sharding: Sharding) -> Expr:
         if sharding_of(value.struct_info) == sharding:
@@ -104,7 +152,12 @@ def _needs_masks(strategy: Strategy, operands: list[ShardedType]) -> bool:
     return any(strategy.masked_dims(x.dims, labels) for x, labels in labelled)
 
 
-def _all_reduce(partial: Expr, mesh: DeviceMesh, result: ShardedType) -> Call:
+def _has_local_view(stage: Stage) -> bool:
+    """Nor can a DTensor hold a device's position, and `call_tir_local_view` updates nothing in place."""
+    return not stage.ranks and set(stage.inputs).isdisjoint(stage.outputs)
+
+
+def _all_reduce(partial: Expr, mesh: DeviceMesh, reduction: str, axes: Axes) -> Call:
     if len(mesh.shape) == 1:
-        return ccl.allreduce.call(partial, result.reduction, False)
-    return collectives.all_reduce.call(partial, result.reduction, mesh, result.partial)
+        return ccl.allreduce.call(partial, reduction, False)
+    return collectives.all_reduce.call(partial, reduction, mesh, axes)
