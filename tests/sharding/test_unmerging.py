@@ -97,6 +97,13 @@ CASES = {
         {"x": "S[1]", "dy": "S[1]"},
         ["all_reduce"],
     ),
+    "the same of a symbolic batch": (
+        lambda x, dy: R.permute_dims(merged(x)) @ merged(dy),
+        {"x": ("n", 6, 4), "dy": ("n", 6, 5)},
+        (3,),
+        {"x": "S[1]", "dy": "S[1]"},
+        ["all_reduce"],
+    ),
     "loss": (
         lambda x, ids: R.nn.nll_loss(R.nn.log_softmax(merged(x)), merged(ids), reduction="sum"),
         {"x": (2, 6, 4), "ids": (2, 6)},

@@ -141,6 +141,8 @@ class _Expansion:
         stated, computed = ([*map(tensor_of, leaves(x.struct_info))] for x in (self._call, call))
         if new is None or [x and x.dtype for x in stated] != [x and x.dtype for x in computed]:
             return False
+        if any(x is None or x.dims is None for x in computed):
+            return False
         shapes, dims = [*self._operands, *self._results], [*_dims_of(Tuple(call.args)), *_dims_of(call)]
         pairs: set[tuple[_Part | None, Hashable]] = set()
         for shape, before, sizes, after in zip(
