@@ -53,7 +53,7 @@ class TestNumbers:
             assert_all_close(wb.interpret(module)["main"](*call.inputs()), call.by_pytorch(call.inputs()))
 
     @pytest.mark.parametrize("seed", range(16))
-    @pytest.mark.sliced(first=1, second=1)
+    @pytest.mark.sliced(first=0, second=1)
     def test_on_jax(self, seed):
         call, module = drawn(seed)
         assert_all_close(wb.compile(module)["main"](*call.inputs()), call.by_pytorch(call.inputs()))
@@ -69,14 +69,6 @@ class TestNumbers:
         found = wb.interpret(module)["main"](*call.inputs())
         assert_all_close(found, call.by_pytorch(call.inputs()), 2e-5 if dtype == "float32" else 4e-2)
 
-    @pytest.mark.parametrize("split", ["[kv]", "[qkv]"])
-    @pytest.mark.sliced(first=1, second=1)
-    def test_under_the_users_grad(self, split):
-        call = Attention(queries=8, keys=8, causal_mask="TopLeft")
-        (*operands, seed), main = call.inputs(), wb.compile(sharded(call, (2,), {split: "S[1]"}))["main"]
-        gradients = jax.jit(jax.grad(lambda operands: (main(*operands, seed)[0] * seed).sum()))(operands)
-        assert_all_close(gradients, call.by_pytorch(call.inputs())[1:])
-
     @pytest.mark.parametrize("keys", [0, 2, 7])
     def test_masked_rows_and_infinities_over_a_split_cache(self, keys):
         call = Attention(queries=3, keys=keys, bias=(1, 1, 3))
@@ -85,6 +77,15 @@ class TestNumbers:
         v[:, -1:, 0] = np.inf
         modules = sharded(call, (4,), {"[kv]": "S[1]"}), call.module()
         assert_all_close(*(wb.interpret(module)["main"](*inputs) for module in modules))
+
+
+@pytest.mark.parametrize("split", ["[kv]", "[qkv]"])
+@pytest.mark.sliced(first=1, second=0)
+def test_under_the_users_grad(split):
+    call = Attention(queries=8, keys=8, causal_mask="TopLeft")
+    (*operands, seed), main = call.inputs(), wb.compile(sharded(call, (2,), {split: "S[1]"}))["main"]
+    gradients = jax.jit(jax.grad(lambda operands: (main(*operands, seed)[0] * seed).sum()))(operands)
+    assert_all_close(gradients, call.by_pytorch(call.inputs())[1:])
 
 
 LLAMA = Attention(queries=2**17, keys=2**17, heads=32, kv_heads=8, causal_mask="TopLeft", dtype="bfloat16")
@@ -145,3 +146,8 @@ def test_packed_sequences_among_more_devices_than_kv_heads():
     split = AnnotateSharding(wb.DeviceMesh((3,), range(3)), {"q": "S[2]"})(module)
     assert [kind for kind, _ in collectives(split)] == ["all_reduce"] * 2
     assert_all_close(*(wb.interpret(each)["main"](*call.inputs()) for each in (split, module)))
+
+
+def test_split_keys_share_the_work_of_replicated_queries():
+    plan = wb.plan(sharded(call := replace(LLAMA, causal_mask=None), (8,), {"q": "R", "[kv]": "S[1]"}))
+    assert plan.operations / wb.plan(call.module()).operations == pytest.approx(1 / 8, 0.01)
