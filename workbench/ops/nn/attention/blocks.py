@@ -133,7 +133,8 @@ class BlockedAttention:
             def merge(found: Attended) -> Attended:
                 return _merged(xp, found, self._attend_block(rows, columns, value))
 
-            return xp.checkpoint(partial(self._if_seen, rows, columns, merge))(found)
+            extended: Attended = xp.checkpoint(partial(self._if_seen, rows, columns, merge))(found)
+            return extended
 
         output, total = (xp.zeros((batch, heads, rows.size, n), self._dtype) for n in (value.shape[3], 1))
         return fold_blocks(xp, keys, self._columns, extend, Attended(output, total + _lowest(total), total))

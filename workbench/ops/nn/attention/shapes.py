@@ -99,7 +99,7 @@ def gradients_factors(
     results = forward.operands[3:] if by_bias else forward.operands[:3]
     # The rule sums a bias's gradient in float32 without widening the operands. It masks only positions.
     summed = [factor for factor in ("batch", "heads") if by_bias and factor not in results[0]]
-    sizes = {"batch": output.of_rank(4)[BATCH]} if "batch" in summed else {}
+    sizes: dict[Hashable, Dim] = {"batch": output.of_rank(4)[BATCH]} if "batch" in summed else {}
     return replace(
         forward,
         operands=[*forward.results, *forward.results, *forward.operands],
