@@ -60,6 +60,11 @@ class BlockedAttention:
 
     def output(self) -> Array:
         """The operator's result. As in a softmax, a query whose keys are all hidden gives NaN."""
+        rows, columns = Block(0, self._query.shape[1]), Block(0, self._key.shape[1])
+        if (rows.size, columns.size) == (self._rows, self._columns) and columns.size:
+            # Left to divide by zero, one block is a plain softmax, which XLA fuses with its products.
+            found = self._attend_block(rows, columns, self._value, is_all=True)
+            return found.output.swapaxes(1, 2).astype(self._query.dtype)
 
         def finished(found: Attended) -> tuple[Array]:
             return (self._xp.where(found.total == 0, math.nan, found.output).astype(self._query.dtype),)
@@ -176,19 +181,20 @@ class BlockedAttention:
 
     # One block
 
-    def _attend_block(self, rows: Block, columns: Block, value: BlockReader) -> Attended:
+    def _attend_block(
+        self, rows: Block, columns: Block, value: BlockReader, *, is_all: bool = False
+    ) -> Attended:
         xp, scores, values = self._xp, self._scores(rows, columns), self._heads_first(value, columns)
         peak = xp.max(scores, axis=-1, keepdims=True, initial=_lowest(scores))
         peak = peak if xp.lax is None else xp.lax.stop_gradient(peak)  # it cancels out
-        weights = xp.exp(scores - peak)
-        if self._is_16_bit:
-            # Matrix units take narrow operands. Scaled to a sum of one first, small weights would underflow.
-            weights = weights.astype(values.dtype)
-            total = xp.sum(widened(weights), axis=-1, keepdims=True)
-            output = self._product(weights, values) / _nonzero(xp, total)
+        weights = _exp(xp, scores - peak)
+        weights = weights.astype(values.dtype) if self._is_16_bit else weights  # as matrix units take them
+        total = xp.sum(widened(weights), axis=-1, keepdims=True)
+        divisor = total if is_all else _nonzero(xp, total)
+        if self._is_16_bit:  # scaled to a sum of one first, small weights would underflow
+            output = self._product(weights, values) / divisor
         else:
-            total = xp.sum(weights, axis=-1, keepdims=True)
-            output = self._product(weights / _nonzero(xp, total), values)
+            output = self._product(weights / divisor, values)
         return Attended(*(x.astype(self._dtype) for x in (output, peak, total)))
 
     def _block_gradients(
@@ -197,7 +203,7 @@ class BlockedAttention:
         """`mean` is that of the weights' gradients, under each query's softmax."""
         xp, query = self._xp, self._heads_first(self._query, rows)
         key, value = (self._heads_first(x, columns) for x in (self._key, self._value))
-        weights = xp.exp(self._scores(rows, columns) - softmax.peak) / _nonzero(xp, softmax.total)
+        weights = _exp(xp, self._scores(rows, columns) - softmax.peak) / _nonzero(xp, softmax.total)
         score_grad = weights * (self._product(upstream, value.swapaxes(2, 3)) - mean)
         if by_bias:
             broadcast = tuple(axis for axis in range(3) if self._bias.shape[axis] == 1)
@@ -266,6 +272,11 @@ def _merged(xp: Backend, first: Attended, second: Attended) -> Attended:
 def working_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     """That of the scores and the sums, for operands of these dtypes."""
     return np.result_type(*(as_real(np.empty(0, dtype)) for dtype in dtypes))
+
+
+def _exp(xp: Backend, below_peak: Array) -> Array:
+    """It cannot overflow, so it can do without the guard of `xp.exp`, for which XLA would copy the block."""
+    return (xp.lax or xp).exp(below_peak)
 
 
 def _nonzero(xp: Backend, total: Array) -> Array:

@@ -6,6 +6,7 @@ from workbench.ops.nn.attention.blocks import block_shape
 from workbench.ops.nn.attention.masks import Band
 from workbench.ops.nn.attention.shapes import BATCH, FEATURE, HEAD, SEQUENCE
 from workbench.ops.operands import TensorArg
+from workbench.ops.te.nests import provably_equal
 from workbench.symbolic import Dim, product
 
 
@@ -47,8 +48,9 @@ def backward_flops_of(scores: Dim, query: TensorArg, value: TensorArg, by_bias: 
 
 
 def forward_scratch(query: TensorArg, key: TensorArg, value: TensorArg, *_: object) -> Dim:
-    """A block's scores and its weights."""
-    return _block_bytes(query, key, value, 2)
+    """A block's scores and its weights. If there is only one block, the weights take the scores' place."""
+    lengths = query.of_rank(4)[SEQUENCE], key.of_rank(4)[SEQUENCE]
+    return _block_bytes(query, key, value, 1 if provably_equal(block_shape(*lengths), lengths) else 2)
 
 
 def backward_scratch(
@@ -60,8 +62,8 @@ def backward_scratch(
 
 
 def backward_block_bytes(query: TensorArg, key: TensorArg, value: TensorArg) -> Dim:
-    """A block's weights, their gradient, and that of its scores."""
-    return _block_bytes(query, key, value, 3)
+    """A block's weights, and the gradient of its scores."""
+    return _block_bytes(query, key, value, 2)
 
 
 def _block_bytes(query: TensorArg, key: TensorArg, value: TensorArg, copies: int) -> Dim:

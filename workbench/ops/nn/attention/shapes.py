@@ -18,8 +18,11 @@ Scale: TypeAlias = Annotated[Imm | None, Attribute("a number or None", optional(
 BATCH, SEQUENCE, HEAD, FEATURE = range(4)
 KV_HEADS = ("key_heads", "value_heads")
 """The labels of heads that each serve a run of query heads."""
-_SHARED_WORK = {"rows": 1, "heads": 1}
-"""By bytes alone it can be cheaper to gather everything, and to let each device compute all the scores."""
+_KEEP_QUERIES: dict[Hashable, int] = {"rows": 2, "heads": 2, "keys": 1}
+"""Any split is kept, although gathering everything can send fewer bytes, as each device would then compute
+all the scores. Split queries go before split keys, because their work can be balanced."""
+_KEEP_EITHER = dict.fromkeys(_KEEP_QUERIES, 1)
+"""Whether the queries or a longer cache should travel depends on their sizes."""
 
 
 def attention_result(
@@ -85,8 +88,7 @@ def attention_factors(
         reduction="sum",
         needs_rule=["keys"] if causal_mask is None else ["rows", "keys"],
         major_of={label: "heads" for label in KV_HEADS if label in sizes},
-        # Only a cache that is longer than the queries is worth moving them for.
-        keeps=_SHARED_WORK if at_most(key.of_rank(4)[SEQUENCE], queries) else {},
+        keeps=_KEEP_QUERIES if at_most(key.of_rank(4)[SEQUENCE], queries) else _KEEP_EITHER,
     )
     return without_factors(factors, unsplit)
 
@@ -106,7 +108,7 @@ def gradients_factors(
         results=results,
         sizes={**forward.sizes, **sizes},
         needs_rule=["rows", "keys", *summed],
-        keeps=_SHARED_WORK,
+        keeps=_KEEP_QUERIES,
     )
 
 
