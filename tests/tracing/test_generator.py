@@ -71,7 +71,7 @@ SELDOM_FOUND = {
 @pytest.mark.parametrize("op", [op for op in drawable_operators() if op.name not in SELDOM_FOUND], ids=repr)
 @pytest.mark.sliced(first=25)
 def test_a_valid_call_is_found_for(op):
-    assert next(calls_of(op, 12)).op is op
+    assert any(call.op is op for call in calls_of(op, 12))  # attention_bias is renamed if it has no bias
 
 
 def test_programs_are_well_formed_and_compute_what_was_drawn():
