@@ -169,6 +169,24 @@ def test_each_device_repeats_only_its_own_heads():
     assert_same(wb.compile(lowered)["main"](*args), wb.interpret(module)["main"](*args), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("out_dtype", [None, "float32"])
+def test_a_narrow_product_over_the_parts_stays_narrow(out_dtype):
+    def gradient(x, dy):
+        x, dy = (merged(R.astype(each, "bfloat16")) for each in (x, dy))
+        return R.astype(R.matmul(R.permute_dims(x), dy, out_dtype), "float32")
+
+    module, args = built(gradient, x=(2, 6, 4), dy=(2, 6, 5))
+    sharded = annotated(module, (3,), {"x": "S[1]", "dy": "S[1]"})
+    plan = wb.plan(sharded)
+    assert [each.kind for each in plan.collectives] == ["all_reduce"]
+    assert {step.arithmetic.dtype for step in plan.steps if "einsum" in getattr(step, "name", "")} == {
+        "bfloat16"
+    }
+    for executor in (wb.interpret, wb.compile):
+        got = executor(wb.parse(LowerDistIR()(sharded).script()))["main"](*args)
+        assert_same(got, wb.interpret(module)["main"](*args), rtol=1e-2, atol=1e-3)
+
+
 def wander(seed):
     """Reshapes at random among other calls, some of which cannot be written for the parts."""
     rng = random.Random(seed)

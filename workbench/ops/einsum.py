@@ -14,14 +14,26 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo, Tuple
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.relations import sizes_of
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
 from workbench.ops.factors import Factors
-from workbench.ops.gradients import Gradients, R, broadcast_like, dims_of, expanded, fields_of, masked
-from workbench.ops.numerics import countable, is_narrow
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    broadcast_like,
+    cast_like,
+    dims_of,
+    dtype_of,
+    expanded,
+    fields_of,
+    masked,
+)
+from workbench.ops.numerics import as_factor, countable, is_narrow
 from workbench.ops.operands import Operands, TensorArg, tensor
-from workbench.ops.parameters import Array, Tensors, Text
+from workbench.ops.parameters import Array, DType, Tensors, Text
 from workbench.ops.rules import clash, common_dtype, require_known_dtype, require_same_size, require_some
 from workbench.ops.te.nests import broadcast_index, broadcasts_to, picked, rounded, wide, without
 from workbench.symbolic import Dim, PrimExpr, product, same_size
@@ -150,6 +162,25 @@ def einsum(xp: Backend, operands: Tensors, subscripts: Text) -> Array:
     return xp.contract(product, [countable(x) for x in operands], working).astype(dtype)
 
 
+def _mixed_result(operands: Sequence[TensorArg], *, subscripts: str, out_dtype: str) -> StructInfo:
+    result = _einsum_result(operands, subscripts=subscripts)
+    return tensor(sizes_of(result), out_dtype)
+
+
+@operator("dist.einsum", infer=_mixed_result, factors=_einsum_factors, flops=_einsum_flops, fusion="product")
+def mixed_einsum(xp: Backend, operands: Tensors, subscripts: Text, out_dtype: DType) -> Array:
+    """`R.einsum` with the `out_dtype` of `R.matmul`, so that narrow operands can give a wide partial sum."""
+    dtype, product = numpy_dtype(out_dtype), partial(xp.einsum, subscripts, optimize="greedy")
+    return xp.contract(product, [countable(as_factor(x, dtype)) for x in operands], dtype)
+
+
+def with_out_dtype(call: Call) -> Call:
+    """The same call in a form that has an `out_dtype`, if it is an `einsum` of two tensors."""
+    if call.op is not einsum or len(operands := fields_of(call.args[0])) != 2:
+        return call
+    return mixed_einsum.call(call.args[0], call.attrs.subscripts, dtype_of(operands[0]))
+
+
 @einsum.as_loop_nest
 def _einsum_nest(operands: Sequence[te.Tensor], *, subscripts: str, out: te.Tensor) -> te.Tensor | None:
     """One sum of products. Of more than two operands, that would be far more work than a pair at a time."""
@@ -209,8 +240,10 @@ def contraction_gradient(
 
 
 @einsum.differentiated_by
+@mixed_einsum.differentiated_by
 def _einsum_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     operands = fields_of(call.args[0])
+    result_grad = cast_like(result_grad, operands[0])
     inputs, output = _read(call.attrs.subscripts, Operands().tensor_list(call.args[0], "the operands"))
     gradients = (
         contraction_gradient(operands, inputs, output, result_grad, of) for of in range(len(operands))

@@ -20,6 +20,7 @@ from workbench.ir import (
 from workbench.ir.kernel import symbols_defined_by
 from workbench.ops import Operator
 from workbench.ops.collectives import partial_dtype
+from workbench.ops.einsum import with_out_dtype
 from workbench.ops.factors import Factors
 from workbench.sharding.kernel_factors import FactoredCall, KernelFactors, factored_call
 from workbench.sharding.kernel_stages import KernelRule, shares_of
@@ -53,7 +54,8 @@ def operand_casts(module: IRModule, call: Call, results: Sequence[ShardedType]) 
     if narrow is None or factored_call(module.functions, call):
         return {}
     dtypes = [x.dtype for x in map(tensor_of, leaves(Tuple(call.args).struct_info)) if x]
-    wanted = [narrow if "out_dtype" in call.attrs else partial_dtype(dtype, "sum") for dtype in dtypes]
+    has_out_dtype = "out_dtype" in with_out_dtype(call).attrs
+    wanted = [narrow if has_out_dtype else partial_dtype(dtype, "sum") for dtype in dtypes]
     return {position: dtype for position, dtype in enumerate(wanted) if dtype and dtype != dtypes[position]}
 
 
@@ -81,8 +83,13 @@ def local_call(
     found = factored_call(module.functions, call)
     if found is None:
         tensor = tensor_of(call.struct_info)
-        if "out_dtype" in call.attrs and shard and tensor and shard.dtype != tensor.dtype:
-            return replace(local, attrs=Attrs({**call.attrs, "out_dtype": shard.dtype}))
+        if (
+            shard
+            and tensor
+            and shard.dtype != tensor.dtype
+            and "out_dtype" in (wide := with_out_dtype(local)).attrs
+        ):
+            return replace(wide, attrs=Attrs({**wide.attrs, "out_dtype": shard.dtype}))
         return local
     return with_local_kernel(local, found, strategy, lambda name, new: add_function(f"{name}_local", new))
 

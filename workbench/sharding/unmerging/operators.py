@@ -14,7 +14,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, Call, Expr, PrimValue, ShapeExpr, Tuple, Var, as_expr, leaves, tensor_of
 from workbench.ops import Operator
-from workbench.ops.einsum import einsum
+from workbench.ops.einsum import einsum, mixed_einsum
 from workbench.ops.factors import Factors, Labels
 from workbench.ops.linear_algebra import matmul
 from workbench.ops.rearranging import permute_dims
@@ -171,7 +171,7 @@ class _Expansion:
         # An axis counts the dimensions of the operand or, where the call adds one, of the result.
         yield _Spelling(partial(self._renumbered, self._operands[0]))
         yield _Spelling(partial(self._renumbered, self._results[0]))
-        if self._call.op in (matmul, einsum):
+        if self._call.op in (matmul, einsum, mixed_einsum):
             yield _Spelling(self._einsum)
         elif len(self._results) == 1:
             yield _Spelling(self._with_minor_parts_last, minor_parts_last=True)
@@ -206,7 +206,9 @@ class _Expansion:
         *given, result = labels = self._labels
         letters = dict(zip(dict.fromkeys(part for x in labels for part in x), ascii_letters, strict=False))
         *terms, output = ("".join(letters.get(part, "?") for part in x) for x in (*given, result))
-        return einsum.call(Tuple(tuple(operands)), f"{','.join(terms)}->{output}")
+        arguments = Tuple(tuple(operands)), f"{','.join(terms)}->{output}"
+        dtype = self._call.attrs.get("out_dtype")
+        return einsum.call(*arguments) if dtype is None else mixed_einsum.call(*arguments, dtype)
 
     @property
     def _labels(self) -> list[list[_Part | None]]:
