@@ -199,7 +199,7 @@ def _sliced(name: str, torus: Torus | None, shape: Sequence[int]) -> Torus:
     if not (
         isinstance(shape, tuple | list)
         and len(shape) == len(torus.pod)
-        and all(isinstance(size, Integral) and size > 0 for size in shape)
+        and all(isinstance(size, Integral) and _is_positive(size) for size in shape)
         and math.prod(shape) <= math.prod(torus.pod)
     ):
         raise WorkbenchError(f"a slice of {name} is part of a pod of shape {torus.pod}, unlike {shape!r}")
