@@ -12,6 +12,7 @@ from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import WorkbenchError
 from workbench.frontends.common.emitting import Emitter
+from workbench.frontends.common.gradients import without_idle_marks
 from workbench.frontends.common.names import identifier
 from workbench.frontends.common.refusals import Refusals
 from workbench.frontends.jax import families  # noqa: F401 (declares the converters)
@@ -50,7 +51,7 @@ def module_of(function: Callable[..., Any], args: Sequence[Any]) -> IRModule:
     builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
     module.add("main", builder.finish())
     # Operators broadcast by themselves, which leaves most of JAX's explicit broadcasts unused.
-    return Eliminator(module.finish(), _is_kept).rewrite_module()
+    return without_idle_marks(Eliminator(module.finish(), _is_kept).rewrite_module())
 
 
 def _is_kept(binding: Binding) -> bool:

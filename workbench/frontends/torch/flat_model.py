@@ -10,7 +10,7 @@ from workbench.errors import UnsupportedError
 from workbench.frontends.common.names import identifier
 from workbench.frontends.torch.hugging_face import checked_whole, is_cache
 from workbench.frontends.torch.sizes import SYMBOLIC
-from workbench.frontends.torch.substitutions import Substitutions
+from workbench.frontends.torch.substitutions import substitutions
 from workbench.frontends.torch.trees import Path, leaves, spelled, with_leaves
 
 PREFIX = "model."
@@ -31,7 +31,7 @@ class FlatModel(torch.nn.Module):  # type: ignore[misc]
         arguments = with_leaves(self._arguments(), {self._paths[name]: x for name, x in inputs.items()})
         given, buffers = {leaf.path: leaf.value for leaf in leaves(arguments)}, dict(self.named_buffers())
         named, names = list(arguments.items()), NameSupply()
-        with checked_whole(filter(is_cache, arguments.values())), Substitutions():
+        with checked_whole(filter(is_cache, arguments.values())), substitutions():
             result = self.model(*(x for _, x in named[: self._positional]), **dict(named[self._positional :]))
         outputs = {names.take(identifier(spelled(path))): value for path, value in _results(result)}
         replaced = dict(self._replaced(given, arguments))

@@ -16,6 +16,7 @@ from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.frontends.common.emitting import Emitter
+from workbench.frontends.common.gradients import without_idle_marks
 from workbench.frontends.torch.exporting import Program
 from workbench.frontends.torch.graph import GraphImporter
 from workbench.frontends.torch.guards import InputSizes
@@ -46,7 +47,7 @@ def imported(program: Program, weights_are_parameters: bool) -> IRModule:
     builder.set_result(results[0] if len(results) == 1 else Tuple(tuple(results)))
     module.add("main", builder.finish())
     # Attention does not read a mask that it has recognised, which can be the largest tensor of all.
-    return without_dead_code(module.finish(), [])
+    return without_idle_marks(without_dead_code(module.finish(), []))
 
 
 def _add_parameters(

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from workbench.errors import UnsupportedError
+from workbench.frontends.common.gradients import without_gradient
 from workbench.frontends.jax.converters import Equation, converts
 from workbench.ir import Expr
 
@@ -40,7 +41,12 @@ def custom_vmap(*operands: Expr, call: Any, equation: Equation) -> list[Expr]:
     return equation.importer.results_of(call, operands)
 
 
-@converts("copy", "optimization_barrier", "random_clone", "stage", "stop_gradient")
+@converts("stop_gradient")
+def stop_gradient(x: Expr) -> Expr:
+    return without_gradient(x)
+
+
+@converts("copy", "optimization_barrier", "random_clone", "stage")
 @converts("name", ignores="name")
 @converts("reshard", ignores="concrete_mesh dst_sharding")  # the result's type has the sharding
 @converts("layout_constraint", ignores="layout")

@@ -1,6 +1,7 @@
 """Making tensors, and copying them."""
 
 from workbench.errors import UnsupportedError
+from workbench.frontends.common.gradients import without_gradient
 from workbench.frontends.common.shapes import positions
 from workbench.frontends.common.values import in_dtype
 from workbench.frontends.torch.converters import Result, converts
@@ -10,7 +11,12 @@ from workbench.ir.dtypes import is_float
 from workbench.script import relax as R
 
 
-@converts("alias", "clone", "detach", "lift_fresh_copy", "_to_copy")
+@converts("detach")
+def detach(x: Expr) -> Expr:
+    return without_gradient(x)
+
+
+@converts("alias", "clone", "lift_fresh_copy", "_to_copy")
 def copy_of(x: Expr, *, out: Result) -> Expr:
     return in_dtype(x, out.dtype)
 
