@@ -14,7 +14,7 @@ from workbench.frontends.torch.families.recurrent import LAYERS, traced_whole
 
 @contextmanager
 def substitutions() -> Iterator[None]:
-    """The export runs without gradients, so it cannot see the model's own `no_grad` unless that is wrapped."""
+    """The export runs without gradients, so it sees the model's own `no_grad` only if that is wrapped."""
     mode = _Substitutions()
 
     def counted(context: Any, method: Callable[..., None], step: int, *args: Any) -> None:

@@ -37,6 +37,7 @@ def _declare_movement(name: str) -> None:
 for _name in (
     *(
         "alias",
+        "detach",
         "clone",
         "view",
         "_unsafe_view",
