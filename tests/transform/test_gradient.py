@@ -1,7 +1,6 @@
 """The `Gradient` pass: its form, its errors, and what it keeps or computes again."""
 
-import re
-
+import jax
 import numpy as np
 import pytest
 import tvm
@@ -133,7 +132,7 @@ def test_an_effect_happens_once(capsys):
 @pytest.mark.parametrize("require_grads", [None, ["w"], ["w", "x"], ["y"]])
 def test_the_result_has_the_form_and_the_values_of_tvms(require_grads):
     module = module_of(
-        "with R.dataflow():\n    y = R.matmul(x, w)\n    loss = R.sum(y * R.grad.no_grad(R.exp(y)))\n"
+        "with R.dataflow():\n    y = R.matmul(x, w)\n    loss = R.sum(y * R.exp(y))\n"
         "    R.output(y, loss)\nreturn (y, loss)"
     )
     theirs = to_tvm(module)
@@ -146,6 +145,12 @@ def test_the_result_has_the_form_and_the_values_of_tvms(require_grads):
         assert actual["main_adjoint"].struct_info == expected["main_adjoint"].struct_info
     ours, tvms = (wb.interpret(each)["main_adjoint"](*matrices()) for each in (actual, expected))
     np.testing.assert_allclose([ours[0][0], *ours[1]], [tvms[0][0], *tvms[1]])
+
+
+def test_no_gradient_passes_a_mark():
+    x, w = matrices()
+    module = Gradient("main")(module_of("return R.sum(x * R.grad.no_grad(x + w))"))
+    np.testing.assert_allclose(wb.interpret(module)["main_adjoint"](x, w)[1], [x + w, 0 * w])
 
 
 def test_by_default_each_parameter_keeps_its_place():
@@ -193,8 +198,10 @@ def test_recomputed_bindings_stay_recomputed():
     cleanup = [wb.transform.CanonicalizeBindings(), wb.transform.EliminateCommonSubexpr()]
     cleaned = wb.transform.Sequential([*cleanup, *cleanup, wb.transform.DeadCodeElimination()])(module)
     assert len(calls_of(cleaned["main_adjoint"], R.tanh)) == 4
-    compiled = wb.plan(cleaned, function="main_adjoint").compiled()
-    assert len(re.findall(r" tanh\(", compiled.text)) >= 4
+    adjoint = wb.compile(cleaned)["main_adjoint"]
+    with jax.enable_x64(True):
+        optimised = jax.jit(adjoint).lower(*matrices()).compile().as_text()
+    assert optimised.count(" dot(") == len(calls_of(cleaned["main_adjoint"], R.matmul)) == 7
 
 
 def test_the_result_is_lowered_here_and_read_by_tvm():

@@ -72,4 +72,5 @@ def _stop_gradient(xp: Backend, input: Any) -> Any:
 
 @start_checkpoint.on_jax
 def _barrier(xp: Backend, input: Any) -> Any:
-    return _on_arrays(xp.lax.optimization_barrier, xp, input)
+    # On the CPU, XLA removes barriers and then merges common subexpressions once more.
+    return _on_arrays(lambda arrays: map(xp.opaque, xp.lax.optimization_barrier(arrays)), xp, input)

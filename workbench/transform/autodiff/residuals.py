@@ -203,7 +203,8 @@ class Residuals:
         tensors = [var for var in kept if all(map(tensor_of, leaves(var.struct_info)))]
         if not tensors:
             return {}
-        barrier = self._builder.emit(start_checkpoint.call(Tuple((*tensors, after))), "barrier")
+        held = self._builder.emit(Tuple((*tensors, after)), "held")  # TVM cannot parse it written out
+        barrier = self._builder.emit(start_checkpoint.call(held), "barrier")
         return {var: self._builder.emit(TupleGetItem(barrier, at), "kept") for at, var in enumerate(tensors)}
 
 
