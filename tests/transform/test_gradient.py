@@ -36,7 +36,9 @@ def check_against_differences(module, inputs, names=("x", "w")):
     for name, gradient in zip(names, gradients, strict=True):
         step = 1e-6 * np.random.default_rng(1).standard_normal(gradient.shape)
         above, below = (
-            program["main"](*(x + sign * step if at == name else x for at, x in zip(params, inputs, strict=True)))
+            program["main"](
+                *(x + sign * step if at == name else x for at, x in zip(params, inputs, strict=True))
+            )
             for sign in (1, -1)
         )
         assert (gradient * step).sum() == pytest.approx((above - below) / 2, rel=1e-5, abs=1e-14)
@@ -187,7 +189,11 @@ def test_each_backward_binding_leads_to_its_forward_one():
     parsed = phases(wb.parse(adjoint.script()))
     assert [each.kind for each in parsed.values()] == [each.kind for each in found.values()]
     products = [
-        [phase.forward.var.name for binding, phase in each.items() if getattr(binding.value, "op", 0) is R.matmul]
+        [
+            phase.forward.var.name
+            for binding, phase in each.items()
+            if getattr(binding.value, "op", 0) is R.matmul
+        ]
         for each in (parsed, found)
     ]
     assert products[0] == products[1]
@@ -215,14 +221,18 @@ MESH = wb.DeviceMesh((2,), range(2))
 
 
 @pytest.mark.parametrize("is_propagated", [False, True])
-@pytest.mark.parametrize("layouts", [{"x": "S[0]", "w": "R"}, {"x": "R", "w": "S[0]"}, {"x": "S[0]", "w": "S[1]"}])
+@pytest.mark.parametrize(
+    "layouts", [{"x": "S[0]", "w": "R"}, {"x": "R", "w": "S[0]"}, {"x": "S[0]", "w": "S[1]"}]
+)
 def test_a_gradient_is_laid_out_as_its_primal(layouts, is_propagated):
     body = "a = M.layer(x, w)\nreturn R.sum(M.layer(a[2], w)[0])"
     scoped = {f"main:{name}": layout for name, layout in layouts.items()}
     module = wb.transform.AnnotateSharding(MESH, scoped)(module_of(body, before=LAYER))
     module = wb.transform.PropagateSharding()(module) if is_propagated else module
     differentiated = check_against_differences(module, matrices())
-    adjoint = (differentiated if is_propagated else wb.transform.PropagateSharding()(differentiated))["main_adjoint"]
+    adjoint = (differentiated if is_propagated else wb.transform.PropagateSharding()(differentiated))[
+        "main_adjoint"
+    ]
     for types in (adjoint.ret_struct_info.fields[1].fields, [x.struct_info for x in adjoint.params]):
         assert [str(each.placement) for each in types] == list(layouts.values())
 

@@ -53,7 +53,12 @@ SQUARES = "return R.mean(y * y)"
 @pytest.mark.parametrize("clip_norm", [None, 0.5])
 def test_the_optimizers_are_pytorchs(name, options, clip_norm):
     step = wb.training_step(
-        model_of(SQUARES), trainable=["w", "b"], optimizer=name.lower(), learning_rate=0.05, clip_norm=clip_norm, **options
+        model_of(SQUARES),
+        trainable=["w", "b"],
+        optimizer=name.lower(),
+        learning_rate=0.05,
+        clip_norm=clip_norm,
+        **options,
     )
     w, b = (torch.tensor(each, requires_grad=True) for each in (W, B))
     optimizer = getattr(torch.optim, name)([w, b], lr=0.05, **options)
@@ -83,7 +88,9 @@ def test_the_signature_has_the_batch_the_weights_and_the_state():
 
 
 def test_a_weight_that_the_loss_does_not_read_stays_as_it_is():
-    _, state, _ = stepped(wb.training_step(model_of("return R.sum(x @ w)"), trainable=["w", "b"], optimizer="adamw"))
+    _, state, _ = stepped(
+        wb.training_step(model_of("return R.sum(x @ w)"), trainable=["w", "b"], optimizer="adamw")
+    )
     assert (state["b"] == B).all() and (state["w"] != W).all()
 
 
@@ -127,12 +134,17 @@ OF_A_STATIC_BATCH = {
 
 
 @pytest.mark.parametrize(
-    ("name", "batch"), [*((name, 8) for name in LOSSES | OF_A_STATIC_BATCH), *((name, "n") for name in LOSSES)]
+    ("name", "batch"),
+    [*((name, 8) for name in LOSSES | OF_A_STATIC_BATCH), *((name, "n") for name in LOSSES)],
 )
 def test_microbatches_change_no_number(name, batch):
     model = model_of((LOSSES | OF_A_STATIC_BATCH)[name], batch, before=COUNTING + LOOP)
     (expected_loss, expected, _), (loss, state, _) = (
-        stepped(wb.training_step(model, trainable=["w", "b"], optimizer="sgd", learning_rate=1, microbatches=count))
+        stepped(
+            wb.training_step(
+                model, trainable=["w", "b"], optimizer="sgd", learning_rate=1, microbatches=count
+            )
+        )
         for count in (1, 4)
     )
     assert loss == pytest.approx(expected_loss, rel=1e-5)
@@ -196,7 +208,10 @@ def test_bad_arguments_are_refused(options, message):
 @pytest.mark.parametrize(("dtype", "compute_dtype"), [("float16", None), ("float32", "float16")])
 def test_float16_keeps_small_gradients_and_small_updates(dtype, compute_dtype):
     """These gradients are below float16's least number, and the updates below its spacing."""
-    body, options = 'return R.mean(R.astype(y, "float32")) * R.const(1e-7)', {"optimizer": "sgd", "learning_rate": 1e3}
+    body, options = (
+        'return R.mean(R.astype(y, "float32")) * R.const(1e-7)',
+        {"optimizer": "sgd", "learning_rate": 1e3},
+    )
     expected = stepped(wb.training_step(model_of(body), trainable="w", **options))[1]["w"] - W
     options |= {"trainable": "w", "compute_dtype": compute_dtype}
     model, weights = model_of(body, dtype=dtype), {"w": W, "b": B.astype(dtype)}
@@ -259,7 +274,12 @@ def sent(plan):
 
 @pytest.mark.parametrize(
     ("zero", "held", "reduced", "scattered", "gathered"),
-    [(0, 18, 8, 0, 0), (1, 2 + 4 + 12 / 4, 0, 4, 2), (2, 2 + 16 / 4, 0, 2 * 4, 2), (3, 18 / 4, 0, 2 * 4, 2 * 4)],
+    [
+        (0, 18, 8, 0, 0),
+        (1, 2 + 4 + 12 / 4, 0, 4, 2),
+        (2, 2 + 16 / 4, 0, 2 * 4, 2),
+        (3, 18 / 4, 0, 2 * 4, 2 * 4),
+    ],
 )
 def test_zero_holds_and_sends_what_its_paper_says(zero, held, reduced, scattered, gathered):
     """In bytes for each parameter, with two microbatches and float32 gradients."""
@@ -268,7 +288,9 @@ def test_zero_holds_and_sends_what_its_paper_says(zero, held, reduced, scattered
     parameters = sum(np.prod(shape) for shape in model.shapes.values())
     state = sum(size for kind, size in plan.bytes_by_kind.items() if kind != "activations")
     assert held * 0.95 < state / parameters < held * 1.02 + (zero == 3)  # and one layer, gathered
-    found = [sent(plan)[kind] / parameters / (3 / 4) for kind in ("all_reduce", "reduce_scatter", "all_gather")]
+    found = [
+        sent(plan)[kind] / parameters / (3 / 4) for kind in ("all_reduce", "reduce_scatter", "all_gather")
+    ]
     assert found == pytest.approx([reduced, scattered, gathered], rel=0.05, abs=0.05)
 
 
@@ -290,8 +312,14 @@ def test_annotations_on_the_step_reach_the_gradients_and_the_state():
     sharded = wb.transform.AnnotateSharding(wb.DeviceMesh((2, 2), range(4)), layouts)(step)
     main = wb.transform.PropagateSharding()(sharded)["main"]
     placed = {param.name: str(param.struct_info.placement) for param in main.params}
-    assert [placed[name] for name in ("labels", "l1_o", "l1_down_exp_avg")] == ["S[0], R", "R, S[1]", "R, S[1]"]
-    assert [x.placement for x in main.ret_struct_info.fields[1:]] == [x.struct_info.placement for x in main.params[2:]]
+    assert [placed[name] for name in ("labels", "l1_o", "l1_down_exp_avg")] == [
+        "S[0], R",
+        "R, S[1]",
+        "R, S[1]",
+    ]
+    assert [x.placement for x in main.ret_struct_info.fields[1:]] == [
+        x.struct_info.placement for x in main.params[2:]
+    ]
     assert set(sent(wb.plan(sharded))) == {"all_reduce"}
 
 

@@ -8,6 +8,8 @@ no compiler can tell that `again[0]` is `x`, or have it before `y_adjoint`. So w
 neither merged with the forward pass nor moved there.
 """
 
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from workbench.ir import Expr, StructInfo
@@ -15,7 +17,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.declaration import Operator, operator
 from workbench.ops.flops import free
 from workbench.ops.gradients import self_adjoint, zero_gradient
-from workbench.ops.parameters import Value
+from workbench.ops.parameters import Array, Value
 
 
 def _unchanged(input: Expr) -> StructInfo:
@@ -44,7 +46,7 @@ start_checkpoint.differentiated_by(self_adjoint)
 end_checkpoint.differentiated_by(self_adjoint)
 
 
-def _on_arrays(change: Any, xp: Backend, value: Any) -> Any:
+def _on_arrays(change: Callable[[list[Array]], Iterable[Array]], xp: Backend, value: Any) -> Any:
     """`change`, applied at once to the traced arrays in a value. Shapes and objects stay as they are."""
     arrays: list[Any] = []
 
@@ -72,5 +74,15 @@ def _stop_gradient(xp: Backend, input: Any) -> Any:
 
 @start_checkpoint.on_jax
 def _barrier(xp: Backend, input: Any) -> Any:
-    # On the CPU, XLA removes barriers and then merges common subexpressions once more.
-    return _on_arrays(lambda arrays: map(xp.opaque, xp.lax.optimization_barrier(arrays)), xp, input)
+    return _on_arrays(partial(_held_back, xp), xp, input)
+
+
+def _held_back(xp: Backend, arrays: Sequence[Array]) -> list[Array]:
+    """A barrier, and then a select that waits for the last array but always chooses alike.
+
+    On the CPU, XLA drops barriers before it last merges subexpressions and orders the work.
+    """
+    always, *arrays = xp.lax.optimization_barrier([xp.asarray(True), *arrays])
+    if arrays and arrays[-1].size:
+        always |= arrays[-1][(0,) * arrays[-1].ndim] == 0
+    return [xp.where(always, x, xp.lax.full_like(x, 1)) for x in arrays]

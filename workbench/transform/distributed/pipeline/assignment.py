@@ -70,7 +70,8 @@ class Assignment:
             field = self._value_of(operand)
             barrier = self._value_of(field.tuple_value) if isinstance(field, TupleGetItem) else None
             if isinstance(barrier, Call) and barrier.op in MARKS and self.task_of.get(operand, task) < task:
-                sources[operand] = tuple_fields(barrier.args[0])[field.index]  # type: ignore[union-attr]
+                held = self._value_of(barrier.args[0]) or barrier.args[0]
+                sources[operand] = tuple_fields(held)[field.index]  # type: ignore[union-attr]
         return replace(binding, value=Substitution(sources).expr(binding.value)) if sources else binding
 
     def _value_of(self, var: Expr) -> Expr | None:
