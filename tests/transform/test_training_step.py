@@ -79,8 +79,14 @@ def test_the_signature_has_the_batch_the_weights_and_the_state():
     wb.check_well_formed(step)
     wb.assert_structural_equal(wb.parse(step.script()), step)
     assert {param.name: role for param, role in parameter_roles(wb.parse(step.script())["main"]).items()} == {
-        **{"x": "batch", "labels": "batch", "w": "weights", "b": "frozen"},
-        **{"w_exp_avg": "state", "w_exp_avg_sq": "state", "step_count": "state", "learning_rate": "frozen"},
+        "x": "batch",
+        "labels": "batch",
+        "w": "weights",
+        "b": "frozen",
+        "w_exp_avg": "state",
+        "w_exp_avg_sq": "state",
+        "step_count": "state",
+        "learning_rate": "frozen",
     }
     _, state, new = stepped(step, learning_rate=np.float32(0.5))
     assert len(new) == 4 and state["b"] is B
@@ -120,7 +126,9 @@ LOSSES = {
     "standardised inputs": "return R.mean(R.tanh((x - R.mean(x, axis=0)) @ w + y))",
     "a flattened batch": "return R.mean(R.exp(R.flatten(y)) * R.flatten(R.flip(x, axis=0)))",
     "a transposed batch": "return R.sum(R.tanh(w @ R.permute_dims(y)))",
-    "a division by the batch's size": 'return R.sum(y * y) / R.astype(R.prod(R.shape_to_tensor(R.shape_of(y))), "float32")',
+    "a division by a size": (
+        'k = R.shape_to_tensor(R.shape_of(y))\nreturn R.sum(y) / R.astype(R.prod(k), "float32")'
+    ),
     "a branch": "if R.sum(x) < R.const(0.0):\n    z = R.exp(y)\nelse:\n    z = R.sin(y)\nreturn R.mean(z)",
     "a loop": 'return R.mean(M.loop(R.const(0, "int32"), R.zeros_like(y), y))',
 }

@@ -116,7 +116,8 @@ class Residuals:
             self._hidden.add(var)
         elif var not in self._plan.outputs and not any(map(self._plan.drops, read)):
             from_hidden = bool(read) and self._hidden.issuperset(read)
-            if (self._is_callee or from_hidden) and self._is_derived_for_free(binding, read):
+            is_cast = isinstance(value, Call) and value.op is astype
+            if (self._is_callee or from_hidden or is_cast) and self._is_derived_for_free(binding, read):
                 self._dropped.add(var)
                 self._hidden.update([var] if from_hidden else [])
 

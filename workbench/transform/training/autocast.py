@@ -1,7 +1,7 @@
 """Mixed precision for a float32 model: its products take and give 16 bits, as under `torch.autocast`.
 
-A 16-bit value stays so through operators that only move it. Any other arithmetic is in float32, since a sum
-of squares or an exponential may not fit float16. A function or a branch gives its result in its old dtype.
+16-bit values stay so where they are only moved or added. Any other arithmetic is in float32, since a sum of
+squares or an exponential may not fit float16. A branch or a loop gives its result in its old dtype.
 """
 
 from collections.abc import Collection, Hashable, Sequence
@@ -37,7 +37,7 @@ _WIDE = "float32"
 
 def autocast(module: IRModule, name: str, dtype: str, weights: Collection[str]) -> IRModule:
     """The function `name` takes those of these `weights` that were float32 in `dtype`."""
-    variants, params = _Variants(module, dtype), relax_function(module, name).params
+    variants, params = _Variants(module, name, dtype), relax_function(module, name).params
     dtypes = [
         dtype if param.name in weights and x.dtype == _WIDE else x.dtype
         for param in params
@@ -50,9 +50,9 @@ def autocast(module: IRModule, name: str, dtype: str, weights: Collection[str]) 
 class _Variants:
     """A copy of a function for each choice of the dtypes of its arguments."""
 
-    def __init__(self, module: IRModule, dtype: str) -> None:
+    def __init__(self, module: IRModule, entry: str, dtype: str) -> None:
         self.original, self.module, self.dtype = module, ModuleBuilder(module), dtype
-        self.activity, self._names = Activity(module), NameSupply()
+        self.activity, self._names, self._entry = Activity(module), NameSupply(), entry
         self._made: dict[Hashable, GlobalVar] = {}
         for name in module:
             self._names.take(name)
@@ -76,7 +76,10 @@ class _Variants:
             tensors = [with_dtype(x, next(given)) for x in tensors_in(param.struct_info)]
             stated = with_tensors(copier.struct_info(param.struct_info), iter(tensors))
             copier.values[param] = copier.builder.adopt_param(Var(param.name, stated))
-        return copier.finish(function)
+        if name == self._entry or self.activity.is_recursive(name):
+            return copier.finish(function)
+        copier.builder.set_result(Copier.scope(copier, function.body))
+        return copier.builder.finish()
 
 
 class _Autocaster(Copier):
@@ -95,33 +98,38 @@ class _Autocaster(Copier):
         if isinstance(binding, MatchCast) or binding.var.struct_info != value.struct_info:
             if isinstance(value, Var | Tuple | TupleGetItem):
                 return self._as_before(value)
-            if isinstance(value, Call):
+            if isinstance(value, Call) and not called_name(variants.original, value):
                 return self._in_float32(value)
         if not isinstance(value, Call):
             return super().value(binding)
         if name := called_name(variants.original, value):
             cast = self._as_before if variants.activity.is_recursive(name) else self.expr
             args = tuple(map(cast, value.args))
-            return Call(variants.callee(name, args), args)
+            call = Call(variants.callee(name, args), args)
+            return call if binding.var.struct_info == value.struct_info else self._like(call, value)
         if isinstance(op := value.op, Operator) and op.fusion == "product":
             args = tuple(map_tensors(self.expr(arg), self._narrowed) for arg in value.args)
             return replace(self.expr(value), args=args)  # type: ignore[type-var]
-        return self.expr(value) if self._only_moves(value) else self._in_float32(value)
+        return self.expr(value) if self._keeps_dtypes(value) else self._in_float32(value)
 
-    def _only_moves(self, call: Call) -> bool:
+    def _keeps_dtypes(self, call: Call) -> bool:
         op, given = call.op, self.expr(Tuple(call.args)).struct_info
         if not isinstance(op, Operator) or call.sinfo_args:
             return False
-        moves = op is astype or op.memory == "view" or op.fusion in ("injective", "gather")
-        return moves and all(x.dtype != _WIDE for x in tensors_in(given))
+        adds = op.linear == "jointly" and op.fusion == "elementwise"
+        moves = op.memory == "view" or op.fusion in ("injective", "gather")
+        return (adds or moves) and all(x.dtype != _WIDE for x in tensors_in(given))
 
     def _in_float32(self, call: Call) -> Expr:
         return replace(self.expr(call), args=tuple(map(self._as_before, call.args)))  # type: ignore[type-var]
 
     def _as_before(self, expr: Expr) -> Expr:
         """The copy of `expr`, with each tensor in the dtype that it had."""
-        dtypes = (x.dtype for x in tensors_in(expr.struct_info))
-        return map_tensors(self.expr(expr), lambda x: self._cast(x, next(dtypes, None)))
+        return self._like(self.expr(expr), expr)
+
+    def _like(self, copy: Expr, old: Expr) -> Expr:
+        dtypes = (x.dtype for x in tensors_in(old.struct_info))
+        return map_tensors(copy, lambda x: self._cast(x, next(dtypes, None)))
 
     def _narrowed(self, x: Expr) -> Expr:
         return self._cast(x, self._variants.dtype) if x.struct_info.dtype == _WIDE else x
