@@ -167,7 +167,7 @@ class _Localizer(_Shrinker):
         target, value = (self._global(each, write.nest, write) for each in (store.target, store.value))
         assert isinstance(target, Load)
         guards = list(self._is_real(write))
-        selects = []
+        selects: list[PrimExpr] = []
         for label, is_owner in self._owners.items():
             is_shared = any(write is each for each in self._found.by_label[label].shared)
             (selects if is_shared and is_selection(write) else guards).append(is_owner)

@@ -11,7 +11,7 @@ the module. `repeats` deals with the heads that a model expands and then merges.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from workbench.ir import Call, IRModule, Var
+from workbench.ir import Call, Expr, IRModule, Var
 from workbench.ops.kernel_calls import call_tir
 from workbench.ops.reshaping import flatten, reshape
 from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, nodes_in
@@ -55,13 +55,13 @@ def unmerged_where_needed(module: IRModule, propagated: Callable[[IRModule], Sha
 
 
 def _merges_of(regions: Iterable[Region]) -> Merges:
-    merges: defaultdict[Var, set[Dim]] = defaultdict(set)
+    merges: defaultdict[Expr, set[Dim]] = defaultdict(set)
     for var, size in (key for region in regions for key in region.merges):
         merges[var].add(size)
     return merges
 
 
-def _rewritten(module: IRModule, merges: Merges) -> tuple[IRModule, Mapping[Var, Var]]:
+def _rewritten(module: IRModule, merges: Merges) -> tuple[IRModule, Mapping[Expr, Var]]:
     if not merges:
         return module, {}
     unmerger = Unmerger(module, Regions(module, merges), PASS_NAME)
@@ -93,11 +93,11 @@ def _shard_counts(tensor: TensorNode) -> list[int]:
 class _Trial:
     """The shardings of a module in which nothing is merged."""
 
-    def __init__(self, graph: ShardingGraph, successors: Mapping[Var, Var], regions: Regions) -> None:
+    def __init__(self, graph: ShardingGraph, successors: Mapping[Expr, Var], regions: Regions) -> None:
         self._successors, self._regions = successors, regions
-        self._tensors: defaultdict[Var, list[list[TensorNode]]] = defaultdict(list)
+        self._tensors: defaultdict[Expr, list[list[TensorNode]]] = defaultdict(list)
         """Those of each variable, in each instance of its function."""
-        self._operands: defaultdict[Var, list[TensorNode]] = defaultdict(list)
+        self._operands: defaultdict[Expr, list[TensorNode]] = defaultdict(list)
         for instance in graph.instances:
             for var, tree in instance.trees.items():
                 self._tensors[var].append(list(nodes_in(tree)))

@@ -8,7 +8,7 @@ then be split.
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cmp_to_key, lru_cache
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
@@ -135,7 +135,7 @@ def _parts_of(
 ) -> dict[Extent, Parts]:
     """Parts pass from the dimensions that a store reads to its loops, and on to all that those walk along."""
     accesses, parts = LoopAccesses(kernel), dict(known)
-    for target, value, nest in accesses.writes:
+    for target, value, nest, *_ in accesses.writes:
         used, bounds = [*loads(value), target], accesses.bounds(nest)
         forms = [affine_form(index, bounds) for load in used for index in _indices(load, parts)]
         for loop in filter(accesses.is_regular, nest.loops):
@@ -157,7 +157,7 @@ def _digits(var: Symbol, size: Dim, indices: Iterable[Affine]) -> Parts | None:
             is_own = isinstance(atom, Quotient) and atom.dividend == Affine({var: 1})
             if isinstance(atom, Quotient) and is_own and count != 1:
                 divisors[atom.divisor] = None
-    descending = sorted(divisors, key=cmp_to_key(lambda a, b: 1 if exact_quotient(a, b) is None else -1))
+    descending = sorted(divisors, key=lambda x: sum(exact_quotient(each, x) is not None for each in divisors))
     ranges = [exact_quotient(above, below) for above, below in pairwise([size, *descending, 1])]
     parts = tuple(each for each in ranges if each is not None and each != 1)
     return parts if len(parts) > 1 and all(each is not None for each in ranges) else None

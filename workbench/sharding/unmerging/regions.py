@@ -38,9 +38,9 @@ from workbench.sharding.unmerging.operators import unmerged_operator, unmerged_r
 from workbench.sharding.unmerging.shapes import Parts, Shape, UnmergedCall, has_parts, plain, regrouped
 from workbench.symbolic import Dim, exact_quotient, product
 
-Merges: TypeAlias = Mapping[Var, Set[Dim]]
+Merges: TypeAlias = Mapping[Expr, Set[Dim]]
 """By the variable of a call, the sizes of dimensions that it merges."""
-_Key: TypeAlias = tuple[Var, Dim]
+_Key: TypeAlias = tuple[Expr, Dim]
 
 
 @dataclass(eq=False, slots=True)
@@ -62,7 +62,7 @@ class Regions:
     def __init__(self, module: IRModule, allowed: Merges | None = None) -> None:
         self._module, self._allowed, self._mutable = module, allowed, overwritable(module)
         self.calls: dict[Var, UnmergedCall] = {}
-        self.shapes: dict[Var, Sequence[Shape]] = {}
+        self.shapes: dict[Expr, Sequence[Shape]] = {}
         """The shapes of the tensors in each variable that has a merged dimension."""
         self.escaping: set[Var] = set()
         """The variables that are also needed as they were."""

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from workbench.analysis import nested_bindings, uses
-from workbench.analysis.usage import scopes
+from workbench.analysis import nested_bindings
+from workbench.analysis.usage import leaf_operands
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Call, Expr, IRModule, TensorStructInfo, Var
 from workbench.ops.rearranging import broadcast_to, repeat
@@ -24,7 +24,7 @@ class Repeat(NamedTuple):
     """The result of the broadcast."""
     dims: list[Dim]
     """Of the tensor that is repeated."""
-    count: int
+    copies: int
     axis: int
 
 
@@ -43,8 +43,9 @@ def repeats_in(module: IRModule) -> dict[Var, Repeat]:
     ]
     if not pairs:
         return {}
-    flat = (x for x in nested_bindings(module) if not scopes(x.value))
-    counts = Counter(use for user in (*flat, *(x.body for x in scopes(module))) for use in uses(user))
+    counts = Counter(
+        use for function in module.relax_functions().values() for use in leaf_operands(function.body)
+    )
     found = ((var, _repeat(calls[x].args[0], x, var)) for var, x in pairs if counts[x] == 1)
     return {var: each for var, each in found if each}
 
@@ -86,4 +87,4 @@ class _Repeater(Rewriter):
         if (found := self._repeats.get(binding.var)) is None:
             return binding.value
         source = reshaped(self.builder.atom(found.expanded), found.dims)
-        return repeat.call(self.builder.emit(source, f"{binding.var.name}_once"), found.count, found.axis)
+        return repeat.call(self.builder.emit(source, f"{binding.var.name}_once"), found.copies, found.axis)

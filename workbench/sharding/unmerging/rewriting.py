@@ -13,7 +13,7 @@ class Unmerger(Rewriter):
     def __init__(self, module: IRModule, regions: Regions, pass_name: str) -> None:
         super().__init__(module)
         self.pass_name, self._regions = pass_name, regions
-        self.successors: dict[Var, Var] = {}
+        self.successors: dict[Expr, Var] = {}
         """For the variable of each call that was rewritten."""
 
     def rewrite_binding(self, binding: Binding) -> Expr:
