@@ -164,6 +164,7 @@ USES = {
         ("infer", lambda x, *, bye: like_input(x), "'bye'. By keyword, this rule can take by"),
         ("as_loop_nest", lambda x, *, bye=2.0: x, "'bye'. By keyword, this rule can take by, out"),
         ("factors", lambda x: wb.extend.Factors(["ij"], ["ij"], reduction="add"), "not 'add'"),
+        ("factors", lambda x: wb.extend.Factors(["ij"], ["ij"], needs_rule="j"), "with `partitioned_by`"),
         ("counted_by", lambda x: -1, "cannot be negative"),
         ("factors", lambda x: "ij", "must return Factors"),
         ("factors", lambda x: wb.extend.Factors(["i"], ["i"]), "its factors have the ranks"),
@@ -188,3 +189,44 @@ def test_a_bad_rule_is_blamed_at_its_own_line(slot, rule, message):
         __file__,
         rule.__code__.co_firstlineno,
     )
+
+
+def with_partition_rule(rule):
+    """`R.my.scale` by the position in each row, on columns that are split."""
+
+    def factors(x):
+        return wb.extend.Factors(["ij"], ["ij"], needs_rule=["j"])
+
+    @operator("my.scale", infer=like_input, factors=factors)
+    def by_position(xp, data: Tensor, by: Float):
+        return data * xp.arange(data.shape[1], dtype=data.dtype)
+
+    by_position.partitioned_by(rule)
+    return wb.parse(SHARDED)
+
+
+@pytest.mark.parametrize(
+    ("rule", "kinds"),
+    [
+        (lambda call, split: call.args[0] * split.positions("j").astype("float32"), []),
+        (lambda call, split: None, ["all_gather"]),
+    ],
+)
+def test_a_partition_rule_writes_a_devices_part_or_declines(rule, kinds):
+    module = with_partition_rule(rule)
+    assert [each.kind for each in wb.plan(module).collectives] == kinds
+    found = wb.interpret(wb.transform.LowerDistIR()(module))["main"](np.ones((4, 6), "float32"))
+    assert found.tolist() == [list(range(6))] * 4
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda call, split: 1, "must return a Relax expression or None, not 1"),
+        (lambda call, split: R.sum(call.args[0]), r"must return R.Tensor\(\(4, 3\)"),
+        (lambda call, split: split.offset("k"), "'k' is not one of the call's factors"),
+    ],
+)
+def test_a_bad_partition_rule_is_named(rule, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.plan(with_partition_rule(rule))

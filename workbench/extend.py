@@ -5,7 +5,8 @@
         return data * by
 
 `R.my.scale` then builds, prints, parses, runs on NumPy and on JAX, shards, and counts in a plan. The
-operator's methods `as_loop_nest`, `on_jax`, `as_builtin`, `decomposed_by` and `differentiated_by` add more.
+operator's methods `as_loop_nest`, `on_jax`, `as_builtin`, `decomposed_by`, `partitioned_by` and
+`differentiated_by` add more.
 """
 
 import inspect
@@ -17,10 +18,11 @@ from workbench.builder.site import location_of, user_frame
 from workbench.errors import WorkbenchError
 from workbench.ir import Op, StructInfo
 from workbench.ops import Operator, declaration
-from workbench.ops.factors import Factors, pointwise, whole_along_axis
+from workbench.ops.factors import Factors, pointwise, ruled_along_axis, whole_along_axis
 from workbench.ops.flops import elementwise, free, per_input_element
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Attribute, DType, Flag, Float, Int, Ints, Operand, Tensor, Tensors, Text
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import broadcast_result, common_dtype, like_input, require_same_size
 from workbench.script import relax
 from workbench.symbolic import Dim
@@ -33,6 +35,7 @@ __all__ = [
     "Int",
     "Ints",
     "Operator",
+    "Partition",
     "Tensor",
     "TensorArg",
     "Tensors",
@@ -46,6 +49,7 @@ __all__ = [
     "per_input_element",
     "pointwise",
     "require_same_size",
+    "ruled_along_axis",
     "tensor",
     "whole_along_axis",
 ]

@@ -83,7 +83,7 @@ def test_the_numbers_and_the_gradients_are_the_unsharded_ones(form, layout, size
         np.testing.assert_allclose(program["main"](*args), expected, rtol=1e-4, atol=1e-5)
 
     def gradients(main):
-        return jax.grad(lambda *xs: (main(*xs) ** 2).mean(), range(5))(*args)
+        return jax.jit(jax.grad(lambda *xs: (main(*xs) ** 2).mean(), range(5)))(*args)
 
     for ours, theirs in zip(*(gradients(wb.compile(each)["main"]) for each in (module, plain)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)

@@ -72,7 +72,7 @@ def gradients(main, arrays):
         return sum(((y * np.cos(np.arange(y.size)).reshape(y.shape)).sum() for y in floats), 0.0)
 
     with jax.enable_x64(True):  # the cases have int64 indices
-        return jax.grad(loss, varied)(*arrays) if varied else ()
+        return jax.jit(jax.grad(loss, varied))(*arrays) if varied else ()
 
 
 @pytest.mark.sliced(first=4, second=2)

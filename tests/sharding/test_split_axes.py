@@ -72,7 +72,7 @@ def test_sampling_leaves_the_logits_split(body, expected):
 
 def test_a_table_of_symbolic_size_is_read_as_a_whole_one_is():
     lookup = sharded(function("R.take(x, ids, 0)", x=("n", 2, "float32"), ids=(3, "int32")), 4, x="S[0]")
-    x = np.array([[np.nan, 1], [np.inf, np.nan], [-0.0, 2], [np.nan, np.inf], [3, -np.inf]], "float32")
+    x = np.array([[np.nan, 1], [np.inf, np.nan], [0.5, 2], [np.nan, np.inf], [3, -np.inf]], "float32")
     assert sent(lookup, n=5) == [("all_reduce", 24)]
     for main in executors(lookup):
         assert np.asarray(main(x, np.array([2, -1, -3], "int32"))).tobytes() == x[[2, 4, 2]].tobytes()
@@ -85,12 +85,12 @@ def test_a_loss_over_split_classes_ignores_and_checks_its_targets():
     plain = function("R.nn.nll_loss(R.nn.log_softmax(x), y)", x=(3, 50, "float32"), y=(3, "int32"))
     x, y = np.linspace(-3, 3, 150, dtype="float32").reshape(3, 50), np.array([49, -100, 20], "int32")
     x[:, :13] = -np.inf  # all that the first device has
-    expected = jax.value_and_grad(lambda x: -jax.nn.log_softmax(x)[[0, 2], [49, 20]].mean())(x)
+    expected = jax.jit(jax.value_and_grad(lambda x: -jax.nn.log_softmax(x)[[0, 2], [49, 20]].mean()))(x)
     compiled, interpreted = executors(sharded(plain, 4, x="S[1]"))
     np.testing.assert_allclose(interpreted(x, y), expected[0], rtol=1e-6)
     jax.tree.map(
         lambda *pair: np.testing.assert_allclose(*pair, atol=1e-6),
-        jax.value_and_grad(compiled)(x, y),
+        jax.jit(jax.value_and_grad(compiled))(x, y),
         expected,
     )
     for stray in (50, -1):

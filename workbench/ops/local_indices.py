@@ -16,7 +16,7 @@ from workbench.ops.backend import Backend
 from workbench.ops.collectives import group_size
 from workbench.ops.declaration import operator
 from workbench.ops.flops import free
-from workbench.ops.gradients import R, as_tensor, expanded, scalar
+from workbench.ops.gradients import R, as_tensor, expanded, masked, scalar
 from workbench.ops.numerics import as_indices, checked_indices
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, IntPrim, Ints, Tensor, one_of
@@ -78,6 +78,6 @@ def where_own(values: Expr, indices: Sequence[Expr], trailing: int = 0) -> Expr:
     """`values` where this device holds what all the local `indices` name, and zero elsewhere.
 
     The values have `trailing` more dimensions than the indices. They are chosen and not multiplied, so that a
-    NaN in what was read instead stays out. The zero is negative, which keeps the sign of any that it meets.
+    NaN in what was read instead stays out.
     """
-    return R.where(expanded(is_own(*indices), range(-trailing, 0)), values, scalar(-0.0, values))
+    return masked(expanded(is_own(*indices), range(-trailing, 0)), values)
