@@ -1,10 +1,9 @@
-"""From the same layouts of its operands, a call sends no more than XLA's partitioner would, or it is known why."""
+"""From the same layouts, a call sends no more than XLA's partitioner would, unless it is known why."""
 
 from collections.abc import Iterator
 
 import jax
 import numpy as np
-import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding
 from ops.dialects import Ours
 from ops.harness import FULL_SWEEP, JAX_VERSION, Case, sample, tables
