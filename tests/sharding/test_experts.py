@@ -7,7 +7,7 @@ from sharding.sharded_programs import covering
 
 import workbench as wb
 from workbench.script import relax as R
-from workbench.transform import AnnotateSharding, LowerDistIR
+from workbench.transform import AnnotateSharding, Gradient, LowerDistIR, PropagateSharding
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
 
@@ -39,7 +39,7 @@ def as_transformers_does(x, up, down, bias, chosen, gates):
     return R.sum(y * R.expand_dims(gates, -1), 1)
 
 
-def layer(form, tokens, experts, width, hidden, dtype="float32"):
+def layer(form, tokens, experts, width, hidden, dtype="float32", ending=lambda y: y):
     ws = wb.Workspace()
     shapes = {
         "x": (tokens, width),
@@ -51,7 +51,7 @@ def layer(form, tokens, experts, width, hidden, dtype="float32"):
     with ws.function("main"):
         x, router, *weights = (R.arg(name, R.Tensor(shape, dtype)) for name, shape in shapes.items())
         gates, chosen = R.topk(R.nn.softmax(x @ router), 2)
-        R.func_ret_value(x + form(x, *weights, chosen, gates))
+        R.func_ret_value(ending(x + form(x, *weights, chosen, gates)))
     return ws.module
 
 
@@ -115,3 +115,19 @@ def main(x: R.Tensor((9, 1, 3), "float32"), w: R.Tensor((4, 3, 2), "float32"), i
         np.testing.assert_array_equal(main(x, w, np.full(9, -1, "int32")), x @ w[3])
         with pytest.raises(wb.WorkbenchError, match="out of range"):
             main(x, w, np.full(9, 4, "int32"))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "before", [lambda module: module, PropagateSharding()], ids=["annotated", "propagated"]
+)
+def test_the_gradient_pass_leaves_the_experts_where_they_are(form, before):
+    plain, rng = layer(form, 6, 4, 4, 6, ending=R.sum), np.random.default_rng(0)
+    args = [rng.normal(size=x.struct_info.shape).astype("float32") for x in plain["main"].params]
+    lowered = LowerDistIR()(Gradient("main")(before(sharded(plain, (2,), "S[0]"))))
+    (_, found), (_, wanted) = (
+        wb.interpret(each)["main_adjoint"](*args) for each in (lowered, Gradient("main")(plain))
+    )
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+    assert {each.kind for each in wb.plan(lowered, function="main_adjoint").collectives} == {"all_reduce"}

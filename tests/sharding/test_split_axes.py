@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.transform import AnnotateSharding, LowerDistIR
+from workbench.transform import AnnotateSharding, Gradient, LowerDistIR, PropagateSharding
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
 
@@ -140,3 +140,13 @@ def test_a_cache_is_written_where_it_is(body, placements, kinds):
         if "at" in body.replace("scatter", ""):
             with pytest.raises(wb.WorkbenchError, match="out of range"):
                 main(*args[:2], np.array([0, 6, 0, 0]))
+
+
+def test_a_write_by_batch_has_its_gradient_after_propagation():
+    plain = function(f"R.sum(R.square({ROWS.format('R.arange(4)')}))", **CACHE)
+    module = PropagateSharding()(sharded(plain, 2, cache="S[0]", new="S[0]"))
+    args = np.ones((4, 6, 2), "float32"), np.arange(8, dtype="float32").reshape(4, 2), np.array([5, 0, -1, 3])
+    found, wanted = (
+        wb.interpret(Gradient("main", ["cache", "new"])(x))["main_adjoint"](*args) for x in (module, plain)
+    )
+    jax.tree.map(np.testing.assert_array_equal, found, wanted)

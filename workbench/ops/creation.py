@@ -15,11 +15,21 @@ from workbench.ir.scalars import kernel_scalar
 from workbench.ops import te
 from workbench.ops.backend import Backend
 from workbench.ops.declaration import operator
-from workbench.ops.factors import Factors, labels_around, labels_except, pointwise
+from workbench.ops.factors import Factors, labels_around, pointwise
 from workbench.ops.flops import elementwise, free
-from workbench.ops.gradients import Gradients, R, cast_like, self_adjoint, widen, zero_gradient
+from workbench.ops.gradients import (
+    Gradients,
+    R,
+    cast_like,
+    masked,
+    rank_of,
+    self_adjoint,
+    size_as_scalar,
+    widen,
+    zero_gradient,
+)
 from workbench.ops.numerics import as_indices, converted, dtype_or, positions
-from workbench.ops.operands import TensorArg, tensor, unknown_size
+from workbench.ops.operands import Operands, TensorArg, tensor, unknown_size
 from workbench.ops.parameters import (
     Array,
     DType,
@@ -32,6 +42,7 @@ from workbench.ops.parameters import (
     Tensor,
     TypedPrim,
 )
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import (
     common_dtype,
     like_input,
@@ -43,7 +54,7 @@ from workbench.ops.rules import (
     step_count,
 )
 from workbench.ops.te.nests import Index, fill, without
-from workbench.symbolic import Dim, Imm, PrimExpr, at_most, literal, select
+from workbench.symbolic import Dim, Imm, PrimExpr, as_dim, at_most, literal, maximum, minimum, select
 
 _filled = partial(operator, factors=pointwise, flops=free, fusion="fill")
 
@@ -192,10 +203,30 @@ def _eye_like_result(x: TensorArg, k: Dim, *, dtype: str | None) -> StructInfo:
     return like_input_in_dtype(x, dtype=dtype)
 
 
-@operator("eye_like", infer=_eye_like_result, flops=free, fusion="fill", kernel_name="eye")
+def _matrix_factors(x: TensorArg, k: Dim) -> Factors:
+    """Which elements are on a diagonal depends on where a device's rows and columns start."""
+    labels = range(x.ndim)
+    return Factors([labels], [labels], needs_rule=labels[-2:])
+
+
+def _diagonals_of_shard(call: Call, split: Partition) -> tuple[Expr, Expr]:
+    """The diagonal that each element of a device's matrices is on, and the one that the call names."""
+    rows, columns = rank_of(call.args[0]) - 2, rank_of(call.args[0]) - 1
+    across = split.positions(columns)
+    k = as_dim(Operands().scalar(call.args[1], "`k`"))
+    near = minimum(maximum(k, -split.size(rows)), split.size(columns))  # so that it fits their dtype
+    return across - cast_like(R.expand_dims(split.positions(rows), 1), across), size_as_scalar(near, across)
+
+
+@operator(
+    "eye_like", infer=_eye_like_result, factors=_matrix_factors, flops=free, fusion="fill", kernel_name="eye"
+)
 def eye_like(xp: Backend, x: Tensor, k: IntPrim = 0, dtype: MaybeDType = None) -> Array:
     """`eye` with the shape of the matrix `x`."""
     return converted(xp, _diagonals(xp, x.shape) == k, dtype_or(dtype, x))
+
+
+eye_like.partitioned_by(lambda call, split: R.equal(*_diagonals_of_shard(call, split)))
 
 
 @eye.as_loop_nest
@@ -210,15 +241,10 @@ def _triangle_result(x: TensorArg, k: Dim) -> StructInfo:
     return like_input(x)
 
 
-def _triangle_factors(x: TensorArg, k: Dim) -> Factors:
-    labels = labels_except(x.ndim, range(x.ndim - 2, x.ndim))
-    return Factors([labels], [labels])
-
-
 def _declare_triangle(name: str, side: str, keeps: Callable[[Any, Any], Any]) -> None:
     doc = f"Each matrix with the elements {side} diagonal `k` set to zero."
 
-    @operator(name, infer=_triangle_result, factors=_triangle_factors, flops=free, doc=doc)
+    @operator(name, infer=_triangle_result, factors=_matrix_factors, flops=free, doc=doc)
     def declared(xp: Backend, x: Tensor, k: IntPrim = 0) -> Array:
         return xp.where(keeps(_diagonals(xp, x.shape), k), x, xp.zeros((), x.dtype))
 
@@ -227,6 +253,9 @@ def _declare_triangle(name: str, side: str, keeps: Callable[[Any, Any], Any]) ->
         return fill(x, "trilu", lambda at: select(keeps(at[-1] - at[-2], k), x[at], literal(0, x.dtype)))
 
     declared.differentiated_by(self_adjoint)
+    declared.partitioned_by(
+        lambda call, split: masked(keeps(*_diagonals_of_shard(call, split)), call.args[0])
+    )
 
 
 _declare_triangle("tril", "above", lambda diagonal, k: diagonal <= k)

@@ -14,8 +14,9 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops.backend import Backend
-from workbench.ops.declaration import operator
+from workbench.ops.declaration import SHARDED_ALREADY, operator
 from workbench.ops.factors import Factors, aligned
+from workbench.ops.gradients import Gradients, R, cast_like, dims_of, dtype_of, rank_of, sum_like
 from workbench.ops.local_indices import ELSEWHERE, localized
 from workbench.ops.numerics import as_factor, checked_indices
 from workbench.ops.operands import Shapes, TensorArg, tensor
@@ -135,3 +136,20 @@ def _expert_shard(call: Call, split: Partition) -> Expr | None:
     return replace(
         call, args=(x, w, localized(split, indices, "experts")), attrs=call.attrs.updated(settings)
     )
+
+
+@expert_matmul.differentiated_by
+def _expert_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (x, w, indices), transposed = call.args, call.attrs.transposed
+    if call.attrs.num_experts:
+        raise WorkbenchError(f"there is no gradient rule for it, because {SHARDED_ALREADY}")
+    grad, picks = cast_like(result_grad, w), rank_of(indices)
+    of_x = sum_like(expert_matmul(grad, w, indices, dtype_of(x), not transposed), x)
+
+    def as_matrices(each: Expr) -> Expr:
+        dims = dims_of(each)
+        return R.reshape(each, [*dims[:picks], product(dims[picks:-1]), dims[-1]])
+
+    left, right = map(as_matrices, (grad, cast_like(x, w)) if transposed else (cast_like(x, w), grad))
+    of_each = R.matmul(R.permute_dims(left, [*range(picks), picks + 1, picks]), right)
+    return [of_x, R.grad.take_backward(of_each, w, indices, 0), None]

@@ -16,7 +16,10 @@ from workbench.ops.gradients import (
     R,
     broadcast_like,
     cast,
+    dims_of,
+    expanded,
     fields_of,
+    masked,
     rank_of,
     scalar,
     sum_like,
@@ -44,6 +47,7 @@ from workbench.ops.rules import (
     like_listed_input,
     require_indices,
     require_known_dtype,
+    require_known_rank,
     require_provably_same_size,
     require_same_size,
     with_size,
@@ -108,11 +112,30 @@ def _scatter_shard(
     for axis, pick in enumerate(_pick_labels(rank_of(updates))):
         if pick in split.factor_sizes and split.is_split(pick):
             offset = split.offset(pick)  # the data must be counted once
-            data = R.where(R.equal(offset, scalar(0, offset)), data, scalar(-0.0, data))
+            data = masked(R.equal(offset, scalar(0, offset)), data)
             updates = split.masked(updates, axis, pick)
     local = [localized(split, *each) for each in zip(indices, indexed_labels(len(indices)), strict=True)]
     data, updates = (cast(x, split.result_dtype or "") for x in (data, updates))
     return scatter_along(data, local, updates, follows, reduction, skips=True)
+
+
+def _along_result(
+    data: TensorArg, indices: Sequence[TensorArg], updates: TensorArg, *, follows: Ints
+) -> StructInfo:
+    common_dtype(data, updates)
+    require_known_rank(data, updates, *indices)
+    picks = updates.ndim - data.ndim + len(follows)
+    if len(follows) > data.ndim or picks < 0 or not all(BY_INDEX <= axis < picks for axis in follows):
+        raise WorkbenchError(
+            f"{list(follows)} does not pair axes of {data.name} with those of {updates.name}"
+        )
+    if follows.count(BY_INDEX) != len(indices) or any(index.ndim > picks for index in indices):
+        raise WorkbenchError(f"each {BY_INDEX} in `follows` needs an index, of rank {picks} at most")
+    for index in indices:
+        require_indices(index)
+    for axis in range(len(follows) - data.ndim, 0):
+        require_same_size(data, axis, updates, axis)
+    return like_listed_input(data)
 
 
 def _along_factors(
@@ -135,7 +158,7 @@ def _along_factors(
 
 @operator(
     "dist.scatter_along",
-    infer=lambda data, *_: like_listed_input(data),
+    infer=_along_result,
     factors=_along_factors,
     flops=_flops,
     fusion="update",
@@ -377,4 +400,18 @@ def _index_put_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradient
     return [of_data, None, sum_like(of_values, values)]
 
 
-scatter_along.not_differentiable(SHARDED_ALREADY)
+@scatter_along.differentiated_by
+def _along_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
+    (data, indices, updates), follows = call.args, call.attrs.follows
+    if call.attrs.skips:
+        raise WorkbenchError(f"there is no gradient rule for it, because {SHARDED_ALREADY}")
+    picks, given = (
+        dims_of(updates)[: rank_of(updates) - rank_of(data) + len(follows)],
+        iter(fields_of(indices)),
+    )
+    columns = [
+        next(given) if axis == BY_INDEX else expanded(R.arange(picks[axis]), range(1, len(picks) - axis))
+        for axis in follows
+    ]
+    packed = stacked_coordinates([R.broadcast_to(each, picks) for each in columns], updates)
+    return _nd_gradient(scatter_nd.call(data, packed, updates, call.attrs.reduction), result, result_grad)

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.ir import Call, Expr, ShapeStructInfo, StructInfo
+from workbench.ir import Call, Expr, PrimValue, ShapeStructInfo, StructInfo
 from workbench.ops.backend import Backend
 from workbench.ops.calls import call_pure_packed
 from workbench.ops.declaration import operator
+from workbench.ops.factors import Factors
 from workbench.ops.flops import free
-from workbench.ops.gradients import zero_gradient
+from workbench.ops.gradients import as_tensor, rank_of, zero_gradient
 from workbench.ops.numerics import holds_floats
 from workbench.ops.operands import TensorArg, tensor
 from workbench.ops.parameters import Array, ShapeValue, Tensor
+from workbench.ops.partitioning import Partition
 from workbench.ops.rules import require_known_rank, require_listed_sizes
 from workbench.ops.vm import builtin_named
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, as_prim, product
 
 
 @operator("shape_of", infer=lambda expr: ShapeStructInfo(expr.dims), flops=free)
@@ -27,10 +29,19 @@ def shape_of(xp: Backend, expr: Tensor) -> tuple[int, ...]:
 shape_of.as_builtin(builtin_named("shape_of"))
 
 
-@operator("size", infer=lambda expr: tensor((), "int64"), flops=free)
+def _size_factors(expr: TensorArg) -> Factors:
+    return Factors([range(expr.ndim)], [[]], needs_rule=range(expr.ndim))
+
+
+@operator("size", infer=lambda expr: tensor((), "int64"), factors=_size_factors, flops=free)
 def size(xp: Backend, expr: Tensor) -> Array:
     """How many elements a tensor has."""
     return xp.asarray(expr.size, np.int64)
+
+
+@size.partitioned_by
+def _size_shard(call: Call, split: Partition) -> Expr:
+    return as_tensor(PrimValue(as_prim(product(map(split.size, range(rank_of(call.args[0])))))))
 
 
 def _shape_to_tensor_result(expr: Sequence[Dim] | None) -> StructInfo:
