@@ -81,6 +81,13 @@ CASES = {
     "uneven batch": (mlp, TOKENS | {"x": (3, 6, 4)}, (2,), {"x": "S[0]"}, []),
     "symbolic batch": (mlp, TOKENS | {"x": ("n", 6, 4)}, (2,), {"x": "S[0]"}, []),
     "symbolic length": (mlp, TOKENS | {"x": (2, "n", 4)}, (2,), {"x": "S[1]"}, []),
+    "tokens and heads of one size": (
+        lambda x, w: apart(R.reshape(x, [6, 6]) @ w, x),
+        {"x": (2, 3, 3, 2), "w": (6, 5)},
+        (3,),
+        {"x": "S[1]"},
+        [],
+    ),
     "slices": (rotary, {"x": HEADS}, (2,), {"x": "S[1]"}, []),
     "repeated heads": (grouped, {"q": (2, 8, 3, 4), "k": (2, 2, 3, 4)}, (2, 2), {"q": "S[1], S[1]"}, []),
     "sum": (

@@ -18,8 +18,8 @@ from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode, no
 from workbench.sharding.unmerging.regions import Merges, Region, Regions
 from workbench.sharding.unmerging.repeats import Repeat, repeats_in, with_repeats
 from workbench.sharding.unmerging.rewriting import Unmerger
-from workbench.sharding.unmerging.shapes import Shape
-from workbench.symbolic import Dim, exact_quotient, product
+from workbench.sharding.unmerging.shapes import Parts, Shape
+from workbench.symbolic import exact_quotient
 
 PASS_NAME = "PropagateSharding"
 
@@ -55,9 +55,9 @@ def unmerged_where_needed(module: IRModule, propagated: Callable[[IRModule], Sha
 
 
 def _merges_of(regions: Iterable[Region]) -> Merges:
-    merges: defaultdict[Expr, set[Dim]] = defaultdict(set)
-    for var, size in (key for region in regions for key in region.merges):
-        merges[var].add(size)
+    merges: defaultdict[Expr, set[Parts]] = defaultdict(set)
+    for var, parts in (key for region in regions for key in region.merges):
+        merges[var].add(parts)
     return merges
 
 
@@ -109,21 +109,21 @@ class _Trial:
         return any(exact_quotient(repeat.dims[repeat.axis], count) is None for count in counts)
 
     def needs_region(self, region: Region) -> bool:
-        for var, size in region.members:
+        for var, parts in region.members:
             shapes, new = self._regions.shapes.get(var, ()), self._successors.get(var, var)
             for tensors in self._tensors[new] if shapes else ():
-                if any(_has_no_placement(*pair, size) for pair in zip(tensors, shapes, strict=True)):
+                if any(_has_no_placement(*pair, parts) for pair in zip(tensors, shapes, strict=True)):
                     return True
         # A fused kernel may hold all of a region, and then shows only that its operands are split.
         inner = (var for var, _ in region.merges if var not in self._regions.shapes)
         return any(x.dims for var in inner for x in self._operands[self._successors.get(var, var)])
 
 
-def _has_no_placement(tensor: TensorNode, shape: Shape, size: Dim) -> bool:
-    """Whether a minor part of a merged dimension of this size is split, or the major part unevenly."""
+def _has_no_placement(tensor: TensorNode, shape: Shape, merged: Parts) -> bool:
+    """Whether a minor part of the `merged` dimension is split, or the major part unevenly."""
     counts = iter(_shard_counts(tensor))
     for parts in shape:
         major, *minor = (next(counts) for _ in parts)
-        if minor and product(parts) == size and (max(minor) > 1 or exact_quotient(parts[0], major) is None):
+        if parts == merged and (max(minor) > 1 or exact_quotient(parts[0], major) is None):
             return True
     return False

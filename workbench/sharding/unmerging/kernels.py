@@ -6,7 +6,7 @@ then be split.
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -27,6 +27,7 @@ from workbench.sharding.unmerging.shapes import (
     Shape,
     UnmergedCall,
     is_contraction_with_weight,
+    refused_merges,
     unmerged_type,
 )
 from workbench.symbolic import (
@@ -35,7 +36,6 @@ from workbench.symbolic import (
     Symbol,
     as_prim,
     exact_quotient,
-    product,
     same_size,
     simplify,
     symbols_in,
@@ -51,16 +51,16 @@ class _UnmergedKernel(NamedTuple):
     kernel: PrimFunc
     shapes: Sequence[Shape]
     """Of its buffers."""
-    merges: frozenset[Dim]
+    merges: frozenset[Parts]
 
 
 def unmerged_kernel(
-    found: KernelCall, given: Sequence[Shape], allowed: Container[Dim] | None
+    found: KernelCall, given: Sequence[Shape], allowed: Collection[Parts] | None
 ) -> UnmergedCall | None:
-    """`allowed` has the sizes of the dimensions that may stay apart where this kernel merges them."""
+    """`allowed` has the dimensions that may stay apart where this kernel merges them."""
     count, symbols = len(given), tuple(found.symbols.items())
     unmerged = _unmerged(found.kernel, symbols, tuple(given), frozenset())
-    if unmerged and allowed is not None and (refused := {x for x in unmerged.merges if x not in allowed}):
+    if unmerged and (refused := refused_merges(unmerged.merges, allowed)):
         unmerged = _unmerged(found.kernel, symbols, tuple(given), frozenset(refused))
     if unmerged is None:
         return None
@@ -83,9 +83,9 @@ def _unmerged(
     original: PrimFunc,
     symbols: tuple[tuple[Symbol, Dim], ...],
     given: tuple[Shape, ...],
-    refused: frozenset[Dim],
+    refused: frozenset[Parts],
 ) -> _UnmergedKernel | None:
-    """The kernel is written in the caller's symbols, as the parts are. `refused` sizes stay merged."""
+    """The kernel is written in the caller's symbols, as the parts are. `refused` dimensions stay merged."""
     values, count = {s: kernel_scalar(as_prim(x), s.dtype) for s, x in symbols}, len(given)
     defined = Counter(x for statement in statements(original.body) for x in statement.definitions)
     if (
@@ -98,7 +98,7 @@ def _unmerged(
         (buffer, dim): parts
         for buffer, shape in zip(kernel.buffers, given, strict=False)
         for dim, parts in enumerate(shape)
-        if len(parts) > 1 and product(parts) not in refused
+        if len(parts) > 1 and parts not in refused
     }
     kernel = with_params(kernel, kernel.buffers[:count], kernel.buffers[count:])
     if not (parts := _parts_of(kernel, known, refused)):
@@ -109,29 +109,28 @@ def _unmerged(
         tuple(parts.get((buffer, dim), (simplify(size),)) for dim, size in enumerate(buffer.shape))
         for buffer in kernel.buffers
     ]
-    merges = {product(each) for each in parts.values() if each not in known.values()}
-    if useless := _useless_sizes(new, shapes, given):
+    merges = {each for each in parts.values() if each not in known.values()}
+    if useless := _useless(new, shapes, given):
         return _unmerged(original, symbols, given, refused | useless)
     return _UnmergedKernel(new, shapes, frozenset(merges))
 
 
-def _useless_sizes(kernel: PrimFunc, shapes: Sequence[Shape], given: Sequence[Shape]) -> set[Dim]:
+def _useless(kernel: PrimFunc, shapes: Sequence[Shape], given: Sequence[Shape]) -> set[Parts]:
     """The merged dimensions of operands whose parts cannot all be split."""
     inputs = len(kernel.params) - len(shapes) + len(given)
     found = kernel_factors(kernel, inputs, tuple(range(inputs, len(kernel.params))))
     assert found is not None
-    factors, useless = found.factors, set()
-    sizes = [[product(parts) if len(parts) > 1 else None for parts in x for _ in parts] for x in shapes]
-    for labels, merged in zip(factors.operands, sizes, strict=False):
-        for label, size in zip(labels, merged, strict=True):
-            has_it = [any(len(parts) > 1 and product(parts) == size for parts in shape) for shape in given]
-            if size is not None and (label is None or is_contraction_with_weight(factors, label, has_it)):
-                useless.add(size)
-    return useless
+    return {
+        parts
+        for labels, shape in zip(found.factors.operands, shapes, strict=False)
+        for label, parts in zip(labels, (parts for parts in shape for _ in parts), strict=True)
+        if len(parts) > 1
+        and (label is None or is_contraction_with_weight(found.factors, label, [parts in x for x in given]))
+    }
 
 
 def _parts_of(
-    kernel: PrimFunc, known: Mapping[Extent, Parts], refused: Container[Dim]
+    kernel: PrimFunc, known: Mapping[Extent, Parts], refused: Container[Parts]
 ) -> dict[Extent, Parts]:
     """Parts pass from the dimensions that a store reads to its loops, and on to all that those walk along."""
     accesses, parts = LoopAccesses(kernel), dict(known)
@@ -140,7 +139,7 @@ def _parts_of(
         forms = [affine_form(index, bounds) for load in used for index in _indices(load, parts)]
         for loop in filter(accesses.is_regular, nest.loops):
             size = simplify(loop.span.stop)
-            if loop not in parts and size not in refused and (own := _digits(loop.var, size, forms)):
+            if loop not in parts and (own := _digits(loop.var, size, forms)) and own not in refused:
                 parts[loop] = own
             for load in used if loop in parts else ():
                 for dim, index in enumerate(load.indices):

@@ -4,7 +4,7 @@ No operator has a rule for this. A few spellings of the call are tried, and one 
 factors of the original, with a factor for each part in place of the merged one.
 """
 
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -26,28 +26,27 @@ from workbench.sharding.unmerging.shapes import (
     has_parts,
     is_contraction_with_weight,
     merged_dims,
+    refused_merges,
     regrouped,
     reshaped,
     unmerged_dims,
     unmerged_type,
 )
-from workbench.symbolic import Dim, Imm, product
+from workbench.symbolic import Dim, Imm
 
 _AXIS_PARAMETERS = ("axis", "axes")
 _Part = tuple[Hashable, int]
 """A factor of the original call, and which of its parts is meant."""
 
 
-def unmerged_reshape(call: Call, given: Shape, allowed: Container[Dim] | None) -> UnmergedCall | None:
-    """`allowed` has the sizes of the dimensions that may stay apart where this call merges them."""
+def unmerged_reshape(call: Call, given: Shape, allowed: Collection[Parts] | None) -> UnmergedCall | None:
+    """`allowed` has the dimensions that may stay apart where this call merges them."""
     dims = _dims_of(call)[0]
     if (shape := regrouped(unmerged_dims(given), dims)) is None:
         return None
-    merges = {product(parts) for parts in shape if len(parts) > 1 and parts not in given}
-    refused = {size for size in merges if allowed is not None and size not in allowed}
-    shape = tuple(
-        (size,) if product(parts) in refused else parts for size, parts in zip(dims, shape, strict=True)
-    )
+    merges = {parts for parts in shape if len(parts) > 1 and parts not in given}
+    refused = refused_merges(merges, allowed)
+    shape = tuple((size,) if parts in refused else parts for size, parts in zip(dims, shape, strict=True))
     if not has_parts([given, shape]):
         return None
     return UnmergedCall(

@@ -35,19 +35,19 @@ from workbench.sharding.kernel_factors import factored_call
 from workbench.sharding.strategy import typical_elements
 from workbench.sharding.unmerging.kernels import unmerged_kernel
 from workbench.sharding.unmerging.operators import unmerged_operator, unmerged_reshape
-from workbench.sharding.unmerging.shapes import Parts, Shape, UnmergedCall, has_parts, plain, regrouped
-from workbench.symbolic import Dim, exact_quotient, product
+from workbench.sharding.unmerging.shapes import Parts, Shape, UnmergedCall, has_parts, plain, refines
+from workbench.symbolic import exact_quotient
 
-Merges: TypeAlias = Mapping[Expr, Set[Dim]]
-"""By the variable of a call, the sizes of dimensions that it merges."""
-_Key: TypeAlias = tuple[Expr, Dim]
+Merges: TypeAlias = Mapping[Expr, Set[Parts]]
+"""By the variable of a call, the dimensions that it merges."""
+_Key: TypeAlias = tuple[Expr, Parts]
 
 
 @dataclass(eq=False, slots=True)
 class Region:
     merges: list[_Key] = field(default_factory=list)
     members: list[_Key] = field(default_factory=list)
-    """Each variable whose call has the merged dimension, with the size of that."""
+    """Each variable whose call has the merged dimension, with the parts of that."""
     entering: int = 0
     """The elements of the tensors that are merged, which a split of a minor part would have to gather."""
     leaving: int = 0
@@ -123,29 +123,25 @@ class Regions:
         self.calls[var] = call
         if has_parts(call.results):
             self.shapes[var] = call.results
-        for size in call.merges:
-            region = self._region((var, size))
-            region.merges.append((var, size))
+        for parts in call.merges:
+            region = self._region((var, parts))
+            region.merges.append((var, parts))
             region.entering += max((_elements(x.struct_info) for x in operands), default=0)
         for operand, wanted in zip(operands, call.operands, strict=True):
             for given, parts in zip(self.shape_of(operand), wanted, strict=True):
-                if len(given) > 1 and _refines(parts, given):
-                    self._join((source_of(operand), product(given)), (var, product(given)))
+                if len(given) > 1 and refines(parts, given):
+                    self._join((source_of(operand), given), (var, parts))
                 elif len(given) > 1:
-                    self._region((source_of(operand), product(given))).leaving += _elements(
-                        operand.struct_info
-                    )
+                    self._region((source_of(operand), given)).leaving += _elements(operand.struct_info)
                 elif len(parts) > 1 and given != (1,):
-                    self._region((var, product(parts))).has_guests = True
+                    self._region((var, parts)).has_guests = True
 
     def _escape(self, used: Sequence[object]) -> None:
         for var in used:
             if isinstance(var, Var) and var in self.shapes and var not in self.escaping:
                 self.escaping.add(var)
-                for size in {
-                    product(parts) for shape in self.shapes[var] for parts in shape if len(parts) > 1
-                }:
-                    self._region((var, size)).leaving += _elements(var.struct_info)
+                for parts in {parts for shape in self.shapes[var] for parts in shape if len(parts) > 1}:
+                    self._region((var, parts)).leaving += _elements(var.struct_info)
 
     def _region(self, key: _Key) -> Region:
         if key not in self._regions:
@@ -182,11 +178,6 @@ def _is_sized(struct_info: StructInfo) -> bool:
 
 def _elements(struct_info: StructInfo) -> int:
     return sum(typical_elements(x) for x in leaves(struct_info) if isinstance(x, TensorStructInfo))
-
-
-def _refines(finer: Parts, coarser: Parts) -> bool:
-    shape = regrouped(finer, coarser)
-    return shape is not None and sum(map(len, shape)) == len(finer)
 
 
 def _unmerged_annotation(call: Call, shape: Shape) -> UnmergedCall | None:

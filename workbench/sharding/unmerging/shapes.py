@@ -1,7 +1,7 @@
 """Shapes whose dimensions are products of parts, as a reshape of (4, 8, 64) to (32, 64) leaves them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
 from workbench.ir import BaseFunc, Expr, GlobalVar, ShapeExpr, StructInfo, TensorStructInfo, tensor_of
@@ -21,8 +21,8 @@ class UnmergedCall(NamedTuple):
     results: Sequence[Shape]
     build: Callable[[Sequence[Expr], Callable[[str, BaseFunc], GlobalVar]], Expr]
     """The new value, given the tensor operands in those shapes, and a way to add a kernel to the module."""
-    merges: Set[Dim] = frozenset()
-    """The sizes of the dimensions that the original call itself merges."""
+    merges: Set[Parts] = frozenset()
+    """The dimensions that the original call itself merges."""
 
 
 def plain(dims: Iterable[Dim]) -> Shape:
@@ -63,6 +63,16 @@ def regrouped(sizes: Sequence[Dim], dims: Iterable[Dim]) -> Shape | None:
             left = rest
         shape.append(tuple(parts) or (1,))
     return None if pending else tuple(shape)
+
+
+def refines(finer: Parts, coarser: Parts) -> bool:
+    shape = regrouped(finer, coarser)
+    return shape is not None and sum(map(len, shape)) == len(finer)
+
+
+def refused_merges(merges: Iterable[Parts], allowed: Collection[Parts] | None) -> set[Parts]:
+    """A merge has fewer parts than were allowed if an earlier one, which had added to them, was refused."""
+    return {x for x in merges if allowed is not None and not any(refines(each, x) for each in allowed)}
 
 
 def reshaped(x: Expr, dims: Sequence[Dim]) -> Expr:
