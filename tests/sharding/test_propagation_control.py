@@ -214,3 +214,17 @@ def test_what_cannot_be_explained_is_an_error():
         wb.why_sharded(sharded, "x", "other")
     with pytest.raises(wb.WorkbenchError, match="no record"):
         wb.why_sharded(wb.parse(sharded.script()), "x")
+
+
+def test_a_tensor_of_unknown_rank_is_split_after_its_cast():
+    module = wb.parse("""
+@R.function
+def main(x: R.Tensor((2, 4), "float32"), w: R.Tensor((4, 3), "float32")):
+    vague = R.match_cast(x, R.Tensor(dtype="float32"))
+    known = R.match_cast(R.exp(vague), R.Tensor((2, 4), "float32"))
+    return R.matmul(known, w)
+""")
+    lowered = LowerDistIR()(
+        wb.transform.AnnotateSharding(wb.DeviceMesh((2,), range(2)), {"w": "S[0]"})(module)
+    )
+    assert (wb.interpret(lowered)["main"](np.zeros((2, 4), "float32"), np.ones((4, 3), "float32")) == 4).all()

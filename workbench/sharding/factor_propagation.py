@@ -138,6 +138,8 @@ def _split_along(
         factors = list(map(edge.factors.factor_of, labels))
         if tensor.is_fixed or tensor in settled or axis in tensor.dims or factor not in factors:
             continue
+        if _comes_from_unknown_rank(tensor):
+            continue
         assert tensor.mesh is not None
         dim = factors.index(factor)
         axes = tuple(sorted((*tensor.axes_splitting(dim), axis)))
@@ -148,6 +150,12 @@ def _split_along(
         if edge.is_data_flow or (strategy.is_valid(edge.types) and strategy.axes(labels[dim]) == axes):
             tensor.split(axis, dim, source)
             yield tensor
+
+
+def _comes_from_unknown_rank(tensor: TensorNode) -> bool:
+    """Such a value has no dimension to split until it has been cast, so it is split only where it is used."""
+    makers = (edge for edge, position in tensor.edges if edge.is_data_flow and position)
+    return any(edge.operands[0].global_type.ndim < 0 for edge in makers)
 
 
 def required_shardings(edge: ShardingEdge) -> tuple[list[TensorNode], list[TensorNode]]:
