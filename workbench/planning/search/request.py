@@ -58,10 +58,7 @@ class Request:
         if names := planned.symbols:
             example = ", ".join(f'"{name}": ...' for name in names)
             listed = ", ".join(f"`{name}`" for name in names)
-            raise WorkbenchError(
-                f"the best sharding depends on {listed}. Search with sizes={{{example}}}, or apply "
-                "BindSymbolicVars first, which lets more dimensions be split."
-            )
+            raise WorkbenchError(f"the best sharding depends on {listed}. Search with sizes={{{example}}}.")
         return planned
 
     @cached_property
