@@ -5,7 +5,6 @@ from random import Random
 from typing import Self
 
 import numpy as np
-import torch
 
 import workbench as wb
 from workbench.ir.dtypes import numpy_dtype
@@ -66,8 +65,14 @@ class Attention:
         lag += abs(self.keys - self.queries) if self.causal_mask == "BottomRight" else 0
         return (lag >= 0) & (lag < (self.window_size or np.inf)) | (self.causal_mask is None)
 
+    def by_interpreter(self) -> list[np.ndarray]:
+        """What JAX is compared with. The same draws hold the interpreter to PyTorch."""
+        return wb.interpret(self.module(with_gradients=True))["main"](*self.inputs())
+
     def by_pytorch(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """The result and the gradients, in float64."""
+        import torch  # the environment of the newest JAX lacks it
+
         *operands, seed = (torch.tensor(x.astype("float64"), requires_grad=True) for x in inputs)
         hidden = torch.tensor(np.where(self.visible(), 0, -np.inf))
         result = torch.nn.functional.scaled_dot_product_attention(

@@ -35,7 +35,7 @@ class TestInBlocks:
     def test_on_jax(self, seed):
         call = Attention.drawn(Random(seed))
         inputs, main = call.inputs(), wb.compile(call.module(with_gradients=True))["main"]
-        assert_all_close(main(*inputs), call.by_pytorch(inputs))
+        assert_all_close(main(*inputs), call.by_interpreter())
 
     @pytest.mark.parametrize("window_size", [None, 3])
     @pytest.mark.sliced(first=0, second=1)
@@ -45,7 +45,7 @@ class TestInBlocks:
         )
         (*operands, seed), main = call.inputs(), wb.compile(call.module())["main"]
         gradients = jax.jit(jax.grad(lambda operands: (main(*operands, seed)[0] * seed).sum()))(operands)
-        assert_all_close(gradients, call.by_pytorch(call.inputs())[1:])
+        assert_all_close(gradients, call.by_interpreter()[1:])
 
     def test_the_users_grad_sums_the_blocks_in_float32(self):
         call = Attention(queries=2048, keys=1, heads=1, kv_heads=1, dtype="bfloat16")

@@ -56,7 +56,7 @@ class TestNumbers:
     @pytest.mark.sliced(first=0, second=1)
     def test_on_jax(self, seed):
         call, module = drawn(seed)
-        assert_all_close(wb.compile(module)["main"](*call.inputs()), call.by_pytorch(call.inputs()))
+        assert_all_close(wb.compile(module)["main"](*call.inputs()), call.by_interpreter())
 
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
     def test_a_zigzag(self, dtype):
@@ -85,7 +85,7 @@ def test_under_the_users_grad(split):
     call = Attention(queries=8, keys=8, causal_mask="TopLeft")
     (*operands, seed), main = call.inputs(), wb.compile(sharded(call, (2,), {split: "S[1]"}))["main"]
     gradients = jax.jit(jax.grad(lambda operands: (main(*operands, seed)[0] * seed).sum()))(operands)
-    assert_all_close(gradients, call.by_pytorch(call.inputs())[1:])
+    assert_all_close(gradients, call.by_interpreter()[1:])
 
 
 LLAMA = Attention(queries=2**17, keys=2**17, heads=32, kv_heads=8, causal_mask="TopLeft", dtype="bfloat16")
