@@ -204,7 +204,7 @@ class _GraphBuilder:
         elif call.op in MARKS:
             for operand, result in zip(operands, results, strict=True):
                 self._data_flow(operand, result)
-        elif passes_rows(call) and (cache := self._cache_call(given, operands, results)):
+        elif passes_rows(call) and (cache := self._cache_call(binding, given, operands, results)):
             self._instance.caches[binding] = cache
             self._data_flow(cache, computed)  # a write returns the cache
         elif not _accepts_any_sharding(call, results):
@@ -218,7 +218,7 @@ class _GraphBuilder:
             edge.rule = rule
 
     def _cache_call(
-        self, args: TensorTree, written: list[TensorNode], read: list[TensorNode]
+        self, binding: Binding, args: TensorTree, written: list[TensorNode], read: list[TensorNode]
     ) -> ObjectNode | None:
         """Connect a call's one tensor to the cache among its `args`. None if it cannot be rows of that."""
         cache, tensors = next((each.original for each in flatten(args, ObjectNode)), None), written + read
@@ -231,6 +231,8 @@ class _GraphBuilder:
         if cache.rows.global_type.ndim != rank:
             return None
         cache.view, dims = cache.view or next(iter(read), None), [labels_except(rank, [0])]
+        if read:  # a call of its own too, so that the search pays for the copy that it makes
+            self._instance.edges[binding] = self._connect([], read, Factors([], dims))
         self._connect(written or [cache.rows], read or [cache.rows], Factors(dims, dims)).is_data_flow = True
         return cache
 

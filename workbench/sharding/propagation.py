@@ -168,10 +168,10 @@ class _Sharder(Rewriter):
                 return value
             case Call() if value.op is annotate_sharding:
                 return self._annotated(binding, value.args[0])
-            case Call() if binding in instance.edges:
-                return self._operator_call(binding, value, instance.edges[binding])
             case Call() if binding in instance.caches:
                 return self._cache_call(binding, on_a_mesh(value), instance.caches[binding].held())
+            case Call() if binding in instance.edges:
+                return self._operator_call(binding, value, instance.edges[binding])
             case Call() if callee := instance.callees.get(binding):
                 target = self.module.global_var(self._names[callee])
                 if value.op is call_microbatched:
