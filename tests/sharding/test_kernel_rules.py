@@ -114,6 +114,32 @@ def test_hand_written_kernels_only_all_reduce(name, devices, apply_pass):
             assert_same(executor(lowered)["main"](*args), whole, rtol=1e-4, atol=1e-5)
 
 
+APPEND = """
+@I.ir_module
+class M:
+    I.module_global_infos({"mesh": [R.device_mesh((3,), I.Range(0, 3))]})
+
+    @T.prim_func(private=True)
+    def append(cache: T.Buffer((7, 2), "float32"), new: T.Buffer((2, 2), "float32"), start: T.int64):
+        for i, j in T.grid(2, 2):
+            cache[start, j] += new[i, j]
+
+    @R.function
+    def main(cache: SPLIT, new: R.DTensor((2, 2), "float32", "mesh[0]", "R"), length: R.Shape(["n"])):
+        n = T.int64()
+        return R.call_tir_inplace(M.append, (cache, new), [0], SPLIT, tir_vars=R.shape([n]))
+""".replace("SPLIT", 'R.DTensor((7, 2), "float32", "mesh[0]", "S[0]")')
+
+
+def test_a_cache_that_is_split_by_position_is_updated_in_place(apply_pass):
+    lowered = apply_pass(LowerDistIR(), wb.parse(APPEND))
+    assert collectives(lowered) == [] and "call_tir_inplace" in lowered.script()
+    cache, new = np.arange(14, dtype="float32").reshape(7, 2), np.ones((2, 2), "float32")
+    for executor in (wb.interpret, wb.compile):
+        got = executor(lowered)["main"](cache, new, wb.Shape([4]))
+        assert_same(got, cache + 2 * (np.arange(7) == 4)[:, None].astype("float32"))
+
+
 @pytest.mark.parametrize("stray", [-1, 8])
 def test_a_stray_index_is_still_an_error(stray):
     text, (table, rows) = hand_written("embedding bag")

@@ -194,6 +194,12 @@ def test_a_narrow_product_over_the_parts_stays_narrow(out_dtype):
         assert_same(got, wb.interpret(module)["main"](*args), rtol=1e-2, atol=1e-3)
 
 
+def test_the_search_splits_a_minor_part():
+    module, _ = built(keys, q=(2, 4, 256, 256), k=(2, 4, 256, 256))
+    plan = wb.plan(wb.auto_shard(module, wb.DeviceMesh((4,), range(4)), memory_limit=2.2 * 2**20))
+    assert plan.collectives == [] and plan.operations == wb.plan(module).operations // 4
+
+
 def wander(seed):
     """Reshapes at random among other calls, some of which cannot be written for the parts."""
     rng = random.Random(seed)

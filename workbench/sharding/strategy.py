@@ -300,30 +300,33 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
     def sent_by_rule(strategy: Strategy) -> float | None:
         return (query.rule and query.rule.bytes_sent(strategy)) if strategy.needs_rule else 0
 
-    def cost(strategy: Strategy) -> tuple[float, ...]:
+    def reshardings(strategy: Strategy) -> list[tuple[ShardedType, Sharding]]:
         sources = [*tensors[:count], *strategy.results(tensors[count:])]
         targets = [*map(strategy.sharding, factors.operands), *(x.sharding for x in tensors[count:])]
-        reshardings = list(zip(sources, targets, strict=True))
-        sent = sum(x.resharding_cost(mesh, target) for x, target in reshardings)
-        sent += sent_by_rule(strategy) or 0
-        dropped = sum(_dropped_axes(*each) for each in reshardings) if query.by_majority else 0
-        used = sum(map(len, strategy.factor_axes.values()))
+        return list(zip(sources, targets, strict=True))
+
+    def rank(strategy: Strategy) -> tuple[float, ...]:
+        moves = reshardings(strategy)
+        dropped = sum(_dropped_axes(*each) for each in moves) if query.by_majority and not by_size else 0
         kept = sum(factors.keeps[factor] for factor, axis in to_keep if axis in strategy.axes(factor))
         # Propagation or the search has chosen a rule that the operands fit, and has resharded them for it.
-        fits = strategy.needs_rule and all(x.sharding == target for x, target in reshardings[:count])
+        fits = strategy.needs_rule and all(x.sharding == target for x, target in moves[:count])
         return (
             -kept,
             -(fits and not query.by_majority),
             -_honoured(strategy, labelled, query.has_table),
-            0 if by_size else dropped,
-            round(sent, 3),
-            len(strategy.realigned),
-            -used,
+            dropped,
         )
 
+    def cost(strategy: Strategy) -> tuple[float, ...]:
+        sent = sum(x.resharding_cost(mesh, target) for x, target in reshardings(strategy))
+        used = sum(map(len, strategy.factor_axes.values()))
+        return round(sent + (sent_by_rule(strategy) or 0), 3), len(strategy.realigned), -used
+
     strategies = (Strategy(mesh, factors, x) for x in axis_assignments(tuple(range(len(choices))), choices))
-    valid = (each for each in strategies if each.is_valid(tensors) and sent_by_rule(each) is not None)
-    return min(valid, key=cost).factor_axes
+    valid = [(rank(x), x) for x in strategies if x.is_valid(tensors) and sent_by_rule(x) is not None]
+    first = min(ranking for ranking, _ in valid)  # only these need their routes, which are slow on many axes
+    return min((x for ranking, x in valid if ranking == first), key=cost).factor_axes
 
 
 def _honoured(strategy: Strategy, labelled: _Labelled, has_table: bool) -> int:
