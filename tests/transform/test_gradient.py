@@ -9,6 +9,7 @@ from tvm_oracle import after_tvm, to_tvm
 import workbench as wb
 from workbench.analysis import nested_bindings
 from workbench.analysis.training import phase_of, phases
+from workbench.analysis.usage import callees
 from workbench.script import relax as R
 from workbench.transform import Gradient
 
@@ -104,6 +105,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.sliced(second=0)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_gradients_equal_finite_differences(name):
     body, before = PROGRAMS[name]
@@ -122,6 +124,16 @@ def test_a_callee_gives_its_backward_function_the_sizes_that_no_residual_has():
     check_against_differences(module, matrices(1, (2, 3)), ["x"])
 
 
+def test_the_backward_pass_of_a_scan_keeps_no_copy_of_its_stacked_outputs():
+    def scanned(x, w):
+        return jax.lax.scan(lambda h, row: (jax.numpy.tanh(h @ w + row),) * 2, x[0], x)[1].prod()
+
+    with jax.enable_x64(True):
+        module = check_against_differences(wb.from_jax(scanned, *matrices()), matrices())
+    loops = [module[name] for name in module if "backward" in name and name in callees(module[name])]
+    assert loops and not any(param.name == "stack" for loop in loops for param in loop.params)
+
+
 def test_an_effect_happens_once(capsys):
     module = module_of(
         'y = R.grad.start_checkpoint(x) @ w\nR.print(R.sum(y), format="sum {}")\nreturn R.sum(R.sin(y))',
@@ -131,6 +143,7 @@ def test_an_effect_happens_once(capsys):
     assert capsys.readouterr().out.count("sum") == 1
 
 
+@pytest.mark.sliced(first=2, second=0)
 @pytest.mark.parametrize("require_grads", [None, ["w"], ["w", "x"], ["y"]])
 def test_the_result_has_the_form_and_the_values_of_tvms(require_grads):
     module = module_of(
@@ -220,6 +233,7 @@ def test_the_result_is_lowered_here_and_read_by_tvm():
 MESH = wb.DeviceMesh((2,), range(2))
 
 
+@pytest.mark.sliced(first=2, second=0)
 @pytest.mark.parametrize("is_propagated", [False, True])
 @pytest.mark.parametrize(
     "layouts", [{"x": "S[0]", "w": "R"}, {"x": "R", "w": "S[0]"}, {"x": "S[0]", "w": "S[1]"}]
@@ -264,5 +278,5 @@ def test_bad_arguments_are_refused(arguments, message):
 
 def test_kernels_are_refused_with_advice():
     module = wb.transform.LegalizeOps()(module_of("return R.sum(x @ w)"))
-    with pytest.raises(wb.WorkbenchError, match="Differentiate before"):
+    with pytest.raises(wb.WorkbenchError, match="before LegalizeOps"):
         Gradient("main")(module)

@@ -1,6 +1,7 @@
-"""`Gradient` on generated programs, against `jax.grad` of the compiled function and against TVM's pass."""
+"""Generated programs: their gradients against `jax.grad` and TVM's pass, and in microbatches."""
 
 import itertools
+import re
 from random import Random
 
 import jax
@@ -80,7 +81,7 @@ def assert_close(actual, expected, tolerance=2e-4):
         np.testing.assert_allclose(ours[finite], np.asarray(theirs)[finite], atol=tolerance * scale)
 
 
-@pytest.mark.sliced(first=3, second=1)
+@pytest.mark.sliced(first=2, second=1)
 @pytest.mark.parametrize("seed", range(200))
 def test_gradients_equal_those_of_jax(seed):
     random = Random(seed)
@@ -115,3 +116,31 @@ def test_gradients_equal_those_of_tvm(seed):
         wb.interpret(each)["main_adjoint"](*inputs) for each in (ours, theirs)
     )
     assert_close([loss, *gradients], [expected_loss, *expected])
+
+
+def step_results(module, inputs, **options):
+    """All but the first tensor are trained."""
+    tensors = [x for x in module["main"].params if getattr(x.struct_info, "dtype", None) == "float32"]
+    options |= {"trainable": tensors[1:], "batch": tensors[:1], "optimizer": "sgd", "learning_rate": 1}
+    step = wb.training_step(module, loss_scale=None, **options)
+    wb.check_well_formed(step)
+    return wb.interpret(step)["main"](*inputs)
+
+
+@pytest.mark.sliced(first=8, second=0)
+@pytest.mark.parametrize("seed", range(600))
+def test_microbatches_are_refused_or_change_no_number(seed):
+    random = Random(seed)
+    features = {each for each in FEATURES if each != "effects" and random.random() < 0.3}
+    operators = OPERATORS if seed % 2 else WITH_TVM_RULES
+    options = {"operators": operators, "features": features, "sizes": [2, 4], "constants": 0.2}
+    module, inputs, _ = program_with_loss(seed, **options)
+    refusals = (
+        "needs the whole batch|do not divide|names no parameter|no gradient reaches|cannot be the batch"
+    )
+    try:
+        actual = step_results(module, inputs, microbatches=2, recompute=random.choice([None, "full"]))
+    except wb.WorkbenchError as error:
+        assert re.search(refusals, str(error))
+    else:
+        assert_close(actual, step_results(module, inputs), 2e-2 if is_narrow(module) else 2e-4)

@@ -5,7 +5,7 @@ origins, so the names say it too: `y_adjoint` is the gradient of `y`, and `y_rec
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.analysis.usage import uses
@@ -112,6 +112,14 @@ def _phases_by_name(bindings: Sequence[Binding]) -> dict[Binding, Phase]:
         else:
             result[binding] = Phase("backward", bindings[owner])
     return result
+
+
+def roles_attribute(roles: Iterable[Role], first: int = 0) -> dict[str, list[int]]:
+    """For a function whose parameters have these roles, from the position `first` on."""
+    positions: dict[str, list[int]] = {}
+    for position, role in enumerate(roles, first):
+        positions.setdefault(role, []).append(position)
+    return positions
 
 
 def parameter_roles(function: Function) -> dict[Var, Role]:

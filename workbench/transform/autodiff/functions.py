@@ -9,8 +9,9 @@ itself for the later steps, and then differentiates that step. So a loop's forwa
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
-from workbench.analysis import FORCE_PURE, structural_key, uses
+from workbench.analysis import structural_key, uses
 from workbench.analysis.lowered import has_explicit_memory
 from workbench.analysis.training import ADJOINT, BACKWARD_CALL, FORWARD_CALL, GRADIENT
 from workbench.builder import Header, ModuleBuilder
@@ -27,17 +28,21 @@ from workbench.ir import (
     MatchCast,
     Origin,
     ShapeExpr,
-    StructInfo,
     Tuple,
     TupleStructInfo,
     Var,
 )
 from workbench.ir.relations import defined_symbols, mentioned
+from workbench.ir.struct_info import as_dims
 from workbench.symbolic import Symbol
 from workbench.transform.autodiff.activity import Activity, Leaf, Path, leaves_at, part_of, sources
 from workbench.transform.autodiff.assembly import as_scope, assembled
+from workbench.transform.autodiff.recursion import drop_unread_parameters
 from workbench.transform.autodiff.residuals import Recomputation
 from workbench.transform.autodiff.sweep import Derivative, ReverseSweep
+
+_Key: TypeAlias = tuple[str, frozenset[Path], frozenset[Path]]
+"""A function, the parts of its arguments that vary, and those of its result that have a gradient."""
 
 
 class Differentiator:
@@ -46,7 +51,7 @@ class Differentiator:
     def __init__(self, module: IRModule, recomputation: Recomputation | None = None) -> None:
         self.original, self.module, self.activity = module, ModuleBuilder(module), Activity(module)
         self.recomputation = recomputation or Recomputation()
-        self._derivatives: dict[tuple[str, frozenset[Path], frozenset[Path]], Derivative] = {}
+        self._derivatives: dict[_Key, Derivative] = {}
         self._added: dict[Hashable, GlobalVar] = {}
         self._names = NameSupply()
         for name in module:
@@ -78,7 +83,7 @@ class Differentiator:
 
     def _split(self, name: str, function: Function, arguments: list[Path], targets: list[Path]) -> Derivative:
         params, result = function.params, function.body.body
-        seeds = {path: _seed(result, part_of(result, path).struct_info, path) for path in targets}
+        seeds = {path: _seed(result, path) for path in targets}
         sweep = self.sweep(function, leaves_at(Tuple(params), arguments), seeds, is_callee=True)
         found = {path: sweep.gradient((params[path[0]], path[1:])) for path in arguments}
         gradients = {path: gradient for path, gradient in found.items() if gradient is not None}
@@ -96,10 +101,7 @@ class Differentiator:
             with_residuals = self._add(
                 name + FORWARD_CALL, assembled(self.module, header, params, forward, packed)
             )
-        header = Header(
-            attrs=Attrs({key: function.attrs[key] for key in (FORCE_PURE,) if key in function.attrs})
-        )
-        second = assembled(self.module, header, [*inputs, *seeds.values()], backward, returned)
+        second = assembled(self.module, Header(), [*inputs, *seeds.values()], backward, returned)
         return Derivative(
             with_residuals,
             [var.name for var in residuals],
@@ -109,14 +111,10 @@ class Differentiator:
             list(gradients),
         )
 
-    def _replaying(self, key: tuple[str, frozenset[Path], frozenset[Path]], function: Function) -> None:
-        name, arguments, targets = (
-            self._names.take(key[0] + BACKWARD_CALL, ""),
-            sorted(key[1]),
-            sorted(key[2]),
-        )
+    def _replaying(self, key: _Key, function: Function) -> None:
+        name, arguments, targets = self._names.take(key[0] + BACKWARD_CALL, ""), *map(sorted, key[1:])
         stated = Var("result", function.ret_struct_info)
-        seeds = {path: _seed(stated, part_of(stated, path).struct_info, path) for path in targets}
+        seeds = {path: _seed(stated, path) for path in targets}
         params = [*function.params, *seeds.values()]
         leaves = dict(sources(Tuple(function.params)))
         returns = TupleStructInfo(part_of(*leaves[path]).struct_info for path in arguments)
@@ -126,6 +124,10 @@ class Differentiator:
         returned = Tuple(tuple(sweep.gradient_or_zeros(leaves[path]) for path in arguments))
         header = Header(ret_struct_info=returns)
         self.module.define(name, assembled(self.module, header, params, sweep.replayed(returned), returned))
+        inputs = drop_unread_parameters(self.module, name, len(function.params))
+        self._derivatives[key] = Derivative(
+            None, (), self.module.global_var(name), inputs, targets, arguments
+        )
 
     def _add(self, name: str, function: Function) -> GlobalVar:
         """The first layer's input needs no gradient, but its forward function is often that of the others."""
@@ -134,18 +136,19 @@ class Differentiator:
         return self._added[key]
 
 
-def _seed(result: Expr, struct_info: StructInfo, path: Path) -> Var:
+def _seed(result: Expr, path: Path) -> Var:
     """A parameter for the gradient of a part of the result."""
-    return Var(getattr(part_of(result, path), "name", "result") + ADJOINT, struct_info)
+    part = part_of(result, path)
+    return Var(getattr(part, "name", "result") + ADJOINT, part.struct_info)
 
 
 def _inputs(function: Function, backward: Expr, seeds: Sequence[Var]) -> tuple[set[Var], list[Binding]]:
     """The forward variables that a backward function takes, and a binding for sizes that none of them has."""
-    names = dict.fromkeys([*uses(backward), *seeds])
+    names: dict[Any, None] = dict.fromkeys([*uses(backward), *seeds])
     pending = [name for name in names if isinstance(name, Var)]
     while pending:
         new = [name for name in mentioned(pending.pop().struct_info) if name not in names]
-        names.update(dict.fromkeys(new))  # type: ignore[arg-type]
+        names.update(dict.fromkeys(new))
         pending += [name for name in new if isinstance(name, Var)]
     read = {name for name in names if isinstance(name, Var)}
     defined = {symbol for var in read for symbol in defined_symbols(var.struct_info)}
@@ -159,6 +162,6 @@ def _inputs(function: Function, backward: Expr, seeds: Sequence[Var]) -> tuple[s
     read.update(definers[symbol] for symbol in lacking if symbol.dtype != "int64")
     if not (sizes := [symbol for symbol in lacking if symbol.dtype == "int64"]):
         return read, []
-    shape = ShapeExpr(sizes)  # type: ignore[arg-type]
+    shape = ShapeExpr(as_dims(sizes))
     binding = Binding(Var("sizes", shape.struct_info), shape, Origin(pass_name=GRADIENT))
     return read | {binding.var}, [binding]

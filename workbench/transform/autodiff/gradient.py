@@ -1,21 +1,13 @@
 """The `Gradient` pass."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
-from workbench.analysis import reachable, structural_equal
 from workbench.analysis.training import ADJOINT, GRADIENT
-from workbench.analysis.usage import callees
-from workbench.builder import Rewriter
-from workbench.builder.names import NameSupply
 from workbench.errors import WorkbenchError
 from workbench.ir import (
-    Binding,
-    Call,
     Expr,
     Function,
-    GlobalVar,
     Handle,
     IRModule,
     Tuple,
@@ -29,6 +21,7 @@ from workbench.ops.gradients import R, dtype_of
 from workbench.sharding.propagation import propagate
 from workbench.transform.autodiff.activity import Path, leaves_of, part_of
 from workbench.transform.autodiff.functions import Differentiator
+from workbench.transform.autodiff.merging import merged
 from workbench.transform.autodiff.preparation import has_dtensors, prepared
 from workbench.transform.autodiff.sweep import ReverseSweep
 from workbench.transform.cleanup.dead_code import without_unreachable
@@ -129,37 +122,3 @@ def _gradient(sweep: ReverseSweep, var: Var, path: Path = ()) -> Expr:
     if isinstance(part.struct_info, TupleStructInfo):
         return Tuple(tuple(_gradient(sweep, var, (*path, at)) for at in range(len(part.struct_info.fields))))
     return sweep.gradient_or_zeros((var, path)) if tensor_of(part.struct_info) else Tuple(())
-
-
-def merged(module: IRModule, made: IRModule, entry: str) -> IRModule:
-    """`module` with `entry` and its callees. One that differs from its namesake gets a new name."""
-    supply, renamed = NameSupply(), dict[str, str]()
-    for name in (*module, *made):
-        supply.take(name)
-    for name in reachable(made, [entry]):
-        if name in module and name != entry:
-            is_same = renamed.keys().isdisjoint(callees(made[name])) and structural_equal(
-                made[name], module[name]
-            )
-            renamed.update({} if is_same else {name: supply.take(name, "")})
-    added = {
-        name: function for name, function in made.functions.items() if name not in module or name == entry
-    }
-    if renamed:
-        rewritten = _Renamer(made, renamed).rewrite_module()
-        added = {name: rewritten[name] for name in added}
-        added |= {new: rewritten[old].without_attr("global_symbol") for old, new in renamed.items()}
-    return IRModule({**module.functions, **added}, module.attrs, made.global_infos)
-
-
-class _Renamer(Rewriter):
-    def __init__(self, module: IRModule, names: Mapping[str, str]) -> None:
-        super().__init__(module)
-        self._names = names
-        self.module.functions.update({new: module[old] for old, new in names.items()})
-
-    def rewrite_binding(self, binding: Binding) -> Expr:
-        match binding.value:
-            case Call(op=GlobalVar(name=name)) as call if name in self._names:
-                return replace(call, op=self.module.global_var(self._names[name]))
-        return binding.value

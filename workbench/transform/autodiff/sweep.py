@@ -118,7 +118,7 @@ class ReverseSweep:
                 builder.origin = origin_in("backward", step.origin)
                 with blaming(GRADIENT, step):
                     self._step(step)
-        for leaf in inputs:
+        for leaf in sorted(inputs, key=lambda leaf: (leaf[0].name, leaf[1])):
             self._name_adjoint(leaf, may_alias=False)
 
     # Results
@@ -217,11 +217,6 @@ class ReverseSweep:
             raise UnsupportedError(
                 f"`{getattr(call.op, 'name', 'a packed function')}` has no gradient, since it is neither an "
                 "operator nor a Relax function whose definition is known"
-            )
-        if call.op.gradient_rule is None and any(isinstance(arg, GlobalVar) for arg in call.args):
-            raise UnsupportedError(
-                f"{call.op!r} has no gradient rule. Differentiate before the passes that make such calls, "
-                "such as LegalizeOps, or declare the kernel as an operator with `differentiated_by`."
             )
         written_out = replace(call, args=tuple(map(_written_out, call.args)))
         gradients = call.op.gradient(written_out, _written_out(var), _nested(var, adjoints))

@@ -18,7 +18,7 @@ def scale_of(doublings: Expr, dtype: str) -> Expr:
     return R.power(scalar(2, exponent), exponent)
 
 
-def next_state(doublings: Expr, good_steps: Expr, is_finite: Expr) -> list[Expr]:
+def next_state(is_finite: Expr, doublings: Expr, good_steps: Expr) -> list[Expr]:
     zero, one = scalar(0, doublings), scalar(1, doublings)
     grows = good_steps + one >= scalar(GROWTH_INTERVAL, good_steps)
     return [

@@ -1,9 +1,11 @@
 """ZeRO: splitting the optimizer's state, the gradients and the weights along the mesh axis of the batch."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from workbench.analysis import nested_bindings, reachable
+from workbench.analysis.training import Role
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -19,55 +21,96 @@ from workbench.ir import (
 )
 from workbench.ops.placement import annotate_sharding
 from workbench.sharding.propagation import propagate
+from workbench.symbolic import Dim, exact_quotient
 from workbench.transform.autodiff.activity import called_name
 from workbench.transform.autodiff.residuals import operands
 from workbench.transform.functions.arguments import relax_function
+from workbench.transform.training.request import is_float_tensor
 
 
 @dataclass(frozen=True, slots=True)
 class Zero:
+    """The layouts of a step's parameters, by name."""
+
     stage: int
     """0 is plain data parallelism."""
     mesh: DeviceMesh
-    axis: int
     used: Mapping[str, Placement]
-    """By parameter: the layout in which the model uses it."""
-    stored: Mapping[str, Placement]
-    """The same, split along `axis` too."""
+    """As the model uses them."""
+    split: Mapping[str, Placement]
+    """The same, split along the data axis too."""
+    weights: Collection[str]
+    """Those that the step lays out: the trainable ones, and in stage 3 the frozen ones too."""
+    stored_split: Collection[str]
+    """Those that are split between steps: the batch, master weights, and in stage 3 all the weights."""
 
-    def annotated(self, value: Expr, placement: Placement) -> Expr:
-        return annotate_sharding.call(value, self.mesh, placement)
+    def as_used(self, value: Expr, name: str) -> Expr:
+        return annotate_sharding.call(value, self.mesh, self.used[name])
+
+    def as_split(self, value: Expr, name: str) -> Expr:
+        return annotate_sharding.call(value, self.mesh, self.split[name])
+
+    def as_stored(self, value: Expr, name: str) -> Expr:
+        return (self.as_split if name in self.stored_split else self.as_used)(value, name)
+
+    def as_state(self, value: Expr, name: str) -> Expr:
+        return (self.as_split if self.stage else self.as_used)(value, name)
 
 
 def zero_layouts(
-    module: IRModule, name: str, stage: int, mesh: DeviceMesh | None, axis: int | None, batch: Collection[str]
+    module: IRModule,
+    name: str,
+    roles: Mapping[str, Role],
+    masters: Collection[str],
+    *,
+    stage: int,
+    mesh: DeviceMesh | None,
+    axis: int | None,
 ) -> Zero:
+    """`masters` are the weights that the model reads in a narrower dtype than they are kept in."""
     params = relax_function(propagate(module), name).params
     placed = {x.name: x.struct_info for x in params if isinstance(x.struct_info, DTensorStructInfo)}
-    meshes = {each.mesh for each in placed.values()} or set(module.global_infos.get("mesh", ()))
-    if mesh is None and len(meshes) != 1:
-        raise WorkbenchError("`zero` needs one mesh to split along. Give it as `mesh=wb.DeviceMesh(...)`.")
-    mesh = next(iter(meshes)) if mesh is None else mesh
-    if not isinstance(mesh, DeviceMesh):
-        raise WorkbenchError(f"`mesh` must be a mesh such as wb.DeviceMesh((4,), range(4)), not {mesh!r}")
-    if placed and meshes != {mesh}:
-        raise WorkbenchError("the function's annotations are on another mesh than `mesh`")
+    mesh = _one_mesh(mesh, {each.mesh for each in placed.values()}, module)
     tensors = {x.name: tensor for x in params if (tensor := tensor_of(x.struct_info))}
     used = {x: placed[x].placement if x in placed else Placement.replicated(mesh) for x in tensors}
+    batch = [each for each in roles if roles[each] == "batch"]
     if axis is None:
         axis = next((at for each in batch for at in used[each].axes_splitting(0)), 0)
     if not isinstance(axis, int) or not 0 <= axis < len(mesh.shape):
         raise WorkbenchError(f"`data_axis` must be an axis of the {mesh.shape} mesh, not {axis!r}")
-    stored = {}
+    split = {}
     for each, tensor in tensors.items():
-        dims, sizes = list(used[each]), tensor.dims or ()
+        dims = list(used[each])
         if dims[axis] is None:  # experts are split along it already
-            free = [at for at, size in enumerate(sizes) if at not in dims and size != 1]
-            even = [at for at in free if isinstance(sizes[at], int) and sizes[at] % mesh.shape[axis] == 0]
-            large = [at for at in free if not isinstance(sizes[at], int) or sizes[at] > mesh.shape[axis]]
-            dims[axis] = 0 if each in batch else next(iter(even + large), None)
-        stored[each] = Placement(dims)
-    return Zero(stage, mesh, axis, used, stored)
+            dims[axis] = 0 if each in batch else _free_dim(tensor.dims or (), dims, mesh.shape[axis])
+        split[each] = Placement(dims)
+    frozen = {x.name for x in params if stage == 3 and roles[x.name] == "frozen" and is_float_tensor(x)}
+    weights = frozen.union(each for each in roles if roles[each] == "weights")
+    stored_split = {*batch, *(weights if stage == 3 else masters if stage else ())}
+    return Zero(stage, mesh, used, split, weights, stored_split)
+
+
+def _one_mesh(given: DeviceMesh | None, annotated: set[DeviceMesh], module: IRModule) -> DeviceMesh:
+    if given is None:
+        mesh, *others = annotated or module.global_infos.get("mesh") or [None]
+        if not isinstance(mesh, DeviceMesh) or others:
+            raise WorkbenchError(
+                "`zero` needs one mesh to split along. Give it as `mesh=wb.DeviceMesh(...)`."
+            )
+        return mesh
+    if not isinstance(given, DeviceMesh):
+        raise WorkbenchError(f"`mesh` must be a mesh such as wb.DeviceMesh((4,), range(4)), not {given!r}")
+    if annotated - {given}:
+        raise WorkbenchError("the function's annotations are on another mesh than `mesh`")
+    return given
+
+
+def _free_dim(sizes: Sequence[Dim], taken: Collection[int | None], parts: int) -> int | None:
+    """The first dimension that nothing splits and that `parts` divide, or else one that is long enough."""
+    free = {at: size for at, size in enumerate(sizes) if at not in taken}
+    even = (at for at, size in free.items() if exact_quotient(size, parts) is not None)
+    long = (at for at, size in free.items() if not isinstance(size, int) or size > parts)
+    return next(chain(even, long), None)
 
 
 def without_annotations(module: IRModule, name: str, weights: Collection[str]) -> IRModule:
@@ -109,8 +152,8 @@ class WeightGatherer(Rewriter):
             self._waiting.remove(weight)
             value: Expr = weight
             if zero.stage == 3:
-                value = builder.emit(zero.annotated(value, zero.stored[weight.name]), f"stored_{weight.name}")
-            gathered = builder.emit(zero.annotated(value, zero.used[weight.name]), f"used_{weight.name}")
+                value = builder.emit(zero.as_split(value, weight.name), f"stored_{weight.name}")
+            gathered = builder.emit(zero.as_used(value, weight.name), f"used_{weight.name}")
             builder.replacements[weight] = self.gathered[weight] = gathered
         return binding.value
 
@@ -124,6 +167,6 @@ class GradientAnnotator(Rewriter):
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
         if (name := self._weights.get(binding.var)) is not None:
-            layout = (self._zero.stored if self._zero.stage > 1 else self._zero.used)[name]
-            annotated = self.builder.emit(self._zero.annotated(binding.var, layout), f"gradient_{name}")
+            annotate = self._zero.as_split if self._zero.stage > 1 else self._zero.as_used
+            annotated = self.builder.emit(annotate(binding.var, name), f"gradient_{name}")
             self.builder.replacements[binding.var] = annotated
