@@ -75,6 +75,22 @@ def test_two_meshes_are_pipeline_stages_and_every_process_gets_the_whole_result(
         assert_same(result, (2 * x, -2 * x.sum(0), x < 0))
 
 
+def test_a_pipelined_step_accumulates_on_each_stages_own_process(cluster):
+    def loss(x, a, b):
+        return R.sum(x @ a @ b)
+
+    square, mesh = R.Tensor((4, 4), "float32"), wb.DeviceMesh((2, 2), range(4))
+    model = wb.transform.AnnotateSharding(mesh, {"x": "R, S[0]"})(
+        module_of([], loss, x=square, a=square, b=square)
+    )
+    step = wb.training_step(model, trainable=["a", "b"], optimizer="sgd", learning_rate=1, microbatches=2)
+    ones = np.ones((4, 4), "float32")
+    for result in cluster.run(
+        lambda module: wb.compile(module)["main"](ones, ones, ones), wb.transform.Pipeline(mesh, 0)(step)
+    ):
+        assert_same(result, (np.array(256, "float32"), ones - 16, ones - 16))
+
+
 BRANCHING = """
 @I.ir_module
 class Module:

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 import pytest
+from gpt import Gpt, losses
 
 import workbench as wb
-from tests.gpt import Gpt, losses
 from workbench.runtime.machine import Machine
 from workbench.sharding.schedules import STAGE
 from workbench.transform import AnnotateSharding, Pipeline
@@ -98,6 +98,7 @@ def test_a_step_keeps_its_numbers(stages, options, recompute, calls):
 
 
 @pytest.mark.slow
+@pytest.mark.sliced(second=0)
 def test_a_gpt_trains_alike_with_data_tensor_and_pipeline_parallelism():
     model = Gpt()
     sharded = replace(model, mesh=CUBE, data=1, tensor=2, sequence_parallel=True)
@@ -184,3 +185,16 @@ def test_the_executor_follows_the_schedule(schedule, order, monkeypatch):
 def test_mistakes_are_named(make, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         make(wb.parse(MLP))
+
+
+@pytest.mark.sliced(second=0)
+def test_a_pytorch_model_is_cut_after_a_module():
+    import torch  # which the second environment lacks
+
+    layers = [torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()) for _ in range(3)]
+    model, x = torch.nn.Sequential(*layers), torch.ones(2, 4)
+    cut = Pipeline(line(2), 0, stages=["0"])(wb.from_torch(model, (x,), weights="parameters"))
+    weights = {name: value.numpy() for name, value in model.state_dict().items()}
+    homes = {param.name: stage_of(param) for param in cut["main"].params[1:]}
+    assert homes == {name: (int(name[0] != "0"),) for name in weights}
+    np.testing.assert_allclose(wb.interpret(cut)["main"](x.numpy(), **weights), model(x).detach(), atol=1e-6)

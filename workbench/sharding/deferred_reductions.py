@@ -29,14 +29,14 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ops.microbatches import addends, call_microbatched, direct_callee, sum_addends
-from workbench.sharding.partial_results import PartialResults
+from workbench.sharding.partial_results import PartialResults, PartialSum
 from workbench.sharding.resharding import Axes
 from workbench.sharding.spmd_partitioner import PASS_NAME
 from workbench.sharding.trees import map_fields
 
 
 def defer_reductions(module: IRModule) -> IRModule:
-    results, pending = PartialResults(module), []
+    results, pending = PartialResults(module), list[PartialSum]()
     for binding in nested_bindings(module):
         call, callee = binding.value, direct_callee(binding.value)
         if callee and isinstance(call, Call) and call.op is call_microbatched and call.attrs.microbatches > 1:

@@ -57,7 +57,7 @@ class PartialResults:
     def _analysed(self, function: Function) -> dict[int, PartialSum]:
         bindings, result = function.body.bindings, function.body.body
         definitions: dict[Expr, Binding] = {binding.var: binding for binding in bindings}
-        counts = Counter(
+        counts = Counter[Expr](
             x for value in (*(each.value for each in bindings), result) for x in leaf_operands(value)
         )
         if result in definitions and isinstance(definitions[result].value, Tuple) and counts[result] == 1:

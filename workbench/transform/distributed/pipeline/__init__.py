@@ -125,10 +125,9 @@ class _Replicating(Rewriter):
 
     def rewrite_param(self, param: Var) -> StructInfo:
         def replicated(leaf: StructInfo) -> StructInfo:
-            is_tensor = isinstance(leaf, TensorStructInfo)
-            return (
-                DTensorStructInfo(leaf, self._mesh, Placement.replicated(self._mesh)) if is_tensor else leaf
-            )
+            if not isinstance(leaf, TensorStructInfo):
+                return leaf
+            return DTensorStructInfo(leaf, self._mesh, Placement.replicated(self._mesh))
 
         return map_leaves(param.struct_info, replicated) if param in self._params else param.struct_info
 

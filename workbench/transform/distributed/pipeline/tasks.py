@@ -9,6 +9,7 @@ from itertools import chain
 
 from workbench.analysis import uses
 from workbench.analysis.kernel_calls import tuple_fields
+from workbench.analysis.usage import leaf_operands
 from workbench.builder import FunctionBuilder, Header, Rewriter
 from workbench.builder.substitution import builder_like
 from workbench.errors import WorkbenchError
@@ -156,7 +157,8 @@ class _StageTerms:
 
     def __init__(self, function: Function, assignment: Assignment) -> None:
         self._assignment = assignment
-        counts = Counter(use for each in (*function.body.bindings, function.body.body) for use in uses(each))
+        values = (*(binding.value for binding in function.body.bindings), function.body.body)
+        counts = Counter(operand for value in values for operand in leaf_operands(value))
         self._sole_uses: dict[Expr, Expr] = {
             b.var: b.value for b in function.body.bindings if counts[b.var] == 1
         }
