@@ -22,6 +22,7 @@ EDGES = [
     case("cumsum", TIES, 0, exclusive=True),
     case("sort", TIES, descending=True),
     case("topk", TIES, 2, ret_type="values"),
+    *(case("topk", TIES, 2, ret_type=each, dtype="float32") for each in ("both", "indices")),
     case("clip", TIES, 0, 2),
     case("clip", TIES, 2, 2),
     case("nn.prelu", TIES, data(1)),
@@ -77,6 +78,8 @@ IN_PLACE_OF_TABLES = [
 def float_cases(name: str) -> list[Case]:
     """The operator's cases that have a float operand, in float32 if they can be."""
     cases = [each for each in IN_PLACE_OF_TABLES if each.operator == name] or tables().cases[name]
+    if name.startswith("nn.max_pool"):  # which element of a window with NaN gets its gradient is not defined
+        cases = [each for each in cases if not np.isnan(each.typed().draw()[0]).any()]
     typed = (each.typed("float32" if "float32" in each.dtypes else None) for each in cases)
     return [each for each in typed if any(is_float(tensor.dtype) for tensor in each.tensors)]
 

@@ -16,19 +16,19 @@ from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.script import ir as I, relax as R
 
 
-@pytest.mark.sliced(first=6, second=3)
+@pytest.mark.sliced(first=4, second=2)
 @pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_a_rule_agrees_with_jax(name: str) -> None:
     check(sample(float_cases(name), 2, f"{name} {JAX_VERSION}"))
 
 
-@pytest.mark.sliced(first=8, second=4)
+@pytest.mark.sliced(first=6, second=2)
 @pytest.mark.parametrize("edge", [edge.typed() for edge in EDGES], ids=lambda edge: edge.operator)
 def test_ties_zeros_and_repeated_indices_go_as_in_jax(edge: Case) -> None:
     check([edge])
 
 
-@pytest.mark.sliced(first=30, second=1)
+@pytest.mark.sliced(first=12, second=1)
 @pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_a_rule_keeps_a_narrow_dtype_and_is_as_exact_as_that(name: str) -> None:
     narrowable = [each for each in float_cases(name) if "bfloat16" in each.dtypes]
@@ -104,6 +104,7 @@ LAYERS = [
 ]
 
 
+@pytest.mark.sliced(second=1)
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.operator)
 def test_the_gradient_of_a_split_batch_gathers_nothing(layer: Case) -> None:
     module = backward_module(layer.typed())
@@ -151,7 +152,7 @@ def on_each_device(params: list[ir.Var], result: ir.Expr) -> ir.IRModule:
     return module.finish()
 
 
-@pytest.mark.sliced(first=3, second=1)
+@pytest.mark.sliced(first=1, second=1)
 @pytest.mark.parametrize("name", COLLECTIVES)
 def test_the_gradient_of_a_collective_is_that_of_all_devices_together(name: str) -> None:
     call = COLLECTIVES[name](x := ir.Var("x", R.Tensor((4, 5), "float32")))

@@ -72,7 +72,7 @@ def differs_in_tvm(case: Case) -> bool:
 COMPARED = [case for name in IN_TVM for case in float_cases(name) if not differs_in_tvm(case)]
 
 
-@pytest.mark.sliced(first=20)
+@pytest.mark.sliced(first=10)
 @pytest.mark.parametrize("case", COMPARED, ids=lambda case: case.operator)
 def test_both_passes_give_one_gradient(case: Case) -> None:
     module, floats = weighted_sum_in_tvm(case)

@@ -84,7 +84,7 @@ def _from_first(xp: Backend, x: Array, then: Callable[[Array], Array]) -> Any:
         return all_reduce.run(xp, xp.where(xp.index_along(axes) == 0, value, 0), "sum", *_all_workers(xp))
 
     total = sent(bits).astype(x.dtype) if x.dtype == np.bool_ else sent(bits).view(x.dtype)
-    return then(xp.with_gradient_of(total, sent(x)) if holds_floats(x) else total)
+    return then(xp.with_tangent_of(total, sent(x)) if holds_floats(x) else total)
 
 
 @operator("ccl.allreduce", infer=like_input, flops=free, collective="all_reduce")

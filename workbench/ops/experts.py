@@ -153,3 +153,6 @@ def _expert_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     left, right = map(as_matrices, (grad, cast_like(x, w)) if transposed else (cast_like(x, w), grad))
     of_each = R.matmul(R.permute_dims(left, [*range(picks), picks + 1, picks]), right)
     return [of_x, R.grad.take_backward(of_each, w, indices, 0), None]
+
+
+expert_matmul.not_differentiable(SHARDED_ALREADY)

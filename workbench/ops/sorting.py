@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, StructInfo, Tuple, TupleStructInfo
-from workbench.ir.dtypes import is_float, numpy_dtype
+from workbench.ir.dtypes import is_float, is_integer, numpy_dtype
 from workbench.ops.backend import Backend
 from workbench.ops.collectives import all_gather
 from workbench.ops.declaration import operator
@@ -152,7 +152,9 @@ def _topk_shard(call: Call, split: Partition) -> Expr | None:
 @topk.differentiated_by
 def _topk_gradient(call: Call, result: Expr, result_grad: Expr) -> Gradients:
     (data,), attrs = call.args, call.attrs
-    if attrs.ret_type == "both":
+    if attrs.ret_type == "indices":  # which may be asked for as floats
+        return [None]
+    if attrs.ret_type == "both" and is_integer(attrs.dtype):
         places = fields_of(result)[1]
     else:
         places = topk(data, attrs.k, attrs.axis, "indices", attrs.largest, "int64")
