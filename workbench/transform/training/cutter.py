@@ -8,7 +8,7 @@ needs no change. What needs the whole batch but no weight, such as a count of la
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from workbench.analysis import structural_key, uses
+from workbench.analysis import nested_bindings, structural_key, uses
 from workbench.analysis.usage import child_scopes
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.names import NameSupply
@@ -132,9 +132,11 @@ class _BodyCutter(Substitution):
     def __init__(self, cutter: Cutter, instance: Instance) -> None:
         function, self.instance = instance.function, instance
         self._cutter, self._factor = cutter, cutter.factor
-        casts = [binding.var for binding in function.body.bindings if isinstance(binding, MatchCast)]
-        given = {symbol for param in function.params for symbol in defined_symbols(param.struct_info)}
-        symbols = {*self._cut_symbols(function.params), *(self._cut_symbols(casts) - given)}
+        defined = {symbol for param in function.params for symbol in defined_symbols(param.struct_info)}
+        symbols = self._cut_symbols(function.params)
+        for cast in (each.var for each in nested_bindings(function) if isinstance(each, MatchCast)):
+            symbols |= self._cut_symbols([cast]) - defined
+            defined.update(defined_symbols(cast.struct_info))
         self._sizes = {symbol: symbol * cutter.cut.count for symbol in symbols}
         super().__init__(self._sizes)
         self.cut = replace(cutter.cut, groups=self.size(cutter.cut.groups))
