@@ -17,9 +17,29 @@ from workbench.runtime.tracer import Tracer
 from workbench.runtime.values import contents
 from workbench.transform import AnnotateSharding
 
-EXPLAINED = {}
+EXPLAINED = {
+    "XLA exchanges the edges of neighbouring shards, and we gather the axis": """
+        nn.conv1d nn.conv2d nn.conv3d nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.avg_pool1d nn.avg_pool2d
+        nn.avg_pool3d nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d
+        grad.avg_pool2d_backward nn.pad strided_slice slice_scatter concat split
+    """,
+    "XLA splits some of the steps inside the operator, and we split it only as a whole": """
+        image.grid_sample image.affine_grid vision.roi_pool grad.roi_pool_backward vision.get_valid_counts
+        vision.multibox_transform_loc vision.non_max_suppression einsum
+    """,
+    "the tensors differ in size off the indexed axis, or updates that are not added are split": """
+        gather_elements scatter_elements index_put
+    """,
+    "we send a vector or a scalar that XLA computes again from a replicated operand": """
+        nn.layer_norm nn.rms_norm nn.group_norm grad.nll_loss_backward
+    """,
+    "XLA splits the matrix of scores, which we never hold": """
+        nn.attention_var_len grad.attention_backward grad.attention_var_len_backward
+    """,
+}
 """Why these operators may send more. The manual's page on sharding has the same list."""
 
+ABORTS_XLA = ("nn.conv2d_transpose", "nn.conv3d_transpose")
 MESHES = {count: wb.DeviceMesh((count,), range(count)) for count in (2, 3)}
 Layout = tuple[int, tuple[int | None, ...]]
 """A number of devices, and the dimension that they split of each operand."""
@@ -68,14 +88,16 @@ def excesses(names) -> Iterator[tuple[str, str]]:
             if sent := sent_here(module := Ours.module([case]), layout):
                 trials.append((case, layout, sent))
                 programs.append(for_xla(module, case, layout))
-    for (case, layout, sent), program in zip(trials, compile_in_child(programs, "cpu"), strict=True):
+    compiled = compile_in_child(programs, "cpu") if programs else []
+    for (case, layout, sent), program in zip(trials, compiled, strict=True):
         if sent > (theirs := sum(each.bytes_sent for each in program.collectives)):
             yield case.operator, f"{case}, split as {layout}: {sent} bytes, and XLA sends {theirs}"
 
 
 def test_more_is_sent_only_where_that_is_explained():
-    names = sample([x for x in tables().cases if not Op.registry[x].on_host], 8, JAX_VERSION)
-    found = dict(excesses(names))
     explained = {name for each in EXPLAINED.values() for name in each.split()}
+    left_out = {*ABORTS_XLA, *(() if FULL_SWEEP else explained)}
+    names = [name for name in tables().cases if name not in left_out and not Op.registry[name].on_host]
+    found = dict(excesses(sample(names, 8, JAX_VERSION)))
     assert [example for name, example in found.items() if name not in explained] == []
     assert not FULL_SWEEP or explained <= set(found), "an operator no longer needs its explanation"

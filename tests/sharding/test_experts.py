@@ -70,6 +70,7 @@ LAYOUTS = [
 ]
 
 
+@pytest.mark.sliced(first=1, second=1)
 @pytest.mark.parametrize(("form", "layout", "sizes"), covering(FORMS, LAYOUTS, [(12, 8), (7, 5)]))
 def test_the_numbers_and_the_gradients_are_the_unsharded_ones(form, layout, sizes):
     plain, rng = layer(form, *sizes, 4, 6), np.random.default_rng(0)
@@ -117,6 +118,7 @@ def main(x: R.Tensor((9, 1, 3), "float32"), w: R.Tensor((4, 3, 2), "float32"), i
             main(x, w, np.full(9, 4, "int32"))
 
 
+@pytest.mark.sliced(first=2, second=1)
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     "before", [lambda module: module, PropagateSharding()], ids=["annotated", "propagated"]

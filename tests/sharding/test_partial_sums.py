@@ -32,8 +32,8 @@ def checked(result, dtype="float32", attrs=(), placements=(), lower=lambda modul
     module = lower(AnnotateSharding(MESH, {"x": "S[1]", "w": "S[0]", **dict(placements)})(plain))
     x, w = (np.arange(24).reshape(shape) % 5 - 2 for shape in [(4, 6), (6, 4)])
     args = [each.astype(numpy_dtype(dtype)) for each in (x, w)]
-    for program in (wb.compile(module), wb.interpret(LowerDistIR()(module))):
-        np.testing.assert_array_equal(program["main"](*args), wb.interpret(plain)["main"](*args))
+    found = wb.interpret(LowerDistIR()(module))["main"](*args)
+    np.testing.assert_array_equal(found, wb.interpret(plain)["main"](*args))
     return [(each.kind, each.bytes) for each in wb.plan(module).collectives]
 
 

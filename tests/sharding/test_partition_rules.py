@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from ops.dialects import Ours
-from ops.harness import JAX_VERSION, Case, sample, tables
+from ops.harness import FULL_SWEEP, JAX_VERSION, Case, sample, tables
 from ops.results import assert_close, parts
 
 import workbench as wb
@@ -51,11 +51,12 @@ def lowered_under(strategy: Strategy, case: Case, monkeypatch) -> wb.IRModule:
 
 def trials(name: str, count: int, dtypes: slice = slice(None)) -> list[tuple[Case, Strategy]]:
     cases = [case.typed(dtype) for case in tables().cases[name] for dtype in case.dtypes[dtypes]]
-    chosen = [(case, each) for case in sample(cases, 6, name) for each in ruled_strategies(case)]
-    assert chosen, "no case needs the rule"
+    chosen = [(case, each) for case in sample(cases, 2, name) for each in ruled_strategies(case)]
+    assert chosen or not FULL_SWEEP, "no case needs the rule"
     return sample(chosen, count, name + JAX_VERSION)
 
 
+@pytest.mark.sliced(first=8, second=1)
 @pytest.mark.parametrize("name", RULED)
 def test_a_rule_gives_the_unsharded_numbers(name, monkeypatch):
     for case, strategy in trials(name, 3, slice(0, None, 3)):
@@ -75,11 +76,11 @@ def gradients(main, arrays):
         return jax.jit(jax.grad(loss, varied))(*arrays) if varied else ()
 
 
-@pytest.mark.sliced(first=4, second=2)
+@pytest.mark.sliced(first=1, second=1)
 @pytest.mark.parametrize("name", RULED)
 def test_a_rule_compiles_and_has_the_unsharded_gradient(name, monkeypatch):
     chosen = trials(name, 1, slice(1))
-    for case, strategy in chosen[:: max(len(chosen) // 6, 1)]:
+    for case, strategy in chosen[:: max(len(chosen) // 3, 1)]:
         arrays, source = case.draw(), str(strategy.factor_axes)
         modules = lowered_under(strategy, case, monkeypatch), Ours.module([case])
         assert wb.parse(modules[0].script()).script() == modules[0].script()

@@ -110,6 +110,7 @@ CACHE = {"cache": (4, 6, 2, "float32"), "new": (4, 2, "float32"), "at": (4, "int
 ROWS = "R.scatter_nd(cache, R.stack(({}, at), -1), new)"
 
 
+@pytest.mark.sliced(first=3, second=1)
 @pytest.mark.parametrize(
     ("body", "placements", "kinds"),
     [

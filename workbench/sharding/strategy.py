@@ -293,9 +293,12 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
         for factor, axes in zip(map(factors.factor_of, labels), x.sharding, strict=True)
         for axis in (axes if factor in factors.keeps else ())
     }
-    # Whether a table or the tokens that read it should travel depends on nothing but their sizes.
+    # Whether a table or the tokens that read it should travel depends on nothing but their sizes. So does
+    # whether a norm's split gain is a reason to split its data.
     offered = {factor for each in choices for factor in each} - {None}
-    by_size = not offered.isdisjoint(factors.needs_rule) and any(map(factors.is_reduced, offered))
+    ruled = offered.intersection(factors.needs_rule)
+    of_data = {f for x, labels in labelled[:1] for f, axes in zip(labels, x.sharding, strict=True) if axes}
+    by_size = bool(ruled) and (any(map(factors.is_reduced, offered)) or not ruled <= of_data)
 
     def sent_by_rule(strategy: Strategy) -> float | None:
         return (query.rule and query.rule.bytes_sent(strategy)) if strategy.needs_rule else 0
