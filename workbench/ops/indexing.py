@@ -204,7 +204,7 @@ def gather_elements(xp: Backend, data: Tensor, indices: Tensor, axis: Int = 0) -
 
 @gather_elements.partitioned_by
 def _gather_elements_shard(call: Call, split: Partition) -> Expr:
-    local = localized(split, call.args[1], *indexed_labels(1))
+    local = localized(split, call.args[1], indexed_labels(1)[0])
     return where_own(replace(call, args=(call.args[0], local)), [local])
 
 

@@ -1,7 +1,7 @@
 """Operators that depend on the order of values. Sorts are stable, and NaN is the greatest value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -109,7 +109,7 @@ def _topk_result(data: TensorArg, *, k: int, axis: int, ret_type: str, dtype: st
 def _topk_factors(data: TensorArg, *, axis: int, largest: bool, out: Shapes) -> Factors:
     axis, dims = data.axis(axis), data.dims or ()
     # No padding comes after NaN, so it could be taken for one of the least values.
-    sizes = {axis: dims[axis]} if not largest and is_float(data.dtype or "") else {}
+    sizes: dict[Hashable, Dim] = {axis: dims[axis]} if not largest and is_float(data.dtype or "") else {}
     results = [labels_except(data.ndim, [axis])] * len(out)
     return Factors([range(data.ndim)], results, sizes, needs_rule=[axis])
 

@@ -5,6 +5,7 @@ factors of a call cannot see the values of its indices, so it becomes a `scatter
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -121,7 +122,7 @@ def _counted(x: Expr, values: Mapping[Expr, Expr]) -> int | None:
     return after[before.index(axis)] if sizes[0] == sizes[1] else None
 
 
-def _counted_in(data: np.ndarray) -> int | None:  # type: ignore[type-arg]
+def _counted_in(data: np.ndarray[Any, Any]) -> int | None:
     axes = (axis for axis in range(-data.ndim, 0) if data.shape[axis] > 1)
     return next((x for x in axes if (np.moveaxis(data, x, -1) == np.arange(data.shape[x])).all()), None)
 

@@ -58,7 +58,7 @@ class CallPartitioner:
         types = [x.type for x in tensors]
         declared = factors_of(self._original, call, var.struct_info)
         factors = declared or replicated_factors((x.tensor for x in types), (x.tensor for x in stated))
-        rule = declared and partition_rule_of(self._original, call)
+        rule = partition_rule_of(self._original, call) if declared else None
         strategy = strategy or best_strategy(self.mesh, factors, types, stated, rule)
         labelled = list(zip(tensors, factors.operands, strict=True))
         shards = [

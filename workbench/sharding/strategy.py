@@ -301,7 +301,9 @@ def _best_factor_axes(query: _StrategyQuery) -> dict[Hashable, Axes]:
     by_size = bool(ruled) and (any(map(factors.is_reduced, offered)) or not ruled <= of_data)
 
     def sent_by_rule(strategy: Strategy) -> float | None:
-        return (query.rule and query.rule.bytes_sent(strategy)) if strategy.needs_rule else 0
+        if not strategy.needs_rule:
+            return 0
+        return None if query.rule is None else query.rule.bytes_sent(strategy)
 
     def reshardings(strategy: Strategy) -> list[tuple[ShardedType, Sharding]]:
         sources = [*tensors[:count], *strategy.results(tensors[count:])]
