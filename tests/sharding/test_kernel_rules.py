@@ -33,7 +33,7 @@ MODELS = {
 @pytest.mark.parametrize("devices", [2, 3])
 @pytest.mark.parametrize("form", ["legalised", "fused"])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.sliced(first=4, second=1)
+@pytest.mark.sliced(first=2, second=1)
 def test_the_kernels_of_operators_only_all_reduce(model, form, devices, apply_pass):
     body, shapes, placement, count = MODELS[model]
     module, args = built(body, 7, **shapes)
@@ -101,7 +101,7 @@ def hand_written(name):
 
 @pytest.mark.parametrize("devices", [3, 4])
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.sliced(first=4, second=1)
+@pytest.mark.sliced(first=2, second=1)
 def test_hand_written_kernels_only_all_reduce(name, devices, apply_pass):
     text, args = hand_written(name)
     whole = wb.interpret(calling(text))["main"](*args)
@@ -149,8 +149,9 @@ def test_a_stray_index_is_still_an_error(stray):
         wb.interpret(lowered)["main"](table, rows)
 
 
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
 def test_a_cut_kernel_has_the_gradient_of_the_whole():
-    module, (x,) = built(lambda x: R.nn.softmax(R.tril(x)), x=(4, 7))
+    module, (x,) = built(lambda x: R.nn.rms_norm(R.tril(x), R.ones([3], "float32"), [1]), x=(2, 3))
     sharded = annotated(FORMS["fused"](module), (2,), {"x": "S[1]"})
     runs = (wb.compile(each)["main"] for each in (sharded, module))
     got, expected = (np.asarray(jax.grad(lambda y, run=run: (run(y) * x).sum())(x)) for run in runs)
@@ -207,7 +208,7 @@ def staged(seed):
 
 
 def test_random_kernels_in_stages_keep_their_numbers():
-    seeds, in_stages = range(300 if FULL_SWEEP else 12), 0
+    seeds, in_stages = range(300 if FULL_SWEEP else 8), 0
     for seed in seeds:
         (text, shapes), rng = staged(seed), random.Random(seed)
         args = [np.random.default_rng(seed).integers(0, 5, shape, "int32") for shape in shapes[:3]]

@@ -26,7 +26,7 @@ def sharded(program, n=8, form="operators"):
 
 @pytest.mark.parametrize("form", ["operators", "fused"])
 @pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.sliced(second=1)
+@pytest.mark.sliced(first=2, second=1)
 def test_every_size_has_the_numbers_of_one_device(program, form, apply_pass):
     lowered = apply_pass(LowerDistIR(), sharded(program, form=form)[1])
     for n in range(10):

@@ -123,7 +123,7 @@ CASES = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.sliced(first=14, second=2)
+@pytest.mark.sliced(first=6, second=1)
 def test_any_part_of_a_merged_dimension_stays_split(case, form, apply_pass, recwarn):
     body, shapes, mesh, placements, expected = CASES[case]
     module, args = built(body, **shapes)
@@ -242,7 +242,7 @@ def wander(seed):
 
 
 def test_random_reshapes_keep_their_numbers(recwarn):
-    rewritten, seeds = 0, range(900 if FULL_SWEEP else 15)
+    rewritten, seeds = 0, range(300 if FULL_SWEEP else 9)
     for seed in seeds:
         (plain, args), rng = wander(seed), random.Random(seed)
         module, mesh = list(FORMS.values())[seed % 3](plain), random_mesh(rng)

@@ -71,7 +71,7 @@ def constant(literal: Imm) -> Array:
 
 def apply(xp: Backend, op: str, operands: Sequence[Array], dtype: str) -> Array:
     """An operation other than a choice. Narrow floats are computed in float32 and rounded once."""
-    wanted: np.dtype[Any] = xp.result_type(numpy_dtype(dtype))
+    wanted: np.dtype[Any] = xp.result_type(np.zeros(0, numpy_dtype(dtype)))  # a bare dtype makes JAX warn
     if op == "cast":
         return converted(xp, xp.asarray(operands[0]), wanted)
     if op == "reinterpret":
