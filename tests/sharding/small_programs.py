@@ -93,7 +93,7 @@ _OPERATORS = {
     ),
     "add": _Operator(R.add, [(WHOLE, WHOLE, WHOLE), (0, 0, 0), (1, 1, 1)]),
     "relu": _Operator(R.nn.relu, [(WHOLE, WHOLE), (0, 0), (1, 1)]),
-    "softmax": _Operator(lambda x: R.nn.softmax(x, 1), [(WHOLE, WHOLE), (0, 0)]),
+    "softmax": _Operator(lambda x: R.nn.softmax(x, 1), [(WHOLE, WHOLE), (0, 0), (1, 1)]),
     "cumsum": _Operator(lambda x: R.cumsum(x, 0), [(WHOLE, WHOLE), (1, 1)]),
     "transpose": _Operator(R.permute_dims, [(WHOLE, WHOLE), (0, 1), (1, 0)]),
     "sum": _Operator(

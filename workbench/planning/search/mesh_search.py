@@ -73,7 +73,8 @@ class MeshSearch:
         tried = self._attempts(limit, deadline)
         found = tried.fitting or self.leanest(deadline)
         timed_out = tried.timed_out or found.timed_out
-        best = min([found, *self._baselines(timed_out=timed_out)], key=lambda each: rank(each, limit))
+        baselines = self._baselines(is_in_doubt=timed_out or not tried.fitting)
+        best = min([found, *baselines], key=lambda each: rank(each, limit))
         seconds = tried.seconds if best is tried.fitting else best.plan.seconds
         self._fastest[limit] = replace(best, gap=_gap(seconds, tried.bound), timed_out=timed_out)
         return self._fastest[limit]
@@ -126,11 +127,11 @@ class MeshSearch:
                 ceiling -= excess * 2 ** (attempt - self._exact_attempts)
         return tried
 
-    def _baselines(self, *, timed_out: bool) -> Iterator[Candidate]:
-        """Plans from propagation. They can win if the time ran out, or if the search space omits them."""
+    def _baselines(self, *, is_in_doubt: bool) -> Iterator[Candidate]:
+        """Plans from propagation. They can win if the solver ran out of time, omits them or overcounts them."""
         if self._request.own_meshes:
             yield self._planned(propagate(self._request.module), list, self._request.own_plan)
-        if timed_out:
+        if is_in_doubt:
             yield from self._data_parallel
 
     @cached_property
