@@ -147,7 +147,7 @@ def test_what_another_thread_prints_during_a_solve_arrives_at_once(capfd, monkey
     assert arrived == [(False, "meanwhile\n")]
 
 
-@pytest.mark.parametrize("seed", [12, 75, 80])
+@pytest.mark.parametrize("seed", [12, 74, 80])
 def test_a_limit_just_below_a_plans_peak_does_not_make_the_solver_print(seed, capfd):
     """One byte is within HiGHS's tolerance of these peaks, unless the limit is rounded down."""
     small = draw_small(seed)

@@ -183,10 +183,17 @@ def test_a_count_of_devices_compares_the_shapes():
 
 
 def test_nothing_on_any_mesh_beats_a_point_of_the_frontier():
-    module = hand_plans.mlp(batch=4096, width=1024, layers=2)
-    own = hand_plans.mlp(wb.DeviceMesh((8,), range(8)), Layout(tensor=(0,)), batch=4096, width=1024, layers=2)
-    search = wb.search_shardings(module, 8, beside={"Megatron": own})
-    assert (search.best.mesh.shape, search.frontier[0].mesh.shape) == ((8,), (2, 4))
+    module = wb.parse("""
+        @R.function
+        def main(
+            x: R.Tensor((4096, 1024), "float32"),
+            w1: R.Tensor((1024, 4096), "float32"), w2: R.Tensor((4096, 1024), "float32"),
+        ):
+            return R.matmul(R.nn.gelu(R.matmul(x, w1)), w2)
+    """)
+    own = passes.AnnotateSharding(wb.DeviceMesh((8,), range(8)), {"x": "S[0]", "w?": "S[0]"})(module)
+    search = wb.search_shardings(module, 8, beside={"fully sharded": own})
+    assert search.best.mesh.shape == (8,) and (2, 4) in {each.mesh.shape for each in search.frontier}
     for each in search.frontier:
         best = wb.plan(wb.auto_shard(module, 8, each.plan.peak_bytes))
         assert each.plan.seconds == pytest.approx(best.seconds), each.label

@@ -128,7 +128,7 @@ class MeshSearch:
         return tried
 
     def _baselines(self, *, is_in_doubt: bool) -> Iterator[Candidate]:
-        """Plans from propagation. They can win if the solver ran out of time, omits them or overcounts them."""
+        """Plans from propagation. They can win if the solver is out of time, omits them or overcounts."""
         if self._request.own_meshes:
             yield self._planned(propagate(self._request.module), list, self._request.own_plan)
         if is_in_doubt:
