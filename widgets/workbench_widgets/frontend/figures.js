@@ -21,7 +21,7 @@ export function figureFrame({ model, el }, kind, ...barControls) {
   return { content, ask, root, controls, body, onDrawn: (act) => follow(model, "_drawing", act) };
 }
 
-function sizeInputs(model, ask, symbols) {
+export function sizeInputs(model, ask, symbols) {
   if (!symbols.length) return [];
   const status = element("span");
   status.setAttribute("role", "status");

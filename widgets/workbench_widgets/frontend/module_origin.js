@@ -37,7 +37,7 @@ export class OriginPanel {
   }
 }
 
-function drawStep([label, remark, code]) {
+export function drawStep([label, remark, code]) {
   const step = element("li", "", element("b", "", label), " ");
   if (!code) step.append(element("span", "wb-card-origin", remark));
   else step.append(element("span", "wb-card-type", code[0], element("span", "wb-expression", code[1]), code[2]));
