@@ -129,6 +129,7 @@ LOSSES = {
     "a division by a size": (
         'k = R.shape_to_tensor(R.shape_of(y))\nreturn R.sum(y) / R.astype(R.prod(k), "float32")'
     ),
+    "a frozen batch norm": "return R.sum(R.nn.batch_norm(y, b, b, b, R.exp(b), 1, training=False)[0] * x)",
     "a branch": "if R.sum(x) < R.const(0.0):\n    z = R.exp(y)\nelse:\n    z = R.sin(y)\nreturn R.mean(z)",
     "a loop": 'return R.mean(M.loop(R.const(0, "int32"), R.zeros_like(y), y))',
 }
@@ -330,6 +331,14 @@ def test_a_layer_sends_what_megatron_does(calls):
 
     assert per_layer() == {"all_reduce": 4}
     assert per_layer(sequence_parallel=True) == {"reduce_scatter": 4, "all_gather": 6}
+
+
+def test_reduce_dtype_halves_what_is_sent():
+    steps = (
+        wb.training_step(model_of(SQUARES), trainable="w", mesh=MESH, reduce_dtype=x)
+        for x in (None, "bfloat16")
+    )
+    assert [max(each.bytes for each in wb.plan(step).collectives) for step in steps] == [64, 32]
 
 
 def test_annotations_on_the_step_reach_the_gradients_and_the_state():

@@ -61,9 +61,9 @@ class BatchFactor:
         return math.gcd(*(size for size in sizes if isinstance(size, int)))
 
 
-def batch_dim(tensor: TensorNode) -> int | None:
+def batch_dim(tensor: TensorNode | None) -> int | None:
     """The dimension that a microbatch has only a part of. A constant is always whole."""
-    return tensor.dims.get(0) if tensor.constant is None else None
+    return tensor.dims.get(0) if tensor and tensor.constant is None else None
 
 
 def operand_labels(edge: ShardingEdge) -> list[Hashable]:

@@ -90,7 +90,7 @@ class Cutter:
         body = _EntryCutter(self, root)
         self.module.functions[root.name] = body.function()
         results = nodes_of(root, root.function.body.body)
-        dims = [node and batch_dim(node) for node in results]
+        dims = list(map(batch_dim, results))
         is_mean = [node in self.factor.partial for node in results]
         return Microbatch(self.module.finish(), root.function, body.inputs, dims, is_mean, self.cut)
 
@@ -195,7 +195,7 @@ class _BodyCutter(Substitution):
         return map_tensors(self.builder.atom(value), conform)
 
     def _operand(self, expr: Expr, wanted: BatchDims) -> Expr:
-        given = [node and batch_dim(node) for node in nodes_of(self.instance, expr)]
+        given = list(map(batch_dim, nodes_of(self.instance, expr)))
         return self._conformed(self.expr(expr), given, wanted)
 
     def _slice(self, whole: Expr, dim: int) -> Expr:
@@ -252,7 +252,7 @@ class _BodyCutter(Substitution):
             return self._operator_call(value, edge, wanted)
         if wanted:  # a mark or an annotation
             return replace(value, args=(self._operand(value.args[0], wanted),))
-        if not any(node and batch_dim(node) is not None for node in nodes_of(instance, Tuple(value.args))):
+        if not any(batch_dim(node) is not None for node in nodes_of(instance, Tuple(value.args))):
             return self.expr(value)
         if isinstance(shape := value.struct_info, ShapeStructInfo) and shape.values is not None:
             return self.expr(ShapeExpr(shape.values))
@@ -325,9 +325,9 @@ class _BodyCutter(Substitution):
             return next((x for x in asked if is_plain(x) and not factors.is_reduced(x)), None)
         if len(labels) > 1 or not is_plain(factor := labels[0]):
             raise NeedsWholeBatch(f"{name} mixes the samples", can_go_ahead=not is_weighted)
-        has_it = [factor in each for each in factors.results]
-        adds_up = is_weighted and not any(has_it) and factors.reduction in ("sum", "avg")
-        if not adds_up and not (has_it and all(has_it)):
+        is_gone = not any(factor in each for each in factors.results)
+        adds_up = is_weighted and is_gone and factors.reduction in ("sum", "avg")
+        if factors.is_reduced(factor) and not adds_up:
             raise NeedsWholeBatch(f"{name} reduces the batch", can_go_ahead=not is_weighted)
         return factor
 

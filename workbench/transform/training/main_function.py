@@ -149,7 +149,8 @@ class MainWriter:
 
 def _computed_ahead(part: Microbatch) -> list[Binding]:
     """The bindings that the inputs of a microbatch need, with the casts that define their sizes."""
-    whole, wanted = part.whole, {use for var, _ in part.inputs for use in (var, *mentioned(var.struct_info))}
+    whole = part.whole
+    wanted: set[object] = {use for var, _ in part.inputs for use in (var, *mentioned(var.struct_info))}
     defined = {symbol for param in whole.params for symbol in defined_symbols(param.struct_info)}
     gives: dict[Binding, set[object]] = {}
     for binding in whole.body.bindings:

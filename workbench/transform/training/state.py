@@ -18,7 +18,7 @@ def training_state(step: IRModule, weights: Mapping[str, Any]) -> dict[str, Any]
     """All that the first call of a training step takes but the batch, by name.
 
     The master weights and the optimizer's zeros are in the order of the step's results, so
-    `state.update(zip(state, new))` feeds those back. Last come the frozen parameters that `weights` has.
+    `state.update(zip(state, new))` feeds those back. Last come any other parameters that `weights` has.
     """
     roles = parameter_roles(relax_function(as_module(step), "main"))
     if not roles or not isinstance(weights, Mapping):
@@ -30,7 +30,7 @@ def training_state(step: IRModule, weights: Mapping[str, Any]) -> dict[str, Any]
     for param in (x for x in roles if roles[x] == "weights"):
         if param.name not in weights:
             raise WorkbenchError(f"the trainable weight `{param.name}` has no value")
-        state[param.name] = value = np.array(weights[param.name], numpy_dtype(dtype_of(param)))
+        state[param.name] = value = np.asarray(weights[param.name]).astype(numpy_dtype(dtype_of(param)))
         pairs = list(zip(dims_of(param), value.shape, strict=False))
         sizes.update((size, found) for size, found in pairs if isinstance(size, Symbol))
         if value.ndim != len(dims_of(param)) or any(
@@ -40,4 +40,4 @@ def training_state(step: IRModule, weights: Mapping[str, Any]) -> dict[str, Any]
     for param in (x for x in roles if roles[x] == "state"):
         shape = [size if isinstance(size, int) else int(evaluate(size, sizes)) for size in dims_of(param)]
         state[param.name] = np.zeros(shape, numpy_dtype(dtype_of(param)))
-    return state | {x.name: weights[x.name] for x in roles if roles[x] == "frozen" and x.name in weights}
+    return state | {x.name: weights[x.name] for x in roles if x.name in weights and x.name not in state}

@@ -143,7 +143,7 @@ def _update_function(
     weight = builder.add_param("weight", like)
     grad = cast_like(builder.add_param("grad", sum_type), weight)
     state = [builder.add_param(slot, like) for slot in optimizer.slots]
-    known = {
+    known: dict[str, Expr] = {
         name: value if isinstance(value, Constant) else builder.add_param(name, value.struct_info)
         for name, value in scalars.items()
     }
