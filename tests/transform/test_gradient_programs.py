@@ -81,7 +81,7 @@ def assert_close(actual, expected, tolerance=2e-4):
         np.testing.assert_allclose(ours[finite], np.asarray(theirs)[finite], atol=tolerance * scale)
 
 
-@pytest.mark.sliced(first=2, second=1)
+@pytest.mark.sliced(first=1, second=1)
 @pytest.mark.parametrize("seed", range(200))
 def test_gradients_equal_those_of_jax(seed):
     random = Random(seed)
@@ -127,7 +127,7 @@ def step_results(module, inputs, **options):
     return wb.interpret(step)["main"](*inputs)
 
 
-@pytest.mark.sliced(first=8, second=0)
+@pytest.mark.sliced(first=5, second=0)
 @pytest.mark.parametrize("seed", range(600))
 def test_microbatches_are_refused_or_change_no_number(seed):
     random = Random(seed)

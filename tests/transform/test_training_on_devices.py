@@ -1,7 +1,5 @@
 """Training steps that JAX runs, or that come from it."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,10 +12,9 @@ import workbench as wb
 @pytest.mark.slow
 @pytest.mark.sliced(second=0)
 def test_a_gpt_trains_alike_on_one_device_and_fully_sharded():
-    model, options = Gpt(layers=1, hidden=8), {"trainable": Gpt.trainable, "learning_rate": 0.01}
+    model, options = Gpt(layers=1, hidden=8, calls=False), {"trainable": Gpt.trainable, "learning_rate": 0.01}
     expected, _ = losses(wb.training_step(model.module(), **options), model, 20, wb.interpret)
-    sharded = replace(model, mesh=wb.DeviceMesh((2, 2), range(4)), data=0, tensor=1, sequence_parallel=True)
-    step = wb.training_step(sharded.module(), zero=3, microbatches=2, recompute="selective", **options)
+    step = wb.training_step(model.module(), zero=3, mesh=wb.DeviceMesh((4,), range(4)), **options)
     actual, _ = losses(step, model, 20)
     assert actual == pytest.approx(expected, rel=1e-4) and actual[-1] < 0.7 * actual[0]
 

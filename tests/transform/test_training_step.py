@@ -322,15 +322,22 @@ def test_zero_holds_and_sends_what_its_paper_says(zero, held, reduced, scattered
 
 @pytest.mark.sliced(first=1)
 @pytest.mark.parametrize("calls", [True, False])
-def test_a_layer_sends_what_megatron_does(calls):
-    def per_layer(**layout):
-        model = replace(LARGE, mesh=MESH, tensor=0, calls=calls, **layout)
-        plans = (wb.plan(gpt_step(replace(model, layers=layers))) for layers in (2, 1))
-        two, one = (Counter(x.kind for x in plan.collectives if x.bytes > 2**20) for plan in plans)
-        return dict(two - one)
-
-    assert per_layer() == {"all_reduce": 4}
-    assert per_layer(sequence_parallel=True) == {"reduce_scatter": 4, "all_gather": 6}
+@pytest.mark.parametrize("sequence_parallel", [True, False])
+def test_a_layer_sends_what_megatron_does(calls, sequence_parallel):
+    """The embedding and the head add one reduction each, and with sequence parallelism three gathers."""
+    model = replace(
+        LARGE,
+        layers=1,
+        vocabulary=2**16,
+        mesh=MESH,
+        tensor=0,
+        calls=calls,
+        sequence_parallel=sequence_parallel,
+    )
+    found = Counter(x.kind for x in wb.plan(gpt_step(model)).collectives if x.bytes > 2**21)
+    assert found == (
+        {"reduce_scatter": 4 + 2, "all_gather": 6 + 3} if sequence_parallel else {"all_reduce": 4 + 2}
+    )
 
 
 def test_reduce_dtype_halves_what_is_sent():
