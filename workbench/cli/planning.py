@@ -57,7 +57,8 @@ def _bytes(text: str) -> float:
     if not (found := _BYTES.fullmatch(text)):
         raise argparse.ArgumentTypeError(f"memory is written as 80GiB or 80GB, not {text!r}")
     number, prefix, is_binary = found.groups()
-    return round(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
+    unit: int = (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower())
+    return float(number) * unit
 
 
 def _mesh_shape(text: str) -> tuple[int, ...]:

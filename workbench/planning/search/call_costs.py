@@ -61,7 +61,7 @@ class CallCostModel:
         """None if the call's partition rule declines the strategy."""
         is_in_place = self._is_update and self.owns_operand
         if strategy.needs_rule:
-            if (program := self.edge.rule and self.edge.rule.program(strategy)) is None:
+            if (program := self.edge.rule.program(strategy) if self.edge.rule else None) is None:
                 return None
             ruled = rule_cost(program, self.sizes, self.costs.hardware, is_in_place=is_in_place)
             return CallCost(*ruled, cut_share=self._cut_share(strategy) if strategy.partial else 0)

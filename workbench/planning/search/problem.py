@@ -279,7 +279,7 @@ class ShardingProblem:
 
 def _donors(donated: Sequence[TensorNode], results: Iterable[TensorNode]) -> dict[TensorNode, TensorNode]:
     """The results and the donated parameters of one type pair up in order."""
-    waiting = defaultdict(deque[TensorNode])
+    waiting = defaultdict[object, deque[TensorNode]](deque)
     for param in donated:
         waiting[param.global_type].append(param)
     return {each: waiting[each.global_type].popleft() for each in results if waiting[each.global_type]}
