@@ -54,6 +54,8 @@ __all__ = [
     "whole_along_axis",
 ]
 
+_FUSION_KINDS = ("elementwise", "injective", "gather", "reduction", "product", "opaque")
+
 
 def operator(
     name: str,
@@ -61,6 +63,7 @@ def operator(
     infer: Callable[..., StructInfo],
     factors: Callable[..., Factors] | None = None,
     flops: Callable[..., "Dim | None"] | None = None,
+    fusion: str | None = None,
     pure: bool = True,
     on_host: bool = False,
 ) -> Callable[[Callable[..., Any]], Operator]:
@@ -70,6 +73,8 @@ def operator(
     `infer` gives the result's struct info, `factors` says which dimensions can be split together, and `flops`
     counts the arithmetic. Each takes a `TensorArg` for each tensor, and as keyword-only parameters whichever
     attributes it needs. Without `flops`, a plan notes that it cannot count the operator's work.
+    `fusion` tells a plan how it fuses: "elementwise", "injective", "gather", "reduction", "product" or
+    "opaque". Pointwise factors imply the first, and `flops=free` the second.
     An operator that is impure or `on_host` always runs on NumPy.
     """
     location, rules = location_of(user_frame()), {"infer": infer, "factors": factors, "flops": flops}
@@ -81,7 +86,12 @@ def operator(
             for keyword, rule in rules.items():
                 if not callable(rule) and (rule is not None or keyword == "infer"):
                     raise WorkbenchError(f"R.{name}: `{keyword}` must be a function, not {rule!r}")
-            return declaration.operator(name, **rules, pure=pure, on_host=on_host)(implementation)
+            if fusion not in (None, *_FUSION_KINDS):
+                raise WorkbenchError(
+                    f"R.{name}: `fusion` is one of {', '.join(_FUSION_KINDS)}; not {fusion!r}"
+                )
+            properties = {"fusion": fusion, "pure": pure, "on_host": on_host}
+            return declaration.operator(name, **rules, **properties)(implementation)
         except WorkbenchError as error:
             raise error.at(location) from None
 

@@ -53,6 +53,9 @@ class Backend(Protocol):
     def with_tangent_of(self, x: Array, other: Array) -> Array:
         """`x`, whose gradient `jax.grad` passes to `other` instead."""
 
+    def untransposed(self, x: Array) -> tuple[Array, Sequence[int]]:
+        """An array and the order of its axes that give `x`. XLA would copy a transpose that a loop reads."""
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         """For arithmetic on integers that needs wider types on the way, even if the user's JAX has none."""
 

@@ -372,6 +372,17 @@ def slice_scatter(
     return xp.moveaxis(result, 0, axis)
 
 
+@slice_scatter.on_jax
+def _slice_scatter_on_jax(
+    xp: Backend, input_tensor: Array, src: Array, start: int, end: int, step: int, axis: int = 0
+) -> Array:
+    """Without moving the axis, so that XLA can update a donated tensor in place."""
+    targets, axis = range(input_tensor.shape[axis])[start:end:step], axis % input_tensor.ndim
+    if step == 1:
+        return xp.lax.dynamic_update_slice_in_dim(input_tensor, src, targets.start, axis)
+    return xp.scatter(input_tensor, [*[slice(None)] * axis, np.array(targets, int)], src, "update")
+
+
 @slice_scatter.partitioned_by
 def _slice_scatter_shard(call: Call, split: Partition) -> Expr:
     data, src, *bounds = call.args

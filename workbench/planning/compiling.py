@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -36,6 +36,16 @@ class CompiledProgram:
     argument_bytes: int
     result_bytes: int
     temporary_bytes: int
+    aliased_bytes: int
+    """Of the results that are written over donated arguments."""
+    hlo: str = field(repr=False)
+    held_bytes: int = 0
+    """What stays in memory for other programs while this one runs."""
+
+    @property
+    def peak_bytes(self) -> int:
+        own = self.argument_bytes + self.result_bytes - self.aliased_bytes + self.temporary_bytes
+        return own + self.held_bytes
 
 
 def compile_here(programs: Sequence[LoweredProgram], platform: str) -> list[CompiledProgram]:
@@ -85,8 +95,13 @@ def _compiled(program: LoweredProgram, platform: str) -> CompiledProgram:
     options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
     executable = get_backend(platform).compile_and_load(program.stablehlo, devices, options)
     memory, costs = executable.get_compiled_memory_stats(), executable.cost_analysis()
+    hlo = executable.hlo_modules()[0].to_string()
     return CompiledProgram(
-        tuple(collectives_in(executable.hlo_modules()[0].to_string(), len(devices))),
+        tuple(collectives_in(hlo, len(devices))),
         int(costs.get("flops", 0) + costs.get("transcendentals", 0)),
-        *(getattr(memory, f"{part}_size_in_bytes") for part in ("argument", "output", "temp")),
+        memory.argument_size_in_bytes,
+        memory.output_size_in_bytes,
+        memory.temp_size_in_bytes,
+        memory.alias_size_in_bytes,
+        hlo,
     )

@@ -279,7 +279,7 @@ def _overwritable(node: Node, reads: _Reads) -> list[Tensor]:
 
 
 def _fields(tensors: Iterable[Tensor]) -> tuple[Field, ...]:
-    return tuple(dict.fromkeys(tensor.field for tensor in tensors if tensor.field))
+    return tuple(dict.fromkeys(tensor.place for tensor in tensors if tensor.place))
 
 
 def _share(part: Dim, whole: Dim) -> float:

@@ -53,7 +53,7 @@ class Field(NamedTuple):
 class Tensor:
     """A tensor and all of its views."""
 
-    field: Field | None
+    place: Field | None
     """None for a constant."""
     nbytes: Dim
     elements: Dim

@@ -1,9 +1,11 @@
-"""Reading the collectives out of the text of a compiled XLA program."""
+"""Reading the collectives and the buffers out of the text of a compiled XLA program."""
 
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
 from workbench.errors import UnsupportedError
 from workbench.planning.hardware import bytes_sent
@@ -11,6 +13,9 @@ from workbench.symbolic import Dim
 
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?(%[\w.-]+) = (.*?) ([a-z][a-z-]*)\((.*?)\)(.*)$", re.MULTILINE)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
+_NAME = re.compile(r"%[\w.-]+")
+_COMPUTATION = re.compile(r"^(ENTRY )?(%[\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
+_VIEWS = frozenset(("bitcast", "while", "opt-barrier"))
 _KINDS = {
     "all-reduce": "all_reduce",
     "all-gather": "all_gather",
@@ -40,11 +45,56 @@ def collectives_in(text: str, device_count: int) -> Iterator[CompiledCollective]
     for name, result, opcode, operands, attributes in _INSTRUCTION.findall(text):
         types[name] = result
         if kind := _KINDS.get(opcode.removesuffix("-start")):
-            sizes = [_bytes(types[operand]) for operand in re.findall(r"%[\w.-]+", operands)]
+            sizes = [_bytes(types[operand]) for operand in _NAME.findall(operands)]
             devices = 2 if kind == "permute" else _group_size(attributes) or device_count
             # An all-to-all takes one operand for each device.
             for nbytes in [sum(sizes)] if kind == "all_to_all" else sizes:
                 yield CompiledCollective(kind, nbytes, devices)
+
+
+class Buffer(NamedTuple):
+    type: str
+    nbytes: int
+    opcodes: frozenset[str]
+    """Of the instruction that writes it, or of all that are fused into that."""
+
+
+def buffers_at_peak(text: str) -> list[Buffer]:
+    """Those that are live together where a scheduled program needs most, besides its arguments' memory."""
+    found = _COMPUTATION.findall(text)
+    bodies = {name: body for _, name, body in found}
+    instructions = _INSTRUCTION.findall(next(body for is_entry, _, body in found if is_entry))
+    buffers: dict[int, Buffer] = {}
+    last_uses: dict[int, int] = {}
+    held: dict[str, list[list[int]]] = {}
+    """For each field of an instruction's value, the positions of the instructions whose buffers it is in."""
+    for position, (name, result, opcode, operands, attributes) in enumerate(instructions):
+        given = [held.get(operand, []) for operand in _NAME.findall(operands)]
+        last_uses.update((at, position) for fields in given for field in fields for at in field)
+        if opcode == "tuple":
+            held[name] = [[at for field in fields for at in field] for fields in given]
+        elif opcode == "get-tuple-element" and (index := re.search(r"index=(\d+)", attributes)):
+            held[name] = given[0][int(index[1]) :][:1] or given[0]
+        elif opcode in _VIEWS:
+            held[name] = given[0]
+        elif opcode not in ("parameter", "constant"):
+            fused = re.search(r"calls=(%[\w.-]+)", attributes)
+            opcodes = [each[2] for each in _INSTRUCTION.findall(bodies[fused[1]])] if fused else [opcode]
+            buffers[position] = Buffer(
+                result.partition("{")[0].lstrip("("), _bytes(result), frozenset(opcodes)
+            )
+            held[name], last_uses[position] = [[position]], position
+    results = held.get(instructions[-1][0], [])
+    for index in re.findall(r"\{(\d*)\}: \(\d+, \{\}", text.partition("\n")[0]):  # those that were donated
+        for position in (at for field in results[int(index or 0) :][:1] for at in field):
+            buffers.pop(position, None)
+    changes = [0] * (len(instructions) + 1)
+    for position, buffer in buffers.items():
+        changes[position] += buffer.nbytes
+        changes[last_uses[position] + 1] -= buffer.nbytes
+    live = list(accumulate(changes))
+    peak = live.index(max(live))
+    return [buffer for position, buffer in buffers.items() if position <= peak <= last_uses[position]]
 
 
 def _bytes(types: str) -> int:

@@ -3,14 +3,17 @@
 DTensors are left to XLA's own partitioner here, and only here, to set its choices beside the plan.
 """
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 
 from workbench.analysis import typed_values, uses
+from workbench.analysis.aliasing import Aliases, Location
 from workbench.analysis.liveness import Liveness
 from workbench.errors import UnsupportedError
 from workbench.ir import (
@@ -18,6 +21,7 @@ from workbench.ir import (
     Call,
     Constant,
     DeviceMesh,
+    DTensorStructInfo,
     Function,
     If,
     IRModule,
@@ -26,18 +30,22 @@ from workbench.ir import (
     StructInfo,
     TupleStructInfo,
     Var,
+    leaves,
     tensor_of,
 )
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.relations import defined_symbols, sizes_of
 from workbench.planning.compiling import CompiledProgram, LoweredProgram, compile_here, compile_in_child
 from workbench.planning.hlo import CompiledCollective
+from workbench.planning.memory import devices_of
+from workbench.planning.peak_gaps import peak_gaps
 from workbench.planning.plans import Plan
-from workbench.planning.sizes import bound, numbers, total
+from workbench.planning.sizes import bound, bytes_of, numbers, total
 from workbench.planning.text import in_bytes, table
 from workbench.runtime import settings
-from workbench.runtime.device_spec import DeviceSpec
-from workbench.runtime.devices import Devices
+from workbench.runtime.device_spec import DeviceSpec, device_of
+from workbench.runtime.devices import Devices, even_placement
+from workbench.runtime.in_place import InPlaceProgram, result_shardings
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.partition import Partitioner, Segment, devices_in
@@ -70,8 +78,19 @@ class Compiled:
 
     @property
     def peak_bytes(self) -> int:
-        """Of the largest program."""
-        return max((p.argument_bytes + p.result_bytes + p.temporary_bytes for p in self.programs), default=0)
+        """During the program that needs most."""
+        return max((program.peak_bytes for program in self.programs), default=0)
+
+    @property
+    def peak_gaps(self) -> list[str]:
+        """Why the peak is not the plan's, with the largest cause first. Empty if they are within 25%."""
+        if not self.programs:
+            return []
+        program = max(self.programs, key=lambda each: each.peak_bytes)
+        group = max(self.plan.devices, key=lambda each: each.peak_bytes)
+        values = total(x.bytes for x in group.live_at_peak if x.role not in ("parameter", "constant"))
+        sizes = numbers("the peak of memory", values, _replicated_bytes(self.plan))
+        return list(peak_gaps(program, self.plan.peak_bytes, *sizes))
 
     def __repr__(self) -> str:
         sides = self.plan, self
@@ -83,9 +102,24 @@ class Compiled:
             ["peak", *(in_bytes(side.peak_bytes) for side in sides)],
         ]
         lines = table(rows, "one device", "planned", f"XLA ({self.platform})")
-        return "\n".join(
-            lines + [f"XLA's figures leave out {', '.join(self.left_out)}."] * bool(self.left_out)
-        )
+        if self.left_out:
+            lines.append(f"XLA's figures leave out {', '.join(self.left_out)}.")
+        if gaps := self.peak_gaps:
+            lines += ["At its peak, XLA needs", *(f"- {gap}" for gap in gaps)]
+        return "\n".join(lines)
+
+
+def _replicated_bytes(plan: Plan) -> Dim:
+    """What a device holds of the unevenly split parameters and results, beyond its share."""
+    function = plan.module.relax_functions()[plan.function]
+    types = TupleStructInfo([*(param.struct_info for param in function.params), function.ret_struct_info])
+    extra = []
+    for leaf in (each for each in leaves(types) if isinstance(each, DTensorStructInfo)):
+        shape = [size for size in leaf.tensor_sinfo.dims or () if isinstance(size, int)]
+        if len(shape) == leaf.tensor_sinfo.ndim:
+            whole = DTensorStructInfo(leaf.tensor_sinfo, leaf.mesh, even_placement(leaf, shape))
+            extra += [bytes_of(whole), -total([bytes_of(leaf)])]
+    return total(extra)
 
 
 def compiled(plan: Plan) -> Compiled:
@@ -94,17 +128,70 @@ def compiled(plan: Plan) -> Compiled:
     function = module[entries[plan.function]]
     assert isinstance(function, Function)
     compiler = _Compiler(module, plan.sizes)
-    programs, left_out, liveness = [], [], Liveness(function.body.bindings, function.body.body)
+    programs, held, left_out = [], [], []
+    memory = _Residents(module, function, plan.donated)
     with settings.running(settings.matmul_precision()):
         for step in compiler.partitioner.partition(function.body):
             if isinstance(step, Segment):
-                outputs = [b.var for b in step.bindings if liveness.is_live_after(b.var, step.bindings[-1])]
-                programs.append(compiler.program(step, outputs))
+                outputs = memory.outputs(step)
+                programs.append(compiler.program(step, outputs, memory.donated(step, outputs)))
+                held.append(compiler.bytes_on(step.device, memory.bystanders(step)))
             elif isinstance(step.value, Call | If):
                 left_out.append(step.var.name)
     platform = compiler.devices.platform
     compile_all = compile_here if lower(module).module is module else compile_in_child
-    return Compiled(plan, platform, tuple(compile_all(programs, platform)), tuple(left_out))
+    found = (replace(x, held_bytes=n) for x, n in zip(compile_all(programs, platform), held, strict=True))
+    return Compiled(plan, platform, tuple(found), tuple(left_out))
+
+
+class _Residents:
+    """The tensors that the host keeps on the devices between the programs of a function."""
+
+    def __init__(self, module: IRModule, function: Function, donated: Collection[str]) -> None:
+        bindings = function.body.bindings
+        self._liveness, self._aliases = Liveness(bindings, function.body.body), Aliases(module, bindings)
+        self._owned = set(self._aliases.locations(*(x for x in function.params if x.name in donated)))
+        self._types: dict[Location, StructInfo] = {}
+        self._ranges: dict[Location, tuple[int, float]] = {}
+        for start, var in (*((-1, x) for x in function.params), *enumerate(x.var for x in bindings)):
+            for location, leaf in self._tensors(var):
+                self._types.setdefault(location, leaf)
+                first, last = self._ranges.get(location, (start, -1))
+                is_kept = start == -1 and location not in self._owned
+                end = math.inf if is_kept else self._liveness.ends.get(var, -1)
+                self._ranges[location] = first, max(last, end)
+
+    def outputs(self, segment: Segment) -> list[Var]:
+        return [x.var for x in segment.bindings if self._liveness.is_live_after(x.var, segment.bindings[-1])]
+
+    def donated(self, segment: Segment, outputs: Sequence[Var]) -> set[tuple[Var, int]]:
+        """The tensors of its inputs that it may overwrite. Ask in order: their successors inherit that."""
+        end = self._liveness.positions[segment.bindings[-1]]
+        taken = {x: (var, at) for var in _inputs(segment) for at, (x, _) in enumerate(self._tensors(var))}
+        given = [x for x in taken if x in self._owned and self._ranges[x][1] <= end]
+        kinds = {self._types[x] for x in given}
+        self._owned.update(x for var in outputs for x, leaf in self._tensors(var) if leaf in kinds)
+        return {taken[x] for x in given}
+
+    def bystanders(self, segment: Segment) -> list[StructInfo]:
+        start, taken = (
+            self._liveness.positions[segment.bindings[0]],
+            set(self._aliases.locations(*_inputs(segment))),
+        )
+        live = (x for x, (first, last) in self._ranges.items() if first < start <= last)
+        return [self._types[x] for x in live if x not in taken]
+
+    def _tensors(self, var: Var) -> list[tuple[Location, StructInfo]]:
+        types = list(leaves(var.struct_info))
+        if not all(map(tensor_of, types)):
+            return []
+        return list(zip(self._aliases.locations(var), types, strict=False))
+
+
+def _inputs(segment: Segment) -> list[Var]:
+    own = {binding.var for binding in segment.bindings}
+    used = dict.fromkeys(use for binding in segment.bindings for use in uses(binding))
+    return [use for use in used if isinstance(use, Var) and use not in own]
 
 
 class _PartitioningTracer(Tracer):
@@ -119,12 +206,13 @@ class _Compiler:
         self._module, self._sizes = module, sizes
         self.devices, self.partitioner = Devices(specs, None), Partitioner(module, specs)
 
-    def program(self, segment: Segment, outputs: Sequence[Var]) -> LoweredProgram:
+    def program(
+        self, segment: Segment, outputs: Sequence[Var], donated: Collection[tuple[Var, int]]
+    ) -> LoweredProgram:
         found = (each for b in segment.bindings for each in self.partitioner.constants(b.value))
         constants = list(dict.fromkeys(found))
-        own = {binding.var for binding in segment.bindings}
-        used = dict.fromkeys(use for binding in segment.bindings for use in uses(binding) if use not in own)
-        inputs = [use for use in used if isinstance(use, Var)]
+        used = dict.fromkeys(use for binding in segment.bindings for use in uses(binding))
+        inputs = _inputs(segment)
         casts = (binding.var.struct_info for binding in segment.bindings if isinstance(binding, MatchCast))
         defined = {symbol for struct_info in casts for symbol in defined_symbols(struct_info)}
         symbols = [
@@ -139,14 +227,27 @@ class _Compiler:
             env: dict[Any, Any] = {**sizes, **dict(zip(inputs, unpack(given), strict=True))}
             for binding in segment.bindings:
                 complete(tracer.execute(binding, env))
-            return pack(contents(tracer.xp, tuple(env[var] for var in outputs)))
+            return pack(contents(tracer.xp, tuple(env[var] for var in outputs))), []
 
         def abstract(values: Sequence[Var | Constant]) -> Any:
             return pack(tuple(self._abstract(value.struct_info, segment.device) for value in values))
 
-        lowered = jax.jit(trace, keep_unused=True).lower(abstract(inputs), abstract(constants))
+        given = abstract(inputs)
+        fields = (
+            (var, at) for var, x in zip(inputs, given, strict=True) for at in range(len(jax.tree.leaves(x)))
+        )
+        positions = [position for position, each in enumerate(fields) if each in donated]
+        results = TupleStructInfo(var.struct_info for var in outputs)
+        shardings = partial(result_shardings, self.devices, segment.device, results)
+        lowered = InPlaceProgram(trace, (given, abstract(constants)), positions, shardings).lower()
         count = len(segment.device.device_ids) if isinstance(segment.device, DeviceMesh) else 1
         return LoweredProgram(lowered.as_text(), count)
+
+    def bytes_on(self, device: DeviceSpec, tensors: Iterable[StructInfo]) -> int:
+        """What each of these devices holds of the tensors, at most."""
+        own = set(devices_of(device))
+        here = (x for x in tensors if not own.isdisjoint(devices_of(device_of(x))))
+        return sum(self._numbers([total([bytes_of(x)]) for x in here]))
 
     def _abstract(self, struct_info: StructInfo, device: DeviceSpec) -> Any:
         if isinstance(struct_info, TupleStructInfo):

@@ -28,6 +28,8 @@ class JaxBackend:
         self.mesh = mesh
         self.requirements: list[tuple[Array, str]] = []
         """Traced code cannot raise, so it returns these conditions and the driver checks them."""
+        self._transposes: dict[int, tuple[Array, Array, Sequence[int]]] = {}
+        """By `id`, each transposed value, which is kept so that the `id` stays its own, and its origin."""
 
     def index_along(self, mesh_axes: Sequence[int]) -> Array:
         return jax.lax.axis_index(axis_names(mesh_axes))
@@ -67,6 +69,15 @@ class JaxBackend:
 
     def with_tangent_of(self, x: Array, other: Array) -> Array:
         return _with_tangent_of(x, other)
+
+    def transpose(self, x: Array, axes: Sequence[int] | None = None) -> Array:
+        result = jnp.transpose(x, axes)
+        if axes is not None and isinstance(x, jax.core.Tracer):
+            self._transposes[id(result)] = result, x, [axis % x.ndim for axis in axes]
+        return result
+
+    def untransposed(self, x: Array) -> tuple[Array, Sequence[int]]:
+        return self._transposes.get(id(x), (x, x, range(x.ndim)))[1:]
 
     def with_64_bits(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = jax.enable_x64(True)

@@ -54,6 +54,9 @@ class NumpyBackend:
     def with_tangent_of(self, x: Array, other: Array) -> Array:
         return x
 
+    def untransposed(self, x: Array) -> tuple[Array, Sequence[int]]:
+        return x, range(x.ndim)
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         return nullcontext()
 

@@ -135,6 +135,9 @@ def check_meta_cache():
     with torch.device("meta"):
         empty = tiny()
     module = wb.from_torch(empty, (PROMPT,), kwargs={"cache": static_cache(empty, 12, "meta")})
+    calls = (binding.value for binding in module["main"].body.bindings)
+    (attention,) = (call for call in calls if "attention" in getattr(getattr(call, "op", None), "name", ""))
+    assert [x.struct_info.dims[2] for x in attention.args[:3]] == [6, 3, 3]  # the cache is not repeated
     _, *cache = module["main"].params[:4]
     zeros = [np.zeros(x.struct_info.dims, x.struct_info.dtype) for x in cache]
     logits, *_ = wb.interpret(module)["main"](PROMPT.numpy(), *zeros, **wb.torch_weights(model := tiny()))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.common.bands import CausalMask, causal_mask_of
@@ -9,7 +10,8 @@ from workbench.frontends.common.shapes import positions, swapped
 from workbench.frontends.common.values import dims_of, dtype_of, scalar
 from workbench.frontends.torch.converters import Context, Result, converts
 from workbench.frontends.torch.families.operands import Operand, as_operand, broadcast_to, with_dims
-from workbench.ir import Constant, Expr, Var
+from workbench.ir import Call, Constant, Expr, Var
+from workbench.ops.te.nests import provably_equal
 from workbench.script import relax as R
 from workbench.symbolic import Dim, at_most, product
 
@@ -39,13 +41,29 @@ def _bias(mask: Expr, dtype: str) -> tuple[Expr, Expr]:
     return R.where(sees_a_key, mask, scalar(0, mask)), sees_a_key
 
 
+def _value_of(context: Context, x: Expr) -> Expr | None:
+    binding = context.emitter.builder.visible.get(x) if isinstance(x, Var) else None
+    return binding.value if binding else None
+
+
+def _before_repeating(x: Expr, context: Context) -> Expr | None:
+    """The heads of which `x` has several copies each, as `repeat_kv` of `transformers` writes that."""
+    steps = [x]
+    for op in (R.reshape, R.broadcast_to, R.expand_dims):
+        if not isinstance(call := _value_of(context, steps[-1]), Call) or call.op is not op:
+            return None
+        steps.append(call.args[0])
+    merged, repeated, widened, own = map(list, map(dims_of, steps))
+    if len(own) != 4 or len(repeated) != 5:
+        return None
+    (batch, heads, *rest), copies = own, repeated[2]
+    wanted = [batch, heads * copies, *rest], [batch, heads, copies, *rest], [batch, heads, 1, *rest]
+    return steps[-1] if all(map(provably_equal, (merged, repeated, widened), wanted)) else None
+
+
 def _as_causal(mask: Expr, rows: Dim, columns: Dim, context: Context) -> CausalMask | None:
     """An export makes `transformers` spell out every mask, even where it would pass `is_causal`."""
-
-    def value_of(x: Expr) -> Expr | None:
-        binding = context.emitter.builder.visible.get(x) if isinstance(x, Var) else None
-        return binding and binding.value
-
+    value_of = partial(_value_of, context)
     found = causal_mask_of(mask, rows, columns, value_of) if dtype_of(mask) == "bool" else None
     is_large = at_most(_LARGE_MASK, rows * columns)
     return found if found and (found.window_size is None or is_large) else None
@@ -73,6 +91,10 @@ def attention(
     batch, (heads, rows, _) = out.dims[:-3], [1, *out.dims][-3:]
     query = broadcast_to(_of_rank_4(query, batch), [product(batch), heads, rows, dims_of(query)[-1]])
     key, value, columns = _of_rank_4(key, batch), _of_rank_4(value, batch), dims_of(key)[-2]
+    # Attention shares heads by itself. Repeating them would copy a cache several times for each token.
+    keys, values = (_before_repeating(x, context) for x in (key, value))
+    if keys is not None and values is not None and dims_of(keys)[1] == dims_of(values)[1]:
+        key, value = keys, values
     operands = swapped(query), swapped(key), swapped(value)
     if mask is None:
         result = R.nn.attention(*operands, None, scale, "TopLeft" if is_causal else None)

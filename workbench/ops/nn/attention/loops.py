@@ -55,10 +55,15 @@ class BlockReader:
     """
 
     def __init__(self, xp: Backend, x: Array) -> None:
-        self._xp, self._array, self.shape, self.dtype = xp, x, x.shape, x.dtype
-        self._wide = widened(x) if xp.lax is not None and is_narrow(x) else None
+        self._xp, self.shape, self.dtype = xp, x.shape, x.dtype
+        self._array, self._axes = xp.untransposed(x)  # a cache with its heads first is read where it lies
+        self._wide = widened(self._array) if xp.lax is not None and is_narrow(x) else None
 
     def read(self, blocks: dict[int, Block]) -> Array:
+        stored = self._stored_part({self._axes[axis]: block for axis, block in blocks.items()})
+        return stored.transpose(tuple(self._axes))
+
+    def _stored_part(self, blocks: dict[int, Block]) -> Array:
         xp = self._xp
         if self._wide is None:
             return part_of(xp, self._array, blocks)
