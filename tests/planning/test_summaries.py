@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from workbench.planning import summaries
+from workbench.planning.steps import Collective
 from workbench.script import ir as I, relax as R
 from workbench.sharding import lower, propagate, twins
 
@@ -57,4 +58,7 @@ def test_replaying_changes_no_figure(hardware, monkeypatch):
         monkeypatch.setattr(each, "is_self_contained", lambda function: False)
     followed = wb.plan(module, hardware)
     assert described(replayed) == described(followed)
+    for step in replayed.steps:  # each names its own mesh's copy of a function
+        mesh = step.mesh if isinstance(step, Collective) else step.device
+        assert step.function == "main" or module[step.function].params[0].struct_info.mesh == mesh
     assert len(set(map(id, replayed.steps))) < len(set(map(id, followed.steps)))

@@ -83,7 +83,7 @@ class AbstractInterpreter:
             if (loop := loop_of(unlowered, name)) and name in module and (lowered := loop_of(module, name))
         }
         self._module, self._sites, self._charges, self._assumed = module, sites, charges, assumed
-        self._summaries = CallSummaries(module, twins)
+        self._summaries = CallSummaries(module, twins, sites)
         self._open: list[Function] = []
         self._distinct: dict[Function, Mapping[Var, int]] = {}
         self._is_recomputing = False
@@ -195,7 +195,8 @@ class AbstractInterpreter:
         self._open.pop()
         results = self._value(callee.function.body.body, site, frame)
         own = slice(first_allocation, len(ledger.allocations))
-        loop = MicrobatchLoop(site, count, call.attrs.schedule, tasks, stretches, own)
+        sites = [self._sites.of(task.call, frame.function) if task.call else site for task in tasks]
+        loop = MicrobatchLoop(site, count, call.attrs.schedule, tasks, sites, stretches, own)
         self.microbatch_loops.append(loop)
         ledger.keep(tuple(value for value, _ in given))
         totals = ledger.tensors(site, binding.var.name, "value", caller.type_of(binding.var), caller.mesh)

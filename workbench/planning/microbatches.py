@@ -27,6 +27,8 @@ class MicrobatchLoop:
     microbatches: int
     schedule: str
     tasks: Sequence[PipelineTask]
+    sites: Sequence[Site]
+    """The call of each task."""
     stretches: Sequence[range]
     """The steps of each task."""
     allocations: slice

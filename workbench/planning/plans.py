@@ -209,7 +209,7 @@ def plan(
         BindSymbolicVars(fixed, function)(each) if fixed else each for each in (module, lowered.module)
     )
     program, entries = with_workers(per_device)
-    entry, sites = program[entries[function]], Sites(given)
+    entry, sites = program[entries[function]], Sites(given, lowered)
     assert isinstance(entry, Function)
     in_use = for_devices(hardware, _device_count(program))
     charges = Charges(program, Fusion(program, entries[function]), lowered.causes, sites, in_use)

@@ -66,12 +66,13 @@ class _Clock:
     ends: dict[int, float] = field(default_factory=dict)
     spans: dict[int, list[Span]] = field(default_factory=lambda: defaultdict(list))
 
-    def record(self, group: int, span: Span) -> None:
-        spans = self.spans[group]
-        if spans and span.stream == spans[-1].stream == "compute" and spans[-1].end == span.start:
-            spans[-1] = spans[-1]._replace(end=span.end, last_step=span.last_step)
+    def record(self, group: int, step: int, *, is_computation: bool) -> None:
+        spans, start, end = self.spans[group], self.starts[step], self.ends[step]
+        if is_computation and spans and spans[-1].stream == "compute" and spans[-1].end == start:
+            spans[-1].ends[step] = end
+            spans[-1] = spans[-1]._replace(end=end)
         else:
-            spans.append(span)
+            spans.append(Span("compute" if is_computation else "communication", start, end, {step: end}))
 
 
 def simulate(order: StepOrder, groups: Sequence[DeviceGroup]) -> Timeline:
@@ -119,9 +120,8 @@ class _Simulation:
             for stream in streams:
                 clock.free[stream] = end
                 clock.first_used.setdefault(stream, start)
-            span = Span("compute" if isinstance(step, Computation) else "communication", start, end, at, at)
             for group in groups if seconds else ():
-                clock.record(group, span)
+                clock.record(group, at, is_computation=isinstance(step, Computation))
 
     def _demand(self, step: Step) -> tuple[float, set[int], Sequence[Hashable]]:
         """A step's seconds, and the groups and streams that it occupies. A send occupies only the sender."""
@@ -140,7 +140,7 @@ class _Simulation:
             for group, spans in each.spans.items():
                 position = task.stage, task.chunk, task.is_backward
                 self._tasks[group].append(
-                    Task(*position, loop.in_flight(at), tuple(spans), tuple(starts[at]))
+                    Task(*position, loop.in_flight(at), tuple(spans), tuple(starts[at]), loop.sites[at])
                 )
 
     def _placed(self, loop: MicrobatchLoop, alone: Sequence[_Clock]) -> list[list[float]]:

@@ -4,12 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from workbench.analysis import nested_bindings
-from workbench.ir import Binding, IRModule, Origin
+from workbench.ir import Binding, DeviceMesh, IRModule, Origin
 from workbench.planning.steps import Site
+from workbench.sharding.spmd_lowering import Lowered
 
 
 class Sites:
-    def __init__(self, module: IRModule) -> None:
+    def __init__(self, module: IRModule, lowered: Lowered | None = None) -> None:
+        self._twins, self._outlined_from = (lowered.twins, lowered.outlined_from) if lowered else ({}, {})
+        self._copies = {
+            key: copy
+            for name, twin in self._twins.items()
+            if name in module
+            for key, copy in [
+                ((twin.original, twin.mesh), name),
+                ((twin.original, twin.original_mesh), twin.original),
+            ]
+        }
         self._same_value: dict[Origin, list[Site]] = defaultdict(list)
         self._helpers: dict[Origin, list[Site]] = defaultdict(list)
         for name, function in module.relax_functions().items():
@@ -24,11 +35,19 @@ class Sites:
     def of(self, binding: Binding, function: str) -> Site:
         """The binding whose value this one holds or helps to make, if the given module still has it."""
         own = Site(function, binding.var.name, binding.origin.location)
+        source = self._outlined_from.get(function, function)
         for known in (self._same_value, self._helpers):
             for origin in binding.origin.lineage():
                 if sites := known.get(origin):
+                    # The copies of a function, such as those of a pipeline's stages, share their origins.
+                    sites = [site for site in sites if site.function == source] or sites
                     return next((site for site in sites if site.binding == own.binding), sites[-1])
         return own
+
+    def copy_on(self, mesh: DeviceMesh, function: str) -> str:
+        """The given module's twin of the function on this mesh, or else the function itself."""
+        twin = self._twins.get(function)
+        return self._copies.get((twin.original if twin else function, mesh), function)
 
 
 def _continued(origin: Origin) -> Iterator[Origin]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 from workbench.analysis import reachable
 from workbench.ir import DeviceMesh, IRModule, StructInfo, tensor_of
@@ -13,10 +13,13 @@ from workbench.planning.dependences import Access
 from workbench.planning.frames import Argument
 from workbench.planning.ledger import Ledger
 from workbench.planning.memory import Allocation
-from workbench.planning.steps import Computation, Step
+from workbench.planning.sites import Sites
+from workbench.planning.steps import Computation, Site, Step
 from workbench.sharding.trees import flatten, map_tree
 from workbench.sharding.twins import Twin, is_self_contained
 
+_Renaming: TypeAlias = Callable[[str], str]
+"""For a function that a recorded call names, the copy of it that a twin runs."""
 _UNUSED = -2
 """Before any step. A call that only keeps an argument does so through step -1, the latest before it."""
 
@@ -24,7 +27,8 @@ _UNUSED = -2
 class CallSummaries:
     """A function's first call is simply followed, since most functions have no other."""
 
-    def __init__(self, module: IRModule, twins: Mapping[str, Twin]) -> None:
+    def __init__(self, module: IRModule, twins: Mapping[str, Twin], sites: Sites) -> None:
+        self._sites = sites
         self._twins, self._called = twins, set[str]()
         self._summaries: dict[Hashable, _Summary] = {}
         self._can_replay = cache(
@@ -60,7 +64,8 @@ class CallSummaries:
             arguments = [Argument(map_tree(value, Allocation, stand_ins.get), each) for value, each in given]
             result = follow(own := Ledger(), arguments)
             self._summaries[key] = _Summary(own, list(stand_ins.values()), result)
-        return self._summaries[key].replay(ledger, tensors, twin)
+        renamed = cache(partial(self._sites.copy_on, twin.mesh)) if twin else str
+        return self._summaries[key].replay(ledger, tensors, twin, renamed)
 
 
 def _without_mesh(leaf: StructInfo) -> StructInfo:
@@ -81,7 +86,9 @@ class _Summary:
     result: Any
     _moved_steps: dict[DeviceMesh, list[Step]] = field(default_factory=dict)
 
-    def replay(self, ledger: Ledger, arguments: Sequence[Allocation], twin: Twin | None) -> Any:
+    def replay(
+        self, ledger: Ledger, arguments: Sequence[Allocation], twin: Twin | None, renamed: _Renaming
+    ) -> Any:
         """Add the call to `ledger`, on the devices of the `twin` if there is one, and give its result."""
         offset, moved = len(ledger.steps), dict[Any, Any]({twin.original_mesh: twin.mesh} if twin else {})
         actual = dict(zip(self.stand_ins, arguments, strict=True))
@@ -96,14 +103,14 @@ class _Summary:
                 shared.use(offset + own.last)
             for device in own.used_on:
                 shared.bring_to(moved.get(device, device))
-        made = {own: _shifted(own, offset, moved) for own in self.ledger.allocations if own not in actual}
+        made = {x: _shifted(x, offset, moved, renamed) for x in self.ledger.allocations if x not in actual}
         actual |= made
         for each in made.values():
             each.storage = each.storage and actual[each.storage]
             each.tensors = [actual[tensor] for tensor in each.tensors]
             each.overwrites = [actual[operand] for operand in each.overwrites]
         ledger.allocations += made.values()
-        ledger.steps += self._steps(twin, moved)
+        ledger.steps += self._steps(twin, moved, renamed)
         ledger.accesses += (
             Access(tuple(map(actual.__getitem__, reads)), tuple(map(actual.__getitem__, writes)))
             for reads, writes in self.ledger.accesses
@@ -111,19 +118,21 @@ class _Summary:
         ledger.notes |= self.ledger.notes
         return map_tree(self.result, Allocation, actual.__getitem__)
 
-    def _steps(self, twin: Twin | None, moved: Mapping[Any, Any]) -> list[Step]:
+    def _steps(self, twin: Twin | None, moved: Mapping[Any, Any], renamed: _Renaming) -> list[Step]:
         if twin and twin.mesh not in self._moved_steps:
             self._moved_steps[twin.mesh] = [
-                replace(step, device=moved.get(step.device, step.device))
+                replace(step, function=renamed(step.function), device=moved.get(step.device, step.device))
                 if isinstance(step, Computation)
-                else replace(step, mesh=moved.get(step.mesh, step.mesh))
+                else replace(step, function=renamed(step.function), mesh=moved.get(step.mesh, step.mesh))
                 for step in self.ledger.steps
             ]
         return self._moved_steps[twin.mesh] if twin else self.ledger.steps
 
 
-def _shifted(own: Allocation, offset: int, moved: Mapping[Any, Any]) -> Allocation:
+def _shifted(own: Allocation, offset: int, moved: Mapping[Any, Any], renamed: _Renaming) -> Allocation:
     each = copy(own)
+    if (function := renamed(own.site.function)) != own.site.function:
+        each.site = Site(function, own.site.binding, own.site.location)
     each.first, each.last = own.first + offset, own.last + offset
     each.device = moved.get(own.device, own.device)
     each.used_on = {moved.get(device, device) for device in own.used_on}

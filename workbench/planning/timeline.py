@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.planning.memory import Device
+from workbench.planning.steps import Site
 
 Interval: TypeAlias = tuple[float, float]
 _ROUNDING = 1e-12
@@ -17,8 +18,16 @@ class Span(NamedTuple):
     stream: Literal["compute", "communication"]
     start: float
     end: float
-    first_step: int
-    last_step: int
+    ends: dict[int, float]
+    """When each of its steps ends, in the order in which they run. A step that takes no time is left out."""
+
+    @property
+    def first_step(self) -> int:
+        return next(iter(self.ends))
+
+    @property
+    def last_step(self) -> int:
+        return next(reversed(self.ends))
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +43,8 @@ class Task:
     """Of one run, with times from its start. All runs are alike."""
     starts: tuple[float, ...] = field(repr=False)
     """For each microbatch."""
+    site: Site = field(repr=False)
+    """The binding that calls it."""
 
     @property
     def seconds(self) -> float:

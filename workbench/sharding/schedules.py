@@ -31,6 +31,8 @@ class PipelineTask:
     chunk: int = 0
     is_backward: bool = False
     bindings: list[Binding] = field(default_factory=list)
+    call: Binding | None = None
+    """Among the bindings. None without a pipeline."""
 
 
 class Run(NamedTuple):
@@ -49,7 +51,7 @@ def tasks_of(module: IRModule, function: Function) -> list[PipelineTask]:
             bindings = [] if tasks else bindings
             stage = int(attrs[STAGE])
             chunk, is_backward = int(attrs.get(CHUNK, stage)), bool(attrs.get(BACKWARD))
-            tasks.append(PipelineTask(stage, chunk, is_backward, bindings))
+            tasks.append(PipelineTask(stage, chunk, is_backward, bindings, binding))
         bindings.append(binding)
     return tasks or [PipelineTask(bindings=bindings)]
 

@@ -57,6 +57,8 @@ class Lowered:
     """The cause of each collective that the lowering inserted, by its variable."""
     twins: dict[str, Twin] = field(default_factory=dict)
     """The functions that were not lowered. The body of each only names the function that stands for it."""
+    outlined_from: dict[str, str] = field(default_factory=dict)
+    """For each per-device function, the function that it is a part of."""
 
 
 def lower(module: IRModule, *, to_plan: bool = False) -> Lowered:
@@ -68,9 +70,8 @@ def lower(module: IRModule, *, to_plan: bool = False) -> Lowered:
     if not any(map(_has_dtensors, propagated.relax_functions().values())):
         return Lowered(propagated, {})
     lowering = _SpmdLowering(defer_reductions(propagated), to_plan)
-    return Lowered(
-        _without_replaced_kernels(module, lowering.lowered_module()), lowering.causes, lowering.twins
-    )
+    lowered = _without_replaced_kernels(module, lowering.lowered_module())
+    return Lowered(lowered, lowering.causes, lowering.twins, lowering.outlined_from)
 
 
 def per_device(module: IRModule) -> IRModule:
@@ -100,6 +101,7 @@ class _SpmdLowering:
         self._original, self._rewriter = module, Rewriter(module)
         self._name, self._reduce_dtypes = "", reduce_dtypes(module)
         self.causes: dict[Var, Cause] = {}
+        self.outlined_from: dict[str, str] = {}
         self.twins = twins_in(module, self._reduce_dtypes) if to_plan else {}
 
     def lowered_module(self) -> IRModule:
@@ -158,6 +160,7 @@ class _SpmdLowering:
         function = partitioner.partition(region, outputs)
         self.causes.update(partitioner.causes)
         callee = self._rewriter.add_function(f"{self._name}_per_device", function, share=False)
+        self.outlined_from[callee.name] = self._name
         types = [binding.var.struct_info for binding in outputs]
         stated = types[0] if len(types) == 1 else TupleStructInfo(types)
         call = call_per_device.call(callee, Tuple(tuple(partitioner.args)), stated, mesh)
