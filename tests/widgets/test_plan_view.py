@@ -23,7 +23,7 @@ def test_layers_share_rows_until_they_are_unfolded():
     view = PlanView(planned(layers=3))
     assert StaticForm(view).text.count("3 \N{MULTIPLICATION SIGN} all_reduce") == 2
     view.fold_repeats = False
-    assert StaticForm(view).text.count("all_reduce") == 6
+    assert StaticForm(view).text.count("all_reduce at") == 6
 
 
 def test_a_plan_that_does_not_fit_says_so_and_draws_the_limit():

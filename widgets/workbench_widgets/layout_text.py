@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from workbench.planning.steps import Collective
 from workbench.planning.text import in_bytes
 from workbench.sharding.layout import Layout, Shard, Split
 from workbench.symbolic import Dim, Symbol, simplify
@@ -63,6 +64,10 @@ def placement_text(layout: Layout) -> str:
 def axes_text(axes: Iterable[int]) -> str:
     *others, last = map(str, axes)
     return f"mesh axes {', '.join(others)} and {last}" if others else f"mesh axis {last}"
+
+
+def route_text(collective: Collective) -> str:
+    return f"along {axes_text(collective.mesh_axes)}" if collective.mesh_axes else "between meshes"
 
 
 def _is_rounded(split: Split) -> bool:

@@ -12,6 +12,7 @@ MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:1
 RULE = "1px solid rgba(128,128,128,0.35)"
 SHADE = "background-color:rgba(128,128,128,0.1)"
 MUTED = "opacity:0.75"
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 class Html(str):

@@ -1,5 +1,6 @@
 """The views of a mesh, a struct info and a plan in real JupyterLab."""
 
+import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -25,7 +26,7 @@ plan, script = PlanView(wb.plan(module)), ModuleView(module)
 traitlets.link((plan, "selection"), (script, "selection"))
 plan
 """,
-    'PlanView(*(wb.plan(Decoder().laid_out(name)) for name in ("tensor", "sequence")))',
+    '(pair := PlanView(*(wb.plan(Decoder().laid_out(name)) for name in ("tensor", "sequence"))))',
     "(lowered := PlanView(wb.plan(wb.transform.vm_pipeline()(Decoder(layers=1).module()))))",
 ]
 
@@ -75,7 +76,7 @@ def read_the_plan(notebook, view):
     assert chart.locator("img").evaluate("image => image.decode().then(() => true)")
     collectives.locator(".wb-entry").first.click()
     assert notebook.eventually(
-        "script.selected is not None and plan.plans[0].collectives[0] in plan.selected"
+        "script.selected is not None and any(x in plan.selected for x in plan.plans[0].collectives)"
     )
     expect(chart.locator(".wb-marker")).to_be_visible()
 
@@ -92,6 +93,24 @@ def read_the_plan(notebook, view):
     expect(collectives.locator(".wb-chosen").last).to_contain_text(last)
 
 
+def read_the_timeline(notebook, view):
+    """Of two plans, which zoom together."""
+    tracks, readout = view.locator(".wb-tracks").first, view.locator(".wb-zoom .wb-readout").first
+    assert tracks.locator("img").evaluate("image => image.decode().then(() => true)")
+    for key in "ArrowRight", "ArrowDown", "Enter":
+        tracks.press(key)
+    expect(readout).to_contain_text(re.compile(r"all_reduce of .* us on devices .*100% exposed"))
+    assert notebook.eventually("pair.plans[0].collectives[0] in pair.selected")
+    expect(tracks.locator(".wb-chosen").first).to_be_visible()
+
+    box = tracks.bounding_box()
+    tracks.drag_to(tracks, source_position={"x": 20, "y": 5}, target_position={"x": box["width"] / 2, "y": 5})
+    expect(view.locator(".wb-gantt", has_text="from ")).to_have_count(2)
+    tracks.press("0")
+    expect(view.locator(".wb-gantt", has_text="from ")).to_have_count(0)
+    expect(tracks).to_be_focused()
+
+
 def test_meshes_struct_info_and_plans(lab):
     with lab.open(CELLS, width=860) as notebook:
         notebook.run_all()
@@ -102,6 +121,7 @@ def test_meshes_struct_info_and_plans(lab):
         try_sizes(notebook, info)
         read_the_plan(notebook, plan)
         expect(pair.locator(".wb-chart")).to_have_count(2)
+        read_the_timeline(notebook, pair)
         lowered.locator(".wb-lanes [data-variables]").first.click()
         assert notebook.eventually(
             "lowered.selection == ('main', lowered.plans[0].storages[0].tensors[0].name)"

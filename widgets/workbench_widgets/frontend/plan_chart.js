@@ -1,4 +1,4 @@
-// Reading a chart of memory, by pointer or by keyboard. `charts.py` draws it.
+// Reading a chart of memory, by pointer or by keyboard. `memory.py` draws it.
 
 import { element } from "./view.js";
 
@@ -43,5 +43,5 @@ export function readChart(chart, select) {
   });
   read(null);
   place(marker, null);
-  return (step) => place(marker, step === null ? null : Math.floor((step * columns.length) / chart.dataset.steps));
+  return (step) => place(marker, step === null ? null : columns.findLastIndex(([, , first]) => first <= step));
 }

@@ -3,6 +3,7 @@
 import { navigate } from "./keyboard.js";
 import { PagedRows } from "./paged.js";
 import { readChart } from "./plan_chart.js";
+import { Timelines } from "./plan_timeline.js";
 import { element, setTrait } from "./view.js";
 
 const LINKED = "[data-variables]";
@@ -41,7 +42,7 @@ function windowed(table, ask, mark, signal) {
 export function linkColumns(model, { ask, body, onDrawn }) {
   const select = (variable) => setTrait(model, "selection", variable);
   const isSelected = (part) => variablesOf(part).some((each) => same(each, model.get("selection")));
-  let [charts, tables, drawing] = [[], [], new AbortController()];
+  let [charts, tables, timelines, drawing] = [[], [], null, new AbortController()];
 
   function mark(root) {
     for (const part of [root, ...root.querySelectorAll(LINKED)]) {
@@ -53,9 +54,12 @@ export function linkColumns(model, { ask, body, onDrawn }) {
   async function showSelection() {
     const [selection, { signal }] = [model.get("selection"), drawing];
     mark(body);
+    timelines.mark(selection);
     const found = selection && (await ask("locate", ...selection));
     if (signal.aborted || !same(selection, model.get("selection"))) return;
-    for (const [chart, markStep] of charts) markStep(found?.[planOf(chart)].step ?? null);
+    for (const [chart, markStep] of charts) {
+      markStep(found?.[planOf(chart)].steps[chart.closest("[data-group]").dataset.group] ?? null);
+    }
     for (const [table, reveal] of tables) {
       const index = found?.[planOf(table)].rows[table.dataset.table];
       if (index !== undefined && !table.matches(":focus-within")) reveal(index);
@@ -70,6 +74,8 @@ export function linkColumns(model, { ask, body, onDrawn }) {
     drawing.abort();
     drawing = new AbortController();
     charts = [...body.querySelectorAll(".wb-chart")].map((chart) => [chart, readChart(chart, select)]);
+    const draw = async (part, range) => fromMarkup(await ask("timeline", planOf(part), ...range));
+    timelines = new Timelines([...body.querySelectorAll(".wb-gantt")], draw, select);
     tables = [...body.querySelectorAll("[data-table]")].map((table) => {
       navigate(table, LINKED, table.dataset.table, () => select(null));
       return [table, windowed(table, ask, mark, drawing.signal)];

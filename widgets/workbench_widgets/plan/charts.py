@@ -1,17 +1,10 @@
-"""Bars, the chart of memory, and the lanes of a storage.
+"""The colours of a plan, its bars, and the lanes of a storage."""
 
-The chart is an image, because JupyterLab strips inline SVG from an untrusted notebook. Its colours suit
-both themes and its labels are outside it, so it can stretch to any width.
-"""
+from collections.abc import Iterable
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-
-from workbench.planning.memory import DeviceGroup, Lifetime
-from workbench.planning.sizes import numbers
-from workbench.planning.steps import Collective, Step
+from workbench.planning.memory import ACTIVATIONS, GRADIENTS, OPTIMIZER, PARAMETERS, WEIGHTS, Lifetime
 from workbench.planning.text import in_bytes
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, counted, div, svg_image, tag
+from workbench_widgets.markup import MONOSPACE, MUTED, Html, div, tag
 from workbench_widgets.plan.links import Links
 from workbench_widgets.view import compact
 
@@ -20,10 +13,17 @@ COMPUTE = MEMORY = "rgba(112,134,164,0.85)"
 COMMUNICATION = "rgba(190,135,70,0.9)"
 IDLE = "rgba(128,128,128,0.35)"
 LIMIT = "rgb(225,80,80)"
+KIND_COLOURS = {
+    PARAMETERS: MEMORY,
+    WEIGHTS: "rgba(84,136,200,0.85)",
+    GRADIENTS: "rgba(62,152,128,0.85)",
+    OPTIMIZER: "rgba(146,116,180,0.85)",
+    ACTIVATIONS: "rgba(196,170,84,0.85)",
+}
+LABELLED = "display:grid;grid-template-columns:84px minmax(0,1fr);font-size:11px"
+"""The style of a chart that has labels to its left."""
 MAX_COLUMNS = 400
 _FILL = "rgba(112,134,164,0.3)"
-_HEIGHT, _HEADROOM, _RUG = 110, 10, 7  # pixels
-_MARGIN = 0.007  # of the width, so that no mark is cut off
 _NARROWEST_LANE, _LETTER = 400, 7.5  # pixels
 _TENSOR = (
     f"height:18px;{MONOSPACE};line-height:16px;text-align:center;overflow:hidden;"
@@ -48,89 +48,12 @@ def keyed(colour: str, text: str) -> Html:
     return tag("span", tag("span", style=swatch), text, style="display:inline-block;margin-right:12px")
 
 
-def memory_chart(group: DeviceGroup, links: Links, top: float, limit: float) -> Html:
-    """Memory from 0 to `top`, over the steps. Where steps share a column, the fullest stands for them."""
-    live, steps = numbers("the memory", *group.live_bytes), group.steps
-    count = min(len(live), MAX_COLUMNS)
-    spans = [range(*ends) for ends in pairwise(-(-len(live) * n // count) for n in range(count + 1))]
-    fullest = [max(span, key=live.__getitem__) for span in spans]
-    sends = [any(isinstance(step, Collective) for step in steps[span.start : span.stop]) for span in spans]
-    svg = _svg([live[step] / top for step in fullest], sends, limit / top)
-    image = svg_image(
-        svg,
-        alt=f"Memory over {counted(len(steps), 'step')}, with a peak of {in_bytes(group.peak_bytes)}",
-        style=f"display:block;width:100%;height:{_HEADROOM + _HEIGHT + _RUG}px",
-    )
-    columns = [
-        [links.of(step), f"Step {at}, {_title(step)}: {in_bytes(live[at])}"]
-        for at in fullest
-        for step in steps[at : at + 1]
-    ]
-    ticks = (div(in_bytes(top * share)) for share in (1, 0.5, 0))
-    axis = f"display:flex;flex-direction:column;justify-content:space-between;text-align:right;{MUTED}"
-    key = "▼ peak", "┅ limit" * (limit <= top), "╹ collective" * any(sends)
-    legend = (tag("span", entry, style="margin-left:10px") for entry in key if entry)
-    under = div("step 0"), div(f"step {len(live) - 1:,}")
-    return div(
-        div(*legend, style=f"grid-column:1 / 3;text-align:right;{MUTED}"),
-        div(*ticks, style=f"{axis};margin:2px 6px 0 0"),
-        div(
-            image,
-            class_="wb-chart",
-            data_columns=compact(columns),
-            data_steps=len(live),
-            style=f"border-left:{RULE}",
-        ),
-        div(),
-        div(*under, style=f"display:flex;justify-content:space-between;{MUTED}"),
-        style="display:grid;grid-template-columns:62px 1fr;font-size:11px",
-    )
-
-
-def _title(step: Step) -> str:
-    return step.kind if isinstance(step, Collective) else step.name
-
-
-def _svg(shares: Sequence[float], sends: Sequence[bool], limit: float) -> str:
-    """Lengths across are percentages, and the area alone is stretched, so the marks keep their shapes."""
-    count, base = len(shares), _HEADROOM + _HEIGHT
-
-    def y(share: float) -> str:
-        return f"{base - _HEIGHT * share:.1f}"
-
-    def x(column: int) -> str:
-        return f"{min(max((column + 0.5) / count, _MARGIN), 1 - _MARGIN):.2%}"
-
-    def level(share: float, stroke: str, dashes: str = "none") -> Html:
-        return tag("line", x2="100%", y1=y(share), y2=y(share), stroke=stroke, stroke_dasharray=dashes)
-
-    outline = "".join(f"V{y(share)}h1" for share in shares)
-    area = tag(
-        "path", d=f"M0,{base}{outline}V{base}", fill=_FILL, stroke=MEMORY, vector_effect="non-scaling-stroke"
-    )
-    peak = shares.index(max(shares))
-    pointer = tag("path", d="M-5,-9h10L0,-1z", fill="rgb(128,128,128)")
-    return tag(
-        "svg",
-        *(level(share, "rgba(128,128,128,0.25)") for share in (0.5, 1)),
-        tag("svg", area, viewBox=f"0 0 {count} {base}", height=base, preserveAspectRatio="none"),
-        level(limit, LIMIT, "6 3") if limit <= 1 else "",
-        tag("svg", pointer, x=x(peak), y=y(shares[peak]), overflow="visible"),
-        *(
-            tag(
-                "line",
-                x1=x(column),
-                x2=x(column),
-                y1=base + 2,
-                y2="100%",
-                stroke=COMMUNICATION,
-                stroke_width=2,
-            )
-            for column in range(count)
-            if sends[column]
-        ),
-        xmlns="http://www.w3.org/2000/svg",
-    )
+def row_label(height: int) -> str:
+    """The style of a label in the first column of `LABELLED`."""
+    line = max(min(height, 20), 10)
+    cut = "overflow:hidden;text-overflow:ellipsis;" * (line <= height)
+    placed = f"height:{height}px;line-height:{line}px;padding-right:6px;text-align:right"
+    return f"{placed};white-space:nowrap;{cut}{MUTED}"
 
 
 def lifetime_lanes(storage: Lifetime, links: Links, steps: int) -> Html:

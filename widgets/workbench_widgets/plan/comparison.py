@@ -1,8 +1,16 @@
-"""One plan against another, in words."""
+"""A plan's speed, and one plan against another, in words."""
 
 from workbench.planning import Plan
 
 _SAME = 0.0005
+
+
+def speed(plan: Plan) -> list[str]:
+    """The utilisation of hardware that is made up means little, so it is given only for a training step."""
+    tokens = plan.tokens_per_second
+    has_utilisation = plan.utilisation and (tokens is not None or plan.hardware.name)
+    rates = [] if tokens is None else [f"{tokens:,.0f} tokens a second"]
+    return [f"{plan.utilisation:.1%} utilisation (MFU)"] * bool(has_utilisation) + rates
 
 
 def compared(plan: Plan, other: Plan) -> str:

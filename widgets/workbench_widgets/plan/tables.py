@@ -1,25 +1,27 @@
 """A plan's lists. Their markup holds the first page, and `plan.js` asks for the others."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.planning.layouts import TensorLayout
-from workbench.planning.memory import Lifetime
+from workbench.planning.memory import PARAMETERS, Lifetime
+from workbench.planning.sizes import total
 from workbench.planning.steps import Collective, Gap
 from workbench.planning.text import in_bytes, in_seconds
 from workbench.redaction import redacted, without_folders
 from workbench.sharding.layout import Layout
+from workbench.symbolic import Dim, Symbol
 from workbench_widgets.figures import note
-from workbench_widgets.layout_text import axes_text, bytes_text, shape_text
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, div, muted, span
+from workbench_widgets.layout_text import bytes_text, route_text, shape_text
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, TIMES, Html, bold, div, muted, span
 from workbench_widgets.paging import page_of
-from workbench_widgets.plan.charts import COMMUNICATION, MEMORY, bar, lifetime_lanes
+from workbench_widgets.plan.charts import COMMUNICATION, KIND_COLOURS, bar, lifetime_lanes
+from workbench_widgets.plan.groups import Participants
 from workbench_widgets.plan.links import Links, Variable
 from workbench_widgets.view import compact
 
 _RIGHT = f"text-align:right;{MONOSPACE}"
-_TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,35 +42,49 @@ class Table:
         return next((at for at, item in enumerate(self.items) if variable in self.variables(item)), None)
 
 
-def collective_table(groups: Sequence[Sequence[Collective]], links: Links, longest: float | None) -> Table:
+def collective_table(
+    groups: Sequence[Sequence[Collective]], links: Links, participants: Participants, longest: float | None
+) -> Table:
     """A row for each group. `longest` is the time that fills a bar, if times are known."""
 
     def variables(group: Sequence[Collective]) -> list[Variable]:
         return list(dict.fromkeys(map(links.of, group)))
 
     def draw(group: Sequence[Collective]) -> Html:
-        first, linked = group[0], variables(group)
-        where = f"along {axes_text(first.mesh_axes)}" if first.mesh_axes else "between meshes"
-        seconds = 0 if longest is None else sum(each.seconds for each in group)
+        first, linked = replace(group[0], repeats=1), variables(group)
+        count, shares = total(each.repeats for each in group), participants.shares(group)
+        seconds = 0 if longest is None else participants.most_seconds(group)
         share = bar([(seconds / longest, COMMUNICATION)], height=4) if longest else ""
         what = (
-            bold(f"{len(group)} {_TIMES} " * (len(group) > 1), first.kind),
+            bold(f"{count_text(count)} {TIMES} " * (count != 1), first.kind),
             " at ",
             _code(_span_of(linked)),
         )
-        sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (len(group) > 1)}"
+        sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (count != 1)}"
         location = first.location and redacted(first.location)
-        in_all = div("in all", style=MUTED) if len(group) > 1 and longest is not None else ""
+        scope = "in all" if all(len(each) == len(group) for each in shares) else "a device"
+        remark = div(scope, style=MUTED) if count != 1 and longest is not None else ""
         return _row(
             linked,
             "1fr 64px",
-            div(*what, " ", muted(where + sends)),
-            div("?" if longest is None else in_seconds(seconds), in_all, share, style=_RIGHT),
-            div(*_with_code(first.cause), style=f"grid-column:1 / 3;font-size:12px;{MUTED}"),
+            div(*what, " ", muted(route_text(first) + sends)),
+            div(
+                "?" if longest is None else in_seconds(seconds),
+                remark,
+                share,
+                style=f"grid-row:span 2;{_RIGHT}",
+            ),
+            div(*_with_code(first.cause), style=f"font-size:12px;{MUTED}"),
             title=f"{location}: {location.text.strip()}" if location else None,
         )
 
     return Table(groups, draw, variables)
+
+
+def count_text(count: Dim) -> str:
+    if isinstance(count, int):
+        return f"{count:,}"
+    return str(count) if isinstance(count, Symbol) else f"({count})"
 
 
 def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
@@ -79,7 +95,7 @@ def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
         linked, blocks = variables(layout), Layout(layout.struct_info)
         shape = shape_text(blocks, [split.size for split in blocks.splits])
         where = f" in {layout.function}" * (layout.function != layouts[0].function)
-        count = f"{len(linked)} {_TIMES} " * (len(linked) > 1 and layout.role == "parameter")
+        count = f"{len(linked)} {TIMES} " * (len(linked) > 1 and layout.role == "parameter")
         return _row(
             linked,
             "1fr auto 108px",
@@ -98,9 +114,13 @@ def live_table(tensors: Sequence[Lifetime], links: Links, largest: int) -> Table
         return _row(
             [links.of(tensor)],
             "1fr 72px 64px",
-            div(_code(tensor.name), " ", muted(tensor.role)),
+            div(
+                _code(tensor.name),
+                " ",
+                muted(tensor.role + f" ({tensor.kind})" * (tensor.kind != PARAMETERS)),
+            ),
             div(in_bytes(tensor.bytes), style=_RIGHT),
-            div(bar([(share, MEMORY)], height=6)),
+            div(bar([(share, KIND_COLOURS[tensor.kind])], height=6)),
         )
 
     return Table(tensors, draw, lambda tensor: [links.of(tensor)])
@@ -121,7 +141,11 @@ def storage_table(storages: Sequence[Lifetime], links: Links, steps: int) -> Tab
 
 def gap_table(gaps: Sequence[Gap], links: Links) -> Table:
     def draw(gap: Gap) -> Html:
-        return _row([links.of(gap)], "1fr", div(_code(gap.binding), ": ", *_with_code(gap.reason)))
+        return _row(
+            [links.of(gap)],
+            "1fr",
+            div(_code(links.of(gap)[1]), muted(f" in {gap.function}"), ": ", *_with_code(gap.reason)),
+        )
 
     return Table(gaps, draw, lambda gap: [links.of(gap)])
 
@@ -135,7 +159,9 @@ def _row(variables: Sequence[Variable], tracks: str, *cells: Html, title: str | 
 
 
 def _span_of(variables: Sequence[Variable]) -> str:
-    return variables[0][1] + f" … {variables[-1][1]}" * (len(variables) > 1)
+    """Each stage's copy of a function has the same names."""
+    names = list(dict.fromkeys(name for _, name in variables))
+    return names[0] + f" … {names[-1]}" * (len(names) > 1)
 
 
 def _code(text: str) -> Html:

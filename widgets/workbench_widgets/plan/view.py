@@ -7,19 +7,21 @@ import traitlets
 
 from workbench.errors import WorkbenchError
 from workbench.planning import Plan
+from workbench.planning.sizes import total
 from workbench.planning.steps import Step
 from workbench.planning.text import in_bytes, in_seconds
 from workbench_widgets import assets
 from workbench_widgets.figures import FigureView
-from workbench_widgets.markup import Html, bold, counted, div
+from workbench_widgets.markup import TIMES, Html, bold, counted, div
 from workbench_widgets.plan.column import Column, Scales, ShowsColumns
 from workbench_widgets.plan.comparison import compared
 from workbench_widgets.plan.links import Links
+from workbench_widgets.plan.tables import count_text
 from workbench_widgets.view import SelectsVariable, require_type
 
 
 class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
-    """A plan's time, memory, collectives and storages. With `other`, both plans on common scales."""
+    """A plan's timeline, memory, collectives and storages. With `other`, both plans on common scales."""
 
     _esm = assets.script("plan.js")
     _css = assets.styles("code.css", "figures.css", "plan.css")
@@ -78,7 +80,12 @@ class PlanView(SelectsVariable, ShowsColumns, FigureView[tuple[Plan, ...]]):
 
 
 def _summary(plan: Plan) -> str:
-    collectives = counted(len(plan.collectives), "collective")
+    count = total(each.repeats for each in plan.collectives)
+    collectives = f"{count_text(count)} collective{'s' * (count != 1)}"
+    collectives += f", {counted(len(plan.unplanned), 'binding')} not fully planned" * bool(plan.unplanned)
     if symbols := plan.symbols:
         return f"{collectives}; time and memory depend on {', '.join(symbols)}"
-    return f"{in_seconds(plan.seconds)} predicted, {in_bytes(plan.peak_bytes)} a device, {collectives}"
+    devices = sum(len(group.ids) for group in plan.devices)
+    where = f" on {devices:,} {TIMES} {plan.hardware.name}" if plan.hardware.name else ""
+    memory = f"{in_bytes(plan.peak_bytes)} a device{' (does not fit)' * (not plan.fits)}"
+    return f"{in_seconds(plan.seconds)} predicted{where}, {memory}, {collectives}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from workbench.planning.text import in_bytes, in_seconds
+from workbench_widgets.ticks import round_ticks
 
 _WIDE = 6
 """Values that differ by more than this factor get a logarithmic axis."""
@@ -30,7 +31,7 @@ class PlotAxis:
 def time_axis(seconds: Sequence[float]) -> PlotAxis:
     low, high, is_logarithmic = _range(seconds)
     if not is_logarithmic:
-        return PlotAxis(low, high, False, _labelled(_evenly(low, high, unit=1), in_seconds))
+        return PlotAxis(low, high, False, _labelled(round_ticks(low, high, _MOST_TICKS), in_seconds))
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
     for digits in (1, 2, 5), (1, 3), (1,):
         ticks = [x for power in powers for digit in digits if low <= (x := float(f"{digit}e{power}")) <= high]
@@ -45,7 +46,8 @@ def memory_axis(nbytes: Sequence[float]) -> PlotAxis:
     if is_logarithmic:
         ticks = [2**power for power in range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)]
     else:
-        ticks = _evenly(low, high, unit=1024 ** max(0, math.floor(math.log(high, 1024))))
+        unit = 1024 ** max(0, math.floor(math.log(high, 1024)))
+        ticks = round_ticks(low, high, _MOST_TICKS, unit=unit)
     return PlotAxis(low, high, is_logarithmic, _labelled(ticks, in_bytes))
 
 
@@ -56,14 +58,6 @@ def _range(values: Sequence[float]) -> tuple[float, float, bool]:
         return low / margin, high * margin, True
     margin = max(_MARGIN * (high - low), (_LEAST_RANGE * high - (high - low)) / 2) or 1
     return max(low - margin, 0), high + margin, False
-
-
-def _evenly(low: float, high: float, *, unit: float) -> list[float]:
-    least = (high - low) / unit / (_MOST_TICKS - 1)
-    power = 10 ** math.floor(math.log10(least))
-    step = next(digit * power for digit in (1, 2, 5, 10) if digit * power >= least)
-    counts = range(math.ceil(low / unit / step), math.floor(high / unit / step) + 1)
-    return [float(f"{count * step:.6g}") * unit for count in counts]
 
 
 def _labelled(ticks: Sequence[float], text: Callable[[float], str]) -> list[tuple[float, str]]:
