@@ -67,12 +67,13 @@ Linearity: TypeAlias = Literal["jointly", "separately", "first"]
 others are fixed, as a product is, or only in the first, as a quotient is. Partial sums pass through these."""
 
 FusionKind: TypeAlias = Literal[
-    "elementwise", "injective", "gather", "fill", "reduction", "product", "update", "opaque"
+    "bitcast", "elementwise", "injective", "gather", "fill", "reduction", "product", "update", "opaque"
 ]
-"""How a compiler can fuse an operator with its neighbours. An element of an injective result comes from one
-element of an operand, and in a gather, data says which. A fill reads only its operands' shapes. A reduction
-can take in the elementwise work on both sides of it. A product reads its operands many times, so it takes in
-only what is cheap to repeat. An update changes a part of its first operand to the values in its last."""
+"""How a compiler can fuse an operator with its neighbours. A bitcast only gives its operand another shape. An
+element of an injective result comes from one element of an operand, and in a gather, data says which. A fill
+reads only its operands' shapes. A reduction can take in the elementwise work on both sides of it. A product
+reads its operands many times, so it takes in only what is cheap to repeat. An update changes a part of its
+first operand to the values in its last."""
 
 SHARDED_ALREADY = "it is part of a sharded program. Take the gradient before sharding."
 """Why the operators that only the distributed passes write are `not_differentiable`."""
