@@ -44,9 +44,6 @@ class Backend(Protocol):
         A compiler option would not do, because none reaches a function under the user's `jax.jit`.
         """
 
-    def with_gradient_of(self, value: Array, other: Array) -> Array:
-        """`value`, which JAX differentiates as it would `other`. Only a gradient makes it compute `other`."""
-
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, whose values in between `jax.grad` computes again instead of keeping them."""
 

@@ -58,11 +58,6 @@ class JaxBackend:
         x = jnp.asarray(x)
         return _hidden(x, jax.lax.full(x.shape, -1, x.dtype)) if holds_floats(x) else x
 
-    def with_gradient_of(self, value: Array, other: Array) -> Array:
-        first = jax.custom_jvp(lambda value, other: value)
-        first.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
-        return first(value, other)
-
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         recomputed: Callable[..., Any] = jax.checkpoint(function)
         return recomputed

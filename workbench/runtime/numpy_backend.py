@@ -45,9 +45,6 @@ class NumpyBackend:
     def opaque(self, x: Array) -> Array:
         return x
 
-    def with_gradient_of(self, value: Array, other: Array) -> Array:
-        return value
-
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
