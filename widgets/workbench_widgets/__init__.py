@@ -6,6 +6,7 @@ Each subpackage is one view. Its JavaScript and CSS are in `frontend/`.
 """
 
 from workbench_widgets.diff import DiffView
+from workbench_widgets.explorer import ExplorerView
 from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView
 from workbench_widgets.module_view import ModuleView, WorkspaceView
@@ -18,6 +19,7 @@ from workbench_widgets.values import ValuesView
 
 __all__ = [
     "DiffView",
+    "ExplorerView",
     "GraphView",
     "MeshView",
     "ModuleView",

@@ -17,6 +17,7 @@ from workbench.planning.search import ShardingSearch
 from workbench.tracing import Diff, Trace, Values
 from workbench.tracing.steps import Step
 from workbench_widgets.diff import DiffView
+from workbench_widgets.explorer import ExplorerView
 from workbench_widgets.graph import GraphView
 from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView, WorkspaceView
@@ -89,6 +90,14 @@ def mimebundle(obj: object) -> tuple[dict[str, Any], dict[str, Any]]:
     """What `display` shows, as the one output that a caller of `_repr_mimebundle_` expects."""
     form = _output_for(obj)
     return form._repr_mimebundle_() if isinstance(form, View) else ({"text/plain": form}, {})
+
+
+def explore(subject: Any, inputs: Any, **options: Any) -> ExplorerView:
+    """It is an output like any other, so it closes when its cell is run again."""
+    view = ExplorerView(subject, inputs, **options)
+    if ipython_shell() is not None:
+        _outputs.add(view)
+    return view
 
 
 def save_html(obj: Diff | Step | Trace, path: str | os.PathLike[str]) -> None:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 
-def _views() -> Any:
+def views() -> Any:
     from workbench_widgets import showing
 
     return showing
@@ -16,10 +16,10 @@ class Displayable:
     __slots__ = ()
 
     def _ipython_display_(self) -> None:
-        _views().display(self)
+        views().display(self)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        bundle: tuple[dict[str, Any], dict[str, Any]] = _views().mimebundle(self)
+        bundle: tuple[dict[str, Any], dict[str, Any]] = views().mimebundle(self)
         return bundle
 
 
@@ -28,7 +28,7 @@ class Savable(Displayable):
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write its view as one interactive page, which needs no kernel and no network."""
-        _views().save_html(self, path)
+        views().save_html(self, path)
 
 
 class Node(Displayable):

@@ -46,6 +46,14 @@ class Origin:
             found += [parent for parent in origin.parents if parent not in seen]
             seen.update(origin.parents)
 
+    def same_value(self) -> Iterator["Origin"]:
+        """This origin, and those of the earlier bindings that had the same value."""
+        pending, seen = [self], {self}
+        while pending:
+            yield (origin := pending.pop())
+            pending += [earlier for earlier in origin.continues if earlier not in seen]
+            seen.update(origin.continues)
+
     def __deepcopy__(self, memo: object) -> "Origin":
         return self
 

@@ -1,7 +1,6 @@
 """Attributing a binding of the SPMD program to the binding of the user's module that it came from."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from workbench.analysis import nested_bindings
 from workbench.ir import Binding, DeviceMesh, IRModule, Origin
@@ -29,13 +28,19 @@ class Sites:
                 if origin.parents and not origin.continues:
                     self._helpers[origin].append(site)
                 else:
-                    for earlier in _continued(origin):
+                    for earlier in origin.same_value():
                         self._same_value[earlier].append(site)
 
     def of(self, binding: Binding, function: str) -> Site:
         """The binding whose value this one holds or helps to make, if the given module still has it."""
         own = Site(function, binding.var.name, binding.origin.location)
         source = self._outlined_from.get(function, function)
+        # A binding that has absorbed its annotation has both origins, and the annotation's is the nearer.
+        holders = (
+            site for origin in binding.origin.same_value() for site in self._same_value.get(origin, ())
+        )
+        if namesakes := [site for site in holders if site.binding == own.binding]:
+            return next((site for site in namesakes if site.function == source), namesakes[0])
         for known in (self._same_value, self._helpers):
             for origin in binding.origin.lineage():
                 if sites := known.get(origin):
@@ -48,12 +53,3 @@ class Sites:
         """The given module's twin of the function on this mesh, or else the function itself."""
         twin = self._twins.get(function)
         return self._copies.get((twin.original if twin else function, mesh), function)
-
-
-def _continued(origin: Origin) -> Iterator[Origin]:
-    """`origin`, and those of the earlier bindings that had the same value."""
-    pending, seen = [origin], {origin}
-    while pending:
-        yield (origin := pending.pop())
-        pending += [earlier for earlier in origin.continues if earlier not in seen]
-        seen.update(origin.continues)

@@ -28,6 +28,7 @@ from workbench.transform.cleanup.purity_checking import RemovePurityChecking
 from workbench.transform.context import PassContext, PassInfo, PassInstrument
 from workbench.transform.distributed import (
     AnnotateSharding,
+    ChangePlacement,
     LegalizeRedistribute,
     LowerDistIR,
     LowerGlobalViewToLocalView,
@@ -62,6 +63,7 @@ __all__ = [
     "BindSymbolicVars",
     "CallTIRRewrite",
     "CanonicalizeBindings",
+    "ChangePlacement",
     "ConvertToDataflow",
     "DFPattern",
     "DeadCodeElimination",

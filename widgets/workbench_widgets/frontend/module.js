@@ -8,7 +8,7 @@ import { FoldingRows } from "./module_rows.js";
 import { NAME, explainNames } from "./names.js";
 import { SearchBox, markMatches } from "./search.js";
 import { selectNames } from "./selection.js";
-import { button, element, follow, frame, toggle } from "./view.js";
+import { button, element, follow, followInSight, frame, toggle } from "./view.js";
 
 /** In characters. A longer label is broken over lines. */
 const WIDEST_GUTTER = 14;
@@ -22,21 +22,6 @@ function drawNotice([heading, sequel, problem], index = 0) {
   notice.open = index === 0;
   notice.dataset.testid = "stale-cell";
   return notice;
-}
-
-/** Calls `update` when a trait has changed and `target` is in sight, so that a hidden view costs the kernel nothing. */
-function followInSight(model, trait, target, update) {
-  let [isInSight, seen] = [false, model.get(trait)];
-  function check() {
-    if (isInSight && seen !== model.get(trait)) update((seen = model.get(trait)));
-  }
-  const observer = new IntersectionObserver((entries) => {
-    isInSight = entries.at(-1).isIntersecting;
-    check();
-  });
-  observer.observe(target);
-  model.on(`change:${trait}`, check);
-  return () => observer.disconnect();
 }
 
 function render({ model, el }) {

@@ -4,16 +4,16 @@ import { Lineage } from "./lineage.js";
 import { Timeline, duration, sum } from "./timeline.js";
 import { button, element, follow, frame, setTrait } from "./view.js";
 
-const SIGNS = { pending: "?", unchecked: "?", agrees: "✓", diverges: "≠" };
+export const SIGNS = { pending: "?", unchecked: "?", agrees: "✓", diverges: "≠" };
 /** The label of each request that a verdict can offer, and the label while it runs. */
-const OFFERS = {
+export const OFFERS = {
   check: ["Run and compare", "Running…"],
   confirm: ["Confirm on TVM's VM", "Building with TVM…"],
   shrink: ["Shrink", "Shrinking…"],
 };
 
 /** A button that asks the kernel to do something, and says what went wrong if it could not. */
-function request(testid, label, busyLabel, act) {
+export function request(testid, label, busyLabel, act) {
   const problem = element("span", "wb-refusal");
   problem.setAttribute("role", "alert");
   const control = button("wb-button", label, async () => {

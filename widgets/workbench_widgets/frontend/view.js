@@ -43,6 +43,27 @@ export function follow(model, trait, apply) {
   update();
 }
 
+/** Calls `update` when a trait has changed and `target` is in sight, so that a hidden view costs the kernel nothing. */
+export function followInSight(model, trait, target, update) {
+  let [isInSight, seen] = [false, model.get(trait)];
+  function check() {
+    if (isInSight && seen !== model.get(trait)) update((seen = model.get(trait)));
+  }
+  const observer = new IntersectionObserver((entries) => {
+    isInSight = entries.at(-1).isIntersecting;
+    check();
+  });
+  observer.observe(target);
+  model.on(`change:${trait}`, check);
+  return () => observer.disconnect();
+}
+
+/** Puts `member` in a trait that is a list, or takes it out. */
+export function toggleMember(model, trait, member) {
+  const others = model.get(trait).filter((each) => each !== member);
+  setTrait(model, trait, others.length < model.get(trait).length ? others : [...others, member]);
+}
+
 /** A checkbox for a Boolean trait. */
 export function toggle(model, trait, label) {
   const box = element("input");

@@ -26,6 +26,10 @@ class Stage(NamedTuple):
     parents: tuple[str, ...] = ()
 
 
+def stage_names(trace: Trace) -> list[str]:
+    return [ORIGINAL, *(without_folders(step.pass_name) for step in trace.steps)]
+
+
 def stages(trace: Trace, *, is_counted: bool = True) -> list[Stage]:
     """A stage for each of `trace.modules`, and for a pass that raised. Only counting reads the modules."""
     found = [Stage(ORIGINAL, "original", counts=Counts.of(trace.original) if is_counted else None)]

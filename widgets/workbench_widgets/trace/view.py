@@ -25,10 +25,10 @@ from workbench_widgets.diff.preview import Preview
 from workbench_widgets.markup import RULE, Html, bold, counted, div, joined, muted, panel
 from workbench_widgets.trace.lineage import Form, forms, static_lineage
 from workbench_widgets.trace.timeline import (
-    ORIGINAL,
     Stage,
     Uncounted,
     shares_everything,
+    stage_names,
     stages,
     static_timeline,
 )
@@ -63,7 +63,7 @@ class TraceView(ComparingView):
     def __init__(self, trace: Trace, **traits: Any) -> None:
         require_type(trace, Trace, "a TraceView shows the result of wb.trace")
         self._trace, self._modules = trace, trace.modules
-        self._names = [ORIGINAL, *(without_folders(step.pass_name) for step in trace.steps)]
+        self._names = stage_names(trace)
         self._recent_comparison = lru_cache(_COMPARISONS_KEPT)(lambda *ends: Comparison(self._diff(*ends)))
         self._listings: dict[int, Listing] = {}
         self._forms: list[Form] = []

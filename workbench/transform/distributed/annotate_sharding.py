@@ -93,8 +93,8 @@ class Annotator(Rewriter):
         """What `user` is computed from, in place of its tensor operand at `position`."""
         raise NotImplementedError
 
-    def add_annotation(self, var: Var, placement: Placement) -> None:
-        annotation = annotate_sharding(var, self.mesh, placement)
+    def add_annotation(self, var: Var, placement: Placement, mesh: DeviceMesh | None = None) -> None:
+        annotation = annotate_sharding(var, mesh or self.mesh, placement)
         self.builder.replacements[var] = self.builder.emit(annotation, f"{var.name}_annotated")
 
     def for_one_use(self, operand: Expr, user: Var, placements: Sequence[Placement]) -> Expr:

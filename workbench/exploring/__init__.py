@@ -1,0 +1,34 @@
+"""`wb.explore`, and the plain data behind it.
+
+`inspection` answers the questions about one variable of one module, `following` carries a variable through
+the passes of a trace, and `pasting` writes the line that keeps a placement which was tried.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from workbench.builder import Workspace
+from workbench.ir import BaseFunc, IRModule
+from workbench.ir.node import views
+from workbench.planning import Hardware
+from workbench.tracing import Trace
+
+if TYPE_CHECKING:
+    from workbench_widgets import ExplorerView
+
+
+def explore(
+    subject: IRModule | BaseFunc | Workspace | Trace,
+    inputs: Any = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    hardware: Hardware | None = None,
+    **traits: Any,
+) -> "ExplorerView":
+    """The listing, the graph and an inspector of a module, a workspace or a trace, linked in one widget.
+
+    With `inputs`, as `wb.values` takes them, the inspector shows values. `sizes` and `hardware` are those of
+    `wb.plan`. The other keywords set the widget's traits, such as `selection=("main", "hidden")`.
+    """
+    view: ExplorerView = views().explore(subject, inputs, sizes=sizes, hardware=hardware, **traits)
+    return view
