@@ -337,7 +337,7 @@ def _position_shard(call: Call, split: Partition, reduction: str) -> Expr:
     wins = R.equal(own, split.all_reduce(own, reduction, *axes))
     if is_float(dtype_of(x)):
         wins = R.logical_or(wins, R.isnan(own))
-    local = getattr(R, f"arg{reduction}")(x, call.attrs.axis, keepdims=True)
+    local: Expr = getattr(R, f"arg{reduction}")(x, call.attrs.axis, keepdims=True)
 
     def number(size: Dim) -> Expr:
         return size_as_scalar(size, local)
