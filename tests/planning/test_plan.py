@@ -208,7 +208,7 @@ def test_random_programs_have_the_collectives_of_their_lowering(seed):
     kinds = Counter(filter(None, (getattr(op, "collective", None) for op in ops)))
     assert Counter(each.kind for each in plan.collectives if not each.target_mesh) == kinds
     assert {step.binding for step in plan.steps} <= {b.var.name for b in nested_bindings(module["main"])}
-    assert not plan.unplanned and repr(plan)
+    assert all("does not split evenly" in gap.reason for gap in plan.unplanned) and repr(plan)
 
 
 @pytest.mark.parametrize("case", ALL, ids=str)

@@ -179,3 +179,10 @@ def test_sizes_that_depend_on_data_are_listed_until_they_are_given():
     assert planned(cast).symbols == ["m"]
     assert planned(cast, sizes={"m": 5}).peak_bytes == 32 + 20 + 20
     assert planned(cast, sizes={"m": 5}).compiled().programs[-1].result_bytes == 20
+
+
+def test_a_plan_says_what_jax_must_hold_whole():
+    mod = wb.parse('@R.function\ndef main(x: R.Tensor((5, 256), "float32")):\n    return R.sum(x, axis=[0])')
+    plan = wb.plan(wb.transform.AnnotateSharding(wb.DeviceMesh((2,), range(2)), {"x": "S[0]"})(mod))
+    [gap] = plan.unplanned
+    assert gap.binding == "x" and "takes 2 KiB more" in gap.reason

@@ -30,6 +30,7 @@ from workbench.planning.sizes import numbers, symbol_names, total
 from workbench.planning.steps import Collective, Computation, Gap, Step
 from workbench.planning.text import plan_text
 from workbench.planning.timeline import Timeline
+from workbench.planning.uneven import uneven_gaps
 from workbench.planning.utilisation import seconds_at_peak, tokens_in
 from workbench.sharding import lower, propagate, with_workers
 from workbench.symbolic import Dim, Symbol
@@ -225,9 +226,8 @@ def plan(
     steps, allocations = order.steps, ledger.allocations
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     devices = device_groups(allocations, steps)
-    return Plan(
-        module, function, values, donated, hardware, steps, devices, storages, ledger.gaps, given, order
-    )
+    gaps = (*ledger.gaps, *uneven_gaps(function, relax_function(module, function)))
+    return Plan(module, function, values, donated, hardware, steps, devices, storages, gaps, given, order)
 
 
 def _device_count(program: IRModule) -> int:

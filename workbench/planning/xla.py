@@ -21,7 +21,6 @@ from workbench.ir import (
     Call,
     Constant,
     DeviceMesh,
-    DTensorStructInfo,
     Function,
     If,
     IRModule,
@@ -42,9 +41,10 @@ from workbench.planning.peak_gaps import peak_gaps
 from workbench.planning.plans import Plan
 from workbench.planning.sizes import bound, bytes_of, numbers, total
 from workbench.planning.text import in_bytes, table
+from workbench.planning.uneven import held_whole
 from workbench.runtime import settings
 from workbench.runtime.device_spec import DeviceSpec, device_of
-from workbench.runtime.devices import Devices, even_placement
+from workbench.runtime.devices import Devices
 from workbench.runtime.in_place import InPlaceProgram, result_shardings
 from workbench.runtime.machine import complete
 from workbench.runtime.packing import pack, unpack
@@ -89,7 +89,8 @@ class Compiled:
         program = max(self.programs, key=lambda each: each.peak_bytes)
         group = max(self.plan.devices, key=lambda each: each.peak_bytes)
         values = total(x.bytes for x in group.live_at_peak if x.role not in ("parameter", "constant"))
-        sizes = numbers("the peak of memory", values, _replicated_bytes(self.plan))
+        uneven = held_whole(self.plan.module.relax_functions()[self.plan.function])
+        sizes = numbers("the peak of memory", values, sum(uneven.values()))
         return list(peak_gaps(program, self.plan.peak_bytes, *sizes))
 
     def __repr__(self) -> str:
@@ -107,19 +108,6 @@ class Compiled:
         if gaps := self.peak_gaps:
             lines += ["At its peak, XLA needs", *(f"- {gap}" for gap in gaps)]
         return "\n".join(lines)
-
-
-def _replicated_bytes(plan: Plan) -> Dim:
-    """What a device holds of the unevenly split parameters and results, beyond its share."""
-    function = plan.module.relax_functions()[plan.function]
-    types = TupleStructInfo([*(param.struct_info for param in function.params), function.ret_struct_info])
-    extra = []
-    for leaf in (each for each in leaves(types) if isinstance(each, DTensorStructInfo)):
-        shape = [size for size in leaf.tensor_sinfo.dims or () if isinstance(size, int)]
-        if len(shape) == leaf.tensor_sinfo.ndim:
-            whole = DTensorStructInfo(leaf.tensor_sinfo, leaf.mesh, even_placement(leaf, shape))
-            extra += [bytes_of(whole), -total([bytes_of(leaf)])]
-    return total(extra)
 
 
 def compiled(plan: Plan) -> Compiled:

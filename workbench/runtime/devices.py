@@ -13,6 +13,7 @@ from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo
 from workbench.ops.collectives import axis_names
 from workbench.runtime.device_spec import DeviceSpec
+from workbench.sharding.layout import even_placement
 
 DEFAULT_CPU_DEVICES = 8
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -155,15 +156,3 @@ def partition_spec(placement: Placement | None) -> PartitionSpec:
         return PartitionSpec()
     rank = max((dim + 1 for dim in placement if dim is not None), default=0)
     return PartitionSpec(*(axis_names(placement.axes_splitting(dim)) or None for dim in range(rank)))
-
-
-def uneven_dims(leaf: DTensorStructInfo, shape: Sequence[int]) -> dict[int, tuple[int, ...]]:
-    """The dimensions that their mesh axes do not divide, with those axes."""
-    cutting = {dim: leaf.placement.axes_splitting(dim) for dim in range(len(shape))}
-    return {dim: axes for dim, axes in cutting.items() if shape[dim] % leaf.mesh.count_along(axes)}
-
-
-def even_placement(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:
-    """The placement without its uneven splits, which a JAX array cannot have."""
-    uneven = uneven_dims(leaf, shape)
-    return Placement(None if dim in uneven else dim for dim in leaf.placement)

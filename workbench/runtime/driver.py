@@ -29,7 +29,7 @@ from workbench.ir.relations import defined_symbols
 from workbench.ops.storage import StorageView
 from workbench.progress import tracked
 from workbench.runtime.device_spec import DeviceSpec, device_of
-from workbench.runtime.devices import Devices, uneven_dims
+from workbench.runtime.devices import Devices
 from workbench.runtime.donation import LastUses, Ownership, last_uses, ownership
 from workbench.runtime.jitted import Jitted
 from workbench.runtime.machine import Batch, Closure, Task, complete
@@ -40,6 +40,7 @@ from workbench.runtime.stacking import StackingMachine
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import computed_on_devices, fetched, moved
 from workbench.runtime.values import Environment, contents, is_tensor, map_tensors, map_typed, tensors_in
+from workbench.sharding.layout import uneven_dims
 from workbench.symbolic import Symbol
 
 LONGEST_INLINED = 32

@@ -15,10 +15,11 @@ from workbench.ir.relations import block_type
 from workbench.ops.backend import Backend
 from workbench.ops.collectives import all_gather, local_slice
 from workbench.ops.per_device import Launch
-from workbench.runtime.devices import even_placement, partition_spec, uneven_dims
+from workbench.runtime.devices import partition_spec
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.values import map_typed, matched
 from workbench.runtime.wide_gradients import call_with_wide_gradient
+from workbench.sharding.layout import even_placement, uneven_dims
 
 PaddedBlocks: TypeAlias = dict[tuple[int, PartitionSpec], tuple[Any, Any]]
 """Maps the `id` and the sharding of each uneven result to that result and its padded shards. A later function

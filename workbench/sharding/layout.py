@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from workbench.ir import DeviceMesh, DTensorStructInfo
+from workbench.ir import DeviceMesh, DTensorStructInfo, Placement
 from workbench.ir.dtypes import DTYPES, numpy_dtype
 from workbench.ir.placement import block_size
 from workbench.symbolic import Dim, Symbol, exact_quotient, minimum, product, simplify
@@ -159,3 +159,15 @@ def index_along(mesh: DeviceMesh, position: Index, axes: Iterable[int]) -> int:
     for axis in axes:
         flat = flat * mesh.shape[axis] + position[axis]
     return flat
+
+
+def uneven_dims(leaf: DTensorStructInfo, shape: Sequence[int]) -> dict[int, tuple[int, ...]]:
+    """The dimensions that their mesh axes do not divide, with those axes."""
+    cutting = {dim: leaf.placement.axes_splitting(dim) for dim in range(len(shape))}
+    return {dim: axes for dim, axes in cutting.items() if shape[dim] % leaf.mesh.count_along(axes)}
+
+
+def even_placement(leaf: DTensorStructInfo, shape: Sequence[int]) -> Placement:
+    """The placement without its uneven splits, which a JAX array cannot have."""
+    uneven = uneven_dims(leaf, shape)
+    return Placement(None if dim in uneven else dim for dim in leaf.placement)
