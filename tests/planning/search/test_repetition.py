@@ -8,6 +8,7 @@ from corpus_cases import assert_same
 from sharding import hand_plans
 
 import workbench as wb
+from workbench.planning.search.memory_constraints import _extremes
 from workbench.planning.search.mesh_search import MeshSearch
 from workbench.planning.search.request import Request
 from workbench.transform import AnnotateSharding, LowerDistIR
@@ -92,3 +93,15 @@ def test_a_donated_cache_is_held_once_and_leaves_as_it_came():
     plan = wb.plan(sharded := wb.auto_shard(module, LINE, limit, donate=["cache"]), donate=["cache"])
     assert plan.peak_bytes <= limit and not plan.unplanned
     assert sharded["main"].ret_struct_info.fields[1] == sharded["main"].params[0].struct_info
+
+
+def test_memory_that_grows_alike_in_every_layer_is_bounded_by_the_first_and_the_last():
+    rng = np.random.default_rng(0)
+    moments = [((7, n + extra), (8, 80 - n), (9, 1)) for n in range(1, 80) for extra in (0, 3)]
+    kept = list(_extremes(moments))
+    assert len(kept) == 4
+    for sizes in rng.random((20, 10)):
+        peaks = (
+            max(sum(sizes[at] * times for at, times in held) for held in each) for each in (kept, moments)
+        )
+        assert next(peaks) == pytest.approx(next(peaks))

@@ -14,6 +14,7 @@ from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from workbench.planning.search.cost_model import ReshardCost, SizedType
+from workbench.planning.search.memory_constraints import MemoryConstraints
 from workbench.planning.search.milp import LinearProgram, Terms, scaled
 from workbench.planning.search.problem import (
     Assignment,
@@ -95,7 +96,7 @@ class Formulation:
         leanest = cache(lambda sized, var: min(self._costs.shard_bytes(sized, x) for x in var.shardings))
         stored = (leanest(x.sized, x.initial) for x in problem.distinct_values if x.is_resident)
         self._time_unit = (self.least_seconds or 1e-9) / _LEAST_TIME
-        self._memory = _MemoryConstraints(self._program, problem.moments, max(sum(stored) / _LEAST_MEMORY, 1))
+        self._memory = MemoryConstraints(self._program, problem.moments, max(sum(stored) / _LEAST_MEMORY, 1))
         self._add_times()
         self._add_steps()
         self._add_values()
@@ -357,61 +358,3 @@ def _merged(*all_copies: Copies) -> Copies:
         for sharding, terms in copies.items():
             merged[sharding] += terms
     return dict(merged)
-
-
-class _MemoryConstraints:
-    """The constraints that bound one device's memory at every moment."""
-
-    def __init__(self, program: LinearProgram, moments: int, unit: float) -> None:
-        """`unit` is the number of bytes that a value of 1 stands for."""
-        self._program, self.unit = program, unit
-        self._changes: list[list[tuple[int, int]]] = [[] for _ in range(moments + 1)]
-        self._grain = 0
-        """The greatest common divisor of all the sizes, and so a divisor of every possible peak."""
-
-    def amount(self, nbytes: Terms) -> int:
-        """A variable equal to the sum, so that the constraints of the many moments stay short."""
-        self._grain = math.gcd(self._grain, *(round(size) for _, size in nbytes))
-        terms = scaled(nbytes, 1 / self.unit)
-        variable = self._program.variable(self._program.upper_bound(terms))
-        self._program.equal([(variable, 1)], terms)
-        return variable
-
-    def least(self, amounts: Sequence[int]) -> int:
-        """A variable that exceeds none of these. It is as large as it can be where it lowers the peak."""
-        variable = self._program.variable(self._program.upper_bound([(amounts[0], 1)]))
-        for amount in amounts:
-            self._program.at_most([(variable, 1)], [(amount, 1)])
-        return variable
-
-    def hold(self, amount: int, start: int, end: int, times: int = 1) -> None:
-        if start <= end:
-            self._changes[start].append((amount, times))
-            self._changes[end + 1].append((amount, -times))
-
-    def peak(self) -> int:
-        """A variable that no moment exceeds. Equal moments, as in repeated layers, share a constraint."""
-        live, constraints = Counter[int](), dict[tuple[tuple[int, int], ...], None]()
-        for changes in self._changes:
-            for amount, times in changes:
-                live[amount] += times
-                if not live[amount]:
-                    del live[amount]
-            constraints[tuple(sorted(live.items()))] = None
-        peak = self._program.variable(max(map(self._program.upper_bound, constraints)))
-        for constraint in constraints:
-            self._program.at_most(constraint, [(peak, 1)])
-        return peak
-
-    def ceiling(self, limit: float) -> float:
-        """The bound on the peak for a limit in bytes, rounded down to a peak that is possible.
-
-        A solution that misses the bound by less than HiGHS's tolerance makes HiGHS try to repair it, and
-        HiGHS 1.12 then prints a line to standard output, whatever its options.
-        """
-        slack = limit % self._grain if self._grain and math.isfinite(limit) else 0
-        return (limit - slack + 0.5) / self.unit
-
-    def nbytes(self, peak: float) -> int:
-        """The possible peak that is nearest to a value from the solver."""
-        return round(peak * self.unit / (self._grain or 1)) * self._grain
