@@ -18,11 +18,10 @@ import workbench as wb
 from workbench.planning.text import in_bytes
 from workbench_widgets import ModuleView, PlanView
 from workbench_widgets.markup import TIMES
-from workbench_widgets.plan import groups
 from workbench_widgets.plan.events import LaneWindow
 from workbench_widgets.plan.intervals import Intervals
 from workbench_widgets.plan.marks import BUBBLE, EXPOSED, HIDDEN, Marks
-from workbench_widgets.plan.timeline import MAX_MARKS, waited_for
+from workbench_widgets.plan.timeline import MAX_LANES, MAX_MARKS, waited_for
 
 
 def rows_of(html):
@@ -97,15 +96,16 @@ def test_marks_add_up_to_the_lane_however_many_share_one(most, overlap):
         assert bool(areas[HIDDEN]) == overlap
 
 
-def test_a_long_pipeline_stays_small_and_zooms_to_its_kernels(monkeypatch):
-    monkeypatch.setattr(groups, "MAX_GROUPS", 12)
-    view = PlanView(wb.plan(pipeline(16, 512), hardware(overlap=True)))
+def test_a_long_pipeline_stays_small_and_zooms_to_its_kernels():
+    view = PlanView(wb.plan(pipeline(20, 512), hardware(overlap=True)))
     html = view.static_html()
     rows = list(rows_of(html))
-    assert len(rows) == 2 * 12 and sum(map(len, rows)) <= MAX_MARKS and len(html) < 400_000
-    assert "stage 15" in StaticForm(view).text and "for 12 of 16 groups" in html
-    # The first stage runs 16 microbatches forward, and waits until the first has come back.
-    assert next(mark.length for mark in rows[0] if mark.what == "bubble") == "30 s"
+    assert len(rows) <= 2 * MAX_LANES and sum(map(len, rows)) <= MAX_MARKS and len(html) < 400_000
+    assert "some of the 20 groups" in html and "stage 16 to stage 19" in html
+    last_page = view._answer("timeline", 0, 0, 100, 1)
+    assert re.findall(r">stage (\d+)<", last_page) == ["16", "17", "18", "19"]
+    # The first stage runs 20 microbatches forward, and waits until the first has come back.
+    assert next(mark.length for mark in rows[0] if mark.what == "bubble") == "38 s"
     passes, kernels = (next(rows_of(view._answer("timeline", 0, *at))) for at in ((2.5, 12.5), (2.5, 3.5)))
     assert [mark.what for mark in passes[:2]] == ["microbatch 2 forward", "microbatch 3 forward"]
     assert [(mark.what, mark.variable[0]) for mark in kernels] == [("R.matmul", "forward0")] * 2

@@ -9,9 +9,10 @@ from sharding.decoders import Decoder
 from widgets.test_views import MARKUP, StaticForm, chain, dtensor
 
 import workbench as wb
-from workbench.script import relax as R
+from workbench.script import printer, relax as R
 from workbench_widgets import ModuleView, PlanView
 from workbench_widgets.plan.charts import MAX_COLUMNS
+from workbench_widgets.plan.links import Links
 from workbench_widgets.showing import mimebundle
 
 
@@ -96,6 +97,15 @@ def test_corpus_plans_are_drawn(case):
     module = wb.parse(case.text())
     for function in module.relax_functions():
         assert "Collectives" in StaticForm(PlanView(wb.plan(module, function=function))).text
+
+
+@pytest.mark.parametrize("case", SUPPORTED[::5], ids=str)
+def test_links_have_the_printed_names_also_when_nothing_is_printed(case):
+    module = wb.parse(case.text())
+    links, listed = Links(module), printer.listing(module).variables
+    for function in module.relax_functions():
+        first = {each.var.name: printed for printed, each in reversed(listed[function].items())}
+        assert {name: links.named(function, name)[1] for name in first} == first
 
 
 def test_anything_else_is_refused():

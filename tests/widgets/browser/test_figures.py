@@ -105,9 +105,9 @@ def read_the_timeline(notebook, view):
 
     box = tracks.bounding_box()
     tracks.drag_to(tracks, source_position={"x": 20, "y": 5}, target_position={"x": box["width"] / 2, "y": 5})
-    expect(view.locator(".wb-gantt", has_text="from ")).to_have_count(2)
+    expect(view.locator(".wb-gantt", has_text="+0")).to_have_count(2)
     tracks.press("0")
-    expect(view.locator(".wb-gantt", has_text="from ")).to_have_count(0)
+    expect(view.locator(".wb-gantt", has_text="+0")).to_have_count(0)
     expect(tracks).to_be_focused()
 
 

@@ -74,7 +74,7 @@ export function linkColumns(model, { ask, body, onDrawn }) {
     drawing.abort();
     drawing = new AbortController();
     charts = [...body.querySelectorAll(".wb-chart")].map((chart) => [chart, readChart(chart, select)]);
-    const draw = async (part, range) => fromMarkup(await ask("timeline", planOf(part), ...range));
+    const draw = async (part, range, page) => fromMarkup(await ask("timeline", planOf(part), ...range, page));
     timelines = new Timelines([...body.querySelectorAll(".wb-gantt")], draw, select);
     tables = [...body.querySelectorAll("[data-table]")].map((table) => {
       navigate(table, LINKED, table.dataset.table, () => select(null));

@@ -14,7 +14,7 @@ const least = (items, cost) => items.reduce((best, item) => (cost(item) < cost(b
 export class Timelines {
   #asked = 0;
 
-  /** `draw(part, range)` promises a new chart for the plan that `part` is in. */
+  /** `draw(part, range, page)` promises a new chart for the plan that `part` is in. */
   constructor(charts, draw, select) {
     this.draw = draw;
     this.each = charts.map((chart) => new Timeline(chart, (...shares) => this.#zoom(...shares), select));
@@ -34,7 +34,7 @@ export class Timelines {
     const redrawn = this.each.map(async (timeline) => {
       timeline.say("Drawing…");
       try {
-        const chart = await this.draw(timeline.chart, range);
+        const chart = await this.draw(timeline.chart, range, timeline.page);
         if (asked === this.#asked) timeline.show(chart);
       } catch (error) {
         this.range = timeline.range;
@@ -46,6 +46,8 @@ export class Timelines {
 }
 
 class Timeline {
+  /** Which of many groups of devices it shows. Null is for some from all over. */
+  page = null;
   #readout = element("div", "wb-readout");
   #cursor = element("div", "wb-outline");
   #brush = element("div", "wb-brush");
@@ -67,8 +69,20 @@ class Timeline {
       Object.assign(button("wb-button", text, act), { title, ariaLabel: title, tabIndex: -1 }),
     );
     this.#readout.setAttribute("role", "status");
-    chart.after(element("div", "wb-zoom", this.#readout, element("span", "wb-choice", ...buttons)));
+    const controls = [...this.#pageMenu(JSON.parse(chart.dataset.pages)), element("span", "wb-choice", ...buttons)];
+    chart.after(element("div", "wb-zoom", this.#readout, ...controls));
     this.show(chart);
+  }
+
+  #pageMenu(pages) {
+    if (pages.length < 2) return [];
+    const menu = element("select", "wb-button", ...["overview", ...pages].map((name) => new Option(name)));
+    menu.ariaLabel = "Groups of devices";
+    menu.addEventListener("change", () => {
+      this.page = menu.selectedIndex ? menu.selectedIndex - 1 : null;
+      this.zoom(0, 1);
+    });
+    return [menu];
   }
 
   show(chart) {

@@ -16,7 +16,7 @@ from workbench_widgets.markup import Html, bold, counted, div, joined
 from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, COMPUTE, IDLE, LIMIT, bar, keyed
 from workbench_widgets.plan.comparison import speed
-from workbench_widgets.plan.groups import Participants, evenly_chosen, group_name, is_pipelined
+from workbench_widgets.plan.groups import Participants, busiest_group, group_name, is_pipelined
 from workbench_widgets.plan.links import Links, Variable
 from workbench_widgets.plan.memory import memory_chart, peak_bars
 from workbench_widgets.plan.tables import (
@@ -27,7 +27,7 @@ from workbench_widgets.plan.tables import (
     live_table,
     storage_table,
 )
-from workbench_widgets.plan.timeline import timeline_chart, waited_for
+from workbench_widgets.plan.timeline import MAX_LANES, timeline_chart, waited_for
 from workbench_widgets.view import rpc
 
 MAX_CHARTS = 8
@@ -102,8 +102,8 @@ class Column:
         table = self.tables[name]
         return figure(caption, table.markup(name, **options), remark=remark) if table.items else Html()
 
-    def timeline(self, window: Interval) -> Html:
-        return timeline_chart(self._plan, self._links, window)
+    def timeline(self, window: Interval, page: int | None = None) -> Html:
+        return timeline_chart(self._plan, self._links, window, page)
 
     def _collectives(self) -> Html:
         plan = self._plan
@@ -138,24 +138,20 @@ class Column:
         waits = [f"{in_seconds(x)} for {name}" for name, x in waited_for(plan)[:3] if x > worth_saying]
         hidden = lane.communication_seconds - lane.exposed_seconds
         who = (
-            f"The busiest group ({group_name(plan, self._busiest)})" if len(plan.devices) > 1 else "A device"
+            f"The busiest group ({group_name(plan, busiest_group(plan))})"
+            if len(plan.devices) > 1
+            else "A device"
         )
         said = [f"waits {', '.join(waits)}"] * bool(waits)
         said += [f"hides {in_seconds(hidden)} of communication"] * (hidden > worth_saying)
         return f"{who} {'. It '.join(said)}." if said else ""
 
-    @property
-    def _busiest(self) -> int:
-        timeline = self._plan.timeline
-        return next(at for at, lane in enumerate(timeline.lanes) if lane is timeline.busiest)
-
     def _timeline(self) -> Html:
         if not self._plan.seconds:
             return Html()
         count = len(self._plan.devices)
-        shown = len(evenly_chosen(range(count)))
         remark = "computing above communication" * bool(self._plan.collectives)
-        remark += f", for {shown} of {count:,} groups of devices" * (shown < count)
+        remark += f", for some of the {count:,} groups of devices" * (count > MAX_LANES)
         return figure("Timeline", self.timeline((0, self._scales.seconds)), remark=remark.removeprefix(", "))
 
     def _peak(self) -> Html:
@@ -199,7 +195,7 @@ class Column:
 
     def _live(self) -> Html:
         group, steps = self._plan.fullest, self._plan.steps
-        at = f" at {self._links.of(steps[group.peak_step])[1]}, step {group.peak_step}" if steps else ""
+        at = f" at {self._links.of(steps[group.peak_step])[1]}, step {group.peak_step:,}" if steps else ""
         where = f", on {ids_text(group.ids)}" * (len(self._fullest) > 1)
         count = counted(len(self.tables["live"].items), "tensor")
         return self.listed("live", "Live at the peak", f"{count}{at}{where}", height=12)
@@ -223,10 +219,10 @@ class ShowsColumns:
         return list(map(rows.draw, page_of(rows.items, number)))
 
     @rpc
-    def _timeline(self, plan: int, start: float, end: float) -> Html:
+    def _timeline(self, plan: int, start: float, end: float, page: int | None = None) -> Html:
         if not 0 <= start < end:
             raise WorkbenchError(f"a timeline cannot be drawn from {start} s to {end} s")
-        return self._columns[plan].timeline((start, end))
+        return self._columns[plan].timeline((start, end), page)
 
     @rpc
     def _locate(self, function: str, name: str) -> list[dict[str, Any]]:

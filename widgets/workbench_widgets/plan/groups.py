@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from workbench.planning import Plan
 from workbench.planning.memory import DeviceGroup, devices_of
@@ -10,21 +9,17 @@ from workbench.planning.steps import Collective, Step
 from workbench.planning.text import ids_text
 from workbench.runtime.device_spec import DeviceSpec
 
-MAX_GROUPS = 64
-_ALL_NAMED = 16
-Item = TypeVar("Item")
+
+def evenly_chosen(count: int, most: int, needed: int) -> list[int]:
+    """At most `most` positions below `count`, evenly from the first to the last, with `needed` among them."""
+    if count <= most:
+        return list(range(count))
+    chosen = {at * (count - 1) // (most - 2) for at in range(most - 1)}
+    return sorted({*chosen, needed})
 
 
-def evenly_chosen(items: Sequence[Item]) -> Sequence[Item]:
-    """All of them, or else `MAX_GROUPS` from the first to the last."""
-    if len(items) <= MAX_GROUPS:
-        return items
-    return [items[at * (len(items) - 1) // (MAX_GROUPS - 1)] for at in range(MAX_GROUPS)]
-
-
-def is_named(at: int, count: int) -> bool:
-    """Whether a row among so many is labelled. Thin rows have no room for a label each."""
-    return count <= _ALL_NAMED or at % 4 == 0
+def busiest_group(plan: Plan) -> int:
+    return next(at for at, lane in enumerate(plan.timeline.lanes) if lane is plan.timeline.busiest)
 
 
 def is_pipelined(plan: Plan) -> bool:

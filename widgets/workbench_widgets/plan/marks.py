@@ -160,9 +160,10 @@ def _clusters(events: Events, window: Interval, most: int) -> Iterator[tuple[sli
     starts, ends = np.maximum(events.starts, start), np.minimum(events.ends, end)
     gaps = starts[1:] - np.maximum.accumulate(ends)[:-1]
     opens, visible = np.ones(len(starts), bool), _FINEST * width
-    changes_column = np.diff((starts - start) // (3 * width / most)) > 0
+    column = 3 * width / most
+    changes_column = np.diff((starts - start) // column) > 0
     while opens.sum() > most:
-        is_long = ends - starts >= visible
+        is_long = ends - starts >= max(visible, column / 2)
         opens[1:] = is_long[1:] | is_long[:-1] | (gaps >= visible) | changes_column
         visible *= 1.5
     for first, stop in pairwise([*np.flatnonzero(opens).tolist(), len(starts)]):

@@ -25,22 +25,24 @@ from workbench_widgets.plan.charts import (
     keyed,
     row_label,
 )
-from workbench_widgets.plan.groups import evenly_chosen, group_name, is_named
+from workbench_widgets.plan.groups import evenly_chosen, group_name
 from workbench_widgets.plan.links import Links
 from workbench_widgets.view import compact
 
+_MAX_BARS = 64
 _HEIGHT, _HEADROOM, _RUG = 110, 10, 7  # pixels
 _MARGIN = 0.007  # of the width, so that no mark is cut off
 
 
 def peak_bars(plan: Plan, top: float) -> Html:
     """A bar for each group of devices, on a scale from 0 to `top`, and a key to the fullest."""
-    shown, limit = evenly_chosen(range(len(plan.devices))), plan.hardware.memory
+    peaks, limit = [group.peak_bytes for group in plan.devices], plan.hardware.memory
+    shown = evenly_chosen(len(peaks), _MAX_BARS, peaks.index(plan.peak_bytes))
     pitch = 16 if len(shown) <= 8 else 12 if len(shown) <= 16 else 4
     labels, bars = [], []
     for row, at in enumerate(shown):
         name, held = group_name(plan, at), plan.devices[at].bytes_by_kind
-        labels.append(div(name * is_named(row, len(shown)), style=row_label(pitch)))
+        labels.append(div(name * (pitch > 4 or row % 4 == 0), style=row_label(pitch)))
         parts = [(nbytes / top, KIND_COLOURS[kind]) for kind, nbytes in _notable(held)]
         drawn = bar(parts, height=pitch - 1 - (pitch > 4))
         title = f"{name}: {in_bytes(sum(held.values()))}, of which {_kinds_text(held)}"

@@ -18,13 +18,14 @@ from workbench_widgets.markup import MUTED, Html, div, joined, svg_image, tag
 from workbench_widgets.plan import charts
 from workbench_widgets.plan.charts import keyed
 from workbench_widgets.plan.events import LaneWindow
-from workbench_widgets.plan.groups import evenly_chosen, group_name, is_named
+from workbench_widgets.plan.groups import busiest_group, evenly_chosen, group_name
 from workbench_widgets.plan.intervals import Intervals
 from workbench_widgets.plan.links import Links, Variable
 from workbench_widgets.plan.marks import BACKWARD, BUBBLE, COMPUTING, EXPOSED, FORWARD, HIDDEN, Mark, Marks
 from workbench_widgets.ticks import round_ticks
 from workbench_widgets.view import compact
 
+MAX_LANES = 16
 MAX_MARKS = 3000
 _MOST_IN_A_ROW = 400
 _RUNS_IN_DETAIL = 4
@@ -56,10 +57,13 @@ class _Row:
     marks: Sequence[Mark]
 
 
-def timeline_chart(plan: Plan, links: Links, window: Interval) -> Html:
-    shown = evenly_chosen(range(len(plan.devices)))
+def timeline_chart(plan: Plan, links: Links, window: Interval, page: int | None = None) -> Html:
+    """Of many groups, a `page` has some neighbours. Without one, they are chosen from all over."""
+    pages = _pages(plan)
+    overview = evenly_chosen(len(plan.devices), MAX_LANES, busiest_group(plan))
+    shown = overview if page is None else pages[page]
     lanes, names = [plan.timeline.lanes[at] for at in shown], [group_name(plan, at) for at in shown]
-    work, sending, gap = _heights(len(lanes))
+    work, sending, gap = (22, 14, 4) if len(lanes) <= 2 else (18, 8, 5) if len(lanes) <= 8 else (13, 5, 3)
     sending *= bool(plan.collectives)
     pitch = work + sending + gap
     marks = Marks(plan, min(_MOST_IN_A_ROW, MAX_MARKS // (2 * len(lanes))))
@@ -71,8 +75,8 @@ def timeline_chart(plan: Plan, links: Links, window: Interval) -> Html:
         rows.append(_Row(name, at * pitch + work, sending, list(marks.of_communication(seen))))
     rows = [row for row in rows if row.marks]
     labels = (
-        div(name * is_named(at, len(lanes)), title=_lane_text(name, lane), style=charts.row_label(pitch))
-        for at, (lane, name) in enumerate(zip(lanes, names, strict=True))
+        div(name, title=_lane_text(name, lane), style=charts.row_label(pitch))
+        for lane, name in zip(lanes, names, strict=True)
     )
     image = svg_image(
         _svg(rows, window, len(lanes) * pitch),
@@ -83,11 +87,12 @@ def timeline_chart(plan: Plan, links: Links, window: Interval) -> Html:
     return div(
         div(*labels),
         div(image, class_="wb-tracks", data_marks=_readable(rows, links, window)),
-        div(f"from {window[0]:.6g} s" * bool(window[0]), style=f"white-space:nowrap;{MUTED}"),
+        div(f"{window[0]:.6g} s" * bool(window[0]), style=charts.row_label(15)),
         _axis(window),
         div(),
         _legend(rows, by_task=by_task),
         class_="wb-gantt",
+        data_pages=compact([f"{group_name(plan, x[0])} to {group_name(plan, x[-1])}" for x in pages]),
         style=charts.LABELLED,
     )
 
@@ -112,11 +117,9 @@ def waited_for(plan: Plan) -> list[tuple[str, float]]:
     return sorted(waits.items(), key=lambda wait: -wait[1])
 
 
-def _heights(lanes: int) -> tuple[int, int, int]:
-    """Of a lane's two rows and the gap under them, in pixels."""
-    if lanes <= 8:
-        return (22, 14, 4) if lanes <= 2 else (18, 8, 5)
-    return (12, 4, 2) if lanes <= 16 else (6, 2, 1) if lanes <= 32 else (4, 2, 0)
+def _pages(plan: Plan) -> list[range]:
+    groups = range(len(plan.devices))
+    return [groups[first : first + MAX_LANES] for first in groups[::MAX_LANES]]
 
 
 def _lane_text(name: str, lane: Lane) -> str:
@@ -140,7 +143,7 @@ def _svg(rows: Sequence[_Row], window: Interval, height: int) -> str:
         "svg",
         tag("style", _LABEL_STYLE),
         tag("svg", *shapes, viewBox=f"0 0 {_UNITS} {height}", height=height, preserveAspectRatio="none"),
-        *(_label(mark, row, window) for row in rows if row.height >= 12 for mark in row.marks if mark.label),
+        *(_label(mark, row, window) for row in rows for mark in row.marks if mark.label),
         xmlns="http://www.w3.org/2000/svg",
     )
 
@@ -185,7 +188,7 @@ def _axis(window: Interval) -> Html:
     width, sign = window[1] - window[0], "+" * bool(window[0])
     ticks = (
         div(
-            sign + in_seconds(tick) if tick else "0",
+            sign + (in_seconds(tick) if tick else "0"),
             style=f"margin-left:{tick / width:.2%};{_TICK}",
         )
         for tick in round_ticks(0, width, 7)
