@@ -154,3 +154,18 @@ def test_a_stage_s_marks_select_bindings_of_its_own_copy_of_a_layer(step):
         assert ModuleView(step.module, selection=tuple(own[0])).selected is not None
         functions = {step.steps[at].function for span in lane.tasks[0].spans for at in span.ends}
         assert not any(function.endswith(f"stage{1 - stage}") for function in functions)
+
+
+def test_a_pass_selects_its_call_and_backward_work_is_not_shown_under_the_forward_pass(step):
+    for task in (task for lane in step.timeline.lanes for task in lane.tasks):
+        direction = "backward" if task.is_backward else "forward"
+        assert task.site.binding == f"chunk{task.chunk}_{direction}_results"
+        functions = {step.steps[at].function for span in task.spans for at in span.ends}
+        assert all(direction in function for function in functions - {"microbatch"})
+
+
+def test_recomputed_and_backward_products_have_their_own_bindings():
+    model = Gpt(layers=1, calls=False)
+    plan = wb.plan(wb.training_step(model.module(), trainable=model.trainable, recompute="full"))
+    products = [(x.function, x.binding) for x in plan.steps if x.name in ("R.matmul", "R.einsum")]
+    assert len(set(products)) == len(products) > 20

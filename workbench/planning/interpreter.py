@@ -195,7 +195,10 @@ class AbstractInterpreter:
         self._open.pop()
         results = self._value(callee.function.body.body, site, frame)
         own = slice(first_allocation, len(ledger.allocations))
-        sites = [self._sites.of(task.call, frame.function) if task.call else site for task in tasks]
+        # `Sites` would take the call of a task for a helper of its last result.
+        sites = [
+            Site(frame.function, x.call.var.name, x.call.origin.location) if x.call else site for x in tasks
+        ]
         loop = MicrobatchLoop(site, count, call.attrs.schedule, tasks, sites, stretches, own)
         self.microbatch_loops.append(loop)
         ledger.keep(tuple(value for value, _ in given))

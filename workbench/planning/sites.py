@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from workbench.analysis import nested_bindings
+from workbench.analysis.training import GRADIENT, phase_of
 from workbench.ir import Binding, DeviceMesh, IRModule, Origin
 from workbench.planning.steps import Site
 from workbench.sharding.spmd_lowering import Lowered
@@ -25,11 +26,13 @@ class Sites:
         for name, function in module.relax_functions().items():
             for binding in nested_bindings(function):
                 site, origin = Site(name, binding.var.name, binding.origin.location), binding.origin
-                if origin.parents and not origin.continues:
+                if origin.parents and not origin.continues and not _is_new_work(origin):
                     self._helpers[origin].append(site)
                 else:
                     for earlier in origin.same_value():
                         self._same_value[earlier].append(site)
+                        if _is_new_work(earlier):
+                            break
 
     def of(self, binding: Binding, function: str) -> Site:
         """The binding whose value this one holds or helps to make, if the given module still has it."""
@@ -53,3 +56,8 @@ class Sites:
         """The given module's twin of the function on this mesh, or else the function itself."""
         twin = self._twins.get(function)
         return self._copies.get((twin.original if twin else function, mesh), function)
+
+
+def _is_new_work(origin: Origin) -> bool:
+    """A backward or a recomputed binding has a cost of its own, which is not its forward binding's."""
+    return origin.pass_name == GRADIENT and phase_of(origin) != "forward"

@@ -55,7 +55,7 @@ export function linkColumns(model, { ask, body, onDrawn }) {
     const [selection, { signal }] = [model.get("selection"), drawing];
     mark(body);
     timelines.mark(selection);
-    const found = selection && (await ask("locate", ...selection));
+    const found = selection && (await ask("locate", ...selection).catch(() => null));
     if (signal.aborted || !same(selection, model.get("selection"))) return;
     for (const [chart, markStep] of charts) {
       markStep(found?.[planOf(chart)].steps[chart.closest("[data-group]").dataset.group] ?? null);

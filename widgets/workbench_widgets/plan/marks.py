@@ -100,11 +100,10 @@ class Marks:
         if at is not None:
             step = self._steps[at]
             assert isinstance(step, Computation)
-            name = step.name.strip("`")
             detail = f"{step.operations:.3g} operations, {in_bytes(step.touched_bytes)} read and written"
             detail += self._within(task, events, index)
-            what = _times(step, task) + name + ", fused with its neighbours" * step.is_fused
-            return Mark(start, end, patches, what, detail, step, name.rpartition(".")[2])
+            what = _times(step, task) + step.name + ", fused with its neighbours" * step.is_fused
+            return Mark(start, end, patches, what, detail, step, step.name.rpartition(".")[2])
         if task is None:
             return Mark(start, end, patches, "bubble", "waiting for other devices")
         microbatch = int(events.microbatches[index])

@@ -123,7 +123,7 @@ def _by_kind(group: DeviceGroup, steps: Sequence[int]) -> dict[str, list[float]]
 
 
 def _title(step: Step) -> str:
-    return step.kind if isinstance(step, Collective) else step.name.strip("`") + " (fused)" * step.is_fused
+    return step.kind if isinstance(step, Collective) else step.name + " (fused)" * step.is_fused
 
 
 def _svg(shares: Mapping[str, Sequence[float]], count: int, sends: Sequence[bool], limit: float) -> str:
