@@ -340,9 +340,12 @@ def test_a_layer_sends_what_megatron_does(calls, sequence_parallel):
     )
 
 
-def test_reduce_dtype_halves_what_is_sent():
+@pytest.mark.parametrize("microbatches", [1, 2])
+def test_reduce_dtype_halves_what_is_sent(microbatches):
     steps = (
-        wb.training_step(model_of(SQUARES), trainable="w", mesh=MESH, reduce_dtype=x)
+        wb.training_step(
+            model_of(SQUARES), trainable="w", mesh=MESH, microbatches=microbatches, reduce_dtype=x
+        )
         for x in (None, "bfloat16")
     )
     assert [max(each.bytes for each in wb.plan(step).collectives) for step in steps] == [64, 32]

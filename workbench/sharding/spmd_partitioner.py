@@ -52,6 +52,7 @@ from workbench.sharding.resharding import sharding_of
 from workbench.sharding.shards import Cause, LocalTensor, LocalTree, to_expr, tree_over
 from workbench.sharding.strategy import (
     ShardedType,
+    narrower_dtype,
     sharded_types,
 )
 from workbench.sharding.trees import flatten, map_tree
@@ -110,6 +111,7 @@ class SpmdPartitioner:
         self._sole_users: dict[Any, Binding] = {}
         self.args: list[Expr] = []
         """The global arguments with which to call the function."""
+        self._reduce_dtype = reduce_dtype
         self._calls = CallPartitioner(original, self._builder, add_function, mesh, reduce_dtype)
         self._emitter = self._calls.emitter
         self.causes = self._emitter.causes
@@ -250,7 +252,8 @@ class SpmdPartitioner:
         axes, *sharding = given.sharding
         if given.partial or given.dims[0] != self._mesh.count_along(axes):
             return None
-        partial = ShardedType(result.tensor, tuple(sharding), axes, "sum", result.tensor.dtype)
+        sent = narrower_dtype(result.tensor, self._reduce_dtype) or result.tensor.dtype
+        partial = ShardedType(result.tensor, tuple(sharding), axes, "sum", sent)
         cause = Cause(binding, "each device has added up its own part over the microbatches")
         return LocalTensor(
             name, partial, self._builder.emit(squeeze.call(x.shard, 0), f"{name}_partial"), cause

@@ -39,6 +39,13 @@ def typical_bytes(tensor: TensorStructInfo, dtype: str | None) -> int:
     return max(typical_elements(tensor), 1) * numpy_dtype(dtype or "float32").itemsize
 
 
+def narrower_dtype(tensor: TensorStructInfo, reduce_dtype: str | None) -> str | None:
+    """What the partial sums of `tensor` travel as under a function's `reduce_dtype`, if not as usual."""
+    is_scalar = typical_elements(tensor) == 1  # rounding a loss or a norm would save nothing
+    is_usual = is_scalar or tensor.dtype not in REDUCE_DTYPES or reduce_dtype == "float32"
+    return None if is_usual else reduce_dtype
+
+
 @dataclass(frozen=True, slots=True)
 class ShardedType:
     """A tensor's global type and its sharding. Unlike a DTensor's type, it can describe partial results."""
@@ -186,10 +193,7 @@ class Strategy:
             return ShardedType(tensor, sharding)
         if self.factors.disjoint and all(factor in self.factors.needs_rule for factor in self.reduced):
             return ShardedType(tensor, sharding).disjoint_along(partial)
-        is_scalar = typical_elements(tensor) == 1  # rounding a loss or a norm would save nothing
-        if is_scalar or tensor.dtype not in REDUCE_DTYPES or reduction not in ("sum", "avg"):
-            reduce_dtype = None
-        narrower = None if reduce_dtype == "float32" else reduce_dtype
+        narrower = narrower_dtype(tensor, reduce_dtype) if reduction in ("sum", "avg") else None
         return ShardedType(tensor, sharding, partial, reduction, narrower)
 
     def is_valid(self, tensors: Sequence[ShardedType]) -> bool:
