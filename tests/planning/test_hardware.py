@@ -8,7 +8,14 @@ import workbench as wb
 from workbench.ir import TensorStructInfo
 from workbench.planning.arithmetic import arithmetic_of
 from workbench.planning.datasheets import DATASHEETS
-from workbench.planning.hardware import Efficiency, call_seconds, collective_seconds, send_transfer
+from workbench.planning.hardware import (
+    COMPUTE,
+    Efficiency,
+    call_seconds,
+    collective_seconds,
+    collective_transfer,
+    send_transfer,
+)
 
 GB = 10**9
 
@@ -91,6 +98,21 @@ def test_an_all_to_all_gains_nothing_from_levels():
 def test_a_send_takes_the_slowest_link_that_it_crosses():
     times = [send_transfer(at_peak("a100"), GB, mesh(4), mesh(4, first=x)).seconds for x in (0, 4, 6)]
     assert times == pytest.approx([0, 1 / 300, 1 / 25])
+
+
+def test_devices_that_hold_the_same_copy_each_send_a_part_to_another_node():
+    def seconds(first, replicated_along):
+        return send_transfer(at_peak("a100"), GB, mesh(4), mesh(4, first=first), replicated_along).seconds
+
+    assert seconds(8, [0]) == pytest.approx(1 / 4 / 25 + 3 / 4 / 300)
+    assert seconds(8, []) == pytest.approx(1 / 25) and seconds(4, [0]) == pytest.approx(1 / 300)
+
+
+def test_a_device_may_wait_for_what_leaves_its_node():
+    waiting = at_peak("a100").replace(overlap_between_nodes=False)
+    transfers = [collective_transfer(waiting, "all_reduce", GB, mesh(2, 8), [axis]) for axis in (0, 1)]
+    assert [COMPUTE in each.links for each in transfers] == [True, False]
+    assert COMPUTE not in collective_transfer(at_peak("a100"), "all_reduce", GB, mesh(2, 8), [0]).links
 
 
 def test_a_torus_sends_both_ways_along_each_axis_that_wraps():

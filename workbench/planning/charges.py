@@ -1,6 +1,7 @@
 """The cost of one call of an operator, a kernel or a builtin: its step of the plan, and its memory."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.analysis import typed_values
@@ -195,7 +196,13 @@ class Charges:
                 else "broadcast"
             )
             cause = cause or f"`{getattr(call.args[0], 'name', 'a constant')}` is needed on another mesh"
-            return Collective(*at, kind, source or target, (), nbytes, cause, self._hardware, target)
+            step = Collective(*at, kind, source or target, (), nbytes, cause, self._hardware, target)
+            if kind != "permute":
+                return step
+            split = {
+                axis for each in (operand, binding.var.struct_info) for x in sharding_of(each) for axis in x
+            }
+            return replace(step, replicated_along=tuple(sorted(set(range(len(target.shape))) - split)))
         assert isinstance(call.op, Operator) and call.op.collective
         if (block := tensor_of(operand)) and (dtype := sent_dtype(call)) != block.dtype:
             nbytes = total([bytes_of(TensorStructInfo(block.shape, dtype, ndim=block.ndim))])

@@ -54,7 +54,7 @@ def _require_positive(name: str, number: object, *, or_zero: bool = False) -> No
         raise WorkbenchError(f"`{name}` must be a positive number{each}; not {number!r}")
 
 
-FITTED = Efficiency(arithmetic=0.85, memory=0.85, link=0.8, launch_seconds=5e-6)
+FITTED = Efficiency(arithmetic=0.76, memory=0.82, link=0.72, launch_seconds=5e-6)
 """Of every named device. These are the only constants of the model that are fitted to measurements."""
 
 
@@ -87,6 +87,8 @@ class Hardware:
     """The grid that the devices lie on, if no switch joins them."""
     overlap: bool = False
     """Whether a device can compute while it sends."""
+    overlap_between_nodes: bool = True
+    """False if, even so, it waits for whatever crosses one of the `levels`."""
     is_virtual: bool = False
     """Whether the devices are one processor, whose rates and memory bandwidth those of a program share."""
     efficiency: Efficiency = Efficiency()
@@ -101,7 +103,9 @@ class Hardware:
         if self.vector_rate is not None:
             _require_positive("vector_rate", self.vector_rate)
         kinds = {"tiling": Tiling, "torus": Torus, "efficiency": Efficiency}
-        for name, kind in (kinds | dict.fromkeys(("overlap", "is_virtual"), bool)).items():
+        for name, kind in (
+            kinds | dict.fromkeys(("overlap", "overlap_between_nodes", "is_virtual"), bool)
+        ).items():
             given = getattr(self, name)
             if not isinstance(given, kind) and not (given is None and kind in (Tiling, Torus)):
                 raise WorkbenchError(f"`{name}` must be a {kind.__name__}, not {given!r}")
@@ -262,6 +266,10 @@ def bytes_sent(kind: str, operand_bytes: Dim, devices: int) -> Dim:
     return simplify(operand_bytes * share.numerator // share.denominator)
 
 
+COMPUTE = "compute"
+"""Among the links of a transfer, it means that the device computes nothing meanwhile."""
+
+
 class Transfer(NamedTuple):
     seconds: float
     links: tuple[Hashable, ...]
@@ -287,7 +295,7 @@ def collective_transfer(
             (_seconds(hardware, *seconds_in_tiers(kind, operand_bytes, devices, tiers)), tiers[-1].links)
             for tiers in tiers_along(network, mesh, axes)
         )
-        return Transfer(*max(times, key=lambda each: each[0]))
+        return _over(hardware, *max(times, key=lambda each: each[0]))
     # The latency of a ring along each axis in turn, and then all the bytes over the slowest link.
     latencies = _along(hardware, "link_latency", axes)
     around = sum((mesh.shape[axis] - 1) * latency for axis, latency in zip(axes, latencies, strict=True))
@@ -297,16 +305,36 @@ def collective_transfer(
 
 
 def send_transfer(
-    hardware: Hardware, operand_bytes: int, source: DeviceMesh | None, target: DeviceMesh | None
+    hardware: Hardware,
+    operand_bytes: int,
+    source: DeviceMesh | None,
+    target: DeviceMesh | None,
+    replicated_along: Sequence[int] = (),
 ) -> Transfer:
-    """One message between two meshes. Where ids decide nothing, it takes the slowest link that there is."""
+    """One message between two meshes. Where ids decide nothing, it takes the slowest link that there is.
+
+    Devices that hold the same copy may each send a part of it, which the receivers then all-gather.
+    """
     if source and target and (network := _network(hardware, source, target)):
         if (route := route_between(network, source, target)) is None:
             return Transfer(0.0, ())
-        return Transfer(_seconds(hardware, route.latency, operand_bytes / route.bandwidth), route.links)
+
+        def in_parts(axes: tuple[int, ...]) -> float:
+            part = operand_bytes // target.count_along(axes)
+            gathering = collective_seconds(hardware, "all_gather", part, target, axes)
+            return _seconds(hardware, route.latency, part / route.bandwidth) + gathering
+
+        choices = [(), *((axis,) for axis in replicated_along)]
+        return _over(hardware, min(map(in_parts, choices)), route.links)
     latency = max([*_along(hardware, "link_latency"), *(level.latency for level in hardware.levels)])
     bandwidth = min([*_along(hardware, "link_bandwidth"), *(level.bandwidth for level in hardware.levels)])
     return Transfer(_seconds(hardware, latency, operand_bytes / bandwidth), ("between meshes",))
+
+
+def _over(hardware: Hardware, seconds: float, links: tuple[Hashable, ...]) -> Transfer:
+    """The links between nodes are named by their level, from 1."""
+    waits = not hardware.overlap_between_nodes and any(isinstance(link, int) and link for link in links)
+    return Transfer(seconds, (*links, COMPUTE) if waits else links)
 
 
 def _seconds(hardware: Hardware, latency: float, at_peak: float) -> float:

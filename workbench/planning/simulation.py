@@ -12,6 +12,7 @@ from functools import cache
 from typing import Self, TypeAlias
 
 from workbench.planning.dependences import issue_points, producers
+from workbench.planning.hardware import COMPUTE
 from workbench.planning.ledger import Ledger
 from workbench.planning.memory import DeviceGroup, devices_of
 from workbench.planning.microbatches import MicrobatchLoop
@@ -20,8 +21,7 @@ from workbench.planning.timeline import Lane, Span, Task, Timeline
 from workbench.runtime.device_spec import DeviceSpec
 
 _Stream: TypeAlias = tuple[int, Hashable]
-"""A group of devices, and one of its links or `_COMPUTE`."""
-_COMPUTE = "compute"
+"""A group of devices, and one of its links or `COMPUTE`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +114,7 @@ class _Simulation:
             waited = [clock.free[stream] for stream in streams]
             # A collective on the result of an earlier task was issued there, and need not wait its turn.
             if seconds and points and points[at] >= stretch.start:
-                waited += [clock.free[group, _COMPUTE] for group in groups]
+                waited += [clock.free[group, COMPUTE] for group in groups]
             clock.starts[at] = start = max([start, *waited])
             clock.ends[at] = end = start + seconds / runs
             for stream in streams:
@@ -126,8 +126,8 @@ class _Simulation:
     def _demand(self, step: Step) -> tuple[float, set[int], Sequence[Hashable]]:
         """A step's seconds, and the groups and streams that it occupies. A send occupies only the sender."""
         if isinstance(step, Computation):
-            return step.seconds, self._groups_in(step.device), (_COMPUTE,)
-        links = step.transfer.links if self._order.issue_points else (_COMPUTE,)
+            return step.seconds, self._groups_in(step.device), (COMPUTE,)
+        links = step.transfer.links if self._order.issue_points else (COMPUTE,)
         return step.seconds, self._groups_in(step.mesh), links
 
     def _run_loop(self, loop: MicrobatchLoop) -> None:
@@ -183,6 +183,6 @@ def _uses(clock: _Clock, stage: int) -> list[tuple[_Stream, float, float]]:
     """
     own = {group for group, spans in clock.spans.items() if any(x.stream == "compute" for x in spans)}
     uses = [(x, first, clock.free[x]) for x, first in clock.first_used.items() if x[0] in own or not own]
-    if len(computing := [use for use in uses if use[0][1] == _COMPUTE]) > 1:
+    if len(computing := [use for use in uses if use[0][1] == COMPUTE]) > 1:
         uses.append(((-1, stage), min(use[1] for use in computing), max(use[2] for use in computing)))
     return uses

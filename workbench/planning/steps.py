@@ -83,6 +83,8 @@ class Collective(Site):
     """Where the tensor goes, if it leaves its mesh."""
     repeats: Dim = field(default=1, repr=False)
     """As for a computation. `bytes_sent` and `seconds` are for all the runs."""
+    replicated_along: tuple[int, ...] = field(default=(), repr=False)
+    """For a send: the axes of both meshes along which the devices have the same bytes."""
 
     @property
     def bytes_sent(self) -> Dim:
@@ -101,7 +103,7 @@ class Collective(Site):
         """The time of one run, and the links that it occupies."""
         (nbytes,) = numbers(f"the time of `{self.binding}`", self.bytes)
         if self.target_mesh or not self.mesh:
-            return send_transfer(self.hardware, nbytes, self.mesh, self.target_mesh)
+            return send_transfer(self.hardware, nbytes, self.mesh, self.target_mesh, self.replicated_along)
         return collective_transfer(self.hardware, self.kind, nbytes, self.mesh, self.mesh_axes)
 
 
