@@ -19,6 +19,7 @@ from workbench.errors import (
     UnsupportedError as UnsupportedError,
     WorkbenchError as WorkbenchError,
 )
+from workbench.exploring import explore as explore
 from workbench.files import load as load, save as save
 from workbench.frontends.jax import from_jax as from_jax
 from workbench.frontends.onnx import from_onnx as from_onnx, onnx_weights as onnx_weights
@@ -62,6 +63,7 @@ from workbench.ir import (
 )
 from workbench.ops.externs import register_func as register_func
 from workbench.planning import Hardware as Hardware, Plan as Plan, plan as plan
+from workbench.planning.degrees import TrainingSearch as TrainingSearch, search_training as search_training
 from workbench.planning.exports import JaxShardings as JaxShardings, TorchPlacements as TorchPlacements
 from workbench.planning.search import (
     Candidate as Candidate,

@@ -8,7 +8,11 @@ comparisons for one period, and O(n log n) for all of them.
 from array import array
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
+
+from workbench.analysis.equality import structural_key
+from workbench.ir import Binding, Call, GlobalVar, IRModule
 
 
 class Repeat(NamedTuple):
@@ -48,6 +52,19 @@ def repeats(items: Sequence[Hashable], cut_costs: Sequence[int], shortest: int =
             found.append(Repeat(start, period, times))
             taken[start : start + period * times] = b"\1" * (period * times)
     return sorted(found)
+
+
+def binding_kinds(module: IRModule, bindings: Sequence[Binding]) -> list[Hashable]:
+    """Items for `repeats`, which are equal for bindings that do the same, each to its own operands."""
+    function_key = cache(lambda name: structural_key(module[name].without_attr("global_symbol")))
+
+    def kind(binding: Binding) -> Hashable:
+        if not isinstance(value := binding.value, Call):
+            return None, binding.var.struct_info
+        callee = function_key(value.op.name) if isinstance(value.op, GlobalVar) else value.op
+        return callee, value.attrs, binding.var.struct_info
+
+    return list(map(kind, bindings))
 
 
 def _runs(items: Sequence[Hashable]) -> Iterator[_PeriodicRun]:

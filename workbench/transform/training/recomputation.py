@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from workbench.analysis import nested_bindings, structural_key, uses
+from workbench.analysis import nested_bindings, uses
 from workbench.analysis.liveness import Liveness
-from workbench.analysis.repeats import repeats
+from workbench.analysis.repeats import binding_kinds, repeats
 from workbench.analysis.usage import scopes
 from workbench.ir import Binding, Call, If, IRModule, SeqExpr, Var
 from workbench.ops import Operator
@@ -119,7 +119,6 @@ class _LayerFinder:
     def __init__(self, module: IRModule) -> None:
         self._module = module
         self._counts: dict[str, int] = {}
-        self._keys: dict[str, Hashable] = {}
 
     def add_layers(self, plan: Recomputation, name: str) -> bool:
         """Layers are numbered submodules, or else repeats, or else calls with no layers of their own."""
@@ -174,19 +173,10 @@ class _LayerFinder:
                 changes[int(min(liveness.ends[binding.var], len(bindings))) + 1] -= 1
         live, work = list(accumulate(changes)), list(filter(_computes, bindings))
         costs = [*(live[liveness.positions[binding]] for binding in work), 1]
-        found = repeats(list(map(self._kind, work)), costs)
+        found = repeats(binding_kinds(self._module, work), costs)
         return [
             work[at : at + each.period] for each in found for at in range(each.start, each.stop, each.period)
         ]
-
-    def _kind(self, binding: Binding) -> Hashable:
-        value = binding.value
-        if name := called_name(self._module, value):
-            if name not in self._keys:
-                self._keys[name] = structural_key(self._module[name].without_attr("global_symbol"))
-            return self._keys[name]
-        form = (value.op, value.attrs) if isinstance(value, Call) else None
-        return form, binding.var.struct_info
 
 
 def _with_moves(bindings: Sequence[Binding], layers: list[list[Binding]]) -> list[list[Binding]]:

@@ -52,7 +52,7 @@ def balanced_cuts(module: IRModule, forward: Sequence[Binding], *, chunks: int) 
         raise WorkbenchError(
             f"the function has {pieces} calls to divide, which is too few for {chunks} chunks"
         )
-    work = _Work(module)
+    work = Work(module)
     done = [0, *accumulate(map(work.of_binding, forward))]
 
     def narrower(width: int) -> list[int]:
@@ -92,7 +92,7 @@ def elements_in(struct_info: StructInfo) -> int:
     return sum(typical_elements(tensor) for leaf in leaves(struct_info) if (tensor := tensor_of(leaf)))
 
 
-class _Work:
+class Work:
     """An estimate from global shapes: a call's operations, or the elements that it moves if more."""
 
     def __init__(self, module: IRModule) -> None:
