@@ -82,6 +82,11 @@ def call_dps_packed(func: typing.Any, args: typing.Any, out_ty: typing.Any) -> E
     """Call a registered function that writes its results into its last arguments."""
 def call_inplace_packed(func: typing.Any, *args: typing.Any, inplace_indices: int | Sequence[int], ty_args: typing.Any) -> Expr:
     """Call a registered function that overwrites some arguments and returns them. It is given copies."""
+def call_microbatched(func: typing.Any, args: typing.Any, microbatches: int, stacked: int | Sequence[int] = (), schedule: builtins.str = '1f1b') -> Expr:
+    """Call `func(index, *args)` for each microbatch, and add up each result, narrow floats in float32.
+
+    The results at the positions in `stacked` are stacked along a new first axis instead. If the function is a
+    pipeline, `schedule` orders the work of each stage. It changes no value."""
 def call_pure_packed(func: typing.Any, *args: typing.Any, ty_args: typing.Any = ()) -> Expr:
     """Call a registered function that has no side effects."""
 def call_py_func(py_func_name: typing.Any, *args: typing.Any, out_ty: typing.Any) -> Expr:
@@ -105,6 +110,9 @@ class ccl:
     @staticmethod
     def broadcast_from_worker0(x: Expr) -> Expr:
         """Give every worker the first one's tensor."""
+    @staticmethod
+    def reduce_to_worker0(x: Expr) -> Expr:
+        """Give the first worker the sum of all tensors, and the others zeros: the gradient of a broadcast."""
     @staticmethod
     def scatter_from_worker0(x: Expr, num_workers: int, axis: int = 0) -> Expr:
         """Give every worker its part of the first one's tensor."""
@@ -138,17 +146,32 @@ class dist:
     def DTensor(shape: typing.Any = None, dtype: typing.Any = None, device_mesh: DeviceMesh | builtins.str = 'mesh[0]', placement: Placement | builtins.str = '', *, ndim: int = -1) -> DTensorStructInfo:
         """The struct info of a tensor on a mesh, such as `R.DTensor((8, 4), "float32", "mesh[0]", "S[0], R")`."""
     @staticmethod
+    def addends(value: typing.Any, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+        """A stack of tensors that add up to `value`, one for each device along `mesh_axes`.
+
+        A partial sum is such a stack already, so it needs no all-reduce."""
+    @staticmethod
     def all_gather(x: Expr, size: typing.Any, axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
         """Join the group's blocks into a dimension of `size`, without its padding, on each device."""
     @staticmethod
-    def all_reduce(x: Expr, op_type: builtins.str, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
-        """Combine the group's tensors, and give each device the result."""
+    def all_reduce(x: Expr, op_type: builtins.str, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int], reduce_dtype: builtins.str | None = None) -> Expr:
+        """Combine the group's tensors, and give each device the result. `reduce_dtype` is what travels."""
     @staticmethod
     def all_to_all(x: Expr, size: typing.Any, split_axis: int, concat_axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
         """Move the group's split from `concat_axis`, which then has `size`, to `split_axis`."""
     @staticmethod
     def annotate_sharding(value: typing.Any, device_mesh: DeviceMesh | builtins.str, placement: Placement | builtins.str) -> Expr:
         """Ask for this placement of a tensor on a mesh. `PropagateSharding` works out the other tensors."""
+    @staticmethod
+    def attention(query: Expr, key: Expr, value: Expr, queries: typing.Any, keys: typing.Any, bias: Expr | None = None, *, device_mesh: DeviceMesh | builtins.str, query_axes: int | Sequence[int], key_axes: int | Sequence[int], scale: typing.Any = None, causal_mask: builtins.str | None = None, window_size: int | None = None, zigzag: bool = False) -> Expr:
+        """`R.nn.attention` on a device's blocks of this many `queries` and `keys`. Nothing is sent.
+
+        With `key_axes` it gives the unrounded result over the device's keys, each query's largest score, and its
+        sum of exponentials below that. With `zigzag`, the second half of the queries is that of the device that
+        `R.dist.mirror` exchanges with."""
+    @staticmethod
+    def attention_backward(output_grad: Expr, output: Expr, query: Expr, key: Expr, value: Expr, queries: typing.Any, keys: typing.Any, bias: Expr | None = None, *, device_mesh: DeviceMesh | builtins.str, query_axes: int | Sequence[int], key_axes: int | Sequence[int], scale: typing.Any = None, causal_mask: builtins.str | None = None, window_size: int | None = None, zigzag: bool = False, by_bias: bool = False) -> Expr:
+        """`R.grad.attention_backward`, unrounded, on the blocks that `R.dist.attention` takes."""
     @staticmethod
     def call_per_device(func: typing.Any, args: typing.Any, out_ty: typing.Any, device_mesh: DeviceMesh | builtins.str) -> Expr:
         """Run a function on each device, with its shards of the DTensors, and join its results by `out_ty`.
@@ -168,14 +191,34 @@ class dist:
     def discount_padding(mean: Expr, size: typing.Any, padded_size: typing.Any) -> Expr:
         """Turn a mean over `padded_size` elements, of which all but `size` are zero, into one over `size`."""
     @staticmethod
+    def einsum(operands: Expr | Sequence[Expr], subscripts: builtins.str, out_dtype: DTypeLike | Expr) -> Expr:
+        """`R.einsum` with the `out_dtype` of `R.matmul`, so that narrow operands can give a wide partial sum."""
+    @staticmethod
+    def expert_matmul(x: Expr, w: Expr, indices: Expr, out_dtype: DTypeLike | Expr, transposed: bool = False, num_experts: int | None = None) -> Expr:
+        """`x[i] @ w[indices[i]]`, where `i` runs over the leading dimensions of `x`, which may be broadcast.
+
+        With `num_experts`, `w` is a shard of that many, and the index -1 gives zeros at no cost."""
+    @staticmethod
     def fill_padding(x: Expr, size: typing.Any, axis: int, value: typing.Any, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
         """Put `value` where a device's block reaches past the `size` of the global dimension. Nothing is sent."""
+    @staticmethod
+    def local_indices(indices: Expr, size: typing.Any, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int], mode: builtins.str = 'fast') -> Expr:
+        """Indices into a split axis of `size`, as indices into this device's block, or -1 for another's."""
     @staticmethod
     def local_slice(x: Expr, axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
         """Each device keeps its own block of a dimension that all of them hold. Nothing is sent."""
     @staticmethod
+    def local_targets(targets: Expr, classes: typing.Any, ignore_index: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+        """Each target's place in this device's block of the classes, or -1 if it is ignored or in another's."""
+    @staticmethod
+    def mirror(x: Expr, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+        """The group's first device exchanges its tensor with the last, the second with the last but one, etc."""
+    @staticmethod
     def permute(x: Expr, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int], target_axes: int | Sequence[int]) -> Expr:
         """The i-th device, counting along `mesh_axes`, sends its tensor to the i-th along `target_axes`."""
+    @staticmethod
+    def realign(x: Expr, size: typing.Any, block: typing.Any, axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+        """Cut a split dimension of `size` anew, into blocks of `block`. If it is so already, nothing is sent."""
     @staticmethod
     def redistribute(value: typing.Any, device_mesh: DeviceMesh | builtins.str, placement: Placement | builtins.str) -> Expr:
         """Move a tensor to another placement or another mesh."""
@@ -183,11 +226,25 @@ class dist:
     def redistribute_replica_to_shard(input: typing.Any, num_workers: int, axis: int) -> Expr:
         """Have every worker keep its own part of a tensor that all of them hold."""
     @staticmethod
-    def reduce_scatter(x: Expr, axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+    def reduce_scatter(x: Expr, axis: int, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int], reduce_dtype: builtins.str | None = None) -> Expr:
         """Add up the group's tensors, and give each device its own block of the sum."""
+    @staticmethod
+    def scatter_along(data: Expr, indices: Expr | Sequence[Expr], updates: Expr, follows: int | Sequence[int], reduction: builtins.str = 'update', skips: bool = False) -> Expr:
+        """The general scatter, which sharding writes. Each leading axis of the data `follows` one of the updates.
+
+        One that follows -1 is addressed by the next of the indices. With `skips`, an index of -1 writes nothing."""
     @staticmethod
     def send(value: typing.Any, device_mesh: DeviceMesh | builtins.str, placement: Placement | builtins.str) -> Expr:
         """Move a tensor to another mesh: shard by shard if the placements match, or else from replicas."""
+    @staticmethod
+    def shard_offset(size: typing.Any, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+        """Where this device's block starts, in a split dimension of `size`. Nothing is sent."""
+    @staticmethod
+    def shard_positions(size: typing.Any, device_mesh: DeviceMesh | builtins.str, mesh_axes: int | Sequence[int]) -> Expr:
+        """The positions of this device's block in a split dimension of `size`. Padding repeats the last."""
+    @staticmethod
+    def sum_addends(stack: typing.Any) -> Expr:
+        """The sum of a stack from `R.dist.addends`. Each device's own addend is a partial sum as it is."""
 distributed = dist
 def divide(x1: _Scalar, x2: _Scalar) -> Expr:
     """The quotient. Integers stay integers, and round toward zero."""
@@ -230,6 +287,12 @@ def gather_nd(data: Expr, indices: Expr, batch_dims: int = 0) -> Expr:
 class grad:
     """The operators under `R.grad`."""
     @staticmethod
+    def attention_backward(output_grad: Expr, output: Expr, query: Expr, key: Expr, value: Expr, bias: Expr | None = None, scale: typing.Any = None, causal_mask: builtins.str | None = None, window_size: int | None = None, by_bias: bool = False) -> Expr:
+        """The gradients of `R.nn.attention` by its query, key and value, or `by_bias`, given its `output`."""
+    @staticmethod
+    def attention_var_len_backward(output_grad: Expr, output: Expr, queries: Expr, keys: Expr, values: Expr, seqstart_q: Expr, max_seqlen_q: Expr, seqstart_k: Expr, max_seqlen_k: Expr, scale: typing.Any = None, causal_mask: builtins.str | None = None, window_size: int | None = None) -> Expr:
+        """The gradients of `R.nn.attention_var_len` by its queries, keys and values, given its `output`."""
+    @staticmethod
     def avg_pool2d_backward(output_grad: Expr, data: Expr, pool_size: int | Sequence[int] = (1, 1), strides: int | Sequence[int] = (1, 1), padding: int | Sequence[int] = (0, 0, 0, 0), dilation: int | Sequence[int] = (1, 1), ceil_mode: bool = False, count_include_pad: bool = False, layout: builtins.str = 'NCHW', out_layout: builtins.str | None = None) -> Expr:
         """The gradient of `R.nn.avg_pool2d` by its data."""
     @staticmethod
@@ -244,6 +307,12 @@ class grad:
     @staticmethod
     def no_grad(input: typing.Any) -> Expr:
         """Its operand, through which no gradient is to flow."""
+    @staticmethod
+    def roi_align_backward(output_grad: Expr, data: Expr, rois: Expr, pooled_size: int | Sequence[int], spatial_scale: float, sample_ratio: int = -1, aligned: bool = False, layout: builtins.str = 'NCHW', mode: builtins.str = 'avg') -> Expr:
+        """The gradients of `R.vision.roi_align` by its data and its regions. The first of equal samples wins."""
+    @staticmethod
+    def roi_pool_backward(output_grad: Expr, data: Expr, rois: Expr, pooled_size: int | Sequence[int], spatial_scale: float, layout: builtins.str = 'NCHW') -> Expr:
+        """The gradient of `R.vision.roi_pool` by its data. The first of equal pixels wins."""
     @staticmethod
     def start_checkpoint(input: typing.Any) -> Expr:
         """Its operand. The backward pass is to compute what follows it again."""
