@@ -23,6 +23,7 @@ def test_the_wheel_holds_the_frontend_the_stubs_the_extension_and_the_notebooks(
     extension = {
         name.partition(".data/data/share/jupyter/labextensions/relax-workbench/")[2] for name in held
     }
-    assert extension - {""} == {"package.json", "static/remoteEntry.js"}
+    scripts = {f"static/{path.name}" for path in (ROOT / "widgets/labextension/static").iterdir()}
+    assert extension - {""} == {"package.json", "static/remoteEntry.js", *scripts}
     shared = {name.partition(".data/data/share/relax-workbench/")[2] for name in held}
     assert shared - {""} == {f"notebooks/{file.name}" for file in ROOT.glob("notebooks/*.ipynb")}

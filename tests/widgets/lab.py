@@ -20,7 +20,8 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-TOUR = Path(__file__).resolve().parents[2] / "notebooks" / "tour.ipynb"
+ROOT = Path(__file__).resolve().parents[2]
+TOUR = ROOT / "notebooks" / "tour.ipynb"
 PATIENCE_SECONDS = 180
 THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
 
@@ -78,6 +79,9 @@ def _server(home, python, app):
     root.mkdir()
     environment = {**os.environ, **{name: str(path) for name, path in folders.items()}}
     environment |= {"JUPYTER_TOKEN": token, "JAX_PLATFORMS": "cpu"}
+    if python == sys.executable:  # an editable install holds a copy of the extension, which may be out of date
+        shutil.copytree(ROOT / "widgets/labextension", home / "share/labextensions/relax-workbench")
+        environment["JUPYTER_PATH"] = str(home / "share")
     command = [python, "-m", app, *_OPTIONS]
     with (
         log.open("w") as output,

@@ -8,6 +8,8 @@ from base64 import b64encode
 from functools import partial
 from html import escape
 
+from workbench.errors import Location
+
 MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px"
 RULE = "1px solid rgba(128,128,128,0.35)"
 SHADE = "background-color:rgba(128,128,128,0.1)"
@@ -43,6 +45,11 @@ def svg_image(svg: str, **attributes: object) -> Html:
     """An `<img>`, because JupyterLab strips inline SVG from an untrusted notebook."""
     source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
     return Html(tag("img", src=source, **attributes).removesuffix("</img>"))
+
+
+def origin(location: Location) -> Html:
+    """A location that the JupyterLab extension makes a link, if it is in a cell. See `origin.js`."""
+    return tag("wb-origin", str(location), data_code=location.text.strip())
 
 
 def panel(title: str, summary: str, *body: Html) -> Html:

@@ -55,7 +55,8 @@ function render({ model, el, host }) {
   const slot = (name) => [name, new Slot(name, host, (data) => drawData(model, ask, data))];
   const slots = Object.fromEntries([...panes, ...Object.keys(sections), "trial"].map(slot));
   const search = searchBox(model, ask);
-  const root = frame({ model, el }, "explorer", "Explorer", "", search.element, paneButtons(model, panes));
+  const beside = Object.assign(element("wb-beside"), { hidden: true }); // the JupyterLab extension fills it
+  const root = frame({ model, el }, "explorer", "Explorer", "", search.element, paneButtons(model, panes), beside);
   root.classList.add("wb-explorer");
   root.tabIndex = -1;
   search.serve(root);

@@ -2,6 +2,7 @@
 
 import { drawLine } from "./code.js";
 import { explainNames, keyOf } from "./names.js";
+import { withOrigin } from "./origin.js";
 import { button, element, setTrait } from "./view.js";
 
 export class Lineage {
@@ -25,7 +26,8 @@ export class Lineage {
     if (!lineage) return;
     const unpin = button("wb-button", "Unpin", () => setTrait(this.#model, "pinned", null));
     const title = element("b", "", `Following ${lineage.name}`);
-    this.#heading.replaceChildren(title, element("span", "wb-summary", lineage.source), unpin);
+    const source = element("span", "wb-summary", ...withOrigin(lineage.source, lineage.code));
+    this.#heading.replaceChildren(title, source, unpin);
     this.#list.replaceChildren(...this.#forms.flatMap((form, position) => this.#drawForm(form, position)));
   }
 

@@ -1,6 +1,7 @@
 // One row of a script: the cell that owns it, the handle of its fold, its code, and remarks.
 
 import { drawLine } from "./code.js";
+import { withOrigin } from "./origin.js";
 import { element } from "./view.js";
 
 export const FOLDER = ".wb-folder";
@@ -19,10 +20,10 @@ export function drawRow([number, code, fold, hidden, notes, owner, startsRun]) {
   if (hidden) line.append(opening(fold, element("span", "wb-aside wb-hidden", `⋯ ${hidden}`)));
   for (const [badge, text] of notes) line.append(element("span", "wb-aside wb-tier", element("b", "", badge), ` ${text}`));
 
-  const gutter = element("span", "wb-owner", startsRun || number % LABEL_EVERY === 0 ? owner : "");
+  const gutter = element("span", "wb-owner", ...withOrigin(startsRun || number % LABEL_EVERY === 0 ? owner : ""));
   gutter.classList.toggle("wb-has-owner", Boolean(owner));
   gutter.classList.toggle("wb-starts-run", startsRun);
-  gutter.title = owner;
+  if (!owner.startsWith("In[")) gutter.title = owner; // a key may be too long for the gutter
   const row = element("div", "wb-row", gutter, fold === null ? element("span") : drawFolder(fold, hidden), line);
   row.dataset.row = number;
   return row;

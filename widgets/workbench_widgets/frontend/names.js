@@ -1,5 +1,6 @@
 // What happens around a variable under the pointer or the focus: a card about it, and marks on its mentions.
 
+import { withOrigin } from "./origin.js";
 import { element } from "./view.js";
 
 export const NAME = "[data-name]";
@@ -48,7 +49,7 @@ export function explainNames(region) {
     const [, name, structInfo, origin, source] = names.get(token);
     card.replaceChildren(
       element("div", "wb-card-type", element("b", "", name), `: ${structInfo}`),
-      element("div", "wb-card-origin", origin),
+      element("div", "wb-card-origin", ...withOrigin(origin, source)),
       element("div", "wb-card-source", source),
     );
     placeBeside(card, token, region);

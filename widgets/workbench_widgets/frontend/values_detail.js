@@ -2,6 +2,7 @@
 
 import { drawLine } from "./code.js";
 import { explainNames, variableAt } from "./names.js";
+import { withOrigin } from "./origin.js";
 import { element, follow, setTrait } from "./view.js";
 
 /** A slider's position for "every index". */
@@ -34,11 +35,11 @@ export class ValueDetail {
 
   /** Takes what `_draw` of view.py makes, or null for a selection that got no value. */
   show(detail) {
-    const { variable, line, remark, fields = [], sizes = [], figures = "" } = detail ?? {};
+    const { variable, line, remark, code, fields = [], sizes = [], figures = "" } = detail ?? {};
     this.#dismissCard();
     const title = line ? drawLine(line, 2) : element("div", "wb-line wb-definition", variable?.[1] ?? "");
     const note = detail ? remark : "What is selected got no value in this run.";
-    this.#heading.replaceChildren(title, element("div", "wb-summary", note));
+    this.#heading.replaceChildren(title, element("div", "wb-summary", ...withOrigin(note, code)));
     this.#figures.innerHTML = figures; // made by markup.py, in which the user's text stays text
 
     this.#picker.replaceChildren(...fields.map((label) => element("option", "", label)));

@@ -14,7 +14,7 @@ from workbench.sharding.layout import Layout
 from workbench.symbolic import Dim, Symbol
 from workbench_widgets.figures import note
 from workbench_widgets.layout_text import bytes_text, route_text, shape_text
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, TIMES, Html, bold, div, muted, span
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, TIMES, Html, bold, div, muted, origin, span
 from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, KIND_COLOURS, bar, lifetime_lanes
 from workbench_widgets.plan.groups import Participants
@@ -62,6 +62,7 @@ def collective_table(
         )
         sends = f", sends {in_bytes(first.bytes_sent)}{' each' * (count != 1)}"
         location = first.location and redacted(first.location)
+        written_at = (" · ", origin(location)) if location and location.line else ()
         scope = "in all" if all(len(each) == len(group) for each in shares) else "a device"
         remark = div(scope, style=MUTED) if count != 1 and longest is not None else ""
         return _row(
@@ -74,7 +75,7 @@ def collective_table(
                 share,
                 style=f"grid-row:span 2;{_RIGHT}",
             ),
-            div(*_with_code(first.cause), style=f"font-size:12px;{MUTED}"),
+            div(*_with_code(first.cause), *written_at, style=f"font-size:12px;{MUTED}"),
             title=f"{location}: {location.text.strip()}" if location else None,
         )
 

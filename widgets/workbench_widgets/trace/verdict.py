@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from workbench.errors import Location
 from workbench.redaction import redacted, redacted_error, without_folders
 from workbench.runtime.values import describe, is_tensor
 from workbench.tracing import Trace
@@ -10,7 +11,7 @@ from workbench.tracing.divergence import Divergence
 from workbench.tracing.mismatches import Mismatch, mismatches
 from workbench.tracing.statistics import Statistics
 from workbench_widgets.heat_map import WIDTH, Scale, heat_map, legend
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, counted, div, joined, muted
+from workbench_widgets.markup import MONOSPACE, MUTED, RULE, Html, bold, counted, div, joined, muted, origin
 
 _MOST_PARTS = 3
 _MOST_ELEMENTS = 5
@@ -26,7 +27,7 @@ class TraceVerdict(NamedTuple):
 def verdict(trace: Trace) -> TraceVerdict:
     """What the comparison of values found. This never starts a comparison."""
     if not trace.is_checked:
-        raised = _excerpt(redacted_error(trace.error)) if trace.error else Html()
+        raised = _excerpt(redacted_error(trace.error), trace.error.location) if trace.error else Html()
         return TraceVerdict("pending", "The values are not compared yet.", raised)
     if found := trace.first_divergence:
         where = f", at {found.binding}" if found.binding else ""
@@ -51,15 +52,20 @@ def bug_report(script: str) -> Html:
 def _evidence(found: Divergence) -> Iterator[Html]:
     yield div(without_folders(found.reason), style="white-space:pre-wrap")
     if found.location:
-        yield _excerpt(redacted(found.location).excerpt())
+        yield _excerpt(redacted(found.location).excerpt(), found.location)
     parts = mismatches(found.expected, found.actual)
     yield from map(_figures, parts[:_MOST_PARTS])
     if len(parts) > _MOST_PARTS:
         yield div(f"… and {counted(len(parts) - _MOST_PARTS, 'more field')}", style=MUTED)
 
 
-def _excerpt(text: str) -> Html:
-    return div(text, style=f"white-space:pre-wrap;word-wrap:break-word;{MONOSPACE};{MUTED}")
+def _excerpt(text: str, location: Location | None) -> Html:
+    """`text` names the location."""
+    parts = [text]
+    if location:
+        before, _, after = text.rpartition(f"at {redacted(location)}")
+        parts = [before, "at ", origin(redacted(location)), after]
+    return div(*parts, style=f"white-space:pre-wrap;word-wrap:break-word;{MONOSPACE};{MUTED}")
 
 
 def _figures(part: Mismatch) -> Html:

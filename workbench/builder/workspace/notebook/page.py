@@ -1,6 +1,6 @@
 """Which cells there are, and in which order.
 
-The JupyterLab extension sends that with every run, as `labextension/static/remoteEntry.js` describes. Other
+The JupyterLab extension sends that with every run, as `labextension/static/page.js` describes. Other
 front ends name only the cell that runs, and then the order has to be guessed.
 """
 

@@ -1,0 +1,44 @@
+// Turns a view's `<wb-beside>` into a button that opens the view in a panel beside the notebook.
+//
+// The panel is JupyterLab's own mirror of a cell's output. So it shows the same widget, takes the new one when
+// the cell is run again, and comes back when the page is reloaded.
+
+import { bringToFront, cellAround, select } from "./notebooks.js";
+
+const MIRROR = "notebook:create-output-view";
+
+export function offerSidePanels(app, notebooks) {
+  if (!app.shell.mode) return; // Notebook 7 shows one document and no panels
+
+  const mirrorOf = (cell) => [...app.shell.widgets("main")].find(({ content }) => content?.cell === cell);
+
+  async function open(panel, cell) {
+    if (!mirrorOf(cell)) {
+      await bringToFront(app, panel);
+      select(panel.content, cell.model.id);
+      await app.commands.execute(MIRROR);
+      app.shell.mode = "multiple-document";
+      app.shell.add(mirrorOf(cell), "main", { ref: panel.id, mode: "split-right" });
+    }
+    const mirror = mirrorOf(cell);
+    mirror.title.label = "Explorer";
+    app.shell.activateById(mirror.id);
+    mirror.node.querySelector(".wb-explorer")?.focus();
+  }
+
+  class Beside extends HTMLElement {
+    connectedCallback() {
+      const panel = notebooks.of(this);
+      const cell = panel && cellAround(panel, this);
+      this.hidden = !cell;
+      const button = Object.assign(document.createElement("button"), {
+        className: "wb-button",
+        textContent: "Open beside",
+        title: "Keep this explorer in sight, in a panel beside the notebook",
+        onclick: () => open(panel, cell),
+      });
+      this.replaceChildren(button);
+    }
+  }
+  customElements.define("wb-beside", Beside);
+}
