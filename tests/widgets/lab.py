@@ -79,7 +79,7 @@ def _server(home, python, app):
     root.mkdir()
     environment = {**os.environ, **{name: str(path) for name, path in folders.items()}}
     environment |= {"JUPYTER_TOKEN": token, "JAX_PLATFORMS": "cpu"}
-    if python == sys.executable:  # an editable install holds a copy of the extension, which may be out of date
+    if python == sys.executable:  # an editable install holds only a copy of the extension
         shutil.copytree(ROOT / "widgets/labextension", home / "share/labextensions/relax-workbench")
         environment["JUPYTER_PATH"] = str(home / "share")
     command = [python, "-m", app, *_OPTIONS]

@@ -12,6 +12,15 @@ export function offerSidePanels(app, notebooks) {
 
   const mirrorOf = (cell) => [...app.shell.widgets("main")].find(({ content }) => content?.cell === cell);
 
+  /** The panel that has just been opened, whose view is to get the focus once it has been drawn. */
+  let opening;
+
+  function focusView() {
+    const view = opening?.node.querySelector(".wb-view");
+    view?.focus();
+    if (view) opening = undefined;
+  }
+
   async function open(panel, cell) {
     if (!mirrorOf(cell)) {
       await bringToFront(app, panel);
@@ -20,10 +29,10 @@ export function offerSidePanels(app, notebooks) {
       app.shell.mode = "multiple-document";
       app.shell.add(mirrorOf(cell), "main", { ref: panel.id, mode: "split-right" });
     }
-    const mirror = mirrorOf(cell);
-    mirror.title.label = "Explorer";
-    app.shell.activateById(mirror.id);
-    mirror.node.querySelector(".wb-explorer")?.focus();
+    opening = mirrorOf(cell);
+    opening.title.label = "Explorer";
+    app.shell.activateById(opening.id);
+    focusView();
   }
 
   class Beside extends HTMLElement {
@@ -38,6 +47,7 @@ export function offerSidePanels(app, notebooks) {
         onclick: () => open(panel, cell),
       });
       this.replaceChildren(button);
+      focusView();
     }
   }
   customElements.define("wb-beside", Beside);
