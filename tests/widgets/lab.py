@@ -301,6 +301,10 @@ class Notebook:
             raise RuntimeError(f"{expression} raised {reply['ename']}: {reply['evalue']}")
         return literal_eval(literal_eval(reply["data"]["text/plain"]))
 
+    def start(self, code):
+        """Sends the kernel code that is in no cell, and does not wait for it."""
+        self.page.evaluate(f"code => {{ {_KERNEL}.requestExecute({{code, silent: true}}); }}", code)
+
     def eventually(self, condition):
         """Whether a condition comes true in the kernel. A later request can overtake a widget's message."""
         deadline = time.monotonic() + PATIENCE_SECONDS

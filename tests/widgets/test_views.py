@@ -6,7 +6,6 @@ from html.parser import HTMLParser
 
 import pytest
 from corpus_cases import SUPPORTED, Case
-from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 import workbench as wb
@@ -59,14 +58,6 @@ def chain(length, odd_one=None):
 def tokens_of(module):
     printed = listing(module)
     return [token for line in printed.lines for token in Highlighter(printed).line(line).tokens()]
-
-
-@pytest.fixture
-def shell(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    yield InteractiveShell.instance()
-    InteractiveShell.clear_instance()
 
 
 def outputs_of(show, obj):

@@ -21,7 +21,6 @@ class FigureView(View, Generic[Shown]):
     """
 
     _depends_on: ClassVar[tuple[str, ...]] = ("sizes",)
-    """The traits that the figures depend on."""
 
     sizes = traitlets.Dict(traitlets.Int(), help="Values to try for symbols, by name.").tag(sync=True)
     _drawing = traitlets.Unicode().tag(sync=True)

@@ -23,10 +23,11 @@ from workbench_widgets.mesh_view import MeshView, is_on_a_mesh
 from workbench_widgets.module_view import ModuleView, WorkspaceView
 from workbench_widgets.plan import PlanView
 from workbench_widgets.search import SearchView
+from workbench_widgets.static_output import publish
 from workbench_widgets.struct_info import StructInfoView
 from workbench_widgets.trace import TraceView
 from workbench_widgets.values import ValuesView
-from workbench_widgets.view import View, plain_text, publish
+from workbench_widgets.view import View, plain_text
 
 
 class Outputs:

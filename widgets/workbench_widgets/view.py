@@ -5,11 +5,10 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import anywidget
 import traitlets
-from IPython.display import display as display_in_ipython
 
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
@@ -17,6 +16,7 @@ from workbench.filesystem import save_text
 from workbench.redaction import without_folders
 from workbench_widgets import standalone
 from workbench_widgets.markup import Html, div
+from workbench_widgets.static_output import StaticOutput, publish
 
 PLAIN_TEXT_LIMIT = 20_000
 _MORE = "\n... and more, which repr() gives"
@@ -35,14 +35,21 @@ def rpc(method: Method) -> Method:
 class View(anywidget.AnyWidget):
     """A picture of `subject` as it was when the view was made."""
 
+    _depends_on: ClassVar[tuple[str, ...]] = ()
+    """The traits that Python draws from. Until it has, the page fades the old drawing."""
+
     # One string, because ipywidgets would walk nested lists in Python, element by element, to find buffers.
     _content = traitlets.Unicode().tag(sync=True)
     _ready_answers = traitlets.Unicode().tag(sync=True)
-    _static_class = traitlets.Unicode().tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)
+    _drawn_from = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    _static_output: StaticOutput | None = None
+    """None until the view is displayed."""
 
     def __init__(self, subject: object, content: Mapping[str, Any], **traits: Any) -> None:
         self._plain_text = plain_text(subject)
-        super().__init__(_content=compact(content), _static_class=f"wb-static-{uuid.uuid4().hex}", **traits)
+        self._id, self._drawn_from = uuid.uuid4().hex, list(self._depends_on)
+        super().__init__(model_id=self._id, _content=compact(content), **traits)
         self.on_msg(self._reply)
 
     def open(self) -> None:
@@ -60,11 +67,27 @@ class View(anywidget.AnyWidget):
         return ()
 
     def _reply(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
+        self._serve(message.get("id"), lambda: self._answer(*message["question"]))
+
+    def set_state(self, sync_data: Mapping[str, Any]) -> None:
+        """ipywidgets calls this with the traits that the page has changed, which then waits for a reply."""
+        self._serve(sync_data.get("_request"), lambda: self._change_or_restore(sync_data))
+
+    def _change_or_restore(self, changes: Mapping[str, Any]) -> None:
+        before = {name: getattr(self, name) for name in changes if name in self.keys}
         try:
-            reply = {"answer": compact(self._answer(*message["question"]))}
+            super().set_state(changes)
+        except Exception:
+            super().set_state(before)
+            self.send_state(before)
+            raise
+
+    def _serve(self, request_id: str | None, work: Callable[[], Any]) -> None:
+        try:
+            reply = {"answer": compact(work())}
         except Exception as error:  # nothing that is raised here would reach a cell
             reply = {"error": str(error) if isinstance(error, WorkbenchError) else repr(error)}
-        self.send({"id": message.get("id"), **reply})
+        self.send({"id": request_id, **reply})
 
     @bulk_work()
     def _answer(self, name: str, *args: Any) -> Any:
@@ -76,6 +99,11 @@ class View(anywidget.AnyWidget):
     def _answered(self, requests: Iterable[Request]) -> str:
         return compact({compact(request): self._answer(*request) for request in requests})
 
+    def _page_traits(self) -> dict[str, Any]:
+        """The traits that the view's script has on a saved page."""
+        own = set(self.keys) - set(anywidget.AnyWidget.class_trait_names()) - {"_esm", "_css"}
+        return {name: getattr(self, name) for name in sorted(own)}
+
     @bulk_work()
     def static_html(self) -> str:
         """The view without its interactions, as HTML that needs no script, stylesheet or kernel."""
@@ -84,29 +112,49 @@ class View(anywidget.AnyWidget):
     def _static_form(self) -> Html:
         raise NotImplementedError
 
+    def _as_text(self) -> str:
+        """What a front end with no HTML shows."""
+        return self._plain_text
+
+    def _static_bundle(self) -> dict[str, str]:
+        static = div(Html(self.static_html()), class_=f"wb-static-{self._id}")
+        return {"text/html": static, "text/plain": self._as_text()}
+
+    def notify_change(self, change: Any) -> None:
+        super().notify_change(change)
+        if change["name"] != "comm":  # closing a view changes nothing that it shows
+            self._static_form_changed()
+
+    def _static_form_changed(self) -> None:
+        """A change of any trait calls this. A view must call it when it changes in another way."""
+        if self._static_output:
+            self._static_output.invalidate()
+
     def _ipython_display_(self) -> None:
         # Given one bundle with both forms, JupyterLab picks the widget even when its kernel is gone, and
         # shows only an error. So the static form is an output of its own, which the live widget hides.
-        static = div(Html(self.static_html()), class_=self._static_class)
-        publish({"text/html": static, "text/plain": self._plain_text})
+        self._static_output = self._static_output or StaticOutput(self._id, self._static_bundle)
+        self._static_output.show()
         if widget := super()._repr_mimebundle_():
             publish({**widget[0], "text/plain": ""}, widget[1])
 
     def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Every form in one bundle, for callers that take a single output."""
         widget, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        return {**widget, "text/html": self.static_html(), "text/plain": self._plain_text}, metadata
+        return {**widget, "text/html": self.static_html(), "text/plain": self._as_text()}, metadata
 
 
 class SavableView(View):
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write the view as one interactive page, which needs no kernel and no network."""
-        own = set(self.keys) - set(anywidget.AnyWidget.class_trait_names()) - {"_esm", "_css"}
-        traits = {name: getattr(self, name) for name in sorted(own)}
-        traits["_ready_answers"] = self._answered(self._all_requests())
         title = type(self).__name__.removesuffix("View")
-        text = standalone.page(title, str(self._esm), str(self._css), traits, self._static_form())
+        text = standalone.page(
+            title, str(self._esm), str(self._css), self._page_traits(), self._static_form()
+        )
         save_text(path, text)
+
+    def _page_traits(self) -> dict[str, Any]:
+        return super()._page_traits() | {"_ready_answers": self._answered(self._all_requests())}
 
     def _all_requests(self) -> Iterable[Request]:
         """Every request that the script may make on a saved page."""
@@ -147,7 +195,3 @@ def plain_text(subject: object) -> str:
 def opening_text(text: str) -> str:
     """The plain text of an object that is too large to print in full, and that begins with `text`."""
     return f"{text[: PLAIN_TEXT_LIMIT - len(_MORE)]}{_MORE}"
-
-
-def publish(bundle: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> None:
-    display_in_ipython(bundle, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]

@@ -6,7 +6,7 @@ import { NAME, explainNames } from "./names.js";
 import { PagedRows } from "./paged.js";
 import { drawPair, explainPair, linksOf, markRelatives } from "./pairs.js";
 import { selectNames } from "./selection.js";
-import { button, choice, counted, element, follow, setTrait, toggle } from "./view.js";
+import { button, choice, counted, element, fadeUntil, follow, setTrait, toggle } from "./view.js";
 
 const MODES = { "side-by-side": "side by side", unified: "unified", graph: "graph" };
 const STEPS = { n: 1, p: -1 };
@@ -75,6 +75,8 @@ export class Comparison {
     const preview = this.#ask.sentAhead("preview", between);
     if (preview) this.#showPreview(preview, headings);
     this.#loading = this.#load(between, headings);
+    this.#position.textContent = "";
+    if (!preview) fadeUntil(this.element, this.#loading);
     this.#graph.show(between);
   }
 
@@ -137,7 +139,7 @@ export class Comparison {
     [this.#outline, this.#current, this.#currentLinks] = [outline, -1, []];
     for (const list of [this.#rows, this.#details]) list.show([]);
     this.#details.forget();
-    this.summary.textContent = outline.summary;
+    this.summary.textContent = outline.problem ? "not compared" : outline.summary;
     this.#showHeadings(headings);
     this.#explanation.replaceChildren(outline.problem ?? (outline.changes.length ? HINT : ""));
     const nothing = element("div", "wb-detail", "Nothing differs but which bindings there are.");
@@ -232,7 +234,8 @@ export class Comparison {
   }
 
   #showPosition() {
-    const { changes } = this.#outline;
+    const { changes, problem } = this.#outline;
+    if (problem) return; // there may be any number of changes
     const reached = changes.findLastIndex((at) => at <= this.#current) + 1;
     const [at, all] = [reached, changes.length].map((each) => each.toLocaleString("en"));
     this.#position.textContent = reached ? `change ${at} of ${all}` : counted(changes.length, "change");

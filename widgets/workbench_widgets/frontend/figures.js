@@ -1,7 +1,7 @@
 // A view whose figures Python draws, with an input for each symbol. `FigureView` is the other end.
 
 import { asker } from "./kernel.js";
-import { element, follow, frame } from "./view.js";
+import { element, fadeUntil, follow, frame } from "./view.js";
 
 const TYPING_PAUSE_MS = 300;
 
@@ -42,8 +42,9 @@ function sizeInput(model, ask, name, status) {
   function submit() {
     typing = null;
     if (!input.validity.valid) return report(input.validationMessage);
-    status.textContent = "…";
-    ask("try_size", name, input.value === "" ? null : input.valueAsNumber).then(
+    const tried = ask("try_size", name, input.value === "" ? null : input.valueAsNumber);
+    const figures = input.closest(".wb-view").querySelector(".wb-figures");
+    (figures ? fadeUntil(figures, tried) : tried).then(
       () => report(""),
       (error) => report(error.message),
     );

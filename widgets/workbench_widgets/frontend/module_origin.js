@@ -1,6 +1,6 @@
 // Under a script: where the selected variable came from.
 
-import { button, element } from "./view.js";
+import { button, element, fadeUntil } from "./view.js";
 
 export class OriginPanel {
   element = element("div", "wb-origin");
@@ -20,7 +20,7 @@ export class OriginPanel {
 
   async #show(variable) {
     const request = (this.#latest = variable && this.ask("details", ...variable).catch((error) => ({ error })));
-    const details = await request;
+    const details = await (variable && fadeUntil(this.element, request));
     if (request !== this.#latest) return undefined;
     this.element.hidden = !variable;
     if (!variable) return undefined;

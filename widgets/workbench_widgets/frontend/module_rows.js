@@ -4,7 +4,7 @@
 
 import { FOLDER } from "./module_row.js";
 import { PagedRows } from "./paged.js";
-import { element } from "./view.js";
+import { element, fadeUntil } from "./view.js";
 
 export class FoldingRows {
   #revision;
@@ -32,8 +32,9 @@ export class FoldingRows {
   }
 
   async load(revision = this.#revision) {
-    this.#revision = revision;
     const request = (this.#latest = this.ask("overview", revision, this.#toggled));
+    if (this.#revision !== undefined && revision !== this.#revision) fadeUntil(this.element, request);
+    this.#revision = revision;
     try {
       const pages = [this.#rows.redraw({ refetch: true }), this.element.scrollTop || this.#rows.prefetch(0)];
       const [overview] = await Promise.all([request, ...pages]);

@@ -7,7 +7,7 @@ import { rememberFocus } from "./keyboard.js";
 import { element } from "./view.js";
 
 /** As in paging.py. */
-const PAGE_ROWS = 100;
+export const PAGE_ROWS = 100;
 const PAGES_KEPT = 50;
 
 export class PagedRows {
@@ -111,7 +111,8 @@ export class PagedRows {
       box.style.height = "";
     } catch (error) {
       this.#fetched.delete(number);
-      box.replaceChildren(element("div", "wb-problem", error.message));
+      // Rows that cannot be fetched again, as when the kernel is gone, are still worth reading.
+      if (!box.firstChild) box.append(element("div", "wb-problem", error.message));
     }
   }
 

@@ -47,14 +47,11 @@ function render({ model, el }) {
   const destinations = choice(model, "code_for", DESTINATIONS);
   const find = () => ask("annotations", drawn, model.get("code_for"));
   const annotate = () => showAnnotations(body.querySelector(".wb-annotations"), model, destinations, find);
-  const dim = () => (body.ariaBusy = drawn !== model.get("picked"));
   follow(model, "_detail", (detail) => {
     [drawn, body.innerHTML] = JSON.parse(detail);
     if (drawn === null) body.append(element("div", "wb-readout", HINT));
     annotate();
-    dim();
   });
-  model.on("change:picked", dim);
   model.on("change:show_annotations", annotate);
   model.on("change:code_for", annotate);
   return linkColumns(model, { ask, body, onDrawn: (act) => follow(model, "_detail", act) });

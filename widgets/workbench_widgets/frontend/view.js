@@ -1,5 +1,10 @@
 // What all views share: building elements, the frame, and traits.
 
+import { connectionOf } from "./kernel.js";
+
+const NO_KERNEL = "No kernel: the one that made this view has stopped. Run the cell again to use the view.";
+const WAITING = "Waiting for the kernel…";
+
 /** An element. Strings among its children become text, never markup. */
 export function element(name, className, ...children) {
   const made = document.createElement(name);
@@ -14,15 +19,39 @@ export function counted(count, noun) {
 
 /** Draws a view's frame in `el`, and hides the static form that was shown in its place. */
 export function frame({ model, el }, kind, title, summary, ...controls) {
-  const standIn = `.${model.get("_static_class")}`;
+  const standIn = `.wb-static-${model.get("_id")}`;
   const hide = element("style", "", `${standIn}, .jp-OutputArea-child:has(${standIn}) { display: none; }`);
   const bar = element("div", "wb-bar", element("b", "", title), element("span", "wb-summary", summary), ...controls);
   const root = element("div", "wb-view", bar);
+  root.append(kernelNotice(connectionOf(model), root));
   root.dataset.testid = `${kind}-view`;
   root.addEventListener("keydown", keepFromNotebook);
   el.classList.add("wb-host");
   el.append(hide, root);
   return root;
+}
+
+/** Says that the view is waiting or has no kernel, and fades what its controls have got ahead of. */
+function kernelNotice(connection, root) {
+  const notice = Object.assign(element("div", "wb-kernel"), { ariaLive: "polite" });
+  notice.dataset.testid = "kernel";
+  connection.watch(() => {
+    const { isLost, isWaiting, isOutdated, refusal } = connection;
+    const [state, text] = isLost ? ["lost", NO_KERNEL] : isWaiting ? ["waiting", WAITING] : ["ready", refusal];
+    root.classList.toggle("wb-outdated", isOutdated);
+    notice.dataset.state = state;
+    if (text !== notice.textContent) notice.replaceChildren(...(text ? [element("span", "", text)] : []));
+  });
+  return notice;
+}
+
+/** Fades `part` until the last of the promises given for it has settled. Returns the promise. */
+export function fadeUntil(part, promise) {
+  part.classList.add("wb-fading");
+  Object.assign(part, { ariaBusy: true, awaited: promise });
+  const restore = () => part.awaited === promise && (part.ariaBusy = false);
+  promise.then(restore, restore);
+  return promise;
 }
 
 /** To the notebook a letter is a command: `d` `d` deletes the cell. Chords such as Shift+Enter stay its own. */
@@ -32,8 +61,7 @@ function keepFromNotebook(event) {
 }
 
 export function setTrait(model, trait, value) {
-  model.set(trait, value);
-  model.save_changes();
+  connectionOf(model).change(trait, value);
 }
 
 /** Calls `apply` with a trait's value, now and whenever it changes. anywidget unsubscribes a removed view. */

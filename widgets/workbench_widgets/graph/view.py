@@ -26,6 +26,7 @@ class GraphView(SelectsVariable, View):
 
     _esm = assets.script("graph.js")
     _css = assets.styles("code.css", "graph.css")
+    _depends_on = ("function", "colour_by")
 
     function = traitlets.Unicode(help="The function that is drawn.").tag(sync=True)
     colour_by = traitlets.Enum(get_args(ColourBy), help="What the nodes' colours say.").tag(sync=True)

@@ -23,7 +23,7 @@ class WorkspaceView(ScriptView):
 
     def workspace_changed(self) -> None:
         # JupyterLab may send requests on another thread while a cell is changing the workspace.
-        # So the snapshot is taken here. It is printed there, and only if the view is in sight.
+        # So the snapshot is taken here. It is printed when the page or the static form needs it.
         if workspace := self._workspace and self._workspace():
             self._snapshot = ScriptSnapshot(*workspace.overview())
             self._revision += 1
@@ -33,8 +33,10 @@ class WorkspaceView(ScriptView):
             workspace.unobserve(self)
         super().close()
 
+    def _as_text(self) -> str:
+        return plain_text(self._snapshot.initial) if self._revision else super()._as_text()
+
     def _ipython_display_(self) -> None:
         if self._revision:
-            self._plain_text = plain_text(self._snapshot.initial)
             self._ready_answers = self._answered(self._initial_requests())
         super()._ipython_display_()

@@ -27,6 +27,7 @@ class SearchView(SelectsVariable, ShowsColumns, View):
 
     _esm = assets.script("shardings.js")
     _css = assets.styles("code.css", "figures.css", "plan.css", "shardings.css")
+    _depends_on = ("picked",)
 
     picked = traitlets.Int(None, allow_none=True, help="A position in the search's candidates.").tag(
         sync=True

@@ -33,7 +33,7 @@ from workbench_widgets.trace.timeline import (
     static_timeline,
 )
 from workbench_widgets.trace.verdict import TraceVerdict, bug_report, verdict
-from workbench_widgets.view import Request, compact, require_type, rpc
+from workbench_widgets.view import Request, compact, plain_text, require_type, rpc
 
 _COMPARISONS_KEPT = 4
 
@@ -260,6 +260,9 @@ class TraceView(ComparingView):
             anchors = [v for position in between if self._forms for v in self._forms[position].variables[:1]]
             anchors += [target["selection"]] if target and target["selection"] else []
             yield from (("row_of", between, *variable) for variable in anchors)
+
+    def _as_text(self) -> str:
+        return plain_text(self._trace) if self._is_counted else super()._as_text()
 
     def _static_form(self) -> Html:
         found, box = self._verdict(), f"padding:4px 10px;border-bottom:{RULE}"

@@ -28,6 +28,7 @@ class ValuesView(SelectsVariable, View):
 
     _esm = assets.script("values.js")
     _css = assets.styles("code.css", "values.css")
+    _depends_on = ("selection", "field", "index")
 
     field = traitlets.Int(help="Which of the shown variable's `parts` is drawn.").tag(sync=True)
     index = traitlets.List(
