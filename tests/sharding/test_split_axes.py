@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.transform import AnnotateSharding, Gradient, LowerDistIR, PropagateSharding
+from workbench.transform import AnnotateSharding, Gradient, LegalizeOps, LowerDistIR, PropagateSharding
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not split evenly")
 
@@ -141,6 +141,21 @@ def test_a_cache_is_written_where_it_is(body, placements, kinds):
         if "at" in body.replace("scatter", ""):
             with pytest.raises(wb.WorkbenchError, match="out of range"):
                 main(*args[:2], np.array([0, 6, 0, 0]))
+
+
+@pytest.mark.parametrize(("reduction", "is_legalized"), [("update", False), ("update", True), ("add", False)])
+def test_one_token_leaves_the_other_blocks_of_an_uneven_cache_alone(reduction, is_legalized):
+    """Each block is a dynamic slice here, on which XLA has miscompiled a lone update that is dropped."""
+    plain = function(
+        f"R.scatter_nd(cache, at, new, {reduction!r})",
+        cache=(6, 2, "float32"),
+        at=(1, 1, "int32"),
+        new=(1, 2, "float32"),
+    )
+    main = wb.compile(sharded(LegalizeOps()(plain) if is_legalized else plain, 4, cache="S[0]"))["main"]
+    for at in range(6):
+        args = np.arange(12, dtype="float32").reshape(6, 2), np.int32([[at]]), np.float32([[50, 60]])
+        np.testing.assert_array_equal(main(*args), wb.interpret(plain)["main"](*args))
 
 
 def test_a_write_by_batch_has_its_gradient_after_propagation():

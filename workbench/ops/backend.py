@@ -70,5 +70,10 @@ class Backend(Protocol):
     def exact_divide(self, x: Array, y: Array) -> Array:
         """Correctly rounded float division. XLA turns division by a scalar into a multiplication."""
 
-    def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
-        """A copy of `data` with `updates` put at `index` by "update", "add", "mul", "min" or "max"."""
+    def scatter(
+        self, data: Array, index: Sequence[Array], updates: Array, reduction: str, where: Array | None = None
+    ) -> Array:
+        """A copy of `data` with `updates` put at `index` by "update", "add", "mul", "min" or "max".
+
+        `where` has the shape of the indices. Those for which it is false write nothing, and may be anything.
+        """

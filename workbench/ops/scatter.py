@@ -64,8 +64,15 @@ IndexTensors: TypeAlias = Annotated[
 ]
 
 
-def _scatter(xp: Backend, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
-    return xp.scatter(countable(data), index, countable(updates), reduction).astype(data.dtype)
+def _scatter(
+    xp: Backend,
+    data: Array,
+    index: Sequence[Array],
+    updates: Array,
+    reduction: str,
+    where: Array | None = None,
+) -> Array:
+    return xp.scatter(countable(data), index, countable(updates), reduction, where).astype(data.dtype)
 
 
 def _flops(data: TensorArg, indices: TensorArg, updates: TensorArg, *, reduction: str) -> Dim:
@@ -178,17 +185,12 @@ def scatter_along(
     """
     picks, given = updates.shape[: updates.ndim - data.ndim + len(follows)], iter(indices)
     index = [next(given) if axis == BY_INDEX else positions(xp, picks, axis) for axis in follows]
-    pairs = list(zip(index, data.shape, strict=False))
-    if not skips:
-        index = [checked_indices(xp, each, size) for each, size in pairs]
-    elif xp.lax is not None:  # JAX leaves out what is past the end
-        index = [xp.where(each == ELSEWHERE, size, each) for each, size in pairs]
+    is_kept = None
+    if skips:
+        is_kept = reduce(xp.logical_and, (each != ELSEWHERE for each in index), xp.ones(picks, bool))
     else:
-        index = [xp.broadcast_to(each, picks) for each in index]
-        is_kept = xp.all([each != ELSEWHERE for each in index], axis=0) if index else xp.ones(picks, bool)
-        index, updates = [each[is_kept] for each in index], xp.asarray(updates)[is_kept]
-        picks = updates.shape[:1]
-    return _scatter(xp, data[None], [xp.zeros(picks, int), *index], updates, reduction)[0]
+        index = [checked_indices(xp, *each) for each in zip(index, data.shape, strict=False)]
+    return _scatter(xp, data[None], [xp.zeros(picks, int), *index], updates, reduction, is_kept)[0]
 
 
 @scatter_along.partitioned_by

@@ -111,8 +111,21 @@ class JaxBackend:
         # XLA would multiply by the reciprocal of a broadcast divisor. Selecting against `x` hides that form.
         return self.opaque(x / _hidden(y, x))
 
-    def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
-        return getattr(jnp.asarray(data).at[tuple(index)], _COMBINERS[reduction])(updates)
+    def scatter(
+        self, data: Array, index: Sequence[Array], updates: Array, reduction: str, where: Array | None = None
+    ) -> Array:
+        data, combiner = jnp.asarray(data), _COMBINERS[reduction]
+        if where is None:
+            return getattr(data.at[tuple(index)], combiner)(updates)
+        if where.size > 1 or not data.size:
+            past_the_end = (jnp.where(where, *each) for each in zip(index, data.shape, strict=False))
+            return getattr(data.at[tuple(past_the_end)], combiner)(updates, mode="drop")
+        # XLA drops a lone update by writing the old values back. In JAX 0.10 it reads the wrong ones, if the
+        # data is a dynamic slice and the index is out of its bounds.
+        place = tuple(jnp.where(where, each, 0) for each in index)
+        old = data[place]
+        new = getattr(old.at[...], combiner)(updates)
+        return data.at[place].set(jnp.where(jnp.any(where), new, old))
 
 
 def _hidden(x: Array, never: Array) -> Array:

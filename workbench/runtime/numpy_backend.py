@@ -88,7 +88,12 @@ class NumpyBackend:
     def exact_divide(self, x: Array, y: Array) -> Array:
         return x / y
 
-    def scatter(self, data: Array, index: Sequence[Array], updates: Array, reduction: str) -> Array:
+    def scatter(
+        self, data: Array, index: Sequence[Array], updates: Array, reduction: str, where: Array | None = None
+    ) -> Array:
+        if where is not None:
+            index = [np.broadcast_to(each, where.shape)[where] for each in index]
+            updates = np.asarray(updates)[where]
         result = np.array(data)
         if reduction == "update":
             result[tuple(index)] = updates

@@ -88,8 +88,8 @@ class JaxEngine(NumpyEngine):
         return [self.xp.asarray(part.start, int) for part in box]
 
     def put(self, data: Array, indices: Sequence[Array], value: Array, mask: Array) -> Array:
-        mask, value, first, *others = self.xp.broadcast_arrays(mask, value, *indices)
-        return data.at[(self.xp.where(mask, first, data.shape[0]), *others)].set(value, mode="drop")
+        mask, value, *indices = self.xp.broadcast_arrays(mask, value, *indices)
+        return self.xp.scatter(data, indices, value, "update", mask)
 
     def combine_at(self, data: Array, indices: Sequence[Array], value: Array, op: str) -> Array:
         value, *indices = self.xp.broadcast_arrays(value, *indices)
