@@ -10,26 +10,30 @@ const MIRROR = "notebook:create-output-view";
 export function offerSidePanels(app, notebooks) {
   if (!app.shell.mode) return; // Notebook 7 shows one document and no panels
 
-  const mirrorOf = (cell) => [...app.shell.widgets("main")].find(({ content }) => content?.cell === cell);
+  function mirrorOf(panel, cell) {
+    const mirrors = (output) => output?.path === panel.context.path && panel.content.widgets[output.index] === cell;
+    return [...app.shell.widgets("main")].find(({ content }) => mirrors(content));
+  }
 
   /** The panel that has just been opened, whose view is to get the focus once it has been drawn. */
   let opening;
 
   function focusView() {
     const view = opening?.node.querySelector(".wb-view");
-    view?.focus();
-    if (view) opening = undefined;
+    if (!view) return;
+    opening = undefined;
+    requestAnimationFrame(() => view.focus()); // by when it has been laid out
   }
 
   async function open(panel, cell) {
-    if (!mirrorOf(cell)) {
+    if (!mirrorOf(panel, cell)) {
       await bringToFront(app, panel);
       select(panel.content, cell.model.id);
       await app.commands.execute(MIRROR);
       app.shell.mode = "multiple-document";
-      app.shell.add(mirrorOf(cell), "main", { ref: panel.id, mode: "split-right" });
+      app.shell.add(mirrorOf(panel, cell), "main", { ref: panel.id, mode: "split-right" });
     }
-    opening = mirrorOf(cell);
+    opening = mirrorOf(panel, cell);
     opening.title.label = "Explorer";
     app.shell.activateById(opening.id);
     focusView();

@@ -1,5 +1,6 @@
 // Under a script: where the selected variable came from.
 
+import { withOrigin } from "./origin.js";
 import { button, element, fadeUntil } from "./view.js";
 
 export class OriginPanel {
@@ -38,8 +39,8 @@ export class OriginPanel {
 }
 
 export function drawStep([label, remark, code]) {
-  const step = element("li", "", element("b", "", label), " ");
-  if (!code) step.append(element("span", "wb-card-origin", remark));
+  const step = element("li", "", element("b", "", ...withOrigin(label, code?.join(""))), " ");
+  if (!code) step.append(element("span", "wb-card-origin", ...withOrigin(remark)));
   else step.append(element("span", "wb-card-type", code[0], element("span", "wb-expression", code[1]), code[2]));
   return step;
 }

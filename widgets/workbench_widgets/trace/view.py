@@ -242,8 +242,9 @@ class TraceView(ComparingView):
         function, name, position = self.pinned
         lineage = self._trace.follow(binding, at=position, function=function)
         self._forms = forms(lineage, name, self._listing)
-        source = f"from {redacted(lineage.location)}" if lineage.location else ""
-        self._lineage = compact({"name": name, "source": source, "forms": self._forms})
+        location = lineage.location and redacted(lineage.location)
+        source, code = (f"from {location}", location.text) if location else ("", "")
+        self._lineage = compact({"name": name, "source": source, "code": code, "forms": self._forms})
 
     # Without a kernel
 
