@@ -20,6 +20,23 @@ panes = [GraphView(wb.graph(sharded), selection=script.selection), MeshView(scri
 ipywidgets.GridBox(panes, layout={"grid_template_columns": "1fr 1fr", "grid_gap": "8px"})
 """
 
+SCHEDULES = f"""\
+import sys
+sys.path.append({str(ROOT / "tests")!r})
+from gpt import Gpt
+
+cluster = wb.DeviceMesh((4, 8), range(32))
+gpt = Gpt(16, 96, 2048, 12288, 96, 32000, mesh=cluster, tensor=1, fused_attention=True)
+step = wb.training_step(gpt.module(), trainable=gpt.trainable, compute_dtype="bfloat16", microbatches=8)
+
+
+def scheduled(**options):
+    return wb.plan(wb.transform.Pipeline(cluster, 0, **options)(step), wb.Hardware.named("h100"))
+
+
+PlanView(scheduled(schedule="gpipe"), scheduled(schedule="1f1b"), labels=["GPipe", "1F1B"])
+"""
+
 # For each notebook, its pictures. Each is of the cell with that id, or else of that code in a last cell.
 PICTURES = {
     "tour": {"workspace": "module", "graph": "graph", "overview": OVERVIEW},
@@ -30,7 +47,7 @@ PICTURES = {
         "diff": 'wb.diff(trace["FuseOps"].before, fused)',
         "storage": "storage",
     },
-    "meshes": {"mesh": "placement", "plan": "plans"},
+    "meshes": {"mesh": "placement", "plan": SCHEDULES, "pipeline": "scheduled(interleave=2)"},
     "fit": {"search": "search"},
 }
 
@@ -50,7 +67,8 @@ def photograph(notebook, name, index, folder):
     pose(name, output)
     notebook.page.mouse.move(0, 0)
     notebook.page.wait_for_timeout(2000)  # no event says that a view has had all its answers
-    output.screenshot(path=folder / f"{name}.png")
+    part = output.locator(".wb-gantt") if name == "pipeline" else output
+    part.screenshot(path=folder / f"{name}.png")
 
 
 def main() -> None:

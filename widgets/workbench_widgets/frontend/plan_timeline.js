@@ -227,7 +227,7 @@ class Timeline {
 
 const distance = (mark, x) => Math.max(mark.left - x, x - mark.right, 0);
 const nearest = (row, x) => least(row.marks, (mark) => distance(mark, x) + 1e-6 * (mark.right - mark.left));
-const across = (left, right) => ({ left: `${100 * left}%`, width: `${100 * (right - left)}%` });
+const across = (left, right) => ({ left: `min(${100 * left}%, 100% - 4px)`, width: `${100 * (right - left)}%` });
 
 function place(outline, { left, right, row }) {
   Object.assign(outline.style, across(left, right), { top: `${row.top}px`, height: `${row.height}px` });

@@ -36,7 +36,7 @@ class Events:
     ends: Times
 
     def activity(self, index: int) -> Activity:
-        return self.activities[self.which[index]]
+        return self.activities[int(self.which[index])]
 
     def interval(self, index: int) -> Interval:
         return float(self.starts[index]), float(self.ends[index])
@@ -106,7 +106,8 @@ class LaneWindow:
             timed = list(listed(task.spans if task else self.lane.spans, task))
             offsets = np.array(task.starts if task else [0.0])[microbatches]
             which = np.tile(np.arange(len(timed)) + len(activities), len(offsets))
-            starts, ends = (np.add.outer(offsets, [each[at] for each in timed]).ravel() for at in (1, 2))
+            within = [start for _, start, _ in timed], [end for _, _, end in timed]
+            starts, ends = (np.add.outer(offsets, times).ravel() for times in within)
             columns.append((which, np.repeat(microbatches, len(timed)), starts, ends))
             activities += (activity for activity, _, _ in timed)
         which, microbatches, starts, ends = map(np.concatenate, zip(*columns, strict=True))

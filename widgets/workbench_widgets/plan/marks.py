@@ -100,7 +100,9 @@ class Marks:
         if at is not None:
             step = self._steps[at]
             assert isinstance(step, Computation)
-            detail = f"{step.operations:.3g} operations, {in_bytes(step.touched_bytes)} read and written"
+            (operations,) = numbers("the time", step.operations)
+            count = f"{operations:,}" if operations < 10**6 else f"{operations:.3g}"
+            detail = f"{count} operations, {in_bytes(step.touched_bytes)} read and written"
             detail += self._within(task, events, index)
             what = _times(step, task) + step.name + ", fused with its neighbours" * step.is_fused
             return Mark(start, end, patches, what, detail, step, step.name.rpartition(".")[2])

@@ -39,7 +39,7 @@ _COLOURS = {
     BUBBLE: charts.IDLE,
 }
 _DARK = {FORWARD: "rgb(50,92,156)", BACKWARD: "rgb(34,108,90)"}
-_TICK = "grid-area:1 / 1;padding-left:3px;border-left:1px solid rgba(128,128,128,0.6)"
+_TICK = "grid-area:1 / 1;overflow-wrap:anywhere;padding-left:3px;border-left:1px solid rgba(128,128,128,0.6)"
 _UNITS = 10_000  # across the image
 _SEAM, _HAIRLINE = 7, 3  # units
 _WIDTHS = (200, 280, 400, 560, 800, 1100, 1600)  # pixels
@@ -89,7 +89,6 @@ def timeline_chart(plan: Plan, links: Links, window: Interval, page: int | None 
         div(image, class_="wb-tracks", data_marks=_readable(rows, links, window)),
         div(f"{window[0]:.6g} s" * bool(window[0]), style=charts.row_label(15)),
         _axis(window),
-        div(),
         _legend(rows, by_task=by_task),
         class_="wb-gantt",
         data_pages=compact([f"{group_name(plan, x[0])} to {group_name(plan, x[-1])}" for x in pages]),
@@ -191,10 +190,10 @@ def _axis(window: Interval) -> Html:
             sign + (in_seconds(tick) if tick else "0"),
             style=f"margin-left:{tick / width:.2%};{_TICK}",
         )
-        for tick in round_ticks(0, width, 7)
-        if tick < 0.87 * width
+        for tick in round_ticks(0, width, 6)
+        if tick < 0.82 * width
     )
-    return div(*ticks, style=f"display:grid;grid-template-columns:100%;white-space:nowrap;{MUTED}")
+    return div(*ticks, style=f"display:grid;grid-template-columns:100%;{MUTED}")
 
 
 def _legend(rows: Sequence[_Row], *, by_task: bool) -> Html:
@@ -206,5 +205,5 @@ def _legend(rows: Sequence[_Row], *, by_task: bool) -> Html:
     return div(
         joined(*keys),
         tag("span", " ".join(remarks), style=f"display:inline-block;{MUTED}"),
-        style="margin-top:2px",
+        style="grid-column:1 / 3;margin-top:2px",
     )
