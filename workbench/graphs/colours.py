@@ -10,10 +10,15 @@ from workbench.graphs.nodes import GraphNode
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo, VDevice, leaves
 from workbench.ir.global_info import GlobalInfos, reference_to
 
-ColourBy: TypeAlias = Literal["placement", "device", "none"]
+ColourBy: TypeAlias = Literal["placement", "device", "none", "time", "memory", "bytes sent", "divergence"]
 Rgb: TypeAlias = tuple[int, int, int]
 
 GREY = (125, 133, 144)
+TINT_STRENGTH = 0.2
+HEAT = (225, 55, 105)
+HEAT_STRENGTHS = (0.08, 0.22, 0.4, 0.6, 0.82)
+"""For each level, how much of `HEAT` is mixed into the page's colour. The levels are ordered by lightness, so
+they read without colour vision, and the highest stands out most from a light page or a dark one."""
 _FIRST_COLOURS = (
     (59, 130, 246),
     (245, 140, 20),
@@ -33,6 +38,11 @@ def device_colour(device: int) -> Rgb:
         return _FIRST_COLOURS[device]
     red, green, blue = colorsys.hls_to_rgb(device * _GOLDEN_TURN % 1, 0.5, 0.55)
     return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def on_white(colour: Rgb, strength: float) -> Rgb:
+    red, green, blue = (round(255 - (255 - channel) * strength) for channel in colour)
+    return red, green, blue
 
 
 class Tint(NamedTuple):

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import graphviz
 
-from workbench.graphs.colours import GREY, Colouring, Rgb
+from workbench.graphs.colours import GREY, HEAT, HEAT_STRENGTHS, TINT_STRENGTH, Colouring, Rgb, on_white
 from workbench.graphs.labels import short_type, shortened
 from workbench.graphs.nodes import Change, Fold, GraphNode, Item, attached_to, nodes_in
 from workbench.graphs.scene import Arrow, Scene
+from workbench.graphs.shading import Shading
 
 SIGNS: Mapping[Change, str] = {"added": "+", "removed": "\N{MINUS SIGN}", "changed": "~"}
 CHANGE_COLOURS: Mapping[Change, Rgb] = {
@@ -39,7 +40,7 @@ _LOOKS: Mapping[str, Mapping[str, str]] = {
 _ECHO = {"style": "filled", "fontsize": "10", "height": "0.2", "margin": "0.04,0.01", "penwidth": "0.6"}
 
 
-def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> str:
+def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring, shading: Shading | None) -> str:
     line = {"color": hex_colour(GREY), "fontcolor": hex_colour(GREY), "fontname": FONT}
     page = {"bgcolor": "transparent", "nodesep": "0.22", "ranksep": "0.2", "pad": "0.12", "newrank": "true"}
     graph = graphviz.Digraph(
@@ -55,13 +56,15 @@ def to_dot(scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> str:
         },
         edge_attr={**line, "fontsize": "10", "arrowsize": "0.6"},
     )
-    _DotWriter(scene, ids, colouring).write(graph)
+    _DotWriter(scene, ids, colouring, shading).write(graph)
     return str(graph.source)
 
 
 class _DotWriter:
-    def __init__(self, scene: Scene, ids: Mapping[Item, str], colouring: Colouring) -> None:
-        self._scene, self._ids, self._colouring = scene, ids, colouring
+    def __init__(
+        self, scene: Scene, ids: Mapping[Item, str], colouring: Colouring, shading: Shading | None
+    ) -> None:
+        self._scene, self._ids, self._colouring, self._shading = scene, ids, colouring, shading
         self._echoes: dict[Item, list[Arrow]] = {}
         for arrow in scene.arrows:
             if arrow.is_echo:
@@ -82,7 +85,9 @@ class _DotWriter:
                 self._items(cluster, item.members)
                 graph.subgraph(cluster)
                 continue
-            graph.node(name, id=name, **(self._node(item) if isinstance(item, GraphNode) else _fold(item)))
+            graph.node(
+                name, id=name, **(self._node(item) if isinstance(item, GraphNode) else self._fold(item))
+            )
             for arrow in self._echoes.get(item, ()):
                 graph.node(self._tail(arrow), id=self._tail(arrow), **self._echo(arrow.source))
             if more := self._scene.left_out[item]:
@@ -92,25 +97,46 @@ class _DotWriter:
 
     def _node(self, node: GraphNode) -> dict[str, str]:
         name = node.names[0] if node.names and node.kind != "input" else ""
-        label = _label(f"<B>{_text(_signed(node, node.title))}</B>", _dotted(name, self._device_label(node)))
+        label = self._label(
+            node, f"<B>{_text(_signed(node, node.title))}</B>", _dotted(name, self._note(node))
+        )
         return {"label": label, **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
 
     def _echo(self, source: Item) -> dict[str, str]:
         if isinstance(source, Fold):
             return {"label": _label(_text(f"↑ {source.title}")), **_ECHO, **_painted("wb-echo", None)}
         name = source.title if source.is_attached else f"↑ {source.name}"
-        note = _dotted(short_type(source.struct_info) * (source.kind == "weight"), self._device_label(source))
+        note = _dotted(short_type(source.struct_info) * (source.kind == "weight"), self._note(source))
         return {
-            "label": _label(_text(_signed(source, name)), note),
+            "label": self._label(source, _text(_signed(source, name)), note),
             **_ECHO,
             **self._paint(source, "wb-echo"),
         }
 
-    def _device_label(self, node: GraphNode) -> str:
+    def _fold(self, fold: Fold) -> dict[str, str]:
+        changes = tally(nodes_in(fold.members))
+        if self._shading:
+            figure, paint = self._shading.label(fold), _shaded("wb-closed", self._shading.level(fold))
+        else:
+            figure, paint = "", _painted("wb-closed", CHANGE_COLOURS["changed"] if changes else GREY)
+        label = self._label(fold, f"<B>{_text(f'▸ {fold.title}')}</B>", contents(fold), changes, figure)
+        return {"label": label, "shape": "box3d", "style": "filled", "margin": "0.2,0.12", **paint}
+
+    def _label(self, item: Item, heading: str, *notes: str) -> str:
+        """Muted ink is too faint on a shaded box."""
+        is_shaded = self._shading and self._shading.level(item)
+        return _label(heading, *notes, ink=INK if is_shaded else MUTED_INK)
+
+    def _note(self, node: GraphNode) -> str:
+        """What the node's colour says, in words."""
+        if self._shading:
+            return self._shading.label(node)
         tint = self._colouring.of(node)
         return tint.label if tint else ""
 
     def _paint(self, node: GraphNode, class_name: str) -> dict[str, str]:
+        if self._shading and node.change != "removed":
+            return _shaded(class_name, self._shading.level(node))
         if node.change is None:
             tint = self._colouring.of(node) if self._colouring.paints else None
             return _painted(class_name, tint.colour if tint else None)
@@ -160,25 +186,23 @@ def tally(nodes: Iterable[GraphNode]) -> str:
     return ", ".join(f"{changes[change]:,} {change}" for change in SIGNS if changes[change])
 
 
-def _fold(fold: Fold) -> dict[str, str]:
-    changes = tally(nodes_in(fold.members))
-    return {
-        "label": _label(f"<B>{_text(f'▸ {fold.title}')}</B>", contents(fold), changes),
-        "shape": "box3d",
-        "style": "filled",
-        "margin": "0.2,0.12",
-        **_painted("wb-closed", CHANGE_COLOURS["changed"] if changes else GREY),
-    }
-
-
 def _painted(class_name: str, colour: Rgb | None) -> dict[str, str]:
     if colour is None:
         return {"class": class_name, "fillcolor": "#ffffff"}
-    red, green, blue = (round(255 - (255 - channel) * 0.2) for channel in colour)
     return {
         "class": f"{class_name} wb-tinted",
         "color": hex_colour(colour),
-        "fillcolor": hex_colour((red, green, blue)),
+        "fillcolor": hex_colour(on_white(colour, TINT_STRENGTH)),
+    }
+
+
+def _shaded(class_name: str, level: int) -> dict[str, str]:
+    if not level:
+        return _painted(class_name, None)
+    return {
+        "class": f"{class_name} wb-shaded wb-level-{level}",
+        "color": hex_colour(HEAT),
+        "fillcolor": hex_colour(on_white(HEAT, HEAT_STRENGTHS[level - 1])),
     }
 
 
@@ -194,9 +218,9 @@ def _dotted(*parts: str) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _label(heading: str, *notes: str) -> str:
+def _label(heading: str, *notes: str, ink: str = MUTED_INK) -> str:
     """`heading` is markup. A table, because Graphviz sets plain lines so close that they touch."""
-    small = (f'<FONT POINT-SIZE="10" COLOR="{MUTED_INK}">{_text(note)}</FONT>' for note in notes if note)
+    small = (f'<FONT POINT-SIZE="10" COLOR="{ink}">{_text(note)}</FONT>' for note in notes if note)
     rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in (heading, *small))
     return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>>'
 

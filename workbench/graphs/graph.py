@@ -1,7 +1,8 @@
 """One function of a module or of a diff, as nodes and edges that fold."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import cast, get_args
 
 from workbench.builder import Workspace
 from workbench.errors import WorkbenchError
@@ -10,14 +11,19 @@ from workbench.graphs.colours import ColourBy, Colouring
 from workbench.graphs.dataflow import dataflow
 from workbench.graphs.folding import folded
 from workbench.graphs.layout import to_svg
+from workbench.graphs.measures import Measure, Quantity, cost_of, divergence_of
 from workbench.graphs.nodes import Edge, Fold, GraphNode, Item, attached_to, nodes_in, walk
 from workbench.graphs.scene import Scene
+from workbench.graphs.shading import Shading
 from workbench.ir import DTensorStructInfo, Function, IRModule, as_module, leaves
 from workbench.ir.foreign import native
 from workbench.ir.node import Displayable
+from workbench.planning import Plan, plan
 from workbench.script.printer import listing
+from workbench.script.printer.query import matcher, search_key
 from workbench.tracing import Diff
 from workbench.tracing.alignment import pair_functions
+from workbench.tracing.deviations import Deviations, deviations
 
 MOST_IN_SIGHT = 300
 MOST_IN_OPEN_MODULE = 40
@@ -63,6 +69,17 @@ class Graph(Displayable):
         nodes = sorted(self.nodes, key=lambda node: node.change == "removed")
         return {name: node for node in reversed(nodes) for name in node.names}
 
+    def search(self, query: str) -> list[GraphNode]:
+        """The nodes that match by name, operator, shape, dtype or module path, in the program's order."""
+        is_match = matcher(query)
+        return [node for node, key in self._search_keys.items() if is_match(key)]
+
+    @cached_property
+    def _search_keys(self) -> dict[GraphNode, str]:
+        """A weight comes just before its first use, which is where it is drawn."""
+        nodes = (each for node in nodes_in(self.outline) for each in (*attached_to([node]), node))
+        return {node: search_key(node.names, node.struct_info, node.binding) for node in nodes}
+
     def __repr__(self) -> str:
         return f"<graph of {self.function}: {len(self.nodes):,} nodes, {len(self.edges):,} edges>"
 
@@ -70,9 +87,12 @@ class Graph(Displayable):
 
     def folds_around(self, node: GraphNode) -> list[str]:
         """The folds that must be open for a node to be in sight, outermost first."""
-        if node.is_attached:
-            node = next(edge.target for edge in self.edges if edge.source is node)
-        return [self.ids[fold] for fold in self._around(node)][::-1]
+        return [self.ids[fold] for fold in self._around(self.first_uses.get(node, node))][::-1]
+
+    @cached_property
+    def first_uses(self) -> dict[GraphNode, GraphNode]:
+        """For each weight and constant, the first node that takes it."""
+        return {edge.source: edge.target for edge in reversed(self.edges) if edge.source.is_attached}
 
     def _around(self, item: Item) -> Iterator[Fold]:
         while item in self._parents:
@@ -117,13 +137,42 @@ class Graph(Displayable):
             self._colourings[by] = Colouring(self.nodes, by, self.global_infos, paints=paints)
         return self._colourings[by]
 
-    def dot(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:
-        """The picture as DOT source. `colour_by` is "placement", "device" or "none"."""
+    def measure(self, quantity: Quantity, source: Plan | Deviations | None = None) -> Measure:
+        """Each node's "time", "memory" or "bytes sent" in a plan, or its "divergence".
+
+        With no `source`, this function is planned for the default hardware, or a diff's modules are run.
+        """
+        subject = self.subject
+        if quantity not in get_args(Quantity):
+            raise WorkbenchError(f"a graph measures one of {', '.join(get_args(Quantity))}; not {quantity!r}")
+        if quantity == "divergence":
+            if source is None and isinstance(subject, Diff):
+                source = deviations(subject)
+            if not isinstance(source, Mapping):
+                raise WorkbenchError("it takes two modules to diverge, so draw a trace, a step or a diff")
+            return divergence_of(self, source)
+        if source is None:
+            source = plan(subject.after if isinstance(subject, Diff) else subject, function=self.function)
+        if not isinstance(source, Plan):
+            raise WorkbenchError(f"the {quantity} comes from a plan, not from {type(source).__name__}")
+        return cost_of(self, source, quantity)
+
+    def dot(
+        self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | Measure | None = None
+    ) -> str:
+        """The picture as DOT source. `colour_by` is as for `GraphView`, or is a `measure`."""
         from workbench.graphs.dot import to_dot  # so that `import workbench` does not load Graphviz
 
-        return to_dot(self.scene(unfolded), self.ids, self.colouring(colour_by))
+        scene = self.scene(unfolded)
+        if colour_by in get_args(Quantity):
+            colour_by = self.measure(cast(Quantity, colour_by))
+        if isinstance(colour_by, Measure):
+            return to_dot(scene, self.ids, self.colouring("none"), Shading(colour_by, scene.parts))
+        return to_dot(scene, self.ids, self.colouring(colour_by), None)
 
-    def svg(self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | None = None) -> str:
+    def svg(
+        self, *, unfolded: Iterable[str] | None = None, colour_by: ColourBy | Measure | None = None
+    ) -> str:
         """The picture as SVG, with the options of `dot`. It needs no Graphviz on the system."""
         return to_svg(self.dot(unfolded=unfolded, colour_by=colour_by))
 

@@ -36,6 +36,10 @@ class GraphNode:
         return self.names[0] if self.names else self.title
 
     @property
+    def binding(self) -> Binding | None:
+        return self.source if isinstance(self.source, Binding) else None
+
+    @property
     def is_attached(self) -> bool:
         """Whether it is drawn small beside each use, and not as a node of its own."""
         return self.kind in ("weight", "constant")

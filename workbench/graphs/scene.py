@@ -51,6 +51,11 @@ class Scene:
             else:
                 self.arrows.append(Arrow(source, target, edges, is_echo))
 
+    @property
+    def parts(self) -> set[Item]:
+        """The boxes, and what is drawn small beside them."""
+        return {*self.boxes, *(arrow.source for arrow in self.arrows)}
+
     def _boxes(self, items: Sequence[Item]) -> Iterator[Item]:
         for item in items:
             if isinstance(item, Fold) and item in self.opened:

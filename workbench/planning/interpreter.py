@@ -41,7 +41,7 @@ from workbench.ops.rules import larger
 from workbench.planning.charges import Charges
 from workbench.planning.frames import AbstractClosure, Argument, CallFrame
 from workbench.planning.in_place import reusable, share_memory
-from workbench.planning.ledger import Ledger
+from workbench.planning.ledger import CallSpan, Ledger
 from workbench.planning.memory import ACTIVATIONS, GRADIENTS, Allocation
 from workbench.planning.memory_kinds import parameter_kinds
 from workbench.planning.microbatches import MicrobatchLoop, accumulate, result_names
@@ -297,10 +297,24 @@ class AbstractInterpreter:
             self._ledger.note(site, "the depth of the recursion is not known, so its body is counted once")
             self._ledger.keep(tuple(value for value, _ in given))
             return self._ledger.tensors(site, binding.var.name, "value", frame.type_of(binding.var), mesh)
+        first = len(self._ledger.steps)
         if op is call_microbatched:
-            return self._microbatched(binding, call, callee, given, frame)
+            result = self._microbatched(binding, call, callee, given, frame)
+        else:
+            result = self._follow(binding, call, callee, given, mesh)
+        self._ledger.calls.append(CallSpan(site, range(first, len(self._ledger.steps))))
+        return result
+
+    def _follow(
+        self,
+        binding: Binding,
+        call: Call,
+        callee: AbstractClosure,
+        given: Sequence[Argument],
+        mesh: DeviceMesh | None,
+    ) -> Any:
         # A per-device function holds bindings of any phase, each with an origin of its own.
-        outer = self._is_recomputing
+        op, outer = call.op, self._is_recomputing
         self._is_recomputing |= op is not call_per_device and phase_of(binding.origin) == "recomputed"
         if (trips := self._trips(callee, call, given)) is not None:
             result = self._loop(callee, given, mesh, trips)

@@ -1,18 +1,25 @@
 """The steps, allocations and gaps of a plan, as they are recorded while the program is followed."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from workbench.ir import Constant, StructInfo, TupleStructInfo, tensor_of
 from workbench.ir.relations import block_type
 from workbench.planning.dependences import Access
 from workbench.planning.memory import Allocation
-from workbench.planning.sizes import bytes_of
+from workbench.planning.sizes import bytes_of, total
 from workbench.planning.steps import Gap, Site, Step
 from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.sharding.trees import flatten
 from workbench.symbolic import Dim, maximum, simplify
+
+
+class CallSpan(NamedTuple):
+    """One call of a Relax function, and the positions of the steps that it takes."""
+
+    site: Site
+    steps: range
 
 
 class Ledger:
@@ -20,6 +27,7 @@ class Ledger:
         self.steps: list[Step] = []
         self.accesses: list[Access] = []
         """One for each step."""
+        self.calls: list[CallSpan] = []
         self.allocations: list[Allocation] = []
         self.notes: dict[Gap, None] = {}
         self.constants: dict[tuple[int, StructInfo, DeviceSpec], Allocation] = {}
@@ -101,3 +109,23 @@ class Ledger:
 
 def _gap(site: Site, reason: str) -> Gap:
     return Gap(site.function, site.binding, site.location, reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Attribution:
+    """What leads from a step back to the program. A step in a fused function is sited in the callee."""
+
+    calls: Sequence[CallSpan]
+    """In the order in which they return, so a call comes before those around it."""
+    filled_bytes: Sequence[Dim]
+    """For each step, the size on one device of the tensors that it is the first to write."""
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> Self:
+        filled: list[Dim] = []
+        seen: set[Allocation] = set()
+        for access in ledger.accesses:
+            new = {each for each in access.writes if each not in seen and each.role != "parameter"}
+            filled.append(total(each.bytes for each in new))
+            seen |= new
+        return cls(tuple(ledger.calls), filled)

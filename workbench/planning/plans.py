@@ -21,6 +21,7 @@ from workbench.planning.fusion import Fusion
 from workbench.planning.hardware import Hardware, checked_hardware, for_devices
 from workbench.planning.interpreter import AbstractInterpreter
 from workbench.planning.layouts import TensorLayout, tensor_layouts
+from workbench.planning.ledger import Attribution
 from workbench.planning.memory import DeviceGroup, Lifetime, device_groups
 from workbench.planning.memory_kinds import infer_kinds
 from workbench.planning.microbatches import hold_in_flight
@@ -60,6 +61,8 @@ class Plan(Displayable):
     """The storages that a program with explicit memory allocates, each with the tensors that it holds."""
     unplanned: tuple[Gap, ...]
     """What the types do not determine, and how each such binding was counted."""
+    attribution: Attribution
+    """Which of `steps` each call takes, and the memory that each fills."""
     _given: IRModule
     _order: StepOrder
 
@@ -227,7 +230,20 @@ def plan(
     storages = tuple(each.frozen(len(steps)) for each in allocations if each.role == "storage")
     devices = device_groups(allocations, steps)
     gaps = (*ledger.gaps, *uneven_gaps(function, relax_function(module, function)))
-    return Plan(module, function, values, donated, hardware, steps, devices, storages, gaps, given, order)
+    return Plan(
+        module,
+        function,
+        values,
+        donated,
+        hardware,
+        steps,
+        devices,
+        storages,
+        gaps,
+        Attribution.of(ledger),
+        given,
+        order,
+    )
 
 
 def _device_count(program: IRModule) -> int:

@@ -11,7 +11,7 @@ from workbench.ir import DeviceMesh, IRModule, StructInfo, tensor_of
 from workbench.ir.relations import map_leaves
 from workbench.planning.dependences import Access
 from workbench.planning.frames import Argument
-from workbench.planning.ledger import Ledger
+from workbench.planning.ledger import CallSpan, Ledger
 from workbench.planning.memory import Allocation
 from workbench.planning.sites import Sites
 from workbench.planning.steps import Computation, Site, Step
@@ -115,6 +115,9 @@ class _Summary:
             Access(tuple(map(actual.__getitem__, reads)), tuple(map(actual.__getitem__, writes)))
             for reads, writes in self.ledger.accesses
         )
+        for site, steps in self.ledger.calls:
+            shifted = range(steps.start + offset, steps.stop + offset)
+            ledger.calls.append(CallSpan(replace(site, function=renamed(site.function)), shifted))
         ledger.notes |= self.ledger.notes
         return map_tree(self.result, Allocation, actual.__getitem__)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -22,6 +22,8 @@ from workbench.runtime.kernels import Kernel
 from workbench.runtime.machine import Task
 from workbench.runtime.values import Environment, contents, map_tensors
 from workbench.sharding.layout import Index
+from workbench.tracing.alignment import enclosing_functions
+from workbench.tracing.diffs import Diff
 from workbench.tracing.runners import PLAIN, KernelRun, Mode, Runner
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.widening import Nudge
@@ -168,3 +170,23 @@ def noise_steps(numbers: Any, seed: int) -> Any:
     multiplier = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
     with np.errstate(all="ignore"):
         return (np.asarray(numbers, np.float64).view(np.uint64) * multiplier >> np.uint64(62)) - 1.5
+
+
+def paired_sites(
+    diff: Diff, before: ValueRecorder, after: ValueRecorder
+) -> Iterator[tuple[Site, Site, bool]]:
+    """Each site of the later stage with each counterpart, and whether it has no other."""
+    listed = enclosing_functions(diff.after)
+    for site in after.seen:
+        # TVM's local view runs only once it is lowered, and the diff knows nothing of those bindings.
+        counterparts = diff.counterparts(site.binding) if site.binding in listed else []
+        for old in counterparts:
+            old_site = site._replace(binding=old)
+            if old_site in before.seen and (site.aspect == "value" or _same_callee(old, site.binding)):
+                yield site, old_site, len(counterparts) == 1
+
+
+def _same_callee(old: Binding, new: Binding) -> bool:
+    assert isinstance(old.value, Call) and isinstance(new.value, Call)
+    names = (getattr(call.op, "name", None) for call in (old.value, new.value))
+    return len(set(names)) == 1 and len(old.value.args) == len(new.value.args)

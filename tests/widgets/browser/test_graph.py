@@ -81,7 +81,7 @@ def visit_functions(notebook, view):
     assert notebook.eventually("flow.function == 'twice'")
     view.get_by_test_id("graph-back").click()
     expect(view.locator(".wb-graph-key")).to_have_text(["cuda:0", "llvm:0"])
-    view.get_by_test_id("colour_by-none").click()
+    view.get_by_test_id("colour_by").select_option("none")
     expect(view.locator(".wb-graph-key")).to_have_count(0)
     for kind in "svg", "dot":
         with notebook.page.expect_download() as download:

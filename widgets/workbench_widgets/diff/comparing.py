@@ -13,17 +13,18 @@ from workbench_widgets.diff.static import static_rows
 from workbench_widgets.graph.pictures import static_picture
 from workbench_widgets.markup import Html
 from workbench_widgets.paging import PAGE_ROWS, pages_holding
+from workbench_widgets.searching import Searchable, matching_rows
 from workbench_widgets.view import Request, SavableView, SelectsVariable, rpc
 
 ModulePair: TypeAlias = Sequence[int]
 """The positions of two modules among those that a view has."""
 
-STYLES = ("code.css", "graph.css", "diff.css")
+STYLES = ("code.css", "search.css", "graph.css", "diff.css")
 _ROWS_IN_SIGHT = 60
 _MOST_PAGES_SENT_AHEAD = 4
 
 
-class ComparingView(SelectsVariable, SavableView):
+class ComparingView(SelectsVariable, Searchable, SavableView):
     mode = traitlets.Enum(["side-by-side", "unified", "graph"], "side-by-side").tag(sync=True)
     show_struct_info = traitlets.Bool(
         False, help="Whether every binding shows its annotation. One that changed always does."
@@ -77,6 +78,19 @@ class ComparingView(SelectsVariable, SavableView):
     def _picture(self, between: ModulePair, function: str | None, unfolded: Sequence[str] | None) -> Any:
         return self._comparison(between).picture(function, unfolded)
 
+    @rpc
+    def _matches(self, between: ModulePair, query: str) -> list[int]:
+        return matching_rows(self._comparison(between).searched_rows, query)
+
+    @rpc
+    def _searched_rows(self, between: ModulePair) -> Any:
+        """For a saved page, which searches by itself."""
+        return self._comparison(between).searched_rows
+
+    @rpc
+    def _matching_nodes(self, between: ModulePair, function: str, query: str) -> Any:
+        return self._comparison(between).matching_nodes(function, query)
+
     def _initial_requests(self) -> Iterator[Request]:
         between, rows = self._shown, self._first_rows()
         if isinstance(rows, Preview):
@@ -96,6 +110,7 @@ class ComparingView(SelectsVariable, SavableView):
     def _requests_for(self, between: ModulePair) -> Iterator[Request]:
         comparison = self._comparison(between)
         yield "outline", between
+        yield "searched_rows", between
         for name, length in ("page", len(comparison)), ("details", len(comparison.diff.details)):
             yield from ((name, between, number) for number in pages_holding(0, length))
         if self.selection:

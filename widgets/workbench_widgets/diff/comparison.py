@@ -89,6 +89,9 @@ class Comparison(PairedRows):
         """The graph form. It is None if the modules hold only kernels."""
         return self._pictures and self._pictures.picture(function, unfolded)
 
+    def matching_nodes(self, function: str, query: str) -> Any:
+        return self._pictures.matches(function, query) if self._pictures else []
+
     @cached_property
     def _pictures(self) -> Pictures | None:
         has_graph = self.diff.before.relax_functions() or self.diff.after.relax_functions()

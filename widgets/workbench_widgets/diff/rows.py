@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 
-from workbench.script.printer import Listing
+from workbench.script.printer import Line, Listing
+from workbench.script.printer.query import SearchIndex
 from workbench.tracing.rows import Row
 from workbench_widgets.code import Highlighter, is_long_signature, one_parameter_a_line
 from workbench_widgets.diff.folds import RowFold, unchanged_runs
 from workbench_widgets.diff.pairs import Pair, by_parameter, marked
+from workbench_widgets.searching import SearchedRow
 
 
 class PairedRows:
@@ -43,6 +46,27 @@ class PairedRows:
 
     def pair(self, index: int) -> Pair:
         return marked(self._signature_parts.get(index) or self._highlighted(self._rows[index]))
+
+    @cached_property
+    def searched_rows(self) -> list[SearchedRow]:
+        """Both sides of each row. Struct info counts by its shape and dtype, and not as text."""
+        indices = [SearchIndex(highlighter.listing) for highlighter in self._highlighters]
+        return [
+            SearchedRow.of(number, line, index, annotated=False)
+            for number in range(len(self))
+            for line, index in zip(self._lines(number), indices, strict=True)
+            if line
+        ]
+
+    def _lines(self, index: int) -> list[Line | None]:
+        """The two sides of a row, each cut down to its own part if the row is part of a signature."""
+        row, part = self._rows[index], self._signature_parts.get(index)
+        if part is None:
+            return [row.before, row.after]
+        return [
+            replace(line, text=code.text(), parameters=(code.text(),)) if line and code else None
+            for line, code in ((row.before, part.before), (row.after, part.after))
+        ]
 
     def shown_rows(self) -> list[int | RowFold]:
         """What is in sight before any fold is opened."""

@@ -5,6 +5,8 @@ import { navigate } from "./keyboard.js";
 import { NAME, explainNames } from "./names.js";
 import { PagedRows } from "./paged.js";
 import { drawPair, explainPair, linksOf, markRelatives } from "./pairs.js";
+import { matcher } from "./query.js";
+import { SearchBox, markMatches } from "./search.js";
 import { selectNames } from "./selection.js";
 import { button, choice, counted, element, fadeUntil, follow, setTrait, toggle } from "./view.js";
 
@@ -32,12 +34,14 @@ export class Comparison {
   #model;
   #rows = new PagedRows((page) => this.#ask("page", this.#between, page), (row, at) => this.#draw(row, at));
   #details = new PagedRows((page) => this.#ask("details", this.#between, page), (each) => this.#drawDetail(each));
+  #search = new SearchBox((query) => this.#find(query), (match) => this.#showMatch(match));
+  #found;
   #headings = element("div", "wb-headings");
   #position = element("span", "wb-position");
   #explanation = element("div", "wb-explanation");
 
   constructor(model, ask) {
-    [this.#model, this.#ask, this.#graph] = [model, ask, new GraphForm(model, ask)];
+    [this.#model, this.#ask, this.#graph] = [model, ask, new GraphForm(model, ask, () => this.#recount())];
     const [listing, details] = [this.#rows.element, this.#details.element];
     details.classList.add("wb-details");
     details.dataset.testid = "details";
@@ -49,6 +53,7 @@ export class Comparison {
     this.controls = element(
       "span",
       "wb-comparison-controls",
+      this.#search.element,
       element("span", "wb-stepper", this.#position, this.#stepper("↑", "previous", -1), this.#stepper("↓", "next", 1)),
       choice(model, "mode", MODES),
       toggle(model, "show_details", "in words"),
@@ -63,7 +68,10 @@ export class Comparison {
     });
     navigate(details, ".wb-detail", "Differences in words", () => listing.focus());
     this.#listen(listing);
-    follow(model, "mode", (mode) => (this.element.dataset.mode = mode));
+    follow(model, "mode", (mode) => {
+      this.element.dataset.mode = mode;
+      this.#recount();
+    });
     follow(model, "show_details", (shown) => (details.hidden = !shown));
     follow(model, "show_struct_info", (shown) => this.element.classList.toggle("wb-annotated", shown));
   }
@@ -78,6 +86,7 @@ export class Comparison {
     this.#position.textContent = "";
     if (!preview) fadeUntil(this.element, this.#loading);
     this.#graph.show(between);
+    this.#recount();
   }
 
   /** Promises that the rows which are shown first have come. */
@@ -94,10 +103,13 @@ export class Comparison {
     if (index !== null && between === this.#between) await this.#goTo(index);
   }
 
-  /** Makes `n` and `p` anywhere in `region` go from change to change. */
+  /** Makes `n` and `p` anywhere in `region` go from change to change, and `/` to the search. */
   serve(region) {
+    const leave = () => (this.#isGraph ? this.#graph.pane.focus() : this.#rows.element.focus({ preventScroll: true }));
+    this.#search.serve(region, leave);
+    this.#search.link(this.#model);
     region.addEventListener("keydown", (event) => {
-      const isPlain = !(event.altKey || event.ctrlKey || event.metaKey || event.target.matches("select"));
+      const isPlain = !(event.altKey || event.ctrlKey || event.metaKey || event.target.matches("select, input[type=text]"));
       if (!isPlain || !Object.hasOwn(STEPS, event.key)) return;
       this.#rows.element.focus({ preventScroll: true });
       this.#step(STEPS[event.key]);
@@ -148,6 +160,31 @@ export class Comparison {
     this.#showPosition();
   }
 
+  get #isGraph() {
+    return this.#model.get("mode") === "graph";
+  }
+
+  #recount() {
+    if (this.#search.query) this.#search.recount();
+  }
+
+  async #find(query) {
+    await null; // a query that the view starts with comes before `show` has named the modules
+    if (this.#isGraph) return this.#graph.matches(query);
+    const saved = this.#ask.sentAhead("searched_rows", this.#between);
+    if (!saved) return this.#ask("matches", this.#between, query);
+    const [isMatch, wanted] = [matcher(query), query.toLowerCase()];
+    return [...new Set(saved.filter(([, text, keys]) => text.includes(wanted) || keys.some(isMatch)).map(([row]) => row))];
+  }
+
+  async #showMatch(match) {
+    if (this.#isGraph) return this.#graph.pane.showMatches(this.#search.matches, match);
+    this.#found = match;
+    await this.#loading;
+    await this.#rows.redraw();
+    if (match !== undefined && match === this.#found) await this.#goTo(match);
+  }
+
   #listen(listing) {
     const point = ({ target }) => markRelatives(listing, linksOf(target.closest("[data-links]")), "wb-related");
     listing.addEventListener("pointerover", point);
@@ -187,6 +224,11 @@ export class Comparison {
     this.#contents.set(pair, { row, index });
     pair.classList.toggle("wb-current", index === this.#current);
     markRelatives(pair, this.#currentLinks, "wb-kin");
+    if (this.#search.has(index)) {
+      pair.classList.add("wb-matching");
+      pair.classList.toggle("wb-found", index === this.#found);
+      for (const line of pair.querySelectorAll(".wb-line")) markMatches(line, this.#search.query, ".wb-annotation");
+    }
     return pair;
   }
 

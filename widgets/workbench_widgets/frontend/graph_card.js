@@ -1,6 +1,6 @@
 // The card about the part of a graph that is under the pointer or has the focus.
 
-import { element } from "./view.js";
+import { counted, element } from "./view.js";
 
 const GAP = 8;
 
@@ -17,10 +17,12 @@ export function hideCard(card) {
 }
 
 /** `about` is one of the `parts` of pictures.py. */
-export function showCard(card, shape, about) {
+export function showCard(card, shape, about, matchCount) {
   const rows = [
     ["wb-card-type", about.text],
     ["wb-card-type", about.was && `was ${about.was}`],
+    ["wb-card-figure", about.figure],
+    ["wb-card-origin", about.toggled && matchCount && `The search finds ${counted(matchCount, "node")} in it.`],
     ["wb-card-origin", about.origin],
     ["wb-card-source", about.source],
     ["wb-card-origin", about.callee && `Double-click, or press O, to open ${about.callee}.`],

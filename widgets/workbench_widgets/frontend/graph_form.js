@@ -1,25 +1,27 @@
 // A comparison as one graph. It is laid out only once it is in sight.
 
-import { GraphPane } from "./graph_pane.js";
-import { element, follow, setTrait } from "./view.js";
+import { GraphPane, nodeMatches } from "./graph_pane.js";
+import { element, fadeUntil, follow, setTrait } from "./view.js";
 
 export class GraphForm {
   element = element("div", "wb-graph-form");
+  pane;
   #note = element("div", "wb-explanation");
   #model;
   #ask;
-  #pane;
+  #onAnother;
   #wanted;
   #drawn;
 
-  constructor(model, ask) {
-    [this.#model, this.#ask] = [model, ask];
-    this.#pane = new GraphPane({
-      visit: async (func, unfolded) => this.#pane.show(await ask("picture", this.#drawn, func, unfolded)),
+  /** `onAnother` is called when the graph of another function or comparison has been drawn. */
+  constructor(model, ask, onAnother) {
+    [this.#model, this.#ask, this.#onAnother] = [model, ask, onAnother];
+    this.pane = new GraphPane({
+      visit: async (func, unfolded) => this.#draw(await ask("picture", this.#drawn, func, unfolded)),
       select: (variable) => setTrait(model, "selection", variable),
     });
-    this.element.append(this.#note, this.#pane.element);
-    follow(model, "selection", (variable) => this.#pane.mark(variable));
+    this.element.append(this.#note, this.pane.element);
+    follow(model, "selection", (variable) => this.pane.mark(variable));
     follow(model, "mode", () => this.#update());
   }
 
@@ -28,8 +30,12 @@ export class GraphForm {
     this.#update();
   }
 
+  async matches(query) {
+    return this.pane.function ? nodeMatches(await this.#ask("matching_nodes", this.#drawn, this.pane.function, query)) : [];
+  }
+
   dispose() {
-    this.#pane.dispose();
+    this.pane.dispose();
   }
 
   async #update() {
@@ -37,14 +43,22 @@ export class GraphForm {
     if (this.element.hidden || this.#drawn === this.#wanted) return;
     const between = (this.#drawn = this.#wanted);
     this.#note.textContent = "Drawing…";
-    const [picture, problem] = await this.#ask("picture", between, null, null).then(
+    const request = this.#ask("picture", between, null, null);
+    fadeUntil(this.pane.element, request);
+    const [picture, problem] = await request.then(
       (found) => [found, found ? "" : "There is no Relax function to draw."],
       ({ message }) => [null, message],
     );
     if (between !== this.#drawn) return;
     this.#note.textContent = problem;
-    this.#pane.element.hidden = !picture;
-    this.#pane.reset();
-    if (picture) this.#pane.show(picture);
+    this.pane.element.hidden = !picture;
+    this.pane.reset();
+    if (picture) this.#draw(picture);
+  }
+
+  #draw(picture) {
+    const isAnother = picture.function !== this.pane.function;
+    this.pane.show(picture);
+    if (isAnother) this.#onAnother();
   }
 }

@@ -25,6 +25,11 @@ function download(name, type, text) {
   URL.revokeObjectURL(link.href);
 }
 
+/** The runs that `Pictures.matches` gives, as one `{ id, folds }` for each node. */
+export function nodeMatches(runs) {
+  return runs.flatMap(([folds, ids]) => ids.map((id) => ({ id, folds })));
+}
+
 export class GraphPane {
   #canvas = element("div", "wb-graph-canvas");
   #viewport = new Viewport(this.#canvas);
@@ -39,6 +44,10 @@ export class GraphPane {
   #isSelectionDue = false;
   /** The fold that was last clicked, and where it was, so that it stays under the pointer. */
   #anchor = null;
+  /** How many matches of the search each node or fold holds, by id. */
+  #matchCounts = new Map();
+  #found;
+  #isFoundDue = false;
   #visit;
   #select;
 
@@ -65,9 +74,10 @@ export class GraphPane {
     this.#functions.value = picture.function;
     this.#back.hidden = !this.#callers.length;
     this.#legend.replaceChildren(
-      ...picture.legend.map(([label, colour]) => {
+      ...picture.legend.map(([label, colour, strength]) => {
         const key = element("span", "wb-graph-key", label);
-        key.style.setProperty("--wb-hue", colour);
+        key.style.setProperty("--wb-hue", `rgb(${colour})`);
+        key.style.setProperty("--wb-strength", `${100 * strength}%`);
         return key;
       }),
     );
@@ -79,6 +89,31 @@ export class GraphPane {
     if (hadFocus) this.#canvas.focus({ preventScroll: true });
     this.#returnToAnchor(hadFocus);
     this.#markSelection();
+    this.#markMatches();
+  }
+
+  /** The function that is drawn. */
+  get function() {
+    return this.#picture?.function;
+  }
+
+  /** Marks the `matches` that `nodeMatches` made, and goes to `found`, opening the folds around it. */
+  showMatches(matches, found) {
+    this.#matchCounts.clear();
+    for (const { id, folds } of matches) {
+      for (const part of [id, ...folds]) this.#matchCounts.set(part, (this.#matchCounts.get(part) ?? 0) + 1);
+    }
+    [this.#found, this.#isFoundDue] = [found?.id, Boolean(found)];
+    this.#markMatches();
+    const closed = found?.folds.filter((fold) => !this.#picture.unfolded.includes(fold)) ?? [];
+    if (closed.length) this.#request(this.function, [...this.#picture.unfolded, ...closed]);
+  }
+
+  /** Puts the focus on the match that the search is at, so that the keyboard can go on from there. */
+  focus() {
+    const found = this.#canvas.querySelector(".wb-found-node");
+    if (found) this.#focus(found);
+    else this.#canvas.focus({ preventScroll: true });
   }
 
   mark(variable) {
@@ -163,7 +198,7 @@ export class GraphPane {
   }
 
   #explain(shape) {
-    if (shape) showCard(this.#card, shape, this.#about(shape));
+    if (shape) showCard(this.#card, shape, this.#about(shape), this.#matchCounts.get(shape.dataset.part));
     else hideCard(this.#card);
   }
 
@@ -216,6 +251,18 @@ export class GraphPane {
     if (!takesFocus) return;
     shape.setAttribute("tabindex", -1);
     shape.focus({ preventScroll: true });
+  }
+
+  #markMatches() {
+    for (const shape of this.#shapes()) {
+      const count = this.#about(shape).isOpen ? 0 : (this.#matchCounts.get(shape.dataset.part) ?? 0);
+      shape.classList.toggle("wb-matching-node", count > 0);
+      shape.classList.toggle("wb-found-node", shape.dataset.part === this.#found);
+    }
+    const found = this.#canvas.querySelector(".wb-found-node:not(.wb-echo)") ?? this.#canvas.querySelector(".wb-found-node");
+    if (!found || !this.#isFoundDue) return;
+    this.#isFoundDue = false;
+    this.#viewport.reveal(found);
   }
 
   /** A selection may come before the picture that holds it, so it is brought into sight when both are here. */

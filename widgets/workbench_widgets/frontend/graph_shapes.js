@@ -3,21 +3,28 @@
 export const SHAPE = "[data-part]";
 
 /** Each shape that `parts` describes gets its id as `data-part`. A small copy of a node gets the node's. */
-export function shapesOf({ svg, parts }) {
+export function shapesOf({ svg, parts, legend }) {
   const picture = document.importNode(new DOMParser().parseFromString(svg, "image/svg+xml").documentElement, true);
   for (const group of picture.querySelectorAll("[id]")) {
     const [id] = group.id.split("_at_");
     group.removeAttribute("id"); // a page may hold several pictures
-    if (group.matches(".wb-tinted")) group.style.setProperty("--wb-hue", group.firstElementChild.getAttribute("stroke"));
+    if (group.matches(".wb-tinted, .wb-shaded")) paint(group, legend);
     if (!(id in parts)) continue;
     // An open fold is worked by its title, so that a click among its members does not close it.
     const shape = parts[id].isOpen ? group.querySelector("text") : group;
     Object.assign(shape.dataset, { part: id, label: parts[id].heading });
     shape.setAttribute("role", "button");
-    shape.setAttribute("aria-label", `${parts[id].heading}: ${parts[id].detail}`);
+    shape.setAttribute("aria-label", `${parts[id].heading}: ${parts[id].detail}. ${parts[id].figure ?? ""}`);
     if (parts[id].toggled) shape.setAttribute("aria-expanded", parts[id].isOpen);
   }
   return picture;
+}
+
+/** Gives the stylesheet what it needs to mix a shape's colour with the theme's. */
+function paint(group, legend) {
+  group.style.setProperty("--wb-hue", group.firstElementChild.getAttribute("stroke"));
+  const [, level] = group.getAttribute("class").match(/wb-level-(\d)/) ?? [];
+  if (level) group.style.setProperty("--wb-strength", `${100 * legend[level - 1][2]}%`);
 }
 
 function middle(shape) {

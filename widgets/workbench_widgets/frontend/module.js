@@ -34,6 +34,7 @@ function render({ model, el }) {
   function draw(row) {
     const drawn = selection.mark(drawRow(row));
     drawn.classList.toggle("wb-found", Number(drawn.dataset.row) === found);
+    drawn.classList.toggle("wb-matching", search.has(Number(drawn.dataset.row)));
     markMatches(drawn.querySelector(".wb-line"), search.query, `.wb-aside${isAnnotated() ? "" : ", .wb-annotation"}`);
     return drawn;
   }
@@ -102,15 +103,16 @@ function render({ model, el }) {
   });
   follow(model, "show_struct_info", (shown) => {
     root.classList.toggle("wb-annotated", shown);
-    if (search.query) search.refresh();
+    search.repeat();
   });
 
   rows.open(model.get("_revision"));
+  search.link(model);
   const stopFollowing = followInSight(model, "_revision", root, async (revision) => {
     [calls.length, back.hidden] = [0, true];
     await rows.load(revision);
     origin.show(model.get("selection"));
-    if (search.query) search.refresh();
+    search.repeat();
   });
   return () => {
     stopFollowing();

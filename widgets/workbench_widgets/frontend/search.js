@@ -1,16 +1,22 @@
 // A view's own search, because the browser's cannot see the rows that are not in the page.
 
-import { element } from "./view.js";
+import { escaped } from "./query.js";
+import { element, follow, setTrait } from "./view.js";
 
 const TYPING_PAUSE_MS = 120;
+const HELP = "Search by name, operator, module path, dtype or shape, as in: matmul f16 (*, 4096)";
 
 export class SearchBox {
   /** The text that the present matches are for. */
   query = "";
   #input = element("input");
   #status = element("span", "wb-search-count");
-  #matches = [];
-  #at = 0;
+  matches = [];
+  /** It is -1 until the reader goes to a match. */
+  #at = -1;
+  #matchSet;
+  #model;
+  #sent = "";
   #typing;
   #latest;
 
@@ -21,6 +27,7 @@ export class SearchBox {
   constructor(find, show) {
     Object.assign(this, { find, show });
     Object.assign(this.#input, { type: "text", placeholder: "Search", ariaLabel: "Search", spellcheck: false });
+    this.#input.title = HELP;
     this.#input.dataset.testid = "search";
     this.#status.dataset.testid = "search-count";
     this.#status.setAttribute("role", "status");
@@ -32,8 +39,18 @@ export class SearchBox {
     });
   }
 
+  /** Keeps the box and the trait `query` alike. A query from elsewhere is counted and marked, and no more. */
+  link(model) {
+    this.#model = model;
+    follow(model, "query", (query) => {
+      if (query === this.#sent) return;
+      this.#input.value = this.#sent = query;
+      this.recount();
+    });
+  }
+
   /** Makes `/` in `region` lead here, and Escape lead back. */
-  serve(region) {
+  serve(region, leave = () => region.focus({ preventScroll: true })) {
     region.addEventListener("keydown", (event) => {
       if (event.key !== "/" || event.target.matches("input")) return;
       this.#input.focus();
@@ -44,9 +61,9 @@ export class SearchBox {
       if (event.key === "Enter") {
         this.#step(event.shiftKey ? -1 : 1);
       } else if (event.key === "Escape") {
+        leave();
         this.#input.value = "";
         this.refresh();
-        region.focus({ preventScroll: true });
       } else {
         return;
       }
@@ -56,31 +73,52 @@ export class SearchBox {
     this.#input.dataset.lmSuppressShortcuts = "true";
   }
 
+  /** Searches, and goes to the first match. */
+  refresh() {
+    return this.#search(0);
+  }
+
+  /** Searches, and stays where the reader is. */
+  recount() {
+    return this.#search(-1);
+  }
+
   /** Searches again, as is needed when the rows have changed. */
-  async refresh() {
+  repeat() {
+    if (this.#input.value) this.#search(Math.min(this.#at, 0));
+  }
+
+  async #search(at) {
     clearTimeout(this.#typing);
     const query = this.#input.value;
+    if (this.#model && query !== this.#sent) setTrait(this.#model, "query", (this.#sent = query));
     const request = (this.#latest = query ? this.find(query) : []);
     try {
       const matches = await request;
       if (request !== this.#latest) return;
-      [this.query, this.#matches] = [query, matches];
-      this.#go(0);
+      [this.query, this.matches, this.#matchSet] = [query, matches, null];
+      this.#go(at);
     } catch (error) {
       this.#status.textContent = error.message;
     }
   }
 
+  /** For matches that are numbers. */
+  has(match) {
+    return (this.#matchSet ??= new Set(this.matches)).has(match);
+  }
+
   #step(by) {
     if (this.#input.value !== this.query) this.refresh();
-    else if (this.#matches.length) this.#go((this.#at + by + this.#matches.length) % this.#matches.length);
+    else if (this.matches.length) this.#go((Math.max(this.#at + by, -1) + this.matches.length) % this.matches.length);
   }
 
   #go(at) {
-    const [position, count] = [at + 1, this.#matches.length].map((each) => each.toLocaleString("en"));
+    const [position, count] = [at + 1, this.matches.length].map((each) => each.toLocaleString("en"));
     this.#at = at;
-    this.#status.textContent = this.#matches.length ? `${position} of ${count}` : this.query && "no match";
-    this.show(this.#matches[at]);
+    const found = at < 0 ? `${count} found` : `${position} of ${count}`;
+    this.#status.textContent = this.matches.length ? found : this.query && "no match";
+    this.show(this.matches[at]);
   }
 
   #button(sign, label, by) {
@@ -101,7 +139,7 @@ export function markMatches(row, query, hidden = "[hidden]") {
   const walker = document.createTreeWalker(row, NodeFilter.SHOW_TEXT);
   const nodes = [];
   while (walker.nextNode()) if (!walker.currentNode.parentElement.closest(hidden)) nodes.push(walker.currentNode);
-  const pattern = new RegExp(query.replace(/[^\w\s]/g, "\\$&"), "gi");
+  const pattern = new RegExp(escaped(query), "gi");
   const text = nodes.map((node) => node.data).join("");
   const starts = [...text.matchAll(pattern)].map((match) => match.index).reverse();
   // From the end, so that splitting a node leaves the offsets before the split as they were.

@@ -1,15 +1,18 @@
 """A graph as what `graph_pane.js` shows: the SVG, and what is known about each of its parts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.graphs import Graph
-from workbench.graphs.colours import ColourBy
-from workbench.graphs.dot import CHANGE_COLOURS, SIGNS, contents, hex_colour, tally
+from workbench.graphs.colours import HEAT, HEAT_STRENGTHS, TINT_STRENGTH, ColourBy, Rgb, on_white
+from workbench.graphs.dot import CHANGE_COLOURS, INK, SIGNS, contents, hex_colour, tally
 from workbench.graphs.labels import shortened
 from workbench.graphs.layout import to_svg
+from workbench.graphs.measures import Measure
 from workbench.graphs.nodes import Fold, GraphNode, Item, walk
+from workbench.graphs.shading import Shading
 from workbench.ir import Binding, IRModule
 from workbench.redaction import redacted, without_folders
 from workbench.script.printer.spelling import ModuleSpelling, Spelling
@@ -17,6 +20,13 @@ from workbench_widgets.code import provenance
 from workbench_widgets.markup import Html, counted, div, joined, span, svg_image
 
 _CARD_WIDTH = 320
+
+
+class LegendEntry(NamedTuple):
+    label: str
+    colour: Rgb
+    strength: float
+    """How much of the colour is mixed into the page's."""
 
 
 class Pictures:
@@ -33,11 +43,17 @@ class Pictures:
             self._graphs[function] = Graph(self.first.subject, function)
         return self._graphs[function]
 
+    def matches(self, function: str, query: str) -> list[tuple[list[str], list[str]]]:
+        """The ids of the matching nodes in runs, each after the ids of the folds around it."""
+        graph = self.graph(function)
+        runs = groupby(graph.search(query), graph.folds_around)
+        return [(folds, [graph.ids[node] for node in nodes]) for folds, nodes in runs]
+
     def picture(
         self,
         function: str | None = None,
         unfolded: Sequence[str] | None = None,
-        colour_by: ColourBy | None = None,
+        colour_by: ColourBy | Measure | None = None,
     ) -> dict[str, Any]:
         graph = self.graph(function)
         unfolded = graph.open_folds(unfolded)
@@ -47,18 +63,24 @@ class Pictures:
             svg, problem = to_svg(dot), None
         except WorkbenchError as error:
             svg, problem = None, without_folders(error.message)
-        parts = {*scene.boxes, *scene.opened, *(arrow.source for arrow in scene.arrows)}
+        parts = {part: _about(part, graph, unfolded) for part in (*scene.parts, *scene.opened)}
+        if isinstance(colour_by, Measure):
+            shading = Shading(colour_by, scene.parts)
+            summary, legend = f"{_summary(graph)}; {shading.summary}", _scale(shading)
+            for part, about in parts.items():
+                about["figure"] = shading.sentence(part)
+        else:
+            summary, legend = _summary(graph), _legend(graph, colour_by)
         return {
             "function": graph.function,
             "functions": graph.functions,
             "unfolded": unfolded,
-            "summary": _summary(graph),
-            "legend": _legend(graph, colour_by),
-            "hasPlaces": bool(graph.colouring("device").legend),
+            "summary": summary,
+            "legend": legend,
             "dot": dot,
             "svg": svg,
             "problem": problem,
-            "parts": {graph.ids[part]: _about(part, graph, unfolded) for part in parts},
+            "parts": {graph.ids[part]: about for part, about in parts.items()},
         }
 
 
@@ -68,10 +90,15 @@ def _summary(graph: Graph) -> str:
     return f"{counted(len(graph.nodes), 'node')}: {tally(graph.nodes) or 'none differs'}"
 
 
-def _legend(graph: Graph, colour_by: ColourBy | None) -> list[tuple[str, str]]:
+def _legend(graph: Graph, colour_by: ColourBy | None) -> list[LegendEntry]:
     changes = {node.change for node in graph.nodes}
     entries = [(f"{sign} {kind}", CHANGE_COLOURS[kind]) for kind, sign in SIGNS.items() if kind in changes]
-    return [(label, hex_colour(colour)) for label, colour in (*entries, *graph.colouring(colour_by).legend)]
+    entries += graph.colouring(colour_by).legend
+    return [LegendEntry(label, colour, TINT_STRENGTH) for label, colour in entries]
+
+
+def _scale(shading: Shading) -> list[LegendEntry]:
+    return [LegendEntry(label, HEAT, HEAT_STRENGTHS[level]) for level, label in enumerate(shading.legend)]
 
 
 def _about(part: Item, graph: Graph, unfolded: Sequence[str]) -> dict[str, Any]:
@@ -109,9 +136,14 @@ def static_picture(picture: Mapping[str, Any]) -> Html:
     if picture["svg"] is None:
         return div(picture["problem"], style="padding:6px 10px")
     image = svg_image(picture["svg"], alt=f"The dataflow of {picture['function']}", style="max-width:100%")
-    legend = (
-        span(label, style=f"margin:0 4px;padding:0 6px;border:2px solid {colour};border-radius:4px")
-        for label, colour in picture["legend"]
-    )
+    legend = (_static_key(*entry) for entry in picture["legend"])
     style = "padding:6px;text-align:center;max-height:60em;overflow:auto"
-    return joined(div(image, style=style), div(*legend, style=style))
+    problem = div(picture["problem"], style="padding:6px 10px") if picture["problem"] else ""
+    return joined(problem, div(image, style=style), div(*legend, style=style))
+
+
+def _static_key(label: str, colour: Rgb, strength: float) -> Html:
+    """It is filled as the boxes of the picture are, which do not follow the theme."""
+    paint = f"border:1px solid {hex_colour(colour)};background-color:{hex_colour(on_white(colour, strength))}"
+    box = "display:inline-block;margin:2px;padding:0 6px;border-radius:4px"
+    return span(label, style=f"{box};color:{INK};{paint}")

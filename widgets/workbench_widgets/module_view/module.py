@@ -17,10 +17,11 @@ from workbench_widgets.module_view.history import HistoryEntry, history
 from workbench_widgets.module_view.snapshot import ScriptRow, ScriptSnapshot
 from workbench_widgets.module_view.static import static_form
 from workbench_widgets.paging import PAGE_ROWS
+from workbench_widgets.searching import Searchable
 from workbench_widgets.view import Request, SelectsVariable, View, require_type, rpc
 
 
-class ScriptView(View, SelectsVariable):
+class ScriptView(View, SelectsVariable, Searchable):
     """What the views of a module and of a workspace share. `module.js` is the other end.
 
     Requests for rows state the revision, so that an answer which was sent ahead is not taken for a later

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.script.printer import Line, Listing
+from workbench.script.printer.query import SearchIndex
 from workbench_widgets.code import around_parameters, is_long_signature, one_parameter_a_line
+from workbench_widgets.searching import SearchedRow, matching_rows
 
 LONG_SIGNATURE = 12
 """A signature with more parameters starts with all but the first few folded."""
@@ -38,6 +40,7 @@ class Outline:
         self._listing, self._closed_functions = listing, closed_functions
         self._keys: Counter[str | None] = Counter()
         self._last_visible: tuple[Set[str], list[int]] | None = None
+        self._index, self._searched = SearchIndex(listing), dict[bool, list[SearchedRow]]()
         enclosing: list[tuple[Line, int, str]] = []
         lines = listing.lines
         for line, following in zip(lines, [*lines[1:], Line(0, "")], strict=True):
@@ -95,10 +98,11 @@ class Outline:
         return (fold for fold in self.folds.values() if fold.is_closed(toggled))
 
     def matches(self, query: str, *, annotated: bool) -> list[int]:
-        """The rows that contain `query`, in any case."""
-        query = query.lower()
-        texts = (line.text if annotated else _without_annotation(line) for line in self.rows)
-        return [row for row, text in enumerate(texts) if query in text.lower()]
+        if annotated not in self._searched:
+            self._searched[annotated] = [
+                SearchedRow.of(*row, self._index, annotated=annotated) for row in enumerate(self.rows)
+            ]
+        return matching_rows(self._searched[annotated], query)
 
     def definition_of(self, function: str, name: str) -> int | None:
         if (variable := self._listing.variables.get(function, {}).get(name)) is None:
@@ -124,8 +128,3 @@ def _without_types(signature: Line) -> Line:
     names = [parameter_name(parameter) for parameter in signature.parameters[:_FEW_PARAMETERS]]
     names += ["…"] * (len(signature.parameters) > _FEW_PARAMETERS)
     return replace(signature, text=f"{around_parameters(signature)[0]}{', '.join(names)}):", parameters=())
-
-
-def _without_annotation(line: Line) -> str:
-    start, stop = line.annotation or (0, 0)
-    return line.text[:start] + line.text[stop:]

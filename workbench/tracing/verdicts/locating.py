@@ -2,7 +2,7 @@
 
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from workbench.ops import Operator
 from workbench.runtime.values import is_tensor
 from workbench.tracing.alignment import enclosing_functions
 from workbench.tracing.divergence import Divergence
-from workbench.tracing.recording import Seen, Site, ValueRecorder
+from workbench.tracing.recording import Seen, Site, ValueRecorder, paired_sites
 from workbench.tracing.runners import KernelRun, Mode
 from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import Tolerance
@@ -65,7 +65,7 @@ class Locator:
         old_owners, new_owners = (enclosing_functions(side.unwidened) for side in (before, after))
         agreeing: set[Binding] = set()
         differing: list[tuple[Binding, Binding, _Difference]] = []
-        for site, old_site, is_only in self._pairs(before, after):
+        for site, old_site, is_only in paired_sites(step.diff, before, after):
             binding, old, seen = site.binding, old_site.binding, after.seen[site]
             # Inlining and merging change how often a binding runs, so then any of the old values will do.
             in_turn = is_only and old_owners[old] == new_owners[binding]
@@ -88,17 +88,6 @@ class Locator:
                 values = found.expected, found.actual.value
                 return Divergence(step.pass_name, blamed.var.name, reason, owner, location, step, *values)
         return None
-
-    def _pairs(self, before: ValueRecorder, after: ValueRecorder) -> Iterator[tuple[Site, Site, bool]]:
-        """Each site of the later stage with each counterpart, and whether it has no other."""
-        listed = enclosing_functions(self.step.after)
-        for site in after.seen:
-            # TVM's local view runs only once it is lowered, and the diff knows nothing of those bindings.
-            counterparts = self.step.diff.counterparts(site.binding) if site.binding in listed else []
-            for old in counterparts:
-                old_site = site._replace(binding=old)
-                if old_site in before.seen and (site.aspect == "value" or _same_callee(old, site.binding)):
-                    yield site, old_site, len(counterparts) == 1
 
     def _first_difference(
         self, old_site: Site, expected: Sequence[Seen], site: Site, actual: Sequence[Seen], *, in_turn: bool
@@ -200,12 +189,6 @@ def _is_comparable(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_comparable, value))
     return is_tensor(value) or callable(value) or isinstance(value, int | float | str | tuple)
-
-
-def _same_callee(old: Binding, new: Binding) -> bool:
-    assert isinstance(old.value, Call) and isinstance(new.value, Call)
-    names = (getattr(call.op, "name", None) for call in (old.value, new.value))
-    return len(set(names)) == 1 and len(old.value.args) == len(new.value.args)
 
 
 def _harmless(module: IRModule, agreeing: set[Binding]) -> set[Binding]:
