@@ -8,6 +8,7 @@ Each subpackage is one view. Its JavaScript and CSS are in `frontend/`.
 from workbench_widgets.diff import DiffView
 from workbench_widgets.explorer import ExplorerView
 from workbench_widgets.graph import GraphView
+from workbench_widgets.kernel_view import KernelView
 from workbench_widgets.mesh_view import MeshView
 from workbench_widgets.module_view import ModuleView, WorkspaceView
 from workbench_widgets.plan import PlanView
@@ -21,6 +22,7 @@ __all__ = [
     "DiffView",
     "ExplorerView",
     "GraphView",
+    "KernelView",
     "MeshView",
     "ModuleView",
     "PlanView",

@@ -33,9 +33,9 @@ from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import contents, map_tensors
 from workbench.symbolic import Imm, Scalar, Symbol, literal
 
-__all__ = ["BlockTier", "Kernel", "Race", "kernel_tiers"]
+__all__ = ["TYPICAL_SIZE", "BlockTier", "Kernel", "Race", "kernel_tiers"]
 
-_TYPICAL_SIZE = 64
+TYPICAL_SIZE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,7 +189,7 @@ def kernel_tiers(mod: IRModule | PrimFunc, /, **sizes: Scalar) -> list[BlockTier
     order = get_args(Tier).index
     for name, kernel in kernels.items():
         values = {
-            symbol: sizes.get(symbol.name, _TYPICAL_SIZE)
+            symbol: sizes.get(symbol.name, TYPICAL_SIZE)
             for symbol in symbols[name]
             if symbol.dtype != "handle"
         }
