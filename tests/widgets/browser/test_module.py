@@ -77,12 +77,12 @@ def check_workspace(notebook, view):
     assert_fits(view)
 
     notebook.append("ws.undo()")
-    expect_owners("In[2]", "In[6]", "In[4]")
+    expect_owners("In[7]", "In[6]", "In[4]")  # the run is undone, but the cell's prompt is still 7
     expect(view.get_by_test_id("stale-cell")).to_have_count(0)
 
     notebook.delete(3)
     notebook.append("pass")
-    expect_owners("In[2]", "In[6]")
+    expect_owners("In[7]", "In[6]")
     assert notebook.evaluate("[cell.name for cell in ws.cells]") == ["Cell In[2]", "Cell In[6]"]
 
 

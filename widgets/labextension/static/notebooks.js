@@ -1,5 +1,8 @@
 // Finding the notebook that a view belongs to, and acting on its cells.
 
+const FLASH = [{ backgroundColor: "rgb(255 193 7 / 50%)", offset: 0, easing: "ease-in" }];
+const FLASH_MS = 1500;
+
 export class Notebooks {
   #app;
   #panels = new Set();
@@ -22,8 +25,8 @@ export class Notebooks {
     return panels.find((panel) => panel.context.path === mirror?.content?.path);
   }
 
-  /** Puts the cursor on a line of a cell, counted from 0, and selects the text between two columns. */
-  async goTo(panel, id, line, [first, last]) {
+  /** Puts the cursor in a cell. The line flashes and is not selected, because a stray key would then replace it. */
+  async goTo(panel, id, position) {
     const notebook = panel.content;
     const cell = notebook.widgets[indexOf(notebook, id)];
     await bringToFront(this.#app, panel);
@@ -32,9 +35,12 @@ export class Notebooks {
     await notebook.scrollToCell(cell).catch(() => {}); // it is refused if the user scrolls first
     await cell.ready; // a cell that has never been in sight has no editor
     notebook.mode = "edit";
-    cell.editor.focus();
-    cell.editor.setSelection({ start: { line, column: first }, end: { line, column: last } });
-    cell.editor.revealPosition({ line, column: first });
+    const { editor } = cell;
+    editor.focus();
+    editor.setCursorPosition(position);
+    editor.revealPosition(position);
+    const { node } = editor.editor.domAtPos(editor.getOffsetAt(position));
+    (node instanceof Element ? node : node.parentElement).closest(".cm-line")?.animate(FLASH, FLASH_MS);
   }
 }
 

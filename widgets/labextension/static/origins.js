@@ -13,7 +13,8 @@ const STYLE = `
   ${LINK} { color: var(--jp-content-link-color); cursor: pointer; }
   ${LINK}:is(:hover, :focus-visible) { text-decoration: underline; }
   .wb-card ${LINK} { color: inherit; }
-  .wb-card:has(${LINK})::after { content: "Press G, or Ctrl+click, to go to this line."; color: var(--wb-muted); }
+  .wb-card:has(${LINK})::after { content: "Ctrl+click to go to this line."; color: var(--wb-muted); }
+  .wb-view:focus-within .wb-card:has(${LINK})::after { content: "Press G, or Ctrl+click, to go to this line."; }
 `;
 
 /** What a notebook's kernel has run since the page was loaded. A cell's prompt tells only of its last run. */
@@ -51,14 +52,13 @@ function findCell(runs, cells, count, code) {
   return (prompted ?? (code && holding.length === 1 ? holding[0] : undefined))?.id;
 }
 
-/** The line that holds `code` nearest to `line`, and the columns of `code`. A line that is gone keeps its number. */
+/** The position of `code` that is nearest to `line`, counted from 0. Code that is gone keeps its line. */
 function findLine(source, line, code) {
   const lines = source.split("\n");
   const holding = lines.flatMap((text, at) => (code && text.includes(code) ? [at] : []));
   const [nearest] = holding.sort((one, other) => Math.abs(one - line) - Math.abs(other - line));
-  if (nearest === undefined) return [Math.min(line, lines.length - 1), null];
-  const first = lines[nearest].indexOf(code);
-  return [nearest, [first, first + code.length]];
+  if (nearest === undefined) return { line: Math.min(line, lines.length - 1), column: 0, isGone: Boolean(code) };
+  return { line: nearest, column: lines[nearest].indexOf(code) };
 }
 
 /** Returns the function to call for each notebook that is opened. */
@@ -68,7 +68,8 @@ export function linkOrigins(notebooks) {
   class Origin extends HTMLElement {
     #drawn;
     #cellId;
-    #destination;
+    /** Goes to the line, if this is a link. */
+    go;
 
     connectedCallback() {
       this.#drawn ??= this.textContent;
@@ -88,25 +89,20 @@ export function linkOrigins(notebooks) {
       // A listing is one stop for the Tab key, so its gutter leaves the keyboard to the selection's origin.
       if (cell && line) this.tabIndex = 0;
       else this.removeAttribute("tabindex");
-      this.#destination = undefined;
       if (!cell) return;
       const find = () => findLine(cell.sharedModel.getSource(), (line ?? 1) - 1, code);
-      this.#destination = () => [panel, cell.id, ...find()];
-      const [at, columns] = find();
+      this.go = () => notebooks.goTo(panel, cell.id, find());
+      const found = find();
       const prompt = `In[${runs.lastCountOf.get(cell.id) ?? cell.executionCount ?? count}]`;
-      const place = !line ? "" : columns || !code ? `, line ${at + 1}` : `, line ${line} (edited since)`;
+      const place = !line ? "" : found.isGone ? `, line ${line} (edited since)` : `, line ${found.line + 1}`;
       const label = this.#drawn.replace(LABEL, prompt + place);
       if (label !== this.textContent) this.textContent = label;
-    }
-
-    go() {
-      const [panel, id, line, columns] = this.#destination();
-      notebooks.goTo(panel, id, line, columns ?? [0, 0]);
     }
   }
 
   /** A card goes away as the pointer moves to it, so its origin is followed from where the pointer is. */
-  const inCard = (target) => target.closest(".wb-view")?.querySelector(`.wb-card:popover-open ${LINK}`);
+  const inCard = (target) =>
+    (target.closest(".wb-explorer") ?? target.closest(".wb-view"))?.querySelector(`.wb-card:popover-open ${LINK}`);
 
   function chosenBy(event) {
     const { type, target, key, ctrlKey, metaKey } = event;

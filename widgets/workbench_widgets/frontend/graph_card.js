@@ -1,5 +1,6 @@
 // The card about the part of a graph that is under the pointer or has the focus.
 
+import { withOrigin } from "./origin.js";
 import { counted, element } from "./view.js";
 
 const GAP = 8;
@@ -28,9 +29,11 @@ export function showCard(card, shape, about, matchCount) {
     ["wb-card-origin", about.callee && `Double-click, or press O, to open ${about.callee}.`],
     ["wb-card-origin", about.toggled && `Click to ${about.isOpen ? "fold" : "unfold"}.`],
   ];
+  const drawRow = ([className, text]) =>
+    element("div", className, ...(text === about.origin ? withOrigin(text, about.source) : [text]));
   card.replaceChildren(
     element("div", "wb-card-type", element("b", "", about.heading), `: ${about.detail}`),
-    ...rows.filter(([, text]) => text).map(([className, text]) => element("div", className, text)),
+    ...rows.filter(([, text]) => text).map(drawRow),
   );
   card.togglePopover(true);
   const pane = card.parentElement.getBoundingClientRect();

@@ -6,6 +6,7 @@ import { OriginPanel } from "./module_origin.js";
 import { CALLEE, FOLDER, drawRow } from "./module_row.js";
 import { FoldingRows } from "./module_rows.js";
 import { NAME, explainNames } from "./names.js";
+import { withOrigin } from "./origin.js";
 import { SearchBox, markMatches } from "./search.js";
 import { selectNames } from "./selection.js";
 import { button, element, follow, followInSight, frame, toggle } from "./view.js";
@@ -17,8 +18,8 @@ const RUN_CELLS = "relax-workbench:run-cells";
 
 /** Only the first is open, because the others are mostly stale on its account. */
 function drawNotice([heading, sequel, problem], index = 0) {
-  const summary = element("summary", "", element("b", "", heading), sequel);
-  const notice = element("details", "wb-stale", summary, element("div", "wb-problem", problem));
+  const summary = element("summary", "", element("b", "", ...withOrigin(heading)), sequel);
+  const notice = element("details", "wb-stale", summary, element("div", "wb-problem", ...withOrigin(problem)));
   notice.open = index === 0;
   notice.dataset.testid = "stale-cell";
   return notice;
