@@ -11,6 +11,7 @@ from workbench.planning.search.milp import LinearProgram, Terms, scaled
 _Held: TypeAlias = tuple[tuple[int, int], ...]
 """Each amount that is held at a moment, with how many times."""
 _STRIDES_TRIED = 4
+_LONGEST_SUM = 32
 
 
 class MemoryConstraints:
@@ -51,9 +52,23 @@ class MemoryConstraints:
                     del live[amount]
             constraints[tuple(sorted(live.items()))] = None
         peak = self._program.variable(max(map(self._program.upper_bound, constraints)))
-        for constraint in _extremes(constraints):
-            self._program.at_most(constraint, [(peak, 1)])
+        needed = set(_extremes(constraints))
+        for terms in self._shortened(filter(needed.__contains__, constraints)):
+            self._program.at_most(terms, [(peak, 1)])
         return peak
+
+    def _shortened(self, moments: Iterable[_Held]) -> Iterator[Terms]:
+        """A long sum is written as its difference from an earlier one, which gets a variable."""
+        base: Terms = ()
+        in_base: dict[int, int] = {}
+        for held in moments:
+            change = Counter(dict(held))
+            change.subtract(in_base)
+            terms = [*base, *((amount, times) for amount, times in change.items() if times)]
+            if len(terms) > _LONGEST_SUM:
+                base, in_base = [(self._program.variable(self._program.upper_bound(held)), 1)], dict(held)
+                self._program.equal(base, terms)
+            yield terms if len(terms) <= _LONGEST_SUM else base
 
     def ceiling(self, limit: float) -> float:
         """The bound on the peak for a limit in bytes, rounded down to a peak that is possible.

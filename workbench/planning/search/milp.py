@@ -15,8 +15,8 @@ Terms: TypeAlias = Sequence[tuple[int, float]]
 """A sum of variables, each with its coefficient."""
 
 _RELATIVE_GAP = 1e-9
-_PRESOLVED = 12_000
-"""Past so many variables, presolving saves time. HiGHS 1.12's has cut off the optimum of a small program."""
+_PRESOLVED_VARIABLES, _PRESOLVED_TERMS = 12_000, 100_000
+"""Past either, presolving saves time. HiGHS 1.12's has cut off the optimum of a small program."""
 _OPTIMAL, _INFEASIBLE = 0, 2
 
 
@@ -88,7 +88,7 @@ class LinearProgram:
             options={
                 "time_limit": max(seconds, 0),
                 "mip_rel_gap": _RELATIVE_GAP,
-                "presolve": count > _PRESOLVED,
+                "presolve": count > _PRESOLVED_VARIABLES or len(columns) > _PRESOLVED_TERMS,
             },
         )
         result = result_of(in_background(solve, "workbench-search"))
