@@ -8,10 +8,11 @@ does. Branches, calls, casts and host operators stay between the regions.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 from workbench.analysis import reachable, typed_values, uses
+from workbench.analysis.liveness import Liveness
 from workbench.analysis.lowered import killed_variable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
@@ -34,6 +35,7 @@ from workbench.ir import (
     TupleStructInfo,
     Var,
     leaves,
+    tensor_of,
 )
 from workbench.ir.relations import mentioned, restrict
 from workbench.ops import Operator
@@ -44,6 +46,7 @@ from workbench.sharding.reduce_dtypes import reduce_dtypes
 from workbench.sharding.shards import Cause
 from workbench.sharding.spmd_boundaries import BoundaryResharder
 from workbench.sharding.spmd_partitioner import PASS_NAME, SpmdPartitioner, mesh_of
+from workbench.sharding.strategy import typical_elements
 from workbench.sharding.twins import Twin, twins_in
 
 MAX_REGION_BINDINGS = 1000
@@ -180,20 +183,40 @@ def _successor(binding: Binding, value: Expr) -> Binding:
 def _regions(bindings: Sequence[Binding]) -> Iterator[tuple[DeviceMesh | None, list[Binding]]]:
     """Group consecutive bindings by mesh. Those that are not to be partitioned come with None."""
     for mesh, neighbours in groupby(bindings, mesh_of):
-        for region in _of_bounded_length(neighbours):
+        for region in _of_bounded_length(list(neighbours)):
             work = (isinstance(b.value, Call) or b.value.struct_info != b.var.struct_info for b in region)
             yield mesh if any(work) else None, region
 
 
-def _of_bounded_length(bindings: Iterator[Binding]) -> list[list[Binding]]:
-    """No region starts with a collective: the local view types its partial operand as if it were reduced."""
-    regions: list[list[Binding]] = [[]]
-    for binding in bindings:
-        op = binding.value.op if isinstance(binding.value, Call) else None
-        if len(regions[-1]) >= MAX_REGION_BINDINGS and not (isinstance(op, Operator) and op.collective):
-            regions.append([])
-        regions[-1].append(binding)
-    return regions
+def _of_bounded_length(bindings: list[Binding]) -> Iterator[list[Binding]]:
+    """A long run is cut where least is live, since what crosses a cut is stored even if it would have fused.
+
+    No region starts with a collective: the local view types its partial operand as if it were reduced.
+    """
+    start = 0
+    if len(bindings) > MAX_REGION_BINDINGS:
+        live = _live_elements(bindings)
+        while len(bindings) - start > MAX_REGION_BINDINGS:
+            cuts = range(start + MAX_REGION_BINDINGS, start + MAX_REGION_BINDINGS * 3 // 4, -1)
+            stop = min(cuts, key=lambda at: (_is_collective(bindings[at]), live[at]))
+            yield bindings[start:stop]
+            start = stop
+    yield bindings[start:]
+
+
+def _live_elements(bindings: Sequence[Binding]) -> list[int]:
+    """Before each binding: the size of the earlier results that it or a later one reads."""
+    ends, changes = Liveness(bindings, Tuple(())).ends, [0] * (len(bindings) + 1)
+    for position, binding in enumerate(bindings):
+        size = sum(typical_elements(x) for x in map(tensor_of, leaves(binding.var.struct_info)) if x)
+        changes[position + 1] += size
+        changes[int(ends[binding.var]) + 1] -= size
+    return list(accumulate(changes))
+
+
+def _is_collective(binding: Binding) -> bool:
+    op = binding.value.op if isinstance(binding.value, Call) else None
+    return isinstance(op, Operator) and bool(op.collective)
 
 
 def in_users_names(error: WorkbenchError, given: IRModule, lowered: IRModule) -> WorkbenchError:
