@@ -1,6 +1,7 @@
 """The notebooks run in a real kernel, within Binder's memory, and their results are right."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
 MEMORY_LIMIT = 1.8e9
+COURSE = re.findall(r"\| \[\w+\]\(\.\./notebooks/(\w+\.ipynb)\)", (ROOT / "docs/notebooks.md").read_text())
 
 
 class MemoryWatch(threading.Thread):
@@ -66,12 +68,21 @@ def assert_shows(outputs, cells):
     assert not [out for shown in outputs.values() for out in shown or () if out.get("name") == "stderr"]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_is_committed_clean_and_the_tour_leads_to_it(path):
-    notebook = nbformat.read(path, as_version=4)
+def test_the_manual_and_the_tour_list_the_same_course():
+    assert sorted(COURSE) == sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+    listed = nbformat.read(ROOT / "notebooks" / COURSE[0], as_version=4).cells[-1].source
+    assert re.findall(r"^\d+\. .*\]\((\w+\.ipynb)\)", listed, re.MULTILINE) == COURSE[1:]
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(COURSE, 1)), ids=COURSE)
+def test_a_lesson_is_committed_clean_and_says_where_it_stands(number, name):
+    notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
     assert "widgets" not in notebook.metadata
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
-    assert path.stem == "tour" or f"]({path.name})" in (path.parent / "tour.ipynb").read_text()
+    first, last = notebook.cells[0].source, notebook.cells[-1].source
+    assert f"Lesson {number} of the course" in first and f"That was lesson {number}" in last
+    assert number == 1 or f"]({COURSE[number - 2]})" in first
+    assert number == len(COURSE) or f"]({COURSE[number]})" in last.partition("Next: ")[2]
 
 
 def test_the_tour():
@@ -82,7 +93,29 @@ def test_the_tour():
     )
     assert outputs["tiny-result"][0].data["text/plain"] == "36.0"
     assert "dimension 1 of `hidden` is 256" in outputs["mistake"][0].text
-    assert_shows(outputs, ["hidden", "module", "propagate", "graph", "diff"])
+    assert_shows(outputs, ["explore", "hidden", "module", "propagate", "graph", "diff"])
+
+
+# The answers to the exercises.
+BASICS_CHECKS = """
+np.testing.assert_array_equal(filled, data @ weights)
+np.testing.assert_array_equal(wb.interpret(ByHand)["main"](data, weights), filled)
+sums = wb.values(ws.module, inputs)["shifted"].value
+assert sums.min() == sums[-1, 2] == -8
+touched = KernelView(ByHand["matmul"], iteration={"i": 0, "j": 3, "k": 1}).footprints
+assert np.argwhere(touched["W"].reads.mask()).tolist() == [[1, 3]]
+mended = wb.parse(RowSums.script().replace("T.float32(1.0)", "T.float32(0.0)"))
+np.testing.assert_array_equal(wb.interpret(mended)["main"](data), data.sum(axis=1))
+assert [trace.modules[stage].script().count("R.call_tir(") for stage in (1, 4)] == [3, 1]
+"""
+
+
+@pytest.mark.sliced(second=0)
+def test_from_numpy_to_relax_and_tensorir():
+    outputs = run_with_checks("basics.ipynb", BASICS_CHECKS)
+    assert "dimension 1 of `w` is 4" in outputs["mistake"][0].text
+    assert outputs["row-sums"][0].text == "False\n" and outputs["compile"][0].data["text/plain"] == "True"
+    assert_shows(outputs, ["relax", "struct-info", "explore", "kernel", "passes"])
 
 
 SHAPES_CHECKS = """

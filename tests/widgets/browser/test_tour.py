@@ -49,12 +49,14 @@ def test_the_tour(lab):
         page = notebook.page
         notebook.run_all()
         module = notebook.cell(notebook.sources().index("ws")).get_by_test_id("workspace-view")
-        mesh, diff = (page.get_by_test_id(f"{kind}-view").first for kind in ("mesh", "diff"))
+        mesh, diff = (page.get_by_test_id(f"{kind}-view").last for kind in ("mesh", "diff"))
         views = module, mesh, diff
         expect(module).to_contain_text("hidden = R.nn.relu(", use_inner_text=True)
         expect(mesh).to_contain_text("[:, 128:256]")
         expect(diff.locator("mark").get_by_text('"S[0], S[1]"').first).to_be_visible()
-        expect(page.locator(".wb-static")).to_have_count(page.locator(".wb-view").count())
+        expect(page.get_by_test_id("explorer-view").get_by_role("link").first).to_contain_text("Cell In[1]")
+        outermost = page.locator(".wb-view:not(.wb-view *)")
+        expect(page.locator(".wb-static:not(.wb-static *)")).to_have_count(outermost.count())
         expect(page.locator(".wb-static:visible")).to_have_count(0)
 
         # Pointing at a use explains the name and marks its definition.
