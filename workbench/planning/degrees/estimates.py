@@ -71,6 +71,8 @@ class Estimate:
     hardware: Hardware
     reduced_share: float
     """The bytes that are sent for each byte of a gradient."""
+    waiting_in_layer: float = 0
+    """With ZeRO's later stages, as a plan found it. Without it, computing hides all that it could."""
 
     def figures(self) -> Figures:
         p, v, m = self.degrees.pipeline, self.degrees.interleave, self.microbatches
@@ -114,7 +116,10 @@ class Estimate:
         scatter = self._along_data("reduce_scatter", cost.gradients * self.reduced_share)
         gathers = 2 * self._gather(cost).seconds if degrees.zero == 3 else 0
         hiding = cost.computing * (1 if degrees.zero == 3 else _BACKWARD_SHARE)
-        return exposed + self._beyond(scatter._replace(seconds=scatter.seconds + gathers), hiding)
+        at_best = self._beyond(scatter._replace(seconds=scatter.seconds + gathers), hiding)
+        layer = self.profile.layer
+        added = (self.waiting_in_layer - layer.communicating) * sum(self.layers) / degrees.pipeline
+        return exposed + max(at_best, added)
 
     def _exposed_once(self, cost: Cost) -> float:
         """The gradients travel behind the last backward pass, but those of its end come too late for that."""

@@ -6,8 +6,10 @@ That plan is a pipeline of three stages: all up to the end of the first layer, t
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
+from workbench.planning.degrees.layers import Layers
 from workbench.planning.degrees.models import PROFILED_LAYERS, Model
 from workbench.planning.degrees.space import Degrees
 from workbench.planning.hardware import Hardware, call_seconds
@@ -84,9 +86,7 @@ def profile(model: Model, degrees: Degrees, hardware: Hardware, pieces: int) -> 
         cost, activations = _cost(whole, whole.devices[0], whole.timeline.lanes[0], None)
         piece = Cost().plus(cost._replace(kept=activations), 1 / pieces)
         return Profile(degrees.microbatch, Cost(), piece, Cost(), (0, 0), (), (), Cost())
-    cuts = list(map(layers.end_of, range(PROFILED_LAYERS)))
-    short = plan(model.shortened.step(alone._replace(pipeline=len(cuts) + 1), cuts), hardware)
-    lanes = short.timeline.lanes
+    lanes = (short := _shortened_plan(model, layers, alone, hardware)).timeline.lanes
     turn = lanes[-1].tasks[0].spans[0].first_step
     (first, _), (layer, in_layer), (after, at_end) = (
         _cost(short, group, lane, turn if lane is not lanes[-1] else None)
@@ -97,6 +97,22 @@ def profile(model: Model, degrees: Degrees, hardware: Hardware, pieces: int) -> 
     casts, gradients = (sum(_number(x.bytes) for x in each) for each in (out, back))
     parts, duplicated = (first.plus(layer, -1), layer, after), Cost(casts=casts, gradients=gradients)
     return Profile(degrees.microbatch, *parts, (in_layer, at_end), sends, out + back, duplicated)
+
+
+def waiting_in_layer(model: Model, degrees: Degrees, hardware: Hardware) -> float:
+    """How long a layer pauses for collectives, ZeRO's included. Its neighbours hide those at its ends."""
+    if not (layers := model.layers):
+        return 0
+    seconds = 0.0
+    for task in _shortened_plan(model, layers, degrees, hardware).timeline.lanes[1].tasks:
+        computing = (span for span in task.spans if span.stream == "compute")
+        seconds += sum(later.start - earlier.end for earlier, later in pairwise(computing))
+    return seconds
+
+
+def _shortened_plan(model: Model, layers: Layers, degrees: Degrees, hardware: Hardware) -> Plan:
+    cuts = list(map(layers.end_of, range(PROFILED_LAYERS)))
+    return plan(model.shortened.step(degrees._replace(pipeline=len(cuts) + 1, interleave=1), cuts), hardware)
 
 
 def _cost(whole: Plan, group: DeviceGroup, lane: Lane, turn: int | None) -> tuple[Cost, float]:

@@ -26,7 +26,7 @@ _HEADER = (
     "memory",
     "",
 )
-_VARIED = ("tensor", "pipeline", "microbatch", "recompute", "zero")
+_VARIED = ("tensor", "pipeline", "recompute", "zero")
 _MOST_VALUES = 6
 """Of each choice, in the table."""
 

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from itertools import accumulate
@@ -19,7 +20,7 @@ from workbench.ir.struct_info import stated_dtype
 from workbench.ops.gradients import dims_of
 from workbench.planning.degrees.estimates import Estimate, Figures, layers_by_chunk
 from workbench.planning.degrees.models import Model
-from workbench.planning.degrees.profiles import Profile, profile
+from workbench.planning.degrees.profiles import Profile, profile, waiting_in_layer
 from workbench.planning.degrees.results import Basis, TrainingCandidate, TrainingSearch, verdict
 from workbench.planning.degrees.space import (
     RECOMPUTATIONS,
@@ -42,7 +43,9 @@ from workbench.planning.plans import Plan, plan
 from workbench.planning.search.request import positive
 from workbench.progress import Progress
 from workbench.transform.autodiff.preparation import prepared
+from workbench.transform.autodiff.residuals import Recomputation
 from workbench.transform.functions.arguments import relax_function
+from workbench.transform.training.recomputation import recompute_scores
 from workbench.transform.training.request import Names, roles_of
 from workbench.transform.training.step import training_step
 
@@ -128,6 +131,10 @@ def search_training(
         module = with_patterns(module, tensor_layout)
     module = with_data_axis(module, function, inputs, weights)
 
+    recompute_scores(scores := Recomputation(), module)
+    if not scores.inside and None in space.recompute:  # as with `R.nn.attention`, which keeps no scores
+        space = replace(space, recompute=[each for each in space.recompute if each != "selective"])
+
     search = _Search(Model(module, function, inputs, weights, samples, options), hardware, equal_layers)
     is_finished = search.run(space.degrees(samples, search.layers, widest), plans, deadline)
     if not is_finished:
@@ -154,6 +161,7 @@ class _Search:
         """Of a model that repeats nothing, each product counts as one."""
         self._standings: dict[Degrees, _Standing] = {}
         self._profiles: dict[tuple[int, int, str | None], Profile] = {}
+        self._waiting: dict[Degrees, float] = {}
         self._failures: dict[Degrees, WorkbenchError] = {}
         self._modules: dict[Degrees, IRModule] = {}
         self._plans: dict[Degrees, Plan] = {}
@@ -178,7 +186,7 @@ class _Search:
                     return False
                 progress.done, progress.step = progress.done + 1, str(way)
                 if self._standings[way].basis == "bound":
-                    self._make_profile(way)
+                    self._refine(way)
                 else:
                     self._plan_in_full(way)
         return True
@@ -192,11 +200,16 @@ class _Search:
         }
         return min(open_ways, key=open_ways.__getitem__, default=None)
 
-    def _make_profile(self, way: Degrees) -> None:
+    def _refine(self, way: Degrees) -> None:
+        """Make the profile that the way lacks. That also tightens the bounds of others."""
         try:
-            self._profiles[_key(way)] = profile(self._model, way, self._in_use, self.layers)
+            if _key(way) in self._profiles:
+                self._waiting[_zero_key(way)] = waiting_in_layer(self._model, way, self._in_use)
+            else:
+                self._profiles[_key(way)] = profile(self._model, way, self._in_use, self.layers)
         except WorkbenchError as error:
-            for other in [each for each in self._standings if _key(each) == _key(way)]:
+            same = _zero_key if _key(way) in self._profiles else _key
+            for other in [each for each in self._standings if same(each) == same(way)]:
                 # A batch that cannot be cut into microbatches may still be taken whole.
                 if other.pipeline == other.microbatches(self._model.samples) == 1:
                     self._standings[other] = _Standing(Figures(), "estimate")
@@ -211,7 +224,8 @@ class _Search:
         """More recomputation takes no less time, and less of it takes no less memory."""
         known = self._profiles[_key(profiled)]
         if _key(way) == _key(profiled):
-            return _Standing(self._estimate(way, known), "estimate")
+            is_known = way.zero < 2 or _zero_key(way) in self._waiting
+            return _Standing(self._estimate(way, known), "estimate" if is_known else "bound")
         found = self._estimate(way, known.at_best(way.microbatch))
         more = RECOMPUTATIONS.index(way.recompute) - RECOMPUTATIONS.index(profiled.recompute)
         slower = found if more >= 0 and found.seconds > bound.seconds else bound
@@ -221,7 +235,8 @@ class _Search:
     def _estimate(self, way: Degrees, known: Profile) -> Figures:
         sent = stated_dtype(self._model.options.get("reduce_dtype")) or "float32"
         count, layers = way.microbatches(self._model.samples), self._layers_by_chunk(way, known)
-        return Estimate(known, way, count, layers, self._in_use, BITS[sent] / 32).figures()
+        waiting = self._waiting.get(_zero_key(way), 0)
+        return Estimate(known, way, count, layers, self._in_use, BITS[sent] / 32, waiting).figures()
 
     def _layers_by_chunk(self, way: Degrees, known: Profile | None) -> tuple[int, ...]:
         return layers_by_chunk(
@@ -289,3 +304,8 @@ class _Search:
 def _key(way: Degrees) -> tuple[int, int, str | None]:
     """What a profile depends on."""
     return way.tensor, way.microbatch, way.recompute
+
+
+def _zero_key(way: Degrees) -> Degrees:
+    """What a layer's waiting for ZeRO depends on."""
+    return way._replace(interleave=1)

@@ -13,6 +13,8 @@ from workbench.ir import DeviceMesh
 RECOMPUTATIONS = (None, "selective", "full")
 """From the fastest to the leanest."""
 ZERO_STAGES = (0, 1, 2, 3)
+_MOST_INTERLEAVE = 8
+"""Unless the user asks for more. Little is left of the bubbles by then."""
 
 Counts: TypeAlias = int | Iterable[int] | None
 _Choice = TypeVar("_Choice")
@@ -95,7 +97,8 @@ class Space:
             count, left_over = divmod(samples, data * size)
             # As in Megatron, interleaving is offered if the stages divide the microbatches and the layers.
             even = _divisors(layers // pipeline) if count % pipeline == layers % pipeline == 0 else [1]
-            chunks = [x for x in self.interleave or even if x * pipeline <= layers] if pipeline > 1 else [1]
+            offered = self.interleave or [each for each in even if each <= _MOST_INTERLEAVE]
+            chunks = [x for x in offered if x * pipeline <= layers] if pipeline > 1 else [1]
             for choice in () if left_over else product(chunks, self.recompute, stages):
                 yield Degrees(data, tensor, pipeline, size, *choice)
 
