@@ -103,8 +103,9 @@ class _DotWriter:
         return {"label": label, **_LOOKS.get(node.kind, {}), **self._paint(node, f"wb-{node.kind}")}
 
     def _echo(self, source: Item) -> dict[str, str]:
-        if isinstance(source, Fold):
-            return {"label": _label(_text(f"↑ {source.title}")), **_ECHO, **_painted("wb-echo", None)}
+        if isinstance(source, Fold) or (self._shading and not source.is_attached):  # a cost is shown once
+            title = source.title if isinstance(source, Fold) else source.name
+            return {"label": _label(_text(f"↑ {title}")), **_ECHO, **_painted("wb-echo", None)}
         name = source.title if source.is_attached else f"↑ {source.name}"
         note = _dotted(short_type(source.struct_info) * (source.kind == "weight"), self._note(source))
         return {

@@ -71,7 +71,7 @@ function render(context) {
   });
   const choice = element("span", "wb-choice");
   controls.prepend(element("span", "wb-control", element("span", "wb-control-name", "Follow"), choice, status));
-  root.append(element("div", "wb-kernel", loops, body));
+  root.append(element("div", "wb-halves", loops, body));
 
   function showState() {
     if (send.isBusy()) return; // an earlier answer must not move the slider that is being dragged

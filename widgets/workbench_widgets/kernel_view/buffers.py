@@ -1,5 +1,6 @@
 """A kernel's buffers by scope, with the elements that an iteration reads and writes drawn on each."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -19,7 +20,7 @@ _SCOPES = {
     "local": "one thread",
 }
 """Who sees a buffer, from the widest scope to the narrowest."""
-_WIDTH, _HEIGHT, _LARGEST_CELL, _SMALLEST_CELL, _RULED_CELL = 192, 128, 16, 2, 6
+_WIDTH, _HEIGHT, _LARGEST_CELL, _SMALLEST_CELL, _RULED_CELL = 160, 96, 16, 2, 6
 _READ, _WRITTEN = "#2f6fde", "#ffb01f"
 """Blue and amber differ in lightness as well, and what is both read and written is striped."""
 _FILLS = {1: _READ, 2: _WRITTEN, 3: "url(#both)"}
@@ -80,17 +81,19 @@ def _card(buffer: KernelBuffer, footprint: Footprint) -> Html:
 
 
 def _maps(footprint: Footprint, label: str) -> Html:
-    """The last two long axes of the buffer, and a close-up if the elements are too small to see there."""
+    """The last two long axes of the buffer, and a close-up of a pattern that is too fine to see there."""
     shape = footprint.reads.shape
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     whole = {axis: range(shape[axis]) for axis in long_axes[-2:]}
-    touched = [each.bounds for each in (footprint.reads, footprint.writes) if each]
-    box = {a: range(min(x[a].start for x in touched), max(x[a].stop for x in touched)) for a in whole}
+    touched = [each for each in (footprint.reads, footprint.writes) if each]
+    box = {
+        a: range(min(x.bounds[a].start for x in touched), max(x.bounds[a].stop for x in touched))
+        for a in whole
+    }
     maps = [_map(footprint, whole, label, f"axes {' and '.join(map(str, whole))}" * (len(long_axes) > 2))]
     sides = zip(reversed(whole), (_WIDTH, _HEIGHT), strict=False)
-    if any(
-        _cell(len(whole[a]), side) < _RULED_CELL and 4 * len(box[a]) <= len(whole[a]) for a, side in sides
-    ):
+    is_small = any(len(whole[a]) > max(side // _RULED_CELL, 3 * len(box[a])) for a, side in sides)
+    if is_small and any(len(each) < math.prod(map(len, each.bounds)) for each in touched):  # a box is plain
         caption = f"close-up of {', '.join(f'{each.start}:{each.stop}' for each in box.values())}"
         maps.append(_map(footprint, box, f"A close-up of {label}", caption))
     return div(*maps, style="display:flex;flex-wrap:wrap;align-items:flex-start")
