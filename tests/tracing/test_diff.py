@@ -271,6 +271,23 @@ def test_tvms_dumps_align():
     assert [link.before[0].var.name for link in difference.split] == ["first", "second", "total", "out"]
 
 
+def test_tvms_fusion_is_traced_to_the_group_that_each_binding_went_into():
+    text = LAYER.replace(
+        "out = R.matmul(total, w)", "wide = R.matmul(total, w)\n            out = R.nn.relu(wide)"
+    )
+    before = lowered(
+        tvm.script.from_source(text), "LegalizeOps", "AnnotateTIROpPattern", passes=tvm.relax.transform
+    )
+    difference = wb.diff(
+        *(wb.parse(each.script()) for each in (before, tvm.relax.transform.FuseOps()(before)))
+    )
+    groups = [difference.sources(call) for call in difference.after["main"].body.bindings]
+    assert [[group[0].var.name, *sorted(old.var.name for old in group[1:])] for group in groups] == [
+        ["total", "first", "second"],
+        ["out", "wide"],
+    ]
+
+
 def test_a_binding_of_another_module_is_refused():
     module = wb.parse(TEXT)
     with pytest.raises(wb.WorkbenchError, match="second module"):

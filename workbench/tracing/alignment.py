@@ -12,6 +12,7 @@ from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRMod
 from workbench.ir.relations import contradiction
 from workbench.tracing.ancestry import Ancestry
 from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of
+from workbench.tracing.outlining import Outlined, outlined
 
 Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
 
@@ -73,9 +74,17 @@ class Alignment:
     """Pairs two versions' bindings one to one: by origin where they are related, and else by structure."""
 
     def __init__(
-        self, before: Function, after: Function, function_names: dict[str, str], ancestry: Ancestry
+        self,
+        before: Function,
+        after: Function,
+        function_names: dict[str, str],
+        ancestry: Ancestry,
+        module: IRModule,
     ) -> None:
+        """`module` is the one that `after` is in."""
         self.before, self.after, self._function_names = before, after, function_names
+        self.outlined: list[Outlined] = []
+        """The calls that old bindings were moved into, where no origin says so."""
         self.old_sites, self.new_sites = dict(sites_in(before)), dict(sites_in(after))
         self.old = Fingerprints()
         self._start(by_position=True)
@@ -85,7 +94,7 @@ class Alignment:
             names = [{param.name for param in function.params} for function in (before, after)]
             self._start(by_position=len(before.params) == len(after.params) and names[0] != names[1])
             self._pair_by_origin(ancestry)
-            self._pair_by_structure(ancestry)
+            self._pair_by_structure(ancestry, module)
 
     @cached_property
     def changed(self) -> set[Binding]:
@@ -141,7 +150,7 @@ class Alignment:
                         self._pair(new, old)
                         break
 
-    def _pair_by_structure(self, ancestry: Ancestry) -> None:
+    def _pair_by_structure(self, ancestry: Ancestry, module: IRModule) -> None:
         """Tries the strictest keys first. A binding matches once its operands have been paired."""
         if not self.unpaired or not self._waiting():
             return
@@ -154,6 +163,11 @@ class Alignment:
                     self._pair(new, old)
         # The rest is guessing, which is only for bindings whose origins say nothing.
         unrelated = [new for new in self._waiting() if not ancestry.origins(new)]
+        self.outlined = list(outlined(self.unpaired, unrelated, self.new.variables, module))
+        for new, counterpart, _ in self.outlined:
+            if counterpart and counterpart in self.unpaired:
+                self._pair(new, counterpart)
+        unrelated = [new for new in unrelated if new not in self.earlier]
         named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
         named = self._finder(lambda b, _: b.var.name)
         for new in unrelated:

@@ -63,7 +63,7 @@ class Diff(Savable):
             if isinstance(old, Function) and old is new:
                 self._earlier.update((binding, binding) for binding, _ in sites_in(old))
             elif isinstance(old, Function) and isinstance(new, Function):
-                self._alignments[name] = Alignment(old, new, self._old_names, self._ancestry)
+                self._alignments[name] = Alignment(old, new, self._old_names, self._ancestry, after)
                 self._earlier.update(self._alignments[name].earlier)
         self._paired = set(self._earlier.values())
         changed = {binding for each in self._alignments.values() for binding in each.changed}

@@ -17,6 +17,11 @@ def inferred_sources(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
     for new, old in _duplicates(alignment) if removed else ():
         del removed[old.var]
         yield new, old
+    for call, _, moved in alignment.outlined:
+        added.pop(call.var, None)
+        for old in reversed(moved):
+            removed.pop(old.var, None)
+            yield call, old
     # Where the operator changed, producers on one side only were fused into it or split off from it.
     for new, old in alignment.earlier.items():
         if operator_of(new) != operator_of(old):
