@@ -4,17 +4,20 @@ JupyterLab strips stylesheets and `var(...)` colours from the outputs of an untr
 built here has inline styles, inherited text colour, and translucent backgrounds that suit any theme.
 """
 
+import re
 from base64 import b64encode
 from functools import partial
 from html import escape
 
 from workbench.errors import Location
+from workbench.redaction import without_folders
 
 MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px"
 RULE = "1px solid rgba(128,128,128,0.35)"
 SHADE = "background-color:rgba(128,128,128,0.1)"
 MUTED = "opacity:0.75"
 TIMES = "\N{MULTIPLICATION SIGN}"
+_CELL = re.compile(r"(Cell In\[\d+\], line \d+)")
 
 
 class Html(str):
@@ -50,6 +53,19 @@ def svg_image(svg: str, **attributes: object) -> Html:
 def origin(location: Location) -> Html:
     """A location that the JupyterLab extension makes a link, if it is in a cell. See `origin.js`."""
     return tag("wb-origin", str(location), data_code=location.text.strip())
+
+
+def prose(text: str) -> Html:
+    """A reason, in which backticks enclose names and cells may be named."""
+    parts: list[str] = []
+    for index, piece in enumerate(without_folders(text).split("`")):
+        if index % 2:
+            parts.append(span(piece, style=MONOSPACE))
+        else:
+            parts += (
+                tag("wb-origin", each) if at % 2 else each for at, each in enumerate(_CELL.split(piece))
+            )
+    return joined(*parts)
 
 
 def panel(title: str, summary: str, *body: Html) -> Html:

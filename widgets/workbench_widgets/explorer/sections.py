@@ -12,7 +12,7 @@ from workbench.planning.text import in_bytes, in_seconds
 from workbench.planning.trials import at_sizes
 from workbench.redaction import redacted_error, without_folders
 from workbench_widgets.figures import column_heading, note
-from workbench_widgets.markup import MONOSPACE, RULE, SHADE, Html, bold, counted, div, joined, muted
+from workbench_widgets.markup import MONOSPACE, RULE, SHADE, Html, bold, counted, div, joined, muted, prose
 from workbench_widgets.plan.comparison import compared
 from workbench_widgets.static_code import static_line
 from workbench_widgets.struct_info.tree import tree
@@ -37,14 +37,8 @@ def struct_info(stated: StructInfo, spelled: str, inspection: Inspection) -> Htm
 def reasons(sharding: Sharding) -> Html:
     if (explanation := sharding.explanation) is None:
         return note("The module has no record of why. Only the result of PropagateSharding itself keeps one.")
-    first, *causes = without_folders(repr(explanation)).splitlines()
-    return joined(div(_prose(first), ", because:"), *(div("• ", _prose(each.strip())) for each in causes))
-
-
-def _prose(text: str) -> Html:
-    """Text in which names stand between backticks."""
-    pieces = text.split("`")
-    return joined(*(bold(piece, style=MONOSPACE) if at % 2 else piece for at, piece in enumerate(pieces)))
+    first, *causes = repr(explanation).splitlines()
+    return joined(div(prose(first), ", because:"), *(div("• ", prose(each.strip())) for each in causes))
 
 
 def trial(tried: Trial, code: str) -> Html:
@@ -91,7 +85,7 @@ def cost(inspection: Inspection, name: Name, stated: StructInfo) -> Html:
         headline,
         _table(("step", "work", "time"), rows) if rows else "",
         note(f"… and {counted(len(steps) - len(rows), 'more step')}") if len(steps) > len(rows) else "",
-        *(div(_prose(without_folders(cause))) for cause in causes),
+        *(div(prose(cause)) for cause in causes),
         div(f"It takes {in_bytes(nbytes)} on a device.") if nbytes else "",
         note(f"All of {plan.function}: {totals}."),
     )

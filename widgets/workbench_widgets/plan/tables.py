@@ -9,12 +9,24 @@ from workbench.planning.memory import PARAMETERS, Lifetime
 from workbench.planning.sizes import total
 from workbench.planning.steps import Collective, Gap
 from workbench.planning.text import in_bytes, in_seconds
-from workbench.redaction import redacted, without_folders
+from workbench.redaction import redacted
 from workbench.sharding.layout import Layout
 from workbench.symbolic import Dim, Symbol
 from workbench_widgets.figures import note
 from workbench_widgets.layout_text import bytes_text, route_text, shape_text
-from workbench_widgets.markup import MONOSPACE, MUTED, RULE, TIMES, Html, bold, div, muted, origin, span
+from workbench_widgets.markup import (
+    MONOSPACE,
+    MUTED,
+    RULE,
+    TIMES,
+    Html,
+    bold,
+    div,
+    muted,
+    origin,
+    prose,
+    span,
+)
 from workbench_widgets.paging import page_of
 from workbench_widgets.plan.charts import COMMUNICATION, KIND_COLOURS, bar, lifetime_lanes
 from workbench_widgets.plan.groups import Participants
@@ -75,7 +87,7 @@ def collective_table(
                 share,
                 style=f"grid-row:span 2;{_RIGHT}",
             ),
-            div(*_with_code(first.cause), *written_at, style=f"font-size:12px;{MUTED}"),
+            div(prose(first.cause), *written_at, style=f"font-size:12px;{MUTED}"),
             title=f"{location}: {location.text.strip()}" if location else None,
         )
 
@@ -103,7 +115,7 @@ def layout_table(layouts: Sequence[TensorLayout], links: Links) -> Table:
             div(_code(_span_of(linked)), " ", span(shape + where, style=f"display:inline-block;{MUTED}")),
             div(bold(str(blocks.placement)), style=MONOSPACE),
             div(muted(count), bytes_text(layout.bytes), style=_RIGHT),
-            div(*_with_code(layout.reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
+            div(prose(layout.reason), style=f"grid-column:1 / 4;font-size:12px;{MUTED}"),
         )
 
     return Table(layouts, draw, variables)
@@ -145,7 +157,7 @@ def gap_table(gaps: Sequence[Gap], links: Links) -> Table:
         return _row(
             [links.of(gap)],
             "1fr",
-            div(_code(links.of(gap)[1]), muted(f" in {gap.function}"), ": ", *_with_code(gap.reason)),
+            div(_code(links.of(gap)[1]), muted(f" in {gap.function}"), ": ", prose(gap.reason)),
         )
 
     return Table(gaps, draw, lambda gap: [links.of(gap)])
@@ -167,8 +179,3 @@ def _span_of(variables: Sequence[Variable]) -> str:
 
 def _code(text: str) -> Html:
     return span(text, style=MONOSPACE)
-
-
-def _with_code(text: str) -> list[str]:
-    """Text in which backticks enclose names."""
-    return [_code(part) if index % 2 else part for index, part in enumerate(without_folders(text).split("`"))]
