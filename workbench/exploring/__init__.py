@@ -1,7 +1,7 @@
 """`wb.explore`, and the plain data behind it.
 
-`inspection` answers the questions about one variable of one module, `following` carries a variable through
-the passes of a trace, and `pasting` writes the line that keeps a placement which was tried.
+An `exploration` is a row of modules. `inspection` answers the questions about the variables of one,
+`following` carries a variable across a pass, and `pasting` writes the line that keeps a tried placement.
 """
 
 from collections.abc import Mapping

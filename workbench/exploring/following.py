@@ -1,30 +1,22 @@
 """Which one variable stands for another in a later or an earlier module of a trace."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from workbench.exploring.inspection import Name
 from workbench.ir import Binding
 from workbench.script.printer import Listing
-from workbench.tracing import Diff, Trace
+from workbench.tracing import Diff
+from workbench.tracing.steps import Step
 
 
 class Following:
     """`Trace.follow` gives all that a binding became. A selection needs the one that best stands for it."""
 
-    def __init__(self, trace: Trace, listing_at: Callable[[int], Listing]) -> None:
-        self._steps, self._listing_at = trace.steps, listing_at
+    def __init__(self, steps: Sequence[Step], listing_at: Callable[[int], Listing]) -> None:
+        self._steps, self._listing_at = steps, listing_at
         self.across = cache(self._across)
-
-    def follow(self, name: Name, start: int, stop: int) -> Name | None:
-        """What the variable `name` of the module at `start` is at `stop`. None if nothing there is."""
-        found: Name | None = name
-        direction = 1 if start < stop else -1
-        for position in range(start, stop, direction):
-            moves = self.across(position, position + direction)
-            found = found and moves.get(found, found)
-        return found
 
     def _across(self, start: int, stop: int) -> dict[Name, Name | None]:
         """The variables that go by another name, or by none, in a neighbouring module."""
@@ -47,7 +39,8 @@ class Following:
 
 
 _Relatives = defaultdict[Binding, list[tuple[Name, bool]]]
-"""For each binding, those across a step that it is related to, and whether each has the same value."""
+"""For each binding, those across a step that it is related to, and whether each has the same value.
+Of equals, the last is the closest."""
 
 
 def _named(listing: Listing) -> list[tuple[Name, Binding]]:
@@ -73,11 +66,14 @@ def _predecessors(diff: Diff, after: Listing, before: Listing) -> _Relatives:
     found: _Relatives = defaultdict(list)
     for _, new in _named(after):
         same = diff.counterparts(new)
-        found[new] = [(names[old], old in same) for old in diff.sources(new) if old in names]
+        found[new] = [(names[old], old in same) for old in diff.sources(new)[::-1] if old in names]
     return found
 
 
 def _best(name: Name, relatives: list[tuple[Name, bool]]) -> Name | None:
     """Staying in the function comes first: fusion's private copy of a binding is gone a pass later."""
-    ranked = [(each[0] == name[0], same, each[1] == name[1], at) for at, (each, same) in enumerate(relatives)]
+    ranked = [
+        (each[0] == name[0], same, same and each[1] == name[1], at)
+        for at, (each, same) in enumerate(relatives)
+    ]
     return relatives[max(ranked)[-1]][0] if ranked else None

@@ -1,6 +1,5 @@
 """What is known about each variable of a module. An answer is worked out when it is first asked for."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -9,18 +8,18 @@ from workbench.analysis import reachable
 from workbench.analysis.kernel_calls import kernel_call
 from workbench.errors import WorkbenchError
 from workbench.graphs import Graph
+from workbench.graphs.measures import steps_by_node
 from workbench.ir import Binding, Call, DTensorStructInfo, Function, IRModule, PrimFunc, StructInfo, Var
-from workbench.ir.relations import sizes_of
 from workbench.ops import Operator
 from workbench.planning import Hardware, Plan, plan
 from workbench.planning.steps import Step
 from workbench.planning.trials import size_names
 from workbench.script.printer import Listing, Variable, listing
+from workbench.script.printer.query import SearchIndex
 from workbench.sharding import propagate
 from workbench.sharding.explanation import Explanation, Trails
-from workbench.symbolic import Symbol
 from workbench.tracing import Values, values
-from workbench.tracing.workloads.request import Request, entry_points
+from workbench.tracing.workloads.request import entry_points
 from workbench.transform import ChangePlacement
 from workbench.transform.distributed.change_placement import propagated_types
 
@@ -73,6 +72,10 @@ class Inspection:
     @cached_property
     def listing(self) -> Listing:
         return listing(self.module)
+
+    @cached_property
+    def index(self) -> SearchIndex:
+        return SearchIndex(self.listing)
 
     def variable(self, name: Name) -> Variable | None:
         return self.listing.variables.get(name[0], {}).get(name[1])
@@ -155,11 +158,12 @@ class Inspection:
 
     def steps(self, name: Name) -> list[Step]:
         """The computations and the collectives of the plan that make a variable."""
-        entry = self.entry(name[0])
-        by_site = self._plans.to((entry, "steps"), lambda: _by_site(self.plan(entry)))
-        variable, maker = self.variable(name), self.maker(name)
-        names = dict.fromkeys(each.var.name for each in (variable, maker) if each)
-        return [step for each in names for step in by_site.get((name[0], each), ())]
+        function, planned = name[0], self.plan(name[0])
+        if not isinstance(self.module[function], Function):
+            return []
+        graph = self.graph(function)
+        by_node = self._plans.to((function, "steps"), lambda: steps_by_node(graph, planned))
+        return by_node.get(node, []) if (node := graph.node(name[1])) else []
 
     def step_seconds(self, function: str | None = None) -> float:
         """The time of all the plan's steps, which is more than the plan's if any of them overlap."""
@@ -187,25 +191,3 @@ class Inspection:
 
     def forget_values(self) -> None:
         self._runs = _Answers()
-
-
-def _by_site(planned: Plan) -> dict[tuple[str, str], list[Step]]:
-    found = defaultdict(list)
-    for step in planned.steps:
-        found[step.function, step.binding].append(step)
-    return found
-
-
-def sizes_in(module: IRModule, request: Request) -> dict[str, int]:
-    """The values that the shapes of the user's arguments give to the symbols of the parameters."""
-    sizes = dict(request.sizes)
-    for function, given in request.arguments.items():
-        params = {param.name: param for param in module[function].params if isinstance(param, Var)}
-        for name, argument in (
-            given.items() if isinstance(given, Mapping) else zip(params, given, strict=False)
-        ):
-            dims = sizes_of(params[name].struct_info) if name in params else None
-            for dim, size in zip(dims or (), getattr(argument, "shape", ()), strict=False):
-                if isinstance(dim, Symbol):
-                    sizes.setdefault(dim.name, int(size))
-    return sizes

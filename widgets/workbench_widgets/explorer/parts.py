@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from workbench.errors import WorkbenchError
 from workbench_widgets.explorer.sections import problem
+from workbench_widgets.figures import note
 from workbench_widgets.markup import Html
 from workbench_widgets.view import View
 
-PANES = ("listing", "graph", "inspector", "diff", "kernel", "plan", "values")
+PANES = ("listing", "graph", "inspector", "kernel", "diff", "plan", "values")
 SECTIONS = {
     "struct_info": "Struct info",
     "origin": "Origin",
@@ -21,7 +22,7 @@ Child = TypeVar("Child", bound=View)
 
 
 class Part(NamedTuple):
-    """It is drawn in this order: `markup`, the live `view`, and what `draw` in explorer_inspector.js adds."""
+    """The page shows the controls that `drawData` makes of `data`, then `markup`, then the live `view`."""
 
     markup: Html = Html()
     view: View | None = None
@@ -35,6 +36,9 @@ class Part(NamedTuple):
             return cls(problem(WorkbenchError("This was interrupted. Close it and open it to try again.")))
         except Exception as error:  # it is said in this part, and the others carry on
             return cls(problem(error))
+
+
+NO_INPUTS = Part(note("Give wb.explore inputs to see values."), data={"offersRun": True})
 
 
 class Children:
@@ -51,9 +55,6 @@ class Children:
             self._views[part] = key, (view := make())
             self._adopt(view)
         return cast(Child, self._views[part][1])
-
-    def views(self) -> list[View]:
-        return [view for _, view in self._views.values()]
 
     def keep_only(self, parts: Iterable[str]) -> None:
         for part in self._views.keys() - set(parts):

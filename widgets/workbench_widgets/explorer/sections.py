@@ -6,11 +6,12 @@ from workbench.errors import WorkbenchError
 from workbench.exploring.inspection import Inspection, Name, Sharding, Trial
 from workbench.ir import StructInfo
 from workbench.planning import Plan
-from workbench.planning.sizes import bytes_of
+from workbench.planning.sizes import bytes_of, total
 from workbench.planning.steps import Collective, Step
 from workbench.planning.text import in_bytes, in_seconds
 from workbench.planning.trials import at_sizes
 from workbench.redaction import redacted_error, without_folders
+from workbench.symbolic import Dim
 from workbench_widgets.figures import column_heading, note
 from workbench_widgets.markup import MONOSPACE, RULE, SHADE, Html, bold, counted, div, joined, muted, prose
 from workbench_widgets.plan.comparison import compared
@@ -58,7 +59,8 @@ def trial(tried: Trial, code: str) -> Html:
 
 
 def _totals(plan: Plan) -> dict[str, str]:
-    sent = {"bytes sent": in_bytes(plan.bytes_sent), "collectives": f"{len(plan.collectives):,}"}
+    collectives = total(each.repeats for each in plan.collectives)
+    sent = {"bytes sent": in_bytes(plan.bytes_sent), "collectives": _number(collectives)}
     if plan.symbols:
         return sent
     memory = in_bytes(plan.peak_bytes) + ", too much" * (not plan.fits)
@@ -86,7 +88,7 @@ def cost(inspection: Inspection, name: Name, stated: StructInfo) -> Html:
         _table(("step", "work", "time"), rows) if rows else "",
         note(f"… and {counted(len(steps) - len(rows), 'more step')}") if len(steps) > len(rows) else "",
         *(div(prose(cause)) for cause in causes),
-        div(f"It takes {in_bytes(nbytes)} on a device.") if nbytes else "",
+        div(f"It takes {in_bytes(nbytes)} on a device.") if nbytes is not None else "",
         note(f"All of {plan.function}: {totals}."),
     )
 
@@ -95,8 +97,11 @@ def _step_row(step: Step, is_timed: bool) -> tuple[str, str, str]:
     time = in_seconds(step.seconds) if is_timed else "?"
     if isinstance(step, Collective):
         return step.kind, f"sends {in_bytes(step.bytes_sent)}", time
-    operations = step.repeats * step.operations
-    return step.name, f"{operations:,} ops" if isinstance(operations, int) else f"{operations} ops", time
+    return step.name, f"{_number(total([step.repeats * step.operations]))} ops", time
+
+
+def _number(count: Dim) -> str:
+    return f"{count:,}" if isinstance(count, int) else str(count)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
@@ -124,10 +129,9 @@ def value(inspection: Inspection, name: Name) -> Html:
     )
 
 
-def history(stage_names: Sequence[str], forms: Sequence[Form], stage: int) -> Html:
+def history(stage_names: Sequence[str], forms: Sequence[Form]) -> Html:
     """An entry for each module in which the binding reads differently. A click on one goes to that module."""
     changes = [at for at, form in enumerate(forms) if form.is_new]
-    current = max(at for at in changes if at <= stage)
     entries = (
         div(
             bold(stage_names[at]),
@@ -136,7 +140,6 @@ def history(stage_names: Sequence[str], forms: Sequence[Form], stage: int) -> Ht
             div(*(static_line(line, annotated=False) for line in forms[at].lines), style=MONOSPACE),
             data_stage=at,
             role="button",
-            aria_current="step" if at == current else None,
         )
         for at in changes
     )

@@ -2,9 +2,9 @@
 
 import { drawInspector, drawData } from "./explorer_inspector.js";
 import { Slot, drawPanes } from "./explorer_panes.js";
+import { standInForKernel } from "./explorer_saved.js";
 import { drawStrip } from "./explorer_strip.js";
 import { asker } from "./kernel.js";
-import { keyOf } from "./names.js";
 import { SearchBox } from "./search.js";
 import { button, element, follow, followInSight, frame, setTrait, toggleMember } from "./view.js";
 
@@ -22,52 +22,52 @@ function paneButtons(model, names) {
 
 /** Going to a match selects it, which brings it into sight in every pane. */
 function searchBox(model, ask) {
-  let isQuiet = false;
   const search = new SearchBox(
     (query) => ask("matches", query),
-    (match) => {
-      setTrait(model, "query", search.query);
-      if (match && !isQuiet && keyOf(match) !== keyOf(model.get("selection"))) setTrait(model, "selection", match);
-    },
+    (match) => match && setTrait(model, "selection", match),
   );
-  const input = search.element.querySelector("input");
-  input.placeholder = "name, operator, shape, dtype…";
-
-  /** For the count alone: the selection stays where it is. */
-  async function recount() {
-    isQuiet = true;
-    await search.refresh();
-    isQuiet = false;
-  }
-  follow(model, "query", (query) => {
-    if (query === search.query || input.matches(":focus")) return;
-    input.value = query;
-    recount();
-  });
-  for (const trait of ["stage", "_revision"]) model.on(`change:${trait}`, () => input.value && recount());
+  search.link(model);
+  for (const trait of ["stage", "_revision"]) model.on(`change:${trait}`, () => search.query && search.recount());
   return search;
 }
 
-function render({ model, el, host }) {
-  const { kind, sections } = JSON.parse(model.get("_content"));
+function render(context) {
+  const { model, pageModel } = context;
+  const host = pageModel ? standInForKernel(model, pageModel) : context.host;
+  const { isTrace, sections } = JSON.parse(model.get("_content"));
   const ask = asker(model);
-  const panes = PANES.filter((name) => name !== "diff" || kind === "trace");
+  const panes = PANES.filter((name) => name !== "diff" || isTrace);
   const slot = (name) => [name, new Slot(name, host, (data) => drawData(model, ask, data))];
   const slots = Object.fromEntries([...panes, ...Object.keys(sections), "trial"].map(slot));
   const search = searchBox(model, ask);
   const beside = Object.assign(element("wb-beside"), { hidden: true }); // the JupyterLab extension fills it
-  const root = frame({ model, el }, "explorer", "Explorer", "", search.element, paneButtons(model, panes), beside);
+  const root = frame(context, "explorer", "Explorer", "", search.element, paneButtons(model, panes), beside);
   root.classList.add("wb-explorer");
   root.tabIndex = -1;
   search.serve(root);
-  if (kind === "trace") root.append(drawStrip(model, ask, root));
+  // The views inside would take `/` to their own search boxes, which are hidden.
+  const toSearch = (event) => {
+    if (event.key !== "/" || event.target === root || event.target.matches("input")) return;
+    root.dispatchEvent(new KeyboardEvent("keydown", { key: "/" }));
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  root.addEventListener("keydown", toSearch, { capture: true });
+  if (isTrace) root.append(drawStrip(model, ask, root));
   const contents = panes.map((name) => [name, name === "inspector" ? drawInspector(model, sections, slots) : slots[name].element]);
   root.append(...drawPanes(model, Object.fromEntries(contents)));
 
+  function markStage() {
+    const entries = [...root.querySelectorAll("[data-stage]")];
+    const current = entries.findLast((entry) => entry.dataset.stage <= model.get("stage"));
+    for (const entry of entries) entry.ariaCurrent = entry === current ? "step" : null;
+  }
+  model.on("change:stage", markStage);
   follow(model, "_parts", (text) => {
     const { parts, waiting } = JSON.parse(text);
     for (const [name, each] of Object.entries(slots)) each.show(parts[name], waiting.includes(name));
-    root.classList.toggle("wb-inspecting", !parts.inspector?.[0]);
+    root.classList.toggle("wb-inspecting", !parts.inspector);
+    markStage();
   });
   const stopFollowing = followInSight(model, "_revision", root, () => ask("refresh").catch(() => {}));
   return () => {

@@ -7,7 +7,7 @@ import { button, element, follow, setTrait, toggleMember } from "./view.js";
 
 function drawSection(model, name, title, ...bodies) {
   const summary = element("summary", "", title);
-  const section = element("details", "wb-section", summary, ...bodies);
+  const section = element("details", "wb-section", summary, element("div", "wb-section-body", ...bodies));
   section.dataset.testid = `section-${name}`;
   summary.addEventListener("click", (event) => {
     event.preventDefault();

@@ -29,15 +29,17 @@ export function drawStrip(model, ask, region) {
   function mark() {
     const [stage, hadFocus] = [model.get("stage"), strip.matches(":focus-within")];
     passes().forEach((pass, at) => Object.assign(pass, { ariaSelected: at === stage, tabIndex: at === stage ? 0 : -1 }));
-    const current = strip.children[stage];
-    if (hadFocus) current.focus({ preventScroll: true });
-    requestAnimationFrame(() => {
-      const [target, viewport] = [current, strip].map((each) => each.getBoundingClientRect());
-      if (target.left < viewport.left || target.right > viewport.right) {
-        strip.scrollLeft += (target.left + target.right - viewport.left - viewport.right) / 2;
-      }
-    });
+    if (hadFocus) strip.children[stage].focus({ preventScroll: true });
+    reveal();
   }
+
+  function reveal() {
+    const [target, viewport] = [strip.children[model.get("stage")], strip].map((each) => each.getBoundingClientRect());
+    if (target.left < viewport.left || target.right > viewport.right) {
+      strip.scrollLeft += (target.left + target.right - viewport.left - viewport.right) / 2;
+    }
+  }
+  new ResizeObserver(reveal).observe(strip);
 
   function step(event, by, isWanted) {
     const stage = model.get("stage");

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from workbench.analysis import nested_bindings
 from workbench.errors import WorkbenchError
@@ -33,7 +34,7 @@ _PROPAGATION = "PropagateSharding"
 def ChangePlacement(name: str, placement: str | Placement, function: str = "main") -> Pass:
     """Annotate the tensor with this printed name with another placement on its mesh.
 
-    The annotations that gave it its present placement are changed with it, and all others stay. The module
+    The annotations that gave it its present placement give way to it, and all others stay. The module
     may be annotated or propagated. The result is annotated, for `PropagateSharding` to work out the rest.
     """
     wanted = Placement(placement)
@@ -107,25 +108,19 @@ class _Changer(Annotator):
         self, module: IRModule, function: str, target: Var, present: DTensorStructInfo, wanted: Placement
     ) -> None:
         super().__init__(module, present.mesh)
-        self.pass_name, self._function, self._target, self._wanted = (
-            "ChangePlacement",
-            function,
-            target,
-            wanted,
-        )
-        self._changed = {
-            binding
-            for binding in nested_bindings(module[function])
-            if isinstance(call := binding.value, Call) and call.op in (annotate_sharding, redistribute)
-            if binding.var is target
-            or (call.args[0] is target and tuple(call.attrs.values()) == (present.mesh, present.placement))
-        }
+        self.pass_name, self._function = "ChangePlacement", function
+        self._target, self._wanted = target, wanted
+        self._superseded = (present.mesh, present.placement), (present.mesh, wanted)
+        self._is_annotation = False
 
     def prepare(self, function: Function) -> None:
         self._stated = set(_stated(function))
 
     def rewrite_param(self, param: Var) -> StructInfo:
-        return _plain(super().rewrite_param(param))
+        stated = super().rewrite_param(param)
+        if self._is_target(param):
+            self._waiting.rotate()  # first, where it would be if the others were annotated already
+        return _plain(stated)
 
     def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
         stated = super().rewrite_annotation(binding, value)
@@ -138,23 +133,34 @@ class _Changer(Annotator):
     def rewrite_binding(self, binding: Binding) -> Expr | None:
         if not isinstance(value := super().rewrite_binding(binding), Call):
             return value
-        if binding in self._changed:
-            return annotate_sharding.call(value.args[0], self.mesh, self._wanted)
-        if value.op is redistribute:
-            if _is_inserted(binding):
-                self.replace_uses(binding.var, value.args[0])
-                return None
-            return annotate_sharding.call(value.args[0], *value.attrs.values())
-        if value.op is not annotate_sharding and "device_mesh" in value.attrs:
+        if value.op in (annotate_sharding, redistribute):
+            return self._annotation(
+                binding, value.args[0], tuple(value.attrs.values()), value.op is redistribute
+            )
+        if "device_mesh" in value.attrs:
             raise WorkbenchError(
                 "the module is lowered to a per-device program, whose placements are settled"
             )
         types = tuple(map(_plain, value.sinfo_args))
         return value if types == value.sinfo_args else replace(value, sinfo_args=types)
 
+    def _annotation(
+        self, binding: Binding, operand: Expr, layout: tuple[Any, ...], is_move: bool
+    ) -> Expr | None:
+        if self._is_target(binding.var):
+            self._is_annotation = True
+            return annotate_sharding.call(operand, self.mesh, self._wanted)
+        if (self._is_target(operand) and layout in self._superseded) or (is_move and _is_inserted(binding)):
+            self.replace_uses(binding.var, operand)
+            return None
+        return annotate_sharding.call(operand, *layout)
+
+    def _is_target(self, expr: Expr) -> bool:
+        return expr is self._target and self.function_name == self._function
+
     def annotate(self, var: Var) -> None:
-        if var is self._target and self.function_name == self._function:
-            if not self._changed:
+        if self._is_target(var):
+            if not self._is_annotation:
                 self.add_annotation(var, self._wanted)
         elif var in self._stated and isinstance(stated := var.struct_info, DTensorStructInfo):
             self.add_annotation(var, stated.placement, stated.mesh)
