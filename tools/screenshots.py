@@ -11,15 +11,6 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from widgets.lab import THEMES, jupyterlab  # noqa: E402
 
-OVERVIEW = """\
-import ipywidgets
-from workbench_widgets import GraphView, MeshView, ModuleView
-
-script = ModuleView(sharded, selection=("main", "hidden"))
-panes = [GraphView(wb.graph(sharded), selection=script.selection), MeshView(script.selected, sizes={"n": 64})]
-ipywidgets.GridBox(panes, layout={"grid_template_columns": "1fr 1fr", "grid_gap": "8px"})
-"""
-
 SCHEDULES = f"""\
 import sys
 sys.path.append({str(ROOT / "tests")!r})
@@ -39,7 +30,7 @@ PlanView(scheduled(schedule="gpipe"), scheduled(schedule="1f1b"), labels=["GPipe
 
 # For each notebook, its pictures. Each is of the cell with that id, or else of that code in a last cell.
 PICTURES = {
-    "tour": {"workspace": "module", "graph": "graph", "overview": OVERVIEW},
+    "tour": {"overview": "explore", "workspace": "module", "graph": "graph"},
     "shapes": {"struct-info": "symbols"},
     "passes": {"trace": "large", "values": "values"},
     "lowering": {
