@@ -26,6 +26,11 @@ def four_bits(w, scales):
     return R.reshape((codes - R.const(8, "float16")) * R.expand_dims(scales, -1), (OUT, IN))
 
 
+def stacked_halves(w):
+    halves = R.bitwise_and(w, R.const(15, "uint8")), R.right_shift(w, R.const(4, "uint8"))
+    return R.astype(R.reshape(R.stack(halves, -1), (OUT, IN)), "float16")
+
+
 CODEBOOK = R.const(np.linspace(-1, 1, 256, dtype="float16"))
 WEIGHTS = {
     "transposed": (lambda w: w, {"w": (OUT, IN, "float16")}, 2 * OUT * IN),
@@ -41,6 +46,12 @@ WEIGHTS = {
         four_bits,
         {"w": (OUT, IN // 2, "uint8"), "scales": (OUT, IN // 32, "float16")},
         OUT * IN // 2 + 2 * OUT * IN // 32 + 2 + 1 + 2,  # and the shifts, the mask and the zero point
+    ),
+    "stacked halves": (stacked_halves, {"w": (OUT, IN // 2, "uint8")}, OUT * IN // 2 + 2),
+    "zero point first": (
+        lambda w: R.astype(w - R.const(3, "int8"), "float16"),
+        {"w": (OUT, IN, "int8")},
+        OUT * IN + 1,
     ),
     "codebook": (lambda w: R.take(CODEBOOK, R.astype(w, "int32")), {"w": (OUT, IN, "uint8")}, OUT * IN + 512),
 }

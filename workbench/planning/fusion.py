@@ -3,7 +3,8 @@
 The rule asks only for each operator's `fusion` kind and the sizes of its tensors:
 
 - A call whose result is no larger in memory than what it is made from is *inlined*: every reader computes it
-  again. These are transposes, slices, broadcasts, widening casts, fills and dequantisation.
+  again. These are transposes, slices, broadcasts, widening casts, fills and dequantisation. So is a step on a
+  weight that only a later step makes larger, as in `stack([w & 15, w >> 4])`.
 - Any other call joins the kernel of its first reader, unless a product stands between them. So elementwise
   chains run with the reduction or the scatter that they feed, or as the epilogue of the product before them.
   A kernel has at most one reduction or product.
@@ -113,6 +114,7 @@ class _Fuser:
         """For each inlined call, whether any arithmetic is inlined with it."""
         self._kernels: dict[Node, _Kernel] = {}
         self._stored: set[Node] = set()
+        self._grown_bytes = _grown_bytes(nodes)
 
     def calls(self) -> dict[Var, FusedCall]:
         for node in self._nodes:
@@ -142,9 +144,10 @@ class _Fuser:
         reads = {result: _merged(self._reads(node, result)) for result in node.results}
         computes = node.computes or any(self._inlined.get(x.producer) for x in node.operands if x.producer)
         read = sum(typical(nbytes) for each in reads.values() for nbytes in _by_tensor(each).values())
-        own = sum(typical(result.nbytes) for result in node.results)
+        sources = [tensor for each in reads.values() for tensor, _ in each]
+        decodes = computes and all(x.producer is None for x in sources)
+        own = self._grown_bytes[node] if decodes else _result_bytes(node)
         # A single reader may as well narrow a tensor itself, if the wider one is stored anyway.
-        sources = (tensor for each in reads.values() for tensor, _ in each)
         narrows_once = len(node.readers) == 1 and all(x.producer is None or x.escapes for x in sources)
         is_cheap = read < own if computes else read <= own or narrows_once
         if is_cheap and all(len(each) <= _MAX_INLINED_READS for each in reads.values()):
@@ -224,6 +227,19 @@ class _Fuser:
 def _is_loop(node: Node) -> bool:
     """Whether each element of its results can be computed on its own, with little work."""
     return node.kind in ("elementwise", "injective", "gather", "fill")
+
+
+def _result_bytes(node: Node) -> float:
+    return sum(typical(result.nbytes) for result in node.results)
+
+
+def _grown_bytes(nodes: list[Node]) -> dict[Node, float]:
+    """For each call, the size that its result reaches on every path through the loops that read it."""
+    grown: dict[Node, float] = {}
+    for node in reversed(nodes):
+        later = (grown[reader] if _is_loop(reader) else 0 for reader in node.readers)
+        grown[node] = max(_result_bytes(node), min(later, default=0) if _is_read_fused(node) else 0)
+    return grown
 
 
 def _is_read_fused(node: Node) -> bool:
