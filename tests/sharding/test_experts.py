@@ -104,6 +104,24 @@ def test_only_tokens_travel_and_each_device_does_its_share(form, tokens):
     assert plan.peak_bytes < 3 * 2**30
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_narrow_experts_may_be_tensor_parallel(form):
+    plain, rng = layer(form, 6, 4, 4, 6, "float16"), np.random.default_rng(0)
+    args = [rng.normal(size=x.struct_info.shape).astype("float16") for x in plain["main"].params]
+    lowered = LowerDistIR()(sharded(plain, (2, 2), "S[0], R", down="R, S[1]"))
+    found, expected = (wb.interpret(each)["main"](*args) for each in (lowered, plain))
+    np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.sliced(first=1, second=1)
+@pytest.mark.parametrize("form", FORMS)
+def test_the_search_copies_no_expert_for_each_token(form):
+    plain = layer(form, 2048, 8, 1024, 4096, "bfloat16")
+    by_hand = wb.plan(sharded(plain, (8,), "S[0]", x="S[0]"))
+    found = wb.auto_shard(plain, wb.DeviceMesh((8,), range(8)), memory_limit=by_hand.peak_bytes)
+    assert wb.plan(found).seconds <= by_hand.seconds
+
+
 def test_every_token_may_choose_one_expert_and_a_stray_choice_fails():
     module = wb.parse("""
 @R.function

@@ -158,6 +158,11 @@ def test_one_token_leaves_the_other_blocks_of_an_uneven_cache_alone(reduction, i
         np.testing.assert_array_equal(main(*args), wb.interpret(plain)["main"](*args))
 
 
+def test_the_search_writes_by_batch_with_nothing_sent():
+    pinned = sharded(function(ROWS.format("R.arange(4)"), **CACHE), 4, cache="S[0]", new="S[0]", at="S[0]")
+    assert sent(wb.auto_shard(pinned, 4)) == []
+
+
 def test_a_write_by_batch_has_its_gradient_after_propagation():
     plain = function(f"R.sum(R.square({ROWS.format('R.arange(4)')}))", **CACHE)
     module = PropagateSharding()(sharded(plain, 2, cache="S[0]", new="S[0]"))

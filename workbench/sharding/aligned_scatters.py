@@ -24,21 +24,21 @@ from workbench.ops.rearranging import broadcast_to
 from workbench.ops.reshaping import expand_dims, reshape
 from workbench.ops.rules import broadcast
 from workbench.ops.scatter import BY_INDEX, index_put, scatter_along, scatter_nd
-from workbench.sharding.graph import ShardingGraph
 from workbench.symbolic import same_size
 
 
-def with_aligned_scatters(module: IRModule, graph: ShardingGraph) -> IRModule:
-    """The module itself, unless its propagated `graph` splits such a scatter along one that counts."""
-    values = None
-    aligned: dict[Binding, Expr] = {}
-    for instance in graph.instances:
-        for binding, edge in instance.edges.items():
-            if isinstance(call := binding.value, Call) and call.op in (scatter_nd, index_put):
-                values = values or _values(instance.function for instance in graph.instances)
-                split = {dim for x in (edge.operands[0], *edge.results) for dim in x.dims.values()}
-                if split and (general := _aligned(call, values, split)):
-                    aligned[binding] = general
+def with_aligned_scatters(module: IRModule, names: Iterable[str]) -> IRModule:
+    """The module itself, if none of these functions has such a scatter."""
+    functions = (function for name in names if isinstance(function := module[name], Function))
+    bindings = [binding for function in functions for binding in nested_bindings(function)]
+    values: dict[Expr, Expr] = {x.var: x.value for x in bindings if not isinstance(x, MatchCast)}
+    aligned = {
+        binding: general
+        for binding in bindings
+        if isinstance(call := binding.value, Call)
+        and call.op in (scatter_nd, index_put)
+        and (general := _aligned(call, values))
+    }
     return _Aligner(module, aligned).rewrite_module() if aligned else module
 
 
@@ -51,12 +51,7 @@ class _Aligner(Rewriter):
         return self._aligned.get(binding, binding.value)
 
 
-def _values(functions: Iterable[Function]) -> dict[Expr, Expr]:
-    bindings = (binding for function in set(functions) for binding in nested_bindings(function))
-    return {binding.var: binding.value for binding in bindings if not isinstance(binding, MatchCast)}
-
-
-def _aligned(call: Call, values: Mapping[Expr, Expr], split: set[int]) -> Expr | None:
+def _aligned(call: Call, values: Mapping[Expr, Expr]) -> Expr | None:
     data, packed, updates = call.args
     tensors = [data, updates, *(packed.fields if isinstance(packed, Tuple) else [packed])]
     if any(getattr(tensor_of(x.struct_info), "dims", None) is None for x in tensors):
@@ -74,7 +69,7 @@ def _aligned(call: Call, values: Mapping[Expr, Expr], split: set[int]) -> Expr |
         follows.append(
             axis if axis >= 0 and axis not in follows and same_size(size, picks[axis]) else BY_INDEX
         )
-    if not any(axis != BY_INDEX and dim in split for dim, axis in enumerate(follows)):
+    if all(axis == BY_INDEX for axis in follows):
         return None
     kept = [index for index, axis in zip(indices, follows, strict=True) if axis == BY_INDEX]
     return scatter_along.call(data, Tuple(tuple(kept)), updates, follows, reduction)

@@ -1,7 +1,7 @@
 """Writing a product with matrices that `take` has chosen as one `expert_matmul`, so that experts stay."""
 
 from collections import Counter
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from workbench.analysis.usage import leaf_operands, nested_bindings
@@ -16,7 +16,6 @@ from workbench.ops.gradients import R, cast, dtype_of, expanded, permuted, rank_
 from workbench.ops.indexing import take
 from workbench.ops.linear_algebra import matmul
 from workbench.ops.rearranging import permute_dims
-from workbench.sharding.graph import ShardingGraph
 
 
 def chooses_matrices(value: Expr) -> bool:
@@ -27,13 +26,14 @@ def chooses_matrices(value: Expr) -> bool:
     return table == 3 and indices > 0 and value.attrs.axis in (0, -3)
 
 
-def with_expert_products(module: IRModule, graph: ShardingGraph) -> IRModule:
-    """The module itself, unless its propagated `graph` splits the experts of such a product."""
+def with_expert_products(module: IRModule, names: Iterable[str]) -> IRModule:
+    """The module itself, if none of these functions has such a product."""
     choices = {
         binding.var
-        for instance in graph.instances
-        for binding, edge in instance.edges.items()
-        if chooses_matrices(binding.value) and edge.operands[0].axes_splitting(0)
+        for name in names
+        if isinstance(function := module[name], Function)
+        for binding in nested_bindings(function)
+        if chooses_matrices(binding.value)
     }
     return _Fuser(module, choices).rewrite_module() if choices else module
 

@@ -54,8 +54,10 @@ def operand_casts(module: IRModule, call: Call, results: Sequence[ShardedType]) 
     if narrow is None or factored_call(module.functions, call):
         return {}
     dtypes = [x.dtype for x in map(tensor_of, leaves(Tuple(call.args).struct_info)) if x]
-    has_out_dtype = "out_dtype" in with_out_dtype(call).attrs
-    wanted = [narrow if has_out_dtype else partial_dtype(dtype, "sum") for dtype in dtypes]
+    wanted = [partial_dtype(dtype, "sum") for dtype in dtypes]
+    if "out_dtype" in with_out_dtype(call).attrs and (factors := factors_of(module, call, call.struct_info)):
+        # An operand that is not summed over, such as the choice of experts, is not multiplied either.
+        wanted = [narrow if any(map(factors.is_reduced, labels)) else None for labels in factors.operands]
     return {position: dtype for position, dtype in enumerate(wanted) if dtype and dtype != dtypes[position]}
 
 

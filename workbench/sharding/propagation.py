@@ -1,11 +1,12 @@
 """Sharding propagation: from a few annotations to DTensors, with a `redistribute` at each conflict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 from itertools import repeat
 
+from workbench.analysis import reachable
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -64,11 +65,16 @@ def propagate(module: IRModule, *, only_annotated: bool = False) -> IRModule:
         propagate_graph(graph := graph_of(each, roots))
         return graph
 
-    module = with_grouped_heads(module, roots)
-    for rewrite in (with_expert_products, with_aligned_scatters):
-        module = rewrite(module, propagated(module))
-    module = unmerged_where_needed(module, propagated)
+    module = unmerged_where_needed(made_shardable(module, roots), propagated)
     return apply_shardings(propagated(module), module, roots)
+
+
+def made_shardable(module: IRModule, roots: Iterable[str]) -> IRModule:
+    """After the rewrites that let more splits through and harm none, in `roots` and their callees."""
+    names = reachable(module, roots)
+    for rewrite in (with_grouped_heads, with_expert_products, with_aligned_scatters):
+        module = rewrite(module, names)
+    return module
 
 
 def apply_shardings(graph: ShardingGraph, module: IRModule, roots: list[str]) -> IRModule:

@@ -18,7 +18,7 @@ from workbench.ops.per_device import call_per_device
 from workbench.ops.placement import annotate_sharding
 from workbench.planning.hardware import Hardware, checked_hardware
 from workbench.planning.plans import Plan, plan
-from workbench.sharding.grouped_heads import with_grouped_heads
+from workbench.sharding.propagation import made_shardable
 from workbench.sharding.unmerging import unmerged
 
 Meshes: TypeAlias = DeviceMesh | int | Sequence[DeviceMesh]
@@ -64,7 +64,7 @@ class Request:
     @cached_property
     def prepared(self) -> IRModule:
         """The module with the rewrites that propagation makes where they let a split through."""
-        return unmerged(with_grouped_heads(self.module, reachable(self.module, [self.function])))
+        return unmerged(made_shardable(self.module, [self.function]))
 
     @cached_property
     def own_plan(self) -> Plan:
