@@ -32,6 +32,11 @@ def test_each_device_gets_the_block_that_it_has_here(meshes):
         assert held(placed) == blocks(param.struct_info)
 
 
+def test_the_code_says_how_many_devices_it_needs():
+    with pytest.raises(AssertionError, match="JAX_NUM_CPU_DEVICES=202"):
+        pasted(every_placement((8,), wb.DeviceMesh((2,), [200, 201])).to_jax().code)
+
+
 def test_it_says_which_shards_jax_refuses_and_how_to_pad_them():
     export = every_placement((10,), SHUFFLED).to_jax(["data", "model"])
     shardings = pasted(export.code)["shardings"]

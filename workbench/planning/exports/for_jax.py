@@ -26,7 +26,9 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-devices = np.array(jax.devices())"""
+devices = np.array(jax.devices())
+assert len(devices) >= {count}, "too few devices; on a CPU, start Python with JAX_NUM_CPU_DEVICES={count}"
+"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +46,7 @@ def jax_shardings(module: IRModule, function: str, axis_names: Sequence[str] | N
     specs = {name: _spec(each.placement, axes) for name, each in parameters.layouts.items()}
     written = {name: f"P({', '.join(map(literal, spec))})" for name, spec in specs.items()}
     lines = [
-        _HEADER,
+        _HEADER.format(count=1 + max(max(mesh.device_ids) for mesh in meshes.values())).rstrip(),
         *mesh_definitions(meshes, lambda mesh: _mesh_code(mesh, axes)),
         *commented(notes),
         f"specs = {dictionary_code(written)}",
