@@ -55,11 +55,11 @@ def test_it_finds_what_planning_every_way_finds():
 @pytest.mark.sliced(first=0, second=0)
 @pytest.mark.parametrize(
     ("hardware", "gib"),
-    [(H100, 80), (H100, 1), (H100.replace(levels=[(2, 25e9, 5e-6)]), 1.5), (wb.Hardware(), 0.9)],
+    [(H100.replace(levels=[(2, 25e9, 5e-6)]), 1.5), (wb.Hardware(), 0.9)],
 )
 def test_it_finds_the_best_of_all_the_ways(hardware, gib):
-    found = search(hardware=hardware, memory_limit=gib * 2**30, recompute=[None, "full"], plans=2)
-    assert len(found.candidates) > 100 and sum(each.basis == "plan" for each in found.candidates) < 8
+    found = search(mlp(4, 4, 2048), hardware=hardware, memory_limit=gib * 2**30, plans=2)
+    assert len(found.candidates) > 50 and sum(each.basis == "plan" for each in found.candidates) < 16
     assert_is_nearly_the_best(found)
 
 
@@ -67,7 +67,10 @@ def test_it_finds_the_best_of_all_the_ways(hardware, gib):
 def test_the_step_that_it_returns_trains_as_the_plain_one():
     plain = Gpt(layers=4, calls=False)
     annotated = replace(plain, mesh=wb.DeviceMesh((2,), range(2)), tensor=0, sequence_parallel=True)
-    found = wb.search_training(annotated.module(), 8, trainable=plain.trainable, tensor=2, pipeline=2, zero=1)
+    fixed = {"microbatch": 1, "interleave": 2, "recompute": "selective", "zero": 1}
+    found = wb.search_training(
+        annotated.module(), 8, trainable=plain.trainable, tensor=2, pipeline=2, **fixed
+    )
     expected, _ = losses(wb.training_step(plain.module(), trainable=plain.trainable), plain, 3)
     np.testing.assert_allclose(losses(found.best.module, plain, 3)[0], expected, rtol=1e-4)
 

@@ -54,8 +54,8 @@ def _require_positive(name: str, number: object, *, or_zero: bool = False) -> No
         raise WorkbenchError(f"`{name}` must be a positive number{each}; not {number!r}")
 
 
-FITTED = Efficiency(arithmetic=0.76, memory=0.82, link=0.72, launch_seconds=5e-6)
-"""Of every named device. These are the only constants of the model that are fitted to measurements."""
+FITTED = Efficiency(arithmetic=0.77, memory=0.82, link=0.71, launch_seconds=5.2e-6)
+"""Of every named device. The model's only fitted constants, which `python -m benchmarks.fitting` finds."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

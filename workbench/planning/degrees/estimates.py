@@ -83,7 +83,10 @@ class Estimate:
         # The pipeline fills and drains with one chunk of each of the other stages.
         whole = self._with_layers(sum(self.layers), is_first=True, is_last=True)
         others = (whole.seconds - cost.seconds) * (slowest / cost.seconds if cost.seconds else 1)
-        bubbles = max(others / v, others + slowest - m * slowest)
+        # With few microbatches, the way of one through all the chunks is longer still.
+        hop = self._sent(self.profile.sends, 1).seconds
+        one_way_through = whole.seconds + 2 * (p * v - 1) * hop + (min(m, p) - 1) * slowest / v
+        bubbles = max(others / v + 2 * (p - 1) * hop * (v > 1), one_way_through - m * slowest) * (p > 1)
         updating = stages[0].updating / (self.degrees.data if self.degrees.zero else 1)
         once = self._exposed_once(stages[0]) + self._sent(self.profile.shared, p - 1).seconds
         memory = max((self._memory(at, cost) for at, cost in stages.items()), key=sum)
