@@ -299,3 +299,12 @@ def test_a_pasted_inlining_pairs_the_call_with_the_callees_result():
     assert summary(inlined) == [["p"], [], ["q"]]
     assert names_in(inlined.split) == [(["b"], ["p", "q"])]
     assert inlined.counterparts(inlined.added[0].after) == []
+
+
+def test_bindings_of_one_origin_that_change_one_for_one_are_neither_merged_nor_split():
+    module = wb.parse(TEXT.replace("R.nn.softmax(b, axis=1)", "R.add(a, b)").replace('"n"', "4"))
+    steps = wb.trace(wb.transform.vm_pipeline(), module).steps
+    [difference] = [step.diff for step in steps if step.pass_name == "LowerRuntimeBuiltin"]
+    kills = [each.before for each in difference.changed if each.before.value.op is R.memory.kill_tensor]
+    assert [first.origin is second.origin for first, second in pairwise(kills)] == [True]
+    assert (difference.merged, difference.split) == ([], [])

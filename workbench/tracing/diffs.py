@@ -92,9 +92,16 @@ class Diff(Savable):
         for origin in self._ancestry.origins(binding):
             group = self._ancestry.with_origin[origin]
             if origin is not binding.origin or not found:
-                # Of those that share an origin, the ones that carried on unchanged gave rise to nothing.
-                found += group if len(group) == 1 else [old for old in group if old not in self._intact]
+                found += group if len(group) == 1 else self._sources_among(group, binding)
         return list(dict.fromkeys([*found, *self._inferred_sources.get(binding, ())]))
+
+    def _sources_among(self, group: list[Binding], new: Binding) -> list[Binding]:
+        """Of bindings that share an origin, those that carried on unchanged gave rise to nothing. Nor did
+        one that has a counterpart of its own give rise to a neighbour's counterpart.
+        """
+        has_counterpart = not set(self.counterparts(new)).isdisjoint(group)
+        taken = self._carried_into[self._new_owners[new]] if has_counterpart else ()
+        return [old for old in group if old not in self._intact and old not in taken]
 
     @cached_property
     def merged(self) -> list[Link]:
@@ -123,6 +130,14 @@ class Diff(Savable):
     @cached_property
     def _intact(self) -> set[Binding]:
         return {old for new, old in self._earlier.items() if new.origin is old.origin}
+
+    @cached_property
+    def _carried_into(self) -> dict[str, set[Binding]]:
+        """For each function of `after`, the bindings of `before` that have a counterpart in it."""
+        found = defaultdict(set)
+        for new, owner in self._new_owners.items():
+            found[owner].update(self.counterparts(new))
+        return found
 
     @cached_property
     def _inferred_sources(self) -> dict[Binding, list[Binding]]:
