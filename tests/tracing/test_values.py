@@ -123,3 +123,32 @@ def main(x: R.Tensor((4,), "float32"), pair: R.Tuple(R.Tensor((4,), "float32")))
     for array in values.result:
         array[:] = 7
     assert [each.statistics.maximum for each in values] == [1] * 4
+
+
+IN_PLACE = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def root(a: T.Buffer((2,), "float32")):
+        for i in range(2):
+            a[i] = T.sqrt(a[i])
+
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        cls = Module
+        logged = R.log(x)
+        rooted = R.call_tir_inplace(cls.root, (logged,), [0], R.Tensor((2,), "float32"))
+        return R.exp(rooted)
+"""
+
+
+@pytest.mark.parametrize(
+    ("element", "kernel", "line"), [(-1, "tir_log", "logged ="), (0.5, "root", "rooted =")]
+)
+def test_after_lowering_the_first_nan_names_the_kernel_that_wrote_it(element, kernel, line):
+    lowered = wb.transform.vm_pipeline()(wb.parse(IN_PLACE))
+    values = wb.values(lowered, [np.array([2, element], "float32")])
+    first = values.first_nan
+    assert (first.writer.value.op.name, np.isnan(first.value).tolist()) == (kernel, [False, True])
+    assert line in first.location.text
+    assert repr(values).endswith(f"`{first.name}`, written by {kernel}.")

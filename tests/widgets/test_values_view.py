@@ -33,6 +33,20 @@ def test_it_opens_on_the_first_nan_and_a_slice_ends_with_its_variable():
     assert (view.shown, detail(view)) == (None, None)
 
 
+def test_first_nan_leaves_a_slice_that_has_none():
+    view = ValuesView(wb.values(wb.parse(GOES_WRONG), odd_inputs()), selection=("main", "root"), index=[0])
+    view._answer("jump", "First NaN")
+    assert (view.selection, view.index) == (("main", "root"), [])
+
+
+def test_a_lowered_nan_is_shown_at_the_call_that_wrote_it():
+    module = wb.parse('@R.function\ndef main(x: R.Tensor((2,), "float32")):\n    return R.log(x)')
+    lowered = wb.transform.vm_pipeline()(module)
+    view = ValuesView(wb.values(lowered, [-np.ones(2, "float32")]))
+    assert "tir_log" in json.dumps(detail(view)["line"][1:3])
+    assert "First NaN: alloc, written by tir_log" in view.static_html()
+
+
 @pytest.mark.parametrize("traits", [{"field": 1}, {"field": -1}, {"index": [2]}, {"index": [0] * 4}])
 def test_a_field_or_a_slice_that_is_not_there_is_refused(traits):
     with pytest.raises(wb.WorkbenchError):

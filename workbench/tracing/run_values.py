@@ -8,12 +8,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench.analysis import uses
+from workbench.analysis.kernel_calls import callee_name
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import VOID, Binding, Call, Function, IRModule, Var, as_module
 from workbench.ir.node import Displayable
 from workbench.ops import Operator
+from workbench.ops.storage import StorageView
 from workbench.progress import Progress
-from workbench.runtime.values import tensors_in
+from workbench.runtime.machine import Task
+from workbench.runtime.values import Environment, tensors_in
 from workbench.script.printer import listing
 from workbench.tracing.alignment import enclosing_functions
 from workbench.tracing.parts import Part, parts
@@ -41,6 +45,8 @@ class Recorded:
     value: Any = None
     """None inside a per-device function, where there are only the devices' values."""
     runs: int = 0
+    writer: Binding | None = None
+    """In a lowered function, the call that wrote `value` into the tensor. `location` is then that call's."""
     _blocks: dict[int, Any] = field(default_factory=dict)
 
     @cached_property
@@ -66,9 +72,24 @@ class Recorded:
             return []
         return histogram(self._tensors, found.minimum, found.maximum, bins=16)
 
+    def _holds(self, value: Any) -> bool:
+        return any(kept is value for kept in (self.value, *self._blocks.values()))
+
     @property
     def _tensors(self) -> list[Any]:
         return [tensor for part in self.parts for tensor in part.tensors]
+
+    @property
+    def label(self) -> str:
+        """The name, and the function that wrote the value if the variable only allocates it."""
+        return self.name + self._written_by
+
+    @property
+    def _written_by(self) -> str:
+        call = self.writer and self.writer.value
+        # `call_tir_dyn` takes its kernel as an argument.
+        names = map(callee_name, (*call.args[:1], call.op)) if isinstance(call, Call) else ()
+        return next((f", written by {name}" for name in names if name), "")
 
     def __repr__(self) -> str:
         found = self.statistics
@@ -139,21 +160,25 @@ class Values(Displayable):
 
     def __repr__(self) -> str:
         lines = list(map(repr, self))
-        if self.first_non_finite:
-            lines.append(f"\nThe first value that is not finite is `{self.first_non_finite.name}`.")
+        if first := self.first_non_finite:
+            lines.append(f"\nThe first value that is not finite is `{first.name}`{first._written_by}.")
         return "\n".join([*lines, *([f"\n{self.error}"] if self.error else [])])
 
-    def _watch(self, binding: Binding, time: _Time, device: int | None, value: Any) -> None:
+    def _watch(self, binding: Binding, running: Binding, time: _Time, device: int | None, value: Any) -> None:
+        """`running` is the binding that has just run: `binding` itself, or a call that wrote to it."""
         if binding not in self._owners or binding.var.struct_info == VOID:
             return
         recorded = self._note(
             self._owners[binding], binding.var, binding.origin.location, time, device, value
         )
+        if running is not binding and recorded._holds(value):
+            recorded.writer, recorded.location = running, running.origin.location or recorded.location
         match binding.value:
             case Call(op=Operator(memory="allocates")):
                 self._allocated.add(binding.var)
             case Var() as tensor if tensor in self._allocated:
                 # Lowering turns `y = f(x)` into an allocation, a call, and `y` as the tensor's second name.
+                recorded.writer = self._recorded[tensor].writer
                 if self.first_nan and self.first_nan.var is tensor:
                     self.first_nan = recorded
                 if self.first_non_finite and self.first_non_finite.var is tensor:
@@ -185,11 +210,31 @@ class _Watcher(ValueRecorder):
         super().__init__(module)
         self._values = values
         self._time: _Time = 0, 0
+        self._running: Binding
+        self._overwritable: dict[Binding, list[tuple[Var, StorageView, object]]] = {}
+
+    def execute(self, binding: Binding, env: Environment) -> Task:
+        """A kernel that works in place may write the first NaN over what another kernel has written."""
+        if isinstance(binding.value, Call) and binding.var.struct_info == VOID:
+            self._overwritable[binding] = [
+                (use, view, view.storage.writes)
+                for use in uses(binding.value)
+                if isinstance(use, Var) and use in self._allocations and use not in self._unwritten
+                if isinstance(view := env.get(use), StorageView)
+            ]
+        return super().execute(binding, env)
+
+    def bind(self, binding: Binding, value: Any, env: Environment) -> None:
+        self._running = binding
+        super().bind(binding, value, env)
+        for var, view, writes in self._overwritable.pop(binding, ()):
+            if view.storage.writes is not writes:
+                self.keep(self._allocations[var], view.read(self.xp))
 
     def keep(self, binding: Binding, value: Any) -> Any:
         on_host, on_device = self._time
         self._time = (on_host + 1, 0) if self.device is None else (on_host, on_device + 1)
-        self._values._watch(binding, self._time, self.device, value)
+        self._values._watch(binding, self._running, self._time, self.device, value)
         return value
 
 

@@ -52,6 +52,8 @@ def jump_and_slice(notebook, view):
     assert notebook.eventually("view.index == [0]")
     expect(detail).to_contain_text("has none of this slice")
     expect(detail).not_to_contain_text("NaN")
+    view.get_by_role("button", name="First NaN: root").click()
+    expect(detail).to_contain_text("the first NaN is at [1, 2, 3]")
 
 
 def pick_by_keyboard_and_link(notebook, view):

@@ -3,7 +3,7 @@ import { navigate } from "./keyboard.js";
 import { keyOf } from "./names.js";
 import { PagedRows } from "./paged.js";
 import { ValueDetail } from "./values_detail.js";
-import { button, element, follow, frame, setTrait } from "./view.js";
+import { button, element, fadeUntil, follow, frame, setTrait } from "./view.js";
 
 const ROW = "[data-variable]";
 
@@ -41,11 +41,13 @@ function render({ model, el }) {
     return Object.assign(row, { ariaCurrent: row.dataset.variable === keyOf(shown?.variable) });
   }
 
-  const jumpButtons = Object.entries(jumps).map(([label, variable]) =>
-    button("wb-button", `${label}: ${variable[1]}`, () => {
-      select(variable);
-      if (keyOf(variable) === keyOf(shown?.variable)) table.reveal(shown.position);
-    }),
+  function jump(label) {
+    const ignore = () => {}; // the frame says that there is no kernel
+    fadeUntil(detail.element, ask("jump", label)).then(() => shown && table.reveal(shown.position), ignore);
+  }
+
+  const jumpButtons = Object.entries(jumps).map(([label, target]) =>
+    button("wb-button", `${label}: ${target}`, () => jump(label)),
   );
   const root = frame({ model, el }, "values", `Values of ${entry}`, summary, ...jumpButtons);
   root.classList.add("wb-values");

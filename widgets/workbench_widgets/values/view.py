@@ -11,6 +11,7 @@ from workbench.redaction import redacted, redacted_error
 from workbench.tracing import Values
 from workbench.tracing.parts import Part
 from workbench.tracing.run_values import Recorded
+from workbench.tracing.statistics import Statistics
 from workbench.tracing.tolerance import is_finite
 from workbench_widgets import assets
 from workbench_widgets.code import Highlighter
@@ -53,7 +54,7 @@ class ValuesView(SelectsVariable, View):
             "summary": self._summary(),
             "count": len(values),
             "columns": COLUMNS,
-            "jumps": {label: _key(target) for label, target in self._jumps().items()},
+            "jumps": {label: target.label for label, target in self._jumps().items()},
             "error": redacted_error(values.error) if values.error else "",
         }
         super().__init__(values, content, **traits)
@@ -97,9 +98,17 @@ class ValuesView(SelectsVariable, View):
             ValueRow.of(each) for each in tracked("Taking statistics", page_of(self._recorded, number), _name)
         ]
 
+    @rpc
+    def _jump(self, label: str) -> None:
+        """The variable may be selected already, at a field or a slice that has nothing odd."""
+        if self.selection == (target := _key(self._jumps()[label])):
+            self._show_variable()
+        self.selection = target
+
     def _show_variable(self, _: object = None) -> None:
-        odd = (at for at, part in enumerate(self._parts) if not all(map(is_finite, part.held)))
-        if (field := next(odd, 0)) == self.field:
+        odd = [at for at, part in enumerate(self._parts) if not all(map(is_finite, part.held))]
+        with_nan = [at for at in odd if Statistics.of(*self._parts[at].tensors).nans]
+        if (field := next(iter(with_nan or odd), 0)) == self.field:
             self._show_field()
         self.field = field
 
@@ -111,7 +120,8 @@ class ValuesView(SelectsVariable, View):
         if (shown := self.shown) is None:
             self._detail = compact(None)
             return
-        line, part = self._lines.get(shown.var), self._parts[self.field] if self._parts else None
+        line = self._lines.get(shown.writer.var if shown.writer else shown.var)
+        part = self._parts[self.field] if self._parts else None
         detail = {
             "variable": _key(shown),
             "position": self._positions[_key(shown)],
@@ -136,7 +146,7 @@ class ValuesView(SelectsVariable, View):
 
     def _static_form(self) -> Html:
         values, shown = self.values, self.shown
-        notes = [f"{label}: {target.name}" for label, target in self._jumps().items()]
+        notes = [f"{label}: {target.label}" for label, target in self._jumps().items()]
         notes += [f"The run stopped: {redacted_error(values.error)}"] if values.error else []
         body = [div(note, style=f"padding:2px 10px;white-space:pre-wrap;{MONOSPACE}") for note in notes]
         stop = max(_STATIC_ROWS, self._positions[_key(shown)] + 1 if shown else 0)
@@ -146,7 +156,7 @@ class ValuesView(SelectsVariable, View):
             note = f"… and {counted(left_out, 'other')}. Run the cell to see them."
             body.append(div(note, style=f"padding:4px 10px;{MUTED}"))
         if shown and shown.parts:
-            drawn = bold(shown.name), figures(shown.parts[self.field], self.index)
+            drawn = bold(shown.label), figures(shown.parts[self.field], self.index)
             body.append(div(*drawn, style=f"padding:6px 10px;border-top:{RULE}"))
         return panel(f"Values of {values.function}", self._summary(), *body)
 
@@ -160,5 +170,6 @@ def _name(recorded: Recorded) -> str:
 
 
 def _remark(recorded: Recorded) -> str:
-    remarks = [f"from {redacted(recorded.location)}"] if recorded.location else []
+    remarks = [f"writes {recorded.name}"] if recorded.writer else []
+    remarks += [f"from {redacted(recorded.location)}"] if recorded.location else []
     return "; ".join(remarks + [f"one of its {recorded.runs:,} values"] * (recorded.runs > 1))
