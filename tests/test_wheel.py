@@ -25,5 +25,6 @@ def test_the_wheel_holds_the_frontend_the_stubs_the_extension_and_the_notebooks(
     }
     scripts = {f"static/{path.name}" for path in (ROOT / "widgets/labextension/static").iterdir()}
     assert extension - {""} == {"package.json", "static/remoteEntry.js", *scripts}
+    assert any(name.endswith("/etc/jupyter/jupyter_server_config.d/relax-workbench.json") for name in held)
     shared = {name.partition(".data/data/share/relax-workbench/")[2] for name in held}
     assert shared - {""} == {f"notebooks/{file.name}" for file in ROOT.glob("notebooks/*.ipynb")}

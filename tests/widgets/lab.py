@@ -47,6 +47,8 @@ _OPTIONS = (
     "--LabApp.news_url=None",
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--HTMLExporter.require_js_url=",  # so that an export asks nothing of the network
+    "--HTMLExporter.mathjax_url=",
 )
 _OUTSIDE = re.compile(r"^https?://(?!127\.0\.0\.1[:/])")
 _PANEL = "jupyterapp.shell.currentWidget"
@@ -82,6 +84,8 @@ def _server(home, python, app):
     if python == sys.executable:  # an editable install holds only a copy of the extension
         shutil.copytree(ROOT / "widgets/labextension", home / "share/labextensions/relax-workbench")
         environment["JUPYTER_PATH"] = str(home / "share")
+        enabling = "jupyter_server_config.d"
+        shutil.copytree(ROOT / "widgets" / enabling, folders["JUPYTER_CONFIG_DIR"] / enabling)
     command = [python, "-m", app, *_OPTIONS]
     with (
         log.open("w") as output,
@@ -197,6 +201,22 @@ class Notebook:
         self.page.mouse.move(0, 0)
         self.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
         self.page.evaluate(f"{_PANEL}.dispose()")
+
+    def reopen(self):
+        """Closes the notebook and opens it again. As after a reload of the page, its kernel runs on."""
+        self.command("docmanager:save")
+        self.page.evaluate(f"{_PANEL}.dispose()")
+        self.show()
+
+    def export(self, path):
+        """File > Save and Export Notebook As > HTML, with the dialog's default of sanitising."""
+        self.page.get_by_role("menuitem", name="File", exact=True).click()
+        for item in "Save and Export Notebook As", "HTML":
+            self.page.locator(".lm-Menu-itemLabel").get_by_text(item, exact=True).click()
+        expect(self.page.get_by_label("Sanitize HTML output")).to_be_checked()
+        with self.page.expect_download() as download:
+            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+        download.value.save_as(path)
 
     def command(self, name, **arguments):
         return self.page.evaluate(

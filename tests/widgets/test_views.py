@@ -193,7 +193,7 @@ def test_markup_in_names_and_attributes_stays_text():
         R.func_ret_value(x)
     for view in ModuleView(ws), WorkspaceView(ws), MeshView(x), DiffView(wb.diff(chain(1), ws.module)):
         form = StaticForm(view)
-        assert form.tags <= {"div", "span", "b"}
+        assert form.tags <= {"div", "span", "b", "pre"}
         assert MARKUP in form.text
 
 

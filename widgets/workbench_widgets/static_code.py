@@ -1,9 +1,14 @@
 """Lines of code in a static form."""
 
 from workbench_widgets.code import CodeLine, Kind, Token
-from workbench_widgets.markup import MUTED, Html, counted, div, joined, span
+from workbench_widgets.markup import MONOSPACE, MUTED, Html, counted, div, joined, span, tag
 
 MAX_LINES = 200
+
+_PLAIN_PRE = (
+    f"{MONOSPACE};line-height:1.5;margin:0;background-color:transparent;"
+    "white-space:pre-wrap;word-break:normal;word-wrap:break-word"
+)
 
 # Mid tones, because a static form cannot know whether its page is light or dark.
 _STYLES: dict[Kind, str] = {
@@ -19,11 +24,11 @@ _STYLES: dict[Kind, str] = {
 def static_line(
     line: CodeLine, *, annotated: bool, indent: int = 4, change_style: str = "", remark: str = ""
 ) -> Html:
-    """A line that wraps with a hanging indent."""
+    """A line that wraps with a hanging indent. Outside a `<pre>`, nbconvert drops spaces before a tag."""
     tokens = (_token(token, change_style) for token in line.tokens(annotated=annotated))
     hang = (line.depth + 1) * indent * 0.6  # a monospace character is about 0.6 em wide
-    style = f"white-space:pre-wrap;word-wrap:break-word;padding-left:{hang:.1f}em;text-indent:-{hang:.1f}em"
-    return div(" " * indent * line.depth if line.head else " ", *tokens, remark, style=style)
+    style = f"{_PLAIN_PRE};padding:0 0 0 {hang:.1f}em;text-indent:-{hang:.1f}em"
+    return tag("pre", " " * indent * line.depth if line.head else " ", *tokens, remark, style=style)
 
 
 def _token(token: Token, change_style: str) -> Html:

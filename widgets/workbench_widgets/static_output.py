@@ -10,6 +10,7 @@ from IPython.display import display as display_in_ipython
 
 from workbench.builder.workspace.notebook import Notebook
 from workbench.errors import ipython_shell
+from workbench_widgets.markup import Html, div, tag
 
 METADATA_KEY = "relax-workbench"
 """A reloaded page has forgotten the display ids of its outputs, so the extension finds them by this."""
@@ -45,6 +46,18 @@ class StaticOutput:
     def _publish(self, bundle: Mapping[str, str], *, update: bool) -> None:
         self._published = _digest(bundle)
         publish(bundle, {METADATA_KEY: self._display_id}, display_id=self._display_id, update=update)
+
+
+def bundle_of(display_id: str, form: Html, text: str) -> dict[str, str]:
+    """nbconvert's own sanitiser keeps classes, but no style and no picture, which leaves the form unreadable.
+    Without their styles, the form is hidden by a class of JupyterLab's, and the text is seen in its place.
+    """
+    styled = div(form, class_="jp-FileSize-hidden", style="display:block")
+    plain = tag("pre", tag("code", text), style="display:none")
+    return {
+        "text/html": div(styled, plain, class_=f"wb-static-output wb-static-{display_id}"),
+        "text/plain": text,
+    }
 
 
 def _refresh_all(_: object = None) -> None:

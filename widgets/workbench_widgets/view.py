@@ -16,7 +16,7 @@ from workbench.filesystem import save_text
 from workbench.redaction import without_folders
 from workbench_widgets import standalone
 from workbench_widgets.markup import Html, div
-from workbench_widgets.static_output import StaticOutput, publish
+from workbench_widgets.static_output import StaticOutput, bundle_of, publish
 
 PLAIN_TEXT_LIMIT = 20_000
 _MORE = "\n... and more, which repr() gives"
@@ -117,8 +117,7 @@ class View(anywidget.AnyWidget):
         return self._plain_text
 
     def _static_bundle(self) -> dict[str, str]:
-        static = div(Html(self.static_html()), class_=f"wb-static-{self._id}")
-        return {"text/html": static, "text/plain": self._as_text()}
+        return bundle_of(self._id, Html(self.static_html()), self._as_text())
 
     def notify_change(self, change: Any) -> None:
         super().notify_change(change)

@@ -159,6 +159,7 @@ def test_saved_pages(lab, tmp_path, scheme):
         expect(view.get_by_test_id("rows")).to_contain_text("R.subtract(product, x)", use_inner_text=True)
         view.get_by_test_id("from").select_option("4")
         expect(view.get_by_test_id("explanation")).to_contain_text("needs the notebook")
+        expect(view.get_by_test_id("position")).to_be_empty()
         view.get_by_text("Unpin").click()
         expect(view.get_by_test_id("lineage")).to_be_hidden()
         assert_fits(view)

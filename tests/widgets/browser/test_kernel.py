@@ -33,6 +33,7 @@ def busy(notebook, gate, then=""):
 def test_a_busy_kernel_and_then_a_dead_one(lab, tmp_path):
     with lab.open([SETUP, "tensor", TRACE, "ws"]) as notebook:
         notebook.run_all()
+        notebook.reopen()
         page = notebook.page
         mesh, trace, script = (page.get_by_test_id(f"{kind}-view") for kind in ("mesh", "trace", "workspace"))
         figures, notice = mesh.locator(".wb-figures"), mesh.get_by_test_id("kernel")
@@ -45,6 +46,7 @@ def test_a_busy_kernel_and_then_a_dead_one(lab, tmp_path):
         expect(figures).to_contain_text("[:, 2:4]")
         expect(figures).to_have_css("opacity", "1")
         expect(notice).to_be_empty()
+        expect(notebook.cell(1).locator(".wb-static")).to_contain_text("[:, 2:4]")
 
         with busy(notebook, tmp_path / "gate", then="os._exit(1)"):
             by_rows.click()
@@ -67,3 +69,8 @@ def test_a_busy_kernel_and_then_a_dead_one(lab, tmp_path):
         expect(script).to_contain_text("The kernel could not answer")
         expect(script).to_contain_text("R.exp(x)")
         assert notebook.page_errors == []
+
+        page.set_viewport_size({"width": 390, "height": 900})
+        name = trace.locator(".wb-pass", has_text="DeadCodeElimination")
+        page.wait_for_function("view => view.clientWidth < 390", arg=trace.element_handle())
+        assert name.bounding_box()["height"] < 25

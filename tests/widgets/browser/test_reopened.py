@@ -1,5 +1,7 @@
 """Every view keeps its content when the kernel that made it is gone."""
 
+import re
+
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
@@ -7,11 +9,13 @@ from playwright.sync_api import expect
 
 import workbench_widgets
 
+MISSING_WIDGET = re.compile("Loading widget|Error displaying widget")
 SETUP = """\
 import numpy as np
 
 import workbench as wb
 from workbench.script import ir as I, relax as R
+from workbench_widgets import KernelView
 
 ws = wb.Workspace()
 with ws:
@@ -47,6 +51,16 @@ VIEWS = {
     "PlanView": ("wb.plan(sharded)", ["all_gather", "product"], True),
     "SearchView": ("wb.search_shardings(ws.module, 2)", ["as annotated", "best"], True),
     "ValuesView": ("wb.values(sharded, inputs)", ["gap", "40.5"], True),
+    "KernelView": (
+        'KernelView(wb.transform.LegalizeOps()(ws.module), "matmul")',
+        ["reduction", "reads"],
+        True,
+    ),
+    "ExplorerView": (
+        'wb.explore(sharded, inputs, selection=("main", "gap"))',
+        ["R.subtract(", "Layout", "40.5"],
+        True,
+    ),
 }
 
 
@@ -55,14 +69,15 @@ def saved(lab):
     """JupyterLab signs what it saves, and trusts any file with the same content."""
     with lab.open([SETUP, *(cell for cell, _, _ in VIEWS.values())]) as notebook:
         notebook.run_all()
-        expect(notebook.page.locator(".wb-view")).to_have_count(len(VIEWS))
+        expect(notebook.page.locator(".wb-view:not(.wb-view *)")).to_have_count(len(VIEWS))
         notebook.command("docmanager:save")
+        notebook.export(notebook.path.with_suffix(".html"))
     lab.close_page()
     return notebook.path
 
 
 def assert_shows_every_view(page):
-    forms = page.locator(".wb-static")
+    forms = page.locator(".wb-static:not(.wb-static *)")
     expect(forms).to_have_count(len(VIEWS))
     for form, (_, words, has_picture) in zip(forms.all(), VIEWS.values(), strict=True):
         form.scroll_into_view_if_needed()
@@ -88,7 +103,24 @@ def test_a_reopened_notebook(lab, saved, trusted, tmp_path):
         cells = "[...jupyterapp.shell.currentWidget.content.model.cells]"
         assert notebook.page.evaluate(f"{cells}.at(-1).trusted") is trusted
         assert_shows_every_view(notebook.page)
+        expect(notebook.page.get_by_text(MISSING_WIDGET).filter(visible=True)).to_have_count(0)
         assert notebook.outside_requests == []
+
+
+def test_the_export_of_the_menu(lab, saved):
+    with lab.saved_page(saved.with_suffix(".html"), "light") as page:
+        assert_shows_every_view(page)
+        assert "base64" not in page.inner_text("body")
+        assert "\n    @R.function" in page.locator(".wb-static").nth(1).inner_text()
+
+
+def test_an_export_that_nbconvert_sanitises_shows_the_plain_text(lab, saved, tmp_path):
+    exporter = HTMLExporter(require_js_url="", mathjax_url="", sanitize_html=True)
+    export = tmp_path / "export.html"
+    export.write_text(exporter.from_filename(saved)[0], encoding="utf-8")
+    with lab.saved_page(export, "light") as page:
+        expect(page.locator(".wb-static").filter(visible=True)).to_have_count(0)
+        expect(page.locator(".wb-static-output > pre").filter(visible=True)).to_have_count(len(VIEWS))
 
 
 def test_an_export(lab, saved, tmp_path):

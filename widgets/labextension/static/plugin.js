@@ -4,6 +4,7 @@ import { offerSidePanels } from "./beside.js";
 import { Notebooks, runCells } from "./notebooks.js";
 import { linkOrigins } from "./origins.js";
 import { sendPage } from "./page.js";
+import { hideMissingWidgets, updateStaticForms } from "./static_forms.js";
 
 /** What a workspace's view dispatches, with the ids of the cells to run. */
 const RUN_CELLS = "relax-workbench:run-cells";
@@ -16,12 +17,14 @@ export const plugin = {
     const notebooks = new Notebooks(app);
     const followRuns = linkOrigins(notebooks);
     offerSidePanels(app, notebooks);
+    hideMissingWidgets();
     document.addEventListener(RUN_CELLS, ({ target, detail }) => runCells(app, notebooks.of(target), detail, target));
     app.docRegistry.addWidgetExtension("Notebook", {
       createNew(panel, context) {
         notebooks.add(panel);
         sendPage(app, panel, context);
         followRuns(context);
+        updateStaticForms(panel, context);
         return { isDisposed: false, dispose() {} };
       },
     });

@@ -94,7 +94,7 @@ def _took(stage: Stage) -> str:
 
 def static_timeline(timeline: Sequence[Stage]) -> Html:
     rows = list(_static_rows(timeline))
-    heading = _static_row("pass", "time", *Counts._fields, "effect", style=MUTED)
+    heading = _static_row("pass", "time", *Counts._fields, "effect", style=f"font-size:11px;{MUTED}")
     return div(heading, *rows[:MAX_LINES], overflow_note(len(rows)), style=f"border-bottom:{RULE}")
 
 
@@ -122,6 +122,8 @@ def _static_siblings(timeline: Sequence[Stage]) -> Iterator[Html]:
 
 
 def _static_row(name: str, *figures: str, style: str = "") -> Html:
-    cells = (div(figure, style="width:13%;text-align:right") for figure in figures)
-    first = div(name, style="flex:1;min-width:0;word-wrap:break-word")
-    return div(first, *cells, style=f"display:flex;padding:0 10px;{style}")
+    cells = (div(figure, style="width:20%;text-align:right") for figure in figures)
+    # On a narrow page the figures go under the name.
+    first = div(name, style="flex:1 1 200px;min-width:0;word-wrap:break-word")
+    rest = div(*cells, style="flex:2 1 300px;display:flex")
+    return div(first, rest, style=f"display:flex;flex-wrap:wrap;padding:0 10px;{style}")

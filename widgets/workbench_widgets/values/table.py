@@ -67,12 +67,11 @@ def _bars(counts: Sequence[int]) -> list[int]:
 
 def static_table(rows: Iterable[ValueRow], function: str) -> Html:
     def line(name: str, kind: str, numbers: Iterable[str], non_finite: str, style: str = "") -> Html:
-        cells = [
-            div(name, " ", bold(non_finite), style="width:26%"),
-            div(kind, style=f"width:26%;{MUTED}"),
-            *(div(number, style="width:12%;text-align:right") for number in numbers),
-        ]
-        return div(*cells, style=f"display:flex;padding:0 10px;word-wrap:break-word;{style}")
+        words = div(name, " ", bold(non_finite), style="width:50%"), div(kind, style=f"width:50%;{MUTED}")
+        figures = (div(number, style="width:25%;text-align:right") for number in numbers)
+        # On a narrow page the figures go under the name.
+        halves = (div(*half, style="flex:1 1 220px;min-width:0;display:flex") for half in (words, figures))
+        return div(*halves, style=f"display:flex;flex-wrap:wrap;padding:0 10px;word-wrap:break-word;{style}")
 
     lines = (
         line(
