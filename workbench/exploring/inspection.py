@@ -129,8 +129,9 @@ class Inspection:
         if not isinstance(struct_info, DTensorStructInfo):
             return None
         trails = propagated.relax_functions()[function].notes
-        is_recorded = isinstance(trails, Trails) and variable.var.name in trails.positions
-        return Sharding(struct_info, trails.explain(variable.var.name) if is_recorded else None)
+        if isinstance(trails, Trails) and variable.var.name in trails.positions:
+            return Sharding(struct_info, trails.explain(variable.var.name))
+        return Sharding(struct_info, None)
 
     # Cost
 

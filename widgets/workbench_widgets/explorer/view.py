@@ -54,7 +54,9 @@ class ExplorerView(SelectsVariable, Searchable, View):
 
     stage = traitlets.Int(0, help="The shown module's position in `trace.modules`.").tag(sync=True)
     panes = traitlets.List(traitlets.Enum(PANES), help="The panes that are open.").tag(sync=True)
-    sections = traitlets.List(traitlets.Enum(SECTIONS), help="The inspector's open sections.").tag(sync=True)
+    sections = traitlets.List(traitlets.Enum([*SECTIONS]), help="The inspector's open sections.").tag(
+        sync=True
+    )
     colour_by = traitlets.Enum(get_args(ColourBy), None, allow_none=True, help="The graph's colouring.")
     placement = traitlets.CUnicode(None, allow_none=True, help="The one that is tried for the selection.")
     sizes = traitlets.Dict(traitlets.Int(min=0), help="Values for symbols, by name.").tag(sync=True)
@@ -63,7 +65,7 @@ class ExplorerView(SelectsVariable, Searchable, View):
 
     _parts = traitlets.Unicode("{}").tag(sync=True)
     _findings = traitlets.Unicode("null").tag(sync=True)
-    _hardware_menu = traitlets.List(help="The names on offer, then the one in use.").tag(sync=True)
+    _hardware_menu = traitlets.Tuple(help="The names on offer, then the one in use.").tag(sync=True)
     _revision = traitlets.Int(0).tag(sync=True)
     _passes: TraceView | None = None
     """It has the strip's verdicts, and is the pane with the diff."""
@@ -124,7 +126,7 @@ class ExplorerView(SelectsVariable, Searchable, View):
         if "selection" in traits and self.selection and self.selected is None:
             function, name = self.selection
             raise WorkbenchError(f"this view has no variable {name!r} in a function {function!r}")
-        self._anchor = self.stage, self.selection
+        self._anchor: tuple[int, Name | None] = self.stage, self.selection
         """Where the user chose. Following starts there, so past a fusion and back is the same binding."""
         if self._passes:
             self._show_step()
@@ -179,7 +181,7 @@ class ExplorerView(SelectsVariable, Searchable, View):
 
     @property
     def _placed(self) -> DTensorStructInfo | None:
-        sharding = self.selection and self.inspection.sharding(self.selection)
+        sharding = self.inspection.sharding(self.selection) if self.selection else None
         return sharding.struct_info if sharding else None
 
     @traitlets.validate("stage")
@@ -229,7 +231,7 @@ class ExplorerView(SelectsVariable, Searchable, View):
     def _select_from(self, stage: int, name: Name | None) -> None:
         with self._settling():
             self._anchor, self.placement = (stage, name), None
-            self.selection = self._exploration.follow(name, stage, self.stage)
+            self.set_trait("selection", self._exploration.follow(name, stage, self.stage))
             self._exploration.keep_values_of(self.stage)
             self._refresh()
 
@@ -354,7 +356,7 @@ class ExplorerView(SelectsVariable, Searchable, View):
     def _offer_hardware(self) -> None:
         name = self.hardware.name or ("default" if self.hardware == Hardware() else "yours")
         self._own_hardware[name] = self.hardware
-        self._hardware_menu = [list(dict.fromkeys([*DATASHEETS, *self._own_hardware])), name]
+        self._hardware_menu = list(dict.fromkeys([*DATASHEETS, *self._own_hardware])), name
 
     # Requests
 

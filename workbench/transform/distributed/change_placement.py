@@ -19,6 +19,7 @@ from workbench.ir import (
     StructInfo,
     TupleStructInfo,
     Var,
+    tensor_of,
 )
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.script.printer import listing
@@ -62,10 +63,9 @@ def propagated_types(module: IRModule, propagated: IRModule, function: str) -> d
         for old, new in zip(olds, after[name], strict=True)
     }
     for binding in nested_bindings(module[function]):
-        match binding.value:
-            case Call(op=op, attrs=attrs) if op is annotate_sharding:
-                tensor = _plain(binding.var.struct_info)
-                types[binding.var] = DTensorStructInfo(tensor, attrs["device_mesh"], attrs["placement"])
+        call, tensor = binding.value, tensor_of(binding.var.struct_info)
+        if isinstance(call, Call) and call.op is annotate_sharding and tensor:
+            types[binding.var] = DTensorStructInfo(tensor, call.attrs["device_mesh"], call.attrs["placement"])
     return types
 
 
@@ -130,7 +130,7 @@ class _Changer(Annotator):
         stated = super().rewrite_return_type(function)
         return stated and _plain(stated)
 
-    def rewrite_binding(self, binding: Binding) -> Expr | None:
+    def rewrite_binding(self, binding: Binding) -> Expr | None:  # type: ignore[override]
         if not isinstance(value := super().rewrite_binding(binding), Call):
             return value
         if value.op in (annotate_sharding, redistribute):
