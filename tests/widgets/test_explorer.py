@@ -5,6 +5,7 @@ import re
 import sys
 import weakref
 from html import unescape
+from unittest.mock import Mock
 
 import ipywidgets
 import pytest
@@ -219,6 +220,14 @@ def test_it_follows_a_workspace_without_keeping_it_or_its_old_views():
     assert alive() is None
     explorer.close()
     assert set(ipywidgets.widgets.widget._instances) <= before
+
+
+def test_saving_opens_no_widget_in_the_notebook(made, monkeypatch, tmp_path):
+    explorer = wb.explore(made["ws"].module, panes=SMALL)
+    monkeypatch.setattr(ipywidgets.Widget, "open", opened := Mock())
+    explorer.save_html(tmp_path / "page.html")
+    assert not opened.called
+    assert "R.nn.relu" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_bad_arguments_are_named(made):

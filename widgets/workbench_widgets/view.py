@@ -3,7 +3,9 @@
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import UnionType
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
@@ -32,6 +34,19 @@ def rpc(method: Method) -> Method:
     return method
 
 
+_is_unconnected = ContextVar("is_unconnected", default=False)
+
+
+@contextmanager
+def unconnected() -> Iterator[None]:
+    """The notebook's page is not told of the views that are made within it, which are only to be saved."""
+    token = _is_unconnected.set(True)
+    try:
+        yield
+    finally:
+        _is_unconnected.reset(token)
+
+
 class View(anywidget.AnyWidget):
     """A picture of `subject` as it was when the view was made."""
 
@@ -54,8 +69,9 @@ class View(anywidget.AnyWidget):
 
     def open(self) -> None:
         """ipywidgets calls this once the traits are set, so the first answers go with the first state."""
-        self._ready_answers = self._answered(self._initial_requests())
-        super().open()
+        if not _is_unconnected.get():
+            self._ready_answers = self._answered(self._initial_requests())
+            super().open()
 
     def close(self) -> None:
         if self.comm is not None:

@@ -1,5 +1,7 @@
 """The panes of the explorer and the sections of its inspector, each made only while it is open."""
 
+import math
+import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -18,6 +20,7 @@ SECTIONS = {
     "value": "Value",
     "history": "Through the passes",
 }
+_LOADING_SECONDS = 10
 Child = TypeVar("Child", bound=View)
 
 
@@ -41,28 +44,43 @@ class Part(NamedTuple):
 NO_INPUTS = Part(note("Give wb.explore inputs to see values."), data={"offersRun": True})
 
 
+class _Made(NamedTuple):
+    key: Hashable
+    view: View
+    time: float
+
+
 class Children:
-    """The views inside the explorer. One lives for as long as its part asks for it with the same key."""
+    """The views inside the explorer. One is in use for as long as its part asks for it with the same key."""
 
     def __init__(self, adopt: Callable[[View], None]) -> None:
         self._adopt = adopt
-        self._views: dict[str, tuple[Hashable, View]] = {}
-        self._replaced: list[View] = []
+        self._in_use: dict[str, _Made] = {}
+        self._replaced: list[_Made] = []
 
     def get(self, part: str, key: Hashable, make: Callable[[], Child]) -> Child:
-        if part not in self._views or self._views[part][0] != key:
+        if part not in self._in_use or self._in_use[part].key != key:
             self._drop(part)
-            self._views[part] = key, (view := make())
-            self._adopt(view)
-        return cast(Child, self._views[part][1])
+            self._adopt(view := make())
+            self._in_use[part] = _Made(key, view, time.monotonic())
+        return cast(Child, self._in_use[part].view)
 
     def keep_only(self, parts: Iterable[str]) -> None:
-        for part in self._views.keys() - set(parts):
+        """A new view is closed at a later call: anywidget raises if one closes while it is loading."""
+        for part in self._in_use.keys() - set(parts):
             self._drop(part)
-        while self._replaced:
-            self._replaced.pop().close()
+        self._close_made_before(time.monotonic() - _LOADING_SECONDS)
+
+    def close(self) -> None:
+        self.keep_only(())
+        self._close_made_before(math.inf)
 
     def _drop(self, part: str) -> None:
-        """The browser shows a view until it has the next, so the view is closed only after that is sent."""
-        if part in self._views:
-            self._replaced.append(self._views.pop(part)[1])
+        if part in self._in_use:
+            self._replaced.append(self._in_use.pop(part))
+
+    def _close_made_before(self, limit: float) -> None:
+        for each in self._replaced:
+            if each.time < limit:
+                each.view.close()
+        self._replaced = [each for each in self._replaced if each.time >= limit]

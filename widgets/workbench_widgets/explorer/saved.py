@@ -23,7 +23,7 @@ from workbench_widgets.graph import GraphView
 from workbench_widgets.module_view.module import ScriptView
 from workbench_widgets.module_view.outline import parameter_name
 from workbench_widgets.module_view.snapshot import ScriptSnapshot
-from workbench_widgets.view import SavableView, View, compact
+from workbench_widgets.view import SavableView, View, compact, unconnected
 
 MOST_INSPECTED = 2_000
 """Variables, over all stages."""
@@ -44,6 +44,7 @@ class SavedExplorer:
         """Of the views inside."""
         self._spare_variables, self._spare_graphs = MOST_INSPECTED, MOST_GRAPHS
 
+    @unconnected()
     def data(self, passes: SavableView | None, tried: Part | None) -> dict[str, Any]:
         stages, across = self._exploration.stages, self._exploration.following.across
         distinct = list(dict.fromkeys([stages[self._stage], *stages]))
@@ -116,7 +117,7 @@ class SavedExplorer:
         part = Part.attempt(make)
         data = part.data if part.data and {"steps", "view"} & part.data.keys() else None
         number = self._number(Part(flattened(part), data=data))
-        self._children.keep_only(())
+        self._children.close()
         return number
 
     def _number(self, part: Part) -> int:

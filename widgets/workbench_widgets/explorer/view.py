@@ -137,7 +137,7 @@ class ExplorerView(SelectsVariable, Searchable, View):
 
     def close(self) -> None:
         if hasattr(self, "_children"):
-            self._children.keep_only(())
+            self._children.close()
             if workspace := self._exploration.workspace:
                 workspace.unobserve(self)
         if self._passes:
