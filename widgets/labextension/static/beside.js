@@ -1,7 +1,7 @@
 // Turns a view's `<wb-beside>` into a button that opens the view in a panel beside the notebook.
 //
-// The panel is JupyterLab's own mirror of a cell's output. So it shows the same widget, takes the new one when
-// the cell is run again, and comes back when the page is reloaded.
+// The panel is JupyterLab's own mirror of a cell's output. So it shows the same widget, and takes the new one when
+// the cell is run again.
 
 import { bringToFront, cellAround, select } from "./notebooks.js";
 
@@ -26,15 +26,14 @@ export function offerSidePanels(app, notebooks) {
   }
 
   async function open(panel, cell) {
-    if (!mirrorOf(panel, cell)) {
-      await bringToFront(app, panel);
-      select(panel.content, cell.model.id);
-      await app.commands.execute(MIRROR);
-      app.shell.mode = "multiple-document";
-      app.shell.add(mirrorOf(panel, cell), "main", { ref: panel.id, mode: "split-right" });
-    }
+    mirrorOf(panel, cell)?.dispose(); // one that a reload brought back may hold only the static form
+    await bringToFront(app, panel);
+    select(panel.content, cell.model.id);
+    await app.commands.execute(MIRROR);
     opening = mirrorOf(panel, cell);
     opening.title.label = "Explorer";
+    app.shell.mode = "multiple-document";
+    app.shell.add(opening, "main", { ref: panel.id, mode: "split-right" });
     app.shell.activateById(opening.id);
     focusView();
   }
