@@ -215,6 +215,18 @@ def test_fitting_seventy_billion_parameters_on_a_cluster():
     assert_shows(outputs, ["hardware", "megatron", "search", "reproduce", "pin"])
 
 
+TRAINING_CHECKS = """
+assert best.plan.fits and 0.3 < best.plan.utilisation < 0.7
+assert search.timed_out or best.plan.seconds <= 1.05 * usual.plan.seconds
+"""
+
+
+@pytest.mark.sliced(first=0, second=0)  # planning/test_degrees.py tests the search on smaller models
+def test_training_seventy_billion_parameters():
+    outputs = run_with_checks("training.ipynb", TRAINING_CHECKS)
+    assert_shows({cell: outputs[cell] for cell in ("plan", "usual")}, ["plan", "usual"])
+
+
 DISTILGPT2_CHECKS = """
 def assert_continues(main, placed, case):
     # Each length is a compilation, and one call on the whole text gives the choice after every prefix.

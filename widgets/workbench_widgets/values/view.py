@@ -127,6 +127,7 @@ class ValuesView(SelectsVariable, View):
             "position": self._positions[_key(shown)],
             "line": line and Highlighter(self.values.listing).line(line)._replace(depth=0),
             "remark": _remark(shown),
+            "code": shown.location and redacted(shown.location).text,
             "fields": [
                 f"{list(each.fields)} {described(each.held[0])}" for each in self._parts if each.fields
             ],
