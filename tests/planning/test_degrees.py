@@ -1,8 +1,11 @@
 """The search over a training step's degrees, against planning every one of them."""
 
+import math
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from gpt import Gpt, losses
@@ -128,3 +131,15 @@ def test_nothing_fits_or_the_time_runs_out():
 def test_bad_input_is_named(options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         search(**options)
+
+
+def test_the_notebook_has_the_model_that_it_names():
+    """The whole notebook takes a minute, so it runs only in the sweep."""
+    cells, names = (
+        nbformat.read(Path(__file__).parents[2] / "notebooks/training.ipynb", as_version=4).cells,
+        {},
+    )
+    exec("\n".join(cell.source for cell in cells if cell.id in ("setup", "model")), names)
+    _, _, *weights = (module := names["ws"].module)["main"].params
+    assert sum(math.prod(each.struct_info.dims) for each in weights) == 70_553_706_496
+    assert len(find_layers(module, "main", ["tokens", "labels"])) == 80

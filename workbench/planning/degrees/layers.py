@@ -45,7 +45,7 @@ class Layers:
             if each.var not in stand_ins
         ]
         bindings = needed(bindings, result := skip.expr(function.body.body), lambda _: False)
-        used = {use for each in (*bindings, result) for use in uses(each)}
+        used = {*uses(result), *(use for each in bindings for use in uses(each))}
         builder, header = ModuleBuilder(module), Header(is_pure=function.is_pure, attrs=function.attrs)
         params = [param for param in function.params if param in used]
         builder.functions[name] = assembled(builder, header, params, bindings, result)
@@ -71,7 +71,7 @@ def find_layers(module: IRModule, name: str, batch: Collection[str]) -> Layers |
 
 def _activations(function: Function, batch: Collection[str]) -> list[Binding]:
     varies: set[object] = {param for param in function.params if param.name in batch}
-    weighted: set[object] = set(function.params) - varies
+    weighted: set[object] = {param for param in function.params if param.name not in batch}
     for binding in function.body.bindings:
         for reached in (varies, weighted):
             if not reached.isdisjoint(uses(binding.value)):

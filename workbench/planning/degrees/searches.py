@@ -99,11 +99,10 @@ def search_training(
         raise WorkbenchError(f"search_training takes no `{min(unknown)}`")
     space = Space(
         int(devices),
-        *map(
-            counts,
-            ("tensor", "pipeline", "microbatch", "interleave"),
-            (tensor, pipeline, microbatch, interleave),
-        ),
+        counts("tensor", tensor),
+        counts("pipeline", pipeline),
+        counts("microbatch", microbatch),
+        counts("interleave", interleave),
         choices("recompute", recompute, RECOMPUTATIONS),
         choices("zero", zero, ZERO_STAGES),
     )
