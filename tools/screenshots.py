@@ -28,6 +28,13 @@ def scheduled(**options):
 PlanView(scheduled(schedule="gpipe"), scheduled(schedule="1f1b"), labels=["GPipe", "1F1B"])
 """
 
+FUSED = """\
+explorer = wb.explore(trace, selection=("main", "hidden1"), sections=["struct_info", "history"])
+explorer.stage = trace.modules.index(trace["FuseTIR"].after)
+explorer.panes = ["listing", "graph", "inspector"]
+explorer
+"""
+
 # For each notebook, its pictures. Each is of the cell with that id, or else of that code in a last cell.
 PICTURES = {
     "tour": {"overview": "explore", "workspace": "module", "graph": "graph"},
@@ -37,6 +44,7 @@ PICTURES = {
         "module": "kernels",
         "diff": 'wb.diff(trace["FuseOps"].before, fused)',
         "storage": "storage",
+        "explorer-trace": FUSED,
     },
     "meshes": {"mesh": "placement", "plan": SCHEDULES, "pipeline": "scheduled(interleave=2)"},
     "fit": {"search": "search"},
