@@ -2,11 +2,15 @@
 
 import random
 from collections import defaultdict
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 from runtime.kernels.running import FULL_SWEEP, arguments
-from runtime.kernels.test_schedules_by_tvm import RULES, lowering_of, scheduled
+from runtime.kernels.test_schedules_by_tvm import CUDA, RULES, lowering_of, product, scheduled
+from tvm import te
+from tvm.s_tir.dlight import gpu
 
 import workbench as wb
 from workbench.exploring.kernels import LoopNest
@@ -121,18 +125,52 @@ def test_a_legalised_operator(call, monkeypatch):
     assert_as_executed(legalised(call, **LEGALISED[call]), monkeypatch)
 
 
-RUNNABLE = [name for name in RULES if "tensor cores" not in name] if FULL_SWEEP else ["outer reduction"]
+class SmallTiles(gpu.Matmul):
+    """With dlight's own tiles, the reference would take many minutes."""
+
+    def get_configs(self, target):
+        tiles = {
+            "block_size_x": 2,
+            "block_size_y": 2,
+            "micro_size_x": 2,
+            "micro_size_y": 2,
+            "micro_size_k": 4,
+        }
+        return replace(super().get_configs(target), **tiles)
+
+
+@cache
+def schedule_of(name):
+    if name != "matmul":
+        return scheduled(name)[1]
+    with CUDA:
+        return SmallTiles().apply(
+            te.create_prim_func(product(4, 8, 8)[0]).with_attr("global_symbol", "main"), CUDA, False
+        )
+
+
+RUNNABLE = [name for name in RULES if "tensor cores" not in name] if FULL_SWEEP else ["matmul"]
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_schedule_of_dlight(name, monkeypatch):
-    assert_as_executed(wb.from_tvm(scheduled(name)[1].mod)["main"], monkeypatch)
+    assert_as_executed(wb.from_tvm(schedule_of(name).mod)["main"], monkeypatch)
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_schedule_that_tvm_has_lowered(name, monkeypatch):
-    module = with_inlined_kernels(wb.from_tvm(lowering_of(scheduled(name)[1].mod)[-1]))
+    module = with_inlined_kernels(wb.from_tvm(lowering_of(schedule_of(name).mod)[-1]))
     assert_as_executed(module["main"], monkeypatch, only_parameters=True)
+
+
+def test_tensor_cores_touch_their_tiles():
+    fragment = 'F = T.sblock_alloc_buffer((16, 16), "float16", scope="wmma.matrix_a")'
+    load = 'T.tvm_load_matrix_sync(F.data, 16, 16, 16, 0, A.access_ptr("r", offset=i * 16), 64, "row_major")'
+    kernel = kernel_of(
+        fragment, "for i in range(4):", f"    {load}", params='A: T.Buffer((32, 64), "float16")'
+    )
+    found = LoopNest(kernel).footprints({"i": 2})
+    assert (found["A"].reads.bounds, len(found["F"].writes)) == ((range(16), range(32, 48)), 256)
 
 
 def kernel_of(*lines, params='A: T.Buffer((8, 8), "float32"), B: T.Buffer((8,), "int32")'):

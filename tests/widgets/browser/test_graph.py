@@ -6,16 +6,38 @@ from graph_programs import CONTROL_FLOW, residual_text
 from playwright.sync_api import expect
 from widgets.lab import THEMES, assert_fits
 
+from workbench.script.printer.query import matcher
+from workbench_widgets import assets
+
 CELLS = [
-    "import traitlets, workbench as wb\nfrom workbench_widgets import GraphView, ModuleView",
+    "import traitlets, workbench as wb\n"
+    "from workbench_widgets import DiffView, GraphView, KernelView, ModuleView",
     f"""
 model = wb.parse({residual_text(6)!r})
-layers, script = GraphView(model), ModuleView(model)
+layers = GraphView(model, plan=wb.plan(model, sizes={{"n": 8}}))
+script = ModuleView(model)
 traitlets.link((layers, "selection"), (script, "selection"))
 layers
 """,
     f"module = wb.parse({CONTROL_FLOW!r})\nflow = GraphView(module)\nflow",
     f"wb.graph(wb.diff(model, wb.parse({residual_text(6).replace('sigmoid', 'tanh')!r})))",
+    "changed = wb.diff(model, wb.transform.LegalizeOps()(wb.IRModule({'main': model})))\n"
+    "rows = DiffView(changed)\nrows",
+    "kernel = KernelView(changed.after, 'matmul', sizes={'n': 6})\nkernel",
+]
+QUERIES = [
+    "W1",
+    "cls.matmul",
+    "op:add",
+    "f32",
+    "4x4",
+    "4",
+    "(*, 4)",
+    "f32[n, 4] norm",
+    "(4,",
+    "(4,)",
+    ".*",
+    " ",
 ]
 REPEAT = "6 \N{MULTIPLICATION SIGN} layer"
 
@@ -91,16 +113,71 @@ def visit_functions(notebook, view):
     assert notebook.eventually("flow.function == 'twice'")
 
 
+def search_and_colour(notebook, view):
+    keyboard, count = notebook.page.keyboard, view.get_by_test_id("search-count")
+    view.get_by_test_id("graph-canvas").press("/")
+    keyboard.type("matmul (n, 4)")
+    expect(count).to_have_text("1 of 6")
+    for key in "Shift+Enter", "Shift+Enter":
+        keyboard.press(key)
+    expect(view.locator(".wb-found-node")).to_have_attribute("data-label", "wide4")
+    assert_in_sight(view, shape(view, "wide4"))
+    keyboard.press("Escape")
+    keyboard.press("Enter")
+    assert notebook.eventually("layers.selection == ('main', 'wide4') and layers.query == ''")
+    notebook.evaluate("layers.set_trait('query', 'softmax')")
+    expect(count).to_have_text("7 found")
+
+    view.get_by_test_id("colour_by").select_option("memory")
+    expect(view.locator(".wb-graph-key")).to_have_count(5)
+    shape(view, "wide4").hover()
+    expect(view.get_by_test_id("graph-card")).to_contain_text("128 B of tensors on one device")
+
+
+def search_a_diff(notebook, view):
+    view.get_by_test_id("search").fill("name:wide")
+    expect(view.get_by_test_id("search-count")).to_have_text("1 of 6")
+    view.get_by_test_id("search").press("Enter")
+    expect(view.locator(".wb-found")).to_contain_text("wide1")
+    # A saved page matches in JavaScript what a notebook matches in Python.
+    variables = "wb.script.printer.query.SearchIndex(changed.listings[1])"
+    keys = [key for _, _, key in notebook.evaluate(f"list(map(list, {variables}.entries()))")]
+    in_browser = """async ([source, queries, keys]) => {
+        const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+        const { matcher } = await import(url);
+        return queries.map((query) => keys.filter(matcher(query)));
+    }"""
+    found = notebook.page.evaluate(in_browser, [assets.read("query.js"), QUERIES, keys])
+    assert found == [list(filter(matcher(query), keys)) for query in QUERIES]
+
+
+def follow_an_iteration(notebook, view):
+    rows = view.locator("[data-buffer]").first
+    expect(rows).to_contain_text("reads [0, 0:4]")
+    for _ in range(2):
+        view.get_by_label("ax0", exact=True).press("ArrowRight")
+    expect(rows).to_contain_text("reads [2, 0:4]")
+    view.get_by_label("Choose one iteration of k").check()
+    expect(rows).to_contain_text("reads [2, 0]")
+    assert notebook.eventually("kernel.iteration == {'ax0': 2, 'ax1': 0, 'k': 0}")
+    view.get_by_test_id("unit-kernel").click()
+    expect(rows).to_contain_text("reads [0:6, 0:4]")
+    assert_fits(view)
+
+
 def test_graphs_fold_select_move_and_export(lab):
     with lab.open(CELLS, width=700) as notebook:
         notebook.run_all()
         layers, flow, diff = (notebook.cell(index).get_by_test_id("graph-view") for index in (1, 2, 3))
         fold_and_select(notebook, layers)
         move_about(notebook, layers)
+        search_and_colour(notebook, layers)
         notebook.cell(2).scroll_into_view_if_needed()
         visit_functions(notebook, flow)
         notebook.cell(3).scroll_into_view_if_needed()
         expect(diff.locator(".wb-node-changed, .wb-node-added").first).to_contain_text("tanh")
+        search_a_diff(notebook, notebook.cell(4).get_by_test_id("diff-view"))
+        follow_an_iteration(notebook, notebook.cell(5).get_by_test_id("kernel-view"))
 
         inks = set()
         for theme in THEMES:

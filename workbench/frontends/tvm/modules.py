@@ -20,7 +20,7 @@ from workbench.analysis.missing_data import require_data
 from workbench.analysis.usage import callees
 from workbench.errors import WorkbenchError
 from workbench.frontends.tvm.snapshots import Snapshot, rewritten
-from workbench.ir import BaseFunc, Constant, Function, IRModule, TensorStructInfo, as_module
+from workbench.ir import BaseFunc, Constant, Function, IRModule, PrimFunc, TensorStructInfo, as_module
 from workbench.script.metadata import TENSORS_KEY, Entry, write_metadata
 from workbench.script.parser import parse_stage
 from workbench.script.parser.sharing import SharedFunctions
@@ -41,6 +41,8 @@ class _Import:
 
 
 _imports: WeakKeyDictionary[IRModule, _Import] = WeakKeyDictionary()
+_lone_kernels: WeakKeyDictionary[BaseFunc, Snapshot] = WeakKeyDictionary()
+"""Where each kernel came from that was imported without a module."""
 
 
 def imported(module: Any) -> IRModule | BaseFunc:
@@ -48,7 +50,11 @@ def imported(module: Any) -> IRModule | BaseFunc:
     if isinstance(module, tvm.IRModule):
         return read(Snapshot(module), "TVM's module")
     name = str(module.attrs.get("global_symbol", "main")) if module.attrs else "main"
-    return read(Snapshot(tvm.IRModule({name: module})), "TVM's function").functions[name]
+    snapshot = Snapshot(tvm.IRModule({name: module}))
+    function = read(snapshot, "TVM's function").functions[name]
+    if isinstance(module, tvm.tirx.PrimFunc):
+        _lone_kernels[function] = snapshot
+    return function
 
 
 def read(snapshot: Snapshot, name: str, earlier: IRModule | None = None) -> IRModule:
@@ -89,11 +95,22 @@ def _unchanged(before: IRModule, after: IRModule) -> dict[BaseFunc, BaseFunc]:
 
 def for_a_pass(module: Any) -> Snapshot:
     """The module that `module` came from, unless a pass has written to that since. Otherwise a new one."""
-    if isinstance(module, IRModule) and (source := _imports.get(module)):
-        now = Snapshot(source.snapshot.module)
-        if now.is_like(source.snapshot):
+    if isinstance(module, IRModule) and (source := _source_of(module)):
+        now = Snapshot(source.module)
+        if now.is_like(source):
             return now
     return Snapshot(exported(module))
+
+
+def _source_of(module: IRModule) -> Snapshot | None:
+    """Text would not do for a kernel either: TVM's parser changes the widths of the integers in indices."""
+    if source := _imports.get(module):
+        return source.snapshot
+    if len(module.functions) != 1 or module.attrs or module.global_infos:
+        return None
+    ((name, function),) = module.functions.items()
+    snapshot = _lone_kernels.get(function) if isinstance(function, PrimFunc) else None
+    return snapshot if snapshot and name in snapshot.module else None
 
 
 def exported(subject: Any) -> Any:
