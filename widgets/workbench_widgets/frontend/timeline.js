@@ -42,8 +42,8 @@ export class Timeline {
   }
 
   show(stages) {
-    this.#stages = stages.map(([name, state, seconds, counts, effect, remark, parents], position) => {
-      return { name, state, seconds, counts, effect, remark, parents, position };
+    this.#stages = stages.map(([name, state, seconds, counts, effect, remark, parents, loops], position) => {
+      return { name, state, seconds, counts, effect, remark, parents, loops, position };
     });
     this.#draw();
   }
@@ -107,14 +107,15 @@ export class Timeline {
     return Object.assign(fold, { tabIndex: -1 });
   }
 
-  #drawStage({ name, state, seconds, counts, effect, remark, position }) {
+  #drawStage({ name, state, seconds, counts, effect, remark, loops, position }) {
     const time = element("span", "wb-time", duration(seconds));
     time.style.setProperty("--wb-share", `${(100 * (seconds ?? 0)) / this.#longest}%`);
     const earlier = this.#stages[position - 1]?.counts;
     const figures = COUNTS.map((_, at) =>
       element("span", counts?.[at] === earlier?.[at] ? "wb-steady" : "", counts?.[at].toLocaleString("en") ?? ""),
     );
-    const cells = [element("span", "wb-steady", `${position}`), element("span", "wb-pass", name), time, ...figures];
+    const pass = element("span", "wb-pass", name, loops && element("span", "wb-steady", `: ${loops}`));
+    const cells = [element("span", "wb-steady", `${position}`), pass, time, ...figures];
     const row = element(state === "raised" ? "div" : "button", "wb-stage", ...cells, drawEffect(state, effect));
     if (remark) row.append(element("span", "wb-remark", remark));
     Object.assign(row.dataset, { state, testid: "stage" });

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from workbench.ir import PrimFunc
 from workbench.redaction import without_folders
+from workbench.tir.loop_changes import loop_changes
 from workbench.tracing import Trace
 from workbench.tracing.steps import Counts, Step
 from workbench_widgets.markup import MUTED, RULE, Html, bold, div
@@ -24,6 +26,8 @@ class Stage(NamedTuple):
     """How many bindings were added, removed and changed."""
     remark: str = ""
     parents: tuple[str, ...] = ()
+    loops: str = ""
+    """What it did to the loops of a lone kernel, as a step of a schedule does."""
 
 
 def stage_names(trace: Trace) -> list[str]:
@@ -59,7 +63,14 @@ def _counted(step: Step) -> Stage:
     if not step.changed:
         return Stage(step.pass_name, "idle", step.seconds, step.counts)
     effect = len(step.diff.added), len(step.diff.removed), len(step.diff.changed)
-    return Stage(step.pass_name, "changed", step.seconds, step.counts, effect)
+    return Stage(step.pass_name, "changed", step.seconds, step.counts, effect, loops=_loops(step))
+
+
+def _loops(step: Step) -> str:
+    match *step.before.functions.values(), *step.after.functions.values():
+        case PrimFunc() as before, PrimFunc() as after if step.counts.kernels == 1:
+            return loop_changes(before, after)
+    return ""
 
 
 def _with_verdict(trace: Trace, step: Step, stage: Stage) -> Stage:
@@ -116,7 +127,9 @@ def _static_siblings(timeline: Sequence[Stage]) -> Iterator[Html]:
         for stage in run:
             counts = [f"{count:,}" for count in stage.counts] if stage.counts else [""] * len(Counts._fields)
             effect = " ".join(f"{sign}{n:,}" for sign, n in zip("+-~", stage.effect, strict=True) if n)
-            yield _static_row(stage.name, _took(stage), *counts, effect)
+            yield _static_row(
+                ": ".join(filter(None, [stage.name, stage.loops])), _took(stage), *counts, effect
+            )
             if stage.remark:
                 yield div(bold(stage.remark), style="padding:0 10px 0 24px")
 
