@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial, reduce
 
 import numpy as np
 import pytest
@@ -30,6 +30,13 @@ def main(x: R.Tensor(("n", 8), "float32"), a: R.Tensor((8, 8), "float32"), b: R.
 
 def line(stages):
     return wb.DeviceMesh((stages,), range(stages))
+
+
+def layers(count):
+    weights = ", ".join(f'w{n}: R.Tensor((4, 4), "float32")' for n in range(count))
+    body = "".join(f"    h{n} = R.tanh({f'h{n - 1}' if n else 'x'} @ w{n})\n" for n in range(count))
+    signature = f'def main(x: R.Tensor((8, 4), "float32"), {weights}):'
+    return wb.parse(f"@R.function\n{signature}\n{body}    return R.mean(h{count - 1})")
 
 
 def step_of(model, **options):
@@ -138,6 +145,55 @@ def test_a_step_read_back_from_text_is_cut_alike():
     cut = Pipeline(line(2), 0)(step)
     assert wb.structural_equal(wb.parse(cut.script()), cut)
     assert wb.plan(Pipeline(line(2), 0)(wb.parse(step.script()))).bytes_sent == wb.plan(cut).bytes_sent
+
+
+@pytest.mark.sliced(first=3, second=1)
+@pytest.mark.parametrize(
+    "order",
+    [
+        "cut annotate step",
+        "annotate cut step",
+        "step cut annotate",
+        "cut step annotate",
+        "annotate propagate step cut",
+    ],
+)
+@pytest.mark.parametrize("stages", [None, ["h0", "h1", "h3"]])
+def test_the_order_of_the_passes_does_not_matter(order, stages):
+    mesh = wb.DeviceMesh((2, 2), [3, 1, 2, 0])
+    passes = {
+        "annotate": AnnotateSharding(mesh, {"x": "R, S[0]"}),
+        "propagate": wb.transform.PropagateSharding(),
+        "step": partial(wb.training_step, trainable="w*", optimizer="sgd", learning_rate=1, microbatches=4),
+        "cut": lambda mod: wb.parse(
+            Pipeline(mesh, 0, stages=stages, schedule="gpipe", interleave=2)(mod).script()
+        ),
+    }
+    rng = np.random.default_rng(0)
+    args = [rng.standard_normal((rows, 4), "float32") for rows in (8, *[4] * 5)]
+
+    def outcome(names):
+        step = reduce(lambda mod, name: passes[name](mod), names.split(), layers(5))
+        plan = wb.plan(step)
+        tasks = [[(x.chunk, x.is_backward, x.in_flight) for x in lane.tasks] for lane in plan.timeline.lanes]
+        types = [param.struct_info for param in step["main"].params]
+        return (types, plan.bytes_sent, tasks), wb.interpret(step)["main"](*args)
+
+    (layout, values), (expected_layout, expected_values) = outcome(order), outcome("annotate step cut")
+    assert layout == expected_layout
+    for value, expected in zip(values, expected_values, strict=True):
+        np.testing.assert_allclose(value, expected, atol=1e-5)
+
+
+def test_zero_goes_along_the_axis_that_the_stages_leave():
+    mesh = wb.DeviceMesh((2, 2), range(4))
+    step = wb.training_step(Pipeline(mesh, 0)(layers(2)), trainable="w*", zero=3)
+    weights = [(stage_of(param), str(param.struct_info.placement)) for param in step["main"].params[1:3]]
+    assert weights == [((0, 1), "R, S[0]"), ((2, 3), "R, S[0]")]
+    with pytest.raises(wb.WorkbenchError, match="Annotate before Pipeline"):
+        AnnotateSharding(mesh, {"w0": "R, S[1]"})(step)
+    with pytest.raises(wb.WorkbenchError, match="a training step already"):
+        wb.training_step(step, trainable="w*")
 
 
 def test_only_activations_travel_for_each_microbatch():

@@ -120,6 +120,8 @@ LOSSES = {
     "a sum": "return R.sum(y * y)",
     "a sum in two steps": "return R.mean(R.sum(y * y, axis=0))",
     "ignored labels": "return R.nn.nll_loss(R.nn.log_softmax(y), labels)",
+    "summed labels": 'return R.nn.nll_loss(R.nn.log_softmax(y), labels, reduction="sum")',
+    "soft labels": "return R.nn.cross_entropy_with_logits(R.nn.log_softmax(y), R.nn.softmax(x))",
     "weighted labels": "return R.nn.nll_loss(y, labels, R.const([1.0, 2.0, 3.0, 4.0]))",
     "a count in a callee": "return M.masked_mean(R.sum(y * y, axis=1), labels)",
     "a penalty on the weights": "return R.sum(y * y) * R.const(0.5) + R.sum(w * w) + R.const(1.0)",
@@ -136,6 +138,11 @@ LOSSES = {
 OF_A_STATIC_BATCH = {
     "positions in the batch": 'return R.sum(R.sin(R.sum(y, axis=1) * R.arange(8, dtype="float32")))',
     "a constant for each sample": f"return R.sum(R.sin(y * R.const({[[float(x)] for x in range(8)]})))",
+    "a pick from each row": "return R.sum(R.index_tensor(y, [R.arange(8), R.argmax(x, axis=1)]))",
+    "picks from each row": (
+        f'rows = R.const({[[x] for x in range(8)]}, "int64")\n'
+        'return R.sum(R.sin(R.index_tensor(y, [rows, R.const([-1, 0, 0], "int64")])))'
+    ),
     "pairs of samples": "return R.mean(R.prod(R.reshape(y, (4, 2, 4)), axis=1))",
     "a weight for each sample": "return R.sum(R.sin(y * R.concat((w, w))))",
     "a broadcast weight": "return R.sum(R.sin(R.concat((y, R.broadcast_to(b, (8, 4))), axis=1)))",
@@ -171,6 +178,7 @@ def test_microbatches_change_no_number(name, batch):
         ("n = y @ R.permute_dims(y)\nreturn R.sum(n)", "mixes the samples"),
         ("n = R.sqrt(R.mean(y * y))\nreturn n", "R.sqrt is not linear"),
         ("n = R.sum(y) * R.mean(y)\nreturn n", "R.multiply is not linear"),
+        ("n = R.index_tensor(y, [R.arange(7, -1, -1), labels])\nreturn R.sum(n)", "mixes the samples"),
         ("n = R.max(y)\nreturn n", "R.max reduces the batch"),
     ],
 )

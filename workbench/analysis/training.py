@@ -6,6 +6,7 @@ origins, so the names say it too: `y_adjoint` is the gradient of `y`, and `y_rec
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 from workbench.analysis.usage import uses
@@ -53,7 +54,11 @@ def phase_of(origin: Origin) -> PhaseKind:
 
 
 def _made_by_gradient(origin: Origin) -> Origin | None:
-    return next((each for each in origin.lineage() if each.pass_name == GRADIENT), None)
+    """The binding's own history counts before that of what was merged into it, such as an annotation."""
+    own = origin
+    while own.pass_name != GRADIENT and own.parents:
+        own = own.parents[0]
+    return next((each for each in chain([own], origin.lineage()) if each.pass_name == GRADIENT), None)
 
 
 def primal_name(name: str) -> str:

@@ -23,7 +23,7 @@ from workbench.sharding.graph import TensorNode, nodes_in
 from workbench.sharding.graph_builder import graph_of
 from workbench.sharding.propagation import apply_shardings, propagate
 from workbench.sharding.resharding import dims_by_axis
-from workbench.transform.distributed.annotate_sharding import with_mesh
+from workbench.transform.distributed.meshes import with_mesh
 
 _SMALL_PROGRAM = 16
 """Up to this many calls, on one or two axes, the search space is not pruned."""

@@ -25,6 +25,7 @@ from workbench.ir import (
 from workbench.ir.relations import map_leaves
 from workbench.ops.ccl import redistribute_replica_to_shard
 from workbench.ops.placement import annotate_sharding, redistribute
+from workbench.ops.rearranging import permute_dims
 from workbench.sharding.propagation import propagate
 from workbench.transform.cleanup.dead_code import without_unreachable
 from workbench.transform.functions.inline_private import with_local_functions_inlined
@@ -82,6 +83,8 @@ class _Annotations(Rewriter):
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
         op = getattr(binding.value, "op", None)
+        if op is permute_dims:
+            return  # Its layout follows. With an annotation, the backward pass would keep it as a copy.
         if op not in (annotate_sharding, redistribute, redistribute_replica_to_shard):
             self._annotate(binding.var)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from workbench.analysis import reachable
 from workbench.analysis.name_patterns import NamePattern
 from workbench.analysis.training import OPTIMIZER, source_names
 from workbench.builder.rewriter import Rewriter
@@ -29,6 +30,15 @@ from workbench.ir import (
 )
 from workbench.ops.placement import annotate_sharding
 from workbench.sharding.trees import tensors_in
+from workbench.transform.autodiff.merging import merged
+from workbench.transform.distributed.meshes import with_mesh
+from workbench.transform.distributed.pipeline import pipelined
+from workbench.transform.distributed.pipeline.joining import (
+    PipelineOptions,
+    annotations_in,
+    joined,
+    pipeline_options,
+)
 from workbench.transform.passes import Pass
 
 THEN = " -> "
@@ -64,17 +74,31 @@ def AnnotateSharding(
         for position, given in by_position.items():
             chain = given.split(THEN.strip()) if isinstance(given, str) else [given]
             rules.append(_Rule(key, position, tuple(map(Placement, chain))))
-    return Pass("AnnotateSharding", lambda module, context: _ByName(module, mesh, rules).rewrite_module())
+
+    def annotated(module: IRModule, _: object) -> IRModule:
+        cut = {name: options for name in module if (options := pipeline_options(module, name))}
+        for name, options in cut.items():
+            module = _without_stages(module, name, options)
+        module = _ByName(module, mesh, rules).rewrite_module()
+        for name, options in cut.items():
+            module = pipelined(module, name, options)
+        return module
+
+    return Pass("AnnotateSharding", annotated)
+
+
+def _without_stages(module: IRModule, name: str, options: PipelineOptions) -> IRModule:
+    if annotations_in(whole := joined(module, name, options)):
+        raise WorkbenchError(
+            f"`{name}` is sharded and cut into stages, which settles every layout. Annotate before Pipeline."
+        )
+    others = reachable(module, set(module).difference(reachable(module, [name])))
+    rest = IRModule({each: module[each] for each in others}, module.attrs, module.global_infos)
+    return merged(rest, whole, name)
 
 
 def _has_keys(given: object, kind: type) -> bool:
     return isinstance(given, Mapping) and all(isinstance(key, kind) for key in given)
-
-
-def with_mesh(module: IRModule, mesh: DeviceMesh) -> IRModule:
-    if mesh in (meshes := module.global_infos.get("mesh", ())):
-        return module
-    return IRModule(module.functions, module.attrs, module.global_infos.updated({"mesh": (*meshes, mesh)}))
 
 
 class Annotator(Rewriter):

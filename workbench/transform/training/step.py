@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Literal
 
 from workbench.analysis import nested_bindings
+from workbench.analysis.training import PARAMETER_ROLES
 from workbench.builder import Header, ModuleBuilder
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -30,7 +31,14 @@ from workbench.transform.autodiff.gradient import scalar_target
 from workbench.transform.autodiff.merging import unused_name, with_renamed
 from workbench.transform.autodiff.preparation import prepared
 from workbench.transform.cleanup.dead_code import without_dead_code, without_unreachable
-from workbench.transform.distributed.annotate_sharding import with_mesh
+from workbench.transform.distributed.meshes import with_mesh
+from workbench.transform.distributed.pipeline import pipelined
+from workbench.transform.distributed.pipeline.joining import (
+    PipelineOptions,
+    annotations_in,
+    joined,
+    pipeline_options,
+)
 from workbench.transform.functions.arguments import relax_function
 from workbench.transform.passes import Pass, PassContext
 from workbench.transform.training.autocast import autocast
@@ -95,7 +103,16 @@ def training_step(
     )
 
     def build(module: IRModule, context: PassContext) -> IRModule:
-        relax_function(module, function)
+        if PARAMETER_ROLES in relax_function(module, function).attrs:
+            raise WorkbenchError(f"`{function}` is a training step already. Give the function with the loss.")
+        if (stages := pipeline_options(module, function)) is None:
+            return step_of(module, mesh, None)
+        # The tasks of a pipeline are those of a microbatch, with its backward pass, so the step is cut anew.
+        model = joined(module, function, stages)
+        step_mesh = stages.mesh if zero and mesh is None and not annotations_in(model) else mesh
+        return pipelined(step_of(model, step_mesh, stages), "main", stages)
+
+    def step_of(module: IRModule, mesh: DeviceMesh | None, stages: PipelineOptions | None) -> IRModule:
         model = _with_results(_with_private_callees(module, function), function, target_index, also_return)
         given = relax_function(model, function)
         roles = roles_of(given, trainable, batch)
@@ -111,7 +128,7 @@ def training_step(
             }
             masters = [name for name, dtype in dtypes.items() if dtype != widened_dtype(dtype)]
             layouts = zero_layouts(
-                model, function, roles, masters, stage=zero or 0, mesh=mesh, axis=data_axis
+                model, function, roles, masters, stage=zero or 0, mesh=mesh, axis=data_axis, stages=stages
             )
             model = without_annotations(with_mesh(model, layouts.mesh), function, layouts.weights)
         # Of a batch that was guessed only the first parameter is sure. Propagation finds the rest.

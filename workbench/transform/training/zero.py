@@ -24,6 +24,7 @@ from workbench.sharding.propagation import propagate
 from workbench.symbolic import Dim, exact_quotient
 from workbench.transform.autodiff.activity import called_name
 from workbench.transform.autodiff.residuals import operands
+from workbench.transform.distributed.pipeline.joining import PipelineOptions
 from workbench.transform.functions.arguments import relax_function
 from workbench.transform.training.request import is_float_tensor
 
@@ -66,8 +67,12 @@ def zero_layouts(
     stage: int,
     mesh: DeviceMesh | None,
     axis: int | None,
+    stages: PipelineOptions | None,
 ) -> Zero:
-    """`masters` are the weights that the model reads in a narrower dtype than they are kept in."""
+    """`masters` are the weights that the model reads in a narrower dtype than they are kept in.
+
+    By default the data axis is the one that splits the batch, or else the first that is not for `stages`.
+    """
     params = relax_function(propagate(module), name).params
     placed = {x.name: x.struct_info for x in params if isinstance(x.struct_info, DTensorStructInfo)}
     mesh = _one_mesh(mesh, {each.mesh for each in placed.values()}, module)
@@ -75,7 +80,8 @@ def zero_layouts(
     used = {x: placed[x].placement if x in placed else Placement.replicated(mesh) for x in tensors}
     batch = [each for each in roles if roles[each] == "batch"]
     if axis is None:
-        axis = next((at for each in batch for at in used[each].axes_splitting(0)), 0)
+        first = int(stages is not None and stages.mesh == mesh and stages.axis == 0 and len(mesh.shape) > 1)
+        axis = next((at for each in batch for at in used[each].axes_splitting(0)), first)
     if not isinstance(axis, int) or not 0 <= axis < len(mesh.shape):
         raise WorkbenchError(f"`data_axis` must be an axis of the {mesh.shape} mesh, not {axis!r}")
     split = {}

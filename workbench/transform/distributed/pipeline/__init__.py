@@ -15,6 +15,7 @@ from numbers import Integral
 
 from workbench.analysis import reachable, typed_values
 from workbench.analysis.lowered import has_explicit_memory
+from workbench.analysis.training import PARAMETER_ROLES
 from workbench.builder import Rewriter
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -30,9 +31,9 @@ from workbench.ir import (
 from workbench.ir.relations import map_leaves
 from workbench.ops.microbatches import SCHEDULES
 from workbench.sharding import propagate
-from workbench.sharding.layout import groups_along
-from workbench.transform.distributed.annotate_sharding import with_mesh
+from workbench.transform.distributed.meshes import with_mesh
 from workbench.transform.distributed.pipeline.cuts import Cutter, balanced_cuts, named_cuts
+from workbench.transform.distributed.pipeline.joining import PIPELINE, PipelineOptions
 from workbench.transform.distributed.pipeline.placing import Placer
 from workbench.transform.distributed.pipeline.tasks import with_tasks
 from workbench.transform.functions.arguments import relax_function
@@ -48,7 +49,7 @@ def Pipeline(
     interleave: int = 1,
     function: str = "main",
 ) -> Pass:
-    """Cut a function into stages along one axis of a mesh. Annotate the other axes before this pass.
+    """Cut a function into stages along one axis of a mesh. The other axes are for annotations.
 
     Each stage gets `interleave` chunks of the model, in turn. `stages` names the binding, or the PyTorch
     module, that ends each chunk but the last. Without it, the chunks get equal work. In a training step, each
@@ -64,23 +65,31 @@ def Pipeline(
     if schedule not in (*SCHEDULES, "interleaved"):
         raise WorkbenchError(f'`schedule` is "gpipe", "1f1b" or "interleaved", not {schedule!r}')
     axis, schedule = axis % len(mesh.shape), "1f1b" if schedule == "interleaved" else schedule
-    cut = _cutter(stages, mesh.shape[axis], interleave)
-
-    def pipelined(module: IRModule, _: object) -> IRModule:
-        sharded, used_mesh = _sharded(module, function, mesh)
-        meshes = _stage_meshes(mesh, axis, _stage_shape(sharded, function, used_mesh, mesh, axis))
-        outlined = with_tasks(sharded, function, cut, len(meshes), schedule)
-        for each in meshes:
-            outlined = with_mesh(outlined, each)
-        return _without_replaced(module, Placer(outlined, meshes).placed(function))
-
-    return Pass("Pipeline", pipelined)
+    names = _cut_names(stages, mesh.shape[axis], interleave)
+    options = PipelineOptions(mesh, int(axis), names, schedule, int(interleave))
+    return Pass("Pipeline", lambda module, _: pipelined(module, function, options))
 
 
-def _cutter(stages: Sequence[str] | int | None, count: int, interleave: int) -> Cutter:
+def pipelined(module: IRModule, function: str, options: PipelineOptions) -> IRModule:
+    mesh, axis = options.mesh, options.axis
+    sharded, used_mesh = _sharded(module, function, mesh)
+    meshes = options.stage_meshes(_stage_shape(sharded, function, used_mesh, mesh, axis))
+    cut: Cutter = (
+        partial(named_cuts, names=options.stages)
+        if options.stages
+        else partial(balanced_cuts, chunks=len(meshes) * options.interleave)
+    )
+    outlined = with_tasks(sharded, function, cut, len(meshes), options.schedule)
+    for each in meshes:
+        outlined = with_mesh(outlined, each)
+    placed = _without_replaced(module, Placer(outlined, meshes).placed(function))
+    return placed.with_functions({function: placed[function].with_attr(PIPELINE, options.as_attribute())})
+
+
+def _cut_names(stages: Sequence[str] | int | None, count: int, interleave: int) -> Sequence[str] | None:
     chunks = count * interleave
     if stages is None or (isinstance(stages, Integral) and stages == count):
-        return partial(balanced_cuts, chunks=chunks)
+        return None
     if isinstance(stages, Integral):
         raise WorkbenchError(f"the mesh's axis has {count} stages, not {stages}")
     if not isinstance(stages, list | tuple) or not all(isinstance(name, str) for name in stages):
@@ -90,7 +99,7 @@ def _cutter(stages: Sequence[str] | int | None, count: int, interleave: int) -> 
             f"{count} stages with `interleave={interleave}` make {chunks} chunks, so `stages` must name the "
             f"ends of the first {chunks - 1}, but it has {len(stages)} names"
         )
-    return partial(named_cuts, names=stages)
+    return tuple(stages)
 
 
 def _dtensors(module: IRModule, function: str) -> list[tuple[str, DTensorStructInfo]]:
@@ -146,14 +155,12 @@ def _stage_shape(
         )
     for name, leaf in _dtensors(module, function):
         if leaf.placement.dims[axis] is not None:
+            is_step = PARAMETER_ROLES in module[function].attrs
             raise WorkbenchError(
-                f'mesh axis {axis} is for the stages, but `{name}` is "{leaf.placement}". Make it "R" there.'
+                f'mesh axis {axis} is for the stages, but `{name}` is "{leaf.placement}". Make it "R" there'
+                + (", or give `training_step` another `data_axis`." if is_step else ".")
             )
     return *before, 1, *after
-
-
-def _stage_meshes(mesh: DeviceMesh, axis: int, shape: Sequence[int]) -> list[DeviceMesh]:
-    return [DeviceMesh(shape, ids) for ids in zip(*groups_along(mesh, axis), strict=True)]
 
 
 def _without_replaced(original: IRModule, placed: IRModule) -> IRModule:
