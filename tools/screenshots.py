@@ -35,6 +35,22 @@ explorer.panes = ["listing", "graph", "inspector"]
 explorer
 """
 
+KERNEL = """\
+import tvm
+from tvm import te
+from tvm.s_tir.dlight import gpu
+from workbench_widgets import KernelView
+
+a, b = te.placeholder((128, 64), name="A"), te.placeholder((256, 64), name="B")
+k = te.reduce_axis((0, 64), "k")
+c = te.compute((128, 256), lambda i, j: te.sum(a[i, k] * b[j, k], k), "C")
+with tvm.target.Target("nvidia/nvidia-a100") as target:
+    schedule = gpu.Matmul().apply(te.create_prim_func([a, b, c]), target, False)
+view = KernelView(schedule.mod)
+view.iteration = dict.fromkeys(view.iteration, 1)
+view
+"""
+
 # For each notebook, its pictures. Each is of the cell with that id, or else of that code in a last cell.
 PICTURES = {
     "tour": {"overview": "explore", "workspace": "module", "graph": "graph"},
@@ -44,6 +60,7 @@ PICTURES = {
         "module": "kernels",
         "diff": 'wb.diff(trace["FuseOps"].before, fused)',
         "storage": "storage",
+        "kernel": KERNEL,
         "explorer-trace": FUSED,
     },
     "meshes": {"mesh": "placement", "plan": SCHEDULES, "pipeline": "scheduled(interleave=2)"},

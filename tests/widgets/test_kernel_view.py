@@ -69,7 +69,7 @@ def test_each_step_of_a_schedule_says_what_it_did():
         "i (8) → i_0 (2), i_1 (4)",
         "now in the order j, i_0",
         "j bound to blockIdx.x",
-        "adds ax0 (8), ax1 (6); A_shared in shared memory",
+        "adds ax0 (8), ax1 (6); A_shared in shared",
     ]
 
 

@@ -31,7 +31,7 @@ def _of_loops(old: list[For], new: list[For]) -> Iterator[str]:
 
 def _of_buffers(old: list[Buffer], new: list[Buffer]) -> Iterator[str]:
     known = {(buffer.name, buffer.scope) for buffer in old}
-    if made := [f"{x.name} in {x.scope} memory" for x in new if (x.name, x.scope) not in known]:
+    if made := [f"{x.name} in {x.scope}" for x in new if (x.name, x.scope) not in known]:
         yield _listed(made)
     elif gone := sorted({buffer.name for buffer in old} - {buffer.name for buffer in new}):
         yield f"drops {_listed(gone)}"

@@ -36,12 +36,12 @@ def _row(row: NestRow, fixed: Mapping[str, int], *, is_outside: bool) -> Html:
     loop = row.loops[-1] if isinstance(row.statement, ir.For) else None
     role = muted(f"{row.role}: ") if row.role else ""
     text = shortened(_statement(row.statement), _LONGEST_STATEMENT) if loop is None else ""
-    clipped = "flex:1;min-width:0;overflow:hidden;white-space:nowrap;text-overflow:ellipsis"
+    fit = "overflow-wrap:anywhere" if loop else "overflow:hidden;white-space:nowrap;text-overflow:ellipsis"
     code = div(
         role,
         _header(loop) if loop else muted(text),
         title=text or None,
-        style=f"{clipped};padding-left:{9 * row.depth}px",
+        style=f"flex:1;min-width:0;{fit};padding-left:{9 * row.depth}px",
     )
     value = bold(f"= {fixed[loop.name]}") if loop and loop.name in fixed else ""
     return div(
@@ -67,7 +67,7 @@ def _badge(label: str | None) -> Html:
     style = (
         f"margin-left:6px;padding:0 5px;border-radius:4px;font-size:11px;background-color:rgba({tint},0.25)"
     )
-    return span(label, style=style) if label else Html()
+    return span(label, style=f"display:inline-block;line-height:1.4;{style}") if label else Html()
 
 
 def _statement(statement: ir.Stmt) -> str:
