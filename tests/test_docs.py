@@ -60,10 +60,14 @@ def run_examples(page):
     return namespace
 
 
+def slice_of(page):
+    """The second environment has no PyTorch."""
+    code = "".join(code for _, code, _ in examples((ROOT / page).read_text("utf-8")))
+    return pytest.mark.sliced(second=0 if re.search("import (torch|transformers)|from_torch", code) else 8)
+
+
 @pytest.mark.filterwarnings("ignore::workbench.StaleWarning")  # docs/workspace.md shows one
-@pytest.mark.parametrize(  # the second environment has no PyTorch
-    "page", [pytest.param(page, marks=[pytest.mark.sliced(second=0)] * ("torch" in page)) for page in PAGES]
-)
+@pytest.mark.parametrize("page", [pytest.param(page, marks=slice_of(page)) for page in PAGES])
 def test_the_examples_run_and_print_what_is_shown(page):
     languages = {block["language"] for block in FENCED.finditer((ROOT / page).read_text("utf-8"))}
     assert languages <= {"python", "text", "sh", "json"}, "mark Python as `python`, so that it runs"

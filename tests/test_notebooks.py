@@ -128,6 +128,7 @@ assert "batch" not in single.script()
 """
 
 
+@pytest.mark.sliced(second=0)
 def test_dynamic_shapes():
     outputs = run_with_checks("shapes.ipynb", SHAPES_CHECKS)
     assert "`ids`" in outputs["mismatch"][0].text
@@ -155,6 +156,7 @@ assert "R.vm.alloc_storage" in trace.module.script() and trace.first_divergence 
 """
 
 
+@pytest.mark.sliced(second=0)
 def test_from_operators_to_builtins():
     outputs = run_with_checks("lowering.ipynb", LOWERING_CHECKS)
     assert_shows(outputs, ["setup", "trace", "kernels", "allocate", "storage", "builtins"])
@@ -182,6 +184,7 @@ np.testing.assert_allclose(sum(partial_sums), expected, atol=1e-4)
 """
 
 
+@pytest.mark.sliced(second=0)
 def test_meshes_and_layouts():
     outputs = run_with_checks("meshes.ipynb", MESHES_CHECKS)
     assert "the annotation `split`" in outputs["why"][0].text

@@ -67,8 +67,8 @@ def test_both_executors_give_the_expected_values(name: str, pytestconfig: pytest
         *zip((case.typed(dtype) for case, dtype in runs), expected_results(runs), strict=True),
         *unusual_cases(name),
     ]
-    # Each call costs XLA a compilation, so it takes every case but only one of the variants.
-    on_jax = [*checks[: len(cases)], *sample(checks[len(cases) :], 1, seed)]
+    # Each call costs XLA a compilation, so it takes a few of the cases and one of the variants.
+    on_jax = [*sample(checks[: len(cases)], 3, seed), *sample(checks[len(cases) :], 1, seed)]
     for executor, chosen in (wb.interpret, checks), (wb.compile, on_jax):
         typed = [case for case, _ in chosen]
         arrays = [array for case in typed for array in case.draw()]

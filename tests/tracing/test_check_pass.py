@@ -157,7 +157,7 @@ def test_a_pass_of_tvms_that_crashes_or_hangs_is_a_failure(fail, message, monkey
         with pytest.raises(wb.WorkbenchError, match=message):
             guarded(fatal)
         wb.assert_structural_equal(guarded(harmless)["main"], harmless)
-    if fail is not hang:
+    if fail is not hang and FULL_SWEEP:  # each crash costs a fork of this large process
         found = wb.check_pass(fragile, 1, operators=[R.sin, R.cos])
         assert message in found.first_divergence.reason and operators_in(found) == ["sin"]
 
