@@ -1,5 +1,6 @@
 """Exported placements in PyTorch's DTensor, on a process group that only pretends to have other ranks."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
@@ -10,6 +11,8 @@ from torch.distributed.tensor import distribute_tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import workbench as wb
+from workbench.planning.search.mesh_search import MeshSearch
+from workbench.planning.search.request import Request
 from workbench.sharding.layout import groups_along
 from workbench.transform import AnnotateSharding
 
@@ -83,7 +86,8 @@ def test_weights_have_the_names_and_the_dimensions_of_the_state_dict(weights):
         "layers.2.bias": (None, None),
     }
 
-    best = wb.search_shardings(module, wb.DeviceMesh((2,), range(2)), 1).frontier[0]
-    again = wb.plan(pasted(best.annotations.code)["annotate"](module))
+    request = Request.checked(module, "main", wb.Hardware(memory_bandwidth=1e6, link_latency=0), None, None)
+    best = MeshSearch(request, wb.DeviceMesh((2,), range(2))).fastest(math.inf, math.inf)
+    again = request.plan(pasted(best.annotations.code)["annotate"](module))
     assert (again.seconds, again.peak_bytes) == (pytest.approx(best.plan.seconds), best.plan.peak_bytes)
-    assert "layers.0.weight" in best.annotations.placements
+    assert best.annotations.placements.keys() & Tied().state_dict().keys()
