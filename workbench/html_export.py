@@ -17,6 +17,7 @@ _EMPTY_TAGS = {"br", "hr", "img"}
 _TAGS = _EMPTY_TAGS | {
     *("div", "span", "p", "pre", "code", "blockquote", "details", "summary", "a", "b", "i", "em", "strong"),
     *("h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "li", "table", "thead", "tbody", "tr", "th", "td"),
+    *("del", "kbd", "sub", "sup"),
     "wb-origin",  # a link to a cell in JupyterLab, and plain text anywhere else
 }
 _CSS_FUNCTIONS = "rgba?|hsla?|oklch|color-mix|var|calc|min|max|minmax|repeat|(?:repeating-)?linear-gradient"
@@ -25,7 +26,7 @@ _ATTRIBUTES = {
     **dict.fromkeys(["class", "id", "title", "alt", "width", "height", "colspan", "rowspan"], _ANYTHING),
     # CSS can fetch only through a function, and can disguise one only with a backslash.
     "style": re.compile(rf"(?:(?<![\w-])(?:{_CSS_FUNCTIONS})\(|[\w\s#%.,:;'\"+*/)-])*", re.ASCII),
-    "href": re.compile(r"(?:https?://|mailto:).*|[\w#./%-]*", re.ASCII),
+    "href": re.compile(r"(?:https?://|mailto:|[\w./%-]*#).*|[\w./%-]*", re.ASCII),
     # A browser runs no script and fetches nothing for the SVG of an `<img>`.
     "src": re.compile(r"data:image/(?:png|jpeg|gif|svg\+xml);base64,[\w+/=]*", re.ASCII),
 }
@@ -75,7 +76,7 @@ def clean_html(markup: str | bytes) -> str:
 
     try:
         return _InertMarkup().rewrite(markup.decode() if isinstance(markup, bytes) else str(markup))
-    except _NotInertError:
+    except (_NotInertError, AssertionError):  # the second is how `html.parser` refuses a bad declaration
         return str(strictly(markup))  # type: ignore[no-untyped-call]
 
 

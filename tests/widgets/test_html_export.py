@@ -4,9 +4,10 @@ import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from nbconvert import HTMLExporter
-from nbconvert.filters import clean_html as strictly
+from nbconvert.filters import clean_html as strictly, markdown2html
 
 import workbench as wb
+from workbench.cli.lab import bundled_notebooks
 from workbench.html_export import clean_html
 from workbench_widgets import ModuleView
 
@@ -16,7 +17,7 @@ PICTURE = "data:image/png;base64,AAAA"
 @pytest.mark.parametrize(
     "markup",
     [
-        '<h1 id="a">1 &lt; 2<a href="#a">¶</a></h1><p><a href="https://example.org/?a=1&amp;b">b</a></p>',
+        '<h1 id="a">1 &lt; 2<a href="#Step-1:-a">¶</a></h1><p><a href="https://example.org/?a=1&amp;b">b</a></p>',
         f'<details><summary style="color:rgba(1,2,3,0.5)">a</summary><img src="{PICTURE}"></details>',
     ],
 )
@@ -49,6 +50,12 @@ def test_other_attributes_and_comments_are_dropped():
     assert clean_html('<p onclick="run()" title=\'"><i>\'><!-- <b> --></p>') == (
         '<p title="&quot;&gt;&lt;i&gt;"></p>'
     )
+
+
+def test_the_prose_of_every_notebook_is_kept():
+    cells = [cell for path in bundled_notebooks() for cell in nbformat.read(path, as_version=4).cells]
+    for html in (markdown2html(cell.source) for cell in cells if cell.cell_type == "markdown"):
+        assert BeautifulSoup(clean_html(html), "html.parser").text == BeautifulSoup(html, "html.parser").text
 
 
 def test_an_export_keeps_the_indents():
