@@ -21,6 +21,11 @@ from workbench.runtime.kernels.inlining import with_inlined_kernels
 N = 5
 
 
+@cache
+def positions_in(shape):
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+
+
 def actual_accesses(kernel, monkeypatch):
     """Each access of the reference: its loops' values, its thread, the buffer, the elements, the kind."""
     found, owners = [], {}
@@ -43,7 +48,7 @@ def actual_accesses(kernel, monkeypatch):
             # By address, so that an alias counts for the buffer that it points into.
             data = self._data[load.buffer]
             owner, _ = owners.setdefault(data.ctypes.data, (load.buffer, data))
-            flat = np.ravel_multi_index(position, self._values[load.buffer].shape) if position else 0
+            flat = positions_in(self._values[load.buffer].shape)[position]
             at = {loop: self._values.get(loop.var) for loop in self.loops}
             found.append((at, self._index or {}, owner.name, np.ravel(flat).tolist(), is_write))
             return position

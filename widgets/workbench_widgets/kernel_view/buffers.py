@@ -102,7 +102,7 @@ def _maps(footprint: Footprint, label: str) -> Html:
 def _map(footprint: Footprint, window: Mapping[int, range], label: str, caption: str) -> Html:
     """A cell that stands for several elements is marked if any of them is touched."""
     edges = {}
-    for (axis, part), side in zip(reversed(window.items()), (_WIDTH, _HEIGHT), strict=False):
+    for (axis, part), side in zip(reversed(list(window.items())), (_WIDTH, _HEIGHT), strict=False):
         count = min(len(part), side // _SMALLEST_CELL)
         edges[axis] = part.start + np.arange(count + 1) * len(part) // count
 

@@ -160,9 +160,9 @@ class AccessFollower:
                 context = replace(context, rank=context.rank + (count != 1), threads=threads)
             value = start + positions * loop.step
         context.values[loop.var] = None if value is None else value.astype(numpy_dtype(loop.var.dtype))
-        is_known = not any(each is None for each in (value, start, stop))
+        runs = None if value is None or start is None or stop is None else (start <= value) & (value < stop)
         if value is None or value.size:
-            self._body(loop.body, context.where((start <= value) & (value < stop) if is_known else None))
+            self._body(loop.body, context.where(runs))
 
     def _block(self, block: ir.Block, context: _Context) -> None:
         if block.predicate is not None:

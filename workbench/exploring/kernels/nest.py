@@ -101,7 +101,7 @@ class LoopNest:
             around = tuple(loops[each] for each in nest.loops)
             if isinstance(statement, For):
                 ends = self._numbers(statement.expressions, nest)
-                values = None if ends is None else range(*ends, statement.step)
+                values = None if ends is None else range(ends[0], ends[1], statement.step)
                 name, kind, thread = names.new(statement.var.name), statement.kind, statement.thread
                 loop = Loop(name, kind, thread, values, statement in reducing, around, statement)
                 self.loops[name] = loops[statement] = loop
@@ -147,7 +147,8 @@ class LoopNest:
             "element": [loop for loop in path if not loop.is_reduction],
             "step": path if any(loop.is_reduction for loop in path) else [],
         }
-        return {"kernel": {}} | {unit: self._valued(loops, given) for unit, loops in chosen.items() if loops}
+        units: dict[Unit, dict[str, int]] = {"kernel": {}}
+        return units | {unit: self._valued(loops, given) for unit, loops in chosen.items() if loops}
 
     def _valued(self, loops: Iterable[Loop], given: Iteration) -> dict[str, int]:
         """Of the loops that are bound to one thread axis, the outermost speaks for all."""
@@ -193,7 +194,7 @@ class LoopNest:
         values = {twins[name]: value for name, value in self.fixed(iteration or {}).items()}
         shapes = {buffer: each.shape for buffer, each in self._buffers.items() if each.shape is not None}
         follower = AccessFollower(
-            shapes, _owners(self.kernel.body), Choice(values, scope and twins[scope.name])
+            shapes, _owners(self.kernel.body), Choice(values, twins[scope.name] if scope else None)
         )
         found = follower.footprints(self._scalar_body, self._sizes)
         return {self._buffers[buffer].name: footprint for buffer, footprint in found.items()}
