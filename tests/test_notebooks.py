@@ -227,7 +227,8 @@ assert search.timed_out or best.plan.seconds <= 1.05 * usual.plan.seconds
 @pytest.mark.sliced(first=0, second=0)  # planning/test_degrees.py tests the search on smaller models
 def test_training_seventy_billion_parameters():
     outputs = run_with_checks("training.ipynb", TRAINING_CHECKS)
-    assert_shows({cell: outputs[cell] for cell in ("plan", "usual")}, ["plan", "usual"])
+    for cell in ("plan", "usual"):  # text may come first
+        assert any("wb-static" in each.get("data", {}).get("text/html", "") for each in outputs[cell])
 
 
 DISTILGPT2_CHECKS = """
