@@ -10,7 +10,7 @@ from gpt import Gpt, losses
 
 import workbench as wb
 from workbench.runtime.machine import Machine
-from workbench.sharding.schedules import STAGE
+from workbench.sharding.schedules import STAGE, tasks_of
 from workbench.transform import AnnotateSharding, Pipeline
 
 CUBE = wb.DeviceMesh((2, 2, 2), range(8))
@@ -183,6 +183,15 @@ def test_the_order_of_the_passes_does_not_matter(order, stages):
     assert layout == expected_layout
     for value, expected in zip(values, expected_values, strict=True):
         np.testing.assert_allclose(value, expected, atol=1e-5)
+
+
+def test_the_gradient_of_a_pipeline_has_backward_tasks():
+    gradient, args = wb.transform.Gradient("main"), [np.eye(rows, 4, dtype="float32") for rows in (8, 4, 4)]
+    cut = gradient(Pipeline(line(2), 0)(layers(2)))
+    tasks = [(task.stage, task.is_backward) for task in tasks_of(cut, cut["main_adjoint"])]
+    assert tasks == [(0, False), (1, False), (1, True), (0, True)]
+    found, expected = (wb.interpret(each)["main_adjoint"](*args)[1] for each in (cut, gradient(layers(2))))
+    np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-6)
 
 
 def test_zero_goes_along_the_axis_that_the_stages_leave():

@@ -179,6 +179,7 @@ def test_microbatches_change_no_number(name, batch):
         ("n = R.sqrt(R.mean(y * y))\nreturn n", "R.sqrt is not linear"),
         ("n = R.sum(y) * R.mean(y)\nreturn n", "R.multiply is not linear"),
         ("n = R.index_tensor(y, [R.arange(7, -1, -1), labels])\nreturn R.sum(n)", "mixes the samples"),
+        ("n = R.mod(R.sum(y), R.const(0.3))\nreturn n", "R.mod is not linear"),
         ("n = R.max(y)\nreturn n", "R.max reduces the batch"),
     ],
 )

@@ -25,6 +25,8 @@ from workbench.transform.autodiff.merging import merged
 from workbench.transform.autodiff.preparation import has_dtensors, prepared
 from workbench.transform.autodiff.sweep import ReverseSweep
 from workbench.transform.cleanup.dead_code import without_unreachable
+from workbench.transform.distributed.pipeline import pipeline_pass
+from workbench.transform.distributed.pipeline.joining import joined, pipeline_options
 from workbench.transform.functions.arguments import relax_function
 from workbench.transform.passes import Pass, PassContext
 
@@ -45,7 +47,12 @@ def Gradient(
     def differentiate(module: IRModule, context: PassContext) -> IRModule:
         original = relax_function(module, func_name)
         names = None if wanted is None else _names_in(original, func_name, wanted)
-        return _with_adjoint(module, func_name, names, target_index)
+        if (stages := pipeline_options(module, func_name)) is None:
+            return _with_adjoint(module, func_name, names, target_index)
+        # Each chunk's backward pass is to be a task of its own, so the adjoint is cut anew.
+        whole = _with_adjoint(joined(module, func_name, stages), func_name, names, target_index)
+        name = func_name + ADJOINT
+        return merged(module, pipeline_pass(name, stages)(without_unreachable(whole, [name])), name)
 
     return Pass(GRADIENT, differentiate)
 

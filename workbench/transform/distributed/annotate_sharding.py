@@ -32,7 +32,7 @@ from workbench.ops.placement import annotate_sharding
 from workbench.sharding.trees import tensors_in
 from workbench.transform.autodiff.merging import merged
 from workbench.transform.distributed.meshes import with_mesh
-from workbench.transform.distributed.pipeline import pipelined
+from workbench.transform.distributed.pipeline import pipeline_pass
 from workbench.transform.distributed.pipeline.joining import (
     PipelineOptions,
     annotations_in,
@@ -81,7 +81,7 @@ def AnnotateSharding(
             module = _without_stages(module, name, options)
         module = _ByName(module, mesh, rules).rewrite_module()
         for name, options in cut.items():
-            module = pipelined(module, name, options)
+            module = pipeline_pass(name, options)(module)
         return module
 
     return Pass("AnnotateSharding", annotated)
@@ -192,7 +192,7 @@ class _ByName(Annotator):
     def annotate(self, var: Var) -> None:
         if isinstance(var.struct_info, TensorStructInfo) and (rule := self._first_match(var.name, None)):
             with _blaming(rule, var.name):
-                self.add_annotation(var, *rule.placements)
+                self.add_annotation(var, rule.placements[0])
 
     def annotate_operand(self, operand: Expr, user: Var, position: int) -> Expr:
         is_plain = isinstance(operand.struct_info, TensorStructInfo)

@@ -6,11 +6,11 @@ Cutting a batch is what data parallelism does, so this is sharding propagation o
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
 
-from workbench.analysis import children
+from workbench.analysis import subexpressions, uses
 from workbench.ir import Call, DeviceMesh, Expr, IRModule, Placement, Tuple, TupleGetItem, Var, tensor_of
 from workbench.ir.dtypes import is_float
 from workbench.ops import Operator
-from workbench.ops.gradients import can_have_gradient
+from workbench.ops.gradients import can_have_gradient, zero_gradient
 from workbench.sharding.factor_propagation import propagate_graph
 from workbench.sharding.graph import Instance, ShardingEdge, TensorNode, TensorTree, nodes_in
 from workbench.sharding.graph_builder import graph_of
@@ -89,7 +89,8 @@ def nodes_of(instance: Instance, expr: Expr) -> list[TensorNode | None]:
 def is_affine(call: Call, varies: Callable[[Expr], bool]) -> bool:
     """Whether the call commutes with a mean over the operands that vary.
 
-    It does if its gradient by those operands is the same for all of their values.
+    It does if its gradient by those operands is the same for all of their values, and it has no jumps. A
+    remainder has, which shows in its gradient by the divisor: that rounds.
     """
     op, result = call.op, Var("result", call.struct_info)
     assert isinstance(op, Operator)
@@ -97,12 +98,16 @@ def is_affine(call: Call, varies: Callable[[Expr], bool]) -> bool:
         return is_float(getattr(tensor_of(call.struct_info), "dtype", None) or "")
     if op.gradient_rule is None or not can_have_gradient(result):
         return False
+
+    def reads_varying(expr: Expr) -> bool:
+        return any(use is result or (isinstance(use, Var) and varies(use)) for use in uses(expr))
+
+    def jumps(part: Expr) -> bool:
+        is_step = isinstance(part, Call) and getattr(part.op, "gradient_rule", None) is zero_gradient
+        return is_step and reads_varying(part)
+
     gradients = op.gradient(call, result, Var("result_grad", call.struct_info))
-    pending = [gradient for arg, gradient in zip(call.args, gradients, strict=True) if varies(arg)]
-    seen = set(pending)
-    for part in pending:
-        if part is None or part is result or (isinstance(part, Var) and varies(part)):
+    for arg, gradient in zip(call.args, gradients, strict=True):
+        if varies(arg) and (gradient is None or reads_varying(gradient)):
             return False
-        pending += [child for child in children(part) if child not in seen]
-        seen.update(children(part))
-    return True
+    return not any(jumps(part) for each in gradients if each is not None for part in subexpressions(each))

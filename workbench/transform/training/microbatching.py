@@ -108,7 +108,7 @@ class _LossesBySample(Rewriter):
             case Call(op=op, args=[source, *_]) if op in (expand_dims, reshape):
                 return self._counts_rows(source, data, 1)
             case Call(op=op, args=[PrimValue(value=start), _, PrimValue(value=step)]) if op is arange:
-                return start == 0 and step == 1
+                return bool(start == 0 and step == 1)
         return False
 
 

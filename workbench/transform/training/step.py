@@ -32,7 +32,7 @@ from workbench.transform.autodiff.merging import unused_name, with_renamed
 from workbench.transform.autodiff.preparation import prepared
 from workbench.transform.cleanup.dead_code import without_dead_code, without_unreachable
 from workbench.transform.distributed.meshes import with_mesh
-from workbench.transform.distributed.pipeline import pipelined
+from workbench.transform.distributed.pipeline import pipeline_pass
 from workbench.transform.distributed.pipeline.joining import (
     PipelineOptions,
     annotations_in,
@@ -110,7 +110,7 @@ def training_step(
         # The tasks of a pipeline are those of a microbatch, with its backward pass, so the step is cut anew.
         model = joined(module, function, stages)
         step_mesh = stages.mesh if zero and mesh is None and not annotations_in(model) else mesh
-        return pipelined(step_of(model, step_mesh, stages), "main", stages)
+        return pipeline_pass("main", stages)(step_of(model, step_mesh, stages))
 
     def step_of(module: IRModule, mesh: DeviceMesh | None, stages: PipelineOptions | None) -> IRModule:
         model = _with_results(_with_private_callees(module, function), function, target_index, also_return)

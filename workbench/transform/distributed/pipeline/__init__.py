@@ -66,11 +66,15 @@ def Pipeline(
         raise WorkbenchError(f'`schedule` is "gpipe", "1f1b" or "interleaved", not {schedule!r}')
     axis, schedule = axis % len(mesh.shape), "1f1b" if schedule == "interleaved" else schedule
     names = _cut_names(stages, mesh.shape[axis], interleave)
-    options = PipelineOptions(mesh, int(axis), names, schedule, int(interleave))
-    return Pass("Pipeline", lambda module, _: pipelined(module, function, options))
+    return pipeline_pass(function, PipelineOptions(mesh, int(axis), names, schedule, int(interleave)))
 
 
-def pipelined(module: IRModule, function: str, options: PipelineOptions) -> IRModule:
+def pipeline_pass(function: str, options: PipelineOptions) -> Pass:
+    """Also for a pass that cuts again what it has joined, so that the origins name `Pipeline`."""
+    return Pass("Pipeline", lambda module, _: _pipelined(module, function, options))
+
+
+def _pipelined(module: IRModule, function: str, options: PipelineOptions) -> IRModule:
     mesh, axis = options.mesh, options.axis
     sharded, used_mesh = _sharded(module, function, mesh)
     meshes = options.stage_meshes(_stage_shape(sharded, function, used_mesh, mesh, axis))

@@ -30,6 +30,7 @@ from workbench.sharding.schedules import STAGE
 from workbench.transform.autodiff.preparation import has_dtensors, prepared
 from workbench.transform.autodiff.residuals import operands
 from workbench.transform.cleanup.dead_code import without_unreachable
+from workbench.transform.distributed.meshes import with_mesh
 from workbench.transform.functions.arguments import sizes_given_by
 
 PIPELINE = "pipeline"
@@ -74,9 +75,9 @@ def pipeline_options(module: IRModule, name: str) -> PipelineOptions | None:
 def joined(module: IRModule, name: str, options: PipelineOptions) -> IRModule:
     """The function and its callees with no stages. Annotations on one mesh say what is split, if any is."""
     whole = without_unreachable(_Unstaged(prepared(module, name), options).rewrite_module(), [name])
-    meshes = tuple(dict.fromkeys(call.attrs.device_mesh for call in annotations_in(whole)))
-    infos = whole.global_infos.updated({"mesh": meshes}) if meshes else whole.global_infos.without("mesh")
-    return IRModule({**whole.functions, name: whole[name].without_attr(PIPELINE)}, whole.attrs, infos)
+    for call in annotations_in(whole)[:1]:
+        whole = with_mesh(whole, call.attrs.device_mesh)
+    return whole.with_functions({name: whole[name].without_attr(PIPELINE)})
 
 
 def annotations_in(module: IRModule) -> list[Call]:
@@ -115,8 +116,8 @@ class _Unstaged(Rewriter):
     def _inlined(self, task: Function, args: Sequence[Expr]) -> Sequence[Expr]:
         """The task's results. Its bindings keep their names, which `stages` and the phases go by."""
         given = [self.builder.atom(arg) for arg in args]
-        values = {**sizes_given_by(task.params, given), **dict(zip(task.params, given, strict=True))}
-        copier = Copier(self.builder, values)
+        copier = Copier(self.builder, sizes_given_by(task.params, given))
+        copier.values.update(zip(task.params, given, strict=True))
         # In text, the backward pass is known to begin at its seed, which a task makes only when it must.
         seed = [each for each in task.body.bindings if each.var.name.endswith(ADJOINT)][:1]
         seed = [each for each in seed if set(operands(each.value)) <= set(task.params)]
