@@ -70,7 +70,11 @@ PICTURES = {
 
 def pose(name, output):
     """Does what a reader would do first."""
-    if name == "module":
+    if name == "overview":
+        output.locator(".wb-explorer").evaluate("view => view.style.setProperty('--wb-pane-height', '50em')")
+        output.get_by_role("button", name="Run and compare").first.click()
+        output.get_by_text("Every stage gives").first.wait_for()
+    elif name == "module":
         output.locator(".wb-definition").get_by_text("hidden1", exact=True).click()
     elif name == "diff":
         output.locator(".wb-link").first.click()
