@@ -12,6 +12,8 @@ from workbench.planning.plans import plan
 from workbench.planning.search import auto_shard
 from workbench.planning.sizes import bytes_of, numbers
 from workbench.sharding.graph import nodes_in
+from workbench.transform.autodiff.activity import called_name
+from workbench.transform.autodiff.residuals import is_free, operands
 from workbench.transform.distributed.annotate_sharding import AnnotateSharding
 from workbench.transform.functions.arguments import relax_function
 from workbench.transform.training.batch_factor import BatchFactor, batch_dim
@@ -53,8 +55,24 @@ def found_patterns(
     limit = plan(one_sample, hardware, function=name).peak_bytes - whole * (1 - 1 / tensor)
     mesh = DeviceMesh((tensor,), range(tensor))
     found = auto_shard(one_sample, mesh, limit, hardware=hardware, function=name, time_limit=seconds)
-    placed = ((x.name, x.struct_info) for x in relax_function(found, name).params if x.name in weights)
+    # A weight that is only added, such as a table of positions, would pass its split on to the activations.
+    kept = _in_products(module, name).intersection(weights)
+    placed = ((x.name, x.struct_info) for x in relax_function(found, name).params if x.name in kept)
     return {key: each.placement for key, each in placed if isinstance(each, DTensorStructInfo)}
+
+
+def _in_products(module: IRModule, name: str) -> set[str]:
+    """The parameters that a product or a callee takes, as they are or after a transpose or a cast."""
+    function = relax_function(module, name)
+    sources, found = {param: param.name for param in function.params}, set[str]()
+    for binding in nested_bindings(function):
+        value = binding.value
+        read = [sources[var] for var in operands(value) if var in sources]
+        if called_name(module, value) or getattr(getattr(value, "op", None), "fusion", None) == "product":
+            found.update(read)
+        elif is_free(value) and len(read) == len(operands(value)) == 1:
+            sources[binding.var] = read[0]
+    return found
 
 
 def with_data_axis(module: IRModule, name: str, batch: Collection[str], weights: Collection[str]) -> IRModule:
