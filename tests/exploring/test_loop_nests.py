@@ -77,7 +77,7 @@ def belongs(nest, iteration, at, thread):
     return True
 
 
-def assert_as_executed(kernel, monkeypatch, *, only_parameters=False):
+def assert_as_executed(kernel, monkeypatch, *, only_parameters=False, has_branches_on_data=False):
     nest, choices = LoopNest(kernel, {"n": N}), random.Random(0)
     accesses = actual_accesses(kernel, monkeypatch)
     iterations = list(nest.units().values())
@@ -98,10 +98,12 @@ def assert_as_executed(kernel, monkeypatch, *, only_parameters=False):
         for name, footprint in nest.footprints(iteration).items():
             for is_write, elements in (False, footprint.reads), (True, footprint.writes):
                 if name in compared and elements:
-                    assert footprint.is_exact
                     assert not footprint.is_out_of_bounds
                     found[name, is_write] = set(np.flatnonzero(elements.mask()).tolist())
                     assert len(elements) == len(found[name, is_write])
+                    if not footprint.is_exact:  # so it is only a bound
+                        assert has_branches_on_data
+                        expected[name, is_write] |= found[name, is_write]
         assert found == expected, iteration
 
 
@@ -154,18 +156,26 @@ def schedule_of(name):
         )
 
 
-RUNNABLE = [name for name in RULES if "tensor cores" not in name] if FULL_SWEEP else ["matmul"]
+# The reference knows no tensor cores, and takes minutes for the cooperative fetches of a GEMV.
+RUNNABLE = [name for name in RULES if "tensor cores" not in name and "gemv" not in name]
+RUNNABLE = RUNNABLE if FULL_SWEEP else ["matmul"]
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_schedule_of_dlight(name, monkeypatch):
-    assert_as_executed(wb.from_tvm(schedule_of(name).mod)["main"], monkeypatch)
+    assert_as_executed(
+        wb.from_tvm(schedule_of(name).mod)["main"], monkeypatch, has_branches_on_data=name == "argmax"
+    )
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_schedule_that_tvm_has_lowered(name, monkeypatch):
-    module = with_inlined_kernels(wb.from_tvm(lowering_of(schedule_of(name).mod)[-1]))
-    assert_as_executed(module["main"], monkeypatch, only_parameters=True)
+    # The reference cannot size a launch by a common subexpression that is bound inside it.
+    stages = reversed(lowering_of(schedule_of(name).mod))
+    module = with_inlined_kernels(wb.from_tvm(next(each for each in stages if "cse_v" not in each.script())))
+    assert_as_executed(
+        module["main"], monkeypatch, only_parameters=True, has_branches_on_data=name == "argmax"
+    )
 
 
 def test_tensor_cores_touch_their_tiles():

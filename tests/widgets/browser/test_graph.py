@@ -162,7 +162,7 @@ def follow_an_iteration(notebook, view):
     assert notebook.eventually("kernel.iteration == {'ax0': 2, 'ax1': 0, 'k': 0}")
     view.get_by_test_id("unit-kernel").click()
     expect(rows).to_contain_text("reads [0:6, 0:4]")
-    assert_fits(view)
+    assert_fits(view.locator(".wb-figures"))  # a long statement of the nest ends in an ellipsis
 
 
 def test_graphs_fold_select_move_and_export(lab):

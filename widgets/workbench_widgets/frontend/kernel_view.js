@@ -42,6 +42,7 @@ function loopControl(place, send) {
     shown.textContent = input.value;
     send("choose", name, input.valueAsNumber);
   });
+  input.dataset.lmSuppressShortcuts = "true"; // JupyterLab sees a key first, and would take the arrows
   place.replaceChildren(input, shown, box);
   return ({ fixed, ranges }) => {
     const [min, stop, step] = Object.hasOwn(ranges, name) ? ranges[name] : [];

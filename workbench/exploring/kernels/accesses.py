@@ -86,7 +86,7 @@ class AccessFollower:
     ) -> None:
         self._shapes, self._owners, self._choice = shapes, owners, choice
         self._products: dict[tuple[Buffer, bool], list[Product]] = defaultdict(list)
-        self._inexact: set[Buffer] = set()
+        self._certain: dict[tuple[Buffer, bool], list[Product]] = defaultdict(list)
         self._out_of_bounds: set[Buffer] = set()
         self._windows: dict[Buffer, tuple[Buffer, list[_Known]]] = {}
 
@@ -94,16 +94,17 @@ class AccessFollower:
         values: dict[Symbol, _Known] = {x: np.asarray(n, numpy_dtype(x.dtype)) for x, n in sizes.items()}
         with np.errstate(all="ignore"):
             self._body(body, _Context(values, self._choice.scope is None))
-        return {
-            buffer: Footprint(
-                Elements(shape, self._products[buffer, False]),
-                Elements(shape, self._products[buffer, True]),
-                buffer not in self._inexact,
-                buffer in self._out_of_bounds,
-            )
-            for buffer, shape in self._shapes.items()
-            if self._products[buffer, False] or self._products[buffer, True] or buffer in self._out_of_bounds
-        }
+        touched = {buffer for buffer, _ in self._products} | self._out_of_bounds
+        return {buffer: self._footprint(buffer) for buffer in self._shapes if buffer in touched}
+
+    def _footprint(self, buffer: Buffer) -> Footprint:
+        """It is exact if the accesses that are in doubt add nothing to the others."""
+        found, is_exact = [], True
+        for key in (buffer, False), (buffer, True):
+            found.append(elements := Elements(self._shapes[buffer], self._products[key]))
+            if len(self._certain[key]) < len(self._products[key]):
+                is_exact &= len(Elements(elements.shape, self._certain[key])) == len(elements)
+        return Footprint(found[0], found[1], is_exact, buffer in self._out_of_bounds)
 
     # Statements
 
@@ -255,12 +256,12 @@ class AccessFollower:
                 product[axes] = points[:, inside] if axes[1:] else np.unique(points[:, inside])[None]
                 strays |= not inside.all()
         product |= {(axis,): np.arange(size)[None] for axis, size in enumerate(shape) if axis not in known}
-        if not context.is_exact or len(known) < len(shape):
-            self._inexact.add(buffer)
         if strays and context.is_exact:
             self._out_of_bounds.add(buffer)
         if all(points.size for points in product.values()):
             self._products[buffer, is_write].append(product)
+            if context.is_exact and len(known) == len(shape):
+                self._certain[buffer, is_write].append(product)
 
 
 def _common_shape(arrays: Sequence[Array]) -> tuple[int, ...]:
