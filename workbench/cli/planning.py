@@ -1,9 +1,12 @@
 """`workbench plan`."""
 
 import argparse
+import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -122,11 +125,24 @@ def _mesh(options: argparse.Namespace, module: "wb.IRModule") -> "wb.DeviceMesh"
 
 
 def _searched(module: "wb.IRModule", meshes: "wb.DeviceMesh | int", **settings: Any) -> "wb.IRModule":
-    with warnings.catch_warnings(record=True) as caught:  # a line of this file would mean nothing to the user
+    # A warning would name a line of this file, which means nothing to the user.
+    with warnings.catch_warnings(record=True) as caught, _standard_output_diverted():
         found = wb.auto_shard(module, meshes, **settings)
     for warning in caught:
         print(f"workbench plan: warning: {warning.message}", file=sys.stderr)
     return found
+
+
+@contextmanager
+def _standard_output_diverted() -> Iterator[None]:
+    """HiGHS sometimes prints a line, which would end up in the exported code."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _parameter_table(plan: "wb.Plan") -> list[str]:
