@@ -138,7 +138,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         runs = read_runs(parser.parse_args(arguments).file)
         if (processes := min(len(runs), os.cpu_count() or 1, _MOST_PROCESSES)) > 1:
-            with ProcessPoolExecutor(processes) as pool:
+            with ProcessPoolExecutor(processes, max_tasks_per_child=1) as pool:  # each gives its memory back
                 seconds = list(pool.map(predicted_seconds, runs))
         else:
             seconds = list(map(predicted_seconds, runs))
