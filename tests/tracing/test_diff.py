@@ -288,6 +288,16 @@ def test_tvms_fusion_is_traced_to_the_group_that_each_binding_went_into():
     ]
 
 
+def test_a_numbered_call_is_paired_with_the_name_of_the_output_that_tvm_allocates_for_it():
+    text = LAYER.replace("first", "lv").replace("second", "lv1").replace("total", "lv2")
+    names = "LegalizeOps", "ToNonDataflow", "RemovePurityChecking"
+    before = lowered(tvm.script.from_source(text), *names, passes=tvm.relax.transform)
+    after = tvm.relax.transform.CallTIRRewrite()(before)
+    difference = wb.diff(wb.parse(before.script()), wb.parse(after.script()))
+    assert (difference.removed, difference.merged) == ([], [])
+    assert [link.before[0].var.name for link in difference.split] == ["lv", "lv1", "lv2", "out"]
+
+
 def test_a_binding_of_another_module_is_refused():
     module = wb.parse(TEXT)
     with pytest.raises(wb.WorkbenchError, match="second module"):

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from workbench.analysis import structural_hash
 from workbench.analysis.usage import child_scopes
-from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast, Var
+from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast, Tuple, Var
 from workbench.ir.relations import contradiction
 from workbench.tracing.ancestry import Ancestry
-from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of
+from workbench.tracing.fingerprints import Fingerprints, allocates, operands_of, operator_of
 from workbench.tracing.outlining import Outlined, outlined
 
 Key: TypeAlias = Callable[[Binding, Fingerprints], Hashable]
@@ -170,9 +170,11 @@ class Alignment:
         unrelated = [new for new in unrelated if new not in self.earlier]
         named_and_alike = self._finder(lambda b, _: (b.var.name, operator_of(b)))
         named = self._finder(lambda b, _: b.var.name)
+        allocated = {new.var for new in unrelated if allocates(new)}
         for new in unrelated:
             old = same_and_named(new) or same(new) or named_and_alike(new)
-            if old := old or (None if _NUMBERED.fullmatch(new.var.name) else _fitting(named(new), new)):
+            is_name_kept = not _NUMBERED.fullmatch(new.var.name) or _names_outputs(new, allocated)
+            if old := old or (_fitting(named(new), new) if is_name_kept else None):
                 self._pair(new, old)
         self._pair_by_consumers(unrelated)
         same_operands = self._finder(lambda b, read: tuple(map(read.value, operands_of(b.value))) or b)
@@ -223,6 +225,11 @@ class Alignment:
 def _fitting(old: Binding | None, new: Binding) -> Binding | None:
     """`old`, unless its value cannot be that of `new`."""
     return old if old and not contradiction(old.var.struct_info, new.var.struct_info) else None
+
+
+def _names_outputs(binding: Binding, allocated: set[Var]) -> bool:
+    """A call whose outputs a pass has allocated leaves its variable behind, as another name for them."""
+    return isinstance(binding.value, Var | Tuple) and not allocated.isdisjoint(operands_of(binding.value))
 
 
 def _inputs(expr: Expr) -> list[Var]:

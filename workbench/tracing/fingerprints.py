@@ -22,6 +22,7 @@ from workbench.ir import (
     Var,
 )
 from workbench.ir.relations import defined_symbols
+from workbench.ops import Operator
 from workbench.symbolic import Symbol
 
 
@@ -99,6 +100,11 @@ def attribute(value: Any) -> Hashable:
 def operator_of(binding: Binding) -> object:
     value = binding.value
     return value.op if isinstance(value, Call) and isinstance(value.op, Op) else type(value)
+
+
+def allocates(binding: Binding) -> bool:
+    operator = operator_of(binding)
+    return isinstance(operator, Operator) and operator.memory == "allocates"
 
 
 def operands_of(expr: Expr) -> Iterator[Var]:

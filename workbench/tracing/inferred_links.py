@@ -4,10 +4,9 @@ from collections.abc import Hashable, Iterator
 
 from workbench.analysis import impure_call
 from workbench.analysis.usage import child_scopes
-from workbench.ir import Binding, Call, Var
-from workbench.ops import Operator
+from workbench.ir import Binding, Var
 from workbench.tracing.alignment import Alignment
-from workbench.tracing.fingerprints import Fingerprints, operands_of, operator_of
+from workbench.tracing.fingerprints import Fingerprints, allocates, operands_of, operator_of
 
 
 def inferred_sources(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
@@ -45,9 +44,7 @@ def _duplicates(alignment: Alignment) -> Iterator[tuple[Binding, Binding]]:
 
 
 def _can_merge(binding: Binding) -> bool:
-    value = binding.value
-    allocates = isinstance(value, Call) and isinstance(value.op, Operator) and value.op.memory == "allocates"
-    return not (allocates or child_scopes(value) or impure_call(value))
+    return not (allocates(binding) or child_scopes(binding.value) or impure_call(binding.value))
 
 
 def _take_producers(consumer: Binding, available: dict[Var, Binding]) -> list[Binding]:
