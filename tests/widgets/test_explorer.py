@@ -8,6 +8,7 @@ from html import unescape
 from unittest.mock import Mock
 
 import ipywidgets
+import numpy as np
 import pytest
 from explored import explored
 
@@ -43,6 +44,7 @@ def test_a_selection_in_one_view_reaches_the_others_and_the_inspector(made):
     assert "1 KiB" in said(explorer, "struct_info")
     assert "mesh axis 1 splits dimension 1" in said(explorer, "layout")
     assert explorer.views["layout"].placement == "S[0], S[1]"
+    assert "under 0.1% of all steps" in said(explorer, "cost")
     assert "R.nn.relu 64 ops" in said(explorer, "cost")
     assert "min 4, max 4" in said(explorer, "value")
     explorer.views["listing"].selection = OUT
@@ -154,6 +156,15 @@ def test_a_binding_that_a_pass_removes_is_said_to_be_gone_and_comes_back(trace):
     assert (explorer.stage, explorer.views["diff"].compared) == (3, (1, 3))
 
 
+def test_at_the_original_a_name_in_the_diff_of_the_pipeline_leads_to_what_it_came_from(trace):
+    explorer = wb.explore(trace, panes=["diff"], stage=-1, selection=None)
+    lowered = explorer._exploration.follow(OUT, 0, explorer.stage)
+    explorer.stage = 0
+    assert explorer.inspection.variable(lowered) is None
+    explorer.views["diff"].selection = lowered
+    assert (explorer.stage, explorer.selection) == (0, OUT)
+
+
 def test_a_fused_call_costs_what_is_in_it(trace):
     explorer = wb.explore(trace, panes=SMALL, sizes={"n": 8}, stage=4, selection=HIDDEN)
     assert sum(step.operations for step in explorer.inspection.steps(HIDDEN)) == 2 * 8 * 16 * 32 + 8 * 32
@@ -222,6 +233,14 @@ def test_it_follows_a_workspace_without_keeping_it_or_its_old_views():
     assert set(ipywidgets.widgets.widget._instances) <= before
 
 
+def test_the_inputs_give_sizes_to_a_function_that_is_written_later():
+    ws = wb.Workspace()
+    explorer = wb.explore(ws, [np.ones((8, 3), "float32")], sizes={"m": 5}, panes=["inspector"])
+    with ws.function("main", key="body"):
+        R.func_ret_value(R.exp(R.arg("x", R.Tensor(("n", "m"), "float32"))))
+    assert explorer.sizes == explorer.inspection.sizes == {"n": 8, "m": 5}
+
+
 def test_saving_opens_no_widget_in_the_notebook(made, monkeypatch, tmp_path):
     explorer = wb.explore(made["ws"].module, panes=SMALL)
     monkeypatch.setattr(ipywidgets.Widget, "open", opened := Mock())
@@ -237,6 +256,9 @@ def test_bad_arguments_are_named(made):
         (module, {"selection": ("main", "nothing")}, "no variable 'nothing'"),
         (module, {"stage": 1}, "from 0 to 0"),
         (module, {"colour": "time"}, "no trait `colour`"),
+        (module, {"selection": "hidden"}, "a function and a variable"),
+        (module, {"panes": ["grap"]}, "some of listing, graph"),
+        (module, {"sizes": 8}, "`sizes` is a dictionary"),
         (module, {"hardware": "h100"}, "Hardware.named"),
         (module, {"placement": "R, R"}, "select a tensor on a mesh"),
         (module, {"inputs": {"y": 1}}, "w_out"),

@@ -31,8 +31,6 @@ class Exploration:
         self._subject = weakref.ref(subject) if isinstance(subject, Workspace) else lambda: subject
         if isinstance(subject, Workspace):
             modules = [subject.overview().module]
-            with suppress(WorkbenchError):  # the function that takes the inputs may be yet to be written
-                self.implied_sizes = _sizes_in(modules[0], Request.of(modules[0], inputs))
         else:
             modules = subject.modules if isinstance(subject, Trace) else [as_module(subject)]
             request = self.trace.request if self.trace and inputs is None else Request.of(modules[0], inputs)
@@ -42,6 +40,8 @@ class Exploration:
         distinct = {id(module): Inspection(module, inputs) for module in modules}
         self.stages = [distinct[id(module)] for module in modules]
         self.following = Following(self.trace.steps if self.trace else (), lambda at: self.stages[at].listing)
+        if self.workspace:
+            self._imply_sizes()
 
     @property
     def subject(self) -> Subject | None:
@@ -51,10 +51,20 @@ class Exploration:
     def workspace(self) -> Workspace | None:
         return subject if isinstance(subject := self.subject, Workspace) else None
 
-    def catch_up(self) -> None:
-        """Take the workspace's module as it is now."""
+    def catch_up(self) -> dict[str, int]:
+        """Take the workspace's module as it is now. Returns the sizes that the inputs give to new symbols."""
+        known = set(self.implied_sizes)
         if workspace := self.workspace:
             self.stages = [Inspection(workspace.overview().module, self.inputs)]
+            self._imply_sizes()
+        return {name: size for name, size in self.implied_sizes.items() if name not in known}
+
+    def _imply_sizes(self) -> None:
+        """Only while a symbol has none, since a request copies the inputs."""
+        shown = self.stages[0]
+        with suppress(WorkbenchError):  # the function that takes the inputs may be yet to be written
+            if set(shown.symbols()) - self.implied_sizes.keys():
+                self.implied_sizes |= _sizes_in(shown.module, Request.of(shown.module, self.inputs))
 
     def price_for(self, sizes: Mapping[str, int], hardware: Hardware) -> None:
         for inspection in self.stages:

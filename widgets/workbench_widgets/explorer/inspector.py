@@ -37,7 +37,7 @@ class Inspector:
         inspection = self.inspection
         sharding = inspection.sharding(self.name)
         if sharding is None or not is_on_a_mesh(sharding.struct_info):
-            return Part(note("It is not a tensor on a mesh."))
+            return Part(note("It has no placement of its own."))
         view = self.children.get(
             "layout",
             (inspection, self.name),

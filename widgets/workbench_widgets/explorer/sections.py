@@ -76,8 +76,7 @@ def cost(inspection: Inspection, name: Name, stated: StructInfo) -> Html:
         headline = div("The plan has no step for it.")
     elif is_timed:
         seconds = sum(step.seconds for step in steps)
-        share = f", {seconds / whole:.1%} of all steps" if (whole := inspection.step_seconds(name[0])) else ""
-        headline = div(bold(in_seconds(seconds)), share)
+        headline = div(bold(in_seconds(seconds)), _share(seconds, inspection.step_seconds(name[0])))
     else:
         headline = div(f"Its time depends on {', '.join(plan.symbols)}. Give a size above.")
     sharding = inspection.sharding(name)
@@ -91,6 +90,12 @@ def cost(inspection: Inspection, name: Name, stated: StructInfo) -> Html:
         div(f"It takes {in_bytes(nbytes)} on a device.") if nbytes is not None else "",
         note(f"All of {plan.function}: {totals}."),
     )
+
+
+def _share(seconds: float, whole: float) -> str:
+    if not seconds:
+        return ""
+    return f", {seconds / whole:.1%} of all steps" if seconds >= whole / 1000 else ", under 0.1% of all steps"
 
 
 def _step_row(step: Step, is_timed: bool) -> tuple[str, str, str]:
@@ -116,7 +121,7 @@ def value(inspection: Inspection, name: Name) -> Html:
     try:
         parts = values[name].parts
     except WorkbenchError:
-        return problem(values.error) if values.error else note("It got no value in this run.")
+        return problem(values.error) if values.error else note("This run kept no value for it.")
     return joined(
         note("On made-up inputs.") if inspection.inputs is None else "",
         *(

@@ -43,6 +43,18 @@ from workbench_widgets.view import SelectsVariable, View, compact, require_type,
 _SHARED = ("query", "colour_by", "sizes", "hardware")
 """The traits that any view inside has in common with the explorer, if it has them."""
 _OWN = ("selection", "stage", "panes", "sections", "placement", "make_up_inputs")
+_EXPECTED = {
+    "selection": 'a function and a variable, such as ("main", "y")',
+    "stage": "a position in `trace.modules`",
+    "panes": f"a list of some of {', '.join(PANES)}",
+    "sections": f"a list of some of {', '.join(SECTIONS)}",
+    "placement": 'text such as "S[0], R"',
+    "make_up_inputs": "True or False",
+    "query": "text",
+    "colour_by": f"one of {', '.join(get_args(ColourBy))}",
+    "sizes": 'a dictionary such as {"n": 8}',
+    "hardware": "a `wb.Hardware`",
+}
 
 
 class ExplorerView(SelectsVariable, Searchable, View):
@@ -89,8 +101,9 @@ class ExplorerView(SelectsVariable, Searchable, View):
         # JupyterLab may send requests on another thread while a cell is changing the workspace.
         self._lock, self._is_settling = threading.RLock(), False
         self._offered = [name for name in SECTIONS if name != "history" or isinstance(subject, Trace)]
-        sizes = {**self._exploration.implied_sizes, **(sizes or {})}
         try:
+            require_type(sizes, Mapping | None, f"`sizes` is {_EXPECTED['sizes']}")
+            sizes = {**self._exploration.implied_sizes, **(sizes or {})}
             self._start({"sizes": sizes, "hardware": checked_hardware(hardware), **traits})
         except BaseException:
             self.close()
@@ -118,11 +131,12 @@ class ExplorerView(SelectsVariable, Searchable, View):
                 opening |= {"stage": self._passes.compared[1], "selection": self._passes.selection}
         # A placement is checked against the selection, so it comes last.
         for name, value in sorted((opening | traits).items(), key=lambda item: item[0] == "placement"):
-            if name not in (*_OWN, *_SHARED):
-                raise WorkbenchError(
-                    f"the explorer has no trait `{name}`; it has {', '.join(_OWN + _SHARED)}"
-                )
-            self.set_trait(name, value)
+            if name not in _EXPECTED:
+                raise WorkbenchError(f"the explorer has no trait `{name}`; it has {', '.join(_EXPECTED)}")
+            try:
+                self.set_trait(name, value)
+            except traitlets.TraitError:
+                raise WorkbenchError(f"`{name}` is {_EXPECTED[name]}, not {value!r}") from None
         if "selection" in traits and self.selection and self.selected is None:
             function, name = self.selection
             raise WorkbenchError(f"this view has no variable {name!r} in a function {function!r}")
@@ -267,15 +281,16 @@ class ExplorerView(SelectsVariable, Searchable, View):
             if self._is_settling:
                 return
             is_in_diff = change.owner is self._passes and change.name == "selection" and change.new
-            if is_in_diff and self.inspection.variable(change.new) is None:  # it is of the module before
-                self._select_from(change.owner.compared[0], change.new)
+            if is_in_diff and self.inspection.variable(change.new) is None:  # it is of the diff's other side
+                before, after = change.owner.compared
+                self._select_from(after if before == self.stage else before, change.new)
             else:
                 self.set_trait(change.name, change.new)
 
     def workspace_changed(self) -> None:
         """The browser asks for the new parts, and only if the explorer is in sight."""
         with self._settling():
-            self._exploration.catch_up()
+            self.sizes = self._exploration.catch_up() | self.sizes
             self._exploration.price_for(self.sizes, self.hardware)
             self.placement, self._is_behind = None, True
         self._revision += 1

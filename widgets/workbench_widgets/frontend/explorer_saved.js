@@ -121,7 +121,8 @@ export function standInForKernel(model, pageModel) {
     child.on("change:selection", () => {
       const variable = child.get("selection");
       const isHere = !variable || module().index.some((entry) => keyOf(entry) === keyOf(variable));
-      selectFrom(isHere ? model.get("stage") : (child.get("compared")?.[0] ?? model.get("stage")), variable);
+      const otherSide = child.get("compared")?.find((stage) => stage !== model.get("stage"));
+      selectFrom(isHere ? model.get("stage") : (otherSide ?? model.get("stage")), variable);
     });
     child.on("change:compared", () => isSettling || model.set("stage", child.get("compared")[1]));
     return child;
