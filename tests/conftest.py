@@ -32,6 +32,12 @@ def pytest_configure(config):
     wb.set_cpu_devices(8)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The second environment lacks PyTorch, which a file that is free of JAX may import."""
+    is_listed = os.path.relpath(collection_path, config.rootpath) in FREE_OF_JAX
+    return (config.getoption("only_jax") and is_listed) or None
+
+
 def is_free_of_jax(item):
     return any(item.nodeid.partition(separator)[0] in FREE_OF_JAX for separator in ("::", "["))
 

@@ -186,3 +186,13 @@ def test_a_plan_says_what_jax_must_hold_whole():
     plan = wb.plan(wb.transform.AnnotateSharding(wb.DeviceMesh((2,), range(2)), {"x": "S[0]"})(mod))
     [gap] = plan.unplanned
     assert gap.binding == "x" and "takes 2 KiB more" in gap.reason
+
+
+def test_checking_a_shape_reads_no_data():
+    mod = wb.parse("""
+@R.function(pure=False)
+def main(x: R.Tensor((1024,), "float32")):
+    R.call_packed("vm.builtin.check_tensor_info", x, 1, R.dtype("float32"), R.str("x"), ty_args=R.Tuple())
+    return R.exp(x)
+""")
+    assert sum(step.touched_bytes for step in wb.plan(mod).steps) == 2 * 4096

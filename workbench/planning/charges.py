@@ -79,6 +79,9 @@ class Charges:
                 return ()
             case "allocates":
                 return self._allocated(binding.var.name, call, given, result, site, device)
+        if builtin and not (builtin.on_host or builtin.has_destinations or any(tensors_in(result))):
+            self.ledger.keep(operands)  # it reads only shapes, as the checks of arguments do
+            return self.ledger.tensors(site, binding.var.name, "value", result, device)
         if op is send or getattr(op, "collective", None):
             value = self.ledger.tensors(site, binding.var.name, "value", result, device)
             self.ledger.take(
