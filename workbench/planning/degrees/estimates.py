@@ -112,8 +112,11 @@ class Estimate:
         """A stage's sends for one microbatch, and what ZeRO's later stages add."""
         degrees, send = self.degrees, self._sent(self.profile.sends, 1)
         sending = 2 * degrees.interleave * send.seconds
-        # Without interleaving, each stage's next task is waiting for the one that is being sent.
-        exposed = self._beyond(send._replace(seconds=sending), cost.seconds if degrees.interleave > 1 else 0)
+        if degrees.interleave == 1 and self._can_hide(send):
+            # A microbatch goes there and back, while `p` of them are in flight.
+            exposed = sending * (degrees.pipeline - 1) / degrees.pipeline
+        else:
+            exposed = self._beyond(send._replace(seconds=sending), cost.seconds)
         if degrees.zero < 2:
             return exposed
         scatter = self._along_data("reduce_scatter", cost.gradients * self.reduced_share)
