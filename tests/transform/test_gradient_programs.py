@@ -86,7 +86,8 @@ def assert_close(actual, expected, tolerance=2e-4):
 def test_gradients_equal_those_of_jax(seed):
     random = Random(seed)
     features = {each for each in FEATURES if each != "effects" and random.random() < 0.5}
-    module, inputs, floats = program_with_loss(seed, seed % 2 * 0.3, operators=OPERATORS, features=features)
+    operators = [op for op in OPERATORS if "nn.max_pool" not in op.name]  # JAX has no gradient with dilation
+    module, inputs, floats = program_with_loss(seed, seed % 2 * 0.3, operators=operators, features=features)
     names = [module["main"].params[at].name for at in floats]
     differentiated = wb.transform.Gradient("main", names)(module)
     wb.check_well_formed(differentiated)
