@@ -169,14 +169,15 @@ def test_a_vague_return_type_gathers_nothing(shard):
     assert str(sharded["main"].ret_struct_info.placement) == "S[0]"
 
 
-def test_a_symbolic_major_size_passes_only_if_it_is_provably_even():
-    for size, moves in (('"n"', 1), ('"2 * n"', 0)):
+def test_a_symbolic_major_size_sends_only_where_it_does_not_divide():
+    for size, is_sent in (('"n"', [True, False]), ('"2 * n"', [False, False])):
         module = parsed(f"""
         @R.function
         def main(s: R.Shape(["n"]), x: R.Tensor(({size}, 3), "float32")):
             return R.flatten(shard(x, "mesh[0]", "S[0]"))
         """)
-        assert len(reasons(PropagateSharding()(module))) == moves
+        assert not reasons(PropagateSharding()(module))
+        assert [wb.plan(module, sizes={"n": n}).bytes_sent > 0 for n in (3, 4)] == is_sent
 
 
 CONFLICT = """
