@@ -213,7 +213,7 @@ if not any(each.timed_out for each in search.candidates):
 def test_fitting_seventy_billion_parameters_on_a_cluster():
     outputs = run_with_checks("fit.ipynb", FIT_CHECKS)
     assert "fits in 40 GiB a device" in outputs["small"][0].text and "79 like it" in outputs["small"][0].text
-    assert "annotate_sharding" in outputs["annotations"][-1].data["text/plain"]
+    assert "AnnotateSharding" in outputs["annotations"][-1].data["text/plain"]
     outputs["pin"] = [each for each in outputs["pin"] if "its time limit" not in each.get("text", "")]
     assert_shows(outputs, ["hardware", "megatron", "search", "reproduce", "pin"])
 
