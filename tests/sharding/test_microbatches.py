@@ -23,14 +23,14 @@ class Module:
         first = cls.products(rows, w)
         second = cls.products(R.abs(rows), w)
         both = R.add(first[1], second[1])
-        wide = R.astype(both, "float32")
-        return (wide, first[0])
+        return (R.astype(both, "float32"), first[0])
 
     @R.function
     def main(x: R.Tensor((4, 3, 8), "DTYPE"), w: R.Tensor((8, 6), "DTYPE")):
         cls = Module
         results = R.call_microbatched(cls.part, (x, w), microbatches=3, stacked=[1])
-        total = results[0]
+        summed = results[0]
+        total = summed
         once = cls.products(R.sum(x, axis=[1]), w)
         return (total, results[1], once)
 """
@@ -39,7 +39,7 @@ LAYOUTS = {
     "uneven": ((3,), {"x": "S[0]"}),
     "data and tensor": ((2, 2), {"x": "S[0], R", "w": "R, S[1]"}),
     "two data axes": ((2, 2), {"x": "S[0], S[0]"}),
-    "scattered": ((2,), {"x": "S[0]", "w": "R", "wide": "R", "total": "S[0]"}),
+    "scattered": ((2,), {"x": "S[0]", "w": "R", "summed": "R", "total": "S[0]"}),
 }
 
 
