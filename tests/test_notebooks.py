@@ -210,6 +210,7 @@ if not any(each.timed_out for each in search.candidates):
 """
 
 
+@pytest.mark.sliced(first=0)  # frontends/torch/test_llama_layouts.py searches such a model
 def test_fitting_seventy_billion_parameters_on_a_cluster():
     outputs = run_with_checks("fit.ipynb", FIT_CHECKS)
     assert "fits in 40 GiB a device" in outputs["small"][0].text and "79 like it" in outputs["small"][0].text

@@ -229,3 +229,12 @@ def main(x: R.Tensor((2, 4), "float32"), w: R.Tensor((4, 3), "float32")):
         wb.transform.AnnotateSharding(wb.DeviceMesh((2,), range(2)), {"w": "S[0]"})(module)
     )
     assert (wb.interpret(lowered)["main"](np.zeros((2, 4), "float32"), np.ones((4, 3), "float32")) == 4).all()
+
+
+def test_a_later_product_does_not_split_the_axis_of_a_norm():
+    module = parsed("""
+    @R.function
+    def main(x: SQ, w: SQ):
+        return R.nn.softmax(x) @ shard(w, "mesh[0]", "S[0]")
+    """)
+    assert [each.kind for each in wb.plan(module).collectives] == ["all_reduce"]

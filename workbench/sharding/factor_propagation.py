@@ -95,6 +95,8 @@ def _propagate_splits(tensors: list[TensorNode], orders: range, settled: Contain
                 continue  # as for the edge that the split came along
             is_result = position >= len(edge.operands)
             factor = edge.factors.factor_of(edge.labelled[position][1][source.dims[axis]])
+            if is_result and _is_cheaper_to_slice(source, axis, edge, factor):
+                continue
             if factor is not None and _can_cross(source, edge, is_result):
                 order, size = -edge.order if is_result else edge.order, typical_elements(source.global_type)
                 rank = _priority(edge, source, factor), is_result, order, -size, position, axis, next(arrival)
@@ -113,6 +115,16 @@ def _can_cross(source: TensorNode, edge: ShardingEdge, is_result: bool) -> bool:
     """A split also propagates forward to another mesh of the same shape, to which shards are sent as is."""
     assert source.mesh is not None and edge.mesh is not None
     return source.mesh == edge.mesh or (not is_result and source.mesh.shape == edge.mesh.shape)
+
+
+def _is_cheaper_to_slice(result: TensorNode, axis: int, edge: ShardingEdge, factor: Hashable) -> bool:
+    """Whether only a later use wants this split, and it would make the call communicate, as a norm does."""
+    if factor not in edge.factors.needs_rule or edge.rule is None or edge.mesh is None or result.is_fixed:
+        return False
+    if any(use.is_data_flow and use.results[0].is_fixed for use, _ in result.edges):  # its annotation
+        return False
+    strategy = Strategy(edge.mesh, edge.factors, {factor: (axis,)})
+    return result.mesh == edge.mesh and strategy.is_valid(edge.types) and bool(edge.rule.bytes_sent(strategy))
 
 
 def _priority(edge: ShardingEdge, source: TensorNode, factor: Hashable) -> _Priority:
