@@ -302,3 +302,7 @@ class CompiledModule(Program[CompiledFunction | CompiledKernel]):
 
         super().__init__(module, {name: function(name) for name in module})
         self.platform = drivers.current.devices.platform
+
+    def __getitem__(self, name: str) -> CompiledFunction | CompiledKernel:
+        # Of a union that is a type argument, Jupyter's completer sees only one member, picked by chance.
+        return super().__getitem__(name)
