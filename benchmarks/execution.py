@@ -28,7 +28,8 @@ def rows() -> Iterator[Row]:
     wb.set_cpu_devices(8)
     jax.config.update("jax_default_matmul_precision", "highest")  # as ours is, which shows on a GPU
     yield first_result_row()
-    yield from minilm_rows()
+    yield from minilm_rows(batch=8, target=1.0)
+    yield from minilm_rows(batch=1, target=1.1)
     yield from mesh_rows()
     yield from tiny_rows()
     yield from memory_rows()
@@ -40,11 +41,11 @@ def first_result_row() -> Row:
     theirs, expected = in_fresh_process(first_results.with_tvm, *given)
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4)
     work = "MiniLM: ONNX file to first result, 1 x 128 tokens"
-    return Row(work, "TVM's import, compile and run", ours, theirs, 0.5)
+    return Row(work, "TVM's import, compile and run", ours, theirs, 0.25)
 
 
-def minilm_rows() -> Iterator[Row]:
-    path, inputs = models.minilm_path(), models.minilm_inputs(8)
+def minilm_rows(batch: int, target: float) -> Iterator[Row]:
+    path, inputs = models.minilm_path(), models.minilm_inputs(batch)
     main = wb.compile(wb.from_onnx(path))["main"]
     weights, by_hand = jax.device_put(jax_models.minilm_weights(path)), jax.jit(jax_models.minilm)
     options = onnxruntime.SessionOptions()
@@ -58,8 +59,9 @@ def minilm_rows() -> Iterator[Row]:
         lambda: session.run(None, feed)[0],
         tolerance=1e-4,
     )
-    yield Row("MiniLM, warm, 8 x 128 tokens", "hand-written, under `jax.jit`", ours, in_jax, 1.1)
-    yield Row("MiniLM, warm, 8 x 128 tokens", "ONNX Runtime", ours, in_runtime)
+    work = f"MiniLM, warm, {batch} x 128 tokens"
+    yield Row(work, "hand-written, under `jax.jit`", ours, in_jax, 1.1)
+    yield Row(work, "ONNX Runtime", ours, in_runtime, target)
 
 
 def mesh_rows() -> Iterator[Row]:
