@@ -8,7 +8,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=
 # pip compiles nothing, so the first import must keep its bytecode for the many processes that tests start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab setup quick test test-jax sweep lint generate benchmark
+.PHONY: lab setup quick test test-jax sweep lint generate benchmark accelerator
 
 lab: $(VENV)/notebook.stamp
 	$(BIN)/workbench lab notebooks
@@ -40,8 +40,14 @@ generate: $(VENV)/dev.stamp
 	$(BIN)/python -m tools.operator_reference
 	$(BIN)/python -m tools.onnx_coverage
 
-benchmark: $(VENV)/dev.stamp $(VENV)/browser.stamp
-	$(BIN)/python -m benchmarks --write
+# Python 3.11 gets the oldest supported JAX, and NEWEST_PYTHON the newest.
+NEWEST_PYTHON ?= python3.13
+benchmark: $(VENV)/dev.stamp
+	$(MAKE) setup VENV=.venv-newest PYTHON=$(NEWEST_PYTHON)
+	$(BIN)/python -m benchmarks --also .venv-newest/bin/python --write
+
+accelerator: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.accelerator
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,36 +1,37 @@
-"""Measures each family of rows in a process of its own, and prints the table as it grows."""
+"""Measures families of rows, and prints their tables as they grow."""
 
 import argparse
-import re
-from pathlib import Path
+import sys
 
-from benchmarks import table
-from benchmarks.measuring import Row, in_fresh_process, rows_of
-
-FAMILIES = ["text", "scaling", "notebook", "execution", "lowered", "search"]
-"""Modules of this package, each with a `rows()`."""
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+from benchmarks import pages, table
+from benchmarks.families import FAMILIES, ON_JAX, measured
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("families", nargs="*", help=f"any of {', '.join(FAMILIES)}; all by default")
-    parser.add_argument("--write", action="store_true", help="replace the table in docs/performance.md")
+    parser.add_argument("--also", metavar="PYTHON", help="run what executes on JAX in this environment too")
+    parser.add_argument(
+        "--write", action="store_true", help="replace the figures in the manual and the README"
+    )
     options = parser.parse_args()
     if unknown := set(options.families) - set(FAMILIES):
         parser.error(f"no family is called {', '.join(sorted(unknown))}")
-    if options.write and options.families:
-        parser.error("the page holds one whole run, so --write takes no families")
 
-    print(table.table([]), flush=True)
-    rows: list[Row] = []
     for family in options.families or FAMILIES:
-        measured = in_fresh_process(rows_of, family)
-        print("\n".join(map(table.line, measured)), flush=True)
-        rows += measured
-    if options.write:
-        between_marks = re.compile(r"(?<=<!-- table -->\n).*(?=\n<!-- end of table -->)", re.DOTALL)
-        PAGE.write_text(between_marks.sub(lambda _: table.table(rows), PAGE.read_text("utf-8")), "utf-8")
+        pythons = [sys.executable, options.also] if options.also and family in ON_JAX else [sys.executable]
+        tables = [_table(family, python) for python in pythons]
+        if options.write:
+            pages.write(family, "\n\n".join(tables))
+
+
+def _table(family: str, python: str) -> str:
+    lines = [table.machine(python), "", table.HEAD]
+    print("", *lines, sep="\n", flush=True)
+    for row in measured(family, python):
+        lines.append(table.line(row))
+        print(lines[-1], flush=True)
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """A row of the table, and the ways to measure one."""
 
 import gc
-import importlib
 import multiprocessing
 import statistics
 import time
@@ -22,7 +21,7 @@ class Row:
     theirs: float
     target: float | None = None
     """The most that the ratio should be. A row without one is only reported."""
-    unit: Literal["seconds", "bytes"] = "seconds"
+    unit: Literal["seconds", "bytes", "count"] = "seconds"
 
     @property
     def ratio(self) -> float:
@@ -31,10 +30,6 @@ class Row:
     @property
     def falls_short(self) -> bool:
         return self.target is not None and self.ratio > self.target
-
-
-def rows_of(family: str) -> list[Row]:
-    return list(importlib.import_module(f"benchmarks.{family}").rows())
 
 
 def seconds(work: Callable[[], object]) -> float:

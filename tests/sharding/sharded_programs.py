@@ -21,9 +21,9 @@ class Drawn:
     inputs: list
 
 
-def draw(seed):
+def draw(seed, devices=8):
     """The same program without and with its annotations. Sizes may be uneven, tiny, or symbolic."""
-    plain, annotated = _Writer(seed, annotate=False), _Writer(seed, annotate=True)
+    plain, annotated = _Writer(seed, devices, annotate=False), _Writer(seed, devices, annotate=True)
     return Drawn(plain.module(), annotated.module(), plain.inputs)
 
 
@@ -34,9 +34,11 @@ def covering(*choices):
     return list(itertools.islice(zip(*map(itertools.cycle, choices), strict=False), max(map(len, choices))))
 
 
-def random_mesh(rng, shape=None):
-    shape = shape or rng.choice(MESH_SHAPES)
-    return wb.DeviceMesh(shape, rng.sample(range(8), math.prod(shape)))
+def random_mesh(rng, shape=None, devices=8):
+    shape = shape or rng.choice(
+        [each for each in MESH_SHAPES if math.prod(each) <= devices] or [(1,), (1, 1)]
+    )
+    return wb.DeviceMesh(shape, rng.sample(range(devices), math.prod(shape)))
 
 
 def random_placement(rng, mesh, rank):
@@ -58,11 +60,11 @@ def with_edge_values(rng, array):
 
 
 class _Writer:
-    def __init__(self, seed, annotate):
+    def __init__(self, seed, devices, annotate):
         self.rng, self.data, self.annotate = random.Random(seed), np.random.default_rng(seed), annotate
-        self.meshes = [random_mesh(self.rng)]
+        self.meshes = [random_mesh(self.rng, devices=devices)]
         if self.rng.random() < 0.25:
-            self.meshes.append(random_mesh(self.rng, self.rng.choice([None, self.meshes[0].shape])))
+            self.meshes.append(random_mesh(self.rng, self.rng.choice([None, self.meshes[0].shape]), devices))
         self.stage, self.inputs = 0, []
         self.batch = self.rng.choice([1, 3, 4, 5, 8])
 
