@@ -1,6 +1,5 @@
-"""Models as kernels beside their operators, and a trace beside checking each stage with TVM."""
+"""Models as kernels beside their operators."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 import workbench as wb
 from benchmarks import models
-from benchmarks.measuring import Row, in_fresh_process, side_by_side
+from benchmarks.measuring import Row, side_by_side
 from benchmarks.models import Array
 from workbench import transform as T
 from workbench.script import relax as R
@@ -30,17 +29,10 @@ def rows() -> Iterator[Row]:
         yield from model_rows("ResNet-50, one image", path, models.resnet50_inputs())
     for name, (operator, shapes) in OPERATORS.items():
         yield operator_row(name, operator, shapes)
-    yield Row(
-        "Checking every stage of MiniLM's `vm_pipeline()`, 1 x 128 tokens",
-        "building and running each stage with TVM",
-        in_fresh_process(checking_with_a_trace),
-        in_fresh_process(checking_with_tvm),
-        target=0.25,
-    )
 
 
 def model_rows(model: str, path: Path, inputs: Sequence[Array]) -> Iterator[Row]:
-    from benchmarks.tvm_lowering import fused  # late, so that the trace's process loads no TVM
+    from benchmarks.tvm_lowering import fused  # late, so that importing this module loads no TVM
 
     module, weights = wb.from_onnx(path, weights="parameters"), wb.onnx_weights(path)
     bound = T.BindParams("main", weights)
@@ -84,24 +76,3 @@ def assert_close(actual: Any, expected: Any) -> None:
     pairs = zip(actual, expected, strict=True) if isinstance(expected, tuple) else [(actual, expected)]
     for pair in pairs:
         np.testing.assert_allclose(*pair, rtol=1e-3, atol=1e-3)
-
-
-def checking_with_a_trace() -> float:
-    inputs = models.minilm_inputs(1)
-    module = sized_for(inputs, wb.from_onnx(models.minilm_path()))
-    start = time.perf_counter()
-    trace = wb.trace(T.vm_pipeline(), module, inputs)
-    assert trace.first_divergence is None and not trace.unchecked
-    return time.perf_counter() - start
-
-
-def checking_with_tvm() -> float:
-    from benchmarks.tvm_lowering import results_by_stage, to_tvm
-
-    path, inputs = models.minilm_path(), models.minilm_inputs(1)
-    module = to_tvm(sized_for(inputs, wb.from_onnx(path, weights="parameters")), wb.onnx_weights(path))
-    start = time.perf_counter()
-    first, *others = results_by_stage(module, [each.name for each in T.vm_pipeline().passes], inputs)
-    for result in others:
-        assert_close(result, first)
-    return time.perf_counter() - start

@@ -28,17 +28,15 @@ def fused(module: wb.IRModule) -> wb.IRModule:
     return wb.parse(passes(FUSION)(to_tvm(module)).script(show_meta=True))
 
 
-def results_by_stage(module: Any, pipeline: Sequence[str], inputs: Sequence[Array]) -> Iterator[Array]:
-    """The result before the pipeline, and after each pass that changes the module."""
-    tensors = [tvm.runtime.tensor(array) for array in inputs]
+def machines_by_stage(module: Any, pipeline: Sequence[Any], finishing: Sequence[Any] = ()) -> Iterator[Any]:
+    """TVM's VM for the module before the pipeline, and after each pass that changes it."""
 
-    def result(stage: Any, remaining: Sequence[str]) -> Array:
-        executable = tvm.compile(stage, "llvm", relax_pipeline=passes([*remaining, *BEFORE_CODEGEN]))
-        array: Array = relax.VirtualMachine(executable, tvm.cpu())["main"](*tensors).numpy()
-        return array
+    def machine(stage: Any, remaining: Sequence[Any]) -> Any:
+        lowering = tvm.transform.Sequential([*remaining, *finishing])
+        return relax.VirtualMachine(tvm.compile(stage.clone(), "llvm", relax_pipeline=lowering), tvm.cpu())
 
-    yield result(module, pipeline)
-    for done, name in enumerate(pipeline, start=1):
-        before, module = module, passes([name])(module)
+    yield machine(module, pipeline)
+    for done, each in enumerate(pipeline, start=1):
+        before, module = module, each(module.clone())
         if not tvm_ffi.structural_equal(before, module):
-            yield result(module, pipeline[done:])
+            yield machine(module, pipeline[done:])

@@ -214,14 +214,18 @@ def exported(name, target="llvm"):
     return module, tuple(weight(*each) for each in params)
 
 
+def default_passes(target):
+    """The passes of TVM's default pipeline for a target. They are to be run inside `with TARGETS[target]`."""
+    backend = cuda_pipeline if target == "cuda" else cpu_pipeline
+    groups = ("library_dispatch", "legalize", "dataflow_lower", "finalize")
+    return [each for group in groups for each in getattr(backend, f"{group}_passes")(TARGETS[target])]
+
+
 @cache
 def stages(name, target):
     """`(pass name, TVM's module)` for the original and each pass of TVM's default pipeline for a target."""
-    module, machine = exported(name, target)[0], TARGETS[target]
-    backend = cuda_pipeline if target == "cuda" else cpu_pipeline
-    found = [("original", module)]
-    with machine:
-        for group in ("library_dispatch", "legalize", "dataflow_lower", "finalize"):
-            for each in getattr(backend, f"{group}_passes")(machine):
-                found.append((each.info.name, module := each(module.clone())))
+    found = [("original", module := exported(name, target)[0])]
+    with TARGETS[target]:
+        for each in default_passes(target):
+            found.append((each.info.name, module := each(module.clone())))
     return found
