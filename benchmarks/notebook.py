@@ -3,18 +3,13 @@
 Cells run in a real IPython shell. All is timed in the kernel, up to the JSON that the browser is sent.
 """
 
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.display import display
-from IPython.utils.capture import capture_output
-from traitlets.config import Config
-
 import workbench as wb
 from benchmarks.measuring import Row, side_by_side
+from benchmarks.painting import first_paint, notebook_shell
 from benchmarks.stacks import BINDINGS_A_LAYER, stack, transformer_layer
 from workbench.script import relax as R
 from workbench_widgets import WorkspaceView
@@ -41,9 +36,7 @@ CELLS = [
 
 
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as profile:
-        config = Config({"HistoryManager": {"enabled": False}})
-        shell = InteractiveShell.instance(ipython_dir=profile, config=config)
+    with notebook_shell() as shell:
         yield from _cells_run_again(shell)
         yield from _first_paints()
 
@@ -88,11 +81,16 @@ def _ask_for_rows(view: WorkspaceView, position: float) -> None:
 
 def _first_paints() -> Iterator[Row]:
     small, large = _subjects(SMALL), _subjects(LARGE)
-    for kind in small:
+    showings = [
+        *((f"a {kind}", kind, first_paint) for kind in ("module", "diff", "trace")),
+        ("the explorer of a module", "module", _explorer_paint),
+        ("the explorer of a trace", "explored trace", _explorer_paint),
+    ]
+    for title, kind, show in showings:
         # Nothing may be left from an earlier showing, so each round has a subject of its own.
-        works = (partial(_show_next, iter(each[kind])) for each in (large, small))
+        works = (partial(_show_next, show, iter(each[kind])) for each in (large, small))
         ours, theirs = side_by_side(*works, rounds=len(small[kind]))
-        yield Row(f"First paint of a {kind} of {LARGE:,} bindings", f"the same at {SMALL:,}", ours, theirs, 3)
+        yield Row(f"First paint of {title} of {LARGE:,} bindings", f"the same at {SMALL:,}", ours, theirs, 3)
 
 
 def _subjects(bindings: int, rounds: int = 3) -> dict[str, list[object]]:
@@ -110,13 +108,15 @@ def _subjects(bindings: int, rounds: int = 3) -> dict[str, list[object]]:
         "module": lambda: module,
         "diff": lambda: wb.diff(module, traced.module),
         "trace": lambda: wb.trace(stages),
+        "explored trace": lambda: wb.trace(stages),
     }
     return {kind: [make() for _ in range(rounds)] for kind, make in makers.items()}
 
 
-def _show_next(subjects: Iterator[object]) -> None:
-    """It makes the view, its plain text and static HTML, and the first rows, which are sent with it."""
-    with capture_output() as captured:
-        display(next(subjects))  # type: ignore[no-untyped-call]
-    static, _ = captured.outputs
-    assert "R.matmul" in static.data["text/html"] or "R.exp" in static.data["text/html"]
+def _show_next(show: Callable[[object], str], subjects: Iterator[object]) -> None:
+    html = show(next(subjects))
+    assert "R.matmul" in html or "R.exp" in html
+
+
+def _explorer_paint(subject: object) -> str:
+    return first_paint(wb.explore(subject))
