@@ -12,8 +12,10 @@ from typing import Any, TypeAlias
 
 from benchmarks.chains import Dialect, chain, parameter_shapes
 from benchmarks.measuring import Row, in_fresh_process, seconds
+from benchmarks.peak_memory import peak_growth
 
-BINDINGS = 10_000
+BINDINGS, MANY_BINDINGS = 10_000, 100_000
+MEMORY_LIMIT = 500_000_000
 CLEANUP = ["CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination"]
 
 Build: TypeAlias = Callable[[int | str, int], Any]
@@ -28,6 +30,7 @@ def rows() -> Iterator[Row]:
     for shapes, size in ("static", 8), ("symbolic", "n"):
         yield _text_row(shapes, size)
     yield from _build_rows()
+    yield _memory_row()
 
 
 def _import_seconds(statement: str) -> float:
@@ -45,7 +48,7 @@ def _text_row(shapes: str, size: int | str) -> Row:
     times, texts = zip(*(in_fresh_process(_cleaned_by_workbench, text) for _ in range(3)), strict=True)
     wb.assert_structural_equal(wb.parse(texts[0]), wb.parse(their_text))
     work = f"Parse {BINDINGS:,} bindings, canonicalise, CSE, DCE, print: {shapes} shapes"
-    return Row(work, "TVM", statistics.median(times), theirs, 0.1)
+    return Row(work, "TVM", statistics.median(times), theirs, 0.04)
 
 
 def text_by_tvm(size: int | str, bindings: int) -> str:
@@ -84,20 +87,39 @@ def _build_rows() -> Iterator[Row]:
     import workbench as wb
 
     expected = wb.parse(in_fresh_process(text_by_tvm, 8, BINDINGS))
-    theirs = _cold_build_seconds(_in_block_builder)
-    for frames, build in ("a `Workspace`", in_workspace), ("an `IRBuilder`", in_ir_builder):
+    builds = _in_block_builder, in_workspace, in_ir_builder
+    for build in builds[1:]:
         wb.assert_structural_equal(build(8, BINDINGS), expected)
-        ours = _cold_build_seconds(build)
-        yield Row(f"Build {BINDINGS:,} bindings in {frames}", "TVM's `BlockBuilder`", ours, theirs, 10)
-
-
-def _cold_build_seconds(build: Build) -> float:
-    return statistics.median(in_fresh_process(_build_seconds, build) for _ in range(3))
+    rounds = [[in_fresh_process(_build_seconds, build) for build in builds] for _ in range(3)]
+    theirs, *ours = map(statistics.median, zip(*rounds, strict=True))
+    for frames, elapsed in zip(("a `Workspace`", "an `IRBuilder`"), ours, strict=True):
+        yield Row(f"Build {BINDINGS:,} bindings in {frames}", "TVM's `BlockBuilder`", elapsed, theirs, 2.5)
 
 
 def _build_seconds(build: Build) -> float:
     build(8, 0)  # for its imports; it calls no operator
     return seconds(partial(build, 8, BINDINGS))
+
+
+def _memory_row() -> Row:
+    peak = in_fresh_process(_parse_bytes, in_fresh_process(_transformer_text))
+    work = f"Parse {MANY_BINDINGS:,} bindings, peak memory"
+    return Row(work, "a limit of 0.5 GB", peak, MEMORY_LIMIT, 1, "bytes")
+
+
+def _transformer_text() -> str:
+    from benchmarks.stacks import stack
+
+    return stack(MANY_BINDINGS).script()
+
+
+def _parse_bytes(text: str) -> int:
+    from workbench import parse
+
+    with peak_growth() as growth:
+        module = parse(text)
+    assert module.script() == text
+    return growth.bytes
 
 
 def _in_block_builder(size: int | str, bindings: int) -> Any:
