@@ -1,7 +1,6 @@
 """The operators that TVM's distributed lowering leaves. Their group is every device of the mesh."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -113,9 +112,7 @@ def reduce_to_worker0(xp: Backend, x: Tensor) -> Any:
     def on_first(value: Array) -> Array:
         return xp.where(xp.index_along(_all_workers(xp)[1]) == 0, value, xp.zeros_like(value))
 
-    if isinstance(total, Exchange):
-        return replace(total, combine=lambda group: on_first(total.combine(group)))
-    return on_first(total)
+    return total.then(on_first) if isinstance(total, Exchange) else on_first(total)
 
 
 @operator("ccl.scatter_from_worker0", infer=_scattered, flops=free, collective="scatter")

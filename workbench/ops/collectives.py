@@ -6,8 +6,8 @@ device has a block of one size and no operator ever sees a value that the global
 A plan prices a collective as communication, so its arithmetic counts as free.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from operator import index
 from typing import Annotated, Any, TypeAlias
 
@@ -60,13 +60,29 @@ Filler: TypeAlias = Annotated[
 ]
 
 
+def _listed(xp: Backend, group: Sequence[Array]) -> Sequence[Array]:
+    return group
+
+
+def _concatenated(xp: Backend, group: Sequence[Array], axis: int) -> Array:
+    return xp.concatenate(group, axis)
+
+
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """How a simulated device asks for the arrays of its group. It goes on with `combine` of them."""
+    """How a simulated device asks for the arrays of its group. It goes on with `finish` of their combination.
+
+    `combine(xp, arrays, *options)` is computed once for the whole group, with a backend of no device.
+    """
 
     array: Array
     mesh_axes: Sequence[int]
-    combine: Callable[[Sequence[Array]], Array]
+    finish: Callable[[Any], Any]
+    combine: Callable[..., Any] = _listed
+    options: tuple[Hashable, ...] = ()
+
+    def then(self, step: Callable[[Any], Any]) -> "Exchange":
+        return replace(self, finish=lambda combined: step(self.finish(combined)))
 
 
 def partial_dtype(dtype: str | None, op_type: str) -> str | None:
@@ -152,12 +168,21 @@ def _first(x: Array, axis: int, size: int) -> Array:
     return along(x, axis, slice(size))
 
 
+def block_of(x: Array, axis: int, size: int, number: int) -> Array:
+    """One block of a NumPy array that is `padded` to blocks of `size`. The other blocks are not made."""
+    start, stop = number * size, (number + 1) * size
+    if stop <= x.shape[axis]:
+        return along(x, axis, slice(start, stop))
+    if not x.shape[axis]:
+        return x
+    return np.ascontiguousarray(along(x, axis, np.minimum(np.arange(start, stop), x.shape[axis] - 1)))
+
+
 def _block(xp: Backend, x: Array, axis: int, parts: int, number: Array) -> Array:
-    x = padded(xp, x, axis, parts)
-    size = x.shape[axis] // parts
+    size = -(-x.shape[axis] // parts)
     if xp.lax is None:
-        return np.take(x, np.arange(size) + number * size, axis)
-    return xp.lax.dynamic_slice_in_dim(x, number * size, size, axis % x.ndim)
+        return block_of(x, axis, size, number).copy()
+    return xp.lax.dynamic_slice_in_dim(padded(xp, x, axis, parts), number * size, size, axis % x.ndim)
 
 
 def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
@@ -166,6 +191,10 @@ def _reduced(xp: Backend, stacked: Array, op_type: str) -> Array:
     if op_type == "avg":
         return _averaged(xp, xp.sum(wide, 0), len(stacked)).astype(stacked.dtype)
     return xp.asarray(getattr(xp, op_type)(wide, 0)).astype(stacked.dtype)
+
+
+def _reduced_group(xp: Backend, group: Sequence[Array], op_type: str) -> Array:
+    return _reduced(xp, xp.stack(group), op_type)
 
 
 def _as_sent(x: Array, reduce_dtype: str | None) -> Array:
@@ -216,7 +245,7 @@ def all_reduce(
 ) -> Any:
     """Combine the group's tensors, and give each device the result. `reduce_dtype` is what travels."""
     sent = _as_sent(x, reduce_dtype)
-    return Exchange(sent, mesh_axes, lambda group: _reduced(xp, np.stack(group), op_type).astype(x.dtype))
+    return Exchange(sent, mesh_axes, lambda total: total.astype(x.dtype), _reduced_group, (op_type,))
 
 
 @all_reduce.on_jax
@@ -249,11 +278,10 @@ def reduce_scatter(
 ) -> Any:
     """Add up the group's tensors, and give each device its own block of the sum."""
 
-    def combine(group: Sequence[Array]) -> Array:
-        total = _reduced(xp, np.stack(group), "sum").astype(x.dtype)
-        return _block(xp, total, axis, len(group), xp.index_along(mesh_axes))
+    def finish(total: Array) -> Array:
+        return local_slice.run(xp, total, axis, device_mesh, mesh_axes).astype(x.dtype)
 
-    return Exchange(_as_sent(x, reduce_dtype), mesh_axes, combine)
+    return Exchange(_as_sent(x, reduce_dtype), mesh_axes, finish, _reduced_group, ("sum",))
 
 
 @reduce_scatter.on_jax
@@ -271,7 +299,7 @@ def _reduce_scatter(
 @operator("dist.all_gather", infer=_joined, flops=free, collective="all_gather")
 def all_gather(xp: Backend, x: Tensor, size: IntPrim, axis: Int, device_mesh: Mesh, mesh_axes: Ints) -> Any:
     """Join the group's blocks into a dimension of `size`, without its padding, on each device."""
-    return Exchange(x, mesh_axes, lambda group: _first(np.concatenate(group, axis), axis, size))
+    return Exchange(x, mesh_axes, lambda whole: _first(whole, axis, size), _concatenated, (axis,))
 
 
 @all_gather.on_jax
@@ -291,24 +319,18 @@ def _realigned(
     return tensor(with_size(whole.dims, axis, block), x.dtype)
 
 
-def _own_block(
-    xp: Backend, whole: Array, block: int, axis: int, device_mesh: DeviceMesh, mesh_axes: Ints
-) -> Array:
-    parts = group_size(device_mesh, mesh_axes)
-    return _block(xp, padded(xp, whole, axis, max(block, 1) * parts), axis, parts, xp.index_along(mesh_axes))
-
-
 @operator("dist.realign", infer=_realigned, flops=free, collective="all_gather")
 def realign(
     xp: Backend, x: Tensor, size: IntPrim, block: IntPrim, axis: Int, device_mesh: Mesh, mesh_axes: Ints
 ) -> Any:
     """Cut a split dimension of `size` anew, into blocks of `block`. If it is so already, nothing is sent."""
 
-    def combine(group: Sequence[Array]) -> Array:
-        whole = _first(np.concatenate(group, axis), axis, size)
-        return x if x.shape[axis] == block else _own_block(xp, whole, block, axis, device_mesh, mesh_axes)
+    def finish(whole: Array) -> Array:
+        if x.shape[axis] == block:
+            return x
+        return block_of(_first(whole, axis, size), axis, block, xp.index_along(mesh_axes)).copy()
 
-    return Exchange(x, mesh_axes, combine)
+    return Exchange(x, mesh_axes, finish, _concatenated, (axis,))
 
 
 @realign.on_jax
@@ -317,8 +339,8 @@ def _realign(
 ) -> Array:
     if x.shape[axis] == block:
         return x
-    whole = _all_gather(xp, x, size, axis, device_mesh, mesh_axes)
-    return _own_block(xp, whole, block, axis, device_mesh, mesh_axes)
+    whole, parts = _all_gather(xp, x, size, axis, device_mesh, mesh_axes), group_size(device_mesh, mesh_axes)
+    return _block(xp, padded(xp, whole, axis, max(block, 1) * parts), axis, parts, xp.index_along(mesh_axes))
 
 
 @operator("dist.all_to_all", infer=_transposed, flops=free, collective="all_to_all")
@@ -333,11 +355,10 @@ def all_to_all(
 ) -> Any:
     """Move the group's split from `concat_axis`, which then has `size`, to `split_axis`."""
 
-    def combine(group: Sequence[Array]) -> Array:
-        blocks = [_block(xp, each, split_axis, len(group), xp.index_along(mesh_axes)) for each in group]
-        return _first(np.concatenate(blocks, concat_axis), concat_axis, size)
+    def finish(whole: Array) -> Array:
+        return local_slice.run(xp, _first(whole, concat_axis, size), split_axis, device_mesh, mesh_axes)
 
-    return Exchange(x, mesh_axes, combine)
+    return Exchange(x, mesh_axes, finish, _concatenated, (concat_axis,))
 
 
 @all_to_all.on_jax

@@ -1,7 +1,7 @@
 """SPMD simulation on NumPy: each device runs until its next collective, and then the devices exchange."""
 
 from collections import defaultdict
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir import DTensorStructInfo, StructInfo, TupleStructInfo
 from workbench.ir.relations import block_type
-from workbench.ops.collectives import Exchange, padded
+from workbench.ops.collectives import Exchange, block_of
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import is_tensor, matched
 from workbench.sharding.layout import Index, Layout
@@ -41,12 +41,16 @@ def _exchanged(requests: Mapping[Index, Exchange]) -> dict[Index, Any]:
     groups: dict[Index, list[Index]] = defaultdict(list)
     for position in sorted(requests, key=lambda position: [position[axis] for axis in axes]):
         groups[tuple(n for axis, n in enumerate(position) if axis not in axes)].append(position)
+    replies = {}
     with np.errstate(all="ignore"):
-        return {
-            position: requests[position].combine([requests[member].array for member in group])
-            for group in groups.values()
-            for position in group
-        }
+        for group in groups.values():
+            arrays, combined = [requests[member].array for member in group], dict[Hashable, Any]()
+            for position in group:
+                request = requests[position]
+                if (key := (request.combine, request.options)) not in combined:
+                    combined[key] = request.combine(NumpyBackend(), arrays, *request.options)
+                replies[position] = request.finish(combined[key])
+    return replies
 
 
 def block_at(position: Index, struct_info: StructInfo, value: Any) -> Any:
@@ -57,7 +61,7 @@ def block_at(position: Index, struct_info: StructInfo, value: Any) -> Any:
         return value
     layout = Layout(struct_info)
     for dim, (split, index) in enumerate(zip(layout.splits, layout.block_at(position), strict=True)):
-        value = np.split(padded(NumpyBackend(), value, dim, split.blocks), split.blocks, dim)[index]
+        value = block_of(value, dim, -(-value.shape[dim] // split.blocks), index)
     return value
 
 

@@ -5,7 +5,6 @@ Inside a per-device function the workers are the devices of its mesh, as one gro
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from workbench.ops import ccl, memory
@@ -50,9 +49,7 @@ def _collective(xp: Backend, op: Operator, send: Any, then: Callable[[Any], None
     """Runs `op` on the elements of `send`, since these functions see memory and not shapes."""
     flat = xp.ravel(contents(xp, send))
     result = flat if xp.mesh is None else op.run(xp, flat, *options)
-    if isinstance(result, Exchange):
-        return replace(result, combine=lambda group: then(result.combine(group)))
-    return then(result)
+    return result.then(then) if isinstance(result, Exchange) else then(result)
 
 
 def _into(
