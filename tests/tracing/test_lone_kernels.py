@@ -1,10 +1,13 @@
 """Traces of modules that have only kernels, such as the steps of a schedule."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tvm
 
 import workbench as wb
+from workbench.tracing.checking import check
 from workbench.tracing.runners import Runner
 from workbench.tracing.workloads import Request, kernel_workloads, workloads
 
@@ -63,7 +66,7 @@ def scheduled():
 def test_a_schedule_is_followed_through_changes_of_layout():
     steps = scheduled()
     trace = wb.trace(steps)
-    assert (trace.first_divergence, dict(trace.unchecked)) == (None, {})
+    assert (trace.first_divergence, list(trace.unchecked)) == (None, [trace["pack"], trace["pad"]])
     for name in ("pack", "pad"):
         broken = steps[name].replace("A[vi, vk]", "A[vi, 5 - vk]")
         assert wb.trace(steps | {name: broken}).first_divergence.pass_name == name
@@ -86,9 +89,19 @@ def test_a_layout_that_keeps_the_shape_is_followed_if_it_is_one_to_one():
     def verdict(text, name="transform_layout"):
         return wb.trace({"original": MATMUL, name: text}).verdict
 
-    assert (verdict(shuffled), verdict(shuffled, "reorder")) == ("same", "different")
+    assert (verdict(shuffled), verdict(shuffled, "reorder")) == ("unchecked", "different")
+    assert verdict(MATMUL.replace("B[vk, vj]", "B[5 - vk, vj]")) == "unchecked"
     assert verdict(MATMUL.replace("B[vk, vj]", "B[vk, vj // 2]")) == "different"
     assert verdict(shuffled.replace("A[vi, vk]", "A[vi, 5 - vk]")) == "unchecked"
+
+
+def test_the_index_map_of_a_schedule_confirms_its_layout_and_no_other():
+    schedule = tvm.s_tir.Schedule(module := tvm.script.from_source(MATMUL))
+    schedule.transform_layout("C", "B", lambda k, j: (j // 4, k, j % 4))
+    trace = wb.trace(schedule, module)
+    assert trace.verdict == "same"
+    wrong = replace(trace[0], after=wb.parse(trace.module.script().replace("vj % 4", "3 - vj % 4")))
+    assert "does not confirm" in check(trace.original, [wrong]).unchecked[wrong]
 
 
 def test_a_kernel_with_a_packed_interface_is_said_to_have_one():

@@ -66,7 +66,7 @@ def assert_blames(modules, position, inputs=None):
 def test_the_pass_is_followed_and_a_fault_in_it_or_after_it_is_found(name, inputs):
     *earlier, last = stages(MODEL, PIPELINES[name]())
     legalized = transform.Sequential([theirs.LegalizeOps()])(last)
-    assert_clean(wb.trace([*earlier, last, legalized], inputs=inputs))
+    assert_clean(wb.trace([(name, each) for each in (*earlier, last, legalized)], inputs=inputs))
     assert_blames([*earlier, planted(last, "R.sin(", "R.cos(")], -1, inputs)
     assert_blames([*earlier, last, planted(legalized, "T.sin(", "T.cos(")], -1, inputs)
 
@@ -121,8 +121,17 @@ def main(
 )
 def test_shapes_tuples_and_expressions_that_are_bound_are_recovered(binding):
     original, bound = stages(SCALARS, [binding()])
-    assert_clean(wb.trace([original, bound]))
+    assert_clean(wb.trace({"original": original, "Bind": bound}))
     assert_blames([original, planted(bound, "R.exp(", "R.sin(")], 0)
+
+
+@pytest.mark.parametrize(
+    "binding", [transform.BindParams("main", {"b": B}), transform.BindSymbolicVars({"n": 2})]
+)
+def test_made_up_inputs_do_not_vouch_for_a_constant_that_a_pass_has_no_call_to_make(binding):
+    original, frozen = stages(MODEL, [binding])
+    trace = wb.trace({"original": original, "CanonicalizeBindings": frozen})
+    assert trace.verdict == "unchecked" and "a constant" in trace.unchecked[trace[0]]
 
 
 def test_a_value_that_cannot_be_recovered_leaves_only_that_step_unchecked():

@@ -22,6 +22,7 @@ from workbench.tracing.verdicts.coverage import (
     blind_spots,
     rewires_paged_cache,
     touches,
+    unconfirmed_change,
     unreached_changes,
 )
 from workbench.tracing.verdicts.kernel_cache import KernelCache
@@ -47,6 +48,7 @@ class _Track:
     """One workload on its way through the stages."""
 
     workload: Workload
+    is_made_up: bool
     first: Runs | None = None
     """On the first stage that could run it, which is taken to be right."""
     last: Runs | None = None
@@ -91,7 +93,9 @@ class _Checker:
         """Workloads for the stage at this position, where the original is at 0, with their runs on it."""
         stages = [self._original, *(step.after for step in self._steps)][start:]
         names = [step.pass_name for step in self._steps[start:]]
-        tracks = [_Track(each) for each in workloads(stages, request, self._runner, names)]
+        tracks = [
+            _Track(each, not request.is_given) for each in workloads(stages, request, self._runner, names)
+        ]
         for track in tracks:
             try:
                 track.first = track.last = Runs.first(stages[0], track.workload, self._kernels)
@@ -232,6 +236,8 @@ class _Checker:
         comparison = Comparison(
             PrecisionChange(span, self._precision), track.first, before, after, self._tolerance
         )
+        if doubt := unconfirmed_change(step, after, is_made_up=track.is_made_up):
+            self._unchecked.setdefault(step, doubt)
         if track.workload.is_extreme:
             track.last = after
             return comparison.gross_divergence()
@@ -258,7 +264,7 @@ class _Checker:
             try:
                 for workload in kernel_workloads([step.before, step.after], name, self._runner):
                     first = Runs.first(step.before, workload, self._kernels)
-                    if found := self._compare(_Track(workload, first, first), step, step):
+                    if found := self._compare(_Track(workload, True, first, first), step, step):
                         return found
             except WorkbenchError as error:
                 reason = f"it changes the kernel `{name}`, which no run reached and which cannot run alone"

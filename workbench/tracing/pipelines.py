@@ -77,9 +77,8 @@ def trace_of(
             break
         before = steps[-1].after if steps else original
         after = before if stage.unread else stage.result
-        steps.append(
-            Step(stage.name, before, after, stage.seconds, stage.parents, stage.unread, stage.made_by)
-        )
+        details = stage.seconds, stage.parents, stage.unread, stage.made_by, stage.index_map
+        steps.append(Step(stage.name, before, after, *details))
     traced = Trace(original, steps, request, tolerance, error, failed_pass, starts_after)
     if request.is_given:
         _ = traced.findings

@@ -67,6 +67,8 @@ def _conclusion(trace: "Trace") -> list[str]:
     if missed := len(trace.unchecked):
         share = f"{missed} of {len(trace.steps)}"
         verdict = f"unchecked. No stage that was compared differs, and {share} could not be compared."
+    elif trace.starts_after:
+        verdict = "unchecked. No stage differs from the first."
     else:
         verdict = "same. Every stage gives the results of the original."
     return [f"Verdict: {verdict}", *(f"But {spot}." for spot in trace.blind_spots)]

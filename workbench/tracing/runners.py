@@ -22,6 +22,7 @@ from workbench.tracing.tolerance import unequal
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.poison import Fill, PoisonedBackend
 from workbench.tracing.verdicts.widening import GROWTH, WIDE, Nudge, Widening, widened_kernel, widened_value
+from workbench.tracing.workloads.kernel_layouts import Relayout
 from workbench.transform.lowering.call_tir import without_protective_copies
 
 
@@ -70,6 +71,7 @@ class Runner(Machine):
         self.functions_run: set[str] = set()
         self.overwritten: set[tuple[str, str]] = set()
         """The parameters whose arguments a call has changed, each with its function."""
+        self.relayouts: dict[str, Relayout] = {}
         self.scopes_run: set[SeqExpr] = set()
         self.kernel_runs: dict[tuple[str, Hashable], KernelRun] = {}
         """The first call of each kernel with each set of shapes."""

@@ -10,6 +10,7 @@ from workbench.ir import IRModule, PrimFunc
 from workbench.ir.node import Savable
 from workbench.tracing.diffs import Diff
 from workbench.transform import Pass
+from workbench.transform.stages import IndexMap
 
 
 class Counts(NamedTuple):
@@ -46,6 +47,8 @@ class Step(Savable):
     """Why the pass's result could not be read, if so. `after` is then the same module as `before`."""
     made_by: Pass | None = None
     """A pass that repeats the step, if one is at hand. A saved or copied trace does not keep it."""
+    index_map: IndexMap | None = None
+    """What a schedule's `transform_layout` was asked to do. That is not kept either."""
 
     @classmethod
     def enclosing(cls, name: str, steps: Sequence["Step"]) -> "Step":
@@ -72,7 +75,7 @@ class Step(Savable):
         return Diff(self.before, self.after)
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"made_by": None}  # a pass is code, and seldom pickles
+        return vars(self) | {"made_by": None, "index_map": None}  # they are code, which seldom pickles
 
     def __repr__(self) -> str:
         return f"<step {self.pass_name}: {self.unread or self.diff.summary()}>"

@@ -1,7 +1,8 @@
 """What a trace records of each pass that it runs."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.errors import UnsupportedError, WorkbenchError
 
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
 
 ANONYMOUS = "sequential"
 """The name of a `Sequential` that was given none, here and in TVM."""
+
+IndexMap: TypeAlias = Callable[[Sequence[int]], tuple[int, ...] | None]
+"""Where a change of layout is meant to put the element at an index. It gives None if it cannot say."""
 
 
 class ConversionError(UnsupportedError):
@@ -28,6 +32,7 @@ class Stage:
     made_by: "Pass | None" = None
     unread: str | None = None
     error: WorkbenchError | None = None
+    index_map: IndexMap | None = None
 
     def inside(self, parent: str) -> "Stage":
         """The same stage, as a part of the pass `parent`."""

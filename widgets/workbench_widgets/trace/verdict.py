@@ -39,6 +39,10 @@ def verdict(trace: Trace) -> TraceVerdict:
     if trace.unchecked:
         missed = counted(len(trace.unchecked), "step")
         return TraceVerdict("unchecked", f"{missed} could not be compared. No other stage differs.", spots)
+    if trace.starts_after:
+        return TraceVerdict(
+            "unchecked", "The first pass could not be compared. No later stage differs.", spots
+        )
     return TraceVerdict("agrees", "Every stage gives the results of the original.", spots)
 
 

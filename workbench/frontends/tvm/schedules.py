@@ -4,7 +4,9 @@ A schedule keeps its primitives and not the module that it started from, so they
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tvm
@@ -19,7 +21,7 @@ from workbench.frontends.tvm.settings import Settings
 from workbench.frontends.tvm.snapshots import Snapshot
 from workbench.ir import IRModule
 from workbench.transform import Pass, PassContext
-from workbench.transform.stages import Stage
+from workbench.transform.stages import IndexMap, Stage
 
 
 class ScheduleReplay(Pass):
@@ -31,19 +33,24 @@ class ScheduleReplay(Pass):
 
     def stages(self, module: Any) -> Iterator[Stage]:
         runs = self._replayed(for_a_pass(module))
-        return stages_of((((), run) for run in runs), module if isinstance(module, IRModule) else None, None)
+        stages = stages_of(
+            (((), run) for run in runs), module if isinstance(module, IRModule) else None, None
+        )
+        return (replace(stage, index_map=runs[run]) for stage, run in zip(stages, runs, strict=False))
 
     def _result(self, module: IRModule, context: PassContext) -> IRModule:
-        runs = self._replayed(for_a_pass(module))
+        runs = list(self._replayed(for_a_pass(module)))
         return read(runs[-1].after, "the scheduled module", module) if runs and runs[-1].after else module
 
-    def _replayed(self, start: Snapshot) -> list[Run]:
-        states, names = [start], list[str]()
+    def _replayed(self, start: Snapshot) -> dict[Run, IndexMap | None]:
+        """The primitives that change the module, each with its map if it is a `transform_layout`."""
+        states, names, maps = [start], list[str](), list[IndexMap | None]()
 
         def before_each(instruction: Any, inputs: Any, attrs: Any, decision: Any) -> Any:
             if names:
                 states.append(states[-1] if states[-1].is_of(replay.mod) else Snapshot(replay.mod))
             names.append(_method(instruction.kind.name))
+            maps.append(partial(_mapped, inputs[1]) if names[-1] == "transform_layout" else None)
             return decision
 
         try:
@@ -54,11 +61,11 @@ class ScheduleReplay(Pass):
         if not _have_same_kernels(replay.mod, self._schedule.mod):
             raise WorkbenchError("the schedule did not start from this module: its primitives give another")
         states.append(Snapshot(replay.mod))
-        return [
-            Run(name, before, Settings.of_tvm(), after=after)
-            for name, before, after in zip(names, states, states[1:], strict=False)
+        return {
+            Run(name, before, Settings.of_tvm(), after=after): index_map
+            for name, index_map, before, after in zip(names, maps, states, states[1:], strict=False)
             if not before.is_like(after)
-        ]
+        }
 
     def _primitives(self, module: Any) -> Any:
         """TVM records a block as one of `main`, even in a lone kernel or in the kernel of `work_on`."""
@@ -72,6 +79,15 @@ class ScheduleReplay(Pass):
             for each in trace.insts
         ]
         return Trace(instructions, trace.decisions)
+
+
+def _mapped(index_map: Any, index: Sequence[int]) -> tuple[int, ...] | None:
+    if len(index) != len(axes := index_map.initial_indices):
+        return None
+    moved = index_map.map_indices(
+        [tvm.tirx.IntImm(x.ty.dtype, at) for x, at in zip(axes, index, strict=True)]
+    )
+    return tuple(map(int, moved)) if all(isinstance(each, tvm.tirx.IntImm) for each in moved) else None
 
 
 def _have_same_kernels(left: Any, right: Any) -> bool:

@@ -1,5 +1,6 @@
 """What the runs of a trace did not reach."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,10 @@ from workbench.tracing.steps import Step
 from workbench.tracing.tolerance import is_finite
 from workbench.tracing.verdicts.kernel_cache import KernelCache
 from workbench.tracing.verdicts.runs import Runs
+from workbench.tracing.workloads.bound_values import bound_names
+
+_BINDS = re.compile(r"bind(?!ing)", re.IGNORECASE)
+"""In the name of a pass whose purpose is to fix parameters or sizes, such as `BindParams`."""
 
 
 def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
@@ -63,6 +68,23 @@ def unreached_changes(step: Step, kernels: KernelCache, runs: Sequence[Runs], *,
     called = {name for each in runs for name, _ in each.runner.kernel_runs}
     idle = set(reachable(step.after, entries)) - called
     return [name for name in changed if name in idle]
+
+
+def unconfirmed_change(step: Step, after: Runs, *, is_made_up: bool) -> str | None:
+    """What the trace took from the step's own result in order to call it, and so cannot hold against it."""
+    for name, layout in after.runner.relayouts.items():
+        if step.index_map is None:
+            return f"it seems to change the layout of `{name}`, but a wrong index would look the same"
+        if not layout.follows(step.index_map):
+            return f"it changes the layout of `{name}`, and its index map does not confirm how"
+    if is_made_up and not _BINDS.search(step.pass_name):
+        for function in dict.fromkeys(after.workload.functions):
+            for name in bound_names(step.before, step.after, function):
+                return (
+                    f"it makes `{name}` of `{function}` a constant, which is wrong unless it is meant to "
+                    "bind it. Pass `inputs` to check the value"
+                )
+    return None
 
 
 def rewires_paged_cache(step: Step, kernels: KernelCache) -> bool:

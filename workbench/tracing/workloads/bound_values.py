@@ -101,6 +101,15 @@ def bound_anywhere(modules: Sequence[IRModule], name: str) -> BoundValues:
     return found
 
 
+def bound_names(before: IRModule, after: IRModule, name: str) -> list[str]:
+    """The parameters and sizes of a function that one step fixes."""
+    old, new = before.functions.get(name), after.functions.get(name)
+    if not (isinstance(old, Function) and isinstance(new, Function)) or same_signature(old, new):
+        return []
+    bound = bound_values(old, new)
+    return [*(old.params[path[0]].name for path in bound.values), *bound.sizes]
+
+
 def _counterparts(old: Function, new: Function) -> Iterator[tuple[Expr, Expr]]:
     """The parts of the two bodies that stand in the same place."""
     olds, news = list(nested_bindings(old)), list(nested_bindings(new))

@@ -3,6 +3,7 @@
 That keeps each block and its axes, and rewrites the indices: `A[vi, vj]` may become `A[vi // 4, vj, vi % 4]`.
 So the two spellings of one access say where each element has gone. A change that keeps the buffer's shape
 looks just like a wrong index. It counts as one, unless it is one-to-one and the step's name announces it.
+Even then a wrong index would pass for another layout, so only the step's own index map can confirm one.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,9 @@ from workbench.ir.dtypes import is_float
 from workbench.ir.kernel import Block, Buffer, Load, Store, loads, statements
 from workbench.symbolic import Apply, PrimExpr, Scalar, Symbol, evaluate, symbols_in
 from workbench.symbolic.expr import SCALAR_OPERATIONS
+from workbench.transform.stages import IndexMap
 
+_CONFIRMED_ELEMENTS = 512
 _INDEX_OPERATIONS = ("add", "sub", "mul", "floordiv", "floormod", "cast", "bitwise_xor", "bitwise_and")
 
 
@@ -30,6 +33,16 @@ class Relayout:
     @property
     def moves_nothing(self) -> bool:
         return np.array_equal(self.offsets.ravel(), np.arange(self.offsets.size))
+
+    def follows(self, index_map: IndexMap) -> bool:
+        """Whether the first, the last and a sample of the other elements go where the map says."""
+        size = self.offsets.size
+        sample = np.random.default_rng(0).permutation(size)[:_CONFIRMED_ELEMENTS]
+        return all(
+            index_map([int(at) for at in np.unravel_index(flat, self.offsets.shape)])
+            == np.unravel_index(self.offsets.flat[flat], self.shape)
+            for flat in ({0, size - 1, *sample} if size else ())
+        )
 
     def applied(self, array: Any) -> Any:
         """Any padding is zero."""

@@ -30,6 +30,8 @@ class Runner(Protocol):
     xp: Backend
     stage: IRModule
     """The very module that the trace has."""
+    relayouts: dict[str, Relayout]
+    """By parameter, the changes of layout that the step which made `stage` was taken to mean."""
 
     def run(self, function: str, args: Sequence[Any]) -> Any: ...
 
@@ -93,6 +95,8 @@ class Stages:
             for position, layout in changes.items():
                 arguments[position] = layout.applied(arguments[position])
                 applied.append((position, layout))
+                if after is runner.stage:
+                    runner.relayouts[old.params[position].name] = layout
         finished = _run_kernel(runner, name, original, arguments)
         for position, layout in reversed(applied):
             finished[position] = layout.undone(finished[position])
