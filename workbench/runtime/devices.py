@@ -1,8 +1,8 @@
 """Mapping a module's meshes and vdevices to JAX devices, and its placements to JAX shardings."""
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding,
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import DeviceMesh, DTensorStructInfo, Placement, StructInfo
 from workbench.ops.collectives import axis_names
+from workbench.runtime import settings
 from workbench.runtime.device_spec import DeviceSpec
 from workbench.sharding.layout import even_placement
 
@@ -89,12 +90,14 @@ class Devices:
             self._resolved[spec] = self._look_up(spec)
         return self._resolved[spec]
 
-    def computing_on(self, spec: DeviceSpec) -> Any:
-        """A context that chooses the devices of a program whose operands do not determine them."""
-        target = self.resolve(spec)
-        if not isinstance(target, Mesh):
-            return jax.default_device(target)
-        return jax.set_mesh(target) if jax.process_count() > 1 else jax.default_device(target.devices.flat[0])
+    @contextmanager
+    def computing_on(self, spec: DeviceSpec) -> Iterator[None]:
+        """For tracing a program that runs only on `spec`, even if its operands do not say where it runs."""
+        is_mesh = isinstance(target := self.resolve(spec), Mesh)
+        first = target.devices.flat[0] if is_mesh else target
+        chosen = jax.set_mesh(target) if is_mesh and jax.process_count() > 1 else jax.default_device(first)
+        with chosen, settings.precision_on(first.platform):
+            yield
 
     def sharding(self, spec: DeviceSpec, placement: Placement | None = None) -> Sharding:
         key = spec, placement.dims if placement else ()

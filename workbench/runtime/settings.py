@@ -71,6 +71,15 @@ def matmul_precision() -> str:
     return str(_config.jax_default_matmul_precision or "highest")
 
 
+def precision_on(platform: str) -> AbstractContextManager[Any]:
+    """Asks for no precision on the CPU, which never rounds the operands of a product.
+
+    There the request would only keep XLA from its fast loops for products of one row.
+    """
+    is_moot = platform == "cpu" and matmul_precision() in ("highest", "high", "float32", "tensorfloat32")
+    return jax.default_matmul_precision("default") if is_moot else nullcontext()
+
+
 def allows_direct_calls() -> bool:
     """Whether an executable can be called without entering `running`, which would slow a tiny call."""
     return not (
