@@ -1,6 +1,7 @@
 """Building a function body: normalising to A-normal form, inferring struct info, and checking scopes."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Protocol
 
 from workbench import limits
@@ -9,6 +10,7 @@ from workbench.builder.names import NameSupply
 from workbench.builder.scope import Scope
 from workbench.errors import WorkbenchError
 from workbench.ir import (
+    NO_ATTRS,
     BaseFunc,
     Binding,
     Call,
@@ -19,6 +21,7 @@ from workbench.ir import (
     Handle,
     If,
     MatchCast,
+    Op,
     Origin,
     PrimStructInfo,
     PrimValue,
@@ -33,11 +36,13 @@ from workbench.ir import (
     tensor_of,
 )
 from workbench.ir.relations import contradiction, defined_symbols, mentioned, relink, restrict
+from workbench.ir.struct_info import is_plain_tensor
 from workbench.ops import Operator
 from workbench.symbolic import Symbol
 
 COMPUTATIONS = (Call, TupleGetItem, If, BaseFunc)
 """The expressions that cannot be operands."""
+_VARIABLES = (Var, Handle)
 
 
 class ModuleScope(Protocol):
@@ -68,13 +73,11 @@ class BodyBuilder:
         self._provisional: dict[Var, str] = parent._provisional if parent else {}
         self._dataflow_locals: set[Var] = parent._dataflow_locals if parent else set()
         self._bound_already: dict[Expr, Var] = {}
-        self._scopes = [Scope(len(self.visible))]
+        self.scope = Scope(len(self.visible))
+        """The innermost of the open scopes."""
+        self._scopes = [self.scope]
         self._outer_depth: int = parent._depth if parent else 0
         limits.SCOPE_DEPTH.check(self._outer_depth)
-
-    @property
-    def scope(self) -> Scope:
-        return self._scopes[-1]
 
     @property
     def top_scope(self) -> Scope:
@@ -93,7 +96,8 @@ class BodyBuilder:
 
     def emit(self, expr: Expr, name: str = "", annotation: StructInfo | None = None) -> Var:
         value = self.normalize(expr)
-        return self.append(Binding(self.new_var(name, self.annotate(value, annotation)), value, self.origin))
+        struct_info = value.struct_info if annotation is None else self.annotate(value, annotation)
+        return self.append(Binding(self.new_var(name, struct_info), value, self.origin))
 
     def match_cast(self, expr: Expr, struct_info: StructInfo, name: str = "") -> Var:
         value, struct_info = self.normalize(expr), self.link(struct_info)
@@ -134,9 +138,9 @@ class BodyBuilder:
             if not self.allows_effects:
                 raise WorkbenchError(f"{callee} has side effects, so this function needs `pure=False`")
         self.scope.entries.append((binding, in_dataflow))
-        symbols = defined_symbols(binding.var.struct_info) if isinstance(binding, MatchCast) else ()
-        self._define(binding.var, binding, symbols)
-        return binding.var
+        var = binding.var
+        self._define(var, binding, defined_symbols(var.struct_info) if isinstance(binding, MatchCast) else ())
+        return var
 
     def discard_last(self) -> None:
         binding, _ = self.scope.entries.pop()
@@ -157,14 +161,14 @@ class BodyBuilder:
 
     def normalize(self, expr: Expr) -> Expr:
         """`expr` with atoms for operands, and the very same node if it had them already."""
+        if isinstance(expr, Call):
+            return self._call(expr)
+        if isinstance(expr, _VARIABLES):
+            return self._variable(expr)
         match expr:
-            case Var() | Handle():
-                return self._variable(expr)
-            case Call():
-                return self._call(expr)
             case Tuple():
-                fields = tuple(map(self.atom, expr.fields))
-                return expr if fields == expr.fields else Tuple(fields)
+                fields = self._atoms(expr.fields)
+                return expr if fields is expr.fields else Tuple(fields)
             case TupleGetItem():
                 packed = self.atom(expr.tuple_value)
                 return expr if packed is expr.tuple_value else TupleGetItem(packed, expr.index)
@@ -174,7 +178,11 @@ class BodyBuilder:
                 return expr if is_current else current
             case Constant():
                 struct_info = self.link(expr.struct_info)
-                return expr if struct_info == expr.struct_info else expr.retyped(struct_info)
+                return (
+                    expr
+                    if struct_info is expr.struct_info or struct_info == expr.struct_info
+                    else expr.retyped(struct_info)
+                )
             case ShapeExpr() | PrimValue():
                 self._require_visible(uses(expr))
             case If():
@@ -184,7 +192,7 @@ class BodyBuilder:
 
     def atom(self, expr: Expr) -> Expr:
         """`expr` as an operand. A computation is bound to a variable, once however often it is used."""
-        if isinstance(expr, Var):
+        if isinstance(expr, _VARIABLES):
             return self._variable(expr)
         if not isinstance(expr, COMPUTATIONS):
             return self.normalize(expr)
@@ -194,6 +202,16 @@ class BodyBuilder:
         if var is None or var not in self.visible or var in self._dataflow_locals:
             var = self._bound_already[expr] = self.emit(expr)
         return var
+
+    def _atoms(self, exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """The very same tuple if it holds atoms already."""
+        atoms, is_same = [], True
+        for expr in exprs:
+            atom = self._variable(expr) if isinstance(expr, _VARIABLES) else self.atom(expr)
+            atoms.append(atom)
+            if atom is not expr:
+                is_same = False
+        return exprs if is_same else tuple(atoms)
 
     def condition(self, expr: Expr) -> Expr:
         condition = self.atom(expr)
@@ -207,33 +225,37 @@ class BodyBuilder:
 
     def link(self, struct_info: StructInfo) -> StructInfo:
         """Look up the meshes, vdevices and shape variables that `struct_info` refers to."""
+        if is_plain_tensor(struct_info):
+            return struct_info
 
-        def shape(variable: Expr) -> Any:
+        def shape(variable: Var | Handle) -> Any:
             found = self._variable(variable)
             return found.values if isinstance(found, ShapeExpr) else found
 
         return relink(struct_info, shape, self.module.global_info)
 
     def _call(self, call: Call) -> Call:
-        op = self.atom(call.op) if isinstance(call.op, Expr) else call.op
-        args = tuple(map(self.atom, call.args))
-        attrs, types = call.attrs, call.sinfo_args
-        for key, value in call.attrs.items():
-            if isinstance(value, GlobalInfo) and (info := self.module.global_info(value)) is not value:
-                attrs = attrs.updated({key: info})
+        op, attrs, types = call.op, call.attrs, call.sinfo_args
+        if not isinstance(op, Op):
+            op = self.atom(op)
+        args = self._atoms(call.args)
+        if attrs is not NO_ATTRS:
+            for key, value in attrs.items():
+                if isinstance(value, GlobalInfo) and (info := self.module.global_info(value)) is not value:
+                    attrs = attrs.updated({key: info})
         if types:
             types = tuple(map(self.link, types))
             self._require_visible(name for struct_info in types for name in mentioned(struct_info))
-        if op is not call.op or args != call.args or attrs is not call.attrs or types != call.sinfo_args:
+        if op is not call.op or args is not call.args or attrs is not call.attrs or types != call.sinfo_args:
             call = Call(op, args, attrs, types)
         return op.settle(call) if isinstance(op, Operator) else call
 
-    def _variable(self, expr: Expr) -> Expr:
-        var = expr.current() if isinstance(expr, Handle) else expr
-        assert isinstance(var, Var)
+    def _variable(self, expr: Var | Handle) -> Expr:
+        var = expr if isinstance(expr, Var) else expr.current()
         if var in self.replacements:
             return self.replacements[var]
-        self._require_visible((var,))
+        if var not in self.visible or var in self._dataflow_locals:
+            self._require_visible((var,))
         if not isinstance(var.struct_info, PrimStructInfo):
             return var
         symbol = var.struct_info.value
@@ -289,11 +311,13 @@ class BodyBuilder:
 
     def begin_branch(self) -> None:
         limits.SCOPE_DEPTH.check(self._depth)
-        self._scopes.append(Scope(len(self.visible)))
+        self.scope = Scope(len(self.visible))
+        self._scopes.append(self.scope)
 
     def end_branch(self, result: Expr) -> SeqExpr:
         result = self.atom(result)
         scope = self._scopes.pop()
+        self.scope = self._scopes[-1]
         self._forget(scope.visible_before)
         return SeqExpr(scope.blocks(result), result, restrict(result.struct_info, self.visible))
 
@@ -309,10 +333,11 @@ class BodyBuilder:
         self._provisional[var] = "lv" if self.scope.in_dataflow else "gv"
         return var
 
-    def rename(self, var: Var, name: str) -> None:
-        """Name a variable that no finished function holds yet, which is why it may still change."""
-        if var in self._provisional:
+    def rename(self, var: Var, name: str) -> bool:
+        """Name a variable if no finished function holds it yet, which is why it may still change."""
+        if is_provisional := var in self._provisional:
             object.__setattr__(var, "name", name)
+        return is_provisional
 
     def retype(self, var: Var, annotation: StructInfo) -> None:
         """Annotate the variable that was bound last, and so has no uses yet."""
@@ -320,14 +345,14 @@ class BodyBuilder:
 
     def settle_names(self) -> None:
         """Make the names unique. Parameters choose first, and unnamed values last."""
-
-        def turn(var: Var) -> tuple[bool, bool]:
-            is_param = var in self.visible and self.visible[var] is None
-            return not is_param, not var.name
-
-        for var in sorted(self._provisional, key=turn):
-            hint, separator = (var.name, "_") if var.name else (self._provisional[var], "")
-            self.rename(var, self._names.take(hint, separator))
+        visible, provisional = self.visible, self._provisional
+        turns: list[list[Var]] = [[], [], [], []]
+        for var in provisional:
+            is_param = var in visible and visible[var] is None
+            turns[2 * (not is_param) + (not var.name)].append(var)
+        for var in chain.from_iterable(turns):
+            name = self._names.take(var.name) if var.name else self._names.take(provisional[var], "")
+            object.__setattr__(var, "name", name)
         self._provisional.clear()
 
 

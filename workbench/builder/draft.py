@@ -57,8 +57,9 @@ class Draft:
             raise WorkbenchError(
                 'this needs a function frame: `with R.function():`, or `with ws.function("main"):`'
             )
-        self.open_functions[-1].origin = self.origin
-        return self.open_functions[-1]
+        builder = self.open_functions[-1]
+        builder.origin = self.origin
+        return builder
 
     @property
     def kernel(self) -> KernelBuilder:
@@ -136,23 +137,27 @@ class Draft:
         self.open_functions.pop().check_signature()
 
     def rename(self, var: Var, name: str) -> None:
+        if self.open_functions and self.open_functions[-1].rename(var, name):
+            return
         for builder in (*self.open_functions, *(self.open_module.builders() if self.open_module else ())):
             builder.rename(var, name)
 
     def compute(self, expr: Expr) -> Var:
         """Bind a computation as soon as it is written."""
-        var = self.function.emit(expr)
-        self._unclaimed[var] = self.function.scope, self.function.scope.in_dataflow
+        builder = self.function
+        var, scope = builder.emit(expr), builder.scope
+        self._unclaimed[var] = scope, scope.in_dataflow
         return var
 
     def emit(self, expr: Expr, annotation: StructInfo | None) -> Var:
         """`R.emit`. In `R.emit(R.add(x, y))` the sum has just been bound, so this only claims it."""
         builder = self.function
-        if isinstance(expr, Call | TupleGetItem):  # written outside any frame, so not bound yet
+        here = builder.scope, builder.scope.in_dataflow
+        if isinstance(expr, (Call, TupleGetItem)):  # written outside any frame, so not bound yet
             expr = builder.atom(expr)
-            self._unclaimed[expr] = builder.scope, builder.scope.in_dataflow
+            self._unclaimed[expr] = here
         value = builder.normalize(expr)
-        if self._unclaimed.pop(value, None) == (builder.scope, builder.scope.in_dataflow):
+        if self._unclaimed.pop(value, None) == here:
             assert isinstance(value, Var)
             is_last = builder.scope.entries[-1][0].var is value
             # In a branch the last binding is the result, so emitting an earlier value must bind it again.

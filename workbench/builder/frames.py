@@ -11,7 +11,7 @@ from types import FrameType, TracebackType
 from typing import Any, Self, TypeAlias
 
 from workbench.builder.draft import Draft
-from workbench.builder.site import assigned_name, location_of, user_frame
+from workbench.builder.site import call_site, location_of, user_frame
 from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import BaseFunc, Expr, IRModule, Origin, Var
@@ -27,11 +27,14 @@ class Frames:
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
+        self.is_performing = False
+        """Whether one of its actions is running. An action must not reach the frames that perform it."""
         self._activations: list[ExitStack] = []
 
     @staticmethod
     def active() -> "Frames | None":
-        return _active.get()
+        frames = _active.get()
+        return None if frames is None or frames.is_performing else frames
 
     def activate(self) -> None:
         self._activations.append(undo := ExitStack())
@@ -43,32 +46,37 @@ class Frames:
         self._activations.pop().close()
 
     def perform(self, action: Action, caller: FrameType) -> Any:
-        return self.run(action, Origin(location_of(caller)), assigned_name(caller))
+        location, name = call_site(caller)
+        return self.run(action, Origin(location), name)
 
     def run(self, action: Action, origin: Origin, name: str) -> Any:
         """Perform `action`. If it binds a value that has no name yet, the value takes `name`."""
-        self.draft.origin = origin
+        draft = self.draft
+        draft.origin, emit = origin, emitter.set(None)
         try:
-            with suspended():
-                result = action(self.draft)
+            self.is_performing = True
+            result = action(draft)
         except WorkbenchError as error:
             # The frames between the user's line and the rule that raised would tell them nothing.
             raise error.at(origin.location).with_traceback(None) from error.__cause__
-        if isinstance(result, Var) and name and not result.name:
-            self.draft.rename(result, name)
+        finally:
+            self.is_performing = False
+            emitter.reset(emit)
+        if name and isinstance(result, Var) and not result.name:
+            draft.rename(result, name)
         return result
 
     def compute(self, expr: Expr) -> Expr:
         """What the user gets for a computation that they write while these frames are active."""
         if not self.draft.open_functions:
             return expr
-        bound: Expr = self.perform(lambda draft: draft.compute(expr), user_frame())
+        bound: Expr = self.perform(lambda draft: draft.compute(expr), user_frame(2))
         return bound
 
 
 def perform(action: Action) -> Any:
-    caller = user_frame()
-    if (frames := _active.get()) is None:
+    caller = user_frame(1)
+    if (frames := _active.get()) is None or frames.is_performing:
         raise WorkbenchError(
             'no frame is open. Use `with ws.function("main"):`, `with ws:` or `with IRBuilder():`.',
             location_of(caller),
@@ -89,6 +97,12 @@ def observe(what: str, query: Action) -> Any:
         return answer
 
     return perform(ask)
+
+
+def performing() -> Frames | None:
+    """The frames whose action is running."""
+    frames = _active.get()
+    return frames if frames is not None and frames.is_performing else None
 
 
 class suspended:
@@ -159,13 +173,13 @@ class IRBuilder(Frames):
 
     @staticmethod
     def current() -> Frames:
-        if (frames := _active.get()) is None:
+        if (frames := Frames.active()) is None:
             raise WorkbenchError("no IRBuilder is open")
         return frames
 
     @staticmethod
     def is_in_scope() -> bool:
-        return _active.get() is not None
+        return Frames.active() is not None
 
     @staticmethod
     def name(name: str, value: Expr) -> Expr:

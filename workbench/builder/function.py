@@ -151,7 +151,8 @@ class FunctionBuilder(BodyBuilder):
         )
         cut = copy.copy(self)
         cut.update(result=results[0] if len(results) == 1 else Tuple(tuple(results)), ret_struct_info=None)
-        cut._scopes = [replace(self._scopes[0], entries=entries[:end])]
+        cut.scope = replace(self._scopes[0], entries=entries[:end])
+        cut._scopes = [cut.scope]
         return cut.finish()
 
     def _ranked_params(self) -> tuple[Var, ...]:
@@ -190,7 +191,7 @@ class FunctionBuilder(BodyBuilder):
         return FunctionMark(self.header, *map(len, (*grown, self._defined, self._forward_refs)))
 
     def rewind(self, mark: FunctionMark) -> None:
-        scope = self._scopes[0]
+        self.scope = scope = self._scopes[0]
         del self._scopes[1:], self.params[mark.params :]
         del scope.entries[mark.entries :], scope.outputs[mark.outputs :]
         self.header, scope.dataflow_start = mark.header, None

@@ -12,10 +12,13 @@ class NameSupply:
         return len(self._taken)
 
     def take(self, hint: str, separator: str = "_") -> str:
-        name, stem = hint, hint + separator
-        while name in self._taken:
-            self._next[stem] = self._next.get(stem, 0) + 1
-            name = f"{stem}{self._next[stem]}"
+        name = hint
+        if name in self._taken:
+            stem = hint + separator
+            count = self._next.get(stem, 0) + 1
+            while (name := f"{stem}{count}") in self._taken:
+                count += 1
+            self._next[stem] = count
         self._taken[name] = None
         return name
 

@@ -23,7 +23,7 @@ _VARIABLE_ACCESS = (*_STORES, "LOAD_NAME", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DER
 class _Bytecode:
     instructions: list[dis.Instruction]
     offsets: list[int]
-    locations: dict[tuple[int, str | None], Location] = field(default_factory=dict)
+    sites: dict[tuple[int, str | None], tuple[Location, str | None]] = field(default_factory=dict)
     """By offset and cell. A line in a loop is located once, and its bindings share the result."""
 
     def index_at(self, offset: int) -> int:
@@ -42,19 +42,28 @@ def _bytecode(code: CodeType) -> _Bytecode:
     return _disassembled[id(code)]
 
 
-def user_frame() -> FrameType:
-    """The innermost frame that is not the workbench's own."""
-    frame = sys._getframe(1)
+def user_frame(skipped: int = 0) -> FrameType:
+    """The innermost frame that is not the workbench's own.
+
+    Python makes an object of each frame that is looked at, so the caller can have its own `skipped`.
+    """
+    frame = sys._getframe(1 + skipped)
     while not is_user_frame(frame) and frame.f_back:
         frame = frame.f_back
     return frame
 
 
+def call_site(frame: FrameType, cell_id: str | None = None) -> tuple[Location, str]:
+    """The location of the call that `frame` is making, and its `assigned_name`."""
+    bytecode, key = _disassembled.get(id(frame.f_code)) or _bytecode(frame.f_code), (frame.f_lasti, cell_id)
+    if (site := bytecode.sites.get(key)) is None:
+        site = bytecode.sites[key] = _locate(frame, bytecode, cell_id), _target(frame)
+    location, name = site
+    return location, assigned_name(frame) if name is None else name
+
+
 def location_of(frame: FrameType, cell_id: str | None = None) -> Location:
-    bytecode, site = _bytecode(frame.f_code), (frame.f_lasti, cell_id)
-    if site not in bytecode.locations:
-        bytecode.locations[site] = _locate(frame, bytecode, cell_id)
-    return bytecode.locations[site]
+    return call_site(frame, cell_id)[0]
 
 
 def _locate(frame: FrameType, bytecode: _Bytecode, cell_id: str | None) -> Location:
@@ -70,12 +79,21 @@ def assigned_name(frame: FrameType) -> str:
 
     A result that is returned at once takes the name that the caller gives it.
     """
+    if (name := _target(frame)) is not None:
+        return name
+    return assigned_name(frame.f_back) if frame.f_back and is_user_frame(frame.f_back) else ""
+
+
+def _target(frame: FrameType) -> str | None:
+    """The variable that takes the result of the running instruction, or "". None if it is returned."""
     bytecode = _bytecode(frame.f_code)
-    following = bytecode.instructions[bytecode.index_at(frame.f_lasti) + 1]
+    if (index := bytecode.index_at(frame.f_lasti) + 1) == len(bytecode.instructions):
+        return ""
+    following = bytecode.instructions[index]
     if following.opname == "JUMP_FORWARD":  # the first arm of `h = a if c else b`
         following = bytecode.instructions[bytecode.index_at(following.argval)]
-    if following.opname == "RETURN_VALUE" and frame.f_back and is_user_frame(frame.f_back):
-        return assigned_name(frame.f_back)
+    if following.opname == "RETURN_VALUE":
+        return None
     name = _variables(following)[0] if following.opname.startswith(_STORES) else ""
     return "" if name == "_" else name
 

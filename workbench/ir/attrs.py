@@ -18,11 +18,14 @@ class Attrs(Mapping[str, Any]):
     __slots__ = ("_entries",)
 
     def __init__(self, entries: Mapping[str, Any] | None = None) -> None:
-        if not isinstance(entries, (dict, NoneType, Mapping)) or not all(
-            isinstance(key, str) for key in entries or ()
-        ):
-            raise WorkbenchError(f"attributes are a dictionary with string keys, not {entries!r}")
-        self._entries = {key: _frozen(value) for key, value in (entries or {}).items()}
+        if not isinstance(entries, (dict, NoneType, Mapping)):
+            raise _not_attributes(entries)
+        frozen: dict[str, Any] = {}
+        for key, value in entries.items() if entries else ():
+            if not isinstance(key, str):
+                raise _not_attributes(entries)
+            frozen[key] = value if type(value) in _PLAIN else _frozen(value)
+        self._entries = frozen
 
     def __getitem__(self, key: str) -> Any:
         return self._entries[key]
@@ -62,16 +65,21 @@ class Attrs(Mapping[str, Any]):
         return Attrs({name: value for name, value in self._entries.items() if name != key})
 
 
+def _not_attributes(entries: object) -> WorkbenchError:
+    return WorkbenchError(f"attributes are a dictionary with string keys, not {entries!r}")
+
+
+_PLAIN = frozenset({NoneType, str, bool, int, float})
 _IMMUTABLE = (NoneType, str, int, float, PrimExpr, Node, Placement, Attrs)
 
 
 def _frozen(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return tuple(value if _PLAIN.issuperset(map(type, value)) else map(_frozen, value))
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Imm) and value.dtype in ("bool", "int32"):
         return value.value  # TVMScript writes these bare, so the two spellings are one attribute
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_frozen, value))
     if isinstance(value, _IMMUTABLE):
         return value
     if isinstance(value, Mapping):

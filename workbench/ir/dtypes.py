@@ -75,7 +75,7 @@ def require_fits(value: Any, dtype: str) -> None:
     array = np.asarray(value)
     if array.dtype == numpy_dtype(dtype) or not array.size:
         return
-    for number in array.flat if array.dtype == object else _hardest_to_fit(array, dtype):
+    for number in array.flat if array.size == 1 or array.dtype == object else _hardest_to_fit(array, dtype):
         require_number_fits(number.item() if isinstance(number, np.generic) else number, dtype)
 
 

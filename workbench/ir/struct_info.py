@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import limits
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import as_dtype
+from workbench.ir.dtypes import BITS, as_dtype
 from workbench.ir.global_info import DeviceMesh, InfoRef, VDevice
 from workbench.ir.node import Node
 from workbench.ir.placement import Placement
@@ -56,9 +56,9 @@ class Dims(tuple[Dim, ...]):
 def as_dims(sizes: Any) -> Dims:
     if isinstance(sizes, Dims):
         return sizes
-    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+    if not isinstance(sizes, (tuple, list)) and (isinstance(sizes, str) or not isinstance(sizes, Iterable)):
         raise WorkbenchError(f'a shape is a tuple of sizes, such as (2, "n"); not {sizes!r}')
-    dims = Dims(map(as_dim, sizes))
+    dims = Dims([size if type(size) is int else as_dim(size) for size in sizes])
     static = [dim for dim in dims if isinstance(dim, int)] or [0]
     limits.RANK.check(len(dims))
     limits.SIZE.check(max(static))
@@ -71,7 +71,8 @@ def as_dims(sizes: Any) -> Dims:
 
 def stated_dtype(dtype: Any) -> str | None:
     """As `as_dtype`, but it also keeps those of TVM's dtypes that no array here can have, such as "int4"."""
-    return dtype if isinstance(dtype, str) and _WITHOUT_ARRAYS.fullmatch(dtype) else as_dtype(dtype)
+    is_other = isinstance(dtype, str) and dtype not in BITS
+    return dtype if is_other and _WITHOUT_ARRAYS.fullmatch(dtype) else as_dtype(dtype)
 
 
 def _rank(known: int, stated: int) -> int:
@@ -133,7 +134,7 @@ class TensorStructInfo(StructInfo):
             rank = len(shape)
         if isinstance(vdevice, str):
             vdevice = InfoRef(vdevice)
-        if not isinstance(vdevice, VDevice | InfoRef | None):
+        if vdevice is not None and not isinstance(vdevice, VDevice | InfoRef):
             raise WorkbenchError(f'a vdevice is a VDevice or text such as "cuda:0", not {vdevice!r}')
         self._fill(shape=shape, dtype=stated_dtype(dtype), vdevice=vdevice, ndim=_rank(rank, ndim))
 
@@ -230,6 +231,15 @@ def tensor_of(struct_info: StructInfo) -> TensorStructInfo | None:
     if isinstance(struct_info, DTensorStructInfo):
         return struct_info.tensor_sinfo
     return struct_info if isinstance(struct_info, TensorStructInfo) else None
+
+
+def is_plain_tensor(struct_info: StructInfo) -> bool:
+    """Whether it lists its sizes, and means the same in every module: it has no vdevice or mesh."""
+    return (
+        isinstance(struct_info, TensorStructInfo)
+        and isinstance(struct_info.shape, Dims)
+        and struct_info.vdevice is None
+    )
 
 
 def leaves(struct_info: StructInfo) -> Iterator[StructInfo]:

@@ -129,9 +129,10 @@ class Operator(CallableOp):
         elif self.per_device:
             self.not_differentiable(SHARDED_ALREADY)
         self.domain_rule: Callable[..., Mapping[str, Domain | Sequence[Domain]]] | None = None
+        self.is_built_in = str(implementation.__module__).startswith("workbench.")
         # A user's rule may read the variables of their notebook, so its results are not cached.
         self._is_cached = (
-            str(implementation.__module__).startswith("workbench.")
+            self.is_built_in
             and self.types is None
             and all(getattr(p.kind, "read", None) is not itself for p in self.operands)
         )

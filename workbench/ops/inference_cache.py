@@ -3,18 +3,18 @@
 from collections.abc import Callable, Hashable
 
 from workbench.ir import (
+    NO_ATTRS,
     Call,
     Constant,
-    Dims,
     Expr,
     PrimValue,
     ShapeExpr,
     StructInfo,
-    TensorStructInfo,
     Tuple,
     Var,
     leaves,
 )
+from workbench.ir.struct_info import is_plain_tensor
 
 CAPACITY = 4096
 
@@ -23,40 +23,39 @@ _cache: dict[Hashable, StructInfo] = {}
 
 def cached_inference(infer: Callable[[Call], StructInfo], call: Call) -> StructInfo:
     """`infer(call)`, which must depend on nothing but the attributes and the keys of the operands."""
-    if (operands := _keys(call.args)) is None:
+    parts: list[Hashable] = [call.op]
+    if not _add_keys(call.args, parts):
         return infer(call)
-    key = call.op, operands, *call.attrs.items()
+    if call.attrs is not NO_ATTRS:
+        parts += call.attrs.items()
+    key = tuple(parts)
     if (result := _cache.get(key)) is None:
         result = infer(call)
-        if all(map(_is_plain, leaves(result))):
+        if all(map(is_plain_tensor, leaves(result))):
             if len(_cache) >= CAPACITY:
                 _cache.clear()
             _cache[key] = result
     return result
 
 
-def _keys(operands: tuple[Expr, ...]) -> tuple[Hashable, ...] | None:
-    """All that a rule can see of each operand, without its name and data. None unless all are plain."""
-    keys: list[Hashable] = []
+def _add_keys(operands: tuple[Expr, ...], keys: list[Hashable]) -> bool:
+    """Adds all that a rule can see of each operand, without its name and data. False unless all are plain.
+
+    A tensor's key is its shape and dtype, which Python hashes and compares without calling back.
+    """
     for operand in operands:
-        match operand:
-            case Var() | Constant() | Call() if _is_plain(operand.struct_info):
-                keys.append(operand.struct_info)
-            case ShapeExpr():
-                keys.append((ShapeExpr, operand.values))
-            case PrimValue():
-                keys.append((PrimValue, operand.value))
-            case Tuple() if (fields := _keys(operand.fields)) is not None:
-                keys.append((Tuple, fields))
-            case _:
-                return None
-    return tuple(keys)
-
-
-def _is_plain(struct_info: StructInfo) -> bool:
-    """Whether it means the same in every module: it refers to no variable, vdevice or mesh."""
-    return (
-        isinstance(struct_info, TensorStructInfo)
-        and isinstance(struct_info.shape, Dims)
-        and struct_info.vdevice is None
-    )
+        if isinstance(operand, (Var, Constant, Call)):
+            if not is_plain_tensor(tensor := operand.struct_info):
+                return False
+            keys += tensor.shape, tensor.dtype
+        elif isinstance(operand, ShapeExpr):
+            keys += ShapeExpr, operand.values
+        elif isinstance(operand, PrimValue):
+            keys += PrimValue, operand.value
+        elif isinstance(operand, Tuple):
+            keys += Tuple, len(operand.fields)
+            if not _add_keys(operand.fields, keys):
+                return False
+        else:
+            return False
+    return True

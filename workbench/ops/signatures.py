@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Attrs, Call, Expr, Op
+from workbench.ir import NO_ATTRS, Attrs, Call, Expr, Op, StructInfo
 from workbench.ir.expr import written
 from workbench.ops.parameters import Attribute, Operand, Types
 
@@ -20,12 +20,23 @@ class Parameter:
     keyword_only: bool
 
 
+class _Form(NamedTuple):
+    """One way of calling an operator, worked out once because `Signature.bind` is slow."""
+
+    sources: list[tuple[Parameter, int]]
+    """Each argument's parameter, and its index among the positional ones, the keywords and `defaults`."""
+    defaults: tuple[Any, ...]
+
+
+_MOST_ARGUMENTS_REMEMBERED = 32
+
+
 class CallableOp(Op):
     """Called as its implementation is, less the first parameter, it builds a call."""
 
     def __init__(self, name: str, implementation: Callable[..., Any], ignores: Mapping[str, str]) -> None:
         self.name, self.__name__ = name, name.rpartition(".")[2]
-        self._ignores = ignores
+        self._ignores = dict(ignores)
         _, *declared = inspect.signature(implementation, eval_str=True).parameters.values()
         self.parameters = [
             Parameter(
@@ -40,7 +51,7 @@ class CallableOp(Op):
         self.operands = [p for p in self.parameters if isinstance(p.kind, Operand)]
         self._variadic = next((p for p in self.operands if p.variadic), None)
         self.types = next((p for p in self.parameters if isinstance(p.kind, Types)), None)
-        self._valid_forms: set[tuple[object, ...]] = set()
+        self._forms: dict[tuple[object, ...], _Form] = {}
         self.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in declared])
 
     def __repr__(self) -> str:
@@ -59,26 +70,32 @@ class CallableOp(Op):
             kwargs = {
                 self.types.name if key in Types.spellings else key: value for key, value in kwargs.items()
             }
-        for key, value in self._ignores.items():
-            if kwargs.get(key) == value:
-                del kwargs[key]
-        try:
-            given = self._bind(args, kwargs)
-        except TypeError as error:
-            raise WorkbenchError(f"{self!r}{self.__signature__}: {error}") from None
+        if self._ignores:
+            for key, value in self._ignores.items():
+                if kwargs.get(key) == value:
+                    del kwargs[key]
+        sources, defaults = self._forms.get((len(args), *kwargs)) or self._form(len(args), list(kwargs))
+        values = (*args, *kwargs.values(), *defaults)
         operands: list[Expr] = []
-        attrs, types = {}, ()
-        for parameter in self.parameters:
-            value = given.get(parameter.name, () if parameter.variadic else parameter.default)
-            if parameter.variadic:
-                operands += [self._convert(parameter, item) for item in value]
-            elif isinstance(parameter.kind, Attribute):
-                attrs[parameter.name] = self._convert(parameter, value)
-            elif isinstance(parameter.kind, Types):
-                types = () if value is None else self._convert(parameter, value)
-            elif value is not None or parameter.default is not None:
-                operands.append(self._convert(parameter, value))
-        return Call(self, tuple(operands), Attrs(attrs), types)
+        attrs: dict[str, Any] = {}
+        types: tuple[StructInfo, ...] = ()
+        for parameter, index in sources:
+            kind, value = parameter.kind, values[index]
+            try:
+                if isinstance(kind, Operand):
+                    if value is not None or parameter.default is not None:
+                        operands.append(kind.convert(value))
+                elif isinstance(kind, Attribute):
+                    attrs[parameter.name] = kind.convert(value)
+                elif value is not None:
+                    types = kind.convert(value)
+            except WorkbenchError as error:
+                raise type(error)(f"{self!r}, argument `{parameter.name}`: {error.message}") from None
+            except (TypeError, ValueError):
+                raise WorkbenchError(
+                    f"{self!r}: `{parameter.name}` must be {kind.describes}, not {value!r}"
+                ) from None
+        return Call(self, tuple(operands), Attrs(attrs) if attrs else NO_ATTRS, types)
 
     def keywords(self, call: Call) -> dict[str, Any]:
         """The arguments of a call that are not operands."""
@@ -96,22 +113,23 @@ class CallableOp(Op):
         """Whether an operand is passed by name, because it is keyword-only or follows an attribute."""
         return operand.keyword_only or self.parameters.index(operand) != self.operands.index(operand)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-        """The arguments by name. `Signature.bind` is slow, so it checks each way of calling only once."""
-        form = len(args), *kwargs
-        if form in self._valid_forms:
-            return dict(zip(self.__signature__.parameters, args, strict=False), **kwargs)
-        given = self.__signature__.bind(*args, **kwargs).arguments
-        if self._variadic is None:
-            self._valid_forms.add(form)
-        return given
-
-    def _convert(self, parameter: Parameter, value: Any) -> Any:
+    def _form(self, positional: int, keywords: list[str]) -> _Form:
+        indices = {keyword: positional + index for index, keyword in enumerate(keywords)}
         try:
-            return parameter.kind.convert(value)
-        except WorkbenchError as error:
-            raise type(error)(f"{self!r}, argument `{parameter.name}`: {error.message}") from None
-        except (TypeError, ValueError):
-            raise WorkbenchError(
-                f"{self!r}: `{parameter.name}` must be {parameter.kind.describes}, not {value!r}"
-            ) from None
+            given = self.__signature__.bind(*range(positional), **indices).arguments
+        except TypeError as error:
+            raise WorkbenchError(f"{self!r}{self.__signature__}: {error}") from None
+        sources: list[tuple[Parameter, int]] = []
+        defaults: list[Any] = []
+        for parameter in self.parameters:
+            if parameter.variadic:
+                sources += [(parameter, index) for index in given.get(parameter.name, ())]
+            elif parameter.name in given:
+                sources.append((parameter, given[parameter.name]))
+            else:
+                sources.append((parameter, positional + len(keywords) + len(defaults)))
+                defaults.append(parameter.default)
+        form = _Form(sources, tuple(defaults))
+        if positional <= _MOST_ARGUMENTS_REMEMBERED:
+            self._forms[positional, *keywords] = form
+        return form

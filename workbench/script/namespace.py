@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from workbench.errors import UnsupportedError
 from workbench.ir import Op
-from workbench.ops.declaration import composites, spelling_hint
+from workbench.ops.declaration import Operator, composites, spelling_hint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,7 +21,10 @@ class MissingOperator(UnsupportedError, AttributeError):
 
 
 class Namespace:
-    """A group of operators, such as `R.nn`. It also finds those that are declared later."""
+    """A group of operators, such as `R.nn`. It also finds those that are declared later.
+
+    What is built in becomes a plain attribute once it is found, because no declaration can take its name.
+    """
 
     def __init__(self, prefix: str, extras: Mapping[str, Any] | None = None) -> None:
         self._prefix, self._extras = prefix, extras or {}
@@ -32,12 +35,14 @@ class Namespace:
             raise AttributeError(name)
         path = self._prefix + name
         if found := self._extras.get(name) or composites.get(path) or Op.registry.get(path):
-            return found
-        if name in self._inner:
-            return self._inner[name]
-        if any(known.startswith(path + ".") for known in (*Op.registry, *composites)):
-            return self._inner.setdefault(name, Namespace(path + "."))
-        raise MissingOperator(f"the operator R.{path} is missing.{spelling_hint(path)}")
+            members = [path]
+        elif members := [known for known in (*Op.registry, *composites) if known.startswith(path + ".")]:
+            found = self._inner.setdefault(name, Namespace(path + "."))
+        else:
+            raise MissingOperator(f"the operator R.{path} is missing.{spelling_hint(path)}")
+        if any(isinstance(op, Operator) and op.is_built_in for op in map(Op.registry.get, members)):
+            setattr(self, name, found)
+        return found
 
     def __dir__(self) -> list[str]:
         inside = [
@@ -49,3 +54,7 @@ class Namespace:
 
     def __repr__(self) -> str:
         return f"R.{self._prefix}".removesuffix(".")
+
+
+operators = Namespace("")
+"""All of them, as `R` has them."""

@@ -27,7 +27,7 @@ from workbench.script.function_frames import (
     output,
 )
 from workbench.script.ir import Range
-from workbench.script.namespace import Namespace, documented
+from workbench.script.namespace import Namespace, documented, operators as _operators
 from workbench.script.struct_info import DTensor, Function as Callable, Object, Prim, Shape, Tensor, Tuple
 from workbench.script.values import (
     call_by_name as emit_with_ty,
@@ -105,11 +105,12 @@ dist = distributed = Namespace(
     "dist.", {"DTensor": DTensor, "const": values.distributed_const, "device_mesh": device_mesh}
 )
 
-_operators = Namespace("")
-
 
 def __getattr__(name: builtins.str) -> typing.Any:
-    return getattr(_operators, name)
+    found = getattr(_operators, name)
+    if name in vars(_operators):  # Python builds an exception before each call of this function
+        globals()[name] = found
+    return found
 
 
 def __dir__() -> list[builtins.str]:

@@ -7,14 +7,14 @@ from types import FrameType
 from typing import Any
 
 from workbench import limits
-from workbench.builder.frames import forget_frames
+from workbench.builder.frames import forget_frames, performing
 from workbench.builder.site import location_of, user_frame
 from workbench.builder.workspace.log import Cell, LogBlock, Observation, TypeRead, Value
 from workbench.builder.workspace.namespace import values_held
 from workbench.builder.workspace.notebook import CellRun, DependencyGraph, Notebook
 from workbench.builder.workspace.observations import ModuleRead, ModuleTypesRead, ScriptObservations
 from workbench.builder.workspace.outcome import ReplayOutcome
-from workbench.builder.workspace.recording import Recording, active_history
+from workbench.builder.workspace.recording import Recording
 from workbench.builder.workspace.replay import Replay
 from workbench.builder.workspace.reports import ChangeReporter, order_doubt
 from workbench.builder.workspace.staleness import StalenessAnalysis
@@ -104,21 +104,23 @@ class History:
     # Resolving handles, and recording what Python reads
 
     def resolve(self, value: Value) -> Var:
-        if (other := active_history.get()) and other is not self:
-            age = "an earlier" if other._serial > self._serial else "a later"
+        other = performing()
+        if other is not self.recording and isinstance(other, Recording):
+            age = "an earlier" if other.history._serial > self._serial else "a later"
             raise WorkbenchError(
                 f"`{value.hint or 'a value'}` is from {age} workspace, so it belongs to another function. "
                 f"Run {value.cell} and the cells between again, to define it in this one."
             )
         if self.replay.replaying:
             return self.replay.resolve(value, self.replay.replaying)
-        if self.recording:
-            return self.recording.resolve(value)
+        if recording := self.recording:
+            own = self.replay.vars.get(value) if value.cell is recording.block.cell else None
+            return recording.resolve(value) if own is None else own
         self.catch_up()
         return self.replay.resolve(value, None)
 
     def check(self, value: Value, computation: Expr) -> None:
-        if self.recording or self.replay.replaying or active_history.get():
+        if self.recording or self.replay.replaying or isinstance(performing(), Recording):
             return
         try:
             var = self.resolve(value)
@@ -301,7 +303,6 @@ class History:
             if self.recording:
                 self.recording = None
                 forget_frames()
-                active_history.set(None)
         self.reporter.announce(self.catch_up())
         if self.notebook.is_held(self._identity):
             self.reporter.warn_of_stale_cells(self.catch_up())

@@ -113,7 +113,7 @@ class Value(Handle):
         return f"{self.name or 'a value'}: {self.current().struct_info}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class LogStep:
     action: Action
     origin: Origin

@@ -3,13 +3,12 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from workbench.analysis.usage import callees
 from workbench.builder.frames import Action, Frames
-from workbench.builder.site import assigned_name, location_of, variables_of_block
+from workbench.builder.site import call_site, variables_of_block
 from workbench.builder.workspace.log import LogBlock, LogStep, Value
 from workbench.builder.workspace.namespace import values_held
 from workbench.builder.workspace.notebook.code import globals_of
@@ -21,9 +20,6 @@ from workbench.ir import Origin, Var
 
 if TYPE_CHECKING:
     from workbench.builder.workspace.history import History
-
-active_history: ContextVar["History | None"] = ContextVar("active_history", default=None)
-"""The workspace whose block is performing an action. That action cannot use another's values."""
 
 
 class _NeedsLaterBlocks(WorkbenchError):
@@ -53,7 +49,7 @@ class Recording(Frames):
     ) -> None:
         super().__init__(replay.draft)
         self.block, self.earlier, self.later = block, list(earlier), list(later)
-        self._history, self._replay, self._caller = history, replay, caller
+        self.history, self._replay, self._caller = history, replay, caller
         self.variables = variables_of_block(caller)
         self._contexts, self._is_on_page = contexts, is_on_page
         reached = () if is_on_page else transitive_closure(self.variables.mentioned, self._globals_used_by)
@@ -76,8 +72,9 @@ class Recording(Frames):
         return values_held(ChainMap(self._caller.f_locals, self._caller.f_globals), variables)
 
     def perform(self, action: Action, caller: FrameType) -> Any:
-        origin, name = Origin(location_of(caller, self.block.cell.cell_id)), assigned_name(caller)
-        token = active_history.set(self._history)
+        cell = self.block.cell
+        location, name = call_site(caller, cell.cell_id)
+        origin = Origin(location)
         try:
             result = self.run(action, origin, name)
         except _NeedsLaterBlocks as needed:
@@ -88,13 +85,13 @@ class Recording(Frames):
             if not self._adopt_python_names():
                 raise
             result = self.run(action, origin, name)
-        finally:
-            active_history.reset(token)
         value = None
         if isinstance(result, Var):
-            value = self._values.setdefault(result, Value(self._history, self.block.cell, ""))
-            value.hint = value.hint or name or result.name
-            self._replay.vars[value] = result
+            if (value := self._values.get(result)) is None:
+                value = self._values[result] = Value(self.history, cell, name or result.name)
+                self._replay.vars[value] = result
+            elif not value.hint:
+                value.hint = name or result.name
         self.block.steps.append(LogStep(action, origin, value))
         return result if value is None else value
 
@@ -200,7 +197,7 @@ class Recording(Frames):
             if value.cell is not cell:
                 with suppress(WorkbenchError):  # the block never used it, and it may be of no use any more
                     var = self.resolve(value)
-                    cell.names[path] = alias = Value(self._history, cell, "")
+                    cell.names[path] = alias = Value(self.history, cell, "")
                     self._replay.vars[alias] = var
                     self.block.steps.append(LogStep(_current(value), Origin(cell.location), alias))
 

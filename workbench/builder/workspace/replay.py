@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.builder.draft import Draft
-from workbench.builder.frames import Frames
+from workbench.builder.frames import Frames, suspended
 from workbench.builder.module import ModuleBuilder, ModuleMark
 from workbench.builder.workspace.log import Cell, LogBlock, Value
 from workbench.errors import Location, WorkbenchError
@@ -107,11 +107,12 @@ class Replay:
             self.vars.popitem()
 
     def run_steps(self, block: LogBlock) -> None:
-        for step in block.steps:
-            hint = "" if step.value is None else step.value.hint
-            result = self._frames.run(step.action, step.origin, hint)
-            if step.value is not None:
-                self.vars[step.value] = result
+        with suspended():
+            for step in block.steps:
+                hint = "" if step.value is None else step.value.hint
+                result = self._frames.run(step.action, step.origin, hint)
+                if step.value is not None:
+                    self.vars[step.value] = result
 
     def close(self, block: LogBlock, before: Checkpoint) -> None:
         """Count a block whose steps have all run as applied."""
@@ -128,7 +129,9 @@ class Replay:
         module = self.draft.module
         bound = [self.vars[step.value].struct_info for step in block.steps if step.value is not None]
         params = [self.vars[value].struct_info for value in block.cell.params.values() if value in self.vars]
-        types: list[object] = [params, list(dict.fromkeys(bound)), bound[-1:]]
+        # Inference gives few objects, and hashing one takes longer than taking its `id`.
+        distinct = dict.fromkeys(dict(zip(map(id, bound), bound, strict=True)).values())
+        types: list[object] = [params, list(distinct), bound[-1:]]
         if block.function is None:
             signatures = [module.global_var(name).struct_info for name in sorted(block.defines) if name]
             types += [module.attrs, module.global_infos, signatures]
@@ -158,6 +161,8 @@ class Replay:
 
     def resolve(self, value: Value, block: LogBlock | None) -> Var:
         """The variable that `value` stands for, in `block` or after all that is applied."""
+        if block and value.cell is block.cell and (own := self.vars.get(value)) is not None:
+            return own
         names = block.inputs.get(value, ()) if block else ()
         value = self.context.substitutions.get(value, value) if block else value
         named = [latest for name in names if block and (latest := self.latest_named(name, block)) is not None]

@@ -25,7 +25,7 @@ from workbench.script import relax, tir
 from workbench.script.intrinsics import IntrinsicGroup, MissingName, find, intrinsic
 from workbench.script.kernel_buffers import argument, view
 from workbench.script.kernel_frames import Axes
-from workbench.script.namespace import Namespace
+from workbench.script.namespace import Namespace, operators
 from workbench.script.parser.repetition import Repetition
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
@@ -239,7 +239,8 @@ class Evaluator:
             return part
         if isinstance(owner, ModuleType) and not self.trusted:
             # Only what a namespace exports: its other globals are the modules that it imported.
-            if (owner is relax and name not in vars(relax)) or name in owner.__all__:
+            is_operator = owner is relax and (name in vars(operators) or name not in vars(relax))
+            if is_operator or name in owner.__all__:
                 return getattr(owner, name)
             if owner is tir:
                 return find(name, tir.__all__)
