@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from workbench.collector import bulk_work
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule
 from workbench.progress import Progress, tracked
@@ -33,6 +34,7 @@ from workbench.tracing.verdicts.runs import Runs
 from workbench.tracing.workloads import NewSignature, Request, Workload, kernel_workloads, workloads
 
 
+@bulk_work()
 def check(
     original: IRModule,
     steps: Sequence[Step],

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.file_formats import check_format
 from workbench.filesystem import as_path, opened
@@ -55,6 +56,7 @@ def trace(
     return trace_of(dumped.original, dumped.stages, *options, starts_after=dumped.starts_after)
 
 
+@bulk_work()
 def trace_of(
     original: IRModule,
     stages: Iterable[Stage],
