@@ -1,0 +1,86 @@
+"""Generating text with SmolLM2-135M, a token at a time, beside JAX written by hand."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatch
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import workbench as wb
+from benchmarks import smollm
+from benchmarks.measuring import Row, side_by_side
+from benchmarks.models import Array
+
+Step: TypeAlias = Callable[[Array, Array, Sequence[Any]], Sequence[Any]]
+"""From a token, its position and the cache, to the logits and the new cache."""
+
+ROUNDS, TOKENS_IN_A_ROUND = 15, 4
+
+
+def rows() -> Iterator[Row]:
+    wb.set_cpu_devices(8)
+    weights = smollm.checkpoint()
+    for context in (64, 2048):
+        ours, theirs = token_seconds(weights, context, 1)
+        work = f"SmolLM2-135M, one token, context of {context:,}"
+        yield Row(work, "hand-written JAX that donates its cache", ours, theirs, 1.0)
+    ours, theirs = token_seconds(weights, 2048, 3)
+    yield Row(
+        "SmolLM2-135M, one token, context of 2,048, three devices", "hand-sharded JAX", ours, theirs, 1.1
+    )
+
+
+def token_seconds(weights: Mapping[str, Array], context: int, devices: int) -> list[float]:
+    cache = smollm.filled_cache(context)
+    sides = with_the_workbench(weights, cache, devices), by_hand(weights, cache, devices)
+    ours, theirs = (generator(step, list(cache.values()), context) for step in sides)
+    np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=2e-3)
+    return [each / TOKENS_IN_A_ROUND for each in side_by_side(ours, theirs, rounds=ROUNDS)]
+
+
+def generator(step: Step, cache: Sequence[Any], context: int) -> Callable[[], Array]:
+    """Each call fills the cache's last positions again, choosing each token on the host."""
+
+    def generate() -> Array:
+        nonlocal cache
+        token = np.array([504], "int32")
+        for position in range(context - TOKENS_IN_A_ROUND, context):
+            logits, *cache = step(token, np.array([position], "int32"), cache)
+            token = np.asarray(logits).argmax(-1).astype("int32")
+        return np.asarray(logits)
+
+    return generate
+
+
+def with_the_workbench(weights: Mapping[str, Array], cache: Mapping[str, Array], devices: int) -> Step:
+    module = smollm.decoder(weights, cache["cache_0_keys"].shape[2], len(cache) // 2)
+    if devices > 1:
+        placements = {pattern: f"S[{dim}]" for pattern, dim in smollm.SPLIT_DIMS.items()}
+        module = wb.transform.AnnotateSharding(wb.DeviceMesh((devices,), range(devices)), placements)(module)
+    main = wb.compile(module, donate=["cache_*"], results="jax")["main"]
+    placed = main.place(**weights)
+    return lambda token, position, cache: main(token, position, *cache, **placed)
+
+
+def by_hand(weights: Mapping[str, Array], cache: Mapping[str, Array], devices: int) -> Step:
+    available = jax.devices() if len(jax.devices()) >= devices else jax.devices("cpu")
+    mesh = Mesh(np.array(available[:devices]), ("heads",))
+
+    def sharding(name: str) -> Any:
+        dim = next((dim for pattern, dim in smollm.SPLIT_DIMS.items() if fnmatch(name, pattern)), None)
+        spec = PartitionSpec() if dim is None else PartitionSpec(*[None] * dim, "heads")
+        return (
+            NamedSharding(mesh, spec)
+            if devices > 1
+            else jax.sharding.make_single_device_sharding(available[0])
+        )
+
+    placed = {name: jax.device_put(array, sharding(name)) for name, array in weights.items()}
+    of_cache = list(map(sharding, cache))
+    shardings = {"in_shardings": (None, None, None, of_cache), "out_shardings": (None, *of_cache)}
+    precision = "default" if available[0].platform == "cpu" else "highest"  # a GPU would round the operands
+    step = jax.jit(jax.default_matmul_precision(precision)(smollm.by_hand), donate_argnums=3, **shardings)
+    return partial(step, placed)
