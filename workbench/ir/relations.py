@@ -41,7 +41,9 @@ def relink(
 
     def change(leaf: StructInfo) -> StructInfo:
         if isinstance(leaf, DTensorStructInfo):
-            return DTensorStructInfo(tensor(leaf.tensor_sinfo), global_info(leaf.device_mesh), leaf.placement)
+            whole, mesh = tensor(leaf.tensor_sinfo), global_info(leaf.device_mesh)
+            is_linked = whole is leaf.tensor_sinfo and mesh is leaf.device_mesh
+            return leaf if is_linked else DTensorStructInfo(whole, mesh, leaf.placement)
         return tensor(leaf) if isinstance(leaf, TensorStructInfo) else leaf
 
     def tensor(leaf: TensorStructInfo) -> TensorStructInfo:
@@ -189,6 +191,8 @@ def _kind(struct_info: StructInfo) -> str:
 
 def implies(specific: StructInfo, general: StructInfo) -> bool:
     """Whether every value that has `specific` also has `general`."""
+    if specific == general:
+        return True
     moved = any(
         isinstance(right, DTensorStructInfo) and getattr(left, "placement", None) != right.placement
         for left, right in _paired_leaves([specific], [general])

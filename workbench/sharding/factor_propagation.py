@@ -12,12 +12,14 @@ import heapq
 from collections import deque
 from collections.abc import Container, Hashable, Iterator
 from enum import IntEnum
+from functools import cache
 from itertools import count
+from typing import NamedTuple
 
 from workbench.ir import DeviceMesh
 from workbench.sharding.backward_pass import backward_start, primal_pairs
-from workbench.sharding.graph import ShardingEdge, ShardingGraph, TensorNode
-from workbench.sharding.resharding import Sharding, dims_by_axis
+from workbench.sharding.graph import EdgeKind, ShardingEdge, ShardingGraph, TensorNode
+from workbench.sharding.resharding import Axes, Sharding, dims_by_axis
 from workbench.sharding.strategy import ShardedType, Strategy, best_strategy, typical_elements
 
 
@@ -36,19 +38,19 @@ def propagate_graph(graph: ShardingGraph) -> None:
     _flow_meshes_forward(graph)
     _fill_meshes(graph)
     start = backward_start(graph)
-    _propagate_splits(graph.tensors, range(start))
+    _Worklist(range(start)).run(graph.tensors)
     if start < len(graph.edges):
         _propagate_backward_pass(graph, start)
 
 
 def _propagate_backward_pass(graph: ShardingGraph, start: int) -> None:
     """The forward pass is settled, and each gradient starts with the splits of its primal."""
-    settled = {tensor for edge in graph.edges[:start] for tensor, _ in edge.labelled}
+    settled = {tensor for edge in graph.edges[:start] for tensor in edge.tensors}
     for primal, tensor in primal_pairs(graph):
         if not (tensor.is_fixed or tensor.dims or tensor in settled) and tensor.mesh == primal.mesh:
             for axis, dim in primal.dims.items():
                 tensor.split(axis, dim, primal)
-    _propagate_splits(graph.tensors, range(start, len(graph.edges)), settled)
+    _Worklist(range(start, len(graph.edges)), settled).run(graph.tensors)
 
 
 def _flow_meshes_forward(graph: ShardingGraph) -> None:
@@ -58,7 +60,7 @@ def _flow_meshes_forward(graph: ShardingGraph) -> None:
         if placed := [tensor for tensor in edge.operands if tensor.mesh]:
             source = max(placed, key=lambda tensor: since.setdefault(tensor, edge.order))
             edge.mesh = source.mesh
-            for tensor in (*edge.operands, *edge.results):
+            for tensor in edge.tensors:
                 if tensor.mesh is None:
                     tensor.mesh, since[tensor] = edge.mesh, since[source]
 
@@ -72,7 +74,7 @@ def _fill_meshes(graph: ShardingGraph) -> None:
         for edge, _ in source.edges:
             if edge.mesh is None:
                 edge.mesh = source.mesh
-                for tensor in (*edge.operands, *edge.results):
+                for tensor in edge.tensors:
                     if tensor.mesh is None:
                         tensor.mesh = edge.mesh
                         pending.append(tensor)
@@ -82,33 +84,82 @@ def _fill_meshes(graph: ShardingGraph) -> None:
         tensor.mesh = tensor.mesh or first
 
 
-def _propagate_splits(tensors: list[TensorNode], orders: range, settled: Container[TensorNode] = ()) -> None:
-    """Along the edges with these `orders`."""
-    queue: list[tuple[tuple[int, ...], TensorNode, int, ShardingEdge, Hashable]] = []
-    arrival = count()
+class _Worklist:
+    """Propagates splits along the edges with these `orders`, to the tensors that are not `settled`."""
 
-    def enqueue(source: TensorNode, axis: int) -> None:
+    def __init__(self, orders: range, settled: Container[TensorNode] = ()) -> None:
+        self._orders, self._settled, self._arrival = orders, settled, count()
+        self._queue: list[tuple[tuple[int, ...], TensorNode, int, ShardingEdge, Hashable]] = []
+        self._passed: dict[tuple[ShardingEdge, int], int] = {}
+        """For an edge and a mesh axis: how many of its first tensors are known to take no further split."""
+        self._priorities, self._allows = cache(_priorities), cache(_allows)
+        self._communicates = cache(_communicates)
+
+    def run(self, tensors: list[TensorNode]) -> None:
+        for tensor in tensors:
+            for axis in tensor.dims:
+                self._enqueue(tensor, axis)
+        # A tensor that has refused a split refuses it again, so each of a call's many operands need not ask.
+        offered = set[Hashable]()
+        while self._queue:
+            _, source, axis, edge, factor = heapq.heappop(self._queue)
+            source_axes = source.axes_splitting(source.dims[axis])
+            if (offer := (edge, axis, factor, source_axes)) not in offered:
+                offered.add(offer)
+                for tensor in self._split_along(source, *offer):
+                    self._enqueue(tensor, axis)
+
+    def _enqueue(self, source: TensorNode, axis: int) -> None:
         for edge, position in source.edges:
-            if edge.order not in orders:
-                continue
-            if all(axis in tensor.dims or tensor.is_fixed for tensor, _ in edge.labelled):
+            if edge.order not in self._orders or not self._is_open(edge, axis):
                 continue  # as for the edge that the split came along
             is_result = position >= len(edge.operands)
-            factor = edge.factors.factor_of(edge.labelled[position][1][source.dims[axis]])
-            if is_result and _is_cheaper_to_slice(source, axis, edge, factor):
+            factor = edge.kind.dim_factors[position][source.dims[axis]]
+            if is_result and self._is_cheaper_to_slice(source, axis, edge, factor):
                 continue
             if factor is not None and _can_cross(source, edge, is_result):
                 order, size = -edge.order if is_result else edge.order, typical_elements(source.global_type)
-                rank = _priority(edge, source, factor), is_result, order, -size, position, axis, next(arrival)
-                heapq.heappush(queue, (rank, source, axis, edge, factor))
+                priority = self._priorities(edge.kind, factor)[position]
+                rank = priority, is_result, order, -size, position, axis, next(self._arrival)
+                heapq.heappush(self._queue, (rank, source, axis, edge, factor))
 
-    for tensor in tensors:
-        for axis in tensor.dims:
-            enqueue(tensor, axis)
-    while queue:
-        _, source, axis, edge, factor = heapq.heappop(queue)
-        for tensor in _split_along(edge, source, axis, factor, settled):
-            enqueue(tensor, axis)
+    def _is_open(self, edge: ShardingEdge, axis: int) -> bool:
+        """Whether one of its tensors has yet to be split along `axis`."""
+        for position in range(self._passed.get((edge, axis), 0), len(edge.tensors)):
+            if not (axis in (tensor := edge.tensors[position]).dims or tensor.is_fixed):
+                self._passed[edge, axis] = position
+                return True
+        self._passed[edge, axis] = len(edge.tensors)
+        return False
+
+    def _is_cheaper_to_slice(
+        self, result: TensorNode, axis: int, edge: ShardingEdge, factor: Hashable
+    ) -> bool:
+        """Whether only a later use wants this split, and it makes the call communicate, as in a norm."""
+        if factor not in edge.factors.needs_rule or result.is_fixed or result.mesh != edge.mesh:
+            return False
+        if any(use.is_data_flow and use.results[0].is_fixed for use, _ in result.edges):  # its annotation
+            return False
+        return self._communicates(edge.kind, edge.mesh, factor, axis)
+
+    def _split_along(
+        self, source: TensorNode, edge: ShardingEdge, axis: int, factor: Hashable, source_axes: Axes
+    ) -> Iterator[TensorNode]:
+        """Copy the split of `source` to the edge's other tensors that can take it, and yield those."""
+        kind, mesh = edge.kind, edge.mesh
+        assert mesh is not None
+        for tensor, factors, labels in zip(edge.tensors, kind.dim_factors, kind.labels, strict=True):
+            if tensor.is_fixed or axis in tensor.dims or factor not in factors or tensor in self._settled:
+                continue
+            assert tensor.mesh is not None
+            dim = factors.index(factor)
+            axes = tuple(sorted((*tensor.axes_splitting(dim), axis))) if tensor.dims else (axis,)
+            # Two annotations that split one dimension along different axes disagree; they do not add up.
+            if tensor.mesh.shape != mesh.shape or not set(axes).issubset(source_axes):
+                continue
+            if self._allows(kind, mesh, labels[dim], axes) and not _comes_from_unknown_rank(tensor):
+                tensor.split(axis, dim, source)
+                yield tensor
 
 
 def _can_cross(source: TensorNode, edge: ShardingEdge, is_result: bool) -> bool:
@@ -117,71 +168,73 @@ def _can_cross(source: TensorNode, edge: ShardingEdge, is_result: bool) -> bool:
     return source.mesh == edge.mesh or (not is_result and source.mesh.shape == edge.mesh.shape)
 
 
-def _is_cheaper_to_slice(result: TensorNode, axis: int, edge: ShardingEdge, factor: Hashable) -> bool:
-    """Whether only a later use wants this split, and it would make the call communicate, as a norm does."""
-    if factor not in edge.factors.needs_rule or edge.rule is None or edge.mesh is None or result.is_fixed:
-        return False
-    if any(use.is_data_flow and use.results[0].is_fixed for use, _ in result.edges):  # its annotation
-        return False
-    strategy = Strategy(edge.mesh, edge.factors, {factor: (axis,)})
-    return result.mesh == edge.mesh and strategy.is_valid(edge.types) and bool(edge.rule.bytes_sent(strategy))
+def _communicates(kind: EdgeKind, mesh: DeviceMesh, factor: Hashable, axis: int) -> bool:
+    strategy = Strategy(mesh, kind.factors, {factor: (axis,)})
+    return kind.rule is not None and strategy.is_valid(kind.types) and bool(kind.rule.bytes_sent(strategy))
 
 
-def _priority(edge: ShardingEdge, source: TensorNode, factor: Hashable) -> _Priority:
-    factors = edge.factors
+def _allows(kind: EdgeKind, mesh: DeviceMesh, label: Hashable, axes: Axes) -> bool:
+    strategy = Strategy(mesh, kind.factors, {kind.factors.factor_of(label): axes})
+    return kind.is_data_flow or (strategy.is_valid(kind.types) and strategy.axes(label) == axes)
+
+
+def _priorities(kind: EdgeKind, factor: Hashable) -> list[_Priority]:
+    """For a split of `factor` that comes from each of a call's tensors."""
+    factors, count = kind.factors, len(kind.factors.operands)
     if factors.is_reduced(factor) or factor in factors.needs_rule:
-        return _Priority.REDUCED
-    is_broadcast = source not in edge.results and _rank(source) < max(map(_rank, edge.operands))
-    is_shared = all(factor in map(factors.factor_of, labels) for labels in factors.operands)
-    return _Priority.DIRECT if not is_broadcast and (is_shared or not edge.reduces) else _Priority.COMPETING
+        return [_Priority.REDUCED] * len(kind.types)
+    is_shared = all(factor in each for each in kind.dim_factors[:count])
+    usual = _Priority.DIRECT if is_shared or not kind.reduces else _Priority.COMPETING
+    ranks = [_rank(x) for x in kind.types[:count]]
+    highest = max(ranks, default=0)
+    return [_Priority.COMPETING if x < highest else usual for x in ranks] + [usual] * len(factors.results)
 
 
-def _rank(tensor: TensorNode) -> int:
-    return sum(not isinstance(size, int) or size != 1 for size in tensor.global_type.dims or ())
-
-
-def _split_along(
-    edge: ShardingEdge, source: TensorNode, axis: int, factor: Hashable, settled: Container[TensorNode]
-) -> Iterator[TensorNode]:
-    """Copy the split of `source` to the edge's other tensors that can take it, and yield those."""
-    assert edge.mesh is not None
-    source_axes = source.axes_splitting(source.dims[axis])
-    for tensor, labels in edge.labelled:
-        factors = list(map(edge.factors.factor_of, labels))
-        if tensor.is_fixed or tensor in settled or axis in tensor.dims or factor not in factors:
-            continue
-        if _comes_from_unknown_rank(tensor):
-            continue
-        assert tensor.mesh is not None
-        dim = factors.index(factor)
-        axes = tuple(sorted((*tensor.axes_splitting(dim), axis)))
-        # Two annotations that split one dimension along different axes disagree; they do not add up.
-        if tensor.mesh.shape != edge.mesh.shape or not set(axes) <= set(source_axes):
-            continue
-        strategy = Strategy(edge.mesh, edge.factors, {factor: axes})
-        if edge.is_data_flow or (strategy.is_valid(edge.types) and strategy.axes(labels[dim]) == axes):
-            tensor.split(axis, dim, source)
-            yield tensor
+def _rank(x: ShardedType) -> int:
+    return sum(not isinstance(size, int) or size != 1 for size in x.tensor.dims or ())
 
 
 def _comes_from_unknown_rank(tensor: TensorNode) -> bool:
     """Such a value has no dimension to split until it has been cast, so it is split only where it is used."""
-    makers = (edge for edge, position in tensor.edges if edge.is_data_flow and position)
-    return any(edge.operands[0].global_type.ndim < 0 for edge in makers)
+    for edge, position in tensor.edges:
+        if position and edge.kind.is_data_flow and edge.operands[0].global_type.ndim < 0:
+            return True
+    return False
+
+
+class _Choice(NamedTuple):
+    strategy: Strategy
+    fits: bool
+    """Whether the call's tensors are all sharded as the strategy reads and writes them."""
+
+
+def needs_no_reshard(edge: ShardingEdge) -> bool:
+    return _choice(edge).fits
+
+
+def _choice(edge: ShardingEdge) -> _Choice:
+    kind, mesh, count = edge.kind, edge.mesh, len(edge.operands)
+    assert mesh is not None
+    has_table = edge.factor_axes is None and kind.factors.disjoint and _is_stored(edge.operands[0])
+    given = None if edge.factor_axes is None else tuple(edge.factor_axes.items())
+    key = mesh, has_table, given, *[(x.mesh, *x.dims.items()) for x in edge.tensors]
+    if (choice := kind.strategies.get(key)) is None:
+        if edge.factor_axes is None:
+            types = [ShardedType(tensor.global_type, _sharding_on(mesh, tensor)) for tensor in edge.tensors]
+            tensors = types[:count], types[count:]
+            strategy = best_strategy(
+                mesh, kind.factors, *tensors, kind.rule, by_majority=True, has_table=has_table
+            )
+        else:
+            strategy = Strategy(mesh, kind.factors, edge.factor_axes)
+        fits = all(x.mesh == mesh and x.dims == dims_by_axis(strategy.sharding(y)) for x, y in edge.labelled)
+        choice = kind.strategies[key] = _Choice(strategy, fits)
+    return choice
 
 
 def required_shardings(edge: ShardingEdge) -> tuple[list[TensorNode], list[TensorNode]]:
     """New nodes for a call's operands and results, sharded as its strategy reads and writes them."""
-    mesh, count = edge.mesh, len(edge.operands)
-    assert mesh is not None
-    types = [ShardedType(tensor.global_type, _sharding_on(mesh, tensor)) for tensor, _ in edge.labelled]
-    if edge.factor_axes is None:
-        has_table = edge.factors.disjoint and _is_stored(edge.operands[0])
-        strategy = best_strategy(
-            mesh, edge.factors, types[:count], types[count:], edge.rule, by_majority=True, has_table=has_table
-        )
-    else:
-        strategy = Strategy(mesh, edge.factors, edge.factor_axes)
+    strategy, mesh, count = _choice(edge).strategy, edge.mesh, len(edge.operands)
     sources = {
         axis: tensor
         for tensor, labels in reversed(edge.labelled)
@@ -202,9 +255,9 @@ def required_shardings(edge: ShardingEdge) -> tuple[list[TensorNode], list[Tenso
 def _is_stored(tensor: TensorNode) -> bool:
     """Whether it is a parameter or a constant, perhaps cast or annotated, and not an activation."""
     seen = set[TensorNode]()  # a recursive function passes its parameters to itself
-    while tensor not in seen and (makers := [x for x, at in tensor.edges if at >= len(x.operands)]):
+    while tensor not in seen and len(tensor.edges) > tensor.use_count:
         seen.add(tensor)
-        edge = makers[0]
+        edge = next(x for x, at in tensor.edges if at >= len(x.operands))
         is_cast = len(edge.operands) == 1 and edge.operands[0].global_type.dtype != tensor.global_type.dtype
         if not (edge.is_data_flow or is_cast):
             return False

@@ -1,8 +1,9 @@
 """The sharding graph: a module's tensors, and the edges along which shardings propagate between them."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
 
 from workbench.errors import Location
 from workbench.ir import (
@@ -47,6 +48,8 @@ class TensorNode:
     """Why `auto_shard` chose the placement, if it did."""
     edges: list[tuple["ShardingEdge", int]] = field(default_factory=list)
     """Each edge, with this tensor's position among its operands and results."""
+    use_count: int = 0
+    """How often it is an operand."""
 
     @classmethod
     def of(cls, name: str, stated: StructInfo) -> "TensorNode":
@@ -69,17 +72,45 @@ class TensorNode:
         return tuple(sorted(axis for axis, split in self.dims.items() if split == dim))
 
     @property
-    def use_count(self) -> int:
-        return sum(position < len(edge.operands) for edge, position in self.edges)
-
-    @property
     def sharding(self) -> Sharding:
         return tuple(map(self.axes_splitting, range(self.global_type.ndim)))
 
     @property
     def layout(self) -> tuple[DeviceMesh, Placement]:
         assert self.mesh is not None
-        return self.mesh, Placement(map(self.dims.get, range(len(self.mesh.shape))))
+        return self.mesh, _placement(*map(self.dims.get, range(len(self.mesh.shape))))
+
+
+@lru_cache(maxsize=1024)
+def _placement(*dims: int | None) -> Placement:
+    return Placement(dims)
+
+
+@dataclass(eq=False)
+class EdgeKind:
+    """What alike calls share, so that all that follows from it is worked out once for every layer."""
+
+    factors: Factors
+    types: Sequence[ShardedType]
+    """The global types of the operands and the results, as if they were replicated."""
+    rule: PartitionRule | None = None
+    is_data_flow: bool = False
+    strategies: dict[Hashable, Any] = field(default_factory=dict)
+    """Those that have been chosen, by the shardings of the call's tensors."""
+
+    @cached_property
+    def labels(self) -> list[Labels]:
+        return [*self.factors.operands, *self.factors.results]
+
+    @cached_property
+    def dim_factors(self) -> list[list[Hashable]]:
+        """For each tensor, the factor of each dimension."""
+        return [list(map(self.factors.factor_of, labels)) for labels in self.labels]
+
+    @cached_property
+    def reduces(self) -> bool:
+        present = {label for labels in self.factors.operands for label in labels if label is not None}
+        return any(map(self.factors.is_reduced, present))
 
 
 @dataclass(eq=False, slots=True)
@@ -92,27 +123,26 @@ class ShardingEdge:
     order: int
     operands: list[TensorNode]
     results: list[TensorNode]
-    factors: Factors
-    rule: PartitionRule | None = None
-    is_data_flow: bool = False
+    kind: EdgeKind
     mesh: DeviceMesh | None = None
     factor_axes: dict[Hashable, Axes] | None = None
     """The strategy, if `auto_shard` chose one. Otherwise it follows from the tensors' shardings."""
-    labelled: list[tuple[TensorNode, Labels]] = field(init=False)
+    tensors: list[TensorNode] = field(init=False)
 
     def __post_init__(self) -> None:
-        labels = (*self.factors.operands, *self.factors.results)
-        self.labelled = list(zip((*self.operands, *self.results), labels, strict=True))
+        self.tensors = self.operands + self.results
 
     @property
-    def types(self) -> list[ShardedType]:
-        """The global types of the operands and the results, as if they were replicated."""
-        return [ShardedType(tensor.global_type, ()) for tensor, _ in self.labelled]
+    def factors(self) -> Factors:
+        return self.kind.factors
 
     @property
-    def reduces(self) -> bool:
-        present = {label for labels in self.factors.operands for label in labels if label is not None}
-        return any(map(self.factors.is_reduced, present))
+    def is_data_flow(self) -> bool:
+        return self.kind.is_data_flow
+
+    @property
+    def labelled(self) -> list[tuple[TensorNode, Labels]]:
+        return list(zip(self.tensors, self.kind.labels, strict=True))
 
 
 @dataclass(eq=False, slots=True)

@@ -1,6 +1,6 @@
 """Building the sharding graph of a module, with one instance of a function for each of its call sites."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator
 
 from workbench.analysis import reachable
 from workbench.analysis.usage import callees
@@ -35,7 +35,9 @@ from workbench.ops.microbatches import call_microbatched
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.sharding.caches import passes_rows
+from workbench.sharding.call_keys import call_key
 from workbench.sharding.graph import (
+    EdgeKind,
     Instance,
     ObjectNode,
     ShardingEdge,
@@ -47,7 +49,7 @@ from workbench.sharding.graph import (
 )
 from workbench.sharding.local_calls import factors_of, partition_rule_of
 from workbench.sharding.partition_rules import PartitionRule
-from workbench.sharding.strategy import replicated_factors
+from workbench.sharding.strategy import ShardedType, replicated_factors
 from workbench.sharding.trees import flatten
 
 MAX_INSTANTIATED_TENSORS = 200_000
@@ -70,8 +72,7 @@ class _GraphBuilder:
         self._call_stack: dict[str, Iterator[Instance]] = {}
         """A generator for each open function. It yields a callee, which is read before it resumes."""
         self._tensor_count = 0
-        self._rules: dict[Call, tuple[Factors | None, PartitionRule | None]] = {}
-        """Each instance of a function makes the same calls."""
+        self._kinds: dict[Hashable, EdgeKind] = {}
 
     def add_root(self, name: str) -> None:
         root = self._instantiate(name)
@@ -167,7 +168,7 @@ class _GraphBuilder:
                 )  # the index is no operand
                 for position, (part, whole) in enumerate(zip(nodes_in(results), nodes_in(own), strict=True)):
                     dims, added = range(part.global_type.ndim), [None] * (position in value.attrs.stacked)
-                    self._connect([part], [whole], Factors([dims], [[*added, *dims]])).is_data_flow = True
+                    self._flow([part], [whole], Factors([dims], [[*added, *dims]]))
             case Call(op=Var() as op) if isinstance(local := self._tree(op), Signature):
                 self._data_flow(self._tree(Tuple(value.args)), local.params)
                 self._data_flow(local.result, own)
@@ -193,7 +194,7 @@ class _GraphBuilder:
         return callee.signature.result
 
     def _call(self, binding: Binding, call: Call, computed: TensorTree) -> None:
-        given = self._tree(Tuple(call.args))
+        given = tuple(map(self._tree, call.args))
         operands, results = list(nodes_in(given)), list(nodes_in(computed))
         if call.op is annotate_sharding:
             results[0].fix(call.attrs.device_mesh, call.attrs.placement)
@@ -208,14 +209,15 @@ class _GraphBuilder:
             self._instance.caches[binding] = cache
             self._data_flow(cache, computed)  # a write returns the cache
         elif not _accepts_any_sharding(call, results):
-            is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
-            can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
-            if call not in self._rules:
-                factors = factors_of(self.module, call, call.struct_info) if can_split else None
-                self._rules[call] = factors, partition_rule_of(self.module, call) if factors else None
-            factors, rule = self._rules[call]
-            edge = self._instance.edges[binding] = self._connect(operands, results, factors)
-            edge.rule = rule
+            if (kind := self._kinds.get(key := call_key(call))) is None:
+                kind = self._kinds[key] = self._kind_of(call, operands, results)
+            self._instance.edges[binding] = self._connect(operands, results, kind)
+
+    def _kind_of(self, call: Call, operands: list[TensorNode], results: list[TensorNode]) -> EdgeKind:
+        is_sized = all(tensor.global_type.dims is not None for tensor in (*operands, *results))
+        can_split = is_sized and isinstance(call.op, Operator) and not call.op.on_host
+        factors = factors_of(self.module, call, call.struct_info) if can_split else None
+        return _kind(operands, results, factors, partition_rule_of(self.module, call) if factors else None)
 
     def _cache_call(
         self, binding: Binding, args: TensorTree, written: list[TensorNode], read: list[TensorNode]
@@ -232,8 +234,8 @@ class _GraphBuilder:
             return None
         cache.view, dims = cache.view or next(iter(read), None), [labels_except(rank, [0])]
         if read:  # a call of its own too, so that the search pays for the copy that it makes
-            self._instance.edges[binding] = self._connect([], read, Factors([], dims))
-        self._connect(written or [cache.rows], read or [cache.rows], Factors(dims, dims)).is_data_flow = True
+            self._instance.edges[binding] = self._connect([], read, _kind([], read, Factors([], dims)))
+        self._flow(written or [cache.rows], read or [cache.rows], Factors(dims, dims))
         return cache
 
     def _data_flow(self, source: TensorTree, target: TensorTree, *, propagates: bool = True) -> None:
@@ -243,18 +245,34 @@ class _GraphBuilder:
         elif isinstance(source, ObjectNode) and isinstance(target, ObjectNode):
             target.receive(source)
         elif isinstance(source, TensorNode) and isinstance(target, TensorNode):
-            dims = [range(rank := source.global_type.ndim)]
-            factors = Factors(dims, dims) if propagates and rank == target.global_type.ndim else None
-            self._connect([source], [target], factors).is_data_flow = True
+            if (kind := self._kinds.get(key := (source.global_type, target.global_type, propagates))) is None:
+                dims = [range(rank := source.global_type.ndim)]
+                factors = Factors(dims, dims) if propagates and rank == target.global_type.ndim else None
+                kind = self._kinds[key] = _kind([source], [target], factors, is_data_flow=True)
+            self._connect([source], [target], kind)
 
-    def _connect(
-        self, operands: list[TensorNode], results: list[TensorNode], factors: Factors | None
-    ) -> ShardingEdge:
-        factors = factors or replicated_factors(*([x.global_type for x in xs] for xs in (operands, results)))
-        self.graph.edges.append(edge := ShardingEdge(len(self.graph.edges), operands, results, factors))
-        for position, tensor in enumerate((*operands, *results)):
+    def _flow(self, operands: list[TensorNode], results: list[TensorNode], factors: Factors) -> None:
+        self._connect(operands, results, _kind(operands, results, factors, is_data_flow=True))
+
+    def _connect(self, operands: list[TensorNode], results: list[TensorNode], kind: EdgeKind) -> ShardingEdge:
+        self.graph.edges.append(edge := ShardingEdge(len(self.graph.edges), operands, results, kind))
+        for position, tensor in enumerate(edge.tensors):
             tensor.edges.append((edge, position))
+        for tensor in operands:
+            tensor.use_count += 1
         return edge
+
+
+def _kind(
+    operands: list[TensorNode],
+    results: list[TensorNode],
+    factors: Factors | None,
+    rule: PartitionRule | None = None,
+    *,
+    is_data_flow: bool = False,
+) -> EdgeKind:
+    factors = factors or replicated_factors(*([x.global_type for x in xs] for xs in (operands, results)))
+    return EdgeKind(factors, [ShardedType(x.global_type, ()) for x in operands + results], rule, is_data_flow)
 
 
 def _accepts_any_sharding(call: Call, results: list[TensorNode]) -> bool:

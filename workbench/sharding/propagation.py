@@ -1,6 +1,6 @@
 """Sharding propagation: from a few annotations to DTensors, with a `redistribute` at each conflict."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
@@ -36,7 +36,7 @@ from workbench.sharding.caches import on_a_mesh
 from workbench.sharding.expert_products import with_expert_products
 from workbench.sharding.explanation import Explanation, TrailRecorder, Trails, conflict
 from workbench.sharding.explicit_reshards import ReshardInserter, is_sharded_as
-from workbench.sharding.factor_propagation import propagate_graph, required_shardings
+from workbench.sharding.factor_propagation import needs_no_reshard, propagate_graph, required_shardings
 from workbench.sharding.graph import (
     Instance,
     ShardingEdge,
@@ -115,6 +115,7 @@ class _Sharder(Rewriter):
         self._expected_results: list[tuple[TensorTree, str]] = []
         """For each open function or branch: the sharding that its result needs, and a description."""
         self._return_types: dict[Function, StructInfo] = {}
+        self._types: dict[Hashable, StructInfo] = {}
         self._reasons: dict[Binding, str] = {}
         """For the bindings that become a `redistribute` themselves."""
 
@@ -147,7 +148,15 @@ class _Sharder(Rewriter):
         return function if rebuilt is stated and stated.struct_info == function.struct_info else rebuilt
 
     def rewrite_param(self, param: Var) -> StructInfo:
-        return with_placements(param.struct_info, self._instance.trees[param])
+        return self._placed(param.struct_info, self._instance.trees[param])
+
+    def _placed(self, struct_info: StructInfo, tree: TensorTree) -> StructInfo:
+        """As `with_placements`. The layers share their types, which makes those quick to compare."""
+        if not isinstance(tree, TensorNode):
+            return with_placements(struct_info, tree)
+        if (placed := self._types.get(key := (struct_info, tree.mesh, *tree.dims.items()))) is None:
+            placed = self._types[key] = with_placements(struct_info, tree)
+        return placed
 
     def rewrite_return_type(self, function: Function) -> StructInfo | None:
         return self._return_types.pop(function, None)
@@ -159,8 +168,8 @@ class _Sharder(Rewriter):
 
     def rewrite_annotation(self, binding: Binding, value: Expr) -> StructInfo | None:
         tree = self._instance.trees[binding.var]
-        if any(nodes_in(tree)):
-            return with_placements(binding.var.struct_info, tree)
+        if isinstance(tree, TensorNode) or any(nodes_in(tree)):
+            return self._placed(binding.var.struct_info, tree)
         return None if isinstance(tree, Signature) else super().rewrite_annotation(binding, value)
 
     def rewrite_binding(self, binding: Binding) -> Expr | None:
@@ -226,6 +235,10 @@ class _Sharder(Rewriter):
         return self._as_stated(binding, value, computed, "what reads the cache")
 
     def _operator_call(self, binding: Binding, call: Call, edge: ShardingEdge) -> Expr:
+        is_plain = type(binding) is Binding and binding.var.struct_info == call.struct_info
+        states_types = call.sinfo_args or any(tensor.constant is not None for tensor in edge.operands)
+        if is_plain and not states_types and needs_no_reshard(edge):
+            return call
         operands, results = required_shardings(edge)
         user = repr(call.op) if isinstance(call.op, Operator) else "a call of a packed or unknown function"
         given = Tuple(call.args)

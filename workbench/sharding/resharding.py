@@ -65,6 +65,7 @@ def sent_share(kind: str, devices: int) -> float:
     return shares.get(kind, others)
 
 
+@lru_cache(maxsize=1024)  # layers repeat
 def sharding_of(struct_info: StructInfo) -> Sharding:
     """A plain tensor counts as replicated. Mesh axes of one device are left out."""
     if not isinstance(struct_info, DTensorStructInfo):

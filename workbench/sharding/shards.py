@@ -34,6 +34,12 @@ class LocalTensor:
     copies: dict[Sharding, Expr] = field(default_factory=dict)
     """The shard under each sharding that has been computed so far."""
 
+    def shard_under(self, sharding: Sharding) -> Expr | None:
+        """None if that needs a collective or a slice first."""
+        if not self.type.partial:
+            self.copies.setdefault(self.type.sharding, self.shard)
+        return self.copies.get(sharding)
+
 
 LocalTree: TypeAlias = "LocalTensor | tuple[LocalTree, ...] | Expr"
 
@@ -45,10 +51,8 @@ class CollectiveEmitter:
 
     def reshard(self, x: LocalTensor, target: Sharding, cause: Cause, name: str = "") -> Expr:
         """The shard of `x` under `target`, computed once, from the copy that is cheapest to reshard."""
-        if not x.type.partial and x.type.sharding not in x.copies:
-            x.copies[x.type.sharding] = x.shard
-        if target in x.copies:
-            return x.copies[target]
+        if (known := x.shard_under(target)) is not None:
+            return known
         starts = [(ShardedType(x.type.tensor, sharding), shard) for sharding, shard in x.copies.items()]
         starts, mesh = starts or [(x.type, x.shard)], self._mesh
         source, shard = min(starts, key=lambda start: start[0].resharding_cost(mesh, target))
@@ -103,7 +107,7 @@ class CollectiveEmitter:
 def to_expr(tree: LocalTree, shards: Iterator[Expr]) -> Expr:
     """`tree` as an expression, with each tensor replaced by the next of `shards`."""
     if isinstance(tree, tuple):
-        return Tuple(tuple(to_expr(field, shards) for field in tree))
+        return Tuple(tuple([to_expr(field, shards) for field in tree]))
     return next(shards) if isinstance(tree, LocalTensor) else tree
 
 

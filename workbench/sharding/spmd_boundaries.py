@@ -11,6 +11,7 @@ from workbench.ir import (
     OBJECT,
     Binding,
     Call,
+    DeviceMesh,
     DTensorStructInfo,
     Expr,
     FuncStructInfo,
@@ -37,17 +38,20 @@ class BoundaryResharder:
 
     def __init__(self) -> None:
         self.bindings: list[Binding] = []
+        self.meshes: dict[Binding, DeviceMesh] = {}
+        """Of the bindings that were given and can be partitioned."""
         self._origin = Origin()
 
     def add(self, binding: Binding) -> None:
         self._origin, value, stated = binding.origin, binding.value, binding.var.struct_info
-        if mesh_of(binding) is None:
-            if isinstance(value, Call) and value.op in RESHARD_OPS and isinstance(stated, DTensorStructInfo):
-                value = self._reshard(value.args[0], stated, binding.origin.reason, is_last=True)
-            elif isinstance(value, Call):
-                value = self._reshard_operands(value, stated)
-            elif isinstance(binding, MatchCast):
-                value = self._reshard(value, stated, "a cast states another placement")
+        if mesh := mesh_of(binding):
+            self.meshes[binding] = mesh
+        elif isinstance(value, Call) and value.op in RESHARD_OPS and isinstance(stated, DTensorStructInfo):
+            value = self._reshard(value.args[0], stated, binding.origin.reason, is_last=True)
+        elif isinstance(value, Call):
+            value = self._reshard_operands(value, stated)
+        elif isinstance(binding, MatchCast):
+            value = self._reshard(value, stated, "a cast states another placement")
         self.bindings.append(binding if value is binding.value else replace(binding, value=value))
 
     def result(self, result: Expr, stated: StructInfo) -> Expr:

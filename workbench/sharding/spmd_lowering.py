@@ -6,7 +6,7 @@ does. Branches, calls, casts and host operators stay between the regions.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
 from typing import Any
@@ -40,6 +40,7 @@ from workbench.ir import (
 from workbench.ir.relations import mentioned, restrict
 from workbench.ops import Operator
 from workbench.ops.per_device import call_per_device
+from workbench.sharding.call_partitioner import Recipe
 from workbench.sharding.deferred_reductions import defer_reductions
 from workbench.sharding.propagation import propagate
 from workbench.sharding.reduce_dtypes import reduce_dtypes
@@ -103,6 +104,7 @@ class _SpmdLowering:
     def __init__(self, module: IRModule, to_plan: bool) -> None:
         self._original, self._rewriter = module, Rewriter(module)
         self._name, self._reduce_dtypes = "", reduce_dtypes(module)
+        self._recipes: dict[Hashable, Recipe] = {}
         self.causes: dict[Var, Cause] = {}
         self.outlined_from: dict[str, str] = {}
         self.twins = twins_in(module, self._reduce_dtypes) if to_plan else {}
@@ -132,7 +134,7 @@ class _SpmdLowering:
         # Not `Liveness`: a region with no live result is dropped, and its uses then keep nothing alive.
         live: set[Any] = set(uses(result))
         regions = []
-        for mesh, region in reversed(list(_regions(boundaries.bindings))):
+        for mesh, region in reversed(list(_regions(boundaries.bindings, boundaries.meshes))):
             regions.append(region if mesh is None else self._outlined(mesh, region, live))
             live.update(use for binding in regions[-1] for use in uses(binding))
         bindings = [binding for region in reversed(regions) for binding in region]
@@ -158,7 +160,7 @@ class _SpmdLowering:
             return []
         rewriter, reduce_dtype = self._rewriter, self._reduce_dtypes[self._name]
         partitioner = SpmdPartitioner(
-            self._original, rewriter.module, rewriter.add_function, mesh, reduce_dtype
+            self._original, rewriter.module, rewriter.add_function, mesh, reduce_dtype, self._recipes
         )
         function = partitioner.partition(region, outputs)
         self.causes.update(partitioner.causes)
@@ -180,9 +182,11 @@ def _successor(binding: Binding, value: Expr) -> Binding:
     return Binding(binding.var, value, Origin.derived(PASS_NAME, binding.origin))
 
 
-def _regions(bindings: Sequence[Binding]) -> Iterator[tuple[DeviceMesh | None, list[Binding]]]:
+def _regions(
+    bindings: Sequence[Binding], meshes: Mapping[Binding, DeviceMesh]
+) -> Iterator[tuple[DeviceMesh | None, list[Binding]]]:
     """Group consecutive bindings by mesh. Those that are not to be partitioned come with None."""
-    for mesh, neighbours in groupby(bindings, mesh_of):
+    for mesh, neighbours in groupby(bindings, lambda binding: meshes.get(binding) or mesh_of(binding)):
         for region in _of_bounded_length(list(neighbours)):
             work = (isinstance(b.value, Call) or b.value.struct_info != b.var.struct_info for b in region)
             yield mesh if any(work) else None, region

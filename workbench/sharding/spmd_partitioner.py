@@ -8,11 +8,12 @@ becomes a product of the shards, `y_partial`, and then `y = R.dist.all_reduce(y_
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
-from workbench.analysis import subexpressions, uses
+from workbench.analysis import uses
+from workbench.analysis.usage import leaf_operands
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.blame import blaming
 from workbench.ir import (
@@ -32,6 +33,7 @@ from workbench.ir import (
     StructInfo,
     Tuple,
     TupleGetItem,
+    TupleStructInfo,
     Var,
     leaves,
 )
@@ -44,7 +46,7 @@ from workbench.ops.microbatches import addends, call_microbatched, sum_addends
 from workbench.ops.per_device import call_per_device, send
 from workbench.ops.placement import annotate_sharding, redistribute
 from workbench.ops.reshaping import expand_dims, squeeze
-from workbench.sharding.call_partitioner import CallPartitioner
+from workbench.sharding.call_partitioner import CallPartitioner, Recipe
 from workbench.sharding.expert_rows import ExpertRows
 from workbench.sharding.partial_sums import pays_to_wait
 from workbench.sharding.partition_rules import AddFunction, in_dtypes_of
@@ -66,19 +68,18 @@ _BETWEEN_REGIONS = (call_per_device, call_microbatched, send)
 
 def mesh_of(binding: Binding) -> DeviceMesh | None:
     """The mesh on which a binding can be partitioned. None if it must stay outside per-device functions."""
-    value, results = binding.value, list(leaves(binding.var.struct_info))
-    match value:
-        case Call(op=op) if not isinstance(op, Operator) or op.on_host or op in _BETWEEN_REGIONS:
+    value = binding.value
+    if isinstance(value, Call):
+        if not isinstance(op := value.op, Operator) or op.on_host or op in _BETWEEN_REGIONS:
             return None
-    if isinstance(value, If | Function) or isinstance(binding, MatchCast):
+    elif isinstance(value, If | Function):
         return None
-    if not results or not all(isinstance(leaf, DTensorStructInfo) for leaf in results):
+    if isinstance(binding, MatchCast) or not (meshes := _meshes_of(binding.var)):
         return None
-    operands = (part for part in subexpressions(value) if isinstance(part, Var | Constant))
-    found = [
-        _meshes_of(x) if isinstance(x, Var) else _meshes_in(x.struct_info) for x in (binding.var, *operands)
-    ]
-    meshes = frozenset[DeviceMesh | None]().union(*found)
+    if not all(isinstance(leaf, DTensorStructInfo) for leaf in leaves(binding.var.struct_info)):
+        return None
+    for operand in leaf_operands(value):
+        meshes |= _meshes_of(operand) if isinstance(operand, Var) else _meshes_in(operand.struct_info)
     return next(iter(meshes)) if len(meshes) == 1 else None
 
 
@@ -89,10 +90,11 @@ def _meshes_of(var: Var) -> frozenset[DeviceMesh | None]:
 
 def _meshes_in(struct_info: StructInfo) -> frozenset[DeviceMesh | None]:
     """The meshes of the DTensors in a type, and also None if one of its sizes is unknown."""
-    parts = list(leaves(struct_info))
-    meshes = frozenset(leaf.mesh for leaf in parts if isinstance(leaf, DTensorStructInfo))
-    is_static = all(isinstance(leaf, PrimStructInfo) or sizes_of(leaf) is not None for leaf in parts)
-    return meshes if is_static else meshes | {None}
+    if isinstance(struct_info, TupleStructInfo):
+        return frozenset[DeviceMesh | None]().union(*map(_meshes_in, struct_info.fields))
+    meshes = [struct_info.mesh] if isinstance(struct_info, DTensorStructInfo) else []
+    is_static = isinstance(struct_info, PrimStructInfo) or sizes_of(struct_info) is not None
+    return frozenset(meshes if is_static else [*meshes, None])
 
 
 class SpmdPartitioner:
@@ -102,7 +104,8 @@ class SpmdPartitioner:
         module: ModuleBuilder,
         add_function: AddFunction,
         mesh: DeviceMesh,
-        reduce_dtype: str | None = None,
+        reduce_dtype: str | None,
+        recipes: dict[Hashable, Recipe],
     ) -> None:
         self._original, self._mesh = original, mesh
         self._builder = FunctionBuilder(module, Header(is_private=True), strict=False)
@@ -112,15 +115,16 @@ class SpmdPartitioner:
         self.args: list[Expr] = []
         """The global arguments with which to call the function."""
         self._reduce_dtype = reduce_dtype
-        self._calls = CallPartitioner(original, self._builder, add_function, mesh, reduce_dtype)
+        self._calls = CallPartitioner(original, self._builder, add_function, mesh, reduce_dtype, recipes)
         self._emitter = self._calls.emitter
         self.causes = self._emitter.causes
 
     def partition(self, bindings: Sequence[Binding], outputs: Sequence[Binding]) -> Function:
         """The per-device function that computes `bindings` and returns the shards of `outputs`."""
-        self._use_counts.update(use for binding in bindings for use in uses(binding))
+        used = [(use, binding) for binding in bindings for use in uses(binding)]
+        self._use_counts.update(use for use, _ in used)
         self._use_counts.update(binding.var for binding in outputs)
-        self._sole_users = {use: b for b in bindings for use in uses(b) if self._use_counts[use] == 1}
+        self._sole_users = {use: binding for use, binding in used if self._use_counts[use] == 1}
         self._experts = ExpertRows(self._original, bindings, self._calls)
         own = {binding.var for binding in bindings}
         inputs = [use for use in self._use_counts if isinstance(use, Var) and use not in own]

@@ -103,6 +103,8 @@ _Labelled: TypeAlias = Sequence[tuple[ShardedType, Labels]]
 
 def sharded_types(struct_info: StructInfo) -> list[ShardedType]:
     """The type of each tensor in `struct_info`."""
+    if tensor := tensor_of(struct_info):
+        return [ShardedType(tensor, sharding_of(struct_info))]
     return [ShardedType(tensor, sharding_of(x)) for x in leaves(struct_info) if (tensor := tensor_of(x))]
 
 

@@ -13,7 +13,10 @@ def flatten(tree: object, kind: type[_Leaf]) -> Iterator[_Leaf]:
     """The leaves of type `kind` in nested Python tuples, from left to right."""
     if isinstance(tree, tuple):
         for field in tree:
-            yield from flatten(field, kind)
+            if isinstance(field, tuple):
+                yield from flatten(field, kind)
+            elif isinstance(field, kind):
+                yield field
     elif isinstance(tree, kind):
         yield tree
 

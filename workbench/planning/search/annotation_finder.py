@@ -115,7 +115,7 @@ class AnnotationFinder:
         return graph
 
     def _has_chosen_strategy(self, step: ScheduledCall, edge: ShardingEdge) -> bool:
-        key = step.decision, *(tensor.sharding for tensor, _ in edge.labelled)
+        key = step.decision, *(tensor.sharding for tensor in edge.tensors)
         if key not in self._matches:
             chosen = Strategy(self._mesh, edge.factors, step.decision.option(self._assignment).factor_axes)
             operands, results = required_shardings(edge)

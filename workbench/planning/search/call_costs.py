@@ -61,7 +61,7 @@ class CallCostModel:
         """None if the call's partition rule declines the strategy."""
         is_in_place = self._is_update and self.owns_operand
         if strategy.needs_rule:
-            if (program := self.edge.rule.program(strategy) if self.edge.rule else None) is None:
+            if (program := self.edge.kind.rule.program(strategy) if self.edge.kind.rule else None) is None:
                 return None
             ruled = rule_cost(program, self.sizes, self.costs.hardware, is_in_place=is_in_place)
             return CallCost(*ruled, cut_share=self._cut_share(strategy) if strategy.partial else 0)
@@ -94,7 +94,7 @@ class CallCostModel:
         return epilogue + 1 if epilogue > 0 or not self.fused.is_stored else 0
 
     def _results(self, strategy: Strategy) -> list[ShardedType]:
-        return strategy.results(self.edge.types[self._count :], self.reduce_dtype)
+        return strategy.results(self.edge.kind.types[self._count :], self.reduce_dtype)
 
     def _casts(self, strategy: Strategy) -> dict[int, str]:
         return operand_casts(self.module, self.call, self._results(strategy))

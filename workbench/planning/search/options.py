@@ -116,7 +116,7 @@ def _call_options(
 ) -> Iterator[Option]:
     """The first replicates every tensor. `demanded` has the sharding of each result whose type fixes one."""
     edge, count = model.edge, len(model.edge.operands)
-    types, sizes = edge.types, dict[Hashable, int]()
+    types, sizes = edge.kind.types, dict[Hashable, int]()
     for tensor, (_, labels) in zip(model.tensors, edge.labelled, strict=True):
         sizes |= {f: size for f, size in zip(labels, tensor.shape, strict=True) if f is not None}
     for factor_axes in space.assignments(sizes):
@@ -206,7 +206,7 @@ class OptionTable:
         instance, binding = self._calls[edge]
         call, fused = binding.value, self._fusion.of(binding.var)
         assert isinstance(call, Call)
-        tensors = tuple(self.sizes.tensors[tensor] for tensor, _ in edge.labelled)
+        tensors = tuple(self.sizes.tensors[tensor] for tensor in edge.tensors)
         fixed, found = tuple(map(self._fixed, edge.results)), kernel_call(self._module.functions, call)
         op = call.op if isinstance(call.op, Operator) else None
         work = op, call.attrs, found and self._kernel_hash(found.kernel), fused and fused.outline()

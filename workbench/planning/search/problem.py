@@ -151,7 +151,7 @@ class ShardingProblem:
         self._extend_live_ranges()
 
     def _call(self, edge: ShardingEdge, decision: Decision, option_set: OptionSet) -> None:
-        variables = list(map(decision.var, range(len(edge.labelled))))
+        variables = list(map(decision.var, range(len(edge.tensors))))
         fused = option_set.fused
         operands = self._use(edge.operands, variables, is_fused=bool(fused) or option_set.is_view)
         self.steps.append(ScheduledCall(edge, decision, self._now))

@@ -50,7 +50,7 @@ class Repetition:
 
     def runs(self, edge: ShardingEdge) -> int:
         """What passes between a loop and its caller is resharded outside the loop."""
-        return min((self.calls[self._sizes.owners[tensor]] for tensor, _ in edge.labelled), default=1)
+        return min((self.calls[self._sizes.owners[tensor]] for tensor in edge.tensors), default=1)
 
     def reduction(self, edge: ShardingEdge) -> Reduction | None:
         """None unless the call may leave a partial sum, whose all-reduce may then wait."""
@@ -73,7 +73,7 @@ class Repetition:
         return max(known, 1) if isinstance(known, int) else 1
 
     def _starts_a_sum(self, edge: ShardingEdge) -> bool:
-        return edge.factors.reduction in ("sum", "avg") and len(edge.results) == 1 and edge.reduces
+        return edge.factors.reduction in ("sum", "avg") and len(edge.results) == 1 and edge.kind.reduces
 
     def _passes_a_sum(self, edge: ShardingEdge) -> bool:
         summed = [x for x in edge.operands if x in self._partial and x.use_count == 1]
