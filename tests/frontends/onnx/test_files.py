@@ -1,6 +1,7 @@
 """A model as a whole: its files, its weights, its signature, and the report of what is refused."""
 
 import os
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -211,3 +212,57 @@ def test_one_error_lists_everything_that_is_refused():
         wb.from_onnx(model)
     for word in ("StringNormalizer_0", "`slope`", "Relu_1", '"fast"', "Gelu_2", 'domain "my"', "Own_3"):
         assert word in str(caught.value)
+
+
+def wide_layer(dtype="float32"):
+    """Its weight is large enough to be read straight from the file."""
+    weight = np.arange(2 * 9000).reshape(2, 9000).astype(dtype)
+    model = model_of("g (float[n, 2] x) => (float[] y) { c = Cast<to = 1>(w) y = MatMul(x, c) }", 13)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    return model
+
+
+def delimited(number, contents):
+    """A field of protobuf's wire format, with a length that takes more bytes than it needs."""
+    length = [len(contents) >> shift & 0x7F | 0x80 for shift in (0, 7, 14)]
+    return bytes([number << 3 | 2, *length, 0]) + contents
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+@pytest.mark.parametrize(
+    "unknown", [b"", b"\xf8\x07\x81\x01", b"\xfd\x07" + bytes(4), b"\xf9\x07" + bytes(8), b"\xfb\x07\xfc\x07"]
+)
+def test_a_file_gives_the_weights_that_protobuf_finds_in_it(tmp_path, dtype, unknown):
+    """The graph comes in two parts, the data comes twice, and there are fields of a later version."""
+    model = wide_layer(dtype)
+    tensor = model.graph.initializer.pop()
+    stored = delimited(9, bytes(40_000)) + unknown + tensor.SerializeToString()
+    data = model.SerializeToString() + delimited(7, delimited(5, stored) + unknown) + unknown
+    (path := tmp_path / "model.onnx").write_bytes(data)
+    (expected,) = onnx.load(path).graph.initializer
+    np.testing.assert_array_equal(
+        wb.onnx_weights(path)["w"], onnx.numpy_helper.to_array(expected), strict=True
+    )
+
+
+def test_a_large_weight_that_is_cut_or_does_not_fit_its_shape_is_refused(tmp_path):
+    model, path = wide_layer(), tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString()[:50_000])
+    with pytest.raises(wb.WorkbenchError, match="as an ONNX model"):
+        wb.from_onnx(path)
+    model.graph.initializer[0].dims[1] += 1
+    onnx.save(model, path)
+    with pytest.raises(wb.WorkbenchError, match="the tensor `w` is damaged"):
+        wb.from_onnx(path)
+
+
+def test_importing_holds_the_weights_once(tmp_path):
+    model = wide_layer()
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.ones((2, 2**20), "float32"), "w"))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    wb.onnx_weights(path)  # which loads the importer
+    tracemalloc.start()
+    weights = wb.onnx_weights(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.1 * weights["w"].nbytes

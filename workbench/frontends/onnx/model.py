@@ -5,18 +5,16 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import EncodeError
 
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.builder.names import NameSupply
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.file_formats import check_format
-from workbench.filesystem import as_path, opened
+from workbench.filesystem import as_path
 from workbench.frontends.common.names import fresh_symbol, identifier
 from workbench.frontends.common.randomness import RandomStream
 from workbench.frontends.common.values import Array
@@ -24,6 +22,7 @@ from workbench.frontends.onnx.converters import NEWEST_OPSET
 from workbench.frontends.onnx.dtypes import dtype_named
 from workbench.frontends.onnx.graph import GraphImporter
 from workbench.frontends.onnx.lookup import DEFAULT_DOMAINS
+from workbench.frontends.onnx.model_file import RawData, read_model
 from workbench.frontends.onnx.tensors import TensorReader, held_in, stored_as
 from workbench.ir import IRModule, TensorStructInfo, Tuple
 from workbench.ir.arrays import read_only
@@ -36,13 +35,13 @@ _STEERING_ELEMENTS = 1024
 class Model:
     def __init__(self, source: Any) -> None:
         if isinstance(source, onnx.ModelProto):
-            path, self._proto = None, source
+            path, self._proto, raw_data = None, source, RawData()
         elif isinstance(source, str | os.PathLike):
-            self._proto = _load(path := as_path(source))
+            self._proto, raw_data = read_model(path := as_path(source))
         else:
             kind = type(source).__name__
             raise WorkbenchError(f"wb.from_onnx takes a path or an onnx.ModelProto, not {kind}")
-        self._initializers, self._tensors = self._proto.graph.initializer, TensorReader(path)
+        self._initializers, self._tensors = self._proto.graph.initializer, TensorReader(path, raw_data)
         _check_names(self._proto.graph)
         self._graph = self._proto.graph
         if self._proto.functions:
@@ -143,15 +142,6 @@ class Model:
         if dim.dim_param not in self._dims:
             self._dims[dim.dim_param] = fresh_symbol(self._symbols, dim.dim_param)
         return self._dims[dim.dim_param]
-
-
-def _load(path: Path) -> onnx.ModelProto:
-    with opened(path) as file:
-        check_format(path, file, "onnx")
-        try:
-            return onnx.load_model_from_string(file.read())
-        except DecodeError as error:
-            raise WorkbenchError(f"cannot read {path} as an ONNX model: {error}") from None
 
 
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -14,6 +14,7 @@ from workbench.file_formats import check_not_pointer
 from workbench.filesystem import companion, opened
 from workbench.frontends.common.values import Array
 from workbench.frontends.onnx.dtypes import dtype_named
+from workbench.frontends.onnx.model_file import RawData
 from workbench.frontends.onnx.narrow import NARROW_BITS, Packed, byte_dims
 from workbench.ir import Constant, Expr
 from workbench.ir.dtypes import numpy_dtype
@@ -34,6 +35,7 @@ def held_in(data: Expr, tensor: onnx.TensorProto) -> Expr | Packed:
 class TensorReader(NamedTuple):
     path: Path | None
     """Of the model, if it came from a file."""
+    raw_data: RawData
 
     def constant(self, tensor: onnx.TensorProto, weight_name: str | None = None) -> Expr | Packed:
         constant = Constant.of(self.array(tensor))
@@ -48,6 +50,8 @@ class TensorReader(NamedTuple):
                 file.seek(offset)
                 return read_array(file, numpy_dtype(dtype), dims)
         try:
+            if id(tensor) in self.raw_data and not tensor.HasField("raw_data"):
+                return self.raw_data[id(tensor)][1].view(numpy_dtype(dtype)).reshape(dims)
             if tensor.data_type not in NARROW_BITS:
                 return np.require(onnx.numpy_helper.to_array(tensor), requirements="C")
             if tensor.HasField("raw_data"):
