@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from workbench.ir import Binding, Call, DeviceMesh, IRModule, PrimFunc, SeqExpr
+from workbench.ir import Binding, Call, Constant, DeviceMesh, IRModule, PrimFunc, SeqExpr, Var
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
@@ -71,6 +71,8 @@ class Runner(Machine):
         self.functions_run: set[str] = set()
         self.overwritten: set[tuple[str, str]] = set()
         """The parameters whose arguments a call has changed, each with its function."""
+        self.given_tensors: set[Var] = set()
+        """The parameters that have had a tensor from the caller."""
         self.relayouts: dict[str, Relayout] = {}
         self.scopes_run: set[SeqExpr] = set()
         self.kernel_runs: dict[tuple[str, Hashable], KernelRun] = {}
@@ -82,6 +84,12 @@ class Runner(Machine):
         self.functions_run.add(function)
         with contextlib.redirect_stdout(io.StringIO()):
             given = self.prepared(tuple(args))
+            self._freeze(*tensors_in(given))
+            self.given_tensors.update(
+                param
+                for param, arg in zip(self.stage[function].params, given, strict=False)
+                if tensors_in(arg)
+            )
             held = in_storage(given) if self.tracks_writes else given
             result = self.function(self.entries.get(function, function))(*held)
         if self.tracks_writes:
@@ -102,6 +110,16 @@ class Runner(Machine):
     def cast(self, array: Any, dtype: str) -> Any:
         """`array` for a parameter that the stage declares with this dtype."""
         return array.astype(numpy_dtype(WIDE if dtype in self.mode.widened else dtype), copy=False)
+
+    def constant(self, constant: Constant) -> Any:
+        self._freeze(constant.data)
+        return constant.data
+
+    def _freeze(self, *arrays: Any) -> None:
+        """The interpreter gives a copy to whatever writes."""
+        if self._cache:
+            for array in arrays:
+                self._cache.digests.freeze(array)
 
     def original(self, binding: Binding) -> Binding:
         return self._originals.get(binding, binding)

@@ -67,8 +67,9 @@ def read(snapshot: Snapshot, name: str, earlier: IRModule | None = None) -> IRMo
     )
     made = _Import(snapshot, SharedFunctions(last.functions if last else None), arrays)
     try:
+        shared, constants = made.functions, snapshot.constants(arrays)
         parsed = as_module(
-            parse_stage(Source(name, snapshot.text), made.functions, snapshot.constants(arrays))
+            shared.reading(snapshot.text, lambda text: parse_stage(Source(name, text), shared, constants))
         )
     except WorkbenchError as error:
         raise ConversionError(f"cannot read {name}: {error.message}", error.location) from error
@@ -95,10 +96,8 @@ def _unchanged(before: IRModule, after: IRModule) -> dict[BaseFunc, BaseFunc]:
 
 def for_a_pass(module: Any) -> Snapshot:
     """The module that `module` came from, unless a pass has written to that since. Otherwise a new one."""
-    if isinstance(module, IRModule) and (source := _source_of(module)):
-        now = Snapshot(source.module)
-        if now.is_like(source):
-            return now
+    if isinstance(module, IRModule) and (source := _source_of(module)) and source.is_current():
+        return source
     return Snapshot(exported(module))
 
 

@@ -7,7 +7,7 @@ workbench's own passes, so diffs skip it and its kernel is planned once.
 import ast
 import re
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.ir import BaseFunc, Constant, GlobalVar, MissingConstant
 from workbench.ir.contents import Contents
@@ -15,6 +15,15 @@ from workbench.script.parser.reader import Reader
 from workbench.symbolic import Symbol
 
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_PRINTED_KERNEL = re.compile(
+    r"^    @T\.prim_func.*\n    def (\w+).*(?:\n        .*)++(?=\n*+(?:    @|\Z))", re.MULTILINE
+)
+
+_Result = TypeVar("_Result")
+
+
+class _NeedsText(Exception):
+    """A kernel was left out of the text, but what it refers to has changed."""
 
 
 class SharedFunctions:
@@ -23,6 +32,25 @@ class SharedFunctions:
     def __init__(self, earlier: "SharedFunctions | None" = None) -> None:
         self._earlier: dict[Hashable, BaseFunc] = earlier._functions if earlier else {}
         self._functions: dict[Hashable, BaseFunc] = {}
+        self._earlier_words: dict[str, set[str]] = earlier._words if earlier else {}
+        self._words: dict[str, set[str]] = {}
+        """The names in the text of each function."""
+        self._left_out: dict[str, str] = {}
+
+    def reading(self, text: str, parse: Callable[[str], _Result]) -> _Result:
+        """`parse(text)`, with blank lines for the kernels that are known. They are most of a late stage."""
+
+        def abridged(kernel: re.Match[str]) -> str:
+            if kernel[0] not in self._earlier_words or "metadata" in kernel[0]:
+                return kernel[0]
+            self._left_out[kernel[1]] = kernel[0]
+            return f"    @T.prim_func\n    def {kernel[1]}(): ..." + "\n" * (kernel[0].count("\n") - 1)
+
+        try:
+            return parse(_PRINTED_KERNEL.sub(abridged, text) if self._earlier_words else text)
+        except _NeedsText:
+            self._left_out = {}
+            return parse(text)
 
     def function(
         self,
@@ -34,13 +62,12 @@ class SharedFunctions:
     ) -> BaseFunc:
         """The function that `node` defines in the class `owner`. `parse` is called only if it is new."""
         first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-        text = "\n".join(reader.source.lines[first - 1 : node.end_lineno])
+        text = self._left_out.get(node.name) or "\n".join(reader.source.lines[first - 1 : node.end_lineno])
+        words = self._words[text] = self._earlier_words.get(text) or set(_WORD.findall(text))
         # The same text means another function if anything that it refers to has changed.
-        aliases = "|".join([owner.name, *re.findall(rf"(\w+) = {owner.name}\b", text)])
-        members = {each.name for each in owner.body if isinstance(each, ast.FunctionDef)}
-        callees = sorted(members.intersection(re.findall(rf"\b(?:{aliases})\.(\w+)", text)))
+        callees = _callees(text, owner) if owner.name in words else []
         names = reader.evaluate.names
-        outer = sorted({word for word in set(_WORD.findall(text)) if word in names} - {owner.name})
+        outer = sorted({word for word in words if word in names} - {owner.name})
         key = (
             text,
             reader.draft.module.global_infos,
@@ -48,12 +75,20 @@ class SharedFunctions:
             *(_meaning(names[name]) for name in outer if name != "metadata"),
             *(_meaning(reader.evaluate(each)) for each in _constants(node, text)),
         )
+        if key not in self._earlier and node.name in self._left_out:
+            raise _NeedsText
         self._functions[key] = self._earlier[key] if key in self._earlier else parse()
         return self._functions[key]
 
     def finish(self) -> None:
         """Lets go of the earlier module's functions."""
-        self._earlier = {}
+        self._earlier, self._earlier_words, self._left_out = {}, {}, {}
+
+
+def _callees(text: str, owner: ast.ClassDef) -> list[str]:
+    aliases = "|".join([owner.name, *re.findall(rf"\b(\w++) = {owner.name}\b", text)])
+    members = {each.name for each in owner.body if isinstance(each, ast.FunctionDef)}
+    return sorted(members.intersection(re.findall(rf"\b(?:{aliases})\.(\w+)", text)))
 
 
 def _constants(node: ast.FunctionDef, text: str) -> list[ast.Subscript]:

@@ -68,7 +68,11 @@ class Dump:
     def module(self, shared: SharedFunctions) -> IRModule:
         if isinstance(self.content, IRModule):
             return self.content
-        return as_module(parse_stage(_Excerpt(self.source, self.content(), self.first_line - 1), shared))
+
+        def parse(text: str) -> IRModule:
+            return as_module(parse_stage(_Excerpt(self.source, text, self.first_line - 1), shared))
+
+        return shared.reading(self.content(), parse)
 
 
 class _Excerpt(PastedSource):

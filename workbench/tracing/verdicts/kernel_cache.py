@@ -4,7 +4,6 @@ A kernel that is scheduled for a GPU is slow to run here, and every later pass k
 arguments. So calls are remembered by the kernel's structure and the arguments' bytes.
 """
 
-import hashlib
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -16,7 +15,7 @@ from workbench.ir import IRModule, PrimFunc
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.machine import read_only
-from workbench.runtime.values import is_tensor
+from workbench.tracing.verdicts.digests import Digests
 from workbench.tracing.verdicts.poison import Fill, can_hide_poison
 from workbench.tracing.verdicts.widening import widened_kernel
 
@@ -31,6 +30,7 @@ class KernelCache:
         self._calls: dict[Hashable, dict[int, Any]] = {}
         self._earlier_calls: dict[Hashable, dict[int, Any]] = {}
         self._bytes = 0
+        self.digests = Digests()
         self.can_hide_poison, self.widened = cache(can_hide_poison), cache(widened_kernel)
 
     def canonical(self, kernel: PrimFunc) -> PrimFunc:
@@ -48,6 +48,7 @@ class KernelCache:
     def next_stage(self) -> None:
         """Forget the calls that the last stage did not make."""
         self._earlier_calls, self._calls, self._bytes = self._calls, {}, 0
+        self.digests.forget_the_dead()
 
     def call(
         self,
@@ -58,15 +59,17 @@ class KernelCache:
         run: Callable[[], list[Any]],
     ) -> list[Any]:
         """What `run` returns, which is the call of a canonical kernel on these arguments."""
-        inputs = [_digest(arg, has_data=at not in outputs) for at, arg in enumerate(args)]
+        inputs = [self.digests.of(arg, has_data=at not in outputs) for at, arg in enumerate(args)]
         # A call that overwrites its outputs in full is the same whatever they, and its scratch, held.
         overwriting = (kernel.function, kernel.as_written, *inputs)
         key: Hashable = overwriting
         if key not in self._calls and key not in self._earlier_calls:
-            key = overwriting, fill, *(_digest(args[at], has_data=True) for at in outputs)
+            key = overwriting, fill, *(self.digests.of(args[at]) for at in outputs)
         if (written := self._calls.get(key, self._earlier_calls.get(key))) is None:
             written = {at: x for at, x in enumerate(run()) if at in outputs or at >= len(args)}
             written = {at: read_only(array) for at, array in written.items()}
+            for array in written.values():
+                self.digests.freeze(array)
             if fill == "nan" and self._overwrites(kernel.function, [args[at] for at in outputs], written):
                 key = overwriting
         if key not in self._calls and self._bytes < _BYTES_A_STAGE:
@@ -80,10 +83,3 @@ class KernelCache:
             and all(np.isnan(array).all() for array in before)
             and not any(np.isnan(array).any() for array in after.values())
         )
-
-
-def _digest(arg: Any, *, has_data: bool) -> Hashable:
-    if not is_tensor(arg):
-        return repr(arg)
-    data = np.ascontiguousarray(arg).reshape(-1).view(np.uint8).data if has_data else b""
-    return arg.shape, arg.dtype, hashlib.sha256(data).digest()

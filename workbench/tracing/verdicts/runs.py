@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from workbench.analysis import nested_bindings
-from workbench.analysis.aliasing import overwritten_operands
+from workbench.analysis.aliasing import overwritable, overwritten_operands
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import IRModule
+from workbench.ops.kernel_calls import call_tir_inplace
 from workbench.tracing.recording import NoisyRecorder
 from workbench.tracing.runners import PLAIN, POISONED, Mode, Runner
 from workbench.tracing.tolerance import EXACT, is_finite
@@ -84,7 +85,12 @@ class Runs:
     @cached_property
     def overwritten(self) -> set[tuple[str, str]]:
         """The parameters, each with its function, whose arguments TVM would leave changed."""
-        if not any(overwritten_operands(binding.value) for binding in nested_bindings(self.stage)):
+        calls = (each.value for each in nested_bindings(self.stage) if overwritten_operands(each.value))
+        # A run that tracks writes has seen those of packed functions, but it gave kernels copies.
+        unseen = (
+            x for x in calls if not self.runner.tracks_writes or getattr(x, "op", None) is call_tir_inplace
+        )
+        if not any(unseen) or self.runner.given_tensors.isdisjoint(overwritable(self.runner.stage)):
             return self.runner.overwritten
         runner = Runner(self.stage, POISONED._replace(overwrites=True), self.kernels)
         with suppress(WorkbenchError):  # a hazardous call is reported as such
