@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import io
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from workbench.ir import Binding, Call, Constant, DeviceMesh, IRModule, PrimFunc
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ops import Operator
 from workbench.ops.backend import Backend
+from workbench.ops.kernel_calls import call_tir, call_tir_inplace, call_tir_with_grad
 from workbench.ops.storage import Storage, StorageView
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.machine import Machine, Task
@@ -39,6 +40,7 @@ class Mode(NamedTuple):
 
 
 PLAIN, POISONED = Mode(), Mode("nan")
+_KERNEL_CALLS = (call_tir, call_tir_inplace, call_tir_with_grad)
 
 
 class KernelRun(NamedTuple):
@@ -73,6 +75,8 @@ class Runner(Machine):
         """The parameters whose arguments a call has changed, each with its function."""
         self.given_tensors: set[Var] = set()
         """The parameters that have had a tensor from the caller."""
+        self._contains_poison = mode == POISONED and kernels is not None
+        """Whether the kernel calls so far have been seen to write over the poison, and to take in none."""
         self.relayouts: dict[str, Relayout] = {}
         self.scopes_run: set[SeqExpr] = set()
         self.kernel_runs: dict[tuple[str, Hashable], KernelRun] = {}
@@ -146,7 +150,24 @@ class Runner(Machine):
             return kernel.run(xp, args, outputs)
         shapes = tuple(getattr(arg, "shape", None) for arg in args)
         self.kernel_runs.setdefault((kernel.name, shapes), KernelRun(kernel, args))
-        return self._cache.call(kernel, self.mode.fill, args, outputs, lambda: kernel.run(xp, args, outputs))
+        after = self._cache.call(kernel, self.mode.fill, args, outputs, lambda: kernel.run(xp, args, outputs))
+        self._contains_poison = self._contains_poison and self._cache.ignores_fill(
+            kernel, args, outputs, after
+        )
+        return after
+
+    @property
+    def may_depend_on_fill(self) -> bool:
+        """If not, the runs so far would give the same bits whatever new memory held."""
+        return self.xp.has_poisoned or not self._contains_poison
+
+    @contextlib.contextmanager
+    def calling_kernel(self, inputs: Any) -> Iterator[None]:
+        """Poison in the inputs counts. That in the outputs and the scratch is for `run_kernel` to judge."""
+        contents(self.xp, inputs)
+        self._contains_poison = not self.may_depend_on_fill
+        yield
+        self.xp.has_poisoned = False
 
     def scope(self, scope: SeqExpr, env: Environment) -> Task:
         self.scopes_run.add(scope)
@@ -156,6 +177,9 @@ class Runner(Machine):
         return super().to_host(contents(self.xp, value))
 
     def operate(self, op: Operator, call: Call, env: Environment) -> Any:
+        if op in _KERNEL_CALLS:
+            with self.calling_kernel(self.value(call.args[1], env) if self.tracks_writes else ()):
+                return super().operate(op, call, env)
         result = super().operate(op, call, env)
         if self.mode.widened and op.memory == "allocates":
             if isinstance(result, Storage):
@@ -169,6 +193,7 @@ class Runner(Machine):
         super().bind(binding, widened_value(value, self.mode.widened), env)
 
     def worker(self, mesh: DeviceMesh, position: Index) -> Self:
+        self._contains_poison = False
         worker = copy.copy(self)
         worker.xp, worker.device = PoisonedBackend(self.mode.fill, mesh, position), device_at(mesh, position)
         worker._kernels = {}
@@ -181,6 +206,11 @@ class _RunnersKernel(Kernel):
 
     def run(self, xp: Backend, args: Sequence[Any], outputs: Collection[int]) -> list[Any]:
         return self.runner.run_kernel(Kernel(self.name, self.function, self.as_written), xp, args, outputs)
+
+    def run_in_place(self, xp: Backend, args: Sequence[Any]) -> Any:
+        outputs = self.outputs
+        with self.runner.calling_kernel(tuple(arg for at, arg in enumerate(args) if at not in outputs)):
+            return Kernel.run_in_place(self, xp, args)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

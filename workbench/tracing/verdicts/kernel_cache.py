@@ -5,18 +5,20 @@ arguments. So calls are remembered by the kernel's structure and the arguments' 
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from workbench.analysis.structure import StructureWalk
+from workbench.errors import WorkbenchError
 from workbench.ir import IRModule, PrimFunc
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.inlining import with_inlined_kernels
 from workbench.runtime.machine import read_only
+from workbench.tracing.tolerance import unequal
 from workbench.tracing.verdicts.digests import Digests
-from workbench.tracing.verdicts.poison import Fill, can_hide_poison
+from workbench.tracing.verdicts.poison import OTHER_FILLS, Fill, PoisonedBackend, can_hide_poison, refilled
 from workbench.tracing.verdicts.widening import widened_kernel
 
 _BYTES_A_STAGE = 256 << 20
@@ -76,6 +78,25 @@ class KernelCache:
             self._calls[key] = written
             self._bytes += sum(np.asarray(array).nbytes for array in written.values())
         return list({**dict(enumerate(args)), **written}.values())
+
+    def ignores_fill(
+        self, kernel: Kernel, args: Sequence[Any], outputs: Collection[int], after: Sequence[Any]
+    ) -> bool:
+        """Whether a poisoned call that gave `after` gives that whatever its scratch and new outputs hold."""
+        written = [*outputs, *range(len(args), len(after))]
+        if any(np.isnan(after[at]).any() for at in written):
+            return False
+        for fill in OTHER_FILLS if self.can_hide_poison(kernel.function) else ():
+            given = [refilled(arg, fill) if at in outputs else arg for at, arg in enumerate(args)]
+            try:
+                other = self.call(
+                    kernel, fill, given, outputs, partial(kernel.run, PoisonedBackend(fill), given, outputs)
+                )
+            except WorkbenchError:
+                return False
+            if any(unequal(after[at], other[at]).any() for at in written):
+                return False
+        return True
 
     def _overwrites(self, kernel: PrimFunc, before: Sequence[Any], after: dict[int, Any]) -> bool:
         return (

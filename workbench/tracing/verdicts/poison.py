@@ -3,7 +3,7 @@
 New memory is filled with NaN, which arithmetic carries into every result that depends on it. Integers have no
 such value, and a comparison swallows a NaN, so a stage with either is run again with other fills. A result
 that moves with the fill depends on unwritten memory. A read that reaches no result, as of padding, is
-harmless.
+harmless. Those runs are left out if each kernel call is seen to write over all the poison that it is given.
 """
 
 from collections.abc import Sequence
@@ -34,8 +34,10 @@ class PoisonedBackend(NumpyBackend):
     def __init__(self, fill: Fill, mesh: DeviceMesh | None = None, position: Index = ()) -> None:
         super().__init__(mesh, position)
         self.fill = fill
+        self.has_poisoned = False
 
     def uninitialized(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        self.has_poisoned = True
         return np.full(shape, _filler(self.fill, np.dtype(dtype)), dtype)
 
 
@@ -45,6 +47,15 @@ def _filler(fill: Fill, dtype: np.dtype[Any]) -> Any:
         return {"nan": np.nan, "lowest": lowest, "highest": highest, "zero": 0}[fill]
     # A storage that is partly written is read as bytes, and bytes of 255 make a NaN in every float dtype.
     return {"nan": min(highest, _LARGE), "lowest": max(lowest, -_LARGE), "highest": 1, "zero": 0}[fill]
+
+
+def refilled(array: Array, fill: Fill) -> Array:
+    """`array` with another fill in each element that looks like the first one."""
+    if is_float(dtype_name(array.dtype)):
+        is_poison = np.isnan(array)
+    else:
+        is_poison = (array == _filler("nan", array.dtype)) | (~array == 0)
+    return np.where(is_poison, np.asarray(_filler(fill, array.dtype), array.dtype), array)
 
 
 def can_hide_poison(kernel: PrimFunc) -> bool:

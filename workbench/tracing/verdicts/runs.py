@@ -77,6 +77,8 @@ class Runs:
     @cached_property
     def other_fills(self) -> list[Mode]:
         """The further runs that it takes to know that the results do not depend on unwritten memory."""
+        if not self.runner.may_depend_on_fill:
+            return []
         kernels = (run.kernel.function for run in self.runner.kernel_runs.values())
         if any(map(self.kernels.can_hide_poison, kernels)):
             return [Mode(fill) for fill in OTHER_FILLS]
