@@ -64,7 +64,7 @@ class Aliases:
                 self.sources.update(dict.fromkeys(self.locations(binding.var), (shared,)))
 
     def locations(self, *exprs: Expr) -> Iterator[Location]:
-        return _flattened(tuple(map(self._nested, exprs)))
+        return iter(_flattened(tuple(map(self._nested, exprs))))
 
     def variables_in(self, locations: Set[Location]) -> set[Var]:
         return {var for var in self._locations if not locations.isdisjoint(self.locations(var))}
@@ -79,12 +79,12 @@ class Aliases:
 
     def _nested(self, expr: Expr) -> _Nested:
         match expr:
-            case Constant():  # the executor gives each mention a storage of its own
-                return next(self._numbers)
             case Var():
                 if expr not in self._locations:
                     self._locations[expr] = self._fresh(expr.struct_info)
                 return self._locations[expr]
+            case Constant():  # the executor gives each mention a storage of its own
+                return next(self._numbers)
             case Tuple():
                 return tuple(map(self._nested, expr.fields))
             case TupleGetItem(tuple_value=packed, index=index):
@@ -100,12 +100,11 @@ class Aliases:
         return () if isinstance(struct_info, ShapeStructInfo | PrimStructInfo) else next(self._numbers)
 
 
-def _flattened(nested: _Nested) -> Iterator[Location]:
-    if isinstance(nested, tuple):
-        for field in nested:
-            yield from _flattened(field)
-    else:
-        yield nested
+def _flattened(fields: tuple[_Nested, ...]) -> list[Location]:
+    found: list[Location] = []
+    for field in fields:
+        found += _flattened(field) if isinstance(field, tuple) else (field,)
+    return found
 
 
 def is_view(value: Expr) -> bool:
@@ -126,7 +125,8 @@ def may_alias(value: Expr) -> Iterable[Expr]:
             return ()
         case Call(op=Operator()):
             # An operand that an operator overwrites is either copied first or dead afterwards.
-            return Counter(value.args) - Counter(overwritten_operands(value))
+            overwritten = overwritten_operands(value)
+            return Counter(value.args) - Counter(overwritten) if overwritten else dict.fromkeys(value.args)
         case Call():
             return children(value)
     return (value,)

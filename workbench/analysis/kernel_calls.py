@@ -126,7 +126,8 @@ def callee_name(callee: object) -> str | None:
 
 def tuple_fields(packed: Expr) -> tuple[Expr, ...]:
     """The fields of a tuple, whether it is written out or is in a variable. Anything else has none."""
-    return fields_of(packed) if isinstance(packed.struct_info, TupleStructInfo) else ()
+    is_tuple = isinstance(packed, Tuple) or isinstance(packed.struct_info, TupleStructInfo)
+    return fields_of(packed) if is_tuple else ()
 
 
 def operand_type(operand: Expr) -> StructInfo:
@@ -138,6 +139,6 @@ def operand_type(operand: Expr) -> StructInfo:
     return operand.struct_info
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def _kernel_symbols(kernel: PrimFunc, arguments: tuple[StructInfo, ...]) -> Mapping[Symbol, Dim]:
     return symbol_values(kernel.struct_info.params or (), arguments)

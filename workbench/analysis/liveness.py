@@ -33,7 +33,9 @@ class Liveness:
         self.ends: dict[object, float] = {}
         """The position of the last binding to define or use each. It is infinite for what `result` uses."""
         for binding, position in self.positions.items():
-            self.ends.update(dict.fromkeys((binding.var, *uses(binding)), position))
+            self.ends[binding.var] = position
+            for use in uses(binding):
+                self.ends[use] = position
         self.ends.update(dict.fromkeys(uses(result), math.inf))
 
     def is_live_after(self, name: object, binding: Binding) -> bool:
@@ -59,7 +61,7 @@ def live_bindings(function: Function, is_kept: Callable[[Binding], bool]) -> set
                     live.add(binding)
                     used.update(mentioned(binding.var.struct_info))
                     sweep(binding.value)
-        elif isinstance(expr, Function | If):
+        elif isinstance(expr, (Function, If)):
             used.update(mentioned(expr.struct_info) if isinstance(expr, Function) else ())
             for part in children(expr):
                 sweep(part)

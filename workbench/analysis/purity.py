@@ -9,11 +9,12 @@ FORCE_PURE = "relax.force_pure"
 
 def impure_call(expr: Expr) -> Call | None:
     """The first call with side effects in a normalised expression. Defining a function has none."""
+    if isinstance(expr, Call):
+        if isinstance(expr.op, Operator):
+            return None if expr.op.pure else expr
+        callee = expr.op.struct_info if isinstance(expr.op, Expr) else None
+        return expr if isinstance(callee, FuncStructInfo) and not callee.purity else None
     match expr:
-        case Call(op=Operator() as op):
-            return None if op.pure else expr
-        case Call(op=Expr(struct_info=FuncStructInfo() as callee)):
-            return None if callee.purity else expr
         case If():
             return impure_call(expr.true_branch) or impure_call(expr.false_branch)
         case SeqExpr():

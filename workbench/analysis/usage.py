@@ -1,37 +1,44 @@
 """Traversals of Relax programs, and the one definition of a use that passes and the executor share."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from workbench.ir import (
     Binding,
     Call,
     Constant,
     DataflowBlock,
+    DataTypeImm,
     Expr,
+    ExternFunc,
     Function,
     GlobalVar,
     If,
     IRModule,
+    Op,
     PrimFunc,
     PrimValue,
     SeqExpr,
     ShapeExpr,
-    StructInfo,
+    StringImm,
     Tuple,
     TupleGetItem,
     Var,
 )
 from workbench.ir.relations import mentioned
-from workbench.symbolic import Symbol, symbols_in
+from workbench.symbolic import Imm, Symbol, symbols_in
 
 Use: TypeAlias = Var | Symbol | GlobalVar
 
+_LEAVES = frozenset({Var, GlobalVar, Constant, ShapeExpr, PrimValue, ExternFunc, StringImm, DataTypeImm})
+"""Most expressions are of these classes, and a set answers sooner than a row of `isinstance`."""
+_NESTING = (If, Function)
+
 
 def children(expr: Expr) -> tuple[Expr, ...]:
+    if isinstance(expr, Call):
+        return expr.args if isinstance(expr.op, Op) else (expr.op, *expr.args)
     match expr:
-        case Call():
-            return (expr.op, *expr.args) if isinstance(expr.op, Expr) else expr.args
         case Tuple():
             return expr.fields
         case TupleGetItem():
@@ -58,7 +65,7 @@ def subexpressions(root: Expr | IRModule) -> Iterator[Expr]:
     pending: list[Expr] = [*roots][::-1]
     while pending:
         yield (part := pending.pop())
-        if not isinstance(part, Var):
+        if type(part) not in _LEAVES:
             pending += children(part)[::-1]
 
 
@@ -71,7 +78,7 @@ def nested_bindings(root: Expr | IRModule) -> Iterator[Binding]:
     """Every binding in `root`. Those of a branch or a local function come before the one that holds them."""
     if isinstance(root, SeqExpr):
         for binding in root.bindings:
-            if isinstance(binding.value, (If, Function)):
+            if isinstance(binding.value, _NESTING):
                 yield from nested_bindings(binding.value)
             yield binding
     else:
@@ -80,8 +87,12 @@ def nested_bindings(root: Expr | IRModule) -> Iterator[Binding]:
 
 
 def scopes(root: Expr | IRModule) -> list[SeqExpr]:
-    """The bodies of the functions and branches in `root`, however deeply they are nested."""
-    return [part for part in subexpressions(root) if isinstance(part, SeqExpr)]
+    """The bodies of the functions and branches in `root`, at any depth. Outer ones come first."""
+    if isinstance(root, SeqExpr):
+        nesting = [binding.value for binding in root.bindings if isinstance(binding.value, _NESTING)]
+        return [root, *(scope for value in nesting for scope in scopes(value))]
+    parts = root.relax_functions().values() if isinstance(root, IRModule) else child_scopes(root)
+    return [scope for part in parts for scope in scopes(part)]
 
 
 def dataflow_locals(module: IRModule) -> list[Binding]:
@@ -107,8 +118,17 @@ def callees(node: Binding | Expr) -> list[str]:
     """The names of the module's functions that `node` calls or passes on, in order and with repeats."""
     if isinstance(node, PrimFunc):
         return node.callees
-    root = node.value if isinstance(node, Binding) else node
-    return [part.name for part in subexpressions(root) if isinstance(part, GlobalVar)]
+    found: list[str] = []
+    _add_callees([node.value if isinstance(node, Binding) else node], found)
+    return found
+
+
+def _add_callees(exprs: Iterable[Expr], found: list[str]) -> None:
+    for expr in exprs:
+        if isinstance(expr, GlobalVar):
+            found.append(expr.name)
+        elif type(expr) not in _LEAVES:
+            _add_callees(children(expr), found)
 
 
 def reachable(module: IRModule, entries: Iterable[str]) -> list[str]:
@@ -133,32 +153,39 @@ def uses(node: Binding | Expr) -> list[Use]:
     Only the enclosing scope knows whether a symbol in a `match_cast` or a signature is new, so those
     count as used.
     """
-    found: list[Use] = []
-    match node:
-        case Call():
-            found += _in_struct_info(*node.sinfo_args) if node.sinfo_args else ()
-        case Var() | GlobalVar():
-            return [node]
-        case Binding():
-            # A local function may call itself.
-            in_value = [use for use in uses(node.value) if use is not node.var]
-            return _in_struct_info(node.var.struct_info) + in_value
-        case ShapeExpr():
-            return [symbol for size in node.values for symbol in symbols_in(size)]
-        case PrimValue():
-            return list(symbols_in(node.value))
-        case SeqExpr():
-            parts: list[Binding | Expr] = [*node.bindings, node.body]
-            own = {binding.var for binding in node.bindings}
-            return [use for part in parts for use in uses(part) if use not in own]
-        case Function():
-            found = _in_struct_info(*(p.struct_info for p in node.params), node.ret_struct_info)
-            own = set(node.params)
-            return [use for use in found + uses(node.body) if use not in own]
-    for child in children(node):
-        found += (child,) if isinstance(child, Var) else uses(child)
+    found: list[Any] = []
+    if not isinstance(node, Binding):
+        _add_uses((node,), found)
+    elif isinstance(node.value, Function):  # it may call itself
+        found += *mentioned(node.var.struct_info), *(use for use in uses(node.value) if use is not node.var)
+    else:
+        found += mentioned(node.var.struct_info)
+        _add_uses((node.value,), found)
     return found
 
 
-def _in_struct_info(*struct_infos: StructInfo) -> list[Use]:
-    return [name for each in struct_infos for name in mentioned(each) if isinstance(name, (Var, Symbol))]
+def _add_uses(exprs: Iterable[Expr], found: list[Any]) -> None:
+    for expr in exprs:
+        if isinstance(expr, (Var, GlobalVar)):
+            found.append(expr)
+        elif isinstance(expr, Call):
+            for struct_info in expr.sinfo_args:
+                found += mentioned(struct_info)
+            _add_uses(children(expr), found)
+        elif isinstance(expr, (ShapeExpr, PrimValue)):
+            for size in expr.values if isinstance(expr, ShapeExpr) else (expr.value,):
+                if not isinstance(size, (int, Imm)):
+                    found += symbols_in(size)
+        elif type(expr) in _LEAVES:
+            continue
+        elif isinstance(expr, SeqExpr):
+            parts: list[Binding | Expr] = [*expr.bindings, expr.body]
+            own = {binding.var for binding in expr.bindings}
+            found += [use for part in parts for use in uses(part) if use not in own]
+        elif isinstance(expr, Function):
+            signature = *(param.struct_info for param in expr.params), expr.ret_struct_info
+            own = set(expr.params)
+            found += [use for each in signature for use in mentioned(each) if use not in own]
+            found += [use for use in uses(expr.body) if use not in own]
+        else:
+            _add_uses(children(expr), found)

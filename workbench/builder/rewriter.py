@@ -94,10 +94,9 @@ class Rewriter:
         stated = binding.var.struct_info
         if isinstance(binding, MatchCast):
             return stated
-        says_more = stated != binding.value.struct_info
-        return (
-            stated if says_more and not contradiction(self.builder.link(stated), value.struct_info) else None
-        )
+        if stated is (inferred := binding.value.struct_info) or stated == inferred:
+            return None
+        return None if contradiction(self.builder.link(stated), value.struct_info) else stated
 
     def rewrite_result(self, result: Expr) -> Expr:
         """The value of a function or a branch."""
@@ -173,16 +172,20 @@ class Rewriter:
 
     def _rewrite_scope(self, scope: SeqExpr) -> Expr:
         builder, enclosing = self.builder, (self._current, self._absorbed, self.builder.origin)
+        rebuilt = builder.scope
         for block in scope.blocks:
             outputs = block.outputs if isinstance(block, DataflowBlock) else None
             for binding in block.bindings:
-                if self.stays_in_dataflow(binding, outputs is not None) != builder.scope.in_dataflow:
-                    builder.end_dataflow() if builder.scope.in_dataflow else builder.begin_dataflow()
-                with blaming(self.pass_name, binding):
+                if self.stays_in_dataflow(binding, outputs is not None) != rebuilt.in_dataflow:
+                    builder.end_dataflow() if rebuilt.in_dataflow else builder.begin_dataflow()
+                try:
                     var = self._rewrite(binding)
                     self.follow_binding(binding, var)
+                except Exception:  # unlike a `with` around each binding, this is free until something fails
+                    with blaming(self.pass_name, binding):
+                        raise
                 if var is not None and outputs and binding.var in outputs and self.stays_output(binding):
-                    builder.scope.outputs.append(var)
+                    rebuilt.outputs.append(var)
             builder.end_dataflow()
         self._current, self._absorbed, builder.origin = enclosing
         result = self.rewrite_result(scope.body)
@@ -197,7 +200,8 @@ class Rewriter:
         proposed = self.rewrite_binding(binding)
         if proposed is None:
             return None
-        value = builder.normalize(self._rewrite_nested(binding) if proposed is binding.value else proposed)
+        is_nesting = proposed is binding.value and isinstance(proposed, (Function, If))
+        value = builder.normalize(self._rewrite_nested(binding) if is_nesting else proposed)
         struct_info = self.rewrite_annotation(binding, value)
         var = self._successor(
             binding.var, value.struct_info if struct_info is None else builder.link(struct_info)
@@ -220,8 +224,7 @@ class Rewriter:
         value, builder = binding.value, self.builder
         if isinstance(value, Function):
             return self.rewrite_function(value, binding.var)
-        if not isinstance(value, If):
-            return value
+        assert isinstance(value, If)
         branches = []
         for branch in child_scopes(value):
             builder.begin_branch()
@@ -233,7 +236,7 @@ class Rewriter:
         """`var` itself while its struct info holds, so that its uses need no rebuilding."""
         if isinstance(declared := self.builder.replacements.get(var), Var):
             return declared
-        if struct_info == var.struct_info:
+        if struct_info is var.struct_info or struct_info == var.struct_info:
             return var
         self.builder.replacements[var] = successor = Var(var.name, struct_info)
         return successor

@@ -4,17 +4,21 @@ from collections.abc import Callable, Hashable
 
 from workbench.ir import (
     NO_ATTRS,
+    OBJECT,
     Call,
     Constant,
+    DataTypeImm,
     Expr,
     PrimValue,
     ShapeExpr,
+    StringImm,
     StructInfo,
     Tuple,
     Var,
     leaves,
 )
 from workbench.ir.struct_info import is_plain_tensor
+from workbench.symbolic import Imm
 
 CAPACITY = 4096
 
@@ -31,7 +35,7 @@ def cached_inference(infer: Callable[[Call], StructInfo], call: Call) -> StructI
     key = tuple(parts)
     if (result := _cache.get(key)) is None:
         result = infer(call)
-        if all(map(is_plain_tensor, leaves(result))):
+        if result == OBJECT or all(map(is_plain_tensor, leaves(result))):
             if len(_cache) >= CAPACITY:
                 _cache.clear()
             _cache[key] = result
@@ -45,13 +49,20 @@ def _add_keys(operands: tuple[Expr, ...], keys: list[Hashable]) -> bool:
     """
     for operand in operands:
         if isinstance(operand, (Var, Constant, Call)):
-            if not is_plain_tensor(tensor := operand.struct_info):
+            if is_plain_tensor(tensor := operand.struct_info):
+                keys += tensor.shape, tensor.dtype
+            elif tensor == OBJECT:
+                keys.append(OBJECT)
+            else:
                 return False
-            keys += tensor.shape, tensor.dtype
         elif isinstance(operand, ShapeExpr):
             keys += ShapeExpr, operand.values
         elif isinstance(operand, PrimValue):
-            keys += PrimValue, operand.value
+            # The written form of a symbol is its address, which another may get once it is freed.
+            scalar = operand.value
+            keys += PrimValue, scalar.written_form() if isinstance(scalar, Imm) else scalar
+        elif isinstance(operand, (DataTypeImm, StringImm)):
+            keys += type(operand), operand.value
         elif isinstance(operand, Tuple):
             keys += Tuple, len(operand.fields)
             if not _add_keys(operand.fields, keys):

@@ -65,6 +65,8 @@ def _or_unset(kind: Operand) -> Operand:
 
 _DTYPE = Operand("a dtype", _read_dtype, _as_dtype)
 DTypeValue: TypeAlias = Annotated[str, _DTYPE]
+Unread: TypeAlias = Annotated[Any, Operand("any value", lambda *_: None)]
+"""Unlike a `Value`, it is hidden from the rules, so what they infer can be cached."""
 
 
 def _view_result(data: TensorArg, shape: Sequence[Dim] | None, dtype: str | None, offset: Dim) -> StructInfo:
@@ -135,7 +137,7 @@ def _nothing(*_: object) -> StructInfo:
 
 
 def _in_storage(
-    storage: Expr, offset: Dim, shape: Sequence[Dim] | None, dtype: str | None, *_: object
+    storage: None, offset: Dim, shape: Sequence[Dim] | None, dtype: str | None, *_: object
 ) -> StructInfo:
     return tensor(shape, dtype)
 
@@ -171,7 +173,7 @@ def _refuse_unplaced_tensor(call: Call) -> Expr:
 
 @_declare("memory.alloc_storage", infer=_storage, memory="allocates")
 def alloc_storage(
-    xp: Backend, size: ShapeValue, virtual_device_index: Prim, storage_scope: Value, dtype: DTypeValue
+    xp: Backend, size: ShapeValue, virtual_device_index: Prim, storage_scope: Unread, dtype: DTypeValue
 ) -> Storage:
     """Storage of `size` bytes, which a memory plan shares among tensors. The dtype is only a hint."""
     return Storage(math.prod(size))
@@ -189,7 +191,7 @@ def vm_alloc_storage(
     shape: ShapeValue,
     runtime_device_index: Prim,
     dtype: DTypeValue,
-    storage_scope: Value = "global",
+    storage_scope: Unread = "global",
 ) -> Storage:
     """Storage for elements of this shape and dtype, as the virtual machine allocates it."""
     return Storage(math.prod(shape) * numpy_dtype(dtype).itemsize)
@@ -197,7 +199,7 @@ def vm_alloc_storage(
 
 def _alloc_tensor(
     xp: Backend,
-    storage: Value,
+    storage: Unread,
     offset: Prim,
     shape: ShapeValue,
     dtype: DTypeValue,
@@ -213,19 +215,19 @@ alloc_tensor.as_builtin(lambda call: Call(vm_alloc_tensor, call.args))
 
 
 @_declare("memory.kill_storage", infer=_nothing, pure=False, memory="kills")
-def kill_storage(xp: Backend, storage: Value) -> tuple[()]:
+def kill_storage(xp: Backend, storage: Unread) -> tuple[()]:
     """End the variable of a storage. The tensors inside it live on."""
     return ()
 
 
 @_declare("memory.kill_tensor", infer=_nothing, pure=False, memory="kills")
-def kill_tensor(xp: Backend, tensor: Value) -> tuple[()]:
+def kill_tensor(xp: Backend, tensor: Unread) -> tuple[()]:
     """End the variable of a tensor. Its views live on."""
     return ()
 
 
 @_declare("vm.kill_object", infer=_nothing, pure=False, memory="kills")
-def kill_object(xp: Backend, obj: Value) -> tuple[()]:
+def kill_object(xp: Backend, obj: Unread) -> tuple[()]:
     """End any variable."""
     return ()
 

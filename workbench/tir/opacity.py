@@ -29,7 +29,7 @@ from workbench.ir.kernel_exprs import Intrinsic, StringImm
 from workbench.symbolic import Imm, PrimExpr, Symbol, symbols_in
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def is_opaque(kernel: PrimFunc) -> bool:
     """Whether `kernel` may do more than its scalar loads and stores show."""
     if kernel.result is not None or not all(_is_scalar(param.dtype) for param in kernel.params):

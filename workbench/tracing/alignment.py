@@ -8,7 +8,19 @@ from typing import NamedTuple, TypeAlias
 
 from workbench.analysis import structural_hash
 from workbench.analysis.usage import child_scopes
-from workbench.ir import BaseFunc, Binding, DataflowBlock, Expr, Function, IRModule, MatchCast, Tuple, Var
+from workbench.ir import (
+    BaseFunc,
+    Binding,
+    DataflowBlock,
+    Expr,
+    Function,
+    If,
+    IRModule,
+    MatchCast,
+    Op,
+    Tuple,
+    Var,
+)
 from workbench.ir.relations import contradiction
 from workbench.tracing.ancestry import Ancestry
 from workbench.tracing.fingerprints import Fingerprints, allocates, operands_of, operator_of
@@ -38,7 +50,7 @@ def sites_in(expr: Expr, owner: Binding | None = None) -> Iterator[tuple[Binding
             for binding in block.bindings:
                 is_output = outputs and binding.var in outputs
                 yield binding, BindingSite(owner, arm, "output") if is_output else site
-                if child_scopes(binding.value):
+                if isinstance(binding.value, (If, Function)):
                     yield from sites_in(binding.value, binding)
 
 
@@ -81,7 +93,7 @@ class Alignment:
         ancestry: Ancestry,
         module: IRModule,
     ) -> None:
-        """`module` is the one that `after` is in."""
+        """`module` is the one that `after` is in. `function_names` has the old names of renamed functions."""
         self.before, self.after, self._function_names = before, after, function_names
         self.outlined: list[Outlined] = []
         """The calls that old bindings were moved into, where no origin says so."""
@@ -101,7 +113,16 @@ class Alignment:
         """The bindings of `after` that differ from their counterparts."""
         if self.is_in_step:
             return set()
-        return {new for new, old in self.earlier.items() if self.new.binding(new) != self.old.binding(old)}
+        return {new for new, old in self.earlier.items() if self._differ(new, old)}
+
+    def _differ(self, new: Binding, old: Binding) -> bool:
+        """A pass shares the bindings that it leaves alone, and mostly gives the others a new operator."""
+        if new is old and self.new.reads_as_written(new):
+            return False
+        mine, theirs = operator_of(new), operator_of(old)
+        if isinstance(mine, Op) and isinstance(theirs, Op) and mine.name != theirs.name:
+            return True
+        return self.new.binding(new) != self.old.binding(old)
 
     def _start(self, *, by_position: bool) -> None:
         self.earlier: dict[Binding, Binding] = {}
@@ -137,9 +158,9 @@ class Alignment:
             self._pair(new, old)
             if child_scopes(new.value):
                 nesting.append((new, old))  # its results are yet to be paired
-            elif self.new.binding(new) != self.old.binding(old):
+            elif self._differ(new, old):
                 return False
-        return all(self.new.binding(new) == self.old.binding(old) for new, old in nesting)
+        return not any(self._differ(new, old) for new, old in nesting)
 
     def _pair_by_origin(self, ancestry: Ancestry) -> None:
         # If several bindings continue one, prefer the one that has kept its name.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from workbench.ir import Binding, Origin
 
@@ -11,10 +12,17 @@ class Ancestry:
 
     def __init__(self, bindings: Iterable[Binding]) -> None:
         self.with_origin: defaultdict[Origin, list[Binding]] = defaultdict(list)
-        self._named: defaultdict[tuple[Origin, str], list[Binding]] = defaultdict(list)
         for binding in bindings:
             self.with_origin[binding.origin].append(binding)
-            self._named[binding.origin, binding.var.name].append(binding)
+
+    @cached_property
+    def _named(self) -> dict[tuple[Origin, str], list[Binding]]:
+        """The bindings that share their origin, by it and their name."""
+        found = defaultdict(list)
+        for origin, group in self.with_origin.items():
+            for binding in group if len(group) > 1 else ():
+                found[origin, binding.var.name].append(binding)
+        return found
 
     def origins(self, binding: Binding) -> list[Origin]:
         """The earlier origins that a later binding came from."""

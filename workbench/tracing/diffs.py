@@ -58,12 +58,13 @@ class Diff(Savable):
         self._ancestry = Ancestry(self._old_owners)
         self._alignments: dict[str, Alignment] = {}
         self._earlier: dict[Binding, Binding] = {}
+        renamed = {name: old_name for name, old_name in self._old_names.items() if name != old_name}
         for name, old_name in self._old_names.items():
             old, new = before[old_name], after[name]
             if isinstance(old, Function) and old is new:
                 self._earlier.update((binding, binding) for binding, _ in sites_in(old))
             elif isinstance(old, Function) and isinstance(new, Function):
-                self._alignments[name] = Alignment(old, new, self._old_names, self._ancestry, after)
+                self._alignments[name] = Alignment(old, new, renamed, self._ancestry, after)
                 self._earlier.update(self._alignments[name].earlier)
         self._paired = set(self._earlier.values())
         changed = {binding for each in self._alignments.values() for binding in each.changed}

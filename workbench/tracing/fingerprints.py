@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from workbench.analysis import children, structural_key
+from workbench.analysis import children, structural_key, uses
 from workbench.analysis.structure import Parts, StructureWalk
 from workbench.analysis.usage import child_scopes
 from workbench.ir import (
@@ -34,18 +34,30 @@ class Fingerprints(StructureWalk):
         self.variables: dict[Var, Var] = {}
         self.symbols: dict[Symbol, Symbol] = {}
         self._partners: set[Symbol] = set()
+        self._renamed: set[Var] = set()
+        self._renames_more = bool(function_names)
+        """Whether a symbol or a function is read as another."""
         self._function_names = function_names or {}
         self._tensors: dict[TensorStructInfo, Hashable] = {}
 
     def identify(self, var: Var, other: Var, *, defines_symbols: bool = False) -> None:
         self.variables[var] = other
+        if var is not other:
+            self._renamed.add(var)
         if not defines_symbols:
             return
         for mine, theirs in zip(*map(defined_symbols, (var.struct_info, other.struct_info)), strict=False):
             if mine not in self.symbols and theirs not in self._partners:
                 self.symbols[mine] = theirs
                 self._partners.add(theirs)
+                self._renames_more |= mine is not theirs
                 self._tensors.clear()
+
+    def reads_as_written(self, binding: Binding) -> bool:
+        """Whether `binding` surely mentions nothing that is read as something else."""
+        if self._renames_more or not self._renamed:
+            return not self._renames_more
+        return not child_scopes(binding.value) and self._renamed.isdisjoint(uses(binding))
 
     def value(self, expr: Expr) -> Hashable:
         """What `expr` computes from its operands, nested bindings aside. A variable gives a variable."""

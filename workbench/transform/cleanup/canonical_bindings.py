@@ -5,12 +5,13 @@ a tuple that was packed in sight, or a parameter's fields packed again in order.
 """
 
 from workbench.analysis import children, nested_bindings, uses
+from workbench.analysis.usage import child_scopes
 from workbench.builder import Rewriter
 from workbench.ir import Binding, Constant, Expr, Function, IRModule, MatchCast, Tuple, TupleGetItem, Var
 from workbench.ir.relations import implies
 from workbench.transform.cleanup.coalescing import Coalescer
 from workbench.transform.cleanup.known_symbols import casts_a_call, with_known_symbols
-from workbench.transform.passes import Pass, until_unchanged
+from workbench.transform.passes import Pass
 
 
 def CanonicalizeBindings() -> Pass:
@@ -19,8 +20,25 @@ def CanonicalizeBindings() -> Pass:
 
 
 def canonicalized(module: IRModule) -> IRModule:
-    # Without an alias that forgot its type, a later cast may turn out to be trivial.
-    return until_unchanged(module, lambda each: _Canonicalizer(each).rewrite_module())
+    while (result := _Canonicalizer(module).rewrite_module()).functions != module.functions:
+        if _is_settled(module, result):
+            return result
+        module = result
+    return module
+
+
+def _is_settled(before: IRModule, after: IRModule) -> bool:
+    """Whether another round would change nothing, which is cheaper to ask than to try.
+
+    Without an alias that forgot its type, a later cast may turn out to be trivial. And a recursive call has
+    seen its callee's old signature.
+    """
+    return not any(
+        function.struct_info != before[name].struct_info
+        or any(isinstance(b, MatchCast) or child_scopes(b.value) for b in nested_bindings(function))
+        or _sources(function, Coalescer(function))
+        for name, function in after.relax_functions().items()
+    )
 
 
 class _Canonicalizer(Rewriter):
@@ -70,7 +88,7 @@ def _sources(function: Function, coalescer: Coalescer) -> dict[Var, Var | Consta
     for binding in nested_bindings(function):
         var, source = binding.var, _simplified(binding.value, known)
         known[var] = known.get(source, source)
-        if not isinstance(source, Var | Constant) or not _adds_nothing(binding, source):
+        if not isinstance(source, (Var, Constant)) or not _adds_nothing(binding, source):
             continue
         if isinstance(source, Var) and isinstance(earlier := sources.get(source), Var):
             source = earlier

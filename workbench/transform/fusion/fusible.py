@@ -19,7 +19,7 @@ def fusible_call(module: IRModule, expr: Expr) -> KernelCall | None:
     return call if _fits_kernel(call.kernel, call.argument_types, call.output_positions) else None
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def _fits_kernel(kernel: PrimFunc, given: tuple[StructInfo, ...], outputs: tuple[int, ...]) -> bool:
     """Whether the arguments fit, and the kernel writes only to those at `outputs`."""
     if is_opaque(kernel):

@@ -98,11 +98,13 @@ class _OperatorLegalizer(Rewriter):
         if (operands := _cache_key(call.args, tensors)) is None:
             return self._kernel_call(op, call)
         # The text tells -0.0 from 0.0, and the attributes themselves what their text leaves out.
-        signature = op, operands, call.sinfo_args, call.attrs, repr(dict(call.attrs))
+        signature = op, operands, call.sinfo_args, call.attrs, repr(call.attrs)
         if (earlier := self._by_signature.get(signature)) is not None:
             kernel, args = earlier.args
             assert isinstance(args, Tuple)
-            return replace(earlier, args=(kernel, Tuple((*tensors, *args.fields[len(tensors) :]))))
+            inputs = Tuple((*tensors, *args.fields[len(tensors) :]))
+            alike = Call(earlier.op, (kernel, inputs), earlier.attrs, earlier.sinfo_args)
+            return alike.known_to_give(earlier.struct_info)
         if (made := self._kernel_call(op, call)) is not None:
             self._by_signature[signature] = made
         return made
@@ -132,7 +134,7 @@ def _cache_key(operands: Sequence[Expr], tensors: list[Expr]) -> Hashable | None
         elif isinstance(operand, PrimValue):
             key.append((PrimValue, operand.value.written_form()))
         elif isinstance(operand, ShapeExpr):
-            key.append(operand.struct_info)
+            key.append((ShapeExpr, operand.values))
         elif tensor_of(operand.struct_info):
             key.append(operand.struct_info)
             tensors.append(operand)

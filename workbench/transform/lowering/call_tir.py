@@ -56,6 +56,8 @@ class _DestinationPasser(Lowerer):
     def __init__(self, module: IRModule, to_copy: set[tuple[Binding, Expr]]) -> None:
         super().__init__(module)
         self._to_copy = to_copy
+        self._allocations: dict[StructInfo, Call] = {}
+        """Layers repeat, so the call for each type of tensor is only worked out once."""
 
     def gains_effects(self, binding: Binding) -> bool:
         call = binding.value
@@ -82,6 +84,11 @@ class _DestinationPasser(Lowerer):
         return nested_like(call.struct_info, iter(outputs))
 
     def _allocate(self, tensor: StructInfo) -> Expr:
+        if (call := self._allocations.get(tensor)) is None:
+            call = self._allocations[tensor] = self._allocation(tensor)
+        return self.builder.emit(call.known_to_give(call.struct_info), "alloc", tensor)
+
+    def _allocation(self, tensor: StructInfo) -> Call:
         assert isinstance(tensor, TensorStructInfo)
         assert tensor.dims is not None
         if tensor.dtype is None:
@@ -90,8 +97,7 @@ class _DestinationPasser(Lowerer):
         if isinstance(vdevice := tensor.vdevice, VDevice):
             listed = self.original.global_infos.get("vdevice", ())
             index, scope = listed_at(vdevice, listed) or 0, vdevice.memory_scope
-        allocation = builtin_alloc_tensor.call(ShapeExpr(tensor.dims), tensor.dtype, index, scope)
-        return self.builder.emit(allocation, "alloc", tensor)
+        return builtin_alloc_tensor.call(ShapeExpr(tensor.dims), tensor.dtype, index, scope)
 
 
 def _fitted(args: list[Expr], signature: StructInfo) -> tuple[Expr, ...]:

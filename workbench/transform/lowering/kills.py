@@ -36,7 +36,9 @@ def KillAfterLastUse() -> Pass:
     """Kill each tensor, storage and object right after its last use. Aliases are removed first."""
 
     def insert_kills(module: IRModule, context: PassContext) -> IRModule:
-        module = _UnusedAliasRemover(canonicalized(module)).rewrite_module()
+        module = canonicalized(module)
+        if any(isinstance(binding.value, Var) for binding in nested_bindings(module)):
+            module = _UnusedAliasRemover(module).rewrite_module()
         return _KillInserter(module).rewrite_module()
 
     return Pass("KillAfterLastUse", insert_kills)
@@ -75,7 +77,7 @@ class _KillInserter(Lowerer):
 
     def follow_binding(self, binding: Binding, var: Var | None) -> None:
         for kill, dead in sorted(self._kills.get(binding, ()), key=lambda k: _KILLS_IN_ORDER.index(k[0])):
-            self.builder.emit(kill.call(dead), f"kill_{dead.name}")
+            self.builder.emit(Call(kill, (dead,)), f"kill_{dead.name}")
 
 
 def _kill_for(binding: Binding) -> Operator | None:

@@ -4,7 +4,18 @@ from workbench.analysis import nested_bindings
 from workbench.analysis.purity import FORCE_PURE, must_be_pure
 from workbench.builder import Rewriter
 from workbench.builder.function import Header
-from workbench.ir import Binding, Call, DTensorStructInfo, Function, StructInfo, leaves
+from workbench.ir import (
+    Binding,
+    Call,
+    DTensorStructInfo,
+    Expr,
+    Function,
+    PrimValue,
+    ShapeExpr,
+    StructInfo,
+    Tuple,
+    leaves,
+)
 
 
 class Lowerer(Rewriter):
@@ -28,5 +39,12 @@ class Lowerer(Rewriter):
 
 def is_distributed(call: Call) -> bool:
     """The virtual machine knows no meshes, so such a call is not lowered. It still runs."""
-    parts = (leaf for expr in (call, *call.args) for leaf in leaves(expr.struct_info))
-    return any(isinstance(leaf, DTensorStructInfo) for leaf in parts)
+    return any(map(_is_on_a_mesh, (call, *call.args)))
+
+
+def _is_on_a_mesh(expr: Expr) -> bool:
+    if isinstance(expr, Tuple):
+        return any(map(_is_on_a_mesh, expr.fields))
+    if isinstance(expr, (ShapeExpr, PrimValue)):  # their struct info is made afresh for each question
+        return False
+    return DTensorStructInfo in map(type, leaves(expr.struct_info))

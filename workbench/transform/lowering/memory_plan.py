@@ -172,7 +172,7 @@ class _StoragePlanner:
         return Slot(kind, static and multiplied([static, symbolic]))
 
     def _largest(self, wanted: TensorRequest) -> list[Dim]:
-        return [self._bounds.of(dim).high for dim in wanted.dims]
+        return [dim if isinstance(dim, int) else self._bounds.of(dim).high for dim in wanted.dims]
 
 
 def _literal(expr: Expr) -> Hashable:
