@@ -12,7 +12,9 @@ import workbench as wb
 from workbench import transform
 from workbench.runtime import kernels
 from workbench.tracing.checking import check
+from workbench.tracing.runners import Runner
 from workbench.tracing.steps import Step
+from workbench.tracing.verdicts.digests import Digests
 
 LOWERING = transform.vm_pipeline()
 
@@ -494,6 +496,46 @@ def test_a_kernel_runs_once_for_all_the_stages_that_share_it(monkeypatch):
     texts = [module.script() for module in wb.trace(LOWERING, wb.parse(reduction())).modules]
     assert_clean(wb.trace(texts, inputs=[np.ones((4, 8), "float32")]))
     assert calls.count("total") == 1
+
+
+def test_a_kernel_that_writes_all_of_its_integers_needs_no_stage_to_run_again(monkeypatch):
+    runs, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda self, *args: runs.append(self.mode.fill) or run(self, *args))
+    assert_clean(wb.trace(LOWERING, wb.parse(reduction("int32")), [np.ones((4, 8), "int32")]))
+    assert set(runs) == {"nan"}
+
+
+def test_a_mask_that_nothing_wrote_is_found_although_the_first_fill_is_right():
+    text = """
+@I.ir_module
+class M:
+    @T.prim_func(private=True, s_tir=True)
+    def ones(Y: T.Buffer((4,), "bool")):
+        for i in range(4):
+            Y[i] = T.bool(True)
+    @T.prim_func(private=True, s_tir=True)
+    def count(X: T.Buffer((4,), "bool"), Y: T.Buffer((4,), "int32")):
+        for i in range(4):
+            Y[i] = T.Cast("int32", X[i])
+    @R.function(pure=False)
+    def main():
+        mask = R.builtin.alloc_tensor(R.shape([4]), "bool", 0)
+        counts = R.builtin.alloc_tensor(R.shape([4]), "int32", 0)
+        M.ones(mask)
+        M.count(mask, counts)
+        return counts
+"""
+    for wrong in edited(text, "M.ones(mask)", ""), text.replace("range(4)", "range(3)", 1):
+        assert "uninitialised" in traced(text, wrong).first_divergence.reason
+
+
+def test_a_digest_does_not_outlive_its_array():
+    digests, memory = Digests(), np.zeros(1024, "float32")
+    digests.freeze(frozen := memory[:])
+    before = digests.of(frozen)
+    del frozen
+    memory[-1] = 1
+    assert digests.of(memory) != before
 
 
 # Sharded programs

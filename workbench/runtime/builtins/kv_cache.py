@@ -31,39 +31,39 @@ class KVCache(State):
     def __repr__(self) -> str:
         return f"<KVCache of {self._filled} rows of {self._rows.shape[1:]}, {self._rows.dtype}>"
 
-    def _reserve(self, xp: Backend, count: int, like: NDArray) -> None:
+    def _reserve(self, count: int, like: NDArray) -> None:
         """Makes room for `count` rows such as those of `like`."""
         require(like.ndim, "a scalar has no rows")
         require_shape(like, (len(like), *self._rows.shape[1:]), "value")
         dtype = dtype_to_keep(self._rows.dtype, like.dtype)
         self._rows = self._rows.astype(dtype, copy=False)
         if count > len(self._rows):
-            room = xp.uninitialized((max(count - len(self._rows), len(self._rows)), *like.shape[1:]), dtype)
+            room = np.zeros((max(count - len(self._rows), len(self._rows)), *like.shape[1:]), dtype)
             self._rows = np.concatenate([self._rows, room])
 
     @builtin("vm.builtin.attention_kv_cache_append")
-    def append(self, value: HostArray, *, xp: Backend) -> Self:
+    def append(self, value: HostArray) -> Self:
         start, stop = self._filled, self._filled + len(np.atleast_1d(value))
-        self._reserve(xp, stop, value)
+        self._reserve(stop, value)
         self._rows[start:stop], self._filled = value, stop
         return self
 
     @builtin("vm.builtin.attention_kv_cache_update")
-    def update(self, value: HostArray, *, xp: Backend) -> Self:
+    def update(self, value: HostArray) -> Self:
         """Replaces all the filled rows."""
         self._require_filled(value.shape)
-        self._reserve(xp, self._filled, value)
+        self._reserve(self._filled, value)
         self._rows[: self._filled] = value
         return self
 
     @builtin("vm.builtin.attention_kv_cache_window_override")
     @builtin("vm.builtin.attention_kv_cache_window_override_with_sinks")
-    def window_override(self, value: HostArray, window: int, sinks: int = 0, *, xp: Backend) -> Self:
+    def window_override(self, value: HostArray, window: int, sinks: int = 0) -> Self:
         """Writes as to a ring buffer of `window` rows, which starts over after its first `sinks` rows."""
         count, start = len(np.atleast_1d(value)), self._window_position
         require(sinks >= 0 and count <= window - sinks, "dim 0 of value too large")
         require(start <= window, f"the cache has been filled to {start}, past a window of {window}")
-        self._reserve(xp, min(max(self._filled, start) + count, window), value)
+        self._reserve(min(max(self._filled, start) + count, window), value)
         fitting, wrapped = np.split(value, [window - start])
         self._rows[start : start + len(fitting)] = fitting
         self._rows[sinks : sinks + len(wrapped)] = wrapped
@@ -92,10 +92,11 @@ for _name, _distributed in ON_A_MESH.items():
 def _create(initial: HostArray, reserved: Shape, filled: int, *, xp: Backend) -> KVCache:
     """A cache that holds `filled` rows of `initial`, or all of them if that is negative."""
     require(reserved and min(reserved) >= 0, f"a cache cannot have the shape {tuple(reserved)}")
-    cache = KVCache(np.empty((0, *reserved[1:]), initial.dtype)).append(initial, xp=xp)
+    cache = KVCache(np.empty((0, *reserved[1:]), initial.dtype)).append(initial)
     if filled >= 0:
         require(filled <= max(reserved[0], len(initial)), f"the cache has no room for {filled} rows")
-        cache._reserve(xp, filled, initial)
+        if filled > len(initial):
+            cache.append(xp.uninitialized((filled - len(initial), *initial.shape[1:]), initial.dtype))
         cache._filled = cache._window_position = filled
     return cache
 
