@@ -9,9 +9,22 @@ The multiples and divisors may be symbolic sizes, which are the symbols that the
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import TypeAlias
 
-from workbench.symbolic import Apply, Dim, Imm, PrimExpr, Symbol, exact_quotient, simplify, symbols_in
+from workbench.ir.scalars import kernel_scalar
+from workbench.symbolic import (
+    Apply,
+    Dim,
+    Imm,
+    PrimExpr,
+    Symbol,
+    exact_quotient,
+    literal,
+    simplify,
+    symbols_in,
+)
 from workbench.symbolic.algebra import at_most, common_divisor
 from workbench.tir.accesses import buffers_read
 from workbench.tir.bounds import Bounds, Interval, Number
@@ -45,6 +58,25 @@ class Affine:
         multiple = Affine(terms, 0 if carry is None else carry)
         rest = {atom: count for atom, count in self.terms.items() if atom not in terms}
         return multiple, Affine(rest, simplify(self.offset - multiple.offset * divisor))
+
+    def quotient(self, divisor: Dim, bounds: Bounds) -> "Affine":
+        """Rounded down, by a positive divisor."""
+        return self if divisor == 1 else _quotient(self, divisor, bounds)
+
+    def substituted(self, values: Mapping[Symbol, "Affine"], bounds: Bounds) -> "Affine":
+        """With these values for the variables that are atoms, here or in a quotient."""
+        kept: dict[Atom, Number] = {}
+        changed = []
+        for atom, count in self.terms.items():
+            if isinstance(atom, Quotient):
+                changed.append(
+                    atom.dividend.substituted(values, bounds).quotient(atom.divisor, bounds) * count
+                )
+            elif isinstance(atom, Symbol) and atom in values:
+                changed.append(values[atom] * count)
+            else:
+                kept[atom] = count
+        return sum(changed, Affine(kept, self.offset)) if changed else self
 
     def interval(self, bounds: Bounds) -> Interval:
         return interval_of_sum(self.terms.items(), self.offset, bounds)
@@ -111,6 +143,21 @@ def affine_form(expr: PrimExpr, bounds: Bounds) -> Affine:
             quotient = _quotient(dividend, divisor.offset, bounds)
             return quotient if expr.op == "floordiv" else dividend + quotient * -divisor.offset
     return Affine({expr: 1})
+
+
+def as_expression(form: Affine, bounds: Bounds | None = None) -> PrimExpr:
+    """An int64. Given `bounds`, a remainder is written as one, so that its range can be read off it."""
+    for atom, count in form.terms.items() if bounds else ():
+        if bounds and isinstance(atom, Quotient) and count < 0:
+            dividend = form + Affine({atom: -count})
+            if dividend.quotient(-count, bounds) == Affine({atom: 1}):
+                return as_expression(dividend, bounds) % -count
+    parts: list[PrimExpr] = []
+    for atom, count in sorted(form.terms.items(), key=lambda term: -term[1]):
+        term = as_expression(atom.dividend, bounds) // atom.divisor if isinstance(atom, Quotient) else atom
+        term = kernel_scalar(term, "int64")
+        parts.append(term if count == 1 else term * count)
+    return reduce(add, [*parts, literal(form.offset)] if form.offset or not parts else parts)
 
 
 def flat_offset(indices: Iterable[Affine], shape: Sequence[Dim]) -> Affine:

@@ -1,16 +1,16 @@
 """Running kernels as array programs.
 
-A kernel is lowered to loops over scalars. For each set of sizes it is then specialised, its threads are put
-in lockstep, its loops are tested for dependences, and a plan is made, which one executor follows on NumPy or
-under JAX's tracing. `races` follows a plan too, and watches each access. `reference` says what the result
-must be.
+A kernel is lowered to loops over scalars. For each set of sizes it is then specialised. Its schedule is
+undone if that is proved to change nothing, and otherwise its threads are put in lockstep. Its loops are then
+tested for dependences, and a plan is made, which one executor follows on NumPy or under JAX's tracing.
+`races` follows a plan too, and watches each access. `reference` says what the result must be.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from workbench.runtime.kernels.planner import plan
 from workbench.runtime.kernels.races import Race, barrier_scopes, find_race, synced_scopes
 from workbench.runtime.kernels.specialize import Specialized, specialize
 from workbench.runtime.kernels.threads import has_threads, in_lockstep
+from workbench.runtime.kernels.unscheduling import Unscheduled, is_scheduled, unscheduled
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.runtime.values import contents, map_tensors
 from workbench.symbolic import Imm, Scalar, Symbol, literal
@@ -36,6 +37,7 @@ from workbench.symbolic import Imm, Scalar, Symbol, literal
 __all__ = ["TYPICAL_SIZE", "BlockTier", "Kernel", "Race", "kernel_tiers"]
 
 TYPICAL_SIZE = 64
+_Values: TypeAlias = tuple[tuple[Symbol, Imm], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +138,9 @@ class Kernel:
     def _race(self, args: Sequence[Any], synced: Collection[str]) -> Race | None:
         symbols, buffers = self._bound(NumpyBackend(), args)
         with np.errstate(all="ignore"):
+            proved = None if synced else _unscheduled(self.function, _literals(symbols))
+            if proved and proved.excludes_races:
+                return None
             watched = _plan(self.function, _literals(symbols), "races")
             return find_race(watched, buffers, synced) if watched.may_race else None
 
@@ -147,22 +152,34 @@ class Kernel:
         raise UnsupportedError(f"the kernel `{self.name}` can only be called from a Relax function")
 
 
-def _literals(symbols: Mapping[Symbol, Scalar]) -> tuple[tuple[Symbol, Imm], ...]:
+def _literals(symbols: Mapping[Symbol, Scalar]) -> _Values:
     """A key for a plan. Unlike Python's numbers, literals tell 0.0 from -0.0."""
     return tuple((symbol, literal(value, symbol.dtype)) for symbol, value in symbols.items())
 
 
-@lru_cache(maxsize=512)
-def _plan(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...], purpose: Purpose) -> KernelPlan:
-    return plan(_specialized(kernel, values), purpose)
+@lru_cache(maxsize=2048)
+def _plan(kernel: PrimFunc, values: _Values, purpose: Purpose) -> KernelPlan:
+    found = _unscheduled(kernel, values) if purpose == "speed" else None
+    return plan(found.kernel if found else _as_scheduled(kernel, values), purpose)
+
+
+@lru_cache(maxsize=2048)
+def _unscheduled(kernel: PrimFunc, values: _Values) -> Unscheduled | None:
+    return unscheduled(*_specialized(kernel, values)) if is_scheduled(kernel) else None
 
 
 @lru_cache(maxsize=128)
-def _specialized(kernel: PrimFunc, values: tuple[tuple[Symbol, Imm], ...]) -> Specialized:
+def _as_scheduled(kernel: PrimFunc, values: _Values) -> Specialized:
+    specialized, is_threaded = _specialized(kernel, values)
+    return in_lockstep(specialized) if is_threaded else specialized
+
+
+@lru_cache(maxsize=128)
+def _specialized(kernel: PrimFunc, values: _Values) -> tuple[Specialized, bool]:
+    """And whether its threads work together."""
     function, symbols = lower(kernel).function, {symbol: value.value for symbol, value in values}
-    if has_threads(function):
-        return in_lockstep(specialize(function, symbols, has_threads=True))
-    return specialize(function, symbols)
+    is_threaded = has_threads(function)
+    return specialize(function, symbols, is_threaded), is_threaded
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.ir.kernel import Buffer, Load
-from workbench.ir.scalars import kernel_scalar
-from workbench.symbolic import PrimExpr, Symbol, literal, symbols_in
+from workbench.symbolic import Symbol, symbols_in
 from workbench.tir.accesses import buffers_read
-from workbench.tir.affine import Affine, Quotient, affine_form, expressions_in
+from workbench.tir.affine import Affine, affine_form, as_expression, expressions_in
 from workbench.tir.bounds import Bounds
 
 
@@ -70,11 +69,3 @@ def _stretch(forms: Sequence[Affine], fixed: Set[Symbol], bounds: Bounds) -> Str
     counts = (count for rest in rests for count in (*rest.terms.values(), rest.offset - min(lows)))
     step = math.gcd(*counts) or 1
     return Stretch(Affine(common, min(lows)), step, (max(highs) - min(lows)) // step + 1)
-
-
-def as_expression(form: Affine) -> PrimExpr:
-    total: PrimExpr = literal(form.offset)
-    for atom, count in form.terms.items():
-        term = as_expression(atom.dividend) // atom.divisor if isinstance(atom, Quotient) else atom
-        total = total + kernel_scalar(term, "int64") * count
-    return total

@@ -72,6 +72,8 @@ class _KernelPlanner:
             split = [f"`{lane.var}` runs {lane.width} at a time" for lane in lanes if lane.width < lane.count]
             budget = f"; {' and '.join(split)} to keep within the memory budget" if split else ""
             yield replace(choice, reason=choice.reason + budget)
+        for block in self._kernel.absorbed:
+            yield TierChoice(block, "view", "it is merged into the blocks that read its result")
 
     def steps(self, body: Body, context: LaneContext) -> Steps:
         return tuple(step for statement in body for step in self._statement(statement, context))

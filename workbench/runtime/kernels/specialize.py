@@ -68,6 +68,8 @@ class Specialized:
     """The scratch buffers of blocks, which TVM allocates in the innermost loop that has all their uses."""
     footprints: dict[Buffer, Footprint] = field(default_factory=dict)
     """Of the buffers that each block or each thread has a copy of."""
+    absorbed: tuple[str, ...] = ()
+    """The blocks that undoing its schedule has merged into those that read their results."""
 
 
 def specialize(kernel: PrimFunc, symbols: Mapping[Symbol, Scalar], has_threads: bool = False) -> Specialized:

@@ -9,7 +9,6 @@ import numpy as np
 
 from workbench.ir.kernel import Allocate, Buffer, For
 from workbench.ops.parameters import Array
-from workbench.runtime.kernels.compaction import as_expression
 from workbench.runtime.kernels.engines import NumpyEngine
 from workbench.runtime.kernels.executor import Executor, Mask
 from workbench.runtime.kernels.lanes import Index, axes_of
@@ -20,6 +19,7 @@ from workbench.runtime.kernels.races.shadow import NOBODY, Iterations, Shadow, s
 from workbench.runtime.kernels.threads.launch import WARP_SIZE
 from workbench.runtime.numpy_backend import NumpyBackend
 from workbench.symbolic import evaluate
+from workbench.tir.affine import as_expression
 
 
 class _RaceFound(Exception):

@@ -17,6 +17,7 @@ from workbench.runtime.kernels.specialize import Specialized
 from workbench.runtime.kernels.threads.across import buffers_used
 from workbench.runtime.kernels.threads.launch import Launch
 from workbench.symbolic import Symbol
+from workbench.tir.bounds import ConstIntBounds
 
 
 def has_threads(kernel: PrimFunc) -> bool:
@@ -38,7 +39,9 @@ def has_threads(kernel: PrimFunc) -> bool:
 
 
 def in_lockstep(kernel: Specialized) -> Specialized:
-    """Changes `kernel`, and returns it."""
+    kernel = Specialized(
+        kernel.body, {**kernel.shapes}, ConstIntBounds({**kernel.bounds.known}), {*kernel.movable}
+    )
     places = [launch.body for launch in _launches(kernel.body)]
     host = _without_launches(kernel.body)
     # Half-way through a schedule, a cache may still be filled by one launch and read by the next.
