@@ -1,11 +1,12 @@
 """How struct infos relate to each other, and to the symbols and variables that they mention."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.ir.global_info import GlobalInfo
-from workbench.ir.placement import block_size
+from workbench.ir.global_info import DeviceMesh, GlobalInfo
+from workbench.ir.placement import Placement, block_size
 from workbench.ir.struct_info import (
     OBJECT,
     Dims,
@@ -83,16 +84,22 @@ def with_sizes(leaf: StructInfo, sizes: Sequence[Dim] | None) -> StructInfo:
 
 def block_type(struct_info: StructInfo) -> StructInfo:
     """What one device holds: each DTensor as a plain tensor of its block's shape, padding included."""
+    return map_leaves(struct_info, _leaf_block_type)
 
-    def block(leaf: StructInfo) -> StructInfo:
-        if not isinstance(leaf, DTensorStructInfo):
-            return leaf
-        if (dims := leaf.tensor_sinfo.dims) is None:
-            return with_sizes(leaf.tensor_sinfo, None)
-        blocks = (leaf.mesh.count_along(leaf.placement.axes_splitting(dim)) for dim in range(len(dims)))
-        return with_sizes(leaf.tensor_sinfo, list(map(block_size, dims, blocks)))
 
-    return map_leaves(struct_info, block)
+def _leaf_block_type(leaf: StructInfo) -> StructInfo:
+    if not isinstance(leaf, DTensorStructInfo):
+        return leaf
+    if (dims := leaf.tensor_sinfo.dims) is None:
+        return with_sizes(leaf.tensor_sinfo, None)
+    block = _block(dims, leaf.dtype, leaf.mesh, leaf.placement)
+    return block if leaf.tensor_sinfo.vdevice is None else with_sizes(leaf.tensor_sinfo, block.dims)
+
+
+@lru_cache(maxsize=1024)  # layers repeat
+def _block(dims: Dims, dtype: str | None, mesh: DeviceMesh, placement: Placement) -> TensorStructInfo:
+    blocks = (mesh.count_along(placement.axes_splitting(dim)) for dim in range(len(dims)))
+    return TensorStructInfo(list(map(block_size, dims, blocks)), dtype)
 
 
 def defined_symbols(struct_info: StructInfo) -> Iterator[Symbol]:
@@ -136,7 +143,11 @@ def mentioned(struct_info: StructInfo) -> list[Symbol | ShapeSource]:
         return [name for name in mentioned(params) + mentioned(struct_info.ret) if name not in own]
     else:
         sizes = sizes_of(struct_info)
-    return [symbol for size in sizes or () if not isinstance(size, int) for symbol in symbols_in(size)]
+    found: list[Symbol | ShapeSource] = []
+    for size in sizes or ():
+        if not isinstance(size, int):
+            found += symbols_in(size)
+    return found
 
 
 def restrict(struct_info: StructInfo, visible: Container[Any]) -> StructInfo:

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.analysis import typed_values
 from workbench.analysis.kernel_calls import KernelCall, callee_name, kernel_call
+from workbench.analysis.training import phase_of
 from workbench.ir import (
     VOID,
     Binding,
@@ -27,7 +28,7 @@ from workbench.ops import Operator
 from workbench.ops.collectives import realign, sent_dtype
 from workbench.ops.memory import vm_alloc_storage
 from workbench.ops.per_device import send
-from workbench.planning.arithmetic import arithmetic_of
+from workbench.planning.arithmetic import Arithmetic, arithmetic_of
 from workbench.planning.frames import Argument, CallFrame
 from workbench.planning.fusion import Fusion
 from workbench.planning.fusion_graph import is_bitcast
@@ -44,7 +45,13 @@ from workbench.runtime.device_spec import DeviceSpec, device_of
 from workbench.sharding.resharding import sharding_of
 from workbench.sharding.shards import Cause
 from workbench.sharding.trees import flatten, tensors_in
-from workbench.symbolic import product, simplify
+from workbench.symbolic import Dim, product, simplify
+
+
+class _Cost(NamedTuple):
+    work: Work
+    operations: Dim
+    arithmetic: Arithmetic
 
 
 class Charges:
@@ -52,10 +59,13 @@ class Charges:
         self, module: IRModule, fusion: Fusion, causes: Mapping[Var, Cause], sites: Sites, hardware: Hardware
     ) -> None:
         self._module, self._causes, self._sites, self._hardware = module, causes, sites, hardware
-        devices = {device_of(leaf) for value in typed_values(module) for leaf in leaves(value.struct_info)}
+        typed = typed_values(module) if module.global_infos.get("vdevice") else ()
+        devices = {device_of(leaf) for value in typed for leaf in leaves(value.struct_info)}
         self._devices = DeviceInference(module, devices)
-        self._fusion, self._works = fusion, dict[Hashable, Work]()
+        self._fusion, self._costs = fusion, dict[Hashable, _Cost]()
         self.ledger = Ledger()
+        self.is_recomputing = False
+        """Whether the calls are within a function that repeats forward work for a gradient."""
 
     def call(
         self, binding: Binding, call: Call, given: Sequence[Argument], site: Site, frame: CallFrame
@@ -88,11 +98,11 @@ class Charges:
                 self._collective(binding, call, given[0].struct_info, frame), device, operands, value
             )
             return value
-        return self._computed(binding.var, call, given, result, site, frame, device)
+        return self._computed(binding, call, given, result, site, frame, device)
 
     def _computed(
         self,
-        var: Var,
+        binding: Binding,
         call: Call,
         given: Sequence[Argument],
         result: StructInfo,
@@ -100,19 +110,19 @@ class Charges:
         frame: CallFrame,
         device: DeviceSpec,
     ) -> Any:
-        operands, fused = tuple(value for value, _ in given), self._fusion.of(var)
+        var, (operands, types) = binding.var, zip(*given, strict=True) if given else ((), ())
+        fused = self._fusion.of(var)
         found, title = kernel_call(self._module.functions, call), _title(call)
         if fused and not fused.is_stored:
             value, new = None, list(tensors_in(result))
         else:
             value, new = self._results(var, found, operands, result, site, device)
-        inputs = list(leaves(TupleStructInfo(struct_info for _, struct_info in given)))
-        if found:
-            work = kernel_work(found.kernel, [*inputs, *new])
-        else:
-            work = self._operator_work(call, tuple(struct_info for _, struct_info in given), result)
-            if _runs_on_host(call) and (result != VOID or not isinstance(call.op, Operator)):
-                self.ledger.note(site, f"{title} is opaque, so only its operands and results are counted")
+        key = found.kernel if found else call.op, call.attrs, types, result, *(new if found else ())
+        if (cost := self._costs.get(key)) is None:
+            cost = self._costs[key] = _cost_of(call, found, types, result, new)
+        work = cost.work
+        if not found and _runs_on_host(call) and (result != VOID or not isinstance(call.op, Operator)):
+            self.ledger.note(site, f"{title} is opaque, so only its operands and results are counted")
         if work.operations is None:
             self.ledger.note(site, f"the work of {title} is not known, so it counts as none")
         if work.scratch != 0:
@@ -122,21 +132,21 @@ class Charges:
         if fused and isinstance(value, Allocation):
             value.overwrites = list(flatten(tuple(map(frame.value_at, fused.overwrites)), Allocation))
             value.is_update = getattr(call.op, "fusion", None) == "update"
-        operations = total([work.operations])
+        useful_on = 1
+        if cost.arithmetic.product:
+            useful_on = frame.distinct.get(var, len(frame.mesh.device_ids) if frame.mesh else 1)
+            if self.is_recomputing or phase_of(binding.origin) == "recomputed":
+                useful_on = 0
         step = Computation(
-            *(site.function, site.binding, site.location, title, device, operations),
+            *(site.function, site.binding, site.location, title, device, cost.operations),
             bound(fused.touched_bytes, frame.sizes) if fused else work.touched_bytes,
             self._hardware,
-            arithmetic=arithmetic_of(operations, inputs, new),
+            arithmetic=cost.arithmetic,
             is_fused=bool(fused and fused.is_fused),
+            useful_on=useful_on,
         )
         self.ledger.take(step, device, operands, value)
         return value
-
-    def _operator_work(self, call: Call, operands: tuple[StructInfo, ...], result: StructInfo) -> Work:
-        if (key := (call.op, call.attrs, operands, result)) not in self._works:
-            self._works[key] = operator_work(call, operands, result)
-        return self._works[key]
 
     def _results(
         self,
@@ -215,6 +225,19 @@ class Charges:
         axes = tuple(call.attrs.get("mesh_axes", range(len(mesh.shape) if mesh else 0)))
         cause = cause or "the program asks for it"
         return Collective(*at, call.op.collective, mesh, axes, nbytes, cause, self._hardware)
+
+
+def _cost_of(
+    call: Call,
+    found: KernelCall | None,
+    operands: Sequence[StructInfo],
+    result: StructInfo,
+    new: Sequence[StructInfo],
+) -> _Cost:
+    inputs = list(leaves(TupleStructInfo(operands)))
+    work = kernel_work(found.kernel, [*inputs, *new]) if found else operator_work(call, operands, result)
+    operations = total([work.operations])
+    return _Cost(work, operations, arithmetic_of(operations, inputs, new))
 
 
 def _runs_on_host(call: Call) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from workbench.analysis.kernel_calls import operand_type
 from workbench.ir import DeviceMesh, Expr, Function, StructInfo, Var, tensor_of
-from workbench.ir.relations import map_leaves, sizes_of, substitute_symbols, with_sizes
+from workbench.ir.relations import map_leaves, mentioned, sizes_of, substitute_symbols, with_sizes
 from workbench.symbolic import Dim, Symbol
 
 
@@ -27,6 +27,9 @@ class CallFrame:
         return replace(self, values=self.values.new_child(), sizes=self.sizes.new_child())
 
     def sized(self, struct_info: StructInfo) -> StructInfo:
+        if tensor_of(struct_info) and not mentioned(struct_info):
+            return struct_info
+
         def with_shape(leaf: StructInfo) -> StructInfo:
             shape = getattr(tensor_of(leaf), "shape", None)
             return with_sizes(leaf, sizes_of(shape.struct_info)) if isinstance(shape, Var) else leaf
@@ -36,10 +39,16 @@ class CallFrame:
     def type_of(self, expr: Expr) -> StructInfo:
         return self.sized(operand_type(expr))
 
+    def value_of(self, var: Var) -> Any:
+        for scope in self.values.maps:  # `ChainMap.get` takes several times as long
+            if var in scope:
+                return scope[var]
+        return None
+
     def value_at(self, place: tuple[Var, tuple[int, ...]]) -> Any:
         """The value of a variable, or of the field at a path within its nested tuples."""
         var, path = place
-        value = self.values.get(var)
+        value = self.value_of(var)
         for index in path:
             value = value[index] if isinstance(value, tuple) else None
         return value

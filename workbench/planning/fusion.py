@@ -14,7 +14,7 @@ fuses across a collective, a branch or a call of a function.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -137,7 +137,7 @@ class _Fuser:
     # Inlining
 
     def _try_to_inline(self, node: Node) -> None:
-        if not _is_loop(node) or not _is_read_fused(node):
+        if not _is_loop(node) or not node.is_read_fused:
             return
         if node.kind == "gather" and typical(node.operands[0].elements) > _MAX_CODEBOOK:
             return
@@ -171,7 +171,7 @@ class _Fuser:
             kernel.anchor = kernel.anchor if _is_loop(node) else node
             kernel.size += 1
             self._kernels[node] = kernel
-            if wanted != {kernel} or not _is_read_fused(node):
+            if wanted != {kernel} or not node.is_read_fused:
                 self._stored.add(node)
             if node.kind == "product" or (node.kind == "opaque" and node.computes):
                 barrier = node.position
@@ -195,7 +195,8 @@ class _Fuser:
         by_operand = [_merged(each) for each in zip(*by_result.values(), strict=True)]
         reads = _merged(by_operand)
         moved: list[Dim] = [0] * len(node.operands)
-        written = total(x.nbytes for x in node.results) if is_stored else 0
+        result_bytes = total([x.nbytes for x in node.results])
+        written = result_bytes if is_stored else 0
         if kernel is None or (not is_stored and _is_loop(node)):  # its readers pay for what they take of it
             self._unstored.update({result: _merged(each) for result, each in by_result.items()})
         else:
@@ -209,18 +210,19 @@ class _Fuser:
         elif node.kind in ("injective", "gather"):  # it reads as much as it writes, whatever it reads from
             moved, written = [0] * len(moved), total([*moved, written])
         is_main = kernel is not None and node is (kernel.anchor or kernel.last)
+        passed_on = [_by_tensor(self._unstored[x]) for x in node.results if x in self._unstored]
         return FusedCall(
             not is_main,
             node.kind in ("product", "reduction"),
             is_stored,
             _fields(x for x, _ in reads),
-            _fields(_overwritable(node, reads) if is_stored else ()),
+            _fields(_overwritable(node, reads)) if is_stored else (),
             tuple(moved),
             written,
-            _is_read_fused(node),
-            total(nbytes for x in node.results for nbytes in _by_tensor(self._unstored.get(x, {})).values()),
+            node.is_read_fused,
+            total([nbytes for each in passed_on for nbytes in each.values()]),
             tuple(x.nbytes for x in node.operands),
-            total(x.nbytes for x in node.results),
+            result_bytes,
         )
 
 
@@ -238,16 +240,8 @@ def _grown_bytes(nodes: list[Node]) -> dict[Node, float]:
     grown: dict[Node, float] = {}
     for node in reversed(nodes):
         later = (grown[reader] if _is_loop(reader) else 0 for reader in node.readers)
-        grown[node] = max(_result_bytes(node), min(later, default=0) if _is_read_fused(node) else 0)
+        grown[node] = max(_result_bytes(node), min(later, default=0) if node.is_read_fused else 0)
     return grown
-
-
-def _is_read_fused(node: Node) -> bool:
-    def needs_stored(reader: Node, operand: Tensor) -> bool:
-        return reader.kind == "opaque" or (reader.kind == "update" and operand is reader.operands[0])
-
-    is_needed = node.escapes or any(needs_stored(reader, x) for x in node.results for reader in x.readers)
-    return bool(node.readers) and not is_needed
 
 
 def _can_join(node: Node, kernel: _Kernel) -> bool:
@@ -261,11 +255,13 @@ def _can_join(node: Node, kernel: _Kernel) -> bool:
     return typical(kernel.last.results[0].elements) <= typical(node.results[0].elements)
 
 
-def _merged(parts: Iterable[_Reads]) -> _Reads:
-    return {key: nbytes for part in parts for key, nbytes in part.items()}
+def _merged(parts: Sequence[_Reads]) -> _Reads:
+    return parts[0] if len(parts) == 1 else {key: nbytes for part in parts for key, nbytes in part.items()}
 
 
 def _by_tensor(reads: _Reads) -> dict[Tensor, Dim]:
+    if len(each_once := {tensor: nbytes for (tensor, _), nbytes in reads.items()}) == len(reads):
+        return each_once
     parts = defaultdict(list)
     for (tensor, _), nbytes in reads.items():
         parts[tensor].append(nbytes)

@@ -1,6 +1,6 @@
 """The calls of one scope as a graph of tensors, with what each call's declaration says about fusion."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from workbench.ir import (
     Tuple,
     TupleStructInfo,
     Var,
-    leaves,
     tensor_of,
 )
 from workbench.ops import Operator
@@ -28,6 +27,7 @@ from workbench.ops.declaration import FusionKind
 from workbench.ops.flops import free
 from workbench.planning.kernels import kernel_work
 from workbench.planning.sizes import bytes_of, elements_of, least, total
+from workbench.sharding.trees import tensors_in
 from workbench.symbolic import Dim, exact_quotient, product, simplify
 from workbench.transform.fusion.fusible import fusible_call
 from workbench.transform.fusion.op_patterns import OpPattern, kernel_pattern
@@ -74,14 +74,9 @@ class Node:
     operands: list[Tensor] = field(default_factory=list)
     results: list[Tensor] = field(default_factory=list)
     kernel_reads: Sequence[Dim] | None = None
-
-    @property
-    def readers(self) -> list["Node"]:
-        return [reader for result in self.results for reader in result.readers]
-
-    @property
-    def escapes(self) -> bool:
-        return any(result.escapes for result in self.results)
+    readers: Sequence["Node"] = ()
+    is_read_fused: bool = False
+    """Whether it has readers, and none of them needs its results in memory."""
 
     def taken(self, result: Tensor) -> Sequence[Dim]:
         """The bytes of each operand that one result is made from."""
@@ -112,12 +107,19 @@ def is_bitcast(value: Expr) -> bool:
 
 def nodes_of(module: IRModule, scope: SeqExpr) -> list[Node]:
     aliases, tensors, nodes = Aliases(module, scope.bindings), dict[Location, Tensor](), list[Node]()
+    known: dict[Expr, list[Tensor]] = {}
 
-    def tensors_of(expr: Expr) -> Iterator[Tensor]:
+    def tensors_of(expr: Expr) -> list[Tensor]:
+        if (found := known.get(expr)) is not None:
+            return found
+        found = []
         for (where, leaf), location in zip(_fields(expr), aliases.locations(expr), strict=True):
             if location not in tensors:
-                tensors[location] = Tensor(where, total([bytes_of(leaf)]), total([elements_of(leaf)]))
-            yield tensors[location]
+                tensors[location] = Tensor(where, *_sizes(leaf))
+            found.append(tensors[location])
+        if isinstance(expr, Var):
+            known[expr] = found
+        return found
 
     def made_here(user: Binding | Expr) -> list[Tensor]:
         used = aliases.locations(*(use for use in uses(user) if isinstance(use, Var)))
@@ -134,7 +136,7 @@ def nodes_of(module: IRModule, scope: SeqExpr) -> list[Node]:
             node.operands = made_here(binding)
         else:
             node.operands = [tensor for operand in operands for tensor in tensors_of(operand)]
-            node.results = list(tensors_of(binding.var))
+            node.results = tensors_of(binding.var)
         for tensor in node.operands:
             tensor.readers.append(node)
         for tensor in node.results:
@@ -142,7 +144,22 @@ def nodes_of(module: IRModule, scope: SeqExpr) -> list[Node]:
         nodes.append(node)
     for tensor in made_here(scope.body):
         tensor.escapes = True
+    for node in nodes:
+        node.readers = [reader for result in node.results for reader in result.readers]
+        node.is_read_fused = bool(node.readers) and not any(map(_must_be_stored, node.results))
     return nodes
+
+
+def _must_be_stored(tensor: Tensor) -> bool:
+    for reader in tensor.readers:
+        if reader.kind == "opaque" or (reader.kind == "update" and tensor is reader.operands[0]):
+            return True
+    return tensor.escapes
+
+
+@lru_cache(maxsize=1024)
+def _sizes(leaf: StructInfo) -> tuple[Dim, Dim]:
+    return total([bytes_of(leaf)]), total([elements_of(leaf)])
 
 
 def _classified(module: IRModule, binding: Binding, position: int) -> tuple[Node, Sequence[Expr]]:
@@ -152,9 +169,8 @@ def _classified(module: IRModule, binding: Binding, position: int) -> tuple[Node
     if not isinstance(call, Call) or not isinstance(call.op, Operator):
         return node, ()
     node.computes = call.op.flops_rule is not free
-    operands = [arg for arg in call.args if any(map(tensor_of, leaves(arg.struct_info)))]
-    types = (leaf for each in (*operands, binding.var) for leaf in leaves(each.struct_info))
-    if isinstance(binding, MatchCast) or any(bytes_of(leaf) is None for leaf in types):
+    operands = [x for x in call.args if tensor_of(x.struct_info) or any(tensors_in(x.struct_info))]
+    if isinstance(binding, MatchCast) or not all(_is_sized(x.struct_info) for x in (*operands, binding.var)):
         return node, ()
     if (found := fusible_call(module, call)) and found.form == "call_tir":
         work = kernel_work(found.kernel, found.argument_types)
@@ -165,21 +181,26 @@ def _classified(module: IRModule, binding: Binding, position: int) -> tuple[Node
     return node, operands
 
 
-@lru_cache(maxsize=512)  # layers repeat
+def _is_sized(struct_info: StructInfo) -> bool:
+    if isinstance(struct_info, TupleStructInfo):
+        return all(map(_is_sized, struct_info.fields))
+    return bytes_of(struct_info) is not None
+
+
+@lru_cache(maxsize=4096)  # layers repeat
 def _kernel_kind(kernel: PrimFunc) -> FusionKind:
     return _KERNEL_KINDS[kernel_pattern(kernel)]
 
 
-def _fields(expr: Expr) -> Iterator[tuple[Field | None, StructInfo]]:
-    def inside(struct_info: StructInfo, path: tuple[int, ...]) -> Iterator[tuple[Field | None, StructInfo]]:
-        if isinstance(struct_info, TupleStructInfo):
-            for index, each in enumerate(struct_info.fields):
-                yield from inside(each, (*path, index))
-        else:
-            yield Field(expr, path) if isinstance(expr, Var) else None, struct_info
-
+def _fields(expr: Expr) -> list[tuple[Field | None, StructInfo]]:
     if isinstance(expr, Tuple):
-        for each in expr.fields:
-            yield from _fields(each)
-    else:
-        yield from inside(expr.struct_info, ())
+        return [found for each in expr.fields for found in _fields(each)]
+    return _inside(expr if isinstance(expr, Var) else None, expr.struct_info, ())
+
+
+def _inside(
+    var: Var | None, struct_info: StructInfo, path: tuple[int, ...]
+) -> list[tuple[Field | None, StructInfo]]:
+    if isinstance(struct_info, TupleStructInfo):
+        return [x for at, each in enumerate(struct_info.fields) for x in _inside(var, each, (*path, at))]
+    return [(None if var is None else Field(var, path), struct_info)]

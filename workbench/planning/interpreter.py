@@ -47,7 +47,7 @@ from workbench.planning.memory_kinds import parameter_kinds
 from workbench.planning.microbatches import MicrobatchLoop, accumulate, result_names
 from workbench.planning.sites import Sites
 from workbench.planning.sizes import bound, bytes_of, matched_symbols
-from workbench.planning.steps import Computation, Site
+from workbench.planning.steps import Site
 from workbench.planning.summaries import CallSummaries
 from workbench.planning.utilisation import distinct_shards
 from workbench.sharding.schedules import tasks_of
@@ -86,7 +86,6 @@ class AbstractInterpreter:
         self._summaries = CallSummaries(module, twins, sites)
         self._open: list[Function] = []
         self._distinct: dict[Function, Mapping[Var, int]] = {}
-        self._is_recomputing = False
         self.microbatch_loops: list[MicrobatchLoop] = []
 
     @property
@@ -213,8 +212,9 @@ class AbstractInterpreter:
         return totals
 
     def _define_symbols(self, var: Var, actual: StructInfo, frame: CallFrame) -> None:
-        known = matched_symbols(var.struct_info, actual)
-        for symbol in defined_symbols(var.struct_info):
+        symbols = list(defined_symbols(var.struct_info))
+        known = matched_symbols(var.struct_info, actual) if symbols else {}
+        for symbol in symbols:
             if symbol not in frame.sizes:
                 frame.sizes[symbol] = known.get(symbol, self._assumed.get(symbol.name, symbol))
 
@@ -243,12 +243,12 @@ class AbstractInterpreter:
             frame.values[binding.var] = value
 
     def _arguments(self, exprs: Sequence[Expr], site: Site, frame: CallFrame) -> tuple[Argument, ...]:
-        return tuple(Argument(self._value(arg, site, frame), frame.type_of(arg)) for arg in exprs)
+        return tuple([Argument(self._value(arg, site, frame), frame.type_of(arg)) for arg in exprs])
 
     def _value(self, expr: Expr, site: Site, frame: CallFrame) -> Any:
         match expr:
             case Var():
-                return frame.values.get(expr)
+                return frame.value_of(expr)
             case Constant():
                 return self._ledger.constant(site, expr, frame.mesh)
             case Tuple():
@@ -281,7 +281,7 @@ class AbstractInterpreter:
             callee, (packed, types) = given[0].value, given[1]
             given = tuple(map(Argument, packed, getattr(types, "fields", ())))
         if not isinstance(callee, AbstractClosure):
-            return self._charged(binding, call, given, site, frame)
+            return self._charges.call(binding, call, given, site, frame)
         if op is calls.make_closure:
             return replace(callee, last=(*given, *callee.last))
         if op is call_per_device:
@@ -314,15 +314,15 @@ class AbstractInterpreter:
         mesh: DeviceMesh | None,
     ) -> Any:
         # A per-device function holds bindings of any phase, each with an origin of its own.
-        op, outer = call.op, self._is_recomputing
-        self._is_recomputing |= op is not call_per_device and phase_of(binding.origin) == "recomputed"
+        op, outer = call.op, self._charges.is_recomputing
+        self._charges.is_recomputing |= op is not call_per_device and phase_of(binding.origin) == "recomputed"
         if (trips := self._trips(callee, call, given)) is not None:
             result = self._loop(callee, given, mesh, trips)
         elif isinstance(op, GlobalVar):
             result = self._call_by_name(op.name, given, mesh)
         else:
             result = self._enter(callee, given, mesh)
-        self._is_recomputing = outer
+        self._charges.is_recomputing = outer
         return result
 
     def _call_by_name(self, name: str, given: Sequence[Argument], mesh: DeviceMesh | None) -> Any:
@@ -336,18 +336,8 @@ class AbstractInterpreter:
             self._charges.ledger = outer
             return result
 
-        return self._summaries.call(self._ledger, name, twin, given, (mesh, self._is_recomputing), follow)
-
-    def _charged(
-        self, binding: Binding, call: Call, given: Sequence[Argument], site: Site, frame: CallFrame
-    ) -> Any:
-        steps, count = self._ledger.steps, len(self._ledger.steps)
-        value = self._charges.call(binding, call, given, site, frame)
-        if len(steps) > count and isinstance(step := steps[-1], Computation) and step.arithmetic.product:
-            useful = frame.distinct.get(binding.var, len(frame.mesh.device_ids) if frame.mesh else 1)
-            is_recomputed = self._is_recomputing or phase_of(binding.origin) == "recomputed"
-            steps[-1] = replace(step, useful_on=0 if is_recomputed else useful)
-        return value
+        context = mesh, self._charges.is_recomputing
+        return self._summaries.call(self._ledger, name, twin, given, context, follow)
 
 
 def _known_truth(condition: Expr, frame: CallFrame) -> bool | None:

@@ -67,7 +67,7 @@ def kernel_work(kernel: PrimFunc, arguments: Sequence[StructInfo]) -> Work:
     return _kernel_work(kernel, tuple(arguments))
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def _kernel_work(kernel: PrimFunc, arguments: tuple[StructInfo, ...]) -> Work:
     symbols = [param for param in kernel.params if isinstance(param, Symbol) and param.dtype != "handle"]
     scalars = (size for leaf in arguments if not tensor_of(leaf) for size in sizes_of(leaf) or ())

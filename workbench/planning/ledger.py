@@ -47,7 +47,7 @@ class Ledger:
 
     def take(self, step: Step, device: DeviceSpec, operands: Any, results: Any) -> None:
         """Add a step, during which its operands and its results are in memory."""
-        reads, writes = (tuple(flatten(values, Allocation)) for values in (operands, results))
+        reads, writes = tuple(flatten(operands, Allocation)), tuple(flatten(results, Allocation))
         # With explicit memory, a kernel has its outputs among its operands.
         self.accesses.append(Access(reads, writes or tuple(each for each in reads if each.storage)))
         for allocation in (*reads, *writes):

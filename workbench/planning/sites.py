@@ -39,9 +39,14 @@ class Sites:
         own = Site(function, binding.var.name, binding.origin.location)
         source = self._outlined_from.get(function, function)
         # A binding that has absorbed its annotation has both origins, and the annotation's is the nearer.
-        holders = (site for origin in binding.origin.lineage() for site in self._same_value.get(origin, ()))
-        if namesakes := [site for site in holders if site.binding == own.binding]:
-            return next((site for site in namesakes if site.function == source), namesakes[0])
+        namesake = None
+        for origin in binding.origin.lineage():
+            for site in self._same_value.get(origin, ()):
+                if site.binding == own.binding and site.function == source:
+                    return site
+                namesake = namesake or (site if site.binding == own.binding else None)
+        if namesake:
+            return namesake
         for known in (self._same_value, self._helpers):
             for origin in binding.origin.lineage():
                 if sites := known.get(origin):

@@ -37,7 +37,7 @@ def least(left: Dim, right: Dim) -> Dim:
 
 def typical(size: Dim) -> int:
     """A number for choices that must not depend on the symbols' values: the size if they are all large."""
-    value = bound(size, dict.fromkeys(() if isinstance(size, int) else symbols_in(size), _TYPICAL_SIZE))
+    value = size if isinstance(size, int) else bound(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
     return value if isinstance(value, int) else _TYPICAL_SIZE
 
 

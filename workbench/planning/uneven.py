@@ -1,6 +1,7 @@
 """Parameters and results that do not split evenly. A JAX array cannot, so `wb.compile` holds them whole."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from workbench.ir import DTensorStructInfo, Function, StructInfo, leaves
 from workbench.planning.sizes import bytes_of
@@ -25,6 +26,7 @@ def uneven_gaps(name: str, function: Function) -> Iterator[Gap]:
         yield Gap(name, binding, None, reason)
 
 
+@lru_cache(maxsize=1024)  # layers repeat
 def _extra_bytes(leaf: StructInfo) -> int:
     if not isinstance(leaf, DTensorStructInfo):
         return 0

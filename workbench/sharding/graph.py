@@ -69,16 +69,21 @@ class TensorNode:
         self.dims[axis], self.sources[axis], self.annotations[axis] = dim, source, source.annotations[axis]
 
     def axes_splitting(self, dim: int) -> tuple[int, ...]:
-        return tuple(sorted(axis for axis, split in self.dims.items() if split == dim))
+        return tuple(sorted([axis for axis, split in self.dims.items() if split == dim]))
 
     @property
     def sharding(self) -> Sharding:
-        return tuple(map(self.axes_splitting, range(self.global_type.ndim)))
+        return _sharding(self.global_type.ndim, *self.dims.items())
 
     @property
     def layout(self) -> tuple[DeviceMesh, Placement]:
         assert self.mesh is not None
         return self.mesh, _placement(*map(self.dims.get, range(len(self.mesh.shape))))
+
+
+@lru_cache(maxsize=1024)
+def _sharding(rank: int, *splits: tuple[int, int]) -> Sharding:
+    return tuple(tuple(sorted(axis for axis, split in splits if split == dim)) for dim in range(rank))
 
 
 @lru_cache(maxsize=1024)

@@ -95,7 +95,7 @@ def factored_call(functions: Mapping[str, object], call: Call) -> FactoredCall |
     return FactoredCall(found, replace(own.factors, sizes=sizes), own)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=4096)
 def kernel_factors(kernel: PrimFunc, input_count: int, positions: tuple[int, ...]) -> KernelFactors | None:
     """`positions` are those of the outputs."""
     if is_opaque(kernel) or any(isinstance(each, Block) and each.windows for each in statements(kernel.body)):

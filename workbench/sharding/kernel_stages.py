@@ -61,7 +61,7 @@ def shares_of(found: KernelFactors, parts: Mapping[Hashable, int]) -> set[Buffer
     return {buffer for total in totals if total and is_rounded for buffer in total.partial}
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def stages_of(
     found: KernelFactors, split: frozenset[tuple[Hashable, int]], input_count: int, positions: tuple[int, ...]
 ) -> list[Stage]:

@@ -121,7 +121,7 @@ def shrunk_kernel(found: FactoredCall, strategy: Strategy) -> tuple[PrimFunc, Se
     return _shrunk(found.own.simplest_for(dict(split)), split, len(found.call.inputs))
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def _shrunk(
     own: KernelFactors, split: frozenset[tuple[Hashable, int]], input_count: int
 ) -> tuple[PrimFunc, Sequence[Symbol]]:

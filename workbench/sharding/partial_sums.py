@@ -27,18 +27,18 @@ def pays_to_wait(binding: Binding, sole_users: Mapping[Var, Binding]) -> bool:
     while current and isinstance(call := current.value, Call) and isinstance(op := call.op, Operator):
         if op.linear is None and op is not redistribute:
             return op is addends
-        if op.linear and _shrinks(call):
+        if op.linear and _shrinks(call, current.var):
             return True
         current = sole_users.get(current.var)
     return False
 
 
-def _shrinks(call: Call) -> bool:
+def _shrinks(call: Call, result: Var) -> bool:
     """Whether a linear call gives fewer elements than it is linear in, as a sum or a slice does."""
     assert isinstance(call.op, Operator)
     given, made = (
         [typical_elements(x.tensor) for x in sharded_types(each.struct_info)]
-        for each in (Tuple(call.args), call)
+        for each in (Tuple(call.args), result)
     )
     return sum(made) < (sum(given) if call.op.linear == "jointly" else max(given, default=0))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from workbench.collector import bulk_work
 from workbench.ir import DeviceMesh, IRModule, Placement, Var
 from workbench.planning.plans import Plan
 from workbench.planning.search.anchors import Anchor, AnchoredPlacement, with_annotations
@@ -176,6 +177,7 @@ class MeshSearch:
             is_as_fast = math.isclose(again.seconds, plan.seconds, rel_tol=_ROUNDING)
             return is_as_fast and again.peak_bytes <= plan.peak_bytes
 
+        @bulk_work()
         def annotate() -> Annotations:
             return by_name(self._request.module, self.mesh, find(), is_reproduced_by)
 
@@ -195,7 +197,9 @@ def _gap(seconds: float, bound: float) -> float:
 
 def _record_reasons(problem: ShardingProblem, assignment: Assignment) -> None:
     """Note on each tensor why the search chose its sharding, for `wb.why_sharded`."""
-    reasons = {x: _call_reason(step, assignment) for step in problem.steps for x in step.edge.results}
+    one_of_each = {step.decision: step for step in problem.steps}
+    texts = {decision: _call_reason(step, assignment) for decision, step in one_of_each.items()}
+    reasons = {x: texts[step.decision] for step in problem.steps for x in step.edge.results}
     for tensor, value in problem.values.items():
         if not tensor.is_fixed:
             tensor.reason = reasons.get(tensor) or _storage_reason(problem, value, assignment)

@@ -78,7 +78,7 @@ def unmerged_kernel(
     return UnmergedCall(shapes[:count], shapes[count:], build, merges)
 
 
-@lru_cache(maxsize=512)  # layers repeat
+@lru_cache(maxsize=4096)  # layers repeat
 def _unmerged(
     original: PrimFunc,
     symbols: tuple[tuple[Symbol, Dim], ...],
