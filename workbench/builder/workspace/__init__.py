@@ -3,6 +3,7 @@ log.
 
 log, recording, replay     A log of blocks: its entries, how a block is recorded, and how the log is replayed.
 history                    The current log, undo, and where in the log a new block goes.
+appending                  The short cut for a block that goes right after the last one.
 notebook/                  The cells of the page, and the dataflow between them through Python variables.
 staleness, observations    Which cells are stale: their inputs, or something that their Python read, changed.
 ordering, outcome          The order of the replay, and its result.

@@ -9,13 +9,14 @@ from typing import Any
 from workbench import limits
 from workbench.builder.frames import forget_frames, performing
 from workbench.builder.site import location_of, user_frame
+from workbench.builder.workspace.appending import InsertionPoint
 from workbench.builder.workspace.log import Cell, LogBlock, Observation, TypeRead, Value
 from workbench.builder.workspace.namespace import values_held
 from workbench.builder.workspace.notebook import CellRun, DependencyGraph, Notebook
 from workbench.builder.workspace.observations import ModuleRead, ModuleTypesRead, ScriptObservations
 from workbench.builder.workspace.outcome import ReplayOutcome
-from workbench.builder.workspace.recording import Recording
-from workbench.builder.workspace.replay import Replay
+from workbench.builder.workspace.recording import LogPosition, Recording
+from workbench.builder.workspace.replay import NO_CONTEXT, Replay
 from workbench.builder.workspace.reports import ChangeReporter, order_doubt
 from workbench.builder.workspace.staleness import StalenessAnalysis
 from workbench.errors import WorkbenchError
@@ -28,8 +29,11 @@ class History:
     """Owns the log of one workspace, and keeps the replayed draft up to date with it."""
 
     def __init__(self, workspace: object) -> None:
-        self.log: list[LogBlock] = []
-        """Never changed in place, so its identity stands for a version of the workspace."""
+        self._log: list[LogBlock] = []
+        self._appending: InsertionPoint | None = None
+        """While blocks are appended, this has the log, and `_log` is from before them."""
+        self._observed = 0
+        """How many observations the running cell had made when its last block began."""
         self.replay = Replay()
         self.recording: Recording | None = None
         self.reporter = ChangeReporter()
@@ -52,6 +56,20 @@ class History:
             others = [each for each in notebook.listeners if isinstance(each, History)]
             notebook.start_again_below({cell_id for each in others for cell_id in each._cells_in_use()})
             notebook.listeners.add(self)
+
+    @property
+    def log(self) -> list[LogBlock]:
+        """Never changed in place, so its identity stands for a version of the workspace."""
+        self._stop_appending()
+        return self._log
+
+    def _stop_appending(self) -> None:
+        if point := self._appending:
+            # However many blocks a notebook cell has, one undo takes back all of them.
+            steps = 0 if point.last.cell.run else limits.UNDO_STEPS.most
+            *earlier, log = self._log, *point.versions(steps + 1)
+            undoable = [*self._undoable, *earlier][-steps:] if steps else self._undoable
+            self._log, self._undoable, self._appending = log, undoable, None
 
     def _cells_in_use(self) -> list[str]:
         """The ids of the cells that feed this workspace. It is frozen if its maker has been rerun."""
@@ -87,6 +105,7 @@ class History:
         """Bring the draft to the end of the log, unless a block is open or being replayed."""
         if self.recording or self.replay.replaying or self._is_catching_up:
             return self._outcome
+        self._stop_appending()
         dependencies, outcome = self._dependencies(afresh=afresh), self._outcome
         analysed = outcome.staleness.dependencies if outcome.staleness else None
         if self._is_complete and outcome.log is self.log and analysed is dependencies:
@@ -116,7 +135,9 @@ class History:
         if recording := self.recording:
             own = self.replay.vars.get(value) if value.cell is recording.block.cell else None
             return recording.resolve(value) if own is None else own
-        self.catch_up()
+        point = self._insertion_point()
+        if not (point and point.shows_final_types and value in self.replay.vars):
+            self.catch_up()
         return self.replay.resolve(value, None)
 
     def check(self, value: Value, computation: Expr) -> None:
@@ -150,7 +171,7 @@ class History:
         """
         outcome = self.catch_up(afresh=True)
         notebook, run, running = self.notebook, self.run, outcome.staleness and outcome.staleness.running
-        blocks, end = self.recording.earlier if self.recording else outcome.blocks, None
+        blocks, end = self.recording.place.earlier if self.recording else outcome.blocks, None
         if notebook and run and running and not self.recording:
             feeds_module = notebook.follows_page and (self._forwards_module or not run.has_built)
             is_stale_below = any(each.position[0] > running.position for each in outcome.stale)
@@ -183,6 +204,39 @@ class History:
         run, self._frozen = self.run, None
         if run and key is not None:
             run.keys.add((self._serial, (function, key)))
+        point = self._insertion_point()
+        if (
+            point
+            and point.takes(function, key)
+            and (function, key) not in self._script_observations.other_slots
+        ):
+            cell = point.last.cell if run and key is None else self._new_cell(function, key, caller)
+            follows = point.last if point.last.observations else point.last.follows
+            block, place = LogBlock(cell, function, follows=follows, is_new=run is not None), point.place
+            block.observations = (
+                run.observations[self._observed :] if run else self._script_observations.take_new()
+            )
+        else:
+            block, place = self._place(function, key, caller)
+            place.reach(self.replay)
+        self._observed = len(run.observations) if run else 0
+        self.recording = Recording(self, self.replay, block, place, caller)
+        if run:
+            run.has_built = True
+        return self.recording
+
+    def _insertion_point(self) -> InsertionPoint | None:
+        """Where blocks are being appended, if neither the page nor the draft has changed since the last."""
+        dependencies = self._dependencies() if self._appending else None  # which may take in a new page
+        point = self._appending
+        is_current = point and point.dependencies is dependencies and point.last.cell.run is self.run
+        return point if point and is_current and self.replay.is_after(point.last) else None
+
+    def _place(
+        self, function: str | None, key: str | None, caller: FrameType
+    ) -> tuple[LogBlock, LogPosition]:
+        """A new block, and its place in the log."""
+        run = self.run
         # Between the blocks of one cell nothing above it changes, and nothing below it needs replaying.
         is_same_run = run is not None and self._changed_in is run
         outcome = self._outcome if is_same_run else self.catch_up()
@@ -206,24 +260,22 @@ class History:
         earlier = log[:position]
         block.observations += run.observations if run else self._script_observations.of_blocks(earlier)
         is_on_page = staleness is not None and staleness.is_on_page(block) and not cell.is_rerun
-        self.recording = Recording(
-            self, self.replay, block, earlier, log[position + 1 :], caller, contexts, is_on_page=is_on_page
-        )
-        if run:
-            run.has_built = True
-        return self.recording
+        context = contexts.get(block, NO_CONTEXT)
+        return block, LogPosition(earlier, log[position + 1 :], contexts, context, is_on_page)
 
     def _cell_for(self, function: str | None, key: str | None, caller: FrameType) -> Cell:
-        run = self.run
+        cell = self._new_cell(function, key, caller)
+        same_slot = (block.cell for block in self.log if block.cell.slot == cell.slot)
+        previous = next((each for each in same_slot if not self._is_earlier_run(each)), None)
+        if previous and key is not None:
+            cell.rank = previous.rank
+        return previous if previous and key is None and not previous.is_removed else cell
+
+    def _new_cell(self, function: str | None, key: str | None, caller: FrameType) -> Cell:
+        run, serial = self.run, next(_serials)
         cell_id = run.cell_id if run else None
         slot = (function, key) if key is not None else cell_id or object()
-        same_slot = [block.cell for block in self.log if block.cell.slot == slot]
-        previous = next((cell for cell in same_slot if not self._is_earlier_run(cell)), None)
-        if previous and key is None and not previous.is_removed:
-            return previous
-        serial = next(_serials)
-        rank = previous.rank if previous and key is not None else serial
-        return Cell(slot, key, run, serial, rank, caller.f_code.co_qualname, location_of(caller, cell_id))
+        return Cell(slot, key, run, serial, serial, caller.f_code.co_qualname, location_of(caller, cell_id))
 
     def close_block(self, succeeded: bool) -> None:
         recording, self.recording = self.recording, None
@@ -231,8 +283,22 @@ class History:
         if not succeeded:
             recording.abandon()
             return
-        self._change_to(recording.commit())
+        recording.commit()
+        block, place, point = recording.block, recording.place, self._appending
+        if point and point.place is place and point.append(block):
+            if not self._is_in_a_cell:
+                self.reporter.announce_change()
+            return
+        block.is_new = True
+        while shared := block.follows:  # it may have changed what those blocks saw, which must not count
+            block.observations[:0], block.follows = shared.observations, shared.follows
+        self._change_to([*place.earlier, block, *place.later])
+        log = self._log
         self._report_unless_in_a_cell()
+        # A block that brings back what a script has read gives the next block more to depend on.
+        awaited = self._script_observations.other_slots
+        if block.cell.slot not in awaited and (self.run or not self.catch_up().stale) and self._log is log:
+            self._appending = InsertionPoint.after(block, place, self._dependencies(), self.replay)
 
     def remove(self, matches: Callable[[Cell], bool]) -> bool:
         has_removed = self._remove_cells(matches)
@@ -250,27 +316,33 @@ class History:
         return bool(cells)
 
     def undo(self) -> None:
+        self._stop_appending()
         if not self._undoable:
             raise WorkbenchError("there is nothing to undo")
-        self.log, self._undoable, self._changed_in = self._undoable[-1], self._undoable[:-1], None
+        self._log, self._undoable, self._changed_in = self._undoable[-1], self._undoable[:-1], None
         for block in self.log:
             if self.notebook and block.cell.run and not block.cell.is_removed and not self._frozen:
                 self.notebook.reinstate(block.cell.run)
-        if not (self.notebook and self.notebook.run):
+        if not self._is_in_a_cell:
             self.reporter.announce(self.catch_up())
 
     def _change_to(self, log: list[LogBlock]) -> None:
+        self._stop_appending()
         # However many blocks a notebook cell has, one undo takes back all of them.
         if self._changed_in is None or self._changed_in is not self.run:
             self._undoable = [*self._undoable[1 - limits.UNDO_STEPS.most :], self.log]
-        self.log, self._changed_in = log, self.run
+        self._log, self._changed_in = log, self.run
 
     def _is_earlier_run(self, cell: Cell) -> bool:
         run = self.run
         return run is not None and cell.cell_id == run.cell_id and cell.run is not run
 
+    @property
+    def _is_in_a_cell(self) -> bool:
+        return bool(self.notebook and self.notebook.run)
+
     def _report_unless_in_a_cell(self) -> None:
-        if not (self.notebook and self.notebook.run):
+        if not self._is_in_a_cell:
             self.reporter.announce(self.catch_up())
             self.reporter.warn_of_stale_cells(self.catch_up())
 
@@ -299,7 +371,7 @@ class History:
                 run.warn_of_guess(doubt)
             self._remove_cells(self._is_earlier_run)  # a cell that was edited may have no block any more
         else:
-            self.log, self._undoable = self._at_cell_start
+            self._appending, (self._log, self._undoable) = None, self._at_cell_start
             if self.recording:
                 self.recording = None
                 forget_frames()
@@ -313,3 +385,4 @@ class History:
         for path, value in values_held(notebook.namespace, names).items() if cells else ():
             if value.cell in cells:
                 value.cell.names[path] = value
+        self.replay.forget_names()

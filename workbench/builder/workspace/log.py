@@ -161,6 +161,9 @@ class LogBlock:
     reads: list[TypeRead] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     """What was read before the block began, and any read of the module. `reads` has its own reads."""
+    follows: "LogBlock | None" = None
+    """An earlier block whose observations it shares, so that a loop need not copy them for each layer."""
+    params: list[Value] = field(default_factory=list)
     inputs: dict[Value, tuple[str, ...]] = field(default_factory=dict)
     """The values that it takes from other cells, each with the Python names that it reached it by."""
     builds_on: set[Hashable] = field(default_factory=set)

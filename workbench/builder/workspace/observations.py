@@ -49,19 +49,32 @@ class ScriptObservations:
 
     def __init__(self) -> None:
         self._latest: dict[Hashable, Observation] = {}
+        self._since_last_block: dict[Hashable, Observation] = {}
+        self.other_slots: set[Hashable] = set()
+        """The slots that were observed, but that `of_blocks` last found no earlier block of."""
 
     def append(self, observation: Observation) -> None:
         key = (observation.value, observation.aspect) if isinstance(observation, TypeRead) else None
-        self._latest[key] = observation
+        self._latest[key] = self._since_last_block[key] = observation
+
+    def take_new(self) -> list[Observation]:
+        """Those that were made since the last block began."""
+        new, self._since_last_block = self._since_last_block, {}
+        return list(new.values())
 
     def of_blocks(self, earlier: Sequence[LogBlock]) -> list[Observation]:
         """The observations of the `earlier` blocks that still hold."""
+        self._since_last_block = {}
         self._latest = {kind: each for kind, each in self._latest.items() if not each.change({})}
         slots = {block.cell.slot for block in earlier} if self._latest else set()
         found: list[Observation] = []
+        observed: set[Hashable] = set()
         for each in self._latest.values():
             if isinstance(each, ModuleTypesRead):
                 found.append(replace(each, seen={slot: each.seen[slot] for slot in slots & each.seen.keys()}))
-            elif isinstance(each, TypeRead) and each.value.cell.slot in slots:
-                found.append(each)
+                observed.update(each.seen)
+            elif isinstance(each, TypeRead):
+                found += [each] * (each.value.cell.slot in slots)
+                observed.add(each.value.cell.slot)
+        self.other_slots = observed - slots
         return found

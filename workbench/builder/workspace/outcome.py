@@ -1,11 +1,11 @@
 """The result of replaying and checking a log: the order of its blocks, and its stale cells."""
 
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from workbench.builder.workspace.cells import StaleCell
-from workbench.builder.workspace.log import Cell, LogBlock
+from workbench.builder.workspace.log import Cell, LogBlock, Value
 from workbench.builder.workspace.observations import ModuleRead
 from workbench.builder.workspace.ordering import in_effect_order, in_page_order
 from workbench.builder.workspace.replay import NO_CONTEXT, Replay
@@ -65,12 +65,10 @@ class ReplayOutcome:
         if self.staleness:
             self.staleness.check_observations()
         contexts = self.staleness.contexts(self.log) if self.staleness else {}
-        for block in (each for each in self.blocks if each.observations):
-            own, observed = contexts.get(block, NO_CONTEXT), block.observations
-            if block.is_new:  # a size that it changes itself, as by extending a callee, does not count
-                kept = (x for x in observed if isinstance(x, ModuleRead) or not x.change(own.substitutions))
-                block.observations, block.is_new = list(kept), False
-            if not own.stale_reason and (change := first_change(block.observations, own.substitutions)):
+        changes: dict[LogBlock, WorkbenchError | None] = {}
+        for block in (each for each in self.blocks if each.observations or each.follows):
+            own = contexts.get(block, NO_CONTEXT)
+            if (change := _observed_change(block, own.substitutions, changes)) and not own.stale_reason:
                 contexts[block] = own._replace(stale_reason=(change.message, change.location))
         if contexts != self.contexts:
             self.contexts = contexts
@@ -95,6 +93,22 @@ class ReplayOutcome:
                     cell_id = node.cell.cell_id
                     stale = StaleCell(node.cell.name, cell_id, problem.message, problem.location)
                     yield Stale((node.position, -1), stale, cell_id, cell_id)
+
+
+def _observed_change(
+    block: LogBlock, substitutions: Mapping[Value, Value], known: dict[LogBlock, WorkbenchError | None]
+) -> WorkbenchError | None:
+    """The first change in what `block` depends on. `known` has the answers for other blocks, and grows."""
+    pending = [block]
+    while (previous := pending[-1].follows) and previous not in known:
+        pending.append(previous)
+    change = known[previous] if previous else None
+    for each in reversed(pending):
+        if each.is_new:  # a size that it changes itself, as by extending a callee, does not count
+            kept = (x for x in each.observations if isinstance(x, ModuleRead) or not x.change(substitutions))
+            each.observations, each.is_new = list(kept), False
+        known[each] = change = change or first_change(each.observations, substitutions)
+    return change
 
 
 def refusing(module: IRModule, stale: Sequence[Stale], *, only_unfinished: bool = False) -> IRModule:

@@ -1,10 +1,10 @@
 """Recording a `with` block of a workspace while it runs."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from types import FrameType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.analysis.usage import callees
 from workbench.builder.frames import Action, Frames
@@ -14,7 +14,7 @@ from workbench.builder.workspace.namespace import values_held
 from workbench.builder.workspace.notebook.code import globals_of
 from workbench.builder.workspace.notebook.effects import transitive_closure
 from workbench.builder.workspace.ordering import in_effect_order, with_prerequisites
-from workbench.builder.workspace.replay import NO_CONTEXT, Replay, ReplayContext
+from workbench.builder.workspace.replay import Replay, ReplayContext
 from workbench.errors import WorkbenchError
 from workbench.ir import Origin, Var
 
@@ -28,39 +28,42 @@ class _NeedsLaterBlocks(WorkbenchError):
         self.blocks = blocks
 
 
-class Recording(Frames):
-    """Performs a block's actions at its position in the log, between `earlier` and `later`, and logs them.
+class LogPosition(NamedTuple):
+    """Where in the log a block goes.
 
     If the block `is_on_page`, its cell determines its position and the values of its variables. Any other
     block finds values by their Python names, and moves after the blocks that it depends on.
     """
 
+    earlier: list[LogBlock]
+    later: list[LogBlock]
+    contexts: Mapping[LogBlock, ReplayContext]
+    context: ReplayContext
+    """Its own."""
+    is_on_page: bool
+
+    def later_settings(self) -> list[LogBlock]:
+        return [block for block in self.later if block.only_settings]
+
+    def reach(self, replay: Replay) -> None:
+        replay.advance_to(in_effect_order(self.earlier + self.later_settings()), self.contexts)
+
+
+class Recording(Frames):
+    """Performs a block's actions at its `place`, which the replay has reached, and logs them."""
+
     def __init__(
-        self,
-        history: "History",
-        replay: Replay,
-        block: LogBlock,
-        earlier: Sequence[LogBlock],
-        later: Sequence[LogBlock],
-        caller: FrameType,
-        contexts: Mapping[LogBlock, ReplayContext],
-        *,
-        is_on_page: bool,
+        self, history: "History", replay: Replay, block: LogBlock, place: LogPosition, caller: FrameType
     ) -> None:
         super().__init__(replay.draft)
-        self.block, self.earlier, self.later = block, list(earlier), list(later)
-        self.history, self._replay, self._caller = history, replay, caller
+        self.history, self.block, self.place = history, block, place
+        self._replay, self._caller = replay, caller
         self.variables = variables_of_block(caller)
-        self._contexts, self._is_on_page = contexts, is_on_page
-        reached = () if is_on_page else transitive_closure(self.variables.mentioned, self._globals_used_by)
+        mentioned = self.variables.mentioned
+        reached = () if place.is_on_page else transitive_closure(mentioned, self._globals_used_by)
         self._held_at_entry = self._held_by(reached)
         self._values: dict[Var, Value] = {}
-        self._start()
-
-    def _start(self) -> None:
-        settings = [block for block in self.later if block.only_settings]
-        self._replay.advance_to(in_effect_order(self.earlier + settings), self._contexts)
-        self.before = self._replay.begin(self.block, self._contexts.get(self.block, NO_CONTEXT))
+        self.before = replay.begin(block, place.context)
 
     def _globals_used_by(self, name: str) -> Iterable[str]:
         held = self._caller.f_globals.get(name)
@@ -99,9 +102,9 @@ class Recording(Frames):
 
     def resolve(self, value: Value) -> Var:
         if value.cell is not self.block.cell and value not in self.block.inputs:
-            if self._is_on_page:
+            if self.place.is_on_page:
                 self._require_from_above(self._replay.context.substitutions.get(value, value))
-            self.block.inputs[value] = () if self._is_on_page else tuple(self._names_to_follow(value))
+            self.block.inputs[value] = () if self.place.is_on_page else tuple(self._names_to_follow(value))
         return self._replay.resolve(value, self.block)
 
     def resolve_for_user(self, value: Value) -> Var:
@@ -117,7 +120,7 @@ class Recording(Frames):
         if slot == self.block.cell.slot:
             raise WorkbenchError(f"{label} comes from an earlier run of this cell")
         if self._replay.var_of(value) is None:
-            for cell in (later.cell for later in self.later if later.cell.slot == slot):
+            for cell in (later.cell for later in self.place.later if later.cell.slot == slot):
                 if not cell.is_removed:
                     raise WorkbenchError(
                         f"{label} comes from {cell}, which is below this cell or builds on it"
@@ -142,8 +145,8 @@ class Recording(Frames):
                 return rebound
             return [name for name, latest in defined.items() if replay.vars.get(latest) is var]
         slot = value.cell.slot
-        is_later = any(later.cell.slot == slot and not later.cell.is_removed for later in self.later)
-        needed, slots = with_prerequisites(self.later, [slot] * is_later)
+        is_later = any(later.cell.slot == slot and not later.cell.is_removed for later in self.place.later)
+        needed, slots = with_prerequisites(self.place.later, [slot] * is_later)
         is_circular = block.cell.slot in {slot, *slots}
         is_ours = any(later.function == block.function for later in needed if later.cell.slot == slot)
         if needed and not is_circular and (is_ours or not defined):
@@ -156,19 +159,22 @@ class Recording(Frames):
     def require_function(self, name: str) -> None:
         """Bring in the later blocks that build a function which this block is about to call."""
         wanted = (
-            later.cell.slot for later in self.later if name in later.defines and name != self.block.function
+            later.cell.slot
+            for later in self.place.later
+            if name in later.defines and name != self.block.function
         )
-        needed, slots = with_prerequisites(self.later, wanted)
-        if needed and self.block.cell.slot not in slots and not self._is_on_page:
+        needed, slots = with_prerequisites(self.place.later, wanted)
+        if needed and self.block.cell.slot not in slots and not self.place.is_on_page:
             self._move_earlier(needed)
             for callee in {callee for block in needed for callee in block.calls}:
                 self.require_function(callee)
 
     def _move_earlier(self, blocks: list[LogBlock]) -> None:
         self.abandon()
-        self.earlier += blocks
-        self.later = [block for block in self.later if block not in blocks]
-        self._start()
+        later = [block for block in self.place.later if block not in blocks]
+        self.place = self.place._replace(earlier=self.place.earlier + blocks, later=later)
+        self.place.reach(self._replay)
+        self.before = self._replay.begin(self.block, self.place.context)
         self._replay.run_steps(self.block)
         self._values = {self._replay.vars[value]: value for value in self._values.values()}
 
@@ -201,8 +207,7 @@ class Recording(Frames):
                     self._replay.vars[alias] = var
                     self.block.steps.append(LogStep(_current(value), Origin(cell.location), alias))
 
-    def commit(self) -> list[LogBlock]:
-        """End the block, and return the new log."""
+    def commit(self) -> None:
         self._adopt_python_names()
         last = next((step.value for step in reversed(self.block.steps) if step.value is not None), None)
         self.block.cell.unnamed_result = None if last is None or self.block.cell.names_of(last) else last
@@ -217,6 +222,7 @@ class Recording(Frames):
             if builder.mark() != mark:
                 block.defines.add(name)
             new_params = builder.params[mark.params if mark else 0 :]
+            block.params += [self._values[param] for param in new_params]
             block.cell.params.update((param.name, self._values[param]) for param in new_params)
             if builder.header.result is not (mark.header.result if mark else None):
                 block.returns_from.append(name)
@@ -225,7 +231,6 @@ class Recording(Frames):
         touches_functions = block.function or block.defines or module.declared != before.declared
         block.only_settings = not (touches_functions or block.inputs or block.reads)
         self._replay.close(block, self.before)
-        return [*self.earlier, block, *self.later]
 
     def abandon(self) -> None:
         self._replay.rewind(self.before)

@@ -55,6 +55,16 @@ class Replay:
         self._reached: tuple[Sequence[LogBlock], Mapping[LogBlock, ReplayContext]] | None = None
         self._rollback: tuple[int, Checkpoint] | None = None
         """Set while the draft is changing: the block count and checkpoint to return to if interrupted."""
+        self._namers: dict[tuple[str, str | None, str], tuple[int, Cell | None]] = {}
+        """For `latest_named`: how many blocks were searched for a name, and the last cell that had it."""
+
+    def is_after(self, block: LogBlock) -> bool:
+        """Whether the draft is just as `block` left it."""
+        return not self._rollback and bool(self.applied) and self.applied[-1].block is block
+
+    def forget_names(self) -> None:
+        """The `names` of a cell that is applied may have changed."""
+        self._namers.clear()
 
     def advance_to(self, blocks: Sequence[LogBlock], contexts: Mapping[LogBlock, ReplayContext]) -> None:
         """Makes the draft the result of `blocks`. Passing the same two objects again costs nothing."""
@@ -78,6 +88,8 @@ class Replay:
         if self._rollback:
             kept, mark = self._rollback
             self.rewind(mark)
+            if kept < len(self.applied):
+                self.forget_names()
             del self.applied[kept:]
             self._rollback = None
 
@@ -92,6 +104,8 @@ class Replay:
 
     def begin(self, block: LogBlock, context: ReplayContext) -> Checkpoint:
         self._reached = None
+        if block.cell.run:  # its cell may have other blocks
+            self.forget_names()
         self.context, self.draft.rank = context, (context.position, block.cell.rank)
         return self._checkpoint()
 
@@ -122,13 +136,17 @@ class Replay:
         self.applied.append(Applied(block, self.context, before, None, self._types_of(block)))
         self._rollback = None
 
-    def types_by_slot(self) -> dict[Hashable, object]:
-        return {done.block.cell.slot: done.types for done in self.applied if done.block.steps}
+    def types_by_slot(self) -> Mapping[Hashable, object]:
+        types: dict[Hashable, list[object]] = {}
+        for done in self.applied:
+            if done.block.steps:
+                types.setdefault(done.block.cell.slot, []).append(done.types)
+        return types
 
     def _types_of(self, block: LogBlock) -> list[object]:
         module = self.draft.module
         bound = [self.vars[step.value].struct_info for step in block.steps if step.value is not None]
-        params = [self.vars[value].struct_info for value in block.cell.params.values() if value in self.vars]
+        params = [self.vars[value].struct_info for value in block.params if value in self.vars]
         # Inference gives few objects, and hashing one takes longer than taking its `id`.
         distinct = dict.fromkeys(dict(zip(map(id, bound), bound, strict=True)).values())
         types: list[object] = [params, list(distinct), bound[-1:]]
@@ -190,12 +208,17 @@ class Replay:
 
     def latest_named(self, name: str, block: LogBlock) -> Value | None:
         """What a Python name would hold in `block` if the cells were run from the top."""
-        for done in reversed(self.applied):
-            cell = done.block.cell
-            alike = done.block.function == block.function and cell.python_scope == block.cell.python_scope
-            if alike and cell is not block.cell and name in cell.names:
-                return cell.names[name]
-        return None
+        key = name, block.function, block.cell.python_scope
+        namers = {} if block.cell.run else self._namers
+        searched, namer = namers.get(key, (0, None))
+        for index in reversed(range(searched, len(self.applied))):
+            other = self.applied[index].block
+            alike = other.function == block.function and other.cell.python_scope == block.cell.python_scope
+            if alike and other.cell is not block.cell and name in other.cell.names:
+                namer = other.cell
+                break
+        namers[key] = len(self.applied), namer
+        return namer.names[name] if namer else None
 
     def _successor(self, value: Value) -> Value | None:
         """The value that replaces `value` in the current run of its cell."""

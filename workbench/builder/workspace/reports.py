@@ -27,9 +27,12 @@ class ChangeReporter:
 
     def announce(self, outcome: ReplayOutcome) -> None:
         if (state := (outcome.blocks, [each.cell for each in outcome.stale])) != self._announced:
-            self._announced = state
-            for observer in list(self.observers):
-                observer.workspace_changed()
+            self.announce_change(state)
+
+    def announce_change(self, state: object = None) -> None:
+        self._announced = state
+        for observer in list(self.observers):
+            observer.workspace_changed()
 
     def warn_of_stale_cells(self, outcome: ReplayOutcome) -> None:
         stale, staleness = outcome.stale, outcome.staleness
