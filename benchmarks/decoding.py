@@ -35,8 +35,8 @@ def rows() -> Iterator[Row]:
 
 def token_seconds(weights: Mapping[str, Array], context: int, devices: int) -> list[float]:
     cache = smollm.filled_cache(context)
-    sides = with_the_workbench(weights, cache, devices), by_hand(weights, cache, devices)
-    ours, theirs = (generator(step, list(cache.values()), context) for step in sides)
+    ours = generator(with_the_workbench(weights, cache, devices), list(cache.values()), context)
+    theirs = generator(by_hand(weights, cache, devices), [each[0] for each in cache.values()], context)
     np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=2e-3)
     return [each / TOKENS_IN_A_ROUND for each in side_by_side(ours, theirs, rounds=ROUNDS)]
 
@@ -71,7 +71,7 @@ def by_hand(weights: Mapping[str, Array], cache: Mapping[str, Array], devices: i
 
     def sharding(name: str) -> Any:
         dim = next((dim for pattern, dim in smollm.SPLIT_DIMS.items() if fnmatch(name, pattern)), None)
-        spec = PartitionSpec() if dim is None else PartitionSpec(*[None] * dim, "heads")
+        spec = PartitionSpec() if dim is None else PartitionSpec(*[None] * dim * (name in weights), "heads")
         return (
             NamedSharding(mesh, spec)
             if devices > 1

@@ -99,32 +99,35 @@ def decoder(weights: Mapping[str, Array], context: int | None, layers: int = LAY
 def by_hand(
     weights: Mapping[str, jax.Array], token: jax.Array, position: jax.Array, cache: Sequence[jax.Array]
 ) -> tuple[jax.Array, ...]:
-    """The same step, for a cache of fixed size. On a mesh, XLA follows the shardings of the arguments."""
+    """The same step, for a cache of fixed size. On a mesh, XLA follows the shardings of the arguments.
+
+    Nothing has a batch axis: around one of size 1, XLA's CPU compiler makes copies of the cache.
+    """
 
     def linear(x: jax.Array, name: str) -> jax.Array:
-        return jnp.einsum("bi,oi->bo", x, weights[name])
+        return weights[name] @ x  # on the CPU, `x @ weights[name].T` takes twice as long
 
     def norm(x: jax.Array, name: str) -> jax.Array:
-        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + EPSILON) * weights[name]
+        return x * jax.lax.rsqrt((x * x).mean() + EPSILON) * weights[name]
 
     def rotated(x: jax.Array) -> jax.Array:
         first, second = jnp.split(x, 2, axis=-1)
         return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
     cos, sin = jnp.cos(position * FREQUENCIES), jnp.sin(position * FREQUENCIES)
-    is_seen = jnp.arange(cache[0].shape[2]) <= position
-    h, new_cache = weights["embed_tokens"][token], []
+    is_seen = jnp.arange(cache[0].shape[1]) <= position
+    h, new_cache = weights["embed_tokens"][token[0]], []
     for layer, (keys, values) in enumerate(zip(cache[::2], cache[1::2], strict=True)):
         name = f"layers_{layer}"
         x = norm(h, f"{name}_input_layernorm")
-        q, k, v = (linear(x, f"{name}_self_attn_{r}_proj").reshape(1, KV_HEADS, -1, HEAD) for r in "qkv")
-        keys = jax.lax.dynamic_update_slice_in_dim(keys, rotated(k), position[0], axis=2)
-        values = jax.lax.dynamic_update_slice_in_dim(values, v, position[0], axis=2)
+        q, k, v = (linear(x, f"{name}_self_attn_{role}_proj").reshape(KV_HEADS, -1, HEAD) for role in "qkv")
+        keys = jax.lax.dynamic_update_slice_in_dim(keys, rotated(k), position[0], axis=1)
+        values = jax.lax.dynamic_update_slice_in_dim(values, v, position[0], axis=1)
         new_cache += [keys, values]
-        scores = jnp.einsum("bhgd,bhkd->bhgk", rotated(q), keys) * HEAD**-0.5
-        mixed = jnp.einsum("bhgk,bhkd->bhgd", jax.nn.softmax(jnp.where(is_seen, scores, -np.inf)), values)
-        h += linear(mixed.reshape(1, -1), f"{name}_self_attn_o_proj")
+        scores = jnp.einsum("hgd,hkd->hgk", rotated(q), keys) * HEAD**-0.5
+        mixed = jax.nn.softmax(jnp.where(is_seen, scores, -np.inf)) @ values
+        h += linear(mixed.ravel(), f"{name}_self_attn_o_proj")
         x = norm(h, f"{name}_post_attention_layernorm")
         hidden = jax.nn.silu(linear(x, f"{name}_mlp_gate_proj")) * linear(x, f"{name}_mlp_up_proj")
         h += linear(hidden, f"{name}_mlp_down_proj")
-    return linear(norm(h, "norm"), "embed_tokens"), *new_cache
+    return linear(norm(h, "norm"), "embed_tokens")[None], *new_cache

@@ -219,7 +219,7 @@ class BlockedAttention:
 
     def _scores(self, rows: Block, columns: Block) -> Array:
         xp, query, key = self._xp, self._heads_first(self._query, rows), self._heads_first(self._key, columns)
-        scores = self._scaled(self._product(query, key.swapaxes(2, 3)))
+        scores = self._scaled(self._product(query, xp.transpose(key, (0, 1, 3, 2))))
         if self._bias is not None:
             scores = scores + as_real(self._bias.read(self._in_bias(rows, columns)))
         if self._spans is None:
