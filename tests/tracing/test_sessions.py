@@ -169,3 +169,18 @@ def test_batches_drive_several_sequences():
 def test_the_values_of_one_run_take_no_script():
     with pytest.raises(wb.WorkbenchError, match="only one call"):
         wb.values(wb.parse(RUNNING_SUM), script)
+
+
+def test_a_script_may_write_to_its_results_and_to_an_array_that_it_passes_again():
+    text = '@R.function\ndef main(x: R.Tensor((2048,), "float32")):\n    return R.negative(x)'
+    seen = []
+
+    def edit(vm):
+        x = np.ones(2048, "float32")
+        for x[1] in (2, 3):  # no sample of the array has this element
+            result = vm["main"](x)
+            seen.append(float(result[1]))
+            result[1] = 0
+
+    assert wb.trace(wb.transform.vm_pipeline(), wb.parse(text), edit).verdict == "same"
+    assert seen == [-2, -3] * (len(seen) // 2)

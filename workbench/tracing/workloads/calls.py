@@ -1,16 +1,21 @@
 """The kinds of workload."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.runtime import Shape, get_global_func
 from workbench.runtime.builtins import SequenceState, State, states_in
+from workbench.runtime.values import map_tensors
 from workbench.tracing.workloads.request import copied
 from workbench.tracing.workloads.stages import Runner, Stages
+
+_SAMPLED_ELEMENTS = 256
 
 
 class Workload(Protocol):
@@ -120,6 +125,31 @@ class Session:
         return *results, _held_by([objects, *(turn.args for turn in turns)])
 
 
+class _Copies:
+    """Copies of a script's arguments. Weights that it passes again and again are copied and digested once."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[Hashable, Any] = {}
+        self._latest: dict[Hashable, Any] = {}
+
+    def next_run(self) -> None:
+        """Forget those that the last run did not use."""
+        self._earlier, self._latest = self._latest, {}
+
+    def of(self, array: Any) -> Any:
+        key = array.shape, array.dtype, array.flat[:: array.size // _SAMPLED_ELEMENTS | 1].tobytes()
+        kept = self._latest.get(key, self._earlier.get(key))
+        if kept is None or not np.array_equal(_words(kept), _words(array)):
+            kept = array.copy()
+        self._latest[key] = kept
+        return kept
+
+
+def _words(array: Any) -> Any:
+    """Its bits, in which -0.0 differs from 0.0 and a NaN equals itself."""
+    return array.ravel().view(np.uint8 if array.nbytes % 8 else np.uint64)
+
+
 @dataclass(eq=False)
 class Scripted:
     """The calls that a user's function makes, as in `lambda vm: vm["prefill"](ids)`."""
@@ -130,13 +160,15 @@ class Scripted:
     """Those that it called on its first run, and the last of them again for the caches."""
     is_extreme: bool = False
     _has_run: bool = False
+    _copies: _Copies = field(default_factory=_Copies, repr=False)
 
     @property
     def function(self) -> str:
         return self.functions[0]
 
     def run(self, runner: Runner) -> Any:
-        machine = _ScriptedMachine(partial(self.stages.call, runner))
+        self._copies.next_run()
+        machine = _ScriptedMachine(partial(self.stages.call, runner), self._copies)
         self.script(machine)
         if not self._has_run:
             if not machine.called:
@@ -148,8 +180,8 @@ class Scripted:
 class _ScriptedMachine:
     """Stands where TVM's `VirtualMachine` would."""
 
-    def __init__(self, call: Callable[[str, Sequence[Any]], Any]) -> None:
-        self._call = call
+    def __init__(self, call: Callable[[str, Sequence[Any]], Any], copies: _Copies) -> None:
+        self._call, self._copies = call, copies
         self.called: list[str] = []
         self.results: list[Any] = []
         self.caches: list[State] = []
@@ -158,11 +190,11 @@ class _ScriptedMachine:
         def function(*args: Any) -> Any:
             caches = states_in(args)
             # The script drives the caches, so they stay its own. It may go on to change an array.
-            result = self._call(name, copied(args, {id(cache): cache for cache in caches}))
+            result = self._call(name, copied(args, {id(cache): cache for cache in caches}, self._copies.of))
             self.called.append(name)
             self.results.append(copied(frozen(result)))
             self.caches += caches
-            return result
+            return map_tensors(result, copy.copy)  # later stages share the array that a kernel gave
 
         return function
 

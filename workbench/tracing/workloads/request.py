@@ -84,14 +84,16 @@ def default_function(module: IRModule) -> str:
     )
 
 
-def copied(value: Any, states: dict[int, Any] | None = None) -> Any:
+def copied(
+    value: Any, states: dict[int, Any] | None = None, copy_array: Callable[[Any], Any] = np.ndarray.copy
+) -> Any:
     """A deep copy of a run-time value. A list becomes a tuple. A cache in `states` is copied only once."""
     value, states = native(value), {} if states is None else states
     if isinstance(value, list | tuple) and not isinstance(value, Shape):
-        return tuple(copied(each, states) for each in value)
+        return tuple(copied(each, states, copy_array) for each in value)
     if isinstance(value, State):
         return copy.deepcopy(value, states)
-    return np.asarray(value).copy() if is_tensor(value) else value
+    return copy_array(np.asarray(value)) if is_tensor(value) else value
 
 
 def _copied_arguments(args: Arguments, states: dict[int, Any]) -> Arguments:
