@@ -148,6 +148,11 @@ def with_zero_sign(xp: Backend, x: Array, is_negative: Array) -> Array:
     return xp.where(is_negative, -from_zero(xp, -x), from_zero(xp, x))
 
 
+def bounded_exp(xp: Backend, below_peak: Array) -> Array:
+    """It cannot overflow, so it can do without the guard of `xp.exp`, for which XLA would copy the array."""
+    return (xp.lax or xp).exp(below_peak)
+
+
 def positions(xp: Backend, shape: tuple[int, ...], axis: int) -> Array:
     """0, 1, 2, ... along one axis of `shape`, ready to broadcast against the others."""
     axis %= len(shape)

@@ -28,7 +28,7 @@ from workbench.ops.gradients import (
     widen,
 )
 from workbench.ops.nn.channels import collected, per_channel_factors, spanning, spread
-from workbench.ops.numerics import widened
+from workbench.ops.numerics import bounded_exp, widened
 from workbench.ops.operands import TensorArg
 from workbench.ops.parameters import Array, Float, Int, Tensor
 from workbench.ops.partitioning import Partition
@@ -90,7 +90,13 @@ def _activation(
 
     def declare(function: Callable[..., Array]) -> Operator:
         formula = on_scalars or partial(function, _SCALARS)
-        declared = _elementwise(f"nn.{name}", infer=_like_float_input)(_rounded_once(function))
+
+        @wraps(function)
+        def by_itself(xp: Backend, data: Array) -> Array:
+            # Fused with a product after it, each scalar of the formula would be stored at the data's size.
+            return xp.opaque(function(xp, data))
+
+        declared = _elementwise(f"nn.{name}", infer=_like_float_input)(_rounded_once(by_itself))
         declared.as_loop_nest(elementwise_nest(name, lambda x: formula(wide(x))))
         declared.differentiated_by(pointwise_gradient(lambda grad, x, _: grad * slope(x)))
         return declared
@@ -231,7 +237,7 @@ def selu(xp: Backend, data: Tensor) -> Array:
     """The self-normalising exponential linear unit."""
     # An overflow in the branch that is not taken would still make the gradient NaN.
     decay = SELU_ALPHA * xp.expm1(xp.where(data > 0, 0, data))
-    return xp.opaque(SELU_SCALE * xp.where(data > 0, data, decay))
+    return SELU_SCALE * xp.where(data > 0, data, decay)
 
 
 def _silu_slope(x: Expr) -> Expr:
@@ -301,7 +307,9 @@ def below_peak_nest(data: te.Tensor, axis: int) -> Formula:
 @_rounded_once
 def softmax(xp: Backend, data: Tensor, axis: Int = -1) -> Array:
     """Exponentials, scaled to sum to one along `axis`."""
-    weights = xp.exp(below_peak(xp, data, axis))
+    # XLA's CPU library can take all the rest as one kernel. If it took the sum with a mask before it too, XLA
+    # would store the mask at the size of the data.
+    weights = bounded_exp(xp, below_peak(xp, xp.opaque(data), axis))
     return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 

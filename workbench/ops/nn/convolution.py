@@ -60,6 +60,8 @@ from workbench.ops.rules import common_dtype, larger
 from workbench.ops.te.nests import Index, rounded, wide
 from workbench.symbolic import Dim, PrimExpr, exact_quotient, literal, product, same_size, simplify
 
+_MOST_UNFOLDED_TAPS = 9
+
 
 def _spread(xp: Backend, x: Array, steps: Sequence[int]) -> Array:
     """`x` with zeros between its elements, which then lie `steps` apart along its last axes."""
@@ -96,6 +98,26 @@ def _correlate_by_taps(
     return total.reshape(batch, outputs, *stops)
 
 
+def _correlate_unfolded(xp: Backend, window: Sequence[Slide], data: Array, kernel: Array) -> Array:
+    """One matrix product, with a column for all that the window reads at each stop (im2col)."""
+    patches = xp.stack(list(tap_views(xp, data, window)), 2)
+    batch, _, _, *stops = patches.shape
+    matrix, columns = kernel.reshape(len(kernel), -1), patches.reshape(batch, -1, math.prod(stops))
+    result = xp.einsum("ok,bkp->bop", matrix, columns).reshape(batch, -1, *stops)
+    return from_zero(xp, result) if 1 in (len(kernel), batch * math.prod(stops)) else result
+
+
+def _is_worth_unfolding(data: Array, kernel: Array, window: Sequence[Slide]) -> bool:
+    """XLA's CPU convolution wants the channels last, so it copies the data, the kernel and the result.
+
+    The patches must take no more memory than those copies. Each tap also adds to the time of compiling.
+    """
+    stops = math.prod(slide.output_size(size) for slide, size in zip(window, data.shape[2:], strict=True))
+    patches, result = (len(data) * stops * each for each in (kernel.size // len(kernel), len(kernel)))
+    has_few_taps = math.prod(kernel.shape[2:]) <= _MOST_UNFOLDED_TAPS
+    return has_few_taps and 0 < patches <= data.size + kernel.size + result
+
+
 def correlate(
     xp: Backend,
     data: Array,
@@ -104,8 +126,13 @@ def correlate(
     spread: Sequence[int],
     groups: int,
     dtype: np.dtype[Any],
+    *,
+    is_channels_first: bool = False,
 ) -> Array:
-    """`data`, with its elements `spread` apart, against `kernel`. Both are in the plain layout."""
+    """`data`, with its elements `spread` apart, against `kernel`.
+
+    Both are given in the plain layout. `is_channels_first` says that the data is also stored so.
+    """
     # Accelerators convolve floats only, and XLA does not take every empty operand.
     is_native = xp.lax is not None and holds_floats(data) and 0 not in (data.size, kernel.size)
     # Unless the result is float32, XLA on the CPU joins the groups by a kernel of zeros, which spreads NaN.
@@ -118,8 +145,14 @@ def correlate(
         lhs_dilation=spread,
         rhs_dilation=[slide.dilation for slide in window],
     )
+    product = partial(convolve, feature_group_count=groups)
+    is_simple = groups == max(spread) == 1 and data.dtype == kernel.dtype == np.float32
+    if is_simple and is_channels_first and _is_worth_unfolding(data, kernel, window):
+        product = partial(
+            xp.lax.platform_dependent, cpu=partial(_correlate_unfolded, xp, window), default=product
+        )
     working = dtype if groups == 1 else np.dtype(np.float32)
-    result = xp.contract(partial(convolve, feature_group_count=groups), (data, kernel), working).astype(dtype)
+    result = xp.contract(product, (data, kernel), working).astype(dtype)
     outgrows = any(slide.span > size for slide, size in zip(window, data.shape[2:], strict=True))
     if outgrows or max(spread) > 1 or data.dtype == np.float64:
         # Here XLA skips the zeros around and between the data, though zero times an infinite weight is NaN.
@@ -177,7 +210,9 @@ class _Convolution:
         if self.output_padding is not None:
             kernel, spread = self._mirrored(xp, kernel), self.strides
             window = list(map(_transposed, window, x.shape[2:], self.output_padding))
-        return target.pack(xp, correlate(xp, x, kernel, window, spread, self.groups, dtype))
+        is_plain = source.stored == source.plain
+        result = correlate(xp, x, kernel, window, spread, self.groups, dtype, is_channels_first=is_plain)
+        return target.pack(xp, result)
 
     def data_gradient(self, grad: Expr, kernel: Expr, sizes: Sequence[Dim]) -> Expr:
         """The opposite kind of convolution. `kernel` is in the plain order of a correlation's."""
