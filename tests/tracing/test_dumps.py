@@ -200,6 +200,28 @@ class Module:
     assert traced.module.script() == wb.parse(text.replace(old, new)).script()
 
 
+def test_a_kernel_is_read_again_only_if_what_it_refers_to_has_changed():
+    text = """
+step = 1
+@I.ir_module
+class Module:
+    @T.prim_func(s_tir=True)
+    def count(Y: T.Buffer((4,), "int32")):
+        for i in range(4):
+            Y[i] = i * step
+
+    @R.function
+    def main():
+        y = R.call_tir(Module.count, (), R.Tensor((4,), "int32"))
+        return y
+"""
+    absolute = text.replace("return y", "z = R.abs(y)\n        return z")
+    traced = wb.trace([text, absolute, absolute.replace("step = 1", "step = 2")])
+    first, second, third = (module["count"] for module in traced.modules)
+    assert first is second is not third and traced.first_divergence.step is traced[1]
+    assert traced.modules[1]["main"].body.bindings[0].origin.location.line == 12
+
+
 def test_constants_in_the_metadata_tell_functions_apart():
     def script(value):
         constant = f"R.const([1.0, {value}], 'float32')"
