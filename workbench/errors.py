@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Self
 
+from workbench.frozen import quick_init
+
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _LIBRARY_FOLDER = os.path.dirname(traceback.__file__) + os.sep
 _EXCERPT_WIDTH = 120
 _CALLERS_SHOWN = 4
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class Location:
     """A position in the user's code: a file, a notebook cell or pasted text. A model's node has line 0."""

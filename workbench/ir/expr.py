@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.frozen import quick_init
 from workbench.ir.arrays import read_only
 from workbench.ir.attrs import NO_ATTRS, Attrs
 from workbench.ir.dtypes import dtype_name
@@ -184,6 +185,7 @@ class Op(Node):
         raise NotImplementedError
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Var(Expr, ShapeSource):
     """A variable: a parameter, or the name of a bound value. Variables are told apart by identity."""
@@ -329,6 +331,7 @@ class DataTypeImm(Expr):
     struct_info: StructInfo = field(default=OBJECT, init=False)
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Tuple(Expr):
     """A tuple of expressions."""
@@ -340,6 +343,7 @@ class Tuple(Expr):
         return TupleStructInfo(item.struct_info for item in self.fields)
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class TupleGetItem(Expr):
     """One field of a tuple."""
@@ -362,6 +366,7 @@ class TupleGetItem(Expr):
         return tuple_info.fields[self.index]
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Call(Expr):
     """A call of an operator or a function. `sinfo_args` holds result types, as for `R.call_tir`."""
@@ -405,6 +410,7 @@ class Call(Expr):
         return call_result(name, signature, arguments)
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Binding(Node):
     """`var = value`. Its `origin` is the user's line, or the pass that made it."""

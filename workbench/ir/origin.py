@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workbench.errors import Location
+from workbench.frozen import quick_init
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Origin:
     """A line of the user's code, or a pass and the origins of the bindings that it started from.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from workbench.errors import WorkbenchError
+from workbench.frozen import quick_init
 from workbench.ir import (
     DeviceMesh,
     Expr,
@@ -30,6 +31,7 @@ Shapes: TypeAlias = Sequence[Sequence[Dim]]
 """A rule's `out`: the sizes of each result."""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class TensorArg:
     """A tensor operand as a rule sees it: its sizes and its dtype."""

@@ -103,8 +103,9 @@ class CallableOp(Op):
 
     def by_parameter(self, operands: Sequence[Any]) -> list[tuple[Parameter, Any]]:
         """Pair each of a call's operands with the parameter that it was given for."""
-        parameters = list(self.operands)
+        parameters = self.operands
         if variadic := self._variadic:
+            parameters = list(parameters)
             position = parameters.index(variadic)
             parameters[position : position + 1] = [variadic] * (len(operands) - len(parameters) + 1)
         return list(zip(parameters, operands, strict=False))

@@ -5,7 +5,7 @@ import inspect
 import linecache
 import traceback
 from collections import ChainMap
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
 from types import FrameType
 from typing import Any
@@ -88,7 +88,7 @@ def _cell_magic_around(caller: FrameType) -> FrameType | None:
     return next((f for f in frames if f.f_code.co_qualname == "InteractiveShell.run_cell_magic"), None)
 
 
-_parsed = lru_cache(maxsize=4)(Source)
+_parsed = lru_cache(maxsize=4)(partial(Source, outlined=False))
 
 
 def _definition_at(source: Source, line: int, name: str) -> ast.ClassDef | ast.FunctionDef:

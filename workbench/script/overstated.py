@@ -17,9 +17,9 @@ class OverstatedValues:
 
     def __contains__(self, value: Expr) -> bool:
         """Whether it is the result of an `overstated` operator, or has a type that is inferred from one."""
-        match value:
-            case Call(op=Operator(overstated=True)):
+        if isinstance(value, Call) and isinstance(op := value.op, Operator):
+            if op.overstated:
                 return True
-            case Call(op=UnknownOperator()):
+            if isinstance(op, UnknownOperator):
                 return False
         return bool(self.variables) and not self.variables.isdisjoint(uses(value))

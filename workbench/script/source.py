@@ -8,6 +8,7 @@ from typing import Self
 
 from workbench import limits
 from workbench.errors import Location, WorkbenchError
+from workbench.script.outline import UnreadAnnotation, outline
 
 _TYPE_PARAMETERS = re.compile(r"^([ \t]*def[ \t]+\w+)(\[[^\]\n]*\])", re.MULTILINE)
 _CONSTANT_DATA = re.compile(r'"[A-Za-z0-9+/=\\]{64,}"')
@@ -16,7 +17,8 @@ _PRINTED_IMPORT = re.compile(r"^[ \t]*# from tvm\.script import ", re.MULTILINE)
 
 
 class Source:
-    def __init__(self, name: str, text: str) -> None:
+    def __init__(self, name: str, text: str, *, outlined: bool = True) -> None:
+        """If it may be `outlined`, its `tree` can have unread parts, which `outline.walk` enters."""
         self.name = name
         _check_length(text)
         text = _dedented(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
@@ -24,12 +26,7 @@ class Source:
         self.is_printed = bool(_PRINTED_IMPORT.search(text))
         """Whether it has a printer's commented imports, and so shows what a pass made, right or wrong."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # TVM's metadata has the escape `\/`, which Python warns of
-                # `def main[n](...)` is syntax that Python 3.11 lacks. Blanks keep the columns as they are.
-                self.tree = ast.parse(
-                    _TYPE_PARAMETERS.sub(lambda found: found[1] + " " * len(found[2].encode()), text)
-                )
+            self.tree = (outlined and outline(self.lines, _parse)) or _parse(text)
         except SyntaxError as error:
             line, column = min(error.lineno or 1, len(self.lines)), max((error.offset or 1) - 1, 0)
             location = Location(name, line, self.lines[line - 1], (column, column + 1))
@@ -57,6 +54,8 @@ class Source:
 
     def text_of(self, node: ast.expr) -> str | None:
         """None unless it is on one line of ASCII, where columns in bytes are columns in characters."""
+        if isinstance(node, UnreadAnnotation):
+            return node.text
         line = self.lines[node.lineno - 1]
         is_plain = node.end_lineno == node.lineno and line.isascii()
         return line[node.col_offset : node.end_col_offset] if is_plain else None
@@ -70,6 +69,13 @@ class Source:
         return Location.from_utf8_span(
             self.name, node.lineno, self.lines[node.lineno - 1], node.col_offset, end
         )
+
+
+def _parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # TVM's metadata has the escape `\/`, which Python warns of
+        # `def main[n](...)` is syntax that Python 3.11 lacks. Blanks keep the columns as they are.
+        return ast.parse(_TYPE_PARAMETERS.sub(lambda found: found[1] + " " * len(found[2].encode()), text))
 
 
 def _check_length(text: str) -> None:

@@ -21,11 +21,13 @@ from workbench.ir import Expr, GlobalVar, PrimValue, Tuple, Var
 from workbench.ir.intrinsics import may_be_intrinsic
 from workbench.ir.kernel import Buffer, Load
 from workbench.ir.kernel_exprs import GlobalCall, Pointer, PointerType
+from workbench.ops.parameters import Types
 from workbench.script import relax, tir
 from workbench.script.intrinsics import IntrinsicGroup, MissingName, find, intrinsic
 from workbench.script.kernel_buffers import argument, view
 from workbench.script.kernel_frames import Axes
 from workbench.script.namespace import Namespace, operators
+from workbench.script.outline import UnreadAnnotation
 from workbench.script.parser.repetition import Repetition
 from workbench.script.scalars import ScalarType
 from workbench.script.source import Source
@@ -68,7 +70,7 @@ _READABLE: Mapping[str, tuple[type, ...]] = {
     **dict.fromkeys(("shape", "strides", "data", "access_ptr"), (Buffer,)),
     "dtype": (Buffer, PrimExpr),
 }
-_TAKE_REGIONS = (tir.reads, tir.writes, tir.match_buffer, tir.meta_var)
+_TAKE_REGIONS = frozenset(map(id, (tir.reads, tir.writes, tir.match_buffer, tir.meta_var)))
 _UNDEFINED = object()
 
 
@@ -109,17 +111,26 @@ class Evaluator:
         self._in_lambda = False
         self._wants_regions = False
         """Whether `A[0:4]` is a region here. Elsewhere it is a vector."""
-        self._annotations: dict[str, tuple[Any, dict[str, Any]]] = {}
+        self._annotations: dict[str, tuple[Any, list[tuple[str, Any]]]] = {}
         """By its text, an annotation's value and what its names meant then."""
 
     def __call__(self, node: ast.expr, *, is_indexed: bool = False) -> Any:
         try:
-            value = self._value(node)
+            if isinstance(node, ast.Name):
+                value = self._name(node.id)
+            elif isinstance(node, ast.Constant):
+                value = node.value
+            else:
+                value = self._value(node)
             if self.trusted:
                 return value
             if isinstance(value, int):
                 limits.INTEGER_BITS.check(value.bit_length())
-            elif isinstance(node, (ast.Name, ast.Subscript)) and not is_indexed:
+            elif (
+                isinstance(node, (ast.Name, ast.Subscript))
+                and not is_indexed
+                and not isinstance(value, (Var, ModuleType))
+            ):
                 self._repetition.count(value)
             return value
         except WorkbenchError as error:
@@ -147,19 +158,21 @@ class Evaluator:
         text = None if self.trusted else self.source.text_of(node)
         if text is None:
             return self(node)
-        value, meanings = self._annotations.get(text, (None, {}))
-        if value is None or any(self._meaning(name) is not meant for name, meant in meanings.items()):
-            names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-            value = self(node)
-            self._annotations[text] = value, {name: self._meaning(name) for name in names}
+        if text in self._annotations:
+            value, meanings = self._annotations[text]
+            for name, meant in meanings:
+                if self._meaning(name) is not meant:
+                    break
+            else:
+                return value
+        node = node.tree() if isinstance(node, UnreadAnnotation) else node
+        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        value = self(node)
+        self._annotations[text] = value, [(name, self._meaning(name)) for name in names]
         return value
 
     def _value(self, node: ast.expr) -> Any:
         match node:
-            case ast.Constant():
-                return node.value
-            case ast.Name():
-                return self._name(node.id)
             case ast.Call():
                 return self._call(node)
             case ast.Attribute():
@@ -168,6 +181,8 @@ class Evaluator:
                 return tuple(self._items(node.elts))
             case ast.List():
                 return self._items(node.elts)
+            case UnreadAnnotation():
+                return self(node.tree())
             case ast.Dict() if all(node.keys):
                 return {
                     self(key): self(value) for key, value in zip(node.keys, node.values, strict=True) if key
@@ -233,14 +248,16 @@ class Evaluator:
         return items
 
     def _attribute(self, owner: Any, name: str) -> Any:
+        group = operators if owner is relax else owner
+        if isinstance(group, Namespace) and name in vars(group) and not name.startswith("_"):
+            return getattr(owner, name)
         if isinstance(owner, Members):
             return owner.lookup(name)
         if (part := _kernel_part(owner, name)) is not None:
             return part
         if isinstance(owner, ModuleType) and not self.trusted:
             # Only what a namespace exports: its other globals are the modules that it imported.
-            is_operator = owner is relax and (name in vars(operators) or name not in vars(relax))
-            if is_operator or name in owner.__all__:
+            if (owner is relax and name not in vars(relax)) or name in owner.__all__:
                 return getattr(owner, name)
             if owner is tir:
                 return find(name, tir.__all__)
@@ -255,13 +272,18 @@ class Evaluator:
         callee = self._callee(node.func)
         outer, self._wants_regions = (
             self._wants_regions,
-            isinstance(node.func, ast.Name) or any(callee is each for each in _TAKE_REGIONS),
+            isinstance(node.func, ast.Name) or id(callee) in _TAKE_REGIONS,
         )
         try:
             args = self._items(node.args)
         finally:
             self._wants_regions = outer
-        keywords = {keyword.arg: self(keyword.value) for keyword in node.keywords if keyword.arg}
+        keywords = {}
+        for keyword in node.keywords:
+            if name := keyword.arg:
+                keywords[name] = (
+                    self.annotation(keyword.value) if name in Types.spellings else self(keyword.value)
+                )
         if len(keywords) != len(node.keywords):
             raise UnsupportedError("TVMScript has no `**` arguments")
         if self.scalars and (

@@ -24,11 +24,12 @@ from workbench.ir import (
     as_expr,
     as_struct_info,
 )
-from workbench.ir.relations import defined_symbols, substitute_symbols
+from workbench.ir.relations import defined_symbols, mentioned, substitute_symbols
 from workbench.ops.unknown import UnknownOperator
 from workbench.script import relax
 from workbench.script.function_frames import FunctionFrame
 from workbench.script.namespace import MissingOperator
+from workbench.script.outline import UnreadBindings, walk
 from workbench.script.overstated import OverstatedValues
 from workbench.script.parser.expressions import Members
 from workbench.script.parser.reader import Reader, called_name, is_docstring, plain_parameters
@@ -77,7 +78,7 @@ class FunctionParser:
             with self.reader.at(argument):
                 if argument.annotation is None:
                     raise WorkbenchError(f"the parameter `{argument.arg}` needs struct info")
-                stated = substitute_symbols(self._struct_info(argument.annotation), own)
+                stated = substitute_symbols(self._parameter_type(argument.annotation), own)
                 param = builder.add_param(argument.arg, stated)
                 for symbol in defined_symbols(stated):
                     self.evaluate.names.maps[0].setdefault(symbol.name, symbol)
@@ -92,7 +93,7 @@ class FunctionParser:
         """As in TVM, a local function's "n" in quotes is its own size, while a bare `n` is the outer one."""
         if builder.parent is None:
             return {}
-        parts = (part for argument in node.args.args for part in ast.walk(argument))
+        parts = (part for argument in node.args.args for part in walk(argument))
         quoted = [
             part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)
         ]
@@ -126,8 +127,18 @@ class FunctionParser:
     def _struct_info(self, node: ast.expr) -> StructInfo:
         return _as_annotation(self.evaluate(node))
 
+    def _parameter_type(self, node: ast.expr) -> StructInfo:
+        stated = _as_annotation(self.evaluate.annotation(node))
+        is_shareable = self.evaluate.trusted or not mentioned(stated)  # a `T.int64()` is a new size each time
+        return stated if is_shareable else self._struct_info(node)
+
     def _statements(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
+            if isinstance(statement, UnreadBindings):
+                for name, annotation, value in statement:
+                    with self.reader.at(value):
+                        self._bind(name, value, annotation)
+                continue
             blamed = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
             with self.reader.at(blamed or statement):
                 self._statement(statement)
@@ -187,13 +198,18 @@ class FunctionParser:
             return self._unpack(target.elts, node)
         if not isinstance(target, ast.Name):
             raise WorkbenchError("only a name, or a tuple of names, can be assigned to")
-        name, value = target.id, self._value(node, has_type=annotation is not None)
+        return self._bind(target.id, node, annotation, ends_branch=target in self._branch_results)
+
+    def _bind(
+        self, name: str, node: ast.expr, annotation: ast.expr | None, *, ends_branch: bool = False
+    ) -> None:
+        value = self._value(node, has_type=annotation is not None)
         if isinstance(value, Symbol) and isinstance(node, ast.Call) and called_name(node) != "meta_var":
             # `n = T.int64()` names the size that a signature writes as "n".
             known = self.evaluate.names.get(name)
             is_visible = isinstance(known, Symbol) and known in self.draft.function.visible
             return self.reader.define(name, known if is_visible else Symbol.named(name, value.dtype))
-        if isinstance(value, Members | StructInfo) or called_name(node) == "meta_var":
+        if isinstance(value, (Members, StructInfo)) or called_name(node) == "meta_var":
             return self.reader.define(name, value)
         stated = _as_annotation(self.evaluate.annotation(annotation)) if annotation else None
         if self._is_unnamed(value):
@@ -203,7 +219,7 @@ class FunctionParser:
             value = self._emit(as_expr(value), name, stated)
         # An expression of scalars that has no annotation takes the place of its name.
         is_shorthand = stated is None and isinstance(self._last_value, PrimValue)
-        if is_shorthand or target in self._branch_results:
+        if is_shorthand or ends_branch:
             return self._name(name, value)
         return self._name_last(name, value)
 

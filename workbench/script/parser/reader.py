@@ -1,8 +1,8 @@
 """What the parsers of modules, functions and kernels share: frames whose caller is a line of the text."""
 
 import ast
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
@@ -27,19 +27,29 @@ class Reader(Frames):
         """In text, it is the statement that binds."""
         return expr
 
-    @contextmanager
-    def at(self, node: ast.expr | ast.stmt | ast.arg) -> Iterator[None]:
+    def at(self, node: ast.expr | ast.stmt | ast.arg) -> AbstractContextManager[None]:
         """What is bound inside comes from `node`, and what goes wrong is blamed on it."""
-        outer, self.draft.origin = self.draft.origin, Origin(self.source.location(node))
-        try:
-            yield
-        except WorkbenchError as error:
-            raise error.at(self.draft.origin.location) from error.__cause__
-        finally:
-            self.draft.origin = outer
+        return _At(self.draft, Origin(self.source.location(node)))
 
     def define(self, name: str, value: Any) -> None:
-        self.evaluate.names[name] = value
+        self.evaluate.names.maps[0][name] = value
+
+
+class _At:
+    """A class, because a generator's context manager is slow enough to show, with one for each binding."""
+
+    __slots__ = ("_draft", "_origin", "_outer")
+
+    def __init__(self, draft: Draft, origin: Origin) -> None:
+        self._draft, self._origin, self._outer = draft, origin, draft.origin
+
+    def __enter__(self) -> None:
+        self._draft.origin = self._origin
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        if isinstance(error, WorkbenchError):
+            error.at(self._draft.origin.location).__suppress_context__ = True
+        self._draft.origin = self._outer
 
 
 def is_docstring(statement: ast.stmt) -> bool:

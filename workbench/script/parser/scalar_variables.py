@@ -10,6 +10,7 @@ from workbench.ir import (
     Call,
     Expr,
     FuncStructInfo,
+    Op,
     PrimStructInfo,
     PrimValue,
     StructInfo,
@@ -17,6 +18,7 @@ from workbench.ir import (
     TupleStructInfo,
 )
 from workbench.ir.dtypes import is_float
+from workbench.script.outline import walk
 from workbench.script.parser.reader import called_name
 from workbench.symbolic import Imm, literal
 
@@ -26,14 +28,8 @@ _TAKE_SIZES = ("DTensor", "Shape", "Tensor", "shape")
 
 def names_used_as_symbols(function: ast.FunctionDef) -> set[str]:
     """The names that occur inside arithmetic, a size or a call of `T`."""
-    found: set[str] = set()
-    pending: list[ast.AST] = [function]
-    while pending:
-        if _takes_symbols(node := pending.pop()):
-            found.update(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-        else:
-            pending += ast.iter_child_nodes(node)
-    return found
+    takers = filter(_takes_symbols, walk(function, stop_at=_takes_symbols))
+    return {part.id for node in takers for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 def _takes_symbols(node: ast.AST) -> bool:
@@ -47,6 +43,8 @@ def _takes_symbols(node: ast.AST) -> bool:
 
 def with_stated_dtypes(value: Expr, stated: StructInfo | None) -> Expr:
     """`value`, whose bare numbers have the dtypes that `stated`, or its callee's parameters, give them."""
+    if isinstance(value, Call) and isinstance(value.op, Op):
+        return value
     match value, stated:
         case PrimValue(value=Imm(dtype="int64" | "float64") as number), PrimStructInfo(dtype=dtype):
             if is_float(dtype) == is_float(number.dtype):

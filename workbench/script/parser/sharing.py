@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from workbench.ir import BaseFunc, Constant, GlobalVar, MissingConstant
 from workbench.ir.contents import Contents
+from workbench.script.outline import walk
 from workbench.script.parser.reader import Reader
 from workbench.symbolic import Symbol
 
@@ -96,7 +97,7 @@ def _constants(node: ast.FunctionDef, text: str) -> list[ast.Subscript]:
         return []
     return [
         each
-        for each in ast.walk(node)
+        for each in walk(node)
         if isinstance(each, ast.Subscript)
         and isinstance(each.value, ast.Subscript)
         and getattr(each.value.value, "id", None) == "metadata"

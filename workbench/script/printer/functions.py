@@ -16,6 +16,7 @@ from workbench.ir import (
     MatchCast,
     PrimStructInfo,
     SeqExpr,
+    StructInfo,
     Var,
 )
 from workbench.ir.relations import defined_symbols
@@ -38,6 +39,8 @@ class FunctionPrinter(Spelling):
         self._calls_module = False
         self._statements: set[Binding] = set()
         self._overstated = OverstatedValues()
+        self._annotations: dict[int, tuple[str, StructInfo]] = {}
+        """By `id`, the text of a binding's struct info, and the object, so that the `id` stays its own."""
 
     def line(
         self, depth: int, text: str, binding: Binding | None = None, annotation: tuple[int, int] | None = None
@@ -69,6 +72,8 @@ class FunctionPrinter(Spelling):
         self.lines[preamble_at:preamble_at] = [Line(depth + 1, text, self.name) for text in preamble]
 
     def expr(self, expr: Expr) -> str:
+        if isinstance(expr, Var):
+            return self.names.of(expr, expr.name)
         self._calls_module |= isinstance(expr, GlobalVar)
         return super().expr(expr)
 
@@ -101,6 +106,7 @@ class FunctionPrinter(Spelling):
             identifier = self.expr(param)
             if param in scalars:
                 self.names.assigned[scalars[param]] = identifier
+                self._annotations.clear()  # they may have the symbol's earlier name
         self._declared.update(scalars.values())
         if binding is None or scalars:  # a local function's other symbols are declared before it
             stated_alone = {s for param in function.params for s in defined_symbols(param.struct_info)}
@@ -139,7 +145,7 @@ class FunctionPrinter(Spelling):
         if (symbol := binding.symbol) is not None and symbol not in self.names.assigned:
             self._symbol_binding(binding, symbol, depth)
             return
-        value, stated = binding.value, self.struct_info(binding.var.struct_info)
+        value, stated = binding.value, self._annotation(binding.var.struct_info)
         name = self._define(binding.var, stated, binding)
         if isinstance(value, Function):
             self._header(value, name, depth, binding)
@@ -156,6 +162,12 @@ class FunctionPrinter(Spelling):
             self.line(depth, f"{name} = {self.expr(value)}", binding)
         else:
             self._assignment(depth, name, stated, self.expr(value), binding)
+
+    def _annotation(self, struct_info: StructInfo) -> str:
+        """Inference hands out the same few objects, so each is written once."""
+        if (known := self._annotations.get(id(struct_info))) is None:
+            known = self._annotations[id(struct_info)] = self.struct_info(struct_info), struct_info
+        return known[0]
 
     def _symbol_binding(self, cast: Binding, symbol: Symbol, depth: int) -> None:
         """In TVM's text, every scalar variable is a symbol, so a cast that only says so is not written."""

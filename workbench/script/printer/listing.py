@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from workbench.frozen import quick_init
 from workbench.ir import Binding, Var
 from workbench.script.metadata import Entry, write_metadata
 
@@ -13,6 +14,7 @@ _IMPORTS = {
 }
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class Line:
     depth: int
@@ -29,6 +31,7 @@ class Line:
         return "    " * self.depth + self.text if self.text else ""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class Variable:
     var: Var

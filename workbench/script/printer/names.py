@@ -18,9 +18,9 @@ class Identifiers:
             self._supply.take(name)
 
     def of(self, thing: Hashable, hint: str) -> str:
-        if thing not in self.assigned:
-            self.assigned[thing] = self._supply.take(_identifier(hint))
-        return self.assigned[thing]
+        if (name := self.assigned.get(thing)) is None:
+            name = self.assigned[thing] = self._supply.take(_identifier(hint))
+        return name
 
     @contextmanager
     def local(self) -> Iterator[None]:

@@ -43,6 +43,7 @@ from workbench.ir import (
     VDevice,
     leaves,
 )
+from workbench.ir.dtypes import dtype_name
 from workbench.ir.global_info import reference_to
 from workbench.ops import Operator
 from workbench.ops.calls import EXTERN, OutputTypes, assert_op, call_inplace_packed, invoke_pure_closure
@@ -304,10 +305,15 @@ class Spelling(ScalarSpelling):
     def _constant(self, constant: Constant) -> str:
         data, struct_info = constant.data, constant.struct_info
         has_vdevice = isinstance(struct_info, TensorStructInfo) and struct_info.vdevice
-        if data.ndim or data.dtype.name not in _INLINE_DTYPES or np.isnan(data) or has_vdevice:
+        if (
+            data.ndim
+            or (dtype := dtype_name(data.dtype)) not in _INLINE_DTYPES
+            or np.isnan(data)
+            or has_vdevice
+        ):
             return self.module.in_metadata(CONSTANTS_KEY, constant)
         # NumPy gives the shortest digits that come back to the same float32.
         value = self.attribute(float(str(data[()])) if data.dtype.kind == "f" else data.item())
         if isinstance(struct_info, DTensorStructInfo):
             return f"R.dist.const({value}, {self.struct_info(struct_info)})"
-        return f'R.const({value}, "{data.dtype.name}")'
+        return f'R.const({value}, "{dtype}")'
