@@ -57,6 +57,10 @@ def functions(meter: Meter, count: int) -> None:
     meter.run(module, transform.InlinePrivateFunctions())
 
 
+def entry_points(meter: Meter, count: int) -> None:
+    _every_step(meter, lambda: grown.with_entry_points(count))
+
+
 def kernels(meter: Meter, count: int) -> None:
     _every_step(meter, lambda: grown.with_kernels(count))
 

@@ -91,6 +91,12 @@ def with_functions(count: int) -> wb.IRModule:
     return as_module(builder.get())
 
 
+def with_entry_points(count: int) -> wb.IRModule:
+    """Public functions that do not call each other, so a trace must run each."""
+    names = ["main", *(f"entry{index}" for index in range(1, count))]
+    return wb.IRModule({name: _layer(at).with_attr("global_symbol", name) for at, name in enumerate(names)})
+
+
 def _layer(index: int) -> Any:
     with IRBuilder() as builder, R.function(is_private=True):
         x = weight("x", ROWS, ROWS)

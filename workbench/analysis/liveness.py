@@ -20,6 +20,7 @@ from workbench.analysis.aliasing import (
     overwritten_operands,
     reached,
 )
+from workbench.analysis.caching import once_per_module
 from workbench.analysis.usage import children, nested_bindings, uses
 from workbench.ir import Binding, Call, Constant, Expr, Function, If, IRModule, SeqExpr, Var
 from workbench.ir.relations import mentioned
@@ -88,14 +89,15 @@ def memory_ends(last_uses: Mapping[Location, Moment], edges: Edges) -> dict[Loca
     return {location: last_uses[user] for location, user in reached(latest_first, edges).items()}
 
 
-def operands_to_copy(module: IRModule) -> set[tuple[Binding, Expr]]:
+@once_per_module
+def operands_to_copy(module: IRModule) -> frozenset[tuple[Binding, Expr]]:
     """Each in-place call, with each operand that it may not overwrite, because that memory is still live."""
     called = called_functions(module)
-    return {
+    return frozenset(
         found
         for name, function in module.relax_functions().items()
         for found in _operands_to_copy(module, function, is_called=name in called)
-    }
+    )
 
 
 def _operands_to_copy(module: IRModule, function: Function, *, is_called: bool) -> list[tuple[Binding, Expr]]:

@@ -1,19 +1,14 @@
 """Refusing to compute with a module whose text was printed without its constants."""
 
-from weakref import WeakSet
-
+from workbench.analysis.caching import once_per_module
 from workbench.analysis.usage import subexpressions
 from workbench.errors import UnsupportedError
 from workbench.ir import IRModule, MissingConstant
 
-_complete: WeakSet[IRModule] = WeakSet()
-"""The tracer of each segment asks again."""
 
-
+@once_per_module  # the tracer of each segment asks again
 def require_data(module: IRModule) -> None:
     """Raise unless every constant has its data."""
-    if module in _complete:
-        return
     missing = [
         (name, part)
         for name, function in module.relax_functions().items()
@@ -26,4 +21,3 @@ def require_data(module: IRModule) -> None:
             f"the data of {first!r} in `{name}`{f' and of {others} more' * bool(others)} is missing: "
             "the text was printed without its constants. Print it with script(show_meta=True)."
         )
-    _complete.add(module)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 from workbench.analysis import subexpressions
+from workbench.analysis.caching import once_per_module
 from workbench.analysis.kernel_calls import is_lowered_kernel_call
 from workbench.errors import WorkbenchError
 from workbench.ir import Binding, Call, IRModule
@@ -12,17 +12,14 @@ from workbench.ops.storage import StorageView
 from workbench.runtime.builtins import writes_to_operands
 from workbench.runtime.values import map_tensors
 
-_writes_in_place: WeakKeyDictionary[IRModule, bool] = WeakKeyDictionary()
 
-
+@once_per_module
 def writes_in_place(module: IRModule) -> bool:
     """Whether a kernel or a builtin is called directly, and so may write to any tensor that it is given."""
-    if module not in _writes_in_place:
-        _writes_in_place[module] = any(
-            is_lowered_kernel_call(module.functions, part) or writes_to_operands(part)
-            for part in subexpressions(module)
-        )
-    return _writes_in_place[module]
+    return any(
+        is_lowered_kernel_call(module.functions, part) or writes_to_operands(part)
+        for part in subexpressions(module)
+    )
 
 
 def in_storage(value: Any) -> Any:

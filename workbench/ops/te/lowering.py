@@ -1,5 +1,6 @@
 """From tensor expressions to a kernel: one loop nest and one block for each computed tensor."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -31,10 +32,10 @@ def create_prim_func(ops: Sequence[Tensor | Symbol]) -> PrimFunc:
 
 def kernel_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> tuple[PrimFunc, list[Symbol]]:
     """A private kernel, and the scalars that it takes between its inputs and its outputs."""
-    outputs: list[Tensor] = []
+    outputs: dict[Tensor, None] = {}
     for result in results:
         needs_copy = result.body is None or result in outputs
-        outputs.append(compute(result.shape, result.__call__, "T_identity") if needs_copy else result)
+        outputs[compute(result.shape, result.__call__, "T_identity") if needs_copy else result] = None
     emitter = _KernelEmitter([*inputs, *outputs])
     symbols = emitter.undefined()
     return emitter.kernel([*inputs, *symbols, *outputs]), symbols
@@ -42,14 +43,15 @@ def kernel_of(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> tuple[Prim
 
 class _KernelEmitter:
     def __init__(self, params: Sequence[Tensor]) -> None:
-        self._params = params
+        self._params = set(params)
         self._symbols: dict[Symbol, Symbol] = {}
         """The kernel's own symbol for each of the caller's."""
         self._buffers: dict[Tensor, Buffer] = {}
         self._names: set[str] = set()
+        self._numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
         self._body: list[Stmt] = []
         for tensor in _in_order(params):
-            if tensor.body is None and tensor not in params:
+            if tensor.body is None and tensor not in self._params:
                 raise WorkbenchError(f"the placeholder `{tensor.name}` is read, but is not a parameter")
             shape = tuple(self._scalar(size, {}) for size in tensor.shape)
             self._buffers[tensor] = Buffer(self._unique(tensor.name), shape, tensor.dtype)
@@ -139,7 +141,7 @@ class _KernelEmitter:
         return self._symbols.setdefault(symbol, Symbol(symbol.name, symbol.dtype))
 
     def _unique(self, hint: str) -> str:
-        candidates = (f"{hint}_{number}" if number else hint for number in count())
+        candidates = (f"{hint}_{number}" if number else hint for number in self._numbers[hint])
         self._names.add(name := next(each for each in candidates if each not in self._names))
         return name
 

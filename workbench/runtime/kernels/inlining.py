@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from workbench.analysis.caching import once_per_module
 from workbench.ir import IRModule
 from workbench.ir.kernel import (
     Allocate,
@@ -25,15 +26,19 @@ from workbench.tir.visitors import PyStmtExprMutator, renew_defs
 
 def with_inlined_kernels(module: IRModule) -> IRModule:
     """The module with no calls between kernels, but for those that recurse or whose value is used."""
+    changed = _callers_inlined(module)
+    return module.with_functions(changed) if changed else module
 
+
+@once_per_module
+def _callers_inlined(module: IRModule) -> Mapping[str, PrimFunc]:
     def inlined(name: str, callers: frozenset[str]) -> PrimFunc:
         names = (each for each in _callees(kernels[name]) if each in kernels and each not in callers | {name})
         callees = tuple((each, inlined(each, callers | {name})) for each in names)
         return _inlined(kernels[name], callees) if callees else kernels[name]
 
     kernels = {name: each for name, each in module.functions.items() if isinstance(each, PrimFunc)}
-    changed = {name: inlined(name, frozenset()) for name, kernel in kernels.items() if _callees(kernel)}
-    return module.with_functions(changed) if changed else module
+    return {name: inlined(name, frozenset()) for name, kernel in kernels.items() if _callees(kernel)}
 
 
 def _call(expr: PrimExpr) -> tuple[str, tuple[PrimExpr, ...]] | None:

@@ -76,6 +76,15 @@ class ModuleSpelling:
         self.missing_key: str | None = None
         """Replaces the key that each missing constant was read with."""
         self.functions = Identifiers(reserved=("I", "R", "T"))
+        self._mesh_references: dict[DeviceMesh, str | None] = {}
+
+    def reference_to(self, info: GlobalInfo) -> str | None:
+        """A pipeline lists a mesh for each stage, which is too many to search for each tensor."""
+        if not isinstance(info, DeviceMesh):  # equal vdevices may be different entries
+            return reference_to(info, self.global_infos)
+        if info not in self._mesh_references:
+            self._mesh_references[info] = reference_to(info, self.global_infos)
+        return self._mesh_references[info]
 
     def in_metadata(self, key: str, entry: Entry) -> str:
         entries = self.metadata.setdefault(key, {})
@@ -171,7 +180,7 @@ class Spelling(ScalarSpelling):
             case Placement():
                 return quoted(str(value))
             case GlobalInfo():
-                reference = reference_to(value, self.module.global_infos)
+                reference = self.module.reference_to(value)
                 return quoted(reference) if reference else self.global_info(value)
             case Target():
                 return f"T.target({self.attribute(value.options)})"

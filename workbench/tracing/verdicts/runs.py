@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from workbench.analysis import nested_bindings
 from workbench.analysis.aliasing import overwritable, overwritten_operands
+from workbench.analysis.caching import once_per_module
 from workbench.errors import UnsupportedError, WorkbenchError
-from workbench.ir import IRModule
+from workbench.ir import Expr, IRModule
 from workbench.ops.kernel_calls import call_tir_inplace
 from workbench.tracing.recording import NoisyRecorder
 from workbench.tracing.runners import PLAIN, POISONED, Mode, Runner
@@ -20,6 +21,11 @@ from workbench.tracing.verdicts.widening import Nudge
 from workbench.tracing.workloads import Workload
 
 _NOISY_RUNS = 4
+
+
+@once_per_module
+def _in_place_calls(stage: IRModule) -> tuple[Expr, ...]:
+    return tuple(each.value for each in nested_bindings(stage) if overwritten_operands(each.value))
 
 
 class NoisyRun(NamedTuple):
@@ -87,7 +93,7 @@ class Runs:
     @cached_property
     def overwritten(self) -> set[tuple[str, str]]:
         """The parameters, each with its function, whose arguments TVM would leave changed."""
-        calls = (each.value for each in nested_bindings(self.stage) if overwritten_operands(each.value))
+        calls = _in_place_calls(self.stage)
         # A run that tracks writes has seen those of packed functions, but it gave kernels copies.
         unseen = (
             x for x in calls if not self.runner.tracks_writes or getattr(x, "op", None) is call_tir_inplace

@@ -55,9 +55,13 @@ def _new_transform(before: IRModule, after: IRModule, name: str, new: Function) 
     """The function that the step added to turn the old weights into the new ones."""
     old, own = before[name], name + _SUFFIX
     count = _input_count(old, new)
-    for candidate, function in sorted(after.relax_functions().items(), key=lambda item: item[0] != own):
-        is_anothers = candidate != own and candidate.removesuffix(_SUFFIX) in before
-        if candidate in before or function.is_private or is_anothers:
+    added = after.functions.keys() - before.functions.keys()
+    for candidate in sorted(filter(added.__contains__, after.functions), key=lambda each: each != own):
+        function, is_anothers = (
+            after[candidate],
+            candidate != own and candidate.removesuffix(_SUFFIX) in before,
+        )
+        if not isinstance(function, Function) or function.is_private or is_anothers:
             continue
         match types_of(function), function.ret_struct_info:
             case [TupleStructInfo(fields=weights)], TupleStructInfo(fields=transformed):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis import nested_bindings
+from workbench.analysis.caching import once_per_module
 from workbench.errors import WorkbenchError
 from workbench.ir import If, IRModule, PrimFunc
 from workbench.ir.dtypes import numpy_dtype
@@ -133,7 +134,12 @@ def _sample_count(module: IRModule, name: str) -> int:
     if isinstance(kernel := module[name], PrimFunc):  # a scalar may be a flag
         has_scalar = any(not isinstance(p, Buffer) and p not in kernel.size_symbols for p in kernel.params)
         return 1 + has_scalar
-    return _SAMPLES_OF_BRANCHES if any(isinstance(b.value, If) for b in nested_bindings(module)) else 1
+    return _SAMPLES_OF_BRANCHES if _has_branches(module) else 1
+
+
+@once_per_module
+def _has_branches(module: IRModule) -> bool:
+    return any(isinstance(binding.value, If) for binding in nested_bindings(module))
 
 
 def _completed(modules: Sequence[IRModule], name: str, args: Arguments) -> tuple[Any, ...]:

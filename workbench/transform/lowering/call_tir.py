@@ -5,6 +5,7 @@ y = R.call_tir(cls.exp, (x,), out_ty)    becomes    alloc = R.builtin.alloc_tens
                                                     y = alloc
 """
 
+from collections.abc import Set
 from itertools import repeat
 
 from workbench.analysis.liveness import operands_to_copy
@@ -53,7 +54,7 @@ def without_protective_copies(module: IRModule) -> IRModule:
 
 
 class _DestinationPasser(Lowerer):
-    def __init__(self, module: IRModule, to_copy: set[tuple[Binding, Expr]]) -> None:
+    def __init__(self, module: IRModule, to_copy: Set[tuple[Binding, Expr]]) -> None:
         super().__init__(module)
         self._to_copy = to_copy
         self._allocations: dict[StructInfo, Call] = {}
