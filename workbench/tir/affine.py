@@ -8,7 +8,7 @@ The multiples and divisors may be symbolic sizes, which are the symbols that the
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
 from typing import TypeAlias
@@ -43,10 +43,15 @@ class Affine:
     def __add__(self, other: "Affine") -> "Affine":
         terms = dict(self.terms)
         for atom, count in other.terms.items():
-            terms[atom] = simplify(terms[atom] + count) if atom in terms else count
-        return Affine({atom: n for atom, n in terms.items() if n != 0}, simplify(self.offset + other.offset))
+            if (total := simplify(terms.get(atom, 0) + count)) != 0:
+                terms[atom] = total
+            else:
+                terms.pop(atom, None)
+        return Affine(terms, simplify(self.offset + other.offset))
 
     def __mul__(self, scale: Dim) -> "Affine":
+        if isinstance(scale, int) and scale == 1:
+            return self
         terms = {atom: simplify(count * scale) for atom, count in self.terms.items() if scale != 0}
         return Affine(terms, simplify(self.offset * scale))
 
@@ -112,12 +117,21 @@ class Quotient:
 
     dividend: Affine
     divisor: Number
+    _hash: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash((self.dividend, self.divisor)))
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
-def affine_form(expr: PrimExpr, bounds: Bounds) -> Affine:
-    """An index that equals `expr` wherever its variables are within `bounds`."""
+def affine_form(expr: PrimExpr, bounds: Bounds, values: Mapping[Symbol, Affine] = {}) -> Affine:
+    """An index that equals `expr` wherever its variables are within `bounds`, or have these `values`."""
     if isinstance(expr, Imm):
         return Affine({}, int(expr.value))
+    if isinstance(expr, Symbol) and expr in values:
+        return values[expr]
     if isinstance(expr, Symbol) and bounds.known.get(expr) == (0, 0):
         return Affine({})
     if (
@@ -129,16 +143,16 @@ def affine_form(expr: PrimExpr, bounds: Bounds) -> Affine:
     if not isinstance(expr, Apply) or not all(x.dtype in ("int32", "int64") for x in (expr, *expr.args)):
         return Affine({expr: 1})
     if expr.op in ("add", "sub", "mul"):
-        left, right = (affine_form(arg, bounds) for arg in expr.args)
+        left, right = (affine_form(arg, bounds, values) for arg in expr.args)
         if expr.op != "mul":
             return left + (right if expr.op == "add" else right * -1)
         if not (left.terms and right.terms):
             scaled, scale = (left, right) if left.terms else (right, left)
             return scaled * simplify(scale.offset)
     elif expr.op == "cast" and not bounds.may_wrap(expr.args[0]) and not bounds.may_wrap(expr):
-        return affine_form(expr.args[0], bounds)
+        return affine_form(expr.args[0], bounds, values)
     elif expr.op in ("floordiv", "floormod") and not bounds.may_wrap(expr.args[0]):
-        dividend, divisor = (affine_form(arg, bounds) for arg in expr.args)
+        dividend, divisor = (affine_form(arg, bounds, values) for arg in expr.args)
         if not divisor.terms and divisor.offset != 0 and bounds.never_negative(divisor.offset):
             quotient = _quotient(dividend, divisor.offset, bounds)
             return quotient if expr.op == "floordiv" else dividend + quotient * -divisor.offset

@@ -200,6 +200,14 @@ def conjuncts(condition: PrimExpr) -> Iterator[PrimExpr]:
         yield condition
 
 
+def negation(condition: PrimExpr) -> PrimExpr:
+    """A comparison of integers becomes the opposite comparison."""
+    match condition:
+        case Apply(op="lt" | "le" | "gt" | "ge" | "eq" | "ne", args=(left, _)) if not is_float(left.dtype):
+            return Apply(_OPPOSITES[condition.op], condition.args, "bool")
+    return Apply("not", (condition,), "bool")
+
+
 def _hull(values: list[int]) -> Interval:
     return Interval(min(values), max(values))
 

@@ -13,7 +13,7 @@ from runtime.kernels.test_schedules_by_tvm import RULES, product, scheduled, ten
 from tvm import te, topi
 
 import workbench as wb
-from workbench.ir.kernel import Block, Buffer, For, Span, statements
+from workbench.ir.kernel import Block, Buffer, For, IfThenElse, Span, statements
 from workbench.runtime.kernels import Kernel
 from workbench.runtime.kernels.executor import execute
 from workbench.runtime.kernels.lowering import lower
@@ -22,7 +22,8 @@ from workbench.runtime.kernels.races import find_race
 from workbench.runtime.kernels.specialize import specialize
 from workbench.runtime.kernels.threads import has_threads, in_lockstep
 from workbench.runtime.kernels.unscheduling import unscheduled
-from workbench.symbolic import Apply, Imm, literal
+from workbench.symbolic import Apply, Imm, combine, literal
+from workbench.tir.bounds import negation
 from workbench.tir.visitors import PyStmtExprMutator, post_order, substitute
 
 
@@ -93,12 +94,16 @@ def with_a_fault(function, rng):
                 kind="serial",
                 thread=None,
             )
+            split = combine(rng.choice(["lt", "ge", "eq"]), node.var, rng.randint(0, 2))
+            yield replace(node, body=(IfThenElse(split, node.body[:1], node.body[1:]),))
+            yield replace(node, body=(IfThenElse(split, node.body[:1]), *node.body[1:]))
             if len(node.body) > 1:
                 yield [replace(node, body=node.body[:1]), replace(node, body=node.body[1:])]
             return
         if node.init:
             yield replace(node, init=(), body=(*node.init, *node.body))
         if isinstance(node.predicate, Apply):
+            yield replace(node, predicate=negation(node.predicate))
             yield replace(node, predicate=None)
             yield replace(node, predicate=perturbed(node.predicate))
         for at, axis in enumerate(node.axes):
@@ -107,7 +112,9 @@ def with_a_fault(function, rng):
                 replace(axis, kind=rng.choice(["spatial", "reduce"])),
             ):
                 yield replace(node, axes=(*node.axes[:at], new, *node.axes[at + 1 :]))
-            yield replace(node, predicate=axis.value < rng.randint(1, 8))
+            yield replace(
+                node, predicate=combine(rng.choice(["lt", "ge", "eq"]), axis.value, rng.randint(1, 8))
+            )
 
     class Planter(PyStmtExprMutator):
         def visit_stmt(self, node):
@@ -116,7 +123,7 @@ def with_a_fault(function, rng):
     return Planter().rewrite(function)
 
 
-PROVED = [name for name in RULES if "tensor cores" not in name and name not in ("argmax", "low-batch gemv")]
+PROVED = [name for name in RULES if name != "argmax"]
 
 
 @cache
@@ -247,7 +254,7 @@ def test_a_cache_is_merged_into_its_reader(run):
     np.testing.assert_array_equal(run(function, args)[1], args[0].sum(1))
     reasons = {each.block: each.reason for each in wb.kernel_tiers(function)}
     assert reasons == {
-        "sum": "the terms are combined by add over `k`",
+        "sum": "the terms are combined by add over `k0`",
         "cache": "it is merged into the blocks that read its result",
     }
 

@@ -8,8 +8,11 @@ from workbench.symbolic import Apply, Dim, Imm, PrimExpr, combine
 
 def folded(op: str, left: PrimExpr, right: Dim) -> PrimExpr:
     """Integer arithmetic that leaves no `+ 0` or `* 1` to hide an expression from its known bounds."""
-    left, right = in_common_dtype(left, kernel_scalar(right))
     neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(op)
+    if isinstance(right, int) and right == neutral and left.dtype in ("int32", "int64"):
+        return left
+    if not isinstance(right, PrimExpr) or right.dtype != left.dtype:
+        left, right = in_common_dtype(left, kernel_scalar(right))
     if isinstance(right, Imm) and right.value == neutral:
         return left
     if op == "add" and isinstance(left, Imm) and left.value == 0:

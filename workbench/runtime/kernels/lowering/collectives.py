@@ -49,8 +49,10 @@ _SHUFFLES = {
 
 
 def with_collectives(kernel: PrimFunc) -> PrimFunc:
-    reductions = _cross_thread_blocks(kernel.body) if any(map(launch_level, statements(kernel.body))) else {}
-    has_reducers = any(isinstance(each, Attr) for each in statements(kernel.body))
+    found = list(statements(kernel.body))
+    may_reduce = any(map(launch_level, found)) and any(isinstance(x, Block) and x.init for x in found)
+    reductions = _cross_thread_blocks(kernel.body) if may_reduce else {}
+    has_reducers = any(isinstance(each, Attr) for each in found)
     if not (reductions or has_reducers or calls_in(kernel) & {"tvm_storage_sync", *_SHUFFLES}):
         return kernel
     return replace(kernel, body=_Collectives(reductions).rewrite(kernel.body))

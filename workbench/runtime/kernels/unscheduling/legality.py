@@ -111,7 +111,8 @@ class Proof:
         loops = [var for var in here.loops if var in there.loops]
         if since_start:
             renewed = here.scratch.get(buffer, frozenset())
-            loops = [x for x in loops if writer.parts_of(x) or x in renewed or not _is_serial(here.loops[x])]
+            lasting = {x for x in loops if x not in renewed and _is_serial(here.loops[x])}
+            loops = [x for x in loops if not (x in lasting and writer.value_of(x) == Affine({}))]
         if here.launch is not there.launch:
             require(buffer.scope == "global")
             return loops
@@ -124,13 +125,15 @@ def _stores_in_step(
     writer: Stage, other: Stage, element: Sequence[Affine], loops: Collection[Symbol]
 ) -> bool:
     """Whether `writer`, if it stores this element at all, does so in the iteration that `other` is in."""
+    if not loops:
+        return True
     bounds = ConstIntBounds(writer.bounds.known | other.bounds.known)
     values = writer.iteration_at(element, bounds)
     for loop in loops:
-        found, wanted = writer.value_of(loop, values, bounds), other.value_of(loop, {}, bounds)
+        found, wanted = writer.value_of(loop), other.value_of(loop)
         # Any value of a repeat will do, so it takes that digit of the loop's.
         for var, stride in found.terms.items():
-            if isinstance(var, Symbol) and var in writer.repeats and stride > 0:
+            if isinstance(var, Symbol) and var in writer.repeats and var not in values and stride > 0:
                 digits, size = wanted.quotient(stride, bounds), writer.repeats[var]
                 values[var] = digits + digits.quotient(size, bounds) * -size
         if found.substituted(values, bounds) != wanted:

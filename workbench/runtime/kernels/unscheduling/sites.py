@@ -8,6 +8,7 @@ from workbench.runtime.kernels.lowering.forms import Barrier, CrossThread, launc
 from workbench.runtime.kernels.threads.axes import axes_of_launch, with_one_axis_per_tag
 from workbench.runtime.kernels.unscheduling.stages import Stage, Unproved, recovered, require
 from workbench.symbolic import Imm, PrimExpr, Symbol, symbols_in
+from workbench.tir.bounds import negation
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +45,9 @@ def stages_in(body: Body, site: Site, has_threads: bool) -> Iterator[tuple[Stage
                 yield recovered(site.block or target.buffer.name, statement, extents, site.guards), site
             case Block():
                 yield from stages_in(statement.body, replace(site, block=statement.name), has_threads)
-            case IfThenElse(otherwise=()):
-                inner = replace(site, guards=(*site.guards, statement.condition))
-                yield from stages_in(statement.then, inner, has_threads)
+            case IfThenElse(condition=condition):
+                for guard, side in zip((condition, negation(condition)), statement.bodies, strict=True):
+                    yield from stages_in(side, replace(site, guards=(*site.guards, guard)), has_threads)
             case CrossThread() if site.allreduce is None:
                 inner = replace(site, allreduce=statement)
                 require(all(inner.across.isdisjoint(symbols_in(guard)) for guard in site.guards))

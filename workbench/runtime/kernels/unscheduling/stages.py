@@ -5,13 +5,12 @@ doubled, whatever the schedule got wrong.
 
     merge  `a` and `b`, which only ever occur as `a * 4 + b` with `b < 4`, become one variable.
     split  `x`, which occurs in `x // 4`, becomes `a * 4 + b`.
-    trim   The predicate `x < 10` becomes the extent of `x`.
+    trim   The predicate `x < 10` becomes the extent of `x`, and `x >= 2` its start.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os.path import commonprefix
 
 from workbench.ir.kernel import Buffer, IfThenElse, Load, Stmt, Store
 from workbench.ir.scalars import CHOICES, kernel_scalar
@@ -47,6 +46,7 @@ class Stage:
     """The variables that occur nowhere, and so only make the loops do the same again."""
     replaced: Mapping[Symbol, Affine]
     """Each variable that is gone, in terms of those that took its place."""
+    _values: dict[Symbol, Affine] = field(default_factory=dict, init=False)
 
     @cached_property
     def bounds(self) -> ConstIntBounds:
@@ -104,18 +104,17 @@ class Stage:
                 rest += values[var] * -stride
         return values
 
-    def value_of(self, loop: Symbol, values: Mapping[Symbol, Affine], bounds: ConstIntBounds) -> Affine:
-        """A variable of the schedule's loops, given some of the stage's own."""
-        if loop not in self.replaced:
-            return values.get(loop, Affine({loop: 1}))
-        form = self.replaced[loop]
-        return form.substituted({x: self.value_of(x, values, bounds) for x in _variables(form)}, bounds)
+    def value_of(self, loop: Symbol) -> Affine:
+        """A variable of the schedule's loops, in terms of the stage's own."""
+        if loop not in self._values:
+            if (form := self.replaced.get(loop)) is None:
+                return Affine({loop: 1})
+            values = {var: self.value_of(var) for var in _variables(form) if var in self.replaced}
+            self._values[loop] = form.substituted(values, self.bounds) if values else form
+        return self._values[loop]
 
     def parts_of(self, loop: Symbol) -> set[Symbol]:
-        """The stage's own variables that a loop's is made of. With none, it runs only in iteration 0."""
-        if loop not in self.replaced:
-            return {loop}
-        return set[Symbol]().union(*map(self.parts_of, _variables(self.replaced[loop])))
+        return set(_variables(self.value_of(loop)))
 
     def nest(self) -> Stmt:
         nest: Stmt = self.store
@@ -128,7 +127,7 @@ class Stage:
 
 def recovered(block: str, store: Store, extents: Mapping[Symbol, int], guards: Iterable[PrimExpr]) -> Stage:
     """The stage of a store that is inside loops of these extents, and under these conditions."""
-    space = _Space(extents)
+    space = _Space(extents, store.expressions)
     target, value = space.with_holes(store.target), space.with_holes(store.value)
     for guard in guards:
         for condition in conjuncts(guard):
@@ -147,34 +146,41 @@ def recovered(block: str, store: Store, extents: Mapping[Symbol, int], guards: I
 
 
 class _Space:
-    def __init__(self, extents: Mapping[Symbol, int]) -> None:
+    def __init__(self, extents: Mapping[Symbol, int], exprs: Iterable[PrimExpr]) -> None:
         self.extents: dict[Symbol, int] = {}
         self.bounds = _bounds(extents)
         self.holes: dict[Symbol, Affine] = {}
         """The integer expressions of the store that depend on the loops alone."""
         self.excesses: list[Affine] = []
         """An iteration runs if none of these is positive."""
-        self.replaced: dict[Symbol, Affine] = {}
         self._hole_of: dict[int, Symbol] = {}
-        # Stages share loops, but may trim them differently.
-        self._own = {var: Affine({self._new(var.name, extent): 1}) for var, extent in extents.items()}
-        self.replaced.update(self._own)
+        # Stages share loops, so each has variables of its own. A fused loop is split at once, because an
+        # affine form loses the range of a remainder.
+        divisors = dict(_divisions(exprs))
+        self.replaced = {
+            var: self._digits(var, extent, divisors.get(var, 1)) for var, extent in extents.items()
+        }
+
+    def _digits(self, var: Symbol, extent: int, size: int) -> Affine:
+        """New variables for `var // size` and `var % size`, or a single one if it does not split so."""
+        if 1 < size < extent and extent % size == 0:
+            return Affine(
+                {self._new(f"{var.name}_0", extent // size): size, self._new(f"{var.name}_1", size): 1}
+            )
+        return Affine({self._new(var.name, extent): 1} if extent > 1 else {})
 
     def _new(self, name: str, extent: int) -> Symbol:
-        self._resize(var := Symbol(name), extent)
-        return var
-
-    def _resize(self, var: Symbol, extent: int) -> None:
+        var = Symbol(name)
         self.extents[var], self.bounds.known[var] = extent, Interval(0, extent - 1)
+        return var
 
     def _form(self, expr: PrimExpr) -> Affine | None:
         if expr.dtype not in ("int32", "int64") or buffers_read(expr):
             return None
-        form = affine_form(expr, self.bounds)
-        if not all(isinstance(x, Symbol) and x in self._own for x in expressions_in(form.terms)):
+        form = affine_form(expr, self.bounds, self.replaced)
+        if not all(isinstance(x, Symbol) and x in self.extents for x in expressions_in(form.terms)):
             return None
-        (low, high), (lowest, highest) = form.interval(self.bounds), dtype_range(expr.dtype)
-        return form.substituted(self._own, self.bounds) if lowest <= low and high <= highest else None
+        return form if is_within([form.interval(self.bounds)], [dtype_range(expr.dtype)]) else None
 
     def with_holes(self, expr: PrimExpr) -> PrimExpr:
         if isinstance(expr, Imm):
@@ -197,10 +203,9 @@ class _Space:
         return expr.with_operands(operands)
 
     def restrict(self, condition: PrimExpr) -> None:
-        if isinstance(condition, Imm) and condition.value:
-            return
         if not isinstance(condition, Apply) or condition.op not in _EXCESSES:
-            raise Unproved
+            require(not buffers_read(condition) and self.bounds.of(condition) == ALWAYS)
+            return
         left, right = map(self._form, condition.args)
         if left is None or right is None:
             raise Unproved
@@ -226,39 +231,45 @@ class _Space:
         for form in self.excesses:
             room = -form.interval(self.bounds).low
             require(room >= 0)
-            for var, stride in form.terms.items():
-                if isinstance(var, Symbol) and stride > 0 and room // stride + 1 < self.extents[var]:
-                    self._resize(var, room // stride + 1)
-                    if self.extents[var] == 1:
-                        self.replaced[var] = Affine({})
-                        del self.extents[var]
-                    self._substitute({var: self.replaced.get(var, Affine({var: 1}))})
+            # A quotient's range is loose, and an extent that is trimmed by it might no longer split.
+            for var, stride in form.terms.items() if form.terms.keys() <= self.extents.keys() else ():
+                if isinstance(var, Symbol) and (extent := room // abs(stride) + 1) < self.extents[var]:
+                    surplus = self.extents.pop(var) - extent
+                    skipped = surplus if stride < 0 else 0
+                    self.replaced[var] = Affine(
+                        {self._new(var.name, extent): 1} if extent > 1 else {}, skipped
+                    )
+                    self._substitute({var: self.replaced[var]})
                     return True
         return False
 
     def merge(self) -> bool:
-        sums = self._sums()
-        strides = {tuple(each.terms.get(var, 0) for each in sums): var for var in self.extents}
-        for column, inner in strides.items():
-            size = self.extents[inner]
-            if any(column) and (outer := strides.get(tuple(stride * size for stride in column))) is not None:
-                name = commonprefix([outer.name, inner.name]).rstrip("_") or outer.name  # noqa: RUF071
-                whole = Affine({self._new(name, self.extents.pop(outer) * self.extents.pop(inner)): 1})
-                self.replaced[outer] = Affine({Quotient(whole, size): 1})
-                self.replaced[inner] = whole + self.replaced[outer] * -size
-                self._substitute({outer: Affine({}), inner: whole})
-                return True
-        return False
+        sums, values = self._sums(), {}
+        columns = {tuple(each.terms.get(var, 0) for each in sums): var for var in self.extents}
+        for column in sorted(filter(any, columns), key=lambda column: max(map(abs, column))):
+            digits, size = [], 1
+            while (var := columns.pop(tuple(stride * size for stride in column), None)) is not None:
+                digits.append((var, size))
+                size *= self.extents[var]
+            if len(digits) > 1:
+                whole = Affine({self._new(digits[-1][0].name, size): 1})
+                above = Affine({})
+                for var, stride in reversed(digits):
+                    here = whole if stride == 1 else Affine({Quotient(whole, stride): 1})
+                    self.replaced[var], above = here + above * -self.extents.pop(var), here
+                    values[var] = whole if stride == 1 else Affine({})
+        if values:
+            self._substitute(values)
+        return bool(values)
 
     def split(self) -> bool:
         for quotient in (atom for each in self._sums() for atom in each.terms if isinstance(atom, Quotient)):
             for var, stride in quotient.dividend.terms.items():
                 size, rest = divmod(quotient.divisor, stride)
-                if isinstance(var, Symbol) and not rest and size > 1 and self.extents[var] % size == 0:
-                    if self.extents[var] == size:
-                        continue
-                    outer = self._new(f"{var.name}_0", self.extents.pop(var) // size)
-                    self.replaced[var] = Affine({outer: size, self._new(f"{var.name}_1", size): 1})
+                if not isinstance(var, Symbol) or rest:
+                    continue
+                if 1 < size < self.extents[var] and self.extents[var] % size == 0:
+                    self.replaced[var] = self._digits(var, self.extents.pop(var), size)
                     self._substitute({var: self.replaced[var]})
                     return True
         return False
@@ -266,6 +277,15 @@ class _Space:
 
 def _bounds(extents: Mapping[Symbol, int]) -> ConstIntBounds:
     return ConstIntBounds({var: Interval(0, extent - 1) for var, extent in extents.items()})
+
+
+def _divisions(exprs: Iterable[PrimExpr]) -> Iterator[tuple[Symbol, int]]:
+    for expr in exprs:
+        match expr:
+            case Apply(op="floordiv" | "floormod", args=(Symbol() as var, Imm(value=int(divisor)))):
+                yield var, divisor
+            case Apply() | Load():
+                yield from _divisions(expr.operands)
 
 
 def _variables(form: Affine) -> Iterator[Symbol]:
