@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 
 import workbench as wb
 from benchmarks import smollm
@@ -67,20 +67,26 @@ def with_the_workbench(weights: Mapping[str, Array], cache: Mapping[str, Array],
 
 def by_hand(weights: Mapping[str, Array], cache: Mapping[str, Array], devices: int) -> Step:
     available = jax.devices() if len(jax.devices()) >= devices else jax.devices("cpu")
-    mesh = Mesh(np.array(available[:devices]), ("heads",))
-
-    def sharding(name: str) -> Any:
-        dim = next((dim for pattern, dim in smollm.SPLIT_DIMS.items() if fnmatch(name, pattern)), None)
-        spec = PartitionSpec() if dim is None else PartitionSpec(*[None] * dim * (name in weights), "heads")
-        return (
-            NamedSharding(mesh, spec)
-            if devices > 1
-            else jax.sharding.make_single_device_sharding(available[0])
-        )
-
-    placed = {name: jax.device_put(array, sharding(name)) for name, array in weights.items()}
-    of_cache = list(map(sharding, cache))
-    shardings = {"in_shardings": (None, None, None, of_cache), "out_shardings": (None, *of_cache)}
+    step: Any = smollm.by_hand
+    if devices == 1:
+        placed = jax.device_put(weights, available[0])
+    else:
+        mesh, specs = Mesh(np.array(available[:devices]), ("heads",)), {name: _spec(name) for name in weights}
+        placed = {name: jax.device_put(weights[name], NamedSharding(mesh, specs[name])) for name in weights}
+        of_cache = [P("heads")] * len(cache)
+        in_specs, out_specs = (specs, P(), P(), of_cache), (P(None, "heads"), *of_cache)
+        step = jax.shard_map(partial(step, axis="heads"), mesh=mesh, in_specs=in_specs, out_specs=out_specs)
     precision = "default" if available[0].platform == "cpu" else "highest"  # a GPU would round the operands
-    step = jax.jit(jax.default_matmul_precision(precision)(smollm.by_hand), donate_argnums=3, **shardings)
-    return partial(step, placed)
+    jitted = jax.jit(jax.default_matmul_precision(precision)(step), donate_argnums=3)
+
+    def call(token: Array, position: Array, cache: Sequence[Any]) -> Any:
+        if isinstance(cache[0], np.ndarray):  # or JAX would compile again for the arrays that come back
+            cache = jax.device_put(cache, NamedSharding(mesh, P("heads")) if devices > 1 else available[0])
+        return jitted(placed, token, position, cache)
+
+    return call
+
+
+def _spec(weight: str) -> P:
+    dim = next((dim for pattern, dim in smollm.SPLIT_DIMS.items() if fnmatch(weight, pattern)), None)
+    return P() if dim is None else P(*[None] * dim, "heads")

@@ -97,12 +97,24 @@ def decoder(weights: Mapping[str, Array], context: int | None, layers: int = LAY
 
 
 def by_hand(
-    weights: Mapping[str, jax.Array], token: jax.Array, position: jax.Array, cache: Sequence[jax.Array]
+    weights: Mapping[str, jax.Array],
+    token: jax.Array,
+    position: jax.Array,
+    cache: Sequence[jax.Array],
+    axis: str | None = None,
 ) -> tuple[jax.Array, ...]:
-    """The same step, for a cache of fixed size. On a mesh, XLA follows the shardings of the arguments.
+    """The same step for a cache of fixed size, with no batch axis. With an `axis`, one device's part."""
 
-    Nothing has a batch axis: around one of size 1, XLA's CPU compiler makes copies of the cache.
-    """
+    def summed(x: jax.Array) -> jax.Array:
+        return jax.lax.psum(x, axis) if axis else x
+
+    def embedded(table: jax.Array) -> jax.Array:
+        row = token[0] - (jax.lax.axis_index(axis) * len(table) if axis else 0)
+        return summed(jnp.where((row >= 0) & (row < len(table)), table[row], 0))
+
+    def written(old: jax.Array, new: jax.Array) -> jax.Array:
+        # Around a `dynamic_update_slice`, XLA's CPU compiler may make several copies of the cache.
+        return jnp.put_along_axis(old, jnp.broadcast_to(position, new.shape), new, axis=1, inplace=False)
 
     def linear(x: jax.Array, name: str) -> jax.Array:
         return weights[name] @ x  # on the CPU, `x @ weights[name].T` takes twice as long
@@ -116,18 +128,17 @@ def by_hand(
 
     cos, sin = jnp.cos(position * FREQUENCIES), jnp.sin(position * FREQUENCIES)
     is_seen = jnp.arange(cache[0].shape[1]) <= position
-    h, new_cache = weights["embed_tokens"][token[0]], []
+    h, new_cache = embedded(weights["embed_tokens"]), []
     for layer, (keys, values) in enumerate(zip(cache[::2], cache[1::2], strict=True)):
         name = f"layers_{layer}"
         x = norm(h, f"{name}_input_layernorm")
-        q, k, v = (linear(x, f"{name}_self_attn_{role}_proj").reshape(KV_HEADS, -1, HEAD) for role in "qkv")
-        keys = jax.lax.dynamic_update_slice_in_dim(keys, rotated(k), position[0], axis=1)
-        values = jax.lax.dynamic_update_slice_in_dim(values, v, position[0], axis=1)
+        q, k, v = (linear(x, f"{name}_self_attn_{role}_proj").reshape(len(keys), -1, HEAD) for role in "qkv")
+        keys, values = written(keys, rotated(k)), written(values, v)
         new_cache += [keys, values]
         scores = jnp.einsum("hgd,hkd->hgk", rotated(q), keys) * HEAD**-0.5
         mixed = jax.nn.softmax(jnp.where(is_seen, scores, -np.inf)) @ values
-        h += linear(mixed.ravel(), f"{name}_self_attn_o_proj")
+        h += summed(linear(mixed.ravel(), f"{name}_self_attn_o_proj"))
         x = norm(h, f"{name}_post_attention_layernorm")
         hidden = jax.nn.silu(linear(x, f"{name}_mlp_gate_proj")) * linear(x, f"{name}_mlp_up_proj")
-        h += linear(hidden, f"{name}_mlp_down_proj")
+        h += summed(linear(hidden, f"{name}_mlp_down_proj"))
     return linear(norm(h, "norm"), "embed_tokens")[None], *new_cache

@@ -243,5 +243,5 @@ def main(x: R.Tensor(("n",), "{dtype}")):
     return R.power(x, R.const({exponent}, "{dtype}"))""")
     main = wb.compile(module)["main"]
     assert_same(main(x), wb.interpret(module)["main"](x), 2e-7, 0)
-    (executable,) = main._single_program._executables.values()
+    ((executable, _),) = main._single_program._jitted._own._entries.values()
     assert " power(" not in executable._compiled.as_text()

@@ -5,6 +5,7 @@ values, memory, lockstep                 Run-time values, explicit memory, and S
 stacking, control_flow                   Loops: their outputs on the host, and their forms in JAX.
 program, compiled                        What `wb.interpret` and `wb.compile` return.
 partition, driver, single_program        Cutting a function into XLA programs, and running them from the host.
+replay, recompilation                    Repeated calls: their fast path, and the hint when each one compiles.
 tracer, shard_map, jax_transforms        Tracing a segment, an SPMD function, or a call under `jit` or `grad`.
 donation, in_place                       Donated arrays: who still needs them, and overwriting them in XLA.
 jitted, structure, code_space            The cache of compiled programs: its lookup, its key and its eviction.

@@ -1,8 +1,9 @@
 """What `wb.compile` returns: a module's functions, compiled by JAX on demand."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
+from operator import is_
 from typing import Any
 
 import jax
@@ -17,8 +18,10 @@ from workbench.ir.foreign import native
 from workbench.ir.kernel import PrimFunc, loads, statements
 from workbench.ir.relations import defined_symbols, restrict
 from workbench.runtime import settings
-from workbench.runtime.donation import call_donating
+from workbench.runtime.device_inference import is_opaque
+from workbench.runtime.donation import call_donating, jax_arrays, owning
 from workbench.runtime.driver import Driver
+from workbench.runtime.executable import Executable
 from workbench.runtime.jax_transforms import (
     InlineTracer,
     put_arguments,
@@ -26,15 +29,18 @@ from workbench.runtime.jax_transforms import (
     to_ambient_mesh,
     to_module_mesh,
 )
+from workbench.runtime.jitted import OWN_PROGRAMS
 from workbench.runtime.kernels.compiled import CompiledKernel
 from workbench.runtime.machine import match_arguments
 from workbench.runtime.packing import pack, unpack
 from workbench.runtime.program import Program, Runnable, require_alive
+from workbench.runtime.recompilation import GrowingSizes
+from workbench.runtime.replay import Recorder, Replay, Replays, recording
 from workbench.runtime.single_program import SingleProgram
 from workbench.runtime.sources import LazyTensor, as_lazy
 from workbench.runtime.tracer import opaque_to_folding, with_declared_shardings
 from workbench.runtime.transfers import fetched
-from workbench.runtime.values import Environment, map_tensors, matched
+from workbench.runtime.values import Environment, map_tensors, matched, tensors_in
 from workbench.sharding import in_users_names, per_device, propagate, with_workers
 from workbench.symbolic import PrimExpr
 
@@ -64,6 +70,7 @@ class CompiledFunction(Runnable):
             else frozenset()
         )
         self._single_programs: dict[Driver, SingleProgram | None] = {}
+        self._replays, self._growing = Replays(OWN_PROGRAMS), GrowingSizes(name)
 
     @property
     def platform(self) -> str:
@@ -100,7 +107,7 @@ class CompiledFunction(Runnable):
         """
         if platform not in _LOWERING_PLATFORMS:
             raise WorkbenchError(f"the platform is one of {', '.join(_LOWERING_PLATFORMS)}; not {platform!r}")
-        matched_args = self._matched(self._in_order(args, named))
+        matched_args = self._matched(native(self._in_order(args, named)))
         given = pack(map_tensors(matched_args, lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype)))
         with self._settings():
             traced = jax.jit(lambda packed: pack(self._trace(unpack(packed))[0])).trace(given)
@@ -124,44 +131,79 @@ class CompiledFunction(Runnable):
         return self._single_programs[driver]
 
     def _run(self, args: tuple[Any, ...]) -> Any:
-        if not self._donated or len(args) != len(self._function.params) or _has_tracers(args):
-            return self._run_on_devices(args)
-        self._require_alive(args)
-        return call_donating(self._run_on_devices, self._function.params, self._donated, args)
+        run: Callable[[tuple[Any, ...]], Any]
+        precision = self._precision
+        replay = self._replays.get(args, (self._driver, precision))
+        if replay and settings.allows_direct_calls() and (executables := replay.executables()) is not None:
+            if not self._donated:
+                return self._run_again(replay, executables, precision, args)
+            run = partial(self._run_again, replay, executables, precision)
+            if any(array.is_deleted() for array in jax_arrays(args)):
+                self._require_alive(args)
+        else:
+            run, args = self._run_checked, native(args)
+            self._require_alive(args)
+            if not self._donated or len(args) != len(self._names) or _has_tracers(args):
+                return run(args)
+        return call_donating(run, self._function.params, self._donated, args)
 
-    def _run_on_devices(self, args: tuple[Any, ...]) -> Any:
-        program = self._single_programs.get(self._driver) if settings.allows_direct_calls() else None
+    def _run_again(
+        self, replay: Replay, executables: Sequence[Executable], precision: str, args: tuple[Any, ...]
+    ) -> Any:
         try:
-            result = program.call_cached(args, self._precision) if program else None
+            result = replay.run(executables, precision, args)
+            if self._results == "numpy":
+                return map_tensors(result, np.array)
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         except (RuntimeError, ValueError) as error:
             if not self._donated:  # otherwise they were checked, and this call may have deleted them
                 self._require_alive(args)
             raise self._explained(error) from None
-        if result is None:
-            return self._run_checked(args)
-        if self._results == "numpy":
-            return map_tensors(result, np.array)
-        if not self._driver.devices.device_lists:  # without a mesh, no result needs resharding
+        if replay.is_in_place:
             return result
         with self._settings():
             return self._as_result(result)
 
     def _run_checked(self, args: tuple[Any, ...]) -> Any:
-        self._require_alive(args)
+        compilations = self._driver.compilations
         try:
             if _has_tracers(args):
                 return self._run_in_users_trace(args)
             with self._settings():
-                if program := self._single_program:
-                    result = self._as_result(program(self._matched(args), self._donated))
-                else:
-                    result = self._as_result(self._driver.function(self._closure.name)(*args))
+                result = self._run_recorded(args) if self._may_replay else self._as_result(self._drive(args))
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         settings.check_results(self.name, result)
+        if self._driver.compilations > compilations:
+            self._growing.compiled_for(self._function.params, args)
         return result
+
+    @cached_property
+    def _may_replay(self) -> bool:
+        """It becomes false once a call has needed the host."""
+        declared = *(param.struct_info for param in self._function.params), self._function.ret_struct_info
+        has_storages = self._driver.tracks_writes and not self._single_program
+        return jax.process_count() == 1 and not has_storages and not any(map(is_opaque, declared))
+
+    def _run_recorded(self, args: tuple[Any, ...]) -> Any:
+        args = self._matched(args)
+        token = recording.set(recorder := Recorder(args))
+        try:
+            found = self._drive(recorder.args)
+        finally:
+            recording.reset(token)
+        result, self._may_replay = self._as_result(found), not recorder.needs_host
+        if replay := recorder.replay(found):
+            replay.is_in_place = all(map(is_, tensors_in(found), tensors_in(result)))
+            self._replays.add(args, (self._driver, self._precision), replay)
+        return result
+
+    def _drive(self, args: tuple[Any, ...]) -> Any:
+        if program := self._single_program:
+            return program(self._matched(args), self._donated)
+        with owning([arg for at, arg in enumerate(args) if at in self._donated]):
+            return self._driver.function(self._closure.name)(*args)
 
     def _as_result(self, result: Any) -> Any:
         """The result in the form that `results=` asks for. It shares no memory with an argument."""

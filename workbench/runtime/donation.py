@@ -1,13 +1,15 @@
 """The arrays that a caller gives up: making them safe to overwrite, and knowing when nothing needs them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
+from jax._src.array import ArrayImpl
 
 from workbench.analysis import uses
 from workbench.analysis.liveness import Liveness
@@ -81,70 +83,67 @@ def last_uses(module: IRModule, scope: SeqExpr, steps: Iterable[Binding | Batch]
 ownership: ContextVar[Ownership | None] = ContextVar("ownership", default=None)
 
 
+@contextmanager
+def owning(donated: Sequence[Any]) -> Iterator[None]:
+    """Lets the driver overwrite the arrays of these arguments."""
+    # XLA never writes to memory that NumPy owns, so for a NumPy array it is the device's copy that is given.
+    arrays = [x for x in jax.tree.leaves(donated) if isinstance(x, ArrayImpl | np.ndarray)]
+    token = ownership.set(Ownership(arrays) if donated else None)
+    try:
+        yield
+    finally:
+        ownership.reset(token)
+
+
 def call_donating(
     run: Callable[[tuple[Any, ...]], Any],
     params: Sequence[Var],
     donated: Collection[int],
-    args: Sequence[Any],
+    args: tuple[Any, ...],
 ) -> Any:
     """`run(args)`, after which the JAX arrays at the `donated` positions are deleted, used or not."""
-    given = [(params[at].name, array) for at in sorted(donated) for array in _jax_arrays(args[at])]
-    kept = _Buffers(_jax_arrays([arg for at, arg in enumerate(args) if at not in donated]))
-    taken = _Buffers(())
-
-    def unshared(array: Any) -> Any:
-        """A copy if another argument has the same memory, as when one array of zeros starts two caches."""
-        if not isinstance(array, jax.Array):
-            return array
-        if kept.overlap(array) or taken.overlap(array):
-            with jax.enable_x64(True):
-                return jax.device_put(array, array.sharding, may_alias=False)
-        taken.add(array)
-        return array
-
-    own = {at: jax.tree.map(unshared, args[at]) for at in sorted(donated)}
-    # XLA never writes to memory that NumPy owns, so for a NumPy array it is the device's copy that is given.
-    arrays = (x for x in jax.tree.leaves(list(own.values())) if isinstance(x, jax.Array | np.ndarray))
-    token = ownership.set(Ownership(arrays))
+    given = jax_arrays([args[at] for at in donated])
+    shapes = {array.aval.shape for array in given}
+    kept = _addresses(jax_arrays([arg for at, arg in enumerate(args) if at not in donated]), shapes)
+    taken = _addresses(given, shapes)
+    is_shared = len(set(taken).difference(kept)) < len(taken)
     try:
-        result = run(tuple(own.get(at, arg) for at, arg in enumerate(args)))
+        result = run(_unshared(args, donated, set(kept)) if is_shared else args)
     except BaseException as error:
-        _report_losses(error, [name for name, array in given if array.is_deleted()])
+        lost = (at for at in sorted(donated) if any(x.is_deleted() for x in jax_arrays(args[at])))
+        _report_losses(error, (params[at].name for at in lost))
         raise
-    finally:
-        ownership.reset(token)
-    if remaining := [array for _, array in given if not array.is_deleted()]:
-        returned = _Buffers(_jax_arrays(result))
+    if remaining := [array for array in given if not array.is_deleted()]:
+        in_use = {*kept, *_addresses(jax_arrays(result), shapes)}
         for array in remaining:
-            if not (array.is_deleted() or kept.overlap(array) or returned.overlap(array)):
+            if not array.is_deleted() and in_use.isdisjoint(_addresses([array], shapes)):
                 array.delete()
     return result
 
 
-class _Buffers:
-    """The device memory of some arrays. It is only looked up for the shapes that are asked about."""
+def _unshared(args: tuple[Any, ...], donated: Collection[int], in_use: set[int]) -> tuple[Any, ...]:
+    """Copies each donated array whose memory another argument has, as when one array starts two caches."""
 
-    def __init__(self, arrays: Iterable[Any]) -> None:
-        self._unread: dict[Any, list[Any]] = defaultdict(list)
-        self._addresses: set[int] = set()
-        for array in arrays:
-            self.add(array)
+    def own(array: Any) -> Any:
+        if not isinstance(array, ArrayImpl):
+            return array
+        if in_use.isdisjoint(addresses := _addresses([array], [array.shape])):
+            in_use.update(addresses)
+            return array
+        with jax.enable_x64(True):
+            return jax.device_put(array, array.sharding, may_alias=False)
 
-    def add(self, array: Any) -> None:
-        self._unread[array.shape, array.dtype].append(array)
-
-    def overlap(self, array: Any) -> bool:
-        for other in self._unread.pop((array.shape, array.dtype), ()):
-            self._addresses.update(_addresses(other))
-        return bool(self._addresses) and not self._addresses.isdisjoint(_addresses(array))
+    return tuple(jax.tree.map(own, arg) if at in donated else arg for at, arg in enumerate(args))
 
 
-def _addresses(array: Any) -> list[int]:
-    return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
+def _addresses(arrays: Iterable[Any], shapes: Collection[tuple[int, ...]]) -> list[int]:
+    """The device memory of those arrays that have one of these shapes."""
+    # `addressable_shards` gives the same as `_arrays`, at several times the cost.
+    return [shard.unsafe_buffer_pointer() for x in arrays if x.aval.shape in shapes for shard in x._arrays]
 
 
-def _jax_arrays(value: Any) -> list[Any]:
-    return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.Array)]
+def jax_arrays(value: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(value) if type(leaf) is ArrayImpl]
 
 
 def _report_losses(error: BaseException, names: Iterable[str]) -> None:

@@ -14,6 +14,7 @@ from workbench.analysis.lowered import killed_variable
 from workbench.ir import (
     OBJECT,
     Binding,
+    Call,
     Constant,
     DTensorStructInfo,
     Function,
@@ -36,6 +37,7 @@ from workbench.runtime.machine import Batch, Closure, Task, complete
 from workbench.runtime.memory import Killed
 from workbench.runtime.packing import Heap, Saved
 from workbench.runtime.partition import Partitioner, Segment, devices_in
+from workbench.runtime.replay import recording
 from workbench.runtime.stacking import StackingMachine
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import computed_on_devices, fetched, moved
@@ -60,6 +62,7 @@ class Driver(StackingMachine):
         self._copies: dict[int, dict[Sharding, Any]] = {}
         """The device copies of each constant, by the `id` of its data, which the module keeps alive."""
         self._holdings: dict[SeqExpr, tuple[list[Var], list[LastUses]]] = {}
+        self.compilations = 0
 
     def steps(self, scope: SeqExpr) -> Sequence[Binding | Batch]:
         live, steps = Liveness(scope.bindings, scope.body), list[Binding | Batch]()
@@ -108,8 +111,17 @@ class Driver(StackingMachine):
         owned.release(key for keys in held.values() for key in keys)
         return self.value(scope.body, env)
 
+    def execute(self, binding: Binding, env: Environment) -> Task:
+        if (recorder := recording.get()) and isinstance(value := binding.value, Call | If | Function):
+            callee = value.op if isinstance(value, Call) else None
+            if not (isinstance(callee, GlobalVar) and isinstance(self.module[callee.name], Function)):
+                recorder.on_host()
+        return super().execute(binding, env)
+
     def constant(self, constant: Constant) -> Any:
         self._copies.setdefault(id(constant.data), {})
+        if recorder := recording.get():
+            recorder.constant(constant.data)
         return constant.data
 
     def to_host(self, value: Any) -> Any:
@@ -145,6 +157,8 @@ class Driver(StackingMachine):
         copies = self._copies.get(id(tensor), {})
         if sharding not in copies:
             copies[sharding] = moved(tensor, sharding)
+        if recorder := recording.get():
+            recorder.moved(tensor, copies[sharding])
         return copies[sharding]
 
     def device_constant(self, constant: Constant, device: DeviceSpec) -> Any:

@@ -10,6 +10,8 @@ checks that take little work, such as that a position is within a cache, run fir
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cache, reduce
+from operator import or_
 from typing import Any, TypeVar
 
 import jax
@@ -28,6 +30,8 @@ from workbench.runtime.values import map_typed
 _Fact = TypeVar("_Fact")
 _CALLS = frozenset(("jit", "shard_map", "custom_jvp_call", "custom_vjp_call"))
 _COSTLY = frozenset(("dot_general", "conv_general_dilated", "scan", "while", "cond"))
+_ALL = -1
+"""In place of the bits of the arguments that a value is computed from, if that is costly."""
 _NEAREST = 4
 """How many donated arguments each value is traced back to. A weight's update starts from three."""
 
@@ -68,20 +72,31 @@ class InPlaceProgram:
         options: dict[str, Any] = {"donate_argnums": tuple(self.pairs), "out_shardings": (shardings, None)}
         return jax.jit(in_place, keep_unused=True, **options).lower(*self._arguments)
 
-    def lower_early_checks(self) -> jax.stages.Lowered | None:
-        """It says of each check whether it holds, and takes the costly ones to. None if all are costly."""
+    def lower_early_checks(self) -> tuple[jax.stages.Lowered, list[int]] | None:
+        """A program that says of each check whether it holds, and takes the costly ones to, and the positions
+        of the arguments that it reads. None if all checks are costly."""
 
-        def follow(equation: Any, operands: Sequence[bool]) -> list[bool]:
-            return [equation.primitive.name in _COSTLY or any(operands)] * len(equation.outvars)
+        def follow(equation: Any, operands: Sequence[int]) -> list[int]:
+            reads = _ALL if equation.primitive.name in _COSTLY else reduce(or_, operands, 0)
+            return [reads] * len(equation.outvars)
 
-        is_costly = _propagated(self._jaxpr, [False] * len(self._arguments), False, follow)
-        is_costly = is_costly[self._result_count :]
+        bits = [1 << at for at in range(len(self._arguments))]
+        reads = _propagated(self._jaxpr, bits, 0, follow)[self._result_count :]
+        if not (early := [each for each in reads if each != _ALL]):
+            return None
+        read = reduce(or_, early)
+        positions = [at for at, bit in enumerate(bits) if read & bit]
 
-        def early_checks(*leaves: Any) -> Any:
-            checks = zip(self._traced(*leaves)[1], is_costly, strict=True)
-            return jnp.stack([True if is_late else holds for holds, is_late in checks])
+        def early_checks(*given: Any) -> Any:
+            known = dict(zip(positions, given, strict=True))
+            unread = cache(lambda shape, dtype: jnp.zeros(shape, dtype))
+            leaves = (
+                known[at] if at in known else unread(x.shape, x.dtype) for at, x in enumerate(self._arguments)
+            )
+            checks = zip(self._traced(*leaves)[1], reads, strict=True)
+            return jnp.stack([True if each == _ALL else holds for holds, each in checks])
 
-        return None if all(is_costly) else jax.jit(early_checks).lower(*self._arguments)
+        return jax.jit(early_checks).lower(*(self._arguments[at] for at in positions)), positions
 
     def results(self) -> Callable[[Sequence[Any]], Any]:
         """A function from the program's list of results to their tree. It does not keep the trace alive."""
@@ -111,7 +126,8 @@ class InPlaceExecutable(Executable):
     def __init__(self, program: InPlaceProgram, *, is_multi_device: bool) -> None:
         super().__init__(program.lower(), is_multi_device=is_multi_device)
         early = program.lower_early_checks() if program.pairs else None
-        self._early_checks = early and Executable(early, is_multi_device=is_multi_device)
+        self._early_checks = early and Executable(early[0], is_multi_device=is_multi_device)
+        self._checked = early[1] if early else []
         self._results = program.results()
 
     @property
@@ -125,7 +141,8 @@ class InPlaceExecutable(Executable):
 
     def __call__(self, *args: Any) -> Any:
         leaves = jax.tree.leaves(args)
-        if self._early_checks and not np.asarray(fetched(held := self._early_checks(*leaves))).all():
+        held = self._early_checks and self._early_checks(*(leaves[at] for at in self._checked))
+        if held is not None and not np.asarray(fetched(held)).all():
             return None, held
         results, checks = super().__call__(*leaves)
         return self._results(results), checks

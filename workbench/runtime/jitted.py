@@ -20,6 +20,7 @@ from workbench.runtime.code_space import ProgramCache, make_room
 from workbench.runtime.executable import Executable
 from workbench.runtime.in_place import InPlaceExecutable, InPlaceProgram, result_shardings
 from workbench.runtime.partition import Segment
+from workbench.runtime.replay import recording
 from workbench.runtime.structure import Structure
 from workbench.runtime.tracer import Tracer
 from workbench.runtime.transfers import fetched, stand_in
@@ -65,7 +66,10 @@ class Jitted:
     def __call__(self, args: Any, donated: frozenset[int] = frozenset()) -> Any:
         """The leaves of `args` at the `donated` positions may be overwritten."""
         if self._sharding.addressable_devices:
-            results, checks = self.executable(args, donated)(args, self._device_constants)
+            executable = self._executable(args, donated)
+            results, checks = executable(args, self._device_constants)
+            if recorder := recording.get():
+                recorder.ran(self, executable, args, results)
         else:
             # The mesh is on other processes. Tracing still gives the shapes, and the errors that they meet.
             shapes = jax.eval_shape(self._trace, args, self._device_constants)
@@ -75,14 +79,14 @@ class Jitted:
         return results
 
     def run_again(self, executable: Executable, args: Any, precision: str) -> Any:
-        """Runs an executable that `executable(args)` gave earlier. This needs no `settings.running`."""
+        """Runs an executable that an earlier call ran. This needs no `settings.running`."""
         results, checks = executable(args, self._device_constants)
         if checks is not None and not (held := np.asarray(checks)).all():
             with settings.running(precision):
                 self._raise_failed_check(args, int(held.argmin()))
         return results
 
-    def executable(self, args: Any, donated: frozenset[int]) -> Executable:
+    def _executable(self, args: Any, donated: frozenset[int]) -> Executable:
         arrays, tree = jax.tree.flatten(args)
         types = ((array.shape, array.dtype, array.sharding) for array in arrays)
         signature = tree, settings.matmul_precision(), donated, *types
@@ -100,6 +104,7 @@ class Jitted:
         key = self._key, signature, self._sharding, self._driver.devices.platform, self._driver.tracks_writes
         if (executable := shared.get(key)) is None or executable.has_failed:
             make_room()
+            self._driver.compilations += 1
             executable = self._new(args, donated, progress)
             shared.add(key, executable, self._weight)
         return executable

@@ -23,6 +23,7 @@ class Runnable:
 
     def __init__(self, machine: Machine, name: str, entry: str) -> None:
         self.name, self._closure = name, machine.function(entry)
+        self._names = [param.name for param in getattr(self._closure.function, "params", ())]
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         try:
@@ -33,19 +34,17 @@ class Runnable:
             raise WorkbenchError(f"`{self.name}` ran out of memory. {error}".rstrip()) from None
 
     def _require_alive(self, args: tuple[Any, ...]) -> None:
-        for param, value in zip(getattr(self._closure.function, "params", ()), args, strict=False):
-            require_alive(value, param.name)
+        for name, value in zip(self._names, args, strict=False):
+            require_alive(value, name)
 
     def _run(self, args: tuple[Any, ...]) -> Any:
         self._require_alive(args)
         # A copy, so that no result is the user's own input or one of the module's constants.
-        return map_tensors(self._closure(*args), np.array)
+        return map_tensors(self._closure(*native(args)), np.array)
 
     def _in_order(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
-        function = self._closure.function
-        if not named or not isinstance(function, Function):
-            return tuple(native(args))
-        return tuple(native(in_order(self.name, [param.name for param in function.params], args, named)))
+        is_named = named and isinstance(self._closure.function, Function)
+        return in_order(self.name, self._names, args, named) if is_named else args
 
     def __repr__(self) -> str:
         return f"<function {self.name}, on NumPy>"

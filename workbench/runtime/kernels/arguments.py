@@ -20,6 +20,8 @@ def in_order(
 ) -> tuple[Any, ...]:
     """The arguments of a call from Python, with those that are given by name in their places."""
     remaining = params[len(args) :] if named else ()
+    if list(named) == remaining:  # as hundreds of placed weights usually are
+        return *args, *named.values()
     if unknown := named.keys() - remaining:
         raise WorkbenchError(f"`{name}` has no parameter {min(unknown)!r} left to give")
     if missing := [param for param in remaining if param not in named]:
