@@ -44,6 +44,12 @@ class Backend(Protocol):
         A compiler option would not do, because none reaches a function under the user's `jax.jit`.
         """
 
+    def unshared(self, x: Array, beside: Array) -> Array:
+        """`x`, as a value that the compiler shares only among the calls that read `beside`.
+
+        XLA merges equal broadcasts, and its CPU library stores one that several layers then read.
+        """
+
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, whose values in between `jax.grad` computes again instead of keeping them."""
 

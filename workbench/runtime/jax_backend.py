@@ -59,7 +59,10 @@ class JaxBackend:
 
     def opaque(self, x: Array) -> Array:
         x = jnp.asarray(x)
-        return _hidden(x, jax.lax.full(x.shape, -1, x.dtype)) if holds_floats(x) else x
+        return _opaque(x) if holds_floats(x) else x
+
+    def unshared(self, x: Array, beside: Array) -> Array:
+        return _unshared(x, beside) if beside.size else x
 
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         recomputed: Callable[..., Any] = jax.checkpoint(function)
@@ -127,9 +130,7 @@ class JaxBackend:
         return self.opaque(jax.scipy.special.erf(x))  # fused into a reduction, it would not reach 1
 
     def exact_divide(self, x: Array, y: Array) -> Array:
-        x, y = jnp.broadcast_arrays(x, y)
-        # XLA would multiply by the reciprocal of a broadcast divisor. Selecting against `x` hides that form.
-        return self.opaque(x / _hidden(y, x))
+        return _exact_quotient(x, y)
 
     def scatter(
         self, data: Array, index: Sequence[Array], updates: Array, reduction: str, where: Array | None = None
@@ -151,6 +152,27 @@ class JaxBackend:
 def _hidden(x: Array, never: Array) -> Array:
     """`x`, through a select that XLA cannot fold. A barrier around `x` itself would also stop fusion."""
     return jax.lax.select(jax.lax.optimization_barrier(np.True_), x, never)
+
+
+# A program has hundreds of calls of these, and `jax.jit` traces and lowers one for each shape.
+
+
+@jax.jit
+def _opaque(x: Array) -> Array:
+    return _hidden(x, jax.lax.full(x.shape, -1, x.dtype))
+
+
+@jax.jit
+def _unshared(x: Array, beside: Array) -> Array:
+    element = jax.lax.stop_gradient(beside)[(0,) * beside.ndim]
+    return _hidden(x, jnp.broadcast_to(element.astype(x.dtype), x.shape))
+
+
+@jax.jit
+def _exact_quotient(x: Array, y: Array) -> Array:
+    x, y = jnp.broadcast_arrays(x, y)
+    # XLA would multiply by the reciprocal of a broadcast divisor. Selecting against `x` hides that form.
+    return _opaque(x / _hidden(y, x))
 
 
 @jax.custom_jvp

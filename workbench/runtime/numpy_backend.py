@@ -45,6 +45,9 @@ class NumpyBackend:
     def opaque(self, x: Array) -> Array:
         return x
 
+    def unshared(self, x: Array, beside: Array) -> Array:
+        return x
+
     def checkpoint(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 

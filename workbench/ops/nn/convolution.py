@@ -100,11 +100,11 @@ def _correlate_by_taps(
 
 def _correlate_unfolded(xp: Backend, window: Sequence[Slide], data: Array, kernel: Array) -> Array:
     """One matrix product, with a column for all that the window reads at each stop (im2col)."""
-    patches = xp.stack(list(tap_views(xp, data, window)), 2)
-    batch, _, _, *stops = patches.shape
-    matrix, columns = kernel.reshape(len(kernel), -1), patches.reshape(batch, -1, math.prod(stops))
-    result = xp.einsum("ok,bkp->bop", matrix, columns).reshape(batch, -1, *stops)
-    return from_zero(xp, result) if 1 in (len(kernel), batch * math.prod(stops)) else result
+    patches = xp.stack(list(tap_views(xp, data.swapaxes(0, 1), window)), 1)
+    matrix = kernel.reshape(len(kernel), -1)
+    result = matrix @ patches.reshape(matrix.shape[1], -1)
+    result = from_zero(xp, result) if 1 in result.shape else result  # a plain sum, to XLA
+    return result.reshape(len(kernel), *patches.shape[2:]).swapaxes(0, 1)
 
 
 def _is_worth_unfolding(data: Array, kernel: Array, window: Sequence[Slide]) -> bool:

@@ -16,7 +16,7 @@ from workbench.ir.dtypes import float_info
 from workbench.ops.backend import Backend
 from workbench.ops.nn.attention.loops import Block, BlockReader, fold_blocks, part_of, with_part
 from workbench.ops.nn.attention.masks import Spans
-from workbench.ops.numerics import State, as_real, require_floats, widened
+from workbench.ops.numerics import State, as_real, bounded_exp, require_floats, widened
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim, Imm, maximum, minimum
 
@@ -187,7 +187,7 @@ class BlockedAttention:
         xp, scores, values = self._xp, self._scores(rows, columns), self._heads_first(value, columns)
         peak = xp.max(scores, axis=-1, keepdims=True, initial=_lowest(scores))
         peak = peak if xp.lax is None else xp.lax.stop_gradient(peak)  # it cancels out
-        weights = _exp(xp, scores - peak)
+        weights = bounded_exp(xp, scores - peak)
         weights = weights.astype(values.dtype) if self._is_16_bit else weights  # as matrix units take them
         total = xp.sum(widened(weights), axis=-1, keepdims=True)
         divisor = total if is_all else _nonzero(xp, total)
@@ -203,7 +203,7 @@ class BlockedAttention:
         """`mean` is that of the weights' gradients, under each query's softmax."""
         xp, query = self._xp, self._heads_first(self._query, rows)
         key, value = (self._heads_first(x, columns) for x in (self._key, self._value))
-        weights = _exp(xp, self._scores(rows, columns) - softmax.peak) / _nonzero(xp, softmax.total)
+        weights = bounded_exp(xp, self._scores(rows, columns) - softmax.peak) / _nonzero(xp, softmax.total)
         score_grad = weights * (self._product(upstream, value.swapaxes(2, 3)) - mean)
         if by_bias:
             broadcast = tuple(axis for axis in range(3) if self._bias.shape[axis] == 1)
@@ -219,16 +219,23 @@ class BlockedAttention:
 
     def _scores(self, rows: Block, columns: Block) -> Array:
         xp, query, key = self._xp, self._heads_first(self._query, rows), self._heads_first(self._key, columns)
-        scores = self._scaled(self._product(query, xp.transpose(key, (0, 1, 3, 2))))
+
+        def own(x: Array) -> Array:  # the scores of one query are too few for a stored broadcast to matter
+            return xp.unshared(x, query) if rows.size > 1 else x
+
+        scores = self._scaled(self._product(query, xp.transpose(key, (0, 1, 3, 2))), own)
         if self._bias is not None:
-            scores = scores + as_real(self._bias.read(self._in_bias(rows, columns)))
+            bias = as_real(self._bias.read(self._in_bias(rows, columns)))
+            scores = scores + (own(bias) if bias.size < scores.size else bias)
         if self._spans is None:
             return scores
         (start, stop), at = self._spans_of(rows), columns.start + xp.arange(columns.size)
         return xp.where((start <= at) & (at < stop), scores, -math.inf)
 
-    def _scaled(self, x: Array) -> Array:
-        return x / math.sqrt(self._query.shape[3] or 1) if self._scale is None else x * float(self._scale)
+    def _scaled(self, x: Array, prepare: Callable[[Array], Array] = lambda scalar: scalar) -> Array:
+        if self._scale is None:
+            return x / prepare(x.dtype.type(math.sqrt(self._query.shape[3] or 1)))
+        return x * prepare(x.dtype.type(float(self._scale)))
 
     def _product(self, x: Array, y: Array) -> Array:
         """`x @ y`, where `y` may have fewer heads. A run of heads counts as more rows: none is repeated."""
@@ -272,11 +279,6 @@ def _merged(xp: Backend, first: Attended, second: Attended) -> Attended:
 def working_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     """That of the scores and the sums, for operands of these dtypes."""
     return np.result_type(*(as_real(np.empty(0, dtype)) for dtype in dtypes))
-
-
-def _exp(xp: Backend, below_peak: Array) -> Array:
-    """It cannot overflow, so it can do without the guard of `xp.exp`, for which XLA would copy the block."""
-    return (xp.lax or xp).exp(below_peak)
 
 
 def _nonzero(xp: Backend, total: Array) -> Array:
