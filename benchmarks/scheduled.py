@@ -19,20 +19,22 @@ STEPS: Mapping[str, tuple[int | str, int | str, str, Callable[[Any], Any]]] = {
     "Prefill for a GPU, symbolic sizes": ("n", "m", "float32", scheduled_for_gpu),
     "Decode for a GPU": (1, "m", "float32", scheduled_for_gpu),
     "Decode for a GPU, float16": (1, "m", "float16", scheduled_for_gpu),
-    "Decode for a CPU": (1, "m", "float32", scheduled_for_cpu),
+    "Decode for a CPU": (1, CONTEXT, "float32", scheduled_for_cpu),
 }
 EXECUTORS: Mapping[str, Callable[[wb.IRModule], Any]] = {"NumPy": wb.interpret, "JAX": wb.compile}
 FIRST_RUNS = {"NumPy": 3, "JAX": 1}
+"""Compiled programs are kept by structure, so JAX has one first run, and no two steps may be alike."""
 
 
 def rows() -> Iterator[Row]:
+    small = wb.from_tvm(scheduled_for_gpu(fused_step(2, 2, 64)))
+    for load in EXECUTORS.values():  # so that no row pays for starting up
+        load(small)["main"](*inputs_for(small))
     for work, (tokens, context, dtype, schedule) in STEPS.items():
         plain = fused_step(tokens, context, WIDTH, dtype)
         texts = [module.script(show_meta=True) for module in (schedule(plain), plain)]
         inputs = inputs_for(wb.parse(texts[1]))
         for name, load in EXECUTORS.items():
-            if work == next(iter(STEPS)):
-                load(wb.parse(texts[1]))["main"](*inputs)  # so that neither side pays for starting up
             firsts = []
             for _ in range(FIRST_RUNS[name]):
                 # Plans are kept by the kernel's identity, so a module that is parsed anew finds none.

@@ -364,10 +364,11 @@ def symbols_defined_by(params: Iterable[Buffer | Symbol]) -> set[Symbol]:
 
 def statements(body: Body) -> Iterator[Stmt]:
     """Every statement in `body`, in the order of the text."""
-    for statement in body:
-        yield statement
-        for inner in statement.bodies:
-            yield from statements(inner)
+    pending = list(body)[::-1]
+    while pending:
+        yield (statement := pending.pop())
+        for inner in reversed(statement.bodies):
+            pending += reversed(inner)
 
 
 def subexpressions(body: Body) -> Iterator[PrimExpr]:

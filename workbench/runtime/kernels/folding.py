@@ -20,6 +20,11 @@ def folded(op: str, left: PrimExpr, right: Dim) -> PrimExpr:
     return fold(combine(op, left, right))
 
 
+def in_dtype(expr: PrimExpr, dtype: str) -> PrimExpr:
+    """For an expression of a kernel, whose operands need no casts."""
+    return expr if expr.dtype == dtype else kernel_scalar(expr, dtype)
+
+
 def fold(expr: PrimExpr) -> PrimExpr:
     """`expr`, whose operands are folded already."""
     if not isinstance(expr, Apply):

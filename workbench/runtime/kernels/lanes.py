@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,10 +29,32 @@ class Strided:
 
 
 Index: TypeAlias = "Strided | Array"
+_Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def axes_of(value: Array) -> set[int]:
     return {axis for axis, size in enumerate(value.shape) if size > 1}
+
+
+class _Run(NamedTuple):
+    length: int
+    step: int
+    axes: Sequence[int]
+
+
+@lru_cache(maxsize=4096)  # a small store would spend more time here than on its elements
+def _runs(indices: tuple[_Pairs | frozenset[int], ...], lane_widths: _Pairs) -> list[_Run | None]:
+    """An index is given by its strides, or if it is computed, by the axes that it varies along."""
+    widths = dict(lane_widths)
+    used = [axis for index in indices for axis in (dict(index) if isinstance(index, tuple) else index)]
+
+    def run_of(index: _Pairs | frozenset[int]) -> _Run | None:
+        run = as_run(dict(index), widths) if isinstance(index, tuple) else None
+        if run is None or any(used.count(axis) > 1 for axis in run[1]):
+            return None
+        return _Run(math.prod(widths[axis] for axis in run[1]), *run)
+
+    return [run_of(index) for index in indices]
 
 
 class LaneSpace:
@@ -90,17 +113,16 @@ class LaneSpace:
             total = self.backend(total, steps).add(total, steps)
         return total
 
-    def slices(self, indices: Sequence[Index]) -> list[tuple[Slice, list[int]] | None]:
+    def slices(self, indices: Sequence[Index]) -> list[tuple[Slice, Sequence[int]] | None]:
         """For each index that is a slice over lanes of its own: the slice, and its lanes from the slowest."""
-        used = [axis for index in indices for axis in self.axes(index)]
-
-        def as_slice(index: Index) -> tuple[Slice, list[int]] | None:
-            run = as_run(index.strides, self.widths) if isinstance(index, Strided) else None
-            if run is None or any(used.count(axis) > 1 for axis in run[1]):
-                return None
-            return Slice(index.start, math.prod(self.widths[axis] for axis in run[1]), run[0]), run[1]
-
-        return [as_slice(index) for index in indices]
+        pattern = (
+            tuple(x.strides.items()) if isinstance(x, Strided) else frozenset(axes_of(x)) for x in indices
+        )
+        runs = _runs(tuple(pattern), tuple(self.widths.items()))
+        return [
+            run and (Slice(index.start, run.length, run.step), run.axes)
+            for index, run in zip(indices, runs, strict=True)
+        ]
 
     def read(self, data: Array, indices: Sequence[Index]) -> Array:
         slices = self.slices(indices)
@@ -118,7 +140,8 @@ class LaneSpace:
     def from_order(self, data: Array, order: Sequence[int]) -> Array:
         """An array whose elements run over these lanes, from the slowest, as a value."""
         data = data.reshape([self.widths[axis] for axis in order])
-        return data.transpose(np.argsort(order).tolist()).reshape(self.shape(set(order))) if order else data
+        rising = sorted(range(len(order)), key=order.__getitem__)
+        return data.transpose(rising).reshape(self.shape(set(order))) if order else data
 
     def in_order(self, value: Array, order: Sequence[int]) -> Array:
         """A value that varies along no other lanes, with one dimension for each of these."""

@@ -58,9 +58,12 @@ def _contracted(
     )
     order = sorted({*first, *second} - axes)
     xp, operands = space.engine.xp, (space.in_order(left, first), space.in_order(right, second))
+    # With a vector whose finest axis is kept, as after `rfactor`, BLAS would first transpose the matrix.
+    vector, matrix = sorted((first, second), key=len)
+    is_streamed = bool(vector) and {*vector} <= {*matrix} and matrix[-1] in {*vector} - axes
 
     def product(x: Array, y: Array, **options: Any) -> Array:
-        return xp.einsum(x, first, y, second, order, optimize=True, **options)
+        return xp.einsum(x, first, y, second, order, optimize=not is_streamed, **options)
 
     return space.from_order(xp.contract(product, operands, _total_dtype(left)), order)
 

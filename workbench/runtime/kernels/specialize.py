@@ -30,9 +30,9 @@ from workbench.ir.kernel import (
     subexpressions,
 )
 from workbench.ir.kernel_exprs import Intrinsic
-from workbench.ir.scalars import CHOICES, kernel_scalar
+from workbench.ir.scalars import CHOICES
 from workbench.runtime.kernels.compaction import Footprint
-from workbench.runtime.kernels.folding import fold, folded
+from workbench.runtime.kernels.folding import fold, folded, in_dtype
 from workbench.runtime.kernels.lowering.forms import (
     LANE,
     Barrier,
@@ -169,8 +169,8 @@ class _Specializer:
 
     def _loop(self, loop: For) -> Iterator[Stmt]:
         dtype = "int32" if loop.var.dtype == "int32" else "int64"  # in which `stop - start` can be negative
-        start = yield from self._captured("start", self._scalar(kernel_scalar(loop.span.start, dtype)))
-        stop = yield from self._captured("stop", self._scalar(kernel_scalar(loop.span.stop, dtype)))
+        start = yield from self._captured("start", self._scalar(in_dtype(loop.span.start, dtype)))
+        stop = yield from self._captured("stop", self._scalar(in_dtype(loop.span.stop, dtype)))
         count = folded("floordiv", folded("add", folded("sub", stop, start), loop.step - 1), loop.step)
         fewest, most = self.result.bounds.of(count)
         if most <= 0:
@@ -185,7 +185,7 @@ class _Specializer:
             """The body at the iteration `counter`, inside these loops."""
             self.result.bounds.known.update((var, Interval(0, trips - 1)) for var, trips in loops)
             position = folded("add", start, folded("mul", counter, loop.step))
-            self._values[loop.var] = kernel_scalar(position, loop.var.dtype)
+            self._values[loop.var] = in_dtype(position, loop.var.dtype)
             body = self._branch(literal(True) if fewest == most else folded("lt", counter, count), loop.body)
             for var, trips in reversed(loops):
                 length = literal(trips, dtype) if fewest == most or is_padded else count
@@ -198,7 +198,7 @@ class _Specializer:
                 counter = self._axes.setdefault((loop.thread, most), counter)
             outer = self._is_in_launch, self._values.get(loop.var)  # a variable may be launched within itself
             self._is_in_launch = True
-            body = nest(literal(0, dtype) if most == 1 else kernel_scalar(counter, dtype), (counter, most))
+            body = nest(literal(0, dtype) if most == 1 else in_dtype(counter, dtype), (counter, most))
             self._is_in_launch, self._values[loop.var] = outer[0], counter if outer[1] is None else outer[1]
         elif most == 1:
             body = nest(literal(0, dtype))
@@ -226,7 +226,7 @@ class _Specializer:
     def _block(self, block: Block) -> Iterator[Stmt]:
         for axis in block.axes:
             yield from self._checks(axis.value)
-            value = self._scalar(kernel_scalar(axis.value, axis.var.dtype))
+            value = self._scalar(in_dtype(axis.value, axis.var.dtype))
             self._values[axis.var] = yield from self._captured(axis.var.name, value)
         self.result.movable.update(block.scratch)
         yield from self.body(tuple(map(Allocate, block.scratch)))

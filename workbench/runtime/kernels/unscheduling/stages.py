@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from workbench.ir.kernel import Buffer, IfThenElse, Load, Stmt, Store
-from workbench.ir.scalars import CHOICES, kernel_scalar
+from workbench.ir.scalars import CHOICES
+from workbench.runtime.kernels.folding import in_dtype
 from workbench.runtime.kernels.lowering.forms import counted
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, symbols_in
 from workbench.tir.accesses import buffers_read
@@ -195,7 +196,7 @@ class _Space:
 
     def filled(self, expr: PrimExpr) -> PrimExpr:
         if isinstance(expr, Symbol):
-            return kernel_scalar(as_expression(self.holes[expr], self.bounds), expr.dtype)
+            return in_dtype(as_expression(self.holes[expr], self.bounds), expr.dtype)
         operands = tuple(map(self.filled, expr.operands))
         is_choice = isinstance(expr, Apply) and expr.op in CHOICES and not buffers_read(operands[0])
         if is_choice and (holds := self.bounds.of(operands[0])) in (ALWAYS, NEVER):
