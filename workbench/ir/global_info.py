@@ -204,4 +204,10 @@ def reference_to(info: GlobalInfo, infos: GlobalInfos) -> str | None:
         kind = info.target.kind
         alike = [e for e in infos.get("vdevice", ()) if isinstance(e, VDevice) and e.target.kind == kind]
         return f"{kind}:{listed_at(info, alike)}:{info.memory_scope}" if info in alike else None
-    return next((f"{key}[{entries.index(info)}]" for key, entries in infos.items() if info in entries), None)
+    return references_by_position(infos).get(info)
+
+
+def references_by_position(infos: GlobalInfos) -> dict[GlobalInfo, str]:
+    """Text such as "mesh[0]" for each entry. Equal entries get that of the first."""
+    listed = [(entry, f"{key}[{at}]") for key, entries in infos.items() for at, entry in enumerate(entries)]
+    return dict(reversed(listed))

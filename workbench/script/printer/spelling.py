@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ from workbench.ir import (
     leaves,
 )
 from workbench.ir.dtypes import dtype_name
-from workbench.ir.global_info import reference_to
+from workbench.ir.global_info import reference_to, references_by_position
 from workbench.ops import Operator
 from workbench.ops.calls import EXTERN, OutputTypes, assert_op, call_inplace_packed, invoke_pure_closure
 from workbench.ops.kernel_calls import call_tir
@@ -76,15 +77,11 @@ class ModuleSpelling:
         self.missing_key: str | None = None
         """Replaces the key that each missing constant was read with."""
         self.functions = Identifiers(reserved=("I", "R", "T"))
-        self._mesh_references: dict[DeviceMesh, str | None] = {}
 
-    def reference_to(self, info: GlobalInfo) -> str | None:
+    @cached_property
+    def references(self) -> dict[GlobalInfo, str]:
         """A pipeline lists a mesh for each stage, which is too many to search for each tensor."""
-        if not isinstance(info, DeviceMesh):  # equal vdevices may be different entries
-            return reference_to(info, self.global_infos)
-        if info not in self._mesh_references:
-            self._mesh_references[info] = reference_to(info, self.global_infos)
-        return self._mesh_references[info]
+        return references_by_position(self.global_infos)
 
     def in_metadata(self, key: str, entry: Entry) -> str:
         entries = self.metadata.setdefault(key, {})
@@ -180,7 +177,11 @@ class Spelling(ScalarSpelling):
             case Placement():
                 return quoted(str(value))
             case GlobalInfo():
-                reference = self.module.reference_to(value)
+                reference = (
+                    self.module.references.get(value)
+                    if isinstance(value, DeviceMesh)
+                    else reference_to(value, self.module.global_infos)
+                )
                 return quoted(reference) if reference else self.global_info(value)
             case Target():
                 return f"T.target({self.attribute(value.options)})"

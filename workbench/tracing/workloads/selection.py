@@ -95,11 +95,8 @@ def _made_up(trials: Trials, name: str) -> Iterator[Workload]:
     for seed in range(1, _sample_count(trials.module, name)):
         with suppress(NoInputs):
             yield call(trials.candidates(name, space.small(seed), seed))
-    has_kernels = any(
-        isinstance(f, PrimFunc) for each in trials.stages.modules for f in each.functions.values()
-    )
     edges = [space.ones()] if space.free else []
-    if space.free and has_kernels and (size := trials.largest(name, space.large, _LARGE_BUDGET)):
+    if space.free and trials.has_kernels and (size := trials.largest(name, space.large, _LARGE_BUDGET)):
         equal = (space.cycling([each], are_totals=False) for each in (size, whole_tiles(size)))
         with suppress(NoInputs):
             yield call(trials.candidates(name, [space.large(size), *equal]))

@@ -45,6 +45,11 @@ class Trials:
         assert self._new_runner is not None
         return self._new_runner(self.module)
 
+    @cached_property
+    def has_kernels(self) -> bool:
+        """Whether any stage has one."""
+        return any(isinstance(f, PrimFunc) for each in self.stages.modules for f in each.functions.values())
+
     def call(self, name: str, args: Sequence[Any]) -> Any:
         """Calls a function of the original."""
         return self.stages.call(self._runner, name, args)
@@ -86,8 +91,7 @@ class Trials:
             return
         parts = {path: part_at(usual, path) for path in usage.domains}
         fixed = {path: x for path, x in parts.items() if isinstance(x, Made)} | self.bound(usage.name).values
-        for peak in PEAKS:
-            reached = tuple(x for x in self._thresholds if peak == PEAKS[0] or abs(x) <= peak)
+        for peak, reached in self._thresholds_by_peak.items():
             recipe = replace(RECIPES[0], extremes=Extremes(peak, reached, sign))
             args = self.synthesizer.arguments(usage, recipe, 0, fixed)
             if EXACT.difference(tuple(usual), args):
@@ -105,8 +109,9 @@ class Trials:
                 return
 
     @cached_property
-    def _thresholds(self) -> tuple[float, ...]:
-        return thresholds(self.stages.modules)
+    def _thresholds_by_peak(self) -> dict[float, tuple[float, ...]]:
+        found = thresholds(self.stages.modules)
+        return {peak: tuple(x for x in found if peak == PEAKS[0] or abs(x) <= peak) for peak in PEAKS}
 
     def guesses(self, name: str) -> Iterator[tuple[Any, ...]]:
         """The last resort: many other sizes, each with the best values. A long function gets fewer."""
