@@ -63,7 +63,9 @@ def live_bindings(function: Function, is_kept: Callable[[Binding], bool]) -> set
                     used.update(mentioned(binding.var.struct_info))
                     sweep(binding.value)
         elif isinstance(expr, (Function, If)):
-            used.update(mentioned(expr.struct_info) if isinstance(expr, Function) else ())
+            if isinstance(expr, Function):  # its type as a whole may be past the limit of parts
+                for struct_info in *(param.struct_info for param in expr.params), expr.ret_struct_info:
+                    used.update(mentioned(struct_info))
             for part in children(expr):
                 sweep(part)
         else:

@@ -34,7 +34,7 @@ def _is_settled(before: IRModule, after: IRModule) -> bool:
     seen its callee's old signature.
     """
     return not any(
-        function.struct_info != before[name].struct_info
+        (function.params, function.ret_struct_info) != (before[name].params, before[name].ret_struct_info)
         or any(isinstance(b, MatchCast) or child_scopes(b.value) for b in nested_bindings(function))
         or _sources(function, Coalescer(function))
         for name, function in after.relax_functions().items()
