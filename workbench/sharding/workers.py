@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from workbench.analysis import nested_bindings
+from workbench.analysis.caching import once_per_module
 from workbench.builder import FunctionBuilder, Header, ModuleBuilder
 from workbench.errors import UnsupportedError, WorkbenchError
 from workbench.ir import (
@@ -49,7 +50,7 @@ def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
     lowered gets a launcher, which runs it on every worker with the same arguments and returns the first
     worker's result.
     """
-    own = [binding for name in module for binding in _per_device_bindings(module, name, set(module))]
+    own = _all_per_device_bindings(module)
     entries = {name: name for name in module}
     if not own:
         return module, entries
@@ -63,6 +64,12 @@ def with_workers(module: IRModule) -> tuple[IRModule, dict[str, str]]:
             entries[name] = f"{name} on every worker"
             launchers[entries[name]] = _launcher(module.get_global_var(name), function, mesh)
     return module.with_functions(launchers), entries
+
+
+@once_per_module
+def _all_per_device_bindings(module: IRModule) -> tuple[Binding, ...]:
+    names = set(module)
+    return tuple(binding for name in module for binding in _per_device_bindings(module, name, names))
 
 
 def _per_device_bindings(module: IRModule, name: str, seen: set[str]) -> Iterator[Binding]:
