@@ -124,7 +124,7 @@ class BodyBuilder:
 
     def append(self, binding: Binding) -> Var:
         """Add a binding whose value is normalised."""
-        in_dataflow = self.scope.in_dataflow
+        in_dataflow = self.scope.dataflow_start is not None
         if in_dataflow and isinstance(binding.value, If):
             raise WorkbenchError("a dataflow block cannot hold an `if`")
         if not self.keeps_ill_formed and (call := impure_call(binding.value)):
@@ -330,7 +330,7 @@ class BodyBuilder:
     def new_var(self, name: str, struct_info: StructInfo) -> Var:
         """A variable whose name is only a hint until `settle_names`."""
         var = Var(name, struct_info)
-        self._provisional[var] = "lv" if self.scope.in_dataflow else "gv"
+        self._provisional[var] = "gv" if self.scope.dataflow_start is None else "lv"
         return var
 
     def rename(self, var: Var, name: str) -> bool:

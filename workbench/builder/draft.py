@@ -1,6 +1,7 @@
 """The state that frames act on: a module, the functions that are open in it, and their open `if`s."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 from workbench.builder.body import COMPUTATIONS
 from workbench.builder.function import FunctionBuilder, Header
@@ -146,13 +147,17 @@ class Draft:
         """Bind a computation as soon as it is written."""
         builder = self.function
         var, scope = builder.emit(expr), builder.scope
-        self._unclaimed[var] = scope, scope.in_dataflow
+        self._unclaimed[var] = scope, scope.dataflow_start is None
         return var
 
+    def claim_latest(self) -> Var:
+        """As `emit` with no annotation, for the variable that `compute` has just returned."""
+        return cast(Var, self._unclaimed.popitem()[0])
+
     def emit(self, expr: Expr, annotation: StructInfo | None) -> Var:
-        """`R.emit`. In `R.emit(R.add(x, y))` the sum has just been bound, so this only claims it."""
+        """`R.emit`. A computation that was bound as it was written is only claimed."""
         builder = self.function
-        here = builder.scope, builder.scope.in_dataflow
+        here = builder.scope, builder.scope.dataflow_start is None
         if isinstance(expr, (Call, TupleGetItem)):  # written outside any frame, so not bound yet
             expr = builder.atom(expr)
             self._unclaimed[expr] = here

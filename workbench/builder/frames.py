@@ -29,6 +29,8 @@ class Frames:
         self.draft = draft
         self.is_performing = False
         """Whether one of its actions is running. An action must not reach the frames that perform it."""
+        self.latest: Expr | None = None
+        """What the user got for a computation, until the next action."""
         self._activations: list[ExitStack] = []
 
     @staticmethod
@@ -52,7 +54,7 @@ class Frames:
     def run(self, action: Action, origin: Origin, name: str) -> Any:
         """Perform `action`. If it binds a value that has no name yet, the value takes `name`."""
         draft = self.draft
-        draft.origin, emit = origin, emitter.set(None)
+        draft.origin, self.latest, emit = origin, None, emitter.set(None)
         try:
             self.is_performing = True
             result = action(draft)
@@ -70,18 +72,34 @@ class Frames:
         """What the user gets for a computation that they write while these frames are active."""
         if not self.draft.open_functions:
             return expr
-        bound: Expr = self.perform(lambda draft: draft.compute(expr), user_frame(2))
+        # Between this and the user are at least `written` and the operator.
+        bound: Expr = self.perform(lambda draft: draft.compute(expr), user_frame(3))
+        self.latest = bound
         return bound
+
+    def claim(self, name: str) -> None:
+        """`R.emit` of `latest`, whose result is assigned to `name`."""
+        var, self.latest = self.draft.claim_latest(), None
+        if name and not var.name:
+            self.draft.rename(var, name)
 
 
 def perform(action: Action) -> Any:
-    caller = user_frame(1)
+    caller = user_frame(2)  # past this, and the function of `I`, `R` or `T`
     if (frames := _active.get()) is None or frames.is_performing:
         raise WorkbenchError(
             'no frame is open. Use `with ws.function("main"):`, `with ws:` or `with IRBuilder():`.',
             location_of(caller),
         )
     return frames.perform(action, caller)
+
+
+def claim_if_latest(value: Expr) -> bool:
+    """`R.emit(R.add(x, y))` is TVM's usual spelling, and the sum is bound already, so it needs no action."""
+    if (frames := _active.get()) is None or frames.latest is not value:
+        return False
+    frames.claim(call_site(user_frame(2))[1])
+    return True
 
 
 def observe(what: str, query: Action) -> Any:

@@ -99,7 +99,8 @@ class CallableOp(Op):
 
     def keywords(self, call: Call) -> dict[str, Any]:
         """The arguments of a call that are not operands."""
-        return {**call.attrs, self.types.name: call.sinfo_args} if self.types else dict(call.attrs)
+        attrs = dict(call.attrs.items())
+        return {**attrs, self.types.name: call.sinfo_args} if self.types else attrs
 
     def by_parameter(self, operands: Sequence[Any]) -> list[tuple[Parameter, Any]]:
         """Pair each of a call's operands with the parameter that it was given for."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.builder import Header
 from workbench.builder.draft import Draft
-from workbench.builder.frames import Action, Frame, open_frames, perform
+from workbench.builder.frames import Action, Frame, claim_if_latest, open_frames, perform
 from workbench.builder.te_calls import emit_te_action
 from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, Expr, as_expr, as_struct_info
@@ -96,6 +96,8 @@ def func_ret_value(value: Any) -> None:
 def emit(value: Any, annotate_struct_info: Any = None, *, annotate_ty: Any = None) -> Expr:
     """Bind a value to a variable. Inside a frame a call is bound anyway, so this is optional."""
     expr, stated = as_expr(value), annotate_struct_info or annotate_ty
+    if stated is None and claim_if_latest(expr):
+        return expr
     return _bound(lambda draft: draft.emit(expr, stated and as_struct_info(stated)))
 
 

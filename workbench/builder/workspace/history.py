@@ -123,8 +123,12 @@ class History:
     # Resolving handles, and recording what Python reads
 
     def resolve(self, value: Value) -> Var:
+        recording = self.recording
+        is_own = recording and recording.is_performing and value.cell is recording.block.cell
+        if is_own and (var := self.replay.vars.get(value)) is not None:  # as for nearly every operand
+            return var
         other = performing()
-        if other is not self.recording and isinstance(other, Recording):
+        if other is not recording and isinstance(other, Recording):
             age = "an earlier" if other.history._serial > self._serial else "a later"
             raise WorkbenchError(
                 f"`{value.hint or 'a value'}` is from {age} workspace, so it belongs to another function. "
@@ -132,9 +136,8 @@ class History:
             )
         if self.replay.replaying:
             return self.replay.resolve(value, self.replay.replaying)
-        if recording := self.recording:
-            own = self.replay.vars.get(value) if value.cell is recording.block.cell else None
-            return recording.resolve(value) if own is None else own
+        if recording:
+            return recording.resolve(value)
         point = self._insertion_point()
         if not (point and point.shows_final_types and value in self.replay.vars):
             self.catch_up()

@@ -7,6 +7,7 @@ from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.analysis.usage import callees
+from workbench.builder.draft import Draft
 from workbench.builder.frames import Action, Frames
 from workbench.builder.site import call_site, variables_of_block
 from workbench.builder.workspace.log import LogBlock, LogStep, Value
@@ -57,7 +58,7 @@ class Recording(Frames):
     ) -> None:
         super().__init__(replay.draft)
         self.history, self.block, self.place = history, block, place
-        self._replay, self._caller = replay, caller
+        self._replay, self._caller, self._cell_id = replay, caller, block.cell.cell_id
         self.variables = variables_of_block(caller)
         mentioned = self.variables.mentioned
         reached = () if place.is_on_page else transitive_closure(mentioned, self._globals_used_by)
@@ -75,8 +76,7 @@ class Recording(Frames):
         return values_held(ChainMap(self._caller.f_locals, self._caller.f_globals), variables)
 
     def perform(self, action: Action, caller: FrameType) -> Any:
-        cell = self.block.cell
-        location, name = call_site(caller, cell.cell_id)
+        location, name = call_site(caller, self._cell_id)
         origin = Origin(location)
         try:
             result = self.run(action, origin, name)
@@ -91,12 +91,19 @@ class Recording(Frames):
         value = None
         if isinstance(result, Var):
             if (value := self._values.get(result)) is None:
-                value = self._values[result] = Value(self.history, cell, name or result.name)
+                value = self._values[result] = Value(self.history, self.block.cell, name or result.name)
                 self._replay.vars[value] = result
             elif not value.hint:
                 value.hint = name or result.name
         self.block.steps.append(LogStep(action, origin, value))
         return result if value is None else value
+
+    def claim(self, name: str) -> None:
+        super().claim(name)
+        computed = self.block.steps[-1]
+        assert computed.value is not None
+        computed.value.hint = computed.value.hint or name
+        self.block.steps.append(LogStep(Draft.claim_latest, computed.origin, None))
 
     # What the block takes from other cells
 

@@ -171,6 +171,9 @@ class Evaluator:
         self._annotations[text] = value, [(name, self._meaning(name)) for name in names]
         return value
 
+    def is_defined(self, name: str) -> bool:
+        return self._meaning(name) is not _UNDEFINED
+
     def _value(self, node: ast.expr) -> Any:
         match node:
             case ast.Call():

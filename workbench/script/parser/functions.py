@@ -190,7 +190,7 @@ class FunctionParser:
         for name, value in defined.items():
             definition = visible.get(value) if isinstance(value, Symbol) else None
             is_variable = isinstance(value, Var) or (definition and definition.symbol is value)
-            if not is_variable or value in outputs or name not in self.evaluate.names:
+            if not is_variable or value in outputs or not self.evaluate.is_defined(name):
                 self.reader.define(name, value)
 
     def _assign(self, target: ast.expr, node: ast.expr, annotation: ast.expr | None) -> None:
