@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.ir.arrays import aligned_copy
+from workbench.ir.dtypes import numpy_dtype
+from workbench.script import relax as R
 
 SCORES_BYTES = 2 * 4 * 512 * 512 * 4
 
@@ -52,3 +55,20 @@ def test_a_small_convolution_is_a_matrix_product_on_the_cpu_alone(data, weight, 
     assert "convolution" not in main.stablehlo(x, w) and "convolution" in main.stablehlo(
         x, w, platform="cuda"
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_large_results_are_the_callers_own(dtype):
+    x = aligned_copy(np.ones(2**18), numpy_dtype(dtype))
+    with (ws := wb.Workspace()).function("main"):
+        given = R.arg("x", R.Tensor(x.shape, dtype))
+        same = given * given
+        R.func_ret_value((given, R.reshape(given, (2, -1)), same, same, R.const(x)))
+    main, kept = wb.compile(ws.module)["main"], []
+    for _ in range(3):
+        for result in main(x):
+            assert result.dtype == x.dtype and (result == 1).all()
+            result[...] = len(kept) + 2
+            kept.append(result)
+    assert [float(each.max()) for each in kept] == list(range(2, 17))
+    assert (x == 1).all()

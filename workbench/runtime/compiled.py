@@ -39,7 +39,7 @@ from workbench.runtime.replay import Recorder, Replay, Replays, recording
 from workbench.runtime.single_program import SingleProgram
 from workbench.runtime.sources import LazyTensor, as_lazy
 from workbench.runtime.tracer import opaque_to_folding, with_declared_shardings
-from workbench.runtime.transfers import fetched
+from workbench.runtime.transfers import fetched, taken_over
 from workbench.runtime.values import Environment, map_tensors, matched, tensors_in
 from workbench.sharding import in_users_names, per_device, propagate, with_workers
 from workbench.symbolic import PrimExpr
@@ -153,7 +153,7 @@ class CompiledFunction(Runnable):
         try:
             result = replay.run(executables, precision, args)
             if self._results == "numpy":
-                return map_tensors(result, np.array)
+                return map_tensors(result, self._to_numpy)
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         except (RuntimeError, ValueError) as error:
@@ -208,8 +208,13 @@ class CompiledFunction(Runnable):
     def _as_result(self, result: Any) -> Any:
         """The result in the form that `results=` asks for. It shares no memory with an argument."""
         if self._results == "numpy":
-            return map_tensors(result, lambda tensor: np.array(fetched(tensor)))
+            return map_tensors(result, lambda tensor: self._to_numpy(fetched(tensor)))
         return self._put(self._function.ret_struct_info, result)
+
+    @cached_property
+    def _to_numpy(self) -> Callable[[Any], Any]:
+        """XLA gives each result of a program new memory. The host may pass on an argument or a constant."""
+        return taken_over if self._single_program and not self._donated else np.array
 
     def _put(self, struct_info: StructInfo, value: Any) -> Any:
         return jax.block_until_ready(self._driver.put(struct_info, map_tensors(value, _unshared)))

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from workbench.collector import bulk_work
 from workbench.errors import WorkbenchError
 from workbench.ir import DeviceMesh, StructInfo
 from workbench.progress import Progress
@@ -114,7 +115,7 @@ class Jitted:
         def segment(args: Any, constants: list[Any]) -> Any:
             return self._trace(args, constants)
 
-        with self._driver.devices.computing_on(self._device):
+        with self._driver.devices.computing_on(self._device), bulk_work():
             progress.step = "tracing"
             abstract = jax.tree.map(_abstract, (args, self._device_constants))
             is_multi_device = isinstance(self._device, DeviceMesh)

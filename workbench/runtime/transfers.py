@@ -7,6 +7,7 @@ processes ask for the same transfers, in the same order.
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -14,6 +15,9 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from workbench.runtime.sources import LazyTensor
+
+_LEAST_TAKEN_BYTES = 2**18
+"""Below this, a copy costs less."""
 
 
 def moved(array: Any, sharding: Sharding) -> Any:
@@ -43,6 +47,16 @@ def fetched(array: Any) -> Any:
         return replica
     received = _sum_of_bytes(replica if jax.process_index() == min(owners) else np.zeros_like(replica))
     return replica if shards else received
+
+
+def taken_over(array: Any) -> np.ndarray[Any, Any]:
+    """A writable NumPy array in the host memory of `array`, which nothing else may use from now on."""
+    view = np.asarray(array)
+    if view.nbytes < _LEAST_TAKEN_BYTES or not view.flags.c_contiguous:
+        return view.copy()
+    interface = {"version": 3, "shape": (view.nbytes,), "typestr": "|u1", "data": (view.ctypes.data, False)}
+    memory = np.asarray(SimpleNamespace(__array_interface__=interface, owner=view))
+    return memory.view(view.dtype).reshape(view.shape)
 
 
 def stand_in(like: Any, sharding: Sharding) -> Any:
