@@ -220,6 +220,12 @@ class Module:
     first, second, third = (module["count"] for module in traced.modules)
     assert first is second is not third and traced.first_divergence.step is traced[1]
     assert traced.modules[1]["main"].body.bindings[0].origin.location.line == 12
+    marked = text.replace("(s_tir", "(private=True, s_tir").replace(
+        "        for i", '        T.func_attr({"op_pattern": 0, "tirx.noalias": True})\n        for i'
+    )
+    for texts in (text, marked), (marked, text):
+        before, after = wb.trace(texts).modules
+        assert after["count"].body is before["count"].body and after.script() == wb.parse(texts[1]).script()
 
 
 def test_constants_in_the_metadata_tell_functions_apart():

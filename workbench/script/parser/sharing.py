@@ -7,9 +7,10 @@ workbench's own passes, so diffs skip it and its kernel is planned once.
 import ast
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from workbench.ir import BaseFunc, Constant, GlobalVar, MissingConstant
+from workbench.ir import BaseFunc, Constant, GlobalVar, MissingConstant, PrimFunc
 from workbench.ir.contents import Contents
 from workbench.script.outline import walk
 from workbench.script.parser.reader import Reader
@@ -19,12 +20,25 @@ _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _PRINTED_KERNEL = re.compile(
     r"^    @T\.prim_func.*\n    def (\w+).*(?:\n        .*)++(?=\n*+(?:    @|\Z))", re.MULTILINE
 )
+_HEADING = re.compile(
+    r"(    @T\.prim_func\((?:private=True, )?s_tir=True\)\n)(.*\n)"
+    r'(        T\.func_attr\(\{(?:"[\w.]*"|T\.\w+|True|False|[\d:, ()])*+\}\)\n)?'
+)
+"""A kernel's decorator, its `def`, and attributes that name no variable."""
 
 _Result = TypeVar("_Result")
 
 
 class _NeedsText(Exception):
     """A kernel was left out of the text, but what it refers to has changed."""
+
+
+def _bare(text: str) -> str | None:
+    """A kernel without its privacy and its attributes, which is all that some passes change."""
+    heading = _HEADING.match(text)
+    if heading is None or "func_attr" in (body := text[heading.end() :]):
+        return None
+    return heading[2] + body
 
 
 class SharedFunctions:
@@ -36,16 +50,23 @@ class SharedFunctions:
         self._earlier_words: dict[str, set[str]] = earlier._words if earlier else {}
         self._words: dict[str, set[str]] = {}
         """The names in the text of each function."""
-        self._left_out: dict[str, str] = {}
+        self._left_out: dict[str, tuple[str, str]] = {}
+        """By name, the text of each kernel that the parser is spared, and the earlier one that it is like."""
 
     def reading(self, text: str, parse: Callable[[str], _Result]) -> _Result:
         """`parse(text)`, with blank lines for the kernels that are known. They are most of a late stage."""
+        alike = {bare: each for each in self._earlier_words if (bare := _bare(each))}
 
         def abridged(kernel: re.Match[str]) -> str:
-            if kernel[0] not in self._earlier_words or "metadata" in kernel[0]:
-                return kernel[0]
-            self._left_out[kernel[1]] = kernel[0]
-            return f"    @T.prim_func\n    def {kernel[1]}(): ..." + "\n" * (kernel[0].count("\n") - 1)
+            whole, name = kernel[0], kernel[1]
+            earlier = whole if whole in self._earlier_words else alike.get(_bare(whole) or "")
+            if earlier is None or "metadata" in whole:
+                return whole
+            self._left_out[name] = whole, earlier
+            heading = _HEADING.match(whole)
+            decorator, attrs = (heading[1], heading[3] or "") if heading else ("    @T.prim_func\n", "")
+            stub = f"{decorator}    def {name}():\n{attrs}        pass"
+            return stub + "\n" * (whole.count("\n") - stub.count("\n"))
 
         try:
             return parse(_PRINTED_KERNEL.sub(abridged, text) if self._earlier_words else text)
@@ -63,23 +84,32 @@ class SharedFunctions:
     ) -> BaseFunc:
         """The function that `node` defines in the class `owner`. `parse` is called only if it is new."""
         first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-        text = self._left_out.get(node.name) or "\n".join(reader.source.lines[first - 1 : node.end_lineno])
+        read = "\n".join(reader.source.lines[first - 1 : node.end_lineno])
+        text, earlier_text = self._left_out.get(node.name, (read, read))
         words = self._words[text] = self._earlier_words.get(text) or set(_WORD.findall(text))
         # The same text means another function if anything that it refers to has changed.
         callees = _callees(text, owner) if owner.name in words else []
         names = reader.evaluate.names
         outer = sorted({word for word in words if word in names} - {owner.name})
-        key = (
-            text,
+        context = (
             reader.draft.module.global_infos,
             *(global_var(name).struct_info for name in callees),
             *(_meaning(names[name]) for name in outer if name != "metadata"),
             *(_meaning(reader.evaluate(each)) for each in _constants(node, text)),
         )
-        if key not in self._earlier and node.name in self._left_out:
+        function = self._earlier.get((earlier_text, context))
+        if function is None and node.name in self._left_out:
             raise _NeedsText
-        self._functions[key] = self._earlier[key] if key in self._earlier else parse()
-        return self._functions[key]
+        if function is None:
+            function = parse()
+        elif text != earlier_text:
+            heading = parse()
+            assert isinstance(function, PrimFunc) and isinstance(heading, PrimFunc)
+            if function.unparsed or heading.unparsed:
+                raise _NeedsText
+            function = replace(function, attrs=heading.attrs)
+        self._functions[text, context] = function
+        return function
 
     def finish(self) -> None:
         """Lets go of the earlier module's functions."""
