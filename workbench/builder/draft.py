@@ -124,6 +124,7 @@ class Draft:
 
     def resume_function(self, name: str, changes: dict[str, bool]) -> None:
         """Open a function of the module that stays unfinished between visits."""
+        self.module.touch(name)
         builder = self.module.functions.get(name)
         if builder is None:
             builder = self.module.functions[name] = FunctionBuilder(self.module, Header(name), strict=False)

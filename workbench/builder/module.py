@@ -20,10 +20,17 @@ from workbench.ir.global_info import find_vdevice
 from workbench.ir.module import as_global_infos
 
 
+class Entry(NamedTuple):
+    """What a module holds under one name, at one time."""
+
+    function: BaseFunc | FunctionBuilder | None
+    declared: GlobalVar | None
+    mark: FunctionMark | None
+    """How far the function had come, if it is a builder."""
+
+
 class ModuleMark(NamedTuple):
-    functions: dict[str, BaseFunc | FunctionBuilder]
-    declared: dict[str, GlobalVar]
-    open_functions: list[tuple[FunctionBuilder, FunctionMark]]
+    journal: int
     attrs: Attrs
     global_infos: Attrs
 
@@ -43,6 +50,8 @@ class ModuleBuilder:
         self.global_infos = start.global_infos if start is not None else NO_ATTRS
         self.declared: dict[str, GlobalVar] = {}
         """Functions that can be called but are not defined yet."""
+        self._journal: list[tuple[str, Entry]] = []
+        """What each `touch` found, so that marking and rewinding cost no more than what has changed."""
 
     def declare(self, name: str, signature: BaseFunc | FuncStructInfo) -> GlobalVar:
         if name in self.functions or name in self.declared:
@@ -51,6 +60,7 @@ class ModuleBuilder:
             raise WorkbenchError(
                 f"`{name}` must be declared with a function or R.Callable(...), not {signature!r}"
             )
+        self.touch(name)
         self.declared[name] = GlobalVar(
             name, signature.struct_info if isinstance(signature, BaseFunc) else signature
         )
@@ -63,6 +73,7 @@ class ModuleBuilder:
             raise WorkbenchError(f"function `{name}` does not exist. Declare it first, with I.decl_function.")
         if not isinstance(function, BaseFunc):
             raise WorkbenchError(f"`{name}` must be defined as a function, not {type(function).__name__}")
+        self.touch(name)
         self.declared.pop(name, None)
         self.functions[name] = function
 
@@ -88,6 +99,8 @@ class ModuleBuilder:
     def include(self, made: IRModule | BaseFunc, name: str) -> None:
         """Adds what a decorator has made, replacing any functions of the same names."""
         module = made if isinstance(made, IRModule) else IRModule({name: made})
+        for each in module.functions:
+            self.touch(each)
         self.functions.update(module.functions)
         self.attrs = self.attrs.updated(module.attrs)
         self.global_infos = self.global_infos.updated(module.global_infos)
@@ -132,12 +145,41 @@ class ModuleBuilder:
     def builders(self) -> list[FunctionBuilder]:
         return [function for function in self.functions.values() if isinstance(function, FunctionBuilder)]
 
+    def touch(self, name: str) -> None:
+        """Must come before any change under this name that `rewind` is to undo."""
+        self._journal.append((name, self.entry(name)))
+
+    def entry(self, name: str) -> Entry:
+        function = self.functions.get(name)
+        mark = function.mark() if isinstance(function, FunctionBuilder) else None
+        return Entry(function, self.declared.get(name), mark)
+
     def mark(self) -> ModuleMark:
-        marks = [(builder, builder.mark()) for builder in self.builders()]
-        return ModuleMark(dict(self.functions), dict(self.declared), marks, self.attrs, self.global_infos)
+        return ModuleMark(len(self._journal), self.attrs, self.global_infos)
+
+    def touched_since(self, mark: ModuleMark) -> dict[str, Entry]:
+        """The entries that may have changed, as they were at `mark`."""
+        earliest: dict[str, Entry] = {}
+        for name, entry in self._journal[mark.journal :]:
+            earliest.setdefault(name, entry)
+        return earliest
+
+    def builders_since(self, mark: ModuleMark) -> list[FunctionBuilder]:
+        touched = map(self.functions.get, self.touched_since(mark))
+        return [function for function in touched if isinstance(function, FunctionBuilder)]
 
     def rewind(self, mark: ModuleMark) -> None:
-        self.functions, self.declared = dict(mark.functions), dict(mark.declared)
+        for name, entry in self.touched_since(mark).items():
+            _restore(self.functions, name, entry.function)
+            _restore(self.declared, name, entry.declared)
+            if isinstance(entry.function, FunctionBuilder) and entry.mark:
+                entry.function.rewind(entry.mark)
         self.attrs, self.global_infos = mark.attrs, mark.global_infos
-        for builder, function_mark in mark.open_functions:
-            builder.rewind(function_mark)
+        del self._journal[mark.journal :]
+
+
+def _restore(table: dict[str, Any], name: str, value: object) -> None:
+    if value is None:
+        table.pop(name, None)
+    else:
+        table[name] = value

@@ -126,5 +126,7 @@ def _add_kernel(draft: Draft, name: str, kernel: PrimFunc) -> GlobalVar:
         return isinstance(held, PrimFunc) and structural_equal(held, kernel)
 
     found = next(filter(is_available, (f"{name}{number or ''}" for number in count())))
-    module.functions.setdefault(found, kernel)
+    if found not in module.functions:
+        module.touch(found)
+        module.functions[found] = kernel
     return module.global_var(found)

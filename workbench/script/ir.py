@@ -113,7 +113,9 @@ def lookup_vdevice(target_kind: str = "vdevice", device_index: int = -1) -> VDev
 def lookup_name(name: str) -> bool:
     """Whether the module has a function of this name."""
     frames = Frames.active()
-    return frames is not None and name in {*frames.draft.module.functions, *frames.draft.module.declared}
+    return frames is not None and (
+        name in frames.draft.module.functions or name in frames.draft.module.declared
+    )
 
 
 def vdevice(target: Any = "llvm", vdevice_id: int = 0, memory_scope: str = "global") -> VDevice:

@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from builder.workspace.kernels import Page, new_shell
@@ -62,6 +63,12 @@ def lines_run(work):
     return count
 
 
+def assert_is_linear(build):
+    build(1)  # for the imports and the caches
+    few, more, most = (lines_run(partial(build, count)) for count in (4, 14, 24))
+    assert most - more < 1.005 * (more - few)
+
+
 @pytest.mark.parametrize("key", ["None", "str(i)"])
 @pytest.mark.parametrize("in_cells", [False, True])
 def test_each_further_block_costs_the_same(key, in_cells, tmp_path):
@@ -77,9 +84,19 @@ def test_each_further_block_costs_the_same(key, in_cells, tmp_path):
             module = names["module"]
         assert len(module["main"].params) == layers + 2
 
-    build(1)  # for the imports
-    few, more, most = (lines_run(lambda layers=layers: build(layers)) for layers in (4, 14, 24))
-    assert most - more < 1.02 * (more - few)
+    assert_is_linear(build)
+
+
+def test_each_further_function_costs_the_same():
+    function = (
+        '\nwith ws.function(f"f{i}"):\n    R.func_ret_value(R.exp(R.arg("x", R.Tensor((4,), "float32"))))'
+    )
+
+    def build(count):
+        exec(SETUP + loop(count, function), names := {})
+        assert len(names["ws"].overview().module.functions) == count
+
+    assert_is_linear(build)
 
 
 def random_statement(rng):

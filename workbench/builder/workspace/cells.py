@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from workbench.builder.function import FunctionBuilder
 from workbench.builder.module import ModuleBuilder, ModuleMark
 from workbench.builder.workspace.log import Cell
 from workbench.builder.workspace.replay import Applied, Checkpoint, Replay
@@ -61,17 +62,17 @@ class _Effect(NamedTuple):
     after: ModuleMark
 
     def variables(self) -> Iterator[Var]:
-        starts = dict(self.before.open_functions)
-        for builder, stop in self.after.open_functions:
-            start = starts.get(builder)
-            yield from builder.params[start.params if start else 0 : stop.params]
-            entries = builder.top_scope.entries[start.entries if start else 0 : stop.entries]
-            yield from (binding.var for binding, _ in entries)
+        for _, old, (builder, _, stop) in self.done.changes:
+            if isinstance(builder, FunctionBuilder) and stop:
+                start = old.mark if old.function is builder else None
+                yield from builder.params[start.params if start else 0 : stop.params]
+                entries = builder.top_scope.entries[start.entries if start else 0 : stop.entries]
+                yield from (binding.var for binding, _ in entries)
 
     def functions(self, module: ModuleBuilder) -> Iterator[str]:
-        for name, function in self.after.functions.items():
-            is_new = isinstance(function, BaseFunc) and self.before.functions.get(name) is not function
-            if is_new and module.functions.get(name) is function:
+        for name, old, new in self.done.changes:
+            is_new = isinstance(new.function, BaseFunc) and new.function is not old.function
+            if is_new and module.functions.get(name) is new.function:
                 yield name
 
     def settings(self) -> Iterator[str]:
@@ -89,14 +90,16 @@ def cells_of(replay: Replay, open_block: Checkpoint | None) -> list[WorkspaceCel
         if not done.block.cell.is_removed:
             effects[done.block.cell].append(_Effect(done, before, after))
     last_return = {name: done for done in replay.applied for name in done.block.returns_from}
-    returns = {name: done.block.cell for name, done in last_return.items() if not done.problem}
+    returns: defaultdict[Cell, list[str]] = defaultdict(list)
+    for name, done in last_return.items():
+        returns[done.block.cell] += [] if done.problem else [name]
     return [
         WorkspaceCell(
             str(cell),
             cell.key or cell.cell_id,
             cell.location,
             variables=tuple(var for effect in own for var in effect.variables()),
-            returns=tuple(name for name, returner in returns.items() if returner is cell),
+            returns=tuple(returns[cell]),
             functions=tuple(name for effect in own for name in effect.functions(replay.draft.module)),
             settings=tuple(dict.fromkeys(name for effect in own for name in effect.settings())),
             is_stale=any(effect.done.problem for effect in own),

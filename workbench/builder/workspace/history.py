@@ -151,6 +151,7 @@ class History:
             for builder in self.replay.draft.module.builders():
                 if var in builder.visible:
                     with self.replay.tentatively():
+                        self.replay.draft.module.touch(builder.header.name or "")
                         _ = builder.normalize(computation).struct_info
         except WorkbenchError as error:
             raise error.at(location_of(user_frame())).with_traceback(None) from error.__cause__

@@ -193,14 +193,15 @@ class Recording(Frames):
         mentioned = self._held_by(self.variables.mentioned)
         held = {path: value for path, value in mentioned.items() if value.cell is cell}
         cell.names.update(held)
-        builders = self.draft.module.builders()
+        builders = self.draft.module.builders_since(self.before.module)
         renamed = False
         for name, value in held.items():
             var = self._replay.vars[value]
             is_renamable = var in self._values and not any(builder.has_param(var) for builder in builders)
             if name.isidentifier() and is_renamable and held.get(var.name) is not value:
                 value.hint, renamed = name, True
-                self.draft.rename(var, name)
+                for builder in builders:
+                    builder.rename(var, name)
         return renamed
 
     def _adopt_aliases(self) -> None:
@@ -220,12 +221,13 @@ class Recording(Frames):
         self.block.cell.unnamed_result = None if last is None or self.block.cell.names_of(last) else last
         self._adopt_aliases()
         block, module, before = self.block, self.draft.module, self.before.module
+        touched = module.touched_since(before)
         block.defines = {
-            name for name, function in module.functions.items() if before.functions.get(name) is not function
+            name for name, old in touched.items() if module.functions.get(name) is not old.function
         }
-        marks = dict(before.open_functions)
-        for builder in module.builders():
-            name, mark = builder.header.name or "", marks.get(builder)
+        for builder in module.builders_since(before):
+            name = builder.header.name or ""
+            mark = touched[name].mark if touched[name].function is builder else None
             if builder.mark() != mark:
                 block.defines.add(name)
             new_params = builder.params[mark.params if mark else 0 :]
@@ -235,7 +237,8 @@ class Recording(Frames):
                 block.returns_from.append(name)
             added = builder.scope.entries[mark.entries if mark else 0 :] if len(module.functions) > 1 else []
             block.calls.update(name for binding, _ in added for name in callees(binding))
-        touches_functions = block.function or block.defines or module.declared != before.declared
+        declares = any(module.declared.get(name) is not old.declared for name, old in touched.items())
+        touches_functions = block.function or block.defines or declares
         block.only_settings = not (touches_functions or block.inputs or block.reads)
         self._replay.close(block, self.before)
 

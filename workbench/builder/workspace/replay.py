@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from workbench.builder.draft import Draft
 from workbench.builder.frames import Frames, suspended
-from workbench.builder.module import ModuleBuilder, ModuleMark
+from workbench.builder.function import FunctionBuilder
+from workbench.builder.module import Entry, ModuleBuilder, ModuleMark
 from workbench.builder.workspace.log import Cell, LogBlock, Value
 from workbench.errors import Location, WorkbenchError
 from workbench.ir import Var
@@ -41,6 +42,8 @@ class Applied:
     """Why the block is stale, in which case it added nothing."""
     types: object = None
     """The struct info of what it added. One more operator on the same sizes does not change this."""
+    changes: Sequence[tuple[str, Entry, Entry]] = ()
+    """Each name of the module that it touched, with the entry before and after."""
 
 
 class Replay:
@@ -131,9 +134,13 @@ class Replay:
     def close(self, block: LogBlock, before: Checkpoint) -> None:
         """Count a block whose steps have all run as applied."""
         self.draft.close_frames()
-        for builder in self.draft.module.builders():
+        module = self.draft.module
+        for builder in module.builders_since(before.module):
             builder.settle_names()
-        self.applied.append(Applied(block, self.context, before, None, self._types_of(block)))
+        changes = [
+            (name, old, module.entry(name)) for name, old in module.touched_since(before.module).items()
+        ]
+        self.applied.append(Applied(block, self.context, before, None, self._types_of(block), changes))
         self._rollback = None
 
     def types_by_slot(self) -> Mapping[Hashable, object]:
@@ -167,9 +174,9 @@ class Replay:
         except WorkbenchError as problem:
             self.rewind(before)
             self.applied.append(Applied(block, context, before, problem.with_traceback(None)))
-            for builder in self.draft.module.builders():
-                # An earlier return must not stand in for this one.
-                if builder.header.name in block.returns_from:
+            for name in block.returns_from:  # an earlier return must not stand in for this one
+                if isinstance(builder := self.draft.module.functions.get(name), FunctionBuilder):
+                    self.draft.module.touch(name)
                     builder.update(result=None)
             self._rollback = None
         else:
