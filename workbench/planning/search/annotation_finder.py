@@ -100,11 +100,11 @@ class AnnotationFinder:
                     yield [self._at_use(step, position, is_storage=True)]
             for wanted, found in zip(step.edge.results, edge.results, strict=True):
                 if self._variables.get(wanted) not in defined and found.sharding != self._sharding(wanted):
-                    yield list(self._at_definition(wanted))
+                    yield self._at_definition(wanted)
         params = (nodes_in(graph.instances[0].signature.params) for graph in (self._graph, trial))
         for wanted, found in zip(*params, strict=True):
             if found.sharding != self._sharding(wanted):
-                yield list(self._at_definition(wanted))
+                yield self._at_definition(wanted)
 
     def _propagated(self, hints: Sequence[_Hint]) -> ShardingGraph:
         graph = graph_of(self._annotated(hints), [self._graph.instances[0].name])

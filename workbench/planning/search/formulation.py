@@ -136,7 +136,7 @@ class Formulation:
 
     def _binaries_of(self, decision: Decision) -> list[int]:
         if decision not in self._binaries:
-            self._binaries[decision] = [self._program.variable(is_binary=True) for _ in decision.options]
+            self._binaries[decision] = [self._program.indicator(is_binary=True) for _ in decision.options]
             self._program.equal([(each, 1) for each in self._binaries[decision]], constant=1)
         return self._binaries[decision]
 
@@ -256,7 +256,7 @@ class Formulation:
                 if later[0].var != use.var:
                     self._require(kept, available)
             elif later:
-                kept = {sharding: [(program.variable(), 1.0)] for sharding in available}
+                kept = {sharding: [(program.indicator(), 1.0)] for sharding in available}
                 held = self._bytes_in(sized, kept)
                 self._require(kept, available)
         if sum(use.reshards for use in uses) > 1:  # no copy is made twice
@@ -276,7 +276,7 @@ class Formulation:
                     self._costs.collective_seconds(kind, cost.nbytes[0], axes)
                     for kind in ("all_reduce", "reduce_scatter")
                 )
-                savings.append((both := self._program.variable(), scattered - whole))
+                savings.append((both := self._program.indicator(), scattered - whole))
                 self._program.at_most([(both, 1)], [(variable, 1)])
                 self._program.at_most([(both, 1)], is_partial)
         return savings
@@ -301,7 +301,7 @@ class Formulation:
         for source, target, cost in self._reshard_costs(
             value.sized, tuple(sources), tuple(wanted), fixed, *fusing
         ):
-            table.append(_Transition(variable := self._program.variable(), source, target, cost))
+            table.append(_Transition(variable := self._program.indicator(), source, target, cost))
             leaving[source].append((variable, 1.0))
             arriving[target].append((variable, 1.0))
         for target, asked in wanted.items():
