@@ -12,6 +12,8 @@ _Held: TypeAlias = tuple[tuple[int, int], ...]
 """Each amount that is held at a moment, with how many times."""
 _STRIDES_TRIED = 4
 _LONGEST_SUM = 32
+_MOST_AMOUNTS = 512
+"""More live amounts than this get one variable for their sum, so that no moment has to list them all."""
 
 
 class MemoryConstraints:
@@ -25,10 +27,7 @@ class MemoryConstraints:
     def amount(self, nbytes: Terms) -> int:
         """A variable equal to the sum, so that the constraints of the many moments stay short."""
         self._grain = math.gcd(self._grain, *(round(size) for _, size in nbytes))
-        terms = scaled(nbytes, 1 / self.unit)
-        variable = self._program.variable(self._program.upper_bound(terms))
-        self._program.equal([(variable, 1)], terms)
-        return variable
+        return self._sum(scaled(nbytes, 1 / self.unit))
 
     def least(self, amounts: Sequence[int]) -> int:
         """A variable that exceeds none of these. It is as large as it can be where it lowers the peak."""
@@ -50,12 +49,19 @@ class MemoryConstraints:
                 live[amount] += times
                 if not live[amount]:
                     del live[amount]
+            if len(live) > _MOST_AMOUNTS:
+                live = Counter([self._sum(list(live.items()))])
             constraints[tuple(sorted(live.items()))] = None
         peak = self._program.variable(max(map(self._program.upper_bound, constraints)))
         needed = set(_extremes(constraints))
         for terms in self._shortened(filter(needed.__contains__, constraints)):
             self._program.at_most(terms, [(peak, 1)])
         return peak
+
+    def _sum(self, terms: Terms) -> int:
+        variable = self._program.variable(self._program.upper_bound(terms))
+        self._program.equal([(variable, 1)], terms)
+        return variable
 
     def _shortened(self, moments: Iterable[_Held]) -> Iterator[Terms]:
         """A long sum is written as its difference from an earlier one, which gets a variable."""

@@ -127,7 +127,8 @@ class _Solver:
             return replace(first, bound=max(first.bound, relaxed.fun))
         second = self.among(np.flatnonzero(could_win))
         values = min(first, second, key=self._objective).values  # the second may have run out of time
-        return MilpResult(values, max(min(second.bound, self._objective(first)), relaxed.fun), second.is_proved)
+        bound = max(min(second.bound, self._objective(first)), relaxed.fun)
+        return MilpResult(values, bound, second.is_proved)
 
     def _objective(self, result: MilpResult) -> float:
         return math.inf if result.values is None else float(self.costs @ result.values)
