@@ -30,6 +30,7 @@ class Module:
             lv3 = R.split(lv2, indices_or_sections=2, axis=1)
             lv4: R.Tensor((n, 2), dtype="float32") = lv3[0]
             lv5: R.Tuple(R.Tensor((n, 2), dtype="float32"), R.Tensor((n, 4), dtype="float32")) = (lv4, x)
+            lv6: R.Tuple(R.Shape([2]), R.Tensor((n, 2), dtype="float32")) = R.shape([2]), lv4
             gv: R.Tensor((n, 2), dtype="float32") = R.multiply(lv4, R.const(0.5, "float32"))
             R.output(gv)
         k: T.int64 = R.call_pure_packed("count", gv, ty_args=R.Prim("int64"))
@@ -113,7 +114,7 @@ def test_damaged_texts_give_the_same_errors(monkeypatch):
 def test_a_late_syntax_error_comes_before_an_early_mistake(monkeypatch):
     text = TEXT.replace("R.add(a, a)", "R.add(a, b)").replace("R.exp(gv)", "R.exp(axis=1, gv)")
     _, message, location = assert_read_as_whole(text, monkeypatch)
-    assert (message, location.line) == ("syntax error: positional argument follows keyword argument", 24)
+    assert (message, location.line) == ("syntax error: positional argument follows keyword argument", 25)
 
 
 def test_the_tree_does_not_grow_with_the_bindings():

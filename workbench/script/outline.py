@@ -12,7 +12,7 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import groupby
 from keyword import iskeyword
 from typing import TypeAlias
@@ -21,7 +21,9 @@ _BATCH = 1024
 """How many lines are parsed together."""
 
 _PLAIN = r'[ -"$-:<-\[\]-~]*+$'  # ASCII, with no comment, semicolon or backslash
-_BINDING = re.compile(rf"([ \t]+)((?!\d)\w+)(?:: R\.| = (?:R|cls)\.){_PLAIN}", re.ASCII)
+_BRACKETS = reduce(lambda inner, _: rf"[(\[](?:[^()\[\]]++|{inner})*+[)\]]", range(8), "(?!)")
+_NO_BARE_TUPLE = rf"(?=(?:[^,()\[\]]++|{_BRACKETS})*+$)"  # as in TVM's `gv = a, b`
+_BINDING = re.compile(rf"([ \t]+)((?!\d)\w+)(?:: R\.| = (?:R|cls)\.){_NO_BARE_TUPLE}{_PLAIN}", re.ASCII)
 _SIGNATURE = re.compile(rf"[ \t]*def \w+[(\[]{_PLAIN}", re.ASCII)
 _PARAMETER_TYPE = re.compile(r"(?<=: )R\.\w+\((?:[^()]++|\([^()]*+\))*+\)(?=[,)])")
 _TO_NINES = str.maketrans("12345678", "9" * 8)
