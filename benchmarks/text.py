@@ -27,23 +27,23 @@ def rows() -> Iterator[Row]:
     yield Row("`import workbench`", f"`{peer}`", _import_seconds("import workbench"), theirs, 0.2)
     everything = "from workbench import *"
     yield Row(f"`{everything}`, which loads every layer", f"`{peer}`", _import_seconds(everything), theirs)
-    for shapes, size in ("static", 8), ("symbolic", "n"):
-        yield _text_row(shapes, size)
-    yield from _build_rows()
+    static = in_fresh_process(text_by_tvm, 8, BINDINGS)
+    yield _text_row("static", static)
+    yield _text_row("symbolic", in_fresh_process(text_by_tvm, "n", BINDINGS))
+    yield from _build_rows(static)
     yield _memory_row()
 
 
 def _import_seconds(statement: str) -> float:
     program = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
     return statistics.median(
-        float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)
+        float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(3)
     )
 
 
-def _text_row(shapes: str, size: int | str) -> Row:
+def _text_row(shapes: str, text: str) -> Row:
     import workbench as wb
 
-    text = in_fresh_process(text_by_tvm, size, BINDINGS)
     theirs, their_text = in_fresh_process(_cleaned_by_tvm, text)
     times, texts = zip(*(in_fresh_process(_cleaned_by_workbench, text) for _ in range(3)), strict=True)
     wb.assert_structural_equal(wb.parse(texts[0]), wb.parse(their_text))
@@ -83,10 +83,10 @@ def _cleaned(parse: Callable[[str], Any], transform: Any, text: str) -> tuple[fl
     return seconds(work), printed[0]
 
 
-def _build_rows() -> Iterator[Row]:
+def _build_rows(text: str) -> Iterator[Row]:
     import workbench as wb
 
-    expected = wb.parse(in_fresh_process(text_by_tvm, 8, BINDINGS))
+    expected = wb.parse(text)
     builds = _in_block_builder, in_workspace, in_ir_builder
     for build in builds[1:]:
         wb.assert_structural_equal(build(8, BINDINGS), expected)
