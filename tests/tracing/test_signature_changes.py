@@ -132,6 +132,7 @@ def test_made_up_inputs_do_not_vouch_for_a_constant_that_a_pass_has_no_call_to_m
     original, frozen = stages(MODEL, [binding])
     trace = wb.trace({"original": original, "CanonicalizeBindings": frozen})
     assert trace.verdict == "unchecked" and "a constant" in trace.unchecked[trace[0]]
+    assert "taken to be right" in wb.trace({"original": original, "Bind": frozen}).blind_spots[0]
 
 
 def test_a_value_that_cannot_be_recovered_leaves_only_that_step_unchecked():

@@ -23,6 +23,7 @@ from workbench.tracing.verdicts.coverage import (
     blind_spots,
     rewires_paged_cache,
     touches,
+    trusted_bindings,
     unconfirmed_change,
     unreached_changes,
 )
@@ -80,6 +81,7 @@ class _Checker:
             references = [track.first for track in self._tracks if track.first]
             self._blank = blank_functions(references)
             unseen = dict.fromkeys(blind_spots(self._original, references) if references else ())
+            unseen |= dict.fromkeys(() if self._request.is_given else trusted_bindings(self._steps))
             for runs in references:
                 with suppress(UnsupportedError):
                     for name, race in self._races.among(runs, {}):

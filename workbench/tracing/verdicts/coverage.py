@@ -43,6 +43,13 @@ def blind_spots(module: IRModule, references: Sequence[Runs]) -> Iterator[str]:
                     yield "the paged KV cache is run by its meaning, so its own kernels were not run"
 
 
+def trusted_bindings(steps: Sequence[Step]) -> Iterator[str]:
+    """Describes the values that made-up inputs take from the passes which are meant to bind them."""
+    for step in (step for step in steps if _BINDS.search(step.pass_name)):
+        if any(bound_names(step.before, step.after, name) for name in step.before):
+            yield f"what {step.pass_name} binds is taken to be right, so pass `inputs` to check those values"
+
+
 def blank_functions(references: Sequence[Runs]) -> list[str]:
     """The functions of which no run gives one finite element, and so none that a fault could change."""
 
