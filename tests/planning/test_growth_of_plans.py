@@ -40,7 +40,7 @@ def joined_and_cut(count):
 )
 def test_many_operands_and_results_take_linear_work(step, monkeypatch):
     monkeypatch.setattr(memory_constraints, "_MOST_AMOUNTS", 6)
-    small, large = (calls_in(lambda m=module: step(m)) for module in map(joined_and_cut, (4, 16)))
+    small, large = (calls_in(lambda m=module: step(m)) for module in map(joined_and_cut, (6, 24)))
     assert not {name: count for name, count in large.items() if count > 8 * small[name] + 100}
 
 
