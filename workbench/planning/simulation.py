@@ -70,7 +70,7 @@ class _Clock:
         spans, start, end = self.spans[group], self.starts[step], self.ends[step]
         if is_computation and spans and spans[-1].stream == "compute" and spans[-1].end == start:
             spans[-1].ends[step] = end
-            spans[-1] = spans[-1]._replace(end=end)
+            spans[-1] = Span("compute", spans[-1].start, end, spans[-1].ends)
         else:
             spans.append(Span("compute" if is_computation else "communication", start, end, {step: end}))
 

@@ -36,15 +36,14 @@ class Sites:
 
     def of(self, binding: Binding, function: str) -> Site:
         """The binding whose value this one holds or helps to make, if the given module still has it."""
-        own = Site(function, binding.var.name, binding.origin.location)
-        source = self._outlined_from.get(function, function)
+        name, source = binding.var.name, self._outlined_from.get(function, function)
         # A binding that has absorbed its annotation has both origins, and the annotation's is the nearer.
         namesake = None
         for origin in binding.origin.lineage():
             for site in self._same_value.get(origin, ()):
-                if site.binding == own.binding and site.function == source:
+                if site.binding == name and site.function == source:
                     return site
-                namesake = namesake or (site if site.binding == own.binding else None)
+                namesake = namesake or (site if site.binding == name else None)
         if namesake:
             return namesake
         for known in (self._same_value, self._helpers):
@@ -52,8 +51,8 @@ class Sites:
                 if sites := known.get(origin):
                     # The copies of a function, such as those of a pipeline's stages, share their origins.
                     sites = [site for site in sites if site.function == source] or sites
-                    return next((site for site in sites if site.binding == own.binding), sites[-1])
-        return own
+                    return next((site for site in sites if site.binding == name), sites[-1])
+        return Site(function, name, binding.origin.location)
 
     def copy_on(self, mesh: DeviceMesh, function: str) -> str:
         """The given module's twin of the function on this mesh, or else the function itself."""

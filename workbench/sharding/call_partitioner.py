@@ -26,7 +26,7 @@ from workbench.ops.factors import Labels
 from workbench.ops.reshaping import reshape
 from workbench.sharding.call_keys import call_key
 from workbench.sharding.local_calls import factors_of, local_call, operand_casts, partition_rule_of
-from workbench.sharding.partial_sums import holds_indices, on_partial_sums
+from workbench.sharding.partial_sums import holds_indices, is_linear_in, on_partial_sums
 from workbench.sharding.partition_rules import AddFunction, PartitionRule, in_dtypes_of
 from workbench.sharding.resharding import Sharding
 from workbench.sharding.shards import Cause, CollectiveEmitter, LocalTensor, LocalTree, to_expr, tree_over
@@ -146,9 +146,10 @@ class CallPartitioner:
         var, call = binding.var, cast(Call, binding.value)
         tensors = list(flatten(operands, LocalTensor))
         partial = [x for x in tensors if x.type.partial]
-        if not partial or any(x.copies for x in partial):
+        types = [x.type for x in tensors]
+        if not partial or any(x.copies for x in partial) or not is_linear_in(call, types):
             return None
-        factors, types = factors_of(self._original, call, var.struct_info), [x.type for x in tensors]
+        factors = factors_of(self._original, call, var.struct_info)
         (stated,) = sharded_types(var.struct_info)
         found = factors and on_partial_sums(self.mesh, binding, factors, types, stated, self._reduce_dtype)
         if not found:

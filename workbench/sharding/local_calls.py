@@ -75,13 +75,11 @@ def local_call(
     """
     op, shard = call.op, tensor_of(result)
     assert isinstance(op, Operator)
-    args = tuple(
-        ShapeExpr(shard.dims)
-        if parameter.name == op.result_shape and shard and shard.dims is not None
-        else arg
-        for parameter, arg in op.by_parameter(shards.fields)
-    )
-    local = replace(call, args=args, sinfo_args=(result,) if call.sinfo_args else ())
+    args = shards.fields
+    if op.result_shape and shard and shard.dims is not None:
+        shape = ShapeExpr(shard.dims)
+        args = tuple(shape if each.name == op.result_shape else arg for each, arg in op.by_parameter(args))
+    local = Call(op, args, call.attrs, (result,) if call.sinfo_args else ())
     found = factored_call(module.functions, call)
     if found is None:
         tensor = tensor_of(call.struct_info)

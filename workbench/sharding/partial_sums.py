@@ -62,7 +62,7 @@ def on_partial_sums(
     call = binding.value
     assert isinstance(call, Call) and isinstance(call.op, Operator)
     partial = [x for x in operands if x.partial]
-    if not partial or not _is_linear_in(call, operands):
+    if not partial or not is_linear_in(call, operands):
         return None
     first, dtype = partial[0], result.tensor.dtype
     if first.reduction not in ("sum", "avg") or not is_float(first.tensor.dtype or ""):
@@ -96,7 +96,7 @@ def on_partial_sums(
     return strategy, replace(first, tensor=result.tensor, sharding=sharding, reduce_dtype=reduce_dtype)
 
 
-def _is_linear_in(call: Call, operands: Sequence[ShardedType]) -> bool:
+def is_linear_in(call: Call, operands: Sequence[ShardedType]) -> bool:
     assert isinstance(call.op, Operator)
     if call.op.linear == "jointly":
         # A scalar beside the tensors would be added once for each device.

@@ -32,7 +32,7 @@ def typical_size(size: Dim) -> int:
 
 
 def typical_elements(tensor: TensorStructInfo) -> int:
-    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in tensor.dims or ())
+    return math.prod([size if isinstance(size, int) else _TYPICAL_SIZE for size in tensor.dims or ()])
 
 
 def typical_bytes(tensor: TensorStructInfo, dtype: str | None) -> int:
