@@ -10,20 +10,17 @@ import workbench as wb
 
 CASES = [*product(MODELS, ["float32"], LAYOUTS), *product(MODELS, ["bfloat16"], ["tensor"])]
 CAUSES = {
-    ("bert", "float32", "whole"): "broadcasts",
-    ("bert", "float32", "data"): "broadcasts",
-    ("bert", "float32", "fully_sharded"): "broadcasts",
-    ("vit", "float32", "whole"): "broadcasts",
-    ("vit", "bfloat16", "tensor"): "broadcasts",
+    ("bert", "float32", "whole"): "less, as it fuses",
     ("gpt2", "float32", "fully_sharded"): "do not split evenly",
     ("gpt2", "bfloat16", "tensor"): "another dtype",
+    ("mixtral", "float32", "data"): "another layout",
     ("mixtral", "float32", "tensor"): "another layout",
     ("mixtral", "float32", "fully_sharded"): "another layout",
     ("mixtral", "bfloat16", "tensor"): "another layout",
     ("resnet", "float32", "tensor"): "another layout",
     ("resnet", "bfloat16", "tensor"): "another dtype",
 }
-"""What XLA for the CPU stores in the cases that are further apart."""
+"""What XLA for the CPU does otherwise in the cases that are further apart."""
 
 
 @cache
