@@ -59,6 +59,9 @@ class Backend(Protocol):
     def untransposed(self, x: Array) -> tuple[Array, Sequence[int]]:
         """An array and the order of its axes that give `x`. XLA would copy a transpose that a loop reads."""
 
+    def unrepeated(self, x: Array, axis: int) -> Array:
+        """The array whose slices along `axis` were each repeated to give `x`, or else `x` itself."""
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         """For arithmetic on integers that needs wider types on the way, even if the user's JAX has none."""
 

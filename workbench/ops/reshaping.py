@@ -111,7 +111,7 @@ def _reshape_result(x: TensorArg, shape: Sequence[Dim] | None) -> StructInfo:
 )
 def reshape(xp: Backend, x: Tensor, shape: ShapePattern) -> Array:
     """The elements in another shape. In a tuple, 0 copies the operand's size and -1 takes what is left."""
-    return x.reshape(shape)
+    return xp.reshape(x, shape)
 
 
 @reshape.as_builtin

@@ -7,6 +7,7 @@ program, compiled                        What `wb.interpret` and `wb.compile` re
 partition, driver, single_program        Cutting a function into XLA programs, and running them from the host.
 replay, recompilation                    Repeated calls: their fast path, and the hint when each one compiles.
 tracer, shard_map, jax_transforms        Tracing a segment, an SPMD function, or a call under `jit` or `grad`.
+jax_backend, rearranged                  The operators' `xp` under JAX, and how its products avoid copies.
 donation, in_place                       Donated arrays: who still needs them, and overwriting them in XLA.
 jitted, structure, code_space            The cache of compiled programs: its lookup, its key and its eviction.
 devices, transfers, sources, weights     JAX devices, resharding between calls, and loading arrays by shard.

@@ -14,25 +14,22 @@ from workbench.ir import DeviceMesh
 from workbench.ops.collectives import axis_names
 from workbench.ops.numerics import holds_floats, is_narrow, widened
 from workbench.ops.parameters import Array
+from workbench.runtime.rearranged import Rearranger
 
 _COMBINERS = {"update": "set", "add": "add", "mul": "multiply", "min": "min", "max": "max"}
 _FILLING = frozenset(("zeros", "ones", "full", "zeros_like", "ones_like", "full_like"))
 _REWRITTEN = frozenset(("abs", "fabs", "sqrt", "power", "log", "log2", "log10"))
 """XLA merges these with their neighbours, as in `sqrt(x * x)`, `log(exp(x))` and `abs(x) >= 0`."""
-_FUSED_VECTOR_BYTES = 16 * 1024 if jax.__version_info__ < (0, 11) else 0
-"""JAX 0.10 shares a product with a vector among threads only if it can fuse a transpose into it, which it
-does for shorter vectors."""
 
 
-class JaxBackend:
+class JaxBackend(Rearranger):
     lax: Any = jax.lax
 
     def __init__(self, mesh: DeviceMesh | None = None) -> None:
+        super().__init__()
         self.mesh = mesh
         self.requirements: list[tuple[Array, str]] = []
         """Traced code cannot raise, so it returns these conditions and the driver checks them."""
-        self._transposes: dict[int, tuple[Array, Array, Sequence[int]]] = {}
-        """By `id`, each transposed value, which is kept so that the `id` stays its own, and its origin."""
 
     def index_along(self, mesh_axes: Sequence[int]) -> Array:
         return jax.lax.axis_index(axis_names(mesh_axes))
@@ -71,32 +68,6 @@ class JaxBackend:
     def with_tangent_of(self, x: Array, other: Array) -> Array:
         return _with_tangent_of(x, other)
 
-    def transpose(self, x: Array, axes: Sequence[int] | None = None) -> Array:
-        result = jnp.transpose(x, axes)
-        if isinstance(x, jax.core.Tracer):
-            stored, order = self.untransposed(x)
-            order = order[::-1] if axes is None else [order[axis] for axis in axes]
-            self._transposes[id(result)] = result, stored, order
-        return result
-
-    def untransposed(self, x: Array) -> tuple[Array, Sequence[int]]:
-        return self._transposes.get(id(x), (x, x, range(x.ndim)))[1:]
-
-    def matmul(self, x: Array, y: Array, **options: Any) -> Array:
-        """Reads a transposed `y` where it lies. For an `x` of few rows, XLA's CPU compiler would copy it."""
-        stored, axes = self.untransposed(y)
-        if y.ndim < 2 or axes[-2] != y.ndim - 1:
-            return jnp.matmul(x, y, **options)
-        if y.ndim == 2 and x.size == x.shape[-1]:
-            if x.size * max(x.dtype.itemsize, 4) < _FUSED_VECTOR_BYTES:
-                return self.opaque(jnp.matmul(x, y, **options))  # a sum after it would be fused instead
-            return jnp.matmul(stored, x.reshape(-1), **options).reshape(*x.shape[:-1], y.shape[1])
-        if y.ndim == 2 or x.shape[:-2] != y.shape[:-2]:
-            return jnp.matmul(x, y, **options)
-        *batch, _, last = range(y.ndim)
-        rows = jnp.transpose(stored, (*axes[:-2], axes[-1], axes[-2]))
-        return jax.lax.dot_general(x, rows, (([last], [last]), (batch, batch)), **options)
-
     def with_64_bits(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = jax.enable_x64(True)
         return scope
@@ -116,6 +87,8 @@ class JaxBackend:
     def contract(
         self, product: Callable[..., Array], operands: Sequence[Array], dtype: np.dtype[Any]
     ) -> Array:
+        if product is jnp.matmul:
+            product, operands = self.matmul_as_stored(*operands)
         if all(is_narrow(x) and x.dtype == operands[0].dtype for x in operands):
             return _narrow_product(product, dtype, *operands)
         return product(*map(widened, operands)).astype(dtype)

@@ -57,6 +57,12 @@ class NumpyBackend:
     def untransposed(self, x: Array) -> tuple[Array, Sequence[int]]:
         return x, range(x.ndim)
 
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return x.reshape(shape)  # it may be a view of a storage
+
+    def unrepeated(self, x: Array, axis: int) -> Array:
+        return x
+
     def with_64_bits(self) -> AbstractContextManager[object]:
         return nullcontext()
 

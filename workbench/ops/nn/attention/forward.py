@@ -9,7 +9,7 @@ from workbench.ops.nn.attention.costs import forward_flops, forward_scratch
 from workbench.ops.nn.attention.masks import CausalMask, whole_spans
 from workbench.ops.nn.attention.nests import attention_nest
 from workbench.ops.nn.attention.partitions import attention_shard
-from workbench.ops.nn.attention.shapes import SEQUENCE, Scale, attention_factors, attention_result
+from workbench.ops.nn.attention.shapes import HEAD, SEQUENCE, Scale, attention_factors, attention_result
 from workbench.ops.parameters import Array, MaybeCount, Tensor
 
 
@@ -31,6 +31,8 @@ def _attention(
 ) -> Array:
     """`softmax(query @ key.T * scale + bias) @ value` for each head. No scale means `features ** -0.5`."""
     spans = whole_spans(xp, query.shape[SEQUENCE], key.shape[SEQUENCE], causal_mask, window_size)
+    own = [xp.unrepeated(x, HEAD) for x in (key, value)]  # most models repeat their KV heads themselves
+    key, value = own if own[0].shape[HEAD] == own[1].shape[HEAD] else (key, value)
     return BlockedAttention(xp, (query, key, value), bias, scale, spans).output()
 
 
