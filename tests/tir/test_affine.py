@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from workbench.script import ir as I, relax as R
 from workbench.symbolic import Symbol, as_prim, evaluate, product, substitute
-from workbench.tir.affine import Quotient, affine_form
+from workbench.tir.affine import Quotient, affine_form, as_expression
 from workbench.tir.bounds import Bounds, ConstIntBounds, Interval
 from workbench.transform.lowering.reshape_kernels import reshaped_buffers
 
@@ -52,6 +52,7 @@ def test_the_form_its_interval_and_its_stride_agree_with_the_index(is_symbolic):
             values = {N: n, ROW: row, COLUMN: column}
             assert period > 0
             assert low <= value_of(form, values) == evaluate(index, values) <= high, index
+            assert is_symbolic or evaluate(as_expression(form, bounds), values) == evaluate(index, values)
             if stride is not None and row + period < 6:
                 moved = evaluate(index, values | {ROW: row + period}) - evaluate(index, values)
                 assert moved == evaluate(stride, values), index

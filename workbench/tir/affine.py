@@ -161,17 +161,28 @@ def affine_form(expr: PrimExpr, bounds: Bounds, values: Mapping[Symbol, Affine] 
 
 def as_expression(form: Affine, bounds: Bounds | None = None) -> PrimExpr:
     """An int64. Given `bounds`, a remainder is written as one, so that its range can be read off it."""
-    for atom, count in form.terms.items() if bounds else ():
-        if bounds and isinstance(atom, Quotient) and count < 0:
-            dividend = form + Affine({atom: -count})
-            if dividend.quotient(-count, bounds) == Affine({atom: 1}):
-                return as_expression(dividend, bounds) % -count
+    if bounds is not None:
+        form = _with_remainders(form, bounds)
     parts: list[PrimExpr] = []
     for atom, count in sorted(form.terms.items(), key=lambda term: -term[1]):
         term = as_expression(atom.dividend, bounds) // atom.divisor if isinstance(atom, Quotient) else atom
-        term = kernel_scalar(term, "int64")
+        term = term if term.dtype == "int64" else kernel_scalar(term, "int64")
         parts.append(term if count == 1 else term * count)
     return reduce(add, [*parts, literal(form.offset)] if form.offset or not parts else parts)
+
+
+def _with_remainders(form: Affine, bounds: Bounds) -> Affine:
+    """`x - c * (x // c)` as the atom `x % c`, where `x` is the dividend or else all the other terms."""
+    for atom, count in form.terms.items():
+        if isinstance(atom, Quotient) and count < 0:
+            others, times = form + Affine({atom: -count}), -count // atom.divisor
+            if others.quotient(-count, bounds) == Affine({atom: 1}):
+                return Affine({as_expression(others, bounds) % -count: 1})
+            rest = others + atom.dividend * -times
+            if count % atom.divisor == 0 and rest.terms.keys().isdisjoint(atom.dividend.terms):
+                remainder = as_expression(atom.dividend, bounds) % atom.divisor
+                return _with_remainders(rest, bounds) + Affine({remainder: times})
+    return form
 
 
 def flat_offset(indices: Iterable[Affine], shape: Sequence[Dim]) -> Affine:

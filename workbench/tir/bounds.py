@@ -152,11 +152,28 @@ class ConstIntBounds(Bounds):
         smaller, larger = condition.args if op in ("lt", "le") else reversed(condition.args)
         gap, below, above = int(op in ("lt", "gt")), self.of(smaller), self.of(larger)
         learned = (
-            (smaller, Interval(below.low, min(below.high, above.high - gap))),
+            *self._at_most(smaller, below, above.high - gap),
             (larger, Interval(max(above.low, below.low + gap), above.high)),
         )
         # A buffer may change after the condition has read it.
         return ConstIntBounds(self.known | {expr: span for expr, span in learned if not buffers_read(expr)})
+
+    def _at_most(self, expr: PrimExpr, span: Interval, limit: int) -> Iterator[tuple[PrimExpr, Interval]]:
+        """What follows for `expr`, which is within `span`, and for the terms of a sum."""
+        yield expr, Interval(span.low, min(span.high, limit))
+        if not span.low <= limit < span.high:
+            return
+        match expr:
+            case Apply(op="add", args=sides) if self._is_exact(expr):
+                first, second = map(self.of, sides)
+                yield from self._at_most(sides[0], first, limit - second.low)
+                yield from self._at_most(sides[1], second, limit - first.low)
+            case Apply(op="mul", args=(term, Imm(value=int(scale)))) if scale > 0 and self._is_exact(expr):
+                yield from self._at_most(term, self.of(term), limit // scale)
+
+    def _is_exact(self, expr: Apply) -> bool:
+        exact, widest = self._operation(expr), dtype_range(expr.dtype)
+        return exact is not None and widest.low <= exact.low and exact.high <= widest.high
 
     def _operation(self, expr: Apply) -> Interval | None:
         if expr.op in CHOICES:

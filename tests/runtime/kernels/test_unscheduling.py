@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import tvm
 from runtime.kernels.running import FULL_SWEEP, PoisonedBackend, arguments, on_jax, on_numpy, poisoned
-from runtime.kernels.test_schedules_by_tvm import RULES, product, scheduled, tensor
-from tvm import te, topi
+from runtime.kernels.test_schedules_by_tvm import CUDA, RULES, N, product, scheduled, tensor
+from tvm import te, tirx, topi
+from tvm.s_tir.dlight import gpu
 
 import workbench as wb
 from workbench.ir.kernel import Block, Buffer, For, IfThenElse, Span, statements
@@ -123,12 +124,48 @@ def with_a_fault(function, rng):
     return Planter().rewrite(function)
 
 
-PROVED = [name for name in RULES if name != "argmax"]
+def quantised():
+    """Rows of 72 words, which fill no tile, with eight weights in each."""
+    x, words = tensor("x", 1, 1, 576), tensor("words", 20, 72, dtype="uint32")
+    k = te.reduce_axis((0, x.shape[2]), "k")
+
+    def row(b, i, j):
+        return te.sum(
+            x[b, i, k]
+            * ((words[j, k // 8] >> (k % 8 * 4).astype("uint32")) & tirx.const(15, "uint32")).astype(
+                "float32"
+            ),
+            k,
+        )
+
+    return [x, words, te.compute((*x.shape[:2], words.shape[0]), row, "out")]
+
+
+def convolution():
+    x, weight = tensor("x", 1, 4, 7, 7), tensor("weight", 6, 4, 3, 3)
+    return [x, weight, topi.nn.conv2d_nchw(x, weight, 1, 0, 1)]
+
+
+def repetition():
+    x = tensor("x", 1, N, 3, 8)
+    return [x, topi.repeat(topi.nn.leaky_relu(x, 0.5), 3, 2)]
+
+
+OTHERS = {
+    "quantised gemv": (gpu.GEMV(), quantised),
+    "convolution": (gpu.Matmul(), convolution),
+    "repeat": (gpu.Fallback(), repetition),
+}
+PROVED = [*(name for name in RULES if name != "argmax"), *OTHERS]
 
 
 @cache
 def by_dlight(name):
-    return wb.from_tvm(scheduled(name)[1].mod)["main"]
+    if name in RULES:
+        return wb.from_tvm(scheduled(name)[1].mod)["main"]
+    rule, build = OTHERS[name]
+    with CUDA:
+        return wb.from_tvm(rule.apply(te.create_prim_func(build()), CUDA, False).mod)["main"]
 
 
 @pytest.mark.sliced(first=4, second=1)

@@ -1,15 +1,19 @@
 """Removing the stages that a schedule added: padding, caches, and the partial results of `rfactor`."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from workbench.ir.dtypes import widened_dtype
 from workbench.ir.kernel import Buffer, Load, Store
+from workbench.ir.scalars import CHOICES
 from workbench.runtime.kernels.unscheduling.legality import Definition
-from workbench.runtime.kernels.unscheduling.stages import Stage, is_within, recovered, whole
-from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, substitute
+from workbench.runtime.kernels.unscheduling.stages import Stage, Unproved, is_within, recovered, whole
+from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, literal, substitute
 from workbench.tir.affine import affine_form, as_expression
+from workbench.tir.bounds import conjuncts
+from workbench.tir.reductions import Reduction
 
 _IDEMPOTENT = {"add": 0, "mul": 1}
 """The start that may be counted any number of times. For a minimum or a maximum, any start may."""
@@ -28,6 +32,7 @@ class Simplifier:
     def simplify(self) -> None:
         """The definitions are in an order in which they can run."""
         for buffer in reversed(list(self.definitions)):
+            self._skip_padding(*self.definitions[buffer])
             if self._is_removable(buffer):
                 self._trim(buffer)
         for buffer in list(self.definitions):
@@ -51,6 +56,35 @@ class Simplifier:
             *(new if x is old else x for x in self.definitions[buffer].stages)
         )
 
+    def _skip_padding(self, start: Stage, update: Stage | None) -> None:
+        """Leaves out of a sum of products the terms in which both factors are padding."""
+        if (
+            update is None
+            or len(update.reads) != 2
+            or start.store.value != literal(0, start.store.value.dtype)
+        ):
+            return
+        match update.reduction:
+            case Reduction("add", Apply(op="mul", args=factors)):
+                left, right = (self._zero_unless(factor, update) for factor in factors)
+                if limits := [condition for condition in left if condition in right]:
+                    with suppress(Unproved):
+                        self._replace(
+                            update, _rebuilt(update, update.store, update.extents, [*update.guards, *limits])
+                        )
+
+    def _zero_unless(self, factor: PrimExpr, reader: Stage) -> list[PrimExpr]:
+        """Conditions of which any, if it fails, makes the factor zero."""
+        if isinstance(factor, Apply) and factor.op == "cast":
+            return self._zero_unless(factor.args[0], reader)
+        if isinstance(factor, Load):
+            match self.definitions.get(factor.buffer):
+                case Definition(Stage(store=Store(value=Apply(op, (condition, _, Imm(0))))) as pad, None) if (
+                    op in CHOICES
+                ):
+                    return list(conjuncts(substitute(condition, _at(pad, factor, reader))))
+        return []
+
     def _trim(self, buffer: Buffer) -> None:
         """Computes nothing beyond the last element that is read."""
         boxes = [box for stage in self._readers(buffer) for load, box in stage.reads if load.buffer is buffer]
@@ -67,12 +101,11 @@ class Simplifier:
         if update is not None or not isinstance(copy.store.value, Load) or len(copy.reads) > 1:
             return False
         for reader in self._readers(buffer):
-            value = _with_loads(
-                reader.store.value,
-                buffer,
-                lambda load, x=reader: substitute(copy.store.value, _at(copy, load, x)),
-            )
-            self._replace(reader, replace(reader, store=replace(reader.store, value=value)))
+            store = replace(reader.store, value=_forwarded(reader.store.value, copy, reader))
+            if any(len(index.terms) > 1 for index in copy.indices):  # the reader's loops may now split
+                self._replace(reader, _rebuilt(reader, store, reader.extents, reader.guards))
+            else:
+                self._replace(reader, replace(reader, store=store))
         return True
 
     def _merge_reduction(self, buffer: Buffer) -> bool:
@@ -119,6 +152,8 @@ def _at(writer: Stage, load: Load, reader: Stage) -> dict[Symbol, PrimExpr]:
     return {var: as_expression(form, reader.bounds) for var, form in values.items()}
 
 
-def _with_loads(expr: PrimExpr, buffer: Buffer, value: Callable[[Load], PrimExpr]) -> PrimExpr:
-    expr = expr.with_operands(tuple(_with_loads(x, buffer, value) for x in expr.operands))
-    return value(expr) if isinstance(expr, Load) and expr.buffer is buffer else expr
+def _forwarded(expr: PrimExpr, copy: Stage, reader: Stage) -> PrimExpr:
+    expr = expr.with_operands(tuple(_forwarded(operand, copy, reader) for operand in expr.operands))
+    if isinstance(expr, Load) and expr.buffer is copy.store.target.buffer:
+        return substitute(copy.store.value, _at(copy, expr, reader))
+    return expr

@@ -11,6 +11,7 @@ doubled, whatever the schedule got wrong.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 
 from workbench.ir.kernel import Buffer, IfThenElse, Load, Stmt, Store
 from workbench.ir.scalars import CHOICES
@@ -140,7 +141,7 @@ def recovered(block: str, store: Store, extents: Mapping[Symbol, int], guards: I
         block,
         replace(store, target=space.filled(target), value=space.filled(value)),  # type: ignore[arg-type]
         {var: extent for var, extent in space.extents.items() if var in used},
-        tuple(as_expression(Affine(x.terms), space.bounds) < 1 - x.offset for x in space.excesses),
+        tuple(as_expression(Affine(x.terms), space.bounds) < 1 - x.offset for x in space.limits()),
         {var: extent for var, extent in space.extents.items() if var not in used},
         space.replaced,
     )
@@ -198,6 +199,9 @@ class _Space:
         if isinstance(expr, Symbol):
             return in_dtype(as_expression(self.holes[expr], self.bounds), expr.dtype)
         operands = tuple(map(self.filled, expr.operands))
+        if isinstance(expr, Apply) and expr.op in _EXCESSES and isinstance(hole := expr.args[0], Symbol):
+            # With no cast in between, a condition bounds the other expressions of the same variables.
+            operands = as_expression(self.holes[hole], self.bounds), in_dtype(operands[1], "int64")
         is_choice = isinstance(expr, Apply) and expr.op in CHOICES and not buffers_read(operands[0])
         if is_choice and (holds := self.bounds.of(operands[0])) in (ALWAYS, NEVER):
             return operands[1 if holds == ALWAYS else 2]
@@ -224,6 +228,18 @@ class _Space:
         for each in sums:
             sums += [atom.dividend for atom in each.terms if isinstance(atom, Quotient)]
         return sums
+
+    def limits(self) -> list[Affine]:
+        """The excesses, and what they imply for the holes: `a * 8 + b < 576` gives `a < 72`."""
+        found = dict.fromkeys(self.excesses)
+        for excess, hole in product(self.excesses, self.holes.values()):
+            if hole.terms and hole.terms.keys() <= excess.terms.keys():
+                scale = min(excess.terms[atom] // count for atom, count in hole.terms.items())
+                if scale > 0:
+                    most = (hole * scale + excess * -1).interval(self.bounds).high // scale
+                    if most < hole.interval(self.bounds).high:
+                        found[hole + Affine({}, -most)] = None
+        return list(found)
 
     # Each of these makes one change if it can, and says whether it did.
 
