@@ -176,7 +176,7 @@ def test_a_rule_of_dlight_is_undone(name):
     assert {each.tier for each in wb.kernel_tiers(function)} <= {"view", "dot", "reduce"}
 
 
-@pytest.mark.sliced(first=8, second=2)
+@pytest.mark.sliced(first=4, second=1)
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("name", PROVED)
 def test_a_fault_in_a_rule_of_dlight_is_kept(name, seed):
@@ -228,7 +228,7 @@ def whole_numbers(function):
     return [np.round(each * 8) for each in arguments(function)]
 
 
-@pytest.mark.sliced(first=8, second=2)
+@pytest.mark.sliced(first=4, second=1)
 @pytest.mark.parametrize("seed", range(400))
 def test_a_random_schedule_and_its_faults(seed):
     rng = random.Random(seed)
@@ -302,3 +302,20 @@ def test_a_cache_is_merged_into_its_reader(run):
 def test_a_cache_that_copies_too_little_or_too_late_leaves_unwritten_memory(fault):
     function = wb.parse(TILED.replace(*fault))
     assert np.isnan(poisoned(function, whole_numbers(function))[1]).any()
+
+
+@pytest.mark.parametrize("scope", ["local", "shared", "global"])
+@pytest.mark.parametrize("row", ["t", "t // 2", "0"])
+def test_threads_that_add_the_same_terms(row, scope):
+    function = wb.parse(f"""
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((4, 3), "float32"), Out: T.Buffer((4,), "float32")):
+    Sum = T.sblock_alloc_buffer((4,), scope="{scope}")
+    t = T.launch_thread("threadIdx.x", 4)
+    Sum[{row}] = 0.0
+    for k in range(3):
+        Sum[{row}] += A[{row}, k]
+    Out[t] = Sum[{row}]
+""")
+    is_partly_shared = row == "t // 2" and scope != "local"
+    assert is_undone_faithfully(function, whole_numbers(function)) != is_partly_shared

@@ -1,7 +1,7 @@
 """Undoing a kernel's schedule, so that each block runs as one array operation over its own axes.
 
 sites        The loops and threads around each store.
-stages       The iteration space of each store, recovered from those loops.
+recovery     The iteration space of each store, recovered from those loops. With it, a store is a `Stage`.
 legality     The proof that running the stages one after another gives what the schedule does.
 simplifying  The removal of padding, caches and partial reductions.
 
@@ -9,6 +9,7 @@ Nothing is taken on trust, not even the domains that blocks declare. A kernel fo
 as it is scheduled, so a faulty schedule gives its faulty results.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 from workbench.ir.kernel import Allocate, Block, PrimFunc, statements
@@ -17,7 +18,7 @@ from workbench.runtime.kernels.specialize import Specialized
 from workbench.runtime.kernels.unscheduling.legality import Proof
 from workbench.runtime.kernels.unscheduling.simplifying import Simplifier
 from workbench.runtime.kernels.unscheduling.sites import Site, stages_in
-from workbench.runtime.kernels.unscheduling.stages import Unproved
+from workbench.runtime.kernels.unscheduling.stages import Unproved, require
 from workbench.symbolic import Apply
 
 
@@ -35,10 +36,11 @@ def is_scheduled(kernel: PrimFunc) -> bool:
 
 
 def unscheduled(kernel: Specialized, has_threads: bool) -> Unscheduled | None:
+    scratch = Counter(each.buffer for each in statements(kernel.body) if isinstance(each, Allocate))
     try:
+        require(max(scratch.values(), default=1) == 1)  # an unrolled loop allocates anew in each copy
         sites = dict(stages_in(kernel.body, Site(), has_threads))
         proof = Proof(sites, kernel.shapes)
-        scratch = {each.buffer for each in statements(kernel.body) if isinstance(each, Allocate)}
         # A reduction takes the place of its last stage, since that may read what was stored after its first.
         order = dict.fromkeys(stage.store.target.buffer for stage in reversed(sites))
         simplifier = Simplifier({x: proof.definitions[x] for x in reversed(order)}, kernel.shapes, scratch)

@@ -87,7 +87,7 @@ class Proof:
         require(not init.guards and is_within(update.box, init.box))
         require(_stores_in_step(init, update, update.indices, shared))
         require(_stores_in_step(update, init, init.indices, shared))
-        is_shared_memory = update.store.target.buffer.scope.startswith("shared")
+        scope = update.store.target.buffer.scope
         is_within_reduction = False
         for var, loop in {**site.axes, **site.loops}.items():
             parts = update.parts_of(var)
@@ -95,8 +95,10 @@ class Proof:
             if var in site.across:
                 require(parts.issubset(update.reduced))
             elif var in site.axes:
-                is_lockstep = is_shared_memory and launch_level(loop) == "thread"
-                require(not reduces and (not repeats or var in shared or is_lockstep))
+                # Threads may add the same term if each has its own copy, or if all do so in lockstep.
+                is_private = var in shared and scope != "global"
+                is_lockstep = parts <= update.repeats.keys() and (var in shared or scope.startswith("shared"))
+                require(not reduces and (not repeats or is_private or is_lockstep))
             else:
                 require(not reduces or (var not in shared and _is_serial(loop)))
                 require(not repeats or (var in shared and not is_within_reduction))

@@ -9,7 +9,8 @@ from workbench.ir.dtypes import widened_dtype
 from workbench.ir.kernel import Buffer, Load, Store
 from workbench.ir.scalars import CHOICES
 from workbench.runtime.kernels.unscheduling.legality import Definition
-from workbench.runtime.kernels.unscheduling.stages import Stage, Unproved, is_within, recovered, whole
+from workbench.runtime.kernels.unscheduling.recovery import recovered
+from workbench.runtime.kernels.unscheduling.stages import Stage, Unproved, is_within, whole
 from workbench.symbolic import Apply, Imm, PrimExpr, Symbol, literal, substitute
 from workbench.tir.affine import affine_form, as_expression
 from workbench.tir.bounds import conjuncts
@@ -77,12 +78,12 @@ class Simplifier:
         """Conditions of which any, if it fails, makes the factor zero."""
         if isinstance(factor, Apply) and factor.op == "cast":
             return self._zero_unless(factor.args[0], reader)
-        if isinstance(factor, Load):
-            match self.definitions.get(factor.buffer):
-                case Definition(Stage(store=Store(value=Apply(op, (condition, _, Imm(0))))) as pad, None) if (
-                    op in CHOICES
-                ):
-                    return list(conjuncts(substitute(condition, _at(pad, factor, reader))))
+        if not isinstance(factor, Load) or factor.buffer not in self.definitions:
+            return []
+        pad, update = self.definitions[factor.buffer]
+        match pad.store.value:
+            case Apply(op=op, args=(condition, _, Imm(value=0))) if op in CHOICES and update is None:
+                return list(conjuncts(substitute(condition, _at(pad, factor, reader))))
         return []
 
     def _trim(self, buffer: Buffer) -> None:

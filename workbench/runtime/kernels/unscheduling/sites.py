@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from workbench.ir.kernel import Allocate, Block, Body, Buffer, For, IfThenElse, Store
 from workbench.runtime.kernels.lowering.forms import Barrier, CrossThread, launch_level
 from workbench.runtime.kernels.threads.axes import axes_of_launch, with_one_axis_per_tag
-from workbench.runtime.kernels.unscheduling.stages import Stage, Unproved, recovered, require
+from workbench.runtime.kernels.unscheduling.recovery import recovered
+from workbench.runtime.kernels.unscheduling.stages import Stage, Unproved, require
 from workbench.symbolic import Imm, PrimExpr, Symbol, symbols_in
 from workbench.tir.bounds import negation
 
