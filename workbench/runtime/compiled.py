@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.array import ArrayImpl
 
 from workbench.analysis import reachable, typed_values
 from workbench.analysis.donation import Donate, donated_parameters
@@ -132,12 +133,10 @@ class CompiledFunction(Runnable):
 
     def _run(self, args: tuple[Any, ...]) -> Any:
         run: Callable[[tuple[Any, ...]], Any]
-        precision = self._precision
-        replay = self._replays.get(args, (self._driver, precision))
-        if replay and settings.allows_direct_calls() and (executables := replay.executables()) is not None:
+        if (replay := self._replays.get(args)) and (executables := replay.executables()) is not None:
             if not self._donated:
-                return self._run_again(replay, executables, precision, args)
-            run = partial(self._run_again, replay, executables, precision)
+                return self._run_again(replay, executables, args)
+            run = partial(self._run_again, replay, executables)
             if any(array.is_deleted() for array in jax_arrays(args)):
                 self._require_alive(args)
         else:
@@ -147,13 +146,12 @@ class CompiledFunction(Runnable):
                 return run(args)
         return call_donating(run, self._function.params, self._donated, args)
 
-    def _run_again(
-        self, replay: Replay, executables: Sequence[Executable], precision: str, args: tuple[Any, ...]
-    ) -> Any:
+    def _run_again(self, replay: Replay, executables: Sequence[Executable], args: tuple[Any, ...]) -> Any:
         try:
-            result = replay.run(executables, precision, args)
+            result = replay.run(executables, args)
             if self._results == "numpy":
-                return map_tensors(result, self._to_numpy)
+                is_one = type(result) is ArrayImpl
+                return self._to_numpy(result) if is_one else map_tensors(result, self._to_numpy)
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         except (RuntimeError, ValueError) as error:
@@ -170,8 +168,7 @@ class CompiledFunction(Runnable):
         try:
             if _has_tracers(args):
                 return self._run_in_users_trace(args)
-            with self._settings():
-                result = self._run_recorded(args) if self._may_replay else self._as_result(self._drive(args))
+            result = self._run_recorded(args) if self._may_replay else self._run_unrecorded(args)
         except WorkbenchError as error:
             raise self._drivers.in_users_names(error) from error.__cause__
         settings.check_results(self.name, result)
@@ -186,17 +183,24 @@ class CompiledFunction(Runnable):
         has_storages = self._driver.tracks_writes and not self._single_program
         return jax.process_count() == 1 and not has_storages and not any(map(is_opaque, declared))
 
+    def _run_unrecorded(self, args: tuple[Any, ...]) -> Any:
+        with self._settings():
+            return self._as_result(self._drive(args))
+
     def _run_recorded(self, args: tuple[Any, ...]) -> Any:
-        args = self._matched(args)
-        token = recording.set(recorder := Recorder(args))
-        try:
-            found = self._drive(recorder.args)
-        finally:
-            recording.reset(token)
-        result, self._may_replay = self._as_result(found), not recorder.needs_host
-        if replay := recorder.replay(found):
+        with self._settings():
+            args = self._matched(args)
+            token = recording.set(recorder := Recorder(args))
+            try:
+                found = self._drive(recorder.args)
+            finally:
+                recording.reset(token)
+            result, replay = self._as_result(found), recorder.replay(found)
+        self._may_replay = not recorder.needs_host
+        if replay:
             replay.is_in_place = all(map(is_, tensors_in(found), tensors_in(result)))
-            self._replays.add(args, (self._driver, self._precision), replay)
+            replay.is_read_at_once = self._results == "numpy"
+            self._replays.add(args, replay)
         return result
 
     def _drive(self, args: tuple[Any, ...]) -> Any:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
+from jax.tree_util import default_registry
 
 from workbench.interrupts import in_background, result_of
 from workbench.runtime.compiler_options import COMPILER_OPTIONS
@@ -31,6 +32,9 @@ class Executable:
     def wait(self) -> None:
         """Blocks until compilation has ended. Call this before the first run."""
         self._compiled = result_of(self._compiling)
+        is_plain = type(self) is Executable and not (self._is_multi_device or self._takes_64_bits)
+        self.unwaited = self._compiled if is_plain else None
+        """If there is one, a cheaper form of the call for whoever will read all the results at once."""
 
     def __call__(self, *args: Any) -> Any:
         """Returns once the results are ready, so the arguments' memory is then no longer in use."""
@@ -48,7 +52,7 @@ def _compiled(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
 
 def _ready(results: Any) -> Any:
     """As `jax.block_until_ready`, at half the cost."""
-    for array in jax.tree_util.tree_leaves(results):
+    for array in default_registry.flatten(results)[0]:
         array.block_until_ready()
     return results
 

@@ -79,7 +79,7 @@ class Jitted:
             self._raise_failed_check(args, int(held.argmin()))
         return results
 
-    def run_again(self, executable: Executable, args: Any, precision: str) -> Any:
+    def run_again(self, executable: Callable[..., Any], args: Any, precision: str) -> Any:
         """Runs an executable that an earlier call ran. This needs no `settings.running`."""
         results, checks = executable(args, self._device_constants)
         if checks is not None and not (held := np.asarray(checks)).all():

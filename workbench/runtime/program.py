@@ -27,7 +27,7 @@ class Runnable:
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         try:
-            return self._run(self._in_order(args, named))
+            return self._run(self._in_order(args, named) if named else args)
         except WorkbenchError as error:
             raise error.with_traceback(None) from error.__cause__
         except MemoryError as error:

@@ -7,6 +7,7 @@ how JAX code is written, such as rank promotion, since the operators' code is no
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import product
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -90,6 +91,24 @@ def allows_direct_calls() -> bool:
         or _config.jax_transfer_guard_device_to_device
         or _config.jax_transfer_guard_device_to_host
     )
+
+
+_FOLLOWED = (
+    private_config.default_device,
+    private_config.default_matmul_precision,
+    private_config.disable_jit,
+    private_config.debug_nans,
+    private_config.debug_infs,
+    private_config.transfer_guard_host_to_device,
+    private_config.transfer_guard_device_to_device,
+    private_config.transfer_guard_device_to_host,
+)
+_value = attrgetter("value")
+
+
+def snapshot() -> tuple[Any, ...]:
+    """All that `default_device`, `matmul_precision` and `allows_direct_calls` read, in one cheap step."""
+    return (*map(_value, _FOLLOWED),)
 
 
 def check_results(name: str, results: Any) -> None:
