@@ -1,5 +1,6 @@
 """Generating text with SmolLM2-135M, a token at a time, beside JAX written by hand."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from functools import partial
@@ -17,7 +18,8 @@ from benchmarks.models import Array
 Step: TypeAlias = Callable[[Array, Array, Sequence[Any]], Sequence[Any]]
 """From a token, its position and the cache, to the logits and the new cache."""
 
-ROUNDS, TOKENS_IN_A_ROUND = 15, 4
+ROUNDS, TOKENS_IN_A_ROUND = 21, 4
+GENERATED, MOST_COMPILATIONS = 100, 10
 
 
 def rows() -> Iterator[Row]:
@@ -31,6 +33,42 @@ def rows() -> Iterator[Row]:
     yield Row(
         "SmolLM2-135M, one token, context of 2,048, three devices", "hand-sharded JAX", ours, theirs, 1.1
     )
+    yield from compilation_rows()
+
+
+def compilation_rows() -> Iterator[Row]:
+    """One layer is enough to count compilations."""
+    weights, work = smollm.checkpoint(layers=1), f"Generating {GENERATED} tokens"
+    until_hint, grown = compilations(weights, None)
+    in_all, fixed = compilations(weights, GENERATED)
+    np.testing.assert_allclose(grown, fixed[: len(grown)], rtol=0, atol=2e-3)
+    for how, count in {
+        "with a cache that grows: compilations until the hint": until_hint,
+        "with a fixed cache, as the hint says: compilations": in_all,
+    }.items():
+        yield Row(f"{work} {how}", "a limit of ten", count, MOST_COMPILATIONS, 1.0, "count")
+
+
+def compilations(weights: Mapping[str, Array], context: int | None) -> tuple[int, list[Array]]:
+    """How many programs XLA compiles, and the logits, up to the last token or the first hint."""
+    module, cache = smollm.decoder(weights, context, 1), list(smollm.filled_cache(context or 0, 1).values())
+    main = wb.compile(module, donate=["cache_*"], results="jax")["main"]
+    placed, token, events, scores = main.place(**weights), np.array([504], "int32"), [], []
+
+    def note(event: str, duration_secs: float, **_: object) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for position in range(GENERATED):
+            logits, *cache = main(token, np.array([position], "int32"), *cache, **placed)
+            scores.append(np.asarray(logits))
+            token = scores[-1].argmax(-1).astype("int32")
+            if any("keeps growing" in str(each.message) for each in caught):
+                break
+    jax.monitoring.unregister_event_duration_listener(note)
+    return events.count("/jax/core/compile/backend_compile_duration"), scores
 
 
 def token_seconds(weights: Mapping[str, Array], context: int, devices: int) -> list[float]:
