@@ -118,7 +118,13 @@ def walk(node: ast.AST, stop_at: Callable[[ast.AST], bool] = lambda node: False)
 
 def _is_binding(above: str, line: str, below: str) -> bool:
     found = _BINDING.match(line)
-    if not found or iskeyword(found[2]) or not _split(line)[2] or ":=" in line or above.endswith("\\"):
+    if (
+        not found
+        or iskeyword(found[2])
+        or not line.partition(" = ")[2]
+        or ":=" in line
+        or above.endswith("\\")
+    ):
         return False
     return below.startswith(found[1]) and below[found.end(1) : found.end(1) + 1].isidentifier()
 

@@ -8,6 +8,7 @@ objects around it.
 import ast
 import inspect
 import operator
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from workbench.ir import Expr, GlobalVar, PrimValue, Tuple, Var
 from workbench.ir.intrinsics import may_be_intrinsic
 from workbench.ir.kernel import Buffer, Load
 from workbench.ir.kernel_exprs import GlobalCall, Pointer, PointerType
+from workbench.ops import Operator
 from workbench.ops.parameters import Types
 from workbench.script import relax, tir
 from workbench.script.intrinsics import IntrinsicGroup, MissingName, find, intrinsic
@@ -71,6 +73,8 @@ _READABLE: Mapping[str, tuple[type, ...]] = {
     "dtype": (Buffer, PrimExpr),
 }
 _TAKE_REGIONS = frozenset(map(id, (tir.reads, tir.writes, tir.match_buffer, tir.meta_var)))
+_NAME = re.compile(r"(?<![\w.\"'])[A-Za-z_]\w*+(?!=[^=])")
+"""Finds every name in an expression, and few other words."""
 _UNDEFINED = object()
 
 
@@ -165,9 +169,7 @@ class Evaluator:
                     break
             else:
                 return value
-        node = node.tree() if isinstance(node, UnreadAnnotation) else node
-        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-        value = self(node)
+        value, names = self(node), set(_NAME.findall(text))
         self._annotations[text] = value, [(name, self._meaning(name)) for name in names]
         return value
 
@@ -244,7 +246,9 @@ class Evaluator:
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
-            if isinstance(node, ast.Starred) and self.trusted:
+            if isinstance(node, ast.Name) and isinstance(variable := self._meaning(node.id), Var):
+                items.append(variable)
+            elif isinstance(node, ast.Starred) and self.trusted:
                 items += self(node.value)
             else:
                 items.append(self(node))
@@ -300,6 +304,8 @@ class Evaluator:
 
     def _callee(self, node: ast.expr) -> Any:
         """Text may come from a TVM with more intrinsics than are known here, so such a call is kept."""
+        if isinstance(found := self._built_in_operator(node), Operator):
+            return found
         try:
             return self(node)
         except MissingName:
@@ -313,6 +319,16 @@ class Evaluator:
             ):
                 return intrinsic(node.attr)
             raise
+
+    def _built_in_operator(self, node: ast.expr) -> Any:
+        """The short way to `R.add` or `R.nn.relu`. None for anything else, and before its first use."""
+        if isinstance(node, ast.Name):
+            return operators if self._meaning(node.id) is relax else None
+        if isinstance(node, ast.Attribute) and isinstance(
+            group := self._built_in_operator(node.value), Namespace
+        ):
+            return None if node.attr.startswith("_") else vars(group).get(node.attr)
+        return None
 
     def _subscript(self, owner: Any, index: Any) -> Any:
         if (
