@@ -1,5 +1,6 @@
 """The time and the peak memory of each step of a job, at one size beside another."""
 
+import gc
 import statistics
 import sys
 from collections.abc import Callable
@@ -72,6 +73,7 @@ def costs(job: Job, warm_up: int, small: int, large: int) -> dict[str, tuple[Cos
 
 def _metered(job: Job, warm_up: int, size: int) -> Meter:
     job(_Rehearsal(), warm_up)  # imports and tables that are made once would flatter the ratio
+    gc.freeze()  # or the collection before each step would walk all the libraries
     job(meter := Meter(), size)
     return meter
 

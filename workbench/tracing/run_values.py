@@ -114,7 +114,7 @@ class Values(Displayable):
         self._nan_time = self._non_finite_time = _NEVER
         self._allocated: set[Var] = set()
         watcher = _Watcher(module, self)
-        runnable, launchers = watcher.module, set(watcher.entries.values()) - set(module)
+        runnable, launchers = watcher.module, set(watcher.launchers.values())
         self._owners = {b: name for b, name in enclosing_functions(runnable).items() if name not in launchers}
         self.listing = listing(runnable)
         """The module that ran, as it is printed."""
@@ -130,7 +130,7 @@ class Values(Displayable):
             with self._progress:
                 for param, arg in zip(params, args, strict=False):
                     self._note(function, param, None, (0, 0), None, arg)
-                self.result = copied(watcher.function(watcher.entries[function])(*args))
+                self.result = copied(watcher.function(watcher.launchers.get(function, function))(*args))
         except WorkbenchError as error:
             if error.binding is None:  # the arguments are wrong
                 raise

@@ -59,7 +59,9 @@ class Runner(Machine):
         nudge: Nudge | None = None,
     ) -> None:
         self.stage, self.mode, self._nudge = stage, mode, nudge
-        runnable, self.entries = with_workers(without_protective_copies(stage) if mode.overwrites else stage)
+        runnable, entries = with_workers(without_protective_copies(stage) if mode.overwrites else stage)
+        self.launchers = {name: entry for name, entry in entries.items() if entry != name}
+        """For each function that runs on every worker, the one that starts it."""
         self._originals: dict[Binding, Binding] = {}
         self.unwidened = runnable
         """The module that runs, whose bindings `original` returns."""
@@ -95,7 +97,7 @@ class Runner(Machine):
                 if tensors_in(arg)
             )
             held = in_storage(given) if self.tracks_writes else given
-            result = self.function(self.entries.get(function, function))(*held)
+            result = self.function(self.launchers.get(function, function))(*held)
         if self.tracks_writes:
             for param, old, new in zip(
                 self.stage[function].params, given, contents(self.xp, held), strict=True

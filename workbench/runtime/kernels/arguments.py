@@ -1,5 +1,6 @@
 """Checking a kernel's arguments against its signature, and for bytes that it is given twice."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -68,8 +69,11 @@ def check_overlaps(
     name: str, kernel: PrimFunc, views: Mapping[Buffer, StorageView], written: Set[Buffer]
 ) -> None:
     """Kernels run on whole arrays, so an overlap that would corrupt real loops must be refused here."""
+    by_storage = defaultdict(list)
+    for buffer, view in views.items():
+        by_storage[view.storage].append((buffer, view))
     for output in filter(written.__contains__, views):
-        for other, view in views.items():
+        for other, view in by_storage[views[output].storage]:
             if other is output or not view.overlaps(views[output]):
                 continue
             if view != views[output] or not is_elementwise(kernel, other, output):

@@ -7,6 +7,7 @@ from functools import cache, partial
 from workbench.analysis import impure_call, nested_bindings, subexpressions, uses
 from workbench.analysis.aliasing import overwritable
 from workbench.analysis.equality import structural_key
+from workbench.analysis.lowered import killed_variable
 from workbench.analysis.usage import child_scopes
 from workbench.builder import Rewriter
 from workbench.builder.substitution import Substitution
@@ -39,8 +40,15 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     def merge(module: IRModule) -> IRModule:
         return _Merger(module, call_only).rewrite_module()
 
-    # Two branches or closures may be equal only once their own repeats are gone.
-    return Pass("EliminateCommonSubexpr", lambda module, _: until_unchanged(module, merge))
+    def run(module: IRModule, context: object) -> IRModule:
+        # Two branches or closures may be equal only once their own repeats are gone, and a merge moves the
+        # uses that a kill must follow. Otherwise one round finds every repeat.
+        takes_rounds = any(
+            child_scopes(b.value) or killed_variable(b) is not None for b in nested_bindings(module)
+        )
+        return until_unchanged(module, merge) if takes_rounds else merge(module)
+
+    return Pass("EliminateCommonSubexpr", run)
 
 
 def _candidates(function: Function) -> set[Binding]:
