@@ -85,6 +85,7 @@ class Recorder:
         """Whether the function itself stands in the way, and not just these arguments."""
         self._steps: list[_Step] = []
         self._numbers: dict[int, tuple[ReferenceType[Any], int]] = {}
+        self._tree: Any
         leaves, self._tree = tree_flatten(args)
         self._arrays: list[Any] = [None] * len(leaves)
         self._arguments = len(leaves)
@@ -192,7 +193,7 @@ class Replays:
 
 
 def _signature(values: Sequence[Any]) -> Hashable:
-    found: list[Hashable] = []
+    found: list[Any] = []
     for x in values:
         if (kind := type(x)) is ArrayImpl:
             found += x.aval, x.sharding
