@@ -51,6 +51,8 @@ class KernelRun(NamedTuple):
 
 
 class Runner(Machine):
+    xp: PoisonedBackend
+
     def __init__(
         self,
         stage: IRModule,
@@ -77,7 +79,7 @@ class Runner(Machine):
         """The parameters whose arguments a call has changed, each with its function."""
         self.given_tensors: set[Var] = set()
         """The parameters that have had a tensor from the caller."""
-        self._contains_poison = mode == POISONED and kernels is not None
+        self._is_poison_confined = mode == POISONED and kernels is not None
         """Whether the kernel calls so far have been seen to write over the poison, and to take in none."""
         self.relayouts: dict[str, Relayout] = {}
         self.scopes_run: set[SeqExpr] = set()
@@ -153,21 +155,20 @@ class Runner(Machine):
         shapes = tuple(getattr(arg, "shape", None) for arg in args)
         self.kernel_runs.setdefault((kernel.name, shapes), KernelRun(kernel, args))
         after = self._cache.call(kernel, self.mode.fill, args, outputs, lambda: kernel.run(xp, args, outputs))
-        self._contains_poison = self._contains_poison and self._cache.ignores_fill(
-            kernel, args, outputs, after
-        )
+        if self._is_poison_confined:
+            self._is_poison_confined = self._cache.ignores_fill(kernel, args, outputs, after)
         return after
 
     @property
     def may_depend_on_fill(self) -> bool:
         """If not, the runs so far would give the same bits whatever new memory held."""
-        return self.xp.has_poisoned or not self._contains_poison
+        return self.xp.has_poisoned or not self._is_poison_confined
 
     @contextlib.contextmanager
     def calling_kernel(self, inputs: Any) -> Iterator[None]:
         """Poison in the inputs counts. That in the outputs and the scratch is for `run_kernel` to judge."""
         contents(self.xp, inputs)
-        self._contains_poison = not self.may_depend_on_fill
+        self._is_poison_confined = not self.may_depend_on_fill
         yield
         self.xp.has_poisoned = False
 
@@ -195,7 +196,7 @@ class Runner(Machine):
         super().bind(binding, widened_value(value, self.mode.widened), env)
 
     def worker(self, mesh: DeviceMesh, position: Index) -> Self:
-        self._contains_poison = False
+        self._is_poison_confined = False
         worker = copy.copy(self)
         worker.xp, worker.device = PoisonedBackend(self.mode.fill, mesh, position), device_at(mesh, position)
         worker._kernels = {}

@@ -27,11 +27,13 @@ from workbench.tracing.workloads.signatures import Adapter, Caller, NewSignature
 class Runner(Protocol):
     """What runs one stage."""
 
-    xp: Backend
     stage: IRModule
     """The very module that the trace has."""
     relayouts: dict[str, Relayout]
     """By parameter, the changes of layout that the step which made `stage` was taken to mean."""
+
+    @property
+    def xp(self) -> Backend: ...
 
     def run(self, function: str, args: Sequence[Any]) -> Any: ...
 
