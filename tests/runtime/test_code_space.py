@@ -31,6 +31,7 @@ def check(model, width):
 
 @pytest.mark.parametrize("keeps_model", [True, False], ids=["one model", "a new model each time"])
 @pytest.mark.sliced(second=1)
+@pytest.mark.filterwarnings("ignore:.*keeps growing")
 def test_many_shapes_do_not_use_up_the_mappings(compilations, monkeypatch, keeps_model):
     model = compiled_model()
     check(model, 1)
