@@ -62,7 +62,7 @@ def _add_keys(operands: tuple[Expr, ...], keys: list[Hashable]) -> bool:
             scalar = operand.value
             keys += PrimValue, scalar.written_form() if isinstance(scalar, Imm) else scalar
         elif isinstance(operand, (DataTypeImm, StringImm)):
-            keys.append((type(operand), operand.value))
+            keys += DataTypeImm if isinstance(operand, DataTypeImm) else StringImm, operand.value
         elif isinstance(operand, Tuple):
             keys += Tuple, len(operand.fields)
             if not _add_keys(operand.fields, keys):
