@@ -44,6 +44,11 @@ def test_many_operands_and_results_take_linear_work(step, monkeypatch):
     assert not {name: count for name, count in large.items() if count > 8 * small[name] + 100}
 
 
+def test_the_sources_of_a_split_are_listed_once_for_all_its_results():
+    small, large = (calls_in(lambda m=m: wb.plan(m))["part_of"] for m in map(joined_and_cut, (34, 68)))
+    assert 0 < large <= 2 * small
+
+
 def test_summing_live_amounts_keeps_the_least_memory(monkeypatch):
     def least():
         with pytest.raises(wb.DoesNotFitError) as raised:

@@ -22,7 +22,7 @@ from workbench.analysis.usage import reachable, scopes
 from workbench.ir import Function, IRModule, Var
 from workbench.planning.fusion_graph import Field, Node, Tensor, nodes_of, part_of
 from workbench.planning.sizes import least, total, typical
-from workbench.symbolic import Dim
+from workbench.symbolic import Dim, product
 
 _MAX_KERNEL_CALLS = 256
 """As in TVM's `FuseOps`. With the next limit, it keeps the analysis linear."""
@@ -189,9 +189,20 @@ class _Fuser:
             reads.append(whole)
         return reads
 
+    def _shared_reads(self, node: Node) -> dict[Tensor, list[_Reads]]:
+        """What all results of one size need, under one of them. Each may have very many sources."""
+        alike = defaultdict(list)
+        for result in node.results:
+            alike[result.elements].append(result)
+        return {
+            first: [_repeated(reads, len(others) + 1) for reads in self._reads(node, first)]
+            for first, *others in alike.values()
+        }
+
     def _charged(self, node: Node) -> FusedCall:
         kernel, is_stored = self._kernels.get(node), node in self._stored
-        by_result = {result: self._reads(node, result) for result in node.results}
+        is_split = is_stored and len(node.results) > 1 and node.kind != "elementwise"
+        by_result = self._shared_reads(node) if is_split else {x: self._reads(node, x) for x in node.results}
         by_operand = [_merged(each) for each in zip(*by_result.values(), strict=True)]
         reads = _merged(by_operand)
         moved: list[Dim] = [0] * len(node.operands)
@@ -257,6 +268,12 @@ def _can_join(node: Node, kernel: _Kernel) -> bool:
 
 def _merged(parts: Sequence[_Reads]) -> _Reads:
     return parts[0] if len(parts) == 1 else {key: nbytes for part in parts for key, nbytes in part.items()}
+
+
+def _repeated(reads: _Reads, times: int) -> _Reads:
+    if times == 1:
+        return reads
+    return {(x, by): least(product([nbytes, times]), x.nbytes) for (x, by), nbytes in reads.items()}
 
 
 def _by_tensor(reads: _Reads) -> dict[Tensor, Dim]:
