@@ -1,5 +1,6 @@
 """An LLM's kernels after dlight's schedules, beside the same kernels as they were before."""
 
+import gc
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -30,6 +31,7 @@ def rows() -> Iterator[Row]:
     small = wb.from_tvm(scheduled_for_gpu(fused_step(2, 2, 64)))
     for load in EXECUTORS.values():  # so that no row pays for starting up
         load(small)["main"](*inputs_for(small))
+    gc.freeze()  # each timing starts with a collection, which would walk all of TVM and JAX
     for work, (tokens, context, dtype, schedule) in STEPS.items():
         plain = fused_step(tokens, context, WIDTH, dtype)
         texts = [module.script(show_meta=True) for module in (schedule(plain), plain)]
