@@ -130,6 +130,7 @@ class Operator(CallableOp):
             self.not_differentiable(SHARDED_ALREADY)
         self.domain_rule: Callable[..., Mapping[str, Domain | Sequence[Domain]]] | None = None
         self.is_built_in = str(implementation.__module__).startswith("workbench.")
+        """Whether the workbench declares it, and not a user."""
         # A user's rule may read the variables of their notebook, so its results are not cached.
         self._is_cached = (
             self.is_built_in
