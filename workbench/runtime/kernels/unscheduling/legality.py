@@ -58,6 +58,8 @@ class Proof:
         """Given barriers for shared memory. The threads of one block may repeat each other's work."""
         for stage, site in self._sites.items():
             buffer = stage.store.target.buffer
+            if buffer.scope not in ("global", "local", "shared", "shared.dyn"):
+                return False  # a warp's threads share it, and the proof took each to have a copy
             concurrent = {var for var, loop in site.loops.items() if not _is_serial(loop)}
             concurrent -= site.scratch.get(buffer, frozenset())
             if buffer in movable:  # TVM allocates it in the loops that have all its uses
@@ -96,7 +98,7 @@ class Proof:
                 require(parts.issubset(update.reduced))
             elif var in site.axes:
                 # Threads may add the same term if each has its own copy, or if all do so in lockstep.
-                is_private = var in shared and scope != "global"
+                is_private = var in shared and scope == "local"
                 is_lockstep = parts <= update.repeats.keys() and (var in shared or scope.startswith("shared"))
                 require(not reduces and (not repeats or is_private or is_lockstep))
             else:
