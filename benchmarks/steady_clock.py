@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 _INTERVAL = 0.02
+_OPENING_LAPS = 8
 
 
 @dataclass
@@ -27,8 +28,9 @@ class Effort:
 
 @contextmanager
 def steady_clock() -> Iterator[Effort]:
+    _lap()  # a first lap is slow, and would make work that is too short for others seem cheap
     effort, start = Effort(), time.process_time()
-    laps = [_lap()]
+    laps = [_lap() for _ in range(_OPENING_LAPS)]
     usual = signal.signal(signal.SIGALRM, lambda *_: laps.append(_lap()))
     signal.setitimer(signal.ITIMER_REAL, _INTERVAL, _INTERVAL)
     try:
