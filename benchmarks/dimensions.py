@@ -28,10 +28,9 @@ def bindings(meter: Meter, count: int) -> None:
 
 
 def running(meter: Meter, count: int) -> None:
-    """The trace is given small inputs, since made-up ones amplify rounding through a hundred layers."""
     module = stack(count)
     _run(meter, module)
-    _check(meter, [transform.LegalizeOps()], module, tuple(_arguments(module)))
+    _check(meter, [transform.LegalizeOps()], module)
 
 
 def workspace_blocks(meter: Meter, count: int) -> None:
@@ -140,8 +139,8 @@ def _run(meter: Meter, module: wb.IRModule) -> None:
     meter.measure("compiling", lambda: wb.compile(module)["main"].stablehlo(*arguments))
 
 
-def _check(meter: Meter, stages: Any, module: wb.IRModule | None = None, inputs: Any = None) -> wb.Trace:
-    traced = meter.measure("tracing", lambda: wb.trace(stages, module, inputs))
+def _check(meter: Meter, stages: Any, module: wb.IRModule | None = None) -> wb.Trace:
+    traced = meter.measure("tracing", lambda: wb.trace(stages, module))
     verdict = meter.measure("the trace's verdict", lambda: traced.verdict)
     assert verdict == "same", traced
     return traced

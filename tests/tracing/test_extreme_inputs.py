@@ -1,9 +1,11 @@
 """Faults that show only on extreme values or at special sizes are found, and correct steps are not blamed."""
 
+import numpy as np
 import pytest
 
 import workbench as wb
 from workbench.tracing.runners import Runner
+from workbench.tracing.tolerance import GrossTolerance
 from workbench.tracing.workloads import Request, workloads
 
 
@@ -54,6 +56,17 @@ def test_an_extremum_that_starts_from_zero_is_found(reduce, combine, axis):
 )
 def test_what_extreme_values_do_to_rounding_is_no_fault(dtype, before, after, keywords):
     assert verdict(function(before, dtype), function(after, dtype), **keywords) == "same"
+
+
+@pytest.mark.parametrize(
+    ("noise", "moved", "counts"), [(5, 4, False), (5, 100, True), (0.005, 0.04, True), (0, 4, True)]
+)
+def test_what_rounding_does_to_one_element_of_a_chaotic_result_it_may_do_to_any(noise, moved, counts):
+    expected, (first, *_, last) = np.ones(8), np.eye(8)
+    found = GrossTolerance(0.01, 0.01).difference(
+        expected, expected + moved * last, [expected + noise * first]
+    )
+    assert bool(found) is counts
 
 
 def test_extreme_values_are_only_as_large_as_the_original_can_take():

@@ -38,6 +38,10 @@ class Tolerance:
     def is_automatic(self) -> bool:
         return self.rtol is None and self.atol is None
 
+    @property
+    def allows_for_noise(self) -> bool:
+        return self.is_automatic
+
     def difference(self, expected: Any, actual: Any, noisy: Sequence[Any] = ()) -> str | None:
         """Describes how `actual` differs, or is None. It may deviate as far as the `noisy` results do."""
         if isinstance(expected, BoundFunction) and isinstance(actual, BoundFunction):
@@ -89,7 +93,27 @@ class Tolerance:
         strayed = np.nan_to_num(
             np.max([np.abs(each.astype(float) - expected) for each in noisy], axis=0), posinf=0
         )
-        return allowed + NOISE_MARGIN * np.maximum(strayed, median_magnitude(strayed[live]))
+        return allowed + NOISE_MARGIN * np.maximum(
+            strayed, self._noise_anywhere(strayed[live], allowed[live])
+        )
+
+    def _noise_anywhere(self, strayed: Any, allowed: Any) -> float:
+        """How far rounding may move an element that the few noisy runs happened to spare."""
+        return median_magnitude(strayed)
+
+
+class GrossTolerance(Tolerance):
+    """For extreme arguments, which can make a deep model chaotic.
+
+    Rounding then tips a near tie in one row and not in the next, so the worst that it did holds for all.
+    """
+
+    @property
+    def allows_for_noise(self) -> bool:
+        return True
+
+    def _noise_anywhere(self, strayed: Any, allowed: Any) -> float:
+        return float(strayed[strayed > allowed].max(initial=median_magnitude(strayed)))
 
 
 EXACT = Tolerance(0, 0)

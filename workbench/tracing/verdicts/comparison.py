@@ -17,7 +17,7 @@ from workbench.runtime.values import tensors_in
 from workbench.tracing.alignment import enclosing_functions
 from workbench.tracing.divergence import Divergence
 from workbench.tracing.runners import PLAIN, POISONED, Mode
-from workbench.tracing.tolerance import EXACT, Tolerance, is_finite
+from workbench.tracing.tolerance import EXACT, GrossTolerance, Tolerance, is_finite
 from workbench.tracing.verdicts.locating import Locator, reading_unwritten_memory
 from workbench.tracing.verdicts.precision import PrecisionChange, RoundingError
 from workbench.tracing.verdicts.runs import NoisyRun, Runs
@@ -61,7 +61,7 @@ class Comparison:
         except Exception:  # the usual arguments report that the floats cannot be widened
             return None
         rtol, atol = self.tolerance.rtol or 0, (self.tolerance.atol or 0) * _EXTREME_SCALE
-        gross = Tolerance(max(rtol, _GROSS), max(atol, _GROSS))
+        gross = GrossTolerance(max(rtol, _GROSS), max(atol, _GROSS))
         return replace(self, tolerance=gross)._beyond_rounding(self._wide)
 
     def rounding(self) -> str | None:

@@ -97,7 +97,7 @@ class Locator:
         def difference(old_turn: int, turn: int) -> str | None:
             old, new = expected[old_turn].value, actual[turn].value
             reason = self.tolerance.difference(old, new)
-            if reason and self.tolerance.is_automatic:
+            if reason and self.tolerance.allows_for_noise:
                 reason = self.tolerance.difference(
                     old, new, _seen_in(self.before.noisy(self.mode), old_site, old_turn)
                 )
