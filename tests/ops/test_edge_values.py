@@ -240,6 +240,19 @@ def test_an_infinite_weight_reaches_the_same_elements_of_a_convolution(call, dty
         np.testing.assert_array_equal(result, expected)
 
 
+def test_an_infinite_weight_of_a_single_tap_reaches_the_padding():
+    x, w = np.ones((1, 1, 2, 2), "float32"), np.full((1, 2, 1, 1), np.inf, "float32")
+    for result in run_all('R.nn.conv2d(x, w, padding=(0, 1), data_layout="NHWC")', x=x, w=w):
+        np.testing.assert_array_equal(result.ravel(), [np.nan, np.inf, np.inf, np.nan])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(3, 1), (1, 4)])
+def test_attention_sums_from_zero(queries, keys):
+    q, v = np.ones((1, queries, 2, 2), "float32"), np.full((1, keys, 2, 2), -0.0, "float32")
+    for result in run_all("R.nn.attention(q, v, v)", q=q, v=v):
+        assert result.tobytes() == np.zeros_like(q).tobytes()
+
+
 @pytest.mark.parametrize("as_kernels", [False, True])
 def test_gradients_pass_through_what_is_hidden_from_xla(as_kernels):
     chain = (

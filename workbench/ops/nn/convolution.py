@@ -154,7 +154,8 @@ def correlate(
     working = dtype if groups == 1 else np.dtype(np.float32)
     result = xp.contract(product, (data, kernel), working).astype(dtype)
     outgrows = any(slide.span > size for slide, size in zip(window, data.shape[2:], strict=True))
-    if outgrows or max(spread) > 1 or data.dtype == np.float64:
+    pads_one_tap = math.prod(kernel.shape[2:]) == 1 and any(slide.before or slide.after for slide in window)
+    if outgrows or pads_one_tap or max(spread) > 1 or data.dtype == np.float64:
         # Here XLA skips the zeros around and between the data, though zero times an infinite weight is NaN.
         infinite = xp.any(~xp.isfinite(kernel), axis=1, keepdims=True)
         image = xp.lax.full((1, 1, *data.shape[2:]), 1, np.float32)

@@ -16,7 +16,7 @@ from workbench.ir.dtypes import float_info
 from workbench.ops.backend import Backend
 from workbench.ops.nn.attention.loops import Block, BlockReader, fold_blocks, part_of, with_part
 from workbench.ops.nn.attention.masks import Spans
-from workbench.ops.numerics import State, as_real, bounded_exp, require_floats, widened
+from workbench.ops.numerics import State, as_real, bounded_exp, from_zero, require_floats, widened
 from workbench.ops.parameters import Array
 from workbench.symbolic import Dim, Imm, maximum, minimum
 
@@ -195,6 +195,7 @@ class BlockedAttention:
             output = self._product(weights, values) / divisor
         else:
             output = self._product(weights / divisor, values)
+        output = from_zero(xp, output) if 1 in weights.shape[2:] else output  # a plain sum, to XLA
         return Attended(*(x.astype(self._dtype) for x in (output, peak, total)))
 
     def _block_gradients(
