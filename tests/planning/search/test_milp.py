@@ -1,5 +1,6 @@
 """Reduced-cost fixing against one solve of the whole program."""
 
+import math
 import random
 
 import pytest
@@ -28,6 +29,23 @@ def test_fixing_costly_variables_keeps_the_optimum(seed, monkeypatch):
     fixed = program.minimize(costs, {}, [], 60)
     assert fixed.is_proved and fixed.bound == pytest.approx(whole.bound)
     assert fixed.values == (None if whole.values is None else pytest.approx(whole.values, abs=1e-6))
+
+
+def test_a_solve_that_denies_the_first_solution_is_repeated_without_presolving(monkeypatch):
+    program, costs = knapsack(18)
+    whole, among, solves = program.minimize(costs, {}, [], 60), milp._Solver.among, []
+
+    def faulty(solver, variables, *, presolve=True):
+        is_wrong = presolve and solves
+        solves.append(milp.MilpResult(None, math.inf, True) if is_wrong else among(solver, variables))
+        return solves[-1]
+
+    monkeypatch.setattr(milp, "_PRESOLVED_VARIABLES", 0)
+    monkeypatch.setattr(milp, "_FIRST_MARGIN", 0.01)
+    monkeypatch.setattr(milp._Solver, "among", faulty)
+    fixed = program.minimize(costs, {}, [], 60)
+    assert whole.bound < solves[0].bound < math.inf
+    assert fixed.is_proved and fixed.values == pytest.approx(whole.values, abs=1e-6)
 
 
 def test_out_of_time_nothing_is_claimed(monkeypatch):

@@ -126,6 +126,9 @@ class _Solver:
         if not (could_win & ~is_cheap).any():
             return replace(first, bound=max(first.bound, relaxed.fun))
         second = self.among(np.flatnonzero(could_win))
+        if second.bound > self._objective(first) + _COST_TOLERANCE:
+            # It admits the first solution, so presolving has cut that off, as it can under a tight limit.
+            second = self.among(np.flatnonzero(could_win), presolve=False)
         values = min(first, second, key=self._objective).values  # the second may have run out of time
         bound = max(min(second.bound, self._objective(first)), relaxed.fun)
         return MilpResult(values, bound, second.is_proved)
