@@ -9,6 +9,9 @@ from tvm import relax
 
 import workbench as wb
 from benchmarks.models import Array
+from workbench.frontends.tvm.numpy_scalars import keep_sizes_as_integers
+
+keep_sizes_as_integers()
 
 FUSION = ["LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"]
 BEFORE_CODEGEN = ["ComputePrimValue", "VMShapeLower", "AttachGlobalSymbol"]

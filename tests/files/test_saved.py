@@ -96,9 +96,8 @@ def test_every_stage_of_a_pipeline_comes_back(case, path):
 def test_the_format_covers_every_field_of_what_it_holds():
     for kind in KINDS:
         if kind.build is None and dataclasses.is_dataclass(kind.cls):
-            assert set(kind.field_names) == {f.name for f in dataclasses.fields(kind.cls) if f.init} - {
-                "made_by"
-            }  # a pass is code, which a file does not hold
+            code = {"made_by", "index_map"}  # a file holds no code, but the verdict that it led to
+            assert set(kind.field_names) == {f.name for f in dataclasses.fields(kind.cls) if f.init} - code
 
 
 def test_the_documented_format_is_the_one_in_use():
