@@ -116,9 +116,16 @@ def call_donating(
     if remaining := [array for array in given if not array.is_deleted()]:
         in_use = {*kept, *_addresses(jax_arrays(result), shapes)}
         for array in remaining:
-            if not array.is_deleted() and in_use.isdisjoint(_addresses([array], shapes)):
+            if not array.is_deleted() and in_use.isdisjoint(_memory_left(array)):
                 array.delete()
     return result
+
+
+def _memory_left(array: Any) -> list[int]:
+    try:
+        return _addresses([array], [array.shape])
+    except jax.errors.JaxRuntimeError:  # JAX 0.11 does not mark an array whose alias was donated as deleted
+        return []
 
 
 def _unshared(args: tuple[Any, ...], donated: Collection[int], in_use: set[int]) -> tuple[Any, ...]:
