@@ -183,7 +183,7 @@ class Alignment:
                 if is_ready and (old := find(new)):
                     self._pair(new, old)
         # The rest is guessing, which is only for bindings whose origins say nothing.
-        unrelated = [new for new in self._waiting() if not ancestry.origins(new)]
+        unrelated = [new for new in self._waiting() if not ancestry.knows(new)]
         self.outlined = list(outlined(self.unpaired, unrelated, self.new.variables, module))
         for new, counterpart, _ in self.outlined:
             if counterpart and counterpart in self.unpaired:

@@ -1,7 +1,7 @@
 """Provenance across two modules: which earlier bindings a later one came from, according to origins."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from workbench.ir import Binding, Origin
@@ -24,9 +24,13 @@ class Ancestry:
                 found[origin, binding.var.name].append(binding)
         return found
 
-    def origins(self, binding: Binding) -> list[Origin]:
+    def origins(self, binding: Binding) -> Iterator[Origin]:
         """The earlier origins that a later binding came from."""
         return self._nearest(binding.origin, lambda origin: origin.parents)
+
+    def knows(self, binding: Binding) -> bool:
+        """It stops at the first origin, since each binding that a fused call is lowered to has hundreds."""
+        return any(self.origins(binding))
 
     def continued(self, binding: Binding) -> list[Binding]:
         """The earlier bindings whose value a later one should hold, as far as that is certain."""
@@ -39,15 +43,12 @@ class Ancestry:
         named = self._named.get((origin, successor.var.name), [])
         return [old for old in named if old.var is successor.var] or named
 
-    def _nearest(self, start: Origin, earlier: Callable[[Origin], tuple[Origin, ...]]) -> list[Origin]:
-        if start in self.with_origin:
-            return [start]
-        found, seen, pending = [], set(), [start]
+    def _nearest(self, start: Origin, earlier: Callable[[Origin], tuple[Origin, ...]]) -> Iterator[Origin]:
+        seen, pending = set(), [start]
         while pending:
             if (origin := pending.pop()) not in seen:
                 seen.add(origin)
                 if origin in self.with_origin:
-                    found.append(origin)
+                    yield origin
                 else:
                     pending += reversed(earlier(origin))
-        return found

@@ -144,7 +144,7 @@ class Diff(Savable):
     def _inferred_sources(self) -> dict[Binding, list[Binding]]:
         found = defaultdict(list)
         for alignment in self._alignments.values():
-            if not any(map(self._ancestry.origins, alignment.new_sites)):
+            if not any(map(self._ancestry.knows, alignment.new_sites)):
                 for new, old in inferred_sources(alignment):
                     found[new].append(old)
         return found
