@@ -105,7 +105,7 @@ def main() -> None:
         code |= {extra: extra for extra in PICTURES[stem].values() if extra not in code}
         positions |= {name: len(sources) + list(code).index(key) for name, key in PICTURES[stem].items()}
         sources += code.values()
-    with jupyterlab() as lab, lab.open(sources, width=options.width, height=1500) as notebook:
+    with jupyterlab() as lab, lab.open(sources, width=options.width, height=2000) as notebook:
         notebook.set_theme(options.theme)
         notebook.run_all()
         for name, index in positions.items():
