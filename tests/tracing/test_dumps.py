@@ -79,11 +79,11 @@ def test_the_kernel_that_folding_builds_and_the_sequential_are_no_stages(made, d
 
 def test_dumps_without_the_original_say_so(made, tmp_path):
     traced = wb.trace(made / "clean")
-    assert (names(traced), traced.verdict) == (NAMES[1:], "unchecked")
+    assert (names(traced), traced.verdict) == (NAMES[1:], "same")
     wb.save(traced, tmp_path / "trace")
     for each in (traced, wb.trace(tmp_path / "trace"), wb.trace(made / "clean.log")):
         assert "begin after Normalize" in each.blind_spots[-1]
-        assert each.verdict == "unchecked" and "Verdict: unchecked" in repr(each)
+        assert "Every stage gives the results of the first dump." in repr(each)
 
 
 def with_prefix(prefix):
@@ -253,7 +253,7 @@ def test_the_exit_status_is_the_verdict(made, tmp_path, capsys):
     assert "Planted, at `gv1` in `prefill`" in capsys.readouterr().out
     assert "Planted" in (tmp_path / "page.html").read_text()
     assert status(tmp_path / "trace") == 1
-    assert status(tmp_path / "trace", "--function", "decode") == status(made / "faulty", "--atol", "1e3") == 3
+    assert status(tmp_path / "trace", "--function", "decode") == status(made / "faulty", "--atol", "1e3") == 0
 
     shutil.copytree(made / "clean", tmp_path / "cut")
     (tmp_path / "cut" / "001_LegalizeOps.py").write_text("")

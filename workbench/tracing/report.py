@@ -67,8 +67,7 @@ def _conclusion(trace: "Trace") -> list[str]:
     if missed := len(trace.unchecked):
         share = f"{missed} of {len(trace.steps)}"
         verdict = f"unchecked. No stage that was compared differs, and {share} could not be compared."
-    elif trace.starts_after:
-        verdict = "unchecked. No stage differs from the first."
     else:
-        verdict = "same. Every stage gives the results of the original."
+        first = "the first dump" if trace.starts_after else "the original"
+        verdict = f"same. Every stage gives the results of {first}."
     return [f"Verdict: {verdict}", *(f"But {spot}." for spot in trace.blind_spots)]

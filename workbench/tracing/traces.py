@@ -103,10 +103,8 @@ class Trace(Savable):
 
     @property
     def verdict(self) -> Verdict:
-        """One of "different", "unchecked" and "same". It is "same" only if every pass was compared."""
-        if self.first_divergence:
-            return "different"
-        return "unchecked" if self.unchecked or self.starts_after else "same"
+        """One of "different", "unchecked" and "same". It is "same" only if every step was compared."""
+        return "different" if self.first_divergence else "unchecked" if self.unchecked else "same"
 
     @cached_property
     def first_divergence(self) -> Divergence | None:

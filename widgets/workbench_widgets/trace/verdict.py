@@ -39,11 +39,8 @@ def verdict(trace: Trace) -> TraceVerdict:
     if trace.unchecked:
         missed = counted(len(trace.unchecked), "step")
         return TraceVerdict("unchecked", f"{missed} could not be compared. No other stage differs.", spots)
-    if trace.starts_after:
-        return TraceVerdict(
-            "unchecked", "The first pass could not be compared. No later stage differs.", spots
-        )
-    return TraceVerdict("agrees", "Every stage gives the results of the original.", spots)
+    first = "the first dump" if trace.starts_after else "the original"
+    return TraceVerdict("agrees", f"Every stage gives the results of {first}.", spots)
 
 
 def bug_report(script: str) -> Html:
