@@ -9,8 +9,12 @@ PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
 
 
 def write(family: str, tables: str) -> None:
-    PAGE.write_text(_marked(family).sub(lambda _: f"{tables}\n", PAGE.read_text("utf-8")), "utf-8")
+    PAGE.write_text(with_tables(PAGE.read_text("utf-8"), family, tables), "utf-8")
     README.write_text(with_current_headlines(README.read_text("utf-8")), "utf-8")
+
+
+def with_tables(page: str, family: str, tables: str) -> str:
+    return _marked(family).sub(lambda _: f"{tables}\n", page, count=1)
 
 
 def with_current_headlines(readme: str) -> str:
